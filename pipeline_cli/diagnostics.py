@@ -1,0 +1,108 @@
+"""Located messages, and the exceptions that carry them."""
+
+from __future__ import annotations
+
+import difflib
+import logging
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+Severity = Literal["error", "warning", "note"]
+KeyPath = tuple[str | int, ...]
+
+notices = logging.getLogger("pipeline_cli")
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    code: str
+    message: str
+    file: str | None = None
+    line: int | None = None
+    column: int | None = None
+    hint: str | None = None
+    severity: Severity = "error"
+    excerpt: str | None = None
+    width: int = 1
+
+    @property
+    def where(self) -> str:
+        if self.file is None:
+            return ""
+        return ":".join(str(part) for part in (shown_path(self.file), self.line, self.column) if part is not None)
+
+    def __str__(self) -> str:
+        text = f"{self.where}: {self.message}" if self.file else self.message
+        return f"{text} ({self.hint})" if self.hint else text
+
+
+class PipeError(Exception):
+    """A fault in a spec or in data. `diagnostics` holds each cause with its place."""
+
+    def __init__(self, *diagnostics: Diagnostic) -> None:
+        super().__init__(*diagnostics)
+        self.diagnostics = diagnostics
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.diagnostics))
+
+
+class Mistake(Exception):
+    """A fault at a key of the spec, raised by code that knows the key but not its line."""
+
+    def __init__(self, code: str, message: str, hint: str | None = None, at: KeyPath = ()) -> None:
+        super().__init__(message)
+        self.code, self.message, self.hint, self.at = code, message, hint, at
+
+    def under(self, *keys: str | int) -> Mistake:
+        return Mistake(self.code, self.message, self.hint, (*keys, *self.at))
+
+
+def refusal(
+    code: str, message: str, file: object = None, line: int | None = None, *, hint: str | None = None
+) -> PipeError:
+    return PipeError(Diagnostic(code, message, None if file is None else str(file), line, hint=hint))
+
+
+def raise_errors(diagnostics: Iterable[Diagnostic]) -> None:
+    if errors := [found for found in diagnostics if found.severity == "error"]:
+        raise PipeError(*errors)
+
+
+def shown_path(path: str | os.PathLike[str]) -> str:
+    """The path from the current folder if it lies below it, which is how users know it."""
+    return os.fspath(path).removeprefix(os.path.join(os.getcwd(), ""))
+
+
+def listing(items: Sequence[object], most: int = 12) -> str:
+    text = ", ".join(map(str, items[:most]))
+    return text if len(items) <= most else f"{text} and {len(items) - most:,} more"
+
+
+def alternatives(wrong: object, valid: Iterable[object], title: str) -> str:
+    """A hint that lists the valid names and picks the nearest."""
+    names = [str(name) for name in valid]
+    by_case = {name.lower(): name for name in names[:10_000]}
+    nearest = difflib.get_close_matches(str(wrong).lower(), by_case, n=1)
+    hint = f"{title}: {listing(names, 24) or 'none'}."
+    return f"{hint} Did you mean '{by_case[nearest[0]]}'?" if nearest else hint
+
+
+def counted(count: int, noun: str) -> str:
+    plural = noun + "es" if noun.endswith(("s", "ch")) else noun + "s"
+    return f"{count:,} {noun if count == 1 else plural}"
+
+
+def size_text(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 1000:
+            return f"{size:.0f} {unit}" if unit == "B" or size >= 100 else f"{size:.1f} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"
+
+
+def quoted(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."

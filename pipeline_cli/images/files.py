@@ -1,0 +1,25 @@
+"""Tells images from the other files in a folder."""
+
+from __future__ import annotations
+
+import os
+
+_IMAGE_SUFFIXES = frozenset(
+    ".jpg .jpeg .jpe .jfif .png .bmp .gif .webp .tif .tiff .avif .heic .heif .ppm .pgm .pbm .pnm .jp2 .tga".split()
+)
+# Annotations often sit beside every image, and are not worth opening.
+_OTHER_SUFFIXES = frozenset(".txt .xml .json .csv .md .yaml .yml .npy .db .ini .xmp".split())
+_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8")
+
+
+def is_image(path: str) -> bool:
+    """By its name, so that a damaged image is reported rather than left out; by content if the name says nothing."""
+    suffix = os.path.splitext(path)[1].lower()
+    if suffix in _IMAGE_SUFFIXES or suffix in _OTHER_SUFFIXES or not os.path.isfile(path):
+        return suffix in _IMAGE_SUFFIXES
+    try:
+        with open(path, "rb") as file:
+            head = file.read(12)
+    except OSError:
+        return False
+    return head.startswith(_SIGNATURES) or head[8:] == b"WEBP"

@@ -1,0 +1,79 @@
+"""Decodes any image that Pillow reads, or says exactly what is wrong with it."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from pipeline_cli import limits
+
+# The stated limit is higher than Pillow's own, and is checked here with a clearer message.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+
+@dataclass(frozen=True)
+class Header:
+    height: int
+    width: int
+    # What the image is, if TensorFlow's decoders cannot read it.
+    pillow_only: str | None
+
+
+@contextlib.contextmanager
+def _opened(content: bytes | str) -> Iterator[Image.Image]:
+    """Raises ValueError for whatever goes wrong while the image is open."""
+    try:
+        with Image.open(io.BytesIO(content) if isinstance(content, bytes) else content) as image:
+            if image.width * image.height > limits.IMAGE_PIXELS:
+                raise Image.DecompressionBombError
+            yield image
+    except Image.DecompressionBombError:
+        raise ValueError(f"the image is over the limit of {limits.IMAGE_PIXELS:,} pixels") from None
+    except UnidentifiedImageError:
+        raise ValueError("the file is empty" if content == b"" else "this is not an image in a known format") from None
+    except (OSError, SyntaxError, EOFError, IndexError) as error:
+        raise ValueError(getattr(error, "strerror", None) or f"the image is damaged: {error}") from None
+
+
+def read_header(content: bytes | str) -> Header:
+    """The upright size of an image, given its bytes or its path."""
+    with _opened(content) as image:
+        # Looking for a PNG's EXIF data would decode it.
+        turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
+        height, width = image.size if turned else image.size[::-1]
+        is_common = image.format in ("JPEG", "MPO", "PNG") and image.mode != "CMYK"
+        return Header(height, width, None if is_common else f"{image.mode} {image.format}")
+
+
+def decode(content: bytes, channels: int, dtype: str | None, *, palette_indices: bool = False) -> np.ndarray:
+    with _opened(content) as opened:
+        is_deep = opened.mode.startswith(("I", "F")) or ";16" in str(opened.tile[0][3] if opened.tile else "")
+        is_deep = is_deep and opened.format != "BMP"
+        if is_deep and dtype is None:
+            raise ValueError("the image has over 8 bits a channel; give `decode` a dtype (uint8 scales it down)")
+        image = ImageOps.exif_transpose(opened)
+        if image.mode.startswith(("I", "F")):
+            return _from_deep_grey(np.asarray(image), channels, str(dtype))
+        if is_deep and dtype != "uint8":
+            raise ValueError("16-bit colour keeps its depth only in a PNG; give `decode` the dtype uint8")
+        if palette_indices and image.mode == "P":
+            image = Image.fromarray(np.asarray(image))
+        elif image.mode == "P":
+            image = image.convert("RGBA")
+        pixels = np.asarray(image.convert(_MODES[channels])).reshape(image.height, image.width, channels)
+    return pixels.astype(np.uint16) * 257 if dtype == "uint16" else pixels.astype(dtype or "uint8")
+
+
+def _from_deep_grey(grey: np.ndarray, channels: int, dtype: str) -> np.ndarray:
+    if dtype != "float32" and (grey.dtype.kind == "f" or grey.min() < 0 or grey.max() > 65535):
+        raise ValueError(f"the image's values do not fit {dtype}; give `decode` the dtype float32")
+    planes = [grey] * min(channels, 3) + [np.full(grey.shape, 65535)] * (channels == 4)
+    pixels = np.stack(planes, axis=-1)
+    return (pixels >> 8 if dtype == "uint8" else pixels).astype(dtype)

@@ -1,0 +1,121 @@
+"""What is known about records without reading them: dtype, shape and cardinality."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from pipeline_cli.diagnostics import KeyPath, Mistake, alternatives
+
+DType = Literal[
+    "bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64",
+    "float16", "float32", "float64", "string",
+]  # fmt: skip
+Shape = tuple[int | None, ...]
+Label = str | int | float | bool
+
+
+@dataclass(frozen=True)
+class Field:
+    """One field of one record. A `dtype` or `shape` of None is not known until the graph is built."""
+
+    dtype: str | None = None
+    shape: Shape | None = ()
+    role: Literal["value", "path", "constant", "image", "mask", "bytes"] = "value"
+    filled: bool = False
+    scaled: Literal["rescale", "normalize"] | None = None
+    classes: tuple[Label, ...] | None = None
+    one_hot: bool = False
+    # The least and greatest values that a rescaled image can hold.
+    bounds: tuple[float, float] | None = None
+    # How the file writes a boolean, so that predictions can do the same.
+    spelling: str | None = field(default=None, compare=False)
+
+    @property
+    def is_text(self) -> bool:
+        return self.dtype == "string"
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype is not None and self.dtype.startswith("float")
+
+    @property
+    def is_integer(self) -> bool:
+        return self.dtype is not None and "int" in self.dtype
+
+    @property
+    def is_static(self) -> bool:
+        return self.shape is not None and None not in self.shape
+
+    @property
+    def is_image(self) -> bool:
+        if self.shape is None or self.is_text or self.role == "mask":
+            return False
+        grey = len(self.shape) == 2 and (self.dtype == "uint8" or self.scaled == "rescale")
+        return self.role == "image" or grey or (len(self.shape) == 3 and self.shape[2] in (1, 3, 4))
+
+    @property
+    def nbytes(self) -> int:
+        """Bytes per record, taking an unknown dimension as 1 and text as short."""
+        width = 32 if self.dtype in (None, "string") else np.dtype(self.dtype).itemsize
+        return width * math.prod(size or 1 for size in self.shape or ())
+
+    def __str__(self) -> str:
+        return (self.dtype or "unknown") + (shape_text(self.shape) if self.shape else "")
+
+
+UNKNOWN = Field(None, None)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The fields of a record. An open schema may hold more, which only the graph or the data can tell."""
+
+    fields: Mapping[str, Field] = field(default_factory=dict)
+    open: bool = False
+
+    def need(self, name: str, at: KeyPath = ()) -> Field:
+        if name in self.fields:
+            return self.fields[name]
+        if self.open:
+            return UNKNOWN
+        hint = alternatives(name, self.fields, "fields here")
+        raise Mistake("unknown-field", f"no field named '{name}' at this step", hint, at)
+
+    def plus(self, fields: Mapping[str, Field]) -> Schema:
+        return replace(self, fields={**self.fields, **fields})
+
+    def minus(self, names: Iterable[str]) -> Schema:
+        gone = set(names)
+        return replace(self, fields={name: kept for name, kept in self.fields.items() if name not in gone})
+
+
+@dataclass(frozen=True)
+class Count:
+    """How many elements a stream yields: None if it never ends, and an upper bound unless `exact`."""
+
+    size: int | None
+    exact: bool = True
+
+    def __str__(self) -> str:
+        if self.size is None:
+            return "endless"
+        return f"{self.size:,}" if self.exact else f"at most {self.size:,}"
+
+
+def shape_text(shape: Iterable[int | None]) -> str:
+    return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
+
+
+def field_to_json(about: Field) -> dict[str, Any]:
+    """What a source says of a field."""
+    return {"dtype": about.dtype, "shape": about.shape, "role": about.role, "spelling": about.spelling}
+
+
+def field_from_json(data: Mapping[str, Any]) -> Field:
+    shape = None if data["shape"] is None else tuple(data["shape"])
+    return Field(data["dtype"], shape, data["role"], spelling=data["spelling"])

@@ -1,0 +1,195 @@
+"""What all sources share."""
+
+from __future__ import annotations
+
+import zlib
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+from pydantic import BeforeValidator, PlainValidator
+
+from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, alternatives, counted, shown_path
+from pipeline_cli.options import (
+    DUMPED_WHOLE,
+    SPLITS,
+    Options,
+    Scalar,
+    SplitName,
+    as_list,
+    by_type,
+    invalid,
+    one_of,
+    option,
+)
+from pipeline_cli.schema import Field, Schema
+from pipeline_cli.sources.paths import find_files
+from pipeline_cli.store.entries import FORMAT_VERSION
+from pipeline_cli.store.fingerprints import digest, stamp_files
+from pipeline_cli.store.shelf import Store
+from pipeline_cli.tables.assembly import Chunk, assemble, assembled_table
+from pipeline_cli.tables.cells import Kind
+from pipeline_cli.tables.columns import Column, Dense, Text
+from pipeline_cli.tables.table import Table
+from pipeline_cli.tables.values import cells_of
+
+# What reading a file raises when it is locked, cut short or not what its name says.
+FILE_ERRORS = (OSError, EOFError, UnicodeError, zlib.error)
+_FAULTS_WORTH_SHOWING = 20
+_FAULTS_WORTH_HOLDING = 100_000
+
+
+@dataclass(frozen=True)
+class Reading:
+    store: Store
+    # Whether to read on past bad records, which the table then lists as its faults.
+    tolerant: bool = False
+    # For prediction: the types that the run was trained on, and the target, which may be absent.
+    expected: Mapping[str, Field] = field(default_factory=dict)
+    optional: tuple[str, ...] = ()
+
+
+class Source(Options):
+    type: str
+    constants: dict[str, Scalar] = option("Fields with the same value in every record.", {})
+
+    @abstractmethod
+    def _read(self, reading: Reading) -> Table: ...
+
+    def _outline(self) -> Schema:
+        return Schema(open=True)
+
+    def read(self, reading: Reading) -> Table:
+        table = self._read(reading)
+        for name, (about, value) in self._constants().items():
+            if name in table.fields:
+                raise Mistake("invalid-value", f"the source already has a field '{name}'", at=("constants", name))
+            column: Column
+            if isinstance(value, Text):
+                column = value.recoded(np.broadcast_to(value.codes, table.length))
+            else:
+                column = Dense(np.broadcast_to(value, table.length))
+            table = table.plus(name, about, column)
+        return replace(table, key=digest(table.key, self.constants))
+
+    def outline(self) -> Schema:
+        """What is known of the fields without opening any data."""
+        return self._outline().plus({name: about for name, (about, _) in self._constants().items()})
+
+    def named_splits(self) -> tuple[SplitName, ...]:
+        return ()
+
+    def _constants(self) -> dict[str, tuple[Field, np.ndarray | Text]]:
+        cells = {name: cells_of([value]) for name, value in self.constants.items()}
+        return {
+            name: (replace(one.kind.field, role="constant"), one.settled(one.kind.field)) for name, one in cells.items()
+        }
+
+
+def _pick_source(value: Any) -> Any:
+    # Sources nest, so this type is needed before the list of them exists.
+    from pipeline_cli.sources import SOURCES
+
+    return by_type(SOURCES, "source")(value)
+
+
+AnySource = Annotated[Source, PlainValidator(_pick_source), DUMPED_WHOLE, one_of("source")]
+
+
+def _checked_path(value: Any) -> Any:
+    for split in value if isinstance(value, dict) else ():
+        if split not in SPLITS:
+            hint = alternatives(split, SPLITS, "splits")
+            raise invalid(f"'{split}' is not a split", hint, code="unknown-key", at=(split,))
+    groups = [as_list(group) for group in (value.values() if isinstance(value, dict) else [value])]
+    if not groups or not all(group and all(item and isinstance(item, str) for item in group) for group in groups):
+        raise invalid("'path' should be a file, a glob, a list of them, or a mapping from split to these")
+    return value
+
+
+Paths = Annotated[str | list[str] | dict[SplitName, str | list[str]], BeforeValidator(_checked_path)]
+
+
+class FileSource(Source):
+    path: Paths = option("A file, a folder, a glob, a list of them, or a mapping from split name to one of these.")
+
+    # The files to read where `path` names a folder; all of them if this is empty.
+    suffixes: ClassVar[tuple[str, ...]] = ()
+
+    @abstractmethod
+    def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
+        """The table, and how many records each file gave."""
+
+    def _find(self, patterns: list[str]) -> list[str]:
+        return find_files(patterns, self.suffixes)
+
+    def named_splits(self) -> tuple[SplitName, ...]:
+        return tuple(split for split in SPLITS if split in self.path) if isinstance(self.path, dict) else ()
+
+    def _read(self, reading: Reading) -> Table:
+        found: dict[str, list[str]] = {}
+        for split in self.named_splits() or ("train",):
+            try:
+                found[split] = self._find(as_list(self.path[split] if isinstance(self.path, dict) else self.path))
+            except Mistake as mistake:
+                raise (mistake if mistake.at else mistake.under("path", split)) from None
+        table, sizes = self._read_files([file for files in found.values() for file in files], reading)
+        if not self.named_splits():
+            return table
+        bounds = np.cumsum([0, *sizes])[np.cumsum([0, *map(len, found.values())])]
+        splits = {split: np.arange(bounds[number], bounds[number + 1]) for number, split in enumerate(found)}
+        return replace(table, splits=splits, remarks=[*table.remarks, *_shared_files(found)])
+
+    def _key(self, files: list[str], *more: object) -> str:
+        options = self.model_dump(exclude={"path", "constants"})
+        return digest(FORMAT_VERSION, options, stamp_files(files), *more)
+
+    def _assemble(
+        self, files: list[str], reading: Reading, read_file: Callable[[int, Mapping[str, Kind]], Iterator[Chunk]]
+    ) -> tuple[Table, Sequence[int]]:
+        """A table of the chunks that `read_file` gives for each file number, kept in the store."""
+
+        def read(kinds: Mapping[str, Kind]) -> Iterator[Chunk]:
+            faults: list[Diagnostic] = []
+            rows = 0
+            for number, file in enumerate(files):
+                for chunk in _ending_at_failure(read_file(number, kinds), number, file):
+                    faults += [found for found in chunk.diagnostics if found.severity == "error"]
+                    rows += len(chunk.lines)
+                    if len(faults) > (max(rows, _FAULTS_WORTH_HOLDING) if reading.tolerant else _FAULTS_WORTH_SHOWING):
+                        more = Diagnostic("too-many-errors", "there are more bad records, which are not shown", file)
+                        raise PipeError(*faults[:5], more)
+                    yield chunk
+
+        key = self._key(files, {name: about.dtype for name, about in reading.expected.items()}, reading.optional)
+        entry = reading.store.remember(key, describe_files(files), lambda draft: assemble(files, read, draft))
+        return assembled_table(entry, files, key), entry.facts["sizes"]
+
+
+def describe_files(files: Sequence[str]) -> str:
+    first = f"the records of {shown_path(files[0])}"
+    return first if len(files) == 1 else f"{first} and {counted(len(files) - 1, 'more file')}"
+
+
+def unreadable(file: str, error: Exception) -> Diagnostic:
+    cause = getattr(error, "strerror", None) or error
+    return Diagnostic("unreadable-file", f"the file cannot be read: {cause}", file)
+
+
+def _ending_at_failure(chunks: Iterator[Chunk], number: int, file: str) -> Iterator[Chunk]:
+    try:
+        yield from chunks
+    except PipeError as error:
+        yield Chunk(number, np.zeros(0, np.int64), diagnostics=error.diagnostics)
+    except FILE_ERRORS as error:
+        yield Chunk(number, np.zeros(0, np.int64), diagnostics=[unreadable(file, error)])
+
+
+def _shared_files(found: Mapping[str, list[str]]) -> Iterator[Diagnostic]:
+    owners: dict[str, str] = {}
+    for split, files in found.items():
+        if shared := [file for file in files if owners.setdefault(file, split) != split]:
+            message = f"'path' puts {counted(len(shared), 'file')} in both {owners[shared[0]]} and {split}"
+            yield Diagnostic("split-leak", message, shared[0], severity="warning", hint="Narrow one of the two.")

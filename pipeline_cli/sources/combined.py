@@ -1,0 +1,129 @@
+"""Sources made of other sources."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from pipeline_cli.diagnostics import Mistake, PipeError
+from pipeline_cli.options import SPLITS, SplitName, option
+from pipeline_cli.schema import Field, Schema
+from pipeline_cli.sources.base import AnySource, Reading, Source
+from pipeline_cli.store.fingerprints import digest
+from pipeline_cli.tables.columns import join
+from pipeline_cli.tables.table import Origins, Table
+
+
+class Combination(Source):
+    sources: list[AnySource] = option("The parts.", min_length=1)
+
+    def named_splits(self) -> tuple[SplitName, ...]:
+        named = {split for part in self.sources for split in part.named_splits()}
+        found = {split for part in self.sources for split in part.named_splits() or ("train",)}
+        return tuple(split for split in SPLITS if named and split in found)
+
+    def _outline(self) -> Schema:
+        outlines = [part.outline() for part in self.sources]
+        fields = {name: about for outline in outlines for name, about in outline.fields.items()}
+        return Schema(fields, any(outline.open for outline in outlines))
+
+    def _parts(self, reading: Reading) -> list[Table]:
+        tables = []
+        for number, part in enumerate(self.sources):
+            try:
+                tables.append(part.read(reading))
+            except Mistake as mistake:
+                raise mistake.under("sources", number) from None
+        return tables
+
+    def _merged(self, parts: list[Table]) -> Table:
+        return replace(
+            parts[0],
+            key=digest(self.type, [part.key for part in parts]),
+            faults=[fault for part in parts for fault in part.faults],
+            remarks=[remark for part in parts for remark in part.remarks],
+            inputs=[file for part in parts for file in part.inputs],
+        )
+
+
+class Concat(Combination):
+    """The records of each part, one part after another. All parts have the same fields."""
+
+    type: Literal["concat"]
+
+    def _read(self, reading: Reading) -> Table:
+        parts = self._parts(reading)
+        for number, part in enumerate(parts):
+            if differing := sorted(set(part.fields) ^ set(parts[0].fields)):
+                if not part.length and part.faults:
+                    raise PipeError(*part.faults)
+                message = f"this part and the first differ in the fields {', '.join(differing)}"
+                raise Mistake("invalid-value", message, "`constants` can add a field to a part.", ("sources", number))
+        fields = {name: _common(name, [part.fields[name] for part in parts]) for name in parts[0].fields}
+        firsts = np.cumsum([0, *(part.length for part in parts)])
+        splits = {
+            str(split): np.concatenate([first + _rows(part, split) for part, first in zip(parts, firsts, strict=False)])
+            for split in self.named_splits()
+        }
+        return replace(
+            self._merged(parts),
+            fields=fields,
+            columns={name: join([part.columns[name] for part in parts], about.dtype) for name, about in fields.items()},
+            length=int(firsts[-1]),
+            splits=splits or None,
+            origins=_joined_origins(part.origins for part in parts),
+        )
+
+
+class Zip(Combination):
+    """The parts side by side: record n has the fields of every part's record n."""
+
+    type: Literal["zip"]
+
+    def _read(self, reading: Reading) -> Table:
+        parts = self._parts(reading)
+        table = replace(self._merged(parts), fields={}, columns={})
+        if table.faults:
+            hint = "No record of a `zip` can be skipped, since the parts would no longer line up."
+            raise PipeError(*(replace(fault, hint=hint) for fault in table.faults))
+        for number, part in enumerate(parts):
+            for split in SPLITS:
+                mine, theirs = len(_rows(part, split)), len(_rows(parts[0], split))
+                if mine != theirs:
+                    where = f" in {split}" if self.named_splits() else ""
+                    message = f"this part has {mine:,} records{where}, but the first has {theirs:,}"
+                    raise Mistake("length-mismatch", message, at=("sources", number))
+            for name, about in part.fields.items():
+                if name in table.fields:
+                    raise Mistake("invalid-value", f"two parts have a field '{name}'", at=("sources", number))
+                table = table.plus(name, about, part.columns[name])
+        return table
+
+
+def _rows(table: Table, split: str) -> np.ndarray:
+    return (table.splits or {"train": np.arange(table.length)}).get(split, np.zeros(0, np.int64))
+
+
+def _common(name: str, fields: list[Field]) -> Field:
+    first = fields[0]
+    for number, other in enumerate(fields):
+        same_kind = other.dtype == first.dtype or (
+            first.is_static and not {other.dtype, first.dtype} & {"string", "bool"}
+        )
+        if other.shape != first.shape or not same_kind:
+            message = f"'{name}' is {other} in this part, but {first} in the first"
+            raise Mistake("shape-mismatch", message, at=("sources", number))
+    dtype = first.dtype if first.is_text else np.result_type(*(str(about.dtype) for about in fields)).name
+    return Field(dtype, first.shape, first.role if all(about.role == first.role for about in fields) else "value")
+
+
+def _joined_origins(origins: Iterable[Origins | None]) -> Origins | None:
+    listed = list(origins)
+    known = [one for one in listed if one]
+    if len(known) < len(listed):
+        return None
+    files, sizes = [file for one in known for file in one.files], [size for one in known for size in one.sizes]
+    return Origins(files, sizes, np.concatenate([one.rows() for one in known]))

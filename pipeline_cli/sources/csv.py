@@ -1,0 +1,111 @@
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Literal, Self
+
+import numpy as np
+from pydantic import BeforeValidator, model_validator
+
+from pipeline_cli.diagnostics import Mistake, alternatives, quoted, refusal
+from pipeline_cli.options import Names, Natural, Options, Scalar, invalid, option
+from pipeline_cli.schema import UNKNOWN, DType, Field, Schema
+from pipeline_cli.sources.base import Reading
+from pipeline_cli.sources.delimited.layout import Layout, find_layout
+from pipeline_cli.sources.text import TextSource
+from pipeline_cli.tables.table import Table
+
+if TYPE_CHECKING:
+    from pipeline_cli.sources.delimited.cell_types import Rule
+
+# YAML reads '\t' in single quotes as two characters.
+Delimiter = Annotated[str, BeforeValidator(lambda value: "\t" if value in ("\\t", "tab") else value)]
+
+
+class CsvColumn(Options):
+    """How to read one column."""
+
+    main = "dtype"
+    dtype: DType | None = option("The column's type, in place of the one found from its rows.", None)
+    default: Scalar | None = option("The value of a missing cell.", None)
+
+    @model_validator(mode="after")
+    def _default_fits(self) -> Self:
+        if self.default is None or self.dtype in (None, "string"):
+            return self
+        with np.errstate(all="ignore"):
+            kept = not isinstance(self.default, str) and np.array(self.default).astype(self.dtype) == self.default
+        if not kept and (isinstance(self.default, str) or "float" not in str(self.dtype)):
+            raise invalid(f"the default {quoted(self.default)} is not {self.dtype}", at=("default",))
+        return self
+
+
+class CsvOptions(TextSource):
+    suffixes = (".csv", ".tsv")
+
+    names: Names | None = option("The columns of files that have no header.", None, min_length=1)
+    columns: dict[str, CsvColumn] = option("Types and defaults by column. This does not select columns.", {})
+    delimiter: Delimiter | None = option("One character. By default, a comma, semicolon, tab or bar is found.", None)
+    decimal: Literal[".", ","] | None = option("The decimal mark. By default a point, or a comma with `;`.", None)
+    thousands: str | None = option("A character that groups digits, as in 1,234,567.", None, max_length=1)
+    missing: Names = option("More markers of a missing value, for every column.", [])
+    skip_rows: Natural | None = option("Lines above the header. By default, title rows are found.", None)
+
+    @model_validator(mode="after")
+    def _readable(self) -> Self:
+        if self.delimiter is not None and (len(self.delimiter.encode()) != 1 or self.delimiter in '"\r\n\0'):
+            raise invalid("'delimiter' should be one ASCII character, and no quote or newline", at=("delimiter",))
+        if self.names and len(set(self.names) - {""}) < len(self.names):
+            raise invalid("'names' should be distinct, and none empty", at=("names",))
+        if self.thousands and self.thousands == self.decimal:
+            raise invalid("'thousands' and 'decimal' should differ", at=("thousands",))
+        return self
+
+    def _outline(self) -> Schema:
+        declared = {name: Field(column.dtype) if column.dtype else UNKNOWN for name, column in self.columns.items()}
+        return Schema(dict.fromkeys(self.names or (), UNKNOWN) | declared, open=self.names is None)
+
+    def _text_columns(self) -> Sequence[str]:
+        return ()
+
+    def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
+        from pipeline_cli.sources.delimited.reader import CsvReader
+
+        layout_of = functools.partial(
+            find_layout,
+            encoding=self.encoding,
+            delimiter=self.delimiter,
+            decimal=self.decimal or {".": ",", ",": "."}.get(self.thousands or ""),
+            skip_rows=self.skip_rows,
+            names=self.names,
+            optional=reading.optional,
+        )
+        reader = CsvReader(files, self.encoding, layout_of, functools.partial(self._rule, reading))
+        table, sizes = self._assemble(files, reading, reader.read_file)
+        if not table.fields and not table.faults:
+            raise refusal("empty-dataset", "the file is empty", files[0])
+        for name in self.columns if table.fields and not reading.expected else ():
+            if name not in table.fields:
+                hint = alternatives(name, table.fields, "columns")
+                raise Mistake("unknown-field", f"the file has no column '{name}'", hint, ("columns", name))
+        return table, sizes
+
+    def _rule(self, reading: Reading, name: str, layout: Layout, is_text: bool, unpadded: bool) -> Rule:
+        from pipeline_cli.sources.delimited.cell_types import Rule
+
+        column = self.columns.get(name)
+        dtype = (column and column.dtype) or reading.expected.get(name, UNKNOWN).dtype
+        return Rule(
+            "string" if is_text or name in self._text_columns() else dtype,
+            column.default if column else None,
+            tuple(self.missing),
+            layout.decimal,
+            self.thousands,
+            unpadded,
+        )
+
+
+class Csv(CsvOptions):
+    """Delimited text, with one field per column. Columns are matched by name and typed from all rows."""
+
+    type: Literal["csv"]

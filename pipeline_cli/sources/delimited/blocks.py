@@ -1,0 +1,186 @@
+"""Cuts a CSV file into blocks of whole records, and has Arrow parse each into columns of strings."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from pipeline_cli import limits
+from pipeline_cli.diagnostics import Diagnostic, PipeError, refusal, size_text
+from pipeline_cli.sources.delimited.layout import Layout
+from pipeline_cli.sources.paths import open_text
+from pipeline_cli.sources.text import UNDECODED, undecodable
+from pipeline_cli.tables.arrow import mask_to_arrow, to_numpy
+
+BLOCK_CHARACTERS = 2**22
+PADDING = " \t\u00a0"
+# Stands in for undecodable bytes while Arrow finds their cell. Unicode reserves it for such uses.
+_UNDECODED_MARK = "\ufdd0"
+_QUOTED = rb'"[^"]*+(?:""[^"]*+)*+"'
+
+
+@dataclass(frozen=True)
+class Block:
+    data: bytes
+    line: int
+    line_count: int
+    undecoded: bool
+
+
+@dataclass(frozen=True)
+class Parsed:
+    columns: list[pa.Array]
+    lines: np.ndarray
+    faults: list[Diagnostic]
+    # Whether spaces around unquoted values are gone, so that any that remain were quoted.
+    unpadded: bool
+
+
+def read_blocks(file: str, encoding: str, layout: Layout) -> Iterator[Block]:
+    line, rest, undecoded = layout.head + 1, b"", False
+    with open_text(file, encoding) as text:
+        for _ in range(layout.head):
+            text.readline()
+        while True:
+            piece = text.read(BLOCK_CHARACTERS)
+            try:
+                data = rest + piece.encode()
+            except UnicodeEncodeError:
+                data, undecoded = rest + UNDECODED.sub(_UNDECODED_MARK, piece).encode(), True
+            if not piece and data and not data.endswith(b"\n"):
+                data += b"\n"
+            end = _end_of_whole_records(data, layout.delimiter.encode())
+            if end:
+                count = int(np.count_nonzero(np.frombuffer(data, np.uint8, end) == ord("\n")))
+                yield Block(data[:end], line, count, undecoded)
+                line += count
+            rest = data[end:]
+            if len(rest) > limits.CSV_FIELD_BYTES:
+                raise _too_long(file, line)
+            if not piece:
+                break
+    if rest:
+        raise _unclosed(file, line)
+
+
+def _too_long(file: str, line: int) -> PipeError:
+    message = f"this record is over the limit of {size_text(limits.CSV_FIELD_BYTES)}, or has a quote that never closes"
+    return refusal("limit-exceeded", message, file, line)
+
+
+def _unclosed(file: str, line: int) -> PipeError:
+    hint = 'Close it, or write the value in quotes with its own quotes doubled: "5"" pipe".'
+    return refusal("bad-row", "a quote opens in this record and does not close", file, line, hint=hint)
+
+
+def _end_of_whole_records(data: bytes, delimiter: bytes) -> int:
+    end = data.rfind(b"\n") + 1
+    quote = data.rfind(b'"', 0, end)
+    # A quote after an ordinary character cannot open a value, so the last newline is outside of any.
+    if quote < 0 or (quote and data[quote - 1 : quote] not in b'"\n \t' + delimiter):
+        return end
+    mark, pad = re.escape(delimiter), _pad(delimiter)
+    cell = rb'(?:%s%s[^%s\n]*+|(?!%s")[^%s\n]*+)' % (pad, _QUOTED, mark, pad, mark)
+    whole = re.match(rb"(?:%s(?:%s%s)*+\n)*+" % (cell, mark, cell), data)
+    return whole.end() if whole else 0
+
+
+def _pad(delimiter: bytes) -> bytes:
+    return b"[%s]*+" % b" \t".replace(delimiter, b"")
+
+
+def parse_block(block: Block, layout: Layout, file: str, encoding: str) -> Parsed:
+    data, delimiter = block.data, layout.delimiter.encode()
+    # Arrow neither skips a space before a quote nor says which values were quoted.
+    unpadded = delimiter != b" " and b" " in data and (b' "' in data or b'" ' in data)
+    if unpadded:
+        mark, pad = re.escape(delimiter), _pad(delimiter)
+        data = re.sub(
+            rb"(?<![^%s\n])%s(%s|[^%s\n]*?)%s(?=[%s\n])" % (mark, pad, _QUOTED, mark, pad, mark), rb"\1", data
+        )
+    columns, ragged = _split(data, layout)
+    spans = np.ones(len(columns[0]) + len(ragged), np.int64)
+    is_even = np.ones(len(spans), bool)
+    is_even[[row.number - 1 for row in ragged]] = False
+    if len(spans) != block.line_count:
+        _refuse_runaway_quotes(data, delimiter, file, block.line)
+        spans[is_even] += sum(to_numpy(pc.count_substring(column, "\n")) for column in columns)
+        spans[~is_even] += np.array([row.text.count("\n") for row in ragged], np.int64)
+    lines = block.line + np.cumsum(spans) - spans
+    faults = [
+        _ragged(file, int(lines[row.number - 1]), row.actual_columns, row.expected_columns)
+        for row in ragged
+        if row.text.strip(PADDING + layout.delimiter)
+    ]
+    lines = lines[is_even]
+    unwanted = _blank_rows(columns)
+    for number, (name, column) in enumerate(zip(layout.names, columns, strict=True), 1):
+        if len(data) > limits.CSV_FIELD_BYTES:
+            for row in np.flatnonzero(to_numpy(pc.binary_length(column)) > limits.CSV_FIELD_BYTES):
+                raise _too_long(file, int(lines[row]))
+        if block.undecoded:
+            bad = to_numpy(pc.match_substring(column, _UNDECODED_MARK)) & ~unwanted
+            faults += [undecodable(file, encoding, int(line), number) for line in lines[bad]]
+            unwanted |= bad
+        if not name:
+            bad = ~_is_blank(column) & ~unwanted
+            faults += [_ragged(file, int(line), number, layout.names.index("")) for line in lines[bad]]
+            unwanted |= bad
+    if unwanted.any():
+        kept = mask_to_arrow(~unwanted)
+        columns, lines = [column.filter(kept) for column in columns], lines[~unwanted]
+    return Parsed(columns, lines, faults, unpadded)
+
+
+def _split(data: bytes, layout: Layout) -> tuple[list[pa.Array], list[pa.csv.InvalidRow]]:
+    ragged: list[pa.csv.InvalidRow] = []
+    names = [str(number) for number in range(len(layout.names))]
+
+    def note_ragged(row: pa.csv.InvalidRow) -> str:
+        ragged.append(row)
+        return "skip"
+
+    table = pa.csv.read_csv(
+        pa.BufferReader(data),
+        pa.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
+        pa.csv.ParseOptions(
+            delimiter=layout.delimiter,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=note_ragged,
+        ),
+        pa.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string())),
+    )
+    return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns], ragged
+
+
+def _refuse_runaway_quotes(data: bytes, delimiter: bytes, file: str, line: int) -> None:
+    """A quote left open is closed by the next one, and silently swallows the records between."""
+    for value in re.finditer(rb"(?<![^%s\n])%s" % (re.escape(delimiter), _QUOTED), data):
+        if data[value.end() : value.end() + 1] not in b"\n" + delimiter and b"\n" in value[0]:
+            raise _unclosed(file, line + data.count(b"\n", 0, value.start()))
+
+
+def _ragged(file: str, line: int, cells: int, columns: int) -> Diagnostic:
+    hint = "Mend the row, or leave such rows out with `on_error: skip`."
+    message = f"this row has {cells} cell{'s' * (cells != 1)}, but the table has {columns} columns"
+    return Diagnostic("bad-row", message, file, line, min(cells, columns) + 1, hint)
+
+
+def _is_blank(column: pa.Array) -> np.ndarray:
+    return to_numpy(pc.binary_length(pc.utf8_trim(column, PADDING))) == 0
+
+
+def _blank_rows(columns: list[pa.Array]) -> np.ndarray:
+    blank = _is_blank(columns[0])
+    for column in columns[1:]:
+        if not blank.any():
+            break
+        blank[blank] = _is_blank(column.filter(mask_to_arrow(blank)))
+    return blank

@@ -1,0 +1,196 @@
+"""Works out from a file's first lines its delimiter, its title rows, its header and its decimal mark."""
+
+from __future__ import annotations
+
+import csv
+import itertools
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pipeline_cli.diagnostics import Diagnostic, PipeError, counted, listing, refusal
+from pipeline_cli.sources.paths import open_text
+from pipeline_cli.sources.text import UNDECODED, undecodable
+
+_DELIMITERS = "\t;|,"
+_SAMPLE_CHARACTERS, _SAMPLE_ROWS, _MOST_TITLE_ROWS = 2**20, 200, 30
+_NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
+GROUPED = r"[-+]?[1-9]\d{{0,2}}(?:[{0}]\d{{3}})+"
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    # An empty name is a column past the header's end, which must stay empty.
+    names: tuple[str, ...]
+    # Lines before the first record.
+    head: int
+    # None where a semicolon file has shown neither mark yet.
+    decimal: str | None
+    remarks: tuple[Diagnostic, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Row:
+    cells: list[str]
+    line: int
+    last_line: int
+    after_blank: bool
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+    @property
+    def numbers(self) -> int:
+        return sum(bool(_NUMBER.fullmatch(cell)) for cell in self.cells)
+
+
+def find_layout(
+    file: str,
+    *,
+    encoding: str,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    skip_rows: int | None = None,
+    names: Sequence[str] | None = None,
+    optional: Sequence[str] = (),
+) -> Layout | None:
+    """None for a file with no rows. `optional` are among the `names`, but a file may lack them all."""
+    with open_text(file, encoding) as text:
+        skipped = sum(1 for _ in itertools.islice(iter(text.readline, ""), skip_rows or 0))
+        lines = text.readlines(_SAMPLE_CHARACTERS)[: _SAMPLE_ROWS * 5]
+    if lines and "\0" in lines[0]:
+        raise PipeError(undecodable(file, encoding, skipped + 1))
+    readings = {mark: _rows(lines, mark, skipped) for mark in delimiter or _DELIMITERS}
+    delimiter = max(readings, key=lambda mark: _fit(readings[mark], mark))
+    if not (rows := readings[delimiter]):
+        return None
+    width = _usual_width(rows)
+    start = 0 if skip_rows is not None else _first_row(rows, width, has_header=names is None)
+    first, remarks = rows[start], []
+    if start:
+        message = f"took {counted(start, 'row')} above line {first.line} for a title; `skip_rows` overrides this"
+        remarks.append(Diagnostic("title-rows", message, file, severity="note"))
+    if names is None or (first.filled > len(names) / 2 and set(first.cells) - {""} <= set(names)):
+        if UNDECODED.search("".join(first.cells)):
+            raise PipeError(undecodable(file, encoding, first.line))
+        records, head = rows[start + 1 :], first.last_line
+        found = _header(first, records, file, remarks)
+    else:
+        records, head = rows[start:], first.line - 1
+        found = _given(names, optional, width, file, first.line)
+    if records and all(len(row.cells) > len(found) and not any(row.cells[len(found) :]) for row in records):
+        found += [""] * (_usual_width(records) - len(found))
+    return Layout(delimiter, tuple(found), head, decimal or _decimal(records, delimiter), tuple(remarks))
+
+
+def _rows(lines: list[str], delimiter: str, skipped: int) -> list[_Row]:
+    reader, rows, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " "), [], 1
+    after_blank = False
+    try:
+        for raw in itertools.islice(reader, _SAMPLE_ROWS):
+            cells = [cell.strip() for cell in raw]
+            if any(cells):
+                rows.append(_Row(cells, skipped + line, skipped + reader.line_num, after_blank))
+            line, after_blank = reader.line_num + 1, not any(cells)
+    except csv.Error:
+        # A very long field ends the sample; the rows before it say enough.
+        pass
+    return rows
+
+
+def _usual_width(rows: list[_Row]) -> int:
+    widths = Counter(len(row.cells) for row in rows)
+    return max(widths, key=lambda width: (widths[width], width))
+
+
+def _fit(rows: list[_Row], delimiter: str) -> tuple[float, ...]:
+    """Highest for the delimiter that cuts the most rows, the header included, into the same few cells."""
+    wide = [row for row in rows if len(row.cells) > 1]
+    if not wide:
+        return (0.4, delimiter == ",")
+    width = _usual_width(wide)
+    even = [row for row in wide if len(row.cells) == width]
+    # Cutting decimal commas gives even rows as well, but no header to go with them.
+    headed = any(not row.numbers for row in even[:_MOST_TITLE_ROWS]) or rows[0] is even[0]
+    share = len(even) / len(rows) * (1 if headed else 0.3)
+    return (max(share, 0.41) if len(rows[0].cells) > 1 else share, delimiter != ",", width)
+
+
+def _first_row(rows: list[_Row], width: int, *, has_header: bool) -> int:
+    """The index of the row that follows any title."""
+    near = rows[:_MOST_TITLE_ROWS]
+    full = max((row.filled for row in rows if len(row.cells) == width), default=0)
+
+    def could_start(row: _Row) -> bool:
+        return len(row.cells) == width and (row.filled * 2 > full or not row.cells[0] or not has_header)
+
+    start = next((index for index, row in enumerate(near) if could_start(row)), 0)
+    if not has_header:
+        return start if all(row.filled == 1 for row in rows[:start]) else 0
+    for index, row in enumerate(near[start + 1 : start + 4], start + 1):
+        # A title that happens to be as wide as the table stands apart from a header over numbers.
+        below = rows[index + 1 : index + 6]
+        apart = row.after_blank and could_start(row) and not row.numbers and row.filled >= full
+        if apart and below and all(later.numbers for later in below) and not any(r.numbers > 1 for r in rows[:index]):
+            return index
+    if start:
+        # A header that does not match its rows must be reported, not taken for a title.
+        above = rows[start - 1]
+        close = abs(len(above.cells) - width) <= 1 and not rows[start].after_blank and above.filled > 2
+        if above.filled > 1 and not above.numbers and (rows[start].numbers or close):
+            return start - 1
+    return start
+
+
+def _header(row: _Row, records: list[_Row], file: str, remarks: list[Diagnostic]) -> list[str]:
+    cells = list(row.cells)
+    used = max((index + 1 for record in records for index, cell in enumerate(record.cells) if cell), default=0)
+    while len(cells) > used and not cells[-1]:
+        cells.pop()
+    names: list[str] = []
+    taken = set(cells)
+    for number, cell in enumerate(cells, 1):
+        name = cell or f"column_{number}"
+        if name in names or (not cell and name in taken):
+            name = next(f"{name}_{n}" for n in itertools.count(2) if f"{name}_{n}" not in taken)
+        if name != cell:
+            cause = f"repeats the name '{cell}'" if cell else "has no name"
+            remarks.append(Diagnostic("header", f"column {number} {cause}, and is '{name}'", file, severity="note"))
+        names.append(name)
+        taken.add(name)
+    counting = [cell for cell in cells if cell.isdigit()]
+    is_series = len(counting) > 1 and all(int(b) == int(a) + 1 for a, b in itertools.pairwise(counting))
+    if records and row.numbers and row.numbers >= max(record.numbers for record in records) and not is_series:
+        hint = "If the file has no header, list its columns under `names`."
+        message = f"the header looks like a record: {listing(cells, 5)}"
+        remarks.append(Diagnostic("numeric-header", message, file, row.line, hint=hint, severity="warning"))
+    return names
+
+
+def _given(names: Sequence[str], optional: Sequence[str], width: int, file: str, line: int) -> list[str]:
+    required = [name for name in names if name not in optional]
+    if width == len(required):
+        return required
+    if width < len(names):
+        raise refusal("column-mismatch", f"the rows have {width} cells, but `names` lists {len(names)}", file, line)
+    return list(names)
+
+
+def _decimal(records: list[_Row], delimiter: str) -> str | None:
+    if delimiter != ";":
+        return "."
+    cells = [cell for row in records for cell in row.cells]
+
+    def shows(mark: str) -> bool:
+        marked = re.compile(rf"[-+]?[\d.,]*\d[{mark}]\d+([eE][-+]?\d+)?")
+        grouped = re.compile(GROUPED.format(mark))
+        return any(marked.fullmatch(cell) and cell.count(mark) == 1 and not grouped.fullmatch(cell) for cell in cells)
+
+    if shows(","):
+        return ","
+    if shows("."):
+        return "."
+    return "," if any("," in cell and _NUMBER.fullmatch(cell) for cell in cells) else None

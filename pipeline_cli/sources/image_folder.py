@@ -1,0 +1,76 @@
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from pipeline_cli.diagnostics import Diagnostic, Mistake, alternatives, counted, listing, shown_path
+from pipeline_cli.images.files import is_image
+from pipeline_cli.options import Names, option
+from pipeline_cli.schema import Field, Schema
+from pipeline_cli.sources.base import FileSource, Reading
+from pipeline_cli.sources.files import listed_files
+from pipeline_cli.sources.paths import expand, walk
+from pipeline_cli.tables.columns import natural_key
+from pipeline_cli.tables.table import Table
+
+SPLIT_FOLDERS = {
+    "train": "train", "training": "train", "val": "validation", "valid": "validation", "validation": "validation",
+    "dev": "validation", "test": "test", "testing": "test",
+}  # fmt: skip
+
+
+class ImageFolder(FileSource):
+    """A folder with one folder of images per class. Gives `path`, and the class folder's name as `label`."""
+
+    type: Literal["image_folder"]
+    classes: Names | None = option("The class folders to read. By default, all of them.", None, min_length=1)
+
+    def _outline(self) -> Schema:
+        return Schema({"path": Field("string", role="path"), "label": Field("string")})
+
+    def _find(self, patterns: list[str]) -> list[str]:
+        folders = [match for pattern in patterns for match in expand(pattern) if os.path.isdir(match)]
+        if not folders:
+            hint = "Name the folder that holds the class folders, or use `type: files` for a list of images."
+            raise Mistake("no-files", f"{shown_path(patterns[0])} is not a folder", hint)
+        return list(dict.fromkeys(folders))
+
+    def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
+        paths, labels, sizes, left_out, present = [], [], [], [], set()
+        for folder in files:
+            before, start = len(paths), len(os.path.join(folder, ""))
+            for file in walk(folder):
+                label, inside, _ = file[start:].partition(os.sep)
+                if not inside or not is_image(file):
+                    left_out.append(file)
+                    continue
+                present.add(label)
+                if self.classes is None or label in self.classes:
+                    paths.append(file)
+                    labels.append(label)
+            sizes.append(len(paths) - before)
+        self._check_classes(sorted(present, key=natural_key), files[0])
+        return listed_files(paths, {"label": labels}, remarks=list(_remarks(left_out, set(labels), files[0]))), sizes
+
+    def _check_classes(self, present: list[str], folder: str) -> None:
+        if not present:
+            hint = "Put each class's images in a folder of its own, or use `type: files` for a flat folder."
+            raise Mistake("no-files", f"no class folder in {shown_path(folder)} holds an image", hint, ("path",))
+        for number, name in enumerate(self.classes or ()):
+            if name not in present:
+                hint = alternatives(name, present, "classes")
+                raise Mistake("unknown-class", f"no class folder '{name}' holds an image", hint, ("classes", number))
+
+
+def _remarks(left_out: list[str], labels: set[str], folder: str) -> Iterator[Diagnostic]:
+    if left_out:
+        kinds = Counter(os.path.splitext(file)[1].lower() or os.path.basename(file) for file in left_out)
+        summary = listing([f"{count:,} {kind}" for kind, count in kinds.most_common()], 5)
+        message = f"left out {counted(len(left_out), 'file')} (no image, or in no class folder): {summary}"
+        yield Diagnostic("files-left-out", message, folder, severity="note")
+    if len(labels) > 1 and all(label.lower() in SPLIT_FOLDERS for label in labels):
+        message = f"the classes would be {listing(sorted(labels))}, which look like splits"
+        hint = "Name each under `path`, as in `path: {train: data/train, test: data/test}`."
+        yield Diagnostic("splits-as-classes", message, folder, hint=hint, severity="warning")

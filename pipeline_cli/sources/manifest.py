@@ -1,0 +1,60 @@
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from pipeline_cli.diagnostics import Mistake, alternatives
+from pipeline_cli.options import Names, option
+from pipeline_cli.schema import Field, Schema
+from pipeline_cli.sources.base import Reading
+from pipeline_cli.sources.csv import CsvOptions
+from pipeline_cli.tables.columns import Text
+from pipeline_cli.tables.table import Table
+
+_PATH = Field("string", role="path")
+
+
+class Manifest(CsvOptions):
+    """A CSV file that lists other files, with one field per column."""
+
+    type: Literal["manifest"]
+    path_column: Names = option(
+        "The column or columns of paths. A single one is renamed `path`.", ["path"], min_length=1
+    )
+    root: str | None = option("The folder that the listed paths start from. By default, the CSV's own.", None)
+
+    def _text_columns(self) -> Sequence[str]:
+        return self.path_column
+
+    def _renamed(self, name: str) -> str:
+        return "path" if self.path_column == [name] else name
+
+    def _outline(self) -> Schema:
+        return super()._outline().minus(self.path_column).plus({self._renamed(n): _PATH for n in self.path_column})
+
+    def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
+        table, sizes = super()._read_files(files, reading)
+        for name in self.path_column if table.fields else ():
+            if name not in table.fields and name not in reading.optional:
+                hint = alternatives(name, table.fields, "columns")
+                raise Mistake("unknown-field", f"the manifest has no column '{name}'", hint, ("path_column",))
+            if self._renamed(name) != name and "path" in table.fields:
+                message = f"'{name}' is to be renamed 'path', but the manifest has a column of that name"
+                raise Mistake("invalid-value", message, "List both under `path_column`.", ("path_column",))
+            if isinstance(listed := table.columns.get(name), Text):
+                table = table.plus(name, _PATH, self._resolved(listed, files, sizes))
+        fields = {self._renamed(name): about for name, about in table.fields.items()}
+        columns = {self._renamed(name): column for name, column in table.columns.items()}
+        return replace(table, fields=fields, columns=columns), sizes
+
+    def _resolved(self, listed: Text, files: list[str], sizes: Sequence[int]) -> Text:
+        paths: list[bytes] = []
+        for file, size in zip(files, sizes, strict=True):
+            root = os.fsencode(self.root or os.path.dirname(file))
+            words = listed.take(np.arange(len(paths), len(paths) + size))
+            paths += [word and os.path.normpath(os.path.join(root, word.replace(b"\\", b"/"))) for word in words]
+        return Text.coded(np.arange(len(paths)), paths)

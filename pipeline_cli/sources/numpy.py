@@ -1,0 +1,120 @@
+from __future__ import annotations
+
+import io
+import os
+import zipfile
+from collections.abc import Sequence
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from pipeline_cli.diagnostics import Diagnostic, alternatives, listing, shown_path
+from pipeline_cli.options import option
+from pipeline_cli.schema import DType, Field
+from pipeline_cli.sources.base import FILE_ERRORS, FileSource, Reading, unreadable
+from pipeline_cli.sources.binary import file_bytes
+from pipeline_cli.sources.paths import open_bytes, plain_name
+from pipeline_cli.store.entries import Draft
+from pipeline_cli.store.fingerprints import digest, stamp_files
+from pipeline_cli.tables.columns import Column, Dense, Text, join
+from pipeline_cli.tables.table import Origins, Table
+
+_LONGEST_HEADER = 2**16
+
+
+class Numpy(FileSource):
+    """Arrays in `.npy` or `.npz` files, with records along the first axis. Nothing is ever unpickled."""
+
+    suffixes = (".npy", ".npz")
+
+    type: Literal["numpy"]
+    field: str | None = option(
+        "The name of a `.npy` array. By default the files' stem, or `data` if stems differ.", None
+    )
+    arrays: dict[str, str] | None = option("For `.npz`, the array behind each field. By default, all arrays.", None)
+
+    def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
+        stems = {os.path.basename(file).partition(".")[0] for file in files}
+        name = self.field or (stems.pop() if len(stems) == 1 else "data")
+        if not self.field and name not in reading.expected and len(reading.expected) == 1:
+            [name] = reading.expected
+        fields: dict[str, Field] = {}
+        shards, sizes, faults = [], [], []
+        for file in files:
+            try:
+                arrays = self._arrays(file, name, reading)
+                found = _fields(arrays)
+                if fields and found != fields:
+                    raise ValueError(f"it holds {_summary(found)}, but the files before it hold {_summary(fields)}")
+            except (*FILE_ERRORS, zipfile.BadZipFile) as error:
+                faults.append(unreadable(file, error))
+            except ValueError as error:
+                faults.append(Diagnostic("bad-file", str(error), file))
+            else:
+                fields = found
+                shards.append(arrays)
+                sizes.append(len(next(iter(arrays.values()))))
+                continue
+            sizes.append(0)
+        columns = {name: join([_column(arrays[name]) for arrays in shards]) for name in fields}
+        key = self._key(files, name)
+        return Table(fields, columns, sum(sizes), key, Origins(files, sizes), faults=faults, inputs=files), sizes
+
+    def _arrays(self, file: str, name: str, reading: Reading) -> dict[str, np.ndarray]:
+        if not plain_name(file).endswith(".npz"):
+            array = _view(file_bytes(file, reading.store))
+            return {column: array[column] for column in array.dtype.names} if array.dtype.names else {name: array}
+
+        def unpack(draft: Draft) -> dict[str, Any]:
+            with open_bytes(file) as stream, zipfile.ZipFile(stream) as archive:
+                for member in archive.namelist():
+                    with archive.open(member) as content:
+                        while piece := content.read(2**24):
+                            draft.append(member.removesuffix(".npy"), np.frombuffer(piece, np.uint8))
+            return {}
+
+        key = digest("npz", stamp_files([file]))
+        members = reading.store.remember(key, f"{shown_path(file)}, unpacked", unpack).arrays
+        wanted = self.arrays or {member: member for member in members}
+        for field, member in wanted.items():
+            if member not in members and field not in reading.optional:
+                raise ValueError(f"it has no array '{member}'; {alternatives(member, members, 'arrays')}")
+        return {field: _view(members[member]) for field, member in wanted.items() if member in members}
+
+
+def _view(data: np.ndarray) -> np.ndarray:
+    """The array in the bytes of a .npy file, without a copy."""
+    head = io.BytesIO(data[:_LONGEST_HEADER].tobytes())
+    try:
+        major, _ = np.lib.format.read_magic(head)
+    except ValueError:
+        raise ValueError("this is not a NumPy array file") from None
+    read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
+    shape, fortran, dtype = read_header(head)
+    if dtype.hasobject:
+        raise ValueError("it holds pickled Python objects, which are never loaded; save numbers or strings instead")
+    try:
+        return np.ndarray(shape, dtype, data, head.tell(), order="F" if fortran else "C")
+    except TypeError:
+        raise ValueError(f"the file is too short for an array of shape {list(shape)}") from None
+
+
+def _fields(arrays: dict[str, np.ndarray]) -> dict[str, Field]:
+    if len({array.shape[:1] for array in arrays.values()}) != 1 or not all(array.ndim for array in arrays.values()):
+        shapes = listing([f"{name} {list(array.shape)}" for name, array in arrays.items()])
+        raise ValueError(f"the arrays need a first axis of one length, but are {shapes}; choose some with `arrays`")
+    fields = {}
+    for name, array in arrays.items():
+        dtype = "string" if array.dtype.kind in "SU" else array.dtype.name
+        if dtype not in get_args(DType):
+            raise ValueError(f"'{name}' is {dtype}, which is neither numbers nor text")
+        fields[name] = Field(dtype, array.shape[1:])
+    return fields
+
+
+def _summary(fields: dict[str, Field]) -> str:
+    return listing([f"{name}: {about}" for name, about in fields.items()])
+
+
+def _column(array: np.ndarray) -> Column:
+    return Text.of(array.ravel().tolist(), array.shape) if array.dtype.kind in "SU" else Dense(array)

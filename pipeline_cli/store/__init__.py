@@ -1,0 +1,1 @@
+"""A disposable, size-bounded cache of arrays in memory-mapped files."""

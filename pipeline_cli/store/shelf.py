@@ -1,0 +1,144 @@
+"""The store as a whole: where it lives, what it holds, and what it evicts."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pipeline_cli.diagnostics import notices, refusal, size_text
+from pipeline_cli.store.entries import LOCK, MANIFEST, DiskDraft, Draft, Entry, read_entry, remove_entry
+
+DEFAULT_BUDGET = 50 * 10**9
+# The store leaves a tenth of the free disk space alone.
+_DISK_SHARE = 0.9
+_SMALLEST_ANNOUNCED = 10**6
+_OWN_FOLDER = re.compile(r"[0-9a-f]{32}(\.[0-9a-f]{32}\.draft)?")
+
+
+@dataclass(frozen=True)
+class Holding:
+    folder: Path
+    label: str
+    size: int
+    used: float
+
+
+@dataclass(frozen=True)
+class Store:
+    root: Path
+    budget: int
+
+    @classmethod
+    def from_environment(cls, *, enabled: bool = True) -> Store:
+        import platformdirs
+
+        folder = os.environ.get("PIPE_CACHE_DIR") or platformdirs.user_cache_dir("pipe")
+        return cls(Path(folder).expanduser().absolute() / "store", _budget() if enabled else 0)
+
+    @property
+    def enabled(self) -> bool:
+        return self.budget > 0
+
+    def open(self, key: str) -> Entry | None:
+        entry = read_entry(self.root / key) if self.enabled else None
+        if entry:
+            with contextlib.suppress(OSError):
+                os.utime(self.root / key)
+        return entry
+
+    def draft(self, key: str, label: str, expected: int = 0) -> DiskDraft:
+        """Starts an entry, first making room for the bytes expected. Raises OSError if there is none."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        if expected > self.budget:
+            raise OSError(f"{size_text(expected)} is over the budget of {size_text(self.budget)} (PIPE_CACHE_SIZE)")
+        self.evict(self.budget - expected)
+        room = min(self.budget, int(shutil.disk_usage(self.root).free * _DISK_SHARE))
+        if expected > room:
+            raise OSError(f"{size_text(expected)} does not fit on the disk")
+        return DiskDraft(self.root / key, label, room)
+
+    def remember(self, key: str, label: str, fill: Callable[[Draft], dict[str, Any]]) -> Entry:
+        """The entry under `key`, made by `fill` if need be: on disk where it can be, or else in memory."""
+        if entry := self.open(key):
+            return entry
+        if self.enabled:
+            try:
+                draft = self.draft(key, label)
+                entry = draft.commit(fill(draft))
+            except OSError as error:
+                self.report_failure(label, error)
+            else:
+                self.evict(self.budget)
+                if draft.size >= _SMALLEST_ANNOUNCED:
+                    notices.info("Stored %s (%s) in %s", label, size_text(draft.size), self.root)
+                return entry
+        in_memory = Draft()
+        return in_memory.commit(fill(in_memory))
+
+    def report_failure(self, label: str, error: OSError) -> None:
+        notices.warning("Going on without storing %s in %s: %s", label, self.root, error.strerror or error)
+
+    def holdings(self) -> list[Holding]:
+        """Finished entries and abandoned drafts, the least recently used first."""
+        found = []
+        for folder in self.root.iterdir() if self.root.is_dir() else ():
+            # Another run may remove a folder at any moment.
+            with contextlib.suppress(OSError):
+                if _OWN_FOLDER.fullmatch(folder.name) and not folder.is_symlink() and not _being_written(folder):
+                    size = sum(file.stat().st_size for file in folder.iterdir())
+                    found.append(Holding(folder, _label(folder), size, folder.stat().st_mtime))
+        return sorted(found, key=lambda holding: holding.used)
+
+    def evict(self, keep: int) -> list[Holding]:
+        """Removes abandoned drafts, then the oldest entries until at most `keep` bytes are left."""
+        holdings = sorted(self.holdings(), key=lambda holding: not holding.folder.suffix)
+        total, removed = sum(holding.size for holding in holdings), []
+        for holding in holdings:
+            if holding.folder.suffix or total > keep or not keep:
+                remove_entry(holding.folder)
+                total -= holding.size
+                removed.append(holding)
+        return removed
+
+
+def _budget() -> int:
+    text = os.environ.get("PIPE_CACHE_SIZE")
+    if not text:
+        return DEFAULT_BUDGET
+    from pydantic import ByteSize, TypeAdapter
+
+    try:
+        return int(TypeAdapter(ByteSize).validate_python(text))
+    except ValueError:
+        message = f"PIPE_CACHE_SIZE is '{text}', which is not a size"
+        raise refusal("invalid-value", message, hint="Write a size such as 20GB, or 0 for no store.") from None
+
+
+def _label(folder: Path) -> str:
+    try:
+        return str(json.loads((folder / MANIFEST).read_bytes())["label"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return "(unfinished or damaged)"
+
+
+def _being_written(folder: Path) -> bool:
+    from filelock import FileLock, Timeout
+
+    if not folder.suffix:
+        return False
+    # A writer holds no lock for a moment at its start and at its end.
+    if not (folder / LOCK).exists() or (folder / MANIFEST).exists():
+        return time.time() - folder.stat().st_mtime < 60
+    try:
+        with FileLock(folder / LOCK, timeout=0):
+            return False
+    except Timeout:
+        return True

@@ -1,0 +1,1 @@
+"""The index that a source gives: typed columns, read by position."""

@@ -1,0 +1,38 @@
+"""Arrow arrays to and from NumPy by their buffers. Arrow's own converters import pandas, which takes 0.5 s."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline_cli.tables.columns import Dense, Text
+
+
+def to_numpy(array: pa.Array) -> np.ndarray:
+    """The values of an array of numbers or booleans that has no nulls."""
+    return np.from_dlpack(array.cast(pa.uint8())).view(bool) if array.type == pa.bool_() else np.from_dlpack(array)
+
+
+def mask_to_arrow(mask: np.ndarray) -> pa.Array:
+    return pa.Array.from_buffers(pa.bool_(), len(mask), [None, pa.py_buffer(np.packbits(mask, bitorder="little"))])
+
+
+def strings_to_arrow(words: Sequence[str]) -> pa.Array:
+    encoded = [word.encode() for word in words]
+    bounds = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    return pa.Array.from_buffers(pa.string(), len(words), [None, pa.py_buffer(bounds), pa.py_buffer(b"".join(encoded))])
+
+
+def string_buffers(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The n + 1 bounds of n strings, and the bytes that they index."""
+    _, bounds, data = strings.buffers()
+    width = np.int64 if strings.type in (pa.large_string(), pa.large_binary()) else np.int32
+    offsets = np.frombuffer(bounds, width)[strings.offset : strings.offset + len(strings) + 1]
+    return offsets, np.frombuffer(data or b"", np.uint8)[: offsets[-1]]
+
+
+def to_text(codes: np.ndarray, words: pa.Array) -> Text:
+    bounds, data = string_buffers(words)
+    return Text(codes, bounds[:-1], bounds[1:], Dense(data))

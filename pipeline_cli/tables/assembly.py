@@ -1,0 +1,102 @@
+"""Builds a table from chunks of rows in bounded memory, typing each column from all of its rows.
+
+Chunks are written as they come, in the types seen so far. If a later chunk widens a type, the rest
+is read for its types alone and the files are read again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from pipeline_cli.diagnostics import Diagnostic, refusal
+from pipeline_cli.schema import Field, field_from_json, field_to_json
+from pipeline_cli.store.entries import Draft, Entry
+from pipeline_cli.tables.cells import Cells, Kind
+from pipeline_cli.tables.columns import Text
+from pipeline_cli.tables.stored import ColumnWriter, stored_column
+from pipeline_cli.tables.table import Origins, Table
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive records of one file. A column that a chunk lacks is missing in all of its rows."""
+
+    file: int
+    lines: np.ndarray
+    columns: Mapping[str, Cells] = field(default_factory=dict)
+    # Errors are records left out; anything milder is a remark on the file.
+    diagnostics: Sequence[Diagnostic] = ()
+
+
+# Is given the kinds seen so far, which grow while it reads, and must spell out columns that are text.
+Reader = Callable[[Mapping[str, Kind]], Iterator[Chunk]]
+
+
+def assemble(files: Sequence[str], read: Reader, draft: Draft) -> dict[str, Any]:
+    """Fills the draft, and returns the facts that `assembled_table` needs."""
+    kinds: dict[str, Kind] = {}
+    while (facts := _attempt(files, read, kinds, draft)) is None:
+        draft.discard()
+    return facts
+
+
+def _attempt(files: Sequence[str], read: Reader, kinds: dict[str, Kind], draft: Draft) -> dict[str, Any] | None:
+    writer, sizes, diagnostics = ColumnWriter(draft), [0] * len(files), []
+    written: dict[str, Field] | None = None
+    usable = True
+    draft.append("lines", np.zeros(0, np.int64))
+    for chunk in read(kinds):
+        length = len(chunk.lines)
+        diagnostics += chunk.diagnostics
+        columns = {name: chunk.columns.get(name) or Cells.absent(length) for name in {**kinds, **chunk.columns}}
+        for name, cells in columns.items():
+            try:
+                kinds[name] = kinds.get(name, Kind(gaps=any(sizes))).widen(cells.kind)
+            except ValueError as error:
+                raise refusal("bad-value", f"'{name}' {error}", files[chunk.file], int(chunk.lines[0])) from None
+        sizes[chunk.file] += length
+        if not length:
+            continue
+        fields = {name: kind.field for name, kind in kinds.items()}
+        written = written or fields
+        # A number has lost its spelling, which a text column must keep.
+        respell = any(fields[name].is_text and _is_numbers(cells) for name, cells in chunk.columns.items())
+        usable = usable and fields == written and not respell
+        if usable:
+            draft.append("lines", chunk.lines.astype(np.int64, copy=False))
+            for name, cells in columns.items():
+                writer.append(name, cells.settled(fields[name]))
+    fields = {name: kind.field for name, kind in kinds.items()}
+    if not usable or written not in (None, fields):
+        return None
+    if written is None:
+        for name, about in fields.items():
+            writer.append(name, Cells.absent(0).settled(about))
+    return {
+        "fields": {name: field_to_json(about) for name, about in fields.items()},
+        "sizes": sizes,
+        "diagnostics": [asdict(found) for found in diagnostics],
+    }
+
+
+def _is_numbers(cells: Cells) -> bool:
+    return cells.kind.base in ("bool", "int", "float") and not isinstance(cells.values, Text)
+
+
+def assembled_table(entry: Entry, files: Sequence[str], key: str) -> Table:
+    fields = {name: field_from_json(about) for name, about in entry.facts["fields"].items()}
+    diagnostics = [Diagnostic(**found) for found in entry.facts["diagnostics"]]
+    return Table(
+        fields,
+        {name: stored_column(entry, name) for name in fields},
+        sum(entry.facts["sizes"]),
+        key,
+        Origins(files, entry.facts["sizes"], entry.arrays["lines"]),
+        faults=[found for found in diagnostics if found.severity == "error"],
+        remarks=[found for found in diagnostics if found.severity != "error"],
+        inputs=files,
+    )

@@ -1,0 +1,175 @@
+"""Columns that are read by position, from memory or from mapped files."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pipeline_cli.schema import Label
+
+
+class Dense:
+    """Numbers of one shape, in one array or in several laid end to end."""
+
+    def __init__(self, *parts: np.ndarray, dtype: str | None = None) -> None:
+        self.parts = parts
+        self.dtype = np.dtype(dtype or parts[0].dtype.name)
+        self._firsts = np.cumsum([0, *map(len, parts)])
+
+    def __len__(self) -> int:
+        return int(self._firsts[-1])
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in self.parts)
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        if len(self.parts) == 1:
+            return _take(self.parts[0], rows).astype(self.dtype, copy=False)
+        owners = np.searchsorted(self._firsts, rows, side="right") - 1
+        taken = np.empty((len(rows), *self.parts[0].shape[1:]), self.dtype)
+        for owner in np.unique(owners):
+            chosen = owners == owner
+            taken[chosen] = _take(self.parts[owner], rows[chosen] - self._firsts[owner])
+        return taken
+
+    def whole(self) -> np.ndarray:
+        joined = self.parts[0] if len(self.parts) == 1 else np.concatenate(self.parts)
+        return joined.astype(self.dtype, copy=False)
+
+    def spans(self, starts: np.ndarray, ends: np.ndarray) -> list[bytes]:
+        """Runs of a column of bytes. No run crosses from one part into the next."""
+        owners = np.searchsorted(self._firsts[:-1], starts, side="right") - 1
+        views = {owner: self.parts[owner].data for owner in np.unique(owners).tolist()}
+        offsets = self._firsts[owners]
+        runs = zip(owners.tolist(), (starts - offsets).tolist(), (ends - offsets).tolist(), strict=True)
+        return [views[owner][start:end].tobytes() for owner, start, end in runs]
+
+
+def _take(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    # `take` is the faster, but it first copies the whole of a strided or unaligned array.
+    return array.take(rows, axis=0) if array.flags.c_contiguous and array.flags.aligned else array[rows]
+
+
+class Text:
+    """Byte strings, as one code per value into a list of words. Words need not be distinct.
+
+    A field whose shape varies is also held this way, each value as a serialised tensor.
+    """
+
+    def __init__(self, codes: np.ndarray, starts: np.ndarray, ends: np.ndarray, data: Dense) -> None:
+        self.codes, self.starts, self.ends, self.data = codes, starts, ends, data
+
+    @classmethod
+    def coded(cls, codes: np.ndarray, words: Sequence[bytes]) -> Text:
+        bounds = np.cumsum([0, *map(len, words)])
+        return cls(codes, bounds[:-1], bounds[1:], Dense(np.frombuffer(b"".join(words), np.uint8)))
+
+    @classmethod
+    def of(cls, values: Iterable[str | bytes], shape: tuple[int, ...] = (-1,)) -> Text:
+        seen: dict[str | bytes, int] = {}
+        codes = np.array([seen.setdefault(value, len(seen)) for value in values], np.int64).reshape(shape)
+        return cls.coded(codes, [to_bytes(word) for word in seen])
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    @property
+    def nbytes(self) -> int:
+        return self.codes.nbytes + self.data.nbytes
+
+    @property
+    def is_compact(self) -> bool:
+        """Whether the words are few and short enough to hold as objects."""
+        return len(self.starts) <= 2**16 and self.data.nbytes <= 2**23
+
+    @cached_property
+    def _words(self) -> np.ndarray:
+        return self._read(np.arange(len(self.starts)))
+
+    def words(self, codes: np.ndarray | None = None) -> np.ndarray:
+        """The words with these codes, or all of them, as an array of `bytes` objects."""
+        if codes is None:
+            return self._words if self.is_compact else self._read(np.arange(len(self.starts)))
+        return self._words[codes] if self.is_compact else self._read(codes)
+
+    def _read(self, codes: np.ndarray) -> np.ndarray:
+        flat = codes.ravel()
+        return objects(self.data.spans(self.starts[flat], self.ends[flat])).reshape(codes.shape)
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        return self.words(self.codes[rows])
+
+    def recoded(self, codes: np.ndarray) -> Text:
+        return Text(codes, self.starts, self.ends, self.data)
+
+
+Column = Dense | Text
+
+
+def to_bytes(value: str | bytes) -> bytes:
+    return value if isinstance(value, bytes) else value.encode(errors="surrogateescape")
+
+
+def to_label(value: Any) -> Label:
+    """A value from a column or a tensor, as JSON and messages hold it."""
+    if isinstance(value, bytes):
+        return value.decode(errors="surrogateescape")
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def objects(values: Sequence[object]) -> np.ndarray:
+    return np.fromiter(values, object, len(values))
+
+
+def join(columns: Sequence[Column], dtype: str | None = None) -> Column:
+    """The columns end to end, without copying their data."""
+    texts = [column for column in columns if isinstance(column, Text)]
+    if not texts:
+        parts = [part for column in columns if isinstance(column, Dense) for part in column.parts]
+        return Dense(*parts, dtype=dtype)
+    first_words = np.cumsum([0, *(len(text.starts) for text in texts)])
+    first_bytes = np.cumsum([0, *(len(text.data) for text in texts)])
+    return Text(
+        np.concatenate([text.codes + first for text, first in zip(texts, first_words, strict=False)]),
+        np.concatenate([text.starts + first for text, first in zip(texts, first_bytes, strict=False)]),
+        np.concatenate([text.ends + first for text, first in zip(texts, first_bytes, strict=False)]),
+        Dense(*(part for text in texts for part in text.data.parts)),
+    )
+
+
+_DIGITS = re.compile(r"(\d+)", re.ASCII)
+
+
+def natural_key(text: str) -> tuple[list[Any], str]:
+    """Sorts 2 before 10, and a folder's files before those of a folder with a longer name."""
+    pieces: list[Any] = _DIGITS.split(text.replace(os.sep, "\0"))
+    pieces[1::2] = [(len(digits), digits) for digits in (piece.lstrip("0") for piece in pieces[1::2])]
+    return pieces, text
+
+
+def factorize(column: Column, rows: np.ndarray) -> tuple[np.ndarray, list[Label]]:
+    """The distinct values at `rows` in natural order, and each row's index among them."""
+    if isinstance(column, Dense):
+        values, indices = np.unique(column.take(rows), return_inverse=True)
+        return indices, values.tolist()
+    codes = column.codes[rows]
+    used = np.zeros(len(column.starts), bool)
+    used[codes] = True
+    words = [str(to_label(word)) for word in column.words(np.flatnonzero(used))]
+    ranks = {word: rank for rank, word in enumerate(sorted(set(words), key=natural_key))}
+    lookup = np.zeros(len(used), np.int64)
+    lookup[used] = [ranks[word] for word in words]
+    return lookup[codes], list(ranks)
+
+
+def is_missing(column: Column, rows: np.ndarray) -> np.ndarray:
+    if isinstance(column, Text):
+        return (column.starts == column.ends)[column.codes[rows]]
+    values = column.take(rows)
+    return values != values

@@ -1,0 +1,80 @@
+"""A source's records: a schema, a length, columns by position, and where each record came from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from pipeline_cli.diagnostics import Diagnostic
+from pipeline_cli.schema import Field, Schema
+from pipeline_cli.tables.columns import Column, Text, to_label
+
+
+@dataclass(frozen=True)
+class Origins:
+    """The files that gave the records, in order, with how many each gave."""
+
+    files: Sequence[str]
+    sizes: Sequence[int]
+    # Each record's line in a text file. In other files, records are numbered from 1.
+    lines: np.ndarray | None = None
+
+    def rows(self) -> np.ndarray:
+        if self.lines is not None:
+            return self.lines
+        return np.arange(sum(self.sizes)) - np.repeat(np.cumsum([0, *self.sizes])[:-1], self.sizes) + 1
+
+    def find(self, position: int) -> tuple[str, int]:
+        ends = np.cumsum(self.sizes)
+        owner = int(np.searchsorted(ends, position, side="right"))
+        row = position - (ends[owner] - self.sizes[owner]) + 1 if self.lines is None else self.lines[position]
+        return self.files[owner], int(row)
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    fields: Mapping[str, Field]
+    columns: Mapping[str, Column]
+    length: int
+    # Changes whenever the records may have.
+    key: str
+    # None where each record is a file of its own, or stands in the spec.
+    origins: Origins | None = None
+    splits: Mapping[str, np.ndarray] | None = None
+    # Records that could not be read, and so are not in the table.
+    faults: Sequence[Diagnostic] = ()
+    remarks: Sequence[Diagnostic] = ()
+    # Every file that was read to make the table.
+    inputs: Sequence[str] = field(default=())
+
+    @property
+    def schema(self) -> Schema:
+        return Schema(self.fields)
+
+    @property
+    def path_fields(self) -> list[str]:
+        return [name for name, about in self.fields.items() if about.role == "path"]
+
+    def plus(self, name: str, about: Field, column: Column) -> Table:
+        return replace(self, fields={**self.fields, name: about}, columns={**self.columns, name: column})
+
+    def value(self, name: str, position: int) -> object:
+        return to_label(self.columns[name].take(np.array([position]))[0])
+
+    def locate(self, position: int) -> tuple[str | None, int | None]:
+        """The file and row that a message about this record should name."""
+        if position >= self.length:
+            return None, None
+        if self.path_fields and isinstance(self.columns[self.path_fields[0]], Text):
+            path = str(self.value(self.path_fields[0], position))
+            if path:
+                return path, None
+        return self.origins.find(position) if self.origins else (None, position + 1)
+
+    def fault(self, position: int, code: str, message: str, hint: str | None = None) -> Diagnostic:
+        file, row = self.locate(position)
+        if file is None and row is not None:
+            return Diagnostic(code, f"record {row}: {message}", hint=hint)
+        return Diagnostic(code, message, file, row, hint=hint)

@@ -1,0 +1,73 @@
+"""Python values, as JSON and YAML give them, turned into cells."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pipeline_cli.tables.cells import Cells, Kind, spelling
+from pipeline_cli.tables.columns import Text, objects
+
+
+class UnfitValue(ValueError):
+    def __init__(self, row: int, cause: str) -> None:
+        super().__init__(cause)
+        self.row = row
+
+
+def cells_of(values: Sequence[Any], *, as_text: bool = False) -> Cells:
+    """`None` is a missing value. Numbers among text, or too long for int64, make the column text."""
+    types = set(map(type, values)) - {type(None)}
+    if not types:
+        return Cells.absent(len(values))
+    if dict in types:
+        raise UnfitValue([type(value) for value in values].index(dict), "holds a mapping where a value should be")
+    if list in types:
+        return _lists(values, as_text)
+    if not as_text and (types == {bool} or types <= {int, float}):
+        missing = np.array([value is None for value in values])
+        dtype = bool if bool in types else np.float64 if float in types else np.int64
+        exact = dtype is not np.float64 or all(abs(value) <= 2**53 for value in values if type(value) is int)
+        if exact and (dtype is not np.int64 or all(-(2**63) <= (value or 0) < 2**63 for value in values)):
+            return Cells.of_numbers(np.array([value or 0 for value in values], dtype), missing)
+    return Cells(Text.of(map(spelling, values)), Kind("bytes" if types == {bytes} else "text"))
+
+
+def _lists(values: Sequence[Any], as_text: bool) -> Cells:
+    shapes, leaves = {}, []
+    for row, value in enumerate(values):
+        if value is None or value == []:
+            continue
+        array = np.array(value, object)
+        if not array.ndim or (shapes and array.ndim != len(next(iter(shapes.values())))):
+            raise UnfitValue(row, "mixes lists with single values, or lists of different depths")
+        flat = array.ravel().tolist()
+        if {list, dict} & set(map(type, flat)):
+            raise UnfitValue(row, "holds a list of mappings, or of lists whose lengths differ")
+        shapes[row] = array.shape
+        leaves += flat
+    if not shapes:
+        return Cells.absent(len(values))
+    inner = cells_of(leaves, as_text=as_text)
+    leaf = inner.kind.field
+    if leaf.is_text and not isinstance(inner.values, Text):
+        inner = cells_of(leaves, as_text=True)
+    elif inner.kind.gaps:
+        inner = Cells.of_numbers(np.asarray(inner.settled(replace(leaf, dtype="float64"))))
+    kind = functools.reduce(Kind.widen, (replace(inner.kind, shape=shape) for shape in set(shapes.values())))
+    kind = replace(kind, gaps=len(shapes) < len(values))
+    content = inner.values
+    if kind.field.is_static:
+        shape = (len(values), *next(iter(shapes.values())))
+        return Cells(
+            content.recoded(content.codes.reshape(shape)) if isinstance(content, Text) else np.reshape(content, shape),
+            kind,
+        )
+    joined = content.words(content.codes) if isinstance(content, Text) else np.asarray(content)
+    pieces = np.split(joined, np.cumsum([np.prod(shape) for shape in shapes.values()])[:-1])
+    arrays = {row: piece.reshape(shape) for (row, shape), piece in zip(shapes.items(), pieces, strict=True)}
+    return Cells([arrays.get(row, objects([])) for row in range(len(values))], kind)
