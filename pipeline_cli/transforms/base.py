@@ -1,0 +1,232 @@
+"""What all steps share: how they declare themselves, and what they are given to lower themselves with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal, Protocol, Self
+
+import numpy as np
+from pydantic import BeforeValidator
+
+from pipeline_cli.diagnostics import Mistake
+from pipeline_cli.options import Names, Options, as_list, option
+from pipeline_cli.schema import Field
+from pipeline_cli.transforms.flow import Flow
+
+# Hidden fields: a record's epoch and position, and whether a step could read it.
+KEY, OK = "__key__", "__ok__"
+POSITION_BITS = 40
+POSITION_MASK = 2**POSITION_BITS - 1
+
+Tensor = Any
+Dataset = Any
+Record = dict[str, Tensor]
+# Gives the dataset of the epoch in a scalar tensor.
+Stream = Callable[[Tensor], Dataset]
+
+_SplitChoice = Literal["train", "validation", "test", "eval"]
+_SplitChoices = Annotated[
+    list[_SplitChoice], BeforeValidator(as_list, json_schema_input_type=_SplitChoice | list[_SplitChoice])
+]
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What passes may assume about a step. The defaults allow nothing, so such a step is never moved."""
+
+    kind: Literal["map", "filter", "order", "repeat", "batch", "cache", "prefetch", "other"] = "other"
+    # None is all fields, or fields that are not known yet.
+    reads: frozenset[str] | None = frozenset()
+    writes: frozenset[str] | None = frozenset()
+    removes: frozenset[str] = frozenset()
+    random: bool = False
+    # Whether the same record always gives the same result.
+    pure: bool = True
+    # What `apply` takes. A step that takes batches gives the same bits for any batch size.
+    takes: Literal["record", "batch", "element"] = "record"
+    may_drop: bool = False
+    # Whether its result is worth storing, and whether it is larger than its input.
+    costly: bool = False
+    widens: bool = False
+    needs_python: bool = False
+    # Whether it treats every pixel alike, and whether it only moves pixels. One of each may swap places.
+    pointwise: bool = False
+    rearranges: bool = False
+    # For an order step: whether dropping records commutes with it, and whether it drops any itself.
+    sorts_by_key: bool = False
+    truncates: bool = False
+    # Whether the spec asks for its result to be kept on disk.
+    persists: bool = False
+    # The field that names the files that it opens.
+    opens: str | None = None
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Where in the spec a step finds itself."""
+
+    split: str = "train"
+    skip_errors: bool = False
+    target: str | None = None
+    # What `learn` returned.
+    learned: Any = None
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """A step at its place in a plan."""
+
+    step: Step
+    # Names the step among its like, as in `resize#2`. It keys fitted values and salts random draws.
+    id: str
+    # Its number in the spec's `transforms`, or None if it was added.
+    number: int | None
+    scope: Scope
+    before: Flow
+    after: Flow
+    traits: Traits
+    # For a filter that the index can answer, which positions pass.
+    keep: np.ndarray | None = None
+    # Set by passes: it runs on blocks of records; it shares the previous node's map; it runs in parallel.
+    in_blocks: bool = False
+    fused: bool = False
+    parallel: bool = False
+    # Set by passes: the fields that are still needed after it.
+    live: frozenset[str] | None = None
+
+    def written(self) -> dict[str, Field]:
+        fields = self.after.schema.fields
+        return {name: about for name, about in fields.items() if name in (self.traits.writes or ())}
+
+
+class Graph(Protocol):
+    """The services that lowering offers to steps."""
+
+    seed: int
+
+    def guard(
+        self,
+        node: Node,
+        record: Record,
+        compute: Callable[[Record], Record],
+        outputs: Mapping[str, Field],
+        recover: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
+    ) -> Record:
+        """Runs ops that may fail on a record. If they do, `recover` gets a try, or else the record is reported."""
+
+    def call_python(
+        self,
+        node: Node,
+        record: Record,
+        function: Callable[[dict[str, Any]], Mapping[str, Any]],
+        outputs: Mapping[str, Field],
+    ) -> Record:
+        """Runs a function on a record's NumPy values, and reports the record if it raises."""
+
+    def require(self, holds: Tensor, keys: Tensor, values: Tensor, code: str, message: str, hint: str) -> Tensor:
+        """An op that stops the run at the first record for which `holds` is false; `{}` stands for its value."""
+
+    def cache_on_disk(self, node: Node, upstream: Stream) -> Callable[[], Dataset]:
+        """Epoch 0 of the stream, kept in the store."""
+
+
+class Step(Options):
+    """A step infers its output without TensorFlow, and imports it only in `apply`, `reorder` and `lower`."""
+
+    name: ClassVar[str]
+    train_only: ClassVar[bool] = False
+
+    splits: _SplitChoices | None = option("Where the step applies; `eval` is validation, test and prediction.", None)
+
+    def applies_to(self, split: str) -> bool:
+        if self.splits is None:
+            return split == "train" or not self.train_only
+        return split in self.splits or (split != "train" and "eval" in self.splits)
+
+    def infer(self, flow: Flow, scope: Scope) -> Flow:
+        """The stream after this step. Raises Mistake if the step does not fit."""
+        return flow
+
+    def traits(self, flow: Flow, scope: Scope) -> Traits:
+        return Traits(reads=None, writes=None, pure=False)
+
+    def adds(self) -> Sequence[str] | None:
+        """The fields that it may create, known even if it has a mistake. None if they could be any."""
+        return ()
+
+    def learns(self) -> Literal["values", "types", "trace"] | None:
+        """What it must find out first: values from the training split, the types in files, or what its code does."""
+        return None
+
+    def learn(self, flow: Flow) -> Any:
+        """That knowledge, as JSON can hold it, or None if only the graph can tell."""
+        return None
+
+    def learn_by_running(self, flow: Flow, dataset: Callable[[], Dataset]) -> Any:
+        raise NotImplementedError
+
+    def keep(self, flow: Flow) -> np.ndarray | None:
+        return None
+
+    def absorb(self, following: Step) -> Step | None:
+        """One step that stands for this one and the next, if they must run as one."""
+        return None
+
+    def narrow(self, wanted: frozenset[str]) -> Self:
+        """The step without its work on fields that are not wanted afterwards."""
+        return self
+
+    def fingerprint(self) -> object:
+        """Whatever decides its output, besides its input."""
+        return [self.name, self.model_dump(exclude={"splits"})]
+
+    def prepare(self) -> None:
+        """Loads what it needs to run, before the graph is built. Raises Mistake."""
+
+    def apply(self, record: Record, node: Node, graph: Graph) -> Record:
+        """For a map, the fields that it writes. For a filter, `OK`."""
+        raise NotImplementedError
+
+    def reorder(self, keys: Tensor, epoch: Tensor, node: Node, graph: Graph) -> Tensor:
+        """For an order step, its effect on a vector of keys."""
+        raise NotImplementedError
+
+    def lower(self, upstream: Stream, node: Node, graph: Graph) -> Stream:
+        """For any step but a map or a filter."""
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        options = self.model_dump(exclude_defaults=True, exclude={"splits", "folder", "root"})
+        words = [_brief(value) if key == self.main else f"{key}={_brief(value)}" for key, value in options.items()]
+        return " ".join([self.name, *words])
+
+
+class FieldsStep(Step):
+    """A step that works on each of some fields by itself."""
+
+    main = "fields"
+    fields: Names = option("The fields.", min_length=1)
+
+    def narrow(self, wanted: frozenset[str]) -> Self:
+        return self.model_copy(update={"fields": [name for name in self.fields if name in wanted]})
+
+    def each(self, flow: Flow) -> Iterable[tuple[str, Field]]:
+        return [(name, flow.schema.need(name, ("fields", number))) for number, name in enumerate(self.fields)]
+
+
+def map_traits(reads: Iterable[str], writes: Iterable[str], **more: Any) -> Traits:
+    return Traits("map", frozenset(reads), frozenset(writes), **more)
+
+
+def refuse_after_batch(step: Step, flow: Flow) -> None:
+    if flow.batch:
+        raise Mistake("invalid-order", f"'{step.name}' works on single records", "Move it before `batch`.")
+
+
+def _brief(value: object) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key}: {_brief(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, Sequence) and not isinstance(value, str):
+        return "[" + ", ".join(map(_brief, value)) + "]"
+    return f"{value:g}" if isinstance(value, float) else str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,0 +1,100 @@
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from pydantic import PrivateAttr
+
+from pipeline_cli.diagnostics import Mistake
+from pipeline_cli.expressions import in_graph, on_index
+from pipeline_cli.expressions.parse import parse
+from pipeline_cli.expressions.terms import Term
+from pipeline_cli.options import Name, option
+from pipeline_cli.tables.columns import Dense
+from pipeline_cli.transforms.base import (
+    KEY,
+    OK,
+    POSITION_MASK,
+    Graph,
+    Node,
+    Record,
+    Scope,
+    Step,
+    Traits,
+    refuse_after_batch,
+)
+from pipeline_cli.transforms.flow import Flow, LazyColumn
+
+
+def index_column(term: Term, flow: Flow) -> LazyColumn | None:
+    """The expression's value for each of the source's records, if the index can give it."""
+    length = flow.length
+    if length is None or not on_index.can_evaluate(term) or not term.fields <= flow.index.keys():
+        return None
+    return lambda: on_index.evaluate(term, lambda name: flow.index[name](), length)
+
+
+class Filter(Step):
+    """Keeps the records for which an expression holds. Over a source's columns, the count stays exact."""
+
+    name = "filter"
+    main = "where"
+
+    where: Name = option("An expression that is true or false for each record.")
+
+    def _term(self, flow: Flow) -> Term:
+        try:
+            term = parse(self.where, flow.schema)
+            if term.dtype not in ("bool", None) or term.shape:
+                raise Mistake("invalid-expression", "a filter needs one true or false per record", "Compare a value.")
+        except Mistake as mistake:
+            raise mistake.under("where") from None
+        return term
+
+    def keep(self, flow: Flow) -> np.ndarray | None:
+        column = index_column(self._term(flow), flow)
+        answers = column() if column else None
+        return answers.whole() if isinstance(answers, Dense) else None
+
+    def infer(self, flow: Flow, scope: Scope) -> Flow:
+        refuse_after_batch(self, flow)
+        keep = self.keep(flow)
+        return (
+            flow.thinned() if keep is None else replace(flow.keeping(keep), fit_rows=flow.fit_rows[keep[flow.fit_rows]])
+        )
+
+    def traits(self, flow: Flow, scope: Scope) -> Traits:
+        return Traits("filter", self._term(flow).fields, takes="batch", may_drop=True)
+
+    def apply(self, record: Record, node: Node, graph: Graph) -> Record:
+        return {OK: in_graph.evaluate(self._term(node.before), record, record[KEY])}
+
+
+class LeaveOutUnreadable(Step):
+    """Stands before a decode whose bad files an audit has found, which makes the count exact."""
+
+    name = "leave_out_unreadable"
+    _keep: np.ndarray = PrivateAttr()
+
+    @classmethod
+    def keeping(cls, keep: np.ndarray) -> LeaveOutUnreadable:
+        step = cls()
+        step._keep = keep
+        return step
+
+    def keep(self, flow: Flow) -> np.ndarray:
+        return self._keep
+
+    def fingerprint(self) -> object:
+        return [self.name, np.flatnonzero(~self._keep).tolist()]
+
+    def infer(self, flow: Flow, scope: Scope) -> Flow:
+        return flow if self._keep.all() else flow.keeping(self._keep)
+
+    def traits(self, flow: Flow, scope: Scope) -> Traits:
+        return Traits("filter", takes="batch", may_drop=True)
+
+    def apply(self, record: Record, node: Node, graph: Graph) -> Record:
+        import tensorflow as tf
+
+        return {OK: tf.gather(self._keep, record[KEY] % (POSITION_MASK + 1))}

@@ -1,0 +1,93 @@
+"""Finds the functions that a spec names. Nothing here runs while a spec is only being checked."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import importlib.util
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from pipeline_cli.diagnostics import Mistake, alternatives, shown_path
+from pipeline_cli.store.fingerprints import digest
+
+_LIBRARY_FOLDERS = (str(Path(__file__).parents[1]), sys.base_prefix, sys.prefix)
+
+
+def find_module(function: str, folder: str | None, *, anywhere: bool = True) -> Path | None:
+    """The file of the function's module, beside the spec or on the Python path, found without importing it."""
+    parts = function.partition(":")[0].removesuffix(".py").split(".")
+    for root in [folder or ".", *(sys.path if anywhere else ())]:
+        for candidate in (Path(root, *parts[:-1], f"{parts[-1]}.py"), Path(root, *parts, "__init__.py")):
+            if candidate.is_file():
+                return candidate
+    return None
+
+
+def code_fingerprint(function: str, folder: str | None) -> str:
+    file = find_module(function, folder)
+    return digest(function, file.read_bytes() if file else None)
+
+
+@contextlib.contextmanager
+def _importing_from(folder: str) -> Iterator[None]:
+    sys.path.insert(0, folder)
+    try:
+        yield
+    finally:
+        sys.path.remove(folder)
+
+
+def load_function(function: str, folder: str | None) -> Callable[..., Any]:
+    module_name, _, name = function.partition(":")
+    module_name, folder = module_name.removesuffix(".py"), os.path.abspath(folder or ".")
+    file = find_module(function, folder, anywhere=False)
+    try:
+        with _importing_from(folder):
+            is_lone_file = file is not None and str(file.parent) == folder
+            module = _load_file(file) if file and is_lone_file else importlib.import_module(module_name)
+    except Exception as error:
+        message = f"importing '{module_name}' failed: {describe_failure(error)}"
+        raise Mistake("function-error", message, f"It is looked for in {folder}, then on the Python path.") from None
+    if not callable(found := getattr(module, name, None)):
+        functions = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
+        raise Mistake("function-error", f"'{module_name}' has no '{name}'", alternatives(name, functions, "it has"))
+    return found  # type: ignore[no-any-return]
+
+
+def _load_file(file: Path) -> Any:
+    """Under a name of its own, so that two specs may each have a `steps.py`, and an edit is noticed."""
+    source = file.read_bytes()
+    name = f"{file.stem}_{digest(file, source)[:8]}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, file)
+        assert spec is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            # Cached bytecode would miss an edit made within the same second.
+            exec(compile(source, file, "exec"), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def describe_failure(error: BaseException) -> str:
+    """One line for an exception, with the place in the user's own code."""
+    lines = [line.strip() for line in str(getattr(error, "message", error)).strip().splitlines()] or [""]
+    if lines[0].startswith("in user code"):
+        # AutoGraph has put the traceback into the message.
+        places = [line for line in lines if line.startswith("File ")][:1]
+        cause = next((line for line in lines if line.startswith(type(error).__name__)), lines[-1])
+        return f"{cause} ({places[0].rstrip(' *')})" if places else cause
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
+    place = f" ({shown_path(frames[-1].filename)}, line {frames[-1].lineno})" if frames else ""
+    return f"{type(error).__name__}: {lines[0]}{place}"
+
+
+def _is_users(filename: str) -> bool:
+    return not filename.startswith((*_LIBRARY_FOLDERS, "<"))
