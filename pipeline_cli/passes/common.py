@@ -1,0 +1,36 @@
+"""Questions that several passes ask about nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from pipeline_cli.transforms.base import Node
+
+
+def names(nodes: Iterable[Node]) -> str:
+    return ", ".join(node.step.name for node in nodes)
+
+
+def is_recordwise(node: Node) -> bool:
+    """Whether it looks at one record at a time, whatever the order of the records."""
+    return node.traits.kind in ("map", "filter") and not (node.traits.takes == "element" and node.before.batch)
+
+
+def is_repeatable(node: Node) -> bool:
+    return node.traits.pure and not node.traits.random
+
+
+def is_vectorized(node: Node) -> bool:
+    """Whether it can run on any number of records stacked together."""
+    traits, fields = node.traits, node.before.schema.fields
+    if traits.takes != "batch" or traits.reads is None or traits.writes is None:
+        return False
+    return all(fields[name].is_static for name in traits.reads if name in fields)
+
+
+def are_independent(first: Node, second: Node) -> bool:
+    a, b = first.traits, second.traits
+    if a.reads is None or a.writes is None or b.reads is None or b.writes is None:
+        return False
+    changed_by_a, changed_by_b = a.writes | a.removes, b.writes | b.removes
+    return not (changed_by_a & (b.reads | changed_by_b) or changed_by_b & a.reads)

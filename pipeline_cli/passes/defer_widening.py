@@ -1,0 +1,25 @@
+from __future__ import annotations
+
+from pipeline_cli.passes.common import are_independent, is_vectorized, names
+from pipeline_cli.plan.plan import Plan
+from pipeline_cli.transforms.base import Node
+
+
+def defer_widening(plan: Plan) -> Plan:
+    """Leaves the last casts of images to the model's device, so that a quarter of the bytes are copied there."""
+    deferred: list[Node] = []
+    later: list[Node] = []
+    for node in reversed(plan.nodes):
+        if node.traits.kind not in ("map", "prefetch"):
+            break
+        inputs = node.traits.reads or frozenset()
+        is_on_images = is_vectorized(node) and inputs == node.traits.writes and node.traits.widens
+        if is_on_images and all(node.before.schema.fields[name].is_image for name in inputs):
+            if all(are_independent(node, other) for other in later):
+                deferred.insert(0, node)
+                continue
+        later.append(node)
+    if not deferred:
+        return plan
+    nodes = tuple(node for node in plan.nodes if node not in deferred)
+    return plan.rewritten(f"Left {names(deferred)} to the model's device.", nodes=nodes, on_device=tuple(deferred))

@@ -1,0 +1,40 @@
+from __future__ import annotations
+
+from dataclasses import replace
+
+from pipeline_cli.passes.common import is_recordwise, is_repeatable
+from pipeline_cli.passes.store_prefix import storable_prefix
+from pipeline_cli.plan.plan import Plan
+from pipeline_cli.transforms.base import Node
+
+
+def replace_caches(plan: Plan) -> Plan:
+    """Drops a cache whose work the index or the store does better: either can be read in any order."""
+    for cache in [node for node in plan.nodes if node.traits.kind == "cache"]:
+        place = plan.nodes.index(cache)
+        before, after = plan.nodes[:place], plan.nodes[place + 1 :]
+        if any(node.traits.random or not (is_recordwise(node) or node.traits.kind == "order") for node in before):
+            break
+        if cache.traits.persists:
+            # Asking for a disk cache is a promise that the functions before it need not run again.
+            before = tuple(_promised(node) for node in before)
+        if not all(map(is_repeatable, before)):
+            break
+        if not any(node.traits.costly for node in before):
+            plan = plan.rewritten("Dropped cache: the index already holds these records.", nodes=before + after)
+        elif _will_be_stored(plan, before, after):
+            plan = plan.rewritten("Dropped cache: the store holds these records, on disk.", nodes=before + after)
+        else:
+            break
+    return plan
+
+
+def _promised(node: Node) -> Node:
+    return replace(node, traits=replace(node.traits, pure=True, persists=True))
+
+
+def _will_be_stored(plan: Plan, before: tuple[Node, ...], after: tuple[Node, ...]) -> bool:
+    if any(node.traits.truncates for node in (*before, *after)):
+        return False
+    stored = storable_prefix(replace(plan, nodes=before))
+    return not any(node.traits.costly for node in before[len(stored) :])

@@ -1,0 +1,48 @@
+"""Counts that follow from a plan."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from pipeline_cli.plan.plan import Plan
+from pipeline_cli.plan.planner import Planner
+from pipeline_cli.plan.sequence import with_batch
+from pipeline_cli.schema import Count
+from pipeline_cli.transforms.batching import Batch
+
+
+@dataclass(frozen=True)
+class SplitCount:
+    """`records` reach the first batch in one pass, and iterating yields `elements`. Both are bounds unless `exact`."""
+
+    records: int
+    elements: int | None
+    infinite: bool
+    exact: bool
+
+
+def before_batching(plan: Plan) -> Plan:
+    for place, node in enumerate(plan.nodes):
+        if isinstance(node.step, Batch):
+            return replace(plan, nodes=plan.nodes[:place], result=node.before)
+    return plan
+
+
+def count_split(planner: Planner, split: str) -> SplitCount:
+    plan = planner.plan(split)
+    records, elements = before_batching(planner.plan(split, one_pass=True)).result.count, plan.result.count
+    # A `skip` may go past the first pass, and leave nothing of it.
+    size = records.size or min(before_batching(plan).result.count.size or 0, len(plan.rows))
+    return SplitCount(size, elements.size, elements.size is None, records.exact and elements.exact)
+
+
+def steps_per_epoch(planner: Planner) -> Count:
+    train = planner.spec.document.train
+    if train and train.steps_per_epoch:
+        return Count(train.steps_per_epoch)
+    steps = with_batch(planner.steps, "train")
+    count = planner.plan("train", steps).result.count
+    if count.size is not None:
+        return count
+    once = planner.plan("train", steps, one_pass=True).result.count
+    return Count(once.size or 1, once.exact)

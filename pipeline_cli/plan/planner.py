@@ -1,0 +1,152 @@
+"""Builds each split's plan from a spec and its source's index."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from pipeline_cli.diagnostics import Diagnostic, KeyPath, Mistake, PipeError
+from pipeline_cli.plan.plan import Pending, Plan
+from pipeline_cli.plan.sequence import Listed, arranged, numbered
+from pipeline_cli.plan.splits import divide, split_names
+from pipeline_cli.plan.verdicts import find_verdict
+from pipeline_cli.schema import UNKNOWN, Count, Schema
+from pipeline_cli.sources import Reading
+from pipeline_cli.spec.loading import Spec
+from pipeline_cli.store.shelf import Store
+from pipeline_cli.tables.table import Table
+from pipeline_cli.transforms.base import Node, Scope, Step
+from pipeline_cli.transforms.decode import Decode
+from pipeline_cli.transforms.filter import LeaveOutUnreadable
+from pipeline_cli.transforms.flow import Flow
+from pipeline_cli.transforms.repeat import Repeat
+
+# The count of a source that is not opened: an upper bound that no step will exhaust.
+_UNKNOWN_COUNT = Count(2**40, exact=False)
+
+
+def step_keys(step: Step, number: int | None) -> KeyPath:
+    """Where the spec has the step. Added steps are there because of `train`."""
+    return ("train",) if number is None else ("transforms", number, step.name)
+
+
+@dataclass(eq=False)
+class Planner:
+    spec: Spec
+    store: Store
+    table: Table
+    # The schema of the source, which is all there is when `rows` holds None.
+    schema: Schema
+    rows: Mapping[str, np.ndarray | None]
+    # What steps have learnt, by their ids. Building a plan adds whatever the index can tell.
+    learned: dict[str, Any] = field(default_factory=dict)
+    # Mistakes found while building. A plan that added to them is fit only for further checks.
+    errors: dict[Diagnostic, None] = field(default_factory=dict)
+    _plans: dict[Any, Plan] = field(default_factory=dict)
+
+    @classmethod
+    def open(cls, spec: Spec, *, with_data: bool = True, tolerant: bool = False) -> Planner:
+        """Reads the source's index and divides it. Raises PipeError if the source cannot be read."""
+        document, store = spec.document, Store.from_environment(enabled=spec.document.runtime.store)
+        source, table = document.source, Table({}, {}, 0, "")
+        try:
+            if with_data:
+                table = source.read(Reading(store, tolerant or document.on_error == "skip"))
+            schema = table.schema if with_data else source.outline()
+        except Mistake as mistake:
+            raise spec.refusal(mistake.under("source")) from None
+        if table.faults and not table.length:
+            raise PipeError(*table.faults[:20])
+        planner = cls(spec, store, table, schema, {})
+        try:
+            names = split_names(document.split, source.named_splits(), schema)
+            planner.rows = divide(table, document.split, document.seed) if with_data else dict.fromkeys(names)
+        except Mistake as mistake:
+            planner.errors[spec.locate(mistake.under("split"))] = None
+            planner.rows = divide(table, None, 0) if with_data else {"train": None}
+        return planner
+
+    @functools.cached_property
+    def steps(self) -> list[Listed]:
+        return numbered(self.spec.document.transforms)
+
+    def learn(self, key: str, value: Any) -> None:
+        self.learned[key] = value
+        self._plans.clear()
+
+    def plan(self, split: str, steps: Sequence[Listed] | None = None, *, one_pass: bool = False) -> Plan:
+        steps = self.steps if steps is None else steps
+        if one_pass:
+            steps = [listed for listed in steps if not isinstance(listed.step, Repeat)]
+        key = (split, *((listed.id, str(listed.step)) for listed in steps))
+        if key not in self._plans:
+            if split != "train" and "train" in self.rows:
+                self.plan("train", steps)
+            self._plans[key] = _Building(self, split).through(arranged(steps, split))
+        return self._plans[key]
+
+
+class _Building:
+    """One plan, as it grows step by step."""
+
+    def __init__(self, planner: Planner, split: str) -> None:
+        document, table, rows = planner.spec.document, planner.table, planner.rows[split]
+        self._planner = planner
+        self._scope = Scope(split, document.on_error == "skip", document.train.target if document.train else None)
+        flow = Flow(planner.schema, _UNKNOWN_COUNT)
+        if rows is not None:
+            index = {name: functools.partial(table.columns.__getitem__, name) for name in table.columns}
+            flow = replace(flow, count=Count(len(rows)), index=index, members=rows, fit_rows=rows, length=table.length)
+        self._plan = Plan(split, document.seed, table, flow.fit_rows, flow, (), flow, store_budget=planner.store.budget)
+
+    def through(self, steps: Sequence[Listed]) -> Plan:
+        for listed in steps:
+            step, flow = listed.step, self._plan.result
+            try:
+                learned = self._learned(listed)
+                if step.applies_to(self._scope.split):
+                    self._add(listed, replace(self._scope, learned=learned))
+            except Mistake as mistake:
+                self._planner.errors[self._planner.spec.locate(mistake.under(*step_keys(step, listed.number)))] = None
+                self._plan = replace(self._plan, result=_after_mistake(flow, step))
+        return self._plan
+
+    def _learned(self, listed: Listed) -> Any:
+        step, planner, split, flow = listed.step, self._planner, self._scope.split, self._plan.result
+        what = step.learns()
+        key = f"{listed.id}@{split}" if what == "trace" else listed.id
+        is_here = split == "train" if what == "values" else step.applies_to(split)
+        if what and key not in planner.learned:
+            if what == "values" and "train" not in planner.rows:
+                raise Mistake("invalid-value", f"'{step.name}' is fitted on train, which this spec does not have")
+            if is_here and not planner.errors and (found := step.learn(flow)) is not None:
+                planner.learned[key] = found
+            elif is_here and self._plan.pending is None:
+                self._plan = replace(self._plan, pending=Pending(step, key, listed.number, self._plan.nodes, flow))
+        return planner.learned.get(key)
+
+    def _add(self, listed: Listed, scope: Scope) -> None:
+        step, flow, planner = listed.step, self._plan.result, self._planner
+        if scope.skip_errors and isinstance(step, Decode) and flow.members is not None and not flow.batch:
+            bad = find_verdict(planner.store, planner.table, step, flow)
+            if bad is not None and np.isin(flow.members, flow.fit_rows).all():
+                keep = np.ones(planner.table.length, bool)
+                keep[list(bad)] = False
+                scope = replace(scope, skip_errors=False)
+                self._add(Listed(LeaveOutUnreadable.keeping(keep), f"{listed.id}:audit"), scope)
+                self._plan = replace(self._plan, left_out=(*self._plan.left_out, *bad.items()))
+                flow = self._plan.result
+        after = step.infer(flow, scope)
+        node = Node(step, listed.id, listed.number, scope, flow, after, step.traits(flow, scope), step.keep(flow))
+        self._plan = replace(self._plan, nodes=(*self._plan.nodes, node), result=after)
+
+
+def _after_mistake(flow: Flow, step: Step) -> Flow:
+    """Forgets types but not names, so that later steps are still checked, and no mistake is echoed."""
+    added = step.adds()
+    fields = dict.fromkeys([*flow.schema.fields, *(added or ())], UNKNOWN)
+    return replace(flow.thinned(), schema=Schema(fields, flow.schema.open or added is None), index={})

@@ -1,0 +1,75 @@
+"""The steps of a spec in the order and the form in which a split runs them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from pipeline_cli.transforms.base import Step
+from pipeline_cli.transforms.batching import Batch, Unbatch
+from pipeline_cli.transforms.buffering import Cache
+from pipeline_cli.transforms.repeat import Repeat
+from pipeline_cli.transforms.shuffle import Shuffle
+from pipeline_cli.transforms.slicing import Slicing
+
+DEFAULT_BATCH = 32
+
+
+@dataclass(frozen=True)
+class Listed:
+    step: Step
+    id: str
+    # Its number in the spec's `transforms`, or None if it was added.
+    number: int | None = None
+
+
+def numbered(steps: Iterable[Step]) -> list[Listed]:
+    """A step's id counts only its like, so that adding another kind of step changes no random draw."""
+    seen: Counter[str] = Counter()
+    listed = []
+    for number, step in enumerate(steps):
+        seen[step.name] += 1
+        listed.append(Listed(step, f"{step.name}#{seen[step.name]}", number))
+    return listed
+
+
+def is_batched(steps: Iterable[Listed], split: str) -> bool:
+    depth = 0
+    for listed in steps:
+        if listed.step.applies_to(split):
+            depth = max(0, depth + isinstance(listed.step, Batch) - isinstance(listed.step, Unbatch))
+    return depth > 0
+
+
+def is_shuffled(steps: Iterable[Listed]) -> bool:
+    return any(isinstance(listed.step, Shuffle) and listed.step.applies_to("train") for listed in steps)
+
+
+def with_shuffle(steps: Sequence[Listed]) -> list[Listed]:
+    if is_shuffled(steps):
+        return list(steps)
+    place = next((n for n, listed in enumerate(steps) if isinstance(listed.step, Batch | Repeat)), len(steps))
+    return [*steps[:place], Listed(Shuffle(), "shuffle#1"), *steps[place:]]
+
+
+def with_batch(steps: Sequence[Listed], split: str) -> list[Listed]:
+    return list(steps) if is_batched(steps, split) else [*steps, Listed(Batch(size=DEFAULT_BATCH), "train:batch")]
+
+
+def arranged(steps: Sequence[Listed], split: str) -> list[Listed]:
+    """Joins steps that run as one, and puts a whole shuffle before a repeat, since it permutes each pass."""
+    result: list[Listed] = []
+    for listed in steps:
+        place, step = len(result), listed.step
+        if step.applies_to(split):
+            earlier = [(n, other.step) for n, other in enumerate(result) if other.step.applies_to(split)]
+            if earlier and (joined := earlier[-1][1].absorb(step)):
+                result[earlier[-1][0]] = replace(result[earlier[-1][0]], step=joined)
+                continue
+            for number, other in reversed(earlier) if isinstance(step, Shuffle) and step.buffer is None else ():
+                if isinstance(other, Batch | Unbatch | Slicing | Cache | Shuffle):
+                    break
+                place = number if isinstance(other, Repeat) else place
+        result.insert(place, listed)
+    return result

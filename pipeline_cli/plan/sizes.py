@@ -1,0 +1,48 @@
+"""How large records are, with image files sampled where their shape is not in the plan."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from pipeline_cli.plan.plan import Plan
+from pipeline_cli.transforms.base import Node
+from pipeline_cli.transforms.decode import Decode
+from pipeline_cli.transforms.flow import Flow
+
+if TYPE_CHECKING:
+    from pipeline_cli.images.with_pillow import Header
+
+_SAMPLED = 32
+
+
+def image_decodes(plan: Plan) -> list[tuple[Node, Decode]]:
+    nodes = (*plan.stored, *plan.nodes)
+    return [(node, node.step) for node in nodes if isinstance(node.step, Decode) and node.step.format == "image"]
+
+
+@functools.lru_cache(maxsize=8)
+def image_headers(node: Node, most: int | None) -> dict[int, Header]:
+    """By position, for the readable ones among the images that a decode is given."""
+    from pipeline_cli.images.with_pillow import read_header
+
+    assert isinstance(node.step, Decode)
+    headers = {}
+    for position, source in node.step.inputs(node.before, node.before.fit_rows, most):
+        with contextlib.suppress(ValueError):
+            headers[position] = read_header(source)
+    return headers
+
+
+def record_bytes(plan: Plan, flow: Flow, names: Iterable[str] | None = None) -> int:
+    total = 0
+    for name in flow.schema.fields if names is None else names:
+        about = flow.schema.fields[name]
+        size = about.nbytes
+        for node, step in image_decodes(plan) if not about.is_static else ():
+            if step.output == name and (headers := image_headers(node, _SAMPLED).values()):
+                size = about.nbytes * sum(header.height * header.width for header in headers) // len(headers)
+        total += size
+    return total

@@ -1,0 +1,120 @@
+"""Divides a table's positions into splits, by the data and the seed alone."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from pipeline_cli.diagnostics import Mistake, PipeError, quoted
+from pipeline_cli.options import SPLITS
+from pipeline_cli.schema import Schema
+from pipeline_cli.spec.document import Split
+from pipeline_cli.tables.columns import Dense, factorize, is_missing
+from pipeline_cli.tables.table import Table
+from pipeline_cli.transforms.randomness import hashed, salt, sorted_by_hash
+
+_QUANTILES = 10
+# Dates that do not sort as they are written.
+_UNSORTABLE_DATE = re.compile(
+    r"\d{1,2}[./-]\d{1,2}[./-]\d{2,4}\b|\d{1,2}[./-]\d{4}$|.*\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b.*\d"
+    r"|.*\d ?[ap]m\b",
+    re.IGNORECASE,
+)
+
+
+def split_names(split: Split | None, named: Sequence[str], schema: Schema) -> list[str]:
+    """The splits that there will be. Raises Mistake if `split` does not suit the source."""
+    if split is None:
+        return list(named or ["train"])
+    if named and "train" not in named:
+        raise Mistake("invalid-value", "`split` divides train, which the source does not have")
+    for name in split.fractions:
+        if name != "train" and name in named:
+            raise Mistake("invalid-value", f"the source already has a {name} split", at=(name,))
+    for key in ("stratify", "group", "order_by"):
+        if (field := getattr(split, key)) is not None and schema.need(field, (key,)).shape:
+            raise Mistake("invalid-value", f"'{field}' is {schema.fields[field]}, not a single value", at=(key,))
+    return [name for name in SPLITS if name in split.fractions or (name in named and name != "train")]
+
+
+def divide(table: Table, split: Split | None, seed: int) -> dict[str, np.ndarray]:
+    rows = dict(table.splits or {"train": np.arange(table.length)})
+    if split is not None:
+        whole, fractions = rows.pop("train"), list(split.fractions.values())
+        parts = _assign(table, whole, split, fractions, salt(seed, "split")) if len(whole) else whole
+        rows |= {name: whole[parts == part] for part, name in enumerate(split.fractions)}
+    return {name: rows[name] for name in SPLITS if name in rows}
+
+
+def _assign(table: Table, rows: np.ndarray, split: Split, fractions: list[float], salted: int) -> np.ndarray:
+    """Each row's split, as an index into `fractions`."""
+    if split.order_by:
+        ranks = _ranks(table, split.order_by, rows, "order_by")
+        return _by_units(np.bincount(ranks), np.zeros(ranks.max() + 1, np.int64), fractions)[ranks]
+    strata = _strata(table, split.stratify, rows) if split.stratify else np.zeros(len(rows), np.uint8)
+    if split.group:
+        groups = _ranks(table, split.group, rows, "group")
+        # Taking one member's stratum for the group's keeps mixed groups in proportion, on average.
+        group_strata = np.zeros(groups.max() + 1, np.int64)
+        group_strata[groups] = strata
+        order = np.lexsort((hashed(np.arange(len(group_strata)), salted), group_strata))
+        parts = np.empty(len(order), np.int64)
+        parts[order] = _by_units(np.bincount(groups)[order], group_strata[order], fractions)
+        return parts[groups]
+    order = sorted_by_hash(np.arange(len(rows)), salted)
+    order = order[np.argsort(strata[order], kind="stable")] if split.stratify else order
+    shares = _shares(np.bincount(strata), fractions, keep_one=bool(split.stratify))
+    parts = np.empty(len(rows), np.int8)
+    parts[order] = np.repeat(np.tile(np.arange(len(fractions), dtype=np.int8), len(shares)), shares.ravel())
+    return parts
+
+
+def _shares(sizes: np.ndarray, fractions: list[float], *, keep_one: bool) -> np.ndarray:
+    """How many of each stratum go to each split. Rounding running totals keeps the splits' sizes exact."""
+    shares, left = [], sizes
+    for part, fraction in enumerate(fractions[:-1]):
+        totals = np.floor(np.cumsum(left) * (fraction / sum(fractions[part:])) + 0.5 + 1e-9).astype(np.int64)
+        share = np.clip(np.diff(totals, prepend=0), 0, left)
+        if keep_one and not part:
+            # A class that training never sees could not be learnt or scored.
+            share = np.maximum(share, np.minimum(left, 1))
+        shares.append(share)
+        left = left - share
+    return np.stack([*shares, left], axis=1)
+
+
+def _by_units(sizes: np.ndarray, strata: np.ndarray, fractions: list[float]) -> np.ndarray:
+    """Assigns units that cannot be divided, given in order and sorted by stratum, by where their middles fall."""
+    totals = np.bincount(strata, sizes)
+    middles = (np.cumsum(sizes) - sizes / 2 - (np.cumsum(totals) - totals)[strata]) / totals[strata]
+    parts = np.searchsorted(np.cumsum(fractions)[:-1], middles)
+    if len(sizes) >= len(fractions) and len(np.unique(parts)) < len(fractions):
+        # With few units, move the boundaries just enough to leave no split empty.
+        order, counts = np.argsort(middles, kind="stable"), np.bincount(parts, minlength=len(fractions))
+        for part in np.flatnonzero(counts == 0):
+            counts[counts.argmax()] -= 1
+            counts[part] = 1
+        parts[order] = np.repeat(np.arange(len(fractions)), counts)
+    return parts
+
+
+def _strata(table: Table, name: str, rows: np.ndarray) -> np.ndarray:
+    column = table.columns[name]
+    indices, values = factorize(column, rows)
+    if isinstance(column, Dense) and column.dtype.kind == "f" and len(values) > max(_QUANTILES * 2, len(rows) // 20):
+        return np.searchsorted(np.quantile(indices, np.arange(1, _QUANTILES) / _QUANTILES), indices)
+    return indices
+
+
+def _ranks(table: Table, name: str, rows: np.ndarray, key: str) -> np.ndarray:
+    for position in rows[is_missing(table.columns[name], rows)][:1]:
+        message = f"'{name}' is missing here, so `split.{key}` cannot place the record"
+        raise PipeError(table.fault(int(position), "bad-value", message, "Give the column a `default`."))
+    indices, values = factorize(table.columns[name], rows)
+    for value in values[:100] if key == "order_by" else ():
+        if isinstance(value, str) and _UNSORTABLE_DATE.match(value):
+            message = f"'{name}' has dates such as {quoted(value)}, which do not sort by time"
+            raise Mistake("invalid-value", message, "Write them as 2024-01-31 13:00, or use a number.", (key,))
+    return indices

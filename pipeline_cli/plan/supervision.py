@@ -1,0 +1,118 @@
+"""What `train` asks of the records: the target, the features, and the steps that prepare them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from pipeline_cli.diagnostics import Mistake, PipeError
+from pipeline_cli.plan.plan import Plan
+from pipeline_cli.plan.planner import Planner
+from pipeline_cli.plan.sequence import Listed, with_batch, with_shuffle
+from pipeline_cli.schema import Field
+from pipeline_cli.spec.document import Document
+from pipeline_cli.spec.training import Train
+from pipeline_cli.tables.columns import factorize
+from pipeline_cli.transforms.columns import Select
+from pipeline_cli.transforms.fitted import Categorize, Fill, Normalize
+from pipeline_cli.transforms.flow import Flow
+
+Task = Literal["classification", "regression"]
+_NEARLY_UNIQUE, _ROWS_SAMPLED, _FEWEST_TO_JUDGE = 0.8, 200_000, 8
+
+
+@dataclass(frozen=True)
+class Supervision:
+    target: str
+    task: Task
+    features: tuple[str, ...]
+    # The steps that follow the spec's own.
+    preparation: tuple[Listed, ...]
+
+    def plan(self, planner: Planner, split: str, *, training: bool = False, one_pass: bool = False) -> Plan:
+        steps = with_shuffle(planner.steps) if training else planner.steps
+        return planner.plan(split, with_batch([*steps, *self.preparation], split), one_pass=one_pass)
+
+
+def supervise(planner: Planner) -> Supervision | None:
+    """None if the spec does not train, or if the fields' types are not known yet. Raises PipeError."""
+    document = planner.spec.document
+    if (train := document.train) is None:
+        return None
+    try:
+        if "train" not in planner.rows:
+            raise Mistake("empty-dataset", "there is no train split to learn from")
+        flow = planner.plan("train").result
+        named = {("target",): train.target} | {("features", n): name for n, name in enumerate(train.features or ())}
+        if mistakes := [found for at, name in named.items() if (found := _unknown(flow, name, at))]:
+            raise PipeError(*(planner.spec.locate(mistake.under("train")) for mistake in mistakes))
+        target = flow.schema.need(train.target)
+        task = _task(train, target)
+        if task is None or flow.schema.open or any(about.dtype is None for about in flow.schema.fields.values()):
+            return None
+        features = list(dict.fromkeys(train.features or _default_features(document, train, flow)))
+        return Supervision(train.target, task, tuple(features), _preparation(flow, train.target, task, features))
+    except Mistake as mistake:
+        raise planner.spec.refusal(mistake.under("train")) from None
+
+
+def _unknown(flow: Flow, name: str, at: tuple[str | int, ...]) -> Mistake | None:
+    try:
+        flow.schema.need(name, at)
+    except Mistake as mistake:
+        return mistake
+    return None
+
+
+def _task(train: Train, target: Field) -> Task | None:
+    is_class = target.is_text or target.classes is not None
+    if train.task == "regression" and is_class:
+        raise Mistake("invalid-value", f"'{train.target}' holds classes, which cannot be regressed", at=("task",))
+    if train.task or target.dtype is None:
+        return train.task
+    if target.is_integer and not is_class:
+        hint = "Add `task: classification` or `task: regression`."
+        raise Mistake(
+            "missing-key", f"'{train.target}' holds integers, which may be classes or amounts", hint, ("target",)
+        )
+    return "classification" if is_class or target.dtype == "bool" else "regression"
+
+
+def _default_features(document: Document, train: Train, flow: Flow) -> list[str]:
+    split = document.split
+    barred = {train.target, *((split.group, split.order_by) if split else ())}
+    fields = {name: about for name, about in flow.schema.fields.items() if name not in barred}
+    features = [name for name, about in fields.items() if about.is_image] or [
+        name for name, about in fields.items() if about.role == "value" and not _is_identifier(flow, name)
+    ]
+    if not features:
+        has_files = any(about.role in ("path", "bytes") for about in fields.values())
+        hint = "Add a `decode` step to read the files." if has_files else "List some under `features`."
+        raise Mistake("no-features", f"there is no field to predict '{train.target}' from", hint, ("target",))
+    return features
+
+
+def _is_identifier(flow: Flow, name: str) -> bool:
+    about, rows = flow.schema.fields[name], flow.fit_rows
+    if not about.is_text or about.shape or name not in flow.index or len(rows) < _FEWEST_TO_JUDGE:
+        return False
+    rows = rows[:: -(-len(rows) // _ROWS_SAMPLED)]
+    return int(np.max(factorize(flow.index[name](), rows)[0])) + 1 > _NEARLY_UNIQUE * len(rows)
+
+
+def _preparation(flow: Flow, target: str, task: Task, features: list[str]) -> tuple[Listed, ...]:
+    fields = {name: flow.schema.fields[name] for name in features if name != target}
+    raw = {name: about for name, about in fields.items() if about.classes is None and not about.is_image}
+    numbers = {name: about for name, about in raw.items() if not about.is_text}
+    about = flow.schema.fields[target]
+    labels = [target] if task == "classification" and about.classes is None and not about.shape else []
+    # Integers are filled too, since they may have gaps at prediction.
+    steps = {
+        Fill: [name for name, about in numbers.items() if not about.filled and about.dtype != "bool"],
+        Normalize: [name for name, about in numbers.items() if not about.scaled],
+        Categorize: [name for name in raw if name not in numbers] + labels,
+        Select: [*fields, target],
+    }
+    return tuple(Listed(step(fields=names), f"train:{step.name}") for step, names in steps.items() if names)

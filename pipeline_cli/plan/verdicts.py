@@ -1,0 +1,33 @@
+"""What an audit found when it decoded a split's files, kept for as long as the files stay the same."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict
+
+from pipeline_cli.diagnostics import Diagnostic
+from pipeline_cli.store.fingerprints import digest, digest_array, stamp_files
+from pipeline_cli.store.shelf import Store
+from pipeline_cli.tables.table import Table
+from pipeline_cli.transforms.decode import Decode
+from pipeline_cli.transforms.flow import Flow
+
+
+def _key(table: Table, step: Decode, flow: Flow) -> str:
+    files = stamp_files(source for _, source in step.inputs(flow, flow.fit_rows) if isinstance(source, str))
+    return digest("verdict", table.key, step.fingerprint(), digest_array(flow.fit_rows), files)
+
+
+def can_be_audited(step: Decode, flow: Flow) -> bool:
+    # An array's shape and a crop's fit are only checked in the graph.
+    return type(step) is Decode and step.format in ("image", "text") and step.field in flow.index
+
+
+def save_verdict(store: Store, table: Table, step: Decode, flow: Flow, bad: Mapping[int, Diagnostic]) -> None:
+    facts = {"bad": [[position, asdict(found)] for position, found in bad.items()]}
+    store.remember(_key(table, step, flow), "the findings of an audit", lambda _: facts)
+
+
+def find_verdict(store: Store, table: Table, step: Decode, flow: Flow) -> dict[int, Diagnostic] | None:
+    entry = store.open(_key(table, step, flow)) if can_be_audited(step, flow) else None
+    return entry and {position: Diagnostic(**found) for position, found in entry.facts["bad"]}

@@ -1,0 +1,15 @@
+from __future__ import annotations
+
+from pipeline_cli.plan.counting import SplitCount, before_batching, count_split
+from pipeline_cli.runtime.engine import Engine
+
+
+def count_by_running(engine: Engine, split: str) -> SplitCount:
+    """The counts of epoch 0."""
+    plan, once = engine.plan(split), before_batching(engine.plan(split, one_pass=True))
+    if (known := count_split(engine.planner, split)).exact:
+        return known
+    records = engine.drain(engine.lowering(once).dataset())
+    if known.infinite and records:
+        return SplitCount(records, None, True, True)
+    return SplitCount(records, engine.drain(engine.lowering(plan).dataset()), False, True)

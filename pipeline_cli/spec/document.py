@@ -1,0 +1,128 @@
+"""The spec's top level."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+from pydantic import BeforeValidator, PlainSerializer, PlainValidator, model_validator
+
+from pipeline_cli.diagnostics import alternatives, quoted
+from pipeline_cli.options import SPLITS, Name, Names, Options, errors_under, invalid, one_of, option
+from pipeline_cli.sources.base import AnySource
+from pipeline_cli.spec.training import Train
+from pipeline_cli.transforms import STEPS
+from pipeline_cli.transforms.base import Step
+
+_STEPS = {step.name: step for step in STEPS}
+Fraction = Annotated[float, pydantic.Field(ge=0, le=1)]
+
+
+def parse_step(value: Any) -> Step:
+    if isinstance(value, Step):
+        return value
+    written = dict(value) if isinstance(value, dict) else {value: None} if isinstance(value, str) else {}
+    beside = {"splits": written.pop("splits")} if "splits" in written and len(written) > 1 else {}
+    if len(written) != 1:
+        hint = "Start each step with its own '- ', and indent its options below its name."
+        raise invalid(f"a step is a name, or one name with its options; got {quoted(value)}", hint)
+    [(name, options)] = written.items()
+    if name not in _STEPS:
+        raise invalid(f"unknown step '{name}'", alternatives(name, _STEPS, "steps"), code="unknown-step", at=(name,))
+    step = _STEPS[name]
+    if not isinstance(options, dict):
+        if options is not None and step.main is None:
+            raise invalid(
+                f"'{name}' takes a mapping of options", alternatives("", step.model_fields, "keys"), at=(name,)
+            )
+        options = {} if options is None else {step.main: options}
+    try:
+        return step.model_validate(options | beside)
+    except pydantic.ValidationError as failure:
+        raise errors_under(name, failure) from None
+
+
+AnyStep = Annotated[
+    Step,
+    PlainValidator(parse_step),
+    PlainSerializer(lambda step: {step.name: step.model_dump(exclude_none=True)}),
+    one_of("step"),
+]
+
+
+class Split(Options):
+    """Divides the records. If the source names splits, this divides `train` alone."""
+
+    train: Fraction = option("The share for training.", 0.0)
+    validation: Fraction = option("The share for validation.", 0.0)
+    test: Fraction = option("The share for testing.", 0.0)
+    stratify: Name | None = option("A field whose values each split gets in the same proportions.", None)
+    group: Name | None = option("A field whose values each stay within one split.", None)
+    order_by: Name | None = option("A field by which the earliest records train, and the latest test.", None)
+
+    @property
+    def fractions(self) -> dict[str, float]:
+        return {split: getattr(self, split) for split in SPLITS if getattr(self, split)}
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if not math.isclose(total := sum(self.fractions.values()), 1, abs_tol=1e-6):
+            raise invalid(f"the fractions should sum to 1, but sum to {total:g}")
+        if self.order_by and (self.group or self.stratify):
+            raise invalid("'order_by' decides alone, so it cannot go with 'group' or 'stratify'", at=("order_by",))
+        return self
+
+
+def _service_address(value: Any) -> Any:
+    found = re.fullmatch(r"(grpc://)?([\w.-]+|\[[0-9a-fA-F:]+\]):(\d{1,5})", str(value))
+    if not found or not 0 < int(found[3]) < 2**16:
+        raise invalid(f"'service' should be grpc://HOST:PORT; got {quoted(value)}")
+    return value if found[1] else f"grpc://{value}"
+
+
+class Runtime(Options):
+    """Where and how the work runs."""
+
+    device: Literal["auto", "cpu", "gpu"] = option("Asking for a GPU that is absent is an error.", "auto")
+    precision: Literal["float32", "mixed_float16", "mixed_bfloat16"] = option("The model's arithmetic.", "float32")
+    strategy: Literal["auto", "single", "mirrored"] = option("`auto` mirrors the model over several GPUs.", "auto")
+    service: Annotated[str, BeforeValidator(_service_address)] | None = option(
+        "The address of a tf.data service dispatcher, whose workers then run the transforms.", None
+    )
+    service_timeout: float = option("Seconds without progress on the service before failing.", 60.0, gt=0, le=86400)
+    store: bool = option("Whether parsed tables and decoded images are kept on disk.", True)
+
+
+def _allowance(value: Any) -> Any:
+    if type(value) is float and 0 <= value <= 1:
+        return f"{value * 100:f}".rstrip("0").rstrip(".") + "%"
+    is_share = isinstance(value, str) and re.fullmatch(r"(100|\d{1,2}(\.\d+)?) ?%", value)
+    if not is_share and not (type(value) is int and value >= 0):
+        raise invalid(f"'max_errors' should be a count, or a share such as 5%; got {quoted(value)}")
+    return value
+
+
+class Document(Options):
+    """A pipe spec: records flow from the source through the split and the transforms into training."""
+
+    version: Literal[1] = option("The version of the spec format.", 1)
+    extends: str | None = option("A spec to start from. Mappings merge, lists replace, and `null` removes a key.", None)
+    name: Name | None = option("Names the run folder. By default, the file's stem.", None)
+    seed: int = option("Fixes the splits, the order, the augmentation and the model's start.", 0, ge=0, lt=2**63)
+    source: AnySource = option("Where the records come from.")
+    split: Split | None = option("How to divide the records. By default, all are `train`.", None)
+    transforms: list[AnyStep] = option("The steps, in order.", [])
+    train: Train | None = option("The model to train.", None)
+    runtime: Runtime = pydantic.Field(default_factory=Runtime, description="Devices, the store and the data service.")
+    on_error: Literal["fail", "skip"] = option("Whether a bad file or row stops the run, or is left out.", "fail")
+    max_errors: Annotated[int | str, BeforeValidator(_allowance, json_schema_input_type=float | str)] = option(
+        "With `skip`, how many bad records to allow: a count, or a share.", "5%"
+    )
+    ignore: Names = option("Codes of warnings to silence.", [])
+
+    def errors_allowed(self, records: int) -> int:
+        if isinstance(self.max_errors, int):
+            return self.max_errors
+        return math.floor(records * float(self.max_errors.rstrip("% ")) / 100 + 1e-9)

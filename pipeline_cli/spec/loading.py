@@ -1,0 +1,115 @@
+"""A spec file as a validated document, and the way back from a key to its line."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, Severity, raise_errors, refusal
+from pipeline_cli.spec.compose import compose
+from pipeline_cli.spec.document import Document
+from pipeline_cli.spec.substitution import escape_variables
+from pipeline_cli.spec.tree import Item, resolve_scalar
+from pipeline_cli.transforms.base import Scope, Step
+from pipeline_cli.transforms.flow import Flow
+
+_DEFAULT_NAMES = ("pipe.yaml", "config.yaml")
+
+
+@dataclass(frozen=True)
+class Spec:
+    path: str
+    document: Document
+    tree: Item
+    # Errors here mean that `document` is only what could be saved of the file.
+    diagnostics: Sequence[Diagnostic] = ()
+
+    def locate(self, mistake: Mistake, severity: Severity = "error") -> Diagnostic:
+        return self.tree.find(mistake.at).diagnostic(mistake.code, mistake.message, mistake.hint, severity)
+
+    def refusal(self, mistake: Mistake) -> PipeError:
+        return PipeError(self.locate(mistake))
+
+
+class _UnreadableStep(Step):
+    """Holds the place of a step with errors, so that the rest of the spec can still be checked."""
+
+    name = "?"
+
+    def infer(self, flow: Flow, scope: Scope) -> Flow:
+        return flow.opaque().thinned()
+
+
+def default_spec() -> str:
+    if named := os.environ.get("PIPE_CONFIG"):
+        return named
+    for name in _DEFAULT_NAMES:
+        if os.path.isfile(name):
+            return name
+    hint = "Name one, set PIPE_CONFIG, or write one with `pipe init DATA`."
+    raise refusal("no-spec", "there is no pipe.yaml or config.yaml in this folder", hint=hint)
+
+
+def load_spec(path: str | os.PathLike[str], overrides: Sequence[str] = (), *, with_data: bool = True) -> Spec:
+    """Raises PipeError only if nothing more can be checked."""
+    path = os.path.abspath(os.path.expanduser(path))
+    tree, diagnostics = compose(path, overrides, with_data=with_data)
+    data = {key: value for key, value in tree.data().items() if value is not None}
+    data.setdefault("name", Path(path).stem)
+    has_unset = any(found.code == "unset-variable" and found.severity == "error" for found in diagnostics)
+    try:
+        document = Document.model_validate(data)
+    except ValidationError as failure:
+        errors = failure.errors()
+        diagnostics += {_located(tree, error): None for error in errors}
+        if has_unset or any(error["loc"][0] == "source" for error in errors):
+            raise PipeError(*diagnostics) from None
+        document = Document.model_validate(_without(data, [error["loc"] for error in errors]))
+    if has_unset:
+        raise_errors(diagnostics)
+    return Spec(path, document, tree, diagnostics)
+
+
+def _located(tree: Item, error: Any) -> Diagnostic:
+    about = error["ctx"]
+    place = tree.find(error["loc"], key=about["code"] in ("unknown-key", "unknown-step"))
+    return place.diagnostic(about["code"], about["message"], about["hint"])
+
+
+def _without(data: dict[str, Any], faults: list[tuple[Any, ...]]) -> dict[str, Any]:
+    steps = {at[1] for at in faults if at[0] == "transforms" and len(at) > 1}
+    kept = {key: value for key, value in data.items() if key not in {at[0] for at in faults}}
+    if steps:
+        kept["transforms"] = [_UnreadableStep() if n in steps else step for n, step in enumerate(data["transforms"])]
+    elif "transforms" in data and "transforms" not in kept:
+        kept["transforms"] = [_UnreadableStep()]
+    return kept
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> yaml.Node:
+        style = None if isinstance(resolve_scalar(text), str) and "${" not in text else "'"
+        return self.represent_scalar("tag:yaml.org,2002:str", escape_variables(text), style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+def to_yaml(data: Any, **style: Any) -> str:
+    """YAML that `load_spec` reads back to the same values."""
+    style = {"default_flow_style": None, "width": 100, **style}
+    return str(yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, **style))
+
+
+def resolved(document: Document) -> dict[str, Any]:
+    """The spec with every default filled in, and every path absolute."""
+    return document.model_dump(exclude_none=True)

@@ -1,0 +1,106 @@
+"""Expands variables, and anchors each path at the folder of the file that holds it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from pipeline_cli.diagnostics import Diagnostic
+from pipeline_cli.spec.tree import Item, resolve_scalar
+
+_VARIABLE = re.compile(r"\$(\$)?\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+_PATH_KEYS = ("path", "root", "folder", "weights")
+
+
+def escape_variables(text: str) -> str:
+    return _VARIABLE.sub(lambda match: "$" + match[0], text)
+
+
+@dataclass
+class Substitution:
+    with_data: bool
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+
+    def expand_variables(self, item: Item, in_path: bool = False) -> Item:
+        if isinstance(item.value, dict):
+            inner = {key: self.expand_variables(it, in_path or key in _PATH_KEYS) for key, it in item.value.items()}
+            return replace(item, value=inner)
+        if isinstance(item.value, list):
+            return replace(item, value=[self.expand_variables(it, in_path) for it in item.value])
+        if not isinstance(item.value, str) or "${" not in item.value:
+            return item
+
+        def expand(match: re.Match[str]) -> str:
+            escaped, name, default = match.groups()
+            if escaped:
+                return match[0][1:]
+            if (value := os.environ.get(name) or default) is not None:
+                return value
+            hint = f"Set it, or give a default as in ${{{name}:-value}}."
+            tolerated = in_path and not self.with_data
+            message = f"the variable {name} is not set"
+            self.diagnostics.append(
+                item.place.diagnostic("unset-variable", message, hint, "note" if tolerated else "error")
+            )
+            return match[0]
+
+        text = _VARIABLE.sub(expand, item.value)
+        return replace(item, value=resolve_scalar(text) if item.plain and not in_path else text)
+
+    def absolute(self, item: Item) -> Item:
+        if isinstance(item.value, dict | list):
+            return _each(item, self.absolute)
+        if item.value in (None, "") or isinstance(item.value, bool):
+            return item
+        # A spec written on Windows should work elsewhere.
+        path = os.path.expanduser(str(item.value).replace("\\", "/").replace("\0", ""))
+        return replace(item, value=os.path.abspath(os.path.join(item.place.origin.folder, path)))
+
+    def resolve_paths(self, spec: Item) -> Item:
+        spec = _at(spec, "source", self._source)
+        spec = _at(spec, "transforms", lambda steps: _each(steps, self._step))
+        return _at(spec, "train", lambda train: _at(train, "model", self._model))
+
+    def _source(self, source: Item) -> Item:
+        source = _at(_at(source, "path", self.absolute), "root", self.absolute)
+        source = self._anchored(source, "root", by="pattern")
+        return _at(source, "sources", lambda parts: _each(parts, self._source))
+
+    def _step(self, step: Item) -> Item:
+        if step.value == "decode":
+            step = replace(step, value={"decode": Item(None, step.place, step.place)})
+        step = _at(step, "map", lambda options: self._anchored(options, "folder", by="function"))
+        return _at(step, "decode", self._decode)
+
+    def _decode(self, options: Item) -> Item:
+        if not isinstance(options.value, dict):
+            options = replace(options, value={} if options.value is None else {"format": options})
+        return replace(
+            options,
+            value=options.value | {"root": self.absolute(options.value.get("root") or Item(".", options.place))},
+        )
+
+    def _model(self, model: Item) -> Item:
+        model = _at(model, "weights", lambda it: it if it.value in ("imagenet", "none") else self.absolute(it))
+        return self._anchored(model, "folder", by="function")
+
+    def _anchored(self, options: Item, key: str, *, by: str) -> Item:
+        """Gives `key` the folder of the file that set the option `by`, unless it has one."""
+        if not isinstance(options.value, dict) or by not in options.value:
+            return options
+        folder = options.value.get(key) or Item(".", options.value[by].place)
+        return replace(options, value=options.value | {key: self.absolute(folder)})
+
+
+def _at(item: Item, key: str, change: Callable[[Item], Item]) -> Item:
+    if not isinstance(item.value, dict) or key not in item.value:
+        return item
+    return replace(item, value=item.value | {key: change(item.value[key])})
+
+
+def _each(item: Item, change: Callable[[Item], Item]) -> Item:
+    if isinstance(item.value, dict):
+        return replace(item, value={key: change(inner) for key, inner in item.value.items()})
+    return replace(item, value=list(map(change, item.value))) if isinstance(item.value, list) else item
