@@ -39,6 +39,8 @@ def _fused(nodes: tuple[Node, ...]) -> tuple[Node, ...]:
         if node.traits.kind in ("map", "filter"):
             last = result[-1] if result else None
             joins = last is not None and last.parallel and not last.traits.may_drop and last.in_blocks == node.in_blocks
+            # A map that fails is run twice, which a user's Python function must not be.
+            joins = joins and not any(other.traits.needs_python for other in (last, node) if other)
             node = replace(node, parallel=True, fused=joins)
         result.append(node)
     return tuple(result)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.planner import Planner
-from pipeline_cli.plan.sequence import with_batch
+from pipeline_cli.plan.sequence import Listed, with_batch
 from pipeline_cli.schema import Count
 from pipeline_cli.transforms.batching import Batch
 
@@ -36,13 +37,17 @@ def count_split(planner: Planner, split: str) -> SplitCount:
     return SplitCount(size, elements.size, elements.size is None, records.exact and elements.exact)
 
 
+def one_epoch(planner: Planner, split: str, steps: Sequence[Listed]) -> Plan:
+    """The plan without an endless repeat, since the trainer starts each pass itself."""
+    plan = planner.plan(split, steps)
+    once = plan if plan.result.count.size is not None else planner.plan(split, steps, one_pass=True)
+    # A split smaller than one batch can only fill it by repeating.
+    return once if once.result.count.size else plan
+
+
 def steps_per_epoch(planner: Planner) -> Count:
     train = planner.spec.document.train
     if train and train.steps_per_epoch:
         return Count(train.steps_per_epoch)
-    steps = with_batch(planner.steps, "train")
-    count = planner.plan("train", steps).result.count
-    if count.size is not None:
-        return count
-    once = planner.plan("train", steps, one_pass=True).result.count
-    return Count(once.size or 1, once.exact)
+    count = one_epoch(planner, "train", with_batch(planner.steps, "train")).result.count
+    return Count(1) if count.size is None else count

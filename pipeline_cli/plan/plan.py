@@ -53,5 +53,5 @@ class Plan:
     def rewritten(self, reason: str, **changes: Any) -> Plan:
         return replace(self, rewrites=(*self.rewrites, reason), **changes)
 
-    def has(self, step: type[Step]) -> bool:
-        return any(isinstance(node.step, step) for node in self.nodes)
+    def without_store(self) -> Plan:
+        return replace(self, store_budget=0)

@@ -8,10 +8,11 @@ from typing import Literal
 import numpy as np
 
 from pipeline_cli.diagnostics import Mistake, PipeError
+from pipeline_cli.plan.counting import one_epoch
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.plan.sequence import Listed, with_batch, with_shuffle
-from pipeline_cli.schema import Field
+from pipeline_cli.schema import Field, Label
 from pipeline_cli.spec.document import Document
 from pipeline_cli.spec.training import Train
 from pipeline_cli.tables.columns import factorize
@@ -31,9 +32,11 @@ class Supervision:
     # The steps that follow the spec's own.
     preparation: tuple[Listed, ...]
 
-    def plan(self, planner: Planner, split: str, *, training: bool = False, one_pass: bool = False) -> Plan:
-        steps = with_shuffle(planner.steps) if training else planner.steps
-        return planner.plan(split, with_batch([*steps, *self.preparation], split), one_pass=one_pass)
+    def plan(self, planner: Planner, split: str, *, training: bool = False, shuffled: bool = True) -> Plan:
+        steps = with_batch(
+            [*(with_shuffle(planner.steps) if training and shuffled else planner.steps), *self.preparation], split
+        )
+        return one_epoch(planner, split, steps) if training else planner.plan(split, steps)
 
 
 def supervise(planner: Planner) -> Supervision | None:
@@ -116,3 +119,15 @@ def _preparation(flow: Flow, target: str, task: Task, features: list[str]) -> tu
         Select: [*fields, target],
     }
     return tuple(Listed(step(fields=names), f"train:{step.name}") for step, names in steps.items() if names)
+
+
+def label_text(label: Label, target: Field) -> str:
+    """A class as the data spells it."""
+    if isinstance(label, bool):
+        like = target.spelling or "true"
+        return str(label).upper() if like.isupper() else str(label) if like.istitle() else str(label).lower()
+    if isinstance(label, float):
+        return (
+            str(int(label)) if label.is_integer() else str(np.float32(label) if np.float32(label) == label else label)
+        )
+    return str(label)

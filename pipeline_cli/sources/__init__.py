@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from pipeline_cli.sources.base import Reading, Source
+from pipeline_cli.options import type_name
+from pipeline_cli.sources.base import Reading, Source, parse_source
 from pipeline_cli.sources.combined import Concat, Zip
 from pipeline_cli.sources.csv import Csv
 from pipeline_cli.sources.files import Files
@@ -13,10 +14,17 @@ from pipeline_cli.sources.jsonl import Jsonl
 from pipeline_cli.sources.manifest import Manifest
 from pipeline_cli.sources.numpy import Numpy
 from pipeline_cli.sources.parquet import Parquet
+from pipeline_cli.sources.paths import plain_name
 from pipeline_cli.sources.tfrecord import TfRecord
 
 SOURCES: tuple[type[Source], ...] = (
     Inline, Csv, ImageFolder, Files, Manifest, FixedLength, TfRecord, Parquet, Jsonl, Numpy, Concat, Zip,
 )  # fmt: skip
 
-__all__ = ["SOURCES", "Reading", "Source"]
+__all__ = ["SOURCES", "Reading", "Source", "parse_source", "source_for_file"]
+
+
+def source_for_file(path: str) -> str | None:
+    """The type of source that a file's name suggests."""
+    kinds = (Csv, Parquet, Jsonl, Numpy)
+    return next((type_name(kind) for kind in kinds if plain_name(path).endswith(kind.suffixes)), None)

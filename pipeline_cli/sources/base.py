@@ -46,7 +46,7 @@ class Reading:
     store: Store
     # Whether to read on past bad records, which the table then lists as its faults.
     tolerant: bool = False
-    # For prediction: the types that the run was trained on, and the target, which may be absent.
+    # For prediction: the types that the run was trained on, and the fields that may be absent, the target first.
     expected: Mapping[str, Field] = field(default_factory=dict)
     optional: tuple[str, ...] = ()
 
@@ -88,14 +88,15 @@ class Source(Options):
         }
 
 
-def _pick_source(value: Any) -> Any:
+def parse_source(value: Any) -> Source:
     # Sources nest, so this type is needed before the list of them exists.
     from pipeline_cli.sources import SOURCES
 
-    return by_type(SOURCES, "source")(value)
+    source: Source = by_type(SOURCES, "source")(value)
+    return source
 
 
-AnySource = Annotated[Source, PlainValidator(_pick_source), DUMPED_WHOLE, one_of("source")]
+AnySource = Annotated[Source, PlainValidator(parse_source), DUMPED_WHOLE, one_of("source")]
 
 
 def _checked_path(value: Any) -> Any:

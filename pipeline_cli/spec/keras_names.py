@@ -40,3 +40,13 @@ def class_name(module: str, name: str) -> str:
         hint = alternatives(name, [*_ALIASES.get(module, ()), *dict.fromkeys(classes.values())], module)
         raise invalid(f"'{name}' is not in keras.{module}", hint)
     return classes[_folded(name)]
+
+
+def task_of(loss_or_metric: str) -> str | None:
+    """The task that a class of loss or metric is made for, where its name tells."""
+    if re.search("Error|Huber|LogCosh|R2|Correlation|Poisson", loss_or_metric):
+        return "regression"
+    is_for_classes = (
+        "entropy|Hinge|Accuracy|AUC|Precision|Recall|Positives|Negatives|Score|Specificity|KL|IoU|Dice|Tversky"
+    )
+    return "classification" if re.search(is_for_classes, loss_or_metric) else None

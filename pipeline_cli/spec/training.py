@@ -92,6 +92,10 @@ class Layers(Model):
         option("Each is `Flatten`, `{Dropout: 0.2}` or `{Dense: {units: 64, activation: relu}}`.")
     )
 
+    @property
+    def rescales(self) -> bool:
+        return any("Rescaling" in layer for layer in self.layers)
+
 
 class Python(Model):
     """Your own Keras code. The output layer is added unless the last one already is it."""
@@ -128,6 +132,10 @@ class EarlyStopping(Options):
     monitor: str = option("`loss`, or one of the metrics.", "loss")
     min_delta: Weight = option("The least change that counts as better.", 0.0)
 
+    @property
+    def metric(self) -> str:
+        return self.monitor.removeprefix("val_")
+
 
 def _class_weight(value: Any) -> Any:
     weights = value.values() if isinstance(value, dict) else ()
@@ -163,3 +171,6 @@ class Train(Options):
     early_stopping: EarlyStopping | None = option("Stop when validation no longer improves.", None)
     checkpoint_every: Positive | None = option("Also save a checkpoint after every so many steps.", None)
     tensorboard: bool = option("Write TensorBoard logs into the run folder. Needs the `tensorboard` extra.", False)
+
+    def metric_names(self, task: str) -> list[str]:
+        return list(dict.fromkeys([*(["accuracy"] if task == "classification" else ["mae", "rmse"]), *self.metrics]))

@@ -45,6 +45,8 @@ class Traits:
     pure: bool = True
     # What `apply` takes. A step that takes batches gives the same bits for any batch size.
     takes: Literal["record", "batch", "element"] = "record"
+    # Whether it calls `Graph.guard`, and whether it may leave a record out.
+    may_fail: bool = False
     may_drop: bool = False
     # Whether its result is worth storing, and whether it is larger than its input.
     costly: bool = False
@@ -104,6 +106,7 @@ class Graph(Protocol):
     """The services that lowering offers to steps."""
 
     seed: int
+    local: bool
 
     def guard(
         self,
@@ -136,6 +139,8 @@ class Step(Options):
 
     name: ClassVar[str]
     train_only: ClassVar[bool] = False
+    # Whether it drops, repeats, reorders or holds records. Prediction leaves such steps out.
+    selects_records: ClassVar[bool] = False
 
     splits: _SplitChoices | None = option("Where the step applies; `eval` is validation, test and prediction.", None)
 

@@ -14,6 +14,7 @@ class Cache(Step):
 
     name = "cache"
     main = "where"
+    selects_records = True
 
     where: Literal["memory", "disk"] = option(
         "In memory for one process, or in the store for later runs too.", "memory"

@@ -90,6 +90,7 @@ class Decode(Step):
         return map_traits(
             [self.field],
             [self.output],
+            may_fail=self.palette == "colors",
             may_drop=scope.skip_errors,
             costly=True,
             needs_python=self.palette == "indices",

@@ -39,6 +39,7 @@ class Filter(Step):
 
     name = "filter"
     main = "where"
+    selects_records = True
 
     where: Name = option("An expression that is true or false for each record.")
 

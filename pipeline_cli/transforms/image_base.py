@@ -70,6 +70,7 @@ class ImageStep(Step):
             random=self.draws > 0,
             rearranges=self.rearranges and not may_fail,
             takes="record" if self.draws or may_fail else "batch",
+            may_fail=may_fail,
             may_drop=may_fail and scope.skip_errors and not flow.batch,
         )
 

@@ -13,7 +13,7 @@ from pipeline_cli.expressions.parse import parse
 from pipeline_cli.expressions.terms import Term
 from pipeline_cli.options import FunctionName, Name, Names, Natural, Options, invalid, option
 from pipeline_cli.schema import DType, Field, field_from_json, field_to_json, shape_text
-from pipeline_cli.transforms.base import KEY, OK, Dataset, Graph, Node, Record, Scope, Tensor, Traits, map_traits
+from pipeline_cli.transforms.base import KEY, Dataset, Graph, Node, Record, Scope, Tensor, Traits, map_traits
 from pipeline_cli.transforms.columns import MappingStep
 from pipeline_cli.transforms.filter import index_column
 from pipeline_cli.transforms.flow import Flow
@@ -84,6 +84,9 @@ class Map(MappingStep):
             flow = flow.writing({name: about}, {name: column} if column else None)
         return terms, flow
 
+    def expression_inputs(self, flow: Flow) -> dict[str, frozenset[str]]:
+        return {name: term.fields for name, term in self._terms(flow)[0].items()}
+
     def _inputs(self, flow: Flow) -> dict[str, Field]:
         names = flow.schema.fields if self.inputs is None else self.inputs
         return {name: flow.schema.need(name, ("inputs", number)) for number, name in enumerate(names)}
@@ -117,6 +120,7 @@ class Map(MappingStep):
             random=self.random,
             pure=self.pure,
             takes="element",
+            may_fail=learned.get("may_fail", False),
             may_drop=scope.skip_errors and learned.get("may_fail", True) and not flow.batch,
             costly=True,
             needs_python=self.numpy,
@@ -182,7 +186,7 @@ class Map(MappingStep):
         def compute(values: Record) -> Record:
             return {name: _as(value, outputs[name]) for name, value in traced.call(values).items()}
 
-        return graph.guard(node, record, compute, outputs) if traced.may_fail else compute(record) | {OK: True}
+        return graph.guard(node, record, compute, outputs)
 
 
 def _as(value: Tensor, about: Field) -> Tensor:

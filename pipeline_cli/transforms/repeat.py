@@ -18,6 +18,7 @@ class Repeat(Step):
     name = "repeat"
     main = "count"
     train_only = True
+    selects_records = True
 
     count: Positive | None = option("How many passes. By default, endless.", None)
 

@@ -18,6 +18,7 @@ class Shuffle(Step):
     name = "shuffle"
     main = "buffer"
     train_only = True
+    selects_records = True
 
     buffer: Positive | None = option("Draw from a window of this many elements, as tf.data's shuffle does.", None)
 

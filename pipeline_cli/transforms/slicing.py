@@ -16,6 +16,7 @@ from pipeline_cli.transforms.flow import Flow
 
 class Slicing(Step):
     main = "count"
+    selects_records = True
 
     @abstractmethod
     def part(self) -> slice: ...

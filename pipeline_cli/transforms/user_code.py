@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import importlib
 import importlib.util
@@ -28,9 +29,31 @@ def find_module(function: str, folder: str | None, *, anywhere: bool = True) -> 
     return None
 
 
+def code_files(function: str, folder: str | None) -> dict[str, Path]:
+    """By relative name, the function's module and those beside the spec that it imports. None is run."""
+    root, pending = Path(folder or "."), [function.partition(":")[0].removesuffix(".py")]
+    files: dict[str, Path] = {}
+    while pending:
+        module = pending.pop()
+        pending += filter(None, [module.rpartition(".")[0]])
+        file = find_module(module, folder, anywhere=False) if module else None
+        if file is None or file in files.values():
+            continue
+        files[file.relative_to(root).as_posix()] = file
+        package = ".".join(file.relative_to(root).parts[:-1])
+        with contextlib.suppress(SyntaxError, ValueError, ImportError):
+            for node in ast.walk(ast.parse(file.read_bytes())):
+                if isinstance(node, ast.Import):
+                    pending += [alias.name for alias in node.names]
+                elif isinstance(node, ast.ImportFrom):
+                    base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                    pending += [f"{base}.{alias.name}" for alias in node.names]
+    return files
+
+
 def code_fingerprint(function: str, folder: str | None) -> str:
-    file = find_module(function, folder)
-    return digest(function, file.read_bytes() if file else None)
+    files = code_files(function, folder).values() or filter(None, [find_module(function, folder)])
+    return digest(function, [file.read_bytes() for file in files])
 
 
 @contextlib.contextmanager
@@ -76,7 +99,7 @@ def _load_file(file: Path) -> Any:
     return sys.modules[name]
 
 
-def describe_failure(error: BaseException) -> str:
+def describe_failure(error: BaseException, *, whole: bool = False) -> str:
     """One line for an exception, with the place in the user's own code."""
     lines = [line.strip() for line in str(getattr(error, "message", error)).strip().splitlines()] or [""]
     if lines[0].startswith("in user code"):
@@ -86,7 +109,7 @@ def describe_failure(error: BaseException) -> str:
         return f"{cause} ({places[0].rstrip(' *')})" if places else cause
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
     place = f" ({shown_path(frames[-1].filename)}, line {frames[-1].lineno})" if frames else ""
-    return f"{type(error).__name__}: {lines[0]}{place}"
+    return f"{type(error).__name__}: {' '.join(filter(None, lines[:3])) if whole else lines[0]}{place}"
 
 
 def _is_users(filename: str) -> bool:

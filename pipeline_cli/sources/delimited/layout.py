@@ -57,7 +57,7 @@ def find_layout(
     names: Sequence[str] | None = None,
     optional: Sequence[str] = (),
 ) -> Layout | None:
-    """None for a file with no rows. `optional` are among the `names`, but a file may lack them all."""
+    """None for a file with no rows. `optional` are among the `names`, but a file may lack the first, or all."""
     with open_text(file, encoding) as text:
         skipped = sum(1 for _ in itertools.islice(iter(text.readline, ""), skip_rows or 0))
         lines = text.readlines(_SAMPLE_CHARACTERS)[: _SAMPLE_ROWS * 5]
@@ -171,9 +171,9 @@ def _header(row: _Row, records: list[_Row], file: str, remarks: list[Diagnostic]
 
 
 def _given(names: Sequence[str], optional: Sequence[str], width: int, file: str, line: int) -> list[str]:
-    required = [name for name in names if name not in optional]
-    if width == len(required):
-        return required
+    for lacking in (optional[:1], optional):
+        if width == len(present := [name for name in names if name not in lacking]):
+            return present
     if width < len(names):
         raise refusal("column-mismatch", f"the rows have {width} cells, but `names` lists {len(names)}", file, line)
     return list(names)

@@ -1,0 +1,40 @@
+"""Reads all of a spec's data without TensorFlow, and reports what is wrong with it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pipeline_cli.audit.duplicates import find_duplicates
+from pipeline_cli.audit.files import read_files
+from pipeline_cli.audit.summary import absent_classes, class_balance, image_sizes, label_field, missing_values
+from pipeline_cli.diagnostics import Diagnostic
+from pipeline_cli.lint.check import unsilenced
+from pipeline_cli.plan.planner import Planner
+
+
+@dataclass(frozen=True)
+class Audit:
+    problems: list[Diagnostic]
+    summary: dict[str, Any]
+
+
+def audit(planner: Planner, progress: Callable[[int, int], None]) -> Audit:
+    """`progress` is given the files done, and their total."""
+    files, label = read_files(planner, progress), label_field(planner)
+    balance = class_balance(planner, label)
+    problems = [
+        *planner.table.faults,
+        *files.faults,
+        *(remark for remark in planner.table.remarks if remark.severity == "warning" and remark.code != "split-leak"),
+        *find_duplicates(planner, files.digests, label),
+        *(replace(found, file=planner.spec.path) for found in absent_classes(balance, label)),
+    ]
+    summary = {
+        "records": {split: len(planner.plan(split).rows) for split in planner.rows},
+        "classes": balance,
+        "missing": missing_values(planner.table),
+        "images": image_sizes(files.sizes),
+    }
+    return Audit(unsilenced(problems, planner.spec), summary)

@@ -1,0 +1,93 @@
+"""Records with the same content: in two splits, or under two labels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from pipeline_cli.diagnostics import Diagnostic, quoted, shown_path
+from pipeline_cli.plan.planner import Planner
+from pipeline_cli.tables.columns import Column, Text, factorize
+from pipeline_cli.tables.table import Table
+
+_ROWS_LISTED, _CHUNK_BYTES = 20, 2**26
+
+
+def find_duplicates(planner: Planner, digests: Mapping[int, int], label: str | None) -> Iterator[Diagnostic]:
+    table, names = planner.table, list(planner.rows)
+    splits = np.full(table.length, -1, np.int8)
+    for number, split in enumerate(names):
+        splits[planner.plan(split).result.fit_rows] = number
+    are_files = bool(digests or table.path_fields)
+    if are_files:
+        rows = np.array(sorted(position for position in digests if splits[position] >= 0), np.int64)
+        content = np.array([digests[position] for position in rows.tolist()], np.uint64)
+    else:
+        rows = np.flatnonzero(splits >= 0)
+        content = _row_hashes(table, rows, label)
+    labels = factorize(table.columns[label], rows)[0] if label in table.columns and label else np.zeros(len(rows), int)
+    what = "content" if are_files else "values"
+    leaks = _clashes(content if are_files else content + labels.astype(np.uint64), splits[rows])
+    for first, other in _listed(leaks, None if are_files else _ROWS_LISTED):
+        a, b = int(rows[first]), int(rows[other])
+        message = f"this {names[splits[b]]} record has the same {what} as {_named(table, a)} in {names[splits[a]]}"
+        yield replace(table.fault(b, "split-leak", message), severity="error" if are_files else "warning")
+    yield from _more(planner, "split-leak", 0 if are_files else len(leaks), "are also in an earlier split")
+    conflicts = _clashes(content, labels)
+    for first, other in _listed(conflicts, None if are_files else _ROWS_LISTED):
+        a, b = int(rows[first]), int(rows[other])
+        theirs, ours = (quoted(table.value(str(label), position)) for position in (a, b))
+        message = f"this is labelled {ours}, but {_named(table, a)} has the same {what} and is labelled {theirs}"
+        yield replace(table.fault(b, "conflicting-labels", message), severity="warning")
+    yield from _more(
+        planner, "conflicting-labels", 0 if are_files else len(conflicts), "have a twin with another label"
+    )
+
+
+def _clashes(content: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Pairs of indices: the first record with some content, and each with the same content in another group."""
+    order = np.lexsort((groups, content))
+    is_new = np.concatenate([[True], content[order][1:] != content[order][:-1]])[: len(order)]
+    firsts = order[np.maximum.accumulate(np.where(is_new, np.arange(len(order)), 0))]
+    pairs = np.stack([firsts, order], axis=1)[groups[firsts] != groups[order]]
+    return pairs[np.argsort(pairs[:, 1])]
+
+
+def _listed(pairs: np.ndarray, most: int | None) -> list[list[int]]:
+    return list(pairs[:most].tolist())
+
+
+def _more(planner: Planner, code: str, count: int, claim: str) -> Iterator[Diagnostic]:
+    if count > _ROWS_LISTED:
+        yield Diagnostic(code, f"{count - _ROWS_LISTED:,} more rows {claim}", planner.spec.path, severity="warning")
+
+
+def _named(table: Table, position: int) -> str:
+    file, row = table.locate(position)
+    return f"record {row}" if file is None else shown_path(file) + (f":{row}" if row else "")
+
+
+def _row_hashes(table: Table, rows: np.ndarray, label: str | None) -> np.ndarray:
+    hashes = np.zeros(len(rows), np.uint64)
+    names = [name for name, about in table.fields.items() if name != label and about.role != "constant"]
+    for name in names:
+        step = max(1, _CHUNK_BYTES * table.length // max(table.columns[name].nbytes, 1))
+        for start in range(0, len(rows), step):
+            part = slice(start, start + step)
+            hashes[part] = hashes[part] * np.uint64(0x9E3779B97F4A7C15) ^ _value_hashes(table.columns[name], rows[part])
+    # With no field but the label, no two records are known to be the same.
+    return hashes if names else np.arange(len(rows), dtype=np.uint64) << np.uint64(24)
+
+
+def _value_hashes(column: Column, rows: np.ndarray) -> np.ndarray:
+    from pandas.util import hash_array
+
+    values = column.take(rows)
+    if values.ndim > 1:
+        joined = (repr(value.tolist()).encode() if isinstance(column, Text) else value.tobytes() for value in values)
+        return np.array([hash(value) for value in joined], np.int64).view(np.uint64)
+    if isinstance(column, Text):
+        return np.fromiter(map(hash, values), np.int64, len(values)).view(np.uint64)
+    return np.asarray(hash_array(values))

@@ -1,0 +1,97 @@
+"""Opens and decodes every file that a spec would."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from pipeline_cli.diagnostics import Diagnostic, shown_path
+from pipeline_cli.images.files import is_image
+from pipeline_cli.plan.planner import Planner
+from pipeline_cli.plan.verdicts import can_be_audited, save_verdict
+from pipeline_cli.tables.table import Table
+from pipeline_cli.transforms.decode import Decode, content_of
+from pipeline_cli.transforms.flow import Flow
+
+_FILES_AT_ONCE = 256
+
+
+@dataclass
+class Files:
+    faults: list[Diagnostic] = field(default_factory=list)
+    # By position, a hash of the record's first file.
+    digests: dict[int, int] = field(default_factory=dict)
+    sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
+
+
+@dataclass(frozen=True)
+class _Task:
+    step: Decode
+    flow: Flow
+    # Whether the spec decodes these files, or only lists them.
+    is_decoded: bool
+
+
+def _tasks(planner: Planner) -> Iterator[_Task]:
+    for split in planner.rows:
+        plan = planner.plan(split)
+        decodes = [_Task(node.step, node.before, True) for node in plan.nodes if isinstance(node.step, Decode)]
+        yield from decodes
+        for name in plan.table.path_fields:
+            if name not in [task.step.field for task in decodes]:
+                yield _Task(Decode(field=name, dtype="float32"), plan.source, False)
+
+
+def read_files(planner: Planner, progress: Callable[[int, int], None]) -> Files:
+    tasks, files, done = list(_tasks(planner)), Files(), 0
+    total = sum(len(task.flow.fit_rows) for task in tasks if task.step.field in task.flow.index)
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        for task in tasks:
+            bad, inputs = {}, task.step.inputs(task.flow, task.flow.fit_rows)
+            while part := list(itertools.islice(inputs, _FILES_AT_ONCE)):
+                results = threads.map(_read, itertools.repeat(task), (source for _, source in part))
+                for (position, source), (digest, size, cause) in zip(part, results, strict=True):
+                    if cause:
+                        bad[position] = _fault(planner.table, position, source, cause)
+                    else:
+                        files.digests.setdefault(position, digest)
+                        files.sizes.update([size] if size else [])
+                progress(done := done + len(part), total)
+            files.faults += bad.values()
+            if task.is_decoded and can_be_audited(task.step, task.flow):
+                save_verdict(planner.store, planner.table, task.step, task.flow, bad)
+    return files
+
+
+def _read(task: _Task, source: str | bytes) -> tuple[int, tuple[int, int] | None, str | None]:
+    """A hash of the content, an image's height and width, and the cause of any failure."""
+    try:
+        content, size = content_of(source), None
+        if task.is_decoded or (isinstance(source, str) and is_image(source)):
+            value = task.step.read(content)
+            if isinstance(value, np.ndarray) and task.step.format == "image":
+                # Hashing pixels also finds a copy that was saved with other metadata, or in another lossless format.
+                size = value.shape[0], value.shape[1]
+                content = repr(size).encode() + value.tobytes()
+    except (ValueError, EOFError) as error:
+        return 0, None, str(error)
+    return int.from_bytes(hashlib.sha256(content).digest()[:8]), size, None
+
+
+def _fault(table: Table, position: int, source: str | bytes, cause: str) -> Diagnostic:
+    if isinstance(source, bytes):
+        return table.fault(position, "unreadable-file", cause)
+    fault = Diagnostic("unreadable-file", cause, source)
+    if table.origins and not os.path.isfile(source):
+        file, row = table.origins.find(position)
+        return replace(
+            fault, code="missing-file", message=f"there is no file {shown_path(source)}", file=file, line=row
+        )
+    return fault

@@ -1,0 +1,47 @@
+"""Image tensors as pictures for people."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+_TILE, _GAP, _LINE, _MOST_COLUMNS = 160, 10, 17, 8
+
+
+def to_picture(pixels: np.ndarray, bounds: tuple[float, float] | None = None, *, stretch: bool = False) -> Image.Image:
+    """Values other than uint8 are spread over their `bounds`, or else over their own range."""
+    if stretch or pixels.dtype != np.uint8:
+        pixels = np.nan_to_num(pixels.astype(np.float64))
+        low, high = bounds or (pixels.min(), pixels.max())
+        pixels = np.clip((pixels - low) / ((high - low) or 1) * 255 + 0.5, 0, 255).astype(np.uint8)
+    if pixels.ndim == 3:
+        pixels = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0]
+    return Image.fromarray(pixels).convert("RGB")
+
+
+def fitted(picture: Image.Image, side: int) -> Image.Image:
+    """A small image is enlarged without smoothing, so that it shows the pixels that the model gets."""
+    scale = side / max(picture.size)
+    size = (max(1, round(picture.width * scale)), max(1, round(picture.height * scale)))
+    return picture.resize(size, Image.Resampling.NEAREST if scale > 1 else Image.Resampling.LANCZOS)
+
+
+def labelled_grid(tiles: Sequence[tuple[Image.Image, Sequence[str]]], group: int = 1) -> Image.Image:
+    """Each run of `group` tiles stays in one row."""
+    font, lines = ImageFont.load_default(13), max(len(labels) for _, labels in tiles)
+    columns = min(len(tiles), max(group, min(_MOST_COLUMNS, max(5, math.ceil(math.sqrt(len(tiles))))) // group * group))
+    width, height = _TILE + _GAP, _TILE + _GAP + lines * _LINE + 4
+    sheet = Image.new("RGB", (columns * width + _GAP, math.ceil(len(tiles) / columns) * height + _GAP), "white")
+    pen = ImageDraw.Draw(sheet)
+    for number, (picture, labels) in enumerate(tiles):
+        left, top = _GAP + number % columns * width, _GAP + number // columns * height
+        sheet.paste(ImageOps.pad(fitted(picture, _TILE), (_TILE, _TILE), color="#eee"), (left, top))
+        for line, label in enumerate(labels):
+            label = " ".join(label[:80].split())
+            while len(label) > 4 and pen.textlength(label, font) > _TILE:
+                label = label[:-4] + "..."
+            pen.text((left, top + _TILE + 3 + line * _LINE), label, "black" if not line else "#666", font)
+    return sheet

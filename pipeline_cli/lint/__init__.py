@@ -1,0 +1,32 @@
+"""Rules that read a plan and say what will go wrong. None of them imports TensorFlow or the user's code."""
+
+from __future__ import annotations
+
+from pipeline_cli.lint import data, ordering, resources, training
+from pipeline_cli.lint.rule import Rule
+
+RULES: tuple[Rule, ...] = (
+    ordering.shuffle_after_batch,
+    ordering.random_before_cache,
+    ordering.endless_cache,
+    ordering.random_in_eval,
+    ordering.prefetch_not_last,
+    ordering.double_rescale,
+    data.small_shuffle_buffer,
+    data.batch_of_mixed_shapes,
+    data.empty_dataset,
+    data.missing_file,
+    resources.too_large_for_memory,
+    resources.missing_module,
+    resources.not_on_service,
+    training.repeat_with_train,
+    training.target_in_features,
+    training.target_leak,
+    training.missing_target,
+    training.unknown_class,
+    training.features_of_other_shapes,
+    training.model_mismatch,
+    training.loss_mismatch,
+    training.rescaled_for_model,
+    training.no_validation,
+)

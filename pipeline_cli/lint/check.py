@@ -1,0 +1,108 @@
+"""Checks a spec as far as it can be checked, and gathers all that is found."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, alternatives
+from pipeline_cli.lint import RULES
+from pipeline_cli.lint.rule import Rule, Subject
+from pipeline_cli.plan.allowance import Allowance
+from pipeline_cli.plan.planner import Planner
+from pipeline_cli.plan.supervision import Supervision, supervise
+from pipeline_cli.spec.loading import Spec, default_spec, load_spec
+
+# Warnings that sources give while they read.
+SOURCE_WARNINGS = {
+    "mixed-column": "A column of numbers is read as text because of a few other values.",
+    "numeric-header": "A CSV file's header looks like a record.",
+    "split-leak": "`path` gives one file to two splits. `pipe audit` also compares the splits' content.",
+    "splits-as-classes": "The class folders are named train, test and so on.",
+}
+AUDIT_WARNINGS = {
+    "conflicting-labels": "Records with the same content have different labels.",
+    "class-absent": "A split has no record of some class.",
+}
+
+
+@dataclass
+class Checked:
+    """`planner` is None if the spec or its source could not be read."""
+
+    planner: Planner | None = None
+    supervision: Supervision | None = None
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+
+
+def build(
+    path: str | os.PathLike[str] | None, overrides: Sequence[str], *, with_data: bool = True, tolerant: bool = False
+) -> Checked:
+    """Everything but the rules. With `tolerant`, bad records stay in the table's faults, whatever the spec allows."""
+    checked = Checked()
+    try:
+        spec = load_spec(path or default_spec(), overrides, with_data=with_data)
+        checked.diagnostics += [*spec.diagnostics, *_unknown_codes(spec)]
+        try:
+            planner = Planner.open(spec, with_data=with_data, tolerant=tolerant)
+            if not tolerant:
+                Allowance(spec.document, planner.table).check_source()
+            checked.planner = planner
+        except PipeError as error:
+            # The steps can still be checked against what the spec says of its source.
+            checked.diagnostics += error.diagnostics
+            planner = Planner.open(spec, with_data=False)
+        for split in planner.rows:
+            planner.plan(split)
+        checked.diagnostics += planner.errors
+        checked.supervision = supervise(planner)
+    except PipeError as error:
+        checked.diagnostics += error.diagnostics
+    checked.diagnostics = list(dict.fromkeys(checked.diagnostics))
+    return checked
+
+
+def lint(planner: Planner, supervision: Supervision | None, rules: Iterable[Rule] = RULES) -> list[Diagnostic]:
+    has_data = all(rows is not None for rows in planner.rows.values())
+    subject = Subject(planner, None if planner.errors else supervision)
+    found = [diagnostic for rule in rules if has_data or not rule.needs_data for diagnostic in rule.check(subject)]
+    return unsilenced(found, planner.spec)
+
+
+def unsilenced(diagnostics: Iterable[Diagnostic], spec: Spec) -> list[Diagnostic]:
+    return [found for found in diagnostics if found.severity == "error" or found.code not in spec.document.ignore]
+
+
+def validate(path: str | None, overrides: Sequence[str], *, with_data: bool) -> Checked:
+    checked = build(path, overrides, with_data=with_data)
+    if planner := checked.planner:
+        spec = planner.spec
+        warnings = [remark for remark in planner.table.remarks if remark.severity == "warning"]
+        checked.diagnostics += [*unsilenced(warnings, spec), *lint(planner, checked.supervision), *planner.errors]
+        if not with_data:
+            codes = ", ".join(dict.fromkeys(rule.code for rule in RULES if rule.needs_data))
+            message = f"without the data, these were not checked: files, column names and types, counts, {codes}"
+            checked.diagnostics.append(spec.locate(Mistake("not-checked", message, at=("source",)), "note"))
+    distinct = dict.fromkeys(checked.diagnostics)
+    checked.diagnostics = sorted(
+        distinct, key=lambda it: (it.excerpt is None, it.file or "", it.line or 0, it.column or 0)
+    )
+    return checked
+
+
+def _unknown_codes(spec: Spec) -> list[Diagnostic]:
+    codes = sorted({*(rule.code for rule in RULES if rule.severity == "warning"), *SOURCE_WARNINGS, *AUDIT_WARNINGS})
+    errors = {rule.code for rule in RULES}
+    return [
+        spec.locate(
+            Mistake(
+                "invalid-value",
+                f"'{code}' is not a warning's code",
+                alternatives(code, codes, "warnings"),
+                ("ignore", number),
+            )
+        )
+        for number, code in enumerate(spec.document.ignore)
+        if code not in codes and code not in errors
+    ]

@@ -1,0 +1,121 @@
+"""Steps that do not suit this data."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+import numpy as np
+
+from pipeline_cli.diagnostics import Diagnostic, counted, shown_path
+from pipeline_cli.lint.rule import Finding, Subject, rule
+from pipeline_cli.plan.plan import Plan
+from pipeline_cli.plan.sequence import DEFAULT_BATCH
+from pipeline_cli.plan.sizes import image_decodes, image_headers
+from pipeline_cli.tables.columns import Text, factorize
+from pipeline_cli.transforms.base import Node
+from pipeline_cli.transforms.batching import Batch
+from pipeline_cli.transforms.decode import Decode
+from pipeline_cli.transforms.shuffle import Shuffle
+
+_MOST_CLASSES, _WINDOWS_SAMPLED, _HEADERS_SAMPLED = 25_000, 64, 5000
+# How much further than a fair sample a window's class shares may be from the split's.
+_TOLERATED_SKEW = 0.2
+
+
+@rule("small-shuffle-buffer", "warning", needs_data=True)
+def small_shuffle_buffer(subject: Subject) -> Iterator[Finding]:
+    """The buffer is too small to mix records that are sorted by their label, or is no larger than a batch."""
+    label = subject.document.train.target if subject.document.train else "label"
+    for plan, place, node in subject.nodes():
+        flow, buffer = node.before, node.step.buffer if isinstance(node.step, Shuffle) else None
+        records = len(flow.fit_rows)
+        if buffer is None or buffer >= records or flow.batch or not flow.in_order:
+            continue
+        batch = next((other.step.size for other in plan.nodes[place:] if isinstance(other.step, Batch)), None)
+        start = f"a buffer of {buffer:,} over {records:,} records"
+        hint = "Leave the buffer out: a plain `shuffle` permutes the whole split, and needs no memory."
+        if label in flow.index and not flow.schema.fields[label].shape:
+            indices, classes = factorize(flow.index[label](), flow.fit_rows)
+            if len(classes) > min(_MOST_CLASSES, records // 2):
+                indices, classes = indices * 10 // len(classes), list(range(10))
+            if (seen := _classes_per_window(indices, buffer + (batch or DEFAULT_BATCH))) is not None:
+                message = f"{start} sorted by '{label}' gives batches of about {seen} of the {len(classes):,} classes"
+                yield Finding(node, message, hint)
+        elif batch and buffer <= batch:
+            yield Finding(node, f"{start} hardly changes which of them share a batch of {batch:,}", hint)
+
+
+def _classes_per_window(labels: np.ndarray, width: int) -> int | None:
+    """How many classes a stretch of records holds, if stretches are unlike the whole."""
+    shares, width = np.bincount(labels) / len(labels), min(width, max(1, len(labels) // 2))
+    starts = np.linspace(0, len(labels) - width, _WINDOWS_SAMPLED).astype(int)
+    windows = [np.bincount(labels[start : start + width], minlength=len(shares)) for start in starts]
+    fair = np.random.default_rng(0).multinomial(width, shares, _WINDOWS_SAMPLED)
+    skew, fair_skew = (np.abs(np.array(counts) / width - shares).sum(1).mean() / 2 for counts in (windows, fair))
+    return round(np.count_nonzero(windows, axis=1).mean()) if skew > fair_skew + _TOLERATED_SKEW else None
+
+
+@rule("shape-mismatch", "error", needs_data=True)
+def batch_of_mixed_shapes(subject: Subject) -> Iterator[Finding]:
+    """Records of different shapes meet in one batch. Up to 5,000 images of each split are looked at."""
+    for split, plan in subject.plans.items():
+        plan = subject.supervision.plan(subject.planner, split) if subject.supervision else plan
+        for place, node in enumerate(plan.nodes):
+            if not isinstance(node.step, Batch) or node.step.pad_shapes or node.step.size == 1:
+                continue
+            for name, about in node.before.schema.fields.items():
+                if not about.is_static and (example := _two_shapes(plan, plan.nodes[:place], name)):
+                    remedy = "Put a `resize` before it" if about.is_image else "Drop the field"
+                    message = f"'{name}' cannot be batched in {split}, since {example}"
+                    yield Finding(node, message, f"{remedy}, or give `batch` the option `pad_shapes: true`.")
+
+
+def _two_shapes(plan: Plan, earlier: tuple[Node, ...], name: str) -> str | None:
+    flow = earlier[-1].after if earlier else plan.source
+    if any(node.traits.kind == "filter" and node.keep is None for node in earlier):
+        return None
+    if name in flow.index and isinstance(column := flow.index[name](), Text) and not flow.schema.fields[name].is_text:
+        lengths = (column.ends - column.starts)[column.codes[flow.fit_rows]]
+        return "its lists differ in length" if len(np.unique(lengths)) > 1 else None
+    for node, step in image_decodes(plan):
+        reshapers = [n for n in earlier if name in (n.traits.writes or (name,)) and n.traits.costly and n is not node]
+        if step.output != name or node not in earlier or reshapers:
+            continue
+        for most in (16, _HEADERS_SAMPLED):
+            sizes = {f"{it.height} x {it.width}": position for position, it in image_headers(node, most).items()}
+            if len(sizes) > 1:
+                files = [(os.path.basename(plan.table.locate(at)[0] or "a record"), size) for size, at in sizes.items()]
+                return " and ".join(f"{file} is {size}" for file, size in files[:2])
+    return None
+
+
+@rule("empty-dataset", "error", needs_data=True)
+def empty_dataset(subject: Subject) -> Iterator[Finding]:
+    """A split has no records, or a step leaves none."""
+    for split, plan in subject.plans.items():
+        if not len(plan.rows) and plan.table.length and subject.document.split:
+            message = f"{split} gets none of the {counted(plan.table.length, 'record')}"
+            yield Finding(("split", split), message, "Give it a larger share, or leave it out.")
+        elif not len(plan.rows):
+            yield Finding(("source", "path", split), f"there are no records for {split}", "Check what the files hold.")
+        for node in plan.nodes if len(plan.rows) else ():
+            if node.after.count.size == 0 or (node.keep is not None and not len(node.after.fit_rows)):
+                noun = "batches" if node.before.batch else "records"
+                message = f"'{node.step}' leaves nothing of the {node.before.count} {noun} of {split}"
+                yield Finding(node, message, "Change its options, or limit it with `splits`.")
+                break
+
+
+@rule("missing-file", "error", needs_data=True)
+def missing_file(subject: Subject) -> Iterator[Diagnostic]:
+    """A table names a file to decode that does not exist."""
+    for plan, _, node in subject.nodes() if subject.document.on_error == "fail" else ():
+        if isinstance(node.step, Decode) and node.traits.opens and (origins := plan.table.origins):
+            paths = node.step.inputs(node.before, node.before.fit_rows)
+            absent = [(position, str(path)) for position, path in paths if not os.path.isfile(path)]
+            for position, path in absent[:1]:
+                more = f", nor {len(absent) - 1:,} more in {plan.split}" if len(absent) > 1 else ""
+                hint = "Check `root`, or leave them out with `on_error: skip`. `pipe audit` lists them all."
+                message = f"there is no file {shown_path(path)}{more}"
+                yield Diagnostic("", message, *origins.find(position), hint=hint)

@@ -1,0 +1,82 @@
+"""Steps in the wrong order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pipeline_cli.lint.rule import Finding, Subject, how_many, rule
+from pipeline_cli.transforms.buffering import Cache, Prefetch
+from pipeline_cli.transforms.rescale import Rescale
+from pipeline_cli.transforms.shuffle import Shuffle
+
+
+@rule("shuffle-after-batch", "warning")
+def shuffle_after_batch(subject: Subject) -> Iterator[Finding]:
+    """Batches are shuffled but records are not, so each batch holds the same records in every epoch."""
+    for plan, place, node in subject.nodes():
+        is_mixed = any(isinstance(other.step, Shuffle) and not other.before.batch for other in plan.nodes[:place])
+        if isinstance(node.step, Shuffle) and node.before.batch and not is_mixed:
+            size = node.before.batch_sizes[-1]
+            message = (
+                f"this only reorders {how_many(node, 'batches')}: each holds the same {size} records in every epoch"
+            )
+            yield Finding(node, message, "Move `shuffle` before `batch`.")
+
+
+@rule("random-before-cache", "warning")
+def random_before_cache(subject: Subject) -> Iterator[Finding]:
+    """A cache freezes the first epoch of a shuffle or a random step before it."""
+    for plan, place, node in subject.nodes():
+        later = plan.nodes[place + 1 :]
+        is_reshuffled = any(isinstance(other.step, Shuffle) and not other.before.batch for other in later)
+        is_shuffle = isinstance(node.step, Shuffle)
+        if node.traits.random and not (is_shuffle and is_reshuffled) and any(isinstance(n.step, Cache) for n in later):
+            what = "order" if is_shuffle else "random draws"
+            message = f"the cache after '{node.step.name}' gives {how_many(node)} the same {what} in every epoch"
+            yield Finding(node, message, f"Move `{node.step.name}` after `cache`.")
+
+
+@rule("endless-cache", "error")
+def endless_cache(subject: Subject) -> Iterator[Finding]:
+    """A cache after an endless repeat never fills, and grows until memory runs out."""
+    for _, _, node in subject.nodes():
+        if isinstance(node.step, Cache) and node.before.count.size is None:
+            message = "this caches an endless stream, so it will grow until memory runs out"
+            yield Finding(node, message, "Move `cache` before `repeat`.")
+
+
+@rule("random-in-eval", "warning")
+def random_in_eval(subject: Subject) -> Iterator[Finding]:
+    """A random step applies to validation or test, so their scores are not those of the real records."""
+    for plan, _, node in subject.nodes():
+        if node.traits.random and plan.split != "train":
+            effect = "reorders" if isinstance(node.step, Shuffle) else "changes"
+            message = f"'{node.step.name}' also {effect} {how_many(node)} of {plan.split} at random"
+            yield Finding(node, message, "Give the step `splits: [train]`.")
+    for listed in subject.planner.steps if len(subject.plans) == 1 else ():
+        step = listed.step
+        if step.name.startswith("random_") and step.applies_to("predict") and listed.number is not None:
+            message = f"'{step.name}' also changes records at random in evaluation and prediction"
+            yield Finding(("transforms", listed.number, step.name), message, "Give the step `splits: [train]`.")
+
+
+@rule("prefetch-not-last", "warning")
+def prefetch_not_last(subject: Subject) -> Iterator[Finding]:
+    """Steps after a prefetch do not overlap with training when the plan runs as written."""
+    for plan, place, node in subject.nodes():
+        later = [other.step.name for other in plan.nodes[place + 1 :]]
+        if isinstance(node.step, Prefetch) and later and later[-1] != Prefetch.name:
+            message = f"as written, {', '.join(later)} would run after the prefetch, while the model waits"
+            yield Finding(node, message, "Move `prefetch` to the end, or leave it out: one is added there.")
+
+
+@rule("double-rescale", "warning")
+def double_rescale(subject: Subject) -> Iterator[Finding]:
+    """Values that are already small are scaled down again."""
+    for _, _, node in subject.nodes():
+        for name in node.step.fields if isinstance(node.step, Rescale) and abs(node.step.scale) < 0.1 else ():
+            if node.before.schema.need(name).scaled:
+                bounds = node.after.schema.need(name).bounds
+                result = f"between {bounds[0]:.3g} and {bounds[1]:.3g}" if bounds else "near zero"
+                message = f"'{name}' is already scaled, so this leaves all its values {result}"
+                yield Finding(node, message, "Remove one of the two steps.")

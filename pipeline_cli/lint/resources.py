@@ -1,0 +1,76 @@
+"""Steps that do not suit where they are to run."""
+
+from __future__ import annotations
+
+import importlib.util
+import math
+from collections.abc import Iterator
+
+from pipeline_cli import passes
+from pipeline_cli.diagnostics import size_text
+from pipeline_cli.lint.rule import Finding, Subject, rule
+from pipeline_cli.plan.plan import Plan
+from pipeline_cli.plan.sizes import record_bytes
+from pipeline_cli.spec.training import Python
+from pipeline_cli.transforms.base import Node
+from pipeline_cli.transforms.buffering import Cache
+from pipeline_cli.transforms.map import Map
+from pipeline_cli.transforms.shuffle import Shuffle
+from pipeline_cli.transforms.user_code import find_module
+
+# Below this, the machine is not worth asking about.
+_SMALL = 2**28
+
+
+def bytes_held(plan: Plan, node: Node) -> int:
+    """The memory that a shuffle or a cache fills, if it runs on elements."""
+    step, size = node.step, node.before.count.size
+    if isinstance(step, Shuffle) and step.buffer:
+        size = min(step.buffer, size or step.buffer)
+    elif not (isinstance(step, Shuffle) or (isinstance(step, Cache) and step.where == "memory")):
+        return 0
+    return (size or 0) * math.prod(node.before.batch_sizes) * record_bytes(plan, node.before, node.live)
+
+
+@rule("too-large-for-memory", "warning", needs_data=True)
+def too_large_for_memory(subject: Subject) -> Iterator[Finding]:
+    """A shuffle buffer or a memory cache would take over half of this machine's memory."""
+    for plan, _, node in subject.nodes():
+        is_whole_shuffle = node.traits.sorts_by_key
+        if is_whole_shuffle and (plan.pending or node.id in [it.id for it in passes.optimize(plan).on_positions]):
+            continue
+        if (held := bytes_held(plan, node)) > _SMALL:
+            import psutil
+
+            if held > (memory := psutil.virtual_memory().total) / 2:
+                message = f"as written, '{node.step}' holds {size_text(held)}, and this machine has {size_text(memory)}"
+                hints = {
+                    "cache": "Use `cache: disk`, or leave it out.",
+                    "order": "Put a plain `shuffle` first instead.",
+                }
+                yield Finding(node, message, hints[node.traits.kind])
+
+
+@rule("missing-module", "warning")
+def missing_module(subject: Subject) -> Iterator[Finding]:
+    """A function's module is neither beside the spec nor on the Python path. It is looked for, and not imported."""
+    document = subject.document
+    users: list[tuple[tuple[str | int, ...], object]] = [(("train", "model"), document.train and document.train.model)]
+    users += [(("transforms", number, step.name), step) for number, step in enumerate(document.transforms)]
+    for at, user in users:
+        if isinstance(user, Map | Python) and user.function and not find_module(user.function, user.folder):
+            module = user.function.partition(":")[0]
+            package = module.partition(".")[0]
+            if not package or importlib.util.find_spec(package) is None:
+                hint = f"Put {module.replace('.', '/')}.py beside the spec, or install its package."
+                yield Finding((*at, "function"), f"there is no module '{module}' to import", hint)
+
+
+@rule("not-on-service", "error")
+def not_on_service(subject: Subject) -> Iterator[Finding]:
+    """A step needs Python, which tf.data service workers do not run."""
+    for _, _, node in subject.nodes() if subject.document.runtime.service else ():
+        if node.traits.needs_python:
+            what = "a NumPy function" if isinstance(node.step, Map) else "`palette: indices`"
+            message = f"{what} needs Python, so it cannot run on a service worker"
+            yield Finding(node, message, "Use TensorFlow ops, convert the data first, or remove `runtime.service`.")
