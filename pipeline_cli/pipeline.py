@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import functools
-import logging
+import itertools
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from pipeline_cli.diagnostics import PipeError, alternatives, notices, raise_errors, refusal
+from pipeline_cli.diagnostics import alternatives, notices, raise_errors, refusal
+from pipeline_cli.lint.check import build, unsilenced
 from pipeline_cli.plan.allowance import Allowance
 from pipeline_cli.plan.counting import SplitCount, count_split
 from pipeline_cli.plan.planner import Planner
-from pipeline_cli.plan.supervision import supervise
-from pipeline_cli.spec.loading import default_spec, load_spec
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -30,28 +29,22 @@ def load(spec: str | os.PathLike[str] | None = None, *, overrides: Sequence[str]
 
 
 def open_planner(path: str | os.PathLike[str] | None, overrides: Sequence[str], *, tolerant: bool = False) -> Planner:
-    """With `tolerant`, bad records are left in the table's faults, whatever the spec allows."""
-    spec = load_spec(path or default_spec(), overrides)
-    faults = [found for found in spec.diagnostics if found.severity == "error"]
-    try:
-        planner = Planner.open(spec, tolerant=tolerant)
-        for split in planner.rows:
-            planner.plan(split)
-        faults += planner.errors
-        allowance = Allowance(spec.document, planner.table)
-        if not tolerant:
-            allowance.check_source()
-        supervise(planner)
-    except PipeError as error:
-        faults += error.diagnostics
-    raise_errors(faults)
-    for remark in planner.table.remarks:
-        if remark.code not in spec.document.ignore:
-            level = logging.WARNING if remark.severity == "warning" else logging.INFO
-            notices.log(level, "%s", remark, extra={"diagnostic": remark})
-    for fault in () if tolerant else planner.table.faults:
-        allowance.announce(fault)
-    return planner
+    checked = build(path, overrides, tolerant=tolerant)
+    raise_errors(checked.diagnostics)
+    assert checked.planner is not None
+    announce_source(checked.planner, faults=not tolerant)
+    return checked.planner
+
+
+def announce_source(planner: Planner, *, warnings: bool = True, faults: bool = True) -> None:
+    """Says what the source left out, or had to guess."""
+    for remark in unsilenced(planner.table.remarks, planner.spec):
+        if remark.severity == "note":
+            notices.info("%s", remark)
+        elif warnings:
+            notices.warning("warning[%s]: %s", remark.code, remark)
+    for fault in planner.table.faults if faults else ():
+        Allowance.announce(fault)
 
 
 class Pipeline:
@@ -85,12 +78,13 @@ class Pipeline:
         split, engine = self._known(split), self._engine
         if epoch is not None and epoch < 0:
             raise ValueError(f"epoch should be 0 or more; got {epoch}")
+        epochs = itertools.count().__next__ if epoch is None else epoch
         if not supervised:
-            return engine.lowering(engine.plan(split), optimize=optimize).dataset(epoch)
+            return engine.lowering(engine.plan(split), optimize=optimize).dataset(epochs)
         from pipeline_cli.runtime.examples import Examples
 
-        examples = Examples(engine)
-        return engine.lowering(examples.plan(split), optimize=optimize).dataset(epoch, examples.as_pair)
+        examples = Examples.of(engine)
+        return engine.lowering(examples.plan(split), optimize=optimize).dataset(epochs, examples.as_pair)
 
     @functools.cached_property
     def _engine(self) -> Engine:

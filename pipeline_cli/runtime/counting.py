@@ -1,7 +1,9 @@
 from __future__ import annotations
 
-from pipeline_cli.plan.counting import SplitCount, before_batching, count_split
+from pipeline_cli.plan.counting import SplitCount, before_batching, count_split, one_epoch
+from pipeline_cli.plan.sequence import with_batch
 from pipeline_cli.runtime.engine import Engine
+from pipeline_cli.schema import Count
 
 
 def count_by_running(engine: Engine, split: str) -> SplitCount:
@@ -13,3 +15,9 @@ def count_by_running(engine: Engine, split: str) -> SplitCount:
     if known.infinite and records:
         return SplitCount(records, None, True, True)
     return SplitCount(records, engine.drain(engine.lowering(plan).dataset()), False, True)
+
+
+def steps_by_running(engine: Engine) -> Count:
+    steps = with_batch(engine.planner.steps, "train")
+    plan = engine.ready(lambda split: one_epoch(engine.planner, split, steps), "train")
+    return Count(engine.drain(engine.lowering(plan).dataset()))

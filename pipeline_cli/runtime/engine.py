@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -15,7 +16,7 @@ from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.planner import Planner, step_keys
 from pipeline_cli.runtime.failures import ErrorLog
 from pipeline_cli.runtime.lowering import Lowering
-from pipeline_cli.runtime.service_client import ServiceLowering
+from pipeline_cli.runtime.service_lowering import ServiceLowering
 from pipeline_cli.transforms.base import Dataset
 
 
@@ -58,7 +59,7 @@ class Engine:
             self.log.skip(position, "audit", fault)
         self._load_functions(plan)
         if runtime.service and remote:
-            return ServiceLowering.checked(self.planner.spec, plan, store, self.log, for_model=for_model)
+            return ServiceLowering(self.planner, plan, self.log, optimize=optimize, for_model=for_model)
         return Lowering(passes.optimize(plan, for_model=for_model) if optimize else plan, store, self.log)
 
     def _load_functions(self, plan: Plan) -> None:
@@ -67,6 +68,12 @@ class Engine:
                 node.step.prepare()
             except Mistake as mistake:
                 raise self.planner.spec.refusal(mistake.under(*step_keys(node.step, node.number))) from None
+
+    def first(self, plan: Plan, count: int, *, optimize: bool) -> list[dict[str, Any]]:
+        """The first elements, as NumPy values. So few are not worth storing."""
+        dataset = self.lowering(plan.without_store(), optimize=optimize, remote=False).dataset()
+        with self.log.explaining():
+            return list(dataset.take(count).as_numpy_iterator())
 
     def drain(self, dataset: Dataset, progress: Callable[[int], None] = lambda _: None) -> int:
         """Iterates to the end, and returns the number of elements."""

@@ -14,7 +14,7 @@ from pipeline_cli.runtime.failures import ErrorLog, plain_message
 from pipeline_cli.schema import Field, shape_text
 from pipeline_cli.tables.columns import objects, to_bytes, to_label
 from pipeline_cli.tables.table import Table
-from pipeline_cli.transforms.base import KEY, OK, POSITION_MASK, Node, Record, Tensor
+from pipeline_cli.transforms.base import KEY, OK, POSITION_MASK, Dataset, Node, Record, Tensor
 from pipeline_cli.transforms.decode import Decode
 
 PythonStep = Callable[[dict[str, Any]], Mapping[str, Any]]
@@ -35,12 +35,16 @@ class Guards:
         outputs: Mapping[str, Field],
         recover: PythonStep | None = None,
     ) -> Record:
-        if not self.local:
+        if not tf.executing_eagerly():
             return compute(record) | {OK: tf.constant(True)}
-        result = attempt(compute, record, outputs)
-        return tf.cond(
-            result[OK], lambda: result, lambda: self.call_python(node, record, recover or _rerun(compute), outputs)
-        )
+        # The graph has failed on this record, and `with_second_try` is running it again.
+        if recover:
+            return self.call_python(node, record, recover, outputs)
+        try:
+            return compute(record) | {OK: tf.constant(True)}
+        except tf.errors.OpError as error:
+            self._report(node, {KEY: record[KEY].numpy()}, plain_message(error))
+        return {name: tf.constant(placeholder(about), about.dtype) for name, about in outputs.items()} | {OK: False}
 
     def call_python(self, node: Node, record: Record, function: PythonStep, outputs: Mapping[str, Field]) -> Record:
         names = list(record)
@@ -54,7 +58,11 @@ class Guards:
                 self._report(node, given, str(error))
                 return [np.array(False), *map(placeholder, outputs.values())]
 
-        results = tf.numpy_function(run, list(record.values()), [tf.bool, *(about.dtype for about in outputs.values())])
+        dtypes = [tf.bool, *(about.dtype for about in outputs.values())]
+        if tf.executing_eagerly():
+            results = list(map(tf.constant, run(*(value.numpy() for value in record.values())), dtypes))
+        else:
+            results = tf.numpy_function(run, list(record.values()), dtypes)
         for result, shape in zip(results, [(), *(about.shape for about in outputs.values())], strict=True):
             result.set_shape(shape)
         return dict(zip([OK, *outputs], results, strict=True))
@@ -90,29 +98,35 @@ class Guards:
         self.log.skip(position, node.id, fault)
 
 
-def attempt(compute: Callable[[Record], Record], record: Record, outputs: Mapping[str, Field]) -> Record:
-    """The result with `OK`, or placeholders. A graph has no `try`, but a dataset can ignore errors."""
-    failure = {name: tf.constant(placeholder(about), about.dtype) for name, about in outputs.items()} | {OK: False}
-    tried = tf.data.Dataset.from_tensors(record).map(lambda values: compute(values) | {OK: True}).ignore_errors()
-    result = tried.concatenate(tf.data.Dataset.from_tensors(failure)).take(1).get_single_element()
-    return dict(result)
+def with_second_try(dataset: Dataset, run: Callable[[Record], Record], calls: int | None) -> Dataset:
+    """Maps `run`. Where its graph fails on a record, runs it again eagerly, where errors can be caught.
+
+    A graph has no `try`, but a dataset of one element can ignore its errors, and another can follow it.
+    """
+
+    def one(record: Record) -> Dataset:
+        single = tf.data.Dataset.from_tensors(record)
+        tried = single.map(run)
+        specs = tried.element_spec
+
+        def eagerly(*values: Any) -> list[np.ndarray]:
+            result = run({name: tf.constant(it, record[name].dtype) for name, it in zip(record, values, strict=True)})
+            return [np.asarray(result[name], object if it.dtype == tf.string else None) for name, it in specs.items()]
+
+        def again(values: Record) -> Record:
+            results = tf.numpy_function(eagerly, [values[name] for name in record], [it.dtype for it in specs.values()])
+            return {name: tf.ensure_shape(it, specs[name].shape) for name, it in zip(specs, results, strict=True)}
+
+        return tried.ignore_errors().concatenate(single.map(again)).take(1)
+
+    if not calls:
+        return dataset.flat_map(one)
+    return dataset.interleave(one, cycle_length=calls, num_parallel_calls=calls, deterministic=True)
 
 
 def placeholder(about: Field) -> np.ndarray:
     shape = [1 if size is None else size for size in about.shape or ()]
     return np.full(shape, b"", object) if about.is_text else np.zeros(shape, about.dtype)
-
-
-def _rerun(compute: Callable[[Record], Record]) -> PythonStep:
-    """Runs the ops again outside the graph, where their error can be caught."""
-
-    def run(values: dict[str, Any]) -> Mapping[str, Any]:
-        try:
-            return {name: np.asarray(it) for name, it in compute(tf.nest.map_structure(tf.constant, values)).items()}
-        except tf.errors.OpError as error:
-            raise ValueError(plain_message(error)) from None
-
-    return run
 
 
 def _conformed(name: str, value: Any, about: Field) -> np.ndarray:

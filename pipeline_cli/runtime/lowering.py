@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,12 +31,12 @@ class Lowering(Guards):
         super().__init__(plan.table, log, local)
         self.plan, self.seed, self.store = plan, plan.seed, store
 
-    def stream(self) -> Stream:
+    def stream(self, nodes: Sequence[Node]) -> Stream:
         plan, keys_of = self.plan, epoch_keys(self.plan, self)
         if plan.stored:
             blocks = stored_prefix(plan, keys_of, self._stored_records, self.store, self.log)
-            return self.through(blocks, fields_after(plan.stored[-1]), plan.nodes)
-        return self.through(lambda epoch: read_source(plan, keys_of(epoch), plan.block), fields_read(plan), plan.nodes)
+            return self.through(blocks, fields_after(plan.stored[-1]), nodes)
+        return self.through(lambda epoch: read_source(plan, keys_of(epoch), plan.block), fields_read(plan), nodes)
 
     def _stored_records(self, keys: Tensor) -> Dataset:
         plan = self.plan
@@ -74,17 +73,15 @@ class Lowering(Guards):
         return disk_cache(plan, [*plan.on_positions, *plan.stored, *before], node, elements, self.store, self.log)
 
     @plain_python
-    def dataset(self, epoch: int | None = 0, finish: Callable[[Record], Any] | None = None) -> Dataset:
-        """With no epoch, each iteration is the next one. `finish` turns a record with its key into an element."""
-        return self.of_stream(self.finished(finish), epoch)
+    def dataset(self, epoch: int | Callable[[], int] = 0, finish: Callable[[Record], Any] | None = None) -> Dataset:
+        """A function is asked for each iteration's epoch. `finish` turns a record with its key into an element."""
+        return self._of_stream(self._finished(finish), epoch)
 
-    @plain_python
-    def finished(self, finish: Callable[[Record], Any] | None) -> Stream:
+    def _finished(self, finish: Callable[[Record], Any] | None) -> Stream:
         """The stream of final elements, with the last prefetch after `finish`."""
         plan = self.plan
         last = [node for node in plan.nodes[-1:] if node.traits.kind == "prefetch"]
-        self.plan = replace(plan, nodes=plan.nodes[: len(plan.nodes) - len(last)])
-        body = self.stream()
+        body = self.stream(plan.nodes[: len(plan.nodes) - len(last)])
 
         def shaped(record: Record) -> Any:
             record = {name: record[name] for name in (*plan.result.schema.fields, KEY)}
@@ -95,13 +92,11 @@ class Lowering(Guards):
         stream = _per_epoch(lambda dataset: dataset.map(shaped))(body)
         return last[0].step.lower(stream, last[0], self) if last else stream
 
-    @plain_python
-    def of_stream(self, stream: Stream, epoch: int | None) -> Dataset:
-        if epoch is None:
-            # The number is drawn at the first read, since Keras makes iterators that it never reads.
-            numbers = itertools.count()
+    def _of_stream(self, stream: Stream, epoch: int | Callable[[], int]) -> Dataset:
+        if callable(epoch):
+            # It is asked at the first read, since Keras makes iterators that it never reads.
             epochs = tf.data.Dataset.range(1).map(
-                lambda _: tf.reshape(tf.numpy_function(lambda: np.int64(next(numbers)), [], tf.int64), [])
+                lambda _: tf.reshape(tf.numpy_function(lambda: np.int64(epoch()), [], tf.int64), [])
             )
         else:
             epochs = tf.data.Dataset.range(epoch, epoch + 1)

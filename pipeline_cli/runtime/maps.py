@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from pipeline_cli.runtime.guards import with_second_try
 from pipeline_cli.transforms.base import KEY, OK, Dataset, Graph, Node, Record, Tensor
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -24,7 +25,10 @@ def lower_maps(dataset: Dataset, nodes: Sequence[Node], graph: Graph) -> Dataset
 
     is_single = dataset.element_spec[KEY].shape.rank == 0
     calls = (_RECORD_CALLS if is_single else _BATCH_CALLS) if nodes[0].parallel else None
-    dataset = dataset.map(run, num_parallel_calls=calls, deterministic=calls and True)
+    if graph.local and any(node.traits.may_fail for node in nodes):
+        dataset = with_second_try(dataset, run, calls and CORES)
+    else:
+        dataset = dataset.map(run, num_parallel_calls=calls, deterministic=calls and True)
     if not nodes[-1].traits.may_drop:
         return dataset
     if is_single:

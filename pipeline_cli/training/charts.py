@@ -1,0 +1,52 @@
+"""The geometry of the report's charts, which its template draws as SVG."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+WIDTH, HEIGHT = 440, 270
+LEFT, RIGHT, TOP, BOTTOM = 62, WIDTH - 14, 10, HEIGHT - 42
+
+Point = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    x_label: str
+    # Each tick is a place in the picture, and its text.
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+    series: dict[str, list[Point]]
+    joined: bool
+
+
+def chart(title: str, x_label: str, series: Mapping[str, Sequence[Point]], *, joined: bool) -> Chart:
+    """Joined points are a curve over whole epochs."""
+    finite = {
+        name: [(x, y) for x, y in points if y is not None and math.isfinite(y)] for name, points in series.items()
+    }
+    everything = [point for points in finite.values() for point in points] or [(0, 0)]
+    xs, ys = _ticks([x for x, _ in everything], least_step=int(joined)), _ticks([y for _, y in everything])
+
+    def place(value: float, ticks: list[float], start: float, end: float) -> float:
+        return round(start + (value - ticks[0]) / (ticks[-1] - ticks[0]) * (end - start), 1)
+
+    placed = {
+        name: [(place(x, xs, LEFT, RIGHT), place(y, ys, BOTTOM, TOP)) for x, y in points]
+        for name, points in finite.items()
+    }
+    x_ticks = [(place(tick, xs, LEFT, RIGHT), f"{tick:,.6g}") for tick in xs]
+    y_ticks = [(place(tick, ys, BOTTOM, TOP), f"{tick:,.6g}") for tick in ys]
+    return Chart(title, x_label, x_ticks, y_ticks, placed, joined)
+
+
+def _ticks(values: Sequence[float], least_step: float = 0) -> list[float]:
+    low, high = min(values), max(values)
+    rough = max((high - low) / 5, abs(high) * 1e-4, least_step) or 1
+    power = 10 ** math.floor(math.log10(rough))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
+    first = math.floor(low / step)
+    return [number * step for number in range(first, max(math.ceil(high / step), first + 1) + 1)]

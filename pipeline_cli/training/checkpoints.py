@@ -1,0 +1,55 @@
+"""All that a run needs to go on from a step, in one file that is replaced atomically."""
+
+from __future__ import annotations
+
+import json
+import zipfile
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipeline_cli.diagnostics import refusal
+from pipeline_cli.files import replacing
+
+
+@dataclass
+class Progress:
+    history: list[dict[str, Any]] = field(default_factory=list)
+    # Steps in the whole run, and in the epoch under way.
+    steps: int = 0
+    epoch_steps: int = 0
+    # The place in the data: the pass, and the batches read from it.
+    data_pass: int = 0
+    data_offset: int = 0
+    # Time in the epoch under way.
+    seconds: float = 0.0
+    waited: float = 0.0
+    # For early stopping.
+    best_epoch: int | None = None
+    best_value: float | None = None
+    stopped: bool = False
+
+
+def save_checkpoint(path: Path, progress: Progress, variables: Sequence[Any], best: Sequence[np.ndarray]) -> None:
+    arrays: dict[str, Any] = {f"variable_{n}": variable.numpy() for n, variable in enumerate(variables)}
+    arrays |= {f"best_{n}": weights for n, weights in enumerate(best)}
+    with replacing(path) as temporary, open(temporary, "wb") as file:
+        np.savez(file, progress=json.dumps(asdict(progress)), **arrays)
+
+
+def load_checkpoint(path: Path, variables: Sequence[Any]) -> tuple[Progress, list[np.ndarray]]:
+    """Sets the variables, and returns the progress and the best weights so far."""
+    try:
+        with np.load(path) as saved:
+            if sum(name.startswith("variable_") for name in saved) != len(variables):
+                raise ValueError("it is for another model")
+            for number, variable in enumerate(variables):
+                variable.assign(saved[f"variable_{number}"])
+            best = [saved[name] for name in saved if name.startswith("best_")]
+            return Progress(**json.loads(str(saved["progress"]))), best
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        hint = "Delete this file to train again from the start."
+        raise refusal("bad-run", f"the checkpoint cannot be loaded: {error}", path, hint=hint) from None

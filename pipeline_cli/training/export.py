@@ -1,0 +1,84 @@
+"""A run's model as a TensorFlow SavedModel."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import keras
+import tensorflow as tf
+
+from pipeline_cli.diagnostics import notices, refusal
+from pipeline_cli.files import PARTIAL
+from pipeline_cli.passes.common import is_vectorized
+from pipeline_cli.runtime.lowering import Lowering, plain_python
+from pipeline_cli.runtime.maps import run_node
+from pipeline_cli.schema import Field
+from pipeline_cli.training.models import input_names
+from pipeline_cli.training.trained import Trained
+from pipeline_cli.transforms.base import KEY, Record, Tensor
+
+
+def export_saved_model(run: Trained, output: Path) -> list[str]:
+    """Returns the names of the endpoints."""
+    if output.exists():
+        raise refusal("file-exists", "this already exists", output, hint="Choose another --output.")
+    model, archive = run.model, keras.export.ExportArchive()
+    archive.track(model)
+    features = {name: Field(tensor.dtype, tuple(tensor.shape[1:])) for name, tensor in model.input.items()}
+    endpoints = {"serve": (lambda values: model(values, training=False), features)}
+    if from_records := _from_records(run):
+        endpoints["serve_records"] = from_records
+    for name, (function, fields) in endpoints.items():
+        specs = zip(fields.items(), input_names(fields), strict=True)
+        signature = {
+            key: tf.TensorSpec([None, *(about.shape or ())], about.dtype, safe) for (key, about), safe in specs
+        }
+        archive.add_endpoint(name, plain_python(function), [signature])
+    partial = output.with_name(PARTIAL + output.name)
+    try:
+        archive.write_out(str(partial), verbose=False)
+        partial.rename(output)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+    return list(endpoints)
+
+
+def _from_records(run: Trained) -> tuple[Callable[[Record], Tensor], dict[str, Field]] | None:
+    """The model behind the spec's own steps. A field that named a file takes the file's bytes."""
+    plan = run.prediction_plan(run.engine(None))
+    opened = {node.traits.opens for node in plan.nodes}
+    fields = {
+        name: replace(about, role="bytes") if name in opened else about for name, about in run.source_fields.items()
+    }
+    engine = run.engine(None, fields=fields)
+    plan = run.prediction_plan(engine)
+    nodes = [
+        replace(node, traits=replace(node.traits, may_drop=False)) for node in plan.nodes if node.traits.kind == "map"
+    ]
+    if any(node.traits.needs_python for node in nodes):
+        notices.info("A step needs Python, so the export takes only prepared features.")
+        return None
+    graph = Lowering(plan, run.store, engine.log, local=False)
+    single = [node for node in nodes if not node.before.batch and not is_vectorized(node)]
+    cut = nodes.index(single[-1]) + 1 if single else 0
+
+    def through(part: slice, record: Record) -> Record:
+        for node in nodes[part]:
+            record = run_node(node, record, graph)
+        return record
+
+    def serve(records: Mapping[str, Tensor]) -> Tensor:
+        batch = dict(records) | {KEY: tf.range(tf.shape(next(iter(records.values())), tf.int64)[0])}
+        if cut:
+            alone = {name: tf.TensorSpec(value.shape[1:], value.dtype) for name, value in batch.items()}
+            one = tf.function(lambda record: through(slice(cut), record), autograph=False).get_concrete_function(alone)
+            batch = tf.map_fn(
+                one, batch, fn_output_signature=tf.nest.map_structure(tf.TensorSpec.from_tensor, one.structured_outputs)
+            )
+        batch = through(slice(cut, None), batch)
+        return run.model({name: batch[name] for name in run.supervision.features}, training=False)
+
+    return serve, {name: about for name, about in fields.items() if name in (plan.fields or ())}

@@ -1,0 +1,138 @@
+"""The epochs of a run: their steps, validation, early stopping and checkpoints."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import numpy as np
+import tensorflow as tf
+
+from pipeline_cli.diagnostics import notices, refusal
+from pipeline_cli.training.checkpoints import Progress, load_checkpoint, save_checkpoint
+from pipeline_cli.training.objective import is_lower_better
+from pipeline_cli.training.run_folder import RunFolder
+from pipeline_cli.training.session import Session
+
+# Steps run in groups that take about this long, between which progress is shown and Ctrl-C is heard.
+_GROUP_SECONDS = 0.25
+
+
+class Watcher(Protocol):
+    def stepped(self, epoch: int, steps: int, total: int | None, loss: float) -> None: ...
+
+    def finished_epoch(self, entry: dict[str, Any]) -> None: ...
+
+
+class Fitting:
+    def __init__(self, session: Session, folder: RunFolder, watcher: Watcher) -> None:
+        self.progress = Progress()
+        self._session, self._folder, self._watcher, self._train = session, folder, watcher, session.train
+        stepper = self._stepper = session.stepper
+        # A model's variables include the state of its dropout, which its weights do not.
+        self._variables = [*session.model.variables, *stepper.optimizer.variables, *stepper.objective.variables]
+        self._best: list[np.ndarray] = []
+        self._batches: Iterator[Any] | None = None
+        self._group = 1
+        if folder.checkpoint.exists():
+            self.progress, self._best = load_checkpoint(folder.checkpoint, self._variables)
+            notices.info(
+                "Resuming after step %s, with %d epochs done.", f"{self.progress.steps:,}", len(self.progress.history)
+            )
+
+    def run(self) -> None:
+        """Leaves the model with its best weights, if early stopping watched them."""
+        progress = self.progress
+        while len(progress.history) < self._train.epochs and not progress.stopped:
+            self._train_epoch()
+            self._end_epoch()
+        if self._best:
+            self._session.model.set_weights(self._best)
+            stop = "Stopped early. " if progress.stopped else ""
+            notices.info("%sKeeping the weights of epoch %d.", stop, progress.best_epoch)
+
+    def _train_epoch(self) -> None:
+        progress, count, every = self.progress, self._session.steps_per_epoch, self._train.checkpoint_every
+        # Where only running can tell the count, an epoch lasts until its pass ends.
+        total = count.size if count.exact else None
+        while total is None or progress.epoch_steps < total:
+            most = min(self._group, total - progress.epoch_steps if total else self._group)
+            taken = self._step(min(most, every - progress.steps % every) if every else most)
+            loss = self._stepper.objective.loss()
+            if not math.isfinite(loss):
+                message = (
+                    f"the loss became {loss} by step {progress.epoch_steps:,} of epoch {len(progress.history) + 1}"
+                )
+                hint = "Lower the learning rate, set `clipnorm`, or look for NaN or infinity in the features."
+                raise refusal("nan-loss", message, self._session.engine.planner.spec.path, hint=hint)
+            self._watcher.stepped(len(progress.history) + 1, progress.epoch_steps, count.size, loss)
+            if total is None and self._batches is None:
+                break
+            if every and taken and not progress.steps % every:
+                self._save()
+
+    def _step(self, most: int) -> int:
+        progress, feed, start = self.progress, self._stepper.feed, time.perf_counter()
+        per_pass = feed.plan.result.count
+        if per_pass.exact and per_pass.size:
+            most = min(most, per_pass.size - progress.data_offset)
+        if self._batches is None:
+            self._batches = feed.batches(progress.data_pass, progress.data_offset)
+        taken, waited = self._stepper.run(self._batches, most)
+        seconds = time.perf_counter() - start
+        self._group = max(1, min(self._group * 8, int(_GROUP_SECONDS * max(taken, 1) / seconds)))
+        progress.steps, progress.epoch_steps = progress.steps + taken, progress.epoch_steps + taken
+        progress.seconds, progress.waited = progress.seconds + seconds, progress.waited + waited
+        progress.data_offset += taken
+        if taken < most or (per_pass.exact and progress.data_offset == per_pass.size):
+            if not progress.data_offset:
+                raise refusal(
+                    "empty-dataset", "train gave no batch in a whole pass", self._session.engine.planner.spec.path
+                )
+            if taken == most:
+                # Reading to the end is what completes a cache.
+                with feed.log.explaining():
+                    next(self._batches, None)
+            self._batches, progress.data_pass, progress.data_offset = None, progress.data_pass + 1, 0
+        return taken
+
+    def _end_epoch(self) -> None:
+        progress, objective, scorers = self.progress, self._stepper.objective, self._session.scorers
+        trained = objective.results()
+        validated = scorers["validation"].run() if "validation" in scorers else {}
+        entry: dict[str, Any] = {"epoch": len(progress.history) + 1, "steps": progress.epoch_steps, **trained}
+        entry |= {f"val_{name}": value for name, value in validated.items()}
+        entry |= {"seconds": round(progress.seconds, 3), "input_wait_seconds": round(progress.waited, 3)}
+        progress.history.append(entry)
+        progress.epoch_steps, progress.seconds, progress.waited = 0, 0.0, 0.0
+        objective.reset()
+        self._watch_for_best(validated or trained)
+        self._save()
+        self._folder.write("metrics.json", {"history": progress.history})
+        self._folder.write_history(progress.history)
+        if self._train.tensorboard:
+            self._log_for_tensorboard({"train": trained, "validation": validated})
+        self._watcher.finished_epoch(entry)
+
+    def _watch_for_best(self, scores: dict[str, float]) -> None:
+        progress, stopping = self.progress, self._train.early_stopping
+        if stopping is None:
+            return
+        epoch, value = len(progress.history), scores[stopping.metric] * (1 if is_lower_better(stopping.metric) else -1)
+        if progress.best_value is None or value < progress.best_value - stopping.min_delta:
+            progress.best_epoch, progress.best_value, self._best = epoch, value, self._session.model.get_weights()
+        else:
+            progress.stopped = epoch - (progress.best_epoch or 0) >= stopping.patience
+
+    def _save(self) -> None:
+        save_checkpoint(self._folder.checkpoint, self.progress, self._variables, self._best)
+
+    def _log_for_tensorboard(self, scores: dict[str, dict[str, float]]) -> None:
+        for split, values in scores.items():
+            writer = tf.summary.create_file_writer(str(self._folder.path / "tensorboard" / split))
+            with writer.as_default(len(self.progress.history)):
+                for name, value in values.items():
+                    tf.summary.scalar(name, value)
+            writer.close()

@@ -1,0 +1,127 @@
+"""Reads new data the way that a run's source was read."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pipeline_cli.diagnostics import Mistake, alternatives, listing, notices, refusal
+from pipeline_cli.images.files import is_image
+from pipeline_cli.schema import Field
+from pipeline_cli.sources import Reading, Source, parse_source, source_for_file
+from pipeline_cli.sources.base import FileSource
+from pipeline_cli.sources.combined import Combination
+from pipeline_cli.sources.files import Files
+from pipeline_cli.sources.paths import find_files
+from pipeline_cli.tables.columns import Column, Dense, Text
+from pipeline_cli.tables.table import Table
+from pipeline_cli.tables.tensors import serialize
+from pipeline_cli.training.trained import Trained
+from pipeline_cli.transforms.decode import Decode
+
+
+def read_input(run: Trained, paths: Sequence[str], needed: frozenset[str], *, labelled: bool) -> Table:
+    """A table with all of the run's source fields. Those that are not `needed` hold placeholders."""
+    paths, fields = [os.path.abspath(os.path.expanduser(path)) for path in paths], run.source_fields
+    expected = {name: about for name, about in fields.items() if name in needed}
+    # Whole numbers may have gaps or decimals here, and are then read as floats.
+    loose = {name: about for name, about in expected.items() if not about.is_integer or about.shape}
+    optional = tuple(name for name in (run.supervision.target, *fields) if name in fields and name not in needed)
+    reading = Reading(run.store, run.spec.document.on_error == "skip", loose, optional)
+    try:
+        table = _read(run, paths, reading, expected, labelled)
+        if any(
+            name in table.fields and table.fields[name].is_text != about.is_text for name, about in expected.items()
+        ):
+            # Reading it again with the declared types names the cell that is no number.
+            as_floats = {name: replace(about, dtype="float64") for name, about in expected.items()}
+            table = _read(run, paths, replace(reading, expected=as_floats | loose), expected, labelled)
+    except Mistake as mistake:
+        raise refusal(mistake.code, mistake.message, hint=mistake.hint) from None
+    if not table.length:
+        return table
+    absent = [name for name in expected if name not in table.fields]
+    if absent == [run.supervision.target] and not labelled:
+        notices.warning("A function reads '%s', which the input lacks; it is given a placeholder.", absent[0])
+    elif absent:
+        message = f"the input lacks {listing([repr(name) for name in absent])}, which the run needs"
+        raise refusal("unknown-field", message, paths[0], hint=alternatives(absent[0], table.fields, "it has"))
+    conformed = replace(table, fields={}, columns={})
+    for name, about in fields.items():
+        if name in expected and name in table.fields:
+            conformed = conformed.plus(name, *_conformed(name, table, about, paths[0]))
+        elif about.role == "path" and name in table.path_fields:
+            conformed = conformed.plus(name, about, table.columns[name])
+        else:
+            conformed = conformed.plus(name, replace(about, role="value"), _placeholder(about, table.length))
+    return conformed
+
+
+def _leaves(source: Source) -> Iterator[Source]:
+    if isinstance(source, Combination):
+        for part in source.sources:
+            yield from (
+                leaf.model_copy(update={"constants": leaf.constants | source.constants}) for leaf in _leaves(part)
+            )
+    else:
+        yield source
+
+
+def _read(run: Trained, paths: list[str], reading: Reading, needed: Mapping[str, Field], labelled: bool) -> Table:
+    document, files = run.spec.document, find_files(paths)
+    leaves = list(_leaves(document.source))
+    source = next((leaf for leaf in leaves if needed.keys() <= leaf.outline().fields.keys()), leaves[0])
+    constants = {
+        name: value for name, value in source.constants.items() if name in needed and name != run.supervision.target
+    }
+    kind = source_for_file(files[0]) if all(map(source_for_file, files)) else None
+    is_listing = source.type in ("image_folder", "files")
+    if needed.keys() - constants.keys() == {"path"} and not labelled and (is_listing or kind != "csv"):
+        if not (kind == "csv" and _decodes_images(run)):
+            return Files(type="files", path=_usable(run, files), constants=constants).read(reading)
+        source = parse_source({"type": "manifest", "path": paths})
+    if kind and not is_listing and kind != {"manifest": "csv"}.get(source.type, source.type):
+        source = parse_source({"type": kind, "path": paths})
+    if not isinstance(source, FileSource):
+        raise refusal("invalid-value", "the input should be a CSV, Parquet, JSON Lines or NumPy file", paths[0])
+    return source.model_copy(update={"path": paths, "constants": constants}).read(reading)
+
+
+def _decodes_images(run: Trained) -> bool:
+    return any(isinstance(step, Decode) and step.format == "image" for step in run.spec.document.transforms)
+
+
+def _usable(run: Trained, files: list[str]) -> list[str]:
+    images = [file for file in files if is_image(file)] if _decodes_images(run) else files
+    if not images:
+        raise refusal("no-files", "there is no image here", os.path.commonpath(files))
+    if len(images) < len(files):
+        notices.info("Left out %d of %d files, which are not images.", len(files) - len(images), len(files))
+    return images
+
+
+def _conformed(name: str, table: Table, about: Field, file: str) -> tuple[Field, Column]:
+    found, column = table.fields[name], table.columns[name]
+    sizes = zip(found.shape or (), about.shape or (), strict=False)
+    if (
+        found.is_text != about.is_text
+        or len(found.shape or ()) != len(about.shape or ())
+        or any(b and a != b for a, b in sizes)
+    ):
+        raise refusal("shape-mismatch", f"'{name}' is {found} here, but was {about} in training", file)
+    if isinstance(column, Text) or (found.is_float and not about.is_float):
+        return replace(found, role=about.role), column
+    return replace(about, shape=found.shape), Dense(*column.parts, dtype=about.dtype)
+
+
+def _placeholder(about: Field, length: int) -> Column:
+    shape = [1 if size is None else size for size in about.shape or ()]
+    if about.is_static and not about.is_text:
+        return Dense(np.broadcast_to(np.zeros(shape, about.dtype), [length, *shape]))
+    if about.is_static:
+        return Text.coded(np.broadcast_to(0, [length, *shape]), [b""])
+    value = np.full(shape, b"", object) if about.is_text else np.zeros(shape, about.dtype)
+    return Text.coded(np.broadcast_to(0, [length]), [serialize(value)])

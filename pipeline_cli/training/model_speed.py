@@ -1,0 +1,23 @@
+"""Times the model alone, on one batch that is always ready."""
+
+from __future__ import annotations
+
+import time
+
+import tensorflow as tf
+
+from pipeline_cli.training.session import Session
+
+_SECONDS = 1.0
+
+
+def model_records_per_second(session: Session) -> float:
+    stepper = session.stepper
+    with stepper.feed.log.explaining():
+        batch = next(stepper.feed.batches())
+    batches = iter(session.placement.feeding(tf.data.Dataset.from_tensors(batch).repeat()))
+    stepper.run(batches, 2)
+    steps, group, start = 0, 1, time.perf_counter()
+    while time.perf_counter() - start < _SECONDS:
+        steps, group = steps + stepper.run(batches, group)[0], group * 2
+    return steps * len(batch[-1]) / (time.perf_counter() - start)

@@ -1,0 +1,106 @@
+"""What the model is asked for: its loss, and the metrics that judge it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from pipeline_cli.spec.keras_names import class_name
+from pipeline_cli.spec.training import Train
+from pipeline_cli.transforms.base import Tensor
+
+# Losses of the difference alone are taken on the standardised target. The others need its real values.
+_SCALE_FREE = ("MeanSquaredError", "MeanAbsoluteError", "Huber", "LogCosh")
+_LOWER_IS_BETTER = re.compile("Error|entropy|Hinge|False|Poisson|KL")
+_OF_ONE_CLASS = re.compile("^Binary|AUC|Precision|Recall|Positives|Negatives|Specificity|^(Squared)?Hinge")
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The classes as the data spells them, or for regression none, and the target's spread in train."""
+
+    classes: tuple[str, ...] = ()
+    mean: float = 0.0
+    deviation: float = 1.0
+
+    @property
+    def task(self) -> str:
+        return "classification" if self.classes else "regression"
+
+
+def is_lower_better(name: str) -> bool:
+    return name == "loss" or bool(_LOWER_IS_BETTER.search(class_name("metrics", name)))
+
+
+class Objective:
+    """Computes the loss, and keeps running totals of it and the metrics."""
+
+    def __init__(self, train: Train, goal: Goal) -> None:
+        self._goal = goal
+        default = "SparseCategoricalCrossentropy" if goal.classes else "MeanSquaredError"
+        self._loss = getattr(keras.losses, class_name("losses", train.loss or default))(reduction=None, dtype="float32")
+        self._metrics = {name: self._metric(class_name("metrics", name)) for name in train.metric_names(goal.task)}
+        self._totals = tf.Variable([0, 0], dtype=tf.float64, trainable=False)
+
+    def _metric(self, name: str) -> keras.Metric:
+        arguments: dict[str, Any] = {"average": "macro"} if name in ("F1Score", "FBetaScore") else {}
+        if name in ("MeanIoU", "OneHotMeanIoU"):
+            name, arguments = "OneHotMeanIoU", {"num_classes": len(self._goal.classes)}
+        if name == "AUC" and len(self._goal.classes) > 2:
+            arguments = {"multi_label": True, "num_labels": len(self._goal.classes)}
+        metric = getattr(keras.metrics, name)(**arguments, dtype="float32")
+        # Some metrics make their variables at first use, too late for a checkpoint to be loaded into them.
+        if not metric.variables or name == "R2Score":
+            metric.update_state(
+                *self._shaped(metric, tf.zeros([2], tf.int64), tf.ones([2, len(self._goal.classes) or 1]))
+            )
+            metric.reset_state()
+        return metric
+
+    def _shaped(self, judge: Any, targets: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Targets and outputs in the form that this loss or metric expects."""
+        name, classes = type(judge).__name__, len(self._goal.classes)
+        if not classes:
+            return tf.cast(targets, tf.float32)[:, None], outputs
+        if name.startswith("Sparse"):
+            return targets, outputs
+        if classes == 2 and _OF_ONE_CLASS.search(name):
+            return tf.cast(targets, tf.float32)[:, None], outputs[:, 1:]
+        return tf.one_hot(targets, classes), outputs
+
+    def losses(self, targets: Tensor, outputs: Tensor) -> Tensor:
+        """One per record."""
+        pair = self._shaped(self._loss, targets, outputs)
+        if not self._goal.classes and type(self._loss).__name__ in _SCALE_FREE:
+            return self._loss(*((values - self._goal.mean) / self._goal.deviation for values in pair))
+        return tf.broadcast_to(self._loss(*pair), tf.shape(targets))
+
+    def record(self, targets: Tensor, outputs: Tensor, mean_loss: Tensor) -> None:
+        count = tf.cast(tf.size(targets), tf.float64)
+        self._totals.assign_add([tf.cast(mean_loss, tf.float64) * count, count])
+        for metric in self._metrics.values():
+            metric.update_state(*self._shaped(metric, targets, outputs))
+
+    @property
+    def variables(self) -> list[Any]:
+        return [self._totals, *(variable for metric in self._metrics.values() for variable in metric.variables)]
+
+    @property
+    def records(self) -> int:
+        return int(self._totals.numpy()[1])
+
+    def loss(self) -> float:
+        total, count = self._totals.numpy()
+        return float(total / max(count, 1))
+
+    def results(self) -> dict[str, float]:
+        return {"loss": self.loss(), **{name: float(tf.reduce_mean(it.result())) for name, it in self._metrics.items()}}
+
+    def reset(self) -> None:
+        self._totals.assign([0, 0])
+        for metric in self._metrics.values():
+            metric.reset_state()

@@ -1,0 +1,104 @@
+"""What a run was trained on, and how that differs from what it is asked to resume with."""
+
+from __future__ import annotations
+
+import os
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pipeline_cli.diagnostics import listing, quoted
+from pipeline_cli.passes.store_prefix import opened_fields
+from pipeline_cli.plan.planner import Planner
+from pipeline_cli.spec.document import Document
+from pipeline_cli.spec.loading import resolved
+from pipeline_cli.training.run_folder import code_users
+from pipeline_cli.transforms.user_code import code_fingerprint
+
+# Past this, the files that a table lists are compared by size alone.
+_MOST_BYTES_HASHED = 2 * 10**9
+# Keys that do not change what is learnt. Paths may move, since the files are compared by content.
+_FREE_KEYS = {
+    "name", "ignore", "max_errors", "train.epochs", "train.checkpoint_every", "train.tensorboard", "runtime.device",
+    "runtime.strategy", "runtime.service", "runtime.service_timeout", "runtime.store",
+}  # fmt: skip
+_PATH_KEYS = ("path", "root", "folder")
+
+
+def fingerprint_data(planner: Planner) -> dict[str, Any]:
+    """Each file's size and checksum. Times are left out, so that a copy of the data is the same data."""
+    listed: dict[str, None] = {}
+    for split in planner.rows:
+        plan = planner.plan(split)
+        for node in plan.nodes:
+            root = getattr(node.step, "root", None) or ""
+            for name in (name for name in opened_fields(node) if name in node.before.index):
+                paths = node.before.index[name]().take(node.before.fit_rows).ravel()
+                listed |= dict.fromkeys(os.path.join(root, os.fsdecode(path)) for path in paths)
+    sizes = {file: os.path.getsize(file) if os.path.isfile(file) else None for file in (*planner.table.inputs, *listed)}
+    is_small = sum(sizes[file] or 0 for file in listed) <= _MOST_BYTES_HASHED
+    base = os.path.commonpath([os.path.dirname(file) for file in sizes]) if sizes else ""
+    return {
+        "records": {split: len(planner.plan(split).rows) for split in planner.rows},
+        "code": {
+            str(user.function): code_fingerprint(str(user.function), user.folder)
+            for user in code_users(planner.spec.document)
+        },
+        "files": {
+            os.path.relpath(
+                file, base
+            ): f"{size} {_checksum(file) if size and (is_small or file not in listed) else '-'}"
+            for file, size in sizes.items()
+        },
+    }
+
+
+def _checksum(path: str) -> str:
+    value = 0
+    try:
+        with open(path, "rb") as file:
+            while piece := file.read(2**22):
+                value = zlib.crc32(piece, value)
+    except OSError:
+        return "-"
+    return f"{value:08x}"
+
+
+def data_changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
+    for split in {**before["records"], **now["records"]}:
+        if (old := before["records"].get(split, 0)) != (new := now["records"].get(split, 0)):
+            yield f"{split} had {old:,} records, and has {new:,}"
+    old, new = before["files"], now["files"]
+    groups = {
+        "changed": [file for file in new if file in old and old[file] != new[file]],
+        "new": [file for file in new if file not in old],
+        "gone": [file for file in old if file not in new],
+        "changed code": [name for name, code in now["code"].items() if before["code"].get(name, code) != code],
+    }
+    yield from (f"{kind}: {listing(files, 5)}" for kind, files in groups.items() if files)
+    if old == new and list(old) != list(new):
+        yield "the files are in another order, or in other splits"
+
+
+def spec_changes(before: Document, now: Document) -> Iterator[str]:
+    names = [[step.name for step in document.transforms] for document in (before, now)]
+    if names[0] != names[1]:
+        yield f"transforms were [{', '.join(names[0])}], and are [{', '.join(names[1])}]"
+    old, new = (dict(_leaves(resolved(document), "")) for document in (before, now))
+    for key in {**old, **new}:
+        is_free = key in _FREE_KEYS or (names[0] != names[1] and key.startswith("transforms."))
+        if not is_free and repr(old.get(key)) != repr(new.get(key)):
+            yield f"{key} was {quoted(old[key]) if key in old else 'not set'}, and is {quoted(new[key]) if key in new else 'not set'}"
+    if before.train and now.train and now.train.epochs < before.train.epochs:
+        yield f"train.epochs was {before.train.epochs}, and may only grow"
+
+
+def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        value = dict(enumerate(value))
+    if not isinstance(value, dict):
+        yield path, value
+        return
+    for key, item in value.items():
+        if key not in _PATH_KEYS or path.endswith(("fields", "args", "constants", "columns")):
+            yield from _leaves(item, f"{path}.{key}" if path else str(key))

@@ -1,0 +1,145 @@
+"""A run folder, which stands alone: it can be moved, and needs no training data."""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import json
+import platform
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from pipeline_cli.diagnostics import raise_errors, refusal
+from pipeline_cli.files import PARTIAL, replacing, strict_json, write_text
+from pipeline_cli.spec.document import Document
+from pipeline_cli.spec.loading import Spec, load_spec, resolved, to_yaml
+from pipeline_cli.spec.training import Python
+from pipeline_cli.transforms.map import Map
+from pipeline_cli.transforms.user_code import code_files
+
+FORMAT_VERSION = 1
+_LOCK = ".lock"
+_LIBRARIES = ("pipeline-cli", "tensorflow", "keras", "numpy", "pyarrow", "pillow")
+
+
+def code_users(document: Document) -> list[Map | Python]:
+    users = [*document.transforms, document.train.model if document.train else None]
+    return [user for user in users if isinstance(user, Map | Python) and user.function]
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def choose(cls, output: Path | None, name: str, *, resume: bool) -> RunFolder:
+        """By default a new folder under runs/, or with `resume` the spec's latest there."""
+        if output:
+            return cls(output)
+        stem = "".join(character if character.isalnum() or character in "-_" else "-" for character in name)[:100]
+        if resume and (earlier := sorted(Path("runs").glob(f"{stem}-{'[0-9]' * 8}-{'[0-9]' * 6}"))):
+            return cls(earlier[-1])
+        while (path := Path("runs", f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}")).exists():
+            time.sleep(0.2)
+        return cls(path)
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model.keras"
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "checkpoint.npz"
+
+    @property
+    def is_started(self) -> bool:
+        return (self.path / "run.json").exists()
+
+    def refuse_if_taken(self, *, resume: bool) -> None:
+        if self.is_started and not resume and (self.checkpoint.exists() or self.model.exists()):
+            state = "a finished run" if self.facts()["finished"] else "an unfinished run"
+            hint = "Choose another --output, or add --resume to go on with it."
+            raise refusal("run-exists", f"this folder holds {state}", self.path, hint=hint)
+        if self.path.exists() and not self.is_started:
+            if not self.path.is_dir() or any(not it.name.startswith((PARTIAL, _LOCK)) for it in self.path.iterdir()):
+                raise refusal(
+                    "run-exists",
+                    "this is neither an empty folder nor a run",
+                    self.path,
+                    hint="Choose another --output.",
+                )
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            with FileLock(self.path / _LOCK, timeout=0):
+                yield
+        except Timeout:
+            raise refusal("run-exists", "another process is training in this folder", self.path) from None
+
+    def read(self, name: str) -> Any:
+        try:
+            return json.loads((self.path / name).read_bytes())
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or "it is not JSON"
+            raise refusal("bad-run", f"this is not a whole run folder: {name}: {cause}", self.path) from None
+
+    def write(self, name: str, data: Any) -> None:
+        write_text(self.path / name, strict_json(data) + "\n")
+
+    def facts(self) -> dict[str, Any]:
+        facts: dict[str, Any] = self.read("run.json")
+        if facts.get("format_version") != FORMAT_VERSION:
+            message = f"this run has format version {facts.get('format_version')}, and this pipe reads {FORMAT_VERSION}"
+            raise refusal("bad-run", message, self.path, hint="Upgrade pipe.")
+        return facts
+
+    def start(self, document: Document, facts: dict[str, Any], fitted: dict[str, Any], data: dict[str, Any]) -> None:
+        versions = {"python": platform.python_version()}
+        for library in _LIBRARIES:
+            with contextlib.suppress(metadata.PackageNotFoundError):
+                versions[library] = metadata.version(library)
+        self.write("run.json", {"format_version": FORMAT_VERSION, "finished": False, "versions": versions, **facts})
+        write_text(self.path / "spec.yaml", to_yaml(resolved(document)))
+        # A fitted class may be infinite, which strict JSON would lose.
+        write_text(self.path / "fitted.json", json.dumps(fitted, indent=1) + "\n")
+        self.write("data.json", data)
+        for number, user in enumerate(code_users(document)):
+            for name, file in code_files(str(user.function), user.folder).items():
+                (copy := self._code_folder(number) / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, copy)
+
+    def finish(self) -> None:
+        self.write("run.json", self.facts() | {"finished": True})
+
+    def write_history(self, history: Sequence[dict[str, Any]]) -> None:
+        with replacing(self.path / "history.csv") as temporary, open(temporary, "w", newline="") as file:
+            writer = csv.DictWriter(file, list(history[0]))
+            writer.writeheader()
+            writer.writerows(history)
+
+    def _code_folder(self, number: int) -> Path:
+        return self.path.absolute() / "code" / str(number)
+
+    def spec(self, overrides: Sequence[str] = ()) -> Spec:
+        """The run's spec, with its functions taken from the copies here."""
+        spec = load_spec(self.path / "spec.yaml", overrides)
+        raise_errors(spec.diagnostics)
+        document = spec.document
+        copies = {id(user): self._code_folder(number) for number, user in enumerate(code_users(document))}
+
+        def local(user: Any) -> Any:
+            copy = copies.get(id(user))
+            return user.model_copy(update={"folder": str(copy)}) if copy and copy.is_dir() else user
+
+        train = document.train and document.train.model_copy(update={"model": local(document.train.model)})
+        changes = {"transforms": list(map(local, document.transforms)), "train": train}
+        return replace(spec, document=document.model_copy(update=changes))

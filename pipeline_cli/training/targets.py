@@ -1,0 +1,70 @@
+"""Learns what training needs to know of the target, and checks it, before the first step."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from pipeline_cli.diagnostics import Mistake, PipeError, notices
+from pipeline_cli.plan.supervision import label_text
+from pipeline_cli.runtime.examples import Examples
+from pipeline_cli.schema import Schema
+from pipeline_cli.spec.training import Train
+from pipeline_cli.training.objective import Goal
+from pipeline_cli.transforms.base import KEY, POSITION_MASK
+
+
+def read_targets(examples: Examples, split: str) -> np.ndarray:
+    """Class indices or numbers: from the index if it is sure of them, or else by a pass that reads nothing more."""
+    plan, name, engine = examples.plan(split, training=True), examples.supervision.target, examples.engine
+    flow = plan.result
+    if name in flow.index and not any(node.traits.kind == "filter" and node.keep is None for node in plan.nodes):
+        return flow.index[name]().take(flow.fit_rows)
+    notices.info("Reading %s once to check its targets", split)
+    alone = replace(plan, result=replace(flow, schema=Schema({name: examples.target})))
+    only_target = replace(examples, features={})
+    dataset = engine.lowering(alone, remote=False).dataset(
+        0, lambda record: (only_target.as_pair(record)[1], record[KEY])
+    )
+    parts = []
+    with engine.log.explaining():
+        for values, keys in dataset.take(flow.count.size or 1).as_numpy_iterator():
+            is_blank = (
+                values == examples.target.classes.index("")
+                if "" in (examples.target.classes or ()) and examples.target.classes
+                else False
+            )
+            for key in keys[~np.isfinite(values) | is_blank][:1]:
+                message, hint = f"the target '{name}' is missing", "Leave such records out with a `filter`."
+                raise PipeError(plan.table.fault(int(key) & POSITION_MASK, "missing-target", message, hint))
+            parts.append(values)
+    return np.concatenate(parts) if parts else np.zeros(0, np.int64)
+
+
+def goal_of(examples: Examples, targets: np.ndarray) -> Goal:
+    if not len(targets):
+        raise Mistake("empty-dataset", "no record of train is left to learn from")
+    if examples.supervision.task == "regression":
+        return Goal((), float(targets.mean(dtype=np.float64)), float(targets.std(dtype=np.float64)) or 1.0)
+    classes = tuple(label_text(label, examples.target) for label in examples.target.classes or ())
+    if len(classes) < 2:
+        message = (
+            f"'{examples.supervision.target}' has only the class '{classes[0]}' in train, so there is nothing to learn"
+        )
+        raise Mistake(
+            "model-mismatch", message, "If a `take` cuts sorted records, put `shuffle` before it.", ("target",)
+        )
+    return Goal(classes)
+
+
+def class_weights(train: Train, goal: Goal, targets: np.ndarray) -> np.ndarray | None:
+    if train.class_weight is None:
+        return None
+    if isinstance(train.class_weight, dict):
+        folded = {name.lower(): weight for name, weight in train.class_weight.items()}
+        is_bool = {name.lower() for name in goal.classes} == {"true", "false"}
+        weights = [folded.get(name.lower(), 1) if is_bool else train.class_weight.get(name, 1) for name in goal.classes]
+        return np.array(weights, np.float32)
+    counts = np.bincount(targets, minlength=len(goal.classes))
+    return np.asarray(len(targets) / (len(counts) * np.maximum(counts, 1)), np.float32)
