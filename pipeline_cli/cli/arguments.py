@@ -1,0 +1,48 @@
+"""The arguments that several commands take."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+class Format(StrEnum):
+    text = "text"
+    json = "json"
+
+
+class Device(StrEnum):
+    auto = "auto"
+    cpu = "cpu"
+    gpu = "gpu"
+
+
+def _assignments(values: list[str] | None) -> list[str] | None:
+    for value in values or ():
+        if "=" not in value or not all(value.partition("=")[0].strip().split(".")):
+            raise typer.BadParameter(f"'{value}' should be KEY=VALUE, as in train.epochs=3")
+    return values
+
+
+SpecPath = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="SPEC", help="The spec. By default $PIPE_CONFIG, pipe.yaml or config.yaml.", show_default=False
+    ),
+]
+RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.", show_default=False)]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help="Override a value of the spec.", callback=_assignments, show_default=False
+    ),
+]
+OutputFormat = Annotated[Format, typer.Option("--format", help="How to print the result.")]
+SplitOption = Annotated[
+    str | None, typer.Option("--split", help="The split. By default, the first.", show_default=False)
+]
+NoOptimize = Annotated[bool, typer.Option("--no-optimize", help="Run the steps as written, without the store.")]
+Verbose = Annotated[bool, typer.Option("--verbose", help="Show TensorFlow's own log.")]

@@ -1,0 +1,48 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pipeline_cli.cli.arguments import Format, NoOptimize, OutputFormat, Overrides, SpecPath, SplitOption, Verbose
+from pipeline_cli.cli.elements import as_json, plot_elements, print_elements
+from pipeline_cli.cli.opening import chosen_split, load_tensorflow, opened
+from pipeline_cli.cli.terminal import print_json, say, waiting
+
+
+def inspect(
+    spec: SpecPath = None,
+    take: Annotated[int, typer.Option("--take", min=0, help="How many elements to show.")] = 5,
+    split: SplitOption = None,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Draw their images as a labelled grid.")] = None,
+    no_optimize: NoOptimize = False,
+    overrides: Overrides = None,
+    format: OutputFormat = Format.text,
+    verbose: Verbose = False,
+) -> None:
+    """Show the first elements of a split, as a model would get them."""
+    if plot and plot.suffix.lower() not in (".png", ".jpg", ".jpeg"):
+        raise typer.BadParameter("the name should end in .png or .jpg", param_hint="--plot")
+    planner = opened(spec, overrides)
+    split = chosen_split(planner, split)
+    load_tensorflow()
+    from pipeline_cli.runtime.engine import Engine
+
+    engine = Engine(planner)
+    with waiting("Reading"):
+        plan = engine.plan(split)
+        elements = engine.first(plan, take, optimize=not no_optimize)
+    flow = plan.result
+    if plot:
+        plot_elements(elements, flow, planner.spec.document.train, plot)
+        say(f"Drew {plot}", "dim", error=True)
+    if format == Format.json:
+        schema = {
+            name: {"dtype": about.dtype, "shape": flow.shape_of(name)} for name, about in flow.schema.fields.items()
+        }
+        shown = [{name: as_json(element[name]) for name in schema} for element in elements]
+        print_json({"split": split, "schema": schema, "elements": shown})
+    else:
+        say(f"{split}: {flow.count} {'batches' if flow.batch else 'records'}", "bold")
+        print_elements(elements, flow)

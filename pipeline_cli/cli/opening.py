@@ -1,0 +1,50 @@
+"""Opens the spec that a command was given."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from pipeline_cli.cli.diagnostic_formats import print_diagnostics
+from pipeline_cli.cli.terminal import waiting
+from pipeline_cli.diagnostics import PipeError
+from pipeline_cli.lint.check import validate
+from pipeline_cli.pipeline import announce_source, known_split, open_planner
+from pipeline_cli.plan.planner import Planner
+
+if TYPE_CHECKING:
+    from pipeline_cli.runtime.devices import Placement
+
+
+def opened(spec: str | None, overrides: Sequence[str] | None, *, tolerant: bool = False) -> Planner:
+    with waiting("Reading the source"):
+        return open_planner(spec, overrides or (), tolerant=tolerant)
+
+
+def validated(spec: str | None, overrides: Sequence[str] | None) -> Planner:
+    """Also applies the rules: shows their warnings, and stops at their errors."""
+    with waiting("Reading the source"):
+        checked = validate(spec, overrides or (), with_data=True)
+    if checked.planner is None or any(found.severity == "error" for found in checked.diagnostics):
+        raise PipeError(*checked.diagnostics)
+    print_diagnostics(checked.diagnostics, error=True)
+    announce_source(checked.planner, warnings=False)
+    return checked.planner
+
+
+def chosen_split(planner: Planner, split: str | None) -> str:
+    return known_split(planner, split or next(iter(planner.rows)))
+
+
+def load_tensorflow() -> None:
+    # The import silences standard error, so a spinner would freeze, but its first frame stays.
+    with waiting("Loading TensorFlow"):
+        importlib.import_module("pipeline_cli.runtime")
+
+
+def placed(planner: Planner) -> Placement:
+    load_tensorflow()
+    from pipeline_cli.runtime.devices import place
+
+    return place(planner.spec.document.runtime)

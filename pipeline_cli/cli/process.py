@@ -1,0 +1,101 @@
+"""How a command starts and ends: notices, errors, Ctrl-C and closed pipes."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import typer
+
+from pipeline_cli.cli.diagnostic_formats import as_json, print_diagnostics
+from pipeline_cli.cli.terminal import print_json, say
+from pipeline_cli.diagnostics import Diagnostic, PipeError, notices
+
+INTERRUPTED = 130
+_GRACE_SECONDS = 2
+
+
+class _NoticeHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage(), "yellow" if record.levelno >= logging.WARNING else "dim", error=True)
+
+
+def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def guarded(**arguments: Any) -> None:
+        handler, level = _NoticeHandler(logging.INFO), notices.level
+        notices.addHandler(handler)
+        notices.setLevel(logging.DEBUG if arguments.get("verbose") else logging.INFO)
+        try:
+            try:
+                command(**arguments)
+                sys.stdout.flush()
+            except BrokenPipeError:
+                # The reader has all that it wanted, as with `| head`.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            except OSError as error:
+                raise PipeError(
+                    Diagnostic("io-error", error.strerror or str(error), error.filename and os.fsdecode(error.filename))
+                ) from None
+        except PipeError as error:
+            print_diagnostics(error.diagnostics, error=True)
+            if arguments.get("format") == "json":
+                print_json(as_json(error.diagnostics, ok=False))
+            raise typer.Exit(1) from None
+        except KeyboardInterrupt:
+            raise typer.Exit(INTERRUPTED) from None
+        finally:
+            notices.removeHandler(handler)
+            notices.setLevel(level)
+
+    return guarded
+
+
+def run_process(app: typer.Typer) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    _end_soon_after_ctrl_c()
+    try:
+        app()
+    except SystemExit as ending:
+        if "tensorflow" in sys.modules and isinstance(ending.code, int):
+            # TensorFlow takes most of a second to shut down, and for ever if a service call is stuck.
+            _leave(ending.code)
+        raise
+
+
+def _leave(status: int) -> NoReturn:
+    import atexit
+
+    atexit._run_exitfuncs()
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    os._exit(status)
+
+
+def _end_soon_after_ctrl_c() -> None:
+    """Python cannot raise KeyboardInterrupt while an op is running. All files are replaced atomically, so just leave."""
+    heard, told = socket.socketpair()
+    told.setblocking(False)
+    signal.set_wakeup_fd(told.fileno())
+
+    def watch(_keep_open: socket.socket = told) -> None:
+        while heard.recv(1)[0] != signal.SIGINT:
+            pass
+        time.sleep(_GRACE_SECONDS)
+        if sys.stderr.isatty():
+            # A progress bar has hidden the cursor.
+            os.write(2, b"\x1b[?25h\n")
+        os._exit(INTERRUPTED)
+
+    threading.Thread(target=watch, daemon=True).start()

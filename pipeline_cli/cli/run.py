@@ -1,0 +1,112 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from pipeline_cli.cli.arguments import Format, NoOptimize, OutputFormat, Overrides, SpecPath, Verbose
+from pipeline_cli.cli.opening import placed, validated
+from pipeline_cli.cli.terminal import print_json, print_table, progress_bar, say, showing_progress
+from pipeline_cli.diagnostics import counted
+from pipeline_cli.plan.planner import Planner
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+
+def run(
+    spec: SpecPath = None,
+    output: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The run folder. By default, a new one under runs/.")
+    ] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on from the run's last checkpoint.")] = False,
+    no_optimize: NoOptimize = False,
+    overrides: Overrides = None,
+    format: OutputFormat = Format.text,
+    verbose: Verbose = False,
+) -> None:
+    """Train the spec's model. With no `train`, make one pass over each split."""
+    planner = validated(spec, overrides)
+    document = planner.spec.document
+    if document.train is None:
+        _pass_over(planner, format, optimize=not no_optimize)
+        return
+    placement = placed(planner)
+    from pipeline_cli.training.run import train
+    from pipeline_cli.training.run_folder import RunFolder
+
+    folder = RunFolder.choose(output, str(document.name), resume=resume)
+    try:
+        with progress_bar() as bar:
+            metrics = train(
+                planner, folder, placement, _Epochs(bar, document.train.epochs), resume=resume, optimize=not no_optimize
+            )
+    except KeyboardInterrupt:
+        if folder.checkpoint.exists():
+            say(f"Stopped. To go on, add: --output {folder.path} --resume", error=True)
+        raise
+    if format == Format.json:
+        print_json(metrics)
+    else:
+        last = {name: value for name, value in metrics["history"][-1].items() if _is_score(name)}
+        print_scores({split: metrics[split] for split in ("validation", "test") if split in metrics} or {"train": last})
+    say(f"The model and report.html are in {folder.path}", error=format == Format.json)
+
+
+def print_scores(scores: dict[str, dict[str, float]]) -> None:
+    names = list(next(iter(scores.values())))
+    print_table(
+        ["split", *names], [[split, *(_figure(values[name]) for name in names)] for split, values in scores.items()]
+    )
+
+
+def _figure(value: float | None) -> str:
+    return (
+        "nan"
+        if value is None
+        else f"{value:,.1f}"
+        if abs(value) >= 100
+        else f"{value:.4f}"
+        if abs(value) >= 1e-3 or not value
+        else f"{value:.1e}"
+    )
+
+
+def _is_score(name: str) -> bool:
+    return name not in ("epoch", "steps", "seconds", "input_wait_seconds")
+
+
+class _Epochs:
+    """A bar for the epoch under way, and a line for each that is done."""
+
+    def __init__(self, bar: Progress, epochs: int) -> None:
+        self._bar, self._epochs = bar, epochs
+        self._task = bar.add_task("Preparing", total=None)
+
+    def stepped(self, epoch: int, steps: int, total: int | None, loss: float) -> None:
+        self._bar.update(
+            self._task, description=f"epoch {epoch}/{self._epochs}  loss {_figure(loss)}", completed=steps, total=total
+        )
+
+    def finished_epoch(self, entry: dict[str, Any]) -> None:
+        scores = "  ".join(f"{name} {_figure(value)}" for name, value in entry.items() if _is_score(name))
+        say(f"{entry['epoch']:>{len(str(self._epochs))}}/{self._epochs}  {scores}", error=True)
+        self._bar.reset(self._task)
+
+
+def _pass_over(planner: Planner, format: Format, *, optimize: bool) -> None:
+    placed(planner)
+    from pipeline_cli.runtime.engine import Engine
+
+    engine, counts = Engine(planner), {}
+    for split in planner.rows:
+        plan = engine.plan(split)
+        plan = plan if plan.result.count.size is not None else engine.plan(split, one_pass=True)
+        with showing_progress(split, plan.result.count.size) as progress:
+            counts[split] = engine.drain(engine.lowering(plan, optimize=optimize).dataset(), progress)
+    if format == Format.json:
+        print_json({"splits": {split: {"elements": elements} for split, elements in counts.items()}})
+    else:
+        for split, elements in counts.items():
+            say(f"{split}: read {counted(elements, 'element')}")
