@@ -60,9 +60,8 @@ def _print_summary(summary: dict[str, Any]) -> None:
     if images := summary["images"]:
         say()
         smallest, largest = (" x ".join(map(str, images[key])) for key in ("smallest", "largest"))
-        say(
-            f"{counted(images['count'], 'image')} in {counted(images['distinct'], 'size')}, from {smallest} to {largest}"
-        )
+        sizes = counted(images["distinct"], "size")
+        say(f"{counted(images['count'], 'image')} in {sizes}, from {smallest} to {largest}")
         print_table(
             ["height x width", "images"],
             [[" x ".join(map(str, it["size"])), f"{it['count']:,}"] for it in images["commonest"]],

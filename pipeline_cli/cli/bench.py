@@ -140,7 +140,7 @@ def _print(result: dict[str, Any]) -> None:
     say(f"Device: {result['device']}. Peak memory: {size_text(result['peak_memory_bytes'])}, besides mapped files.")
     if model := result.get("model"):
         say(
-            f"The model alone takes {model['records_per_second']:,.0f} records/s, so the {model['limit']} is the limit.",
+            f"The model alone takes {model['records_per_second']:,.0f} records/s: the {model['limit']} is the limit.",
             "bold",
         )
     if (baseline := result.get("baseline")) and baseline["ok"]:

@@ -84,7 +84,7 @@ def _leave(status: int) -> NoReturn:
 
 
 def _end_soon_after_ctrl_c() -> None:
-    """Python cannot raise KeyboardInterrupt while an op is running. All files are replaced atomically, so just leave."""
+    """KeyboardInterrupt cannot be raised while an op runs. Files are replaced atomically, so leaving is safe."""
     heard, told = socket.socketpair()
     told.setblocking(False)
     signal.set_wakeup_fd(told.fileno())

@@ -14,6 +14,10 @@ Window = Callable[[Any, Any], tuple[Any, Any]]
 
 _ORIENTATION_TAG = 0x0112
 _LONGEST_EXIF = 2**16
+# An orientation entry with a value from 2 to 8, in either byte order. A false match only costs time.
+_TURNING_ENTRY = r"\C*(\x12\x01\C\x00\x01\x00\x00\x00|\x01\x12\x00\C\x00\x00\x00\x01\x00+)[\x02-\x08]\C*"
+# The markers of a JPEG of one grey pixel, up to where its data would start.
+_JPEG_STAND_IN = bytes.fromhex("ffd8 ffc0000b080001000101011100 ffda0008010100003f00")
 # For each EXIF orientation from 1 to 8: whether to swap the axes, and then whether to flip rows and columns.
 _TURNS = np.array([[0, 0, 0], [0, 0, 1], [0, 1, 1], [0, 1, 0], [1, 0, 0], [1, 0, 1], [1, 1, 1], [1, 1, 0]], np.int32)
 
@@ -22,7 +26,7 @@ def decode(content: Any, channels: int, dtype: str | None, window: Window | None
     """The upright image, and whether it has been cut to the window, as a JPEG is."""
     import tensorflow as tf
 
-    is_jpeg = tf.raw_ops.Substr(input=content, pos=0, len=3) == b"\xff\xd8\xff"
+    is_jpeg = _is_jpeg(content)
     turn = _turn(content, is_jpeg)
     image = tf.cond(
         is_jpeg, lambda: _jpeg(content, channels, dtype, window, turn), lambda: _png(content, channels, dtype)
@@ -31,6 +35,38 @@ def decode(content: Any, channels: int, dtype: str | None, window: Window | None
     flips = tf.reshape(tf.raw_ops.Where(condition=turn[1:]), [-1])
     image = tf.cond(tf.size(flips) > 0, lambda: tf.reverse(image, flips), lambda: image)
     return _to_grey(image) if channels == 1 else image, is_jpeg
+
+
+def decode_plain(content: Any, channels: int) -> Any:
+    """Only an upright 8-bit JPEG or PNG. With no branches, this graph starts and runs much faster than `decode`'s."""
+    import tensorflow as tf
+
+    is_jpeg = _is_jpeg(content)
+    # A JPEG's height, width and planes. Any other format is measured by a stand-in.
+    shape = tf.io.extract_jpeg_shape(tf.where(is_jpeg, content, _JPEG_STAND_IN), tf.int64)
+    height, width, planes = tf.unstack(shape, 3)
+    is_png, depth = _png_header(content)
+    is_common = tf.where(is_jpeg, (height * width <= limits.IMAGE_PIXELS) & (planes < 4), is_png & (depth < 16))
+    is_turned = tf.reduce_any(tf.strings.regex_full_match(_around_exif(content, is_jpeg)[1:], _TURNING_ENTRY))
+    content = _checked(content, is_common & ~is_turned)
+    # This op reads PNG too.
+    image = tf.io.decode_jpeg(content, 3, dct_method="INTEGER_ACCURATE")
+    return _to_grey(image) if channels == 1 else image
+
+
+def _is_jpeg(content: Any) -> Any:
+    import tensorflow as tf
+
+    return tf.raw_ops.Substr(input=content, pos=0, len=3) == b"\xff\xd8\xff"
+
+
+def _around_exif(content: Any, is_jpeg: Any) -> Any:
+    """What comes before the EXIF data and, if there is any, what starts with it."""
+    import tensorflow as tf
+
+    searched = tf.raw_ops.Substr(input=content, pos=0, len=tf.where(is_jpeg, 2 * _LONGEST_EXIF, 2**31 - 1))
+    marker = tf.where(is_jpeg, b"Exif\0\0", b"eXIf")
+    return tf.raw_ops.StringSplitV2(input=tf.reshape(searched, [1]), sep=marker, maxsplit=1).values
 
 
 def _checked(content: Any, condition: Any) -> Any:
@@ -63,14 +99,23 @@ def _jpeg(content: Any, channels: int, dtype: str | None, window: Window | None,
     return tf.cast(tf.cast(image, tf.int32) * 257, dtype) if dtype == "uint16" else tf.cast(image, dtype or "uint8")
 
 
-def _png(content: Any, channels: int, dtype: str | None) -> Any:
+def _png_header(content: Any) -> tuple[Any, Any]:
+    """Whether this is a PNG within the limit, and its bits per sample."""
     import tensorflow as tf
 
     head = tf.io.decode_raw(content, tf.int32, little_endian=False, fixed_length=28)
     magic, _, _, _, width, height, format_bytes = tf.unstack(tf.cast(head, tf.int64), 7)
-    is_deep = format_bytes >= 16 * 2**24
-    is_common = (magic == int.from_bytes(b"\x89PNG", signed=True)) & (width * height <= limits.IMAGE_PIXELS)
-    content = _checked(content, is_common & ~is_deep if dtype is None else is_common)
+    is_png = magic == int.from_bytes(b"\x89PNG", signed=True)
+    return is_png & (width * height <= limits.IMAGE_PIXELS), format_bytes // 2**24
+
+
+def _png(content: Any, channels: int, dtype: str | None) -> Any:
+    import tensorflow as tf
+
+    is_png, bits = _png_header(content)
+    is_deep = bits > 8
+    # With under 8 bits a sample, TensorFlow adds an alpha that is nearly transparent.
+    content = _checked(content, is_png & (bits >= (8 if channels == 4 else 1)) & (bits <= (16 if dtype else 8)))
     depth = tf.uint8 if dtype in (None, "uint8") else tf.uint16
     image = tf.io.decode_png(content, max(channels, 3), depth)
     return tf.cast(image, dtype) / tf.where(is_deep, 1.0, 257.0) if dtype == "float32" else image
@@ -80,9 +125,7 @@ def _turn(content: Any, is_jpeg: Any) -> Any:
     """The row of `_TURNS` for the image's EXIF orientation."""
     import tensorflow as tf
 
-    searched = tf.raw_ops.Substr(input=content, pos=0, len=tf.where(is_jpeg, 2 * _LONGEST_EXIF, 2**31 - 1))
-    marker = tf.where(is_jpeg, b"Exif\0\0", b"eXIf")
-    pieces = tf.raw_ops.StringSplitV2(input=tf.reshape(searched, [1]), sep=marker, maxsplit=1).values
+    pieces = _around_exif(content, is_jpeg)
 
     def from_exif() -> Any:
         exif = tf.io.decode_raw(pieces[1], tf.uint8, fixed_length=_LONGEST_EXIF)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from pipeline_cli import limits
 
@@ -27,7 +27,7 @@ class Header:
 
 
 @contextlib.contextmanager
-def _opened(content: bytes | str) -> Iterator[Image.Image]:
+def _opened(content: bytes | str) -> Iterator[ImageFile.ImageFile]:
     """Raises ValueError for whatever goes wrong while the image is open."""
     try:
         with Image.open(io.BytesIO(content) if isinstance(content, bytes) else content) as image:

@@ -64,6 +64,10 @@ def batch_of_mixed_shapes(subject: Subject) -> Iterator[Finding]:
         for place, node in enumerate(plan.nodes):
             if not isinstance(node.step, Batch) or node.step.pad_shapes or node.step.size == 1:
                 continue
+            sizes = node.before.members
+            if node.before.batch and sizes is not None and len(np.unique(sizes)) > 1:
+                message = f"batches of {sizes.max()} and of {sizes.min()} records cannot be stacked in {split}"
+                yield Finding(node, message, "Give this `batch` the option `pad_shapes: true`, or remove it.")
             for name, about in node.before.schema.fields.items():
                 if not about.is_static and (example := _two_shapes(plan, plan.nodes[:place], name)):
                     remedy = "Put a `resize` before it" if about.is_image else "Drop the field"

@@ -60,10 +60,9 @@ def _raw_targets(subject: Subject) -> Iterator[tuple[str, str, Flow]]:
         target = subject.supervision.target
         encoders = [node for node in plan.nodes if isinstance(node.step, Categorize) and target in node.step.fields]
         flow = encoders[0].before if encoders else plan.result
-        if target in flow.index and flow.schema.fields[target].shape == ():
-            # A filter that only running can answer may well remove the records in doubt.
-            if not any(node.traits.kind == "filter" and node.keep is None for node in plan.nodes):
-                yield split, target, flow if encoders else plan.result
+        # A filter that only running can answer may well remove the records in doubt.
+        if target in flow.index and flow.schema.fields[target].shape == () and not plan.filters_by_running:
+            yield split, target, flow
 
 
 def _rows(subject: Subject, split: str, flow: Flow) -> np.ndarray:

@@ -12,14 +12,17 @@ def defer_widening(plan: Plan) -> Plan:
     for node in reversed(plan.nodes):
         if node.traits.kind not in ("map", "prefetch"):
             break
-        inputs = node.traits.reads or frozenset()
-        is_on_images = is_vectorized(node) and inputs == node.traits.writes and node.traits.widens
-        if is_on_images and all(node.before.schema.fields[name].is_image for name in inputs):
-            if all(are_independent(node, other) for other in later):
-                deferred.insert(0, node)
-                continue
-        later.append(node)
+        if _widens_images(node) and all(are_independent(node, other) for other in later):
+            deferred.insert(0, node)
+        else:
+            later.append(node)
     if not deferred:
         return plan
     nodes = tuple(node for node in plan.nodes if node not in deferred)
     return plan.rewritten(f"Left {names(deferred)} to the model's device.", nodes=nodes, on_device=tuple(deferred))
+
+
+def _widens_images(node: Node) -> bool:
+    traits, fields = node.traits, node.before.schema.fields
+    is_in_place = traits.widens and is_vectorized(node) and traits.reads == traits.writes
+    return is_in_place and all(fields[name].is_image for name in traits.reads or ())

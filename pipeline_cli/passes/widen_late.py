@@ -6,7 +6,7 @@ from pipeline_cli.transforms.base import Node
 
 
 def widen_late(plan: Plan) -> Plan:
-    """Moves steps that turn uint8 into floats as late as they can go, so that the others carry a quarter of the bytes."""
+    """Moves steps that turn uint8 into floats as late as they can go, so that others carry fewer bytes."""
     nodes = list(plan.nodes)
     for node in reversed(plan.nodes):
         if not (node.traits.widens and is_repeatable(node)):

@@ -53,5 +53,9 @@ class Plan:
     def rewritten(self, reason: str, **changes: Any) -> Plan:
         return replace(self, rewrites=(*self.rewrites, reason), **changes)
 
+    @property
+    def filters_by_running(self) -> bool:
+        return any(node.traits.kind == "filter" and node.keep is None for node in self.nodes)
+
     def without_store(self) -> Plan:
         return replace(self, store_budget=0)

@@ -16,6 +16,7 @@ from pipeline_cli.schema import Field, Label
 from pipeline_cli.spec.document import Document
 from pipeline_cli.spec.training import Train
 from pipeline_cli.tables.columns import factorize
+from pipeline_cli.transforms.base import FieldsStep
 from pipeline_cli.transforms.columns import Select
 from pipeline_cli.transforms.fitted import Categorize, Fill, Normalize
 from pipeline_cli.transforms.flow import Flow
@@ -112,7 +113,7 @@ def _preparation(flow: Flow, target: str, task: Task, features: list[str]) -> tu
     about = flow.schema.fields[target]
     labels = [target] if task == "classification" and about.classes is None and not about.shape else []
     # Integers are filled too, since they may have gaps at prediction.
-    steps = {
+    steps: dict[type[FieldsStep], list[str]] = {
         Fill: [name for name, about in numbers.items() if not about.filled and about.dtype != "bool"],
         Normalize: [name for name, about in numbers.items() if not about.scaled],
         Categorize: [name for name in raw if name not in numbers] + labels,

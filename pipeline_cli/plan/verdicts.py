@@ -30,4 +30,4 @@ def save_verdict(store: Store, table: Table, step: Decode, flow: Flow, bad: Mapp
 
 def find_verdict(store: Store, table: Table, step: Decode, flow: Flow) -> dict[int, Diagnostic] | None:
     entry = store.open(_key(table, step, flow)) if can_be_audited(step, flow) else None
-    return entry and {position: Diagnostic(**found) for position, found in entry.facts["bad"]}
+    return {position: Diagnostic(**found) for position, found in entry.facts["bad"]} if entry else None

@@ -69,20 +69,21 @@ def time_passes(lowering: Lowering, placement: Placement, epochs: int, progress:
     )
     records, size = tf.Variable(0, dtype=tf.int64), tf.Variable(0, dtype=tf.int64)
 
-    def consume(element: Record) -> None:
-        records.assign_add(tf.size(element[KEY], tf.int64))
-        size.assign_add(
-            sum((_bytes(value) for name, value in element.items() if name != KEY), tf.constant(0, tf.int64))
-        )
-
     @tf.function(autograph=False)
     def advance(iterator: Iterator[Record], most: Tensor) -> None:
-        tf.while_loop(lambda n: n < most, lambda n: [(consume(next(iterator)), n + 1)[1]], [0], parallel_iterations=1)
+        def consume(done: Tensor) -> list[Tensor]:
+            element = next(iterator)
+            records.assign_add(tf.size(element.pop(KEY), tf.int64))
+            size.assign_add(tf.add_n(list(map(_bytes, element.values()))) if element else 0)
+            return [done + 1]
+
+        tf.while_loop(lambda done: done < most, consume, [0], parallel_iterations=1)
 
     advance.get_concrete_function(iter(dataset), tf.constant(1))
-    results = []
+    results: list[Pass] = []
     for _ in range(epochs):
-        records.assign(0), size.assign(0)
+        records.assign(0)
+        size.assign(0)
         start, first, most = time.perf_counter(), None, 1
         iterator = iter(dataset)
         with lowering.log.explaining(), contextlib.suppress(tf.errors.OutOfRangeError):

@@ -14,7 +14,7 @@ from pipeline_cli.runtime.failures import ErrorLog, plain_message
 from pipeline_cli.schema import Field, shape_text
 from pipeline_cli.tables.columns import objects, to_bytes, to_label
 from pipeline_cli.tables.table import Table
-from pipeline_cli.transforms.base import KEY, OK, POSITION_MASK, Dataset, Node, Record, Tensor
+from pipeline_cli.transforms.base import KEY, OK, POSITION_MASK, Node, Record, Tensor
 from pipeline_cli.transforms.decode import Decode
 
 PythonStep = Callable[[dict[str, Any]], Mapping[str, Any]]
@@ -27,6 +27,10 @@ class Guards:
     # On a service worker there is no Python. Ops just fail, and the client finds out why.
     local: bool
 
+    @property
+    def has_second_try(self) -> bool:
+        return self.local and not tf.executing_eagerly()
+
     def guard(
         self,
         node: Node,
@@ -37,12 +41,12 @@ class Guards:
     ) -> Record:
         if not tf.executing_eagerly():
             return compute(record) | {OK: tf.constant(True)}
-        # The graph has failed on this record, and `with_second_try` is running it again.
-        if recover:
-            return self.call_python(node, record, recover, outputs)
+        # The graph has failed on this record, and `map_with_second_try` is running it again.
         try:
             return compute(record) | {OK: tf.constant(True)}
         except tf.errors.OpError as error:
+            if recover:
+                return self.call_python(node, record, recover, outputs)
             self._report(node, {KEY: record[KEY].numpy()}, plain_message(error))
         return {name: tf.constant(placeholder(about), about.dtype) for name, about in outputs.items()} | {OK: False}
 
@@ -96,32 +100,6 @@ class Guards:
         if not node.traits.may_drop:
             raise self.log.fail(PipeError(fault))
         self.log.skip(position, node.id, fault)
-
-
-def with_second_try(dataset: Dataset, run: Callable[[Record], Record], calls: int | None) -> Dataset:
-    """Maps `run`. Where its graph fails on a record, runs it again eagerly, where errors can be caught.
-
-    A graph has no `try`, but a dataset of one element can ignore its errors, and another can follow it.
-    """
-
-    def one(record: Record) -> Dataset:
-        single = tf.data.Dataset.from_tensors(record)
-        tried = single.map(run)
-        specs = tried.element_spec
-
-        def eagerly(*values: Any) -> list[np.ndarray]:
-            result = run({name: tf.constant(it, record[name].dtype) for name, it in zip(record, values, strict=True)})
-            return [np.asarray(result[name], object if it.dtype == tf.string else None) for name, it in specs.items()]
-
-        def again(values: Record) -> Record:
-            results = tf.numpy_function(eagerly, [values[name] for name in record], [it.dtype for it in specs.values()])
-            return {name: tf.ensure_shape(it, specs[name].shape) for name, it in zip(specs, results, strict=True)}
-
-        return tried.ignore_errors().concatenate(single.map(again)).take(1)
-
-    if not calls:
-        return dataset.flat_map(one)
-    return dataset.interleave(one, cycle_length=calls, num_parallel_calls=calls, deterministic=True)
 
 
 def placeholder(about: Field) -> np.ndarray:

@@ -64,8 +64,8 @@ class Lowering(Guards):
         if in_blocks:
             yield (), _per_epoch(lambda dataset: _records(dataset, fields))
 
-    def cache_on_disk(self, node: Node, upstream: Stream) -> Callable[[], Dataset]:
-        plan, elements = self.plan, upstream(tf.constant(0, tf.int64))
+    def cache_on_disk(self, node: Node, elements: Dataset) -> Callable[[], Dataset]:
+        plan = self.plan
         if not self.store.enabled or node.before.count.size is None:
             held = elements.cache()
             return lambda: held
@@ -111,6 +111,8 @@ def _options() -> tf.data.Options:
     options = tf.data.Options()
     # The plan is already optimised, and tf.data's own rewrites would only delay each iterator's start.
     options.experimental_optimization.apply_default_optimizations = False
+    # Ending an iterator can wait for the tuner's next round, which may take as long as the pass did.
+    options.autotune.enabled = False
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
     return options
 

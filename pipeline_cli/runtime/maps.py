@@ -7,12 +7,14 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from pipeline_cli.runtime.guards import with_second_try
+from pipeline_cli.runtime.second_try import map_with_second_try
 from pipeline_cli.transforms.base import KEY, OK, Dataset, Graph, Node, Record, Tensor
+from pipeline_cli.transforms.packing import varying_specs
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 # Results come in order, so more calls than cores keep one large file from idling the others.
 _RECORD_CALLS, _BATCH_CALLS = 8 * CORES, min(CORES, 8)
+_GROUP_RECORDS, _GROUP_BYTES = 16, 2**22
 
 
 def lower_maps(dataset: Dataset, nodes: Sequence[Node], graph: Graph) -> Dataset:
@@ -26,7 +28,7 @@ def lower_maps(dataset: Dataset, nodes: Sequence[Node], graph: Graph) -> Dataset
     is_single = dataset.element_spec[KEY].shape.rank == 0
     calls = (_RECORD_CALLS if is_single else _BATCH_CALLS) if nodes[0].parallel else None
     if graph.local and any(node.traits.may_fail for node in nodes):
-        dataset = with_second_try(dataset, run, calls and CORES)
+        dataset = map_with_second_try(dataset, run, _group_size(dataset, nodes), calls and CORES)
     else:
         dataset = dataset.map(run, num_parallel_calls=calls, deterministic=calls and True)
     if not nodes[-1].traits.may_drop:
@@ -35,6 +37,14 @@ def lower_maps(dataset: Dataset, nodes: Sequence[Node], graph: Graph) -> Dataset
         return dataset.filter(lambda record: record[OK]).map(lambda record: without(record, OK))
     kept = dataset.map(lambda block: {name: tf.boolean_mask(it, block[OK]) for name, it in without(block, OK).items()})
     return kept.filter(lambda block: tf.size(block[KEY]) > 0)
+
+
+def _group_size(dataset: Dataset, nodes: Sequence[Node]) -> int:
+    last = nodes[-1]
+    results = [about for name, about in last.after.schema.fields.items() if last.live is None or name in last.live]
+    if varying_specs(dataset.element_spec) or not all(about.is_static for about in results):
+        return 1
+    return max(1, min(_GROUP_RECORDS, _GROUP_BYTES // max(1, sum(about.nbytes for about in results))))
 
 
 def without(record: Record, unwanted: str) -> Record:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+import weakref
+from collections import deque
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -17,7 +20,7 @@ from pipeline_cli.transforms.base import KEY, POSITION_BITS, POSITION_MASK, Data
 Locator = Callable[[np.ndarray], tuple[np.ndarray | None, Mapping[str, tuple[Column, np.ndarray]]]]
 
 _READERS = 2
-_ALIGNMENT, _LARGE = 64, 2**16
+_ALIGNMENT, _LARGE, _MOST_FREE_BUFFERS = 64, 2**16, 8
 _EPOCHS = 2 ** (63 - POSITION_BITS)
 
 
@@ -67,10 +70,12 @@ def read_blocks(
         tf.int64 if name in coded else about.dtype if about.is_static else tf.string for name, about in fields.items()
     ]
 
+    buffers = {name: _Buffers() for name in fields}
+
     def gather(block_keys: np.ndarray) -> list[np.ndarray]:
         kept, places = locate(block_keys & POSITION_MASK)
         values = [
-            coded[name].codes[places[name][1]].astype(np.int64) if name in coded else _taken(*places[name])
+            coded[name].codes[places[name][1]].astype(np.int64) if name in coded else buffers[name].take(*places[name])
             for name in fields
         ]
         return [block_keys if kept is None else block_keys[kept], *values]
@@ -92,15 +97,27 @@ def _repeats_words(text: Text) -> bool:
     return text.is_compact and len(text.starts) * 4 < len(text)
 
 
-def _taken(column: Column, rows: np.ndarray) -> np.ndarray:
-    if not (isinstance(column, Dense) and len(column.parts) == 1):
-        return column.take(rows)
-    [array] = column.parts
-    shape = (len(rows), *array.shape[1:])
-    size = math.prod(shape) * array.itemsize
-    if size < _LARGE or array.dtype != column.dtype or not (array.flags.c_contiguous and array.flags.aligned):
-        return column.take(rows)
-    # TensorFlow adopts an aligned array, and copies any other.
-    space = np.empty(size + _ALIGNMENT, np.uint8)
-    aligned = space[-space.ctypes.data % _ALIGNMENT :][:size].view(array.dtype).reshape(shape)
-    return array.take(rows, axis=0, out=aligned, mode="clip")
+class _Buffers:
+    """Lends out aligned arrays, which TensorFlow adopts without a copy. Reusing them saves a page fault per 4 kB."""
+
+    def __init__(self) -> None:
+        self._free: deque[np.ndarray] = deque(maxlen=_MOST_FREE_BUFFERS)
+
+    def take(self, column: Column, rows: np.ndarray) -> np.ndarray:
+        if not (isinstance(column, Dense) and len(column.parts) == 1):
+            return column.take(rows)
+        [array] = column.parts
+        shape = (len(rows), *array.shape[1:])
+        size = math.prod(shape) * array.itemsize
+        if size < _LARGE or array.dtype != column.dtype or not (array.flags.c_contiguous and array.flags.aligned):
+            return column.take(rows)
+        space = self._space(size + _ALIGNMENT)
+        lent = np.ndarray(shape, array.dtype, space, -space.ctypes.data % _ALIGNMENT)
+        weakref.finalize(lent, self._free.append, space)
+        return array.take(rows, axis=0, out=lent, mode="clip")
+
+    def _space(self, size: int) -> np.ndarray:
+        with contextlib.suppress(IndexError):
+            if len(space := self._free.pop()) >= size:
+                return space
+        return np.empty(size, np.uint8)

@@ -44,10 +44,11 @@ class _Job:
     def _fetch(self, build: Callable[[], Dataset], count: int) -> None:
         try:
             iterator = iter(build())
-            concrete = tf.function(iterator.get_next, autograph=False).get_concrete_function()
+            # Captured by the function, the iterator would keep its job alive until the next garbage collection.
+            concrete = tf.function(lambda given: given.get_next(), autograph=False).get_concrete_function(iterator)
             get_next = self._cancellation.get_cancelable_function(concrete)
             for _ in range(count):
-                number, block = get_next()
+                number, block = get_next(iterator)
                 self._deliver((int(number), {name: value.numpy() for name, value in block.items()}))
         except Exception as error:
             self._deliver(error)

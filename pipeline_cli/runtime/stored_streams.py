@@ -65,7 +65,7 @@ def stored_prefix(
             records = compute(keys)
             if packed := varying(fields):
                 records = records.map(lambda record: pack(record, packed))
-            return recording.tee(records.batch(plan.block), names, tf.size(keys, tf.int64))
+            return recording.tee(records.batch(plan.block).prefetch(1), names, tf.size(keys, tf.int64))
 
         return recording.either(read, fill)
 

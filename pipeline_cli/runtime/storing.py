@@ -99,8 +99,7 @@ class Recording:
             name: tf.zeros([size or 0 for size in it.shape], it.dtype) for name, it in blocks.element_spec.items()
         }
         ended = tf.data.Dataset.from_tensors(nothing).filter(ending)
-        whole = tf.data.experimental.to_variant(blocks.map(passing).concatenate(ended))
-        return tf.data.experimental.from_variant(whole, blocks.element_spec)
+        return blocks.map(passing).concatenate(ended)
 
     def _begin(self) -> np.int64:
         with self._lock:

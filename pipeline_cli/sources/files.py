@@ -69,7 +69,7 @@ class Files(FileSource):
         kept, sizes, faults = [], [], []
         labels: dict[str, list[str]] = {name: [] for _, groups in searches.values() for name in groups}
         for file in files:
-            values = {}
+            values: dict[str, str] = {}
             for key, (pattern, groups) in searches.items():
                 subject = self._subject(key, file)
                 if not (match := pattern.search(subject)):

@@ -38,7 +38,8 @@ class ImageFolder(FileSource):
         return list(dict.fromkeys(folders))
 
     def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
-        paths, labels, sizes, left_out, present = [], [], [], [], set()
+        paths: list[str] = []
+        labels, sizes, left_out, present = [], [], [], set()
         for folder in files:
             before, start = len(paths), len(os.path.join(folder, ""))
             for file in walk(folder):

@@ -16,7 +16,7 @@ from pipeline_cli.transforms.base import Step
 
 
 def spec_schema() -> dict[str, Any]:
-    models = (Document, *SOURCES, *STEPS, *MODELS)
+    models: tuple[type[Options], ...] = (Document, *SOURCES, *STEPS, *MODELS)
     _, shared = models_json_schema([(model, "validation") for model in models])
     definitions = shared["$defs"]
     definitions |= {

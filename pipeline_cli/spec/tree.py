@@ -63,10 +63,9 @@ class Item:
         """The place nearest to the path. Keys that a short form leaves out are passed over."""
         item = self
         for part in path:
-            if isinstance(item.value, dict) and part in item.value:
-                item = item.value[part]
-            elif isinstance(item.value, list) and isinstance(part, int) and part < len(item.value):
-                item = item.value[part]
+            keys = range(len(item.value)) if isinstance(item.value, list) else item.value
+            if isinstance(item.value, dict | list) and part in keys:
+                item = item.value[part]  # type: ignore[index]
         return (
             item.key_place
             if item.key_place and (key or isinstance(item.value, dict) or not item.place.width)

@@ -12,7 +12,7 @@ from pipeline_cli.tables.columns import Dense, Text
 
 def to_numpy(array: pa.Array) -> np.ndarray:
     """The values of an array of numbers or booleans that has no nulls."""
-    return np.from_dlpack(array.cast(pa.uint8())).view(bool) if array.type == pa.bool_() else np.from_dlpack(array)
+    return np.from_dlpack(array.cast(pa.uint8())).astype(bool) if array.type == pa.bool_() else np.from_dlpack(array)
 
 
 def mask_to_arrow(mask: np.ndarray) -> pa.Array:

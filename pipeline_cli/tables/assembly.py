@@ -45,7 +45,8 @@ def assemble(files: Sequence[str], read: Reader, draft: Draft) -> dict[str, Any]
 
 
 def _attempt(files: Sequence[str], read: Reader, kinds: dict[str, Kind], draft: Draft) -> dict[str, Any] | None:
-    writer, sizes, diagnostics = ColumnWriter(draft), [0] * len(files), []
+    writer, sizes = ColumnWriter(draft), [0] * len(files)
+    diagnostics: list[Diagnostic] = []
     written: dict[str, Field] | None = None
     usable = True
     draft.append("lines", np.zeros(0, np.int64))

@@ -66,7 +66,7 @@ class Text:
         self.codes, self.starts, self.ends, self.data = codes, starts, ends, data
 
     @classmethod
-    def coded(cls, codes: np.ndarray, words: Sequence[bytes]) -> Text:
+    def coded(cls, codes: np.ndarray, words: Sequence[bytes] | np.ndarray) -> Text:
         bounds = np.cumsum([0, *map(len, words)])
         return cls(codes, bounds[:-1], bounds[1:], Dense(np.frombuffer(b"".join(words), np.uint8)))
 

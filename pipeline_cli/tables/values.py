@@ -38,7 +38,10 @@ def cells_of(values: Sequence[Any], *, as_text: bool = False) -> Cells:
 
 
 def _lists(values: Sequence[Any], as_text: bool) -> Cells:
-    shapes, leaves = {}, []
+    shapes: dict[int, tuple[int, ...]] = {}
+    leaves = []
+    if not isinstance(next(value for value in values if value is not None), list):
+        raise UnfitValue([type(value) for value in values].index(list), "mixes lists with single values")
     for row, value in enumerate(values):
         if value is None or value == []:
             continue

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -16,7 +17,6 @@ from pipeline_cli.passes.common import is_vectorized
 from pipeline_cli.runtime.lowering import Lowering, plain_python
 from pipeline_cli.runtime.maps import run_node
 from pipeline_cli.schema import Field
-from pipeline_cli.training.models import input_names
 from pipeline_cli.training.trained import Trained
 from pipeline_cli.transforms.base import KEY, Record, Tensor
 
@@ -32,9 +32,11 @@ def export_saved_model(run: Trained, output: Path) -> list[str]:
     if from_records := _from_records(run):
         endpoints["serve_records"] = from_records
     for name, (function, fields) in endpoints.items():
-        specs = zip(fields.items(), input_names(fields), strict=True)
         signature = {
-            key: tf.TensorSpec([None, *(about.shape or ())], about.dtype, safe) for (key, about), safe in specs
+            key: tf.TensorSpec(
+                [None, *(about.shape or ())], about.dtype, re.sub(r"\W|^(?=[\d_])", "x_", key, flags=re.ASCII)
+            )
+            for key, about in fields.items()
         }
         archive.add_endpoint(name, plain_python(function), [signature])
     partial = output.with_name(PARTIAL + output.name)

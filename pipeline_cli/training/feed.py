@@ -43,7 +43,7 @@ class Feed:
     def batches(self, epoch: int = 0, skip: int = 0) -> Iterator[Any]:
         """Only the newest iterator may be read."""
         self._epoch = epoch
-        return iter(self._placement.feeding(self._dataset.skip(skip) if skip else self._dataset))  # type: ignore[no-any-return]
+        return iter(self._placement.feeding(self._dataset.skip(skip) if skip else self._dataset))
 
     def widened(self, features: Record, keys: Any) -> Record:
         """Runs the steps that were left to the model's device."""

@@ -6,6 +6,7 @@ import contextlib
 import math
 import re
 import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -20,6 +21,9 @@ from pipeline_cli.spec.training import Application, Cnn, Layers, Linear, Mlp, Mo
 from pipeline_cli.training.objective import Goal
 from pipeline_cli.transforms.base import Tensor
 from pipeline_cli.transforms.user_code import describe_failure, load_function
+
+# The inputs' keys are always the fields' names, and are what Keras goes by.
+warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
 
 _MOST_ONE_HOT, _EMBEDDING_WIDTH = 256, 32
 _SMALLEST_FEATURE_MAP = 7
@@ -55,8 +59,12 @@ def build_model(options: Model, features: Mapping[str, Field], goal: Goal) -> ke
 
 
 def input_names(features: Mapping[str, Field]) -> list[str]:
-    """Keras refuses names such as km/h, and one that a layer has. The inputs' keys stay the fields' own."""
-    return [f"{re.sub('[^A-Za-z0-9]+', '_', f'field_{name}')}_{number}" for number, name in enumerate(features)]
+    """A field's own name, unless Keras refuses it, as it does km/h, or may give it to a layer, as it does dropout."""
+    taken = {name.lower() for name in dir(layers)} | {"cast", "stack", "onehot", "mean", "expanddims", "functional"}
+    return [
+        f"field_{number}" if "/" in name or re.sub(r"_\d+$|_", "", name) in taken | {"", "field"} else name
+        for number, name in enumerate(features)
+    ]
 
 
 def _body(options: Model, inputs: dict[str, Tensor], features: Mapping[str, Field]) -> Tensor:
@@ -116,10 +124,10 @@ def _as_float(tensor: Tensor) -> Tensor:
 def _table(inputs: dict[str, Tensor], fields: Mapping[str, Field]) -> list[Tensor]:
     parts, numbers = [], []
     for name, about in fields.items():
-        if about.classes is None or about.one_hot:
-            (parts if about.shape else numbers).append(
-                _flat(_as_float(inputs[name])) if about.shape else _as_float(inputs[name])
-            )
+        if about.classes is None and not about.shape:
+            numbers.append(_as_float(inputs[name]))
+        elif about.classes is None or about.one_hot:
+            parts.append(_flat(_as_float(inputs[name])))
         elif len(about.classes) <= _MOST_ONE_HOT:
             # A value that training never saw becomes all zeros, and not a weight that was never trained.
             parts.append(_flat(keras.ops.one_hot(inputs[name], max(len(about.classes), 1))))

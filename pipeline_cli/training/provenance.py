@@ -88,7 +88,8 @@ def spec_changes(before: Document, now: Document) -> Iterator[str]:
     for key in {**old, **new}:
         is_free = key in _FREE_KEYS or (names[0] != names[1] and key.startswith("transforms."))
         if not is_free and repr(old.get(key)) != repr(new.get(key)):
-            yield f"{key} was {quoted(old[key]) if key in old else 'not set'}, and is {quoted(new[key]) if key in new else 'not set'}"
+            was, is_now = (quoted(values[key]) if key in values else "not set" for values in (old, new))
+            yield f"{key} was {was}, and is {is_now}"
     if before.train and now.train and now.train.epochs < before.train.epochs:
         yield f"train.epochs was {before.train.epochs}, and may only grow"
 

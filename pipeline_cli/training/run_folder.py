@@ -67,14 +67,12 @@ class RunFolder:
             state = "a finished run" if self.facts()["finished"] else "an unfinished run"
             hint = "Choose another --output, or add --resume to go on with it."
             raise refusal("run-exists", f"this folder holds {state}", self.path, hint=hint)
-        if self.path.exists() and not self.is_started:
-            if not self.path.is_dir() or any(not it.name.startswith((PARTIAL, _LOCK)) for it in self.path.iterdir()):
-                raise refusal(
-                    "run-exists",
-                    "this is neither an empty folder nor a run",
-                    self.path,
-                    hint="Choose another --output.",
-                )
+        if self.path.exists() and not self.is_started and not self._is_empty():
+            hint = "Choose another --output."
+            raise refusal("run-exists", "this is neither an empty folder nor a run", self.path, hint=hint)
+
+    def _is_empty(self) -> bool:
+        return self.path.is_dir() and all(entry.name.startswith((PARTIAL, _LOCK)) for entry in self.path.iterdir())
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:

@@ -19,7 +19,7 @@ def read_targets(examples: Examples, split: str) -> np.ndarray:
     """Class indices or numbers: from the index if it is sure of them, or else by a pass that reads nothing more."""
     plan, name, engine = examples.plan(split, training=True), examples.supervision.target, examples.engine
     flow = plan.result
-    if name in flow.index and not any(node.traits.kind == "filter" and node.keep is None for node in plan.nodes):
+    if name in flow.index and not plan.filters_by_running:
         return flow.index[name]().take(flow.fit_rows)
     notices.info("Reading %s once to check its targets", split)
     alone = replace(plan, result=replace(flow, schema=Schema({name: examples.target})))

@@ -108,6 +108,10 @@ class Graph(Protocol):
     seed: int
     local: bool
 
+    @property
+    def has_second_try(self) -> bool:
+        """Whether a record on which the ops now being made fail is run again."""
+
     def guard(
         self,
         node: Node,
@@ -130,8 +134,8 @@ class Graph(Protocol):
     def require(self, holds: Tensor, keys: Tensor, values: Tensor, code: str, message: str, hint: str) -> Tensor:
         """An op that stops the run at the first record for which `holds` is false; `{}` stands for its value."""
 
-    def cache_on_disk(self, node: Node, upstream: Stream) -> Callable[[], Dataset]:
-        """Epoch 0 of the stream, kept in the store."""
+    def cache_on_disk(self, node: Node, elements: Dataset) -> Callable[[], Dataset]:
+        """The same elements, kept in the store."""
 
 
 class Step(Options):

@@ -26,11 +26,12 @@ class Cache(Step):
     def lower(self, upstream: Stream, node: Node, graph: Graph) -> Stream:
         import tensorflow as tf
 
+        first_epoch = tf.data.Dataset.range(1).flat_map(upstream)
         if node.traits.persists:
-            cached = graph.cache_on_disk(node, upstream)
+            cached = graph.cache_on_disk(node, first_epoch)
         else:
             # Built here, outside the function of the epoch, or every epoch would get an empty cache.
-            held = upstream(tf.constant(0, tf.int64)).cache()
+            held = first_epoch.cache()
 
             def cached() -> Dataset:
                 return held

@@ -182,6 +182,8 @@ class Decode(Step):
 
         def compute(values: Record) -> Record:
             content = self._content(values, node.before)
+            if self.format == "image" and graph.has_second_try and self.dtype is None and self.channels < 4:
+                return {self.output: in_graph.decode_plain(content, self.channels)}
             if self.format == "image":
                 return {self.output: in_graph.decode(content, self.channels, self.dtype)[0]}
             if self.format == "npy":

@@ -137,7 +137,7 @@ class Fill(FittedStep):
 
 
 class Normalize(FittedStep):
-    """Gives numbers the mean 0 and deviation 1 that they have in training, as float32. Tensors go by their last axis."""
+    """Scales numbers to float32 with mean 0 and deviation 1 in training. Tensors go by their last axis."""
 
     name = "normalize"
 

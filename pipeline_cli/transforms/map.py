@@ -106,7 +106,7 @@ class Map(MappingStep):
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         if not self.function:
-            terms, reads = self._terms(flow)[0], set()
+            terms, reads = self._terms(flow)[0], frozenset[str]()
             for name, term in reversed(terms.items()):
                 reads = reads - {name} | term.fields
             widens = any(flow.schema.need(name).is_image for name in reads)

@@ -59,7 +59,10 @@ class Shuffle(Step):
             output_shapes=[spec.shape for spec in specs],
             reshuffle_each_iteration=False,
         )
-        return tf.data.experimental.from_variant(shuffled, dataset.element_spec)
+        result = tf.data.experimental.from_variant(shuffled, dataset.element_spec)
+        # Python callbacks in the input live only as long as its dataset object does.
+        result.kept_alive = dataset
+        return result
 
 
 def _sorted(dataset: Dataset, salted: int, most: int) -> Dataset:

@@ -79,7 +79,7 @@ def load_function(function: str, folder: str | None) -> Callable[..., Any]:
     if not callable(found := getattr(module, name, None)):
         functions = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
         raise Mistake("function-error", f"'{module_name}' has no '{name}'", alternatives(name, functions, "it has"))
-    return found  # type: ignore[no-any-return]
+    return found
 
 
 def _load_file(file: Path) -> Any:

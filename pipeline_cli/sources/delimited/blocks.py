@@ -98,7 +98,8 @@ def _pad(delimiter: bytes) -> bytes:
 def parse_block(block: Block, layout: Layout, file: str, encoding: str) -> Parsed:
     data, delimiter = block.data, layout.delimiter.encode()
     # Arrow neither skips a space before a quote nor says which values were quoted.
-    unpadded = delimiter != b" " and b" " in data and (b' "' in data or b'" ' in data)
+    pads = [pad for pad in (b" ", b"\t") if pad != delimiter and pad in data]
+    unpadded = any(pad + b'"' in data or b'"' + pad in data for pad in pads)
     if unpadded:
         mark, pad = re.escape(delimiter), _pad(delimiter)
         data = re.sub(

@@ -1,0 +1,98 @@
+"""Draws the synthetic sample data into the folder that holds this script."""
+
+import datetime
+import gzip
+import json
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+import tensorflow as tf
+from PIL import Image, ImageDraw
+
+ROOT = Path(__file__).parent
+SHAPES = ("circle", "square", "triangle")
+random = np.random.default_rng(0)
+
+
+def made(name: str) -> Path:
+    (ROOT / name).parent.mkdir(parents=True, exist_ok=True)
+    return ROOT / name
+
+
+def draw(shape: str, width: int, height: int) -> tuple[Image.Image, Image.Image]:
+    """A light shape on a dark ground, and its mask."""
+    radius = min(width, height) * random.uniform(0.28, 0.4)
+    x, y = (side / 2 + random.uniform(-0.08, 0.08) * side for side in (width, height))
+    mask = Image.new("L", (width, height))
+    if shape == "circle":
+        ImageDraw.Draw(mask).circle((x, y), radius, 1)
+    else:
+        sides = 4 if shape == "square" else 3
+        ImageDraw.Draw(mask).regular_polygon((x, y, radius * 1.15), sides, random.uniform(-12, 12), 1)
+    colours = np.array([random.integers(0, 90, 3), random.integers(140, 256, 3)], np.uint8)
+    return Image.fromarray(colours[np.asarray(mask)]), mask
+
+
+def image_sets() -> None:
+    for shape in SHAPES:
+        for number in range(120):
+            draw(shape, *random.integers(40, 56, 2))[0].save(made(f"shapes/{shape}/{number}.png"), optimize=True)
+    rows = ["photo,mask,shape"]
+    for number in range(24):
+        image, mask = draw(SHAPES[number % 3], 64, 48)
+        image.save(made(f"scenes/photos/{number}.jpg"))
+        mask.save(made(f"scenes/masks/{number}.png"))
+        rows.append(f"photos/{number}.jpg,masks/{number}.png,{SHAPES[number % 3]}")
+    made("scenes/scenes.csv").write_text("\n".join(rows) + "\n")
+    for number in range(12):
+        draw(SHAPES[number % 3], 48, 48)[0].save(made(f"named/{number}_{SHAPES[number % 3]}.jpg"))
+    for number in range(20):
+        image = draw("circle", 48, 48)[0]
+        if number % 2:
+            ImageDraw.Draw(image).line(random.integers(8, 40, 4).tolist(), "black", 2)
+        image.save(made(f"defects/{'positive' if number % 2 else 'negative'}/{number}.png"))
+
+
+def signals() -> None:
+    for number in range(12):
+        pitch, cycles = ("low", 2) if number % 2 else ("high", 9)
+        wave = np.sin(np.linspace(0, 2 * np.pi * cycles, 64)) * 800 + random.normal(0, 60, 64)
+        made(f"signals/{pitch}-{number}.sig").write_text(
+            "SIG1 millivolts\n" + "|".join(f"{v:.0f}" for v in wave) + "\n"
+        )
+
+
+def records() -> None:
+    labels = np.arange(120, dtype=np.uint8) % 3
+    images = np.stack([np.asarray(draw(SHAPES[label], 16, 16)[0].convert("L"))[..., None] for label in labels])
+    made("records/images.bin.gz").write_bytes(gzip.compress(b"SHAPES16" + images.tobytes(), mtime=0))
+    made("records/labels.bin").write_bytes(labels.tobytes())
+    np.savez_compressed(made("records/shapes.npz"), image=images, label=labels)
+    with tf.io.TFRecordWriter(str(made("records/shapes.tfrecord"))) as writer:
+        for image, label in zip(images, labels, strict=True):
+            example = tf.train.Example()
+            example.features.feature["png"].bytes_list.value.append(tf.io.encode_png(image).numpy())
+            example.features.feature["label"].int64_list.value.append(int(label))
+            writer.write(example.SerializeToString(deterministic=True))
+
+
+def visits() -> None:
+    ages, rows = random.integers(20, 90, 60), []
+    for number in range(240):
+        patient, ward = int(random.integers(60)), str(random.choice(["east", "north", "west"]))
+        minutes = 10 + ages[patient] * 0.4 + 15 * (ward == "north") + random.normal(0, 3)
+        day = datetime.date(2025, 1, 1) + datetime.timedelta(number // 2)
+        rows.append(
+            {"patient": patient, "day": day, "age": int(ages[patient]), "ward": ward, "minutes": round(minutes, 1)}
+        )
+    pa.parquet.write_table(pa.Table.from_pylist(rows), made("visits/visits.parquet"))
+    made("visits/visits.jsonl").write_text("".join(json.dumps(row, default=str) + "\n" for row in rows))
+
+
+if __name__ == "__main__":
+    image_sets()
+    signals()
+    records()
+    visits()
