@@ -54,7 +54,7 @@ def write_starter(data: str, target: str | None, folder: Path) -> str:
             ("decode", "any common format, upright, as RGB"),
             ({"resize": _side(table)}, "height and width"),
         ]
-        draft.steps += [("rescale", "from 0-255 to 0-1; random_flip and other random_ steps go before this")]
+        draft.steps += [("rescale", "from 0-255 to 0-1; to augment, add random_flip above")]
     stratify = _add_target(draft, table, target, rows) if target else None
     draft.steps += [
         ("shuffle", "all of train, anew in each epoch"),
@@ -154,7 +154,7 @@ def _text(draft: _Draft, split: dict[str, Any] | None, table: Table) -> str:
     def section(name: str, values: dict[str, Any]) -> list[str]:
         return [f"{name}:", *(f"  {key}: {_line(value)}" for key, value in values.items())]
 
-    fields = " ".join(listing(list(table.fields)).split())
+    fields = " ".join(listing(list(table.fields), 3).split())
     lines = ["# Check with `pipe validate`, look with `pipe inspect`, train with `pipe run`.", "version: 1", ""]
     lines += [
         f"# {counted(table.length, 'record')} with the fields {''.join(filter(str.isprintable, fields))}",
@@ -168,7 +168,7 @@ def _text(draft: _Draft, split: dict[str, Any] | None, table: Table) -> str:
         text = f"  - {_line(step)[1:-1] if isinstance(step, dict) else step}"
         lines.append(f"{text:<18}  # {comment}" if comment else text)
     if draft.train:
-        lines += ["", "# Features and model are chosen from the fields; `features` and `model` override that."]
+        lines += ["", "# `features` and `model` override the ones chosen from the fields."]
         lines += section("train", draft.train)
     else:
         lines += ["", "# To train, name the field to predict:", "# train: {target: FIELD}"]

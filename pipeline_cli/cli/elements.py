@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.cli.terminal import console, print_table, say
-from pipeline_cli.diagnostics import listing, refusal, shown_path
+from pipeline_cli.diagnostics import counted, listing, refusal, shown_path
 from pipeline_cli.plan.supervision import label_text
 from pipeline_cli.schema import Field, shape_text
 from pipeline_cli.spec.training import Train
@@ -19,6 +19,7 @@ from pipeline_cli.transforms.flow import Flow
 
 Element = Mapping[str, Any]
 _MOST_VALUES_LISTED, _LONGEST_TEXT, _LONGEST_CELL, _MOST_TILES = 256, 10_000, 60, 64
+_ROWS_PER_BATCH = 4
 
 
 def _scalar(value: Any) -> Any:
@@ -56,7 +57,7 @@ def _cell(value: Any, about: Field) -> str:
     text = str(_scalar(value))
     if about.role == "path":
         text = shown_path(text)
-        return text if len(text) <= _LONGEST_CELL else "..." + text[3 - _LONGEST_CELL :]
+        return text if len(text) <= _LONGEST_CELL else os.path.join("...", *Path(text).parts[-2:])
     return text if len(text) <= _LONGEST_CELL else text[: _LONGEST_CELL - 3] + "..."
 
 
@@ -75,15 +76,24 @@ def _summary(value: Any, about: Field) -> str:
 
 def print_elements(elements: Sequence[Element], flow: Flow) -> None:
     fields = flow.schema.fields
-    if flow.batch or any(about.shape != () for about in fields.values()):
-        for number, element in enumerate(elements, 1):
-            say()
-            rows = [
-                [name, str(it.dtype), shape_text(np.shape(element[name])), _summary(element[name], it)]
-                for name, it in fields.items()
-            ]
-            print_table([f"{'batch' if flow.batch else 'record'} {number}", "dtype", "shape", "values"], rows)
+    is_table = all(about.shape == () for about in fields.values())
+    if is_table and not flow.batch:
+        _print_rows(elements, fields)
         return
+    for number, element in enumerate(elements, 1):
+        say()
+        if is_table:
+            records = list(_records([element], len(flow.batch)))
+            part = f"the first {_ROWS_PER_BATCH} of " if len(records) > _ROWS_PER_BATCH else ""
+            say(f"batch {number}: {part}{counted(len(records), 'record')}", "bold")
+            _print_rows(records[:_ROWS_PER_BATCH], fields)
+        else:
+            shapes = {name: shape_text(np.shape(element[name])) for name in fields}
+            rows = [[name, str(it.dtype), shapes[name], _summary(element[name], it)] for name, it in fields.items()]
+            print_table([f"{'batch' if flow.batch else 'record'} {number}", "dtype", "shape", "values"], rows)
+
+
+def _print_rows(elements: Sequence[Element], fields: Mapping[str, Field]) -> None:
     rows = [[str(about.dtype) for about in fields.values()]]
     rows += [[_cell(element[name], about) for name, about in fields.items()] for element in elements]
     columns = [[name, *(row[number] for row in rows)] for number, name in enumerate(fields)]
@@ -94,7 +104,8 @@ def print_elements(elements: Sequence[Element], flow: Flow) -> None:
     widths = [max(len(column[place]) for column in columns) + 2 for place in range(len(rows) + 1)]
     across = max(1, (console().width - sum(widths[:2])) // max(widths[2:], default=1))
     for start in range(0, max(len(elements), 1), across):
-        say()
+        if start:
+            say()
         numbers = [str(number + 1) for number in range(len(elements))[start : start + across]]
         print_table(
             ["field", "dtype", *numbers], [[*column[:2], *column[2:][start : start + across]] for column in columns]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -23,6 +24,12 @@ def printable(text: str) -> str:
 
 
 def console(*, error: bool = False) -> Console:
+    """A terminal has one console, so that lines are printed above a progress bar and not into it."""
+    return _terminal(error) if (sys.stderr if error else sys.stdout).isatty() else _terminal.__wrapped__(error)
+
+
+@functools.cache
+def _terminal(error: bool) -> Console:
     from rich.console import Console
 
     class Plain(Console):

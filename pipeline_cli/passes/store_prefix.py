@@ -67,7 +67,7 @@ def _is_worth_storing(node: Node) -> bool:
     outputs = node.written().values()
     if node.traits.costly or (node.traits.kind == "filter" and any(about.shape for about in inputs)):
         return True
-    if node.traits.widens or not any(about.shape for about in outputs):
+    if node.traits.widens or not any(about.shape for about in inputs) or not outputs:
         return False
     return not all(about.is_static for about in inputs) or sum(o.nbytes for o in outputs) < sum(
         i.nbytes for i in inputs

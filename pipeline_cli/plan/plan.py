@@ -26,6 +26,7 @@ class Pending:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    name: str
     split: str
     seed: int
     table: Table

@@ -101,7 +101,17 @@ class _Building:
         if rows is not None:
             index = {name: functools.partial(table.columns.__getitem__, name) for name in table.columns}
             flow = replace(flow, count=Count(len(rows)), index=index, members=rows, fit_rows=rows, length=table.length)
-        self._plan = Plan(split, document.seed, table, flow.fit_rows, flow, (), flow, store_budget=planner.store.budget)
+        self._plan = Plan(
+            str(document.name),
+            split,
+            document.seed,
+            table,
+            flow.fit_rows,
+            flow,
+            (),
+            flow,
+            store_budget=planner.store.budget,
+        )
 
     def through(self, steps: Sequence[Listed]) -> Plan:
         for listed in steps:

@@ -68,8 +68,8 @@ class ImageFolder(FileSource):
 def _remarks(left_out: list[str], labels: set[str], folder: str) -> Iterator[Diagnostic]:
     if left_out:
         kinds = Counter(os.path.splitext(file)[1].lower() or os.path.basename(file) for file in left_out)
-        summary = listing([f"{count:,} {kind}" for kind, count in kinds.most_common()], 5)
-        message = f"left out {counted(len(left_out), 'file')} (no image, or in no class folder): {summary}"
+        summary = listing([f"*{kind} ({count:,})" for kind, count in kinds.most_common()], 5)
+        message = f"left out {counted(len(left_out), 'file')} outside the class folders, or not images: {summary}"
         yield Diagnostic("files-left-out", message, folder, severity="note")
     if len(labels) > 1 and all(label.lower() in SPLIT_FOLDERS for label in labels):
         message = f"the classes would be {listing(sorted(labels))}, which look like splits"

@@ -31,7 +31,10 @@ class Spec:
     diagnostics: Sequence[Diagnostic] = ()
 
     def locate(self, mistake: Mistake, severity: Severity = "error") -> Diagnostic:
-        return self.tree.find(mistake.at).diagnostic(mistake.code, mistake.message, mistake.hint, severity)
+        is_about_key = (mistake.at[:1], len(mistake.at)) == (("transforms",), 3) or "class_weight" in mistake.at
+        return self.tree.find(mistake.at, key=is_about_key).diagnostic(
+            mistake.code, mistake.message, mistake.hint, severity
+        )
 
     def refusal(self, mistake: Mistake) -> PipeError:
         return PipeError(self.locate(mistake))

@@ -15,6 +15,7 @@ from pipeline_cli.diagnostics import Diagnostic, KeyPath, PipeError, Severity
 _INTEGER = re.compile(r"[-+]?[0-9]{1,100}|0o[0-7]{1,100}|0x[0-9a-fA-F]{1,100}")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
+_TOO_DEEP = f"the spec nests deeper than {limits.SPEC_DEPTH} levels"
 _WORDS = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
     **dict.fromkeys(("true", "True", "TRUE"), True),
@@ -95,6 +96,8 @@ def parse_yaml(text: str, name: str, folder: str) -> tuple[Item, list[Diagnostic
         place = Place(origin, mark.line + 1, mark.column + 1) if mark else Place(origin)
         if error.context_mark and (place.line >= len(origin.lines) or "simple key" in str(error.context)):
             place = Place(origin, error.context_mark.line + 1, error.context_mark.column + 1)
+        if "depth" in str(error.problem):
+            raise PipeError(place.diagnostic("limit-exceeded", _TOO_DEEP)) from None
         message = f"this is not valid YAML: {error.problem}" + (f" {error.context}" if error.context else "")
         raise PipeError(place.diagnostic("invalid-yaml", message, _syntax_hint(place))) from None
     except yaml.reader.ReaderError:
@@ -143,7 +146,7 @@ class _Builder:
     def _grow(self, values: int, depth: int, place: Place) -> None:
         self._values, self._deepest = self._values + values, max(self._deepest, depth)
         if depth > limits.SPEC_DEPTH:
-            raise self._refusal("limit-exceeded", f"the spec nests deeper than {limits.SPEC_DEPTH} levels", place)
+            raise self._refusal("limit-exceeded", _TOO_DEEP, place)
         if self._values > limits.SPEC_VALUES:
             message = f"with its aliases expanded, the spec has over {limits.SPEC_VALUES:,} values"
             raise self._refusal("limit-exceeded", message, place)

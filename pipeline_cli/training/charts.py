@@ -45,7 +45,7 @@ def chart(title: str, x_label: str, series: Mapping[str, Sequence[Point]], *, jo
 
 def _ticks(values: Sequence[float], least_step: float = 0) -> list[float]:
     low, high = min(values), max(values)
-    rough = max((high - low) / 5, abs(high) * 1e-4, least_step) or 1
+    rough = max((high - low) / 6, abs(high) * 1e-4, least_step) or 1
     power = 10 ** math.floor(math.log10(rough))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
     first = math.floor(low / step)

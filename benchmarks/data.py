@@ -1,0 +1,41 @@
+"""Generated data for the benchmarks."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+from PIL import Image
+
+FLOATS, INTEGERS, WORDS = 12, 4, 4
+_ROWS_PER_FILE = 250_000
+
+
+def write_table(folder: Path, rows: int) -> list[str]:
+    """CSV shards of 20 columns."""
+    random, words = np.random.default_rng(0), np.array([f"kind_{number}" for number in range(30)])
+    folder.mkdir(parents=True)
+    for start in range(0, rows, _ROWS_PER_FILE):
+        size = min(_ROWS_PER_FILE, rows - start)
+        columns = {f"f{n}": random.normal(size=size).round(5) for n in range(FLOATS)}
+        columns |= {f"n{n}": random.integers(10_000, size=size) for n in range(INTEGERS)}
+        columns |= {f"w{n}": random.choice(words, size) for n in range(WORDS)}
+        pa.csv.write_csv(pa.table(columns), folder / f"{start}.csv")
+    return sorted(map(str, folder.iterdir()))
+
+
+def write_photos(folder: Path, count: int, size: tuple[int, int] = (500, 375)) -> None:
+    """JPEGs in ten class folders. Blurred noise at two scales compresses about as photos do."""
+    random, contents = np.random.default_rng(0), []
+    for _ in range(min(count, 100)):
+        coarse, fine = (
+            Image.fromarray(random.integers(256, size=(max(1, size[1] // n), max(1, size[0] // n), 3), dtype=np.uint8))
+            for n in (40, 3)
+        )
+        Image.blend(coarse.resize(size), fine.resize(size), 0.3).save(content := io.BytesIO(), "JPEG", quality=90)
+        contents.append(content.getvalue())
+    for number in range(count):
+        path = folder / str(number % 10) / f"{number}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(contents[number % len(contents)])

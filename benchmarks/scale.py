@@ -1,0 +1,56 @@
+"""Time and memory of whole commands, at two sizes of data. It needs 10 GB of disk."""
+
+import contextlib
+import shutil
+import subprocess
+import sys
+import time
+
+import psutil
+from data import write_photos, write_table
+from timing import empty_store, scratch_folder, write_spec
+
+
+def measure(title: str, *arguments: object) -> None:
+    """Memory is the peak of what is resident, other than mapped files."""
+    start, peak = time.perf_counter(), 0
+    process = psutil.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    while process.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            memory = process.memory_info()
+            peak = max(peak, memory.rss - getattr(memory, "shared", 0))
+        time.sleep(0.01)
+    if process.returncode:
+        sys.exit(f"{title} failed")
+    print(f"{title:52}{time.perf_counter() - start:7.2f} s{peak / 1e6:7,.0f} MB", flush=True)
+
+
+def pipe(title: str, *arguments: object) -> None:
+    measure(title, "-m", "pipeline_cli", *arguments)
+
+
+if __name__ == "__main__":
+    with scratch_folder() as scratch:
+        data, spec = scratch / "data", scratch / "pipe.yaml"
+        measure("import tensorflow", "-c", "import tensorflow")
+        for rows in (10**6, 10**7):
+            write_table(data, rows)
+            write_spec(spec, "csv", data, "shuffle", {"batch": 256})
+            pipe(f"{rows:,} rows: count, empty store", "count", spec)
+            pipe(f"{rows:,} rows: run", "run", spec)
+            shutil.rmtree(data)
+            empty_store()
+        for files, side in ((20_000, 32), (200_000, 100)):
+            write_photos(data, files, (32, 32))
+            write_spec(spec, "image_folder", data, "decode", {"resize": side}, "shuffle", {"batch": 64})
+            pipe(f"{files:,} files: count", "count", spec)
+            pipe(f"{files:,} files: run, filling a store of {files * side * side * 3 / 1e9:g} GB", "run", spec)
+            pipe(f"{files:,} files: run again", "run", spec)
+            shutil.rmtree(data)
+            empty_store()
+        write_photos(data, 300)
+        (specs := scratch / "specs").mkdir()
+        for number in range(100):
+            write_spec(specs / f"{number}.yaml", "image_folder", data, "decode", {"resize": 32 + number}, {"batch": 32})
+        pipe("validate 1 spec over 300 files", "validate", specs / "0.yaml")
+        pipe("validate 100 such specs", "validate", specs)

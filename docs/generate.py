@@ -1,0 +1,113 @@
+"""Writes the reference pages from the spec's models and the rules. A test fails while they are stale."""
+
+import inspect
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic.json_schema import models_json_schema
+
+from pipeline_cli.lint import RULES
+from pipeline_cli.lint.check import AUDIT_WARNINGS, SOURCE_WARNINGS
+from pipeline_cli.options import Options, type_name
+from pipeline_cli.sources import SOURCES
+from pipeline_cli.sources.csv import CsvColumn
+from pipeline_cli.sources.fixed_length import PackedField
+from pipeline_cli.sources.tfrecord import Feature
+from pipeline_cli.spec.document import Document, Runtime, Split
+from pipeline_cli.spec.training import MODELS, EarlyStopping, Optimizer, Train
+from pipeline_cli.transforms import STEPS
+from pipeline_cli.transforms.map import Output
+
+FOLDER = Path(__file__).parent / "reference"
+NOTICE = "<!-- Written by `make docs`; edit the models instead. -->"
+
+
+def _choices(schema: dict[str, Any]) -> list[Any]:
+    return schema.get("enum") or [choice for part in schema.get("anyOf", ()) for choice in part.get("enum", ())]
+
+
+def _section(title: str, model: type[Options], hidden: Iterable[str] = ()) -> Iterator[str]:
+    schema = models_json_schema([(model, "validation")])[1]["$defs"][model.__name__]
+    properties = (schema.get("anyOf") or [schema])[0]["properties"]
+    names = sorted((name for name in model.model_fields if name not in hidden), key=lambda name: name != model.main)
+    only_train = " By default it applies to `train` alone." if getattr(model, "train_only", False) else ""
+    yield from (f"## {title}", "", f"{inspect.getdoc(model)}{only_train}", "")
+    if names:
+        yield from ("| Key | Default | Meaning |", "|---|---|---|")
+    for name in names:
+        field, choices = model.model_fields[name], _choices(properties[name])
+        is_plain = field.default is not None and field.default_factory is None and field.default not in ({}, [])
+        default = "required" if field.is_required() else f"`{_value(field.default)}`" if is_plain else ""
+        among = f" One of {', '.join(f'`{choice}`' for choice in choices)}." if 1 < len(choices) < 8 else ""
+        key = f"**`{name}`**" if name == model.main else f"`{name}`"
+        yield f"| {key} | {default} | {field.description}{among} |"
+    yield ""
+
+
+def _value(value: object) -> str:
+    return (
+        value
+        if isinstance(value, str)
+        else json.dumps(json.loads(json.dumps(value), parse_float=lambda it: round(float(it), 5)))
+    )
+
+
+def _page(title: str, introduction: str, *sections: Iterable[str]) -> str:
+    lines = [NOTICE, "", f"# {title}", "", introduction, "", *(line for section in sections for line in section)]
+    return "\n".join(lines).replace("\n\n\n", "\n\n").rstrip() + "\n"
+
+
+def _rules() -> Iterator[str]:
+    yield from ("| Code | Severity | Needs data | Finds |", "|---|---|---|---|")
+    for rule in sorted(RULES, key=lambda rule: rule.code):
+        yield f"| `{rule.code}` | {rule.severity} | {'yes' if rule.needs_data else ''} | {rule.find.__doc__} |"
+    for title, warnings in (
+        ("Warnings from reading a source", SOURCE_WARNINGS),
+        ("Warnings from an audit", AUDIT_WARNINGS),
+    ):
+        yield from ("", f"## {title}", "", "| Code | Meaning |", "|---|---|")
+        yield from (f"| `{code}` | {meaning} |" for code, meaning in warnings.items())
+
+
+def pages() -> dict[str, str]:
+    bare = "A key in bold may be given as a bare value."
+    return {
+        "spec.md": _page(
+            "Spec reference",
+            f"[Writing a spec](../spec.md) and [Training](../training.md) explain these. {bare}",
+            _section("Top level", Document),
+            _section("`split`", Split),
+            _section("`train`", Train),
+            _section("`train.optimizer`", Optimizer),
+            _section("`train.early_stopping`", EarlyStopping),
+            *(_section(f"`train.model`: `{type_name(model)}`", model, ["type"]) for model in MODELS),
+            _section("`runtime`", Runtime),
+        ),
+        "sources.md": _page(
+            "Source reference",
+            f"Every source also takes `constants: {{field: value}}`. [Reading data](../data.md) has the rules. {bare}",
+            *(_section(f"`{type_name(source)}`", source, ["type", "constants"]) for source in SOURCES),
+            _section("An entry of a CSV's `columns`", CsvColumn),
+            _section("An entry of `fixed_length`'s `fields`", PackedField),
+            _section("An entry of `tfrecord`'s `fields`", Feature),
+        ),
+        "steps.md": _page(
+            "Step reference",
+            f"Every step also takes `splits`, as [Writing a spec](../spec.md#steps) explains. {bare}",
+            *(_section(f"`{step.name}`", step, ["splits"]) for step in STEPS),
+            _section("An entry of `map`'s `outputs`", Output),
+        ),
+        "rules.md": _page(
+            "Rule reference",
+            "`pipe validate`, `run` and `bench` apply these rules. `ignore: [CODE]` in a spec silences a warning.",
+            _rules(),
+        ),
+    }
+
+
+if __name__ == "__main__":
+    FOLDER.mkdir(exist_ok=True)
+    for name, text in pages().items():
+        (FOLDER / name).write_text(text, encoding="utf-8")

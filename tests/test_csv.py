@@ -1,0 +1,162 @@
+import csv
+import gzip
+import io
+import math
+
+import numpy as np
+import pytest
+from harness import CSV
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pipeline_cli import limits
+from pipeline_cli.sources.delimited import blocks
+
+CLEAN = {"name": ["Élan", "Bo"], "n": [1, 3], "v": [2.5, 4.5]}
+SAVED = {
+    "clean": "name,n,v\nÉlan,1,2.5\nBo,3,4.5\n",
+    "bom_crlf": "\ufeffname,n,v\r\nÉlan,1,2.5\r\nBo,3,4.5\r\n",
+    "cr": "name,n,v\rÉlan,1,2.5\rBo,3,4.5",
+    "semicolons": "name;n;v\nÉlan;1;2,5\nBo;3;4,5\n",
+    "semicolons_with_points": "name;n;v\nÉlan;1;2.5\nBo;3;4.5\n",
+    "excel_hint": "sep=;\nname;n;v\nÉlan;1;2,5\nBo;3;4,5\n",
+    "tabs": "name\tn\tv\nÉlan\t1\t2.5\nBo\t3\t4.5",
+    "bars": "name|n|v\nÉlan|1|2.5\nBo|3|4.5",
+    "title": "Survey export\nMarch 3, 2024\n\nname,n,v\nÉlan,1,2.5\nBo,3,4.5\n",
+    "padded_title": "Survey export,,\n,,\nname,n,v\nÉlan,1,2.5\nBo,3,4.5\n",
+    "title_as_wide_as_the_table": "Apples, pears, plums\n\nname,n,v\nÉlan,1,2.5\nBo,3,4.5\n",
+    "empty_rows": "\nname,n,v\nÉlan,1,2.5\n\n   \nBo,3,4.5\n,,\n , ,\n\n",
+    "spaces": "name, n, v\nÉlan, 1, 2.5\nBo , 3, 4.5\n",
+    "spaces_and_quotes": '"name", "n", "v"\n "Élan", "1" , 2.5\nBo , 3, "4.5"\n',
+    "trailing_delimiters": "name,n,v,\nÉlan,1,2.5,\nBo,3,4.5,\n",
+    "trailing_delimiters_in_rows": "name,n,v\nÉlan,1,2.5,\nBo,3,4.5,\n",
+    "signs_and_exponents": "name,n,v\nÉlan,+1,25e-1\nBo,3,+4.5\n",
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_file_reads_the_same_however_it_was_saved(project, form):
+    project.write("a.csv", SAVED[form])
+    assert project.columns(CSV) == CLEAN
+
+
+def test_gzip_and_other_encodings(project):
+    project.write("a.csv.gz", gzip.compress(SAVED["clean"].encode("utf-16")))
+    assert project.fault({"type": "csv", "path": "a.csv.gz"}).code == "bad-encoding"
+    assert project.columns({"type": "csv", "path": "a.csv.gz", "encoding": "utf-16"}) == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("cells", "dtype", "values"),
+    [
+        (["02116", "10001"], "string", ["02116", "10001"]),
+        (["0", "-1"], "int64", [0, -1]),
+        (["0.5", "1"], "float32", [0.5, 1]),
+        (["0x1F", "0x20"], "string", ["0x1F", "0x20"]),
+        (["1", "NA"], "float32", [1, math.nan]),
+        (["20240001", "null"], "float64", [20240001, math.nan]),
+        (["9007199254740993", "1"], "int64", [9007199254740993, 1]),
+        (["9007199254740993", "NA"], "string", ["9007199254740993", "NA"]),
+        (["123456789012345678901234", "1"], "string", ["123456789012345678901234", "1"]),
+        (["12e3456", "1"], "string", ["12e3456", "1"]),
+        (["TRUE", "false"], "bool", [True, False]),
+        (["true", "NA"], "string", ["true", "NA"]),
+        (["NA", "null", "one"], "string", ["NA", "null", "one"]),
+        (['" a "', " b "], "string", [" a ", "b"]),
+        (['"a,""b""\nc"', '5" pipe'], "string", ['a,"b"\nc', '5" pipe']),
+    ],
+)
+def test_a_column_is_typed_without_changing_a_value(project, cells, dtype, values):
+    project.write("a.csv", "k,x\n" + "".join(f"k,{cell}\n" for cell in cells))
+    assert project.load(CSV).dataset().element_spec["x"].dtype.name == dtype
+    np.testing.assert_equal(project.columns(CSV)["x"], values)
+
+
+@pytest.mark.parametrize(("late", "values"), [("1.5", [10, 1.5]), ("007", ["10", "007"]), ("", [10, math.nan])])
+def test_a_late_row_retypes_its_column(project, monkeypatch, late, values):
+    monkeypatch.setattr(blocks, "BLOCK_CHARACTERS", 64)
+    project.write("a.csv", "k,x\n" + "k,10\n" * 200 + f"k,{late}\n")
+    np.testing.assert_equal(project.columns(CSV)["x"][-2:], values)
+
+
+def test_names_defaults_and_markers(project):
+    project.write("10.csv", "?,3,?\n")
+    project.write("2.csv", "a,,1.5\n")
+    columns = {"n": {"dtype": "int32", "default": 7}}
+    found = project.columns({**CSV, "names": ["word", "n", "v"], "missing": ["?"], "columns": columns})
+    np.testing.assert_equal(found, {"word": ["a", ""], "n": [7, 3], "v": [1.5, math.nan]})
+
+
+def test_shards_match_by_name_and_awkward_names_are_mended(project):
+    project.write("1.csv", ",a,a\n1,2,3\n")
+    project.write("2.csv", "a_2,a,column_1\n6,5,4\n")
+    assert project.columns(CSV) == {"column_1": [1, 4], "a": [2, 5], "a_2": [3, 6]}
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "code", "line", "place"),
+    [
+        ('a,b\n"x\ny",1\n\n1,2,3\n4,5\n', {}, "bad-row", 5, 3),
+        ("a,b,c\n1,2,3\n1,2\n1,2,3\n", {}, "bad-row", 3, 3),
+        ("a,b\n1,2,3\n4,5,6\n", {}, "bad-row", 2, 3),
+        ("Title\n\na,b\n1,2\n3,x\n", {"columns": {"b": "int64"}}, "bad-value", 5, 2),
+        ("a,b\n1,2\n3,\n", {"columns": {"b": "int64"}}, "bad-value", 3, 2),
+        ("a,b\n1,2\n3,300\n", {"columns": {"b": "uint8"}}, "bad-value", 3, 2),
+        ("a,b\n1,2\n3,2.5\n", {"columns": {"b": "int32"}}, "bad-value", 3, 2),
+        (b"a,b\n1,x\n2,caf\xe9\n", {}, "bad-encoding", 3, 2),
+        ('a,b\n1,x\n2,"open\n3,y\n', {}, "bad-row", 3, None),
+        ('a,b\n1,"open\n2,y\n3,"z"\n', {}, "bad-row", 2, None),
+        ("a;b\n2,5;1\n1,5;1.234\n", {}, "bad-value", 3, None),
+    ],
+)
+def test_a_fault_has_its_line_and_column(project, content, options, code, line, place):
+    project.write("a.csv", content)
+    fault = project.fault(CSV | options)
+    assert (fault.code, fault.file, fault.line, fault.column) == (code, str(project.root / "a.csv"), line, place)
+
+
+def test_a_shard_with_other_columns_is_named(project):
+    project.write("1.csv", "a,b\n1,2\n")
+    project.write("2.csv", "a,c\n1,2\n")
+    assert "2.csv:1: the columns differ from those of 1.csv: it lacks b and adds c" in str(project.fault(CSV))
+
+
+def test_thousands_are_read_only_when_asked_for(project):
+    project.write("a.csv", 'k,x\nk,"1,234"\nk,12\nk,"2,000,000"\n')
+    project.spec(CSV)
+    assert project.codes() == ["mixed-column"]
+    assert project.columns({**CSV, "thousands": ","})["x"] == [1234, 12, 2_000_000]
+
+
+def test_bad_rows_are_skipped_up_to_the_allowance(project):
+    project.write("a.csv", "a,b\n" + "1,2\n" * 38 + "1,2,3\n1,x\n")
+    source = {**CSV, "columns": {"b": "int64"}}
+    project.spec(source, on_error="skip")
+    assert project.pipe("count").stderr.count("Skipped a.csv:4") == 2
+    assert len(project.records(source, on_error="skip")) == 38
+    project.spec(source, on_error="skip", max_errors=1)
+    assert "too-many-errors" in project.refusal("count")
+
+
+def test_a_huge_field_is_refused(project, monkeypatch):
+    monkeypatch.setattr(limits, "CSV_FIELD_BYTES", 1000)
+    project.write("a.csv", "a,b\n1,2\n3," + "x" * 2000 + "\n")
+    fault = project.fault(CSV)
+    assert (fault.code, fault.line) == ("limit-exceeded", 3)
+
+
+@settings(max_examples=40)
+@given(
+    table=st.lists(st.lists(st.text('ab ,;"\n\té', max_size=6), min_size=2, max_size=2), min_size=1, max_size=8),
+    block=st.integers(4, 80),
+)
+def test_quoted_text_survives_any_block_boundary(project, monkeypatch, table, block):
+    monkeypatch.setattr(blocks, "BLOCK_CHARACTERS", block)
+    monkeypatch.setenv("PIPE_CACHE_SIZE", "0")
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_ALL).writerows([["k", "a", "b"], *(["k", *row] for row in table)])
+    project.write("a.csv", text.getvalue())
+    source = project.load(
+        {**CSV, "delimiter": ",", "skip_rows": 0, "columns": {"a": "string", "b": "string"}}
+    )._planner.table
+    assert [[source.value(name, row) for name in "ab"] for row in range(source.length)] == table

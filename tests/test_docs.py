@@ -1,0 +1,55 @@
+import re
+import runpy
+import shutil
+
+import pytest
+from harness import ROOT
+
+from pipeline_cli.cli import app
+from pipeline_cli.expressions.typing_rules import FUNCTIONS
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+SPECS = [
+    pytest.param(block, id=f"{page.stem}-{number}")
+    for page in PAGES
+    for number, block in enumerate(re.findall(r"```yaml\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL))
+    if re.search(r"^(source|extends):", block, re.MULTILINE)
+]
+
+
+def test_the_reference_is_fresh():
+    for name, text in runpy.run_path(ROOT / "docs/generate.py")["pages"]().items():
+        assert (ROOT / "docs/reference" / name).read_text(encoding="utf-8") == text, "run `make docs`"
+
+
+@pytest.mark.parametrize("text", SPECS)
+def test_a_spec_in_the_docs_is_sound_and_gives_what_it_says(project, text):
+    shutil.copytree(ROOT / "configs", project.root / "configs")
+    (project.root / "sample_data").symlink_to(ROOT / "sample_data")
+    (project.root / "configs/doc.yaml").write_text(text)
+    spec = "configs/doc.yaml" if "../sample_data" in text else project.write("pipe.yaml", text)
+    has_data = "sample_data" in text or "inline" in text
+    expected = re.findall(r"# warning: ([\w-]+)", text)
+    assert [
+        code
+        for code in project.codes(str(spec), *([] if has_data else ["--no-data"]))
+        if code not in ("not-checked", "unset-variable")
+    ] == expected
+    for claim in re.findall(r"# (\d+) elements", text):
+        assert project.json("run", spec)["splits"]["train"]["elements"] == int(claim)
+    for claim in re.findall(r"# (\d+) steps", text):
+        assert project.json("count", spec)["steps_per_epoch"] == int(claim)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_every_command_and_function_is_documented():
+    commands, spec = ((ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("commands.md", "spec.md"))
+    assert [
+        it.callback.__name__ for it in app.registered_commands if f"pipe {it.callback.__name__}" not in commands
+    ] == []
+    assert [name for name in FUNCTIONS if f"`{name}" not in spec] == []

@@ -1,0 +1,202 @@
+import datetime
+import gzip
+import io
+import math
+import struct
+import zlib
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+import tensorflow as tf
+from harness import CSV, PHOTOS, column, inline, noise, numbers
+
+from pipeline_cli import limits
+
+JSONL = {"type": "jsonl", "path": "*.jsonl"}
+TFRECORD = {"type": "tfrecord", "path": "*.tfrecord*"}
+
+
+def test_inline_values_keep_their_kinds(project):
+    source = inline(n=[1, None], word=["NO", 2], flag=[True, False], box=[[1, 2], [3, 4]], tags=[["a"], ["b", "c"]])
+    np.testing.assert_equal(
+        project.records({**source, "constants": {"site": "x"}})[1],
+        {"n": math.nan, "word": b"2", "flag": False, "box": [3, 4], "tags": [b"b", b"c"], "site": b"x"},
+    )
+    assert "has 1 values" in project.fault(inline(a=[1, 2], b=[1])).message
+
+
+def test_files_come_in_natural_order_without_clutter(project):
+    for name in ("d/10/a.txt", "d/2/a.txt", "d/1.txt", "d/.hidden/a.txt", "d/._a.txt", "d/__MACOSX/a.txt"):
+        project.write(name, name)
+    assert project.columns({"type": "files", "path": "d/**/*.txt"}, {"decode": "text"})["data"] == [
+        "d/1.txt",
+        "d/2/a.txt",
+        "d/10/a.txt",
+    ]
+
+
+def test_names_give_fields_and_a_name_that_does_not_match_is_a_fault(project):
+    project.write("d/cam1/7_cat.x", "")
+    source = {"type": "files", "path": "d", "label_from_filename": r"(?P<n>\d+)_(.+)", "pattern": r"^d/(?P<cam>\w+)/"}
+    [record] = project.records(source, {"drop": "path"})
+    assert record == {"label": b"cat", "n": b"7", "cam": b"cam1"}
+    project.write("d/cam1/odd.x", "")
+    assert project.fault(source).file.endswith("odd.x")
+
+
+def test_an_image_folder_counts_what_it_leaves_out(project):
+    for name in ("1/a.JPG", "10/deep/c.jpeg", "2/b.png", ".ipynb_checkpoints/d.png"):
+        project.image(f"photos/{name}")
+    project.image("photos/2/no_suffix", format="PNG")
+    for name in ("1/._a.JPG", "2/Thumbs.db", "2/notes.txt", "LICENSE"):
+        project.write(f"photos/{name}", "x")
+    (project.root / "photos/1/loop").symlink_to(project.root / "photos")
+    assert project.columns(PHOTOS)["label"] == ["1", "2", "2", "10"]
+    assert "left out 2 files" in project.pipe("count").stderr
+    assert project.columns({**PHOTOS, "classes": [10]})["label"] == ["10"]
+    assert project.fault({**PHOTOS, "classes": [3]}).code == "unknown-class"
+
+
+def test_a_manifest_resolves_paths_from_its_own_folder(project):
+    project.image("set/img/007", noise(4, 4), format="PNG")
+    project.write("set/list.csv", "file,kind\nimg\\007,a\n")
+    [record] = project.records({"type": "manifest", "path": "set/list.csv", "path_column": "file"}, "decode")
+    assert record["path"].decode() == str(project.root / "set/img/007")
+    np.testing.assert_equal(record["image"], noise(4, 4))
+
+
+def test_fixed_length_records(project):
+    body = b"HD" + struct.pack(">B2hx", 1, -2, 3) + struct.pack(">B2hx", 4, 5, 6) + b"F"
+    project.write("1.bin", body)
+    project.write("2.bin.gz", gzip.compress(body))
+    fields = {"label": "uint8", "xy": {"dtype": "int16", "shape": [2]}}
+    source = {"type": "fixed_length", "path": "*.bin*", "header_bytes": 2, "footer_bytes": 1, "record_bytes": 6}
+    found = project.records({**source, "fields": fields, "byte_order": "big"})
+    np.testing.assert_equal(found, [{"label": 1, "xy": [-2, 3]}, {"label": 4, "xy": [5, 6]}] * 2)
+    assert project.records(source)[0]["record"].tolist() == list(body[2:8])
+    assert "2 bytes are left over" in project.fault({**source, "record_bytes": 5}).message
+    project.write("2.bin.gz", gzip.compress(body)[:-9])
+    assert project.fault(source).code == "unreadable-file"
+
+
+def write_examples(path, examples):
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for values in examples:
+            example = tf.train.Example()
+            for name, items in values.items():
+                kind = {int: "int64_list", float: "float_list", bytes: "bytes_list"}[type(items[0])]
+                getattr(example.features.feature[name], kind).value.extend(items)
+            writer.write(example.SerializeToString())
+    return path.read_bytes()
+
+
+def test_tfrecord_features_are_read_from_the_records(project):
+    picture = tf.io.encode_png(noise(32, 32)).numpy()
+    examples = [{"n": [n], "xy": [0.5, 1.5], "ids": [1] * (n + 1), "word": [b"w"], "png": [picture]} for n in range(3)]
+    content = write_examples(project.root / "a.tfrecord", examples)
+    write_examples(project.root / "b.tfrecord", examples[::-1])
+    found = project.records(TFRECORD, {"decode": {"field": "png"}})
+    assert [record["n"] for record in found] == [0, 1, 2, 2, 1, 0]
+    np.testing.assert_equal(
+        found[3] | {"png": 0},
+        {"n": 2, "xy": [0.5, 1.5], "ids": [1] * 3, "word": b"w", "png": 0, "image": noise(32, 32)},
+    )
+    project.write("z.packed", zlib.compress(content))
+    fields = {"n": "uint8", "gone": {"dtype": "float32", "default": 9}, "word": {"dtype": "uint8", "shape": [1]}}
+    found = project.records({"type": "tfrecord", "path": "z.packed", "compression": "zlib", "fields": fields})
+    np.testing.assert_equal(found[1], {"n": 1, "gone": 9, "word": [ord("w")]})
+
+
+def test_a_damaged_tfrecord_is_named_by_record(project, monkeypatch):
+    path = project.root / "a.tfrecord"
+    content = write_examples(path, [{"n": [n]} for n in range(3)])
+    size = len(content) // 3
+    for damaged, row, cause in [
+        (content[:-5], 3, "cut short"),
+        (content[: size + 14] + b"\xff" + content[size + 15 :], 2, "checksum"),
+        (b"not a tfrecord at all", 1, "no TFRecord frame"),
+        (write_examples(path, [{"n": [1]}, {"m": [1]}]), 2, "no feature 'n'"),
+    ]:
+        path.write_bytes(damaged)
+        fault = project.fault(TFRECORD)
+        assert (fault.line, cause in fault.message) == (row, True)
+    monkeypatch.setattr(limits, "TFRECORD_BYTES", 4)
+    path.write_bytes(content)
+    assert project.fault(TFRECORD).code == "limit-exceeded"
+
+
+def test_parquet_keeps_its_types(project):
+    table = pa.table(
+        {
+            "small": pa.array([1, 2], pa.int16()),
+            "gappy": [20240001, None],
+            "exact": [0.1, None],
+            "flag": [True, False],
+            "kind": pa.array(["a", None]).dictionary_encode(),
+            "day": [datetime.date(2024, 1, 31)] * 2,
+            "vector": pa.array([[1, 2], [3, 4]], pa.list_(pa.float32())),
+            "ids": pa.array([[1], [2, 3]], pa.list_(pa.int32())),
+            "place": [{"x": 1}, {"x": 2}],
+        }
+    )
+    pa.parquet.write_table(table, project.root / "a.parquet")
+    source = {"type": "parquet", "path": "."}
+    record = project.records(source)[1]
+    expected = {"small": 2, "gappy": math.nan, "exact": math.nan, "flag": False, "kind": b"", "day": b"2024-01-31"}
+    np.testing.assert_equal(record, expected | {"vector": [3, 4], "ids": [2, 3], "place.x": 2})
+    dtypes = [record[name].dtype.name for name in ("small", "gappy", "exact", "vector", "ids")]
+    assert dtypes == ["int16", "float64", "float64", "float32", "int32"]
+    project.write("b.parquet", "junk")
+    assert project.fault(source).file.endswith("b.parquet")
+
+
+def test_json_lines(project):
+    project.write("1.jsonl", '\ufeff{"n": 1, "at": {"x": "é"}, "ids": [1]}\r\n\r\n')
+    project.write("2.jsonl", '{"ids": [], "n": 2.5, "late": true, "at": {"x": null}}')
+    first, second = project.records(JSONL)
+    np.testing.assert_equal(first, {"n": 1, "at.x": "é".encode(), "ids": [1], "late": b""})
+    np.testing.assert_equal(second, {"n": 2.5, "at.x": b"", "ids": [], "late": b"true"})
+
+
+@pytest.mark.parametrize("line", [b'{"n": ', b"[1]", b'{"n": "\xe9"}', b'{"n": [1]}', b"[" * 100_000])
+def test_a_bad_json_line_is_named(project, line):
+    project.write("a.jsonl", b'{"n": 1}\n\n' + line + b"\n")
+    assert project.fault(JSONL).line == 3
+
+
+def test_numpy_arrays(project):
+    np.save(project.root / "x.npy", np.asfortranarray(np.arange(6, dtype=">f4").reshape(3, 2)))
+    np.savez(project.root / "all.npz", y=np.array(["a", "b", "c"]), other=np.zeros(5))
+    parts = [{"type": "numpy", "path": "x.npy"}, {"type": "numpy", "path": "all.npz", "arrays": {"label": "y"}}]
+    np.testing.assert_equal(project.records({"type": "zip", "sources": parts})[2], {"x": [4, 5], "label": b"c"})
+    assert "first axis" in project.fault({"type": "numpy", "path": "all.npz"}).message
+
+
+def test_a_pickled_array_is_never_loaded(project):
+    content = io.BytesIO()
+    np.save(content, np.array([{"a": 1}]), allow_pickle=True)
+    project.write("a.npy", content.getvalue())
+    assert "pickled" in project.fault({"type": "numpy", "path": "a.npy"}).message
+
+
+def test_concat_promotes_numbers_and_merges_splits(project):
+    project.write("a.csv", "x,w\n1,a\n")
+    project.write("b.csv", "w,x\nb,2\n")
+    parts = [{"type": "csv", "path": {"train": "a.csv", "test": "b.csv"}}, inline(x=[2.5], w=["c"])]
+    pipeline = project.load({"type": "concat", "sources": parts})
+    assert (column(pipeline.dataset("train"), "x"), column(pipeline.dataset("test"), "w")) == ([1, 2.5], ["b"])
+    assert "differ in the fields w" in project.fault({"type": "concat", "sources": [CSV, numbers(1)]}).message
+
+
+def test_zip_refuses_unequal_lengths_and_clashing_fields(project):
+    assert project.fault({"type": "zip", "sources": [numbers(2), inline(y=[1])]}).code == "length-mismatch"
+    assert "two parts" in project.fault({"type": "zip", "sources": [numbers(2), numbers(2)]}).message
+
+
+def test_no_match_suggests_what_is_there(project):
+    project.write("data/a.csv", "x\n1\n")
+    fault = project.fault({"type": "csv", "path": "dta/*.csv"})
+    assert (fault.code, fault.line) == ("no-files", 1)
+    assert "Did you mean 'data'?" in fault.hint

@@ -1,0 +1,127 @@
+import errno
+import gc
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from harness import CSV, PHOTOS, column, noise, rows
+
+from pipeline_cli.store import entries
+from pipeline_cli.store.shelf import Store
+from pipeline_cli.transforms.decode import Decode
+
+STEPS = ["decode", {"resize": 8}, "shuffle", {"batch": 4}]
+
+
+def is_right(pipeline):
+    fast, plain = pipeline.dataset(), pipeline.dataset(optimize=False)
+    for _ in range(2):
+        gc.collect()
+        np.testing.assert_equal(rows(fast), rows(plain))
+    return True
+
+
+def entry_folders(project):
+    return sorted(project.store.iterdir())
+
+
+def test_a_later_run_decodes_nothing_and_says_nothing(project, monkeypatch):
+    project.spec(project.photos(), *STEPS)
+    assert project.pipe("run").stderr.count(str(project.store)) == 1
+    expected = rows(project.load(PHOTOS, *STEPS).dataset(optimize=False))
+    monkeypatch.setattr(Decode, "apply", None)
+    assert project.pipe("run").stderr == ""
+    np.testing.assert_equal(rows(project.load(PHOTOS, *STEPS).dataset()), expected)
+
+
+@pytest.mark.parametrize("steps", [STEPS, ["decode"], [*STEPS, {"cache": "disk"}], [{"shuffle": 3}, "decode", "cache"]])
+def test_an_edit_is_noticed_even_if_size_and_time_are_kept(project, steps):
+    path = project.image("photos/a/0.bmp", noise(8, 8, seed=1))
+    assert is_right(project.load(PHOTOS, *steps))
+    before, status = column(project.load(PHOTOS, *steps).dataset(), "image"), path.stat()
+    project.image("photos/a/0.bmp", noise(8, 8, seed=2))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert column(project.load(PHOTOS, *steps).dataset(), "image") != before
+
+
+def test_a_pass_that_is_left_unfinished_stores_nothing(project):
+    pipeline = project.load(project.photos(200, (4, 4)), "decode", {"resize": 600}, {"batch": 2})
+    dataset = pipeline.dataset()
+    next(iter(dataset))
+    assert project.json("cache")["entries"] == []
+    assert len(rows(dataset)) == len(rows(dataset)) == 100
+    assert len(project.json("cache")["entries"]) == 1
+
+
+@pytest.mark.parametrize("damaged", ["0.bin", "1.bin", "entry.json"])
+def test_a_cut_file_is_rebuilt(project, damaged):
+    assert is_right(project.load(project.photos(), *STEPS))
+    [folder] = entry_folders(project)
+    size = (folder / damaged).stat().st_size
+    os.truncate(folder / damaged, size // 2)
+    assert is_right(project.load(PHOTOS, *STEPS))
+    assert (folder / damaged).stat().st_size == size
+
+
+def test_another_version_is_rebuilt(project, monkeypatch):
+    store = Store.from_environment()
+    store.remember("0" * 32, "test", lambda draft: {"made": 1})
+    monkeypatch.setattr(entries, "FORMAT_VERSION", 2)
+    assert store.remember("0" * 32, "test", lambda draft: {"made": 2}).facts == {"made": 2}
+
+
+def test_two_runs_at_once_agree(project):
+    first, second = project.load(project.photos(), *STEPS), project.load(PHOTOS, *STEPS)
+    pairs = list(zip(first.dataset().as_numpy_iterator(), second.dataset().as_numpy_iterator(), strict=True))
+    np.testing.assert_equal(*zip(*pairs, strict=True))
+    assert is_right(project.load(PHOTOS, *STEPS))
+
+
+def test_a_killed_writers_draft_is_swept_and_a_live_one_is_not(project):
+    code = "import os; from pipeline_cli.store.shelf import Store; d = Store.from_environment().draft('a' * 32, ''); os._exit(0)"
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=60)
+    [dead] = entry_folders(project)
+    live = Store.from_environment().draft("b" * 32, "live")
+    assert not dead.exists()
+    project.pipe("cache", "clear")
+    assert live.commit({"whole": True}).facts == {"whole": True}
+
+
+@pytest.mark.parametrize("trouble", ["full", "unwritable", "small", "off"])
+def test_a_store_that_cannot_be_written_changes_nothing(project, monkeypatch, trouble):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    if trouble == "full":
+        monkeypatch.setattr(entries.DiskDraft, "append", full)
+    elif trouble == "unwritable":
+        monkeypatch.setenv("PIPE_CACHE_DIR", str(project.write("file", "") / "cache"))
+    else:
+        monkeypatch.setenv("PIPE_CACHE_SIZE", "10B" if trouble == "small" else "0")
+    project.write("a.csv", "x\n1\n2\n")
+    assert project.columns(CSV) == {"x": [1, 2]}
+    assert is_right(project.load(project.photos(), *STEPS, {"cache": "disk"}))
+    assert project.json("cache")["entries"] == []
+
+
+def test_the_least_recently_used_entry_is_evicted(project, monkeypatch):
+    monkeypatch.setenv("PIPE_CACHE_SIZE", "2500B")
+    store = Store.from_environment()
+    for age, name in enumerate("abac"):
+        store.remember(name * 32, name, lambda draft: draft.append("x", np.zeros(1000, np.uint8)) or {})
+        os.utime(store.root / (name * 32), (age, age))
+    assert sorted(holding.label for holding in store.holdings()) == ["a", "c"]
+
+
+def test_clearing_touches_only_what_the_store_wrote(project):
+    project.write("a.csv", "x\n1\n")
+    project.load(CSV)
+    [folder] = entry_folders(project)
+    kept = [folder / "notes.txt", project.store / "0.bin", project.store.parent / "entry.json"]
+    for path in kept:
+        path.write_text("mine")
+    assert "a.csv" in project.pipe("cache").stdout
+    project.pipe("cache", "clear")
+    assert sorted(path for path in project.store.parent.rglob("*") if path.is_file()) == sorted(kept)

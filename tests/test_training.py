@@ -1,0 +1,238 @@
+import json
+
+import keras
+import numpy as np
+import pytest
+from harness import HOLD_OUT, PENGUINS, SHAPES, inline, read_csv
+
+import pipeline_cli
+from pipeline_cli.runtime.devices import place
+from pipeline_cli.spec.document import Runtime
+from pipeline_cli.training.fitting import Fitting
+
+SPECIES = {"target": "species", "epochs": 2}
+FEW_SHAPES = ["shuffle", {"take": 24}, "decode", {"resize": 32}, {"batch": 8}]
+
+
+def weights(run):
+    return keras.models.load_model(f"{run}/model.keras").get_weights()
+
+
+def train(project, *args, output="run", **rest):
+    return project.json("run", project.spec(*args, **rest), "--output", output)
+
+
+@pytest.mark.parametrize(
+    ("steps", "options", "expected"),
+    [
+        ([], {}, 9),
+        (["shuffle", "repeat", {"batch": 100}], {}, 3),
+        ([{"batch": {"size": 100, "drop_remainder": True}}, "repeat"], {}, 2),
+        ([{"batch": 100}], {"steps_per_epoch": 7}, 7),
+    ],
+)
+def test_an_epoch_runs_the_steps_that_count_promises(project, steps, options, expected):
+    history = train(project, PENGUINS, *steps, split=HOLD_OUT, train=SPECIES | options | {"model": "linear"})["history"]
+    assert [entry["steps"] for entry in history] == [project.json("count")["steps_per_epoch"]] * 2 == [expected] * 2
+
+
+def test_an_epoch_of_unknown_length_ends_with_its_pass(project):
+    steps = ["decode", {"filter": "height(image) > 11"}, {"resize": 4}, {"batch": 3}]
+    history = train(project, project.photos(9), *steps, train={"target": "label", "epochs": 2, "model": "linear"})[
+        "history"
+    ]
+    assert [entry["steps"] for entry in history] == [3, 3] == [project.json("count", "--exact")["steps_per_epoch"]] * 2
+
+
+def test_default_features_leave_out_ids_groups_and_constants(project):
+    fields = {"id": [f"p{n}" for n in range(20)], "site": list(range(10)) * 2, "x": [0.5] * 20, "y": [True, False] * 10}
+    pipeline = project.load(
+        {**inline(**fields), "constants": {"c": 1}}, split=HOLD_OUT | {"group": "site"}, train={"target": "y"}
+    )
+    features, target = next(iter(pipeline.dataset(supervised=True)))
+    assert (list(features), target.dtype.name) == (["x"], "int64")
+    assert "task" in project.fault(inline(**fields), train={"target": "site"}).hint
+
+
+def test_any_column_name_trains_predicts_and_loads_in_plain_keras(project):
+    project.write(
+        "a.csv",
+        "km/h,größe cm,dropout,=cmd\n"
+        + "".join(f"{n},{n % 3},{n % 2},{'=1+1' if n > 15 else '<b>'}\n" for n in range(32)),
+    )
+    source, model = {"type": "csv", "path": "a.csv"}, {"type": "mlp", "dropout": 0.1}
+    train(project, source, {"batch": 4}, train={"target": "=cmd", "epochs": 12, "model": model})
+    project.pipe("predict", "run", "a.csv", "--output", "said.csv")
+    said = read_csv("said.csv")
+    assert (said[0]["prediction"], said[-1]["prediction"]) == ("<b>", "'=1+1")
+    assert "&lt;b&gt;" in (project.root / "run/report.html").read_text()
+    loaded = keras.models.load_model("run/model.keras")
+    chances = np.concatenate([loaded(x) for x, _ in pipeline_cli.load().dataset(supervised=True)])
+    assert chances.max(1) == pytest.approx([float(row["probability"]) for row in said], abs=1e-5)
+
+
+def test_regression_is_in_the_targets_units_and_keeps_the_best_weights(project):
+    optimizer = {"name": "sgd", "learning_rate": 0.1, "momentum": 0.9, "schedule": "cosine", "warmup_steps": 3}
+    options = {
+        "target": "body_mass_g",
+        "epochs": 50,
+        "loss": "huber",
+        "metrics": ["r2"],
+        "optimizer": optimizer,
+        "early_stopping": 2,
+    }
+    metrics = train(project, PENGUINS, {"filter": "not isnan(body_mass_g)"}, split=HOLD_OUT, train=options)
+    losses = [entry["val_loss"] for entry in metrics["history"]]
+    assert 100 < metrics["validation"]["mae"] < metrics["validation"]["rmse"] < 450
+    assert len(losses) == metrics["best_epoch"] + 2 and metrics["validation"]["loss"] == pytest.approx(min(losses))
+
+
+def test_class_weights_and_metrics_by_name(project):
+    source = inline(x=[0.5] * 40, y=["rare"] * 4 + ["usual"] * 36)
+    options = {
+        "target": "y",
+        "epochs": 8,
+        "optimizer": {"learning_rate": 0.1},
+        "model": "linear",
+        "loss": "binary_crossentropy",
+    }
+    options |= {"metrics": ["auc", "recall", "f1"], "class_weight": {"rare": 100}, "tensorboard": True}
+    last = train(project, source, train=options)["history"][-1]
+    assert (last["accuracy"], last["recall"]) == (pytest.approx(0.1), 0)
+    assert list((project.root / "run/tensorboard/train").iterdir())
+    assert len(read_csv("run/history.csv")) == 8
+
+
+def test_a_nan_loss_stops_the_run(project):
+    project.spec(
+        inline(x=[1.0, 2.0] * 20, y=[1.5, 9.5] * 20),
+        train={"target": "y", "optimizer": {"name": "sgd", "learning_rate": 1e12}},
+    )
+    assert "nan-loss" in project.refusal("run", "--output", "run")
+
+
+def test_a_target_from_a_function_is_checked_before_training(project):
+    project.write("steps.py", "def halve(record):\n    return {'y': record['x'] / 2}\n")
+    project.write("a.csv", "x,k\n1.5,1\nNA,2\n")
+    project.spec({"type": "csv", "path": "a.csv"}, {"map": {"function": "steps:halve"}}, train={"target": "y"})
+    assert "a.csv:3" in project.refusal("run", "--output", "run")
+    assert not (project.root / "run").exists()
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        {
+            "type": "layers",
+            "layers": [{"Conv2D": {"filters": 2, "kernel_size": 3}}, "GlobalAveragePooling2D", {"Dropout": 0.1}],
+        },
+        {"type": "python", "function": "net:build", "args": {"units": 3}},
+    ],
+    ids=lambda model: model["type"],
+)
+def test_models_of_ones_own(project, model):
+    body = (
+        "keras.layers.Dense(units, 'softmax')(keras.layers.Flatten()(keras.layers.Rescaling(1 / 255)(inputs['image'])))"
+    )
+    project.write("net.py", f"import keras\ndef build(inputs, units):\n    return {body}\n")
+    train(project, SHAPES, *FEW_SHAPES, train={"target": "label", "epochs": 1, "model": model})
+    (project.root / "net.py").unlink()
+    assert [w.shape[-1] for w in weights("run")].count(3) == 2
+    assert project.json("evaluate", "run")["train"]["loss"] > 0
+
+
+def test_an_application_gets_its_own_scaling_and_a_weights_file(project):
+    network = keras.applications.MobileNet(include_top=False, weights=None, input_shape=(32, 32, 3), pooling="avg")
+    network.save_weights(project.root / "net.weights.h5")
+    model = {"type": "application", "name": "MobileNet", "weights": "net.weights.h5"}
+    train(project, SHAPES, *FEW_SHAPES, train={"target": "label", "epochs": 1, "model": model})
+    loaded = keras.models.load_model("run/model.keras")
+    scaling, inner = (
+        next(it for it in loaded.layers if isinstance(it, kind)) for kind in (keras.layers.Conv2D, keras.Model)
+    )
+    pixels = np.array([[[[0.0, 51, 255]]]], np.float32)
+    np.testing.assert_allclose(scaling(pixels), keras.applications.mobilenet.preprocess_input(pixels.copy()), atol=1e-6)
+    np.testing.assert_equal(inner.get_weights(), network.get_weights())
+
+
+@pytest.mark.parametrize("precision", ["mixed_float16", "mixed_bfloat16"])
+def test_images_and_table_features_together_in_mixed_precision(project, precision):
+    steps = ["decode", {"map": {"fields": {"tall": "height(image)"}}}, {"resize": 8}, "rescale"]
+    options = {"target": "label", "features": ["image", "tall"], "epochs": 1}
+    assert (
+        train(project, project.photos(), *steps, train=options, runtime={"precision": precision})["history"][0]["loss"]
+        > 0
+    )
+    loaded = keras.models.load_model("run/model.keras")
+    assert (set(loaded.input), loaded.output.dtype) == ({"image", "tall"}, "float32")
+    assert precision in {layer.dtype_policy.name for layer in loaded.layers}
+    assert keras.config.dtype_policy().name == "float32"
+
+
+@pytest.mark.parametrize("size", [100, 343])
+def test_two_devices_learn_what_one_does(project, size):
+    options = SPECIES | {"optimizer": "sgd", "class_weight": "balanced"}
+    for strategy in ("single", "mirrored"):
+        project.spec(PENGUINS, {"batch": size}, train=options, runtime={"strategy": strategy})
+        assert ("CPU:0, CPU:1" in project.pipe("run", "--output", strategy).stderr) == (strategy == "mirrored")
+    for one, two in zip(weights("single"), weights("mirrored"), strict=True):
+        np.testing.assert_allclose(one, two, atol=1e-6)
+
+
+def test_placement_on_logical_devices(project, monkeypatch):
+    pair = ["/device:CPU:0", "/device:CPU:1"]
+    assert place(Runtime(), pair).mirrored
+    assert not place(Runtime(strategy="single"), pair).mirrored
+    assert not place(Runtime(device="cpu"), pair).mirrored
+    project.spec(
+        project.photos(),
+        "decode",
+        {"resize": 8},
+        "rescale",
+        train={"target": "label", "epochs": 1},
+        runtime={"device": "gpu"},
+    )
+    assert "no-gpu" in project.refusal("run")
+    monkeypatch.setattr("pipeline_cli.runtime.devices.visible_gpus", lambda _: pair[1:])
+    seen, run = [], Fitting.run
+    monkeypatch.setattr(Fitting, "run", lambda self: seen.append(self._variables[0].value.device) or run(self))
+    project.pipe("run")
+    assert seen[0].endswith("CPU:1")
+    assert len(list(project.root.glob("runs/pipe-*/model.keras"))) == 1
+
+
+@pytest.mark.parametrize("stop_at", [2, 3, 7])
+def test_an_interrupted_run_resumes_to_the_same_model(project, monkeypatch, stop_at):
+    options = {"target": "label", "epochs": 3, "steps_per_epoch": 4, "checkpoint_every": 2, "early_stopping": 9}
+    options["model"] = {"type": "mlp", "units": 4, "dropout": 0.3}
+    steps = ["decode", {"resize": 4}, "random_flip", "shuffle", {"batch": 3}]
+    whole = train(project, project.photos(12), *steps, split=HOLD_OUT, train=options, output="whole")
+    saves, save = [], Fitting._save
+
+    def save_then_stop(self):
+        save(self)
+        saves.append(1)
+        if len(saves) == stop_at:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Fitting, "_save", save_then_stop)
+    assert "--resume" in project.pipe("run", "--output", "cut", status=130).stderr
+    assert "unfinished run" in project.refusal("run", "--output", "cut")
+    resumed = project.json("run", "--output", "cut", "--resume")
+    assert [entry["loss"] for entry in resumed["history"]] == [entry["loss"] for entry in whole["history"]]
+    np.testing.assert_equal(weights("cut"), weights("whole"))
+
+
+def test_resuming_allows_more_epochs_and_no_other_change(project):
+    project.write("a.csv", "x,y\n1,a\n2,b\n")
+    first = train(project, {"type": "csv", "path": "a.csv"}, train={"target": "y", "epochs": 1})
+    resume = ("run", "--output", "run", "--resume")
+    assert "finished run" in project.refusal(*resume[:3])
+    assert project.json(*resume) == first == json.loads((project.root / "run/metrics.json").read_text())
+    assert "seed was 0, and is 1" in project.refusal(*resume, "--set", "seed=1")
+    project.write("a.csv", "x,y\n1,a\n3,b\n")
+    assert "changed: a.csv" in project.refusal(*resume)
+    project.write("a.csv", "x,y\n1,a\n2,b\n")
+    assert project.json(*resume, "--set", "train.epochs=2")["history"][:-1] == first["history"]
+    project.write("mine/notes.txt", "")
+    assert "run-exists" in project.refusal("run", "--output", "mine", "--resume")
