@@ -26,6 +26,8 @@ class Diagnostic:
     severity: Severity = "error"
     excerpt: str | None = None
     width: int = 1
+    # Whether the rest of a data file is lost with it.
+    ends_file: bool = False
 
     @property
     def where(self) -> str:

@@ -69,6 +69,8 @@ class Field:
 
 
 UNKNOWN = Field(None, None)
+# Stands for a count of which nothing is known: an upper bound that no step will exhaust.
+UNBOUNDED = 2**52
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,12 @@ class Count:
     def __str__(self) -> str:
         if self.size is None:
             return "endless"
-        return f"{self.size:,}" if self.exact else f"at most {self.size:,}"
+        return f"{self.size:,}" if self.exact else f"at most {self.size:,}" if self.bound else "unknown"
+
+    @property
+    def bound(self) -> int:
+        """The size, or 0 if the stream is endless or nothing is known of it."""
+        return self.size if self.size and self.size < UNBOUNDED // 2**16 else 0
 
 
 def shape_text(shape: Iterable[int | None]) -> str:

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Mistake, PipeError, alternatives, counted, listing, refusal
+from pipeline_cli.diagnostics import Mistake, PipeError, alternatives, counted, listing, notices, refusal
+from pipeline_cli.expressions.parse import presence_test
 from pipeline_cli.images.with_pillow import read_header
 from pipeline_cli.options import SPLITS
 from pipeline_cli.sources import Reading, parse_source, source_for_file
@@ -36,7 +37,7 @@ class _Draft:
 def write_starter(data: str, target: str | None, folder: Path) -> str:
     """The text of a spec that will be saved in `folder`."""
     draft = _Draft(_source(os.path.abspath(os.path.expanduser(data))))
-    table = _read(draft.source)
+    table = _settled(draft.source)
     for remark in table.remarks:
         if remark.code == "mixed-column" and remark.column and draft.source["type"] == "csv":
             draft.source.setdefault("columns", {})[list(table.fields)[remark.column - 1]] = "string"
@@ -84,8 +85,27 @@ def _source(path: str) -> dict[str, Any]:
             if split in named and (kind != "image_folder" or any(it.is_dir() for it in named[split].iterdir()))
         ]
         return {"type": kind, "path": {split: str(named[split]) for split in usable}}
+    if folders and all("=" in folder.name for folder in folders):
+        return {"type": "parquet", "path": path}
     kinds = [kind for entry in sorted(entries) if (kind := source_for_file(str(entry)))]
     return {"type": kinds[0] if kinds and not folders else "image_folder", "path": path}
+
+
+def _settled(source: dict[str, Any]) -> Table:
+    """Reads the source, first mending it where a file has no header, or a test table has no labels."""
+    try:
+        table = _read(source)
+    except PipeError as error:
+        has_test = isinstance(source["path"], dict) and "test" in source["path"]
+        if error.diagnostics[0].code != "column-mismatch" or not has_test:
+            raise
+        notices.info("Left out %s, whose columns differ. `pipe predict` can take it.", source["path"].pop("test"))
+        table = _read(source)
+    if any(remark.code == "numeric-header" for remark in table.remarks):
+        source["names"] = [f"column_{number + 1}" for number in range(len(table.fields))]
+        notices.info("The file seems to have no header, so its columns are numbered under `names`.")
+        return _read(source)
+    return table
 
 
 def _read(source: dict[str, Any]) -> Table:
@@ -117,8 +137,7 @@ def _add_target(draft: _Draft, table: Table, target: str, rows: np.ndarray) -> s
     if about.shape:
         raise refusal("invalid-value", f"'{target}' is {about}, not one class or one number per record")
     if (gaps := is_missing(column, rows)).any():
-        name = target if target.isidentifier() else f"col({target!r})"
-        test = f"{name} != ''" if about.is_text else f"not isnan({name})"
+        test = presence_test(target, is_text=about.is_text)
         draft.steps.append(({"filter": test}, f"{counted(int(gaps.sum()), 'record')} with no target"))
     values = factorize(column, rows[~gaps])[1]
     is_class = about.dtype in ("string", "bool") or (

@@ -160,3 +160,49 @@ def test_quoted_text_survives_any_block_boundary(project, monkeypatch, table, bl
         {**CSV, "delimiter": ",", "skip_rows": 0, "columns": {"a": "string", "b": "string"}}
     )._planner.table
     assert [[source.value(name, row) for name in "ab"] for row in range(source.length)] == table
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("name,age\r\r\nbob,NA\r\r\nann,3\r\r\n", {"name": ["bob", "ann"], "age": [math.nan, 3]}),
+        ("name,age\n\nbob,NA\nann,3\n", {"name": ["bob", "ann"], "age": [math.nan, 3]}),
+        ("sex,,\nm,1,2\nf,3,4\n", {"sex": ["m", "f"], "column_2": [1, 3], "column_3": [2, 4]}),
+        ("Sales,,\nshop,2019,2020\na,1,2\n", {"shop": ["a"], "2019": [1], "2020": [2]}),
+        ('who\t n\n"Weird Al" Y\t1\n', {"who": ['"Weird Al" Y'], "n": [1]}),
+        ("\n" * 300 + "t,u\n1700000001.5,1\n", {"t": [1700000001.5], "u": [1]}),
+    ],
+)
+def test_what_could_be_misread_is_not(project, content, expected):
+    project.write("a.csv", content)
+    np.testing.assert_equal(project.columns(CSV), expected)
+
+
+@pytest.mark.parametrize(
+    ("content", "code"),
+    [
+        ("name\nSmith, John\nDoe, Jane\n", "title-rows"),
+        ("a,b\nx,y,z\np,q,r\n", "bad-row"),
+        ("5.1,a\n4.9,b\n", "numeric-header"),
+    ],
+)
+def test_a_doubtful_header_is_reported(project, content, code):
+    project.write("a.csv", content)
+    project.spec(CSV)
+    assert set(project.codes()) == {code}
+
+
+def test_names_and_markers_keep_their_spelling(project):
+    project.write("01/a.csv", "x,zip\n-999.0,\n5,1\n")
+    project.write(
+        "pipe.yaml", "source: {type: csv, path: 01, missing: -999, columns: {zip: {dtype: string, default: 000}}}"
+    )
+    assert project.json("inspect")["elements"][0] == {"x": None, "zip": "000"}
+
+
+def test_a_skipped_file_counts_for_all_of_its_rows(project):
+    project.write("1.csv", "a,b\n" + "1,2\n" * 100)
+    project.write("2.csv", "a,B\n" + "1,2\n" * 100)
+    project.spec(CSV, on_error="skip")
+    assert "too-many-errors" in project.refusal("count")
+    assert "Skipped the rest from 2.csv" in project.pipe("count", "--set", "max_errors=60%").stderr

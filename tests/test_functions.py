@@ -121,3 +121,26 @@ def test_a_function_after_batch_gets_the_batch(project):
     project.write("steps.py", "def centre(batch):\n    return {'x': batch['x'] - batch['x'][0]}\n")
     pipeline = project.load(numbers(8), {"batch": 3}, {"map": {"function": "steps:centre"}}, split=HOLD_OUT)
     np.testing.assert_equal([batch["x"][0] for batch in check(pipeline)], [0, 0])
+
+
+def test_values_are_fitted_after_a_filter_that_only_running_can_answer(project):
+    steps = [
+        {"map": {"function": "steps:shift", "args": {"by": 0}}},
+        {"filter": "y < 100"},
+        "repeat",
+        {"normalize": "x"},
+        {"take": 2},
+    ]
+    assert project.columns(inline(x=[1, 9999, 3]), *steps)["x"] == [-1, 1]
+
+
+def test_the_store_follows_helpers_and_computed_paths(project):
+    project.write("steps.py", "import gain\ndef read(name):\n    return int(open(name).read()) * gain.K\n")
+    read = {"function": "steps:read", "numpy": True, "pure": True, "inputs": "name", "outputs": {"y": "uint8"}}
+    plan = (inline(stem=["a"]), {"map": {"fields": {"name": "stem + '.txt'"}}}, {"map": read})
+    for factor, value in [(2, 1), (3, 1), (3, 5)]:
+        project.write("gain.py", f"K = {factor}")
+        project.write("a.txt", str(value))
+        assert project.columns(*plan)["y"] == [factor * value]
+    project.write("a.txt", "100")
+    assert "uint8 cannot hold" in project.refusal("run")

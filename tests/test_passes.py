@@ -22,53 +22,91 @@ def outline(plan):
 
 CASES = {
     "order steps go to positions": (
-        passes.positions_first, SHAPES, [*SMALL, "shuffle", {"filter": "label != 'x'"}, {"take": 5}],
+        passes.positions_first,
+        SHAPES,
+        [*SMALL, "shuffle", {"filter": "label != 'x'"}, {"take": 5}],
         "shuffle filter take | | decode resize |",
     ),
     "a whole shuffle passes a filter on pixels, and a take does not": (
-        passes.positions_first, SHAPES, ["decode", {"filter": "height(image) > 1"}, "shuffle", {"take": 5}],
+        passes.positions_first,
+        SHAPES,
+        ["decode", {"filter": "height(image) > 1"}, "shuffle", {"take": 5}],
         "shuffle | | decode filter take |",
     ),
     "nothing passes a batch": (passes.positions_first, TABLE, [{"batch": 2}, "shuffle"], "| | batch shuffle |"),
     "an unread result is not computed": (
-        passes.drop_unused_steps, SHAPES, [*SMALL, {"select": "label"}], "| | |",
+        passes.drop_unused_steps,
+        SHAPES,
+        [*SMALL, {"select": "label"}],
+        "| | |",
     ),
     "a function may have effects, and stays": (passes.drop_unused_steps, TABLE, [FUNCTION, {"drop": "z"}], "| | map |"),
     "a rescale waits for flips and the batch": (
-        passes.widen_late, SHAPES, [*SMALL, "rescale", "random_flip", {"batch": 2}],
+        passes.widen_late,
+        SHAPES,
+        [*SMALL, "rescale", "random_flip", {"batch": 2}],
         "| | decode resize random_flip batch rescale |",
     ),
     "a rescale does not pass a resize, which rounds uint8": (
-        passes.widen_late, SHAPES, ["decode", "rescale", {"resize": 8}], "| | decode rescale resize |",
+        passes.widen_late,
+        SHAPES,
+        ["decode", "rescale", {"resize": 8}],
+        "| | decode rescale resize |",
     ),
     "a rescale does not pass padding": (
-        passes.widen_late, SHAPES, [*SMALL, "rescale", {"batch": {"size": 2, "pad_shapes": True}}],
+        passes.widen_late,
+        SHAPES,
+        [*SMALL, "rescale", {"batch": {"size": 2, "pad_shapes": True}}],
         "| | decode resize rescale batch |",
     ),
     "the store replaces a cache": (passes.replace_caches, SHAPES, [*SMALL, "cache"], "| | decode resize |"),
     "a cache that freezes something stays": (passes.replace_caches, TABLE, ["shuffle", "cache"], "| | shuffle cache |"),
-    "a repeat waits for maps": (passes.repeat_late, SHAPES, ["repeat", *SMALL, {"batch": 2}], "| | decode resize repeat batch |"),
+    "a repeat waits for maps": (
+        passes.repeat_late,
+        SHAPES,
+        ["repeat", *SMALL, {"batch": 2}],
+        "| | decode resize repeat batch |",
+    ),
     "the store ends before random steps": (
-        passes.store_prefix, SHAPES, [*SMALL, "random_flip", {"center_crop": 4}], "| decode resize | random_flip center_crop |",
+        passes.store_prefix,
+        SHAPES,
+        [*SMALL, "random_flip", {"center_crop": 4}],
+        "| decode resize | random_flip center_crop |",
     ),
     "floats are not stored": (passes.store_prefix, SHAPES, [*SMALL, "rescale"], "| decode resize | rescale |"),
     "an impure function is not stored": (passes.store_prefix, TABLE, [FUNCTION], "| | map |"),
     "table steps run on blocks": (
-        passes.vectorize, TABLE, [{"fill": "x"}, {"batch": 2}, {"normalize": "x"}], "| | [fill] [normalize] [batch] |",
+        passes.vectorize,
+        TABLE,
+        [{"fill": "x"}, {"batch": 2}, {"normalize": "x"}],
+        "| | [fill] [normalize] [batch] |",
     ),
     "after a function, they run on batches": (
-        passes.vectorize, TABLE, [FUNCTION, {"fill": "x"}, {"batch": 2}], "| | map batch fill |",
+        passes.vectorize,
+        TABLE,
+        [FUNCTION, {"fill": "x"}, {"batch": 2}],
+        "| | map batch fill |",
     ),
-    "neighbouring maps fuse": (passes.fuse_and_parallelize, SHAPES, [*SMALL, "random_flip"], "| | decode+resize+random_flip |"),
+    "neighbouring maps fuse": (
+        passes.fuse_and_parallelize,
+        SHAPES,
+        [*SMALL, "random_flip"],
+        "| | decode+resize+random_flip |",
+    ),
     "one prefetch ends the plan": (passes.prefetch_last, TABLE, ["prefetch", {"batch": 2}], "| | batch prefetch |"),
     "the model's device casts": (
-        passes.defer_widening, SHAPES, [*SMALL, "rescale", {"categorize": "label"}], "| | decode resize categorize | rescale",
+        passes.defer_widening,
+        SHAPES,
+        [*SMALL, "rescale", {"categorize": "label"}],
+        "| | decode resize categorize | rescale",
     ),
     "all together": (
-        passes.optimize, SHAPES, [*SMALL, "cache", "random_flip", "rescale", "shuffle", {"batch": 32}],
+        passes.optimize,
+        SHAPES,
+        [*SMALL, "cache", "random_flip", "rescale", "shuffle", {"batch": 32}],
         "shuffle | decode+resize | random_flip batch rescale prefetch |",
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("title", CASES)

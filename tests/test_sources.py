@@ -200,3 +200,15 @@ def test_no_match_suggests_what_is_there(project):
     fault = project.fault({"type": "csv", "path": "dta/*.csv"})
     assert (fault.code, fault.line) == ("no-files", 1)
     assert "Did you mean 'data'?" in fault.hint
+
+
+def test_one_odd_json_value_costs_one_line(project):
+    project.write("a.jsonl", '{"a": [1]}\n' * 30 + '{"a": 2}\n' + '{"a": [3]}\n')
+    assert project.columns(JSONL, on_error="skip")["a"] == [1] * 30 + [3]
+
+
+def test_parquet_partitions_are_fields(project):
+    table = pa.table({"x": [1, 2], "year": [2023, 2024], "wait": pa.array([1500, None], pa.duration("ms"))})
+    pa.parquet.write_to_dataset(table, project.root / "set", partition_cols=["year"])
+    found = project.columns({"type": "parquet", "path": "set"})
+    np.testing.assert_equal(found, {"x": [1, 2], "wait": [1.5, math.nan], "year": [2023, 2024]})

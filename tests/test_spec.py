@@ -163,3 +163,13 @@ def test_the_json_schema_accepts_every_config(project, validator, config):
 )
 def test_the_json_schema_refuses_faulty_specs(validator, text):
     assert not validator.is_valid(yaml.safe_load(text))
+
+
+def test_short_forms_merge_and_overrides_need_no_quotes(project):
+    project.write("base.yaml", "source: {type: csv, path: a.csv}\ntrain: {target: x, optimizer: sgd}\n")
+    project.write(
+        "pipe.yaml", "extends: base.yaml\ntrain: {optimizer: {learning_rate: 0.5}}\nruntime: {device: null}\n"
+    )
+    document = load_spec("pipe.yaml", ["source.path=*.csv", "source.delimiter=|", "source.missing=?"]).document
+    assert (document.train.optimizer.name, document.train.optimizer.learning_rate) == ("sgd", 0.5)
+    assert (document.source.path[-5:], document.source.delimiter, document.source.missing) == ("*.csv", "|", ["?"])

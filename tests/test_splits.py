@@ -65,3 +65,23 @@ def test_split_divides_only_the_sources_train(project):
 )
 def test_an_order_that_cannot_be_trusted_is_refused(project, values, cause):
     assert cause in project.fault(inline(day=values), split=THREE | {"order_by": "day"}).message
+
+
+@pytest.mark.parametrize(("per_group", "per_class"), [(10, 50), (1, 4)])
+def test_stratified_groups_keep_the_fractions(project, per_group, per_class):
+    source = inline(g=[n // per_group for n in range(400)], y=[n // per_class for n in range(400)])
+    parts = divided(project, source, THREE | {"group": "g", "stratify": "y"})
+    assert [len(rows) for rows in parts.values()] == [240, 80, 80]
+    assert len({row // per_class for row in parts["train"]}) == 400 // per_class
+
+
+def test_times_are_ordered_as_times(project):
+    times = [
+        "2024-10-27 02:30:00+02:00",
+        "2024-10-27 02:00:00+01:00",
+        "2024-10-27 03:00:00.5Z",
+        "2024-10-27 03:00:00.25Z",
+    ]
+    split = {"train": 0.25, "validation": 0.5, "test": 0.25, "order_by": "at"}
+    assert divided(project, inline(at=times), split) == {"train": [0], "validation": [1, 3], "test": [2]}
+    assert "not a date" in project.fault(inline(at=[*times, "NA"]), split=split).message

@@ -175,3 +175,32 @@ def test_lists_are_padded(project):
     )
     padded = project.records(source, {"batch": {"size": 2, "pad_shapes": {"ids": [3]}}})
     np.testing.assert_equal(padded[1]["ids"], [[4, 0, 0]])
+
+
+def test_a_widened_field_may_be_dropped_later(project):
+    both = {"fields": ["image", "other"]}
+    steps = [
+        "decode",
+        {"decode": {"into": "other"}},
+        {"resize": {"size": 4, **both}},
+        {"rescale": both},
+        {"drop": "other"},
+    ]
+    assert set(project.records(project.photos(), *steps, {"batch": 2})[0]) == {"path", "label", "image"}
+
+
+def test_the_parts_of_a_record_have_no_known_count_and_keep_its_name(project):
+    project.write("a.jsonl", '{"v": [1, 2, 3]}\n{"v": [4, 300]}\n')
+    source = {"type": "jsonl", "path": "a.jsonl"}
+    assert len(project.records(source, "unbatch", {"skip": 2}, "shuffle")) == 3
+    for steps, line in [
+        (["unbatch", {"cast": {"fields": {"v": "uint8"}}}], 2),
+        ([{"batch": {"size": 2, "pad_shapes": {"v": [2]}}}], 1),
+    ]:
+        project.spec(source, *steps)
+        assert f"a.jsonl:{line}" in project.refusal("run")
+
+
+def test_a_shard_is_fitted_on_all_shards(project):
+    steps = [{"shard": {"count": 2, "index": 1}}, {"take": 2}, {"categorize": "c"}]
+    assert project.columns(inline(c=list("abcdef")), *steps)["c"] == [1, 3]

@@ -80,7 +80,8 @@ def test_two_runs_at_once_agree(project):
 
 
 def test_a_killed_writers_draft_is_swept_and_a_live_one_is_not(project):
-    code = "import os; from pipeline_cli.store.shelf import Store; d = Store.from_environment().draft('a' * 32, ''); os._exit(0)"
+    code = "import os; from pipeline_cli.store.shelf import Store\n"
+    code += "draft = Store.from_environment().draft('a' * 32, ''); os._exit(0)"
     subprocess.run([sys.executable, "-c", code], check=True, timeout=60)
     [dead] = entry_folders(project)
     live = Store.from_environment().draft("b" * 32, "live")

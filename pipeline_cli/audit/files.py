@@ -91,6 +91,7 @@ def _fault(table: Table, position: int, source: str | bytes, cause: str) -> Diag
     fault = Diagnostic("unreadable-file", cause, source)
     if table.origins and not os.path.isfile(source):
         file, row = table.origins.find(position)
+        source = "named here" if os.path.isdir(source or ".") else source
         return replace(
             fault, code="missing-file", message=f"there is no file {shown_path(source)}", file=file, line=row
         )

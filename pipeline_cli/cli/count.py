@@ -8,10 +8,10 @@ import typer
 from pipeline_cli.cli.arguments import Format, OutputFormat, Overrides, SpecPath, Verbose
 from pipeline_cli.cli.opening import opened
 from pipeline_cli.cli.terminal import print_json, print_table, say, waiting
-from pipeline_cli.diagnostics import counted
 from pipeline_cli.pipeline import Pipeline
 from pipeline_cli.plan.counting import steps_per_epoch
 from pipeline_cli.plan.planner import Planner
+from pipeline_cli.schema import Count
 
 
 def count(
@@ -39,9 +39,8 @@ def count(
     print_table(["after", *counts], _rows(planner))
     say()
     for split, found in counts.items():
-        bound = "" if found.exact else "at most "
-        elements = "endless elements" if found.elements is None else bound + counted(found.elements, "element")
-        say(f"{split}: {bound}{counted(found.records, 'record')}, {elements}")
+        records, elements = Count(found.records, found.exact), Count(found.elements, found.exact)
+        say(f"{split}: {records} record{'s' * (found.records != 1)}, {elements} element{'s' * (found.elements != 1)}")
     if steps:
         say(f"Training runs {steps} steps per epoch.")
     if not all(found.exact for found in counts.values()):

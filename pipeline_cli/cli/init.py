@@ -8,7 +8,7 @@ import typer
 from pipeline_cli.cli.arguments import Format, OutputFormat
 from pipeline_cli.cli.diagnostic_formats import print_diagnostics
 from pipeline_cli.cli.terminal import print_json, say, waiting
-from pipeline_cli.diagnostics import refusal
+from pipeline_cli.diagnostics import PipeError, refusal
 from pipeline_cli.lint.check import validate
 
 
@@ -31,6 +31,9 @@ def init(
     with open(output, "x", encoding="utf-8") as file:
         file.write(text)
     checked = validate(str(output), (), with_data=True)
+    if any(found.severity == "error" for found in checked.diagnostics):
+        say(f"Wrote {output}, but it needs these mended:", error=True)
+        raise PipeError(*checked.diagnostics)
     print_diagnostics(checked.diagnostics, error=True)
     if format == Format.json:
         print_json({"spec": str(output)})

@@ -6,6 +6,7 @@ import ast
 import functools
 import inspect
 import itertools
+import keyword
 import warnings
 
 from pipeline_cli import limits
@@ -38,6 +39,12 @@ def parse(text: str, schema: Schema) -> Term:
     except (RecursionError, MemoryError):
         raise _too_deep() from None
     return _Parser(schema, text).term(tree.body, 0)
+
+
+def presence_test(field: str, *, is_text: bool) -> str:
+    """An expression that holds where the field is not missing."""
+    name = field if field.isidentifier() and not keyword.iskeyword(field) else f"col({field!r})"
+    return f"{name} != ''" if is_text else f"not isnan({name})"
 
 
 def _too_deep() -> Exception:

@@ -18,6 +18,7 @@ from pipeline_cli.spec.loading import Spec, default_spec, load_spec
 SOURCE_WARNINGS = {
     "mixed-column": "A column of numbers is read as text because of a few other values.",
     "numeric-header": "A CSV file's header looks like a record.",
+    "title-rows": "A CSV file's first line was taken for a title, but could be its header.",
     "split-leak": "`path` gives one file to two splits. `pipe audit` also compares the splits' content.",
     "splits-as-classes": "The class folders are named train, test and so on.",
 }

@@ -121,5 +121,7 @@ def missing_file(subject: Subject) -> Iterator[Diagnostic]:
             for position, path in absent[:1]:
                 more = f", nor {len(absent) - 1:,} more in {plan.split}" if len(absent) > 1 else ""
                 hint = "Check `root`, or leave them out with `on_error: skip`. `pipe audit` lists them all."
-                message = f"there is no file {shown_path(path)}{more}"
+                message = (
+                    f"there is no file {shown_path(path) if not os.path.isdir(path or '.') else 'named here'}{more}"
+                )
                 yield Diagnostic("", message, *origins.find(position), hint=hint)

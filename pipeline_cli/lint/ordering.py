@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from pipeline_cli.lint.rule import Finding, Subject, how_many, rule
@@ -13,9 +14,9 @@ from pipeline_cli.transforms.shuffle import Shuffle
 @rule("shuffle-after-batch", "warning")
 def shuffle_after_batch(subject: Subject) -> Iterator[Finding]:
     """Batches are shuffled but records are not, so each batch holds the same records in every epoch."""
-    for plan, place, node in subject.nodes():
-        is_mixed = any(isinstance(other.step, Shuffle) and not other.before.batch for other in plan.nodes[:place])
-        if isinstance(node.step, Shuffle) and node.before.batch and not is_mixed:
+    for plan, _, node in subject.nodes():
+        is_mixed = any(isinstance(other.step, Shuffle) and not other.before.batch for other in plan.nodes)
+        if isinstance(node.step, Shuffle) and math.prod(node.before.batch_sizes) > 1 and not is_mixed:
             size = node.before.batch_sizes[-1]
             message = (
                 f"this only reorders {how_many(node, 'batches')}: each holds the same {size} records in every epoch"
@@ -29,6 +30,7 @@ def random_before_cache(subject: Subject) -> Iterator[Finding]:
     for plan, place, node in subject.nodes():
         later = plan.nodes[place + 1 :]
         is_reshuffled = any(isinstance(other.step, Shuffle) and not other.before.batch for other in later)
+        is_reshuffled &= not any(other.traits.truncates for other in later)
         is_shuffle = isinstance(node.step, Shuffle)
         if node.traits.random and not (is_shuffle and is_reshuffled) and any(isinstance(n.step, Cache) for n in later):
             what = "order" if is_shuffle else "random draws"

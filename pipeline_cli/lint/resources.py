@@ -24,12 +24,12 @@ _SMALL = 2**28
 
 def bytes_held(plan: Plan, node: Node) -> int:
     """The memory that a shuffle or a cache fills, if it runs on elements."""
-    step, size = node.step, node.before.count.size
+    step, size = node.step, node.before.count.bound
     if isinstance(step, Shuffle) and step.buffer:
         size = min(step.buffer, size or step.buffer)
     elif not (isinstance(step, Shuffle) or (isinstance(step, Cache) and step.where == "memory")):
         return 0
-    return (size or 0) * math.prod(node.before.batch_sizes) * record_bytes(plan, node.before, node.live)
+    return size * math.prod(node.before.batch_sizes) * record_bytes(plan, node.before, node.live)
 
 
 @rule("too-large-for-memory", "warning", needs_data=True)

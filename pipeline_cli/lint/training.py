@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from pipeline_cli.diagnostics import Diagnostic, alternatives, counted, listing, quoted
+from pipeline_cli.expressions.parse import presence_test
 from pipeline_cli.lint.rule import Finding, Subject, rule
 from pipeline_cli.plan.supervision import label_text
 from pipeline_cli.spec.keras_names import class_name, task_of
@@ -76,8 +77,7 @@ def missing_target(subject: Subject) -> Iterator[Diagnostic]:
         rows, column = _rows(subject, split, flow), flow.index[target]()
         bad = rows[~np.isfinite(column.take(rows)) if isinstance(column, Dense) else is_missing(column, rows)]
         if len(bad):
-            name = target if target.isidentifier() else f"col({target!r})"
-            test = f"not isnan({name})" if isinstance(column, Dense) else f"{name} != ''"
+            test = presence_test(target, is_text=not isinstance(column, Dense))
             message = f"the target '{target}' is missing in {counted(len(bad), 'record')} of {split}, first here"
             yield subject.planner.table.fault(int(bad[0]), "", message, f'Leave them out with `filter: "{test}"`.')
 

@@ -15,11 +15,11 @@ def drop_unused_steps(plan: Plan) -> Plan:
     kept: list[Node] = []
     for node in reversed(plan.nodes):
         traits = node.traits
-        is_idle = traits.kind == "map" and traits.pure and not traits.may_drop and traits.writes is not None
-        if not is_idle or needed & (traits.writes or frozenset()):
-            kept.insert(0, node)
-            needed = needed_before(node, needed)
-    if dropped := [node for node in plan.nodes if node not in kept and node.traits.writes]:
+        is_optional = traits.kind == "map" and traits.pure and not traits.may_drop and traits.writes is not None
+        if not is_optional or needed & (traits.writes or frozenset()):
+            kept.insert(0, node.narrowed(needed) if is_optional else node)
+            needed = needed_before(kept[0], needed)
+    if dropped := [node for node in plan.nodes if node.id not in [it.id for it in kept] and node.traits.writes]:
         return plan.rewritten(f"Dropped {names(dropped)}: nothing reads the result.", nodes=tuple(kept))
     return replace(plan, nodes=tuple(kept))
 

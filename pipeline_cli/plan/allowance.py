@@ -23,6 +23,9 @@ class Allowance:
 
     def check(self, skipped_since: int, example: Diagnostic) -> None:
         records, bad = self.table.length + len(self.table.faults), len(self.table.faults) + skipped_since
+        if isinstance(self.document.max_errors, str):
+            # Towards a share, a lost file counts for all of its records.
+            records, bad = records + self.table.lost, bad + self.table.lost
         if bad > (allowed := self.document.errors_allowed(records)):
             message = (
                 f"{counted(bad, 'bad record')} among {records:,} is more than the {allowed:,} "
@@ -33,4 +36,5 @@ class Allowance:
 
     @staticmethod
     def announce(fault: Diagnostic) -> None:
-        notices.warning("Skipped %s: %s", fault.where or "a record", fault.message)
+        part = "the rest from " if fault.ends_file and fault.line else ""
+        notices.warning("Skipped %s%s: %s", part, fault.where or "a record", fault.message)

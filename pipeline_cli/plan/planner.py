@@ -14,7 +14,7 @@ from pipeline_cli.plan.plan import Pending, Plan
 from pipeline_cli.plan.sequence import Listed, arranged, numbered
 from pipeline_cli.plan.splits import divide, split_names
 from pipeline_cli.plan.verdicts import find_verdict
-from pipeline_cli.schema import UNKNOWN, Count, Schema
+from pipeline_cli.schema import UNBOUNDED, UNKNOWN, Count, Schema
 from pipeline_cli.sources import Reading
 from pipeline_cli.spec.loading import Spec
 from pipeline_cli.store.shelf import Store
@@ -24,9 +24,6 @@ from pipeline_cli.transforms.decode import Decode
 from pipeline_cli.transforms.filter import LeaveOutUnreadable
 from pipeline_cli.transforms.flow import Flow
 from pipeline_cli.transforms.repeat import Repeat
-
-# The count of a source that is not opened: an upper bound that no step will exhaust.
-_UNKNOWN_COUNT = Count(2**40, exact=False)
 
 
 def step_keys(step: Step, number: int | None) -> KeyPath:
@@ -97,7 +94,7 @@ class _Building:
         document, table, rows = planner.spec.document, planner.table, planner.rows[split]
         self._planner = planner
         self._scope = Scope(split, document.on_error == "skip", document.train.target if document.train else None)
-        flow = Flow(planner.schema, _UNKNOWN_COUNT)
+        flow = Flow(planner.schema, Count(UNBOUNDED, exact=False))
         if rows is not None:
             index = {name: functools.partial(table.columns.__getitem__, name) for name in table.columns}
             flow = replace(flow, count=Count(len(rows)), index=index, members=rows, fit_rows=rows, length=table.length)

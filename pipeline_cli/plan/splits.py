@@ -9,7 +9,7 @@ import numpy as np
 
 from pipeline_cli.diagnostics import Mistake, PipeError, quoted
 from pipeline_cli.options import SPLITS
-from pipeline_cli.schema import Schema
+from pipeline_cli.schema import Label, Schema
 from pipeline_cli.spec.document import Split
 from pipeline_cli.tables.columns import Dense, factorize, is_missing
 from pipeline_cli.tables.table import Table
@@ -19,7 +19,7 @@ _QUANTILES = 10
 # Dates that do not sort as they are written.
 _UNSORTABLE_DATE = re.compile(
     r"\d{1,2}[./-]\d{1,2}[./-]\d{2,4}\b|\d{1,2}[./-]\d{4}$|.*\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b.*\d"
-    r"|.*\d ?[ap]m\b",
+    r"|.*\d ?[ap]m\b|(jan(uary)?|feb(ruary)?|apr(il)?|aug(ust)?|dec(ember)?|mon(day)?|fri(day)?)$",
     re.IGNORECASE,
 )
 
@@ -52,16 +52,16 @@ def _assign(table: Table, rows: np.ndarray, split: Split, fractions: list[float]
     """Each row's split, as an index into `fractions`."""
     if split.order_by:
         ranks = _ranks(table, split.order_by, rows, "order_by")
-        return _by_units(np.bincount(ranks), np.zeros(ranks.max() + 1, np.int64), fractions)[ranks]
+        return _by_units(np.bincount(ranks), fractions)[ranks]
     strata = _strata(table, split.stratify, rows) if split.stratify else np.zeros(len(rows), np.uint8)
     if split.group:
         groups = _ranks(table, split.group, rows, "group")
         # Taking one member's stratum for the group's keeps mixed groups in proportion, on average.
         group_strata = np.zeros(groups.max() + 1, np.int64)
         group_strata[groups] = strata
-        order = np.lexsort((hashed(np.arange(len(group_strata)), salted), group_strata))
+        order = _interleaved(np.bincount(groups), group_strata, salted)
         parts = np.empty(len(order), np.int64)
-        parts[order] = _by_units(np.bincount(groups)[order], group_strata[order], fractions)
+        parts[order] = _by_units(np.bincount(groups)[order], fractions)
         return parts[groups]
     order = sorted_by_hash(np.arange(len(rows)), salted)
     order = order[np.argsort(strata[order], kind="stable")] if split.stratify else order
@@ -85,19 +85,25 @@ def _shares(sizes: np.ndarray, fractions: list[float], *, keep_one: bool) -> np.
     return np.stack([*shares, left], axis=1)
 
 
-def _by_units(sizes: np.ndarray, strata: np.ndarray, fractions: list[float]) -> np.ndarray:
-    """Assigns units that cannot be divided, given in order and sorted by stratum, by where their middles fall."""
-    totals = np.bincount(strata, sizes)
-    middles = (np.cumsum(sizes) - sizes / 2 - (np.cumsum(totals) - totals)[strata]) / totals[strata]
-    parts = np.searchsorted(np.cumsum(fractions)[:-1], middles)
-    if len(sizes) >= len(fractions) and len(np.unique(parts)) < len(fractions):
-        # With few units, move the boundaries just enough to leave no split empty.
-        order, counts = np.argsort(middles, kind="stable"), np.bincount(parts, minlength=len(fractions))
-        for part in np.flatnonzero(counts == 0):
-            counts[counts.argmax()] -= 1
-            counts[part] = 1
-        parts[order] = np.repeat(np.arange(len(fractions)), counts)
-    return parts
+def _by_units(sizes: np.ndarray, fractions: list[float]) -> np.ndarray:
+    """Assigns units that cannot be divided, in the order given, by where their middles fall."""
+    middles = (np.cumsum(sizes) - sizes / 2) / sizes.sum()
+    counts = np.bincount(np.searchsorted(np.cumsum(fractions)[:-1], middles), minlength=len(fractions))
+    # With few units, move the boundaries just enough to leave no split empty.
+    for part in np.flatnonzero(counts == 0) if len(sizes) >= len(fractions) else ():
+        counts[counts.argmax()] -= 1
+        counts[part] = 1
+    return np.repeat(np.arange(len(fractions)), counts)
+
+
+def _interleaved(sizes: np.ndarray, strata: np.ndarray, salted: int) -> np.ndarray:
+    """A random order of units in which each stratum is spread evenly, and has a unit at the very start."""
+    order = np.lexsort((hashed(np.arange(len(sizes)), salted), strata))
+    sizes, strata, totals = sizes[order], strata[order], np.bincount(strata, sizes)
+    before = np.cumsum(sizes) - sizes - (np.cumsum(totals) - totals)[strata]
+    # Each stratum has its own offset, or all would round the same way.
+    offsets = hashed(strata, salted + 1) / 2.0**64 * sizes * (before > 0)
+    return order[np.argsort((before + offsets) / totals[strata], kind="stable")]
 
 
 def _strata(table: Table, name: str, rows: np.ndarray) -> np.ndarray:
@@ -117,4 +123,18 @@ def _ranks(table: Table, name: str, rows: np.ndarray, key: str) -> np.ndarray:
         if isinstance(value, str) and _UNSORTABLE_DATE.match(value):
             message = f"'{name}' has dates such as {quoted(value)}, which do not sort by time"
             raise Mistake("invalid-value", message, "Write them as 2024-01-31 13:00, or use a number.", (key,))
-    return indices
+    is_dates = key == "order_by" and isinstance(values[0], str) and re.match(r"\d{4}-\d\d-\d\d", values[0])
+    return _ranks_in_time(table, name, rows, indices, values) if is_dates else indices
+
+
+def _ranks_in_time(table: Table, name: str, rows: np.ndarray, indices: np.ndarray, dates: list[Label]) -> np.ndarray:
+    """As text, times with zones or fractions of a second would sort wrongly."""
+    import pandas as pd
+
+    times = pd.to_datetime(dates, format="ISO8601", utc=True, errors="coerce")
+    for position in rows[times.isna()[indices]][:1].tolist():
+        message = (
+            f"{quoted(table.value(name, position))} in '{name}' is not a date, so `split.order_by` cannot place it"
+        )
+        raise PipeError(table.fault(position, "bad-value", message))
+    return np.unique(times.asi8, return_inverse=True)[1][indices]

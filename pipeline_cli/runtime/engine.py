@@ -17,7 +17,7 @@ from pipeline_cli.plan.planner import Planner, step_keys
 from pipeline_cli.runtime.failures import ErrorLog
 from pipeline_cli.runtime.lowering import Lowering
 from pipeline_cli.runtime.service_lowering import ServiceLowering
-from pipeline_cli.transforms.base import Dataset
+from pipeline_cli.transforms.base import Dataset, Scope
 
 
 class Engine:
@@ -44,7 +44,9 @@ class Engine:
             notices.info("Reading %s once to fit '%s'", plan.split, pending.step.name)
             # One pass is enough, and all shards must fit the same values.
             nodes = tuple(node for node in pending.nodes_before if node.step.name not in ("repeat", "shard"))
-            prefix = replace(plan, nodes=nodes, result=pending.flow.thinned(), pending=None)
+            flow, reads = pending.flow, pending.step.traits(pending.flow, Scope()).reads
+            flow = flow.removing([name for name in flow.schema.fields if reads is not None and name not in reads])
+            prefix = replace(plan, nodes=nodes, result=flow.thinned(), pending=None)
             return self.lowering(prefix, remote=False).dataset()
 
         try:

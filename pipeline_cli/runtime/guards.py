@@ -110,6 +110,12 @@ def placeholder(about: Field) -> np.ndarray:
 def _conformed(name: str, value: Any, about: Field) -> np.ndarray:
     if value is None:
         raise ValueError(f"'{name}' is None")
+    if about.is_integer and (given := np.asarray(value)).size and given.dtype.kind in "iuf":
+        limits = np.iinfo(str(about.dtype))
+        if not limits.min <= given.min() <= given.max() <= limits.max:
+            raise ValueError(
+                f"'{name}' has values from {given.min()} to {given.max()}, which {about.dtype} cannot hold"
+            )
     array = np.asarray(value, object if about.is_text else about.dtype)
     if about.is_text:
         array = objects([to_bytes(it if isinstance(it, bytes) else str(it)) for it in array.flat]).reshape(array.shape)

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from pipeline_cli.diagnostics import notices
+from pipeline_cli.passes.store_prefix import opened_fields
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.runtime.failures import ErrorLog
 from pipeline_cli.runtime.guards import Guards
@@ -66,11 +68,16 @@ class Lowering(Guards):
 
     def cache_on_disk(self, node: Node, elements: Dataset) -> Callable[[], Dataset]:
         plan = self.plan
-        if not self.store.enabled or node.before.count.size is None:
+        before = [*plan.on_positions, *plan.stored, *itertools.takewhile(lambda it: it.id != node.id, plan.nodes)]
+        unknown = [name for other in before for name in opened_fields(other) if name not in other.before.index]
+        if unknown:
+            notices.warning(
+                "Caching in memory: only running tells which files '%s' names, so edits could be missed.", unknown[0]
+            )
+        if unknown or not self.store.enabled or node.before.count.size is None:
             held = elements.cache()
             return lambda: held
-        before = itertools.takewhile(lambda other: other.id != node.id, plan.nodes)
-        return disk_cache(plan, [*plan.on_positions, *plan.stored, *before], node, elements, self.store, self.log)
+        return disk_cache(plan, before, node, elements, self.store, self.log)
 
     @plain_python
     def dataset(self, epoch: int | Callable[[], int] = 0, finish: Callable[[Record], Any] | None = None) -> Dataset:

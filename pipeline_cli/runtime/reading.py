@@ -14,21 +14,21 @@ import tensorflow as tf
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.schema import Field
 from pipeline_cli.tables.columns import Column, Dense, Text
-from pipeline_cli.transforms.base import KEY, POSITION_BITS, POSITION_MASK, Dataset, Graph, Record, Tensor
+from pipeline_cli.transforms.base import EPOCH_SHIFT, KEY, POSITION_MASK, Dataset, Graph, Record, Tensor
 
 # Given positions, says which of them to keep (None for all), and gives each field's column and its rows there.
 Locator = Callable[[np.ndarray], tuple[np.ndarray | None, Mapping[str, tuple[Column, np.ndarray]]]]
 
 _READERS = 2
 _ALIGNMENT, _LARGE, _MOST_FREE_BUFFERS = 64, 2**16, 8
-_EPOCHS = 2 ** (63 - POSITION_BITS)
+_EPOCHS = 2 ** (63 - EPOCH_SHIFT)
 
 
 def epoch_keys(plan: Plan, graph: Graph) -> Callable[[Tensor], Tensor]:
     """The keys of an epoch's records in order, after the steps that work on positions."""
 
     def keys_of(epoch: Tensor) -> Tensor:
-        keys = _from_python(lambda number: plan.rows + (int(number) % _EPOCHS << POSITION_BITS), epoch)
+        keys = _from_python(lambda number: plan.rows + (int(number) % _EPOCHS << EPOCH_SHIFT), epoch)
         for node in plan.on_positions:
             if node.keep is not None:
                 keys = _from_python(lambda values, keep=node.keep: values[keep[values & POSITION_MASK]], keys)

@@ -86,7 +86,7 @@ def disk_cache(
         for name, spec in specs.items()
     }
     typed = [f"{name}: {about}" for name, about in fields.items()]
-    recording = Recording(plan, nodes, plan.rows, typed, size * (count.size or 0), store, log)
+    recording = Recording(plan, nodes, plan.rows, typed, size * count.bound, store, log)
 
     def locate(rows: np.ndarray) -> tuple[None, dict[str, tuple[Column, np.ndarray]]]:
         assert recording.entry is not None

@@ -31,14 +31,22 @@ def _entry_key(plan: Plan, nodes: Sequence[Node], rows: np.ndarray, fields: Sequ
     files = []
     for node in nodes:
         root = os.fsencode(getattr(node.step, "root", None) or "")
-        for name in (name for name in opened_fields(node) if name in node.before.index):
-            paths = node.before.index[name]().take(rows).ravel()
+        for name in (name for name in _may_name_files(node) if name in node.before.index):
+            paths = dict.fromkeys(node.before.index[name]().take(rows).flat)
             files.append(stamp_files(os.fsdecode(os.path.join(root, path)) for path in paths))
     steps = [(node.step.fingerprint(), node.scope.learned, node.scope.skip_errors, node.after.batch) for node in nodes]
     seed = [plan.seed, [node.id for node in nodes]] if any(node.traits.random for node in nodes) else None
     return digest(
         FORMAT_VERSION, tf.__version__, plan.table.key, digest_array(rows), steps, seed, sorted(fields), files
     )
+
+
+def _may_name_files(node: Node) -> list[str]:
+    """A function may open whatever text it is given."""
+    fields, traits = node.before.schema.fields, node.traits
+    given = [name for name in fields if traits.takes == "element" and (traits.reads is None or name in traits.reads)]
+    texts = [name for name in given if fields[name].is_text and fields[name].is_static and fields[name].role != "bytes"]
+    return list(dict.fromkeys([*opened_fields(node), *texts]))
 
 
 class Recording:

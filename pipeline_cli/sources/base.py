@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,7 +12,7 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import BeforeValidator, PlainValidator
 
-from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, alternatives, counted, shown_path
+from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, alternatives, counted, quoted, shown_path
 from pipeline_cli.options import (
     DUMPED_WHOLE,
     SPLITS,
@@ -137,6 +138,7 @@ class FileSource(Source):
             except Mistake as mistake:
                 raise (mistake if mistake.at else mistake.under("path", split)) from None
         table, sizes = self._read_files([file for files in found.values() for file in files], reading)
+        table = replace(table, lost=_lost_records(table, sizes))
         if not self.named_splits():
             return table
         bounds = np.cumsum([0, *sizes])[np.cumsum([0, *map(len, found.values())])]
@@ -169,6 +171,16 @@ class FileSource(Source):
         return assembled_table(entry, files, key), entry.facts["sizes"]
 
 
+def check_default(default: Scalar | None, dtype: str | None) -> None:
+    """Raises a validation error unless a column of the type can hold its default."""
+    if default is None or dtype == "string" or (dtype is None and not isinstance(default, int)):
+        return
+    dtype = dtype or "int64"
+    low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max) if "int" in dtype else (0, 0)
+    if isinstance(default, str) or ("float" not in dtype and not (low <= default <= high and default == int(default))):
+        raise invalid(f"the default {quoted(default)} is not {dtype}", at=("default",))
+
+
 def describe_files(files: Sequence[str]) -> str:
     first = f"the records of {shown_path(files[0])}"
     return first if len(files) == 1 else f"{first} and {counted(len(files) - 1, 'more file')}"
@@ -176,16 +188,28 @@ def describe_files(files: Sequence[str]) -> str:
 
 def unreadable(file: str, error: Exception) -> Diagnostic:
     cause = getattr(error, "strerror", None) or error
-    return Diagnostic("unreadable-file", f"the file cannot be read: {cause}", file)
+    return Diagnostic("unreadable-file", f"the file cannot be read: {cause}", file, ends_file=True)
 
 
 def _ending_at_failure(chunks: Iterator[Chunk], number: int, file: str) -> Iterator[Chunk]:
     try:
         yield from chunks
     except PipeError as error:
-        yield Chunk(number, np.zeros(0, np.int64), diagnostics=error.diagnostics)
+        yield Chunk(
+            number, np.zeros(0, np.int64), diagnostics=[replace(it, ends_file=True) for it in error.diagnostics]
+        )
     except FILE_ERRORS as error:
         yield Chunk(number, np.zeros(0, np.int64), diagnostics=[unreadable(file, error)])
+
+
+def _lost_records(table: Table, sizes: Sequence[int]) -> int:
+    """Judged by the records per byte of the files that were read whole."""
+    if not (ended := {fault.file for fault in table.faults if fault.ends_file}):
+        return 0
+    lengths = [os.path.getsize(file) if os.path.isfile(file) else 0 for file in table.inputs]
+    is_whole = np.array([file not in ended for file in table.inputs])
+    density = np.dot(sizes, is_whole) / max(np.dot(lengths, is_whole), 1)
+    return int(np.maximum(np.array(lengths) * density - sizes - 1, 0) @ ~is_whole)
 
 
 def _shared_files(found: Mapping[str, list[str]]) -> Iterator[Diagnostic]:

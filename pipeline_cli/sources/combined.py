@@ -44,6 +44,7 @@ class Combination(Source):
             parts[0],
             key=digest(self.type, [part.key for part in parts]),
             faults=[fault for part in parts for fault in part.faults],
+            lost=sum(part.lost for part in parts),
             remarks=[remark for part in parts for remark in part.remarks],
             inputs=[file for part in parts for file in part.inputs],
         )

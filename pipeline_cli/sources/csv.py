@@ -4,13 +4,12 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
-import numpy as np
 from pydantic import BeforeValidator, model_validator
 
-from pipeline_cli.diagnostics import Mistake, alternatives, quoted, refusal
+from pipeline_cli.diagnostics import Mistake, alternatives, refusal
 from pipeline_cli.options import Names, Natural, Options, Scalar, invalid, option
 from pipeline_cli.schema import UNKNOWN, DType, Field, Schema
-from pipeline_cli.sources.base import Reading
+from pipeline_cli.sources.base import Reading, check_default
 from pipeline_cli.sources.delimited.layout import Layout, find_layout
 from pipeline_cli.sources.text import TextSource
 from pipeline_cli.tables.table import Table
@@ -31,12 +30,7 @@ class CsvColumn(Options):
 
     @model_validator(mode="after")
     def _default_fits(self) -> Self:
-        if self.default is None or self.dtype in (None, "string"):
-            return self
-        with np.errstate(all="ignore"):
-            kept = not isinstance(self.default, str) and np.array(self.default).astype(self.dtype) == self.default
-        if not kept and (isinstance(self.default, str) or "float" not in str(self.dtype)):
-            raise invalid(f"the default {quoted(self.default)} is not {self.dtype}", at=("default",))
+        check_default(self.default, self.dtype)
         return self
 
 
@@ -47,7 +41,7 @@ class CsvOptions(TextSource):
     columns: dict[str, CsvColumn] = option("Types and defaults by column. This does not select columns.", {})
     delimiter: Delimiter | None = option("One character. By default, a comma, semicolon, tab or bar is found.", None)
     decimal: Literal[".", ","] | None = option("The decimal mark. By default a point, or a comma with `;`.", None)
-    thousands: str | None = option("A character that groups digits, as in 1,234,567.", None, max_length=1)
+    thousands: Literal[",", ".", " ", "'"] | None = option("The mark that groups digits, as in 1,234,567.", None)
     missing: Names = option("More markers of a missing value, for every column.", [])
     skip_rows: Natural | None = option("Lines above the header. By default, title rows are found.", None)
 

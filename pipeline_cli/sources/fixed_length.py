@@ -80,4 +80,6 @@ class FixedLength(FileSource):
 def _misfit(file: str, body: int, size: int) -> Diagnostic:
     message = f"{body % size:,} bytes are left over after {body // size:,} records of {size:,} bytes"
     hint = "Check `header_bytes`, `footer_bytes` and the record's size; or the file was cut short."
-    return Diagnostic("bad-file", message if body >= 0 else "the file is shorter than its header", file, hint=hint)
+    return Diagnostic(
+        "bad-file", message if body >= 0 else "the file is shorter than its header", file, hint=hint, ends_file=True
+    )

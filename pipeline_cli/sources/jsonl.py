@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from pipeline_cli import limits
-from pipeline_cli.diagnostics import Diagnostic, quoted, refusal
+from pipeline_cli.diagnostics import Diagnostic, PipeError, quoted
 from pipeline_cli.sources.base import Reading
 from pipeline_cli.sources.paths import open_text
 from pipeline_cli.sources.text import UNDECODED, TextSource, undecodable
@@ -17,7 +17,7 @@ from pipeline_cli.tables.cells import Kind
 from pipeline_cli.tables.table import Table
 from pipeline_cli.tables.values import UnfitValue, cells_of
 
-_CHUNK_CHARACTERS = 2**22
+_CHUNK_CHARACTERS, _MOST_UNFIT_PER_CHUNK = 2**22, 50
 
 
 class Jsonl(TextSource):
@@ -40,30 +40,22 @@ class Jsonl(TextSource):
         return self._assemble(files, reading, read_file)
 
     def _chunk(self, number: int, file: str, lines: dict[int, str], as_text: set[str]) -> Chunk:
-        records, diagnostics = {}, []
-        for line, text in lines.items():
-            if text.strip():
-                record = self._record(text, file, line)
-                if isinstance(record, Diagnostic):
-                    diagnostics.append(record)
-                else:
-                    records[line] = record
-        numbers, columns = list(records), {}
-        for name in dict.fromkeys(itertools.chain.from_iterable(records.values())):
-            values = [record.get(name) for record in records.values()]
+        parsed = {line: self._record(text, file, line) for line, text in lines.items() if text.strip()}
+        faults = [record for record in parsed.values() if isinstance(record, Diagnostic)]
+        records = {line: record for line, record in parsed.items() if isinstance(record, dict)}
+        for _ in range(_MOST_UNFIT_PER_CHUNK):
+            numbers, columns, remarks = list(records), {}, []
             try:
-                columns[name] = cells_of(values, as_text=name in as_text)
+                for name in dict.fromkeys(itertools.chain.from_iterable(records.values())):
+                    values = [record.get(name) for record in records.values()]
+                    columns[name] = cells_of(values, as_text=name in as_text)
+                    remarks += _stray_text(name, values, file, numbers)
             except UnfitValue as unfit:
-                raise refusal("bad-value", f"'{name}' {unfit}", file, numbers[unfit.row]) from None
-            types = set(map(type, values))
-            if str in types and types & {int, float}:
-                row = [type(value) for value in values].index(str)
-                message = f"'{name}' holds numbers, but is read as text because of {quoted(values[row])}"
-                hint = "Write a missing number as null, or convert the field with `map` and float()."
-                diagnostics.append(
-                    Diagnostic("mixed-column", message, file, numbers[row], hint=hint, severity="warning")
-                )
-        return Chunk(number, np.array(numbers, np.int64), columns, diagnostics)
+                faults.append(Diagnostic("bad-value", f"'{name}' {unfit}", file, numbers[unfit.row]))
+                del records[numbers[unfit.row]]
+            else:
+                return Chunk(number, np.array(numbers, np.int64), columns, [*faults, *remarks])
+        raise PipeError(faults[-_MOST_UNFIT_PER_CHUNK])
 
     def _record(self, text: str, file: str, line: int) -> dict[str, Any] | Diagnostic:
         if "\0" in text or (not text.isascii() and UNDECODED.search(text)):
@@ -72,6 +64,10 @@ class Jsonl(TextSource):
             return Diagnostic("limit-exceeded", f"the line is over {limits.CSV_FIELD_BYTES:,} characters", file, line)
         try:
             record = json.loads(text)
+            if "\\ud" in text.lower():
+                json.dumps(record, ensure_ascii=False).encode()
+        except UnicodeError:
+            return Diagnostic("bad-value", "a \\u escape here is half of a character", file, line)
         except json.JSONDecodeError as error:
             hint = "JSON Lines has one whole object on each line."
             return Diagnostic(
@@ -82,6 +78,16 @@ class Jsonl(TextSource):
         if not isinstance(record, dict):
             return Diagnostic("bad-row", f"the line should be an object, but is {quoted(record)}", file, line)
         return _flat(record) if text.count("{") > 1 or "[" in text else record
+
+
+def _stray_text(name: str, values: list[Any], file: str, lines: list[int]) -> list[Diagnostic]:
+    types = list(map(type, values))
+    if str not in types or not {int, float} & set(types):
+        return []
+    row = types.index(str)
+    message = f"'{name}' holds numbers, but is read as text because of {quoted(values[row])}"
+    hint = "Write a missing number as null, or convert the field with `map` and float()."
+    return [Diagnostic("mixed-column", message, file, lines[row], hint=hint, severity="warning")]
 
 
 def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:

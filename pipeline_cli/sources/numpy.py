@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import io
 import os
+import tokenize
 import zipfile
 from collections.abc import Sequence
 from typing import Any, Literal, get_args
@@ -49,7 +50,7 @@ class Numpy(FileSource):
             except (*FILE_ERRORS, zipfile.BadZipFile) as error:
                 faults.append(unreadable(file, error))
             except ValueError as error:
-                faults.append(Diagnostic("bad-file", str(error), file))
+                faults.append(Diagnostic("bad-file", str(error), file, ends_file=True))
             else:
                 fields = found
                 shards.append(arrays)
@@ -90,13 +91,19 @@ def _view(data: np.ndarray) -> np.ndarray:
     except ValueError:
         raise ValueError("this is not a NumPy array file") from None
     read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
-    shape, fortran, dtype = read_header(head)
+    try:
+        shape, fortran, dtype = read_header(head)
+    except (tokenize.TokenError, SyntaxError):
+        raise ValueError("the array's header is damaged") from None
     if dtype.hasobject:
         raise ValueError("it holds pickled Python objects, which are never loaded; save numbers or strings instead")
     try:
-        return np.ndarray(shape, dtype, data, head.tell(), order="F" if fortran else "C")
+        array = np.ndarray(shape, dtype, data, head.tell(), order="F" if fortran else "C")
     except TypeError:
         raise ValueError(f"the file is too short for an array of shape {list(shape)}") from None
+    if extra := len(data) - head.tell() - array.nbytes:
+        raise ValueError(f"{extra:,} bytes follow the array; save each array in a file of its own")
+    return array
 
 
 def _fields(arrays: dict[str, np.ndarray]) -> dict[str, Field]:

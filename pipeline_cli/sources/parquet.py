@@ -1,9 +1,13 @@
 from __future__ import annotations
 
+import itertools
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -20,7 +24,10 @@ _CHUNK_BYTES = 2**25
 
 
 class Parquet(FileSource):
-    """Parquet files, with one field per column. A struct's member is named `outer.inner`, and dates are text."""
+    """Parquet files, with one field per column. A struct's member is named `outer.inner`.
+
+    Dates are text, durations are seconds, and a folder named `year=2024` gives a field.
+    """
 
     suffixes = (".parquet", ".pq")
 
@@ -43,7 +50,7 @@ class Parquet(FileSource):
                     if differing := sorted(set(first) ^ set(names)):
                         raise refusal("column-mismatch", f"not all files have the columns {listing(differing)}", file)
                     for batch in parquet.iter_batches(_rows_per_chunk(parquet.metadata), columns=names):
-                        columns = _columns(pa.table(batch), kinds, file, row)
+                        columns = _columns(_with_partitions(pa.table(batch), file), kinds, file, row)
                         yield Chunk(number, np.arange(row, row + len(batch)), columns)
                         row += len(batch)
             except pa.ArrowException as error:
@@ -52,11 +59,31 @@ class Parquet(FileSource):
         return self._assemble(files, reading, read_file)
 
     def _names(self, present: list[str], reading: Reading, file: str) -> list[str]:
+        if repeated := [name for name in present if present.count(name) > 1]:
+            raise refusal("column-mismatch", f"two columns are named '{repeated[0]}'", file)
         for name in self.fields or ():
-            if name not in present and not reading.expected:
+            if name not in [*present, *_partitions(file)] and not reading.expected:
                 raise refusal("unknown-field", f"no column '{name}'", file, hint=alternatives(name, present, "columns"))
         # pandas saves its row labels under such names.
         return [name for name in self.fields or present if name in present and not name.startswith("__index_level_")]
+
+
+def _partitions(file: str) -> dict[str, str | int | None]:
+    """The columns that Spark and pandas keep in folder names such as year=2024."""
+    found: dict[str, str | int | None] = {}
+    for folder in itertools.takewhile(lambda folder: "=" in folder.name[1:], Path(file).parents):
+        name, _, value = unquote(folder.name).partition("=")
+        is_whole = re.fullmatch(r"0|-?[1-9][0-9]{0,17}", value)
+        found[name] = None if value == "__HIVE_DEFAULT_PARTITION__" else int(value) if is_whole else value
+    return found
+
+
+def _with_partitions(table: Any, file: str) -> Any:
+    import pyarrow as pa
+
+    for name, value in _partitions(file).items():
+        table = table if name in table.column_names else table.append_column(name, pa.repeat(value, len(table)))
+    return table
 
 
 def _rows_per_chunk(metadata: Any) -> int:
@@ -84,14 +111,20 @@ def _cells(array: Any, as_text: bool) -> Cells:
     from pipeline_cli.tables.arrow import to_numpy, to_text
 
     kind = pa.types
+    if isinstance(array, pa.ExtensionArray):
+        array = array.storage
     if kind.is_dictionary(array.type):
         array = array.dictionary_decode()
     if kind.is_null(array.type):
         return Cells.absent(len(array))
     if kind.is_nested(array.type):
         return _nested(array, as_text)
+    if kind.is_decimal(array.type) and not array.type.scale:
+        return cells_of([None if value is None else int(value) for value in array.to_pylist()], as_text=as_text)
     if kind.is_decimal(array.type) and not as_text:
         array = array.cast(pa.float64())
+    if kind.is_duration(array.type):
+        array = pa.array(array.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
     if (kind.is_integer(array.type) or kind.is_floating(array.type) or kind.is_boolean(array.type)) and not as_text:
         values = to_numpy(array.fill_null(pa.scalar(0).cast(array.type)) if array.null_count else array)
         return Cells.of_numbers(values, to_numpy(array.is_null()), values.dtype.name)

@@ -5,14 +5,15 @@ import gzip
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
+from pydantic import model_validator
 
-from pipeline_cli.diagnostics import Diagnostic, PipeError
+from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError
 from pipeline_cli.options import Options, Positive, Scalar, option
 from pipeline_cli.schema import DType, Field, Schema
-from pipeline_cli.sources.base import FileSource, Reading
+from pipeline_cli.sources.base import FileSource, Reading, check_default
 from pipeline_cli.sources.paths import is_gzipped
 from pipeline_cli.sources.tfrecord_format import Inflated, parse_example, read_frames
 from pipeline_cli.store.mapping import map_bytes
@@ -35,6 +36,11 @@ class Feature(Options):
     dtype: DType = option("Its type. A numeric type for a bytes feature reads the bytes as raw numbers.")
     shape: list[Positive | None] = option("Its dimensions. The first may be `null`, for a length that varies.", [])
     default: Scalar | None = option("Its value in a record that lacks it.", None)
+
+    @model_validator(mode="after")
+    def _default_fits(self) -> Self:
+        check_default(self.default, self.dtype)
+        return self
 
     def conform(self, values: list[Any]) -> Any:
         """The values in this shape and type. Raises ValueError if they do not fit."""
@@ -83,6 +89,9 @@ class TfRecord(FileSource):
                 yield from examples.chunks(number, file, read_frames(stream, file), kinds)
 
         table, sizes = self._assemble(files, reading, read_file)
+        for name, feature in (self.fields or {}).items():
+            if feature.shape and name in table.fields and not table.fields[name].shape:
+                raise Mistake("unknown-field", f"no record has a value for '{name}'", at=("fields", name))
         return self._finished(table, files, sizes), sizes
 
     def _finished(self, table: Table, files: list[str], sizes: Sequence[int]) -> Table:
@@ -132,7 +141,7 @@ class _Examples:
                     yield self._chunk(number, records, faults, kinds)
                     records, faults, size = {}, [], 0
         except PipeError as error:
-            faults += error.diagnostics
+            faults += [replace(found, ends_file=True) for found in error.diagnostics]
         yield self._chunk(number, records, faults, kinds)
 
     def _record(self, content: bytes, offset: int) -> dict[str, Any]:

@@ -9,11 +9,15 @@ from dataclasses import replace
 from pipeline_cli import limits
 from pipeline_cli.diagnostics import Diagnostic, PipeError, refusal, shown_path, size_text
 from pipeline_cli.spec.substitution import Substitution
-from pipeline_cli.spec.tree import Item, Origin, Place, parse_yaml
+from pipeline_cli.spec.tree import Item, Origin, Place, parse_yaml, resolve_scalar
 from pipeline_cli.transforms import STEPS
 
 # The key that a bare value stands for, where `--set` needs to go inside it.
-_MAIN_KEYS = {step.name: step.main for step in STEPS} | {"model": "type", "optimizer": "name"}
+_MAIN_KEYS = {step.name: step.main for step in STEPS} | {
+    "model": "type",
+    "optimizer": "name",
+    "early_stopping": "patience",
+}
 
 
 def compose(path: str, overrides: Sequence[str], *, with_data: bool) -> tuple[Item, list[Diagnostic]]:
@@ -23,8 +27,12 @@ def compose(path: str, overrides: Sequence[str], *, with_data: bool) -> tuple[It
     for override in overrides:
         key, _, text = override.partition("=")
         place = Place(Origin("--set", os.getcwd(), [override]), width=len(override))
-        value, duplicates = parse_yaml(text, "--set", os.getcwd())
-        faults += duplicates
+        if key.strip() == "extends":
+            raise PipeError(place.diagnostic("invalid-value", "`extends` cannot be overridden", "Name the other spec."))
+        value = Item(resolve_scalar(text), place, text=text)
+        if len(text) > 1 and text.startswith(("[", "{", '"', "'")):
+            value, duplicates = parse_yaml(text, "--set", os.getcwd())
+            faults += duplicates
         tree = _overridden(tree, key.strip().split("."), _placed(value, place), "")
     return substitution.resolve_paths(substitution.expand_variables(tree)), faults
 
@@ -69,19 +77,26 @@ def _extended(path: str, children: tuple[str, ...], substitution: Substitution, 
     return _merged(_extended(base_path, (*children, path), substitution, base.place), tree)
 
 
-def _merged(base: Item | None, top: Item) -> Item:
-    if base is None or not (isinstance(base.value, dict) and isinstance(top.value, dict)):
+def _merged(base: Item | None, top: Item, own_key: str = "") -> Item:
+    if not isinstance(top.value, dict):
         return top
-    if "type" in base.value and "type" in top.value and base.value["type"].value != top.value["type"].value:
-        return top
-    merged = dict(base.value)
+    merged = _in_long_form(base, own_key)
+    if "type" in merged and "type" in top.value and merged["type"].value != top.value["type"].value:
+        merged = {}
     for key, item in top.value.items():
-        # For `weights`, null is a value, and not the default.
-        if item.value is None and key != "weights":
+        # For `weights` and among a function's `args`, null is a value.
+        if item.value is None and key != "weights" and (key in merged or own_key != "args"):
             merged.pop(key, None)
         else:
-            merged[key] = _merged(merged.get(key), item)
+            merged[key] = _merged(merged.get(key), item, key)
     return replace(top, value=merged)
+
+
+def _in_long_form(item: Item | None, key: str) -> dict[str, Item]:
+    if item is not None and isinstance(item.value, dict):
+        return dict(item.value)
+    main = _MAIN_KEYS.get(key)
+    return {main: item} if main and item is not None and item.value is not None else {}
 
 
 def _placed(item: Item, place: Place) -> Item:
@@ -100,8 +115,7 @@ def _overridden(tree: Item | None, keys: list[str], value: Item, own_key: str) -
     if tree is not None and isinstance(tree.value, list) and not (_MAIN_KEYS.get(own_key) and not key.isdigit()):
         return replace(tree, value=_overridden_in_list(tree.value, keys, value))
     if tree is None or not isinstance(tree.value, dict):
-        main = _MAIN_KEYS.get(own_key)
-        tree = Item({main: tree} if main and tree and tree.value is not None else {}, value.place, value.place)
+        tree = Item(_in_long_form(tree, own_key), value.place, value.place)
     if not rest and value.value is None and key != "weights":
         return replace(tree, value={name: item for name, item in tree.value.items() if name != key})
     return replace(tree, value=tree.value | {key: _overridden(tree.value.get(key), rest, value, key)})

@@ -50,6 +50,9 @@ def _finished(schema: dict[str, Any]) -> dict[str, Any]:
         schema["$ref"] = f"#/$defs/{family}"
     if isinstance(schema.get("title"), str) and "$schema" not in schema:
         del schema["title"]
+    if schema.get("type") in ("integer", "number", "boolean") or ("enum" in schema and "type" in schema):
+        notes: dict[str, Any] = {key: schema.pop(key) for key in ("description", "default") if key in schema}
+        return {**notes, "anyOf": [schema, {"type": "string", "pattern": r"\$\{"}]}
     return schema
 
 

@@ -40,22 +40,29 @@ class Substitution:
                 return value
             hint = f"Set it, or give a default as in ${{{name}:-value}}."
             tolerated = in_path and not self.with_data
-            message = f"the variable {name} is not set"
+            message = f"the variable {name} is {'empty' if name in os.environ else 'not set'}"
             self.diagnostics.append(
                 item.place.diagnostic("unset-variable", message, hint, "note" if tolerated else "error")
             )
             return match[0]
 
         text = _VARIABLE.sub(expand, item.value)
-        return replace(item, value=resolve_scalar(text) if item.plain and not in_path else text)
+        return (
+            replace(item, value=resolve_scalar(text), text=text)
+            if item.text and not in_path
+            else Item(text, item.place, item.key_place)
+        )
 
     def absolute(self, item: Item) -> Item:
         if isinstance(item.value, dict | list):
             return _each(item, self.absolute)
         if item.value in (None, "") or isinstance(item.value, bool):
             return item
+        if re.match(r"[a-z][a-z0-9]+://", str(item.value)):
+            hint = "Mount or copy the data, and name its path."
+            self.diagnostics.append(item.place.diagnostic("invalid-value", "pipe reads local paths, not URLs", hint))
         # A spec written on Windows should work elsewhere.
-        path = os.path.expanduser(str(item.value).replace("\\", "/").replace("\0", ""))
+        path = os.path.expanduser(str(_as_written(item).value).replace("\\", "/").replace("\0", ""))
         return replace(item, value=os.path.abspath(os.path.join(item.place.origin.folder, path)))
 
     def resolve_paths(self, spec: Item) -> Item:
@@ -66,6 +73,9 @@ class Substitution:
     def _source(self, source: Item) -> Item:
         source = _at(_at(source, "path", self.absolute), "root", self.absolute)
         source = self._anchored(source, "root", by="pattern")
+        for key in ("classes", "names", "missing", "path_column"):
+            source = _at(source, key, _as_written)
+        source = _at(source, "columns", lambda columns: _each(columns, _text_default))
         return _at(source, "sources", lambda parts: _each(parts, self._source))
 
     def _step(self, step: Item) -> Item:
@@ -92,6 +102,18 @@ class Substitution:
             return options
         folder = options.value.get(key) or Item(".", options.value[by].place)
         return replace(options, value=options.value | {key: self.absolute(folder)})
+
+
+def _as_written(item: Item) -> Item:
+    """Where text is wanted, 007 is not 7."""
+    if isinstance(item.value, list):
+        return _each(item, _as_written)
+    return item if item.value is None or item.text is None else replace(item, value=item.text)
+
+
+def _text_default(column: Item) -> Item:
+    is_text = isinstance(column.value, dict) and column.data().get("dtype") == "string"
+    return _at(column, "default", _as_written) if is_text else column
 
 
 def _at(item: Item, key: str, change: Callable[[Item], Item]) -> Item:

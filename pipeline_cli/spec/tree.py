@@ -52,8 +52,8 @@ class Item:
     value: Any
     place: Place
     key_place: Place | None = None
-    # Whether it is an unquoted scalar, whose type follows from its text.
-    plain: bool = False
+    # An unquoted scalar as it was written. Its type follows from this.
+    text: str | None = None
 
     def data(self) -> Any:
         if isinstance(self.value, dict):
@@ -167,7 +167,9 @@ class _Builder:
         self._grow(1, depth, place)
         if isinstance(event, yaml.ScalarEvent):
             plain = not event.style and event.tag is None
-            item = Item(resolve_scalar(event.value) if plain else event.value, place, plain=plain)
+            item = Item(
+                resolve_scalar(event.value) if plain else event.value, place, text=event.value if plain else None
+            )
         elif isinstance(event, yaml.SequenceStartEvent):
             item = Item([self._item(inner, depth + 1) for inner in self._until_end()], replace(place, width=1))
         else:

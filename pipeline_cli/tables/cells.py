@@ -38,6 +38,9 @@ class Kind:
         bases = {self.base, other.base}
         base: Base = "float" if bases == {"int", "float"} else "text"
         dtype = self.dtype if self.dtype == other.dtype else None
+        if "uint64" in (self.dtype, other.dtype) and not dtype and (self.exceeds_float64 or other.exceeds_float64):
+            # Neither int64 nor uint64 may hold all the values.
+            bases, base = {"int", "text"}, "text"
         return Kind(
             self.base if len(bases) == 1 else base,
             tuple(a if a == b else None for a, b in zip(self.shape, other.shape, strict=True)),
@@ -142,7 +145,7 @@ def _number_kind(values: np.ndarray) -> Kind:
     flat = values.ravel()
     if not flat.size or not max(float(np.fmax.reduce(flat)), -float(np.fmin.reduce(flat))) > _FLOAT32_WHOLE:
         return Kind(base, shape)
-    whole = flat if base == "int" else flat[flat == np.floor(flat)]
+    whole = flat if base == "int" else np.floor(flat[np.isfinite(flat)])
     with np.errstate(over="ignore"):
         needs_float64 = bool((whole.astype(np.float32) != whole).any())
     too_long = base == "int" and max(int(flat.max()), -int(flat.min())) > _FLOAT64_WHOLE

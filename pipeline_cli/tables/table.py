@@ -45,6 +45,8 @@ class Table:
     splits: Mapping[str, np.ndarray] | None = None
     # Records that could not be read, and so are not in the table.
     faults: Sequence[Diagnostic] = ()
+    # An estimate of the further records in files that could not be read to their end.
+    lost: int = 0
     remarks: Sequence[Diagnostic] = ()
     # Every file that was read to make the table.
     inputs: Sequence[str] = field(default=())

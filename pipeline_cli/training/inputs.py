@@ -23,12 +23,14 @@ from pipeline_cli.training.trained import Trained
 from pipeline_cli.transforms.decode import Decode
 
 
-def read_input(run: Trained, paths: Sequence[str], needed: frozenset[str], *, labelled: bool) -> Table:
+def read_input(
+    run: Trained, paths: Sequence[str], needed: frozenset[str], *, labelled: bool, strict: bool = False
+) -> Table:
     """A table with all of the run's source fields. Those that are not `needed` hold placeholders."""
     paths, fields = [os.path.abspath(os.path.expanduser(path)) for path in paths], run.source_fields
     expected = {name: about for name, about in fields.items() if name in needed}
     # Whole numbers may have gaps or decimals here, and are then read as floats.
-    loose = {name: about for name, about in expected.items() if not about.is_integer or about.shape}
+    loose = {name: about for name, about in expected.items() if strict or not about.is_integer or about.shape}
     optional = tuple(name for name in (run.supervision.target, *fields) if name in fields and name not in needed)
     reading = Reading(run.store, run.spec.document.on_error == "skip", loose, optional)
     try:

@@ -23,6 +23,7 @@ from pipeline_cli.training.provenance import data_changes, fingerprint_data
 from pipeline_cli.training.scoring import Scored, Scorer
 from pipeline_cli.training.trained import Trained
 from pipeline_cli.transforms.base import POSITION_MASK
+from pipeline_cli.transforms.slicing import Slicing
 
 Progress = Callable[[int, int], None]
 
@@ -42,7 +43,12 @@ def predict(run: Trained, paths: Sequence[str], output: Path | None, progress: P
     """Writes one row for each input record, and returns how many were predicted and skipped."""
     needed = run.prediction_plan(run.engine(None)).fields or frozenset()
     table = _checked(run, read_input(run, paths, needed, labelled=False), paths[0])
-    engine = run.engine(table)
+    try:
+        run.prediction_plan(engine := run.engine(table))
+    except PipeError:
+        # A step needs whole numbers where the input has gaps. Reading it strictly names them, or skips them.
+        table = _checked(run, read_input(run, paths, needed, labelled=False, strict=True), paths[0])
+        engine = run.engine(table)
     features = run.supervision.features
     feed = Feed(
         engine,
@@ -108,7 +114,9 @@ def _engine_for_input(run: Trained, paths: Sequence[str]) -> Engine:
     blind = run.engine(None, "test")
     plan = blind.ready(lambda split: run.supervision.plan(blind.planner, split), "test")
     needed = needed_through(plan.nodes, plan.result.schema.fields)[0]
-    return run.engine(_checked(run, read_input(run, paths, needed, labelled=True), paths[0]), "test")
+    engine = run.engine(_checked(run, read_input(run, paths, needed, labelled=True), paths[0]), "test")
+    engine.planner.steps = [listed for listed in engine.planner.steps if not isinstance(listed.step, Slicing)]
+    return engine
 
 
 def _engine_for_own_data(run: Trained) -> Engine:

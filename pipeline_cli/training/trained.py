@@ -90,8 +90,7 @@ class Trained:
             if node.traits.kind == "map":
                 if not needed & (node.traits.writes or frozenset()):
                     continue
-                step = node.step.narrow(needed)
-                node = replace(node, step=step, traits=step.traits(node.before, node.scope))
+                node = node.narrowed(needed)
             nodes.insert(0, node)
             needed = needed_before(node, needed)
         features = Schema({name: plan.result.schema.fields[name] for name in self.supervision.features})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Literal, Protocol, Self
 
 import numpy as np
@@ -16,7 +16,8 @@ from pipeline_cli.transforms.flow import Flow
 
 # Hidden fields: a record's epoch and position, and whether a step could read it.
 KEY, OK = "__key__", "__ok__"
-POSITION_BITS = 40
+# From its low bits up, a key holds the position, the part of the record that `unbatch` made, and the epoch.
+POSITION_BITS, EPOCH_SHIFT = 31, 45
 POSITION_MASK = 2**POSITION_BITS - 1
 
 Tensor = Any
@@ -96,6 +97,13 @@ class Node:
     parallel: bool = False
     # Set by passes: the fields that are still needed after it.
     live: frozenset[str] | None = None
+
+    def narrowed(self, wanted: frozenset[str]) -> Node:
+        """Without its work on fields that are not wanted afterwards."""
+        if self.traits.writes is None or self.traits.writes <= wanted:
+            return self
+        step = self.step.narrow(wanted, self.before)
+        return replace(self, step=step, traits=step.traits(self.before, self.scope))
 
     def written(self) -> dict[str, Field]:
         fields = self.after.schema.fields
@@ -182,7 +190,7 @@ class Step(Options):
         """One step that stands for this one and the next, if they must run as one."""
         return None
 
-    def narrow(self, wanted: frozenset[str]) -> Self:
+    def narrow(self, wanted: frozenset[str], flow: Flow) -> Self:
         """The step without its work on fields that are not wanted afterwards."""
         return self
 
@@ -217,7 +225,7 @@ class FieldsStep(Step):
     main = "fields"
     fields: Names = option("The fields.", min_length=1)
 
-    def narrow(self, wanted: frozenset[str]) -> Self:
+    def narrow(self, wanted: frozenset[str], flow: Flow) -> Self:
         return self.model_copy(update={"fields": [name for name in self.fields if name in wanted]})
 
     def each(self, flow: Flow) -> Iterable[tuple[str, Field]]:

@@ -6,10 +6,11 @@ import numpy as np
 
 from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.options import Positive, option
-from pipeline_cli.schema import Count, shape_text
+from pipeline_cli.schema import UNBOUNDED, Count, shape_text
 from pipeline_cli.transforms.base import (
+    EPOCH_SHIFT,
     KEY,
-    POSITION_MASK,
+    POSITION_BITS,
     Dataset,
     Graph,
     Node,
@@ -24,8 +25,8 @@ from pipeline_cli.transforms.flow import Flow
 from pipeline_cli.transforms.packing import varying_specs
 
 _MOST_BATCHES_LISTED = 20_000_000
-# An odd number near 2**40 / phi, which spreads the keys of a record's parts far from other records' keys.
-_PART_STRIDE = 0x9E3779B97F
+# Keeps the parts of parts apart, when a record is unbatched twice.
+_PART_STRIDE = 10125
 
 
 class Batch(Step):
@@ -91,9 +92,24 @@ class Batch(Step):
             shapes = {name: spec.shape for name, spec in dataset.element_spec.items()}
             for name in self._padded_to():
                 shapes[name] = [-1 if size is None else size for size in node.after.shape_of(name)[1:]]  # type: ignore[index]
-            return dataset.padded_batch(self.size, shapes, drop_remainder=drop)
+            return dataset.map(lambda record: self._checked_for_padding(record, graph)).padded_batch(
+                self.size, shapes, drop_remainder=drop
+            )
 
         return batches
+
+    def _checked_for_padding(self, record: Record, graph: Graph) -> Record:
+        import tensorflow as tf
+
+        checks = []
+        for name, most in self._padded_to().items():
+            shape, key = tf.shape(record[name])[-len(most) :], tf.reshape(record[KEY], [-1])[:1]
+            fits, shown = tf.reduce_all(shape <= [size or 2**30 for size in most]), tf.as_string(shape)
+            message = f"'{name}' is too large to pad to {shape_text(most)}: it is {{}}"
+            values = [tf.strings.reduce_join(shown, separator=" x ")]
+            checks.append(graph.require([fits], key, values, "shape-mismatch", message, "Raise `pad_shapes`."))
+        with tf.control_dependencies(checks):
+            return record | {KEY: tf.identity(record[KEY])}
 
     def _of_equal_shapes(self, dataset: Dataset, node: Node, graph: Graph) -> Dataset:
         """Names the record whose shape differs from its batch's, which tf.data would not."""
@@ -139,7 +155,7 @@ class Unbatch(Step):
             found = ", ".join(f"{name} is {about}" for name, about in flow.schema.fields.items())
             raise Mistake("shape-mismatch", f"'unbatch' needs tensors with one first dimension, but {found}")
         fields = {name: replace(about, shape=about.shape and about.shape[1:]) for name, about in tensors.items()}
-        count = Count(size and size * min(lengths, default=1), flow.count.exact and bool(lengths))
+        count = Count(size and (size * min(lengths) if lengths else UNBOUNDED), flow.count.exact and bool(lengths))
         return replace(flow.writing(fields), count=count, members=None, index={})
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
@@ -155,5 +171,7 @@ def _as_batch(record: Record) -> Record:
     length = tf.shape(next(value for value in record.values() if value.shape.rank != 0), tf.int64)[:1]
     batch = {name: tf.fill(length, value) if value.shape.rank == 0 else value for name, value in record.items()}
     # Each part needs a key of its own, or all would share their random draws.
-    positions = (record[KEY] + tf.range(length[0]) * _PART_STRIDE) % (POSITION_MASK + 1)
-    return batch | {KEY: record[KEY] - record[KEY] % (POSITION_MASK + 1) + positions}
+    parts = 2 ** (EPOCH_SHIFT - POSITION_BITS)
+    part = record[KEY] // 2**POSITION_BITS % parts
+    renumbered = (part * _PART_STRIDE + tf.range(length[0])) % parts
+    return batch | {KEY: record[KEY] + (renumbered - part) * 2**POSITION_BITS}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from pipeline_cli.options import Positive, option
-from pipeline_cli.transforms.base import KEY, POSITION_BITS, Dataset, Graph, Node, Scope, Step, Stream, Tensor, Traits
+from pipeline_cli.transforms.base import EPOCH_SHIFT, KEY, Dataset, Graph, Node, Scope, Step, Stream, Tensor, Traits
 from pipeline_cli.transforms.flow import Flow
 
 
@@ -37,7 +37,7 @@ class Cache(Step):
                 return held
 
         def in_epoch(epoch: Tensor) -> Dataset:
-            shift = epoch * node.before.passes * 2**POSITION_BITS
+            shift = epoch * node.before.passes * 2**EPOCH_SHIFT
             return cached().map(lambda element: element | {KEY: element[KEY] + shift})
 
         return in_epoch

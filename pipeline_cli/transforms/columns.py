@@ -67,7 +67,7 @@ class Rename(MappingStep):
     name = "rename"
     fields: dict[str, Name] = option("The new name for each old one.", min_length=1)
 
-    def narrow(self, wanted: frozenset[str]) -> Self:
+    def narrow(self, wanted: frozenset[str], flow: Flow) -> Self:
         return self.model_copy(update={"fields": {old: new for old, new in self.fields.items() if new in wanted}})
 
     def adds(self) -> list[str]:
@@ -96,7 +96,7 @@ class Cast(MappingStep):
     name = "cast"
     fields: dict[str, DType] = option("The new type of each field.", min_length=1)
 
-    def narrow(self, wanted: frozenset[str]) -> Self:
+    def narrow(self, wanted: frozenset[str], flow: Flow) -> Self:
         return self.model_copy(update={"fields": {name: to for name, to in self.fields.items() if name in wanted}})
 
     def _as_number(self, name: str, about: Field) -> Term:

@@ -60,9 +60,9 @@ class Filter(Step):
     def infer(self, flow: Flow, scope: Scope) -> Flow:
         refuse_after_batch(self, flow)
         keep = self.keep(flow)
-        return (
-            flow.thinned() if keep is None else replace(flow.keeping(keep), fit_rows=flow.fit_rows[keep[flow.fit_rows]])
-        )
+        if keep is None:
+            return replace(flow.thinned(), fits_on_index=False)
+        return replace(flow.keeping(keep), fit_rows=flow.fit_rows[keep[flow.fit_rows]])
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         return Traits("filter", self._term(flow).fields, takes="batch", may_drop=True)

@@ -53,7 +53,7 @@ class FittedStep(FieldsStep):
 
     def learn(self, flow: Flow) -> Any:
         self.infer(flow, Scope())
-        if not all(name in flow.index and about.is_static for name, about in self.each(flow)):
+        if not flow.fits_on_index or not all(name in flow.index and about.is_static for name, about in self.each(flow)):
             return None
         return {name: self._fit_column(about, flow.index[name](), flow.fit_rows) for name, about in self.each(flow)}
 

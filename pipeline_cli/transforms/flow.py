@@ -29,6 +29,8 @@ class Flow:
     in_order: bool = True
     # The positions that values are fitted on. Shards do not narrow them, so that all trainers fit alike.
     fit_rows: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    # False after a filter that only running can answer, since `fit_rows` then holds records that it removes.
+    fits_on_index: bool = True
     # How many passes over the split one iteration makes.
     passes: int = 1
     # The source's length, or None when the data is not opened.
@@ -56,7 +58,7 @@ class Flow:
 
     def thinned(self) -> Flow:
         """After a step that drops records in a way that only running can tell."""
-        return replace(self, count=Count(self.count.size, exact=not self.count.size), members=None)
+        return replace(self, count=Count(self.count.size, exact=self.count.size == 0), members=None)
 
     def keeping(self, keep: np.ndarray) -> Flow:
         """With only the positions that the mask marks."""

@@ -46,7 +46,7 @@ class ImageStep(Step):
     def may_fail(self, flow: Flow) -> bool:
         return False
 
-    def narrow(self, wanted: frozenset[str]) -> Self:
+    def narrow(self, wanted: frozenset[str], flow: Flow) -> Self:
         kept = {key: [name for name in getattr(self, key) if name in wanted] for key in ("fields", "masks")}
         return self.model_copy(update=kept)
 

@@ -58,14 +58,12 @@ class Map(MappingStep):
             raise invalid("a NumPy function needs `inputs` and `outputs`", code="missing-key", at=("numpy",))
         return self
 
-    def narrow(self, wanted: frozenset[str]) -> Self:
-        if not self.fields:
-            return self
+    def narrow(self, wanted: frozenset[str], flow: Flow) -> Self:
         kept: dict[str, str] = {}
-        for name, text in reversed(self.fields.items()):
-            if name in wanted or any(name in later for later in kept.values()):
-                kept = {name: text, **kept}
-        return self.model_copy(update={"fields": kept})
+        for name, reads in reversed(self.expression_inputs(flow).items()):
+            if self.fields and name in wanted:
+                kept, wanted = {name: self.fields[name], **kept}, wanted - {name} | reads
+        return self.model_copy(update={"fields": kept}) if self.fields else self
 
     def fingerprint(self) -> object:
         return [super().fingerprint(), self.function and code_fingerprint(self.function, self.folder)]

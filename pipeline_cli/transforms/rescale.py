@@ -22,7 +22,7 @@ class Rescale(Step):
     fields: Names = option("The fields.", ["image"], min_length=1)
     masks: Names = option("Fields to leave as they are.", [])
 
-    def narrow(self, wanted: frozenset[str]) -> Self:
+    def narrow(self, wanted: frozenset[str], flow: Flow) -> Self:
         return self.model_copy(update={"fields": [name for name in self.fields if name in wanted]})
 
     def infer(self, flow: Flow, scope: Scope) -> Flow:

@@ -42,7 +42,7 @@ class Shuffle(Step):
     def lower(self, upstream: Stream, node: Node, graph: Graph) -> Stream:
         salted = salt(graph.seed, node.id)
         if self.buffer is None:
-            return lambda epoch: _sorted(upstream(epoch), salted, node.before.count.size or 1)
+            return lambda epoch: _sorted(upstream(epoch), salted)
         return lambda epoch: self._through_window(upstream(epoch), epoch, salted)
 
     def _through_window(self, dataset: Dataset, epoch: Tensor, salted: int) -> Dataset:
@@ -65,7 +65,7 @@ class Shuffle(Step):
         return result
 
 
-def _sorted(dataset: Dataset, salted: int, most: int) -> Dataset:
+def _sorted(dataset: Dataset, salted: int) -> Dataset:
     """Holds all elements, and yields them in the order of their keys' hashes."""
     import tensorflow as tf
 
@@ -77,4 +77,4 @@ def _sorted(dataset: Dataset, salted: int, most: int) -> Dataset:
         return rows.map(lambda row: unpack({name: tf.gather(values, row) for name, values in held.items()}, varying))
 
     keyed = dataset.map(lambda element: (tf.reshape(element[KEY], [-1])[0], pack(element, varying)))
-    return keyed.batch(max(most, 2**31)).flat_map(in_order)
+    return keyed.batch(2**62).flat_map(in_order)

@@ -28,7 +28,11 @@ class Slicing(Step):
         return replace(after, fit_rows=self._fit_rows(flow))
 
     def _fit_rows(self, before: Flow) -> np.ndarray:
-        return before.fit_rows[self.part()] if before.in_order else before.fit_rows
+        return (
+            before.fit_rows[self.part()]
+            if before.in_order and len(before.fit_rows) == before.count.size
+            else before.fit_rows
+        )
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         return Traits("order", truncates=True)

@@ -17,6 +17,8 @@ from pipeline_cli.diagnostics import Mistake, alternatives, shown_path
 from pipeline_cli.store.fingerprints import digest
 
 _LIBRARY_FOLDERS = (str(Path(__file__).parents[1]), sys.base_prefix, sys.prefix)
+# For each module imported from beside a spec, the version of the code that it was imported with.
+_VERSIONS: dict[str, str] = {}
 
 
 def find_module(function: str, folder: str | None, *, anywhere: bool = True) -> Path | None:
@@ -58,11 +60,14 @@ def code_fingerprint(function: str, folder: str | None) -> str:
 
 @contextlib.contextmanager
 def _importing_from(folder: str) -> Iterator[None]:
+    """Writes no bytecode, which would hide an edit made within the same second."""
     sys.path.insert(0, folder)
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
         yield
     finally:
         sys.path.remove(folder)
+        sys.dont_write_bytecode = before
 
 
 def load_function(function: str, folder: str | None) -> Callable[..., Any]:
@@ -71,8 +76,9 @@ def load_function(function: str, folder: str | None) -> Callable[..., Any]:
     file = find_module(function, folder, anywhere=False)
     try:
         with _importing_from(folder):
+            version = _forget_stale_modules(function, folder)
             is_lone_file = file is not None and str(file.parent) == folder
-            module = _load_file(file) if file and is_lone_file else importlib.import_module(module_name)
+            module = _load_file(file, version) if file and is_lone_file else importlib.import_module(module_name)
     except Exception as error:
         message = f"importing '{module_name}' failed: {describe_failure(error)}"
         raise Mistake("function-error", message, f"It is looked for in {folder}, then on the Python path.") from None
@@ -82,17 +88,28 @@ def load_function(function: str, folder: str | None) -> Callable[..., Any]:
     return found
 
 
-def _load_file(file: Path) -> Any:
-    """Under a name of its own, so that two specs may each have a `steps.py`, and an edit is noticed."""
-    source = file.read_bytes()
-    name = f"{file.stem}_{digest(file, source)[:8]}"
+def _forget_stale_modules(function: str, folder: str) -> str:
+    """Drops imported helpers that were edited since, or that are another spec's. Returns the code's version."""
+    files, version = code_files(function, folder), digest(folder, code_fingerprint(function, folder))
+    for relative in files:
+        name = relative.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+        if _VERSIONS.get(name, version) != version:
+            sys.modules.pop(name, None)
+        if name not in sys.modules:
+            _VERSIONS[name] = version
+    importlib.invalidate_caches()
+    return version
+
+
+def _load_file(file: Path, version: str) -> Any:
+    """Under a name of its own, so that two specs may each have a `steps.py`."""
+    name = f"{file.stem}_{digest(file, version)[:8]}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, file)
-        assert spec is not None
+        assert spec is not None and spec.loader is not None
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
-            # Cached bytecode would miss an edit made within the same second.
-            exec(compile(source, file, "exec"), vars(module))
+            spec.loader.exec_module(module)
         except BaseException:
             del sys.modules[name]
             raise

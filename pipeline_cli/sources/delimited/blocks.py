@@ -105,6 +105,8 @@ def parse_block(block: Block, layout: Layout, file: str, encoding: str) -> Parse
         data = re.sub(
             rb"(?<![^%s\n])%s(%s|[^%s\n]*?)%s(?=[%s\n])" % (mark, pad, _QUOTED, mark, pad, mark), rb"\1", data
         )
+    if unpadded or (b"\\" in data and b'\\"' in data):
+        data = _keep_stray_quotes(data, delimiter)
     columns, ragged = _split(data, layout)
     spans = np.ones(len(columns[0]) + len(ragged), np.int64)
     is_even = np.ones(len(spans), bool)
@@ -137,6 +139,17 @@ def parse_block(block: Block, layout: Layout, file: str, encoding: str) -> Parse
         kept = mask_to_arrow(~unwanted)
         columns, lines = [column.filter(kept) for column in columns], lines[~unwanted]
     return Parsed(columns, lines, faults, unpadded)
+
+
+def _keep_stray_quotes(data: bytes, delimiter: bytes) -> bytes:
+    """A value such as "Weird Al" Yankovic is not a quoted one, but Arrow would drop its quotes."""
+
+    def kept(value: re.Match[bytes]) -> bytes:
+        is_stray = value[1] and delimiter not in value[0] and b"\n" not in value[0]
+        return b'"%s"' % value[0].replace(b'"', b'""') if is_stray else value[0]
+
+    mark = re.escape(delimiter)
+    return re.sub(rb"(?<![^%s\n])%s([^%s\n]*+)" % (mark, _QUOTED, mark), kept, data)
 
 
 def _split(data: bytes, layout: Layout) -> tuple[list[pa.Array], list[pa.csv.InvalidRow]]:

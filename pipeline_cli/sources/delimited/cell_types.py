@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,11 +11,10 @@ import pyarrow.compute as pc
 
 from pipeline_cli.options import Scalar
 from pipeline_cli.sources.delimited.blocks import PADDING
-from pipeline_cli.sources.delimited.layout import GROUPED
+from pipeline_cli.sources.delimited.layout import GROUPED, MISSING
 from pipeline_cli.tables.arrow import mask_to_arrow, string_buffers, strings_to_arrow, to_numpy, to_text
 from pipeline_cli.tables.cells import Cells, Kind, spelling
 
-_MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL")
 _TRUE, _FALSE = ("true", "yes", "1"), ("false", "no", "0")
 _NUMBER = r"(?i)^-?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _NUMBER_AS_TYPED = r"^[-+\x{2212}(]?[$€£]? ?(\d{1,3}([,.' \x{a0}\x{202f}]\d{3})+|\d*)[.,]?\d* ?[%€)]?$"
@@ -52,7 +52,7 @@ def type_column(strings: pa.Array, rule: Rule) -> Typed:
         if values is not None and not (values.dtype.kind == "f" and np.isnan(values).any()):
             return _fitted(values, np.zeros(len(values), bool), rule)
     trimmed = pc.utf8_trim(strings, PADDING)
-    missing = _among(trimmed, _MISSING + rule.markers)
+    missing = _among(trimmed, MISSING + rule.markers)
     present = trimmed.filter(mask_to_arrow(~missing))
     rows = np.flatnonzero(~missing)
     if rule.dtype is not None:
@@ -114,7 +114,8 @@ def _numbers(strings: pa.Array, *, declared: bool) -> np.ndarray | None:
 
 def _plain_numbers(strings: pa.Array, rule: Rule) -> pa.Array:
     if rule.thousands:
-        strings = pc.replace_substring(strings, rule.thousands, "")
+        is_grouped = pc.match_substring_regex(strings, rf"^{GROUPED.format(rule.thousands)}([.,]\d*)?$")
+        strings = pc.if_else(is_grouped, pc.replace_substring(strings, rule.thousands, ""), strings)
     if rule.decimal != ".":
         strings = pc.replace_substring(strings, ",", ".")
     if to_numpy(pc.starts_with(strings, "+")).any() or not to_numpy(pc.string_is_ascii(strings)).all():
@@ -151,6 +152,10 @@ def _declared(present: pa.Array, missing: np.ndarray, rule: Rule) -> Typed:
 
 
 def _fitted(present: np.ndarray, missing: np.ndarray, rule: Rule) -> Typed:
+    if codes := [float(marker) for marker in rule.markers if re.fullmatch(_NUMBER, marker)]:
+        # A marker such as -999 also stands for -999.0.
+        is_code, missing = np.isin(present, codes) & (present.dtype != bool), missing.copy()
+        missing[~missing], present = is_code, present[~is_code]
     values = present
     if missing.any():
         default = 0 if rule.default is None else rule.default

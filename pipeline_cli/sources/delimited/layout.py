@@ -16,6 +16,8 @@ from pipeline_cli.sources.text import UNDECODED, undecodable
 _DELIMITERS = "\t;|,"
 _SAMPLE_CHARACTERS, _SAMPLE_ROWS, _MOST_TITLE_ROWS = 2**20, 200, 30
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
+_YEARS = range(1800, 2200)
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL")
 GROUPED = r"[-+]?[1-9]\d{{0,2}}(?:[{0}]\d{{3}})+"
 
 
@@ -60,19 +62,19 @@ def find_layout(
     """None for a file with no rows. `optional` are among the `names`, but a file may lack the first, or all."""
     with open_text(file, encoding) as text:
         skipped = sum(1 for _ in itertools.islice(iter(text.readline, ""), skip_rows or 0))
-        lines = text.readlines(_SAMPLE_CHARACTERS)[: _SAMPLE_ROWS * 5]
+        lines = text.readlines(_SAMPLE_CHARACTERS)
     if lines and "\0" in lines[0]:
         raise PipeError(undecodable(file, encoding, skipped + 1))
     readings = {mark: _rows(lines, mark, skipped) for mark in delimiter or _DELIMITERS}
-    delimiter = max(readings, key=lambda mark: _fit(readings[mark], mark))
+    fitting = [mark for mark, rows in readings.items() if names and rows and _usual_width(rows) == len(names) > 1]
+    delimiter = max(fitting or readings, key=lambda mark: _fit(readings[mark], mark))
     if not (rows := readings[delimiter]):
         return None
     width = _usual_width(rows)
     start = 0 if skip_rows is not None else _first_row(rows, width, has_header=names is None)
     first, remarks = rows[start], []
     if start:
-        message = f"took {counted(start, 'row')} above line {first.line} for a title; `skip_rows` overrides this"
-        remarks.append(Diagnostic("title-rows", message, file, severity="note"))
+        remarks.append(_title_remark(rows, start, file))
     if names is None or (first.filled > len(names) / 2 and set(first.cells) - {""} <= set(names)):
         if UNDECODED.search("".join(first.cells)):
             raise PipeError(undecodable(file, encoding, first.line))
@@ -87,17 +89,15 @@ def find_layout(
 
 
 def _rows(lines: list[str], delimiter: str, skipped: int) -> list[_Row]:
-    reader, rows, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " "), [], 1
-    after_blank = False
-    try:
-        for raw in itertools.islice(reader, _SAMPLE_ROWS):
-            cells = [cell.strip() for cell in raw]
-            if any(cells):
-                rows.append(_Row(cells, skipped + line, skipped + reader.line_num, after_blank))
-            line, after_blank = reader.line_num + 1, not any(cells)
-    except csv.Error:
-        # A very long field ends the sample; the rows before it say enough.
-        pass
+    csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
+    rows: list[_Row] = []
+    line, after_blank = 1, False
+    while len(rows) < _SAMPLE_ROWS and (raw := next(reader, None)) is not None:
+        cells = [cell.removeprefix("\ufeff").strip() for cell in raw]
+        if any(cells):
+            rows.append(_Row(cells, skipped + line, skipped + reader.line_num, after_blank))
+        line, after_blank = reader.line_num + 1, not any(cells)
     return rows
 
 
@@ -121,28 +121,47 @@ def _fit(rows: list[_Row], delimiter: str) -> tuple[float, ...]:
 
 def _first_row(rows: list[_Row], width: int, *, has_header: bool) -> int:
     """The index of the row that follows any title."""
-    near = rows[:_MOST_TITLE_ROWS]
     full = max((row.filled for row in rows if len(row.cells) == width), default=0)
 
     def could_start(row: _Row) -> bool:
         return len(row.cells) == width and (row.filled * 2 > full or not row.cells[0] or not has_header)
 
-    start = next((index for index, row in enumerate(near) if could_start(row)), 0)
+    start = next((index for index, row in enumerate(rows[:_MOST_TITLE_ROWS]) if could_start(row)), 0)
     if not has_header:
         return start if all(row.filled == 1 for row in rows[:start]) else 0
-    for index, row in enumerate(near[start + 1 : start + 4], start + 1):
+    if start + 2 < len(rows) and rows[start + 1].after_blank and not rows[start + 2].after_blank:
         # A title that happens to be as wide as the table stands apart from a header over numbers.
-        below = rows[index + 1 : index + 6]
-        apart = row.after_blank and could_start(row) and not row.numbers and row.filled >= full
-        if apart and below and all(later.numbers for later in below) and not any(r.numbers > 1 for r in rows[:index]):
-            return index
-    if start:
+        is_named = all(cell and cell not in MISSING for cell in rows[start + 1].cells)
+        if is_named and could_start(rows[start + 1]) and _heads_numbers(rows, start + 1):
+            return start + 1
+    if start and not rows[start - 1].numbers and not _heads_numbers(rows, start):
         # A header that does not match its rows must be reported, not taken for a title.
-        above = rows[start - 1]
-        close = abs(len(above.cells) - width) <= 1 and not rows[start].after_blank and above.filled > 2
-        if above.filled > 1 and not above.numbers and (rows[start].numbers or close):
+        above, first = rows[start - 1], rows[start]
+        is_record = first.numbers > 0 and not _is_series(first.cells)
+        is_close = not first.after_blank and abs(len(above.cells) - width) <= 1
+        if (above.filled > 1 and (is_record or is_close)) or (is_record and is_close and len(above.cells) == width):
             return start - 1
     return start
+
+
+def _heads_numbers(rows: list[_Row], index: int) -> bool:
+    return not rows[index].numbers and any(row.numbers for row in rows[index + 1 :])
+
+
+def _is_series(cells: list[str]) -> bool:
+    """Whether the numbers among the cells count up, as a header's years do."""
+    counting = [int(cell) for cell in cells if cell.isdecimal() and len(cell) < 9]
+    return len(counting) > 1 and counting[0] in (0, *_YEARS) and all(b > a for a, b in itertools.pairwise(counting))
+
+
+def _title_remark(rows: list[_Row], start: int, file: str) -> Diagnostic:
+    """A warning where the title could as well be the header."""
+    first, above = rows[start], rows[start - 1]
+    is_evident = first.after_blank or _heads_numbers(rows, start) or first.numbers or len(first.cells) > 2
+    is_sure = is_evident and above.filled < len(first.cells)
+    message = f"took {counted(start, 'row')} above line {first.line} for a title"
+    hint = "`skip_rows` and `delimiter` settle this."
+    return Diagnostic("title-rows", message, file, hint=hint, severity="note" if is_sure else "warning")
 
 
 def _header(row: _Row, records: list[_Row], file: str, remarks: list[Diagnostic]) -> list[str]:
@@ -161,9 +180,7 @@ def _header(row: _Row, records: list[_Row], file: str, remarks: list[Diagnostic]
             remarks.append(Diagnostic("header", f"column {number} {cause}, and is '{name}'", file, severity="note"))
         names.append(name)
         taken.add(name)
-    counting = [cell for cell in cells if cell.isdigit()]
-    is_series = len(counting) > 1 and all(int(b) == int(a) + 1 for a, b in itertools.pairwise(counting))
-    if records and row.numbers and row.numbers >= max(record.numbers for record in records) and not is_series:
+    if records and row.numbers and row.numbers >= max(record.numbers for record in records) and not _is_series(cells):
         hint = "If the file has no header, list its columns under `names`."
         message = f"the header looks like a record: {listing(cells, 5)}"
         remarks.append(Diagnostic("numeric-header", message, file, row.line, hint=hint, severity="warning"))

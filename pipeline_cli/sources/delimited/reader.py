@@ -6,7 +6,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -35,6 +35,8 @@ class CsvReader:
         file, nothing = self.files[number], np.zeros(0, np.int64)
         if layout := self.find_layout(file):
             self._match_first(file, layout)
+            if layout.decimal is None and self._first:
+                layout = replace(layout, decimal=self._first[1].decimal)
             empty = {name: Cells.absent(0) for name in layout.names if name}
             yield Chunk(number, nothing, empty, layout.remarks)
             yield from self._chunks(number, layout, kinds)
