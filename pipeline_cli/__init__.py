@@ -1,6 +1,21 @@
 """Turn a YAML spec into a checked, fast and reproducible tf.data pipeline."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
 from pipeline_cli.diagnostics import PipeError
-from pipeline_cli.pipeline import Pipeline, load
+
+if TYPE_CHECKING:
+    from pipeline_cli.pipeline import Pipeline, load
 
 __all__ = ["PipeError", "Pipeline", "load"]
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that the command can set up the process before the heavy imports.
+    if name in __all__:
+        from pipeline_cli import pipeline
+
+        return getattr(pipeline, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -206,3 +206,21 @@ def test_a_skipped_file_counts_for_all_of_its_rows(project):
     project.spec(CSV, on_error="skip")
     assert "too-many-errors" in project.refusal("count")
     assert "Skipped the rest from 2.csv" in project.pipe("count", "--set", "max_errors=60%").stderr
+
+
+@settings(max_examples=60)
+@given(
+    cells=st.lists(
+        st.sampled_from(["1", "2.5", "NA", "", "x", "007", "true", "20240001", "1" * 20]), min_size=1, max_size=8
+    ),
+    block=st.integers(3, 20),
+)
+def test_a_column_reads_the_same_wherever_its_blocks_end(project, monkeypatch, cells, block):
+    monkeypatch.setenv("PIPE_CACHE_SIZE", "0")
+    project.write("a.csv", "k,x\n" + "\n".join(f"k,{cell}" for cell in cells))
+    readings = []
+    for size in (block, 2**20):
+        monkeypatch.setattr(blocks, "BLOCK_CHARACTERS", size)
+        table = project.load(CSV)._planner.table
+        readings.append((table.fields["x"].dtype, [table.value("x", row) for row in range(table.length)]))
+    np.testing.assert_equal(*readings)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from pipeline_cli.cli import audit, bench, cache, count, explain, init, inspect, run, schema, service, trained, validate
-from pipeline_cli.cli.process import reporting_errors, run_process
+from pipeline_cli.cli.process import reporting_errors
 
 app = typer.Typer(
     name="pipe",
@@ -41,7 +41,3 @@ for _command in (
 ):  # fmt: skip
     app.command()(reporting_errors(_command))
 app.add_typer(service.app, name="service")
-
-
-def main() -> None:
-    run_process(app)

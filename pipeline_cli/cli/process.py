@@ -62,12 +62,12 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
 
 def run_process(app: typer.Typer) -> None:
     for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     _end_soon_after_ctrl_c()
     try:
         app()
     except SystemExit as ending:
-        if "tensorflow" in sys.modules and isinstance(ending.code, int):
+        if isinstance(ending.code, int):
             # TensorFlow takes most of a second to shut down, and for ever if a service call is stuck.
             _leave(ending.code)
         raise

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from pipeline_cli import limits
-from pipeline_cli.diagnostics import Diagnostic, PipeError, quoted
+from pipeline_cli.diagnostics import Diagnostic, PipeError, quoted, refusal
 from pipeline_cli.sources.base import Reading
 from pipeline_cli.sources.paths import open_text
 from pipeline_cli.sources.text import UNDECODED, TextSource, undecodable
@@ -32,6 +32,9 @@ class Jsonl(TextSource):
             line = 1
             with open_text(files[number], self.encoding) as text:
                 while piece := text.readlines(_CHUNK_CHARACTERS):
+                    if line == 1 and piece[0].strip() == "[":
+                        hint = "Write one object per line, with no brackets around them and no commas between."
+                        raise refusal("bad-file", "this is a JSON array, not JSON Lines", files[number], 1, hint=hint)
                     as_text = {name for name, kind in kinds.items() if kind.field.is_text}
                     as_text |= {name for name, about in reading.expected.items() if about.is_text}
                     yield self._chunk(number, files[number], dict(enumerate(piece, line)), as_text)

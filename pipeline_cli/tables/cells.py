@@ -93,7 +93,7 @@ class Cells:
         values, kept = self.values, ~unwanted
         missing = None if self.missing is None else self.missing[kept]
         if isinstance(values, Text):
-            return Cells(values.recoded(values.codes[kept]), self.kind)
+            return Cells(values.recoded(values.codes[kept]), self.kind, missing)
         if self.kind.base == "empty":
             return Cells.absent(int(kept.sum()))
         return Cells.of_numbers(np.asarray(values)[kept], missing, self.kind.dtype)
@@ -103,7 +103,7 @@ class Cells:
         if not field.is_static:
             return Text.of(map(serialize, self._rows(field)))
         if isinstance(self.values, Text):
-            return self.values
+            return self.values if field.is_text else np.full(len(self.values), np.nan, field.dtype)
         if field.is_text:
             return Text.of(self._spelled().flat, np.shape(self.values))
         values = np.asarray(self.values).astype(str(field.dtype))

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
+
+import tensorflow as tf
 
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.runtime.devices import Placement
@@ -28,10 +31,13 @@ class Feed:
         scoring: bool = False,
         optimize: bool = True,
     ) -> None:
-        self.plan, self.log, self._epoch = plan, engine.log, 0
-        self._placement = placement
+        self.plan, self.log, self._placement = plan, engine.log, placement
+        self._epochs: Iterator[int] = itertools.count()
+        self._passes: Iterator[Any] | None = None
         self._lowering = engine.lowering(plan, optimize=optimize, for_model=True)
-        self._dataset = self._lowering.dataset(lambda: self._epoch, lambda record: (*finish(record), record[KEY]))
+        self._dataset = self._lowering.dataset(
+            lambda: next(self._epochs), lambda record: (*finish(record), record[KEY])
+        )
         fields = plan.result.schema.fields.values()
         if scoring and all(it.is_static for it in fields) and sum(it.nbytes for it in fields) <= _SMALL_RECORD_BYTES:
             self._dataset = self._dataset.rebatch(_SCORING_RECORDS)
@@ -40,10 +46,24 @@ class Feed:
     def element_spec(self) -> Any:
         return self._dataset.element_spec
 
-    def batches(self, epoch: int = 0, skip: int = 0) -> Iterator[Any]:
-        """Only the newest iterator may be read."""
-        self._epoch = epoch
-        return iter(self._placement.feeding(self._dataset.skip(skip) if skip else self._dataset))
+    def once(self, epoch: int = 0, skip: int = 0) -> Iterator[Any]:
+        """One pass. Only the newest iterator of a feed may be read."""
+        self._epochs = itertools.repeat(epoch)
+        return iter(self._placement.feeding(self._dataset.skip(skip)))
+
+    def onwards(self, epoch: int, skip: int) -> Iterator[Any]:
+        """Pass after pass. Making an iterator can take as long as a small table's whole epoch."""
+        self._epochs = itertools.count(epoch)
+        return iter(self._placement.feeding(self._dataset.repeat().skip(skip)))
+
+    def again(self) -> Iterator[Any]:
+        """Epoch 0, from one iterator for all calls, in which an empty batch ends each pass."""
+        if self._passes is None:
+            specs, self._epochs = self.element_spec, itertools.repeat(0)
+            empty = tf.nest.map_structure(lambda it: tf.zeros([0, *(n or 0 for n in it.shape[1:])], it.dtype), specs)
+            marked = self._dataset.concatenate(tf.data.Dataset.from_tensors(empty))
+            self._passes = iter(self._placement.feeding(marked.repeat()))
+        return itertools.takewhile(lambda batch: len(batch[-1]), self._passes)
 
     def widened(self, features: Record, keys: Any) -> Record:
         """Runs the steps that were left to the model's device."""

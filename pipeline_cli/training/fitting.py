@@ -48,6 +48,7 @@ class Fitting:
         while len(progress.history) < self._train.epochs and not progress.stopped:
             self._train_epoch()
             self._end_epoch()
+        self._batches = None
         if self._best:
             self._session.model.set_weights(self._best)
             stop = "Stopped early. " if progress.stopped else ""
@@ -75,26 +76,24 @@ class Fitting:
 
     def _step(self, most: int) -> int:
         progress, feed, start = self.progress, self._stepper.feed, time.perf_counter()
-        per_pass = feed.plan.result.count
-        if per_pass.exact and per_pass.size:
-            most = min(most, per_pass.size - progress.data_offset)
+        count = feed.plan.result.count
+        per_pass = count.size if count.exact else None
         if self._batches is None:
-            self._batches = feed.batches(progress.data_pass, progress.data_offset)
+            self._batches = (feed.onwards if per_pass else feed.once)(progress.data_pass, progress.data_offset)
         taken, waited = self._stepper.run(self._batches, most)
         seconds = time.perf_counter() - start
         self._group = max(1, min(self._group * 8, int(_GROUP_SECONDS * max(taken, 1) / seconds)))
         progress.steps, progress.epoch_steps = progress.steps + taken, progress.epoch_steps + taken
         progress.seconds, progress.waited = progress.seconds + seconds, progress.waited + waited
         progress.data_offset += taken
-        if taken < most or (per_pass.exact and progress.data_offset == per_pass.size):
+        if per_pass:
+            passes, progress.data_offset = divmod(progress.data_offset, per_pass)
+            progress.data_pass += passes
+        elif taken < most:
             if not progress.data_offset:
                 raise refusal(
                     "empty-dataset", "train gave no batch in a whole pass", self._session.engine.planner.spec.path
                 )
-            if taken == most:
-                # Reading to the end is what completes a cache.
-                with feed.log.explaining():
-                    next(self._batches, None)
             self._batches, progress.data_pass, progress.data_offset = None, progress.data_pass + 1, 0
         return taken
 

@@ -14,7 +14,7 @@ _SECONDS = 1.0
 def model_records_per_second(session: Session) -> float:
     stepper = session.stepper
     with stepper.feed.log.explaining():
-        batch = next(stepper.feed.batches())
+        batch = next(stepper.feed.once())
     batches = iter(session.placement.feeding(tf.data.Dataset.from_tensors(batch).repeat()))
     stepper.run(batches, 2)
     steps, group, start = 0, 1, time.perf_counter()

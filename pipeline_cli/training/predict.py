@@ -65,7 +65,7 @@ def predict(run: Trained, paths: Sequence[str], output: Path | None, progress: P
     )
     with writing_rows(output, table) as write, engine.log.explaining():
         file = PredictionFile(write, table, run.goal)
-        for values, keys in feed.batches():
+        for values, keys in feed.once():
             positions = keys.numpy() & POSITION_MASK
             for name, expected in model.input.items():
                 if not tf.TensorShape(expected.shape).is_compatible_with(values[name].shape):

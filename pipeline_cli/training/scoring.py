@@ -43,7 +43,7 @@ class Scorer:
         """Always on epoch 0, so that every score is of the same records."""
         self._objective.reset()
         with self.feed.log.explaining():
-            for features, targets, keys in self.feed.batches():
+            for features, targets, keys in self.feed.again():
                 outputs, losses = self._score(features, targets, keys)
                 for watch in watchers:
                     watch(

@@ -84,7 +84,7 @@ class Session:
         if all(about.is_static for about in features.values()) or any(it.pad_shapes or it.size == 1 for it in batches):
             return features
         with self.engine.log.explaining():
-            first = next(feed.batches())[0]
+            first = next(feed.once())[0]
         return {name: replace(about, shape=tuple(first[name].shape[1:])) for name, about in features.items()}
 
     def scorer_for_train(self) -> Scorer:

@@ -53,7 +53,8 @@ def read_blocks(file: str, encoding: str, layout: Layout) -> Iterator[Block]:
                 data = rest + piece.encode()
             except UnicodeEncodeError:
                 data, undecoded = rest + UNDECODED.sub(_UNDECODED_MARK, piece).encode(), True
-            if not piece and data and not data.endswith(b"\n"):
+            is_last = len(piece) < BLOCK_CHARACTERS
+            if is_last and data and not data.endswith(b"\n"):
                 data += b"\n"
             end = _end_of_whole_records(data, layout.delimiter.encode())
             if end:
@@ -63,7 +64,7 @@ def read_blocks(file: str, encoding: str, layout: Layout) -> Iterator[Block]:
             rest = data[end:]
             if len(rest) > limits.CSV_FIELD_BYTES:
                 raise _too_long(file, line)
-            if not piece:
+            if is_last:
                 break
     if rest:
         raise _unclosed(file, line)

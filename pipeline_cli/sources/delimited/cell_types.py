@@ -57,8 +57,11 @@ def type_column(strings: pa.Array, rule: Rule) -> Typed:
     rows = np.flatnonzero(~missing)
     if rule.dtype is not None:
         return _declared(present, missing, rule)
+    if not len(present) and rule.default is not None:
+        return _fitted(np.zeros(0, int), missing, rule)
     if not len(present):
-        return Typed(Cells.absent(len(missing))) if rule.default is None else _fitted(np.zeros(0, int), missing, rule)
+        # Other rows may yet make this a text column, where NA stays as written.
+        return Typed(Cells(_text(strings, rule).values, Kind(gaps=True), missing))
     if _among(lowered := pc.ascii_lower(present), ("true", "false")).all():
         cells = _fitted(_among(lowered, ("true",)), missing, rule).cells
         return Typed(replace(cells, kind=replace(cells.kind, spelling=present[0].as_py())))
