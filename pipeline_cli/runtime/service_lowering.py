@@ -24,7 +24,7 @@ from pipeline_cli.runtime.lowering import Lowering, plain_python
 from pipeline_cli.runtime.reading import epoch_keys, fields_read, read_source, varying
 from pipeline_cli.runtime.service_blocks import Block, Service
 from pipeline_cli.runtime.stored_streams import fields_after
-from pipeline_cli.runtime.worker_reading import column_reader
+from pipeline_cli.runtime.worker_reading import column_readers
 from pipeline_cli.transforms.base import KEY, POSITION_MASK, Dataset, Node, Record, Stream, Tensor
 from pipeline_cli.transforms.packing import pack
 
@@ -45,7 +45,7 @@ class ServiceLowering(Lowering):
         size = record_bytes(plan, self._remote[-1].after if self._remote else plan.source, self._fields)
         most = _COSTLY_BLOCK_RECORDS if any(node.traits.costly for node in self._remote) else plan.block
         self._block = max(1, min(most, _BLOCK_BYTES // max(size, 1)))
-        self._readers = {name: column_reader(plan.table, name, self.store) for name in fields_read(plan)}
+        self._readers = column_readers(plan.table, list(fields_read(plan)), self.store)
         self._specs = {KEY: tf.TensorSpec([None], tf.int64)} | {
             name: tf.TensorSpec([None, *about.shape], about.dtype)
             if about.is_static and about.shape is not None

@@ -66,7 +66,7 @@ class Recording:
         self._store, self._log, self._covered, self._expected_bytes = store, log, rows, size
         self._key, self._steps = _entry_key(plan, nodes, rows, fields), {node.id for node in nodes}
         steps = " + ".join(node.step.name for node in nodes) or "reading"
-        self._label = f"{plan.name}'s {plan.split} after {steps}"
+        self._label = f"{plan.split} of '{plan.name}' after {steps}"
         self._passes: dict[int, tuple[DiskDraft, ColumnWriter]] = {}
         self._rows: dict[int, int] = {}
         self._numbers, self._lock = itertools.count(), threading.Lock()

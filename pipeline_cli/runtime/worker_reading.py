@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,29 +12,36 @@ from pipeline_cli.diagnostics import refusal
 from pipeline_cli.store.entries import Draft
 from pipeline_cli.store.fingerprints import digest
 from pipeline_cli.store.shelf import Store
-from pipeline_cli.tables.columns import Dense, Text
+from pipeline_cli.tables.columns import Column, Text
 from pipeline_cli.tables.stored import ColumnWriter
 from pipeline_cli.tables.table import Table
 from pipeline_cli.transforms.base import Tensor
 
-# Smaller columns travel inside the graph. Larger ones are written to the store, for workers to map.
-LARGEST_EMBEDDED = 2**21
+# A smaller table travels inside the graph. A larger one is written to the store, for workers to map.
+LARGEST_EMBEDDED = 2**22
 _CHUNK_BYTES = 2**24
 
 Gather = Callable[[Tensor], Tensor]
 
 
-def column_reader(table: Table, name: str, store: Store) -> Gather:
-    column = table.columns[name]
-    if column.nbytes <= LARGEST_EMBEDDED and isinstance(column, Text):
+def column_readers(table: Table, names: Sequence[str], store: Store) -> dict[str, Gather]:
+    is_small = sum(table.columns[name].nbytes for name in names) <= LARGEST_EMBEDDED
+    return {name: _embedded(table.columns[name]) if is_small else _exported(table, name, store) for name in names}
+
+
+def _embedded(column: Column) -> Gather:
+    if isinstance(column, Text):
         return lambda rows: tf.gather(
             tf.constant(column.words(), tf.string), tf.gather(column.codes.astype(np.int64), rows)
         )
-    if column.nbytes <= LARGEST_EMBEDDED and isinstance(column, Dense):
-        return lambda rows: tf.gather(column.whole(), rows)
+    return lambda rows: tf.gather(column.whole(), rows)
+
+
+def _exported(table: Table, name: str, store: Store) -> Gather:
+    column = table.columns[name]
 
     def export(draft: Draft) -> dict[str, Any]:
-        writer, step = ColumnWriter(draft), max(1, _CHUNK_BYTES * len(column) // column.nbytes)
+        writer, step = ColumnWriter(draft), max(1, _CHUNK_BYTES * len(column) // max(column.nbytes, 1))
         for start in range(0, len(column), step):
             values = column.take(np.arange(start, min(start + step, len(column))))
             writer.append(name, Text.of(values.flat, values.shape) if isinstance(column, Text) else values)
