@@ -93,7 +93,7 @@ def test_a_version_1_run_and_spec_still_open(project):
     project.pipe("export", run, "--output", "exported")
     exported, pipeline = tf.saved_model.load("exported"), pipeline_cli.load(FIXTURES / "v1/spec.yaml")
     raw = next(
-        pipeline_cli.load(project.spec({"type": "csv", "path": str(penguins)}, {"batch": 344}))
+        pipeline_cli.load(project.spec({"type": "csv", "path": str(penguins), "missing": "NA"}, {"batch": 344}))
         .dataset()
         .as_numpy_iterator()
     )

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import CSV, HOLD_OUT, check, column, inline, numbers, rows
+from harness import CSV, HOLD_OUT, check, column, inline, numbers
 
 from pipeline_cli.transforms import STEPS
 
@@ -130,7 +130,9 @@ def test_a_cache_freezes_what_is_before_it_and_not_what_is_after(project):
 
 
 def test_repeating_what_turns_out_empty_ends(project):
-    assert rows(project.load(project.photos(), "decode", {"filter": "height(image) > 99"}, "repeat").dataset()) == []
+    steps = ["decode", "shuffle", {"filter": "height(image) > 12"}, {"drop": "image"}, {"batch": 3}]
+    assert project.records(project.photos(), *steps, {"skip": 1}, "repeat") == []
+    assert len(project.records(project.photos(), *steps, "repeat", {"take": 5})) == 5
 
 
 def test_fitted_values(project):

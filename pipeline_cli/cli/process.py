@@ -19,6 +19,7 @@ import typer
 from pipeline_cli.cli.diagnostic_formats import as_json, print_diagnostics
 from pipeline_cli.cli.terminal import print_json, say
 from pipeline_cli.diagnostics import Diagnostic, PipeError, notices
+from pipeline_cli.transforms.user_code import has_loaded_any
 
 INTERRUPTED = 130
 _GRACE_SECONDS = 2
@@ -67,7 +68,8 @@ def run_process(app: typer.Typer) -> None:
     try:
         app()
     except SystemExit as ending:
-        if isinstance(ending.code, int):
+        # A user's module may hold a file that only a full shutdown would flush.
+        if isinstance(ending.code, int) and (ending.code or not has_loaded_any()):
             # TensorFlow takes most of a second to shut down, and for ever if a service call is stuck.
             _leave(ending.code)
         raise

@@ -52,6 +52,14 @@ def varying(fields: Mapping[str, Field]) -> dict[str, Tensor]:
     return {name: tf.TensorSpec(about.shape, about.dtype) for name, about in fields.items() if not about.is_static}
 
 
+def block_specs(fields: Mapping[str, Field]) -> dict[str, Tensor]:
+    packed = tf.TensorSpec([None], tf.string)
+    return {
+        name: tf.TensorSpec([None, *(about.shape or ())], about.dtype) if about.is_static else packed
+        for name, about in fields.items()
+    }
+
+
 def read_source(plan: Plan, keys: Tensor, block: int) -> Dataset:
     fields, columns = fields_read(plan), plan.table.columns
 
@@ -66,9 +74,8 @@ def read_blocks(
 ) -> Dataset:
     """Where a `known` column has few words, only their codes pass through Python."""
     coded = {name: column for name, column in known.items() if isinstance(column, Text) and _repeats_words(column)}
-    dtypes = [
-        tf.int64 if name in coded else about.dtype if about.is_static else tf.string for name, about in fields.items()
-    ]
+    specs = block_specs(fields)
+    dtypes = [tf.int64 if name in coded else spec.dtype for name, spec in specs.items()]
 
     buffers = {name: _Buffers() for name in fields}
 
@@ -84,8 +91,8 @@ def read_blocks(
         tensors = tf.numpy_function(gather, [keys[start : start + block]], [tf.int64, *dtypes])
         record = dict(zip([KEY, *fields], tensors, strict=True))
         record[KEY].set_shape([None])
-        for name, about in fields.items():
-            record[name].set_shape([None, *((about.shape or ()) if about.is_static else ())])
+        for name, spec in specs.items():
+            record[name].set_shape(spec.shape)
         return record | {
             name: tf.gather(tf.constant(text.words(), tf.string), record[name]) for name, text in coded.items()
         }

@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from pipeline_cli.transforms.base import Dataset, Record
+from pipeline_cli.transforms.packing import blank
 
 _PLACE = "__place__"
 
@@ -25,7 +26,7 @@ def map_with_second_try(dataset: Dataset, run: Callable[[Record], Record], group
         numbered = tf.data.Dataset.from_tensor_slices(records).enumerate()
         tried = numbered.map(lambda place, record: run(record) | {_PLACE: place}).ignore_errors().batch(group)
         specs = tried.element_spec
-        nothing = {name: tf.zeros([size or 0 for size in it.shape or [0]], it.dtype) for name, it in specs.items()}
+        nothing = blank(specs)
         result_names = [name for name in specs if name != _PLACE]
 
         def mend(places: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:

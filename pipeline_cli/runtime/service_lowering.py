@@ -21,12 +21,12 @@ from pipeline_cli.plan.planner import Planner
 from pipeline_cli.plan.sizes import image_decodes, record_bytes
 from pipeline_cli.runtime.failures import ErrorLog
 from pipeline_cli.runtime.lowering import Lowering, plain_python
-from pipeline_cli.runtime.reading import epoch_keys, fields_read, read_source, varying
+from pipeline_cli.runtime.reading import block_specs, epoch_keys, fields_read, read_source, varying
 from pipeline_cli.runtime.service_blocks import Block, Service
 from pipeline_cli.runtime.stored_streams import fields_after
 from pipeline_cli.runtime.worker_reading import column_readers
 from pipeline_cli.transforms.base import KEY, POSITION_MASK, Dataset, Node, Record, Stream, Tensor
-from pipeline_cli.transforms.packing import pack
+from pipeline_cli.transforms.packing import blank, pack
 
 _BLOCK_BYTES, _COSTLY_BLOCK_RECORDS = 2**22, 32
 
@@ -46,12 +46,7 @@ class ServiceLowering(Lowering):
         most = _COSTLY_BLOCK_RECORDS if any(node.traits.costly for node in self._remote) else plan.block
         self._block = max(1, min(most, _BLOCK_BYTES // max(size, 1)))
         self._readers = column_readers(plan.table, list(fields_read(plan)), self.store)
-        self._specs = {KEY: tf.TensorSpec([None], tf.int64)} | {
-            name: tf.TensorSpec([None, *about.shape], about.dtype)
-            if about.is_static and about.shape is not None
-            else tf.TensorSpec([None], tf.string)
-            for name, about in self._fields.items()
-        }
+        self._specs = {KEY: tf.TensorSpec([None], tf.int64)} | block_specs(self._fields)
 
     def stream(self, nodes: Sequence[Node]) -> Stream:
         keys_of, rest = epoch_keys(self.plan, self), nodes[len(self._remote) :]
@@ -68,9 +63,8 @@ class ServiceLowering(Lowering):
     def _fetch(self, keys: np.ndarray) -> Iterator[Block]:
         try:
             starts = range(0, len(keys), self._block)
-            for start, block in zip(
-                starts, self._service.blocks(functools.partial(self._work, keys), len(starts)), strict=True
-            ):
+            blocks = self._service.blocks(functools.partial(self._work, keys), len(starts))
+            for start, block in zip(starts, blocks, strict=True):
                 expected = keys[start : start + self._block]
                 yield from [block] if np.array_equal(block[KEY], expected) else self._redone(expected, block[KEY])
         except PipeError as error:
@@ -81,13 +75,13 @@ class ServiceLowering(Lowering):
         """What the workers run. The dispatcher deals out the rows of the first tensor."""
         worker, fields = Lowering(self.plan, self.store, self.log, local=False), fields_read(self.plan)
         padded = np.concatenate([keys, np.full(-len(keys) % self._block, -1)]).reshape(-1, self._block)
-        nothing = {name: tf.zeros([size or 0 for size in spec.shape], spec.dtype) for name, spec in self._specs.items()}
+        nothing = blank(self._specs)
 
         def block_of(number: Tensor, row: Tensor) -> Dataset:
             block_keys = tf.boolean_mask(row, row >= 0)
             block = {name: read(block_keys % (POSITION_MASK + 1)) for name, read in self._readers.items()}
-            for name, about in fields.items():
-                block[name].set_shape([None, *((about.shape or ()) if about.is_static else ())])
+            for name, spec in block_specs(fields).items():
+                block[name].set_shape(spec.shape)
             blocks = tf.data.Dataset.from_tensors(block | {KEY: block_keys})
             if not all(node.in_blocks for node in self._remote):
                 blocks = self._stacked(worker.through(lambda _: blocks, fields, self._remote)(None).ignore_errors())
@@ -97,9 +91,8 @@ class ServiceLowering(Lowering):
             whole = blocks.ignore_errors().concatenate(tf.data.Dataset.from_tensors(nothing)).take(1)
             return whole.map(lambda result: (number, result))
 
-        return tf.data.Dataset.from_tensor_slices((np.array(numbers, np.int64), padded[list(numbers)])).flat_map(
-            block_of
-        )
+        dealt = tf.data.Dataset.from_tensor_slices((np.array(numbers, np.int64), padded[list(numbers)]))
+        return dealt.flat_map(block_of)
 
     def _stacked(self, records: Dataset) -> Dataset:
         def packed(record: Record) -> Record:
@@ -118,14 +111,8 @@ class ServiceLowering(Lowering):
             blocks = list(self._stacked(records(None)).as_numpy_iterator())
         for key in [key for block in blocks for key in block[KEY] if key not in arrived][:1]:
             hint = "Workers need the same files at the same paths, in formats that TensorFlow itself reads."
-            raise PipeError(
-                plan.table.fault(
-                    key & POSITION_MASK,
-                    "not-on-service",
-                    "a worker could not read this record, but this machine can",
-                    hint,
-                )
-            )
+            message = "a worker could not read this record, but this machine can"
+            raise PipeError(plan.table.fault(key & POSITION_MASK, "not-on-service", message, hint))
         return blocks
 
 

@@ -21,6 +21,7 @@ from pipeline_cli.store.shelf import Store
 from pipeline_cli.tables.columns import Text
 from pipeline_cli.tables.stored import ColumnWriter, stored_column
 from pipeline_cli.transforms.base import KEY, Dataset, Node, Record, Tensor
+from pipeline_cli.transforms.packing import blank
 
 # A pass that is abandoned leaves its draft behind, so only the newest few are kept.
 _MOST_DRAFTS = 2
@@ -104,9 +105,7 @@ class Recording:
         def ending(_: Tensor) -> Tensor:
             return tf.reshape(tf.numpy_function(lambda it: self._commit(int(it)) and False, [number], tf.bool), [])
 
-        nothing = {
-            name: tf.zeros([size or 0 for size in it.shape], it.dtype) for name, it in blocks.element_spec.items()
-        }
+        nothing = blank(blocks.element_spec)
         ended = tf.data.Dataset.from_tensors(nothing).filter(ending)
         return blocks.map(passing).concatenate(ended)
 

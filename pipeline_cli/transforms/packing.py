@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 from pipeline_cli.transforms.base import Record, Tensor
 
@@ -25,3 +26,10 @@ def unpack(record: Record, varying: Mapping[str, Tensor]) -> Record:
 
 def varying_specs(element_spec: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name: spec for name, spec in element_spec.items() if not spec.shape.is_fully_defined()}
+
+
+def blank(specs: Any) -> Any:
+    """Zeros for a structure of TensorSpecs, with no items along any dimension that varies."""
+    import tensorflow as tf
+
+    return tf.nest.map_structure(lambda it: tf.zeros([size or 0 for size in it.shape or [0]], it.dtype), specs)

@@ -8,6 +8,7 @@ from pipeline_cli.options import Positive, option
 from pipeline_cli.schema import Count
 from pipeline_cli.transforms.base import Dataset, Graph, Node, Scope, Step, Stream, Tensor, Traits
 from pipeline_cli.transforms.flow import Flow
+from pipeline_cli.transforms.packing import blank
 
 _MOST_MEMBERS = 20_000_000
 
@@ -42,10 +43,23 @@ class Repeat(Step):
         def passes(epoch: Tensor) -> Dataset:
             if self.count is not None:
                 return tf.data.Dataset.range(epoch * self.count, (epoch + 1) * self.count).flat_map(upstream)
-            length = 2**62 if node.before.count.size != 0 else 0
-            if not node.before.count.exact:
-                # Repeating a stream that turns out empty would spin for ever.
-                length *= upstream(epoch).take(1).reduce(np.int64(0), lambda found, _: found + 1)
-            return tf.data.Dataset.range(epoch, epoch + length).flat_map(upstream)
+            epochs = tf.data.Dataset.range(epoch, 2**62 if node.before.count.size != 0 else 0)
+            return epochs.flat_map(upstream) if node.before.count.exact else _unless_empty(epochs, upstream)
 
         return passes
+
+
+def _unless_empty(epochs: Dataset, upstream: Stream) -> Dataset:
+    """Repeating a stream that turns out empty would spin for ever, so a mark ends each pass, and may not come first.
+
+    Looking ahead with an iterator inside the graph can deadlock on a machine with few cores.
+    """
+    import tensorflow as tf
+
+    def marked(epoch: Tensor) -> Dataset:
+        elements = upstream(epoch)
+        mark = tf.data.Dataset.from_tensors((False, blank(elements.element_spec)))
+        return elements.map(lambda element: (True, element)).concatenate(mark)
+
+    passes = epochs.flat_map(marked).enumerate().take_while(lambda number, pair: pair[0] | (number > 0))
+    return passes.filter(lambda _, pair: pair[0]).map(lambda _, pair: pair[1])

@@ -88,6 +88,10 @@ def load_function(function: str, folder: str | None) -> Callable[..., Any]:
     return found
 
 
+def has_loaded_any() -> bool:
+    return bool(_VERSIONS)
+
+
 def _forget_stale_modules(function: str, folder: str) -> str:
     """Drops imported helpers that were edited since, or that are another spec's. Returns the code's version."""
     files, version = code_files(function, folder), digest(folder, code_fingerprint(function, folder))
