@@ -135,6 +135,7 @@ def plot_elements(elements: Sequence[Element], flow: Flow, train: Train | None, 
 
     fields = flow.schema.fields
     images = [name for name, about in fields.items() if about.is_image or about.role == "mask"]
+    images.sort(key=lambda name: fields[name].role == "mask")
     if not images or not elements:
         hint = "Add a `decode` step." if any(about.role == "path" for about in fields.values()) else None
         raise refusal("invalid-value", f"there is no image to draw among {listing(list(fields))}", hint=hint)
