@@ -111,10 +111,10 @@ def _measure(planner: Planner, split: str, epochs: int, *, optimize: bool) -> di
     }
     if trains:
         from pipeline_cli.training.model_speed import model_records_per_second
-        from pipeline_cli.training.session import Session
+        from pipeline_cli.training.trainer import Trainer
 
         with waiting("Timing the model"):
-            speed = model_records_per_second(Session(engine, placement, optimize=optimize))
+            speed = model_records_per_second(Trainer(engine, placement, optimize=optimize))
         result["model"] = {"records_per_second": speed, "limit": "model" if speed < _steady_speed(result) else "input"}
     return result
 

@@ -14,7 +14,7 @@ from pipeline_cli.diagnostics import notices, refusal
 from pipeline_cli.training.checkpoints import Progress, load_checkpoint, save_checkpoint
 from pipeline_cli.training.objective import is_lower_better
 from pipeline_cli.training.run_folder import RunFolder
-from pipeline_cli.training.session import Session
+from pipeline_cli.training.trainer import Trainer
 
 # Steps run in groups that take about this long, between which progress is shown and Ctrl-C is heard.
 _GROUP_SECONDS = 0.25
@@ -27,12 +27,12 @@ class Watcher(Protocol):
 
 
 class Fitting:
-    def __init__(self, session: Session, folder: RunFolder, watcher: Watcher) -> None:
+    def __init__(self, trainer: Trainer, folder: RunFolder, watcher: Watcher) -> None:
         self.progress = Progress()
-        self._session, self._folder, self._watcher, self._train = session, folder, watcher, session.train
-        stepper = self._stepper = session.stepper
+        self._trainer, self._folder, self._watcher, self._train = trainer, folder, watcher, trainer.train
+        stepper = self._stepper = trainer.stepper
         # A model's variables include the state of its dropout, which its weights do not.
-        self._variables = [*session.model.variables, *stepper.optimizer.variables, *stepper.objective.variables]
+        self._variables = [*trainer.model.variables, *stepper.optimizer.variables, *stepper.objective.variables]
         self._best: list[np.ndarray] = []
         self._batches: Iterator[Any] | None = None
         self._group = 1
@@ -50,12 +50,12 @@ class Fitting:
             self._end_epoch()
         self._batches = None
         if self._best:
-            self._session.model.set_weights(self._best)
+            self._trainer.model.set_weights(self._best)
             stop = "Stopped early. " if progress.stopped else ""
             notices.info("%sKeeping the weights of epoch %d.", stop, progress.best_epoch)
 
     def _train_epoch(self) -> None:
-        progress, count, every = self.progress, self._session.steps_per_epoch, self._train.checkpoint_every
+        progress, count, every = self.progress, self._trainer.steps_per_epoch, self._train.checkpoint_every
         # Where only running can tell the count, an epoch lasts until its pass ends.
         total = count.size if count.exact else None
         while total is None or progress.epoch_steps < total:
@@ -67,7 +67,7 @@ class Fitting:
                     f"the loss became {loss} by step {progress.epoch_steps:,} of epoch {len(progress.history) + 1}"
                 )
                 hint = "Lower the learning rate, set `clipnorm`, or look for NaN or infinity in the features."
-                raise refusal("nan-loss", message, self._session.engine.planner.spec.path, hint=hint)
+                raise refusal("nan-loss", message, self._trainer.engine.planner.spec.path, hint=hint)
             self._watcher.stepped(len(progress.history) + 1, progress.epoch_steps, count.size, loss)
             if total is None and self._batches is None:
                 break
@@ -92,13 +92,13 @@ class Fitting:
         elif taken < most:
             if not progress.data_offset:
                 raise refusal(
-                    "empty-dataset", "train gave no batch in a whole pass", self._session.engine.planner.spec.path
+                    "empty-dataset", "train gave no batch in a whole pass", self._trainer.engine.planner.spec.path
                 )
             self._batches, progress.data_pass, progress.data_offset = None, progress.data_pass + 1, 0
         return taken
 
     def _end_epoch(self) -> None:
-        progress, objective, scorers = self.progress, self._stepper.objective, self._session.scorers
+        progress, objective, scorers = self.progress, self._stepper.objective, self._trainer.scorers
         trained = objective.results()
         validated = scorers["validation"].run() if "validation" in scorers else {}
         entry: dict[str, Any] = {"epoch": len(progress.history) + 1, "steps": progress.epoch_steps, **trained}
@@ -121,7 +121,7 @@ class Fitting:
             return
         epoch, value = len(progress.history), scores[stopping.metric] * (1 if is_lower_better(stopping.metric) else -1)
         if progress.best_value is None or value < progress.best_value - stopping.min_delta:
-            progress.best_epoch, progress.best_value, self._best = epoch, value, self._session.model.get_weights()
+            progress.best_epoch, progress.best_value, self._best = epoch, value, self._trainer.model.get_weights()
         else:
             progress.stopped = epoch - (progress.best_epoch or 0) >= stopping.patience
 

@@ -6,16 +6,16 @@ import time
 
 import tensorflow as tf
 
-from pipeline_cli.training.session import Session
+from pipeline_cli.training.trainer import Trainer
 
 _SECONDS = 1.0
 
 
-def model_records_per_second(session: Session) -> float:
-    stepper = session.stepper
+def model_records_per_second(trainer: Trainer) -> float:
+    stepper = trainer.stepper
     with stepper.feed.log.explaining():
         batch = next(stepper.feed.once())
-    batches = iter(session.placement.feeding(tf.data.Dataset.from_tensors(batch).repeat()))
+    batches = iter(trainer.placement.feeding(tf.data.Dataset.from_tensors(batch).repeat()))
     stepper.run(batches, 2)
     steps, group, start = 0, 1, time.perf_counter()
     while time.perf_counter() - start < _SECONDS:

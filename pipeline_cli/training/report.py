@@ -16,13 +16,13 @@ from pipeline_cli.plan.counting import count_split
 from pipeline_cli.spec.loading import resolved, to_yaml
 from pipeline_cli.training import charts
 from pipeline_cli.training.findings import Findings, Miss
-from pipeline_cli.training.session import Session
+from pipeline_cli.training.trainer import Trainer
 
 _MOST_CLASSES_DRAWN, _MOST_CLASSES_LISTED, _FIELDS_SHOWN, _THUMBNAIL = 25, 200, 6, 128
 
 
-def render_report(session: Session, metrics: Mapping[str, Any], findings: Mapping[str, Findings]) -> str:
-    planner, history, classes = session.engine.planner, metrics["history"], session.goal.classes
+def render_report(trainer: Trainer, metrics: Mapping[str, Any], findings: Mapping[str, Findings]) -> str:
+    planner, history, classes = trainer.engine.planner, metrics["history"], trainer.goal.classes
     # Looking at mistakes shapes the next model, so those of test are shown only if there is no validation.
     split, found = next(iter(findings.items()))
     seconds, waited = (sum(entry[key] for entry in history) for key in ("seconds", "input_wait_seconds"))
@@ -32,12 +32,12 @@ def render_report(session: Session, metrics: Mapping[str, Any], findings: Mappin
     environment.filters["figure"] = _figure
     return environment.get_template("report.html.j2").render(
         name=planner.spec.document.name,
-        session=session,
-        supervision=session.examples.supervision,
+        trainer=trainer,
+        supervision=trainer.examples.supervision,
         metrics=metrics,
         scores={name: it.scores for name, it in findings.items()},
         frame=charts,
-        curves=[_curve(history, name) for name in ["loss", *session.train.metric_names(session.goal.task)]],
+        curves=[_curve(history, name) for name in ["loss", *trainer.train.metric_names(trainer.goal.task)]],
         split=split,
         classes=_per_class(found.confusion, classes),
         confusion=_confusion(found.confusion, classes),
@@ -49,9 +49,9 @@ def render_report(session: Session, metrics: Mapping[str, Any], findings: Mappin
             {split: [(said, real - said) for _, real, said in found.points.tolist()]},
             joined=False,
         ),
-        mistakes=[_mistake(session, miss) for miss in found.worst],
+        mistakes=[_mistake(trainer, miss) for miss in found.worst],
         splits={name: count_split(planner, name) for name in planner.rows},
-        skipped=len(session.engine.log.skipped) + len(planner.table.faults),
+        skipped=len(trainer.engine.log.skipped) + len(planner.table.faults),
         seconds=seconds,
         waited=waited,
         spec=to_yaml(resolved(planner.spec.document)),
@@ -101,15 +101,15 @@ def _confusion(confusion: Counter[tuple[int, int]], names: tuple[str, ...]) -> d
     return {"names": [names[index] for index in drawn], "rows": rows, "is_whole": len(drawn) == len(names)}
 
 
-def _mistake(session: Session, miss: Miss) -> dict[str, Any]:
-    table, classes = session.engine.planner.table, session.goal.classes
+def _mistake(trainer: Trainer, miss: Miss) -> dict[str, Any]:
+    table, classes = trainer.engine.planner.table, trainer.goal.classes
     file, row = table.locate(miss.position)
     thumbnail = None
     if miss.image is not None:
         picture = io.BytesIO()
         fitted(to_picture(miss.image), _THUMBNAIL).save(picture, "JPEG", quality=90)
         thumbnail = base64.b64encode(picture.getvalue()).decode()
-    names = [name for name in session.examples.features if name in table.fields and table.fields[name].shape == ()]
+    names = [name for name in trainer.examples.features if name in table.fields and table.fields[name].shape == ()]
     values = {name: table.value(name, miss.position) for name in names[:_FIELDS_SHOWN]}
     return {
         "where": f"record {row}"

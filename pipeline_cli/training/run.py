@@ -17,7 +17,7 @@ from pipeline_cli.training.fitting import Fitting, Watcher
 from pipeline_cli.training.provenance import data_changes, fingerprint_data, spec_changes
 from pipeline_cli.training.report import render_report
 from pipeline_cli.training.run_folder import RunFolder
-from pipeline_cli.training.session import Session
+from pipeline_cli.training.trainer import Trainer
 
 
 def train(
@@ -47,30 +47,30 @@ def train(
         planner.learned |= folder.read("fitted.json")
     elif resume:
         notices.info("There is no checkpoint in %s, so training starts from the beginning.", folder.path)
-    session = Session(engine, placement, optimize=optimize)
-    session.announce()
+    trainer = Trainer(engine, placement, optimize=optimize)
+    trainer.announce()
     with folder.claimed(), tf.device(None if placement.mirrored else placement.devices[0]):
         folder.refuse_if_taken(resume=resume)
-        fitting = Fitting(session, folder, watcher)
+        fitting = Fitting(trainer, folder, watcher)
         fitted = {key: value for key, value in planner.learned.items() if "@" not in key}
-        folder.start(document, session.facts(), fitted, data)
+        folder.start(document, trainer.facts(), fitted, data)
         fitting.run()
-        return _finish(session, folder, fitting)
+        return _finish(trainer, folder, fitting)
 
 
-def _finish(session: Session, folder: RunFolder, fitting: Fitting) -> dict[str, Any]:
+def _finish(trainer: Trainer, folder: RunFolder, fitting: Fitting) -> dict[str, Any]:
     with replacing(folder.model) as temporary:
-        session.model.save(temporary)
+        trainer.model.save(temporary)
     progress = fitting.progress
     metrics: dict[str, Any] = {"history": progress.history}
     findings = {}
-    for split, scorer in (session.scorers or {"train": session.scorer_for_train()}).items():
-        findings[split] = Findings(session.goal, session.examples.features)
+    for split, scorer in (trainer.scorers or {"train": trainer.scorer_for_train()}).items():
+        findings[split] = Findings(trainer.goal, trainer.examples.features)
         findings[split].scores = scorer.run(findings[split].add) if scorer.feed.plan.result.count.size else {}
     metrics |= {split: found.scores for split, found in findings.items() if split != "train"}
     if progress.best_epoch:
         metrics["best_epoch"] = progress.best_epoch
-    write_text(folder.path / "report.html", render_report(session, metrics, findings))
+    write_text(folder.path / "report.html", render_report(trainer, metrics, findings))
     folder.write_history(progress.history)
     folder.write("metrics.json", metrics)
     folder.finish()

@@ -28,7 +28,7 @@ from pipeline_cli.training.targets import class_weights, goal_of, read_targets
 from pipeline_cli.transforms.batching import Batch
 
 
-class Session:
+class Trainer:
     def __init__(self, engine: Engine, placement: Placement, *, optimize: bool = True) -> None:
         planner, document = engine.planner, engine.planner.spec.document
         assert document.train is not None
