@@ -28,15 +28,15 @@ def find_duplicates(planner: Planner, digests: Mapping[int, int], label: str | N
         rows = np.flatnonzero(splits >= 0)
         content = _row_hashes(table, rows, label)
     labels = factorize(table.columns[label], rows)[0] if label in table.columns and label else np.zeros(len(rows), int)
-    what = "content" if are_files else "values"
+    what, most = ("content", None) if are_files else ("values", _ROWS_LISTED)
     leaks = _clashes(content if are_files else content + labels.astype(np.uint64), splits[rows])
-    for first, other in _listed(leaks, None if are_files else _ROWS_LISTED):
+    for first, other in leaks[:most].tolist():
         a, b = int(rows[first]), int(rows[other])
         message = f"this {names[splits[b]]} record has the same {what} as {_named(table, a)} in {names[splits[a]]}"
         yield replace(table.fault(b, "split-leak", message), severity="error" if are_files else "warning")
     yield from _more(planner, "split-leak", 0 if are_files else len(leaks), "are also in an earlier split")
     conflicts = _clashes(content, labels)
-    for first, other in _listed(conflicts, None if are_files else _ROWS_LISTED):
+    for first, other in conflicts[:most].tolist():
         a, b = int(rows[first]), int(rows[other])
         theirs, ours = (quoted(table.value(str(label), position)) for position in (a, b))
         message = f"this is labelled {ours}, but {_named(table, a)} has the same {what} and is labelled {theirs}"
@@ -53,10 +53,6 @@ def _clashes(content: np.ndarray, groups: np.ndarray) -> np.ndarray:
     firsts = order[np.maximum.accumulate(np.where(is_new, np.arange(len(order)), 0))]
     pairs = np.stack([firsts, order], axis=1)[groups[firsts] != groups[order]]
     return pairs[np.argsort(pairs[:, 1])]
-
-
-def _listed(pairs: np.ndarray, most: int | None) -> list[list[int]]:
-    return list(pairs[:most].tolist())
 
 
 def _more(planner: Planner, code: str, count: int, claim: str) -> Iterator[Diagnostic]:

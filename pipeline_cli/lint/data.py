@@ -77,7 +77,7 @@ def batch_of_mixed_shapes(subject: Subject) -> Iterator[Finding]:
 
 def _two_shapes(plan: Plan, earlier: tuple[Node, ...], name: str) -> str | None:
     flow = earlier[-1].after if earlier else plan.source
-    if any(node.traits.kind == "filter" and node.keep is None for node in earlier):
+    if any(node.filters_by_running for node in earlier):
         return None
     if name in flow.index and isinstance(column := flow.index[name](), Text) and not flow.schema.fields[name].is_text:
         lengths = (column.ends - column.starts)[column.codes[flow.fit_rows]]

@@ -56,7 +56,7 @@ class Plan:
 
     @property
     def filters_by_running(self) -> bool:
-        return any(node.traits.kind == "filter" and node.keep is None for node in self.nodes)
+        return any(node.filters_by_running for node in self.nodes)
 
     def without_store(self) -> Plan:
         return replace(self, store_budget=0)

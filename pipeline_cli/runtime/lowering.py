@@ -16,7 +16,7 @@ from pipeline_cli.runtime.failures import ErrorLog
 from pipeline_cli.runtime.guards import Guards
 from pipeline_cli.runtime.maps import lower_maps
 from pipeline_cli.runtime.reading import epoch_keys, fields_read, read_source, varying
-from pipeline_cli.runtime.stored_streams import disk_cache, fields_after, stored_prefix
+from pipeline_cli.runtime.stored_streams import disk_cache, stored_prefix
 from pipeline_cli.schema import Field
 from pipeline_cli.store.shelf import Store
 from pipeline_cli.transforms.base import KEY, Dataset, Node, Record, Stream, Tensor
@@ -37,7 +37,7 @@ class Lowering(Guards):
         plan, keys_of = self.plan, epoch_keys(self.plan, self)
         if plan.stored:
             blocks = stored_prefix(plan, keys_of, self._stored_records, self.store, self.log)
-            return self.through(blocks, fields_after(plan.stored[-1]), nodes)
+            return self.through(blocks, plan.stored[-1].passed_on(), nodes)
         return self.through(lambda epoch: read_source(plan, keys_of(epoch), plan.block), fields_read(plan), nodes)
 
     def _stored_records(self, keys: Tensor) -> Dataset:

@@ -40,8 +40,7 @@ def lower_maps(dataset: Dataset, nodes: Sequence[Node], graph: Graph) -> Dataset
 
 
 def _group_size(dataset: Dataset, nodes: Sequence[Node]) -> int:
-    last = nodes[-1]
-    results = [about for name, about in last.after.schema.fields.items() if last.live is None or name in last.live]
+    results = nodes[-1].passed_on().values()
     if varying_specs(dataset.element_spec) or not all(about.is_static for about in results):
         return 1
     return max(1, min(_GROUP_RECORDS, _GROUP_BYTES // max(1, sum(about.nbytes for about in results))))

@@ -23,7 +23,6 @@ from pipeline_cli.runtime.failures import ErrorLog
 from pipeline_cli.runtime.lowering import Lowering, plain_python
 from pipeline_cli.runtime.reading import block_specs, epoch_keys, fields_read, read_source, varying
 from pipeline_cli.runtime.service_blocks import Block, Service
-from pipeline_cli.runtime.stored_streams import fields_after
 from pipeline_cli.runtime.worker_reading import column_readers
 from pipeline_cli.transforms.base import KEY, POSITION_MASK, Dataset, Node, Record, Stream, Tensor
 from pipeline_cli.transforms.packing import blank, pack
@@ -41,7 +40,7 @@ class ServiceLowering(Lowering):
         self._service = Service(str(runtime.service), runtime.service_timeout)
         # A filter stays on the client, so that a short block always means that something failed.
         self._remote = tuple(itertools.takewhile(lambda node: node.traits.kind == "map", plan.nodes))
-        self._fields = fields_after(self._remote[-1]) if self._remote else fields_read(plan)
+        self._fields = self._remote[-1].passed_on() if self._remote else fields_read(plan)
         size = record_bytes(plan, self._remote[-1].after if self._remote else plan.source, self._fields)
         most = _COSTLY_BLOCK_RECORDS if any(node.traits.costly for node in self._remote) else plan.block
         self._block = max(1, min(most, _BLOCK_BYTES // max(size, 1)))

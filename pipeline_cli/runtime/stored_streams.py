@@ -25,15 +25,11 @@ _CACHE_BLOCK_BYTES = 2**22
 _ELEMENT_KEY = "__element_key__"
 
 
-def fields_after(node: Node) -> dict[str, Field]:
-    return {name: about for name, about in node.after.schema.fields.items() if node.live is None or name in node.live}
-
-
 def stored_prefix(
     plan: Plan, keys_of: Callable[[Tensor], Tensor], compute: Callable[[Tensor], Dataset], store: Store, log: ErrorLog
 ) -> Stream:
     """Blocks of records after `plan.stored`. `compute` makes those records from a vector of keys."""
-    fields = fields_after(plan.stored[-1])
+    fields = plan.stored[-1].passed_on()
     names = [name for name in fields if any(name in (node.traits.writes or ()) for node in plan.stored)]
     from_source = {name: plan.table.columns[name] for name in fields if name not in names}
     covered = np.sort(keys_of(tf.constant(0, tf.int64)).numpy())
@@ -49,9 +45,11 @@ def stored_prefix(
 
     def locate(positions: np.ndarray) -> tuple[np.ndarray, dict[str, tuple[Column, np.ndarray]]]:
         rows, columns = opened()
-        kept = rows[positions] >= 0
-        places = {name: (column, positions[kept]) for name, column in from_source.items()}
-        return kept, places | {name: (column, rows[positions[kept]]) for name, column in columns.items()}
+        stored_rows = rows[positions]
+        kept = stored_rows >= 0
+        positions, stored_rows = positions[kept], stored_rows[kept]
+        places = {name: (column, positions) for name, column in from_source.items()}
+        return kept, places | {name: (column, stored_rows) for name, column in columns.items()}
 
     def stream(epoch: Tensor) -> Dataset:
         keys = keys_of(epoch)

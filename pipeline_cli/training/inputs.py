@@ -10,6 +10,7 @@ import numpy as np
 
 from pipeline_cli.diagnostics import Mistake, alternatives, listing, notices, refusal
 from pipeline_cli.images.files import is_image
+from pipeline_cli.runtime.guards import placeholder
 from pipeline_cli.schema import Field
 from pipeline_cli.sources import Reading, Source, parse_source, source_for_file
 from pipeline_cli.sources.base import FileSource
@@ -58,7 +59,7 @@ def read_input(
         elif about.role == "path" and name in table.path_fields:
             conformed = conformed.plus(name, about, table.columns[name])
         else:
-            conformed = conformed.plus(name, replace(about, role="value"), _placeholder(about, table.length))
+            conformed = conformed.plus(name, replace(about, role="value"), _placeholder_column(about, table.length))
     return conformed
 
 
@@ -119,11 +120,9 @@ def _conformed(name: str, table: Table, about: Field, file: str) -> tuple[Field,
     return replace(about, shape=found.shape), Dense(*column.parts, dtype=about.dtype)
 
 
-def _placeholder(about: Field, length: int) -> Column:
-    shape = [1 if size is None else size for size in about.shape or ()]
-    if about.is_static and not about.is_text:
-        return Dense(np.broadcast_to(np.zeros(shape, about.dtype), [length, *shape]))
-    if about.is_static:
-        return Text.coded(np.broadcast_to(0, [length, *shape]), [b""])
-    value = np.full(shape, b"", object) if about.is_text else np.zeros(shape, about.dtype)
-    return Text.coded(np.broadcast_to(0, [length]), [serialize(value)])
+def _placeholder_column(about: Field, length: int) -> Column:
+    value = placeholder(about)
+    if not about.is_static:
+        return Text.coded(np.broadcast_to(0, [length]), [serialize(value)])
+    shape = [length, *value.shape]
+    return Text.coded(np.broadcast_to(0, shape), [b""]) if about.is_text else Dense(np.broadcast_to(value, shape))

@@ -105,6 +105,16 @@ class Node:
         step = self.step.narrow(wanted, self.before)
         return replace(self, step=step, traits=step.traits(self.before, self.scope))
 
+    @property
+    def filters_by_running(self) -> bool:
+        """Whether it is a filter that the index cannot answer."""
+        return self.traits.kind == "filter" and self.keep is None
+
+    def passed_on(self) -> dict[str, Field]:
+        """The fields that records still carry after it."""
+        fields = self.after.schema.fields
+        return {name: about for name, about in fields.items() if self.live is None or name in self.live}
+
     def written(self) -> dict[str, Field]:
         fields = self.after.schema.fields
         return {name: about for name, about in fields.items() if name in (self.traits.writes or ())}
