@@ -17,7 +17,6 @@ hypothesis.settings.register_profile(
     derandomize=True,
     deadline=None,
     database=None,
-    phases=[hypothesis.Phase.generate],
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")

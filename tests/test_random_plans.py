@@ -1,8 +1,10 @@
 """Random chains of steps: the inferred schema and count are right, and optimising changes no element."""
 
+import re
+
 import numpy as np
 from harness import check, inline
-from hypothesis import example, given, settings
+from hypothesis import assume, example, given, reject, settings
 from hypothesis import strategies as st
 
 import pipeline_cli
@@ -51,14 +53,36 @@ IMAGE = st.sampled_from(
 )
 
 
+def expected_refusals(source, steps):
+    """Why this chain may be refused, worked out from the steps alone."""
+    fields = set(source.get("fields", ("path", "label")))
+    codes, depth, is_endless, side = set(), 0, False, None
+    for step in steps:
+        name, options = (step, None) if isinstance(step, str) else next(iter(step.items()))
+        needed = set(re.findall(r"\b(?:n|x|word|label|path)\b", str(options)))
+        codes |= {"unknown-field"} if needed - fields else set()
+        codes |= {"invalid-order"} if name in ("filter", "decode") and depth else set()
+        codes |= {"invalid-order"} if step == "shuffle" and is_endless else set()
+        if name == "unbatch" and not depth:
+            codes.add("shape-mismatch")
+        # A text field that was categorised is a number, and a crop needs room.
+        codes |= {"invalid-expression"} if name == "filter" and "categorize" in str(steps) and "'" in options else set()
+        codes |= {"shape-mismatch"} if name.endswith("crop") and side and side < options else set()
+        side = options if name.endswith("crop") else side
+        fields = set(options) if name == "select" else fields - {options} if name == "drop" else fields
+        depth = max(0, depth + (name == "batch") - (name == "unbatch"))
+        is_endless = (is_endless or step == "repeat") and name != "take"
+    return codes
+
+
 def check_if_sound(project, source, steps, **rest):
     try:
         pipeline = project.load(source, *steps, **rest)
-    except pipeline_cli.PipeError:
-        return False
-    if not set(project.codes()) & {"endless-cache", "shape-mismatch", "empty-dataset"}:
-        check(pipeline)
-    return True
+    except pipeline_cli.PipeError as error:
+        assert error.diagnostics[0].code in expected_refusals(source, steps), error
+        reject()
+    assume(not set(project.codes()) & {"endless-cache", "shape-mismatch", "empty-dataset"})
+    check(pipeline)
 
 
 @settings(max_examples=70)
