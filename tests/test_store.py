@@ -3,12 +3,15 @@ import gc
 import os
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from harness import CSV, PHOTOS, column, noise, rows
 
-from pipeline_cli.store import entries
+from pipeline_cli.sources import base
+from pipeline_cli.store import entries, mapping
 from pipeline_cli.store.shelf import Store
 from pipeline_cli.transforms.decode import Decode
 
@@ -65,10 +68,73 @@ def test_a_cut_file_is_rebuilt(project, damaged):
     assert (folder / damaged).stat().st_size == size
 
 
+def spoil(path):
+    """Changes one byte in the middle, and keeps the size and the time."""
+    status, content = path.stat(), bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    with path.open("r+b") as file:
+        file.write(content)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+@pytest.mark.parametrize("kind", ["table", "images", "cache"])
+def test_a_changed_byte_in_any_file_is_never_served(project, kind):
+    project.write("a.csv", "x,word\n" + "".join(f"{n},w{n}\n" for n in range(50)))
+    project.photos()
+    plan = {"table": [CSV], "images": [PHOTOS, *STEPS], "cache": [PHOTOS, *STEPS, {"cache": "disk"}]}[kind]
+    expected = rows(project.load(*plan).dataset())
+    files = [path for path in project.store.rglob("*") if path.is_file() and path.stat().st_size]
+    assert files
+    for path in files:
+        if path.exists():
+            spoil(path)
+        np.testing.assert_equal(rows(project.load(*plan).dataset()), expected)
+
+
+def test_a_large_column_is_checked_where_it_is_read(project, monkeypatch):
+    monkeypatch.setattr(entries, "LARGEST_CHECKED_AT_ONCE", 2**20)
+    project.write("a.csv", "x\n" + "".join(f"{n}\n" for n in range(400_000)))
+    project.load(CSV)
+    spoil(entry_folders(project)[0] / "1.bin")
+    assert project.columns(CSV, {"take": 3}) == {"x": [0, 1, 2]}
+    project.spec(CSV, {"skip": 199_999}, {"take": 2})
+    assert "damaged-store" in project.refusal("run")
+    assert project.columns(CSV, {"skip": 199_999}, {"take": 2}) == {"x": [199_999, 200_000]}
+
+
+def test_a_table_that_is_replaced_while_it_is_read_is_named_and_not_stored(project, monkeypatch):
+    path, assemble = project.write("a.csv", "x\n1\n"), base.assemble
+    monkeypatch.setattr(base, "assemble", lambda *given: path.write_text("x\n22\n") and assemble(*given))
+    fault = project.fault(CSV)
+    assert (fault.code, fault.file, project.json("cache")["entries"]) == ("changed-file", str(path), [])
+
+
+@pytest.mark.parametrize("is_mapped", [False, True])
+@pytest.mark.parametrize(("width", "length"), [(1000, 300), (1000, 1), (20, 9000), (20, 1)])
+def test_an_array_that_is_written_again_stops_the_run_with_its_name(project, monkeypatch, is_mapped, width, length):
+    monkeypatch.setattr(mapping, "_MOST_BYTES_HELD", 0 if is_mapped else 2**30)
+    array = np.arange(300_000 if width == 1000 else 180_000, dtype=np.int32).reshape(-1, width)
+    np.save(project.root / "x.npy", array)
+    dataset = project.load({"type": "numpy", "path": "x.npy"}, {"batch": 100}).dataset()
+    np.testing.assert_equal(np.concatenate([batch["x"] for batch in rows(dataset)]), array)
+    np.save(project.root / "x.npy", -array[:length])
+    with pytest.raises(tf.errors.OpError, match=r"x\.npy: this file changed"):
+        rows(dataset)
+
+
+def test_arrays_with_any_names_and_any_number_of_fields(project):
+    for names in (["größe", "温度"], [f"sensor_reading_{n}" for n in range(4000)]):
+        array = np.arange(2 * len(names), dtype="<i4").view([(name, "<i4") for name in names])
+        with warnings.catch_warnings(action="ignore"):
+            np.save(project.root / "x.npy", array)
+        found = project.columns({"type": "numpy", "path": "x.npy"}, {"select": names[-1]})
+        assert found == {names[-1]: array[names[-1]].tolist()}
+
+
 def test_another_version_is_rebuilt(project, monkeypatch):
     store = Store.from_environment()
     store.remember("0" * 32, "test", lambda draft: {"made": 1})
-    monkeypatch.setattr(entries, "FORMAT_VERSION", 2)
+    monkeypatch.setattr(entries, "FORMAT_VERSION", entries.FORMAT_VERSION + 1)
     assert store.remember("0" * 32, "test", lambda draft: {"made": 2}).facts == {"made": 2}
 
 
@@ -92,7 +158,7 @@ def test_a_killed_writers_draft_is_swept_and_a_live_one_is_not(project):
 
 @pytest.mark.parametrize("trouble", ["full", "unwritable", "small", "off"])
 def test_a_store_that_cannot_be_written_changes_nothing(project, monkeypatch, trouble):
-    def full(*_):
+    def full(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     if trouble == "full":

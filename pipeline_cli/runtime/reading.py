@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.schema import Field
+from pipeline_cli.store.mapping import guard_of
 from pipeline_cli.tables.columns import Column, Dense, Text
 from pipeline_cli.transforms.base import EPOCH_SHIFT, KEY, POSITION_MASK, Dataset, Graph, Record, Tensor
 
@@ -111,7 +112,7 @@ class _Buffers:
         self._free: deque[np.ndarray] = deque(maxlen=_MOST_FREE_BUFFERS)
 
     def take(self, column: Column, rows: np.ndarray) -> np.ndarray:
-        if not (isinstance(column, Dense) and len(column.parts) == 1):
+        if not (isinstance(column, Dense) and len(column.parts) == 1) or guard_of(column.parts[0]):
             return column.take(rows)
         [array] = column.parts
         shape = (len(rows), *array.shape[1:])

@@ -27,8 +27,9 @@ from pipeline_cli.options import (
 )
 from pipeline_cli.schema import Field, Schema
 from pipeline_cli.sources.paths import find_files
-from pipeline_cli.store.entries import FORMAT_VERSION
-from pipeline_cli.store.fingerprints import digest, stamp_files
+from pipeline_cli.store.entries import FORMAT_VERSION, Draft
+from pipeline_cli.store.fingerprints import digest, library_versions, stamp_file, stamp_files
+from pipeline_cli.store.mapping import changed_file
 from pipeline_cli.store.shelf import Store
 from pipeline_cli.tables.assembly import Chunk, assemble, assembled_table
 from pipeline_cli.tables.cells import Kind
@@ -147,7 +148,7 @@ class FileSource(Source):
 
     def _key(self, files: list[str], *more: object) -> str:
         options = self.model_dump(exclude={"path", "constants"})
-        return digest(FORMAT_VERSION, options, stamp_files(files), *more)
+        return digest(FORMAT_VERSION, options, stamp_files(files), library_versions("numpy", "pyarrow"), *more)
 
     def _assemble(
         self, files: list[str], reading: Reading, read_file: Callable[[int, Mapping[str, Kind]], Iterator[Chunk]]
@@ -166,9 +167,28 @@ class FileSource(Source):
                         raise PipeError(*faults[:5], more)
                     yield chunk
 
-        key = self._key(files, {name: about.dtype for name, about in reading.expected.items()}, reading.optional)
-        entry = reading.store.remember(key, describe_files(files), lambda draft: assemble(files, read, draft))
+        def fill(draft: Draft) -> dict[str, Any]:
+            facts = assemble(files, read, draft)
+            check_unchanged()
+            return facts
+
+        check_unchanged = watch_files(files)
+        key = self._key(
+            files, {name: (about.dtype, about.spelling) for name, about in reading.expected.items()}, reading.optional
+        )
+        entry = reading.store.remember(key, describe_files(files), fill)
         return assembled_table(entry, files, key), entry.facts["sizes"]
+
+
+def watch_files(files: Sequence[str]) -> Callable[[], None]:
+    """Gives a check that names a file that has changed since, so that new content is never kept under an old key."""
+    stamps = {file: stamp_file(file) for file in files}
+
+    def check() -> None:
+        if changed := next((file for file, stamp in stamps.items() if stamp_file(file) != stamp), None):
+            raise changed_file(changed)
+
+    return check
 
 
 def check_default(default: Scalar | None, dtype: str | None) -> None:

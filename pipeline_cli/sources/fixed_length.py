@@ -10,7 +10,7 @@ from pipeline_cli.diagnostics import Diagnostic
 from pipeline_cli.options import Natural, Options, Positive, invalid, option
 from pipeline_cli.schema import DType, Field, Schema
 from pipeline_cli.sources.base import FILE_ERRORS, FileSource, Reading, unreadable
-from pipeline_cli.sources.binary import file_bytes
+from pipeline_cli.sources.binary import file_bytes, total_size
 from pipeline_cli.tables.columns import Dense
 from pipeline_cli.tables.table import Origins, Table
 
@@ -58,10 +58,11 @@ class FixedLength(FileSource):
         size = self.record_bytes or sum(about.nbytes for about in fields.values())
         record = np.dtype({"names": list(fields), "formats": formats, "itemsize": size})
         parts, faults = [], []
+        key, source_size = self._key(files), total_size(files)
         for file in files:
             records = np.zeros(0, record)
             try:
-                data = file_bytes(file, reading.store)
+                data = file_bytes(file, source_size, reading.store)
             except FILE_ERRORS as error:
                 faults.append(unreadable(file, error))
             else:
@@ -74,7 +75,7 @@ class FixedLength(FileSource):
         sizes = [len(part) for part in parts]
         columns = {name: Dense(*(part[name] for part in parts)) for name in fields}
         origins = Origins(files, sizes)
-        return Table(fields, columns, sum(sizes), self._key(files), origins, faults=faults, inputs=files), sizes
+        return Table(fields, columns, sum(sizes), key, origins, faults=faults, inputs=files), sizes
 
 
 def _misfit(file: str, body: int, size: int) -> Diagnostic:

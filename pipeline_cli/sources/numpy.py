@@ -1,26 +1,26 @@
 from __future__ import annotations
 
-import io
+import ast
 import os
-import tokenize
+import re
 import zipfile
 from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Diagnostic, alternatives, listing, shown_path
+from pipeline_cli.diagnostics import Diagnostic, alternatives, listing, shown_path, size_text
 from pipeline_cli.options import option
 from pipeline_cli.schema import DType, Field
-from pipeline_cli.sources.base import FILE_ERRORS, FileSource, Reading, unreadable
-from pipeline_cli.sources.binary import file_bytes
+from pipeline_cli.sources.base import FILE_ERRORS, FileSource, Reading, unreadable, watch_files
+from pipeline_cli.sources.binary import file_bytes, total_size
 from pipeline_cli.sources.paths import open_bytes, plain_name
 from pipeline_cli.store.entries import Draft
 from pipeline_cli.store.fingerprints import digest, stamp_files
 from pipeline_cli.tables.columns import Column, Dense, Text, join
 from pipeline_cli.tables.table import Origins, Table
 
-_LONGEST_HEADER = 2**16
+_LONGEST_HEADER = 2**24
 
 
 class Numpy(FileSource):
@@ -41,9 +41,10 @@ class Numpy(FileSource):
             [name] = reading.expected
         fields: dict[str, Field] = {}
         shards, sizes, faults = [], [], []
+        key, source_size = self._key(files, name), total_size(files)
         for file in files:
             try:
-                arrays = self._arrays(file, name, reading)
+                arrays = self._arrays(file, name, source_size, reading)
                 found = _fields(arrays)
                 if fields and found != fields:
                     raise ValueError(f"it holds {_summary(found)}, but the files before it hold {_summary(fields)}")
@@ -58,12 +59,11 @@ class Numpy(FileSource):
                 continue
             sizes.append(0)
         columns = {name: join([_column(arrays[name]) for arrays in shards]) for name in fields}
-        key = self._key(files, name)
         return Table(fields, columns, sum(sizes), key, Origins(files, sizes), faults=faults, inputs=files), sizes
 
-    def _arrays(self, file: str, name: str, reading: Reading) -> dict[str, np.ndarray]:
+    def _arrays(self, file: str, name: str, source_size: int, reading: Reading) -> dict[str, np.ndarray]:
         if not plain_name(file).endswith(".npz"):
-            array = _view(file_bytes(file, reading.store))
+            array = _view(file_bytes(file, source_size, reading.store))
             return {column: array[column] for column in array.dtype.names} if array.dtype.names else {name: array}
 
         def unpack(draft: Draft) -> dict[str, Any]:
@@ -72,8 +72,10 @@ class Numpy(FileSource):
                     with archive.open(member) as content:
                         while piece := content.read(2**24):
                             draft.append(member.removesuffix(".npy"), np.frombuffer(piece, np.uint8))
+            check_unchanged()
             return {}
 
+        check_unchanged = watch_files([file])
         key = digest("npz", stamp_files([file]))
         members = reading.store.remember(key, f"{shown_path(file)}, unpacked", unpack).arrays
         wanted = self.arrays or {member: member for member in members}
@@ -85,25 +87,38 @@ class Numpy(FileSource):
 
 def _view(data: np.ndarray) -> np.ndarray:
     """The array in the bytes of a .npy file, without a copy."""
-    head = io.BytesIO(data[:_LONGEST_HEADER].tobytes())
-    try:
-        major, _ = np.lib.format.read_magic(head)
-    except ValueError:
-        raise ValueError("this is not a NumPy array file") from None
-    read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
-    try:
-        shape, fortran, dtype = read_header(head)
-    except (tokenize.TokenError, SyntaxError):
-        raise ValueError("the array's header is damaged") from None
+    shape, fortran, dtype, start = _header(data)
     if dtype.hasobject:
         raise ValueError("it holds pickled Python objects, which are never loaded; save numbers or strings instead")
     try:
-        array = np.ndarray(shape, dtype, data, head.tell(), order="F" if fortran else "C")
+        array = np.ndarray(shape, dtype, data, start, order="F" if fortran else "C")
     except TypeError:
         raise ValueError(f"the file is too short for an array of shape {list(shape)}") from None
-    if extra := len(data) - head.tell() - array.nbytes:
+    if extra := len(data) - start - array.nbytes:
         raise ValueError(f"{extra:,} bytes follow the array; save each array in a file of its own")
     return array
+
+
+def _header(data: np.ndarray) -> tuple[tuple[int, ...], bool, np.dtype, int]:
+    """NumPy's public readers stop at version 2, and names that are not Latin need version 3."""
+    if len(data) < 12 or data[:6].tobytes() != np.lib.format.MAGIC_PREFIX:
+        raise ValueError("this is not a NumPy array file")
+    first = 10 if data[6] == 1 else 12
+    length = int.from_bytes(data[8:first].tobytes(), "little")
+    if length > _LONGEST_HEADER:
+        raise ValueError(f"the array's header is over the limit of {size_text(_LONGEST_HEADER)}")
+    try:
+        text = data[first : first + length].tobytes().decode("utf-8" if data[6] >= 3 else "latin-1")
+        # Python 2 wrote a long integer as 3L.
+        header = ast.literal_eval(re.sub(r"(?<=\d)L(?=[,)])", "", text))
+        return (
+            tuple(header["shape"]),
+            header["fortran_order"],
+            np.lib.format.descr_to_dtype(header["descr"]),
+            first + length,
+        )
+    except (SyntaxError, ValueError, TypeError, KeyError, RecursionError, MemoryError):
+        raise ValueError("the array's header is damaged") from None
 
 
 def _fields(arrays: dict[str, np.ndarray]) -> dict[str, Field]:

@@ -14,9 +14,10 @@ from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError
 from pipeline_cli.options import Options, Positive, Scalar, option
 from pipeline_cli.schema import DType, Field, Schema
 from pipeline_cli.sources.base import FileSource, Reading, check_default
+from pipeline_cli.sources.binary import total_size
 from pipeline_cli.sources.paths import is_gzipped
 from pipeline_cli.sources.tfrecord_format import Inflated, parse_example, read_frames
-from pipeline_cli.store.mapping import map_bytes
+from pipeline_cli.store.mapping import source_bytes
 from pipeline_cli.tables.assembly import Chunk
 from pipeline_cli.tables.cells import Cells, Kind, spelling
 from pipeline_cli.tables.columns import Dense, Text
@@ -96,11 +97,14 @@ class TfRecord(FileSource):
 
     def _finished(self, table: Table, files: list[str], sizes: Sequence[int]) -> Table:
         """Points spans at the files' bytes, and makes a list that always has one value a single value."""
-        finished = replace(table, fields={}, columns={})
+        finished, source_size = replace(table, fields={}, columns={}), total_size(files)
+        data: list[np.ndarray] = []
         for name, about in table.fields.items():
             column = table.columns[name]
             if name.startswith(_SPAN) and isinstance(column, Dense):
-                data = [map_bytes(file) for file, size in zip(files, sizes, strict=True) if size]
+                data = data or [
+                    source_bytes(file, source_size) for file, size in zip(files, sizes, strict=True) if size
+                ]
                 firsts = np.repeat(np.cumsum([0, *map(len, data)])[:-1], [size for size in sizes if size])
                 starts, ends = column.whole().T + firsts
                 name, about = name.removeprefix(_SPAN), Field("string", role="bytes")

@@ -5,22 +5,27 @@ from __future__ import annotations
 import contextlib
 import errno
 import json
-import math
 import re
 import uuid
 import weakref
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pipeline_cli.store.mapping import map_bytes
+from pipeline_cli.diagnostics import refusal
+from pipeline_cli.store.checksums import Checks, Summing
+from pipeline_cli.store.fingerprints import digest
+from pipeline_cli.store.mapping import Guard, guarded, map_bytes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "entry.json"
 LOCK = "writer.lock"
 _OWN_FILE = re.compile(rf"\d+\.bin|{MANIFEST}|{LOCK}")
+# Checking this much when an entry is opened takes some hundredths of a second.
+LARGEST_CHECKED_AT_ONCE = 2**28
 
 
 @dataclass(frozen=True)
@@ -34,17 +39,34 @@ def read_entry(folder: Path) -> Entry | None:
     """The entry, or None if it is absent, damaged or of another version."""
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
-        if manifest["version"] != FORMAT_VERSION:
+        if manifest.pop("digest") != digest(manifest) or manifest["version"] != FORMAT_VERSION:
             return None
         files = {name: folder / f"{number}.bin" for number, name in enumerate(manifest["arrays"])}
-        # A cut file fails to take its shape.
-        arrays = {
-            name: map_bytes(files[name]).view(dtype).reshape(shape)
-            for name, (dtype, shape) in manifest["arrays"].items()
-        }
+        arrays = {}
+        for name, (dtype, shape) in manifest["arrays"].items():
+            data = map_bytes(files[name])
+            checks = Checks(data, manifest["sums"][name])
+            if name in manifest["by_block"] and len(data) > LARGEST_CHECKED_AT_ONCE:
+                data = guarded(data, _CheckedAsRead(checks, folder))
+            elif not checks.all_hold():
+                return None
+            arrays[name] = data.view(dtype).reshape(shape)
         return Entry(arrays, manifest["facts"], files)
-    except (OSError, ValueError, KeyError, TypeError):
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return None
+
+
+class _CheckedAsRead(Guard):
+    def __init__(self, checks: Checks, folder: Path) -> None:
+        self._checks, self._folder = checks, folder
+
+    @contextlib.contextmanager
+    def watching(self, starts: np.ndarray, ends: np.ndarray) -> Iterator[None]:
+        if not self._checks.hold(starts, ends):
+            remove_entry(self._folder)
+            hint = "It has been removed, so running again rebuilds it."
+            raise refusal("damaged-store", "this entry of the store has changed on disk", self._folder, hint=hint)
+        yield
 
 
 def remove_entry(folder: Path) -> None:
@@ -62,7 +84,8 @@ class Draft:
     def __init__(self) -> None:
         self._pieces: dict[str, list[np.ndarray]] = {}
 
-    def append(self, name: str, piece: np.ndarray) -> None:
+    def append(self, name: str, piece: np.ndarray, *, by_block: bool = False) -> None:
+        """`by_block` promises that the array is read only through its guard, so checking it can wait until then."""
         self._pieces.setdefault(name, []).append(piece)
 
     def discard(self) -> None:
@@ -83,6 +106,8 @@ class DiskDraft(Draft):
         self._target, self._label, self._room = target, label, room
         self._layouts: dict[str, tuple[str, list[int]]] = {}
         self._numbers: dict[str, int] = {}
+        self._sums: dict[str, Summing] = {}
+        self._by_block: set[str] = set()
         self._folder = target.with_name(f"{target.name}.{uuid.uuid4().hex}.draft")
         self._folder.mkdir(parents=True)
         self._cleanup = weakref.finalize(self, remove_entry, self._folder)
@@ -90,21 +115,23 @@ class DiskDraft(Draft):
         self._lock = FileLock(self._folder / LOCK, thread_local=False)
         self._lock.acquire()
 
-    def append(self, name: str, piece: np.ndarray) -> None:
+    def append(self, name: str, piece: np.ndarray, *, by_block: bool = False) -> None:
         self.size += piece.nbytes
         if self.size > self._room:
             raise OSError(errno.ENOSPC, "it does not fit the store's budget or the disk")
         number = self._numbers.setdefault(name, len(self._numbers))
         _, shape = self._layouts.setdefault(name, (piece.dtype.str, [0, *piece.shape[1:]]))
         shape[0] += len(piece)
+        self._by_block |= {name} if by_block else set()
+        data = np.ascontiguousarray(piece).reshape(-1).view(np.uint8).data
+        self._sums.setdefault(name, Summing()).add(data)
         with open(self._folder / f"{number}.bin", "ab") as file:
-            if math.prod(piece.shape):
-                file.write(np.ascontiguousarray(piece).data)
+            file.write(data)
 
     def discard(self) -> None:
         for number in self._numbers.values():
             (self._folder / f"{number}.bin").unlink(missing_ok=True)
-        self.size, self._layouts, self._numbers = 0, {}, {}
+        self.size, self._layouts, self._numbers, self._sums = 0, {}, {}, {}
 
     def abandon(self) -> None:
         self._lock.release()
@@ -112,7 +139,8 @@ class DiskDraft(Draft):
 
     def commit(self, facts: dict[str, Any]) -> Entry:
         manifest = {"version": FORMAT_VERSION, "label": self._label, "arrays": self._layouts, "facts": facts}
-        (self._folder / MANIFEST).write_text(json.dumps(manifest))
+        manifest |= {"sums": {name: it.sums() for name, it in self._sums.items()}, "by_block": sorted(self._by_block)}
+        (self._folder / MANIFEST).write_text(json.dumps(manifest | {"digest": digest(manifest)}))
         self._lock.release()
         # Another run may have finished the same entry first, and then its copy is as good.
         if read_entry(self._target) is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.schema import Label
+from pipeline_cli.store.mapping import guard_of
 
 
 class Dense:
@@ -39,21 +41,54 @@ class Dense:
         return taken
 
     def whole(self) -> np.ndarray:
-        joined = self.parts[0] if len(self.parts) == 1 else np.concatenate(self.parts)
+        parts = list(map(_whole, self.parts))
+        joined = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return joined.astype(self.dtype, copy=False)
 
     def spans(self, starts: np.ndarray, ends: np.ndarray) -> list[bytes]:
         """Runs of a column of bytes. No run crosses from one part into the next."""
         owners = np.searchsorted(self._firsts[:-1], starts, side="right") - 1
-        views = {owner: self.parts[owner].data for owner in np.unique(owners).tolist()}
-        offsets = self._firsts[owners]
-        runs = zip(owners.tolist(), (starts - offsets).tolist(), (ends - offsets).tolist(), strict=True)
-        return [views[owner][start:end].tobytes() for owner, start, end in runs]
+        found = np.empty(len(starts), object)
+        for owner in np.unique(owners).tolist():
+            chosen, first = owners == owner, self._firsts[owner]
+            found[chosen] = objects(_spans(self.parts[owner], starts[chosen] - first, ends[chosen] - first))
+        return list(found)
 
 
 def _take(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    if (guard := guard_of(array)) is None or not array.size:
+        return _indexed(array, rows)
+    starts = array.ctypes.data - guard.address + rows * array.strides[0]
+    ends = starts + array[:1].nbytes
+    with guard.watching(starts, ends):
+        copy = guard.copied(starts, ends) if array[:1].flags.c_contiguous else None
+        return _indexed(array, rows) if copy is None else copy.view(array.dtype).reshape(len(rows), *array.shape[1:])
+
+
+def _indexed(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
     # `take` is the faster, but it first copies the whole of a strided or unaligned array.
     return array.take(rows, axis=0) if array.flags.c_contiguous and array.flags.aligned else array[rows]
+
+
+def _whole(array: np.ndarray) -> np.ndarray:
+    if (guard := guard_of(array)) is None:
+        return array
+    start = np.array([array.ctypes.data - guard.address])
+    with guard.watching(start, start + array.nbytes):
+        return array
+
+
+def _spans(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> list[bytes]:
+    def cut(view: memoryview, bounds: Iterable[tuple[int, int]]) -> list[bytes]:
+        return [view[start:end].tobytes() for start, end in bounds]
+
+    bounds = zip(starts.tolist(), ends.tolist(), strict=True)
+    if (guard := guard_of(data)) is None:
+        return cut(data.data, bounds)
+    with guard.watching(starts, ends):
+        if (copy := guard.copied(starts, ends)) is None:
+            return cut(data.data, bounds)
+        return cut(copy.data, itertools.pairwise([0, *np.cumsum(ends - starts).tolist()]))
 
 
 class Text:

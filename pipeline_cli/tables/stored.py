@@ -16,13 +16,13 @@ class ColumnWriter:
 
     def append(self, name: str, values: np.ndarray | Text) -> None:
         if not isinstance(values, Text):
-            self._draft.append(f"values:{name}", values)
+            self._draft.append(f"values:{name}", values, by_block=True)
             return
         first_word, first_byte = self._words.get(name, 0), self._bytes.get(name, 0)
         self._draft.append(f"codes:{name}", np.add(values.codes, first_word, dtype=np.uint32, casting="unsafe"))
         self._draft.append(f"starts:{name}", np.add(values.starts, first_byte, dtype=np.int64))
         self._draft.append(f"ends:{name}", np.add(values.ends, first_byte, dtype=np.int64))
-        self._draft.append(f"data:{name}", values.data.whole())
+        self._draft.append(f"data:{name}", values.data.whole(), by_block=True)
         self._words[name], self._bytes[name] = first_word + len(values.starts), first_byte + len(values.data)
 
 
