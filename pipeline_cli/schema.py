@@ -32,6 +32,8 @@ class Field:
     one_hot: bool = False
     # The least and greatest values that a rescaled image can hold.
     bounds: tuple[float, float] | None = None
+    # For a mask, the images whose geometry it follows.
+    follows: frozenset[str] = frozenset()
     # How the file writes a boolean, so that predictions can do the same.
     spelling: str | None = field(default=None, compare=False)
 

@@ -4,6 +4,7 @@ import tensorflow as tf
 from harness import CSV, HOLD_OUT, check, column, inline, numbers, rows
 
 import pipeline_cli
+from pipeline_cli.runtime.examples import Examples
 
 CODE = """
 import numpy as np
@@ -121,6 +122,18 @@ def test_a_function_after_batch_gets_the_batch(project):
     project.write("steps.py", "def centre(batch):\n    return {'x': batch['x'] - batch['x'][0]}\n")
     pipeline = project.load(numbers(8), {"batch": 3}, {"map": {"function": "steps:centre"}}, split=HOLD_OUT)
     np.testing.assert_equal([batch["x"][0] for batch in check(pipeline)], [0, 0])
+
+
+@pytest.mark.parametrize("after", [[], ["unbatch", {"batch": 5}]])
+def test_training_shuffles_only_after_a_function_of_batches(project, after):
+    project.write("steps.py", "def rise(batch):\n    return {'rise': batch['x'] - batch['x'][0]}\n")
+    steps = [{"batch": 8}, {"map": {"function": "steps:rise"}}, *after]
+    source, train = numbers(40), {"target": "rise", "task": "regression"}
+    engine = project.load(source, *steps, train=train)._engine
+    dataset = engine.lowering(Examples.of(engine).plan("train", training=True)).dataset()
+    order = np.argsort(column(dataset, "x"))
+    assert np.array(column(dataset, "rise"))[order].tolist() == list(range(8)) * 5
+    assert column(dataset, "rise") != list(range(8)) * 5
 
 
 def test_values_are_fitted_after_a_filter_that_only_running_can_answer(project):

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 from harness import CSV, HOLD_OUT, check, column, inline, numbers
 
-from pipeline_cli.transforms import STEPS
+from pipeline_cli.transforms import STEPS, fitted
 
 TABLE = inline(x=[1.0, None, 3.0, 8.0], n=[10, 2, 2, 7], word=["b", "a", "", "a"], digits=["1", "2", "3", "4"])
 EVERY_STEP = {
@@ -154,6 +154,33 @@ def test_values_are_fitted_on_train_alone(project):
 def test_normalize_keeps_large_values_accurate(project):
     found = project.columns(inline(t=[1_700_000_000 + n for n in range(3)]), {"normalize": "t"})
     assert found["t"] == pytest.approx([-math.sqrt(1.5), 0, math.sqrt(1.5)])
+
+
+def test_infinity_is_filled_like_a_gap(project):
+    project.write("a.csv", "x\n1\ninf\n-inf\n4\n10\n")
+    assert project.columns(CSV, {"fill": "x"})["x"] == [1, 4, 4, 4, 10]
+    assert project.load(CSV, {"fill": "x"}, {"filter": "x == 4"}).count().records == 3
+
+
+@pytest.mark.parametrize("in_memory", [2**20, 80])
+def test_the_median_is_of_all_rows(project, monkeypatch, in_memory):
+    monkeypatch.setattr(fitted, "_MOST_BYTES_IN_MEMORY", in_memory)
+    monkeypatch.setattr(fitted, "_CHUNK_BYTES", 40)
+    assert project.columns(inline(x=[None, *range(100)]), {"fill": "x"})["x"][0] == 49.5
+
+
+def test_a_number_that_never_varied_in_train_is_always_zero(project):
+    project.write("train.jsonl", '{"c": 7, "v": [1, 5]}\n{"c": 7, "v": [3, 5]}\n')
+    project.write("test.jsonl", '{"c": 900, "v": [4, 60]}\n')
+    source = {"type": "jsonl", "path": {"train": "train.jsonl", "test": "test.jsonl"}}
+    np.testing.assert_equal(check(project.load(source, {"normalize": ["c", "v"]}), "test"), [{"c": 0, "v": [2, 0]}])
+
+
+def test_a_class_is_one_class_in_either_unicode_form(project):
+    project.write("train.csv", "c\nse\u00f1al\nsen\u0303al\ncafe\u0301\n")
+    project.write("test.csv", "c\ncaf\u00e9\ncafe\n")
+    pipeline = project.load({**CSV, "path": {"train": "train.csv", "test": "test.csv"}}, {"categorize": "c"})
+    assert [column(pipeline.dataset(split), "c") for split in pipeline.splits] == [[1, 1, 0], [0, 2]]
 
 
 def test_cast(project):

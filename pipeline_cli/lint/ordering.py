@@ -76,7 +76,7 @@ def prefetch_not_last(subject: Subject) -> Iterator[Finding]:
 def double_rescale(subject: Subject) -> Iterator[Finding]:
     """Values that are already small are scaled down again."""
     for _, _, node in subject.nodes():
-        for name in node.step.fields if isinstance(node.step, Rescale) and abs(node.step.scale) < 0.1 else ():
+        for name in node.step.fields if isinstance(node.step, Rescale) and abs(node.step.scale or 0) < 0.1 else ():
             if node.before.schema.need(name).scaled:
                 bounds = node.after.schema.need(name).bounds
                 result = f"between {bounds[0]:.3g} and {bounds[1]:.3g}" if bounds else "near zero"

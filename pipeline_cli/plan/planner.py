@@ -116,7 +116,8 @@ class _Building:
             try:
                 learned = self._learned(listed)
                 if step.applies_to(self._scope.split):
-                    self._add(listed, replace(self._scope, learned=learned))
+                    self._add(replace(listed, step=step.settled(flow)), replace(self._scope, learned=learned))
+                self._plan = replace(self._plan, result=step.declare(self._plan.result))
             except Mistake as mistake:
                 self._planner.errors[self._planner.spec.locate(mistake.under(*step_keys(step, listed.number)))] = None
                 self._plan = replace(self._plan, result=_after_mistake(flow, step))

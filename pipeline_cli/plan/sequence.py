@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pipeline_cli.transforms.base import Step
 from pipeline_cli.transforms.batching import Batch, Unbatch
 from pipeline_cli.transforms.buffering import Cache
+from pipeline_cli.transforms.map import Map
 from pipeline_cli.transforms.repeat import Repeat
 from pipeline_cli.transforms.shuffle import Shuffle
 from pipeline_cli.transforms.slicing import Slicing
@@ -34,12 +35,19 @@ def numbered(steps: Iterable[Step]) -> list[Listed]:
     return listed
 
 
-def is_batched(steps: Iterable[Listed], split: str) -> bool:
-    depth = 0
+def _open_batches(steps: Iterable[Listed], split: str) -> list[Listed]:
+    """The `batch` steps that no `unbatch` has undone."""
+    batches: list[Listed] = []
     for listed in steps:
-        if listed.step.applies_to(split):
-            depth = max(0, depth + isinstance(listed.step, Batch) - isinstance(listed.step, Unbatch))
-    return depth > 0
+        if isinstance(listed.step, Batch) and listed.step.applies_to(split):
+            batches.append(listed)
+        elif isinstance(listed.step, Unbatch) and listed.step.applies_to(split):
+            batches = batches[:-1]
+    return batches
+
+
+def is_batched(steps: Iterable[Listed], split: str) -> bool:
+    return bool(_open_batches(steps, split))
 
 
 def is_shuffled(steps: Iterable[Listed]) -> bool:
@@ -47,10 +55,26 @@ def is_shuffled(steps: Iterable[Listed]) -> bool:
 
 
 def with_shuffle(steps: Sequence[Listed]) -> list[Listed]:
+    """A function of batches may read neighbouring records, so they are shuffled only after it."""
     if is_shuffled(steps):
         return list(steps)
-    place = next((n for n, listed in enumerate(steps) if isinstance(listed.step, Batch | Repeat)), len(steps))
-    return [*steps[:place], Listed(Shuffle(), "shuffle#1"), *steps[place:]]
+    shuffle, start = Listed(Shuffle(), "shuffle#1"), after_batch_functions(steps)
+    if batches := _open_batches(steps[:start], "train"):
+        parts = [Listed(Unbatch(splits=["train"]), f"train:un{listed.id}") for listed in batches]
+        again = [Listed(it.step.model_copy(update={"splits": ["train"]}), f"train:re{it.id}") for it in batches]
+        return [*steps[:start], *parts, shuffle, *again, *steps[start:]]
+    place = next(
+        (n for n, listed in enumerate(steps) if isinstance(listed.step, Batch | Repeat) and n >= start), len(steps)
+    )
+    return [*steps[:place], shuffle, *steps[place:]]
+
+
+def after_batch_functions(steps: Sequence[Listed]) -> int:
+    """The place after the last function that is given batches of train, or 0 if there is none."""
+    functions = [
+        n for n, it in enumerate(steps) if isinstance(it.step, Map) and it.step.function and it.step.applies_to("train")
+    ]
+    return max((n + 1 for n in functions if is_batched(steps[:n], "train")), default=0)
 
 
 def with_batch(steps: Sequence[Listed], split: str) -> list[Listed]:

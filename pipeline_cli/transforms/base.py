@@ -171,6 +171,14 @@ class Step(Options):
             return split == "train" or not self.train_only
         return split in self.splits or (split != "train" and "eval" in self.splits)
 
+    def declare(self, flow: Flow) -> Flow:
+        """The stream with what this step says of its fields. That holds also in splits where it does not apply."""
+        return flow
+
+    def settled(self, flow: Flow) -> Self:
+        """The step with any options filled in that follow from its input."""
+        return self
+
     def infer(self, flow: Flow, scope: Scope) -> Flow:
         """The stream after this step. Raises Mistake if the step does not fit."""
         return flow

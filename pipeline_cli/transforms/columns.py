@@ -80,7 +80,13 @@ class Rename(MappingStep):
                 raise Mistake("invalid-value", f"there would be two fields named '{new}'", at=("fields", old))
             moved[new] = flow.schema.need(old, ("fields", old))
         index = {new: flow.index[old] for old, new in self.fields.items() if old in flow.index}
-        return flow.removing(self.fields).writing(moved, index)
+        after = flow.removing(self.fields).writing(moved, index)
+        followers = {
+            name: replace(about, follows=frozenset(self.fields.get(image, image) for image in about.follows))
+            for name, about in after.schema.fields.items()
+            if about.follows
+        }
+        return replace(after, schema=after.schema.plus(followers))
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         gone = frozenset(self.fields) - set(self.fields.values())

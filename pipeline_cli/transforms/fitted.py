@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import tempfile
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -11,6 +12,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from pipeline_cli.accents import composed, spellings
 from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.options import Scalar, option
 from pipeline_cli.schema import Field, Label
@@ -30,7 +32,7 @@ from pipeline_cli.transforms.base import (
 from pipeline_cli.transforms.flow import Flow
 
 _CHUNK_BYTES = 2**24
-_MOST_VALUES_FOR_MEDIAN = 10_000_000
+_MOST_BYTES_IN_MEMORY = 2**27
 
 
 class FittedStep(FieldsStep):
@@ -86,7 +88,7 @@ class FittedStep(FieldsStep):
 
 
 class Fill(FittedStep):
-    """Replaces missing values: NaN with the training median, and empty text with the commonest text."""
+    """Replaces missing values: NaN and infinity with the training median, and empty text with the commonest text."""
 
     name = "fill"
     strategy: Literal["median", "mean"] = option("What replaces a missing number.", "median")
@@ -103,25 +105,16 @@ class Fill(FittedStep):
         if about.is_text:
             counts = Counter(word for chunk in chunks for word in chunk.flat if word)
             return to_label(min(counts, key=lambda word: (-counts[word], word), default=b""))
-        present, total, count = [np.zeros(0)], 0.0, 0
-        for chunk in chunks:
-            values = chunk[np.isfinite(chunk)].astype(np.float64)
-            if count < _MOST_VALUES_FOR_MEDIAN:
-                present.append(values)
-            total, count = total + float(values.sum()), count + len(values)
-        return (
-            0.0
-            if not count
-            else total / count
-            if self.strategy == "mean"
-            else float(np.median(np.concatenate(present)))
-        )
+        present = (chunk[np.isfinite(chunk)].astype(np.float64) for chunk in chunks)
+        return _mean(present) if self.strategy == "mean" else _median(present)
 
     def _on_index(self, column: Column, fit: Any) -> Column:
         if isinstance(column, Text):
             return Text.coded(column.codes, [word or to_bytes(fit) for word in column.words()])
         values = column.whole()
-        return Dense(np.where(np.isnan(values), values.dtype.type(fit), values)) if values.dtype.kind == "f" else column
+        return (
+            Dense(np.where(np.isfinite(values), values, values.dtype.type(fit))) if values.dtype.kind == "f" else column
+        )
 
     def apply(self, record: Record, node: Node, graph: Graph) -> Record:
         import tensorflow as tf
@@ -131,13 +124,33 @@ class Fill(FittedStep):
                 return tf.where(values == "", to_bytes(fit), values)
             if not values.dtype.is_floating:
                 return values
-            return tf.where(tf.math.is_nan(values), values.dtype.as_numpy_dtype(fit), values)
+            return tf.where(tf.math.is_finite(values), values, values.dtype.as_numpy_dtype(fit))
 
         return {name: filled(record[name], node.scope.learned[name]) for name in self.fields}
 
 
+def _mean(chunks: Iterable[np.ndarray]) -> float:
+    total, count = 0.0, 0
+    for values in chunks:
+        total, count = total + float(values.sum()), count + len(values)
+    return total / max(count, 1)
+
+
+def _median(chunks: Iterable[np.ndarray]) -> float:
+    """Of all the values. Those that would crowd memory wait on disk."""
+    with tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY) as spool:
+        size = sum(spool.write(values.data) for values in chunks)
+        spool.seek(0)
+        if size > _MOST_BYTES_IN_MEMORY:
+            return float(np.median(np.memmap(spool, np.float64, "r+"), overwrite_input=True))
+        return float(np.median(np.frombuffer(spool.read()))) if size else 0.0
+
+
 class Normalize(FittedStep):
-    """Scales numbers to float32 with mean 0 and deviation 1 in training. Tensors go by their last axis."""
+    """Scales numbers to float32 with mean 0 and deviation 1 in training. Tensors go by their last axis.
+
+    A number that never varied in training is always 0, since a model has learnt nothing of it.
+    """
 
     name = "normalize"
 
@@ -159,13 +172,15 @@ class Normalize(FittedStep):
             squares = squares + ((values - their_mean) ** 2).sum(0).filled(0) + shift**2 * count * share
             count, mean = count + added, mean + shift * share
         deviation = np.sqrt(squares / np.maximum(count, 1))
-        deviation[deviation <= np.abs(mean) * 1e-12] = 1
-        return {"mean": mean.tolist(), "deviation": deviation.tolist()}
+        is_constant = deviation <= np.abs(mean) * 1e-12
+        fit = {"mean": mean.tolist(), "deviation": np.where(is_constant, 1, deviation).tolist()}
+        return fit | ({"constant": is_constant.tolist()} if is_constant.any() else {})
 
     @staticmethod
     def _constants(dtype: str, fit: Any) -> tuple[Any, Any]:
         working = np.float32 if dtype in ("uint8", "float16", "float32") else np.float64
-        return np.squeeze(fit["mean"]).astype(working), (1 / np.squeeze(fit["deviation"])).astype(working)
+        factor = np.where(fit.get("constant", False), 0, 1 / np.array(fit["deviation"]))
+        return np.squeeze(fit["mean"]).astype(working), np.squeeze(factor).astype(working)
 
     def _on_index(self, column: Column, fit: Any) -> Column:
         assert isinstance(column, Dense)
@@ -198,15 +213,15 @@ class Categorize(FittedStep):
     def _fit_column(self, about: Field, column: Column, rows: np.ndarray) -> Any:
         if about.shape:
             return super()._fit_column(about, column, rows)
-        return [value for value in factorize(column, rows)[1] if value == value]
+        return _one_form_each([value for value in factorize(column, rows)[1] if value == value])
 
     def _fit(self, about: Field, chunks: Iterable[np.ndarray]) -> list[Label]:
         values = {to_label(value) for chunk in chunks for value in set(chunk.ravel().tolist()) if value == value}
-        return sorted(values, key=lambda value: natural_key(value) if isinstance(value, str) else value)
+        return _one_form_each(sorted(values, key=lambda value: natural_key(value) if isinstance(value, str) else value))
 
     def _on_index(self, column: Column, fit: Any) -> Column:
         indices, values = factorize(column, np.arange(len(column)))
-        known = {value: index for index, value in enumerate(fit)}
+        known = _indices_of(fit)
         return Dense(np.array([known.get(value, len(fit)) for value in values], np.int64)[indices])
 
     def apply(self, record: Record, node: Node, graph: Graph) -> Record:
@@ -230,19 +245,38 @@ class Categorize(FittedStep):
 UNSEEN_HINT = "Mend the spelling with `map`, leave such records out with `filter`, or stratify the split."
 
 
+def _one_form_each(classes: list[Label]) -> list[Label]:
+    """Without a class that is another one with its accents in the other Unicode form."""
+    firsts: dict[Label, Label] = {}
+    for label in classes:
+        firsts.setdefault(composed(label) if isinstance(label, str) else label, label)
+    return list(firsts.values())
+
+
+def _indices_of(classes: list[Label]) -> dict[Label, int]:
+    exact = {label: index for index, label in enumerate(classes)}
+    accented = {label: index for label, index in exact.items() if isinstance(label, str) and not label.isascii()}
+    return {**{form: index for label, index in accented.items() for form in spellings(label)}, **exact}
+
+
 def _look_up(values: Tensor, classes: list[Label]) -> Tensor:
     """A binary search, which unlike a lookup table holds no state, and so can run on any worker."""
     import tensorflow as tf
 
     if not classes:
         return tf.zeros_like(values, tf.int64)
+    indices = _indices_of(classes)
     if values.dtype == tf.string:
         with tf.init_scope():
-            known = tf.strings.to_hash_bucket_fast([to_bytes(str(word)) for word in classes], 2**63 - 1).numpy()
+            known = tf.strings.to_hash_bucket_fast([to_bytes(str(word)) for word in indices], 2**63 - 1).numpy()
         values = tf.strings.to_hash_bucket_fast(values, 2**63 - 1)
     else:
         known = np.array(classes, np.float64 if values.dtype.is_floating else np.int64)
         values = tf.cast(values, known.dtype)
     order = np.argsort(known)
     places = tf.reshape(tf.searchsorted(known[order][:-1], tf.reshape(values, [-1])), tf.shape(values))
-    return tf.where(tf.gather(known[order], places) == values, tf.gather(order, places), len(classes))
+    return tf.where(
+        tf.gather(known[order], places) == values,
+        tf.gather(np.array(list(indices.values()))[order], places),
+        len(classes),
+    )

@@ -44,7 +44,18 @@ class Flow:
         """With these fields added or replaced. `index` has those of them that the index can give."""
         kept = {name: column for name, column in self.index.items() if name not in fields}
         added = {name: functools.cache(column) for name, column in (index or {}).items()}
+        fields = {name: _still_a_mask(self.schema.fields.get(name), about) for name, about in fields.items()}
         return replace(self, schema=self.schema.plus(fields), index={**kept, **added})
+
+    def masking(self, masks: Iterable[str], images: Iterable[str]) -> Flow:
+        """With those of the masks that are here bound to the images' geometry."""
+        fields, images = self.schema.fields, frozenset(images)
+        bound = {
+            name: replace(fields[name], role="mask", follows=fields[name].follows | images)
+            for name in masks
+            if name in fields
+        }
+        return replace(self, schema=self.schema.plus(bound))
 
     def removing(self, names: Iterable[str]) -> Flow:
         gone = set(names)
@@ -53,7 +64,9 @@ class Flow:
 
     def opaque(self) -> Flow:
         """After a step that may have changed any field."""
-        unknown = {name: Field(None, None, about.role) for name, about in self.schema.fields.items()}
+        unknown = {
+            name: Field(None, None, about.role, follows=about.follows) for name, about in self.schema.fields.items()
+        }
         return replace(self, schema=Schema(unknown, open=True), index={})
 
     def thinned(self) -> Flow:
@@ -83,3 +96,10 @@ class Flow:
             count=Count(kept, self.count.exact),
             members=members[part] if is_known and members is not None else None,
         )
+
+
+def _still_a_mask(old: Field | None, new: Field) -> Field:
+    """A mask whose values are recoded goes on following its image."""
+    if old is None or old.role != "mask" or new.role != "value" or new.is_text or len(new.shape or ()) not in (2, 3):
+        return new
+    return replace(new, role="mask", follows=old.follows)

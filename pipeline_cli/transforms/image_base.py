@@ -34,7 +34,9 @@ class ImageStep(Step):
     rearranges: ClassVar[bool] = False
 
     fields: Names = option("The images. They share one random draw.", ["image"], min_length=1)
-    masks: Names = option("Fields that follow the geometry with nearest interpolation, and keep their values.", [])
+    masks: Names = option(
+        "Fields that follow the images' geometry, here and in every later step, and keep their values.", []
+    )
 
     @abstractmethod
     def transform(self, images: Tensor, about: Field, draws: list[Tensor], *, is_mask: bool) -> Tensor:
@@ -49,6 +51,16 @@ class ImageStep(Step):
     def narrow(self, wanted: frozenset[str], flow: Flow) -> Self:
         kept = {key: [name for name in getattr(self, key) if name in wanted] for key in ("fields", "masks")}
         return self.model_copy(update=kept)
+
+    def declare(self, flow: Flow) -> Flow:
+        return flow.masking(self.masks, self.fields)
+
+    def settled(self, flow: Flow) -> Self:
+        named = self.fields + self.masks
+        following = [
+            name for name, about in flow.schema.fields.items() if about.follows & {*self.fields} and name not in named
+        ]
+        return self.model_copy(update={"masks": self.masks + following}) if following else self
 
     def infer(self, flow: Flow, scope: Scope) -> Flow:
         written = {}

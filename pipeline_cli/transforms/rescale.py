@@ -7,6 +7,7 @@ import numpy as np
 
 from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.options import Finite, Names, option
+from pipeline_cli.schema import Field
 from pipeline_cli.transforms.base import Graph, Node, Record, Scope, Step, Traits, map_traits
 from pipeline_cli.transforms.flow import Flow
 
@@ -17,10 +18,18 @@ class Rescale(Step):
     name = "rescale"
     main = "scale"
 
-    scale: Finite = option("The factor. By default, 1/255.", 1 / 255)
+    scale: Finite | None = option("The factor. By default 1/255, or 1/65535 for uint16.", None)
     offset: Finite = option("What is added afterwards.", 0.0)
     fields: Names = option("The fields.", ["image"], min_length=1)
-    masks: Names = option("Fields to leave as they are.", [])
+    masks: Names = option("Fields to leave as they are. They follow the images' geometry in later steps.", [])
+
+    def factor(self, about: Field) -> float:
+        if self.scale is not None:
+            return self.scale
+        return 1 / (65535 if about.dtype == "uint16" else 255)
+
+    def declare(self, flow: Flow) -> Flow:
+        return flow.masking(self.masks, self.fields)
 
     def narrow(self, wanted: frozenset[str], flow: Flow) -> Self:
         return self.model_copy(update={"fields": [name for name in self.fields if name in wanted]})
@@ -32,7 +41,7 @@ class Rescale(Step):
             if about.is_text:
                 raise Mistake("invalid-value", f"'{name}' is text", "Decode or cast it first.", ("fields", number))
             ends = (0, np.iinfo(about.dtype).max) if about.dtype in ("uint8", "uint16") else about.bounds
-            low, high = sorted(end * self.scale + self.offset for end in ends or (0, 0))
+            low, high = sorted(end * self.factor(about) + self.offset for end in ends or (0, 0))
             written[name] = replace(about, dtype="float32", scaled="rescale", bounds=(low, high) if ends else None)
         return flow.writing(written)
 
@@ -42,5 +51,8 @@ class Rescale(Step):
     def apply(self, record: Record, node: Node, graph: Graph) -> Record:
         import tensorflow as tf
 
-        scaled = {name: tf.cast(record[name], tf.float32) * self.scale for name in self.fields}
+        scaled = {
+            name: tf.cast(record[name], tf.float32) * self.factor(node.before.schema.fields[name])
+            for name in self.fields
+        }
         return {name: values + self.offset for name, values in scaled.items()} if self.offset else scaled
