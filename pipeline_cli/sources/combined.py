@@ -12,8 +12,10 @@ from pipeline_cli.diagnostics import Mistake, PipeError
 from pipeline_cli.options import SPLITS, SplitName, option
 from pipeline_cli.schema import Field, Schema
 from pipeline_cli.sources.base import AnySource, Reading, Source
-from pipeline_cli.store.fingerprints import digest
-from pipeline_cli.tables.columns import join
+from pipeline_cli.sources.image_folder import ImageFolder
+from pipeline_cli.sources.table_files import TableSource
+from pipeline_cli.store.fingerprints import digest, digest_array
+from pipeline_cli.tables.columns import Column, Dense, Text, join
 from pipeline_cli.tables.table import Origins, Table
 
 
@@ -24,6 +26,11 @@ class Combination(Source):
         named = {split for part in self.sources for split in part.named_splits()}
         found = {split for part in self.sources for split in part.named_splits() or ("train",)}
         return tuple(split for split in SPLITS if named and split in found)
+
+    def left_out(self) -> list[str]:
+        """The files that any part leaves out, each once."""
+        parts = [part for part in self.sources if isinstance(part, Combination | ImageFolder | TableSource)]
+        return list(dict.fromkeys(file for part in parts for file in part.left_out()))
 
     def _outline(self) -> Schema:
         outlines = [part.outline() for part in self.sources]
@@ -80,7 +87,7 @@ class Concat(Combination):
 
 
 class Zip(Combination):
-    """The parts side by side: record n has the fields of every part's record n."""
+    """The parts side by side: in each split, record n has the fields of every part's record n."""
 
     type: Literal["zip"]
 
@@ -91,12 +98,17 @@ class Zip(Combination):
             hint = "No record of a `zip` can be skipped, since the parts would no longer line up."
             raise PipeError(*(replace(fault, hint=hint) for fault in table.faults))
         for number, part in enumerate(parts):
+            order = np.arange(table.length)
             for split in SPLITS:
                 mine, theirs = len(_rows(part, split)), len(_rows(parts[0], split))
                 if mine != theirs:
                     where = f" in {split}" if self.named_splits() else ""
                     message = f"this part has {mine:,} records{where}, but the first has {theirs:,}"
                     raise Mistake("length-mismatch", message, at=("sources", number))
+                order[_rows(parts[0], split)] = _rows(part, split)
+            if (np.diff(order) != 1).any():
+                part = replace(part, columns={name: _reordered(column, order) for name, column in part.columns.items()})
+                table = replace(table, key=digest(table.key, number, digest_array(order)))
             for name, about in part.fields.items():
                 if name in table.fields:
                     raise Mistake("invalid-value", f"two parts have a field '{name}'", at=("sources", number))
@@ -106,6 +118,19 @@ class Zip(Combination):
 
 def _rows(table: Table, split: str) -> np.ndarray:
     return (table.splits or {"train": np.arange(table.length)}).get(split, np.zeros(0, np.int64))
+
+
+def _reordered(column: Column, order: np.ndarray) -> Column:
+    if isinstance(column, Text):
+        return column.recoded(column.codes[order])
+    # The order is a few long runs, and slices of a mapped file stay on disk.
+    firsts = np.cumsum([0, *map(len, column.parts)])
+    slices = [
+        part[max(run[0] - first, 0) : max(run[-1] + 1 - first, 0)]
+        for run in np.split(order, np.flatnonzero(np.diff(order) != 1) + 1)
+        for part, first in zip(column.parts, firsts, strict=False)
+    ]
+    return Dense(*filter(len, slices), dtype=column.dtype.name)
 
 
 def _common(name: str, fields: list[Field]) -> Field:

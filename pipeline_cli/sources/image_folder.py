@@ -1,17 +1,17 @@
 from __future__ import annotations
 
 import os
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from pipeline_cli.diagnostics import Diagnostic, Mistake, alternatives, counted, listing, shown_path
+from pipeline_cli.accents import composed
+from pipeline_cli.diagnostics import Diagnostic, Mistake, alternatives, listing, shown_path
 from pipeline_cli.images.files import is_image
 from pipeline_cli.options import Names, option
 from pipeline_cli.schema import Field, Schema
 from pipeline_cli.sources.base import FileSource, Reading
 from pipeline_cli.sources.files import listed_files
-from pipeline_cli.sources.paths import expand, walk
+from pipeline_cli.sources.paths import expand, left_out_note, listed_paths, walk
 from pipeline_cli.tables.columns import natural_key
 from pipeline_cli.tables.table import Table
 
@@ -37,18 +37,23 @@ class ImageFolder(FileSource):
             raise Mistake("no-files", f"{shown_path(patterns[0])} is not a folder", hint)
         return list(dict.fromkeys(folders))
 
+    def left_out(self) -> list[str]:
+        """The files that lie outside the class folders, or are not images."""
+        folders = self._find(listed_paths(self.path))
+        return [file for folder in folders for file, label in _labelled(folder) if label is None]
+
     def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
         paths: list[str] = []
         labels, sizes, left_out, present = [], [], [], set()
+        wanted = set(map(composed, self.classes or ()))
         for folder in files:
-            before, start = len(paths), len(os.path.join(folder, ""))
-            for file in walk(folder):
-                label, inside, _ = file[start:].partition(os.sep)
-                if not inside or not is_image(file):
+            before = len(paths)
+            for file, label in _labelled(folder):
+                if label is None:
                     left_out.append(file)
                     continue
                 present.add(label)
-                if self.classes is None or label in self.classes:
+                if self.classes is None or label in wanted:
                     paths.append(file)
                     labels.append(label)
             sizes.append(len(paths) - before)
@@ -60,17 +65,22 @@ class ImageFolder(FileSource):
             hint = "Put each class's images in a folder of its own, or use `type: files` for a flat folder."
             raise Mistake("no-files", f"no class folder in {shown_path(folder)} holds an image", hint, ("path",))
         for number, name in enumerate(self.classes or ()):
-            if name not in present:
+            if composed(name) not in present:
                 hint = alternatives(name, present, "classes")
                 raise Mistake("unknown-class", f"no class folder '{name}' holds an image", hint, ("classes", number))
 
 
+def _labelled(folder: str) -> Iterator[tuple[str, str | None]]:
+    """Each file with its class, or with None if it is no image in a class folder."""
+    start = len(os.path.join(folder, ""))
+    for file in walk(folder):
+        label, inside, _ = file[start:].partition(os.sep)
+        yield file, composed(label) if inside and is_image(file) else None
+
+
 def _remarks(left_out: list[str], labels: set[str], folder: str) -> Iterator[Diagnostic]:
     if left_out:
-        kinds = Counter(os.path.splitext(file)[1].lower() or os.path.basename(file) for file in left_out)
-        summary = listing([f"*{kind} ({count:,})" for kind, count in kinds.most_common()], 5)
-        message = f"left out {counted(len(left_out), 'file')} outside the class folders, or not images: {summary}"
-        yield Diagnostic("files-left-out", message, folder, severity="note")
+        yield left_out_note(left_out, "outside the class folders, or not images", folder)
     if len(labels) > 1 and all(label.lower() in SPLIT_FOLDERS for label in labels):
         message = f"the classes would be {listing(sorted(labels))}, which look like splits"
         hint = "Name each under `path`, as in `path: {train: data/train, test: data/test}`."

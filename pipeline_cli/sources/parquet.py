@@ -13,8 +13,9 @@ import numpy as np
 
 from pipeline_cli.diagnostics import alternatives, listing, refusal
 from pipeline_cli.options import Names, option
-from pipeline_cli.sources.base import FileSource, Reading
+from pipeline_cli.sources.base import Reading
 from pipeline_cli.sources.paths import open_bytes
+from pipeline_cli.sources.table_files import TableSource
 from pipeline_cli.tables.assembly import Chunk
 from pipeline_cli.tables.cells import Cells, Kind
 from pipeline_cli.tables.table import Table
@@ -23,7 +24,7 @@ from pipeline_cli.tables.values import UnfitValue, cells_of
 _CHUNK_BYTES = 2**25
 
 
-class Parquet(FileSource):
+class Parquet(TableSource):
     """Parquet files, with one field per column. A struct's member is named `outer.inner`.
 
     Dates are text, durations are seconds, and a folder named `year=2024` gives a field.

@@ -10,7 +10,7 @@ from pydantic import AfterValidator
 
 from pipeline_cli.diagnostics import Diagnostic
 from pipeline_cli.options import invalid, option
-from pipeline_cli.sources.base import FileSource
+from pipeline_cli.sources.table_files import TableSource
 
 UNDECODED = re.compile("[\udc80-\udcff]")
 
@@ -23,7 +23,7 @@ def _known_encoding(name: str) -> str:
     return codecs.lookup(name).name
 
 
-class TextSource(FileSource):
+class TextSource(TableSource):
     encoding: Annotated[str, AfterValidator(_known_encoding)] = option("The text encoding.", "utf-8")
 
 
