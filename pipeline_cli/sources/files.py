@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import AfterValidator
 
+from pipeline_cli.accents import composed
 from pipeline_cli.diagnostics import Diagnostic
 from pipeline_cli.options import invalid, option
 from pipeline_cli.schema import Field, Schema
@@ -62,7 +63,7 @@ class Files(FileSource):
         return Schema({"path": Field("string", role="path"), **dict.fromkeys(names, Field("string"))})
 
     def _expressions(self) -> dict[str, str]:
-        return {key: pattern for key in ("label_from_filename", "pattern") if (pattern := getattr(self, key))}
+        return {key: composed(pattern) for key in ("label_from_filename", "pattern") if (pattern := getattr(self, key))}
 
     def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
         searches = {key: (re.compile(text), _group_fields(text)) for key, text in self._expressions().items()}
@@ -71,7 +72,7 @@ class Files(FileSource):
         for file in files:
             values: dict[str, str] = {}
             for key, (pattern, groups) in searches.items():
-                subject = self._subject(key, file)
+                subject = composed(self._subject(key, file))
                 if not (match := pattern.search(subject)):
                     faults.append(Diagnostic("bad-name", f"`{key}` ({pattern.pattern}) is not in '{subject}'", file))
                     sizes.append(0)
@@ -86,5 +87,5 @@ class Files(FileSource):
 
     def _subject(self, key: str, file: str) -> str:
         if key == "pattern":
-            return PurePath(os.path.relpath(file, self.root or ".")).as_posix()
+            return PurePath(os.path.relpath(composed(file), composed(os.path.abspath(self.root or ".")))).as_posix()
         return os.path.splitext(os.path.basename(file))[0]

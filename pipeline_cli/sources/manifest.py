@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from pipeline_cli.accents import as_on_disk
 from pipeline_cli.diagnostics import Mistake, alternatives
 from pipeline_cli.options import Names, option
 from pipeline_cli.schema import Field, Schema
@@ -56,5 +57,10 @@ class Manifest(CsvOptions):
         for file, size in zip(files, sizes, strict=True):
             root = os.fsencode(self.root or os.path.dirname(file))
             words = listed.take(np.arange(len(paths), len(paths) + size))
-            paths += [word and os.path.normpath(os.path.join(root, word.replace(b"\\", b"/"))) for word in words]
+            paths += [word and _below(root, word) for word in words]
         return Text.coded(np.arange(len(paths)), paths)
+
+
+def _below(root: bytes, listed: bytes) -> bytes:
+    path = os.path.normpath(os.path.join(root, listed.replace(b"\\", b"/")))
+    return path if listed.isascii() else os.fsencode(as_on_disk(os.fsdecode(path)))

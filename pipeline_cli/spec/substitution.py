@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from pipeline_cli.accents import as_on_disk
 from pipeline_cli.diagnostics import Diagnostic
 from pipeline_cli.spec.tree import Item, resolve_scalar
 
@@ -63,7 +64,7 @@ class Substitution:
             self.diagnostics.append(item.place.diagnostic("invalid-value", "pipe reads local paths, not URLs", hint))
         # A spec written on Windows should work elsewhere.
         path = os.path.expanduser(str(_as_written(item).value).replace("\\", "/").replace("\0", ""))
-        return replace(item, value=os.path.abspath(os.path.join(item.place.origin.folder, path)))
+        return replace(item, value=as_on_disk(os.path.abspath(os.path.join(item.place.origin.folder, path))))
 
     def resolve_paths(self, spec: Item) -> Item:
         spec = _at(spec, "source", self._source)
@@ -73,7 +74,7 @@ class Substitution:
     def _source(self, source: Item) -> Item:
         source = _at(_at(source, "path", self.absolute), "root", self.absolute)
         source = self._anchored(source, "root", by="pattern")
-        for key in ("classes", "names", "missing", "path_column"):
+        for key in ("classes", "names", "missing", "path_column", "records", "index"):
             source = _at(source, key, _as_written)
         source = _at(source, "columns", lambda columns: _each(columns, _text_default))
         return _at(source, "sources", lambda parts: _each(parts, self._source))
