@@ -89,6 +89,8 @@ def visits() -> None:
         )
     pa.parquet.write_table(pa.Table.from_pylist(rows), made("visits/visits.parquet"))
     made("visits/visits.jsonl").write_text("".join(json.dumps(row, default=str) + "\n" for row in rows))
+    answer = {"page": 1, "result": {"visits": [row | {"minutes": str(row["minutes"])} for row in rows[:40]]}}
+    made("answers/visits.json").write_text(json.dumps(answer, default=str) + "\n")
 
 
 if __name__ == "__main__":

@@ -3,18 +3,24 @@ import gzip
 import io
 import math
 import struct
+import unicodedata
 import zlib
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
 import tensorflow as tf
 from harness import CSV, PHOTOS, column, inline, noise, numbers
+from source_kit import read, refusal, values
 
 from pipeline_cli import limits
+from pipeline_cli.schema import Field
+from pipeline_cli.sources import files_left_out, parse_source, source_for_file
 
 JSONL = {"type": "jsonl", "path": "*.jsonl"}
+PARQUET = {"type": "parquet", "path": "set"}
 TFRECORD = {"type": "tfrecord", "path": "*.tfrecord*"}
 
 
@@ -83,9 +89,9 @@ def test_fixed_length_records(project):
 
 def write_examples(path, examples):
     with tf.io.TFRecordWriter(str(path)) as writer:
-        for values in examples:
+        for features in examples:
             example = tf.train.Example()
-            for name, items in values.items():
+            for name, items in features.items():
                 kind = {int: "int64_list", float: "float_list", bytes: "bytes_list"}[type(items[0])]
                 getattr(example.features.feature[name], kind).value.extend(items)
             writer.write(example.SerializeToString())
@@ -212,3 +218,110 @@ def test_parquet_partitions_are_fields(project):
     pa.parquet.write_to_dataset(table, project.root / "set", partition_cols=["year"])
     found = project.columns({"type": "parquet", "path": "set"})
     np.testing.assert_equal(found, {"x": [1, 2], "wait": [1.5, math.nan], "year": [2023, 2024]})
+
+
+def write_parquet(project, name, **columns):
+    pa.parquet.write_table(pa.table(columns), project.write(name, b""))
+
+
+@pytest.mark.parametrize("kind", ["parquet", "csv", "json"])
+def test_working_folders_and_markers_are_no_data(project, kind):
+    write_parquet(project, "one", x=[1])
+    content = {"parquet": (project.root / "one").read_bytes(), "csv": "x\n1\n", "json": '{"x": 1}\n'}[kind]
+    for folder in ("", "_mine/", "_temporary/0/", "_delta_log/", "_spark_metadata/"):
+        project.write(f"set/{folder}part-0.{kind}", content)
+    for marker in ("_SUCCESS", "_committed_17", "_started_17", "_metadata", "_common_metadata", "part-0.crc"):
+        project.write(f"set/{marker}", content)
+    for path in ("set", "set/**/*", f"set/**/*.{kind}"):
+        table = read({"type": kind, "path": path})
+        assert (table.length, list(table.remarks), list(table.faults)) == (2, [], [])
+
+
+def test_parquet_files_with_no_suffix_are_found_but_not_copies(project):
+    for number, name in enumerate(["000000_0", "part-00000", "part-1.c000", "z.parquet", "z.parquet.bak"]):
+        write_parquet(project, f"set/{name}", x=[number])
+    project.write("set/README", "words")
+    assert values(PARQUET) == {"x": [0, 1, 2, 3]}
+    assert (source_for_file("set/000000_0"), source_for_file("set/README")) == ("parquet", None)
+
+
+def test_partition_columns_keep_the_types_that_pandas_gave_them(project):
+    columns = {"x": [1, 2], "code": ["1", "2"], "flag": [False, True], "rate": [1.0, math.nan]}
+    columns["word"] = ["c/d=e", "é"]
+    pd.DataFrame(columns).to_parquet("set", partition_cols=["code", "flag", "rate", "word"])
+    np.testing.assert_equal(values(PARQUET), columns)
+    assert [read(PARQUET).fields[name].dtype for name in ("flag", "rate")] == ["bool", "float64"]
+    assert values({**PARQUET, "fields": ["x", "code"]}) == {"x": [1, 2], "code": ["1", "2"]}
+    assert values({**PARQUET, "fields": ["flag"]}) == {"flag": [False, True]}
+
+
+def test_partition_columns_with_no_metadata_are_typed_from_all_files(project):
+    write_parquet(project, "set/n=1/zip=007/rate=0.5/flag=true/v=1.1/a.parquet", x=[1])
+    write_parquet(project, "set/n=__HIVE_DEFAULT_PARTITION__/zip=12/rate=2/flag=false/v=1.10/a.parquet", x=[2])
+    typed = {"n": [1, math.nan], "zip": ["007", "12"], "rate": [0.5, 2], "flag": [True, False], "v": ["1.1", "1.10"]}
+    np.testing.assert_equal(values(PARQUET), {"x": [1, 2], **typed})
+    assert values(PARQUET, expected={"rate": Field("string")})["rate"] == ["0.5", "2"]
+
+
+def test_a_parquet_column_that_cannot_be_read_is_left_out_unless_named(project):
+    write_parquet(project, "set/1.parquet", x=[1], outline=[[[1], [2]]], at=[{"v": 1, "w": 1}])
+    write_parquet(project, "set/2.parquet", x=[2], outline=[[[1], [2, 3]]], at=[{"v": [1], "w": 2}])
+    for _ in ("read", "stored"):
+        assert values(PARQUET) == {"x": [1, 2], "at.w": [1, 2]}
+        first, second = read(PARQUET).remarks
+        assert ("'outline'" in first.message, "lengths differ" in first.message, "'at.v'" in second.message) == (
+            True,
+        ) * 3
+    assert refusal({**PARQUET, "fields": ["x", "outline"]}).file.endswith("2.parquet")
+
+
+def test_a_damaged_parquet_column_costs_only_itself(project):
+    write_parquet(project, "set/1.parquet", bad=list(range(99)), x=[1] * 99)
+    content = (project.root / "set/1.parquet").read_bytes()
+    project.write("set/1.parquet", content[:4] + b"\xff" * 20 + content[24:])
+    assert values(PARQUET) == {"x": [1] * 99}
+    assert "'bad' cannot be read" in refusal({**PARQUET, "fields": ["bad"]}).message
+
+
+def test_zip_pairs_within_each_split(project):
+    def part(name, train, test):
+        for split, cells in (("train", train), ("test", test)):
+            project.write(f"{name}-{split}.csv", f"{name[0]},{name[0]}_text\n" + "".join(f"{n},w{n}\n" for n in cells))
+        return {"type": "csv", "path": {split: f"{name}-{split}.csv" for split in ("train", "test")}}
+
+    joined = {"type": "concat", "sources": [part("x1", [1, 2], [3]), part("x2", [4], [5, 6])]}
+    whole = part("y", [1, 2, 4], [3, 5, 6])
+    for parts in ([joined, whole], [whole, joined]):
+        pipeline = project.load({"type": "zip", "sources": parts})
+        for split, right in (("train", [1, 2, 4]), ("test", [3, 5, 6])):
+            dataset = pipeline.dataset(split)
+            assert column(dataset, "x") == column(dataset, "y") == right
+            assert column(dataset, "x_text") == column(dataset, "y_text") == [f"w{n}" for n in right]
+
+
+@pytest.mark.parametrize(("on_disk", "written"), [("NFD", "NFC"), ("NFC", "NFD"), ("NFD", "NFD")])
+def test_accents_match_in_either_form(project, on_disk, written):
+    def typed(text):
+        return unicodedata.normalize(written, text)
+
+    file = str(project.image(unicodedata.normalize(on_disk, "año/señal/café_1.png")))
+    project.image(unicodedata.normalize(on_disk, "año/_other/b.png"))
+    assert values({"type": "image_folder", "path": typed("año")})["label"] == ["_other", "señal"]
+    found = project.columns({"type": "image_folder", "path": typed("año"), "classes": [typed("señal")]})
+    assert found == {"path": [file], "label": ["señal"]}
+    files = {"type": "files", "path": typed("añ*/*/café*"), "label_from_filename": typed(r"(café)_")}
+    found = project.columns({**files, "root": typed("año"), "pattern": r"^(?P<kind>\w+)/"})
+    assert found == {"path": [file], "label": ["café"], "kind": ["señal"]}
+    project.write("list.csv", typed("path\nseñal/café_1.png\n"))
+    assert project.columns({"type": "manifest", "path": "list.csv", "root": typed("año")}) == {"path": [file]}
+
+
+def test_the_files_that_folders_leave_out_can_be_listed(project):
+    project.image("photos/a/1.png")
+    project.write("set/a.csv", "x\n1\n")
+    for name in ("photos/a/notes.txt", "photos/loose.png", "set/b.xlsx", "set/_SUCCESS", "set/.DS_Store"):
+        project.write(name, "x")
+    source = {"type": "zip", "sources": [PHOTOS, {"type": "csv", "path": "set"}]}
+    assert files_left_out(parse_source(source)) == ["photos/a/notes.txt", "photos/loose.png", "set/b.xlsx"]
+    assert [(it.code, "pipe audit" in it.hint) for it in read(source).remarks] == [("files-left-out", True)] * 2
+    assert files_left_out(parse_source({"type": "csv", "path": "set/*.csv"})) == []

@@ -10,6 +10,7 @@ from pipeline_cli.sources.files import Files
 from pipeline_cli.sources.fixed_length import FixedLength
 from pipeline_cli.sources.image_folder import ImageFolder
 from pipeline_cli.sources.inline import Inline
+from pipeline_cli.sources.json import Json
 from pipeline_cli.sources.jsonl import Jsonl
 from pipeline_cli.sources.manifest import Manifest
 from pipeline_cli.sources.numpy import Numpy
@@ -19,7 +20,7 @@ from pipeline_cli.sources.table_files import TableSource
 from pipeline_cli.sources.tfrecord import TfRecord
 
 SOURCES: tuple[type[Source], ...] = (
-    Inline, Csv, ImageFolder, Files, Manifest, FixedLength, TfRecord, Parquet, Jsonl, Numpy, Concat, Zip,
+    Inline, Csv, ImageFolder, Files, Manifest, FixedLength, TfRecord, Parquet, Json, Jsonl, Numpy, Concat, Zip,
 )  # fmt: skip
 
 __all__ = ["SOURCES", "Reading", "Source", "files_left_out", "parse_source", "source_for_file"]
@@ -31,6 +32,10 @@ def files_left_out(source: Source) -> list[str]:
 
 
 def source_for_file(path: str) -> str | None:
-    """The type of source that a file's name suggests."""
+    """The type of source that a file's name suggests, or its first bytes if it has no suffix."""
+    if plain_name(path).endswith(".json"):
+        return type_name(Json)
+    if Parquet.recognises(path):
+        return type_name(Parquet)
     kinds = (Csv, Parquet, Jsonl, Numpy)
     return next((type_name(kind) for kind in kinds if plain_name(path).endswith(kind.suffixes)), None)

@@ -1,106 +1,117 @@
 from __future__ import annotations
 
-import itertools
-import json
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from pipeline_cli import limits
-from pipeline_cli.diagnostics import Diagnostic, PipeError, quoted, refusal
+from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, alternatives, quoted, refusal
+from pipeline_cli.options import option
+from pipeline_cli.schema import UNKNOWN, Field, Schema
 from pipeline_cli.sources.base import Reading
-from pipeline_cli.sources.paths import open_text
-from pipeline_cli.sources.text import UNDECODED, TextSource, undecodable
+from pipeline_cli.sources.csv import CsvColumn
+from pipeline_cli.sources.json_reading import layouts, parsing
+from pipeline_cli.sources.json_reading.records import Record, Tabulator, flat, is_wanted_record
+from pipeline_cli.sources.text import TextSource
 from pipeline_cli.tables.assembly import Chunk
 from pipeline_cli.tables.cells import Kind
 from pipeline_cli.tables.table import Table
-from pipeline_cli.tables.values import UnfitValue, cells_of
 
-_CHUNK_CHARACTERS, _MOST_UNFIT_PER_CHUNK = 2**22, 50
+_CHUNK_CHARACTERS = 2**22
+_USE_JSON = "Read it with `type: json`."
 
 
-class Jsonl(TextSource):
+class _Abandoned(Exception):
+    """Ends a reading with nothing stored, so that a later one with `on_error: skip` can go on past the fault."""
+
+
+class JsonOptions(TextSource):
+    columns: dict[str, CsvColumn] = option(
+        "Types and defaults by key. A key declared as a number may have its numbers in quotes.", {}
+    )
+
+    def _outline(self) -> Schema:
+        return Schema({name: Field(it.dtype) if it.dtype else UNKNOWN for name, it in self.columns.items()}, open=True)
+
+    def _chunks(self, number: int, file: str, tabulator: Tabulator) -> Iterator[Chunk]:
+        piece: dict[int, Record | Diagnostic] = {}
+        size = 0
+        for line, text in parsing.lines_of(file, self.encoding):
+            piece[line] = self._record(text, file, line)
+            if parsing.is_too_long(text) and not tabulator.reading.tolerant:
+                raise _Abandoned(piece[line])
+            size += len(text)
+            if size >= _CHUNK_CHARACTERS:
+                yield tabulator.chunk(number, file, piece)
+                piece, size = {}, 0
+        yield tabulator.chunk(number, file, piece)
+
+    def _record(self, text: str, file: str, line: int) -> Record | Diagnostic:
+        if parsing.is_too_long(text):
+            message = f"the line is over the limit of {limits.JSON_LINE_CHARACTERS:,} characters"
+            hint = "If it holds many records, read it with `type: json`." if line == 1 else None
+            return Diagnostic("limit-exceeded", message, file, line, hint=hint)
+        record = parsing.parse(
+            text, file, self.encoding, line, "bad-row", "JSON Lines has one whole object on each line."
+        )
+        if isinstance(record, dict):
+            return flat(record) if text.count("{") > 1 or "[" in text else record
+        if isinstance(record, Diagnostic):
+            return record
+        return Diagnostic("bad-row", f"the line should be an object, but is {quoted(record)}", file, line)
+
+    def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
+        passes: list[Tabulator] = []
+
+        def read_file(number: int, kinds: Mapping[str, Kind]) -> Iterator[Chunk]:
+            if number == 0:
+                passes[:] = [Tabulator(self.columns, reading, kinds)]
+            try:
+                yield from self._chunks(number, files[number], passes[0])
+            except RecursionError:
+                raise refusal("limit-exceeded", "the JSON nests too deeply", files[number]) from None
+            if number == len(files) - 1:
+                self._check_declared(passes[0])
+                yield remarking(number, *passes[0].warnings())
+
+        try:
+            return self._assemble(files, reading, read_file)
+        except _Abandoned as abandoned:
+            raise PipeError(*abandoned.args) from None
+
+    def _check_declared(self, tabulator: Tabulator) -> None:
+        for name in self.columns:
+            if tabulator.keys and name not in tabulator.keys and not tabulator.reading.expected:
+                hint = alternatives(name, tabulator.keys, "keys")
+                raise Mistake("unknown-field", f"no record has the key '{name}'", hint, ("columns", name))
+
+
+class Jsonl(JsonOptions):
     """One JSON object per line, with one field per key. A nested key is named `outer.inner`."""
 
     suffixes = (".jsonl", ".ndjson", ".json")
 
     type: Literal["jsonl"]
 
-    def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
-        def read_file(number: int, kinds: Mapping[str, Kind]) -> Iterator[Chunk]:
-            line = 1
-            with open_text(files[number], self.encoding) as text:
-                while piece := text.readlines(_CHUNK_CHARACTERS):
-                    if line == 1 and piece[0].strip() == "[":
-                        hint = "Write one object per line, with no brackets around them and no commas between."
-                        raise refusal("bad-file", "this is a JSON array, not JSON Lines", files[number], 1, hint=hint)
-                    as_text = {name for name, kind in kinds.items() if kind.field.is_text}
-                    as_text |= {name for name, about in reading.expected.items() if about.is_text}
-                    yield self._chunk(number, files[number], dict(enumerate(piece, line)), as_text)
-                    line += len(piece)
-
-        return self._assemble(files, reading, read_file)
-
-    def _chunk(self, number: int, file: str, lines: dict[int, str], as_text: set[str]) -> Chunk:
-        parsed = {line: self._record(text, file, line) for line, text in lines.items() if text.strip()}
-        faults = [record for record in parsed.values() if isinstance(record, Diagnostic)]
-        records = {line: record for line, record in parsed.items() if isinstance(record, dict)}
-        for _ in range(_MOST_UNFIT_PER_CHUNK):
-            numbers, columns, remarks = list(records), {}, []
-            try:
-                for name in dict.fromkeys(itertools.chain.from_iterable(records.values())):
-                    values = [record.get(name) for record in records.values()]
-                    columns[name] = cells_of(values, as_text=name in as_text)
-                    remarks += _stray_text(name, values, file, numbers)
-            except UnfitValue as unfit:
-                faults.append(Diagnostic("bad-value", f"'{name}' {unfit}", file, numbers[unfit.row]))
-                del records[numbers[unfit.row]]
-            else:
-                return Chunk(number, np.array(numbers, np.int64), columns, [*faults, *remarks])
-        raise PipeError(faults[-_MOST_UNFIT_PER_CHUNK])
-
-    def _record(self, text: str, file: str, line: int) -> dict[str, Any] | Diagnostic:
-        if "\0" in text or (not text.isascii() and UNDECODED.search(text)):
-            return undecodable(file, self.encoding, line)
-        if len(text) > limits.CSV_FIELD_BYTES:
-            return Diagnostic("limit-exceeded", f"the line is over {limits.CSV_FIELD_BYTES:,} characters", file, line)
-        try:
-            record = json.loads(text)
-            if "\\ud" in text.lower():
-                json.dumps(record, ensure_ascii=False).encode()
-        except UnicodeError:
-            return Diagnostic("bad-value", "a \\u escape here is half of a character", file, line)
-        except json.JSONDecodeError as error:
-            hint = "JSON Lines has one whole object on each line."
-            return Diagnostic(
-                "bad-row", f"this is not JSON: {error.msg}", file, line, min(error.pos + 1, len(text)), hint
-            )
-        except (RecursionError, ValueError):
-            return Diagnostic("limit-exceeded", "the line nests too deeply, or has too long a number", file, line)
-        if not isinstance(record, dict):
-            return Diagnostic("bad-row", f"the line should be an object, but is {quoted(record)}", file, line)
-        return _flat(record) if text.count("{") > 1 or "[" in text else record
+    def _chunks(self, number: int, file: str, tabulator: Tabulator) -> Iterator[Chunk]:
+        first = parsing.first_lines(file, self.encoding)
+        if parsing.is_one_value(first) and not parsing.is_too_long(first[0][1]):
+            line, text = first[0]
+            value = parsing.parse(text, file, self.encoding, line, "bad-row")
+            if len(first) > 1 or isinstance(value, list):
+                what = "a JSON array" if text.lstrip().startswith("[") else "one object on several lines"
+                raise refusal("bad-file", f"this is {what}, not JSON Lines", file, line, hint=_USE_JSON)
+            if isinstance(value, dict) and not is_wanted_record(value, tabulator.reading.expected):
+                if orient := layouts.evident_orient(value):
+                    message = f"this is a table in pandas' layout '{orient}', not JSON Lines"
+                    raise refusal("bad-file", message, file, line, hint=_USE_JSON)
+                if layouts.may_be_several(value):
+                    message = "the file's only line is read as one record, but may hold several"
+                    hint = "If so, read it with `type: json`."
+                    yield remarking(number, Diagnostic("one-record", message, file, line, None, hint, "warning"))
+        yield from super()._chunks(number, file, tabulator)
 
 
-def _stray_text(name: str, values: list[Any], file: str, lines: list[int]) -> list[Diagnostic]:
-    types = list(map(type, values))
-    if str not in types or not {int, float} & set(types):
-        return []
-    row = types.index(str)
-    message = f"'{name}' holds numbers, but is read as text because of {quoted(values[row])}"
-    hint = "Write a missing number as null, or convert the field with `map` and float()."
-    return [Diagnostic("mixed-column", message, file, lines[row], hint=hint, severity="warning")]
-
-
-def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in record.items():
-        if isinstance(value, dict):
-            flat |= _flat(value, f"{prefix}{key}.")
-        elif isinstance(value, list) and any(isinstance(item, dict) for item in value):
-            # No tensor can hold a list of objects, so it stays JSON for a function to read.
-            flat[prefix + key] = [json.dumps(item, ensure_ascii=False) for item in value]
-        else:
-            flat[prefix + key] = value
-    return flat
+def remarking(number: int, *remarks: Diagnostic) -> Chunk:
+    return Chunk(number, np.zeros(0, np.int64), diagnostics=remarks)

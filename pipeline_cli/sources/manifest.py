@@ -28,6 +28,10 @@ class Manifest(CsvOptions):
     )
     root: str | None = option("The folder that the listed paths start from. By default, the CSV's own.", None)
 
+    def left_out(self) -> list[str]:
+        """None, since the other files in a manifest's folder are the ones that it lists."""
+        return []
+
     def _text_columns(self) -> Sequence[str]:
         return self.path_column
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,6 +12,9 @@ import numpy as np
 
 from pipeline_cli.tables.cells import Cells, Kind, spelling
 from pipeline_cli.tables.columns import Text, objects
+
+_MIXED = "mixes lists with single values, or lists of different depths"
+_IRREGULAR = "holds a list of mappings, or of lists whose lengths differ"
 
 
 class UnfitValue(ValueError):
@@ -37,6 +41,35 @@ def cells_of(values: Sequence[Any], *, as_text: bool = False) -> Cells:
     return Cells(Text.of(map(spelling, values)), Kind("bytes" if types == {bytes} else "text"))
 
 
+def unfit_values(values: Sequence[Any], depth: int | None = None) -> dict[int, str]:
+    """The cause for each row that `cells_of` cannot take. Lists should be `depth` deep, or as deep as most are."""
+    causes, depths, empty = {}, {}, []
+    for row, value in enumerate(values):
+        if value == []:
+            empty.append(row)
+        elif value is not None:
+            array = np.array(value, object)
+            if {list, dict} & set(map(type, array.ravel().tolist())):
+                causes[row] = _IRREGULAR
+            else:
+                depths[row] = array.ndim
+    if depth is None:
+        depth = Counter(depths.values()).most_common(1)[0][0] if depths else 1
+    causes |= {row: _MIXED for row, found in depths.items() if found != depth}
+    return causes if depth else causes | dict.fromkeys(empty, _MIXED)
+
+
+def spread(cells: Cells, rows: Sequence[int], length: int) -> Cells:
+    """A column of `length` with the cells at `rows`, and the last cell, which is missing, everywhere else."""
+    sources = np.full(length, len(rows))
+    sources[rows] = np.arange(len(rows))
+    values, missing = cells.values, None if cells.missing is None else cells.missing[sources]
+    if isinstance(values, list):
+        return Cells([values[source] for source in sources.tolist()], cells.kind, missing)
+    taken = values.recoded(values.codes[sources]) if isinstance(values, Text) else values[sources]
+    return Cells(taken, cells.kind, missing)
+
+
 def _lists(values: Sequence[Any], as_text: bool) -> Cells:
     shapes: dict[int, tuple[int, ...]] = {}
     leaves = []
@@ -47,10 +80,10 @@ def _lists(values: Sequence[Any], as_text: bool) -> Cells:
             continue
         array = np.array(value, object)
         if not array.ndim or (shapes and array.ndim != len(next(iter(shapes.values())))):
-            raise UnfitValue(row, "mixes lists with single values, or lists of different depths")
+            raise UnfitValue(row, _MIXED)
         flat = array.ravel().tolist()
         if {list, dict} & set(map(type, flat)):
-            raise UnfitValue(row, "holds a list of mappings, or of lists whose lengths differ")
+            raise UnfitValue(row, _IRREGULAR)
         shapes[row] = array.shape
         leaves += flat
     if not shapes:

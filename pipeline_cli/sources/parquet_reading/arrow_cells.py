@@ -1,0 +1,56 @@
+"""Arrow arrays, as Parquet gives them, turned into cells."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline_cli.tables.arrow import to_numpy, to_text
+from pipeline_cli.tables.cells import Cells, Kind
+from pipeline_cli.tables.values import cells_of
+
+
+def arrow_cells(array: pa.Array, as_text: bool) -> Cells:
+    kind = pa.types
+    if isinstance(array, pa.ExtensionArray):
+        array = array.storage
+    if kind.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    if kind.is_null(array.type):
+        return Cells.absent(len(array))
+    if kind.is_nested(array.type):
+        return _nested(array, as_text)
+    if kind.is_decimal(array.type) and not array.type.scale:
+        return cells_of([None if value is None else int(value) for value in array.to_pylist()], as_text=as_text)
+    if kind.is_decimal(array.type) and not as_text:
+        array = array.cast(pa.float64())
+    if kind.is_duration(array.type):
+        array = pa.array(array.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
+    if (kind.is_integer(array.type) or kind.is_floating(array.type) or kind.is_boolean(array.type)) and not as_text:
+        values = to_numpy(array.fill_null(pa.scalar(0).cast(array.type)) if array.null_count else array)
+        return Cells.of_numbers(values, to_numpy(array.is_null()), values.dtype.name)
+    is_bytes = "binary" in str(array.type)
+    encoded = array.cast(pa.large_binary() if is_bytes else pa.large_string()).fill_null("").dictionary_encode()
+    return Cells(to_text(to_numpy(encoded.indices), encoded.dictionary), Kind("bytes" if is_bytes else "text"))
+
+
+def _nested(array: pa.Array, as_text: bool) -> Cells:
+    leaf = array.type
+    while hasattr(leaf, "value_type") and not pa.types.is_map(leaf):
+        leaf = leaf.value_type
+    if pa.types.is_nested(leaf):
+        # No tensor can hold a map or a list of structs, so it becomes JSON for a function to read.
+        return cells_of([json.dumps(value, ensure_ascii=False, default=str) for value in array.to_pylist()])
+    is_number = pa.types.is_integer(leaf) or pa.types.is_floating(leaf)
+    dtype = np.dtype(leaf.to_pandas_dtype()).name if is_number else None
+    if is_number and not as_text and leaf == array.type.value_type and not array.null_count:
+        lengths, flat = array.value_lengths().to_numpy(), array.flatten()
+        if lengths.min() == lengths.max() > 0 and not flat.null_count:
+            return Cells.of_numbers(flat.to_numpy().reshape(len(array), -1), dtype=dtype)
+    cells = cells_of(array.to_pylist(), as_text=as_text)
+    # Gaps turn a list of integers into floats.
+    keeps_type = is_number and (cells.kind.base == "float") == pa.types.is_floating(leaf)
+    return replace(cells, kind=replace(cells.kind, dtype=dtype)) if keeps_type else cells
