@@ -89,9 +89,10 @@ def test_records_are_found_inside_a_wrapper(project):
         (b'[{"x": 1}, {"x": 2}, 5]', 3, None, "record 3"),
         (b'[{"x": 1}, {"x": [2]}]', 2, None, "record 2"),
         (b"[[1, 2], [3]]", 2, None, "a list of 2 values"),
+        (b"// saved today\n[\n" + b'{"x": 1},\n' * 30 + b'{"x": 1}]', 1, 1, "not JSON"),
         (b"[" * 100_000, 1, None, "too deeply"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_fault_in_json_has_its_place(project, text, line, column, cause):
     project.write("a.json", text)

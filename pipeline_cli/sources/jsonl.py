@@ -99,8 +99,9 @@ class Jsonl(JsonOptions):
         if parsing.is_one_value(first) and not parsing.is_too_long(first[0][1]):
             line, text = first[0]
             value = parsing.parse(text, file, self.encoding, line, "bad-row")
-            if len(first) > 1 or isinstance(value, list):
-                what = "a JSON array" if text.lstrip().startswith("[") else "one object on several lines"
+            is_array = text.lstrip().startswith("[")
+            if isinstance(value, list) or (len(first) > 1 and (is_array or text.rstrip().endswith(("{", "[")))):
+                what = "a JSON array" if is_array else "one object on several lines"
                 raise refusal("bad-file", f"this is {what}, not JSON Lines", file, line, hint=_USE_JSON)
             if isinstance(value, dict) and not is_wanted_record(value, tabulator.reading.expected):
                 if orient := layouts.evident_orient(value):

@@ -3,10 +3,12 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 from pipeline_cli.options import Names, option
 from pipeline_cli.sources.base import Reading
+from pipeline_cli.sources.parquet_reading.delta import stale_files
 from pipeline_cli.sources.table_files import TableSource
 from pipeline_cli.tables.table import Table
 
@@ -42,6 +44,7 @@ class Parquet(TableSource):
         reader = ParquetReader(files, self.fields, reading.expected)
         while True:
             try:
-                return self._assemble(files, reading, reader.read_file)
+                table, sizes = self._assemble(files, reading, reader.read_file)
             except ColumnsLeftOut:
                 continue
+            return replace(table, remarks=[*table.remarks, *stale_files(files)]), sizes

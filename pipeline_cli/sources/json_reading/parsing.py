@@ -52,8 +52,11 @@ def is_one_value(first: list[tuple[int, str]]) -> bool:
     lines = [line.strip() for _, line in first]
     if len(lines) < 2:
         return bool(lines)
-    if not lines[0].startswith(("[", "{")) or _is_whole(lines[0]):
+    if _is_whole(lines[0]):
         return False
+    if not lines[0].startswith(("[", "{")):
+        # A comment or a title stands first, so what follows it tells.
+        return lines[1] == "{" or lines[1].startswith("[")
     # JSON Lines whose first line is cut short goes on with whole objects.
     return lines[0].startswith("[") or not all(line.startswith("{") and _is_whole(line) for line in lines[1:])
 
