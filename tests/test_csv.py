@@ -1,16 +1,23 @@
+import ast
 import csv
 import gzip
 import io
+import json
 import math
+import re
 
 import numpy as np
 import pytest
-from harness import CSV
+from harness import CSV, ROOT
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from typer.testing import CliRunner
 
 from pipeline_cli import limits
-from pipeline_cli.sources.delimited import blocks
+from pipeline_cli.cli import app
+from pipeline_cli.sources.delimited import blocks, layout
+from pipeline_cli.tables.arrow import strings_to_arrow
+from pipeline_cli.tables.numerals import parse_numbers
 
 CLEAN = {"name": ["Élan", "Bo"], "n": [1, 3], "v": [2.5, 4.5]}
 SAVED = {
@@ -60,7 +67,11 @@ def test_gzip_and_other_encodings(project):
         (["123456789012345678901234", "1"], "string", ["123456789012345678901234", "1"]),
         (["12e3456", "1"], "string", ["12e3456", "1"]),
         (["TRUE", "false"], "bool", [True, False]),
-        (["true", "NA"], "string", ["true", "NA"]),
+        (["true", "NA"], "string", ["true", ""]),
+        (["NULL", "True", "FALSE", "true", "", "\\N"], "string", ["", "True", "False", "True", "", ""]),
+        (["TRUE", "", "false", "maybe"], "string", ["TRUE", "", "false", "maybe"]),
+        (["1", "\\N", "#DIV/0!", ".", ".a", "<NA>", "None", "(null)"], "float32", [1, *[math.nan] * 7]),
+        (["None", ".", "some"], "string", ["None", ".", "some"]),
         (["NA", "null", "one"], "string", ["NA", "null", "one"]),
         (['" a "', " b "], "string", [" a ", "b"]),
         (['"a,""b""\nc"', '5" pipe'], "string", ['a,"b"\nc', '5" pipe']),
@@ -211,7 +222,9 @@ def test_a_skipped_file_counts_for_all_of_its_rows(project):
 @settings(max_examples=60)
 @given(
     cells=st.lists(
-        st.sampled_from(["1", "2.5", "NA", "", "x", "007", "true", "20240001", "1" * 20]), min_size=1, max_size=8
+        st.sampled_from(["1", "2.5", "NA", "", "x", "007", "true", "FALSE", "20240001", "1" * 20]),
+        min_size=1,
+        max_size=8,
     ),
     block=st.integers(3, 20),
 )
@@ -224,3 +237,205 @@ def test_a_column_reads_the_same_wherever_its_blocks_end(project, monkeypatch, c
         table = project.load(CSV)._planner.table
         readings.append((table.fields["x"].dtype, [table.value("x", row) for row in range(table.length)]))
     np.testing.assert_equal(*readings)
+
+
+def table_of(project, source=CSV, **rest):
+    return project.load(source, **rest)._planner.table
+
+
+def values_of(table, name):
+    return [table.value(name, row) for row in range(table.length)]
+
+
+def warnings_of(project, source=CSV):
+    return [found for found in table_of(project, source).remarks if found.severity == "warning"]
+
+
+@pytest.fixture(params=[16, 2**20])
+def any_blocks(request, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_CHARACTERS", request.param)
+
+
+def test_booleans_with_gaps_get_one_spelling_across_shards(project, any_blocks):
+    project.write("1.csv", "k,x\n" + "k,NA\n" * 9 + "k,True\n" * 9)
+    project.write("2.csv", "k,x\n" + "k,FALSE\n" * 9 + "k,\n" + "k,true\n" * 9)
+    table = table_of(project)
+    assert values_of(table, "x") == [""] * 9 + ["True"] * 9 + ["False"] * 9 + [""] + ["True"] * 9
+    assert table.fields["x"].spelling == "True"
+
+
+def test_booleans_with_gaps_in_json_have_a_spelling(project):
+    project.write("1.jsonl", '{"x": true}\n{"x": null}\n')
+    project.write("2.jsonl", '{"x": false}\n')
+    table = table_of(project, {"type": "jsonl", "path": "*.jsonl"})
+    assert (values_of(table, "x"), table.fields["x"].spelling) == (["true", "", "false"], "true")
+
+
+@pytest.mark.parametrize(
+    ("cells", "line"),
+    [
+        (["?"] * 30 + ["1.5", "2"], 2),
+        (["1", "2", *["-", "n.d."] * 20, "3"], 4),
+        ([*map(str, range(60)), "a", "b", "c"], 62),
+        (["1", "2", "red", "green", "blue"], None),
+        (["yes", "no"] * 9, None),
+        (["01", "02", "XX", "XX"], None),
+    ],
+)
+def test_markers_that_make_numbers_text_are_named_whatever_their_share(project, any_blocks, cells, line):
+    project.write("a.csv", "k,x\n" + "".join(f"k,{cell}\n" for cell in cells))
+    assert [(it.code, it.line) for it in warnings_of(project)] == ([("mixed-column", line)] if line else [])
+
+
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        ('y\ttext\nham\tok\nham\t"so\nspam\twin\nham\tbye"\nham\tend\n', 3),
+        ('text\ty\nok\tham\n"so\tham\n5"\tspam\nend\tham\n', 3),
+        ('y\ttext\nham\tok\nham\t"so\nspam\t"win" now\n', 3),
+        ('y\ttext\nham\tok\nham\t"so\nspam\twin\n', 3),
+        ('y\ttext\nham\tok\nham\t"so\n5"\twin\nham\tok\n', 3),
+        ('y\t"text\nham\tok\nspam\twin\n', 1),
+        ('y\t"text\nham\tok"\nspam\twin\n', 1),
+        ('n,text\n1,ok\n2,"so\n3,pipe 5"\n4,end\n', 3),
+        ('y,text\nham,ok\nham,"so\nspam,pipe 5"\n', 3),
+    ],
+)
+def test_a_stray_quote_is_named_and_quoting_can_be_turned_off(project, any_blocks, content, line):
+    project.write("a.csv", content)
+    project.spec(CSV)
+    said = CliRunner().invoke(app, ["validate", "--format", "json"]).stdout
+    [found] = json.loads(said)["diagnostics"]
+    assert found["line"] == line and "quote: none" in found["hint"]
+    header, *rows = (re.split("[\t,]", row) for row in content.splitlines())
+    table = table_of(project, {**CSV, "quote": "none"})
+    assert [[str(table.value(name, row)) for name in header] for row in range(table.length)] == rows
+
+
+@pytest.mark.parametrize("delimiter", ",\t;")
+def test_true_values_of_several_lines_are_read_without_a_word(project, delimiter):
+    texts = ["12 Main St\nSpringfield, IL", "def f():\n\treturn 1", "a\n\nb", "Dear Jo,\nthanks; bye, Al"]
+    for labels in ([1, 2, 3, 4], ["p", "q", "r", "s"]):
+        text = io.StringIO()
+        csv.writer(text, delimiter=delimiter).writerows([("k", "text"), *zip(labels, texts, strict=True)])
+        project.write("a.csv", text.getvalue())
+        assert values_of(table_of(project), "text") == texts and not warnings_of(project)
+
+
+def test_skipping_from_an_open_quote_keeps_the_rows_above_it(project):
+    project.write("a.csv", "a,b\n" + "1,x\n" * 50 + '2,"open\n')
+    assert table_of(project, on_error="skip").length == 50
+
+
+SALES = "item,n,price\n" + "".join(f"i{n},{n},2.5\n" for n in range(1, 9))
+
+
+@pytest.mark.parametrize(
+    ("ending", "rows"),
+    [
+        ("TOTAL,36,20\n\n,,\n", 1),
+        ("Grand total:,,99\n", 1),
+        (",36,20\n", 1),
+        ("All shops,36,2.5\n", 1),
+        ("Total,36,20\nSource: the till,,\n", 2),
+        ("Total Recall,9,2.5\n", None),
+        (",9,2.5\n", None),
+        ("i9,36,2.5\n", None),
+        ("total,1,2.5\ni9,9,2.5\ntotal,1,2.5\n", None),
+    ],
+)
+def test_a_row_of_totals_is_a_warning(project, ending, rows):
+    project.write("a.csv", SALES + ending)
+    found = [(it.code, it.line, it.hint) for it in warnings_of(project)]
+    assert found == ([("totals-row", 10, f"Leave it out with `skip_footer: {rows}`.")] if rows else [])
+
+
+@pytest.mark.parametrize(
+    ("footer", "rows"),
+    [("Total,36,20", 1), ("Total,n=8,lots\n\n\n", 1), ('\n(8 rows)\n"Two\nlines"\na,b,c,d,e\n,,\n', 3)],
+)
+def test_a_footer_is_left_out_of_each_file(project, any_blocks, footer, rows):
+    project.write("1.csv", SALES + footer)
+    project.write("2.csv", "item,n,price\ni9,9,2.5\n" + footer)
+    table = table_of(project, {**CSV, "skip_footer": rows})
+    assert values_of(table, "n") == list(range(1, 10)) and not table.remarks
+    assert [about.dtype for about in table.fields.values()] == ["string", "int64", "float32"]
+
+
+def test_a_ragged_last_row_suggests_skip_footer(project):
+    project.write("a.csv", SALES + "(8 rows)\n")
+    assert "skip_footer" in project.fault(CSV).hint
+
+
+@pytest.mark.parametrize(
+    ("marks", "amounts"),
+    [
+        ({}, {"$3": 3, "(3.00)": -3, "($1.5)": -1.5, "$(2)": -2, "-£4": -4, "₩-4": -4, "5 ₽": 5, "$1,200.50": 1200.5}),
+        ({}, {"12%": 0.12, "(0.7 %)": -0.007, "R$ 7": 7, "1e3": 1000, "\u22122€": -2}),
+        ({"thousands": ","}, {"$1,200": 1200, "₹1,20,000": 120_000, "(1,000%)": -10}),
+        ({"decimal": ","}, {"1.200,50\u00a0€": 1200.5, "12,5%": 0.125, "(3,00) €": -3}),
+        ({"decimal": ",", "thousands": " "}, {"1\u202f200,5 €": 1200.5}),
+    ],
+)
+def test_amounts_in_a_declared_column(project, marks, amounts):
+    project.write("a.csv", "k\tx\n" + "".join(f"k\t{cell}\n" for cell in amounts))
+    assert values_of(table_of(project, {**CSV, **marks, "columns": {"x": "float64"}}), "x") == list(amounts.values())
+    assert parse_numbers(strings_to_arrow(list(amounts)), **marks)[0].tolist() == list(amounts.values())
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "cell", "fix"),
+    [
+        ("\t", "$1,200", "thousands"),
+        ("\t", "1,5 €", "decimal"),
+        (";", "1.200 €", "thousands"),
+        (";", "$1,200", "thousands"),
+        *(("\t", cell, "Mend") for cell in ("(-3)", "$3%", "$3€", "(3", "$", "%", "--3", "1 2")),
+    ],
+)
+def test_an_ambiguous_amount_is_refused_with_its_fix(project, delimiter, cell, fix):
+    project.write("a.csv", f"k{delimiter}x\nk{delimiter}1\nk{delimiter}{cell}\n")
+    fault = project.fault({**CSV, "columns": {"x": "float32"}})
+    assert (fault.code, fault.line) == ("bad-value", 3) and fix in fault.hint
+
+
+def test_no_pattern_has_a_possessive_quantifier():
+    """They match wrongly on Python 3.11.0 to 3.11.4."""
+    found = []
+    for path in (ROOT / "pipeline_cli").rglob("*.py"):
+        tree = ast.parse(path.read_text(encoding="utf-8"))
+        docstrings = {id(node.value) for node in ast.walk(tree) if isinstance(node, ast.Expr)}
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Constant) and isinstance(node.value, str | bytes) and id(node) not in docstrings:
+                text = node.value if isinstance(node.value, str) else node.value.decode("latin-1")
+                bare = re.sub(r"\\[pPx]\{\w*\}|\\.|\[\^?\]?(?:\\.|[^\]])*\]", "x", text)
+                found += [(path.name, node.lineno)] * bool(re.search(r"[*+?]\+|\{\d*,?\d*\}\+", bare))
+    assert not found
+
+
+class EndlessLine(io.RawIOBase):
+    def __init__(self, start):
+        self.start, self.given = start, 0
+
+    def readable(self):
+        return True
+
+    def readinto(self, buffer):
+        assert self.given < 100_000, "the line is being read whole"
+        buffer[:] = self.start[self.given :][: len(buffer)].ljust(len(buffer), b"x")
+        self.given += len(buffer)
+        return len(buffer)
+
+
+@pytest.mark.parametrize(
+    ("start", "options", "line"),
+    [(b"", {}, 1), (b"a,b\n1,2\n3,", {}, 3), (b'a,b\n1,"', {"skip_footer": 1}, 2), (b"t\n", {"skip_rows": 2}, 2)],
+)
+def test_an_endless_line_is_refused_unread(project, monkeypatch, start, options, line):
+    monkeypatch.setattr(limits, "CSV_FIELD_BYTES", 1000)
+    monkeypatch.setattr(blocks, "BLOCK_CHARACTERS", 500)
+    for module in (layout, blocks):
+        monkeypatch.setattr(module, "open_text", lambda *_: io.TextIOWrapper(EndlessLine(start), "utf-8"))
+    project.write("a.csv", "")
+    fault = project.fault(CSV | options)
+    assert (fault.code, fault.line) == ("limit-exceeded", line)

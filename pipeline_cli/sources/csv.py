@@ -44,6 +44,8 @@ class CsvOptions(TextSource):
     thousands: Literal[",", ".", " ", "'"] | None = option("The mark that groups digits, as in 1,234,567.", None)
     missing: Names = option("More markers of a missing value, for every column.", [])
     skip_rows: Natural | None = option("Lines above the header. By default, title rows are found.", None)
+    skip_footer: Natural = option("Rows to leave out at the end of each file, such as totals and notes.", 0)
+    quote: Literal['"', "none"] = option("With `none`, a quote is an ordinary character.", '"')
 
     @model_validator(mode="after")
     def _readable(self) -> Self:
@@ -73,8 +75,11 @@ class CsvOptions(TextSource):
             skip_rows=self.skip_rows,
             names=self.names,
             optional=reading.optional,
+            quoting=self.quote != "none",
+            footer=self.skip_footer,
         )
-        reader = CsvReader(files, self.encoding, layout_of, functools.partial(self._rule, reading))
+        rule_for = functools.partial(self._rule, reading)
+        reader = CsvReader(files, self.encoding, layout_of, rule_for, self.skip_footer, reading.expected.keys())
         table, sizes = self._assemble(files, reading, reader.read_file)
         if not table.fields and not table.faults:
             raise refusal("empty-dataset", "the file is empty", files[0])
@@ -84,18 +89,21 @@ class CsvOptions(TextSource):
                 raise Mistake("unknown-field", f"the file has no column '{name}'", hint, ("columns", name))
         return table, sizes
 
-    def _rule(self, reading: Reading, name: str, layout: Layout, is_text: bool, unpadded: bool) -> Rule:
+    def _rule(self, reading: Reading, name: str, layout: Layout) -> Rule:
         from pipeline_cli.sources.delimited.cell_types import Rule
 
         column = self.columns.get(name)
-        dtype = (column and column.dtype) or reading.expected.get(name, UNKNOWN).dtype
+        expected = reading.expected.get(name, UNKNOWN).dtype
+        # In new data, a column that the run does not need makes no record bad.
+        is_unused = bool(reading.expected) and name not in reading.expected
+        declared = column.dtype if column and not is_unused else None
         return Rule(
-            "string" if is_text or name in self._text_columns() else dtype,
+            "string" if name in self._text_columns() else expected or declared,
             column.default if column else None,
             tuple(self.missing),
             layout.decimal,
             self.thousands,
-            unpadded,
+            allows_gaps=name in reading.expected and expected is None,
         )
 
 

@@ -25,6 +25,18 @@ def strings_to_arrow(words: Sequence[str]) -> pa.Array:
     return pa.Array.from_buffers(pa.string(), len(words), [None, pa.py_buffer(bounds), pa.py_buffer(b"".join(encoded))])
 
 
+def among(strings: pa.Array, words: Sequence[str]) -> np.ndarray:
+    import pyarrow.compute as pc
+
+    return to_numpy(pc.is_in(strings, strings_to_arrow(words)))
+
+
+def matches(strings: pa.Array, pattern: str) -> np.ndarray:
+    import pyarrow.compute as pc
+
+    return to_numpy(pc.match_substring_regex(strings, pattern))
+
+
 def string_buffers(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """The n + 1 bounds of n strings, and the bytes that they index."""
     _, bounds, data = strings.buffers()

@@ -7,7 +7,7 @@ is read for its types alone and the files are read again.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,12 @@ class Chunk:
     # Errors are records left out; anything milder is a remark on the file.
     diagnostics: Sequence[Diagnostic] = ()
 
+    def without(self, unwanted: np.ndarray) -> Chunk:
+        if not unwanted.any():
+            return self
+        columns = {name: cells.without(unwanted) for name, cells in self.columns.items()}
+        return replace(self, lines=self.lines[~unwanted], columns=columns)
+
 
 # Is given the kinds seen so far, which grow while it reads, and must spell out columns that are text.
 Reader = Callable[[Mapping[str, Kind]], Iterator[Chunk]]
@@ -47,10 +53,11 @@ def assemble(files: Sequence[str], read: Reader, draft: Draft) -> dict[str, Any]
 def _attempt(files: Sequence[str], read: Reader, kinds: dict[str, Kind], draft: Draft) -> dict[str, Any] | None:
     writer, sizes = ColumnWriter(draft), [0] * len(files)
     diagnostics: list[Diagnostic] = []
-    written: dict[str, Field] | None = None
+    written: dict[str, tuple[Field, bool]] | None = None
+    shown = {name: _for_reader(kind) for name, kind in kinds.items()}
     usable = True
     draft.append("lines", np.zeros(0, np.int64))
-    for chunk in read(kinds):
+    for chunk in read(shown):
         length = len(chunk.lines)
         diagnostics += chunk.diagnostics
         columns = {name: chunk.columns.get(name) or Cells.absent(length) for name in {**kinds, **chunk.columns}}
@@ -59,20 +66,21 @@ def _attempt(files: Sequence[str], read: Reader, kinds: dict[str, Kind], draft: 
                 kinds[name] = kinds.get(name, Kind(gaps=any(sizes))).widen(cells.kind)
             except ValueError as error:
                 raise refusal("bad-value", f"'{name}' {error}", files[chunk.file], int(chunk.lines[0])) from None
+            shown[name] = _for_reader(kinds[name])
         sizes[chunk.file] += length
         if not length:
             continue
         fields = {name: kind.field for name, kind in kinds.items()}
-        written = written or fields
+        written = written or _forms(fields)
         # A number has lost its spelling, which a text column must keep.
-        respell = any(fields[name].is_text and _is_numbers(cells) for name, cells in chunk.columns.items())
-        usable = usable and fields == written and not respell
+        respell = any(_is_plain_text(fields[name]) and _is_numbers(cells) for name, cells in chunk.columns.items())
+        usable = usable and _forms(fields) == written and not respell
         if usable:
             draft.append("lines", chunk.lines.astype(np.int64, copy=False))
             for name, cells in columns.items():
                 writer.append(name, cells.settled(fields[name]))
     fields = {name: kind.field for name, kind in kinds.items()}
-    if not usable or written not in (None, fields):
+    if not usable or written not in (None, _forms(fields)):
         return None
     if written is None:
         for name, about in fields.items():
@@ -82,6 +90,19 @@ def _attempt(files: Sequence[str], read: Reader, kinds: dict[str, Kind], draft: 
         "sizes": sizes,
         "diagnostics": [asdict(found) for found in diagnostics],
     }
+
+
+def _for_reader(kind: Kind) -> Kind:
+    """Booleans with gaps are stored as text, but must still be read as booleans to get one spelling."""
+    return replace(kind, gaps=False) if kind.base == "bool" else kind
+
+
+def _is_plain_text(about: Field) -> bool:
+    return about.is_text and not about.spelling
+
+
+def _forms(fields: Mapping[str, Field]) -> dict[str, tuple[Field, bool]]:
+    return {name: (about, _is_plain_text(about)) for name, about in fields.items()}
 
 
 def _is_numbers(cells: Cells) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from pipeline_cli.schema import Field, Shape
 from pipeline_cli.tables.columns import Text, objects, to_bytes
+from pipeline_cli.tables.markers import boolean_words
 from pipeline_cli.tables.tensors import serialize
 
 Base = Literal["empty", "bool", "int", "float", "text", "bytes"]
@@ -58,8 +59,10 @@ class Kind:
         shape = (None, *self.shape[1:]) if self.gaps and self.shape else self.shape
         if self.base == "bytes":
             return Field("string", shape, "bytes")
-        if self.base == "text" or (self.base == "bool" and gaps):
+        if self.base == "text":
             return Field("string", shape)
+        if self.base == "bool" and gaps:
+            return Field("string", shape, spelling=self.spelling or "true")
         if self.base == "bool":
             return Field("bool", shape, spelling=self.spelling)
         if self.base == "int" and not gaps:
@@ -96,12 +99,15 @@ class Cells:
             return Cells(values.recoded(values.codes[kept]), self.kind, missing)
         if self.kind.base == "empty":
             return Cells.absent(int(kept.sum()))
-        return Cells.of_numbers(np.asarray(values)[kept], missing, self.kind.dtype)
+        cells = Cells.of_numbers(np.asarray(values)[kept], missing, self.kind.dtype)
+        return replace(cells, kind=replace(cells.kind, spelling=self.kind.spelling))
 
     def settled(self, field: Field) -> np.ndarray | Text:
         """The values as a column of this field holds them."""
         if not field.is_static:
             return Text.of(map(serialize, self._rows(field)))
+        if field.is_text and field.spelling:
+            return self._booleans(field.spelling)
         if isinstance(self.values, Text):
             return self.values if field.is_text else np.full(len(self.values), np.nan, field.dtype)
         if field.is_text:
@@ -110,6 +116,15 @@ class Cells:
         if self.missing is not None:
             values[self.missing] = np.nan
         return values
+
+    def _booleans(self, like: str) -> Text:
+        """In one spelling, and with every kind of gap empty."""
+        codes = np.zeros(len(self.values), np.int64)
+        if self.kind.base == "bool":
+            codes += np.asarray(self.values, np.int64) + 1
+        if self.missing is not None:
+            codes[self.missing] = 0
+        return Text.coded(codes, [b"", *map(to_bytes, boolean_words(like))])
 
     def _spelled(self) -> np.ndarray:
         words = _spell(np.asarray(self.values))

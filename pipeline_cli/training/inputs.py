@@ -20,6 +20,7 @@ from pipeline_cli.sources.paths import find_files
 from pipeline_cli.tables.columns import Column, Dense, Text
 from pipeline_cli.tables.table import Table
 from pipeline_cli.tables.tensors import serialize
+from pipeline_cli.training.conforming import conformed, is_boolean, without_unusable
 from pipeline_cli.training.trained import Trained
 from pipeline_cli.transforms.decode import Decode
 
@@ -30,18 +31,20 @@ def read_input(
     """A table with all of the run's source fields. Those that are not `needed` hold placeholders."""
     paths, fields = [os.path.abspath(os.path.expanduser(path)) for path in paths], run.source_fields
     expected = {name: about for name, about in fields.items() if name in needed}
-    # Whole numbers may have gaps or decimals here, and are then read as floats.
-    loose = {name: about for name, about in expected.items() if strict or not about.is_integer or about.shape}
+    # Booleans may have gaps here, and whole numbers gaps or decimals. With no dtype, the file's own cells give one.
+    whole = [name for name, about in expected.items() if about.is_integer and not about.shape and not strict]
+    loose = {
+        name: replace(about, dtype=None) if name in whole or is_boolean(about) else about
+        for name, about in expected.items()
+    }
     optional = tuple(name for name in (run.supervision.target, *fields) if name in fields and name not in needed)
     reading = Reading(run.store, run.spec.document.on_error == "skip", loose, optional)
     try:
         table = _read(run, paths, reading, expected, labelled)
-        if any(
-            name in table.fields and table.fields[name].is_text != about.is_text for name, about in expected.items()
-        ):
-            # Reading it again with the declared types names the cell that is no number.
-            as_floats = {name: replace(about, dtype="float64") for name, about in expected.items()}
-            table = _read(run, paths, replace(reading, expected=as_floats | loose), expected, labelled)
+        if any(name in table.fields and table.fields[name].is_text for name in whole):
+            # Reading it again as floats names the cell that is no number.
+            as_floats = {name: replace(expected[name], dtype="float64") for name in whole}
+            table = _read(run, paths, replace(reading, expected=loose | as_floats), expected, labelled)
     except Mistake as mistake:
         raise refusal(mistake.code, mistake.message, hint=mistake.hint) from None
     if not table.length:
@@ -52,15 +55,16 @@ def read_input(
     elif absent:
         message = f"the input lacks {listing([repr(name) for name in absent])}, which the run needs"
         raise refusal("unknown-field", message, paths[0], hint=alternatives(absent[0], table.fields, "it has"))
-    conformed = replace(table, fields={}, columns={})
+    table = without_unusable(run, table, [name for name in expected if name in table.fields], labelled=labelled)
+    source, result = _own_source(run, expected), replace(table, fields={}, columns={})
     for name, about in fields.items():
         if name in expected and name in table.fields:
-            conformed = conformed.plus(name, *_conformed(name, table, about, paths[0]))
+            result = result.plus(name, *conformed(run, source, name, table, paths[0]))
         elif about.role == "path" and name in table.path_fields:
-            conformed = conformed.plus(name, about, table.columns[name])
+            result = result.plus(name, about, table.columns[name])
         else:
-            conformed = conformed.plus(name, replace(about, role="value"), _placeholder_column(about, table.length))
-    return conformed
+            result = result.plus(name, replace(about, role="value"), _placeholder_column(about, table.length))
+    return result
 
 
 def _leaves(source: Source) -> Iterator[Source]:
@@ -73,10 +77,13 @@ def _leaves(source: Source) -> Iterator[Source]:
         yield source
 
 
+def _own_source(run: Trained, needed: Mapping[str, Field]) -> Source:
+    leaves = list(_leaves(run.spec.document.source))
+    return next((leaf for leaf in leaves if needed.keys() <= leaf.outline().fields.keys()), leaves[0])
+
+
 def _read(run: Trained, paths: list[str], reading: Reading, needed: Mapping[str, Field], labelled: bool) -> Table:
-    document, files = run.spec.document, find_files(paths)
-    leaves = list(_leaves(document.source))
-    source = next((leaf for leaf in leaves if needed.keys() <= leaf.outline().fields.keys()), leaves[0])
+    source, files = _own_source(run, needed), find_files(paths)
     constants = {
         name: value for name, value in source.constants.items() if name in needed and name != run.supervision.target
     }
@@ -104,20 +111,6 @@ def _usable(run: Trained, files: list[str]) -> list[str]:
     if len(images) < len(files):
         notices.info("Left out %d of %d files, which are not images.", len(files) - len(images), len(files))
     return images
-
-
-def _conformed(name: str, table: Table, about: Field, file: str) -> tuple[Field, Column]:
-    found, column = table.fields[name], table.columns[name]
-    sizes = zip(found.shape or (), about.shape or (), strict=False)
-    if (
-        found.is_text != about.is_text
-        or len(found.shape or ()) != len(about.shape or ())
-        or any(b and a != b for a, b in sizes)
-    ):
-        raise refusal("shape-mismatch", f"'{name}' is {found} here, but was {about} in training", file)
-    if isinstance(column, Text) or (found.is_float and not about.is_float):
-        return replace(found, role=about.role), column
-    return replace(about, shape=found.shape), Dense(*column.parts, dtype=about.dtype)
 
 
 def _placeholder_column(about: Field, length: int) -> Column:

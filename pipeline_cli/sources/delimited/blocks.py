@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -12,7 +11,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from pipeline_cli import limits
-from pipeline_cli.diagnostics import Diagnostic, PipeError, refusal, size_text
+from pipeline_cli.diagnostics import Diagnostic
+from pipeline_cli.sources.delimited import quotes
 from pipeline_cli.sources.delimited.layout import Layout
 from pipeline_cli.sources.paths import open_text
 from pipeline_cli.sources.text import UNDECODED, undecodable
@@ -22,7 +22,6 @@ BLOCK_CHARACTERS = 2**22
 PADDING = " \t\u00a0"
 # Stands in for undecodable bytes while Arrow finds their cell. Unicode reserves it for such uses.
 _UNDECODED_MARK = "\ufdd0"
-_QUOTED = rb'"[^"]*+(?:""[^"]*+)*+"'
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,8 @@ class Block:
 class Parsed:
     columns: list[pa.Array]
     lines: np.ndarray
-    faults: list[Diagnostic]
+    # The errors are rows left out.
+    diagnostics: list[Diagnostic]
     # Whether spaces around unquoted values are gone, so that any that remain were quoted.
     unpadded: bool
 
@@ -56,78 +56,61 @@ def read_blocks(file: str, encoding: str, layout: Layout) -> Iterator[Block]:
             is_last = len(piece) < BLOCK_CHARACTERS
             if is_last and data and not data.endswith(b"\n"):
                 data += b"\n"
-            end = _end_of_whole_records(data, layout.delimiter.encode())
+            end = _end_of_whole_records(data, layout)
             if end:
                 count = int(np.count_nonzero(np.frombuffer(data, np.uint8, end) == ord("\n")))
                 yield Block(data[:end], line, count, undecoded)
                 line += count
             rest = data[end:]
             if len(rest) > limits.CSV_FIELD_BYTES:
-                raise _too_long(file, line)
+                raise quotes.too_long(file, line, layout.quoting)
             if is_last:
                 break
     if rest:
-        raise _unclosed(file, line)
+        raise quotes.unclosed(file, line)
 
 
-def _too_long(file: str, line: int) -> PipeError:
-    message = f"this record is over the limit of {size_text(limits.CSV_FIELD_BYTES)}, or has a quote that never closes"
-    return refusal("limit-exceeded", message, file, line)
-
-
-def _unclosed(file: str, line: int) -> PipeError:
-    hint = 'Close it, or write the value in quotes with its own quotes doubled: "5"" pipe".'
-    return refusal("bad-row", "a quote opens in this record and does not close", file, line, hint=hint)
-
-
-def _end_of_whole_records(data: bytes, delimiter: bytes) -> int:
-    end = data.rfind(b"\n") + 1
-    quote = data.rfind(b'"', 0, end)
+def _end_of_whole_records(data: bytes, layout: Layout) -> int:
+    end, delimiter = data.rfind(b"\n") + 1, layout.delimiter.encode()
+    quote = data.rfind(b'"', 0, end) if layout.quoting else -1
     # A quote after an ordinary character cannot open a value, so the last newline is outside of any.
     if quote < 0 or (quote and data[quote - 1 : quote] not in b'"\n \t' + delimiter):
         return end
-    mark, pad = re.escape(delimiter), _pad(delimiter)
-    cell = rb'(?:%s%s[^%s\n]*+|(?!%s")[^%s\n]*+)' % (pad, _QUOTED, mark, pad, mark)
-    whole = re.match(rb"(?:%s(?:%s%s)*+\n)*+" % (cell, mark, cell), data)
-    return whole.end() if whole else 0
-
-
-def _pad(delimiter: bytes) -> bytes:
-    return b"[%s]*+" % b" \t".replace(delimiter, b"")
+    return quotes.end_of_records(data, delimiter, end)
 
 
 def parse_block(block: Block, layout: Layout, file: str, encoding: str) -> Parsed:
-    data, delimiter = block.data, layout.delimiter.encode()
-    # Arrow neither skips a space before a quote nor says which values were quoted.
-    pads = [pad for pad in (b" ", b"\t") if pad != delimiter and pad in data]
-    unpadded = any(pad + b'"' in data or b'"' + pad in data for pad in pads)
-    if unpadded:
-        mark, pad = re.escape(delimiter), _pad(delimiter)
-        data = re.sub(
-            rb"(?<![^%s\n])%s(%s|[^%s\n]*?)%s(?=[%s\n])" % (mark, pad, _QUOTED, mark, pad, mark), rb"\1", data
-        )
-    if unpadded or (b"\\" in data and b'\\"' in data):
-        data = _keep_stray_quotes(data, delimiter)
+    data, delimiter, unpadded = block.data, layout.delimiter.encode(), False
+    if layout.quoting:
+        data, unpadded = quotes.for_arrow(data, delimiter)
     columns, ragged = _split(data, layout)
     spans = np.ones(len(columns[0]) + len(ragged), np.int64)
     is_even = np.ones(len(spans), bool)
     is_even[[row.number - 1 for row in ragged]] = False
     if len(spans) != block.line_count:
-        _refuse_runaway_quotes(data, delimiter, file, block.line)
+        quotes.refuse_runaways(data, delimiter, file, block.line)
         spans[is_even] += sum(to_numpy(pc.count_substring(column, "\n")) for column in columns)
         spans[~is_even] += np.array([row.text.count("\n") for row in ragged], np.int64)
     lines = block.line + np.cumsum(spans) - spans
     faults = [
-        _ragged(file, int(lines[row.number - 1]), row.actual_columns, row.expected_columns)
+        _ragged(
+            file,
+            int(lines[row.number - 1]),
+            row.actual_columns,
+            row.expected_columns,
+            row.text if layout.quoting else "",
+        )
         for row in ragged
         if row.text.strip(PADDING + layout.delimiter)
     ]
-    lines = lines[is_even]
+    lines, spans = lines[is_even], spans[is_even]
+    if (at := quotes.first_swallowing(columns, spans > 1, layout.delimiter)) is not None:
+        faults.append(quotes.swallowed_rows(file, int(lines[at]), int(lines[at] + spans[at] - 1)))
     unwanted = _blank_rows(columns)
     for number, (name, column) in enumerate(zip(layout.names, columns, strict=True), 1):
         if len(data) > limits.CSV_FIELD_BYTES:
             for row in np.flatnonzero(to_numpy(pc.binary_length(column)) > limits.CSV_FIELD_BYTES):
-                raise _too_long(file, int(lines[row]))
+                raise quotes.too_long(file, int(lines[row]), layout.quoting)
         if block.undecoded:
             bad = to_numpy(pc.match_substring(column, _UNDECODED_MARK)) & ~unwanted
             faults += [undecodable(file, encoding, int(line), number) for line in lines[bad]]
@@ -140,17 +123,6 @@ def parse_block(block: Block, layout: Layout, file: str, encoding: str) -> Parse
         kept = mask_to_arrow(~unwanted)
         columns, lines = [column.filter(kept) for column in columns], lines[~unwanted]
     return Parsed(columns, lines, faults, unpadded)
-
-
-def _keep_stray_quotes(data: bytes, delimiter: bytes) -> bytes:
-    """A value such as "Weird Al" Yankovic is not a quoted one, but Arrow would drop its quotes."""
-
-    def kept(value: re.Match[bytes]) -> bytes:
-        is_stray = value[1] and delimiter not in value[0] and b"\n" not in value[0]
-        return b'"%s"' % value[0].replace(b'"', b'""') if is_stray else value[0]
-
-    mark = re.escape(delimiter)
-    return re.sub(rb"(?<![^%s\n])%s([^%s\n]*+)" % (mark, _QUOTED, mark), kept, data)
 
 
 def _split(data: bytes, layout: Layout) -> tuple[list[pa.Array], list[pa.csv.InvalidRow]]:
@@ -166,6 +138,7 @@ def _split(data: bytes, layout: Layout) -> tuple[list[pa.Array], list[pa.csv.Inv
         pa.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
         pa.csv.ParseOptions(
             delimiter=layout.delimiter,
+            quote_char='"' if layout.quoting else False,
             newlines_in_values=True,
             ignore_empty_lines=False,
             invalid_row_handler=note_ragged,
@@ -175,16 +148,13 @@ def _split(data: bytes, layout: Layout) -> tuple[list[pa.Array], list[pa.csv.Inv
     return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns], ragged
 
 
-def _refuse_runaway_quotes(data: bytes, delimiter: bytes, file: str, line: int) -> None:
-    """A quote left open is closed by the next one, and silently swallows the records between."""
-    for value in re.finditer(rb"(?<![^%s\n])%s" % (re.escape(delimiter), _QUOTED), data):
-        if data[value.end() : value.end() + 1] not in b"\n" + delimiter and b"\n" in value[0]:
-            raise _unclosed(file, line + data.count(b"\n", 0, value.start()))
-
-
-def _ragged(file: str, line: int, cells: int, columns: int) -> Diagnostic:
+def _ragged(file: str, line: int, cells: int, columns: int, quoted_text: str = "") -> Diagnostic:
     hint = "Mend the row, or leave such rows out with `on_error: skip`."
     message = f"this row has {cells} cell{'s' * (cells != 1)}, but the table has {columns} columns"
+    if '"' in quoted_text:
+        hint = f"{hint} {quotes.PLAIN_QUOTES}"
+    if more_lines := quoted_text.count("\n"):
+        message += f", and a quote carries it on to line {line + more_lines}"
     return Diagnostic("bad-row", message, file, line, min(cells, columns) + 1, hint)
 
 

@@ -11,13 +11,11 @@ import pyarrow.compute as pc
 
 from pipeline_cli.options import Scalar
 from pipeline_cli.sources.delimited.blocks import PADDING
-from pipeline_cli.sources.delimited.layout import GROUPED, MISSING
-from pipeline_cli.tables.arrow import mask_to_arrow, string_buffers, strings_to_arrow, to_numpy, to_text
+from pipeline_cli.tables.arrow import among, mask_to_arrow, matches, string_buffers, strings_to_arrow, to_numpy, to_text
 from pipeline_cli.tables.cells import Cells, Kind, spelling
+from pipeline_cli.tables.markers import FALSE_WORDS, MISSING, TRUE_WORDS
+from pipeline_cli.tables.numerals import NUMBER, is_grouped, plain_amounts, plain_numbers
 
-_TRUE, _FALSE = ("true", "yes", "1"), ("false", "no", "0")
-_NUMBER = r"(?i)^-?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
-_NUMBER_AS_TYPED = r"^[-+\x{2212}(]?[$€£]? ?(\d{1,3}([,.' \x{a0}\x{202f}]\d{3})+|\d*)[.,]?\d* ?[%€)]?$"
 # Arrow is slow to fail, so a cast is first tried on a few cells.
 _TRIAL = 32
 
@@ -31,7 +29,9 @@ class Rule:
     markers: tuple[str, ...]
     decimal: str | None
     thousands: str | None
-    unpadded: bool
+    unpadded: bool = False
+    # Whether a declared integer or boolean may be missing, as it may in a run's new data.
+    allows_gaps: bool = False
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,7 @@ class Typed:
     cells: Cells
     # Cells that do not fit the declared type.
     unfit: np.ndarray | None = None
-    # The first cell that makes a column of numbers text, and the first whose point may group thousands.
-    stray: int | None = None
+    # The first cell whose point may group thousands.
     ambiguous: int | None = None
 
 
@@ -52,7 +51,7 @@ def type_column(strings: pa.Array, rule: Rule) -> Typed:
         if values is not None and not (values.dtype.kind == "f" and np.isnan(values).any()):
             return _fitted(values, np.zeros(len(values), bool), rule)
     trimmed = pc.utf8_trim(strings, PADDING)
-    missing = _among(trimmed, MISSING + rule.markers)
+    missing = among(trimmed, MISSING + rule.markers)
     present = trimmed.filter(mask_to_arrow(~missing))
     rows = np.flatnonzero(~missing)
     if rule.dtype is not None:
@@ -62,18 +61,12 @@ def type_column(strings: pa.Array, rule: Rule) -> Typed:
     if not len(present):
         # Other rows may yet make this a text column, where NA stays as written.
         return Typed(Cells(_text(strings, rule).values, Kind(gaps=True), missing))
-    if _among(lowered := pc.ascii_lower(present), ("true", "false")).all():
-        cells = _fitted(_among(lowered, ("true",)), missing, rule).cells
+    if among(lowered := pc.ascii_lower(present), ("true", "false")).all():
+        cells = _fitted(among(lowered, ("true",)), missing, rule).cells
         return Typed(replace(cells, kind=replace(cells.kind, spelling=present[0].as_py())))
-    plain = _plain_numbers(present, rule)
-    if (values := _numbers(plain, declared=False)) is not None:
+    if (values := _numbers(plain_numbers(present, rule.decimal, rule.thousands), declared=False)) is not None:
         return replace(_fitted(values, missing, rule), ambiguous=_first_ambiguous(present, rows, rule))
-    is_number = _matches(plain, _NUMBER)
-    looks_numeric = _matches(present, _NUMBER_AS_TYPED) & _matches(present, r"\d") | is_number
-    others = int((~looks_numeric).sum())
-    if is_number.all() or others > max(1, len(present) // 10) or others * 2 >= len(present):
-        return Typed(_text(strings, rule))
-    return Typed(_text(strings, rule), stray=int(rows[np.argmin(is_number)]))
+    return Typed(_text(strings, rule))
 
 
 def _text(strings: pa.Array, rule: Rule) -> Cells:
@@ -81,7 +74,7 @@ def _text(strings: pa.Array, rule: Rule) -> Cells:
     words = encoded.dictionary if rule.unpadded else pc.utf8_trim(encoded.dictionary, PADDING)
     codes = to_numpy(encoded.indices)
     if rule.markers or rule.default is not None:
-        codes = np.where(_among(words, ("", *rule.markers))[codes], len(words), codes)
+        codes = np.where(among(words, ("", *rule.markers))[codes], len(words), codes)
         words = pa.concat_arrays([words, strings_to_arrow([spelling(rule.default).decode()])])
     return Cells(to_text(codes, words), Kind("text"))
 
@@ -108,28 +101,17 @@ def _numbers(strings: pa.Array, *, declared: bool) -> np.ndarray | None:
             continue
         if not declared and target == pa.float64() and not max(values.max(), -values.min()) < 2**53:
             # Ids too long for a float, and hashes such as 12e3456, are text.
-            lossy = _matches(strings, r"^-?\d+$") & (np.abs(values) >= 2**53)
-            if (lossy | np.isinf(values) & _matches(strings, r"\d")).any():
+            lossy = matches(strings, r"^-?\d+$") & (np.abs(values) >= 2**53)
+            if (lossy | np.isinf(values) & matches(strings, r"\d")).any():
                 return None
         return values
     return None
 
 
-def _plain_numbers(strings: pa.Array, rule: Rule) -> pa.Array:
-    if rule.thousands:
-        is_grouped = pc.match_substring_regex(strings, rf"^{GROUPED.format(rule.thousands)}([.,]\d*)?$")
-        strings = pc.if_else(is_grouped, pc.replace_substring(strings, rule.thousands, ""), strings)
-    if rule.decimal != ".":
-        strings = pc.replace_substring(strings, ",", ".")
-    if to_numpy(pc.starts_with(strings, "+")).any() or not to_numpy(pc.string_is_ascii(strings)).all():
-        strings = pc.replace_substring(pc.replace_substring_regex(strings, r"^\+([\d.])", r"\1"), "\u2212", "-")
-    return strings
-
-
 def _first_ambiguous(present: pa.Array, rows: np.ndarray, rule: Rule) -> int | None:
     if rule.decimal != "," or rule.thousands or not to_numpy(pc.match_substring(present, ".")).any():
         return None
-    grouped = _matches(present, f"^{GROUPED.format('.')}$")
+    grouped = is_grouped(present, ".")
     return int(rows[np.argmax(grouped)]) if grouped.any() else None
 
 
@@ -137,15 +119,15 @@ def _declared(present: pa.Array, missing: np.ndarray, rule: Rule) -> Typed:
     rows, values = np.flatnonzero(~missing), None
     if rule.dtype == "bool":
         lowered = pc.ascii_lower(present)
-        fits = _among(lowered, _TRUE + _FALSE)
-        values = _among(lowered, _TRUE)[fits]
+        fits = among(lowered, TRUE_WORDS + FALSE_WORDS)
+        values = among(lowered, TRUE_WORDS)[fits]
     else:
-        plain = _plain_numbers(present, rule)
-        fits = _matches(plain, _NUMBER)
+        plain = plain_amounts(present, rule.decimal, rule.thousands)
+        fits = matches(plain, NUMBER)
         if "int" in str(rule.dtype):
             # Only whole numbers that a float holds may go through one.
             plain = pc.replace_substring_regex(plain, r"\.0*$", "")
-            fits &= _matches(plain, r"^-?0*(\d{1,18}|[1-8]\d{18}|9[01]\d{17}|92[01]\d{16})$")
+            fits &= matches(plain, r"^-?0*(\d{1,18}|[1-8]\d{18}|9[01]\d{17}|92[01]\d{16})$")
         values = _numbers(plain.filter(mask_to_arrow(fits)), declared=True)
     unfit = np.zeros(len(missing), bool)
     unfit[rows[~fits]] = True
@@ -155,7 +137,7 @@ def _declared(present: pa.Array, missing: np.ndarray, rule: Rule) -> Typed:
 
 
 def _fitted(present: np.ndarray, missing: np.ndarray, rule: Rule) -> Typed:
-    if codes := [float(marker) for marker in rule.markers if re.fullmatch(_NUMBER, marker)]:
+    if codes := [float(marker) for marker in rule.markers if re.fullmatch(NUMBER, marker)]:
         # A marker such as -999 also stands for -999.0.
         is_code, missing = np.isin(present, codes) & (present.dtype != bool), missing.copy()
         missing[~missing], present = is_code, present[~is_code]
@@ -171,17 +153,9 @@ def _fitted(present: np.ndarray, missing: np.ndarray, rule: Rule) -> Typed:
     if rule.dtype.startswith("float"):
         unfit = np.isfinite(values) & (np.abs(values) > float(np.finfo(rule.dtype).max))
         return Typed(Cells.of_numbers(np.where(unfit, 0.0, values), gaps, rule.dtype), unfit)
-    unfit = gaps
+    unfit = np.zeros(len(gaps), bool) if rule.allows_gaps else gaps
     if rule.dtype != "bool":
         bounds = np.iinfo(rule.dtype)
-        unfit = gaps | (values < bounds.min) | (values > bounds.max) | (values != np.floor(values))
+        unfit = unfit | (values < bounds.min) | (values > bounds.max) | (values != np.floor(values))
         unfit |= values.dtype.kind == "f" and np.abs(values) >= 2**53
-    return Typed(Cells.of_numbers(np.where(unfit, 0, values).astype(rule.dtype), dtype=rule.dtype), unfit)
-
-
-def _among(strings: pa.Array, words: tuple[str, ...]) -> np.ndarray:
-    return to_numpy(pc.is_in(strings, strings_to_arrow(words)))
-
-
-def _matches(strings: pa.Array, pattern: str) -> np.ndarray:
-    return to_numpy(pc.match_substring_regex(strings, pattern))
+    return Typed(Cells.of_numbers(np.where(unfit, 0, values).astype(rule.dtype), gaps & ~unfit, rule.dtype), unfit)

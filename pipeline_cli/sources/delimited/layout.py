@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-import csv
 import itertools
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import IO
 
+from pipeline_cli import limits
 from pipeline_cli.diagnostics import Diagnostic, PipeError, counted, listing, refusal
+from pipeline_cli.sources.delimited.quotes import runs_away, split_lines, swallowed_rows, swallows, too_long, unclosed
 from pipeline_cli.sources.paths import open_text
 from pipeline_cli.sources.text import UNDECODED, undecodable
+from pipeline_cli.tables.markers import MISSING
 
 _DELIMITERS = "\t;|,"
 _SAMPLE_CHARACTERS, _SAMPLE_ROWS, _MOST_TITLE_ROWS = 2**20, 200, 30
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
+_AMOUNT = re.compile(r"[^\w.,]{0,4}(\d[\d.,]*)[^\w.,]{0,4}")
 _YEARS = range(1800, 2200)
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL")
-GROUPED = r"[-+]?[1-9]\d{{0,2}}(?:[{0}]\d{{3}})+"
+_GROUPED = r"[-+]?[1-9]\d{{0,2}}(?:[{0}]\d{{3}})+"
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class Layout:
     # None where a semicolon file has shown neither mark yet.
     decimal: str | None
     remarks: tuple[Diagnostic, ...] = ()
+    # False where a quote is an ordinary character.
+    quoting: bool = True
 
 
 @dataclass(frozen=True)
@@ -58,14 +63,15 @@ def find_layout(
     skip_rows: int | None = None,
     names: Sequence[str] | None = None,
     optional: Sequence[str] = (),
+    quoting: bool = True,
+    footer: int = 0,
 ) -> Layout | None:
     """None for a file with no rows. `optional` are among the `names`, but a file may lack the first, or all."""
     with open_text(file, encoding) as text:
-        skipped = sum(1 for _ in itertools.islice(iter(text.readline, ""), skip_rows or 0))
-        lines = text.readlines(_SAMPLE_CHARACTERS)
+        skipped, lines = _sample(text, skip_rows or 0, file)
     if lines and "\0" in lines[0]:
         raise PipeError(undecodable(file, encoding, skipped + 1))
-    readings = {mark: _rows(lines, mark, skipped) for mark in delimiter or _DELIMITERS}
+    readings = {mark: _above_notes(_rows(lines, mark, skipped, quoting), footer) for mark in delimiter or _DELIMITERS}
     fitting = [mark for mark, rows in readings.items() if names and rows and _usual_width(rows) == len(names) > 1]
     delimiter = max(fitting or readings, key=lambda mark: _fit(readings[mark], mark))
     if not (rows := readings[delimiter]):
@@ -73,24 +79,54 @@ def find_layout(
     width = _usual_width(rows)
     start = 0 if skip_rows is not None else _first_row(rows, width, has_header=names is None)
     first, remarks = rows[start], []
+    for row in rows[: start + 1]:
+        if row.last_line > row.line and runs_away(lines[row.line - skipped - 1 : row.last_line - skipped], delimiter):
+            raise unclosed(file, row.line)
     if start:
         remarks.append(_title_remark(rows, start, file))
     if names is None or (first.filled > len(names) / 2 and set(first.cells) - {""} <= set(names)):
         if UNDECODED.search("".join(first.cells)):
             raise PipeError(undecodable(file, encoding, first.line))
         records, head = rows[start + 1 :], first.last_line
+        if swallows(first.cells, delimiter):
+            remarks.append(swallowed_rows(file, first.line, first.last_line))
         found = _header(first, records, file, remarks)
     else:
         records, head = rows[start:], first.line - 1
         found = _given(names, optional, width, file, first.line)
     if records and all(len(row.cells) > len(found) and not any(row.cells[len(found) :]) for row in records):
         found += [""] * (_usual_width(records) - len(found))
-    return Layout(delimiter, tuple(found), head, decimal or _decimal(records, delimiter), tuple(remarks))
+    return Layout(delimiter, tuple(found), head, decimal or _decimal(records, delimiter), tuple(remarks), quoting)
 
 
-def _rows(lines: list[str], delimiter: str, skipped: int) -> list[_Row]:
-    csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
+def _sample(text: IO[str], skip_rows: int, file: str) -> tuple[int, list[str]]:
+    """How many lines were skipped, and the first of those that follow."""
+    skipped, size = 0, 0
+    lines: list[str] = []
+    while size < _SAMPLE_CHARACTERS and (line := text.readline(limits.CSV_FIELD_BYTES + 1)):
+        if len(line) > limits.CSV_FIELD_BYTES:
+            if any(map(str.strip, lines)):
+                break
+            raise too_long(file, skipped + len(lines) + 1, quoting=False)
+        if skipped < skip_rows:
+            skipped += 1
+        else:
+            lines.append(line)
+            size += len(line)
+    return skipped, lines
+
+
+def _above_notes(rows: list[_Row], footer: int) -> list[_Row]:
+    """In a short file, the notes of a footer could outnumber the table's rows."""
+    if not footer or not rows or len(rows) == _SAMPLE_ROWS:
+        return rows
+    body = rows[:-footer] or rows[:1]
+    width = max(len(row.cells) for row in body)
+    return body + [row for row in rows[len(body) :] if len(row.cells) >= width]
+
+
+def _rows(lines: list[str], delimiter: str, skipped: int, quoting: bool) -> list[_Row]:
+    reader = split_lines(lines, delimiter, quoting=quoting)
     rows: list[_Row] = []
     line, after_blank = 1, False
     while len(rows) < _SAMPLE_ROWS and (raw := next(reader, None)) is not None:
@@ -201,13 +237,16 @@ def _decimal(records: list[_Row], delimiter: str) -> str | None:
         return "."
     cells = [cell for row in records for cell in row.cells]
 
-    def shows(mark: str) -> bool:
+    def shows(mark: str, cells: list[str]) -> bool:
         marked = re.compile(rf"[-+]?[\d.,]*\d[{mark}]\d+([eE][-+]?\d+)?")
-        grouped = re.compile(GROUPED.format(mark))
+        grouped = re.compile(_GROUPED.format(mark))
         return any(marked.fullmatch(cell) and cell.count(mark) == 1 and not grouped.fullmatch(cell) for cell in cells)
 
-    if shows(","):
+    if shows(",", cells):
         return ","
-    if shows("."):
+    if shows(".", cells):
         return "."
-    return "," if any("," in cell and _NUMBER.fullmatch(cell) for cell in cells) else None
+    if any("," in cell and _NUMBER.fullmatch(cell) for cell in cells):
+        return ","
+    amounts = [found[1] for cell in cells if (found := _AMOUNT.fullmatch(cell))]
+    return next((mark for mark in ",." if shows(mark, amounts)), None)

@@ -4,20 +4,37 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pyarrow as pa
 
-from pipeline_cli.diagnostics import Diagnostic, listing, quoted, refusal
-from pipeline_cli.sources.delimited.blocks import Block, parse_block, read_blocks
+from pipeline_cli.diagnostics import Diagnostic, PipeError, listing, quoted, refusal
+from pipeline_cli.sources.base import FILE_ERRORS
+from pipeline_cli.sources.delimited.blocks import Block, Parsed, parse_block, read_blocks
 from pipeline_cli.sources.delimited.cell_types import Rule, type_column
+from pipeline_cli.sources.delimited.footers import Footer, with_footer_hint
 from pipeline_cli.sources.delimited.layout import Layout
+from pipeline_cli.sources.delimited.mixtures import Mixture, find_mixture
+from pipeline_cli.sources.delimited.totals import Sums, find_totals
 from pipeline_cli.tables.assembly import Chunk
 from pipeline_cli.tables.cells import Cells, Kind
+from pipeline_cli.tables.numerals import marks_hint
 
 _THREADS = min(os.cpu_count() or 1, 8)
+# Working out the fix for a value is slow, and only the first few are shown.
+_FAULTS_EXPLAINED = 25
+
+
+@dataclass(frozen=True)
+class _Part:
+    """What one block gave."""
+
+    chunk: Chunk
+    parsed: Parsed
+    mixtures: dict[str, Mixture]
 
 
 @dataclass
@@ -25,14 +42,17 @@ class CsvReader:
     files: list[str]
     encoding: str
     find_layout: Callable[[str], Layout | None]
-    # Is given a column's name, its file's layout, whether it is known to be text, and `Parsed.unpadded`.
-    rule_for: Callable[[str, Layout, bool, bool], Rule]
+    rule_for: Callable[[str, Layout], Rule]
+    footer_rows: int = 0
+    # The columns that a run needs, if these files are its new data.
+    expected: Collection[str] = ()
     _first: tuple[str, Layout] | None = None
-    # Found while a column still seemed numeric, so they must outlast reading it again as text.
-    _strays: dict[str, Diagnostic] = field(default_factory=dict)
+    _mixtures: dict[str, Mixture] = field(default_factory=dict)
 
     def read_file(self, number: int, kinds: Mapping[str, Kind]) -> Iterator[Chunk]:
         file, nothing = self.files[number], np.zeros(0, np.int64)
+        if number == 0:
+            self._mixtures = {}
         if layout := self.find_layout(file):
             self._match_first(file, layout)
             if layout.decimal is None and self._first:
@@ -41,7 +61,8 @@ class CsvReader:
             yield Chunk(number, nothing, empty, layout.remarks)
             yield from self._chunks(number, layout, kinds)
         if number == len(self.files) - 1:
-            yield Chunk(number, nothing, diagnostics=list(self._strays.values()))
+            warnings = [warning for mixture in self._mixtures.values() if (warning := mixture.warning)]
+            yield Chunk(number, nothing, diagnostics=warnings)
 
     def _match_first(self, file: str, layout: Layout) -> None:
         self._first = first_file, first = self._first or (file, layout)
@@ -53,49 +74,81 @@ class CsvReader:
             raise refusal("column-mismatch", message, file, max(layout.head, 1))
 
     def _chunks(self, number: int, layout: Layout, kinds: Mapping[str, Kind]) -> Iterator[Chunk]:
-        waiting: deque[Future[Chunk]] = deque()
-        with ThreadPoolExecutor(_THREADS) as threads:
-            for block in read_blocks(self.files[number], self.encoding, layout):
-                waiting.append(threads.submit(self._chunk, number, block, layout, kinds))
-                if len(waiting) > _THREADS:
-                    yield waiting.popleft().result()
-            while waiting:
-                yield waiting.popleft().result()
+        """Each chunk waits for the next, since the last one may end in totals."""
+        file, sums = self.files[number], Sums()
+        rules = {name: self.rule_for(name, layout) for name in layout.names if name in self.expected}
+        footer = Footer(self.footer_rows, file, layout, rules if self.expected else None)
+        blocks = footer.removed_from(read_blocks(file, self.encoding, layout))
+        held: _Part | None = None
+        try:
+            for part in _in_threads(lambda block: self._part(number, block, layout, kinds), blocks):
+                if not len(part.chunk.lines) and not part.chunk.diagnostics:
+                    continue
+                sums.add(part.chunk.columns)
+                for name, mixture in part.mixtures.items():
+                    self._mixtures[name] = self._mixtures.get(name, Mixture()).plus(mixture)
+                if held:
+                    yield held.chunk
+                held = part
+        except (PipeError, *FILE_ERRORS):
+            if held:
+                yield held.chunk
+            raise
+        if held:
+            totals = find_totals(held.chunk, held.parsed, layout, sums)
+            yield footer.settle(with_footer_hint(held.chunk), totals)
+        yield Chunk(number, np.zeros(0, np.int64), diagnostics=footer.remarks())
 
-    def _chunk(self, number: int, block: Block, layout: Layout, kinds: Mapping[str, Kind]) -> Chunk:
+    def _part(self, number: int, block: Block, layout: Layout, kinds: Mapping[str, Kind]) -> _Part:
         file = self.files[number]
         parsed = parse_block(block, layout, file, self.encoding)
-        lines, faults, columns = parsed.lines, parsed.faults, {}
+        lines, found, columns, mixtures = parsed.lines, list(parsed.diagnostics), {}, {}
         unwanted = np.zeros(len(lines), bool)
         for place, (name, strings) in enumerate(zip(layout.names, parsed.columns, strict=True), 1):
             if not name or not len(lines):
                 continue
+            rule = replace(self.rule_for(name, layout), unpadded=parsed.unpadded)
             is_text = name in kinds and kinds[name].field.is_text
-            rule = self.rule_for(name, layout, is_text, parsed.unpadded)
-            typed = type_column(strings, rule)
+            typed = type_column(strings, replace(rule, dtype="string") if is_text else rule)
             columns[name] = typed.cells
             if (row := typed.ambiguous) is not None:
                 message = f"{quoted(strings[row].as_py())} in '{name}' is ambiguous in a file with decimal commas"
                 raise refusal("bad-value", message, file, int(lines[row]), hint="Set `thousands: '.'` or `decimal`.")
-            if (row := typed.stray) is not None:
-                self._note_stray(name, strings[row].as_py(), file, int(lines[row]), place)
+            if typed.cells.kind.base == "text" and not self._mixtures.get(name, Mixture()).is_text:
+                mixtures[name] = find_mixture(name, strings, rule, file, lines, place)
             if typed.unfit is not None:
                 for row in np.flatnonzero(typed.unfit & ~unwanted).tolist():
-                    faults.append(_unfit(name, strings[row].as_py(), rule, file, int(lines[row]), place))
+                    found.append(_unfit(name, strings.slice(row, 1), rule, file, int(lines[row]), place, len(found)))
                 unwanted |= typed.unfit
-        if unwanted.any():
-            lines, columns = lines[~unwanted], {name: cells.without(unwanted) for name, cells in columns.items()}
-        return Chunk(number, lines, columns, sorted(faults, key=lambda fault: fault.line or 0))
-
-    def _note_stray(self, name: str, value: str, file: str, line: int, place: int) -> None:
-        message = f"'{name}' looks numeric, but is read as text because of {quoted(value)}"
-        hint = "List the value under `missing`, set `decimal` or `thousands`, or declare the column's type."
-        self._strays.setdefault(name, Diagnostic("mixed-column", message, file, line, place, hint, "warning"))
+        chunk = Chunk(number, lines, columns, sorted(found, key=lambda fault: fault.line or 0))
+        return _Part(chunk.without(unwanted), parsed, mixtures)
 
 
-def _unfit(name: str, value: str, rule: Rule, file: str, line: int, place: int) -> Diagnostic:
-    if not value.strip():
+def _in_threads(read: Callable[[Block], _Part], blocks: Iterable[Block]) -> Iterator[_Part]:
+    """In order. A failure to get a block comes after the blocks before it."""
+    waiting: deque[Future[_Part]] = deque()
+    remaining = iter(blocks)
+    with ThreadPoolExecutor(_THREADS) as threads:
+        while True:
+            try:
+                waiting.append(threads.submit(read, next(remaining)))
+            except StopIteration:
+                break
+            except (PipeError, *FILE_ERRORS) as error:
+                waiting.append(Future())
+                waiting[-1].set_exception(error)
+                break
+            if len(waiting) > _THREADS:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+
+
+def _unfit(name: str, cell: pa.Array, rule: Rule, file: str, line: int, place: int, earlier: int) -> Diagnostic:
+    if not (value := cell[0].as_py()).strip():
         message = f"'{name}' is empty here, and {rule.dtype} has no missing value"
         return Diagnostic("bad-value", message, file, line, place, "Give the column a `default`, or a float dtype.")
     hint = "Mend the value, list it under `missing`, or change the column's dtype."
+    if earlier < _FAULTS_EXPLAINED and rule.dtype != "bool":
+        hint = marks_hint(cell, rule.decimal, rule.thousands) or hint
     return Diagnostic("bad-value", f"{quoted(value)} in '{name}' is not {rule.dtype}", file, line, place, hint)
