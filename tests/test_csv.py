@@ -322,8 +322,9 @@ def test_true_values_of_several_lines_are_read_without_a_word(project, delimiter
         assert values_of(table_of(project), "text") == texts and not warnings_of(project)
 
 
-def test_skipping_from_an_open_quote_keeps_the_rows_above_it(project):
-    project.write("a.csv", "a,b\n" + "1,x\n" * 50 + '2,"open\n')
+@pytest.mark.parametrize("rest", ["", '3,"shut" here\n'])
+def test_skipping_from_an_open_quote_keeps_the_rows_above_it(project, rest):
+    project.write("a.csv", "a,b\n" + "1,x\n" * 50 + '2,"open\n' + rest)
     assert table_of(project, on_error="skip").length == 50
 
 
@@ -371,7 +372,7 @@ def test_a_ragged_last_row_suggests_skip_footer(project):
     ("marks", "amounts"),
     [
         ({}, {"$3": 3, "(3.00)": -3, "($1.5)": -1.5, "$(2)": -2, "-£4": -4, "₩-4": -4, "5 ₽": 5, "$1,200.50": 1200.5}),
-        ({}, {"12%": 0.12, "(0.7 %)": -0.007, "R$ 7": 7, "1e3": 1000, "\u22122€": -2}),
+        ({}, {"12%": 0.12, "(0.7 %)": -0.007, "R$ 7": 7, "1e3": 1000, "$4-": -4, "\u22122€": -2}),
         ({"thousands": ","}, {"$1,200": 1200, "₹1,20,000": 120_000, "(1,000%)": -10}),
         ({"decimal": ","}, {"1.200,50\u00a0€": 1200.5, "12,5%": 0.125, "(3,00) €": -3}),
         ({"decimal": ",", "thousands": " "}, {"1\u202f200,5 €": 1200.5}),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
 from typing import Any
 
 import numpy as np
@@ -57,6 +57,8 @@ def respelled(run: Trained, name: str, column: Column, words: tuple[str, str, st
 
 def commoner_value(run: Trained, name: str) -> bool | None:
     """None if nothing was fitted that would tell."""
+    if any(name in (step.adds() or ()) for step in run.spec.document.transforms):
+        return None
     for fit in _fitted(run, name):
         if isinstance(fit, dict) and "mean" in fit:
             return bool(np.mean(fit["mean"]) > 0.5)
@@ -72,12 +74,17 @@ def has_class(run: Trained, name: str, word: str) -> bool:
 
 
 def _classes(run: Trained, name: str) -> list[str]:
+    """A source field's classes, unless some step may have put other values under its name."""
+    added = (step.adds() for step in run.spec.document.transforms)
+    if any(names is None or name in names for names in added):
+        return []
     return [str(label) for label in next((fit for fit in _fitted(run, name) if isinstance(fit, list)), [])]
 
 
-def _fitted(run: Trained, name: str) -> Iterator[Any]:
-    """What steps fitted on a source field, unless some step may have put other values under its name."""
-    added = (step.adds() for step in run.spec.document.transforms)
-    if all(names is not None and name not in names for names in added):
-        fits = run.folder.read("fitted.json").values()
-        yield from (fit[name] for fit in fits if isinstance(fit, dict) and name in fit)
+def _fitted(run: Trained, name: str) -> list[Any]:
+    return [fit[name] for fit in _fits(run) if name in fit]
+
+
+@functools.lru_cache(1)
+def _fits(run: Trained) -> list[dict[str, Any]]:
+    return [fit for fit in run.folder.read("fitted.json").values() if isinstance(fit, dict)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -68,6 +68,14 @@ def read_blocks(file: str, encoding: str, layout: Layout) -> Iterator[Block]:
                 break
     if rest:
         raise quotes.unclosed(file, line)
+
+
+def above(block: Block, line: int, layout: Layout) -> Block:
+    """The block's whole records before the line."""
+    newlines = np.flatnonzero(np.frombuffer(block.data, np.uint8) == ord("\n"))
+    data = block.data[: newlines[line - block.line - 1] + 1]
+    data = data[: _end_of_whole_records(data, layout)]
+    return replace(block, data=data, line_count=data.count(b"\n"))
 
 
 def _end_of_whole_records(data: bytes, layout: Layout) -> int:

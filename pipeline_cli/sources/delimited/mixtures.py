@@ -16,7 +16,7 @@ from pipeline_cli.tables.markers import MISSING
 from pipeline_cli.tables.numerals import NUMBER, plain_numbers
 
 _NUMBER_AS_TYPED = (
-    r"^[-+\x{2212}(]?\p{Sc}? ?[-(]?(\d{1,3}([,.' \x{a0}\x{202f}]\d{3})+|\d*)[.,]?\d*[ \x{a0}]?[%\p{Sc}]?\)?$"
+    r"^[-+\x{2212}(]?\p{Sc}? ?[-(]?(\d{1,3}([,.' \x{a0}\x{202f}]\d{3})+|\d*)[.,]?\d*[ \x{a0}]?[%\p{Sc}]?[-)]?$"
 )
 # Digits that are text in any case, to keep a leading zero or their length.
 _CODE = r"^(0\d+|\d{20,})$"

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from pipeline_cli.diagnostics import Diagnostic, PipeError, listing, quoted, refusal
 from pipeline_cli.sources.base import FILE_ERRORS
-from pipeline_cli.sources.delimited.blocks import Block, Parsed, parse_block, read_blocks
+from pipeline_cli.sources.delimited.blocks import Block, Parsed, above, parse_block, read_blocks
 from pipeline_cli.sources.delimited.cell_types import Rule, type_column
 from pipeline_cli.sources.delimited.footers import Footer, with_footer_hint
 from pipeline_cli.sources.delimited.layout import Layout
@@ -35,6 +35,8 @@ class _Part:
     chunk: Chunk
     parsed: Parsed
     mixtures: dict[str, Mixture]
+    # What ends the file after these records.
+    failure: PipeError | None = None
 
 
 @dataclass
@@ -81,8 +83,8 @@ class CsvReader:
         blocks = footer.removed_from(read_blocks(file, self.encoding, layout))
         held: _Part | None = None
         try:
-            for part in _in_threads(lambda block: self._part(number, block, layout, kinds), blocks):
-                if not len(part.chunk.lines) and not part.chunk.diagnostics:
+            for part in _in_threads(lambda block: self._part_before_failure(number, block, layout, kinds), blocks):
+                if not len(part.chunk.lines) and not part.chunk.diagnostics and not part.failure:
                     continue
                 sums.add(part.chunk.columns)
                 for name, mixture in part.mixtures.items():
@@ -90,6 +92,8 @@ class CsvReader:
                 if held:
                     yield held.chunk
                 held = part
+                if part.failure:
+                    raise part.failure
         except (PipeError, *FILE_ERRORS):
             if held:
                 yield held.chunk
@@ -98,6 +102,17 @@ class CsvReader:
             totals = find_totals(held.chunk, held.parsed, layout, sums)
             yield footer.settle(with_footer_hint(held.chunk), totals)
         yield Chunk(number, np.zeros(0, np.int64), diagnostics=footer.remarks())
+
+    def _part_before_failure(self, number: int, block: Block, layout: Layout, kinds: Mapping[str, Kind]) -> _Part:
+        """`on_error: skip` says that a file is lost from a line on, so the records above it must be kept."""
+        try:
+            return self._part(number, block, layout, kinds)
+        except PipeError as error:
+            line = error.diagnostics[0].line or 0
+            if line <= block.line or not (start := above(block, line, layout)).data:
+                raise
+            part = self._part_before_failure(number, start, layout, kinds)
+            return replace(part, failure=part.failure or error)
 
     def _part(self, number: int, block: Block, layout: Layout, kinds: Mapping[str, Kind]) -> _Part:
         file = self.files[number]
