@@ -11,12 +11,13 @@ from pathlib import Path
 import keras
 import tensorflow as tf
 
-from pipeline_cli.diagnostics import notices, refusal
+from pipeline_cli.diagnostics import PipeError, notices, refusal
 from pipeline_cli.files import PARTIAL
 from pipeline_cli.passes.common import is_vectorized
 from pipeline_cli.runtime.lowering import Lowering, plain_python
 from pipeline_cli.runtime.maps import run_node
 from pipeline_cli.schema import Field
+from pipeline_cli.training.served_values import served_values
 from pipeline_cli.training.trained import Trained
 from pipeline_cli.transforms.base import KEY, Record, Tensor
 
@@ -32,13 +33,7 @@ def export_saved_model(run: Trained, output: Path) -> list[str]:
     if from_records := _from_records(run):
         endpoints["serve_records"] = from_records
     for name, (function, fields) in endpoints.items():
-        signature = {
-            key: tf.TensorSpec(
-                [None, *(about.shape or ())], about.dtype, re.sub(r"\W|^(?=[\d_])", "x_", key, flags=re.ASCII)
-            )
-            for key, about in fields.items()
-        }
-        archive.add_endpoint(name, plain_python(function), [signature])
+        archive.add_endpoint(name, plain_python(function), [_signature(fields)])
     partial = output.with_name(PARTIAL + output.name)
     try:
         archive.write_out(str(partial), verbose=False)
@@ -48,6 +43,18 @@ def export_saved_model(run: Trained, output: Path) -> list[str]:
     return list(endpoints)
 
 
+def _signature(fields: Mapping[str, Field]) -> dict[str, tf.TensorSpec]:
+    """The keys are the fields' names. The tensors' names must be ASCII, and distinct whatever their case."""
+    signature, taken = {}, set()
+    for key, about in fields.items():
+        name = re.sub(r"\W|^(?=[\d_])", "x_", key, flags=re.ASCII)
+        while name.lower() in taken:
+            name += "_"
+        taken.add(name.lower())
+        signature[key] = tf.TensorSpec([None, *(about.shape or ())], about.dtype, name)
+    return signature
+
+
 def _from_records(run: Trained) -> tuple[Callable[[Record], Tensor], dict[str, Field]] | None:
     """The model behind the spec's own steps. A field that named a file takes the file's bytes."""
     plan = run.prediction_plan(run.engine(None))
@@ -55,8 +62,14 @@ def _from_records(run: Trained) -> tuple[Callable[[Record], Tensor], dict[str, F
     fields = {
         name: replace(about, role="bytes") if name in opened else about for name, about in run.source_fields.items()
     }
-    engine = run.engine(None, fields=fields)
-    plan = run.prediction_plan(engine)
+    taken = {name: about for name, about in fields.items() if name in (plan.fields or ())}
+    served = served_values(run.spec.document.source, taken)
+    read = fields | {name: value.field for name, value in served.items()}
+    try:
+        plan = run.prediction_plan(engine := run.engine(None, fields=read))
+    except PipeError:
+        # A step needs whole numbers, so they can have no gaps.
+        plan = run.prediction_plan(engine := run.engine(None, fields=(read := fields)))
     nodes = [
         replace(node, traits=replace(node.traits, may_drop=False)) for node in plan.nodes if node.traits.kind == "map"
     ]
@@ -74,6 +87,7 @@ def _from_records(run: Trained) -> tuple[Callable[[Record], Tensor], dict[str, F
 
     def serve(records: Mapping[str, Tensor]) -> Tensor:
         batch = dict(records) | {KEY: tf.range(tf.shape(next(iter(records.values())), tf.int64)[0])}
+        batch |= {name: value.read(records[name], read[name].dtype) for name, value in served.items()}
         if cut:
             alone = {name: tf.TensorSpec(value.shape[1:], value.dtype) for name, value in batch.items()}
             one = tf.function(lambda record: through(slice(cut), record), autograph=False).get_concrete_function(alone)
@@ -83,4 +97,4 @@ def _from_records(run: Trained) -> tuple[Callable[[Record], Tensor], dict[str, F
         batch = through(slice(cut, None), batch)
         return run.model({name: batch[name] for name in run.supervision.features}, training=False)
 
-    return serve, {name: about for name, about in fields.items() if name in (plan.fields or ())}
+    return serve, taken
