@@ -6,24 +6,44 @@ import contextlib
 import json
 import math
 import os
+import secrets
+import shutil
+import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 PARTIAL = ".partial."
 
 
+def partial_beside(path: Path) -> Path:
+    """A name with the same suffix that no other writer has."""
+    return path.with_name(f"{PARTIAL}{secrets.token_hex(8)}{path.suffix}")
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A path to write to, with the same suffix, which takes the file's place if the block ends well."""
-    temporary = path.with_name(PARTIAL + path.name)
+    """A path to write to, which takes the place of the file, or of a link's target, if the block ends well."""
+    path = Path(os.path.realpath(path))
+    temporary = partial_beside(path)
     try:
         yield temporary
         with open(temporary, "rb+") as file:
             os.fsync(file.fileno())
+        with contextlib.suppress(OSError):
+            shutil.copymode(path, temporary)
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def standard_stream(path: Path) -> TextIO | None:
+    """Standard output or error, if the path is another name for it, as /dev/stdout is."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError):
+            if os.path.samestat(path.stat(), os.fstat(stream.fileno())):
+                return stream
+    return None
 
 
 def write_text(path: Path, text: str) -> None:

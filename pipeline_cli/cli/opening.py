@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from pipeline_cli.cli.diagnostic_formats import print_diagnostics
 from pipeline_cli.cli.terminal import waiting
-from pipeline_cli.diagnostics import PipeError
+from pipeline_cli.diagnostics import PipeError, refusal
 from pipeline_cli.lint.check import validate
 from pipeline_cli.pipeline import announce_source, known_split, open_planner
 from pipeline_cli.plan.planner import Planner
@@ -40,12 +40,26 @@ def chosen_split(planner: Planner, split: str | None) -> str:
 
 
 def load_tensorflow() -> None:
-    if "tensorflow" in sys.modules:
-        return
+    if "tensorflow" not in sys.modules:
+        _import_tensorflow()
+    import keras
+
+    # A spec means the same model whatever the user's keras.json says.
+    keras.config.set_image_data_format("channels_last")
+    keras.config.set_floatx("float32")
+    keras.config.set_dtype_policy("float32")
+    keras.config.set_epsilon(1e-7)
+
+
+def _import_tensorflow() -> None:
     # The import silences standard error, so the spinner stands still. Pausing the collector saves half a second.
     with waiting("Loading TensorFlow"):
         gc.disable()
-        importlib.import_module("pipeline_cli.runtime")
+        try:
+            importlib.import_module("pipeline_cli.runtime")
+        except ValueError as error:
+            hint = "Mend or delete keras.json, which is in $KERAS_HOME or ~/.keras."
+            raise refusal("invalid-value", f"Keras cannot start: {error}", hint=hint) from None
         gc.freeze()
         gc.enable()
 

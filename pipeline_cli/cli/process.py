@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 import typer
 
 from pipeline_cli.cli.diagnostic_formats import as_json, print_diagnostics
+from pipeline_cli.cli.streams import outlive_readers
 from pipeline_cli.cli.terminal import print_json, say
 from pipeline_cli.diagnostics import Diagnostic, PipeError, notices
 from pipeline_cli.transforms.user_code import has_loaded_any
@@ -40,9 +41,6 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
             try:
                 command(**arguments)
                 sys.stdout.flush()
-            except BrokenPipeError:
-                # The reader has all that it wanted, as with `| head`.
-                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             except OSError as error:
                 raise PipeError(
                     Diagnostic("io-error", error.strerror or str(error), error.filename and os.fsdecode(error.filename))
@@ -62,8 +60,8 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def run_process(app: typer.Typer) -> None:
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    outlive_readers()
+    _pin_environment()
     _end_soon_after_ctrl_c()
     try:
         app()
@@ -73,6 +71,13 @@ def run_process(app: typer.Typer) -> None:
             # TensorFlow takes most of a second to shut down, and for ever if a service call is stuck.
             _leave(ending.code)
         raise
+
+
+def _pin_environment() -> None:
+    """Settings meant for the user's other programs. The library leaves them alone, since it runs inside those."""
+    os.environ.update(KERAS_BACKEND="tensorflow", KERAS_NNX_ENABLED="false")
+    for name in ("TF_DETERMINISTIC_OPS", "TF_USE_LEGACY_KERAS", "KERAS_X64_MODE"):
+        os.environ.pop(name, None)
 
 
 def _leave(status: int) -> NoReturn:

@@ -32,11 +32,7 @@ def console(*, error: bool = False) -> Console:
 def _terminal(error: bool) -> Console:
     from rich.console import Console
 
-    class Plain(Console):
-        def on_broken_pipe(self) -> None:
-            raise BrokenPipeError
-
-    return Plain(stderr=error, markup=False, highlight=False, emoji=False)
+    return Console(stderr=error, markup=False, highlight=False, emoji=False)
 
 
 def say(text: str = "", style: str | None = None, *, error: bool = False) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shutil
 from collections.abc import Callable, Mapping
@@ -12,7 +13,7 @@ import keras
 import tensorflow as tf
 
 from pipeline_cli.diagnostics import PipeError, notices, refusal
-from pipeline_cli.files import PARTIAL
+from pipeline_cli.files import partial_beside
 from pipeline_cli.passes.common import is_vectorized
 from pipeline_cli.runtime.lowering import Lowering, plain_python
 from pipeline_cli.runtime.maps import run_node
@@ -24,8 +25,8 @@ from pipeline_cli.transforms.base import KEY, Record, Tensor
 
 def export_saved_model(run: Trained, output: Path) -> list[str]:
     """Returns the names of the endpoints."""
-    if output.exists():
-        raise refusal("file-exists", "this already exists", output, hint="Choose another --output.")
+    _refuse_if_taken(output)
+    target = Path(os.path.realpath(output))
     model, archive = run.model, keras.export.ExportArchive()
     archive.track(model)
     features = {name: Field(tensor.dtype, tuple(tensor.shape[1:])) for name, tensor in model.input.items()}
@@ -34,13 +35,19 @@ def export_saved_model(run: Trained, output: Path) -> list[str]:
         endpoints["serve_records"] = from_records
     for name, (function, fields) in endpoints.items():
         archive.add_endpoint(name, plain_python(function), [_signature(fields)])
-    partial = output.with_name(PARTIAL + output.name)
+    partial = partial_beside(target)
     try:
         archive.write_out(str(partial), verbose=False)
-        partial.rename(output)
+        _refuse_if_taken(output)
+        partial.rename(target)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
     return list(endpoints)
+
+
+def _refuse_if_taken(output: Path) -> None:
+    if output.exists():
+        raise refusal("file-exists", "this already exists", output, hint="Choose another --output.")
 
 
 def _signature(fields: Mapping[str, Field]) -> dict[str, tf.TensorSpec]:

@@ -5,15 +5,16 @@ from __future__ import annotations
 import contextlib
 import csv
 import heapq
+import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
 from pipeline_cli.diagnostics import refusal, shown_path
-from pipeline_cli.files import replacing, spreadsheet_cell
+from pipeline_cli.files import replacing, spreadsheet_cell, standard_stream
 from pipeline_cli.tables.table import Table
 from pipeline_cli.training.objective import Goal
 from pipeline_cli.training.scoring import Scored
@@ -21,29 +22,45 @@ from pipeline_cli.training.scoring import Scored
 WriteRows = Callable[[Iterable[Iterable[Any]]], None]
 
 
+class _LineFeeds:
+    """`csv` quotes a lone carriage return only where its rows end in one, so they do until they are written."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+
+    def write(self, row: str) -> None:
+        self._file.write(row.removesuffix("\r\n") + "\n")
+
+
 @contextlib.contextmanager
 def writing_rows(output: Path | None, table: Table) -> Iterator[WriteRows]:
-    """To standard output, or to a file that appears only once it is whole."""
-    if output is None:
-        yield csv.writer(sys.stdout, lineterminator="\n").writerows
-        return
+    """To standard output, a device or a FIFO as they come, or to a file that appears only once it is whole."""
+    with contextlib.ExitStack() as stack:
+        file = standard_stream(output) if output else sys.stdout
+        if file is None:
+            assert output is not None
+            path = output if _is_stream(output) else stack.enter_context(_replacing_predictions(output, table))
+            file = stack.enter_context(open(path, "w", newline="", encoding="utf-8", errors="surrogateescape"))
+        yield csv.writer(_LineFeeds(file), lineterminator="\r\n").writerows
+
+
+def _is_stream(output: Path) -> bool:
+    try:
+        return not stat.S_ISREG(output.stat().st_mode)
+    except FileNotFoundError:
+        return False
+
+
+def _replacing_predictions(output: Path, table: Table) -> contextlib.AbstractContextManager[Path]:
     if output.exists():
         with open(output, encoding="utf-8", errors="replace") as existing:
             header = existing.readline(200)
         is_input = any(output.samefile(file) for file in table.inputs)
         if is_input or (header and ",prediction,probability" not in header):
-            raise refusal(
-                "file-exists",
-                "this file holds something other than predictions",
-                output,
-                hint="Choose another --output.",
-            )
-    output.parent.mkdir(parents=True, exist_ok=True)
-    with (
-        replacing(output) as temporary,
-        open(temporary, "w", newline="", encoding="utf-8", errors="surrogateescape") as file,
-    ):
-        yield csv.writer(file, lineterminator="\n").writerows
+            message = "this file holds something other than predictions"
+            raise refusal("file-exists", message, output, hint="Choose another --output.")
+    output.resolve().parent.mkdir(parents=True, exist_ok=True)
+    return replacing(output)
 
 
 class PredictionFile:
