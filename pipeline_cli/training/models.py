@@ -19,6 +19,7 @@ from pipeline_cli.schema import Field
 from pipeline_cli.spec.keras_names import class_name
 from pipeline_cli.spec.training import Application, Cnn, Layers, Linear, Mlp, Model, Python
 from pipeline_cli.training.objective import Goal
+from pipeline_cli.training.scaling_layers import scale_in_float32
 from pipeline_cli.transforms.base import Tensor
 from pipeline_cli.transforms.user_code import describe_failure, load_function
 
@@ -27,6 +28,8 @@ warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
 
 _MOST_ONE_HOT, _EMBEDDING_WIDTH = 256, 32
 _SMALLEST_FEATURE_MAP = 7
+_OPERATIONS = {"cast", "stack", "onehot", "mean", "expanddims", "functional"}
+_IMAGENET_DEVIATIONS = np.array([0.229, 0.224, 0.225])
 
 
 def default_model(features: Mapping[str, Field]) -> Model:
@@ -50,7 +53,9 @@ def build_model(options: Model, features: Mapping[str, Field], goal: Goal) -> ke
         for (name, about), safe in zip(features.items(), input_names(features), strict=True)
     }
     try:
-        return keras.Model(inputs, _output(_body(options, inputs, features), goal, options), name="pipe")
+        model = keras.Model(inputs, _output(_body(options, inputs, features), goal, options), name="pipe")
+        scale_in_float32(model)
+        return model
     except Mistake:
         raise
     except Exception as error:
@@ -60,7 +65,7 @@ def build_model(options: Model, features: Mapping[str, Field], goal: Goal) -> ke
 
 def input_names(features: Mapping[str, Field]) -> list[str]:
     """A field's own name, unless Keras refuses it, as it does km/h, or may give it to a layer, as it does dropout."""
-    taken = {name.lower() for name in dir(layers)} | {"cast", "stack", "onehot", "mean", "expanddims", "functional"}
+    taken = {name.lower() for name in dir(layers)} | _OPERATIONS
     return [
         f"field_{number}" if "/" in name or re.sub(r"_\d+$|_", "", name) in taken | {"", "field"} else name
         for number, name in enumerate(features)
@@ -126,14 +131,27 @@ def _table(inputs: dict[str, Tensor], fields: Mapping[str, Field]) -> list[Tenso
     for name, about in fields.items():
         if about.classes is None and not about.shape:
             numbers.append(_as_float(inputs[name]))
-        elif about.classes is None or about.one_hot:
+        elif about.classes is None:
             parts.append(_flat(_as_float(inputs[name])))
-        elif len(about.classes) <= _MOST_ONE_HOT:
-            # A value that training never saw becomes all zeros, and not a weight that was never trained.
-            parts.append(_flat(keras.ops.one_hot(inputs[name], max(len(about.classes), 1))))
         else:
-            parts.append(_flat(layers.Embedding(len(about.classes) + 1, _EMBEDDING_WIDTH)(inputs[name])))
+            parts.append(_flat(_category(inputs[name], len(about.classes), one_hot=about.one_hot)))
     return parts + ([keras.ops.stack(numbers, axis=-1)] if numbers else [])
+
+
+def _category(values: Tensor, count: int, *, one_hot: bool) -> Tensor:
+    """A value that train never had is all zeros, or where train had only one value, the same as that one."""
+    if one_hot and count == 1:
+        return layers.Rescaling(0.0, [1.0, 0.0], dtype="float32")(values)
+    if one_hot:
+        return layers.Rescaling([1.0] * count + [0.0], dtype="float32")(values)
+    if count <= 1:
+        return keras.ops.one_hot(keras.ops.minimum(values, 0), 1)
+    if count <= _MOST_ONE_HOT:
+        return keras.ops.one_hot(values, count)
+    embedding = layers.Embedding(count + 1, _EMBEDDING_WIDTH)
+    embedded = embedding(values)
+    embedding.set_weights([np.pad(embedding.get_weights()[0][:count], [(0, 1), (0, 0)])])
+    return embedded
 
 
 def _picture(image: Tensor, about: Field, *, scale: bool) -> Tensor:
@@ -162,6 +180,8 @@ def _application(options: Application, pictures: list[Tensor]) -> list[Tensor]:
         input_shape=shape,
         pooling="avg",
     )
+    if options.weights not in ("none", "imagenet") and build.__module__.endswith(".efficientnet"):
+        _complete_imagenet_scaling(network)
     network.trainable = options.weights == "none" if options.trainable is None else options.trainable
     # Each family's preprocess_input is an affine map of the colours. As a fixed layer, it is saved with the model.
     black, *primaries = sys.modules[build.__module__].preprocess_input(np.eye(4, 3, -1, np.float32)[None, None] * 255)[
@@ -174,6 +194,14 @@ def _application(options: Application, pictures: list[Tensor]) -> list[Tensor]:
         results.append(network(scaling(picture)))
         scaling.set_weights([kernel[None, None], np.array(black)])
     return results
+
+
+def _complete_imagenet_scaling(network: keras.Model) -> None:
+    """EfficientNet's ImageNet weights hold deviations as variances. Keras makes up for it, but not for a file."""
+    layer = next(layer for layer in network.layers if isinstance(layer, layers.Normalization))
+    if np.allclose(layer.adapt_variance.numpy(), _IMAGENET_DEVIATIONS, atol=1e-3):
+        layer.adapt_variance.assign(layer.adapt_variance.numpy() * _IMAGENET_DEVIATIONS)
+        layer.finalize_state()
 
 
 def _stacked(options: Layers, hidden: Tensor) -> Tensor:
