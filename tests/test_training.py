@@ -223,6 +223,34 @@ def test_an_interrupted_run_resumes_to_the_same_model(project, monkeypatch, stop
     np.testing.assert_equal(weights("cut"), weights("whole"))
 
 
+def test_averaged_weights_are_saved_scored_and_resumed(project):
+    def run(output, epochs, **args):
+        optimizer = {"name": "sgd", "learning_rate": 0.5, "args": args}
+        options = SPECIES | {"model": "linear", "epochs": epochs, "optimizer": optimizer}
+        spec = project.spec(PENGUINS, {"batch": 400}, split=HOLD_OUT, train=options)
+        return project.json("run", spec, "--output", output, "--resume"), weights(output)[0]
+
+    steps = [run("plain", epochs)[1] for epochs in (1, 2, 3)]
+    run("averaged", 2, use_ema=True, ema_momentum=0.5)
+    metrics, averaged = run("averaged", 3, use_ema=True, ema_momentum=0.5)
+    np.testing.assert_allclose(averaged, steps[0] / 4 + steps[1] / 4 + steps[2] / 2, atol=1e-6)
+    assert metrics["history"][-1]["val_loss"] == pytest.approx(metrics["validation"]["loss"])
+
+
+def test_resuming_keeps_the_runs_own_features_and_types(project, monkeypatch):
+    project.write("a.csv", "x,z,y\n" + "".join(f"{n % 5},{n % 3}.5,{'ab'[n % 2]}\n" for n in range(20)))
+    project.spec({"type": "csv", "path": "a.csv"}, train={"target": "y", "epochs": 2})
+    with monkeypatch.context() as earlier:
+        # As a release that inferred otherwise would have done.
+        earlier.setattr("pipeline_cli.plan.supervision._default_features", lambda *_: ["x"])
+        earlier.setattr("pipeline_cli.sources.csv.CsvOptions._text_columns", lambda _: ["x"])
+        earlier.setenv("PIPE_CACHE_DIR", "earlier")
+        project.pipe("run", "--output", "whole")
+        project.pipe("run", "--output", "cut", "--set", "train.epochs=1")
+    project.pipe("run", "--output", "cut", "--resume")
+    np.testing.assert_equal(weights("cut"), weights("whole"))
+
+
 def test_resuming_allows_more_epochs_and_no_other_change(project):
     project.write("a.csv", "x,y\n1,a\n2,b\n")
     first = train(project, {"type": "csv", "path": "a.csv"}, train={"target": "y", "epochs": 1})

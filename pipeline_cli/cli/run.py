@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -54,23 +55,21 @@ def run(
     say(f"The model and report.html are in {folder.path}", error=format == Format.json)
 
 
-def print_scores(scores: dict[str, dict[str, float]]) -> None:
-    names = list(next(iter(scores.values())))
+def print_scores(scores: Mapping[str, Mapping[str, float | None]]) -> None:
+    names = list(dict.fromkeys(name for values in scores.values() for name in values))
     print_table(
-        ["split", *names], [[split, *(_figure(values[name]) for name in names)] for split, values in scores.items()]
+        ["split", *names], [[split, *(_figure(values.get(name)) for name in names)] for split, values in scores.items()]
     )
 
 
 def _figure(value: float | None) -> str:
-    return (
-        "nan"
-        if value is None
-        else f"{value:,.1f}"
-        if abs(value) >= 100
-        else f"{value:.4f}"
-        if abs(value) >= 1e-3 or not value
-        else f"{value:.1e}"
-    )
+    if value is None:
+        return "unknown"
+    if isinstance(value, int):
+        return f"{value:,}"
+    if abs(value) >= 100:
+        return f"{value:,.1f}"
+    return f"{value:.4f}" if abs(value) >= 1e-3 or not value else f"{value:.1e}"
 
 
 def _is_score(name: str) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,8 +13,10 @@ import typer
 from pipeline_cli.cli.arguments import Format, OutputFormat, Overrides, RunPath, Verbose
 from pipeline_cli.cli.opening import load_tensorflow
 from pipeline_cli.cli.run import print_scores
+from pipeline_cli.cli.streams import stop_if_unread
 from pipeline_cli.cli.terminal import print_json, say, showing_progress, waiting
 from pipeline_cli.diagnostics import counted, refusal
+from pipeline_cli.files import standard_stream
 
 if TYPE_CHECKING:
     from pipeline_cli.training.trained import Trained
@@ -35,6 +39,10 @@ def _opened(run: Path, overrides: list[str] | None) -> Trained:
     return Trained(run, overrides or ())
 
 
+def _is_piped(output: Path) -> bool:
+    return standard_stream(output) is sys.stdout and not output.samefile(os.devnull)
+
+
 def predict(
     run: RunPath,
     inputs: Annotated[
@@ -51,8 +59,8 @@ def predict(
     trained = _opened(run, overrides)
     from pipeline_cli.training import predict as predicting
 
-    if output is None:
-        predicting.predict(trained, inputs, None, lambda done, total: None)
+    if output is None or (format == Format.text and _is_piped(output)):
+        predicting.predict(trained, inputs, None, lambda done, total: stop_if_unread())
         return
     with showing_progress("Predicting") as progress:
         counts = predicting.predict(trained, inputs, output, progress)
@@ -79,10 +87,10 @@ def evaluate(
 ) -> None:
     """Score a run's model on its held-out splits, or on new labelled data."""
     trained = _opened(run, overrides)
-    from pipeline_cli.training import predict as predicting
+    from pipeline_cli.training import evaluation
 
     with showing_progress("Scoring") as progress:
-        scores = predicting.evaluate(trained, inputs or (), split, output, progress)
+        scores = evaluation.evaluate(trained, inputs or (), split, output, progress)
     print_json(scores) if format == Format.json else print_scores(scores)
 
 

@@ -15,7 +15,7 @@ _ALIASES = {
                "msle": "MeanSquaredLogarithmicError", "kld": "KLDivergence"},
     "metrics": {"mse": "MeanSquaredError", "mae": "MeanAbsoluteError", "mape": "MeanAbsolutePercentageError",
                 "rmse": "RootMeanSquaredError", "msle": "MeanSquaredLogarithmicError", "f1": "F1Score",
-                "r2": "R2Score", "accuracy": "SparseCategoricalAccuracy"},
+                "fbeta": "FBetaScore", "r2": "R2Score", "accuracy": "SparseCategoricalAccuracy"},
 }  # fmt: skip
 _ABSTRACT = {"Loss", "Metric", "Optimizer", "LossScaleOptimizer", "Layer", "MeanMetricWrapper", "Reduction"}
 

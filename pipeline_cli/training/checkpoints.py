@@ -40,14 +40,20 @@ def save_checkpoint(path: Path, progress: Progress, variables: Sequence[Any], be
         np.savez(file, progress=json.dumps(asdict(progress)), **arrays)
 
 
-def load_checkpoint(path: Path, variables: Sequence[Any]) -> tuple[Progress, list[np.ndarray]]:
-    """Sets the variables, and returns the progress and the best weights so far."""
+def load_checkpoint(path: Path, variables: Sequence[Any], tallies: Sequence[Any]) -> tuple[Progress, list[np.ndarray]]:
+    """Sets the variables, and returns the progress and the best weights so far.
+
+    The metrics' `tallies` follow them in the file, and start from zero if they were kept in another form.
+    """
     try:
         with np.load(path) as saved:
-            if sum(name.startswith("variable_") for name in saved) != len(variables):
+            values = [saved[f"variable_{n}"] for n in range(sum(name.startswith("variable_") for name in saved))]
+            if len(values) < len(variables):
                 raise ValueError("it is for another model")
-            for number, variable in enumerate(variables):
-                variable.assign(saved[f"variable_{number}"])
+            if [value.shape for value in values[len(variables) :]] == [tuple(tally.shape) for tally in tallies]:
+                variables = [*variables, *tallies]
+            for variable, value in zip(variables, values, strict=False):
+                variable.assign(value)
             best = [saved[name] for name in saved if name.startswith("best_")]
             return Progress(**json.loads(str(saved["progress"]))), best
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:

@@ -10,10 +10,14 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 
-from pipeline_cli.diagnostics import notices, refusal
+from pipeline_cli.diagnostics import PipeError, notices, refusal
+from pipeline_cli.spec.keras_names import class_name
+from pipeline_cli.spec.training import Layers, Python
 from pipeline_cli.training.checkpoints import Progress, load_checkpoint, save_checkpoint
+from pipeline_cli.training.class_scores import CLASS_SCORES
 from pipeline_cli.training.objective import is_lower_better
 from pipeline_cli.training.run_folder import RunFolder
+from pipeline_cli.training.scaling_layers import adapt_normalizations, refresh_normalizations
 from pipeline_cli.training.trainer import Trainer
 
 # Steps run in groups that take about this long, between which progress is shown and Ctrl-C is heard.
@@ -32,23 +36,45 @@ class Fitting:
         self._trainer, self._folder, self._watcher, self._train = trainer, folder, watcher, trainer.train
         stepper = self._stepper = trainer.stepper
         # A model's variables include the state of its dropout, which its weights do not.
-        self._variables = [*trainer.model.variables, *stepper.optimizer.variables, *stepper.objective.variables]
+        self._variables = [*trainer.model.variables, *stepper.optimizer.variables, stepper.objective.totals]
         self._best: list[np.ndarray] = []
         self._batches: Iterator[Any] | None = None
         self._group = 1
         if folder.checkpoint.exists():
-            self.progress, self._best = load_checkpoint(folder.checkpoint, self._variables)
+            self.progress, self._best = load_checkpoint(
+                folder.checkpoint, self._variables, stepper.objective.metric_variables
+            )
             notices.info(
                 "Resuming after step %s, with %d epochs done.", f"{self.progress.steps:,}", len(self.progress.history)
             )
+        elif isinstance(trainer.options, Layers | Python):
+            adapt_normalizations(trainer.model, stepper.feed)
+        refresh_normalizations(trainer.model)
+        self._score_best_again()
+
+    def _score_best_again(self) -> None:
+        """A checkpoint's best precision, recall or F1 may have been counted in another way than the next will be."""
+        stopping, model, scorer = (
+            self._train.early_stopping,
+            self._trainer.model,
+            self._trainer.scorers.get("validation"),
+        )
+        if not (self._best and stopping and scorer) or stopping.metric == "loss":
+            return
+        if class_name("metrics", stopping.metric) in CLASS_SCORES:
+            latest = model.get_weights()
+            model.set_weights(self._best)
+            self.progress.best_value = -scorer.run()[stopping.metric]
+            model.set_weights(latest)
 
     def run(self) -> None:
-        """Leaves the model with its best weights, if early stopping watched them."""
+        """Leaves the model with its best weights, if early stopping watched them, and averaged under `use_ema`."""
         progress = self.progress
         while len(progress.history) < self._train.epochs and not progress.stopped:
             self._train_epoch()
             self._end_epoch()
         self._batches = None
+        self._stepper.take_averages()
         if self._best:
             self._trainer.model.set_weights(self._best)
             stop = "Stopped early. " if progress.stopped else ""
@@ -63,16 +89,28 @@ class Fitting:
             taken = self._step(min(most, every - progress.steps % every) if every else most)
             loss = self._stepper.objective.loss()
             if not math.isfinite(loss):
-                message = (
-                    f"the loss became {loss} by step {progress.epoch_steps:,} of epoch {len(progress.history) + 1}"
-                )
-                hint = "Lower the learning rate, set `clipnorm`, or look for NaN or infinity in the features."
-                raise refusal("nan-loss", message, self._trainer.engine.planner.spec.path, hint=hint)
+                raise self._diverged(f"the loss became {loss}")
             self._watcher.stepped(len(progress.history) + 1, progress.epoch_steps, count.size, loss)
             if total is None and self._batches is None:
                 break
             if every and taken and not progress.steps % every:
+                self._check_weights()
                 self._save()
+
+    def _diverged(self, what: str) -> PipeError:
+        progress, spec = self.progress, self._trainer.engine.planner.spec
+        message = f"{what} by step {progress.epoch_steps:,} of epoch {len(progress.history) + 1}"
+        hint = "Lower the learning rate, set `clipnorm`, or look for NaN or infinity in the features."
+        if spec.document.runtime.precision == "mixed_float16":
+            hint += " Under `mixed_float16`, a value above 65,504 is infinite."
+        return refusal("nan-loss", message, spec.path, hint=self._stepper.objective.loss_advice or hint)
+
+    def _check_weights(self) -> None:
+        """A step's loss is taken before its update, so it says nothing of the last one."""
+        if not all(
+            np.isfinite(weights.numpy()).all() for weights in self._trainer.model.weights if "float" in weights.dtype
+        ):
+            raise self._diverged("the weights stopped being finite")
 
     def _step(self, most: int) -> int:
         progress, feed, start = self.progress, self._stepper.feed, time.perf_counter()
@@ -100,14 +138,16 @@ class Fitting:
     def _end_epoch(self) -> None:
         progress, objective, scorers = self.progress, self._stepper.objective, self._trainer.scorers
         trained = objective.results()
-        validated = scorers["validation"].run() if "validation" in scorers else {}
+        self._check_weights()
+        with self._stepper.averaged():
+            validated = scorers["validation"].run() if "validation" in scorers else {}
+            self._watch_for_best(validated or trained)
         entry: dict[str, Any] = {"epoch": len(progress.history) + 1, "steps": progress.epoch_steps, **trained}
         entry |= {f"val_{name}": value for name, value in validated.items()}
         entry |= {"seconds": round(progress.seconds, 3), "input_wait_seconds": round(progress.waited, 3)}
         progress.history.append(entry)
         progress.epoch_steps, progress.seconds, progress.waited = 0, 0.0, 0.0
         objective.reset()
-        self._watch_for_best(validated or trained)
         self._save()
         self._folder.write("metrics.json", {"history": progress.history})
         self._folder.write_history(progress.history)
@@ -119,14 +159,16 @@ class Fitting:
         progress, stopping = self.progress, self._train.early_stopping
         if stopping is None:
             return
-        epoch, value = len(progress.history), scores[stopping.metric] * (1 if is_lower_better(stopping.metric) else -1)
+        epoch = len(progress.history) + 1
+        value = scores[stopping.metric] * (1 if is_lower_better(stopping.metric) else -1)
         if progress.best_value is None or value < progress.best_value - stopping.min_delta:
             progress.best_epoch, progress.best_value, self._best = epoch, value, self._trainer.model.get_weights()
         else:
             progress.stopped = epoch - (progress.best_epoch or 0) >= stopping.patience
 
     def _save(self) -> None:
-        save_checkpoint(self._folder.checkpoint, self.progress, self._variables, self._best)
+        variables = [*self._variables, *self._stepper.objective.metric_variables]
+        save_checkpoint(self._folder.checkpoint, self.progress, variables, self._best)
 
     def _log_for_tensorboard(self, scores: dict[str, dict[str, float]]) -> None:
         for split, values in scores.items():

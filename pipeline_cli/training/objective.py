@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from pipeline_cli.spec.keras_names import class_name
 from pipeline_cli.spec.training import Train
+from pipeline_cli.training.class_scores import CLASS_SCORES, SparseClassScore
 from pipeline_cli.transforms.base import Tensor
 
 # Losses of the difference alone are taken on the standardised target. The others need its real values.
@@ -44,10 +45,13 @@ class Objective:
         default = "SparseCategoricalCrossentropy" if goal.classes else "MeanSquaredError"
         self._loss = getattr(keras.losses, class_name("losses", train.loss or default))(reduction=None, dtype="float32")
         self._metrics = {name: self._metric(class_name("metrics", name)) for name in train.metric_names(goal.task)}
-        self._totals = tf.Variable([0, 0], dtype=tf.float64, trainable=False)
+        # The summed loss, and the records.
+        self.totals = tf.Variable([0, 0], dtype=tf.float64, trainable=False)
 
-    def _metric(self, name: str) -> keras.Metric:
-        arguments: dict[str, Any] = {"average": "macro"} if name in ("F1Score", "FBetaScore") else {}
+    def _metric(self, name: str) -> Any:
+        if name in CLASS_SCORES and self._goal.classes:
+            return SparseClassScore(name, len(self._goal.classes))
+        arguments: dict[str, Any] = {}
         if name in ("MeanIoU", "OneHotMeanIoU"):
             name, arguments = "OneHotMeanIoU", {"num_classes": len(self._goal.classes)}
         if name == "AUC" and len(self._goal.classes) > 2:
@@ -81,26 +85,33 @@ class Objective:
 
     def record(self, targets: Tensor, outputs: Tensor, mean_loss: Tensor) -> None:
         count = tf.cast(tf.size(targets), tf.float64)
-        self._totals.assign_add([tf.cast(mean_loss, tf.float64) * count, count])
+        self.totals.assign_add([tf.cast(mean_loss, tf.float64) * count, count])
         for metric in self._metrics.values():
             metric.update_state(*self._shaped(metric, targets, outputs))
 
     @property
-    def variables(self) -> list[Any]:
-        return [self._totals, *(variable for metric in self._metrics.values() for variable in metric.variables)]
+    def loss_advice(self) -> str | None:
+        """For a loss that ordinary targets and predictions can leave undefined."""
+        if type(self._loss).__name__ == "Poisson":
+            return "`loss: poisson` needs predictions above 0, and this model's can be lower. Use `msle` or `mse`."
+        return None
+
+    @property
+    def metric_variables(self) -> list[Any]:
+        return [variable for metric in self._metrics.values() for variable in metric.variables]
 
     @property
     def records(self) -> int:
-        return int(self._totals.numpy()[1])
+        return int(self.totals.numpy()[1])
 
     def loss(self) -> float:
-        total, count = self._totals.numpy()
+        total, count = self.totals.numpy()
         return float(total / max(count, 1))
 
     def results(self) -> dict[str, float]:
         return {"loss": self.loss(), **{name: float(tf.reduce_mean(it.result())) for name, it in self._metrics.items()}}
 
     def reset(self) -> None:
-        self._totals.assign([0, 0])
+        self.totals.assign([0, 0])
         for metric in self._metrics.values():
             metric.reset_state()

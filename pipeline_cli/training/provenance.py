@@ -1,4 +1,4 @@
-"""What a run was trained on, and how that differs from what it is asked to resume with."""
+"""What a run was trained on, and how that differs from what it is given now."""
 
 from __future__ import annotations
 
@@ -78,6 +78,18 @@ def data_changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[
     yield from (f"{kind}: {listing(files, 5)}" for kind, files in groups.items() if files)
     if old == new and list(old) != list(new):
         yield "the files are in another order, or in other splits"
+
+
+def split_changes(
+    before: Document, now: Document, data_before: Mapping[str, Any], data_now: Mapping[str, Any]
+) -> list[str]:
+    """The changes that may put other records in a split."""
+    changes = [change for change in spec_changes(before, now) if change.startswith(("seed ", "split.", "source."))]
+    old, new = (list(data["files"].values()) for data in (data_before, data_now))
+    is_renamed = old == new and not any(stamp.endswith(" -") for stamp in old)
+    # The code is the run's own copy.
+    same: dict[str, Any] = {"code": {}} | ({"files": data_before["files"]} if is_renamed else {})
+    return [*changes, *data_changes(data_before, {**data_now, **same})]
 
 
 def spec_changes(before: Document, now: Document) -> Iterator[str]:

@@ -14,7 +14,9 @@ from pipeline_cli.runtime.devices import Placement
 from pipeline_cli.runtime.engine import Engine
 from pipeline_cli.training.findings import Findings
 from pipeline_cli.training.fitting import Fitting, Watcher
+from pipeline_cli.training.membership import SEEN, Membership, Overlap
 from pipeline_cli.training.provenance import data_changes, fingerprint_data, spec_changes
+from pipeline_cli.training.reopening import as_in_run
 from pipeline_cli.training.report import render_report
 from pipeline_cli.training.run_folder import RunFolder
 from pipeline_cli.training.trainer import Trainer
@@ -24,7 +26,7 @@ def train(
     planner: Planner, folder: RunFolder, placement: Placement, watcher: Watcher, *, resume: bool, optimize: bool = True
 ) -> dict[str, Any]:
     """Returns the content of metrics.json."""
-    document, engine = planner.spec.document, Engine(planner)
+    document, supervision = planner.spec.document, None
     assert document.train is not None
     folder.refuse_if_taken(resume=resume)
     if document.train.tensorboard and importlib.util.find_spec("tensorboard") is None:
@@ -32,6 +34,7 @@ def train(
         raise planner.spec.refusal(
             Mistake("missing-module", "TensorBoard is not installed", hint, ("train", "tensorboard"))
         )
+    engine = Engine(planner)
     engine.plan("train")
     data = fingerprint_data(planner)
     if folder.checkpoint.exists() or folder.model.exists():
@@ -44,21 +47,25 @@ def train(
             return dict(folder.read("metrics.json"))
         if not folder.checkpoint.exists():
             raise refusal("bad-run", "this run has no checkpoint to go on from", folder.path)
-        planner.learned |= folder.read("fitted.json")
+        planner, supervision = as_in_run(planner, folder), folder.supervision()
+        engine = Engine(planner)
     elif resume:
         notices.info("There is no checkpoint in %s, so training starts from the beginning.", folder.path)
-    trainer = Trainer(engine, placement, optimize=optimize)
+    trainer = Trainer(engine, placement, supervision, optimize=optimize)
     trainer.announce()
+    membership, hashes = Membership.of(trainer.plans, trainer.examples.supervision)
+    overlaps = {split: Overlap(membership, trainer.plans[split], hashes[split]) for split in trainer.scorers}
     with folder.claimed(), tf.device(None if placement.mirrored else placement.devices[0]):
         folder.refuse_if_taken(resume=resume)
         fitting = Fitting(trainer, folder, watcher)
         fitted = {key: value for key, value in planner.learned.items() if "@" not in key}
         folder.start(document, trainer.facts(), fitted, data)
+        membership.save(folder.records)
         fitting.run()
-        return _finish(trainer, folder, fitting)
+        return _finish(trainer, folder, fitting, overlaps)
 
 
-def _finish(trainer: Trainer, folder: RunFolder, fitting: Fitting) -> dict[str, Any]:
+def _finish(trainer: Trainer, folder: RunFolder, fitting: Fitting, overlaps: dict[str, Overlap]) -> dict[str, Any]:
     with replacing(folder.model) as temporary:
         trainer.model.save(temporary)
     progress = fitting.progress
@@ -66,8 +73,9 @@ def _finish(trainer: Trainer, folder: RunFolder, fitting: Fitting) -> dict[str, 
     findings = {}
     for split, scorer in (trainer.scorers or {"train": trainer.scorer_for_train()}).items():
         findings[split] = Findings(trainer.goal, trainer.examples.features)
-        findings[split].scores = scorer.run(findings[split].add) if scorer.feed.plan.result.count.size else {}
-    metrics |= {split: found.scores for split, found in findings.items() if split != "train"}
+        watchers = [findings[split].add, *([overlaps[split].add] if split in overlaps else [])]
+        findings[split].scores = scorer.run(*watchers) if scorer.feed.plan.result.count.size else {}
+    metrics |= {split: {**findings[split].scores, SEEN: overlap.count} for split, overlap in overlaps.items()}
     if progress.best_epoch:
         metrics["best_epoch"] = progress.best_epoch
     write_text(folder.path / "report.html", render_report(trainer, metrics, findings))

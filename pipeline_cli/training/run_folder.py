@@ -18,7 +18,10 @@ from filelock import FileLock, Timeout
 
 from pipeline_cli.diagnostics import raise_errors, refusal
 from pipeline_cli.files import PARTIAL, replacing, strict_json, write_text
-from pipeline_cli.spec.document import Document
+from pipeline_cli.plan.sequence import Listed
+from pipeline_cli.plan.supervision import Supervision
+from pipeline_cli.schema import Field, field_from_json
+from pipeline_cli.spec.document import Document, parse_step
 from pipeline_cli.spec.loading import Spec, load_spec, resolved, to_yaml
 from pipeline_cli.spec.training import Python
 from pipeline_cli.transforms.map import Map
@@ -59,6 +62,11 @@ class RunFolder:
         return self.path / "checkpoint.npz"
 
     @property
+    def records(self) -> Path:
+        """A run need not have this file."""
+        return self.path / "records.npz"
+
+    @property
     def is_started(self) -> bool:
         return (self.path / "run.json").exists()
 
@@ -79,6 +87,10 @@ class RunFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             with FileLock(self.path / _LOCK, timeout=0):
+                # What a run that was killed left half written.
+                for suffix in (self.checkpoint.suffix, self.model.suffix):
+                    for file in self.path.glob(f"{PARTIAL}*{suffix}"):
+                        file.unlink()
                 yield
         except Timeout:
             raise refusal("run-exists", "another process is training in this folder", self.path) from None
@@ -99,6 +111,14 @@ class RunFolder:
             message = f"this run has format version {facts.get('format_version')}, and this pipe reads {FORMAT_VERSION}"
             raise refusal("bad-run", message, self.path, hint="Upgrade pipe.")
         return facts
+
+    def source_fields(self) -> dict[str, Field]:
+        return {name: field_from_json(about) for name, about in self.facts()["source_fields"].items()}
+
+    def supervision(self) -> Supervision:
+        facts = self.facts()
+        preparation = tuple(Listed(parse_step(step), key) for key, step in facts["preparation"].items())
+        return Supervision(facts["target"], facts["task"], tuple(facts["features"]), preparation)
 
     def start(self, document: Document, facts: dict[str, Any], fitted: dict[str, Any], data: dict[str, Any]) -> None:
         versions = {"python": platform.python_version()}

@@ -77,6 +77,28 @@ class Stepper:
         steps, waited = self._tally.numpy()
         return int(steps), float(waited)
 
+    def take_averages(self) -> None:
+        """With `use_ema`, gives the model its averaged weights."""
+        if self._is_averaging:
+            self.optimizer.finalize_variable_values(self.model.trainable_variables)
+
+    @contextlib.contextmanager
+    def averaged(self) -> Iterator[None]:
+        """The same for a while, after which training can go on from where it was."""
+        weights = self.model.get_weights() if self._is_averaging else None
+        self.take_averages()
+        try:
+            yield
+        finally:
+            if weights:
+                self.model.set_weights(weights)
+
+    @property
+    def _is_averaging(self) -> bool:
+        optimizer = getattr(self.optimizer, "inner_optimizer", self.optimizer)
+        # Under float16 the first steps may all be skipped, and leave no average.
+        return bool(optimizer.use_ema and optimizer.iterations.numpy())
+
     def _steps(self, batches: Any, most: Tensor) -> None:
         def one(done: Tensor) -> list[Tensor]:
             with tf.control_dependencies([asked := tf.timestamp()]):

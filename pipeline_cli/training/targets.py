@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline_cli.diagnostics import Mistake, PipeError, notices
+from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.supervision import label_text
 from pipeline_cli.runtime.examples import Examples
 from pipeline_cli.schema import Schema
@@ -20,7 +21,10 @@ def read_targets(examples: Examples, split: str) -> np.ndarray:
     plan, name, engine = examples.plan(split, training=True), examples.supervision.target, examples.engine
     flow = plan.result
     if name in flow.index and not plan.filters_by_running:
-        return flow.index[name]().take(flow.fit_rows)
+        targets = flow.index[name]().take(flow.fit_rows)
+        if targets.dtype.kind == "f" and (is_unusable := ~(np.abs(targets) <= np.finfo(np.float32).max)).any():
+            raise unusable_target(plan, int(flow.fit_rows[is_unusable][0]), targets[is_unusable][0])
+        return targets
     notices.info("Reading %s once to check its targets", split)
     alone = replace(plan, result=replace(flow, schema=Schema({name: examples.target})))
     only_target = replace(examples, features={})
@@ -35,11 +39,19 @@ def read_targets(examples: Examples, split: str) -> np.ndarray:
                 if "" in (examples.target.classes or ()) and examples.target.classes
                 else False
             )
-            for key in keys[~np.isfinite(values) | is_blank][:1]:
-                message, hint = f"the target '{name}' is missing", "Leave such records out with a `filter`."
-                raise PipeError(plan.table.fault(int(key) & POSITION_MASK, "missing-target", message, hint))
+            if (is_unusable := ~np.isfinite(values) | is_blank).any():
+                raise unusable_target(plan, int(keys[is_unusable][0]) & POSITION_MASK, values[is_unusable][0])
             parts.append(values)
     return np.concatenate(parts) if parts else np.zeros(0, np.int64)
+
+
+def unusable_target(plan: Plan, position: int, value: np.number) -> PipeError:
+    name = plan.nodes[-1].scope.target
+    message, hint = f"the target '{name}' is missing", "Leave such records out with a `filter`."
+    if isinstance(value, np.floating) and not np.isnan(value):
+        message = f"the target '{name}' is {'infinite' if np.isinf(value) else 'too large for float32'}"
+        hint = f"Leave such records out with `filter: abs({name}) < 1e38`, or bound them with `map` and clip()."
+    return PipeError(plan.table.fault(position, "missing-target", message, hint))
 
 
 def goal_of(examples: Examples, targets: np.ndarray) -> Goal:

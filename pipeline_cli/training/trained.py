@@ -11,21 +11,18 @@ import keras
 import numpy as np
 
 from pipeline_cli.diagnostics import Mistake, refusal
-from pipeline_cli.plan.liveness import needed_before
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.planner import Planner
-from pipeline_cli.plan.sequence import Listed, with_batch
-from pipeline_cli.plan.supervision import Supervision
+from pipeline_cli.plan.sequence import with_batch
 from pipeline_cli.runtime.devices import place
 from pipeline_cli.runtime.engine import Engine
-from pipeline_cli.schema import Field, Schema, field_from_json
-from pipeline_cli.spec.document import parse_step
+from pipeline_cli.schema import Field, Schema
 from pipeline_cli.spec.training import Python
 from pipeline_cli.store.shelf import Store
 from pipeline_cli.tables.table import Table
+from pipeline_cli.training.needs import nodes_for
 from pipeline_cli.training.objective import Goal
 from pipeline_cli.training.run_folder import RunFolder
-from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.batching import Unbatch
 from pipeline_cli.transforms.user_code import describe_failure, load_function
 
@@ -43,10 +40,8 @@ class Trained:
             ["runtime.service=null", "runtime.device=auto", "runtime.strategy=single", *overrides]
         )
         self.placement = place(self.spec.document.runtime)
-        self.source_fields = {name: field_from_json(about) for name, about in facts["source_fields"].items()}
+        self.source_fields, self.supervision = self.folder.source_fields(), self.folder.supervision()
         self.goal = Goal(tuple(facts["classes"]), facts["target_mean"], facts["target_deviation"])
-        preparation = tuple(Listed(parse_step(step), key) for key, step in facts["preparation"].items())
-        self.supervision = Supervision(facts["target"], facts["task"], tuple(facts["features"]), preparation)
         self.store = Store.from_environment(enabled=self.spec.document.runtime.store)
 
     @functools.cached_property
@@ -80,20 +75,8 @@ class Trained:
                 plan.result.schema.need(name)
             except Mistake:
                 raise refusal("unknown-field", f"the feature '{name}' is made only in train", self.spec.path) from None
-        needed = frozenset(self.supervision.features)
-        nodes: list[Node] = []
-        for node in reversed(plan.nodes):
-            if isinstance(node.step, Unbatch) and not node.before.batch:
-                raise refusal(
-                    "invalid-order", "`unbatch` splits each record, so none has one prediction", self.spec.path
-                )
-            if node.traits.kind == "map":
-                if not needed & (node.traits.writes or frozenset()):
-                    continue
-                node = node.narrowed(needed)
-            nodes.insert(0, node)
-            needed = needed_before(node, needed)
+        if any(isinstance(node.step, Unbatch) and not node.before.batch for node in plan.nodes):
+            raise refusal("invalid-order", "`unbatch` splits each record, so none has one prediction", self.spec.path)
+        nodes, needed = nodes_for(plan.nodes, self.supervision.features)
         features = Schema({name: plan.result.schema.fields[name] for name in self.supervision.features})
-        return replace(
-            plan, nodes=tuple(nodes), result=replace(plan.result, schema=features), fields=needed, store_budget=0
-        )
+        return replace(plan, nodes=nodes, result=replace(plan.result, schema=features), fields=needed, store_budget=0)

@@ -15,6 +15,7 @@ from pipeline_cli.lint import RULES
 from pipeline_cli.lint.check import lint
 from pipeline_cli.plan.counting import steps_per_epoch
 from pipeline_cli.plan.sequence import DEFAULT_BATCH, is_batched, is_shuffled
+from pipeline_cli.plan.supervision import Supervision
 from pipeline_cli.runtime.devices import Placement
 from pipeline_cli.runtime.engine import Engine
 from pipeline_cli.runtime.examples import Examples
@@ -29,12 +30,19 @@ from pipeline_cli.transforms.batching import Batch
 
 
 class Trainer:
-    def __init__(self, engine: Engine, placement: Placement, *, optimize: bool = True) -> None:
+    def __init__(
+        self, engine: Engine, placement: Placement, supervision: Supervision | None = None, *, optimize: bool = True
+    ) -> None:
+        """A resumed run gives its own `supervision`."""
         planner, document = engine.planner, engine.planner.spec.document
         assert document.train is not None
         self.engine, self.placement, self.train = engine, placement, document.train
-        self.examples = examples = Examples.of(engine)
-        plans = {split: examples.plan(split, training=True) for split in planner.rows}
+        if supervision:
+            plan = engine.ready(lambda split: supervision.plan(planner, split), "train")
+            self.examples = examples = Examples.from_plan(engine, supervision, plan)
+        else:
+            self.examples = examples = Examples.of(engine)
+        self.plans = plans = {split: examples.plan(split, training=True) for split in planner.rows}
         if any(node.step.learns() == "trace" for plan in plans.values() for node in plan.nodes):
             # Only now are the fields after a function known.
             raise_errors(lint(planner, examples.supervision, [rule for rule in RULES if rule.severity == "error"]))
