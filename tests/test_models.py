@@ -4,7 +4,7 @@ import pytest
 from harness import inline
 
 from pipeline_cli.schema import Field
-from pipeline_cli.spec.training import Application, Layers, Linear
+from pipeline_cli.spec.training import Application, Layers, Linear, Python
 from pipeline_cli.training.models import build_model, computing_in
 from pipeline_cli.training.objective import Goal
 
@@ -38,6 +38,16 @@ def test_large_values_are_scaled_before_they_become_float16(about, first):
         return model({"x": np.full((1, *about.shape), 65535, about.dtype)}).numpy()
 
     np.testing.assert_allclose(output("mixed_float16"), output("float32"), atol=5e-3)
+
+
+def test_a_sequential_of_ones_own_scales_uint16_under_float16(project):
+    project.write(
+        "net.py", "import keras\ndef build(_):\n    return keras.Sequential([keras.layers.Rescaling(1e-5)])\n"
+    )
+    options = Python(type="python", function="net:build", folder=str(project.root))
+    with computing_in("mixed_float16"):
+        model = build_model(options, {"x": Field("uint16", (1,))}, Goal())
+    assert model({"x": np.array([[65535]], np.uint16)}).numpy().item() == pytest.approx(0.65535)
 
 
 def test_an_efficientnet_file_of_imagenet_weights_gets_imagenets_scaling(tmp_path):

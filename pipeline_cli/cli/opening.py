@@ -57,9 +57,9 @@ def _import_tensorflow() -> None:
         gc.disable()
         try:
             importlib.import_module("pipeline_cli.runtime")
-        except ValueError as error:
-            hint = "Mend or delete keras.json, which is in $KERAS_HOME or ~/.keras."
-            raise refusal("invalid-value", f"Keras cannot start: {error}", hint=hint) from None
+        except (ValueError, AssertionError) as error:
+            hint = "It refuses a keras.json with invalid values. Look in $KERAS_HOME or ~/.keras."
+            raise refusal("invalid-value", f"TensorFlow cannot start: {error!r}", hint=hint) from None
         gc.freeze()
         gc.enable()
 

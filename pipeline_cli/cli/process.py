@@ -19,7 +19,7 @@ import typer
 from pipeline_cli.cli.diagnostic_formats import as_json, print_diagnostics
 from pipeline_cli.cli.streams import outlive_readers
 from pipeline_cli.cli.terminal import print_json, say
-from pipeline_cli.diagnostics import Diagnostic, PipeError, notices
+from pipeline_cli.diagnostics import Diagnostic, PipeError, notices, refusal
 from pipeline_cli.transforms.user_code import has_loaded_any
 
 INTERRUPTED = 130
@@ -41,6 +41,9 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
             try:
                 command(**arguments)
                 sys.stdout.flush()
+            except BrokenPipeError:
+                # Standard output and error never raise this.
+                raise refusal("io-error", "the reader left before the end", arguments.get("output")) from None
             except OSError as error:
                 raise PipeError(
                     Diagnostic("io-error", error.strerror or str(error), error.filename and os.fsdecode(error.filename))

@@ -57,9 +57,8 @@ def run(
 
 def print_scores(scores: Mapping[str, Mapping[str, float | None]]) -> None:
     names = list(dict.fromkeys(name for values in scores.values() for name in values))
-    print_table(
-        ["split", *names], [[split, *(_figure(values.get(name)) for name in names)] for split, values in scores.items()]
-    )
+    rows = [[split, *(_figure(values.get(name)) for name in names)] for split, values in scores.items()]
+    print_table(["split", *names], rows, wraps=False)
 
 
 def _figure(value: float | None) -> str:

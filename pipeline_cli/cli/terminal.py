@@ -56,7 +56,7 @@ def print_json(data: Any) -> None:
     print(strict_json(data))
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, wraps: bool = True) -> None:
     """Columns of numbers are aligned to the right."""
     from rich import box
     from rich.table import Table
@@ -69,7 +69,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         table.add_column(Text(printable(title)), justify="right" if is_numeric else "left", overflow="fold")
     for row in cells:
         table.add_row(*map(Text, row))
-    console().print(table)
+    if not wraps:
+        table.width = console().measure(table, options=console().options.update_width(sys.maxsize)).maximum
+    console().print(table, crop=wraps)
 
 
 def progress_bar() -> Progress:

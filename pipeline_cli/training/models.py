@@ -76,6 +76,8 @@ def _body(options: Model, inputs: dict[str, Tensor], features: Mapping[str, Fiel
     if isinstance(options, Python):
         built = load_function(options.function, options.folder)(dict(inputs), **options.args)
         if isinstance(built, keras.Model):
+            # An unbuilt Sequential takes its input in the type of its first layer.
+            scale_in_float32(built)
             takes_dict = (
                 built.built
                 and not isinstance(built, keras.Sequential)

@@ -22,7 +22,7 @@ def scale_in_float32(layer: keras.Layer) -> bool:
     if isinstance(layer, layers.Rescaling | layers.Normalization):
         is_changed = layer.compute_dtype != "float32"
         layer.dtype_policy = "float32"
-        if is_changed and isinstance(layer, layers.Normalization) and layer.input_mean is not None:
+        if is_changed and isinstance(layer, layers.Normalization) and layer.built and layer.input_mean is not None:
             # It holds the given statistics in the type that it was built with.
             layer.build_from_config(layer.get_build_config())
         return bool(is_changed)
