@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
 from pipeline_cli.diagnostics import Mistake, PipeError
 from pipeline_cli.plan.counting import one_epoch
+from pipeline_cli.plan.identifiers import why_identifier
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.plan.sequence import Listed, with_batch, with_shuffle
 from pipeline_cli.schema import Field, Label
-from pipeline_cli.spec.document import Document
 from pipeline_cli.spec.training import Train
-from pipeline_cli.tables.columns import factorize
 from pipeline_cli.transforms.base import FieldsStep
 from pipeline_cli.transforms.columns import Select
 from pipeline_cli.transforms.fitted import Categorize, Fill, Normalize
 from pipeline_cli.transforms.flow import Flow
 
 Task = Literal["classification", "regression"]
-_NEARLY_UNIQUE, _ROWS_SAMPLED, _FEWEST_TO_JUDGE = 0.8, 200_000, 8
 
 
 @dataclass(frozen=True)
@@ -32,6 +31,8 @@ class Supervision:
     features: tuple[str, ...]
     # The steps that follow the spec's own.
     preparation: tuple[Listed, ...]
+    # Why each of these fields is not among the default features.
+    left_out: Mapping[str, str] = field(default_factory=dict)
 
     def plan(self, planner: Planner, split: str, *, training: bool = False, shuffled: bool = True) -> Plan:
         steps = with_batch(
@@ -56,8 +57,9 @@ def supervise(planner: Planner) -> Supervision | None:
         task = _task(train, target)
         if task is None or flow.schema.open or any(about.dtype is None for about in flow.schema.fields.values()):
             return None
-        features = list(dict.fromkeys(train.features or _default_features(document, train, flow)))
-        return Supervision(train.target, task, tuple(features), _preparation(flow, train.target, task, features))
+        features, left_out = (list(dict.fromkeys(train.features)), {}) if train.features else _defaults(planner, train)
+        preparation = _preparation(flow, train.target, task, features)
+        return Supervision(train.target, task, tuple(features), preparation, left_out)
     except Mistake as mistake:
         raise planner.spec.refusal(mistake.under("train")) from None
 
@@ -84,26 +86,45 @@ def _task(train: Train, target: Field) -> Task | None:
     return "classification" if is_class or target.dtype == "bool" else "regression"
 
 
-def _default_features(document: Document, train: Train, flow: Flow) -> list[str]:
-    split = document.split
+def _defaults(planner: Planner, train: Train) -> tuple[list[str], dict[str, str]]:
+    """The default features, and why other fields are not among them."""
+    flow, split = planner.plan("train").result, planner.spec.document.split
     barred = {train.target, *((split.group, split.order_by) if split else ())}
     fields = {name: about for name, about in flow.schema.fields.items() if name not in barred}
-    features = [name for name, about in fields.items() if about.is_image] or [
-        name for name, about in fields.items() if about.role == "value" and not _is_identifier(flow, name)
-    ]
-    if not features:
-        has_files = any(about.role in ("path", "bytes") for about in fields.values())
-        hint = "Add a `decode` step to read the files." if has_files else "List some under `features`."
-        raise Mistake("no-features", f"there is no field to predict '{train.target}' from", hint, ("target",))
-    return features
+    if images := [name for name, about in fields.items() if about.is_image]:
+        return images, {}
+    values = [name for name, about in fields.items() if about.role == "value"]
+    left_out = {name: why for name in values if (why := _why_left_out(planner, flow, name, len(values) == 1))}
+    if features := [name for name in values if name not in left_out]:
+        return features, left_out
+    has_files = any(about.role in ("path", "bytes") for about in fields.values())
+    hint = "Add a `decode` step to read the files." if has_files else "List some under `features`."
+    hint += "".join(f" '{name}' is left out, since {why}." for name, why in left_out.items())
+    raise Mistake("no-features", f"there is no field to predict '{train.target}' from", hint, ("target",))
 
 
-def _is_identifier(flow: Flow, name: str) -> bool:
-    about, rows = flow.schema.fields[name], flow.fit_rows
-    if not about.is_text or about.shape or name not in flow.index or len(rows) < _FEWEST_TO_JUDGE:
-        return False
-    rows = rows[:: -(-len(rows) // _ROWS_SAMPLED)]
-    return int(np.max(factorize(flow.index[name](), rows)[0])) + 1 > _NEARLY_UNIQUE * len(rows)
+def _why_left_out(planner: Planner, flow: Flow, name: str, is_alone: bool) -> str | None:
+    about, table = flow.schema.fields[name], planner.table
+    # A run that is resumed keeps the numbers that it was fitted on.
+    if about.shape or about.scaled or about.classes is not None or name in planner.learned.get("train:normalize", ()):
+        return None
+    if name in flow.index:
+        return why_identifier(table, name, flow.index[name](), flow.fit_rows, is_alone=is_alone)
+    # A function hides the values, but a row index that comes out of it is still one.
+    if about.is_integer and table.fields.get(name) == about:
+        return why_identifier(table, name, table.columns[name], flow.fit_rows, is_alone=is_alone)
+    return None
+
+
+def unprepared(plan: Plan, name: str) -> Flow:
+    """The flow in which a field of the result has not been filled, normalised or categorised yet."""
+    flow = plan.result
+    for node in reversed(plan.nodes):
+        if isinstance(node.step, Fill | Normalize | Categorize):
+            flow = node.before if name in node.step.fields else flow
+        elif node.before.index.get(name) is not node.after.index.get(name):
+            break
+    return flow
 
 
 def _preparation(flow: Flow, target: str, task: Task, features: list[str]) -> tuple[Listed, ...]:
