@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
-from harness import PENGUINS, ROOT, numbers
+from harness import CSV, HOLD_OUT, PENGUINS, ROOT, inline, numbers
 
 from pipeline_cli.lint import RULES
 
@@ -69,3 +69,65 @@ def test_without_data_nothing_is_opened_or_run(project):
     assert not (project.root / "ran").exists()
     project.spec(PENGUINS, {"batch": 2}, "shuffle")
     assert "shuffle-after-batch" in project.codes("--no-data")
+
+
+@pytest.mark.parametrize(
+    ("steps", "is_warned"),
+    [
+        (["shuffle", {"take": 80}], True),
+        ([{"shuffle": 10}, {"filter": "x > 2"}, {"batch": 5}, {"skip": 2}], True),
+        (["cache", "shuffle", {"take": 80}, "repeat"], True),
+        (["shuffle", "cache", "shuffle", {"skip": 80}], True),
+        (["shuffle", {"repeat": 2}, {"take": 80}], True),
+        (["shuffle", "cache", {"take": 80}], False),
+        (["shuffle", {"take": 80}, "cache"], False),
+        (["shuffle", "repeat", {"batch": 5}, {"take": 8}], False),
+        (["repeat", {"shuffle": 10}, {"take": 300}, {"skip": 10}], False),
+        (["shuffle", {"repeat": 3}, {"take": 250}], False),
+        (["shuffle", {"take": 100}], False),
+        ([{"take": 80}, "shuffle"], False),
+    ],
+)
+def test_only_a_part_that_changes_with_the_shuffle_is_warned_of(project, steps, is_warned):
+    project.spec(numbers(100), *steps)
+    assert ("take-after-shuffle" in project.codes()) == is_warned
+
+
+@pytest.mark.parametrize("split", [None, HOLD_OUT])
+def test_each_feature_of_free_text_is_named(project, split):
+    notes = [f"note {n}" for n in range(80)]
+    source = inline(a=notes, b=notes, town=[f"t{n % 9}" for n in range(80)], y=["p", "q"] * 40)
+    project.spec(source, split=split, train={"target": "y", "features": ["a", "town", "b"]})
+    found = project.json("validate")["diagnostics"]
+    assert [(it["code"], it["message"][:3]) for it in found] == [("unseen-values", "'a'"), ("unseen-values", "'b'")]
+    assert all("100%" in it["message"] for it in found)
+
+
+@pytest.mark.parametrize("steps", [[], [{"fill": "x"}, {"normalize": "x"}]])
+def test_infinite_features_are_counted_and_placed(project, steps):
+    project.write("t.csv", "x,y\n1.5,a\n,b\n-inf,a\n2,b\ninf,a\n")
+    project.spec(CSV, *steps, train={"target": "y"})
+    [found] = project.json("validate")["diagnostics"]
+    assert (found["code"], found["severity"], found["line"]) == ("infinite-value", "warning", 4)
+    assert "'x' is infinite in 2 records" in found["message"]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_advice_on_an_infinite_target_works(project, dtype):
+    project.write("t.csv", "x,my y\n1,1.5\n2,\n3,inf\n4,-inf\n5,-3e38\n")
+    source, train = {**CSV, "columns": {"my y": dtype}}, {"target": "my y"}
+    project.spec(source, train=train)
+    missing, infinite = project.json("validate", status=1)["diagnostics"]
+    assert "missing in 1 record" in missing["message"] and "infinite in 2 records" in infinite["message"]
+    assert missing["hint"] == infinite["hint"]
+    kept = project.records(source, {"filter": missing["hint"].split('"')[1]}, train=train)
+    assert [row["x"] for row in kept] == [1, 5] and project.codes() == []
+
+
+def test_a_class_is_known_in_either_unicode_form(project):
+    project.write("train.csv", "x,y\n1,caf\u00e9\n2,tea\n")
+    project.write("test.csv", "x,y\n3,cafe\u0301\n4,tea\n")
+    source = {"type": "csv", "path": {"train": "train.csv", "test": "test.csv"}}
+    project.spec(source, train={"target": "y", "class_weight": {"cafe\u0301": 2}})
+    assert project.codes() == []
+    assert project.json("audit")["classes"] == {"caf\u00e9": {"train": 1, "test": 1}, "tea": {"train": 1, "test": 1}}

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline_cli.diagnostics import Diagnostic, quoted, shown_path
+from pipeline_cli.lint.values import comparable
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.tables.columns import Column, Text, factorize
 from pipeline_cli.tables.table import Table
@@ -27,7 +28,7 @@ def find_duplicates(planner: Planner, digests: Mapping[int, int], label: str | N
     else:
         rows = np.flatnonzero(splits >= 0)
         content = _row_hashes(table, rows, label)
-    labels = factorize(table.columns[label], rows)[0] if label in table.columns and label else np.zeros(len(rows), int)
+    labels = _classes(table.columns[label], rows) if label in table.columns and label else np.zeros(len(rows), int)
     what, most = ("content", None) if are_files else ("values", _ROWS_LISTED)
     leaks = _clashes(content if are_files else content + labels.astype(np.uint64), splits[rows])
     for first, other in leaks[:most].tolist():
@@ -44,6 +45,12 @@ def find_duplicates(planner: Planner, digests: Mapping[int, int], label: str | N
     yield from _more(
         planner, "conflicting-labels", 0 if are_files else len(conflicts), "have a twin with another label"
     )
+
+
+def _classes(column: Column, rows: np.ndarray) -> np.ndarray:
+    indices, values = factorize(column, rows)
+    firsts: dict[object, int] = {}
+    return np.array([firsts.setdefault(comparable(value), index) for index, value in enumerate(values)], int)[indices]
 
 
 def _clashes(content: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pipeline_cli.accents import composed
 from pipeline_cli.diagnostics import Diagnostic, listing, quoted
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.plan.supervision import label_text
@@ -37,7 +38,7 @@ def class_balance(planner: Planner, label: str | None) -> Balance:
         for flow in [flow for flow in flows if flow.schema.fields[name].classes is None][-1:]:
             indices, values = factorize(flow.index[name](), plan.result.fit_rows)
             for value, count in zip(values, np.bincount(indices).tolist(), strict=True):
-                counts.setdefault(label_text(value, flow.schema.fields[name]), Counter())[split] += count
+                counts.setdefault(composed(label_text(value, flow.schema.fields[name])), Counter())[split] += count
     return {name: {split: counts[name][split] for split in planner.rows} for name in sorted(counts, key=natural_key)}
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from pipeline_cli.lint import data, ordering, resources, training
+from pipeline_cli.lint import data, ordering, resources, training, values
 from pipeline_cli.lint.rule import Rule
 
 RULES: tuple[Rule, ...] = (
     ordering.shuffle_after_batch,
+    ordering.take_after_shuffle,
     ordering.random_before_cache,
     ordering.endless_cache,
     ordering.random_in_eval,
@@ -29,4 +30,6 @@ RULES: tuple[Rule, ...] = (
     training.loss_mismatch,
     training.rescaled_for_model,
     training.no_validation,
+    values.infinite_value,
+    values.unseen_values,
 )

@@ -19,12 +19,17 @@ SOURCE_WARNINGS = {
     "mixed-column": "A column of numbers is read as text because of a few other values.",
     "numeric-header": "A CSV file's header looks like a record.",
     "title-rows": "A CSV file's first line was taken for a title, but could be its header.",
+    "stray-quote": "A quote in a CSV file may be an ordinary character, and so join rows into one record.",
+    "one-record": "A JSON Lines file is one record, but looks like a whole table.",
+    "totals-row": "A CSV file's last row looks like totals, and is read as a record.",
     "split-leak": "`path` gives one file to two splits. `pipe audit` also compares the splits' content.",
     "splits-as-classes": "The class folders are named train, test and so on.",
 }
 AUDIT_WARNINGS = {
     "conflicting-labels": "Records with the same content have different labels.",
     "class-absent": "A split has no record of some class.",
+    "target-leak": "The values of a feature, or the sum of a few, give the target away.",
+    "transparent-image": "An image has transparent pixels, and `decode` has no `background` to put under them.",
 }
 
 

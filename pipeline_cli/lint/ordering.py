@@ -7,8 +7,10 @@ from collections.abc import Iterator
 
 from pipeline_cli.lint.rule import Finding, Subject, how_many, rule
 from pipeline_cli.transforms.buffering import Cache, Prefetch
+from pipeline_cli.transforms.repeat import Repeat
 from pipeline_cli.transforms.rescale import Rescale
 from pipeline_cli.transforms.shuffle import Shuffle
+from pipeline_cli.transforms.slicing import Skip, Take
 
 
 @rule("shuffle-after-batch", "warning")
@@ -22,6 +24,24 @@ def shuffle_after_batch(subject: Subject) -> Iterator[Finding]:
                 f"this only reorders {how_many(node, 'batches')}: each holds the same {size} records in every epoch"
             )
             yield Finding(node, message, "Move `shuffle` before `batch`.")
+
+
+@rule("take-after-shuffle", "warning")
+def take_after_shuffle(subject: Subject) -> Iterator[Finding]:
+    """`take` or `skip` after a shuffle keeps other records in each epoch, so it holds none out."""
+    for plan, place, node in subject.nodes():
+        if not isinstance(node.step, Take | Skip):
+            continue
+        earlier, later = ([other.step for other in nodes] for nodes in (plan.nodes[:place], plan.nodes[place:]))
+        shuffles = [number for number, step in enumerate(earlier) if isinstance(step, Shuffle) and step.buffer != 1]
+        if not shuffles or any(isinstance(step, Cache) for step in [*earlier[shuffles[-1] :], *later]):
+            continue
+        is_endless = any(isinstance(step, Repeat) and step.count is None for step in earlier)
+        keeps_a_pass = (node.after.count.size or 0) * node.before.passes >= (node.before.count.size or 0)
+        if not is_endless and not keeps_a_pass:
+            message = f"after the shuffle, '{node.step}' keeps other records in each epoch, so none is held out"
+            hint = f"Hold records out with `split`, or move `{node.step.name}` before `shuffle` for a fixed part."
+            yield Finding(node, message, hint)
 
 
 @rule("random-before-cache", "warning")

@@ -9,6 +9,7 @@ import numpy as np
 from pipeline_cli.diagnostics import Diagnostic, alternatives, counted, listing, quoted
 from pipeline_cli.expressions.parse import presence_test
 from pipeline_cli.lint.rule import Finding, Subject, rule
+from pipeline_cli.lint.values import comparable, finite_test
 from pipeline_cli.plan.supervision import label_text
 from pipeline_cli.spec.keras_names import class_name, task_of
 from pipeline_cli.spec.training import Application, Cnn, Layers
@@ -72,14 +73,20 @@ def _rows(subject: Subject, split: str, flow: Flow) -> np.ndarray:
 
 @rule("missing-target", "error", needs_data=True)
 def missing_target(subject: Subject) -> Iterator[Diagnostic]:
-    """A record has no value for the target."""
+    """A record has no value for the target, or an infinite one."""
+    faults: list[tuple[str, str, np.ndarray]] = []
     for split, target, flow in _raw_targets(subject):
         rows, column = _rows(subject, split, flow), flow.index[target]()
-        bad = rows[~np.isfinite(column.take(rows)) if isinstance(column, Dense) else is_missing(column, rows)]
-        if len(bad):
-            test = presence_test(target, is_text=not isinstance(column, Dense))
-            message = f"the target '{target}' is missing in {counted(len(bad), 'record')} of {split}, first here"
-            yield subject.planner.table.fault(int(bad[0]), "", message, f'Leave them out with `filter: "{test}"`.')
+        faults.append((split, "missing", rows[is_missing(column, rows)]))
+        if isinstance(column, Dense):
+            faults.append((split, "infinite", rows[np.isinf(column.take(rows))]))
+    faults = [fault for fault in faults if len(fault[2])]
+    for split, state, bad in faults:
+        # One filter mends all the splits.
+        has_infinity = any(other == "infinite" for _, other, _ in faults)
+        test = finite_test(target) if has_infinity else presence_test(target, is_text=not isinstance(column, Dense))
+        message = f"the target '{target}' is {state} in {counted(len(bad), 'record')} of {split}, first here"
+        yield subject.planner.table.fault(int(bad[0]), "", message, f'Leave them out with `filter: "{test}"`.')
 
 
 @rule("unknown-class", "error", needs_data=True)
@@ -93,14 +100,15 @@ def unknown_class(subject: Subject) -> Iterator[Finding | Diagnostic]:
         return
     names = [label_text(label, about) for label in about.classes]
     for name in train.class_weight if isinstance(train.class_weight, dict) else ():
-        if name not in names and not (isinstance(about.classes[0], bool) and name.lower() in ("true", "false")):
+        is_truth = isinstance(about.classes[0], bool) and name.lower() in ("true", "false")
+        if comparable(name) not in map(comparable, names) and not is_truth:
             message = f"'{supervision.target}' has no class '{name}' in train"
             yield Finding(("train", "class_weight", name), message, alternatives(name, names, "classes"))
-    known = {*about.classes, ""}
+    known = {*map(comparable, about.classes), ""}
     for split, target, flow in _raw_targets(subject):
         rows = _rows(subject, split, flow)
         indices, values = factorize(flow.index[target](), rows)
-        unseen = [index for index, value in enumerate(values) if value not in known and value == value]
+        unseen = [index for index, value in enumerate(values) if comparable(value) not in known and value == value]
         if unseen:
             bad, shown = rows[np.isin(indices, unseen)], listing([quoted(values[index]) for index in unseen], 5)
             message = f"{counted(len(bad), 'record')} of {split} have a '{target}' that train lacks: {shown}"
