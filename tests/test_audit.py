@@ -57,3 +57,13 @@ def test_an_audit_makes_a_skipping_count_exact_until_a_file_changes(project):
     assert repr(check(loaded())) == repr(before)
     project.image("photos/a/bad.png")
     assert not loaded().count().exact
+
+
+def test_files_that_the_source_leaves_out_are_listed(project):
+    names = [f"photos/a/note{number}.txt" for number in range(12)]
+    for name in names:
+        project.write(name, "text")
+    project.spec(project.photos())
+    assert project.json("audit")["left_out"] == names
+    said = project.pipe("audit").stdout
+    assert names[9] in said and names[10] not in said and "2 more" in said

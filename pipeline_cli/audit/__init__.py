@@ -8,10 +8,12 @@ from typing import Any
 
 from pipeline_cli.audit.duplicates import find_duplicates
 from pipeline_cli.audit.files import read_files
+from pipeline_cli.audit.leaks import target_leaks
 from pipeline_cli.audit.summary import absent_classes, class_balance, image_sizes, label_field, missing_values
-from pipeline_cli.diagnostics import Diagnostic
+from pipeline_cli.diagnostics import Diagnostic, shown_path
 from pipeline_cli.lint.check import unsilenced
 from pipeline_cli.plan.planner import Planner
+from pipeline_cli.sources import files_left_out
 
 
 @dataclass(frozen=True)
@@ -30,11 +32,13 @@ def audit(planner: Planner, progress: Callable[[int, int], None]) -> Audit:
         *(remark for remark in planner.table.remarks if remark.severity == "warning" and remark.code != "split-leak"),
         *find_duplicates(planner, files.digests, label),
         *(replace(found, file=planner.spec.path) for found in absent_classes(balance, label)),
+        *target_leaks(planner),
     ]
     summary = {
         "records": {split: len(planner.plan(split).rows) for split in planner.rows},
         "classes": balance,
         "missing": missing_values(planner.table),
         "images": image_sizes(files.sizes),
+        "left_out": [shown_path(file) for file in files_left_out(planner.spec.document.source)],
     }
     return Audit(unsilenced(problems, planner.spec), summary)

@@ -11,11 +11,11 @@ from pipeline_cli.diagnostics import Diagnostic, counted, raise_errors, shown_pa
 from pipeline_cli.lint.check import build
 from pipeline_cli.pipeline import announce_source
 
-_LISTED_PER_CODE, _CLASSES_LISTED = 25, 40
+_LISTED_PER_CODE, _CLASSES_LISTED, _FILES_LISTED = 25, 40, 10
 
 
 def audit(spec: SpecPath = None, overrides: Overrides = None, format: OutputFormat = Format.text) -> None:
-    """Read all the data, and list bad files, leaks between splits and conflicting labels."""
+    """Read all the data, and list bad files, leaks between splits or of the target, and conflicting labels."""
     from pipeline_cli import audit as auditing
 
     with waiting("Reading the source"):
@@ -66,6 +66,13 @@ def _print_summary(summary: dict[str, Any]) -> None:
             ["height x width", "images"],
             [[" x ".join(map(str, it["size"])), f"{it['count']:,}"] for it in images["commonest"]],
         )
+    if left_out := summary["left_out"]:
+        say()
+        say(f"The source leaves out {counted(len(left_out), 'file')}:")
+        for file in left_out[:_FILES_LISTED]:
+            say(f"  {file}")
+        if len(left_out) > _FILES_LISTED:
+            say(f"  ... and {len(left_out) - _FILES_LISTED:,} more; --format json lists them all.")
     say()
 
 
