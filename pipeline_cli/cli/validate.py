@@ -1,23 +1,20 @@
 from __future__ import annotations
 
 import os
-import re
 from collections import Counter
-from collections.abc import Iterator
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
-from pipeline_cli import limits
 from pipeline_cli.cli.arguments import Overrides
 from pipeline_cli.cli.diagnostic_formats import as_github, as_json, as_sarif, print_diagnostics
 from pipeline_cli.cli.terminal import print_json, say
 from pipeline_cli.diagnostics import Diagnostic, counted
 from pipeline_cli.lint import check
+from pipeline_cli.lint.collection import Collection
 from pipeline_cli.sources.paths import walk
-
-_LOOKS_LIKE_SPEC = re.compile(rb"""(^|[{,]\s*|\A\xef\xbb\xbf)["']?(source|extends|transforms)["']?\s*:""", re.MULTILINE)
+from pipeline_cli.spec.recognition import is_yaml
 
 
 class ReportFormat(StrEnum):
@@ -33,19 +30,14 @@ def validate(
     ] = None,
     no_data: Annotated[bool, typer.Option("--no-data", help="Open no data, as in CI that has none.")] = False,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+    specs_only: Annotated[
+        bool, typer.Option("--specs-only", help="Treat named files as a folder's: pass over other tools' YAML.")
+    ] = False,
     overrides: Overrides = None,
     format: Annotated[ReportFormat, typer.Option("--format", help="How to print the findings.")] = ReportFormat.text,
 ) -> None:
     """Check specs for mistakes, without TensorFlow and without running their code."""
-    paths: list[str | None] = []
-    found: list[Diagnostic] = []
-    for named in specs or [""]:
-        inside = list(_specs_in(named)) if os.path.isdir(named) else [named]
-        paths += [path or None for path in inside]
-        found += [] if inside else [Diagnostic("no-spec", "there is no spec in this folder", named)]
-    for path in dict.fromkeys(paths):
-        found += check.validate(path, overrides or (), with_data=not no_data).diagnostics
-    found = list(dict.fromkeys(found))
+    total, found = _check(specs or [""], overrides or [], with_data=not no_data, specs_only=specs_only)
     counts = Counter(diagnostic.severity for diagnostic in found)
     ok = not counts["error"] and not (strict and counts["warning"])
     if format == ReportFormat.json:
@@ -58,15 +50,26 @@ def validate(
     else:
         print_diagnostics(found, error=False)
         tally = " and ".join(counted(counts[kind], kind) for kind in ("error", "warning") if counts[kind])
-        say(f"{tally or 'No problems'} in {counted(len(set(paths)), 'spec')}.", "green" if ok else "red")
+        say(f"{tally or 'No problems'} in {counted(total, 'spec')}.", "green" if ok else "red")
     if not ok:
         raise typer.Exit(1)
 
 
-def _specs_in(folder: str) -> Iterator[str]:
-    """YAML files of other tools are passed over."""
-    for path in walk(folder):
-        if path.lower().endswith((".yaml", ".yml")) and os.path.isfile(path):
-            with open(path, "rb") as file:
-                if _LOOKS_LIKE_SPEC.search(file.read(limits.SPEC_BYTES)):
-                    yield path
+def _check(
+    names: list[str], overrides: list[str], *, with_data: bool, specs_only: bool
+) -> tuple[int, list[Diagnostic]]:
+    """How many specs were checked, and what was found."""
+    listed = {name: list(filter(is_yaml, walk(name))) for name in names if os.path.isdir(name)}
+    listed |= {name: [name] for name in names if specs_only and os.path.isfile(name)}
+    collection = Collection((file for files in listed.values() for file in files), overrides, with_data=with_data)
+    by_spec: dict[str, list[Diagnostic]] = {}
+    empty = []
+    for name in dict.fromkeys(names):
+        if name not in listed:
+            by_spec[name] = check.validate(name or None, overrides, with_data=with_data).diagnostics
+            continue
+        paths = [path for path in listed[name] if collection.has_spec(path, search=specs_only)]
+        by_spec |= {path: collection.check(path) for path in paths if path not in by_spec}
+        if not paths and not specs_only:
+            empty.append(Diagnostic("no-spec", "there is no spec in this folder", name))
+    return len(by_spec), list(dict.fromkeys([*empty, *(it for found in by_spec.values() for it in found)]))

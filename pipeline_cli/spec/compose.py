@@ -37,6 +37,28 @@ def compose(path: str, overrides: Sequence[str], *, with_data: bool) -> tuple[It
     return substitution.resolve_paths(substitution.expand_variables(tree)), faults
 
 
+def base_of(path: str) -> str | None:
+    """The file that this one extends, if it can be read and names one."""
+    base, substitution = _top_level(path).get("extends"), Substitution(with_data=False)
+    if base is None or not isinstance(base.value, str):
+        return None
+    return str(substitution.absolute(substitution.expand_variables(base)).value)
+
+
+def section_place(path: str, key: str) -> tuple[int, int] | None:
+    """The line and column of a top-level key."""
+    item = _top_level(path).get(key)
+    return (item.key_place.line, item.key_place.column) if item and item.key_place else None
+
+
+def _top_level(path: str) -> dict[str, Item]:
+    try:
+        tree, _ = parse_yaml(_read(path, None), path, os.path.dirname(os.path.abspath(path)))
+    except PipeError:
+        return {}
+    return tree.value if isinstance(tree.value, dict) else {}
+
+
 def _read(path: str, named_at: Place | None) -> str:
     try:
         with open(path, encoding="utf-8-sig") as file:
