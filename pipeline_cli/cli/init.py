@@ -14,7 +14,8 @@ from pipeline_cli.lint.check import validate
 
 def init(
     data: Annotated[
-        str, typer.Argument(metavar="DATA", help="A folder of class or split folders, or a table.", show_default=False)
+        str,
+        typer.Argument(metavar="DATA", help="A table, or a folder of tables, classes or splits.", show_default=False),
     ],
     target: Annotated[str | None, typer.Option(metavar="FIELD", help="The column to predict.")] = None,
     output: Annotated[Path, typer.Option(metavar="SPEC", help="Where to write the spec.")] = Path("pipe.yaml"),

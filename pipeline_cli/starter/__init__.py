@@ -1,0 +1,52 @@
+"""Writes a first spec for some data."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from pipeline_cli.diagnostics import alternatives, refusal
+from pipeline_cli.starter.draft import Draft
+from pipeline_cli.starter.locating import find_source
+from pipeline_cli.starter.pictures import add_images
+from pipeline_cli.starter.reading import settle
+from pipeline_cli.starter.target import add_target, leave_out_leaks
+from pipeline_cli.tables.table import Table
+
+_TARGET_NAMES = ("label", "target", "class", "y")
+_FEWEST_FOR_TEST, _FEWEST_TO_SPLIT = 200, 10
+
+
+def write_starter(data: str, target: str | None, folder: Path) -> str:
+    """The text of a spec that will be saved in `folder`."""
+    draft = Draft(find_source(os.path.abspath(os.path.expanduser(data)), wants_table=target not in (None, "label")))
+    table = settle(draft)
+    target = target or next((name for name in table.fields if name.lower() in _TARGET_NAMES), None)
+    if target is not None and target not in table.fields:
+        hint = alternatives(target, table.fields, "fields")
+        if "names" in draft.source:
+            hint = f"The data has no header, so its columns are numbered: the last is {list(table.fields)[-1]}."
+        raise refusal("unknown-field", f"there is no field '{target}'", data, hint=hint)
+    has_images, stratify = add_images(draft, table, target), None
+    if target:
+        rows, is_class = add_target(draft, table, target)
+        draft.train["epochs"] = 30 if table.length < 2000 and not has_images else 10
+        stratify = target if is_class else None
+        if not has_images:
+            leave_out_leaks(draft, table, target, rows, is_class=is_class)
+    draft.steps += [
+        ("shuffle", "all of train, anew in each epoch"),
+        ({"batch": 256 if table.length > 20_000 and not has_images else 32}, ""),
+    ]
+    draft.split = _split(table, stratify)
+    return draft.text(table, folder)
+
+
+def _split(table: Table, stratify: str | None) -> dict[str, Any] | None:
+    sizes = {split: len(rows) for split, rows in table.splits.items()} if table.splits else {"train": table.length}
+    if "validation" in sizes or sizes["train"] < _FEWEST_TO_SPLIT:
+        return None
+    has_test = "test" in sizes or sizes["train"] < _FEWEST_FOR_TEST
+    shares = {"train": 0.8, "validation": 0.2} if has_test else {"train": 0.8, "validation": 0.1, "test": 0.1}
+    return shares | ({"stratify": stratify} if stratify else {})

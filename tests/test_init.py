@@ -1,0 +1,138 @@
+"""`pipe init` on data as it is handed round."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from harness import column, noise
+
+import pipeline_cli
+from pipeline_cli.lint.check import build
+
+A, B, Z = np.random.default_rng(0).normal(size=(3, 120)).round(3)
+
+
+def save(project, name, size=120, header=True, **columns):
+    frame = pd.DataFrame(columns or {"x": A, "label": ["a", "b"] * 60})[:size]
+    if name.endswith(".parquet"):
+        frame.to_parquet(project.write(name, b""))
+    elif name.endswith(".jsonl"):
+        project.write(name, frame.to_json(orient="records", lines=True))
+    else:
+        project.write(name, frame.to_csv(index=False, header=header))
+
+
+def records(project):
+    return {split: count["records"] for split, count in project.json("count")["splits"].items()}
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        {"train_0.csv": 25, "train_1.csv": 15, "val_0.csv": 10, "test_0.csv": 20, "contest.csv": 6},
+        {"data.train.jsonl": 40, "data.dev.jsonl": 10, "data.test.jsonl": 20},
+        {"blood-test-train.csv": 40, "blood-test-valid.csv": 10, "blood-test-test.csv": 20},
+        {"TrainSet.csv": 40, "ValSet.csv": 10, "TestSet.csv": 20},
+        {"train.csv": 40, "train_sample.csv": 4, "validation.csv": 10, "test.csv": 20},
+        {
+            "data/train-00000-of-00002.parquet": 20,
+            "data/train-00001-of-00002.parquet": 20,
+            "data/validation-00000-of-00001.parquet": 10,
+            "data/test-00000-of-00001.parquet": 20,
+        },
+    ],
+    ids=lambda sizes: next(iter(sizes)),
+)
+def test_splits_come_from_file_names(project, sizes):
+    for name, size in sizes.items():
+        save(project, f"data/{name}", size)
+    project.pipe("init", "data")
+    assert records(project) == {"train": 40, "validation": 10, "test": 20}
+
+
+def test_names_with_no_split_are_pooled(project):
+    for name in ("contest", "restraint", "latest"):
+        save(project, f"data/{name}.csv", 40)
+    project.pipe("init", "data")
+    assert records(project) == {"train": 96, "validation": 24}
+
+
+@pytest.mark.parametrize("first", [A, ["red", "green", "blue"] * 40], ids=["numbers", "text"])
+def test_a_folder_of_tables_with_no_header(project, first):
+    save(project, "data/a.csv", header=False, x=first, y=["p", "q"] * 60)
+    save(project, "data/b.csv", header=False, x=first[::-1], y=["q", "p"] * 60)
+    project.pipe("init", "data", "--target", "column_2")
+    assert sum(records(project).values()) == 240
+
+
+def test_classes_that_a_test_file_spells_otherwise_are_mended(project):
+    save(project, "data/census-train.csv", x=A, label=["<=50K", ">50K"] * 60)
+    save(project, "data/census-test.csv", x=B, label=["<=50K.", ">50K."] * 60)
+    project.pipe("init", "data")
+    assert column(pipeline_cli.load().dataset("test"), "label") == ["<=50K", ">50K"] * 60
+
+
+@pytest.mark.parametrize(
+    ("table", "folder", "prefix"),
+    [
+        ("t.csv", "img", "img/"),
+        ("t.csv", "images", ""),
+        ("t.csv", ".", ""),
+        ("meta/t.csv", "img", "img\\"),
+        ("meta/t.parquet", "img", ""),
+        ("t.jsonl", "img", "img/"),
+    ],
+)
+def test_the_images_that_a_table_names_are_opened(project, table, folder, prefix):
+    for number in range(6):
+        project.image(f"data/{folder}/{number}.png", np.full((8, 8, 3), number * 51, np.uint8))
+    save(project, f"data/{table}", file=[*(f"{prefix[:4]}{n}.png" for n in range(6)), ""], y=np.arange(7) / 5)
+    project.pipe("init", f"data/{table}" if "/" in table else "data", "--output", "specs/a.yaml")
+    [batch] = pipeline_cli.load("specs/a.yaml").dataset().as_numpy_iterator()
+    assert batch["image"].shape == (6, 8, 8, 3)
+    np.testing.assert_allclose(batch["image"].mean((1, 2, 3)), batch["y"], atol=1e-5)
+
+
+def test_each_split_may_have_its_own_folder_of_images(project):
+    for seed, split in enumerate(("train", "test")):
+        project.image(f"data/{split}_images/1.png", noise(8, 8, seed=seed))
+        save(project, f"data/{split}.csv", image=["1.png"] * 2, label=["a", "b"])
+    project.pipe("init", "data")
+    [batch] = pipeline_cli.load().dataset("test").as_numpy_iterator()
+    np.testing.assert_allclose(batch["image"][0], noise(8, 8, seed=1) / 255, atol=1e-6)
+
+
+def test_a_table_beside_class_folders_does_not_replace_them(project):
+    project.photos(12)
+    save(project, "photos/credits.csv")
+    project.pipe("init", "photos")
+    assert sum(records(project).values()) == 12
+
+
+def test_leaks_and_targets_that_are_not_finite_are_left_out(project):
+    save(project, "t.csv", id=range(120), a=A, b=B, z=Z, y=[np.inf, np.nan, -np.inf, *(A + B)[3:]])
+    project.pipe("init", "t.csv")
+    assert build("pipe.yaml", ()).supervision.features == ("z",)
+    assert sum(records(project).values()) == 117
+    assert "# a leak: 'a' + 'b' gives the target 'y'" in (project.root / "pipe.yaml").read_text()
+    project.pipe("run", "--output", "out", "--set", "train.epochs=1")
+    save(project, "new.csv", z=Z)
+    assert project.json("predict", "out", "new.csv", "--output", "p.csv")["predicted"] == 120
+
+
+def test_the_only_feature_is_not_dropped(project):
+    save(project, "t.csv", x=A, y=2 * A)
+    project.pipe("init", "t.csv")
+    assert build("pipe.yaml", ()).supervision.features == ("x",)
+
+
+def test_a_totals_row_is_skipped(project):
+    project.write("t.csv", "item,n,price\n" + "".join(f"i{n},{n},2.5\n" for n in range(20)) + "TOTAL,190,50\n")
+    project.pipe("init", "t.csv")
+    assert sum(records(project).values()) == 20 and "ignore" not in (project.root / "pipe.yaml").read_text()
+
+
+def test_stray_quotes_are_ordinary_characters(project):
+    texts = ['"so it begins' if number == 3 else f"message {number}" for number in range(30)]
+    project.write("t.tsv", "".join(f"{'spam' if n % 3 else 'ham'}\t{text}\n" for n, text in enumerate(texts)))
+    project.pipe("init", "t.tsv")
+    assert sum(records(project).values()) == 30
