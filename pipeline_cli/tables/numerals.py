@@ -89,8 +89,8 @@ def _without_units(strings: pa.Array) -> pa.Array:
     """Takes off one unit, and turns brackets or a final minus into a sign. Two of either are left to be refused."""
     strings = pc.replace_substring_regex(strings, rf"^{_SPACE}+|{_SPACE}+$", "")
     sign = r"[-+\x{2212}(]?"
-    before = rf"^({sign}){_SPACE}*{_UNIT}{_SPACE}*({sign}){_SPACE}*({_DIGITS}){_SPACE}*(\)?)$"
-    after = rf"^({sign}){_SPACE}*({_DIGITS}){_SPACE}*(\)?){_SPACE}*{_UNIT}{_SPACE}*(\)?)$"
+    before = rf"^({sign}){_SPACE}*{_UNIT}{_SPACE}*({sign}){_SPACE}*({_DIGITS}){_SPACE}*([-)]?)$"
+    after = rf"^({sign}){_SPACE}*({_DIGITS}){_SPACE}*([-)]?){_SPACE}*{_UNIT}{_SPACE}*([-)]?)$"
     strings = pc.replace_substring_regex(strings, before, r"\1\2\3\4")
     strings = pc.replace_substring_regex(strings, after, r"\1\2\3\4")
     return pc.replace_substring_regex(strings, rf"^(?:\({_SPACE}*({_DIGITS}){_SPACE}*\)|({_DIGITS})-)$", r"-\1\2")
