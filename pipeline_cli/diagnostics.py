@@ -48,7 +48,8 @@ class PipeError(Exception):
         self.diagnostics = diagnostics
 
     def __str__(self) -> str:
-        return "\n".join(map(str, self.diagnostics))
+        # A file's name may not be UTF-8, and TensorFlow drops a message that is not.
+        return "\n".join(map(str, self.diagnostics)).encode(errors="backslashreplace").decode()
 
 
 class Mistake(Exception):

@@ -126,7 +126,7 @@ def time_stages(engine: Engine, plan: Plan, *, optimize: bool) -> list[Stage]:
         most = _COSTLY_SAMPLE_RECORDS if any(node.traits.costly for node in nodes) else _SAMPLE_RECORDS
         keys = keys[: max(1, min(most, _SAMPLE_BYTES // max(widest, 1)))]
         count = max(len(keys), 1)
-        sample = read_source(plan, keys, plan.block)
+        sample = read_source(plan, keys, plan.block, engine.log)
         costs["read"] = _marginal(lambda times: sample.repeat(times)) / count
         for group, stage in lowering.stages(fields_read(plan), nodes):
             held = sample.cache()

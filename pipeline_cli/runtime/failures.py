@@ -43,9 +43,9 @@ class ErrorLog:
         try:
             yield
         except tf.errors.OpError as error:
-            raised = list(self._raised.items())
-            known = [found for text, found in raised if text in error.message] or [found for _, found in raised[-1:]]
-            raise known[0] if known else refusal("runtime-error", plain_message(error)) from None
+            # Other records may have failed too, and "1.png: ..." is a part of "11.png: ...".
+            known = max((text for text in list(self._raised) if text in error.message), key=len, default=None)
+            raise self._raised[known] if known else refusal("runtime-error", plain_message(error)) from None
 
 
 def plain_message(error: tf.errors.OpError) -> str:

@@ -38,11 +38,15 @@ class Lowering(Guards):
         if plan.stored:
             blocks = stored_prefix(plan, keys_of, self._stored_records, self.store, self.log)
             return self.through(blocks, plan.stored[-1].passed_on(), nodes)
-        return self.through(lambda epoch: read_source(plan, keys_of(epoch), plan.block), fields_read(plan), nodes)
+        return self.through(
+            lambda epoch: read_source(plan, keys_of(epoch), plan.block, self.log), fields_read(plan), nodes
+        )
 
     def _stored_records(self, keys: Tensor) -> Dataset:
         plan = self.plan
-        return self.through(lambda _: read_source(plan, keys, plan.block), fields_read(plan), plan.stored)(None)
+        return self.through(lambda _: read_source(plan, keys, plan.block, self.log), fields_read(plan), plan.stored)(
+            None
+        )
 
     def through(self, blocks: Stream, fields: Mapping[str, Field], nodes: Sequence[Node]) -> Stream:
         """Takes blocks with these fields through the nodes, and gives elements."""

@@ -11,7 +11,9 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import tensorflow as tf
 
+from pipeline_cli.diagnostics import PipeError
 from pipeline_cli.plan.plan import Plan
+from pipeline_cli.runtime.failures import ErrorLog
 from pipeline_cli.schema import Field
 from pipeline_cli.store.mapping import guard_of
 from pipeline_cli.tables.columns import Column, Dense, Text
@@ -61,17 +63,17 @@ def block_specs(fields: Mapping[str, Field]) -> dict[str, Tensor]:
     }
 
 
-def read_source(plan: Plan, keys: Tensor, block: int) -> Dataset:
+def read_source(plan: Plan, keys: Tensor, block: int, log: ErrorLog) -> Dataset:
     fields, columns = fields_read(plan), plan.table.columns
 
     def locate(positions: np.ndarray) -> tuple[None, dict[str, tuple[Column, np.ndarray]]]:
         return None, {name: (columns[name], positions) for name in fields}
 
-    return read_blocks(keys, block, fields, locate, {name: columns[name] for name in fields})
+    return read_blocks(keys, block, fields, locate, {name: columns[name] for name in fields}, log)
 
 
 def read_blocks(
-    keys: Tensor, block: int, fields: Mapping[str, Field], locate: Locator, known: Mapping[str, Column]
+    keys: Tensor, block: int, fields: Mapping[str, Field], locate: Locator, known: Mapping[str, Column], log: ErrorLog
 ) -> Dataset:
     """Where a `known` column has few words, only their codes pass through Python."""
     coded = {name: column for name, column in known.items() if isinstance(column, Text) and _repeats_words(column)}
@@ -81,6 +83,12 @@ def read_blocks(
     buffers = {name: _Buffers() for name in fields}
 
     def gather(block_keys: np.ndarray) -> list[np.ndarray]:
+        try:
+            return taken(block_keys)
+        except PipeError as error:
+            raise log.fail(error) from None
+
+    def taken(block_keys: np.ndarray) -> list[np.ndarray]:
         kept, places = locate(block_keys & POSITION_MASK)
         values = [
             coded[name].codes[places[name][1]].astype(np.int64) if name in coded else buffers[name].take(*places[name])

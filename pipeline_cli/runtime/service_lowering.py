@@ -104,7 +104,7 @@ class ServiceLowering(Lowering):
         """Runs a short block here, where a bad record can be named, or skipped."""
         plan = self.plan
         records = self.through(
-            lambda _: read_source(plan, tf.constant(keys), self._block), fields_read(plan), self._remote
+            lambda _: read_source(plan, tf.constant(keys), self._block, self.log), fields_read(plan), self._remote
         )
         with self.log.explaining():
             blocks = list(self._stacked(records(None)).as_numpy_iterator())

@@ -55,7 +55,7 @@ def stored_prefix(
         keys = keys_of(epoch)
 
         def read() -> Dataset:
-            blocks = read_blocks(keys, plan.block, fields, locate, from_source)
+            blocks = read_blocks(keys, plan.block, fields, locate, from_source, log)
             may_be_empty = any(node.traits.may_drop for node in plan.stored)
             return blocks.filter(lambda block: tf.size(block[KEY]) > 0) if may_be_empty else blocks
 
@@ -92,7 +92,7 @@ def disk_cache(
 
     def read() -> Dataset:
         length = tf.reshape(tf.numpy_function(lambda: np.int64(recording.length), [], tf.int64), [])
-        return read_blocks(tf.range(length), block, fields, locate, {})
+        return read_blocks(tf.range(length), block, fields, locate, {}, log)
 
     def fill() -> Dataset:
         numbered = elements.enumerate().map(
