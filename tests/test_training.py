@@ -1,13 +1,15 @@
 import json
+import unicodedata
 
 import keras
 import numpy as np
 import pytest
-from harness import HOLD_OUT, PENGUINS, SHAPES, inline, read_csv
+from harness import HOLD_OUT, PENGUINS, PHOTOS, SHAPES, inline, read_csv
 
 import pipeline_cli
 from pipeline_cli.runtime.devices import place
 from pipeline_cli.spec.document import Runtime
+from pipeline_cli.training import provenance
 from pipeline_cli.training.fitting import Fitting
 
 SPECIES = {"target": "species", "epochs": 2}
@@ -242,7 +244,7 @@ def test_resuming_keeps_the_runs_own_features_and_types(project, monkeypatch):
     project.spec({"type": "csv", "path": "a.csv"}, train={"target": "y", "epochs": 2})
     with monkeypatch.context() as earlier:
         # As a release that inferred otherwise would have done.
-        earlier.setattr("pipeline_cli.plan.supervision._default_features", lambda *_: ["x"])
+        earlier.setattr("pipeline_cli.plan.supervision._defaults", lambda *_: (["x"], {}))
         earlier.setattr("pipeline_cli.sources.csv.CsvOptions._text_columns", lambda _: ["x"])
         earlier.setenv("PIPE_CACHE_DIR", "earlier")
         project.pipe("run", "--output", "whole")
@@ -264,3 +266,50 @@ def test_resuming_allows_more_epochs_and_no_other_change(project):
     assert project.json(*resume, "--set", "train.epochs=2")["history"][:-1] == first["history"]
     project.write("mine/notes.txt", "")
     assert "run-exists" in project.refusal("run", "--output", "mine", "--resume")
+
+
+def test_a_run_says_what_it_leaves_out_and_where_it_shuffles(project):
+    project.write("a.csv", "Id,x,y\n" + "".join(f"{n},{n % 5},{'ab'[n % 2]}\n" for n in range(20)))
+    project.write("steps.py", "def same(batch):\n    return {'x': batch['x']}\n")
+    source, options = {"type": "csv", "path": "a.csv"}, {"target": "y", "epochs": 1, "model": "linear"}
+    said = project.pipe("run", project.spec(source, train=options), "--output", "a").stderr
+    assert "'Id' is left out, since it numbers the rows. To use it, list it under `features`." in said
+    assert "train is shuffled." in said
+    project.spec(source, {"batch": 4}, {"map": {"function": "steps:same"}}, train=options | {"features": ["Id", "x"]})
+    said = project.pipe("run", "--output", "b").stderr
+    assert "shuffled after the function" in said and "left out" not in said
+
+
+@pytest.mark.parametrize(("in_data", "in_spec"), [("NFC", "NFD"), ("NFD", "NFC")])
+def test_a_class_weight_finds_its_class_in_either_unicode_form(project, in_data, in_spec):
+    source = inline(x=[0.5] * 40, y=[unicodedata.normalize(in_data, "été")] * 4 + ["usual"] * 36)
+    options = {"target": "y", "epochs": 8, "optimizer": {"learning_rate": 0.1}, "model": "linear"}
+    options["class_weight"] = {unicodedata.normalize(in_spec, "été"): 100}
+    assert train(project, source, train=options)["history"][-1]["accuracy"] == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+def test_a_saved_scale_of_one_in_255_is_the_default_except_for_uint16(project, dtype):
+    project.photos(4, (4, 4))
+    decode, options = {"decode": {"dtype": dtype}}, {"target": "label", "epochs": 1, "model": "linear"}
+    train(project, PHOTOS, decode, {"rescale": 1 / 255}, train=options)
+    project.spec(PHOTOS, decode, "rescale", train=options | {"epochs": 2})
+    resume = ("run", "--output", "run", "--resume")
+    assert "rescale.scale" in project.refusal(*resume, "--set", "transforms.rescale=0.5")
+    if dtype == "uint16":
+        assert "rescale.scale" in project.refusal(*resume)
+    else:
+        assert len(project.json(*resume)["history"]) == 2
+
+
+@pytest.mark.parametrize("is_zipped", [False, True])
+def test_a_table_that_is_replaced_after_planning_stops_the_run(project, monkeypatch, is_zipped):
+    path, fingerprint = project.write("a.csv", "x,y\n1,a\n2,b\n"), provenance.fingerprint_data
+    source = {"type": "csv", "path": "a.csv"}
+    project.spec({"type": "zip", "sources": [inline(z=[1, 2]), source]} if is_zipped else source, train={"target": "y"})
+    monkeypatch.setattr(
+        "pipeline_cli.training.run.fingerprint_data",
+        lambda planner: path.write_text("x,y\n5,b\n66,a\n") and fingerprint(planner),
+    )
+    [found] = project.json("run", "--output", "run", status=1)["diagnostics"]
+    assert (found["code"], found["file"], (project.root / "run").exists()) == ("changed-file", "a.csv", False)

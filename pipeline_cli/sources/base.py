@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import zlib
 from abc import abstractmethod
@@ -120,6 +121,8 @@ class FileSource(Source):
 
     # The files to read where `path` names a folder; all of them if this is empty.
     suffixes: ClassVar[tuple[str, ...]] = ()
+    # Whether the records come from what the files hold, and not from their names alone.
+    reads_content: ClassVar[bool] = True
 
     @abstractmethod
     def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
@@ -138,8 +141,10 @@ class FileSource(Source):
                 found[split] = self._find(as_list(self.path[split] if isinstance(self.path, dict) else self.path))
             except Mistake as mistake:
                 raise (mistake if mistake.at else mistake.under("path", split)) from None
-        table, sizes = self._read_files([file for files in found.values() for file in files], reading)
-        table = replace(table, lost=_lost_records(table, sizes))
+        listed = [file for files in found.values() for file in files]
+        stamps = {file: stamp_file(file) for file in listed} if self.reads_content else {}
+        table, sizes = self._read_files(listed, reading)
+        table = replace(table, lost=_lost_records(table, sizes), stamps=stamps)
         if not self.named_splits():
             return table
         bounds = np.cumsum([0, *sizes])[np.cumsum([0, *map(len, found.values())])]
@@ -182,13 +187,12 @@ class FileSource(Source):
 
 def watch_files(files: Sequence[str]) -> Callable[[], None]:
     """Gives a check that names a file that has changed since, so that new content is never kept under an old key."""
-    stamps = {file: stamp_file(file) for file in files}
+    return functools.partial(check_stamps, {file: stamp_file(file) for file in files})
 
-    def check() -> None:
-        if changed := next((file for file, stamp in stamps.items() if stamp_file(file) != stamp), None):
-            raise changed_file(changed)
 
-    return check
+def check_stamps(stamps: Mapping[str, str]) -> None:
+    if changed := next((file for file, stamp in stamps.items() if stamp_file(file) != stamp), None):
+        raise changed_file(changed)
 
 
 def check_default(default: Scalar | None, dtype: str | None) -> None:

@@ -54,6 +54,7 @@ class Combination(Source):
             lost=sum(part.lost for part in parts),
             remarks=[remark for part in parts for remark in part.remarks],
             inputs=[file for part in parts for file in part.inputs],
+            stamps={file: stamp for part in reversed(parts) for file, stamp in part.stamps.items()},
         )
 
 

@@ -58,6 +58,8 @@ class Files(FileSource):
     pattern: Expression | None = option("The same, searched in the whole path from `root`.", None)
     root: str | None = option("The folder that `pattern` sees paths from. By default, the spec's own.", None)
 
+    reads_content = False
+
     def _outline(self) -> Schema:
         names = [name for pattern in self._expressions().values() for name in _group_fields(pattern)]
         return Schema({"path": Field("string", role="path"), **dict.fromkeys(names, Field("string"))})

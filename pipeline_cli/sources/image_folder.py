@@ -27,6 +27,8 @@ class ImageFolder(FileSource):
     type: Literal["image_folder"]
     classes: Names | None = option("The class folders to read. By default, all of them.", None, min_length=1)
 
+    reads_content = False
+
     def _outline(self) -> Schema:
         return Schema({"path": Field("string", role="path"), "label": Field("string")})
 

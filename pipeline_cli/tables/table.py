@@ -50,6 +50,8 @@ class Table:
     remarks: Sequence[Diagnostic] = ()
     # Every file that was read to make the table.
     inputs: Sequence[str] = field(default=())
+    # The state of each of them before it was read.
+    stamps: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def schema(self) -> Schema:

@@ -7,12 +7,15 @@ import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from pipeline_cli.accents import as_on_disk
 from pipeline_cli.diagnostics import listing, quoted
 from pipeline_cli.passes.store_prefix import opened_fields
 from pipeline_cli.plan.planner import Planner
+from pipeline_cli.sources.base import check_stamps
 from pipeline_cli.spec.document import Document
 from pipeline_cli.spec.loading import resolved
 from pipeline_cli.training.run_folder import code_users
+from pipeline_cli.transforms.rescale import Rescale, default_factor
 from pipeline_cli.transforms.user_code import code_fingerprint
 
 # Past this, the files that a table lists are compared by size alone.
@@ -34,22 +37,23 @@ def fingerprint_data(planner: Planner) -> dict[str, Any]:
             root = getattr(node.step, "root", None) or ""
             for name in (name for name in opened_fields(node) if name in node.before.index):
                 paths = node.before.index[name]().take(node.before.fit_rows).ravel()
-                listed |= dict.fromkeys(os.path.join(root, os.fsdecode(path)) for path in paths)
+                listed |= dict.fromkeys(as_on_disk(os.path.join(root, os.fsdecode(path))) for path in paths)
     sizes = {file: os.path.getsize(file) if os.path.isfile(file) else None for file in (*planner.table.inputs, *listed)}
     is_small = sum(sizes[file] or 0 for file in listed) <= _MOST_BYTES_HASHED
     base = os.path.commonpath([os.path.dirname(file) for file in sizes]) if sizes else ""
+    files = {
+        os.path.relpath(file, base): f"{size} {_checksum(file) if size and (is_small or file not in listed) else '-'}"
+        for file, size in sizes.items()
+    }
+    # The run trains on the table as it was planned, so the checksums must be of those bytes.
+    check_stamps(planner.table.stamps)
     return {
         "records": {split: len(planner.plan(split).rows) for split in planner.rows},
         "code": {
             str(user.function): code_fingerprint(str(user.function), user.folder)
             for user in code_users(planner.spec.document)
         },
-        "files": {
-            os.path.relpath(
-                file, base
-            ): f"{size} {_checksum(file) if size and (is_small or file not in listed) else '-'}"
-            for file, size in sizes.items()
-        },
+        "files": files,
     }
 
 
@@ -84,7 +88,7 @@ def split_changes(
     before: Document, now: Document, data_before: Mapping[str, Any], data_now: Mapping[str, Any]
 ) -> list[str]:
     """The changes that may put other records in a split."""
-    changes = [change for change in spec_changes(before, now) if change.startswith(("seed ", "split.", "source."))]
+    changes = [change for change in spec_changes(before, now, {}) if change.startswith(("seed ", "split.", "source."))]
     old, new = (list(data["files"].values()) for data in (data_before, data_now))
     is_renamed = old == new and not any(stamp.endswith(" -") for stamp in old)
     # The code is the run's own copy.
@@ -92,11 +96,21 @@ def split_changes(
     return [*changes, *data_changes(data_before, {**data_now, **same})]
 
 
-def spec_changes(before: Document, now: Document) -> Iterator[str]:
+def implied_options(planner: Planner) -> dict[str, Any]:
+    """By key, the defaults that follow from the data. A run's saved spec may spell them out."""
+    factors: dict[int, set[float]] = {}
+    for node in (node for split in planner.rows for node in planner.plan(split).nodes):
+        if isinstance(step := node.step, Rescale) and node.number is not None:
+            fields = node.before.schema.fields
+            factors.setdefault(node.number, set()).update(default_factor(fields[name]) for name in step.fields)
+    return {f"transforms.{number}.rescale.scale": found.pop() for number, found in factors.items() if len(found) == 1}
+
+
+def spec_changes(before: Document, now: Document, implied: Mapping[str, Any]) -> Iterator[str]:
     names = [[step.name for step in document.transforms] for document in (before, now)]
     if names[0] != names[1]:
         yield f"transforms were [{', '.join(names[0])}], and are [{', '.join(names[1])}]"
-    old, new = (dict(_leaves(resolved(document), "")) for document in (before, now))
+    old, new = ({**implied, **dict(_leaves(resolved(document), ""))} for document in (before, now))
     for key in {**old, **new}:
         is_free = key in _FREE_KEYS or (names[0] != names[1] and key.startswith("transforms."))
         if not is_free and repr(old.get(key)) != repr(new.get(key)):

@@ -15,7 +15,7 @@ from pipeline_cli.runtime.engine import Engine
 from pipeline_cli.training.findings import Findings
 from pipeline_cli.training.fitting import Fitting, Watcher
 from pipeline_cli.training.membership import SEEN, Membership, Overlap
-from pipeline_cli.training.provenance import data_changes, fingerprint_data, spec_changes
+from pipeline_cli.training.provenance import data_changes, fingerprint_data, implied_options, spec_changes
 from pipeline_cli.training.reopening import as_in_run
 from pipeline_cli.training.report import render_report
 from pipeline_cli.training.run_folder import RunFolder
@@ -39,7 +39,11 @@ def train(
     data = fingerprint_data(planner)
     if folder.checkpoint.exists() or folder.model.exists():
         before = folder.spec().document
-        if changes := [*spec_changes(before, document), *data_changes(folder.read("data.json"), data)]:
+        changes = [
+            *spec_changes(before, document, implied_options(planner)),
+            *data_changes(folder.read("data.json"), data),
+        ]
+        if changes:
             message = f"this run cannot be resumed, since its spec or data changed: {'; '.join(changes)}"
             raise refusal("changed-run", message, folder.path, hint="Undo the change, or choose a new --output.")
         if folder.facts()["finished"] and before.train and before.train.epochs == document.train.epochs:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pipeline_cli.accents import composed
 from pipeline_cli.diagnostics import Mistake, PipeError, notices
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.supervision import label_text
@@ -74,9 +75,9 @@ def class_weights(train: Train, goal: Goal, targets: np.ndarray) -> np.ndarray |
     if train.class_weight is None:
         return None
     if isinstance(train.class_weight, dict):
-        folded = {name.lower(): weight for name, weight in train.class_weight.items()}
         is_bool = {name.lower() for name in goal.classes} == {"true", "false"}
-        weights = [folded.get(name.lower(), 1) if is_bool else train.class_weight.get(name, 1) for name in goal.classes]
-        return np.array(weights, np.float32)
+        form = str.lower if is_bool else composed
+        given = {form(name): weight for name, weight in train.class_weight.items()}
+        return np.array([given.get(form(name), 1) for name in goal.classes], np.float32)
     counts = np.bincount(targets, minlength=len(goal.classes))
     return np.asarray(len(targets) / (len(counts) * np.maximum(counts, 1)), np.float32)

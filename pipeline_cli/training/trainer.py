@@ -14,7 +14,7 @@ from pipeline_cli.diagnostics import Mistake, notices, raise_errors
 from pipeline_cli.lint import RULES
 from pipeline_cli.lint.check import lint
 from pipeline_cli.plan.counting import steps_per_epoch
-from pipeline_cli.plan.sequence import DEFAULT_BATCH, is_batched, is_shuffled
+from pipeline_cli.plan.sequence import DEFAULT_BATCH, after_batch_functions, is_batched, is_shuffled
 from pipeline_cli.plan.supervision import Supervision
 from pipeline_cli.runtime.devices import Placement
 from pipeline_cli.runtime.engine import Engine
@@ -101,10 +101,13 @@ class Trainer:
     def announce(self) -> None:
         steps, supervision, goal = self.engine.planner.steps, self.examples.supervision, self.goal
         if not is_shuffled(steps):
-            notices.info("The spec has no shuffle, so train is shuffled.")
+            where = " after the function that takes batches, which sees the records in order"
+            notices.info("The spec has no shuffle, so train is shuffled%s.", where * bool(after_batch_functions(steps)))
         if not is_batched(steps, "train"):
             notices.info("The spec has no batch, so records are batched by %d.", DEFAULT_BATCH)
         notices.info("Features: %s", ", ".join(supervision.features))
+        for name, why in supervision.left_out.items():
+            notices.info("'%s' is left out, since %s. To use it, list it under `features`.", name, why)
         notices.info(
             "Target: %s (%s)", supervision.target, f"{len(goal.classes):,} classes" if goal.classes else "regression"
         )

@@ -12,6 +12,10 @@ from pipeline_cli.transforms.base import Graph, Node, Record, Scope, Step, Trait
 from pipeline_cli.transforms.flow import Flow
 
 
+def default_factor(about: Field) -> float:
+    return 1 / (65535 if about.dtype == "uint16" else 255)
+
+
 class Rescale(Step):
     """Gives `value * scale + offset` as float32."""
 
@@ -24,9 +28,7 @@ class Rescale(Step):
     masks: Names = option("Fields to leave as they are. They follow the images' geometry in later steps.", [])
 
     def factor(self, about: Field) -> float:
-        if self.scale is not None:
-            return self.scale
-        return 1 / (65535 if about.dtype == "uint16" else 255)
+        return default_factor(about) if self.scale is None else self.scale
 
     def declare(self, flow: Flow) -> Flow:
         return flow.masking(self.masks, self.fields)
