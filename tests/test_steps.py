@@ -197,6 +197,38 @@ def test_a_cast_that_would_lose_a_value_names_its_row(project, cell, dtype):
     assert "a.csv:3" in project.refusal("run")
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "kept", "changed"),
+    [
+        ("int64", "float32", 2**40, 2**24 + 1),
+        ("int32", "float16", -2048, -2049),
+        ("int64", "float64", 2**60, 2**53 + 1),
+        ("uint64", "float64", 2**63, 2**64 - 1),
+        ("uint16", "float16", 65504, 65535),
+        ("float64", "float32", 2.0**100, 1700000001.5),
+        ("float64", "float32", np.inf, 1e300),
+        ("float32", "float16", np.nan, 70000.0),
+        ("str", "float32", "16777216", "16777217"),
+        ("str", "float64", "-09007199254740994", "9007199254740993"),
+    ],
+)
+def test_a_cast_to_a_float_keeps_whole_numbers_or_names_them(project, old, new, kept, changed):
+    source, cast = {"type": "numpy", "path": "id.npy"}, {"cast": {"fields": {"id": new}}}
+    np.save(project.root / "id.npy", np.array([0, kept], old))
+    np.testing.assert_equal(project.columns(source, cast)["id"], [0, float(kept)])
+    np.save(project.root / "id.npy", np.array([0, changed], old))
+    [found] = project.json("run", status=1)["diagnostics"]
+    assert (found["line"], found["message"]) == (2, f"'id' is {changed!r}, which {new} cannot hold")
+
+
+def test_a_cast_to_a_float_rounds_fractions_and_arrays_but_never_overflows(project):
+    np.savez(project.root / "a.npz", x=[0.1, 1 - 1e-9], v=np.array([[2049, 1], [4097, 2]], np.uint16))
+    source, cast = {"type": "numpy", "path": "a.npz"}, {"cast": {"fields": {"x": "float32", "v": "float16"}}}
+    assert project.columns(source, cast) == {"x": [np.float32(0.1), 1], "v": [2048, 1, 4096, 2]}
+    np.savez(project.root / "a.npz", x=[0.1, 0.2], v=np.array([[1, 1], [2, 65535]], np.uint16))
+    assert "'v' is 65535" in project.refusal("run")
+
+
 def test_lists_are_padded(project):
     source = inline(ids=[[1], [2, 3], [4]])
     np.testing.assert_equal(

@@ -97,7 +97,7 @@ class Rename(MappingStep):
 
 
 class Cast(MappingStep):
-    """Changes the type of fields. A value that the new type cannot hold stops the run, and is named."""
+    """Changes the type of fields. A value that the new type cannot hold, such as 16777217 in float32, stops the run."""
 
     name = "cast"
     fields: dict[str, DType] = option("The new type of each field.", min_length=1)
@@ -146,19 +146,47 @@ class Cast(MappingStep):
         import tensorflow as tf
 
         dtype, given = self.fields[name], record[name]
-        is_whole = "int" in dtype
-        if dtype == "string" or not (about.is_text or (is_whole and not np.can_cast(str(about.dtype), dtype))):
+        if dtype == "string" or not (about.is_text or _may_lose(str(about.dtype), dtype)):
             return []
-        values = tf.cast(in_graph.evaluate(self._as_number(name, about), record, record[KEY]), tf.float64)
-        if is_whole:
+        number = in_graph.evaluate(self._as_number(name, about), record, record[KEY])
+        values, hint = tf.cast(number, tf.float64), "Fill, clip or filter it first."
+        if "int" in dtype:
             # Text goes through float64, which holds whole numbers up to 2**53.
             most = min(float(np.iinfo(dtype).max), 2.0**53 - 1 if about.is_text else np.inf)
             fits = (values > max(float(np.iinfo(dtype).min), -most - 1) - 1) & (values < most + 1)
         else:
-            fits = ~tf.math.is_nan(values) | ((given == "") & ("float" in dtype))
+            fits = ~tf.math.is_nan(values) | ((given == "") & ("float" in dtype)) if about.is_text else True
+        if "float" in dtype:
+            fits = tf.logical_and(fits, _is_kept_as_float(given, number, dtype, is_scalar=not about.shape))
+            hint = hint if about.is_text else "Keep a wider type, or first scale, shift or clip it with `map`."
         flat = functools.partial(tf.reshape, shape=[-1])
         keys = (
             tf.repeat(record[KEY], tf.size(fits) // tf.maximum(tf.size(record[KEY]), 1)) if about.shape else record[KEY]
         )
         message = f"'{name}' is {{}}, which {dtype} cannot hold"
-        return [graph.require(flat(fits), keys, flat(given), "bad-value", message, "Fill, clip or filter it first.")]
+        return [graph.require(flat(fits), keys, flat(given), "bad-value", message, hint)]
+
+
+def _may_lose(old: str, new: str) -> bool:
+    # NumPy counts float64 as holding any integer.
+    return new != "bool" and (not np.can_cast(old, new) or ("int64" in old and "float" in new))
+
+
+def _is_kept_as_float(given: Tensor, number: Tensor, dtype: str, *, is_scalar: bool) -> Tensor:
+    """Nothing may overflow. A single value may be an id or a time, so it may not move by a whole unit either."""
+    import tensorflow as tf
+
+    result = tf.cast(number, dtype)
+    before, after = tf.cast(number, tf.float64), tf.cast(result, tf.float64)
+    is_kept = ~tf.math.is_inf(after) | tf.math.is_inf(before)
+    if not is_scalar:
+        return is_kept
+    if number.dtype.is_integer:
+        return is_kept & (after < float(number.dtype.max + 1)) & (tf.cast(after, number.dtype) == number)
+    # Past 2**53 a float is a magnitude, with no units to lose.
+    is_kept &= ~((tf.abs(after - before) >= 1) & (tf.abs(before) <= 2.0**53))
+    if given.dtype != tf.string:
+        return is_kept
+    digits = tf.strings.regex_replace(tf.strings.strip(given), "^[-+]?0*", "")
+    is_spelt_alike = tf.strings.as_string(tf.abs(after), precision=0) == digits
+    return is_kept & (is_spelt_alike | ~tf.strings.regex_full_match(digits, "[0-9]+"))
