@@ -1,3 +1,4 @@
+import numpy as np
 from harness import CSV, PHOTOS, check, noise
 
 
@@ -67,3 +68,15 @@ def test_files_that_the_source_leaves_out_are_listed(project):
     assert project.json("audit")["left_out"] == names
     said = project.pipe("audit").stdout
     assert names[9] in said and names[10] not in said and "2 more" in said
+
+
+def test_transparency_that_would_be_lost_is_named_once(project):
+    opaque = np.dstack([noise(4, 4), np.full((4, 4), 255, np.uint8)])
+    project.image("photos/a/1.png", opaque)
+    project.image("photos/a/2.png", noise(4, 4, 4, seed=2))
+    project.image("photos/a/3.png", np.zeros((4, 4), np.uint8), transparency=0)
+    project.spec(PHOTOS, "decode")
+    assert problems(project, 0) == [("transparent-image", "warning", "photos/a/2.png", None)]
+    assert "and 1 more" in project.pipe("audit").stdout
+    for setting in ("transforms.decode.background=white", "transforms.decode.channels=4", "ignore=[transparent-image]"):
+        assert project.json("audit", "--set", setting)["problems"] == []

@@ -1,10 +1,14 @@
 import io
+import sys
+import unicodedata
+import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 import tensorflow as tf
-from harness import PHOTOS, check, column, noise, rows
-from PIL import Image, ImageOps
+from harness import CSV, PHOTOS, check, column, noise, rows
+from PIL import Image, ImageOps, PngImagePlugin
 
 from pipeline_cli import limits
 from pipeline_cli.images import with_pillow
@@ -61,6 +65,107 @@ def test_every_exif_orientation_comes_out_upright(project, no_pillow, kind, orde
         exif.update({0x010F: "Maker", 0x0112: orientation})
         paths.append(project.image(f"photos/a/{orientation}.jpg", noise(16, 24), format=kind, exif=exif))
     np.testing.assert_equal([row["image"] for row in project.records(PHOTOS, "decode")], list(map(by_pillow, paths)))
+
+
+def save_on_its_side(project, name, pixels, how):
+    """Saves the pixels with a note that they are to be turned clockwise."""
+    xmp, exif, text = '<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>', Image.Exif(), None
+    exif[0x0112] = 6
+    if how.endswith("xmp"):
+        xmp = "<tiff:Orientation>6</tiff:Orientation>" if "element" in how else xmp
+        text = PngImagePlugin.PngInfo()
+        text.add_itxt("XML:com.adobe.xmp", xmp, zip="packed" in how)
+        del exif[0x0112]
+        exif[0x010F] = "Maker"
+    elif how == "png profile":
+        text = PngImagePlugin.PngInfo()
+        text.add_text("Raw profile type exif", f"\nexif\n{len(exif.tobytes())}\n{exif.tobytes().hex()}\n", zip=True)
+    if how.startswith("jpeg"):
+        return project.image(name, pixels, format="JPEG", xmp=xmp.encode(), exif=exif)
+    path = project.image(name, pixels, format="PNG", pnginfo=text)
+    if how == "png late exif":
+        content, chunk = path.read_bytes(), b"eXIf" + exif.tobytes()[6:]
+        late = (len(chunk) - 4).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4)
+        path.write_bytes(content[:-12] + late + content[-12:])
+    return path
+
+
+@pytest.mark.parametrize(
+    "how", ["jpeg xmp", "jpeg element xmp", "jpeg both", "png xmp", "png packed xmp", "png profile", "png late exif"]
+)
+def test_an_orientation_is_found_wherever_it_is_kept(project, how):
+    upright = np.rot90(Image.open(save_on_its_side(project, "photos/a/1.jpg", noise(16, 24), how)), -1)
+    project.image("photos/a/2.png", upright)
+    for options in ({}, {"dtype": "uint8"}):
+        [batch] = project.records(PHOTOS, {"decode": options}, {"batch": 2})
+        np.testing.assert_equal(batch["image"], [upright, upright])
+    assert project.codes() == []
+
+
+def test_an_orientation_in_exif_wins_over_one_in_xmp(project):
+    exif = Image.Exif()
+    exif[0x0112] = 1
+    path = project.image("photos/a/1.jpg", noise(16, 24), exif=exif, xmp=b'<x tiff:Orientation="6"/>')
+    for options in ({}, {"dtype": "uint8"}):
+        np.testing.assert_equal(project.records(PHOTOS, {"decode": options})[0]["image"], np.array(Image.open(path)))
+
+
+@pytest.mark.parametrize(
+    ("color", "ground"), [("white", [255] * 3), ("#0a141e", [10, 20, 30]), ([0, 9, 200], [0, 9, 200])]
+)
+def test_a_background_shows_through_transparent_pixels(project, color, ground):
+    rgba, indexed = noise(4, 6, 4), Image.fromarray(np.array([[0, 1]], np.uint8))
+    indexed.putpalette([1, 2, 3, 4, 5, 6])
+    project.image("photos/a/1.png", rgba)
+    project.image("photos/a/2.gif", indexed, transparency=0)
+    project.image("photos/a/3.png", rgba[..., :3])
+    blended, keyed, opaque = (row["image"] for row in project.records(PHOTOS, {"decode": {"background": color}}))
+    alpha = rgba[..., 3:] / 255
+    np.testing.assert_allclose(blended, rgba[..., :3] * alpha + np.array(ground) * (1 - alpha), atol=1)
+    assert keyed.tolist() == [[ground, [4, 5, 6]]]
+    np.testing.assert_equal(opaque, rgba[..., :3])
+
+
+@pytest.mark.parametrize("color", ["whit", "#ffffff80", [1, 2], [0, 0, 256], 255])
+def test_a_background_that_is_no_colour_is_refused(project, color):
+    fault = project.fault(project.photos(), {"decode": {"background": color}})
+    assert fault.line and "is not an opaque colour" in fault.message
+
+
+def save_heic(project, name, pixels, **options):
+    pillow_heif.from_pillow(Image.fromarray(pixels)).save(project.write(name, b""), quality=95, **options)
+
+
+def test_heic_photos_are_read_upright_under_any_name(project):
+    pixels, exif = np.kron(noise(2, 4), np.ones((32, 32, 1), np.uint8)), Image.Exif()
+    exif[0x0112] = 6
+    save_heic(project, "photos/a/1.HEIC", np.rot90(pixels, -1).copy())
+    save_heic(project, "photos/a/2", pixels, exif=exif.tobytes())
+    [batch] = project.records(PHOTOS, "decode", {"batch": 2})
+    assert np.abs(batch["image"].astype(int) - np.rot90(pixels, -1)).mean(axis=(1, 2, 3)).max() < 4
+    assert project.codes() == []
+    cut = project.root / "photos/a/1.HEIC"
+    cut.write_bytes(cut.read_bytes()[:-40])
+    assert "1.HEIC" in project.refusal("run") and "1.HEIC" in project.refusal("audit")
+
+
+@pytest.mark.parametrize(("name", "on_error"), [("1.heic", "skip"), ("1.jpg", "fail")])
+def test_heic_without_its_library_names_the_install_command(project, monkeypatch, name, on_error):
+    save_heic(project, f"photos/a/{name}", noise(16, 16))
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    project.spec(PHOTOS, "decode", on_error=on_error, max_errors=1)
+    [found] = project.json("run", status=1)["diagnostics"]
+    assert name in str(found) and "pip install pillow-heif" in str(found)
+
+
+@pytest.mark.parametrize(("on_disk", "in_table"), [("NFD", "NFC"), ("NFC", "NFD")])
+def test_a_path_in_any_table_finds_its_file_in_either_unicode_form(project, on_disk, in_table):
+    project.write("a.csv", unicodedata.normalize(in_table, "file\naño/señal.png\n"))
+    for seed in (1, 2):
+        project.image(unicodedata.normalize(on_disk, "año/señal.png"), noise(4, 4, seed=seed))
+        [record] = project.records(CSV, {"decode": {"field": "file"}})
+        np.testing.assert_equal(record["image"], noise(4, 4, seed=seed))
+    assert project.codes() == []
 
 
 @pytest.mark.parametrize("kind", ["PNG", "TIFF"])
@@ -169,6 +274,19 @@ def test_fast_decoding_is_close_to_the_exact_one(project):
     fast = np.array([row["image"] for row in project.records(PHOTOS, {"decode": {"fast": True}}, resize)]).ravel()
     assert 0 < np.abs(exact - fast).mean() < 3
     assert project.records(PHOTOS, {"decode": {"fast": True}}, {"random_resized_crop": 16}, {"batch": 3})
+
+
+@pytest.mark.parametrize("crop", [{"random_crop": 48}, {"random_resized_crop": 48}])
+def test_fast_decoding_draws_the_same_crops(project, crop):
+    for number in range(6):
+        smooth = Image.fromarray(noise(6, 8, seed=number)).resize((320, 240), Image.Resampling.BICUBIC)
+        project.image(f"photos/a/{number}.{'png' if number == 5 else 'jpg'}", smooth)
+    exact, fast = (
+        np.array([row["image"] for row in project.records(PHOTOS, {"decode": {"fast": fast}}, crop)], int)
+        for fast in (False, True)
+    )
+    # A coarser decode moves the window by under one of its pixels. Another draw differs by about 70 levels.
+    assert np.abs(exact - fast).mean(axis=(1, 2, 3)).max() < 15
 
 
 def test_arrays_raw_bytes_and_text_are_decoded(project):

@@ -4,6 +4,7 @@ Run with UPDATE_EXPECTED=1 to write the expected output anew.
 """
 
 import os
+import sys
 from types import SimpleNamespace
 
 import psutil
@@ -19,6 +20,7 @@ EACH_RULE = pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.find.__
 def at_root(project, monkeypatch):
     monkeypatch.chdir(ROOT)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=16 * 10**9))
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
     return project
 
 

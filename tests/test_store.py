@@ -11,7 +11,7 @@ import tensorflow as tf
 from harness import CSV, PHOTOS, column, noise, rows
 
 from pipeline_cli.sources import base
-from pipeline_cli.store import entries, mapping
+from pipeline_cli.store import entries, fingerprints, mapping
 from pipeline_cli.store.shelf import Store
 from pipeline_cli.transforms.decode import Decode
 
@@ -136,6 +136,25 @@ def test_another_version_is_rebuilt(project, monkeypatch):
     store.remember("0" * 32, "test", lambda draft: {"made": 1})
     monkeypatch.setattr(entries, "FORMAT_VERSION", entries.FORMAT_VERSION + 1)
     assert store.remember("0" * 32, "test", lambda draft: {"made": 2}).facts == {"made": 2}
+
+
+@pytest.mark.parametrize("library", ["pillow", "pillow-heif"])
+def test_another_version_of_a_decoder_decodes_again(project, monkeypatch, library):
+    project.spec(project.photos(), *STEPS)
+    assert ["Storing" in project.pipe("run").stderr for _ in range(2)] == [True, False]
+    version = fingerprints._version
+    monkeypatch.setattr(fingerprints, "_version", lambda name: "99" if name == library else version(name))
+    assert "Storing" in project.pipe("run").stderr
+
+
+def test_a_function_that_comes_to_give_another_type_is_run_again(project, monkeypatch):
+    code = "import os\nimport tensorflow as tf\n\ndef half(record):\n"
+    project.write("steps.py", code + "    return {'image': tf.cast(record['image'] / 2, os.environ['KIND'])}\n")
+    project.image("photos/a/1.png", np.full((1, 1, 3), 5, np.uint8))
+    for kind, expected in {"uint8": 2, "float32": 2.5}.items():
+        monkeypatch.setenv("KIND", kind)
+        found = project.columns(PHOTOS, "decode", {"map": {"function": "steps:half", "pure": True}})
+        assert found["image"] == [expected] * 3
 
 
 def test_two_runs_at_once_agree(project):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pipeline_cli.audit.duplicates import find_duplicates
-from pipeline_cli.audit.files import read_files
+from pipeline_cli.audit.files import lost_transparency, read_files
 from pipeline_cli.audit.leaks import target_leaks
 from pipeline_cli.audit.summary import absent_classes, class_balance, image_sizes, label_field, missing_values
 from pipeline_cli.diagnostics import Diagnostic, shown_path
@@ -29,6 +29,7 @@ def audit(planner: Planner, progress: Callable[[int, int], None]) -> Audit:
     problems = [
         *planner.table.faults,
         *files.faults,
+        *lost_transparency(planner.table, files),
         *(remark for remark in planner.table.remarks if remark.severity == "warning" and remark.code != "split-leak"),
         *find_duplicates(planner, files.digests, label),
         *(replace(found, file=planner.spec.path) for found in absent_classes(balance, label)),

@@ -14,6 +14,7 @@ import numpy as np
 
 from pipeline_cli.diagnostics import Diagnostic, shown_path
 from pipeline_cli.images.files import is_image
+from pipeline_cli.images.with_pillow import is_transparent
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.plan.verdicts import can_be_audited, save_verdict
 from pipeline_cli.tables.table import Table
@@ -29,6 +30,8 @@ class Files:
     # By position, a hash of the record's first file.
     digests: dict[int, int] = field(default_factory=dict)
     sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
+    # By position, the images whose transparency is lost: their files, or None for bytes in a table.
+    transparent: dict[int, str | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,21 @@ class _Task:
     flow: Flow
     # Whether the spec decodes these files, or only lists them.
     is_decoded: bool
+
+    @property
+    def drops_alpha(self) -> bool:
+        step = self.step
+        return self.is_decoded and step.channels < 4 and step.palette == "colors" and step.background is None
+
+
+@dataclass(frozen=True)
+class _Content:
+    digest: int = 0
+    # An image's height and width.
+    size: tuple[int, int] | None = None
+    loses_alpha: bool = False
+    # Why it cannot be read.
+    cause: str | None = None
 
 
 def _tasks(planner: Planner) -> Iterator[_Task]:
@@ -57,12 +75,14 @@ def read_files(planner: Planner, progress: Callable[[int, int], None]) -> Files:
             bad, inputs = {}, task.step.inputs(task.flow, task.flow.fit_rows)
             while part := list(itertools.islice(inputs, _FILES_AT_ONCE)):
                 results = threads.map(_read, itertools.repeat(task), (source for _, source in part))
-                for (position, source), (digest, size, cause) in zip(part, results, strict=True):
-                    if cause:
-                        bad[position] = _fault(planner.table, position, source, cause)
-                    else:
-                        files.digests.setdefault(position, digest)
-                        files.sizes.update([size] if size else [])
+                for (position, source), found in zip(part, results, strict=True):
+                    if found.cause:
+                        bad[position] = _fault(planner.table, position, source, found.cause)
+                        continue
+                    files.digests.setdefault(position, found.digest)
+                    files.sizes.update([found.size] if found.size else [])
+                    if found.loses_alpha:
+                        files.transparent[position] = source if isinstance(source, str) else None
                 progress(done := done + len(part), total)
             files.faults += bad.values()
             if task.is_decoded and can_be_audited(task.step, task.flow):
@@ -70,19 +90,31 @@ def read_files(planner: Planner, progress: Callable[[int, int], None]) -> Files:
     return files
 
 
-def _read(task: _Task, source: str | bytes) -> tuple[int, tuple[int, int] | None, str | None]:
-    """A hash of the content, an image's height and width, and the cause of any failure."""
+def _read(task: _Task, source: str | bytes) -> _Content:
     try:
-        content, size = content_of(source), None
+        content, size, loses_alpha = content_of(source), None, False
         if task.is_decoded or (isinstance(source, str) and is_image(source)):
             value = task.step.read(content)
             if isinstance(value, np.ndarray) and task.step.format == "image":
+                loses_alpha = task.drops_alpha and is_transparent(content)
                 # Hashing pixels also finds a copy that was saved with other metadata, or in another lossless format.
                 size = value.shape[0], value.shape[1]
                 content = repr(size).encode() + value.tobytes()
     except (ValueError, EOFError) as error:
-        return 0, None, str(error)
-    return int.from_bytes(hashlib.sha256(content).digest()[:8]), size, None
+        return _Content(cause=str(error))
+    return _Content(int.from_bytes(hashlib.sha256(content).digest()[:8]), size, loses_alpha)
+
+
+def lost_transparency(table: Table, files: Files) -> Iterator[Diagnostic]:
+    """One warning, since a set of icons would else give one for each."""
+    for position, file in sorted(files.transparent.items())[:1]:
+        more = len(files.transparent) - 1
+        message = (
+            f"this image{f' and {more:,} more have' if more else ' has'} transparent pixels, which often turn black"
+        )
+        hint = "Give `decode` a colour to put under them, as in {background: white}, or keep alpha with `channels: 4`."
+        found = replace(table.fault(position, "transparent-image", message, hint), severity="warning")
+        yield replace(found, file=file, line=None, message=message) if file else found
 
 
 def _fault(table: Table, position: int, source: str | bytes, cause: str) -> Diagnostic:

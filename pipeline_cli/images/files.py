@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
 
 _IMAGE_SUFFIXES = frozenset(
-    ".jpg .jpeg .jpe .jfif .png .bmp .gif .webp .tif .tiff .avif .heic .heif .ppm .pgm .pbm .pnm .jp2 .tga".split()
+    ".jpg .jpeg .jpe .jfif .png .bmp .gif .webp .tif .tiff .avif .heic .heif .hif .ppm .pgm .pbm .pnm .jp2 .tga".split()
 )
 # Annotations often sit beside every image, and are not worth opening.
 _OTHER_SUFFIXES = frozenset(".txt .xml .json .csv .md .yaml .yml .npy .db .ini .xmp".split())
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8")
+HEIC_SUFFIXES = (".heic", ".heif", ".hif")
+HEIC_REMEDY = "`pip install pillow-heif`, or install pipe with its `heic` extra"
 
 
 def is_image(path: str) -> bool:
@@ -19,7 +22,12 @@ def is_image(path: str) -> bool:
         return suffix in _IMAGE_SUFFIXES
     try:
         with open(path, "rb") as file:
-            head = file.read(12)
+            head = file.read(64)
     except OSError:
         return False
-    return head.startswith(_SIGNATURES) or head[8:] == b"WEBP"
+    return head.startswith(_SIGNATURES) or head[8:12] == b"WEBP" or is_heic(head)
+
+
+def is_heic(head: bytes) -> bool:
+    """By the brands that a file's first 64 bytes list."""
+    return re.match(rb"....ftyp(....){,13}(hei[cxms]|hev[cx])", head, re.DOTALL) is not None

@@ -16,6 +16,9 @@ _ORIENTATION_TAG = 0x0112
 _LONGEST_EXIF = 2**16
 # An orientation entry with a value from 2 to 8, in either byte order. A false match only costs time.
 _TURNING_ENTRY = r"\C*(\x12\x01\C\x00\x01\x00\x00\x00|\x01\x12\x00\C\x00\x00\x00\x01\x00+)[\x02-\x08]\C*"
+_XMP_ORIENTATION = b"tiff:Orientation"
+# A PNG's EXIF data as text, and its XMP when compressed.
+_PACKED_METADATA = r"\C*(XtRaw profile type exif\x00|zTXtXML:com.adobe.xmp|iTXtXML:com.adobe.xmp\x00\x01)\C*"
 # The markers of a JPEG of one grey pixel, up to where its data would start.
 _JPEG_STAND_IN = bytes.fromhex("ffd8 ffc0000b080001000101011100 ffda0008010100003f00")
 # For each EXIF orientation from 1 to 8: whether to swap the axes, and then whether to flip rows and columns.
@@ -48,6 +51,7 @@ def decode_plain(content: Any, channels: int) -> Any:
     is_png, depth = _png_header(content)
     is_common = tf.where(is_jpeg, (height * width <= limits.IMAGE_PIXELS) & (planes < 4), is_png & (depth < 16))
     is_turned = tf.reduce_any(tf.strings.regex_full_match(_around_exif(content, is_jpeg)[1:], _TURNING_ENTRY))
+    is_turned |= (_xmp_orientation(content, is_jpeg) > 1) | _has_packed_metadata(content, is_jpeg)
     content = _checked(content, is_common & ~is_turned)
     # This op reads PNG too.
     image = tf.io.decode_jpeg(content, 3, dct_method="INTEGER_ACCURATE")
@@ -64,8 +68,29 @@ def _around_exif(content: Any, is_jpeg: Any) -> Any:
     """What comes before the EXIF data and, if there is any, what starts with it."""
     import tensorflow as tf
 
+    return _around(content, is_jpeg, tf.where(is_jpeg, b"Exif\0\0", b"eXIf"))
+
+
+def _xmp_orientation(content: Any, is_jpeg: Any) -> Any:
+    """0 if there is none."""
+    import tensorflow as tf
+
+    after = tf.strings.substr(tf.strings.reduce_join(_around(content, is_jpeg, _XMP_ORIENTATION)[1:]), 0, 3)
+    values = np.arange(1, 9, dtype=np.int32)
+    spellings = [[f'="{value}' for value in values], [f">{value}<" for value in values]]
+    return tf.reduce_sum(tf.cast(after == spellings, tf.int32) * values)
+
+
+def _has_packed_metadata(content: Any, is_jpeg: Any) -> Any:
+    import tensorflow as tf
+
+    return tf.strings.regex_full_match(tf.where(is_jpeg, b"", content), _PACKED_METADATA)
+
+
+def _around(content: Any, is_jpeg: Any, marker: Any) -> Any:
+    import tensorflow as tf
+
     searched = tf.raw_ops.Substr(input=content, pos=0, len=tf.where(is_jpeg, 2 * _LONGEST_EXIF, 2**31 - 1))
-    marker = tf.where(is_jpeg, b"Exif\0\0", b"eXIf")
     return tf.raw_ops.StringSplitV2(input=tf.reshape(searched, [1]), sep=marker, maxsplit=1).values
 
 
@@ -114,6 +139,7 @@ def _png(content: Any, channels: int, dtype: str | None) -> Any:
 
     is_png, bits = _png_header(content)
     is_deep = bits > 8
+    content = _checked(content, ~_has_packed_metadata(content, False))
     # With under 8 bits a sample, TensorFlow adds an alpha that is nearly transparent.
     content = _checked(content, is_png & (bits >= (8 if channels == 4 else 1)) & (bits <= (16 if dtype else 8)))
     depth = tf.uint8 if dtype in (None, "uint8") else tf.uint16
@@ -122,10 +148,10 @@ def _png(content: Any, channels: int, dtype: str | None) -> Any:
 
 
 def _turn(content: Any, is_jpeg: Any) -> Any:
-    """The row of `_TURNS` for the image's EXIF orientation."""
+    """The row of `_TURNS` for the image's orientation in EXIF, or else in XMP."""
     import tensorflow as tf
 
-    pieces = _around_exif(content, is_jpeg)
+    pieces, from_xmp = _around_exif(content, is_jpeg), _xmp_orientation(content, is_jpeg)
 
     def from_exif() -> Any:
         exif = tf.io.decode_raw(pieces[1], tf.uint8, fixed_length=_LONGEST_EXIF)
@@ -140,10 +166,10 @@ def _turn(content: Any, is_jpeg: Any) -> Any:
         directory = tf.add(*offset)
         entries = directory + 2 + 12 * tf.range(short(directory))
         found = tf.cast((short(entries) == _ORIENTATION_TAG) & (magic == 42), tf.int32)
-        value = tf.reduce_sum(short(entries + 8) * found)
-        return tf.gather(_TURNS, tf.where((value >= 1) & (value <= 8), value - 1, 0))
+        return tf.where(tf.reduce_any(found > 0), tf.reduce_sum(short(entries + 8) * found), from_xmp)
 
-    return tf.cond(tf.size(pieces) > 1, from_exif, lambda: tf.constant(_TURNS[0]))
+    value = tf.cond(tf.size(pieces) > 1, from_exif, lambda: from_xmp)
+    return tf.gather(_TURNS, tf.where((value >= 1) & (value <= 8), value - 1, 0))
 
 
 def _to_grey(image: Any) -> Any:

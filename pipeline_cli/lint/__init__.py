@@ -19,6 +19,7 @@ RULES: tuple[Rule, ...] = (
     data.missing_file,
     resources.too_large_for_memory,
     resources.missing_module,
+    resources.missing_library,
     resources.not_on_service,
     training.repeat_with_train,
     training.target_in_features,

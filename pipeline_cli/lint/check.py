@@ -16,12 +16,13 @@ from pipeline_cli.spec.loading import Spec, default_spec, load_spec
 
 # Warnings that sources give while they read.
 SOURCE_WARNINGS = {
-    "mixed-column": "A column of numbers is read as text because of a few other values.",
+    "mixed-column": "A column of numbers is read as text because of a few other values, or of quotes in JSON.",
     "numeric-header": "A CSV file's header looks like a record.",
     "title-rows": "A CSV file's first line was taken for a title, but could be its header.",
     "stray-quote": "A quote in a CSV file may be an ordinary character, and so join rows into one record.",
     "one-record": "A JSON Lines file is one record, but looks like a whole table.",
     "totals-row": "A CSV file's last row looks like totals, and is read as a record.",
+    "stale-files": "A Delta table's log has removed Parquet files that are still in its folder, and so are read.",
     "split-leak": "`path` gives one file to two splits. `pipe audit` also compares the splits' content.",
     "splits-as-classes": "The class folders are named train, test and so on.",
 }

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import importlib.util
 import math
+import os
 from collections.abc import Iterator
 
 from pipeline_cli import passes
-from pipeline_cli.diagnostics import size_text
+from pipeline_cli.diagnostics import shown_path, size_text
+from pipeline_cli.images.files import HEIC_REMEDY, HEIC_SUFFIXES
 from pipeline_cli.lint.rule import Finding, Subject, rule
 from pipeline_cli.plan.plan import Plan
-from pipeline_cli.plan.sizes import record_bytes
+from pipeline_cli.plan.sizes import image_decodes, record_bytes
 from pipeline_cli.spec.training import Python
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.buffering import Cache
@@ -66,11 +68,25 @@ def missing_module(subject: Subject) -> Iterator[Finding]:
                 yield Finding((*at, "function"), f"there is no module '{module}' to import", hint)
 
 
+@rule("missing-library", "error", needs_data=True)
+def missing_library(subject: Subject) -> Iterator[Finding]:
+    """Files to decode are named as HEIC images, and the library that reads them is not installed."""
+    suffixes = tuple(map(os.fsencode, HEIC_SUFFIXES))
+    for plan in subject.plans.values() if importlib.util.find_spec("pillow_heif") is None else ():
+        for node, step in image_decodes(plan):
+            flow = node.before
+            paths = flow.index[step.field]().take(flow.fit_rows) if node.traits.opens in flow.index else ()
+            if first := next((path for path in paths if path.lower().endswith(suffixes)), None):
+                message = f"{shown_path(os.fsdecode(first))} is a HEIC image, which needs another library"
+                yield Finding(node, message, f"Run {HEIC_REMEDY}.")
+
+
 @rule("not-on-service", "error")
 def not_on_service(subject: Subject) -> Iterator[Finding]:
     """A step needs Python, which tf.data service workers do not run."""
     for _, _, node in subject.nodes() if subject.document.runtime.service else ():
         if node.traits.needs_python:
-            what = "a NumPy function" if isinstance(node.step, Map) else "`palette: indices`"
+            option = "`background`" if getattr(node.step, "background", None) else "`palette: indices`"
+            what = "a NumPy function" if isinstance(node.step, Map) else option
             message = f"{what} needs Python, so it cannot run on a service worker"
             yield Finding(node, message, "Use TensorFlow ops, convert the data first, or remove `runtime.service`.")

@@ -88,7 +88,7 @@ def arranged(steps: Sequence[Listed], split: str) -> list[Listed]:
         place, step = len(result), listed.step
         if step.applies_to(split):
             earlier = [(n, other.step) for n, other in enumerate(result) if other.step.applies_to(split)]
-            if earlier and (joined := earlier[-1][1].absorb(step)):
+            if earlier and (joined := earlier[-1][1].absorb(step, listed.id)):
                 result[earlier[-1][0]] = replace(result[earlier[-1][0]], step=joined)
                 continue
             for number, other in reversed(earlier) if isinstance(step, Shuffle) and step.buffer is None else ():

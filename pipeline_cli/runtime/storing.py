@@ -11,6 +11,7 @@ from dataclasses import asdict
 import numpy as np
 import tensorflow as tf
 
+from pipeline_cli.accents import as_on_disk
 from pipeline_cli.diagnostics import Diagnostic, notices, size_text
 from pipeline_cli.passes.store_prefix import opened_fields
 from pipeline_cli.plan.plan import Plan
@@ -28,17 +29,18 @@ _MOST_DRAFTS = 2
 
 
 def _entry_key(plan: Plan, nodes: Sequence[Node], rows: np.ndarray, fields: Sequence[str]) -> str:
-    """Covers the records, the steps, and the state of every file that the steps open."""
+    """Covers the records, the steps, the types that they write, and the state of every file that the steps open."""
     files = []
     for node in nodes:
         root = os.fsencode(getattr(node.step, "root", None) or "")
         for name in (name for name in _may_name_files(node) if name in node.before.index):
             paths = dict.fromkeys(node.before.index[name]().take(rows).flat)
-            files.append(stamp_files(os.fsdecode(os.path.join(root, path)) for path in paths))
+            files.append(stamp_files(as_on_disk(os.fsdecode(os.path.join(root, path))) for path in paths))
     steps = [(node.step.fingerprint(), node.scope.learned, node.scope.skip_errors, node.after.batch) for node in nodes]
+    types = [{name: str(about) for name, about in node.written().items()} for node in nodes]
     seed = [plan.seed, [node.id for node in nodes]] if any(node.traits.random for node in nodes) else None
     return digest(
-        FORMAT_VERSION, tf.__version__, plan.table.key, digest_array(rows), steps, seed, sorted(fields), files
+        FORMAT_VERSION, tf.__version__, plan.table.key, digest_array(rows), steps, types, seed, sorted(fields), files
     )
 
 

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from pipeline_cli.accents import as_on_disk
 from pipeline_cli.passes.store_prefix import opened_fields
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.supervision import Supervision
@@ -90,7 +91,7 @@ def _of_numbers(values: np.ndarray) -> np.ndarray:
 def _of_files(column: Column, rows: np.ndarray, root: str) -> np.ndarray:
     def content(path: bytes) -> bytes:
         try:
-            with open(os.path.join(os.fsencode(root), path), "rb") as file:
+            with open(as_on_disk(os.path.join(root, os.fsdecode(path))), "rb") as file:
                 return hashlib.file_digest(file, "sha256").digest()
         except (OSError, ValueError):
             # The step that opens it reports it.

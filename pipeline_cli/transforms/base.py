@@ -204,7 +204,7 @@ class Step(Options):
     def keep(self, flow: Flow) -> np.ndarray | None:
         return None
 
-    def absorb(self, following: Step) -> Step | None:
+    def absorb(self, following: Step, its_id: str) -> Step | None:
         """One step that stands for this one and the next, if they must run as one."""
         return None
 

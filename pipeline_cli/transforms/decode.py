@@ -10,10 +10,13 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import PrivateAttr, model_validator
 
+from pipeline_cli.accents import as_on_disk
 from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.images import in_graph
+from pipeline_cli.images.colors import Color, to_rgb
 from pipeline_cli.options import Name, Positive, invalid, option
 from pipeline_cli.schema import DType, Field
+from pipeline_cli.store.fingerprints import library_versions
 from pipeline_cli.transforms import npy
 from pipeline_cli.transforms.base import (
     KEY,
@@ -35,10 +38,11 @@ from pipeline_cli.transforms.windows import WindowStep
 
 _ARRAYS_SAMPLED = 64
 _CUT = "__cut__"
+_IMAGE_DECODERS = ("pillow", "pillow-heif", "tensorflow")
 
 
 class Decode(Step):
-    """Reads a file, or a field of bytes. Images are recognised by content, and turned upright by their EXIF tag."""
+    """Reads a file, or a field of bytes. Images are recognised by content, and turned upright by EXIF or XMP."""
 
     name = "decode"
     main = "format"
@@ -50,6 +54,9 @@ class Decode(Step):
     dtype: DType | None = option("For images uint8, uint16 or float32; a 16-bit image needs one. Raw is uint8.", None)
     shape: list[Positive | None] | None = option("The shape of an `npy` or `raw` array; `null` varies.", None)
     palette: Literal["colors", "indices"] = option("What a palette image gives; masks need `indices`.", "colors")
+    background: Color | None = option(
+        'The colour under transparent pixels: a name, `"#rrggbb"` or `[r, g, b]`. With none, alpha is dropped.', None
+    )
     fast: bool = option("Decode only as much of a JPEG as the next resize or crop needs. This changes pixels.", False)
     root: str | None = option("The folder that relative paths start from. By default, the spec's own.", None)
 
@@ -60,7 +67,16 @@ class Decode(Step):
             raise invalid(f"the format '{self.format}' cannot give {self.dtype}", at=("dtype",))
         if self.shape is not None and self.format in ("image", "text"):
             raise invalid("'shape' is for the formats npy and raw", "Use `resize` for images.", at=("shape",))
+        if self.background is not None and (self.format != "image" or self.palette == "indices"):
+            raise invalid("'background' is for images that are read as colours", at=("background",))
         return self
+
+    @property
+    def _needs_pillow(self) -> bool:
+        return self.palette == "indices" or self.background is not None
+
+    def fingerprint(self) -> object:
+        return [super().fingerprint(), library_versions(*_IMAGE_DECODERS) if self.format == "image" else None]
 
     @property
     def output(self) -> str:
@@ -90,26 +106,26 @@ class Decode(Step):
         return map_traits(
             [self.field],
             [self.output],
-            may_fail=self.palette == "colors",
+            may_fail=not self._needs_pillow,
             may_drop=scope.skip_errors,
             costly=True,
-            needs_python=self.palette == "indices",
+            needs_python=self._needs_pillow,
             opens=None if flow.schema.need(self.field).role == "bytes" else self.field,
         )
 
-    def absorb(self, following: Step) -> Step | None:
-        is_fast = self.fast and self.format == "image" and self.palette == "colors"
+    def absorb(self, following: Step, its_id: str) -> Step | None:
+        is_fast = self.fast and self.format == "image" and not self._needs_pillow
         if not (is_fast and isinstance(following, WindowStep) and following.fields + following.masks == [self.output]):
             return None
         fused = DecodeWindow(**self.model_dump())
-        fused._window = following
+        fused._window, fused._window_id = following, its_id
         return fused
 
     def locate(self, value: bytes, flow: Flow) -> str | bytes:
         """The path that a value of the field names, or else its bytes."""
         if flow.schema.need(self.field).role == "bytes":
             return value
-        return os.path.join(self.root or "", os.fsdecode(value))
+        return as_on_disk(os.path.join(self.root or "", os.fsdecode(value)))
 
     def inputs(self, flow: Flow, rows: np.ndarray, most: int | None = None) -> Iterator[tuple[int, str | bytes]]:
         """Positions with their paths or bytes, evenly spread if `most` limits them. None unless the index has them."""
@@ -125,7 +141,10 @@ class Decode(Step):
         if self.format == "image":
             from pipeline_cli.images import with_pillow
 
-            return with_pillow.decode(content, self.channels, self.dtype, palette_indices=self.palette == "indices")
+            ground = None if self.background is None else to_rgb(self.background)
+            return with_pillow.decode(
+                content, self.channels, self.dtype, palette_indices=self.palette == "indices", background=ground
+            )
         if self.format == "text":
             return content.decode("utf-8-sig").encode()
         if self.format == "npy":
@@ -201,15 +220,17 @@ class DecodeWindow(Decode):
     """A fast decode and the resize or crop after it, which tells it what part of a JPEG to decode, and how finely."""
 
     _window: WindowStep = PrivateAttr()
+    # The window draws under its own id, as it would alone.
+    _window_id: str = PrivateAttr()
 
     def __str__(self) -> str:
         return f"{super().__str__()} + {self._window}"
 
-    def absorb(self, following: Step) -> None:
+    def absorb(self, following: Step, its_id: str) -> None:
         return None
 
     def fingerprint(self) -> object:
-        return [super().fingerprint(), self._window.fingerprint()]
+        return [super().fingerprint(), self._window.fingerprint(), self._window_id]
 
     def infer(self, flow: Flow, scope: Scope) -> Flow:
         return self._window.infer(super().infer(flow, scope), scope)
@@ -221,7 +242,7 @@ class DecodeWindow(Decode):
         import tensorflow as tf
 
         step, about = self._window, self._field(node.scope)
-        draws = uniform(record[KEY], graph.seed, node.id, step.draws)
+        draws = uniform(record[KEY], graph.seed, self._window_id, step.draws)
 
         def window(height: Tensor, width: Tensor) -> tuple[Tensor, Tensor]:
             box = tf.stack(step.window(height, width, draws) or [0, 0, height, width])
