@@ -5,7 +5,7 @@ CSV_FIELD_BYTES = 16 * 2**20
 JSON_LINE_CHARACTERS = 16 * 2**20
 # One JSON value is parsed whole, into objects several times its size.
 JSON_FILE_BYTES = 256 * 2**20
-# A key is rare if fewer than one record in JSON_RARITY has it.
+# A key is rare if fewer than one record in JSON_RARITY has it. Past this many, such keys are left out.
 JSON_RARE_KEYS, JSON_RARITY = 2_000, 1_000
 TFRECORD_BYTES = 2**30
 EXPRESSION_DEPTH = 100

@@ -153,9 +153,18 @@ def test_a_huge_line_or_file_is_refused_without_being_held(project, monkeypatch)
         tracemalloc.stop()
 
 
-def test_ids_used_as_keys_are_refused_and_uncommon_keys_are_read(project):
-    write_lines(project, ({"x": n, f"user{n}": 1} for n in range(2500)))
-    assert "ids used as keys" in refusal(JSONL).hint
+def test_thousands_of_rare_keys_are_left_out_unless_declared(project):
+    for part in (0, 1):
+        write_lines(project, ({"x": n, f"user{n}": n} for n in range(part * 2500, part * 2500 + 2500)), f"{part}.jsonl")
+    source = {"type": "jsonl", "path": "*.jsonl", "columns": {"user4000": {"default": 0}}}
+    for _ in ("read", "stored"):
+        assert values(source) == {"x": list(range(5000)), "user4000": [4000 * (n == 4000) for n in range(5000)]}
+        project.spec(source)
+        [warning] = project.json("validate")["diagnostics"]
+        assert (warning["code"], warning["message"][:10]) == ("rare-keys", "4,999 keys")
+
+
+def test_uncommon_keys_are_read(project):
     records = [{"x": n} for n in range(40)]
     records[7] |= {"n": 2.5, "word": "w", "flag": True}
     write_lines(project, records)

@@ -21,6 +21,7 @@ SOURCE_WARNINGS = {
     "title-rows": "A CSV file's first line was taken for a title, but could be its header.",
     "stray-quote": "A quote in a CSV file may be an ordinary character, and so join rows into one record.",
     "one-record": "A JSON Lines file is one record, but looks like a whole table.",
+    "rare-keys": "JSON records have thousands of keys that few of them share, which are left out.",
     "totals-row": "A CSV file's last row looks like totals, and is read as a record.",
     "stale-files": "A Delta table's log has removed Parquet files that are still in its folder, and so are read.",
     "split-leak": "`path` gives one file to two splits. `pipe audit` also compares the splits' content.",

@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+import contextlib
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
@@ -9,10 +11,17 @@ from pipeline_cli import limits
 from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, alternatives, quoted, refusal
 from pipeline_cli.options import option
 from pipeline_cli.schema import UNKNOWN, Field, Schema
-from pipeline_cli.sources.base import Reading
+from pipeline_cli.sources.base import FILE_ERRORS, Reading
 from pipeline_cli.sources.csv import CsvColumn
 from pipeline_cli.sources.json_reading import layouts, parsing
-from pipeline_cli.sources.json_reading.records import Record, Tabulator, flat, is_wanted_record
+from pipeline_cli.sources.json_reading.records import (
+    ExcessKeys,
+    Record,
+    Tabulator,
+    flat,
+    is_wanted_record,
+    keys_left_out,
+)
 from pipeline_cli.sources.text import TextSource
 from pipeline_cli.tables.assembly import Chunk
 from pipeline_cli.tables.cells import Kind
@@ -62,18 +71,32 @@ class JsonOptions(TextSource):
         return Diagnostic("bad-row", f"the line should be an object, but is {quoted(record)}", file, line)
 
     def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
+        try:
+            return self._tabulated(files, reading, None)
+        except ExcessKeys:
+            return self._tabulated(files, reading, self._excess_keys(files, reading))
+
+    def _excess_keys(self, files: list[str], reading: Reading) -> list[str]:
+        counter = Tabulator(self.columns, reading, {}, only_counts=True)
+        for number, file in enumerate(files):
+            # The pass that follows reports these.
+            with contextlib.suppress(PipeError, RecursionError, _Abandoned, *FILE_ERRORS):
+                deque(self._chunks(number, file, counter), maxlen=0)
+        return counter.excess_keys()
+
+    def _tabulated(self, files: list[str], reading: Reading, excess: list[str] | None) -> tuple[Table, Sequence[int]]:
         passes: list[Tabulator] = []
 
         def read_file(number: int, kinds: Mapping[str, Kind]) -> Iterator[Chunk]:
             if number == 0:
-                passes[:] = [Tabulator(self.columns, reading, kinds)]
+                passes[:] = [Tabulator(self.columns, reading, kinds, None if excess is None else frozenset(excess))]
             try:
                 yield from self._chunks(number, files[number], passes[0])
             except RecursionError:
                 raise refusal("limit-exceeded", "the JSON nests too deeply", files[number]) from None
             if number == len(files) - 1:
                 self._check_declared(passes[0])
-                yield remarking(number, *passes[0].warnings())
+                yield remarking(number, *passes[0].warnings(), *([keys_left_out(excess, files[0])] if excess else []))
 
         try:
             return self._assemble(files, reading, read_file)

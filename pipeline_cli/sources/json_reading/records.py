@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli import limits
-from pipeline_cli.diagnostics import Diagnostic, listing, quoted, refusal
+from pipeline_cli.diagnostics import Diagnostic, listing, quoted
 from pipeline_cli.schema import UNKNOWN, Field
 from pipeline_cli.sources.base import Reading
 from pipeline_cli.sources.csv import CsvColumn
@@ -56,6 +56,10 @@ def _depth(value: Any) -> int:
     return 1 + _depth(value[0] if value else None) if isinstance(value, list) else 0
 
 
+class ExcessKeys(Exception):
+    """Ends a pass with nothing stored, so that the keys of all files can be counted first."""
+
+
 @dataclass
 class _Sightings:
     """What tells whether a text column was meant as numbers."""
@@ -74,6 +78,9 @@ class Tabulator:
     declared: Mapping[str, CsvColumn]
     reading: Reading
     kinds: Mapping[str, Kind]
+    # The keys that get no column, or None before all keys have been counted.
+    left_out: frozenset[str] | None = None
+    only_counts: bool = False
     # Columns that a file declares to be text.
     known_text: set[str] = field(default_factory=set)
     # How many records have each key.
@@ -85,8 +92,12 @@ class Tabulator:
         """`parsed` holds flat records by their line or number."""
         faults = [record for record in parsed.values() if isinstance(record, Diagnostic)]
         records = {line: record for line, record in parsed.items() if isinstance(record, dict)}
+        if unwanted := self.left_out:
+            records = {line: {k: v for k, v in it.items() if k not in unwanted} for line, it in records.items()}
         counts = Counter(itertools.chain.from_iterable(records.values()))
-        self._count(counts, len(records), file)
+        self._count(counts, len(records))
+        if self.only_counts:
+            return Chunk(number, np.zeros(0, np.int64))
         while True:
             lines, columns, unfit = list(records), {}, dict[int, Diagnostic]()
             gathered = self._gathered(list(records.values()), counts)
@@ -119,18 +130,18 @@ class Tabulator:
                 message = f"'{name}' is read as text, because its numbers are in quotes, as {quoted(value)} is"
                 yield Diagnostic("mixed-column", message, file, line, hint=_DECLARE, severity="warning")
 
-    def _count(self, counts: Counter[str], records: int, file: str) -> None:
+    def _count(self, counts: Counter[str], records: int) -> None:
         self.keys.update(counts)
         self._records += records
-        if len(self.keys) > limits.JSON_RARE_KEYS:
-            rare = [key for key, count in self.keys.items() if count * limits.JSON_RARITY < self._records]
-            if len(rare) > limits.JSON_RARE_KEYS:
-                message = (
-                    f"over {limits.JSON_RARE_KEYS:,} keys are each in fewer than 1 of {limits.JSON_RARITY:,} records, "
-                    f"and each would be a field: {listing([quoted(key) for key in rare], 3)}"
-                )
-                hint = 'Are ids used as keys? Write them as values, as in {"id": "a17", "count": 3}.'
-                raise refusal("limit-exceeded", message, file, hint=hint)
+        if self.left_out is None and not self.only_counts and self.excess_keys():
+            raise ExcessKeys
+
+    def excess_keys(self) -> list[str]:
+        """The rare keys, if there are so many that their columns would cost the square of the file's size."""
+        if len(self.keys) <= limits.JSON_RARE_KEYS:
+            return []
+        rare = [key for key, count in self.keys.items() if count * limits.JSON_RARITY < self._records]
+        return list(filter(self._is_inferred, rare)) if len(rare) > limits.JSON_RARE_KEYS else []
 
     def _gathered(self, records: list[Record], counts: Counter[str]) -> dict[str, tuple[list[int] | None, list[Any]]]:
         """Each key's values. Those of an uncommon key come with their rows, and end in a None for all other rows."""
@@ -196,6 +207,15 @@ class Tabulator:
                     seen.has_words = True
                 if seen.has_words:
                     return
+
+
+def keys_left_out(keys: list[str], file: str) -> Diagnostic:
+    message = (
+        f"{len(keys):,} keys are each in fewer than 1 of {limits.JSON_RARITY:,} records, and are left out: "
+        f"{listing([quoted(key) for key in keys], 3)}"
+    )
+    hint = 'Name any that you need under `columns`. If they are ids, write them as values, as in {"id": "a17"}.'
+    return Diagnostic("rare-keys", message, file, hint=hint, severity="warning")
 
 
 def _as_declared(
