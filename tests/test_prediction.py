@@ -112,3 +112,15 @@ def test_what_is_no_run_is_named(project):
     project.write("run/run.json", '{"format_version": 2}')
     assert "format version 2" in project.refusal("evaluate", "run")
     assert "not a run folder" in project.refusal("predict", ".", "a.csv")
+
+
+def test_a_function_that_reads_an_absent_target_is_given_zeros(project):
+    project.write("steps.py", "def mix(record):\n    return {'x': record['x'] + record['y'], 'y': record['y']}\n")
+    project.write("train.csv", "x,y\n" + "".join(f"{n}.5,{n % 3}.5\n" for n in range(20)))
+    project.spec(
+        {"type": "csv", "path": "train.csv"}, {"map": {"function": "steps:mix"}}, train={"target": "y", "epochs": 1}
+    )
+    project.pipe("run", "--output", "run")
+    project.pipe("predict", "run", project.write("a.csv", "x\n1.5\n9.5\n"), "--output", "absent.csv")
+    project.pipe("predict", "run", project.write("b.csv", "x,y\n1.5,0\n9.5,0\n"), "--output", "zeros.csv")
+    assert read_csv("absent.csv") == read_csv("zeros.csv")

@@ -105,6 +105,15 @@ def test_class_weights_and_metrics_by_name(project):
     assert len(read_csv("run/history.csv")) == 8
 
 
+def test_r2_is_the_share_of_the_variance_explained(project):
+    project.write("a.csv", "x,y\n" + "".join(f"{n},{2 * n + n % 5}.5\n" for n in range(50)))
+    options = {"target": "y", "epochs": 3, "metrics": ["r2"]}
+    train(project, {"type": "csv", "path": "a.csv"}, train=options)
+    score = project.json("evaluate", "run", "a.csv", "--output", "scored.csv")["test"]["r2"]
+    truth, said = np.array([(row["target"], row["prediction"]) for row in read_csv("scored.csv")], float).T
+    assert score == pytest.approx(1 - np.mean((truth - said) ** 2) / truth.var(), abs=1e-4)
+
+
 def test_a_nan_loss_stops_the_run(project):
     project.spec(
         inline(x=[1.0, 2.0] * 20, y=[1.5, 9.5] * 20),
@@ -119,6 +128,14 @@ def test_a_target_from_a_function_is_checked_before_training(project):
     project.spec({"type": "csv", "path": "a.csv"}, {"map": {"function": "steps:halve"}}, train={"target": "y"})
     assert "a.csv:3" in project.refusal("run", "--output", "run")
     assert not (project.root / "run").exists()
+
+
+def test_rules_apply_to_the_fields_that_only_tracing_reveals(project):
+    project.write("steps.py", "def halve(record):\n    return {'y': record['x'] / 2}\n")
+    options = {"target": "y", "class_weight": "balanced"}
+    project.spec(inline(x=[1.5, 2.5, 4.0]), {"map": {"function": "steps:halve"}}, train=options)
+    assert "loss-mismatch" not in project.codes()
+    assert "loss-mismatch" in project.refusal("run", "--output", "run")
 
 
 @pytest.mark.parametrize(
