@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 
-from pipeline_cli.diagnostics import PipeError, notices, refusal
+from pipeline_cli.diagnostics import PipeError, counted, notices, refusal
 from pipeline_cli.spec.keras_names import class_name
 from pipeline_cli.spec.training import Layers, Python
 from pipeline_cli.training.checkpoints import Progress, load_checkpoint, save_checkpoint
@@ -45,7 +45,9 @@ class Fitting:
                 folder.checkpoint, self._variables, stepper.objective.metric_variables
             )
             notices.info(
-                "Resuming after step %s, with %d epochs done.", f"{self.progress.steps:,}", len(self.progress.history)
+                "Resuming after step %s, with %s done.",
+                f"{self.progress.steps:,}",
+                counted(len(self.progress.history), "epoch"),
             )
         elif isinstance(trainer.options, Layers | Python):
             adapt_normalizations(trainer.model, stepper.feed)
