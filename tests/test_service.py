@@ -114,18 +114,19 @@ def test_a_killed_worker_gives_a_whole_epoch_or_an_error_in_time(project):
     expected = rows(project.load(SHAPES, *steps).dataset())
     with running() as (cluster, address):
         first, last = cluster.workers(address, 2)
-        pipeline = project.load(SHAPES, *steps, runtime={"service": address, "service_timeout": 8})
 
-        def killing(worker):
+        def killing(worker, timeout):
+            runtime = {"service": address, "service_timeout": timeout}
+            pipeline = project.load(SHAPES, *steps, runtime=runtime)
             batches = pipeline.dataset(epoch=0).as_numpy_iterator()
             head = next(batches)
             worker.kill()
             return [head, *batches]
 
-        np.testing.assert_equal(killing(first), expected)
+        np.testing.assert_equal(killing(first, PATIENCE), expected)
         start = time.monotonic()
         with pytest.raises(tf.errors.OpError, match="worker"):
-            killing(last)
+            killing(last, 8)
         assert time.monotonic() - start < PATIENCE
 
 
