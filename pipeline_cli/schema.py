@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from pipeline_cli.accents import composed
 from pipeline_cli.diagnostics import KeyPath, Mistake, alternatives
 
 DType = Literal[
@@ -17,6 +18,11 @@ DType = Literal[
 ]  # fmt: skip
 Shape = tuple[int | None, ...]
 Label = str | int | float | bool
+
+
+def comparable(label: Label) -> Label:
+    """The form in which `categorize` matches a value."""
+    return composed(label) if isinstance(label, str) else label
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from source_kit import read, refusal, values
 
 from pipeline_cli import limits
 from pipeline_cli.schema import Field
-from pipeline_cli.sources import files_left_out, parse_source, source_for_file
+from pipeline_cli.sources import parse_source, source_for_file
 
 JSONL = {"type": "jsonl", "path": "*.jsonl"}
 PARQUET = {"type": "parquet", "path": "set"}
@@ -331,6 +331,6 @@ def test_the_files_that_folders_leave_out_can_be_listed(project):
     for name in ("photos/a/notes.txt", "photos/loose.png", "set/b.xlsx", "set/_SUCCESS", "set/.DS_Store"):
         project.write(name, "x")
     source = {"type": "zip", "sources": [PHOTOS, {"type": "csv", "path": "set"}]}
-    assert files_left_out(parse_source(source)) == ["photos/a/notes.txt", "photos/loose.png", "set/b.xlsx"]
+    assert parse_source(source).left_out() == ["photos/a/notes.txt", "photos/loose.png", "set/b.xlsx"]
     assert [(it.code, "pipe audit" in it.hint) for it in read(source).remarks] == [("files-left-out", True)] * 2
-    assert files_left_out(parse_source({"type": "csv", "path": "set/*.csv"})) == []
+    assert parse_source({"type": "csv", "path": "set/*.csv"}).left_out() == []

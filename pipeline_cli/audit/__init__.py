@@ -13,7 +13,6 @@ from pipeline_cli.audit.summary import absent_classes, class_balance, image_size
 from pipeline_cli.diagnostics import Diagnostic, shown_path
 from pipeline_cli.lint.check import unsilenced
 from pipeline_cli.plan.planner import Planner
-from pipeline_cli.sources import files_left_out
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,6 @@ def audit(planner: Planner, progress: Callable[[int, int], None]) -> Audit:
         "classes": balance,
         "missing": missing_values(planner.table),
         "images": image_sizes(files.sizes),
-        "left_out": [shown_path(file) for file in files_left_out(planner.spec.document.source)],
+        "left_out": [shown_path(file) for file in planner.spec.document.source.left_out()],
     }
     return Audit(unsilenced(problems, planner.spec), summary)

@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline_cli.diagnostics import Diagnostic, quoted, shown_path
-from pipeline_cli.lint.values import comparable
 from pipeline_cli.plan.planner import Planner
+from pipeline_cli.schema import comparable
 from pipeline_cli.tables.columns import Column, Text, factorize
 from pipeline_cli.tables.table import Table
 

@@ -41,10 +41,20 @@ def parse(text: str, schema: Schema) -> Term:
     return _Parser(schema, text).term(tree.body, 0)
 
 
+def field_term(field: str) -> str:
+    """How an expression names the field."""
+    return field if field.isidentifier() and not keyword.iskeyword(field) else f"col({field!r})"
+
+
 def presence_test(field: str, *, is_text: bool) -> str:
     """An expression that holds where the field is not missing."""
-    name = field if field.isidentifier() and not keyword.iskeyword(field) else f"col({field!r})"
+    name = field_term(field)
     return f"{name} != ''" if is_text else f"not isnan({name})"
+
+
+def finite_test(field: str) -> str:
+    """An expression that holds where a number is neither missing nor infinite."""
+    return f"abs({field_term(field)}) < 1e999"
 
 
 def _too_deep() -> Exception:

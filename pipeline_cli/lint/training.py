@@ -7,10 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from pipeline_cli.diagnostics import Diagnostic, alternatives, counted, listing, quoted
-from pipeline_cli.expressions.parse import presence_test
+from pipeline_cli.expressions.parse import finite_test, presence_test
 from pipeline_cli.lint.rule import Finding, Subject, rule
-from pipeline_cli.lint.values import comparable, finite_test
 from pipeline_cli.plan.supervision import label_text
+from pipeline_cli.schema import comparable
 from pipeline_cli.spec.keras_names import class_name, task_of
 from pipeline_cli.spec.training import Application, Cnn, Layers
 from pipeline_cli.tables.columns import Dense, factorize, is_missing

@@ -6,34 +6,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pipeline_cli.accents import composed
 from pipeline_cli.diagnostics import Diagnostic, KeyPath, Mistake, counted
-from pipeline_cli.expressions.parse import presence_test
 from pipeline_cli.lint.rule import Subject, rule
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.planner import step_keys
 from pipeline_cli.plan.supervision import unprepared
-from pipeline_cli.schema import Label
+from pipeline_cli.schema import comparable
 from pipeline_cli.tables.columns import Column, Dense, factorize, is_missing, to_label
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.fitted import Categorize, Fill
 
 _ROWS_SAMPLED, _FEWEST_HELD_OUT, _FEWEST_IN_TRAIN, _LARGEST_TENSORS = 5000, 4, 10, 2**27
-
-
-def comparable(label: Label) -> Label:
-    """The form in which `categorize` matches a value."""
-    return composed(label) if isinstance(label, str) else label
-
-
-def field_term(field: str) -> str:
-    """How an expression names the field."""
-    return presence_test(field, is_text=True).removesuffix(" != ''")
-
-
-def finite_test(field: str) -> str:
-    """An expression that holds where a number is neither missing nor infinite."""
-    return f"abs({field_term(field)}) < 1e999"
 
 
 @rule("infinite-value", "warning", needs_data=True)

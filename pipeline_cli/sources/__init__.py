@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pipeline_cli.options import type_name
 from pipeline_cli.sources.base import Reading, Source, parse_source
-from pipeline_cli.sources.combined import Combination, Concat, Zip
+from pipeline_cli.sources.combined import Concat, Zip
 from pipeline_cli.sources.csv import Csv
 from pipeline_cli.sources.files import Files
 from pipeline_cli.sources.fixed_length import FixedLength
@@ -16,19 +16,13 @@ from pipeline_cli.sources.manifest import Manifest
 from pipeline_cli.sources.numpy import Numpy
 from pipeline_cli.sources.parquet import Parquet
 from pipeline_cli.sources.paths import plain_name
-from pipeline_cli.sources.table_files import TableSource
 from pipeline_cli.sources.tfrecord import TfRecord
 
 SOURCES: tuple[type[Source], ...] = (
     Inline, Csv, ImageFolder, Files, Manifest, FixedLength, TfRecord, Parquet, Json, Jsonl, Numpy, Concat, Zip,
 )  # fmt: skip
 
-__all__ = ["SOURCES", "Reading", "Source", "files_left_out", "parse_source", "source_for_file"]
-
-
-def files_left_out(source: Source) -> list[str]:
-    """The files that lie in the source's folders but are not read, clutter excepted."""
-    return source.left_out() if isinstance(source, Combination | ImageFolder | TableSource) else []
+__all__ = ["SOURCES", "Reading", "Source", "parse_source", "source_for_file"]
 
 
 def source_for_file(path: str) -> str | None:

@@ -64,6 +64,10 @@ class Source(Options):
     def _outline(self) -> Schema:
         return Schema(open=True)
 
+    def left_out(self) -> list[str]:
+        """The files that lie in the source's folders but are not read, clutter excepted."""
+        return []
+
     def read(self, reading: Reading) -> Table:
         table = self._read(reading)
         for name, (about, value) in self._constants().items():
@@ -223,7 +227,7 @@ def _ending_at_failure(chunks: Iterator[Chunk], number: int, file: str) -> Itera
             number, np.zeros(0, np.int64), diagnostics=[replace(it, ends_file=True) for it in error.diagnostics]
         )
     except FILE_ERRORS as error:
-        yield Chunk(number, np.zeros(0, np.int64), diagnostics=[unreadable(file, error)])
+        yield Chunk.remarking(number, unreadable(file, error))
 
 
 def _lost_records(table: Table, sizes: Sequence[int]) -> int:

@@ -12,8 +12,6 @@ from pipeline_cli.diagnostics import Mistake, PipeError
 from pipeline_cli.options import SPLITS, SplitName, option
 from pipeline_cli.schema import Field, Schema
 from pipeline_cli.sources.base import AnySource, Reading, Source
-from pipeline_cli.sources.image_folder import ImageFolder
-from pipeline_cli.sources.table_files import TableSource
 from pipeline_cli.store.fingerprints import digest, digest_array
 from pipeline_cli.tables.columns import Column, Dense, Text, join
 from pipeline_cli.tables.table import Origins, Table
@@ -29,8 +27,7 @@ class Combination(Source):
 
     def left_out(self) -> list[str]:
         """The files that any part leaves out, each once."""
-        parts = [part for part in self.sources if isinstance(part, Combination | ImageFolder | TableSource)]
-        return list(dict.fromkeys(file for part in parts for file in part.left_out()))
+        return list(dict.fromkeys(file for part in self.sources for file in part.left_out()))
 
     def _outline(self) -> Schema:
         outlines = [part.outline() for part in self.sources]

@@ -14,7 +14,7 @@ from pipeline_cli.sources.base import FILE_ERRORS
 from pipeline_cli.sources.json_reading import layouts, parsing
 from pipeline_cli.sources.json_reading.layouts import Orient, Rows, UnclearLayout
 from pipeline_cli.sources.json_reading.records import Record, Tabulator, flat, is_wanted_record
-from pipeline_cli.sources.jsonl import JsonOptions, remarking
+from pipeline_cli.sources.jsonl import JsonOptions
 from pipeline_cli.tables.assembly import Chunk
 
 _CHUNK_RECORDS = 2**15
@@ -53,7 +53,7 @@ class Json(JsonOptions):
             raise refusal("bad-file", unclear.message, file, hint=unclear.hint) from None
         tabulator.known_text.update(rows.text)
         if number == 0 and (note := rows.note or self._note_on_labels(rows)):
-            yield remarking(number, Diagnostic("json-layout", note, file, severity="note"))
+            yield Chunk.remarking(number, Diagnostic("json-layout", note, file, severity="note"))
         numbered = self._numbered(rows, file)
         while piece := dict(itertools.islice(numbered, _CHUNK_RECORDS)):
             chunk = tabulator.chunk(number, file, piece)

@@ -5,8 +5,6 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
-import numpy as np
-
 from pipeline_cli import limits
 from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, alternatives, quoted, refusal
 from pipeline_cli.options import option
@@ -96,7 +94,8 @@ class JsonOptions(TextSource):
                 raise refusal("limit-exceeded", "the JSON nests too deeply", files[number]) from None
             if number == len(files) - 1:
                 self._check_declared(passes[0])
-                yield remarking(number, *passes[0].warnings(), *([keys_left_out(excess, files[0])] if excess else []))
+                left_out = [keys_left_out(excess, files[0])] if excess else []
+                yield Chunk.remarking(number, *passes[0].warnings(), *left_out)
 
         try:
             return self._assemble(files, reading, read_file)
@@ -133,9 +132,5 @@ class Jsonl(JsonOptions):
                 if layouts.may_be_several(value):
                     message = "the file's only line is read as one record, but may hold several"
                     hint = "If so, read it with `type: json`."
-                    yield remarking(number, Diagnostic("one-record", message, file, line, None, hint, "warning"))
+                    yield Chunk.remarking(number, Diagnostic("one-record", message, file, line, None, hint, "warning"))
         yield from super()._chunks(number, file, tabulator)
-
-
-def remarking(number: int, *remarks: Diagnostic) -> Chunk:
-    return Chunk(number, np.zeros(0, np.int64), diagnostics=remarks)

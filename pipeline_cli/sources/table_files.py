@@ -20,7 +20,6 @@ class TableSource(FileSource):
         return find_files(patterns, self.suffixes, self.recognises)
 
     def left_out(self) -> list[str]:
-        """The files in the named folders that are not read, clutter excepted."""
         return passed_over(listed_paths(self.path), self._find)
 
     def _read(self, reading: Reading) -> Table:

@@ -7,8 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pipeline_cli.diagnostics import counted, quoted, refusal
-from pipeline_cli.expressions.parse import presence_test
-from pipeline_cli.lint.values import field_term, finite_test
+from pipeline_cli.expressions.parse import field_term, finite_test, presence_test
 from pipeline_cli.plan.identifiers import why_identifier
 from pipeline_cli.plan.leaks import find_leaks
 from pipeline_cli.starter.draft import Draft

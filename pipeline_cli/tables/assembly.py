@@ -31,6 +31,11 @@ class Chunk:
     # Errors are records left out; anything milder is a remark on the file.
     diagnostics: Sequence[Diagnostic] = ()
 
+    @classmethod
+    def remarking(cls, file: int, *diagnostics: Diagnostic) -> Chunk:
+        """With no records."""
+        return cls(file, np.zeros(0, np.int64), diagnostics=diagnostics)
+
     def without(self, unwanted: np.ndarray) -> Chunk:
         if not unwanted.any():
             return self

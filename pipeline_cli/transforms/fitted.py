@@ -12,10 +12,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pipeline_cli.accents import composed, spellings
+from pipeline_cli.accents import spellings
 from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.options import Scalar, option
-from pipeline_cli.schema import Field, Label
+from pipeline_cli.schema import Field, Label, comparable
 from pipeline_cli.tables.columns import Column, Dense, Text, factorize, natural_key, to_bytes, to_label
 from pipeline_cli.transforms.base import (
     KEY,
@@ -249,7 +249,7 @@ def _one_form_each(classes: list[Label]) -> list[Label]:
     """Without a class that is another one with its accents in the other Unicode form."""
     firsts: dict[Label, Label] = {}
     for label in classes:
-        firsts.setdefault(composed(label) if isinstance(label, str) else label, label)
+        firsts.setdefault(comparable(label), label)
     return list(firsts.values())
 
 

@@ -52,7 +52,7 @@ class CsvReader:
     _mixtures: dict[str, Mixture] = field(default_factory=dict)
 
     def read_file(self, number: int, kinds: Mapping[str, Kind]) -> Iterator[Chunk]:
-        file, nothing = self.files[number], np.zeros(0, np.int64)
+        file = self.files[number]
         if number == 0:
             self._mixtures = {}
         if layout := self.find_layout(file):
@@ -60,11 +60,11 @@ class CsvReader:
             if layout.decimal is None and self._first:
                 layout = replace(layout, decimal=self._first[1].decimal)
             empty = {name: Cells.absent(0) for name in layout.names if name}
-            yield Chunk(number, nothing, empty, layout.remarks)
+            yield Chunk(number, np.zeros(0, np.int64), empty, layout.remarks)
             yield from self._chunks(number, layout, kinds)
         if number == len(self.files) - 1:
             warnings = [warning for mixture in self._mixtures.values() if (warning := mixture.warning)]
-            yield Chunk(number, nothing, diagnostics=warnings)
+            yield Chunk.remarking(number, *warnings)
 
     def _match_first(self, file: str, layout: Layout) -> None:
         self._first = first_file, first = self._first or (file, layout)
@@ -101,7 +101,7 @@ class CsvReader:
         if held:
             totals = find_totals(held.chunk, held.parsed, layout, sums)
             yield footer.settle(with_footer_hint(held.chunk), totals)
-        yield Chunk(number, np.zeros(0, np.int64), diagnostics=footer.remarks())
+        yield Chunk.remarking(number, *footer.remarks())
 
     def _part_before_failure(self, number: int, block: Block, layout: Layout, kinds: Mapping[str, Kind]) -> _Part:
         """`on_error: skip` says that a file is lost from a line on, so the records above it must be kept."""

@@ -97,7 +97,7 @@ class Tabulator:
         counts = Counter(itertools.chain.from_iterable(records.values()))
         self._count(counts, len(records))
         if self.only_counts:
-            return Chunk(number, np.zeros(0, np.int64))
+            return Chunk.remarking(number)
         while True:
             lines, columns, unfit = list(records), {}, dict[int, Diagnostic]()
             gathered = self._gathered(list(records.values()), counts)

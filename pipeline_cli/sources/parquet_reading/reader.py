@@ -37,7 +37,7 @@ class ParquetReader:
 
     def read_file(self, number: int, kinds: Mapping[str, Kind]) -> Iterator[Chunk]:
         if number == 0:
-            yield Chunk(number, np.zeros(0, np.int64), diagnostics=list(self._left_out.values()))
+            yield Chunk.remarking(number, *self._left_out.values())
         file, row = self.files[number], 1
         try:
             with open_bytes(file) as stream:
