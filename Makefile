@@ -1,13 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+FRAMEWORKS := .venv/.frameworks
 
 .PHONY: run test lint wheel docs bench
 
 run: $(READY)
 	$(BIN)/pipe run configs/shapes.yaml
 
-test: $(READY)
+test: $(FRAMEWORKS)
 	$(BIN)/python -m pytest -n 2
 
 lint: $(READY)
@@ -24,6 +25,11 @@ docs: $(READY)
 
 bench: $(READY)
 	$(BIN)/python benchmarks/compare.py
+
+# Only the loader's tests need these, and they are large.
+$(FRAMEWORKS): $(READY)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt torch jax
+	touch $@
 
 # Without bytecode, importing TensorFlow takes four times as long.
 $(READY): pyproject.toml constraints.txt

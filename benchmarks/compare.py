@@ -1,7 +1,6 @@
-"""Sets pipe beside the usual ways to feed TensorFlow, in one process. Grain joins in if it is installed."""
+"""Sets pipe beside the usual ways to feed TensorFlow, in one process."""
 
 import argparse
-import importlib.util
 import statistics
 from collections.abc import Callable
 from pathlib import Path
@@ -12,10 +11,8 @@ import pipeline_cli.runtime
 
 # isort: split
 import keras
-import numpy as np
 import tensorflow as tf
 from data import FLOATS, INTEGERS, WORDS, write_photos, write_table
-from PIL import Image
 from timing import drain, empty_store, scratch_folder, seconds, write_spec
 
 ROUNDS, LATER_PASSES = 3, 4
@@ -52,41 +49,45 @@ def table(folder: Path, rows: int) -> None:
     compare(f"{rows:,} rows of 20 columns, shuffled, in batches of 256", rows, spec, rivals)
 
 
-def by_hand(files: list[str], side: int, augment: Callable[[Any], Any]) -> Callable[[], float]:
-    def load(path: Any) -> Any:
-        return augment(tf.image.resize(tf.io.decode_jpeg(tf.io.read_file(path), 3), [side, side]))
-
-    dataset = tf.data.Dataset.from_tensor_slices(files).shuffle(len(files)).map(load, -1).batch(64).prefetch(-1)
-    return lambda: seconds(drain, dataset)
+def resized(path: Any, side: int) -> Any:
+    return tf.image.resize(tf.io.decode_jpeg(tf.io.read_file(path), 3), [side, side])
 
 
-def with_grain(files: list[str]) -> Timers:
-    if importlib.util.find_spec("grain") is None:
-        return {}
-    import grain
-
-    def load(path: str) -> np.ndarray:
-        return np.asarray(Image.open(path).convert("RGB").resize((224, 224), Image.Resampling.BILINEAR))
-
-    batches = grain.MapDataset.source(files).shuffle(0).map(load).to_iter_dataset().batch(64)
-    return {"Grain with Pillow": lambda: seconds(lambda: sum(1 for _ in batches))}
+def augmented(image: Any) -> Any:
+    corner, size, _ = tf.image.sample_distorted_bounding_box(
+        image.shape,
+        tf.zeros([1, 0, 4]),
+        min_object_covered=0,
+        area_range=[0.08, 1],
+        use_image_if_no_bounding_boxes=True,
+    )
+    image = tf.image.random_flip_left_right(tf.image.resize(tf.slice(image, corner, size), [224, 224]))
+    image = tf.image.random_saturation(
+        tf.image.random_contrast(tf.image.random_brightness(image, 50), 0.8, 1.2), 0.8, 1.2
+    )
+    return tf.saturate_cast(image, tf.uint8)
 
 
 def images(folder: Path, photos: Path) -> None:
     stock = keras.utils.image_dataset_from_directory(photos, image_size=(224, 224), batch_size=64, verbose=False)
     files, stock = stock.file_paths, stock.prefetch(-1)
+    paths = tf.data.Dataset.from_tensor_slices(files)
+    by_hand = paths.shuffle(len(files)).map(lambda path: resized(path, 224), -1).batch(64).prefetch(-1)
     rivals: Timers = {
         "image_dataset_from_directory": lambda: seconds(drain, stock),
-        "tf.data by hand": by_hand(files, 224, lambda image: image),
+        "tf.data by hand": lambda: seconds(drain, by_hand),
     }
     last = ("shuffle", {"batch": 64})
     spec = write_spec(folder / "plain.yaml", "image_folder", photos, "decode", {"resize": 224}, *last)
-    compare(f"{len(files):,} photos to 224 x 224, in batches of 64", len(files), spec, rivals | with_grain(files))
+    compare(f"{len(files):,} photos to 224 x 224, in batches of 64", len(files), spec, rivals)
 
-    augmented = by_hand(files, 256, lambda it: tf.image.random_flip_left_right(tf.image.random_crop(it, [224, 224, 3])))
-    steps = ("decode", {"resize": 256}, {"random_crop": 224}, "random_flip", *last)
+    cached = paths.map(lambda path: tf.cast(resized(path, 256), tf.uint8), -1).cache()
+    drain(cached)
+    varied = cached.shuffle(len(files)).map(augmented, -1).batch(64).prefetch(-1)
+    steps = ("decode", {"resize": 256}, {"random_resized_crop": 224}, "random_flip", "random_color", *last)
     spec = write_spec(folder / "augmented.yaml", "image_folder", photos, *steps)
-    compare("The same to 256 x 256, with a random crop and flip", len(files), spec, {"tf.data by hand": augmented})
+    rivals = {"tf.data by hand, from memory": lambda: seconds(drain, varied)}
+    compare("The same to 256 x 256, then a random crop, flip and colour", len(files), spec, rivals)
 
 
 if __name__ == "__main__":

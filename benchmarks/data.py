@@ -28,7 +28,7 @@ def write_table(folder: Path, rows: int) -> list[str]:
 def write_photos(folder: Path, count: int, size: tuple[int, int] = (500, 375)) -> None:
     """JPEGs in ten class folders. Blurred noise at two scales compresses about as photos do."""
     random, contents = np.random.default_rng(0), []
-    for _ in range(min(count, 100)):
+    for _ in range(min(count, 100, 1 + 2 * 10**7 // (size[0] * size[1]))):
         coarse, fine = (
             Image.fromarray(random.integers(256, size=(max(1, size[1] // n), max(1, size[0] // n), 3), dtype=np.uint8))
             for n in (40, 3)

@@ -48,6 +48,12 @@ if __name__ == "__main__":
             pipe(f"{files:,} files: run again", "run", spec)
             shutil.rmtree(data)
             empty_store()
+        for files in (24, 240):
+            write_photos(data, files, (6000, 4000))
+            write_spec(spec, "image_folder", data, "decode", {"random_resized_crop": 224}, "shuffle", {"batch": 64})
+            pipe(f"{files:,} photos of 24 megapixels: run", "run", spec)
+            pipe(f"{files:,} photos of 24 megapixels: run again", "run", spec)
+            shutil.rmtree(data)
         write_photos(data, 300)
         (specs := scratch / "specs").mkdir()
         for number in range(100):

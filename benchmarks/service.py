@@ -1,4 +1,4 @@
-"""The cost of the data service: a dispatcher and one worker on this machine, beside a local run with no store."""
+"""The data service's cost: a dispatcher and one worker on this machine, beside a local run. No photo is stored."""
 
 import contextlib
 import subprocess
@@ -33,9 +33,9 @@ if __name__ == "__main__":
         write_table(scratch / "table", ROWS)
         photos = ("image_folder", scratch / "photos", "decode", {"resize": 224}, "shuffle", {"batch": 64})
         table = ("csv", scratch / "table", "shuffle", {"batch": 256})
-        for title, records, plan in (("photos", PHOTOS, photos), ("rows", ROWS, table)):
+        for title, records, plan, store in (("photos", PHOTOS, photos, False), ("rows", ROWS, table, True)):
             speeds = []
-            for runtime in ({"store": False}, {"service": address}):
+            for runtime in ({"store": store}, {"store": store, "service": address}):
                 dataset = pipeline_cli.load(write_spec(scratch / "pipe.yaml", *plan, runtime=runtime)).dataset()
                 speeds.append(records / min(seconds(drain, dataset) for _ in range(3)))
             print(

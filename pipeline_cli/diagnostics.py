@@ -94,7 +94,7 @@ def alternatives(wrong: object, valid: Iterable[object], title: str) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    plural = noun + "es" if noun.endswith(("s", "ch")) else noun + "s"
+    plural = noun + "es" if noun.endswith(("s", "tch")) else noun + "s"
     return f"{count:,} {noun if count == 1 else plural}"
 
 

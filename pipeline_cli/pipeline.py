@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -17,7 +18,10 @@ from pipeline_cli.plan.planner import Planner
 if TYPE_CHECKING:
     import tensorflow as tf
 
-    from pipeline_cli.runtime.engine import Engine
+    from pipeline_cli.engine.engine import Engine
+    from pipeline_cli.engine.examples import Examples
+    from pipeline_cli.engine.loader import Framework, Loader
+    from pipeline_cli.plan.plan import Plan
 
 
 def load(spec: str | os.PathLike[str] | None = None, *, overrides: Sequence[str] = ()) -> Pipeline:
@@ -63,7 +67,7 @@ class Pipeline:
         count = count_split(self._planner, self._known(split))
         if not exact or count.exact:
             return count
-        from pipeline_cli.runtime.counting import count_by_running
+        from pipeline_cli.engine.counting import count_by_running
 
         return count_by_running(self._engine, split)
 
@@ -75,25 +79,59 @@ class Pipeline:
         `optimize=False` runs the steps as written, to the same elements. `supervised=True` gives batches of
         (features, target), prepared as for `pipe run`. A bad record raises a tf.errors.OpError that names it.
         """
-        split, engine = self._known(split), self._engine
-        if epoch is not None and epoch < 0:
-            raise ValueError(f"epoch should be 0 or more; got {epoch}")
-        epochs = itertools.count().__next__ if epoch is None else epoch
-        if not supervised:
-            return engine.lowering(engine.plan(split), optimize=optimize).dataset(epochs)
-        from pipeline_cli.runtime.examples import Examples
+        from pipeline_cli.engine.order import Place
+        from pipeline_cli.runtime.datasets import dataset_of, tensors
 
-        examples = Examples.of(engine)
-        return engine.lowering(examples.plan(split), optimize=optimize).dataset(epochs, examples.as_pair)
+        epoch = _checked_epoch(epoch)
+        plan, examples = self._plan(split, supervised)
+        starts = map(Place, itertools.count() if epoch is None else itertools.repeat(epoch)).__next__
+        program = self._engine.program(plan, optimize=optimize, coding=True)
+        return dataset_of(program, starts, examples and functools.partial(examples.as_pair, arrays=tensors))
+
+    def loader(
+        self,
+        split: str = "train",
+        *,
+        epoch: int | None = None,
+        supervised: bool = False,
+        framework: Framework = "numpy",
+        rank: int = 0,
+        world_size: int = 1,
+    ) -> Loader:
+        """The elements of `dataset` as arrays of `framework`, with no TensorFlow unless a function needs it.
+
+        Each of `world_size` processes gets its consecutive part of every batch. A bad record raises PipeError.
+        """
+        from pipeline_cli.engine.loader import Loader
+
+        epoch = _checked_epoch(epoch)
+        plan, examples = self._plan(split, supervised)
+        # An audit adds a node, and leaves the same records.
+        steps = [(node.id, str(node.step)) for node in plan.nodes if not node.id.endswith(":audit")]
+        finish = examples.as_pair if examples else dict
+        return Loader(self._engine.program(plan), steps, finish, epoch, framework, rank, world_size)
+
+    def _plan(self, split: str, supervised: bool) -> tuple[Plan, Examples | None]:
+        from pipeline_cli.engine.examples import Examples
+
+        split = self._known(split)
+        examples = Examples.of(self._engine) if supervised else None
+        return examples.plan(split) if examples else self._engine.plan(split), examples
 
     @functools.cached_property
     def _engine(self) -> Engine:
-        from pipeline_cli.runtime.engine import Engine
+        from pipeline_cli.engine.engine import Engine
 
         return Engine(self._planner)
 
     def _known(self, split: str) -> str:
         return known_split(self._planner, split)
+
+
+def _checked_epoch(epoch: int | None) -> int | None:
+    if epoch is not None and epoch < 0:
+        raise ValueError(f"epoch should be 0 or more; got {epoch}")
+    return None if epoch is None else operator.index(epoch)
 
 
 def known_split(planner: Planner, split: str) -> str:

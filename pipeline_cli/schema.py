@@ -16,6 +16,9 @@ DType = Literal[
     "bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64",
     "float16", "float32", "float64", "string",
 ]  # fmt: skip
+# What a field is, as the source or the step that made it says. A `path` names a file, and `bytes` are a file's
+# content. A `constant` is the same for a whole file. A `value` is anything else.
+Kind = Literal["value", "constant", "path", "bytes", "image", "mask"]
 Shape = tuple[int | None, ...]
 Label = str | int | float | bool
 
@@ -27,11 +30,11 @@ def comparable(label: Label) -> Label:
 
 @dataclass(frozen=True)
 class Field:
-    """One field of one record. A `dtype` or `shape` of None is not known until the graph is built."""
+    """One field of one record. A `dtype` or `shape` of None is not known until a function is traced."""
 
     dtype: str | None = None
     shape: Shape | None = ()
-    role: Literal["value", "path", "constant", "image", "mask", "bytes"] = "value"
+    kind: Kind = "value"
     filled: bool = False
     scaled: Literal["rescale", "normalize"] | None = None
     classes: tuple[Label, ...] | None = None
@@ -61,16 +64,30 @@ class Field:
 
     @property
     def is_image(self) -> bool:
-        if self.shape is None or self.is_text or self.role == "mask":
+        """Only an array of no declared kind, as from a NumPy file or a function, is judged by its shape."""
+        if self.shape is None or self.is_text or self.kind not in ("value", "image"):
             return False
         grey = len(self.shape) == 2 and (self.dtype == "uint8" or self.scaled == "rescale")
-        return self.role == "image" or grey or (len(self.shape) == 3 and self.shape[2] in (1, 3, 4))
+        return self.kind == "image" or grey or (len(self.shape) == 3 and self.shape[2] in (1, 3, 4))
 
     @property
     def nbytes(self) -> int:
         """Bytes per record, taking an unknown dimension as 1 and text as short."""
         width = 32 if self.dtype in (None, "string") else np.dtype(self.dtype).itemsize
         return width * math.prod(size or 1 for size in self.shape or ())
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The shape, with 1 for a dimension that varies."""
+        return tuple(1 if size is None else size for size in self.shape or ())
+
+    @property
+    def array_type(self) -> np.dtype:
+        return np.dtype(object if self.is_text else self.dtype)
+
+    def placeholder(self) -> np.ndarray:
+        """A value of this type and shape that stands for none."""
+        return np.full(self.sizes, b"" if self.is_text else 0, self.array_type)
 
     def __str__(self) -> str:
         return (self.dtype or "unknown") + (shape_text(self.shape) if self.shape else "")
@@ -127,8 +144,8 @@ def shape_text(shape: Iterable[int | None]) -> str:
 
 
 def field_to_json(about: Field) -> dict[str, Any]:
-    """What a source says of a field."""
-    return {"dtype": about.dtype, "shape": about.shape, "role": about.role, "spelling": about.spelling}
+    """What a source says of a field. Run folders hold this, so its keys must stay."""
+    return {"dtype": about.dtype, "shape": about.shape, "role": about.kind, "spelling": about.spelling}
 
 
 def field_from_json(data: Mapping[str, Any]) -> Field:

@@ -4,6 +4,7 @@ from harness import Project
 
 # Two logical devices stand in for GPUs. They must be set up before any op runs.
 import pipeline_cli.runtime  # noqa: F401
+from pipeline_cli.transforms import decode
 
 import tensorflow as tf  # isort: skip
 
@@ -32,3 +33,11 @@ def project(tmp_path, monkeypatch):
     for name in ("PIPE_CONFIG", "PIPE_CACHE_SIZE"):
         monkeypatch.delenv(name, raising=False)
     return Project(root)
+
+
+@pytest.fixture
+def opened(monkeypatch):
+    """The files that `decode` reads, as it reads them."""
+    paths, read = [], decode.content_of
+    monkeypatch.setattr(decode, "content_of", lambda source: paths.append(source) or read(source))
+    return paths

@@ -4,10 +4,11 @@ import os
 
 import pytest
 import tensorflow as tf
-from harness import PHOTOS, numbers
+from harness import PHOTOS
 
 from pipeline_cli import PipeError
 from pipeline_cli.diagnostics import refusal
+from pipeline_cli.runtime.failures import explaining, remember
 
 
 def test_of_many_bad_files_the_first_is_named(project):
@@ -27,10 +28,9 @@ def test_a_file_whose_name_is_not_utf8_is_named(project):
 @pytest.mark.parametrize(
     ("text", "code", "file"), [("out of memory", "runtime-error", None), ("11.png: empty", "bad-record", "11.png")]
 )
-def test_an_earlier_error_is_not_taken_for_the_cause(project, text, code, file):
-    log = project.load(numbers(1))._engine.log
+def test_an_earlier_error_is_not_taken_for_the_cause(text, code, file):
     for other in ("1.png", "11.png", "2.png"):
-        log.fail(refusal("bad-record", "empty", other))
-    with pytest.raises(PipeError) as raised, log.explaining():
+        remember(refusal("bad-record", "empty", other))
+    with pytest.raises(PipeError) as raised, explaining():
         raise tf.errors.UnknownError(None, None, text)
     assert [(it.code, it.file) for it in raised.value.diagnostics] == [(code, file)]

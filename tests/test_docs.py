@@ -1,6 +1,8 @@
 import re
 import runpy
 import shutil
+import subprocess
+import sys
 
 import pytest
 from harness import ROOT
@@ -39,6 +41,19 @@ def test_a_spec_in_the_docs_is_sound_and_gives_what_it_says(project, text):
         assert project.json("run", spec)["splits"]["train"]["elements"] == int(claim)
     for claim in re.findall(r"# (\d+) steps", text):
         assert project.json("count", spec)["steps_per_epoch"] == int(claim)
+
+
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_a_training_loop_in_the_docs_learns(project, framework):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(encoding="utf-8"), re.DOTALL)
+    [loop] = [block for block in blocks if f'framework="{framework}"' in block]
+    seeded = "import torch; torch.manual_seed(0)\n" * (framework == "torch")
+    report = "import sys; print(loss.item(), 'tensorflow' in sys.modules)"
+    done = subprocess.run([sys.executable, "-c", seeded + loop + report], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    loss, has_tensorflow = done.stdout.split()
+    # Guessing among three classes gives 1.1.
+    assert float(loss) < 0.7 and has_tensorflow == "False"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

@@ -8,10 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline_cli.diagnostics import Mistake
-from pipeline_cli.expressions import in_graph, on_index
+from pipeline_cli.expressions.evaluation import on_block, on_index
 from pipeline_cli.expressions.parse import parse
 from pipeline_cli.schema import Field, Schema
 from pipeline_cli.tables.columns import Dense, Text
+from pipeline_cli.training.serving.expressions import evaluate
 
 VALUES = {
     "i": np.array([0, 1, -7, 3, 20240001, -1, 255, 12]),
@@ -69,10 +70,13 @@ TRUTH = st.deferred(
 
 @settings(max_examples=400)
 @given(NUMBER | TEXT | TRUTH)
-def test_both_evaluators_agree(text):
+def test_all_evaluators_agree(text):
     term = parse(text, SCHEMA)
-    by_index = on_index.evaluate(term, COLUMNS.__getitem__, 8).take(np.arange(8))
-    by_graph = in_graph.evaluate(term, {name: tf.constant(it) for name, it in VALUES.items()}, tf.range(8))
+    by_index = on_index(term, COLUMNS.__getitem__, 8).take(np.arange(8))
+    np.testing.assert_array_equal(
+        on_block(term, {name: it.take(np.arange(8)) for name, it in COLUMNS.items()}, 8), by_index
+    )
+    by_graph = evaluate(term, {name: tf.constant(it) for name, it in VALUES.items()}, tf.range(8))
     assert by_graph.dtype.name == term.dtype
     # TensorFlow takes the tiniest floats for zero.
     if term.is_float:

@@ -4,7 +4,9 @@ import tensorflow as tf
 from harness import CSV, HOLD_OUT, check, column, inline, numbers, rows
 
 import pipeline_cli
-from pipeline_cli.runtime.examples import Examples
+from pipeline_cli.engine.examples import Examples
+from pipeline_cli.engine.order import Place
+from pipeline_cli.runtime.datasets import dataset_of
 
 CODE = """
 import numpy as np
@@ -130,7 +132,7 @@ def test_training_shuffles_only_after_a_function_of_batches(project, after):
     steps = [{"batch": 8}, {"map": {"function": "steps:rise"}}, *after]
     source, train = numbers(40), {"target": "rise", "task": "regression"}
     engine = project.load(source, *steps, train=train)._engine
-    dataset = engine.lowering(Examples.of(engine).plan("train", training=True)).dataset()
+    dataset = dataset_of(engine.program(Examples.of(engine).plan("train", training=True)), Place)
     order = np.argsort(column(dataset, "x"))
     assert np.array(column(dataset, "rise"))[order].tolist() == list(range(8)) * 5
     assert column(dataset, "rise") != list(range(8)) * 5

@@ -6,7 +6,7 @@ from harness import inline
 from pipeline_cli.schema import Field
 from pipeline_cli.spec.training import Application, Layers, Linear, Python
 from pipeline_cli.training.models import build_model, computing_in
-from pipeline_cli.training.objective import Goal
+from pipeline_cli.training.targets import Goal
 
 PAIR = Goal(("a", "b"))
 

@@ -2,6 +2,7 @@ import pytest
 from harness import SHAPES, inline
 
 from pipeline_cli import passes
+from pipeline_cli.passes.fuse import fused_runs
 
 TABLE = inline(x=[1.0, 2.0, 3.0], y=[1, 2, 3], word=["a", "b", "c"])
 SMALL = ["decode", {"resize": 8}]
@@ -9,12 +10,12 @@ FUNCTION = {"map": {"function": "any:f", "numpy": True, "inputs": "x", "outputs"
 
 
 def outline(plan):
-    """Positions | stored | the rest | on the device. `+` fuses, and [brackets] run on blocks."""
+    """Positions | stored | the rest | on the device. `+` fuses, and `stack` is a batch that was cut on positions."""
 
     def part(nodes):
+        runs = fused_runs(nodes) if plan.fused else [[node] for node in nodes]
         return "".join(
-            f"{'+' if n.fused and n.parallel else ' '}{f'[{n.step.name}]' if n.in_blocks else n.step.name}"
-            for n in nodes
+            " " + "+".join("stack" if n.traits.kind == "stack" else n.step.name for n in run) for run in runs
         )
 
     return " |".join(map(part, (plan.on_positions, plan.stored, plan.nodes, plan.on_device))).strip()
@@ -33,7 +34,24 @@ CASES = {
         ["decode", {"filter": "height(image) > 1"}, "shuffle", {"take": 5}],
         "shuffle | | decode filter take |",
     ),
-    "nothing passes a batch": (passes.positions_first, TABLE, [{"batch": 2}, "shuffle"], "| | batch shuffle |"),
+    "batches are cut, shuffled and repeated on positions": (
+        passes.positions_first,
+        TABLE,
+        [{"batch": 2}, {"fill": "x"}, "shuffle", "repeat"],
+        "batch shuffle repeat | | stack fill |",
+    ),
+    "a batch does not pass a filter on pixels, and a repeat does": (
+        passes.positions_first,
+        SHAPES,
+        ["decode", {"filter": "height(image) > 1"}, "repeat", {"batch": 2}],
+        "repeat | | decode filter batch |",
+    ),
+    "nothing passes an unbatch": (
+        passes.positions_first,
+        TABLE,
+        [{"batch": 2}, "unbatch", "shuffle"],
+        "batch | | stack unbatch shuffle |",
+    ),
     "an unread result is not computed": (
         passes.drop_unused_steps,
         SHAPES,
@@ -61,12 +79,6 @@ CASES = {
     ),
     "the store replaces a cache": (passes.replace_caches, SHAPES, [*SMALL, "cache"], "| | decode resize |"),
     "a cache that freezes something stays": (passes.replace_caches, TABLE, ["shuffle", "cache"], "| | shuffle cache |"),
-    "a repeat waits for maps": (
-        passes.repeat_late,
-        SHAPES,
-        ["repeat", *SMALL, {"batch": 2}],
-        "| | decode resize repeat batch |",
-    ),
     "the store ends before random steps": (
         passes.store_prefix,
         SHAPES,
@@ -75,20 +87,14 @@ CASES = {
     ),
     "floats are not stored": (passes.store_prefix, SHAPES, [*SMALL, "rescale"], "| decode resize | rescale |"),
     "an impure function is not stored": (passes.store_prefix, TABLE, [FUNCTION], "| | map |"),
-    "table steps run on blocks": (
-        passes.vectorize,
+    "stacking waits for steps on records, and not for a function of batches": (
+        passes.optimize,
         TABLE,
-        [{"fill": "x"}, {"batch": 2}, {"normalize": "x"}],
-        "| | [fill] [normalize] [batch] |",
-    ),
-    "after a function, they run on batches": (
-        passes.vectorize,
-        TABLE,
-        [FUNCTION, {"fill": "x"}, {"batch": 2}],
-        "| | map batch fill |",
+        [{"batch": 2}, {"normalize": "x"}, FUNCTION],
+        "batch | | normalize+stack+map prefetch |",
     ),
     "neighbouring maps fuse": (
-        passes.fuse_and_parallelize,
+        passes.fuse,
         SHAPES,
         [*SMALL, "random_flip"],
         "| | decode+resize+random_flip |",
@@ -104,7 +110,7 @@ CASES = {
         passes.optimize,
         SHAPES,
         [*SMALL, "cache", "random_flip", "rescale", "shuffle", {"batch": 32}],
-        "shuffle | decode+resize | random_flip batch rescale prefetch |",
+        "shuffle batch | decode+resize | random_flip+rescale+stack prefetch |",
     ),
 }
 

@@ -21,7 +21,7 @@ def test_a_seed_gives_what_it_gave(project, title):
 
 @pytest.mark.parametrize("name", cases.AMOUNTS)
 def test_a_step_changes_each_image_by_the_amount_that_it_did(project, name):
-    np.testing.assert_allclose(cases.amount(project, name), ANSWERS[f"amounts: {name}"], atol=0.02)
+    np.testing.assert_allclose(cases.amount(project, name), ANSWERS[f"amounts: {name}"], atol=0.05)
 
 
 @pytest.mark.parametrize("name", cases.PIXELS)

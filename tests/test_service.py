@@ -1,9 +1,11 @@
 """The data service, with servers that these tests start and reach over loopback."""
 
 import contextlib
+import os
 import select
 import signal
 import subprocess
+import sys
 import time
 
 import numpy as np
@@ -11,8 +13,8 @@ import pytest
 import tensorflow as tf
 from harness import PENGUINS, PHOTOS, PIPE, ROOT, SHAPES, inline, rows
 
-import pipeline_cli
-from pipeline_cli.runtime import worker_reading
+from pipeline_cli.runtime.service import client, recipes, servers
+from pipeline_cli.transforms import decode
 
 PATIENCE = 90
 
@@ -41,10 +43,15 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def running():
+def running(*, by_command=False):
+    """A dispatcher in this process spares one import of TensorFlow."""
     cluster = Cluster()
     try:
-        yield cluster, cluster.address(cluster.start("dispatcher", "--port", "0"))
+        if by_command:
+            yield cluster, cluster.address(cluster.start("dispatcher", "--port", "0"))
+        else:
+            _dispatcher, address = servers.start_dispatcher(0)
+            yield cluster, address
     finally:
         for process in cluster.processes:
             process.kill()
@@ -91,9 +98,14 @@ def test_workers_give_what_a_local_run_gives(project, monkeypatch):
         project.spec(PHOTOS, "decode", runtime={"service": address})
         assert "bad.png" in project.refusal("run")
 
-        monkeypatch.setattr(worker_reading, "LARGEST_EMBEDDED", 40)
+        monkeypatch.setattr(recipes, "LARGEST_EMBEDDED", 40)
         assert same_as_local(project, address, records, {"decode": {"field": "png"}}, {"batch": 9})
         assert same_as_local(project, address, inline(ids=[[1], [2, 3]] * 9, word=["", "ab"] * 9, box=[[1.5, 2]] * 18))
+        monkeypatch.setattr(client, "_MOST_KEYS_AT_ONCE", 64)
+        assert same_as_local(
+            project, address, SHAPES, {"decode": {"fast": True}}, {"resize": 4}, "repeat", {"take": 70}
+        )
+        monkeypatch.setattr(client, "_MOST_KEYS_AT_ONCE", 2**20)
         project.spec(PENGUINS, train={"target": "species", "epochs": 2})
         local, remote = (
             project.json("run", "--output", f"run{n}", *flags)
@@ -131,7 +143,7 @@ def test_a_killed_worker_gives_a_whole_epoch_or_an_error_in_time(project):
 
 
 def test_no_worker_and_no_dispatcher_are_errors_and_servers_stop_cleanly(project):
-    with running() as (cluster, address):
+    with running(by_command=True) as (cluster, address):
         project.spec(PENGUINS, runtime={"service": address, "service_timeout": 1})
         assert "no worker" in project.refusal("run")
         [worker], dispatcher = cluster.workers(address, 1), cluster.processes[0]
@@ -142,7 +154,29 @@ def test_no_worker_and_no_dispatcher_are_errors_and_servers_stop_cleanly(project
         assert "no dispatcher" in project.refusal("run")
 
 
-def test_an_image_that_only_pillow_reads_is_named_before_the_first_batch(project):
-    project.image("photos/a/x.webp")
-    with pytest.raises(pipeline_cli.PipeError, match=r"x\.webp.*WEBP"):
-        project.load(PHOTOS, "decode", runtime={"service": "localhost:1"}).dataset()
+def test_workers_read_every_format_keep_a_store_and_leave_what_they_cannot_do(project, monkeypatch, caplog):
+    for number, suffix in enumerate(["webp", "tiff", "gif", "jpg"]):
+        project.image(f"photos/a/{number}.{suffix}")
+    code = "import os\ndef where(path):\n    return os.getpid()\n"
+    project.write("steps.py", code)
+    where = {"function": "steps:where", "numpy": True, "inputs": "path", "outputs": {"process": "int64"}}
+    expected = list(project.load(PHOTOS, "decode", {"resize": 5}, runtime={"store": False}).loader())
+    with running() as (cluster, address):
+        [worker], runtime = cluster.workers(address, 1), {"service": address}
+        with monkeypatch.context() as patch:
+            patch.setattr(decode, "content_of", None)
+            np.testing.assert_equal(
+                list(project.load(PHOTOS, "decode", {"resize": 5}, runtime=runtime).loader()), expected
+            )
+        assert [entry["holds"] for entry in project.json("cache")["entries"]] == ["'pipe' after decode + resize"]
+        assert project.columns(PHOTOS, {"map": where}, runtime=runtime)["process"] == [worker.pid] * 4
+
+        (project.root / "steps.py").unlink()
+        monkeypatch.syspath_prepend(project.write("only here/steps.py", code).parent)
+        monkeypatch.delitem(sys.modules, "steps", raising=False)
+        assert project.columns(PHOTOS, {"map": where}, runtime=runtime)["process"] == [os.getpid()] * 4
+        assert "a worker lacks its code" in caplog.text
+
+        monkeypatch.setattr(client, "TOKEN", "another_release")
+        assert same_as_local(project, address, PHOTOS, "decode")
+        assert "Running the steps here" in caplog.text

@@ -8,12 +8,13 @@ import warnings
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import CSV, PHOTOS, column, noise, rows
+from harness import CSV, HOLD_OUT, PHOTOS, column, noise, rows
+from PIL import Image
 
 from pipeline_cli.sources import base
-from pipeline_cli.store import entries, fingerprints, mapping
+from pipeline_cli.store import entries, fingerprints, mapping, records
 from pipeline_cli.store.shelf import Store
-from pipeline_cli.transforms.decode import Decode
+from pipeline_cli.transforms import decode
 
 STEPS = ["decode", {"resize": 8}, "shuffle", {"batch": 4}]
 
@@ -21,7 +22,6 @@ STEPS = ["decode", {"resize": 8}, "shuffle", {"batch": 4}]
 def is_right(pipeline):
     fast, plain = pipeline.dataset(), pipeline.dataset(optimize=False)
     for _ in range(2):
-        gc.collect()
         np.testing.assert_equal(rows(fast), rows(plain))
     return True
 
@@ -30,11 +30,18 @@ def entry_folders(project):
     return sorted(project.store.iterdir())
 
 
+def test_a_derived_dataset_outlives_the_pipeline_and_the_dataset_that_it_came_from(project):
+    expected = rows(project.load(project.photos(), *STEPS).dataset(epoch=0))
+    derived = project.load(PHOTOS, *STEPS).dataset(epoch=0).prefetch(1)
+    gc.collect()
+    np.testing.assert_equal(rows(derived), expected)
+
+
 def test_a_later_run_decodes_nothing_and_says_nothing(project, monkeypatch):
     project.spec(project.photos(), *STEPS)
     assert project.pipe("run").stderr.count(str(project.store)) == 1
     expected = rows(project.load(PHOTOS, *STEPS).dataset(optimize=False))
-    monkeypatch.setattr(Decode, "apply", None)
+    monkeypatch.setattr(decode, "content_of", None)
     assert project.pipe("run").stderr == ""
     np.testing.assert_equal(rows(project.load(PHOTOS, *STEPS).dataset()), expected)
 
@@ -49,23 +56,83 @@ def test_an_edit_is_noticed_even_if_size_and_time_are_kept(project, steps):
     assert column(project.load(PHOTOS, *steps).dataset(), "image") != before
 
 
-def test_a_pass_that_is_left_unfinished_stores_nothing(project):
-    pipeline = project.load(project.photos(200, (4, 4)), "decode", {"resize": 600}, {"batch": 2})
-    dataset = pipeline.dataset()
+def test_a_cache_that_is_left_unfinished_stores_nothing(project):
+    steps = ["decode", "random_flip", {"batch": 2}, {"cache": "disk"}]
+    dataset = project.load(project.photos(60, (4, 4)), *steps).dataset(optimize=False)
     next(iter(dataset))
     assert project.json("cache")["entries"] == []
-    assert len(rows(dataset)) == len(rows(dataset)) == 100
+    assert len(rows(dataset)) == len(rows(dataset)) == 30
     assert len(project.json("cache")["entries"]) == 1
 
 
-@pytest.mark.parametrize("damaged", ["0.bin", "1.bin", "entry.json"])
-def test_a_cut_file_is_rebuilt(project, damaged):
+def test_each_file_is_decoded_once_whatever_the_slices_and_splits(project, opened):
+    project.photos(40)
+    steps = ["decode", {"resize": 8}, {"filter": "mean(image) > 127"}]
+    for options in ([{"take": 9}], ["shuffle", {"shard": 2}], []):
+        pipeline = project.load(PHOTOS, *options, *steps, split=HOLD_OUT)
+        found = [list(pipeline.loader(split)) for split in pipeline.splits]
+    assert len(opened) == len(set(opened)) == 40
+    assert 0 < sum(map(len, found)) < 40
+    assert is_right(project.load(PHOTOS, *steps))
+
+
+def test_only_an_edited_file_is_decoded_again(project, opened):
+    source = {"type": "manifest", "path": str(project.write("list.csv", "path\n0.png\n1.png\n2.png\n"))}
+    for number in range(3):
+        project.image(f"{number}.png", noise(8, 8, seed=number))
+    list(project.load(source, "decode", {"batch": 3}).loader())
+    project.image("1.png", noise(8, 8, seed=7))
+    [batch] = project.load(source, "decode", {"batch": 3}).loader()
+    np.testing.assert_equal(batch["image"], [noise(8, 8, seed=seed) for seed in (0, 7, 2)])
+    assert [os.path.basename(path) for path in opened[3:]] == ["1.png"]
+
+
+def test_a_costly_write_is_spread_over_passes(project, monkeypatch, opened):
+    monkeypatch.setattr(sys.modules["pipeline_cli.passes.store_prefix"], "_FEW_BYTES", 0)
+    for number in range(24):
+        project.image(f"photos/a/{number}.jpg", Image.new("RGB", (200, 150), (10 * number, 0, 0)))
+    pipeline = project.load(PHOTOS, "decode", {"random_crop": 8}, "shuffle", {"batch": 5})
+    assert "over 4 passes" in " ".join(project.json("explain")["rewrites"])
+    loader, decoded, found = pipeline.loader(), [], []
+    for _ in range(5):
+        opened.clear()
+        found.append(list(loader))
+        decoded.append(len(opened))
+    assert decoded == [24, 18, 12, 6, 0]
+    np.testing.assert_equal(found, [rows(pipeline.dataset(epoch=epoch, optimize=False)) for epoch in range(5)])
+
+
+@pytest.mark.parametrize(
+    ("steps", "is_stored"), [([{"random_resized_crop": 64}], False), ([{"resize": 64}], True), (["cache"], True)]
+)
+def test_large_photos_are_stored_only_when_shrunk_or_asked_for(project, steps, is_stored):
+    first = project.image("photos/a/0.jpg", Image.new("RGB", (3000, 2000)))
+    for number in range(1, 8):
+        os.link(first, first.with_stem(str(number)))
+    project.spec(PHOTOS, "decode", *steps)
+    assert (project.json("explain")["store_bytes"] > 0) == is_stored
+
+
+def test_a_store_that_is_cleared_during_a_run_is_filled_again(project):
+    loader = project.load(project.photos(40), *STEPS).loader(epoch=0)
+    expected, batches = list(loader), iter(loader)
+    head = next(batches)
+    project.pipe("cache", "clear")
+    assert is_right(project.load(PHOTOS, *STEPS, seed=5))
+    np.testing.assert_equal([[head, *batches], list(loader)], [expected] * 2)
+
+
+@pytest.mark.parametrize("damaged", range(3))
+@pytest.mark.parametrize("share", [0.37, 0.5])
+def test_a_cut_file_is_rebuilt(project, opened, damaged, share):
     assert is_right(project.load(project.photos(), *STEPS))
     [folder] = entry_folders(project)
-    size = (folder / damaged).stat().st_size
-    os.truncate(folder / damaged, size // 2)
-    assert is_right(project.load(PHOTOS, *STEPS))
-    assert (folder / damaged).stat().st_size == size
+    path = sorted(folder.iterdir())[damaged]
+    os.truncate(path, int(path.stat().st_size * share))
+    for _ in range(2):
+        assert is_right(project.load(PHOTOS, *STEPS))
+    opened.clear()
+    assert list(project.load(PHOTOS, *STEPS).loader()) and not opened
 
 
 def spoil(path):
@@ -138,7 +205,7 @@ def test_another_version_is_rebuilt(project, monkeypatch):
     assert store.remember("0" * 32, "test", lambda draft: {"made": 2}).facts == {"made": 2}
 
 
-@pytest.mark.parametrize("library", ["pillow", "pillow-heif"])
+@pytest.mark.parametrize("library", ["pillow", "pillow-heif", "simplejpeg", "opencv-python-headless"])
 def test_another_version_of_a_decoder_decodes_again(project, monkeypatch, library):
     project.spec(project.photos(), *STEPS)
     assert ["Storing" in project.pipe("run").stderr for _ in range(2)] == [True, False]
@@ -182,6 +249,7 @@ def test_a_store_that_cannot_be_written_changes_nothing(project, monkeypatch, tr
 
     if trouble == "full":
         monkeypatch.setattr(entries.DiskDraft, "append", full)
+        monkeypatch.setattr(records, "_appended", full)
     elif trouble == "unwritable":
         monkeypatch.setenv("PIPE_CACHE_DIR", str(project.write("file", "") / "cache"))
     else:
@@ -189,7 +257,8 @@ def test_a_store_that_cannot_be_written_changes_nothing(project, monkeypatch, tr
     project.write("a.csv", "x\n1\n2\n")
     assert project.columns(CSV) == {"x": [1, 2]}
     assert is_right(project.load(project.photos(), *STEPS, {"cache": "disk"}))
-    assert project.json("cache")["entries"] == []
+    assert is_right(project.load(PHOTOS, *STEPS))
+    assert not [path for path in project.store.rglob("*.bin") if path.stat().st_size]
 
 
 def test_the_least_recently_used_entry_is_evicted(project, monkeypatch):

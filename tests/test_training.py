@@ -1,4 +1,5 @@
 import json
+import os
 import unicodedata
 
 import keras
@@ -239,6 +240,29 @@ def test_an_interrupted_run_resumes_to_the_same_model(project, monkeypatch, stop
     assert "unfinished run" in project.refusal("run", "--output", "cut")
     resumed = project.json("run", "--output", "cut", "--resume")
     assert [entry["loss"] for entry in resumed["history"]] == [entry["loss"] for entry in whole["history"]]
+    np.testing.assert_equal(weights("cut"), weights("whole"))
+
+
+@pytest.mark.parametrize("dropping", [[], [{"filter": "height(image) != 11"}]], ids=["counted", "bounded"])
+def test_a_resumed_run_reads_nothing_before_its_place(project, monkeypatch, opened, dropping):
+    options = {"target": "label", "epochs": 1, "checkpoint_every": 3, "model": "linear", "class_weight": "balanced"}
+    steps = ["decode", *dropping, {"resize": 4}, "shuffle", {"batch": 3}]
+    train(project, project.photos(17), *steps, train=options, runtime={"store": False}, output="whole")
+    batches = [batch["path"] for batch in pipeline_cli.load("pipe.yaml").loader()]
+    save = Fitting._save
+
+    def save_then_stop(self):
+        save(self)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Fitting, "_save", save_then_stop)
+        project.pipe("run", "--output", "cut", status=130)
+    opened.clear()
+    monkeypatch.setenv("PIPE_THREADS", "1")
+    assert "with 0 epochs done" in project.pipe("run", "--output", "cut", "--resume").stderr
+    due = [os.path.basename(path).decode() for path in np.concatenate(batches[3:])]
+    assert [name for path in opened if (name := os.path.basename(path)) != "1.png" or not dropping][: len(due)] == due
     np.testing.assert_equal(weights("cut"), weights("whole"))
 
 

@@ -74,7 +74,7 @@ def _named(table: Table, position: int) -> str:
 
 def _row_hashes(table: Table, rows: np.ndarray, label: str | None) -> np.ndarray:
     hashes = np.zeros(len(rows), np.uint64)
-    names = [name for name, about in table.fields.items() if name != label and about.role != "constant"]
+    names = [name for name, about in table.fields.items() if name != label and about.kind != "constant"]
     for name in names:
         step = max(1, _CHUNK_BYTES * table.length // max(table.columns[name].nbytes, 1))
         for start in range(0, len(rows), step):

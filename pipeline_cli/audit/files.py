@@ -12,12 +12,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from pipeline_cli.codecs.pillow import is_transparent
 from pipeline_cli.diagnostics import Diagnostic, shown_path
 from pipeline_cli.images.files import is_image
-from pipeline_cli.images.with_pillow import is_transparent
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.plan.verdicts import can_be_audited, save_verdict
 from pipeline_cli.tables.table import Table
+from pipeline_cli.transforms.base import Scope
 from pipeline_cli.transforms.decode import Decode, content_of
 from pipeline_cli.transforms.flow import Flow
 
@@ -94,7 +95,7 @@ def _read(task: _Task, source: str | bytes) -> _Content:
     try:
         content, size, loses_alpha = content_of(source), None, False
         if task.is_decoded or (isinstance(source, str) and is_image(source)):
-            value = task.step.read(content)
+            value = task.step.codec(Scope())(content)
             if isinstance(value, np.ndarray) and task.step.format == "image":
                 loses_alpha = task.drops_alpha and is_transparent(content)
                 # Hashing pixels also finds a copy that was saved with other metadata, or in another lossless format.

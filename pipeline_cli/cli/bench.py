@@ -84,12 +84,13 @@ def _baseline_speed(path: Path) -> float:
 
 def _measure(planner: Planner, split: str, epochs: int, *, optimize: bool) -> dict[str, Any]:
     placement = placed(planner)
-    from pipeline_cli.runtime.bench import time_passes, time_stages, watching_memory
-    from pipeline_cli.runtime.engine import Engine
+    from pipeline_cli.engine.engine import Engine
+    from pipeline_cli.engine.timing import time_steps
+    from pipeline_cli.runtime.bench import time_passes, watching_memory
 
     engine, trains = Engine(planner), planner.spec.document.train is not None and split == "train"
     if trains:
-        from pipeline_cli.runtime.examples import Examples
+        from pipeline_cli.engine.examples import Examples
 
         plan = Examples.of(engine).plan(split, training=True)
     else:
@@ -98,9 +99,10 @@ def _measure(planner: Planner, split: str, epochs: int, *, optimize: bool) -> di
         watching_memory() as peak,
         showing_progress("Timing passes", count_split(planner, split).records * epochs) as progress,
     ):
-        passes = time_passes(engine.lowering(plan, optimize=optimize, for_model=trains), placement, epochs, progress)
+        program = engine.program(plan, optimize=optimize, for_model=trains, coding=True)
+        passes = time_passes(program, placement, epochs, progress)
     with waiting("Timing each step"):
-        stages = time_stages(engine, plan, optimize=optimize)
+        stages = time_steps(engine, plan, optimize=optimize)
     result = {
         "device": placement.kind,
         "split": split,
@@ -134,7 +136,7 @@ def _print(result: dict[str, Any]) -> None:
     print_table(["pass", "records", "seconds", "records/s", "MB/s", "first batch (s)"], rows)
     say()
     rows = [[it["step"], f"{it['microseconds_per_record']:,.2f}", f"{it['share']:.0%}"] for it in result["stages"]]
-    print_table(["step, with no store", "microseconds/record", "share"], rows)
+    print_table(["step, with no store", "microseconds/record on one core", "share"], rows)
     say()
     say(f"Bottleneck of a first pass: {result['bottleneck']}.", "bold")
     say(f"Device: {result['device']}. Peak memory: {size_text(result['peak_memory_bytes'])}, besides mapped files.")

@@ -28,8 +28,8 @@ def count(
         counts = {split: pipeline.count(split, exact=exact) for split in pipeline.splits}
     steps = steps_per_epoch(planner) if planner.spec.document.train else None
     if steps and not steps.exact and exact:
-        from pipeline_cli.runtime.counting import steps_by_running
-        from pipeline_cli.runtime.engine import Engine
+        from pipeline_cli.engine.counting import steps_by_running
+        from pipeline_cli.engine.engine import Engine
 
         steps = steps_by_running(Engine(planner))
     if format == Format.json:

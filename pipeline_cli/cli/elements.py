@@ -55,7 +55,7 @@ def as_json(value: Any) -> Any:
 
 def _cell(value: Any, about: Field) -> str:
     text = str(_scalar(value))
-    if about.role == "path":
+    if about.kind == "path":
         text = shown_path(text)
         return text if len(text) <= _LONGEST_CELL else os.path.join("...", *Path(text).parts[-2:])
     return text if len(text) <= _LONGEST_CELL else text[: _LONGEST_CELL - 3] + "..."
@@ -70,7 +70,7 @@ def _summary(value: Any, about: Field) -> str:
         for name, figure in _statistics(array).items()
     )
     if array.dtype == object or (array.ndim == 1 and array.size <= 6):
-        return listing([_cell(item, about) for item in array.flat], 1 if about.role == "path" else 6)
+        return listing([_cell(item, about) for item in array.flat], 1 if about.kind == "path" else 6)
     return figures
 
 
@@ -127,27 +127,27 @@ def _caption(value: Any, about: Field) -> str:
     if about.classes:
         index = int(np.argmax(value) if about.one_hot else value)
         return label_text(about.classes[index], about) if index < len(about.classes) else "(unseen)"
-    return os.path.basename(str(_scalar(value))) if about.role == "path" else str(_scalar(value))
+    return os.path.basename(str(_scalar(value))) if about.kind == "path" else str(_scalar(value))
 
 
 def plot_elements(elements: Sequence[Element], flow: Flow, train: Train | None, path: Path) -> None:
     from pipeline_cli.images.display import labelled_grid, to_picture
 
     fields = flow.schema.fields
-    images = [name for name, about in fields.items() if about.is_image or about.role == "mask"]
-    images.sort(key=lambda name: fields[name].role == "mask")
+    images = [name for name, about in fields.items() if about.is_image or about.kind == "mask"]
+    images.sort(key=lambda name: fields[name].kind == "mask")
     if not images or not elements:
-        hint = "Add a `decode` step." if any(about.role == "path" for about in fields.values()) else None
+        hint = "Add a `decode` step." if any(about.kind == "path" for about in fields.values()) else None
         raise refusal("invalid-value", f"there is no image to draw among {listing(list(fields))}", hint=hint)
-    scalars = [name for name, about in fields.items() if (about.shape == () or about.one_hot) and about.role != "bytes"]
+    scalars = [name for name, about in fields.items() if (about.shape == () or about.one_hot) and about.kind != "bytes"]
     label = train.target if train else "label"
-    captions = sorted(scalars, key=lambda name: (name != label, fields[name].role == "path"))
-    captions = list(dict.fromkeys([*captions[:1], *(name for name in scalars if fields[name].role == "path")]))[:2]
+    captions = sorted(scalars, key=lambda name: (name != label, fields[name].kind == "path"))
+    captions = list(dict.fromkeys([*captions[:1], *(name for name in scalars if fields[name].kind == "path")]))[:2]
     tiles = []
     for record in _records(elements, len(flow.batch)):
         labels = [_caption(record[name], fields[name]) for name in captions]
         for name in images:
-            picture = to_picture(record[name], fields[name].bounds, stretch=fields[name].role == "mask")
+            picture = to_picture(record[name], fields[name].bounds, stretch=fields[name].kind == "mask")
             tiles.append((picture, labels if name == images[0] else [name]))
         if len(tiles) >= _MOST_TILES:
             break

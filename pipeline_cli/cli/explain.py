@@ -11,6 +11,8 @@ from pipeline_cli.cli.opening import chosen_split, opened
 from pipeline_cli.cli.terminal import console, print_json, print_table, printable, say
 from pipeline_cli.diagnostics import listing, raise_errors, size_text
 from pipeline_cli.lint.resources import bytes_held
+from pipeline_cli.passes.common import is_recordwise
+from pipeline_cli.passes.fuse import is_fusable
 from pipeline_cli.passes.store_prefix import stored_bytes
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.sizes import record_bytes
@@ -44,8 +46,6 @@ def explain(
     split, supervision = chosen_split(planner, split), supervise(planner)
     written = planner.plan(split)
     plan = supervision.plan(planner, split, training=True) if supervision else written
-    if planner.spec.document.runtime.service:
-        plan = plan.without_store()
     fast = passes.optimize(plan, for_model=supervision is not None)
     result: dict[str, Any] = {
         "split": split,
@@ -68,7 +68,7 @@ def explain(
     for reason in fast.rewrites:
         console().print(printable(f"- {reason}"))
     if plan.pending:
-        console().print(f"- What '{plan.pending.step.name}' gives is only known in the graph, so more may change.")
+        console().print(f"- What '{plan.pending.step.name}' gives is only known by running, so more may change.")
     say()
     say(f"Memory: about {size_text(result['memory_bytes'])}, besides TensorFlow itself and mapped files.")
     say(
@@ -106,19 +106,17 @@ def _written_rows(plan: Plan) -> Iterator[dict[str, str]]:
 
 
 def _optimized_rows(plan: Plan) -> Iterator[dict[str, str]]:
-    def unit(node: Node, is_batched: bool) -> str:
-        return ("blocks" if node.in_blocks else "batches" if is_batched else "records") + (
-            ", in parallel" if node.parallel else ""
-        )
+    def unit(node: Node) -> str:
+        if not is_fusable(node):
+            return "batches" if node.before.batch else "records"
+        single = "records" if is_recordwise(node) else "batches"
+        return f"{'blocks' if node.traits.takes == 'batch' else single}, in parallel"
 
     yield from ({"step": str(node.step), "on": "positions"} for node in plan.on_positions)
     fields = [name for name in plan.source.schema.fields if plan.fields is None or name in plan.fields]
-    yield {"step": f"read {listing(fields, 6)}", "on": f"blocks of {plan.block:,}"}
-    yield from ({"step": str(node.step), "on": f"{unit(node, False)}; then from the store"} for node in plan.stored)
-    depth = 0
-    for node in plan.nodes:
-        yield {"step": str(node.step), "on": unit(node, depth > 0)}
-        depth += len(node.after.batch) - len(node.before.batch)
+    yield {"step": f"read {listing(fields, 6)}", "on": f"blocks of up to {plan.block:,}"}
+    yield from ({"step": str(node.step), "on": f"{unit(node)}; then from the store"} for node in plan.stored)
+    yield from ({"step": str(node.step), "on": unit(node)} for node in plan.nodes if node.traits.kind != "stack")
     yield from ({"step": str(node.step), "on": "the model's device"} for node in plan.on_device)
 
 

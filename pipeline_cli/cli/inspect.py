@@ -7,7 +7,7 @@ import typer
 
 from pipeline_cli.cli.arguments import Format, NoOptimize, OutputFormat, Overrides, SpecPath, SplitOption, Verbose
 from pipeline_cli.cli.elements import as_json, plot_elements, print_elements
-from pipeline_cli.cli.opening import chosen_split, load_tensorflow, opened
+from pipeline_cli.cli.opening import chosen_split, opened
 from pipeline_cli.cli.terminal import print_json, say, waiting
 
 
@@ -26,8 +26,7 @@ def inspect(
         raise typer.BadParameter("the name should end in .png or .jpg", param_hint="--plot")
     planner = opened(spec, overrides)
     split = chosen_split(planner, split)
-    load_tensorflow()
-    from pipeline_cli.runtime.engine import Engine
+    from pipeline_cli.engine.engine import Engine
 
     engine = Engine(planner)
     with waiting("Reading"):

@@ -23,7 +23,7 @@ from pipeline_cli.diagnostics import Diagnostic, PipeError, notices, refusal
 from pipeline_cli.transforms.user_code import has_loaded_any
 
 INTERRUPTED = 130
-_GRACE_SECONDS = 2
+_GRACE_SECONDS = 0.7
 
 
 class _NoticeHandler(logging.Handler):

@@ -94,15 +94,16 @@ class _Epochs:
 
 
 def _pass_over(planner: Planner, format: Format, *, optimize: bool) -> None:
-    placed(planner)
-    from pipeline_cli.runtime.engine import Engine
+    from pipeline_cli.engine.engine import Engine
 
+    if planner.spec.document.runtime.device == "gpu":
+        placed(planner)
     engine, counts = Engine(planner), {}
     for split in planner.rows:
         plan = engine.plan(split)
         plan = plan if plan.result.count.size is not None else engine.plan(split, one_pass=True)
         with showing_progress(split, plan.result.count.size) as progress:
-            counts[split] = engine.drain(engine.lowering(plan, optimize=optimize).dataset(), progress)
+            counts[split] = engine.drain(plan, progress, optimize=optimize)
     if format == Format.json:
         print_json({"splits": {split: {"elements": elements} for split, elements in counts.items()}})
     else:

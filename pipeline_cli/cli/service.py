@@ -45,7 +45,7 @@ def worker(
 def _serve(role: str, start: Callable[[Any], tuple[Any, str]]) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     load_tensorflow()
-    from pipeline_cli.runtime import servers
+    from pipeline_cli.runtime.service import servers
 
     server, address = start(servers)
     _RUNNING.append(server)

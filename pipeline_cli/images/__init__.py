@@ -1,1 +1,1 @@
-"""Recognising and decoding image files: with TensorFlow's ops where they are right, and Pillow elsewhere."""
+"""Work on pixels, and telling images from other files. An image is [height, width] or [height, width, channels]."""

@@ -20,7 +20,6 @@ RULES: tuple[Rule, ...] = (
     resources.too_large_for_memory,
     resources.missing_module,
     resources.missing_library,
-    resources.not_on_service,
     training.repeat_with_train,
     training.target_in_features,
     training.target_leak,

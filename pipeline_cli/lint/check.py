@@ -101,7 +101,8 @@ def validate(path: str | None, overrides: Sequence[str], *, with_data: bool) -> 
 
 def _unknown_codes(spec: Spec) -> list[Diagnostic]:
     codes = sorted({*(rule.code for rule in RULES if rule.severity == "warning"), *SOURCE_WARNINGS, *AUDIT_WARNINGS})
-    errors = {rule.code for rule in RULES}
+    # Specs may name `not-on-service`, which only a run can find.
+    errors = {"not-on-service", *(rule.code for rule in RULES)}
     return [
         spec.locate(
             Mistake(

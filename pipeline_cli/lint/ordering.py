@@ -10,7 +10,7 @@ from pipeline_cli.transforms.buffering import Cache, Prefetch
 from pipeline_cli.transforms.repeat import Repeat
 from pipeline_cli.transforms.rescale import Rescale
 from pipeline_cli.transforms.shuffle import Shuffle
-from pipeline_cli.transforms.slicing import Skip, Take
+from pipeline_cli.transforms.slicing import Skip, Slicing, Take
 
 
 @rule("shuffle-after-batch", "warning")
@@ -50,7 +50,7 @@ def random_before_cache(subject: Subject) -> Iterator[Finding]:
     for plan, place, node in subject.nodes():
         later = plan.nodes[place + 1 :]
         is_reshuffled = any(isinstance(other.step, Shuffle) and not other.before.batch for other in later)
-        is_reshuffled &= not any(other.traits.truncates for other in later)
+        is_reshuffled &= not any(isinstance(other.step, Slicing) for other in later)
         is_shuffle = isinstance(node.step, Shuffle)
         if node.traits.random and not (is_shuffle and is_reshuffled) and any(isinstance(n.step, Cache) for n in later):
             what = "order" if is_shuffle else "random draws"

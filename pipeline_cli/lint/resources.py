@@ -79,14 +79,3 @@ def missing_library(subject: Subject) -> Iterator[Finding]:
             if first := next((path for path in paths if path.lower().endswith(suffixes)), None):
                 message = f"{shown_path(os.fsdecode(first))} is a HEIC image, which needs another library"
                 yield Finding(node, message, f"Run {HEIC_REMEDY}.")
-
-
-@rule("not-on-service", "error")
-def not_on_service(subject: Subject) -> Iterator[Finding]:
-    """A step needs Python, which tf.data service workers do not run."""
-    for _, _, node in subject.nodes() if subject.document.runtime.service else ():
-        if node.traits.needs_python:
-            option = "`background`" if getattr(node.step, "background", None) else "`palette: indices`"
-            what = "a NumPy function" if isinstance(node.step, Map) else option
-            message = f"{what} needs Python, so it cannot run on a service worker"
-            yield Finding(node, message, "Use TensorFlow ops, convert the data first, or remove `runtime.service`.")

@@ -6,26 +6,17 @@ from collections.abc import Callable
 
 from pipeline_cli.passes.defer_widening import defer_widening
 from pipeline_cli.passes.drop_unused import drop_unused_fields, drop_unused_steps
-from pipeline_cli.passes.parallelize import fuse_and_parallelize, prefetch_last
+from pipeline_cli.passes.fuse import fuse, prefetch_last, stack_late
 from pipeline_cli.passes.positions_first import positions_first
-from pipeline_cli.passes.repeat_late import repeat_late
 from pipeline_cli.passes.replace_caches import replace_caches
 from pipeline_cli.passes.store_prefix import store_prefix
-from pipeline_cli.passes.vectorize import vectorize
 from pipeline_cli.passes.widen_late import widen_late
 from pipeline_cli.plan.plan import Plan
 
 Pass = Callable[[Plan], Plan]
 
-_REORDERING: tuple[Pass, ...] = (
-    prefetch_last,
-    drop_unused_steps,
-    widen_late,
-    replace_caches,
-    repeat_late,
-    positions_first,
-)
-_SCHEDULING: tuple[Pass, ...] = (store_prefix, drop_unused_fields, vectorize, fuse_and_parallelize)
+_REORDERING: tuple[Pass, ...] = (prefetch_last, drop_unused_steps, widen_late, replace_caches, positions_first)
+_SCHEDULING: tuple[Pass, ...] = (store_prefix, stack_late, drop_unused_fields, fuse)
 
 
 def optimize(plan: Plan, *, for_model: bool = False) -> Plan:

@@ -24,5 +24,5 @@ def defer_widening(plan: Plan) -> Plan:
 
 def _widens_images(node: Node) -> bool:
     traits, fields = node.traits, node.before.schema.fields
-    is_in_place = traits.widens and is_vectorized(node) and traits.reads == traits.writes
+    is_in_place = traits.widens and is_vectorized(node) and traits.reads == traits.writes and not traits.may_fail
     return is_in_place and all(fields[name].is_image for name in traits.reads or ())

@@ -22,7 +22,7 @@ def replace_caches(plan: Plan) -> Plan:
             break
         if not any(node.traits.costly for node in before):
             plan = plan.rewritten("Dropped cache: the index already holds these records.", nodes=before + after)
-        elif _will_be_stored(plan, before, after):
+        elif _will_be_stored(plan, before := tuple(map(_asked_for, before))):
             plan = plan.rewritten("Dropped cache: the store holds these records, on disk.", nodes=before + after)
         else:
             break
@@ -30,11 +30,16 @@ def replace_caches(plan: Plan) -> Plan:
 
 
 def _promised(node: Node) -> Node:
-    return replace(node, traits=replace(node.traits, pure=True, persists=True))
+    return replace(node, traits=replace(node.traits, pure=True))
 
 
-def _will_be_stored(plan: Plan, before: tuple[Node, ...], after: tuple[Node, ...]) -> bool:
-    if any(node.traits.truncates for node in (*before, *after)):
-        return False
-    stored = storable_prefix(replace(plan, nodes=before))
-    return not any(node.traits.costly for node in before[len(stored) :])
+def _asked_for(node: Node) -> Node:
+    return replace(node, traits=replace(node.traits, persists=True))
+
+
+def _will_be_stored(plan: Plan, before: tuple[Node, ...]) -> bool:
+    maps = tuple(node for node in before if is_recordwise(node))
+    stored = storable_prefix(replace(plan, nodes=maps))
+    # A slice that must follow a drop would stand between the stored steps.
+    is_sliced = len(maps) < len(before) and any(node.traits.may_drop for node in maps[: len(stored) - 1])
+    return not is_sliced and not any(node.traits.costly for node in maps[len(stored) :])

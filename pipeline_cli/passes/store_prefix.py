@@ -1,27 +1,51 @@
 from __future__ import annotations
 
 import itertools
+import math
+import statistics
+from collections.abc import Sequence
 
 from pipeline_cli.diagnostics import size_text
 from pipeline_cli.passes.common import is_recordwise, is_repeatable, names
 from pipeline_cli.plan.plan import Plan
-from pipeline_cli.plan.sizes import record_bytes
+from pipeline_cli.plan.sizes import image_decodes, record_bytes, sampled_headers
 from pipeline_cli.transforms.base import Node
 
-# Decoded at full size, photos are some ten times their files. Past this, reading them back may be the slower way.
-_MOST_BYTES_AT_FULL_SIZE = 4 * 10**9
+# Decoded at full size, photos are some ten times their files. Past these, reading them back may be the slower way.
+_MOST_BYTES_AT_FULL_SIZE, _MOST_RECORD_BYTES_AT_FULL_SIZE = 4 * 10**9, 2**20
+# Writing this much takes a few hundredths of a second.
+_FEW_BYTES = 2**26
+# What writing may add to a pass, and the most passes over which it is spread for that.
+_SLOWDOWN, _MOST_PASSES = 0.1, 4
 
 
 def store_prefix(plan: Plan) -> Plan:
-    """Keeps the result of the first costly steps on disk, if it is the same in every epoch."""
+    """Keeps the result of the first costly steps on disk, if it is the same in every epoch and that pays."""
     stored = storable_prefix(plan)
-    since_shuffle = itertools.dropwhile(lambda node: not node.traits.random, plan.on_positions)
-    # An entry is only complete once one pass has read every record in it.
-    if not stored or any(node.traits.truncates for node in (*since_shuffle, *plan.nodes)):
+    if not stored or (passes := _passes_to_fill(plan, stored)) > _MOST_PASSES:
         return plan
-    size = size_text(stored_bytes(plan, stored))
-    reason = f"Stored the result of {names(stored)} (about {size}): it is the same in every epoch."
-    return plan.rewritten(reason, stored=stored, nodes=plan.nodes[len(stored) :])
+    size, when = size_text(stored_bytes(plan, stored)), f", over {passes} passes" * (passes > 1)
+    reason = f"Stored the result of {names(stored)} (about {size}{when}): it is the same in every epoch."
+    return plan.rewritten(reason, stored=stored, stored_share=1 / passes, nodes=plan.nodes[len(stored) :])
+
+
+def _passes_to_fill(plan: Plan, stored: tuple[Node, ...]) -> int:
+    if stored[-1].traits.persists or stored_bytes(plan, stored) < _FEW_BYTES:
+        return 1
+    size = record_bytes(plan, stored[-1].after, written_by(stored))
+    computing = sum(_nanoseconds(plan, node) for node in stored if node.traits.costly)
+    # The estimates are rough, so a near miss is not worth another pass.
+    return max(1, math.ceil((10_000 + 0.55 * size) / computing / _SLOWDOWN - 0.3))
+
+
+def _nanoseconds(plan: Plan, node: Node) -> float:
+    """Roughly, for one record. Only the ratio to a write matters, and that varies little between machines."""
+    if node.traits.takes == "element":
+        # A function is only stored because the spec calls it pure.
+        return math.inf
+    if node in dict(image_decodes(plan)) and (headers := sampled_headers(node)):
+        return statistics.fmean(60_000 + 3 * it.height * it.width + 10 * it.file_bytes for it in headers)
+    return 60_000 + 0.5 * record_bytes(plan, node.after, node.written())
 
 
 def storable_prefix(plan: Plan) -> tuple[Node, ...]:
@@ -30,18 +54,21 @@ def storable_prefix(plan: Plan) -> tuple[Node, ...]:
         run.pop()
     if not any(node.traits.costly for node in run):
         return ()
-    is_sized = all(run[-1].after.schema.fields[name].is_static for name in _written(run))
-    limit = (
-        plan.store_budget if is_sized or run[-1].traits.persists else min(plan.store_budget, _MOST_BYTES_AT_FULL_SIZE)
-    )
-    return tuple(run) if stored_bytes(plan, tuple(run)) < limit else ()
+    stored, limit = tuple(run), plan.store_budget
+    fields = {name: run[-1].after.schema.fields[name] for name in written_by(run)}
+    if not (run[-1].traits.persists or all(about.is_static for about in fields.values())):
+        is_large = record_bytes(plan, run[-1].after, fields) > _MOST_RECORD_BYTES_AT_FULL_SIZE
+        limit = min(limit, _FEW_BYTES if is_large else _MOST_BYTES_AT_FULL_SIZE)
+    return stored if stored_bytes(plan, stored) < limit else ()
 
 
 def stored_bytes(plan: Plan, stored: tuple[Node, ...]) -> int:
-    counts = [len(plan.rows), *(node.after.count.size for node in plan.on_positions if node.after.passes == 1)]
-    return min(count for count in counts if count is not None) * record_bytes(
-        plan, stored[-1].after, _written(list(stored))
+    # After a shuffle, a slice keeps other records in each epoch.
+    fixed = itertools.takewhile(
+        lambda it: it.after.in_order and it.traits.kind in ("order", "filter"), plan.on_positions
     )
+    count = min([len(plan.rows), *(node.after.count.size or 0 for node in fixed)])
+    return count * record_bytes(plan, stored[-1].after, written_by(stored))
 
 
 def opened_fields(node: Node) -> list[str]:
@@ -51,7 +78,7 @@ def opened_fields(node: Node) -> list[str]:
         name
         for name, about in node.before.schema.fields.items()
         if name == node.traits.opens
-        or (node.traits.costly and about.role == "path" and (reads is None or name in reads))
+        or (node.traits.costly and about.kind == "path" and (reads is None or name in reads))
     ]
 
 
@@ -74,5 +101,5 @@ def _is_worth_storing(node: Node) -> bool:
     )
 
 
-def _written(nodes: list[Node]) -> list[str]:
+def written_by(nodes: Sequence[Node]) -> list[str]:
     return [name for name in nodes[-1].after.schema.fields if any(name in (node.traits.writes or ()) for node in nodes)]

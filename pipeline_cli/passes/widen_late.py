@@ -27,7 +27,7 @@ def _can_pass(node: Node, following: Node) -> bool:
     if not (node.traits.widens and is_repeatable(node) and node.traits.reads == node.traits.writes):
         return False
     if kind == "batch":
-        return is_vectorized(node)
+        return is_vectorized(node) and not following.traits.pads
     if node.traits.pointwise and following.traits.rearranges:
         return True
     return kind in ("order", "repeat", "cache") or (is_recordwise(following) and are_independent(node, following))

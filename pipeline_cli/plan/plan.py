@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.diagnostics import Diagnostic
+from pipeline_cli.schema import Field
 from pipeline_cli.tables.table import Table
 from pipeline_cli.transforms.base import Node, Step
 from pipeline_cli.transforms.flow import Flow
@@ -15,7 +16,7 @@ PLAIN_BLOCK = 256
 
 @dataclass(frozen=True)
 class Pending:
-    """A step that must learn something from the graph before the plan can be lowered."""
+    """A step that must learn something by running before the plan is whole."""
 
     step: Step
     key: str
@@ -40,15 +41,22 @@ class Plan:
     left_out: tuple[tuple[int, Diagnostic], ...] = ()
     # The bytes that the store may hold; 0 if it is off.
     store_budget: int = 0
+    # Whether the first steps run on workers of the tf.data service.
+    on_service: bool = False
 
     # Passes fill in the rest. Records go through `on_positions`, are read, go through `stored`
     # (or come from the store), then through `nodes`, and in training last through `on_device`.
     on_positions: tuple[Node, ...] = ()
     stored: tuple[Node, ...] = ()
+    # The share of the records that one pass adds to the store.
+    stored_share: float = 1.0
     on_device: tuple[Node, ...] = ()
     # The source's fields to read; None for all.
     fields: frozenset[str] | None = None
+    # The most records that are worked on at once.
     block: int = PLAIN_BLOCK
+    # Whether neighbouring maps run as one function, on several threads.
+    fused: bool = False
     rewrites: tuple[str, ...] = ()
 
     def rewritten(self, reason: str, **changes: Any) -> Plan:
@@ -57,6 +65,13 @@ class Plan:
     @property
     def filters_by_running(self) -> bool:
         return any(node.filters_by_running for node in self.nodes)
+
+    @property
+    def fields_read(self) -> dict[str, Field]:
+        return {name: it for name, it in self.table.fields.items() if self.fields is None or name in self.fields}
+
+    def locally(self) -> Plan:
+        return replace(self, on_service=False)
 
     def without_store(self) -> Plan:
         return replace(self, store_budget=0)

@@ -108,6 +108,7 @@ class _Building:
             (),
             flow,
             store_budget=planner.store.budget,
+            on_service=bool(document.runtime.service),
         )
 
     def through(self, steps: Sequence[Listed]) -> Plan:

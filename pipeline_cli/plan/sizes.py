@@ -13,7 +13,7 @@ from pipeline_cli.transforms.decode import Decode
 from pipeline_cli.transforms.flow import Flow
 
 if TYPE_CHECKING:
-    from pipeline_cli.images.with_pillow import Header
+    from pipeline_cli.codecs.pillow import Header
 
 _SAMPLED = 32
 
@@ -26,7 +26,7 @@ def image_decodes(plan: Plan) -> list[tuple[Node, Decode]]:
 @functools.lru_cache(maxsize=8)
 def image_headers(node: Node, most: int | None) -> dict[int, Header]:
     """By position, for the readable ones among the images that a decode is given."""
-    from pipeline_cli.images.with_pillow import read_header
+    from pipeline_cli.codecs.pillow import read_header
 
     assert isinstance(node.step, Decode)
     headers = {}
@@ -36,13 +36,17 @@ def image_headers(node: Node, most: int | None) -> dict[int, Header]:
     return headers
 
 
+def sampled_headers(node: Node) -> list[Header]:
+    return list(image_headers(node, _SAMPLED).values())
+
+
 def record_bytes(plan: Plan, flow: Flow, names: Iterable[str] | None = None) -> int:
     total = 0
     for name in flow.schema.fields if names is None else names:
         about = flow.schema.fields[name]
         size = about.nbytes
         for node, step in image_decodes(plan) if not about.is_static else ():
-            if step.output == name and (headers := image_headers(node, _SAMPLED).values()):
+            if step.output == name and (headers := sampled_headers(node)):
                 size = about.nbytes * sum(header.height * header.width for header in headers) // len(headers)
         total += size
     return total

@@ -93,11 +93,11 @@ def _defaults(planner: Planner, train: Train) -> tuple[list[str], dict[str, str]
     fields = {name: about for name, about in flow.schema.fields.items() if name not in barred}
     if images := [name for name, about in fields.items() if about.is_image]:
         return images, {}
-    values = [name for name, about in fields.items() if about.role == "value"]
+    values = [name for name, about in fields.items() if about.kind == "value"]
     left_out = {name: why for name in values if (why := _why_left_out(planner, flow, name, len(values) == 1))}
     if features := [name for name in values if name not in left_out]:
         return features, left_out
-    has_files = any(about.role in ("path", "bytes") for about in fields.values())
+    has_files = any(about.kind in ("path", "bytes") for about in fields.values())
     hint = "Add a `decode` step to read the files." if has_files else "List some under `features`."
     hint += "".join(f" '{name}' is left out, since {why}." for name, why in left_out.items())
     raise Mistake("no-features", f"there is no field to predict '{train.target}' from", hint, ("target",))

@@ -19,7 +19,7 @@ def _key(table: Table, step: Decode, flow: Flow) -> str:
 
 
 def can_be_audited(step: Decode, flow: Flow) -> bool:
-    # An array's shape and a crop's fit are only checked in the graph.
+    # An array's shape and a crop's fit are only checked in a run.
     return type(step) is Decode and step.format in ("image", "text") and step.field in flow.index
 
 

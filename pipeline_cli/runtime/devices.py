@@ -9,10 +9,8 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from pipeline_cli.diagnostics import refusal
+from pipeline_cli.frameworks import HOST, Dataset
 from pipeline_cli.spec.document import Runtime
-from pipeline_cli.transforms.base import Dataset
-
-_HOST = "/device:CPU:0"
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ class Placement:
 
     def feeding(self, dataset: Dataset) -> Dataset:
         """Copies each batch to the device while the one before it is in use."""
-        if self.mirrored or self.devices[0] == _HOST:
+        if self.mirrored or self.devices[0] == HOST:
             return dataset
         return dataset.apply(tf.data.experimental.prefetch_to_device(self.devices[0], 2))
 

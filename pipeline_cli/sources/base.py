@@ -91,7 +91,7 @@ class Source(Options):
     def _constants(self) -> dict[str, tuple[Field, np.ndarray | Text]]:
         cells = {name: cells_of([value]) for name, value in self.constants.items()}
         return {
-            name: (replace(one.kind.field, role="constant"), one.settled(one.kind.field)) for name, one in cells.items()
+            name: (replace(one.kind.field, kind="constant"), one.settled(one.kind.field)) for name, one in cells.items()
         }
 
 

@@ -141,7 +141,7 @@ def _common(name: str, fields: list[Field]) -> Field:
             message = f"'{name}' is {other} in this part, but {first} in the first"
             raise Mistake("shape-mismatch", message, at=("sources", number))
     dtype = first.dtype if first.is_text else np.result_type(*(str(about.dtype) for about in fields)).name
-    return Field(dtype, first.shape, first.role if all(about.role == first.role for about in fields) else "value")
+    return Field(dtype, first.shape, first.kind if all(about.kind == first.kind for about in fields) else "value")
 
 
 def _joined_origins(origins: Iterable[Origins | None]) -> Origins | None:

@@ -41,7 +41,7 @@ Expression = Annotated[str, AfterValidator(_with_groups)]
 
 def listed_files(paths: Sequence[str], labels: Mapping[str, Sequence[str]], **rest: Sequence[Diagnostic]) -> Table:
     """A table with one record for each file."""
-    fields = {"path": Field("string", role="path"), **dict.fromkeys(labels, Field("string"))}
+    fields = {"path": Field("string", kind="path"), **dict.fromkeys(labels, Field("string"))}
     columns = {name: Text.of(values) for name, values in labels.items()}
     columns = {"path": Text.coded(np.arange(len(paths)), list(map(os.fsencode, paths))), **columns}
     faults, remarks = rest.get("faults", ()), rest.get("remarks", ())
@@ -62,7 +62,7 @@ class Files(FileSource):
 
     def _outline(self) -> Schema:
         names = [name for pattern in self._expressions().values() for name in _group_fields(pattern)]
-        return Schema({"path": Field("string", role="path"), **dict.fromkeys(names, Field("string"))})
+        return Schema({"path": Field("string", kind="path"), **dict.fromkeys(names, Field("string"))})
 
     def _expressions(self) -> dict[str, str]:
         return {key: composed(pattern) for key in ("label_from_filename", "pattern") if (pattern := getattr(self, key))}

@@ -30,7 +30,7 @@ class ImageFolder(FileSource):
     reads_content = False
 
     def _outline(self) -> Schema:
-        return Schema({"path": Field("string", role="path"), "label": Field("string")})
+        return Schema({"path": Field("string", kind="path"), "label": Field("string")})
 
     def _find(self, patterns: list[str]) -> list[str]:
         folders = [match for pattern in patterns for match in expand(pattern) if os.path.isdir(match)]

@@ -16,7 +16,7 @@ from pipeline_cli.sources.csv import CsvOptions
 from pipeline_cli.tables.columns import Text
 from pipeline_cli.tables.table import Table
 
-_PATH = Field("string", role="path")
+_PATH = Field("string", kind="path")
 
 
 class Manifest(CsvOptions):

@@ -107,7 +107,7 @@ class TfRecord(FileSource):
                 ]
                 firsts = np.repeat(np.cumsum([0, *map(len, data)])[:-1], [size for size in sizes if size])
                 starts, ends = column.whole().T + firsts
-                name, about = name.removeprefix(_SPAN), Field("string", role="bytes")
+                name, about = name.removeprefix(_SPAN), Field("string", kind="bytes")
                 column = Text(np.arange(table.length), starts, ends, Dense(*data))
             elif not self.fields and about.shape == (1,):
                 about = replace(about, shape=())

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.accents import as_on_disk
+from pipeline_cli.codecs.pillow import read_header
 from pipeline_cli.diagnostics import counted, notices
 from pipeline_cli.expressions.parse import presence_test
 from pipeline_cli.images.files import is_image
-from pipeline_cli.images.with_pillow import read_header
 from pipeline_cli.sources.paths import is_clutter
 from pipeline_cli.starter.draft import Draft
 from pipeline_cli.tables.columns import is_missing
@@ -29,7 +29,7 @@ def add_images(draft: Draft, table: Table, target: str | None) -> bool:
         _add_steps(draft, "decode", _sample(table, "path", np.arange(table.length)))
         return True
     texts = [
-        name for name, about in table.fields.items() if about.is_text and about.role == "value" and not about.shape
+        name for name, about in table.fields.items() if about.is_text and about.kind == "value" and not about.shape
     ]
     return any(_add_named_images(draft, table, name) for name in texts if name != target)
 

@@ -60,7 +60,7 @@ def _respell(draft: Draft, target: str, trained: set[str], everywhere: set[str])
 
 
 def leave_out_leaks(draft: Draft, table: Table, target: str, rows: np.ndarray, *, is_class: bool) -> None:
-    fields = [name for name, about in table.fields.items() if about.role == "value" and name != target]
+    fields = [name for name, about in table.fields.items() if about.kind == "value" and name != target]
     trained = table.splits["train"] if table.splits else rows
     singles = {name: table.columns[name] for name in fields if table.fields[name].shape == ()}
     for name, column in list(singles.items()):

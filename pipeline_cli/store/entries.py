@@ -20,7 +20,7 @@ from pipeline_cli.store.checksums import Checks, Summing
 from pipeline_cli.store.fingerprints import digest
 from pipeline_cli.store.mapping import Guard, guarded, map_bytes
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "entry.json"
 LOCK = "writer.lock"
 _OWN_FILE = re.compile(rf"\d+\.bin|{MANIFEST}|{LOCK}")

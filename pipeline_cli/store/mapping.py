@@ -42,7 +42,7 @@ class Guard:
         return None
 
 
-class Holder:
+class _Holder:
     """Gives arrays on another's memory. NumPy links views past an array to its owner, but never past this."""
 
     def __init__(self, array: np.ndarray, guard: Guard | None = None) -> None:
@@ -52,13 +52,13 @@ class Holder:
 def guarded(data: np.ndarray, guard: Guard) -> np.ndarray:
     """The same bytes. `guard_of` finds the guard from any view of them."""
     guard.address = data.ctypes.data
-    return np.asarray(Holder(data, guard))
+    return np.asarray(_Holder(data, guard))
 
 
 def guard_of(array: object) -> Guard | None:
     while isinstance(array, np.ndarray):
         array = array.base
-    return array.guard if isinstance(array, Holder) else None
+    return array.guard if isinstance(array, _Holder) else None
 
 
 def source_bytes(path: str, source_size: int) -> np.ndarray:

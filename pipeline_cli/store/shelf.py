@@ -56,14 +56,19 @@ class Store:
 
     def draft(self, key: str, label: str, expected: int = 0) -> DiskDraft:
         """Starts an entry, first making room for the bytes expected. Raises OSError if there is none."""
+        return DiskDraft(self.root / key, label, self.make_room(key, expected))
+
+    def make_room(self, key: str, expected: int) -> int:
+        """For an entry to grow to the size expected. Returns the most that it may grow by, or raises OSError."""
         self.root.mkdir(parents=True, exist_ok=True)
         if expected > self.budget:
             raise OSError(f"{size_text(expected)} is over the budget of {size_text(self.budget)} (PIPE_CACHE_SIZE)")
-        self.evict(self.budget - expected)
-        room = min(self.budget, int(shutil.disk_usage(self.root).free * _DISK_SHARE))
-        if expected > room:
+        held = sum(holding.size for holding in self.holdings() if holding.folder.name == key)
+        self.evict(self.budget - max(expected - held, 0), sparing=key)
+        room = min(self.budget - held, int(shutil.disk_usage(self.root).free * _DISK_SHARE))
+        if expected - held > room:
             raise OSError(f"{size_text(expected)} does not fit on the disk")
-        return DiskDraft(self.root / key, label, room)
+        return room
 
     def remember(self, key: str, label: str, fill: Callable[[Draft], dict[str, Any]]) -> Entry:
         """The entry under `key`, made by `fill` if need be: on disk where it can be, or else in memory."""
@@ -83,6 +88,9 @@ class Store:
         in_memory = Draft()
         return in_memory.commit(fill(in_memory))
 
+    def announce(self, label: str, expected: int) -> None:
+        notices.info("Storing %s (about %s) in %s", label, size_text(expected), self.root)
+
     def report_failure(self, label: str, error: OSError) -> None:
         notices.warning("Going on without storing %s in %s: %s", label, self.root, error.strerror or error)
 
@@ -97,12 +105,12 @@ class Store:
                     found.append(Holding(folder, _label(folder), size, folder.stat().st_mtime))
         return sorted(found, key=lambda holding: holding.used)
 
-    def evict(self, keep: int) -> list[Holding]:
+    def evict(self, keep: int, sparing: str | None = None) -> list[Holding]:
         """Removes abandoned drafts, then the oldest entries until at most `keep` bytes are left."""
         holdings = sorted(self.holdings(), key=lambda holding: not holding.folder.suffix)
         total, removed = sum(holding.size for holding in holdings), []
         for holding in holdings:
-            if holding.folder.suffix or total > keep or not keep:
+            if holding.folder.name != sparing and (holding.folder.suffix or total > keep or not keep):
                 remove_entry(holding.folder)
                 total -= holding.size
                 removed.append(holding)

@@ -30,9 +30,11 @@ class Dense:
     def nbytes(self) -> int:
         return sum(part.nbytes for part in self.parts)
 
-    def take(self, rows: np.ndarray) -> np.ndarray:
+    def take(self, rows: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        """It writes into `out` where that saves a copy."""
         if len(self.parts) == 1:
-            return _take(self.parts[0], rows).astype(self.dtype, copy=False)
+            [array] = self.parts
+            return _take(array, rows, out if array.dtype == self.dtype else None).astype(self.dtype, copy=False)
         owners = np.searchsorted(self._firsts, rows, side="right") - 1
         taken = np.empty((len(rows), *self.parts[0].shape[1:]), self.dtype)
         for owner in np.unique(owners):
@@ -55,19 +57,24 @@ class Dense:
         return list(found)
 
 
-def _take(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def _take(array: np.ndarray, rows: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     if (guard := guard_of(array)) is None or not array.size:
-        return _indexed(array, rows)
+        return _indexed(array, rows, out)
     starts = array.ctypes.data - guard.address + rows * array.strides[0]
     ends = starts + array[:1].nbytes
     with guard.watching(starts, ends):
         copy = guard.copied(starts, ends) if array[:1].flags.c_contiguous else None
-        return _indexed(array, rows) if copy is None else copy.view(array.dtype).reshape(len(rows), *array.shape[1:])
+        return (
+            _indexed(array, rows, out) if copy is None else copy.view(array.dtype).reshape(len(rows), *array.shape[1:])
+        )
 
 
-def _indexed(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def _indexed(array: np.ndarray, rows: np.ndarray, out: np.ndarray | None) -> np.ndarray:
     # `take` is the faster, but it first copies the whole of a strided or unaligned array.
-    return array.take(rows, axis=0) if array.flags.c_contiguous and array.flags.aligned else array[rows]
+    if not (array.flags.c_contiguous and array.flags.aligned):
+        return array[rows]
+    # To check the rows, it would write to a copy of `out`.
+    return array.take(rows, 0) if out is None else array.take(rows, 0, out, "clip")
 
 
 def _whole(array: np.ndarray) -> np.ndarray:

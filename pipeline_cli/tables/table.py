@@ -59,7 +59,7 @@ class Table:
 
     @property
     def path_fields(self) -> list[str]:
-        return [name for name, about in self.fields.items() if about.role == "path"]
+        return [name for name, about in self.fields.items() if about.kind == "path"]
 
     def plus(self, name: str, about: Field, column: Column) -> Table:
         return replace(self, fields={**self.fields, name: about}, columns={**self.columns, name: column})

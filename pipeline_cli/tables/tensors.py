@@ -1,34 +1,49 @@
-"""Values of varying shape, in the wire format that `tf.io.parse_tensor` reads."""
+"""An array as bytes that tell its type and shape. Run folders hold hashes of these, so the layout must stay."""
 
 from __future__ import annotations
 
+import functools
+import itertools
+import math
+import struct
+
 import numpy as np
 
-from pipeline_cli.tables.columns import to_bytes
+from pipeline_cli.tables.columns import objects, to_bytes
 
-# The numbers of the DataType enum, and below of the fields, in TensorFlow's tensor.proto.
-_DTYPES = {
-    "float32": 1, "float64": 2, "int32": 3, "uint8": 4, "int16": 5, "int8": 6, "object": 7, "int64": 9,
-    "bool": 10, "uint16": 17, "float16": 19, "uint32": 22, "uint64": 23,
-}  # fmt: skip
-_SHAPE, _DIMENSION, _CONTENT, _STRING = 2, 2, 4, 8
+# The type's name and the rank. Each size follows, and for text each word's length, and then the data.
+_HEAD = struct.Struct("<12si")
 
 
 def serialize(array: np.ndarray) -> bytes:
-    shape = b"".join(_nested(_DIMENSION, b"\x08" + _varint(size)) for size in array.shape)
-    head = b"\x08" + _varint(_DTYPES[array.dtype.name]) + _nested(_SHAPE, shape)
-    if array.dtype == object:
-        return head + b"".join(_nested(_STRING, to_bytes(word)) for word in array.flat)
-    return head + _nested(_CONTENT, array.tobytes())
+    return b"".join(part.data for part in in_parts(array))
 
 
-def _nested(number: int, payload: bytes) -> bytes:
-    return _varint(number << 3 | 2) + _varint(len(payload)) + payload
+def in_parts(array: np.ndarray) -> list[np.ndarray]:
+    """The same bytes, with no copy of an array of numbers."""
+    head = _HEAD.pack(_name(array.dtype), array.ndim) + struct.pack(f"<{array.ndim}q", *array.shape)
+    if array.dtype != object:
+        return [np.frombuffer(head, np.uint8), np.ascontiguousarray(array).reshape(-1).view(np.uint8)]
+    words = [to_bytes(word) for word in array.flat]
+    return [np.frombuffer(b"".join([head, struct.pack(f"<{len(words)}q", *map(len, words)), *words]), np.uint8)]
 
 
-def _varint(value: int) -> bytes:
-    encoded = bytearray()
-    while value > 0x7F:
-        encoded.append(value & 0x7F | 0x80)
-        value >>= 7
-    return bytes([*encoded, value])
+def parse(data: bytes | memoryview) -> np.ndarray:
+    """Numbers are a view of the data."""
+    name, rank = _HEAD.unpack_from(data)
+    shape, start, dtype = struct.unpack_from(f"<{rank}q", data, _HEAD.size), _HEAD.size + 8 * rank, _dtype(name)
+    if not dtype.hasobject:
+        return np.ndarray(shape, dtype, data, start)
+    lengths = struct.unpack_from(f"<{math.prod(shape)}q", data, start)
+    bounds = itertools.pairwise(itertools.accumulate(lengths, initial=start + 8 * len(lengths)))
+    return objects([bytes(data[first:last]) for first, last in bounds]).reshape(shape)
+
+
+@functools.cache
+def _name(dtype: np.dtype) -> bytes:
+    return dtype.name.encode()
+
+
+@functools.cache
+def _dtype(name: bytes) -> np.dtype:
+    return np.dtype(name.rstrip(b"\0").decode())

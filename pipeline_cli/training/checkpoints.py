@@ -21,9 +21,10 @@ class Progress:
     # Steps in the whole run, and in the epoch under way.
     steps: int = 0
     epoch_steps: int = 0
-    # The place in the data: the pass, and the batches read from it.
+    # The place in the data: the pass, the batches read from it, and the key of the last record in those.
     data_pass: int = 0
     data_offset: int = 0
+    data_key: int | None = None
     # Time in the epoch under way.
     seconds: float = 0.0
     waited: float = 0.0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from pipeline_cli.transforms.base import Tensor
+from pipeline_cli.frameworks import Tensor
 
 CLASS_SCORES = ("Precision", "Recall", "F1Score", "FBetaScore")
 

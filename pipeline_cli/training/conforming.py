@@ -85,7 +85,7 @@ def conformed(run: Trained, source: Source, name: str, table: Table, file: str) 
     ):
         raise refusal("shape-mismatch", f"'{name}' is {found} here, but was {about} in training", file)
     if isinstance(column, Text) or (found.is_float and not about.is_float):
-        return replace(found, role=about.role), column
+        return replace(found, kind=about.kind), column
     return replace(about, shape=found.shape), Dense(*column.parts, dtype=about.dtype)
 
 

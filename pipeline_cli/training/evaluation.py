@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pipeline_cli.diagnostics import PipeError, counted, notices, raise_errors, refusal
+from pipeline_cli.engine.engine import Engine
+from pipeline_cli.engine.examples import Examples
 from pipeline_cli.plan.liveness import needed_through
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.planner import Planner
-from pipeline_cli.runtime.engine import Engine
-from pipeline_cli.runtime.examples import Examples
 from pipeline_cli.spec.loading import Spec
 from pipeline_cli.training.feed import Feed
 from pipeline_cli.training.inputs import read_input

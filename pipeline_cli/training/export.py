@@ -14,13 +14,14 @@ import tensorflow as tf
 
 from pipeline_cli.diagnostics import PipeError, notices, refusal
 from pipeline_cli.files import partial_beside
+from pipeline_cli.frameworks import Tensor
 from pipeline_cli.passes.common import is_vectorized
-from pipeline_cli.runtime.lowering import Lowering, plain_python
-from pipeline_cli.runtime.maps import run_node
+from pipeline_cli.runtime.datasets import plain_python
 from pipeline_cli.schema import Field
 from pipeline_cli.training.served_values import served_values
+from pipeline_cli.training.serving.nodes import has_graph_form, in_graph
 from pipeline_cli.training.trained import Trained
-from pipeline_cli.transforms.base import KEY, Record, Tensor
+from pipeline_cli.transforms.blocks import KEY, Record
 
 
 def export_saved_model(run: Trained, output: Path) -> list[str]:
@@ -67,41 +68,35 @@ def _from_records(run: Trained) -> tuple[Callable[[Record], Tensor], dict[str, F
     plan = run.prediction_plan(run.engine(None))
     opened = {node.traits.opens for node in plan.nodes}
     fields = {
-        name: replace(about, role="bytes") if name in opened else about for name, about in run.source_fields.items()
+        name: replace(about, kind="bytes") if name in opened else about for name, about in run.source_fields.items()
     }
     taken = {name: about for name, about in fields.items() if name in (plan.fields or ())}
     served = served_values(run.spec.document.source, taken)
     read = fields | {name: value.field for name, value in served.items()}
     try:
-        plan = run.prediction_plan(engine := run.engine(None, fields=read))
+        plan = run.prediction_plan(run.engine(None, fields=read))
     except PipeError:
         # A step needs whole numbers, so they can have no gaps.
-        plan = run.prediction_plan(engine := run.engine(None, fields=(read := fields)))
-    nodes = [
-        replace(node, traits=replace(node.traits, may_drop=False)) for node in plan.nodes if node.traits.kind == "map"
-    ]
-    if any(node.traits.needs_python for node in nodes):
+        plan = run.prediction_plan(run.engine(None, fields=(read := fields)))
+    nodes = [node for node in plan.nodes if node.traits.kind == "map"]
+    if not all(map(has_graph_form, nodes)):
         notices.info("A step needs Python, so the export takes only prepared features.")
         return None
-    graph = Lowering(plan, run.store, engine.log, local=False)
     single = [node for node in nodes if not node.before.batch and not is_vectorized(node)]
     cut = nodes.index(single[-1]) + 1 if single else 0
-
-    def through(part: slice, record: Record) -> Record:
-        for node in nodes[part]:
-            record = run_node(node, record, graph)
-        return record
 
     def serve(records: Mapping[str, Tensor]) -> Tensor:
         batch = dict(records) | {KEY: tf.range(tf.shape(next(iter(records.values())), tf.int64)[0])}
         batch |= {name: value.read(records[name], read[name].dtype) for name, value in served.items()}
         if cut:
             alone = {name: tf.TensorSpec(value.shape[1:], value.dtype) for name, value in batch.items()}
-            one = tf.function(lambda record: through(slice(cut), record), autograph=False).get_concrete_function(alone)
+            one = tf.function(
+                lambda record: in_graph(nodes[:cut], record, plan.seed), autograph=False
+            ).get_concrete_function(alone)
             batch = tf.map_fn(
                 one, batch, fn_output_signature=tf.nest.map_structure(tf.TensorSpec.from_tensor, one.structured_outputs)
             )
-        batch = through(slice(cut, None), batch)
+        batch = in_graph(nodes[cut:], batch, plan.seed)
         return run.model({name: batch[name] for name in run.supervision.features}, training=False)
 
     return serve, taken

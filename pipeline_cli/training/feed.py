@@ -8,35 +8,38 @@ from typing import Any
 
 import tensorflow as tf
 
+from pipeline_cli.engine.engine import Engine
+from pipeline_cli.engine.order import Place
 from pipeline_cli.plan.plan import Plan
+from pipeline_cli.runtime.datasets import dataset_of, tensors
 from pipeline_cli.runtime.devices import Placement
-from pipeline_cli.runtime.engine import Engine
-from pipeline_cli.runtime.maps import run_node
-from pipeline_cli.transforms.base import KEY, Record
+from pipeline_cli.training.serving.nodes import in_graph
+from pipeline_cli.transforms.blocks import KEY, Record
 
 # Small records are scored many at a time, whatever the training batch.
 _SCORING_RECORDS, _SMALL_RECORD_BYTES = 4096, 2048
 
 
 class Feed:
-    """Gives (features, ..., keys). `finish` makes the tuple's first items from a record."""
+    """Gives (features, ..., keys). `finish` makes the first items from a record and NumPy's like for tensors."""
 
     def __init__(
         self,
         engine: Engine,
         plan: Plan,
-        finish: Callable[[Record], tuple[Any, ...]],
+        finish: Callable[[Record, Any], tuple[Any, ...]],
         placement: Placement,
         *,
         scoring: bool = False,
         optimize: bool = True,
     ) -> None:
-        self.plan, self.log, self._placement = plan, engine.log, placement
-        self._epochs: Iterator[int] = itertools.count()
+        self.plan, self._placement = plan, placement
+        self._places: Iterator[Place] = iter(())
         self._passes: Iterator[Any] | None = None
-        self._lowering = engine.lowering(plan, optimize=optimize, for_model=True)
-        self._dataset = self._lowering.dataset(
-            lambda: next(self._epochs), lambda record: (*finish(record), record[KEY])
+        program = engine.program(plan, optimize=optimize, for_model=True)
+        self._on_device = program.plan.on_device
+        self._dataset = dataset_of(
+            program, lambda: next(self._places), lambda record: (*finish(record, tensors), record[KEY]), whole=False
         )
         fields = plan.result.schema.fields.values()
         if scoring and all(it.is_static for it in fields) and sum(it.nbytes for it in fields) <= _SMALL_RECORD_BYTES:
@@ -46,20 +49,20 @@ class Feed:
     def element_spec(self) -> Any:
         return self._dataset.element_spec
 
-    def once(self, epoch: int = 0, skip: int = 0) -> Iterator[Any]:
+    def once(self, place: Place | None = None) -> Iterator[Any]:
         """One pass. Only the newest iterator of a feed may be read."""
-        self._epochs = itertools.repeat(epoch)
-        return iter(self._placement.feeding(self._dataset.skip(skip)))
+        self._places = itertools.repeat(place or Place())
+        return iter(self._placement.feeding(self._dataset))
 
-    def onwards(self, epoch: int, skip: int) -> Iterator[Any]:
+    def onwards(self, place: Place) -> Iterator[Any]:
         """Pass after pass. Making an iterator can take as long as a small table's whole epoch."""
-        self._epochs = itertools.count(epoch)
-        return iter(self._placement.feeding(self._dataset.repeat().skip(skip)))
+        self._places = itertools.chain([place], map(Place, itertools.count(place.epoch + 1)))
+        return iter(self._placement.feeding(self._dataset.repeat()))
 
     def again(self) -> Iterator[Any]:
         """Epoch 0, from one iterator for all calls, in which an empty batch ends each pass."""
         if self._passes is None:
-            specs, self._epochs = self.element_spec, itertools.repeat(0)
+            specs, self._places = self.element_spec, itertools.repeat(Place())
             empty = tf.nest.map_structure(lambda it: tf.zeros([0, *(n or 0 for n in it.shape[1:])], it.dtype), specs)
             marked = self._dataset.concatenate(tf.data.Dataset.from_tensors(empty))
             self._passes = iter(self._placement.feeding(marked.repeat()))
@@ -67,7 +70,5 @@ class Feed:
 
     def widened(self, features: Record, keys: Any) -> Record:
         """Runs the steps that were left to the model's device."""
-        record = features | {KEY: keys}
-        for node in self._lowering.plan.on_device:
-            record = run_node(node, record, self._lowering)
+        record = in_graph(self._on_device, features | {KEY: keys}, self.plan.seed)
         return {name: record[name] for name in features}

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline_cli.schema import Field
-from pipeline_cli.training.objective import Goal
 from pipeline_cli.training.scoring import Scored
+from pipeline_cli.training.targets import Goal
 from pipeline_cli.transforms.randomness import hashed
 
 _WORST_KEPT, _POINTS_KEPT = 12, 1500

@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from pipeline_cli.diagnostics import PipeError, counted, notices, refusal
+from pipeline_cli.engine.order import Place
 from pipeline_cli.spec.keras_names import class_name
 from pipeline_cli.spec.training import Layers, Python
 from pipeline_cli.training.checkpoints import Progress, load_checkpoint, save_checkpoint
@@ -119,13 +120,15 @@ class Fitting:
         count = feed.plan.result.count
         per_pass = count.size if count.exact else None
         if self._batches is None:
-            self._batches = (feed.onwards if per_pass else feed.once)(progress.data_pass, progress.data_offset)
+            place = Place(progress.data_pass, progress.data_offset, progress.data_key)
+            self._batches = (feed.onwards if per_pass else feed.once)(place)
         taken, waited = self._stepper.run(self._batches, most)
         seconds = time.perf_counter() - start
         self._group = max(1, min(self._group * 8, int(_GROUP_SECONDS * max(taken, 1) / seconds)))
         progress.steps, progress.epoch_steps = progress.steps + taken, progress.epoch_steps + taken
         progress.seconds, progress.waited = progress.seconds + seconds, progress.waited + waited
         progress.data_offset += taken
+        progress.data_key = self._stepper.last_key if taken else progress.data_key
         if per_pass:
             passes, progress.data_offset = divmod(progress.data_offset, per_pass)
             progress.data_pass += passes

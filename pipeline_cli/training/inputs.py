@@ -10,7 +10,6 @@ import numpy as np
 
 from pipeline_cli.diagnostics import Mistake, alternatives, listing, notices, refusal
 from pipeline_cli.images.files import is_image
-from pipeline_cli.runtime.guards import placeholder
 from pipeline_cli.schema import Field
 from pipeline_cli.sources import Reading, Source, parse_source, source_for_file
 from pipeline_cli.sources.base import FileSource
@@ -60,10 +59,10 @@ def read_input(
     for name, about in fields.items():
         if name in expected and name in table.fields:
             result = result.plus(name, *conformed(run, source, name, table, paths[0]))
-        elif about.role == "path" and name in table.path_fields:
+        elif about.kind == "path" and name in table.path_fields:
             result = result.plus(name, about, table.columns[name])
         else:
-            result = result.plus(name, replace(about, role="value"), _placeholder_column(about, table.length))
+            result = result.plus(name, replace(about, kind="value"), _placeholder_column(about, table.length))
     return result
 
 
@@ -114,7 +113,7 @@ def _usable(run: Trained, files: list[str]) -> list[str]:
 
 
 def _placeholder_column(about: Field, length: int) -> Column:
-    value = placeholder(about)
+    value = about.placeholder()
     if not about.is_static:
         return Text.coded(np.broadcast_to(0, [length]), [serialize(value)])
     shape = [length, *value.shape]

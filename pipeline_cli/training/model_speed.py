@@ -6,6 +6,7 @@ import time
 
 import tensorflow as tf
 
+from pipeline_cli.runtime.failures import explaining
 from pipeline_cli.training.trainer import Trainer
 
 _SECONDS = 1.0
@@ -13,7 +14,7 @@ _SECONDS = 1.0
 
 def model_records_per_second(trainer: Trainer) -> float:
     stepper = trainer.stepper
-    with stepper.feed.log.explaining():
+    with explaining():
         batch = next(stepper.feed.once())
     batches = iter(trainer.placement.feeding(tf.data.Dataset.from_tensors(batch).repeat()))
     stepper.run(batches, 2)

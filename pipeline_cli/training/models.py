@@ -15,12 +15,12 @@ import numpy as np
 from keras import layers
 
 from pipeline_cli.diagnostics import Mistake
+from pipeline_cli.frameworks import Tensor
 from pipeline_cli.schema import Field
 from pipeline_cli.spec.keras_names import class_name
 from pipeline_cli.spec.training import Application, Cnn, Layers, Linear, Mlp, Model, Python
-from pipeline_cli.training.objective import Goal
 from pipeline_cli.training.scaling_layers import scale_in_float32
-from pipeline_cli.transforms.base import Tensor
+from pipeline_cli.training.targets import Goal
 from pipeline_cli.transforms.user_code import describe_failure, load_function
 
 # The inputs' keys are always the fields' names, and are what Keras goes by.
@@ -158,7 +158,7 @@ def _category(values: Tensor, count: int, *, one_hot: bool) -> Tensor:
 
 def _picture(image: Tensor, about: Field, *, scale: bool) -> Tensor:
     image = keras.ops.expand_dims(image, -1) if len(image.shape) == 3 else image
-    is_raw = about.is_integer or (about.role == "image" and not about.scaled)
+    is_raw = about.is_integer or (about.kind == "image" and not about.scaled)
     factor = (1 / 257 if about.dtype == "uint16" else 1) / (255 if scale and is_raw else 1)
     return _as_float(image) if factor == 1 else layers.Rescaling(factor)(_as_float(image))
 

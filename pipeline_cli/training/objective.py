@@ -3,34 +3,21 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from typing import Any
 
 import keras
 import tensorflow as tf
 
+from pipeline_cli.frameworks import Tensor
 from pipeline_cli.spec.keras_names import class_name
 from pipeline_cli.spec.training import Train
 from pipeline_cli.training.class_scores import CLASS_SCORES, SparseClassScore
-from pipeline_cli.transforms.base import Tensor
+from pipeline_cli.training.targets import Goal
 
 # Losses of the difference alone are taken on the standardised target. The others need its real values.
 _SCALE_FREE = ("MeanSquaredError", "MeanAbsoluteError", "Huber", "LogCosh")
 _LOWER_IS_BETTER = re.compile("Error|entropy|Hinge|False|Poisson|KL")
 _OF_ONE_CLASS = re.compile("^Binary|AUC|Precision|Recall|Positives|Negatives|Specificity|^(Squared)?Hinge")
-
-
-@dataclass(frozen=True)
-class Goal:
-    """The classes as the data spells them, or for regression none, and the target's spread in train."""
-
-    classes: tuple[str, ...] = ()
-    mean: float = 0.0
-    deviation: float = 1.0
-
-    @property
-    def task(self) -> str:
-        return "classification" if self.classes else "regression"
 
 
 def is_lower_better(name: str) -> bool:

@@ -9,12 +9,13 @@ import tensorflow as tf
 
 from pipeline_cli.diagnostics import PipeError, notices, refusal
 from pipeline_cli.plan.allowance import Allowance
+from pipeline_cli.runtime.failures import explaining
 from pipeline_cli.tables.table import Table
 from pipeline_cli.training.feed import Feed
 from pipeline_cli.training.inputs import read_input
 from pipeline_cli.training.prediction_file import PredictionFile, writing_rows
 from pipeline_cli.training.trained import Trained
-from pipeline_cli.transforms.base import POSITION_MASK
+from pipeline_cli.transforms.blocks import POSITION_MASK
 
 Progress = Callable[[int, int], None]
 
@@ -44,7 +45,7 @@ def predict(run: Trained, paths: Sequence[str], output: Path | None, progress: P
     feed = Feed(
         engine,
         run.prediction_plan(engine),
-        lambda record: ({name: record[name] for name in features},),
+        lambda record, _: ({name: record[name] for name in features},),
         run.placement,
         scoring=True,
     )
@@ -54,7 +55,7 @@ def predict(run: Trained, paths: Sequence[str], output: Path | None, progress: P
         autograph=False,
         input_signature=feed.element_spec,
     )
-    with writing_rows(output, table) as write, engine.log.explaining():
+    with writing_rows(output, table) as write, explaining():
         file = PredictionFile(write, table, run.goal)
         for values, keys in feed.once():
             positions = keys.numpy() & POSITION_MASK

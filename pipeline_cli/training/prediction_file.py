@@ -16,8 +16,8 @@ import numpy as np
 from pipeline_cli.diagnostics import refusal, shown_path
 from pipeline_cli.files import replacing, spreadsheet_cell, standard_stream
 from pipeline_cli.tables.table import Table
-from pipeline_cli.training.objective import Goal
 from pipeline_cli.training.scoring import Scored
+from pipeline_cli.training.targets import Goal
 
 WriteRows = Callable[[Iterable[Iterable[Any]]], None]
 

@@ -42,7 +42,7 @@ def hash_records(plan: Plan, supervision: Supervision, fields: Sequence[str]) ->
     hashes = np.zeros(len(plan.rows), np.uint64)
     for name in fields:
         column, about = plan.table.columns[name], plan.table.fields[name]
-        if about.role == "path":
+        if about.kind == "path":
             hashes = _mixed(hashes ^ _of_files(column, plan.rows, ""))
         else:
             hashes = _mixed(hashes ^ _of_values(column, plan.rows, about.nbytes))

@@ -8,10 +8,10 @@ from typing import Any
 import tensorflow as tf
 
 from pipeline_cli.diagnostics import Mistake, notices, refusal
+from pipeline_cli.engine.engine import Engine
 from pipeline_cli.files import replacing, write_text
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.runtime.devices import Placement
-from pipeline_cli.runtime.engine import Engine
 from pipeline_cli.training.findings import Findings
 from pipeline_cli.training.fitting import Fitting, Watcher
 from pipeline_cli.training.membership import SEEN, Membership, Overlap
@@ -26,7 +26,7 @@ def train(
     planner: Planner, folder: RunFolder, placement: Placement, watcher: Watcher, *, resume: bool, optimize: bool = True
 ) -> dict[str, Any]:
     """Returns the content of metrics.json."""
-    document, supervision = planner.spec.document, None
+    document, supervision, goal = planner.spec.document, None, None
     assert document.train is not None
     folder.refuse_if_taken(resume=resume)
     if document.train.tensorboard and importlib.util.find_spec("tensorboard") is None:
@@ -51,11 +51,11 @@ def train(
             return dict(folder.read("metrics.json"))
         if not folder.checkpoint.exists():
             raise refusal("bad-run", "this run has no checkpoint to go on from", folder.path)
-        planner, supervision = as_in_run(planner, folder), folder.supervision()
+        planner, supervision, goal = as_in_run(planner, folder), folder.supervision(), folder.goal()
         engine = Engine(planner)
     elif resume:
         notices.info("There is no checkpoint in %s, so training starts from the beginning.", folder.path)
-    trainer = Trainer(engine, placement, supervision, optimize=optimize)
+    trainer = Trainer(engine, placement, supervision, goal, optimize=optimize)
     trainer.announce()
     membership, hashes = Membership.of(trainer.plans, trainer.examples.supervision)
     overlaps = {split: Overlap(membership, trainer.plans[split], hashes[split]) for split in trainer.scorers}

@@ -24,6 +24,7 @@ from pipeline_cli.schema import Field, field_from_json
 from pipeline_cli.spec.document import Document, parse_step
 from pipeline_cli.spec.loading import Spec, load_spec, resolved, to_yaml
 from pipeline_cli.spec.training import Python
+from pipeline_cli.training.targets import Goal
 from pipeline_cli.transforms.map import Map
 from pipeline_cli.transforms.user_code import code_files
 
@@ -119,6 +120,11 @@ class RunFolder:
         facts = self.facts()
         preparation = tuple(Listed(parse_step(step), key) for key, step in facts["preparation"].items())
         return Supervision(facts["target"], facts["task"], tuple(facts["features"]), preparation)
+
+    def goal(self) -> Goal:
+        facts = self.facts()
+        counts = tuple(facts["class_counts"]) if "class_counts" in facts else None
+        return Goal(tuple(facts["classes"]), facts["target_mean"], facts["target_deviation"], counts)
 
     def start(self, document: Document, facts: dict[str, Any], fitted: dict[str, Any], data: dict[str, Any]) -> None:
         versions = {"python": platform.python_version()}

@@ -13,8 +13,10 @@ import tensorflow as tf
 from keras import layers
 
 from pipeline_cli.diagnostics import notices
+from pipeline_cli.frameworks import Tensor
+from pipeline_cli.runtime.failures import explaining
 from pipeline_cli.training.feed import Feed
-from pipeline_cli.transforms.base import Record, Tensor
+from pipeline_cli.transforms.blocks import Record
 
 
 def scale_in_float32(layer: keras.Layer) -> bool:
@@ -83,7 +85,7 @@ def _adapt_first(model: keras.Model, feed: Feed, waiting: list[layers.Normalizat
         return None
     layer = called[0][0]
     notices.info("Reading train once to adapt '%s'", layer.name)
-    with feed.log.explaining():
+    with explaining():
         batches = itertools.islice(feed.once(), feed.plan.result.count.size or 1)
         mean, variance = _moments((caught(*batch)[0].numpy() for batch in batches), layer.axis)
     layer.adapt_mean.assign(mean)

@@ -11,10 +11,12 @@ import numpy as np
 import tensorflow as tf
 
 from pipeline_cli.diagnostics import PipeError, refusal
+from pipeline_cli.frameworks import Tensor
+from pipeline_cli.runtime.failures import explaining
 from pipeline_cli.training.feed import Feed
 from pipeline_cli.training.objective import Objective
 from pipeline_cli.training.targets import unusable_target
-from pipeline_cli.transforms.base import POSITION_MASK, Record, Tensor
+from pipeline_cli.transforms.blocks import POSITION_MASK, Record
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Scorer:
     def run(self, *watchers: Callable[[Scored], Any]) -> dict[str, float]:
         """Always on epoch 0, so that every score is of the same records."""
         self._objective.reset()
-        with self.feed.log.explaining():
+        with explaining():
             for features, targets, keys in self.feed.again():
                 outputs, losses = self._score(features, targets, keys)
                 batch = Scored(keys.numpy() & POSITION_MASK, features, targets.numpy(), outputs.numpy(), losses.numpy())

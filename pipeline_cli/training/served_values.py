@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import tensorflow as tf
 
+from pipeline_cli.frameworks import Tensor
 from pipeline_cli.options import Scalar
 from pipeline_cli.plan.supervision import label_text
 from pipeline_cli.schema import Field
@@ -18,7 +19,6 @@ from pipeline_cli.sources.csv import CsvOptions
 from pipeline_cli.sources.delimited.blocks import PADDING
 from pipeline_cli.sources.delimited.layout import MISSING
 from pipeline_cli.tables.cells import spelling
-from pipeline_cli.transforms.base import Tensor
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def served_values(source: Source, fields: Mapping[str, Field]) -> dict[str, Serv
     """For the fields whose values the source reads from its files."""
     served = {}
     for name, about in fields.items():
-        if about.role != "value":
+        if about.kind != "value":
             continue
         served[name] = ServedValue(about)
         if isinstance(reader := _reader_of(source, name, fields), CsvOptions):

@@ -15,11 +15,13 @@ import numpy as np
 import tensorflow as tf
 
 from pipeline_cli.diagnostics import Mistake
+from pipeline_cli.frameworks import Tensor
+from pipeline_cli.runtime.failures import explaining
 from pipeline_cli.spec.keras_names import class_name
 from pipeline_cli.spec.training import Linear, Train
 from pipeline_cli.training.feed import Feed
 from pipeline_cli.training.objective import Objective
-from pipeline_cli.transforms.base import Record, Tensor
+from pipeline_cli.transforms.blocks import Record
 
 _LINEAR_LEARNING_RATE = 0.01
 
@@ -60,6 +62,7 @@ class Stepper:
         self._class_weights, self._strategy = class_weights, strategy
         # Steps taken and seconds spent waiting for input, in the current call.
         self._tally = tf.Variable([0, 0], dtype=tf.float64, trainable=False)
+        self._last_key = tf.Variable(0, dtype=tf.int64, trainable=False)
         if strategy:
             # A mirrored step cannot be inside a graph's loop.
             self._step, self._loop = (
@@ -72,10 +75,15 @@ class Stepper:
     def run(self, batches: Iterator[Any], most: int) -> tuple[int, float]:
         """The steps taken, which are fewer than `most` if the batches ran out, and the seconds spent waiting."""
         self._tally.assign([0, 0])
-        with self.feed.log.explaining(), contextlib.suppress(tf.errors.OutOfRangeError):
+        with explaining(), contextlib.suppress(tf.errors.OutOfRangeError):
             self._loop(batches, tf.constant(most))
         steps, waited = self._tally.numpy()
         return int(steps), float(waited)
+
+    @property
+    def last_key(self) -> int:
+        """Of the last record that was trained on."""
+        return int(self._last_key)
 
     def take_averages(self) -> None:
         """With `use_ema`, gives the model its averaged weights."""
@@ -105,6 +113,7 @@ class Stepper:
                 batch = batches.get_next()
             with tf.control_dependencies(tf.nest.flatten(batch)):
                 self._tally.assign_add([1, tf.timestamp() - asked])
+            self._last_key.assign(tf.reshape(batch[-1], [-1])[-1])
             self._step(*batch)
             return [done + 1]
 

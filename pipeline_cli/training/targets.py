@@ -2,19 +2,33 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pipeline_cli.accents import composed
 from pipeline_cli.diagnostics import Mistake, PipeError, notices
+from pipeline_cli.engine.examples import Examples
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.supervision import label_text
-from pipeline_cli.runtime.examples import Examples
 from pipeline_cli.schema import Schema
 from pipeline_cli.spec.training import Train
-from pipeline_cli.training.objective import Goal
-from pipeline_cli.transforms.base import KEY, POSITION_MASK
+from pipeline_cli.transforms.blocks import KEY, POSITION_MASK, elements, sliced
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The classes as the data spells them, or for regression none, and the target's spread in train."""
+
+    classes: tuple[str, ...] = ()
+    mean: float = 0.0
+    deviation: float = 1.0
+    # The records of each class in train. None in a run that did not save them.
+    counts: tuple[int, ...] | None = None
+
+    @property
+    def task(self) -> str:
+        return "classification" if self.classes else "regression"
 
 
 def read_targets(examples: Examples, split: str) -> np.ndarray:
@@ -29,20 +43,13 @@ def read_targets(examples: Examples, split: str) -> np.ndarray:
     notices.info("Reading %s once to check its targets", split)
     alone = replace(plan, result=replace(flow, schema=Schema({name: examples.target})))
     only_target = replace(examples, features={})
-    dataset = engine.lowering(alone, remote=False).dataset(
-        0, lambda record: (only_target.as_pair(record)[1], record[KEY])
-    )
-    parts = []
-    with engine.log.explaining():
-        for values, keys in dataset.take(flow.count.size or 1).as_numpy_iterator():
-            is_blank = (
-                values == examples.target.classes.index("")
-                if "" in (examples.target.classes or ()) and examples.target.classes
-                else False
-            )
-            if (is_unusable := ~np.isfinite(values) | is_blank).any():
-                raise unusable_target(plan, int(keys[is_unusable][0]) & POSITION_MASK, values[is_unusable][0])
-            parts.append(values)
+    parts, classes = [], examples.target.classes or ()
+    for batch in elements(sliced(engine.program(alone.locally()).blocks(), slice(flow.count.size or 1))):
+        values = only_target.as_pair(batch)[1]
+        is_blank = values == classes.index("") if "" in classes else False
+        if (is_unusable := ~np.isfinite(values) | is_blank).any():
+            raise unusable_target(plan, int(batch[KEY][is_unusable][0]) & POSITION_MASK, values[is_unusable][0])
+        parts.append(values)
     return np.concatenate(parts) if parts else np.zeros(0, np.int64)
 
 
@@ -59,7 +66,7 @@ def goal_of(examples: Examples, targets: np.ndarray) -> Goal:
     if not len(targets):
         raise Mistake("empty-dataset", "no record of train is left to learn from")
     if examples.supervision.task == "regression":
-        return Goal((), float(targets.mean(dtype=np.float64)), float(targets.std(dtype=np.float64)) or 1.0)
+        return Goal((), float(targets.mean(dtype=np.float64)), float(targets.std(dtype=np.float64)) or 1.0, ())
     classes = tuple(label_text(label, examples.target) for label in examples.target.classes or ())
     if len(classes) < 2:
         message = (
@@ -68,10 +75,10 @@ def goal_of(examples: Examples, targets: np.ndarray) -> Goal:
         raise Mistake(
             "model-mismatch", message, "If a `take` cuts sorted records, put `shuffle` before it.", ("target",)
         )
-    return Goal(classes)
+    return Goal(classes, counts=tuple(np.bincount(targets, minlength=len(classes)).tolist()))
 
 
-def class_weights(train: Train, goal: Goal, targets: np.ndarray) -> np.ndarray | None:
+def class_weights(train: Train, goal: Goal) -> np.ndarray | None:
     if train.class_weight is None:
         return None
     if isinstance(train.class_weight, dict):
@@ -79,5 +86,5 @@ def class_weights(train: Train, goal: Goal, targets: np.ndarray) -> np.ndarray |
         form = str.lower if is_bool else composed
         given = {form(name): weight for name, weight in train.class_weight.items()}
         return np.array([given.get(form(name), 1) for name in goal.classes], np.float32)
-    counts = np.bincount(targets, minlength=len(goal.classes))
-    return np.asarray(len(targets) / (len(counts) * np.maximum(counts, 1)), np.float32)
+    counts = np.array(goal.counts)
+    return np.asarray(counts.sum() / (len(counts) * np.maximum(counts, 1)), np.float32)

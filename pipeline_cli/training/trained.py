@@ -11,17 +11,16 @@ import keras
 import numpy as np
 
 from pipeline_cli.diagnostics import Mistake, refusal
+from pipeline_cli.engine.engine import Engine
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.plan.sequence import with_batch
 from pipeline_cli.runtime.devices import place
-from pipeline_cli.runtime.engine import Engine
 from pipeline_cli.schema import Field, Schema
 from pipeline_cli.spec.training import Python
 from pipeline_cli.store.shelf import Store
 from pipeline_cli.tables.table import Table
 from pipeline_cli.training.needs import nodes_for
-from pipeline_cli.training.objective import Goal
 from pipeline_cli.training.run_folder import RunFolder
 from pipeline_cli.transforms.batching import Unbatch
 from pipeline_cli.transforms.user_code import describe_failure, load_function
@@ -32,7 +31,7 @@ PREDICT = "predict"
 class Trained:
     def __init__(self, path: Path, overrides: Sequence[str] = ()) -> None:
         self.folder = RunFolder(path)
-        facts = self.folder.facts()
+        self.goal = self.folder.goal()
         if not self.folder.model.exists():
             raise refusal("bad-run", "this run has no model yet", path, hint="Finish it with `pipe run --resume`.")
         # Where a run trained says nothing about where it is used.
@@ -41,7 +40,6 @@ class Trained:
         )
         self.placement = place(self.spec.document.runtime)
         self.source_fields, self.supervision = self.folder.source_fields(), self.folder.supervision()
-        self.goal = Goal(tuple(facts["classes"]), facts["target_mean"], facts["target_deviation"])
         self.store = Store.from_environment(enabled=self.spec.document.runtime.store)
 
     @functools.cached_property

@@ -11,29 +11,36 @@ import keras
 import tensorflow as tf
 
 from pipeline_cli.diagnostics import Mistake, notices, raise_errors
+from pipeline_cli.engine.engine import Engine
+from pipeline_cli.engine.examples import Examples
 from pipeline_cli.lint import RULES
 from pipeline_cli.lint.check import lint
 from pipeline_cli.plan.counting import steps_per_epoch
 from pipeline_cli.plan.sequence import DEFAULT_BATCH, after_batch_functions, is_batched, is_shuffled
 from pipeline_cli.plan.supervision import Supervision
 from pipeline_cli.runtime.devices import Placement
-from pipeline_cli.runtime.engine import Engine
-from pipeline_cli.runtime.examples import Examples
+from pipeline_cli.runtime.failures import explaining
 from pipeline_cli.schema import Field, field_to_json
 from pipeline_cli.training.feed import Feed
 from pipeline_cli.training.models import build_model, computing_in, default_model
 from pipeline_cli.training.objective import Objective
 from pipeline_cli.training.scoring import Scorer
 from pipeline_cli.training.stepper import Stepper, build_optimizer
-from pipeline_cli.training.targets import class_weights, goal_of, read_targets
+from pipeline_cli.training.targets import Goal, class_weights, goal_of, read_targets
 from pipeline_cli.transforms.batching import Batch
 
 
 class Trainer:
     def __init__(
-        self, engine: Engine, placement: Placement, supervision: Supervision | None = None, *, optimize: bool = True
+        self,
+        engine: Engine,
+        placement: Placement,
+        supervision: Supervision | None = None,
+        goal: Goal | None = None,
+        *,
+        optimize: bool = True,
     ) -> None:
-        """A resumed run gives its own `supervision`."""
+        """A resumed run gives its own `supervision` and `goal`, and so need not read its targets again."""
         planner, document = engine.planner, engine.planner.spec.document
         assert document.train is not None
         self.engine, self.placement, self.train = engine, placement, document.train
@@ -47,14 +54,16 @@ class Trainer:
             # Only now are the fields after a function known.
             raise_errors(lint(planner, examples.supervision, [rule for rule in RULES if rule.severity == "error"]))
         self.steps_per_epoch = steps_per_epoch(planner)
-        targets = {split: read_targets(examples, split) for split in plans}["train"]
+        if goal is None or goal.counts is None:
+            with self._blaming("train"):
+                goal = goal_of(examples, {split: read_targets(examples, split) for split in plans}["train"])
+        self.goal = goal
         self._feeds = {
             split: Feed(engine, plan, examples.as_pair, placement, scoring=split != "train", optimize=optimize)
             for split, plan in plans.items()
         }
         strategy, precision = placement.strategy(), document.runtime.precision
         with self._blaming("train"), tf.device(placement.devices[0]):
-            self.goal = goal_of(examples, targets)
             self.options = self.train.model or default_model(examples.features)
             keras.utils.set_random_seed(document.seed % 2**32)
             with strategy.scope() if strategy else contextlib.nullcontext(), computing_in(precision):
@@ -62,7 +71,7 @@ class Trainer:
                     self.model = build_model(self.options, self._input_fields(), self.goal)
                 optimizer = build_optimizer(self.train, self.train.epochs * (self.steps_per_epoch.size or 1), precision)
                 optimizer.build(self.model.trainable_variables)
-            weights = class_weights(self.train, self.goal, targets)
+            weights = class_weights(self.train, self.goal)
             self.stepper = Stepper(self.model, optimizer, self._objective(), self._feeds["train"], weights, strategy)
             self.scorers = {
                 split: Scorer(self.model, self._objective(), feed)
@@ -91,7 +100,7 @@ class Trainer:
         batches = [node.step for node in feed.plan.nodes if isinstance(node.step, Batch)]
         if all(about.is_static for about in features.values()) or any(it.pad_shapes or it.size == 1 for it in batches):
             return features
-        with self.engine.log.explaining():
+        with explaining():
             first = next(feed.once())[0]
         return {name: replace(about, shape=tuple(first[name].shape[1:])) for name, about in features.items()}
 
@@ -124,6 +133,7 @@ class Trainer:
             "target": supervision.target,
             "task": supervision.task,
             "classes": list(goal.classes),
+            "class_counts": goal.counts,
             "target_mean": goal.mean,
             "target_deviation": goal.deviation,
             "preparation": {

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import Literal
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import numpy as np
 
 from pipeline_cli.options import option
 from pipeline_cli.schema import Field
-from pipeline_cli.transforms.base import Tensor
-from pipeline_cli.transforms.image_base import ImageStep, to_dtype
-
-_LUMA = (0.299, 0.587, 0.114)
+from pipeline_cli.transforms.image_base import Change, ImageStep
 
 
 class RandomFlip(ImageStep):
@@ -24,15 +24,11 @@ class RandomFlip(ImageStep):
 
     direction: Literal["horizontal", "vertical", "both"] = option("With `both`, each is drawn by itself.", "horizontal")
 
-    def transform(self, images: Tensor, about: Field, draws: list[Tensor], *, is_mask: bool) -> Tensor:
-        import tensorflow as tf
+    def change(self, about: Field) -> Change:
+        from pipeline_cli.images.geometry import flipped
 
-        def flipped(image: Tensor, axis: int, draw: Tensor) -> Tensor:
-            return tf.cond(draw < 0.5, lambda: tf.reverse(image, [axis]), lambda: image)
-
-        if self.direction != "vertical":
-            images = flipped(images, 2, draws[0])
-        return images if self.direction == "horizontal" else flipped(images, 1, draws[1])
+        rows, columns = self.direction != "horizontal", self.direction != "vertical"
+        return lambda image, draws, out: flipped(image, rows and draws[1] < 0.5, columns and draws[0] < 0.5, out)
 
 
 class RandomRotate(ImageStep):
@@ -46,22 +42,11 @@ class RandomRotate(ImageStep):
     degrees: float = option("The largest turn, either way.", 15.0, ge=0, le=360)
     fill: Literal["reflect", "nearest", "constant"] = option("What fills the corners; `constant` is zero.", "reflect")
 
-    def transform(self, images: Tensor, about: Field, draws: list[Tensor], *, is_mask: bool) -> Tensor:
-        import tensorflow as tf
+    def change(self, about: Field) -> Change:
+        from pipeline_cli.images.geometry import rotated
 
-        angle = (2 * draws[0] - 1) * math.radians(self.degrees)
-        sin, cos, size = tf.sin(angle), tf.cos(angle), tf.shape(images)[1:3]
-        y, x = tf.unstack((tf.cast(size, tf.float64) - 1) / 2, 2)
-        matrix = tf.stack([cos, -sin, x - cos * x + sin * y, sin, cos, y - sin * x - cos * y, 0, 0])
-        turned = tf.raw_ops.ImageProjectiveTransformV3(
-            images=tf.cast(images, tf.float64 if is_mask else tf.float32),
-            transforms=tf.cast(matrix[None], tf.float32),
-            output_shape=size,
-            fill_value=0.0,
-            interpolation="NEAREST" if is_mask else "BILINEAR",
-            fill_mode=self.fill.upper(),
-        )
-        return to_dtype(turned, images.dtype)
+        most, fill, is_mask = math.radians(self.degrees), self.fill, about.kind == "mask"
+        return lambda image, draws, out: rotated(image, (2 * draws[0] - 1) * most, fill, is_mask=is_mask, out=out)
 
 
 class RandomColor(ImageStep):
@@ -76,22 +61,24 @@ class RandomColor(ImageStep):
     saturation: float = option("The largest change of saturation, as a share.", 0.2, ge=0, le=1)
     hue: float = option("The largest turn of hue, as a share of the colour circle.", 0.0, ge=0, le=0.5)
 
-    def transform(self, images: Tensor, about: Field, draws: list[Tensor], *, is_mask: bool) -> Tensor:
-        import tensorflow as tf
+    @property
+    def limits(self) -> tuple[float, ...]:
+        return self.brightness, self.contrast, self.saturation, self.hue
 
-        if is_mask:
-            return images
-        amounts = (self.brightness, self.contrast, self.saturation, self.hue)
-        brightness, contrast, saturation, hue = (
-            tf.cast((2 * draw - 1) * amount, tf.float32) for draw, amount in zip(draws, amounts, strict=True)
-        )
-        channels, black = images.shape[-1], about.bounds[0] if about.bounds else 0.0
-        colour = (tf.cast(images[..., :3] if channels == 4 else images, tf.float32) - black) * (1 + brightness)
-        colour = colour * (1 + contrast) - tf.reduce_mean(colour) * contrast
-        if channels in (3, 4) and self.saturation:
-            colour = colour * (1 + saturation) - tf.tensordot(colour, tf.constant(_LUMA)[:, None], 1) * saturation
-        if channels in (3, 4) and self.hue:
-            colour = tf.raw_ops.AdjustHue(images=colour, delta=hue)
-        colour = tf.clip_by_value(colour + black, *about.bounds) if about.bounds else colour
-        result = to_dtype(colour, images.dtype)
-        return tf.concat([result, images[..., 3:]], -1) if channels == 4 else result
+    def drawing(self, seed: int, purpose: str) -> Callable[[np.ndarray], Sequence[Any]]:
+        from pipeline_cli.images.recoloring import matrices
+
+        draw = super().drawing(seed, purpose)
+
+        def with_matrices(keys: np.ndarray) -> list[tuple[list[float], np.ndarray]]:
+            amounts = (2 * np.array(draw(keys)) - 1) * self.limits
+            return list(zip(amounts.tolist(), matrices(amounts), strict=True))
+
+        return with_matrices
+
+    def change(self, about: Field) -> Change:
+        from pipeline_cli.images.recoloring import recoloured
+
+        if about.kind == "mask":
+            return lambda mask, *_: mask
+        return lambda image, draws, out: recoloured(image, draws[0], draws[1], about.bounds, out)

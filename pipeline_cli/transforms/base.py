@@ -1,8 +1,8 @@
-"""What all steps share: how they declare themselves, and what they are given to lower themselves with."""
+"""What all steps share: how they declare themselves, and what they are given to run with."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Literal, Protocol, Self
 
@@ -12,19 +12,12 @@ from pydantic import BeforeValidator
 from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.options import Names, Options, as_list, option
 from pipeline_cli.schema import Field
+from pipeline_cli.transforms.blocks import Allocator, Block, Stream
 from pipeline_cli.transforms.flow import Flow
+from pipeline_cli.transforms.kernels import Kernel
 
-# Hidden fields: a record's epoch and position, and whether a step could read it.
-KEY, OK = "__key__", "__ok__"
-# From its low bits up, a key holds the position, the part of the record that `unbatch` made, and the epoch.
-POSITION_BITS, EPOCH_SHIFT = 31, 45
-POSITION_MASK = 2**POSITION_BITS - 1
-
-Tensor = Any
-Dataset = Any
-Record = dict[str, Tensor]
-# Gives the dataset of the epoch in a scalar tensor.
-Stream = Callable[[Tensor], Dataset]
+# Reads one pass of what comes before a step.
+Pass = Callable[[], Iterator[Block]]
 
 _SplitChoice = Literal["train", "validation", "test", "eval"]
 _SplitChoices = Annotated[
@@ -36,7 +29,8 @@ _SplitChoices = Annotated[
 class Traits:
     """What passes may assume about a step. The defaults allow nothing, so such a step is never moved."""
 
-    kind: Literal["map", "filter", "order", "repeat", "batch", "cache", "prefetch", "other"] = "other"
+    # A `stack` is what is left to do of a batch that was cut on positions.
+    kind: Literal["map", "filter", "order", "repeat", "batch", "stack", "cache", "prefetch", "other"] = "other"
     # None is all fields, or fields that are not known yet.
     reads: frozenset[str] | None = frozenset()
     writes: frozenset[str] | None = frozenset()
@@ -44,21 +38,21 @@ class Traits:
     random: bool = False
     # Whether the same record always gives the same result.
     pure: bool = True
-    # What `apply` takes. A step that takes batches gives the same bits for any batch size.
+    # What it looks at. A step that takes batches gives the same bits for any number of records.
     takes: Literal["record", "batch", "element"] = "record"
-    # Whether it calls `Graph.guard`, and whether it may leave a record out.
+    # Whether some value may stop the run, and whether it may leave a record out.
     may_fail: bool = False
     may_drop: bool = False
     # Whether its result is worth storing, and whether it is larger than its input.
     costly: bool = False
     widens: bool = False
-    needs_python: bool = False
     # Whether it treats every pixel alike, and whether it only moves pixels. One of each may swap places.
     pointwise: bool = False
     rearranges: bool = False
-    # For an order step: whether dropping records commutes with it, and whether it drops any itself.
+    # For an order step: whether dropping records commutes with it.
     sorts_by_key: bool = False
-    truncates: bool = False
+    # For a batch: whether it pads. A step moved across it would see the zeros.
+    pads: bool = False
     # Whether the spec asks for its result to be kept on disk.
     persists: bool = False
     # The field that names the files that it opens.
@@ -91,10 +85,6 @@ class Node:
     traits: Traits
     # For a filter that the index can answer, which positions pass.
     keep: np.ndarray | None = None
-    # Set by passes: it runs on blocks of records; it shares the previous node's map; it runs in parallel.
-    in_blocks: bool = False
-    fused: bool = False
-    parallel: bool = False
     # Set by passes: the fields that are still needed after it.
     live: frozenset[str] | None = None
 
@@ -119,45 +109,27 @@ class Node:
         fields = self.after.schema.fields
         return {name: about for name, about in fields.items() if name in (self.traits.writes or ())}
 
+    def written_elements(self) -> dict[str, Field]:
+        """The same, each with the batch's dimensions before its own."""
+        return {name: replace(about, shape=self.after.shape_of(name)) for name, about in self.written().items()}
 
-class Graph(Protocol):
-    """The services that lowering offers to steps."""
+
+class Running(Protocol):
+    """What the engine offers to a step that works on the stream."""
 
     seed: int
-    local: bool
+    # After how many empty passes in a row an endless stream is taken to have nothing to give.
+    patience: int
 
     @property
-    def has_second_try(self) -> bool:
-        """Whether a record on which the ops now being made fail is run again."""
+    def empty(self) -> Allocator: ...
 
-    def guard(
-        self,
-        node: Node,
-        record: Record,
-        compute: Callable[[Record], Record],
-        outputs: Mapping[str, Field],
-        recover: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
-    ) -> Record:
-        """Runs ops that may fail on a record. If they do, `recover` gets a try, or else the record is reported."""
-
-    def call_python(
-        self,
-        node: Node,
-        record: Record,
-        function: Callable[[dict[str, Any]], Mapping[str, Any]],
-        outputs: Mapping[str, Field],
-    ) -> Record:
-        """Runs a function on a record's NumPy values, and reports the record if it raises."""
-
-    def require(self, holds: Tensor, keys: Tensor, values: Tensor, code: str, message: str, hint: str) -> Tensor:
-        """An op that stops the run at the first record for which `holds` is false; `{}` stands for its value."""
-
-    def cache_on_disk(self, node: Node, elements: Dataset) -> Callable[[], Dataset]:
-        """The same elements, kept in the store."""
+    def cached(self, node: Node, first: Pass) -> Iterator[Block]:
+        """The blocks of `first`, which is run only until they have been kept."""
 
 
 class Step(Options):
-    """A step infers its output without TensorFlow, and imports it only in `apply`, `reorder` and `lower`."""
+    """A step infers its output from the plan alone, and imports heavy libraries only in `kernel`."""
 
     name: ClassVar[str]
     train_only: ClassVar[bool] = False
@@ -195,10 +167,10 @@ class Step(Options):
         return None
 
     def learn(self, flow: Flow) -> Any:
-        """That knowledge, as JSON can hold it, or None if only the graph can tell."""
+        """That knowledge, as JSON can hold it, or None if only running can tell."""
         return None
 
-    def learn_by_running(self, flow: Flow, dataset: Callable[[], Dataset]) -> Any:
+    def learn_by_running(self, flow: Flow, blocks: Pass) -> Any:
         raise NotImplementedError
 
     def keep(self, flow: Flow) -> np.ndarray | None:
@@ -216,19 +188,20 @@ class Step(Options):
         """Whatever decides its output, besides its input."""
         return [self.name, self.model_dump(exclude={"splits"})]
 
+    @classmethod
+    def rebuilt(cls, options: dict[str, Any]) -> Step:
+        """From `model_dump` of a step in a plan. That was checked once, and may since have been narrowed."""
+        return cls.model_construct(**options)
+
     def prepare(self) -> None:
-        """Loads what it needs to run, before the graph is built. Raises Mistake."""
+        """Loads what it needs to run. Raises Mistake."""
 
-    def apply(self, record: Record, node: Node, graph: Graph) -> Record:
-        """For a map, the fields that it writes. For a filter, `OK`."""
+    def kernel(self, node: Node, seed: int) -> Kernel:
+        """For a map, what sets the fields that it writes. For a filter, what gives `OK`."""
         raise NotImplementedError
 
-    def reorder(self, keys: Tensor, epoch: Tensor, node: Node, graph: Graph) -> Tensor:
-        """For an order step, its effect on a vector of keys."""
-        raise NotImplementedError
-
-    def lower(self, upstream: Stream, node: Node, graph: Graph) -> Stream:
-        """For any step but a map or a filter."""
+    def stream(self, upstream: Stream, node: Node, running: Running) -> Stream:
+        """For any other step. Where it is done on positions, the blocks hold only keys."""
         raise NotImplementedError
 
     def __str__(self) -> str:

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -7,22 +8,24 @@ import numpy as np
 from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.options import Positive, option
 from pipeline_cli.schema import UNBOUNDED, Count, shape_text
-from pipeline_cli.transforms.base import (
+from pipeline_cli.transforms.base import Node, Running, Scope, Step, Traits
+from pipeline_cli.transforms.blocks import (
     EPOCH_SHIFT,
     KEY,
     POSITION_BITS,
-    Dataset,
-    Graph,
-    Node,
+    Allocator,
+    Block,
     Record,
-    Scope,
-    Step,
     Stream,
-    Tensor,
-    Traits,
+    elements,
+    first_keys,
+    in_multiples,
+    length,
+    pieces,
+    uniform_runs,
 )
 from pipeline_cli.transforms.flow import Flow
-from pipeline_cli.transforms.packing import varying_specs
+from pipeline_cli.transforms.kernels import BadRecord
 
 _MOST_BATCHES_LISTED = 20_000_000
 # Keeps the parts of parts apart, when a record is unbatched twice.
@@ -72,69 +75,49 @@ class Batch(Step):
         )
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
-        # A step moved across padding would see the zeros.
-        return Traits("other" if self.pad_shapes else "batch", reads=frozenset(self._padded_to()))
+        return Traits("batch", reads=frozenset(self._padded_to()), pads=bool(self.pad_shapes))
 
-    def lower(self, upstream: Stream, node: Node, graph: Graph) -> Stream:
-        import tensorflow as tf
-
-        drop = self.drops(node.scope)
-
-        def batches(epoch: Tensor) -> Dataset:
-            dataset = upstream(epoch)
-            if node.in_blocks and node.fused:
-                # The blocks were cut to the size of a batch.
-                return dataset.filter(lambda block: tf.size(block[KEY]) == self.size) if drop else dataset
-            if node.in_blocks:
-                return dataset.rebatch(self.size, drop)
-            if not self.pad_shapes:
-                return self._of_equal_shapes(dataset, node, graph).batch(self.size, drop)
-            shapes = {name: spec.shape for name, spec in dataset.element_spec.items()}
-            for name in self._padded_to():
-                shapes[name] = [-1 if size is None else size for size in node.after.shape_of(name)[1:]]  # type: ignore[index]
-            return dataset.map(lambda record: self._checked_for_padding(record, graph)).padded_batch(
-                self.size, shapes, drop_remainder=drop
-            )
+    def stream(self, upstream: Stream, node: Node, running: Running) -> Stream:
+        def batches(epoch: int) -> Iterator[Block]:
+            for block in in_multiples(upstream(epoch), self.size, running.empty):
+                if length(block) >= self.size or not self.drops(node.scope):
+                    yield from self.stacked(block, min(self.size, length(block)), running.empty)
 
         return batches
 
-    def _checked_for_padding(self, record: Record, graph: Graph) -> Record:
-        import tensorflow as tf
+    def stacked(self, block: Block, size: int, empty: Allocator) -> Iterator[Block]:
+        """A block that holds a whole number of batches of this size, as those batches."""
+        uneven = [name for name, values in block.items() if isinstance(values, list) or name in self._padded_to()]
+        for part in pieces(block, size) if uneven else [block]:
+            arrays = part | {name: self._as_array(name, part, empty) for name in uneven}
+            yield {name: it.reshape(length(part) // size, size, *it.shape[1:]) for name, it in arrays.items()}
 
-        checks = []
-        for name, most in self._padded_to().items():
-            shape, key = tf.shape(record[name])[-len(most) :], tf.reshape(record[KEY], [-1])[:1]
-            fits, shown = tf.reduce_all(shape <= [size or 2**30 for size in most]), tf.as_string(shape)
-            message = f"'{name}' is too large to pad to {shape_text(most)}: it is {{}}"
-            values = [tf.strings.reduce_join(shown, separator=" x ")]
-            checks.append(graph.require([fits], key, values, "shape-mismatch", message, "Raise `pad_shapes`."))
-        with tf.control_dependencies(checks):
-            return record | {KEY: tf.identity(record[KEY])}
+    def _as_array(self, name: str, batch: Block, empty: Allocator) -> np.ndarray:
+        values, most = batch[name], self._padded_to().get(name, [])
+        shapes = [value.shape for value in values]
+        if len(set(shapes)) == 1 and not most:
+            return np.stack(values, out=empty((len(values), *shapes[0]), values[0].dtype))
+        for row, shape in enumerate(shapes):
+            if mismatch := self._mismatch(name, shape, shapes[0]):
+                raise BadRecord(mismatch[0], "shape-mismatch", mismatch[1], key=int(first_keys(batch)[row]))
+        wanted = [None] * (len(shapes[0]) - len(most)) + most
+        sizes = [size or max(found) for size, found in zip(wanted, zip(*shapes, strict=True), strict=True)]
+        padded = empty((len(values), *sizes), values[0].dtype)
+        padded.fill(b"" if padded.dtype == object else 0)
+        for row, value in enumerate(values):
+            padded[row, ...][tuple(map(slice, value.shape))] = value
+        return padded
 
-    def _of_equal_shapes(self, dataset: Dataset, node: Node, graph: Graph) -> Dataset:
-        """Names the record whose shape differs from its batch's, which tf.data would not."""
-        import tensorflow as tf
-
-        varying = [name for name in varying_specs(dataset.element_spec) if name != KEY]
-        if not varying:
-            return dataset
-
-        def shapes_of(record: Record) -> Tensor:
-            shapes = [tf.strings.reduce_join(tf.as_string(tf.shape(record[name])), separator="x") for name in varying]
-            return tf.strings.reduce_join(tf.constant([f"{name} " for name in varying]) + shapes, separator=", ")
-
-        def check(first: Tensor, numbered: tuple[Tensor, Record]) -> tuple[Tensor, Record]:
-            number, record = numbered
-            shapes = shapes_of(record)
-            first = tf.where(number % self.size == 0, shapes, first)
-            key, both = tf.reshape(record[KEY], [-1])[:1], shapes + ", but its batch began with " + first
-            hint = "Resize before `batch`, or set `pad_shapes: true`."
-            with tf.control_dependencies(
-                [graph.require([shapes == first], key, [both], "shape-mismatch", "has {}", hint)]
-            ):
-                return tf.identity(first), record
-
-        return dataset.enumerate().scan(tf.constant(""), check)
+    def _mismatch(self, name: str, shape: tuple[int, ...], first: tuple[int, ...]) -> tuple[str, str] | None:
+        if len(shape) != len(first) or (shape != first and not self.pad_shapes):
+            shown = "the size" if name == KEY else name
+            message = f"has {shown} {'x'.join(map(str, shape))}, but its batch began with {'x'.join(map(str, first))}"
+            return message, "Resize before `batch`, or set `pad_shapes: true`."
+        most = self._padded_to().get(name)
+        if most and any(size and found > size for size, found in zip(most, shape[-len(most) :], strict=True)):
+            found = " x ".join(map(str, shape[-len(most) :]))
+            return f"'{name}' is too large to pad to {shape_text(most)}: it is {found}", "Raise `pad_shapes`."
+        return None
 
 
 class Unbatch(Step):
@@ -161,17 +144,26 @@ class Unbatch(Step):
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         return Traits(reads=frozenset() if flow.batch else None)
 
-    def lower(self, upstream: Stream, node: Node, graph: Graph) -> Stream:
-        return lambda epoch: (upstream(epoch) if node.before.batch else upstream(epoch).map(_as_batch)).unbatch()
+    def stream(self, upstream: Stream, node: Node, running: Running) -> Stream:
+        def parts(epoch: int) -> Iterator[Block]:
+            for block in upstream(epoch):
+                for run in uniform_runs(block) if node.before.batch else map(_as_batch, elements([block])):
+                    if len(sizes := {values.shape[1] for values in run.values()}) > 1:
+                        message = f"'unbatch' needs tensors with one first dimension, but finds {sorted(sizes)}"
+                        raise BadRecord(message, "shape-mismatch", key=int(run[KEY].flat[0]) if run[KEY].size else None)
+                    if count := run[KEY].shape[0] * run[KEY].shape[1]:
+                        yield {name: values.reshape(count, *values.shape[2:]) for name, values in run.items()}
+
+        return parts
 
 
-def _as_batch(record: Record) -> Record:
-    import tensorflow as tf
-
-    length = tf.shape(next(value for value in record.values() if value.shape.rank != 0), tf.int64)[:1]
-    batch = {name: tf.fill(length, value) if value.shape.rank == 0 else value for name, value in record.items()}
+def _as_batch(record: Record) -> Block:
+    arrays = {name: np.asarray(it, object if isinstance(it, bytes) else None) for name, it in record.items()}
+    count = next((len(array) for array in arrays.values() if array.ndim), 1)
+    batch = {name: array if array.ndim else np.repeat(array, count) for name, array in arrays.items()}
     # Each part needs a key of its own, or all would share their random draws.
     parts = 2 ** (EPOCH_SHIFT - POSITION_BITS)
     part = record[KEY] // 2**POSITION_BITS % parts
-    renumbered = (part * _PART_STRIDE + tf.range(length[0])) % parts
-    return batch | {KEY: record[KEY] + (renumbered - part) * 2**POSITION_BITS}
+    renumbered = (part * _PART_STRIDE + np.arange(count)) % parts
+    batch[KEY] = record[KEY] + (renumbered - part) * 2**POSITION_BITS
+    return {name: array[None] for name, array in batch.items()}

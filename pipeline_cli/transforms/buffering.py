@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Literal
 
 from pipeline_cli.options import Positive, option
-from pipeline_cli.transforms.base import EPOCH_SHIFT, KEY, Dataset, Graph, Node, Scope, Step, Stream, Tensor, Traits
+from pipeline_cli.transforms.base import Node, Running, Scope, Step, Traits
+from pipeline_cli.transforms.blocks import EPOCH_SHIFT, EPOCHS, KEY, Block, Stream
 from pipeline_cli.transforms.flow import Flow
 
 
@@ -23,22 +25,13 @@ class Cache(Step):
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         return Traits("cache", persists=self.where == "disk")
 
-    def lower(self, upstream: Stream, node: Node, graph: Graph) -> Stream:
-        import tensorflow as tf
-
-        first_epoch = tf.data.Dataset.range(1).flat_map(upstream)
-        if node.traits.persists:
-            cached = graph.cache_on_disk(node, first_epoch)
-        else:
-            # Built here, outside the function of the epoch, or every epoch would get an empty cache.
-            held = first_epoch.cache()
-
-            def cached() -> Dataset:
-                return held
-
-        def in_epoch(epoch: Tensor) -> Dataset:
-            shift = epoch * node.before.passes * 2**EPOCH_SHIFT
-            return cached().map(lambda element: element | {KEY: element[KEY] + shift})
+    def stream(self, upstream: Stream, node: Node, running: Running) -> Stream:
+        def in_epoch(epoch: int) -> Iterator[Block]:
+            # Later steps draw anew in each epoch.
+            shift = epoch * node.before.passes % EPOCHS << EPOCH_SHIFT
+            for block in running.cached(node, lambda: upstream(0)):
+                keys = block[KEY]
+                yield block | {KEY: [it + shift for it in keys] if isinstance(keys, list) else keys + shift}
 
         return in_epoch
 
@@ -49,12 +42,11 @@ class Prefetch(Step):
     name = "prefetch"
     main = "buffer"
 
-    buffer: Positive | None = option("How many elements to hold. By default it is tuned while running.", None)
+    buffer: Positive | None = option("How many elements to hold. By default, a few blocks for each thread.", None)
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         return Traits("prefetch")
 
-    def lower(self, upstream: Stream, node: Node, graph: Graph) -> Stream:
-        import tensorflow as tf
-
-        return lambda epoch: upstream(epoch).prefetch(self.buffer or tf.data.AUTOTUNE)
+    def stream(self, upstream: Stream, node: Node, running: Running) -> Stream:
+        # The engine's threads work ahead by themselves, and take the buffer from the plan.
+        return upstream

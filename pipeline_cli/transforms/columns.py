@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Mistake
-from pipeline_cli.expressions import in_graph
+from pipeline_cli.diagnostics import Mistake, quoted
+from pipeline_cli.expressions.evaluation import on_block
 from pipeline_cli.expressions.terms import Term, apply, cast
 from pipeline_cli.expressions.typing_rules import FUNCTIONS
 from pipeline_cli.options import Name, option
 from pipeline_cli.schema import DType, Field, Schema
-from pipeline_cli.transforms.base import KEY, FieldsStep, Graph, Node, Record, Scope, Step, Tensor, Traits, map_traits
+from pipeline_cli.tables.columns import to_label
+from pipeline_cli.transforms.base import FieldsStep, Node, Scope, Step, Traits, map_traits
+from pipeline_cli.transforms.blocks import Block, length
 from pipeline_cli.transforms.filter import index_column
 from pipeline_cli.transforms.flow import Flow
+from pipeline_cli.transforms.kernels import BadRecord, BlockKernel, Room
 
 
 class Select(FieldsStep):
@@ -31,8 +33,8 @@ class Select(FieldsStep):
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         return map_traits((), (), removes=frozenset(flow.schema.fields) - set(self.fields), takes="batch")
 
-    def apply(self, record: Record, node: Node, graph: Graph) -> Record:
-        return {}
+    def kernel(self, node: Node, seed: int) -> BlockKernel:
+        return BlockKernel(lambda *_: {})
 
 
 class Drop(FieldsStep):
@@ -49,8 +51,8 @@ class Drop(FieldsStep):
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         return map_traits((), (), removes=frozenset(self.fields), takes="batch")
 
-    def apply(self, record: Record, node: Node, graph: Graph) -> Record:
-        return {}
+    def kernel(self, node: Node, seed: int) -> BlockKernel:
+        return BlockKernel(lambda *_: {})
 
 
 class MappingStep(Step):
@@ -92,8 +94,8 @@ class Rename(MappingStep):
         gone = frozenset(self.fields) - set(self.fields.values())
         return map_traits(self.fields, self.fields.values(), removes=gone, takes="batch")
 
-    def apply(self, record: Record, node: Node, graph: Graph) -> Record:
-        return {new: record[old] for old, new in self.fields.items()}
+    def kernel(self, node: Node, seed: int) -> BlockKernel:
+        return BlockKernel(lambda block, _: {new: block[old] for old, new in self.fields.items()})
 
 
 class Cast(MappingStep):
@@ -105,12 +107,12 @@ class Cast(MappingStep):
     def narrow(self, wanted: frozenset[str], flow: Flow) -> Self:
         return self.model_copy(update={"fields": {name: to for name, to in self.fields.items() if name in wanted}})
 
-    def _as_number(self, name: str, about: Field) -> Term:
+    def as_number(self, name: str, about: Field) -> Term:
         term = Term("field", (), about.dtype, about.shape, name)
         return apply("parse", [term], "float64") if about.is_text and self.fields[name] != "string" else term
 
-    def _term(self, name: str, about: Field) -> Term:
-        term = self._as_number(name, about)
+    def term(self, name: str, about: Field) -> Term:
+        term = self.as_number(name, about)
         return FUNCTIONS["str"](term) if self.fields[name] == "string" else cast(term, self.fields[name])
 
     def infer(self, flow: Flow, scope: Scope) -> Flow:
@@ -118,7 +120,7 @@ class Cast(MappingStep):
         for name, dtype in self.fields.items():
             about = flow.schema.need(name, ("fields", name))
             try:
-                column = index_column(self._term(name, about), flow)
+                column = index_column(self.term(name, about), flow)
             except Mistake as mistake:
                 raise Mistake(
                     "invalid-value", f"'{name}' is a float, with no single spelling as text", at=("fields", name)
@@ -130,63 +132,67 @@ class Cast(MappingStep):
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         widens = any(flow.schema.need(name).dtype == "uint8" for name in self.fields)
-        return map_traits(self.fields, self.fields, takes="batch", widens=widens)
+        may_fail = any(self.can_refuse(name, flow.schema.need(name)) for name in self.fields)
+        return map_traits(self.fields, self.fields, takes="batch", widens=widens, may_fail=may_fail)
 
-    def apply(self, record: Record, node: Node, graph: Graph) -> Record:
-        import tensorflow as tf
+    def can_refuse(self, name: str, about: Field) -> bool:
+        dtype = self.fields[name]
+        if dtype == "string" or about.dtype is None:
+            return False
+        if about.is_text or dtype == "bool":
+            return about.is_text
+        # NumPy holds a float64 to be safe for every integer.
+        return not np.can_cast(about.dtype, dtype) or ("int64" in about.dtype and dtype == "float64")
 
-        results = {}
-        for name in self.fields:
-            about = node.before.schema.fields[name]
-            with tf.control_dependencies(self._checks(name, about, record, graph)):
-                results[name] = tf.identity(in_graph.evaluate(self._term(name, about), record, record[KEY]))
-        return results
+    def whole_range(self, name: str, about: Field) -> tuple[float, float]:
+        """The bounds, themselves outside, of what a cast to an integer takes."""
+        limits = np.iinfo(self.fields[name])
+        # Text goes through float64, which holds whole numbers up to 2**53.
+        most = min(float(limits.max), 2.0**53 - 1 if about.is_text else np.inf)
+        return max(float(limits.min), -most - 1) - 1, most + 1
 
-    def _checks(self, name: str, about: Field, record: Record, graph: Graph) -> list[Tensor]:
-        import tensorflow as tf
+    def kernel(self, node: Node, seed: int) -> BlockKernel:
+        fields = {name: node.before.schema.fields[name] for name in self.fields}
+        numbers = {name: self.as_number(name, about) for name, about in fields.items()}
+        checked = [name for name, about in fields.items() if self.can_refuse(name, about)]
+        terms = {name: self.term(name, about) for name, about in fields.items()}
 
-        dtype, given = self.fields[name], record[name]
-        if dtype == "string" or not (about.is_text or _may_lose(str(about.dtype), dtype)):
-            return []
-        number = in_graph.evaluate(self._as_number(name, about), record, record[KEY])
-        values, hint = tf.cast(number, tf.float64), "Fill, clip or filter it first."
-        if "int" in dtype:
-            # Text goes through float64, which holds whole numbers up to 2**53.
-            most = min(float(np.iinfo(dtype).max), 2.0**53 - 1 if about.is_text else np.inf)
-            fits = (values > max(float(np.iinfo(dtype).min), -most - 1) - 1) & (values < most + 1)
-        else:
-            fits = ~tf.math.is_nan(values) | ((given == "") & ("float" in dtype)) if about.is_text else True
-        if "float" in dtype:
-            fits = tf.logical_and(fits, _is_kept_as_float(given, number, dtype, is_scalar=not about.shape))
-            hint = hint if about.is_text else "Keep a wider type, or first scale, shift or clip it with `map`."
-        flat = functools.partial(tf.reshape, shape=[-1])
-        keys = (
-            tf.repeat(record[KEY], tf.size(fits) // tf.maximum(tf.size(record[KEY]), 1)) if about.shape else record[KEY]
-        )
-        message = f"'{name}' is {{}}, which {dtype} cannot hold"
-        return [graph.require(flat(fits), keys, flat(given), "bad-value", message, hint)]
+        def run(block: Block, _: Room) -> Block:
+            results = {name: on_block(term, block, length(block)) for name, term in terms.items()}
+            for name in checked:
+                given, values = block[name], on_block(numbers[name], block, length(block))
+                if len(unfit := given[~self._fits(name, fields[name], given, values, results[name])]):
+                    message = f"'{name}' is {quoted(to_label(unfit[0]))}, which {self.fields[name]} cannot hold"
+                    is_narrowed = results[name].dtype.kind == "f" and not fields[name].is_text
+                    hint = "Keep a wider type, or first scale, shift or clip it with `map`."
+                    raise BadRecord(message, "bad-value", hint if is_narrowed else "Fill, clip or filter it first.")
+            return results
+
+        return BlockKernel(run)
+
+    def _fits(self, name: str, about: Field, given: np.ndarray, values: np.ndarray, result: np.ndarray) -> np.ndarray:
+        if result.dtype.kind in "iu":
+            if values.dtype.kind in "iu":
+                return (values >= np.iinfo(result.dtype).min) & (values <= np.iinfo(result.dtype).max)
+            low, high = self.whole_range(name, about)
+            return (values > np.float64(low)) & (values < np.float64(high))
+        is_float = result.dtype.kind == "f"
+        fits = ~np.isnan(values) | ((given == b"") & is_float) if about.is_text else np.ones(values.shape, bool)
+        return fits & _is_kept_as_float(given, values, result, is_scalar=not about.shape) if is_float else fits
 
 
-def _may_lose(old: str, new: str) -> bool:
-    # NumPy counts float64 as holding any integer.
-    return new != "bool" and (not np.can_cast(old, new) or ("int64" in old and "float" in new))
-
-
-def _is_kept_as_float(given: Tensor, number: Tensor, dtype: str, *, is_scalar: bool) -> Tensor:
+@np.errstate(invalid="ignore")
+def _is_kept_as_float(given: np.ndarray, values: np.ndarray, result: np.ndarray, *, is_scalar: bool) -> np.ndarray:
     """Nothing may overflow. A single value may be an id or a time, so it may not move by a whole unit either."""
-    import tensorflow as tf
-
-    result = tf.cast(number, dtype)
-    before, after = tf.cast(number, tf.float64), tf.cast(result, tf.float64)
-    is_kept = ~tf.math.is_inf(after) | tf.math.is_inf(before)
+    is_kept = ~np.isinf(result) | np.isinf(values)
     if not is_scalar:
         return is_kept
-    if number.dtype.is_integer:
-        return is_kept & (after < float(number.dtype.max + 1)) & (tf.cast(after, number.dtype) == number)
-    # Past 2**53 a float is a magnitude, with no units to lose.
-    is_kept &= ~((tf.abs(after - before) >= 1) & (tf.abs(before) <= 2.0**53))
-    if given.dtype != tf.string:
-        return is_kept
-    digits = tf.strings.regex_replace(tf.strings.strip(given), "^[-+]?0*", "")
-    is_spelt_alike = tf.strings.as_string(tf.abs(after), precision=0) == digits
-    return is_kept & (is_spelt_alike | ~tf.strings.regex_full_match(digits, "[0-9]+"))
+    before, after = values.astype(np.float64), result.astype(np.float64)
+    if values.dtype.kind in "iu":
+        return is_kept & (after < float(np.iinfo(values.dtype).max + 1)) & (after.astype(values.dtype) == values)
+    # Past 2**53 a float is a magnitude, with no units to lose. Digits in text still have them.
+    is_kept &= ~((np.abs(after - before) >= 1) & (np.abs(before) <= 2.0**53))
+    for row in np.flatnonzero(np.abs(before) >= 2.0**53) if given.dtype == object else ():
+        if given[row].strip().lstrip(b"+-").isdigit():
+            is_kept[row] &= int(given[row]) == float(after[row])
+    return is_kept

@@ -3,42 +3,31 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
-from pydantic import PrivateAttr, model_validator
+from pydantic import SerializeAsAny, model_validator
 
 from pipeline_cli.accents import as_on_disk
+from pipeline_cli.codecs import npy, raw, text
 from pipeline_cli.diagnostics import Mistake
-from pipeline_cli.images import in_graph
 from pipeline_cli.images.colors import Color, to_rgb
 from pipeline_cli.options import Name, Positive, invalid, option
 from pipeline_cli.schema import DType, Field
 from pipeline_cli.store.fingerprints import library_versions
-from pipeline_cli.transforms import npy
-from pipeline_cli.transforms.base import (
-    KEY,
-    OK,
-    Dataset,
-    Graph,
-    Node,
-    Record,
-    Scope,
-    Step,
-    Tensor,
-    Traits,
-    map_traits,
-    refuse_after_batch,
-)
+from pipeline_cli.transforms.base import Node, Pass, Scope, Step, Traits, map_traits, refuse_after_batch
+from pipeline_cli.transforms.blocks import Record, elements, sliced
 from pipeline_cli.transforms.flow import Flow
-from pipeline_cli.transforms.randomness import uniform
-from pipeline_cli.transforms.windows import WindowStep
+from pipeline_cli.transforms.kernels import BadRecord, RecordFunction, RecordKernel, conformed
+from pipeline_cli.transforms.windows import CenterCrop, RandomCrop, RandomResizedCrop, Resize, WindowStep, cut
+
+if TYPE_CHECKING:
+    from pipeline_cli.codecs.image import ImageCodec
 
 _ARRAYS_SAMPLED = 64
-_CUT = "__cut__"
-_IMAGE_DECODERS = ("pillow", "pillow-heif", "tensorflow")
+_IMAGE_DECODERS = ("opencv-python-headless", "pillow", "pillow-heif", "simplejpeg")
 
 
 class Decode(Step):
@@ -57,7 +46,7 @@ class Decode(Step):
     background: Color | None = option(
         'The colour under transparent pixels: a name, `"#rrggbb"` or `[r, g, b]`. With none, alpha is dropped.', None
     )
-    fast: bool = option("Decode only as much of a JPEG as the next resize or crop needs. This changes pixels.", False)
+    fast: bool = option("Decode a JPEG only as finely as the next resize or crop needs. This changes pixels.", False)
     root: str | None = option("The folder that relative paths start from. By default, the spec's own.", None)
 
     @model_validator(mode="after")
@@ -71,10 +60,6 @@ class Decode(Step):
             raise invalid("'background' is for images that are read as colours", at=("background",))
         return self
 
-    @property
-    def _needs_pillow(self) -> bool:
-        return self.palette == "indices" or self.background is not None
-
     def fingerprint(self) -> object:
         return [super().fingerprint(), library_versions(*_IMAGE_DECODERS) if self.format == "image" else None]
 
@@ -82,7 +67,7 @@ class Decode(Step):
     def output(self) -> str:
         return self.into or ("image" if self.format == "image" else "data")
 
-    def _field(self, scope: Scope) -> Field:
+    def result(self, scope: Scope) -> Field:
         declared = None if self.shape is None else tuple(self.shape)
         if self.format == "image":
             return Field(self.dtype or "uint8", (None, None, self.channels), "image")
@@ -99,33 +84,30 @@ class Decode(Step):
         refuse_after_batch(self, flow)
         if about.dtype not in ("string", None) or about.shape:
             raise Mistake("invalid-value", f"'{self.field}' is {about}, not a path or bytes", at=("field",))
-        after = flow.writing({self.output: self._field(scope)})
+        after = flow.writing({self.output: self.result(scope)})
         return after.thinned() if scope.skip_errors else after
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         return map_traits(
             [self.field],
             [self.output],
-            may_fail=not self._needs_pillow,
+            may_fail=True,
             may_drop=scope.skip_errors,
             costly=True,
-            needs_python=self._needs_pillow,
-            opens=None if flow.schema.need(self.field).role == "bytes" else self.field,
+            opens=None if flow.schema.need(self.field).kind == "bytes" else self.field,
         )
 
     def absorb(self, following: Step, its_id: str) -> Step | None:
-        is_fast = self.fast and self.format == "image" and not self._needs_pillow
+        is_fast = self.fast and self.format == "image" and self.palette == "colors" and self.background is None
         if not (is_fast and isinstance(following, WindowStep) and following.fields + following.masks == [self.output]):
             return None
-        fused = DecodeWindow(**self.model_dump())
-        fused._window, fused._window_id = following, its_id
-        return fused
+        return DecodeWindow(**self.model_dump(), window=following, window_id=its_id)
 
     def locate(self, value: bytes, flow: Flow) -> str | bytes:
         """The path that a value of the field names, or else its bytes."""
-        if flow.schema.need(self.field).role == "bytes":
+        if flow.schema.need(self.field).kind == "bytes":
             return value
-        return as_on_disk(os.path.join(self.root or "", os.fsdecode(value)))
+        return path_of(self.root, value)
 
     def inputs(self, flow: Flow, rows: np.ndarray, most: int | None = None) -> Iterator[tuple[int, str | bytes]]:
         """Positions with their paths or bytes, evenly spread if `most` limits them. None unless the index has them."""
@@ -136,20 +118,20 @@ class Decode(Step):
             for row, value in zip(part.tolist(), flow.index[self.field]().take(part), strict=True):
                 yield row, self.locate(value, flow)
 
-    def read(self, content: bytes) -> np.ndarray | bytes:
-        """The same result without TensorFlow. Raises ValueError with the cause."""
-        if self.format == "image":
-            from pipeline_cli.images import with_pillow
+    def image_codec(self) -> ImageCodec:
+        from pipeline_cli.codecs.image import ImageCodec
 
-            ground = None if self.background is None else to_rgb(self.background)
-            return with_pillow.decode(
-                content, self.channels, self.dtype, palette_indices=self.palette == "indices", background=ground
-            )
-        if self.format == "text":
-            return content.decode("utf-8-sig").encode()
+        ground = None if self.background is None else to_rgb(self.background)
+        return ImageCodec(self.channels, self.dtype, self.palette == "indices", ground)
+
+    def codec(self, scope: Scope) -> Callable[[bytes], np.ndarray | bytes]:
+        """Raises ValueError with the cause."""
+        about = self.result(scope)
+        if self.format == "image":
+            return self.image_codec()
         if self.format == "npy":
-            return npy.load(content)
-        return np.frombuffer(content, self.dtype or "uint8").reshape([size or -1 for size in self.shape or [None]])
+            return lambda content: conformed(self.output, npy.decode(content), about)
+        return text.decode if self.format == "text" else functools.partial(raw.decode, about=about)
 
     def adds(self) -> list[str]:
         return [self.output]
@@ -160,9 +142,9 @@ class Decode(Step):
     def learn(self, flow: Flow) -> Any:
         return self._array_type(source for _, source in self.inputs(flow, np.arange(flow.length or 0), _ARRAYS_SAMPLED))
 
-    def learn_by_running(self, flow: Flow, dataset: Callable[[], Dataset]) -> Any:
-        elements = dataset().take(_ARRAYS_SAMPLED).as_numpy_iterator()
-        if found := self._array_type(self.locate(element[self.field], flow) for element in elements):
+    def learn_by_running(self, flow: Flow, blocks: Pass) -> Any:
+        sample = elements(sliced(blocks(), slice(_ARRAYS_SAMPLED)))
+        if found := self._array_type(self.locate(record[self.field], flow) for record in sample):
             return found
         raise Mistake("unreadable-file", f"none of the first values of '{self.field}' is a readable .npy file")
 
@@ -171,103 +153,86 @@ class Decode(Step):
         shapes, dtype = [], None
         for source in sources:
             with contextlib.suppress(OSError, ValueError, EOFError):
-                array = np.load(source, mmap_mode="r") if isinstance(source, str) else npy.load(source)
+                array = np.load(source, mmap_mode="r") if isinstance(source, str) else npy.decode(source)
                 if isinstance(array, np.ndarray) and array.dtype.kind in "biuf":
                     shapes.append(array.shape)
                     dtype = dtype or array.dtype.name
         axes = zip(*(shape for shape in shapes if len(shape) == len(shapes[0])), strict=True)
         return {"dtype": dtype, "shape": [axis[0] if len(set(axis)) == 1 else None for axis in axes]} if dtype else None
 
-    def _content(self, record: Record, flow: Flow) -> Tensor:
-        import tensorflow as tf
+    def kernel(self, node: Node, seed: int) -> RecordKernel:
+        codec = self.codec(node.scope)
+        run = self._reading(node, lambda content, *_: codec(content))
+        return RecordKernel(lambda _: run)
 
-        value, role = record[self.field], flow.schema.need(self.field).role
-        if role == "bytes":
-            return value
-        if self.root and role != "path":
-            is_absolute = tf.strings.regex_full_match(value, r"(/|[A-Za-z]:)\C*")
-            value = tf.where(is_absolute, value, os.fsencode(os.path.join(self.root, "")) + value)
-        return tf.io.read_file(value)
+    def _reading(self, node: Node, decode: Callable[[bytes, int, np.ndarray | None], Any]) -> RecordFunction:
+        field, output, root, is_file = self.field, self.output, self.root, node.traits.opens is not None
 
-    def _recover(self, flow: Flow, values: dict[str, Any]) -> dict[str, Any]:
-        return {self.output: self.read(content_of(self.locate(bytes(values[self.field]), flow))), _CUT: False}
+        def run(number: int, record: Record, places: Record) -> None:
+            path = path_of(root, record[field]) if is_file else None
+            try:
+                record[output] = decode(content_of(record[field] if path is None else path), number, places.get(output))
+            except (ValueError, TypeError) as error:
+                raise BadRecord(str(error), "unreadable-file", file=path if record[field] else None) from None
 
-    def apply(self, record: Record, node: Node, graph: Graph) -> Record:
-        import tensorflow as tf
-
-        about, recover = self._field(node.scope), functools.partial(self._recover, node.before)
-        if node.traits.needs_python:
-            return graph.call_python(node, record, recover, {self.output: about})
-
-        def compute(values: Record) -> Record:
-            content = self._content(values, node.before)
-            if self.format == "image" and graph.has_second_try and self.dtype is None and self.channels < 4:
-                return {self.output: in_graph.decode_plain(content, self.channels)}
-            if self.format == "image":
-                return {self.output: in_graph.decode(content, self.channels, self.dtype)[0]}
-            if self.format == "npy":
-                return {self.output: npy.load_in_graph(content, node.scope.learned["dtype"], about)}
-            if self.format == "raw":
-                shape = [size or -1 for size in about.shape or ()]
-                return {self.output: tf.reshape(tf.io.decode_raw(content, about.dtype), shape)}
-            text = tf.strings.unicode_transcode(content, "UTF-8", "UTF-8", errors="strict")
-            return {self.output: tf.strings.regex_replace(text, "^\ufeff", "")}
-
-        return graph.guard(node, record, compute, {self.output: about}, recover)
+        return run
 
 
 class DecodeWindow(Decode):
-    """A fast decode and the resize or crop after it, which tells it what part of a JPEG to decode, and how finely."""
+    """A fast decode and the resize or crop after it, which tells it how finely a JPEG is needed."""
 
-    _window: WindowStep = PrivateAttr()
-    # The window draws under its own id, as it would alone.
-    _window_id: str = PrivateAttr()
+    window: SerializeAsAny[WindowStep]
+    # The window draws as it would by itself.
+    window_id: str
+
+    @classmethod
+    def rebuilt(cls, options: dict[str, Any]) -> Step:
+        kinds = {kind.name: kind for kind in (Resize, RandomResizedCrop, CenterCrop, RandomCrop)}
+        window = kinds[options["window_id"].partition("#")[0]].rebuilt(options["window"])
+        return super().rebuilt(options | {"window": window})
 
     def __str__(self) -> str:
-        return f"{super().__str__()} + {self._window}"
+        return f"{Decode(**self.model_dump(exclude={'window', 'window_id'}))} + {self.window}"
 
     def absorb(self, following: Step, its_id: str) -> None:
         return None
 
-    def fingerprint(self) -> object:
-        return [super().fingerprint(), self._window.fingerprint(), self._window_id]
-
     def infer(self, flow: Flow, scope: Scope) -> Flow:
-        return self._window.infer(super().infer(flow, scope), scope)
+        return self.window.infer(super().infer(flow, scope), scope)
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
-        return replace(super().traits(flow, scope), random=self._window.draws > 0)
+        return replace(super().traits(flow, scope), random=self.window.draws > 0)
 
-    def apply(self, record: Record, node: Node, graph: Graph) -> Record:
-        import tensorflow as tf
+    def kernel(self, node: Node, seed: int) -> RecordKernel:
+        from pipeline_cli.codecs.jpeg import upright_size
 
-        step, about = self._window, self._field(node.scope)
-        draws = uniform(record[KEY], graph.seed, self._window_id, step.draws)
+        step, codec, about = self.window, self.image_codec(), self.result(node.scope)
+        draw, change, finish = step.drawing(seed, self.window_id), step.change(about), step.finish(about)
 
-        def window(height: Tensor, width: Tensor) -> tuple[Tensor, Tensor]:
-            box = tf.stack(step.window(height, width, draws) or [0, 0, height, width])
-            return box, tf.reduce_min(box[2:] // step.size)
+        def decode(draws: Sequence[Any], content: bytes, number: int, out: np.ndarray | None) -> np.ndarray:
+            if size := upright_size(content):
+                box = step.window(*size, draws[number]) or (0, 0, *size)
+                spare = min(box[2] // step.size[0], box[3] // step.size[1])
+                shrink = max(ratio for ratio in (1, 2, 4, 8) if ratio <= max(spare, 1))
+                if (image := codec.of_jpeg(content, shrink)) is not None:
+                    # A tiny image has no exact fraction, and may come out larger than was asked.
+                    scale = image.shape[0] / -(-size[0] // shrink) / shrink
+                    return finish(cut(image, [int(side * scale) for side in box]), out)
+            return change(codec(content), draws[number], out)
 
-        def decode(values: Record) -> Record:
-            image, is_cut = in_graph.decode(self._content(values, node.before), self.channels, self.dtype, window)
-            return {self.output: image, _CUT: is_cut}
+        return RecordKernel(lambda keys: self._reading(node, functools.partial(decode, draw(keys))))
 
-        def finish(values: Record) -> Record:
-            images = values[self.output][None]
-            images = tf.cond(values[_CUT], lambda: images, lambda: step.cut(images, draws))
-            return {self.output: step.finish(images, is_mask=False)[0]}
 
-        outputs = {self.output: about, _CUT: Field("bool")}
-        decoded = graph.guard(node, record, decode, outputs, functools.partial(self._recover, node.before))
-        finished = graph.guard(node, decoded | {KEY: record[KEY]}, finish, node.written())
-        return finished | {OK: tf.logical_and(decoded[OK], finished[OK])}
+def path_of(root: str | None, value: bytes) -> str:
+    path = os.fsdecode(value)
+    return as_on_disk(os.path.join(root, path) if root and not path.startswith("/") else path)
 
 
 def content_of(source: str | bytes) -> bytes:
     if isinstance(source, bytes):
         return source
     try:
-        with open(source, "rb") as file:
+        with open(source, "rb", buffering=0) as file:
             return file.read()
     except OSError as error:
         raise ValueError(f"the file cannot be read: {error.strerror}") from None

@@ -6,32 +6,23 @@ import numpy as np
 from pydantic import PrivateAttr
 
 from pipeline_cli.diagnostics import Mistake
-from pipeline_cli.expressions import in_graph, on_index
+from pipeline_cli.expressions.evaluation import on_block, on_index, suits_index
 from pipeline_cli.expressions.parse import parse
 from pipeline_cli.expressions.terms import Term
 from pipeline_cli.options import Name, option
 from pipeline_cli.tables.columns import Dense
-from pipeline_cli.transforms.base import (
-    KEY,
-    OK,
-    POSITION_MASK,
-    Graph,
-    Node,
-    Record,
-    Scope,
-    Step,
-    Traits,
-    refuse_after_batch,
-)
+from pipeline_cli.transforms.base import Node, Scope, Step, Traits, refuse_after_batch
+from pipeline_cli.transforms.blocks import KEY, OK, POSITION_MASK, length
 from pipeline_cli.transforms.flow import Flow, LazyColumn
+from pipeline_cli.transforms.kernels import BlockKernel
 
 
 def index_column(term: Term, flow: Flow) -> LazyColumn | None:
     """The expression's value for each of the source's records, if the index can give it."""
-    length = flow.length
-    if length is None or not on_index.can_evaluate(term) or not term.fields <= flow.index.keys():
+    count = flow.length
+    if count is None or not suits_index(term) or not term.fields <= flow.index.keys():
         return None
-    return lambda: on_index.evaluate(term, lambda name: flow.index[name](), length)
+    return lambda: on_index(term, lambda name: flow.index[name](), count)
 
 
 class Filter(Step):
@@ -67,8 +58,9 @@ class Filter(Step):
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         return Traits("filter", self._term(flow).fields, takes="batch", may_drop=True)
 
-    def apply(self, record: Record, node: Node, graph: Graph) -> Record:
-        return {OK: in_graph.evaluate(self._term(node.before), record, record[KEY])}
+    def kernel(self, node: Node, seed: int) -> BlockKernel:
+        term = self._term(node.before)
+        return BlockKernel(lambda block, _: {OK: on_block(term, block, length(block))})
 
 
 class LeaveOutUnreadable(Step):
@@ -95,7 +87,5 @@ class LeaveOutUnreadable(Step):
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         return Traits("filter", takes="batch", may_drop=True)
 
-    def apply(self, record: Record, node: Node, graph: Graph) -> Record:
-        import tensorflow as tf
-
-        return {OK: tf.gather(self._keep, record[KEY] % (POSITION_MASK + 1))}
+    def kernel(self, node: Node, seed: int) -> BlockKernel:
+        return BlockKernel(lambda block, _: {OK: self._keep[block[KEY] & POSITION_MASK]})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import tempfile
 from abc import abstractmethod
 from collections import Counter
@@ -13,23 +14,14 @@ from typing import Any, Literal
 import numpy as np
 
 from pipeline_cli.accents import spellings
-from pipeline_cli.diagnostics import Mistake
+from pipeline_cli.diagnostics import Mistake, quoted
 from pipeline_cli.options import Scalar, option
 from pipeline_cli.schema import Field, Label, comparable
-from pipeline_cli.tables.columns import Column, Dense, Text, factorize, natural_key, to_bytes, to_label
-from pipeline_cli.transforms.base import (
-    KEY,
-    Dataset,
-    FieldsStep,
-    Graph,
-    Node,
-    Record,
-    Scope,
-    Tensor,
-    Traits,
-    map_traits,
-)
+from pipeline_cli.tables.columns import Column, Dense, Text, factorize, natural_key, objects, to_bytes, to_label
+from pipeline_cli.transforms.base import FieldsStep, Node, Pass, Scope, Traits, map_traits
+from pipeline_cli.transforms.blocks import KEY, Block, in_multiples, pieces
 from pipeline_cli.transforms.flow import Flow
+from pipeline_cli.transforms.kernels import BadRecord, BlockKernel, Room
 
 _CHUNK_BYTES = 2**24
 _MOST_BYTES_IN_MEMORY = 2**27
@@ -46,6 +38,13 @@ class FittedStep(FieldsStep):
     @abstractmethod
     def _on_index(self, column: Column, fit: Any) -> Column: ...
 
+    @abstractmethod
+    def _applying(self, name: str, fit: Any, node: Node) -> Callable[[np.ndarray, Room], np.ndarray]: ...
+
+    def kernel(self, node: Node, seed: int) -> BlockKernel:
+        functions = {name: self._applying(name, node.scope.learned[name], node) for name in self.fields}
+        return BlockKernel(lambda block, room: {name: apply(block[name], room) for name, apply in functions.items()})
+
     def _fit_column(self, about: Field, column: Column, rows: np.ndarray) -> Any:
         step = max(1, _CHUNK_BYTES // about.nbytes)
         return self._fit(about, (column.take(rows[start : start + step]) for start in range(0, len(rows), step)))
@@ -59,12 +58,14 @@ class FittedStep(FieldsStep):
             return None
         return {name: self._fit_column(about, flow.index[name](), flow.fit_rows) for name, about in self.each(flow)}
 
-    def learn_by_running(self, flow: Flow, dataset: Callable[[], Dataset]) -> Any:
+    def learn_by_running(self, flow: Flow, blocks: Pass) -> Any:
         def chunks(name: str, about: Field) -> Iterator[np.ndarray]:
-            values = dataset().map(lambda element: element[name])
-            if about.is_static and not flow.batch:
-                values = values.batch(max(1, min(1024, _CHUNK_BYTES // about.nbytes)))
-            return (np.asarray(value, object if about.is_text else None) for value in values.as_numpy_iterator())
+            """Their sizes decide how sums are rounded, so they do not follow the blocks'."""
+            alone: Iterable[Block] = ({KEY: block[KEY], name: block[name]} for block in blocks())
+            if flow.batch or not about.is_static:
+                return (value for block in alone for value in block[name])
+            size = max(1, min(1024, _CHUNK_BYTES // about.nbytes))
+            return (np.asarray(part[name]) for block in in_multiples(alone, size) for part in pieces(block, size))
 
         return {name: self._fit(about, chunks(name, about)) for name, about in self.each(flow)}
 
@@ -111,22 +112,16 @@ class Fill(FittedStep):
     def _on_index(self, column: Column, fit: Any) -> Column:
         if isinstance(column, Text):
             return Text.coded(column.codes, [word or to_bytes(fit) for word in column.words()])
-        values = column.whole()
-        return (
-            Dense(np.where(np.isfinite(values), values, values.dtype.type(fit))) if values.dtype.kind == "f" else column
-        )
+        return Dense(_filled(column.whole(), fit))
 
-    def apply(self, record: Record, node: Node, graph: Graph) -> Record:
-        import tensorflow as tf
+    def _applying(self, name: str, fit: Any, node: Node) -> Callable[[np.ndarray, Room], np.ndarray]:
+        return lambda values, _: _filled(values, fit)
 
-        def filled(values: Tensor, fit: Any) -> Tensor:
-            if values.dtype == tf.string:
-                return tf.where(values == "", to_bytes(fit), values)
-            if not values.dtype.is_floating:
-                return values
-            return tf.where(tf.math.is_finite(values), values, values.dtype.as_numpy_dtype(fit))
 
-        return {name: filled(record[name], node.scope.learned[name]) for name in self.fields}
+def _filled(values: np.ndarray, fit: Any) -> np.ndarray:
+    if values.dtype == object:
+        return np.where(values.astype(bool), values, objects([to_bytes(fit)]))
+    return np.where(np.isfinite(values), values, values.dtype.type(fit)) if values.dtype.kind == "f" else values
 
 
 def _mean(chunks: Iterable[np.ndarray]) -> float:
@@ -157,8 +152,8 @@ class Normalize(FittedStep):
     def _after(self, name: str, about: Field, fit: Any, scope: Scope) -> Field:
         if about.is_text:
             raise Mistake("invalid-value", f"'{name}' is text, which cannot be normalised", "Use `categorize`.")
-        role = "image" if about.is_image else about.role
-        return replace(about, dtype="float32", role=role, scaled="normalize", classes=None, bounds=None)
+        kind = "image" if about.is_image else about.kind
+        return replace(about, dtype="float32", kind=kind, scaled="normalize", classes=None, bounds=None)
 
     def _fit(self, about: Field, chunks: Iterable[np.ndarray]) -> dict[str, Any]:
         is_grey = about.is_image and len(about.shape or ()) == 2
@@ -177,24 +172,31 @@ class Normalize(FittedStep):
         return fit | ({"constant": is_constant.tolist()} if is_constant.any() else {})
 
     @staticmethod
-    def _constants(dtype: str, fit: Any) -> tuple[Any, Any]:
+    def constants(dtype: str, fit: Any) -> tuple[Any, Any]:
         working = np.float32 if dtype in ("uint8", "float16", "float32") else np.float64
         factor = np.where(fit.get("constant", False), 0, 1 / np.array(fit["deviation"]))
         return np.squeeze(fit["mean"]).astype(working), np.squeeze(factor).astype(working)
 
     def _on_index(self, column: Column, fit: Any) -> Column:
         assert isinstance(column, Dense)
-        mean, factor = self._constants(column.dtype.name, fit)
+        mean, factor = self.constants(column.dtype.name, fit)
         return Dense(((column.whole().astype(mean.dtype) - mean) * factor).astype(np.float32))
 
-    def apply(self, record: Record, node: Node, graph: Graph) -> Record:
-        import tensorflow as tf
+    def _applying(self, name: str, fit: Any, node: Node) -> Callable[[np.ndarray, Room], np.ndarray]:
+        mean, factor = self.constants(str(node.before.schema.fields[name].dtype), fit)
 
-        def normalized(values: Tensor, fit: Any) -> Tensor:
-            mean, factor = self._constants(values.dtype.name, fit)
-            return tf.cast((tf.cast(values, mean.dtype) - mean) * factor, tf.float32)
+        def normalized(values: np.ndarray, room: Room) -> np.ndarray:
+            result, means, factors = room(name, values.shape, np.float32), mean, factor
+            if mean.ndim and values.ndim > 2 and values.size:
+                # NumPy is several times slower along three channels than along a whole row.
+                means, factors = np.tile(mean, values.shape[-2]), np.tile(factor, values.shape[-2])
+                values = values.reshape(-1, len(means))
+            written = result.reshape(values.shape)
+            centred = np.subtract(values, means, written if mean.dtype == np.float32 else None, dtype=mean.dtype)
+            np.multiply(centred, factors, written)
+            return result
 
-        return {name: normalized(record[name], node.scope.learned[name]) for name in self.fields}
+        return normalized
 
 
 class Categorize(FittedStep):
@@ -221,25 +223,22 @@ class Categorize(FittedStep):
 
     def _on_index(self, column: Column, fit: Any) -> Column:
         indices, values = factorize(column, np.arange(len(column)))
-        known = _indices_of(fit)
+        known = indices_of(fit)
         return Dense(np.array([known.get(value, len(fit)) for value in values], np.int64)[indices])
 
-    def apply(self, record: Record, node: Node, graph: Graph) -> Record:
-        import tensorflow as tf
+    def _applying(self, name: str, fit: Any, node: Node) -> Callable[[np.ndarray, Room], np.ndarray]:
+        look_up, is_target = _looking_up(fit, node.before.schema.fields[name]), name == node.scope.target
 
-        results = {}
-        for name in self.fields:
-            classes, values = node.scope.learned[name], record[name]
-            indices = _look_up(values, classes)
-            if name == node.scope.target and values.shape.rank == 1:
-                message = f"the target '{name}' is {{}}, which is not a class in train"
-                known = graph.require(
-                    indices < len(classes), record[KEY], values, "unknown-class", message, UNSEEN_HINT
-                )
-                with tf.control_dependencies([known]):
-                    indices = tf.identity(indices)
-            results[name] = tf.one_hot(indices, len(classes) + (name != node.scope.target)) if self.one_hot else indices
-        return results
+        def categorized(values: np.ndarray, _: Room) -> np.ndarray:
+            indices = look_up(values)
+            if is_target and values.ndim == 1 and len(unseen := values[indices == len(fit)]):
+                message = f"the target '{name}' is {quoted(to_label(unseen[0]))}, which is not a class in train"
+                raise BadRecord(message, "unknown-class", UNSEEN_HINT)
+            if self.one_hot:
+                return (indices[..., None] == np.arange(len(fit) + (not is_target))).astype(np.float32)
+            return indices
+
+        return categorized
 
 
 UNSEEN_HINT = "Mend the spelling with `map`, leave such records out with `filter`, or stratify the split."
@@ -253,30 +252,29 @@ def _one_form_each(classes: list[Label]) -> list[Label]:
     return list(firsts.values())
 
 
-def _indices_of(classes: list[Label]) -> dict[Label, int]:
+def indices_of(classes: list[Label]) -> dict[Label, int]:
     exact = {label: index for index, label in enumerate(classes)}
     accented = {label: index for label, index in exact.items() if isinstance(label, str) and not label.isascii()}
     return {**{form: index for label, index in accented.items() for form in spellings(label)}, **exact}
 
 
-def _look_up(values: Tensor, classes: list[Label]) -> Tensor:
-    """A binary search, which unlike a lookup table holds no state, and so can run on any worker."""
-    import tensorflow as tf
-
+def _looking_up(classes: list[Label], about: Field) -> Callable[[np.ndarray], np.ndarray]:
     if not classes:
-        return tf.zeros_like(values, tf.int64)
-    indices = _indices_of(classes)
-    if values.dtype == tf.string:
-        with tf.init_scope():
-            known = tf.strings.to_hash_bucket_fast([to_bytes(str(word)) for word in indices], 2**63 - 1).numpy()
-        values = tf.strings.to_hash_bucket_fast(values, 2**63 - 1)
-    else:
-        known = np.array(classes, np.float64 if values.dtype.is_floating else np.int64)
-        values = tf.cast(values, known.dtype)
+        return lambda values: np.zeros(values.shape, np.int64)
+    if about.is_text:
+        index_of = {to_bytes(str(word)): index for word, index in indices_of(classes).items()}.get
+
+        def of_words(values: np.ndarray) -> np.ndarray:
+            found = map(index_of, values.ravel().tolist(), itertools.repeat(len(classes)))
+            return np.fromiter(found, np.int64, values.size).reshape(values.shape)
+
+        return of_words
+    known = np.array(classes, np.float64 if about.is_float else np.uint64 if about.dtype == "uint64" else np.int64)
     order = np.argsort(known)
-    places = tf.reshape(tf.searchsorted(known[order][:-1], tf.reshape(values, [-1])), tf.shape(values))
-    return tf.where(
-        tf.gather(known[order], places) == values,
-        tf.gather(np.array(list(indices.values()))[order], places),
-        len(classes),
-    )
+    ascending = known[order]
+
+    def of_numbers(values: np.ndarray) -> np.ndarray:
+        places = np.searchsorted(ascending[:-1], values)
+        return np.where(ascending[places] == values, order[places], len(classes))
+
+    return of_numbers

@@ -51,7 +51,7 @@ class Flow:
         """With those of the masks that are here bound to the images' geometry."""
         fields, images = self.schema.fields, frozenset(images)
         bound = {
-            name: replace(fields[name], role="mask", follows=fields[name].follows | images)
+            name: replace(fields[name], kind="mask", follows=fields[name].follows | images)
             for name in masks
             if name in fields
         }
@@ -65,7 +65,7 @@ class Flow:
     def opaque(self) -> Flow:
         """After a step that may have changed any field."""
         unknown = {
-            name: Field(None, None, about.role, follows=about.follows) for name, about in self.schema.fields.items()
+            name: Field(None, None, about.kind, follows=about.follows) for name, about in self.schema.fields.items()
         }
         return replace(self, schema=Schema(unknown, open=True), index={})
 
@@ -100,6 +100,6 @@ class Flow:
 
 def _still_a_mask(old: Field | None, new: Field) -> Field:
     """A mask whose values are recoded goes on following its image."""
-    if old is None or old.role != "mask" or new.role != "value" or new.is_text or len(new.shape or ()) not in (2, 3):
+    if old is None or old.kind != "mask" or new.kind != "value" or new.is_text or len(new.shape or ()) not in (2, 3):
         return new
-    return replace(new, role="mask", follows=old.follows)
+    return replace(new, kind="mask", follows=old.follows)

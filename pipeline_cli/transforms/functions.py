@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.diagnostics import Mistake
+from pipeline_cli.frameworks import HOST, Tensor, plain_message
 from pipeline_cli.schema import Field
 from pipeline_cli.tables.columns import to_label
-from pipeline_cli.transforms.base import Record, Tensor
+from pipeline_cli.transforms.blocks import Block, Record
 from pipeline_cli.transforms.user_code import describe_failure
 
 SEED = "__seed__"
-# Ops that no value can make fail. A function made of these alone needs no guard around it.
+# Ops that no value can make fail. A function made of these alone leaves the count exact under `skip`.
 _SAFE_OPS = frozenset(
     """Placeholder Const Identity NoOp Cast AddV2 Sub Mul RealDiv Neg Abs Square Sqrt Exp Log Log1p Tanh Sigmoid Sin Cos
     Floor Ceil Round Maximum Minimum ClipByValue Equal NotEqual Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr
@@ -31,6 +32,12 @@ class Traced:
     reads: frozenset[str]
     outputs: dict[str, Tensor]
     may_fail: bool
+
+
+def seed_spec() -> Tensor:
+    import tensorflow as tf
+
+    return tf.TensorSpec([2], tf.int64)
 
 
 def trace(function: Callable[..., Any], args: Mapping[str, Any], specs: Mapping[str, Tensor]) -> Traced:
@@ -82,6 +89,44 @@ def placeholder(spec: Tensor) -> Tensor:
     return tf.zeros([] if spec.shape.rank is None else [size or 1 for size in spec.shape], spec.dtype)
 
 
+def over_blocks(traced: Traced, specs: Mapping[str, Tensor], outputs: Mapping[str, Field]) -> Callable[[Block], Block]:
+    """Calls the function's graph on each element, in a loop that is part of that graph and so holds no GIL."""
+    import tensorflow as tf
+
+    def one(record: Record) -> Record:
+        return as_declared(traced.call(record), outputs)
+
+    def each(values: list[Tensor]) -> Record:
+        block = dict(zip(specs, values, strict=True))
+        if not all(about.is_static for about in outputs.values()):
+            return {name: it[None] for name, it in one({name: it[0] for name, it in block.items()}).items()}
+        signature = {name: tf.TensorSpec(about.shape, about.dtype) for name, about in outputs.items()}
+        return tf.map_fn(one, block, fn_output_signature=signature, parallel_iterations=1) if outputs else {}
+
+    with tf.init_scope(), tf.device(HOST):
+        stacked = [tf.TensorSpec(tf.TensorShape([None]).concatenate(it.shape), it.dtype) for it in specs.values()]
+        concrete = tf.function(each, autograph=False).get_concrete_function(stacked)
+
+    def run(block: Block) -> Block:
+        try:
+            with tf.device(HOST):
+                results = concrete([tf.constant(block[name], spec.dtype) for name, spec in specs.items()])
+        except tf.errors.OpError as error:
+            raise ValueError(plain_message(error)) from None
+        return {name: value.numpy() for name, value in results.items()}
+
+    return run
+
+
+def as_declared(values: Record, fields: Mapping[str, Field]) -> Record:
+    import tensorflow as tf
+
+    return {
+        name: tf.ensure_shape(values[name] if about.is_text else tf.cast(values[name], about.dtype), about.shape)
+        for name, about in fields.items()
+    }
+
+
 def call_with_numpy(
     function: Callable[..., Any],
     args: Mapping[str, Any],
@@ -112,7 +157,7 @@ class _Text(str):
 
 def _for_user(value: Any, about: Field) -> Any:
     if isinstance(value, np.ndarray) and value.ndim:
-        # The tensor's memory may be shared with a cache.
+        # Its memory may be shared with a cache.
         return value.copy()
     value = value[()] if isinstance(value, np.ndarray) else value
-    return _Text(to_label(value)) if about.is_text and about.role != "bytes" else value
+    return _Text(to_label(value)) if about.is_text and about.kind != "bytes" else value

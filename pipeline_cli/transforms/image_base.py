@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Self
 
+import numpy as np
 import pydantic
 from pydantic import BeforeValidator
 
 from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.options import Names, option
 from pipeline_cli.schema import Field
-from pipeline_cli.transforms.base import KEY, Graph, Node, Record, Scope, Step, Tensor, Traits, map_traits
+from pipeline_cli.transforms.base import Node, Scope, Step, Traits, map_traits
+from pipeline_cli.transforms.blocks import Record
 from pipeline_cli.transforms.flow import Flow
-from pipeline_cli.transforms.randomness import uniform
+from pipeline_cli.transforms.kernels import RecordFunction, RecordKernel
+from pipeline_cli.transforms.randomness import drawing
 
 _Side = Annotated[int, pydantic.Field(gt=0, le=32768)]
 _Sides = Annotated[list[_Side], pydantic.Field(min_length=2, max_length=2)]
@@ -24,6 +28,8 @@ Size = Annotated[
         lambda value: [value, value] if type(value) is int else value, json_schema_input_type=_Side | _Sides
     ),
 ]
+# Takes an image, its record's draws, and perhaps an array to write into. It leaves the image as it is.
+Change = Callable[[np.ndarray, Any, np.ndarray | None], np.ndarray]
 
 
 class ImageStep(Step):
@@ -39,8 +45,12 @@ class ImageStep(Step):
     )
 
     @abstractmethod
-    def transform(self, images: Tensor, about: Field, draws: list[Tensor], *, is_mask: bool) -> Tensor:
-        """Takes and gives [batch, height, width, channels]. A random step gets batches of one."""
+    def change(self, about: Field) -> Change:
+        """What it does to a field of this kind."""
+
+    def drawing(self, seed: int, purpose: str) -> Callable[[np.ndarray], Sequence[Any]]:
+        """Gives each key's draws, in the form that `change` takes."""
+        return drawing(seed, purpose, self.draws)
 
     def size_after(self, name: str, about: Field) -> tuple[int | None, ...]:
         return (about.shape or (None, None))[:2]
@@ -67,10 +77,10 @@ class ImageStep(Step):
         for key in ("fields", "masks"):
             for number, name in enumerate(getattr(self, key)):
                 about = need_image(flow, name, (key, number))
-                role = "mask" if key == "masks" else about.role
+                kind = "mask" if key == "masks" else about.kind
                 if about.shape is not None:
                     about = replace(about, shape=(*self.size_after(name, about), *about.shape[2:]))
-                written[name] = replace(about, role=role)
+                written[name] = replace(about, kind=kind)
         after = flow.writing(written)
         return after.thinned() if self.traits(flow, scope).may_drop else after
 
@@ -81,28 +91,25 @@ class ImageStep(Step):
             names,
             random=self.draws > 0,
             rearranges=self.rearranges and not may_fail,
-            takes="record" if self.draws or may_fail else "batch",
             may_fail=may_fail,
             may_drop=may_fail and scope.skip_errors and not flow.batch,
         )
 
-    def apply(self, record: Record, node: Node, graph: Graph) -> Record:
-        import tensorflow as tf
+    def kernel(self, node: Node, seed: int) -> RecordKernel:
+        draw, fields = self.drawing(seed, node.id), node.before.schema.fields
+        changes = [(name, self.change(replace(fields[name], kind="image"))) for name in self.fields]
+        changes += [(name, self.change(replace(fields[name], kind="mask"))) for name in self.masks]
 
-        def compute(values: Record) -> Record:
-            draws, results = uniform(values[KEY], graph.seed, node.id, self.draws), {}
-            for name in self.fields + self.masks:
-                about = node.before.schema.fields[name]
-                axes = [0] * (node.traits.takes == "record") + [-1] * (len(about.shape or "hwc") == 2)
-                images = values[name]
-                for axis in axes:
-                    images = tf.expand_dims(images, axis)
-                images.set_shape([None] * 4)
-                result = self.transform(images, about, draws, is_mask=name in self.masks)
-                results[name] = tf.squeeze(result, axes) if axes else result
-            return results
+        def start(keys: np.ndarray) -> RecordFunction:
+            draws = draw(keys)
 
-        return graph.guard(node, record, compute, node.written()) if self.may_fail(node.before) else compute(record)
+            def run(number: int, record: Record, places: Record) -> None:
+                for name, change in changes:
+                    record[name] = change(record[name], draws[number], places.get(name))
+
+            return run
+
+        return RecordKernel(start)
 
 
 def need_image(flow: Flow, name: str, at: tuple[str, int]) -> Field:
@@ -113,13 +120,3 @@ def need_image(flow: Flow, name: str, at: tuple[str, int]) -> Field:
         hint = "Put `decode` before this step." if about.is_text else None
         raise Mistake("shape-mismatch", f"'{name}' is {about}, not an image of [height, width, channels]", hint, at)
     return about
-
-
-def to_dtype(values: Tensor, dtype: Any, *, may_overshoot: bool = True) -> Tensor:
-    """Floats back in an image's own type, rounded if that is an integer."""
-    import tensorflow as tf
-
-    if dtype.is_integer:
-        values = tf.math.rint(values)
-        return tf.saturate_cast(values, dtype) if may_overshoot else tf.cast(values, dtype)
-    return tf.cast(values, dtype)

@@ -1,24 +1,27 @@
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal, Self
 
+import numpy as np
 from pydantic import model_validator
 
 from pipeline_cli.diagnostics import Mistake
-from pipeline_cli.expressions import in_graph
+from pipeline_cli.expressions.evaluation import on_block
 from pipeline_cli.expressions.parse import parse
 from pipeline_cli.expressions.terms import Term
+from pipeline_cli.frameworks import Tensor, import_tensorflow
 from pipeline_cli.options import FunctionName, Name, Names, Natural, Options, invalid, option
 from pipeline_cli.schema import DType, Field, field_from_json, field_to_json, shape_text
-from pipeline_cli.transforms.base import KEY, Dataset, Graph, Node, Record, Scope, Tensor, Traits, map_traits
+from pipeline_cli.transforms.base import Node, Pass, Scope, Traits, map_traits
+from pipeline_cli.transforms.blocks import KEY, Block, Record, concatenate, first_keys, length, pieces
 from pipeline_cli.transforms.columns import MappingStep
 from pipeline_cli.transforms.filter import index_column
 from pipeline_cli.transforms.flow import Flow
-from pipeline_cli.transforms.functions import SEED, Traced, call_with_numpy, trace
-from pipeline_cli.transforms.randomness import random_bits
+from pipeline_cli.transforms.functions import SEED, Traced, call_with_numpy, over_blocks, seed_spec, trace
+from pipeline_cli.transforms.kernels import BlockKernel, Kernel, RecordFunction, RecordKernel, Room, conformed
+from pipeline_cli.transforms.randomness import random_bits, salts
 from pipeline_cli.transforms.user_code import code_fingerprint, load_function
 
 _FUNCTION_OPTIONS = ("args", "outputs", "numpy", "inputs", "random", "pure")
@@ -68,7 +71,11 @@ class Map(MappingStep):
     def fingerprint(self) -> object:
         return [super().fingerprint(), self.function and code_fingerprint(self.function, self.folder)]
 
-    def _terms(self, flow: Flow) -> tuple[dict[str, Term], Flow]:
+    @classmethod
+    def rebuilt(cls, options: dict[str, Any]) -> Self:
+        return cls.model_validate(options)
+
+    def terms(self, flow: Flow) -> tuple[dict[str, Term], Flow]:
         terms = {}
         for name, text in (self.fields or {}).items():
             try:
@@ -76,14 +83,14 @@ class Map(MappingStep):
             except Mistake as mistake:
                 raise mistake.under("fields", name) from None
             about = flow.schema.need(term.value) if term.op == "field" else Field(term.dtype, term.shape)
-            if about.is_text and any(flow.schema.need(read).role == "path" for read in term.fields & {name}):
-                about = replace(about, role="path")
+            if about.is_text and any(flow.schema.need(read).kind == "path" for read in term.fields & {name}):
+                about = replace(about, kind="path")
             column = index_column(term, flow)
             flow = flow.writing({name: about}, {name: column} if column else None)
         return terms, flow
 
     def expression_inputs(self, flow: Flow) -> dict[str, frozenset[str]]:
-        return {name: term.fields for name, term in self._terms(flow)[0].items()}
+        return {name: term.fields for name, term in self.terms(flow)[0].items()}
 
     def _inputs(self, flow: Flow) -> dict[str, Field]:
         names = flow.schema.fields if self.inputs is None else self.inputs
@@ -96,7 +103,7 @@ class Map(MappingStep):
 
     def infer(self, flow: Flow, scope: Scope) -> Flow:
         if not self.function:
-            return self._terms(flow)[1]
+            return self.terms(flow)[1]
         self._inputs(flow)
         outputs = self._outputs(scope)
         flow = flow.opaque() if outputs is None else flow.writing(outputs)
@@ -104,7 +111,7 @@ class Map(MappingStep):
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         if not self.function:
-            terms, reads = self._terms(flow)[0], frozenset[str]()
+            terms, reads = self.terms(flow)[0], frozenset[str]()
             for name, term in reversed(terms.items()):
                 reads = reads - {name} | term.fields
             widens = any(flow.schema.need(name).is_image for name in reads)
@@ -121,7 +128,6 @@ class Map(MappingStep):
             may_fail=learned.get("may_fail", False),
             may_drop=scope.skip_errors and learned.get("may_fail", True) and not flow.batch,
             costly=True,
-            needs_python=self.numpy,
         )
 
     def adds(self) -> list[str] | None:
@@ -130,8 +136,8 @@ class Map(MappingStep):
     def learns(self) -> Literal["trace"] | None:
         return "trace" if self.function and not self.numpy else None
 
-    def learn_by_running(self, flow: Flow, dataset: Callable[[], Dataset]) -> Any:
-        traced, outputs = self._traced(flow), {}
+    def learn_by_running(self, flow: Flow, blocks: Pass) -> Any:
+        traced, outputs = self.traced(flow), {}
         for name, spec in traced.outputs.items():
             shape = None if spec.shape.rank is None else tuple(spec.shape[len(flow.batch) :])
             outputs[name] = Field(spec.dtype.name, shape)
@@ -159,35 +165,64 @@ class Map(MappingStep):
         except Mistake as mistake:
             raise mistake.under("function") from None
 
-    def _traced(self, flow: Flow) -> Traced:
+    def _specs(self, flow: Flow) -> dict[str, Tensor]:
+        import_tensorflow()
         import tensorflow as tf
 
         specs = {name: tf.TensorSpec(flow.shape_of(name), about.dtype) for name, about in self._inputs(flow).items()}
-        return trace(self._load(), self.args, specs | ({SEED: tf.TensorSpec([2], tf.int64)} if self.random else {}))
+        return specs | ({SEED: seed_spec()} if self.random else {})
 
-    def apply(self, record: Record, node: Node, graph: Graph) -> Record:
-        import tensorflow as tf
+    def traced(self, flow: Flow) -> Traced:
+        specs = self._specs(flow)
+        return trace(self._load(), self.args, specs)
 
+    def kernel(self, node: Node, seed: int) -> Kernel:
         if not self.function:
-            for name, term in self._terms(node.before)[0].items():
-                record = record | {name: in_graph.evaluate(term, record, record[KEY])}
-            return {name: record[name] for name in self.fields or ()}
-        if self.random:
-            record = record | {SEED: random_bits(tf.reshape(record[KEY], [-1])[0], graph.seed, node.id, 2) % 2**31}
-        outputs = {name: replace(about, shape=node.after.shape_of(name)) for name, about in node.written().items()}
-        if self.numpy:
-            inputs, names = self._inputs(node.before), list(self.outputs or ())
-            call = functools.partial(call_with_numpy, self._load(), self.args, inputs, names)
-            return graph.call_python(node, record, call, outputs)
-        traced = self._traced(node.before)
+            return self._of_expressions(node)
+        salted = salts(seed, node.id, 2)
 
-        def compute(values: Record) -> Record:
-            return {name: _as(value, outputs[name]) for name, value in traced.call(values).items()}
+        def seeds(keys: np.ndarray) -> np.ndarray:
+            return random_bits(first_keys({KEY: keys}), salted) % 2**31
 
-        return graph.guard(node, record, compute, outputs)
+        return self._of_numpy(node, seeds) if self.numpy else self._of_tensorflow(node, seeds)
 
+    def _of_expressions(self, node: Node) -> BlockKernel:
+        terms = self.terms(node.before)[0]
 
-def _as(value: Tensor, about: Field) -> Tensor:
-    import tensorflow as tf
+        def run(block: Block, _: Room) -> Block:
+            for name, term in terms.items():
+                block = block | {name: on_block(term, block, length(block))}
+            return {name: block[name] for name in terms}
 
-    return tf.ensure_shape(value if about.is_text else tf.cast(value, about.dtype), about.shape)
+        return BlockKernel(run)
+
+    def _of_numpy(self, node: Node, seeds: Callable[[np.ndarray], np.ndarray]) -> RecordKernel:
+        function, inputs, outputs = self._load(), self._inputs(node.before), node.written_elements()
+        names = list(self.outputs or ())
+
+        def start(keys: np.ndarray) -> RecordFunction:
+            drawn = seeds(keys) if self.random else None
+
+            def run(number: int, record: Record, _: Record) -> None:
+                given = record if drawn is None else record | {SEED: drawn[number]}
+                returned = call_with_numpy(function, self.args, inputs, names, given)
+                for name, about in outputs.items():
+                    # The function may go on to change an array that it has returned.
+                    array = conformed(name, returned[name], about)
+                    record[name] = array.copy() if array.ndim else array[()]
+
+            return run
+
+        return RecordKernel(start)
+
+    def _of_tensorflow(self, node: Node, seeds: Callable[[np.ndarray], np.ndarray]) -> BlockKernel:
+        traced, specs, outputs = self.traced(node.before), self._specs(node.before), node.written_elements()
+        # The seed is always passed, since a loop needs something to count by.
+        specs = {name: spec for name, spec in specs.items() if name in traced.reads} | {SEED: seed_spec()}
+        call, is_static = over_blocks(traced, specs, outputs), all(about.is_static for about in outputs.values())
+
+        def run(block: Block, _: Room) -> Block:
+            block = block | {SEED: seeds(block[KEY])}
+            return call(block) if is_static else concatenate(list(map(call, pieces(block, 1))))
+
+        return BlockKernel(run)

@@ -1,28 +1,34 @@
 """Randomness as a pure function of the seed, the step, the epoch and the record's position.
 
-The function is splitmix64, which gives the same bits per record, per batch, in NumPy and on any worker.
+The function is splitmix64, which gives the same bits for a record in any block, on any thread or machine.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from pipeline_cli.store.fingerprints import digest
-from pipeline_cli.transforms.base import Tensor
 
-_GAMMA = 0x9E3779B97F4A7C15
-_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
+GAMMA = 0x9E3779B97F4A7C15
+ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
+_KEYS_IN_CACHE = 2**15
+_LOW, _HALF = np.uint64(2**32 - 1), np.uint64(32)
 
 
 def salt(seed: int, purpose: str) -> int:
     return int(digest(seed, purpose)[:15], 16)
 
 
-def hashed(keys: np.ndarray, salted: int) -> np.ndarray:
-    bits = keys.astype(np.uint64)
-    bits *= np.uint64(_GAMMA)
-    bits += np.uint64(salted)
-    for shift, factor in _ROUNDS:
+def salts(seed: int, purpose: str, count: int) -> np.ndarray:
+    """One for each number that a step draws for a record."""
+    return np.array([salt(seed, f"{purpose}/{number}") for number in range(count)], np.uint64)
+
+
+def hashed(keys: np.ndarray, salted: int | np.ndarray) -> np.ndarray:
+    bits = keys.astype(np.uint64) * np.uint64(GAMMA) + np.asarray(salted, np.uint64)
+    for shift, factor in ROUNDS:
         bits ^= bits >> np.uint64(shift)
         bits *= np.uint64(factor)
     return bits
@@ -30,33 +36,44 @@ def hashed(keys: np.ndarray, salted: int) -> np.ndarray:
 
 def sorted_by_hash(keys: np.ndarray, salted: int) -> np.ndarray:
     """`keys[argsort(hashed(keys))]`. Sorting the hashes and undoing them is several times faster."""
-    bits = hashed(keys, salted)
+    bits = np.empty(len(keys), np.uint64)
+    parts = [slice(start, start + _KEYS_IN_CACHE) for start in range(0, len(keys), _KEYS_IN_CACHE)]
+    for part in parts:
+        bits[part] = hashed(keys[part], salted)
     bits.sort()
-    for shift, factor in reversed(_ROUNDS):
+    for part in parts:
+        _unhash(bits[part], salted)
+    return bits.view(np.int64)
+
+
+def _unhash(bits: np.ndarray, salted: int) -> None:
+    for shift, factor in reversed(ROUNDS):
         bits *= np.uint64(pow(factor, -1, 2**64))
         bits ^= bits >> np.uint64(shift)
         bits ^= bits >> np.uint64(2 * shift)
     bits -= np.uint64(salted)
-    bits *= np.uint64(pow(_GAMMA, -1, 2**64))
-    return bits.view(np.int64)
+    bits *= np.uint64(pow(GAMMA, -1, 2**64))
 
 
-def random_bits(key: Tensor, seed: int, purpose: str, count: int) -> Tensor:
-    """`count` numbers of 53 bits for one key."""
-    import tensorflow as tf
-
-    def word(value: object) -> Tensor:
-        return tf.constant(np.array(value, np.uint64))
-
-    salts = [salt(seed, f"{purpose}/{number}") for number in range(count)]
-    bits = tf.cast(key, tf.uint64) * word(_GAMMA) + word(salts)
-    for shift, factor in _ROUNDS:
-        bits = tf.bitwise.bitwise_xor(bits, tf.bitwise.right_shift(bits, word(shift))) * word(factor)
-    return tf.cast(tf.bitwise.right_shift(bits, word(11)), tf.int64)
+def random_bits(keys: np.ndarray, salted: np.ndarray) -> np.ndarray:
+    """For each key, a number of 53 bits for each salt."""
+    return (hashed(keys[:, None], salted) >> np.uint64(11)).view(np.int64)
 
 
-def uniform(key: Tensor, seed: int, purpose: str, count: int) -> list[Tensor]:
-    """`count` float64 scalars in [0, 1) for one key."""
-    import tensorflow as tf
+def drawing(seed: int, purpose: str, count: int) -> Callable[[np.ndarray], list[list[float]]]:
+    """Gives `count` numbers in [0, 1) for each key."""
+    salted = salts(seed, purpose, count)
+    return lambda keys: (random_bits(keys, salted) * 2.0**-53).tolist() if count else [[]] * len(keys)
 
-    return list(tf.unstack(tf.cast(random_bits(key, seed, purpose, count), tf.float64) * 2.0**-53)) if count else []
+
+def philox(key: int, stream: int, start: int, count: int) -> np.ndarray:
+    """Some 32-bit numbers of Philox 4x32-10, which is the generator behind tf.data's shuffle."""
+    counters = np.arange(start // 4, (start + count + 3) // 4, dtype=np.uint64)
+    a, b = counters & _LOW, counters >> _HALF
+    c, d = (np.full_like(counters, half) for half in (stream % 2**32, stream >> 32))
+    for turn in range(10):
+        low, high = (key + turn * 0x9E3779B9) % 2**32, ((key >> 32) + turn * 0xBB67AE85) % 2**32
+        first, second = a * np.uint64(0xD2511F53), c * np.uint64(0xCD9E8D57)
+        a, c = (second >> _HALF) ^ b ^ np.uint64(low), (first >> _HALF) ^ d ^ np.uint64(high)
+        b, d = second & _LOW, first & _LOW
+    return np.stack([a, b, c, d], 1).ravel()[start % 4 :][:count].view(np.int64)

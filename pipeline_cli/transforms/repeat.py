@@ -1,14 +1,16 @@
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from pipeline_cli.options import Positive, option
 from pipeline_cli.schema import Count
-from pipeline_cli.transforms.base import Dataset, Graph, Node, Scope, Step, Stream, Tensor, Traits
+from pipeline_cli.transforms.base import Node, Running, Scope, Step, Traits
+from pipeline_cli.transforms.blocks import Block, Stream
 from pipeline_cli.transforms.flow import Flow
-from pipeline_cli.transforms.packing import blank
 
 _MOST_MEMBERS = 20_000_000
 
@@ -37,29 +39,15 @@ class Repeat(Step):
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         return Traits("repeat")
 
-    def lower(self, upstream: Stream, node: Node, graph: Graph) -> Stream:
-        import tensorflow as tf
-
-        def passes(epoch: Tensor) -> Dataset:
-            if self.count is not None:
-                return tf.data.Dataset.range(epoch * self.count, (epoch + 1) * self.count).flat_map(upstream)
-            epochs = tf.data.Dataset.range(epoch, 2**62 if node.before.count.size != 0 else 0)
-            return epochs.flat_map(upstream) if node.before.count.exact else _unless_empty(epochs, upstream)
+    def stream(self, upstream: Stream, node: Node, running: Running) -> Stream:
+        def passes(epoch: int) -> Iterator[Block]:
+            count, empty_passes = self.count, 0
+            for number in itertools.count(epoch) if count is None else range(epoch * count, (epoch + 1) * count):
+                empty_passes += 1
+                for block in upstream(number):
+                    empty_passes = 0
+                    yield block
+                if empty_passes >= running.patience and count is None:
+                    return
 
         return passes
-
-
-def _unless_empty(epochs: Dataset, upstream: Stream) -> Dataset:
-    """Repeating a stream that turns out empty would spin for ever, so a mark ends each pass, and may not come first.
-
-    Looking ahead with an iterator inside the graph can deadlock on a machine with few cores.
-    """
-    import tensorflow as tf
-
-    def marked(epoch: Tensor) -> Dataset:
-        elements = upstream(epoch)
-        mark = tf.data.Dataset.from_tensors((False, blank(elements.element_spec)))
-        return elements.map(lambda element: (True, element)).concatenate(mark)
-
-    passes = epochs.flat_map(marked).enumerate().take_while(lambda number, pair: pair[0] | (number > 0))
-    return passes.filter(lambda _, pair: pair[0]).map(lambda _, pair: pair[1])

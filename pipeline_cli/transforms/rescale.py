@@ -8,8 +8,10 @@ import numpy as np
 from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.options import Finite, Names, option
 from pipeline_cli.schema import Field
-from pipeline_cli.transforms.base import Graph, Node, Record, Scope, Step, Traits, map_traits
+from pipeline_cli.transforms.base import Node, Scope, Step, Traits, map_traits
+from pipeline_cli.transforms.blocks import Block
 from pipeline_cli.transforms.flow import Flow
+from pipeline_cli.transforms.kernels import BlockKernel, Room
 
 
 def default_factor(about: Field) -> float:
@@ -50,11 +52,15 @@ class Rescale(Step):
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         return map_traits(self.fields, self.fields, takes="batch", widens=True, pointwise=True)
 
-    def apply(self, record: Record, node: Node, graph: Graph) -> Record:
-        import tensorflow as tf
+    def kernel(self, node: Node, seed: int) -> BlockKernel:
+        factors = {name: np.float32(self.factor(node.before.schema.fields[name])) for name in self.fields}
 
-        scaled = {
-            name: tf.cast(record[name], tf.float32) * self.factor(node.before.schema.fields[name])
-            for name in self.fields
-        }
-        return {name: values + self.offset for name, values in scaled.items()} if self.offset else scaled
+        def run(block: Block, room: Room) -> Block:
+            scaled = {name: room(name, block[name].shape, np.float32) for name in factors}
+            for name, values in scaled.items():
+                np.multiply(block[name], factors[name], values, dtype=np.float32, casting="unsafe")
+                if self.offset:
+                    values += np.float32(self.offset)
+            return scaled
+
+        return BlockKernel(run)

@@ -1,15 +1,18 @@
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.options import Positive, option
-from pipeline_cli.transforms.base import KEY, Dataset, Graph, Node, Record, Scope, Step, Stream, Tensor, Traits
+from pipeline_cli.transforms.base import Node, Running, Scope, Step, Traits
+from pipeline_cli.transforms.blocks import KEY, Block, Stream, concatenate, first_keys, length, select
 from pipeline_cli.transforms.flow import Flow
-from pipeline_cli.transforms.packing import pack, unpack, varying_specs
-from pipeline_cli.transforms.randomness import hashed, salt, sorted_by_hash
+from pipeline_cli.transforms.randomness import hashed, philox, salt, sorted_by_hash
+
+_LARGE_BYTES, _ELEMENTS_AT_ONCE = 2**10, 2**14
 
 
 class Shuffle(Step):
@@ -30,51 +33,55 @@ class Shuffle(Step):
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         return Traits("order", random=True, sorts_by_key=self.buffer is None)
 
-    def reorder(self, keys: Tensor, epoch: Tensor, node: Node, graph: Graph) -> Tensor:
-        import tensorflow as tf
-
-        salted = salt(graph.seed, node.id)
-        if self.buffer is None:
-            return tf.numpy_function(lambda values: sorted_by_hash(values, salted), [keys], tf.int64)
-        shuffled = self._through_window(tf.data.Dataset.from_tensor_slices(keys), epoch, salted)
-        return shuffled.batch(tf.size(keys, tf.int64) + 1).reduce(keys, lambda _, whole: whole)
-
-    def lower(self, upstream: Stream, node: Node, graph: Graph) -> Stream:
-        salted = salt(graph.seed, node.id)
-        if self.buffer is None:
+    def stream(self, upstream: Stream, node: Node, running: Running) -> Stream:
+        salted, window = salt(running.seed, node.id), self.buffer
+        if window is None:
             return lambda epoch: _sorted(upstream(epoch), salted)
-        return lambda epoch: self._through_window(upstream(epoch), epoch, salted)
-
-    def _through_window(self, dataset: Dataset, epoch: Tensor, salted: int) -> Dataset:
-        import tensorflow as tf
-
-        # Dataset.shuffle would mix in the seed of tf.random.set_seed.
-        specs = tf.nest.flatten(dataset.element_spec)
-        shuffled = tf.raw_ops.ShuffleDataset(
-            input_dataset=tf.data.experimental.to_variant(dataset),
-            buffer_size=self.buffer,
-            seed=salted,
-            seed2=epoch,
-            output_types=[spec.dtype for spec in specs],
-            output_shapes=[spec.shape for spec in specs],
-            reshuffle_each_iteration=False,
-        )
-        result = tf.data.experimental.from_variant(shuffled, dataset.element_spec)
-        # Python callbacks in the input live only as long as its dataset object does.
-        result.kept_alive = dataset
-        return result
+        return lambda epoch: _through_window(upstream(epoch), window, salted, epoch)
 
 
-def _sorted(dataset: Dataset, salted: int) -> Dataset:
+def _loose(block: Block) -> Block:
+    """Large values each by themselves, so that moving them about copies nothing, and holding one holds no other."""
+    return {
+        name: values if isinstance(values, list) or values[:1].nbytes < _LARGE_BYTES else [it.copy() for it in values]
+        for name, values in block.items()
+    }
+
+
+def _sorted(blocks: Iterable[Block], salted: int) -> Iterator[Block]:
     """Holds all elements, and yields them in the order of their keys' hashes."""
-    import tensorflow as tf
+    if not (held := list(map(_loose, blocks))):
+        return
+    whole = concatenate(held)
+    held.clear()
+    if len(whole) == 1 and np.ndim(whole[KEY][0]) == 0:
+        yield {KEY: sorted_by_hash(whole[KEY], salted)}
+        return
+    order = np.argsort(hashed(first_keys(whole), salted), kind="stable")
+    for start in range(0, len(order), _ELEMENTS_AT_ONCE):
+        yield select(whole, order[start : start + _ELEMENTS_AT_ONCE])
 
-    varying = varying_specs(dataset.element_spec)
 
-    def in_order(keys: Tensor, held: Record) -> Dataset:
-        order = tf.numpy_function(lambda values: np.argsort(hashed(values, salted), kind="stable"), [keys], tf.int64)
-        rows = tf.data.Dataset.from_tensor_slices(tf.reshape(order, [-1]))
-        return rows.map(lambda row: unpack({name: tf.gather(values, row) for name, values in held.items()}, varying))
+def _through_window(blocks: Iterable[Block], window: int, salted: int, epoch: int) -> Iterator[Block]:
+    """The order that tf.data's shuffle gives: each place takes one of the next `window` elements."""
+    held: list[Block] = []
+    count = done = 0
 
-    keyed = dataset.map(lambda element: (tf.reshape(element[KEY], [-1])[0], pack(element, varying)))
-    return keyed.batch(2**62).flat_map(in_order)
+    def draw(number: int) -> Block:
+        nonlocal held, count, done
+        whole, places, order = concatenate(held), np.arange(number), list(range(count))
+        others = places + philox(salted, epoch, done, number) % np.minimum(window, count - places)
+        for place, other in enumerate(others.tolist()):
+            order[place], order[other] = order[other], order[place]
+        rows = np.array(order)
+        held, count, done = [select(whole, rows[number:])], count - number, done + number
+        return select(whole, rows[:number])
+
+    for block in blocks:
+        held.append(_loose(block))
+        count += length(block)
+        # Each draw goes over the whole window, so it waits until it can give a fair part of that.
+        if count > window + window // 8:
+            yield draw(count - window)
+    if count:
+        yield draw(count)

@@ -10,7 +10,8 @@ import numpy as np
 from pydantic import model_validator
 
 from pipeline_cli.options import Natural, Positive, invalid, option
-from pipeline_cli.transforms.base import Graph, Node, Scope, Step, Stream, Tensor, Traits
+from pipeline_cli.transforms.base import Node, Running, Scope, Step, Traits
+from pipeline_cli.transforms.blocks import Stream, sliced
 from pipeline_cli.transforms.flow import Flow
 
 
@@ -35,14 +36,10 @@ class Slicing(Step):
         )
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
-        return Traits("order", truncates=True)
+        return Traits("order")
 
-    def reorder(self, keys: Tensor, epoch: Tensor, node: Node, graph: Graph) -> Tensor:
-        import tensorflow as tf
-
-        part = self.part()
-        bounds = [[part.start or 0], [2**62 if part.stop is None else part.stop], [part.step or 1]]
-        return tf.strided_slice(keys, *(tf.constant(bound, tf.int64) for bound in bounds))
+    def stream(self, upstream: Stream, node: Node, running: Running) -> Stream:
+        return lambda epoch: sliced(upstream(epoch), self.part())
 
 
 class Take(Slicing):
@@ -54,9 +51,6 @@ class Take(Slicing):
     def part(self) -> slice:
         return slice(self.count)
 
-    def lower(self, upstream: Stream, node: Node, graph: Graph) -> Stream:
-        return lambda epoch: upstream(epoch).take(self.count)
-
 
 class Skip(Slicing):
     """Leaves out the first elements."""
@@ -66,9 +60,6 @@ class Skip(Slicing):
 
     def part(self) -> slice:
         return slice(self.count, None)
-
-    def lower(self, upstream: Stream, node: Node, graph: Graph) -> Stream:
-        return lambda epoch: upstream(epoch).skip(self.count)
 
 
 class Shard(Slicing):
@@ -89,6 +80,3 @@ class Shard(Slicing):
 
     def _fit_rows(self, before: Flow) -> np.ndarray:
         return before.fit_rows
-
-    def lower(self, upstream: Stream, node: Node, graph: Graph) -> Stream:
-        return lambda epoch: upstream(epoch).shard(self.count, self.index)

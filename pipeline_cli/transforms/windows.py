@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from typing import Annotated, Literal
 
 import numpy as np
@@ -12,11 +14,14 @@ from pydantic import AfterValidator
 from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.options import invalid, option
 from pipeline_cli.schema import Field
-from pipeline_cli.transforms.base import Scope, Tensor
+from pipeline_cli.transforms.base import Scope
 from pipeline_cli.transforms.flow import Flow
-from pipeline_cli.transforms.image_base import ImageStep, Size, to_dtype
+from pipeline_cli.transforms.image_base import Change, ImageStep, Size
 
 Method = Literal["bilinear", "nearest", "bicubic", "area", "lanczos3"]
+# Top, left, height and width.
+Box = tuple[int, int, int, int]
+Finish = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
 
 
 def _ascending(pair: list[float]) -> list[float]:
@@ -37,63 +42,54 @@ class WindowStep(ImageStep):
     size: Size = option("[height, width], or one number for a square.")
 
     @abstractmethod
-    def window(self, height: Tensor, width: Tensor, draws: list[Tensor]) -> list[Tensor] | None:
-        """Top, left, height and width; None for the whole image."""
+    def window(self, height: int, width: int, draws: Sequence[float]) -> Box | None:
+        """None for the whole image."""
 
-    def finish(self, images: Tensor, *, is_mask: bool) -> Tensor:
-        return images
+    def finish(self, about: Field) -> Finish:
+        """What becomes of the window."""
+        return lambda image, _: image
 
     def size_after(self, name: str, about: Field) -> tuple[int | None, ...]:
         return tuple(self.size)
 
-    def cut(self, images: Tensor, draws: list[Tensor]) -> Tensor:
-        import tensorflow as tf
+    def change(self, about: Field) -> Change:
+        window, finish = self.window, self.finish(about)
 
-        _, height, width, _ = tf.unstack(tf.shape(images), 4)
-        if (box := self.window(height, width, draws)) is None:
-            return images
-        return tf.slice(images, [0, box[0], box[1], 0], [-1, box[2], box[3], -1])
+        def run(image: np.ndarray, draws: Sequence[float], out: np.ndarray | None) -> np.ndarray:
+            box = window(image.shape[0], image.shape[1], draws)
+            return finish(cut(image, box) if box else image, out)
 
-    def transform(self, images: Tensor, about: Field, draws: list[Tensor], *, is_mask: bool) -> Tensor:
-        return self.finish(self.cut(images, draws), is_mask=is_mask)
+        return run
 
 
-def _whole(value: Tensor, most: Tensor) -> Tensor:
-    import tensorflow as tf
+def cut(image: np.ndarray, box: Sequence[int]) -> np.ndarray:
+    top, left, height, width = box
+    return image[top : top + height, left : left + width]
 
-    return tf.clip_by_value(tf.cast(tf.math.rint(value), tf.int32), 1, most)
+
+def _whole(value: float, most: int) -> int:
+    return min(round(value) or 1, most)
 
 
-def _placed(inner: list[Tensor], outer: list[Tensor], draws: list[Tensor]) -> list[Tensor]:
-    """A window of the inner size: at the drawn place, or with no draws in the centre."""
-    import tensorflow as tf
-
-    spare = [whole - part for part, whole in zip(inner, outer, strict=True)]
+def _placed(tall: int, wide: int, height: int, width: int, draws: Sequence[float]) -> Box:
+    """A window of the first size in an image of the second: at the drawn place, or with no draws in the centre."""
     if not draws:
-        return [spare[0] // 2, spare[1] // 2, *inner]
-    return [
-        *(tf.cast(draw * tf.cast(room + 1, tf.float64), tf.int32) for draw, room in zip(draws, spare, strict=False)),
-        *inner,
-    ]
+        return (height - tall) // 2, (width - wide) // 2, tall, wide
+    return int(draws[0] * (height - tall + 1)), int(draws[1] * (width - wide + 1)), tall, wide
 
 
 class Resampling(WindowStep):
     method: Method = option("The interpolation.", "bilinear")
-    antialias: bool = option("Filter when shrinking. This is smoother, and about half as fast.", False)
+    antialias: bool = option("Filter when shrinking. This is smoother, and several times slower.", False)
 
-    def _resampled(self, images: Tensor, size: Tensor, is_mask: bool) -> Tensor:
-        import tensorflow as tf
+    def method_for(self, about: Field) -> str:
+        return "nearest" if about.kind == "mask" else self.method
 
-        if is_mask or self.method == "nearest":
-            carried = tf.cast(images, tf.uint8) if images.dtype == tf.bool else images
-            return tf.cast(tf.image.resize(carried, size, "nearest"), images.dtype)
-        if self.method == "bilinear" and not self.antialias:
-            resized = tf.raw_ops.ResizeBilinear(images=images, size=size, half_pixel_centers=True)
-            return to_dtype(resized, images.dtype, may_overshoot=False)
-        return to_dtype(tf.image.resize(images, size, self.method, antialias=self.antialias), images.dtype)
+    def finish(self, about: Field) -> Finish:
+        from pipeline_cli.images.resampling import resized
 
-    def finish(self, images: Tensor, *, is_mask: bool) -> Tensor:
-        return self._resampled(images, self.size, is_mask)
+        (height, width), method, antialias = self.size, self.method_for(about), self.antialias
+        return lambda image, out: resized(image, height, width, method, antialias, out)
 
 
 class Resize(Resampling):
@@ -102,25 +98,24 @@ class Resize(Resampling):
     name = "resize"
     fit: Literal["stretch", "crop", "pad"] = option("How to meet another aspect ratio.", "stretch")
 
-    def window(self, height: Tensor, width: Tensor, draws: list[Tensor]) -> list[Tensor] | None:
-        import tensorflow as tf
-
+    def window(self, height: int, width: int, draws: Sequence[float]) -> Box | None:
         if self.fit != "crop":
             return None
         aspect = self.size[1] / self.size[0]
-        tall, wide = tf.cast(height, tf.float64), tf.cast(width, tf.float64)
-        return _placed([_whole(wide / aspect, height), _whole(tall * aspect, width)], [height, width], [])
+        return _placed(_whole(width / aspect, height), _whole(height * aspect, width), height, width, ())
 
-    def finish(self, images: Tensor, *, is_mask: bool) -> Tensor:
-        import tensorflow as tf
+    def finish(self, about: Field) -> Finish:
+        from pipeline_cli.images.resampling import resized
 
-        if self.fit != "pad":
-            return super().finish(images, is_mask=is_mask)
-        sides = tf.cast(tf.shape(images)[1:3], tf.float64)
-        inner = _whole(sides * tf.reduce_min(np.array(self.size, np.float64) / sides), self.size)
-        before, spare = (self.size - inner) // 2, self.size - inner
-        margins = tf.pad(tf.stack([before, spare - before], 1), [[1, 1], [0, 0]])
-        return tf.pad(self._resampled(images, inner, is_mask), margins)
+        def padded(image: np.ndarray, _: np.ndarray | None) -> np.ndarray:
+            (height, width), (tall, wide) = self.size, image.shape[:2]
+            scale = min(height / max(tall, 1), width / max(wide, 1))
+            box = _placed(_whole(tall * scale, height), _whole(wide * scale, width), height, width, ())
+            result = np.zeros((height, width, *image.shape[2:]), image.dtype)
+            cut(result, box)[...] = resized(image, box[2], box[3], self.method_for(about), self.antialias)
+            return result
+
+        return padded if self.fit == "pad" else super().finish(about)
 
 
 class RandomResizedCrop(Resampling):
@@ -133,14 +128,11 @@ class RandomResizedCrop(Resampling):
     scale: Range = option("The least and most of the image's area to keep.", [0.08, 1.0])
     ratio: Range = option("The least and most width per height.", [3 / 4, 4 / 3])
 
-    def window(self, height: Tensor, width: Tensor, draws: list[Tensor]) -> list[Tensor]:
-        import tensorflow as tf
-
-        share = self.scale[0] + draws[2] * (self.scale[1] - self.scale[0])
-        low, high = np.log(self.ratio)
-        area, ratio = share * tf.cast(height * width, tf.float64), tf.exp(low + draws[3] * (high - low))
-        inner = [_whole(tf.sqrt(area / ratio), height), _whole(tf.sqrt(area * ratio), width)]
-        return _placed(inner, [height, width], draws)
+    def window(self, height: int, width: int, draws: Sequence[float]) -> Box:
+        (least, most), (low, high) = self.scale, map(math.log, self.ratio)
+        area, ratio = (least + draws[2] * (most - least)) * (height * width), math.exp(low + draws[3] * (high - low))
+        tall, wide = _whole(math.sqrt(area / ratio), height), _whole(math.sqrt(area * ratio), width)
+        return _placed(tall, wide, height, width, draws)
 
 
 class Crop(WindowStep):
@@ -162,13 +154,11 @@ class Crop(WindowStep):
             raise Mistake("shape-mismatch", f"fields that share a crop need one size, but have {known}", "Resize them.")
         return after
 
-    def window(self, height: Tensor, width: Tensor, draws: list[Tensor]) -> list[Tensor]:
-        import tensorflow as tf
-
-        message = [f"the image is smaller than the crop {self.size}; resize it first"]
-        fits = tf.raw_ops.Assert(condition=(height >= self.size[0]) & (width >= self.size[1]), data=message)
-        with tf.control_dependencies([fits]):
-            return _placed(list(self.size), [height, width], draws)
+    def window(self, height: int, width: int, draws: Sequence[float]) -> Box:
+        tall, wide = self.size
+        if height < tall or width < wide:
+            raise ValueError(f"the image is smaller than the crop {self.size}; resize it first")
+        return _placed(tall, wide, height, width, draws)
 
 
 class CenterCrop(Crop):

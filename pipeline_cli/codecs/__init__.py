@@ -1,0 +1,1 @@
+"""One module for each format that `decode` reads. Each takes bytes, and raises ValueError with the cause."""

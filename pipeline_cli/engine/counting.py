@@ -1,0 +1,23 @@
+from __future__ import annotations
+
+from pipeline_cli.engine.engine import Engine
+from pipeline_cli.plan.counting import SplitCount, before_batching, count_split, one_epoch
+from pipeline_cli.plan.sequence import with_batch
+from pipeline_cli.schema import Count
+
+
+def count_by_running(engine: Engine, split: str) -> SplitCount:
+    """The counts of epoch 0."""
+    plan, once = engine.plan(split), before_batching(engine.plan(split, one_pass=True))
+    if (known := count_split(engine.planner, split)).exact:
+        return known
+    records = engine.drain(once)
+    if known.infinite and records:
+        return SplitCount(records, None, True, True)
+    return SplitCount(records, engine.drain(plan), False, True)
+
+
+def steps_by_running(engine: Engine) -> Count:
+    steps = with_batch(engine.planner.steps, "train")
+    plan = engine.ready(lambda split: one_epoch(engine.planner, split, steps), "train")
+    return Count(engine.drain(plan))

@@ -1,0 +1,102 @@
+"""Runs a spec's plans: learns what only running can tell, then optimises them and makes programs of them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from pipeline_cli import passes
+from pipeline_cli.diagnostics import Mistake, notices, raise_errors
+from pipeline_cli.engine.faults import ErrorLog
+from pipeline_cli.engine.program import Program
+from pipeline_cli.plan.allowance import Allowance
+from pipeline_cli.plan.plan import Plan
+from pipeline_cli.plan.planner import Planner, step_keys
+from pipeline_cli.tables.columns import Dense, Text
+from pipeline_cli.transforms.base import Scope
+from pipeline_cli.transforms.blocks import Block, Record, elements, length, sliced
+
+
+class Engine:
+    def __init__(self, planner: Planner) -> None:
+        self.planner = planner
+        self.log = ErrorLog(Allowance(planner.spec.document, planner.table))
+
+    def ready(self, build: Callable[[str], Plan], split: str) -> Plan:
+        """The split's plan, once its steps and those of train have learnt all that they need."""
+        for name in dict.fromkeys(name for name in ("train", split) if name in self.planner.rows):
+            while (plan := build(name)).pending and not self.planner.errors:
+                self._learn(plan)
+        raise_errors(self.planner.errors)
+        return plan
+
+    def plan(self, split: str, *, one_pass: bool = False) -> Plan:
+        return self.ready(lambda name: self.planner.plan(name, one_pass=one_pass), split)
+
+    def _learn(self, plan: Plan) -> None:
+        pending = plan.pending
+        assert pending is not None
+
+        passes_made = itertools.count()
+
+        def one_pass() -> Iterator[Block]:
+            if not next(passes_made):
+                notices.info("Reading %s once to fit '%s'", plan.split, pending.step.name)
+            # One pass is enough, and all shards must fit the same values.
+            nodes = tuple(node for node in pending.nodes_before if node.step.name not in ("repeat", "shard"))
+            flow, reads = pending.flow, pending.step.traits(pending.flow, Scope()).reads
+            flow = flow.removing([name for name in flow.schema.fields if reads is not None and name not in reads])
+            prefix = replace(plan, nodes=nodes, result=flow.thinned(), pending=None)
+            return self.program(prefix.locally()).blocks()
+
+        try:
+            self.planner.learn(pending.key, pending.step.learn_by_running(pending.flow, one_pass))
+        except Mistake as mistake:
+            raise self.planner.spec.refusal(mistake.under(*step_keys(pending.step, pending.number))) from None
+
+    def program(self, plan: Plan, *, optimize: bool = True, for_model: bool = False, coding: bool = False) -> Program:
+        """With `coding`, text that only passes through may come as codes, which the caller looks up."""
+        runtime, store = self.planner.spec.document.runtime, self.planner.store
+        for position, fault in plan.left_out:
+            self.log.skip(position, "audit", fault)
+        self._load_functions(plan)
+        plan = passes.optimize(plan, for_model=for_model) if optimize else plan
+        if not plan.on_service:
+            return Program(plan, store, self.log, codes=_codes(plan) if coding else None)
+        from pipeline_cli.runtime.service.client import Workers
+
+        return Program(plan, store, self.log, Workers(plan, store, str(runtime.service), runtime.service_timeout))
+
+    def _load_functions(self, plan: Plan) -> None:
+        for node in plan.nodes:
+            try:
+                node.step.prepare()
+            except Mistake as mistake:
+                raise self.planner.spec.refusal(mistake.under(*step_keys(node.step, node.number))) from None
+
+    def first(self, plan: Plan, count: int, *, optimize: bool) -> list[Record]:
+        """The first elements. So few are not worth storing."""
+        blocks = self.program(plan.without_store().locally(), optimize=optimize).blocks()
+        return list(elements(sliced(blocks, slice(count))))
+
+    def drain(self, plan: Plan, progress: Callable[[int], None] = lambda _: None, *, optimize: bool = True) -> int:
+        """Makes one pass, and returns the number of elements."""
+        total = 0
+        for block in self.program(plan, optimize=optimize, coding=True).blocks():
+            progress(total := total + length(block))
+        return total
+
+
+def _codes(plan: Plan) -> dict[str, Dense]:
+    """Of the columns with few words. Handling each value as an object would hold the GIL."""
+    nodes = (*plan.stored, *plan.nodes)
+    if any(node.traits.kind == "cache" or node.traits.reads is None for node in nodes):
+        return {}
+    touched = {name for node in nodes for name in (*(node.traits.reads or ()), *node.written())}
+    return {
+        name: Dense(column.codes)
+        for name, about in plan.fields_read.items()
+        if isinstance(column := plan.table.columns[name], Text) and about.is_static and name not in touched
+        if column.is_compact and len(column.starts) * 4 < len(column)
+    }

@@ -1,0 +1,45 @@
+"""What decides the result of some steps, and so the key under which the store holds it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from pipeline_cli.passes.store_prefix import opened_fields
+from pipeline_cli.plan.plan import Plan
+from pipeline_cli.store.entries import FORMAT_VERSION
+from pipeline_cli.store.fingerprints import digest, library_versions
+from pipeline_cli.tables.columns import Column
+from pipeline_cli.transforms.base import Node
+
+_LIBRARIES = ("numpy", "opencv-python-headless", "pillow", "pipeline-cli", "tensorflow")
+# A column of paths, and the folder that they start from.
+Files = tuple[Column, str | None]
+
+
+def steps_key(plan: Plan, nodes: Sequence[Node], fields: Iterable[str]) -> str:
+    """Covers the table, the steps and the types that they write, but not the files that they open."""
+    steps = [(node.step.fingerprint(), node.scope.learned, node.scope.skip_errors, node.after.batch) for node in nodes]
+    types = [{name: str(about) for name, about in node.written().items()} for node in nodes]
+    seed = [plan.seed, [node.id for node in nodes]] if any(node.traits.random for node in nodes) else None
+    return digest(FORMAT_VERSION, library_versions(*_LIBRARIES), plan.table.key, steps, types, seed, sorted(fields))
+
+
+def steps_label(plan: Plan, nodes: Sequence[Node]) -> str:
+    return f"'{plan.name}' after {' + '.join(node.step.name for node in nodes) or 'reading'}"
+
+
+def named_files(nodes: Sequence[Node]) -> list[Files]:
+    return [
+        (node.before.index[name](), getattr(node.step, "root", None))
+        for node in nodes
+        for name in _may_name_files(node)
+        if name in node.before.index
+    ]
+
+
+def _may_name_files(node: Node) -> list[str]:
+    """A function may open whatever text it is given."""
+    fields, traits = node.before.schema.fields, node.traits
+    given = [name for name in fields if traits.takes == "element" and (traits.reads is None or name in traits.reads)]
+    texts = [name for name in given if fields[name].is_text and fields[name].is_static and fields[name].kind != "bytes"]
+    return list(dict.fromkeys([*opened_fields(node), *texts]))

@@ -1,0 +1,59 @@
+"""Bad records: what a step found, how it is told, and the account of those that were skipped."""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import dataclass, replace
+
+from pipeline_cli.diagnostics import Diagnostic, PipeError
+from pipeline_cli.plan.allowance import Allowance
+from pipeline_cli.tables.table import Table
+from pipeline_cli.transforms.base import Node
+from pipeline_cli.transforms.blocks import POSITION_MASK
+from pipeline_cli.transforms.kernels import BadRecord
+
+
+@dataclass(frozen=True)
+class Fault:
+    node: Node
+    key: int
+    cause: Exception
+    # Whether the step was given a whole batch, of which the key is the first record's.
+    in_batch: bool = False
+
+    @property
+    def position(self) -> int:
+        return self.key & POSITION_MASK
+
+    def told(self, table: Table) -> Diagnostic:
+        cause = self.cause if isinstance(self.cause, BadRecord) else BadRecord(str(self.cause))
+        if cause.code is None:
+            where = " in the batch that starts here" * self.in_batch
+            return table.fault(self.position, "bad-record", f"'{self.node.step.name}' failed{where}: {cause.message}")
+        hint = cause.hint
+        if cause.code == "unreadable-file" and not self.node.scope.skip_errors:
+            hint = "`pipe audit` finds all bad files; `on_error: skip` leaves them out."
+        found = table.fault(self.position, cause.code, cause.message, hint)
+        return replace(found, file=cause.file, line=None, message=cause.message) if cause.file else found
+
+
+class ErrorLog:
+    def __init__(self, allowance: Allowance) -> None:
+        # By position: the id of the step that failed, and the cause.
+        self.skipped: dict[int, tuple[str, Diagnostic]] = {}
+        self._allowance, self._lock = allowance, threading.Lock()
+
+    def skip(self, position: int, step: str, fault: Diagnostic) -> None:
+        """Reports the record once. Raises PipeError past `max_errors`."""
+        with self._lock:
+            is_new = position not in self.skipped
+            self.skipped.setdefault(position, (step, fault))
+            self._allowance.check(len(self.skipped), fault)
+            if is_new:
+                self._allowance.announce(fault)
+
+    def skip_fault(self, fault: Fault) -> None:
+        self.skip(fault.position, fault.node.id, fault.told(self._allowance.table))
+
+    def error_for(self, fault: Fault) -> PipeError:
+        return PipeError(fault.told(self._allowance.table))

@@ -1,0 +1,225 @@
+"""Joins the kernels of neighbouring maps and filters into one function on a block."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pipeline_cli import buffers
+from pipeline_cli.engine.faults import Fault
+from pipeline_cli.engine.threads import Stopped
+from pipeline_cli.engine.work import Op, Work, any_room, chained
+from pipeline_cli.passes.common import is_recordwise
+from pipeline_cli.schema import Field
+from pipeline_cli.tables.columns import Column, Dense
+from pipeline_cli.tables.tensors import parse
+from pipeline_cli.transforms.base import Node
+from pipeline_cli.transforms.blocks import (
+    KEY,
+    OK,
+    POSITION_MASK,
+    Block,
+    concatenate,
+    first_keys,
+    length,
+    pieces,
+    select,
+    uniform_runs,
+)
+from pipeline_cli.transforms.kernels import BadRecord, BlockKernel, RecordKernel, Room
+
+_LARGE_BYTES = 2**22
+# What a kernel raises because of a record's values.
+_FAULTS = (BadRecord, ValueError, IndexError, TypeError, OverflowError)
+
+
+def reading(columns: Mapping[str, Column], fields: Mapping[str, Field], later: Sequence[Node]) -> Op:
+    """Adds the source's fields to a block of keys."""
+    final = left_alone(fields, later)
+
+    def read(block: Block, work: Work) -> Block:
+        positions, room, values = block[KEY] & POSITION_MASK, work.room(final), dict[str, Any]()
+        for name, about in fields.items():
+            column = columns[name]
+            if not about.is_static:
+                values[name] = list(map(parse, column.take(positions)))
+            elif isinstance(column, Dense):
+                values[name] = column.take(positions, room(name, (len(positions), *about.sizes), column.dtype))
+            else:
+                values[name] = column.take(positions)
+        return block | values
+
+    return read
+
+
+def left_alone(names: Iterable[str], later: Sequence[Node]) -> frozenset[str]:
+    """Those of the fields that come out of the later nodes as they went in."""
+    changed = (_gone_after(node) | (node.traits.writes or frozenset()) for node in later)
+    return frozenset(names).difference(*changed)
+
+
+def _gone_after(node: Node) -> frozenset[str]:
+    return frozenset({*node.before.schema.fields, *node.after.schema.fields} - node.passed_on().keys())
+
+
+def fused(nodes: Sequence[Node], seed: int, later: Sequence[Node] = ()) -> Op:
+    """`later` are the nodes that follow before the batch is whole."""
+    ops, done, since = list[Op](), 0, None
+    kernels = [(node, node.step.kernel(node, seed)) for node in nodes]
+    for (is_by_record, takes_records), group in itertools.groupby(
+        kernels, lambda pair: (isinstance(pair[1], RecordKernel), is_recordwise(pair[0]))
+    ):
+        pairs: list[tuple[Node, Any]] = list(group)
+        for run in [pairs] if is_by_record else [[pair] for pair in pairs]:
+            done += len(run)
+            final = left_alone((name for node, _ in run for name in node.written()), [*nodes[done:], *later])
+            op = _by_record(run, final) if is_by_record else _by_block(*run[0], final)
+            ops.append(_inside_batches(op) if takes_records else op)
+            if _passes_large_images(run[-1][0]):
+                since = len(ops) - 1 if since is None else since
+            elif since is not None:
+                ops[since:], since = [_one_at_a_time(chained(ops[since:]))], None
+    return chained(ops)
+
+
+def _passes_large_images(node: Node) -> bool:
+    images = [about for about in node.passed_on().values() if about.is_image]
+    return any(not about.is_static or about.nbytes > _LARGE_BYTES for about in images)
+
+
+def _one_at_a_time(op: Op) -> Op:
+    """For steps between which large images pass. A block of those would be held whole."""
+
+    def apply(block: Block, work: Work) -> Block:
+        room, work.final_room, before, parts = work.final_room, any_room, work.fatal, []
+        for part in pieces(block, 1):
+            parts += [result] if length(result := op(part, work)) else []
+            if work.fatal is not before:
+                break
+        work.final_room = room
+        return concatenate(parts, buffers.empty) if parts else select(block, slice(0))
+
+    return apply
+
+
+def _by_record(run: Sequence[tuple[Node, RecordKernel]], final: frozenset[str]) -> Op:
+    nodes = [node for node, _ in run]
+    gone = frozenset().union(*map(_gone_after, nodes)) - nodes[-1].passed_on().keys()
+    writers = {name: node for node in nodes for name in node.written() if name not in gone}
+    results = {
+        name: (node.written() if is_recordwise(node) else node.written_elements())[name]
+        for name, node in writers.items()
+    }
+    last_writes = [
+        [name for name in results if writers[name] is node and results[name].is_static and results[name].shape]
+        for node in nodes
+    ]
+    reads = [node.before.schema.fields if node.traits.reads is None else node.traits.reads for node in nodes]
+    inputs = frozenset[str]().union(*reads)
+
+    def apply(block: Block, work: Work) -> Block:
+        began, count, room = time.perf_counter(), length(block), work.room(final)
+        steps = list(zip(nodes, [kernel.start(block[KEY]) for _, kernel in run], last_writes, strict=True))
+        given = [(name, values) for name, values in block.items() if name in inputs]
+        written: Block = {
+            name: room(name, (count, *about.sizes), about.array_type) if about.is_static else [None] * count
+            for name, about in results.items()
+        }
+        kept: list[int] = []
+        for number in range(count):
+            if work.threads.is_closed:
+                raise Stopped
+            record, slot, places = {name: values[number] for name, values in given}, len(kept), dict[str, Any]()
+            try:
+                for node, function, names in steps:  # noqa: B007
+                    places = {name: written[name][slot] for name in names}
+                    function(number, record, places)
+            except _FAULTS as cause:
+                if work.survives(Fault(node, int(first_keys(block)[number]), cause, not is_recordwise(node))):
+                    continue
+                break
+            for name, values in written.items():
+                if isinstance(values, list):
+                    values[slot] = np.asarray(record[name], results[name].array_type)
+                elif record[name] is not places.get(name):
+                    values[slot] = record[name]
+            kept.append(number)
+        rest = {name: values for name, values in block.items() if name not in gone and name not in written}
+        work.slow_seconds += time.perf_counter() - began
+        if len(kept) == count:
+            return rest | written
+        return select(rest, np.array(kept, np.int64)) | select(written, slice(len(kept)))
+
+    return apply
+
+
+def _by_block(node: Node, kernel: BlockKernel, final: frozenset[str]) -> Op:
+    gone, reads, is_slow = _gone_after(node), node.traits.reads, node.traits.costly
+    outputs = [*(name for name in node.written() if name not in gone), *[OK] * (node.traits.kind == "filter")]
+    final = frozenset(name for name, about in node.written().items() if name in final and about.is_static)
+
+    def results(part: Block, start: int, room: Room, work: Work) -> Iterator[tuple[range, Block | None]]:
+        """Halves a part that fails, down to the record. None ends the block."""
+        try:
+            found = kernel.run(part, room)
+        except _FAULTS as cause:
+            if (half := length(part) // 2) == 0:
+                if not work.survives(Fault(node, int(first_keys(part)[0]), cause, not is_recordwise(node))):
+                    yield range(0), None
+                return
+        else:
+            yield range(start, start + length(part)), {name: found[name] for name in outputs}
+            return
+        yield from results(select(part, slice(half)), start, any_room, work)
+        yield from results(select(part, slice(half, None)), start + half, any_room, work)
+
+    def all_results(block: Block, work: Work) -> Iterator[tuple[range, Block]]:
+        given = {name: it for name, it in block.items() if reads is None or name in reads or name == KEY}
+        start = 0
+        for part in uniform_runs(given):
+            if work.threads.is_closed:
+                raise Stopped
+            for rows, found in results(part, start, work.room(final) if part is given else any_room, work):
+                if found is None:
+                    return
+                yield rows, found
+            start += length(part)
+
+    def apply(block: Block, work: Work) -> Block:
+        began, parts = time.perf_counter(), list(all_results(block, work))
+        work.slow_seconds += (time.perf_counter() - began) * is_slow
+        rest = {name: values for name, values in block.items() if name not in gone}
+        if sum(len(rows) for rows, _ in parts) < length(block):
+            rest = select(rest, np.array([row for rows, _ in parts for row in rows], np.int64))
+        if not parts:
+            return rest
+        rest |= concatenate([found for _, found in parts], buffers.empty)
+        return rest if OK not in rest or (keep := rest.pop(OK)).all() else select(rest, np.flatnonzero(keep))
+
+    return apply
+
+
+def _inside_batches(op: Op) -> Op:
+    """Gives an op on records the records of any batches, which it cannot thin out."""
+
+    def apply(block: Block, work: Work) -> Block:
+        if np.ndim(block[KEY][0]) == 0:
+            return op(block, work)
+        parts, before = [], work.fatal
+        for part in uniform_runs(block):
+            lead = part[KEY].shape
+            size = math.prod(lead[1:])
+            done = op({name: it.reshape(lead[0] * size, *it.shape[len(lead) :]) for name, it in part.items()}, work)
+            if whole := length(done) // size:
+                arrays = {name: np.asarray(values[: whole * size]) for name, values in done.items()}
+                parts.append({name: it.reshape(whole, *lead[1:], *it.shape[1:]) for name, it in arrays.items()})
+            if work.fatal is not before:
+                break
+        return concatenate(parts, buffers.empty) if parts else select(block, slice(0))
+
+    return apply

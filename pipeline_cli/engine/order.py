@@ -1,0 +1,51 @@
+"""Which records come, and in what order. It is a function of the plan and the epoch, and reads no record."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline_cli.plan.plan import Plan
+from pipeline_cli.transforms.base import Running
+from pipeline_cli.transforms.blocks import EPOCH_SHIFT, EPOCHS, KEY, POSITION_MASK, Block, Stream, length
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where an iteration starts."""
+
+    epoch: int = 0
+    # How many of the epoch's elements lie before it, and the key of the last record in those.
+    elements: int = 0
+    last_key: int | None = None
+
+
+def order(plan: Plan, running: Running) -> Stream:
+    """Blocks of keys alone, after the steps that work on positions."""
+
+    def every_row(epoch: int) -> Iterator[Block]:
+        if len(plan.rows):
+            yield {KEY: plan.rows + (epoch % EPOCHS << EPOCH_SHIFT)}
+
+    stream: Stream = every_row
+    for node in plan.on_positions:
+        if node.keep is None:
+            stream = node.step.stream(stream, node, running)
+        else:
+            stream = functools.partial(_kept, stream, node.keep)
+    return stream
+
+
+def _kept(upstream: Stream, keep: np.ndarray, epoch: int) -> Iterator[Block]:
+    return filter(length, ({KEY: block[KEY][keep[block[KEY] & POSITION_MASK]]} for block in upstream(epoch)))
+
+
+def after_key(blocks: Iterable[Block], key: int) -> Iterator[Block]:
+    blocks = iter(blocks)
+    for block in blocks:
+        if len(found := np.flatnonzero(block[KEY] == key)):
+            yield from filter(length, [{KEY: block[KEY][found[0] + 1 :]}])
+            yield from blocks

@@ -1,0 +1,175 @@
+"""A plan that is ready to run: its order, its stages of fused kernels, and the steps on the stream between them."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from pipeline_cli import buffers
+from pipeline_cli.diagnostics import PipeError
+from pipeline_cli.engine.caches import InMemory, OnDisk, cache_for
+from pipeline_cli.engine.faults import ErrorLog
+from pipeline_cli.engine.fusing import fused, reading
+from pipeline_cli.engine.order import Place, after_key, order
+from pipeline_cli.engine.stage import Stacking, Stage
+from pipeline_cli.engine.storing import Stored
+from pipeline_cli.engine.threads import Threads, thread_count
+from pipeline_cli.engine.work import Op, chained
+from pipeline_cli.passes.common import is_recordwise
+from pipeline_cli.passes.fuse import fused_runs, is_fusable
+from pipeline_cli.plan.plan import Plan
+from pipeline_cli.schema import Field
+from pipeline_cli.store.shelf import Store
+from pipeline_cli.tables.columns import Dense
+from pipeline_cli.transforms.base import Node, Pass
+from pipeline_cli.transforms.blocks import POSITION_MASK, Allocator, Block, Stream, sliced
+from pipeline_cli.transforms.kernels import BadRecord
+
+_ELEMENTS_AHEAD, _SMALLEST_SHARED_BYTES, _RECORDS_TRIED = 2, 2**10, 2**12
+
+
+class Remote(Protocol):
+    """Workers elsewhere, which do the reading, the stored nodes and `nodes`."""
+
+    nodes: list[Node]
+
+    def blocks(self, keys: Iterator[Block], heed: Callable[[], None]) -> Iterator[Block]: ...
+
+    def completing(self, locally: Op) -> Op:
+        """Does here what a worker has left undone in a block."""
+
+
+@dataclass
+class _Running:
+    seed: int
+    patience: int
+    caches: Mapping[str, InMemory | OnDisk]
+    empty: Allocator
+
+    def cached(self, node: Node, first: Pass) -> Iterator[Block]:
+        return self.caches[node.id].blocks(first)
+
+
+class Program:
+    def __init__(
+        self,
+        plan: Plan,
+        store: Store,
+        log: ErrorLog,
+        remote: Remote | None = None,
+        codes: Mapping[str, Dense] | None = None,
+    ) -> None:
+        """`codes` are read in place of some text columns that no step touches."""
+        self.plan, self._log, self._store, self._remote, self.codes = plan, log, store, remote, codes or {}
+        caches = {node.id: cache_for(plan, node, store, log) for node in plan.nodes if node.traits.kind == "cache"}
+        self.running, self._stored = _Running(plan.seed, _patience(plan), caches, buffers.empty), list[Stored]()
+        nodes = plan.nodes[len(remote.nodes) :] if remote else plan.nodes
+        runs = fused_runs(nodes) if plan.fused else [[node] for node in nodes]
+        first = runs.pop(0) if plan.fused and runs and is_fusable(runs[0][0]) else []
+        # Each run of nodes, with its stage unless it works on the stream.
+        self.links: list[tuple[list[Node], Stage | None]] = [(first, self._first_stage(first))]
+        self.links += [(run, self._stage(fused(run, plan.seed), run) if is_fusable(run[0]) else None) for run in runs]
+
+    def _first_stage(self, nodes: list[Node]) -> Stage:
+        plan, stacking = self.plan, None
+        for place, node in enumerate(nodes):
+            if node.traits.kind == "stack":
+                nodes, rest = nodes[:place], nodes[place + 1 :]
+                given = (
+                    nodes[-1].passed_on() if nodes else plan.stored[-1].passed_on() if plan.stored else plan.fields_read
+                )
+                shared = frozenset(name for name, about in given.items() if _is_worth_sharing(about))
+                stacking = Stacking(node, fused(rest, plan.seed), shared)
+                break
+        distant = self._remote.nodes if self._remote else ()
+        ops = [reading({**plan.table.columns, **self.codes}, plan.fields_read, [*plan.stored, *distant, *nodes])]
+        if self._remote:
+            ops = [self._remote.completing(chained([*ops, fused([*plan.stored, *distant], plan.seed)]))]
+        elif plan.stored:
+            self._stored.append(Stored.of(plan, nodes, self._store))
+            ops += self._stored
+        return self._stage(chained([*ops, fused(nodes, plan.seed)]), [*plan.stored, *nodes], stacking)
+
+    def _stage(self, op: Op, nodes: Sequence[Node], stacking: Stacking | None = None) -> Stage:
+        is_slow = any(node.traits.takes != "batch" for node in nodes)
+        return Stage(op, self.plan.block, self._log, is_slow=is_slow, stacking=stacking)
+
+    @property
+    def _kinds(self) -> list[str]:
+        return [node.traits.kind for node in self.plan.nodes if node.traits.kind not in ("map", "filter", "prefetch")]
+
+    @property
+    def follows_order(self) -> bool:
+        """Whether each element of the order gives one element."""
+        drops = any(node.traits.may_drop for node in (*self.plan.stored, *self.plan.nodes))
+        return self._kinds in ([], ["stack"]) and not drops
+
+    @property
+    def can_narrow(self) -> bool:
+        """Whether a part of a batch of keys gives that same part of the batch."""
+        nodes = self.plan.nodes
+        sees_batch = any(node.traits.pads or (node.traits.kind == "map" and not is_recordwise(node)) for node in nodes)
+        return self.follows_order and self._kinds == ["stack"] and not sees_batch
+
+    def blocks(
+        self,
+        place: Place | None = None,
+        *,
+        narrow: Callable[[Iterator[Block]], Iterator[Block]] = iter,
+        heed: Callable[[], None] = lambda: None,
+    ) -> Iterator[Block]:
+        """An epoch from some place on. `narrow` changes the blocks of keys, and `heed` may raise to end a wait."""
+        place, threads = place or Place(), Threads(thread_count() if self.plan.fused else 0, heed)
+        keys_of, unread = order(self.plan, self.running), place.elements
+
+        def keys(epoch: int) -> Iterator[Block]:
+            blocks = narrow(skip(keys_of(epoch)))
+            return self._remote.blocks(blocks, threads.heed) if self._remote else blocks
+
+        skip: Callable[[Iterator[Block]], Iterator[Block]] = iter
+        if self.follows_order:
+            skip, unread = functools.partial(sliced, part=slice(place.elements, None)), 0
+        elif place.elements and place.last_key is not None and self._kinds in ([], ["batch"]):
+            skip, unread = functools.partial(after_key, key=place.last_key), 0
+        stream: Stream = keys
+        for nodes, stage in self.links:
+            stream = self.through(stream, nodes, stage, threads)
+        try:
+            yield from sliced(stream(place.epoch), slice(unread, None)) if unread else stream(place.epoch)
+        except BadRecord as cause:
+            position = (cause.key or 0) & POSITION_MASK
+            raise PipeError(self.plan.table.fault(position, str(cause.code), cause.message, cause.hint)) from None
+        finally:
+            threads.close()
+
+    def through(self, upstream: Stream, nodes: Sequence[Node], stage: Stage | None, threads: Threads) -> Stream:
+        if stage is None:
+            return nodes[0].step.stream(upstream, nodes[0], self.running)
+        plan = self.plan
+        ahead = self.prefetch_elements * math.prod(plan.result.batch_sizes) if plan.fused else 0
+        earlier = (*plan.on_positions, *plan.nodes[: plan.nodes.index(nodes[0]) if nodes else 0])
+        patience = self.running.patience if any(node.after.count.size is None for node in earlier) else None
+        return lambda epoch: stage.blocks(upstream(epoch), threads, ahead, patience)
+
+    @property
+    def prefetch_elements(self) -> int:
+        asked = [getattr(node.step, "buffer", None) for node in self.plan.nodes if node.traits.kind == "prefetch"]
+        return max(_ELEMENTS_AHEAD, *filter(None, asked), 0)
+
+    def release(self) -> None:
+        """Lets go of what is held between epochs. The program can still run."""
+        for holder in (*self.running.caches.values(), *self._stored):
+            holder.release()
+
+
+def _patience(plan: Plan) -> int:
+    """One empty pass says all, unless a step draws anew in each."""
+    varies = any(node.traits.random or not node.traits.pure for node in (*plan.on_positions, *plan.nodes))
+    return 1 + varies * _RECORDS_TRIED // max(len(plan.rows), 1)
+
+
+def _is_worth_sharing(about: Field) -> bool:
+    return about.is_static and not about.is_text and about.nbytes >= _SMALLEST_SHARED_BYTES

@@ -1,0 +1,194 @@
+"""Calls a fused function on threads, a little ahead of the reader, and gives its results in order."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pipeline_cli import buffers
+from pipeline_cli.diagnostics import PipeError
+from pipeline_cli.engine.faults import ErrorLog, Fault
+from pipeline_cli.engine.threads import Threads
+from pipeline_cli.engine.work import Op, Work, any_room
+from pipeline_cli.transforms.base import Node
+from pipeline_cli.transforms.batching import Batch
+from pipeline_cli.transforms.blocks import (
+    EPOCH_SHIFT,
+    KEY,
+    Block,
+    concatenate,
+    first_keys,
+    length,
+    select,
+    uniform_runs,
+)
+from pipeline_cli.transforms.kernels import BadRecord
+
+# Long enough to outweigh a part's own cost, and short enough for threads to share one batch.
+_PART_SECONDS = 0.06
+_FIRST_PART_RECORDS, _PARTS_PER_THREAD = 4, 3
+
+
+@dataclass(frozen=True)
+class Stacking:
+    """For a stage that is given batches of keys: the batch's node, and what follows it."""
+
+    node: Node
+    then: Op
+    # The large fields of one shape, which all parts of a batch write into one array.
+    shared: frozenset[str]
+
+
+class Stage:
+    def __init__(self, op: Op, most: int, log: ErrorLog, *, is_slow: bool, stacking: Stacking | None = None) -> None:
+        """`most` is the most records that the op is given at once."""
+        self.op, self.stacking, self._most, self._log = op, stacking, most, log
+        self.part_size = min(most, _FIRST_PART_RECORDS) if is_slow else most
+
+    def blocks(self, upstream: Iterable[Block], threads: Threads, ahead: int, patience: int | None) -> Iterator[Block]:
+        """It works on at least `ahead` records that have not been asked for. An endless stream has a `patience`."""
+        empty_since = None
+        for job in self._started(upstream, threads, ahead):
+            threads.wait(job.done)
+            for fault in job.skipped:
+                self._log.skip_fault(fault)
+            yield from job.results
+            if job.failure:
+                raise self._log.error_for(job.failure) if isinstance(job.failure, Fault) else job.failure
+            if job.results or patience is None:
+                empty_since = None
+                continue
+            # Repeating what is dropped whole would never give anything.
+            epochs = job.keys >> EPOCH_SHIFT
+            empty_since = epochs.max() if empty_since is None else empty_since
+            if epochs.min() > empty_since + patience:
+                return
+
+    def _started(self, upstream: Iterable[Block], threads: Threads, ahead: int) -> Iterator[_Job]:
+        pending: deque[_Job] = deque()
+        parts = records = added = 0
+        try:
+            for block in self._cut(upstream):
+                pending.append(job := _Job(self, block, threads))
+                parts, records, added = parts + job.parts, records + job.records, added + 1
+                # A finished job does not wait for the queue to fill, but lets it grow by one each turn.
+                while pending and (
+                    not threads.count
+                    or (added > 1 and pending[0].done.is_set())
+                    or (parts > _PARTS_PER_THREAD * threads.count and records - pending[0].records >= ahead)
+                ):
+                    parts, records, added = parts - pending[0].parts, records - pending[0].records, 0
+                    yield pending.popleft()
+        except PipeError:
+            # What came before the fault is still due.
+            yield from pending
+            raise
+        while pending:
+            yield pending.popleft()
+
+    def _cut(self, upstream: Iterable[Block]) -> Iterator[Block]:
+        for whole in upstream:
+            for block in uniform_runs(whole) if self.stacking else [whole]:
+                start, each = 0, np.size(block[KEY][0])
+                while start < length(block):
+                    yield select(block, slice(start, start := start + max(1, self.part_size // each)))
+
+    def learn_pace(self, records: int, seconds: float, slow_seconds: float) -> None:
+        wanted = max(_PART_SECONDS, 4 * (seconds - slow_seconds))
+        self.part_size = max(1, min(self._most, int(records * wanted / max(slow_seconds, 1e-9))))
+
+
+class _Job:
+    """Some elements, or one batch in several parts."""
+
+    def __init__(self, stage: Stage, block: Block, threads: Threads) -> None:
+        self.done, self.keys = threading.Event(), first_keys(block)
+        self.results: list[Block] = []
+        self.skipped: list[Fault] = []
+        self.failure: Fault | BaseException | None = None
+        self._stage, self._threads, self._lock = stage, threads, threading.Lock()
+        self._batch_size = np.size(block[KEY][0])
+        self.records = length(block) * self._batch_size
+        self.parts = self._unfinished = -(-self.records // stage.part_size) if stage.stacking else 1
+        self._arrays: Block = {}
+        self._outcomes: list[Any] = [None] * self.parts
+        if stage.stacking:
+            block = {name: values.reshape(-1) for name, values in block.items()}
+        bounds = [length(block) * number // self.parts for number in range(self.parts + 1)]
+        for number, (start, end) in enumerate(itertools.pairwise(bounds)):
+            threads.submit(functools.partial(self._run, number, select(block, slice(start, end)), start))
+
+    def _run(self, number: int, block: Block, start: int) -> None:
+        try:
+            self._outcomes[number] = self._part(block, start)
+        except BaseException as error:
+            self._outcomes[number] = error
+        with self._lock:
+            self._unfinished -= 1
+            if self._unfinished:
+                return
+        try:
+            self._finish()
+        except BaseException as error:
+            self.failure = error
+        self._outcomes, self._arrays = [], {}
+        self.done.set()
+
+    def _part(self, block: Block, start: int) -> tuple[Block, Work]:
+        stage, began, work = self._stage, time.perf_counter(), Work(self._threads)
+        shared = stage.stacking.shared if stage.stacking and self.parts > 1 else frozenset()
+
+        def room(name: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+            if name not in shared:
+                return buffers.empty(shape, dtype)
+            with self._lock:
+                if name not in self._arrays:
+                    self._arrays[name] = buffers.empty((self.records, *shape[1:]), dtype)
+                return self._arrays[name][start : start + shape[0]]
+
+        work.final_room = room
+        result = stage.op(block, work)
+        for name in shared if length(result) else ():
+            values = result.pop(name)
+            # NumPy copies nothing where the values lie there already.
+            room(name, (len(values), *values[0].shape), values[0].dtype)[...] = values
+        records = length(block) * (1 if stage.stacking else self._batch_size)
+        stage.learn_pace(records, time.perf_counter() - began, work.slow_seconds)
+        work.final_room = any_room
+        return result, work
+
+    def _finish(self) -> None:
+        parts = []
+        for outcome in self._outcomes:
+            if isinstance(outcome, BaseException):
+                raise outcome
+            block, work = outcome
+            parts += [block] if length(block) else []
+            self.skipped += work.skipped
+            if work.fatal:
+                self.failure = work.fatal
+                break
+        if not (stacking := self._stage.stacking):
+            self.results = parts
+        elif count := sum(map(length, parts)) // self._batch_size * self._batch_size:
+            self._stack(select(concatenate(parts, buffers.empty) | self._arrays, slice(count)), stacking)
+
+    def _stack(self, block: Block, stacking: Stacking) -> None:
+        step, work = stacking.node.step, Work(self._threads)
+        assert isinstance(step, Batch)
+        try:
+            for batches in step.stacked(block, self._batch_size, buffers.empty):
+                self.results += [result] if length(result := stacking.then(batches, work)) else []
+                if work.fatal:
+                    break
+        except BadRecord as cause:
+            work.fatal = Fault(stacking.node, cause.key or 0, cause)
+        self.failure = work.fatal or self.failure

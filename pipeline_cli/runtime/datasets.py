@@ -1,0 +1,152 @@
+"""A program as a tf.data.Dataset."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import weakref
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.data.ops import map_op
+
+from pipeline_cli import buffers
+from pipeline_cli.diagnostics import PipeError, notices
+from pipeline_cli.engine.order import Place
+from pipeline_cli.engine.program import Program
+from pipeline_cli.frameworks import Dataset, Tensor
+from pipeline_cli.plan.sizes import record_bytes
+from pipeline_cli.runtime import failures, interrupts
+from pipeline_cli.schema import Field
+from pipeline_cli.tables.columns import Text
+from pipeline_cli.transforms.blocks import KEY, Block, Record, elements, uniform_runs
+
+# AutoGraph would rewrite the source of every function that is traced here, which takes longer than tracing.
+plain_python = tf.autograph.experimental.do_not_convert
+# NumPy's functions, for tensors.
+tensors = tf.experimental.numpy
+# Smaller elements cross into the graph many at a time, and are cut apart there.
+_LARGE_ELEMENT_BYTES = 2**19
+
+
+@plain_python
+def dataset_of(
+    program: Program, start: Callable[[], Place], finish: Callable[[Record], Any] | None = None, *, whole: bool = True
+) -> Dataset:
+    """`start` is asked where each iteration begins, and `whole` promises that this is never within an epoch.
+
+    `finish` makes an element of a record with its key. It may be given several, stacked.
+    """
+    plan, flow = program.plan, program.plan.result
+    is_stacked = record_bytes(plan, flow) * math.prod(flow.batch_sizes) < _LARGE_ELEMENT_BYTES
+    lead, fields = (None,) * is_stacked + flow.batch, _fields_given(program)
+    shapes = {name: None if about.shape is None else (*lead, *about.shape) for name, about in fields.items()}
+    iterations = _Iterations(program, start, fields, is_stacked)
+
+    def fetch(token: Tensor) -> tuple[Tensor, ...]:
+        return tuple(tf.numpy_function(iterations.fetch, [token], [tf.bool, *(it.dtype for it in fields.values())]))
+
+    def shaped(_: Tensor, *values: Tensor) -> Any:
+        record = dict(zip(fields, values, strict=True))
+        for name, value in record.items():
+            value.set_shape(shapes[name])
+            if name in program.codes and isinstance(text := plan.table.columns[name], Text):
+                record[name] = tf.gather(tf.constant(text.words(), tf.string), tf.cast(value, tf.int32))
+        return finish(record) if finish else {name: record[name] for name in flow.schema.fields}
+
+    def blocks(token: Tensor) -> Dataset:
+        fetched = waiting_map(tf.data.Dataset.from_tensors(token).repeat(), fetch)
+        return fetched.take_while(lambda more, *_: tf.reshape(more, []))
+
+    # An iteration begins at the first read, which matters since Keras makes iterators that it never reads.
+    tokens = waiting_map(tf.data.Dataset.range(1), lambda _: tf.py_function(iterations.begin, [], tf.int64))
+    # TensorFlow never lets go of a Python function, and so not of the program either.
+    weakref.finalize(tokens, program.release).atexit = False
+    dataset = tokens.flat_map(blocks).map(shaped)
+    if any(node.traits.kind == "prefetch" for node in plan.nodes):
+        dataset = dataset.prefetch(2 if is_stacked else 1)
+    if is_stacked:
+        # `unbatch` would copy each element.
+        dataset = dataset.flat_map(lambda *parts: tf.data.Dataset.from_tensor_slices(parts if parts[1:] else parts[0]))
+    if whole and flow.count.exact:
+        size = tf.data.INFINITE_CARDINALITY if flow.count.size is None else flow.count.size
+        dataset = dataset.apply(tf.data.experimental.assert_cardinality(size))
+    return interrupts.Interruptible(dataset.with_options(_options()))
+
+
+def waiting_map(dataset: Dataset, function: Callable[..., Any]) -> Dataset:
+    """Runs on the reader's own thread. `map` would wait on one of those that a user's function and the model need."""
+    return map_op._MapDataset(dataset, function, use_inter_op_parallelism=False, preserve_cardinality=True)
+
+
+def _fields_given(program: Program) -> dict[str, Field]:
+    """As they leave the program, which is before the steps that are left to the model's device."""
+    plan = program.plan
+    fields = {**plan.result.schema.fields, KEY: Field("int64")}
+    for node in reversed(plan.on_device):
+        fields |= {name: node.before.schema.fields[name] for name in node.written() if name in fields}
+    return fields | {
+        name: replace(fields[name], dtype=it.dtype.name) for name, it in program.codes.items() if name in fields
+    }
+
+
+class _Iterations:
+    """The iterations under way. The graph holds a token for each."""
+
+    def __init__(
+        self, program: Program, start: Callable[[], Place], fields: dict[str, Field], is_stacked: bool
+    ) -> None:
+        self._program, self._start, self._fields, self._is_stacked = program, start, fields, is_stacked
+        self._tokens = itertools.count()
+        self._open: dict[int, Iterator[Record]] = {}
+        self._heeds: dict[int, Callable[[], None]] = {}
+
+    def begin(self) -> Tensor:
+        """The token's memory is only lent. TensorFlow gives it back with the iterator, and that ends the iteration.
+
+        `from_generator` tells of that too, but it sets glibc's malloc to map every large array afresh, for good.
+        """
+        token = next(self._tokens)
+        blocks: Any = self._program.blocks(self._start(), heed=lambda: self._heeds[token]())
+        runs = itertools.chain.from_iterable(map(uniform_runs, blocks))
+        self._open[token] = runs if self._is_stacked else elements(blocks)
+        memory = buffers.aligned((), np.int64)
+        memory[...] = token
+        weakref.finalize(memory, self._end, token, blocks).atexit = False
+        return tf.experimental.dlpack.from_dlpack(memory.__dlpack__())
+
+    def _end(self, token: int, blocks: Generator[Block]) -> None:
+        del self._open[token]
+        self._heeds.pop(token, None)
+        blocks.close()
+
+    def fetch(self, token: np.ndarray) -> list[Any]:
+        self._heeds[int(token)] = interrupts.watching()
+        try:
+            record = next(self._open[int(token)], None)
+        except PipeError as error:
+            failures.remember(error)
+            self._open[int(token)] = _after_failure(str(error))
+            raise
+        if record is None:
+            return [False, *(np.zeros(0, about.array_type) for about in self._fields.values())]
+        return [True, *(np.asarray(record[name], about.array_type) for name, about in self._fields.items())]
+
+
+def _after_failure(cause: str) -> Iterator[Record]:
+    """For a reader that goes on past an error, as `ignore_errors` does."""
+    notices.warning("The rest of this epoch is lost; `on_error: skip` goes on past bad records. It ended at %s", cause)
+    yield from ()
+
+
+def _options() -> tf.data.Options:
+    options = tf.data.Options()
+    # The plan is already optimised, and tf.data's own rewrites would only delay each iterator's start.
+    options.experimental_optimization.apply_default_optimizations = False
+    # Ending an iterator can wait for the tuner's next round, which may take as long as the pass did.
+    options.autotune.enabled = False
+    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
+    return options

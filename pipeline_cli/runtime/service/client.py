@@ -1,0 +1,106 @@
+"""The trainer's side: sends keys to the workers, and completes what they send back."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import json
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from pipeline_cli.diagnostics import Diagnostic, PipeError, notices
+from pipeline_cli.engine.faults import Fault
+from pipeline_cli.engine.fusing import fused
+from pipeline_cli.engine.work import Op, Work
+from pipeline_cli.frameworks import Dataset, Tensor
+from pipeline_cli.passes.common import is_recordwise
+from pipeline_cli.plan.plan import Plan
+from pipeline_cli.runtime.datasets import plain_python, waiting_map
+from pipeline_cli.runtime.service.fetching import Service
+from pipeline_cli.runtime.service.recipes import can_travel, write_recipe
+from pipeline_cli.runtime.service.worker import DONE, FAILED, REFUSAL, TOKEN
+from pipeline_cli.store.shelf import Store
+from pipeline_cli.transforms.blocks import KEY, Block, in_multiples, length, pieces, unpack
+from pipeline_cli.transforms.kernels import BadRecord
+
+_SLOW_BLOCK_RECORDS = 32
+# The keys of one request travel in its graph, so an endless or very long epoch takes several.
+_MOST_KEYS_AT_ONCE = 2**20
+
+
+class Workers:
+    def __init__(self, plan: Plan, store: Store, address: str, timeout: float) -> None:
+        # Widening is left to the trainer, since it would multiply the bytes that are sent.
+        sent = list(itertools.takewhile(lambda node: is_recordwise(node) and can_travel(node), plan.nodes))
+        while sent and sent[-1].traits.widens and sent[-1].traits.reads == sent[-1].traits.writes:
+            sent.pop()
+        self.nodes, self._plan, self._service = sent, plan, Service(address, timeout)
+        # The name is new each time, so that workers look at files and code afresh.
+        self._recipe, self._name = write_recipe(plan, sent, store), secrets.token_hex(16)
+        is_slow = any(node.traits.takes != "batch" for node in (*plan.stored, *sent))
+        self._size, self._are_foreign = min(plan.block, _SLOW_BLOCK_RECORDS) if is_slow else plan.block, False
+
+    def blocks(self, keys: Iterator[Block], heed: Callable[[], None]) -> Iterator[Block]:
+        parts = (part[KEY] for block in in_multiples(keys, self._size) for part in pieces(block, self._size))
+        while asked := list(itertools.islice(parts, _MOST_KEYS_AT_ONCE // self._size)):
+            answered = 0
+            try:
+                work = functools.partial(self._work, asked)
+                for data in () if self._are_foreign else self._service.answers(work, len(asked), heed):
+                    if REFUSAL in (block := unpack(data)):
+                        raise PipeError(*(Diagnostic(**json.loads(text)) for text in block[REFUSAL]))
+                    answered += 1
+                    yield from filter(length, [block])
+            except PipeError as error:
+                if f"callback with key={TOKEN}" not in str(error):
+                    raise
+                self._are_foreign = True
+                notices.warning("Running the steps here: a worker was not started by this release's `pipe service`.")
+            yield from ({KEY: part, DONE: np.full(len(part), -1)} for part in asked[answered:])
+
+    @plain_python
+    def _work(self, parts: list[np.ndarray], numbers: Sequence[int]) -> Dataset:
+        """What the workers run. The dispatcher deals out the rows of the first tensors."""
+        rows = np.full((len(numbers), self._size), -1)
+        for row, number in zip(rows, numbers, strict=True):
+            row[: len(parts[number])] = parts[number]
+
+        def call(number: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
+            return number, tf.raw_ops.PyFunc(input=[self._name, self._recipe, keys], token=TOKEN, Tout=[tf.uint8])[0]
+
+        dealt = tf.data.Dataset.from_tensor_slices((np.array(numbers, np.int64), rows))
+        return dealt.interleave(
+            lambda *row: waiting_map(tf.data.Dataset.from_tensors(row), call),
+            num_parallel_calls=tf.data.AUTOTUNE,
+            deterministic=False,
+        )
+
+    def completing(self, locally: Op) -> Op:
+        nodes = [*self._plan.stored, *self.nodes]
+
+        @functools.cache
+        def rest(done: int) -> Op:
+            if done < len(nodes):
+                notices.warning("Running '%s' here: a worker lacks its code, or has another version.", nodes[done].step)
+            return fused(nodes[done:], self._plan.seed)
+
+        def complete(block: Block, work: Work) -> Block:
+            block = dict(block)
+            if (done := int(block.pop(DONE)[0])) >= 0:
+                return rest(done)(block, work)
+            failed = block[KEY][block.pop(FAILED, slice(0))].tolist()
+            result = locally(block, work)
+            unconfirmed = [key for key in failed if key not in [fault.key for fault in work.skipped]]
+            if work.fatal or not unconfirmed:
+                return result
+            message, hint = (
+                "a worker could not read this record, but this machine can",
+                "Workers need the same files at the same paths.",
+            )
+            work.fatal = Fault(nodes[0], unconfirmed[0], BadRecord(message, "not-on-service", hint))
+            return {KEY: block[KEY][:0]}
+
+        return complete

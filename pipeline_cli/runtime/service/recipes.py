@@ -1,0 +1,160 @@
+"""What a worker needs to know of a plan, as bytes."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipeline_cli.diagnostics import Mistake, refusal
+from pipeline_cli.engine.entry_keys import Files, named_files
+from pipeline_cli.engine.storing import Keeping
+from pipeline_cli.plan.plan import Plan
+from pipeline_cli.schema import Count, Field, Schema
+from pipeline_cli.store.entries import Draft, Entry, read_entry
+from pipeline_cli.store.fingerprints import digest, library_versions
+from pipeline_cli.store.shelf import Store
+from pipeline_cli.tables.columns import Column, Text
+from pipeline_cli.tables.stored import ColumnWriter, stored_column
+from pipeline_cli.transforms import STEPS
+from pipeline_cli.transforms.base import Node, Scope, Step, Traits
+from pipeline_cli.transforms.blocks import pack, unpack
+from pipeline_cli.transforms.decode import DecodeWindow
+from pipeline_cli.transforms.flow import Flow
+
+# Smaller columns travel in the recipe. Larger ones are written to the store, for workers to map.
+LARGEST_EMBEDDED = 2**22
+_CHUNK_BYTES = 2**24
+_KINDS: dict[str, type[Step]] = {kind.__name__: kind for kind in STEPS} | {DecodeWindow.__name__: DecodeWindow}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    seed: int
+    fields: dict[str, Field]
+    columns: dict[str, Column]
+    # As many of the plan's nodes as this machine has the same code for. The first `stored` are kept in its store.
+    nodes: list[Node]
+    stored: int
+    keeping: Keeping | None
+    files: list[Files]
+
+
+def can_travel(node: Node) -> bool:
+    return type(node.step).__name__ in _KINDS
+
+
+def write_recipe(plan: Plan, nodes: Sequence[Node], store: Store) -> bytes:
+    keeping, files = (Keeping.of(plan), named_files(plan.stored)) if plan.stored else (None, [])
+    # Each column by what decides its values.
+    columns = {digest(plan.table.key, name): plan.table.columns[name] for name in plan.fields_read}
+    columns |= {digest(keeping and keeping.key, number): column for number, (column, _) in enumerate(files)}
+    embedded, folders = Draft(), {}
+    for key, column in columns.items():
+        if sum(it.nbytes for it in columns.values()) <= LARGEST_EMBEDDED:
+            _write(embedded, key, column)
+        else:
+            folders[key] = _exported(key, column, store)
+    facts = {
+        "version": library_versions("pipeline-cli"),
+        "seed": plan.seed,
+        "fields": _fields_to_json(plan.fields_read),
+        "columns": {key: folders.get(key) for key in columns},
+        "nodes": [_node_to_json(node) for node in (*plan.stored, *nodes)],
+        "stored": len(plan.stored),
+        "keeping": keeping and asdict(keeping),
+        "roots": [root for _, root in files],
+    }
+    text = json.dumps(facts, default=sorted).encode()
+    return pack({**embedded.commit({}).arrays, "facts": np.frombuffer(text, np.uint8)})
+
+
+def _write(draft: Draft, key: str, column: Column) -> dict[str, Any]:
+    writer, step = ColumnWriter(draft), max(1, _CHUNK_BYTES * len(column) // max(column.nbytes, 1))
+    for start in range(0, len(column), step):
+        values = column.take(np.arange(start, min(start + step, len(column))))
+        writer.append(key, Text.of(values.flat, values.shape) if isinstance(column, Text) else values)
+    return {}
+
+
+def _exported(key: str, column: Column, store: Store) -> str:
+    if not store.remember(key, "a column for service workers", lambda draft: _write(draft, key, column)).files:
+        hint = "Point PIPE_CACHE_DIR at a folder that the workers can read, and leave the store on."
+        raise refusal("not-on-service", "the source is too large to send to workers, and cannot be stored", hint=hint)
+    return str(store.root / key)
+
+
+def read_recipe(data: bytes) -> Recipe:
+    """Raises PipeError if this machine cannot follow it."""
+    arrays = unpack(data)
+    facts = json.loads(arrays.pop("facts").tobytes())
+    if facts["version"] != library_versions("pipeline-cli"):
+        raise refusal(
+            "not-on-service", "a worker has another version of pipe", hint="Install the same on all machines."
+        )
+    columns = []
+    for key, folder in facts["columns"].items():
+        if (entry := read_entry(Path(folder)) if folder else Entry(arrays, {}, {})) is None:
+            hint = "Point PIPE_CACHE_DIR at a folder that the workers can read."
+            raise refusal("not-on-service", "a worker cannot read this part of the store", folder, hint=hint)
+        columns.append(stored_column(entry, key))
+    fields, nodes = _fields_from_json(facts["fields"]), []
+    for described in facts["nodes"]:
+        if (node := _node_from_json(described)) is None:
+            break
+        nodes.append(node)
+    stored = facts["stored"] if len(nodes) >= facts["stored"] else 0
+    files = list(zip(columns[len(fields) :], facts["roots"], strict=True))
+    keeping = Keeping(**facts["keeping"]) if stored else None
+    return Recipe(facts["seed"], fields, dict(zip(fields, columns, strict=False)), nodes, stored, keeping, files)
+
+
+def _node_to_json(node: Node) -> dict[str, Any]:
+    return {
+        "kind": type(node.step).__name__,
+        "options": node.step.model_dump(),
+        "code": _code(node.step),
+        "id": node.id,
+        "scope": vars(node.scope),
+        "flows": [(_fields_to_json(flow.schema.fields), flow.batch) for flow in (node.before, node.after)],
+        "traits": vars(node.traits),
+        "live": node.live,
+    }
+
+
+def _node_from_json(data: Mapping[str, Any]) -> Node | None:
+    """None for a function whose code is missing here, or differs."""
+    step = _KINDS[data["kind"]].rebuilt(data["options"])
+    try:
+        if _code(step) != data["code"]:
+            return None
+        step.prepare()
+    except Mistake:
+        return None
+    before, after = (Flow(Schema(_fields_from_json(it)), Count(None), tuple(batch)) for it, batch in data["flows"])
+    sets = {name: frozenset(value) for name, value in data["traits"].items() if isinstance(value, list)}
+    live = None if data["live"] is None else frozenset(data["live"])
+    return Node(
+        step, data["id"], None, Scope(**data["scope"]), before, after, Traits(**data["traits"] | sets), live=live
+    )
+
+
+def _code(step: Step) -> str | None:
+    return digest(step.fingerprint()) if getattr(step, "function", None) else None
+
+
+def _fields_to_json(fields: Mapping[str, Field]) -> dict[str, Any]:
+    # No kernel looks at classes, and there may be millions.
+    return {name: vars(replace(about, classes=None)) for name, about in fields.items()}
+
+
+def _fields_from_json(data: Mapping[str, Any]) -> dict[str, Field]:
+    def field(about: dict[str, Any]) -> Field:
+        tuples: dict[str, Any] = {key: tuple(value) for key, value in about.items() if isinstance(value, list)}
+        return replace(Field(**about | tuples), follows=frozenset(about["follows"]))
+
+    return {name: field(about) for name, about in data.items()}

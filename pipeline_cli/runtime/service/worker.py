@@ -1,0 +1,58 @@
+"""The function that a trainer's graph calls on a worker. Importing this module registers it."""
+
+from __future__ import annotations
+
+import json
+import threading
+from dataclasses import asdict
+
+import numpy as np
+from tensorflow.python.ops import script_ops
+
+from pipeline_cli.diagnostics import PipeError
+from pipeline_cli.engine.fusing import fused, reading
+from pipeline_cli.engine.storing import Stored
+from pipeline_cli.engine.work import Op, Work, chained
+from pipeline_cli.runtime.service.recipes import read_recipe
+from pipeline_cli.store.shelf import Store
+from pipeline_cli.transforms.blocks import KEY, Block, length, pack
+
+TOKEN = "pipe_kernels_1"
+# Hidden fields of an answer: how many nodes were done, or -1 for none; which records failed; why nothing was tried.
+DONE, FAILED, REFUSAL = "__done__", "__failed__", "__refusal__"
+_MOST_RECIPES = 8
+_compiled: dict[bytes, tuple[Op, int]] = {}
+_lock = threading.Lock()
+
+
+def _compile(data: bytes) -> tuple[Op, int]:
+    recipe = read_recipe(data)
+    stored, rest = recipe.nodes[: recipe.stored], recipe.nodes[recipe.stored :]
+    ops = [reading(recipe.columns, recipe.fields, recipe.nodes)]
+    if recipe.keeping:
+        ops.append(Stored(stored, recipe.seed, rest, recipe.keeping, recipe.files, Store.from_environment()))
+    return chained([*ops, fused(rest, recipe.seed)]), len(recipe.nodes)
+
+
+def _answer(name: bytes, recipe: bytes, keys: np.ndarray) -> Block:
+    with _lock:
+        op, done = _compiled[name] = _compiled.pop(name) if name in _compiled else _compile(recipe)
+        for old in list(_compiled)[:-_MOST_RECIPES]:
+            del _compiled[old]
+    block = op({KEY: keys}, work := Work())
+    if faults := [*work.skipped, *filter(None, [work.fatal])]:
+        # Only the trainer can name a record, so it does this block again.
+        return {KEY: keys, DONE: np.full(len(keys), -1), FAILED: np.isin(keys, [fault.key for fault in faults])}
+    return block | {DONE: np.full(length(block), done)}
+
+
+def run_block(name: bytes, recipe: bytes, keys: np.ndarray) -> np.ndarray:
+    try:
+        answer = _answer(name, recipe, keys[keys >= 0])
+    except PipeError as error:
+        answer = {REFUSAL: np.array([json.dumps(asdict(it)).encode() for it in error.diagnostics], object)}
+    return np.frombuffer(pack(answer), np.uint8)
+
+
+# The public way numbers its functions in order of use, which differs between processes.
+script_ops._py_funcs._funcs[TOKEN] = run_block

@@ -1,0 +1,62 @@
+"""Runs a plan's maps on tensors, giving each step the record or the batch that it takes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import tensorflow as tf
+
+from pipeline_cli.frameworks import Tensor
+from pipeline_cli.training.serving import decoding, image_steps, table_steps
+from pipeline_cli.transforms.base import Node
+from pipeline_cli.transforms.blocks import KEY, Record
+from pipeline_cli.transforms.decode import Decode
+from pipeline_cli.transforms.image_base import ImageStep
+from pipeline_cli.transforms.map import Map
+
+
+def has_graph_form(node: Node) -> bool:
+    step = node.step
+    if isinstance(step, Decode):
+        return step.palette == "colors" and step.background is None
+    return not (isinstance(step, Map) and step.numpy)
+
+
+def in_graph(nodes: Iterable[Node], record: Record, seed: int) -> Record:
+    for node in nodes:
+        results = _applied(node, record, seed) if node.written() else {}
+        written = {name: tf.convert_to_tensor(results[name]) for name in node.written()}
+        for name, about in node.written().items():
+            if about.shape is not None:
+                written[name].set_shape(record[KEY].shape.concatenate(about.shape))
+        record = {name: value for name, value in record.items() if name not in node.traits.removes} | written
+    return record
+
+
+def _applied(node: Node, record: Record, seed: int) -> Record:
+    step, reads, takes, depth = node.step, node.traits.reads, node.traits.takes, record[KEY].shape.rank
+    record = {name: value for name, value in record.items() if reads is None or name in reads or name == KEY}
+
+    def apply(values: Record) -> Record:
+        if isinstance(step, Decode):
+            return decoding.apply(step, node, values, seed)
+        if isinstance(step, ImageStep):
+            return image_steps.apply(step, node, values, seed)
+        return table_steps.apply(step, node, values, seed)
+
+    if takes == "element" or depth == (takes == "batch"):
+        return apply(record)
+    if not depth:
+        return {name: tf.squeeze(it, 0) for name, it in apply({n: it[None] for n, it in record.items()}).items()}
+    flat = {name: _reshaped(value, depth, [tf.size(record[KEY])]) for name, value in record.items()}
+    specs = {name: tf.TensorSpec(None, about.dtype) for name, about in node.written().items()}
+    results = apply(flat) if takes == "batch" else tf.map_fn(apply, flat, fn_output_signature=specs)
+    return {name: _reshaped(value, 1, tf.shape(record[KEY])) for name, value in results.items()}
+
+
+def _reshaped(value: Tensor, depth: int, lead: Tensor) -> Tensor:
+    """With its first `depth` dimensions replaced."""
+    reshaped = tf.reshape(value, tf.concat([lead, tf.shape(value)[depth:]], 0))
+    if value.shape.rank is not None:
+        reshaped.set_shape([None] * (reshaped.shape.rank - value.shape.rank + depth) + value.shape[depth:].as_list())
+    return reshaped
