@@ -21,7 +21,7 @@ from pipeline_cli.schema import Field
 from pipeline_cli.store.fingerprints import stamp_file
 from pipeline_cli.store.records import Damaged, RecordLog
 from pipeline_cli.store.shelf import Store
-from pipeline_cli.tables.tensors import in_parts, parse
+from pipeline_cli.tables.tensors import padded_parts, parse
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.blocks import KEY, POSITION_MASK, Block, concatenate, length, select
 from pipeline_cli.transforms.decode import path_of
@@ -189,10 +189,7 @@ def _as_bytes(values: Any, about: Field) -> tuple[np.ndarray, list[int]]:
     """The values end to end, and the length of each."""
     if _is_raw(about):
         return np.ascontiguousarray(values).reshape(-1).view(np.uint8), [about.nbytes] * len(values)
-    records = [in_parts(np.asarray(value, about.array_type)) for value in values]
-    for parts in records:
-        # Padding keeps every array aligned.
-        parts.append(np.zeros(-sum(map(len, parts)) % 8, np.uint8))
+    records = [padded_parts(np.asarray(value, about.array_type)) for value in values]
     lengths = [sum(map(len, parts)) for parts in records]
     out = buffers.empty((sum(lengths),), np.uint8)
     return np.concatenate([part for parts in records for part in parts], out=out), lengths

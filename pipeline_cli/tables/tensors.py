@@ -16,11 +16,17 @@ _HEAD = struct.Struct("<12si")
 
 
 def serialize(array: np.ndarray) -> bytes:
-    return b"".join(part.data for part in in_parts(array))
+    return b"".join(part.data for part in _in_parts(array))
 
 
-def in_parts(array: np.ndarray) -> list[np.ndarray]:
-    """The same bytes, with no copy of an array of numbers."""
+def padded_parts(array: np.ndarray) -> list[np.ndarray]:
+    """The same bytes in pieces, and then padding that keeps the next array aligned."""
+    parts = _in_parts(array)
+    return [*parts, np.zeros(-sum(map(len, parts)) % 8, np.uint8)]
+
+
+def _in_parts(array: np.ndarray) -> list[np.ndarray]:
+    """An array of numbers is not copied."""
     head = _HEAD.pack(_name(array.dtype), array.ndim) + struct.pack(f"<{array.ndim}q", *array.shape)
     if array.dtype != object:
         return [np.frombuffer(head, np.uint8), np.ascontiguousarray(array).reshape(-1).view(np.uint8)]

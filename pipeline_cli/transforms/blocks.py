@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline_cli.tables.tensors import parse, serialize
+from pipeline_cli.tables.tensors import padded_parts, parse
 
 # Hidden fields: a record's epoch and position, and a filter's answer.
 KEY, OK = "__key__", "__ok__"
@@ -114,12 +114,11 @@ def first_keys(block: Block) -> np.ndarray:
 
 def pack(block: Block) -> bytes:
     lists = {name: len(values) if isinstance(values, list) else None for name, values in block.items()}
-    arrays = [serialize(it) for values in block.values() for it in (values if isinstance(values, list) else [values])]
-    # Padding keeps every array aligned.
-    arrays = [data + bytes(-len(data) % 8) for data in arrays]
-    head = json.dumps([lists, list(map(len, arrays))]).encode()
+    arrays = [it for values in block.values() for it in (values if isinstance(values, list) else [values])]
+    padded = list(map(padded_parts, arrays))
+    head = json.dumps([lists, [sum(map(len, parts)) for parts in padded]]).encode()
     head += b" " * (-len(head) % 8)
-    return b"".join([len(head).to_bytes(8, "little"), head, *arrays])
+    return b"".join([len(head).to_bytes(8, "little"), head, *(part.data for parts in padded for part in parts)])
 
 
 def unpack(data: bytes) -> Block:

@@ -54,8 +54,9 @@ def write_recipe(plan: Plan, nodes: Sequence[Node], store: Store) -> bytes:
     columns = {digest(plan.table.key, name): plan.table.columns[name] for name in plan.fields_read}
     columns |= {digest(keeping and keeping.key, number): column for number, (column, _) in enumerate(files)}
     embedded, folders = Draft(), {}
+    are_small = sum(it.nbytes for it in columns.values()) <= LARGEST_EMBEDDED
     for key, column in columns.items():
-        if sum(it.nbytes for it in columns.values()) <= LARGEST_EMBEDDED:
+        if are_small:
             _write(embedded, key, column)
         else:
             folders[key] = _exported(key, column, store)
