@@ -88,6 +88,8 @@ def test_only_an_edited_file_is_decoded_again(project, opened):
 
 
 def test_a_costly_write_is_spread_over_passes(project, monkeypatch, opened):
+    # Among several threads, a record's turn can slip to the next pass.
+    monkeypatch.setenv("PIPE_THREADS", "1")
     monkeypatch.setattr(sys.modules["pipeline_cli.passes.store_prefix"], "_FEW_BYTES", 0)
     for number in range(24):
         project.image(f"photos/a/{number}.jpg", Image.new("RGB", (200, 150), (10 * number, 0, 0)))
