@@ -24,7 +24,9 @@ from pipeline_cli.transforms.blocks import (
     OK,
     POSITION_MASK,
     Block,
+    Record,
     concatenate,
+    elements,
     first_keys,
     length,
     pieces,
@@ -124,21 +126,22 @@ def _by_record(run: Sequence[tuple[Node, RecordKernel]], final: frozenset[str]) 
 
     def apply(block: Block, work: Work) -> Block:
         began, count, room = time.perf_counter(), length(block), work.room(final)
-        steps = list(zip(nodes, [kernel.start(block[KEY]) for _, kernel in run], last_writes, strict=True))
-        given = [(name, values) for name, values in block.items() if name in inputs]
         written: Block = {
             name: room(name, (count, *about.sizes), about.array_type) if about.is_static else [None] * count
             for name, about in results.items()
         }
+        # These are made at once, since each image in between would push Python out of the CPU's cache.
+        records = _rows({name: values for name, values in block.items() if name in inputs}, count)[::-1]
+        slots = [_rows({name: written[name] for name in names}, count) for names in last_writes]
+        steps = list(zip(nodes, [kernel.start(block[KEY]) for _, kernel in run], slots, strict=True))
         kept: list[int] = []
         for number in range(count):
             if work.threads.is_closed:
                 raise Stopped
-            record, slot, places = {name: values[number] for name, values in given}, len(kept), dict[str, Any]()
+            record, slot = records.pop(), len(kept)
             try:
-                for node, function, names in steps:  # noqa: B007
-                    places = {name: written[name][slot] for name in names}
-                    function(number, record, places)
+                for node, function, places in steps:  # noqa: B007
+                    function(number, record, places[slot])
             except _FAULTS as cause:
                 if work.survives(Fault(node, int(first_keys(block)[number]), cause, not is_recordwise(node))):
                     continue
@@ -146,7 +149,7 @@ def _by_record(run: Sequence[tuple[Node, RecordKernel]], final: frozenset[str]) 
             for name, values in written.items():
                 if isinstance(values, list):
                     values[slot] = np.asarray(record[name], results[name].array_type)
-                elif record[name] is not places.get(name):
+                elif record[name] is not slots[-1][slot].get(name):
                     values[slot] = record[name]
             kept.append(number)
         rest = {name: values for name, values in block.items() if name not in gone and name not in written}
@@ -156,6 +159,10 @@ def _by_record(run: Sequence[tuple[Node, RecordKernel]], final: frozenset[str]) 
         return select(rest, np.array(kept, np.int64)) | select(written, slice(len(kept)))
 
     return apply
+
+
+def _rows(block: Block, count: int) -> list[Record]:
+    return list(elements([block])) if block else [{} for _ in range(count)]
 
 
 def _by_block(node: Node, kernel: BlockKernel, final: frozenset[str]) -> Op:

@@ -7,7 +7,9 @@ from typing import Any
 import cv2
 import numpy as np
 
-__all__ = ["cv2", "in_type", "is_native", "with_axes_of"]
+from pipeline_cli.schema import Field
+
+__all__ = ["cv2", "in_type", "is_native", "is_plain_rgb", "with_axes_of"]
 
 # The engine has a thread for each core already.
 cv2.setNumThreads(1)
@@ -16,6 +18,11 @@ _TYPES = frozenset(map(np.dtype, ("uint8", "uint16", "int16", "float32", "float6
 
 def is_native(image: np.ndarray) -> bool:
     return image.dtype in _TYPES and (image.ndim == 2 or image.shape[2] <= 4)
+
+
+def is_plain_rgb(about: Field) -> bool:
+    """Whether all of a field's images go to OpenCV and back as they are. A look at each would hold the GIL."""
+    return about.dtype == "uint8" and about.is_static and about.sizes[2:] == (3,) and 0 not in about.sizes
 
 
 def with_axes_of(image: np.ndarray, result: np.ndarray) -> np.ndarray:

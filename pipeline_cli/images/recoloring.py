@@ -9,6 +9,8 @@ import numpy as np
 from pipeline_cli.images.opencv import cv2, in_type, is_native, with_axes_of
 
 LUMA = (0.299, 0.587, 0.114)
+# The changes of brightness, contrast, saturation and hue, with their matrix.
+Recolouring = tuple[Sequence[float], np.ndarray]
 
 
 def matrices(amounts: np.ndarray) -> np.ndarray:
@@ -18,34 +20,31 @@ def matrices(amounts: np.ndarray) -> np.ndarray:
     return mixing * (1 + brightness) * (1 + contrast)
 
 
+def mixed(image: np.ndarray, change: Recolouring, out: np.ndarray | None = None, black: float = 0.0) -> np.ndarray:
+    """All but the turn of hue, for an image that OpenCV takes and that has no alpha."""
+    (brightness, contrast, _, _), matrix = change
+    mean, gain = sum(cv2.sumElems(image)) / image.size, (1 + brightness) * (1 + contrast)
+    offset = black * (1 - gain) - (mean - black) * (1 + brightness) * contrast
+    if image.shape[2:] != (3,):
+        return with_axes_of(image, cv2.addWeighted(image, gain, image, 0, offset, out))
+    matrix[:, 3] = offset
+    return cv2.transform(image, matrix, out)
+
+
 def recoloured(
-    image: np.ndarray,
-    amounts: Sequence[float],
-    matrix: np.ndarray,
-    bounds: tuple[float, float] | None,
-    out: np.ndarray | None = None,
+    image: np.ndarray, change: Recolouring, out: np.ndarray | None = None, bounds: tuple[float, float] | None = None
 ) -> np.ndarray:
-    channels = image.shape[2] if image.ndim == 3 else 1
+    channels, hue = image.shape[2] if image.ndim == 3 else 1, change[0][3]
     if channels == 4:
-        return np.dstack([recoloured(np.ascontiguousarray(image[..., :3]), amounts, matrix, bounds), image[..., 3]])
+        return np.dstack([recoloured(np.ascontiguousarray(image[..., :3]), change, None, bounds), image[..., 3]])
     if not image.size:
         return image
-    brightness, contrast, _, hue = amounts
-    is_direct = is_native(image) and not hue and bounds is None
-    values = image if is_direct else image.astype(np.float32, copy=False)
-    mean = sum(cv2.sumElems(values)) / values.size if channels <= 4 else values.mean()
-    black, gain = bounds[0] if bounds else 0.0, (1 + brightness) * (1 + contrast)
-    offset = black * (1 - gain) - (mean - black) * (1 + brightness) * contrast
-    if channels == 3:
-        matrix[:, 3] = offset
-        values = cv2.transform(values, matrix, out if is_direct else None)
-    elif is_direct:
-        values = with_axes_of(image, cv2.addWeighted(values, gain, values, 0, offset, out))
-    else:
-        values = values * np.float32(gain) + np.float32(offset)
-    if is_direct:
-        return values
-    values = _hue_turned(values, hue) if hue and channels == 3 else values
+    if is_native(image) and not hue and bounds is None:
+        return mixed(image, change, out)
+    values, black = image.astype(np.float32, copy=False), bounds[0] if bounds else 0.0
+    # OpenCV takes any other number of channels as one wide plane.
+    values = mixed(values if channels == 3 else values.reshape(len(values), -1), change, None, black)
+    values = _hue_turned(values, hue) if hue and channels == 3 else values.reshape(image.shape)
     return in_type(np.clip(values, *bounds, out=values) if bounds else values, image.dtype)
 
 

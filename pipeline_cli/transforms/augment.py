@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
@@ -77,8 +78,11 @@ class RandomColor(ImageStep):
         return with_matrices
 
     def change(self, about: Field) -> Change:
-        from pipeline_cli.images.recoloring import recoloured
+        from pipeline_cli.images.opencv import is_plain_rgb
+        from pipeline_cli.images.recoloring import mixed, recoloured
 
         if about.kind == "mask":
             return lambda mask, *_: mask
-        return lambda image, draws, out: recoloured(image, draws[0], draws[1], about.bounds, out)
+        if is_plain_rgb(about) and not self.hue and about.bounds is None:
+            return mixed
+        return functools.partial(recoloured, bounds=about.bounds)

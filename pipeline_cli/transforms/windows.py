@@ -68,7 +68,7 @@ def cut(image: np.ndarray, box: Sequence[int]) -> np.ndarray:
 
 
 def _whole(value: float, most: int) -> int:
-    return min(round(value) or 1, most)
+    return (round(value) or 1) if value < most else most
 
 
 def _placed(tall: int, wide: int, height: int, width: int, draws: Sequence[float]) -> Box:
@@ -86,9 +86,12 @@ class Resampling(WindowStep):
         return "nearest" if about.kind == "mask" else self.method
 
     def finish(self, about: Field) -> Finish:
+        from pipeline_cli.images.opencv import cv2, is_plain_rgb
         from pipeline_cli.images.resampling import resized
 
         (height, width), method, antialias = self.size, self.method_for(about), self.antialias
+        if is_plain_rgb(about) and method == "bilinear" and not antialias:
+            return lambda image, out: cv2.resize(image, (width, height), out)
         return lambda image, out: resized(image, height, width, method, antialias, out)
 
 
@@ -129,7 +132,7 @@ class RandomResizedCrop(Resampling):
     ratio: Range = option("The least and most width per height.", [3 / 4, 4 / 3])
 
     def window(self, height: int, width: int, draws: Sequence[float]) -> Box:
-        (least, most), (low, high) = self.scale, map(math.log, self.ratio)
+        (least, most), low, high = self.scale, math.log(self.ratio[0]), math.log(self.ratio[1])
         area, ratio = (least + draws[2] * (most - least)) * (height * width), math.exp(low + draws[3] * (high - low))
         tall, wide = _whole(math.sqrt(area / ratio), height), _whole(math.sqrt(area * ratio), width)
         return _placed(tall, wide, height, width, draws)
