@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import functools
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -80,18 +81,26 @@ class Stored:
 
     def __call__(self, block: Block, work: Work) -> Block:
         log, is_held = self._held(block[KEY] & POSITION_MASK)
-        self._credit += self._keeping.share * length(block)
+        most = self._allowed(length(block), int((~is_held).sum()))
         if log is None or not is_held.any():
-            return self._computed(block, work)
+            return self._computed(block, work, most)
         if is_held.all():
             return self._read(log, block, work.room(self._final))
         block, room, work.final_room = block | {_ROW: np.arange(length(block))}, work.final_room, any_room
-        computed, work.final_room = self._computed(select(block, np.flatnonzero(~is_held)), work), room
+        computed, work.final_room = self._computed(select(block, np.flatnonzero(~is_held)), work, most), room
         if work.fatal:
             is_held[np.argmax(block[KEY] == work.fatal.key) :] = False
         read = self._read(log, select(block, np.flatnonzero(is_held)), any_room)
         both = concatenate([part for part in (computed, read) if length(part)] or [read], buffers.empty)
         return select(both, np.argsort(both.pop(_ROW)))
+
+    def _allowed(self, asked: int, absent: int) -> int:
+        """How many of the absent records may be written now. Each record that is asked for earns a share of one."""
+        with self._lock:
+            self._credit += self._keeping.share * asked
+            count = 0 if self._gave_up else min(absent, int(self._credit + 1e-6))
+            self._credit -= count
+        return count
 
     def _held(self, positions: np.ndarray) -> tuple[RecordLog | None, np.ndarray]:
         try:
@@ -127,18 +136,18 @@ class Stored:
                 values = [parse(view[start:end]) for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
                 block[name] = np.stack(values) if about.is_static and values else values
             elif name in self._viewed or (starts % about.nbytes).any():
-                block[name] = [np.ndarray(about.sizes, about.dtype, data, start) for start in starts.tolist()]
+                at_offset = functools.partial[np.ndarray](np.ndarray, about.sizes, np.dtype(about.dtype), data)
+                block[name] = list(map(at_offset, starts.tolist()))
             else:
                 records = np.ndarray((len(data) // about.nbytes, *about.sizes), about.dtype, data)
                 out = room(name, (len(starts), *about.sizes), about.dtype)
                 block[name] = records.take(starts // about.nbytes, 0, out, "clip")
         return block
 
-    def _computed(self, block: Block, work: Work) -> Block:
-        count = 0 if self._gave_up else min(length(block), int(self._credit + 1e-6))
-        if count < 1:
+    def _computed(self, block: Block, work: Work, count: int) -> Block:
+        """Also stores the first `count` records."""
+        if not count:
             return self._compute(block, work)
-        self._credit -= count
         keys = block[KEY][:count]
         # Taken first, so that an edit during the read leaves the record out of date.
         stamps, result = self._stamps(keys & POSITION_MASK), self._compute(block, work)
