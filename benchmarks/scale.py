@@ -42,9 +42,10 @@ if __name__ == "__main__":
             empty_store()
         for files, side in ((20_000, 32), (200_000, 100)):
             write_photos(data, files, (32, 32))
-            write_spec(spec, "image_folder", data, "decode", {"resize": side}, "shuffle", {"batch": 64})
+            steps = "decode", {"resize": side}, {"cache": "disk"}, "shuffle", {"batch": 64}
+            write_spec(spec, "image_folder", data, *steps)
             pipe(f"{files:,} files: count", "count", spec)
-            pipe(f"{files:,} files: run, filling a store of {files * side * side * 3 / 1e9:g} GB", "run", spec)
+            pipe(f"{files:,} files: run, filling a store of {files * side * side * 3 / 1e9:.1g} GB", "run", spec)
             pipe(f"{files:,} files: run again", "run", spec)
             shutil.rmtree(data)
             empty_store()
