@@ -76,7 +76,7 @@ def _attempt(files: Sequence[str], read: Reader, kinds: dict[str, Kind], draft: 
         if not length:
             continue
         fields = {name: kind.field for name, kind in kinds.items()}
-        written = written or _forms(fields)
+        written = _forms(fields) if written is None else written
         # A number has lost its spelling, which a text column must keep.
         respell = any(_is_plain_text(fields[name]) and _is_numbers(cells) for name, cells in chunk.columns.items())
         usable = usable and _forms(fields) == written and not respell

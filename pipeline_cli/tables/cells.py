@@ -113,7 +113,7 @@ class Cells:
         if field.is_text:
             return Text.of(self._spelled().flat, np.shape(self.values))
         values = np.asarray(self.values).astype(str(field.dtype))
-        if self.missing is not None:
+        if self.missing is not None and self.missing.any():
             values[self.missing] = np.nan
         return values
 

@@ -86,7 +86,7 @@ def _lists(values: Sequence[Any], as_text: bool) -> Cells:
             raise UnfitValue(row, _IRREGULAR)
         shapes[row] = array.shape
         leaves += flat
-    if not shapes:
+    if not leaves:
         return Cells.absent(len(values))
     inner = cells_of(leaves, as_text=as_text)
     leaf = inner.kind.field
