@@ -12,9 +12,9 @@ from pipeline_cli.lint import RULES
 from pipeline_cli.lint.check import AUDIT_WARNINGS, SOURCE_WARNINGS
 from pipeline_cli.options import Options, type_name
 from pipeline_cli.sources import SOURCES
-from pipeline_cli.sources.csv import CsvColumn
 from pipeline_cli.sources.fixed_length import PackedField
-from pipeline_cli.sources.tfrecord import Feature
+from pipeline_cli.sources.grid import CsvColumn
+from pipeline_cli.sources.tfrecord_reading.features import Feature
 from pipeline_cli.spec.document import Document, Runtime, Split
 from pipeline_cli.spec.training import MODELS, EarlyStopping, Optimizer, Train
 from pipeline_cli.transforms import STEPS

@@ -18,7 +18,7 @@ def spellings(text: str) -> list[str]:
 
 def as_on_disk(path: str) -> str:
     """The path with each part in the form that exists. A path that exists in no form stays as it is."""
-    if path.isascii() or os.path.lexists(path):
+    if path.isascii() or "://" in path or os.path.lexists(path):
         return path
     folder, name = os.path.split(path)
     if folder == path:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import logging
 import os
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -77,6 +78,19 @@ def raise_errors(diagnostics: Iterable[Diagnostic]) -> None:
 def shown_path(path: str | os.PathLike[str]) -> str:
     """The path from the current folder if it lies below it, which is how users know it."""
     return os.fspath(path).removeprefix(os.path.join(os.getcwd(), ""))
+
+
+def redacted(text: str) -> str:
+    """With stars for the password and the query of any address in it. Its length stays."""
+
+    def starred(url: re.Match[str]) -> str:
+        return re.sub(r"(?<=://)[^/?@]*:[^?@]*(?=@)|(?<=\?).+", lambda it: "*" * len(it[0]), url[0])
+
+    return re.sub(r"""\b[a-zA-Z][a-zA-Z0-9+]+://[^\s"']+""", starred, text)
+
+
+def install_hint(extra: str) -> str:
+    return f"Run `pip install 'pipeline-cli[{extra}]'`."
 
 
 def listing(items: Sequence[object], most: int = 12) -> str:

@@ -7,6 +7,8 @@ JSON_LINE_CHARACTERS = 16 * 2**20
 JSON_FILE_BYTES = 256 * 2**20
 # A key is rare if fewer than one record in JSON_RARITY has it. Past this many, such keys are left out.
 JSON_RARE_KEYS, JSON_RARITY = 2_000, 1_000
+# What is packed may expand to the larger of these two.
+ARCHIVE_BYTES, ARCHIVE_RATIO = 256 * 10**6, 200
 TFRECORD_BYTES = 2**30
 EXPRESSION_DEPTH = 100
 EXPRESSION_CHARACTERS = 100_000

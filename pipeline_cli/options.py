@@ -21,6 +21,11 @@ from pipeline_cli.diagnostics import KeyPath, alternatives, quoted
 
 SplitName = Literal["train", "validation", "test"]
 SPLITS: tuple[SplitName, ...] = get_args(SplitName)
+# What folders and files call them.
+SPLIT_NAMES = {
+    "train": "train", "training": "train", "val": "validation", "valid": "validation", "validation": "validation",
+    "dev": "validation", "test": "test", "testing": "test",
+}  # fmt: skip
 
 
 def option(description: str, default: Any = ..., **rules: Any) -> Any:

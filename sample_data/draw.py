@@ -2,10 +2,13 @@
 
 import datetime
 import gzip
+import io
 import json
+import tarfile
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet
 import tensorflow as tf
@@ -76,6 +79,12 @@ def records() -> None:
             example.features.feature["png"].bytes_list.value.append(tf.io.encode_png(image).numpy())
             example.features.feature["label"].int64_list.value.append(int(label))
             writer.write(example.SerializeToString(deterministic=True))
+    with gzip.GzipFile(made("records/shapes.tar.gz"), "wb", mtime=0) as file, tarfile.open(None, "w", file) as shard:
+        for number, (image, label) in enumerate(zip(images, labels, strict=True)):
+            for suffix, content in (("png", tf.io.encode_png(image).numpy()), ("cls", b"%d" % label)):
+                member = tarfile.TarInfo(f"{number:03}.{suffix}")
+                member.size = len(content)
+                shard.addfile(member, io.BytesIO(content))
 
 
 def visits() -> None:
@@ -89,6 +98,10 @@ def visits() -> None:
         )
     pa.parquet.write_table(pa.Table.from_pylist(rows), made("visits/visits.parquet"))
     made("visits/visits.jsonl").write_text("".join(json.dumps(row, default=str) + "\n" for row in rows))
+    book = openpyxl.Workbook()
+    for cells in [["Visits in 2025"], [], list(rows[0]), *(list(row.values()) for row in rows)]:
+        book.active.append(cells)
+    book.save(made("visits/visits.xlsx"))
     answer = {"page": 1, "result": {"visits": [row | {"minutes": str(row["minutes"])} for row in rows[:40]]}}
     made("answers/visits.json").write_text(json.dumps(answer, default=str) + "\n")
 

@@ -1,5 +1,6 @@
 import hypothesis
 import pytest
+import servers
 from harness import Project
 
 # Two logical devices stand in for GPUs. They must be set up before any op runs.
@@ -33,6 +34,58 @@ def project(tmp_path, monkeypatch):
     for name in ("PIPE_CONFIG", "PIPE_CACHE_SIZE"):
         monkeypatch.delenv(name, raising=False)
     return Project(root)
+
+
+@pytest.fixture(scope="session")
+def moto_port():
+    with servers.moto() as port:
+        yield port
+
+
+@pytest.fixture
+def bucket(moto_port, monkeypatch, tmp_path):
+    with servers.Bucket(moto_port) as server:
+        settings = {
+            "ENDPOINT_URL": server.url,
+            "ACCESS_KEY_ID": "the-key-id",
+            "SECRET_ACCESS_KEY": "the-secret",
+            "DEFAULT_REGION": "us-east-1",
+            "EC2_METADATA_DISABLED": "true",
+            "CONFIG_FILE": str(tmp_path / "none"),
+            "SHARED_CREDENTIALS_FILE": str(tmp_path / "none"),
+            "MAX_ATTEMPTS": "1",
+        }
+        for name, value in settings.items():
+            monkeypatch.setenv(f"AWS_{name}", value)
+        yield server
+
+
+@pytest.fixture
+def web(monkeypatch):
+    monkeypatch.setattr("pipeline_cli.locations.web.FIRST_WAIT_SECONDS", 0.001)
+    with servers.Files() as server:
+        yield server
+
+
+@pytest.fixture
+def google(monkeypatch):
+    import fsspec
+
+    with servers.GoogleStorage() as server:
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", server.url)
+        # With no token, or with its experimental features, gcsfs would look for Google's own servers.
+        monkeypatch.setenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
+        monkeypatch.setitem(fsspec.config.conf, "gcs", {"token": "anon"})
+        yield server
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    import fsspec
+
+    with servers.Hub() as server:
+        monkeypatch.setitem(fsspec.config.conf, "hf", {"endpoint": server.url, "token": False})
+        yield server
 
 
 @pytest.fixture

@@ -1,9 +1,12 @@
 """A scratch project that writes specs and calls the CLI, and the check that every source and step goes through."""
 
 import csv
+import io
 import itertools
 import json
 import sys
+import tarfile
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +54,28 @@ def read_csv(path):
 
 def noise(height, width, channels=3, seed=0):
     return np.random.default_rng(seed).integers(0, 256, (height, width, channels), np.uint8)
+
+
+def encoded(image, format="PNG"):
+    Image.fromarray(image).save(file := io.BytesIO(), format)
+    return file.getvalue()
+
+
+def tarred(members, compression=""):
+    """Each member is bytes, or a TarInfo of its own."""
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode=f"w:{compression}") as archive:
+        for name, content in members.items():
+            about, content = (content, b"") if isinstance(content, tarfile.TarInfo) else (tarfile.TarInfo(), content)
+            about.name, about.size = name, len(content)
+            archive.addfile(about, io.BytesIO(content))
+    return file.getvalue()
+
+
+def zipped(members, method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", method) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return file.getvalue()
 
 
 def check(pipeline, split="train", epochs=2):

@@ -3,12 +3,15 @@
 import numpy as np
 
 from pipeline_cli import PipeError
+from pipeline_cli.diagnostics import Mistake
+from pipeline_cli.locations.view import look_afresh
 from pipeline_cli.sources import Reading, parse_source
 from pipeline_cli.store.shelf import Store
 
 
 def read(source, **reading):
-    return parse_source(source).read(Reading(Store.from_environment(), **reading))
+    look_afresh(store := Store.from_environment())
+    return parse_source(source).read(Reading(store, **reading))
 
 
 def values(source, **reading):
@@ -16,7 +19,24 @@ def values(source, **reading):
     table = read(source, **reading)
     assert reading.get("tolerant") or not table.faults, table.faults
     found = {name: table.columns[name].take(np.arange(table.length)).tolist() for name in table.fields}
-    return {name: [it.decode() if isinstance(it, bytes) else it for it in cells] for name, cells in found.items()}
+    return {
+        name: [it.decode(errors="surrogateescape") if isinstance(it, bytes) else it for it in cells]
+        for name, cells in found.items()
+    }
+
+
+def everything(source):
+    """All that can be seen of a reading, to compare two ways to read."""
+    try:
+        table = read(source, tolerant=True)
+    except PipeError as error:
+        return error.diagnostics
+    except Mistake as mistake:
+        return mistake.message
+    cells = {name: column.take(np.arange(table.length)) for name, column in table.columns.items()}
+    # Adding zero makes minus zero plain.
+    cells = {name: repr((it + 0 if it.dtype.kind == "f" else it).tolist()) for name, it in cells.items()}
+    return list(table.fields.items()), cells, table.origins.rows().tolist(), table.faults, table.remarks
 
 
 def refusal(source):

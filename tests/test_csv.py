@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 from pipeline_cli import limits
 from pipeline_cli.cli import app
-from pipeline_cli.sources.delimited import blocks, layout
+from pipeline_cli.sources.delimited import blocks
 from pipeline_cli.tables.arrow import strings_to_arrow
 from pipeline_cli.tables.numerals import parse_numbers
 
@@ -435,8 +435,9 @@ class EndlessLine(io.RawIOBase):
 def test_an_endless_line_is_refused_unread(project, monkeypatch, start, options, line):
     monkeypatch.setattr(limits, "CSV_FIELD_BYTES", 1000)
     monkeypatch.setattr(blocks, "BLOCK_CHARACTERS", 500)
-    for module in (layout, blocks):
-        monkeypatch.setattr(module, "open_text", lambda *_: io.TextIOWrapper(EndlessLine(start), "utf-8"))
+    monkeypatch.setattr(
+        "pipeline_cli.sources.csv.open_text", lambda *_, **__: io.TextIOWrapper(EndlessLine(start), "utf-8")
+    )
     project.write("a.csv", "")
     fault = project.fault(CSV | options)
     assert (fault.code, fault.line) == ("limit-exceeded", line)

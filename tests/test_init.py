@@ -1,9 +1,13 @@
 """`pipe init` on data as it is handed round."""
 
+import json
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from harness import column, noise
+from harness import column, encoded, noise, tarred, zipped
 
 import pipeline_cli
 from pipeline_cli.lint.check import build
@@ -136,3 +140,43 @@ def test_stray_quotes_are_ordinary_characters(project):
     project.write("t.tsv", "".join(f"{'spam' if n % 3 else 'ham'}\t{text}\n" for n, text in enumerate(texts)))
     project.pipe("init", "t.tsv")
     assert sum(records(project).values()) == 30
+
+
+def save_for_the_hub(project, name, labels, classes=("rose", "daisy")):
+    images = [{"bytes": encoded(noise(6, 6, seed=n)), "path": None} for n in range(len(labels))]
+    features = {"image": {"_type": "Image"}, "label": {"_type": "ClassLabel", "names": classes}}
+    columns = {"image": images, "label": labels, "sizes": [[1] * (n % 3) for n in range(len(labels))]}
+    table = pa.table(columns, metadata={"huggingface": json.dumps({"info": {"features": features}})})
+    pq.write_table(table, project.write(f"hub/data/{name}-00000-of-00001.parquet", b""))
+
+
+def test_parquet_from_the_hub_gives_images_and_class_names(project):
+    save_for_the_hub(project, "train", [0, 1] * 3)
+    save_for_the_hub(project, "validation", [1, 1, 0])
+    save_for_the_hub(project, "test", [-1] * 2)
+    project.write("hub/README.md", "")
+    project.pipe("init", "hub")
+    assert records(project) == {"train": 6, "validation": 3}
+    [batch] = pipeline_cli.load("pipe.yaml").loader("validation")
+    assert batch["label"].tolist() == [b"daisy", b"daisy", b"rose"]
+    np.testing.assert_allclose(batch["image"][2], noise(6, 6, seed=2) / 255, atol=1e-6)
+    save_for_the_hub(project, "validation", [1, 1, 0], ("daisy", "rose"))
+    assert "classes differ" in project.refusal("count")
+    save_for_the_hub(project, "validation", [1, 2])
+    assert "validation-00000-of-00001.parquet:2" in project.refusal("count")
+
+
+@pytest.mark.parametrize("pack", [zipped, tarred])
+def test_an_archive_is_looked_into(project, pack):
+    images = {f"{n}.png": encoded(noise(6, 6, seed=n)) for n in range(4)}
+    listing = "\n".join(["file,label", *(f"{name},{'ab'[n % 2]}" for n, name in enumerate(images))]).encode()
+    layouts = {
+        "image_folder": {f"set/{'ab'[n % 2]}/{name}": content for n, (name, content) in enumerate(images.items())},
+        "manifest": {"set/list.csv": listing} | {f"set/images/{name}": content for name, content in images.items()},
+        "csv": {"a.csv": b"x,label\n1,a\n2,b\n1,a\n5,a\n"},
+    }
+    for kind, members in layouts.items():
+        archive = project.write(f"{kind}.{'zip' if pack is zipped else 'tar'}", pack(members))
+        project.pipe("init", archive, "--output", f"{kind}.yaml")
+        assert f"type: {kind}" in (project.root / f"{kind}.yaml").read_text()
+        assert len(column(pipeline_cli.load(f"{kind}.yaml").dataset(), "label")) == 4

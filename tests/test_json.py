@@ -7,12 +7,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from harness import read_csv
-from source_kit import read, refusal, values
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from source_kit import everything, read, refusal, values
 
 from pipeline_cli import limits
 from pipeline_cli.schema import Field
-from pipeline_cli.sources import source_for_file
+from pipeline_cli.sources import jsonl, source_for_file
 from pipeline_cli.sources.json import records_key
+from pipeline_cli.sources.json_reading.by_arrow import ArrowParser
 
 JSON, JSONL = {"type": "json", "path": "a.json"}, {"type": "jsonl", "path": "a.json"}
 COLUMNS = {"n": [3, 1, 2], "x": [0.5, math.nan, 2.0], "word": ["é", "007", "c"], "flag": [True, False, True]}
@@ -180,3 +183,51 @@ def test_any_number_of_bad_values_can_be_skipped(project):
     source = {"type": "jsonl", "path": "*.jsonl"}
     assert values(source, tolerant=True)["v"] == [[n] for n in range(900) if n % 3]
     assert [fault.line for fault in read(source, tolerant=True).faults] == [*range(1, 901, 3), 1]
+
+
+SCALARS = [
+    st.integers(-9, 9),
+    st.sampled_from([0, 2**24 + 1, 2**53 + 1, 2**63, -(2**63), 10**30]),
+    st.floats().map(lambda number: number + 0),
+    st.booleans(),
+    st.sampled_from(["", "1", "007", "NA", "\u00e9", "2024-01-02", "\ud800", "a\0"]),
+    st.none(),
+]
+CELLS = [
+    *SCALARS,
+    *(st.lists(kind, min_size=2, max_size=2) for kind in SCALARS[:5]),
+    *(st.lists(kind, max_size=2) for kind in (SCALARS[0], st.lists(SCALARS[2], max_size=1), st.just({"k": 1}))),
+    st.fixed_dictionaries({}, optional={"k": SCALARS[0] | st.none()}),
+]
+ODD_LINES = ['{"a": 1, "a": 2}', '{"a": 1} {"a": 2}', '{"a":\n1}', "", "[1]", '{"a": 1e999}', '{"a": -0}', '{"a": Inf}']
+
+
+@st.composite
+def json_lines(draw):
+    kinds = st.sampled_from(CELLS)
+    usual = st.fixed_dictionaries({"a": draw(kinds), "b": draw(kinds) | st.none()}).map(json.dumps)
+    odd = st.dictionaries(st.sampled_from(["a", "b", "c", "a.k"]), st.one_of(CELLS)).map(json.dumps)
+    runs = st.lists(usual, min_size=4, max_size=8)
+    return [*draw(runs), *draw(st.lists(odd | st.sampled_from(ODD_LINES), max_size=2)), *draw(runs)]
+
+
+@settings(max_examples=250, phases=["generate"])
+@example([*["{}"] * 20, '{"a": 1}'], {})
+@example(['{"a": [[]]}', *['{"b": 1}'] * 9], {})
+@given(json_lines(), st.sampled_from([{}, {}, {"a": "float64"}, {"b": "string"}, {"b": {"default": 1}}]))
+def test_arrow_gives_what_pythons_parser_gives(project, lines, columns):
+    project.write("a.json", "\n".join(lines))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PIPE_CACHE_SIZE", "0")
+        patch.setattr(jsonl, "_CHUNK_CHARACTERS", 40)
+        found = everything(JSONL | {"columns": columns})
+        patch.setattr(ArrowParser, "learn", lambda *_: None)
+        assert found == everything(JSONL | {"columns": columns})
+
+
+def test_usual_lines_are_not_parsed_one_by_one(project, monkeypatch):
+    monkeypatch.setattr(jsonl, "_CHUNK_CHARACTERS", 2000)
+    write_lines(project, ({"n": n, "at": {"x": n / 2}, "word": f"w{n % 3}", "pair": [n, n]} for n in range(2000)))
+    parsed, parse = [], json.loads
+    monkeypatch.setattr(json, "loads", lambda text, **rest: parsed.append(1) or parse(text, **rest))
+    assert values(JSONL)["at.x"] == [n / 2 for n in range(2000)] and len(parsed) < 100

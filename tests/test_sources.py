@@ -4,24 +4,20 @@ import io
 import math
 import struct
 import unicodedata
-import zlib
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
-import tensorflow as tf
 from harness import CSV, PHOTOS, column, inline, noise, numbers
 from source_kit import read, refusal, values
 
-from pipeline_cli import limits
 from pipeline_cli.schema import Field
 from pipeline_cli.sources import parse_source, source_for_file
 
 JSONL = {"type": "jsonl", "path": "*.jsonl"}
 PARQUET = {"type": "parquet", "path": "set"}
-TFRECORD = {"type": "tfrecord", "path": "*.tfrecord*"}
 
 
 def test_inline_values_keep_their_kinds(project):
@@ -85,52 +81,6 @@ def test_fixed_length_records(project):
     assert "2 bytes are left over" in project.fault({**source, "record_bytes": 5}).message
     project.write("2.bin.gz", gzip.compress(body)[:-9])
     assert project.fault(source).code == "unreadable-file"
-
-
-def write_examples(path, examples):
-    with tf.io.TFRecordWriter(str(path)) as writer:
-        for features in examples:
-            example = tf.train.Example()
-            for name, items in features.items():
-                kind = {int: "int64_list", float: "float_list", bytes: "bytes_list"}[type(items[0])]
-                getattr(example.features.feature[name], kind).value.extend(items)
-            writer.write(example.SerializeToString())
-    return path.read_bytes()
-
-
-def test_tfrecord_features_are_read_from_the_records(project):
-    picture = tf.io.encode_png(noise(32, 32)).numpy()
-    examples = [{"n": [n], "xy": [0.5, 1.5], "ids": [1] * (n + 1), "word": [b"w"], "png": [picture]} for n in range(3)]
-    content = write_examples(project.root / "a.tfrecord", examples)
-    write_examples(project.root / "b.tfrecord", examples[::-1])
-    found = project.records(TFRECORD, {"decode": {"field": "png"}})
-    assert [record["n"] for record in found] == [0, 1, 2, 2, 1, 0]
-    np.testing.assert_equal(
-        found[3] | {"png": 0},
-        {"n": 2, "xy": [0.5, 1.5], "ids": [1] * 3, "word": b"w", "png": 0, "image": noise(32, 32)},
-    )
-    project.write("z.packed", zlib.compress(content))
-    fields = {"n": "uint8", "gone": {"dtype": "float32", "default": 9}, "word": {"dtype": "uint8", "shape": [1]}}
-    found = project.records({"type": "tfrecord", "path": "z.packed", "compression": "zlib", "fields": fields})
-    np.testing.assert_equal(found[1], {"n": 1, "gone": 9, "word": [ord("w")]})
-
-
-def test_a_damaged_tfrecord_is_named_by_record(project, monkeypatch):
-    path = project.root / "a.tfrecord"
-    content = write_examples(path, [{"n": [n]} for n in range(3)])
-    size = len(content) // 3
-    for damaged, row, cause in [
-        (content[:-5], 3, "cut short"),
-        (content[: size + 14] + b"\xff" + content[size + 15 :], 2, "checksum"),
-        (b"not a tfrecord at all", 1, "no TFRecord frame"),
-        (write_examples(path, [{"n": [1]}, {"m": [1]}]), 2, "no feature 'n'"),
-    ]:
-        path.write_bytes(damaged)
-        fault = project.fault(TFRECORD)
-        assert (fault.line, cause in fault.message) == (row, True)
-    monkeypatch.setattr(limits, "TFRECORD_BYTES", 4)
-    path.write_bytes(content)
-    assert project.fault(TFRECORD).code == "limit-exceeded"
 
 
 def test_parquet_keeps_its_types(project):

@@ -15,6 +15,7 @@ import numpy as np
 from pipeline_cli.codecs.pillow import is_transparent
 from pipeline_cli.diagnostics import Diagnostic, shown_path
 from pipeline_cli.images.files import is_image
+from pipeline_cli.locations.access import is_file, is_folder
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.plan.verdicts import can_be_audited, save_verdict
 from pipeline_cli.tables.table import Table
@@ -73,7 +74,7 @@ def read_files(planner: Planner, progress: Callable[[int, int], None]) -> Files:
     total = sum(len(task.flow.fit_rows) for task in tasks if task.step.field in task.flow.index)
     with ThreadPoolExecutor(os.cpu_count()) as threads:
         for task in tasks:
-            bad, inputs = {}, task.step.inputs(task.flow, task.flow.fit_rows)
+            bad, inputs = {}, task.step.inputs_to_read(task.flow, task.flow.fit_rows)
             while part := list(itertools.islice(inputs, _FILES_AT_ONCE)):
                 results = threads.map(_read, itertools.repeat(task), (source for _, source in part))
                 for (position, source), found in zip(part, results, strict=True):
@@ -122,9 +123,9 @@ def _fault(table: Table, position: int, source: str | bytes, cause: str) -> Diag
     if isinstance(source, bytes):
         return table.fault(position, "unreadable-file", cause)
     fault = Diagnostic("unreadable-file", cause, source)
-    if table.origins and not os.path.isfile(source):
+    if table.origins and not is_file(source):
         file, row = table.origins.find(position)
-        source = "named here" if os.path.isdir(source or ".") else source
+        source = "named here" if is_folder(source or ".") else source
         return replace(
             fault, code="missing-file", message=f"there is no file {shown_path(source)}", file=file, line=row
         )

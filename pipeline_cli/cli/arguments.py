@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -33,7 +32,7 @@ SpecPath = Annotated[
         metavar="SPEC", help="The spec. By default $PIPE_CONFIG, pipe.yaml or config.yaml.", show_default=False
     ),
 ]
-RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.", show_default=False)]
+RunPath = Annotated[str, typer.Argument(metavar="RUN", help="A run folder.", show_default=False)]
 Overrides = Annotated[
     list[str] | None,
     typer.Option(

@@ -15,7 +15,7 @@ from pipeline_cli.lint.check import validate
 def init(
     data: Annotated[
         str,
-        typer.Argument(metavar="DATA", help="A table, or a folder of tables, classes or splits.", show_default=False),
+        typer.Argument(metavar="DATA", help="A table, an archive or a folder, at any address.", show_default=False),
     ],
     target: Annotated[str | None, typer.Option(metavar="FIELD", help="The column to predict.")] = None,
     output: Annotated[Path, typer.Option(metavar="SPEC", help="Where to write the spec.")] = Path("pipe.yaml"),

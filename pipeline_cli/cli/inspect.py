@@ -43,5 +43,6 @@ def inspect(
         shown = [{name: as_json(element[name]) for name in schema} for element in elements]
         print_json({"split": split, "schema": schema, "elements": shown})
     else:
-        say(f"{split}: {flow.count} {'batches' if flow.batch else 'records'}", "bold")
+        one, many = ("batch", "batches") if flow.batch else ("record", "records")
+        say(f"{split}: {flow.count} {one if flow.count.size == 1 else many}", "bold")
         print_elements(elements, flow)

@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -19,7 +18,8 @@ if TYPE_CHECKING:
 def run(
     spec: SpecPath = None,
     output: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The run folder. By default, a new one under runs/.")
+        str | None,
+        typer.Option(metavar="DIR", help="The run folder, on a disk or in a bucket. By default, under runs/."),
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the run's last checkpoint.")] = False,
     no_optimize: NoOptimize = False,
@@ -34,25 +34,26 @@ def run(
         _pass_over(planner, format, optimize=not no_optimize)
         return
     placement = placed(planner)
+    from pipeline_cli.locations.mirrors import mirrored
     from pipeline_cli.training.run import train
-    from pipeline_cli.training.run_folder import RunFolder
+    from pipeline_cli.training.run_folder import RunFolder, default_folder
 
-    folder = RunFolder.choose(output, str(document.name), resume=resume)
-    try:
-        with progress_bar() as bar:
-            metrics = train(
-                planner, folder, placement, _Epochs(bar, document.train.epochs), resume=resume, optimize=not no_optimize
-            )
-    except KeyboardInterrupt:
-        if folder.checkpoint.exists():
-            say(f"Stopped. To go on, add: --output {folder.path} --resume", error=True)
-        raise
+    with mirrored(output or str(default_folder(str(document.name), resume=resume)), writes=True) as mirror:
+        folder = RunFolder.of(mirror, with_checkpoint=True)
+        try:
+            with progress_bar() as bar:
+                watcher = _Epochs(bar, document.train.epochs)
+                metrics = train(planner, folder, placement, watcher, resume=resume, optimize=not no_optimize)
+        except KeyboardInterrupt:
+            if folder.checkpoint.exists():
+                say(f"Stopped. To go on, add: --output {folder.shown} --resume", error=True)
+            raise
     if format == Format.json:
         print_json(metrics)
     else:
         last = {name: value for name, value in metrics["history"][-1].items() if _is_score(name)}
         print_scores({split: metrics[split] for split in ("validation", "test") if split in metrics} or {"train": last})
-    say(f"The model and report.html are in {folder.path}", error=format == Format.json)
+    say(f"The model and report.html are in {folder.shown}", error=format == Format.json)
 
 
 def print_scores(scores: Mapping[str, Mapping[str, float | None]]) -> None:

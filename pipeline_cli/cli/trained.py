@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
+from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -17,12 +19,15 @@ from pipeline_cli.cli.streams import stop_if_unread
 from pipeline_cli.cli.terminal import print_json, say, showing_progress, waiting
 from pipeline_cli.diagnostics import counted, refusal
 from pipeline_cli.files import standard_stream
+from pipeline_cli.locations.access import exists, is_file
+from pipeline_cli.locations.addresses import absolute
+from pipeline_cli.locations.mirrors import mirrored
 
 if TYPE_CHECKING:
     from pipeline_cli.training.trained import Trained
 
 CsvOutput = Annotated[
-    Path | None, typer.Option("--output", metavar="FILE.csv", help="Where to write one row per record.")
+    str | None, typer.Option("--output", metavar="FILE.csv", help="Where to write one row per record.")
 ]
 
 
@@ -30,13 +35,32 @@ class ExportFormat(StrEnum):
     saved_model = "saved_model"
 
 
-def _opened(run: Path, overrides: list[str] | None) -> Trained:
-    if not (run / "run.json").is_file():
-        raise refusal("bad-run", "this is not a run folder", run, hint="`pipe run` makes one, under runs/ by default.")
-    load_tensorflow()
-    from pipeline_cli.training.trained import Trained
+@contextlib.contextmanager
+def _opened(run: str, overrides: list[str] | None) -> Iterator[Trained]:
+    with mirrored(run, writes=False) as mirror:
+        if not is_file(f"{mirror.address if mirror.is_remote else mirror.path}/run.json"):
+            hint = "`pipe run` makes one, under runs/ by default."
+            raise refusal("bad-run", "this is not a run folder", mirror.path, hint=hint)
+        load_tensorflow()
+        from pipeline_cli.training.run_folder import RunFolder
+        from pipeline_cli.training.trained import Trained
 
-    return Trained(run, overrides or ())
+        yield Trained(RunFolder.of(mirror, with_checkpoint=False).path, overrides or ())
+
+
+@contextlib.contextmanager
+def _written(output: str | None) -> Iterator[Path | None]:
+    """A path for the file. What is there already is fetched first, since it may be something to keep."""
+    if output is None:
+        yield None
+        return
+    with mirrored(output, writes=True) as mirror:
+        mirror.fetch(lambda _: False)
+        yield mirror.path
+
+
+def _shown(address: str) -> str:
+    return absolute(address) if "://" in address else str(Path(address))
 
 
 def _is_piped(output: Path) -> bool:
@@ -56,16 +80,17 @@ def predict(
     """Predict each record of new data, as CSV. With no --output, to standard output."""
     if format == Format.json and output is None:
         raise typer.BadParameter("the predictions are CSV, so JSON output needs --output", param_hint="--format")
-    trained = _opened(run, overrides)
-    from pipeline_cli.training import predict as predicting
+    with _opened(run, overrides) as trained, _written(output) as path:
+        from pipeline_cli.training import predict as predicting
 
-    if output is None or (format == Format.text and _is_piped(output)):
-        predicting.predict(trained, inputs, None, lambda done, total: stop_if_unread())
-        return
-    with showing_progress("Predicting") as progress:
-        counts = predicting.predict(trained, inputs, output, progress)
+        if path is None or (format == Format.text and _is_piped(path)):
+            predicting.predict(trained, inputs, None, lambda done, total: stop_if_unread())
+            return
+        with showing_progress("Predicting") as progress:
+            counts = predicting.predict(trained, inputs, path, progress)
+    output = _shown(str(output))
     if format == Format.json:
-        print_json({"output": str(output), **counts})
+        print_json({"output": output, **counts})
     else:
         skipped = f", and {counts['skipped']:,} empty for records that were skipped" if counts["skipped"] else ""
         say(f"Wrote {counted(counts['predicted'], 'prediction')} to {output}{skipped}")
@@ -86,11 +111,10 @@ def evaluate(
     verbose: Verbose = False,
 ) -> None:
     """Score a run's model on its held-out splits, or on new labelled data."""
-    trained = _opened(run, overrides)
-    from pipeline_cli.training import evaluation
+    with _opened(run, overrides) as trained, _written(output) as path, showing_progress("Scoring") as progress:
+        from pipeline_cli.training import evaluation
 
-    with showing_progress("Scoring") as progress:
-        scores = evaluation.evaluate(trained, inputs or (), split, output, progress)
+        scores = evaluation.evaluate(trained, inputs or (), split, path, progress)
     print_json(scores) if format == Format.json else print_scores(scores)
 
 
@@ -98,15 +122,17 @@ def export(
     run: RunPath,
     format: Annotated[ExportFormat, typer.Option("--format", help="The format to write.")] = ExportFormat.saved_model,
     output: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="By default, saved_model in the run folder.")
+        str | None, typer.Option(metavar="DIR", help="By default, saved_model in the run folder.")
     ] = None,
     overrides: Overrides = None,
     verbose: Verbose = False,
 ) -> None:
     """Write a run's model for serving."""
-    trained, output = _opened(run, overrides), output or run / format.value
-    from pipeline_cli.training.export import export_saved_model
+    output = _shown(output or f"{_shown(run)}/{format.value}")
+    with _opened(run, overrides) as trained, mirrored(output, writes=True) as mirror, waiting("Exporting"):
+        from pipeline_cli.training.export import export_saved_model
 
-    with waiting("Exporting"):
-        endpoints = export_saved_model(trained, output)
+        if mirror.is_remote and exists(output):
+            raise refusal("file-exists", "this already exists", output, hint="Choose another --output.")
+        endpoints = export_saved_model(trained, mirror.path)
     say(f"Wrote {output}, with {' and '.join(endpoints)}")

@@ -13,7 +13,7 @@ from pipeline_cli.cli.terminal import print_json, say
 from pipeline_cli.diagnostics import Diagnostic, counted
 from pipeline_cli.lint import check
 from pipeline_cli.lint.collection import Collection
-from pipeline_cli.sources.paths import walk
+from pipeline_cli.sources.globbing import walk
 from pipeline_cli.spec.recognition import is_yaml
 
 

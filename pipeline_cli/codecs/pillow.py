@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import io
-import os
 import re
 import warnings
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from pipeline_cli import limits
 from pipeline_cli.images.files import HEIC_REMEDY, is_heic
+from pipeline_cli.locations.access import open_file, size_of
 
 # The stated limit is higher than Pillow's own, and is checked here with a clearer message.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -35,7 +35,7 @@ class Header:
 def _opened(content: bytes | str) -> Iterator[ImageFile.ImageFile]:
     """Raises ValueError for whatever goes wrong while the image is open."""
     try:
-        with io.BytesIO(content) if isinstance(content, bytes) else open(content, "rb") as file, _open(file) as image:
+        with io.BytesIO(content) if isinstance(content, bytes) else _seekable(content) as file, _open(file) as image:
             if image.width * image.height > limits.IMAGE_PIXELS:
                 raise Image.DecompressionBombError
             yield image
@@ -45,6 +45,13 @@ def _opened(content: bytes | str) -> Iterator[ImageFile.ImageFile]:
         raise ValueError("the file is empty" if content == b"" else "this is not an image in a known format") from None
     except (OSError, SyntaxError, EOFError, IndexError, RuntimeError) as error:
         raise ValueError(getattr(error, "strerror", None) or f"the image is damaged: {error}") from None
+
+
+def _seekable(address: str) -> IO[bytes]:
+    if (file := open_file(address)).seekable():
+        return file
+    with file:
+        return io.BytesIO(file.read())
 
 
 def _open(file: IO[bytes]) -> ImageFile.ImageFile:
@@ -78,7 +85,7 @@ def read_header(content: bytes | str) -> Header:
     """The upright size of an image, given its bytes or its path."""
     with _opened(content) as image:
         height, width = image.size if _is_on_its_side(image) else image.size[::-1]
-        return Header(height, width, len(content) if isinstance(content, bytes) else os.path.getsize(content))
+        return Header(height, width, len(content) if isinstance(content, bytes) else size_of(content))
 
 
 def orientation(content: bytes) -> int:

@@ -11,17 +11,17 @@ import numpy as np
 from pipeline_cli.diagnostics import Diagnostic, notices
 from pipeline_cli.engine.entry_keys import named_files, steps_key, steps_label
 from pipeline_cli.engine.faults import ErrorLog
+from pipeline_cli.locations.access import stamp_files
 from pipeline_cli.passes.store_prefix import opened_fields
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.sizes import record_bytes
 from pipeline_cli.store.entries import DiskDraft, Entry
-from pipeline_cli.store.fingerprints import digest, digest_array, stamp_files
+from pipeline_cli.store.fingerprints import digest, digest_array
 from pipeline_cli.store.shelf import Store
 from pipeline_cli.tables.columns import Text
 from pipeline_cli.tables.stored import ColumnWriter, stored_column
 from pipeline_cli.transforms.base import Node, Pass
 from pipeline_cli.transforms.blocks import Block, pack, unpack
-from pipeline_cli.transforms.decode import path_of
 
 
 def cache_for(plan: Plan, cache: Node, store: Store, log: ErrorLog) -> InMemory | OnDisk:
@@ -65,8 +65,8 @@ def _read_only(values: np.ndarray | list[np.ndarray]) -> object:
 class OnDisk:
     def __init__(self, plan: Plan, before: list[Node], cache: Node, store: Store, log: ErrorLog) -> None:
         files = [
-            stamp_files(path_of(root, path) for path in dict.fromkeys(column.take(plan.rows).flat))
-            for column, root in named_files(before)
+            stamp_files(named.addresses(dict.fromkeys(named.column.take(plan.rows).flat)))
+            for named in named_files(before)
         ]
         self._key = digest("cache", steps_key(plan, before, cache.passed_on()), digest_array(plan.rows), files)
         self._label = f"{plan.split} of {steps_label(plan, [it for it in before if it.traits.kind != 'stack'])}"

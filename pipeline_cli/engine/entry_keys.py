@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from pipeline_cli.passes.store_prefix import opened_fields
 from pipeline_cli.plan.plan import Plan
@@ -10,10 +11,22 @@ from pipeline_cli.store.entries import FORMAT_VERSION
 from pipeline_cli.store.fingerprints import digest, library_versions
 from pipeline_cli.tables.columns import Column
 from pipeline_cli.transforms.base import Node
+from pipeline_cli.transforms.decode import path_of
 
 _LIBRARIES = ("numpy", "opencv-python-headless", "pillow", "pipeline-cli", "tensorflow")
-# A column of paths, and the folder that they start from.
-Files = tuple[Column, str | None]
+
+
+@dataclass(frozen=True)
+class Files:
+    """A column of paths, and the folder that they start from."""
+
+    column: Column
+    root: str | None
+    # Text that only may name files is never taken for a remote address, or any link in a table would be requested.
+    is_certain: bool
+
+    def addresses(self, paths: Iterable[bytes]) -> list[str]:
+        return [path_of(self.root, path if self.is_certain or b"://" not in path else b"\0") for path in paths]
 
 
 def steps_key(plan: Plan, nodes: Sequence[Node], fields: Iterable[str]) -> str:
@@ -30,7 +43,7 @@ def steps_label(plan: Plan, nodes: Sequence[Node]) -> str:
 
 def named_files(nodes: Sequence[Node]) -> list[Files]:
     return [
-        (node.before.index[name](), getattr(node.step, "root", None))
+        Files(node.before.index[name](), getattr(node.step, "root", None), name in opened_fields(node))
         for node in nodes
         for name in _may_name_files(node)
         if name in node.before.index

@@ -12,12 +12,12 @@ import numpy as np
 
 from pipeline_cli import buffers
 from pipeline_cli.engine.faults import Fault
-from pipeline_cli.engine.threads import Stopped
 from pipeline_cli.engine.work import Op, Work, any_room, chained
 from pipeline_cli.passes.common import is_recordwise
 from pipeline_cli.schema import Field
 from pipeline_cli.tables.columns import Column, Dense
 from pipeline_cli.tables.tensors import parse
+from pipeline_cli.threads import Stopped
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.blocks import (
     KEY,
@@ -126,6 +126,8 @@ def _by_record(run: Sequence[tuple[Node, RecordKernel]], final: frozenset[str]) 
 
     def apply(block: Block, work: Work) -> Block:
         began, count, room = time.perf_counter(), length(block), work.room(final)
+        for _, kernel in run:
+            kernel.foresee(block)
         written: Block = {
             name: room(name, (count, *about.sizes), about.array_type) if about.is_static else [None] * count
             for name, about in results.items()

@@ -12,11 +12,11 @@ from pipeline_cli import buffers
 from pipeline_cli.diagnostics import PipeError
 from pipeline_cli.engine.caches import InMemory, OnDisk, cache_for
 from pipeline_cli.engine.faults import ErrorLog
+from pipeline_cli.engine.foresight import Foresight
 from pipeline_cli.engine.fusing import fused, reading
 from pipeline_cli.engine.order import Place, after_key, order
 from pipeline_cli.engine.stage import Stacking, Stage
 from pipeline_cli.engine.storing import Stored
-from pipeline_cli.engine.threads import Threads, thread_count
 from pipeline_cli.engine.work import Op, chained
 from pipeline_cli.passes.common import is_recordwise
 from pipeline_cli.passes.fuse import fused_runs, is_fusable
@@ -24,6 +24,7 @@ from pipeline_cli.plan.plan import Plan
 from pipeline_cli.schema import Field
 from pipeline_cli.store.shelf import Store
 from pipeline_cli.tables.columns import Dense
+from pipeline_cli.threads import Threads, thread_count
 from pipeline_cli.transforms.base import Node, Pass
 from pipeline_cli.transforms.blocks import POSITION_MASK, Allocator, Block, Stream, sliced
 from pipeline_cli.transforms.kernels import BadRecord
@@ -65,13 +66,15 @@ class Program:
         """`codes` are read in place of some text columns that no step touches."""
         self.plan, self._log, self._store, self._remote, self.codes = plan, log, store, remote, codes or {}
         caches = {node.id: cache_for(plan, node, store, log) for node in plan.nodes if node.traits.kind == "cache"}
-        self.running, self._stored = _Running(plan.seed, _patience(plan), caches, buffers.empty), list[Stored]()
+        self.running = _Running(plan.seed, _patience(plan), caches, buffers.empty)
+        self._stored: Stored | None = None
         nodes = plan.nodes[len(remote.nodes) :] if remote else plan.nodes
         runs = fused_runs(nodes) if plan.fused else [[node] for node in nodes]
         first = runs.pop(0) if plan.fused and runs and is_fusable(runs[0][0]) else []
         # Each run of nodes, with its stage unless it works on the stream.
         self.links: list[tuple[list[Node], Stage | None]] = [(first, self._first_stage(first))]
         self.links += [(run, self._stage(fused(run, plan.seed), run) if is_fusable(run[0]) else None) for run in runs]
+        self._foresight = Foresight(plan, self._stored.lacking if self._stored else lambda positions: positions)
 
     def _first_stage(self, nodes: list[Node]) -> Stage:
         plan, stacking = self.plan, None
@@ -85,13 +88,13 @@ class Program:
                 stacking = Stacking(node, fused(rest, plan.seed), shared)
                 break
         distant = self._remote.nodes if self._remote else ()
-        ops = [reading({**plan.table.columns, **self.codes}, plan.fields_read, [*plan.stored, *distant, *nodes])]
+        columns = {**plan.table.columns, **self.codes}
+        op = reading(columns, plan.fields_read, [*plan.stored, *distant, *nodes])
         if self._remote:
-            ops = [self._remote.completing(chained([*ops, fused([*plan.stored, *distant], plan.seed)]))]
+            op = self._remote.completing(chained([op, fused([*plan.stored, *distant], plan.seed)]))
         elif plan.stored:
-            self._stored.append(Stored.of(plan, nodes, self._store))
-            ops += self._stored
-        return self._stage(chained([*ops, fused(nodes, plan.seed)]), [*plan.stored, *nodes], stacking)
+            op = self._stored = Stored.of(plan, columns, nodes, self._store)
+        return self._stage(chained([op, fused(nodes, plan.seed)]), [*plan.stored, *nodes], stacking)
 
     def _stage(self, op: Op, nodes: Sequence[Node], stacking: Stacking | None = None) -> Stage:
         is_slow = any(node.traits.takes != "batch" for node in nodes)
@@ -127,7 +130,7 @@ class Program:
 
         def keys(epoch: int) -> Iterator[Block]:
             blocks = narrow(skip(keys_of(epoch)))
-            return self._remote.blocks(blocks, threads.heed) if self._remote else blocks
+            return self._remote.blocks(blocks, threads.heed) if self._remote else self._foresight(blocks)
 
         skip: Callable[[Iterator[Block]], Iterator[Block]] = iter
         if self.follows_order:
@@ -161,8 +164,9 @@ class Program:
 
     def release(self) -> None:
         """Lets go of what is held between epochs. The program can still run."""
-        for holder in (*self.running.caches.values(), *self._stored):
-            holder.release()
+        for holder in (*self.running.caches.values(), self._stored):
+            if holder:
+                holder.release()
 
 
 def _patience(plan: Plan) -> int:

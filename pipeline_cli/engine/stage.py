@@ -16,8 +16,8 @@ import numpy as np
 from pipeline_cli import buffers
 from pipeline_cli.diagnostics import PipeError
 from pipeline_cli.engine.faults import ErrorLog, Fault
-from pipeline_cli.engine.threads import Threads
 from pipeline_cli.engine.work import Op, Work, any_room
+from pipeline_cli.threads import Threads
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.batching import Batch
 from pipeline_cli.transforms.blocks import (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,18 +14,18 @@ import xxhash
 
 from pipeline_cli import buffers
 from pipeline_cli.engine.entry_keys import Files, named_files, steps_key, steps_label
-from pipeline_cli.engine.fusing import fused, left_alone
-from pipeline_cli.engine.work import Work, any_room
+from pipeline_cli.engine.fusing import fused, left_alone, reading
+from pipeline_cli.engine.work import Work, any_room, chained
+from pipeline_cli.locations.access import stamps_of
 from pipeline_cli.passes.store_prefix import stored_bytes, written_by
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.schema import Field
-from pipeline_cli.store.fingerprints import stamp_file
 from pipeline_cli.store.records import Damaged, RecordLog
 from pipeline_cli.store.shelf import Store
+from pipeline_cli.tables.columns import Column
 from pipeline_cli.tables.tensors import padded_parts, parse
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.blocks import KEY, POSITION_MASK, Block, concatenate, length, select
-from pipeline_cli.transforms.decode import path_of
 from pipeline_cli.transforms.kernels import Room
 
 # A hidden field: a record's place in the block before any were dropped.
@@ -54,10 +54,12 @@ def _fields_kept(nodes: Sequence[Node]) -> dict[str, Field]:
 
 
 class Stored:
-    """An op that stands for the stored nodes."""
+    """An op that stands for the reading and the stored nodes. What only they need is read only to compute them."""
 
     def __init__(
         self,
+        columns: Mapping[str, Column],
+        fields_read: Mapping[str, Field],
         nodes: Sequence[Node],
         seed: int,
         later: Sequence[Node],
@@ -65,9 +67,13 @@ class Stored:
         files: list[Files],
         store: Store,
     ) -> None:
-        self._compute, self._keeping, self._files, self._store = fused(nodes, seed, later), keeping, files, store
+        self._keeping, self._files, self._store = keeping, files, store
         self._fields = _fields_kept(nodes)
         self._gone = {*nodes[0].before.schema.fields} - (nodes[-1].passed_on().keys() - self._fields.keys())
+        inputs = {name: about for name, about in fields_read.items() if name in self._gone}
+        others = {name: about for name, about in fields_read.items() if name not in inputs}
+        self._read_others = reading(columns, others, [*nodes, *later])
+        self._compute = chained([reading(columns, inputs, nodes), fused(nodes, seed, later)])
         self._final = left_alone(self._fields, later)
         # A step on single records reads these where they lie, and gives a new value.
         self._viewed = {name for node in later[:1] if node.traits.takes == "record" for name in node.written()}
@@ -76,10 +82,15 @@ class Stored:
         self._room: int | None = None
 
     @classmethod
-    def of(cls, plan: Plan, later: Sequence[Node], store: Store) -> Stored:
-        return cls(plan.stored, plan.seed, later, Keeping.of(plan), named_files(plan.stored), store)
+    def of(cls, plan: Plan, columns: Mapping[str, Column], later: Sequence[Node], store: Store) -> Stored:
+        files = named_files(plan.stored)
+        return cls(columns, plan.fields_read, plan.stored, plan.seed, later, Keeping.of(plan), files, store)
+
+    def lacking(self, positions: np.ndarray) -> np.ndarray:
+        return positions[~self._held(positions)[1]]
 
     def __call__(self, block: Block, work: Work) -> Block:
+        block = self._read_others(block, work)
         log, is_held = self._held(block[KEY] & POSITION_MASK)
         most = self._allowed(length(block), int((~is_held).sum()))
         if log is None or not is_held.any():
@@ -118,9 +129,10 @@ class Stored:
 
     def _stamps(self, positions: np.ndarray) -> np.ndarray:
         stamps = np.zeros(len(positions), np.uint64)
-        for column, root in self._files:
-            for paths in column.take(positions).reshape(len(positions), -1).T:
-                states = {path: stamp_file(path_of(root, path)).encode() for path in set(paths)}
+        for named in self._files:
+            for paths in named.column.take(positions).reshape(len(positions), -1).T:
+                distinct = list(set(paths))
+                states = dict(zip(distinct, map(str.encode, stamps_of(named.addresses(distinct))), strict=True))
                 stamps[:] = list(map(xxhash.xxh3_64_intdigest, map(states.get, paths), stamps.tolist()))  # type: ignore[arg-type]
         return stamps.view(np.int64)
 

@@ -13,9 +13,9 @@ import numpy as np
 from pipeline_cli import passes
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.engine.order import order
-from pipeline_cli.engine.threads import Threads
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.sizes import record_bytes
+from pipeline_cli.threads import Threads
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.blocks import KEY, Block, sliced
 from pipeline_cli.transforms.slicing import Slicing

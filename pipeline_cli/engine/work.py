@@ -10,7 +10,7 @@ import numpy as np
 
 from pipeline_cli import buffers
 from pipeline_cli.engine.faults import Fault
-from pipeline_cli.engine.threads import Threads
+from pipeline_cli.threads import Threads
 from pipeline_cli.transforms.blocks import Block, length
 from pipeline_cli.transforms.kernels import Room
 

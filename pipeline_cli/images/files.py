@@ -5,6 +5,9 @@ from __future__ import annotations
 import os
 import re
 
+from pipeline_cli.locations.access import is_file, open_file
+from pipeline_cli.locations.addresses import file_name
+
 _IMAGE_SUFFIXES = frozenset(
     ".jpg .jpeg .jpe .jfif .png .bmp .gif .webp .tif .tiff .avif .heic .heif .hif .ppm .pgm .pbm .pnm .jp2 .tga".split()
 )
@@ -15,13 +18,21 @@ HEIC_SUFFIXES = (".heic", ".heif", ".hif")
 HEIC_REMEDY = "`pip install pillow-heif`, or install pipe with its `heic` extra"
 
 
+def has_image_suffix(path: str) -> bool:
+    return _suffix(path) in _IMAGE_SUFFIXES
+
+
+def _suffix(path: str) -> str:
+    return os.path.splitext(file_name(path))[1].lower()
+
+
 def is_image(path: str) -> bool:
     """By its name, so that a damaged image is reported rather than left out; by content if the name says nothing."""
-    suffix = os.path.splitext(path)[1].lower()
-    if suffix in _IMAGE_SUFFIXES or suffix in _OTHER_SUFFIXES or not os.path.isfile(path):
+    suffix = _suffix(path)
+    if suffix in _IMAGE_SUFFIXES or suffix in _OTHER_SUFFIXES or not is_file(path):
         return suffix in _IMAGE_SUFFIXES
     try:
-        with open(path, "rb") as file:
+        with open_file(path) as file:
             head = file.read(64)
     except OSError:
         return False

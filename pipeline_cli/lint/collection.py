@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from pipeline_cli.diagnostics import Diagnostic
 from pipeline_cli.lint.check import validate
-from pipeline_cli.sources.paths import is_clutter
+from pipeline_cli.sources.globbing import is_clutter
 from pipeline_cli.spec.compose import base_of, section_place
 from pipeline_cli.spec.recognition import is_spec, is_yaml
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from pipeline_cli.diagnostics import Diagnostic, counted, shown_path
 from pipeline_cli.lint.rule import Finding, Subject, rule
+from pipeline_cli.locations.access import is_folder, statuses_of
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.sequence import DEFAULT_BATCH
 from pipeline_cli.plan.sizes import image_decodes, image_headers
@@ -116,12 +117,11 @@ def missing_file(subject: Subject) -> Iterator[Diagnostic]:
     """A table names a file to decode that does not exist."""
     for plan, _, node in subject.nodes() if subject.document.on_error == "fail" else ():
         if isinstance(node.step, Decode) and node.traits.opens and (origins := plan.table.origins):
-            paths = node.step.inputs(node.before, node.before.fit_rows)
-            absent = [(position, str(path)) for position, path in paths if not os.path.isfile(path)]
+            paths = {position: str(path) for position, path in node.step.inputs(node.before, node.before.fit_rows)}
+            statuses = zip(paths.items(), statuses_of(list(paths.values())), strict=True)
+            absent = [named for named, status in statuses if not status or status.is_folder]
             for position, path in absent[:1]:
                 more = f", nor {len(absent) - 1:,} more in {plan.split}" if len(absent) > 1 else ""
                 hint = "Check `root`, or leave them out with `on_error: skip`. `pipe audit` lists them all."
-                message = (
-                    f"there is no file {shown_path(path) if not os.path.isdir(path or '.') else 'named here'}{more}"
-                )
+                message = f"there is no file {shown_path(path) if not is_folder(path or '.') else 'named here'}{more}"
                 yield Diagnostic("", message, *origins.find(position), hint=hint)

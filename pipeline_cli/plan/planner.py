@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.diagnostics import Diagnostic, KeyPath, Mistake, PipeError
+from pipeline_cli.locations.view import look_afresh
 from pipeline_cli.plan.plan import Pending, Plan
 from pipeline_cli.plan.sequence import Listed, arranged, numbered
 from pipeline_cli.plan.splits import divide, split_names
@@ -52,6 +53,7 @@ class Planner:
         source, table = document.source, Table({}, {}, 0, "")
         try:
             if with_data:
+                look_afresh(store)
                 table = source.read(Reading(store, tolerant or document.on_error == "skip"))
             schema = table.schema if with_data else source.outline()
         except Mistake as mistake:
@@ -60,7 +62,7 @@ class Planner:
             raise PipeError(*table.faults[:20])
         planner = cls(spec, store, table, schema, {})
         try:
-            names = split_names(document.split, source.named_splits(), schema)
+            names = split_names(document.split, list(table.splits or source.named_splits()), schema)
             planner.rows = divide(table, document.split, document.seed) if with_data else dict.fromkeys(names)
         except Mistake as mistake:
             planner.errors[spec.locate(mistake.under("split"))] = None

@@ -30,7 +30,7 @@ def image_headers(node: Node, most: int | None) -> dict[int, Header]:
 
     assert isinstance(node.step, Decode)
     headers = {}
-    for position, source in node.step.inputs(node.before, node.before.fit_rows, most):
+    for position, source in node.step.inputs_to_read(node.before, node.before.fit_rows, most):
         with contextlib.suppress(ValueError):
             headers[position] = read_header(source)
     return headers

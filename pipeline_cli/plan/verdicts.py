@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import asdict
 
 from pipeline_cli.diagnostics import Diagnostic
-from pipeline_cli.store.fingerprints import digest, digest_array, stamp_files
+from pipeline_cli.locations.access import stamp_files
+from pipeline_cli.store.fingerprints import digest, digest_array
 from pipeline_cli.store.shelf import Store
 from pipeline_cli.tables.table import Table
 from pipeline_cli.transforms.decode import Decode

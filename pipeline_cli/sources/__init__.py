@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import re
+
+from pipeline_cli.locations.addresses import plain_name
 from pipeline_cli.options import type_name
 from pipeline_cli.sources.base import Reading, Source, parse_source
 from pipeline_cli.sources.combined import Concat, Zip
 from pipeline_cli.sources.csv import Csv
+from pipeline_cli.sources.excel import Excel
 from pipeline_cli.sources.files import Files
 from pipeline_cli.sources.fixed_length import FixedLength
 from pipeline_cli.sources.image_folder import ImageFolder
@@ -15,11 +19,12 @@ from pipeline_cli.sources.jsonl import Jsonl
 from pipeline_cli.sources.manifest import Manifest
 from pipeline_cli.sources.numpy import Numpy
 from pipeline_cli.sources.parquet import Parquet
-from pipeline_cli.sources.paths import plain_name
 from pipeline_cli.sources.tfrecord import TfRecord
+from pipeline_cli.sources.webdataset import WebDataset
 
 SOURCES: tuple[type[Source], ...] = (
-    Inline, Csv, ImageFolder, Files, Manifest, FixedLength, TfRecord, Parquet, Json, Jsonl, Numpy, Concat, Zip,
+    Inline, Csv, Excel, ImageFolder, Files, Manifest, FixedLength, TfRecord, WebDataset, Parquet, Json, Jsonl, Numpy,
+    Concat, Zip,
 )  # fmt: skip
 
 __all__ = ["SOURCES", "Reading", "Source", "parse_source", "source_for_file"]
@@ -31,5 +36,7 @@ def source_for_file(path: str) -> str | None:
         return type_name(Json)
     if Parquet.recognises(path):
         return type_name(Parquet)
-    kinds = (Csv, Parquet, Jsonl, Numpy)
+    if re.search(r"\.tfrecords?(-\d+-of-\d+)?$", plain_name(path)):
+        return type_name(TfRecord)
+    kinds = (Csv, Excel, Parquet, Jsonl, Numpy)
     return next((type_name(kind) for kind in kinds if plain_name(path).endswith(kind.suffixes)), None)

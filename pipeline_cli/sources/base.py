@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import os
-import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,6 +11,8 @@ import numpy as np
 from pydantic import BeforeValidator, PlainValidator
 
 from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, alternatives, counted, quoted, shown_path
+from pipeline_cli.locations.access import check_stamps, current_stamps, in_turn, size_of, stamp_files
+from pipeline_cli.locations.failures import FILE_ERRORS, Unreachable
 from pipeline_cli.options import (
     DUMPED_WHOLE,
     SPLITS,
@@ -29,8 +28,7 @@ from pipeline_cli.options import (
 from pipeline_cli.schema import Field, Schema
 from pipeline_cli.sources.paths import find_files
 from pipeline_cli.store.entries import FORMAT_VERSION, Draft
-from pipeline_cli.store.fingerprints import digest, library_versions, stamp_file, stamp_files
-from pipeline_cli.store.mapping import changed_file
+from pipeline_cli.store.fingerprints import digest, library_versions
 from pipeline_cli.store.shelf import Store
 from pipeline_cli.tables.assembly import Chunk, assemble, assembled_table
 from pipeline_cli.tables.cells import Kind
@@ -38,10 +36,10 @@ from pipeline_cli.tables.columns import Column, Dense, Text
 from pipeline_cli.tables.table import Table
 from pipeline_cli.tables.values import cells_of
 
-# What reading a file raises when it is locked, cut short or not what its name says.
-FILE_ERRORS = (OSError, EOFError, UnicodeError, zlib.error)
 _FAULTS_WORTH_SHOWING = 20
 _FAULTS_WORTH_HOLDING = 100_000
+# Gives the chunks of the file with this number. It must spell out the columns whose kinds are text.
+ReadFile = Callable[[int, Mapping[str, Kind]], Iterator[Chunk]]
 
 
 @dataclass(frozen=True)
@@ -135,6 +133,10 @@ class FileSource(Source):
     def _find(self, patterns: list[str]) -> list[str]:
         return find_files(patterns, self.suffixes)
 
+    def _splits_among(self, files: list[str]) -> dict[str, list[str]]:
+        """For data that comes divided, where `path` does not divide it."""
+        return {}
+
     def named_splits(self) -> tuple[SplitName, ...]:
         return tuple(split for split in SPLITS if split in self.path) if isinstance(self.path, dict) else ()
 
@@ -145,29 +147,31 @@ class FileSource(Source):
                 found[split] = self._find(as_list(self.path[split] if isinstance(self.path, dict) else self.path))
             except Mistake as mistake:
                 raise (mistake if mistake.at else mistake.under("path", split)) from None
+        own_splits = {} if self.named_splits() else self._splits_among(found["train"])
+        found = own_splits or found
         listed = [file for files in found.values() for file in files]
-        stamps = {file: stamp_file(file) for file in listed} if self.reads_content else {}
+        stamps = current_stamps(listed) if self.reads_content else {}
         table, sizes = self._read_files(listed, reading)
         table = replace(table, lost=_lost_records(table, sizes), stamps=stamps)
-        if not self.named_splits():
+        if not (self.named_splits() or own_splits):
             return table
         bounds = np.cumsum([0, *sizes])[np.cumsum([0, *map(len, found.values())])]
         splits = {split: np.arange(bounds[number], bounds[number + 1]) for number, split in enumerate(found)}
         return replace(table, splits=splits, remarks=[*table.remarks, *_shared_files(found)])
 
     def _key(self, files: list[str], *more: object) -> str:
-        options = self.model_dump(exclude={"path", "constants"})
+        options = self.model_dump(exclude={"path", "constants", "class_names"})
         return digest(FORMAT_VERSION, options, stamp_files(files), library_versions("numpy", "pyarrow"), *more)
 
     def _assemble(
-        self, files: list[str], reading: Reading, read_file: Callable[[int, Mapping[str, Kind]], Iterator[Chunk]]
+        self, files: list[str], reading: Reading, read_file: ReadFile, *also_decisive: object
     ) -> tuple[Table, Sequence[int]]:
         """A table of the chunks that `read_file` gives for each file number, kept in the store."""
 
         def read(kinds: Mapping[str, Kind]) -> Iterator[Chunk]:
             faults: list[Diagnostic] = []
             rows = 0
-            for number, file in enumerate(files):
+            for number, file in enumerate(in_turn(files)):
                 for chunk in _ending_at_failure(read_file(number, kinds), number, file):
                     faults += [found for found in chunk.diagnostics if found.severity == "error"]
                     rows += len(chunk.lines)
@@ -178,25 +182,14 @@ class FileSource(Source):
 
         def fill(draft: Draft) -> dict[str, Any]:
             facts = assemble(files, read, draft)
-            check_unchanged()
+            check_stamps(stamps)
             return facts
 
-        check_unchanged = watch_files(files)
-        key = self._key(
-            files, {name: (about.dtype, about.spelling) for name, about in reading.expected.items()}, reading.optional
-        )
+        stamps = current_stamps(files)
+        expected = {name: (about.dtype, about.spelling) for name, about in reading.expected.items()}
+        key = self._key(files, expected, reading.optional, *also_decisive)
         entry = reading.store.remember(key, describe_files(files), fill)
         return assembled_table(entry, files, key), entry.facts["sizes"]
-
-
-def watch_files(files: Sequence[str]) -> Callable[[], None]:
-    """Gives a check that names a file that has changed since, so that new content is never kept under an old key."""
-    return functools.partial(check_stamps, {file: stamp_file(file) for file in files})
-
-
-def check_stamps(stamps: Mapping[str, str]) -> None:
-    if changed := next((file for file, stamp in stamps.items() if stamp_file(file) != stamp), None):
-        raise changed_file(changed)
 
 
 def check_default(default: Scalar | None, dtype: str | None) -> None:
@@ -222,6 +215,8 @@ def unreadable(file: str, error: Exception) -> Diagnostic:
 def _ending_at_failure(chunks: Iterator[Chunk], number: int, file: str) -> Iterator[Chunk]:
     try:
         yield from chunks
+    except Unreachable:
+        raise
     except PipeError as error:
         yield Chunk(
             number, np.zeros(0, np.int64), diagnostics=[replace(it, ends_file=True) for it in error.diagnostics]
@@ -234,7 +229,7 @@ def _lost_records(table: Table, sizes: Sequence[int]) -> int:
     """Judged by the records per byte of the files that were read whole."""
     if not (ended := {fault.file for fault in table.faults if fault.ends_file}):
         return 0
-    lengths = [os.path.getsize(file) if os.path.isfile(file) else 0 for file in table.inputs]
+    lengths = list(map(size_of, table.inputs))
     is_whole = np.array([file not in ended for file in table.inputs])
     density = np.dot(sizes, is_whole) / max(np.dot(lengths, is_whole), 1)
     return int(np.maximum(np.array(lengths) * density - sizes - 1, 0) @ ~is_whole)

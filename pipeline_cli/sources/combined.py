@@ -72,7 +72,8 @@ class Concat(Combination):
         firsts = np.cumsum([0, *(part.length for part in parts)])
         splits = {
             str(split): np.concatenate([first + _rows(part, split) for part, first in zip(parts, firsts, strict=False)])
-            for split in self.named_splits()
+            for split in SPLITS
+            if any(part.splits for part in parts) and any(split in (part.splits or ["train"]) for part in parts)
         }
         return replace(
             self._merged(parts),
@@ -100,7 +101,7 @@ class Zip(Combination):
             for split in SPLITS:
                 mine, theirs = len(_rows(part, split)), len(_rows(parts[0], split))
                 if mine != theirs:
-                    where = f" in {split}" if self.named_splits() else ""
+                    where = f" in {split}" if any(it.splits for it in parts) else ""
                     message = f"this part has {mine:,} records{where}, but the first has {theirs:,}"
                     raise Mistake("length-mismatch", message, at=("sources", number))
                 order[_rows(parts[0], split)] = _rows(part, split)

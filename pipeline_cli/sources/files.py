@@ -3,7 +3,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import PurePath
 from typing import Annotated, Literal
 
 import numpy as np
@@ -11,6 +10,7 @@ from pydantic import AfterValidator
 
 from pipeline_cli.accents import composed
 from pipeline_cli.diagnostics import Diagnostic
+from pipeline_cli.locations.addresses import absolute, file_name, relative
 from pipeline_cli.options import invalid, option
 from pipeline_cli.schema import Field, Schema
 from pipeline_cli.sources.base import FileSource, Reading
@@ -89,5 +89,5 @@ class Files(FileSource):
 
     def _subject(self, key: str, file: str) -> str:
         if key == "pattern":
-            return PurePath(os.path.relpath(composed(file), composed(os.path.abspath(self.root or ".")))).as_posix()
-        return os.path.splitext(os.path.basename(file))[0]
+            return relative(composed(file), composed(absolute(self.root or "."))).replace(os.sep, "/")
+        return os.path.splitext(file_name(file))[0]

@@ -7,9 +7,10 @@ import numpy as np
 from pydantic import model_validator
 
 from pipeline_cli.diagnostics import Diagnostic
+from pipeline_cli.locations.failures import FILE_ERRORS
 from pipeline_cli.options import Natural, Options, Positive, invalid, option
 from pipeline_cli.schema import DType, Field, Schema
-from pipeline_cli.sources.base import FILE_ERRORS, FileSource, Reading, unreadable
+from pipeline_cli.sources.base import FileSource, Reading, unreadable
 from pipeline_cli.sources.binary import file_bytes, total_size
 from pipeline_cli.tables.columns import Dense
 from pipeline_cli.tables.table import Origins, Table
@@ -62,7 +63,7 @@ class FixedLength(FileSource):
         for file in files:
             records = np.zeros(0, record)
             try:
-                data = file_bytes(file, source_size, reading.store)
+                data = file_bytes(file, source_size)
             except FILE_ERRORS as error:
                 faults.append(unreadable(file, error))
             else:

@@ -7,18 +7,16 @@ from typing import Literal
 from pipeline_cli.accents import composed
 from pipeline_cli.diagnostics import Diagnostic, Mistake, alternatives, listing, shown_path
 from pipeline_cli.images.files import is_image
-from pipeline_cli.options import Names, option
+from pipeline_cli.locations.access import is_folder
+from pipeline_cli.locations.addresses import names_archive
+from pipeline_cli.options import SPLIT_NAMES, Names, option
 from pipeline_cli.schema import Field, Schema
 from pipeline_cli.sources.base import FileSource, Reading
 from pipeline_cli.sources.files import listed_files
-from pipeline_cli.sources.paths import expand, left_out_note, listed_paths, walk
+from pipeline_cli.sources.globbing import expand, walk
+from pipeline_cli.sources.paths import left_out_note, listed_paths
 from pipeline_cli.tables.columns import natural_key
 from pipeline_cli.tables.table import Table
-
-SPLIT_FOLDERS = {
-    "train": "train", "training": "train", "val": "validation", "valid": "validation", "validation": "validation",
-    "dev": "validation", "test": "test", "testing": "test",
-}  # fmt: skip
 
 
 class ImageFolder(FileSource):
@@ -33,7 +31,9 @@ class ImageFolder(FileSource):
         return Schema({"path": Field("string", kind="path"), "label": Field("string")})
 
     def _find(self, patterns: list[str]) -> list[str]:
-        folders = [match for pattern in patterns for match in expand(pattern) if os.path.isdir(match)]
+        folders = [
+            match for pattern in patterns for match in expand(pattern) if names_archive(pattern) or is_folder(match)
+        ]
         if not folders:
             hint = "Name the folder that holds the class folders, or use `type: files` for a list of images."
             raise Mistake("no-files", f"{shown_path(patterns[0])} is not a folder", hint)
@@ -83,7 +83,7 @@ def _labelled(folder: str) -> Iterator[tuple[str, str | None]]:
 def _remarks(left_out: list[str], labels: set[str], folder: str) -> Iterator[Diagnostic]:
     if left_out:
         yield left_out_note(left_out, "outside the class folders, or not images", folder)
-    if len(labels) > 1 and all(label.lower() in SPLIT_FOLDERS for label in labels):
+    if len(labels) > 1 and all(label.lower() in SPLIT_NAMES for label in labels):
         message = f"the classes would be {listing(sorted(labels))}, which look like splits"
         hint = "Name each under `path`, as in `path: {train: data/train, test: data/test}`."
         yield Diagnostic("splits-as-classes", message, folder, hint=hint, severity="warning")

@@ -7,10 +7,10 @@ from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
-from pipeline_cli.diagnostics import Diagnostic, PipeError, quoted, refusal
+from pipeline_cli.diagnostics import Diagnostic, quoted, refusal
+from pipeline_cli.locations.failures import ignoring_bad_data
 from pipeline_cli.options import Name, Names, invalid, option
 from pipeline_cli.schema import Field
-from pipeline_cli.sources.base import FILE_ERRORS
 from pipeline_cli.sources.json_reading import layouts, parsing
 from pipeline_cli.sources.json_reading.layouts import Orient, Rows, UnclearLayout
 from pipeline_cli.sources.json_reading.records import Record, Tabulator, flat, is_wanted_record
@@ -111,11 +111,8 @@ class Json(JsonOptions):
 
 def records_key(file: str) -> str | None:
     """The value of `records` that a file needs, if it wraps its records in an object."""
-    try:
-        if not parsing.is_one_value(parsing.first_lines(file, "utf-8")):
-            return None
-        value = parsing.whole_value(file, "utf-8")
-    except (PipeError, *FILE_ERRORS):
-        # Reading the source will say what is wrong.
-        return None
-    return None if layouts.evident_orient(value) else next(iter(layouts.wrapped_lists(value)), None)
+    with ignoring_bad_data():
+        if parsing.is_one_value(parsing.first_lines(file, "utf-8")):
+            value = parsing.whole_value(file, "utf-8")
+            return None if layouts.evident_orient(value) else next(iter(layouts.wrapped_lists(value)), None)
+    return None

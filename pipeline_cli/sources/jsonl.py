@@ -1,16 +1,16 @@
 from __future__ import annotations
 
-import contextlib
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
 from pipeline_cli import limits
 from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, alternatives, quoted, refusal
+from pipeline_cli.locations.failures import ignoring_bad_data
 from pipeline_cli.options import option
 from pipeline_cli.schema import UNKNOWN, Field, Schema
-from pipeline_cli.sources.base import FILE_ERRORS, Reading
-from pipeline_cli.sources.csv import CsvColumn
+from pipeline_cli.sources.base import Reading
+from pipeline_cli.sources.grid import CsvColumn
 from pipeline_cli.sources.json_reading import layouts, parsing
 from pipeline_cli.sources.json_reading.records import (
     ExcessKeys,
@@ -20,12 +20,14 @@ from pipeline_cli.sources.json_reading.records import (
     is_wanted_record,
     keys_left_out,
 )
+from pipeline_cli.sources.parallel import in_threads
 from pipeline_cli.sources.text import TextSource
 from pipeline_cli.tables.assembly import Chunk
 from pipeline_cli.tables.cells import Kind
 from pipeline_cli.tables.table import Table
 
-_CHUNK_CHARACTERS = 2**22
+# Python's parser reads the first, so that is short.
+_CHUNK_CHARACTERS, _FIRST_CHUNK_CHARACTERS = 2**22, 2**17
 _USE_JSON = "Read it with `type: json`."
 
 
@@ -42,17 +44,27 @@ class JsonOptions(TextSource):
         return Schema({name: Field(it.dtype) if it.dtype else UNKNOWN for name, it in self.columns.items()}, open=True)
 
     def _chunks(self, number: int, file: str, tabulator: Tabulator) -> Iterator[Chunk]:
-        piece: dict[int, Record | Diagnostic] = {}
-        size = 0
-        for line, text in parsing.lines_of(file, self.encoding):
-            piece[line] = self._record(text, file, line)
+        from pipeline_cli.sources.json_reading.by_arrow import ArrowParser
+
+        parser = ArrowParser(tabulator)
+        blocks = parsing.blocks_of(file, self.encoding, _CHUNK_CHARACTERS, _FIRST_CHUNK_CHARACTERS)
+        for (line, text), (table, tried) in in_threads(lambda block: (block, parser.parse(block[1])), blocks):
+            if table is None and tried is not tabulator.schema:
+                table, _ = parser.parse(text)
+            if table is not None and (chunk := parser.chunk(number, file, line, text, table)):
+                yield chunk
+                continue
+            yield (chunk := self._line_by_line(number, file, parsing.lines_in(line, text), tabulator))
+            if not chunk.diagnostics:
+                parser.learn(text)
+
+    def _line_by_line(self, number: int, file: str, lines: Iterator[tuple[int, str]], tabulator: Tabulator) -> Chunk:
+        records: dict[int, Record | Diagnostic] = {}
+        for line, text in lines:
+            records[line] = self._record(text, file, line)
             if parsing.is_too_long(text) and not tabulator.reading.tolerant:
-                raise _Abandoned(piece[line])
-            size += len(text)
-            if size >= _CHUNK_CHARACTERS:
-                yield tabulator.chunk(number, file, piece)
-                piece, size = {}, 0
-        yield tabulator.chunk(number, file, piece)
+                raise _Abandoned(records[line])
+        return tabulator.chunk(number, file, records)
 
     def _record(self, text: str, file: str, line: int) -> Record | Diagnostic:
         if parsing.is_too_long(text):
@@ -78,7 +90,7 @@ class JsonOptions(TextSource):
         counter = Tabulator(self.columns, reading, {}, only_counts=True)
         for number, file in enumerate(files):
             # The pass that follows reports these.
-            with contextlib.suppress(PipeError, RecursionError, _Abandoned, *FILE_ERRORS):
+            with ignoring_bad_data(RecursionError, _Abandoned):
                 deque(self._chunks(number, file, counter), maxlen=0)
         return counter.excess_keys()
 

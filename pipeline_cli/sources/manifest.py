@@ -9,6 +9,7 @@ import numpy as np
 
 from pipeline_cli.accents import as_on_disk
 from pipeline_cli.diagnostics import Mistake, alternatives
+from pipeline_cli.locations.addresses import joined, parent
 from pipeline_cli.options import Names, option
 from pipeline_cli.schema import Field, Schema
 from pipeline_cli.sources.base import Reading
@@ -59,12 +60,14 @@ class Manifest(CsvOptions):
     def _resolved(self, listed: Text, files: list[str], sizes: Sequence[int]) -> Text:
         paths: list[bytes] = []
         for file, size in zip(files, sizes, strict=True):
-            root = os.fsencode(self.root or os.path.dirname(file))
+            root = os.fsencode(self.root or parent(file))
             words = listed.take(np.arange(len(paths), len(paths) + size))
             paths += [word and _below(root, word) for word in words]
         return Text.coded(np.arange(len(paths)), paths)
 
 
 def _below(root: bytes, listed: bytes) -> bytes:
+    if b"://" in root or b"://" in listed:
+        return os.fsencode(joined(os.fsdecode(root), os.fsdecode(listed).replace("\\", "/")))
     path = os.path.normpath(os.path.join(root, listed.replace(b"\\", b"/")))
     return path if listed.isascii() else os.fsencode(as_on_disk(os.fsdecode(path)))

@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 import ast
-import os
 import re
 import zipfile
 from collections.abc import Sequence
@@ -10,13 +9,16 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from pipeline_cli.diagnostics import Diagnostic, alternatives, listing, shown_path, size_text
+from pipeline_cli.locations.access import check_stamps, current_stamps
+from pipeline_cli.locations.addresses import file_name, plain_name
+from pipeline_cli.locations.compression import open_seekable
+from pipeline_cli.locations.failures import FILE_ERRORS
 from pipeline_cli.options import option
 from pipeline_cli.schema import DType, Field
-from pipeline_cli.sources.base import FILE_ERRORS, FileSource, Reading, unreadable, watch_files
+from pipeline_cli.sources.base import FileSource, Reading, unreadable
 from pipeline_cli.sources.binary import file_bytes, total_size
-from pipeline_cli.sources.paths import open_bytes, plain_name
 from pipeline_cli.store.entries import Draft
-from pipeline_cli.store.fingerprints import digest, stamp_files
+from pipeline_cli.store.fingerprints import digest
 from pipeline_cli.tables.columns import Column, Dense, Text, join
 from pipeline_cli.tables.table import Origins, Table
 
@@ -35,7 +37,7 @@ class Numpy(FileSource):
     arrays: dict[str, str] | None = option("For `.npz`, the array behind each field. By default, all arrays.", None)
 
     def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
-        stems = {os.path.basename(file).partition(".")[0] for file in files}
+        stems = {file_name(file).partition(".")[0] for file in files}
         name = self.field or (stems.pop() if len(stems) == 1 else "data")
         if not self.field and name not in reading.expected and len(reading.expected) == 1:
             [name] = reading.expected
@@ -63,20 +65,20 @@ class Numpy(FileSource):
 
     def _arrays(self, file: str, name: str, source_size: int, reading: Reading) -> dict[str, np.ndarray]:
         if not plain_name(file).endswith(".npz"):
-            array = _view(file_bytes(file, source_size, reading.store))
+            array = _view(file_bytes(file, source_size))
             return {column: array[column] for column in array.dtype.names} if array.dtype.names else {name: array}
 
         def unpack(draft: Draft) -> dict[str, Any]:
-            with open_bytes(file) as stream, zipfile.ZipFile(stream) as archive:
+            with open_seekable(file) as stream, zipfile.ZipFile(stream) as archive:
                 for member in archive.namelist():
                     with archive.open(member) as content:
                         while piece := content.read(2**24):
                             draft.append(member.removesuffix(".npy"), np.frombuffer(piece, np.uint8))
-            check_unchanged()
+            check_stamps(stamps)
             return {}
 
-        check_unchanged = watch_files([file])
-        key = digest("npz", stamp_files([file]))
+        stamps = current_stamps([file])
+        key = digest("npz", stamps)
         members = reading.store.remember(key, f"{shown_path(file)}, unpacked", unpack).arrays
         wanted = self.arrays or {member: member for member in members}
         for field, member in wanted.items():

@@ -1,13 +1,15 @@
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
+from pipeline_cli.locations.access import is_file, open_file
+from pipeline_cli.locations.addresses import file_name
 from pipeline_cli.options import Names, option
 from pipeline_cli.sources.base import Reading
+from pipeline_cli.sources.class_names import no_class_names, with_class_names
 from pipeline_cli.sources.parquet_reading.delta import stale_files
 from pipeline_cli.sources.table_files import TableSource
 from pipeline_cli.tables.table import Table
@@ -25,14 +27,17 @@ class Parquet(TableSource):
     fields: Names | None = option(
         "The columns to read, those in folder names too. By default, all that can be read.", None, min_length=1
     )
+    class_names: bool = option(
+        "Give class numbers as the names in the metadata that the Hugging Face hub writes.", False
+    )
 
     @classmethod
     def recognises(cls, file: str) -> bool:
         """Hive, Athena and Spark write files with no suffix, or `.c000`. Any other suffix may mark a copy."""
-        if not re.fullmatch(r"[^.]+(\.c\d+)?", os.path.basename(file)) or not os.path.isfile(file):
+        if not re.fullmatch(r"[^.]+(\.c\d+)?", file_name(file)) or not is_file(file):
             return False
         try:
-            with open(file, "rb") as stream:
+            with open_file(file) as stream:
                 return stream.read(4) == b"PAR1"
         except OSError:
             # It may be data, so reading it should report the fault.
@@ -47,4 +52,13 @@ class Parquet(TableSource):
                 table, sizes = self._assemble(files, reading, reader.read_file)
             except ColumnsLeftOut:
                 continue
+            table = self._with_class_names(table, sizes, reading) if self.class_names else table
             return replace(table, remarks=[*table.remarks, *stale_files(files)]), sizes
+
+    def _with_class_names(self, table: Table, sizes: Sequence[int], reading: Reading) -> Table:
+        from pipeline_cli.sources.parquet_reading.hub import shared_classes
+
+        classes = shared_classes([file for file, size in zip(table.inputs, sizes, strict=True) if size], reading.store)
+        if table.length and not (classes or reading.expected):
+            raise no_class_names()
+        return with_class_names(table, classes)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import replace
 
+from pipeline_cli.locations.addresses import common_folder
 from pipeline_cli.sources.base import FileSource, Reading
 from pipeline_cli.sources.paths import find_files, left_out_note, listed_paths, passed_over
 from pipeline_cli.tables.table import Table
@@ -20,12 +20,11 @@ class TableSource(FileSource):
         return find_files(patterns, self.suffixes, self.recognises)
 
     def left_out(self) -> list[str]:
-        return passed_over(listed_paths(self.path), self._find)
+        return passed_over(listed_paths(self.path), self._find, self.suffixes)
 
     def _read(self, reading: Reading) -> Table:
         table = super()._read(reading)
         if not (left_out := self.left_out()):
             return table
-        folder = os.path.commonpath([os.path.dirname(os.path.abspath(file)) for file in left_out])
-        note = left_out_note(left_out, f"with no {self.suffixes[0]} suffix", folder)
+        note = left_out_note(left_out, f"with no {self.suffixes[0]} suffix", common_folder(left_out))
         return replace(table, remarks=[*table.remarks, note])

@@ -7,8 +7,9 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from pipeline_cli.accents import as_on_disk
 from pipeline_cli.diagnostics import Diagnostic
+from pipeline_cli.locations import addresses
+from pipeline_cli.locations.signatures import PASSWORD_HINT, has_password
 from pipeline_cli.spec.tree import Item, resolve_scalar
 
 _VARIABLE = re.compile(r"\$(\$)?\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
@@ -59,12 +60,18 @@ class Substitution:
             return _each(item, self.absolute)
         if item.value in (None, "") or isinstance(item.value, bool):
             return item
-        if re.match(r"[a-z][a-z0-9]+://", str(item.value)):
-            hint = "Mount or copy the data, and name its path."
-            self.diagnostics.append(item.place.diagnostic("invalid-value", "pipe reads local paths, not URLs", hint))
+        if has_password(str(item.value)):
+            message = "this address holds a password"
+            self.diagnostics.append(item.place.diagnostic("invalid-value", message, PASSWORD_HINT))
         # A spec written on Windows should work elsewhere.
-        path = os.path.expanduser(str(_as_written(item).value).replace("\\", "/").replace("\0", ""))
-        return replace(item, value=as_on_disk(os.path.abspath(os.path.join(item.place.origin.folder, path))))
+        path = str(_as_written(item).value).replace("\\", "/").replace("\0", "")
+        return replace(item, value=addresses.absolute(path, item.place.origin.folder))
+
+    def _on_disk(self, item: Item) -> Item:
+        if isinstance(item.value, str) and addresses.is_remote(item.value):
+            message = "code and weights are read from a disk, not from a remote address"
+            self.diagnostics.append(item.place.diagnostic("invalid-value", message, "Copy them, and name that path."))
+        return self.absolute(item)
 
     def resolve_paths(self, spec: Item) -> Item:
         spec = _at(spec, "source", self._source)
@@ -74,7 +81,7 @@ class Substitution:
     def _source(self, source: Item) -> Item:
         source = _at(_at(source, "path", self.absolute), "root", self.absolute)
         source = self._anchored(source, "root", by="pattern")
-        for key in ("classes", "names", "missing", "path_column", "records", "index"):
+        for key in ("classes", "names", "missing", "path_column", "records", "index", "sheet"):
             source = _at(source, key, _as_written)
         source = _at(source, "columns", lambda columns: _each(columns, _text_default))
         return _at(source, "sources", lambda parts: _each(parts, self._source))
@@ -94,7 +101,7 @@ class Substitution:
         )
 
     def _model(self, model: Item) -> Item:
-        model = _at(model, "weights", lambda it: it if it.value in ("imagenet", "none") else self.absolute(it))
+        model = _at(model, "weights", lambda it: it if it.value in ("imagenet", "none") else self._on_disk(it))
         return self._anchored(model, "folder", by="function")
 
     def _anchored(self, options: Item, key: str, *, by: str) -> Item:
@@ -102,7 +109,9 @@ class Substitution:
         if not isinstance(options.value, dict) or by not in options.value:
             return options
         folder = options.value.get(key) or Item(".", options.value[by].place)
-        return replace(options, value=options.value | {key: self.absolute(folder)})
+        return replace(
+            options, value=options.value | {key: self._on_disk(folder) if key == "folder" else self.absolute(folder)}
+        )
 
 
 def _as_written(item: Item) -> Item:

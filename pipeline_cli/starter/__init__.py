@@ -2,32 +2,44 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import Any
 
-from pipeline_cli.diagnostics import alternatives, refusal
+from pipeline_cli.diagnostics import Mistake, alternatives, notices, redacted, refusal
+from pipeline_cli.locations.addresses import absolute, archives_above
+from pipeline_cli.locations.signatures import PASSWORD_HINT, as_written, has_password
+from pipeline_cli.locations.view import look_afresh
 from pipeline_cli.starter.draft import Draft
 from pipeline_cli.starter.locating import find_source
 from pipeline_cli.starter.pictures import add_images
-from pipeline_cli.starter.reading import settle
+from pipeline_cli.starter.reading import settle, without_unlabelled_test
 from pipeline_cli.starter.target import add_target, leave_out_leaks
+from pipeline_cli.store.shelf import Store
 from pipeline_cli.tables.table import Table
 
-_TARGET_NAMES = ("label", "target", "class", "y")
+_TARGET_NAMES = ("label", "target", "class", "y", "cls")
 _FEWEST_FOR_TEST, _FEWEST_TO_SPLIT = 200, 10
 
 
 def write_starter(data: str, target: str | None, folder: Path) -> str:
     """The text of a spec that will be saved in `folder`."""
-    draft = Draft(find_source(os.path.abspath(os.path.expanduser(data)), wants_table=target not in (None, "label")))
+    look_afresh(Store.from_environment())
+    if has_password(data):
+        raise refusal("invalid-value", "this address holds a password", redacted(data), hint=PASSWORD_HINT)
+    try:
+        draft = Draft(find_source(address := absolute(data), wants_table=target not in (None, "label")))
+    except Mistake as mistake:
+        raise refusal(mistake.code, mistake.message, hint=mistake.hint) from None
+    if any(map(as_written, (address, *archives_above(f"{address}/")))):
+        notices.info("The address's signature is kept out of the spec. Give all of it in a variable: path: ${URL}")
     table = settle(draft)
     target = target or next((name for name in table.fields if name.lower() in _TARGET_NAMES), None)
     if target is not None and target not in table.fields:
         hint = alternatives(target, table.fields, "fields")
         if "names" in draft.source:
             hint = f"The data has no header, so its columns are numbered: the last is {list(table.fields)[-1]}."
-        raise refusal("unknown-field", f"there is no field '{target}'", data, hint=hint)
+        raise refusal("unknown-field", f"there is no field '{target}'", redacted(data), hint=hint)
+    table = without_unlabelled_test(draft, table, target) if target else table
     has_images, stratify = add_images(draft, table, target), None
     if target:
         rows, is_class = add_target(draft, table, target)
@@ -35,6 +47,8 @@ def write_starter(data: str, target: str | None, folder: Path) -> str:
         stratify = target if is_class else None
         if not has_images:
             leave_out_leaks(draft, table, target, rows, is_class=is_class)
+    if varying := [name for name, about in table.fields.items() if not about.is_static and name != target]:
+        draft.steps.append(({"drop": varying}, "lengths vary; to keep them, give `batch` pad_shapes: true"))
     draft.steps += [
         ("shuffle", "all of train, anew in each epoch"),
         ({"batch": 256 if table.length > 20_000 and not has_images else 32}, ""),

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline_cli.diagnostics import counted, listing
+from pipeline_cli.locations.addresses import is_remote
 from pipeline_cli.spec.loading import to_yaml
 from pipeline_cli.tables.table import Table
 
@@ -79,5 +80,7 @@ def _relative(path: Any, folder: Path) -> Any:
         return {split: _relative(inner, folder) for split, inner in path.items()}
     if isinstance(path, list):
         return [_relative(inner, folder) for inner in path]
+    if is_remote(path):
+        return path
     relative = Path(os.path.relpath(path, folder))
     return relative.as_posix() if relative.parts.count("..") <= 2 else path

@@ -3,85 +3,134 @@
 from __future__ import annotations
 
 import itertools
-import os
 import re
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 from pipeline_cli.diagnostics import listing, notices, refusal, shown_path
 from pipeline_cli.images.files import is_image
-from pipeline_cli.options import SPLITS
+from pipeline_cli.locations.access import is_archive, is_folder, size_of
+from pipeline_cli.locations.addresses import compression_of, file_name, parent, plain_name
+from pipeline_cli.options import SPLIT_NAMES, SPLITS
 from pipeline_cli.sources import source_for_file
-from pipeline_cli.sources.image_folder import SPLIT_FOLDERS
-from pipeline_cli.sources.paths import is_clutter, walk
-from pipeline_cli.tables.columns import natural_key
+from pipeline_cli.sources.globbing import entries, expand, is_as_written, walk
+from pipeline_cli.sources.tfrecord_reading.tfds import shards_among
+from pipeline_cli.sources.webdataset import WebDataset
 
 _WORD = re.compile(r"[A-Z]?[^\W\d_A-Z]+|[A-Z]+(?![a-z])")
 _SPLIT_WORDS = {
     word + ending: split
-    for word, split in (SPLIT_FOLDERS | {"eval": "validation"}).items()
+    for word, split in (SPLIT_NAMES | {"eval": "validation"}).items()
     for ending in ("", "set", "data")
 }
 _NOT_CLASSES = {"image", "images", "img", "imgs", "photos", "pictures", "masks", "thumbnails"}
+_DESCRIPTIONS = {"dataset_info.json", "dataset_infos.json", "features.json", "state.json"}
+_FOLDERS_IN_ARCHIVE = 3
 
 
 def find_source(path: str, *, wants_table: bool) -> dict[str, Any]:
     """With `wants_table`, a table wins over the class folders beside it."""
-    if not os.path.isdir(path):
-        if (kind := source_for_file(path)) is None and os.path.exists(path):
-            raise refusal("invalid-value", "this is not a CSV, Parquet or JSON file, nor a folder of images", path)
-        return {"type": kind or "csv", "path": path}
-    entries = [it for it in Path(path).iterdir() if not is_clutter(it.name)]
-    entries.sort(key=lambda entry: natural_key(entry.name))
-    folders = [entry for entry in entries if entry.is_dir()]
-    tables = [str(entry) for entry in entries if entry.is_file() and source_for_file(str(entry))]
-    named = {SPLIT_FOLDERS.get(folder.name.lower().partition(".")[0]): folder for folder in folders}
+    if not is_as_written(path):
+        files = [match for match in expand(path) if not is_folder(match)]
+        return {"type": (_kind(files[0]) if files else "image_folder") or "csv", "path": path}
+    if is_folder(path):
+        return _in_folder(path, wants_table)
+    if kind := _kind(path):
+        return {"type": kind, "path": path}
+    if is_archive(path):
+        return _in_folder(_unwrapped(path), wants_table)
+    kinds = "CSV, Excel, Parquet, JSON or TFRecord file, an archive"
+    raise refusal("invalid-value", f"this is not a {kinds}, nor a folder of images", path)
+
+
+def _kind(file: str) -> str | None:
+    if plain_name(file).endswith(WebDataset.suffixes):
+        return "webdataset" if _is_shard(file) else None
+    return None if file_name(file) in _DESCRIPTIONS else source_for_file(file)
+
+
+def _is_shard(archive: str) -> bool:
+    """Whether most of its files have others of the same name beside them, and it has no class folders."""
+    members = list(walk(archive))
+    stems = Counter((parent(member), file_name(member).partition(".")[0]) for member in members)
+    is_paired = sum(count for count in stems.values() if count > 1) > len(members) / 2
+    return is_paired and (len({folder for folder, _ in stems}) == 1 or any(it.endswith(".cls") for it in members))
+
+
+def _unwrapped(folder: str) -> str:
+    """An archive often holds one folder, and the data in that."""
+    for _ in range(_FOLDERS_IN_ARCHIVE):
+        if list((inside := entries(folder)).values()) != [True] or file_name(next(iter(inside))).lower() in SPLIT_NAMES:
+            break
+        [folder] = inside
+    return folder
+
+
+def _in_folder(path: str, wants_table: bool) -> dict[str, Any]:
+    inside = entries(path, deep=True)
+    folders = [entry for entry, holds_files in inside.items() if holds_files]
+    tables = _with_kinds([entry for entry, holds_files in inside.items() if not holds_files])
+    named = {SPLIT_NAMES.get(file_name(folder).lower().partition(".")[0]): folder for folder in folders}
     if "train" in named and not (tables and (wants_table or not _holds_records(named["train"]))):
-        kind = find_source(str(named["train"]), wants_table=wants_table)["type"]
+        kind = _in_folder(named["train"], wants_table)["type"]
         # A test folder with no class folders has no labels to score.
         usable = [split for split in SPLITS if split in named and _suits(named[split], kind)]
-        return {"type": kind, "path": {split: str(named[split]) for split in usable}}
-    if folders and all("=" in folder.name for folder in folders):
+        return {"type": kind, "path": {split: named[split] for split in usable}}
+    if folders and all("=" in file_name(folder) for folder in folders):
         return {"type": "parquet", "path": path}
     classes = [folder for folder in folders if _is_class(folder)]
     if not tables and not any(map(is_image, walk(path))):
-        tables = list(filter(source_for_file, walk(path)))
+        archives = list(filter(is_archive, inside))
+        tables = _with_kinds(list(walk(path))) or _with_kinds([file for it in archives for file in walk(it)])
+        if not tables and len(archives) == 1:
+            return find_source(archives[0], wants_table=wants_table)
+    if "tfrecord" in tables.values() and shards_among(list(walk(path))):
+        return {"type": "tfrecord", "path": path}
     if tables and (wants_table or len(classes) < 2):
         return _tables(path, tables)
     return {"type": "image_folder", "path": path}
 
 
-def _holds_records(folder: Path) -> bool:
+def _with_kinds(files: list[str]) -> dict[str, str]:
+    """The first tar file speaks for the others, since each would have to be read through."""
+    tars = dict.fromkeys(file for file in files if plain_name(file).endswith(WebDataset.suffixes))
+    of_tars = _kind(next(iter(tars))) if tars else None
+    return {file: kind for file in files if (kind := of_tars if file in tars else _kind(file))}
+
+
+def _holds_records(folder: str) -> bool:
     """And not only the images that a table beside it lists."""
-    return any(entry.is_dir() or source_for_file(str(entry)) for entry in folder.iterdir())
+    return any((inside := entries(folder)).values()) or bool(_with_kinds(list(inside)))
 
 
-def _suits(folder: Path, kind: str) -> bool:
+def _suits(folder: str, kind: str) -> bool:
     if kind == "image_folder":
-        return any(entry.is_dir() for entry in folder.iterdir())
-    return kind == "parquet" or any(source_for_file(file) == kind for file in walk(str(folder)))
+        return any(entries(folder).values())
+    return kind == "parquet" or kind in _with_kinds(list(walk(folder))).values()
 
 
-def _is_class(folder: Path) -> bool:
-    is_store = folder.name.lower() in _NOT_CLASSES or not _SPLIT_WORDS.keys().isdisjoint(_words(folder.name))
-    return not is_store and any(map(is_image, walk(str(folder))))
+def _is_class(folder: str) -> bool:
+    name = file_name(folder)
+    is_store = name.lower() in _NOT_CLASSES or not _SPLIT_WORDS.keys().isdisjoint(_words(name))
+    return not is_store and any(map(is_image, walk(folder)))
 
 
 def _words(name: str) -> list[str]:
     return [word.lower() for word in _WORD.findall(name)]
 
 
-def _tables(folder: str, files: list[str]) -> dict[str, Any]:
+def _tables(folder: str, kinds: dict[str, str]) -> dict[str, Any]:
     # A small file of another kind describes the data.
-    sizes: Counter[str | None] = Counter()
-    for file in files:
-        sizes[source_for_file(file)] += os.path.getsize(file)
+    sizes: Counter[str] = Counter()
+    for file, kind in kinds.items():
+        sizes[kind] += size_of(file)
     kind = sizes.most_common(1)[0][0]
-    files = [file for file in files if source_for_file(file) == kind]
+    files = [file for file in kinds if kinds[file] == kind]
     splits = _by_split(files)
     if "train" not in splits:
-        is_all = len(files) == sum(source_for_file(file) == kind for file in walk(folder))
+        # A folder of TFRecord files is read whole, whatever their names.
+        read = [it for it in walk(folder) if kind == "tfrecord" or kinds.get(it, source_for_file(it)) == kind]
+        is_all = files == read
         return {"type": kind, "path": folder if is_all else files}
     used = {file for group in splits.values() for file in group}
     if unused := [shown_path(file) for file in files if file not in used]:
@@ -90,7 +139,9 @@ def _tables(folder: str, files: list[str]) -> dict[str, Any]:
 
 
 def _by_split(files: list[str]) -> dict[str, list[str]]:
-    words = {file: _words(os.path.basename(file).removesuffix(".gz").rpartition(".")[0]) for file in files}
+    words = {
+        file: _words(file_name(file).removesuffix(compression_of(file) or "").rpartition(".")[0]) for file in files
+    }
     # The data set's own name, which all the files share, may hold a word such as "test".
     shared = len(list(itertools.takewhile(lambda same: len(set(same)) == 1, zip(*words.values(), strict=False))))
     found: dict[str | None, list[str]] = {}

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pipeline_cli.accents import as_on_disk
 from pipeline_cli.codecs.pillow import read_header
-from pipeline_cli.diagnostics import counted, notices
+from pipeline_cli.diagnostics import PipeError, counted, notices
 from pipeline_cli.expressions.parse import presence_test
-from pipeline_cli.images.files import is_image
-from pipeline_cli.sources.paths import is_clutter
+from pipeline_cli.images.files import has_image_suffix, is_image
+from pipeline_cli.locations.access import expect, statuses_of
+from pipeline_cli.locations.addresses import file_name, is_remote, joined, parent, relative
+from pipeline_cli.locations.failures import Unreachable
+from pipeline_cli.sources.globbing import entries
 from pipeline_cli.starter.draft import Draft
 from pipeline_cli.tables.columns import is_missing
 from pipeline_cli.tables.table import Table
@@ -28,10 +28,33 @@ def add_images(draft: Draft, table: Table, target: str | None) -> bool:
     if draft.source["type"] == "image_folder":
         _add_steps(draft, "decode", _sample(table, "path", np.arange(table.length)))
         return True
+    contents = [name for name, about in table.fields.items() if about.kind == "bytes" and not about.shape]
+    if any(_add_embedded_images(draft, table, name) for name in contents if name != target):
+        return True
     texts = [
         name for name, about in table.fields.items() if about.is_text and about.kind == "value" and not about.shape
     ]
     return any(_add_named_images(draft, table, name) for name in texts if name != target)
+
+
+def _add_embedded_images(draft: Draft, table: Table, field: str) -> bool:
+    sample = table.columns[field].take(_spread(table, field, np.arange(table.length))).tolist()
+    if len(_sides(sample)) <= len(sample) / 2:
+        return False
+    _leave_out_gaps(draft, table, field, field)
+    _add_steps(draft, {"decode": {"field": field}}, sample)
+    return True
+
+
+def _leave_out_gaps(draft: Draft, table: Table, field: str, called: str) -> None:
+    if gaps := int(is_missing(table.columns[field], np.arange(table.length)).sum()):
+        comment = f"{counted(gaps, 'record')} with no image"
+        draft.steps.append(({"filter": presence_test(called, is_text=True)}, comment))
+
+
+def _names_image(file: str) -> bool:
+    """A link is not followed to find out what it is."""
+    return has_image_suffix(file) if is_remote(file) else is_image(file)
 
 
 def _add_named_images(draft: Draft, table: Table, field: str) -> bool:
@@ -39,9 +62,9 @@ def _add_named_images(draft: Draft, table: Table, field: str) -> bool:
         return False
     splits = {split: rows for split, rows in (table.splits or {"train": np.arange(table.length)}).items() if len(rows)}
     names = {split: _sample(table, field, rows) for split, rows in splits.items()}
-    homes = {split: os.path.dirname(table.origins.find(int(rows[0]))[0]) for split, rows in splits.items()}
+    homes = {split: parent(table.origins.find(int(rows[0]))[0]) for split, rows in splits.items()}
     first = next(iter(splits))
-    if sum(is_image(os.path.join(homes[first], name)) for name in names[first]) <= len(names[first]) / 2:
+    if sum(_names_image(joined(homes[first], name)) for name in names[first]) <= len(names[first]) / 2:
         return False
     found = {split: _root(homes[split], names[split], split) for split in splits}
     if (first_root := found[first]) is None:
@@ -58,11 +81,8 @@ def _add_named_images(draft: Draft, table: Table, field: str) -> bool:
     else:
         notices.info("'%s' names images in a folder for each split, which one `decode` cannot open.", field)
         return False
-    if gaps := int(is_missing(table.columns[field], np.arange(table.length)).sum()):
-        draft.steps.append(
-            ({"filter": presence_test(column, is_text=True)}, f"{counted(gaps, 'record')} with no image")
-        )
-    _add_steps(draft, decode, [os.path.join(first_root, name) for name in names[first]])
+    _leave_out_gaps(draft, table, field, column)
+    _add_steps(draft, decode, [joined(first_root, name) for name in names[first]])
     return True
 
 
@@ -75,34 +95,42 @@ def _make_manifest(draft: Draft, field: str, roots: dict[str, str]) -> None:
         draft.source = source | ({"root": next(iter(roots.values()))} if roots else {})
 
 
-def _sample(table: Table, field: str, rows: np.ndarray) -> list[str]:
+def _spread(table: Table, field: str, rows: np.ndarray) -> np.ndarray:
     rows = rows[~is_missing(table.columns[field], rows)]
-    spread = rows[:: max(1, len(rows) // _FILES_SAMPLED)]
-    return [str(table.value(field, row)).replace("\\", "/").replace("\0", "") for row in spread]
+    return rows[:: max(1, len(rows) // _FILES_SAMPLED)]
+
+
+def _sample(table: Table, field: str, rows: np.ndarray) -> list[str]:
+    return [str(table.value(field, row)).replace("\\", "/").replace("\0", "") for row in _spread(table, field, rows)]
 
 
 def _root(home: str, names: list[str], split: str) -> str | None:
     """The folder that holds most of the files: the table's own, one in it, the one above it, or one beside it."""
-    inside, above = _folders(home), os.path.dirname(home)
+    inside, above = _folders(home), parent(home)
     deeper = [inner for folder in inside[:_FILES_SAMPLED] for inner in _folders(folder)]
     # Each split's folder may number its images from 1.
-    near = sorted([*inside, *deeper], key=lambda folder: split[:3] not in os.path.relpath(folder, home).lower())
+    near = sorted([*inside, *deeper], key=lambda folder: split[:3] not in relative(folder, home).lower())
     candidates = [home, *near[:_FOLDERS_TRIED], above, *_folders(above)]
 
-    def count(folder: str) -> int:
-        return sum(os.path.isfile(as_on_disk(os.path.join(folder, name))) for name in names)
+    def holds_most(folder: str) -> bool:
+        # A column of links may be of no use from here, and the rest of the table still is.
+        with contextlib.suppress(Unreachable):
+            found = statuses_of([joined(folder, name) for name in names])
+            return sum(bool(status and not status.is_folder) for status in found) > len(names) / 2
+        return False
 
-    best = max(candidates, key=lambda folder: (count(folder) > len(names) / 2, "mask" not in Path(folder).name.lower()))
-    return best if count(best) > len(names) / 2 else None
+    ranked = sorted(candidates, key=lambda folder: "mask" in file_name(folder).lower())
+    return next(filter(holds_most, [home] if all(map(is_remote, names)) else ranked), None)
 
 
 def _folders(folder: str) -> list[str]:
-    with contextlib.suppress(OSError):
-        return sorted(it.path for it in os.scandir(folder) if it.is_dir() and not is_clutter(it.name))[:_FOLDERS_TRIED]
+    with contextlib.suppress(PipeError):
+        inside = entries(folder)
+        return sorted(name for name, holds_files in inside.items() if holds_files)[:_FOLDERS_TRIED]
     return []
 
 
-def _add_steps(draft: Draft, decode: Any, files: Sequence[str]) -> None:
+def _add_steps(draft: Draft, decode: Any, files: Sequence[str | bytes]) -> None:
     draft.steps += [
         (decode, "any common format, upright, as RGB"),
         ({"resize": _side(files)}, "height and width"),
@@ -110,11 +138,17 @@ def _add_steps(draft: Draft, decode: Any, files: Sequence[str]) -> None:
     ]
 
 
-def _side(files: Sequence[str]) -> int:
+def _sides(images: Sequence[str | bytes]) -> list[int]:
+    """The shorter side of each that can be read."""
+    expect([image for image in images if isinstance(image, str)])
     sides = []
-    for file in files:
+    for image in images:
         with contextlib.suppress(ValueError):
-            header = read_header(as_on_disk(file))
+            header = read_header(image)
             sides.append(min(header.height, header.width))
-    side = int(np.median(sides or [64]))
+    return sides
+
+
+def _side(images: Sequence[str | bytes]) -> int:
+    side = int(np.median(_sides(images) or [64]))
     return side if side <= 64 else 64 if side < 2 * _LARGEST_SIDE else _LARGEST_SIDE

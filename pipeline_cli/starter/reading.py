@@ -10,13 +10,17 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, listing, notices, refusal, shown_path
+from pipeline_cli.images.files import has_image_suffix
+from pipeline_cli.locations.failures import ignoring_bad_data
 from pipeline_cli.options import as_list
 from pipeline_cli.sources import Reading, parse_source
 from pipeline_cli.sources.csv import Csv
+from pipeline_cli.sources.json import Json, records_key
 from pipeline_cli.sources.paths import find_files
+from pipeline_cli.sources.tfrecord_reading.tfds import description_beside
 from pipeline_cli.starter.draft import Draft
 from pipeline_cli.store.shelf import Store
-from pipeline_cli.tables.columns import Text, to_bytes
+from pipeline_cli.tables.columns import Text, is_missing, to_bytes
 from pipeline_cli.tables.table import Table
 
 _ROWS_SAMPLED = 2000
@@ -28,6 +32,8 @@ def settle(draft: Draft) -> Table:
     source = draft.source
     if source["type"] == "csv":
         _name_columns(draft)
+    if source["type"] == "json":
+        _find_records(draft)
     try:
         table = _read_either_way(draft, source["path"])
     except PipeError as error:
@@ -37,16 +43,63 @@ def settle(draft: Draft) -> Table:
         files = listing([shown_path(file) for file in as_list(source["path"].pop("test"))], 5)
         table = _read_either_way(draft, source["path"])
         notices.info("Left out %s, whose columns differ. `pipe predict` can take it.", files)
+    if options := _options_for_fields(source["type"], table):
+        source |= options
+        table = read(source)
     if rows := _footer_rows(table):
         source["skip_footer"] = rows
         draft.reasons["skip_footer"] = "the table ends with what looks like totals; remove this if that is a record"
         table = read(source)
     for remark in table.remarks:
-        if remark.code == "mixed-column" and remark.column and source["type"] == "csv":
+        if remark.code == "mixed-column" and remark.column and source["type"] in ("csv", "excel"):
             source.setdefault("columns", {})[list(table.fields)[remark.column - 1]] = "string"
         elif remark.severity == "warning" and remark.code in _ACCEPTED:
             draft.ignore.append(remark.code)
     return table
+
+
+def without_unlabelled_test(draft: Draft, table: Table, target: str) -> Table:
+    """A published test set often has its labels kept back."""
+    splits = table.splits or {}
+    if (
+        "test" not in splits
+        or table.fields[target].shape
+        or not is_missing(table.columns[target], splits["test"]).all()
+    ):
+        return table
+    if not isinstance(draft.source["path"], dict):
+        assert table.origins is not None
+        shards = {split: table.origins.find(int(rows[0]))[0] for split, rows in splits.items()}
+        draft.source["path"] = {split: re.sub(r"\d+-of-\d+$", "*", shard) for split, shard in shards.items()}
+    del draft.source["path"]["test"]
+    notices.info("Left out the test split, which has no '%s'. `pipe predict` can take it.", target)
+    return read(draft.source)
+
+
+def _options_for_fields(kind: str, table: Table) -> dict[str, Any]:
+    if kind == "webdataset":
+        rows = np.arange(table.length)
+        images = [
+            name for name, about in table.fields.items() if about.kind == "bytes" and has_image_suffix(f"a.{name}")
+        ]
+        has_one_each = (sum(~is_missing(table.columns[name], rows) for name in images) <= np.ones(table.length)).all()
+        return {"merge": {"photo": images}} if len(images) > 1 and has_one_each else {}
+    if kind == "parquet":
+        from pipeline_cli.sources.parquet_reading.hub import classes_of
+
+        return {"class_names": True} if classes_of(table.inputs[0]) else {}
+    return {"class_names": True} if kind == "tfrecord" and description_beside(table.inputs[0]).classes else {}
+
+
+def _first_file(source: dict[str, Any], suffixes: tuple[str, ...]) -> str:
+    path = source["path"]
+    return find_files(as_list(path["train"] if isinstance(path, dict) else path), suffixes)[0]
+
+
+def _find_records(draft: Draft) -> None:
+    with contextlib.suppress(Mistake):
+        if key := records_key(_first_file(draft.source, Json.suffixes)):
+            draft.source["records"] = key
 
 
 def _footer_rows(table: Table) -> int:
@@ -82,7 +135,7 @@ def _read_either_way(draft: Draft, path: Any) -> Table:
 
 def _read_unquoted(draft: Draft, source: dict[str, Any], found: Iterable[Diagnostic]) -> Table | None:
     if any("quote: none" in (it.hint or "") for it in found if it.severity != "note"):
-        with contextlib.suppress(PipeError):
+        with ignoring_bad_data():
             table = read(source | {"quote": "none"})
             draft.source["quote"] = "none"
             draft.reasons["quote"] = "quotes in this data do not pair up, so they are ordinary characters"
@@ -92,11 +145,9 @@ def _read_unquoted(draft: Draft, source: dict[str, Any], found: Iterable[Diagnos
 
 def _name_columns(draft: Draft) -> None:
     """Judges by the first file alone, since files with no header seem to have different columns."""
-    path = draft.source["path"]
     # Reading all the files will report any fault.
-    with contextlib.suppress(PipeError, Mistake):
-        first = find_files(as_list(path["train"] if isinstance(path, dict) else path), Csv.suffixes)[0]
-        table = _read_either_way(draft, first)
+    with ignoring_bad_data(Mistake):
+        table = _read_either_way(draft, _first_file(draft.source, Csv.suffixes))
         if any(remark.code == "numeric-header" for remark in table.remarks) or _is_header_a_record(table):
             draft.source["names"] = [f"column_{number + 1}" for number in range(len(table.fields))]
             notices.info("The data seems to have no header, so its columns are numbered under `names`.")

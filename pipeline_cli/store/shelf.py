@@ -60,15 +60,18 @@ class Store:
 
     def make_room(self, key: str, expected: int) -> int:
         """For an entry to grow to the size expected. Returns the most that it may grow by, or raises OSError."""
-        self.root.mkdir(parents=True, exist_ok=True)
         if expected > self.budget:
             raise OSError(f"{size_text(expected)} is over the budget of {size_text(self.budget)} (PIPE_CACHE_SIZE)")
         held = sum(holding.size for holding in self.holdings() if holding.folder.name == key)
         self.evict(self.budget - max(expected - held, 0), sparing=key)
-        room = min(self.budget - held, int(shutil.disk_usage(self.root).free * _DISK_SHARE))
+        room = min(self.budget - held, self.free_disk())
         if expected - held > room:
             raise OSError(f"{size_text(expected)} does not fit on the disk")
         return room
+
+    def free_disk(self) -> int:
+        self.root.mkdir(parents=True, exist_ok=True)
+        return int(shutil.disk_usage(self.root).free * _DISK_SHARE)
 
     def remember(self, key: str, label: str, fill: Callable[[Draft], dict[str, Any]]) -> Entry:
         """The entry under `key`, made by `fill` if need be: on disk where it can be, or else in memory."""

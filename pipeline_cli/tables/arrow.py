@@ -7,12 +7,23 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from pipeline_cli.tables.columns import Dense, Text
+from pipeline_cli.tables.columns import Bytes, Text
 
 
 def to_numpy(array: pa.Array) -> np.ndarray:
     """The values of an array of numbers or booleans that has no nulls."""
     return np.from_dlpack(array.cast(pa.uint8())).astype(bool) if array.type == pa.bool_() else np.from_dlpack(array)
+
+
+def filled(array: pa.Array) -> np.ndarray:
+    """The same, with zero for each null."""
+    if not array.null_count:
+        return to_numpy(array)
+    is_valid = array.is_valid()
+    present = to_numpy(array.filter(is_valid))
+    values = np.zeros(len(array), present.dtype)
+    values[to_numpy(is_valid)] = present
+    return values
 
 
 def mask_to_arrow(mask: np.ndarray) -> pa.Array:
@@ -47,4 +58,4 @@ def string_buffers(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 def to_text(codes: np.ndarray, words: pa.Array) -> Text:
     bounds, data = string_buffers(words)
-    return Text(codes, bounds[:-1], bounds[1:], Dense(data))
+    return Text(codes, bounds[:-1], bounds[1:], Bytes(data))

@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from pipeline_cli.locations.contents import Content
 from pipeline_cli.schema import Label
 from pipeline_cli.store.mapping import guard_of
 
@@ -47,14 +48,39 @@ class Dense:
         joined = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return joined.astype(self.dtype, copy=False)
 
+
+class Bytes:
+    """What words are cut from: arrays of bytes, or files that are read by range, laid end to end."""
+
+    def __init__(self, *parts: np.ndarray | Content) -> None:
+        self.parts = parts
+        self.is_remote = any(isinstance(part, Content) and part.is_remote for part in parts)
+        self.is_at_hand = not any(isinstance(part, Content) for part in parts)
+        self._firsts = np.cumsum([0, *(part.size for part in parts)])
+
+    @property
+    def nbytes(self) -> int:
+        return int(self._firsts[-1])
+
+    def whole(self) -> np.ndarray:
+        return Dense(*(part for part in self.parts if isinstance(part, np.ndarray))).whole()
+
     def spans(self, starts: np.ndarray, ends: np.ndarray) -> list[bytes]:
-        """Runs of a column of bytes. No run crosses from one part into the next."""
-        owners = np.searchsorted(self._firsts[:-1], starts, side="right") - 1
+        """No run crosses from one part into the next."""
+        self.expect(starts, ends)
         found = np.empty(len(starts), object)
-        for owner in np.unique(owners).tolist():
-            chosen, first = owners == owner, self._firsts[owner]
-            found[chosen] = objects(_spans(self.parts[owner], starts[chosen] - first, ends[chosen] - first))
+        for part, chosen, first in self._owners(starts):
+            found[chosen] = objects(_spans(part, starts[chosen] - first, ends[chosen] - first))
         return list(found)
+
+    def expect(self, starts: np.ndarray, ends: np.ndarray) -> None:
+        for part, chosen, first in self._owners(starts) if self.is_remote else ():
+            if isinstance(part, Content):
+                list(map(part.expect, (starts[chosen] - first).tolist(), (ends[chosen] - first).tolist()))
+
+    def _owners(self, starts: np.ndarray) -> Iterator[tuple[np.ndarray | Content, np.ndarray, int]]:
+        owners = np.searchsorted(self._firsts[:-1], starts, side="right") - 1
+        return ((self.parts[owner], owners == owner, self._firsts[owner]) for owner in np.unique(owners).tolist())
 
 
 def _take(array: np.ndarray, rows: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
@@ -85,11 +111,13 @@ def _whole(array: np.ndarray) -> np.ndarray:
         return array
 
 
-def _spans(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> list[bytes]:
+def _spans(data: np.ndarray | Content, starts: np.ndarray, ends: np.ndarray) -> list[bytes]:
     def cut(view: memoryview, bounds: Iterable[tuple[int, int]]) -> list[bytes]:
         return [view[start:end].tobytes() for start, end in bounds]
 
     bounds = zip(starts.tolist(), ends.tolist(), strict=True)
+    if isinstance(data, Content):
+        return list(itertools.starmap(data.read, bounds))
     if (guard := guard_of(data)) is None:
         return cut(data.data, bounds)
     with guard.watching(starts, ends):
@@ -104,13 +132,13 @@ class Text:
     A field whose shape varies is also held this way, each value as a serialised tensor.
     """
 
-    def __init__(self, codes: np.ndarray, starts: np.ndarray, ends: np.ndarray, data: Dense) -> None:
+    def __init__(self, codes: np.ndarray, starts: np.ndarray, ends: np.ndarray, data: Bytes) -> None:
         self.codes, self.starts, self.ends, self.data = codes, starts, ends, data
 
     @classmethod
     def coded(cls, codes: np.ndarray, words: Sequence[bytes] | np.ndarray) -> Text:
         bounds = np.cumsum([0, *map(len, words)])
-        return cls(codes, bounds[:-1], bounds[1:], Dense(np.frombuffer(b"".join(words), np.uint8)))
+        return cls(codes, bounds[:-1], bounds[1:], Bytes(np.frombuffer(b"".join(words), np.uint8)))
 
     @classmethod
     def of(cls, values: Iterable[str | bytes], shape: tuple[int, ...] = (-1,)) -> Text:
@@ -128,7 +156,7 @@ class Text:
     @property
     def is_compact(self) -> bool:
         """Whether the words are few and short enough to hold as objects."""
-        return len(self.starts) <= 2**16 and self.data.nbytes <= 2**23
+        return len(self.starts) <= 2**16 and self.data.nbytes <= 2**23 and self.data.is_at_hand
 
     @cached_property
     def _words(self) -> np.ndarray:
@@ -146,6 +174,11 @@ class Text:
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         return self.words(self.codes[rows])
+
+    def expect(self, rows: np.ndarray) -> None:
+        """Starts to fetch whatever is remote of these values."""
+        codes = self.codes[rows].ravel()
+        self.data.expect(self.starts[codes], self.ends[codes])
 
     def recoded(self, codes: np.ndarray) -> Text:
         return Text(codes, self.starts, self.ends, self.data)
@@ -176,12 +209,12 @@ def join(columns: Sequence[Column], dtype: str | None = None) -> Column:
         parts = [part for column in columns if isinstance(column, Dense) for part in column.parts]
         return Dense(*parts, dtype=dtype)
     first_words = np.cumsum([0, *(len(text.starts) for text in texts)])
-    first_bytes = np.cumsum([0, *(len(text.data) for text in texts)])
+    first_bytes = np.cumsum([0, *(text.data.nbytes for text in texts)])
     return Text(
         np.concatenate([text.codes + first for text, first in zip(texts, first_words, strict=False)]),
         np.concatenate([text.starts + first for text, first in zip(texts, first_bytes, strict=False)]),
         np.concatenate([text.ends + first for text, first in zip(texts, first_bytes, strict=False)]),
-        Dense(*(part for text in texts for part in text.data.parts)),
+        Bytes(*(part for text in texts for part in text.data.parts)),
     )
 
 

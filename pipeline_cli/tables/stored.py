@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from pipeline_cli.store.entries import Draft, Entry
-from pipeline_cli.tables.columns import Column, Dense, Text
+from pipeline_cli.tables.columns import Bytes, Column, Dense, Text
 
 
 class ColumnWriter:
@@ -23,7 +23,7 @@ class ColumnWriter:
         self._draft.append(f"starts:{name}", np.add(values.starts, first_byte, dtype=np.int64))
         self._draft.append(f"ends:{name}", np.add(values.ends, first_byte, dtype=np.int64))
         self._draft.append(f"data:{name}", values.data.whole(), by_block=True)
-        self._words[name], self._bytes[name] = first_word + len(values.starts), first_byte + len(values.data)
+        self._words[name], self._bytes[name] = first_word + len(values.starts), first_byte + values.data.nbytes
 
 
 def stored_column(entry: Entry, name: str) -> Column:
@@ -31,4 +31,4 @@ def stored_column(entry: Entry, name: str) -> Column:
     if f"values:{name}" in arrays:
         return Dense(arrays[f"values:{name}"])
     codes, starts, ends, data = (arrays[f"{part}:{name}"] for part in ("codes", "starts", "ends", "data"))
-    return Text(codes, starts, ends, Dense(data))
+    return Text(codes, starts, ends, Bytes(data))

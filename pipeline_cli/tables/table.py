@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Diagnostic
+from pipeline_cli.diagnostics import Diagnostic, quoted
 from pipeline_cli.schema import Field, Schema
 from pipeline_cli.tables.columns import Column, Text, to_label
 
@@ -20,6 +20,8 @@ class Origins:
     sizes: Sequence[int]
     # Each record's line in a text file. In other files, records are numbered from 1.
     lines: np.ndarray | None = None
+    # What each record is called inside its file.
+    names: Text | None = None
 
     def rows(self) -> np.ndarray:
         if self.lines is not None:
@@ -64,6 +66,10 @@ class Table:
     def plus(self, name: str, about: Field, column: Column) -> Table:
         return replace(self, fields={**self.fields, name: about}, columns={**self.columns, name: column})
 
+    def minus(self, name: str) -> Table:
+        fields = {other: about for other, about in self.fields.items() if other != name}
+        return replace(self, fields=fields, columns={other: self.columns[other] for other in fields})
+
     def value(self, name: str, position: int) -> object:
         return to_label(self.columns[name].take(np.array([position]))[0])
 
@@ -79,6 +85,8 @@ class Table:
 
     def fault(self, position: int, code: str, message: str, hint: str | None = None) -> Diagnostic:
         file, row = self.locate(position)
+        if row is not None and self.origins and self.origins.names:
+            message = f"record {quoted(to_label(self.origins.names.take(np.array([position]))[0]))}: {message}"
         if file is None and row is not None:
             return Diagnostic(code, f"record {row}: {message}", hint=hint)
         return Diagnostic(code, message, file, row, hint=hint)

@@ -99,6 +99,7 @@ class Fitting:
             if every and taken and not progress.steps % every:
                 self._check_weights()
                 self._save()
+                self._folder.publish()
 
     def _diverged(self, what: str) -> PipeError:
         progress, spec = self.progress, self._trainer.engine.planner.spec
@@ -158,6 +159,7 @@ class Fitting:
         self._folder.write_history(progress.history)
         if self._train.tensorboard:
             self._log_for_tensorboard({"train": trained, "validation": validated})
+        self._folder.publish()
         self._watcher.finished_epoch(entry)
 
     def _watch_for_best(self, scores: dict[str, float]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -9,15 +10,20 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline_cli.diagnostics import Mistake, alternatives, listing, notices, refusal
-from pipeline_cli.images.files import is_image
+from pipeline_cli.images.files import has_image_suffix, is_image
+from pipeline_cli.locations.access import content_of, stamp_files, statuses_of
+from pipeline_cli.locations.addresses import absolute, common_folder, is_remote, names_archive
+from pipeline_cli.locations.contents import Deferred
+from pipeline_cli.locations.view import look_afresh
 from pipeline_cli.schema import Field
 from pipeline_cli.sources import Reading, Source, parse_source, source_for_file
 from pipeline_cli.sources.base import FileSource
 from pipeline_cli.sources.combined import Combination
 from pipeline_cli.sources.files import Files
 from pipeline_cli.sources.paths import find_files
-from pipeline_cli.tables.columns import Column, Dense, Text
-from pipeline_cli.tables.table import Table
+from pipeline_cli.store.fingerprints import digest
+from pipeline_cli.tables.columns import Bytes, Column, Dense, Text
+from pipeline_cli.tables.table import Origins, Table
 from pipeline_cli.tables.tensors import serialize
 from pipeline_cli.training.conforming import conformed, is_boolean, without_unusable
 from pipeline_cli.training.trained import Trained
@@ -28,7 +34,8 @@ def read_input(
     run: Trained, paths: Sequence[str], needed: frozenset[str], *, labelled: bool, strict: bool = False
 ) -> Table:
     """A table with all of the run's source fields. Those that are not `needed` hold placeholders."""
-    paths, fields = [os.path.abspath(os.path.expanduser(path)) for path in paths], run.source_fields
+    look_afresh(run.store)
+    paths, fields = list(map(absolute, paths)), run.source_fields
     expected = {name: about for name, about in fields.items() if name in needed}
     # Booleans may have gaps here, and whole numbers gaps or decimals. With no dtype, the file's own cells give one.
     whole = [name for name, about in expected.items() if about.is_integer and not about.shape and not strict]
@@ -92,11 +99,31 @@ def _read(run: Trained, paths: list[str], reading: Reading, needed: Mapping[str,
         if not (kind == "csv" and _decodes_images(run)):
             return Files(type="files", path=_usable(run, files), constants=constants).read(reading)
         source = parse_source({"type": "manifest", "path": paths})
+    contents = [name for name in needed if name not in constants and needed[name].kind == "bytes"]
+    is_own_kind = kind or (source.type == "webdataset" and any(map(names_archive, paths)))
+    if len(contents) == len(needed) - len(constants) == 1 and not is_own_kind and any(map(has_image_suffix, files)):
+        listing_source = Files(type="files", path=_usable(run, files), constants=constants)
+        return _with_contents(listing_source.read(reading), contents[0])
     if kind and not is_listing and kind != {"manifest": "csv"}.get(source.type, source.type):
         source = parse_source({"type": kind, "path": paths})
     if not isinstance(source, FileSource):
-        raise refusal("invalid-value", "the input should be a CSV, Parquet, JSON Lines or NumPy file", paths[0])
+        raise refusal(
+            "invalid-value", "the input should be a CSV, Excel, Parquet, JSON, TFRecord or NumPy file", paths[0]
+        )
     return source.model_copy(update={"path": paths, "constants": constants}).read(reading)
+
+
+def _with_contents(listed: Table, name: str) -> Table:
+    """Image files, for a run whose own images lay inside its records."""
+    files, parts = [os.fsdecode(path) for path in listed.columns["path"].take(np.arange(listed.length))], []
+    for file, status in zip(files, statuses_of(files), strict=True):
+        if status is None:
+            raise refusal("unreadable-file", "there is no such file", file)
+        parts.append(Deferred(functools.partial(content_of, file), status.size, is_remote=is_remote(file)))
+    bounds = np.cumsum([0, *(part.size for part in parts)])
+    column = Text(np.arange(len(files)), bounds[:-1], bounds[1:], Bytes(*parts))
+    table = listed.minus("path").plus(name, Field("string", kind="bytes"), column)
+    return replace(table, origins=Origins(files, [1] * len(files)), key=digest(table.key, stamp_files(files)))
 
 
 def _decodes_images(run: Trained) -> bool:
@@ -106,7 +133,7 @@ def _decodes_images(run: Trained) -> bool:
 def _usable(run: Trained, files: list[str]) -> list[str]:
     images = [file for file in files if is_image(file)] if _decodes_images(run) else files
     if not images:
-        raise refusal("no-files", "there is no image here", os.path.commonpath(files))
+        raise refusal("no-files", "there is no image here", common_folder(files) if files[1:] else files[0])
     if len(images) < len(files):
         notices.info("Left out %d of %d files, which are not images.", len(files) - len(images), len(files))
     return images

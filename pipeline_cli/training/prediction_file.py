@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import csv
 import heapq
+import os
 import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -55,7 +56,7 @@ def _replacing_predictions(output: Path, table: Table) -> contextlib.AbstractCon
     if output.exists():
         with open(output, encoding="utf-8", errors="replace") as existing:
             header = existing.readline(200)
-        is_input = any(output.samefile(file) for file in table.inputs)
+        is_input = any(output.samefile(file) for file in table.inputs if os.path.exists(file))
         if is_input or (header and ",prediction,probability" not in header):
             message = "this file holds something other than predictions"
             raise refusal("file-exists", message, output, hint="Choose another --output.")

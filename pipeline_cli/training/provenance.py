@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-import os
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
-from pipeline_cli.accents import as_on_disk
 from pipeline_cli.diagnostics import listing, quoted
+from pipeline_cli.locations.access import check_stamps, in_turn, open_file, statuses_of
+from pipeline_cli.locations.addresses import common_folder, is_remote, relative
+from pipeline_cli.locations.contents import Status
 from pipeline_cli.passes.store_prefix import opened_fields
 from pipeline_cli.plan.planner import Planner
-from pipeline_cli.sources.base import check_stamps
 from pipeline_cli.spec.document import Document
 from pipeline_cli.spec.loading import resolved
 from pipeline_cli.training.run_folder import code_users
+from pipeline_cli.transforms.decode import path_of
 from pipeline_cli.transforms.rescale import Rescale, default_factor
 from pipeline_cli.transforms.user_code import code_fingerprint
 
-# Past this, the files that a table lists are compared by size alone.
+# Past this, the files that a table lists are compared by size alone, and remote files by their versions.
 _MOST_BYTES_HASHED = 2 * 10**9
 # Keys that do not change what is learnt. Paths may move, since the files are compared by content.
 _FREE_KEYS = {
@@ -37,13 +38,13 @@ def fingerprint_data(planner: Planner) -> dict[str, Any]:
             root = getattr(node.step, "root", None) or ""
             for name in (name for name in opened_fields(node) if name in node.before.index):
                 paths = node.before.index[name]().take(node.before.fit_rows).ravel()
-                listed |= dict.fromkeys(as_on_disk(os.path.join(root, os.fsdecode(path))) for path in paths)
-    sizes = {file: os.path.getsize(file) if os.path.isfile(file) else None for file in (*planner.table.inputs, *listed)}
-    is_small = sum(sizes[file] or 0 for file in listed) <= _MOST_BYTES_HASHED
-    base = os.path.commonpath([os.path.dirname(file) for file in sizes]) if sizes else ""
+                listed |= dict.fromkeys(path_of(root, path) for path in paths)
+    named = list(dict.fromkeys([*planner.table.inputs, *listed]))
+    found = {file: it for file, it in zip(named, statuses_of(named), strict=True) if it and not it.is_folder}
+    checksums, base = _checksums(found, listed.keys()), common_folder(named)
     files = {
-        os.path.relpath(file, base): f"{size} {_checksum(file) if size and (is_small or file not in listed) else '-'}"
-        for file, size in sizes.items()
+        relative(file, base): f"{found[file].size if file in found else None} {checksums.get(file, '-')}"
+        for file in named
     }
     # The run trains on the table as it was planned, so the checksums must be of those bytes.
     check_stamps(planner.table.stamps)
@@ -57,10 +58,21 @@ def fingerprint_data(planner: Planner) -> dict[str, Any]:
     }
 
 
+def _checksums(files: Mapping[str, Status], listed: Collection[str]) -> dict[str, str]:
+    def is_large(group: Iterable[str]) -> bool:
+        return sum(files[file].size for file in group if file in files) > _MOST_BYTES_HASHED
+
+    remote = list(filter(is_remote, files))
+    versions = {file: f"v{zlib.crc32(files[file].stamp.encode()):08x}" for file in remote} if is_large(remote) else {}
+    unread = {*versions, *listed} if is_large(listed) else versions.keys()
+    read = [file for file, status in files.items() if status.size and file not in unread]
+    return versions | {file: _checksum(file) for file in in_turn(read)}
+
+
 def _checksum(path: str) -> str:
     value = 0
     try:
-        with open(path, "rb") as file:
+        with open_file(path) as file:
             while piece := file.read(2**22):
                 value = zlib.crc32(piece, value)
     except OSError:

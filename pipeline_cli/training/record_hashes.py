@@ -6,19 +6,22 @@ Run folders keep these hashes, so the way that they are made must stay as it is.
 from __future__ import annotations
 
 import hashlib
+import io
 import os
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import cast
 
 import numpy as np
 
-from pipeline_cli.accents import as_on_disk
+from pipeline_cli.locations.access import expect, open_file
 from pipeline_cli.passes.store_prefix import opened_fields
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.supervision import Supervision
 from pipeline_cli.tables.columns import Column, Text
 from pipeline_cli.training.needs import nodes_for
 from pipeline_cli.transforms.base import Node
+from pipeline_cli.transforms.decode import path_of
 
 _CHUNK_BYTES, _FILES_PER_TASK = 2**24, 256
 
@@ -91,13 +94,14 @@ def _of_numbers(values: np.ndarray) -> np.ndarray:
 def _of_files(column: Column, rows: np.ndarray, root: str) -> np.ndarray:
     def content(path: bytes) -> bytes:
         try:
-            with open(as_on_disk(os.path.join(root, os.fsdecode(path))), "rb") as file:
-                return hashlib.file_digest(file, "sha256").digest()
+            with open_file(path_of(root, path)) as file:
+                return hashlib.file_digest(cast(io.BufferedReader, file), "sha256").digest()
         except (OSError, ValueError):
             # The step that opens it reports it.
             return b""
 
     def of_paths(paths: np.ndarray) -> np.ndarray:
+        expect([path_of(root, path) for path in paths.flat])
         return _of_bytes(b"".join(content(path) for path in row.flat) for row in paths[:, None])
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:

@@ -54,7 +54,7 @@ def train(
         planner, supervision, goal = as_in_run(planner, folder), folder.supervision(), folder.goal()
         engine = Engine(planner)
     elif resume:
-        notices.info("There is no checkpoint in %s, so training starts from the beginning.", folder.path)
+        notices.info("There is no checkpoint in %s, so training starts from the beginning.", folder.shown)
     trainer = Trainer(engine, placement, supervision, goal, optimize=optimize)
     trainer.announce()
     membership, hashes = Membership.of(trainer.plans, trainer.examples.supervision)
@@ -65,6 +65,7 @@ def train(
         fitted = {key: value for key, value in planner.learned.items() if "@" not in key}
         folder.start(document, trainer.facts(), fitted, data)
         membership.save(folder.records)
+        folder.publish()
         fitting.run()
         return _finish(trainer, folder, fitting, overlaps)
 

@@ -18,6 +18,8 @@ from filelock import FileLock, Timeout
 
 from pipeline_cli.diagnostics import raise_errors, refusal
 from pipeline_cli.files import PARTIAL, replacing, strict_json, write_text
+from pipeline_cli.locations.access import exists, is_file
+from pipeline_cli.locations.mirrors import Mirror
 from pipeline_cli.plan.sequence import Listed
 from pipeline_cli.plan.supervision import Supervision
 from pipeline_cli.schema import Field, field_from_json
@@ -38,21 +40,38 @@ def code_users(document: Document) -> list[Map | Python]:
     return [user for user in users if isinstance(user, Map | Python) and user.function]
 
 
+def default_folder(name: str, *, resume: bool) -> Path:
+    """A new one under runs/, or with `resume` the spec's latest there."""
+    stem = "".join(character if character.isalnum() or character in "-_" else "-" for character in name)[:100]
+    if resume and (earlier := sorted(Path("runs").glob(f"{stem}-{'[0-9]' * 8}-{'[0-9]' * 6}"))):
+        return earlier[-1]
+    while (path := Path("runs", f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}")).exists():
+        time.sleep(0.2)
+    return path
+
+
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
+    # Where the path only stands in for a folder in a bucket.
+    mirror: Mirror | None = None
 
     @classmethod
-    def choose(cls, output: Path | None, name: str, *, resume: bool) -> RunFolder:
-        """By default a new folder under runs/, or with `resume` the spec's latest there."""
-        if output:
-            return cls(output)
-        stem = "".join(character if character.isalnum() or character in "-_" else "-" for character in name)[:100]
-        if resume and (earlier := sorted(Path("runs").glob(f"{stem}-{'[0-9]' * 8}-{'[0-9]' * 6}"))):
-            return cls(earlier[-1])
-        while (path := Path("runs", f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}")).exists():
-            time.sleep(0.2)
-        return cls(path)
+    def of(cls, mirror: Mirror, *, with_checkpoint: bool) -> RunFolder:
+        if mirror.is_remote and is_file(f"{mirror.address}/run.json"):
+            mirror.fetch(lambda name: with_checkpoint or name != "checkpoint.npz", ["code"])
+        elif mirror.is_remote and exists(mirror.address):
+            # Whatever is there is no run, and neither is this.
+            mirror.path.touch()
+        return cls(mirror.path, mirror if mirror.is_remote else None)
+
+    @property
+    def shown(self) -> str:
+        return self.mirror.address if self.mirror else str(self.path)
+
+    def publish(self) -> None:
+        if self.mirror:
+            self.mirror.publish()
 
     @property
     def model(self) -> Path:
@@ -143,6 +162,7 @@ class RunFolder:
 
     def finish(self) -> None:
         self.write("run.json", self.facts() | {"finished": True})
+        self.publish()
 
     def write_history(self, history: Sequence[dict[str, Any]]) -> None:
         with replacing(self.path / "history.csv") as temporary, open(temporary, "w", newline="") as file:

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -10,15 +11,16 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 from pydantic import SerializeAsAny, model_validator
 
-from pipeline_cli.accents import as_on_disk
 from pipeline_cli.codecs import npy, raw, text
 from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.images.colors import Color, to_rgb
+from pipeline_cli.locations.access import expect, read_bytes
+from pipeline_cli.locations.addresses import is_remote, joined
 from pipeline_cli.options import Name, Positive, invalid, option
 from pipeline_cli.schema import DType, Field
 from pipeline_cli.store.fingerprints import library_versions
 from pipeline_cli.transforms.base import Node, Pass, Scope, Step, Traits, map_traits, refuse_after_batch
-from pipeline_cli.transforms.blocks import Record, elements, sliced
+from pipeline_cli.transforms.blocks import Block, Record, elements, sliced
 from pipeline_cli.transforms.flow import Flow
 from pipeline_cli.transforms.kernels import BadRecord, RecordFunction, RecordKernel, conformed
 from pipeline_cli.transforms.windows import CenterCrop, RandomCrop, RandomResizedCrop, Resize, WindowStep, cut
@@ -26,7 +28,7 @@ from pipeline_cli.transforms.windows import CenterCrop, RandomCrop, RandomResize
 if TYPE_CHECKING:
     from pipeline_cli.codecs.image import ImageCodec
 
-_ARRAYS_SAMPLED = 64
+_ARRAYS_SAMPLED, _FILES_AHEAD = 64, 256
 _IMAGE_DECODERS = ("opencv-python-headless", "pillow", "pillow-heif", "simplejpeg")
 
 
@@ -118,6 +120,15 @@ class Decode(Step):
             for row, value in zip(part.tolist(), flow.index[self.field]().take(part), strict=True):
                 yield row, self.locate(value, flow)
 
+    def inputs_to_read(
+        self, flow: Flow, rows: np.ndarray, most: int | None = None
+    ) -> Iterator[tuple[int, str | bytes]]:
+        """The same, while the files that come next are fetched."""
+        inputs = self.inputs(flow, rows, most)
+        while part := list(itertools.islice(inputs, _FILES_AHEAD)):
+            expect([source for _, source in part if isinstance(source, str)])
+            yield from part
+
     def image_codec(self) -> ImageCodec:
         from pipeline_cli.codecs.image import ImageCodec
 
@@ -140,7 +151,8 @@ class Decode(Step):
         return "types" if self.format == "npy" else None
 
     def learn(self, flow: Flow) -> Any:
-        return self._array_type(source for _, source in self.inputs(flow, np.arange(flow.length or 0), _ARRAYS_SAMPLED))
+        sample = self.inputs_to_read(flow, np.arange(flow.length or 0), _ARRAYS_SAMPLED)
+        return self._array_type(source for _, source in sample)
 
     def learn_by_running(self, flow: Flow, blocks: Pass) -> Any:
         sample = elements(sliced(blocks(), slice(_ARRAYS_SAMPLED)))
@@ -153,7 +165,8 @@ class Decode(Step):
         shapes, dtype = [], None
         for source in sources:
             with contextlib.suppress(OSError, ValueError, EOFError):
-                array = np.load(source, mmap_mode="r") if isinstance(source, str) else npy.decode(source)
+                is_on_disk = isinstance(source, str) and os.path.isfile(source)
+                array = np.load(source, mmap_mode="r") if is_on_disk else npy.decode(content_of(source))
                 if isinstance(array, np.ndarray) and array.dtype.kind in "biuf":
                     shapes.append(array.shape)
                     dtype = dtype or array.dtype.name
@@ -163,7 +176,14 @@ class Decode(Step):
     def kernel(self, node: Node, seed: int) -> RecordKernel:
         codec = self.codec(node.scope)
         run = self._reading(node, lambda content, *_: codec(content))
-        return RecordKernel(lambda _: run)
+        return RecordKernel(lambda _: run, self._expecting(node))
+
+    def _expecting(self, node: Node) -> Callable[[Block], None]:
+        def start_fetching(block: Block) -> None:
+            if node.traits.opens and self.field in block and is_remote(path_of(self.root, block[self.field][0])):
+                expect([path_of(self.root, path) for path in block[self.field]])
+
+        return start_fetching
 
     def _reading(self, node: Node, decode: Callable[[bytes, int, np.ndarray | None], Any]) -> RecordFunction:
         field, output, root, is_file = self.field, self.output, self.root, node.traits.opens is not None
@@ -220,19 +240,19 @@ class DecodeWindow(Decode):
                     return finish(cut(image, [int(side * scale) for side in box]), out)
             return change(codec(content), draws[number], out)
 
-        return RecordKernel(lambda keys: self._reading(node, functools.partial(decode, draw(keys))))
+        return RecordKernel(
+            lambda keys: self._reading(node, functools.partial(decode, draw(keys))), self._expecting(node)
+        )
 
 
 def path_of(root: str | None, value: bytes) -> str:
-    path = os.fsdecode(value)
-    return as_on_disk(os.path.join(root, path) if root and not path.startswith("/") else path)
+    return joined(root, os.fsdecode(value))
 
 
 def content_of(source: str | bytes) -> bytes:
     if isinstance(source, bytes):
         return source
     try:
-        with open(source, "rb", buffering=0) as file:
-            return file.read()
+        return read_bytes(source)
     except OSError as error:
-        raise ValueError(f"the file cannot be read: {error.strerror}") from None
+        raise ValueError(f"the file cannot be read: {error.strerror or error}") from None

@@ -31,6 +31,8 @@ class RecordKernel:
 
     # Takes a block's keys, so that it can draw for all of them at once.
     start: Callable[[np.ndarray], RecordFunction]
+    # Sees each block first, so that it can ask for all its files at once.
+    foresee: Callable[[Block], None] = lambda block: None
 
 
 Kernel = BlockKernel | RecordKernel

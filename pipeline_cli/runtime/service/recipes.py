@@ -52,7 +52,7 @@ def write_recipe(plan: Plan, nodes: Sequence[Node], store: Store) -> bytes:
     keeping, files = (Keeping.of(plan), named_files(plan.stored)) if plan.stored else (None, [])
     # Each column by what decides its values.
     columns = {digest(plan.table.key, name): plan.table.columns[name] for name in plan.fields_read}
-    columns |= {digest(keeping and keeping.key, number): column for number, (column, _) in enumerate(files)}
+    columns |= {digest(keeping and keeping.key, number): named.column for number, named in enumerate(files)}
     embedded, folders = Draft(), {}
     are_small = sum(it.nbytes for it in columns.values()) <= LARGEST_EMBEDDED
     for key, column in columns.items():
@@ -68,7 +68,7 @@ def write_recipe(plan: Plan, nodes: Sequence[Node], store: Store) -> bytes:
         "nodes": [_node_to_json(node) for node in (*plan.stored, *nodes)],
         "stored": len(plan.stored),
         "keeping": keeping and asdict(keeping),
-        "roots": [root for _, root in files],
+        "files": [(named.root, named.is_certain) for named in files],
     }
     text = json.dumps(facts, default=sorted).encode()
     return pack({**embedded.commit({}).arrays, "facts": np.frombuffer(text, np.uint8)})
@@ -109,7 +109,7 @@ def read_recipe(data: bytes) -> Recipe:
             break
         nodes.append(node)
     stored = facts["stored"] if len(nodes) >= facts["stored"] else 0
-    files = list(zip(columns[len(fields) :], facts["roots"], strict=True))
+    files = [Files(column, *about) for column, about in zip(columns[len(fields) :], facts["files"], strict=True)]
     keeping = Keeping(**facts["keeping"]) if stored else None
     return Recipe(facts["seed"], fields, dict(zip(fields, columns, strict=False)), nodes, stored, keeping, files)
 

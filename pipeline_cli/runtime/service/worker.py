@@ -13,6 +13,7 @@ from pipeline_cli.diagnostics import PipeError
 from pipeline_cli.engine.fusing import fused, reading
 from pipeline_cli.engine.storing import Stored
 from pipeline_cli.engine.work import Op, Work, chained
+from pipeline_cli.locations.view import look_afresh
 from pipeline_cli.runtime.service.recipes import read_recipe
 from pipeline_cli.store.shelf import Store
 from pipeline_cli.transforms.blocks import KEY, Block, length, pack
@@ -28,10 +29,12 @@ _lock = threading.Lock()
 def _compile(data: bytes) -> tuple[Op, int]:
     recipe = read_recipe(data)
     stored, rest = recipe.nodes[: recipe.stored], recipe.nodes[recipe.stored :]
-    ops = [reading(recipe.columns, recipe.fields, recipe.nodes)]
+    columns, fields, store = recipe.columns, recipe.fields, Store.from_environment()
+    look_afresh(store)
+    op = reading(columns, fields, recipe.nodes)
     if recipe.keeping:
-        ops.append(Stored(stored, recipe.seed, rest, recipe.keeping, recipe.files, Store.from_environment()))
-    return chained([*ops, fused(rest, recipe.seed)]), len(recipe.nodes)
+        op = Stored(columns, fields, stored, recipe.seed, rest, recipe.keeping, recipe.files, store)
+    return chained([op, fused(rest, recipe.seed)]), len(recipe.nodes)
 
 
 def _answer(name: bytes, recipe: bytes, keys: np.ndarray) -> Block:

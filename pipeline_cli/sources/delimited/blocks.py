@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,6 @@ from pipeline_cli import limits
 from pipeline_cli.diagnostics import Diagnostic
 from pipeline_cli.sources.delimited import quotes
 from pipeline_cli.sources.delimited.layout import Layout
-from pipeline_cli.sources.paths import open_text
 from pipeline_cli.sources.text import UNDECODED, undecodable
 from pipeline_cli.tables.arrow import mask_to_arrow, to_numpy
 
@@ -42,9 +42,9 @@ class Parsed:
     unpadded: bool
 
 
-def read_blocks(file: str, encoding: str, layout: Layout) -> Iterator[Block]:
+def read_blocks(file: str, open_text: Callable[[str], IO[str]], layout: Layout) -> Iterator[Block]:
     line, rest, undecoded = layout.head + 1, b"", False
-    with open_text(file, encoding) as text:
+    with open_text(file) as text:
         for _ in range(layout.head):
             text.readline()
         while True:

@@ -5,14 +5,13 @@ from __future__ import annotations
 import itertools
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import IO
 
 from pipeline_cli import limits
 from pipeline_cli.diagnostics import Diagnostic, PipeError, counted, listing, refusal
 from pipeline_cli.sources.delimited.quotes import runs_away, split_lines, swallowed_rows, swallows, too_long, unclosed
-from pipeline_cli.sources.paths import open_text
 from pipeline_cli.sources.text import UNDECODED, undecodable
 from pipeline_cli.tables.markers import MISSING
 
@@ -56,6 +55,7 @@ class _Row:
 
 def find_layout(
     file: str,
+    open_text: Callable[[str], IO[str]],
     *,
     encoding: str,
     delimiter: str | None = None,
@@ -67,7 +67,7 @@ def find_layout(
     footer: int = 0,
 ) -> Layout | None:
     """None for a file with no rows. `optional` are among the `names`, but a file may lack the first, or all."""
-    with open_text(file, encoding) as text:
+    with open_text(file) as text:
         skipped, lines = _sample(text, skip_rows or 0, file)
     if lines and "\0" in lines[0]:
         raise PipeError(undecodable(file, encoding, skipped + 1))
@@ -196,7 +196,7 @@ def _title_remark(rows: list[_Row], start: int, file: str) -> Diagnostic:
     is_evident = first.after_blank or _heads_numbers(rows, start) or first.numbers or len(first.cells) > 2
     is_sure = is_evident and above.filled < len(first.cells)
     message = f"took {counted(start, 'row')} above line {first.line} for a title"
-    hint = "`skip_rows` and `delimiter` settle this."
+    hint = "`skip_rows` settles this, or in text `delimiter`."
     return Diagnostic("title-rows", message, file, hint=hint, severity="note" if is_sure else "warning")
 
 

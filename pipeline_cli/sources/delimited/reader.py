@@ -3,27 +3,26 @@
 from __future__ import annotations
 
 import os
-from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
 
 from pipeline_cli.diagnostics import Diagnostic, PipeError, listing, quoted, refusal
-from pipeline_cli.sources.base import FILE_ERRORS
+from pipeline_cli.locations.failures import FILE_ERRORS
 from pipeline_cli.sources.delimited.blocks import Block, Parsed, above, parse_block, read_blocks
 from pipeline_cli.sources.delimited.cell_types import Rule, type_column
 from pipeline_cli.sources.delimited.footers import Footer, with_footer_hint
 from pipeline_cli.sources.delimited.layout import Layout
 from pipeline_cli.sources.delimited.mixtures import Mixture, find_mixture
 from pipeline_cli.sources.delimited.totals import Sums, find_totals
+from pipeline_cli.sources.parallel import in_threads
 from pipeline_cli.tables.assembly import Chunk
 from pipeline_cli.tables.cells import Cells, Kind
 from pipeline_cli.tables.numerals import marks_hint
 
-_THREADS = min(os.cpu_count() or 1, 8)
 # Working out the fix for a value is slow, and only the first few are shown.
 _FAULTS_EXPLAINED = 25
 
@@ -42,6 +41,7 @@ class _Part:
 @dataclass
 class CsvReader:
     files: list[str]
+    open_text: Callable[[str], IO[str]]
     encoding: str
     find_layout: Callable[[str], Layout | None]
     rule_for: Callable[[str, Layout], Rule]
@@ -80,10 +80,10 @@ class CsvReader:
         file, sums = self.files[number], Sums()
         rules = {name: self.rule_for(name, layout) for name in layout.names if name in self.expected}
         footer = Footer(self.footer_rows, file, layout, rules if self.expected else None)
-        blocks = footer.removed_from(read_blocks(file, self.encoding, layout))
+        blocks = footer.removed_from(read_blocks(file, self.open_text, layout))
         held: _Part | None = None
         try:
-            for part in _in_threads(lambda block: self._part_before_failure(number, block, layout, kinds), blocks):
+            for part in in_threads(lambda block: self._part_before_failure(number, block, layout, kinds), blocks):
                 if not len(part.chunk.lines) and not part.chunk.diagnostics and not part.failure:
                     continue
                 sums.add(part.chunk.columns)
@@ -137,26 +137,6 @@ class CsvReader:
                 unwanted |= typed.unfit
         chunk = Chunk(number, lines, columns, sorted(found, key=lambda fault: fault.line or 0))
         return _Part(chunk.without(unwanted), parsed, mixtures)
-
-
-def _in_threads(read: Callable[[Block], _Part], blocks: Iterable[Block]) -> Iterator[_Part]:
-    """In order. A failure to get a block comes after the blocks before it."""
-    waiting: deque[Future[_Part]] = deque()
-    remaining = iter(blocks)
-    with ThreadPoolExecutor(_THREADS) as threads:
-        while True:
-            try:
-                waiting.append(threads.submit(read, next(remaining)))
-            except StopIteration:
-                break
-            except (PipeError, *FILE_ERRORS) as error:
-                waiting.append(Future())
-                waiting[-1].set_exception(error)
-                break
-            if len(waiting) > _THREADS:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
 
 
 def _unfit(name: str, cell: pa.Array, rule: Rule, file: str, line: int, place: int, earlier: int) -> Diagnostic:

@@ -2,35 +2,39 @@
 
 from __future__ import annotations
 
+import io
 import itertools
 import json
-import os
 import re
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any
 
 from pipeline_cli import limits
 from pipeline_cli.diagnostics import Diagnostic, PipeError, refusal
-from pipeline_cli.sources.paths import open_text
+from pipeline_cli.locations.access import size_of
+from pipeline_cli.locations.compression import open_text
 from pipeline_cli.sources.text import UNDECODED, undecodable
 
 _ESCAPE = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(\\u[dD][89a-fA-F])|\\.")
 
 
-def lines_of(file: str, encoding: str) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank, with their numbers. One that is over the limit is cut just past it."""
+def blocks_of(file: str, encoding: str, size: int, first_size: int = 1) -> Iterator[tuple[int, str]]:
+    """Runs of whole lines, each with the number of its first. A line that is over the limit may be cut just past it."""
+    number, most = 1, limits.JSON_LINE_CHARACTERS + 1
     with open_text(file, encoding) as text:
-        for number in itertools.count(1):
-            if not (line := _next_line(text)):
-                return
-            if is_too_long(line) or not line.isspace():
-                yield number, line
-            while is_too_long(line) and not line.endswith("\n"):
-                line = _next_line(text)
+        while block := text.read(min(size, most, first_size if number == 1 else size)):
+            if begun := len(block) - block.rfind("\n") - 1:
+                block += text.readline(max(most - begun, 0))
+            yield number, block
+            number += block.count("\n", 0, -1) + 1
+            while block and not block.endswith("\n"):
+                block = text.readline(most)
 
 
-def _next_line(text: IO[str]) -> str:
-    return text.readline(limits.JSON_LINE_CHARACTERS + 1)
+def lines_in(first: int, block: str) -> Iterator[tuple[int, str]]:
+    """Those that are not blank, with their numbers."""
+    lines = enumerate(io.StringIO(block, newline="\n"), first)
+    return ((number, line) for number, line in lines if is_too_long(line) or not line.isspace())
 
 
 def is_too_long(line: str) -> bool:
@@ -40,7 +44,8 @@ def is_too_long(line: str) -> bool:
 def first_lines(file: str, encoding: str) -> list[tuple[int, str]]:
     """Enough lines to tell JSON Lines from one value that is spread over a file."""
     found = []
-    for number, line in itertools.islice(lines_of(file, encoding), 3):
+    lines = (line for block in blocks_of(file, encoding, 1) for line in lines_in(*block))
+    for number, line in itertools.islice(lines, 3):
         found.append((number, line))
         if is_too_long(line):
             break
@@ -70,7 +75,7 @@ def _is_whole(line: str) -> bool:
 
 
 def whole_value(file: str, encoding: str) -> Any:
-    text, size = "", os.path.getsize(file)
+    text, size = "", size_of(file)
     if size <= limits.JSON_FILE_BYTES:
         with open_text(file, encoding) as stream:
             # The size of a compressed file says little.

@@ -16,8 +16,8 @@ from pipeline_cli import limits
 from pipeline_cli.diagnostics import Diagnostic, listing, quoted
 from pipeline_cli.schema import UNKNOWN, Field
 from pipeline_cli.sources.base import Reading
-from pipeline_cli.sources.csv import CsvColumn
 from pipeline_cli.sources.delimited.layout import MISSING
+from pipeline_cli.sources.grid import CsvColumn
 from pipeline_cli.tables.assembly import Chunk
 from pipeline_cli.tables.cells import Cells, Kind, spelling
 from pipeline_cli.tables.columns import Text
@@ -85,6 +85,8 @@ class Tabulator:
     known_text: set[str] = field(default_factory=set)
     # How many records have each key.
     keys: Counter[str] = field(default_factory=Counter)
+    # Arrow's schema of the lines so far, once there is one.
+    schema: Any = None
     _records: int = 0
     _sightings: dict[str, _Sightings] = field(default_factory=lambda: defaultdict(_Sightings))
 
@@ -95,14 +97,14 @@ class Tabulator:
         if unwanted := self.left_out:
             records = {line: {k: v for k, v in it.items() if k not in unwanted} for line, it in records.items()}
         counts = Counter(itertools.chain.from_iterable(records.values()))
-        self._count(counts, len(records))
+        self.count(counts, len(records))
         if self.only_counts:
             return Chunk.remarking(number)
         while True:
             lines, columns, unfit = list(records), {}, dict[int, Diagnostic]()
             gathered = self._gathered(list(records.values()), counts)
             for name, (rows, values) in gathered.items():
-                if isinstance(cells := self._cells(name, values), Cells):
+                if isinstance(cells := self.cells(name, values), Cells):
                     columns[name] = cells if rows is None else spread(cells, rows, len(lines))
                     continue
                 for row, (message, hint) in cells.items():
@@ -114,7 +116,7 @@ class Tabulator:
             records = {line: record for line, record in records.items() if line not in unfit}
             counts = Counter(itertools.chain.from_iterable(records.values()))
         for name, (rows, values) in gathered.items():
-            self._sight(name, values, file, lines if rows is None else [lines[row] for row in rows])
+            self.sight(name, values, file, lines if rows is None else [lines[row] for row in rows])
         return Chunk(number, np.array(lines, np.int64), columns, sorted(faults, key=lambda fault: fault.line or 0))
 
     def warnings(self) -> Iterator[Diagnostic]:
@@ -130,7 +132,7 @@ class Tabulator:
                 message = f"'{name}' is read as text, because its numbers are in quotes, as {quoted(value)} is"
                 yield Diagnostic("mixed-column", message, file, line, hint=_DECLARE, severity="warning")
 
-    def _count(self, counts: Counter[str], records: int) -> None:
+    def count(self, counts: Counter[str], records: int) -> None:
         self.keys.update(counts)
         self._records += records
         if self.left_out is None and not self.only_counts and self.excess_keys():
@@ -169,7 +171,7 @@ class Tabulator:
     def _is_inferred(self, name: str) -> bool:
         return name not in self.declared and name not in self.reading.expected
 
-    def _cells(self, name: str, values: list[Any]) -> Cells | dict[int, tuple[str, str | None]]:
+    def cells(self, name: str, values: list[Any]) -> Cells | dict[int, tuple[str, str | None]]:
         """The cells, or a message and a hint for each row that does not fit."""
         column, expected = self.declared.get(name), self.reading.expected.get(name, UNKNOWN)
         if column and name not in self.reading.optional:
@@ -189,7 +191,10 @@ class Tabulator:
             pass
         return {row: (f"'{name}' {cause}", None) for row, cause in unfit_values(values, depth).items()}
 
-    def _sight(self, name: str, values: list[Any], file: str, lines: list[int]) -> None:
+    def has_seen_words(self, name: str) -> bool:
+        return name in self._sightings and self._sightings[name].has_words
+
+    def sight(self, name: str, values: list[Any], file: str, lines: list[int]) -> None:
         is_declared = name in self.declared and self.declared[name].dtype
         if is_declared or name in self.reading.expected or name in self.reading.optional:
             return

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from pipeline_cli.tables.arrow import to_numpy, to_text
+from pipeline_cli.tables.arrow import filled, to_numpy, to_text
 from pipeline_cli.tables.cells import Cells, Kind
 from pipeline_cli.tables.values import cells_of
 
@@ -30,7 +30,7 @@ def arrow_cells(array: pa.Array, as_text: bool) -> Cells:
     if kind.is_duration(array.type):
         array = pa.array(array.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
     if (kind.is_integer(array.type) or kind.is_floating(array.type) or kind.is_boolean(array.type)) and not as_text:
-        values = to_numpy(array.fill_null(pa.scalar(0).cast(array.type)) if array.null_count else array)
+        values = filled(array)
         return Cells.of_numbers(values, to_numpy(array.is_null()), values.dtype.name)
     is_bytes = "binary" in str(array.type)
     encoded = array.cast(pa.large_binary() if is_bytes else pa.large_string()).fill_null("").dictionary_encode()

@@ -4,33 +4,45 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from urllib.parse import unquote
 
 from pipeline_cli.diagnostics import Diagnostic, counted
+from pipeline_cli.locations.access import children, in_turn, read_bytes
+from pipeline_cli.locations.addresses import is_remote, is_web, parent, parents
+from pipeline_cli.locations.failures import Unreachable
 
 
 def stale_files(files: Sequence[str]) -> Iterator[Diagnostic]:
     """A warning for each table whose log has removed some of these files."""
-    read = {Path(file) for file in files}
-    for table in sorted({folder for parent in {file.parent for file in read} for folder in (parent, *parent.parents)}):
+    read = set(files)
+    for table in sorted({table for folder in set(map(parent, files)) for table in _possible_tables(folder)}):
         if stale := sorted(read & _removed(table)):
             message = (
                 f"this Delta table has removed {counted(len(stale), 'file')}, whose old rows are read all the same"
             )
             hint = "VACUUM the table, or export its present version as plain Parquet."
-            yield Diagnostic("stale-files", message, str(stale[0]), hint=hint, severity="warning")
+            yield Diagnostic("stale-files", message, stale[0], hint=hint, severity="warning")
 
 
-def _removed(table: Path) -> set[Path]:
-    removed = set()
+def _possible_tables(folder: str) -> Iterator[str]:
+    """Each one that is remote costs a request, so those end at the first folder that is no partition."""
+    for table in () if is_web(folder) else (folder, *parents(folder)):
+        yield table
+        if is_remote(table) and "=" not in table.rpartition("/")[2]:
+            return
+
+
+def _removed(table: str) -> set[str]:
+    removed, log = set(), os.path.join(table, "_delta_log")
     # The log is no data, so one that cannot be read stops nothing.
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        for commit in sorted((table / "_delta_log").glob("*.json")):
-            for action in map(json.loads, commit.read_bytes().splitlines()):
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, Unreachable):
+        commits = sorted(f"{log}/{name}" for name in children(log) if name.endswith(".json"))
+        for commit in in_turn(commits):
+            for action in map(json.loads, read_bytes(commit).splitlines()):
                 if "remove" in action:
-                    removed.add(table / unquote(action["remove"]["path"]))
+                    removed.add(os.path.join(table, unquote(action["remove"]["path"])))
                 elif "add" in action:
-                    removed.discard(table / unquote(action["add"]["path"]))
+                    removed.discard(os.path.join(table, unquote(action["add"]["path"])))
     return removed

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import json
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -23,11 +23,17 @@ _FLOAT = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.(0|[0-9]*[1-9]))?(e[-+][0-9]{1,3}
 
 
 def partitions_of(file: str) -> dict[str, str | None]:
-    found: dict[str, str | None] = {}
-    for folder in itertools.takewhile(lambda folder: "=" in folder.name[1:], Path(file).parents):
-        name, _, value = (composed(unquote(part)) for part in folder.name.partition("="))
-        found[name] = None if value == "__HIVE_DEFAULT_PARTITION__" else value
-    return found
+    return dict(map(_name_and_value, itertools.takewhile(lambda name: "=" in name[1:], file.split("/")[-2::-1])))
+
+
+@functools.lru_cache(maxsize=2**12)
+def _name_and_value(folder: str) -> tuple[str, str | None]:
+    """The value is read as text, since Arrow would take a code such as 007 for a number."""
+    import pyarrow.dataset as ds
+
+    name, _, value = folder.encode(errors="replace").decode().partition("=")
+    keys = ds.get_partition_keys(ds.HivePartitioning(pa.schema({"it": pa.string()})).parse(f"it={value}/"))
+    return composed(unquote(name)), keys["it"] and composed(keys["it"])
 
 
 class Partitions:
@@ -45,11 +51,7 @@ class Partitions:
     def column(self, name: str, value: str | None, length: int) -> pa.Array:
         if value is None:
             return pa.nulls(length, self.types[name])
-        return pa.repeat(_arrow([value]).cast(self.types[name])[0], length)
-
-
-def _arrow(words: list[str]) -> pa.Array:
-    return strings_to_arrow([word.encode(errors="replace").decode() for word in words])
+        return pa.repeat(strings_to_arrow([value]).cast(self.types[name])[0], length)
 
 
 def _stated_types(metadata: Mapping[bytes, bytes]) -> dict[str, str]:
@@ -68,7 +70,7 @@ def _stated_types(metadata: Mapping[bytes, bytes]) -> dict[str, str]:
 def _type(words: list[str], stated: str | None) -> pa.DataType:
     if stated and re.fullmatch(r"string|bool|boolean|double|u?int\d+|float\d+", stated):
         with contextlib.suppress(pa.ArrowException, ValueError):
-            return _arrow(words).cast(pa.type_for_alias(stated)).type
+            return strings_to_arrow(words).cast(pa.type_for_alias(stated)).type
     if all(map(_WHOLE.fullmatch, words)):
         return pa.int64()
     if all(map(_FLOAT.fullmatch, words)):

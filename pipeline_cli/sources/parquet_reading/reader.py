@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline_cli.diagnostics import Diagnostic, PipeError, alternatives, listing, refusal
+from pipeline_cli.locations.compression import open_seekable
 from pipeline_cli.schema import Field
 from pipeline_cli.sources.parquet_reading.arrow_cells import arrow_cells
 from pipeline_cli.sources.parquet_reading.partitions import Partitions, partitions_of
-from pipeline_cli.sources.paths import open_bytes
 from pipeline_cli.tables.assembly import Chunk
 from pipeline_cli.tables.cells import Cells, Kind
 from pipeline_cli.tables.values import UnfitValue
@@ -40,7 +40,7 @@ class ParquetReader:
             yield Chunk.remarking(number, *self._left_out.values())
         file, row = self.files[number], 1
         try:
-            with open_bytes(file) as stream:
+            with open_seekable(file) as stream:
                 parquet = pq.ParquetFile(stream)
                 for batch in self._batches(parquet, file):
                     arrays = dict(zip(batch.schema.names, batch.columns, strict=True))

@@ -1,0 +1,117 @@
+"""Addresses as text. Nothing here makes a request."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from urllib.parse import unquote, urlsplit
+
+from pipeline_cli.accents import as_on_disk
+from pipeline_cli.locations.signatures import without_secrets
+
+_SCHEME = re.compile(r"[a-zA-Z][a-zA-Z0-9+]+://")
+_ARCHIVE = re.compile(r"\.(zip|tar(\.(gz|bz2|xz|zst))?|tgz|tbz2?|txz|tzst)(?=/|$)", re.IGNORECASE)
+COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst")
+
+
+def is_remote(address: str) -> bool:
+    return _SCHEME.match(address) is not None and not address.startswith("file://")
+
+
+def is_web(address: str) -> bool:
+    return address.startswith(("http://", "https://"))
+
+
+def absolute(address: str, folder: str = "") -> str:
+    """The form in which an address that a user wrote is kept and shown."""
+    if is_remote(address):
+        return _tidied(address)
+    if address.startswith("file://"):
+        address = unquote(urlsplit(address).path)
+    return as_on_disk(os.path.abspath(os.path.join(folder, os.path.expanduser(address))))
+
+
+def _tidied(address: str) -> str:
+    scheme, _, rest = address.partition("://")
+    address = f"{scheme.lower()}://{rest}"
+    if is_web(address):
+        path = re.split("[?#]", address)[0]
+        address = without_secrets(address, min(archives_above(path + "/"), key=len, default=None))
+    return address.rstrip("/")
+
+
+def joined(folder: str | None, name: str) -> str:
+    """The file that a table's cell names."""
+    if name.startswith("/"):
+        return as_on_disk(name)
+    if _SCHEME.match(name):
+        return absolute(name)
+    if not (folder and is_remote(folder)):
+        return as_on_disk(os.path.join(folder, name) if folder else name)
+    origin, path = split_origin(folder)
+    return origin + posixpath.normpath(f"{path}/{as_in_address(origin, name)}").rstrip("/")
+
+
+def as_in_address(folder: str, name: str) -> str:
+    """A file's name may hold characters that mean something else on the web. All others are escaped when it is sent."""
+    return re.sub(r"%(?![0-9A-Fa-f]{2})|[?#]", lambda it: f"%{ord(it[0]):X}", name) if is_web(folder) else name
+
+
+def split_origin(address: str) -> tuple[str, str]:
+    """A remote address's scheme with its bucket or host, and the rest."""
+    end = address.find("/", address.index("://") + 3)
+    return (address, "") if end < 0 else (address[:end], address[end:])
+
+
+def parent(address: str) -> str:
+    """A root is its own parent."""
+    if not is_remote(address):
+        return os.path.dirname(address)
+    origin, path = split_origin(address)
+    return origin + path.rpartition("/")[0]
+
+
+def parents(address: str) -> Iterator[str]:
+    while (above := parent(address)) != address:
+        yield (address := above)
+
+
+def common_folder(files: Sequence[str]) -> str:
+    """Empty if they lie in different buckets, or only some in one."""
+    paths = [folder.split("/") for folder in set(map(parent, files))]
+    shared = [parts[0] for parts in itertools.takewhile(lambda it: len(set(it)) == 1, zip(*paths, strict=False))]
+    folder = "/".join(shared)
+    return "" if folder.endswith(":/") else folder or "/" * len(shared[:1])
+
+
+def relative(address: str, folder: str) -> str:
+    if is_remote(address) or is_remote(folder) or not folder:
+        return address.removeprefix(f"{folder}/") if folder else address
+    return os.path.relpath(address, folder)
+
+
+def file_name(address: str) -> str:
+    return os.path.basename(address.partition("?")[0] if is_web(address) else address)
+
+
+def compression_of(address: str) -> str | None:
+    suffix = os.path.splitext(file_name(address))[1].lower()
+    return suffix if suffix in COMPRESSIONS else None
+
+
+def plain_name(address: str) -> str:
+    """The file's name in lower case, with no suffix for its compression."""
+    return file_name(address).lower().removesuffix(compression_of(address) or "")
+
+
+def names_archive(address: str) -> bool:
+    return _ARCHIVE.search(file_name(address)) is not None
+
+
+def archives_above(address: str) -> list[str]:
+    """The parents that are named as archives are, the innermost first. A bucket or a host is none."""
+    start = len(split_origin(address)[0]) if is_remote(address) else 0
+    return [address[: it.end()] for it in _ARCHIVE.finditer(address, start) if it.end() < len(address)][::-1]

@@ -1,0 +1,117 @@
+"""A tar file has no directory, so one is made once and stored. One that is compressed is stored unpacked too."""
+
+from __future__ import annotations
+
+import posixpath
+import tarfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+
+from pipeline_cli.diagnostics import quoted, refusal, shown_path
+from pipeline_cli.locations.archives.base import Archive, check_expansion, damaged, member_name
+from pipeline_cli.locations.contents import Content, Deferred, Held, Part, Status
+from pipeline_cli.locations.failures import FILE_ERRORS
+from pipeline_cli.locations.unpacking import compression_by_content, decompressed, unpacked
+from pipeline_cli.store.entries import FORMAT_VERSION, Draft
+from pipeline_cli.store.fingerprints import digest
+from pipeline_cli.store.shelf import Store
+
+_MOST_LINKS_FOLLOWED = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    start: int
+    size: int
+
+
+def plain_tar(address: str, content: Content, stamp: str, store: Store) -> Content:
+    if not (compression := compression_by_content(content.read(0, min(8, content.size)))):
+        return content
+
+    def check(size: int) -> None:
+        check_expansion(address, "the archive", size, content.size)
+
+    try:
+        return Held(unpacked(address, stamp, store, lambda: decompressed(content.open(), compression), check))
+    except FILE_ERRORS as error:
+        raise damaged(address, error) from None
+
+
+def tar_members(address: str, content: Content) -> Iterator[tuple[str, Span]]:
+    """The files in order, and last the links to them. Raises PipeError where it is damaged."""
+    files, links = dict[str, Span](), dict[str, str]()
+    try:
+        with content.open() as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
+            while member := archive.next():
+                # It would hold every member.
+                archive.members.clear()  # type: ignore[attr-defined]
+                name = member_name(address, member.name)
+                if member.issparse():
+                    raise refusal("bad-archive", f"{quoted(name)} is sparse", address, hint="Unpack it yourself.")
+                if member.isfile():
+                    if member.offset_data + member.size > content.size:
+                        raise EOFError(f"it was cut short inside {quoted(name)}")
+                    files[name] = Span(member.offset_data, member.size)
+                    yield name, files[name]
+                elif member.islnk() or member.issym():
+                    links[name] = _target(address, name, member)
+            # tarfile takes a damaged header, or none, for the end.
+            stream.seek(archive.offset)
+            if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+                raise EOFError(f"it was cut short, or has no header at byte {archive.offset:,}")
+    except (tarfile.TarError, EOFError, ValueError) as error:
+        is_vague = isinstance(error, tarfile.TarError)
+        raise damaged(address, "it was cut short, or is not a tar file" if is_vague else error) from None
+    for name, target in links.items():
+        for _ in range(_MOST_LINKS_FOLLOWED):
+            target = links.get(target, target)
+        if target not in files:
+            raise refusal("bad-archive", f"the link {quoted(name)} leads to no file of the archive", address)
+        yield name, files[target]
+
+
+def _target(address: str, name: str, link: tarfile.TarInfo) -> str:
+    target = posixpath.normpath(posixpath.join(posixpath.dirname(name) if link.issym() else "", link.linkname))
+    if target.partition("/")[0] == ".." or (link.issym() and target.startswith("/")):
+        raise refusal("bad-archive", f"the link {quoted(name)} leads out of the archive", address)
+    return member_name(address, target)
+
+
+class Tar(Archive[Span]):
+    def __init__(self, address: str, content: Content, stamp: str, store: Store) -> None:
+        super().__init__(address)
+        self._stamp = stamp
+        self._content = Deferred(lambda: plain_tar(address, content, stamp, store), 0, is_remote=content.is_remote)
+
+        def index(draft: Draft) -> dict[str, Any]:
+            members = list(tar_members(address, self._content.opened()))
+            names = "\0".join(name for name, _ in members).encode(errors="surrogateescape")
+            draft.append("names", np.frombuffer(names, np.uint8))
+            draft.append("spans", np.array([(span.start, span.size) for _, span in members], np.int64).reshape(-1, 2))
+            return {}
+
+        key = digest(FORMAT_VERSION, "tar", address, stamp)
+        arrays = store.remember(key, f"the index of {shown_path(address)}", index).arrays
+        names = arrays["names"].tobytes().decode(errors="surrogateescape").split("\0")
+        for name, span in zip(names, arrays["spans"].tolist(), strict=False):
+            self._add(name, Span(*span))
+
+    def _status(self, member: Span) -> Status:
+        return Status(member.size, f"{self._stamp},{member.start}")
+
+    def content(self, name: str) -> Content:
+        member = self._member(name)
+        return Part(self._content, member.start, member.size)
+
+    def open(self, name: str) -> IO[bytes]:
+        return self.content(name).open()
+
+    def read(self, name: str) -> bytes:
+        return (content := self.content(name)).read(0, content.size)
+
+    def expect(self, name: str) -> None:
+        (content := self.content(name)).expect(0, min(content.size, 2**24))

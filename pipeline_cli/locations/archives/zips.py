@@ -1,0 +1,106 @@
+from __future__ import annotations
+
+import contextlib
+import io
+import struct
+import zipfile
+from collections.abc import Iterator
+from typing import IO, Any
+
+from pipeline_cli.diagnostics import quoted, refusal
+from pipeline_cli.locations.archives.base import Archive, check_expansion, damaged
+from pipeline_cli.locations.contents import Content, Part, Status
+from pipeline_cli.locations.failures import FILE_ERRORS
+
+_ENCRYPTED, _UTF8 = 0x1, 0x800
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+# What stands before each member: a mark, and last the lengths of the two fields that follow.
+_HEADER = struct.Struct("<4s22xHH")
+
+
+class Zip(Archive[tuple[zipfile.ZipInfo, int]]):
+    """Each member has the place where the next begins. ZipFile would read members under one lock."""
+
+    def __init__(self, address: str, content: Content) -> None:
+        super().__init__(address)
+        self._content = content
+        try:
+            with content.open() as stream, zipfile.ZipFile(stream) as archive:
+                members = sorted(archive.infolist(), key=lambda it: it.header_offset)
+        except (zipfile.BadZipFile, NotImplementedError, ValueError, struct.error):
+            raise damaged(address, "it was cut short, or is not a zip file") from None
+        check_expansion(address, "the archive", sum(member.file_size for member in members), content.size)
+        ends = [*(member.header_offset for member in members[1:]), content.size]
+        for member, end in zip(members, ends, strict=False):
+            if not 0 <= member.header_offset <= end - _HEADER.size - member.compress_size <= content.size:
+                raise damaged(address, f"{quoted(member.filename)} does not lie where it should")
+            if not member.filename.endswith(("/", "\\")):
+                self._check(member)
+                self._add(_name(member), (member, min(end, member.header_offset + member.compress_size + 2**18)))
+
+    def _check(self, member: zipfile.ZipInfo) -> None:
+        check_expansion(self.address, quoted(member.filename), member.file_size, member.compress_size)
+        if member.flag_bits & _ENCRYPTED or member.compress_type not in _METHODS:
+            why = "is encrypted" if member.flag_bits & _ENCRYPTED else "is packed by a method that Python lacks"
+            raise refusal("bad-archive", f"{quoted(member.filename)} {why}", self.address, hint="Unpack it yourself.")
+
+    def _status(self, member: tuple[zipfile.ZipInfo, int]) -> Status:
+        return Status(member[0].file_size, f"{member[0].file_size},{member[0].CRC}")
+
+    def content(self, name: str) -> Content | None:
+        member = self._member(name)[0]
+        return self._packed(member) if member.compress_type == zipfile.ZIP_STORED else None
+
+    def open(self, name: str) -> IO[bytes]:
+        member = self._member(name)[0]
+        return io.BufferedReader(_Unpacking(self._packed(member).open(), member))
+
+    def read(self, name: str) -> bytes:
+        member, end = self._member(name)
+        stream = io.BytesIO(self._content.read(member.header_offset, end))
+        stream.seek(_header_bytes(stream.read(_HEADER.size)))
+        with _explained():
+            return zipfile.ZipExtFile(stream, "r", member).read(member.file_size + 1)
+
+    def expect(self, name: str) -> None:
+        member, end = self._member(name)
+        self._content.expect(member.header_offset, min(end, member.header_offset + 2**24))
+
+    def _packed(self, member: zipfile.ZipInfo) -> Part:
+        start = member.header_offset
+        start += _header_bytes(self._content.read(start, start + _HEADER.size))
+        return Part(self._content, start, max(0, min(member.compress_size, self._content.size - start)))
+
+
+class _Unpacking(io.RawIOBase):
+    def __init__(self, packed: IO[bytes], member: zipfile.ZipInfo) -> None:
+        self._member = zipfile.ZipExtFile(packed, "r", member)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        with _explained():
+            return self._member.readinto(buffer)
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except (zipfile.BadZipFile, *FILE_ERRORS):
+        raise OSError("it is damaged inside its archive") from None
+
+
+def _header_bytes(header: bytes) -> int:
+    mark, name, extra = _HEADER.unpack(header)
+    if mark != b"PK\x03\x04":
+        raise OSError("it is damaged inside its archive")
+    return int(_HEADER.size + name + extra)
+
+
+def _name(member: zipfile.ZipInfo) -> str:
+    """macOS writes UTF-8 names without saying so."""
+    with contextlib.suppress(UnicodeError):
+        return member.filename if member.flag_bits & _UTF8 else member.filename.encode("cp437").decode()
+    return member.filename

@@ -1,0 +1,49 @@
+"""What this process has learnt of remote files and archives since a spec's data was last read."""
+
+from __future__ import annotations
+
+import os
+import threading
+from typing import TYPE_CHECKING, Any
+
+from pipeline_cli.store.shelf import Store
+
+if TYPE_CHECKING:
+    from pipeline_cli.locations.archives.base import Archive
+    from pipeline_cli.locations.background import Task
+    from pipeline_cli.locations.fetching import Fetcher
+
+
+class View:
+    def __init__(self, store: Store) -> None:
+        self.store, self.process = store, os.getpid()
+        # None where the name is a folder's, or nothing's.
+        self.archives: dict[str, Task[Archive[Any] | None]] = {}
+        self._fetcher: Fetcher | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def fetcher(self) -> Fetcher:
+        with self._lock:
+            if self._fetcher is None:
+                from pipeline_cli.locations.fetching import Fetcher
+
+                self._fetcher = Fetcher(self.store)
+            return self._fetcher
+
+
+_view: View | None = None
+
+
+def look_afresh(store: Store) -> None:
+    """Forgets every listing. What is fetched or unpacked from now on goes to this store."""
+    global _view
+    _view = View(store)
+
+
+def view() -> View:
+    # Connections and locks do not survive a fork.
+    if _view is None or _view.process != os.getpid():
+        look_afresh(_view.store if _view else Store.from_environment())
+    assert _view is not None
+    return _view

@@ -1,0 +1,44 @@
+"""Class numbers as the names that a data set's own description gives them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pipeline_cli.diagnostics import Mistake, PipeError
+from pipeline_cli.schema import Field
+from pipeline_cli.store.fingerprints import digest
+from pipeline_cli.tables.columns import Dense, Text, objects, to_bytes
+from pipeline_cli.tables.table import Table
+from pipeline_cli.tables.tensors import parse, serialize
+
+# Published test sets give this for a label that is kept secret.
+_UNLABELLED = -1
+
+
+def with_class_names(table: Table, classes: Mapping[str, Sequence[str]]) -> Table:
+    for name, names in classes.items():
+        if name in table.fields and (about := table.fields[name]).dtype != "string":
+            column = _named(table, name, [*map(to_bytes, names), b""])
+            table = table.plus(name, Field("string", about.shape), column)
+    return replace(table, key=digest(table.key, classes))
+
+
+def no_class_names() -> Mistake:
+    return Mistake("invalid-value", "the data's description names no classes", "Remove this.", ("class_names",))
+
+
+def _named(table: Table, name: str, words: list[bytes]) -> Text:
+    def codes(values: np.ndarray, position: int | None = None) -> np.ndarray:
+        numbers = np.nan_to_num(values, nan=_UNLABELLED).astype(np.int64)
+        if len(wrong := np.argwhere((numbers < _UNLABELLED) | (numbers >= len(words) - 1))):
+            message = f"'{name}' is {numbers[tuple(wrong[0])]}, but only {len(words) - 1} classes are named"
+            raise PipeError(table.fault(int(wrong[0, 0]) if position is None else position, "bad-value", message))
+        return numbers % len(words)
+
+    if isinstance(column := table.columns[name], Dense):
+        return Text.coded(codes(column.whole()), words)
+    rows, named = column.take(np.arange(table.length)), objects(words)
+    return Text.of(serialize(named[codes(parse(row), position)]) for position, row in enumerate(rows))

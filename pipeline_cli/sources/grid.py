@@ -1,0 +1,87 @@
+"""What CSV files and workbooks share: rows of cells under a header, and the options that type them."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Self
+
+from pydantic import model_validator
+
+from pipeline_cli.diagnostics import Mistake, alternatives, refusal
+from pipeline_cli.options import Names, Natural, Options, Scalar, invalid, option
+from pipeline_cli.schema import UNKNOWN, DType, Field, Schema
+from pipeline_cli.sources.base import ReadFile, Reading, check_default
+from pipeline_cli.sources.delimited.layout import Layout
+from pipeline_cli.sources.table_files import TableSource
+from pipeline_cli.tables.table import Table
+
+if TYPE_CHECKING:
+    from pipeline_cli.sources.delimited.cell_types import Rule
+
+
+class CsvColumn(Options):
+    """How to read one column."""
+
+    main = "dtype"
+    dtype: DType | None = option("The column's type, in place of the one found from its rows.", None)
+    default: Scalar | None = option("The value of a missing cell.", None)
+
+    @model_validator(mode="after")
+    def _default_fits(self) -> Self:
+        check_default(self.default, self.dtype)
+        return self
+
+
+class Grid(TableSource):
+    names: Names | None = option("The columns of files that have no header.", None, min_length=1)
+    columns: dict[str, CsvColumn] = option("Types and defaults by column. This does not select columns.", {})
+    missing: Names = option("More markers of a missing value, for every column.", [])
+    skip_rows: Natural | None = option("Lines above the header. By default, title rows are found.", None)
+    skip_footer: Natural = option("Rows to leave out at the end of each file, such as totals and notes.", 0)
+
+    @abstractmethod
+    def _reader(self, files: list[str], reading: Reading) -> ReadFile: ...
+
+    @model_validator(mode="after")
+    def _distinct_names(self) -> Self:
+        if self.names and len(set(self.names) - {""}) < len(self.names):
+            raise invalid("'names' should be distinct, and none empty", at=("names",))
+        return self
+
+    def _outline(self) -> Schema:
+        declared = {name: Field(column.dtype) if column.dtype else UNKNOWN for name, column in self.columns.items()}
+        return Schema(dict.fromkeys(self.names or (), UNKNOWN) | declared, open=self.names is None)
+
+    def _thousands(self) -> str | None:
+        return None
+
+    def _text_columns(self) -> Sequence[str]:
+        return ()
+
+    def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
+        table, sizes = self._assemble(files, reading, self._reader(files, reading))
+        if not table.fields and not table.faults:
+            raise refusal("empty-dataset", "the file is empty", files[0])
+        for name in self.columns if table.fields and not reading.expected else ():
+            if name not in table.fields:
+                hint = alternatives(name, table.fields, "columns")
+                raise Mistake("unknown-field", f"the file has no column '{name}'", hint, ("columns", name))
+        return table, sizes
+
+    def _rule(self, reading: Reading, name: str, layout: Layout) -> Rule:
+        from pipeline_cli.sources.delimited.cell_types import Rule
+
+        column = self.columns.get(name)
+        expected = reading.expected.get(name, UNKNOWN).dtype
+        # In new data, a column that the run does not need makes no record bad.
+        is_unused = bool(reading.expected) and name not in reading.expected
+        declared = column.dtype if column and not is_unused else None
+        return Rule(
+            "string" if name in self._text_columns() else expected or declared,
+            column.default if column else None,
+            tuple(self.missing),
+            layout.decimal,
+            self._thousands(),
+            allows_gaps=name in reading.expected and expected is None,
+        )

@@ -1,0 +1,1 @@
+"""Reads TFRecord files and the messages in them, without TensorFlow."""

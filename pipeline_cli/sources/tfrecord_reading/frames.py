@@ -1,0 +1,60 @@
+"""The framing of TFRecord files."""
+
+from __future__ import annotations
+
+import io
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import IO, Any
+
+import google_crc32c
+
+from pipeline_cli import limits
+from pipeline_cli.diagnostics import refusal, size_text
+
+_HEAD = struct.Struct("<QI")
+
+
+def read_frames(stream: IO[bytes], file: str) -> Iterator[tuple[int, bytes | None]]:
+    """Each record with its offset; None for one whose content fails its checksum."""
+    offset, row = 0, 1
+    while head := stream.read(_HEAD.size):
+        if len(head) < _HEAD.size:
+            raise refusal("bad-file", f"the file ends inside record {row}: it was cut short", file, row)
+        length, checksum = _HEAD.unpack(head)
+        if _checksum(head[:8]) != checksum:
+            hint = "If the file is compressed, set `compression`." if row == 1 else None
+            raise refusal("bad-file", f"there is no TFRecord frame at byte {offset:,}", file, row, hint=hint)
+        if length > limits.TFRECORD_BYTES:
+            message = f"record {row} claims {size_text(length)}, over the limit of {size_text(limits.TFRECORD_BYTES)}"
+            raise refusal("limit-exceeded", message, file, row)
+        content, tail = stream.read(length), stream.read(4)
+        if len(tail) < 4:
+            raise refusal("bad-file", f"the file ends inside record {row}: it was cut short", file, row)
+        yield offset + _HEAD.size, content if _checksum(content) == int.from_bytes(tail, "little") else None
+        offset, row = offset + _HEAD.size + length + 4, row + 1
+
+
+def _checksum(data: bytes) -> int:
+    crc = google_crc32c.value(data)
+    return int((crc >> 15 | crc << 17) + 0xA282EAD8 & 0xFFFFFFFF)
+
+
+class Inflated(io.RawIOBase):
+    """A zlib stream, which the standard library offers no file object for."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream, self._inflater = stream, zlib.decompressobj()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        piece = b""
+        while not piece and not self._inflater.eof:
+            packed = self._inflater.unconsumed_tail or self._stream.read(2**16)
+            if not (piece := self._inflater.decompress(packed, len(buffer))) and not packed:
+                raise EOFError("it ends before its compressed stream does")
+        buffer[: len(piece)] = piece
+        return len(piece)

@@ -1,0 +1,140 @@
+from __future__ import annotations
+
+import functools
+import itertools
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from pipeline_cli import limits
+from pipeline_cli.diagnostics import Diagnostic, PipeError, quoted, size_text
+from pipeline_cli.locations.access import content_of, stamp_file
+from pipeline_cli.locations.archives.tars import Span, plain_tar, tar_members
+from pipeline_cli.locations.contents import Content, Deferred
+from pipeline_cli.locations.failures import Unreachable
+from pipeline_cli.options import Names, option
+from pipeline_cli.sources.base import Reading
+from pipeline_cli.sources.globbing import is_clutter
+from pipeline_cli.sources.json_reading.records import Record, Tabulator, flat
+from pipeline_cli.sources.jsonl import JsonOptions
+from pipeline_cli.sources.spans import SPAN, SPAN_END, with_spans_resolved
+from pipeline_cli.store.shelf import Store
+from pipeline_cli.tables.assembly import Chunk
+from pipeline_cli.tables.cells import Cells, Kind
+from pipeline_cli.tables.columns import Text
+from pipeline_cli.tables.table import Table
+
+_CHUNK_RECORDS = 2**14
+# A hidden column, for messages.
+_NAME = "\0name"
+
+
+@dataclass
+class _Sample:
+    """The members that share a name up to its first dot."""
+
+    values: Record = field(default_factory=dict)
+    from_json: Record = field(default_factory=dict)
+    spans: dict[str, Span] = field(default_factory=dict)
+    suffixes: set[str] = field(default_factory=set)
+    fault: str | None = None
+
+    def record(self, taken: set[str]) -> Record:
+        """`taken` are the names of the fields that are not from JSON."""
+        return self.values | {f"json.{key}" if key in taken else key: it for key, it in self.from_json.items()}
+
+
+class WebDataset(JsonOptions):
+    """Tar shards, in which the files that share a name up to its first dot are one record. Each suffix is a field.
+
+    `cls` is an integer, `txt` is text, `json` gives its keys, and any other is bytes for `decode`.
+    """
+
+    suffixes = (".tar", ".tgz")
+
+    type: Literal["webdataset"]
+    merge: dict[str, Names] = option("Fields that take whichever of some suffixes a record has.", {})
+
+    def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
+        def opened(number: int, size: int) -> Content:
+            return _shard(files[number], reading.store, size)
+
+        table, sizes = super()._read_files(files, reading)
+        if isinstance(names := table.columns.get(_NAME), Text) and table.origins:
+            table = replace(table.minus(_NAME), origins=replace(table.origins, names=names))
+        return with_spans_resolved(table, sizes, opened), sizes
+
+    def _chunks(self, number: int, file: str, tabulator: Tabulator) -> Iterator[Chunk]:
+        shard, samples, failure = _shard(file, tabulator.reading.store).opened(), dict[str, _Sample](), None
+        try:
+            for name, span in tar_members(file, shard):
+                self._add(samples, name, span, shard)
+        except PipeError as error:
+            if isinstance(error, Unreachable) or not samples:
+                raise
+            # It may lack some of its members.
+            samples.popitem()
+            failure = error
+        numbered = enumerate(samples.items(), 1)
+        while piece := dict(itertools.islice(numbered, _CHUNK_RECORDS)):
+            yield _chunk(number, file, piece, tabulator)
+        if failure:
+            raise failure
+
+    def _add(self, samples: dict[str, _Sample], name: str, span: Span, shard: Content) -> None:
+        folder, slash, last = name.rpartition("/")
+        stem, _, suffix = last.partition(".")
+        if not suffix or any(map(is_clutter, name.split("/"))):
+            return
+        sample, suffix = samples.setdefault(folder + slash + stem, _Sample()), suffix.lower()
+        kind = suffix.rpartition(".")[2]
+        suffix = next((merged for merged, suffixes in self.merge.items() if suffix in suffixes), suffix)
+        if suffix in sample.suffixes:
+            sample.fault = f"{quoted(name)} is a second file for the field '{suffix}' of one record"
+        sample.suffixes.add(suffix)
+        if kind not in ("cls", "txt", "json"):
+            sample.spans[suffix] = span
+            return
+        try:
+            value = self._value(kind, span, shard)
+        except (ValueError, RecursionError) as error:
+            sample.fault = f"{quoted(name)} cannot be read: {error}"
+        else:
+            if suffix == "json" and isinstance(value, dict):
+                sample.from_json = flat(value)
+            else:
+                sample.values |= flat({suffix.removesuffix(".json") if isinstance(value, dict) else suffix: value})
+
+    def _value(self, kind: str, span: Span, shard: Content) -> Any:
+        if span.size > limits.JSON_LINE_CHARACTERS:
+            raise ValueError(f"it is over the limit of {size_text(limits.JSON_LINE_CHARACTERS)}")
+        text = shard.read(span.start, span.start + span.size).decode(self.encoding).removeprefix("\ufeff")
+        if kind == "cls" and not text.strip().removeprefix("-").isdecimal():
+            raise ValueError(f"{quoted(text)} is not an integer")
+        return int(text) if kind == "cls" else json.loads(text) if kind == "json" else text
+
+
+def _shard(file: str, store: Store, size: int = 0) -> Deferred:
+    content = content_of(file)
+    opener = functools.partial(plain_tar, file, content, stamp_file(file), store)
+    return Deferred(opener, size, is_remote=content.is_remote)
+
+
+def _chunk(number: int, file: str, piece: dict[int, tuple[str, _Sample]], tabulator: Tabulator) -> Chunk:
+    taken = {suffix for _, sample in piece.values() for suffix in sample.suffixes}
+    tabulator.known_text |= {suffix for suffix in taken if suffix.endswith("txt")}
+    records: dict[int, Record | Diagnostic] = {
+        row: Diagnostic("bad-row", sample.fault, file, row) if sample.fault else sample.record(taken)
+        for row, (_, sample) in piece.items()
+    }
+    chunk = tabulator.chunk(number, file, records)
+    kept, absent = [piece[row] for row in chunk.lines.tolist()], Span(0, 0)
+    columns = {_NAME: Cells(Text.of(name for name, _ in kept), Kind("text"))} if kept else {}
+    for suffix in dict.fromkeys(suffix for _, sample in kept for suffix in sample.spans):
+        spans = [sample.spans.get(suffix, absent) for _, sample in kept]
+        columns[SPAN + suffix] = Cells.of_numbers(np.array([it.start for it in spans]))
+        columns[SPAN_END + suffix] = Cells.of_numbers(np.array([it.start + it.size for it in spans]))
+    return replace(chunk, columns={**columns, **chunk.columns})
