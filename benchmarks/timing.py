@@ -23,7 +23,7 @@ def empty_store() -> None:
     shutil.rmtree(os.environ["PIPE_CACHE_DIR"], ignore_errors=True)
 
 
-def write_spec(path: Path, kind: str, data: Path, *steps: object, **rest: object) -> Path:
+def write_spec(path: Path, kind: str, data: Path | str, *steps: object, **rest: object) -> Path:
     path.write_text(json.dumps({"source": {"type": kind, "path": str(data)}, "transforms": steps, **rest}))
     return path
 
