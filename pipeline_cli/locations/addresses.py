@@ -18,7 +18,7 @@ COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst")
 
 
 def is_remote(address: str) -> bool:
-    return _SCHEME.match(address) is not None and not address.startswith("file://")
+    return "://" in address and _SCHEME.match(address) is not None and not address.startswith("file://")
 
 
 def is_web(address: str) -> bool:

@@ -16,7 +16,8 @@ import numpy as np
 from pipeline_cli.store.mapping import changed_file, guard_of
 
 
-@dataclass(frozen=True, slots=True)
+# Not frozen, which would double the cost of making one for each file.
+@dataclass(slots=True)
 class Status:
     size: int
     # Changes whenever the content may have.

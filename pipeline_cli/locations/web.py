@@ -37,7 +37,7 @@ _LINK = re.compile(r"""<a\s[^>]*?href=(["'])(.*?)\1""", re.IGNORECASE)
 Result = TypeVar("Result")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class WebStatus(Status):
     """The stamp is empty where only the content itself can tell whether it has changed."""
 
