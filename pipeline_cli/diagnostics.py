@@ -14,6 +14,10 @@ Severity = Literal["error", "warning", "note"]
 KeyPath = tuple[str | int, ...]
 
 notices = logging.getLogger("pipeline_cli")
+_SHORTEST_SECRET = 16
+_PLAIN_PARAMETERS = re.compile(
+    r"id|name|file|filename|path|version(id)?|generation|revision|ref|hidden|[^=]*\.\w+", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,11 @@ class Diagnostic:
     width: int = 1
     # Whether the rest of a data file is lost with it.
     ends_file: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("message", "file", "hint", "excerpt"):
+            if text := getattr(self, name):
+                object.__setattr__(self, name, redacted(text))
 
     @property
     def where(self) -> str:
@@ -80,13 +89,22 @@ def shown_path(path: str | os.PathLike[str]) -> str:
     return os.fspath(path).removeprefix(os.path.join(os.getcwd(), ""))
 
 
+def is_secret(parameter: str) -> bool:
+    """Whether a `name=value` of a query may be one, by its name or by the length of its value."""
+    name, _, value = parameter.partition("=")
+    is_named_so = re.search(r"sig|token|key|secret|pass|auth|credential|session|hmac|jwt|^code$", name, re.IGNORECASE)
+    return bool(is_named_so) or (len(value or name) >= _SHORTEST_SECRET and not _PLAIN_PARAMETERS.fullmatch(name))
+
+
 def redacted(text: str) -> str:
-    """With stars for the password and the query of any address in it. Its length stays."""
+    """With stars for the password of any address in it, and for a query that holds a secret. Its length stays."""
 
     def starred(url: re.Match[str]) -> str:
-        return re.sub(r"(?<=://)[^/?@]*:[^?@]*(?=@)|(?<=\?).+", lambda it: "*" * len(it[0]), url[0])
+        start, mark, query = url[0].partition("?")
+        start = re.sub(r"(?<=://)[^/@]*:[^@]*(?=@)", lambda it: "*" * len(it[0]), start)
+        return start + mark + ("*" * len(query) if any(map(is_secret, re.split("[&/]", query))) else query)
 
-    return re.sub(r"""\b[a-zA-Z][a-zA-Z0-9+]+://[^\s"']+""", starred, text)
+    return re.sub(r"""\b[a-zA-Z][a-zA-Z0-9+]+://?[^\s"']+""", starred, text) if ":/" in text else text
 
 
 def install_hint(extra: str) -> str:

@@ -6,6 +6,7 @@ import zipfile
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from harness import check, encoded, noise, tarred, zipped
 from source_kit import refusal, values
@@ -73,6 +74,8 @@ def test_tables_are_found_in_archives_and_in_archives_within_them(project):
     for rest, expected in {"": [1, 2], "/t": [1, 2], "/*/1?.csv": [2], "/b.zip": [3], "/b.zip/data.txt": [3]}.items():
         assert values(csv(f"{path}{rest}")) == {"x": expected}
     assert "Did you mean '9.csv'" in project.fault(csv("a.zip/t/9.cs")).hint
+    nested = project.write("nested.zip", zipped({"a.tgz": tarred({"a.csv": b"x\n5\n"}, "gz")}))
+    assert values(csv(nested / "a.tgz")) == {"x": [5]}
     project.write("folder.zip/a.csv", "x\n4\n")
     assert values(csv(project.root / "folder.zip")) == {"x": [4]}
 
@@ -95,7 +98,8 @@ def test_a_compressed_tar_is_read_once_until_it_changes(project, monkeypatch):
 
 def test_links_inside_a_tar_are_followed(project):
     members = {"t/1.csv": link("../data"), "data": b"x\n7\n", "t/2.csv": link("data", tarfile.LNKTYPE)}
-    assert values(csv(project.write("a.tar", tarred(members)) / "t")) == {"x": [7, 7]}
+    members |= {"u/3.csv": b"x\n8\n", "t/latest": link("../u"), "gone": link("nothing")}
+    assert values(csv(project.write("a.tar", tarred(members)) / "t")) == {"x": [7, 7, 8]}
 
 
 @pytest.mark.parametrize(
@@ -140,3 +144,13 @@ def test_a_damaged_member_is_a_bad_record_with_its_name(project):
     with pytest.raises(PipeError, match=r"(?s)damaged inside its archive") as raised:
         list(project.load(source, "decode").loader())
     assert raised.value.diagnostics[0].file.endswith(" 3.png")
+
+
+def test_a_member_that_is_read_by_range_is_checked_too(project):
+    pq.write_table(pa.table({"x": ["hello"]}), "a.parquet", compression=None)
+    content = zipped({"a.parquet": (project.root / "a.parquet").read_bytes()}, zipfile.ZIP_STORED)
+    source = {"type": "parquet", "path": str(project.write("a.zip", content))}
+    assert values(source) == {"x": ["hello"]}
+    # The archive's own list of members is as it was, so only another address reads it again.
+    source["path"] = str(project.write("b.zip", content.replace(b"hello", b"jello")))
+    assert "damaged inside its archive" in refusal(source).message

@@ -213,3 +213,6 @@ def test_a_run_in_a_bucket_resumes_predicts_and_exports(project, bucket, monkeyp
 def test_init_writes_a_spec_for_a_bucket(project, bucket):
     project.pipe("init", put_photos(bucket, project)["path"])
     assert column(pipeline_cli.load("pipe.yaml").dataset(), "label").count("a") == 4
+    project.pipe("inspect", "--plot", f"{bucket.root}/grid.png")
+    assert bucket.get("grid.png").startswith(b"\x89PNG")
+    project.pipe("init", "photos", "--output", f"{bucket.root}/pipe.yaml", status=2)

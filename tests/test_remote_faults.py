@@ -4,12 +4,13 @@ import sys
 
 import numpy as np
 import pytest
-from harness import encoded, noise, tarred
+from harness import column, encoded, noise, tarred, zipped
 from servers import CUT, Reply
 from source_kit import refusal, values
 
+import pipeline_cli
 from pipeline_cli import PipeError
-from pipeline_cli.locations import fetching
+from pipeline_cli.locations import fetching, signatures
 from pipeline_cli.locations.signatures import without_secrets
 from pipeline_cli.locations.web import ATTEMPTS
 
@@ -26,13 +27,6 @@ def csv(path):
 
 def first(fault):
     return str(fault[0])
-
-
-@pytest.fixture
-def no_waits(monkeypatch):
-    import s3fs
-
-    monkeypatch.setattr(s3fs.S3FileSystem, "retries", 2)
 
 
 @pytest.mark.parametrize("place", ["bucket", "web"])
@@ -55,7 +49,7 @@ def test_retries_are_bounded(project, web, fault):
 
 @pytest.mark.parametrize("place", ["bucket", "web"])
 @pytest.mark.parametrize("fault", [s3_error(500, "InternalError"), s3_error(403, "AccessDenied"), CUT], ids=first)
-def test_a_failure_is_neither_skipped_nor_remembered(project, request, no_waits, place, fault):
+def test_a_failure_is_neither_skipped_nor_remembered(project, request, place, fault):
     server = request.getfixturevalue(place)
     for number in range(4):
         server.put(f"photos/a/{number}.png", encoded(noise(4, 4, seed=number)))
@@ -160,3 +154,36 @@ def test_a_file_keeps_its_address_when_it_is_signed_again():
 
     assert address("X-Goog-Signature=1&Expires=2") == address("sig=3&se=4") == "https://example.org/a"
     assert len(np.unique([address(it) for it in ("id=1", "id=2", "photo=1", "photo=2")])) == 4
+
+
+def test_a_query_is_part_of_what_an_address_names(project, web):
+    def table(query):
+        return "x\n" + query.rpartition("=")[2][-1]
+
+    web.fault = lambda it: Reply(
+        200, zipped({"a.csv": table(it.query)}) if ".zip" in it.path else table(it.query).encode()
+    )
+    for name in ("a.csv?skip=", "a.csv?pageToken=", "a.csv?st=", "a.zip?version=", "a.zip/a.csv?key="):
+        assert project.columns(csv([f"{web.url}/{name}{n}" for n in (1, 2)])) == {"x": [1, 2]}
+    for name in ("export?format=csv&year=8", "a.zip?year=8"):
+        project.pipe("init", f"{web.url}/{name}", "--output", spec := f"{len(name)}.yaml")
+        signatures._as_written.clear()
+        assert column(pipeline_cli.load(spec).dataset(), "x") == [8]
+    project.pipe("init", f"{web.url}/a.csv?token=7", "--output", "b.yaml")
+    signatures._as_written.clear()
+    assert "whole address again" in project.refusal("count", "b.yaml")
+
+
+def test_a_signature_is_sent_for_each_file_of_a_range(project, web):
+    web.fault = lambda it: Reply(403) if it.query != "sv=1&sig=hush" else None
+    for number in range(2):
+        web.put(f"signed/{number}.csv", f"x\n{number}\n")
+    assert project.columns(csv(f"{web.url}/signed/{{0..1}}.csv?sv=1&sig=hush")) == {"x": [0, 1]}
+    assert "hush" not in project.refusal("validate", f"{web.url}/a.yaml?token=hush")
+
+
+def test_the_name_of_a_file_is_not_taken_for_the_cause(project, bucket):
+    bucket.fault = lambda it: s3_error(500, "InternalError", f"Could not reach {bucket.url}{it.path}")
+    bucket.put("aggregated/expired-401.csv", TABLE)
+    assert refusal(csv(f"{bucket.root}/aggregated/*.csv")).code == "network-error"
+    assert refusal(csv(f"{bucket.root}/aggregated/expired-401.csv")).code == "network-error"

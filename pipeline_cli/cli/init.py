@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -22,6 +23,10 @@ def init(
     format: OutputFormat = Format.text,
 ) -> None:
     """Look at some data, and write a first spec for it."""
+    if re.match(r"\w\w+:/", str(output)):
+        raise typer.BadParameter(
+            "a spec is read from a disk, so it cannot be written to an address", param_hint="--output"
+        )
     from pipeline_cli.starter import write_starter
 
     if output.exists():

@@ -15,18 +15,19 @@ def inspect(
     spec: SpecPath = None,
     take: Annotated[int, typer.Option("--take", min=0, help="How many elements to show.")] = 5,
     split: SplitOption = None,
-    plot: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Draw their images as a labelled grid.")] = None,
+    plot: Annotated[str | None, typer.Option(metavar="FILE.png", help="Draw their images as a labelled grid.")] = None,
     no_optimize: NoOptimize = False,
     overrides: Overrides = None,
     format: OutputFormat = Format.text,
     verbose: Verbose = False,
 ) -> None:
     """Show the first elements of a split, as a model would get them."""
-    if plot and plot.suffix.lower() not in (".png", ".jpg", ".jpeg"):
+    if plot and Path(plot).suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise typer.BadParameter("the name should end in .png or .jpg", param_hint="--plot")
     planner = opened(spec, overrides)
     split = chosen_split(planner, split)
     from pipeline_cli.engine.engine import Engine
+    from pipeline_cli.locations.mirrors import mirrored
 
     engine = Engine(planner)
     with waiting("Reading"):
@@ -34,7 +35,9 @@ def inspect(
         elements = engine.first(plan, take, optimize=not no_optimize)
     flow = plan.result
     if plot:
-        plot_elements(elements, flow, planner.spec.document.train, plot)
+        with mirrored(plot, writes=True) as mirror:
+            mirror.fetch(lambda _: False)
+            plot_elements(elements, flow, planner.spec.document.train, mirror.path)
         say(f"Drew {plot}", "dim", error=True)
     if format == Format.json:
         schema = {

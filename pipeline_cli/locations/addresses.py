@@ -13,7 +13,7 @@ from pipeline_cli.accents import as_on_disk
 from pipeline_cli.locations.signatures import without_secrets
 
 _SCHEME = re.compile(r"[a-zA-Z][a-zA-Z0-9+]+://")
-_ARCHIVE = re.compile(r"\.(zip|tar(\.(gz|bz2|xz|zst))?|tgz|tbz2?|txz|tzst)(?=/|$)", re.IGNORECASE)
+_ARCHIVE = re.compile(r"\.(zip|tar(\.(gz|bz2|xz|zst))?|tgz|tbz2?|txz|tzst)(\?[^/]*=[^/]*)?(?=/|$)", re.IGNORECASE)
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst")
 
 
@@ -94,7 +94,8 @@ def relative(address: str, folder: str) -> str:
 
 
 def file_name(address: str) -> str:
-    return os.path.basename(address.partition("?")[0] if is_web(address) else address)
+    name = os.path.basename(address)
+    return name.partition("?")[0] if is_web(address) else name
 
 
 def compression_of(address: str) -> str | None:

@@ -25,7 +25,7 @@ _CREDENTIALS = {
 # The first of these that a driver gives tells an object's version.
 _VERSIONS = ("generation", "ETag", "etag", "blob_id", "mtime", "LastModified", "last_modified", "modify", "created")
 _EXPIRED = re.compile(r"expired", re.IGNORECASE)
-_REFUSED = re.compile(r"\b40[13]\b|forbidden|credential|access denied|unauthori[sz]ed|gated", re.IGNORECASE)
+_REFUSED = re.compile(r"\b40[13]\b|forbidden|credential|access denied|unauthori[sz]ed|\bgated", re.IGNORECASE)
 
 
 def missing_extra(address: str, error: Exception) -> Unreachable:
@@ -36,8 +36,15 @@ def missing_extra(address: str, error: Exception) -> Unreachable:
     return unreachable("missing-library", f"{scheme}:// cannot be read: {error}", address, hint)
 
 
+def _without_names(cause: str, address: str) -> str:
+    """A file may be called expired.csv, or part-401."""
+    return re.sub(r"\S+://\S+", "", cause).replace(split_origin(address)[1].lstrip("/") or "\0", "")
+
+
 def refused(address: str, cause: object, hint: str | None) -> Unreachable:
-    what = "the credentials have expired" if _EXPIRED.search(str(cause)) else "access was refused"
+    what = (
+        "the credentials have expired" if _EXPIRED.search(_without_names(str(cause), address)) else "access was refused"
+    )
     return unreachable("access-denied", f"{what}: {cause}", address, hint)
 
 
@@ -61,6 +68,9 @@ class Provider:
         logging.getLogger("gcsfs").addHandler(_QUIET)
         with self._translated(address):
             self._files = driver(skip_instance_cache=True, **options)
+        if self._extra == "s3":
+            # It retries its own retries, and botocore's.
+            self._files.retries = 3
         self._buckets: set[str] = set()
 
     def status(self, address: str) -> Status:
@@ -112,7 +122,8 @@ class Provider:
         except Exception as error:
             # The drivers share no kinds of error.
             cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-            if isinstance(error, PermissionError) or _REFUSED.search(cause) or _EXPIRED.search(cause):
+            words = _without_names(cause, address)
+            if isinstance(error, PermissionError) or _REFUSED.search(words) or _EXPIRED.search(words):
                 raise refused(address, cause, _CREDENTIALS.get(self._extra)) from None
             if getattr(error, "errno", None) == errno.EINVAL and "Bad Request" in cause:
                 # An answer to HEAD has no body, so S3 does not say more.

@@ -5,52 +5,68 @@ from __future__ import annotations
 import hashlib
 import re
 
-# These say what is wanted. Any other parameter may be a secret.
-_HARMLESS = re.compile(
-    r"(format|id|gid|raw|download|dl|export|alt|name|file|filename|path|v|version|versionid|generation|revision|ref"
-    r"|page|w|h|width|height|size|hidden)=?",
-    re.IGNORECASE,
-)
-# These change whenever the same file is signed again.
+from pipeline_cli.diagnostics import is_secret
+from pipeline_cli.locations.failures import unreachable
+
+_SIGNATURE = re.compile(r"(^|&)(x-amz-|x-goog-)?sig(nature)?=", re.IGNORECASE)
+# Beside a signature, these change whenever the same file is signed again.
 _SIGNING = re.compile(
-    r"x-(amz|goog)-.*|.*(signature|token|accesskeyid|accessid)|sig|expires|policy|key-pair-id|s(v|s|rt?|pr?|t|e|i|ip|k\w+)",
+    r"(x-(amz|goog)-[^=]*|signature|sig|awsaccesskeyid|googleaccessid|expires|policy|key-pair-id"
+    r"|s(v|s|rt?|pr?|t|e|i|ip|dd|k(oid|tid|t|e|s|v)))=.*",
     re.IGNORECASE,
 )
 _PARTS = re.compile(r"([^/]*//)([^/?#]*@)?([^?#]*)\??([^#]*)")
+_HIDDEN = "hidden="
 PASSWORD_HINT = "Keep it in the provider's own settings, such as ~/.netrc for a web server."
 _as_written: dict[str, str] = {}
+# The signatures that were given for a folder or a pattern, by the folder.
+_for_folders: dict[str, str] = {}
 
 
 def without_secrets(url: str, archive: str | None = None) -> str:
-    """`archive` is the start of the URL that names one. The query is then sent for that, and not for its members."""
+    """`archive` is the start of the URL that names one. The query is then put there, before the member's name."""
     found = _PARTS.match(url)
     assert found is not None
     scheme, user, path, query = found.groups("")
-    public = scheme + path.rstrip("/")
+    start, member = (scheme + path).rstrip("/"), ""
     if archive:
-        requested, written = archive.replace(user, "", 1), archive + f"?{query}" * bool(query)
-    else:
-        public += _public_query(query)
-        requested, written = public, found[0]
-    if (user or query) and written != requested:
-        _as_written[requested] = written
-    return public
+        start, member = (outer := archive.replace(user, "", 1)), start.removeprefix(outer)
+        if not member and re.fullmatch(r"[^/]*=[^/]*(/[^=&]*)+", query) and _is_public(own := query.partition("/")[0]):
+            # It has been through here before.
+            query, member = own, query.removeprefix(own)
+    public, written = start + _public_query(query), (archive + f"?{query}" * bool(query) if archive else found[0])
+    if (user or query) and written != public and _HIDDEN not in query:
+        _as_written[public] = written
+        if query and public == start:
+            _for_folders[re.sub(r"/[^/]*[*{[].*", "", start)] = query
+    return public + member
+
+
+def _is_public(query: str) -> bool:
+    return _public_query(query) == f"?{query}"
 
 
 def _public_query(query: str) -> str:
-    kept, unknown = list[str](), list[str]()
-    for pair in filter(None, query.split("&")):
-        if not _SIGNING.fullmatch(name := pair.partition("=")[0]):
-            (kept if _HARMLESS.fullmatch(name) else unknown).append(pair.replace("/", "%2F"))
-    if unknown:
+    pairs = [pair for pair in query.split("&") if pair and not (_SIGNATURE.search(query) and _SIGNING.fullmatch(pair))]
+    kept = [pair.replace("/", "%2F") for pair in pairs if not is_secret(pair)]
+    if secrets := list(filter(is_secret, pairs)):
         # They may still be all that tells two files apart.
-        kept.append("hidden=" + hashlib.sha256("&".join(unknown).encode(errors="replace")).hexdigest()[:16])
+        kept.append(_HIDDEN + hashlib.sha256("&".join(secrets).encode(errors="replace")).hexdigest()[:16])
     return f"?{'&'.join(kept)}" if kept else ""
 
 
 def as_written(address: str) -> str | None:
-    """With its secrets, if it came with any."""
-    return _as_written.get(address)
+    """With its secrets, if it came with any. Raises Unreachable if it had some, and this process was not given them."""
+    if address in _as_written:
+        return _as_written[address]
+    if re.search(rf"[?&]{_HIDDEN}[0-9a-f]{{16}}$", address):
+        hint = "Give the whole address again, as with --set source.path=ADDRESS."
+        raise unreachable("access-denied", "a secret was left out of this address when it was saved", address, hint)
+    folder = address if _for_folders and "?" not in address else ""
+    while folder := folder.rpartition("/")[0]:
+        if folder in _for_folders:
+            return f"{address}?{_for_folders[folder]}"
+    return None
 
 
 def has_password(address: str) -> bool:

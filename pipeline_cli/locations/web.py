@@ -152,6 +152,8 @@ class Web:
         )
         try:
             result: Result = sync(self._files.loop, retrying, attempt)
+        except aiohttp.TooManyRedirects:
+            raise network_failure("the server redirects it again and again", address) from None
         except aiohttp.ClientResponseError as error:
             raise network_failure(f"the server answered {error.status} {error.message}", address) from None
         except (FileNotFoundError, Unreachable):

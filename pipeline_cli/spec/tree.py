@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from pipeline_cli import limits
-from pipeline_cli.diagnostics import Diagnostic, KeyPath, PipeError, Severity, redacted
+from pipeline_cli.diagnostics import Diagnostic, KeyPath, PipeError, Severity
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,100}|0o[0-7]{1,100}|0x[0-9a-fA-F]{1,100}")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
@@ -41,10 +41,8 @@ class Place:
 
     def diagnostic(self, code: str, message: str, hint: str | None = None, severity: Severity = "error") -> Diagnostic:
         lines = self.origin.lines
-        excerpt = redacted(lines[self.line - 1]) if self.line <= len(lines) else None
-        return Diagnostic(
-            code, redacted(message), self.origin.name, self.line, self.column, hint, severity, excerpt, self.width
-        )
+        excerpt = lines[self.line - 1] if self.line <= len(lines) else None
+        return Diagnostic(code, message, self.origin.name, self.line, self.column, hint, severity, excerpt, self.width)
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from pipeline_cli.diagnostics import Mistake, alternatives, notices, redacted, refusal
-from pipeline_cli.locations.addresses import absolute, archives_above
-from pipeline_cli.locations.signatures import PASSWORD_HINT, as_written, has_password
+from pipeline_cli.diagnostics import Mistake, alternatives, is_secret, notices, refusal
+from pipeline_cli.locations.addresses import absolute, is_web
+from pipeline_cli.locations.signatures import PASSWORD_HINT, has_password
 from pipeline_cli.locations.view import look_afresh
 from pipeline_cli.starter.draft import Draft
 from pipeline_cli.starter.locating import find_source
@@ -25,12 +25,12 @@ def write_starter(data: str, target: str | None, folder: Path) -> str:
     """The text of a spec that will be saved in `folder`."""
     look_afresh(Store.from_environment())
     if has_password(data):
-        raise refusal("invalid-value", "this address holds a password", redacted(data), hint=PASSWORD_HINT)
+        raise refusal("invalid-value", "this address holds a password", data, hint=PASSWORD_HINT)
     try:
         draft = Draft(find_source(address := absolute(data), wants_table=target not in (None, "label")))
     except Mistake as mistake:
         raise refusal(mistake.code, mistake.message, hint=mistake.hint) from None
-    if any(map(as_written, (address, *archives_above(f"{address}/")))):
+    if is_web(address) and any(map(is_secret, data.partition("?")[2].split("&"))):
         notices.info("The address's signature is kept out of the spec. Give all of it in a variable: path: ${URL}")
     table = settle(draft)
     target = target or next((name for name in table.fields if name.lower() in _TARGET_NAMES), None)
@@ -38,7 +38,7 @@ def write_starter(data: str, target: str | None, folder: Path) -> str:
         hint = alternatives(target, table.fields, "fields")
         if "names" in draft.source:
             hint = f"The data has no header, so its columns are numbered: the last is {list(table.fields)[-1]}."
-        raise refusal("unknown-field", f"there is no field '{target}'", redacted(data), hint=hint)
+        raise refusal("unknown-field", f"there is no field '{target}'", data, hint=hint)
     table = without_unlabelled_test(draft, table, target) if target else table
     has_images, stratify = add_images(draft, table, target), None
     if target:

@@ -10,7 +10,7 @@ from typing import Any
 from pipeline_cli.diagnostics import listing, notices, refusal, shown_path
 from pipeline_cli.images.files import is_image
 from pipeline_cli.locations.access import is_archive, is_folder, size_of
-from pipeline_cli.locations.addresses import compression_of, file_name, parent, plain_name
+from pipeline_cli.locations.addresses import compression_of, file_name, is_web, parent, plain_name
 from pipeline_cli.options import SPLIT_NAMES, SPLITS
 from pipeline_cli.sources import source_for_file
 from pipeline_cli.sources.globbing import entries, expand, is_as_written, walk
@@ -46,6 +46,8 @@ def find_source(path: str, *, wants_table: bool) -> dict[str, Any]:
 def _kind(file: str) -> str | None:
     if plain_name(file).endswith(WebDataset.suffixes):
         return "webdataset" if _is_shard(file) else None
+    if is_web(file) and re.search(r"[?&](format|output)=(csv|tsv)\b", file):
+        return "csv"
     return None if file_name(file) in _DESCRIPTIONS else source_for_file(file)
 
 

@@ -36,7 +36,8 @@ def plain_tar(address: str, content: Content, stamp: str, store: Store) -> Conte
         check_expansion(address, "the archive", size, content.size)
 
     try:
-        return Held(unpacked(address, stamp, store, lambda: decompressed(content.open(), compression), check))
+        # A member of a zip has another entry under its address, for its packed bytes.
+        return Held(unpacked(address, f"{stamp},tar", store, lambda: decompressed(content.open(), compression), check))
     except FILE_ERRORS as error:
         raise damaged(address, error) from None
 
@@ -69,9 +70,11 @@ def tar_members(address: str, content: Content) -> Iterator[tuple[str, Span]]:
     for name, target in links.items():
         for _ in range(_MOST_LINKS_FOLLOWED):
             target = links.get(target, target)
-        if target not in files:
-            raise refusal("bad-archive", f"the link {quoted(name)} leads to no file of the archive", address)
-        yield name, files[target]
+        if target in files:
+            yield name, files[target]
+        elif not f"{name}/".startswith(f"{target}/") and target != ".":
+            below = [file for file in files if file.startswith(f"{target}/")]
+            yield from ((name + file.removeprefix(target), files[file]) for file in below)
 
 
 def _target(address: str, name: str, link: tarfile.TarInfo) -> str:

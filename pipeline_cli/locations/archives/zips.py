@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from pipeline_cli.diagnostics import quoted, refusal
 from pipeline_cli.locations.archives.base import Archive, check_expansion, damaged
-from pipeline_cli.locations.contents import Content, Part, Status
+from pipeline_cli.locations.contents import Content, Deferred, Part, Status
 from pipeline_cli.locations.failures import FILE_ERRORS
 
 _ENCRYPTED, _UTF8 = 0x1, 0x800
@@ -49,7 +49,17 @@ class Zip(Archive[tuple[zipfile.ZipInfo, int]]):
 
     def content(self, name: str) -> Content | None:
         member = self._member(name)[0]
-        return self._packed(member) if member.compress_type == zipfile.ZIP_STORED else None
+        if member.compress_type != zipfile.ZIP_STORED:
+            return None
+
+        def checked() -> Content:
+            # Its checksum is of all of it, so a range can be trusted only after that.
+            with self.open(name) as stream:
+                while stream.read(2**22):
+                    pass
+            return self._packed(member)
+
+        return Deferred(checked, member.file_size, is_remote=self._content.is_remote)
 
     def open(self, name: str) -> IO[bytes]:
         member = self._member(name)[0]
