@@ -16,7 +16,8 @@ from pipeline_cli.sources.fixed_length import PackedField
 from pipeline_cli.sources.grid import CsvColumn
 from pipeline_cli.sources.tfrecord_reading.features import Feature
 from pipeline_cli.spec.document import Document, Runtime, Split
-from pipeline_cli.spec.training import MODELS, EarlyStopping, Optimizer, Train
+from pipeline_cli.spec.training import MODELS, EarlyStopping, FineTune, Optimizer, Train
+from pipeline_cli.tasks.options import TargetOptions
 from pipeline_cli.transforms import STEPS
 from pipeline_cli.transforms.map import Output
 
@@ -79,10 +80,12 @@ def pages() -> dict[str, str]:
             f"[Writing a spec](../spec.md) and [Training](../training.md) explain these. {bare}",
             _section("Top level", Document),
             _section("`split`", Split),
-            _section("`train`", Train),
+            _section("`train`", Train, TargetOptions.model_fields),
+            _section("A target's options", TargetOptions),
             _section("`train.optimizer`", Optimizer),
             _section("`train.early_stopping`", EarlyStopping),
             *(_section(f"`train.model`: `{type_name(model)}`", model, ["type"]) for model in MODELS),
+            _section("`train.model.fine_tune`", FineTune),
             _section("`runtime`", Runtime),
         ),
         "sources.md": _page(

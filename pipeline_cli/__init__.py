@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 from pipeline_cli.diagnostics import PipeError
 
 if TYPE_CHECKING:
-    from pipeline_cli.pipeline import Pipeline, load
+    from pipeline_cli.pipeline import Pipeline, load, load_run
 
-__all__ = ["PipeError", "Pipeline", "load"]
+__all__ = ["PipeError", "Pipeline", "load", "load_run"]
 
 
 def __getattr__(name: str) -> Any:

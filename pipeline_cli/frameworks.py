@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import logging
 import os
 import re
@@ -41,6 +42,11 @@ def import_tensorflow() -> None:
             import tensorflow
 
         tensorflow.get_logger().setLevel(logging.ERROR)
+
+
+def has_pretrained() -> bool:
+    """Whether the extra of that name is installed."""
+    return all(map(importlib.util.find_spec, ("keras_hub", "huggingface_hub", "safetensors")))
 
 
 def plain_message(error: Any) -> str:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 import pydantic
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -143,8 +144,19 @@ def as_list(value: Any) -> Any:
 Positive = Annotated[int, pydantic.Field(gt=0, lt=2**53)]
 Natural = Annotated[int, pydantic.Field(ge=0, lt=2**53)]
 Finite = Annotated[float, pydantic.Field(allow_inf_nan=False)]
+Share = Annotated[float, pydantic.Field(ge=0, le=1)]
+Weight = Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)]
 Scalar = bool | int | float | str
 # A column or class may well be called 2024.
 Name = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=Scalar)]
 Names = Annotated[list[Name], BeforeValidator(as_list, json_schema_input_type=Name | list[Name])]
+
+
+def _distinct(names: list[str]) -> list[str]:
+    if not names or len(set(names)) < len(names):
+        raise invalid("this should list some names, each once")
+    return names
+
+
+DistinctNames = Annotated[Names, AfterValidator(_distinct)]
 FunctionName = Annotated[str, pydantic.Field(pattern=r"^[\w.-]+:\w+$")]

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from pipeline_cli.engine.examples import Examples
     from pipeline_cli.engine.loader import Framework, Loader
     from pipeline_cli.plan.plan import Plan
+    from pipeline_cli.schema import Label
+    from pipeline_cli.training.predicting.api import Run
 
 
 def load(spec: str | os.PathLike[str] | None = None, *, overrides: Sequence[str] = ()) -> Pipeline:
@@ -30,6 +32,13 @@ def load(spec: str | os.PathLike[str] | None = None, *, overrides: Sequence[str]
     `overrides` are as for `--set`, such as "train.epochs=3". Raises PipeError with every fault that it finds.
     """
     return Pipeline(open_planner(spec, overrides))
+
+
+def load_run(folder: str | os.PathLike[str], *, overrides: Sequence[str] = ()) -> Run:
+    """Opens a finished run, to predict with. It imports TensorFlow, and any code that the run holds."""
+    from pipeline_cli.training.predicting.api import Run
+
+    return Run(os.fspath(folder), overrides)
 
 
 def open_planner(path: str | os.PathLike[str] | None, overrides: Sequence[str], *, tolerant: bool = False) -> Planner:
@@ -71,6 +80,23 @@ class Pipeline:
 
         return count_by_running(self._engine, split)
 
+    def classes(self, target: str | None = None) -> list[Label]:
+        """The target's classes or tags, in the order of their indices. Of several targets, name one."""
+        from pipeline_cli.engine.examples import Examples
+        from pipeline_cli.engine.targets import learn_targets
+
+        examples = Examples.of(self._engine)
+        tasks = {task.field: task for task in examples.supervision.tasks if task.has_classes}
+        if target not in tasks and (target is not None or len(tasks) != 1):
+            message = "name one of the targets that have classes" if tasks else "no target has classes"
+            hint = alternatives(target or "", tasks, "those") if tasks else None
+            raise refusal("invalid-value", message, self._planner.spec.path, hint=hint)
+        task = tasks[target or next(iter(tasks))]
+        if labels := task.labels(examples.targets[task.field]):
+            return list(labels)
+        [learnt] = learn_targets(examples, [task])
+        return list(range(len(learnt.goal.classes)))
+
     def dataset(
         self, split: str = "train", *, epoch: int | None = None, optimize: bool = True, supervised: bool = False
     ) -> tf.data.Dataset:
@@ -86,7 +112,7 @@ class Pipeline:
         plan, examples = self._plan(split, supervised)
         starts = map(Place, itertools.count() if epoch is None else itertools.repeat(epoch)).__next__
         program = self._engine.program(plan, optimize=optimize, coding=True)
-        return dataset_of(program, starts, examples and functools.partial(examples.as_pair, arrays=tensors))
+        return dataset_of(program, starts, examples and functools.partial(examples.as_given, arrays=tensors))
 
     def loader(
         self,
@@ -108,7 +134,7 @@ class Pipeline:
         plan, examples = self._plan(split, supervised)
         # An audit adds a node, and leaves the same records.
         steps = [(node.id, str(node.step)) for node in plan.nodes if not node.id.endswith(":audit")]
-        finish = examples.as_pair if examples else dict
+        finish = examples.as_given if examples else dict
         return Loader(self._engine.program(plan), steps, finish, epoch, framework, rank, world_size)
 
     def _plan(self, split: str, supervised: bool) -> tuple[Plan, Examples | None]:

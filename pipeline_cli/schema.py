@@ -17,8 +17,9 @@ DType = Literal[
     "float16", "float32", "float64", "string",
 ]  # fmt: skip
 # What a field is, as the source or the step that made it says. A `path` names a file, and `bytes` are a file's
-# content. A `constant` is the same for a whole file. A `value` is anything else.
-Kind = Literal["value", "constant", "path", "bytes", "image", "mask"]
+# content. A `constant` is the same for a whole file. A `per_box` field has an entry for each of the `boxes`.
+# A `value` is anything else.
+Kind = Literal["value", "constant", "path", "bytes", "image", "mask", "boxes", "per_box"]
 Shape = tuple[int | None, ...]
 Label = str | int | float | bool
 
@@ -41,9 +42,13 @@ class Field:
     one_hot: bool = False
     # The least and greatest values that a rescaled image can hold.
     bounds: tuple[float, float] | None = None
-    # For a mask, the images whose geometry it follows.
+    # For tags: a vector with a one for each of the `classes` that the record has.
+    multi_hot: bool = False
+    # For a mask or boxes, the images whose geometry it follows. With none, it waits for the next that is decoded.
     follows: frozenset[str] = frozenset()
-    # How the file writes a boolean, so that predictions can do the same.
+    # For a mask, the value of pixels that come from no part of its image.
+    blank: int = 0
+    # How the file writes a boolean, or what it puts between tags, so that predictions can do the same.
     spelling: str | None = field(default=None, compare=False)
 
     @property
@@ -137,6 +142,18 @@ class Count:
     def bound(self) -> int:
         """The size, or 0 if the stream is endless or nothing is known of it."""
         return self.size if self.size and self.size < UNBOUNDED // 2**16 else 0
+
+
+def label_text(label: Label, about: Field) -> str:
+    """A class as the data spells it."""
+    if isinstance(label, bool):
+        like = about.spelling or "true"
+        return str(label).upper() if like.isupper() else str(label) if like.istitle() else str(label).lower()
+    if isinstance(label, float):
+        return (
+            str(int(label)) if label.is_integer() else str(np.float32(label) if np.float32(label) == label else label)
+        )
+    return str(label)
 
 
 def shape_text(shape: Iterable[int | None]) -> str:

@@ -106,8 +106,55 @@ def visits() -> None:
     made("answers/visits.json").write_text(json.dumps(answer, default=str) + "\n")
 
 
+def board() -> tuple[Image.Image, Image.Image, dict[str, list[int]]]:
+    """One to three shapes, each kind in its own tint: the image, its mask, and each shape's box."""
+    mask, boxes = Image.new("L", (64, 48)), {}
+    kinds = random.permutation(3)[: random.integers(1, 4)].tolist()
+    for kind, lane in zip(kinds, random.permutation(3), strict=False):
+        alone, place = Image.new("L", mask.size), (11 + 21 * int(lane), int(random.integers(11, 38)))
+        sides = (48, 4, 3)[kind]
+        ImageDraw.Draw(alone).regular_polygon((*place, random.uniform(7, 10)), sides, random.uniform(-20, 20), 255)
+        mask.paste(kind + 1, mask=alone)
+        boxes[SHAPES[kind]] = list(alone.getbbox())
+    colours = random.integers(20, 110, (4, 3)) + np.eye(4, 3, -1) * 140
+    return Image.fromarray(colours.astype(np.uint8)[np.asarray(mask)]), mask, boxes
+
+
+def boards() -> None:
+    rows, coco = [], {"images": [], "annotations": []}
+    coco["categories"] = [{"id": number, "name": name} for number, name in enumerate(SHAPES)]
+    for number in range(96):
+        image, mask, boxes = board()
+        image.save(made(f"boards/images/{number}.png"), optimize=True)
+        mask.save(made(f"boards/masks/{number}.png"), optimize=True)
+        centre = np.argwhere(np.asarray(mask)).mean(0)[::-1].round(1).tolist()
+        rows.append({"photo": f"images/{number}.png", "tags": sorted(boxes), "centre": centre})
+        coco["images"].append({"id": number, "file_name": f"{number}.png"})
+        for name, (left, top, right, bottom) in boxes.items():
+            found = {"image_id": number, "category_id": SHAPES.index(name)}
+            coco["annotations"].append(found | {"bbox": [left, top, right - left, bottom - top]})
+        if number < 6:
+            voc_and_yolo(number, boxes)
+    made("boards/boards.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    made("boards/coco.json").write_text(json.dumps(coco) + "\n")
+    made("boards/train.txt").write_text("".join(f"images/{number}.png\n" for number in range(6)))
+    made("boards/data.yaml").write_text(f"train: train.txt\nnames: [{', '.join(SHAPES)}]\n")
+
+
+def voc_and_yolo(number: int, boxes: dict[str, list[int]]) -> None:
+    xml, lines = f"<annotation>\n<filename>{number}.png</filename>\n", ""
+    for name, box in boxes.items():
+        sides = "".join(f"<{key}>{it}</{key}>" for key, it in zip(("xmin", "ymin", "xmax", "ymax"), box, strict=True))
+        xml += f"<object><name>{name}</name><bndbox>{sides}</bndbox></object>\n"
+        start, end = np.reshape(box, (2, 2)) / (64, 48)
+        lines += f"{SHAPES.index(name)} {' '.join(f'{it:.6f}' for it in (*(start + end) / 2, *(end - start)))}\n"
+    made(f"boards/annotations/{number}.xml").write_text(xml + "</annotation>\n")
+    made(f"boards/labels/{number}.txt").write_text(lines)
+
+
 if __name__ == "__main__":
     image_sets()
     signals()
     records()
     visits()
+    boards()

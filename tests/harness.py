@@ -23,8 +23,11 @@ FIXTURES = Path(__file__).parent / "fixtures"
 PIPE = [sys.executable, "-m", "pipeline_cli"]
 PENGUINS = {"type": "csv", "path": str(ROOT / "sample_data/penguins/penguins.csv")}
 SHAPES = {"type": "image_folder", "path": str(ROOT / "sample_data/shapes")}
+BOARDS = ROOT / "sample_data/boards"
 CSV = {"type": "csv", "path": "*.csv"}
 PHOTOS = {"type": "image_folder", "path": "photos"}
+MASKED = {"type": "files", "path": "images", "beside": {"mask": "../masks/{stem}.png"}}
+MASK = {"decode": {"format": "mask", "field": "mask"}}
 HOLD_OUT = {"train": 0.75, "validation": 0.25}
 _ENDLESS_SAMPLE = 30
 

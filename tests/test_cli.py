@@ -10,12 +10,16 @@ from PIL import Image
 CONFIGS = sorted((ROOT / "configs").glob("*.yaml"))
 
 
-@pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "config",
+    [pytest.param(it, marks=[pytest.mark.network] * ("hf://" in it.read_text()), id=it.stem) for it in CONFIGS],
+)
 def test_every_config_is_sound_and_runs(project, config):
     assert project.codes(str(config)) == []
     trains = "train" in project.json("explain", config, "--resolved")
     is_quick_start = config.stem in ("shapes", "penguins")
-    result = project.json("run", config, *(["--set", "train.epochs=1"] if trains and not is_quick_start else []))
+    briefly = ["--set", "train.epochs=1", *["--set", "train.model.fine_tune=null"] * (config.stem == "pretrained")]
+    result = project.json("run", config, *(briefly if trains and not is_quick_start else []))
     if is_quick_start:
         assert result["validation"]["accuracy"] > 0.9
     elif trains:
@@ -93,7 +97,7 @@ def test_init_finds_split_folders_and_the_spec_trains(project):
     for number in range(24):
         project.image(f"data/{'Train' if number < 20 else 'test'}/{'ab'[number % 2]}/{number}.png")
     project.pipe("init", "data")
-    assert set(project.json("run", "--set", "train.epochs=1")) == {"history", "validation", "test"}
+    assert set(project.json("run", "--set", "train.epochs=1")["baseline"]) == {"validation", "test"}
 
 
 def test_explain_gives_reasons_and_sizes(project):

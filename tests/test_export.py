@@ -4,7 +4,7 @@ import tensorflow as tf
 from harness import read_csv
 
 from pipeline_cli.schema import Field
-from pipeline_cli.training.served_values import ServedValue
+from pipeline_cli.training.serving.served_values import ServedValue
 
 OPTIONS = {"path": "t.csv", "missing": ["?", "-999"], "columns": {"z": {"default": -9}, "kind": {"default": "q"}}}
 

@@ -1,13 +1,14 @@
 """`pipe init` on data as it is handed round."""
 
 import json
+import sys
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from harness import column, encoded, noise, tarred, zipped
+from harness import BOARDS, ROOT, column, encoded, noise, tarred, zipped
 
 import pipeline_cli
 from pipeline_cli.lint.check import build
@@ -180,3 +181,67 @@ def test_an_archive_is_looked_into(project, pack):
         project.pipe("init", archive, "--output", f"{kind}.yaml")
         assert f"type: {kind}" in (project.root / f"{kind}.yaml").read_text()
         assert len(column(pipeline_cli.load(f"{kind}.yaml").dataset(), "label")) == 4
+
+
+def started(project, *args):
+    project.pipe("init", *args)
+    return project.json("explain", "--resolved")
+
+
+@pytest.mark.parametrize(
+    ("images", "masks", "scale"),
+    [
+        ("train/images/{}.jpg", "train/masks/{}.png", 1),
+        ("JPEGImages/{}.jpg", "SegmentationClass/{}.png", 1),
+        ("all/{}.png", "all/{}_mask.png", 255),
+    ],
+)
+def test_images_beside_masks(project, images, masks, scale):
+    for number in range(4):
+        project.image("data/" + images.format(number))
+        project.image("data/" + masks.format(number), np.eye(8, 12, dtype=np.uint8) * scale)
+    assert started(project, "data")["train"]["target"] == "mask"
+    [(_, target)] = pipeline_cli.load("pipe.yaml").loader(supervised=True)
+    assert target[..., 0].tolist() == [np.eye(8, 12).tolist()] * 4
+
+
+def test_a_table_of_images_and_masks_trains_and_predicts_a_folder(project):
+    scenes = ROOT / "sample_data/scenes"
+    assert started(project, scenes / "scenes.csv")["source"]["path_column"] == ["photo", "mask"]
+    project.pipe("run", "--output", "run", "--set", "train.epochs=1", "--set", "train.model={type: unet, filters: 2}")
+    assert project.json("predict", "run", scenes / "photos", "--output", "said")["predicted"] == 24
+
+
+@pytest.mark.parametrize(("kind", "name"), [("coco", "coco.json"), ("voc", "annotations"), ("yolo", "")])
+def test_layouts_of_boxes(project, kind, name):
+    assert started(project, BOARDS / name)["source"]["type"] == kind
+    assert project.json("inspect")["schema"]["boxes"]["shape"] == [None, None, 4]
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "task"),
+    [
+        ("tags", ["a b", "a", "b c", "c", "", "a b c"], "multilabel"),
+        ("y", ["a|b", "a", "b|c", "c", "b", "a|c"], "multilabel"),
+        ("y", ["['a', 'b c']", "['a']", "[]"] * 2, "multilabel"),
+        ("y", ["red fox", "grey wolf", "red deer"] * 2, None),
+    ],
+)
+def test_tags_are_told_from_classes_of_several_words(project, name, values, task):
+    save(project, "data.csv", x=A, **{name: values * 20})
+    assert started(project, "data.csv", "--target", name)["train"].get("task") == task
+
+
+def test_codes_are_categorised_and_training_stops_early(project):
+    save(project, "data.csv", weekday=np.arange(120) % 5, hours_per_week=np.arange(120) % 4, label=Z)
+    spec = started(project, "data.csv")
+    assert [step["categorize"]["fields"] for step in spec["transforms"] if "categorize" in step] == [["weekday"]]
+    assert spec["train"]["early_stopping"]
+
+
+def test_few_photos_get_a_pretrained_model_or_the_way_to_one(project, monkeypatch):
+    project.photos(size=(100, 120))
+    assert started(project, "photos")["train"]["model"]["type"] == "pretrained"
+    monkeypatch.setitem(sys.modules, "keras_hub", None)
+    assert "[pretrained]" in project.pipe("init", "photos", "--output", "plain.yaml").stderr
+    assert "model" not in project.json("explain", "plain.yaml", "--resolved")["train"]

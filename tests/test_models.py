@@ -5,10 +5,18 @@ from harness import inline
 
 from pipeline_cli.schema import Field
 from pipeline_cli.spec.training import Application, Layers, Linear, Python
-from pipeline_cli.training.models import build_model, computing_in
-from pipeline_cli.training.targets import Goal
+from pipeline_cli.tasks.base import Goal
+from pipeline_cli.tasks.classification import Classification
+from pipeline_cli.tasks.options import TargetOptions
+from pipeline_cli.tasks.regression import Regression
+from pipeline_cli.training.models.building import build_network, computing_in
+from pipeline_cli.training.models.tables import along_quantiles
 
-PAIR = Goal(("a", "b"))
+PAIR, AMOUNT = Classification("y", TargetOptions(), Goal(("a", "b"))), Regression("y", TargetOptions())
+
+
+def build_model(options, features, task):
+    return build_network(options, features, [task], sample=None).model
 
 
 @pytest.mark.parametrize(("count", "one_hot"), [(1, False), (1, True), (3, True), (300, False)])
@@ -16,7 +24,7 @@ def test_a_category_that_train_never_had_has_no_effect(count, one_hot):
     about = Field(
         *(("float32", (count + 1,)) if one_hot else ("int64", ())), classes=tuple(range(count)), one_hot=one_hot
     )
-    model = build_model(Linear(type="linear"), {"k": about}, Goal())
+    model = build_model(Linear(type="linear"), {"k": about}, AMOUNT)
     values = np.array([0, count])
     known, unseen = model({"k": np.eye(count + 1)[values] if one_hot else values}).numpy()[:, 0]
     assert known != 0 and unseen == (known if count == 1 else 0)
@@ -46,7 +54,7 @@ def test_a_sequential_of_ones_own_scales_uint16_under_float16(project):
     )
     options = Python(type="python", function="net:build", folder=str(project.root))
     with computing_in("mixed_float16"):
-        model = build_model(options, {"x": Field("uint16", (1,))}, Goal())
+        model = build_model(options, {"x": Field("uint16", (1,))}, AMOUNT)
     assert model({"x": np.array([[65535]], np.uint16)}).numpy().item() == pytest.approx(0.65535)
 
 
@@ -79,3 +87,12 @@ def test_normalization_layers_are_adapted_on_train(project, model):
     found = keras.models.load_model("cut/model.keras").get_weights()
     np.testing.assert_allclose(found[:2], [images.mean((0, 1, 2)), images.var((0, 1, 2))], rtol=1e-4)
     np.testing.assert_allclose(found[3:5], [[0] * 3, [1] * 3], atol=1e-4)
+
+
+def test_bins_give_each_numbers_place_along_its_quantiles():
+    given, sample = {"x": keras.Input((), name="x")}, np.array([0, 10, 20, 100.0])
+    shares, nearness = keras.Model(given, along_quantiles(given, {"x": sample}, 8))(
+        {"x": np.array([-5, 15, 40, 500.0])}
+    )
+    np.testing.assert_allclose(shares + 0.5, [[0, 0, 0], [1, 0.5, 0], [1, 1, 0.25], [1, 1, 1]], atol=1e-6)
+    np.testing.assert_allclose(nearness, [[0, 0], [0.5, 0.5], [0, 0.75], [0, 0]], atol=1e-6)

@@ -110,8 +110,8 @@ def test_a_version_1_run_and_spec_still_open(project):
 
 
 def test_what_is_no_run_is_named(project):
-    project.write("run/run.json", '{"format_version": 2}')
-    assert "format version 2" in project.refusal("evaluate", "run")
+    project.write("run/run.json", '{"format_version": 99}')
+    assert "format version 99" in project.refusal("evaluate", "run")
     assert "not a run folder" in project.refusal("predict", ".", "a.csv")
 
 

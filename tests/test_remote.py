@@ -16,7 +16,7 @@ from source_kit import values
 
 import pipeline_cli
 from pipeline_cli.locations import fetching
-from pipeline_cli.training.fitting import Fitting
+from pipeline_cli.training.fitting.epochs import Fitting
 
 IMAGES = {f"{'ab'[n % 2]}/caf\u00e9 #{n}+%.png": encoded(noise(10 + n, 14, seed=n)) for n in range(8)}
 STEPS = ("decode", {"resize": 4}, {"drop": ["path"]}, "shuffle", {"batch": 3})

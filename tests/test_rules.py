@@ -20,7 +20,8 @@ EACH_RULE = pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.find.__
 def at_root(project, monkeypatch):
     monkeypatch.chdir(ROOT)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=16 * 10**9))
-    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    for extra in ("pillow_heif", "keras_hub"):
+        monkeypatch.setitem(sys.modules, extra, None)
     return project
 
 

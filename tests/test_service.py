@@ -11,7 +11,7 @@ import time
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import PENGUINS, PHOTOS, PIPE, ROOT, SHAPES, inline, rows
+from harness import BOARDS, MASK, MASKED, PENGUINS, PHOTOS, PIPE, ROOT, SHAPES, inline, rows
 
 from pipeline_cli.runtime.service import client, recipes, servers
 from pipeline_cli.transforms import decode
@@ -92,6 +92,12 @@ def test_workers_give_what_a_local_run_gives(project, monkeypatch):
             {"batch": 50},
         )
         assert same_as_local(project, address, PENGUINS, *table, {"repeat": 2}, {"batch": 7})
+        boxes, masks = ({"type": "coco", "path": f"{BOARDS}/coco.json"}, {**MASKED, "path": f"{BOARDS}/images"})
+        assert same_as_local(project, address, boxes, "decode", {"random_crop": 30}, "rand_augment", {"batch": 40})
+        padded = "decode", MASK, {"resize": {"size": 16, "fit": "pad"}}, {"batch": 40}, "cutmix"
+        assert same_as_local(project, address, masks, *padded, train={"target": "mask", "ignore_class": 9})
+        mixed = {"balance": "label"}, "decode", {"resize": 8}, {"batch": 90}, "mixup"
+        assert same_as_local(project, address, SHAPES, *mixed, train={"target": "label"})
         project.photos(40)
         project.write("photos/a/bad.png", "junk")
         assert same_as_local(project, address, PHOTOS, "decode", {"filter": "height(image) > 12"}, on_error="skip")

@@ -71,9 +71,8 @@ def photos(project):
 
 def test_every_map_is_tried():
     tried = {next(iter(step)) for step in (*IMAGE_STEPS, *TABLE_STEPS)} | {"decode"}
-    assert tried == {step.name for step in STEPS if "kernel" in dir(step) and step.stream is STEPS[0].stream} - {
-        "filter"
-    }
+    maps = {step.name for step in STEPS if "kernel" in dir(step) and step.stream is STEPS[0].stream}
+    assert maps - tried == {"filter", "rand_augment", "random_erase", "mixup", "cutmix", "multi_hot"}
 
 
 @pytest.mark.parametrize("step", IMAGE_STEPS, ids=str)

@@ -8,6 +8,7 @@ from harness import CSV, HOLD_OUT, check, column, inline, numbers
 from pipeline_cli.transforms import STEPS, fitted
 
 TABLE = inline(x=[1.0, None, 3.0, 8.0], n=[10, 2, 2, 7], word=["b", "a", "", "a"], digits=["1", "2", "3", "4"])
+ONE_HOT_BATCHES = ["decode", {"resize": 6}, {"categorize": {"fields": "label", "one_hot": True}}, {"batch": 4}]
 EVERY_STEP = {
     "decode": ["decode"],
     "resize": ["decode", {"resize": [6, 8]}],
@@ -17,6 +18,12 @@ EVERY_STEP = {
     "random_flip": ["decode", {"random_flip": "both"}],
     "random_rotate": ["decode", "random_rotate"],
     "random_color": ["decode", {"random_color": {"hue": 0.1}}],
+    "rand_augment": ["decode", {"rand_augment": {"count": 4}}],
+    "random_erase": ["decode", "random_erase"],
+    "mixup": [*ONE_HOT_BATCHES, {"mixup": {"targets": "label"}}],
+    "cutmix": [*ONE_HOT_BATCHES, {"cutmix": {"targets": "label"}}],
+    "balance": [{"balance": {"field": "label", "shares": {"a": 0.8}}}, "decode", "random_flip"],
+    "multi_hot": [{"multi_hot": "label"}],
     "rescale": ["decode", {"rescale": {"scale": 2 / 255, "offset": -1}}],
     "map": ["decode", {"map": {"fields": {"light": "mean(image) / height(image)", "half": "image // 2"}}}],
     "filter": ["decode", {"filter": "height(image) > 11"}],

@@ -10,8 +10,8 @@ from harness import HOLD_OUT, PENGUINS, PHOTOS, SHAPES, inline, read_csv
 import pipeline_cli
 from pipeline_cli.runtime.devices import place
 from pipeline_cli.spec.document import Runtime
-from pipeline_cli.training import provenance
-from pipeline_cli.training.fitting import Fitting
+from pipeline_cli.training.fitting.epochs import Fitting
+from pipeline_cli.training.runs import provenance
 
 SPECIES = {"target": "species", "epochs": 2}
 FEW_SHAPES = ["shuffle", {"take": 24}, "decode", {"resize": 32}, {"batch": 8}]
@@ -349,7 +349,7 @@ def test_a_table_that_is_replaced_after_planning_stops_the_run(project, monkeypa
     source = {"type": "csv", "path": "a.csv"}
     project.spec({"type": "zip", "sources": [inline(z=[1, 2]), source]} if is_zipped else source, train={"target": "y"})
     monkeypatch.setattr(
-        "pipeline_cli.training.run.fingerprint_data",
+        "pipeline_cli.training.runs.training.fingerprint_data",
         lambda planner: path.write_text("x,y\n5,b\n66,a\n") and fingerprint(planner),
     )
     [found] = project.json("run", "--output", "run", status=1)["diagnostics"]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from pipeline_cli.audit.annotations import unfit_annotations
 from pipeline_cli.audit.duplicates import find_duplicates
 from pipeline_cli.audit.files import lost_transparency, read_files
 from pipeline_cli.audit.leaks import target_leaks
@@ -13,6 +14,7 @@ from pipeline_cli.audit.summary import absent_classes, class_balance, image_size
 from pipeline_cli.diagnostics import Diagnostic, shown_path
 from pipeline_cli.lint.check import unsilenced
 from pipeline_cli.plan.planner import Planner
+from pipeline_cli.sources.annotations.base import ORPHAN
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,12 @@ def audit(planner: Planner, progress: Callable[[int, int], None]) -> Audit:
         *planner.table.faults,
         *files.faults,
         *lost_transparency(planner.table, files),
-        *(remark for remark in planner.table.remarks if remark.severity == "warning" and remark.code != "split-leak"),
+        *unfit_annotations(planner, files),
+        *(
+            replace(remark, severity="error") if remark.code == ORPHAN else remark
+            for remark in unsilenced(planner.table.remarks, planner.spec)
+            if remark.severity == "warning" and remark.code != "split-leak"
+        ),
         *find_duplicates(planner, files.digests, label),
         *(replace(found, file=planner.spec.path) for found in absent_classes(balance, label)),
         *target_leaks(planner),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -32,6 +32,12 @@ class Files:
     # By position, a hash of the record's first file.
     digests: dict[int, int] = field(default_factory=dict)
     sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
+    # By the field that is decoded into, and then by position.
+    shapes: defaultdict[str, dict[int, tuple[int, int]]] = field(default_factory=lambda: defaultdict(dict))
+    # By the field of masks and then by value, the positions of those that have it.
+    mask_values: defaultdict[str, defaultdict[int, list[int]]] = field(
+        default_factory=lambda: defaultdict(lambda: defaultdict(list))
+    )
     # By position, the images whose transparency is lost: their files, or None for bytes in a table.
     transparent: dict[int, str | None] = field(default_factory=dict)
 
@@ -55,6 +61,8 @@ class _Content:
     # An image's height and width.
     size: tuple[int, int] | None = None
     loses_alpha: bool = False
+    # Those of a mask.
+    values: tuple[int, ...] = ()
     # Why it cannot be read.
     cause: str | None = None
 
@@ -81,8 +89,13 @@ def read_files(planner: Planner, progress: Callable[[int, int], None]) -> Files:
                     if found.cause:
                         bad[position] = _fault(planner.table, position, source, found.cause)
                         continue
-                    files.digests.setdefault(position, found.digest)
-                    files.sizes.update([found.size] if found.size else [])
+                    if found.size:
+                        files.shapes[task.step.output if task.is_decoded else task.step.field][position] = found.size
+                    for value in found.values:
+                        files.mask_values[task.step.output][value].append(position)
+                    if task.step.format != "mask":
+                        files.digests.setdefault(position, found.digest)
+                        files.sizes.update([found.size] if found.size else [])
                     if found.loses_alpha:
                         files.transparent[position] = source if isinstance(source, str) else None
                 progress(done := done + len(part), total)
@@ -97,6 +110,8 @@ def _read(task: _Task, source: str | bytes) -> _Content:
         content, size, loses_alpha = content_of(source), None, False
         if task.is_decoded or (isinstance(source, str) and is_image(source)):
             value = task.step.codec(Scope())(content)
+            if isinstance(value, np.ndarray) and task.step.format == "mask":
+                return _Content(size=(value.shape[0], value.shape[1]), values=tuple(np.unique(value).tolist()))
             if isinstance(value, np.ndarray) and task.step.format == "image":
                 loses_alpha = task.drops_alpha and is_transparent(content)
                 # Hashing pixels also finds a copy that was saved with other metadata, or in another lossless format.

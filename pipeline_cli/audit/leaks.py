@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -10,13 +10,19 @@ from pipeline_cli.diagnostics import Diagnostic, Mistake
 from pipeline_cli.plan.leaks import find_leaks
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.plan.supervision import supervise, unprepared
+from pipeline_cli.tasks.base import Task
 
 
 def target_leaks(planner: Planner) -> Iterator[Diagnostic]:
     if (supervision := supervise(planner)) is None:
         return
-    plan, target = planner.plan("train"), supervision.target
-    flows = {name: unprepared(plan, name) for name in (*supervision.features, target)}
+    for task in (task for task in supervision.tasks if task.has_one_class or not task.has_classes):
+        yield from _leaks_of(planner, task, supervision.features)
+
+
+def _leaks_of(planner: Planner, task: Task, features: Sequence[str]) -> Iterator[Diagnostic]:
+    plan, target = planner.plan("train"), task.field
+    flows = {name: unprepared(plan, name) for name in (*features, target)}
     columns = {
         name: flow.index[name]()
         for name, flow in flows.items()
@@ -25,6 +31,6 @@ def target_leaks(planner: Planner) -> Iterator[Diagnostic]:
     if (column := columns.pop(target, None)) is None:
         return
     rows = np.concatenate([planner.plan(split).result.fit_rows for split in planner.rows])
-    for leak in find_leaks(target, column, columns, rows, is_class=supervision.task == "classification"):
+    for leak in find_leaks(target, column, columns, rows, is_class=task.has_one_class):
         message = f"{leak.reason}, so scores will flatter unless that is known at prediction too"
         yield planner.spec.locate(Mistake("target-leak", message, at=("train", "target")), "warning")

@@ -11,9 +11,11 @@ import numpy as np
 from pipeline_cli.accents import composed
 from pipeline_cli.diagnostics import Diagnostic, listing, quoted
 from pipeline_cli.plan.planner import Planner
-from pipeline_cli.plan.supervision import label_text
+from pipeline_cli.schema import label_text
 from pipeline_cli.tables.columns import factorize, is_missing, natural_key
 from pipeline_cli.tables.table import Table
+from pipeline_cli.tasks import TASKS
+from pipeline_cli.tasks.options import TargetOptions
 
 Balance = dict[str, dict[str, int]]
 
@@ -21,12 +23,14 @@ Balance = dict[str, dict[str, int]]
 def label_field(planner: Planner) -> str | None:
     """The field that holds classes, if there is one."""
     document = planner.spec.document
-    name = document.train.target if document.train else (document.split and document.split.stratify) or "label"
-    about = planner.schema.fields.get(name) or planner.plan(next(iter(planner.rows))).result.schema.fields.get(name)
-    task = document.train.task if document.train else None
-    if about is None or about.shape or task == "regression" or (about.is_float and task is None):
-        return None
-    return name
+    unsupervised = {(document.split and document.split.stratify) or "label": TargetOptions()}
+    for name, options in (document.train.targets if document.train else unsupervised).items():
+        about = planner.schema.fields.get(name) or planner.plan(next(iter(planner.rows))).result.schema.fields.get(name)
+        if about is None or about.shape or about.kind == "path" or options.separator:
+            continue
+        if TASKS[options.task].has_one_class if options.task else not about.is_float:
+            return name
+    return None
 
 
 def class_balance(planner: Planner, label: str | None) -> Balance:

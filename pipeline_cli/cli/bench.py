@@ -112,8 +112,8 @@ def _measure(planner: Planner, split: str, epochs: int, *, optimize: bool) -> di
         "bottleneck": max(stages, key=lambda stage: stage.share).step,
     }
     if trains:
-        from pipeline_cli.training.model_speed import model_records_per_second
-        from pipeline_cli.training.trainer import Trainer
+        from pipeline_cli.training.fitting.model_speed import model_records_per_second
+        from pipeline_cli.training.fitting.trainer import Trainer
 
         with waiting("Timing the model"):
             speed = model_records_per_second(Trainer(engine, placement, optimize=optimize))

@@ -43,6 +43,8 @@ def init(
     print_diagnostics(checked.diagnostics, error=True)
     if format == Format.json:
         print_json({"spec": str(output)})
+    elif checked.planner and any(about.kind == "boxes" for about in checked.planner.schema.fields.values()):
+        say(f"Wrote {output}. To see the boxes: pipe inspect {output} --plot boxes.png")
     elif checked.planner and checked.planner.spec.document.train is None:
         say(f"Wrote {output}. To train, name a target in it, or run init with --target.")
     else:

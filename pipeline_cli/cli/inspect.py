@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from pipeline_cli.cli.arguments import Format, NoOptimize, OutputFormat, Overrides, SpecPath, SplitOption, Verbose
-from pipeline_cli.cli.elements import as_json, plot_elements, print_elements
+from pipeline_cli.cli.elements import as_json, print_elements
 from pipeline_cli.cli.opening import chosen_split, opened
 from pipeline_cli.cli.terminal import print_json, say, waiting
 
@@ -35,6 +35,8 @@ def inspect(
         elements = engine.first(plan, take, optimize=not no_optimize)
     flow = plan.result
     if plot:
+        from pipeline_cli.cli.plotting import plot_elements
+
         with mirrored(plot, writes=True) as mirror:
             mirror.fetch(lambda _: False)
             plot_elements(elements, flow, planner.spec.document.train, mirror.path)

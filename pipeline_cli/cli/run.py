@@ -14,6 +14,8 @@ from pipeline_cli.plan.planner import Planner
 if TYPE_CHECKING:
     from rich.progress import Progress
 
+_BySplit = Mapping[str, Mapping[str, Any]]
+
 
 def run(
     spec: SpecPath = None,
@@ -35,8 +37,8 @@ def run(
         return
     placement = placed(planner)
     from pipeline_cli.locations.mirrors import mirrored
-    from pipeline_cli.training.run import train
-    from pipeline_cli.training.run_folder import RunFolder, default_folder
+    from pipeline_cli.training.runs.run_folder import RunFolder, default_folder
+    from pipeline_cli.training.runs.training import train
 
     with mirrored(output or str(default_folder(str(document.name), resume=resume)), writes=True) as mirror:
         folder = RunFolder.of(mirror, with_checkpoint=True)
@@ -52,14 +54,21 @@ def run(
         print_json(metrics)
     else:
         last = {name: value for name, value in metrics["history"][-1].items() if _is_score(name)}
-        print_scores({split: metrics[split] for split in ("validation", "test") if split in metrics} or {"train": last})
+        if scores := {str(split): metrics[split] for split in ("validation", "test") if split in metrics}:
+            print_scores(scores, metrics.get("interval", {}), metrics.get("baseline", {}))
+        else:
+            print_scores({"train": last}, {}, metrics.get("baseline", {}))
     say(f"The model and report.html are in {folder.shown}", error=format == Format.json)
 
 
-def print_scores(scores: Mapping[str, Mapping[str, float | None]]) -> None:
-    names = list(dict.fromkeys(name for values in scores.values() for name in values))
-    rows = [[split, *(_figure(values.get(name)) for name in names)] for split, values in scores.items()]
-    print_table(["split", *names], rows, wraps=False)
+def print_scores(scores: _BySplit, ranges: _BySplit, baselines: _BySplit) -> None:
+    rows = []
+    for split, values in scores.items():
+        for number, (name, value) in enumerate(values.items()):
+            ends, baseline = ranges.get(split, {}).get(name, ()), baselines.get(split, {})
+            beside = [" to ".join(map(_figure, ends)), _figure(baseline[name]) if name in baseline else ""]
+            rows.append([split * (not number), name, _figure(value), *beside])
+    print_table(["split", "score", "value", "95% range", "baseline"], rows, wraps=False)
 
 
 def _figure(value: float | None) -> str:

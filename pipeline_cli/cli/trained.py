@@ -19,12 +19,12 @@ from pipeline_cli.cli.streams import stop_if_unread
 from pipeline_cli.cli.terminal import print_json, say, showing_progress, waiting
 from pipeline_cli.diagnostics import counted, refusal
 from pipeline_cli.files import standard_stream
-from pipeline_cli.locations.access import exists, is_file
+from pipeline_cli.locations.access import exists
 from pipeline_cli.locations.addresses import absolute
 from pipeline_cli.locations.mirrors import mirrored
 
 if TYPE_CHECKING:
-    from pipeline_cli.training.trained import Trained
+    from pipeline_cli.training.runs.trained import Trained
 
 CsvOutput = Annotated[
     str | None, typer.Option("--output", metavar="FILE.csv", help="Where to write one row per record.")
@@ -37,15 +37,15 @@ class ExportFormat(StrEnum):
 
 @contextlib.contextmanager
 def _opened(run: str, overrides: list[str] | None) -> Iterator[Trained]:
-    with mirrored(run, writes=False) as mirror:
-        if not is_file(f"{mirror.address if mirror.is_remote else mirror.path}/run.json"):
-            hint = "`pipe run` makes one, under runs/ by default."
-            raise refusal("bad-run", "this is not a run folder", mirror.path, hint=hint)
-        load_tensorflow()
-        from pipeline_cli.training.run_folder import RunFolder
-        from pipeline_cli.training.trained import Trained
+    from pipeline_cli.training.runs.run_folder import refuse_unless_run
 
-        yield Trained(RunFolder.of(mirror, with_checkpoint=False).path, overrides or ())
+    # A wrong name need not wait for TensorFlow.
+    refuse_unless_run(run)
+    load_tensorflow()
+    from pipeline_cli.training.runs.opening import opened_run
+
+    with opened_run(run, overrides or ()) as trained:
+        yield trained
 
 
 @contextlib.contextmanager
@@ -72,7 +72,15 @@ def predict(
     inputs: Annotated[
         list[str], typer.Argument(metavar="INPUT...", help="Tables, images, folders or globs.", show_default=False)
     ],
-    output: CsvOutput = None,
+    output: Annotated[
+        str | None, typer.Option(metavar="FILE.csv", help="Where to write one row per record, or a folder for masks.")
+    ] = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="FIELD,...", help="Fields of the input to put beside each prediction.")
+    ] = None,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="Add a column p_CLASS for each class.")
+    ] = False,
     overrides: Overrides = None,
     format: OutputFormat = Format.text,
     verbose: Verbose = False,
@@ -81,13 +89,15 @@ def predict(
     if format == Format.json and output is None:
         raise typer.BadParameter("the predictions are CSV, so JSON output needs --output", param_hint="--format")
     with _opened(run, overrides) as trained, _written(output) as path:
-        from pipeline_cli.training import predict as predicting
+        from pipeline_cli.training.predicting import predict as predicting
+        from pipeline_cli.training.predicting.inputs import Given
 
+        given = Given(inputs, list(dict.fromkeys(name.strip() for names in keep or () for name in names.split(","))))
         if path is None or (format == Format.text and _is_piped(path)):
-            predicting.predict(trained, inputs, None, lambda done, total: stop_if_unread())
+            predicting.predict(trained, given, None, lambda done, total: stop_if_unread(), probabilities=probabilities)
             return
         with showing_progress("Predicting") as progress:
-            counts = predicting.predict(trained, inputs, path, progress)
+            counts = predicting.predict(trained, given, path, progress, probabilities=probabilities)
     output = _shown(str(output))
     if format == Format.json:
         print_json({"output": output, **counts})
@@ -112,10 +122,17 @@ def evaluate(
 ) -> None:
     """Score a run's model on its held-out splits, or on new labelled data."""
     with _opened(run, overrides) as trained, _written(output) as path, showing_progress("Scoring") as progress:
-        from pipeline_cli.training import evaluation
+        from pipeline_cli.training.predicting import evaluation
 
-        scores = evaluation.evaluate(trained, inputs or (), split, path, progress)
-    print_json(scores) if format == Format.json else print_scores(scores)
+        scores, judged = evaluation.evaluate(trained, inputs or (), split, path, progress, judges=format == Format.text)
+    if format == Format.json:
+        print_json(scores)
+        return
+    print_scores(
+        scores, *({split: getattr(it, key) for split, it in judged.items()} for key in ("interval", "baseline"))
+    )
+    for name, found in judged.items():
+        found.warn(name, trained.tasks)
 
 
 def export(
@@ -130,7 +147,7 @@ def export(
     """Write a run's model for serving."""
     output = _shown(output or f"{_shown(run)}/{format.value}")
     with _opened(run, overrides) as trained, mirrored(output, writes=True) as mirror, waiting("Exporting"):
-        from pipeline_cli.training.export import export_saved_model
+        from pipeline_cli.training.serving.export import export_saved_model
 
         if mirror.is_remote and exists(output):
             raise refusal("file-exists", "this already exists", output, hint="Choose another --output.")

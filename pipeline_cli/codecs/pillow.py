@@ -132,6 +132,19 @@ def decode(
     return widened(pixels, dtype)
 
 
+def stored_values(content: bytes) -> np.ndarray:
+    """One number for each pixel: a palette's index, or the level of grey. Raises ValueError for colours."""
+    with _opened(content) as opened:
+        image = ImageOps.exif_transpose(opened)
+        pixels = np.asarray(image.convert("RGB") if image.mode in ("CMYK", "YCbCr") else image)
+    if pixels.ndim == 3 and pixels.shape[2] > 2 and (pixels[..., 1:3] != pixels[..., :1]).any():
+        raise ValueError("the mask is in colour; list each class's colour under `colors`")
+    # A painted layer keeps its shape in alpha, under one colour.
+    is_in_alpha = image.mode in ("LA", "RGBA") and not np.ptp(pixels[..., 0]) and pixels[..., -1].min() < 255
+    pixels = pixels[..., -1 if is_in_alpha else 0] if pixels.ndim == 3 else pixels
+    return np.where(pixels, 1, 0).astype(np.uint8) if pixels.dtype == bool else pixels
+
+
 def widened(pixels: np.ndarray, dtype: str | None) -> np.ndarray:
     """8-bit pixels in the type that was asked for."""
     return pixels.astype(np.uint16) * 257 if dtype == "uint16" else pixels.astype(dtype or "uint8", copy=False)

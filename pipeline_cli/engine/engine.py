@@ -17,6 +17,9 @@ from pipeline_cli.tables.columns import Dense, Text
 from pipeline_cli.transforms.base import Scope
 from pipeline_cli.transforms.blocks import Block, Record, elements, length, sliced
 
+# One pass is enough, all shards must fit the same values, and those should be of the data as it is.
+_UNFITTED = ("repeat", "shard", "balance")
+
 
 class Engine:
     def __init__(self, planner: Planner) -> None:
@@ -43,8 +46,7 @@ class Engine:
         def one_pass() -> Iterator[Block]:
             if not next(passes_made):
                 notices.info("Reading %s once to fit '%s'", plan.split, pending.step.name)
-            # One pass is enough, and all shards must fit the same values.
-            nodes = tuple(node for node in pending.nodes_before if node.step.name not in ("repeat", "shard"))
+            nodes = tuple(node for node in pending.nodes_before if node.step.name not in _UNFITTED)
             flow, reads = pending.flow, pending.step.traits(pending.flow, Scope()).reads
             flow = flow.removing([name for name in flow.schema.fields if reads is not None and name not in reads])
             prefix = replace(plan, nodes=nodes, result=flow.thinned(), pending=None)

@@ -1,7 +1,8 @@
-"""Records as (features, target) pairs."""
+"""Records as features and targets."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from pipeline_cli.engine.engine import Engine
 from pipeline_cli.lint import training as rules
 from pipeline_cli.lint.check import lint
 from pipeline_cli.plan.plan import Plan
+from pipeline_cli.plan.sequence import Listed
 from pipeline_cli.plan.supervision import Supervision, supervise
 from pipeline_cli.schema import Field
 from pipeline_cli.transforms.blocks import Record
@@ -22,7 +24,7 @@ class Examples:
     engine: Engine
     supervision: Supervision
     features: dict[str, Field]
-    target: Field
+    targets: dict[str, Field]
 
     @classmethod
     def of(cls, engine: Engine) -> Examples:
@@ -40,20 +42,24 @@ class Examples:
     @classmethod
     def from_plan(cls, engine: Engine, supervision: Supervision, plan: Plan) -> Examples:
         fields = plan.result.schema.fields
-        return cls(
-            engine, supervision, {name: fields[name] for name in supervision.features}, fields[supervision.target]
-        )
+        features, targets = ({name: fields[name] for name in it} for it in (supervision.features, supervision.targets))
+        return cls(engine, supervision, features, targets)
 
-    def plan(self, split: str, *, training: bool = False) -> Plan:
-        return self.engine.ready(
-            lambda name: self.supervision.plan(self.engine.planner, name, training=training), split
-        )
+    def plan(self, split: str, *, training: bool = False, steps: Sequence[Listed] | None = None) -> Plan:
+        planner = self.engine.planner
+        return self.engine.ready(lambda it: self.supervision.plan(planner, it, training=training, steps=steps), split)
 
-    def as_pair(self, record: Record, arrays: Any = np) -> tuple[Record, Any]:
-        """`arrays` is NumPy, or its like for the record's kind of tensor."""
-        target = record[self.supervision.target]
-        if self.target.one_hot:
-            target = arrays.argmax(target, -1)
-        elif self.supervision.task == "regression":
-            target = arrays.asarray(target, np.float32)
-        return {name: record[name] for name in self.features}, target
+    def answers(self, record: Record, arrays: Any = np) -> Record:
+        """Each target, and any weight. `arrays` is NumPy, or its like for the record's kind of tensor."""
+        tasks, weight = self.supervision.tasks, self.supervision.weight
+        found = {it.field: it.as_target(record[it.field], self.targets[it.field], arrays) for it in tasks}
+        return found | ({weight: arrays.asarray(record[weight], np.float32)} if weight and weight in record else {})
+
+    def for_model(self, record: Record, arrays: Any) -> tuple[Record, Record]:
+        return {name: record[name] for name in self.features}, self.answers(record, arrays)
+
+    def as_given(self, record: Record, arrays: Any = np) -> tuple[Any, ...]:
+        """As Keras's `fit` takes them: the features, the target or a dict of several, and any weight."""
+        features, targets = self.for_model(record, arrays)
+        weights = [targets.pop(self.supervision.weight)] if self.supervision.weight else []
+        return features, targets if len(targets) > 1 else targets.popitem()[1], *weights

@@ -1,9 +1,11 @@
-"""Colours as a spec writes them."""
+"""Colours as a spec writes them, and as classes are drawn."""
 
 from __future__ import annotations
 
+import colorsys
 from typing import Annotated, Any
 
+import numpy as np
 from pydantic import BeforeValidator
 
 from pipeline_cli.diagnostics import quoted
@@ -16,7 +18,14 @@ def to_rgb(color: str | list[int]) -> tuple[int, ...]:
     return tuple(color) if isinstance(color, list) else ImageColor.getrgb(color)
 
 
-def _checked(value: Any) -> Any:
+def class_colors(count: int) -> np.ndarray:
+    """As uint8 [count, 3]. Hues are the golden angle apart, and their depth takes turns."""
+    depths = ((0.75, 0.95), (0.95, 0.65), (0.4, 1.0))
+    colors = [colorsys.hsv_to_rgb((0.58 + index * 0.381966) % 1, *depths[index // 4 % 3]) for index in range(count)]
+    return np.rint(np.array(colors) * 255).astype(np.uint8)
+
+
+def checked_color(value: Any) -> Any:
     try:
         levels = to_rgb(value) if isinstance(value, str | list) else ()
     except ValueError:
@@ -27,4 +36,4 @@ def _checked(value: Any) -> Any:
     return value
 
 
-Color = Annotated[str | list[int], BeforeValidator(_checked)]
+Color = Annotated[str | list[int], BeforeValidator(checked_color)]

@@ -8,7 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-_TILE, _GAP, _LINE, _MOST_COLUMNS = 160, 10, 17, 8
+from pipeline_cli.images.colors import class_colors
+
+TILE, LARGE_TILE, _GAP, _LINE, _MOST_COLUMNS = 160, 320, 10, 17, 8
 
 
 def to_picture(pixels: np.ndarray, bounds: tuple[float, float] | None = None, *, stretch: bool = False) -> Image.Image:
@@ -29,19 +31,42 @@ def fitted(picture: Image.Image, side: int) -> Image.Image:
     return picture.resize(size, Image.Resampling.NEAREST if scale > 1 else Image.Resampling.LANCZOS)
 
 
-def labelled_grid(tiles: Sequence[tuple[Image.Image, Sequence[str]]], group: int = 1) -> Image.Image:
+def with_mask(picture: Image.Image, mask: np.ndarray, unlabelled: int | None = None) -> Image.Image:
+    """Each class tints the picture with its colour, and unlabelled pixels are darkened."""
+    values = mask.reshape(mask.shape[:2]).astype(np.int64)
+    tints = np.where((values != unlabelled)[..., None], class_colors(256)[values % 256], 0).astype(np.uint8)
+    return Image.blend(picture, Image.fromarray(tints).resize(picture.size, Image.Resampling.NEAREST), 0.6)
+
+
+def with_boxes(picture: Image.Image, boxes: np.ndarray, names: Sequence[str], known: Sequence[str]) -> Image.Image:
+    """At the size of a tile. A name's place among the `known` ones gives its colour."""
+    drawn, font, colors = fitted(picture, LARGE_TILE), ImageFont.load_default(11), class_colors(len(known) + 1)
+    pen, scale = ImageDraw.Draw(drawn), np.divide(drawn.size, picture.size)
+    for corners, name in zip(np.sort(boxes.reshape(-1, 2, 2), 1) * scale, names, strict=True):
+        color, (left, top) = tuple(colors[known.index(name)].tolist()), corners[0].tolist()
+        pen.rectangle(corners.ravel().tolist(), outline=color, width=2)
+        if name := " ".join(name[:24].split()):
+            pen.rectangle(pen.textbbox((left + 2, top), name, font), color)
+            pen.text((left + 2, top), name, "black", font)
+    return drawn
+
+
+def labelled_grid(tiles: Sequence[tuple[Image.Image, Sequence[str]]], group: int = 1, side: int = TILE) -> Image.Image:
     """Each run of `group` tiles stays in one row."""
     font, lines = ImageFont.load_default(13), max(len(labels) for _, labels in tiles)
-    columns = min(len(tiles), max(group, min(_MOST_COLUMNS, max(5, math.ceil(math.sqrt(len(tiles))))) // group * group))
-    width, height = _TILE + _GAP, _TILE + _GAP + lines * _LINE + 4
+    columns = min(
+        len(tiles),
+        max(group, min(_MOST_COLUMNS * TILE // side, max(5, math.ceil(math.sqrt(len(tiles))))) // group * group),
+    )
+    width, height = side + _GAP, side + _GAP + lines * _LINE + 4
     sheet = Image.new("RGB", (columns * width + _GAP, math.ceil(len(tiles) / columns) * height + _GAP), "white")
     pen = ImageDraw.Draw(sheet)
     for number, (picture, labels) in enumerate(tiles):
         left, top = _GAP + number % columns * width, _GAP + number // columns * height
-        sheet.paste(ImageOps.pad(fitted(picture, _TILE), (_TILE, _TILE), color="#eee"), (left, top))
+        sheet.paste(ImageOps.pad(fitted(picture, side), (side, side), color="#eee"), (left, top))
         for line, label in enumerate(labels):
             label = " ".join(label[:80].split())
-            while len(label) > 4 and pen.textlength(label, font) > _TILE:
+            while len(label) > 4 and pen.textlength(label, font) > side:
                 label = label[:-4] + "..."
-            pen.text((left, top + _TILE + 3 + line * _LINE), label, "black" if not line else "#666", font)
+            pen.text((left, top + side + 3 + line * _LINE), label, "black" if not line else "#666", font)
     return sheet

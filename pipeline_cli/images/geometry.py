@@ -30,16 +30,25 @@ def upright(image: np.ndarray, orientation: int) -> np.ndarray:
     return flipped(turned, False, orientation in (5, 7))
 
 
-def rotated(image: np.ndarray, angle: float, fill: str, *, is_mask: bool, out: np.ndarray | None = None) -> np.ndarray:
+def rotated(
+    image: np.ndarray, angle: float, fill: str, *, is_mask: bool, blank: int = 0, out: np.ndarray | None = None
+) -> np.ndarray:
     """Anticlockwise about the centre, by an angle in radians."""
-    height, width = image.shape[:2]
-    sin, cos, x, y = math.sin(angle), math.cos(angle), (width - 1) / 2, (height - 1) / 2
+    sin, cos, x, y = math.sin(angle), math.cos(angle), (image.shape[1] - 1) / 2, (image.shape[0] - 1) / 2
     matrix = np.array([[cos, -sin, x - cos * x + sin * y], [sin, cos, y - sin * x - cos * y]])
+    return warped(image, matrix, fill, is_mask=is_mask, blank=blank, out=out)
+
+
+def warped(
+    image: np.ndarray, matrix: np.ndarray, fill: str, *, is_mask: bool, blank: int = 0, out: np.ndarray | None = None
+) -> np.ndarray:
+    """The matrix gives the place that each pixel comes from. `blank` is the constant fill."""
+    height, width = image.shape[:2]
     way = cv2.WARP_INVERSE_MAP | (cv2.INTER_NEAREST if is_mask else cv2.INTER_LINEAR)
 
     def warp(plane: np.ndarray, into: np.ndarray | None = None) -> np.ndarray:
         try:
-            return cv2.warpAffine(plane, matrix, (width, height), into, way, _BORDERS[fill])
+            return cv2.warpAffine(plane, matrix, (width, height), into, way, _BORDERS[fill], (blank,) * 4)
         except cv2.error:
             raise ValueError(f"an image of {height} x {width} cannot be rotated") from None
 

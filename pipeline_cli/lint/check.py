@@ -26,12 +26,14 @@ SOURCE_WARNINGS = {
     "unworked-formula": "A workbook was saved with formulas whose values were never worked out.",
     "stale-files": "A Delta table's log has removed Parquet files that are still in its folder, and so are read.",
     "split-leak": "`path` gives one file to two splits. `pipe audit` also compares the splits' content.",
+    "orphan-annotation": "An annotation belongs to no image. `pipe audit` counts this as an error.",
     "splits-as-classes": "The class folders are named train, test and so on.",
 }
 AUDIT_WARNINGS = {
     "conflicting-labels": "Records with the same content have different labels.",
     "class-absent": "A split has no record of some class.",
     "target-leak": "The values of a feature, or the sum of a few, give the target away.",
+    "unknown-mask-value": "A mask has a value far from the others. For a target it is an error.",
     "transparent-image": "An image has transparent pixels, and `decode` has no `background` to put under them.",
 }
 

@@ -20,6 +20,7 @@ from pipeline_cli.transforms.decode import Decode
 from pipeline_cli.transforms.shuffle import Shuffle
 
 _MOST_CLASSES, _WINDOWS_SAMPLED, _HEADERS_SAMPLED = 25_000, 64, 5000
+_MASKS_SAMPLED = 32
 # How much further than a fair sample a window's class shares may be from the split's.
 _TOLERATED_SKEW = 0.2
 
@@ -27,7 +28,7 @@ _TOLERATED_SKEW = 0.2
 @rule("small-shuffle-buffer", "warning", needs_data=True)
 def small_shuffle_buffer(subject: Subject) -> Iterator[Finding]:
     """The buffer is too small to mix records that are sorted by their label, or is no larger than a batch."""
-    label = subject.document.train.target if subject.document.train else "label"
+    label = next(iter(subject.document.train.targets)) if subject.document.train else "label"
     for plan, place, node in subject.nodes():
         flow, buffer = node.before, node.step.buffer if isinstance(node.step, Shuffle) else None
         records = len(flow.fit_rows)
@@ -70,8 +71,9 @@ def batch_of_mixed_shapes(subject: Subject) -> Iterator[Finding]:
                 message = f"batches of {sizes.max()} and of {sizes.min()} records cannot be stacked in {split}"
                 yield Finding(node, message, "Give this `batch` the option `pad_shapes: true`, or remove it.")
             for name, about in node.before.schema.fields.items():
-                if not about.is_static and (example := _two_shapes(plan, plan.nodes[:place], name)):
-                    remedy = "Put a `resize` before it" if about.is_image else "Drop the field"
+                is_free = about.is_static or name in node.step.pad_values
+                if not is_free and (example := _two_shapes(plan, plan.nodes[:place], name)):
+                    remedy = "Put a `resize` before it" if about.is_image or about.kind == "mask" else "Drop the field"
                     message = f"'{name}' cannot be batched in {split}, since {example}"
                     yield Finding(node, message, f"{remedy}, or give `batch` the option `pad_shapes: true`.")
 
@@ -93,6 +95,22 @@ def _two_shapes(plan: Plan, earlier: tuple[Node, ...], name: str) -> str | None:
                 files = [(os.path.basename(plan.table.locate(at)[0] or "a record"), size) for size, at in sizes.items()]
                 return " and ".join(f"{file} is {size}" for file, size in files[:2])
     return None
+
+
+@rule("mask-size", "warning", needs_data=True)
+def mask_of_another_shape(subject: Subject) -> Iterator[Diagnostic]:
+    """A mask has other proportions than its image, which a resize would hide. Up to 32 of each split are looked at."""
+    for plan in subject.plans.values():
+        decodes = {step.output: node for node, step in image_decodes(plan)}
+        for name, node in decodes.items():
+            for image in node.after.schema.fields[name].follows & decodes.keys():
+                masks, images = (image_headers(it, _MASKS_SAMPLED) for it in (node, decodes[image]))
+                pairs = ((at, masks[at], images[at]) for at in masks if at in images)
+                unlike = [it for it in pairs if abs(it[1].height * it[2].width / it[1].width / it[2].height - 1) > 0.1]
+                for position, *sizes in unlike[:1]:
+                    found, wanted = (f"{it.height} x {it.width}" for it in sizes)
+                    hint = "The image is measured upright, as EXIF turns it. `pipe audit` checks every mask."
+                    yield plan.table.fault(position, "", f"'{name}' is {found}, but its image is {wanted}", hint)
 
 
 @rule("empty-dataset", "error", needs_data=True)

@@ -7,10 +7,13 @@ from collections.abc import Iterator
 
 from pipeline_cli.lint.rule import Finding, Subject, how_many, rule
 from pipeline_cli.transforms.buffering import Cache, Prefetch
+from pipeline_cli.transforms.decode import Decode
+from pipeline_cli.transforms.image_base import ImageStep
 from pipeline_cli.transforms.repeat import Repeat
 from pipeline_cli.transforms.rescale import Rescale
 from pipeline_cli.transforms.shuffle import Shuffle
 from pipeline_cli.transforms.slicing import Skip, Slicing, Take
+from pipeline_cli.transforms.windows import Resize
 
 
 @rule("shuffle-after-batch", "warning")
@@ -77,7 +80,7 @@ def random_in_eval(subject: Subject) -> Iterator[Finding]:
             yield Finding(node, message, "Give the step `splits: [train]`.")
     for listed in subject.planner.steps if len(subject.plans) == 1 else ():
         step = listed.step
-        if step.name.startswith("random_") and step.applies_to("predict") and listed.number is not None:
+        if step.name.startswith("rand") and step.applies_to("predict") and listed.number is not None:
             message = f"'{step.name}' also changes records at random in evaluation and prediction"
             yield Finding(("transforms", listed.number, step.name), message, "Give the step `splits: [train]`.")
 
@@ -102,3 +105,18 @@ def double_rescale(subject: Subject) -> Iterator[Finding]:
                 result = f"between {bounds[0]:.3g} and {bounds[1]:.3g}" if bounds else "near zero"
                 message = f"'{name}' is already scaled, so this leaves all its values {result}"
                 yield Finding(node, message, "Remove one of the two steps.")
+
+
+@rule("mask-after-geometry", "error")
+def mask_after_geometry(subject: Subject) -> Iterator[Finding]:
+    """A mask is decoded after its image has been cropped, flipped or turned, so the two no longer line up."""
+    for plan, place, node in subject.nodes():
+        if not (isinstance(node.step, Decode) and node.step.format == "mask"):
+            continue
+        images = node.after.schema.fields[node.step.output].follows
+        for step in (earlier.step for earlier in plan.nodes[:place]):
+            # A mask can still be stretched to the same size.
+            is_stretch = isinstance(step, Resize) and step.fit == "stretch"
+            if isinstance(step, ImageStep) and step.moves_points and images & {*step.fields} and not is_stretch:
+                message = f"'{node.step.output}' misses the '{step.name}' that its image has had"
+                yield Finding(node, message, f"Decode it before `{step.name}`.")

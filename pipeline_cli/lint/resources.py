@@ -8,7 +8,8 @@ import os
 from collections.abc import Iterator
 
 from pipeline_cli import passes
-from pipeline_cli.diagnostics import shown_path, size_text
+from pipeline_cli.diagnostics import install_hint, shown_path, size_text
+from pipeline_cli.frameworks import has_pretrained
 from pipeline_cli.images.files import HEIC_REMEDY, HEIC_SUFFIXES
 from pipeline_cli.lint.rule import Finding, Subject, rule
 from pipeline_cli.plan.plan import Plan
@@ -66,6 +67,14 @@ def missing_module(subject: Subject) -> Iterator[Finding]:
             if not package or importlib.util.find_spec(package) is None:
                 hint = f"Put {module.replace('.', '/')}.py beside the spec, or install its package."
                 yield Finding((*at, "function"), f"there is no module '{module}' to import", hint)
+
+
+@rule("missing-library", "error")
+def missing_backbone(subject: Subject) -> Iterator[Finding]:
+    """A pretrained model is named, and the extra that loads it is not installed."""
+    model = subject.document.train and subject.document.train.model
+    if model and model.backbone and not has_pretrained():
+        yield Finding(("train", "model"), "a pretrained model needs another library", install_hint("pretrained"))
 
 
 @rule("missing-library", "error", needs_data=True)

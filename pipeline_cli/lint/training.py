@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Diagnostic, alternatives, counted, listing, quoted
+from pipeline_cli.diagnostics import Diagnostic, KeyPath, alternatives, counted, listing, quoted
 from pipeline_cli.expressions.parse import finite_test, presence_test
 from pipeline_cli.lint.rule import Finding, Subject, rule
-from pipeline_cli.plan.supervision import label_text
-from pipeline_cli.schema import comparable
-from pipeline_cli.spec.keras_names import class_name, task_of
-from pipeline_cli.spec.training import Application, Cnn, Layers
+from pipeline_cli.schema import Field, Label, comparable, label_text
+from pipeline_cli.spec.training import Application, Layers
 from pipeline_cli.tables.columns import Dense, factorize, is_missing
+from pipeline_cli.tasks.base import Task, score_names
 from pipeline_cli.transforms.fitted import UNSEEN_HINT, Categorize
 from pipeline_cli.transforms.flow import Flow
 from pipeline_cli.transforms.map import Map
@@ -34,9 +34,10 @@ def repeat_with_train(subject: Subject) -> Iterator[Finding]:
 def target_in_features(subject: Subject) -> Iterator[Finding]:
     """The target is listed among the features."""
     train = subject.document.train
-    if train and train.target in (features := train.features or []):
-        message = f"'{train.target}' is the target, so the model would only learn to copy it"
-        yield Finding(("train", "features", features.index(train.target)), message, "Remove it from `features`.")
+    for number, name in enumerate(train.features or ()) if train else ():
+        if train and name in train.targets:
+            message = f"'{name}' is the target, so the model would only learn to copy it"
+            yield Finding(("train", "features", number), message, "Remove it from `features`.")
 
 
 @rule("target-leak", "warning")
@@ -48,23 +49,33 @@ def target_leak(subject: Subject) -> Iterator[Finding]:
     for node in subject.plans["train"].nodes:
         for name, reads in node.step.expression_inputs(node.before).items() if isinstance(node.step, Map) else ():
             sources[name] = frozenset().union(*(sources.get(read, frozenset([read])) for read in reads))
-    origins = sources.get(supervision.target, frozenset())
-    for name in supervision.features if len(origins) == 1 else ():
-        if name != supervision.target and origins <= sources.get(name, frozenset()):
+    for target, name in itertools.product(supervision.targets, supervision.features):
+        origins = sources.get(target, frozenset())
+        if len(origins) == 1 and name != target and origins <= sources.get(name, frozenset()):
             message = f"the feature '{name}' and the target both come from '{min(origins)}', so scores will flatter"
-            yield Finding(("train", "target"), message, f"Drop '{name}', or list `features` without it.")
+            yield Finding(_at(subject, target), message, f"Drop '{name}', or list `features` without it.")
 
 
-def _raw_targets(subject: Subject) -> Iterator[tuple[str, str, Flow]]:
-    """Each split's flow where the target still has the data's own values, if the index holds them."""
-    for split, plan in subject.plans.items() if subject.supervision else ():
-        assert subject.supervision is not None
-        target = subject.supervision.target
-        encoders = [node for node in plan.nodes if isinstance(node.step, Categorize) and target in node.step.fields]
+def _at(subject: Subject, target: str, *keys: str | int) -> KeyPath:
+    assert subject.document.train is not None
+    return "train", *subject.document.train.place(target, *keys)
+
+
+def _tasks(subject: Subject) -> Iterator[tuple[Task, Field]]:
+    """Each with its target as it is prepared."""
+    if supervision := subject.supervision:
+        fields = supervision.plan(subject.planner, "train").result.schema.fields
+        yield from ((task, fields[task.field]) for task in supervision.tasks)
+
+
+def _raw_targets(subject: Subject, task: Task) -> Iterator[tuple[str, Flow]]:
+    """Each split's flow where a single value is still the data's own, if the index holds it."""
+    for split, plan in subject.plans.items() if task.has_one_class or not task.has_classes else ():
+        encoders = [node for node in plan.nodes if isinstance(node.step, Categorize) and task.field in node.step.fields]
         flow = encoders[0].before if encoders else plan.result
         # A filter that only running can answer may well remove the records in doubt.
-        if target in flow.index and flow.schema.fields[target].shape == () and not plan.filters_by_running:
-            yield split, target, flow
+        if task.field in flow.index and flow.schema.fields[task.field].shape == () and not plan.filters_by_running:
+            yield split, flow
 
 
 def _rows(subject: Subject, split: str, flow: Flow) -> np.ndarray:
@@ -74,8 +85,13 @@ def _rows(subject: Subject, split: str, flow: Flow) -> np.ndarray:
 @rule("missing-target", "error", needs_data=True)
 def missing_target(subject: Subject) -> Iterator[Diagnostic]:
     """A record has no value for the target, or an infinite one."""
-    faults: list[tuple[str, str, np.ndarray]] = []
-    for split, target, flow in _raw_targets(subject):
+    for task in subject.supervision.tasks if subject.supervision else ():
+        yield from _gaps(subject, task)
+
+
+def _gaps(subject: Subject, task: Task) -> Iterator[Diagnostic]:
+    target, faults = task.field, list[tuple[str, str, np.ndarray]]()
+    for split, flow in _raw_targets(subject, task):
         rows, column = _rows(subject, split, flow), flow.index[target]()
         faults.append((split, "missing", rows[is_missing(column, rows)]))
         if isinstance(column, Dense):
@@ -92,27 +108,31 @@ def missing_target(subject: Subject) -> Iterator[Diagnostic]:
 @rule("unknown-class", "error", needs_data=True)
 def unknown_class(subject: Subject) -> Iterator[Finding | Diagnostic]:
     """`class_weight`, validation or test has a class that train does not."""
-    supervision, train = subject.supervision, subject.document.train
-    if not (supervision and train and supervision.task == "classification"):
-        return
-    about = supervision.plan(subject.planner, "train").result.schema.fields[supervision.target]
-    if not about.classes:
-        return
-    names = [label_text(label, about) for label in about.classes]
-    for name in train.class_weight if isinstance(train.class_weight, dict) else ():
-        is_truth = isinstance(about.classes[0], bool) and name.lower() in ("true", "false")
+    for task, about in _tasks(subject):
+        if labels := task.labels(about):
+            yield from _unknown_weights(subject, task, about, labels)
+            yield from _unknown_labels(subject, task, labels)
+
+
+def _unknown_weights(subject: Subject, task: Task, about: Field, labels: Sequence[Label]) -> Iterator[Finding]:
+    names, weights = [label_text(label, about) for label in labels], task.options.class_weight
+    for name in weights if isinstance(weights, dict) else ():
+        is_truth = isinstance(labels[0], bool) and name.lower() in ("true", "false")
         if comparable(name) not in map(comparable, names) and not is_truth:
-            message = f"'{supervision.target}' has no class '{name}' in train"
-            yield Finding(("train", "class_weight", name), message, alternatives(name, names, "classes"))
-    known = {*map(comparable, about.classes), ""}
-    for split, target, flow in _raw_targets(subject):
+            message = f"'{task.field}' has no class '{name}' in train"
+            yield Finding(_at(subject, task.field, "class_weight", name), message, alternatives(name, names, "classes"))
+
+
+def _unknown_labels(subject: Subject, task: Task, labels: Sequence[Label]) -> Iterator[Diagnostic]:
+    known, owner = {*map(comparable, labels), ""}, "`classes`" if task.options.classes else "train"
+    for split, flow in _raw_targets(subject, task):
         rows = _rows(subject, split, flow)
-        indices, values = factorize(flow.index[target](), rows)
+        indices, values = factorize(flow.index[task.field](), rows)
         unseen = [index for index, value in enumerate(values) if comparable(value) not in known and value == value]
         if unseen:
             bad, shown = rows[np.isin(indices, unseen)], listing([quoted(values[index]) for index in unseen], 5)
-            message = f"{counted(len(bad), 'record')} of {split} have a '{target}' that train lacks: {shown}"
-            hint = f"Train has {listing([quoted(name) for name in about.classes])}. {UNSEEN_HINT}"
+            message = f"{counted(len(bad), 'record')} of {split} have a '{task.field}' that {owner} lacks: {shown}"
+            hint = f"{owner.capitalize()} has {listing([quoted(name) for name in labels])}. {UNSEEN_HINT}"
             yield subject.planner.table.fault(int(bad[0]), "", message, hint)
 
 
@@ -142,44 +162,50 @@ def model_mismatch(subject: Subject) -> Iterator[Finding]:
     if not (supervision and train):
         return
     flow = subject.plans["train"].result
-    features, target = [flow.schema.fields[name] for name in supervision.features], flow.schema.fields[train.target]
-    if isinstance(train.model, Cnn | Application) and not any(about.is_image for about in features):
-        message = f"'{train.model.type}' needs an image, but the features are {listing(supervision.features)}"
+    features, model = {name: flow.schema.fields[name] for name in supervision.features}, train.model
+    images = {name: about for name, about in features.items() if about.is_image}
+    if model and model.needs_image and not images:
+        message = f"'{model.type}' needs an image, but the features are {listing(supervision.features)}"
         yield Finding(("train", "model"), message, "Use `mlp` or `linear`, or add a `decode` step.")
-    if target.shape and not (target.one_hot and len(target.shape) == 1):
-        message = f"'{train.target}' is {target}, but `pipe run` predicts one class or one number per record"
-        yield Finding(("train", "target"), message, "For your own fit(), use `dataset(supervised=True)`.")
+    for name in (
+        name for name, about in images.items() if model and model.backbone and about.scaled and not about.bounds
+    ):
+        message = f"a pretrained model scales '{name}' itself, and cannot tell how it has been scaled"
+        yield Finding(("train", "model"), message, "Give it the pixels as `decode` does.")
+    if model and model.fine_tuning and model.fine_tuning.after >= train.epochs:
+        message = f"all {counted(train.epochs, 'epoch')} would be over before fine-tuning began"
+        yield Finding(("train", "model", "fine_tune"), message, "Raise `epochs`, or lower `after`.")
+    for task, about in _tasks(subject):
+        if needed := task.unfit_shape(about):
+            message = f"'{task.field}' is {flow.schema.fields[task.field]}, but {task.name} needs {needed}"
+            yield Finding(_at(subject, task.field), message, "Set `task`, or for your own fit() use `supervised=True`.")
+        elif model and not (model.per_pixel if task.per_pixel else model.per_record):
+            message = f"'{model.type}' gives no answer for each {'pixel' if task.per_pixel else 'record'}"
+            yield Finding(("train", "model"), message, f"Leave `model` out, for the default of {task.name}.")
+        elif task.per_pixel and (len(supervision.tasks) > 1 or not (images or model)):
+            message = f"the mask '{task.field}' needs an image to be learnt from, and must be the only target"
+            yield Finding(_at(subject, task.field), message, "Train the other targets in a run of their own.")
     if len(flow.batch) > 1:
         yield Finding(("train",), "the records are batched twice", "Remove one `batch`.")
 
 
 @rule("loss-mismatch", "error")
 def loss_mismatch(subject: Subject) -> Iterator[Finding]:
-    """The loss, a metric or `class_weight` does not fit the target."""
+    """The loss, a metric or another of a target's options does not fit it."""
     supervision, train = subject.supervision, subject.document.train
     if not (supervision and train):
         return
-    classes = supervision.plan(subject.planner, "train").result.schema.fields[supervision.target].classes
-    named: dict[tuple[str | int, ...], tuple[str, str]] = {("loss",): ("losses", train.loss)} if train.loss else {}
-    named |= {("metrics", number): ("metrics", name) for number, name in enumerate(train.metrics)}
-    for at, (module, name) in named.items():
-        keras_class = class_name(module, name)
-        if task_of(keras_class) not in (supervision.task, None):
-            message = f"'{name}' is for {task_of(keras_class)}, but '{train.target}' is a {supervision.task} target"
-            yield Finding(("train", *at), message, "Leave it out, or set `task`.")
-        elif keras_class.startswith("Binary") and classes and len(classes) > 2:
-            message = f"'{name}' is for two classes, but '{train.target}' has {len(classes):,}"
-            yield Finding(("train", *at), message, "Leave it out, or use its categorical form.")
-    if train.class_weight and supervision.task == "regression":
-        yield Finding(("train", "class_weight"), f"'{train.target}' is regressed, and has no classes", "Remove it.")
-    watched = ["loss", *train.metric_names(supervision.task)]
+    for task, about in _tasks(subject):
+        for keys, message, hint in task.misfits(task.labels(about)):
+            at = _at(subject, task.field, *keys)
+            is_shared = len(supervision.tasks) > 1 and at[1] != "target"
+            hint = "Make `target` a mapping, and give this to the targets that it suits." if is_shared else hint
+            yield Finding(at, message, hint)
+    watched = ["loss", *score_names(supervision.tasks)]
     if train.early_stopping and train.early_stopping.metric not in watched:
         message = f"'{train.early_stopping.monitor}' is not measured in this run"
-        yield Finding(
-            ("train", "early_stopping", "monitor"),
-            message,
-            alternatives(train.early_stopping.metric, watched, "measured"),
-        )
+        hint = alternatives(train.early_stopping.metric, watched, "measured")
+        yield Finding(("train", "early_stopping", "monitor"), message, hint)
 
 
 @rule("double-rescale", "warning")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Diagnostic, KeyPath, Mistake, counted
+from pipeline_cli.diagnostics import Diagnostic, KeyPath, Mistake, counted, listing, quoted
 from pipeline_cli.lint.rule import Subject, rule
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.planner import step_keys
@@ -15,6 +15,7 @@ from pipeline_cli.schema import comparable
 from pipeline_cli.tables.columns import Column, Dense, factorize, is_missing, to_label
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.fitted import Categorize, Fill
+from pipeline_cli.transforms.multi_hot import MultiHot, values_at
 
 _ROWS_SAMPLED, _FEWEST_HELD_OUT, _FEWEST_IN_TRAIN, _LARGEST_TENSORS = 5000, 4, 10, 2**27
 
@@ -27,7 +28,7 @@ def infinite_value(subject: Subject) -> Iterator[Diagnostic]:
     names += subject.supervision.features if subject.supervision else ()
     for name in dict.fromkeys(names):
         bad = np.concatenate([_infinite_rows(plan, name) for plan in subject.plans.values()])
-        if len(bad) and not (train and name == train.target):
+        if len(bad) and not (train and name in train.targets):
             message = f"'{name}' is infinite in {counted(len(bad), 'record')}, first here, which counts as missing"
             hint = "`fill` replaces such values. To keep them as extremes, `clip` them in a `map` first."
             yield subject.planner.table.fault(int(bad.min()), "", message, hint)
@@ -60,10 +61,32 @@ def unseen_values(subject: Subject) -> Iterator[Diagnostic]:
             continue
         for name in node.step.fields:
             is_unused = supervision is not None and name not in supervision.features
-            if not is_unused and not (train and name == train.target) and (claim := _unseen(plans, node, name)):
+            if not is_unused and not (train and name in train.targets) and (claim := _unseen(plans, node, name)):
                 hint = "A model learns nothing from a category that it never saw. Leave it out, or `map` it to fewer."
                 mistake = Mistake("", f"'{name}' is taken for a category, but {claim}", hint, _at(subject, node, name))
                 yield subject.planner.spec.locate(mistake)
+
+
+@rule("unseen-values", "warning", needs_data=True)
+def unseen_tags(subject: Subject) -> Iterator[Diagnostic]:
+    """Validation or test has tags that train lacks, which are left out."""
+    supervision, planner = subject.supervision, subject.planner
+    for split in (split for split in subject.plans if split != "train"):
+        plan = supervision.plan(planner, split) if supervision else subject.plans[split]
+        for node in plan.nodes:
+            if not isinstance(step := node.step, MultiHot) or step.values or not node.scope.learned:
+                continue
+            for name in (
+                it for it in step.fields if it in node.before.index and not node.scope.learned[it]["is_vector"]
+            ):
+                about, known = node.before.schema.fields[name], set(node.scope.learned[name]["tags"])
+                rows = node.before.fit_rows[:: len(node.before.fit_rows) // _ROWS_SAMPLED + 1]
+                values = values_at(node.before.index[name](), about, rows)
+                unseen = {tag: row for row, it in zip(rows, values, strict=True) for tag in step.tags_of(it, about)}
+                if tags := [tag for tag in unseen if tag not in known]:
+                    message = f"{split} has tags in '{name}' that train lacks: {listing(list(map(quoted, tags)), 5)}"
+                    hint = "They count nowhere. Mend their spelling, or list the tags that matter under `classes`."
+                    yield planner.table.fault(int(unseen[tags[0]]), "", message, hint)
 
 
 def _unseen(plans: dict[str, Plan], node: Node, name: str) -> str | None:

@@ -56,7 +56,7 @@ def storable_prefix(plan: Plan) -> tuple[Node, ...]:
         return ()
     stored, limit = tuple(run), plan.store_budget
     fields = {name: run[-1].after.schema.fields[name] for name in written_by(run)}
-    if not (run[-1].traits.persists or all(about.is_static for about in fields.values())):
+    if not (run[-1].traits.persists or all(it.is_static or it.kind in ("boxes", "per_box") for it in fields.values())):
         is_large = record_bytes(plan, run[-1].after, fields) > _MOST_RECORD_BYTES_AT_FULL_SIZE
         limit = min(limit, _FEW_BYTES if is_large else _MOST_BYTES_AT_FULL_SIZE)
     return stored if stored_bytes(plan, stored) < limit else ()

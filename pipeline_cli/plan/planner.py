@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,19 +18,31 @@ from pipeline_cli.plan.splits import divide, split_names
 from pipeline_cli.plan.verdicts import find_verdict
 from pipeline_cli.schema import UNBOUNDED, UNKNOWN, Count, Schema
 from pipeline_cli.sources import Reading
+from pipeline_cli.spec.document import Document
 from pipeline_cli.spec.loading import Spec
 from pipeline_cli.store.shelf import Store
 from pipeline_cli.tables.table import Table
+from pipeline_cli.tasks import task_for
 from pipeline_cli.transforms.base import Node, Scope, Step
+from pipeline_cli.transforms.batching import Batch
 from pipeline_cli.transforms.decode import Decode
 from pipeline_cli.transforms.filter import LeaveOutUnreadable
 from pipeline_cli.transforms.flow import Flow
+from pipeline_cli.transforms.mixing import Mixing
+from pipeline_cli.transforms.multi_hot import MultiHot
 from pipeline_cli.transforms.repeat import Repeat
 
 
 def step_keys(step: Step, number: int | None) -> KeyPath:
     """Where the spec has the step. Added steps are there because of `train`."""
     return ("train",) if number is None else ("transforms", number, step.name)
+
+
+def _tag_fields(document: Document) -> tuple[str, ...]:
+    """Those that the spec says are cut into tags."""
+    targets = document.train.targets if document.train else {}
+    encoded = (name for step in document.transforms if isinstance(step, MultiHot) for name in step.fields)
+    return *encoded, *(name for name, options in targets.items() if options.separator)
 
 
 @dataclass(eq=False)
@@ -54,7 +67,7 @@ class Planner:
         try:
             if with_data:
                 look_afresh(store)
-                table = source.read(Reading(store, tolerant or document.on_error == "skip"))
+                table = source.read(Reading(store, tolerant or document.on_error == "skip", tags=_tag_fields(document)))
             schema = table.schema if with_data else source.outline()
         except Mistake as mistake:
             raise spec.refusal(mistake.under("source")) from None
@@ -73,6 +86,12 @@ class Planner:
     def steps(self) -> list[Listed]:
         return numbered(self.spec.document.transforms)
 
+    @functools.cached_property
+    def _has_followers(self) -> bool:
+        """Masks or boxes that follow an image without being named."""
+        has_masks = any(isinstance(it.step, Decode) and it.step.format == "mask" for it in self.steps)
+        return has_masks or any(about.kind == "boxes" for about in self.schema.fields.values())
+
     def learn(self, key: str, value: Any) -> None:
         self.learned[key] = value
         self._plans.clear()
@@ -85,7 +104,7 @@ class Planner:
         if key not in self._plans:
             if split != "train" and "train" in self.rows:
                 self.plan("train", steps)
-            self._plans[key] = _Building(self, split).through(arranged(steps, split))
+            self._plans[key] = _Building(self, split).through(arranged(steps, split, joins=not self._has_followers))
         return self._plans[key]
 
 
@@ -95,7 +114,9 @@ class _Building:
     def __init__(self, planner: Planner, split: str) -> None:
         document, table, rows = planner.spec.document, planner.table, planner.rows[split]
         self._planner = planner
-        self._scope = Scope(split, document.on_error == "skip", document.train.target if document.train else None)
+        self._targets = document.train.targets if document.train else {}
+        ignored = {name: options.ignore_class for name, options in self._targets.items()}
+        self._scope = Scope(split, document.on_error == "skip", ignored)
         flow = Flow(planner.schema, Count(UNBOUNDED, exact=False))
         if rows is not None:
             index = {name: functools.partial(table.columns.__getitem__, name) for name in table.columns}
@@ -114,7 +135,7 @@ class _Building:
         )
 
     def through(self, steps: Sequence[Listed]) -> Plan:
-        for listed in steps:
+        for listed in self._with_early_encodings(steps):
             step, flow = listed.step, self._plan.result
             try:
                 learned = self._learned(listed)
@@ -125,6 +146,25 @@ class _Building:
                 self._planner.errors[self._planner.spec.locate(mistake.under(*step_keys(step, listed.number)))] = None
                 self._plan = replace(self._plan, result=_after_mistake(flow, step))
         return self._plan
+
+    def _with_early_encodings(self, steps: Sequence[Listed]) -> Iterator[Listed]:
+        """A target is encoded before a step that could not take it as it is, and so alike in every split."""
+        waiting = dict(enumerate(self._targets.items(), 1))
+        for listed in steps:
+            mixes = isinstance(listed.step, Mixing) and listed.step.applies_to("train")
+            stacks = isinstance(listed.step, Batch) and not listed.step.pad_shapes and listed.number is not None
+            for number, (name, options) in list(waiting.items()):
+                about = self._plan.result.schema.fields.get(name, UNKNOWN)
+                if not about.dtype or not (mixes or (stacks and not about.is_static)):
+                    continue
+                del waiting[number]
+                # A target that is unfit is reported with the rest of `train`.
+                with contextlib.suppress(Mistake):
+                    if (task := task_for(name, options, about)) and (
+                        it := replace(task, is_mixed=mixes).encoding(about)
+                    ):
+                        yield Listed(it, f"train:encoded#{number}")
+            yield listed
 
     def _learned(self, listed: Listed) -> Any:
         step, planner, split, flow = listed.step, self._planner, self._scope.split, self._plan.result

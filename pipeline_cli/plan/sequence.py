@@ -81,14 +81,14 @@ def with_batch(steps: Sequence[Listed], split: str) -> list[Listed]:
     return list(steps) if is_batched(steps, split) else [*steps, Listed(Batch(size=DEFAULT_BATCH), "train:batch")]
 
 
-def arranged(steps: Sequence[Listed], split: str) -> list[Listed]:
+def arranged(steps: Sequence[Listed], split: str, *, joins: bool = True) -> list[Listed]:
     """Joins steps that run as one, and puts a whole shuffle before a repeat, since it permutes each pass."""
     result: list[Listed] = []
     for listed in steps:
         place, step = len(result), listed.step
         if step.applies_to(split):
             earlier = [(n, other.step) for n, other in enumerate(result) if other.step.applies_to(split)]
-            if earlier and (joined := earlier[-1][1].absorb(step, listed.id)):
+            if joins and earlier and (joined := earlier[-1][1].absorb(step, listed.id)):
                 result[earlier[-1][0]] = replace(result[earlier[-1][0]], step=joined)
                 continue
             for number, other in reversed(earlier) if isinstance(step, Shuffle) and step.buffer is None else ():

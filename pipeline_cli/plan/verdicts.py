@@ -21,7 +21,7 @@ def _key(table: Table, step: Decode, flow: Flow) -> str:
 
 def can_be_audited(step: Decode, flow: Flow) -> bool:
     # An array's shape and a crop's fit are only checked in a run.
-    return type(step) is Decode and step.format in ("image", "text") and step.field in flow.index
+    return type(step) is Decode and step.format in ("image", "mask", "text") and step.field in flow.index
 
 
 def save_verdict(store: Store, table: Table, step: Decode, flow: Flow, bad: Mapping[int, Diagnostic]) -> None:

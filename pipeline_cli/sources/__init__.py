@@ -6,6 +6,9 @@ import re
 
 from pipeline_cli.locations.addresses import plain_name
 from pipeline_cli.options import type_name
+from pipeline_cli.sources.annotations.coco import Coco
+from pipeline_cli.sources.annotations.voc import Voc
+from pipeline_cli.sources.annotations.yolo import Yolo
 from pipeline_cli.sources.base import Reading, Source, parse_source
 from pipeline_cli.sources.combined import Concat, Zip
 from pipeline_cli.sources.csv import Csv
@@ -24,7 +27,7 @@ from pipeline_cli.sources.webdataset import WebDataset
 
 SOURCES: tuple[type[Source], ...] = (
     Inline, Csv, Excel, ImageFolder, Files, Manifest, FixedLength, TfRecord, WebDataset, Parquet, Json, Jsonl, Numpy,
-    Concat, Zip,
+    Coco, Voc, Yolo, Concat, Zip,
 )  # fmt: skip
 
 __all__ = ["SOURCES", "Reading", "Source", "parse_source", "source_for_file"]

@@ -50,6 +50,8 @@ class Reading:
     # For prediction: the types that the run was trained on, and the fields that may be absent, the target first.
     expected: Mapping[str, Field] = field(default_factory=dict)
     optional: tuple[str, ...] = ()
+    # Columns of tags, in which 1,2 is no number.
+    tags: tuple[str, ...] = ()
 
 
 class Source(Options):
@@ -187,7 +189,7 @@ class FileSource(Source):
 
         stamps = current_stamps(files)
         expected = {name: (about.dtype, about.spelling) for name, about in reading.expected.items()}
-        key = self._key(files, expected, reading.optional, *also_decisive)
+        key = self._key(files, expected, reading.optional, *reading.tags, *also_decisive)
         entry = reading.store.remember(key, describe_files(files), fill)
         return assembled_table(entry, files, key), entry.facts["sizes"]
 

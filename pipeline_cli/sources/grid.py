@@ -77,8 +77,9 @@ class Grid(TableSource):
         # In new data, a column that the run does not need makes no record bad.
         is_unused = bool(reading.expected) and name not in reading.expected
         declared = column.dtype if column and not is_unused else None
+        is_text = name in self._text_columns() or (name in reading.tags and not declared)
         return Rule(
-            "string" if name in self._text_columns() else expected or declared,
+            "string" if is_text else expected or declared,
             column.default if column else None,
             tuple(self.missing),
             layout.decimal,

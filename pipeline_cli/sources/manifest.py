@@ -11,13 +11,12 @@ from pipeline_cli.accents import as_on_disk
 from pipeline_cli.diagnostics import Mistake, alternatives
 from pipeline_cli.locations.addresses import joined, parent
 from pipeline_cli.options import Names, option
-from pipeline_cli.schema import Field, Schema
+from pipeline_cli.schema import Schema
 from pipeline_cli.sources.base import Reading
 from pipeline_cli.sources.csv import CsvOptions
+from pipeline_cli.sources.files import PATH
 from pipeline_cli.tables.columns import Text
 from pipeline_cli.tables.table import Table
-
-_PATH = Field("string", kind="path")
 
 
 class Manifest(CsvOptions):
@@ -40,7 +39,7 @@ class Manifest(CsvOptions):
         return "path" if self.path_column == [name] else name
 
     def _outline(self) -> Schema:
-        return super()._outline().minus(self.path_column).plus({self._renamed(n): _PATH for n in self.path_column})
+        return super()._outline().minus(self.path_column).plus({self._renamed(n): PATH for n in self.path_column})
 
     def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
         table, sizes = super()._read_files(files, reading)
@@ -52,7 +51,7 @@ class Manifest(CsvOptions):
                 message = f"'{name}' is to be renamed 'path', but the manifest has a column of that name"
                 raise Mistake("invalid-value", message, "List both under `path_column`.", ("path_column",))
             if isinstance(listed := table.columns.get(name), Text):
-                table = table.plus(name, _PATH, self._resolved(listed, files, sizes))
+                table = table.plus(name, PATH, self._resolved(listed, files, sizes))
         fields = {self._renamed(name): about for name, about in table.fields.items()}
         columns = {self._renamed(name): column for name, column in table.columns.items()}
         return replace(table, fields=fields, columns=columns), sizes

@@ -76,7 +76,11 @@ class Substitution:
     def resolve_paths(self, spec: Item) -> Item:
         spec = _at(spec, "source", self._source)
         spec = _at(spec, "transforms", lambda steps: _each(steps, self._step))
-        return _at(spec, "train", lambda train: _at(train, "model", self._model))
+        return _at(spec, "train", self._train)
+
+    def _train(self, train: Item) -> Item:
+        train = _at(train, "target", lambda targets: _each(targets, _classes_as_written))
+        return _at(_classes_as_written(train), "model", self._model)
 
     def _source(self, source: Item) -> Item:
         source = _at(_at(source, "path", self.absolute), "root", self.absolute)
@@ -90,6 +94,8 @@ class Substitution:
         if step.value == "decode":
             step = replace(step, value={"decode": Item(None, step.place, step.place)})
         step = _at(step, "map", lambda options: self._anchored(options, "folder", by="function"))
+        for name in ("categorize", "multi_hot"):
+            step = _at(step, name, lambda options: _at(options, "values", _as_written))
         return _at(step, "decode", self._decode)
 
     def _decode(self, options: Item) -> Item:
@@ -102,7 +108,16 @@ class Substitution:
 
     def _model(self, model: Item) -> Item:
         model = _at(model, "weights", lambda it: it if it.value in ("imagenet", "none") else self._on_disk(it))
+        is_pretrained = isinstance(model.value, dict) and model.data().get("type") == "pretrained"
+        model = _at(model, "name" if is_pretrained else "encoder", self._backbone)
         return self._anchored(model, "folder", by="function")
+
+    def _backbone(self, name: Item) -> Item:
+        """A bare word is one of KerasHub's presets, unless a folder has that name."""
+        if not isinstance(name.value, str) or addresses.is_remote(name.value):
+            return name
+        folder = self.absolute(name)
+        return folder if not name.value.isidentifier() or os.path.isdir(str(folder.value)) else name
 
     def _anchored(self, options: Item, key: str, *, by: str) -> Item:
         """Gives `key` the folder of the file that set the option `by`, unless it has one."""
@@ -119,6 +134,10 @@ def _as_written(item: Item) -> Item:
     if isinstance(item.value, list):
         return _each(item, _as_written)
     return item if item.value is None or item.text is None else replace(item, value=item.text)
+
+
+def _classes_as_written(options: Item) -> Item:
+    return _at(options, "classes", _as_written)
 
 
 def _text_default(column: Item) -> Item:

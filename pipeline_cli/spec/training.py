@@ -2,38 +2,59 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pydantic
-from pydantic import AfterValidator, BeforeValidator, PlainValidator
+from pydantic import BeforeValidator, PlainSerializer, PlainValidator, TypeAdapter, model_validator
 
+from pipeline_cli.diagnostics import KeyPath
+from pipeline_cli.keras_names import class_name, in_keras
 from pipeline_cli.options import (
     DUMPED_WHOLE,
+    DistinctNames,
     FunctionName,
     Name,
     Names,
     Natural,
     Options,
     Positive,
+    Weight,
     as_list,
     by_type,
     invalid,
     one_of,
     option,
 )
-from pipeline_cli.spec.keras_names import class_name
+from pipeline_cli.tasks.options import TargetOptions
 
 Widths = Annotated[list[Positive], BeforeValidator(as_list, json_schema_input_type=Positive | list[Positive])]
-Share = Annotated[float, pydantic.Field(ge=0, lt=1)]
-Weight = Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)]
-
-
-def _in_keras(module: str) -> AfterValidator:
-    return AfterValidator(lambda name: class_name(module, name) and name)
+BelowOne = Annotated[float, pydantic.Field(ge=0, lt=1)]
 
 
 class Model(Options):
     type: str
+
+    needs_image: ClassVar[bool] = False
+    # Whether it can give one answer for each record, and one for each pixel.
+    per_record: ClassVar[bool] = True
+    per_pixel: ClassVar[bool] = False
+
+    @property
+    def backbone(self) -> str | None:
+        """The name of the pretrained network in it."""
+        return None
+
+    @property
+    def fine_tuning(self) -> FineTune | None:
+        return getattr(self, "fine_tune", None)
+
+
+class FineTune(Options):
+    """When a pretrained network's own weights begin to train. Its batch statistics stay as they are."""
+
+    main = "after"
+    after: Natural = option("The epochs for which it is frozen first.", 3)
+    learning_rate: Weight = option("The rate of all weights from then on.", 1e-4)
 
 
 class Linear(Model):
@@ -49,29 +70,79 @@ class Mlp(Model):
     type: Literal["mlp"]
     units: Widths = option("The width of each hidden layer.", [64, 64])
     activation: Literal["relu", "gelu", "elu", "silu", "tanh", "sigmoid"] = option("After each layer.", "relu")
-    dropout: Share = option("The share of units dropped after each layer.", 0.0)
+    dropout: BelowOne = option("The share of units dropped after each layer.", 0.0)
+    bins: int | None = option(
+        "Also gives each number as its place among so many quantiles of train, so that steps and spikes can be learnt.",
+        None,
+        ge=2,
+        le=256,
+    )
 
 
 class Cnn(Model):
     """Blocks of convolution and pooling, then dense layers that table features join. The default for images."""
 
+    needs_image = True
+
     type: Literal["cnn"]
     filters: Widths | None = option("Filters per block. By default, enough blocks to reach about 7 x 7.", None)
     kernel_size: Positive = option("The side of each filter.", 3)
     units: Widths = option("The width of each dense layer.", [128])
-    dropout: Share = option("The share of units dropped before the output.", 0.2)
+    dropout: BelowOne = option("The share of units dropped before the output.", 0.2)
 
 
 class Application(Model):
     """A network from `keras.applications`, given the input range that it expects."""
 
+    needs_image = True
+
     type: Literal["application"]
-    name: Annotated[str, _in_keras("applications")] = option("For example, MobileNetV2.")
+    name: Annotated[str, in_keras("applications")] = option("For example, MobileNetV2.")
     weights: Annotated[str, BeforeValidator(lambda value: value or "none", json_schema_input_type=str | None)] = option(
         "`imagenet`, a weights file saved without the top, or `null` for random weights.", "imagenet"
     )
     trainable: bool | None = option("Whether its own weights train. By default, only if they are random.", None)
-    dropout: Share = option("The share of units dropped before the output.", 0.2)
+    dropout: BelowOne = option("The share of units dropped before the output.", 0.2)
+
+
+class Pretrained(Model):
+    """A network from a hub or a folder, which applies its own scaling. It needs the `pretrained` extra.
+
+    An output layer takes its features, or for a mask the decoder of a `unet`.
+    """
+
+    needs_image = per_pixel = True
+
+    type: Literal["pretrained"]
+    name: str = option("Such as hf://timm/resnet18.a1_in1k, one of KerasHub's presets, or a folder.", min_length=1)
+    fine_tune: FineTune | None = option("Without this, it stays frozen.", None)
+    dropout: BelowOne = option("The share of its features dropped before the output.", 0.2)
+
+    @property
+    def backbone(self) -> str:
+        return self.name
+
+
+class Unet(Model):
+    """Convolutions down and up again, with a path across at each size. The default for masks."""
+
+    needs_image = per_pixel = True
+    per_record = False
+
+    type: Literal["unet"]
+    filters: Widths = option("The filters at each size, from the image's own down.", [16, 32, 64, 128], min_length=1)
+    encoder: str | None = option("A pretrained network for the way down, named as for `pretrained`.", None)
+    fine_tune: FineTune | None = option("Without this, the encoder stays frozen.", None)
+
+    @model_validator(mode="after")
+    def _has_something_to_tune(self) -> Self:
+        if self.fine_tune and not self.encoder:
+            raise invalid("'fine_tune' needs an `encoder`", at=("fine_tune",))
+        return self
+
+    @property
+    def backbone(self) -> str | None:
+        return self.encoder
 
 
 def _layer(value: Any) -> dict[str, Any]:
@@ -87,6 +158,8 @@ def _layer(value: Any) -> dict[str, Any]:
 class Layers(Model):
     """Keras layers by name, in order. The output layer is added unless the last one already is it."""
 
+    per_pixel = True
+
     type: Literal["layers"]
     layers: list[Annotated[dict[str, Any], BeforeValidator(_layer, json_schema_input_type=str | dict[str, Any])]] = (
         option("Each is `Flatten`, `{Dropout: 0.2}` or `{Dense: {units: 64, activation: relu}}`.")
@@ -100,13 +173,15 @@ class Layers(Model):
 class Python(Model):
     """Your own Keras code. The output layer is added unless the last one already is it."""
 
+    per_pixel = True
+
     type: Literal["python"]
     function: FunctionName = option("`module:name`. It takes a dict of Keras inputs, and returns a tensor or a model.")
     args: dict[str, Any] = option("Keyword arguments for the function.", {})
     folder: str | None = option("Where to look for the module first. By default, beside the spec.", None)
 
 
-MODELS = (Linear, Mlp, Cnn, Application, Layers, Python)
+MODELS = (Linear, Mlp, Cnn, Application, Pretrained, Unet, Layers, Python)
 AnyModel = Annotated[Model, PlainValidator(by_type(MODELS, "model", bare=True)), DUMPED_WHOLE, one_of("model")]
 
 
@@ -114,12 +189,14 @@ class Optimizer(Options):
     """A Keras optimiser."""
 
     main = "name"
-    name: Annotated[str, _in_keras("optimizers")] = option("Its name in `keras.optimizers`.", "adam")
-    learning_rate: Weight | None = option("By default the optimiser's own, or 0.01 for a `linear` model.", None)
+    name: Annotated[str, in_keras("optimizers")] = option("Its name in `keras.optimizers`.", "adam")
+    learning_rate: Weight | None = option(
+        "By default the optimiser's own, or 0.01 for `linear` and 0.003 for `unet`.", None
+    )
     schedule: Literal["constant", "cosine"] = option("`cosine` takes the rate to zero over all epochs.", "constant")
     warmup_steps: Natural = option("With `cosine`, steps over which the rate first rises from zero.", 0)
     weight_decay: Weight | None = option("Decoupled weight decay.", None)
-    momentum: Share | None = option("For optimisers that have it, such as sgd.", None)
+    momentum: BelowOne | None = option("For optimisers that have it, such as sgd.", None)
     clipnorm: Weight | None = option("The largest norm of each gradient.", None)
     args: dict[str, Any] = option("Any other arguments of the optimiser.", {})
 
@@ -137,40 +214,57 @@ class EarlyStopping(Options):
         return self.monitor.removeprefix("val_")
 
 
-def _class_weight(value: Any) -> Any:
-    weights = value.values() if isinstance(value, dict) else ()
-    if value != "balanced" and not (weights and all(type(it) in (int, float) and 0 <= it < 1e9 for it in weights)):
-        raise invalid("'class_weight' should be `balanced`, or a mapping from class to a weight of 0 or more")
-    return value
+_Several = dict[str, TargetOptions | None]
 
 
-Metrics = Annotated[
-    list[Annotated[str, _in_keras("metrics")]], BeforeValidator(as_list, json_schema_input_type=str | list[str])
-]
+def _targets(value: Any) -> Any:
+    if isinstance(value, dict | list) and not value:
+        raise invalid("'target' should name at least one field")
+    if isinstance(value, dict):
+        return TypeAdapter(dict[str, TargetOptions]).validate_python({name: it or {} for name, it in value.items()})
+    return TypeAdapter(DistinctNames if isinstance(value, list) else Name).validate_python(value, strict=True)
 
 
-class Train(Options):
+def _dumped_targets(value: Any) -> Any:
+    return {name: it.model_dump(exclude_defaults=True) for name, it in value.items()} if type(value) is dict else value
+
+
+class Train(TargetOptions):
     """What to learn, and how."""
 
-    target: Name = option("The field to predict.")
+    main = None
+    target: Annotated[
+        str | list[str] | dict[str, TargetOptions],
+        PlainValidator(_targets, json_schema_input_type=Names | _Several),
+        PlainSerializer(_dumped_targets),
+    ] = option("The field to predict, a list of them, or a mapping from each to its own options.")
     features: Names | None = option(
         "The fields to predict it from. By default the image, or the table.", None, min_length=1
     )
-    task: Literal["classification", "regression"] | None = option(
-        "By default text and booleans classify, and floats regress. An integer target must say.", None
-    )
-    model: AnyModel | None = option("A model type, or a mapping with its options. By default, cnn or mlp.", None)
+    unprepared: Names = option("Features that get no automatic `fill`, `normalize` or `categorize`.", [])
+    weight: Name | None = option("A field with each record's weight in training. It is no feature.", None)
+    model: AnyModel | None = option("A model type, or a mapping with its options. By default mlp, cnn or unet.", None)
     optimizer: Optimizer = pydantic.Field(default_factory=Optimizer, description="A name, or a mapping with options.")
     epochs: Positive = option("How many epochs to train.", 10)
     steps_per_epoch: Positive | None = option("Batches per epoch. By default, one pass over the split.", None)
-    loss: Annotated[str, _in_keras("losses")] | None = option("A name in `keras.losses`, for the task's own.", None)
-    metrics: Metrics = option("Names in `keras.metrics`, besides the task's own.", [])
-    class_weight: Annotated[Literal["balanced"] | dict[str, float], BeforeValidator(_class_weight)] | None = option(
-        "`balanced`, or a weight for some classes by name.", None
-    )
     early_stopping: EarlyStopping | None = option("Stop when validation no longer improves.", None)
     checkpoint_every: Positive | None = option("Also save a checkpoint after every so many steps.", None)
     tensorboard: bool = option("Write TensorBoard logs into the run folder. Needs the `tensorboard` extra.", False)
 
-    def metric_names(self, task: str) -> list[str]:
-        return list(dict.fromkeys([*(["accuracy"] if task == "classification" else ["mae", "rmse"]), *self.metrics]))
+    @property
+    def targets(self) -> dict[str, TargetOptions]:
+        shared = {key: getattr(self, key) for key in TargetOptions.model_fields}
+        own = self.target if isinstance(self.target, dict) else dict.fromkeys(as_list(self.target))
+        return {
+            name: TargetOptions.model_construct(
+                **shared | (options.model_dump(exclude_defaults=True) if options else {})
+            )
+            for name, options in own.items()
+        }
+
+    def place(self, target: str, *at: str | int) -> KeyPath:
+        """Where the spec has one of a target's options, or with none the target itself."""
+        if isinstance(self.target, dict):
+            is_shared = at and getattr(self, str(at[0])) and not getattr(self.target[target], str(at[0]))
+            return at if is_shared else ("target", target, *at)
+        return at or ("target", *([self.target.index(target)] if isinstance(self.target, list) else []))

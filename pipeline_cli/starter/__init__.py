@@ -6,12 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from pipeline_cli.diagnostics import Mistake, alternatives, is_secret, notices, refusal
+from pipeline_cli.images.files import has_image_suffix
 from pipeline_cli.locations.addresses import absolute, is_web
 from pipeline_cli.locations.signatures import PASSWORD_HINT, has_password
 from pipeline_cli.locations.view import look_afresh
+from pipeline_cli.sources.globbing import is_as_written
+from pipeline_cli.starter.annotated import find_annotated
 from pipeline_cli.starter.draft import Draft
 from pipeline_cli.starter.locating import find_source
-from pipeline_cli.starter.pictures import add_images
+from pipeline_cli.starter.modelling import choose_for_table
+from pipeline_cli.starter.pictures import add_images, add_sizing, with_listed_masks
 from pipeline_cli.starter.reading import settle, without_unlabelled_test
 from pipeline_cli.starter.target import add_target, leave_out_leaks
 from pipeline_cli.store.shelf import Store
@@ -27,34 +31,50 @@ def write_starter(data: str, target: str | None, folder: Path) -> str:
     if has_password(data):
         raise refusal("invalid-value", "this address holds a password", data, hint=PASSWORD_HINT)
     try:
-        draft = Draft(find_source(address := absolute(data), wants_table=target not in (None, "label")))
+        wants_table = target not in (None, "label", "mask")
+        address = absolute(data)
+        annotated = None if wants_table or not is_as_written(address) else find_annotated(address)
+        draft = Draft(annotated or find_source(address, wants_table=wants_table))
     except Mistake as mistake:
         raise refusal(mistake.code, mistake.message, hint=mistake.hint) from None
     if is_web(address) and any(map(is_secret, data.partition("?")[2].split("&"))):
         notices.info("The address's signature is kept out of the spec. Give all of it in a variable: path: ${URL}")
     table = settle(draft)
-    target = target or next((name for name in table.fields if name.lower() in _TARGET_NAMES), None)
+    target = target or _likely_target(table)
     if target is not None and target not in table.fields:
         hint = alternatives(target, table.fields, "fields")
         if "names" in draft.source:
             hint = f"The data has no header, so its columns are numbered: the last is {list(table.fields)[-1]}."
         raise refusal("unknown-field", f"there is no field '{target}'", data, hint=hint)
-    table = without_unlabelled_test(draft, table, target) if target else table
-    has_images, stratify = add_images(draft, table, target), None
+    table = with_listed_masks(draft, without_unlabelled_test(draft, table, target), target) if target else table
+    images, stratify, batch = add_images(draft, table, target), None, 32
     if target:
         rows, is_class = add_target(draft, table, target)
-        draft.train["epochs"] = 30 if table.length < 2000 and not has_images else 10
         stratify = target if is_class else None
-        if not has_images:
+    if images:
+        batch = add_sizing(draft, table, images, target)
+    elif target:
+        if not table.fields[target].shape and "separator" not in draft.train:
             leave_out_leaks(draft, table, target, rows, is_class=is_class)
-    if varying := [name for name, about in table.fields.items() if not about.is_static and name != target]:
+        batch = choose_for_table(draft, table, target)
+    lists = [name for name, about in table.fields.items() if not about.is_static and about.kind == "value"]
+    if varying := [name for name in lists if name != target]:
         draft.steps.append(({"drop": varying}, "lengths vary; to keep them, give `batch` pad_shapes: true"))
-    draft.steps += [
-        ("shuffle", "all of train, anew in each epoch"),
-        ({"batch": 256 if table.length > 20_000 and not has_images else 32}, ""),
-    ]
+    if target in lists:
+        draft.steps.append(({"multi_hot": target}, "a vector with a one for each tag"))
+    draft.steps += [("shuffle", "all of train, anew in each epoch"), ({"batch": batch}, "")]
     draft.split = _split(table, stratify)
+    if target and (draft.split or "validation" in (table.splits or ())):
+        draft.train["early_stopping"] = {"patience": 5 if images else 10}
     return draft.text(table, folder)
+
+
+def _likely_target(table: Table) -> str | None:
+    if "mask" in table.path_fields or ("mask" in table.fields and has_image_suffix(str(table.value("mask", 0)))):
+        return "mask"
+    named = [name for name in table.fields if name.lower() in _TARGET_NAMES]
+    # Beside a single label, tags are more likely a feature.
+    return next(iter(named or [name for name in table.fields if name.lower() in ("tags", "labels")]), None)
 
 
 def _split(table: Table, stratify: str | None) -> dict[str, Any] | None:

@@ -46,6 +46,8 @@ class Draft:
             lines += ["", *map(_comment, self.cautions)]
             lines += ["# `features` and `model` override the ones chosen from the fields.", "train:"]
             lines += [f"  {key}: {_line(value)}" for key, value in self.train.items()]
+        elif any(about.kind == "boxes" for about in table.fields.values()):
+            lines += ["", "# `dataset()` and `loader()` give these batches to a detector of your own."]
         else:
             lines += ["", "# To train, name the field to predict:", "# train: {target: FIELD}"]
         if self.ignore:

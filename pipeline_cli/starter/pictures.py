@@ -17,33 +17,46 @@ from pipeline_cli.locations.addresses import file_name, is_remote, joined, paren
 from pipeline_cli.locations.failures import Unreachable
 from pipeline_cli.sources.globbing import entries
 from pipeline_cli.starter.draft import Draft
+from pipeline_cli.starter.masks import mask_step
+from pipeline_cli.starter.modelling import BACKBONE, takes_pretrained
+from pipeline_cli.starter.reading import read
 from pipeline_cli.tables.columns import is_missing
 from pipeline_cli.tables.table import Table
 
 _FILES_SAMPLED, _FOLDERS_TRIED, _LARGEST_SIDE = 16, 200, 96
+_PRETRAINED_SIDE, _LARGEST_WITH_MASKS, _LARGEST_WITH_BOXES = 224, 160, 416
 
 
-def add_images(draft: Draft, table: Table, target: str | None) -> bool:
-    """Returns whether there are any."""
-    if draft.source["type"] == "image_folder":
-        _add_steps(draft, "decode", _sample(table, "path", np.arange(table.length)))
-        return True
+def with_listed_masks(draft: Draft, table: Table, target: str) -> Table:
+    """Makes a manifest of a CSV file whose target names images, as another of its columns does."""
+    texts = [name for name, about in table.fields.items() if about.is_text and not about.shape]
+    named = [it for it in texts if all(map(has_image_suffix, _sample(table, it, np.arange(table.length)) or [""]))]
+    if draft.source["type"] != "csv" or target not in named or len(named) < 2:
+        return table
+    draft.source |= {"type": "manifest", "path_column": [next(it for it in named if it != target), target]}
+    return read(draft.source)
+
+
+def add_images(draft: Draft, table: Table, target: str | None) -> list[str | bytes]:
+    """Adds the step that opens them. Returns a sample of them, which is empty if there are none."""
+    if table.path_fields:
+        field = next((name for name in table.path_fields if name != target), "path")
+        decode = "decode" if field == "path" else {"decode": {"field": field}}
+        return _opened(draft, decode, _sample(table, field, np.arange(table.length)))
     contents = [name for name, about in table.fields.items() if about.kind == "bytes" and not about.shape]
-    if any(_add_embedded_images(draft, table, name) for name in contents if name != target):
-        return True
     texts = [
         name for name, about in table.fields.items() if about.is_text and about.kind == "value" and not about.shape
     ]
-    return any(_add_named_images(draft, table, name) for name in texts if name != target)
+    tries = [*((_add_embedded_images, name) for name in contents), *((_add_named_images, name) for name in texts)]
+    return next(filter(None, (add(draft, table, name) for add, name in tries if name != target)), [])
 
 
-def _add_embedded_images(draft: Draft, table: Table, field: str) -> bool:
+def _add_embedded_images(draft: Draft, table: Table, field: str) -> list[str | bytes]:
     sample = table.columns[field].take(_spread(table, field, np.arange(table.length))).tolist()
-    if len(_sides(sample)) <= len(sample) / 2:
-        return False
+    if len(_sizes(sample)) <= len(sample) / 2:
+        return []
     _leave_out_gaps(draft, table, field, field)
-    _add_steps(draft, {"decode": {"field": field}}, sample)
-    return True
+    return _opened(draft, {"decode": {"field": field}}, sample)
 
 
 def _leave_out_gaps(draft: Draft, table: Table, field: str, called: str) -> None:
@@ -57,19 +70,19 @@ def _names_image(file: str) -> bool:
     return has_image_suffix(file) if is_remote(file) else is_image(file)
 
 
-def _add_named_images(draft: Draft, table: Table, field: str) -> bool:
+def _add_named_images(draft: Draft, table: Table, field: str) -> list[str | bytes]:
     if table.origins is None:
-        return False
+        return []
     splits = {split: rows for split, rows in (table.splits or {"train": np.arange(table.length)}).items() if len(rows)}
     names = {split: _sample(table, field, rows) for split, rows in splits.items()}
     homes = {split: parent(table.origins.find(int(rows[0]))[0]) for split, rows in splits.items()}
     first = next(iter(splits))
     if sum(_names_image(joined(homes[first], name)) for name in names[first]) <= len(names[first]) / 2:
-        return False
+        return []
     found = {split: _root(homes[split], names[split], split) for split in splits}
     if (first_root := found[first]) is None:
         notices.info("'%s' names images that are not near the table. Open them with `decode` and its `root`.", field)
-        return False
+        return []
     roots = {split: root or first_root for split, root in found.items()}
     has_one_root = len(set(roots.values())) == 1
     decode: Any = "decode"
@@ -80,10 +93,9 @@ def _add_named_images(draft: Draft, table: Table, field: str) -> bool:
         decode, column = {"decode": {"field": field, "root": first_root}}, field
     else:
         notices.info("'%s' names images in a folder for each split, which one `decode` cannot open.", field)
-        return False
+        return []
     _leave_out_gaps(draft, table, field, column)
-    _add_steps(draft, decode, [joined(first_root, name) for name in names[first]])
-    return True
+    return _opened(draft, decode, [joined(first_root, name) for name in names[first]])
 
 
 def _make_manifest(draft: Draft, field: str, roots: dict[str, str]) -> None:
@@ -130,25 +142,47 @@ def _folders(folder: str) -> list[str]:
     return []
 
 
-def _add_steps(draft: Draft, decode: Any, files: Sequence[str | bytes]) -> None:
-    draft.steps += [
-        (decode, "any common format, upright, as RGB"),
-        ({"resize": _side(files)}, "height and width"),
-        ("rescale", "from 0-255 to 0-1; to augment, add random_flip above"),
-    ]
+def _opened(draft: Draft, decode: Any, sample: Sequence[str | bytes]) -> list[str | bytes]:
+    draft.steps.append((decode, "any common format, upright, as RGB"))
+    return list(sample)
 
 
-def _sides(images: Sequence[str | bytes]) -> list[int]:
-    """The shorter side of each that can be read."""
+def _sizes(images: Sequence[str | bytes]) -> list[tuple[int, int]]:
+    """The height and width of each that can be read."""
     expect([image for image in images if isinstance(image, str)])
-    sides = []
+    sizes = []
     for image in images:
         with contextlib.suppress(ValueError):
-            header = read_header(image)
-            sides.append(min(header.height, header.width))
-    return sides
+            sizes.append(((header := read_header(image)).height, header.width))
+    return sizes
 
 
-def _side(images: Sequence[str | bytes]) -> int:
-    side = int(np.median(_sides(images) or [64]))
-    return side if side <= 64 else 64 if side < 2 * _LARGEST_SIDE else _LARGEST_SIDE
+def add_sizing(draft: Draft, table: Table, sample: Sequence[str | bytes], target: str | None) -> int:
+    """Adds the steps that follow the decoding, and a model that suits them. Returns the size of a batch."""
+    sizes = np.array(_sizes(sample) or [(64, 64)])
+    side, usual = int(np.median(sizes.min(1))), np.median(sizes, 0)
+    if "boxes" in table.fields and table.fields["boxes"].kind == "boxes":
+        size = {"size": int(min(usual.max(), _LARGEST_WITH_BOXES)), "fit": "pad"}
+        draft.steps += [
+            ({"resize": size}, "the boxes follow this, and any crop or flip"),
+            ("rescale", "from 0-255 to 0-1"),
+        ]
+        return 8
+    has_masks, is_pretrained = target in table.path_fields, target and takes_pretrained(table, side)
+    if target and has_masks:
+        draft.steps.append(mask_step(draft, table, target))
+        fitted = np.rint(usual * min(1, _LARGEST_WITH_MASKS / usual.max())).clip(1).astype(int).tolist()
+        draft.steps.append(({"resize": fitted}, "height and width; to augment, add random_flip below"))
+    elif is_pretrained:
+        draft.steps.append(({"resize": _PRETRAINED_SIDE}, "height and width; the model scales the colours itself"))
+    else:
+        small = side if side <= 64 else 64 if side < 2 * _LARGEST_SIDE else _LARGEST_SIDE
+        draft.steps.append(({"resize": small}, "height and width"))
+        draft.steps.append(("rescale", "from 0-255 to 0-1; to augment, add random_flip above"))
+    if is_pretrained:
+        draft.train["model"] = {"type": "pretrained", "name": BACKBONE}
+        stored = " Its features are stored, unless a random step comes first." * (not has_masks)
+        draft.cautions.append(f"The model is fetched once.{stored}")
+    if target:
+        draft.train["epochs"] = 60 if is_pretrained and not has_masks else 20
+    return 8 if has_masks else 32

@@ -35,9 +35,9 @@ def settle(draft: Draft) -> Table:
     if source["type"] == "json":
         _find_records(draft)
     try:
-        table = _read_either_way(draft, source["path"])
+        table = _read_either_way(draft, source["path"]) if "path" in source else read(source)
     except PipeError as error:
-        has_test = isinstance(source["path"], dict) and "test" in source["path"]
+        has_test = isinstance(source.get("path"), dict) and "test" in source["path"]
         if error.diagnostics[0].code != "column-mismatch" or not has_test:
             raise
         files = listing([shown_path(file) for file in as_list(source["path"].pop("test"))], 5)
@@ -64,6 +64,7 @@ def without_unlabelled_test(draft: Draft, table: Table, target: str) -> Table:
     if (
         "test" not in splits
         or table.fields[target].shape
+        or "path" not in draft.source
         or not is_missing(table.columns[target], splits["test"]).all()
     ):
         return table

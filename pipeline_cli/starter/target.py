@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,8 +14,10 @@ from pipeline_cli.plan.leaks import find_leaks
 from pipeline_cli.starter.draft import Draft
 from pipeline_cli.tables.columns import factorize, is_missing
 from pipeline_cli.tables.table import Table
+from pipeline_cli.transforms.multi_hot import WRITTEN_LIST
 
 _MOST_INTEGER_CLASSES = 20
+_PLURAL_NAMES = re.compile(r"(tags|labels|genres|topics|categories|keywords|attributes)$", re.IGNORECASE)
 # Ways in which one file spells another's classes, each as an expression and as its effect.
 _RESPELLINGS: dict[str, Callable[[str], str]] = {
     "replace({}, '.', '')": lambda text: text.replace(".", ""),
@@ -25,9 +28,19 @@ _RESPELLINGS: dict[str, Callable[[str], str]] = {
 def add_target(draft: Draft, table: Table, target: str) -> tuple[np.ndarray, bool]:
     """Returns the rows that have a target, and whether it is a class."""
     about, column, rows = table.fields[target], table.columns[target], np.arange(table.length)
-    draft.train = {"target": target}
+    draft.train = {"target": target, **draft.train}
+    if about.kind == "path" and len(table.path_fields) > 1:
+        return rows, False
     if about.shape:
-        raise refusal("invalid-value", f"'{target}' is {about}, not one class or one number per record")
+        _add_list_target(draft, table, target)
+        return rows, False
+    cells = [str(it).strip() for it in factorize(column, rows)[1] if it != ""] if about.is_text else []
+    if cells and all(WRITTEN_LIST.fullmatch(cell) and "." not in re.sub(r"'.*?'", "", cell) for cell in cells):
+        draft.train["task"] = "multilabel"
+        return rows, False
+    if separator := _separator(target, cells):
+        draft.train |= {"task": "multilabel", "separator": separator}
+        return rows, False
     is_bad = is_missing(column, rows)
     if about.is_float and np.isinf(column.take(rows)).any():
         is_bad = ~np.isfinite(column.take(rows))
@@ -46,6 +59,26 @@ def add_target(draft: Draft, table: Table, target: str) -> tuple[np.ndarray, boo
         trained = factorize(column, table.splits["train"])[1]
         _respell(draft, target, set(map(str, trained)) - {""}, set(map(str, values)))
     return rows[~is_bad], is_class
+
+
+def _add_list_target(draft: Draft, table: Table, target: str) -> None:
+    about = table.fields[target]
+    if about.kind != "value" or (not about.is_static and (about.is_float or len(about.sizes) > 1)):
+        hint = "Leave --target out: `dataset()` gives it to a model of your own."
+        raise refusal("invalid-value", f"'{target}' is {about}, which `pipe run` cannot learn", hint=hint)
+    is_amounts = about.is_static and not about.is_text and table.columns[target].take(np.arange(table.length)).max() > 1
+    draft.train["task"] = "regression" if about.is_float or is_amounts else "multilabel"
+
+
+def _separator(name: str, cells: Sequence[str]) -> str | None:
+    """If the values are a few tags in many mixtures, and not classes whose names have several words."""
+    for separator in "|;, ":
+        parts = [[tag.strip() for tag in cell.split(separator) if tag.strip()] for cell in cells]
+        tags, is_named_so = {tag for cell in parts for tag in cell}, bool(_PLURAL_NAMES.search(name))
+        is_few = len(tags) < len(cells) * (1 if is_named_so or separator in "|;" else 0.6)
+        if any(cell[1:] for cell in parts) and (is_few or (is_named_so and separator != " ")):
+            return separator
+    return None
 
 
 def _respell(draft: Draft, target: str, trained: set[str], everywhere: set[str]) -> None:

@@ -9,9 +9,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pipeline_cli.options import option
+from pipeline_cli.images.boxes import about_centre
+from pipeline_cli.options import Share, option
 from pipeline_cli.schema import Field
 from pipeline_cli.transforms.image_base import Change, ImageStep
+from pipeline_cli.transforms.windows import Range, cut, random_window
 
 
 class RandomFlip(ImageStep):
@@ -25,11 +27,19 @@ class RandomFlip(ImageStep):
 
     direction: Literal["horizontal", "vertical", "both"] = option("With `both`, each is drawn by itself.", "horizontal")
 
+    def _mirrors(self, draws: Sequence[float]) -> tuple[bool, bool]:
+        """The rows, and the columns."""
+        return self.direction != "horizontal" and draws[1] < 0.5, self.direction != "vertical" and draws[0] < 0.5
+
+    def placement(self, height: int, width: int, draws: Sequence[float]) -> np.ndarray:
+        rows, columns = self._mirrors(draws)
+        return about_centre(height, width, [[1 - 2 * columns, 0], [0, 1 - 2 * rows]])
+
     def change(self, about: Field) -> Change:
         from pipeline_cli.images.geometry import flipped
 
-        rows, columns = self.direction != "horizontal", self.direction != "vertical"
-        return lambda image, draws, out: flipped(image, rows and draws[1] < 0.5, columns and draws[0] < 0.5, out)
+        mirrors = self._mirrors
+        return lambda image, draws, out: flipped(image, *mirrors(draws), out)
 
 
 class RandomRotate(ImageStep):
@@ -43,11 +53,18 @@ class RandomRotate(ImageStep):
     degrees: float = option("The largest turn, either way.", 15.0, ge=0, le=360)
     fill: Literal["reflect", "nearest", "constant"] = option("What fills the corners; `constant` is zero.", "reflect")
 
+    def _angle(self, draws: Sequence[float]) -> float:
+        return (2 * draws[0] - 1) * math.radians(self.degrees)
+
+    def placement(self, height: int, width: int, draws: Sequence[float]) -> np.ndarray:
+        sin, cos = math.sin(self._angle(draws)), math.cos(self._angle(draws))
+        return about_centre(height, width, [[cos, sin], [-sin, cos]])
+
     def change(self, about: Field) -> Change:
         from pipeline_cli.images.geometry import rotated
 
-        most, fill, is_mask = math.radians(self.degrees), self.fill, about.kind == "mask"
-        return lambda image, draws, out: rotated(image, (2 * draws[0] - 1) * most, fill, is_mask=is_mask, out=out)
+        turn = functools.partial(rotated, fill=self.fill, is_mask=about.kind == "mask", blank=about.blank)
+        return lambda image, draws, out: turn(image, self._angle(draws), out=out)
 
 
 class RandomColor(ImageStep):
@@ -86,3 +103,25 @@ class RandomColor(ImageStep):
         if is_plain_rgb(about) and not self.hue and about.bounds is None:
             return mixed
         return functools.partial(recoloured, bounds=about.bounds)
+
+
+class RandomErase(ImageStep):
+    """Blanks a rectangle in some of the images. Masks and boxes stay as they are."""
+
+    name = "random_erase"
+    main = "chance"
+    train_only = True
+    draws = 5
+
+    chance: Share = option("The share of images that lose a rectangle.", 0.5)
+    scale: Range = option("The least and most of the image's area that it covers.", [0.02, 0.33])
+    ratio: Range = option("The least and most of its width per height.", [0.3, 3.3])
+
+    def change(self, about: Field) -> Change:
+        def erased(image: np.ndarray, draws: Sequence[float], _: np.ndarray | None) -> np.ndarray:
+            if about.kind != "mask" and draws[4] < self.chance:
+                image = image.copy()
+                cut(image, random_window(image.shape[0], image.shape[1], self.scale, self.ratio, draws))[...] = 0
+            return image
+
+        return erased

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar, Literal, Protocol, Self
 
 import numpy as np
@@ -65,7 +65,8 @@ class Scope:
 
     split: str = "train"
     skip_errors: bool = False
-    target: str | None = None
+    # The fields that `train` predicts, each with the class that it ignores.
+    targets: Mapping[str, int | None] = field(default_factory=dict)
     # What `learn` returned.
     learned: Any = None
 

@@ -2,12 +2,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
 from pipeline_cli.diagnostics import Mistake
-from pipeline_cli.options import Positive, option
-from pipeline_cli.schema import UNBOUNDED, Count, shape_text
+from pipeline_cli.options import Positive, Scalar, option
+from pipeline_cli.schema import UNBOUNDED, Count, Field, shape_text
 from pipeline_cli.transforms.base import Node, Running, Scope, Step, Traits
 from pipeline_cli.transforms.blocks import (
     EPOCH_SHIFT,
@@ -43,6 +44,14 @@ class Batch(Step):
     pad_shapes: bool | dict[str, list[Positive | None]] = option(
         "Pad fields with zeros to the batch's largest shape, or to the shapes given by field.", False
     )
+    pad_values: dict[str, Scalar] = option(
+        "Fields that are always padded, and with what. Boxes get -1, and their classes -1 or empty text.", {}
+    )
+
+    def settled(self, flow: Flow) -> Self:
+        lists = {name: about for name, about in flow.schema.fields.items() if about.kind in ("boxes", "per_box")}
+        values = {name: "" if it.is_text else -1 if _is_signed(it) else 0 for name, it in lists.items()}
+        return self.model_copy(update={"pad_values": values | self.pad_values}) if lists else self
 
     def drops(self, scope: Scope) -> bool:
         return self.drop_remainder and scope.split == "train"
@@ -51,6 +60,12 @@ class Batch(Step):
         return self.pad_shapes if isinstance(self.pad_shapes, dict) else {}
 
     def infer(self, flow: Flow, scope: Scope) -> Flow:
+        for name, value in self.pad_values.items():
+            about = flow.schema.need(name, ("pad_values", name))
+            if about.dtype and (
+                about.is_text != isinstance(value, str) or (str(value)[:1] == "-" and "uint" in about.dtype)
+            ):
+                raise Mistake("invalid-value", f"'{name}' is {about}, which cannot hold this", at=("pad_values", name))
         for name, shape in self._padded_to().items():
             about = flow.schema.need(name, ("pad_shapes", name))
             pairs = list(zip(about.shape or (), shape, strict=False))
@@ -75,7 +90,7 @@ class Batch(Step):
         )
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
-        return Traits("batch", reads=frozenset(self._padded_to()), pads=bool(self.pad_shapes))
+        return Traits("batch", reads=frozenset(self._padded_to()), pads=bool(self.pad_shapes or self.pad_values))
 
     def stream(self, upstream: Stream, node: Node, running: Running) -> Stream:
         def batches(epoch: int) -> Iterator[Block]:
@@ -103,13 +118,14 @@ class Batch(Step):
         wanted = [None] * (len(shapes[0]) - len(most)) + most
         sizes = [size or max(found) for size, found in zip(wanted, zip(*shapes, strict=True), strict=True)]
         padded = empty((len(values), *sizes), values[0].dtype)
-        padded.fill(b"" if padded.dtype == object else 0)
+        blank = self.pad_values.get(name, "" if padded.dtype == object else 0)
+        padded.fill(blank.encode() if isinstance(blank, str) else blank)
         for row, value in enumerate(values):
             padded[row, ...][tuple(map(slice, value.shape))] = value
         return padded
 
     def _mismatch(self, name: str, shape: tuple[int, ...], first: tuple[int, ...]) -> tuple[str, str] | None:
-        if len(shape) != len(first) or (shape != first and not self.pad_shapes):
+        if len(shape) != len(first) or (shape != first and not self.pad_shapes and name not in self.pad_values):
             shown = "the size" if name == KEY else name
             message = f"has {shown} {'x'.join(map(str, shape))}, but its batch began with {'x'.join(map(str, first))}"
             return message, "Resize before `batch`, or set `pad_shapes: true`."
@@ -118,6 +134,10 @@ class Batch(Step):
             found = " x ".join(map(str, shape[-len(most) :]))
             return f"'{name}' is too large to pad to {shape_text(most)}: it is {found}", "Raise `pad_shapes`."
         return None
+
+
+def _is_signed(about: Field) -> bool:
+    return about.dtype is None or about.dtype.startswith(("int", "float"))
 
 
 class Unbatch(Step):

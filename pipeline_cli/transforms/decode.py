@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 from pydantic import SerializeAsAny, model_validator
 
-from pipeline_cli.codecs import npy, raw, text
+from pipeline_cli.codecs import mask, npy, raw, text
 from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.images.colors import Color, to_rgb
 from pipeline_cli.locations.access import expect, read_bytes
@@ -30,6 +30,11 @@ if TYPE_CHECKING:
 
 _ARRAYS_SAMPLED, _FILES_AHEAD = 64, 256
 _IMAGE_DECODERS = ("opencv-python-headless", "pillow", "pillow-heif", "simplejpeg")
+_TYPES = {
+    "image": (None, "uint8", "uint16", "float32"),
+    "mask": (None, "uint8", "uint16", "int32", "int64"),
+    "text": (None, "string"),
+}
 
 
 class Decode(Step):
@@ -38,9 +43,11 @@ class Decode(Step):
     name = "decode"
     main = "format"
 
-    format: Literal["image", "npy", "raw", "text"] = option("What the bytes hold.", "image")
+    format: Literal["image", "mask", "npy", "raw", "text"] = option(
+        "What the bytes hold. A `mask` gives class indices, and follows its image from here on.", "image"
+    )
     field: Name = option("The field with the path, or with the bytes.", "path")
-    into: Name | None = option("The field to write. By default `image` for images, and else `data`.", None)
+    into: Name | None = option("The field to write. By default `image`, a mask's own field, or `data`.", None)
     channels: Literal[1, 3, 4] = option("Grey, RGB or RGBA.", 3)
     dtype: DType | None = option("For images uint8, uint16 or float32; a 16-bit image needs one. Raw is uint8.", None)
     shape: list[Positive | None] | None = option("The shape of an `npy` or `raw` array; `null` varies.", None)
@@ -48,31 +55,46 @@ class Decode(Step):
     background: Color | None = option(
         'The colour under transparent pixels: a name, `"#rrggbb"` or `[r, g, b]`. With none, alpha is dropped.', None
     )
+    values: mask.Values | None = option("For a mask, each class's stored value, or a class for each value.", None)
+    colors: mask.Colors | None = option("For a mask, each class's colour, or a class for each colour.", None)
     fast: bool = option("Decode a JPEG only as finely as the next resize or crop needs. This changes pixels.", False)
     root: str | None = option("The folder that relative paths start from. By default, the spec's own.", None)
 
     @model_validator(mode="after")
     def _suits_format(self) -> Self:
-        allowed = {"image": (None, "uint8", "uint16", "float32"), "text": (None, "string")}.get(self.format)
+        allowed = _TYPES.get(self.format)
         if self.dtype not in allowed if allowed else self.dtype == "string":
             raise invalid(f"the format '{self.format}' cannot give {self.dtype}", at=("dtype",))
-        if self.shape is not None and self.format in ("image", "text"):
+        if self.shape is not None and self.format in ("image", "mask", "text"):
             raise invalid("'shape' is for the formats npy and raw", "Use `resize` for images.", at=("shape",))
         if self.background is not None and (self.format != "image" or self.palette == "indices"):
             raise invalid("'background' is for images that are read as colours", at=("background",))
+        for key in (key for key in ("colors", "values") if getattr(self, key) is not None):
+            if self.format != "mask" or (self.colors is not None and self.values is not None):
+                raise invalid("a mask takes either `colors` or `values`, and other formats neither", at=(key,))
+            if max(mask.classes_by(getattr(self, key), str).values()) > np.iinfo(self.dtype or "uint8").max:
+                raise invalid(f"these classes do not fit {self.dtype or 'uint8'}", "Give a larger `dtype`.", at=(key,))
         return self
 
     def fingerprint(self) -> object:
-        return [super().fingerprint(), library_versions(*_IMAGE_DECODERS) if self.format == "image" else None]
+        return [super().fingerprint(), library_versions(*_IMAGE_DECODERS) if self.is_picture else None]
+
+    @property
+    def is_picture(self) -> bool:
+        return self.format in ("image", "mask")
 
     @property
     def output(self) -> str:
-        return self.into or ("image" if self.format == "image" else "data")
+        return self.into or {"image": "image", "mask": self.field}.get(self.format, "data")
 
     def result(self, scope: Scope) -> Field:
         declared = None if self.shape is None else tuple(self.shape)
         if self.format == "image":
             return Field(self.dtype or "uint8", (None, None, self.channels), "image")
+        if self.format == "mask":
+            ignored = scope.targets.get(self.output) or 0
+            blank = ignored if ignored <= np.iinfo(self.dtype or "uint8").max else 0
+            return Field(self.dtype or "uint8", (None, None, 1), "mask", blank=blank)
         if self.format == "npy":
             found = scope.learned or {"dtype": None, "shape": None}
             shape = None if found["shape"] is None else tuple(found["shape"])
@@ -86,7 +108,9 @@ class Decode(Step):
         refuse_after_batch(self, flow)
         if about.dtype not in ("string", None) or about.shape:
             raise Mistake("invalid-value", f"'{self.field}' is {about}, not a path or bytes", at=("field",))
-        after = flow.writing({self.output: self.result(scope)})
+        if self.format == "mask" and self.output == "path":
+            raise Mistake("missing-key", "a mask needs the field with its path", "Add `field: mask`.", ("format",))
+        after = flow.writing({self.output: self.result(scope)}).with_followers_bound()
         return after.thinned() if scope.skip_errors else after
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
@@ -140,6 +164,8 @@ class Decode(Step):
         about = self.result(scope)
         if self.format == "image":
             return self.image_codec()
+        if self.format == "mask":
+            return mask.MaskCodec(str(about.dtype), self.values, self.colors)
         if self.format == "npy":
             return lambda content: conformed(self.output, npy.decode(content), about)
         return text.decode if self.format == "text" else functools.partial(raw.decode, about=about)
@@ -161,17 +187,13 @@ class Decode(Step):
         raise Mistake("unreadable-file", f"none of the first values of '{self.field}' is a readable .npy file")
 
     def _array_type(self, sources: Iterator[str | bytes]) -> dict[str, Any] | None:
-        """The first array's type, with the dimensions that all of the sample agrees on."""
-        shapes, dtype = [], None
-        for source in sources:
-            with contextlib.suppress(OSError, ValueError, EOFError):
-                is_on_disk = isinstance(source, str) and os.path.isfile(source)
-                array = np.load(source, mmap_mode="r") if is_on_disk else npy.decode(content_of(source))
-                if isinstance(array, np.ndarray) and array.dtype.kind in "biuf":
-                    shapes.append(array.shape)
-                    dtype = dtype or array.dtype.name
-        axes = zip(*(shape for shape in shapes if len(shape) == len(shapes[0])), strict=True)
-        return {"dtype": dtype, "shape": [axis[0] if len(set(axis)) == 1 else None for axis in axes]} if dtype else None
+        def arrays() -> Iterator[Any]:
+            for source in sources:
+                with contextlib.suppress(OSError, ValueError, EOFError):
+                    is_on_disk = isinstance(source, str) and os.path.isfile(source)
+                    yield np.load(source, mmap_mode="r") if is_on_disk else npy.decode(content_of(source))
+
+        return npy.common_type(arrays())
 
     def kernel(self, node: Node, seed: int) -> RecordKernel:
         codec = self.codec(node.scope)

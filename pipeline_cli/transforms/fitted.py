@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import tempfile
@@ -15,7 +16,7 @@ import numpy as np
 
 from pipeline_cli.accents import spellings
 from pipeline_cli.diagnostics import Mistake, quoted
-from pipeline_cli.options import Scalar, option
+from pipeline_cli.options import DistinctNames, Scalar, option
 from pipeline_cli.schema import Field, Label, comparable
 from pipeline_cli.tables.columns import Column, Dense, Text, factorize, natural_key, objects, to_bytes, to_label
 from pipeline_cli.transforms.base import FieldsStep, Node, Pass, Scope, Traits, map_traits
@@ -204,11 +205,17 @@ class Categorize(FittedStep):
 
     name = "categorize"
     one_hot: bool = option("Give float32 vectors instead: of N+1 values, or of N for the target.", False)
+    values: DistinctNames | None = option("The values in the order of their indices, in place of those seen.", None)
+
+    def learn(self, flow: Flow) -> Any:
+        if self.values is None or any(about.dtype is None for _, about in self.each(flow)):
+            return super().learn(flow)
+        return {name: [_typed(text, name, about) for text in self.values] for name, about in self.each(flow)}
 
     def _after(self, name: str, about: Field, fit: Any, scope: Scope) -> Field:
         shape = about.shape
         if self.one_hot and shape is not None:
-            shape = (*shape, None if fit is None else len(fit) + (name != scope.target))
+            shape = (*shape, None if fit is None else len(fit) + (name not in scope.targets))
         dtype = "float32" if self.one_hot else "int64"
         return Field(dtype, shape, classes=tuple(fit or ()), one_hot=self.one_hot, spelling=about.spelling)
 
@@ -227,7 +234,7 @@ class Categorize(FittedStep):
         return Dense(np.array([known.get(value, len(fit)) for value in values], np.int64)[indices])
 
     def _applying(self, name: str, fit: Any, node: Node) -> Callable[[np.ndarray, Room], np.ndarray]:
-        look_up, is_target = _looking_up(fit, node.before.schema.fields[name]), name == node.scope.target
+        look_up, is_target = _looking_up(fit, node.before.schema.fields[name]), name in node.scope.targets
 
         def categorized(values: np.ndarray, _: Room) -> np.ndarray:
             indices = look_up(values)
@@ -242,6 +249,16 @@ class Categorize(FittedStep):
 
 
 UNSEEN_HINT = "Mend the spelling with `map`, leave such records out with `filter`, or stratify the split."
+
+
+def _typed(text: str, name: str, about: Field) -> Label:
+    if about.is_text:
+        return text
+    with contextlib.suppress(KeyError, ValueError, OverflowError):
+        if about.dtype == "bool":
+            return {"true": True, "false": False}[text.lower()]
+        return to_label(about.array_type.type(text))
+    raise Mistake("unknown-class", f"'{name}' is {about.dtype}, so it cannot be {quoted(text)}", at=("values",))
 
 
 def _one_form_each(classes: list[Label]) -> list[Label]:

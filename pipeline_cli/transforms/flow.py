@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from pipeline_cli.schema import Count, Field, Schema, Shape
+from pipeline_cli.schema import Count, Field, Kind, Schema, Shape
 from pipeline_cli.tables.columns import Column
 
 LazyColumn = Callable[[], Column]
@@ -44,18 +44,31 @@ class Flow:
         """With these fields added or replaced. `index` has those of them that the index can give."""
         kept = {name: column for name, column in self.index.items() if name not in fields}
         added = {name: functools.cache(column) for name, column in (index or {}).items()}
-        fields = {name: _still_a_mask(self.schema.fields.get(name), about) for name, about in fields.items()}
+        fields = {name: _still_following(self.schema.fields.get(name), about) for name, about in fields.items()}
         return replace(self, schema=self.schema.plus(fields), index={**kept, **added})
 
-    def masking(self, masks: Iterable[str], images: Iterable[str]) -> Flow:
-        """With those of the masks that are here bound to the images' geometry."""
-        fields, images = self.schema.fields, frozenset(images)
+    def following(self, names: Iterable[str], kind: Kind, leaders: Iterable[str]) -> Flow:
+        """With those of the fields that are here of this kind, and bound to the leaders' geometry."""
+        fields, leaders = self.schema.fields, frozenset(leaders)
         bound = {
-            name: replace(fields[name], kind="mask", follows=fields[name].follows | images)
-            for name in masks
+            name: replace(fields[name], kind=kind, follows=fields[name].follows | leaders)
+            for name in names
             if name in fields
         }
         return replace(self, schema=self.schema.plus(bound))
+
+    def with_followers_bound(self) -> Flow:
+        """A mask or boxes that follow nothing yet follow the first image."""
+        flow, fields = self, self.schema.fields
+        images = [name for name, about in fields.items() if about.is_image][:1]
+        for name, about in fields.items():
+            if about.kind in ("mask", "boxes") and not about.follows:
+                flow = flow.following([name], about.kind, images)
+        return flow
+
+    def followers(self, kind: Kind, leaders: Iterable[str]) -> list[str]:
+        leaders = set(leaders)
+        return [name for name, about in self.schema.fields.items() if about.kind == kind and about.follows & leaders]
 
     def removing(self, names: Iterable[str]) -> Flow:
         gone = set(names)
@@ -65,7 +78,8 @@ class Flow:
     def opaque(self) -> Flow:
         """After a step that may have changed any field."""
         unknown = {
-            name: Field(None, None, about.kind, follows=about.follows) for name, about in self.schema.fields.items()
+            name: Field(None, None, about.kind, follows=about.follows, blank=about.blank)
+            for name, about in self.schema.fields.items()
         }
         return replace(self, schema=Schema(unknown, open=True), index={})
 
@@ -98,8 +112,12 @@ class Flow:
         )
 
 
-def _still_a_mask(old: Field | None, new: Field) -> Field:
-    """A mask whose values are recoded goes on following its image."""
-    if old is None or old.kind != "mask" or new.kind != "value" or new.is_text or len(new.shape or ()) not in (2, 3):
+def _still_following(old: Field | None, new: Field) -> Field:
+    """A mask whose values are recoded goes on following its image, and so do boxes and their classes."""
+    if old is None or new.kind != "value":
         return new
-    return replace(new, kind="mask", follows=old.follows)
+    is_mask = old.kind == "mask" and not new.is_text and len(new.shape or ()) in (2, 3)
+    is_per_box = old.kind == "per_box" and (new.shape or ())[:1] == (None,)
+    is_boxes = old.kind == "boxes" and not new.is_text and (new.shape or ())[1:] == (4,)
+    is_same = is_mask or is_boxes or is_per_box
+    return replace(new, kind=old.kind, follows=old.follows, blank=old.blank) if is_same else new

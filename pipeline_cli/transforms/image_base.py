@@ -12,6 +12,7 @@ import pydantic
 from pydantic import BeforeValidator
 
 from pipeline_cli.diagnostics import Mistake
+from pipeline_cli.images.boxes import moved
 from pipeline_cli.options import Names, option
 from pipeline_cli.schema import Field
 from pipeline_cli.transforms.base import Node, Scope, Step, Traits, map_traits
@@ -38,11 +39,23 @@ class ImageStep(Step):
     # How many random numbers it draws per record.
     draws: ClassVar[int] = 0
     rearranges: ClassVar[bool] = False
+    # Whether it counts in pixels, so that a mask of another size would slip against its image.
+    needs_one_size: ClassVar[bool] = False
 
     fields: Names = option("The images. They share one random draw.", ["image"], min_length=1)
     masks: Names = option(
         "Fields that follow the images' geometry, here and in every later step, and keep their values.", []
     )
+    boxes: Names = option("The same for fields of [n, 4]: left, top, right and bottom, in pixels.", [])
+    per_box: Names = option("Fields with an entry for each box, which goes when its box leaves the image.", [])
+
+    def placement(self, height: int, width: int, draws: Any) -> np.ndarray | None:
+        """Where the points of an image of this size go. None if they stay."""
+        return None
+
+    @property
+    def moves_points(self) -> bool:
+        return type(self).placement is not ImageStep.placement
 
     @abstractmethod
     def change(self, about: Field) -> Change:
@@ -59,18 +72,21 @@ class ImageStep(Step):
         return False
 
     def narrow(self, wanted: frozenset[str], flow: Flow) -> Self:
-        kept = {key: [name for name in getattr(self, key) if name in wanted] for key in ("fields", "masks")}
-        return self.model_copy(update=kept)
+        kept = {key: [name for name in getattr(self, key) if name in wanted] for key in ("fields", "masks", "per_box")}
+        kept["boxes"] = self.boxes if kept["per_box"] else [name for name in self.boxes if name in wanted]
+        # Boxes need the size of their image.
+        return self.model_copy(update=kept | {"fields": kept["fields"] or self.fields[: bool(kept["boxes"])]})
 
     def declare(self, flow: Flow) -> Flow:
-        return flow.masking(self.masks, self.fields)
+        flow = flow.following(self.masks, "mask", self.fields).following(self.boxes, "boxes", self.fields)
+        return flow.following(self.per_box, "per_box", self.boxes)
 
     def settled(self, flow: Flow) -> Self:
-        named = self.fields + self.masks
-        following = [
-            name for name, about in flow.schema.fields.items() if about.follows & {*self.fields} and name not in named
-        ]
-        return self.model_copy(update={"masks": self.masks + following}) if following else self
+        flow = self.declare(flow)
+        masks = [name for name in flow.followers("mask", self.fields) if name not in self.fields]
+        boxes = flow.followers("boxes", self.fields) if self.moves_points else []
+        found = {"masks": masks, "boxes": boxes, "per_box": flow.followers("per_box", boxes)}
+        return self.model_copy(update={key: list(dict.fromkeys(getattr(self, key) + it)) for key, it in found.items()})
 
     def infer(self, flow: Flow, scope: Scope) -> Flow:
         written = {}
@@ -81,11 +97,28 @@ class ImageStep(Step):
                 if about.shape is not None:
                     about = replace(about, shape=(*self.size_after(name, about), *about.shape[2:]))
                 written[name] = replace(about, kind=kind)
-        after = flow.writing(written)
+        after = flow.writing(written | self._boxes_after(flow))
         return after.thinned() if self.traits(flow, scope).may_drop else after
 
+    def _boxes_after(self, flow: Flow) -> dict[str, Field]:
+        if self.per_box and len(self.boxes) != 1:
+            raise Mistake("invalid-value", "`per_box` needs exactly one field of `boxes`", at=("per_box",))
+        if self.boxes and flow.batch:
+            message = f"'{self.name}' cannot move boxes that have been padded"
+            raise Mistake("invalid-order", message, "Move it before `batch`.")
+        written = {}
+        for key in ("boxes", "per_box"):
+            for number, name in enumerate(getattr(self, key)):
+                about, is_boxes = flow.schema.need(name, (key, number)), key == "boxes"
+                if about.shape == () or (is_boxes and about.shape and (about.is_text or about.shape[1:] != (4,))):
+                    message = f"'{name}' is {about}, not {'[n, 4] numbers' if is_boxes else 'a list'}"
+                    raise Mistake("shape-mismatch", message, at=(key, number))
+                shape = about.shape and (None, *about.shape[1:])
+                written[name] = replace(about, dtype="float32" if is_boxes else about.dtype, shape=shape)
+        return written
+
     def traits(self, flow: Flow, scope: Scope) -> Traits:
-        names, may_fail = self.fields + self.masks, self.may_fail(flow)
+        names, may_fail = [*self.fields, *self.masks, *self.boxes, *self.per_box], self.may_fail(flow)
         return map_traits(
             names,
             names,
@@ -100,16 +133,37 @@ class ImageStep(Step):
         changes = [(name, self.change(replace(fields[name], kind="image"))) for name in self.fields]
         changes += [(name, self.change(replace(fields[name], kind="mask"))) for name in self.masks]
 
+        sized = [*self.fields[:1], *self.masks] if self.masks and self.needs_one_size else []
+
         def start(keys: np.ndarray) -> RecordFunction:
             draws = draw(keys)
 
             def run(number: int, record: Record, places: Record) -> None:
+                before = record[self.fields[0]].shape[:2] if self.boxes else ()
+                if sized:
+                    _check_sizes(record, sized)
                 for name, change in changes:
                     record[name] = change(record[name], draws[number], places.get(name))
+                if before and (placement := self.placement(before[0], before[1], draws[number])) is not None:
+                    self._move_boxes(record, placement)
 
             return run
 
         return RecordKernel(start)
+
+    def _move_boxes(self, record: Record, placement: np.ndarray) -> None:
+        for name in self.boxes:
+            record[name], is_kept = moved(record[name], placement, *record[self.fields[0]].shape[:2])
+        for name in self.per_box:
+            if len(record[name]) != len(is_kept):
+                raise ValueError(f"'{name}' has {len(record[name]):,} entries for {len(is_kept):,} boxes")
+            record[name] = record[name][is_kept]
+
+
+def _check_sizes(record: Record, names: list[str]) -> None:
+    sizes = {name: " x ".join(map(str, record[name].shape[:2])) for name in names}
+    if len(set(sizes.values())) > 1:
+        raise ValueError(", but ".join(f"'{name}' is {size}" for name, size in sizes.items()))
 
 
 def need_image(flow: Flow, name: str, at: tuple[str, int]) -> Field:

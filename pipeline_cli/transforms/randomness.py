@@ -66,6 +66,21 @@ def drawing(seed: int, purpose: str, count: int) -> Callable[[np.ndarray], list[
     return lambda keys: (random_bits(keys, salted) * 2.0**-53).tolist() if count else [[]] * len(keys)
 
 
+def beta_quantiles(alpha: float) -> Callable[[np.ndarray], np.ndarray]:
+    """Turns draws from [0, 1) into draws from Beta(alpha, alpha). NumPy's own may change between its versions."""
+    # The lower half, on a grid that is even in x ** power, where the density has no pole.
+    power = min(alpha, 1)
+    grid = np.linspace(0, 0.5**power, 4097)
+    middles = ((grid[1:] + grid[:-1]) / 2) ** (1 / power)
+    below = np.cumsum([0, *(middles ** (alpha - power) * (1 - middles) ** (alpha - 1))])
+
+    def quantiles(draws: np.ndarray) -> np.ndarray:
+        lower = np.interp(2 * np.minimum(draws, 1 - draws) * below[-1], below, grid) ** (1 / power)
+        return np.where(draws < 0.5, lower, 1 - lower)
+
+    return quantiles
+
+
 def philox(key: int, stream: int, start: int, count: int) -> np.ndarray:
     """Some 32-bit numbers of Philox 4x32-10, which is the generator behind tf.data's shuffle."""
     counters = np.arange(start // 4, (start + count + 3) // 4, dtype=np.uint64)

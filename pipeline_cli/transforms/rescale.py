@@ -33,7 +33,7 @@ class Rescale(Step):
         return default_factor(about) if self.scale is None else self.scale
 
     def declare(self, flow: Flow) -> Flow:
-        return flow.masking(self.masks, self.fields)
+        return flow.following(self.masks, "mask", self.fields)
 
     def narrow(self, wanted: frozenset[str], flow: Flow) -> Self:
         return self.model_copy(update={"fields": [name for name in self.fields if name in wanted]})

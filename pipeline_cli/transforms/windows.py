@@ -12,6 +12,7 @@ import pydantic
 from pydantic import AfterValidator
 
 from pipeline_cli.diagnostics import Mistake
+from pipeline_cli.images.boxes import onto
 from pipeline_cli.options import invalid, option
 from pipeline_cli.schema import Field
 from pipeline_cli.transforms.base import Scope
@@ -49,6 +50,14 @@ class WindowStep(ImageStep):
         """What becomes of the window."""
         return lambda image, _: image
 
+    def frame(self, tall: int, wide: int) -> Box:
+        """Where a window of this size lies in the result."""
+        return 0, 0, self.size[0], self.size[1]
+
+    def placement(self, height: int, width: int, draws: Sequence[float]) -> np.ndarray:
+        window = self.window(height, width, draws) or (0, 0, height, width)
+        return onto(window, self.frame(*window[2:]))
+
     def size_after(self, name: str, about: Field) -> tuple[int | None, ...]:
         return tuple(self.size)
 
@@ -76,6 +85,16 @@ def _placed(tall: int, wide: int, height: int, width: int, draws: Sequence[float
     if not draws:
         return (height - tall) // 2, (width - wide) // 2, tall, wide
     return int(draws[0] * (height - tall + 1)), int(draws[1] * (width - wide + 1)), tall, wide
+
+
+def random_window(
+    height: int, width: int, scale: Sequence[float], ratio: Sequence[float], draws: Sequence[float]
+) -> Box:
+    """Within ranges of the share of the area, and of width per height. It takes four draws."""
+    (least, most), low, high = scale, math.log(ratio[0]), math.log(ratio[1])
+    area, aspect = (least + draws[2] * (most - least)) * (height * width), math.exp(low + draws[3] * (high - low))
+    tall, wide = _whole(math.sqrt(area / aspect), height), _whole(math.sqrt(area * aspect), width)
+    return _placed(tall, wide, height, width, draws)
 
 
 class Resampling(WindowStep):
@@ -107,14 +126,21 @@ class Resize(Resampling):
         aspect = self.size[1] / self.size[0]
         return _placed(_whole(width / aspect, height), _whole(height * aspect, width), height, width, ())
 
+    def frame(self, tall: int, wide: int) -> Box:
+        if self.fit != "pad":
+            return super().frame(tall, wide)
+        height, width = self.size
+        scale = min(height / max(tall, 1), width / max(wide, 1))
+        return _placed(_whole(tall * scale, height), _whole(wide * scale, width), height, width, ())
+
     def finish(self, about: Field) -> Finish:
         from pipeline_cli.images.resampling import resized
 
         def padded(image: np.ndarray, _: np.ndarray | None) -> np.ndarray:
-            (height, width), (tall, wide) = self.size, image.shape[:2]
-            scale = min(height / max(tall, 1), width / max(wide, 1))
-            box = _placed(_whole(tall * scale, height), _whole(wide * scale, width), height, width, ())
-            result = np.zeros((height, width, *image.shape[2:]), image.dtype)
+            box, result = (
+                self.frame(*image.shape[:2]),
+                np.full((*self.size, *image.shape[2:]), about.blank, image.dtype),
+            )
             cut(result, box)[...] = resized(image, box[2], box[3], self.method_for(about), self.antialias)
             return result
 
@@ -132,14 +158,12 @@ class RandomResizedCrop(Resampling):
     ratio: Range = option("The least and most width per height.", [3 / 4, 4 / 3])
 
     def window(self, height: int, width: int, draws: Sequence[float]) -> Box:
-        (least, most), low, high = self.scale, math.log(self.ratio[0]), math.log(self.ratio[1])
-        area, ratio = (least + draws[2] * (most - least)) * (height * width), math.exp(low + draws[3] * (high - low))
-        tall, wide = _whole(math.sqrt(area / ratio), height), _whole(math.sqrt(area * ratio), width)
-        return _placed(tall, wide, height, width, draws)
+        return random_window(height, width, self.scale, self.ratio, draws)
 
 
 class Crop(WindowStep):
     rearranges = True
+    needs_one_size = True
 
     def may_fail(self, flow: Flow) -> bool:
         return not all(flow.schema.need(name).is_static for name in self.fields + self.masks)

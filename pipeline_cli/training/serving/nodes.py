@@ -8,17 +8,23 @@ import tensorflow as tf
 
 from pipeline_cli.frameworks import Tensor
 from pipeline_cli.training.serving import decoding, image_steps, table_steps
+from pipeline_cli.transforms.augment import RandomErase
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.blocks import KEY, Record
 from pipeline_cli.transforms.decode import Decode
 from pipeline_cli.transforms.image_base import ImageStep
 from pipeline_cli.transforms.map import Map
+from pipeline_cli.transforms.mixing import Mixing
+from pipeline_cli.transforms.multi_hot import MultiHot
+from pipeline_cli.transforms.rand_augment import RandAugment
 
 
 def has_graph_form(node: Node) -> bool:
     step = node.step
     if isinstance(step, Decode):
-        return step.palette == "colors" and step.background is None
+        return step.palette == "colors" and step.background is None and step.format != "mask"
+    if isinstance(step, RandAugment | RandomErase | Mixing | MultiHot) or (isinstance(step, ImageStep) and step.boxes):
+        return False
     return not (isinstance(step, Map) and step.numpy)
 
 

@@ -77,7 +77,9 @@ def _categorize(step: Categorize, node: Node, record: Record, seed: int) -> Reco
     for name in step.fields:
         classes = node.scope.learned[name]
         indices = _look_up(record[name], classes)
-        results[name] = tf.one_hot(indices, len(classes) + (name != node.scope.target)) if step.one_hot else indices
+        results[name] = (
+            tf.one_hot(indices, len(classes) + (name not in node.scope.targets)) if step.one_hot else indices
+        )
     return results
 
 

@@ -1,0 +1,40 @@
+"""Where points go when an image changes, and the boxes that go with them.
+
+A placement is a 3 x 3 matrix on (x, y, 1), where a pixel's corners are whole numbers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+# Of a box's left, top, right and bottom, the x and the y of each corner.
+_CORNERS = np.array([[0, 1], [2, 1], [0, 3], [2, 3]])
+
+
+def onto(source: Sequence[int], target: Sequence[int]) -> np.ndarray:
+    """Takes one window to another. Each is a top, a left, a height and a width."""
+    tall, wide = target[2] / source[2], target[3] / source[3]
+    return np.array([[wide, 0, target[1] - source[1] * wide], [0, tall, target[0] - source[0] * tall], [0, 0, 1]])
+
+
+def about_centre(height: int, width: int, linear: Sequence[Sequence[float]]) -> np.ndarray:
+    centre, placement = np.array([width, height]) / 2, np.eye(3)
+    placement[:2, :2], placement[:2, 2] = linear, centre - np.dot(linear, centre)
+    return placement
+
+
+def between_centres(placement: np.ndarray) -> np.ndarray:
+    """As OpenCV takes it, for which a pixel's centre is whole."""
+    matrix = placement[:2].copy()
+    matrix[:, 2] += matrix[:, :2].sum(1) / 2 - 0.5
+    return matrix
+
+
+def moved(boxes: np.ndarray, placement: np.ndarray, height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """The upright boxes around the moved ones, cut to an image of this size, and which of them are still in it."""
+    corners = boxes[:, _CORNERS] @ placement[:2, :2].T + placement[:2, 2]
+    low, high = corners.min(1), corners.max(1)
+    is_inside = ((high > 0) & (low < (width, height))).all(1)
+    return np.clip(np.hstack([low, high])[is_inside], 0, (width, height) * 2).astype(np.float32), is_inside

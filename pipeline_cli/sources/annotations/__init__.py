@@ -1,0 +1,1 @@
+"""Images with boxes, as labelling tools write them."""

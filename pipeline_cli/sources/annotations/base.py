@@ -1,0 +1,77 @@
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from pipeline_cli.accents import composed
+from pipeline_cli.diagnostics import Diagnostic, counted
+from pipeline_cli.schema import Field, Schema
+from pipeline_cli.sources.base import FileSource
+from pipeline_cli.sources.files import PATH
+from pipeline_cli.store.fingerprints import digest
+from pipeline_cli.tables.assembly import Chunk
+from pipeline_cli.tables.cells import Cells, Kind
+from pipeline_cli.tables.columns import Text, objects, to_bytes
+from pipeline_cli.tables.table import Table
+
+ORPHAN = "orphan-annotation"
+_FIELDS = {
+    "path": PATH,
+    "boxes": Field("float32", (None, 4), "boxes"),
+    "classes": Field("string", (None,), "per_box", follows=frozenset(["boxes"])),
+}
+
+
+@dataclass
+class Annotated:
+    """One image."""
+
+    path: str
+    boxes: list[Sequence[float]] = field(default_factory=list)
+    classes: list[str] = field(default_factory=list)
+
+    def add(self, name: str, box: Sequence[float]) -> None:
+        """Raises ValueError unless the box is four numbers."""
+        if len(box) != 4 or not all(math.isfinite(side) and abs(side) < 1e30 for side in box):
+            raise ValueError("a box should be four finite numbers")
+        self.boxes.append(box)
+        self.classes.append(composed(name.strip()))
+
+
+class Annotations(FileSource):
+    def _outline(self) -> Schema:
+        return Schema(_FIELDS)
+
+
+def chunk_of(number: int, records: Iterable[Annotated | Diagnostic], remarks: Sequence[Diagnostic] = ()) -> Chunk:
+    """The records of one file, numbered from 1."""
+    numbered = dict(enumerate(records, 1))
+    kept = {row: record for row, record in numbered.items() if isinstance(record, Annotated)}
+    boxes = [np.array(record.boxes, np.float32).reshape(-1, 4) for record in kept.values()]
+    classes = [objects(list(map(to_bytes, record.classes))) for record in kept.values()]
+    columns = {
+        "path": Cells(Text.of(record.path for record in kept.values()), Kind("text")),
+        "boxes": Cells(boxes, Kind("float", (None, 4), "float32")),
+        "classes": Cells(classes, Kind("text", (None,))),
+    }
+    faults = [record for record in numbered.values() if isinstance(record, Diagnostic)]
+    return Chunk(number, np.array(list(kept), np.int64), columns, [*faults, *remarks])
+
+
+def with_paths(table: Table, paths: Sequence[str] | None = None) -> Table:
+    """With the fields' kinds. Where the images are is not stored, since they may move."""
+    if paths is not None and table.length:
+        table = replace(table.plus("path", PATH, Text.of(paths)), key=digest(table.key, paths))
+    return replace(table, fields=_FIELDS if table.fields else {})
+
+
+def listed_names(table: Table) -> list[str]:
+    return [name.decode(errors="surrogateescape") for name in table.columns["path"].take(np.arange(table.length))]
+
+
+def orphans(count: int, first: str, file: str) -> list[Diagnostic]:
+    message = f"{counted(count, 'annotation')} with no image, which nothing reads; the first is {first}"
+    return [Diagnostic(ORPHAN, message, file, severity="warning")] if count else []

@@ -1,0 +1,98 @@
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+from pipeline_cli.diagnostics import Diagnostic, quoted, refusal
+from pipeline_cli.locations.access import is_file
+from pipeline_cli.locations.addresses import absolute, file_name, joined, parent
+from pipeline_cli.locations.compression import open_text
+from pipeline_cli.options import option
+from pipeline_cli.sources.annotations.base import Annotated, Annotations, chunk_of, listed_names, orphans, with_paths
+from pipeline_cli.sources.base import Reading
+from pipeline_cli.tables.assembly import Chunk
+from pipeline_cli.tables.cells import Kind
+from pipeline_cli.tables.table import Table
+
+_NAMES_TRIED = 8
+
+
+class Coco(Annotations):
+    """COCO's JSON. Each image gives `path`, `boxes` as left, top, right and bottom in pixels, and `classes`."""
+
+    suffixes = (".json",)
+
+    type: Literal["coco"]
+    root: str | None = option("The folder of the images. By default, one near the file that holds them.", None)
+
+    def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
+        def read_file(number: int, _: Mapping[str, Kind]) -> Iterator[Chunk]:
+            try:
+                yield _chunk(number, files[number], _parsed(files[number]))
+            except (KeyError, TypeError, AttributeError) as error:
+                cause = f"an image or a category lacks {error}" if isinstance(error, KeyError) else error
+                raise refusal("bad-file", f"this is not in COCO's layout: {cause}", files[number]) from None
+
+        table, sizes = self._assemble(files, reading, read_file)
+        names, paths = listed_names(table) if table.length else [], list[str]()
+        for file, size in zip(files, sizes, strict=True):
+            own = names[len(paths) : len(paths) + size]
+            folder = self._folder(file, own[:_NAMES_TRIED])
+            paths += [joined(folder, name) for name in own]
+        return with_paths(table, paths), sizes
+
+    def _folder(self, file: str, names: list[str]) -> str:
+        """As COCO has it, the images of annotations/instances_val2017.json are in val2017."""
+        split = os.path.splitext(file_name(file))[0].rpartition("_")[2]
+        tops = [self.root] if self.root else [parent(file), parent(parent(file))]
+        inside = ("", split, "images", f"images/{split}", "data")
+        folders = [absolute(joined(top, name)) for top in tops for name in inside]
+        return next((it for it in folders if any(is_file(joined(it, name)) for name in names)), folders[0])
+
+
+def _parsed(file: str) -> dict[str, Any]:
+    with open_text(file, "utf-8") as text:
+        try:
+            content = json.load(text)
+        except json.JSONDecodeError as error:
+            raise refusal("bad-file", f"this is not JSON: {error.msg}", file, error.lineno) from None
+        except (ValueError, RecursionError):
+            raise refusal("limit-exceeded", "the JSON nests too deeply, or has too long a number", file) from None
+    if not isinstance(content, dict) or not isinstance(content.get("images"), list):
+        raise refusal("bad-file", "this is not in COCO's layout, since it has no list of 'images'", file)
+    return content
+
+
+def _chunk(number: int, file: str, content: Mapping[str, Any]) -> Chunk:
+    names = {str(it["id"]): str(it["name"]) for it in content.get("categories") or () if it["name"] not in (None, "")}
+    records: list[Annotated | Diagnostic] = [Annotated(it["file_name"].replace("\\", "/")) for it in content["images"]]
+    places, lost = dict[str, int](), []
+    for place, image in enumerate(content["images"]):
+        if places.setdefault(str(image["id"]), place) != place:
+            raise refusal("bad-file", f"two images have the id {quoted(image['id'])}", file)
+    for count, annotation in enumerate(content.get("annotations") or (), 1):
+        called = f"annotation {quoted(annotation.get('id', count))}"
+        if (place := places.get(str(annotation.get("image_id")), -1)) < 0:
+            lost.append(f"{called}, of image {quoted(annotation.get('image_id'))}")
+        elif isinstance(record := records[place], Annotated):
+            try:
+                record.add(_name(annotation, names), _box(annotation))
+            except ValueError as error:
+                records[place] = Diagnostic("bad-value", f"{called} of {quoted(record.path)}: {error}", file, place + 1)
+    return chunk_of(number, records, orphans(len(lost), "".join(lost[:1]), file))
+
+
+def _name(annotation: Mapping[str, Any], names: Mapping[str, str]) -> str:
+    if (category := str(annotation.get("category_id"))) not in names:
+        raise ValueError(f"there is no category {category} with a name")
+    return names[category]
+
+
+def _box(annotation: Mapping[str, Any]) -> list[float]:
+    try:
+        left, top, width, height = map(float, annotation["bbox"])
+    except (KeyError, TypeError, ValueError, OverflowError):
+        raise ValueError(f"its 'bbox' should be four numbers, but is {quoted(annotation.get('bbox'))}") from None
+    return [left, top, left + width, top + height]

@@ -1,0 +1,181 @@
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import yaml
+
+from pipeline_cli.diagnostics import Diagnostic, Mistake, quoted, refusal, shown_path
+from pipeline_cli.images.files import has_image_suffix
+from pipeline_cli.locations.access import exists, expect, is_file, is_folder, stamp_files, statuses_of
+from pipeline_cli.locations.addresses import absolute, file_name, joined, parent
+from pipeline_cli.locations.compression import open_text
+from pipeline_cli.locations.failures import FILE_ERRORS
+from pipeline_cli.options import SPLIT_NAMES, SPLITS, as_list, option
+from pipeline_cli.sources.annotations.base import Annotated, Annotations, chunk_of, orphans, with_paths
+from pipeline_cli.sources.base import Reading, unreadable
+from pipeline_cli.sources.globbing import entries, walk
+from pipeline_cli.sources.paths import find_files
+from pipeline_cli.tables.assembly import Chunk
+from pipeline_cli.tables.cells import Kind
+from pipeline_cli.tables.table import Table
+
+# Rounding may put a side a little past the edge, but a number beyond this is in pixels.
+_LARGEST_SHARE = 1.5
+_FILES_TRIED = 16
+CLASS_LISTS = ("classes.txt", "obj.names")
+
+
+@dataclass(frozen=True)
+class _Description:
+    file: str
+    names: dict[str, str]
+    # The folders that the splits' entries may start from.
+    tops: list[str]
+    splits: dict[str, Any]
+    # Whether the numbers after a box are key points, and not more of a polygon.
+    has_points: bool = False
+
+    def images(self, split: str) -> list[str]:
+        found = (image for entry in as_list(self.splits[split]) for image in _images(entry, self.tops, self.file))
+        return list(dict.fromkeys(found))
+
+
+class Yolo(Annotations):
+    """A YOLO data set with its splits. Gives `path`, `boxes` in pixels, and `classes`. A polygon gives its box."""
+
+    type: Literal["yolo"]
+    path: str = option("Its data.yaml, or a classes.txt, which stands for all the images near it.")
+    root: str | None = option("The folder that its splits start from, in place of its own `path`.", None)
+
+    def _description(self) -> _Description:
+        file = find_files([self.path], (".yaml", ".yml"))[0]
+        try:
+            return _described(file, self.root)
+        except FILE_ERRORS as error:
+            raise refusal("unreadable-file", unreadable(file, error).message, file) from None
+
+    def _find(self, patterns: list[str]) -> list[str]:
+        return self._description().images("train")
+
+    def _splits_among(self, files: list[str]) -> dict[str, list[str]]:
+        description = self._description()
+        others = {str(split): description.images(split) for split in SPLITS[1:] if split in description.splits}
+        return {"train": files, **others} if others else {}
+
+    def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
+        description, labels = self._description(), list(map(label_file, files))
+        present = dict.fromkeys(file for file, status in zip(labels, statuses_of(labels), strict=True) if status)
+        if not present:
+            hint = "They lie in a folder `labels` in place of `images`, or beside the images."
+            raise Mistake("no-files", f"no image has labels, such as {shown_path(labels[0])}", hint, ("path",))
+
+        def read_file(number: int, _: Mapping[str, Kind]) -> Iterator[Chunk]:
+            if number % 64 == 0:
+                expect([file for file in labels[number : number + 128] if file in present])
+            image, label = files[number], labels[number]
+            yield chunk_of(number, [_record(image, label, description) if label in present else Annotated(image)])
+
+        table, sizes = self._assemble(files, reading, read_file, stamp_files([*present, description.file]))
+        return replace(
+            with_paths(table), inputs=[*files, *present, description.file], remarks=_unused(list(present))
+        ), sizes
+
+
+def label_file(image: str) -> str:
+    before, images, after = image.rpartition("/images/")
+    return os.path.splitext(f"{before}/labels/{after}" if images else image)[0] + ".txt"
+
+
+def _unused(labels: list[str]) -> list[Diagnostic]:
+    present = (file for folder in dict.fromkeys(map(parent, labels)) for file in entries(folder))
+    known = {*labels}
+    lost = [it for it in present if it.endswith(".txt") and it not in known and file_name(it) not in CLASS_LISTS]
+    return orphans(len(lost), "this file", "".join(lost[:1]))
+
+
+def _described(file: str, root: str | None) -> _Description:
+    with open_text(file, "utf-8") as text:
+        if file.endswith((".txt", ".names")):
+            top = parent(parent(file)) if file_name(parent(file)) == "labels" else parent(file)
+            listed = {str(number): line.strip() for number, line in enumerate(text) if line.strip()}
+            return _Description(file, listed, [root or top], {"train": "."})
+        try:
+            # Every value stays text, since a class may be called `no`.
+            content = yaml.load(text, yaml.BaseLoader)
+        except (yaml.YAMLError, RecursionError) as error:
+            line = mark.line + 1 if (mark := getattr(error, "problem_mark", None)) else None
+            raise refusal("bad-file", f"this is not YAML: {getattr(error, 'problem', error)}", file, line) from None
+    if not (isinstance(content, dict) and content.get("train") and isinstance(content.get("names"), list | dict)):
+        raise refusal("bad-file", "a YOLO description needs `train`, and a list or mapping of `names`", file)
+    names, home = content["names"], parent(file)
+    names = {str(key): str(it) for key, it in (names.items() if isinstance(names, dict) else enumerate(names))}
+    tops = [root] if root else [absolute(joined(home, str(content.get("path") or "."))), home]
+    named = {SPLIT_NAMES[key]: it for key, it in content.items() if key in SPLIT_NAMES and it and it != "null"}
+    return _Description(file, names, tops, named, "kpt_shape" in content)
+
+
+def _images(entry: Any, tops: list[str], file: str) -> list[str]:
+    """Roboflow writes ../train/images for a folder that lies beside the description."""
+    entry = str(entry).replace("\\", "/")
+    places = [absolute(joined(top, name)) for top in tops for name in (entry, entry.removeprefix("../"))]
+    place, found = next(filter(exists, places), places[0]), []
+    if is_folder(place):
+        found = list(filter(has_image_suffix, walk(place)))
+    elif is_file(place):
+        with open_text(place, "utf-8") as lines:
+            names = [line.strip().replace("\\", "/") for line in lines if line.strip()]
+        found = [absolute(joined(parent(place), name)) for name in names]
+        # Darknet and CVAT name the list's own folder `data`.
+        if found and not is_file(found[0]):
+            found = [absolute(joined(parent(place), name.removeprefix("data/"))) for name in names]
+        if found and not any(statuses_of(found[:_FILES_TRIED])):
+            raise refusal("missing-file", f"there is no image {shown_path(found[0])}", place, 1)
+    if not found:
+        hint = "Mend the description, or give the source a `root`."
+        raise refusal("no-files", f"there are no images at {shown_path(place)}", file, hint=hint)
+    return found
+
+
+def _record(image: str, label: str, description: _Description) -> Annotated | Diagnostic:
+    from pipeline_cli.codecs.pillow import read_header
+
+    try:
+        header, record = read_header(image), Annotated(image)
+    except ValueError as error:
+        return Diagnostic("unreadable-file", str(error), image)
+    with open_text(label, "utf-8") as lines:
+        for number, line in enumerate(lines, 1):
+            try:
+                if words := line.split():
+                    name, numbers = _name(words[0], description.names), words[1:]
+                    shares = _box(numbers[:4] if description.has_points else numbers)
+                    sizes = (header.width, header.height) * 2
+                    record.add(name, [it * size for it, size in zip(shares, sizes, strict=True)])
+            except ValueError as error:
+                return Diagnostic("bad-row", str(error), label, number)
+    return record
+
+
+def _name(word: str, names: Mapping[str, str]) -> str:
+    if (name := names.get(word.removesuffix(".0"))) is None:
+        raise ValueError(f"the description names no class {quoted(word)}")
+    return name
+
+
+def _box(words: list[str]) -> list[float]:
+    """As shares of the image's width and height."""
+    try:
+        numbers = list(map(float, words))
+    except ValueError:
+        numbers = []
+    if len(numbers) < 4 or len(numbers) % 2:
+        raise ValueError("a line should be a class, and then a centre, a width and a height, or a polygon's points")
+    if max(numbers) > _LARGEST_SHARE:
+        raise ValueError(f"{max(numbers):g} should be a share of the image's size, from 0 to 1")
+    xs, ys = numbers[::2], numbers[1::2]
+    if len(numbers) > 4:
+        return [min(xs), min(ys), max(xs), max(ys)]
+    return [xs[0] - xs[1] / 2, ys[0] - ys[1] / 2, xs[0] + xs[1] / 2, ys[0] + ys[1] / 2]

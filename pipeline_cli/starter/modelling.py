@@ -1,0 +1,65 @@
+"""The model that a draft starts with, and how long it trains."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from pipeline_cli.diagnostics import install_hint, notices
+from pipeline_cli.frameworks import has_pretrained
+from pipeline_cli.starter.draft import Draft
+from pipeline_cli.tables.columns import factorize
+from pipeline_cli.tables.table import Table
+
+BACKBONE = "hf://timm/resnet18.a1_in1k"
+# With more photos a network can learn from nothing, and smaller pictures are seldom photos.
+_MOST_PHOTOS, _SMALLEST_PHOTO = 20_000, 96
+_FEWEST_FOR_BINS, _MOST_CODES, _RECORDS_PER_CODE = 2000, 1000, 20
+_MOST_BINS, _RECORDS_PER_BIN, _BINS_IN_ALL = 128, 250, 2048
+_CODE_WORDS = re.compile(
+    r"hour|hr|weekday|dayofweek|dow|wday|month|mnth|season|quarter|weekofyear|zip|zipcode|postcode|code|type|category|id"
+)
+
+
+def takes_pretrained(table: Table, side: int) -> bool:
+    """Says how to get one, where only the extra is missing."""
+    if table.length > _MOST_PHOTOS or side < _SMALLEST_PHOTO:
+        return False
+    if not has_pretrained():
+        notices.info(
+            "A pretrained model would do far better on so few photos. %s Then run init again.",
+            install_hint("pretrained"),
+        )
+    return has_pretrained()
+
+
+def choose_for_table(draft: Draft, table: Table, target: str) -> int:
+    """Returns the size of a batch."""
+    dropped = [name for step, _ in draft.steps if isinstance(step, dict) for name in step.get("drop", ())]
+    if codes := [name for name in table.fields if name not in (target, *dropped) and _is_code(table, name)]:
+        draft.steps.append(({"categorize": codes}, "these numbers are names, not amounts"))
+    if table.length < _FEWEST_FOR_BINS:
+        draft.train["epochs"] = 100
+        return 32
+    numbers = sum(not about.is_text and not about.shape for about in table.fields.values())
+    bins = max(4, min(_MOST_BINS, table.length // _RECORDS_PER_BIN, _BINS_IN_ALL // max(numbers, 1)))
+    draft.train["model"] = {"type": "mlp", "units": [256, 128], "dropout": 0.1, "bins": bins}
+    draft.train["optimizer"] = {"name": "adamw", "learning_rate": 0.002, "weight_decay": 0.1, "schedule": "cosine"}
+    draft.train["epochs"] = 30 if table.length < 200_000 else 10
+    return 256 if table.length > 10_000 else 64
+
+
+def _is_code(table: Table, name: str) -> bool:
+    """By its name, since nothing in the values tells an hour of the day from a number of hours."""
+    about, words = table.fields[name], [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+    if (
+        not about.is_integer
+        or about.shape
+        or not any(map(_CODE_WORDS.fullmatch, ["".join(words), *words[-1:], *words[:1]]))
+    ):
+        return False
+    if "per" in words:
+        return False
+    count = len(factorize(table.columns[name], np.arange(table.length))[1])
+    return 2 < count <= min(_MOST_CODES, table.length // _RECORDS_PER_CODE)

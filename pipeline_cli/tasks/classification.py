@@ -1,0 +1,213 @@
+"""One class for each record."""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from pipeline_cli.diagnostics import KeyPath, Mistake
+from pipeline_cli.frameworks import Tensor
+from pipeline_cli.schema import Field, Label, label_text
+from pipeline_cli.tasks.base import (
+    Body,
+    Cells,
+    Goal,
+    Loss,
+    Task,
+    as_float32,
+    balanced_weights,
+    keras_loss,
+    nothing_to_learn,
+)
+from pipeline_cli.tasks.options import TargetOptions
+from pipeline_cli.tasks.sections import Section, confusion_matrix, margins, per_class, share
+from pipeline_cli.tasks.thresholds import best_threshold, thresholds_of
+from pipeline_cli.transforms.fitted import Categorize
+
+if TYPE_CHECKING:
+    from pipeline_cli.tasks.scores import Score
+
+_OF_ONE_CLASS = re.compile("^Binary|AUC|Precision|Recall|Positives|Negatives|Specificity|^(Squared)?Hinge")
+_ACCURACY, _NORMAL_95 = "SparseCategoricalAccuracy", 1.959964
+
+
+class Classification(Task):
+    name = "classification"
+    own_scores = ("accuracy",)
+    headline = "accuracy"
+    takes = ("classes", "class_weight", "label_smoothing", "threshold")
+    has_one_class = True
+
+    @classmethod
+    def claims(cls, about: Field, options: TargetOptions) -> bool:
+        return about.is_text or about.dtype == "bool" or about.classes is not None or options.classes is not None
+
+    def check_kind(self, about: Field) -> None:
+        given, found = self.options.classes, about.classes
+        if given and found and [label_text(it, about).lower() for it in found] != [it.lower() for it in given]:
+            hint = "Give that `categorize` these as its `values`, or leave the target out of it."
+            raise Mistake("invalid-value", f"a step has numbered the classes of '{self.field}'", hint, ("classes",))
+
+    def unfit_shape(self, about: Field) -> str | None:
+        return "one class per record" if len(about.shape or ()) > about.one_hot else None
+
+    def encoding(self, about: Field) -> Categorize | None:
+        if about.classes is not None or about.shape:
+            return None
+        return Categorize(fields=[self.field], values=self.options.classes, one_hot=self.is_mixed)
+
+    def as_target(self, values: Any, about: Field, arrays: Any) -> Any:
+        return arrays.argmax(values, -1) if about.one_hot and not self.is_mixed else values
+
+    def unusable(self, targets: np.ndarray, about: Field) -> tuple[int, str, str] | None:
+        if "" in (classes := about.classes or ()) and (is_blank := _indices(targets) == classes.index("")).any():
+            return int(np.argmax(is_blank)), "missing", "Leave such records out with a `filter`."
+        return None
+
+    def summary(self, targets: np.ndarray, about: Field) -> np.ndarray:
+        return np.bincount(_indices(targets), minlength=len(about.classes or ()))
+
+    def learn(self, summaries: Mapping[str, list[np.ndarray]], about: Field) -> Goal:
+        classes, counts = [label_text(it, about) for it in about.classes or ()], np.sum(summaries["train"], 0)
+        if np.count_nonzero(counts) < 2 and (len(classes) < 2 or self.options.classes):
+            raise nothing_to_learn(f"'{self.field}' has only the class '{classes[counts.argmax()]}' in train")
+        return Goal(classes, counts=counts.tolist())
+
+    def misfits(self, classes: Sequence[Label]) -> Iterator[tuple[KeyPath, str, str]]:
+        yield from super().misfits(classes)
+        if self.options.threshold and len(classes) > 2:
+            message = f"a threshold is for two classes, but '{self.field}' has {len(classes):,}"
+            yield ("threshold",), message, "Remove it."
+
+    def refuses(self, module: str, keras_class: str, classes: Sequence[Label]) -> str | None:
+        if keras_class.startswith("Binary") and len(classes) > 2:
+            return f"is for two classes, but '{self.field}' has {len(classes):,}"
+        return "is for masks" if (module, keras_class) == ("metrics", "Dice") else None
+
+    def head(self, body: Body) -> Tensor:
+        if body.own_activation != "softmax":
+            return as_float32(body.dense(len(self.goal.classes), "softmax"))
+        if body.tensor.shape[1:] != self.output_shape:
+            found, wanted = body.tensor.shape[-1], len(self.goal.classes)
+            raise Mistake("model-error", f"the last layer gives {found} probabilities, but there are {wanted} classes")
+        return as_float32(body.tensor)
+
+    def _shaped(self, keras_class: str, targets: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """In the form that this loss or metric expects. The targets are indices or shares."""
+        import tensorflow as tf
+
+        if keras_class.startswith("Sparse"):
+            return targets, outputs
+        shares = targets if targets.shape.rank == 2 else tf.one_hot(targets, len(self.goal.classes))
+        is_binary = len(self.goal.classes) == 2 and _OF_ONE_CLASS.search(keras_class)
+        return (shares[:, 1:], outputs[:, 1:]) if is_binary else (shares, outputs)
+
+    def loss(self, *, training: bool) -> Loss:
+        import tensorflow as tf
+
+        smoothing, classes = training and self.options.label_smoothing, len(self.goal.classes)
+        weights = self._class_weights(balanced_weights) if training else None
+        judge = keras_loss(self.options.loss or "SparseCategoricalCrossentropy")
+        if type(judge).__name__.startswith("Sparse") and (smoothing or self.is_mixed):
+            judge = keras_loss("CategoricalCrossentropy")
+
+        def losses(targets: Tensor, outputs: Tensor) -> Tensor:
+            shares = targets if self.is_mixed else tf.one_hot(targets, classes)
+            wanted = shares * (1 - smoothing) + smoothing / classes if smoothing else targets
+            found = tf.broadcast_to(judge(*self._shaped(type(judge).__name__, wanted, outputs)), tf.shape(targets)[:1])
+            return found if weights is None else found * tf.reduce_sum(shares * weights, -1)
+
+        return losses
+
+    def score(self, keras_class: str) -> Score:
+        import tensorflow as tf
+
+        from pipeline_cli.tasks import scores
+
+        classes, threshold = len(self.goal.classes), thresholds_of(self)
+
+        def real(targets: Tensor) -> Tensor:
+            return tf.argmax(targets, -1) if targets.shape.rank == 2 else targets
+
+        def said(outputs: Tensor) -> Tensor:
+            chosen = tf.argmax(outputs, -1) if threshold is None else tf.cast(outputs[:, 1] >= threshold, tf.int64)
+            return tf.one_hot(chosen, classes)
+
+        def counts(targets: Tensor, outputs: Tensor) -> tuple[Tensor, ...]:
+            return scores.counts_of(tf.one_hot(real(targets), classes), said(outputs))
+
+        def shaped(name: str, targets: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
+            is_decided = threshold is not None and re.search("(?<!TopKCategorical)Accuracy|tives$|IoU", name)
+            return self._shaped(name, real(targets), said(outputs) if is_decided else outputs)
+
+        if keras_class in scores.COUNTED:
+            return scores.CountedScore(keras_class, classes, counts, only=1 if classes == 2 else None)
+        if keras_class in scores.CURVES:
+            return scores.CurveScore(keras_class, 1 if classes == 2 else classes, functools.partial(shaped, "AUC"))
+        name, arguments = keras_class, {}
+        if keras_class in ("MeanIoU", "OneHotMeanIoU"):
+            name, arguments = "OneHotMeanIoU", {"num_classes": classes}
+        example = tf.zeros([2], tf.int64), tf.ones([2, classes])
+        return scores.KerasScore(name, functools.partial(shaped, name), example, **arguments)
+
+    def exact_range(self, keras_class: str, value: float, records: int) -> tuple[float, float] | None:
+        """Wilson's, which does not shrink to a point when every record is right."""
+        if keras_class != _ACCURACY:
+            return None
+        pull = _NORMAL_95**2 / records
+        reach = math.sqrt(pull * value * (1 - value) + pull**2 / 4)
+        return max((value + pull / 2 - reach) / (1 + pull), 0), min((value + pull / 2 + reach) / (1 + pull), 1)
+
+    def baseline(self) -> np.ndarray:
+        return np.array(self.goal.counts) / sum(self.goal.counts or ())
+
+    def tuned(self, targets: np.ndarray, outputs: np.ndarray) -> Self:
+        return self.with_goal(thresholds=[best_threshold(_indices(targets) == 1, outputs[:, 1])])
+
+    def chosen(self, outputs: np.ndarray) -> np.ndarray:
+        threshold = thresholds_of(self)
+        return np.asarray(outputs.argmax(1) if threshold is None else outputs[:, 1] >= threshold, np.int64)
+
+    def columns(self, outputs: np.ndarray) -> dict[str, Cells]:
+        chosen = self.chosen(outputs)
+        pairs = zip(chosen.tolist(), chances := outputs[np.arange(len(outputs)), chosen].tolist(), strict=True)
+        return {
+            "prediction": [self.goal.classes[index] if chance == chance else None for index, chance in pairs],
+            "probability": [chance if chance == chance else None for chance in chances],
+        }
+
+    def target_columns(self, targets: np.ndarray) -> dict[str, Cells]:
+        return {"target": [self.goal.classes[index] for index in _indices(targets).tolist()]}
+
+    def observer(self) -> _Confusion:
+        return _Confusion(self)
+
+    def is_wrong(self, targets: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        return np.asarray(self.chosen(outputs) != _indices(targets))
+
+    def told(self, target: np.ndarray, output: np.ndarray) -> tuple[str, str]:
+        said = self.chosen(output[None])[0]
+        return self.goal.classes[_indices(target[None])[0]], f"{self.goal.classes[said]} ({share(output[said])})"
+
+
+def _indices(targets: np.ndarray) -> np.ndarray:
+    return targets.argmax(1) if targets.ndim == 2 and targets.shape[1] else targets.reshape(-1).astype(np.int64)
+
+
+class _Confusion:
+    def __init__(self, task: Classification) -> None:
+        self._task, self._confusion = task, Counter[tuple[int, int]]()
+
+    def add(self, positions: np.ndarray, targets: np.ndarray, outputs: np.ndarray) -> None:
+        self._confusion.update(zip(_indices(targets).tolist(), self._task.chosen(outputs).tolist(), strict=True))
+
+    def section(self) -> Section:
+        names = self._task.goal.classes
+        listing = per_class(("class", "records"), names, margins(self._confusion, len(names)))
+        return Section("Classes", [confusion_matrix(self._confusion, names), listing])

@@ -1,0 +1,169 @@
+"""Any number of tags for each record."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from pipeline_cli.diagnostics import Mistake, listing
+from pipeline_cli.frameworks import Tensor
+from pipeline_cli.schema import Field, Label
+from pipeline_cli.tasks.base import Body, Cells, Goal, Loss, Task, as_float32, keras_loss, nothing_to_learn
+from pipeline_cli.tasks.options import TargetOptions
+from pipeline_cli.tasks.sections import Section, per_class
+from pipeline_cli.tasks.thresholds import USUAL, best_threshold, thresholds_of
+from pipeline_cli.transforms.multi_hot import MultiHot
+
+if TYPE_CHECKING:
+    from pipeline_cli.tasks.scores import Score
+
+
+class Multilabel(Task):
+    """The goal's mean is each tag's share of the records."""
+
+    name = "multilabel"
+    own_scores = ("f1", "auc")
+    headline = "auc"
+    takes = ("classes", "separator", "class_weight", "label_smoothing", "threshold")
+
+    @classmethod
+    def claims(cls, about: Field, options: TargetOptions) -> bool:
+        is_list = len(about.shape or ()) == 1 and (about.is_text or about.dtype == "bool")
+        return about.multi_hot or is_list or options.separator is not None
+
+    def check_kind(self, about: Field) -> None:
+        if len(about.shape or ()) > 1 or (about.classes is not None and not about.multi_hot):
+            found = str(about) if about.classes is None else "categorised"
+            raise Mistake("invalid-value", f"'{self.field}' is {found}, and not a list of tags", at=("task",))
+
+    def unfit_shape(self, about: Field) -> str | None:
+        return None
+
+    def encoding(self, about: Field) -> MultiHot | None:
+        if about.multi_hot:
+            return None
+        return MultiHot(fields=[self.field], separator=self.options.separator, values=self.options.classes)
+
+    def summary(self, targets: np.ndarray, about: Field) -> np.ndarray:
+        return np.append(targets.sum(0, dtype=np.float64), len(targets))
+
+    def learn(self, summaries: Mapping[str, list[np.ndarray]], about: Field) -> Goal:
+        *counts, records = np.rint(np.sum(summaries["train"], 0)).astype(int).tolist()
+        if not any(counts):
+            raise nothing_to_learn(f"no record of train has a tag in '{self.field}'")
+        tags, shares = list(map(str, about.classes or ())), [count / records for count in counts]
+        return Goal(tags, shares, counts=counts, separator=about.spelling)
+
+    def describe(self) -> str:
+        return f"{len(self.goal.classes):,} tags"
+
+    def refuses(self, module: str, keras_class: str, classes: Sequence[Label]) -> str | None:
+        if module == "losses":
+            return None if keras_class.startswith("Binary") else "is for one class per record"
+        is_fit = keras_class == "SparseCategoricalAccuracy" or not any(
+            word in keras_class for word in ("Categorical", "IoU", "Dice")
+        )
+        return None if is_fit else "is not for tags"
+
+    def head(self, body: Body) -> Tensor:
+        if body.own_activation == "softmax":
+            raise Mistake("model-error", "a softmax gives one class, but a record may have several tags")
+        is_output = body.own_activation == "sigmoid" and body.tensor.shape[1:] == self.output_shape
+        return as_float32(body.tensor if is_output else body.dense(len(self.goal.classes), "sigmoid"))
+
+    def loss(self, *, training: bool) -> Loss:
+        import keras
+        import tensorflow as tf
+
+        judge = keras_loss(self.options.loss or "BinaryCrossentropy")
+        shares, smoothing = np.array(self.goal.mean), training and self.options.label_smoothing
+        weights = self._class_weights(lambda _: (1 - shares) / np.where(shares, shares, 1) + (shares == 1))
+
+        def losses(targets: Tensor, outputs: Tensor) -> Tensor:
+            wanted = targets * (1 - smoothing) + smoothing / 2 if smoothing else targets
+            # Only the tensor itself leads Keras back to the logits, from which a sure mistake can still be learnt.
+            is_usual = isinstance(judge, keras.losses.BinaryCrossentropy)
+            each = (
+                keras.ops.binary_crossentropy(wanted, outputs)
+                if is_usual
+                else judge(wanted[..., None], outputs[..., None])
+            )
+            return tf.reduce_mean(
+                each * (1 + targets * (weights - 1)) if training and weights is not None else each, -1
+            )
+
+        return losses
+
+    @property
+    def _thresholds(self) -> np.ndarray:
+        found = thresholds_of(self)
+        return np.array([USUAL], np.float32) if found is None else found
+
+    def score(self, keras_class: str) -> Score:
+        import tensorflow as tf
+
+        from pipeline_cli.tasks import scores
+
+        tags = len(self.goal.classes)
+
+        def chances(targets: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
+            return tf.round(targets), outputs
+
+        def decided(targets: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
+            return tf.round(targets), tf.cast(outputs >= self._thresholds, tf.float32)
+
+        if keras_class in scores.COUNTED:
+            return scores.CountedScore(keras_class, tags, lambda *pair: scores.counts_of(*decided(*pair)))
+        if keras_class in scores.CURVES:
+            return scores.CurveScore(keras_class, tags, chances)
+        name = "BinaryAccuracy" if keras_class.endswith("Accuracy") else keras_class
+        shaping = decided if name.endswith(("Accuracy", "tives")) else chances
+        return scores.KerasScore(name, shaping, (tf.zeros([2, tags]), tf.ones([2, tags])))
+
+    def baseline(self) -> np.ndarray:
+        return np.array(self.goal.mean)
+
+    def tuned(self, targets: np.ndarray, outputs: np.ndarray) -> Self:
+        return self.with_goal(thresholds=list(map(best_threshold, targets.T > 0.5, outputs.T)))
+
+    def chosen(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs >= self._thresholds
+
+    def _tags(self, has: np.ndarray) -> list[str]:
+        return [self.goal.classes[index] for index in np.flatnonzero(has).tolist()]
+
+    def columns(self, outputs: np.ndarray) -> dict[str, Cells]:
+        chosen, separator = self.chosen(outputs), self.goal.separator or " "
+        chances = (" ".join(f"{chance:.6g}" for chance in row[has]) for row, has in zip(outputs, chosen, strict=True))
+        return {"prediction": [separator.join(self._tags(has)) for has in chosen], "probability": list(chances)}
+
+    def target_columns(self, targets: np.ndarray) -> dict[str, Cells]:
+        return {"target": [(self.goal.separator or " ").join(self._tags(row > 0.5)) for row in targets]}
+
+    def observer(self) -> _PerTag:
+        return _PerTag(self)
+
+    def is_wrong(self, targets: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        return np.asarray((self.chosen(outputs) != (targets > 0.5)).any(1))
+
+    def told(self, target: np.ndarray, output: np.ndarray) -> tuple[str, str]:
+        real, said = (
+            listing(self._tags(has), 6) if has.any() else "no tag" for has in (target > 0.5, self.chosen(output))
+        )
+        return real, said
+
+
+class _PerTag:
+    def __init__(self, task: Multilabel) -> None:
+        self._task, self._counts = task, np.zeros((3, len(task.goal.classes)), np.int64)
+
+    def add(self, positions: np.ndarray, targets: np.ndarray, outputs: np.ndarray) -> None:
+        real, said = targets > 0.5, self._task.chosen(outputs)
+        self._counts += np.stack([real & said, said, real]).sum(1)
+
+    def section(self) -> Section:
+        goal = self._task.goal
+        more = {"threshold": [f"{it:.3g}" for it in goal.thresholds]} if goal.thresholds else None
+        return Section("Tags", [per_class(("tag", "records"), goal.classes, self._counts, more)])

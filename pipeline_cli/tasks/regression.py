@@ -1,0 +1,174 @@
+"""A number for each record, or a vector of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pipeline_cli.diagnostics import Mistake, listing
+from pipeline_cli.frameworks import Tensor
+from pipeline_cli.keras_names import class_name
+from pipeline_cli.schema import Field
+from pipeline_cli.tasks.base import Body, Cells, Goal, Loss, Task, keras_loss
+from pipeline_cli.tasks.options import TargetOptions
+from pipeline_cli.tasks.sections import Listing, Scatter, Section, figure
+from pipeline_cli.transforms.randomness import hashed
+
+if TYPE_CHECKING:
+    from pipeline_cli.tasks.scores import Score
+
+# Losses of the difference alone are taken on the standardised target. The others need its real values.
+_SCALE_FREE = ("MeanSquaredError", "MeanAbsoluteError", "Huber", "LogCosh")
+_POINTS_KEPT, _MOST_CHARTS, _MOST_LISTED, _MOST_VALUES = 1500, 4, 200, 4096
+
+
+class Regression(Task):
+    """The model gives a record's numbers in one row, whatever their shape."""
+
+    name = "regression"
+    own_scores = ("mae", "rmse")
+    headline = "rmse"
+    has_classes = False
+
+    @classmethod
+    def claims(cls, about: Field, options: TargetOptions) -> bool:
+        return about.is_float
+
+    def check_kind(self, about: Field) -> None:
+        if about.is_text or about.classes is not None:
+            raise Mistake("invalid-value", f"'{self.field}' holds classes, which cannot be regressed", at=("task",))
+
+    def unfit_shape(self, about: Field) -> str | None:
+        is_fit = about.is_static and not about.is_image and 0 < math.prod(about.sizes) <= _MOST_VALUES
+        return None if is_fit else f"a number, or up to {_MOST_VALUES:,} of them in one shape"
+
+    def as_target(self, values: Any, about: Field, arrays: Any) -> Any:
+        return arrays.asarray(values, np.float32)
+
+    def unusable(self, targets: np.ndarray, about: Field) -> tuple[int, str, str] | None:
+        rows = _in_rows(targets)
+        if not len(bad := np.argwhere(~(np.abs(rows) <= np.finfo(np.float32).max))):
+            return None
+        row, value = int(bad[0, 0]), rows[tuple(bad[0])]
+        if np.isnan(value):
+            return row, "missing", "Leave such records out with a `filter`."
+        hint = f"Leave such records out with `filter: abs({self.field}) < 1e38`, or bound them with `map` and clip()."
+        return row, "infinite" if np.isinf(value) else "too large for float32", hint
+
+    def summary(self, targets: np.ndarray, about: Field) -> np.ndarray:
+        return targets
+
+    def learn(self, summaries: Mapping[str, list[np.ndarray]], about: Field) -> Goal:
+        targets = np.concatenate(summaries["train"])
+        targets = _in_rows(targets) if about.shape else targets
+        mean, deviation = targets.mean(0, dtype=np.float64), targets.std(0, dtype=np.float64)
+        return Goal((), mean.tolist(), np.where(deviation, deviation, 1).tolist(), ())
+
+    def describe(self) -> str:
+        return f"regression of {len(self.goal.mean):,} numbers" if self._is_vector else "regression"
+
+    @property
+    def _is_vector(self) -> bool:
+        return isinstance(self.goal.mean, list)
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return (np.size(self.goal.mean),)
+
+    def head(self, body: Body) -> Tensor:
+        from keras import layers
+
+        if body.own_activation == "softmax":
+            message = f"the last layer gives {body.tensor.shape[-1]} probabilities, but there are 0 classes"
+            raise Mistake("model-error", message)
+        is_output = body.own_activation is not None and body.tensor.shape[1:] == self.output_shape
+        standard = body.tensor if is_output else body.dense(self.output_shape[0], None)
+        return layers.Rescaling(self.goal.deviation, self.goal.mean, dtype="float32")(standard)
+
+    def _shaped(self, targets: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        import tensorflow as tf
+
+        return tf.reshape(tf.cast(targets, tf.float32), [-1, *self.output_shape]), outputs
+
+    def loss(self, *, training: bool) -> Loss:
+        import tensorflow as tf
+
+        judge = keras_loss(self.options.loss or "MeanSquaredError")
+
+        def losses(targets: Tensor, outputs: Tensor) -> Tensor:
+            pair = self._shaped(targets, outputs)
+            if type(judge).__name__ in _SCALE_FREE:
+                return judge(*((values - self.goal.mean) / self.goal.deviation for values in pair))
+            return tf.broadcast_to(judge(*pair), tf.shape(targets)[:1])
+
+        return losses
+
+    @property
+    def loss_advice(self) -> str | None:
+        if self.options.loss and class_name("losses", self.options.loss) == "Poisson":
+            return "`loss: poisson` needs predictions above 0, and this model's can be lower. Use `msle` or `mse`."
+        return None
+
+    def score(self, keras_class: str) -> Score:
+        import tensorflow as tf
+
+        from pipeline_cli.tasks.scores import KerasScore
+
+        return KerasScore(
+            keras_class, self._shaped, (tf.zeros([2, *self.output_shape]), tf.ones([2, *self.output_shape]))
+        )
+
+    def baseline(self) -> np.ndarray:
+        return np.ravel(self.goal.mean)
+
+    def _numbered(self, name: str, values: np.ndarray) -> dict[str, Cells]:
+        rows = values.reshape(len(values), *self.output_shape).T
+        return {f"{name}_{number}" if self._is_vector else name: list(row) for number, row in enumerate(rows)}
+
+    def columns(self, outputs: np.ndarray) -> dict[str, Cells]:
+        return self._numbered("prediction", outputs)
+
+    def target_columns(self, targets: np.ndarray) -> dict[str, Cells]:
+        return self._numbered("target", targets)
+
+    def observer(self) -> _Residuals:
+        return _Residuals(self.output_shape[0])
+
+    def is_wrong(self, targets: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        return np.asarray((_in_rows(targets) != outputs).any(1))
+
+    def told(self, target: np.ndarray, output: np.ndarray) -> tuple[str, str]:
+        real, said = (listing(list(map(figure, np.ravel(values).tolist())), 4) for values in (target, output))
+        return real, said
+
+
+def _in_rows(targets: np.ndarray) -> np.ndarray:
+    return targets.reshape(len(targets), math.prod(targets.shape[1:]))
+
+
+class _Residuals:
+    def __init__(self, width: int) -> None:
+        self._width, self._records, self._errors = width, 0, np.zeros((2, width))
+        # A fair sample of rows of a rank, and the first numbers' predictions and errors.
+        self._ranks, self._points = np.zeros(0, np.uint64), np.zeros((0, min(width, _MOST_CHARTS), 2))
+
+    def add(self, positions: np.ndarray, targets: np.ndarray, outputs: np.ndarray) -> None:
+        errors = _in_rows(targets).astype(np.float64) - outputs
+        self._records += len(errors)
+        self._errors += np.stack([abs(errors), errors**2]).sum(1)
+        ranks = np.concatenate([self._ranks, hashed(positions, 0)])
+        points = np.concatenate([self._points, np.stack([outputs, errors], -1)[:, :_MOST_CHARTS]])
+        kept = np.argsort(ranks)[:_POINTS_KEPT]
+        self._ranks, self._points = ranks[kept], points[kept]
+
+    def section(self) -> Section:
+        charts = [
+            Scatter("True value minus prediction" + f", number {n}" * (self._width > 1), "prediction", points.tolist())
+            for n, points in enumerate(self._points.swapaxes(0, 1))
+        ]
+        means = (self._errors / max(self._records, 1)).T[:_MOST_LISTED]
+        rows = [[str(n), figure(absolute), figure(squared**0.5)] for n, (absolute, squared) in enumerate(means)]
+        return Section("Residuals", [*charts, *[Listing(["number", "mae", "rmse"], rows)] * (self._width > 1)])

@@ -1,0 +1,99 @@
+"""What a task can put in a report, and what gathers it from a split in bounded memory."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+_MOST_CLASSES_DRAWN, _MOST_CLASSES_LISTED = 25, 200
+
+
+@dataclass(frozen=True)
+class Listing:
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    note: str = ""
+    # A colour for each row.
+    swatches: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Matrix:
+    names: Sequence[str]
+    # Each cell is its text, its share of its row, and whether it is on the diagonal.
+    cells: Sequence[Sequence[tuple[str, float, bool]]]
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Scatter:
+    title: str
+    x_label: str
+    points: Sequence[tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    parts: Sequence[Listing | Matrix | Scatter]
+
+
+class Observer(Protocol):
+    def add(self, positions: np.ndarray, targets: np.ndarray, outputs: np.ndarray) -> None: ...
+
+    def section(self) -> Section: ...
+
+
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def share(part: float, whole: float = 1) -> str:
+    return f"{part / whole:.1%}" if whole else "\N{EN DASH}"
+
+
+def margins(confusion: Counter[tuple[int, int]], classes: int) -> np.ndarray:
+    """For each class, how many were rightly given it, how many were given it, and how many have it."""
+    counts = np.zeros((3, classes), np.int64)
+    for (real, said), count in confusion.items():
+        counts[[0, 1, 2], [real, said, real]] += count * (real == said), count, count
+    return counts
+
+
+def per_class(
+    header: tuple[str, str], names: Sequence[str], counts: np.ndarray, more: Mapping[str, Sequence[str]] | None = None
+) -> Listing:
+    """From the counts of `margins`. With many classes, only the weakest."""
+    right, said, real = counts
+    listed = np.arange(len(names))
+    if len(names) > _MOST_CLASSES_LISTED:
+        listed = np.argsort(np.where(real, right / np.maximum(said + real, 1), 2), kind="stable")[:_MOST_CLASSES_LISTED]
+    rows = [
+        [
+            *(names[n], f"{real[n]:,}", share(right[n], said[n]), share(right[n], real[n])),
+            share(2 * right[n], (said[n] + real[n]) * bool(real[n])),
+            *(cells[n] for cells in (more or {}).values()),
+        ]
+        for n in listed.tolist()
+    ]
+    note = f"The {len(rows)} with the lowest F1." * (len(rows) < len(names))
+    return Listing([*header, "precision", "recall", "F1", *(more or ())], rows, note)
+
+
+def confusion_matrix(confusion: Counter[tuple[int, int]], names: Sequence[str], *, as_shares: bool = False) -> Matrix:
+    """With many classes, only those that are confused most."""
+    right, said, real = margins(confusion, len(names))
+    drawn = sorted(np.argsort(2 * right - said - real, kind="stable")[:_MOST_CLASSES_DRAWN].tolist())
+
+    def cell(row: int, column: int) -> tuple[str, float, bool]:
+        part = (count := confusion[row, column]) / max(real[row], 1)
+        if as_shares:
+            return (f"{part:.0%}", part, row == column) if part >= 0.005 else ("", 0, False)
+        return f"{count:,}" if count else "", part, row == column
+
+    note = f"The {len(drawn)} classes that are confused most." * (len(drawn) < len(names))
+    return Matrix([names[index] for index in drawn], [[cell(a, b) for b in drawn] for a in drawn], note)

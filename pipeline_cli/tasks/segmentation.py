@@ -1,0 +1,232 @@
+"""One class for each pixel."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pipeline_cli.diagnostics import Mistake, listing
+from pipeline_cli.frameworks import Tensor
+from pipeline_cli.images.colors import class_colors
+from pipeline_cli.schema import Field, Label
+from pipeline_cli.tasks.base import (
+    Body,
+    Cells,
+    Goal,
+    Loss,
+    Task,
+    as_float32,
+    balanced_weights,
+    keras_loss,
+)
+from pipeline_cli.tasks.options import TargetOptions
+from pipeline_cli.tasks.sections import Section, confusion_matrix, margins, per_class, share
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+    from pipeline_cli.tasks.scores import Score
+
+_MOST_CLASSES = 4096
+# Past this many unused indices in a row, a mask's values are taken for levels of grey.
+_LONGEST_GAP = 60
+_SCORES = {"SparseCategoricalAccuracy": "Accuracy", "IoU": "IoU", "MeanIoU": "IoU", "Dice": "F1Score"}
+_SCORES |= {name: name for name in ("Precision", "Recall", "F1Score")}
+_LOSSES = ("SparseCategoricalCrossentropy", "CategoricalCrossentropy", "CategoricalFocalCrossentropy", "Dice")
+
+
+class Segmentation(Task):
+    """A class's index is its value in the mask, so an ignored class may lie among the others."""
+
+    name = "segmentation"
+    own_scores = ("iou", "accuracy")
+    headline = "iou"
+    takes = ("classes", "ignore_class", "class_weight", "label_smoothing")
+    per_pixel = True
+
+    @classmethod
+    def claims(cls, about: Field, options: TargetOptions) -> bool:
+        return about.kind == "mask"
+
+    def unfit_shape(self, about: Field) -> str | None:
+        is_plane = len(about.shape or ()) == 2 or (about.shape or ())[2:] == (1,)
+        if is_plane and (about.is_integer or about.dtype == "bool"):
+            return None
+        return "whole numbers of [height, width, 1], as `decode: {format: mask}` gives them"
+
+    def labels(self, about: Field) -> Sequence[Label]:
+        return self.options.classes or ()
+
+    def _is_scored(self, targets: Any) -> Any:
+        return targets != (-1 if self.options.ignore_class is None else self.options.ignore_class)
+
+    def unusable(self, targets: np.ndarray, about: Field) -> tuple[int, str, str] | None:
+        values, most = _planes(targets), len(self.goal.classes or self.options.classes or ()) or _MOST_CLASSES
+        if not len(bad := np.argwhere(((values < 0) | (values >= most)) & self._is_scored(values))):
+            return None
+        value = values[tuple(bad[0])]
+        hint = f"If it marks unlabelled pixels, add `ignore_class: {value}`. `values` in `decode` can renumber it."
+        return int(bad[0, 0]), f"{value} in places, but its classes are 0 to {most - 1}", hint
+
+    def summary(self, targets: np.ndarray, about: Field) -> np.ndarray:
+        values = _planes(targets)
+        return np.bincount(values[self._is_scored(values)])
+
+    def learn(self, summaries: Mapping[str, list[np.ndarray]], about: Field) -> Goal:
+        size = len(self.options.classes or ()) or max(len(part) for parts in summaries.values() for part in parts)
+        totals = {split: sum(np.pad(it, (0, size - len(it))) for it in parts) for split, parts in summaries.items()}
+        if np.count_nonzero(totals["train"]) < 2:
+            message = f"the masks of train have fewer than two classes in '{self.field}', so there is nothing to learn"
+            raise Mistake("model-mismatch", message, "Look at them with `pipe inspect --plot`.")
+        used = np.flatnonzero(sum(totals.values())).tolist()
+        if not self.options.classes and numbered_classes(used) <= used[-1]:
+            message = f"'{self.field}' has the values {listing(list(map(str, used)), 12)}, which do not number classes"
+            remedy = f"`ignore_class: {used[-1]}` if that marks unlabelled pixels"
+            raise Mistake("unknown-class", message, f"List them under `values` in its `decode`, or add {remedy}.")
+        return Goal(self.options.classes or list(map(str, range(size))), counts=np.asarray(totals["train"]).tolist())
+
+    def refuses(self, module: str, keras_class: str, classes: Sequence[Label]) -> str | None:
+        known = _LOSSES if module == "losses" else _SCORES
+        return None if keras_class in known else "is not for masks"
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return 1, 1, len(self.goal.classes)
+
+    def head(self, body: Body) -> Tensor:
+        from keras import layers
+
+        tensor, classes = body.tensor, len(self.goal.classes)
+        if len(tensor.shape) != 4 or (body.own_activation == "softmax" and tensor.shape[-1] != classes):
+            message = f"the model gives {list(tensor.shape[1:])}, but a mask needs [height, width, {classes}]"
+            raise Mistake("model-error", message)
+        if body.own_activation == "softmax":
+            return as_float32(tensor)
+        output = (layer := layers.Conv2D(classes, 1, activation="softmax", dtype="float32"))(tensor)
+        # An ignored class that lies among the others has an output, which must not win.
+        layer.bias.assign(np.where(self._is_scored(np.arange(classes)), 0, -30))
+        return output
+
+    def _pixels(self, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """The classes, and ones where they count."""
+        import tensorflow as tf
+
+        values = tf.cast(targets[..., 0] if targets.shape.rank == 4 else targets, tf.int32)
+        return values, tf.cast(self._is_scored(values), tf.float32)
+
+    def loss(self, *, training: bool) -> Loss:
+        import tensorflow as tf
+
+        classes, smoothing = len(self.goal.classes), (training and self.options.label_smoothing) or 0
+        weights = self._class_weights(balanced_weights) if training else None
+        judge = keras_loss((self.options.loss or "").lower().removeprefix("sparse").lstrip("_") or _LOSSES[1])
+
+        def losses(targets: Tensor, outputs: Tensor) -> Tensor:
+            values, counted = self._pixels(targets)
+            shares = tf.one_hot(values, classes) * counted[..., None]
+            if type(judge).__name__ == "Dice":
+                both, either = (
+                    tf.reduce_sum(it, [1, 2]) for it in (shares * outputs, shares + outputs * counted[..., None])
+                )
+                scales = tf.ones(classes) if weights is None else weights
+                return tf.reduce_sum((1 - (2 * both + 1) / (either + 1)) * scales, -1) / tf.reduce_sum(scales)
+            each = judge(shares * (1 - smoothing) + smoothing / classes if smoothing else shares, outputs)
+            each *= counted if weights is None else tf.reduce_sum(shares * weights, -1)
+            found = tf.math.divide_no_nan(tf.reduce_sum(each, [1, 2]), tf.reduce_sum(counted, [1, 2]))
+            # A value that is no class must not pass for an unlabelled one.
+            return tf.where(tf.reduce_all(tf.reduce_sum(shares, -1) == counted, [1, 2]), found, np.nan)
+
+        return losses
+
+    def score(self, keras_class: str) -> Score:
+        import tensorflow as tf
+
+        from pipeline_cli.tasks.scores import CountedScore
+
+        classes = len(self.goal.classes)
+
+        def counts(targets: Tensor, outputs: Tensor) -> tuple[Tensor, ...]:
+            real, counted = self._pixels(targets)
+            said, counted = tf.argmax(outputs, -1, tf.int32), tf.cast(counted, tf.int32)
+            # An ignored pixel has the index -1, which the sum leaves out.
+            real, said = ((values + 1) * counted - 1 for values in (tf.minimum(real, classes - 1), said))
+            right = tf.where(real == said, real, -1)
+            return tuple(tf.math.unsorted_segment_sum(counted, it, classes) for it in (right, said, real))
+
+        return CountedScore(_SCORES[keras_class], classes, counts)
+
+    def baseline(self) -> np.ndarray:
+        return np.array(self.goal.counts) / sum(self.goal.counts or ())
+
+    def _areas(self, masks: np.ndarray) -> np.ndarray:
+        """Each class's share of each mask."""
+        classes = len(self.goal.classes)
+        counts = [np.bincount(mask[mask < classes], minlength=classes) / mask.size for mask in masks]
+        return np.array(counts).reshape(len(masks), classes)
+
+    def _present(self, masks: np.ndarray) -> list[str]:
+        order = (np.argsort(-areas, kind="stable")[: np.count_nonzero(areas)] for areas in self._areas(masks))
+        return [";".join(self.goal.classes[index] for index in indices) for indices in order]
+
+    def columns(self, outputs: np.ndarray) -> dict[str, Cells]:
+        chances = outputs.max(-1).mean((1, 2)).tolist()
+        return {"prediction": self._present(outputs.argmax(-1)), "probability": chances}
+
+    def target_columns(self, targets: np.ndarray) -> dict[str, Cells]:
+        return {"target": self._present(_planes(targets)) if len(targets) else []}
+
+    def probabilities(self, outputs: np.ndarray) -> dict[str, Cells]:
+        return super().probabilities(self._areas(outputs.argmax(-1)))
+
+    def observer(self) -> _Pixels:
+        return _Pixels(self)
+
+    def is_wrong(self, targets: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        values = _planes(targets)
+        return np.asarray(((outputs.argmax(-1) != values) & self._is_scored(values)).any((1, 2)))
+
+    def told(self, target: np.ndarray, output: np.ndarray) -> tuple[str, str]:
+        values = _planes(target[None])[0]
+        is_right = (output.argmax(-1) == values)[self._is_scored(values)]
+        return "", f"Image, truth and prediction: {share(is_right.sum(), is_right.size)} of the pixels are right"
+
+    def pictures(self, image: Image, target: np.ndarray, output: np.ndarray) -> list[Image]:
+        from pipeline_cli.images.display import with_mask
+
+        masks = _planes(target[None])[0], output.argmax(-1)
+        return [image, *(with_mask(image, mask, self.options.ignore_class) for mask in masks)]
+
+
+def numbered_classes(values: Sequence[int]) -> int:
+    """How many classes the ascending values of some masks stand for. Those after a long gap are none."""
+    count = 0
+    for value in values:
+        count = value + 1 if 0 <= value < count + _LONGEST_GAP else count
+    return count
+
+
+def _planes(targets: np.ndarray) -> np.ndarray:
+    return targets.reshape(targets.shape[:3]).astype(np.int64)
+
+
+class _Pixels:
+    def __init__(self, task: Segmentation) -> None:
+        self._task, self._confusion = task, Counter[tuple[int, int]]()
+
+    def add(self, positions: np.ndarray, targets: np.ndarray, outputs: np.ndarray) -> None:
+        values, classes = _planes(targets), len(self._task.goal.classes)
+        counts = np.bincount((values * classes + outputs.argmax(-1))[self._task._is_scored(values)])
+        self._confusion.update({divmod(pair, classes): int(counts[pair]) for pair in np.flatnonzero(counts).tolist()})
+
+    def section(self) -> Section:
+        names = self._task.goal.classes
+        right, said, real = counts = margins(self._confusion, len(names))
+        rows = per_class(("class", "pixels"), names, counts, {"IoU": list(map(share, right, said + real - right))})
+        colors = dict(zip(names, class_colors(len(names)).tolist(), strict=True))
+        swatches = [f"#{bytes(colors[row[0]]).hex()}" for row in rows.rows]
+        matrix = confusion_matrix(self._confusion, names, as_shares=True)
+        return Section("Pixels", [matrix, replace(rows, swatches=swatches)])

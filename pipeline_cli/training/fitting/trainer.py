@@ -1,0 +1,191 @@
+"""Sets up everything that training needs from a spec, and checks it, before anything is written."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from pipeline_cli.diagnostics import Mistake, notices, raise_errors
+from pipeline_cli.engine.engine import Engine
+from pipeline_cli.engine.examples import Examples
+from pipeline_cli.engine.targets import learn_targets, mean_weight
+from pipeline_cli.lint import RULES
+from pipeline_cli.lint.check import lint
+from pipeline_cli.plan.counting import steps_per_epoch
+from pipeline_cli.plan.plan import Plan
+from pipeline_cli.plan.sequence import DEFAULT_BATCH, after_batch_functions, is_batched, is_shuffled
+from pipeline_cli.plan.supervision import Supervision
+from pipeline_cli.runtime.devices import Placement
+from pipeline_cli.runtime.failures import explaining
+from pipeline_cli.schema import Field
+from pipeline_cli.spec.training import Optimizer
+from pipeline_cli.tasks.base import Task
+from pipeline_cli.training.feed import Feed
+from pipeline_cli.training.fitting.frozen_features import steps_with_features
+from pipeline_cli.training.fitting.stepper import Stepper, build_optimizer
+from pipeline_cli.training.models.building import build_network, computing_in, default_model
+from pipeline_cli.training.scoring.objective import Objective
+from pipeline_cli.training.scoring.scorer import Scorer
+from pipeline_cli.transforms.batching import Batch
+
+_RECORDS_SAMPLED = 50_000
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Some epochs in which the same weights train."""
+
+    # How many epochs come before it.
+    start: int
+    stepper: Stepper
+    validation: Scorer | None
+
+
+class Trainer:
+    def __init__(
+        self, engine: Engine, placement: Placement, supervision: Supervision | None = None, *, optimize: bool = True
+    ) -> None:
+        """A resumed run gives its own `supervision`, and so need not read its targets again."""
+        planner, document = engine.planner, engine.planner.spec.document
+        assert document.train is not None
+        self.engine, self.placement, self.train, self._optimize = engine, placement, document.train, optimize
+        if supervision:
+            plan = engine.ready(lambda split: supervision.plan(planner, split), "train")
+            self.examples = examples = Examples.from_plan(engine, supervision, plan)
+        else:
+            self.examples = examples = Examples.of(engine)
+        self.plans = plans = {split: examples.plan(split, training=True) for split in planner.rows}
+        if any(node.step.learns() == "trace" for plan in plans.values() for node in plan.nodes):
+            # Only now are the fields after a function known.
+            raise_errors(lint(planner, examples.supervision, [rule for rule in RULES if rule.severity == "error"]))
+        self.steps_per_epoch, tasks = steps_per_epoch(planner), examples.supervision.tasks
+        is_learnt = all(task.goal.counts is not None for task in tasks)
+        self.tasks = (
+            tuple(it.with_goal(thresholds=None) for it in tasks) if is_learnt else learn_targets(examples, tasks)
+        )
+        self._weight = (name, mean_weight(examples)) if (name := examples.supervision.weight) else None
+        self._feeds = {split: self._feed(plan) for split, plan in plans.items()}
+        self._strategy = placement.strategy()
+        with self._blaming("train"), tf.device(placement.devices[0]):
+            self.options = self.train.model or default_model(examples.features, self.tasks)
+            keras.utils.set_random_seed(document.seed % 2**32)
+            with self._building(), self._blaming("train", "model"):
+                self.network = build_network(self.options, self._input_fields(), self.tasks, self._sample)
+            self.model, self.objective = self.network.model, self._objective(self.tasks, training=True)
+            self.phases = list(self._phases())
+
+    @contextlib.contextmanager
+    def _building(self) -> Iterator[None]:
+        precision = self.engine.planner.spec.document.runtime.precision
+        with self._strategy.scope() if self._strategy else contextlib.nullcontext(), computing_in(precision):
+            yield
+
+    def _feed(self, plan: Plan) -> Feed:
+        is_scored = plan.split != "train"
+        return Feed(
+            self.engine, plan, self.examples.for_model, self.placement, scoring=is_scored, optimize=self._optimize
+        )
+
+    def _phases(self) -> Iterator[Phase]:
+        network, tuning, options = self.network, self.options.fine_tuning, self.train.optimizer
+        end = tuning.after if tuning else self.train.epochs
+        if end:
+            ways = {split: (self.model, feed) for split, feed in self._feeds.items()}
+            if network.backbone and network.rest:
+                found = steps_with_features(self.engine.planner, network.encoders, network.backbone.digest)
+                plans = {split: self.examples.plan(split, training=True, steps=it) for split, it in found.items()}
+                ways |= {split: (network.rest, self._feed(plan)) for split, plan in plans.items() if split != "test"}
+            yield self._phase(range(end), ways, self._outside_backbone(self.model.trainable_variables), options)
+        if tuning:
+            ways = {split: (self.model, feed) for split, feed in self._feeds.items()}
+            arguments = {key: value for key, value in options.args.items() if key != "learning_rate"}
+            options = options.model_copy(update={"learning_rate": tuning.learning_rate, "args": arguments})
+            yield self._phase(range(end, self.train.epochs), ways, self.model.trainable_variables, options)
+
+    def _phase(
+        self, epochs: range, ways: dict[str, tuple[keras.Model, Feed]], variables: list[Any], options: Optimizer
+    ) -> Phase:
+        steps = len(epochs) * (self.steps_per_epoch.size or 1)
+        precision = self.engine.planner.spec.document.runtime.precision
+        with self._building():
+            optimizer = build_optimizer(options, self.options, steps, precision)
+            optimizer.build(variables)
+        model, feed = ways["train"]
+        stepper = Stepper(model, variables, optimizer, self.objective, feed, self._weight, self._strategy)
+        if "validation" not in ways:
+            return Phase(epochs.start, stepper, None)
+        model, feed = ways["validation"]
+        return Phase(epochs.start, stepper, Scorer(model, self._objective(self.tasks), feed))
+
+    def _outside_backbone(self, variables: Sequence[Any]) -> list[Any]:
+        inside = set(map(id, self.network.backbone.network.variables if self.network.backbone else ()))
+        return [variable for variable in variables if id(variable) not in inside]
+
+    def changing(self, variables: Sequence[Any]) -> list[Any]:
+        """Without those of a backbone that stays frozen."""
+        return list(variables) if self.options.fine_tuning else self._outside_backbone(variables)
+
+    def _objective(self, tasks: Sequence[Task], *, training: bool = False) -> Objective:
+        try:
+            return Objective(tasks, training=training)
+        except (TypeError, ValueError) as error:
+            message = f"the loss or a metric cannot be made from its name alone: {error}"
+            raise Mistake("invalid-value", message) from None
+
+    @contextlib.contextmanager
+    def _blaming(self, *keys: str) -> Iterator[None]:
+        try:
+            yield
+        except Mistake as mistake:
+            raise self.engine.planner.spec.refusal(mistake.under(*keys)) from None
+
+    def _input_fields(self) -> dict[str, Field]:
+        """Images that were never resized, yet share a batch, all have the size of the first."""
+        features, feed = dict(self.examples.features), self._feeds["train"]
+        batches = [node.step for node in feed.plan.nodes if isinstance(node.step, Batch)]
+        if all(about.is_static for about in features.values()) or any(it.pad_shapes or it.size == 1 for it in batches):
+            return features
+        with explaining():
+            first = next(feed.once())[0]
+        return {name: replace(about, shape=tuple(first[name].shape[1:])) for name, about in features.items()}
+
+    def _sample(self, names: Sequence[str]) -> dict[str, np.ndarray]:
+        flow = self.plans["train"].result
+        if all(name in flow.index for name in names):
+            return {
+                name: flow.index[name]().take(flow.fit_rows[:: len(flow.fit_rows) // _RECORDS_SAMPLED + 1])
+                for name in names
+            }
+        most = min(flow.count.size or 1, math.ceil(_RECORDS_SAMPLED / flow.batch_sizes[0]))
+        with explaining():
+            batches = [[it[0][name] for name in names] for it in itertools.islice(self._feeds["train"].once(), most)]
+        return dict(zip(names, map(np.concatenate, zip(*batches, strict=True)), strict=True))
+
+    def scorer(self, split: str) -> Scorer:
+        """Of the whole model, with the tasks as they are now."""
+        phase = self.phases[-1].validation
+        if phase and phase.feed is self._feeds[split] and not any(task.goal.thresholds for task in self.tasks):
+            return phase
+        return Scorer(self.model, self._objective(self.tasks), self._feeds[split])
+
+    def announce(self) -> None:
+        steps, supervision = self.engine.planner.steps, self.examples.supervision
+        if not is_shuffled(steps):
+            where = " after the function that takes batches, which sees the records in order"
+            notices.info("The spec has no shuffle, so train is shuffled%s.", where * bool(after_batch_functions(steps)))
+        if not is_batched(steps, "train"):
+            notices.info("The spec has no batch, so records are batched by %d.", DEFAULT_BATCH)
+        notices.info("Features: %s", ", ".join(supervision.features))
+        for name, why in supervision.left_out.items():
+            notices.info("'%s' is left out, since %s. To use it, list it under `features`.", name, why)
+        notices.info("Target: %s", ", ".join(f"{task.field} ({task.describe()})" for task in self.tasks))
+        name = " ".join(filter(None, [self.options.type, self.options.backbone]))
+        notices.info("Model: %s with %s parameters, on %s", name, f"{self.model.count_params():,}", self.placement)

@@ -1,0 +1,1 @@
+"""Keras models from a spec's options."""

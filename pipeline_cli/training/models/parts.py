@@ -1,0 +1,28 @@
+"""What the kinds of model share."""
+
+from __future__ import annotations
+
+import keras
+from keras import layers
+
+from pipeline_cli.frameworks import Tensor
+from pipeline_cli.schema import Field
+from pipeline_cli.tasks.base import as_float32
+
+
+def joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else layers.Concatenate()(parts)
+
+
+def flat(tensor: Tensor) -> Tensor:
+    if None in tensor.shape[1:]:
+        # A dimension that varies, as padding leaves it, can only be averaged over.
+        tensor = keras.ops.mean(tensor, [axis for axis, size in enumerate(tensor.shape) if axis and size is None])
+    return tensor if len(tensor.shape) == 2 else layers.Flatten()(tensor)
+
+
+def as_picture(image: Tensor, about: Field, *, scale: bool) -> Tensor:
+    image = keras.ops.expand_dims(image, -1) if len(image.shape) == 3 else image
+    is_raw = about.is_integer or (about.kind == "image" and not about.scaled)
+    factor = (1 / 257 if about.dtype == "uint16" else 1) / (255 if scale and is_raw else 1)
+    return as_float32(image) if factor == 1 else layers.Rescaling(factor)(as_float32(image))

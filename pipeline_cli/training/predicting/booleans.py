@@ -1,0 +1,90 @@
+"""Gives the booleans of new data the form that they had in a run's training."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from pipeline_cli.tables.columns import Column, Text, to_bytes, to_label
+from pipeline_cli.tables.markers import FALSE_WORDS, MISSING, TRUE_WORDS, boolean_words
+from pipeline_cli.training.runs.trained import Trained
+
+# What a cell says. The first three index the words that `text_words` gives.
+FALSE, TRUE, GAP, OTHER = range(4)
+_MEANINGS = dict.fromkeys(FALSE_WORDS, FALSE) | dict.fromkeys(TRUE_WORDS, TRUE)
+
+
+def meanings(column: Column) -> np.ndarray:
+    if isinstance(column, Text):
+        return np.array([_meaning(str(to_label(word))) for word in column.words()], np.int64)[column.codes]
+    values = column.whole()
+    return np.select([values == 0, values == 1, values != values], [FALSE, TRUE, GAP], OTHER)
+
+
+def _meaning(word: str) -> int:
+    return GAP if word.strip() in MISSING else _MEANINGS.get(word.strip().lower(), OTHER)
+
+
+def text_words(run: Trained, name: str) -> tuple[str, str, str] | None:
+    """The run's words for false, true and a gap, if this text field holds booleans."""
+    about = run.source_fields[name]
+    if not about.is_text or about.shape:
+        return None
+    if about.spelling:
+        return (*boolean_words(about.spelling), "")
+    # Runs of release 1.0 recorded no spelling, and kept each cell as it was written.
+    classes = _classes(run, name)
+    seen = {word.lower(): word for word in classes if word not in MISSING}
+    if not seen or not seen.keys() <= {"false", "true"}:
+        return None
+    false, true = boolean_words(next(iter(seen.values())))
+    return seen.get("false", false), seen.get("true", true), next((word for word in classes if word in MISSING), "")
+
+
+def respelled(run: Trained, name: str, column: Column, words: tuple[str, str, str]) -> Text:
+    """A word that the run has a class for stays, and so does one that is no boolean."""
+    if not isinstance(column, Text):
+        return Text.coded(meanings(column), [to_bytes(word) for word in words])
+    known = _classes(run, name)
+
+    def respell(word: str) -> str:
+        return word if word in known or (meaning := _meaning(word)) == OTHER else words[meaning]
+
+    return Text.coded(column.codes, [to_bytes(respell(str(to_label(word)))) for word in column.words()])
+
+
+def commoner_value(run: Trained, name: str) -> bool | None:
+    """None if nothing was fitted that would tell."""
+    if any(name in (step.adds() or ()) for step in run.spec.document.transforms):
+        return None
+    for fit in _fitted(run, name):
+        if isinstance(fit, dict) and "mean" in fit:
+            return bool(np.mean(fit["mean"]) > 0.5)
+        if isinstance(fit, int | float):
+            return fit > 0.5
+        if isinstance(fit, list) and len(fit) == 1:
+            return bool(fit[0])
+    return None
+
+
+def has_class(run: Trained, name: str, word: str) -> bool:
+    return word in _classes(run, name)
+
+
+def _classes(run: Trained, name: str) -> list[str]:
+    """A source field's classes, unless some step may have put other values under its name."""
+    added = (step.adds() for step in run.spec.document.transforms)
+    if any(names is None or name in names for names in added):
+        return []
+    return [str(label) for label in next((fit for fit in _fitted(run, name) if isinstance(fit, list)), [])]
+
+
+def _fitted(run: Trained, name: str) -> list[Any]:
+    return [fit[name] for fit in _fits(run) if name in fit]
+
+
+@functools.lru_cache(1)
+def _fits(run: Trained) -> list[dict[str, Any]]:
+    return [fit for fit in run.folder.read("fitted.json").values() if isinstance(fit, dict)]

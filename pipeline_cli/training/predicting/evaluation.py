@@ -1,0 +1,147 @@
+"""Scores a run on labelled data, without taking a record that it trained on for one that it did not."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from pipeline_cli.diagnostics import PipeError, counted, notices, raise_errors, refusal
+from pipeline_cli.engine.engine import Engine
+from pipeline_cli.engine.examples import Examples
+from pipeline_cli.plan.liveness import needed_through
+from pipeline_cli.plan.plan import Plan
+from pipeline_cli.plan.planner import Planner
+from pipeline_cli.spec.loading import Spec
+from pipeline_cli.training.feed import Feed
+from pipeline_cli.training.predicting.inputs import Given, read_input
+from pipeline_cli.training.predicting.predict import Progress, checked_input
+from pipeline_cli.training.predicting.prediction_file import writing_rows
+from pipeline_cli.training.predicting.rows import Rows
+from pipeline_cli.training.runs.membership import SEEN, Membership, Overlap
+from pipeline_cli.training.runs.provenance import fingerprint_data, split_changes
+from pipeline_cli.training.runs.record_hashes import hash_records
+from pipeline_cli.training.runs.reopening import as_in_run
+from pipeline_cli.training.runs.trained import Trained
+from pipeline_cli.training.scoring.objective import Objective
+from pipeline_cli.training.scoring.ranges import Judge, Judged
+from pipeline_cli.training.scoring.scorer import Scored, Scorer
+from pipeline_cli.transforms.slicing import Slicing
+
+
+def evaluate(
+    run: Trained, paths: Sequence[str], split: str | None, output: Path | None, progress: Progress, *, judges: bool
+) -> tuple[dict[str, dict[str, float | None]], dict[str, Judged]]:
+    """Scores for the given labelled data as `test`, or else for the run's own held-out splits.
+
+    With `judges`, also their baselines and ranges.
+    """
+    engine = _engine_for_input(run, paths) if paths else _engine_for_own_data(run, run.spec)
+    planner = engine.planner
+    if not paths:
+        checked_input(run, planner.table, run.spec.path)
+    if split and split not in planner.rows:
+        raise refusal(
+            "unknown-split", f"there is no split '{split}'", hint=f"The splits are {', '.join(planner.rows)}."
+        )
+    splits = [split] if split else [name for name in planner.rows if name != "train"] or ["train"]
+    plans = {name: _plan(run, engine, name) for name in splits}
+    overlaps = _overlaps_of_input(run, plans["test"]) if paths else _overlaps_of_own_data(run, engine, plans)
+    results: dict[str, dict[str, float | None]] = {}
+    judge, judged = Judge(run.tasks) if judges else None, {}
+    with writing_rows(output, planner.table) if output else contextlib.nullcontext() as write:
+        file = Rows(write, planner.table, run.tasks, with_target=True) if write else None
+        for name, plan in plans.items():
+            examples = Examples.from_plan(engine, run.supervision, plan)
+            done = 0
+
+            def watch(batch: Scored, name: str = name, total: int = len(plan.rows)) -> None:
+                nonlocal done
+                progress(done := done + len(batch.positions), total)
+                if name in overlaps:
+                    overlaps[name].add(batch)
+                if file:
+                    file.add_scored(name, batch)
+
+            feed = Feed(engine, plan, examples.for_model, run.placement, scoring=True)
+            scores = Scorer(run.model, Objective(run.tasks), feed).run(watch, *([judge.add] if judge else []))
+            if judge:
+                judged[name] = judge.finish(scores)
+            results[name] = {**scores, SEEN: overlaps[name].count if name in overlaps else None}
+    if paths and overlaps and (seen := overlaps["test"].count):
+        notices.warning("The run trained on %s of this input, so the scores flatter it.", counted(seen, "record"))
+    return results, judged
+
+
+def _plan(run: Trained, engine: Engine, split: str) -> Plan:
+    return engine.ready(lambda name: run.supervision.plan(engine.planner, name, training=True, shuffled=False), split)
+
+
+def _needed_fields(run: Trained) -> frozenset[str]:
+    blind = run.engine(None, "test")
+    plan = blind.ready(lambda split: run.supervision.plan(blind.planner, split), "test")
+    return needed_through(plan.nodes, plan.result.schema.fields)[0]
+
+
+def _engine_for_input(run: Trained, paths: Sequence[str]) -> Engine:
+    table, _ = read_input(run, Given(paths), _needed_fields(run), labelled=True)
+    engine = run.engine(checked_input(run, table, paths[0]), "test")
+    engine.planner.steps = [listed for listed in engine.planner.steps if not isinstance(listed.step, Slicing)]
+    return engine
+
+
+def _engine_for_own_data(run: Trained, spec: Spec) -> Engine:
+    planner = Planner.open(spec)
+    raise_errors(planner.errors)
+    engine = Engine(as_in_run(planner, run.folder))
+    engine.plan(next(iter(planner.rows)))
+    return engine
+
+
+def _overlaps_of_own_data(run: Trained, engine: Engine, plans: dict[str, Plan]) -> dict[str, Overlap]:
+    """Raises PipeError unless each split holds the records that it held in the run."""
+    membership, overlaps = _saved_membership(run) or _worked_out_membership(run, engine), {}
+    for split, plan in plans.items():
+        fields = [name for name in membership.fields if name in plan.table.fields]
+        hashes = hash_records(plan, run.supervision, fields)
+        if not membership.is_split(split, hashes):
+            raise _other_splits(run, f"{split} no longer holds", _changes(run, engine))
+        overlaps[split] = Overlap(membership, plan, hashes)
+    return overlaps
+
+
+def _overlaps_of_input(run: Trained, plan: Plan) -> dict[str, Overlap]:
+    membership = _saved_membership(run)
+    # Overrides may say where the run's data is now, or only how to read the input.
+    for spec in (run.spec, run.folder.spec()):
+        with contextlib.suppress(PipeError):
+            membership = membership or _worked_out_membership(run, _engine_for_own_data(run, spec))
+    if membership is None:
+        notices.info("This run has no list of the records that it trained on, and its data has changed or gone.")
+        return {}
+    if not _needed_fields(run).issuperset(membership.fields):
+        return {}
+    return {"test": Overlap(membership, plan, hash_records(plan, run.supervision, membership.fields))}
+
+
+def _saved_membership(run: Trained) -> Membership | None:
+    return Membership.load(run.folder.records) if run.folder.records.exists() else None
+
+
+def _worked_out_membership(run: Trained, engine: Engine) -> Membership:
+    if changes := _changes(run, engine):
+        raise _other_splits(run, "the splits may no longer hold", changes)
+    return Membership.of({split: _plan(run, engine, split) for split in engine.planner.rows}, run.supervision)[0]
+
+
+def _changes(run: Trained, engine: Engine) -> list[str]:
+    planner, folder = engine.planner, run.folder
+    return split_changes(
+        folder.spec().document, planner.spec.document, folder.read("data.json"), fingerprint_data(planner)
+    )
+
+
+def _other_splits(run: Trained, subject: str, changes: list[str]) -> PipeError:
+    message = f"{subject} the same records as in this run: {'; '.join(changes) or 'their content changed'}"
+    hint = "Undo the change, or name the labelled data to score: pipe evaluate RUN INPUT."
+    return refusal("changed-run", message, run.folder.path, hint=hint)

@@ -1,0 +1,105 @@
+"""Predicts new records, a batch at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import tensorflow as tf
+
+from pipeline_cli.diagnostics import PipeError, notices, refusal
+from pipeline_cli.plan.allowance import Allowance
+from pipeline_cli.runtime.failures import explaining
+from pipeline_cli.tables.table import Table
+from pipeline_cli.training.feed import Feed
+from pipeline_cli.training.models.building import named_outputs
+from pipeline_cli.training.predicting.inputs import Given, read_input
+from pipeline_cli.training.predicting.mask_files import MaskFiles
+from pipeline_cli.training.predicting.prediction_file import writing_rows
+from pipeline_cli.training.predicting.rows import Rows
+from pipeline_cli.training.runs.trained import Trained
+from pipeline_cli.transforms.blocks import POSITION_MASK
+
+Progress = Callable[[int, int], None]
+
+
+def checked_input(run: Trained, table: Table, where: str) -> Table:
+    if not table.length:
+        raise PipeError(*table.faults[:20]) if table.faults else refusal("empty-dataset", "there are no records", where)
+    Allowance(run.spec.document, table).check_source()
+    for found in table.remarks:
+        notices.info("%s", found)
+    for fault in table.faults:
+        Allowance.announce(fault)
+    return table
+
+
+class Answers(Protocol):
+    predicted: int
+
+    def add(self, positions: np.ndarray, outputs: Mapping[str, np.ndarray]) -> None: ...
+
+    def finish(self) -> None: ...
+
+
+class Prediction:
+    """A run with its input, read and checked."""
+
+    def __init__(self, run: Trained, given: Given) -> None:
+        self._run, needed = run, run.prediction_plan(run.engine(None)).fields or frozenset()
+        for strict in (False, True):
+            table, self.kept = read_input(run, given, needed, labelled=False, strict=strict)
+            self.table = checked_input(run, table, given.paths[0])
+            try:
+                self._engine = run.engine(table)
+                self.plan = run.prediction_plan(self._engine)
+                break
+            except PipeError:
+                # A step needs whole numbers where the input has gaps. Reading it strictly names them, or skips them.
+                if strict:
+                    raise
+
+    def into(self, answers: Answers, progress: Progress) -> dict[str, int]:
+        """Returns how many records were predicted and skipped."""
+        run, table, model, features = self._run, self.table, self._run.model, self._run.supervision.features
+        feed = Feed(
+            self._engine, self.plan, lambda it, _: ({name: it[name] for name in features},), run.placement, scoring=True
+        )
+        forward = tf.function(
+            lambda values, keys: named_outputs(model(feed.widened(values, keys), training=False), run.tasks),
+            autograph=False,
+            input_signature=feed.element_spec,
+        )
+        with explaining():
+            for values, keys in feed.once():
+                positions = keys.numpy() & POSITION_MASK
+                for name, expected in model.input.items():
+                    if not tf.TensorShape(expected.shape).is_compatible_with(found := values[name].shape):
+                        message = f"'{name}' is {list(found[1:])}, but the model takes {list(expected.shape[1:])}"
+                        raise PipeError(table.fault(int(positions[0]), "shape-mismatch", message))
+                answers.add(positions, {name: it.numpy() for name, it in forward(values, keys).items()})
+                progress(int(positions[-1]) + 1, table.length)
+        answers.finish()
+        return {"predicted": answers.predicted, "skipped": table.length + len(table.faults) - answers.predicted}
+
+
+def writes_masks(run: Trained, output: Path | None) -> bool:
+    return output is not None and run.tasks[0].per_pixel and output.suffix.lower() != ".csv"
+
+
+def predict(
+    run: Trained, given: Given, output: Path | None, progress: Progress, *, probabilities: bool
+) -> dict[str, int]:
+    """Writes one row or one mask for each input record."""
+    if probabilities and not any(task.has_classes for task in run.tasks):
+        raise refusal("invalid-value", "a regression has no probabilities", hint="Leave out --probabilities.")
+    if writes_masks(run, output) and (probabilities or given.keep):
+        raise refusal("invalid-value", "masks have no columns to add to", hint="Give --output a .csv file for those.")
+    prediction = Prediction(run, given)
+    if output and writes_masks(run, output):
+        return prediction.into(MaskFiles(output, prediction.table, prediction.plan, run.tasks[0]), progress)
+    with writing_rows(output, prediction.table) as write:
+        rows = Rows(write, prediction.table, run.tasks, kept=prediction.kept, probabilities=probabilities)
+        return prediction.into(rows, progress)

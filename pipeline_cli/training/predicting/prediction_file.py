@@ -1,0 +1,62 @@
+"""The CSV file of predictions."""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import os
+import re
+import stat
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, TextIO
+
+from pipeline_cli.diagnostics import refusal
+from pipeline_cli.files import replacing, standard_stream
+from pipeline_cli.tables.table import Table
+
+WriteRows = Callable[[Iterable[Iterable[Any]]], None]
+# For one target, a vector, or the first of several.
+_HEADER = re.compile(r',prediction(_\d+)?,probability|,"?(.+?)(_\d+)?"?,"?\2_probability')
+
+
+class _LineFeeds:
+    """`csv` quotes a lone carriage return only where its rows end in one, so they do until they are written."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+
+    def write(self, row: str) -> None:
+        self._file.write(row.removesuffix("\r\n") + "\n")
+
+
+@contextlib.contextmanager
+def writing_rows(output: Path | None, table: Table) -> Iterator[WriteRows]:
+    """To standard output, a device or a FIFO as they come, or to a file that appears only once it is whole."""
+    with contextlib.ExitStack() as stack:
+        file = standard_stream(output) if output else sys.stdout
+        if file is None:
+            assert output is not None
+            path = output if _is_stream(output) else stack.enter_context(_replacing_predictions(output, table))
+            file = stack.enter_context(open(path, "w", newline="", encoding="utf-8", errors="surrogateescape"))
+        yield csv.writer(_LineFeeds(file), lineterminator="\r\n").writerows
+
+
+def _is_stream(output: Path) -> bool:
+    try:
+        return not stat.S_ISREG(output.stat().st_mode)
+    except FileNotFoundError:
+        return False
+
+
+def _replacing_predictions(output: Path, table: Table) -> contextlib.AbstractContextManager[Path]:
+    if output.exists():
+        with open(output, encoding="utf-8", errors="replace") as existing:
+            header = existing.readline(2**20)
+        is_input = any(output.samefile(file) for file in table.inputs if os.path.exists(file))
+        if is_input or (header and not _HEADER.search(header)):
+            message = "this file holds something other than predictions"
+            raise refusal("file-exists", message, output, hint="Choose another --output.")
+    output.resolve().parent.mkdir(parents=True, exist_ok=True)
+    return replacing(output)

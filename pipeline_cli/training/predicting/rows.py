@@ -1,0 +1,139 @@
+"""Predictions as rows, one for each record of the input and in its order."""
+
+from __future__ import annotations
+
+import functools
+import heapq
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pipeline_cli.diagnostics import shown_path
+from pipeline_cli.files import spreadsheet_cell
+from pipeline_cli.tables.columns import to_label
+from pipeline_cli.tables.table import Table
+from pipeline_cli.tables.tensors import parse
+from pipeline_cli.tasks.base import Cells, Task
+from pipeline_cli.training.predicting.prediction_file import WriteRows
+from pipeline_cli.training.scoring.scorer import Scored
+
+_as_text = functools.lru_cache(2**12)(spreadsheet_cell)
+
+
+def csv_cell(value: Any) -> Any:
+    return _as_text(value) if type(value) is str else f"{value:.6g}" if type(value) is float else value
+
+
+def column_name(tasks: Sequence[Task], task: Task, name: str) -> str:
+    """With several targets, `prediction` is the target's own name, and the others start with that."""
+    if len(tasks) == 1:
+        return name
+    return task.field + (name.removeprefix("prediction") if name.startswith("prediction") else f"_{name}")
+
+
+class Rows:
+    def __init__(
+        self,
+        write: WriteRows,
+        table: Table,
+        tasks: Sequence[Task],
+        *,
+        kept: Table | None = None,
+        probabilities: bool = False,
+        with_target: bool = False,
+        cell: Callable[[Any], Any] = csv_cell,
+    ) -> None:
+        """`kept` has the fields of the same records that are passed on."""
+        self.predicted = 0
+        self._write, self._table, self._tasks, self._kept = write, table, tasks, kept
+        self._probabilities, self._cell = probabilities, cell
+        self._by_path, origins = bool(table.path_fields), table.origins
+        self._files = list(origins.files) if origins else []
+        self._lines = origins.rows() if origins else np.arange(table.length) + 1
+        self._ends = np.cumsum(origins.sizes if origins else [table.length])
+        self._next = 0
+        numbers = {file: number for number, file in enumerate(self._files)}
+        # Records that the source could not read still get their row, in their place.
+        self._unread = sorted(
+            (numbers.get(str(it.file), len(numbers)), it.line or 0, str(it.file)) for it in table.faults
+        )
+        nothing = {task.field: np.zeros((0, *task.output_shape), np.float32) for task in tasks}
+        place = ["path"] if self._by_path else ["file", "row"] if len(self._files) > 1 else ["row"]
+        answers = [name for name, _ in self._answers(nothing)]
+        header = [*place, *answers, *([*(name for name, _ in self._targets(nothing)), "split"] if with_target else [])]
+        header += [f"{name}_input" if name in header else name for name in (kept.fields if kept else ())]
+        self._no_answer, self._nothing = [None] * len(answers), [None] * (len(header) - len(place))
+        write([map(cell, header)])
+
+    def add(self, positions: np.ndarray, outputs: Mapping[str, np.ndarray]) -> None:
+        """Positions come in order. Any that were passed over get an empty prediction."""
+        self.predicted += len(positions)
+        self._fill(
+            int(positions[-1]) + 1, dict(zip(positions.tolist(), self._in_rows(self._answers(outputs)), strict=True))
+        )
+
+    def finish(self) -> None:
+        self._fill(self._table.length, {})
+        self._write([*self._unread_place(fault), *self._nothing] for fault in self._unread)
+
+    def add_scored(self, split: str, batch: Scored) -> None:
+        cells = self._in_rows([*self._answers(batch.outputs), *self._targets(batch.targets)])
+        self._write([*place, *row, split] for place, row in zip(self._places(batch.positions), cells, strict=True))
+
+    def _answers(self, outputs: Mapping[str, np.ndarray]) -> list[tuple[str, Cells]]:
+        found = [(task, task.columns(outputs[task.field])) for task in self._tasks]
+        if len(found) == 1:
+            # A single target always has this column, though it may be empty.
+            found[0][1].setdefault("probability", [None] * len(outputs[self._tasks[0].field]))
+        found += [(task, task.probabilities(outputs[task.field])) for task in self._tasks if self._probabilities]
+        return [(column_name(self._tasks, task, name), it) for task, columns in found for name, it in columns.items()]
+
+    def _targets(self, targets: Mapping[str, np.ndarray]) -> list[tuple[str, Cells]]:
+        found = [(task, task.target_columns(targets[task.field])) for task in self._tasks]
+        return [(column_name(self._tasks, task, name), it) for task, columns in found for name, it in columns.items()]
+
+    def _in_rows(self, columns: Sequence[tuple[str, Cells]]) -> list[tuple[Any, ...]]:
+        return list(zip(*(map(self._cell, cells) for _, cells in columns), strict=True))
+
+    def _fill(self, end: int, answers: dict[int, tuple[Any, ...]]) -> None:
+        positions = np.arange(self._next, end)
+        self._next = end
+        places = zip(positions.tolist(), self._places(positions), strict=True)
+        rows = [[*place, *answers.get(at, self._no_answer)] for at, place in places]
+        if kept := self._kept:
+            passed = self._in_rows([(name, _values(kept, name, positions)) for name in kept.fields])
+            rows = [[*row, *more] for row, more in zip(rows, passed, strict=True)]
+        if self._unread and rows:
+            order = list(zip(self._owners(positions), self._lines[positions].tolist(), strict=True))
+            due = [fault for fault in self._unread if fault[:2] < order[-1]]
+            self._unread = self._unread[len(due) :]
+            blanks = [(fault[:2], [*self._unread_place(fault), *self._nothing]) for fault in due]
+            rows = [row for _, row in heapq.merge(zip(order, rows, strict=True), blanks, key=lambda pair: pair[0])]
+        self._write(rows)
+
+    def _owners(self, positions: np.ndarray) -> list[int]:
+        return list(np.searchsorted(self._ends, positions, side="right").tolist())
+
+    def _places(self, positions: np.ndarray) -> list[list[Any]]:
+        if self._by_path:
+            paths = self._table.columns[self._table.path_fields[0]].take(positions)
+            return [[self._cell(shown_path(path.decode(errors="surrogateescape")))] for path in paths]
+        lines = self._lines[positions].tolist()
+        if len(self._files) < 2:
+            return [[line] for line in lines]
+        names = [self._cell(shown_path(file)) for file in self._files]
+        return [[names[owner], line] for owner, line in zip(self._owners(positions), lines, strict=True)]
+
+    def _unread_place(self, fault: tuple[int, int, str]) -> list[Any]:
+        file = self._cell(shown_path(fault[2]))
+        if self._by_path:
+            return [None if self._files else file]
+        return [file, fault[1] or None] if len(self._files) > 1 else [fault[1] or None]
+
+
+def _values(table: Table, name: str, positions: np.ndarray) -> Cells:
+    about, values = table.fields[name], table.columns[name].take(positions)
+    if about.shape:
+        return [str(list(map(to_label, np.ravel(it if about.is_static else parse(it))))) for it in values]
+    return list(map(to_label, values)) if about.is_text else [value if value == value else None for value in values]

@@ -1,0 +1,45 @@
+"""What a pass over a split shows about a model's mistakes, gathered in bounded memory."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline_cli.schema import Field
+from pipeline_cli.tasks.base import Task
+from pipeline_cli.training.scoring.scorer import Scored
+
+_WORST_KEPT = 12
+
+
+@dataclass(frozen=True)
+class Miss:
+    loss: float
+    position: int
+    target: np.ndarray
+    output: np.ndarray
+    image: np.ndarray | None
+
+
+class Findings:
+    """Both are by target."""
+
+    def __init__(self, tasks: Sequence[Task], features: Mapping[str, Field]) -> None:
+        self.observers = {task.field: task.observer() for task in tasks}
+        self.worst: dict[str, list[Miss]] = {task.field: [] for task in tasks}
+        self._tasks, self._image = tasks, next((name for name, about in features.items() if about.is_image), None)
+
+    def add(self, batch: Scored) -> None:
+        for task in self._tasks:
+            targets, outputs, losses = (it[task.field] for it in (batch.targets, batch.outputs, batch.losses))
+            self.observers[task.field].add(batch.positions, targets, outputs)
+            worst = self.worst[task.field]
+            bar = worst[-1].loss if len(worst) == _WORST_KEPT else -np.inf
+            wrong = np.flatnonzero(task.is_wrong(targets, outputs) & (losses > bar))
+            for row in wrong[np.argsort(-losses[wrong])[:_WORST_KEPT]].tolist():
+                image = batch.features[self._image][row].numpy() if self._image else None
+                pair = np.array(targets[row]), np.array(outputs[row])
+                worst.append(Miss(float(losses[row]), int(batch.positions[row]), *pair, image))
+            worst[:] = sorted(worst, key=lambda miss: -miss.loss)[:_WORST_KEPT]

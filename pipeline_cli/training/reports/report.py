@@ -1,0 +1,98 @@
+"""report.html: one page, with nothing loaded from outside it."""
+
+from __future__ import annotations
+
+import base64
+import io
+from collections.abc import Mapping
+from typing import Any
+
+import jinja2
+from PIL.Image import Image
+
+from pipeline_cli.diagnostics import shown_path
+from pipeline_cli.images.display import fitted, to_picture
+from pipeline_cli.plan.counting import count_split
+from pipeline_cli.spec.loading import resolved, to_yaml
+from pipeline_cli.tasks.base import Task, score_names
+from pipeline_cli.tasks.sections import Listing, Matrix, Scatter, figure, share
+from pipeline_cli.training.fitting.trainer import Trainer
+from pipeline_cli.training.reports import charts
+from pipeline_cli.training.reports.findings import Findings, Miss
+from pipeline_cli.training.scoring.ranges import Judged
+
+_FIELDS_SHOWN, _THUMBNAIL = 6, 144
+
+
+def render_report(
+    trainer: Trainer, metrics: Mapping[str, Any], judged: Mapping[str, Judged], findings: Findings
+) -> str:
+    planner, history, split = trainer.engine.planner, metrics["history"], next(iter(judged), "train")
+    seconds, waited = (sum(entry[key] for entry in history) for key in ("seconds", "input_wait_seconds"))
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {"figure": figure, "share": share}
+    return environment.get_template("report.html.j2").render(
+        name=planner.spec.document.name,
+        trainer=trainer,
+        supervision=trainer.examples.supervision,
+        metrics=metrics,
+        judged=judged,
+        names=(names := ["loss", *score_names(trainer.tasks)]),
+        failures=[f"On {name}, {it}." for name, found in judged.items() for it in found.failures(trainer.tasks)],
+        frame=charts,
+        curves=[_curve(history, name) for name in names],
+        split=split,
+        targets=[_target(trainer, task, findings, split) for task in trainer.tasks if judged],
+        splits={name: count_split(planner, name) for name in planner.rows},
+        skipped=len(trainer.engine.log.skipped) + len(planner.table.faults),
+        seconds=seconds,
+        waited=waited,
+        spec=to_yaml(resolved(planner.spec.document)),
+    )
+
+
+def _curve(history: list[dict[str, Any]], name: str) -> charts.Chart:
+    keys = {"train": name, "validation": f"val_{name}"}
+    series = {
+        split: [(entry["epoch"], entry[key]) for entry in history] for split, key in keys.items() if key in history[0]
+    }
+    return charts.chart(name, "epoch", series, joined=True)
+
+
+def _target(trainer: Trainer, task: Task, findings: Findings, split: str) -> dict[str, Any]:
+    section = findings.observers[task.field].section()
+    scatters = [part for part in section.parts if isinstance(part, Scatter)]
+    return {
+        "title": section.title,
+        "of": f" of {task.field}" * (len(trainer.tasks) > 1),
+        "charts": [charts.chart(it.title, it.x_label, {split: it.points}, joined=False) for it in scatters],
+        "matrices": [part for part in section.parts if isinstance(part, Matrix)],
+        "listings": [part for part in section.parts if isinstance(part, Listing)],
+        "mistakes": [_mistake(trainer, task, miss) for miss in findings.worst[task.field]],
+    }
+
+
+def _mistake(trainer: Trainer, task: Task, miss: Miss) -> dict[str, Any]:
+    table = trainer.engine.planner.table
+    file, row = table.locate(miss.position)
+    place = f"record {row}" if file is None else "/".join(shown_path(file).split("/")[-1 if row else -2 :])
+    names = [name for name in trainer.examples.features if name in table.fields and table.fields[name].shape == ()]
+    values = {name: table.value(name, miss.position) for name in names[:_FIELDS_SHOWN]}
+    pictures = (
+        []
+        if miss.image is None
+        else task.pictures(fitted(to_picture(miss.image), _THUMBNAIL), miss.target, miss.output)
+    )
+    return {
+        "where": place + (f":{row}" if file and row else ""),
+        "told": task.told(miss.target, miss.output),
+        "thumbnails": list(map(_as_text, pictures)),
+        "fields": {name: figure(it) if isinstance(it, float) else str(it)[:60] for name, it in values.items()},
+    }
+
+
+def _as_text(picture: Image) -> str:
+    picture.save(file := io.BytesIO(), "JPEG", quality=90)
+    return base64.b64encode(file.getvalue()).decode()

@@ -1,0 +1,1 @@
+"""Run folders: making one, and opening it again."""

@@ -1,0 +1,79 @@
+"""Which records a run trained on, and which each of its splits held."""
+
+from __future__ import annotations
+
+import json
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pipeline_cli.diagnostics import refusal
+from pipeline_cli.files import replacing
+from pipeline_cli.plan.plan import Plan
+from pipeline_cli.plan.supervision import Supervision
+from pipeline_cli.store.fingerprints import digest_array
+from pipeline_cli.training.runs.record_hashes import hash_records, identifying_fields
+from pipeline_cli.training.scoring.scorer import Scored
+
+SEEN = "seen_in_training"
+
+
+@dataclass(frozen=True)
+class Membership:
+    # The source's fields that the hashes are made from.
+    fields: list[str]
+    # Sorted hashes.
+    trained: np.ndarray
+    # One digest of all the records in each split.
+    splits: dict[str, str]
+
+    @classmethod
+    def of(cls, plans: Mapping[str, Plan], supervision: Supervision) -> tuple[Membership, dict[str, np.ndarray]]:
+        """Also gives each split's hashes."""
+        # Steps for train alone may read fields that labelled input need not have.
+        fields = identifying_fields(list(plans.values())[-1], supervision)
+        hashes = {split: hash_records(plan, supervision, fields) for split, plan in plans.items()}
+        is_trained = np.isin(plans["train"].rows, plans["train"].result.fit_rows, kind="table")
+        splits = {split: _digest(values) for split, values in hashes.items()}
+        return cls(fields, np.sort(hashes["train"][is_trained]), splits), hashes
+
+    @classmethod
+    def load(cls, path: Path) -> Membership:
+        try:
+            with np.load(path) as saved:
+                return cls(trained=saved["trained"], **json.loads(str(saved["facts"])))
+        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+            hint = "Delete this file. `evaluate` then works it out from the run's data."
+            raise refusal("bad-run", f"the list of trained records is damaged: {error}", path, hint=hint) from None
+
+    def save(self, path: Path) -> None:
+        with replacing(path) as temporary, open(temporary, "wb") as file:
+            np.savez(file, trained=self.trained, facts=json.dumps({"fields": self.fields, "splits": self.splits}))
+
+    def is_split(self, split: str, hashes: np.ndarray) -> bool:
+        return self.splits.get(split) == _digest(hashes)
+
+    def was_trained_on(self, hashes: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.trained, hashes, "right") > np.searchsorted(self.trained, hashes, "left")
+
+
+def _digest(hashes: np.ndarray) -> str:
+    return digest_array(np.sort(hashes))
+
+
+class Overlap:
+    """Counts the scored records that were also trained on."""
+
+    def __init__(self, membership: Membership, plan: Plan, hashes: np.ndarray) -> None:
+        self._is_trained, self._is_scored = np.zeros((2, plan.table.length), bool)
+        self._is_trained[plan.rows] = membership.was_trained_on(hashes)
+
+    def add(self, batch: Scored) -> None:
+        self._is_scored[batch.positions] = True
+
+    @property
+    def count(self) -> int:
+        return int(np.count_nonzero(self._is_trained & self._is_scored))

@@ -1,0 +1,143 @@
+"""What a run was trained on, and how that differs from what it is given now."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+from pipeline_cli.diagnostics import listing, quoted
+from pipeline_cli.locations.access import check_stamps, in_turn, open_file, statuses_of
+from pipeline_cli.locations.addresses import common_folder, is_remote, relative
+from pipeline_cli.locations.contents import Status
+from pipeline_cli.passes.store_prefix import opened_fields
+from pipeline_cli.plan.planner import Planner
+from pipeline_cli.spec.document import Document
+from pipeline_cli.spec.loading import resolved
+from pipeline_cli.training.runs.run_folder import code_users
+from pipeline_cli.transforms.decode import path_of
+from pipeline_cli.transforms.rescale import Rescale, default_factor
+from pipeline_cli.transforms.user_code import code_fingerprint
+
+# Past this, the files that a table lists are compared by size alone, and remote files by their versions.
+_MOST_BYTES_HASHED = 2 * 10**9
+# Keys that do not change what is learnt. Paths may move, since the files are compared by content.
+_FREE_KEYS = {
+    "name", "ignore", "max_errors", "train.epochs", "train.checkpoint_every", "train.tensorboard", "runtime.device",
+    "runtime.strategy", "runtime.service", "runtime.service_timeout", "runtime.store",
+}  # fmt: skip
+_PATH_KEYS = ("path", "root", "folder")
+
+
+def fingerprint_data(planner: Planner) -> dict[str, Any]:
+    """Each file's size and checksum. Times are left out, so that a copy of the data is the same data."""
+    listed: dict[str, None] = {}
+    for split in planner.rows:
+        plan = planner.plan(split)
+        for node in plan.nodes:
+            root = getattr(node.step, "root", None) or ""
+            for name in (name for name in opened_fields(node) if name in node.before.index):
+                paths = node.before.index[name]().take(node.before.fit_rows).ravel()
+                listed |= dict.fromkeys(path_of(root, path) for path in paths)
+    named = list(dict.fromkeys([*planner.table.inputs, *listed]))
+    found = {file: it for file, it in zip(named, statuses_of(named), strict=True) if it and not it.is_folder}
+    checksums, base = _checksums(found, listed.keys()), common_folder(named)
+    files = {
+        relative(file, base): f"{found[file].size if file in found else None} {checksums.get(file, '-')}"
+        for file in named
+    }
+    # The run trains on the table as it was planned, so the checksums must be of those bytes.
+    check_stamps(planner.table.stamps)
+    return {
+        "records": {split: len(planner.plan(split).rows) for split in planner.rows},
+        "code": {
+            str(user.function): code_fingerprint(str(user.function), user.folder)
+            for user in code_users(planner.spec.document)
+        },
+        "files": files,
+    }
+
+
+def _checksums(files: Mapping[str, Status], listed: Collection[str]) -> dict[str, str]:
+    def is_large(group: Iterable[str]) -> bool:
+        return sum(files[file].size for file in group if file in files) > _MOST_BYTES_HASHED
+
+    remote = list(filter(is_remote, files))
+    versions = {file: f"v{zlib.crc32(files[file].stamp.encode()):08x}" for file in remote} if is_large(remote) else {}
+    unread = {*versions, *listed} if is_large(listed) else versions.keys()
+    read = [file for file, status in files.items() if status.size and file not in unread]
+    return versions | {file: _checksum(file) for file in in_turn(read)}
+
+
+def _checksum(path: str) -> str:
+    value = 0
+    try:
+        with open_file(path) as file:
+            while piece := file.read(2**22):
+                value = zlib.crc32(piece, value)
+    except OSError:
+        return "-"
+    return f"{value:08x}"
+
+
+def data_changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
+    for split in {**before["records"], **now["records"]}:
+        if (old := before["records"].get(split, 0)) != (new := now["records"].get(split, 0)):
+            yield f"{split} had {old:,} records, and has {new:,}"
+    old, new = before["files"], now["files"]
+    groups = {
+        "changed": [file for file in new if file in old and old[file] != new[file]],
+        "new": [file for file in new if file not in old],
+        "gone": [file for file in old if file not in new],
+        "changed code": [name for name, code in now["code"].items() if before["code"].get(name, code) != code],
+    }
+    yield from (f"{kind}: {listing(files, 5)}" for kind, files in groups.items() if files)
+    if old == new and list(old) != list(new):
+        yield "the files are in another order, or in other splits"
+
+
+def split_changes(
+    before: Document, now: Document, data_before: Mapping[str, Any], data_now: Mapping[str, Any]
+) -> list[str]:
+    """The changes that may put other records in a split."""
+    changes = [change for change in spec_changes(before, now, {}) if change.startswith(("seed ", "split.", "source."))]
+    old, new = (list(data["files"].values()) for data in (data_before, data_now))
+    is_renamed = old == new and not any(stamp.endswith(" -") for stamp in old)
+    # The code is the run's own copy.
+    same: dict[str, Any] = {"code": {}} | ({"files": data_before["files"]} if is_renamed else {})
+    return [*changes, *data_changes(data_before, {**data_now, **same})]
+
+
+def implied_options(planner: Planner) -> dict[str, Any]:
+    """By key, the defaults that follow from the data. A run's saved spec may spell them out."""
+    factors: dict[int, set[float]] = {}
+    for node in (node for split in planner.rows for node in planner.plan(split).nodes):
+        if isinstance(step := node.step, Rescale) and node.number is not None:
+            fields = node.before.schema.fields
+            factors.setdefault(node.number, set()).update(default_factor(fields[name]) for name in step.fields)
+    return {f"transforms.{number}.rescale.scale": found.pop() for number, found in factors.items() if len(found) == 1}
+
+
+def spec_changes(before: Document, now: Document, implied: Mapping[str, Any]) -> Iterator[str]:
+    names = [[step.name for step in document.transforms] for document in (before, now)]
+    if names[0] != names[1]:
+        yield f"transforms were [{', '.join(names[0])}], and are [{', '.join(names[1])}]"
+    old, new = ({**implied, **dict(_leaves(resolved(document), ""))} for document in (before, now))
+    for key in {**old, **new}:
+        is_free = key in _FREE_KEYS or (names[0] != names[1] and key.startswith("transforms."))
+        if not is_free and repr(old.get(key)) != repr(new.get(key)):
+            was, is_now = (quoted(values[key]) if key in values else "not set" for values in (old, new))
+            yield f"{key} was {was}, and is {is_now}"
+    if before.train and now.train and now.train.epochs < before.train.epochs:
+        yield f"train.epochs was {before.train.epochs}, and may only grow"
+
+
+def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        value = dict(enumerate(value))
+    if not isinstance(value, dict):
+        yield path, value
+        return
+    for key, item in value.items():
+        if key not in _PATH_KEYS or path.endswith(("fields", "args", "constants", "columns")):
+            yield from _leaves(item, f"{path}.{key}" if path else str(key))

@@ -1,0 +1,26 @@
+"""A run's own data, read and prepared as the run did it, whatever would be inferred or fitted now."""
+
+from __future__ import annotations
+
+from pipeline_cli.diagnostics import Mistake
+from pipeline_cli.plan.planner import Planner
+from pipeline_cli.plan.splits import divide
+from pipeline_cli.sources import Reading
+from pipeline_cli.training.runs.run_folder import RunFolder
+
+
+def as_in_run(planner: Planner, folder: RunFolder) -> Planner:
+    spec, table, rows = planner.spec, planner.table, planner.rows
+    document = spec.document
+    retyped = {
+        name: about
+        for name, about in folder.source_fields().items()
+        if name in table.fields and table.fields[name].dtype != about.dtype
+    }
+    if retyped:
+        try:
+            table = document.source.read(Reading(planner.store, document.on_error == "skip", retyped))
+            rows = divide(table, document.split, document.seed)
+        except Mistake as mistake:
+            raise spec.refusal(mistake.under("source")) from None
+    return Planner(spec, planner.store, table, table.schema, rows, folder.read("fitted.json"))

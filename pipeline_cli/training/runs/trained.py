@@ -1,0 +1,86 @@
+"""A finished run, opened for use."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from pipeline_cli.diagnostics import Mistake, install_hint, refusal
+from pipeline_cli.engine.engine import Engine
+from pipeline_cli.frameworks import has_pretrained
+from pipeline_cli.plan.plan import Plan
+from pipeline_cli.plan.planner import Planner
+from pipeline_cli.plan.sequence import with_batch
+from pipeline_cli.runtime.devices import place
+from pipeline_cli.schema import Field, Schema
+from pipeline_cli.spec.training import Python
+from pipeline_cli.store.shelf import Store
+from pipeline_cli.tables.table import Table
+from pipeline_cli.training.runs.needs import nodes_for
+from pipeline_cli.training.runs.run_folder import RunFolder
+from pipeline_cli.transforms.batching import Unbatch
+from pipeline_cli.transforms.user_code import describe_failure, load_function
+
+PREDICT = "predict"
+
+
+class Trained:
+    def __init__(self, path: Path, overrides: Sequence[str] = ()) -> None:
+        self.folder = RunFolder(path)
+        self.source_fields = self.folder.source_fields()
+        if not self.folder.model.exists():
+            raise refusal("bad-run", "this run has no model yet", path, hint="Finish it with `pipe run --resume`.")
+        # Where a run trained says nothing about where it is used.
+        self.spec = self.folder.spec(
+            ["runtime.service=null", "runtime.device=auto", "runtime.strategy=single", *overrides]
+        )
+        self.placement = place(self.spec.document.runtime)
+        # Weights count only in training.
+        self.supervision = replace(self.folder.supervision(self.spec.document), weight=None)
+        self.tasks = self.supervision.tasks
+        self.store = Store.from_environment(enabled=self.spec.document.runtime.store)
+
+    @functools.cached_property
+    def model(self) -> keras.Model:
+        options = self.spec.document.train.model if self.spec.document.train else None
+        try:
+            if isinstance(options, Python):
+                # Importing it registers any layers of its own.
+                load_function(options.function, options.folder)
+            return keras.models.load_model(self.folder.model, compile=False)
+        except Exception as error:
+            if options and options.backbone and not has_pretrained():
+                message = "this model's pretrained network needs another library"
+                raise refusal("missing-library", message, self.folder.model, hint=install_hint("pretrained")) from None
+            raise refusal(
+                "bad-run", f"the model cannot be loaded: {describe_failure(error)}", self.folder.model
+            ) from None
+
+    def engine(self, table: Table | None, split: str = PREDICT, fields: dict[str, Field] | None = None) -> Engine:
+        """For all of a table as one split, with the run's fitted values. With no table, for the source's `fields`."""
+        rows = None if table is None else np.arange(table.length)
+        schema = Schema(fields or self.source_fields) if table is None else table.schema
+        planner = Planner(self.spec, self.store, table or Table({}, {}, 0, ""), schema, {split: rows})
+        planner.learned |= self.folder.read("fitted.json")
+        return Engine(planner)
+
+    def prediction_plan(self, engine: Engine) -> Plan:
+        """Without steps that drop, repeat or reorder records, and without work that only the target needs."""
+        steps = [listed for listed in engine.planner.steps if not listed.step.selects_records]
+        steps = with_batch([*steps, *self.supervision.preparation], PREDICT)
+        plan = engine.ready(lambda split: engine.planner.plan(split, steps), PREDICT)
+        for name in self.supervision.features:
+            try:
+                plan.result.schema.need(name)
+            except Mistake:
+                raise refusal("unknown-field", f"the feature '{name}' is made only in train", self.spec.path) from None
+        if any(isinstance(node.step, Unbatch) and not node.before.batch for node in plan.nodes):
+            raise refusal("invalid-order", "`unbatch` splits each record, so none has one prediction", self.spec.path)
+        nodes, needed = nodes_for(plan.nodes, self.supervision.features)
+        features = Schema({name: plan.result.schema.fields[name] for name in self.supervision.features})
+        return replace(plan, nodes=nodes, result=replace(plan.result, schema=features), fields=needed, store_budget=0)

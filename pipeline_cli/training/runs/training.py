@@ -1,0 +1,130 @@
+"""A whole run, from a checked spec to a finished folder."""
+
+from __future__ import annotations
+
+import importlib.util
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from pipeline_cli.diagnostics import Mistake, listing, notices, refusal
+from pipeline_cli.engine.engine import Engine
+from pipeline_cli.files import replacing, write_text
+from pipeline_cli.plan.planner import Planner
+from pipeline_cli.runtime.devices import Placement
+from pipeline_cli.tasks.base import Task
+from pipeline_cli.training.fitting.epochs import Fitting, Watcher
+from pipeline_cli.training.fitting.trainer import Trainer
+from pipeline_cli.training.reports.findings import Findings
+from pipeline_cli.training.reports.report import render_report
+from pipeline_cli.training.runs.membership import SEEN, Membership, Overlap
+from pipeline_cli.training.runs.provenance import data_changes, fingerprint_data, implied_options, spec_changes
+from pipeline_cli.training.runs.reopening import as_in_run
+from pipeline_cli.training.runs.run_folder import RunFolder, run_facts
+from pipeline_cli.training.scoring.ranges import Judge, Judged
+from pipeline_cli.training.scoring.scorer import Scored
+
+
+def train(
+    planner: Planner, folder: RunFolder, placement: Placement, watcher: Watcher, *, resume: bool, optimize: bool = True
+) -> dict[str, Any]:
+    """Returns the content of metrics.json."""
+    document, supervision = planner.spec.document, None
+    assert document.train is not None
+    folder.refuse_if_taken(resume=resume)
+    if document.train.tensorboard and importlib.util.find_spec("tensorboard") is None:
+        hint = "Install pipe with its `tensorboard` extra."
+        raise planner.spec.refusal(
+            Mistake("missing-module", "TensorBoard is not installed", hint, ("train", "tensorboard"))
+        )
+    engine = Engine(planner)
+    engine.plan("train")
+    data = fingerprint_data(planner)
+    if folder.checkpoint.exists() or folder.model.exists():
+        before = folder.spec().document
+        changes = [
+            *spec_changes(before, document, implied_options(planner)),
+            *data_changes(folder.read("data.json"), data),
+        ]
+        if changes:
+            message = f"this run cannot be resumed, since its spec or data changed: {'; '.join(changes)}"
+            raise refusal("changed-run", message, folder.path, hint="Undo the change, or choose a new --output.")
+        if folder.facts()["finished"] and before.train and before.train.epochs == document.train.epochs:
+            notices.info("This run is already finished. Raise train.epochs to go on.")
+            return dict(folder.read("metrics.json"))
+        if not folder.checkpoint.exists():
+            raise refusal("bad-run", "this run has no checkpoint to go on from", folder.path)
+        planner, supervision = as_in_run(planner, folder), folder.supervision(document)
+        engine = Engine(planner)
+    elif resume:
+        notices.info("There is no checkpoint in %s, so training starts from the beginning.", folder.shown)
+    trainer = Trainer(engine, placement, supervision, optimize=optimize)
+    backbone = trainer.network.backbone.digest if trainer.network.backbone else None
+    if supervision and folder.facts().get("backbone") != backbone:
+        message = "this run cannot be resumed, since the pretrained network's weights have changed"
+        raise refusal("changed-run", message, folder.path, hint="Choose a new --output.")
+    trainer.announce()
+    membership, hashes = Membership.of(trainer.plans, trainer.examples.supervision)
+    overlaps = {split: Overlap(membership, trainer.plans[split], hashes[split]) for split in hashes if split != "train"}
+    with folder.claimed(), tf.device(None if placement.mirrored else placement.devices[0]):
+        folder.refuse_if_taken(resume=resume)
+        fitting = Fitting(trainer, folder, watcher)
+        fitted = {key: value for key, value in planner.learned.items() if "@" not in key}
+        facts = run_facts(planner.schema.fields, replace(trainer.examples.supervision, tasks=trainer.tasks), backbone)
+        folder.start(document, facts, fitted, data)
+        membership.save(folder.records)
+        folder.publish()
+        fitting.run()
+        return _finish(trainer, folder, fitting, overlaps)
+
+
+def _finish(trainer: Trainer, folder: RunFolder, fitting: Fitting, overlaps: dict[str, Overlap]) -> dict[str, Any]:
+    with replacing(folder.model) as temporary:
+        trainer.model.save(temporary)
+    progress, splits = fitting.progress, [it for it in overlaps or ["train"] if trainer.plans[it].result.count.size]
+    _choose_thresholds(trainer)
+    metrics: dict[str, Any] = {"history": progress.history}
+    judge, judged, findings = (
+        Judge(trainer.tasks),
+        dict[str, Judged](),
+        Findings(trainer.tasks, trainer.examples.features),
+    )
+    for split in splits:
+        # Looking at mistakes shapes the next model, so those of test are shown only if there is no validation.
+        watchers = [judge.add, *[findings.add] * (not judged), *([overlaps[split].add] if overlaps else [])]
+        judged[split] = judge.finish(trainer.scorer(split).run(*watchers))
+    metrics |= {
+        split: {**(judged[split].scores if split in judged else {}), SEEN: it.count} for split, it in overlaps.items()
+    }
+    metrics["baseline"] = {split: found.baseline for split, found in judged.items()}
+    metrics["interval"] = {
+        split: {name: list(it) for name, it in found.interval.items()} for split, found in judged.items()
+    }
+    for split, found in judged.items():
+        found.warn(split, trainer.tasks)
+    if progress.best_epoch:
+        metrics["best_epoch"] = progress.best_epoch
+    write_text(folder.path / "report.html", render_report(trainer, metrics, judged, findings))
+    folder.write_history(progress.history)
+    folder.write("metrics.json", metrics)
+    folder.finish(trainer.tasks)
+    return metrics
+
+
+def _choose_thresholds(trainer: Trainer) -> None:
+    """On validation, or else on train. Never on test."""
+    if not (wanted := [task.field for task in trainer.tasks if task.options.threshold == "auto"]):
+        return
+    split, batches = "validation" if "validation" in trainer.plans else "train", list[Scored]()
+    trainer.scorer(split).run(lambda batch: batches.append(replace(batch, features={})))
+
+    def tuned(task: Task) -> Task:
+        pairs = [(batch.targets[task.field], batch.outputs[task.field]) for batch in batches]
+        task = task.tuned(*map(np.concatenate, zip(*pairs, strict=True)))
+        chosen = listing([f"{it:.3g}" for it in task.goal.thresholds or ()], 8)
+        notices.info("The best F1 for '%s' on %s is at the threshold %s.", task.field, split, chosen)
+        return task
+
+    trainer.tasks = tuple(tuned(task) if task.field in wanted else task for task in trainer.tasks)

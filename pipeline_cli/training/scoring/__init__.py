@@ -1,0 +1,1 @@
+"""Losses and scores, with their baselines and ranges."""

@@ -1,0 +1,133 @@
+"""What a score is worth: the baseline's score on the same records, and a 95% range.
+
+The range is a bootstrap. Records fall into groups at random, and since totals add up, a resample is a weighted sum.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import tensorflow as tf
+
+from pipeline_cli.diagnostics import notices
+from pipeline_cli.frameworks import Tensor
+from pipeline_cli.keras_names import is_lower_better
+from pipeline_cli.tasks.base import Task, score_names
+from pipeline_cli.training.scoring.objective import Objective
+from pipeline_cli.training.scoring.scorer import Scored
+from pipeline_cli.transforms.blocks import Record
+from pipeline_cli.transforms.randomness import hashed
+
+_MOST_GROUPS, _FEWEST_GROUPS, _RESAMPLES, _RESAMPLES_AT_ONCE = 256, 32, 1000, 100
+_MOST_TOTALS, _MOST_BYTES_WAITING = 2**23, 2**24
+
+
+@dataclass(frozen=True)
+class Judged:
+    scores: dict[str, float]
+    # Empty for a run that did not save how often each class occurs.
+    baseline: dict[str, float]
+    interval: dict[str, tuple[float, float]]
+
+    def failures(self, tasks: Sequence[Task]) -> list[str]:
+        """A sentence for each target at which the model is no better than the baseline."""
+        found = []
+        for task in tasks if self.baseline else ():
+            names = [name for name, (owner, _) in score_names(tasks).items() if owner is task]
+            judged = [name for name in names if name.rpartition("/")[2] in (task.headline, *task.options.metrics)]
+            gains = [(self.scores[it] - self.baseline[it]) * (-1 if is_lower_better(it) else 1) for it in judged]
+            if not max(gains) > 1e-6 * abs(self.baseline[name := judged[0]]):
+                figures = f"{name} is {self.scores[name]:.4g}, against {self.baseline[name]:.4g}"
+                found.append(f"the model does not beat the baseline, which ignores its input: {figures}")
+        return found
+
+    def warn(self, split: str, tasks: Sequence[Task]) -> None:
+        for failure in self.failures(tasks):
+            notices.warning("warning: on %s, %s", split, failure)
+
+
+class Judge:
+    """Is given one split's batches, and then the next split's."""
+
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        self._objective = objective = Objective(tasks)
+        self._variables = [objective.totals, *objective.metric_variables]
+        self._sizes = [math.prod(variable.shape) for variable in self._variables]
+        groups = min(_MOST_GROUPS, max(_FEWEST_GROUPS, _MOST_TOTALS // sum(self._sizes)))
+        self._totals, self._waiting = np.zeros((groups, sum(self._sizes))), list[Scored]()
+        self._baseline = None
+        if all(task.goal.counts is not None for task in tasks):
+            self._baseline = Objective(
+                [replace(it, options=it.options.model_copy(update={"threshold": None})) for it in tasks]
+            )
+        self._totals_of = tf.function(self._totals_of_runs, autograph=False, reduce_retracing=True)
+        self._results_of = tf.function(self._results_of_totals, autograph=False, reduce_retracing=True)
+
+    def add(self, batch: Scored) -> None:
+        if self._waiting and _shapes(batch) != _shapes(self._waiting[0]):
+            self._take_waiting()
+        self._waiting.append(replace(batch, features={}))
+        if len(self._waiting) * sum(values.nbytes for values in batch.outputs.values()) > _MOST_BYTES_WAITING:
+            self._take_waiting()
+
+    def _take_waiting(self) -> None:
+        batches, self._waiting = self._waiting, []
+        groups = (hashed(np.concatenate([it.positions for it in batches]), 1) % len(self._totals)).astype(np.int64)
+        order = np.argsort(groups, kind="stable")
+        targets, outputs = (
+            {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+            for parts in ([it.targets for it in batches], [it.outputs for it in batches])
+        )
+        present, starts = np.unique(groups[order], return_index=True)
+        arguments = tf.nest.map_structure(tf.constant, (targets, outputs, np.append(starts, len(order))))
+        self._totals[present] += self._totals_of(*arguments).numpy()
+        if self._baseline:
+            same = {it.field: np.broadcast_to(it.baseline(), outputs[it.field].shape) for it in self._baseline.tasks}
+            self._baseline.judge(arguments[0], {name: tf.constant(it, tf.float32) for name, it in same.items()})
+
+    def _totals_of_runs(self, targets: Record, outputs: Record, bounds: Tensor) -> Tensor:
+        def of_run(number: Tensor) -> Tensor:
+            self._objective.reset()
+            self._objective.judge(
+                *tf.nest.map_structure(lambda it: it[bounds[number] : bounds[number + 1]], (targets, outputs))
+            )
+            return tf.concat([tf.reshape(tf.cast(it, tf.float64), [-1]) for it in self._variables], 0)
+
+        return tf.map_fn(of_run, tf.range(tf.size(bounds) - 1), fn_output_signature=tf.float64, parallel_iterations=1)
+
+    def _results_of_totals(self, totals: Tensor) -> Record:
+        def of_one(row: Tensor) -> Record:
+            for variable, values in zip(self._variables, tf.split(row, self._sizes), strict=True):
+                variable.assign(tf.cast(tf.reshape(values, variable.shape), variable.dtype))
+            return self._objective.result_tensors()
+
+        kinds = dict.fromkeys(["loss", *score_names(self._objective.tasks)], tf.float64)
+        return dict(tf.map_fn(of_one, totals, fn_output_signature=kinds, parallel_iterations=1))
+
+    def finish(self, scores: Mapping[str, float]) -> Judged:
+        """`scores` are those of all the batches since the last call."""
+        if self._waiting:
+            self._take_waiting()
+        totals, records = self._totals[self._totals[:, 1] > 0], int(self._totals[:, 1].sum())
+        draws = hashed(np.arange(_RESAMPLES * len(totals)), 2).reshape(_RESAMPLES, -1) % len(totals)
+        weights = np.array([np.bincount(row, minlength=len(totals)) for row in draws.astype(np.int64)], np.float64)
+        parts = [
+            self._results_of(tf.constant(it @ totals)) for it in np.split(weights, _RESAMPLES // _RESAMPLES_AT_ONCE)
+        ]
+        named, interval = score_names(self._objective.tasks), {}
+        for name, value in scores.items():
+            exact = name in named and named[name][0].exact_range(named[name][1], value, records)
+            low, high = exact or np.quantile(np.concatenate([part[name] for part in parts]), [0.025, 0.975]).tolist()
+            interval[name] = min(low, value), max(high, value)
+        baseline = self._baseline.results() if self._baseline else {}
+        self._totals[:] = 0
+        if self._baseline:
+            self._baseline.reset()
+        return Judged(dict(scores), baseline, interval)
+
+
+def _shapes(batch: Scored) -> list[tuple[int, ...]]:
+    return [values.shape[1:] for values in batch.outputs.values()]

@@ -1,0 +1,79 @@
+"""Scores a model on a split."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from pipeline_cli.diagnostics import PipeError, refusal
+from pipeline_cli.engine.targets import check_targets
+from pipeline_cli.frameworks import Tensor
+from pipeline_cli.runtime.failures import explaining
+from pipeline_cli.tasks.base import Task
+from pipeline_cli.training.feed import Feed
+from pipeline_cli.training.models.building import named_outputs
+from pipeline_cli.training.scoring.objective import Objective
+from pipeline_cli.transforms.blocks import POSITION_MASK, Record
+
+
+@dataclass(frozen=True)
+class Scored:
+    """One batch."""
+
+    positions: np.ndarray
+    features: Record
+    # Each of these is by target.
+    targets: dict[str, np.ndarray]
+    outputs: dict[str, np.ndarray]
+    losses: dict[str, np.ndarray]
+
+
+class Scorer:
+    def __init__(self, model: keras.Model, objective: Objective, feed: Feed) -> None:
+        self.feed, self._objective = feed, objective
+
+        def score(features: Record, targets: Record, keys: Tensor) -> tuple[Record, Record]:
+            outputs = named_outputs(model(feed.widened(features, keys), training=False), objective.tasks)
+            return outputs, objective.judge(targets, outputs)
+
+        self._score = tf.function(score, input_signature=feed.element_spec, autograph=False)
+
+    def run(self, *watchers: Callable[[Scored], Any]) -> dict[str, float]:
+        """Always on epoch 0, so that every score is of the same records."""
+        self._objective.reset()
+        with explaining():
+            for features, targets, keys in self.feed.again():
+                results = (
+                    {task.field: targets[task.field] for task in self._objective.tasks},
+                    *self._score(features, targets, keys),
+                )
+                arrays = ({name: values.numpy() for name, values in it.items()} for it in results)
+                batch = Scored(keys.numpy() & POSITION_MASK, features, *arrays)
+                for task in self._objective.tasks:
+                    if not (is_finite := np.isfinite(batch.losses[task.field])).all():
+                        self._refuse(task, batch, int(np.argmin(is_finite)))
+                for watch in watchers:
+                    watch(batch)
+        if not self._objective.records:
+            raise refusal("empty-dataset", f"no record of {self.feed.plan.split} is left to score")
+        return self._objective.results()
+
+    def _refuse(self, task: Task, batch: Scored, row: int) -> NoReturn:
+        plan, name = self.feed.plan, task.field
+        check_targets(plan, task, batch.positions, batch.targets[name], plan.result.schema.fields[name])
+        output, target = batch.outputs[name][row], np.max(batch.targets[name][row])
+        floats = {name: values[row] for name, values in batch.features.items() if values.dtype.is_floating}
+        unfit = [name for name, values in floats.items() if not np.isfinite(values).all()]
+        if unfit:
+            cause, hint = f"'{unfit[0]}' is not finite", "Add `fill`, or leave such records out with a `filter`."
+        else:
+            cause = f"the model gives {output.max():.4g} for a target of {target:.4g}"
+            hint = "Look for a value here that is far outside those in train, or lower the learning rate."
+        message = f"the {plan.split} loss is {batch.losses[name][row]} at this record, where {cause}"
+        advice = task.loss_advice if np.isfinite(output).all() else None
+        raise PipeError(plan.table.fault(int(batch.positions[row]), "nan-loss", message, advice or hint))

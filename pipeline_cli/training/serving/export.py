@@ -1,0 +1,102 @@
+"""A run's model as a TensorFlow SavedModel."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import keras
+import tensorflow as tf
+
+from pipeline_cli.diagnostics import PipeError, notices, refusal
+from pipeline_cli.files import partial_beside
+from pipeline_cli.frameworks import Tensor
+from pipeline_cli.passes.common import is_vectorized
+from pipeline_cli.runtime.datasets import plain_python
+from pipeline_cli.schema import Field
+from pipeline_cli.training.runs.trained import Trained
+from pipeline_cli.training.serving.nodes import has_graph_form, in_graph
+from pipeline_cli.training.serving.served_values import served_values
+from pipeline_cli.transforms.blocks import KEY, Record
+
+
+def export_saved_model(run: Trained, output: Path) -> list[str]:
+    """Returns the names of the endpoints."""
+    _refuse_if_taken(output)
+    target = Path(os.path.realpath(output))
+    model, archive = run.model, keras.export.ExportArchive()
+    archive.track(model)
+    features = {name: Field(tensor.dtype, tuple(tensor.shape[1:])) for name, tensor in model.input.items()}
+    endpoints = {"serve": (lambda values: model(values, training=False), features)}
+    if from_records := _from_records(run):
+        endpoints["serve_records"] = from_records
+    for name, (function, fields) in endpoints.items():
+        archive.add_endpoint(name, plain_python(function), [_signature(fields)])
+    partial = partial_beside(target)
+    try:
+        archive.write_out(str(partial), verbose=False)
+        _refuse_if_taken(output)
+        partial.rename(target)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+    return list(endpoints)
+
+
+def _refuse_if_taken(output: Path) -> None:
+    if output.exists():
+        raise refusal("file-exists", "this already exists", output, hint="Choose another --output.")
+
+
+def _signature(fields: Mapping[str, Field]) -> dict[str, tf.TensorSpec]:
+    """The keys are the fields' names. The tensors' names must be ASCII, and distinct whatever their case."""
+    signature, taken = {}, set()
+    for key, about in fields.items():
+        name = re.sub(r"\W|^(?=[\d_])", "x_", key, flags=re.ASCII)
+        while name.lower() in taken:
+            name += "_"
+        taken.add(name.lower())
+        signature[key] = tf.TensorSpec([None, *(about.shape or ())], about.dtype, name)
+    return signature
+
+
+def _from_records(run: Trained) -> tuple[Callable[[Record], Tensor], dict[str, Field]] | None:
+    """The model behind the spec's own steps. A field that named a file takes the file's bytes."""
+    plan = run.prediction_plan(run.engine(None))
+    opened = {node.traits.opens for node in plan.nodes}
+    fields = {
+        name: replace(about, kind="bytes") if name in opened else about for name, about in run.source_fields.items()
+    }
+    taken = {name: about for name, about in fields.items() if name in (plan.fields or ())}
+    served = served_values(run.spec.document.source, taken)
+    read = fields | {name: value.field for name, value in served.items()}
+    try:
+        plan = run.prediction_plan(run.engine(None, fields=read))
+    except PipeError:
+        # A step needs whole numbers, so they can have no gaps.
+        plan = run.prediction_plan(run.engine(None, fields=(read := fields)))
+    nodes = [node for node in plan.nodes if node.traits.kind == "map"]
+    if not all(map(has_graph_form, nodes)):
+        notices.info("A step needs Python, so the export takes only prepared features.")
+        return None
+    single = [node for node in nodes if not node.before.batch and not is_vectorized(node)]
+    cut = nodes.index(single[-1]) + 1 if single else 0
+
+    def serve(records: Mapping[str, Tensor]) -> Tensor:
+        batch = dict(records) | {KEY: tf.range(tf.shape(next(iter(records.values())), tf.int64)[0])}
+        batch |= {name: value.read(records[name], read[name].dtype) for name, value in served.items()}
+        if cut:
+            alone = {name: tf.TensorSpec(value.shape[1:], value.dtype) for name, value in batch.items()}
+            one = tf.function(
+                lambda record: in_graph(nodes[:cut], record, plan.seed), autograph=False
+            ).get_concrete_function(alone)
+            batch = tf.map_fn(
+                one, batch, fn_output_signature=tf.nest.map_structure(tf.TensorSpec.from_tensor, one.structured_outputs)
+            )
+        batch = in_graph(nodes[cut:], batch, plan.seed)
+        return run.model({name: batch[name] for name in run.supervision.features}, training=False)
+
+    return serve, taken

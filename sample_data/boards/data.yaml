@@ -1,0 +1,2 @@
+train: train.txt
+names: [circle, square, triangle]

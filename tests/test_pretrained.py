@@ -1,0 +1,161 @@
+"""Pretrained networks: a tiny one from a folder, and one from the hub against its published form."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import pytest
+from harness import BOARDS, HOLD_OUT, MASK, MASKED, ROOT, SHAPES, noise, read_csv
+
+from pipeline_cli.diagnostics import Mistake
+from pipeline_cli.schema import Field
+from pipeline_cli.training.models.pretrained import load_backbone
+
+RESNET = "timm/resnet18.a1_in1k"
+FEW_SHAPES = SHAPES, {"shard": {"count": 8, "index": 0}}, "decode", {"resize": 16}
+
+
+@pytest.fixture(scope="module")
+def tiny_preset(tmp_path_factory):
+    import keras_hub
+
+    keras.utils.set_random_seed(0)
+    stacks = {"stackwise_num_filters": [64, 8], "stackwise_num_blocks": [1, 1], "stackwise_num_strides": [1, 2]}
+    network = keras_hub.models.ResNetBackbone([64], [3], **stacks, block_type="basic_block")
+    network.save_to_preset(folder := tmp_path_factory.mktemp("preset"))
+    return folder
+
+
+@pytest.fixture
+def tiny(project, tiny_preset):
+    shutil.copytree(tiny_preset, project.root / "tiny")
+    return {"type": "pretrained", "name": "tiny"}
+
+
+def backbone_weights(run):
+    return keras.models.load_model(f"{run}/model.keras").get_layer("backbone").get_weights()
+
+
+def test_frozen_features_are_stored_and_the_run_needs_no_backbone(project, tiny):
+    project.spec(*FEW_SHAPES, split=HOLD_OUT, train={"target": "label", "model": tiny, "epochs": 3})
+    stored = project.json("run", "--output", "run")
+    assert "pretrained" in project.pipe("cache").stdout
+    # A random step that changes nothing makes the network run in each step.
+    project.spec(
+        *FEW_SHAPES, {"random_erase": 0.0}, split=HOLD_OUT, train={"target": "label", "model": tiny, "epochs": 3}
+    )
+    whole = project.json("run", "--output", "whole")
+    assert [it["loss"] for it in stored["history"]] == pytest.approx([it["loss"] for it in whole["history"]], rel=1e-4)
+    np.testing.assert_equal(backbone_weights("whole"), load_backbone("tiny", trainable=False).network.get_weights())
+
+    shutil.rmtree("tiny")
+    project.pipe("predict", "run", ROOT / "sample_data/shapes/circle", "--output", "said.csv")
+    assert len(read_csv("said.csv")) == 120
+    assert "serve_records" in project.pipe("export", "run").stdout
+
+
+def test_fine_tuning_begins_on_time_and_resumes_exactly(project, tiny):
+    train = {"target": "label", "model": tiny | {"fine_tune": {"after": 1, "learning_rate": 0.01}}, "epochs": 3}
+    project.spec(*FEW_SHAPES, {"batch": 16}, train=train)
+    project.pipe("run", "--output", "whole")
+    project.pipe("run", "--output", "cut", "--set", "train.epochs=2")
+    project.pipe("run", "--output", "cut", "--resume")
+    whole, cut = (keras.models.load_model(f"{run}/model.keras").get_weights() for run in ("whole", "cut"))
+    np.testing.assert_equal(cut, whole)
+    before = load_backbone("tiny", trainable=False).network.weights
+    pairs = zip(before, backbone_weights("whole"), strict=True)
+    assert {it.name for it, after in pairs if not np.array_equal(it.numpy(), after)} == {"kernel"}
+
+
+def test_a_unet_takes_a_pretrained_encoder(project, tiny):
+    model = {"type": "unet", "encoder": "tiny", "filters": [4]}
+    source = {**MASKED, "path": str(BOARDS / "images")}
+    project.spec(source, "decode", MASK, {"resize": [21, 30]}, train={"target": "mask", "model": model, "epochs": 2})
+    first, last = project.json("run", "--output", "run")["history"]
+    assert last["loss"] < first["loss"]
+    np.testing.assert_equal(backbone_weights("run"), load_backbone("tiny", trainable=False).network.get_weights())
+
+
+def test_a_transformer_gets_its_published_scaling_and_loads_again(project):
+    import keras_hub
+
+    network = keras_hub.models.ViTBackbone((8, 8, 3), 4, num_layers=1, num_heads=1, hidden_dim=8, mlp_dim=8)
+    network.save_to_preset("vit")
+    project.write("vit/preprocessor_config.json", '{"image_mean": [0.5, 0.5, 0.5], "image_std": [0.5, 0.5, 0.5]}')
+    given, pixels = keras.Input((8, 8, 3), dtype="uint8"), noise(8, 8)[None]
+    features = load_backbone("vit", trainable=False).features(given, Field("uint8", (8, 8, 3), "image"))
+    keras.Model(given, features).save("model.keras")
+    found = keras.models.load_model("model.keras")(pixels)
+    np.testing.assert_allclose(found, network(pixels / 127.5 - 1)[:, 0], atol=1e-4)
+
+
+def test_a_folder_that_holds_no_model_is_named(project):
+    project.spec(*FEW_SHAPES, train={"target": "label", "model": {"type": "pretrained", "name": "./absent"}})
+    assert "no folder absent with a config.json" in project.refusal("run")
+    project.write("absent/config.json", "{")
+    assert "cannot be loaded" in project.refusal("run")
+
+
+def test_no_network_is_told_from_a_wrong_name(web, tmp_path):
+    code = (
+        "import sys\n"
+        "from huggingface_hub import constants\n"
+        "from pipeline_cli.training.models.pretrained import Mistake, load_backbone\n"
+        "for constants.HF_HUB_OFFLINE in (False, True):\n"
+        "    try: load_backbone('hf://nobody/nothing', trainable=False)\n"
+        "    except Mistake as mistake: print(mistake.message)\n"
+    )
+    settings = os.environ | {"HF_ENDPOINT": web.url, "HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path)}
+    wrong, offline = subprocess.check_output([sys.executable, "-c", code], env=settings, text=True).splitlines()
+    assert "the hub has no model" in wrong and "the hub cannot be reached" in offline
+
+
+def test_a_missing_extra_names_its_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "keras_hub", None)
+    with pytest.raises(Mistake) as raised:
+        load_backbone(f"hf://{RESNET}", trainable=False)
+    assert "[pretrained]" in raised.value.hint
+
+
+def resnet18_in_torch(pixels):
+    """From the hub's own weights, mean and deviation."""
+    import json
+
+    import torch
+    from huggingface_hub import hf_hub_download
+    from safetensors.torch import load_file
+    from torch.nn import functional
+
+    weights = load_file(hf_hub_download(RESNET, "model.safetensors"))
+    with open(hf_hub_download(RESNET, "config.json")) as file:
+        published = json.load(file)["pretrained_cfg"]
+
+    def layer(image, convolution, norm, stride=1):
+        kernel = weights[f"{convolution}.weight"]
+        statistics = (weights[f"{norm}.{it}"] for it in ("running_mean", "running_var", "weight", "bias"))
+        return functional.batch_norm(functional.conv2d(image, kernel, None, stride, kernel.shape[-1] // 2), *statistics)
+
+    image = torch.tensor((pixels / 255 - published["mean"]) / published["std"], dtype=torch.float32).permute(0, 3, 1, 2)
+    image = functional.max_pool2d(layer(image, "conv1", "bn1", 2).relu(), 3, 2, 1)
+    for block in (f"layer{stage}.{number}" for stage in (1, 2, 3, 4) for number in (0, 1)):
+        halves = f"{block}.downsample.0.weight" in weights
+        inner = layer(image, f"{block}.conv1", f"{block}.bn1", 1 + halves).relu()
+        across = layer(image, f"{block}.downsample.0", f"{block}.downsample.1", 2) if halves else image
+        image = (layer(inner, f"{block}.conv2", f"{block}.bn2") + across).relu()
+    return image.mean((2, 3)).numpy()
+
+
+@pytest.mark.network
+def test_features_match_the_published_preparation(tmp_path):
+    pixels, backbone = noise(14, 14).repeat(16, 0).repeat(16, 1)[None], load_backbone(f"hf://{RESNET}", trainable=False)
+    wanted = resnet18_in_torch(pixels)
+    for about, image in (
+        (Field("uint8", (224, 224, 3), "image"), pixels),
+        (Field("float32", (224, 224, 3), "image", scaled="rescale", bounds=(-1, 1)), pixels / 127.5 - 1),
+    ):
+        given = keras.Input(about.shape, dtype=about.dtype)
+        found = keras.Model(given, backbone.features(given, about))(image)
+        np.testing.assert_allclose(found, wanted, atol=1e-3 * wanted.max())
