@@ -2,6 +2,7 @@ import hypothesis
 import pytest
 import servers
 from harness import Project
+from hypothesis.internal.conjecture import providers
 
 # Two logical devices stand in for GPUs. They must be set up before any op runs.
 import pipeline_cli.runtime  # noqa: F401
@@ -22,6 +23,9 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
+# It draws constants from the modules loaded so far, so its examples would depend on which tests ran before.
+assert providers._get_local_constants
+providers._get_local_constants = lambda: providers._local_constants
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.locations.view import look_afresh
 from pipeline_cli.sources import Reading, parse_source
 from pipeline_cli.store.shelf import Store
+from pipeline_cli.tables.tensors import parse
 
 
 def read(source, **reading):
@@ -25,6 +26,13 @@ def values(source, **reading):
     }
 
 
+def _plain(value):
+    """Adding zero makes minus zero plain."""
+    if not isinstance(value, np.ndarray | np.generic):
+        return value
+    return value.dtype, (value + 0 if value.dtype.kind == "f" else value).tolist()
+
+
 def everything(source):
     """All that can be seen of a reading, to compare two ways to read."""
     try:
@@ -34,8 +42,8 @@ def everything(source):
     except Mistake as mistake:
         return mistake.message
     cells = {name: column.take(np.arange(table.length)) for name, column in table.columns.items()}
-    # Adding zero makes minus zero plain.
-    cells = {name: repr((it + 0 if it.dtype.kind == "f" else it).tolist()) for name, it in cells.items()}
+    cells = {name: it if table.fields[name].is_static else map(parse, it) for name, it in cells.items()}
+    cells = {name: repr(list(map(_plain, it))) for name, it in cells.items()}
     return list(table.fields.items()), cells, table.origins.rows().tolist(), table.faults, table.remarks
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from harness import column, encoded, noise
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from source_kit import everything
 
@@ -87,7 +87,8 @@ def examples(draw):
     )
 
 
-@settings(max_examples=150, phases=["generate"])
+@settings(max_examples=150, phases=["explicit", "generate"])
+@example([{"a": [0.5]}] * 3 + [{"a": [0.5, -0.0]}, {"a": [-0.0]}], None)
 @given(examples(), st.sampled_from([None, "int32", "float64", "string", {"dtype": "uint8", "shape": [None]}]))
 def test_many_at_once_give_what_protobufs_own_parser_gives(project, written, declared):
     def irregular(contents):
