@@ -152,8 +152,8 @@ class Segmentation(Task):
         def counts(targets: Tensor, outputs: Tensor) -> tuple[Tensor, ...]:
             real, counted = self._pixels(targets)
             said, counted = tf.argmax(outputs, -1, tf.int32), tf.cast(counted, tf.int32)
-            # An ignored pixel has the index -1, which the sum leaves out.
-            real, said = ((values + 1) * counted - 1 for values in (tf.minimum(real, classes - 1), said))
+            real = tf.minimum(real, classes - 1)
+            # The sum leaves out the index -1.
             right = tf.where(real == said, real, -1)
             return tuple(tf.math.unsorted_segment_sum(counted, it, classes) for it in (right, said, real))
 
