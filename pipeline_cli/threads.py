@@ -23,6 +23,24 @@ class Stopped(Exception):
     """The iteration that this work was for has ended."""
 
 
+class Latch:
+    """Is set once, for one waiter. Ctrl-C during an Event's wait can become a RuntimeError about its lock."""
+
+    def __init__(self) -> None:
+        self._is_set, self._lock = False, threading.Lock()
+        self._lock.acquire()
+
+    def set(self) -> None:
+        self._is_set = True
+        self._lock.release()
+
+    def is_set(self) -> bool:
+        return self._is_set
+
+    def wait(self, seconds: float) -> bool:
+        return self._is_set or self._lock.acquire(timeout=seconds)
+
+
 def thread_count() -> int:
     if text := os.environ.get("PIPE_THREADS"):
         if not (text.isdecimal() and int(text)):
@@ -71,8 +89,8 @@ class Threads:
             raise RuntimeError("an iterator does not survive a fork: start a new one in this process")
         self._heed()
 
-    def wait(self, event: threading.Event) -> None:
-        while not event.wait(_POLL_SECONDS):
+    def wait(self, latch: Latch) -> None:
+        while not latch.wait(_POLL_SECONDS):
             self.heed()
 
     def close(self) -> None:

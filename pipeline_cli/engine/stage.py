@@ -17,7 +17,7 @@ from pipeline_cli import buffers
 from pipeline_cli.diagnostics import PipeError
 from pipeline_cli.engine.faults import ErrorLog, Fault
 from pipeline_cli.engine.work import Op, Work, any_room
-from pipeline_cli.threads import Threads
+from pipeline_cli.threads import Latch, Threads
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.batching import Batch
 from pipeline_cli.transforms.blocks import (
@@ -110,7 +110,7 @@ class _Job:
     """Some elements, or one batch in several parts."""
 
     def __init__(self, stage: Stage, block: Block, threads: Threads) -> None:
-        self.done, self.keys = threading.Event(), first_keys(block)
+        self.done, self.keys = Latch(), first_keys(block)
         self.results: list[Block] = []
         self.skipped: list[Fault] = []
         self.failure: Fault | BaseException | None = None
