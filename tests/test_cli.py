@@ -39,6 +39,16 @@ def test_static_commands_import_no_heavy_library(project):
     assert subprocess.run([sys.executable, "-c", code, *CONFIGS], capture_output=True, timeout=120).returncode == 0
 
 
+def test_a_folder_that_is_no_run_is_refused_before_tensorflow_loads(project):
+    code = (
+        "import sys; from pipeline_cli.cli import app\n"
+        "app(['evaluate', 'absent'], standalone_mode=False)\n"
+        "assert 'tensorflow' not in sys.modules\n"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0 and "not a run folder" in done.stderr
+
+
 def test_inspect_shows_rows_and_summarises_tensors(project):
     project.spec(PENGUINS)
     shown = project.json("inspect", "--take", 4)

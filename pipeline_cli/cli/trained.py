@@ -22,6 +22,7 @@ from pipeline_cli.files import standard_stream
 from pipeline_cli.locations.access import exists
 from pipeline_cli.locations.addresses import absolute
 from pipeline_cli.locations.mirrors import mirrored
+from pipeline_cli.pipeline import refuse_unless_run
 
 if TYPE_CHECKING:
     from pipeline_cli.training.runs.trained import Trained
@@ -37,8 +38,6 @@ class ExportFormat(StrEnum):
 
 @contextlib.contextmanager
 def _opened(run: str, overrides: list[str] | None) -> Iterator[Trained]:
-    from pipeline_cli.training.runs.run_folder import refuse_unless_run
-
     # A wrong name need not wait for TensorFlow.
     refuse_unless_run(run)
     load_tensorflow()

@@ -28,7 +28,7 @@ from pipeline_cli.transforms.batching import Batch
 from pipeline_cli.transforms.decode import Decode
 from pipeline_cli.transforms.filter import LeaveOutUnreadable
 from pipeline_cli.transforms.flow import Flow
-from pipeline_cli.transforms.mixing import Mixing
+from pipeline_cli.transforms.mixing import is_mixed
 from pipeline_cli.transforms.multi_hot import MultiHot
 from pipeline_cli.transforms.repeat import Repeat
 
@@ -151,7 +151,7 @@ class _Building:
         """A target is encoded before a step that could not take it as it is, and so alike in every split."""
         waiting = dict(enumerate(self._targets.items(), 1))
         for listed in steps:
-            mixes = isinstance(listed.step, Mixing) and listed.step.applies_to("train")
+            mixes = is_mixed([listed.step])
             stacks = isinstance(listed.step, Batch) and not listed.step.pad_shapes and listed.number is not None
             for number, (name, options) in list(waiting.items()):
                 about = self._plan.result.schema.fields.get(name, UNKNOWN)

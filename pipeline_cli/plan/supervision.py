@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from pipeline_cli.diagnostics import Mistake, PipeError, listing
@@ -15,11 +15,11 @@ from pipeline_cli.plan.sequence import Listed, with_batch, with_shuffle
 from pipeline_cli.spec.training import Python, Train
 from pipeline_cli.tasks import task_for
 from pipeline_cli.tasks.base import Task
-from pipeline_cli.transforms.base import FieldsStep, Step
+from pipeline_cli.transforms.base import FieldsStep
 from pipeline_cli.transforms.columns import Select
 from pipeline_cli.transforms.fitted import Categorize, Fill, Normalize
 from pipeline_cli.transforms.flow import Flow
-from pipeline_cli.transforms.mixing import Mixing
+from pipeline_cli.transforms.mixing import is_mixed
 
 
 @dataclass(frozen=True)
@@ -95,10 +95,6 @@ def _task(planner: Planner, train: Train, name: str, flow: Flow) -> Task | None:
     with blaming(train, name):
         task = task_for(name, train.targets[name], flow.schema.need(name))
     return task and replace(task, is_mixed=is_mixed(planner.spec.document.transforms))
-
-
-def is_mixed(steps: Iterable[Step]) -> bool:
-    return any(isinstance(step, Mixing) and step.applies_to("train") for step in steps)
 
 
 @contextlib.contextmanager

@@ -59,8 +59,8 @@ class Balance(Step):
 
     def _groups(self, flow: Flow) -> tuple[np.ndarray, np.ndarray]:
         """Each position's group, and each group's share."""
-        about, groups = flow.schema.fields[self.field], np.zeros(flow.length or 0, np.int64)
-        indices, values = factorize(flow.index[self.field](), np.arange(len(groups)))
+        about = flow.schema.fields[self.field]
+        indices, values = factorize(flow.index[self.field](), np.arange(flow.length or 0))
         labels = [about.classes[int(it)] if about.classes and it < len(about.classes) else it for it in values]  # type: ignore[operator]
         names, of_value = np.unique([str(comparable(label_text(it, about))) for it in labels], return_inverse=True)
         groups = of_value[indices]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -76,6 +76,10 @@ class Mixing(Step):
             return run
 
         return RecordKernel(start)
+
+
+def is_mixed(steps: Iterable[Step]) -> bool:
+    return any(isinstance(step, Mixing) and step.applies_to("train") for step in steps)
 
 
 def _check_amounts(name: str, about: Field) -> None:

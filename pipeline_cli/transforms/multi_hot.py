@@ -33,16 +33,13 @@ class MultiHot(FittedStep):
     separator: str | None = option("What stands between tags. By default, any of space , ; and |.", None, min_length=1)
     values: DistinctNames | None = option("The tags in the order of their places, in place of those seen.", None)
 
-    def tags_of(self, value: Any, about: Field, fit: Any = None) -> list[str]:
+    def tags_of(self, value: Any, about: Field) -> list[str]:
         if not about.is_text or about.shape:
             parts = [label_text(to_label(item), about) for item in np.ravel(np.asarray(value, object)) if item == item]
         elif written := WRITTEN_LIST.fullmatch(text := str(to_label(value)).strip()):
             parts = ["".join(it) for it in _WRITTEN_ITEM.findall(written[1])]
         else:
-            # Tags that came in lists may hold what usually separates them.
-            is_unusual = fit and fit["separator"] == ";" and " " in "".join(fit["tags"])
-            separator = self.separator or (";" if is_unusual else None)
-            parts = text.split(separator) if separator else _USUAL_SEPARATORS.split(text)[::2]
+            parts = text.split(self.separator) if self.separator else _USUAL_SEPARATORS.split(text)[::2]
         return [str(comparable(part.strip())) for part in parts if part.strip()]
 
     def learn(self, flow: Flow) -> Any:
@@ -93,12 +90,15 @@ class MultiHot(FittedStep):
 
     def _applying(self, name: str, fit: Any, node: Node) -> Callable[[np.ndarray, Room], np.ndarray]:
         about, places = node.before.schema.fields[name], {comparable(tag): n for n, tag in enumerate(fit["tags"])}
+        # Tags that came in lists may hold what usually separates them.
+        is_unusual = not self.separator and fit["separator"] == ";" and " " in "".join(fit["tags"])
+        tags_of = (self.model_copy(update={"separator": ";"}) if is_unusual else self).tags_of
 
         def encoded(values: np.ndarray, _: Room) -> np.ndarray:
             vectors = np.zeros((len(values), len(places)), np.float32)
             for row, value in enumerate(values):
                 if not fit["is_vector"] or not about.shape or about.is_text:
-                    vectors[row, [places[tag] for tag in self.tags_of(value, about, fit) if tag in places]] = 1
+                    vectors[row, [places[tag] for tag in tags_of(value, about) if tag in places]] = 1
                 elif len(value) == len(places) and ((value >= 0) & (value <= 1)).all():
                     vectors[row] = value
                 elif len(value):

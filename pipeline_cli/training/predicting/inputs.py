@@ -131,11 +131,11 @@ def _read(run: Trained, paths: list[str], reading: Reading, needed: Mapping[str,
             table = Files(type="files", path=_usable(run, files), constants=constants).read(reading)
             return table.minus("path").plus(wanted[0], table.fields["path"], table.columns["path"])
         source = parse_source({"type": "manifest", "path": paths})
-    contents = [name for name in needed if name not in constants and needed[name].kind == "bytes"]
+    is_one_content = len(wanted) == 1 and needed[wanted[0]].kind == "bytes"
     is_own_kind = kind or (source.type == "webdataset" and any(map(names_archive, paths)))
-    if len(contents) == len(needed) - len(constants) == 1 and not is_own_kind and any(map(has_image_suffix, files)):
+    if is_one_content and not is_own_kind and any(map(has_image_suffix, files)):
         listing_source = Files(type="files", path=_usable(run, files), constants=constants)
-        return _with_contents(listing_source.read(reading), contents[0])
+        return _with_contents(listing_source.read(reading), wanted[0])
     if kind and not is_listing and kind != {"manifest": "csv"}.get(source.type, source.type):
         source = parse_source({"type": kind, "path": paths})
     if not isinstance(source, FileSource):

@@ -6,12 +6,11 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from pipeline_cli.locations.mirrors import mirrored
-from pipeline_cli.training.runs.run_folder import RunFolder, refuse_unless_run
+from pipeline_cli.training.runs.run_folder import RunFolder
 from pipeline_cli.training.runs.trained import Trained
 
 
 @contextlib.contextmanager
 def opened_run(address: str, overrides: Sequence[str]) -> Iterator[Trained]:
-    refuse_unless_run(address)
     with mirrored(address, writes=False) as mirror:
         yield Trained(RunFolder.of(mirror, with_checkpoint=False).path, overrides)

@@ -19,10 +19,9 @@ from filelock import FileLock, Timeout
 from pipeline_cli.diagnostics import raise_errors, refusal
 from pipeline_cli.files import PARTIAL, replacing, spreadsheet_cell, strict_json, write_text
 from pipeline_cli.locations.access import exists, is_file
-from pipeline_cli.locations.addresses import absolute
 from pipeline_cli.locations.mirrors import Mirror
 from pipeline_cli.plan.sequence import Listed
-from pipeline_cli.plan.supervision import Supervision, is_mixed
+from pipeline_cli.plan.supervision import Supervision
 from pipeline_cli.schema import Field, field_from_json, field_to_json
 from pipeline_cli.spec.document import Document, parse_step
 from pipeline_cli.spec.loading import Spec, load_spec, resolved, to_yaml
@@ -30,6 +29,7 @@ from pipeline_cli.spec.training import Python
 from pipeline_cli.tasks import TASKS
 from pipeline_cli.tasks.base import Goal, Task
 from pipeline_cli.transforms.map import Map
+from pipeline_cli.transforms.mixing import is_mixed
 from pipeline_cli.transforms.user_code import code_files
 
 # Version 1 has one target, at the top of run.json. Version 2 adds `targets`, and keeps the first there too.
@@ -66,12 +66,6 @@ def _facts_of_targets(tasks: Sequence[Task]) -> dict[str, Any]:
         "target_deviation": first.goal.deviation,
         "targets": [{"field": task.field, "task": task.name, "goal": vars(task.goal)} for task in tasks],
     }
-
-
-def refuse_unless_run(address: str) -> None:
-    if not is_file(f"{absolute(address)}/run.json"):
-        hint = "`pipe run` makes one, under runs/ by default."
-        raise refusal("bad-run", "this is not a run folder", address, hint=hint)
 
 
 def default_folder(name: str, *, resume: bool) -> Path:
