@@ -12,8 +12,8 @@ from pipeline_cli.lint import RULES
 from pipeline_cli.lint.check import AUDIT_WARNINGS, SOURCE_WARNINGS
 from pipeline_cli.options import Options, type_name
 from pipeline_cli.sources import SOURCES
+from pipeline_cli.sources.declared import DeclaredColumn
 from pipeline_cli.sources.fixed_length import PackedField
-from pipeline_cli.sources.grid import CsvColumn
 from pipeline_cli.sources.tfrecord_reading.features import Feature
 from pipeline_cli.spec.document import Document, Runtime, Split
 from pipeline_cli.spec.training import MODELS, EarlyStopping, FineTune, Optimizer, Train
@@ -92,7 +92,7 @@ def pages() -> dict[str, str]:
             "Source reference",
             f"Every source also takes `constants: {{field: value}}`. [Reading data](../data.md) has the rules. {bare}",
             *(_section(f"`{type_name(source)}`", source, ["type", "constants"]) for source in SOURCES),
-            _section("An entry of a CSV's `columns`", CsvColumn),
+            _section("An entry of `columns`", DeclaredColumn),
             _section("An entry of `fixed_length`'s `fields`", PackedField),
             _section("An entry of `tfrecord`'s `fields`", Feature),
         ),

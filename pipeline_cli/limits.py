@@ -1,6 +1,8 @@
 """Sizes past which input is refused, so that a damaged file cannot exhaust the machine."""
 
 IMAGE_PIXELS = 175_000_000
+# In the part of a sound that is read: 100 minutes of stereo at 44.1 kHz.
+SOUND_SAMPLES = 2**29
 CSV_FIELD_BYTES = 16 * 2**20
 JSON_LINE_CHARACTERS = 16 * 2**20
 # One JSON value is parsed whole, into objects several times its size.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
@@ -158,5 +159,14 @@ def _distinct(names: list[str]) -> list[str]:
     return names
 
 
+def _known_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except (LookupError, ValueError):
+        raise invalid(f"'{name}' is not a text encoding", "Common ones are utf-8, cp1252 and utf-16.") from None
+    return codecs.lookup(name).name
+
+
+Encoding = Annotated[str, AfterValidator(_known_encoding)]
 DistinctNames = Annotated[Names, AfterValidator(_distinct)]
 FunctionName = Annotated[str, pydantic.Field(pattern=r"^[\w.-]+:\w+$")]

@@ -18,8 +18,12 @@ DType = Literal[
 ]  # fmt: skip
 # What a field is, as the source or the step that made it says. A `path` names a file, and `bytes` are a file's
 # content. A `constant` is the same for a whole file. A `per_box` field has an entry for each of the `boxes`.
-# A `value` is anything else.
-Kind = Literal["value", "constant", "path", "bytes", "image", "mask", "boxes", "per_box"]
+# A `date` is seconds since 1970. A `value` is anything else.
+Kind = Literal[
+    "value", "constant", "path", "bytes", "image", "mask", "boxes", "per_box", "date", "tokens", "audio", "spectrogram"
+]  # fmt: skip
+SEQUENCES = ("tokens", "audio", "spectrogram")
+_USUAL_SECONDS, _USUAL_TOKENS = 5, 128
 Shape = tuple[int | None, ...]
 Label = str | int | float | bool
 
@@ -45,10 +49,20 @@ class Field:
     # For tags: a vector with a one for each of the `classes` that the record has.
     multi_hot: bool = False
     # For a mask or boxes, the images whose geometry it follows. With none, it waits for the next that is decoded.
+    # For tokens, their text.
     follows: frozenset[str] = frozenset()
-    # For a mask, the value of pixels that come from no part of its image.
-    blank: int = 0
-    # How the file writes a boolean, or what it puts between tags, so that predictions can do the same.
+    # For a mask, the value of pixels that come from no part of its image. For a sequence, what pads it.
+    blank: float = 0
+    # For tokens: `word`, `char` or a published tokenizer's name, and how many ids there are once that is known.
+    tokenizer: str | None = None
+    vocabulary: int | None = None
+    # For a date, the time zone of its calendar.
+    zone: str | None = None
+    # For audio or a spectrogram, the steps of its first dimension in a second.
+    rate: float | None = None
+    # Whether its first dimension goes over the rows of a `window`.
+    over_rows: bool = False
+    # How the file writes a boolean or a date, or what it puts between tags, so that predictions can do the same.
     spelling: str | None = field(default=None, compare=False)
 
     @property
@@ -70,7 +84,7 @@ class Field:
     @property
     def is_image(self) -> bool:
         """Only an array of no declared kind, as from a NumPy file or a function, is judged by its shape."""
-        if self.shape is None or self.is_text or self.kind not in ("value", "image"):
+        if self.shape is None or self.is_text or self.over_rows or self.kind not in ("value", "image"):
             return False
         grey = len(self.shape) == 2 and (self.dtype == "uint8" or self.scaled == "rescale")
         return self.kind == "image" or grey or (len(self.shape) == 3 and self.shape[2] in (1, 3, 4))
@@ -82,6 +96,13 @@ class Field:
         return width * math.prod(size or 1 for size in self.shape or ())
 
     @property
+    def usual_bytes(self) -> int:
+        """The same, with a guess at the length of a sound or a text."""
+        if self.is_static or self.kind not in SEQUENCES:
+            return self.nbytes
+        return self.nbytes * round(_USUAL_SECONDS * self.rate if self.rate else _USUAL_TOKENS)
+
+    @property
     def sizes(self) -> tuple[int, ...]:
         """The shape, with 1 for a dimension that varies."""
         return tuple(1 if size is None else size for size in self.shape or ())
@@ -89,6 +110,10 @@ class Field:
     @property
     def array_type(self) -> np.dtype:
         return np.dtype(object if self.is_text else self.dtype)
+
+    def undated(self) -> Field:
+        """For a step that makes a plain number of a date."""
+        return replace(self, kind="value", zone=None, spelling=None) if self.kind == "date" else self
 
     def placeholder(self) -> np.ndarray:
         """A value of this type and shape that stands for none."""
@@ -162,9 +187,10 @@ def shape_text(shape: Iterable[int | None]) -> str:
 
 def field_to_json(about: Field) -> dict[str, Any]:
     """What a source says of a field. Run folders hold this, so its keys must stay."""
-    return {"dtype": about.dtype, "shape": about.shape, "role": about.kind, "spelling": about.spelling}
+    zone = {"zone": about.zone} if about.zone else {}
+    return {"dtype": about.dtype, "shape": about.shape, "role": about.kind, "spelling": about.spelling, **zone}
 
 
 def field_from_json(data: Mapping[str, Any]) -> Field:
     shape = None if data["shape"] is None else tuple(data["shape"])
-    return Field(data["dtype"], shape, data["role"], spelling=data["spelling"])
+    return Field(data["dtype"], shape, data["role"], zone=data.get("zone"), spelling=data["spelling"])

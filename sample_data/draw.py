@@ -11,6 +11,7 @@ import numpy as np
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet
+import soundfile
 import tensorflow as tf
 from PIL import Image, ImageDraw
 
@@ -152,9 +153,52 @@ def voc_and_yolo(number: int, boxes: dict[str, list[int]]) -> None:
     made(f"boards/labels/{number}.txt").write_text(lines)
 
 
+def reviews() -> None:
+    opinions = {
+        "good": ["works well", "feels solid", "came early", "is not bad at all", "was worth the price", "is a joy"],
+        "poor": ["broke in a week", "feels cheap", "came late", "is not good at all", "was a waste", "stopped working"],
+    }
+    things = ["The kettle", "This lamp", "My new chair", "The café's grinder", "Our tent", "That radio"]
+    endings = [".", "!", ", I must say.", ", as my sister found.", " after 3 days.", " :-)"]
+    lines = ["verdict,price,text"]
+    for number in range(240):
+        verdict = list(opinions)[number % 2]
+        thing, said = random.choice(things), " and ".join(random.choice(opinions[verdict], 2, False))
+        text = f"{thing} {said}{random.choice(endings)}"
+        lines.append(f'{verdict},{random.integers(5, 90)},"{text}"')
+        if number < 24:
+            made(f"notes/{verdict}/{number}.txt").write_text(text + "\n", encoding="utf-8")
+    made("reviews/reviews.csv").write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
+def whistles() -> None:
+    for number in range(60):
+        name, slope = [("rising", 1), ("level", 0), ("falling", -1)][number % 3]
+        times = np.arange(random.integers(2000, 3200)) / 8000
+        pitch = random.uniform(1500, 2200) + slope * random.uniform(2500, 3500) * times
+        samples = random.uniform(0.2, 0.6) * np.sin(2 * np.pi * np.cumsum(pitch) / 8000) + random.normal(
+            0, 0.02, len(times)
+        )
+        soundfile.write(made(f"whistles/{name}/{number}.wav"), samples, 8000, "PCM_U8")
+
+
+def shops() -> None:
+    days, lines = np.arange("2024-01-01", "2024-10-01", dtype="M8[D]").tolist(), ["day,shop,offer,sold"]
+    for number, day in enumerate(days):
+        for shop, usual in (("north", 120), ("harbour", 200)):
+            offer = int(random.random() < 0.15)
+            sold = usual * (1 + number / 900) * (1.3 if day.weekday() > 4 else 1) + 60 * offer + random.normal(0, 8)
+            lines.append(f"{day:%d/%m/%Y},{shop},{offer},{sold:.0f}")
+    made("shops/sales.csv").write_text("\n".join(lines) + "\n")
+    made("shops/shops.csv").write_text("shop,floor_m2\nharbour,310\nnorth,180\n")
+
+
 if __name__ == "__main__":
     image_sets()
     signals()
     records()
     visits()
     boards()
+    reviews()
+    whistles()
+    shops()

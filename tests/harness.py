@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
 from PIL import Image
 from typer.testing import CliRunner
 
@@ -23,6 +24,10 @@ FIXTURES = Path(__file__).parent / "fixtures"
 PIPE = [sys.executable, "-m", "pipeline_cli"]
 PENGUINS = {"type": "csv", "path": str(ROOT / "sample_data/penguins/penguins.csv")}
 SHAPES = {"type": "image_folder", "path": str(ROOT / "sample_data/shapes")}
+WHISTLES = {"type": "audio_folder", "path": str(ROOT / "sample_data/whistles")}
+FEW_WHISTLES = {"type": "files", "path": str(ROOT / "sample_data/whistles/*/?.wav")}
+REVIEWS = {"type": "csv", "path": str(ROOT / "sample_data/reviews/reviews.csv")}
+SALES = {"type": "csv", "path": str(ROOT / "sample_data/shops/sales.csv"), "columns": {"day": "date"}}
 BOARDS = ROOT / "sample_data/boards"
 CSV = {"type": "csv", "path": "*.csv"}
 PHOTOS = {"type": "image_folder", "path": "photos"}
@@ -119,6 +124,10 @@ class Project:
     def image(self, name, image=None, **options):
         image = noise(8, 12) if image is None else image
         (image if isinstance(image, Image.Image) else Image.fromarray(image)).save(self.write(name, b""), **options)
+        return self.root / name
+
+    def sound(self, name, samples, rate=8000, **options):
+        soundfile.write(self.write(name, b""), samples, rate, **options)
         return self.root / name
 
     def photos(self, count=6, size=None):

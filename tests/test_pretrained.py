@@ -57,6 +57,15 @@ def test_frozen_features_are_stored_and_the_run_needs_no_backbone(project, tiny)
     assert "serve_records" in project.pipe("export", "run").stdout
 
 
+def test_a_table_can_stand_beside_a_frozen_network(project, tiny):
+    train = {"target": "label", "features": ["image", "light"], "model": tiny, "epochs": 1}
+    project.spec(*FEW_SHAPES, {"map": {"fields": {"light": "mean(image)"}}}, split=HOLD_OUT, train=train)
+    scores = project.json("run", "--output", "run")
+    assert project.json("evaluate", "run")["validation"]["loss"] == pytest.approx(
+        scores["history"][0]["val_loss"], rel=1e-4
+    )
+
+
 def test_fine_tuning_begins_on_time_and_resumes_exactly(project, tiny):
     train = {"target": "label", "model": tiny | {"fine_tune": {"after": 1, "learning_rate": 0.01}}, "epochs": 3}
     project.spec(*FEW_SHAPES, {"batch": 16}, train=train)

@@ -11,7 +11,7 @@ import psutil
 import pytest
 from harness import CSV, HOLD_OUT, PENGUINS, ROOT, inline, numbers
 
-from pipeline_cli.lint import RULES
+from pipeline_cli.lint import RULES, resources
 
 EACH_RULE = pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.find.__name__)
 
@@ -26,7 +26,9 @@ def at_root(project, monkeypatch):
 
 
 @EACH_RULE
-def test_a_rule_says_what_is_expected(at_root, rule):
+def test_a_rule_says_what_is_expected(at_root, rule, monkeypatch):
+    if rule is resources.missing_sound_library:
+        monkeypatch.setitem(sys.modules, "soxr", None)
     spec = f"tests/rules/{rule.find.__name__}.yaml"
     output, expected = at_root.pipe("validate", spec, "--strict", status=1).stdout, (ROOT / spec).with_suffix(".txt")
     if os.environ.get("UPDATE_EXPECTED"):

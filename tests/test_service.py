@@ -11,7 +11,21 @@ import time
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import BOARDS, MASK, MASKED, PENGUINS, PHOTOS, PIPE, ROOT, SHAPES, inline, rows
+from harness import (
+    BOARDS,
+    FEW_WHISTLES,
+    MASK,
+    MASKED,
+    PENGUINS,
+    PHOTOS,
+    PIPE,
+    REVIEWS,
+    ROOT,
+    SALES,
+    SHAPES,
+    inline,
+    rows,
+)
 
 from pipeline_cli.runtime.service import client, recipes, servers
 from pipeline_cli.transforms import decode
@@ -98,6 +112,15 @@ def test_workers_give_what_a_local_run_gives(project, monkeypatch):
         assert same_as_local(project, address, masks, *padded, train={"target": "mask", "ignore_class": 9})
         mixed = {"balance": "label"}, "decode", {"resize": 8}, {"batch": 90}, "mixup"
         assert same_as_local(project, address, SHAPES, *mixed, train={"target": "label"})
+        window = {"size": 5, "fields": ["sold", "shop"], "target": "sold", "group": "shop", "order_by": "day"}
+        assert same_as_local(
+            project, address, SALES, {"normalize": "sold"}, {"window": window}, "shuffle", {"batch": 99}
+        )
+        sounds = {"decode": "audio"}, "random_noise", "spectrogram", "random_mask", {"batch": 4}
+        assert same_as_local(project, address, FEW_WHISTLES, *sounds)
+        assert same_as_local(
+            project, address, REVIEWS, {"tokenize": {"pad": False}}, {"batch": {"size": 50, "by_length": "tokens"}}
+        )
         project.photos(40)
         project.write("photos/a/bad.png", "junk")
         assert same_as_local(project, address, PHOTOS, "decode", {"filter": "height(image) > 12"}, on_error="skip")

@@ -8,6 +8,7 @@ import tensorflow as tf
 from harness import PHOTOS, inline, noise
 from PIL import Image
 
+from pipeline_cli.expressions.dates import PARTS
 from pipeline_cli.training.serving.nodes import in_graph
 from pipeline_cli.transforms import STEPS
 from pipeline_cli.transforms.blocks import KEY
@@ -72,7 +73,10 @@ def photos(project):
 def test_every_map_is_tried():
     tried = {next(iter(step)) for step in (*IMAGE_STEPS, *TABLE_STEPS)} | {"decode"}
     maps = {step.name for step in STEPS if "kernel" in dir(step) and step.stream is STEPS[0].stream}
-    assert maps - tried == {"filter", "rand_augment", "random_erase", "mixup", "cutmix", "multi_hot"}
+    assert maps - tried == {
+        "filter", "rand_augment", "random_erase", "mixup", "cutmix", "multi_hot",
+        "tokenize", "window", "spectrogram", "random_shift", "random_gain", "random_noise", "random_mask",
+    }  # fmt: skip
 
 
 @pytest.mark.parametrize("step", IMAGE_STEPS, ids=str)
@@ -99,6 +103,14 @@ def test_other_formats(project, kind):
     np.save(content := io.BytesIO(), np.arange(6.0).reshape(2, 3))
     project.write("a.data", content.getvalue() if kind == "npy" else "\ufeffé")
     for found, expected in both_forms(project, {"type": "files", "path": "a.data"}, {"decode": kind}):
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
+def test_calendar_functions(project):
+    days = np.arange("1890-12-20T05:07", "2410-01-01", 1_234_567, dtype="M8[m]")
+    project.write("t.csv", "d\n2000-02-29\n2100-03-01\n" + "\n".join(map(str, days[::4])))
+    source, step = {"type": "csv", "path": "t.csv", "columns": {"d": "date"}}, {it: f"{it}(d)" for it in PARTS}
+    for found, expected in both_forms(project, source, {"map": {"fields": step}}):
         np.testing.assert_array_equal(found, expected, strict=True)
 
 

@@ -3,12 +3,13 @@ import math
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import CSV, HOLD_OUT, check, column, inline, numbers
+from harness import CSV, FEW_WHISTLES, HOLD_OUT, check, column, inline, numbers
 
 from pipeline_cli.transforms import STEPS, fitted
 
 TABLE = inline(x=[1.0, None, 3.0, 8.0], n=[10, 2, 2, 7], word=["b", "a", "", "a"], digits=["1", "2", "3", "4"])
 ONE_HOT_BATCHES = ["decode", {"resize": 6}, {"categorize": {"fields": "label", "one_hot": True}}, {"batch": 4}]
+SOUND = {"decode": "audio"}
 EVERY_STEP = {
     "decode": ["decode"],
     "resize": ["decode", {"resize": [6, 8]}],
@@ -43,12 +44,20 @@ EVERY_STEP = {
     "shard": [{"shard": {"count": 4, "index": 1}}],
     "cache": ["decode", "random_flip", {"cache": "disk"}],
     "prefetch": [{"prefetch": 2}],
+    "tokenize": [{"tokenize": "label"}],
+    "window": [{"window": {"size": 2, "fields": "label", "target": "path", "order_by": "label"}}, "decode"],
+    "spectrogram": [SOUND, "spectrogram"],
+    "random_shift": [SOUND, "random_shift", "spectrogram", "random_shift"],
+    "random_gain": [SOUND, "random_gain", "spectrogram", "random_gain"],
+    "random_noise": [SOUND, "random_noise", "spectrogram", "random_noise"],
+    "random_mask": [SOUND, "random_mask", "spectrogram", "random_mask"],
 }
 
 
 @pytest.mark.parametrize("name", [step.name for step in STEPS])
 def test_every_step_does_what_it_infers(project, name):
-    assert project.records(project.photos(), *EVERY_STEP[name])
+    steps = EVERY_STEP[name]
+    assert project.records(FEW_WHISTLES if SOUND in steps else project.photos(), *steps)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import pytest
 from harness import HOLD_OUT, PENGUINS, PHOTOS, SHAPES, inline, read_csv
 
 import pipeline_cli
+from pipeline_cli.plan.features import Features
 from pipeline_cli.runtime.devices import place
 from pipeline_cli.spec.document import Runtime
 from pipeline_cli.training.fitting.epochs import Fitting
@@ -285,7 +286,7 @@ def test_resuming_keeps_the_runs_own_features_and_types(project, monkeypatch):
     project.spec({"type": "csv", "path": "a.csv"}, train={"target": "y", "epochs": 2})
     with monkeypatch.context() as earlier:
         # As a release that inferred otherwise would have done.
-        earlier.setattr("pipeline_cli.plan.supervision._defaults", lambda *_: (["x"], {}))
+        earlier.setattr("pipeline_cli.plan.features._defaults", lambda *_: Features(["x"]))
         earlier.setattr("pipeline_cli.sources.csv.CsvOptions._text_columns", lambda _: ["x"])
         earlier.setenv("PIPE_CACHE_DIR", "earlier")
         project.pipe("run", "--output", "whole")

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from pipeline_cli.audit.sounds import Sound, listen
 from pipeline_cli.codecs.pillow import is_transparent
 from pipeline_cli.diagnostics import Diagnostic, shown_path
 from pipeline_cli.images.files import is_image
@@ -40,6 +41,7 @@ class Files:
     )
     # By position, the images whose transparency is lost: their files, or None for bytes in a table.
     transparent: dict[int, str | None] = field(default_factory=dict)
+    sounds: dict[int, Sound] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,12 @@ class _Task:
     flow: Flow
     # Whether the spec decodes these files, or only lists them.
     is_decoded: bool
+    scope: Scope = field(default_factory=Scope)
+
+    def offset(self, position: int) -> float:
+        if not isinstance(offset := self.step.offset, str):
+            return offset or 0
+        return float(self.flow.index[offset]().take(np.array([position]))[0]) if offset in self.flow.index else 0
 
     @property
     def drops_alpha(self) -> bool:
@@ -65,12 +73,15 @@ class _Content:
     values: tuple[int, ...] = ()
     # Why it cannot be read.
     cause: str | None = None
+    sound: Sound | None = None
 
 
 def _tasks(planner: Planner) -> Iterator[_Task]:
     for split in planner.rows:
         plan = planner.plan(split)
-        decodes = [_Task(node.step, node.before, True) for node in plan.nodes if isinstance(node.step, Decode)]
+        decodes = [
+            _Task(node.step, node.before, True, node.scope) for node in plan.nodes if isinstance(node.step, Decode)
+        ]
         yield from decodes
         for name in plan.table.path_fields:
             if name not in [task.step.field for task in decodes]:
@@ -84,8 +95,10 @@ def read_files(planner: Planner, progress: Callable[[int, int], None]) -> Files:
         for task in tasks:
             bad, inputs = {}, task.step.inputs_to_read(task.flow, task.flow.fit_rows)
             while part := list(itertools.islice(inputs, _FILES_AT_ONCE)):
-                results = threads.map(_read, itertools.repeat(task), (source for _, source in part))
+                results = threads.map(_read, itertools.repeat(task), *zip(*part, strict=True))
                 for (position, source), found in zip(part, results, strict=True):
+                    if found.sound:
+                        files.sounds[position] = found.sound
                     if found.cause:
                         bad[position] = _fault(planner.table, position, source, found.cause)
                         continue
@@ -93,7 +106,8 @@ def read_files(planner: Planner, progress: Callable[[int, int], None]) -> Files:
                         files.shapes[task.step.output if task.is_decoded else task.step.field][position] = found.size
                     for value in found.values:
                         files.mask_values[task.step.output][value].append(position)
-                    if task.step.format != "mask":
+                    # All silences are alike.
+                    if task.step.format != "mask" and not (found.sound and found.sound.is_silent):
                         files.digests.setdefault(position, found.digest)
                         files.sizes.update([found.size] if found.size else [])
                     if found.loses_alpha:
@@ -105,8 +119,13 @@ def read_files(planner: Planner, progress: Callable[[int, int], None]) -> Files:
     return files
 
 
-def _read(task: _Task, source: str | bytes) -> _Content:
+def _read(task: _Task, position: int, source: str | bytes) -> _Content:
+    sound = None
     try:
+        if task.step.format == "audio":
+            sound, samples = listen(reading := task.step.sound_reading(task.scope), source, task.offset(position))
+            reading.check_rate(sound.rate)
+            return _Content(_digest(samples), sound=sound)
         content, size, loses_alpha = content_of(source), None, False
         if task.is_decoded or (isinstance(source, str) and is_image(source)):
             value = task.step.codec(Scope())(content)
@@ -118,8 +137,12 @@ def _read(task: _Task, source: str | bytes) -> _Content:
                 size = value.shape[0], value.shape[1]
                 content = repr(size).encode() + value.tobytes()
     except (ValueError, EOFError) as error:
-        return _Content(cause=str(error))
-    return _Content(int.from_bytes(hashlib.sha256(content).digest()[:8]), size, loses_alpha)
+        return _Content(cause=str(error), sound=sound)
+    return _Content(_digest(content), size, loses_alpha)
+
+
+def _digest(content: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8])
 
 
 def lost_transparency(table: Table, files: Files) -> Iterator[Diagnostic]:

@@ -66,6 +66,10 @@ def _print_summary(summary: dict[str, Any]) -> None:
             ["height x width", "images"],
             [[" x ".join(map(str, it["size"])), f"{it['count']:,}"] for it in images["commonest"]],
         )
+    if sounds := summary["sounds"]:
+        _print_sounds(sounds)
+    if texts := summary["texts"]:
+        _print_texts(texts)
     if left_out := summary["left_out"]:
         say()
         say(f"The source leaves out {counted(len(left_out), 'file')}:")
@@ -74,6 +78,23 @@ def _print_summary(summary: dict[str, Any]) -> None:
         if len(left_out) > _FILES_LISTED:
             say(f"  ... and {len(left_out) - _FILES_LISTED:,} more; --format json lists them all.")
     say()
+
+
+def _print_sounds(sounds: dict[str, Any]) -> None:
+    say()
+    lengths = "from {shortest:.3g} to {longest:.4g} s, and {median:.3g} s at the median".format(**sounds)
+    say(f"{counted(sounds['count'], 'sound')}, {lengths}" + f"; {sounds['cut']:.1%} are cut off" * bool(sounds["cut"]))
+    print_table(["rate in Hz", "channels", "sounds"], [[f"{n:,}" for n in it.values()] for it in sounds["rates"]])
+
+
+def _print_texts(texts: list[dict[str, Any]]) -> None:
+    say()
+    counts, shares = ("count", "empty", "median", "longest", "length"), ("cut", "unknown")
+    rows = [
+        [it["field"], it["split"], *(f"{it[key]:,}" for key in counts), *(f"{it[key]:.1%}" for key in shares)]
+        for it in texts
+    ]
+    print_table(["tokens of", "split", "texts", "empty", "median", "longest", "cut at", "cut off", "unknown"], rows)
 
 
 def _print_problems(problems: list[Diagnostic]) -> None:

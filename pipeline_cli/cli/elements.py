@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pipeline_cli.cli.terminal import console, print_table, say
 from pipeline_cli.diagnostics import counted, listing, shown_path
 from pipeline_cli.schema import Field, shape_text
+from pipeline_cli.tables.dates.zones import date_text
 from pipeline_cli.transforms.flow import Flow
+
+if TYPE_CHECKING:
+    from pipeline_cli.engine.tokenizing import Tokenizing
 
 Element = Mapping[str, Any]
 _MOST_VALUES_LISTED, _LONGEST_TEXT, _LONGEST_CELL = 256, 10_000, 60
-_ROWS_PER_BATCH = 4
+_ROWS_PER_BATCH, _LONGEST_PASSAGE = 4, 300
 
 
 def plain_value(value: Any) -> Any:
@@ -51,8 +56,12 @@ def as_json(value: Any) -> Any:
     return {"dtype": dtype, "shape": list(array.shape), **_statistics(array)}
 
 
+def _type_name(about: Field) -> str:
+    return "date" if about.zone else str(about.dtype)
+
+
 def _cell(value: Any, about: Field) -> str:
-    text = str(plain_value(value))
+    text = date_text(value, about.zone) if about.zone else str(plain_value(value))
     if about.kind == "path":
         text = shown_path(text)
         return text if len(text) <= _LONGEST_CELL else os.path.join("...", *Path(text).parts[-2:])
@@ -67,6 +76,8 @@ def _summary(value: Any, about: Field) -> str:
         f"{name} {figure:.6g}" if name != "mean" else f"mean {figure:.4g}"
         for name, figure in _statistics(array).items()
     )
+    if about.zone and array.size:
+        return f"{_cell(array.min(), about)} to {_cell(array.max(), about)}"
     if array.dtype == object or (array.ndim == 1 and array.size <= 6):
         return listing([_cell(item, about) for item in array.flat], 1 if about.kind == "path" else 6)
     return figures
@@ -87,12 +98,29 @@ def print_elements(elements: Sequence[Element], flow: Flow) -> None:
             _print_rows(records[:_ROWS_PER_BATCH], fields)
         else:
             shapes = {name: shape_text(np.shape(element[name])) for name in fields}
-            rows = [[name, str(it.dtype), shapes[name], _summary(element[name], it)] for name, it in fields.items()]
+            rows = [[name, _type_name(it), shapes[name], _summary(element[name], it)] for name, it in fields.items()]
             print_table([f"{'batch' if flow.batch else 'record'} {number}", "dtype", "shape", "values"], rows)
 
 
+def print_tokens(elements: Sequence[Element], flow: Flow, tokenizing: Tokenizing) -> None:
+    """Each text beside its tokens. Those that `train` adds are not in the elements yet."""
+    fields, step, encoder = flow.schema.fields, tokenizing.step, tokenizing.encoder
+    name, rows = str(step.field), []
+    has_text, has_ids = name in fields and fields[name].is_text, step.into in fields and fields[step.into].is_integer
+    for record in itertools.islice(records_in(elements, len(flow.batch)), max(len(elements), _ROWS_PER_BATCH)):
+        text = record[name].decode(errors="replace") if has_text else ""
+        pieces = encoder.pieces(record[step.into] if has_ids else encoder.encode([text], tokenizing.length)[0])
+        shown = [" ".join(text.split()), " ".join(piece.replace(" ", "\N{OPEN BOX}") for piece in pieces)]
+        rows.append(
+            [*(it[:_LONGEST_PASSAGE] + "..." * (len(it) > _LONGEST_PASSAGE) for it in shown), f"{len(pieces):,}"]
+        )
+    if rows and (has_text or has_ids):
+        say()
+        print_table([name, "tokens that `train` makes" if tokenizing.is_added else step.into, "count"], rows)
+
+
 def _print_rows(elements: Sequence[Element], fields: Mapping[str, Field]) -> None:
-    rows = [[str(about.dtype) for about in fields.values()]]
+    rows = [[_type_name(about) for about in fields.values()]]
     rows += [[_cell(element[name], about) for name, about in fields.items()] for element in elements]
     columns = [[name, *(row[number] for row in rows)] for number, name in enumerate(fields)]
     if sum(max(map(len, column)) + 2 for column in columns) <= console().width:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from pipeline_cli.cli.arguments import Format, NoOptimize, OutputFormat, Overrides, SpecPath, SplitOption, Verbose
-from pipeline_cli.cli.elements import as_json, print_elements
+from pipeline_cli.cli.elements import as_json, print_elements, print_tokens
 from pipeline_cli.cli.opening import chosen_split, opened
 from pipeline_cli.cli.terminal import print_json, say, waiting
 
@@ -15,7 +15,9 @@ def inspect(
     spec: SpecPath = None,
     take: Annotated[int, typer.Option("--take", min=0, help="How many elements to show.")] = 5,
     split: SplitOption = None,
-    plot: Annotated[str | None, typer.Option(metavar="FILE.png", help="Draw their images as a labelled grid.")] = None,
+    plot: Annotated[
+        str | None, typer.Option(metavar="FILE.png", help="Draw their images or sounds as a labelled grid.")
+    ] = None,
     no_optimize: NoOptimize = False,
     overrides: Overrides = None,
     format: OutputFormat = Format.text,
@@ -27,6 +29,7 @@ def inspect(
     planner = opened(spec, overrides)
     split = chosen_split(planner, split)
     from pipeline_cli.engine.engine import Engine
+    from pipeline_cli.engine.tokenizing import tokenizers_of
     from pipeline_cli.locations.mirrors import mirrored
 
     engine = Engine(planner)
@@ -51,3 +54,5 @@ def inspect(
         one, many = ("batch", "batches") if flow.batch else ("record", "records")
         say(f"{split}: {flow.count} {one if flow.count.size == 1 else many}", "bold")
         print_elements(elements, flow)
+        for tokenizing in tokenizers_of(engine, split):
+            print_tokens(elements, flow, tokenizing)

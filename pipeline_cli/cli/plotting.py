@@ -13,9 +13,18 @@ from PIL import Image
 
 from pipeline_cli.cli.elements import Element, plain_value, records_in
 from pipeline_cli.diagnostics import listing, refusal
-from pipeline_cli.images.display import LARGE_TILE, TILE, labelled_grid, to_picture, with_boxes, with_mask
+from pipeline_cli.images.display import (
+    LARGE_TILE,
+    TILE,
+    labelled_grid,
+    spectrogram_picture,
+    to_picture,
+    with_boxes,
+    with_mask,
+)
 from pipeline_cli.schema import Field, label_text
 from pipeline_cli.spec.training import Train
+from pipeline_cli.transforms.audio.spectrogram import Spectrogram
 from pipeline_cli.transforms.flow import Flow
 
 _MOST_TILES, _MOST_LARGE_TILES = 64, 16
@@ -25,9 +34,11 @@ def plot_elements(elements: Sequence[Element], flow: Flow, train: Train | None, 
     fields, targets = flow.schema.fields, train.targets if train else {}
     drawn = [name for name, about in fields.items() if about.is_image or about.kind == "mask"]
     drawn.sort(key=lambda name: fields[name].kind == "mask")
+    for kind in ("spectrogram", "audio"):
+        drawn = drawn or [name for name, about in fields.items() if about.kind == kind]
     if not drawn or not elements:
         hint = "Add a `decode` step." if any(about.kind == "path" for about in fields.values()) else None
-        raise refusal("invalid-value", f"there is no image to draw among {listing(list(fields))}", hint=hint)
+        raise refusal("invalid-value", f"there is no image or sound to draw among {listing(list(fields))}", hint=hint)
     has_boxes = bool(flow.followers("boxes", drawn))
     most = -(-(_MOST_LARGE_TILES if has_boxes else _MOST_TILES) // len(drawn))
     records = list(itertools.islice(records_in(elements, len(flow.batch)), most))
@@ -39,6 +50,10 @@ def plot_elements(elements: Sequence[Element], flow: Flow, train: Train | None, 
         for name in drawn:
             if fields[name].kind == "mask":
                 picture = _mask_picture(record, name, fields, targets[name].ignore_class if name in targets else None)
+            elif fields[name].kind == "audio":
+                picture = spectrogram_picture(Spectrogram().transform(fields[name])(record[name][None])[0])
+            elif fields[name].kind == "spectrogram":
+                picture = spectrogram_picture(record[name])
             else:
                 picture = to_picture(record[name], fields[name].bounds)
             for boxes in flow.followers("boxes", [name])[:1]:

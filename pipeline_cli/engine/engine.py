@@ -14,7 +14,7 @@ from pipeline_cli.plan.allowance import Allowance
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.planner import Planner, step_keys
 from pipeline_cli.tables.columns import Dense, Text
-from pipeline_cli.transforms.base import Scope
+from pipeline_cli.transforms.base import Scope, Step
 from pipeline_cli.transforms.blocks import Block, Record, elements, length, sliced
 
 # One pass is enough, all shards must fit the same values, and those should be of the data as it is.
@@ -46,16 +46,19 @@ class Engine:
         def one_pass() -> Iterator[Block]:
             if not next(passes_made):
                 notices.info("Reading %s once to fit '%s'", plan.split, pending.step.name)
-            nodes = tuple(node for node in pending.nodes_before if node.step.name not in _UNFITTED)
-            flow, reads = pending.flow, pending.step.traits(pending.flow, Scope()).reads
-            flow = flow.removing([name for name in flow.schema.fields if reads is not None and name not in reads])
-            prefix = replace(plan, nodes=nodes, result=flow.thinned(), pending=None)
-            return self.program(prefix.locally()).blocks()
+            return self.given_to(pending.step, replace(plan, nodes=pending.nodes_before, result=pending.flow))
 
         try:
             self.planner.learn(pending.key, pending.step.learn_by_running(pending.flow, one_pass))
         except Mistake as mistake:
             raise self.planner.spec.refusal(mistake.under(*step_keys(pending.step, pending.number))) from None
+
+    def given_to(self, step: Step, plan: Plan) -> Iterator[Block]:
+        """One pass of what the step would read, if it followed the plan."""
+        nodes = tuple(node for node in plan.nodes if node.step.name not in _UNFITTED)
+        flow, reads = plan.result, step.settled(plan.result).traits(plan.result, Scope()).reads
+        flow = flow.removing([name for name in flow.schema.fields if reads is not None and name not in reads])
+        return self.program(replace(plan, nodes=nodes, result=flow.thinned(), pending=None).locally()).blocks()
 
     def program(self, plan: Plan, *, optimize: bool = True, for_model: bool = False, coding: bool = False) -> Program:
         """With `coding`, text that only passes through may come as codes, which the caller looks up."""

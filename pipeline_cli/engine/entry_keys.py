@@ -9,7 +9,7 @@ from pipeline_cli.passes.store_prefix import opened_fields
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.store.entries import FORMAT_VERSION
 from pipeline_cli.store.fingerprints import digest, library_versions
-from pipeline_cli.tables.columns import Column
+from pipeline_cli.tables.columns import Column, digest_column
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.decode import path_of
 
@@ -34,7 +34,9 @@ def steps_key(plan: Plan, nodes: Sequence[Node], fields: Iterable[str]) -> str:
     steps = [(node.step.fingerprint(), node.scope.learned, node.scope.skip_errors, node.after.batch) for node in nodes]
     types = [{name: str(about) for name, about in node.written().items()} for node in nodes]
     seed = [plan.seed, [node.id for node in nodes]] if any(node.traits.random for node in nodes) else None
-    return digest(FORMAT_VERSION, library_versions(*_LIBRARIES), plan.table.key, steps, types, seed, sorted(fields))
+    looked_up = [digest_column(node.before.index[name]()) for node in nodes for name in sorted(node.traits.looks_up)]
+    versions = library_versions(*_LIBRARIES)
+    return digest(FORMAT_VERSION, versions, plan.table.key, steps, types, seed, sorted(fields), *looked_up)
 
 
 def steps_label(plan: Plan, nodes: Sequence[Node]) -> str:

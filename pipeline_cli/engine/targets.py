@@ -43,7 +43,7 @@ def learn_targets(examples: Examples, tasks: Sequence[Task]) -> tuple[Task, ...]
 
 def _summaries(examples: Examples, task: Task, split: str) -> Iterator[np.ndarray]:
     plan, about = examples.plan(split, training=True), examples.targets[task.field]
-    for positions, targets in _values(examples, plan, task.field, lambda it: task.as_target(it, about, np)):
+    for positions, targets in values_of(examples, plan, task.field, lambda it: task.as_target(it, about, np)):
         check_targets(plan, task, positions, targets, about)
         yield task.summary(targets, about)
 
@@ -60,7 +60,7 @@ def mean_weight(examples: Examples) -> float:
     if (name := examples.supervision.weight) is None:
         return 1.0
     plan, total, count = examples.plan("train", training=True), 0.0, 0
-    for positions, weights in _values(examples, plan, name, lambda it: it):
+    for positions, weights in values_of(examples, plan, name, lambda it: it):
         if (is_bad := ~((weights >= 0) & (weights <= np.finfo(np.float32).max))).any():
             message = f"the weight '{name}' is {weights[is_bad][0]:g}, but should be a number of 0 or more"
             hint = "Mend it with `fill` or `map`, or leave such records out with a `filter`."
@@ -72,7 +72,7 @@ def mean_weight(examples: Examples) -> float:
     return total / count
 
 
-def _values(
+def values_of(
     examples: Examples, plan: Plan, name: str, finish: Callable[[np.ndarray], Any]
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Positions with their values: from the index if it is sure of them, or else by a pass that reads nothing more."""

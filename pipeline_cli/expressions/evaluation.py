@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pipeline_cli.expressions.dates import part_of
 from pipeline_cli.expressions.terms import NUMBER, Term
 from pipeline_cli.tables.columns import Column, Dense, Text, join, to_bytes, to_label
 
@@ -153,6 +154,7 @@ _OPS: dict[str, Callable[..., Any]] = {
     "not": _plain(np.logical_not),
     "choose": _choose,
     "is_in": _is_in,
+    "calendar": lambda term, value: part_of(value, *term.value),
     "spell": _spell,
     "join": _per_pair(operator.add),
     "same_text": _per_pair(operator.eq),

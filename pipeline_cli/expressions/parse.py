@@ -7,11 +7,13 @@ import functools
 import inspect
 import itertools
 import keyword
+import re
 import warnings
 
 from pipeline_cli import limits
 from pipeline_cli.diagnostics import alternatives, quoted
 from pipeline_cli.expressions import typing_rules as rules
+from pipeline_cli.expressions.dates import QUOTE
 from pipeline_cli.expressions.terms import Term, apply, constant, unfit
 from pipeline_cli.schema import Schema
 
@@ -35,6 +37,7 @@ def parse(text: str, schema: Schema) -> Term:
             tree = ast.parse(" ".join(text.strip().splitlines()), mode="eval")
     except (SyntaxError, ValueError) as error:
         hint = "Compare with ==, and name an awkward field as col('capital-gain')."
+        hint = QUOTE if re.search(r"(?<!['\"])\b\d{4}-\d\d-\d\d", text) else hint
         raise unfit(f"cannot read {quoted(text)}: {getattr(error, 'msg', error)}", hint) from None
     except (RecursionError, MemoryError):
         raise _too_deep() from None
@@ -108,7 +111,7 @@ class _Parser:
                 if awkward.startswith(name) and awkward in self._text and not awkward.isidentifier():
                     raise unfit(f"'{awkward}' is not a plain name", f"Write it as col('{awkward}').")
         about = self._schema.need(name)
-        return Term("field", (), about.dtype, about.shape, name)
+        return Term("field", (), about.dtype, about.shape, name, about.zone)
 
     def _comparison(self, op: ast.cmpop, left: ast.expr, right: ast.expr, depth: int) -> Term:
         if type(op) in _COMPARISONS:

@@ -22,6 +22,8 @@ class Term:
     shape: Shape | None = ()
     # A field's name, a constant, or the op's fixed argument.
     value: Any = None
+    # For a date, its time zone. A literal that names none has "", and takes the zone of what it meets.
+    zone: str | None = None
 
     @property
     def is_constant(self) -> bool:

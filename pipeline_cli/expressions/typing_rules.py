@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 
+from pipeline_cli.expressions import dates
 from pipeline_cli.expressions.terms import Term, apply, cast, constant, unfit
 
 _MIRRORED = {"less": "greater", "less_equal": "greater_equal", "greater": "less", "greater_equal": "less_equal"}
@@ -60,6 +62,14 @@ def _in_float64(op: str, *operands: Term, dtype: str | None = "float32") -> Term
 
 
 def arithmetic(op: str, symbol: str, left: Term, right: Term) -> Term:
+    left, right = dates.aligned(left, right)
+    result = _arithmetic(op, symbol, left, right)
+    # A date and some seconds make a date.
+    is_moved = op in ("add", "subtract") and not (right.zone and (left.zone or op == "subtract"))
+    return dates.like(result, left, right) if is_moved else result
+
+
+def _arithmetic(op: str, symbol: str, left: Term, right: Term) -> Term:
     if op == "add" and "string" in (left.dtype, right.dtype):
         return apply("join", [_text(left, "'+' after text"), _text(right, "'+' after text")], "string")
     if op in ("divide", "floor_divide", "modulo") and right.is_constant and not right.value:
@@ -75,6 +85,8 @@ def arithmetic(op: str, symbol: str, left: Term, right: Term) -> Term:
 
 
 def compare(op: str, left: Term, right: Term) -> Term:
+    left, right = dates.aligned(left, right)
+    dates.refuse_bare_number(left, right)
     if "string" not in (left.dtype, right.dtype):
         terms = [number(left, op), number(right, op)]
         return apply(op, [cast(term, _working_type(terms)) for term in terms], "bool")
@@ -95,6 +107,7 @@ def membership(item: Term, container: Term | list[Term]) -> Term:
         raise unfit("a list after 'in' holds only numbers or quoted text")
     if not container:
         return constant(False)
+    item, *container = dates.aligned(item, *container)
     for member in container:
         compare("equal", item, member)
     if item.dtype != "string":
@@ -103,12 +116,13 @@ def membership(item: Term, container: Term | list[Term]) -> Term:
 
 
 def choice(condition: Term, yes: Term, no: Term) -> Term:
+    yes, no = dates.aligned(yes, no)
     dtype = yes.dtype if yes.dtype == no.dtype else None
     if yes.dtype != no.dtype and yes.dtype and no.dtype:
         if "string" in (yes.dtype, no.dtype):
             raise unfit(f"one branch is {yes.dtype} and the other {no.dtype}")
         dtype = _result_type([number(yes, "if"), number(no, "if")])
-    return apply("choose", [truth(condition, "'if'"), cast(yes, dtype), cast(no, dtype)], dtype)
+    return dates.like(apply("choose", [truth(condition, "'if'"), cast(yes, dtype), cast(no, dtype)], dtype), yes, no)
 
 
 def subscript(term: Term, index: Term) -> Term:
@@ -116,7 +130,7 @@ def subscript(term: Term, index: Term) -> Term:
         raise unfit("an index is a whole number, as in box[0]")
     if term.shape == () or (term.shape and term.shape[0] and not -term.shape[0] <= index.value < term.shape[0]):
         raise unfit(f"there is no item {index.value} in a value of shape {list(term.shape or ())}")
-    return Term("item", (term,), term.dtype, term.shape and term.shape[1:], index.value)
+    return Term("item", (term,), term.dtype, term.shape and term.shape[1:], index.value, term.zone)
 
 
 def _reduction(op: str, term: Term) -> Term:
@@ -128,9 +142,10 @@ def _reduction(op: str, term: Term) -> Term:
 
 
 def _extreme(op: str, first: Term, *rest: Term) -> Term:
+    terms = dates.aligned(first, *rest)
     if not rest:
-        return _reduction(op, first)
-    return functools.reduce(lambda a, b: _numeric(f"{op}imum", a, b, user=f"{op}()"), rest, first)
+        return dates.like(_reduction(op, first), *terms)
+    return dates.like(functools.reduce(lambda a, b: _numeric(f"{op}imum", a, b, user=f"{op}()"), terms), *terms)
 
 
 def _dimension(name: str, axis: int, term: Term) -> Term:
@@ -160,7 +175,7 @@ def _float(term: Term) -> Term:
 
 def _int(term: Term) -> Term:
     term = apply("parse", [term], "float64") if term.dtype == "string" else number(term, "int()")
-    return apply("truncate", [term], "int64") if term.dtype != "int64" else term
+    return apply("truncate", [term], "int64") if term.dtype != "int64" else replace(term, zone=None)
 
 
 def _str(term: Term) -> Term:
@@ -196,6 +211,8 @@ FUNCTIONS: dict[str, Callable[..., Term]] = {
     **{op: functools.partial(_extreme, op) for op in ("min", "max")},
     **{op: _text_op(op) for op in ("lower", "upper", "strip")},
     **{op: _text_test(op) for op in ("startswith", "endswith", "contains")},
+    **{part: functools.partial(dates.calendar, part) for part in dates.PARTS},
+    "date": dates.literal,
     "abs": lambda term: _numeric("abs", term, user="abs()"),
     "clip": lambda term, low, high: _extreme("min", _extreme("max", term, low), high),
     "isnan": _isnan,

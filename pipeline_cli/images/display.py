@@ -24,6 +24,13 @@ def to_picture(pixels: np.ndarray, bounds: tuple[float, float] | None = None, *,
     return Image.fromarray(pixels).convert("RGB")
 
 
+def spectrogram_picture(spectrogram: np.ndarray) -> Image.Image:
+    """Time runs to the right, and pitch upwards."""
+    grey = to_picture(spectrogram[:, ::-1, 0].T).convert("L")
+    method = Image.Resampling.NEAREST if grey.width <= TILE else Image.Resampling.BOX
+    return ImageOps.colorize(grey.resize((TILE, TILE), method), "#08051d", "#fcf6b8", "#b5367a")
+
+
 def fitted(picture: Image.Image, side: int) -> Image.Image:
     """A small image is enlarged without smoothing, so that it shows the pixels that the model gets."""
     scale = side / max(picture.size)

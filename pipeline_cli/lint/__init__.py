@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pipeline_cli.lint import data, ordering, resources, training, values
+from pipeline_cli.lint import data, ordering, resources, time, training, values
 from pipeline_cli.lint.rule import Rule
 
 RULES: tuple[Rule, ...] = (
@@ -17,12 +17,14 @@ RULES: tuple[Rule, ...] = (
     data.small_shuffle_buffer,
     data.batch_of_mixed_shapes,
     data.mask_of_another_shape,
+    data.mixed_rates,
     data.empty_dataset,
     data.missing_file,
     resources.too_large_for_memory,
     resources.missing_module,
     resources.missing_library,
     resources.missing_backbone,
+    resources.missing_sound_library,
     training.repeat_with_train,
     training.target_in_features,
     training.target_leak,
@@ -33,6 +35,8 @@ RULES: tuple[Rule, ...] = (
     training.loss_mismatch,
     training.rescaled_for_model,
     training.no_validation,
+    time.window_split,
+    *time.ON_SERIES,
     values.infinite_value,
     values.unseen_values,
     values.unseen_tags,

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, alternatives
+from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, alternatives, notices
 from pipeline_cli.lint import RULES
+from pipeline_cli.lint.data import mixed_rates
+from pipeline_cli.lint.resources import missing_sound_library
 from pipeline_cli.lint.rule import Rule, Subject
+from pipeline_cli.lint.time import ON_SERIES, window_split
 from pipeline_cli.plan.allowance import Allowance
+from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.plan.supervision import Supervision, supervise
 from pipeline_cli.spec.loading import Spec, default_spec, load_spec
@@ -34,6 +38,10 @@ AUDIT_WARNINGS = {
     "class-absent": "A split has no record of some class.",
     "target-leak": "The values of a feature, or the sum of a few, give the target away.",
     "unknown-mask-value": "A mask has a value far from the others. For a target it is an error.",
+    "silent-sound": "The part of a sound that is read stays 80 dB below full scale.",
+    "clipped-sound": "Over one in a thousand of a sound's samples lie flat at full scale.",
+    "text-cut": "`tokenize` cuts off over a quarter of a split's texts.",
+    "unknown-tokens": "Over a quarter of a held-out split's tokens are not in the vocabulary.",
     "transparent-image": "An image has transparent pixels, and `decode` has no `background` to put under them.",
 }
 
@@ -66,7 +74,9 @@ def build(
             planner = Planner.open(spec, with_data=False)
         for split in planner.rows:
             planner.plan(split)
-        checked.diagnostics += planner.errors
+        # No command and no program may go on past these, but an audit lists the rates.
+        rules = [window_split, missing_sound_library, *([] if tolerant else [mixed_rates])]
+        checked.diagnostics += [*planner.errors, *lint(planner, None, rules)]
         checked.supervision = supervise(planner)
     except PipeError as error:
         checked.diagnostics += error.diagnostics
@@ -79,6 +89,13 @@ def lint(planner: Planner, supervision: Supervision | None, rules: Iterable[Rule
     subject = Subject(planner, None if planner.errors else supervision)
     found = [diagnostic for rule in rules if has_data or not rule.needs_data for diagnostic in rule.check(subject)]
     return unsilenced(found, planner.spec)
+
+
+def warn_of_series(planner: Planner, plan: Plan) -> None:
+    """For a run's new data."""
+    subject = Subject(planner, None, plan)
+    for found in unsilenced((it for rule in ON_SERIES for it in rule.check(subject)), planner.spec):
+        notices.warning("warning[%s]: %s", found.code, replace(found, hint=None))
 
 
 def unsilenced(diagnostics: Iterable[Diagnostic], spec: Spec) -> list[Diagnostic]:

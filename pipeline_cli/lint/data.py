@@ -14,6 +14,7 @@ from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.sequence import DEFAULT_BATCH
 from pipeline_cli.plan.sizes import image_decodes, image_headers
 from pipeline_cli.tables.columns import Text, factorize
+from pipeline_cli.transforms.audio.decoding import ONE_RATE
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.batching import Batch
 from pipeline_cli.transforms.decode import Decode
@@ -111,6 +112,15 @@ def mask_of_another_shape(subject: Subject) -> Iterator[Diagnostic]:
                     found, wanted = (f"{it.height} x {it.width}" for it in sizes)
                     hint = "The image is measured upright, as EXIF turns it. `pipe audit` checks every mask."
                     yield plan.table.fault(position, "", f"'{name}' is {found}, but its image is {wanted}", hint)
+
+
+@rule("mixed-rates", "error", needs_data=True)
+def mixed_rates(subject: Subject) -> Iterator[Finding]:
+    """Sounds differ in their rates, and `decode` has no `sample_rate`. Up to 64 are looked at."""
+    for _, _, node in subject.nodes():
+        if isinstance(node.step, Decode) and len(examples := (node.scope.learned or {}).get("examples", ())) > 1:
+            found = " and ".join(f"{name} has {rate:,} Hz" for rate, name in examples[:2])
+            yield Finding(node, f"the sounds differ in their rates: {found}", ONE_RATE)
 
 
 @rule("empty-dataset", "error", needs_data=True)

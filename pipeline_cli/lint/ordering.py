@@ -7,13 +7,13 @@ from collections.abc import Iterator
 
 from pipeline_cli.lint.rule import Finding, Subject, how_many, rule
 from pipeline_cli.transforms.buffering import Cache, Prefetch
+from pipeline_cli.transforms.crops import Resize
 from pipeline_cli.transforms.decode import Decode
 from pipeline_cli.transforms.image_base import ImageStep
 from pipeline_cli.transforms.repeat import Repeat
 from pipeline_cli.transforms.rescale import Rescale
 from pipeline_cli.transforms.shuffle import Shuffle
 from pipeline_cli.transforms.slicing import Skip, Slicing, Take
-from pipeline_cli.transforms.windows import Resize
 
 
 @rule("shuffle-after-batch", "warning")

@@ -15,8 +15,10 @@ from pipeline_cli.lint.rule import Finding, Subject, rule
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.sizes import image_decodes, record_bytes
 from pipeline_cli.spec.training import Python
+from pipeline_cli.transforms.audio.decoding import has_audio
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.buffering import Cache
+from pipeline_cli.transforms.decode import Decode
 from pipeline_cli.transforms.map import Map
 from pipeline_cli.transforms.shuffle import Shuffle
 from pipeline_cli.transforms.user_code import find_module
@@ -75,6 +77,14 @@ def missing_backbone(subject: Subject) -> Iterator[Finding]:
     model = subject.document.train and subject.document.train.model
     if model and model.backbone and not has_pretrained():
         yield Finding(("train", "model"), "a pretrained model needs another library", install_hint("pretrained"))
+
+
+@rule("missing-library", "error")
+def missing_sound_library(subject: Subject) -> Iterator[Finding]:
+    """Sounds are to be decoded, and the extra that reads them is not installed."""
+    for _, _, node in subject.nodes():
+        if isinstance(node.step, Decode) and node.step.format == "audio" and not has_audio():
+            yield Finding(node, "sounds need another library", install_hint("audio"))
 
 
 @rule("missing-library", "error", needs_data=True)

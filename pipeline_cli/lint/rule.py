@@ -18,6 +18,8 @@ class Subject:
 
     planner: Planner
     supervision: Supervision | None
+    # In the place of the spec's own.
+    given: Plan | None = None
 
     @property
     def document(self) -> Document:
@@ -25,7 +27,13 @@ class Subject:
 
     @functools.cached_property
     def plans(self) -> dict[str, Plan]:
+        if self.given:
+            return {self.given.split: self.given}
         return {split: self.planner.plan(split) for split in self.planner.rows}
+
+    def keys_of(self, node: Node) -> KeyPath:
+        """A step that another has added is found at that one."""
+        return step_keys(node.step if node.number is None else self.document.transforms[node.number], node.number)
 
     def nodes(self) -> Iterator[tuple[Plan, int, Node]]:
         return ((plan, place, node) for plan in self.plans.values() for place, node in enumerate(plan.nodes))
@@ -52,7 +60,7 @@ class Rule:
             if isinstance(finding, Diagnostic):
                 found[finding] = replace(finding, code=self.code, severity=self.severity)
                 continue
-            at = step_keys(finding.at.step, finding.at.number) if isinstance(finding.at, Node) else finding.at
+            at = subject.keys_of(finding.at) if isinstance(finding.at, Node) else finding.at
             mistake = Mistake(self.code, finding.message, finding.hint, at)
             found.setdefault(at, subject.planner.spec.locate(mistake, self.severity))
         return list(found.values())

@@ -10,6 +10,7 @@ import numpy as np
 from pipeline_cli.diagnostics import Diagnostic, KeyPath, alternatives, counted, listing, quoted
 from pipeline_cli.expressions.parse import finite_test, presence_test
 from pipeline_cli.lint.rule import Finding, Subject, rule
+from pipeline_cli.plan.futures import future_fields
 from pipeline_cli.schema import Field, Label, comparable, label_text
 from pipeline_cli.spec.training import Application, Layers
 from pipeline_cli.tables.columns import Dense, factorize, is_missing
@@ -18,6 +19,8 @@ from pipeline_cli.transforms.fitted import UNSEEN_HINT, Categorize
 from pipeline_cli.transforms.flow import Flow
 from pipeline_cli.transforms.map import Map
 from pipeline_cli.transforms.repeat import Repeat
+
+_NOUNS = {"image": "an image", "audio": "a sound", "tokens": "text", "window": "a window"}
 
 
 @rule("repeat-with-train", "error")
@@ -97,11 +100,12 @@ def _gaps(subject: Subject, task: Task) -> Iterator[Diagnostic]:
         if isinstance(column, Dense):
             faults.append((split, "infinite", rows[np.isinf(column.take(rows))]))
     faults = [fault for fault in faults if len(fault[2])]
+    where = "after this row" if target in future_fields(subject.plans["train"]) else "here"
     for split, state, bad in faults:
         # One filter mends all the splits.
         has_infinity = any(other == "infinite" for _, other, _ in faults)
         test = finite_test(target) if has_infinity else presence_test(target, is_text=not isinstance(column, Dense))
-        message = f"the target '{target}' is {state} in {counted(len(bad), 'record')} of {split}, first here"
+        message = f"the target '{target}' is {state} in {counted(len(bad), 'record')} of {split}, first {where}"
         yield subject.planner.table.fault(int(bad[0]), "", message, f'Leave them out with `filter: "{test}"`.')
 
 
@@ -164,9 +168,18 @@ def model_mismatch(subject: Subject) -> Iterator[Finding]:
     flow = subject.plans["train"].result
     features, model = {name: flow.schema.fields[name] for name in supervision.features}, train.model
     images = {name: about for name, about in features.items() if about.is_image}
-    if model and model.needs_image and not images:
-        message = f"'{model.type}' needs an image, but the features are {listing(supervision.features)}"
+    prepared = supervision.plan(subject.planner, "train").result.schema.fields
+    kinds = {
+        "image" if it.is_image else "window" if it.over_rows else it.kind for it in map(prepared.__getitem__, features)
+    }
+    if model and model.needs and not kinds & {*model.needs}:
+        wanted = " or ".join(_NOUNS[kind] for kind in model.needs if kind in _NOUNS)
+        message = f"'{model.type}' needs {wanted}, but the features are {listing(supervision.features)}"
         yield Finding(("train", "model"), message, "Use `mlp` or `linear`, or add a `decode` step.")
+    for name, about in features.items() if model and model.backbone and not images else ():
+        if model and about.kind == "tokens" and about.tokenizer != model.backbone:
+            message = f"'{name}' is not from the tokenizer of '{model.backbone}', so its ids would mean other words"
+            yield Finding(("train", "model"), message, "Name it as the `tokenizer`, or leave out `tokenize`.")
     for name in (
         name for name, about in images.items() if model and model.backbone and about.scaled and not about.bounds
     ):

@@ -62,7 +62,7 @@ def unseen_values(subject: Subject) -> Iterator[Diagnostic]:
         for name in node.step.fields:
             is_unused = supervision is not None and name not in supervision.features
             if not is_unused and not (train and name in train.targets) and (claim := _unseen(plans, node, name)):
-                hint = "A model learns nothing from a category that it never saw. Leave it out, or `map` it to fewer."
+                hint = "A model learns nothing from a category that it never saw. Drop it, `tokenize` it, or `map` it."
                 mistake = Mistake("", f"'{name}' is taken for a category, but {claim}", hint, _at(subject, node, name))
                 yield subject.planner.spec.locate(mistake)
 

@@ -45,6 +45,9 @@ def _nanoseconds(plan: Plan, node: Node) -> float:
         return math.inf
     if node in dict(image_decodes(plan)) and (headers := sampled_headers(node)):
         return statistics.fmean(60_000 + 3 * it.height * it.width + 10 * it.file_bytes for it in headers)
+    # A sound may be compressed, and may need resampling.
+    if any(about.kind in ("audio", "spectrogram") for about in node.written().values()):
+        return 100_000 + 5 * record_bytes(plan, node.after, node.written())
     return 60_000 + 0.5 * record_bytes(plan, node.after, node.written())
 
 

@@ -12,6 +12,11 @@ def needed_before(node: Node, needed_after: frozenset[str]) -> frozenset[str]:
     return needed_after - (node.traits.writes or frozenset()) | reads
 
 
+def touches(node: Node, fields: Iterable[str]) -> bool:
+    reads, writes = node.traits.reads, node.traits.writes
+    return reads is None or writes is None or not (reads | writes).isdisjoint(fields)
+
+
 def needed_through(nodes: Sequence[Node], wanted: Iterable[str]) -> list[frozenset[str]]:
     """The fields needed before each node, and last those wanted after them all."""
     needed = [frozenset(wanted)]

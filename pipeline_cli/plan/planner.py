@@ -28,6 +28,7 @@ from pipeline_cli.transforms.batching import Batch
 from pipeline_cli.transforms.decode import Decode
 from pipeline_cli.transforms.filter import LeaveOutUnreadable
 from pipeline_cli.transforms.flow import Flow
+from pipeline_cli.transforms.kernels import BadRecord
 from pipeline_cli.transforms.mixing import is_mixed
 from pipeline_cli.transforms.multi_hot import MultiHot
 from pipeline_cli.transforms.repeat import Repeat
@@ -57,7 +58,8 @@ class Planner:
     learned: dict[str, Any] = field(default_factory=dict)
     # Mistakes found while building. A plan that added to them is fit only for further checks.
     errors: dict[Diagnostic, None] = field(default_factory=dict)
-    _plans: dict[Any, Plan] = field(default_factory=dict)
+    # By the split and the steps so far. Plans that begin alike share that work, and their columns.
+    plans: dict[tuple[Any, ...], Plan] = field(default_factory=dict)
 
     @classmethod
     def open(cls, spec: Spec, *, with_data: bool = True, tolerant: bool = False) -> Planner:
@@ -94,18 +96,22 @@ class Planner:
 
     def learn(self, key: str, value: Any) -> None:
         self.learned[key] = value
-        self._plans.clear()
+        self.plans.clear()
 
     def plan(self, split: str, steps: Sequence[Listed] | None = None, *, one_pass: bool = False) -> Plan:
         steps = self.steps if steps is None else steps
         if one_pass:
             steps = [listed for listed in steps if not isinstance(listed.step, Repeat)]
-        key = (split, *((listed.id, str(listed.step)) for listed in steps))
-        if key not in self._plans:
+        key = ("whole", split, *map(_named, steps))
+        if key not in self.plans:
             if split != "train" and "train" in self.rows:
                 self.plan("train", steps)
-            self._plans[key] = _Building(self, split).through(arranged(steps, split, joins=not self._has_followers))
-        return self._plans[key]
+            self.plans[key] = _Building(self, split).through(arranged(steps, split, joins=not self._has_followers))
+        return self.plans[key]
+
+
+def _named(listed: Listed) -> tuple[Any, ...]:
+    return listed.id, str(listed.step), str(listed.step.splits)
 
 
 class _Building:
@@ -116,7 +122,9 @@ class _Building:
         self._planner = planner
         self._targets = document.train.targets if document.train else {}
         ignored = {name: options.ignore_class for name, options in self._targets.items()}
-        self._scope = Scope(split, document.on_error == "skip", ignored)
+        self._scope = Scope(
+            split, document.on_error == "skip", ignored, document.split.order_by if document.split else None
+        )
         flow = Flow(planner.schema, Count(UNBOUNDED, exact=False))
         if rows is not None:
             index = {name: functools.partial(table.columns.__getitem__, name) for name in table.columns}
@@ -135,17 +143,29 @@ class _Building:
         )
 
     def through(self, steps: Sequence[Listed]) -> Plan:
+        key: tuple[Any, ...] = (self._scope.split,)
         for listed in self._with_early_encodings(steps):
-            step, flow = listed.step, self._plan.result
-            try:
-                learned = self._learned(listed)
-                if step.applies_to(self._scope.split):
-                    self._add(replace(listed, step=step.settled(flow)), replace(self._scope, learned=learned))
-                self._plan = replace(self._plan, result=step.declare(self._plan.result))
-            except Mistake as mistake:
-                self._planner.errors[self._planner.spec.locate(mistake.under(*step_keys(step, listed.number)))] = None
-                self._plan = replace(self._plan, result=_after_mistake(flow, step))
+            if (key := (*key, _named(listed))) not in self._planner.plans:
+                self._take(listed)
+            self._plan = self._planner.plans.setdefault(key, self._plan)
         return self._plan
+
+    def _take(self, listed: Listed) -> None:
+        planner, step, flow = self._planner, listed.step, self._plan.result
+        try:
+            learned = self._learned(listed)
+            if step.applies_to(self._scope.split):
+                settled, scope = step.settled(flow), replace(self._scope, learned=learned)
+                if first := settled.preceded_by(flow, scope):
+                    self._add(Listed(first, f"{listed.id}:{first.name}", listed.number), self._scope)
+                self._add(replace(listed, step=settled), scope)
+            self._plan = replace(self._plan, result=step.declare(self._plan.result))
+            return
+        except Mistake as mistake:
+            planner.errors[planner.spec.locate(mistake.under(*step_keys(step, listed.number)))] = None
+        except BadRecord as bad:
+            planner.errors[planner.table.fault(bad.key or 0, str(bad.code), bad.message, bad.hint)] = None
+        self._plan = replace(self._plan, result=_after_mistake(flow, step))
 
     def _with_early_encodings(self, steps: Sequence[Listed]) -> Iterator[Listed]:
         """A target is encoded before a step that could not take it as it is, and so alike in every split."""

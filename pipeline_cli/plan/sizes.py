@@ -44,7 +44,7 @@ def record_bytes(plan: Plan, flow: Flow, names: Iterable[str] | None = None) -> 
     total = 0
     for name in flow.schema.fields if names is None else names:
         about = flow.schema.fields[name]
-        size = about.nbytes
+        size = about.usual_bytes
         for node, step in image_decodes(plan) if not about.is_static else ():
             if step.output == name and (headers := sampled_headers(node)):
                 size = about.nbytes * sum(header.height * header.width for header in headers) // len(headers)

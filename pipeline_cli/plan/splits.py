@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Mistake, PipeError, quoted
+from pipeline_cli.diagnostics import Mistake, PipeError
 from pipeline_cli.options import SPLITS
-from pipeline_cli.schema import Label, Schema
+from pipeline_cli.schema import Schema
 from pipeline_cli.spec.document import Split
+from pipeline_cli.tables.chronology import times_of
 from pipeline_cli.tables.columns import Dense, factorize, is_missing
 from pipeline_cli.tables.table import Table
+from pipeline_cli.tables.values import UnfitValue
 from pipeline_cli.transforms.randomness import hashed, salt, sorted_by_hash
 
 _QUANTILES = 10
-# Dates that do not sort as they are written.
-_UNSORTABLE_DATE = re.compile(
-    r"\d{1,2}[./-]\d{1,2}[./-]\d{2,4}\b|\d{1,2}[./-]\d{4}$|.*\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b.*\d"
-    r"|.*\d ?[ap]m\b|(jan(uary)?|feb(ruary)?|apr(il)?|aug(ust)?|dec(ember)?|mon(day)?|fri(day)?)$",
-    re.IGNORECASE,
-)
 
 
 def split_names(split: Split | None, named: Sequence[str], schema: Schema) -> list[str]:
@@ -51,11 +46,14 @@ def divide(table: Table, split: Split | None, seed: int) -> dict[str, np.ndarray
 def _assign(table: Table, rows: np.ndarray, split: Split, fractions: list[float], salted: int) -> np.ndarray:
     """Each row's split, as an index into `fractions`."""
     if split.order_by:
-        ranks = _ranks(table, split.order_by, rows, "order_by")
-        return _by_units(np.bincount(ranks), fractions)[ranks]
+        times = _times(table, split.order_by, rows)
+        values, sizes = np.unique(times, return_counts=True)
+        firsts = np.searchsorted(_by_units(sizes, fractions), np.arange(1, len(fractions)))
+        return np.searchsorted(values[firsts[firsts < len(values)]], times, "right").astype(np.int8)
     strata = _strata(table, split.stratify, rows) if split.stratify else np.zeros(len(rows), np.uint8)
     if split.group:
-        groups = _ranks(table, split.group, rows, "group")
+        _refuse_gaps(table, split.group, rows, "group")
+        groups = factorize(table.columns[split.group], rows)[0]
         # Taking one member's stratum for the group's keeps mixed groups in proportion, on average.
         group_strata = np.zeros(groups.max() + 1, np.int64)
         group_strata[groups] = strata
@@ -93,7 +91,7 @@ def _by_units(sizes: np.ndarray, fractions: list[float]) -> np.ndarray:
     for part in np.flatnonzero(counts == 0) if len(sizes) >= len(fractions) else ():
         counts[counts.argmax()] -= 1
         counts[part] = 1
-    return np.repeat(np.arange(len(fractions)), counts)
+    return np.repeat(np.arange(len(fractions), dtype=np.int8), counts)
 
 
 def _interleaved(sizes: np.ndarray, strata: np.ndarray, salted: int) -> np.ndarray:
@@ -114,27 +112,17 @@ def _strata(table: Table, name: str, rows: np.ndarray) -> np.ndarray:
     return indices
 
 
-def _ranks(table: Table, name: str, rows: np.ndarray, key: str) -> np.ndarray:
+def _refuse_gaps(table: Table, name: str, rows: np.ndarray, key: str) -> None:
     for position in rows[is_missing(table.columns[name], rows)][:1]:
         message = f"'{name}' is missing here, so `split.{key}` cannot place the record"
         raise PipeError(table.fault(int(position), "bad-value", message, "Give the column a `default`."))
-    indices, values = factorize(table.columns[name], rows)
-    for value in values[:100] if key == "order_by" else ():
-        if isinstance(value, str) and _UNSORTABLE_DATE.match(value):
-            message = f"'{name}' has dates such as {quoted(value)}, which do not sort by time"
-            raise Mistake("invalid-value", message, "Write them as 2024-01-31 13:00, or use a number.", (key,))
-    is_dates = key == "order_by" and isinstance(values[0], str) and re.match(r"\d{4}-\d\d-\d\d", values[0])
-    return _ranks_in_time(table, name, rows, indices, values) if is_dates else indices
 
 
-def _ranks_in_time(table: Table, name: str, rows: np.ndarray, indices: np.ndarray, dates: list[Label]) -> np.ndarray:
-    """As text, times with zones or fractions of a second would sort wrongly."""
-    import pandas as pd
-
-    times = pd.to_datetime(dates, format="ISO8601", utc=True, errors="coerce")
-    for position in rows[times.isna()[indices]][:1].tolist():
-        message = (
-            f"{quoted(table.value(name, position))} in '{name}' is not a date, so `split.order_by` cannot place it"
-        )
-        raise PipeError(table.fault(position, "bad-value", message))
-    return np.unique(times.asi8, return_inverse=True)[1][indices]
+def _times(table: Table, name: str, rows: np.ndarray) -> np.ndarray:
+    _refuse_gaps(table, name, rows, "order_by")
+    try:
+        return times_of(name, table.columns[name], rows)
+    except Mistake as mistake:
+        raise mistake.under("order_by") from None
+    except UnfitValue as unfit:
+        raise PipeError(table.fault(unfit.row, "bad-value", f"{unfit}, so `split.order_by` cannot place it")) from None

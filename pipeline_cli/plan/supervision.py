@@ -5,21 +5,29 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
-from pipeline_cli.diagnostics import Mistake, PipeError, listing
+from pipeline_cli.diagnostics import Mistake, PipeError
 from pipeline_cli.plan.counting import one_epoch
-from pipeline_cli.plan.identifiers import why_identifier
+from pipeline_cli.plan.features import Features, choose_features
+from pipeline_cli.plan.liveness import touches
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.plan.sequence import Listed, with_batch, with_shuffle
-from pipeline_cli.spec.training import Python, Train
+from pipeline_cli.schema import SEQUENCES, Field
+from pipeline_cli.spec.document import Document
+from pipeline_cli.spec.training import Layers, Python, Train
 from pipeline_cli.tasks import task_for
 from pipeline_cli.tasks.base import Task
-from pipeline_cli.transforms.base import FieldsStep
+from pipeline_cli.transforms.audio.spectrogram import Spectrogram
+from pipeline_cli.transforms.base import FieldsStep, Step
+from pipeline_cli.transforms.batching import Batch
+from pipeline_cli.transforms.buffering import Cache
 from pipeline_cli.transforms.columns import Select
 from pipeline_cli.transforms.fitted import Categorize, Fill, Normalize
 from pipeline_cli.transforms.flow import Flow
 from pipeline_cli.transforms.mixing import is_mixed
+from pipeline_cli.transforms.tokenize import Tokenize
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,18 @@ class Supervision:
     def tag_fields(self) -> tuple[str, ...]:
         return tuple(task.field for task in self.tasks if task.goal.separator is not None)
 
+    def with_early_steps(self, planner: Planner, steps: Sequence[Listed]) -> list[Listed]:
+        """Tokens and spectrograms are made where the store can keep them."""
+        result = list(steps)
+        for listed in self.preparation:
+            if isinstance(listed.step, Tokenize | Spectrogram) and listed not in result:
+                result.insert(_early_place(planner, result, listed.step.adds()), listed)
+        return result
+
+    def prepared(self, planner: Planner, steps: Sequence[Listed]) -> list[Listed]:
+        steps = self.with_early_steps(planner, steps)
+        return [*steps, *(listed for listed in self.preparation if listed not in steps)]
+
     def plan(
         self,
         planner: Planner,
@@ -51,11 +71,20 @@ class Supervision:
         steps: Sequence[Listed] | None = None,
     ) -> Plan:
         """`steps` stand for the spec's own."""
-        own, (*preparation, last) = planner.steps if steps is None else steps, self.preparation
+        own = planner.steps if steps is None else steps
+        *steps, last = self.prepared(planner, with_shuffle(own) if training and shuffled else own)
         if self.weight and (split == "train" or not training):
             last = replace(last, step=Select(fields=[*self.features, *self.targets, self.weight]))
-        steps = with_batch([*(with_shuffle(own) if training and shuffled else own), *preparation, last], split)
+        steps = with_batch([*steps, last], split)
         return one_epoch(planner, split, steps) if training else planner.plan(split, steps)
+
+
+def _early_place(planner: Planner, steps: Sequence[Listed], fields: Sequence[str] | None) -> int:
+    """Before the records are batched or drawn, but after any step that uses the fields."""
+    nodes = (node for split in planner.rows for node in planner.plan(split).nodes)
+    users = {node.id for node in nodes if touches(node, fields or ())}
+    drawn = (place for place, it in enumerate(steps) if it.step.train_only or isinstance(it.step, Batch | Cache))
+    return max([next(drawn, len(steps)), *(place + 1 for place, it in enumerate(steps) if it.id in users)])
 
 
 def supervise(planner: Planner) -> Supervision | None:
@@ -76,9 +105,10 @@ def supervise(planner: Planner) -> Supervision | None:
         tasks = tuple(task for name in train.targets if (task := _task(planner, train, name, flow)))
         if flow.schema.open or any(about.dtype is None for about in flow.schema.fields.values()):
             return None
-        features, left_out = (list(dict.fromkeys(train.features)), {}) if train.features else _defaults(planner, train)
-        _check_roles(flow, train, features)
-        return Supervision(tasks, tuple(features), _preparation(flow, train, tasks, features), left_out, train.weight)
+        features = choose_features(planner, train)
+        _check_roles(flow, train, features.names)
+        preparation = _preparation(document, flow, train, tasks, features)
+        return Supervision(tasks, tuple(features.names), preparation, features.left_out, train.weight)
     except Mistake as mistake:
         raise planner.spec.refusal(mistake.under("train")) from None
 
@@ -93,6 +123,8 @@ def _unknown(flow: Flow, name: str, at: tuple[str | int, ...]) -> Mistake | None
 
 def _task(planner: Planner, train: Train, name: str, flow: Flow) -> Task | None:
     with blaming(train, name):
+        if flow.schema.need(name).over_rows and f"{name}_next" in flow.schema.fields:
+            raise Mistake("invalid-value", f"'{name}' holds the window's past", f"Did you mean '{name}_next'?")
         task = task_for(name, train.targets[name], flow.schema.need(name))
     return task and replace(task, is_mixed=is_mixed(planner.spec.document.transforms))
 
@@ -121,38 +153,6 @@ def _check_roles(flow: Flow, train: Train, features: list[str]) -> None:
             raise Mistake("model-mismatch", message, at=("unprepared", number))
 
 
-def _defaults(planner: Planner, train: Train) -> tuple[list[str], dict[str, str]]:
-    """The default features, and why other fields are not among them."""
-    flow, split = planner.plan("train").result, planner.spec.document.split
-    barred = {*train.targets, train.weight, *((split.group, split.order_by) if split else ())}
-    fields = {name: about for name, about in flow.schema.fields.items() if name not in barred}
-    if images := [name for name, about in fields.items() if about.is_image]:
-        return images, {}
-    values = [name for name, about in fields.items() if about.kind == "value"]
-    left_out = {name: why for name in values if (why := _why_left_out(planner, flow, name, len(values) == 1))}
-    if features := [name for name in values if name not in left_out]:
-        return features, left_out
-    has_files = any(about.kind in ("path", "bytes") for about in fields.values())
-    hint = "Add a `decode` step to read the files." if has_files else "List some under `features`."
-    hint += "".join(f" '{name}' is left out, since {why}." for name, why in left_out.items())
-    raise Mistake(
-        "no-features", f"there is no field to predict {listing(list(map(repr, train.targets)))} from", hint, ("target",)
-    )
-
-
-def _why_left_out(planner: Planner, flow: Flow, name: str, is_alone: bool) -> str | None:
-    about, table = flow.schema.fields[name], planner.table
-    # A run that is resumed keeps the numbers that it was fitted on.
-    if about.shape or about.scaled or about.classes is not None or name in planner.learned.get("train:normalize", ()):
-        return None
-    if name in flow.index:
-        return why_identifier(table, name, flow.index[name](), flow.fit_rows, is_alone=is_alone)
-    # A function hides the values, but a row index that comes out of it is still one.
-    if about.is_integer and table.fields.get(name) == about:
-        return why_identifier(table, name, table.columns[name], flow.fit_rows, is_alone=is_alone)
-    return None
-
-
 def unprepared(plan: Plan, name: str) -> Flow:
     """The flow in which a field of the result has not been filled, normalised or categorised yet."""
     flow = plan.result
@@ -164,10 +164,29 @@ def unprepared(plan: Plan, name: str) -> Flow:
     return flow
 
 
-def _preparation(flow: Flow, train: Train, tasks: Sequence[Task], features: list[str]) -> tuple[Listed, ...]:
-    features = [name for name in features if name not in train.targets]
+def _sequence_steps(document: Document, train: Train, fields: Mapping[str, Field], texts: Sequence[str]) -> list[Step]:
+    """Those that turn text into tokens and sound into a spectrogram, each in its own field."""
+    has_image = any(about.is_image for about in fields.values())
+    backbone = train.model.backbone if train.model and not has_image else None
+    # Words that occur once teach the model what an unknown one means.
+    options: dict[str, Any] = {"tokenizer": backbone} if backbone else {"min_count": 2}
+    by_length = [step.by_length for step in document.transforms if isinstance(step, Batch)]
+    steps: list[Step] = [
+        Tokenize(field=name, into=name, pad=name not in by_length, **options) for name in fields if name in texts
+    ]
+    if not isinstance(train.model, Layers | Python):
+        steps += [Spectrogram(field=name, into=name) for name, about in fields.items() if about.kind == "audio"]
+    return steps
+
+
+def _preparation(
+    document: Document, flow: Flow, train: Train, tasks: Sequence[Task], chosen: Features
+) -> tuple[Listed, ...]:
+    features = [name for name in chosen.names if name not in train.targets]
     fields = {name: flow.schema.fields[name] for name in features if name not in train.unprepared}
-    raw = {name: about for name, about in fields.items() if about.classes is None and not about.is_image}
+    early = _sequence_steps(document, train, fields, chosen.texts)
+    plain = {name: it for name, it in fields.items() if it.kind != "tokens" and name not in chosen.texts}
+    raw = {name: about for name, about in plain.items() if about.classes is None and not about.is_image}
     numbers = {name: about for name, about in raw.items() if not about.is_text}
     encodings = [step for task in tasks if (step := task.encoding(flow.schema.fields[task.field]))]
     # A run's fitted values are kept by the ids of these steps.
@@ -177,9 +196,14 @@ def _preparation(flow: Flow, train: Train, tasks: Sequence[Task], features: list
     others = [Listed(step, f"train:target#{n}") for n, step in enumerate(encodings, 1) if step.fields[0] not in labels]
     # Integers are filled too, since they may have gaps at prediction.
     steps: dict[type[FieldsStep], list[str]] = {
-        Fill: [name for name, about in numbers.items() if not about.filled and about.dtype != "bool"],
+        Fill: [
+            name
+            for name, about in numbers.items()
+            if not (about.filled or about.dtype == "bool" or about.kind in SEQUENCES)
+        ],
         Normalize: [name for name, about in numbers.items() if not about.scaled],
         Categorize: [name for name in raw if name not in numbers] + labels,
     }
     listed = [Listed(step(fields=names), f"train:{step.name}") for step, names in steps.items() if names]
-    return *listed, *others, Listed(Select(fields=[*features, *train.targets]), "train:select")
+    first = [Listed(step, f"train:{step.name}#{number}") for number, step in enumerate(early, 1)]
+    return *first, *listed, *others, Listed(Select(fields=[*features, *train.targets]), "train:select")

@@ -21,7 +21,8 @@ def _key(table: Table, step: Decode, flow: Flow) -> str:
 
 def can_be_audited(step: Decode, flow: Flow) -> bool:
     # An array's shape and a crop's fit are only checked in a run.
-    return type(step) is Decode and step.format in ("image", "mask", "text") and step.field in flow.index
+    is_indexed = all(name in flow.index for name in (step.field, step.offset) if isinstance(name, str))
+    return type(step) is Decode and step.format in ("image", "mask", "audio", "text") and is_indexed
 
 
 def save_verdict(store: Store, table: Table, step: Decode, flow: Flow, bad: Mapping[int, Diagnostic]) -> None:

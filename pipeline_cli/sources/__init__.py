@@ -10,13 +10,14 @@ from pipeline_cli.sources.annotations.coco import Coco
 from pipeline_cli.sources.annotations.voc import Voc
 from pipeline_cli.sources.annotations.yolo import Yolo
 from pipeline_cli.sources.base import Reading, Source, parse_source
+from pipeline_cli.sources.class_folders import AudioFolder, ImageFolder, TextFolder
 from pipeline_cli.sources.combined import Concat, Zip
 from pipeline_cli.sources.csv import Csv
 from pipeline_cli.sources.excel import Excel
 from pipeline_cli.sources.files import Files
 from pipeline_cli.sources.fixed_length import FixedLength
-from pipeline_cli.sources.image_folder import ImageFolder
 from pipeline_cli.sources.inline import Inline
+from pipeline_cli.sources.join import Join
 from pipeline_cli.sources.json import Json
 from pipeline_cli.sources.jsonl import Jsonl
 from pipeline_cli.sources.manifest import Manifest
@@ -26,8 +27,8 @@ from pipeline_cli.sources.tfrecord import TfRecord
 from pipeline_cli.sources.webdataset import WebDataset
 
 SOURCES: tuple[type[Source], ...] = (
-    Inline, Csv, Excel, ImageFolder, Files, Manifest, FixedLength, TfRecord, WebDataset, Parquet, Json, Jsonl, Numpy,
-    Coco, Voc, Yolo, Concat, Zip,
+    Inline, Csv, Excel, ImageFolder, AudioFolder, TextFolder, Files, Manifest, FixedLength, TfRecord, WebDataset,
+    Parquet, Json, Jsonl, Numpy, Coco, Voc, Yolo, Concat, Zip, Join,
 )  # fmt: skip
 
 __all__ = ["SOURCES", "Reading", "Source", "parse_source", "source_for_file"]

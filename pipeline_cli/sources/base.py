@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar
 
@@ -177,9 +178,7 @@ class FileSource(Source):
                 for chunk in _ending_at_failure(read_file(number, kinds), number, file):
                     faults += [found for found in chunk.diagnostics if found.severity == "error"]
                     rows += len(chunk.lines)
-                    if len(faults) > (max(rows, _FAULTS_WORTH_HOLDING) if reading.tolerant else _FAULTS_WORTH_SHOWING):
-                        more = Diagnostic("too-many-errors", "there are more bad records, which are not shown", file)
-                        raise PipeError(*faults[:5], more)
+                    check_fault_count(len(faults), rows, reading, faults, file)
                     yield chunk
 
         def fill(draft: Draft) -> dict[str, Any]:
@@ -192,6 +191,16 @@ class FileSource(Source):
         key = self._key(files, expected, reading.optional, *reading.tags, *also_decisive)
         entry = reading.store.remember(key, describe_files(files), fill)
         return assembled_table(entry, files, key), entry.facts["sizes"]
+
+
+def check_fault_count(
+    count: int, rows: int, reading: Reading, faults: Iterable[Diagnostic], file: str | None = None
+) -> None:
+    """Raises PipeError with the first of so many faults that reading on is of no use."""
+    if count > (max(rows, _FAULTS_WORTH_HOLDING) if reading.tolerant else _FAULTS_WORTH_SHOWING):
+        first = list(itertools.islice(faults, 5))
+        message = "there are more bad records, which are not shown"
+        raise PipeError(*first, Diagnostic("too-many-errors", message, file or first[-1].file))
 
 
 def check_default(default: Scalar | None, dtype: str | None) -> None:

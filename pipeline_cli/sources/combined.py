@@ -142,6 +142,8 @@ def _common(name: str, fields: list[Field]) -> Field:
             message = f"'{name}' is {other} in this part, but {first} in the first"
             raise Mistake("shape-mismatch", message, at=("sources", number))
     dtype = first.dtype if first.is_text else np.result_type(*(str(about.dtype) for about in fields)).name
+    if first.kind == "date" and all(about.kind == "date" for about in fields):
+        return first
     return Field(dtype, first.shape, first.kind if all(about.kind == first.kind for about in fields) else "value")
 
 

@@ -19,7 +19,7 @@ from pipeline_cli.tables.columns import Text
 class Excel(Grid):
     """A sheet of each workbook, with one field per column. Title rows and types are found as in CSV.
 
-    A formula gives the value that was saved with it. Dates are text, and durations are seconds.
+    A formula gives the value that was saved with it. Dates are text unless declared, and durations are seconds.
     """
 
     suffixes = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Self
 
 from pydantic import model_validator
 
-from pipeline_cli.diagnostics import Mistake, alternatives, refusal
-from pipeline_cli.options import Names, Natural, Options, Scalar, invalid, option
-from pipeline_cli.schema import UNKNOWN, DType, Field, Schema
-from pipeline_cli.sources.base import ReadFile, Reading, check_default
+from pipeline_cli.diagnostics import refusal
+from pipeline_cli.options import Names, Natural, invalid, option
+from pipeline_cli.schema import UNKNOWN, Schema
+from pipeline_cli.sources.base import ReadFile, Reading
+from pipeline_cli.sources.declared import DeclaredColumn
 from pipeline_cli.sources.delimited.layout import Layout
 from pipeline_cli.sources.table_files import TableSource
 from pipeline_cli.tables.table import Table
@@ -20,22 +21,9 @@ if TYPE_CHECKING:
     from pipeline_cli.sources.delimited.cell_types import Rule
 
 
-class CsvColumn(Options):
-    """How to read one column."""
-
-    main = "dtype"
-    dtype: DType | None = option("The column's type, in place of the one found from its rows.", None)
-    default: Scalar | None = option("The value of a missing cell.", None)
-
-    @model_validator(mode="after")
-    def _default_fits(self) -> Self:
-        check_default(self.default, self.dtype)
-        return self
-
-
 class Grid(TableSource):
     names: Names | None = option("The columns of files that have no header.", None, min_length=1)
-    columns: dict[str, CsvColumn] = option("Types and defaults by column. This does not select columns.", {})
+    columns: dict[str, DeclaredColumn] = option("Types and defaults by column. This does not select columns.", {})
     missing: Names = option("More markers of a missing value, for every column.", [])
     skip_rows: Natural | None = option("Lines above the header. By default, title rows are found.", None)
     skip_footer: Natural = option("Rows to leave out at the end of each file, such as totals and notes.", 0)
@@ -50,8 +38,11 @@ class Grid(TableSource):
         return self
 
     def _outline(self) -> Schema:
-        declared = {name: Field(column.dtype) if column.dtype else UNKNOWN for name, column in self.columns.items()}
+        declared = {name: column.field for name, column in self.columns.items()}
         return Schema(dict.fromkeys(self.names or (), UNKNOWN) | declared, open=self.names is None)
+
+    def _declared(self) -> Mapping[str, DeclaredColumn]:
+        return self.columns
 
     def _thousands(self) -> str | None:
         return None
@@ -63,10 +54,7 @@ class Grid(TableSource):
         table, sizes = self._assemble(files, reading, self._reader(files, reading))
         if not table.fields and not table.faults:
             raise refusal("empty-dataset", "the file is empty", files[0])
-        for name in self.columns if table.fields and not reading.expected else ():
-            if name not in table.fields:
-                hint = alternatives(name, table.fields, "columns")
-                raise Mistake("unknown-field", f"the file has no column '{name}'", hint, ("columns", name))
+        self._check_declared(table, reading)
         return table, sizes
 
     def _rule(self, reading: Reading, name: str, layout: Layout) -> Rule:
@@ -76,7 +64,7 @@ class Grid(TableSource):
         expected = reading.expected.get(name, UNKNOWN).dtype
         # In new data, a column that the run does not need makes no record bad.
         is_unused = bool(reading.expected) and name not in reading.expected
-        declared = column.dtype if column and not is_unused else None
+        declared = column.read_as if column and not is_unused else None
         is_text = name in self._text_columns() or (name in reading.tags and not declared)
         return Rule(
             "string" if is_text else expected or declared,

@@ -8,9 +8,9 @@ from pipeline_cli import limits
 from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, alternatives, quoted, refusal
 from pipeline_cli.locations.failures import ignoring_bad_data
 from pipeline_cli.options import option
-from pipeline_cli.schema import UNKNOWN, Field, Schema
+from pipeline_cli.schema import Schema
 from pipeline_cli.sources.base import Reading
-from pipeline_cli.sources.grid import CsvColumn
+from pipeline_cli.sources.declared import DeclaredColumn
 from pipeline_cli.sources.json_reading import layouts, parsing
 from pipeline_cli.sources.json_reading.records import (
     ExcessKeys,
@@ -36,12 +36,15 @@ class _Abandoned(Exception):
 
 
 class JsonOptions(TextSource):
-    columns: dict[str, CsvColumn] = option(
+    columns: dict[str, DeclaredColumn] = option(
         "Types and defaults by key. A key declared as a number may have its numbers in quotes.", {}
     )
 
     def _outline(self) -> Schema:
-        return Schema({name: Field(it.dtype) if it.dtype else UNKNOWN for name, it in self.columns.items()}, open=True)
+        return Schema({name: it.field for name, it in self.columns.items()}, open=True)
+
+    def _declared(self) -> Mapping[str, DeclaredColumn]:
+        return self.columns
 
     def _chunks(self, number: int, file: str, tabulator: Tabulator) -> Iterator[Chunk]:
         from pipeline_cli.sources.json_reading.by_arrow import ArrowParser
@@ -105,7 +108,7 @@ class JsonOptions(TextSource):
             except RecursionError:
                 raise refusal("limit-exceeded", "the JSON nests too deeply", files[number]) from None
             if number == len(files) - 1:
-                self._check_declared(passes[0])
+                self._check_keys(passes[0])
                 left_out = [keys_left_out(excess, files[0])] if excess else []
                 yield Chunk.remarking(number, *passes[0].warnings(), *left_out)
 
@@ -114,7 +117,7 @@ class JsonOptions(TextSource):
         except _Abandoned as abandoned:
             raise PipeError(*abandoned.args) from None
 
-    def _check_declared(self, tabulator: Tabulator) -> None:
+    def _check_keys(self, tabulator: Tabulator) -> None:
         for name in self.columns:
             if tabulator.keys and name not in tabulator.keys and not tabulator.reading.expected:
                 hint = alternatives(name, tabulator.keys, "keys")

@@ -1,15 +1,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, Self
+
+from pydantic import model_validator
 
 from pipeline_cli.locations.access import is_file, open_file
 from pipeline_cli.locations.addresses import file_name
-from pipeline_cli.options import Names, option
+from pipeline_cli.options import Names, invalid, option
+from pipeline_cli.schema import Schema
 from pipeline_cli.sources.base import Reading
 from pipeline_cli.sources.class_names import no_class_names, with_class_names
+from pipeline_cli.sources.declared import DeclaredColumn
 from pipeline_cli.sources.parquet_reading.delta import stale_files
 from pipeline_cli.sources.table_files import TableSource
 from pipeline_cli.tables.table import Table
@@ -18,7 +22,7 @@ from pipeline_cli.tables.table import Table
 class Parquet(TableSource):
     """Parquet files, with one field per column. A struct's member is named `outer.inner`.
 
-    Dates are text, durations are seconds, and a folder named `year=2024` gives a field.
+    Dates are text unless declared, durations are seconds, and a folder named `year=2024` gives a field.
     """
 
     suffixes = (".parquet", ".pq")
@@ -27,9 +31,23 @@ class Parquet(TableSource):
     fields: Names | None = option(
         "The columns to read, those in folder names too. By default, all that can be read.", None, min_length=1
     )
+    columns: dict[str, DeclaredColumn] = option("The columns that are dates, as in {day: date}.", {})
     class_names: bool = option(
         "Give class numbers as the names in the metadata that the Hugging Face hub writes.", False
     )
+
+    @model_validator(mode="after")
+    def _declares_only_dates(self) -> Self:
+        for name in (name for name, column in self.columns.items() if column.dtype != "date"):
+            message = "Parquet has its own types, so only a date can be declared"
+            raise invalid(message, "Change a type with the step `cast`.", at=("columns", name))
+        return self
+
+    def _declared(self) -> Mapping[str, DeclaredColumn]:
+        return self.columns
+
+    def _outline(self) -> Schema:
+        return Schema({name: column.field for name, column in self.columns.items()}, open=True)
 
     @classmethod
     def recognises(cls, file: str) -> bool:
@@ -52,6 +70,7 @@ class Parquet(TableSource):
                 table, sizes = self._assemble(files, reading, reader.read_file)
             except ColumnsLeftOut:
                 continue
+            self._check_declared(table, reading)
             table = self._with_class_names(table, sizes, reading) if self.class_names else table
             return replace(table, remarks=[*table.remarks, *stale_files(files)]), sizes
 

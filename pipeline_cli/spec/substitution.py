@@ -96,6 +96,7 @@ class Substitution:
         step = _at(step, "map", lambda options: self._anchored(options, "folder", by="function"))
         for name in ("categorize", "multi_hot"):
             step = _at(step, name, lambda options: _at(options, "values", _as_written))
+        step = _at(step, "tokenize", lambda options: _at(options, "tokenizer", self.absolute))
         return _at(step, "decode", self._decode)
 
     def _decode(self, options: Item) -> Item:

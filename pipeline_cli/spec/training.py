@@ -34,7 +34,10 @@ BelowOne = Annotated[float, pydantic.Field(ge=0, lt=1)]
 class Model(Options):
     type: str
 
-    needs_image: ClassVar[bool] = False
+    # The kinds of feature of which it needs one.
+    needs: ClassVar[tuple[str, ...]] = ()
+    # Whether it reads tokens of any length, so that a batch can go without the padding that all of it has.
+    any_length: ClassVar[bool] = True
     # Whether it can give one answer for each record, and one for each pixel.
     per_record: ClassVar[bool] = True
     per_pixel: ClassVar[bool] = False
@@ -65,7 +68,7 @@ class Linear(Model):
 
 
 class Mlp(Model):
-    """Dense layers. The default for tables."""
+    """Dense layers. The default for tables, texts and windows."""
 
     type: Literal["mlp"]
     units: Widths = option("The width of each hidden layer.", [64, 64])
@@ -80,12 +83,17 @@ class Mlp(Model):
 
 
 class Cnn(Model):
-    """Blocks of convolution and pooling, then dense layers that table features join. The default for images."""
+    """Blocks of convolution and pooling, then dense layers that table features join.
 
-    needs_image = True
+    The default for images and sounds. It also takes tokens and windows.
+    """
+
+    needs = ("image", "spectrogram", "audio", "tokens", "window")
 
     type: Literal["cnn"]
-    filters: Widths | None = option("Filters per block. By default, enough blocks to reach about 7 x 7.", None)
+    filters: Widths | None = option(
+        "Filters per block. By default for an image, enough blocks to reach about 7 x 7.", None
+    )
     kernel_size: Positive = option("The side of each filter.", 3)
     units: Widths = option("The width of each dense layer.", [128])
     dropout: BelowOne = option("The share of units dropped before the output.", 0.2)
@@ -94,7 +102,7 @@ class Cnn(Model):
 class Application(Model):
     """A network from `keras.applications`, given the input range that it expects."""
 
-    needs_image = True
+    needs = ("image",)
 
     type: Literal["application"]
     name: Annotated[str, in_keras("applications")] = option("For example, MobileNetV2.")
@@ -106,12 +114,13 @@ class Application(Model):
 
 
 class Pretrained(Model):
-    """A network from a hub or a folder, which applies its own scaling. It needs the `pretrained` extra.
+    """A network from a hub or a folder, which applies its own scaling or tokenizer. It needs the `pretrained` extra.
 
     An output layer takes its features, or for a mask the decoder of a `unet`.
     """
 
-    needs_image = per_pixel = True
+    needs = ("image", "tokens")
+    per_pixel = True
 
     type: Literal["pretrained"]
     name: str = option("Such as hf://timm/resnet18.a1_in1k, one of KerasHub's presets, or a folder.", min_length=1)
@@ -126,7 +135,8 @@ class Pretrained(Model):
 class Unet(Model):
     """Convolutions down and up again, with a path across at each size. The default for masks."""
 
-    needs_image = per_pixel = True
+    needs = ("image",)
+    per_pixel = True
     per_record = False
 
     type: Literal["unet"]
@@ -158,6 +168,7 @@ def _layer(value: Any) -> dict[str, Any]:
 class Layers(Model):
     """Keras layers by name, in order. The output layer is added unless the last one already is it."""
 
+    any_length = False
     per_pixel = True
 
     type: Literal["layers"]
@@ -173,6 +184,7 @@ class Layers(Model):
 class Python(Model):
     """Your own Keras code. The output layer is added unless the last one already is it."""
 
+    any_length = False
     per_pixel = True
 
     type: Literal["python"]
@@ -239,9 +251,11 @@ class Train(TargetOptions):
         PlainSerializer(_dumped_targets),
     ] = option("The field to predict, a list of them, or a mapping from each to its own options.")
     features: Names | None = option(
-        "The fields to predict it from. By default the image, or the table.", None, min_length=1
+        "The fields to predict it from. By default the image or the sound, or else the table.", None, min_length=1
     )
-    unprepared: Names = option("Features that get no automatic `fill`, `normalize` or `categorize`.", [])
+    unprepared: Names = option(
+        "Features that get no automatic `fill`, `normalize`, `categorize`, `tokenize` or `spectrogram`.", []
+    )
     weight: Name | None = option("A field with each record's weight in training. It is no feature.", None)
     model: AnyModel | None = option("A model type, or a mapping with its options. By default mlp, cnn or unet.", None)
     optimizer: Optimizer = pydantic.Field(default_factory=Optimizer, description="A name, or a mapping with options.")

@@ -12,11 +12,14 @@ from pipeline_cli.locations.signatures import PASSWORD_HINT, has_password
 from pipeline_cli.locations.view import look_afresh
 from pipeline_cli.sources.globbing import is_as_written
 from pipeline_cli.starter.annotated import find_annotated
+from pipeline_cli.starter.dates import with_dates
 from pipeline_cli.starter.draft import Draft
 from pipeline_cli.starter.locating import find_source
-from pipeline_cli.starter.modelling import choose_for_table
-from pipeline_cli.starter.pictures import add_images, add_sizing, with_listed_masks
+from pipeline_cli.starter.media import find_media
+from pipeline_cli.starter.modelling import choose_for_table, free_texts
+from pipeline_cli.starter.pictures import add_images, with_listed_masks
 from pipeline_cli.starter.reading import settle, without_unlabelled_test
+from pipeline_cli.starter.sounds import add_sounds
 from pipeline_cli.starter.target import add_target, leave_out_leaks
 from pipeline_cli.store.shelf import Store
 from pipeline_cli.tables.table import Table
@@ -47,12 +50,21 @@ def write_starter(data: str, target: str | None, folder: Path) -> str:
             hint = f"The data has no header, so its columns are numbered: the last is {list(table.fields)[-1]}."
         raise refusal("unknown-field", f"there is no field '{target}'", data, hint=hint)
     table = with_listed_masks(draft, without_unlabelled_test(draft, table, target), target) if target else table
-    images, stratify, batch = add_images(draft, table, target), None, 32
+    table = with_dates(draft, table, target)
+    media, stratify, batch = find_media(draft, table, target), None, 32
     if target:
         rows, is_class = add_target(draft, table, target)
         stratify = target if is_class else None
-    if images:
-        batch = add_sizing(draft, table, images, target)
+    if media and media.noun == "image":
+        batch = add_images(draft, table, media, target)
+    elif media and media.noun == "sound":
+        batch = add_sounds(draft, table, media, target)
+    elif media:
+        draft.steps += [
+            ({"decode": "text"}, "UTF-8, or name an `encoding`"),
+            ({"tokenize": {"min_count": 2}}, "as words"),
+        ]
+        draft.train["epochs"] = 20
     elif target:
         if not table.fields[target].shape and "separator" not in draft.train:
             leave_out_leaks(draft, table, target, rows, is_class=is_class)
@@ -65,7 +77,7 @@ def write_starter(data: str, target: str | None, folder: Path) -> str:
     draft.steps += [("shuffle", "all of train, anew in each epoch"), ({"batch": batch}, "")]
     draft.split = _split(table, stratify)
     if target and (draft.split or "validation" in (table.splits or ())):
-        draft.train["early_stopping"] = {"patience": 5 if images else 10}
+        draft.train["early_stopping"] = {"patience": 5 if media or free_texts(table, target) else 10}
     return draft.text(table, folder)
 
 

@@ -23,13 +23,19 @@ class Draft:
     train: dict[str, Any] = field(default_factory=dict)
     # Comments above `train`.
     cautions: list[str] = field(default_factory=list)
+    # Comments above `source`.
+    notes: list[str] = field(default_factory=list)
     ignore: list[str] = field(default_factory=list)
+
+    @property
+    def dropped(self) -> list[str]:
+        return [name for step, _ in self.steps if isinstance(step, dict) for name in step.get("drop", ())]
 
     def text(self, table: Table, folder: Path) -> str:
         """For a file in `folder`."""
         lines = ["# Check with `pipe validate`, look with `pipe inspect`, train with `pipe run`.", "version: 1", ""]
         lines += [_comment(f"{counted(table.length, 'record')} with the fields {listing(list(table.fields), 3)}")]
-        lines.append("source:")
+        lines += [*map(_comment, self.notes), "source:"]
         for key, value in _with_relative_paths(self.source, folder).items():
             if key == "sources":
                 lines += ["  sources:", *(f"    - {_line(part)}" for part in value)]
@@ -37,6 +43,8 @@ class Draft:
                 lines.append(_commented(f"  {key}: {_line(value)}", self.reasons.get(key, "")))
         if self.split:
             lines += ["", "# Add `group: FIELD` if related records must stay in one split."]
+            for name in [name for name, about in table.fields.items() if about.kind == "date"][:1]:
+                lines.append(_comment(f"To test on the latest records, as a forecast must, use `order_by: {name}`."))
             lines.append(f"split: {_line(self.split)}")
         lines += ["", "transforms:"]
         for step, comment in self.steps:
@@ -72,7 +80,7 @@ def _with_relative_paths(options: dict[str, Any], folder: Path) -> dict[str, Any
     changed: dict[str, Any] = {key: _relative(options[key], folder) for key in ("path", "root") if key in options}
     if "sources" in options:
         changed["sources"] = [_with_relative_paths(part, folder) for part in options["sources"]]
-    if "decode" in options:
+    if isinstance(options.get("decode"), dict):
         changed["decode"] = _with_relative_paths(options["decode"], folder)
     return options | changed
 

@@ -8,24 +8,26 @@ from collections import Counter
 from typing import Any
 
 from pipeline_cli.diagnostics import listing, notices, refusal, shown_path
-from pipeline_cli.images.files import is_image
 from pipeline_cli.locations.access import is_archive, is_folder, size_of
 from pipeline_cli.locations.addresses import compression_of, file_name, is_web, parent, plain_name
-from pipeline_cli.options import SPLIT_NAMES, SPLITS
+from pipeline_cli.options import SPLIT_NAMES, SPLITS, type_name
+from pipeline_cli.sounds.files import is_sound
 from pipeline_cli.sources import source_for_file
+from pipeline_cli.sources.class_folders import AudioFolder, ClassFolders, ImageFolder, TextFolder
 from pipeline_cli.sources.globbing import entries, expand, is_as_written, walk
 from pipeline_cli.sources.tfrecord_reading.tfds import shards_among
 from pipeline_cli.sources.webdataset import WebDataset
 
 _WORD = re.compile(r"[A-Z]?[^\W\d_A-Z]+|[A-Z]+(?![a-z])")
+_FIRST_WORD = "^([^-_. ]+)[-_. ]"
 _SPLIT_WORDS = {
     word + ending: split
     for word, split in (SPLIT_NAMES | {"eval": "validation"}).items()
     for ending in ("", "set", "data")
 }
-_NOT_CLASSES = {"image", "images", "img", "imgs", "photos", "pictures", "masks", "thumbnails"}
+_NOT_CLASSES = {"image", "images", "img", "imgs", "photos", "pictures", "masks", "thumbnails", "audio", "wavs", "clips"}
 _DESCRIPTIONS = {"dataset_info.json", "dataset_infos.json", "features.json", "state.json"}
-_FOLDERS_IN_ARCHIVE = 3
+_FOLDERS_IN_ARCHIVE, _FILES_SAMPLED = 3, 32
 
 
 def find_source(path: str, *, wants_table: bool) -> dict[str, Any]:
@@ -40,7 +42,7 @@ def find_source(path: str, *, wants_table: bool) -> dict[str, Any]:
     if is_archive(path):
         return _in_folder(_unwrapped(path), wants_table)
     kinds = "CSV, Excel, Parquet, JSON or TFRecord file, an archive"
-    raise refusal("invalid-value", f"this is not a {kinds}, nor a folder of images", path)
+    raise refusal("invalid-value", f"this is not a {kinds}, nor a folder of images, sounds or texts", path)
 
 
 def _kind(file: str) -> str | None:
@@ -74,14 +76,15 @@ def _in_folder(path: str, wants_table: bool) -> dict[str, Any]:
     tables = _with_kinds([entry for entry, holds_files in inside.items() if not holds_files])
     named = {SPLIT_NAMES.get(file_name(folder).lower().partition(".")[0]): folder for folder in folders}
     if "train" in named and not (tables and (wants_table or not _holds_records(named["train"]))):
-        kind = _in_folder(named["train"], wants_table)["type"]
+        kind = _in_folder(named["train"], wants_table)["type"].replace("files", "audio_folder")
         # A test folder with no class folders has no labels to score.
         usable = [split for split in SPLITS if split in named and _suits(named[split], kind)]
         return {"type": kind, "path": {split: named[split] for split in usable}}
     if folders and all("=" in file_name(folder) for folder in folders):
         return {"type": "parquet", "path": path}
-    classes = [folder for folder in folders if _is_class(folder)]
-    if not tables and not any(map(is_image, walk(path))):
+    medium = _medium(path, folders)
+    classes = [folder for folder in folders if _is_class(folder, medium)]
+    if not tables and not any(map(medium.holds, walk(path))):
         archives = list(filter(is_archive, inside))
         tables = _with_kinds(list(walk(path))) or _with_kinds([file for it in archives for file in walk(it)])
         if not tables and len(archives) == 1:
@@ -90,7 +93,28 @@ def _in_folder(path: str, wants_table: bool) -> dict[str, Any]:
         return {"type": "tfrecord", "path": path}
     if tables and (wants_table or len(classes) < 2):
         return _tables(path, tables)
-    return {"type": "image_folder", "path": path}
+    if medium is AudioFolder and not folders:
+        return _flat_sounds(path)
+    return {"type": type_name(medium), "path": path}
+
+
+def _flat_sounds(folder: str) -> dict[str, Any]:
+    """The first word of a name is its label, if there are few of those."""
+    files = list(filter(is_sound, walk(folder)))
+    globs = sorted({f"{folder}/*.{file.rpartition('.')[2]}" for file in files})
+    labels = [re.match(_FIRST_WORD, file_name(file).rpartition(".")[0]) for file in files]
+    has_labels = all(labels) and 1 < len({label[1] for label in labels if label}) <= len(files) / 5
+    source = {"type": "files", "path": globs if globs[1:] else globs[0]}
+    return source | ({"label_from_filename": _FIRST_WORD} if has_labels else {})
+
+
+def _medium(path: str, folders: list[str]) -> type[ClassFolders]:
+    """Text may be the notes on images or sounds, and images the covers of sounds."""
+    files = [file for folder in folders or [path] for file in itertools.islice(walk(folder), _FILES_SAMPLED)]
+    images, sounds, texts = (sum(map(it.holds, files)) for it in (ImageFolder, AudioFolder, TextFolder))
+    if sounds > images:
+        return AudioFolder
+    return TextFolder if texts > 2 * images and texts > len(files) / 2 and len(folders) > 1 else ImageFolder
 
 
 def _with_kinds(files: list[str]) -> dict[str, str]:
@@ -106,15 +130,15 @@ def _holds_records(folder: str) -> bool:
 
 
 def _suits(folder: str, kind: str) -> bool:
-    if kind == "image_folder":
+    if kind.endswith("_folder"):
         return any(entries(folder).values())
     return kind == "parquet" or kind in _with_kinds(list(walk(folder))).values()
 
 
-def _is_class(folder: str) -> bool:
+def _is_class(folder: str, medium: type[ClassFolders]) -> bool:
     name = file_name(folder)
     is_store = name.lower() in _NOT_CLASSES or not _SPLIT_WORDS.keys().isdisjoint(_words(name))
-    return not is_store and any(map(is_image, walk(folder)))
+    return not is_store and any(map(medium.holds, walk(folder)))
 
 
 def _words(name: str) -> list[str]:

@@ -8,6 +8,8 @@ import numpy as np
 
 from pipeline_cli.diagnostics import install_hint, notices
 from pipeline_cli.frameworks import has_pretrained
+from pipeline_cli.plan.features import is_free_text
+from pipeline_cli.starter.dates import add_calendar
 from pipeline_cli.starter.draft import Draft
 from pipeline_cli.tables.columns import factorize
 from pipeline_cli.tables.table import Table
@@ -17,6 +19,8 @@ BACKBONE = "hf://timm/resnet18.a1_in1k"
 _MOST_PHOTOS, _SMALLEST_PHOTO = 20_000, 96
 _FEWEST_FOR_BINS, _MOST_CODES, _RECORDS_PER_CODE = 2000, 1000, 20
 _MOST_BINS, _RECORDS_PER_BIN, _BINS_IN_ALL = 128, 250, 2048
+# Fewer may well be a name or an address.
+_FEWEST_WORDS = 4
 _CODE_WORDS = re.compile(
     r"hour|hr|weekday|dayofweek|dow|wday|month|mnth|season|quarter|weekofyear|zip|zipcode|postcode|code|type|category|id"
 )
@@ -36,9 +40,19 @@ def takes_pretrained(table: Table, side: int) -> bool:
 
 def choose_for_table(draft: Draft, table: Table, target: str) -> int:
     """Returns the size of a batch."""
-    dropped = [name for step, _ in draft.steps if isinstance(step, dict) for name in step.get("drop", ())]
-    if codes := [name for name in table.fields if name not in (target, *dropped) and _is_code(table, name)]:
+    dropped = draft.dropped
+    codes = [name for name in table.fields if name not in (target, *dropped) and _is_code(table, name)]
+    texts = [name for name in free_texts(table, target) if name not in dropped]
+    for name in texts:
+        options = {"field": name, "min_count": 2} | (
+            {"into": f"{name}_tokens"} if texts[1:] or "tokens" in table.fields else {}
+        )
+        draft.steps.append(({"tokenize": options}, "free text, as words"))
+    if codes := [*codes, *add_calendar(draft, table)]:
         draft.steps.append(({"categorize": codes}, "these numbers are names, not amounts"))
+    if texts:
+        draft.train["epochs"] = 20
+        return 32 if table.length < 20_000 else 128
     if table.length < _FEWEST_FOR_BINS:
         draft.train["epochs"] = 100
         return 32
@@ -50,11 +64,21 @@ def choose_for_table(draft: Draft, table: Table, target: str) -> int:
     return 256 if table.length > 10_000 else 64
 
 
+def free_texts(table: Table, target: str) -> list[str]:
+    singles = [name for name, about in table.fields.items() if about.kind == "value" and not about.shape]
+    return [
+        name
+        for name in singles
+        if name != target and is_free_text(table.columns[name], np.arange(table.length), words=_FEWEST_WORDS)
+    ]
+
+
 def _is_code(table: Table, name: str) -> bool:
     """By its name, since nothing in the values tells an hour of the day from a number of hours."""
     about, words = table.fields[name], [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
     if (
         not about.is_integer
+        or about.kind == "date"
         or about.shape
         or not any(map(_CODE_WORDS.fullmatch, ["".join(words), *words[-1:], *words[:1]]))
     ):

@@ -12,6 +12,7 @@ from pipeline_cli.expressions.parse import field_term, finite_test, presence_tes
 from pipeline_cli.plan.identifiers import why_identifier
 from pipeline_cli.plan.leaks import find_leaks
 from pipeline_cli.starter.draft import Draft
+from pipeline_cli.starter.modelling import free_texts
 from pipeline_cli.tables.columns import factorize, is_missing
 from pipeline_cli.tables.table import Table
 from pipeline_cli.transforms.multi_hot import WRITTEN_LIST
@@ -93,11 +94,14 @@ def _respell(draft: Draft, target: str, trained: set[str], everywhere: set[str])
 
 
 def leave_out_leaks(draft: Draft, table: Table, target: str, rows: np.ndarray, *, is_class: bool) -> None:
-    fields = [name for name, about in table.fields.items() if about.kind == "value" and name != target]
+    fields = [
+        name for name, about in table.fields.items() if about.kind == "value" and name not in (target, *draft.dropped)
+    ]
     trained = table.splits["train"] if table.splits else rows
     singles = {name: table.columns[name] for name in fields if table.fields[name].shape == ()}
+    texts = free_texts(table, target)
     for name, column in list(singles.items()):
-        if why := why_identifier(table, name, column, trained, is_alone=len(fields) == 1):
+        if name not in texts and (why := why_identifier(table, name, column, trained, is_alone=len(fields) == 1)):
             draft.cautions.append(f"'{name}' is no feature, since {why}.")
             del singles[name]
     left = {name for name in fields if name in singles or table.fields[name].shape != ()}

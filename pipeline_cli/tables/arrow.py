@@ -39,7 +39,7 @@ def strings_to_arrow(words: Sequence[str]) -> pa.Array:
 def among(strings: pa.Array, words: Sequence[str]) -> np.ndarray:
     import pyarrow.compute as pc
 
-    return to_numpy(pc.is_in(strings, strings_to_arrow(words)))
+    return to_numpy(pc.is_in(strings, strings_to_arrow(words).cast(strings.type)))
 
 
 def matches(strings: pa.Array, pattern: str) -> np.ndarray:
@@ -54,6 +54,18 @@ def string_buffers(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     width = np.int64 if strings.type in (pa.large_string(), pa.large_binary()) else np.int32
     offsets = np.frombuffer(bounds, width)[strings.offset : strings.offset + len(strings) + 1]
     return offsets, np.frombuffer(data or b"", np.uint8)[: offsets[-1]]
+
+
+def from_text(text: Text) -> pa.Array:
+    """Its words. Those that lie end to end are not copied."""
+    if not (len(text.starts) and text.data.is_at_hand and (text.starts[1:] == text.ends[:-1]).all()):
+        return strings_to_arrow([word.decode(errors="replace") for word in text.words()])
+    buffers = [
+        None,
+        pa.py_buffer(np.append(text.starts, text.ends[-1]).astype(np.int64)),
+        pa.py_buffer(text.data.whole()),
+    ]
+    return pa.Array.from_buffers(pa.large_string(), len(text.starts), buffers)
 
 
 def to_text(codes: np.ndarray, words: pa.Array) -> Text:

@@ -13,6 +13,7 @@ import numpy as np
 
 from pipeline_cli.locations.contents import Content
 from pipeline_cli.schema import Label
+from pipeline_cli.store.fingerprints import digest, digest_array
 from pipeline_cli.store.mapping import guard_of
 
 
@@ -187,6 +188,12 @@ class Text:
 Column = Dense | Text
 
 
+def digest_column(column: Column) -> str:
+    if isinstance(column, Dense):
+        return digest(column.dtype.name, len(column), digest_array(column.whole()))
+    return digest([digest_array(it) for it in (column.codes, column.starts, column.ends, column.data.whole())])
+
+
 def to_bytes(value: str | bytes) -> bytes:
     return value if isinstance(value, bytes) else value.encode(errors="surrogateescape")
 
@@ -200,6 +207,10 @@ def to_label(value: Any) -> Label:
 
 def objects(values: Sequence[object]) -> np.ndarray:
     return np.fromiter(values, object, len(values))
+
+
+def at_rows(column: Column, rows: np.ndarray) -> Column:
+    return column.recoded(column.codes[rows]) if isinstance(column, Text) else Dense(column.take(rows))
 
 
 def join(columns: Sequence[Column], dtype: str | None = None) -> Column:

@@ -9,7 +9,8 @@ import numpy as np
 
 from pipeline_cli.diagnostics import Diagnostic, quoted
 from pipeline_cli.schema import Field, Schema
-from pipeline_cli.tables.columns import Column, Text, to_label
+from pipeline_cli.tables.columns import Column, Text, at_rows, to_label
+from pipeline_cli.tables.dates.zones import date_text
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,36 @@ class Table:
         fields = {other: about for other, about in self.fields.items() if other != name}
         return replace(self, fields=fields, columns={other: self.columns[other] for other in fields})
 
+    def only(self, kept: np.ndarray) -> Table:
+        """With just these rows, which come in order."""
+        origins, is_kept = self.origins, np.zeros(self.length, bool)
+        is_kept[kept] = True
+        if origins:
+            sizes = np.diff(np.searchsorted(kept, np.cumsum([0, *origins.sizes]))).tolist()
+            names = origins.names and origins.names.recoded(origins.names.codes[kept])
+            origins = Origins(origins.files, sizes, origins.rows()[kept], names)
+        return replace(
+            self,
+            columns={name: at_rows(column, kept) for name, column in self.columns.items()},
+            length=len(kept),
+            origins=origins,
+            splits=self.splits and {name: np.searchsorted(kept, it[is_kept[it]]) for name, it in self.splits.items()},
+        )
+
+    def without(self, faults: Mapping[int, Diagnostic]) -> Table:
+        """With the records at these positions as faults."""
+        if not faults:
+            return self
+        table = self.only(np.delete(np.arange(self.length), list(faults)))
+        return replace(table, faults=[*self.faults, *(faults[position] for position in sorted(faults))])
+
     def value(self, name: str, position: int) -> object:
         return to_label(self.columns[name].take(np.array([position]))[0])
+
+    def shown(self, name: str, position: int) -> object:
+        """The value, with a date as text."""
+        value, zone = self.value(name, position), self.fields[name].zone
+        return date_text(value, zone) if zone and isinstance(value, int) else value
 
     def locate(self, position: int) -> tuple[str | None, int | None]:
         """The file and row that a message about this record should name."""
@@ -82,6 +111,10 @@ class Table:
             if path:
                 return path, None
         return self.origins.find(position) if self.origins else (None, position + 1)
+
+    def row_fault(self, position: int, code: str, message: str, hint: str | None = None) -> Diagnostic:
+        """At the table's own row, even if that names a file."""
+        return replace(self, fields={} if self.origins else self.fields).fault(position, code, message, hint)
 
     def fault(self, position: int, code: str, message: str, hint: str | None = None) -> Diagnostic:
         file, row = self.locate(position)

@@ -57,6 +57,8 @@ class Body:
     own_activation: str | None = None
     # More arguments for a dense output layer.
     arguments: Mapping[str, Any] = field(default_factory=dict)
+    # For a forecast, the standardised value to which it adds.
+    level: Tensor | None = None
 
     def dense(self, width: int, activation: str | None) -> Tensor:
         from keras import layers
@@ -176,6 +178,10 @@ class Task(ABC):
     @abstractmethod
     def baseline(self) -> np.ndarray:
         """The output that is best without looking at a record."""
+
+    def as_outputs(self, targets: np.ndarray) -> np.ndarray | None:
+        """What a model that was sure of these targets would give, with NaN for a missing one."""
+        return None
 
     def tuned(self, targets: np.ndarray, outputs: np.ndarray) -> Self:
         """With the thresholds that `auto` asks for."""

@@ -167,6 +167,11 @@ class Classification(Task):
     def baseline(self) -> np.ndarray:
         return np.array(self.goal.counts) / sum(self.goal.counts or ())
 
+    def as_outputs(self, targets: np.ndarray) -> np.ndarray:
+        """Not wholly sure, or one change of class would make the loss endless."""
+        is_given = _indices(targets)[:, None] == np.arange(len(self.goal.classes))
+        return np.where(is_given.any(1, keepdims=True), 0.9 * is_given + 0.1 * self.baseline(), np.nan)
+
     def tuned(self, targets: np.ndarray, outputs: np.ndarray) -> Self:
         return self.with_goal(thresholds=[best_threshold(_indices(targets) == 1, outputs[:, 1])])
 

@@ -86,6 +86,8 @@ class Regression(Task):
             raise Mistake("model-error", message)
         is_output = body.own_activation is not None and body.tensor.shape[1:] == self.output_shape
         standard = body.tensor if is_output else body.dense(self.output_shape[0], None)
+        if body.level is not None:
+            standard = layers.Add(dtype="float32")([standard, body.level])
         return layers.Rescaling(self.goal.deviation, self.goal.mean, dtype="float32")(standard)
 
     def _shaped(self, targets: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
@@ -123,6 +125,9 @@ class Regression(Task):
 
     def baseline(self) -> np.ndarray:
         return np.ravel(self.goal.mean)
+
+    def as_outputs(self, targets: np.ndarray) -> np.ndarray:
+        return _in_rows(targets).astype(np.float32)
 
     def _numbered(self, name: str, values: np.ndarray) -> dict[str, Cells]:
         rows = values.reshape(len(values), *self.output_shape).T

@@ -41,8 +41,20 @@ class Feed:
         self._dataset = dataset_of(
             program, lambda: next(self._places), lambda record: (*finish(record, tensors), record[KEY]), whole=False
         )
+        model = train.model if (train := engine.planner.spec.document.train) else None
+        self._paddings = {
+            name: about.blank
+            for name, about in plan.result.schema.fields.items()
+            if about.kind == "tokens" and (model is None or model.any_length)
+        }
         fields = plan.result.schema.fields.values()
-        if scoring and all(it.is_static for it in fields) and sum(it.nbytes for it in fields) <= _SMALL_RECORD_BYTES:
+        # A text is small, but what a model makes of it is not.
+        if (
+            scoring
+            and not any(about.kind == "tokens" for about in fields)
+            and all(it.is_static for it in fields)
+            and sum(it.nbytes for it in fields) <= _SMALL_RECORD_BYTES
+        ):
             self._dataset = self._dataset.rebatch(_SCORING_RECORDS)
 
     @property
@@ -69,6 +81,12 @@ class Feed:
         return itertools.takewhile(lambda batch: len(batch[-1]), self._passes)
 
     def widened(self, features: Record, keys: Any) -> Record:
-        """Runs the steps that were left to the model's device."""
+        """Runs the steps that were left to the model's device, and cuts the padding that all texts have."""
         record = in_graph(self._on_device, features | {KEY: keys}, self.plan.seed)
+        record |= {name: _trimmed(record[name], it) for name, it in self._paddings.items() if name in features}
         return {name: record[name] for name in features}
+
+
+def _trimmed(tokens: Any, padding: float) -> Any:
+    is_used = tf.cast(tf.reduce_any(tokens != padding, 0), tf.int32)
+    return tokens[:, : tf.reduce_max(tf.concat([[1], is_used * tf.range(1, tf.size(is_used) + 1)], 0))]

@@ -12,8 +12,8 @@ import numpy as np
 from pipeline_cli.images.boxes import about_centre
 from pipeline_cli.options import Share, option
 from pipeline_cli.schema import Field
+from pipeline_cli.transforms.crops import Range, cut, random_window
 from pipeline_cli.transforms.image_base import Change, ImageStep
-from pipeline_cli.transforms.windows import Range, cut, random_window
 
 
 class RandomFlip(ImageStep):
@@ -63,7 +63,7 @@ class RandomRotate(ImageStep):
     def change(self, about: Field) -> Change:
         from pipeline_cli.images.geometry import rotated
 
-        turn = functools.partial(rotated, fill=self.fill, is_mask=about.kind == "mask", blank=about.blank)
+        turn = functools.partial(rotated, fill=self.fill, is_mask=about.kind == "mask", blank=int(about.blank))
         return lambda image, draws, out: turn(image, self._angle(draws), out=out)
 
 

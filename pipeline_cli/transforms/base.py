@@ -16,6 +16,8 @@ from pipeline_cli.transforms.blocks import Allocator, Block, Stream
 from pipeline_cli.transforms.flow import Flow
 from pipeline_cli.transforms.kernels import Kernel
 
+# The split of new records that are to be predicted.
+PREDICT = "predict"
 # Reads one pass of what comes before a step.
 Pass = Callable[[], Iterator[Block]]
 
@@ -57,6 +59,8 @@ class Traits:
     persists: bool = False
     # The field that names the files that it opens.
     opens: str | None = None
+    # The columns of the index in which its kernel looks up other records.
+    looks_up: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,8 @@ class Scope:
     skip_errors: bool = False
     # The fields that `train` predicts, each with the class that it ignores.
     targets: Mapping[str, int | None] = field(default_factory=dict)
+    # The field that divides the splits by time.
+    order_by: str | None = None
     # What `learn` returned.
     learned: Any = None
 
@@ -147,6 +153,10 @@ class Step(Options):
     def declare(self, flow: Flow) -> Flow:
         """The stream with what this step says of its fields. That holds also in splits where it does not apply."""
         return flow
+
+    def preceded_by(self, flow: Flow, scope: Scope) -> Step | None:
+        """A step that must choose or order the records for it. Raises Mistake."""
+        return None
 
     def settled(self, flow: Flow) -> Self:
         """The step with any options filled in that follow from its input."""

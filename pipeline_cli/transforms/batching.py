@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 
 from pipeline_cli.diagnostics import Mistake
-from pipeline_cli.options import Positive, Scalar, option
-from pipeline_cli.schema import UNBOUNDED, Count, Field, shape_text
-from pipeline_cli.transforms.base import Node, Running, Scope, Step, Traits
+from pipeline_cli.options import Name, Positive, Scalar, option
+from pipeline_cli.schema import SEQUENCES, UNBOUNDED, Count, Field, shape_text
+from pipeline_cli.transforms.base import PREDICT, Node, Running, Scope, Step, Traits
 from pipeline_cli.transforms.blocks import (
     EPOCH_SHIFT,
     KEY,
@@ -25,6 +25,7 @@ from pipeline_cli.transforms.blocks import (
     pieces,
     uniform_runs,
 )
+from pipeline_cli.transforms.by_length import ByLength
 from pipeline_cli.transforms.flow import Flow
 from pipeline_cli.transforms.kernels import BadRecord
 
@@ -45,13 +46,34 @@ class Batch(Step):
         "Pad fields with zeros to the batch's largest shape, or to the shapes given by field.", False
     )
     pad_values: dict[str, Scalar] = option(
-        "Fields that are always padded, and with what. Boxes get -1, and their classes -1 or empty text.", {}
+        "Fields that are always padded, and with what. Boxes get -1, and their classes -1 or empty text. "
+        "Tokens get their padding, and sounds get silence.",
+        {},
+    )
+    by_length: Name | None = option(
+        "A field whose length varies. Records of like length then share a batch, so that little is padding.", None
     )
 
     def settled(self, flow: Flow) -> Self:
         lists = {name: about for name, about in flow.schema.fields.items() if about.kind in ("boxes", "per_box")}
-        values = {name: "" if it.is_text else -1 if _is_signed(it) else 0 for name, it in lists.items()}
-        return self.model_copy(update={"pad_values": values | self.pad_values}) if lists else self
+        values: dict[str, Scalar] = {
+            name: "" if it.is_text else -1 if _is_signed(it) else 0 for name, it in lists.items()
+        }
+        for name, about in flow.schema.fields.items():
+            if not about.is_static and (about.kind in SEQUENCES or name == self.by_length):
+                values.setdefault(name, "" if about.is_text else about.blank)
+        return self.model_copy(update={"pad_values": values | self.pad_values}) if values else self
+
+    def preceded_by(self, flow: Flow, scope: Scope) -> Step | None:
+        if self.by_length is None:
+            return None
+        about = flow.schema.need(self.by_length, ("by_length",))
+        if flow.batch or (about.is_static and not (about.is_text and not about.shape)):
+            hints = {"tokens": "Give `tokenize` the option `pad: false`.", "value": None}
+            hint = hints.get(about.kind, "Leave `seconds` out of `decode`." if about.rate else None)
+            raise Mistake("invalid-value", f"'{self.by_length}' is {about} in every record", hint, ("by_length",))
+        # Predictions come in the order of their input.
+        return None if scope.split == PREDICT else ByLength(field=self.by_length, size=self.size)
 
     def drops(self, scope: Scope) -> bool:
         return self.drop_remainder and scope.split == "train"

@@ -125,6 +125,7 @@ class Cast(MappingStep):
                 raise Mistake(
                     "invalid-value", f"'{name}' is a float, with no single spelling as text", at=("fields", name)
                 ) from mistake
+            about = about if dtype == "int64" else about.undated()
             fields[name] = replace(about, dtype=dtype, classes=None if dtype == "string" else about.classes)
             if column:
                 index[name] = column

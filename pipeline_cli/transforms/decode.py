@@ -3,6 +3,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -12,29 +13,34 @@ import numpy as np
 from pydantic import SerializeAsAny, model_validator
 
 from pipeline_cli.codecs import mask, npy, raw, text
-from pipeline_cli.diagnostics import Mistake
+from pipeline_cli.diagnostics import Mistake, install_hint
 from pipeline_cli.images.colors import Color, to_rgb
 from pipeline_cli.locations.access import expect, read_bytes
 from pipeline_cli.locations.addresses import is_remote, joined
-from pipeline_cli.options import Name, Positive, invalid, option
+from pipeline_cli.options import Encoding, Name, Positive, Weight, invalid, option
 from pipeline_cli.schema import DType, Field
+from pipeline_cli.sounds.files import is_sound
 from pipeline_cli.store.fingerprints import library_versions
+from pipeline_cli.transforms.audio.decoding import SoundReading, common_rate, has_audio
 from pipeline_cli.transforms.base import Node, Pass, Scope, Step, Traits, map_traits, refuse_after_batch
 from pipeline_cli.transforms.blocks import Block, Record, elements, sliced
+from pipeline_cli.transforms.crops import CenterCrop, RandomCrop, RandomResizedCrop, Resize, WindowStep, cut
 from pipeline_cli.transforms.flow import Flow
 from pipeline_cli.transforms.kernels import BadRecord, RecordFunction, RecordKernel, conformed
-from pipeline_cli.transforms.windows import CenterCrop, RandomCrop, RandomResizedCrop, Resize, WindowStep, cut
 
 if TYPE_CHECKING:
     from pipeline_cli.codecs.image import ImageCodec
 
 _ARRAYS_SAMPLED, _FILES_AHEAD = 64, 256
 _IMAGE_DECODERS = ("opencv-python-headless", "pillow", "pillow-heif", "simplejpeg")
+_DECODERS = {"image": _IMAGE_DECODERS, "mask": _IMAGE_DECODERS, "audio": ("soundfile", "soxr")}
 _TYPES = {
     "image": (None, "uint8", "uint16", "float32"),
     "mask": (None, "uint8", "uint16", "int32", "int64"),
     "text": (None, "string"),
+    "audio": (None, "float32"),
 }
+_FORMAT_OF = {"sample_rate": "audio", "seconds": "audio", "offset": "audio", "encoding": "text"}
 
 
 class Decode(Step):
@@ -43,11 +49,13 @@ class Decode(Step):
     name = "decode"
     main = "format"
 
-    format: Literal["image", "mask", "npy", "raw", "text"] = option(
-        "What the bytes hold. A `mask` gives class indices, and follows its image from here on.", "image"
+    format: Literal["image", "mask", "audio", "npy", "raw", "text"] = option(
+        "What the bytes hold. A `mask` gives class indices, and follows its image from here on. "
+        "`audio` is mono float32 from -1 to 1, and needs the `audio` extra.",
+        "image",
     )
     field: Name = option("The field with the path, or with the bytes.", "path")
-    into: Name | None = option("The field to write. By default `image`, a mask's own field, or `data`.", None)
+    into: Name | None = option("The field to write. By default `image`, `audio`, a mask's own field, or `data`.", None)
     channels: Literal[1, 3, 4] = option("Grey, RGB or RGBA.", 3)
     dtype: DType | None = option("For images uint8, uint16 or float32; a 16-bit image needs one. Raw is uint8.", None)
     shape: list[Positive | None] | None = option("The shape of an `npy` or `raw` array; `null` varies.", None)
@@ -58,6 +66,12 @@ class Decode(Step):
     values: mask.Values | None = option("For a mask, each class's stored value, or a class for each value.", None)
     colors: mask.Colors | None = option("For a mask, each class's colour, or a class for each colour.", None)
     fast: bool = option("Decode a JPEG only as finely as the next resize or crop needs. This changes pixels.", False)
+    sample_rate: Positive | None = option(
+        "For audio, the rate in Hz to resample to. Without it, all must agree.", None, ge=100, le=10**6
+    )
+    seconds: float | None = option("For audio, the length to cut or pad to. No more is read.", None, gt=0, le=86400)
+    offset: Weight | str | None = option("For audio, the seconds to pass over, or a field that holds them.", None)
+    encoding: Encoding | None = option("For text, its encoding. By default UTF-8.", None)
     root: str | None = option("The folder that relative paths start from. By default, the spec's own.", None)
 
     @model_validator(mode="after")
@@ -65,8 +79,11 @@ class Decode(Step):
         allowed = _TYPES.get(self.format)
         if self.dtype not in allowed if allowed else self.dtype == "string":
             raise invalid(f"the format '{self.format}' cannot give {self.dtype}", at=("dtype",))
-        if self.shape is not None and self.format in ("image", "mask", "text"):
+        if self.shape is not None and self.format not in ("npy", "raw"):
             raise invalid("'shape' is for the formats npy and raw", "Use `resize` for images.", at=("shape",))
+        for key, format in _FORMAT_OF.items():
+            if getattr(self, key) is not None and self.format != format:
+                raise invalid(f"'{key}' is for the format {format}", f"Add `format: {format}`.", at=(key,))
         if self.background is not None and (self.format != "image" or self.palette == "indices"):
             raise invalid("'background' is for images that are read as colours", at=("background",))
         for key in (key for key in ("colors", "values") if getattr(self, key) is not None):
@@ -77,7 +94,7 @@ class Decode(Step):
         return self
 
     def fingerprint(self) -> object:
-        return [super().fingerprint(), library_versions(*_IMAGE_DECODERS) if self.is_picture else None]
+        return [super().fingerprint(), library_versions(*_DECODERS.get(self.format, ()))]
 
     @property
     def is_picture(self) -> bool:
@@ -85,7 +102,7 @@ class Decode(Step):
 
     @property
     def output(self) -> str:
-        return self.into or {"image": "image", "mask": self.field}.get(self.format, "data")
+        return self.into or {"image": "image", "audio": "audio", "mask": self.field}.get(self.format, "data")
 
     def result(self, scope: Scope) -> Field:
         declared = None if self.shape is None else tuple(self.shape)
@@ -99,6 +116,8 @@ class Decode(Step):
             found = scope.learned or {"dtype": None, "shape": None}
             shape = None if found["shape"] is None else tuple(found["shape"])
             return Field(self.dtype or found["dtype"], shape if declared is None else declared)
+        if self.format == "audio":
+            return self.sound_reading(scope).field
         if self.format == "raw":
             return Field(self.dtype or "uint8", (None,) if declared is None else declared)
         return Field("string")
@@ -110,12 +129,16 @@ class Decode(Step):
             raise Mistake("invalid-value", f"'{self.field}' is {about}, not a path or bytes", at=("field",))
         if self.format == "mask" and self.output == "path":
             raise Mistake("missing-key", "a mask needs the field with its path", "Add `field: mask`.", ("format",))
+        if isinstance(self.offset, str) and (
+            (start := flow.schema.need(self.offset, ("offset",))).is_text or start.shape
+        ):
+            raise Mistake("invalid-value", f"'{self.offset}' is {start}, not a number of seconds", at=("offset",))
         after = flow.writing({self.output: self.result(scope)}).with_followers_bound()
         return after.thinned() if scope.skip_errors else after
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         return map_traits(
-            [self.field],
+            [self.field, *([self.offset] if isinstance(self.offset, str) else [])],
             [self.output],
             may_fail=True,
             may_drop=scope.skip_errors,
@@ -159,6 +182,13 @@ class Decode(Step):
         ground = None if self.background is None else to_rgb(self.background)
         return ImageCodec(self.channels, self.dtype, self.palette == "indices", ground)
 
+    def sound_reading(self, scope: Scope) -> SoundReading:
+        return SoundReading.of(self.sample_rate, self.seconds, scope)
+
+    def prepare(self) -> None:
+        if self.format == "audio" and not has_audio():
+            raise Mistake("missing-library", "sounds need another library", install_hint("audio"), ("format",))
+
     def codec(self, scope: Scope) -> Callable[[bytes], np.ndarray | bytes]:
         """Raises ValueError with the cause."""
         about = self.result(scope)
@@ -168,25 +198,32 @@ class Decode(Step):
             return mask.MaskCodec(str(about.dtype), self.values, self.colors)
         if self.format == "npy":
             return lambda content: conformed(self.output, npy.decode(content), about)
-        return text.decode if self.format == "text" else functools.partial(raw.decode, about=about)
+        if self.format == "text":
+            return functools.partial(text.decode, encoding=self.encoding)
+        return functools.partial(raw.decode, about=about)
 
     def adds(self) -> list[str]:
         return [self.output]
 
     def learns(self) -> Literal["types"] | None:
-        return "types" if self.format == "npy" else None
+        return "types" if self.format == "npy" or (self.format == "audio" and not self.sample_rate) else None
 
     def learn(self, flow: Flow) -> Any:
         sample = self.inputs_to_read(flow, np.arange(flow.length or 0), _ARRAYS_SAMPLED)
-        return self._array_type(source for _, source in sample)
+        return self._common_type(source for _, source in sample)
 
     def learn_by_running(self, flow: Flow, blocks: Pass) -> Any:
         sample = elements(sliced(blocks(), slice(_ARRAYS_SAMPLED)))
-        if found := self._array_type(self.locate(record[self.field], flow) for record in sample):
+        if found := self._common_type(self.locate(record[self.field], flow) for record in sample):
             return found
-        raise Mistake("unreadable-file", f"none of the first values of '{self.field}' is a readable .npy file")
+        what = "sound" if self.format == "audio" else ".npy file"
+        hint = "`pipe audit` says what is wrong with each."
+        raise Mistake("unreadable-file", f"none of the first values of '{self.field}' is a readable {what}", hint)
 
-    def _array_type(self, sources: Iterator[str | bytes]) -> dict[str, Any] | None:
+    def _common_type(self, sources: Iterator[str | bytes]) -> dict[str, Any] | None:
+        if self.format == "audio":
+            return common_rate(sources)
+
         def arrays() -> Iterator[Any]:
             for source in sources:
                 with contextlib.suppress(OSError, ValueError, EOFError):
@@ -196,8 +233,13 @@ class Decode(Step):
         return npy.common_type(arrays())
 
     def kernel(self, node: Node, seed: int) -> RecordKernel:
-        codec = self.codec(node.scope)
-        run = self._reading(node, lambda content, *_: codec(content))
+        if self.format == "audio":
+            sound, offset = self.sound_reading(node.scope), self.offset
+            start = operator.itemgetter(offset) if isinstance(offset, str) else lambda _: offset or 0
+            run = self._reading(node, lambda source, record, _, out: sound(source, float(start(record)), out))
+        else:
+            codec = self.codec(node.scope)
+            run = self._reading(node, lambda source, *_: codec(content_of(source)))
         return RecordKernel(lambda _: run, self._expecting(node))
 
     def _expecting(self, node: Node) -> Callable[[Block], None]:
@@ -207,15 +249,19 @@ class Decode(Step):
 
         return start_fetching
 
-    def _reading(self, node: Node, decode: Callable[[bytes, int, np.ndarray | None], Any]) -> RecordFunction:
+    def _reading(
+        self, node: Node, decode: Callable[[str | bytes, Record, int, np.ndarray | None], Any]
+    ) -> RecordFunction:
         field, output, root, is_file = self.field, self.output, self.root, node.traits.opens is not None
 
         def run(number: int, record: Record, places: Record) -> None:
             path = path_of(root, record[field]) if is_file else None
             try:
-                record[output] = decode(content_of(record[field] if path is None else path), number, places.get(output))
+                record[output] = decode(record[field] if path is None else path, record, number, places.get(output))
             except (ValueError, TypeError) as error:
-                raise BadRecord(str(error), "unreadable-file", file=path if record[field] else None) from None
+                is_misread = self.is_picture and path and is_sound(path)
+                cause = "this is a sound, which `decode: audio` reads" if is_misread else str(error)
+                raise BadRecord(cause, "unreadable-file", file=path if record[field] else None) from None
 
         return run
 
@@ -251,8 +297,10 @@ class DecodeWindow(Decode):
         step, codec, about = self.window, self.image_codec(), self.result(node.scope)
         draw, change, finish = step.drawing(seed, self.window_id), step.change(about), step.finish(about)
 
-        def decode(draws: Sequence[Any], content: bytes, number: int, out: np.ndarray | None) -> np.ndarray:
-            if size := upright_size(content):
+        def decode(
+            draws: Sequence[Any], source: str | bytes, _: Record, number: int, out: np.ndarray | None
+        ) -> np.ndarray:
+            if size := upright_size(content := content_of(source)):
                 box = step.window(*size, draws[number]) or (0, 0, *size)
                 spare = min(box[2] // step.size[0], box[3] // step.size[1])
                 shrink = max(ratio for ratio in (1, 2, 4, 8) if ratio <= max(spare, 1))

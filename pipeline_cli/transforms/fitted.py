@@ -21,8 +21,9 @@ from pipeline_cli.schema import Field, Label, comparable
 from pipeline_cli.tables.columns import Column, Dense, Text, factorize, natural_key, objects, to_bytes, to_label
 from pipeline_cli.transforms.base import FieldsStep, Node, Pass, Scope, Traits, map_traits
 from pipeline_cli.transforms.blocks import KEY, Block, in_multiples, pieces
-from pipeline_cli.transforms.flow import Flow
+from pipeline_cli.transforms.flow import Flow, LazyColumn
 from pipeline_cli.transforms.kernels import BadRecord, BlockKernel, Room
+from pipeline_cli.transforms.time.series import Windows
 
 _CHUNK_BYTES = 2**24
 _MOST_BYTES_IN_MEMORY = 2**27
@@ -57,7 +58,21 @@ class FittedStep(FieldsStep):
         self.infer(flow, Scope())
         if not flow.fits_on_index or not all(name in flow.index and about.is_static for name, about in self.each(flow)):
             return None
-        return {name: self._fit_column(about, flow.index[name](), flow.fit_rows) for name, about in self.each(flow)}
+        return {name: self._fit_rows(about, flow.index[name](), flow.fit_rows) for name, about in self.each(flow)}
+
+    def _fit_rows(self, about: Field, column: Column, rows: np.ndarray) -> Any:
+        """A row counts once, however many windows hold it."""
+        if not isinstance(column, Windows):
+            return self._fit_column(about, column, rows)
+        about = replace(about, shape=(about.shape or ())[1:], over_rows=False)
+        return self._fit_column(about, column.column, column.neighbours.covered(rows))
+
+    def _applied(self, lazy: LazyColumn, fit: Any) -> Column:
+        if not isinstance(column := lazy(), Windows):
+            return self._on_index(column, fit)
+        values = self._on_index(column.column, fit)
+        assert isinstance(values, Dense)
+        return Windows(values, column.neighbours)
 
     def learn_by_running(self, flow: Flow, blocks: Pass) -> Any:
         def chunks(name: str, about: Field) -> Iterator[np.ndarray]:
@@ -78,15 +93,17 @@ class FittedStep(FieldsStep):
                 fields[name] = self._after(name, about, fit, scope)
             except Mistake as mistake:
                 raise mistake.under("fields", number) from None
-            if fit is not None and name in flow.index and fields[name].shape == ():
-                index[name] = functools.partial(
-                    lambda column, fit: self._on_index(column(), fit), flow.index[name], fit
-                )
+            if fit is not None and name in flow.index and _holds_single_values(fields[name]):
+                index[name] = functools.partial(self._applied, flow.index[name], fit)
         return flow.writing(fields, index)
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         widens = any(about.is_image for _, about in self.each(flow))
         return map_traits(self.fields, self.fields, takes="batch", widens=widens)
+
+
+def _holds_single_values(about: Field) -> bool:
+    return about.shape is not None and len(about.shape) == about.over_rows
 
 
 class Fill(FittedStep):
@@ -145,7 +162,8 @@ def _median(chunks: Iterable[np.ndarray]) -> float:
 class Normalize(FittedStep):
     """Scales numbers to float32 with mean 0 and deviation 1 in training. Tensors go by their last axis.
 
-    A number that never varied in training is always 0, since a model has learnt nothing of it.
+    A window's rows share one mean and deviation. A number that never varied in training is always 0,
+    since a model has learnt nothing of it.
     """
 
     name = "normalize"
@@ -153,12 +171,21 @@ class Normalize(FittedStep):
     def _after(self, name: str, about: Field, fit: Any, scope: Scope) -> Field:
         if about.is_text:
             raise Mistake("invalid-value", f"'{name}' is text, which cannot be normalised", "Use `categorize`.")
+        if about.kind == "tokens":
+            raise Mistake("invalid-value", f"'{name}' holds the ids of tokens, which are no amounts")
+        about = about.undated()
+        if about.kind in ("audio", "spectrogram") and fit:
+            about = replace(about, blank=(about.blank - fit["mean"][0]) / fit["deviation"][0])
         kind = "image" if about.is_image else about.kind
         return replace(about, dtype="float32", kind=kind, scaled="normalize", classes=None, bounds=None)
 
     def _fit(self, about: Field, chunks: Iterable[np.ndarray]) -> dict[str, Any]:
         is_grey = about.is_image and len(about.shape or ()) == 2
-        width = about.shape[-1] if about.shape and not is_grey else None
+        width = (
+            about.shape[-1]
+            if about.shape and not (is_grey or _holds_single_values(about) or about.kind == "audio")
+            else None
+        )
         count, mean, squares = np.zeros((3, width or 1))
         for chunk in chunks:
             values = np.ma.masked_invalid(chunk.reshape(-1, width or 1).astype(np.float64), copy=False)
@@ -217,7 +244,14 @@ class Categorize(FittedStep):
         if self.one_hot and shape is not None:
             shape = (*shape, None if fit is None else len(fit) + (name not in scope.targets))
         dtype = "float32" if self.one_hot else "int64"
-        return Field(dtype, shape, classes=tuple(fit or ()), one_hot=self.one_hot, spelling=about.spelling)
+        return Field(
+            dtype,
+            shape,
+            classes=tuple(fit or ()),
+            one_hot=self.one_hot,
+            over_rows=about.over_rows,
+            spelling=about.undated().spelling,
+        )
 
     def _fit_column(self, about: Field, column: Column, rows: np.ndarray) -> Any:
         if about.shape:

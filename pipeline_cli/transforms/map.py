@@ -14,6 +14,7 @@ from pipeline_cli.expressions.terms import Term
 from pipeline_cli.frameworks import Tensor, import_tensorflow
 from pipeline_cli.options import FunctionName, Name, Names, Natural, Options, invalid, option
 from pipeline_cli.schema import DType, Field, field_from_json, field_to_json, shape_text
+from pipeline_cli.tables.dates.zones import UTC
 from pipeline_cli.transforms.base import Node, Pass, Scope, Traits, map_traits
 from pipeline_cli.transforms.blocks import KEY, Block, Record, concatenate, first_keys, length, pieces
 from pipeline_cli.transforms.columns import MappingStep
@@ -33,6 +34,16 @@ class Output(Options):
     main = "dtype"
     dtype: DType = option("Its type.")
     shape: list[Natural | None] = option("Its dimensions in one record; `null` for one that varies.", [])
+
+
+def _field_of(term: Term, flow: Flow) -> Field:
+    if term.op == "field":
+        return flow.schema.need(term.value) if term.zone else flow.schema.need(term.value).undated()
+    over_rows = bool(term.shape) and any(
+        about.over_rows and about.shape == term.shape for about in map(flow.schema.need, term.fields)
+    )
+    about = Field(term.dtype, term.shape, over_rows=over_rows)
+    return about if term.zone is None else replace(about, kind="date", zone=term.zone or UTC)
 
 
 class Map(MappingStep):
@@ -82,7 +93,7 @@ class Map(MappingStep):
                 term = terms[name] = parse(text, flow.schema)
             except Mistake as mistake:
                 raise mistake.under("fields", name) from None
-            about = flow.schema.need(term.value) if term.op == "field" else Field(term.dtype, term.shape)
+            about = _field_of(term, flow)
             if about.is_text and any(flow.schema.need(read).kind == "path" for read in term.fields & {name}):
                 about = replace(about, kind="path")
             column = index_column(term, flow)

@@ -79,7 +79,7 @@ class RandAugment(ImageStep):
             if (placement := self.placement(image.shape[0], image.shape[1], draws)) is None:
                 return image
             matrix = between_centres(np.linalg.inv(placement))
-            return warped(image, matrix, "constant", is_mask=is_mask, blank=about.blank, out=out)
+            return warped(image, matrix, "constant", is_mask=is_mask, blank=int(about.blank), out=out)
 
         return run
 

@@ -46,7 +46,11 @@ class Rescale(Step):
                 raise Mistake("invalid-value", f"'{name}' is text", "Decode or cast it first.", ("fields", number))
             ends = (0, np.iinfo(about.dtype).max) if about.dtype in ("uint8", "uint16") else about.bounds
             low, high = sorted(end * self.factor(about) + self.offset for end in ends or (0, 0))
-            written[name] = replace(about, dtype="float32", scaled="rescale", bounds=(low, high) if ends else None)
+            if about.kind in ("audio", "spectrogram"):
+                about = replace(about, blank=about.blank * self.factor(about) + self.offset)
+            written[name] = replace(
+                about.undated(), dtype="float32", scaled="rescale", bounds=(low, high) if ends else None
+            )
         return flow.writing(written)
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:

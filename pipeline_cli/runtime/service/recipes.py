@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -18,7 +19,7 @@ from pipeline_cli.schema import Count, Field, Schema
 from pipeline_cli.store.entries import Draft, Entry, read_entry
 from pipeline_cli.store.fingerprints import digest, library_versions
 from pipeline_cli.store.shelf import Store
-from pipeline_cli.tables.columns import Column, Text
+from pipeline_cli.tables.columns import Column, Text, digest_column
 from pipeline_cli.tables.stored import ColumnWriter, stored_column
 from pipeline_cli.transforms import STEPS
 from pipeline_cli.transforms.base import Node, Scope, Step, Traits
@@ -53,6 +54,10 @@ def write_recipe(plan: Plan, nodes: Sequence[Node], store: Store) -> bytes:
     # Each column by what decides its values.
     columns = {digest(plan.table.key, name): plan.table.columns[name] for name in plan.fields_read}
     columns |= {digest(keeping and keeping.key, number): named.column for number, named in enumerate(files)}
+    every = (*plan.stored, *nodes)
+    looked_up = [{name: node.before.index[name]() for name in node.traits.looks_up} for node in every]
+    keys = [{name: digest_column(column) for name, column in found.items()} for found in looked_up]
+    columns |= {named[name]: found[name] for named, found in zip(keys, looked_up, strict=True) for name in found}
     embedded, folders = Draft(), {}
     are_small = sum(it.nbytes for it in columns.values()) <= LARGEST_EMBEDDED
     for key, column in columns.items():
@@ -65,7 +70,7 @@ def write_recipe(plan: Plan, nodes: Sequence[Node], store: Store) -> bytes:
         "seed": plan.seed,
         "fields": _fields_to_json(plan.fields_read),
         "columns": {key: folders.get(key) for key in columns},
-        "nodes": [_node_to_json(node) for node in (*plan.stored, *nodes)],
+        "nodes": [_node_to_json(node) | {"index": named} for node, named in zip(every, keys, strict=True)],
         "stored": len(plan.stored),
         "keeping": keeping and asdict(keeping),
         "files": [(named.root, named.is_certain) for named in files],
@@ -97,19 +102,19 @@ def read_recipe(data: bytes) -> Recipe:
         raise refusal(
             "not-on-service", "a worker has another version of pipe", hint="Install the same on all machines."
         )
-    columns = []
+    by_key: dict[str, Column] = {}
     for key, folder in facts["columns"].items():
         if (entry := read_entry(Path(folder)) if folder else Entry(arrays, {}, {})) is None:
             hint = "Point PIPE_CACHE_DIR at a folder that the workers can read."
             raise refusal("not-on-service", "a worker cannot read this part of the store", folder, hint=hint)
-        columns.append(stored_column(entry, key))
-    fields, nodes = _fields_from_json(facts["fields"]), []
+        by_key[key] = stored_column(entry, key)
+    fields, nodes, columns = _fields_from_json(facts["fields"]), [], list(by_key.values())
     for described in facts["nodes"]:
-        if (node := _node_from_json(described)) is None:
+        if (node := _node_from_json(described, by_key)) is None:
             break
         nodes.append(node)
     stored = facts["stored"] if len(nodes) >= facts["stored"] else 0
-    files = [Files(column, *about) for column, about in zip(columns[len(fields) :], facts["files"], strict=True)]
+    files = [Files(column, *about) for column, about in zip(columns[len(fields) :], facts["files"], strict=False)]
     keeping = Keeping(**facts["keeping"]) if stored else None
     return Recipe(facts["seed"], fields, dict(zip(fields, columns, strict=False)), nodes, stored, keeping, files)
 
@@ -127,7 +132,7 @@ def _node_to_json(node: Node) -> dict[str, Any]:
     }
 
 
-def _node_from_json(data: Mapping[str, Any]) -> Node | None:
+def _node_from_json(data: Mapping[str, Any], columns: Mapping[str, Column]) -> Node | None:
     """None for a function whose code is missing here, or differs."""
     step = _KINDS[data["kind"]].rebuilt(data["options"])
     try:
@@ -137,6 +142,9 @@ def _node_from_json(data: Mapping[str, Any]) -> Node | None:
     except Mistake:
         return None
     before, after = (Flow(Schema(_fields_from_json(it)), Count(None), tuple(batch)) for it, batch in data["flows"])
+    before = before.writing(
+        {}, {name: functools.partial(columns.__getitem__, key) for name, key in data["index"].items()}
+    )
     sets = {name: frozenset(value) for name, value in data["traits"].items() if isinstance(value, list)}
     live = None if data["live"] is None else frozenset(data["live"])
     return Node(

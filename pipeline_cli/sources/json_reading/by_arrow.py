@@ -95,7 +95,7 @@ class ArrowParser:
         while pa.types.is_list(values.type):
             values = values.flatten()
         is_text = expected.is_text or tabulator.kinds.get(name, Kind()).field.is_text
-        is_text = is_text or bool(declared and (declared.dtype == "string" or isinstance(declared.default, str)))
+        is_text = is_text or bool(declared and (declared.read_as == "string" or isinstance(declared.default, str)))
         is_spelled = is_text and values.type != pa.string()
         if values.type == pa.float64() and (is_spelled or (np.abs(filled(values)) >= _LARGEST_FLOAT).any()):
             raise _Unlike

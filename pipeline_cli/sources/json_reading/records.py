@@ -16,8 +16,8 @@ from pipeline_cli import limits
 from pipeline_cli.diagnostics import Diagnostic, listing, quoted
 from pipeline_cli.schema import UNKNOWN, Field
 from pipeline_cli.sources.base import Reading
+from pipeline_cli.sources.declared import DeclaredColumn
 from pipeline_cli.sources.delimited.layout import MISSING
-from pipeline_cli.sources.grid import CsvColumn
 from pipeline_cli.tables.assembly import Chunk
 from pipeline_cli.tables.cells import Cells, Kind, spelling
 from pipeline_cli.tables.columns import Text
@@ -75,7 +75,7 @@ class _Sightings:
 class Tabulator:
     """Serves one pass over the files."""
 
-    declared: Mapping[str, CsvColumn]
+    declared: Mapping[str, DeclaredColumn]
     reading: Reading
     kinds: Mapping[str, Kind]
     # The keys that get no column, or None before all keys have been counted.
@@ -177,8 +177,8 @@ class Tabulator:
         if column and name not in self.reading.optional:
             if column.default is not None:
                 values = [column.default if value is None else value for value in values]
-            if column.dtype:
-                return _as_declared(name, values, column.dtype, column)
+            if column.read_as:
+                return _as_declared(name, values, column.read_as, column)
         if expected.dtype and not expected.is_text and not expected.shape and str in map(type, values):
             return _as_declared(name, values, expected.dtype, column)
         kind = self.kinds.get(name, Kind())
@@ -224,7 +224,7 @@ def keys_left_out(keys: list[str], file: str) -> Diagnostic:
 
 
 def _as_declared(
-    name: str, values: list[Any], dtype: str, column: CsvColumn | None
+    name: str, values: list[Any], dtype: str, column: DeclaredColumn | None
 ) -> Cells | dict[int, tuple[str, str | None]]:
     """Reads each value as the same cell of a CSV file would be read."""
     from pipeline_cli.sources.delimited.cell_types import Rule, type_column

@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import keras
+import numpy as np
 import tensorflow as tf
 from pydantic import PrivateAttr
 
 from pipeline_cli.frameworks import Tensor
+from pipeline_cli.plan.liveness import touches
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.plan.sequence import Listed
+from pipeline_cli.plan.supervision import Supervision
 from pipeline_cli.schema import Field
 from pipeline_cli.transforms.base import Node, Scope, Step, Traits, map_traits
+from pipeline_cli.transforms.decode import DecodeWindow
 from pipeline_cli.transforms.flow import Flow
 from pipeline_cli.transforms.kernels import BlockKernel
 
+_WIDTH_STEP, _TOKENS_AT_ONCE = 4, 2**11
+
 
 class Encode(Step):
-    """Puts a network's features in the place of an image."""
+    """Puts a network's features in the place of an image or a text."""
 
     name = "pretrained"
 
@@ -32,9 +39,10 @@ class Encode(Step):
     @classmethod
     def of(cls, field: str, encoder: keras.Model, digest: str) -> Encode:
         step = cls(field=field, width=encoder.output.shape[1], digest=digest)
-        signature = [tf.TensorSpec([None, None, None, *encoder.input.shape[3:]], encoder.input.dtype)]
+        shape = encoder.input.shape
+        signature = [tf.TensorSpec([None] * len(shape[:3]) + list(shape[3:]), encoder.input.dtype)]
         step._encode = tf.function(
-            lambda images: tf.cast(encoder(images, training=False), tf.float32), signature, autograph=False
+            lambda given: tf.cast(encoder(given, training=False), tf.float32), signature, autograph=False
         )
         return step
 
@@ -45,16 +53,31 @@ class Encode(Step):
         return map_traits([self.field], [self.field], takes="batch", costly=True, persists=True)
 
     def kernel(self, node: Node, seed: int) -> BlockKernel:
-        return BlockKernel(lambda block, _: {self.field: self._encode(block[self.field]).numpy()})
+        about = node.before.schema.fields[self.field]
+        encode = functools.partial(self._of_texts, about.blank) if about.kind == "tokens" else self._encode
+        return BlockKernel(lambda block, _: {self.field: np.asarray(encode(block[self.field]))})
+
+    def _of_texts(self, padding: float, tokens: np.ndarray) -> np.ndarray:
+        """A text's own length decides how much padding it keeps, so its neighbours do not change its features."""
+        lengths = ((tokens != padding) * np.arange(1, tokens.shape[1] + 1)).max(1, initial=1)
+        widths, vectors = -(-lengths // _WIDTH_STEP) * _WIDTH_STEP, np.empty((len(tokens), self.width), np.float32)
+        for width in np.unique(widths).tolist():
+            rows = np.flatnonzero(widths == width)
+            for part in np.array_split(rows, -(-len(rows) * width // _TOKENS_AT_ONCE)):
+                vectors[part] = self._encode(tokens[part, :width])
+        return vectors
 
 
-def steps_with_features(planner: Planner, encoders: Mapping[str, keras.Model], digest: str) -> dict[str, list[Listed]]:
-    """For the splits whose images are the same in every epoch, the spec's steps with the encoders among them."""
+def steps_with_features(
+    planner: Planner, supervision: Supervision, encoders: Mapping[str, keras.Model], digest: str
+) -> dict[str, list[Listed]]:
+    """For the splits whose inputs are the same in every epoch, the spec's steps with the encoders among them."""
     found: dict[str, list[Listed]] = {}
+    steps = supervision.with_early_steps(planner, planner.steps)
     for splits, choice in ((["train"], "train"), ([it for it in planner.rows if it != "train"], "eval")):
-        places = [_place(planner.plan(split), encoders) for split in splits]
+        places = [_place(planner.plan(split, steps), steps, encoders) for split in splits]
         if places and None not in places and not planner.spec.document.runtime.service:
-            place, steps = max(it or 0 for it in places), planner.steps
+            place = max(it or 0 for it in places)
             added = [
                 Listed(Encode.of(name, encoder, digest).model_copy(update={"splits": [choice]}), f"train:encode#{n}")
                 for n, (name, encoder) in enumerate(encoders.items())
@@ -63,17 +86,11 @@ def steps_with_features(planner: Planner, encoders: Mapping[str, keras.Model], d
     return found
 
 
-def _place(plan: Plan, images: Mapping[str, object]) -> int | None:
-    """After the last step that has to do with the images. None if that is a step on batches, or one is random."""
-    touching = [node for node in plan.nodes if _touches(node, images)]
+def _place(plan: Plan, steps: Sequence[Listed], fields: Collection[str]) -> int | None:
+    """After the last step that has to do with the fields. None if that is a step on batches, or one is random."""
+    places = {listed.id: place for place, listed in enumerate(steps)}
+    touching = [node for node in plan.nodes if touches(node, fields) and node.id in places]
     if any(node.traits.random or node.after.batch for node in touching):
         return None
     # A fast decode stands for the next step too.
-    return max(
-        (node.number + 1 + hasattr(node.step, "window") for node in touching if node.number is not None), default=0
-    )
-
-
-def _touches(node: Node, images: Mapping[str, object]) -> bool:
-    reads, writes = node.traits.reads, node.traits.writes
-    return reads is None or writes is None or not (reads | writes).isdisjoint(images)
+    return max((places[node.id] + 1 + isinstance(node.step, DecodeWindow) for node in touching), default=0)

@@ -36,7 +36,7 @@ from pipeline_cli.training.scoring.objective import Objective
 from pipeline_cli.training.scoring.scorer import Scorer
 from pipeline_cli.transforms.batching import Batch
 
-_RECORDS_SAMPLED = 50_000
+_RECORDS_SAMPLED, _BYTES_SAMPLED = 50_000, 2**26
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,9 @@ class Trainer:
         if end:
             ways = {split: (self.model, feed) for split, feed in self._feeds.items()}
             if network.backbone and network.rest:
-                found = steps_with_features(self.engine.planner, network.encoders, network.backbone.digest)
+                found = steps_with_features(
+                    self.engine.planner, self.examples.supervision, network.encoders, network.backbone.digest
+                )
                 plans = {split: self.examples.plan(split, training=True, steps=it) for split, it in found.items()}
                 ways |= {split: (network.rest, self._feed(plan)) for split, plan in plans.items() if split != "test"}
             yield self._phase(range(end), ways, self._outside_backbone(self.model.trainable_variables), options)
@@ -151,23 +153,28 @@ class Trainer:
         """Images that were never resized, yet share a batch, all have the size of the first."""
         features, feed = dict(self.examples.features), self._feeds["train"]
         batches = [node.step for node in feed.plan.nodes if isinstance(node.step, Batch)]
-        if all(about.is_static for about in features.values()) or any(it.pad_shapes or it.size == 1 for it in batches):
+        padded = {name for step in batches for name in step.pad_values}
+        unsized = [name for name, about in features.items() if not about.is_static and name not in padded]
+        if not unsized or any(step.pad_shapes or step.size == 1 for step in batches):
             return features
         with explaining():
             first = next(feed.once())[0]
-        return {name: replace(about, shape=tuple(first[name].shape[1:])) for name, about in features.items()}
+        return features | {name: replace(features[name], shape=tuple(first[name].shape[1:])) for name in unsized}
 
-    def _sample(self, names: Sequence[str]) -> dict[str, np.ndarray]:
+    def _sample(self, names: Sequence[str]) -> dict[str, list[np.ndarray]]:
         flow = self.plans["train"].result
+        width = max(flow.schema.fields[name].usual_bytes for name in names)
+        most = min(_RECORDS_SAMPLED, _BYTES_SAMPLED // width + 1)
         if all(name in flow.index for name in names):
-            return {
-                name: flow.index[name]().take(flow.fit_rows[:: len(flow.fit_rows) // _RECORDS_SAMPLED + 1])
-                for name in names
-            }
-        most = min(flow.count.size or 1, math.ceil(_RECORDS_SAMPLED / flow.batch_sizes[0]))
+            rows = flow.fit_rows[:: len(flow.fit_rows) // most + 1]
+            return {name: [flow.index[name]().take(rows)] for name in names}
+        most = min(flow.count.size or 1, math.ceil(most / flow.batch_sizes[0]))
         with explaining():
-            batches = [[it[0][name] for name in names] for it in itertools.islice(self._feeds["train"].once(), most)]
-        return dict(zip(names, map(np.concatenate, zip(*batches, strict=True)), strict=True))
+            batches = [
+                [(it[0] | it[1])[name].numpy() for name in names]
+                for it in itertools.islice(self._feeds["train"].once(), most)
+            ]
+        return {name: [batch[number] for batch in batches] for number, name in enumerate(names)}
 
     def scorer(self, split: str) -> Scorer:
         """Of the whole model, with the tasks as they are now."""

@@ -6,6 +6,8 @@ import contextlib
 import functools
 import json
 import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,35 +17,64 @@ import numpy as np
 import xxhash
 from keras import layers
 
-from pipeline_cli.diagnostics import Mistake, install_hint, notices, shown_path
+from pipeline_cli.diagnostics import Mistake, install_hint, notices
 from pipeline_cli.frameworks import Tensor
+from pipeline_cli.hub import model_file
 from pipeline_cli.schema import Field
 from pipeline_cli.tasks.base import as_float32
 from pipeline_cli.transforms.user_code import describe_failure
 
 _EXAMPLE = "Name a network for images that KerasHub can load, such as hf://timm/resnet18.a1_in1k."
+_TEXT_EXAMPLE = "Name an encoder that KerasHub can load, such as hf://distilbert/distilbert-base-uncased."
 _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 
 
 @dataclass(frozen=True)
-class Backbone:
-    # Its last features, and for a convolutional one its features at each size, the largest first.
+class Backbone(ABC):
     network: keras.Model
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Of its weights as they were loaded."""
+        state = xxhash.xxh3_128(repr([*self._scaling(), self.network.compute_dtype]).encode())
+        for weights in self.network.get_weights():
+            state.update(weights.tobytes())
+        return state.hexdigest()
+
+    def _scaling(self) -> list[list[float]]:
+        return []
+
+    @abstractmethod
+    def features(self, given: Tensor, about: Field, /) -> Tensor:
+        """One vector for each record."""
+
+
+@dataclass(frozen=True)
+class TextBackbone(Backbone):
+    """Its network takes ids and whether each is a real one, and gives a vector for each."""
+
+    trainable: bool
+
+    def features(self, tokens: Tensor, about: Field) -> Tensor:
+        is_real = keras.ops.cast(keras.ops.not_equal(tokens, about.blank), "int32")
+        found = self.network([tokens, is_real], **({} if self.trainable else {"training": False}))
+        weights = keras.ops.cast(is_real, "float32")
+        counts = keras.ops.maximum(keras.ops.sum(weights, 1, keepdims=True), 1)
+        return layers.Dot(1, dtype="float32")([weights / counts, found])
+
+
+@dataclass(frozen=True)
+class ImageBackbone(Backbone):
+    # For a convolutional one, its features at each size, the largest first.
     pyramid: keras.Model | None
     # What it wants done to each colour from 0 to 255.
     scale: np.ndarray
     offset: np.ndarray
 
-    @functools.cached_property
-    def digest(self) -> str:
-        """Of its weights as they were loaded."""
-        state = xxhash.xxh3_128(repr([self.scale.tolist(), self.offset.tolist(), self.network.compute_dtype]).encode())
-        for weights in self.network.get_weights():
-            state.update(weights.tobytes())
-        return state.hexdigest()
+    def _scaling(self) -> list[list[float]]:
+        return [self.scale.tolist(), self.offset.tolist()]
 
     def features(self, image: Tensor, about: Field) -> Tensor:
-        """One vector for each image."""
         found = self.network(self.scaled(image, about))
         if len(found.shape) == 4:
             return layers.GlobalAveragePooling2D()(found)
@@ -63,19 +94,15 @@ class Backbone:
         return layers.Rescaling(scale.tolist(), (self.offset - low * scale).tolist(), dtype="float32")(image)
 
 
-def load_backbone(name: str, *, trainable: bool) -> Backbone:
-    """Raises Mistake."""
+@contextlib.contextmanager
+def _loading(name: str, example: str) -> Iterator[Any]:
+    """Gives KerasHub, which has one message for no network, a wrong name and a refusal."""
     try:
         import keras_hub
 
-        _check_reachable(name)
-        published = _published_preparation(name)
-        size = published.get("crop_size")
-        shape = {"image_shape": (size["height"], size["width"], 3)} if isinstance(size, dict) else {}
-        loaded = keras_hub.models.Backbone.from_preset(name, **shape)
-        if len(loaded.inputs) != 1 or len(loaded.inputs[0].shape) != 4:
-            raise Mistake("model-mismatch", f"'{name}' does not take images", _EXAMPLE)
-        scaling = _scaling(keras_hub, name, published)
+        if os.path.isabs(name) or name.startswith("hf://"):
+            model_file(name, "config.json")
+        yield keras_hub
     except Mistake:
         raise
     except ImportError as error:
@@ -83,7 +110,34 @@ def load_backbone(name: str, *, trainable: bool) -> Backbone:
     except Exception as error:
         # Each hub and format has errors of its own.
         cause = describe_failure(error, whole=True)
-        raise Mistake("bad-model", f"'{name}' cannot be loaded: {cause}", _EXAMPLE) from None
+        raise Mistake("bad-model", f"'{name}' cannot be loaded: {cause}", example) from None
+
+
+def load_text_backbone(name: str, *, trainable: bool) -> Backbone:
+    """Raises Mistake."""
+    with _loading(name, _TEXT_EXAMPLE) as keras_hub:
+        loaded = keras_hub.models.Backbone.from_preset(name)
+        tokens, is_real = keras.Input([None], dtype="int32"), keras.Input([None], dtype="int32")
+        given = {"token_ids": tokens, "padding_mask": is_real, "segment_ids": keras.ops.zeros_like(tokens)}
+        if not (isinstance(loaded.input, dict) and loaded.input.keys() <= given.keys()):
+            raise Mistake("model-mismatch", f"'{name}' is no encoder of text", _TEXT_EXAMPLE)
+        found = loaded({key: given[key] for key in loaded.input})
+    loaded.trainable = trainable
+    vectors = found["sequence_output"] if isinstance(found, dict) else found
+    return TextBackbone(keras.Model([tokens, is_real], vectors, name="backbone"), trainable)
+
+
+def load_backbone(name: str, *, trainable: bool) -> Backbone:
+    """For images. Raises Mistake."""
+    with _loading(name, _EXAMPLE) as keras_hub:
+        published = _published_preparation(name)
+        size = published.get("crop_size")
+        shape = {"image_shape": (size["height"], size["width"], 3)} if isinstance(size, dict) else {}
+        loaded = keras_hub.models.Backbone.from_preset(name, **shape)
+        if len(loaded.inputs) != 1 or len(loaded.inputs[0].shape) != 4:
+            raise Mistake("model-mismatch", f"'{name}' does not take images", _EXAMPLE)
+        scaling = _scaling(keras_hub, name, published)
+
     inside = loaded._flatten_layers(include_self=False)
     for layer in inside:
         layer.trainable = trainable and not isinstance(layer, layers.BatchNormalization)
@@ -94,45 +148,15 @@ def load_backbone(name: str, *, trainable: bool) -> Backbone:
     if not all(type(layer).__module__.startswith("keras.") for layer in inside):
         given = keras.Input(given.shape[1:])
         last = keras.tree.flatten(loaded(keras.tree.pack_sequence_as(loaded.input, [given])))[0]
-    return Backbone(keras.Model(given, last, name="backbone"), pyramid, *scaling)
-
-
-def _check_reachable(name: str) -> None:
-    """KerasHub gives one message for no network, a wrong name and a refusal."""
-    if os.path.isabs(name) and not os.path.isfile(os.path.join(name, "config.json")):
-        hint = "A model on the hub is named as hf://owner/name."
-        raise Mistake("bad-model", f"there is no folder {shown_path(name)} with a config.json", hint)
-    if not name.startswith("hf://"):
-        return
-    from huggingface_hub import errors, hf_hub_download
-
-    try:
-        hf_hub_download(name.removeprefix("hf://"), "config.json")
-    except errors.LocalEntryNotFoundError as error:
-        if getattr(getattr(error.__cause__, "response", None), "status_code", 500) < 500:
-            raise _not_on_the_hub(name) from None
-        hint = "Connect once, or copy its files to a folder and name that."
-        raise Mistake(
-            "network-error", f"the hub cannot be reached, and '{name}' has not been fetched before", hint
-        ) from None
-    except (errors.HfHubHTTPError, errors.EntryNotFoundError, errors.HFValidationError):
-        raise _not_on_the_hub(name) from None
-
-
-def _not_on_the_hub(name: str) -> Mistake:
-    hint = "Check its name. For one that is private or gated, run `hf auth login`."
-    return Mistake("bad-model", f"the hub has no model '{name}' that you may read", hint)
+    return ImageBackbone(keras.Model(given, last, name="backbone"), pyramid, *scaling)
 
 
 def _published_preparation(name: str) -> dict[str, Any]:
     """That of a model in the format of Transformers, which KerasHub does not read."""
-    from huggingface_hub import errors, hf_hub_download
-
-    with contextlib.suppress(FileNotFoundError, errors.EntryNotFoundError, errors.HfHubHTTPError):
-        is_on_hub, file = name.startswith("hf://"), "preprocessor_config.json"
-        path = hf_hub_download(name.removeprefix("hf://"), file) if is_on_hub else os.path.join(name, file)
-        return dict(json.loads(Path(path).read_bytes()))
-    return {}
+    try:
+        return dict(json.loads(Path(model_file(name, "preprocessor_config.json")).read_bytes()))
+    except Mistake:
+        return {}
 
 
 def _scaling(keras_hub: Any, name: str, published: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:

@@ -24,12 +24,13 @@ def table_parts(inputs: dict[str, Tensor], fields: Mapping[str, Field]) -> list[
         elif about.classes is None or about.multi_hot:
             parts.append(flat(as_float32(inputs[name])))
         else:
-            parts.append(flat(_category(inputs[name], len(about.classes), one_hot=about.one_hot)))
+            parts.append(flat(category(inputs[name], about)))
     return parts + ([keras.ops.stack(numbers, axis=-1)] if numbers else [])
 
 
-def _category(values: Tensor, count: int, *, one_hot: bool) -> Tensor:
+def category(values: Tensor, about: Field) -> Tensor:
     """A value that train never had is all zeros, or where train had only one value, the same as that one."""
+    count, one_hot = len(about.classes or ()), about.one_hot
     if one_hot and count == 1:
         return layers.Rescaling(0.0, [1.0, 0.0], dtype="float32")(values)
     if one_hot:

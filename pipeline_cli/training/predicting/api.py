@@ -48,7 +48,7 @@ class Run:
         keep = [keep] if isinstance(keep, str) else list(keep)
         if not isinstance(data, pd.DataFrame):
             paths = [data] if isinstance(data, str | os.PathLike) else data
-            if not all(isinstance(path, str | os.PathLike) for path in paths):
+            if isinstance(data, Mapping) or not all(isinstance(path, str | os.PathLike) for path in paths):
                 hint = "One row of a DataFrame is `frame.iloc[[0]]`."
                 raise refusal("invalid-value", "the data should be a DataFrame, or paths", hint=hint)
             return self._predicted(Given([os.fspath(path) for path in paths], keep), probabilities)

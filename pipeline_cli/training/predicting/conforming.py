@@ -13,7 +13,7 @@ from pipeline_cli.sources import Source
 from pipeline_cli.sources.csv import CsvOptions
 from pipeline_cli.tables.columns import Column, Dense, Text, is_missing
 from pipeline_cli.tables.markers import MISSING
-from pipeline_cli.tables.table import Origins, Table
+from pipeline_cli.tables.table import Table
 from pipeline_cli.training.predicting import booleans
 from pipeline_cli.training.runs.trained import Trained
 
@@ -43,18 +43,7 @@ def without_unusable(run: Trained, table: Table, names: Collection[str], *, labe
         if labelled and name in run.supervision.targets and gaps.any():
             notices.warning("Left out %s with no value for the target '%s'.", counted(int(gaps.sum()), "record"), name)
             unwanted |= gaps
-    return replace(_rows(table, np.flatnonzero(~unwanted)), faults=faults) if unwanted.any() else table
-
-
-def _rows(table: Table, kept: np.ndarray) -> Table:
-    columns: dict[str, Column] = {
-        name: column.recoded(column.codes[kept]) if isinstance(column, Text) else Dense(column.take(kept))
-        for name, column in table.columns.items()
-    }
-    if origins := table.origins:
-        sizes = np.diff(np.searchsorted(kept, np.cumsum([0, *origins.sizes]))).tolist()
-        origins = Origins(origins.files, sizes, origins.rows()[kept])
-    return replace(table, columns=columns, length=len(kept), origins=origins)
+    return replace(table.only(np.flatnonzero(~unwanted)), faults=faults) if unwanted.any() else table
 
 
 def conformed(run: Trained, source: Source, name: str, table: Table, file: str) -> tuple[Field, Column]:

@@ -9,6 +9,8 @@ from pathlib import Path
 from pipeline_cli.diagnostics import PipeError, counted, notices, raise_errors, refusal
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.engine.examples import Examples
+from pipeline_cli.engine.forecasts import last_values
+from pipeline_cli.lint.check import warn_of_series
 from pipeline_cli.plan.liveness import needed_through
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.planner import Planner
@@ -46,6 +48,8 @@ def evaluate(
         )
     splits = [split] if split else [name for name in planner.rows if name != "train"] or ["train"]
     plans = {name: _plan(run, engine, name) for name in splits}
+    if paths:
+        warn_of_series(planner, plans["test"])
     overlaps = _overlaps_of_input(run, plans["test"]) if paths else _overlaps_of_own_data(run, engine, plans)
     results: dict[str, dict[str, float | None]] = {}
     judge, judged = Judge(run.tasks) if judges else None, {}
@@ -63,6 +67,8 @@ def evaluate(
                 if file:
                     file.add_scored(name, batch)
 
+            if judge:
+                judge.last_values = last_values(examples, run.tasks, name)
             feed = Feed(engine, plan, examples.for_model, run.placement, scoring=True)
             scores = Scorer(run.model, Objective(run.tasks), feed).run(watch, *([judge.add] if judge else []))
             if judge:

@@ -20,9 +20,9 @@ from pipeline_cli.locations.addresses import common_folder, relative
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.tables.table import Table
 from pipeline_cli.tasks.base import Task
+from pipeline_cli.transforms.crops import WindowStep
 from pipeline_cli.transforms.decode import Decode, DecodeWindow
 from pipeline_cli.transforms.image_base import ImageStep
-from pipeline_cli.transforms.windows import WindowStep
 
 # Tells a file that may be replaced from a mask that somebody drew.
 _MARK = ("Software", "pipe predict")

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from pipeline_cli.diagnostics import PipeError, notices, refusal
+from pipeline_cli.lint.check import warn_of_series
 from pipeline_cli.plan.allowance import Allowance
 from pipeline_cli.runtime.failures import explaining
 from pipeline_cli.tables.table import Table
@@ -21,6 +22,7 @@ from pipeline_cli.training.predicting.prediction_file import writing_rows
 from pipeline_cli.training.predicting.rows import Rows
 from pipeline_cli.training.runs.trained import Trained
 from pipeline_cli.transforms.blocks import POSITION_MASK
+from pipeline_cli.transforms.time.window import Window
 
 Progress = Callable[[int, int], None]
 
@@ -60,6 +62,9 @@ class Prediction:
                 # A step needs whole numbers where the input has gaps. Reading it strictly names them, or skips them.
                 if strict:
                     raise
+        warn_of_series(self._engine.planner, self.plan)
+        if any(isinstance(step, Window) and step.known for step in run.spec.document.transforms):
+            notices.info("A forecast needs the `known` fields of the rows after it. For the next step, add such rows.")
 
     def into(self, answers: Answers, progress: Progress) -> dict[str, int]:
         """Returns how many records were predicted and skipped."""

@@ -12,6 +12,7 @@ import numpy as np
 from pipeline_cli.diagnostics import shown_path
 from pipeline_cli.files import spreadsheet_cell
 from pipeline_cli.tables.columns import to_label
+from pipeline_cli.tables.dates.zones import date_text
 from pipeline_cli.tables.table import Table
 from pipeline_cli.tables.tensors import parse
 from pipeline_cli.tasks.base import Cells, Task
@@ -136,4 +137,6 @@ def _values(table: Table, name: str, positions: np.ndarray) -> Cells:
     about, values = table.fields[name], table.columns[name].take(positions)
     if about.shape:
         return [str(list(map(to_label, np.ravel(it if about.is_static else parse(it))))) for it in values]
+    if about.zone:
+        return [date_text(value, about.zone) for value in values]
     return list(map(to_label, values)) if about.is_text else [value if value == value else None for value in values]

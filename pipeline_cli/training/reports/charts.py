@@ -6,6 +6,10 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from pipeline_cli.tables.dates.zones import DAY, date_text, on_the_clock
+
 WIDTH, HEIGHT = 440, 270
 LEFT, RIGHT, TOP, BOTTOM = 62, WIDTH - 14, 10, HEIGHT - 42
 
@@ -23,13 +27,17 @@ class Chart:
     joined: bool
 
 
-def chart(title: str, x_label: str, series: Mapping[str, Sequence[Point]], *, joined: bool) -> Chart:
-    """Joined points are a curve over whole epochs."""
+def chart(
+    title: str, x_label: str, series: Mapping[str, Sequence[Point]], *, joined: bool, zone: str | None = None
+) -> Chart:
+    """Joined points are a curve over whole numbers, or with a `zone` over dates."""
     finite = {
         name: [(x, y) for x, y in points if y is not None and math.isfinite(y)] for name, points in series.items()
     }
     everything = [point for points in finite.values() for point in points] or [(0, 0)]
     xs, ys = _ticks([x for x, _ in everything], least_step=int(joined)), _ticks([y for _, y in everything])
+    dates = _date_ticks(min(everything)[0], max(everything)[0], zone) if zone else {}
+    xs = list(dates) or xs
 
     def place(value: float, ticks: list[float], start: float, end: float) -> float:
         return round(start + (value - ticks[0]) / (ticks[-1] - ticks[0]) * (end - start), 1)
@@ -38,9 +46,19 @@ def chart(title: str, x_label: str, series: Mapping[str, Sequence[Point]], *, jo
         name: [(place(x, xs, LEFT, RIGHT), place(y, ys, BOTTOM, TOP)) for x, y in points]
         for name, points in finite.items()
     }
-    x_ticks = [(place(tick, xs, LEFT, RIGHT), f"{tick:,.6g}") for tick in xs]
+    x_ticks = [(place(tick, xs, LEFT, RIGHT), dates.get(tick) or f"{tick:,.6g}") for tick in xs]
     y_ticks = [(place(tick, ys, BOTTOM, TOP), f"{tick:,.6g}") for tick in ys]
     return Chart(title, x_label, x_ticks, y_ticks, placed, joined)
+
+
+def _date_ticks(low: float, high: float, zone: str) -> dict[float, str]:
+    """Four, at whole days or minutes."""
+    unit = DAY if high - low >= 3 * DAY else 60
+    first = int(low - on_the_clock(np.array([int(low)]), zone)[0] % unit)
+    step = max(1, math.ceil((high - first) / 3 / unit)) * unit
+    # A change of the clocks must not move a midnight into the day before.
+    texts = {tick: date_text(tick + 7200 * (unit == DAY), zone) for tick in range(first, first + 4 * step, step)}
+    return {tick: text[:10] if unit == DAY else text[5:16] for tick, text in texts.items()}
 
 
 def _ticks(values: Sequence[float], least_step: float = 0) -> list[float]:

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pipeline_cli.plan.plan import Plan
 from pipeline_cli.schema import Field
 from pipeline_cli.tasks.base import Task
+from pipeline_cli.training.reports.forecasts import Forecasts
 from pipeline_cli.training.scoring.scorer import Scored
 
 _WORST_KEPT = 12
@@ -24,22 +26,26 @@ class Miss:
 
 
 class Findings:
-    """Both are by target."""
+    """All are by target."""
 
-    def __init__(self, tasks: Sequence[Task], features: Mapping[str, Field]) -> None:
+    def __init__(self, tasks: Sequence[Task], features: Mapping[str, Field], plan: Plan) -> None:
+        self.forecasts = {task.field: Forecasts(plan, task) for task in tasks if Forecasts.suit(plan, task)}
         self.observers = {task.field: task.observer() for task in tasks}
         self.worst: dict[str, list[Miss]] = {task.field: [] for task in tasks}
-        self._tasks, self._image = tasks, next((name for name, about in features.items() if about.is_image), None)
+        self._tasks = tasks
+        self.drawn = next((name for name, it in features.items() if it.is_image or it.kind == "spectrogram"), None)
 
     def add(self, batch: Scored) -> None:
         for task in self._tasks:
             targets, outputs, losses = (it[task.field] for it in (batch.targets, batch.outputs, batch.losses))
             self.observers[task.field].add(batch.positions, targets, outputs)
+            if task.field in self.forecasts:
+                self.forecasts[task.field].add(batch.positions, targets, outputs)
             worst = self.worst[task.field]
             bar = worst[-1].loss if len(worst) == _WORST_KEPT else -np.inf
             wrong = np.flatnonzero(task.is_wrong(targets, outputs) & (losses > bar))
             for row in wrong[np.argsort(-losses[wrong])[:_WORST_KEPT]].tolist():
-                image = batch.features[self._image][row].numpy() if self._image else None
+                image = batch.features[self.drawn][row].numpy() if self.drawn else None
                 pair = np.array(targets[row]), np.array(outputs[row])
                 worst.append(Miss(float(losses[row]), int(batch.positions[row]), *pair, image))
             worst[:] = sorted(worst, key=lambda miss: -miss.loss)[:_WORST_KEPT]

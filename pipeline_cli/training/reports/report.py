@@ -11,7 +11,7 @@ import jinja2
 from PIL.Image import Image
 
 from pipeline_cli.diagnostics import shown_path
-from pipeline_cli.images.display import fitted, to_picture
+from pipeline_cli.images.display import fitted, spectrogram_picture, to_picture
 from pipeline_cli.plan.counting import count_split
 from pipeline_cli.spec.loading import resolved, to_yaml
 from pipeline_cli.tasks.base import Task, score_names
@@ -42,6 +42,7 @@ def render_report(
         names=(names := ["loss", *score_names(trainer.tasks)]),
         failures=[f"On {name}, {it}." for name, found in judged.items() for it in found.failures(trainer.tasks)],
         frame=charts,
+        has_forecasts=any(found.forecasts for found in judged.values()),
         curves=[_curve(history, name) for name in names],
         split=split,
         targets=[_target(trainer, task, findings, split) for task in trainer.tasks if judged],
@@ -68,22 +69,28 @@ def _target(trainer: Trainer, task: Task, findings: Findings, split: str) -> dic
         "title": section.title,
         "of": f" of {task.field}" * (len(trainer.tasks) > 1),
         "charts": [charts.chart(it.title, it.x_label, {split: it.points}, joined=False) for it in scatters],
+        "forecasts": findings.forecasts[task.field].drawn() if task.field in findings.forecasts else [],
         "matrices": [part for part in section.parts if isinstance(part, Matrix)],
         "listings": [part for part in section.parts if isinstance(part, Listing)],
-        "mistakes": [_mistake(trainer, task, miss) for miss in findings.worst[task.field]],
+        "mistakes": [_mistake(trainer, task, miss, findings.drawn) for miss in findings.worst[task.field]],
     }
 
 
-def _mistake(trainer: Trainer, task: Task, miss: Miss) -> dict[str, Any]:
+def _mistake(trainer: Trainer, task: Task, miss: Miss, drawn: str | None) -> dict[str, Any]:
     table = trainer.engine.planner.table
     file, row = table.locate(miss.position)
     place = f"record {row}" if file is None else "/".join(shown_path(file).split("/")[-1 if row else -2 :])
-    names = [name for name in trainer.examples.features if name in table.fields and table.fields[name].shape == ()]
-    values = {name: table.value(name, miss.position) for name in names[:_FIELDS_SHOWN]}
+    features = trainer.examples.features
+    # A window's mistake is known by its date, and tokens by their text.
+    sources = [
+        *(name for name, it in table.fields.items() if it.zone),
+        *(min(it.follows or [name]) for name, it in features.items()),
+    ]
+    names = [name for name in dict.fromkeys(sources) if name in table.fields and table.fields[name].shape == ()]
+    values = {name: table.shown(name, miss.position) for name in names[:_FIELDS_SHOWN]}
+    draw = spectrogram_picture if drawn and features[drawn].kind == "spectrogram" else to_picture
     pictures = (
-        []
-        if miss.image is None
-        else task.pictures(fitted(to_picture(miss.image), _THUMBNAIL), miss.target, miss.output)
+        [] if miss.image is None else task.pictures(fitted(draw(miss.image), _THUMBNAIL), miss.target, miss.output)
     )
     return {
         "where": place + (f":{row}" if file and row else ""),

@@ -22,6 +22,8 @@ from pipeline_cli.tables.columns import Column, Text
 from pipeline_cli.training.runs.needs import nodes_for
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.decode import path_of
+from pipeline_cli.transforms.time.series import Neighbours
+from pipeline_cli.transforms.time.window import Window
 
 _CHUNK_BYTES, _FILES_PER_TASK = 2**24, 256
 
@@ -55,7 +57,20 @@ def hash_records(plan: Plan, supervision: Supervision, fields: Sequence[str]) ->
     ]
     for root, paths in dict.fromkeys(listed):
         hashes = _mixed(hashes ^ _of_files(paths(), plan.rows, root))
+    for node in nodes:
+        if isinstance(node.step, Window):
+            hashes = _over_windows(hashes, plan, node.step.rows(node.before))
     return hashes
+
+
+def _over_windows(hashes: np.ndarray, plan: Plan, rows: Neighbours) -> np.ndarray:
+    """Two windows that end in like rows are not the same."""
+    by_position = np.zeros(plan.table.length, np.uint64)
+    by_position[plan.rows] = hashes
+    totals, ends = np.append(np.uint64(0), np.cumsum(by_position[rows.order])), rows.places[plan.rows] + 1
+    return _mixed(
+        _mixed(hashes) ^ (totals.take(ends, mode="clip") - totals.take(ends - rows.offsets.size, mode="clip"))
+    )
 
 
 def _behind(plan: Plan, wanted: Iterable[str]) -> tuple[tuple[Node, ...], frozenset[str]]:

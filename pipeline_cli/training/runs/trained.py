@@ -23,10 +23,11 @@ from pipeline_cli.store.shelf import Store
 from pipeline_cli.tables.table import Table
 from pipeline_cli.training.runs.needs import nodes_for
 from pipeline_cli.training.runs.run_folder import RunFolder
+from pipeline_cli.transforms.base import PREDICT
 from pipeline_cli.transforms.batching import Unbatch
+from pipeline_cli.transforms.filter import Filter
+from pipeline_cli.transforms.time.window import Window
 from pipeline_cli.transforms.user_code import describe_failure, load_function
-
-PREDICT = "predict"
 
 
 class Trained:
@@ -71,8 +72,15 @@ class Trained:
 
     def prediction_plan(self, engine: Engine) -> Plan:
         """Without steps that drop, repeat or reorder records, and without work that only the target needs."""
-        steps = [listed for listed in engine.planner.steps if not listed.step.selects_records]
-        steps = with_batch([*steps, *self.supervision.preparation], PREDICT)
+        own = engine.planner.steps
+        # A filter before a window decides which rows are neighbours.
+        windows = max((n for n, listed in enumerate(own) if isinstance(listed.step, Window)), default=0)
+        steps = [
+            it
+            for n, it in enumerate(own)
+            if not it.step.selects_records or (n < windows and isinstance(it.step, Filter))
+        ]
+        steps = with_batch(self.supervision.prepared(engine.planner, steps), PREDICT)
         plan = engine.ready(lambda split: engine.planner.plan(split, steps), PREDICT)
         for name in self.supervision.features:
             try:

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from pipeline_cli.diagnostics import Mistake, listing, notices, refusal
 from pipeline_cli.engine.engine import Engine
+from pipeline_cli.engine.forecasts import last_values
 from pipeline_cli.files import replacing, write_text
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.runtime.devices import Placement
@@ -89,11 +90,12 @@ def _finish(trainer: Trainer, folder: RunFolder, fitting: Fitting, overlaps: dic
     judge, judged, findings = (
         Judge(trainer.tasks),
         dict[str, Judged](),
-        Findings(trainer.tasks, trainer.examples.features),
+        Findings(trainer.tasks, trainer.examples.features, trainer.plans[splits[0] if splits else "train"]),
     )
     for split in splits:
         # Looking at mistakes shapes the next model, so those of test are shown only if there is no validation.
         watchers = [judge.add, *[findings.add] * (not judged), *([overlaps[split].add] if overlaps else [])]
+        judge.last_values = last_values(trainer.examples, trainer.tasks, split)
         judged[split] = judge.finish(trainer.scorer(split).run(*watchers))
     metrics |= {
         split: {**(judged[split].scores if split in judged else {}), SEEN: it.count} for split, it in overlaps.items()

@@ -31,6 +31,8 @@ class Judged:
     # Empty for a run that did not save how often each class occurs.
     baseline: dict[str, float]
     interval: dict[str, tuple[float, float]]
+    # The targets whose baseline is the last value.
+    forecasts: tuple[str, ...] = ()
 
     def failures(self, tasks: Sequence[Task]) -> list[str]:
         """A sentence for each target at which the model is no better than the baseline."""
@@ -41,7 +43,8 @@ class Judged:
             gains = [(self.scores[it] - self.baseline[it]) * (-1 if is_lower_better(it) else 1) for it in judged]
             if not max(gains) > 1e-6 * abs(self.baseline[name := judged[0]]):
                 figures = f"{name} is {self.scores[name]:.4g}, against {self.baseline[name]:.4g}"
-                found.append(f"the model does not beat the baseline, which ignores its input: {figures}")
+                habit = "repeats the last value" if task.field in self.forecasts else "ignores its input"
+                found.append(f"the model does not beat the baseline, which {habit}: {figures}")
         return found
 
     def warn(self, split: str, tasks: Sequence[Task]) -> None:
@@ -58,6 +61,8 @@ class Judge:
         self._sizes = [math.prod(variable.shape) for variable in self._variables]
         groups = min(_MOST_GROUPS, max(_FEWEST_GROUPS, _MOST_TOTALS // sum(self._sizes)))
         self._totals, self._waiting = np.zeros((groups, sum(self._sizes))), list[Scored]()
+        # For the split that comes next: by target and then by position, a baseline that is not always the same.
+        self.last_values: Mapping[str, np.ndarray] = {}
         self._baseline = None
         if all(task.goal.counts is not None for task in tasks):
             self._baseline = Objective(
@@ -75,7 +80,8 @@ class Judge:
 
     def _take_waiting(self) -> None:
         batches, self._waiting = self._waiting, []
-        groups = (hashed(np.concatenate([it.positions for it in batches]), 1) % len(self._totals)).astype(np.int64)
+        positions = np.concatenate([it.positions for it in batches])
+        groups = (hashed(positions, 1) % len(self._totals)).astype(np.int64)
         order = np.argsort(groups, kind="stable")
         targets, outputs = (
             {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
@@ -86,6 +92,7 @@ class Judge:
         self._totals[present] += self._totals_of(*arguments).numpy()
         if self._baseline:
             same = {it.field: np.broadcast_to(it.baseline(), outputs[it.field].shape) for it in self._baseline.tasks}
+            same |= {name: values[positions[order]] for name, values in self.last_values.items()}
             self._baseline.judge(arguments[0], {name: tf.constant(it, tf.float32) for name, it in same.items()})
 
     def _totals_of_runs(self, targets: Record, outputs: Record, bounds: Tensor) -> Tensor:
@@ -126,7 +133,7 @@ class Judge:
         self._totals[:] = 0
         if self._baseline:
             self._baseline.reset()
-        return Judged(dict(scores), baseline, interval)
+        return Judged(dict(scores), baseline, interval, tuple(self.last_values))
 
 
 def _shapes(batch: Scored) -> list[tuple[int, ...]]:

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from pipeline_cli.expressions.terms import NUMBER, Term
 from pipeline_cli.tables.columns import to_bytes
+from pipeline_cli.tables.dates.zones import DAY
 
 
 def evaluate(term: Term, batch: Mapping[str, Any], keys: Any) -> Any:
@@ -21,6 +22,23 @@ def evaluate(term: Term, batch: Mapping[str, Any], keys: Any) -> Any:
 
 def _escaped(text: str) -> str:
     return "".join(f"\\x{{{ord(character):x}}}" for character in text)
+
+
+def _calendar(seconds: Any, part: str) -> Any:
+    """In UTC. The calendar repeats every 400 years, so one cycle of months' first days tells it all."""
+    firsts = np.arange("1970-01", "2370-02", dtype="M8[M]").astype("M8[D]").astype(np.int64)
+    days = seconds // DAY
+    cycles, day = days // firsts[-1], days % firsts[-1]
+    month = tf.reshape(tf.searchsorted(firsts, tf.reshape(day, [-1]), "right", tf.int64), tf.shape(day)) - 1
+    return {
+        "year": 1970 + cycles * 400 + month // 12,
+        "month": month % 12 + 1,
+        "day": day - tf.gather(firsts, month) + 1,
+        "day_of_year": day - tf.gather(firsts, month // 12 * 12) + 1,
+        "weekday": (days + 3) % 7,
+        "hour": seconds % DAY // 3600,
+        "minute": seconds % 3600 // 60,
+    }[part]
 
 
 @functools.cache
@@ -76,6 +94,7 @@ def _ops() -> dict[str, Callable[..., Any]]:
         "not": plain(tf.logical_not),
         "choose": plain(tf.where),
         "is_in": lambda term, value: tf.reduce_any(value[..., None] == constant(term.value, term.args[0].dtype), -1),
+        "calendar": lambda term, value: _calendar(value, term.value[0]),
         "spell": plain(tf.strings.as_string),
         "join": plain(tf.add),
         "same_text": plain(tf.equal),

@@ -15,8 +15,8 @@ from pipeline_cli.training.serving.randomness import uniform
 from pipeline_cli.transforms.augment import RandomColor, RandomFlip, RandomRotate
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.blocks import KEY, Record
+from pipeline_cli.transforms.crops import RandomResizedCrop, Resampling, Resize, WindowStep
 from pipeline_cli.transforms.image_base import ImageStep
-from pipeline_cli.transforms.windows import RandomResizedCrop, Resampling, Resize, WindowStep
 
 
 def apply(step: ImageStep, node: Node, record: Record, seed: int) -> Record:

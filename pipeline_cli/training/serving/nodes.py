@@ -7,7 +7,10 @@ from collections.abc import Iterable
 import tensorflow as tf
 
 from pipeline_cli.frameworks import Tensor
+from pipeline_cli.tables.dates.zones import UTC
 from pipeline_cli.training.serving import decoding, image_steps, table_steps
+from pipeline_cli.transforms.audio.augment import SoundStep
+from pipeline_cli.transforms.audio.spectrogram import Spectrogram
 from pipeline_cli.transforms.augment import RandomErase
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.blocks import KEY, Record
@@ -17,14 +20,26 @@ from pipeline_cli.transforms.map import Map
 from pipeline_cli.transforms.mixing import Mixing
 from pipeline_cli.transforms.multi_hot import MultiHot
 from pipeline_cli.transforms.rand_augment import RandAugment
+from pipeline_cli.transforms.time.window import Window
+from pipeline_cli.transforms.tokenize import Tokenize
 
 
 def has_graph_form(node: Node) -> bool:
     step = node.step
     if isinstance(step, Decode):
-        return step.palette == "colors" and step.background is None and step.format != "mask"
-    if isinstance(step, RandAugment | RandomErase | Mixing | MultiHot) or (isinstance(step, ImageStep) and step.boxes):
+        return (
+            step.palette == "colors"
+            and step.background is None
+            and step.format not in ("mask", "audio")
+            and not step.encoding
+        )
+    if isinstance(
+        step, RandAugment | RandomErase | Mixing | MultiHot | Tokenize | Spectrogram | SoundStep | Window
+    ) or (isinstance(step, ImageStep) and step.boxes):
         return False
+    if isinstance(step, Map) and step.fields:
+        parts = (part for term in step.terms(node.before)[0].values() for part in term.walk())
+        return all(part.value[1] == UTC for part in parts if part.op == "calendar")
     return not (isinstance(step, Map) and step.numpy)
 
 

@@ -1,0 +1,156 @@
+"""Any sound that libsndfile knows, recognised by its content. Only the wanted part of a file is read."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+import soundfile
+import soxr
+
+from pipeline_cli import limits
+from pipeline_cli.locations.access import content_of, read_bytes, size_of
+from pipeline_cli.locations.addresses import is_remote
+
+# Resampling a part then gives what it gives within the whole.
+_MARGIN_SECONDS = 0.05
+# Floats may overshoot a little. Far past this, they were saved at the scale of integers.
+_LOUDEST = 8
+_LARGEST_READ_WHOLE = 2**22
+_UNKNOWN_LENGTH, _LONGEST_OGG_PAGE = 2**62, 2**19
+
+
+@dataclass(frozen=True)
+class Recording:
+    """Some of a file, as it lies."""
+
+    # [frames, channels]
+    samples: np.ndarray
+    rate: int
+    # Of the whole file.
+    seconds: float
+    # The frames that were read before the wanted ones.
+    margin: int = 0
+
+
+class Header(NamedTuple):
+    rate: int
+    seconds: float
+
+
+def header(source: str | bytes) -> Header:
+    with _opened(source) as sound:
+        return Header(sound.samplerate, sound.frames / sound.samplerate)
+
+
+def read(source: str | bytes, offset: float = 0, seconds: float | None = None, rate: int | None = None) -> Recording:
+    """With a margin if it is to be resampled to `rate`. Raises ValueError with the cause."""
+    with _opened(source) as sound:
+        own, frames = sound.samplerate, sound.frames
+        if not frames:
+            raise ValueError("the sound has no samples")
+        is_to_the_end = seconds is None or (offset + seconds) * own > frames
+        if is_to_the_end and frames > _UNKNOWN_LENGTH:
+            raise ValueError("its header gives no length, as when it was written to a pipe; save it again")
+        if is_to_the_end and _lacks_its_end(sound.extra_info):
+            raise ValueError("the file is cut short")
+        if not 0 <= offset * own < frames - 0.5:
+            raise ValueError(f"the sound lasts {frames / own:.3g} s, so nothing starts at {offset:g} s")
+        start, margin = round(offset * own), 0 if rate in (None, own) else round(_MARGIN_SECONDS * own)
+        before = min(start, margin)
+        count = min(frames - start, frames if seconds is None else round(seconds * own) + margin) + before
+        if count * sound.channels > limits.SOUND_SAMPLES:
+            raise ValueError(f"the sound is over the limit of {limits.SOUND_SAMPLES:,} samples; give `seconds`")
+        if first := _where_to_seek(sound, start - before):
+            sound.seek(first)
+        samples = sound.read(start - before - first + count, "float32", always_2d=True)[start - before - first :]
+        # The length of an MP3 file may be an estimate.
+        if len(samples) <= before or len(samples) < count - (0.1 * frames if sound.format == "MP3" else 0):
+            raise ValueError("the file is cut short")
+    return Recording(samples, own, frames / own, before)
+
+
+def _where_to_seek(sound: Any, frame: int) -> int:
+    """An MP3 frame draws on those before it, and a seek into the last page of an OGG file lands beside its mark."""
+    if sound.format == "OGG":
+        frame = min(frame, sound.frames - _LONGEST_OGG_PAGE)
+    return max(frame - sound.samplerate * (sound.format == "MP3"), 0) if sound.seekable() else 0
+
+
+def _lacks_its_end(log: str) -> bool:
+    """libsndfile reads what there is of a file, and notes what is not. One from a pipe claims the largest size."""
+    sizes = re.search(r"(?:data|SSND|Data Size|riff) *: (\d+) \(should be (\d+)\)", log) if "should be" in log else None
+    return "lacks an end-of-stream" in log or bool(sizes and 1.01 * int(sizes[2]) < int(sizes[1]) < 0x7F000000)
+
+
+def prepared(recording: Recording, rate: int, length: int | None, out: np.ndarray | None = None) -> np.ndarray:
+    """Mono, from -1 to 1, at the rate, and cut or padded to the length."""
+    channels = recording.samples.shape[1]
+    samples: Any = recording.samples[:, 0] if channels == 1 else sum(recording.samples.T) / np.float32(channels)
+    if not (peak := np.abs(samples).max()) <= _LOUDEST:
+        raise ValueError(f"a sample is {peak:g}, far outside -1 to 1")
+    if recording.rate != rate:
+        samples = soxr.resample(samples, recording.rate, rate)[round(recording.margin * rate / recording.rate) :]
+    if peak > 1 or recording.rate != rate:
+        samples = samples.clip(-1, 1)
+    if length is None:
+        return samples if len(samples) else np.zeros(1, np.float32)
+    out = np.empty(length, np.float32) if out is None else out
+    out[: len(samples)], out[len(samples) :] = samples[:length], 0
+    return out
+
+
+@contextlib.contextmanager
+def _opened(source: str | bytes) -> Iterator[Any]:
+    stream = None
+    try:
+        with soundfile.SoundFile(stream := _stream(source)) as sound:
+            yield sound
+    except OSError as error:
+        raise ValueError(f"the file cannot be read: {error.strerror or error}") from None
+    except soundfile.LibsndfileError as error:
+        raise ValueError(_cause(source, error)) from None
+    finally:
+        if isinstance(stream, _Ranges) and stream.failure:
+            raise stream.failure
+
+
+def _stream(source: str | bytes) -> Any:
+    if isinstance(source, bytes):
+        return io.BytesIO(source)
+    if not is_remote(source):
+        # A path into an archive is no path on the disk.
+        with contextlib.suppress(NotADirectoryError):
+            return os.open(source, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    return (
+        _Ranges(content_of(source).open()) if size_of(source) > _LARGEST_READ_WHOLE else io.BytesIO(read_bytes(source))
+    )
+
+
+class _Ranges:
+    """libsndfile would take a failed read for the end of the file, so the failure is kept for afterwards."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self.seek, self.tell = file, file.seek, file.tell
+        self.failure: BaseException | None = None
+
+    def read(self, size: int) -> bytes:
+        try:
+            return b"" if self.failure else self._file.read(size)
+        except BaseException as error:
+            self.failure = error
+            return b""
+
+
+def _cause(source: str | bytes, error: Any) -> str:
+    if not (len(source) if isinstance(source, bytes) else size_of(source)):
+        return "the file is empty"
+    if isinstance(source, str) and source.lower().endswith((".m4a", ".aac", ".mp4", ".webm", ".wma", ".amr")):
+        return "this format cannot be read; convert it to FLAC or WAV, as `ffmpeg -i IN OUT.flac` does"
+    return f"this cannot be read as a sound: {error.error_string.removeprefix('Error : ').rstrip('.')}"

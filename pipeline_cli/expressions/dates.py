@@ -1,0 +1,79 @@
+"""What expressions know of dates."""
+
+from __future__ import annotations
+
+import datetime
+from dataclasses import replace
+
+import numpy as np
+
+from pipeline_cli.diagnostics import quoted
+from pipeline_cli.expressions.terms import Term, apply, unfit
+from pipeline_cli.tables.dates.zones import DAY, UTC, from_the_clock, on_the_clock
+
+PARTS = ("year", "month", "day", "weekday", "hour", "minute", "day_of_year")
+QUOTE = "Quote a date, as in day > '2024-01-31', or compare year(day)."
+DECLARE = "Declare the column in the source, as in `columns: {day: date}`."
+
+
+def literal(term: Term) -> Term:
+    if term.zone is not None:
+        return term
+    if not (term.is_constant and term.dtype == "string"):
+        raise unfit("date() takes quoted text, as in date('2024-01-31')", DECLARE)
+    try:
+        time = datetime.datetime.fromisoformat(term.value)
+    except ValueError:
+        raise unfit(f"{quoted(term.value)} is not a date", "Write it as '2024-01-31' or '2024-01-31 13:00'.") from None
+    seconds = int(time.replace(tzinfo=time.tzinfo or datetime.UTC).timestamp())
+    return Term("constant", (), "int64", value=seconds, zone=UTC if time.tzinfo else "")
+
+
+def aligned(*terms: Term) -> list[Term]:
+    """Beside a date, quoted text is a date too, and on the same clock."""
+    if all(term.zone is None for term in terms):
+        return list(terms)
+    if any(term.dtype == "string" and not term.is_constant for term in terms):
+        raise unfit("this mixes a date with text", DECLARE)
+    zone = next((term.zone for term in terms if term.zone), UTC)
+    dated = [literal(term) if term.dtype == "string" else term for term in terms]
+    return [
+        replace(term, value=int(from_the_clock(np.array([term.value]), zone)[0]), zone=zone)
+        if term.zone == ""
+        else term
+        for term in dated
+    ]
+
+
+def refuse_bare_number(*terms: Term) -> None:
+    """Without quotes, 2030-12-31 is a sum, and 2030 is half an hour into 1970."""
+    for term in terms:
+        is_seconds = term.is_constant and term.dtype != "string" and not 0 < abs(term.value) < 10**8
+        if any(other.zone for other in terms) and not (term.zone or term.fields or is_seconds):
+            raise unfit("this compares a date with a small number", QUOTE)
+
+
+def like(result: Term, *terms: Term) -> Term:
+    """A date if one of the terms is, unless it has become a fraction."""
+    zones = [term.zone for term in terms if term.zone]
+    return replace(result, zone=zones[0]) if zones and result.dtype == "int64" else result
+
+
+def calendar(part: str, term: Term) -> Term:
+    if term.zone is None and term.dtype is not None:
+        raise unfit(f"{part}() needs a date, but was given {'text' if term.dtype == 'string' else term.dtype}", DECLARE)
+    return apply("calendar", [term], "int64", (part, term.zone or UTC))
+
+
+def part_of(instants: np.ndarray, part: str, zone: str) -> np.ndarray:
+    shown = on_the_clock(np.asarray(instants, np.int64), zone)
+    if part in ("hour", "minute"):
+        return shown % DAY // 3600 if part == "hour" else shown % 3600 // 60
+    if part == "weekday":
+        # 1970 began on a Thursday.
+        return (shown // DAY + 3) % 7
+    days = np.asarray(shown // DAY).astype("M8[D]")
+    if part in ("year", "month"):
+        months = days.astype("M8[M]").astype(np.int64)
+        return months // 12 + 1970 if part == "year" else months % 12 + 1
+    return np.asarray((days - days.astype("M8[M]" if part == "day" else "M8[Y]")).astype(np.int64) + 1)

@@ -1,0 +1,1 @@
+"""Spectrograms and changes to sounds, in NumPy."""

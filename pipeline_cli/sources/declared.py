@@ -1,0 +1,83 @@
+"""What a spec can declare of a table's column."""
+
+from __future__ import annotations
+
+import datetime
+import difflib
+import re
+import zoneinfo
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, model_validator
+
+from pipeline_cli.diagnostics import listing
+from pipeline_cli.options import Options, Scalar, invalid, option
+from pipeline_cli.schema import UNKNOWN, DType, Field
+from pipeline_cli.sources.base import check_default
+from pipeline_cli.tables.dates.layouts import SERIAL, UNITS, with_weekday
+from pipeline_cli.tables.dates.zones import UTC
+
+
+def _known_zone(name: str) -> str:
+    try:
+        zoneinfo.ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        near = [it for it in sorted(zoneinfo.available_timezones()) if name.lower() in it.lower()]
+        near = near or difflib.get_close_matches(name, zoneinfo.available_timezones())
+        hint = f"Did you mean {listing(near, 3)}?" if near else "Name it as in Europe/Paris."
+        raise invalid(f"'{name}' is not a time zone", hint) from None
+    return name
+
+
+def _usable_format(format: str) -> str:
+    format = {"%s": "seconds"}.get(
+        format, format.replace("%-", "%").replace("%F", "%Y-%m-%d").replace("%T", "%H:%M:%S")
+    )
+    if format not in (SERIAL, *UNITS):
+        example, (whole, _) = datetime.datetime(2001, 2, 5, tzinfo=datetime.UTC), with_weekday(format)
+        try:
+            read = datetime.datetime.strptime(example.strftime(whole), whole).timetuple()[:3]
+        except (ValueError, re.error):
+            read = (0, 0, 0)
+        if read not in ((2001, 2, 5), (2001, 2, 1), (2001, 1, 1)):
+            hint = 'For example, "%d/%m/%Y %H:%M", where %m is the month and %M the minute.'
+            raise invalid(f"'{format}' is not a format of dates, or lacks the year or the month", hint)
+    return format
+
+
+class DeclaredColumn(Options):
+    """How to read one column."""
+
+    main = "dtype"
+
+    dtype: Literal[DType, "date"] | None = option(
+        "The column's type, in place of the one found from its rows. A `date` is seconds since 1970, as int64.", None
+    )
+    default: Scalar | None = option("The value of a missing cell.", None)
+    format: Annotated[str, AfterValidator(_usable_format)] | None = option(
+        'For a date, such as "%d/%m/%Y". Numbers may be `seconds` or `milliseconds` since 1970, or days as in `excel`. '
+        "By default, the column decides.",
+        None,
+    )
+    timezone: Annotated[str, AfterValidator(_known_zone)] | None = option(
+        "For a date, the zone of its calendar, and of times that name none, such as Europe/Paris. By default UTC.", None
+    )
+
+    @model_validator(mode="after")
+    def _suits_type(self) -> Self:
+        check_default(self.default, self.read_as)
+        for key in ("format", "timezone"):
+            if getattr(self, key) and self.dtype != "date":
+                raise invalid(f"'{key}' is for dates", "Add `dtype: date`.", at=(key,))
+        return self
+
+    @property
+    def read_as(self) -> str | None:
+        """Dates are worked out from the text of the whole column."""
+        return "string" if self.dtype == "date" else self.dtype
+
+    @property
+    def field(self) -> Field:
+        if self.dtype == "date":
+            return Field("int64", kind="date", zone=self.timezone or UTC)
+        return Field(self.dtype) if self.dtype else UNKNOWN

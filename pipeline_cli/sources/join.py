@@ -1,0 +1,167 @@
+"""A table beside the main one, matched by key."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, alternatives, quoted, shown_path
+from pipeline_cli.options import SPLITS, DistinctNames, Name, SplitName, option
+from pipeline_cli.schema import UNKNOWN, Field, Label, comparable, label_text
+from pipeline_cli.sources.base import AnySource, Reading, check_fault_count
+from pipeline_cli.sources.combined import Combination
+from pipeline_cli.store.fingerprints import digest
+from pipeline_cli.tables.columns import Column, Dense, Text, at_rows, to_label
+from pipeline_cli.tables.table import Table
+
+_NO_KEY = -1
+# What the row labels that pandas saves are read as.
+_ROW_NUMBERS = ("column_1", "Unnamed: 0")
+
+
+class Join(Combination):
+    """The first part's records in their order, each with the fields of the one record that has its key in each other.
+
+    A record with no match is a bad record, and one with two is an error.
+    """
+
+    type: Literal["join"]
+    sources: list[AnySource] = option("The main source, and then the tables to look its keys up in.", min_length=2)
+    key: DistinctNames | dict[str, Name] = option(
+        "The field or fields to match, or a mapping from their names to those in the other parts. "
+        "With several other parts, each is matched on those that it has."
+    )
+
+    @property
+    def keys(self) -> Mapping[str, str]:
+        return self.key if isinstance(self.key, dict) else {name: name for name in self.key}
+
+    def named_splits(self) -> tuple[SplitName, ...]:
+        return self.sources[0].named_splits()
+
+    def _read(self, reading: Reading) -> Table:
+        parts = self._parts(reading)
+        table = self._merged(parts)
+        if empty := [part for part in parts if part.faults and not part.length]:
+            raise PipeError(*empty[0].faults[:20])
+        for name in self.keys.values():
+            if not any(name in part.fields for part in parts[1:]):
+                hint = alternatives(name, parts[1].fields, "its fields")
+                raise Mistake("unknown-field", f"this part has no key '{name}'", hint, ("sources", 1))
+        for number, part in enumerate(parts[1:], 1):
+            try:
+                table = self.with_part(table, part, reading)
+            except Mistake as mistake:
+                raise (mistake if mistake.at else mistake.under("sources", number)) from None
+        return table
+
+    def with_part(self, table: Table, part: Table, reading: Reading) -> Table:
+        table = _matched(table, part, self._keys_for(table, part), reading)
+        return replace(table, key=digest(table.key, self.keys, part.key, list(part.fields)))
+
+    def _keys_for(self, table: Table, part: Table) -> dict[str, str]:
+        keys = {ours: theirs for ours, theirs in self.keys.items() if theirs in part.fields}
+        # A part may bring the key of a later one.
+        if not (keys := {ours: theirs for ours, theirs in keys.items() if ours in table.fields} or keys):
+            raise Mistake("unknown-field", "this part has none of the keys", alternatives("", part.fields, "it has"))
+        for ours, theirs in keys.items():
+            for name, about in ((ours, _key_field(table, ours)), (theirs, part.fields[theirs])):
+                if about.shape:
+                    raise Mistake("invalid-value", f"'{name}' is {about}, not a single value", at=("key",))
+            if (table.fields[ours].kind == "date") != (part.fields[theirs].kind == "date"):
+                message = f"'{ours}' is a date in only one of the parts"
+                raise Mistake("invalid-value", message, "Declare it under `columns` in both.", ("key",))
+        return keys
+
+
+def _key_field(table: Table, name: str) -> Field:
+    if name not in table.fields:
+        where = shown_path(table.inputs[0]) if table.inputs else "the first part"
+        hint = alternatives(name, table.fields, "it has")
+        raise Mistake("unknown-field", f"{where} lacks the join's key '{name}'", hint, ("key",))
+    return table.fields[name]
+
+
+def _matched(table: Table, part: Table, keys: Mapping[str, str], reading: Reading) -> Table:
+    ours, theirs = _key_codes(table, part, keys)
+    order = np.argsort(theirs, kind="stable")
+    first, end = (np.searchsorted(theirs[order], ours, side) for side in ("left", "right"))
+    found = np.where(ours == _NO_KEY, 0, end - first)
+
+    def key_text(position: int) -> str:
+        return " and ".join(f"{name} {quoted(table.shown(name, position))}" for name in keys)
+
+    if len(doubles := np.flatnonzero(found > 1)):
+        one, other = order[first[doubles[0]] :][:2].tolist()
+        where = part.row_fault(one, "", "").where or f"record {one + 1}"
+        message = f"the {key_text(int(doubles[0]))} is also at {where}, so the join has two matches"
+        raise PipeError(part.row_fault(other, "duplicate-key", message, "Remove one, or add a field to `key`."))
+
+    def stray(position: int) -> Diagnostic:
+        where = shown_path(part.inputs[0]) if part.inputs else "the other part"
+        hint = "Add it there, or leave such records out with `on_error: skip`."
+        return table.row_fault(position, "unmatched-key", f"the {key_text(position)} has no match in {where}", hint)
+
+    strays = np.flatnonzero(found == 0).tolist()
+    check_fault_count(len(strays), table.length, reading, map(stray, strays))
+    matches, table = order[first[found > 0]], table.without({position: stray(position) for position in strays})
+    for name, about in part.fields.items():
+        if name in keys.values() or (name in _ROW_NUMBERS and name in table.fields):
+            continue
+        if name in table.fields:
+            raise Mistake(
+                "invalid-value",
+                f"two parts have a field '{name}'",
+                "If it is the same in both, add it to `key`. Or else rename its column.",
+            )
+        table = table.plus(name, about, at_rows(part.columns[name], matches))
+    return table
+
+
+def _key_codes(table: Table, part: Table, keys: Mapping[str, str]) -> list[np.ndarray]:
+    """One number for each record of both, equal where all their keys are."""
+    columns = [_codes(table.columns[ours], part.columns[theirs]) for ours, theirs in keys.items()]
+    if table.splits and part.splits:
+        # Each split may number its records from 1.
+        columns.append(np.concatenate([_split_numbers(table), _split_numbers(part)]))
+    codes = columns[0]
+    for more in columns[1:]:
+        pairs = np.unique(codes * (more.max(initial=0) + 1) + more, return_inverse=True)[1]
+        codes = np.where((codes == _NO_KEY) | (more == _NO_KEY), _NO_KEY, pairs)
+    return np.split(codes, [table.length])
+
+
+def _split_numbers(table: Table) -> np.ndarray:
+    numbers = np.zeros(table.length, np.int64)
+    for split, rows in (table.splits or {}).items():
+        numbers[rows] = SPLITS.index(split)
+    return numbers
+
+
+def _codes(*columns: Column) -> np.ndarray:
+    ours, theirs = columns
+    if isinstance(ours, Dense) and isinstance(theirs, Dense) and ours.dtype == theirs.dtype:
+        values = np.concatenate([ours.whole(), theirs.whole()])
+        return np.where(values == values, np.unique(values, return_inverse=True)[1], _NO_KEY)
+    has_numbers, seen, parts = any(isinstance(column, Dense) for column in columns), {"": _NO_KEY}, []
+    for column in columns:
+        words, codes = (
+            (column.words(), column.codes)
+            if isinstance(column, Text)
+            else np.unique(column.whole(), return_inverse=True)
+        )
+        spelt = (_spelling(to_label(word), has_numbers) for word in words)
+        parts.append(np.array([seen.setdefault(word, len(seen)) for word in spelt], np.int64)[codes])
+    return np.concatenate(parts)
+
+
+def _spelling(value: Label, as_number: bool) -> str:
+    """Beside a column of numbers, 007 in a file's name is 7."""
+    if isinstance(value, str) and as_number:
+        with contextlib.suppress(ValueError):
+            value = int(value) if value.lstrip("-").isdecimal() else float(value)
+    return str(comparable(label_text(value, UNKNOWN))) if value == value else ""

@@ -1,0 +1,160 @@
+"""Finds a source's images, sounds or documents: its files, those that a column names, or the bytes in one."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from pipeline_cli.codecs.pillow import read_header
+from pipeline_cli.diagnostics import PipeError, counted, notices
+from pipeline_cli.expressions.parse import presence_test
+from pipeline_cli.images.files import has_image_suffix, is_image
+from pipeline_cli.locations.access import expect, statuses_of
+from pipeline_cli.locations.addresses import file_name, is_remote, joined, parent, relative
+from pipeline_cli.locations.failures import Unreachable
+from pipeline_cli.sounds.files import is_sound
+from pipeline_cli.sources.globbing import entries
+from pipeline_cli.starter.draft import Draft
+from pipeline_cli.tables.columns import is_missing
+from pipeline_cli.tables.table import Table
+
+Noun = Literal["image", "sound", "text"]
+_FILES_SAMPLED, _FOLDERS_TRIED = 16, 200
+_SOUND_SIGNATURE = re.compile(rb"RIFF....WAVE|fLaC|OggS|ID3|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Media:
+    noun: Noun
+    # The table's field with their paths or bytes.
+    column: str
+    # The options by which `decode` finds them.
+    decode: dict[str, Any]
+    sample: Sequence[str | bytes]
+
+
+def find_media(draft: Draft, table: Table, target: str | None) -> Media | None:
+    """It may make a manifest of the source, and leave out records that have none."""
+    if table.path_fields:
+        field = next((name for name in table.path_fields if name != target), "path")
+        sample = sample_of(table, field, np.arange(table.length))
+        noun: Noun = (
+            "sound" if any(map(is_sound, sample)) else "text" if draft.source["type"] == "text_folder" else "image"
+        )
+        return Media(noun, field, {} if field == "path" else {"field": field}, sample)
+    singles = {
+        name: about for name, about in table.fields.items() if about.is_text and not about.shape and name != target
+    }
+    tries = [(_embedded, name) for name, about in singles.items() if about.kind == "bytes"]
+    tries += [(_named, name) for name, about in singles.items() if about.kind == "value"]
+    return next(filter(None, (find(draft, table, name) for find, name in tries)), None)
+
+
+def _embedded(draft: Draft, table: Table, field: str) -> Media | None:
+    sample = table.columns[field].take(_spread(table, field, np.arange(table.length))).tolist()
+    sounds = sum(bool(_SOUND_SIGNATURE.match(content)) for content in sample)
+    if max(sounds, len(image_sizes(sample))) <= len(sample) / 2:
+        return None
+    found = Media("sound" if sounds > len(sample) / 2 else "image", field, {"field": field}, sample)
+    _leave_out_gaps(draft, table, field, field, found.noun)
+    return found
+
+
+def _leave_out_gaps(draft: Draft, table: Table, field: str, called: str, noun: Noun) -> None:
+    if gaps := int(is_missing(table.columns[field], np.arange(table.length)).sum()):
+        comment = f"{counted(gaps, 'record')} with no {noun}"
+        draft.steps.append(({"filter": presence_test(called, is_text=True)}, comment))
+
+
+def _names_image(file: str) -> bool:
+    """A link is not followed to find out what it is."""
+    return has_image_suffix(file) if is_remote(file) else is_image(file)
+
+
+def _named(draft: Draft, table: Table, field: str) -> Media | None:
+    if table.origins is None:
+        return None
+    splits = {split: rows for split, rows in (table.splits or {"train": np.arange(table.length)}).items() if len(rows)}
+    names = {split: sample_of(table, field, rows) for split, rows in splits.items()}
+    homes = {split: parent(table.origins.find(int(rows[0]))[0]) for split, rows in splits.items()}
+    first = next(iter(splits))
+    noun: Noun = "sound" if any(map(is_sound, names[first])) else "image"
+    holds = is_sound if noun == "sound" else _names_image
+    if sum(holds(joined(homes[first], name)) for name in names[first]) <= len(names[first]) / 2:
+        return None
+    found = {split: _root(homes[split], names[split], split) for split in splits}
+    if (first_root := found[first]) is None:
+        notices.info("'%s' names %ss that are not near the table. Open them with `decode` and its `root`.", field, noun)
+        return None
+    roots = {split: root or first_root for split, root in found.items()}
+    has_one_root = len(set(roots.values())) == 1
+    decode = {}
+    if draft.source["type"] == "csv" and (field == "path" or "path" not in table.fields):
+        _make_manifest(draft, field, {} if roots == homes else roots)
+        column = "path"
+    elif has_one_root:
+        decode, column = {"field": field, "root": first_root}, field
+    else:
+        notices.info("'%s' names %ss in a folder for each split, which one `decode` cannot open.", field, noun)
+        return None
+    _leave_out_gaps(draft, table, field, column, noun)
+    return Media(noun, field, decode, [joined(first_root, name) for name in names[first]])
+
+
+def _make_manifest(draft: Draft, field: str, roots: dict[str, str]) -> None:
+    source: dict[str, Any] = draft.source | {"type": "manifest", "path_column": field}
+    if len(set(roots.values())) > 1:
+        parts = [source | {"path": {split: source["path"][split]}, "root": root} for split, root in roots.items()]
+        draft.source = {"type": "concat", "sources": parts}
+    else:
+        draft.source = source | ({"root": next(iter(roots.values()))} if roots else {})
+
+
+def _spread(table: Table, field: str, rows: np.ndarray) -> np.ndarray:
+    rows = rows[~is_missing(table.columns[field], rows)]
+    return rows[:: max(1, len(rows) // _FILES_SAMPLED)]
+
+
+def sample_of(table: Table, field: str, rows: np.ndarray) -> list[str]:
+    return [str(table.value(field, row)).replace("\\", "/").replace("\0", "") for row in _spread(table, field, rows)]
+
+
+def _root(home: str, names: list[str], split: str) -> str | None:
+    """The folder that holds most of the files: the table's own, one in it, the one above it, or one beside it."""
+    inside, above = _folders(home), parent(home)
+    deeper = [inner for folder in inside[:_FILES_SAMPLED] for inner in _folders(folder)]
+    # Each split's folder may number its images from 1.
+    near = sorted([*inside, *deeper], key=lambda folder: split[:3] not in relative(folder, home).lower())
+    candidates = [home, *near[:_FOLDERS_TRIED], above, *_folders(above)]
+
+    def holds_most(folder: str) -> bool:
+        # A column of links may be of no use from here, and the rest of the table still is.
+        with contextlib.suppress(Unreachable):
+            found = statuses_of([joined(folder, name) for name in names])
+            return sum(bool(status and not status.is_folder) for status in found) > len(names) / 2
+        return False
+
+    ranked = sorted(candidates, key=lambda folder: "mask" in file_name(folder).lower())
+    return next(filter(holds_most, [home] if all(map(is_remote, names)) else ranked), None)
+
+
+def _folders(folder: str) -> list[str]:
+    with contextlib.suppress(PipeError):
+        inside = entries(folder)
+        return sorted(name for name, holds_files in inside.items() if holds_files)[:_FOLDERS_TRIED]
+    return []
+
+
+def image_sizes(images: Sequence[str | bytes]) -> list[tuple[int, int]]:
+    """The height and width of each that can be read."""
+    expect([image for image in images if isinstance(image, str)])
+    sizes = []
+    for image in images:
+        with contextlib.suppress(ValueError):
+            sizes.append(((header := read_header(image)).height, header.width))
+    return sizes

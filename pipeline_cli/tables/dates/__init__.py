@@ -1,0 +1,1 @@
+"""Dates, which are held as whole seconds since 1970 in UTC."""

@@ -1,0 +1,59 @@
+"""Tokens as a vector. It is made of Keras's own layers, so that the model loads without pipe."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import layers
+
+from pipeline_cli.frameworks import Tensor
+from pipeline_cli.schema import Field
+
+_WIDTH, _MOST_BUCKETS, _FEWEST_BUCKETS = 32, 2**17, 2**10
+_RUN_WEIGHT, _DROPOUT, _GAIN = 0.5, 0.75, 8.0
+# Odd, and small enough for int32 to hold a bucket times it.
+_STRIDE = 8191
+
+
+def bag_of_tokens(tokens: Tensor, about: Field, sample: list[np.ndarray]) -> Tensor:
+    """The sum of a vector for each token and each short run of them, weighted by TF-IDF. `sample` holds batches."""
+    assert about.vocabulary is not None
+    longest = 4 if about.tokenizer == "char" else 2
+    used = sum(int((batch != about.blank).sum()) for batch in sample) * (longest - 1)
+    buckets = int(np.clip(1 << used.bit_length(), _FEWEST_BUCKETS, _MOST_BUCKETS)) - 1
+    counts, texts = np.zeros(about.vocabulary + buckets + 1), sum(map(len, sample))
+    for batch in sample:
+        terms = np.sort(_terms(np, batch, about, longest, buckets), 1)
+        counts += np.bincount(terms[np.diff(terms, prepend=-1) > 0], minlength=len(counts))
+    rarity = np.log((1 + texts) / (1 + counts)) + 1
+    # A run that was seen once would only be learnt by heart.
+    rarity[about.vocabulary :] *= (counts[about.vocabulary :] >= 2) * _RUN_WEIGHT
+    rarity[-1] = 0
+
+    terms = _terms(keras.ops, tokens, about, longest, buckets)
+    weighing = layers.Embedding(len(counts), 1, trainable=False, dtype="float32")
+    weights = keras.ops.squeeze(weighing(terms), -1)
+    weighing.set_weights([rarity[:, None]])
+    weights = layers.UnitNormalization(dtype="float32")(layers.Dropout(_DROPOUT)(weights))
+    start = keras.initializers.RandomNormal(stddev=0.001)
+    vectors = layers.Embedding(len(counts), _WIDTH, embeddings_initializer=start)(terms)
+    # A word is in few batches, so its vector must move further in each than other weights do.
+    return layers.Rescaling(_GAIN)(layers.Dot(1)([weights, vectors]))
+
+
+def _terms(ops: Any, tokens: Any, about: Field, longest: int, buckets: int) -> Any:
+    """Ids of the tokens, then a bucket for each run. Padding gets the last id. `ops` is NumPy or Keras's like."""
+    size, nothing = about.vocabulary or 0, (about.vocabulary or 0) + buckets
+    terms, hashes = [ops.where(ops.not_equal(tokens, about.blank), tokens, nothing)], ops.mod(tokens, buckets)
+    for extra in range(1, longest):
+        hashes = ops.mod((hashes[:, :-1] + 1) * _STRIDE + (last := tokens[:, extra:]), buckets)
+        terms.append(ops.where(ops.not_equal(last, about.blank), hashes + size, nothing))
+    return ops.concatenate(terms, 1)
+
+
+def embedded(tokens: Tensor, about: Field, *, masked: bool = True) -> Tensor:
+    """For layers that read a text in order. A mark at its start keeps an empty one from being all masked."""
+    tokens = keras.ops.pad(tokens, [[0, 0], [1, 0]], constant_values=(size := about.vocabulary or 0))
+    return layers.Embedding(size + 1, 2 * _WIDTH, mask_zero=masked and about.blank == 0)(tokens)

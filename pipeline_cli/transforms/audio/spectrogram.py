@@ -1,0 +1,67 @@
+from __future__ import annotations
+
+import functools
+
+from pipeline_cli.diagnostics import Mistake
+from pipeline_cli.options import Name, Positive, Weight, option
+from pipeline_cli.schema import Field
+from pipeline_cli.sounds.mels import SILENCE, LogMel, frame_count
+from pipeline_cli.transforms.base import Node, Scope, Step, Traits, map_traits
+from pipeline_cli.transforms.flow import Flow
+from pipeline_cli.transforms.kernels import BlockKernel
+
+
+class Spectrogram(Step):
+    """Gives the natural logarithm of a sound's power in mel bands, plus 1e-6, as float32 [frames, mels, 1]."""
+
+    name = "spectrogram"
+    main = "mels"
+
+    mels: Positive = option("The number of bands.", 40, le=1024)
+    window: float = option("The seconds in each frame.", 0.025, gt=0, le=10)
+    hop: float = option("The seconds from one frame to the next.", 0.01, gt=0, le=10)
+    min_hz: Weight = option("Where the lowest band begins.", 0.0)
+    max_hz: Weight | None = option("Where the highest band ends. By default, at half of the sample rate.", None)
+    field: Name = option("The field with the samples.", "audio")
+    into: Name = option("The field to write.", "spectrogram")
+    sample_rate: Positive | None = option("For samples that do not come from `decode`.", None, le=10**6)
+
+    def adds(self) -> list[str]:
+        return [self.into]
+
+    def _in_samples(self, rate: float) -> tuple[int, int]:
+        return max(2, round(self.window * rate)), max(1, round(self.hop * rate))
+
+    def infer(self, flow: Flow, scope: Scope) -> Flow:
+        about = flow.schema.need(self.field, ("field",))
+        if about.dtype and (not about.is_float or len(about.shape or ()) != 1):
+            hint = "Read the files with `decode: audio`." if about.is_text else "Scale integers with `rescale`."
+            raise Mistake("invalid-value", f"'{self.field}' is {about}, not one run of floats", hint, ("field",))
+        if about.dtype and about.kind != "audio" and not self.sample_rate:
+            raise Mistake("missing-key", f"the rate of '{self.field}' is not known", "Give `sample_rate`.")
+        if about.rate and self.sample_rate not in (None, about.rate):
+            message, hint = f"'{self.field}' has {about.rate:g} samples a second", "To resample, give this to `decode`."
+            raise Mistake("invalid-value", message, hint, ("sample_rate",))
+        frames = per_second = None
+        if rate := about.rate or self.sample_rate:
+            if not self.min_hz < (self.max_hz or rate / 2) <= rate / 2:
+                message = f"the bands should rise from `min_hz` to at most {rate / 2:g} Hz, half of the sample rate"
+                raise Mistake("invalid-value", message, at=("max_hz" if self.max_hz else "min_hz",))
+            window, hop = self._in_samples(rate)
+            frames, per_second = frame_count(about.sizes[0], window, hop) if about.is_static else None, rate / hop
+        return flow.writing(
+            {self.into: Field("float32", (frames, self.mels, 1), "spectrogram", blank=SILENCE, rate=per_second)}
+        )
+
+    def traits(self, flow: Flow, scope: Scope) -> Traits:
+        return map_traits([self.field], [self.into], takes="batch", costly=True)
+
+    def transform(self, about: Field) -> LogMel:
+        rate = float(about.rate or self.sample_rate or 0)
+        return LogMel(rate, *self._in_samples(rate), self.mels, self.min_hz, self.max_hz or rate / 2)
+
+    def kernel(self, node: Node, seed: int) -> BlockKernel:
+        transform = self.transform(node.before.schema.fields[self.field])
+        return BlockKernel(
+            lambda block, room: {self.into: transform(block[self.field], functools.partial(room, self.into))}
+        )

@@ -1,0 +1,1 @@
+"""Steps on rows that follow one another in time."""
