@@ -9,7 +9,7 @@ from typing import Any
 from pydantic.json_schema import models_json_schema
 
 from pipeline_cli.lint import RULES
-from pipeline_cli.lint.check import AUDIT_WARNINGS, SOURCE_WARNINGS
+from pipeline_cli.lint.check import AUDIT_WARNINGS, OTHER_WARNINGS, SOURCE_WARNINGS
 from pipeline_cli.options import Options, type_name
 from pipeline_cli.sources import SOURCES
 from pipeline_cli.sources.declared import DeclaredColumn
@@ -17,6 +17,7 @@ from pipeline_cli.sources.fixed_length import PackedField
 from pipeline_cli.sources.tfrecord_reading.features import Feature
 from pipeline_cli.spec.document import Document, Runtime, Split
 from pipeline_cli.spec.training import MODELS, EarlyStopping, FineTune, Optimizer, Train
+from pipeline_cli.spec.tuning import Range, Tune
 from pipeline_cli.tasks.options import TargetOptions
 from pipeline_cli.transforms import STEPS
 from pipeline_cli.transforms.map import Output
@@ -67,6 +68,7 @@ def _rules() -> Iterator[str]:
     for title, warnings in (
         ("Warnings from reading a source", SOURCE_WARNINGS),
         ("Warnings from an audit", AUDIT_WARNINGS),
+        ("Other warnings", OTHER_WARNINGS),
     ):
         yield from ("", f"## {title}", "", "| Code | Meaning |", "|---|---|")
         yield from (f"| `{code}` | {meaning} |" for code, meaning in warnings.items())
@@ -86,6 +88,8 @@ def pages() -> dict[str, str]:
             _section("`train.early_stopping`", EarlyStopping),
             *(_section(f"`train.model`: `{type_name(model)}`", model, ["type"]) for model in MODELS),
             _section("`train.model.fine_tune`", FineTune),
+            _section("`tune`", Tune),
+            _section("A range in `tune.space`", Range),
             _section("`runtime`", Runtime),
         ),
         "sources.md": _page(

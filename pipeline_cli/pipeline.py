@@ -11,8 +11,6 @@ from typing import TYPE_CHECKING
 
 from pipeline_cli.diagnostics import alternatives, notices, raise_errors, refusal
 from pipeline_cli.lint.check import build, unsilenced
-from pipeline_cli.locations.access import is_file
-from pipeline_cli.locations.addresses import absolute
 from pipeline_cli.plan.allowance import Allowance
 from pipeline_cli.plan.counting import SplitCount, count_split
 from pipeline_cli.plan.planner import Planner
@@ -38,16 +36,12 @@ def load(spec: str | os.PathLike[str] | None = None, *, overrides: Sequence[str]
 
 def load_run(folder: str | os.PathLike[str], *, overrides: Sequence[str] = ()) -> Run:
     """Opens a finished run, to predict with. It imports TensorFlow, and any code that the run holds."""
+    from pipeline_cli.versions.saved_runs import refuse_unless_run
+
     refuse_unless_run(address := os.fspath(folder))
     from pipeline_cli.training.predicting.api import Run
 
     return Run(address, overrides)
-
-
-def refuse_unless_run(address: str) -> None:
-    if not is_file(f"{absolute(address)}/run.json"):
-        hint = "`pipe run` makes one, under runs/ by default."
-        raise refusal("bad-run", "this is not a run folder", address, hint=hint)
 
 
 def open_planner(path: str | os.PathLike[str] | None, overrides: Sequence[str], *, tolerant: bool = False) -> Planner:

@@ -12,7 +12,7 @@ from pipeline_cli.plan.features import Features
 from pipeline_cli.runtime.devices import place
 from pipeline_cli.spec.document import Runtime
 from pipeline_cli.training.fitting.epochs import Fitting
-from pipeline_cli.training.runs import provenance
+from pipeline_cli.versions import provenance
 
 SPECIES = {"target": "species", "epochs": 2}
 FEW_SHAPES = ["shuffle", {"take": 24}, "decode", {"resize": 32}, {"batch": 8}]
@@ -351,7 +351,7 @@ def test_a_table_that_is_replaced_after_planning_stops_the_run(project, monkeypa
     project.spec({"type": "zip", "sources": [inline(z=[1, 2]), source]} if is_zipped else source, train={"target": "y"})
     monkeypatch.setattr(
         "pipeline_cli.training.runs.training.fingerprint_data",
-        lambda planner: path.write_text("x,y\n5,b\n66,a\n") and fingerprint(planner),
+        lambda *given: path.write_text("x,y\n5,b\n66,a\n") and fingerprint(*given),
     )
     [found] = project.json("run", "--output", "run", status=1)["diagnostics"]
     assert (found["code"], found["file"], (project.root / "run").exists()) == ("changed-file", "a.csv", False)

@@ -10,12 +10,14 @@ from pipeline_cli.audit.annotations import unfit_annotations
 from pipeline_cli.audit.duplicates import find_duplicates
 from pipeline_cli.audit.files import lost_transparency, read_files
 from pipeline_cli.audit.leaks import target_leaks
+from pipeline_cli.audit.lookalikes import find_lookalikes
 from pipeline_cli.audit.sounds import poor_sounds, sound_summary
-from pipeline_cli.audit.summary import absent_classes, class_balance, image_sizes, label_field, missing_values
+from pipeline_cli.audit.summary import absent_classes, image_sizes, missing_values
 from pipeline_cli.audit.texts import lost_text, text_summaries
 from pipeline_cli.diagnostics import Diagnostic, shown_path
 from pipeline_cli.lint import time
 from pipeline_cli.lint.check import lint, unsilenced
+from pipeline_cli.plan.classes import class_balance, label_fields
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.sources.annotations.base import ORPHAN
 
@@ -28,7 +30,7 @@ class Audit:
 
 def audit(planner: Planner, progress: Callable[[int, int], None]) -> Audit:
     """`progress` is given the files done, and their total."""
-    files, label = read_files(planner, progress), label_field(planner)
+    files, label = read_files(planner, progress), next(label_fields(planner), None)
     balance = class_balance(planner, label)
     # A tokenizer cannot be fitted past a bad file.
     texts = [] if files.faults and planner.spec.document.on_error == "fail" else list(text_summaries(planner))
@@ -45,6 +47,7 @@ def audit(planner: Planner, progress: Callable[[int, int], None]) -> Audit:
             if remark.severity == "warning" and remark.code != "split-leak"
         ),
         *find_duplicates(planner, files.digests, label),
+        *find_lookalikes(planner, files.looks, files.digests),
         *(replace(found, file=planner.spec.path) for found in absent_classes(balance, label)),
         *target_leaks(planner),
         *lint(planner, None, time.ON_SERIES),

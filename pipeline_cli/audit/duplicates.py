@@ -16,11 +16,16 @@ from pipeline_cli.tables.table import Table
 _ROWS_LISTED, _CHUNK_BYTES = 20, 2**26
 
 
-def find_duplicates(planner: Planner, digests: Mapping[int, int], label: str | None) -> Iterator[Diagnostic]:
-    table, names = planner.table, list(planner.rows)
-    splits = np.full(table.length, -1, np.int8)
-    for number, split in enumerate(names):
+def split_numbers(planner: Planner) -> np.ndarray:
+    """By position, the number of the record's split, or -1 if the steps leave it out."""
+    splits = np.full(planner.table.length, -1, np.int8)
+    for number, split in enumerate(planner.rows):
         splits[planner.plan(split).result.fit_rows] = number
+    return splits
+
+
+def find_duplicates(planner: Planner, digests: Mapping[int, int], label: str | None) -> Iterator[Diagnostic]:
+    table, names, splits = planner.table, list(planner.rows), split_numbers(planner)
     are_files = bool(digests or table.path_fields)
     if are_files:
         rows = np.array(sorted(position for position in digests if splits[position] >= 0), np.int64)
@@ -33,14 +38,14 @@ def find_duplicates(planner: Planner, digests: Mapping[int, int], label: str | N
     leaks = _clashes(content if are_files else content + labels.astype(np.uint64), splits[rows])
     for first, other in leaks[:most].tolist():
         a, b = int(rows[first]), int(rows[other])
-        message = f"this {names[splits[b]]} record has the same {what} as {_named(table, a)} in {names[splits[a]]}"
+        message = f"this {names[splits[b]]} record has the same {what} as {named(table, a)} in {names[splits[a]]}"
         yield replace(table.fault(b, "split-leak", message), severity="error" if are_files else "warning")
     yield from _more(planner, "split-leak", 0 if are_files else len(leaks), "are also in an earlier split")
     conflicts = _clashes(content, labels)
     for first, other in conflicts[:most].tolist():
         a, b = int(rows[first]), int(rows[other])
         theirs, ours = (quoted(table.value(str(label), position)) for position in (a, b))
-        message = f"this is labelled {ours}, but {_named(table, a)} has the same {what} and is labelled {theirs}"
+        message = f"this is labelled {ours}, but {named(table, a)} has the same {what} and is labelled {theirs}"
         yield replace(table.fault(b, "conflicting-labels", message), severity="warning")
     yield from _more(
         planner, "conflicting-labels", 0 if are_files else len(conflicts), "have a twin with another label"
@@ -67,7 +72,7 @@ def _more(planner: Planner, code: str, count: int, claim: str) -> Iterator[Diagn
         yield Diagnostic(code, f"{count - _ROWS_LISTED:,} more rows {claim}", planner.spec.path, severity="warning")
 
 
-def _named(table: Table, position: int) -> str:
+def named(table: Table, position: int) -> str:
     file, row = table.locate(position)
     return f"record {row}" if file is None else shown_path(file) + (f":{row}" if row else "")
 

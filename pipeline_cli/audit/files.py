@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from pipeline_cli.audit.lookalikes import Look, look_of
 from pipeline_cli.audit.sounds import Sound, listen
 from pipeline_cli.codecs.pillow import is_transparent
 from pipeline_cli.diagnostics import Diagnostic, shown_path
@@ -42,6 +43,8 @@ class Files:
     # By position, the images whose transparency is lost: their files, or None for bytes in a table.
     transparent: dict[int, str | None] = field(default_factory=dict)
     sounds: dict[int, Sound] = field(default_factory=dict)
+    # By position, that of the record's first image.
+    looks: dict[int, Look] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,7 @@ class _Content:
     # Why it cannot be read.
     cause: str | None = None
     sound: Sound | None = None
+    look: Look | None = None
 
 
 def _tasks(planner: Planner) -> Iterator[_Task]:
@@ -110,6 +114,8 @@ def read_files(planner: Planner, progress: Callable[[int, int], None]) -> Files:
                     if task.step.format != "mask" and not (found.sound and found.sound.is_silent):
                         files.digests.setdefault(position, found.digest)
                         files.sizes.update([found.size] if found.size else [])
+                    if found.look:
+                        files.looks.setdefault(position, found.look)
                     if found.loses_alpha:
                         files.transparent[position] = source if isinstance(source, str) else None
                 progress(done := done + len(part), total)
@@ -126,7 +132,7 @@ def _read(task: _Task, position: int, source: str | bytes) -> _Content:
             sound, samples = listen(reading := task.step.sound_reading(task.scope), source, task.offset(position))
             reading.check_rate(sound.rate)
             return _Content(_digest(samples), sound=sound)
-        content, size, loses_alpha = content_of(source), None, False
+        content, size, loses_alpha, look = content_of(source), None, False, None
         if task.is_decoded or (isinstance(source, str) and is_image(source)):
             value = task.step.codec(Scope())(content)
             if isinstance(value, np.ndarray) and task.step.format == "mask":
@@ -134,11 +140,11 @@ def _read(task: _Task, position: int, source: str | bytes) -> _Content:
             if isinstance(value, np.ndarray) and task.step.format == "image":
                 loses_alpha = task.drops_alpha and is_transparent(content)
                 # Hashing pixels also finds a copy that was saved with other metadata, or in another lossless format.
-                size = value.shape[0], value.shape[1]
+                size, look = (value.shape[0], value.shape[1]), look_of(value)
                 content = repr(size).encode() + value.tobytes()
     except (ValueError, EOFError) as error:
         return _Content(cause=str(error), sound=sound)
-    return _Content(_digest(content), size, loses_alpha)
+    return _Content(_digest(content), size, loses_alpha, look=look)
 
 
 def _digest(content: bytes) -> int:

@@ -6,7 +6,22 @@ from typing import Annotated
 
 import typer
 
-from pipeline_cli.cli import audit, bench, cache, count, explain, init, inspect, run, schema, service, trained, validate
+from pipeline_cli.cli import (
+    audit,
+    bench,
+    cache,
+    count,
+    experiments,
+    explain,
+    init,
+    inspect,
+    run,
+    schema,
+    service,
+    trained,
+    validate,
+    versions,
+)
 from pipeline_cli.cli.process import reporting_errors
 
 app = typer.Typer(
@@ -37,7 +52,8 @@ def _options(
 
 for _command in (
     init.init, validate.validate, count.count, inspect.inspect, audit.audit, explain.explain, bench.bench, run.run,
-    trained.evaluate, trained.predict, trained.export, schema.schema, cache.cache,
+    trained.evaluate, trained.predict, trained.export, versions.lock, versions.diff, experiments.compare,
+    experiments.tune, schema.schema, cache.cache,
 ):  # fmt: skip
     app.command()(reporting_errors(_command))
 app.add_typer(service.app, name="service")

@@ -14,7 +14,7 @@ import typer
 
 from pipeline_cli.cli.arguments import Format, OutputFormat, Overrides, RunPath, Verbose
 from pipeline_cli.cli.opening import load_tensorflow
-from pipeline_cli.cli.run import print_scores
+from pipeline_cli.cli.scores import print_scores
 from pipeline_cli.cli.streams import stop_if_unread
 from pipeline_cli.cli.terminal import print_json, say, showing_progress, waiting
 from pipeline_cli.diagnostics import counted, refusal
@@ -22,7 +22,6 @@ from pipeline_cli.files import standard_stream
 from pipeline_cli.locations.access import exists
 from pipeline_cli.locations.addresses import absolute
 from pipeline_cli.locations.mirrors import mirrored
-from pipeline_cli.pipeline import refuse_unless_run
 
 if TYPE_CHECKING:
     from pipeline_cli.training.runs.trained import Trained
@@ -38,6 +37,8 @@ class ExportFormat(StrEnum):
 
 @contextlib.contextmanager
 def _opened(run: str, overrides: list[str] | None) -> Iterator[Trained]:
+    from pipeline_cli.versions.saved_runs import refuse_unless_run
+
     # A wrong name need not wait for TensorFlow.
     refuse_unless_run(run)
     load_tensorflow()

@@ -11,6 +11,7 @@ from pipeline_cli.lint import RULES
 from pipeline_cli.lint.data import mixed_rates
 from pipeline_cli.lint.resources import missing_sound_library
 from pipeline_cli.lint.rule import Rule, Subject
+from pipeline_cli.lint.search import unfit_search
 from pipeline_cli.lint.time import ON_SERIES, window_split
 from pipeline_cli.plan.allowance import Allowance
 from pipeline_cli.plan.plan import Plan
@@ -33,7 +34,12 @@ SOURCE_WARNINGS = {
     "orphan-annotation": "An annotation belongs to no image. `pipe audit` counts this as an error.",
     "splits-as-classes": "The class folders are named train, test and so on.",
 }
+OTHER_WARNINGS = {
+    "drift": "The input of `pipe predict` has values, units or gaps that train did not.",
+    "stale-lock": "With `validate --locked`, settings differ from those in the lock.",
+}
 AUDIT_WARNINGS = {
+    "near-duplicate": "An image is a resized or recompressed copy of one in another split.",
     "conflicting-labels": "Records with the same content have different labels.",
     "class-absent": "A split has no record of some class.",
     "target-leak": "The values of a feature, or the sum of a few, give the target away.",
@@ -108,6 +114,7 @@ def validate(path: str | None, overrides: Sequence[str], *, with_data: bool) -> 
         spec = planner.spec
         warnings = [remark for remark in planner.table.remarks if remark.severity == "warning"]
         checked.diagnostics += [*unsilenced(warnings, spec), *lint(planner, checked.supervision), *planner.errors]
+        checked.diagnostics += unfit_search(spec, overrides)
         if not with_data:
             codes = ", ".join(dict.fromkeys(rule.code for rule in RULES if rule.needs_data))
             message = f"without the data, these were not checked: files, column names and types, counts, {codes}"
@@ -120,7 +127,8 @@ def validate(path: str | None, overrides: Sequence[str], *, with_data: bool) -> 
 
 
 def _unknown_codes(spec: Spec) -> list[Diagnostic]:
-    codes = sorted({*(rule.code for rule in RULES if rule.severity == "warning"), *SOURCE_WARNINGS, *AUDIT_WARNINGS})
+    own = [rule.code for rule in RULES if rule.severity == "warning"]
+    codes = sorted({*own, *SOURCE_WARNINGS, *AUDIT_WARNINGS, *OTHER_WARNINGS})
     # Specs may name `not-on-service`, which only a run can find.
     errors = {"not-on-service", *(rule.code for rule in RULES)}
     return [

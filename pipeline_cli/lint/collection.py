@@ -5,10 +5,9 @@ from __future__ import annotations
 import functools
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 
 from pipeline_cli.diagnostics import Diagnostic
-from pipeline_cli.lint.check import validate
 from pipeline_cli.sources.globbing import is_clutter
 from pipeline_cli.spec.compose import base_of, section_place
 from pipeline_cli.spec.recognition import is_spec, is_yaml
@@ -17,9 +16,9 @@ _FOLDERS_SEARCHED = 5000
 
 
 class Collection:
-    def __init__(self, files: Iterable[str], overrides: Sequence[str], *, with_data: bool) -> None:
+    def __init__(self, files: Iterable[str], validate: Callable[[str], list[Diagnostic]]) -> None:
         self._files = list(files)
-        self._validate = functools.cache(lambda path: validate(path, overrides, with_data=with_data).diagnostics)
+        self._validate = functools.cache(validate)
         self._children = _by_base(self._files)
 
     def has_spec(self, path: str, *, search: bool) -> bool:

@@ -24,7 +24,7 @@ def window_split(subject: Subject) -> Iterator[Finding]:
     for number, step in enumerate(subject.document.transforms):
         if not (isinstance(step, Window) and split and len(split.fractions) > 1):
             continue
-        if not split.order_by and (split.group is None or split.group != step.group):
+        if not split.order_by and (split.unit is None or split.unit != step.group):
             message = "the split is random, so these windows would skip rows, and training would see the future"
             hint = f"Give `split` an `order_by: {step.order_by or 'FIELD'}`" + (
                 f", or hold out whole series with `group: {step.group}`." if step.group else "."

@@ -64,6 +64,9 @@ def _defaults(planner: Planner, train: Train, futures: set[str]) -> Features:
         *tokenised,
         *((split.group, split.order_by) if split else ()),
     }
+    # A text may be its own key, which keeps its copies together.
+    if split and (key := planner.table.columns.get(split.key or "")) and not is_free_text(key, plan.rows):
+        barred.add(split.key)
     fields = {name: about for name, about in flow.schema.fields.items() if name not in barred}
     for kind in ("image", "spectrogram", "audio"):
         if found := [name for name, about in fields.items() if ("image" if about.is_image else about.kind) == kind]:

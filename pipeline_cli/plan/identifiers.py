@@ -19,6 +19,7 @@ _ROW_NAME = re.compile(
     r"|((row|record|sample|orig|original|old|df) ?)?(index|idx)|id|no|nr|row|row ?names?|"
 )
 _ID_NAME = re.compile(r".+ id|id .+")
+_KEY_NAME = re.compile(r"(.+ )?(id|uid|uuid|guid)|id .+|key")
 _MEASURE_NAME = re.compile(r"[txy]|(.+ )?(age|year|yr|quarter|month|week|day|date|hour|minute|second|time)s?( .+)?")
 
 
@@ -33,9 +34,22 @@ def why_identifier(table: Table, name: str, column: Column, rows: np.ndarray, *,
     return "its text differs in nearly every record" if is_unique else None
 
 
+def is_lasting_id(table: Table, name: str, rows: np.ndarray) -> bool:
+    """Whether the field is named as an id and tells the rows apart. A row's number would not last."""
+    about, rows = table.fields[name], rows[:_ROWS_SAMPLED]
+    if about.shape or about.kind != "value" or not (about.is_text or about.is_integer):
+        return False
+    is_named_so = _KEY_NAME.fullmatch(words := _words(name)) and (words == "id" or not _ROW_NAME.fullmatch(words))
+    return bool(is_named_so) and _are_distinct([factorize(table.columns[name], rows)[0]])
+
+
+def _words(name: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
+
+
 def _is_row_index(table: Table, name: str, column: Dense, is_alone: bool) -> bool:
     """Judged on the whole source, since the spec's split and filters come after the numbering."""
-    words = " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
+    words = _words(name)
     is_first = name == next(iter(table.fields), None)
     # Where a file has no header at all, its second column has no name either.
     is_unnamed = is_first and name in ("column_1", "...1", "X") and not {"column_2", "Y"} & set(table.fields)

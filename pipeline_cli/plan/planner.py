@@ -78,10 +78,10 @@ class Planner:
         planner = cls(spec, store, table, schema, {})
         try:
             names = split_names(document.split, list(table.splits or source.named_splits()), schema)
-            planner.rows = divide(table, document.split, document.seed) if with_data else dict.fromkeys(names)
+            planner.rows = divide(table, source, document.split, document.seed) if with_data else dict.fromkeys(names)
         except Mistake as mistake:
             planner.errors[spec.locate(mistake.under("split"))] = None
-            planner.rows = divide(table, None, 0) if with_data else {"train": None}
+            planner.rows = divide(table, source, None, 0) if with_data else {"train": None}
         return planner
 
     @functools.cached_property

@@ -8,7 +8,10 @@ import numpy as np
 
 from pipeline_cli.diagnostics import Mistake, PipeError
 from pipeline_cli.options import SPLITS
+from pipeline_cli.plan.keys import key_places
 from pipeline_cli.schema import Schema
+from pipeline_cli.sources import Source
+from pipeline_cli.sources.roots import Roots
 from pipeline_cli.spec.document import Split
 from pipeline_cli.tables.chronology import times_of
 from pipeline_cli.tables.columns import Dense, factorize, is_missing
@@ -28,23 +31,48 @@ def split_names(split: Split | None, named: Sequence[str], schema: Schema) -> li
     for name in split.fractions:
         if name != "train" and name in named:
             raise Mistake("invalid-value", f"the source already has a {name} split", at=(name,))
-    for key in ("stratify", "group", "order_by"):
+    for key in ("stratify", "group", "order_by", "key"):
         if (field := getattr(split, key)) is not None and schema.need(field, (key,)).shape:
             raise Mistake("invalid-value", f"'{field}' is {schema.fields[field]}, not a single value", at=(key,))
     return [name for name in SPLITS if name in split.fractions or (name in named and name != "train")]
 
 
-def divide(table: Table, split: Split | None, seed: int) -> dict[str, np.ndarray]:
+def divide(table: Table, source: Source, split: Split | None, seed: int) -> dict[str, np.ndarray]:
     rows = dict(table.splits or {"train": np.arange(table.length)})
     if split is not None:
         whole, fractions = rows.pop("train"), list(split.fractions.values())
-        parts = _assign(table, whole, split, fractions, salt(seed, "split")) if len(whole) else whole
+        if not len(whole):
+            parts = whole
+        elif split.key:
+            parts = _by_key(table, whole, split, Roots(source.roots()), salt(seed, "key"))
+        else:
+            parts = _assign(table, whole, split, fractions, salt(seed, "split"))
         rows |= {name: whole[parts == part] for part, name in enumerate(split.fractions)}
     return {name: rows[name] for name in SPLITS if name in rows}
 
 
+def _by_key(table: Table, rows: np.ndarray, split: Split, roots: Roots, salted: int) -> np.ndarray:
+    """No other record has a say, so `stratify` holds only on average. A group goes by its own value."""
+    name = str(split.unit)
+    _refuse_gaps(table, name, rows, "group" if split.group else "key")
+    places = key_places(table.columns[name], table.fields[name], rows, roots, salted)
+    return np.searchsorted(np.cumsum(list(split.fractions.values()))[:-1], places, "right")
+
+
+def fold_numbers(table: Table, rows: np.ndarray, split: Split, count: int, salted: int) -> np.ndarray:
+    """Each row's fold. Single records are dealt in turn, which spreads even a rare class over the folds."""
+    if split.group or split.order_by:
+        return _assign(table, rows, split, [1 / count] * count, salted)
+    order = sorted_by_hash(np.arange(len(rows)), salted)
+    if split.stratify:
+        order = order[np.argsort(_strata(table, split.stratify, rows)[order], kind="stable")]
+    numbers = np.empty(len(rows), np.int64)
+    numbers[order] = np.arange(len(rows)) % count
+    return numbers
+
+
 def _assign(table: Table, rows: np.ndarray, split: Split, fractions: list[float], salted: int) -> np.ndarray:
-    """Each row's split, as an index into `fractions`."""
+    """Each row's part, as an index into `fractions`."""
     if split.order_by:
         times = _times(table, split.order_by, rows)
         values, sizes = np.unique(times, return_counts=True)
@@ -113,9 +141,9 @@ def _strata(table: Table, name: str, rows: np.ndarray) -> np.ndarray:
 
 
 def _refuse_gaps(table: Table, name: str, rows: np.ndarray, key: str) -> None:
-    for position in rows[is_missing(table.columns[name], rows)][:1]:
+    if len(gaps := rows[is_missing(table.columns[name], rows)]):
         message = f"'{name}' is missing here, so `split.{key}` cannot place the record"
-        raise PipeError(table.fault(int(position), "bad-value", message, "Give the column a `default`."))
+        raise PipeError(table.fault(int(gaps[0]), "bad-value", message, "Give the column a `default`."))
 
 
 def _times(table: Table, name: str, rows: np.ndarray) -> np.ndarray:

@@ -26,7 +26,15 @@ class Placement:
         return "gpu" if "GPU" in self.devices[0] else "cpu"
 
     def strategy(self) -> tf.distribute.Strategy | None:
-        return tf.distribute.MirroredStrategy(list(self.devices)) if self.mirrored else None
+        if not self.mirrored:
+            return None
+        # On CPUs the default is collectives, whose keys a second model in the process would use again.
+        summing = tf.distribute.ReductionToOneDevice() if self.kind == "cpu" else None
+        return tf.distribute.MirroredStrategy(list(self.devices), summing)
+
+    def scope(self) -> contextlib.AbstractContextManager[object]:
+        """For all that runs the model."""
+        return contextlib.nullcontext() if self.mirrored else tf.device(self.devices[0])
 
     def feeding(self, dataset: Dataset) -> Dataset:
         """Copies each batch to the device while the one before it is in use."""

@@ -27,7 +27,8 @@ from pipeline_cli.options import (
     option,
 )
 from pipeline_cli.schema import Field, Schema
-from pipeline_cli.sources.paths import find_files
+from pipeline_cli.sources.globbing import root_of
+from pipeline_cli.sources.paths import find_files, listed_paths
 from pipeline_cli.store.entries import FORMAT_VERSION, Draft
 from pipeline_cli.store.fingerprints import digest, library_versions
 from pipeline_cli.store.shelf import Store
@@ -67,6 +68,10 @@ class Source(Options):
 
     def left_out(self) -> list[str]:
         """The files that lie in the source's folders but are not read, clutter excepted."""
+        return []
+
+    def roots(self) -> list[str]:
+        """The folders that its files are named from."""
         return []
 
     def read(self, reading: Reading) -> Table:
@@ -135,6 +140,10 @@ class FileSource(Source):
 
     def _find(self, patterns: list[str]) -> list[str]:
         return find_files(patterns, self.suffixes)
+
+    def roots(self) -> list[str]:
+        own = getattr(self, "root", None) if self.reads_content else None
+        return [*([own] if own else []), *map(root_of, listed_paths(self.path))]
 
     def _splits_among(self, files: list[str]) -> dict[str, list[str]]:
         """For data that comes divided, where `path` does not divide it."""

@@ -29,6 +29,9 @@ class Combination(Source):
         """The files that any part leaves out, each once."""
         return list(dict.fromkeys(file for part in self.sources for file in part.left_out()))
 
+    def roots(self) -> list[str]:
+        return [folder for part in self.sources for folder in part.roots()]
+
     def _outline(self) -> Schema:
         outlines = [part.outline() for part in self.sources]
         fields = {name: about for outline in outlines for name, about in outline.fields.items()}

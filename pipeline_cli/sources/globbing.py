@@ -62,6 +62,14 @@ def names_folder(pattern: str) -> bool:
     return is_as_written(pattern) and (is_folder(pattern) or is_archive(pattern))
 
 
+def root_of(pattern: str) -> str:
+    """The folder that holds whatever the pattern may come to match."""
+    pattern = as_on_disk(pattern)
+    if is_as_written(pattern):
+        return pattern if names_folder(pattern) else parent(pattern)
+    return _base(pattern)
+
+
 def expand(pattern: str) -> list[str]:
     """Files and folders that match, in natural order. Whatever exists as written is not read as a pattern."""
     pattern = as_on_disk(pattern)

@@ -13,6 +13,7 @@ from pipeline_cli.diagnostics import alternatives, quoted
 from pipeline_cli.options import SPLITS, Name, Names, Options, errors_under, invalid, one_of, option
 from pipeline_cli.sources.base import AnySource
 from pipeline_cli.spec.training import Train
+from pipeline_cli.spec.tuning import Tune
 from pipeline_cli.transforms import STEPS
 from pipeline_cli.transforms.base import Step
 
@@ -61,17 +62,26 @@ class Split(Options):
     stratify: Name | None = option("A field whose values each split gets in the same proportions.", None)
     group: Name | None = option("A field whose values each stay within one split.", None)
     order_by: Name | None = option("A field by which the earliest records train, and the latest test.", None)
+    key: Name | None = option(
+        "A field whose hash decides each record's split, which then stays as the data changes.", None
+    )
 
     @property
     def fractions(self) -> dict[str, float]:
         return {split: getattr(self, split) for split in SPLITS if getattr(self, split)}
 
+    @property
+    def unit(self) -> str | None:
+        """The field whose values each stay within one split."""
+        return self.group or self.key
+
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
         if not math.isclose(total := sum(self.fractions.values()), 1, abs_tol=1e-6):
             raise invalid(f"the fractions should sum to 1, but sum to {total:g}")
-        if self.order_by and (self.group or self.stratify):
-            raise invalid("'order_by' decides alone, so it cannot go with 'group' or 'stratify'", at=("order_by",))
+        if self.order_by and (self.group or self.stratify or self.key):
+            message = "'order_by' decides alone, so it cannot go with 'group', 'stratify' or 'key'"
+            raise invalid(message, at=("order_by",))
         return self
 
 
@@ -115,6 +125,7 @@ class Document(Options):
     split: Split | None = option("How to divide the records. By default, all are `train`.", None)
     transforms: list[AnyStep] = option("The steps, in order.", [])
     train: Train | None = option("The model to train.", None)
+    tune: Tune | None = option("The search that `pipe tune` makes.", None)
     runtime: Runtime = pydantic.Field(default_factory=Runtime, description="Devices, the store and the data service.")
     on_error: Literal["fail", "skip"] = option("Whether a bad file or row stops the run, or is left out.", "fail")
     max_errors: Annotated[int | str, BeforeValidator(_allowance, json_schema_input_type=float | str)] = option(

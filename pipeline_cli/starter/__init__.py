@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 from pipeline_cli.diagnostics import Mistake, alternatives, is_secret, notices, refusal
 from pipeline_cli.images.files import has_image_suffix
@@ -20,12 +19,12 @@ from pipeline_cli.starter.modelling import choose_for_table, free_texts
 from pipeline_cli.starter.pictures import add_images, with_listed_masks
 from pipeline_cli.starter.reading import settle, without_unlabelled_test
 from pipeline_cli.starter.sounds import add_sounds
+from pipeline_cli.starter.splitting import choose_split
 from pipeline_cli.starter.target import add_target, leave_out_leaks
 from pipeline_cli.store.shelf import Store
 from pipeline_cli.tables.table import Table
 
 _TARGET_NAMES = ("label", "target", "class", "y", "cls")
-_FEWEST_FOR_TEST, _FEWEST_TO_SPLIT = 200, 10
 
 
 def write_starter(data: str, target: str | None, folder: Path) -> str:
@@ -75,7 +74,7 @@ def write_starter(data: str, target: str | None, folder: Path) -> str:
     if target in lists:
         draft.steps.append(({"multi_hot": target}, "a vector with a one for each tag"))
     draft.steps += [("shuffle", "all of train, anew in each epoch"), ({"batch": batch}, "")]
-    draft.split = _split(table, stratify)
+    draft.split = choose_split(draft, table, target, stratify)
     if target and (draft.split or "validation" in (table.splits or ())):
         draft.train["early_stopping"] = {"patience": 5 if media or free_texts(table, target) else 10}
     return draft.text(table, folder)
@@ -87,12 +86,3 @@ def _likely_target(table: Table) -> str | None:
     named = [name for name in table.fields if name.lower() in _TARGET_NAMES]
     # Beside a single label, tags are more likely a feature.
     return next(iter(named or [name for name in table.fields if name.lower() in ("tags", "labels")]), None)
-
-
-def _split(table: Table, stratify: str | None) -> dict[str, Any] | None:
-    sizes = {split: len(rows) for split, rows in table.splits.items()} if table.splits else {"train": table.length}
-    if "validation" in sizes or sizes["train"] < _FEWEST_TO_SPLIT:
-        return None
-    has_test = "test" in sizes or sizes["train"] < _FEWEST_FOR_TEST
-    shares = {"train": 0.8, "validation": 0.2} if has_test else {"train": 0.8, "validation": 0.1, "test": 0.1}
-    return shares | ({"stratify": stratify} if stratify else {})

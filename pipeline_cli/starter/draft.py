@@ -44,7 +44,12 @@ class Draft:
         if self.split:
             lines += ["", "# Add `group: FIELD` if related records must stay in one split."]
             for name in [name for name, about in table.fields.items() if about.kind == "date"][:1]:
-                lines.append(_comment(f"To test on the latest records, as a forecast must, use `order_by: {name}`."))
+                use = f"use `order_by: {name}`" + " in place of `key`" * ("key" in self.split)
+                lines.append(_comment(f"To test on the latest records, as a forecast must, {use}."))
+            if "key" in self.split:
+                lines.append(
+                    "# With `key`, a record keeps its split as the data grows, and the shares are approximate."
+                )
             lines.append(f"split: {_line(self.split)}")
         lines += ["", "transforms:"]
         for step, comment in self.steps:

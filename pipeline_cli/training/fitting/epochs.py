@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -20,7 +21,7 @@ from pipeline_cli.training.fitting.checkpoints import Progress, load_checkpoint,
 from pipeline_cli.training.fitting.stepper import Stepper
 from pipeline_cli.training.fitting.trainer import Phase, Trainer
 from pipeline_cli.training.models.scaling_layers import adapt_normalizations, refresh_normalizations
-from pipeline_cli.training.runs.run_folder import RunFolder
+from pipeline_cli.versions.run_folder import RunFolder
 
 # Steps run in groups that take about this long, between which progress is shown and Ctrl-C is heard.
 _GROUP_SECONDS = 0.25
@@ -33,7 +34,8 @@ class Watcher(Protocol):
 
 
 class Fitting:
-    def __init__(self, trainer: Trainer, folder: RunFolder, watcher: Watcher) -> None:
+    def __init__(self, trainer: Trainer, folder: RunFolder, watcher: Watcher, start: Path | None = None) -> None:
+        """It goes on from the folder's checkpoint, or else from the one at `start`."""
         self.progress = Progress()
         self._trainer, self._folder, self._watcher, self._train = trainer, folder, watcher, trainer.train
         optimizers = [variable for phase in trainer.phases for variable in phase.stepper.optimizer.variables]
@@ -44,18 +46,22 @@ class Fitting:
         self._batches: Iterator[Any] | None = None
         self._group = 1
         if folder.checkpoint.exists():
-            self.progress, self._best = load_checkpoint(
-                folder.checkpoint, self._variables, trainer.objective.metric_variables
-            )
+            self._load(folder.checkpoint)
             notices.info(
                 "Resuming after step %s, with %s done.",
                 f"{self.progress.steps:,}",
                 counted(len(self.progress.history), "epoch"),
             )
+        elif start:
+            self._load(start)
         elif isinstance(trainer.options, Layers | Python):
             adapt_normalizations(trainer.model, self._stepper.feed)
         refresh_normalizations(trainer.model)
         self._score_best_again()
+
+    def _load(self, checkpoint: Path) -> None:
+        tallies = self._trainer.objective.metric_variables
+        self.progress, self._best = load_checkpoint(checkpoint, self._variables, tallies)
 
     @property
     def _phase(self) -> Phase:
@@ -95,6 +101,8 @@ class Fitting:
             self._train_epoch()
             self._end_epoch()
         self._batches = None
+        if not self._folder.checkpoint.exists():
+            self._save()
         self._stepper.take_averages()
         if self._best:
             self._set_weights(self._best)

@@ -21,7 +21,6 @@ from pipeline_cli.training.predicting.predict import Progress, checked_input
 from pipeline_cli.training.predicting.prediction_file import writing_rows
 from pipeline_cli.training.predicting.rows import Rows
 from pipeline_cli.training.runs.membership import SEEN, Membership, Overlap
-from pipeline_cli.training.runs.provenance import fingerprint_data, split_changes
 from pipeline_cli.training.runs.record_hashes import hash_records
 from pipeline_cli.training.runs.reopening import as_in_run
 from pipeline_cli.training.runs.trained import Trained
@@ -29,6 +28,7 @@ from pipeline_cli.training.scoring.objective import Objective
 from pipeline_cli.training.scoring.ranges import Judge, Judged
 from pipeline_cli.training.scoring.scorer import Scored, Scorer
 from pipeline_cli.transforms.slicing import Slicing
+from pipeline_cli.versions.provenance import fingerprint_data, split_changes
 
 
 def evaluate(
@@ -54,7 +54,7 @@ def evaluate(
     results: dict[str, dict[str, float | None]] = {}
     judge, judged = Judge(run.tasks) if judges else None, {}
     with writing_rows(output, planner.table) if output else contextlib.nullcontext() as write:
-        file = Rows(write, planner.table, run.tasks, with_target=True) if write else None
+        file = Rows(write, planner.table, run.tasks, scored_in="split") if write else None
         for name, plan in plans.items():
             examples = Examples.from_plan(engine, run.supervision, plan)
             done = 0
@@ -109,7 +109,7 @@ def _overlaps_of_own_data(run: Trained, engine: Engine, plans: dict[str, Plan]) 
     membership, overlaps = _saved_membership(run) or _worked_out_membership(run, engine), {}
     for split, plan in plans.items():
         fields = [name for name in membership.fields if name in plan.table.fields]
-        hashes = hash_records(plan, run.supervision, fields)
+        hashes = hash_records(run.files, plan, run.supervision, fields)
         if not membership.is_split(split, hashes):
             raise _other_splits(run, f"{split} no longer holds", _changes(run, engine))
         overlaps[split] = Overlap(membership, plan, hashes)
@@ -127,7 +127,7 @@ def _overlaps_of_input(run: Trained, plan: Plan) -> dict[str, Overlap]:
         return {}
     if not _needed_fields(run).issuperset(membership.fields):
         return {}
-    return {"test": Overlap(membership, plan, hash_records(plan, run.supervision, membership.fields))}
+    return {"test": Overlap(membership, plan, hash_records(run.files, plan, run.supervision, membership.fields))}
 
 
 def _saved_membership(run: Trained) -> Membership | None:
@@ -137,13 +137,15 @@ def _saved_membership(run: Trained) -> Membership | None:
 def _worked_out_membership(run: Trained, engine: Engine) -> Membership:
     if changes := _changes(run, engine):
         raise _other_splits(run, "the splits may no longer hold", changes)
-    return Membership.of({split: _plan(run, engine, split) for split in engine.planner.rows}, run.supervision)[0]
+    return Membership.of(
+        run.files, {split: _plan(run, engine, split) for split in engine.planner.rows}, run.supervision
+    )[0]
 
 
 def _changes(run: Trained, engine: Engine) -> list[str]:
     planner, folder = engine.planner, run.folder
     return split_changes(
-        folder.spec().document, planner.spec.document, folder.read("data.json"), fingerprint_data(planner)
+        folder.spec().document, planner.spec.document, folder.read("data.json"), fingerprint_data(planner, run.files)
     )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import tensorflow as tf
@@ -23,6 +23,7 @@ from pipeline_cli.training.predicting.rows import Rows
 from pipeline_cli.training.runs.trained import Trained
 from pipeline_cli.transforms.blocks import POSITION_MASK
 from pipeline_cli.transforms.time.window import Window
+from pipeline_cli.versions.drift import Familiar
 
 Progress = Callable[[int, int], None]
 
@@ -36,6 +37,12 @@ def checked_input(run: Trained, table: Table, where: str) -> Table:
     for fault in table.faults:
         Allowance.announce(fault)
     return table
+
+
+def _drift(run: Trained, table: Table, needed: frozenset[str]) -> list[str]:
+    if "drift" in run.spec.document.ignore or not run.folder.familiar.exists():
+        return []
+    return list(Familiar.load(run.folder.familiar).drift(table, needed & table.fields.keys()))
 
 
 class Answers(Protocol):
@@ -63,11 +70,14 @@ class Prediction:
                 if strict:
                     raise
         warn_of_series(self._engine.planner, self.plan)
+        self.drift = _drift(run, self.table, needed)
+        for claim in self.drift:
+            notices.warning("warning[drift]: %s", claim)
         if any(isinstance(step, Window) and step.known for step in run.spec.document.transforms):
             notices.info("A forecast needs the `known` fields of the rows after it. For the next step, add such rows.")
 
-    def into(self, answers: Answers, progress: Progress) -> dict[str, int]:
-        """Returns how many records were predicted and skipped."""
+    def into(self, answers: Answers, progress: Progress) -> dict[str, Any]:
+        """Returns how many records were predicted and skipped, and any drift."""
         run, table, model, features = self._run, self.table, self._run.model, self._run.supervision.features
         feed = Feed(
             self._engine, self.plan, lambda it, _: ({name: it[name] for name in features},), run.placement, scoring=True
@@ -87,7 +97,8 @@ class Prediction:
                 answers.add(positions, {name: it.numpy() for name, it in forward(values, keys).items()})
                 progress(int(positions[-1]) + 1, table.length)
         answers.finish()
-        return {"predicted": answers.predicted, "skipped": table.length + len(table.faults) - answers.predicted}
+        skipped = table.length + len(table.faults) - answers.predicted
+        return {"predicted": answers.predicted, "skipped": skipped, **({"drift": self.drift} if self.drift else {})}
 
 
 def writes_masks(run: Trained, output: Path | None) -> bool:
@@ -96,7 +107,7 @@ def writes_masks(run: Trained, output: Path | None) -> bool:
 
 def predict(
     run: Trained, given: Given, output: Path | None, progress: Progress, *, probabilities: bool
-) -> dict[str, int]:
+) -> dict[str, Any]:
     """Writes one row or one mask for each input record."""
     if probabilities and not any(task.has_classes for task in run.tasks):
         raise refusal("invalid-value", "a regression has no probabilities", hint="Leave out --probabilities.")

@@ -42,10 +42,13 @@ class Rows:
         *,
         kept: Table | None = None,
         probabilities: bool = False,
-        with_target: bool = False,
+        scored_in: str | None = None,
         cell: Callable[[Any], Any] = csv_cell,
     ) -> None:
-        """`kept` has the fields of the same records that are passed on."""
+        """`kept` has the fields of the same records that are passed on.
+
+        Scored records also get their targets, and a last column with the title `scored_in`.
+        """
         self.predicted = 0
         self._write, self._table, self._tasks, self._kept = write, table, tasks, kept
         self._probabilities, self._cell = probabilities, cell
@@ -62,7 +65,7 @@ class Rows:
         nothing = {task.field: np.zeros((0, *task.output_shape), np.float32) for task in tasks}
         place = ["path"] if self._by_path else ["file", "row"] if len(self._files) > 1 else ["row"]
         answers = [name for name, _ in self._answers(nothing)]
-        header = [*place, *answers, *([*(name for name, _ in self._targets(nothing)), "split"] if with_target else [])]
+        header = [*place, *answers, *([*(name for name, _ in self._targets(nothing)), scored_in] if scored_in else [])]
         header += [f"{name}_input" if name in header else name for name in (kept.fields if kept else ())]
         self._no_answer, self._nothing = [None] * len(answers), [None] * (len(header) - len(place))
         write([map(cell, header)])
@@ -78,9 +81,9 @@ class Rows:
         self._fill(self._table.length, {})
         self._write([*self._unread_place(fault), *self._nothing] for fault in self._unread)
 
-    def add_scored(self, split: str, batch: Scored) -> None:
+    def add_scored(self, part: str | int, batch: Scored) -> None:
         cells = self._in_rows([*self._answers(batch.outputs), *self._targets(batch.targets)])
-        self._write([*place, *row, split] for place, row in zip(self._places(batch.positions), cells, strict=True))
+        self._write([*place, *row, part] for place, row in zip(self._places(batch.positions), cells, strict=True))
 
     def _answers(self, outputs: Mapping[str, np.ndarray]) -> list[tuple[str, Cells]]:
         found = [(task, task.columns(outputs[task.field])) for task in self._tasks]

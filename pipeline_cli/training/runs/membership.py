@@ -17,6 +17,7 @@ from pipeline_cli.plan.supervision import Supervision
 from pipeline_cli.store.fingerprints import digest_array
 from pipeline_cli.training.runs.record_hashes import hash_records, identifying_fields
 from pipeline_cli.training.scoring.scorer import Scored
+from pipeline_cli.versions.file_hashes import FileHashes
 
 SEEN = "seen_in_training"
 
@@ -31,11 +32,13 @@ class Membership:
     splits: dict[str, str]
 
     @classmethod
-    def of(cls, plans: Mapping[str, Plan], supervision: Supervision) -> tuple[Membership, dict[str, np.ndarray]]:
+    def of(
+        cls, files: FileHashes, plans: Mapping[str, Plan], supervision: Supervision
+    ) -> tuple[Membership, dict[str, np.ndarray]]:
         """Also gives each split's hashes."""
         # Steps for train alone may read fields that labelled input need not have.
         fields = identifying_fields(list(plans.values())[-1], supervision)
-        hashes = {split: hash_records(plan, supervision, fields) for split, plan in plans.items()}
+        hashes = {split: hash_records(files, plan, supervision, fields) for split, plan in plans.items()}
         is_trained = np.isin(plans["train"].rows, plans["train"].result.fit_rows, kind="table")
         splits = {split: _digest(values) for split, values in hashes.items()}
         return cls(fields, np.sort(hashes["train"][is_trained]), splits), hashes

@@ -6,8 +6,8 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from pipeline_cli.locations.mirrors import mirrored
-from pipeline_cli.training.runs.run_folder import RunFolder
 from pipeline_cli.training.runs.trained import Trained
+from pipeline_cli.versions.run_folder import RunFolder
 
 
 @contextlib.contextmanager

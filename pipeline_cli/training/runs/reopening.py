@@ -6,7 +6,7 @@ from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.plan.splits import divide
 from pipeline_cli.sources import Reading
-from pipeline_cli.training.runs.run_folder import RunFolder
+from pipeline_cli.versions.run_folder import RunFolder
 
 
 def as_in_run(planner: Planner, folder: RunFolder) -> Planner:
@@ -20,7 +20,7 @@ def as_in_run(planner: Planner, folder: RunFolder) -> Planner:
     if retyped:
         try:
             table = document.source.read(Reading(planner.store, document.on_error == "skip", retyped))
-            rows = divide(table, document.split, document.seed)
+            rows = divide(table, document.source, document.split, document.seed)
         except Mistake as mistake:
             raise spec.refusal(mistake.under("source")) from None
     return Planner(spec, planner.store, table, table.schema, rows, folder.read("fitted.json"))

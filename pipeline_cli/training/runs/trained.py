@@ -22,12 +22,13 @@ from pipeline_cli.spec.training import Python
 from pipeline_cli.store.shelf import Store
 from pipeline_cli.tables.table import Table
 from pipeline_cli.training.runs.needs import nodes_for
-from pipeline_cli.training.runs.run_folder import RunFolder
 from pipeline_cli.transforms.base import PREDICT
 from pipeline_cli.transforms.batching import Unbatch
 from pipeline_cli.transforms.filter import Filter
 from pipeline_cli.transforms.time.window import Window
 from pipeline_cli.transforms.user_code import describe_failure, load_function
+from pipeline_cli.versions.file_hashes import FileHashes
+from pipeline_cli.versions.run_folder import RunFolder
 
 
 class Trained:
@@ -45,6 +46,7 @@ class Trained:
         self.supervision = replace(self.folder.supervision(self.spec.document), weight=None)
         self.tasks = self.supervision.tasks
         self.store = Store.from_environment(enabled=self.spec.document.runtime.store)
+        self.files = FileHashes(self.store)
 
     @functools.cached_property
     def model(self) -> keras.Model:

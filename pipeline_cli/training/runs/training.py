@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import importlib.util
+import os
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from pipeline_cli.diagnostics import Mistake, listing, notices, refusal
 from pipeline_cli.engine.engine import Engine
@@ -21,17 +22,30 @@ from pipeline_cli.training.fitting.trainer import Trainer
 from pipeline_cli.training.reports.findings import Findings
 from pipeline_cli.training.reports.report import render_report
 from pipeline_cli.training.runs.membership import SEEN, Membership, Overlap
-from pipeline_cli.training.runs.provenance import data_changes, fingerprint_data, implied_options, spec_changes
+from pipeline_cli.training.runs.needs import nodes_for
 from pipeline_cli.training.runs.reopening import as_in_run
-from pipeline_cli.training.runs.run_folder import RunFolder, run_facts
 from pipeline_cli.training.scoring.ranges import Judge, Judged
 from pipeline_cli.training.scoring.scorer import Scored
+from pipeline_cli.transforms.fitted import Categorize
+from pipeline_cli.versions.drift import Familiar
+from pipeline_cli.versions.file_hashes import FileHashes
+from pipeline_cli.versions.locks import LOCK, write_lock
+from pipeline_cli.versions.provenance import data_changes, fingerprint_data, implied_options, spec_changes
+from pipeline_cli.versions.run_folder import RunFolder, run_facts
+from pipeline_cli.versions.saved_runs import snapshot_for_run
 
 
 def train(
-    planner: Planner, folder: RunFolder, placement: Placement, watcher: Watcher, *, resume: bool, optimize: bool = True
+    planner: Planner,
+    folder: RunFolder,
+    placement: Placement,
+    watcher: Watcher,
+    *,
+    resume: bool,
+    optimize: bool = True,
+    start: Path | None = None,
 ) -> dict[str, Any]:
-    """Returns the content of metrics.json."""
+    """Returns the content of metrics.json. `start` is a checkpoint of the same spec, made in another folder."""
     document, supervision = planner.spec.document, None
     assert document.train is not None
     folder.refuse_if_taken(resume=resume)
@@ -42,7 +56,7 @@ def train(
         )
     engine = Engine(planner)
     engine.plan("train")
-    data = fingerprint_data(planner)
+    data = fingerprint_data(planner, files := FileHashes(planner.store))
     if folder.checkpoint.exists() or folder.model.exists():
         before = folder.spec().document
         changes = [
@@ -67,25 +81,36 @@ def train(
         message = "this run cannot be resumed, since the pretrained network's weights have changed"
         raise refusal("changed-run", message, folder.path, hint="Choose a new --output.")
     trainer.announce()
-    membership, hashes = Membership.of(trainer.plans, trainer.examples.supervision)
+    membership, hashes = Membership.of(files, trainer.plans, trainer.examples.supervision)
     overlaps = {split: Overlap(membership, trainer.plans[split], hashes[split]) for split in hashes if split != "train"}
-    with folder.claimed(), tf.device(None if placement.mirrored else placement.devices[0]):
+    snapshot = snapshot_for_run(planner, files)
+    with folder.claimed(), placement.scope():
         folder.refuse_if_taken(resume=resume)
-        fitting = Fitting(trainer, folder, watcher)
+        fitting = Fitting(trainer, folder, watcher, start)
         fitted = {key: value for key, value in planner.learned.items() if "@" not in key}
         facts = run_facts(planner.schema.fields, replace(trainer.examples.supervision, tasks=trainer.tasks), backbone)
         folder.start(document, facts, fitted, data)
         membership.save(folder.records)
+        _familiar(trainer).save(folder.familiar)
+        if snapshot:
+            write_lock(folder.path / LOCK, {os.path.basename(planner.spec.path): snapshot})
         folder.publish()
         fitting.run()
         return _finish(trainer, folder, fitting, overlaps)
+
+
+def _familiar(trainer: Trainer) -> Familiar:
+    plan = trainer.plans["train"]
+    nodes, needed = nodes_for([it for it in plan.nodes if not it.step.selects_records], trainer.examples.features)
+    categories = [name for node in nodes if isinstance(node.step, Categorize) for name in node.step.fields]
+    return Familiar.of(plan.table, needed & plan.table.fields.keys(), categories)
 
 
 def _finish(trainer: Trainer, folder: RunFolder, fitting: Fitting, overlaps: dict[str, Overlap]) -> dict[str, Any]:
     with replacing(folder.model) as temporary:
         trainer.model.save(temporary)
     progress, splits = fitting.progress, [it for it in overlaps or ["train"] if trainer.plans[it].result.count.size]
-    _choose_thresholds(trainer)
+    choose_thresholds(trainer)
     metrics: dict[str, Any] = {"history": progress.history}
     judge, judged, findings = (
         Judge(trainer.tasks),
@@ -115,7 +140,7 @@ def _finish(trainer: Trainer, folder: RunFolder, fitting: Fitting, overlaps: dic
     return metrics
 
 
-def _choose_thresholds(trainer: Trainer) -> None:
+def choose_thresholds(trainer: Trainer) -> None:
     """On validation, or else on train. Never on test."""
     if not (wanted := [task.field for task in trainer.tasks if task.options.threshold == "auto"]):
         return

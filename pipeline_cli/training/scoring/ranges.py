@@ -114,10 +114,18 @@ class Judge:
         kinds = dict.fromkeys(["loss", *score_names(self._objective.tasks)], tf.float64)
         return dict(tf.map_fn(of_one, totals, fn_output_signature=kinds, parallel_iterations=1))
 
-    def finish(self, scores: Mapping[str, float]) -> Judged:
+    def finish(self, scores: Mapping[str, float], *, resamples: bool = True) -> Judged:
         """`scores` are those of all the batches since the last call."""
         if self._waiting:
             self._take_waiting()
+        interval = self._ranges(scores) if resamples else {}
+        baseline = self._baseline.results() if self._baseline else {}
+        self._totals[:] = 0
+        if self._baseline:
+            self._baseline.reset()
+        return Judged(dict(scores), baseline, interval, tuple(self.last_values))
+
+    def _ranges(self, scores: Mapping[str, float]) -> dict[str, tuple[float, float]]:
         totals, records = self._totals[self._totals[:, 1] > 0], int(self._totals[:, 1].sum())
         draws = hashed(np.arange(_RESAMPLES * len(totals)), 2).reshape(_RESAMPLES, -1) % len(totals)
         weights = np.array([np.bincount(row, minlength=len(totals)) for row in draws.astype(np.int64)], np.float64)
@@ -129,11 +137,7 @@ class Judge:
             exact = name in named and named[name][0].exact_range(named[name][1], value, records)
             low, high = exact or np.quantile(np.concatenate([part[name] for part in parts]), [0.025, 0.975]).tolist()
             interval[name] = min(low, value), max(high, value)
-        baseline = self._baseline.results() if self._baseline else {}
-        self._totals[:] = 0
-        if self._baseline:
-            self._baseline.reset()
-        return Judged(dict(scores), baseline, interval, tuple(self.last_values))
+        return interval
 
 
 def _shapes(batch: Scored) -> list[tuple[int, ...]]:

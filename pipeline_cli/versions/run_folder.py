@@ -115,6 +115,11 @@ class RunFolder:
         return self.path / "records.npz"
 
     @property
+    def familiar(self) -> Path:
+        """Nor this one."""
+        return self.path / "familiar.json"
+
+    @property
     def is_started(self) -> bool:
         return (self.path / "run.json").exists()
 

@@ -7,20 +7,19 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from pipeline_cli.diagnostics import listing, quoted
-from pipeline_cli.locations.access import check_stamps, in_turn, open_file, statuses_of
+from pipeline_cli.locations.access import check_stamps, statuses_of
 from pipeline_cli.locations.addresses import common_folder, is_remote, relative
 from pipeline_cli.locations.contents import Status
-from pipeline_cli.passes.store_prefix import opened_fields
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.spec.document import Document
 from pipeline_cli.spec.loading import resolved
-from pipeline_cli.training.runs.run_folder import code_users
-from pipeline_cli.transforms.decode import path_of
 from pipeline_cli.transforms.rescale import Rescale, default_factor
 from pipeline_cli.transforms.user_code import code_fingerprint
+from pipeline_cli.versions.file_hashes import FileHashes, opened_files
+from pipeline_cli.versions.run_folder import code_users
 
 # Past this, the files that a table lists are compared by size alone, and remote files by their versions.
-_MOST_BYTES_HASHED = 2 * 10**9
+MOST_BYTES_HASHED = 2 * 10**9
 # Keys that do not change what is learnt. Paths may move, since the files are compared by content.
 _FREE_KEYS = {
     "name", "ignore", "max_errors", "train.epochs", "train.checkpoint_every", "train.tensorboard", "runtime.device",
@@ -29,19 +28,12 @@ _FREE_KEYS = {
 _PATH_KEYS = ("path", "root", "folder")
 
 
-def fingerprint_data(planner: Planner) -> dict[str, Any]:
+def fingerprint_data(planner: Planner, hashes: FileHashes) -> dict[str, Any]:
     """Each file's size and checksum. Times are left out, so that a copy of the data is the same data."""
-    listed: dict[str, None] = {}
-    for split in planner.rows:
-        plan = planner.plan(split)
-        for node in plan.nodes:
-            root = getattr(node.step, "root", None) or ""
-            for name in (name for name in opened_fields(node) if name in node.before.index):
-                paths = node.before.index[name]().take(node.before.fit_rows).ravel()
-                listed |= dict.fromkeys(path_of(root, path) for path in paths)
+    listed = opened_files(planner)
     named = list(dict.fromkeys([*planner.table.inputs, *listed]))
     found = {file: it for file, it in zip(named, statuses_of(named), strict=True) if it and not it.is_folder}
-    checksums, base = _checksums(found, listed.keys()), common_folder(named)
+    checksums, base = _checksums(found, listed.keys(), hashes), common_folder(named)
     files = {
         relative(file, base): f"{found[file].size if file in found else None} {checksums.get(file, '-')}"
         for file in named
@@ -58,26 +50,15 @@ def fingerprint_data(planner: Planner) -> dict[str, Any]:
     }
 
 
-def _checksums(files: Mapping[str, Status], listed: Collection[str]) -> dict[str, str]:
+def _checksums(files: Mapping[str, Status], listed: Collection[str], hashes: FileHashes) -> dict[str, str]:
     def is_large(group: Iterable[str]) -> bool:
-        return sum(files[file].size for file in group if file in files) > _MOST_BYTES_HASHED
+        return sum(files[file].size for file in group if file in files) > MOST_BYTES_HASHED
 
     remote = list(filter(is_remote, files))
     versions = {file: f"v{zlib.crc32(files[file].stamp.encode()):08x}" for file in remote} if is_large(remote) else {}
     unread = {*versions, *listed} if is_large(listed) else versions.keys()
     read = [file for file, status in files.items() if status.size and file not in unread]
-    return versions | {file: _checksum(file) for file in in_turn(read)}
-
-
-def _checksum(path: str) -> str:
-    value = 0
-    try:
-        with open_file(path) as file:
-            while piece := file.read(2**22):
-                value = zlib.crc32(piece, value)
-    except OSError:
-        return "-"
-    return f"{value:08x}"
+    return versions | {file: f"{it.crc:08x}" for file, it in hashes.of(read).items() if it}
 
 
 def data_changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
@@ -124,7 +105,9 @@ def spec_changes(before: Document, now: Document, implied: Mapping[str, Any]) ->
         yield f"transforms were [{', '.join(names[0])}], and are [{', '.join(names[1])}]"
     old, new = ({**implied, **dict(_leaves(resolved(document), ""))} for document in (before, now))
     for key in {**old, **new}:
-        is_free = key in _FREE_KEYS or (names[0] != names[1] and key.startswith("transforms."))
+        is_free = (
+            key in _FREE_KEYS or key.startswith("tune.") or (names[0] != names[1] and key.startswith("transforms."))
+        )
         if not is_free and repr(old.get(key)) != repr(new.get(key)):
             was, is_now = (quoted(values[key]) if key in values else "not set" for values in (old, new))
             yield f"{key} was {was}, and is {is_now}"

@@ -1,0 +1,1 @@
+"""Several runs of one spec: folds, searches and comparisons."""

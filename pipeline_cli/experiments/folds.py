@@ -1,0 +1,99 @@
+"""Cross-validation: a model for each fold, their scores, and each record's prediction by one that never saw it."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pipeline_cli.diagnostics import raise_errors
+from pipeline_cli.engine.engine import Engine
+from pipeline_cli.engine.examples import Examples
+from pipeline_cli.engine.forecasts import last_values
+from pipeline_cli.experiments.attempts import attempt, fit
+from pipeline_cli.experiments.out_of_fold import OutOfFold
+from pipeline_cli.lint.check import lint
+from pipeline_cli.lint.data import empty_dataset
+from pipeline_cli.plan.folds import Fold, pooled_rows
+from pipeline_cli.plan.planner import Planner
+from pipeline_cli.runtime.devices import Placement
+from pipeline_cli.training.fitting.epochs import Watcher
+from pipeline_cli.training.fitting.trainer import Trainer
+from pipeline_cli.training.scoring.ranges import Judge, Judged
+from pipeline_cli.transforms.fitted import Categorize
+from pipeline_cli.transforms.multi_hot import MultiHot
+from pipeline_cli.versions.run_folder import RunFolder
+
+_WORK = "folds"
+
+
+def cross_validate(
+    planner: Planner,
+    folds: Sequence[Fold],
+    folder: RunFolder,
+    placement: Placement,
+    watchers: Iterator[Watcher],
+    *,
+    optimize: bool,
+) -> dict[str, Any]:
+    """Adds to a finished run, and returns its metrics."""
+    metrics = dict(folder.read("metrics.json"))
+    if len(metrics.get("folds", ())) == len(folds):
+        return metrics
+    judged, predictions = [], OutOfFold(planner.table)
+    with folder.claimed():
+        with attempt():
+            pooled = Examples.of(Engine(_with_rows(planner, {"train": pooled_rows(planner)})))
+        for number, fold in enumerate(folds, 1):
+            with attempt():
+                trainer = Trainer(_engine_for(pooled, fold), placement, pooled.supervision, optimize=optimize)
+                # Each keeps its checkpoint until all are done, so a resumed run only scores it again.
+                fit(trainer, folder.path / _WORK / f"{number}-of-{len(folds)}", next(watchers))
+                judged.append(_judged(trainer, predictions, number))
+        metrics |= _summary(metrics, judged) | {"suspect_labels": predictions.write(folder.path)}
+        folder.write("metrics.json", metrics)
+        shutil.rmtree(folder.path / _WORK)
+        folder.publish()
+    return metrics
+
+
+def _with_rows(planner: Planner, rows: Fold) -> Planner:
+    return replace(planner, rows=rows, learned={}, errors={}, plans={})
+
+
+def _engine_for(pooled: Examples, fold: Fold) -> Engine:
+    """Everything is fitted anew but the targets' classes, so that a class which only this fold has can be scored."""
+    supervision, whole = pooled.supervision, pooled.engine.planner
+    engine = Engine(planner := _with_rows(whole, fold))
+    raise_errors(lint(planner, None, [empty_dataset]))
+    for node in engine.ready(lambda split: supervision.plan(planner, split), "train").nodes:
+        if isinstance(node.step, Categorize | MultiHot):
+            classes = {name: fit for name, fit in whole.learned[node.id].items() if name in supervision.targets}
+            planner.learn(node.id, planner.learned[node.id] | classes)
+    return engine
+
+
+def _judged(trainer: Trainer, predictions: OutOfFold, number: int) -> Judged:
+    with trainer.placement.scope():
+        judge = Judge(trainer.tasks)
+        judge.last_values = last_values(trainer.examples, trainer.tasks, "validation")
+        scores = trainer.scorer("validation").run(judge.add, predictions.of_fold(number, trainer.tasks))
+        return judge.finish(scores, resamples=False)
+
+
+def _summary(metrics: Mapping[str, Any], judged: Sequence[Judged]) -> dict[str, Any]:
+    def over_folds(measure: Callable[[list[float]], Any], folds: list[dict[str, float]]) -> dict[str, float]:
+        return {name: float(measure([fold[name] for fold in folds])) for name in folds[0]}
+
+    scores = [it.scores for it in judged]
+    return {
+        "folds": scores,
+        "validation": over_folds(np.mean, scores),
+        "spread": over_folds(lambda values: np.std(values, ddof=1), scores),
+        "baseline": metrics["baseline"] | {"validation": over_folds(np.mean, [it.baseline for it in judged])},
+        # Folds share most of their training records, so their spread gives no honest range.
+        "interval": {split: ranges for split, ranges in metrics["interval"].items() if split != "validation"},
+    }

@@ -1,0 +1,171 @@
+"""A search: trials in one process, and then the best as an ordinary run."""
+
+from __future__ import annotations
+
+import math
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import optuna
+from optuna.trial import FrozenTrial, Trial, TrialState
+
+from pipeline_cli.diagnostics import PipeError, raise_errors, refusal
+from pipeline_cli.engine.engine import Engine
+from pipeline_cli.experiments.attempts import attempt, fit
+from pipeline_cli.experiments.studies import Study, times_cut_off
+from pipeline_cli.keras_names import is_lower_better
+from pipeline_cli.lint.check import validate
+from pipeline_cli.lint.search import as_overrides
+from pipeline_cli.plan.planner import Planner
+from pipeline_cli.runtime.devices import place
+from pipeline_cli.training.fitting.epochs import Watcher
+from pipeline_cli.training.fitting.trainer import Trainer
+from pipeline_cli.training.runs.training import train
+from pipeline_cli.transforms.user_code import describe_failure
+from pipeline_cli.versions.run_folder import RunFolder
+from pipeline_cli.versions.settings import settings
+
+_STATES = {TrialState.COMPLETE: "complete", TrialState.PRUNED: "pruned"}
+# A trial may itself be what ends the process, as by taking all memory.
+_MOST_CUT_OFF = 3
+
+
+class SearchWatcher(Protocol):
+    def of_trial(self, number: int, epochs: int) -> Watcher: ...
+
+    def finished_trial(self, trial: dict[str, Any]) -> None: ...
+
+
+class Search:
+    def __init__(
+        self, planner: Planner, overrides: Sequence[str], folder: Path, metric: str, watcher: SearchWatcher
+    ) -> None:
+        document = planner.spec.document
+        assert document.tune is not None and document.train is not None
+        self._spec, self._overrides, self._folder = planner.spec.path, overrides, folder
+        self._metric, self._watcher = metric, watcher
+        self._study = Study(
+            folder, document.tune, seed=document.seed, epochs=document.train.epochs, minimizes=is_lower_better(metric)
+        )
+
+    def run(self) -> dict[str, Any]:
+        for trial in self._study.each_trial():
+            with attempt():
+                self._try(trial)
+            self._drop_checkpoints()
+            self._watcher.finished_trial(next(it for it in self._results() if it["id"] == trial.number))
+        with self._study.lock:
+            return self._finish()
+
+    def _planner(self, trial: Trial | FrozenTrial) -> Planner:
+        overrides = [*self._overrides, "tune=null", *as_overrides(self._study.values(trial))]
+        checked = validate(self._spec, overrides, with_data=True)
+        raise_errors(checked.diagnostics)
+        assert checked.planner is not None
+        return checked.planner
+
+    def _try(self, trial: Trial) -> None:
+        study = self._study
+        # Training is repeatable, so the same values would give the same result.
+        if twin := next((it for it in study.trials if it.params == trial.params and it.state in _STATES), None):
+            facts = {key: fact for key, fact in twin.user_attrs.items() if key in ("validation", "error")}
+            value = twin.value if twin.state == TrialState.COMPLETE else None
+            study.tell(trial, twin.state, value, **facts | {"repeats": twin.number})
+            return
+        try:
+            if times_cut_off(trial) >= _MOST_CUT_OFF:
+                raise refusal("runtime-error", f"its process ended {_MOST_CUT_OFF} times in the middle of it")
+            planner = self._planner(trial)
+            trainer = Trainer(Engine(planner), place(planner.spec.document.runtime))
+            shown = self._watcher.of_trial(self._numbers()[trial.number], trainer.train.epochs)
+            fit(trainer, study.work_folder(trial), _Pruning(trial, self._metric, shown))
+            with trainer.placement.scope():
+                scores = trainer.scorer("validation").run()
+            study.tell(trial, TrialState.COMPLETE, _score(scores, self._metric), validation=scores)
+        except optuna.TrialPruned:
+            study.tell(trial, TrialState.PRUNED)
+        except OSError:
+            raise
+        except Exception as error:
+            cause = (
+                "; ".join(it.message for it in error.diagnostics)
+                if isinstance(error, PipeError)
+                else describe_failure(error)
+            )
+            # Optuna steers clear of trials that were pruned, but learns nothing from those that failed.
+            study.tell(trial, TrialState.PRUNED, error=cause)
+
+    def _drop_checkpoints(self) -> None:
+        with self._study.lock:
+            best = self._study.best
+            for trial in (it for it in self._study.trials if it.state in _STATES):
+                if not best or trial.number != best.number:
+                    shutil.rmtree(self._study.work_folder(trial), ignore_errors=True)
+
+    def _numbers(self) -> dict[int, int]:
+        """From 1, with no gaps for those that were cut off."""
+        return {trial.number: number for number, trial in enumerate(self._study.trials, 1)}
+
+    def _results(self) -> list[dict[str, Any]]:
+        numbers = self._numbers()
+        return [
+            {
+                "trial": numbers[it.number],
+                "id": it.number,
+                "state": "failed" if "error" in it.user_attrs else _STATES.get(it.state, "running"),
+                "values": self._study.values(it),
+                "validation": it.user_attrs.get("validation"),
+                "error": it.user_attrs.get("error"),
+                "repeats": numbers.get(it.user_attrs.get("repeats", -1)),
+            }
+            for it in self._study.trials
+        ]
+
+    def _finish(self) -> dict[str, Any]:
+        """Only here is test scored. A second process finds the run finished."""
+        results, best, folder = self._results(), self._study.best, RunFolder(self._folder / "best")
+        if best is None:
+            raise refusal("no-trial", f"no trial came to its end. In the first, {results[0]['error']}", self._spec)
+        planner, start = self._planner(best), RunFolder(self._study.work_folder(best)).checkpoint
+        document = planner.spec.document
+        if (folder.path / "spec.yaml").exists() and settings(folder.spec().document) != settings(document):
+            shutil.rmtree(folder.path)
+        assert document.train is not None
+        with attempt():
+            shown = self._watcher.of_trial(number := self._numbers()[best.number], document.train.epochs)
+            metrics = train(
+                planner, folder, place(document.runtime), shown, resume=True, start=start if start.exists() else None
+            )
+        shutil.rmtree(self._study.work_folder(best), ignore_errors=True)
+        scores: dict[str, Any] = {
+            key: metrics[key] for key in ("validation", "test", "baseline", "interval") if key in metrics
+        }
+        about = {"trial": number, "run": str(folder.path), "values": self._study.values(best), **scores}
+        result = {"metric": self._metric, "trials": results, "best": about}
+        RunFolder(self._folder).write("search.json", result)
+        return result
+
+
+def _score(scores: dict[str, Any], name: str) -> float:
+    if not math.isfinite(score := scores.get(name, math.nan)):
+        raise refusal("invalid-value", f"it gives no {name.removeprefix('val_')} on validation")
+    return float(score)
+
+
+@dataclass(frozen=True)
+class _Pruning:
+    trial: Trial
+    metric: str
+    shown: Watcher
+
+    def stepped(self, epoch: int, steps: int, total: int | None, loss: float) -> None:
+        self.shown.stepped(epoch, steps, total, loss)
+
+    def finished_epoch(self, entry: dict[str, Any]) -> None:
+        self.shown.finished_epoch(entry)
+        self.trial.report(entry.get(f"val_{self.metric}", math.nan), entry["epoch"])
+        if self.trial.should_prune():
+            raise optuna.TrialPruned

@@ -1,0 +1,42 @@
+"""The classes of a spec's targets, as far as the index tells them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from pipeline_cli.accents import composed
+from pipeline_cli.plan.planner import Planner
+from pipeline_cli.schema import label_text
+from pipeline_cli.tables.columns import factorize, natural_key
+from pipeline_cli.tasks import TASKS
+from pipeline_cli.tasks.options import TargetOptions
+
+Balance = dict[str, dict[str, int]]
+
+
+def label_fields(planner: Planner) -> Iterator[str]:
+    """The fields that hold classes."""
+    document = planner.spec.document
+    unsupervised = {(document.split and document.split.stratify) or "label": TargetOptions()}
+    for name, options in (document.train.targets if document.train else unsupervised).items():
+        about = planner.schema.fields.get(name) or planner.plan(next(iter(planner.rows))).result.schema.fields.get(name)
+        if about is None or about.shape or about.kind == "path" or options.separator:
+            continue
+        if TASKS[options.task].has_one_class if options.task else not about.is_float:
+            yield name
+
+
+def class_balance(planner: Planner, label: str | None) -> Balance:
+    """For each class, its records in each split, after any steps that tidy the label."""
+    counts: dict[str, Counter[str]] = {}
+    for split in planner.rows if label else ():
+        plan, name = planner.plan(split), str(label)
+        flows = [flow for flow in (plan.source, *(node.after for node in plan.nodes)) if name in flow.index]
+        for flow in [flow for flow in flows if flow.schema.fields[name].classes is None][-1:]:
+            indices, values = factorize(flow.index[name](), plan.result.fit_rows)
+            for value, count in zip(values, np.bincount(indices).tolist(), strict=True):
+                counts.setdefault(composed(label_text(value, flow.schema.fields[name])), Counter())[split] += count
+    return {name: {split: counts[name][split] for split in planner.rows} for name in sorted(counts, key=natural_key)}

@@ -1,0 +1,156 @@
+"""The lock file: JSON with a snapshot for each spec of its folder, laid out so that a small change is a few lines."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import BaseModel, Field, NonNegativeInt, StringConstraints, ValidationError, model_validator
+
+from pipeline_cli.diagnostics import PipeError, refusal
+from pipeline_cli.files import write_text
+from pipeline_cli.versions.file_lists import BUCKETS, FileList
+from pipeline_cli.versions.profiles import Profile
+from pipeline_cli.versions.record_lists import BITS, RecordList
+from pipeline_cli.versions.snapshots import Snapshot
+
+LOCK, LOCK_VERSION = "pipe.lock", 1
+_MOST_FILES_LISTED, _MOST_RECORDS_LISTED, _LINES_OF_RECORDS = 5000, 4096, 16
+_MENDING = "Restore it, or delete it and run `pipe lock`."
+_Hash = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{24}$")]
+_Sums = Annotated[str, StringConstraints(pattern=r"^[0-9]{1,12}( [0-9a-f]{16}){2}$")]
+_Hashes = Annotated[str, StringConstraints(pattern=r"^([0-9a-f]{10} ?)+$")]
+
+
+class _Members(BaseModel):
+    fields: list[Any]
+    one_in: int = Field(gt=0, le=2**BITS)
+    digests: dict[str, str]
+    hashes: dict[str, list[_Hashes]] = Field(min_length=1)
+
+
+class _Locked(BaseModel):
+    # Names stay as they are, since a file's need not be Unicode.
+    settings: dict[Any, Any]
+    source_records: NonNegativeInt
+    records: dict[str, NonNegativeInt]
+    fields: dict[Any, Profile]
+    classes: dict[Any, dict[Any, dict[str, NonNegativeInt]]]
+    files: dict[Any, _Hash] | None = None
+    file_sums: list[_Sums] | None = Field(None, min_length=BUCKETS, max_length=BUCKETS)
+    members: _Members
+
+    @model_validator(mode="after")
+    def _has_files(self) -> Self:
+        if self.files is None and self.file_sums is None:
+            raise ValueError("it has no files")
+        return self
+
+    def snapshot(self) -> Snapshot:
+        members, lines = self.members, (line.split() for line in self.file_sums or ())
+        files = FileList(self.files, [(int(count), int(a, 16), int(b, 16)) for count, a, b in lines])
+        hashes = {
+            split: np.unique(np.array([int(word[:10], 16) for word in " ".join(it).split()], np.uint64))
+            for split, it in members.hashes.items()
+        }
+        listed = RecordList(members.fields, hashes, members.digests, members.one_in)
+        return Snapshot(self.settings, self.source_records, self.records, self.fields, self.classes, files, listed)
+
+
+class _Lock(BaseModel):
+    specs: dict[Any, _Locked]
+
+
+def lock_beside(spec: str) -> Path:
+    return Path(spec).with_name(LOCK)
+
+
+def read_lock(path: Path) -> dict[str, Snapshot]:
+    """By the name of the spec's file. Raises PipeError."""
+    try:
+        data = json.loads(path.read_bytes())
+    except OSError as error:
+        hint = "`pipe lock` writes one." if isinstance(error, FileNotFoundError) else None
+        raise refusal("no-lock", f"the lock cannot be read: {error.strerror}", path, hint=hint) from None
+    except json.JSONDecodeError as error:
+        is_conflict = "\n<<<<<<< " in f"\n{error.doc}"
+        raise _damaged(path, "it holds a merge conflict" if is_conflict else error.msg, error.lineno) from None
+    except (ValueError, RecursionError):
+        raise _damaged(path, "it is not JSON") from None
+    if not isinstance(data, dict) or type(version := data.get("lock_version")) is not int:
+        raise _damaged(path, "it has no lock_version")
+    if version != LOCK_VERSION:
+        message = f"this lock has format version {version}, and this pipe reads up to {LOCK_VERSION}"
+        raise refusal("bad-lock", message, path, hint="Upgrade pipe.")
+    try:
+        return {name: locked.snapshot() for name, locked in _Lock.model_validate(data).specs.items()}
+    except ValidationError as failure:
+        first = failure.errors()[0]
+        raise _damaged(path, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+
+
+def _damaged(path: Path, cause: str, line: int | None = None) -> PipeError:
+    return refusal("bad-lock", f"this lock is damaged, or is none: {cause}", path, line, hint=_MENDING)
+
+
+def write_lock(path: Path, snapshots: Mapping[str, Snapshot]) -> None:
+    specs = {name: _as_data(snapshots[name]) for name in sorted(snapshots)}
+    write_text(path, _laid_out({"lock_version": LOCK_VERSION, "specs": specs}, "") + "\n")
+
+
+def other_specs(path: Path) -> dict[str, Snapshot]:
+    """What the lock holds of the specs that are still beside it."""
+    locked = read_lock(path) if path.exists() else {}
+    return {name: snapshot for name, snapshot in locked.items() if os.path.exists(path.parent / name)}
+
+
+class _Line(dict[str, Any]):
+    """Is written on one line."""
+
+
+def _as_data(snapshot: Snapshot) -> dict[str, Any]:
+    assert snapshot.members is not None
+    files, members = snapshot.files, snapshot.members.at_most(_MOST_RECORDS_LISTED)
+    is_listed = files.hashes is not None and files.count <= _MOST_FILES_LISTED
+    return {
+        "settings": dict(snapshot.settings),
+        "source_records": snapshot.length,
+        "records": _Line(snapshot.records),
+        "fields": {name: _Line(it.model_dump(exclude_none=True)) for name, it in snapshot.fields.items()},
+        "classes": {
+            target: {name: _Line(counts) for name, counts in balance.items()}
+            for target, balance in snapshot.classes.items()
+        },
+        **(
+            {"files": files.hashes}
+            if is_listed
+            else {"file_sums": tuple(f"{count} {a:016x} {b:016x}" for count, a, b in files.sums)}
+        ),
+        "members": {
+            "fields": list(members.fields),
+            "one_in": members.one_in,
+            "digests": _Line(members.digests),
+            "hashes": {split: _lines_of(hashes) for split, hashes in members.hashes.items()},
+        },
+    }
+
+
+def _lines_of(hashes: np.ndarray) -> tuple[str, ...]:
+    """A hash has its own line, whatever others come and go."""
+    parts = (hashes[hashes % _LINES_OF_RECORDS == line] for line in range(_LINES_OF_RECORDS))
+    return tuple(" ".join(f"{it:010x}" for it in part.tolist()) for part in parts if len(part))
+
+
+def _laid_out(value: Any, indent: str) -> str:
+    """A dict or a tuple has a line for each item."""
+    inner = indent + "  "
+    if type(value) is dict and value:
+        items = (f"{inner}{json.dumps(key, ensure_ascii=False)}: {_laid_out(it, inner)}" for key, it in value.items())
+        return "{\n" + ",\n".join(items) + f"\n{indent}}}"
+    if type(value) is tuple and value:
+        return "[\n" + ",\n".join(inner + json.dumps(it) for it in value) + f"\n{indent}]"
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,61 @@
+"""Which records each split has, as hashes. Of very many, those below a bound stand for all."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline_cli.diagnostics import counted
+
+BITS = 40
+
+
+@dataclass(frozen=True)
+class RecordList:
+    # The fields that the hashes are made from.
+    fields: Sequence[str]
+    # By split, sorted and distinct.
+    hashes: Mapping[str, np.ndarray]
+    # By split, one hash of all its records, with their labels.
+    digests: Mapping[str, str]
+    # One record in so many is listed. It is a power of two.
+    one_in: int = 1
+
+    def thinned(self, one_in: int) -> RecordList:
+        hashes = {split: it[it < 2**BITS // one_in] for split, it in self.hashes.items()}
+        return RecordList(self.fields, hashes, self.digests, max(one_in, self.one_in))
+
+    def at_most(self, size: int) -> RecordList:
+        total = sum(map(len, self.hashes.values()))
+        return self.thinned(self.one_in << (max(total - 1, 0) // size).bit_length())
+
+
+def record_changes(old: RecordList, new: RecordList) -> Iterator[tuple[str, str]]:
+    """Each with its kind. Records with other fields cannot be matched."""
+    if sorted(old.fields) != sorted(new.fields):
+        return
+    one_in = max(old.one_in, new.one_in)
+    before, after = old.thinned(one_in).hashes, new.thinned(one_in).hashes
+    nothing = np.zeros(0, np.uint64)
+    splits = list({**before, **after})
+    left = {it: np.setdiff1d(before.get(it, nothing), after.get(it, nothing), assume_unique=True) for it in splits}
+    came = {it: np.setdiff1d(after.get(it, nothing), before.get(it, nothing), assume_unique=True) for it in splits}
+
+    def amount(hashes: np.ndarray) -> str:
+        return "about " * (one_in > 1) + counted(len(hashes) * one_in, "record")
+
+    for start, end in itertools.permutations(splits, 2):
+        if len(moved := np.intersect1d(left[start], came[end], assume_unique=True)):
+            yield "splits", f"{amount(moved)} moved from {start} to {end}"
+    all_left, all_came = np.concatenate(list(left.values())), np.concatenate(list(came.values()))
+    for split in splits:
+        added, removed = np.setdiff1d(came[split], all_left), np.setdiff1d(left[split], all_came)
+        parts = [f"{verb} {amount(it)}" for verb, it in (("gained", added), ("lost", removed)) if len(it)]
+        if parts:
+            yield "records", f"{split} {' and '.join(parts)}" + ", or they were edited" * (len(parts) > 1)
+        elif not len(left[split]) + len(came[split]) and old.digests.get(split) != new.digests.get(split):
+            what = "labels or copies of its records" if one_in == 1 else "a few records or labels"
+            yield "records", f"in {split}, {what} differ"

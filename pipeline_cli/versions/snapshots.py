@@ -1,0 +1,106 @@
+"""The state of a spec and its data. A lock saves one, and a diff compares two."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from pipeline_cli.locations.access import check_stamps
+from pipeline_cli.plan.classes import Balance, class_balance, label_fields
+from pipeline_cli.plan.identifiers import why_identifier
+from pipeline_cli.plan.planner import Planner
+from pipeline_cli.sources.roots import Roots
+from pipeline_cli.store.fingerprints import digest_array
+from pipeline_cli.tables.columns import Dense
+from pipeline_cli.tables.hashing import hash_values, mixed
+from pipeline_cli.transforms.decode import path_of
+from pipeline_cli.versions.file_hashes import FileHashes, opened_files
+from pipeline_cli.versions.file_lists import ABSENT, FileList
+from pipeline_cli.versions.profiles import Profile, profile
+from pipeline_cli.versions.record_lists import BITS, RecordList
+from pipeline_cli.versions.settings import settings
+
+_MOST_CLASSES, _FEW_CLASSES = 2000, 20
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    # Those that are not at their defaults.
+    settings: Mapping[str, Any]
+    # The source's records, and each split's before any step.
+    length: int
+    records: Mapping[str, int]
+    fields: Mapping[str, Profile]
+    # By target.
+    classes: Mapping[str, Balance]
+    files: FileList
+    # A run with no lock of its own has none.
+    members: RecordList | None
+    # With the defaults, where the spec itself is at hand.
+    all_settings: Mapping[str, Any] = field(default_factory=dict)
+
+
+def take_snapshot(planner: Planner, hashes: FileHashes) -> Snapshot:
+    document, table = planner.spec.document, planner.table
+    if document.on_error == "skip":
+        # What an audit has left in one machine's store must not count.
+        planner = replace(planner, store=replace(planner.store, budget=0), plans={})
+    rows, labels = {split: planner.plan(split).result.fit_rows for split in planner.rows}, list(label_fields(planner))
+    balances = {name: class_balance(planner, name) for name in labels}
+    # Classes that are nearly one to a record would be the records themselves.
+    most_classes = min(_MOST_CLASSES, max(_FEW_CLASSES, table.length // 2))
+    classes = {name: balance for name, balance in balances.items() if 0 < len(balance) <= most_classes}
+    snapshot = Snapshot(
+        settings(document),
+        table.length,
+        {split: len(planner.plan(split).rows) for split in planner.rows},
+        {
+            name: profile(about, table.columns[name], describes=name not in classes and _is_measured(planner, name))
+            for name, about in table.fields.items()
+        },
+        classes,
+        _files(planner, hashes),
+        _members(planner, rows, labels, hashes),
+        settings(document, with_defaults=True),
+    )
+    check_stamps(table.stamps)
+    return snapshot
+
+
+def _is_measured(planner: Planner, name: str) -> bool:
+    """Ids and times move on as data grows, which is no news."""
+    table, split = planner.table, planner.spec.document.split
+    if split and name in (split.key, split.group, split.order_by):
+        return False
+    is_number = isinstance(column := table.columns[name], Dense) and table.fields[name].shape == ()
+    return not (is_number and why_identifier(table, name, column, np.zeros(0, int), is_alone=False))
+
+
+def _files(planner: Planner, hashes: FileHashes) -> FileList:
+    table, opened = planner.table, opened_files(planner)
+    cells = (path for name in table.path_fields for path in table.columns[name].take(np.arange(table.length)).flat)
+    found = hashes.of([*table.inputs, *(path_of("", path) for path in cells if path), *opened])
+    roots = Roots([*planner.spec.document.source.roots(), *filter(None, set(opened.values()))])
+    named = {roots.name(file): f"{it.crc:08x}{it.sha256[:8].hex()}" if it else ABSENT for file, it in found.items()}
+    return FileList(dict(sorted(named.items())))
+
+
+def _members(planner: Planner, rows: Mapping[str, np.ndarray], labels: list[str], files: FileHashes) -> RecordList:
+    """A record stays the same one under another label, as a file does under another name."""
+    table, every = planner.table, np.arange(planner.table.length)
+
+    fields = [name for name in table.fields if name not in labels] or list(table.fields)
+    unlabelled, whole = np.zeros((2, table.length), np.uint64)
+    for name in sorted(table.fields):
+        column, about = table.columns[name], table.fields[name]
+        values = files.of_column(column, every) if about.kind == "path" else hash_values(column, every, about.nbytes)
+        whole = mixed(whole ^ values)
+        unlabelled = mixed(unlabelled ^ values) if name in fields else unlabelled
+    return RecordList(
+        fields,
+        {split: np.unique(unlabelled[it] >> np.uint64(64 - BITS)) for split, it in rows.items()},
+        {split: digest_array(np.sort(whole[it]))[:16] for split, it in rows.items()},
+    )
