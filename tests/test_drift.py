@@ -59,6 +59,11 @@ def test_a_changed_field_is_named(name, change, claim):
     assert found.startswith(f"'{name}'") and claim in found
 
 
+def test_growth_is_not_put_down_to_units():
+    [found] = drift(BIRDS, BIRDS.assign(body_mass_g=BIRDS.body_mass_g + 1500))
+    assert found.endswith("but was 2700 to 6300 in the run's data")
+
+
 def test_smaller_units_within_the_old_range_are_found():
     trained = pd.DataFrame({"cents": np.random.default_rng(0).exponential(500, 1000).round() * (np.arange(1000) % 2)})
     assert "in size" in drift(trained, trained / 100)[0]

@@ -68,6 +68,7 @@ def test_the_specs_of_a_folder_share_a_lock(project):
         (lambda text: text.replace('      "files"', '<<<<<<< HEAD\n      "files"'), "merge conflict"),
         (lambda text: text.replace('"source_records": 30', '"source_records": "many"'), "source_records"),
         (lambda text: text.replace('"lock_version": 1', '"lock_version": 2'), "Upgrade"),
+        (lambda text: text.replace('"type": "int64"', '"type": "int64", "missing": 31'), "more records"),
         (lambda text: "[]", "lock_version"),
     ],
 )
@@ -111,6 +112,16 @@ def test_a_sample_of_the_records_estimates_those_that_moved(project, monkeypatch
     project.spec(CSV, split={**KEYED, "train": 0.5, "test": 0.5})
     [message] = changes(project)["splits"]
     assert message.startswith("about") and int(message.split()[1].replace(",", "")) == pytest.approx(1200, rel=0.2)
+    table(project, range(40, 4000))
+    project.spec(CSV, split=KEYED)
+    assert "in train, some records differ" in changes(project)["records"]
+
+
+def test_records_are_not_matched_once_text_has_become_numbers(project):
+    project.write("t.csv", "id\n007\n008\n")
+    project.pipe("lock", project.spec(CSV))
+    project.write("t.csv", "id\n7\n8\n")
+    assert set(changes(project)) == {"files", "schema"}
 
 
 def test_diff_names_fields_classes_and_shifted_values_but_not_growth(project):

@@ -129,6 +129,8 @@ def empty_dataset(subject: Subject) -> Iterator[Finding]:
     for split, plan in subject.plans.items():
         if not len(plan.rows) and plan.table.length and subject.document.split:
             message = f"{split} gets none of the {counted(plan.table.length, 'record')}"
+            if unit := subject.document.split.unit:
+                message += f", since those with the same '{unit}' stay together"
             yield Finding(("split", split), message, "Give it a larger share, or leave it out.")
         elif not len(plan.rows):
             yield Finding(("source", "path", split), f"there are no records for {split}", "Check what the files hold.")

@@ -143,7 +143,8 @@ def _strata(table: Table, name: str, rows: np.ndarray) -> np.ndarray:
 def _refuse_gaps(table: Table, name: str, rows: np.ndarray, key: str) -> None:
     if len(gaps := rows[is_missing(table.columns[name], rows)]):
         message = f"'{name}' is missing here, so `split.{key}` cannot place the record"
-        raise PipeError(table.fault(int(gaps[0]), "bad-value", message, "Give the column a `default`."))
+        hint = "Fill it in, or give the column a `default`, which puts all such records in one split."
+        raise PipeError(table.fault(int(gaps[0]), "bad-value", message, hint))
 
 
 def _times(table: Table, name: str, rows: np.ndarray) -> np.ndarray:

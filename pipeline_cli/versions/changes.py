@@ -30,7 +30,7 @@ def changes_between(old: Snapshot, new: Snapshot) -> list[Change]:
     for split in {**old.records, **new.records}:
         if (before := old.records.get(split, 0)) != (after := new.records.get(split, 0)):
             found.append(Change("records", f"{split} had {before:,} records, and has {after:,}"))
-    if old.members and new.members:
+    if old.members and new.members and not _has_retyped_text(old, new):
         found += [Change(*it) for it in record_changes(old.members, new.members)]
     for name in (name for name in new.classes if name in old.classes):
         found += [Change("classes", it) for it in _classes(name, old.classes[name], new.classes[name])]
@@ -39,6 +39,12 @@ def changes_between(old: Snapshot, new: Snapshot) -> list[Change]:
         shifts = value_changes(name, old.fields[name], new.fields[name], (old.length, new.length))
         found += [Change("values", it) for it in shifts]
     return sorted(found, key=lambda change: KINDS.index(change.kind))
+
+
+def _has_retyped_text(old: Snapshot, new: Snapshot) -> bool:
+    """Then no record's hash is what it was, as after a spreadsheet has turned 007 into 7."""
+    kinds = ({old.fields[name].type, about.type} for name, about in new.fields.items() if name in old.fields)
+    return any("string" in pair and len(pair) > 1 for pair in kinds)
 
 
 def _settings(old: Snapshot, new: Snapshot) -> Iterator[str]:

@@ -22,7 +22,7 @@ _ROWS_SAMPLED, _MOST_CATEGORIES = 200_000, 5000
 _FEWEST_TO_JUDGE, _OTHER_SCALE, _UNLIKELY = 20, 4, 1e-4
 # The least shares of the input that are worth a warning, over those to be expected.
 _MISSING, _UNSEEN, _BEYOND_ALL, _BEYOND_MOST = 0.3, 0.1, 0.05, 0.5
-_QUESTION = "in the run's data. Are the units the same?"
+_OTHER_UNITS, _QUESTION = 1.5, ". Are the units the same?"
 
 
 class _Seen(BaseModel):
@@ -138,6 +138,10 @@ def _unlike_numbers(seen: _Seen, values: np.ndarray) -> Iterator[str]:
     size = _usual_size(values)
     if is_outside:
         span = " to ".join(dict.fromkeys(f"{it:.4g}" for it in (values.min(), values.max())))
-        yield f"is {span} in the input, but was {least:.4g} to {greatest:.4g} {_QUESTION}"
+        was = " to ".join(dict.fromkeys(f"{it:.4g}" for it in (least, greatest)))
+        is_scaled = (
+            least < greatest and not 1 / _OTHER_UNITS < np.abs(values).max() / max(-least, greatest) < _OTHER_UNITS
+        )
+        yield f"is {span} in the input, but was {was} in the run's data" + _QUESTION * is_scaled
     elif size and seen.size and not 1 / _OTHER_SCALE < size / seen.size < _OTHER_SCALE:
-        yield f"is about {size:.3g} in size in the input, but was about {seen.size:.3g} {_QUESTION}"
+        yield f"is about {size:.3g} in size in the input, but was about {seen.size:.3g} in the run's data{_QUESTION}"

@@ -45,9 +45,11 @@ class _Locked(BaseModel):
     members: _Members
 
     @model_validator(mode="after")
-    def _has_files(self) -> Self:
+    def _is_whole(self) -> Self:
         if self.files is None and self.file_sums is None:
             raise ValueError("it has no files")
+        if any((it.missing or 0) > self.source_records for it in self.fields.values()):
+            raise ValueError("a field is missing in more records than there are")
         return self
 
     def snapshot(self) -> Snapshot:

@@ -11,6 +11,7 @@ import numpy as np
 from pipeline_cli.diagnostics import counted
 
 BITS = 40
+_FEWEST_TO_ESTIMATE_BY = 16
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,11 @@ def record_changes(old: RecordList, new: RecordList) -> Iterator[tuple[str, str]
     left = {it: np.setdiff1d(before.get(it, nothing), after.get(it, nothing), assume_unique=True) for it in splits}
     came = {it: np.setdiff1d(after.get(it, nothing), before.get(it, nothing), assume_unique=True) for it in splits}
 
+    fewest = 1 if one_in == 1 else _FEWEST_TO_ESTIMATE_BY
+
     def amount(hashes: np.ndarray) -> str:
+        if len(hashes) < fewest:
+            return "some records"
         return "about " * (one_in > 1) + counted(len(hashes) * one_in, "record")
 
     for start, end in itertools.permutations(splits, 2):
@@ -54,8 +59,10 @@ def record_changes(old: RecordList, new: RecordList) -> Iterator[tuple[str, str]
     for split in splits:
         added, removed = np.setdiff1d(came[split], all_left), np.setdiff1d(left[split], all_came)
         parts = [f"{verb} {amount(it)}" for verb, it in (("gained", added), ("lost", removed)) if len(it)]
-        if parts:
+        if len(added) + len(removed) >= fewest:
             yield "records", f"{split} {' and '.join(parts)}" + ", or they were edited" * (len(parts) > 1)
+        elif parts:
+            yield "records", f"in {split}, some records differ"
         elif not len(left[split]) + len(came[split]) and old.digests.get(split) != new.digests.get(split):
             what = "labels or copies of its records" if one_in == 1 else "a few records or labels"
             yield "records", f"in {split}, {what} differ"
