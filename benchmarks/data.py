@@ -1,6 +1,7 @@
-"""Generated data for the benchmarks."""
+"""Generated data for the benchmarks, and how a loader by hand reads it."""
 
 import io
+import math
 from pathlib import Path
 
 import numpy as np
@@ -39,3 +40,12 @@ def write_photos(folder: Path, count: int, size: tuple[int, int] = (500, 375)) -
         path = folder / str(number % 10) / f"{number}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(contents[number % len(contents)])
+
+
+def cropped(path: Path, random: np.random.Generator, side: int) -> np.ndarray:
+    image = Image.open(path).convert("RGB")
+    area, ratio = random.uniform(0.08, 1) * image.width * image.height, (4 / 3) ** random.uniform(-1, 1)
+    width, height = min(math.sqrt(area * ratio), image.width), min(math.sqrt(area / ratio), image.height)
+    left, top = random.uniform(0, image.width - width), random.uniform(0, image.height - height)
+    pixels = np.asarray(image.resize((side, side), Image.Resampling.BILINEAR, (left, top, left + width, top + height)))
+    return pixels[:, ::-1] if random.random() < 0.5 else pixels

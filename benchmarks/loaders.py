@@ -13,9 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from data import write_photos
-from PIL import Image
+from data import cropped, write_photos
 from timing import empty_store, scratch_folder, seconds, write_spec
 
 import pipeline_cli
@@ -46,19 +44,10 @@ def with_torch(photos: Path) -> Iterator[Entrant]:
             yield name, f"{workers} workers", functools.partial(DataLoader, dataset, BATCH, True, num_workers=workers)
 
 
-def cropped(path: Path, random: np.random.Generator) -> np.ndarray:
-    image = Image.open(path).convert("RGB")
-    area, ratio = random.uniform(0.08, 1) * image.width * image.height, (4 / 3) ** random.uniform(-1, 1)
-    width, height = min(math.sqrt(area * ratio), image.width), min(math.sqrt(area / ratio), image.height)
-    left, top = random.uniform(0, image.width - width), random.uniform(0, image.height - height)
-    pixels = np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BILINEAR, (left, top, left + width, top + height)))
-    return pixels[:, ::-1] if random.random() < 0.5 else pixels
-
-
 def with_grain(files: list[Path]) -> Iterator[Entrant]:
     import grain
 
-    records = grain.MapDataset.source(files).seed(0).shuffle().random_map(cropped)
+    records = grain.MapDataset.source(files).seed(0).shuffle().random_map(functools.partial(cropped, side=SIDE))
     for threads in WORKERS[1:]:
         batches = records.to_iter_dataset(grain.ReadOptions(threads)).batch(BATCH)
         yield "Grain with Pillow", f"{threads} threads", batches.__iter__

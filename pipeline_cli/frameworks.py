@@ -32,12 +32,18 @@ def _silenced_stderr() -> Iterator[None]:
         os.close(saved)
 
 
+def let_gpu_memory_grow() -> None:
+    """Or else TensorFlow's first op takes all of a GPU that something else may be training on."""
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+
+
 def import_tensorflow() -> None:
-    if "tensorflow" not in sys.modules and not notices.isEnabledFor(logging.DEBUG):
+    if "tensorflow" in sys.modules:
+        return
+    let_gpu_memory_grow()
+    if not notices.isEnabledFor(logging.DEBUG):
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-        # Or else it takes all of a GPU that another framework may be training on.
-        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
         with _silenced_stderr():
             import tensorflow
 

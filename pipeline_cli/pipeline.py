@@ -7,7 +7,7 @@ import itertools
 import operator
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pipeline_cli.diagnostics import alternatives, notices, raise_errors, refusal
 from pipeline_cli.lint.check import build, unsilenced
@@ -115,7 +115,8 @@ class Pipeline:
         plan, examples = self._plan(split, supervised)
         starts = map(Place, itertools.count() if epoch is None else itertools.repeat(epoch)).__next__
         program = self._engine.program(plan, optimize=optimize, coding=True)
-        return dataset_of(program, starts, examples and functools.partial(examples.as_given, arrays=tensors))
+        finish = functools.partial(examples.as_given, arrays=tensors) if examples else None
+        return dataset_of(program, starts, finish, for_user=True)
 
     def loader(
         self,
@@ -126,10 +127,12 @@ class Pipeline:
         framework: Framework = "numpy",
         rank: int = 0,
         world_size: int = 1,
+        device: Any = None,
     ) -> Loader:
         """The elements of `dataset` as arrays of `framework`, with no TensorFlow unless a function needs it.
 
-        Each of `world_size` processes gets its consecutive part of every batch. A bad record raises PipeError.
+        Each of `world_size` processes gets its consecutive part of every batch. Batches are copied to `device`
+        ahead of their use, for CUDA from pinned memory. A bad record raises PipeError.
         """
         from pipeline_cli.engine.loader import Loader
 
@@ -138,7 +141,7 @@ class Pipeline:
         # An audit adds a node, and leaves the same records.
         steps = [(node.id, str(node.step)) for node in plan.nodes if not node.id.endswith(":audit")]
         finish = examples.as_given if examples else dict
-        return Loader(self._engine.program(plan), steps, finish, epoch, framework, rank, world_size)
+        return Loader(self._engine.program(plan), steps, finish, epoch, framework, rank, world_size, device)
 
     def _plan(self, split: str, supervised: bool) -> tuple[Plan, Examples | None]:
         from pipeline_cli.engine.examples import Examples

@@ -60,6 +60,12 @@ def read_csv(path):
         return list(csv.DictReader(file))
 
 
+def weights(run):
+    import keras
+
+    return keras.models.load_model(f"{run}/model.keras").get_weights()
+
+
 def noise(height, width, channels=3, seed=0):
     return np.random.default_rng(seed).integers(0, 256, (height, width, channels), np.uint8)
 

@@ -246,7 +246,7 @@ class Bucket(Proxy):
         return reply
 
 
-def _free_port():
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
 
@@ -254,7 +254,7 @@ def _free_port():
 @contextlib.contextmanager
 def moto():
     """Gives the port of an S3 server."""
-    port = _free_port()
+    port = free_port()
     words = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
     with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:

@@ -7,6 +7,8 @@ import pytest
 from harness import PENGUINS, PIPE, ROOT, SHAPES, inline, numbers
 from PIL import Image
 
+from pipeline_cli.engine.sizing import Needs, needs
+
 CONFIGS = sorted((ROOT / "configs").glob("*.yaml"))
 
 
@@ -125,11 +127,27 @@ def test_bench_reports_and_gates(project):
     report = project.json("bench", "--epochs", 2)
     assert [epoch["records"] for epoch in report["epochs"]] == [6, 6]
     assert {"shuffle", "read", "decode", "resize", "batch"} <= {stage["step"] for stage in report["stages"]}
-    assert report["model"]["limit"] in ("model", "input")
+    assert report["model"]["limit"] in ("model", "input") and report["model"]["cores_needed"] >= 1
     project.spec(numbers(4))
     for speed, status in [(1e-3, 0), (1e12, 1)]:
         project.write("base.json", json.dumps({"epochs": [{"records_per_second": speed}]}))
         project.pipe("bench", "--epochs", 1, "--baseline", "base.json", "--max-slowdown", "20%", status=status)
+
+
+def test_bench_tells_the_wait_for_a_slow_step(project, monkeypatch):
+    project.write("slow.py", "import time\ndef wait(x):\n    time.sleep(0.02)\n    return {'x': x}\n")
+    monkeypatch.setattr("pipeline_cli.training.fitting.model_speed._SECONDS", 0.3)
+    step = {"map": {"function": "slow:wait", "numpy": True, "inputs": ["x"], "outputs": {"x": {"dtype": "float32"}}}}
+    project.spec(inline(x=[0.0, 1.0] * 4, y=["a", "b"] * 4), step, train={"target": "y", "model": "linear"})
+    model = project.json("bench", "--epochs", 1)["model"]
+    assert model["input_wait_share"] > 0.5 and model["limit"] == "input" and model["workers_needed"] >= 1
+
+
+def test_cores_and_workers_follow_from_the_two_speeds():
+    # 1,000 records a second at 4 ms each are 4 cores, or 8 once half goes to sending them.
+    assert needs(1000, 0.5, 2, first=0.01, later=0.004, can_serve=True) == Needs(2, 4, 10, 4)
+    assert needs(1000, 0.01, 8, first=0.01, later=0.004, can_serve=True).workers_needed == 0
+    assert needs(1000, 0.5, 2, first=0.01, later=0.004, can_serve=False).workers_needed is None
 
 
 def test_a_closed_pipe_ends_quietly(project):

@@ -58,7 +58,7 @@ def test_folds_refit_resume_and_find_wrong_labels(project, monkeypatch):
 
     monkeypatch.setattr(folds, "_judged", judged)
     project.pipe("run", "--folds", 2, "--output", "out", status=130)
-    metrics = project.json("run", "--folds", 2, "--output", "out", "--resume")
+    metrics = project.json("run", "--output", "out", "--resume")
     assert all(fit["mean"][0] == pytest.approx(own.mean(), abs=1e-4) for fit, own in fitted)
     rows = read_csv("out/out_of_fold.csv")
     assert [(int(it["row"]), it["target"]) for it in rows] == list(enumerate(labels, 2))

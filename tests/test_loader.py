@@ -242,11 +242,33 @@ app(["inspect"])"""
 
 def test_jax_is_not_given_a_number_that_it_would_change(project):
     project.spec(inline(id=[1, 2**40], word=["a", "b"]))
-    code = """import pipeline_cli
-elements = iter(pipeline_cli.load().loader(framework="jax"))
+    code = """import jax, pipeline_cli
+elements = iter(pipeline_cli.load().loader(framework="jax", device=jax.devices()[0]))
 first = next(elements)
 print(type(first["id"]).__module__, first["word"])
 next(elements)"""
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stdout.startswith("jax") and done.stdout.endswith("b'a'\n")
     assert "'id' has a value that JAX's int32 cannot hold" in done.stderr
+
+
+def test_batches_that_are_copied_ahead_keep_their_order_and_the_place(project):
+    pipeline = project.load(inline(x=list(range(9)), word=list("abcdefghi")), "shuffle", {"batch": 2})
+    expected = [batch["x"].tolist() for batch in pipeline.loader()]
+    first, second = (pipeline.loader(framework="torch", device="cpu") for _ in range(2))
+    head = [batch["x"].tolist() for batch in itertools.islice(first, 2)]
+    second.load_state_dict(first.state_dict())
+    assert head + [batch["x"].tolist() for batch in second] == expected
+    batch = next(iter(pipeline.loader(framework="torch", device="meta")))
+    assert batch["x"].is_meta and batch["word"].dtype == object
+    with pytest.raises(ValueError, match="needs the framework"):
+        pipeline.loader(device="cpu")
+
+
+def test_a_bad_record_comes_after_the_batches_before_it_on_a_device(project):
+    project.photos(4, (4, 4))
+    project.write("photos/b/3.png", b"junk")
+    batches = iter(project.load(PHOTOS, "decode", {"batch": 1}).loader(framework="torch", device="cpu"))
+    assert len(list(itertools.islice(batches, 3))) == 3
+    with pytest.raises(PipeError, match=r"3\.png"):
+        next(batches)

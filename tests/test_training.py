@@ -5,21 +5,15 @@ import unicodedata
 import keras
 import numpy as np
 import pytest
-from harness import HOLD_OUT, PENGUINS, PHOTOS, SHAPES, inline, read_csv
+from harness import HOLD_OUT, PENGUINS, PHOTOS, SHAPES, inline, read_csv, weights
 
 import pipeline_cli
 from pipeline_cli.plan.features import Features
-from pipeline_cli.runtime.devices import place
-from pipeline_cli.spec.document import Runtime
 from pipeline_cli.training.fitting.epochs import Fitting
 from pipeline_cli.versions import provenance
 
 SPECIES = {"target": "species", "epochs": 2}
 FEW_SHAPES = ["shuffle", {"take": 24}, "decode", {"resize": 32}, {"batch": 8}]
-
-
-def weights(run):
-    return keras.models.load_model(f"{run}/model.keras").get_weights()
 
 
 def train(project, *args, output="run", **rest):
@@ -190,36 +184,13 @@ def test_images_and_table_features_together_in_mixed_precision(project, precisio
     assert keras.config.dtype_policy().name == "float32"
 
 
-@pytest.mark.parametrize("size", [100, 343])
-def test_two_devices_learn_what_one_does(project, size):
-    options = SPECIES | {"optimizer": "sgd", "class_weight": "balanced"}
-    for strategy in ("single", "mirrored"):
-        project.spec(PENGUINS, {"batch": size}, train=options, runtime={"strategy": strategy})
-        assert ("CPU:0, CPU:1" in project.pipe("run", "--output", strategy).stderr) == (strategy == "mirrored")
-    for one, two in zip(weights("single"), weights("mirrored"), strict=True):
-        np.testing.assert_allclose(one, two, atol=1e-6)
-
-
-def test_placement_on_logical_devices(project, monkeypatch):
-    pair = ["/device:CPU:0", "/device:CPU:1"]
-    assert place(Runtime(), pair).mirrored
-    assert not place(Runtime(strategy="single"), pair).mirrored
-    assert not place(Runtime(device="cpu"), pair).mirrored
-    project.spec(
-        project.photos(),
-        "decode",
-        {"resize": 8},
-        "rescale",
-        train={"target": "label", "epochs": 1},
-        runtime={"device": "gpu"},
-    )
-    assert "no-gpu" in project.refusal("run")
-    monkeypatch.setattr("pipeline_cli.runtime.devices.visible_gpus", lambda _: pair[1:])
-    seen, run = [], Fitting.run
-    monkeypatch.setattr(Fitting, "run", lambda self: seen.append(self._variables[0].value.device) or run(self))
-    project.pipe("run")
-    assert seen[0].endswith("CPU:1")
-    assert len(list(project.root.glob("runs/pipe-*/model.keras"))) == 1
+def test_the_end_of_a_pass_is_no_step(project):
+    photos, steps = project.photos(6, (4, 4)), ["decode", {"batch": 4}]
+    options = {"target": "label", "epochs": 4, "model": "linear", "optimizer": {"name": "adamw", "weight_decay": 5.0}}
+    train(project, photos, *steps, train=options, output="counted")
+    # With `skip`, only running can tell where a pass ends.
+    train(project, photos, *steps, train=options, on_error="skip", runtime={"store": False}, output="uncounted")
+    np.testing.assert_equal(weights("uncounted"), weights("counted"))
 
 
 @pytest.mark.parametrize("stop_at", [2, 3, 7])

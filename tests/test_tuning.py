@@ -21,7 +21,7 @@ TRAIN = {"target": "species", "model": "linear", "epochs": 3}
         ({"tune": {"space": {"train.epochs": {"low": 0.5, "high": 2.5}}}}, "integer"),
         ({"tune": {"space": {"split.train": [0.5]}}}, "cannot be searched"),
         ({"tune": {"space": {RATE: {"low": 0, "high": 1, "log": True}}}}, "above 0"),
-        ({"tune": {"space": {RATE: [1]}, "metric": "f1"}}, "no score 'f1'"),
+        ({"tune": {"space": {RATE: {"low": 0, "high": 1}}}}, "write 1.0"),
         ({"tune": {"space": {RATE: [1]}}, "split": None}, "chooses by validation"),
         ({}, "no `tune` section"),
     ],
@@ -29,6 +29,20 @@ TRAIN = {"target": "species", "model": "linear", "epochs": 3}
 def test_a_search_that_cannot_work_is_refused_before_any_work(project, changes, cause):
     project.spec(PENGUINS, **{"split": HOLD_OUT, "train": TRAIN} | changes)
     assert cause in project.refusal("tune", "--output", "out") and not (project.root / "out").exists()
+
+
+def test_validate_knows_which_scores_a_search_can_go_by(project):
+    for tune, cause in [
+        ({"metric": "f1", "space": {RATE: [1]}}, "no score"),
+        ({"space": {"train.loss": ["mse"]}}, "losses"),
+    ]:
+        assert cause in project.refusal("validate", project.spec(PENGUINS, split=HOLD_OUT, train=TRAIN, tune=tune))
+
+
+def test_a_search_says_when_its_trials_were_scored_on_other_records(project):
+    tune = {"trials": 2, "space": {"transforms.filter": ["year > 0", "year > 2007"]}}
+    project.spec(PENGUINS, {"filter": "year > 0"}, split=HOLD_OUT, train=TRAIN | {"epochs": 1}, tune=tune)
+    assert project.json("tune")["warnings"][0].endswith("do not compare: 1 | 2")
 
 
 def test_a_key_may_need_a_choice_of_another(project):
@@ -60,6 +74,7 @@ def test_a_search_outlives_failures_and_a_stop_and_scores_test_once(project, mon
         (0.1, "complete"),
         (1e-8, "complete"),
     ]
+    assert result["warnings"] == []
     assert trials[3]["repeats"] and epochs == [1, 2, 3, 1, 2, 3] and scored.count("test") == 1
     assert best["values"] == {RATE: 0.1} and best["validation"]["loss"] == pytest.approx(
         trials[1]["validation"]["loss"]
@@ -78,6 +93,13 @@ def test_a_search_outlives_failures_and_a_stop_and_scores_test_once(project, mon
 def study(project, **tune):
     tune = Tune.model_validate({"space": {"train.epochs": {"low": 1, "high": 10**6}}, **tune})
     return Study(project.root, tune, seed=0, epochs=4, minimizes=True)
+
+
+def test_few_whole_numbers_are_each_tried_once(project):
+    search = study(project, trials=6, space={"train.epochs": {"low": 1, "high": 6}})
+    for trial in search.each_trial():
+        search.tell(trial, TrialState.COMPLETE, 1.0)
+    assert [it.params["train.epochs"] for it in search.trials] == [1, 2, 3, 4, 5, 6]
 
 
 def test_two_searchers_share_the_trials_and_take_over_a_dead_ones(project):

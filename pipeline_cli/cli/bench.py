@@ -20,9 +20,11 @@ from pipeline_cli.cli.arguments import (
 )
 from pipeline_cli.cli.opening import chosen_split, placed, validated
 from pipeline_cli.cli.terminal import print_json, print_table, say, showing_progress, waiting
-from pipeline_cli.diagnostics import refusal, size_text
+from pipeline_cli.diagnostics import counted, refusal, size_text
+from pipeline_cli.engine.sizing import needs
 from pipeline_cli.plan.counting import count_split
 from pipeline_cli.plan.planner import Planner
+from pipeline_cli.threads import thread_count
 
 
 def _share(text: str) -> float:
@@ -112,13 +114,32 @@ def _measure(planner: Planner, split: str, epochs: int, *, optimize: bool) -> di
         "bottleneck": max(stages, key=lambda stage: stage.share).step,
     }
     if trains:
-        from pipeline_cli.training.fitting.model_speed import model_records_per_second
+        from pipeline_cli.training.fitting.model_speed import time_model
         from pipeline_cli.training.fitting.trainer import Trainer
 
         with waiting("Timing the model"):
-            speed = model_records_per_second(Trainer(engine, placement, optimize=optimize))
-        result["model"] = {"records_per_second": speed, "limit": "model" if speed < _steady_speed(result) else "input"}
+            model = time_model(Trainer(engine, placement, optimize=optimize))
+        speed, first = model.records_per_second, sum(stage.microseconds_per_record for stage in stages) / 1e6
+        # The service's work is done in other processes.
+        later = first if planner.spec.document.runtime.service else passes[-1].cpu_seconds / max(passes[-1].records, 1)
+        can_serve = any(node.traits.costly for node in plan.nodes)
+        needed = needs(speed, model.input_wait_share, thread_count(), first=first, later=later, can_serve=can_serve)
+        limit = "model" if speed < _steady_speed(result) else "input"
+        result["model"] = {**asdict(model), "limit": limit, **asdict(needed)}
     return result
+
+
+def _print_model(model: dict[str, Any]) -> None:
+    speed, workers = model["records_per_second"], model["workers_needed"]
+    say(f"The model alone takes {speed:,.0f} records/s: the {model['limit']} is the limit.", "bold")
+    say(f"A training step waits for input {model['input_wait_share']:.0%} of its time.", "bold")
+    if workers is None:
+        say("The steps are too light for more cores or workers to help. A larger `batch` may.")
+        return
+    cores = f"{counted(model['cores_needed'], 'core')} of its own, or {model['cores_needed_first_pass']:,}"
+    say(f"To keep up, the input needs {cores} with an empty store. It shares {model['cores']} with the model.")
+    if workers:
+        say(f"{counted(workers, 'service worker')} of this size would end the wait.")
 
 
 def _print(result: dict[str, Any]) -> None:
@@ -141,9 +162,6 @@ def _print(result: dict[str, Any]) -> None:
     say(f"Bottleneck of a first pass: {result['bottleneck']}.", "bold")
     say(f"Device: {result['device']}. Peak memory: {size_text(result['peak_memory_bytes'])}, besides mapped files.")
     if model := result.get("model"):
-        say(
-            f"The model alone takes {model['records_per_second']:,.0f} records/s: the {model['limit']} is the limit.",
-            "bold",
-        )
+        _print_model(model)
     if (baseline := result.get("baseline")) and baseline["ok"]:
         say(f"{1 - baseline['slowdown']:.2f} times the baseline's speed.", "green")

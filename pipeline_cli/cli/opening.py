@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import gc
 import importlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from pipeline_cli.cli.diagnostic_formats import print_diagnostics
+from pipeline_cli.cli.process import stop_process
 from pipeline_cli.cli.terminal import waiting
+from pipeline_cli.cluster.layout import find_layout
+from pipeline_cli.cluster.team import Team, joined
 from pipeline_cli.diagnostics import PipeError, refusal
 from pipeline_cli.lint.check import validate
 from pipeline_cli.pipeline import announce_source, known_split, open_planner
 from pipeline_cli.plan.planner import Planner
+from pipeline_cli.spec.loading import Spec
 
 if TYPE_CHECKING:
     from pipeline_cli.runtime.devices import Placement
@@ -24,7 +30,7 @@ def opened(spec: str | None, overrides: Sequence[str] | None, *, tolerant: bool 
         return open_planner(spec, overrides or (), tolerant=tolerant)
 
 
-def validated(spec: str | None, overrides: Sequence[str] | None) -> Planner:
+def validated(spec: Spec | str | None, overrides: Sequence[str] | None) -> Planner:
     """Also applies the rules: shows their warnings, and stops at their errors."""
     with waiting("Reading the source"):
         checked = validate(spec, overrides or (), with_data=True)
@@ -33,6 +39,18 @@ def validated(spec: str | None, overrides: Sequence[str] | None) -> Planner:
     print_diagnostics(checked.diagnostics, error=True)
     announce_source(checked.planner, warnings=False)
     return checked.planner
+
+
+@contextlib.contextmanager
+def teamed(spec: Spec, format: str) -> Iterator[Team | None]:
+    """Machines meet before they read their data, so that a slow one is not taken for absent."""
+    runtime, is_sound = spec.document.runtime, all(it.severity != "error" for it in spec.diagnostics)
+    layout = find_layout() if runtime.strategy == "multi_worker" and spec.document.train and is_sound else None
+    if layout is None or len(layout.addresses) == 1:
+        yield None
+        return
+    with joined(layout, runtime.cluster_timeout, functools.partial(stop_process, format=format)) as team:
+        yield team
 
 
 def chosen_split(planner: Planner, split: str | None) -> str:
@@ -64,8 +82,8 @@ def _import_tensorflow() -> None:
         gc.enable()
 
 
-def placed(planner: Planner) -> Placement:
+def placed(planner: Planner, team: Team | None = None) -> Placement:
     load_tensorflow()
     from pipeline_cli.runtime.devices import place
 
-    return place(planner.spec.document.runtime)
+    return place(planner.spec.document.runtime, team=team)

@@ -20,15 +20,24 @@ from pipeline_cli.cli.diagnostic_formats import as_json, print_diagnostics
 from pipeline_cli.cli.streams import outlive_readers
 from pipeline_cli.cli.terminal import print_json, say
 from pipeline_cli.diagnostics import Diagnostic, PipeError, notices, refusal
+from pipeline_cli.frameworks import let_gpu_memory_grow
 from pipeline_cli.transforms.user_code import has_loaded_any
 
 INTERRUPTED = 130
 _GRACE_SECONDS = 0.7
+# A progress bar hides it.
+_SHOW_CURSOR = b"\x1b[?25h\n"
 
 
 class _NoticeHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         say(record.getMessage(), "yellow" if record.levelno >= logging.WARNING else "dim", error=True)
+
+
+def _report(error: PipeError, format: str | None) -> None:
+    print_diagnostics(error.diagnostics, error=True)
+    if format == "json":
+        print_json(as_json(error.diagnostics, ok=False))
 
 
 def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
@@ -49,9 +58,7 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
                     Diagnostic("io-error", error.strerror or str(error), error.filename and os.fsdecode(error.filename))
                 ) from None
         except PipeError as error:
-            print_diagnostics(error.diagnostics, error=True)
-            if arguments.get("format") == "json":
-                print_json(as_json(error.diagnostics, ok=False))
+            _report(error, arguments.get("format"))
             raise typer.Exit(1) from None
         except KeyboardInterrupt:
             raise typer.Exit(INTERRUPTED) from None
@@ -79,8 +86,20 @@ def run_process(app: typer.Typer) -> None:
 def _pin_environment() -> None:
     """Settings meant for the user's other programs. The library leaves them alone, since it runs inside those."""
     os.environ.update(KERAS_BACKEND="tensorflow", KERAS_NNX_ENABLED="false")
+    # A user's module may be the first to import it.
+    let_gpu_memory_grow()
     for name in ("TF_DETERMINISTIC_OPS", "TF_USE_LEGACY_KERAS", "KERAS_X64_MODE"):
         os.environ.pop(name, None)
+
+
+def stop_process(error: PipeError, format: str) -> NoReturn:
+    """From any thread, whatever the main one is doing."""
+    _report(error, format)
+    if sys.stderr.isatty():
+        os.write(2, _SHOW_CURSOR)
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(1)
 
 
 def _leave(status: int) -> NoReturn:
@@ -104,8 +123,7 @@ def _end_soon_after_ctrl_c() -> None:
             pass
         time.sleep(_GRACE_SECONDS)
         if sys.stderr.isatty():
-            # A progress bar has hidden the cursor.
-            os.write(2, b"\x1b[?25h\n")
+            os.write(2, _SHOW_CURSOR)
         os._exit(INTERRUPTED)
 
     threading.Thread(target=watch, daemon=True).start()

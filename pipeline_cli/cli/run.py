@@ -1,17 +1,21 @@
 from __future__ import annotations
 
 import itertools
+import tempfile
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from pipeline_cli.cli.arguments import Format, NoOptimize, OutputFormat, Overrides, SpecPath, Verbose
-from pipeline_cli.cli.opening import placed, validated
+from pipeline_cli.cli.opening import placed, teamed, validated
 from pipeline_cli.cli.scores import Epochs, figure, is_score, print_scores
 from pipeline_cli.cli.terminal import print_json, print_table, progress_bar, say, showing_progress
+from pipeline_cli.cluster.team import Team
 from pipeline_cli.diagnostics import Mistake, counted
 from pipeline_cli.plan.folds import divide_into_folds
 from pipeline_cli.plan.planner import Planner
+from pipeline_cli.spec.loading import default_spec, load_spec
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -34,42 +38,63 @@ def run(
     verbose: Verbose = False,
 ) -> None:
     """Train the spec's model. With no `train`, make one pass over each split."""
-    planner = validated(spec, overrides)
+    loaded = load_spec(spec or default_spec(), overrides or ())
+    with teamed(loaded, format) as team:
+        planner = validated(loaded, overrides)
+        if loaded.document.train is None and folds:
+            raise loaded.refusal(Mistake("missing-key", "--folds needs a `train` section, which this spec lacks"))
+        if loaded.document.train is None:
+            _pass_over(planner, format, optimize=not no_optimize)
+            return
+        metrics, place = _train(planner, team, output, folds, resume=resume, optimize=not no_optimize)
+    if format == Format.json:
+        print_json(metrics)
+    else:
+        _print_results(metrics)
+    say(f"The model and report.html are in {place}", error=format == Format.json)
+    if "folds" in metrics:
+        count = metrics["suspect_labels"]
+        doubted = f"suspect_labels.csv the {counted(count, 'label')} most in doubt" if count else "no label is in doubt"
+        say(f"There out_of_fold.csv has each record's prediction, and {doubted}.", error=format == Format.json)
+
+
+def _train(
+    planner: Planner, team: Team | None, output: str | None, folds: int | None, *, resume: bool, optimize: bool
+) -> tuple[dict[str, Any], str]:
+    """The metrics, and where the run is."""
     document = planner.spec.document
-    if document.train is None and folds:
-        raise planner.spec.refusal(Mistake("missing-key", "--folds needs a `train` section, which this spec lacks"))
-    if document.train is None:
-        _pass_over(planner, format, optimize=not no_optimize)
-        return
+    assert document.train is not None
     divided, epochs = divide_into_folds(planner, folds) if folds else [], document.train.epochs
-    placement = placed(planner)
+    placement = placed(planner, team)
     from pipeline_cli.experiments.folds import cross_validate
     from pipeline_cli.locations.mirrors import mirrored
     from pipeline_cli.training.runs.training import train
     from pipeline_cli.versions.run_folder import RunFolder, default_folder
 
+    if not placement.is_chief:
+        with tempfile.TemporaryDirectory(prefix="pipe-") as scratch, progress_bar() as bar:
+            metrics = train(
+                planner, RunFolder(Path(scratch)), placement, Epochs(bar, epochs), resume=resume, optimize=optimize
+            )
+        return metrics, "the chief's run folder"
     with mirrored(output or str(default_folder(str(document.name), resume=resume)), writes=True) as mirror:
         folder = RunFolder.of(mirror, with_checkpoint=True)
+        if resume and not folds and folder.is_started:
+            folds = folder.facts().get("folds")
+        divided = divide_into_folds(planner, folds) if folds and not divided else divided
         try:
             with progress_bar() as bar:
                 metrics = train(
-                    planner, folder, placement, Epochs(bar, epochs), resume=resume, optimize=not no_optimize
+                    planner, folder, placement, Epochs(bar, epochs), resume=resume, optimize=optimize, folds=folds
                 )
                 if folds:
                     watchers = (_announced(bar, epochs, f"fold {number}/{folds}") for number in itertools.count(1))
-                    metrics = cross_validate(planner, divided, folder, placement, watchers, optimize=not no_optimize)
+                    metrics = cross_validate(planner, divided, folder, placement, watchers, optimize=optimize)
         except KeyboardInterrupt:
             if folder.checkpoint.exists():
                 say(f"Stopped. To go on, add: --output {folder.shown} --resume", error=True)
             raise
-    if format == Format.json:
-        print_json(metrics)
-    else:
-        _print_results(metrics)
-    say(f"The model and report.html are in {folder.shown}", error=format == Format.json)
-    if folds:
-        doubted = f"suspect_labels.csv the {counted(metrics['suspect_labels'], 'label')} most in doubt"
-        say(f"There out_of_fold.csv has each record's prediction, and {doubted}.", error=format == Format.json)
+    return metrics, folder.shown
 
 
 def _announced(bar: Progress, epochs: int, title: str) -> Epochs:

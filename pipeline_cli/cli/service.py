@@ -45,8 +45,10 @@ def worker(
 def _serve(role: str, start: Callable[[Any], tuple[Any, str]]) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     load_tensorflow()
+    from pipeline_cli.runtime.devices import share_gpus
     from pipeline_cli.runtime.service import servers
 
+    share_gpus(hidden=True)
     server, address = start(servers)
     _RUNNING.append(server)
     warning = "It has no authentication and listens on every interface: whoever reaches it can run code here."

@@ -13,13 +13,13 @@ import numpy as np
 from pipeline_cli.diagnostics import refusal
 from pipeline_cli.engine.order import Place
 from pipeline_cli.engine.program import Program
+from pipeline_cli.engine.ranks import Rank
+from pipeline_cli.engine.transfers import map_arrays, transfer_to
 from pipeline_cli.store.fingerprints import digest, digest_array
-from pipeline_cli.transforms.blocks import KEY, Block, Record, elements, uniform_runs
+from pipeline_cli.transforms.blocks import KEY, Block, Record, elements
 
 Framework = Literal["numpy", "torch", "jax"]
 _STATE_VERSION = 1
-# A hidden field. It marks a record that is read only to give its types and shapes to a rank with an empty part.
-_SPARE = "__spare__"
 
 
 class Loader:
@@ -34,14 +34,16 @@ class Loader:
         framework: Framework,
         rank: int,
         world_size: int,
+        device: Any = None,
     ) -> None:
         plan = program.plan
         if not 0 <= operator.index(rank) < operator.index(world_size):
             raise ValueError(f"rank should be from 0 to world_size - 1; got {rank} of {world_size}")
         if world_size > 1 and not plan.result.batch:
             raise ValueError("each rank gets a part of every batch, so the spec needs a `batch` step")
-        self._program, self._finish, self._convert = program, finish, _converter(framework)
-        self._fixed_epoch, self._rank, self._world_size = epoch, rank, world_size
+        self._program, self._finish, self._convert = program, finish, _converter(framework, device)
+        self._transfer = None if device is None else transfer_to(framework, device)
+        self._fixed_epoch, self._rank = epoch, Rank(rank, world_size)
         self._fingerprint = digest(plan.seed, plan.split, digest_array(plan.rows), steps)
         # Where the newest iteration stands, and where the next one starts.
         self._place = self._start = Place(epoch or 0)
@@ -62,18 +64,28 @@ class Loader:
         place, iteration = self._start, object()
         following = Place(place.epoch + 1 if self._fixed_epoch is None else self._fixed_epoch)
         self._place, self._start, self._newest = place, following, iteration
-        names, is_shared = list(self._program.plan.result.schema.fields), self._world_size > 1
-        is_narrowed = is_shared and self._program.can_narrow
-        blocks = self._program.blocks(place, narrow=self._narrowed if is_narrowed else iter)
-        for done, element in enumerate(elements(map(_owned, blocks)), place.elements + 1):
-            keys = element[KEY]
-            part = slice(0) if _SPARE in element else self._part(len(keys)) if is_shared and not is_narrowed else None
-            result = self._finish({name: element[name] if part is None else element[name][part] for name in names})
+        results = self._results(place)
+        for after, result in self._transfer.ahead(results) if self._transfer else results:
             if self._newest is iteration:
-                self._place = Place(place.epoch, done, None if is_narrowed else int(keys.flat[-1]))
-            yield self._converted(result)
+                self._place = after
+            yield result
         if self._newest is iteration:
             self._place = following
+
+    def _results(self, place: Place) -> Iterator[tuple[Place, Any]]:
+        """Each with the place after it."""
+        names = list(self._program.plan.result.schema.fields)
+        for done, (element, last_key) in enumerate(self._elements(place), place.elements + 1):
+            result = self._finish({name: element[name] for name in names})
+            yield Place(place.epoch, done, last_key), map_arrays(self._converted, result)
+
+    def _elements(self, place: Place) -> Iterator[tuple[Record, int | None]]:
+        if self._rank.count == 1:
+            return ((it, int(it[KEY].flat[-1])) for it in elements(map(_owned, self._program.blocks(place))))
+        return (
+            (_owned({name: values[: part.size] for name, values in part.batch.items()}), part.last_key)
+            for part in self._rank.parts(self._program, place)
+        )
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last element that was given, as JSON can hold it. It is the same on every rank."""
@@ -92,26 +104,11 @@ class Loader:
             place = Place(self._fixed_epoch or 0)
         self._place, self._start, self._newest = place, place, object()
 
-    def _part(self, size: int) -> slice:
-        each, more = divmod(size, self._world_size)
-        start = self._rank * each + min(self._rank, more)
-        return slice(start, start + each + (self._rank < more))
-
-    def _narrowed(self, blocks: Iterator[Block]) -> Iterator[Block]:
-        for block in blocks:
-            for keys in (run[KEY] for run in uniform_runs(block)):
-                mine = keys[:, self._part(keys.shape[1])]
-                yield {KEY: mine} if mine.size else {KEY: keys[:, :1], _SPARE: keys[:, :1]}
-
-    def _converted(self, value: Any, name: str = "the target") -> Any:
-        if self._convert is None:
-            return value
-        if isinstance(value, tuple):
-            return tuple(map(self._converted, value))
-        if isinstance(value, dict):
-            return {name: self._converted(item, f"'{name}'") for name, item in value.items()}
+    def _converted(self, value: Any, name: str) -> Any:
         # Neither framework has text.
-        return value if isinstance(value, bytes) or value.dtype == object else self._convert(np.asarray(value), name)
+        if self._convert is None or isinstance(value, bytes) or value.dtype == object:
+            return value
+        return self._convert(np.asarray(value), name)
 
 
 def _owned(block: Block) -> Block:
@@ -128,7 +125,7 @@ def _owned(block: Block) -> Block:
     return result
 
 
-def _converter(framework: str) -> Callable[[np.ndarray, str], Any] | None:
+def _converter(framework: str, device: Any) -> Callable[[np.ndarray, str], Any] | None:
     if framework not in ("numpy", "torch", "jax"):
         raise ValueError(f"framework should be 'numpy', 'torch' or 'jax'; got {framework!r}")
     try:
@@ -143,6 +140,6 @@ def _converter(framework: str) -> Callable[[np.ndarray, str], Any] | None:
         if kept != array.dtype and kept.kind in "iu" and (array.astype(kept) != array).any():
             hint = "Set JAX_ENABLE_X64=1, or drop the field."
             raise refusal("bad-value", f"{name} has a value that JAX's {kept} cannot hold", hint=hint)
-        return module.numpy.asarray(array)
+        return module.numpy.asarray(array, device=device)
 
     return {"numpy": None, "torch": lambda array, _: module.from_numpy(array), "jax": to_jax}[framework]

@@ -45,6 +45,8 @@ def cross_validate(
         return metrics
     judged, predictions = [], OutOfFold(planner.table)
     with folder.claimed():
+        folder.write("run.json", folder.facts() | {"folds": len(folds)})
+        folder.publish()
         with attempt():
             pooled = Examples.of(Engine(_with_rows(planner, {"train": pooled_rows(planner)})))
         for number, fold in enumerate(folds, 1):

@@ -8,11 +8,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from pipeline_cli.diagnostics import Mistake, alternatives, install_hint, refusal
+from pipeline_cli.diagnostics import Mistake, install_hint, refusal
 from pipeline_cli.files import PARTIAL
+from pipeline_cli.lint.search import tuned_score
 from pipeline_cli.plan.planner import Planner
-from pipeline_cli.plan.supervision import supervise
-from pipeline_cli.tasks.base import score_names
 from pipeline_cli.versions.changes import changes_between
 from pipeline_cli.versions.file_hashes import FileHashes
 from pipeline_cli.versions.locks import read_lock, write_lock
@@ -27,6 +26,7 @@ _FREE_KEYS = (
     "runtime.strategy ",
     "runtime.service",
     "runtime.store ",
+    "runtime.xla ",
 )
 
 
@@ -35,22 +35,18 @@ def search_metric(planner: Planner) -> str:
     spec, train, tune = planner.spec, planner.spec.document.train, planner.spec.document.tune
     if train is None:
         raise spec.refusal(Mistake("missing-key", "this spec has no `train` section"))
+    if spec.document.runtime.strategy == "multi_worker":
+        message, hint = "a trial runs on one machine", "To share a search, start it with --resume on each."
+        raise spec.refusal(Mistake("invalid-value", message, hint, ("runtime", "strategy")))
     if tune is None:
         hint = "For example, tune: {space: {train.optimizer.learning_rate: {low: 1e-4, high: 0.1, log: true}}}"
         raise spec.refusal(Mistake("missing-key", "this spec has no `tune` section", hint))
     if "validation" not in planner.rows:
         message = "a search chooses by validation, which this spec does not have"
         raise spec.refusal(Mistake("no-validation", message, "Give `split` a `validation` share.", ("tune",)))
-    metric = (tune.metric or (train.early_stopping.metric if train.early_stopping else "loss")).removeprefix("val_")
-    if (supervision := supervise(planner)) and metric not in (names := ["loss", *score_names(supervision.tasks)]):
-        hint = alternatives(metric, names, "scores") + " Add others under `train.metrics`."
-        raise spec.refusal(Mistake("invalid-value", f"there is no score '{metric}'", hint, ("tune", "metric")))
-    if metric == "loss" and (key := next((it for it in tune.space if it.endswith((".loss", ".loss_weight"))), None)):
-        hint = "Name another score as `tune.metric`."
-        raise spec.refusal(Mistake("invalid-value", "different losses do not compare", hint, ("tune", "space", key)))
     if importlib.util.find_spec("optuna") is None:
         raise spec.refusal(Mistake("missing-library", "a search needs Optuna", install_hint("tune"), ("tune",)))
-    return metric
+    return tuned_score(tune, train)
 
 
 def claim_search(planner: Planner, folder: Path, *, resume: bool) -> None:

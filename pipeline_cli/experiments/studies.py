@@ -7,7 +7,7 @@ import itertools
 import json
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -109,8 +109,8 @@ class Study:
 
     def _untried(self) -> dict[str, Any] | None:
         """Where the trials are enough to try every mixture of choices, the next of those."""
-        choices = [it.choices for it in self._space.values() if isinstance(it, CategoricalDistribution)]
-        if len(choices) < len(self._space) or math.prod(map(len, choices)) > self._tune.trials:
+        choices = [_choices(it) for it in self._space.values()]
+        if not all(choices) or math.prod(map(len, choices)) > self._tune.trials:
             return None
         if self._study.get_trials(deepcopy=False, states=[TrialState.WAITING]):
             return None
@@ -121,6 +121,13 @@ class Study:
 
 def times_cut_off(trial: Trial | FrozenTrial) -> int:
     return int(trial.user_attrs.get("cut_off", 0))
+
+
+def _choices(distribution: BaseDistribution) -> Sequence[Any]:
+    """None for a range of fractions."""
+    if isinstance(distribution, IntDistribution):
+        return range(distribution.low, distribution.high + 1)
+    return distribution.choices if isinstance(distribution, CategoricalDistribution) else ()
 
 
 def _distribution(dimension: list[Any] | Range) -> BaseDistribution:

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import optuna
 from optuna.trial import FrozenTrial, Trial, TrialState
 
-from pipeline_cli.diagnostics import PipeError, raise_errors, refusal
+from pipeline_cli.diagnostics import PipeError, listing, notices, raise_errors, refusal
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.experiments.attempts import attempt, fit
 from pipeline_cli.experiments.studies import Study, times_cut_off
@@ -21,6 +21,7 @@ from pipeline_cli.lint.check import validate
 from pipeline_cli.lint.search import as_overrides
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.runtime.devices import place
+from pipeline_cli.store.fingerprints import digest, digest_array
 from pipeline_cli.training.fitting.epochs import Watcher
 from pipeline_cli.training.fitting.trainer import Trainer
 from pipeline_cli.training.runs.training import train
@@ -53,8 +54,11 @@ class Search:
 
     def run(self) -> dict[str, Any]:
         for trial in self._study.each_trial():
+            warned = self._warnings()
             with attempt():
                 self._try(trial)
+            for warning in [] if warned else self._warnings():
+                notices.warning("warning: %s", warning)
             self._drop_checkpoints()
             self._watcher.finished_trial(next(it for it in self._results() if it["id"] == trial.number))
         with self._study.lock:
@@ -84,7 +88,9 @@ class Search:
             fit(trainer, study.work_folder(trial), _Pruning(trial, self._metric, shown))
             with trainer.placement.scope():
                 scores = trainer.scorer("validation").run()
-            study.tell(trial, TrialState.COMPLETE, _score(scores, self._metric), validation=scores)
+            study.tell(
+                trial, TrialState.COMPLETE, _score(scores, self._metric), validation=scores, scored=_question(trainer)
+            )
         except optuna.TrialPruned:
             study.tell(trial, TrialState.PRUNED)
         except OSError:
@@ -97,6 +103,14 @@ class Search:
             )
             # Optuna steers clear of trials that were pruned, but learns nothing from those that failed.
             study.tell(trial, TrialState.PRUNED, error=cause)
+
+    def _warnings(self) -> list[str]:
+        numbers, groups = self._numbers(), dict[str, list[str]]()
+        for trial in (it for it in self._study.trials if "scored" in it.user_attrs):
+            groups.setdefault(trial.user_attrs["scored"], []).append(str(numbers[trial.number]))
+        sides = " | ".join(listing(group, 4) for group in groups.values())
+        message = f"these trials were scored on different records or targets, so their scores do not compare: {sides}"
+        return [message] if len(groups) > 1 else []
 
     def _drop_checkpoints(self) -> None:
         with self._study.lock:
@@ -144,9 +158,15 @@ class Search:
             key: metrics[key] for key in ("validation", "test", "baseline", "interval") if key in metrics
         }
         about = {"trial": number, "run": str(folder.path), "values": self._study.values(best), **scores}
-        result = {"metric": self._metric, "trials": results, "best": about}
+        result = {"metric": self._metric, "trials": results, "best": about, "warnings": self._warnings()}
         RunFolder(self._folder).write("search.json", result)
         return result
+
+
+def _question(trainer: Trainer) -> str:
+    """A `filter` or a `window` that is searched changes what validation asks."""
+    targets = {name: about.shape for name, about in trainer.examples.targets.items()}
+    return digest(digest_array(trainer.plans["validation"].result.fit_rows), targets)
 
 
 def _score(scores: dict[str, Any], name: str) -> float:

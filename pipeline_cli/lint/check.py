@@ -11,7 +11,7 @@ from pipeline_cli.lint import RULES
 from pipeline_cli.lint.data import mixed_rates
 from pipeline_cli.lint.resources import missing_sound_library
 from pipeline_cli.lint.rule import Rule, Subject
-from pipeline_cli.lint.search import unfit_search
+from pipeline_cli.lint.search import unfit_score, unfit_search
 from pipeline_cli.lint.time import ON_SERIES, window_split
 from pipeline_cli.plan.allowance import Allowance
 from pipeline_cli.plan.plan import Plan
@@ -62,12 +62,16 @@ class Checked:
 
 
 def build(
-    path: str | os.PathLike[str] | None, overrides: Sequence[str], *, with_data: bool = True, tolerant: bool = False
+    path: Spec | str | os.PathLike[str] | None,
+    overrides: Sequence[str],
+    *,
+    with_data: bool = True,
+    tolerant: bool = False,
 ) -> Checked:
     """Everything but the rules. With `tolerant`, bad records stay in the table's faults, whatever the spec allows."""
     checked = Checked()
     try:
-        spec = load_spec(path or default_spec(), overrides, with_data=with_data)
+        spec = path if isinstance(path, Spec) else load_spec(path or default_spec(), overrides, with_data=with_data)
         checked.diagnostics += [*spec.diagnostics, *_unknown_codes(spec)]
         try:
             planner = Planner.open(spec, with_data=with_data, tolerant=tolerant)
@@ -108,13 +112,13 @@ def unsilenced(diagnostics: Iterable[Diagnostic], spec: Spec) -> list[Diagnostic
     return [found for found in diagnostics if found.severity == "error" or found.code not in spec.document.ignore]
 
 
-def validate(path: str | None, overrides: Sequence[str], *, with_data: bool) -> Checked:
+def validate(path: Spec | str | None, overrides: Sequence[str], *, with_data: bool) -> Checked:
     checked = build(path, overrides, with_data=with_data)
     if planner := checked.planner:
         spec = planner.spec
         warnings = [remark for remark in planner.table.remarks if remark.severity == "warning"]
         checked.diagnostics += [*unsilenced(warnings, spec), *lint(planner, checked.supervision), *planner.errors]
-        checked.diagnostics += unfit_search(spec, overrides)
+        checked.diagnostics += [*unfit_search(spec, overrides), *unfit_score(spec, checked.supervision)]
         if not with_data:
             codes = ", ".join(dict.fromkeys(rule.code for rule in RULES if rule.needs_data))
             message = f"without the data, these were not checked: files, column names and types, counts, {codes}"

@@ -1,19 +1,38 @@
-"""Keys of `tune` that no trial could set."""
+"""Searches that could not work: keys that no trial could set, and scores that would not compare."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from pipeline_cli.diagnostics import Diagnostic, PipeError
+from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, alternatives
+from pipeline_cli.plan.supervision import Supervision
 from pipeline_cli.spec.loading import Spec, load_spec, to_yaml
-from pipeline_cli.spec.tuning import Range
+from pipeline_cli.spec.training import Train
+from pipeline_cli.spec.tuning import Range, Tune
+from pipeline_cli.tasks.base import score_names
 
 
 def as_overrides(values: Mapping[str, Any]) -> list[str]:
     """A key comes after those that hold it, which would replace it."""
     written = {key: to_yaml([it], default_flow_style=True, width=10**6).strip()[1:-1] for key, it in values.items()}
     return [f"{key}={written[key]}" for key in sorted(written, key=lambda key: key.count("."))]
+
+
+def tuned_score(tune: Tune, train: Train) -> str:
+    return (tune.metric or (train.early_stopping.metric if train.early_stopping else "loss")).removeprefix("val_")
+
+
+def unfit_score(spec: Spec, supervision: Supervision | None) -> Iterator[Diagnostic]:
+    if not ((tune := spec.document.tune) and (train := spec.document.train)):
+        return
+    score = tuned_score(tune, train)
+    if tune.metric and supervision and score not in (names := ["loss", *score_names(supervision.tasks)]):
+        hint = alternatives(score, names, "scores") + " Add others under `train.metrics`."
+        yield spec.locate(Mistake("invalid-value", f"there is no score '{score}'", hint, ("tune", "metric")))
+    if score == "loss" and (key := next((it for it in tune.space if it.endswith((".loss", ".loss_weight"))), None)):
+        hint = "Name another score as `tune.metric`."
+        yield spec.locate(Mistake("invalid-value", "different losses do not compare", hint, ("tune", "space", key)))
 
 
 def unfit_search(spec: Spec, overrides: Sequence[str]) -> Iterator[Diagnostic]:
@@ -28,6 +47,15 @@ def unfit_search(spec: Spec, overrides: Sequence[str]) -> Iterator[Diagnostic]:
         if (first := next(faults)) and all(faults):
             message = f"the search cannot set '{key}': {first.message}"
             yield spec.tree.find(("tune", "space", key), key=True).diagnostic(first.code, message, first.hint)
+        elif _is_meant_as_fractions(spec.path, overrides, key, tune.space[key]):
+            message, hint = "this range has only its two ends", f"For those between, write {values[1]}.0 as `high`."
+            yield spec.locate(Mistake("invalid-value", message, hint, ("tune", "space", key)))
+
+
+def _is_meant_as_fractions(path: str, overrides: Sequence[str], key: str, dimension: list[Any] | Range) -> bool:
+    if not (isinstance(dimension, Range) and dimension.is_whole and dimension.high - dimension.low == 1):
+        return False
+    return _first_fault(path, [*overrides, f"{key}={dimension.low + 0.5}"]) is None
 
 
 def _first_fault(path: str, overrides: Sequence[str]) -> Diagnostic | None:

@@ -22,6 +22,8 @@ def pooled_rows(planner: Planner) -> np.ndarray:
 def divide_into_folds(planner: Planner, count: int) -> list[Fold]:
     """Each fold's `train` and `validation`. Raises PipeError if the records are too few."""
     document, rows = planner.spec.document, pooled_rows(planner)
+    if document.runtime.strategy == "multi_worker":
+        raise planner.spec.refusal(Mistake("invalid-value", "folds run on one machine", at=("runtime", "strategy")))
     rule, is_forward = _rule(document)
     parts = count + is_forward
     unit = rule.group or rule.order_by

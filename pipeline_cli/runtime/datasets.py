@@ -17,6 +17,7 @@ from pipeline_cli import buffers
 from pipeline_cli.diagnostics import PipeError, notices
 from pipeline_cli.engine.order import Place
 from pipeline_cli.engine.program import Program
+from pipeline_cli.engine.ranks import SHARE
 from pipeline_cli.frameworks import Dataset, Tensor
 from pipeline_cli.plan.sizes import record_bytes
 from pipeline_cli.runtime import failures, interrupts
@@ -28,23 +29,33 @@ from pipeline_cli.transforms.blocks import KEY, Block, Record, elements, uniform
 plain_python = tf.autograph.experimental.do_not_convert
 # NumPy's functions, for tensors.
 tensors = tf.experimental.numpy
+# Takes a place, and `heed` by name.
+Blocks = Callable[..., Iterator[Block]]
 # Smaller elements cross into the graph many at a time, and are cut apart there.
 _LARGE_ELEMENT_BYTES = 2**19
 
 
 @plain_python
 def dataset_of(
-    program: Program, start: Callable[[], Place], finish: Callable[[Record], Any] | None = None, *, whole: bool = True
+    program: Program,
+    start: Callable[[], Place],
+    finish: Callable[[Record], Any] | None = None,
+    *,
+    whole: bool = True,
+    parts: Blocks | None = None,
+    for_user: bool = False,
 ) -> Dataset:
     """`start` is asked where each iteration begins, and `whole` promises that this is never within an epoch.
 
-    `finish` makes an element of a record with its key. It may be given several, stacked.
+    `finish` makes an element of a record with its key. It may be given several, stacked. `parts` gives one
+    machine's blocks, with their shares, in place of the program's.
     """
     plan, flow = program.plan, program.plan.result
     is_stacked = record_bytes(plan, flow) * math.prod(flow.batch_sizes) < _LARGE_ELEMENT_BYTES
     lead, fields = (None,) * is_stacked + flow.batch, _fields_given(program)
+    fields |= {SHARE: Field("float32")} if parts else {}
     shapes = {name: None if about.shape is None else (*lead, *about.shape) for name, about in fields.items()}
-    iterations = _Iterations(program, start, fields, is_stacked)
+    iterations = _Iterations(parts or program.blocks, start, fields, is_stacked, for_user)
 
     def fetch(token: Tensor) -> tuple[Tensor, ...]:
         return tuple(tf.numpy_function(iterations.fetch, [token], [tf.bool, *(it.dtype for it in fields.values())]))
@@ -97,10 +108,10 @@ class _Iterations:
     """The iterations under way. The graph holds a token for each."""
 
     def __init__(
-        self, program: Program, start: Callable[[], Place], fields: dict[str, Field], is_stacked: bool
+        self, blocks: Blocks, start: Callable[[], Place], fields: dict[str, Field], is_stacked: bool, for_user: bool
     ) -> None:
-        self._program, self._start, self._fields, self._is_stacked = program, start, fields, is_stacked
-        self._tokens = itertools.count()
+        self._blocks, self._start, self._fields, self._is_stacked = blocks, start, fields, is_stacked
+        self._for_user, self._tokens = for_user, itertools.count()
         self._open: dict[int, Iterator[Record]] = {}
         self._heeds: dict[int, Callable[[], None]] = {}
 
@@ -110,7 +121,7 @@ class _Iterations:
         `from_generator` tells of that too, but it sets glibc's malloc to map every large array afresh, for good.
         """
         token = next(self._tokens)
-        blocks: Any = self._program.blocks(self._start(), heed=lambda: self._heeds[token]())
+        blocks: Any = self._blocks(self._start(), heed=lambda: self._heeds[token]())
         runs = itertools.chain.from_iterable(map(uniform_runs, blocks))
         self._open[token] = runs if self._is_stacked else elements(blocks)
         memory = buffers.aligned((), np.int64)
@@ -129,7 +140,7 @@ class _Iterations:
             record = next(self._open[int(token)], None)
         except PipeError as error:
             failures.remember(error)
-            self._open[int(token)] = _after_failure(str(error))
+            self._open[int(token)] = _after_failure(str(error)) if self._for_user else iter(())
             raise
         if record is None:
             return [False, *(np.zeros(0, about.array_type) for about in self._fields.values())]
@@ -137,7 +148,7 @@ class _Iterations:
 
 
 def _after_failure(cause: str) -> Iterator[Record]:
-    """For a reader that goes on past an error, as `ignore_errors` does."""
+    """For a user's reader that goes on past an error, as `ignore_errors` does."""
     notices.warning("The rest of this epoch is lost; `on_error: skip` goes on past bad records. It ended at %s", cause)
     yield from ()
 

@@ -97,7 +97,13 @@ class Runtime(Options):
 
     device: Literal["auto", "cpu", "gpu"] = option("Asking for a GPU that is absent is an error.", "auto")
     precision: Literal["float32", "mixed_float16", "mixed_bfloat16"] = option("The model's arithmetic.", "float32")
-    strategy: Literal["auto", "single", "mirrored"] = option("`auto` mirrors the model over several GPUs.", "auto")
+    strategy: Literal["auto", "single", "mirrored", "multi_worker"] = option(
+        "`auto` mirrors the model over several GPUs. `multi_worker` takes its machines from TF_CONFIG or Slurm.", "auto"
+    )
+    cluster_timeout: float = option(
+        "Seconds to wait for a machine that has not come, or has gone silent.", 90.0, ge=1, le=86400
+    )
+    xla: bool = option("Whether XLA compiles the training step.", False)
     service: Annotated[str, BeforeValidator(_service_address)] | None = option(
         "The address of a tf.data service dispatcher, whose workers then run the transforms.", None
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,6 +11,7 @@ import tensorflow as tf
 
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.engine.order import Place
+from pipeline_cli.engine.ranks import Rank
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.runtime.datasets import dataset_of, tensors
 from pipeline_cli.runtime.devices import Placement
@@ -32,20 +34,28 @@ class Feed:
         *,
         scoring: bool = False,
         optimize: bool = True,
+        rank: Rank | None = None,
     ) -> None:
+        """With a rank it gives that machine's parts, whose records have a SHARE."""
         self.plan, self._placement = plan, placement
         self._places: Iterator[Place] = iter(())
         self._passes: Iterator[Any] | None = None
         program = engine.program(plan, optimize=optimize, for_model=True)
         self._on_device = program.plan.on_device
+        parts = rank and functools.partial(rank.blocks, program, in_step=not scoring)
         self._dataset = dataset_of(
-            program, lambda: next(self._places), lambda record: (*finish(record, tensors), record[KEY]), whole=False
+            program,
+            lambda: next(self._places),
+            lambda record: (*finish(record, tensors), record[KEY]),
+            whole=False,
+            parts=parts,
         )
-        model = train.model if (train := engine.planner.spec.document.train) else None
+        document = engine.planner.spec.document
+        model = document.train.model if document.train else None
+        # XLA compiles anew for each length.
+        trims = (model is None or model.any_length) and (scoring or not document.runtime.xla)
         self._paddings = {
-            name: about.blank
-            for name, about in plan.result.schema.fields.items()
-            if about.kind == "tokens" and (model is None or model.any_length)
+            name: about.blank for name, about in plan.result.schema.fields.items() if about.kind == "tokens" and trims
         }
         fields = plan.result.schema.fields.values()
         # A text is small, but what a model makes of it is not.

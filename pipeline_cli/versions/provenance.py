@@ -23,7 +23,8 @@ MOST_BYTES_HASHED = 2 * 10**9
 # Keys that do not change what is learnt. Paths may move, since the files are compared by content.
 _FREE_KEYS = {
     "name", "ignore", "max_errors", "train.epochs", "train.checkpoint_every", "train.tensorboard", "runtime.device",
-    "runtime.strategy", "runtime.service", "runtime.service_timeout", "runtime.store",
+    "runtime.strategy", "runtime.service", "runtime.service_timeout", "runtime.store", "runtime.xla",
+    "runtime.cluster_timeout",
 }  # fmt: skip
 _PATH_KEYS = ("path", "root", "folder")
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Protocol
@@ -55,7 +54,8 @@ class Fitting:
         elif start:
             self._load(start)
         elif isinstance(trainer.options, Layers | Python):
-            adapt_normalizations(trainer.model, self._stepper.feed)
+            adapt_normalizations(trainer.model, trainer.feeds["train"])
+        self._follow_chief()
         refresh_normalizations(trainer.model)
         self._score_best_again()
 
@@ -72,6 +72,11 @@ class Fitting:
     @property
     def _stepper(self) -> Stepper:
         return self._phase.stepper
+
+    def _follow_chief(self) -> None:
+        """Each machine keeps batch statistics of its own, and processors of two kinds may round differently."""
+        if machines := self._trainer.placement.machines:
+            machines.add_up([it for it in self._weights if "float" in it.dtype], only_chiefs=True)
 
     def _copied_weights(self) -> list[np.ndarray]:
         return [weights.numpy() for weights in self._weights]
@@ -141,14 +146,13 @@ class Fitting:
             raise self._diverged("the weights stopped being finite")
 
     def _step(self, most: int) -> int:
-        progress, feed, start = self.progress, self._stepper.feed, time.perf_counter()
+        progress, feed = self.progress, self._stepper.feed
         count = feed.plan.result.count
         per_pass = count.size if count.exact else None
         if self._batches is None:
             place = Place(progress.data_pass, progress.data_offset, progress.data_key)
             self._batches = (feed.onwards if per_pass else feed.once)(place)
-        taken, waited = self._stepper.run(self._batches, most)
-        seconds = time.perf_counter() - start
+        taken, seconds, waited = self._stepper.run(self._batches, most)
         self._group = max(1, min(self._group * 8, int(_GROUP_SECONDS * max(taken, 1) / seconds)))
         progress.steps, progress.epoch_steps = progress.steps + taken, progress.epoch_steps + taken
         progress.seconds, progress.waited = progress.seconds + seconds, progress.waited + waited
@@ -169,6 +173,7 @@ class Fitting:
         progress, objective, scorer = self.progress, self._trainer.objective, self._phase.validation
         trained = objective.results()
         self._check_weights()
+        self._follow_chief()
         with self._stepper.averaged():
             validated = scorer.run() if scorer else {}
             self._watch_for_best(validated or trained)
@@ -179,11 +184,12 @@ class Fitting:
         progress.epoch_steps, progress.seconds, progress.waited = 0, 0.0, 0.0
         objective.reset()
         self._save()
-        self._folder.write("metrics.json", {"history": progress.history})
-        self._folder.write_history(progress.history)
-        if self._train.tensorboard:
-            self._log_for_tensorboard({"train": trained, "validation": validated})
-        self._folder.publish()
+        if self._trainer.placement.is_chief:
+            self._folder.write("metrics.json", {"history": progress.history})
+            self._folder.write_history(progress.history)
+            if self._train.tensorboard:
+                self._log_for_tensorboard({"train": trained, "validation": validated})
+            self._folder.publish()
         self._watcher.finished_epoch(entry)
 
     def _watch_for_best(self, scores: dict[str, float]) -> None:
@@ -200,7 +206,8 @@ class Fitting:
 
     def _save(self) -> None:
         variables = [*self._variables, *self._stepper.objective.metric_variables]
-        save_checkpoint(self._folder.checkpoint, self.progress, variables, self._best)
+        if self._trainer.placement.is_chief:
+            save_checkpoint(self._folder.checkpoint, self.progress, variables, self._best)
 
     def _log_for_tensorboard(self, scores: dict[str, dict[str, float]]) -> None:
         for split, values in scores.items():

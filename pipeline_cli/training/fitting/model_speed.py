@@ -1,24 +1,48 @@
-"""Times the model alone, on one batch that is always ready."""
+"""Times the training step: on one batch that is always ready, and on the spec's own input."""
 
 from __future__ import annotations
 
-import time
+import collections
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
+from pipeline_cli.engine.order import Place
 from pipeline_cli.runtime.failures import explaining
+from pipeline_cli.training.fitting.stepper import Stepper, Steps
 from pipeline_cli.training.fitting.trainer import Trainer
 
 _SECONDS = 1.0
 
 
-def model_records_per_second(trainer: Trainer) -> float:
+@dataclass(frozen=True)
+class ModelSpeed:
+    # With a batch that is always ready.
+    records_per_second: float
+    # Of a step's time, in a later pass.
+    input_wait_share: float
+
+
+def time_model(trainer: Trainer) -> ModelSpeed:
     stepper = trainer.phases[-1].stepper
     with explaining():
-        batch = next(stepper.feed.once())
-    batches = iter(trainer.placement.feeding(tf.data.Dataset.from_tensors(batch).repeat()))
+        batch = next(batches := stepper.feed.once())
+        if stepper.feed is not trainer.feeds["train"]:
+            # A frozen network's features are worked out in the first pass alone.
+            collections.deque(batches, 0)
+    with trainer.placement.scope():
+        alone = _timed(stepper, iter(trainer.placement.feeding(tf.data.Dataset.from_tensors(batch).repeat())))
+        fed = _timed(stepper, stepper.feed.onwards(Place(1)))
+    return ModelSpeed(alone.taken * len(batch[-1]) / alone.seconds, min(1.0, fed.waited / fed.seconds))
+
+
+def _timed(stepper: Stepper, batches: Iterator[Any]) -> Steps:
     stepper.run(batches, 2)
-    steps, group, start = 0, 1, time.perf_counter()
-    while time.perf_counter() - start < _SECONDS:
-        steps, group = steps + stepper.run(batches, group)[0], group * 2
-    return steps * len(batch[-1]) / (time.perf_counter() - start)
+    totals, group = np.zeros(3), 1
+    while totals[1] < _SECONDS:
+        totals, group = totals + stepper.run(batches, group), group * 2
+    taken, seconds, waited = totals.tolist()
+    return Steps(int(taken), seconds, waited)

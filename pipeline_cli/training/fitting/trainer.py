@@ -16,6 +16,7 @@ import tensorflow as tf
 from pipeline_cli.diagnostics import Mistake, notices, raise_errors
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.engine.examples import Examples
+from pipeline_cli.engine.ranks import Rank
 from pipeline_cli.engine.targets import learn_targets, mean_weight
 from pipeline_cli.lint import RULES
 from pipeline_cli.lint.check import lint
@@ -30,7 +31,9 @@ from pipeline_cli.spec.training import Optimizer
 from pipeline_cli.tasks.base import Task
 from pipeline_cli.training.feed import Feed
 from pipeline_cli.training.fitting.frozen_features import steps_with_features
-from pipeline_cli.training.fitting.stepper import Stepper, build_optimizer
+from pipeline_cli.training.fitting.optimizers import build_optimizer
+from pipeline_cli.training.fitting.replicas import ReplicatedStepper
+from pipeline_cli.training.fitting.stepper import Lesson, Stepper
 from pipeline_cli.training.models.building import build_network, computing_in, default_model
 from pipeline_cli.training.scoring.objective import Objective
 from pipeline_cli.training.scoring.scorer import Scorer
@@ -72,7 +75,7 @@ class Trainer:
             tuple(it.with_goal(thresholds=None) for it in tasks) if is_learnt else learn_targets(examples, tasks)
         )
         self._weight = (name, mean_weight(examples)) if (name := examples.supervision.weight) else None
-        self._feeds = {split: self._feed(plan) for split, plan in plans.items()}
+        self.feeds = {split: self._feed(plan) for split, plan in plans.items()}
         self._strategy = placement.strategy()
         with self._blaming("train"), tf.device(placement.devices[0]):
             self.options = self.train.model or default_model(examples.features, self.tasks)
@@ -84,21 +87,30 @@ class Trainer:
 
     @contextlib.contextmanager
     def _building(self) -> Iterator[None]:
-        precision = self.engine.planner.spec.document.runtime.precision
-        with self._strategy.scope() if self._strategy else contextlib.nullcontext(), computing_in(precision):
+        precision, strategy = self.engine.planner.spec.document.runtime.precision, self._strategy
+        with (
+            strategy.scope() if strategy and self.placement.mirrored else contextlib.nullcontext(),
+            computing_in(precision),
+        ):
             yield
 
-    def _feed(self, plan: Plan) -> Feed:
+    def _feed(self, plan: Plan, rank: Rank | None = None) -> Feed:
         is_scored = plan.split != "train"
         return Feed(
-            self.engine, plan, self.examples.for_model, self.placement, scoring=is_scored, optimize=self._optimize
+            self.engine,
+            plan,
+            self.examples.for_model,
+            self.placement,
+            scoring=is_scored,
+            optimize=self._optimize,
+            rank=rank,
         )
 
     def _phases(self) -> Iterator[Phase]:
         network, tuning, options = self.network, self.options.fine_tuning, self.train.optimizer
         end = tuning.after if tuning else self.train.epochs
         if end:
-            ways = {split: (self.model, feed) for split, feed in self._feeds.items()}
+            ways = {split: (self.model, feed) for split, feed in self.feeds.items()}
             if network.backbone and network.rest:
                 found = steps_with_features(
                     self.engine.planner, self.examples.supervision, network.encoders, network.backbone.digest
@@ -107,7 +119,7 @@ class Trainer:
                 ways |= {split: (network.rest, self._feed(plan)) for split, plan in plans.items() if split != "test"}
             yield self._phase(range(end), ways, self._outside_backbone(self.model.trainable_variables), options)
         if tuning:
-            ways = {split: (self.model, feed) for split, feed in self._feeds.items()}
+            ways = {split: (self.model, feed) for split, feed in self.feeds.items()}
             arguments = {key: value for key, value in options.args.items() if key != "learning_rate"}
             options = options.model_copy(update={"learning_rate": tuning.learning_rate, "args": arguments})
             yield self._phase(range(end, self.train.epochs), ways, self.model.trainable_variables, options)
@@ -116,20 +128,27 @@ class Trainer:
         self, epochs: range, ways: dict[str, tuple[keras.Model, Feed]], variables: list[Any], options: Optimizer
     ) -> Phase:
         steps = len(epochs) * (self.steps_per_epoch.size or 1)
-        precision = self.engine.planner.spec.document.runtime.precision
-        with self._building():
-            optimizer = build_optimizer(options, self.options, steps, precision)
-            optimizer.build(variables)
+        runtime, machines = self.engine.planner.spec.document.runtime, self.placement.machines
+        if machines:
+            ways = {
+                it: (model, self._feed(feed.plan, machines.rank)) for it, (model, feed) in ways.items() if it != "test"
+            }
+        optimizer = build_optimizer(options, self.options, steps, runtime.precision)
         model, feed = ways["train"]
-        stepper = Stepper(model, variables, optimizer, self.objective, feed, self._weight, self._strategy)
+        lesson = Lesson(model, variables, optimizer, self.objective, feed, self._weight, runtime.xla)
+        stepper = ReplicatedStepper(lesson, self.placement, self._strategy) if self._strategy else Stepper(lesson)
         if "validation" not in ways:
             return Phase(epochs.start, stepper, None)
         model, feed = ways["validation"]
-        return Phase(epochs.start, stepper, Scorer(model, self._objective(self.tasks), feed))
+        return Phase(epochs.start, stepper, Scorer(model, self._objective(self.tasks), feed, machines))
 
     def _outside_backbone(self, variables: Sequence[Any]) -> list[Any]:
         inside = set(map(id, self.network.backbone.network.variables if self.network.backbone else ()))
         return [variable for variable in variables if id(variable) not in inside]
+
+    @property
+    def backbone_digest(self) -> str | None:
+        return self.network.backbone.digest if self.network.backbone else None
 
     def changing(self, variables: Sequence[Any]) -> list[Any]:
         """Without those of a backbone that stays frozen."""
@@ -151,7 +170,7 @@ class Trainer:
 
     def _input_fields(self) -> dict[str, Field]:
         """Images that were never resized, yet share a batch, all have the size of the first."""
-        features, feed = dict(self.examples.features), self._feeds["train"]
+        features, feed = dict(self.examples.features), self.feeds["train"]
         batches = [node.step for node in feed.plan.nodes if isinstance(node.step, Batch)]
         padded = {name for step in batches for name in step.pad_values}
         unsized = [name for name, about in features.items() if not about.is_static and name not in padded]
@@ -172,16 +191,16 @@ class Trainer:
         with explaining():
             batches = [
                 [(it[0] | it[1])[name].numpy() for name in names]
-                for it in itertools.islice(self._feeds["train"].once(), most)
+                for it in itertools.islice(self.feeds["train"].once(), most)
             ]
         return {name: [batch[number] for batch in batches] for number, name in enumerate(names)}
 
     def scorer(self, split: str) -> Scorer:
         """Of the whole model, with the tasks as they are now."""
         phase = self.phases[-1].validation
-        if phase and phase.feed is self._feeds[split] and not any(task.goal.thresholds for task in self.tasks):
+        if phase and phase.feed is self.feeds[split] and not any(task.goal.thresholds for task in self.tasks):
             return phase
-        return Scorer(self.model, self._objective(self.tasks), self._feeds[split])
+        return Scorer(self.model, self._objective(self.tasks), self.feeds[split])
 
     def announce(self) -> None:
         steps, supervision = self.engine.planner.steps, self.examples.supervision

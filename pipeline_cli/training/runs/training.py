@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from pipeline_cli.cluster.agreement import check_agreement, share_checkpoint
 from pipeline_cli.diagnostics import Mistake, listing, notices, refusal
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.engine.forecasts import last_values
@@ -33,6 +34,7 @@ from pipeline_cli.versions.locks import LOCK, write_lock
 from pipeline_cli.versions.provenance import data_changes, fingerprint_data, implied_options, spec_changes
 from pipeline_cli.versions.run_folder import RunFolder, run_facts
 from pipeline_cli.versions.saved_runs import snapshot_for_run
+from pipeline_cli.versions.snapshots import Snapshot
 
 
 def train(
@@ -44,9 +46,13 @@ def train(
     resume: bool,
     optimize: bool = True,
     start: Path | None = None,
+    folds: int | None = None,
 ) -> dict[str, Any]:
-    """Returns the content of metrics.json. `start` is a checkpoint of the same spec, made in another folder."""
-    document, supervision = planner.spec.document, None
+    """Returns the content of metrics.json. `start` is a checkpoint of the same spec, made in another folder.
+
+    The run remembers how many `folds` are to follow it.
+    """
+    document, team = planner.spec.document, placement.machines and placement.machines.team
     assert document.train is not None
     folder.refuse_if_taken(resume=resume)
     if document.train.tensorboard and importlib.util.find_spec("tensorboard") is None:
@@ -57,46 +63,79 @@ def train(
     engine = Engine(planner)
     engine.plan("train")
     data = fingerprint_data(planner, files := FileHashes(planner.store))
-    if folder.checkpoint.exists() or folder.model.exists():
-        before = folder.spec().document
-        changes = [
-            *spec_changes(before, document, implied_options(planner)),
-            *data_changes(folder.read("data.json"), data),
-        ]
-        if changes:
-            message = f"this run cannot be resumed, since its spec or data changed: {'; '.join(changes)}"
-            raise refusal("changed-run", message, folder.path, hint="Undo the change, or choose a new --output.")
-        if folder.facts()["finished"] and before.train and before.train.epochs == document.train.epochs:
+    if team:
+        check_agreement(team, planner, data, len(placement.devices))
+    metrics = _result_so_far(planner, folder, data, resume=resume) if placement.is_chief else None
+    if metrics := team.from_chief(metrics) if team else metrics:
+        if not folds or len(metrics.get("folds", ())) == folds:
             notices.info("This run is already finished. Raise train.epochs to go on.")
-            return dict(folder.read("metrics.json"))
-        if not folder.checkpoint.exists():
-            raise refusal("bad-run", "this run has no checkpoint to go on from", folder.path)
-        planner, supervision = as_in_run(planner, folder), folder.supervision(document)
-        engine = Engine(planner)
-    elif resume:
-        notices.info("There is no checkpoint in %s, so training starts from the beginning.", folder.shown)
-    trainer = Trainer(engine, placement, supervision, optimize=optimize)
-    backbone = trainer.network.backbone.digest if trainer.network.backbone else None
-    if supervision and folder.facts().get("backbone") != backbone:
-        message = "this run cannot be resumed, since the pretrained network's weights have changed"
-        raise refusal("changed-run", message, folder.path, hint="Choose a new --output.")
+        return dict(metrics)
+    if team:
+        share_checkpoint(team, folder)
+    trainer = _trainer(engine, folder, placement, optimize=optimize)
+    if team and not team.is_chief:
+        Fitting(trainer, folder, watcher).run()
+        return dict(team.from_chief())
     trainer.announce()
     membership, hashes = Membership.of(files, trainer.plans, trainer.examples.supervision)
     overlaps = {split: Overlap(membership, trainer.plans[split], hashes[split]) for split in hashes if split != "train"}
-    snapshot = snapshot_for_run(planner, files)
+    snapshot = snapshot_for_run(trainer.engine.planner, files)
     with folder.claimed(), placement.scope():
         folder.refuse_if_taken(resume=resume)
         fitting = Fitting(trainer, folder, watcher, start)
-        fitted = {key: value for key, value in planner.learned.items() if "@" not in key}
-        facts = run_facts(planner.schema.fields, replace(trainer.examples.supervision, tasks=trainer.tasks), backbone)
-        folder.start(document, facts, fitted, data)
-        membership.save(folder.records)
-        _familiar(trainer).save(folder.familiar)
-        if snapshot:
-            write_lock(folder.path / LOCK, {os.path.basename(planner.spec.path): snapshot})
-        folder.publish()
+        _begin(trainer, folder, data, membership, snapshot, folds)
         fitting.run()
-        return _finish(trainer, folder, fitting, overlaps)
+        metrics = _finish(trainer, folder, fitting, overlaps)
+    return dict(team.from_chief(metrics)) if team else metrics
+
+
+def _result_so_far(planner: Planner, folder: RunFolder, data: dict[str, Any], *, resume: bool) -> dict[str, Any] | None:
+    """The metrics, if there is nothing left to do. Raises PipeError if the folder's run cannot go on."""
+    if not (folder.checkpoint.exists() or folder.model.exists()):
+        if resume:
+            notices.info("There is no checkpoint in %s, so training starts from the beginning.", folder.shown)
+        return None
+    before, now = folder.spec().document, planner.spec.document
+    changes = [*spec_changes(before, now, implied_options(planner)), *data_changes(folder.read("data.json"), data)]
+    if changes:
+        message = f"this run cannot be resumed, since its spec or data changed: {'; '.join(changes)}"
+        raise refusal("changed-run", message, folder.path, hint="Undo the change, or choose a new --output.")
+    if folder.facts()["finished"] and before.train and now.train and before.train.epochs == now.train.epochs:
+        return dict(folder.read("metrics.json"))
+    if not folder.checkpoint.exists():
+        raise refusal("bad-run", "this run has no checkpoint to go on from", folder.path)
+    return None
+
+
+def _trainer(engine: Engine, folder: RunFolder, placement: Placement, *, optimize: bool) -> Trainer:
+    if not folder.checkpoint.exists():
+        return Trainer(engine, placement, optimize=optimize)
+    planner = as_in_run(engine.planner, folder)
+    trainer = Trainer(Engine(planner), placement, folder.supervision(planner.spec.document), optimize=optimize)
+    if folder.facts().get("backbone") != trainer.backbone_digest:
+        message = "this run cannot be resumed, since the pretrained network's weights have changed"
+        raise refusal("changed-run", message, folder.path, hint="Choose a new --output.")
+    return trainer
+
+
+def _begin(
+    trainer: Trainer,
+    folder: RunFolder,
+    data: dict[str, Any],
+    membership: Membership,
+    snapshot: Snapshot | None,
+    folds: int | None,
+) -> None:
+    planner = trainer.engine.planner
+    fitted = {key: value for key, value in planner.learned.items() if "@" not in key}
+    supervision = replace(trainer.examples.supervision, tasks=trainer.tasks)
+    facts = run_facts(planner.schema.fields, supervision, trainer.backbone_digest) | {"folds": folds}
+    folder.start(planner.spec.document, facts, fitted, data)
+    membership.save(folder.records)
+    _familiar(trainer).save(folder.familiar)
+    if snapshot:
+        write_lock(folder.path / LOCK, {os.path.basename(planner.spec.path): snapshot})
+    folder.publish()
 
 
 def _familiar(trainer: Trainer) -> Familiar:

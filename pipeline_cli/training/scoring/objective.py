@@ -52,6 +52,11 @@ class Objective:
         return [variable for _, score in self._scores.values() for variable in score.variables]
 
     @property
+    def variables(self) -> list[Any]:
+        """All are sums."""
+        return [self.totals, *self.metric_variables]
+
+    @property
     def records(self) -> int:
         return int(self.totals.numpy()[1])
 
@@ -67,5 +72,5 @@ class Objective:
         return {name: float(value) for name, value in self.result_tensors().items()}
 
     def reset(self) -> None:
-        for variable in (self.totals, *self.metric_variables):
+        for variable in self.variables:
             variable.assign(tf.zeros(variable.shape, variable.dtype))

@@ -57,7 +57,7 @@ class Judge:
 
     def __init__(self, tasks: Sequence[Task]) -> None:
         self._objective = objective = Objective(tasks)
-        self._variables = [objective.totals, *objective.metric_variables]
+        self._variables = objective.variables
         self._sizes = [math.prod(variable.shape) for variable in self._variables]
         groups = min(_MOST_GROUPS, max(_FEWEST_GROUPS, _MOST_TOTALS // sum(self._sizes)))
         self._totals, self._waiting = np.zeros((groups, sum(self._sizes))), list[Scored]()

@@ -13,6 +13,7 @@ import tensorflow as tf
 from pipeline_cli.diagnostics import PipeError, refusal
 from pipeline_cli.engine.targets import check_targets
 from pipeline_cli.frameworks import Tensor
+from pipeline_cli.runtime.devices import Machines
 from pipeline_cli.runtime.failures import explaining
 from pipeline_cli.tasks.base import Task
 from pipeline_cli.training.feed import Feed
@@ -34,8 +35,9 @@ class Scored:
 
 
 class Scorer:
-    def __init__(self, model: keras.Model, objective: Objective, feed: Feed) -> None:
-        self.feed, self._objective = feed, objective
+    def __init__(self, model: keras.Model, objective: Objective, feed: Feed, machines: Machines | None = None) -> None:
+        """With `machines`, the feed has this one's part of the split."""
+        self.feed, self._objective, self._machines = feed, objective, machines
 
         def score(features: Record, targets: Record, keys: Tensor) -> tuple[Record, Record]:
             outputs = named_outputs(model(feed.widened(features, keys), training=False), objective.tasks)
@@ -59,6 +61,8 @@ class Scorer:
                         self._refuse(task, batch, int(np.argmin(is_finite)))
                 for watch in watchers:
                     watch(batch)
+        if self._machines:
+            self._machines.add_up(self._objective.variables)
         if not self._objective.records:
             raise refusal("empty-dataset", f"no record of {self.feed.plan.split} is left to score")
         return self._objective.results()

@@ -1,0 +1,63 @@
+"""What machines settle before the first step: that they have one spec and one data set, and where the run stands."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Iterator, Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from pipeline_cli.cluster.team import Team
+from pipeline_cli.diagnostics import refusal
+from pipeline_cli.plan.counting import steps_per_epoch
+from pipeline_cli.plan.planner import Planner
+from pipeline_cli.versions.provenance import data_changes
+from pipeline_cli.versions.run_folder import RunFolder
+from pipeline_cli.versions.settings import differing, setting_text, settings
+
+_OWN_KEYS = ("runtime.store", "runtime.service", "runtime.cluster_timeout", "train.tensorboard", "ignore", "tune.")
+_LIBRARIES = ("pipeline-cli", "tensorflow", "keras")
+_RESUMED_FILES = ("run.json", "spec.yaml", "fitted.json", "checkpoint.npz")
+_PIECE_BYTES = 2**20
+
+
+def check_agreement(team: Team, planner: Planner, data: Mapping[str, Any], devices: int) -> None:
+    """The chief raises PipeError, which stops the others."""
+    spec = settings(planner.spec.document, with_defaults=True)
+    facts = {key: value for key, value in spec.items() if not key.startswith(_OWN_KEYS)}
+    facts |= {f"the version of {library}": metadata.version(library) for library in _LIBRARIES}
+    own = {"facts": facts | {"the number of devices": devices}, "data": data, "steps": str(steps_per_epoch(planner))}
+    for rank, theirs in enumerate(team.gather(own)):
+        if changes := list(_differences(own, theirs)):
+            message = f"{team.layout.name(rank)} has another spec or other data than the chief: {'; '.join(changes)}"
+            raise refusal("cluster-mismatch", message, planner.spec.path, hint="Give every machine the same.")
+    team.from_chief()
+
+
+def _differences(own: Mapping[str, Any], theirs: Mapping[str, Any]) -> Iterator[str]:
+    for key in (keys := differing(own["facts"], theirs["facts"])):
+        yield f"{key} is {setting_text(theirs['facts'].get(key))}, not {setting_text(own['facts'].get(key))}"
+    yield from (changes := list(data_changes(own["data"], theirs["data"])))
+    if own["steps"] != theirs["steps"] and not (keys or changes):
+        yield f"an epoch has {theirs['steps']} steps, not {own['steps']}, as when only one has run `pipe audit`"
+
+
+def share_checkpoint(team: Team, folder: RunFolder) -> None:
+    """Copies what a resumed run needs from the chief's folder to the others', so they need no shared disk."""
+    if not team.from_chief(folder.checkpoint.exists()):
+        return
+    for name in _RESUMED_FILES:
+        (_send if team.is_chief else _receive)(team, folder.path / name)
+
+
+def _send(team: Team, path: Path) -> None:
+    with open(path, "rb") as file:
+        while team.from_chief(base64.b64encode(file.read(_PIECE_BYTES)).decode()):
+            pass
+
+
+def _receive(team: Team, path: Path) -> None:
+    with open(path, "wb") as file:
+        while piece := team.from_chief():
+            file.write(base64.b64decode(piece))

@@ -1,0 +1,61 @@
+"""One of several trainers' consecutive part of every batch."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline_cli.engine.order import Place
+from pipeline_cli.engine.program import Program
+from pipeline_cli.transforms.blocks import KEY, Block, Record, elements, uniform_runs
+
+# A hidden field: each record's share in the whole batch.
+SHARE = "__share__"
+
+
+@dataclass(frozen=True)
+class Part:
+    # With no record of its own, a rank still gets the batch's first, for its types and shapes.
+    batch: Record
+    size: int
+    whole_size: int
+    # Of the whole batch's last record, if that was read.
+    last_key: int | None
+
+
+@dataclass(frozen=True)
+class Rank:
+    number: int
+    count: int
+
+    def _rows(self, size: int) -> slice:
+        each, more = divmod(size, self.count)
+        start = self.number * each + min(self.number, more)
+        return slice(start, start + each + (self.number < more)) if self.number < size else slice(1)
+
+    def parts(self, program: Program, place: Place, heed: Callable[[], None] = lambda: None) -> Iterator[Part]:
+        """Where the steps allow it, the other ranks' records are not read."""
+        sizes: deque[int] = deque()
+
+        def narrowed(blocks: Iterator[Block]) -> Iterator[Block]:
+            for keys in (run[KEY] for block in blocks for run in uniform_runs(block)):
+                sizes.extend([keys.shape[1]] * len(keys))
+                yield {KEY: keys[:, self._rows(keys.shape[1])]}
+
+        for batch in elements(program.blocks(place, narrow=narrowed if program.can_narrow else iter, heed=heed)):
+            if program.can_narrow:
+                whole, last_key = sizes.popleft(), None
+            else:
+                whole, last_key = len(batch[KEY]), int(batch[KEY].flat[-1])
+                batch = {name: values[self._rows(whole)] for name, values in batch.items()}
+            yield Part(batch, len(batch[KEY]) if self.number < whole else 0, whole, last_key)
+
+    def blocks(self, program: Program, place: Place, heed: Callable[[], None], *, in_step: bool) -> Iterator[Block]:
+        """With their shares. `in_step` keeps a batch of which this rank has nothing, so all take the same steps."""
+        for part in self.parts(program, place, heed):
+            if part.size or in_step:
+                shares = np.full(part.batch[KEY].shape, bool(part.size) / part.whole_size, np.float32)
+                yield {name: values[None] for name, values in {**part.batch, SHARE: shares}.items()}
