@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from harness import HOLD_OUT, PENGUINS, PIPE, weights
+from harness import HOLD_OUT, PENGUINS, PIPE, inline, weights
 from servers import free_port
 
 import pipeline_cli
@@ -89,6 +89,16 @@ def test_three_machines_lose_one_and_two_finish_with_the_weights_of_one(project,
     project.write("many/model.keras", bucket.get("run/model.keras"))
     for expected, found in zip(weights("one"), weights("many"), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_machines_that_skip_other_records_stop(project):
+    code = "import os\ndef read(x):\n    assert x != 3 or os.getcwd().endswith('0')\n    return x\n"
+    project.write("steps.py", code)
+    step = {"map": {"function": "steps:read", "numpy": True, "inputs": ["x"], "outputs": {"z": "float32"}}}
+    source = inline(x=list(range(30)), y=["a", "b"] * 15)
+    project.spec(source, step, {"batch": 4}, on_error="skip", train={"target": "y", "features": ["z"]})
+    with machines(project, 2) as processes:
+        assert all("has left out other records" in it.communicate(timeout=120)[1] for it in processes)
 
 
 def test_each_machine_reads_only_its_part(project, opened):

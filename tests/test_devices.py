@@ -44,10 +44,10 @@ def test_two_devices_share_embeddings_and_penalties(project):
     layers = [
         {"Embedding": {"input_dim": 50, "output_dim": 4}},
         "GlobalAveragePooling1D",
-        {"Dense": {"units": 4, "kernel_regularizer": "l2"}},
+        {"Dense": {"units": 4, "kernel_regularizer": "l2", "activity_regularizer": "l2"}},
     ]
     options = {"target": "verdict", "epochs": 1, "model": {"type": "layers", "layers": layers}}
-    steps = [{"tokenize": {"field": "text", "length": 8, "vocabulary": 40}}, {"take": 45}, {"batch": 20}]
+    steps = [{"tokenize": {"field": "text", "length": 8, "vocabulary": 40}}, {"take": 45}, {"batch": 21}]
     project.spec(REVIEWS, *steps, train=options | sgd(args={"gradient_accumulation_steps": 2}))
     assert_alike(project, "runtime.strategy=mirrored")
 
@@ -67,6 +67,12 @@ def test_xla_learns_the_same(project, monkeypatch, strategy):
     project.spec(PENGUINS, {"batch": 101}, split=HOLD_OUT, train=SPECIES | sgd(), runtime={"strategy": strategy})
     assert_alike(project, "runtime.xla=true")
     assert any(compiled)
+
+
+def test_xla_names_an_op_that_it_lacks(project):
+    options = {"target": "label", "model": {"type": "layers", "layers": [{"RandomRotation": 0.1}, "Flatten"]}}
+    project.spec(project.photos(2, (4, 4)), "decode", train=options, runtime={"xla": True})
+    assert "uses the op ImageProjectiveTransform" in project.refusal("run")
 
 
 def test_commands_leave_a_gpus_memory_free(project, monkeypatch):

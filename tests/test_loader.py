@@ -263,6 +263,8 @@ def test_batches_that_are_copied_ahead_keep_their_order_and_the_place(project):
     assert batch["x"].is_meta and batch["word"].dtype == object
     with pytest.raises(ValueError, match="needs the framework"):
         pipeline.loader(device="cpu")
+    with pytest.raises(ValueError, match="cannot use the device 'gpu'"):
+        pipeline.loader(framework="torch", device="gpu")
 
 
 def test_a_bad_record_comes_after_the_batches_before_it_on_a_device(project):

@@ -121,11 +121,16 @@ def _measure(planner: Planner, split: str, epochs: int, *, optimize: bool) -> di
             model = time_model(Trainer(engine, placement, optimize=optimize))
         speed, first = model.records_per_second, sum(stage.microseconds_per_record for stage in stages) / 1e6
         # The service's work is done in other processes.
-        later = first if planner.spec.document.runtime.service else passes[-1].cpu_seconds / max(passes[-1].records, 1)
+        later = first if planner.spec.document.runtime.service else model.input_cpu_seconds_per_record
         can_serve = any(node.traits.costly for node in plan.nodes)
         needed = needs(speed, model.input_wait_share, thread_count(), first=first, later=later, can_serve=can_serve)
-        limit = "model" if speed < _steady_speed(result) else "input"
-        result["model"] = {**asdict(model), "limit": limit, **asdict(needed)}
+        limit = "model" if speed < model.input_records_per_second else "input"
+        result["model"] = {
+            "records_per_second": speed,
+            "limit": limit,
+            "input_wait_share": model.input_wait_share,
+            **asdict(needed),
+        }
     return result
 
 

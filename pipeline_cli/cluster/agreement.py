@@ -1,4 +1,4 @@
-"""What machines settle before the first step: that they have one spec and one data set, and where the run stands."""
+"""What machines must share: one spec, one data set, the same batches, and where the run stands."""
 
 from __future__ import annotations
 
@@ -41,6 +41,16 @@ def _differences(own: Mapping[str, Any], theirs: Mapping[str, Any]) -> Iterator[
     yield from (changes := list(data_changes(own["data"], theirs["data"])))
     if own["steps"] != theirs["steps"] and not (keys or changes):
         yield f"an epoch has {theirs['steps']} steps, not {own['steps']}, as when only one has run `pipe audit`"
+
+
+def check_batch(team: Team, checksum: int | None) -> None:
+    """Where steps drop records, each machine cuts the batches by itself. The checksum is None at a pass's end."""
+    for rank, theirs in enumerate(team.gather(checksum)):
+        if theirs != checksum:
+            message = f"{team.layout.name(rank)} has left out other records than the chief, so their batches differ"
+            hint = "Look for records that only one of them skipped, and for a function that is random or unreliable."
+            raise refusal("cluster-mismatch", message, hint=hint)
+    team.from_chief()
 
 
 def share_checkpoint(team: Team, folder: RunFolder) -> None:

@@ -17,7 +17,7 @@ from pipeline_cli.cluster.lines import Line, connect
 from pipeline_cli.diagnostics import Diagnostic, PipeError
 
 _BEAT_SECONDS, _NEWS_SECONDS = 0.25, 2
-_HINT = "Start all machines again with --resume."
+_HINT = "Once that is mended, start all machines again with --resume."
 # Ends the process with an error. The main thread may be inside a collective, where nothing can be raised.
 Stop = Callable[[PipeError], None]
 

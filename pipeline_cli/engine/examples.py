@@ -10,7 +10,7 @@ import numpy as np
 
 from pipeline_cli.diagnostics import Mistake, raise_errors
 from pipeline_cli.engine.engine import Engine
-from pipeline_cli.engine.ranks import SHARE
+from pipeline_cli.engine.ranks import PART_FIELDS
 from pipeline_cli.lint import training as rules
 from pipeline_cli.lint.check import lint
 from pipeline_cli.plan.plan import Plan
@@ -57,8 +57,8 @@ class Examples:
         return found | ({weight: arrays.asarray(record[weight], np.float32)} if weight and weight in record else {})
 
     def for_model(self, record: Record, arrays: Any) -> tuple[Record, Record]:
-        share = {SHARE: record[SHARE]} if SHARE in record else {}
-        return {name: record[name] for name in self.features}, self.answers(record, arrays) | share
+        hidden = {name: record[name] for name in PART_FIELDS if name in record}
+        return {name: record[name] for name in self.features}, self.answers(record, arrays) | hidden
 
     def as_given(self, record: Record, arrays: Any = np) -> tuple[Any, ...]:
         """As Keras's `fit` takes them: the features, the target or a dict of several, and any weight."""

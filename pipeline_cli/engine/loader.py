@@ -140,6 +140,10 @@ def _converter(framework: str, device: Any) -> Callable[[np.ndarray, str], Any] 
         if kept != array.dtype and kept.kind in "iu" and (array.astype(kept) != array).any():
             hint = "Set JAX_ENABLE_X64=1, or drop the field."
             raise refusal("bad-value", f"{name} has a value that JAX's {kept} cannot hold", hint=hint)
-        return module.numpy.asarray(array, device=device)
+        try:
+            return module.numpy.asarray(array, device=device)
+        except ValueError as error:
+            hint = "Each batch must divide evenly among the devices; `drop_remainder: true` drops a short last one."
+            raise refusal("bad-value", f"{name} does not fit the sharding: {error}", hint=hint) from None
 
     return {"numpy": None, "torch": lambda array, _: module.from_numpy(array), "jax": to_jax}[framework]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,10 +11,12 @@ import numpy as np
 
 from pipeline_cli.engine.order import Place
 from pipeline_cli.engine.program import Program
+from pipeline_cli.schema import Field
 from pipeline_cli.transforms.blocks import KEY, Block, Record, elements, uniform_runs
 
-# A hidden field: each record's share in the whole batch.
-SHARE = "__share__"
+# Hidden fields: each record's share in the whole batch, and a checksum of that batch's keys.
+SHARE, CHECKSUM = "__share__", "__checksum__"
+PART_FIELDS = {SHARE: Field("float32"), CHECKSUM: Field("int64")}
 
 
 @dataclass(frozen=True)
@@ -22,8 +25,12 @@ class Part:
     batch: Record
     size: int
     whole_size: int
-    # Of the whole batch's last record, if that was read.
-    last_key: int | None
+    # Of the whole batch, if that was read.
+    keys: np.ndarray | None
+
+    @property
+    def last_key(self) -> int | None:
+        return None if self.keys is None else int(self.keys.flat[-1])
 
 
 @dataclass(frozen=True)
@@ -47,15 +54,17 @@ class Rank:
 
         for batch in elements(program.blocks(place, narrow=narrowed if program.can_narrow else iter, heed=heed)):
             if program.can_narrow:
-                whole, last_key = sizes.popleft(), None
+                whole, keys = sizes.popleft(), None
             else:
-                whole, last_key = len(batch[KEY]), int(batch[KEY].flat[-1])
+                whole, keys = len(batch[KEY]), batch[KEY]
                 batch = {name: values[self._rows(whole)] for name, values in batch.items()}
-            yield Part(batch, len(batch[KEY]) if self.number < whole else 0, whole, last_key)
+            yield Part(batch, len(batch[KEY]) if self.number < whole else 0, whole, keys)
 
     def blocks(self, program: Program, place: Place, heed: Callable[[], None], *, in_step: bool) -> Iterator[Block]:
-        """With their shares. `in_step` keeps a batch of which this rank has nothing, so all take the same steps."""
+        """With hidden fields. `in_step` keeps a batch of which this rank has nothing, so all take as many steps."""
         for part in self.parts(program, place, heed):
             if part.size or in_step:
                 shares = np.full(part.batch[KEY].shape, bool(part.size) / part.whole_size, np.float32)
-                yield {name: values[None] for name, values in {**part.batch, SHARE: shares}.items()}
+                checksum = 0 if part.keys is None else zlib.crc32(part.keys.tobytes())
+                batch = {**part.batch, SHARE: shares, CHECKSUM: np.full(shares.shape, checksum, np.int64)}
+                yield {name: values[None] for name, values in batch.items()}

@@ -60,12 +60,7 @@ class _CudaTransfer(_TorchTransfer):
     """Only a copy from pinned memory, on a stream of its own, can run beside the model's kernels."""
 
     def __init__(self, torch: Any, device: Any) -> None:
-        if not torch.cuda.is_available():
-            raise ValueError(f"device is '{device}', but PyTorch sees no GPU")
-        # Each thread has a current GPU of its own, so the caller's is named here.
-        super().__init__(
-            torch, torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index)
-        )
+        super().__init__(torch, device)
         self._stream = torch.cuda.Stream(self._device)
 
     def _send(self, batch: Any) -> Any:
@@ -89,5 +84,9 @@ def transfer_to(framework: str, device: Any) -> Transfer:
         if not isinstance(device, module.Device | module.sharding.Sharding):
             raise ValueError(f"device should be one of jax.devices(), or a sharding; got {device!r}")
         return Transfer()
-    device = module.device(device)
+    try:
+        # This also names the caller's current GPU, which is not that of the thread that copies.
+        device = module.empty(0, device=device).device
+    except (RuntimeError, AssertionError) as error:
+        raise ValueError(f"PyTorch cannot use the device {device!r}: {str(error).splitlines()[0]}") from None
     return (_CudaTransfer if device.type == "cuda" else _TorchTransfer)(module, device)

@@ -30,7 +30,6 @@ class Pass:
     records_per_second: float
     megabytes_per_second: float
     seconds_to_first_batch: float
-    cpu_seconds: float
 
 
 @contextlib.contextmanager
@@ -75,7 +74,7 @@ def time_passes(program: Program, placement: Placement, epochs: int, progress: C
         records.assign(0)
         size.assign(0)
         start, first, most = time.perf_counter(), None, 1
-        cpu_start, iterator = time.process_time(), iter(dataset)
+        iterator = iter(dataset)
         with explaining(), contextlib.suppress(tf.errors.OutOfRangeError):
             while True:
                 began = time.perf_counter()
@@ -84,8 +83,7 @@ def time_passes(program: Program, placement: Placement, epochs: int, progress: C
                 most *= 4 if time.perf_counter() - began < _CHUNK_SECONDS / 4 else 1
                 progress(sum(done.records for done in results) + int(records))
         seconds, count = time.perf_counter() - start, int(records)
-        cpu = time.process_time() - cpu_start
-        results.append(Pass(count, seconds, count / seconds, int(size) / 1e6 / seconds, first or seconds, cpu))
+        results.append(Pass(count, seconds, count / seconds, int(size) / 1e6 / seconds, first or seconds))
     return results
 
 

@@ -17,7 +17,7 @@ from pipeline_cli import buffers
 from pipeline_cli.diagnostics import PipeError, notices
 from pipeline_cli.engine.order import Place
 from pipeline_cli.engine.program import Program
-from pipeline_cli.engine.ranks import SHARE
+from pipeline_cli.engine.ranks import PART_FIELDS
 from pipeline_cli.frameworks import Dataset, Tensor
 from pipeline_cli.plan.sizes import record_bytes
 from pipeline_cli.runtime import failures, interrupts
@@ -53,7 +53,7 @@ def dataset_of(
     plan, flow = program.plan, program.plan.result
     is_stacked = record_bytes(plan, flow) * math.prod(flow.batch_sizes) < _LARGE_ELEMENT_BYTES
     lead, fields = (None,) * is_stacked + flow.batch, _fields_given(program)
-    fields |= {SHARE: Field("float32")} if parts else {}
+    fields |= PART_FIELDS if parts else {}
     shapes = {name: None if about.shape is None else (*lead, *about.shape) for name, about in fields.items()}
     iterations = _Iterations(parts or program.blocks, start, fields, is_stacked, for_user)
 

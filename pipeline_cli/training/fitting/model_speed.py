@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,9 @@ class ModelSpeed:
     records_per_second: float
     # Of a step's time, in a later pass.
     input_wait_share: float
+    # Of the input alone, in later passes.
+    input_records_per_second: float
+    input_cpu_seconds_per_record: float
 
 
 def time_model(trainer: Trainer) -> ModelSpeed:
@@ -36,7 +40,18 @@ def time_model(trainer: Trainer) -> ModelSpeed:
     with trainer.placement.scope():
         alone = _timed(stepper, iter(trainer.placement.feeding(tf.data.Dataset.from_tensors(batch).repeat())))
         fed = _timed(stepper, stepper.feed.onwards(Place(1)))
-    return ModelSpeed(alone.taken * len(batch[-1]) / alone.seconds, min(1.0, fed.waited / fed.seconds))
+    speed = alone.taken * len(batch[-1]) / alone.seconds
+    return ModelSpeed(speed, min(1.0, fed.waited / fed.seconds), *_input_alone(stepper.feed.onwards(Place(1))))
+
+
+def _input_alone(batches: Iterator[Any]) -> tuple[float, float]:
+    """From one iterator, as training reads it. Making one for each pass would outweigh a small data set."""
+    with explaining():
+        next(batches)
+        records, start, cpu_start = 0, time.perf_counter(), time.process_time()
+        while time.perf_counter() - start < _SECONDS:
+            records += len(next(batches)[-1])
+    return records / (time.perf_counter() - start), (time.process_time() - cpu_start) / records
 
 
 def _timed(stepper: Stepper, batches: Iterator[Any]) -> Steps:

@@ -15,7 +15,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from pipeline_cli.engine.ranks import SHARE
+from pipeline_cli.cluster.agreement import check_batch
+from pipeline_cli.cluster.team import Team
+from pipeline_cli.engine.ranks import CHECKSUM, SHARE
 from pipeline_cli.frameworks import Tensor
 from pipeline_cli.runtime.devices import Placement
 from pipeline_cli.training.fitting.stepper import Lesson, Stepper, Steps
@@ -38,7 +40,8 @@ class ReplicatedStepper(Stepper):
         if not machines.team.is_chief:
             # The chief's totals hold those of all the steps so far.
             self.objective.reset()
-        steps = super().run(batches, most)
+        is_counted = self.feed.plan.result.count.exact
+        steps = super().run(batches if is_counted else _agreed(machines.team, batches), most)
         machines.add_up(self.objective.variables)
         # The time decides how many steps come next, so all must have the same.
         [times] = machines.summed([np.array([steps.seconds, steps.waited]) / machines.rank.count])
@@ -59,14 +62,15 @@ class ReplicatedStepper(Stepper):
     def _replicated_step(self, features: Record, targets: Record, keys: Tensor) -> None:
         strategy, devices = self._strategy, len(self._placement.devices)
         size, shares = tf.size(keys), self._shares(targets, keys)
-        each = -(-size // devices)
+        each, one_record = -(-size // devices), targets[SHARE][0] if SHARE in targets else 1 / tf.cast(size, tf.float32)
 
         def part(context: Any) -> tuple[Any, ...]:
             # A device with no record of its own gets one that counts for nothing, since an empty batch gives NaN.
             start = context.replica_id_in_sync_group % devices * each
             rows = slice(tf.minimum(start, size - 1), start + each)
             taken = tf.nest.map_structure(lambda values: values[rows], (features, targets, keys))
-            return *taken, shares[rows] * tf.cast(start < size, tf.float32)
+            counts = tf.cast(start < size, tf.float32)
+            return *taken, shares[rows] * counts, tf.cast(tf.size(keys[rows]), tf.float32) * one_record * counts
 
         results = strategy.run(self._in_replica, strategy.experimental_distribute_values_from_function(part))
         by_device = strategy.experimental_local_results(results)
@@ -77,15 +81,27 @@ class ReplicatedStepper(Stepper):
             _assign(self._lesson.variables, self._updated)
         outputs = {name: tf.concat([it[0][name] for it in by_device], 0)[:size] for name in by_device[0][0]}
         record = functools.partial(self.objective.record, targets, outputs, loss)
-        tf.cond(targets[SHARE][0] > 0, record, lambda: None) if SHARE in targets else record()
+        tf.cond(one_record > 0, record, lambda: None)
 
-    def _in_replica(self, features: Record, targets: Record, keys: Tensor, shares: Tensor) -> tuple[Any, ...]:
+    def _in_replica(
+        self, features: Record, targets: Record, keys: Tensor, shares: Tensor, part: Tensor
+    ) -> tuple[Any, ...]:
         """Its own outputs, and the loss and the gradients of the whole batch."""
-        work_out = self._compiled(functools.partial(self._gradients, replicas=self._strategy.num_replicas_in_sync))
-        outputs, loss, gradients = work_out(self.feed.widened(features, keys), targets, shares)
+        outputs, loss, gradients = self._compiled(self._gradients)(
+            self.feed.widened(features, keys), targets, shares, part
+        )
         present = [it for it in gradients if it is not None]
         loss, *sums = tf.distribute.get_replica_context().all_reduce("SUM", [loss, *present])
         return outputs, loss, [None if it is None else sums.pop(0) for it in gradients]
+
+
+def _agreed(team: Team, batches: Iterator[Any]) -> Iterator[Any]:
+    while True:
+        batch = next(batches, None)
+        check_batch(team, None if batch is None else int(batch[1][CHECKSUM][0]))
+        if batch is None:
+            return
+        yield batch
 
 
 def _plain_copy(variable: keras.Variable) -> keras.Variable:

@@ -61,7 +61,7 @@ class Stepper:
         """They are fewer than `most` if the batches ran out."""
         start = time.perf_counter()
         self._tally.assign([0, 0])
-        with explaining(), contextlib.suppress(tf.errors.OutOfRangeError):
+        with explaining(), contextlib.suppress(tf.errors.OutOfRangeError, StopIteration):
             self._loop(batches, tf.constant(most))
         taken, waited = self._tally.numpy()
         return Steps(int(taken), time.perf_counter() - start, float(waited))
@@ -99,7 +99,7 @@ class Stepper:
     def _steps(self, batches: Any, most: Tensor) -> None:
         def one(done: Tensor) -> list[Tensor]:
             with tf.control_dependencies([asked := tf.timestamp()]):
-                batch = batches.get_next()
+                batch = next(batches)
             # Or what needs no batch, such as counting the step and decaying weights, would also run at a pass's end.
             with tf.control_dependencies([batch[-1]]):
                 self._tally.assign_add([1, tf.timestamp() - asked])
@@ -128,13 +128,14 @@ class Stepper:
         return weights * targets[SHARE] if SHARE in targets else weights / tf.cast(tf.size(keys), tf.float32)
 
     def _gradients(
-        self, features: Record, targets: Record, shares: Tensor, replicas: int = 1
+        self, features: Record, targets: Record, shares: Tensor, part: Tensor = 1.0
     ) -> tuple[Record, Tensor, list[Any]]:
+        """`part` is how much of the whole batch these records are."""
         objective = self.objective
         with tf.GradientTape() as tape:
             outputs = named_outputs(self.model(features, training=True), objective.tasks)
             loss = tf.reduce_sum(objective.summed(objective.losses(targets, outputs)) * shares)
-            loss += sum(tf.cast(penalty, tf.float32) for penalty in self.model.losses) / replicas
+            loss += sum(tf.cast(penalty, tf.float32) for penalty in self.model.losses) * part
             scaled = self.optimizer.scale_loss(loss)
         return outputs, loss, tape.gradient(scaled, list(self._lesson.variables))
 

@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.cluster.agreement import check_agreement, share_checkpoint
+from pipeline_cli.cluster.team import Team
 from pipeline_cli.diagnostics import Mistake, listing, notices, refusal
 from pipeline_cli.engine.engine import Engine
+from pipeline_cli.engine.examples import Examples
 from pipeline_cli.engine.forecasts import last_values
 from pipeline_cli.files import replacing, write_text
 from pipeline_cli.plan.planner import Planner
@@ -72,6 +74,8 @@ def train(
         return dict(metrics)
     if team:
         share_checkpoint(team, folder)
+    if team and not folder.checkpoint.exists():
+        _share_fitted(team, engine)
     trainer = _trainer(engine, folder, placement, optimize=optimize)
     if team and not team.is_chief:
         Fitting(trainer, folder, watcher).run()
@@ -107,6 +111,19 @@ def _result_so_far(planner: Planner, folder: RunFolder, data: dict[str, Any], *,
     return None
 
 
+def _fitted(planner: Planner) -> dict[str, Any]:
+    return {key: value for key, value in planner.learned.items() if "@" not in key}
+
+
+def _share_fitted(team: Team, engine: Engine) -> None:
+    """All machines prepare records with the values that the run keeps."""
+    if team.is_chief:
+        team.from_chief(_fitted(Examples.of(engine).engine.planner))
+        return
+    for key, value in team.from_chief().items():
+        engine.planner.learn(key, value)
+
+
 def _trainer(engine: Engine, folder: RunFolder, placement: Placement, *, optimize: bool) -> Trainer:
     if not folder.checkpoint.exists():
         return Trainer(engine, placement, optimize=optimize)
@@ -127,10 +144,9 @@ def _begin(
     folds: int | None,
 ) -> None:
     planner = trainer.engine.planner
-    fitted = {key: value for key, value in planner.learned.items() if "@" not in key}
     supervision = replace(trainer.examples.supervision, tasks=trainer.tasks)
     facts = run_facts(planner.schema.fields, supervision, trainer.backbone_digest) | {"folds": folds}
-    folder.start(planner.spec.document, facts, fitted, data)
+    folder.start(planner.spec.document, facts, _fitted(planner), data)
     membership.save(folder.records)
     _familiar(trainer).save(folder.familiar)
     if snapshot:
