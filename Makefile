@@ -8,8 +8,10 @@ FRAMEWORKS := .venv/.frameworks
 run: $(READY)
 	$(BIN)/pipe run configs/shapes.yaml
 
+# Many tests start a process, which would otherwise compile the package anew wherever bytecode is not written.
 test: $(FRAMEWORKS)
-	$(BIN)/python -m pytest -n 2
+	$(BIN)/python -m compileall -q pipeline_cli
+	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check .

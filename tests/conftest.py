@@ -1,3 +1,5 @@
+import gc
+
 import hypothesis
 import pytest
 import servers
@@ -26,6 +28,12 @@ hypothesis.settings.load_profile("seeded")
 # It draws constants from the modules loaded so far, so its examples would depend on which tests ran before.
 assert providers._get_local_constants
 providers._get_local_constants = lambda: providers._local_constants
+
+
+def pytest_collection_finish():
+    # Looking through TensorFlow's modules for garbage would take a twentieth of the tests' time.
+    gc.freeze()
+    gc.set_threshold(10_000)
 
 
 @pytest.fixture

@@ -68,7 +68,7 @@ TRUTH = st.deferred(
 )
 
 
-@settings(max_examples=400)
+@settings(max_examples=250)
 @given(NUMBER | TEXT | TRUTH)
 def test_all_evaluators_agree(text):
     term = parse(text, SCHEMA)

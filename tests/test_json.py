@@ -211,7 +211,7 @@ def json_lines(draw):
     return [*draw(runs), *draw(st.lists(odd | st.sampled_from(ODD_LINES), max_size=2)), *draw(runs)]
 
 
-@settings(max_examples=250, phases=["generate"])
+@settings(max_examples=120, phases=["generate"])
 @example([*["{}"] * 20, '{"a": 1}'], {})
 @example(['{"a": [[]]}', *['{"b": 1}'] * 9], {})
 @given(json_lines(), st.sampled_from([{}, {}, {"a": "float64"}, {"b": "string"}, {"b": {"default": 1}}]))

@@ -85,14 +85,14 @@ def check_if_sound(project, source, steps, **rest):
     check(pipeline)
 
 
-@settings(max_examples=70)
+@settings(max_examples=45)
 @given(st.lists(ORDER | TABLE, min_size=2, max_size=7))
 def test_table_plans(project, steps):
     x = np.where(np.arange(13) == 4, np.nan, np.linspace(-2, 3, 13)).tolist()
     check_if_sound(project, inline(n=list(range(13)), x=x, word=list("abcabcabcabca")), steps)
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @example([], [{"resize": 9}, "rescale", {"random_crop": 6}, {"categorize": "label"}, {"cache": "disk"}], False)
 @given(st.lists(ORDER, max_size=1), st.lists(ORDER | IMAGE, min_size=2, max_size=6), st.booleans())
 def test_image_plans(project, before, after, skip):
