@@ -13,8 +13,6 @@ from typing import TYPE_CHECKING
 from pipeline_cli.cli.diagnostic_formats import print_diagnostics
 from pipeline_cli.cli.process import stop_process
 from pipeline_cli.cli.terminal import waiting
-from pipeline_cli.cluster.layout import find_layout
-from pipeline_cli.cluster.team import Team, joined
 from pipeline_cli.diagnostics import PipeError, refusal
 from pipeline_cli.lint.check import validate
 from pipeline_cli.pipeline import announce_source, known_split, open_planner
@@ -22,6 +20,7 @@ from pipeline_cli.plan.planner import Planner
 from pipeline_cli.spec.loading import Spec
 
 if TYPE_CHECKING:
+    from pipeline_cli.cluster.team import Team
     from pipeline_cli.runtime.devices import Placement
 
 
@@ -44,6 +43,9 @@ def validated(spec: Spec | str | None, overrides: Sequence[str] | None) -> Plann
 @contextlib.contextmanager
 def teamed(spec: Spec, format: str) -> Iterator[Team | None]:
     """Machines meet before they read their data, so that a slow one is not taken for absent."""
+    from pipeline_cli.cluster.layout import find_layout
+    from pipeline_cli.cluster.team import joined
+
     runtime, is_sound = spec.document.runtime, all(it.severity != "error" for it in spec.diagnostics)
     layout = find_layout() if runtime.strategy == "multi_worker" and spec.document.train and is_sound else None
     if layout is None or len(layout.addresses) == 1:

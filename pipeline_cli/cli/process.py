@@ -25,8 +25,6 @@ from pipeline_cli.transforms.user_code import has_loaded_any
 
 INTERRUPTED = 130
 _GRACE_SECONDS = 0.7
-# A progress bar hides it.
-_SHOW_CURSOR = b"\x1b[?25h\n"
 
 
 class _NoticeHandler(logging.Handler):
@@ -95,11 +93,16 @@ def _pin_environment() -> None:
 def stop_process(error: PipeError, format: str) -> NoReturn:
     """From any thread, whatever the main one is doing."""
     _report(error, format)
-    if sys.stderr.isatty():
-        os.write(2, _SHOW_CURSOR)
     sys.stdout.flush()
     sys.stderr.flush()
-    os._exit(1)
+    _break_off(1)
+
+
+def _break_off(status: int) -> NoReturn:
+    if sys.stderr.isatty():
+        # A progress bar has hidden the cursor.
+        os.write(2, b"\x1b[?25h\n")
+    os._exit(status)
 
 
 def _leave(status: int) -> NoReturn:
@@ -122,8 +125,6 @@ def _end_soon_after_ctrl_c() -> None:
         while heard.recv(1)[0] != signal.SIGINT:
             pass
         time.sleep(_GRACE_SECONDS)
-        if sys.stderr.isatty():
-            os.write(2, _SHOW_CURSOR)
-        os._exit(INTERRUPTED)
+        _break_off(INTERRUPTED)
 
     threading.Thread(target=watch, daemon=True).start()

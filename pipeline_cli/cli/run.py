@@ -11,7 +11,6 @@ from pipeline_cli.cli.arguments import Format, NoOptimize, OutputFormat, Overrid
 from pipeline_cli.cli.opening import placed, teamed, validated
 from pipeline_cli.cli.scores import Epochs, figure, is_score, print_scores
 from pipeline_cli.cli.terminal import print_json, print_table, progress_bar, say, showing_progress
-from pipeline_cli.cluster.team import Team
 from pipeline_cli.diagnostics import Mistake, counted
 from pipeline_cli.plan.folds import divide_into_folds
 from pipeline_cli.plan.planner import Planner
@@ -19,6 +18,8 @@ from pipeline_cli.spec.loading import default_spec, load_spec
 
 if TYPE_CHECKING:
     from rich.progress import Progress
+
+    from pipeline_cli.cluster.team import Team
 
 
 def run(
@@ -81,7 +82,7 @@ def _train(
         folder = RunFolder.of(mirror, with_checkpoint=True)
         if resume and not folds and folder.is_started:
             folds = folder.facts().get("folds")
-        divided = divide_into_folds(planner, folds) if folds and not divided else divided
+            divided = divide_into_folds(planner, folds) if folds else []
         try:
             with progress_bar() as bar:
                 metrics = train(

@@ -124,7 +124,7 @@ def times_cut_off(trial: Trial | FrozenTrial) -> int:
 
 
 def _choices(distribution: BaseDistribution) -> Sequence[Any]:
-    """None for a range of fractions."""
+    """Empty for a range of fractions."""
     if isinstance(distribution, IntDistribution):
         return range(distribution.low, distribution.high + 1)
     return distribution.choices if isinstance(distribution, CategoricalDistribution) else ()

@@ -54,10 +54,10 @@ class Search:
 
     def run(self) -> dict[str, Any]:
         for trial in self._study.each_trial():
-            warned = self._warnings()
+            were_alike = self._unlike_scoring() is None
             with attempt():
                 self._try(trial)
-            for warning in [] if warned else self._warnings():
+            if were_alike and (warning := self._unlike_scoring()):
                 notices.warning("warning: %s", warning)
             self._drop_checkpoints()
             self._watcher.finished_trial(next(it for it in self._results() if it["id"] == trial.number))
@@ -104,13 +104,13 @@ class Search:
             # Optuna steers clear of trials that were pruned, but learns nothing from those that failed.
             study.tell(trial, TrialState.PRUNED, error=cause)
 
-    def _warnings(self) -> list[str]:
+    def _unlike_scoring(self) -> str | None:
         numbers, groups = self._numbers(), dict[str, list[str]]()
         for trial in (it for it in self._study.trials if "scored" in it.user_attrs):
             groups.setdefault(trial.user_attrs["scored"], []).append(str(numbers[trial.number]))
         sides = " | ".join(listing(group, 4) for group in groups.values())
         message = f"these trials were scored on different records or targets, so their scores do not compare: {sides}"
-        return [message] if len(groups) > 1 else []
+        return message if len(groups) > 1 else None
 
     def _drop_checkpoints(self) -> None:
         with self._study.lock:
@@ -158,7 +158,8 @@ class Search:
             key: metrics[key] for key in ("validation", "test", "baseline", "interval") if key in metrics
         }
         about = {"trial": number, "run": str(folder.path), "values": self._study.values(best), **scores}
-        result = {"metric": self._metric, "trials": results, "best": about, "warnings": self._warnings()}
+        warnings = [warning] if (warning := self._unlike_scoring()) else []
+        result = {"metric": self._metric, "trials": results, "best": about, "warnings": warnings}
         RunFolder(self._folder).write("search.json", result)
         return result
 

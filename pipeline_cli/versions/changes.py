@@ -9,7 +9,7 @@ from pipeline_cli.diagnostics import listing, quoted
 from pipeline_cli.plan.classes import Balance
 from pipeline_cli.versions.file_lists import file_changes
 from pipeline_cli.versions.profiles import value_changes
-from pipeline_cli.versions.record_lists import record_changes
+from pipeline_cli.versions.record_lists import count_changes, record_changes
 from pipeline_cli.versions.settings import differing, setting_text
 from pipeline_cli.versions.snapshots import Snapshot
 
@@ -27,9 +27,7 @@ def changes_between(old: Snapshot, new: Snapshot) -> list[Change]:
     found = [Change("spec", it) for it in _settings(old, new)]
     found += [Change("files", it) for it in file_changes(old.files, new.files)]
     found += [Change("schema", it) for it in _fields(old, new)]
-    for split in {**old.records, **new.records}:
-        if (before := old.records.get(split, 0)) != (after := new.records.get(split, 0)):
-            found.append(Change("records", f"{split} had {before:,} records, and has {after:,}"))
+    found += [Change("records", it) for it in count_changes(old.records, new.records)]
     if old.members and new.members and not _has_retyped_text(old, new):
         found += [Change(*it) for it in record_changes(old.members, new.members)]
     for name in (name for name in new.classes if name in old.classes):

@@ -16,7 +16,9 @@ from pipeline_cli.spec.loading import resolved
 from pipeline_cli.transforms.rescale import Rescale, default_factor
 from pipeline_cli.transforms.user_code import code_fingerprint
 from pipeline_cli.versions.file_hashes import FileHashes, opened_files
+from pipeline_cli.versions.record_lists import count_changes
 from pipeline_cli.versions.run_folder import code_users
+from pipeline_cli.versions.settings import PATH_KEYS
 
 # Past this, the files that a table lists are compared by size alone, and remote files by their versions.
 MOST_BYTES_HASHED = 2 * 10**9
@@ -26,7 +28,6 @@ _FREE_KEYS = {
     "runtime.strategy", "runtime.service", "runtime.service_timeout", "runtime.store", "runtime.xla",
     "runtime.cluster_timeout",
 }  # fmt: skip
-_PATH_KEYS = ("path", "root", "folder")
 
 
 def fingerprint_data(planner: Planner, hashes: FileHashes) -> dict[str, Any]:
@@ -63,9 +64,7 @@ def _checksums(files: Mapping[str, Status], listed: Collection[str], hashes: Fil
 
 
 def data_changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
-    for split in {**before["records"], **now["records"]}:
-        if (old := before["records"].get(split, 0)) != (new := now["records"].get(split, 0)):
-            yield f"{split} had {old:,} records, and has {new:,}"
+    yield from count_changes(before["records"], now["records"])
     old, new = before["files"], now["files"]
     groups = {
         "changed": [file for file in new if file in old and old[file] != new[file]],
@@ -123,5 +122,5 @@ def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
         yield path, value
         return
     for key, item in value.items():
-        if key not in _PATH_KEYS or path.endswith(("fields", "args", "constants", "columns")):
+        if key not in PATH_KEYS or path.endswith(("fields", "args", "constants", "columns")):
             yield from _leaves(item, f"{path}.{key}" if path else str(key))

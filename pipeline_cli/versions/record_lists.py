@@ -34,6 +34,12 @@ class RecordList:
         return self.thinned(self.one_in << (max(total - 1, 0) // size).bit_length())
 
 
+def count_changes(old: Mapping[str, int], new: Mapping[str, int]) -> Iterator[str]:
+    for split in {**old, **new}:
+        if (before := old.get(split, 0)) != (after := new.get(split, 0)):
+            yield f"{split} had {before:,} records, and has {after:,}"
+
+
 def record_changes(old: RecordList, new: RecordList) -> Iterator[tuple[str, str]]:
     """Each with its kind. Records with other fields cannot be matched."""
     if sorted(old.fields) != sorted(new.fields):

@@ -18,7 +18,7 @@ from pipeline_cli.transforms.user_code import code_fingerprint
 from pipeline_cli.versions.run_folder import code_users
 
 # Files are compared by their content, so their folders may move.
-_NO_SETTINGS = ("path", "root", "folder")
+PATH_KEYS = ("path", "root", "folder")
 
 
 def settings(document: Document, *, with_defaults: bool = False) -> dict[str, Any]:
@@ -40,7 +40,7 @@ def _as_json(value: Any) -> Any:
 def _of_options(options: Options, prefix: str) -> Iterator[tuple[str, Any, bool]]:
     for name, about in type(options).model_fields.items():
         value = getattr(options, name)
-        if name in _NO_SETTINGS or value is None:
+        if name in PATH_KEYS or value is None:
             continue
         if isinstance(options, Document) and name == "transforms":
             yield from _of_steps(options)
