@@ -17,7 +17,7 @@ from PIL import Image
 from timing import scratch_folder
 
 from pipeline_cli.audit.lookalikes import Look, closest_copies, look_of
-from pipeline_cli.images.files import has_image_suffix
+from pipeline_cli.images.suffixes import has_image_suffix
 from pipeline_cli.spec.loading import to_yaml
 
 FILES, FLIPPED_SHARE = 200_000, 0.05

@@ -12,15 +12,15 @@ from pipeline_cli.lint import RULES
 from pipeline_cli.lint.check import AUDIT_WARNINGS, OTHER_WARNINGS, SOURCE_WARNINGS
 from pipeline_cli.options import Options, type_name
 from pipeline_cli.sources import SOURCES
-from pipeline_cli.sources.declared import DeclaredColumn
 from pipeline_cli.sources.fixed_length import PackedField
-from pipeline_cli.sources.tfrecord_reading.features import Feature
+from pipeline_cli.sources.reading.declared import DeclaredColumn
+from pipeline_cli.sources.tfrecord.features import Feature
 from pipeline_cli.spec.document import Document, Runtime, Split
 from pipeline_cli.spec.training import MODELS, EarlyStopping, FineTune, Optimizer, Train
 from pipeline_cli.spec.tuning import Range, Tune
 from pipeline_cli.tasks.options import TargetOptions
 from pipeline_cli.transforms import STEPS
-from pipeline_cli.transforms.map import Output
+from pipeline_cli.transforms.computed.map import Output
 
 FOLDER = Path(__file__).parent / "reference"
 NOTICE = "<!-- Written by `make docs`; edit the models instead. -->"

@@ -17,9 +17,9 @@ class _Loan:
     """The owner of an array, and so of all its views."""
 
     def __init__(self, size: int, shape: tuple[int, ...], dtype: np.dtype) -> None:
-        self._shelf = _free.setdefault(size, [])
+        self._pool = _free.setdefault(size, [])
         try:
-            self._space = self._shelf.pop()
+            self._space = self._pool.pop()
         except IndexError:
             if sum(each * len(spaces) for each, spaces in list(_free.items())) > _MOST_BYTES_FREE:
                 _forget()
@@ -29,8 +29,8 @@ class _Loan:
         self.__array_interface__ = {"version": 3, "shape": shape, "typestr": dtype.str, "data": (self._space[1], False)}
 
     def __del__(self) -> None:
-        if hasattr(self, "_most") and len(self._shelf) < self._most:
-            self._shelf.append(self._space)
+        if hasattr(self, "_most") and len(self._pool) < self._most:
+            self._pool.append(self._space)
 
 
 def _forget() -> None:

@@ -107,8 +107,12 @@ def redacted(text: str) -> str:
     return re.sub(r"""\b[a-zA-Z][a-zA-Z0-9+]+://?[^\s"']+""", starred, text) if ":/" in text else text
 
 
+def install_command(extra: str) -> str:
+    return f"`pip install 'pipeline-cli[{extra}]'`"
+
+
 def install_hint(extra: str) -> str:
-    return f"Run `pip install 'pipeline-cli[{extra}]'`."
+    return f"Run {install_command(extra)}."
 
 
 def listing(items: Sequence[object], most: int = 12) -> str:

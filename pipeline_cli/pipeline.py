@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Any
 
 from pipeline_cli.diagnostics import alternatives, notices, raise_errors, refusal
 from pipeline_cli.lint.check import build, unsilenced
-from pipeline_cli.plan.allowance import Allowance
 from pipeline_cli.plan.counting import SplitCount, count_split
+from pipeline_cli.plan.error_limit import ErrorLimit
 from pipeline_cli.plan.planner import Planner
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
     from pipeline_cli.engine.engine import Engine
-    from pipeline_cli.engine.examples import Examples
-    from pipeline_cli.engine.loader import Framework, Loader
+    from pipeline_cli.engine.loading.loader import Framework, Loader
+    from pipeline_cli.engine.supervised.examples import Examples
     from pipeline_cli.plan.plan import Plan
     from pipeline_cli.schema import Label
     from pipeline_cli.training.predicting.api import Run
@@ -60,7 +60,7 @@ def announce_source(planner: Planner, *, warnings: bool = True, faults: bool = T
         elif warnings:
             notices.warning("warning[%s]: %s", remark.code, remark)
     for fault in planner.table.faults if faults else ():
-        Allowance.announce(fault)
+        ErrorLimit.announce(fault)
 
 
 class Pipeline:
@@ -79,14 +79,14 @@ class Pipeline:
         count = count_split(self._planner, self._known(split))
         if not exact or count.exact:
             return count
-        from pipeline_cli.engine.counting import count_by_running
+        from pipeline_cli.engine.measuring.counting import count_by_running
 
         return count_by_running(self._engine, split)
 
     def classes(self, target: str | None = None) -> list[Label]:
         """The target's classes or tags, in the order of their indices. Of several targets, name one."""
-        from pipeline_cli.engine.examples import Examples
-        from pipeline_cli.engine.targets import learn_targets
+        from pipeline_cli.engine.supervised.examples import Examples
+        from pipeline_cli.engine.supervised.targets import learn_targets
 
         examples = Examples.of(self._engine)
         tasks = {task.field: task for task in examples.supervision.tasks if task.has_classes}
@@ -134,7 +134,7 @@ class Pipeline:
         Each of `world_size` processes gets its consecutive part of every batch. Batches are copied to `device`
         ahead of their use, for CUDA from pinned memory. A bad record raises PipeError.
         """
-        from pipeline_cli.engine.loader import Loader
+        from pipeline_cli.engine.loading.loader import Loader
 
         epoch = _checked_epoch(epoch)
         plan, examples = self._plan(split, supervised)
@@ -144,7 +144,7 @@ class Pipeline:
         return Loader(self._engine.program(plan), steps, finish, epoch, framework, rank, world_size, device)
 
     def _plan(self, split: str, supervised: bool) -> tuple[Plan, Examples | None]:
-        from pipeline_cli.engine.examples import Examples
+        from pipeline_cli.engine.supervised.examples import Examples
 
         split = self._known(split)
         examples = Examples.of(self._engine) if supervised else None

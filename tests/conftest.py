@@ -74,7 +74,7 @@ def bucket(moto_port, monkeypatch, tmp_path):
 
 @pytest.fixture
 def web(monkeypatch):
-    monkeypatch.setattr("pipeline_cli.locations.web.FIRST_WAIT_SECONDS", 0.001)
+    monkeypatch.setattr("pipeline_cli.locations.remote.web.FIRST_WAIT_SECONDS", 0.001)
     with servers.Files() as server:
         yield server
 

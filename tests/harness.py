@@ -33,6 +33,17 @@ CSV = {"type": "csv", "path": "*.csv"}
 PHOTOS = {"type": "image_folder", "path": "photos"}
 MASKED = {"type": "files", "path": "images", "beside": {"mask": "../masks/{stem}.png"}}
 MASK = {"decode": {"format": "mask", "field": "mask"}}
+GEOMETRY = [
+    {"resize": [50, 90]},
+    {"resize": {"size": 40, "fit": "pad"}},
+    {"resize": {"size": 40, "fit": "crop"}},
+    {"center_crop": 30},
+    {"random_crop": 30},
+    {"random_resized_crop": 40},
+    {"random_flip": "both"},
+    {"random_rotate": {"degrees": 90, "fill": "constant"}},
+    {"rand_augment": {"magnitude": 20, "count": 3, "operations": ["rotate", "shear_x", "shear_y", "translate_x"]}},
+]
 HOLD_OUT = {"train": 0.75, "validation": 0.25}
 _ENDLESS_SAMPLE = 30
 

@@ -6,7 +6,7 @@ from pipeline_cli import PipeError
 from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.locations.view import look_afresh
 from pipeline_cli.sources import Reading, parse_source
-from pipeline_cli.store.shelf import Store
+from pipeline_cli.store.store import Store
 from pipeline_cli.tables.tensors import parse
 
 

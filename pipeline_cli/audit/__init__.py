@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pipeline_cli.audit.annotations import unfit_annotations
+from pipeline_cli.audit.decoding import lost_transparency, read_files
 from pipeline_cli.audit.duplicates import find_duplicates
-from pipeline_cli.audit.files import lost_transparency, read_files
 from pipeline_cli.audit.leaks import target_leaks
 from pipeline_cli.audit.lookalikes import find_lookalikes
 from pipeline_cli.audit.sounds import poor_sounds, sound_summary
@@ -17,8 +17,8 @@ from pipeline_cli.audit.texts import lost_text, text_summaries
 from pipeline_cli.diagnostics import Diagnostic, shown_path
 from pipeline_cli.lint import time
 from pipeline_cli.lint.check import lint, unsilenced
-from pipeline_cli.plan.classes import class_balance, label_fields
 from pipeline_cli.plan.planner import Planner
+from pipeline_cli.plan.supervised.classes import class_balance, label_fields
 from pipeline_cli.sources.annotations.base import ORPHAN
 
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from pipeline_cli.diagnostics import Diagnostic, Mistake
-from pipeline_cli.plan.leaks import find_leaks
 from pipeline_cli.plan.planner import Planner
-from pipeline_cli.plan.supervision import supervise, unprepared
+from pipeline_cli.plan.supervised.leaks import find_leaks
+from pipeline_cli.plan.supervised.supervision import supervise, unprepared
 from pipeline_cli.tasks.base import Task
 
 

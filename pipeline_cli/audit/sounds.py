@@ -36,16 +36,16 @@ def listen(reading: SoundReading, source: str | bytes, offset: float) -> tuple[S
     """To the part that the spec reads. Also gives its samples, which a copy in another lossless format shares."""
     from pipeline_cli.codecs import audio
 
-    recording = audio.read(source, offset, reading.seconds)
-    samples, mono = recording.samples, audio.prepared(recording, recording.rate, None)
+    raw = audio.read(source, offset, reading.seconds)
+    samples, mono = raw.samples, audio.prepared(raw, raw.rate, None)
     # A peak that only touches full scale is not flat.
     is_flat = (samples[1:-1] == samples[2:]) & (samples[1:-1] == samples[:-2])
     is_clipped = (is_flat & (np.abs(samples[1:-1]) >= _FULL_SCALE)) | (np.abs(samples[1:-1]) > 1)
     sound = Sound(
-        recording.rate,
+        raw.rate,
         samples.shape[1],
-        recording.seconds,
-        is_cut=not offset and bool(reading.seconds) and round(recording.seconds * recording.rate) > len(samples),
+        raw.seconds,
+        is_cut=not offset and bool(reading.seconds) and round(raw.seconds * raw.rate) > len(samples),
         is_silent=bool(np.ptp(mono) < _QUIETEST),
         clipped=float(is_clipped.sum() / samples.size),
         file=source if isinstance(source, str) else None,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.diagnostics import Diagnostic, listing, quoted
-from pipeline_cli.plan.classes import Balance
+from pipeline_cli.plan.supervised.classes import Balance
 from pipeline_cli.tables.columns import is_missing
 from pipeline_cli.tables.table import Table
 

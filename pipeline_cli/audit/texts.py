@@ -9,7 +9,7 @@ import numpy as np
 
 from pipeline_cli.diagnostics import Diagnostic
 from pipeline_cli.engine.engine import Engine
-from pipeline_cli.engine.tokenizing import tokenizers_of
+from pipeline_cli.engine.supervised.tokenizing import tokenizers_of
 from pipeline_cli.plan.planner import Planner
 
 _MOST_CUT, _MOST_UNKNOWN = 0.25, 0.25

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from pipeline_cli.cli import (
+from pipeline_cli.cli.commands import (
     audit,
     bench,
     cache,

@@ -10,9 +10,9 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from pipeline_cli.cli.diagnostic_formats import print_diagnostics
 from pipeline_cli.cli.process import stop_process
-from pipeline_cli.cli.terminal import waiting
+from pipeline_cli.cli.rendering.diagnostic_formats import print_diagnostics
+from pipeline_cli.cli.rendering.terminal import waiting
 from pipeline_cli.diagnostics import PipeError, refusal
 from pipeline_cli.lint.check import validate
 from pipeline_cli.pipeline import announce_source, known_split, open_planner

@@ -16,12 +16,12 @@ from typing import Any, NoReturn
 
 import typer
 
-from pipeline_cli.cli.diagnostic_formats import as_json, print_diagnostics
+from pipeline_cli.cli.rendering.diagnostic_formats import as_json, print_diagnostics
+from pipeline_cli.cli.rendering.terminal import print_json, say
 from pipeline_cli.cli.streams import outlive_readers
-from pipeline_cli.cli.terminal import print_json, say
 from pipeline_cli.diagnostics import Diagnostic, PipeError, notices, refusal
 from pipeline_cli.frameworks import let_gpu_memory_grow
-from pipeline_cli.transforms.user_code import has_loaded_any
+from pipeline_cli.transforms.computed.user_code import has_loaded_any
 
 INTERRUPTED = 130
 _GRACE_SECONDS = 0.7

@@ -27,7 +27,7 @@ _UNKNOWN_LENGTH, _LONGEST_OGG_PAGE = 2**62, 2**19
 
 
 @dataclass(frozen=True)
-class Recording:
+class RawSound:
     """Some of a file, as it lies."""
 
     # [frames, channels]
@@ -49,7 +49,7 @@ def header(source: str | bytes) -> Header:
         return Header(sound.samplerate, sound.frames / sound.samplerate)
 
 
-def read(source: str | bytes, offset: float = 0, seconds: float | None = None, rate: int | None = None) -> Recording:
+def read(source: str | bytes, offset: float = 0, seconds: float | None = None, rate: int | None = None) -> RawSound:
     """With a margin if it is to be resampled to `rate`. Raises ValueError with the cause."""
     with _opened(source) as sound:
         own, frames = sound.samplerate, sound.frames
@@ -73,7 +73,7 @@ def read(source: str | bytes, offset: float = 0, seconds: float | None = None, r
         # The length of an MP3 file may be an estimate.
         if len(samples) <= before or len(samples) < count - (0.1 * frames if sound.format == "MP3" else 0):
             raise ValueError("the file is cut short")
-    return Recording(samples, own, frames / own, before)
+    return RawSound(samples, own, frames / own, before)
 
 
 def _where_to_seek(sound: Any, frame: int) -> int:
@@ -89,15 +89,15 @@ def _lacks_its_end(log: str) -> bool:
     return "lacks an end-of-stream" in log or bool(sizes and 1.01 * int(sizes[2]) < int(sizes[1]) < 0x7F000000)
 
 
-def prepared(recording: Recording, rate: int, length: int | None, out: np.ndarray | None = None) -> np.ndarray:
+def prepared(sound: RawSound, rate: int, length: int | None, out: np.ndarray | None = None) -> np.ndarray:
     """Mono, from -1 to 1, at the rate, and cut or padded to the length."""
-    channels = recording.samples.shape[1]
-    samples: Any = recording.samples[:, 0] if channels == 1 else sum(recording.samples.T) / np.float32(channels)
+    channels = sound.samples.shape[1]
+    samples: Any = sound.samples[:, 0] if channels == 1 else sum(sound.samples.T) / np.float32(channels)
     if not (peak := np.abs(samples).max()) <= _LOUDEST:
         raise ValueError(f"a sample is {peak:g}, far outside -1 to 1")
-    if recording.rate != rate:
-        samples = soxr.resample(samples, recording.rate, rate)[round(recording.margin * rate / recording.rate) :]
-    if peak > 1 or recording.rate != rate:
+    if sound.rate != rate:
+        samples = soxr.resample(samples, sound.rate, rate)[round(sound.margin * rate / sound.rate) :]
+    if peak > 1 or sound.rate != rate:
         samples = samples.clip(-1, 1)
     if length is None:
         return samples if len(samples) else np.zeros(1, np.float32)

@@ -14,7 +14,8 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from pipeline_cli import limits
-from pipeline_cli.images.files import HEIC_REMEDY, is_heic
+from pipeline_cli.diagnostics import install_command
+from pipeline_cli.images.suffixes import is_heic
 from pipeline_cli.locations.access import open_file, size_of
 
 # The stated limit is higher than Pillow's own, and is checked here with a clearer message.
@@ -59,7 +60,7 @@ def _open(file: IO[bytes]) -> ImageFile.ImageFile:
         try:
             import pillow_heif
         except ImportError:
-            raise ValueError(f"a HEIC image needs another library: run {HEIC_REMEDY}") from None
+            raise ValueError(f"a HEIC image needs pillow-heif: run {install_command('heic')}") from None
         pillow_heif.register_heif_opener()
     return Image.open(file)
 

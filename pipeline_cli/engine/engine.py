@@ -10,7 +10,7 @@ from pipeline_cli import passes
 from pipeline_cli.diagnostics import Mistake, notices, raise_errors
 from pipeline_cli.engine.faults import ErrorLog
 from pipeline_cli.engine.program import Program
-from pipeline_cli.plan.allowance import Allowance
+from pipeline_cli.plan.error_limit import ErrorLimit
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.planner import Planner, step_keys
 from pipeline_cli.tables.columns import Dense, Text
@@ -24,7 +24,7 @@ _UNFITTED = ("repeat", "shard", "balance")
 class Engine:
     def __init__(self, planner: Planner) -> None:
         self.planner = planner
-        self.log = ErrorLog(Allowance(planner.spec.document, planner.table))
+        self.log = ErrorLog(ErrorLimit(planner.spec.document, planner.table))
 
     def ready(self, build: Callable[[str], Plan], split: str) -> Plan:
         """The split's plan, once its steps and those of train have learnt all that they need."""

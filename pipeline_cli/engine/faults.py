@@ -6,7 +6,7 @@ import threading
 from dataclasses import dataclass, replace
 
 from pipeline_cli.diagnostics import Diagnostic, PipeError
-from pipeline_cli.plan.allowance import Allowance
+from pipeline_cli.plan.error_limit import ErrorLimit
 from pipeline_cli.tables.table import Table
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.blocks import POSITION_MASK
@@ -38,22 +38,22 @@ class Fault:
 
 
 class ErrorLog:
-    def __init__(self, allowance: Allowance) -> None:
+    def __init__(self, limit: ErrorLimit) -> None:
         # By position: the id of the step that failed, and the cause.
         self.skipped: dict[int, tuple[str, Diagnostic]] = {}
-        self._allowance, self._lock = allowance, threading.Lock()
+        self._limit, self._lock = limit, threading.Lock()
 
     def skip(self, position: int, step: str, fault: Diagnostic) -> None:
         """Reports the record once. Raises PipeError past `max_errors`."""
         with self._lock:
             is_new = position not in self.skipped
             self.skipped.setdefault(position, (step, fault))
-            self._allowance.check(len(self.skipped), fault)
+            self._limit.check(len(self.skipped), fault)
             if is_new:
-                self._allowance.announce(fault)
+                self._limit.announce(fault)
 
     def skip_fault(self, fault: Fault) -> None:
-        self.skip(fault.position, fault.node.id, fault.told(self._allowance.table))
+        self.skip(fault.position, fault.node.id, fault.told(self._limit.table))
 
     def error_for(self, fault: Fault) -> PipeError:
-        return PipeError(fault.told(self._allowance.table))
+        return PipeError(fault.told(self._limit.table))

@@ -10,19 +10,19 @@ from typing import Protocol
 
 from pipeline_cli import buffers
 from pipeline_cli.diagnostics import PipeError
-from pipeline_cli.engine.caches import InMemory, OnDisk, cache_for
 from pipeline_cli.engine.faults import ErrorLog
-from pipeline_cli.engine.foresight import Foresight
+from pipeline_cli.engine.fetching_ahead import Foresight
 from pipeline_cli.engine.fusing import fused, reading
+from pipeline_cli.engine.keeping.caches import InMemory, OnDisk, cache_for
+from pipeline_cli.engine.keeping.storing import Stored
 from pipeline_cli.engine.order import Place, after_key, order
 from pipeline_cli.engine.stage import Stacking, Stage
-from pipeline_cli.engine.storing import Stored
 from pipeline_cli.engine.work import Op, chained
 from pipeline_cli.passes.common import is_recordwise
 from pipeline_cli.passes.fuse import fused_runs, is_fusable
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.schema import Field
-from pipeline_cli.store.shelf import Store
+from pipeline_cli.store.store import Store
 from pipeline_cli.tables.columns import Dense
 from pipeline_cli.threads import Threads, thread_count
 from pipeline_cli.transforms.base import Node, Pass

@@ -19,7 +19,6 @@ from pipeline_cli.engine.faults import ErrorLog, Fault
 from pipeline_cli.engine.work import Op, Work, any_room
 from pipeline_cli.threads import Latch, Threads
 from pipeline_cli.transforms.base import Node
-from pipeline_cli.transforms.batching import Batch
 from pipeline_cli.transforms.blocks import (
     EPOCH_SHIFT,
     KEY,
@@ -31,6 +30,7 @@ from pipeline_cli.transforms.blocks import (
     uniform_runs,
 )
 from pipeline_cli.transforms.kernels import BadRecord
+from pipeline_cli.transforms.stream.batching import Batch
 
 # Long enough to outweigh a part's own cost, and short enough for threads to share one batch.
 _PART_SECONDS = 0.06

@@ -11,20 +11,20 @@ import numpy as np
 
 from pipeline_cli.diagnostics import raise_errors
 from pipeline_cli.engine.engine import Engine
-from pipeline_cli.engine.examples import Examples
-from pipeline_cli.engine.forecasts import last_values
+from pipeline_cli.engine.supervised.examples import Examples
+from pipeline_cli.engine.supervised.forecasts import last_values
 from pipeline_cli.experiments.attempts import attempt, fit
 from pipeline_cli.experiments.out_of_fold import OutOfFold
 from pipeline_cli.lint.check import lint
 from pipeline_cli.lint.data import empty_dataset
-from pipeline_cli.plan.folds import Fold, pooled_rows
 from pipeline_cli.plan.planner import Planner
+from pipeline_cli.plan.splitting.folds import Fold, pooled_rows
 from pipeline_cli.runtime.devices import Placement
 from pipeline_cli.training.fitting.epochs import Watcher
 from pipeline_cli.training.fitting.trainer import Trainer
 from pipeline_cli.training.scoring.ranges import Judge, Judged
-from pipeline_cli.transforms.fitted import Categorize
-from pipeline_cli.transforms.multi_hot import MultiHot
+from pipeline_cli.transforms.fields.fitted import Categorize
+from pipeline_cli.transforms.fields.multi_hot import MultiHot
 from pipeline_cli.versions.run_folder import RunFolder
 
 _WORK = "folds"

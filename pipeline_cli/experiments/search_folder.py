@@ -8,8 +8,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from pipeline_cli.atomic_writes import PARTIAL
 from pipeline_cli.diagnostics import Mistake, install_hint, refusal
-from pipeline_cli.files import PARTIAL
 from pipeline_cli.lint.search import tuned_score
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.versions.changes import changes_between

@@ -25,7 +25,7 @@ from pipeline_cli.store.fingerprints import digest, digest_array
 from pipeline_cli.training.fitting.epochs import Watcher
 from pipeline_cli.training.fitting.trainer import Trainer
 from pipeline_cli.training.runs.training import train
-from pipeline_cli.transforms.user_code import describe_failure
+from pipeline_cli.transforms.computed.user_code import describe_failure
 from pipeline_cli.versions.run_folder import RunFolder
 from pipeline_cli.versions.settings import settings
 

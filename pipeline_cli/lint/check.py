@@ -13,10 +13,10 @@ from pipeline_cli.lint.resources import missing_sound_library
 from pipeline_cli.lint.rule import Rule, Subject
 from pipeline_cli.lint.search import unfit_score, unfit_search
 from pipeline_cli.lint.time import ON_SERIES, window_split
-from pipeline_cli.plan.allowance import Allowance
+from pipeline_cli.plan.error_limit import ErrorLimit
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.planner import Planner
-from pipeline_cli.plan.supervision import Supervision, supervise
+from pipeline_cli.plan.supervised.supervision import Supervision, supervise
 from pipeline_cli.spec.loading import Spec, default_spec, load_spec
 
 # Warnings that sources give while they read.
@@ -76,7 +76,7 @@ def build(
         try:
             planner = Planner.open(spec, with_data=with_data, tolerant=tolerant)
             if not tolerant:
-                Allowance(spec.document, planner.table).check_source()
+                ErrorLimit(spec.document, planner.table).check_source()
             checked.planner = planner
         except PipeError as error:
             # The steps can still be checked against what the spec says of its source.

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 
 from pipeline_cli.diagnostics import Diagnostic
-from pipeline_cli.sources.globbing import is_clutter
+from pipeline_cli.sources.finding.globbing import is_clutter
 from pipeline_cli.spec.compose import base_of, section_place
 from pipeline_cli.spec.recognition import is_spec, is_yaml
 

@@ -16,9 +16,9 @@ from pipeline_cli.plan.sizes import image_decodes, image_headers
 from pipeline_cli.tables.columns import Text, factorize
 from pipeline_cli.transforms.audio.decoding import ONE_RATE
 from pipeline_cli.transforms.base import Node
-from pipeline_cli.transforms.batching import Batch
 from pipeline_cli.transforms.decode import Decode
-from pipeline_cli.transforms.shuffle import Shuffle
+from pipeline_cli.transforms.stream.batching import Batch
+from pipeline_cli.transforms.stream.shuffle import Shuffle
 
 _MOST_CLASSES, _WINDOWS_SAMPLED, _HEADERS_SAMPLED = 25_000, 64, 5000
 _MASKS_SAMPLED = 32
@@ -67,7 +67,7 @@ def batch_of_mixed_shapes(subject: Subject) -> Iterator[Finding]:
         for place, node in enumerate(plan.nodes):
             if not isinstance(node.step, Batch) or node.step.pad_shapes or node.step.size == 1:
                 continue
-            sizes = node.before.members
+            sizes = node.before.positions
             if node.before.batch and sizes is not None and len(np.unique(sizes)) > 1:
                 message = f"batches of {sizes.max()} and of {sizes.min()} records cannot be stacked in {split}"
                 yield Finding(node, message, "Give this `batch` the option `pad_shapes: true`, or remove it.")

@@ -6,14 +6,14 @@ import math
 from collections.abc import Iterator
 
 from pipeline_cli.lint.rule import Finding, Subject, how_many, rule
-from pipeline_cli.transforms.buffering import Cache, Prefetch
-from pipeline_cli.transforms.crops import Resize
 from pipeline_cli.transforms.decode import Decode
-from pipeline_cli.transforms.image_base import ImageStep
-from pipeline_cli.transforms.repeat import Repeat
-from pipeline_cli.transforms.rescale import Rescale
-from pipeline_cli.transforms.shuffle import Shuffle
-from pipeline_cli.transforms.slicing import Skip, Slicing, Take
+from pipeline_cli.transforms.image.base import ImageStep
+from pipeline_cli.transforms.image.crops import Resize
+from pipeline_cli.transforms.image.rescale import Rescale
+from pipeline_cli.transforms.stream.buffering import Cache, Prefetch
+from pipeline_cli.transforms.stream.repeat import Repeat
+from pipeline_cli.transforms.stream.shuffle import Shuffle
+from pipeline_cli.transforms.stream.slicing import Skip, Slicing, Take
 
 
 @rule("shuffle-after-batch", "warning")

@@ -10,18 +10,18 @@ from collections.abc import Iterator
 from pipeline_cli import passes
 from pipeline_cli.diagnostics import install_hint, shown_path, size_text
 from pipeline_cli.frameworks import has_pretrained
-from pipeline_cli.images.files import HEIC_REMEDY, HEIC_SUFFIXES
+from pipeline_cli.images.suffixes import HEIC_SUFFIXES
 from pipeline_cli.lint.rule import Finding, Subject, rule
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.sizes import image_decodes, record_bytes
 from pipeline_cli.spec.training import Python
 from pipeline_cli.transforms.audio.decoding import has_audio
 from pipeline_cli.transforms.base import Node
-from pipeline_cli.transforms.buffering import Cache
+from pipeline_cli.transforms.computed.map import Map
+from pipeline_cli.transforms.computed.user_code import find_module
 from pipeline_cli.transforms.decode import Decode
-from pipeline_cli.transforms.map import Map
-from pipeline_cli.transforms.shuffle import Shuffle
-from pipeline_cli.transforms.user_code import find_module
+from pipeline_cli.transforms.stream.buffering import Cache
+from pipeline_cli.transforms.stream.shuffle import Shuffle
 
 # Below this, the machine is not worth asking about.
 _SMALL = 2**28
@@ -97,4 +97,4 @@ def missing_library(subject: Subject) -> Iterator[Finding]:
             paths = flow.index[step.field]().take(flow.fit_rows) if node.traits.opens in flow.index else ()
             if first := next((path for path in paths if path.lower().endswith(suffixes)), None):
                 message = f"{shown_path(os.fsdecode(first))} is a HEIC image, which needs another library"
-                yield Finding(node, message, f"Run {HEIC_REMEDY}.")
+                yield Finding(node, message, install_hint("heic"))

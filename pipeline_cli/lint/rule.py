@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pipeline_cli.diagnostics import Diagnostic, KeyPath, Mistake, Severity
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.planner import Planner, step_keys
-from pipeline_cli.plan.supervision import Supervision
+from pipeline_cli.plan.supervised.supervision import Supervision
 from pipeline_cli.spec.document import Document
 from pipeline_cli.transforms.base import Node
 

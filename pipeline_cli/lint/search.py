@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, alternatives
-from pipeline_cli.plan.supervision import Supervision
+from pipeline_cli.plan.supervised.supervision import Supervision
 from pipeline_cli.spec.loading import Spec, load_spec, to_yaml
 from pipeline_cli.spec.training import Train
 from pipeline_cli.spec.tuning import Range, Tune

@@ -35,7 +35,7 @@ def window_split(subject: Subject) -> Iterator[Finding]:
 def _series(subject: Subject) -> Iterator[tuple[Plan, WindowEnds, Flow, Series]]:
     # After a random split, every series is full of gaps.
     for plan, _, node in () if any(window_split.find(subject)) else subject.nodes():
-        if isinstance(node.step, WindowEnds) and node.after.members is not None:
+        if isinstance(node.step, WindowEnds) and node.after.positions is not None:
             yield plan, node.step, node.before, node.step.series(node.before)
 
 

@@ -10,15 +10,15 @@ import numpy as np
 from pipeline_cli.diagnostics import Diagnostic, KeyPath, alternatives, counted, listing, quoted
 from pipeline_cli.expressions.parse import finite_test, presence_test
 from pipeline_cli.lint.rule import Finding, Subject, rule
-from pipeline_cli.plan.futures import future_fields
+from pipeline_cli.plan.supervised.futures import future_fields
 from pipeline_cli.schema import Field, Label, comparable, label_text
 from pipeline_cli.spec.training import Application, Layers
 from pipeline_cli.tables.columns import Dense, factorize, is_missing
 from pipeline_cli.tasks.base import Task, score_names
-from pipeline_cli.transforms.fitted import UNSEEN_HINT, Categorize
+from pipeline_cli.transforms.computed.map import Map
+from pipeline_cli.transforms.fields.fitted import UNSEEN_HINT, Categorize
 from pipeline_cli.transforms.flow import Flow
-from pipeline_cli.transforms.map import Map
-from pipeline_cli.transforms.repeat import Repeat
+from pipeline_cli.transforms.stream.repeat import Repeat
 
 _NOUNS = {"image": "an image", "audio": "a sound", "tokens": "text", "window": "a window"}
 

@@ -10,12 +10,12 @@ from pipeline_cli.diagnostics import Diagnostic, KeyPath, Mistake, counted, list
 from pipeline_cli.lint.rule import Subject, rule
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.planner import step_keys
-from pipeline_cli.plan.supervision import unprepared
+from pipeline_cli.plan.supervised.supervision import unprepared
 from pipeline_cli.schema import comparable
 from pipeline_cli.tables.columns import Column, Dense, factorize, is_missing, to_label
 from pipeline_cli.transforms.base import Node
-from pipeline_cli.transforms.fitted import Categorize, Fill
-from pipeline_cli.transforms.multi_hot import MultiHot, values_at
+from pipeline_cli.transforms.fields.fitted import Categorize, Fill
+from pipeline_cli.transforms.fields.multi_hot import MultiHot, values_at
 
 _ROWS_SAMPLED, _FEWEST_HELD_OUT, _FEWEST_IN_TRAIN, _LARGEST_TENSORS = 5000, 4, 10, 2**27
 

@@ -16,9 +16,9 @@ from typing import IO, Any
 from pipeline_cli.diagnostics import refusal
 from pipeline_cli.locations.addresses import archives_above, file_name, is_remote, is_web, names_archive
 from pipeline_cli.locations.archives.base import Archive
-from pipeline_cli.locations.background import IN_FLIGHT, Task, in_parallel
 from pipeline_cli.locations.contents import Content, Held, LocalFile, Status
 from pipeline_cli.locations.failures import no_such_file
+from pipeline_cli.locations.remote.background import IN_FLIGHT, Task, in_parallel
 from pipeline_cli.locations.unpacking import unpacked
 from pipeline_cli.locations.view import view
 from pipeline_cli.store.mapping import changed_file

@@ -15,7 +15,7 @@ from pipeline_cli.diagnostics import shown_path
 from pipeline_cli.locations.failures import FILE_ERRORS
 from pipeline_cli.store.entries import FORMAT_VERSION, Draft
 from pipeline_cli.store.fingerprints import digest
-from pipeline_cli.store.shelf import Store
+from pipeline_cli.store.store import Store
 
 _MARKS = {b"\x1f\x8b": ".gz", b"\xfd7zXZ\0": ".xz", b"\x28\xb5\x2f\xfd": ".zst"}
 _MARKS |= {b"BZh%d1AY&" % level: ".bz2" for level in range(1, 10)}

@@ -6,12 +6,12 @@ import os
 import threading
 from typing import TYPE_CHECKING, Any
 
-from pipeline_cli.store.shelf import Store
+from pipeline_cli.store.store import Store
 
 if TYPE_CHECKING:
     from pipeline_cli.locations.archives.base import Archive
-    from pipeline_cli.locations.background import Task
-    from pipeline_cli.locations.fetching import Fetcher
+    from pipeline_cli.locations.remote.background import Task
+    from pipeline_cli.locations.remote.fetching import Fetcher
 
 
 class View:
@@ -26,7 +26,7 @@ class View:
     def fetcher(self) -> Fetcher:
         with self._lock:
             if self._fetcher is None:
-                from pipeline_cli.locations.fetching import Fetcher
+                from pipeline_cli.locations.remote.fetching import Fetcher
 
                 self._fetcher = Fetcher(self.store)
             return self._fetcher

@@ -8,7 +8,7 @@ from pipeline_cli.passes.common import is_recordwise
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.sizes import record_bytes
 from pipeline_cli.transforms.base import Node, Scope
-from pipeline_cli.transforms.buffering import Prefetch
+from pipeline_cli.transforms.stream.buffering import Prefetch
 
 _BLOCK_BYTES, _BLOCK_RECORDS = 2**22, 2**15
 

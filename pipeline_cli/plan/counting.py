@@ -9,7 +9,7 @@ from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.plan.sequence import Listed, with_batch
 from pipeline_cli.schema import Count
-from pipeline_cli.transforms.batching import Batch
+from pipeline_cli.transforms.stream.batching import Batch
 
 
 @dataclass(frozen=True)

@@ -12,26 +12,26 @@ import numpy as np
 
 from pipeline_cli.diagnostics import Diagnostic, KeyPath, Mistake, PipeError
 from pipeline_cli.locations.view import look_afresh
+from pipeline_cli.plan.audit_results import known_bad_records
 from pipeline_cli.plan.plan import Pending, Plan
 from pipeline_cli.plan.sequence import Listed, arranged, numbered
-from pipeline_cli.plan.splits import divide, split_names
-from pipeline_cli.plan.verdicts import find_verdict
+from pipeline_cli.plan.splitting.splits import divide, split_names
 from pipeline_cli.schema import UNBOUNDED, UNKNOWN, Count, Schema
 from pipeline_cli.sources import Reading
 from pipeline_cli.spec.document import Document
 from pipeline_cli.spec.loading import Spec
-from pipeline_cli.store.shelf import Store
+from pipeline_cli.store.store import Store
 from pipeline_cli.tables.table import Table
 from pipeline_cli.tasks import task_for
 from pipeline_cli.transforms.base import Node, Scope, Step
-from pipeline_cli.transforms.batching import Batch
+from pipeline_cli.transforms.computed.filter import LeaveOutUnreadable
 from pipeline_cli.transforms.decode import Decode
-from pipeline_cli.transforms.filter import LeaveOutUnreadable
+from pipeline_cli.transforms.fields.multi_hot import MultiHot
 from pipeline_cli.transforms.flow import Flow
+from pipeline_cli.transforms.image.mixing import is_mixed
 from pipeline_cli.transforms.kernels import BadRecord
-from pipeline_cli.transforms.mixing import is_mixed
-from pipeline_cli.transforms.multi_hot import MultiHot
-from pipeline_cli.transforms.repeat import Repeat
+from pipeline_cli.transforms.stream.batching import Batch
+from pipeline_cli.transforms.stream.repeat import Repeat
 
 
 def step_keys(step: Step, number: int | None) -> KeyPath:
@@ -128,7 +128,9 @@ class _Building:
         flow = Flow(planner.schema, Count(UNBOUNDED, exact=False))
         if rows is not None:
             index = {name: functools.partial(table.columns.__getitem__, name) for name in table.columns}
-            flow = replace(flow, count=Count(len(rows)), index=index, members=rows, fit_rows=rows, length=table.length)
+            flow = replace(
+                flow, count=Count(len(rows)), index=index, positions=rows, fit_rows=rows, length=table.length
+            )
         self._plan = Plan(
             str(document.name),
             split,
@@ -202,9 +204,9 @@ class _Building:
 
     def _add(self, listed: Listed, scope: Scope) -> None:
         step, flow, planner = listed.step, self._plan.result, self._planner
-        if scope.skip_errors and isinstance(step, Decode) and flow.members is not None and not flow.batch:
-            bad = find_verdict(planner.store, planner.table, step, flow)
-            if bad is not None and np.isin(flow.members, flow.fit_rows).all():
+        if scope.skip_errors and isinstance(step, Decode) and flow.positions is not None and not flow.batch:
+            bad = known_bad_records(planner.store, planner.table, step, flow)
+            if bad is not None and np.isin(flow.positions, flow.fit_rows).all():
                 keep = np.ones(planner.table.length, bool)
                 keep[list(bad)] = False
                 scope = replace(scope, skip_errors=False)

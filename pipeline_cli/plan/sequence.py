@@ -7,12 +7,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from pipeline_cli.transforms.base import Step
-from pipeline_cli.transforms.batching import Batch, Unbatch
-from pipeline_cli.transforms.buffering import Cache
-from pipeline_cli.transforms.map import Map
-from pipeline_cli.transforms.repeat import Repeat
-from pipeline_cli.transforms.shuffle import Shuffle
-from pipeline_cli.transforms.slicing import Slicing
+from pipeline_cli.transforms.computed.map import Map
+from pipeline_cli.transforms.stream.batching import Batch, Unbatch
+from pipeline_cli.transforms.stream.buffering import Cache
+from pipeline_cli.transforms.stream.repeat import Repeat
+from pipeline_cli.transforms.stream.shuffle import Shuffle
+from pipeline_cli.transforms.stream.slicing import Slicing
 
 DEFAULT_BATCH = 32
 

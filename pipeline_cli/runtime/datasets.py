@@ -15,9 +15,9 @@ from tensorflow.python.data.ops import map_op
 
 from pipeline_cli import buffers
 from pipeline_cli.diagnostics import PipeError, notices
+from pipeline_cli.engine.loading.ranks import PART_FIELDS
 from pipeline_cli.engine.order import Place
 from pipeline_cli.engine.program import Program
-from pipeline_cli.engine.ranks import PART_FIELDS
 from pipeline_cli.frameworks import Dataset, Tensor
 from pipeline_cli.plan.sizes import record_bytes
 from pipeline_cli.runtime import failures, interrupts

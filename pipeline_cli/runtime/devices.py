@@ -12,8 +12,8 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 
 from pipeline_cli.cluster.team import Team
-from pipeline_cli.diagnostics import refusal
-from pipeline_cli.engine.ranks import Rank
+from pipeline_cli.diagnostics import install_command, refusal
+from pipeline_cli.engine.loading.ranks import Rank
 from pipeline_cli.frameworks import Dataset
 from pipeline_cli.runtime.failures import explaining
 from pipeline_cli.spec.document import Runtime
@@ -108,7 +108,7 @@ def place(runtime: Runtime, gpus: Sequence[str] | None = None, team: Team | None
     machines = Machines(team, _strategy_of(team)) if team else None
     gpus = visible_gpus() if gpus is None else gpus
     if runtime.device == "gpu" and not gpus:
-        hint = "Install the `gpu` extra and check CUDA_VISIBLE_DEVICES; `--verbose` shows TensorFlow's reason."
+        hint = f"Run {install_command('gpu')} and check CUDA_VISIBLE_DEVICES; `--verbose` shows TensorFlow's reason."
         raise refusal("no-gpu", "a GPU was asked for, but TensorFlow sees none", hint=hint)
     if machines:
         own = tuple(machines.strategy.extended.worker_devices)

@@ -27,11 +27,11 @@ from pipeline_cli.options import (
     option,
 )
 from pipeline_cli.schema import Field, Schema
-from pipeline_cli.sources.globbing import root_of
-from pipeline_cli.sources.paths import find_files, listed_paths
+from pipeline_cli.sources.finding.globbing import root_of
+from pipeline_cli.sources.finding.paths import find_files, listed_paths
 from pipeline_cli.store.entries import FORMAT_VERSION, Draft
 from pipeline_cli.store.fingerprints import digest, library_versions
-from pipeline_cli.store.shelf import Store
+from pipeline_cli.store.store import Store
 from pipeline_cli.tables.assembly import Chunk, assemble, assembled_table
 from pipeline_cli.tables.cells import Kind
 from pipeline_cli.tables.columns import Column, Dense, Text

@@ -9,16 +9,16 @@ from typing import ClassVar, Literal
 
 from pipeline_cli.accents import composed
 from pipeline_cli.diagnostics import Diagnostic, Mistake, alternatives, listing, shown_path
-from pipeline_cli.images.files import is_image
+from pipeline_cli.images.suffixes import is_image
 from pipeline_cli.locations.access import is_folder
 from pipeline_cli.locations.addresses import names_archive
 from pipeline_cli.options import SPLIT_NAMES, Names, option
 from pipeline_cli.schema import Field, Schema
-from pipeline_cli.sounds.files import is_sound
+from pipeline_cli.sounds.suffixes import is_sound
 from pipeline_cli.sources.base import FileSource, Reading
 from pipeline_cli.sources.files import listed_files
-from pipeline_cli.sources.globbing import expand, walk
-from pipeline_cli.sources.paths import left_out_note, listed_paths
+from pipeline_cli.sources.finding.globbing import expand, walk
+from pipeline_cli.sources.finding.paths import left_out_note, listed_paths
 from pipeline_cli.tables.columns import natural_key
 from pipeline_cli.tables.table import Table
 

@@ -11,7 +11,7 @@ from pipeline_cli.locations.failures import FILE_ERRORS
 from pipeline_cli.options import Natural, Options, Positive, invalid, option
 from pipeline_cli.schema import DType, Field, Schema
 from pipeline_cli.sources.base import FileSource, Reading, unreadable
-from pipeline_cli.sources.binary import file_bytes, total_size
+from pipeline_cli.sources.reading.binary import file_bytes, total_size
 from pipeline_cli.tables.columns import Dense
 from pipeline_cli.tables.table import Origins, Table
 

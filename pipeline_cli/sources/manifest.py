@@ -13,7 +13,7 @@ from pipeline_cli.locations.addresses import joined, parent
 from pipeline_cli.options import Names, option
 from pipeline_cli.schema import Schema
 from pipeline_cli.sources.base import Reading
-from pipeline_cli.sources.csv import CsvOptions
+from pipeline_cli.sources.csv.source import CsvOptions
 from pipeline_cli.sources.files import PATH
 from pipeline_cli.tables.columns import Text
 from pipeline_cli.tables.table import Table

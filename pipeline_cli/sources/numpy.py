@@ -16,7 +16,7 @@ from pipeline_cli.locations.failures import FILE_ERRORS
 from pipeline_cli.options import option
 from pipeline_cli.schema import DType, Field
 from pipeline_cli.sources.base import FileSource, Reading, unreadable
-from pipeline_cli.sources.binary import file_bytes, total_size
+from pipeline_cli.sources.reading.binary import file_bytes, total_size
 from pipeline_cli.store.entries import Draft
 from pipeline_cli.store.fingerprints import digest
 from pipeline_cli.tables.columns import Column, Dense, Text, join

@@ -17,11 +17,11 @@ from pipeline_cli.locations.contents import Content, Deferred
 from pipeline_cli.locations.failures import Unreachable
 from pipeline_cli.options import Names, option
 from pipeline_cli.sources.base import Reading
-from pipeline_cli.sources.globbing import is_clutter
-from pipeline_cli.sources.json_reading.records import Record, Tabulator, flat
-from pipeline_cli.sources.jsonl import JsonOptions
-from pipeline_cli.sources.spans import SPAN, SPAN_END, with_spans_resolved
-from pipeline_cli.store.shelf import Store
+from pipeline_cli.sources.finding.globbing import is_clutter
+from pipeline_cli.sources.json.lines import JsonOptions
+from pipeline_cli.sources.json.records import Record, Tabulator, flat
+from pipeline_cli.sources.reading.spans import SPAN, SPAN_END, with_spans_resolved
+from pipeline_cli.store.store import Store
 from pipeline_cli.tables.assembly import Chunk
 from pipeline_cli.tables.cells import Cells, Kind
 from pipeline_cli.tables.columns import Text

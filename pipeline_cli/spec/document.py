@@ -111,7 +111,7 @@ class Runtime(Options):
     store: bool = option("Whether parsed tables and decoded images are kept on disk.", True)
 
 
-def _allowance(value: Any) -> Any:
+def _count_or_share(value: Any) -> Any:
     if type(value) is float and 0 <= value <= 1:
         return f"{value * 100:f}".rstrip("0").rstrip(".") + "%"
     is_share = isinstance(value, str) and re.fullmatch(r"(100|\d{1,2}(\.\d+)?) ?%", value)
@@ -134,7 +134,7 @@ class Document(Options):
     tune: Tune | None = option("The search that `pipe tune` makes.", None)
     runtime: Runtime = pydantic.Field(default_factory=Runtime, description="Devices, the store and the data service.")
     on_error: Literal["fail", "skip"] = option("Whether a bad file or row stops the run, or is left out.", "fail")
-    max_errors: Annotated[int | str, BeforeValidator(_allowance, json_schema_input_type=float | str)] = option(
+    max_errors: Annotated[int | str, BeforeValidator(_count_or_share, json_schema_input_type=float | str)] = option(
         "With `skip`, how many bad records to allow: a count, or a share.", "5%"
     )
     ignore: Names = option("Codes of warnings to silence.", [])

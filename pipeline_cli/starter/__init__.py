@@ -5,11 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 
 from pipeline_cli.diagnostics import Mistake, alternatives, is_secret, notices, refusal
-from pipeline_cli.images.files import has_image_suffix
+from pipeline_cli.images.suffixes import has_image_suffix
 from pipeline_cli.locations.addresses import absolute, is_web
 from pipeline_cli.locations.signatures import PASSWORD_HINT, has_password
 from pipeline_cli.locations.view import look_afresh
-from pipeline_cli.sources.globbing import is_as_written
+from pipeline_cli.sources.finding.globbing import is_as_written
 from pipeline_cli.starter.annotated import find_annotated
 from pipeline_cli.starter.dates import with_dates
 from pipeline_cli.starter.draft import Draft
@@ -21,7 +21,7 @@ from pipeline_cli.starter.reading import settle, without_unlabelled_test
 from pipeline_cli.starter.sounds import add_sounds
 from pipeline_cli.starter.splitting import choose_split
 from pipeline_cli.starter.target import add_target, leave_out_leaks
-from pipeline_cli.store.shelf import Store
+from pipeline_cli.store.store import Store
 from pipeline_cli.tables.table import Table
 
 _TARGET_NAMES = ("label", "target", "class", "y", "cls")

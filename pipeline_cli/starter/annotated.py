@@ -9,14 +9,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from pipeline_cli.images.files import has_image_suffix
+from pipeline_cli.images.suffixes import has_image_suffix
 from pipeline_cli.locations.access import is_archive, is_folder
 from pipeline_cli.locations.addresses import common_folder, file_name, parent, plain_name, relative
 from pipeline_cli.locations.compression import open_bytes
 from pipeline_cli.locations.failures import ignoring_bad_data
 from pipeline_cli.options import SPLIT_NAMES, SPLITS
 from pipeline_cli.sources.annotations.yolo import CLASS_LISTS, label_file
-from pipeline_cli.sources.globbing import walk
+from pipeline_cli.sources.finding.globbing import walk
 
 _MASK_WORDS = r"masks?|labels?|annotations?|annot|segmentation(class)?|segs?|gt|ground_?truths?|trimaps?"
 _MASK_FOLDER = re.compile(rf"(.*[-_ ])?({_MASK_WORDS})([-_ ].*)?|(train|val|test)annot", re.IGNORECASE)

@@ -11,11 +11,11 @@ from pipeline_cli.diagnostics import listing, notices, refusal, shown_path
 from pipeline_cli.locations.access import is_archive, is_folder, size_of
 from pipeline_cli.locations.addresses import compression_of, file_name, is_web, parent, plain_name
 from pipeline_cli.options import SPLIT_NAMES, SPLITS, type_name
-from pipeline_cli.sounds.files import is_sound
+from pipeline_cli.sounds.suffixes import is_sound
 from pipeline_cli.sources import source_for_file
 from pipeline_cli.sources.class_folders import AudioFolder, ClassFolders, ImageFolder, TextFolder
-from pipeline_cli.sources.globbing import entries, expand, is_as_written, walk
-from pipeline_cli.sources.tfrecord_reading.tfds import shards_among
+from pipeline_cli.sources.finding.globbing import entries, expand, is_as_written, walk
+from pipeline_cli.sources.tfrecord.tfds import shards_among
 from pipeline_cli.sources.webdataset import WebDataset
 
 _WORD = re.compile(r"[A-Z]?[^\W\d_A-Z]+|[A-Z]+(?![a-z])")

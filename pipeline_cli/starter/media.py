@@ -13,12 +13,12 @@ import numpy as np
 from pipeline_cli.codecs.pillow import read_header
 from pipeline_cli.diagnostics import PipeError, counted, notices
 from pipeline_cli.expressions.parse import presence_test
-from pipeline_cli.images.files import has_image_suffix, is_image
+from pipeline_cli.images.suffixes import has_image_suffix, is_image
 from pipeline_cli.locations.access import expect, statuses_of
 from pipeline_cli.locations.addresses import file_name, is_remote, joined, parent, relative
 from pipeline_cli.locations.failures import Unreachable
-from pipeline_cli.sounds.files import is_sound
-from pipeline_cli.sources.globbing import entries
+from pipeline_cli.sounds.suffixes import is_sound
+from pipeline_cli.sources.finding.globbing import entries
 from pipeline_cli.starter.draft import Draft
 from pipeline_cli.tables.columns import is_missing
 from pipeline_cli.tables.table import Table

@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeline_cli.diagnostics import install_hint, notices
 from pipeline_cli.frameworks import has_pretrained
-from pipeline_cli.plan.features import is_free_text
+from pipeline_cli.plan.supervised.features import is_free_text
 from pipeline_cli.starter.dates import add_calendar
 from pipeline_cli.starter.draft import Draft
 from pipeline_cli.tables.columns import factorize

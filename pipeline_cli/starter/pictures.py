@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from pipeline_cli.images.files import has_image_suffix
+from pipeline_cli.images.suffixes import has_image_suffix
 from pipeline_cli.starter.draft import Draft
 from pipeline_cli.starter.masks import mask_step
 from pipeline_cli.starter.media import Media, image_sizes, sample_of

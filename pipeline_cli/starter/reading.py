@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, listing, notices, refusal, shown_path
-from pipeline_cli.images.files import has_image_suffix
+from pipeline_cli.images.suffixes import has_image_suffix
 from pipeline_cli.locations.failures import ignoring_bad_data
 from pipeline_cli.options import as_list
 from pipeline_cli.sources import Reading, parse_source
-from pipeline_cli.sources.csv import Csv
-from pipeline_cli.sources.json import Json, records_key
-from pipeline_cli.sources.paths import find_files
-from pipeline_cli.sources.tfrecord_reading.tfds import description_beside
+from pipeline_cli.sources.csv.source import Csv
+from pipeline_cli.sources.finding.paths import find_files
+from pipeline_cli.sources.json.document import Json, records_key
+from pipeline_cli.sources.tfrecord.tfds import description_beside
 from pipeline_cli.starter.draft import Draft
-from pipeline_cli.store.shelf import Store
+from pipeline_cli.store.store import Store
 from pipeline_cli.tables.columns import Text, is_missing, to_bytes
 from pipeline_cli.tables.table import Table
 
@@ -86,7 +86,7 @@ def _options_for_fields(kind: str, table: Table) -> dict[str, Any]:
         has_one_each = (sum(~is_missing(table.columns[name], rows) for name in images) <= np.ones(table.length)).all()
         return {"merge": {"photo": images}} if len(images) > 1 and has_one_each else {}
     if kind == "parquet":
-        from pipeline_cli.sources.parquet_reading.hub import classes_of
+        from pipeline_cli.sources.parquet.hub import classes_of
 
         return {"class_names": True} if classes_of(table.inputs[0]) else {}
     return {"class_names": True} if kind == "tfrecord" and description_beside(table.inputs[0]).classes else {}

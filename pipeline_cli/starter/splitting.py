@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pipeline_cli.plan.identifiers import is_lasting_id
-from pipeline_cli.plan.splits import divide
+from pipeline_cli.plan.splitting.splits import divide
+from pipeline_cli.plan.supervised.identifiers import is_lasting_id
 from pipeline_cli.sources import parse_source
 from pipeline_cli.spec.document import Split
 from pipeline_cli.starter.draft import Draft

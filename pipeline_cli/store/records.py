@@ -19,7 +19,7 @@ import xxhash
 
 from pipeline_cli.store.entries import remove_entry
 from pipeline_cli.store.mapping import map_bytes
-from pipeline_cli.store.shelf import Store
+from pipeline_cli.store.store import Store
 
 # A row's columns. A start and an end follow for each field.
 _CHECKSUM, _POSITION, _STAMP, _IS_KEPT, _SPANS = range(5)

@@ -28,7 +28,7 @@ from pipeline_cli.tasks.base import (
 from pipeline_cli.tasks.options import TargetOptions
 from pipeline_cli.tasks.sections import Section, confusion_matrix, margins, per_class, share
 from pipeline_cli.tasks.thresholds import best_threshold, thresholds_of
-from pipeline_cli.transforms.fitted import Categorize
+from pipeline_cli.transforms.fields.fitted import Categorize
 
 if TYPE_CHECKING:
     from pipeline_cli.tasks.scores import Score

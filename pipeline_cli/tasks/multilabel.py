@@ -14,7 +14,7 @@ from pipeline_cli.tasks.base import Body, Cells, Goal, Loss, Task, as_float32, k
 from pipeline_cli.tasks.options import TargetOptions
 from pipeline_cli.tasks.sections import Section, per_class
 from pipeline_cli.tasks.thresholds import USUAL, best_threshold, thresholds_of
-from pipeline_cli.transforms.multi_hot import MultiHot
+from pipeline_cli.transforms.fields.multi_hot import MultiHot
 
 if TYPE_CHECKING:
     from pipeline_cli.tasks.scores import Score

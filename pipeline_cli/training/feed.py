@@ -10,8 +10,8 @@ from typing import Any
 import tensorflow as tf
 
 from pipeline_cli.engine.engine import Engine
+from pipeline_cli.engine.loading.ranks import Rank
 from pipeline_cli.engine.order import Place
-from pipeline_cli.engine.ranks import Rank
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.runtime.datasets import dataset_of, tensors
 from pipeline_cli.runtime.devices import Placement
@@ -71,17 +71,17 @@ class Feed:
     def element_spec(self) -> Any:
         return self._dataset.element_spec
 
-    def once(self, place: Place | None = None) -> Iterator[Any]:
+    def one_pass(self, place: Place | None = None) -> Iterator[Any]:
         """One pass. Only the newest iterator of a feed may be read."""
         self._places = itertools.repeat(place or Place())
         return iter(self._placement.feeding(self._dataset))
 
-    def onwards(self, place: Place) -> Iterator[Any]:
+    def passes_from(self, place: Place) -> Iterator[Any]:
         """Pass after pass. Making an iterator can take as long as a small table's whole epoch."""
         self._places = itertools.chain([place], map(Place, itertools.count(place.epoch + 1)))
         return iter(self._placement.feeding(self._dataset.repeat()))
 
-    def again(self) -> Iterator[Any]:
+    def first_epoch(self) -> Iterator[Any]:
         """Epoch 0, from one iterator for all calls, in which an empty batch ends each pass."""
         if self._passes is None:
             specs, self._places = self.element_spec, itertools.repeat(Place())

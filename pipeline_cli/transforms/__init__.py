@@ -4,26 +4,26 @@ from __future__ import annotations
 
 from pipeline_cli.transforms.audio.augment import RandomGain, RandomMask, RandomNoise, RandomShift
 from pipeline_cli.transforms.audio.spectrogram import Spectrogram
-from pipeline_cli.transforms.augment import RandomColor, RandomErase, RandomFlip, RandomRotate
-from pipeline_cli.transforms.balance import Balance
 from pipeline_cli.transforms.base import Step
-from pipeline_cli.transforms.batching import Batch, Unbatch
-from pipeline_cli.transforms.buffering import Cache, Prefetch
-from pipeline_cli.transforms.columns import Cast, Drop, Rename, Select
-from pipeline_cli.transforms.crops import CenterCrop, RandomCrop, RandomResizedCrop, Resize
+from pipeline_cli.transforms.computed.filter import Filter
+from pipeline_cli.transforms.computed.map import Map
 from pipeline_cli.transforms.decode import Decode
-from pipeline_cli.transforms.filter import Filter
-from pipeline_cli.transforms.fitted import Categorize, Fill, Normalize
-from pipeline_cli.transforms.map import Map
-from pipeline_cli.transforms.mixing import Cutmix, Mixup
-from pipeline_cli.transforms.multi_hot import MultiHot
-from pipeline_cli.transforms.rand_augment import RandAugment
-from pipeline_cli.transforms.repeat import Repeat
-from pipeline_cli.transforms.rescale import Rescale
-from pipeline_cli.transforms.shuffle import Shuffle
-from pipeline_cli.transforms.slicing import Shard, Skip, Take
+from pipeline_cli.transforms.fields.columns import Cast, Drop, Rename, Select
+from pipeline_cli.transforms.fields.fitted import Categorize, Fill, Normalize
+from pipeline_cli.transforms.fields.multi_hot import MultiHot
+from pipeline_cli.transforms.image.augment import RandomColor, RandomErase, RandomFlip, RandomRotate
+from pipeline_cli.transforms.image.crops import CenterCrop, RandomCrop, RandomResizedCrop, Resize
+from pipeline_cli.transforms.image.mixing import Cutmix, Mixup
+from pipeline_cli.transforms.image.rand_augment import RandAugment
+from pipeline_cli.transforms.image.rescale import Rescale
+from pipeline_cli.transforms.stream.balance import Balance
+from pipeline_cli.transforms.stream.batching import Batch, Unbatch
+from pipeline_cli.transforms.stream.buffering import Cache, Prefetch
+from pipeline_cli.transforms.stream.repeat import Repeat
+from pipeline_cli.transforms.stream.shuffle import Shuffle
+from pipeline_cli.transforms.stream.slicing import Shard, Skip, Take
+from pipeline_cli.transforms.text.tokenize import Tokenize
 from pipeline_cli.transforms.time.window import Window
-from pipeline_cli.transforms.tokenize import Tokenize
 
 STEPS: tuple[type[Step], ...] = (
     Decode, Resize, CenterCrop, RandomCrop, RandomResizedCrop, RandomFlip, RandomRotate, RandomColor,

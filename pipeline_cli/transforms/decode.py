@@ -19,13 +19,13 @@ from pipeline_cli.locations.access import expect, read_bytes
 from pipeline_cli.locations.addresses import is_remote, joined
 from pipeline_cli.options import Encoding, Name, Positive, Weight, invalid, option
 from pipeline_cli.schema import DType, Field
-from pipeline_cli.sounds.files import is_sound
+from pipeline_cli.sounds.suffixes import is_sound
 from pipeline_cli.store.fingerprints import library_versions
 from pipeline_cli.transforms.audio.decoding import SoundReading, common_rate, has_audio
 from pipeline_cli.transforms.base import Node, Pass, Scope, Step, Traits, map_traits, refuse_after_batch
 from pipeline_cli.transforms.blocks import Block, Record, elements, sliced
-from pipeline_cli.transforms.crops import CenterCrop, RandomCrop, RandomResizedCrop, Resize, WindowStep, cut
 from pipeline_cli.transforms.flow import Flow
+from pipeline_cli.transforms.image.crops import CenterCrop, RandomCrop, RandomResizedCrop, Resize, WindowStep, cut
 from pipeline_cli.transforms.kernels import BadRecord, RecordFunction, RecordKernel, conformed
 
 if TYPE_CHECKING:

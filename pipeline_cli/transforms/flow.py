@@ -24,8 +24,8 @@ class Flow:
     # Fields whose value for each of the source's records follows from the index alone.
     index: Mapping[str, LazyColumn] = field(default_factory=dict)
     # For each element, its position in the source, or its size if it is a batch. None if only running can tell.
-    members: np.ndarray | None = None
-    # Whether the elements come in the order of `members`.
+    positions: np.ndarray | None = None
+    # Whether the elements come in the order of `positions`.
     in_order: bool = True
     # The positions that values are fitted on. Shards do not narrow them, so that all trainers fit alike.
     fit_rows: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
@@ -85,30 +85,32 @@ class Flow:
 
     def thinned(self) -> Flow:
         """After a step that drops records in a way that only running can tell."""
-        return replace(self, count=Count(self.count.size, exact=self.count.size == 0), members=None)
+        return replace(self, count=Count(self.count.size, exact=self.count.size == 0), positions=None)
 
     def keeping(self, keep: np.ndarray) -> Flow:
         """With only the positions that the mask marks."""
-        if self.members is None:
+        if self.positions is None:
             return self.thinned()
-        members = self.members[keep[self.members]]
-        return replace(self, count=Count(len(members), self.count.exact), members=members)
+        positions = self.positions[keep[self.positions]]
+        return replace(self, count=Count(len(positions), self.count.exact), positions=positions)
 
     def sliced(self, part: slice) -> Flow:
-        members, size = self.members, self.count.size
+        positions, size = self.positions, self.count.size
         if size is None:
             count = Count(part.stop, self.count.exact)
             # All batches of an endless stream are full.
-            full = None if members is None or part.stop is None else np.broadcast_to(members[:1], part.stop)
-            return replace(self, count=count, members=full if full is not None and self.batch else members)
+            full = None if positions is None or part.stop is None else np.broadcast_to(positions[:1], part.stop)
+            return replace(self, count=count, positions=full if full is not None and self.batch else positions)
         kept = len(range(size)[part])
         if kept == size:
             return self
-        is_known = members is not None and (self.in_order or (bool(self.batch) and members.min() == members.max()))
+        is_known = positions is not None and (
+            self.in_order or (bool(self.batch) and positions.min() == positions.max())
+        )
         return replace(
             self,
             count=Count(kept, self.count.exact),
-            members=members[part] if is_known and members is not None else None,
+            positions=positions[part] if is_known and positions is not None else None,
         )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pipeline_cli.diagnostics import listing, quoted
-from pipeline_cli.plan.classes import Balance
+from pipeline_cli.plan.supervised.classes import Balance
 from pipeline_cli.versions.file_lists import file_changes
 from pipeline_cli.versions.profiles import value_changes
 from pipeline_cli.versions.record_lists import count_changes, record_changes

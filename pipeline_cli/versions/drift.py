@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
+from pipeline_cli.atomic_writes import write_text
 from pipeline_cli.diagnostics import listing, quoted, refusal
-from pipeline_cli.files import write_text
 from pipeline_cli.tables.columns import Column, Dense, factorize, is_missing
 from pipeline_cli.tables.table import Table
 from pipeline_cli.versions.profiles import category_hash

@@ -21,7 +21,7 @@ from pipeline_cli.passes.store_prefix import opened_fields
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.store.entries import Draft, remove_entry
 from pipeline_cli.store.fingerprints import digest
-from pipeline_cli.store.shelf import Store
+from pipeline_cli.store.store import Store
 from pipeline_cli.tables.columns import Column
 from pipeline_cli.tables.hashing import hash_bytes
 from pipeline_cli.threads import thread_count

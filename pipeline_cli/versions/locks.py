@@ -11,8 +11,8 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import BaseModel, Field, NonNegativeInt, StringConstraints, ValidationError, model_validator
 
+from pipeline_cli.atomic_writes import write_text
 from pipeline_cli.diagnostics import PipeError, refusal
-from pipeline_cli.files import write_text
 from pipeline_cli.versions.file_lists import BUCKETS, FileList
 from pipeline_cli.versions.profiles import Profile
 from pipeline_cli.versions.record_lists import BITS, RecordList

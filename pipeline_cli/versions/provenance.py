@@ -13,8 +13,8 @@ from pipeline_cli.locations.contents import Status
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.spec.document import Document
 from pipeline_cli.spec.loading import resolved
-from pipeline_cli.transforms.rescale import Rescale, default_factor
-from pipeline_cli.transforms.user_code import code_fingerprint
+from pipeline_cli.transforms.computed.user_code import code_fingerprint
+from pipeline_cli.transforms.image.rescale import Rescale, default_factor
 from pipeline_cli.versions.file_hashes import FileHashes, opened_files
 from pipeline_cli.versions.record_lists import count_changes
 from pipeline_cli.versions.run_folder import code_users

@@ -16,21 +16,21 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from pipeline_cli.atomic_writes import PARTIAL, replacing, spreadsheet_cell, strict_json, write_text
 from pipeline_cli.diagnostics import raise_errors, refusal
-from pipeline_cli.files import PARTIAL, replacing, spreadsheet_cell, strict_json, write_text
 from pipeline_cli.locations.access import exists, is_file
-from pipeline_cli.locations.mirrors import Mirror
+from pipeline_cli.locations.remote.mirrors import Mirror
 from pipeline_cli.plan.sequence import Listed
-from pipeline_cli.plan.supervision import Supervision
+from pipeline_cli.plan.supervised.supervision import Supervision
 from pipeline_cli.schema import Field, field_from_json, field_to_json
 from pipeline_cli.spec.document import Document, parse_step
 from pipeline_cli.spec.loading import Spec, load_spec, resolved, to_yaml
 from pipeline_cli.spec.training import Python
 from pipeline_cli.tasks import TASKS
 from pipeline_cli.tasks.base import Goal, Task
-from pipeline_cli.transforms.map import Map
-from pipeline_cli.transforms.mixing import is_mixed
-from pipeline_cli.transforms.user_code import code_files
+from pipeline_cli.transforms.computed.map import Map
+from pipeline_cli.transforms.computed.user_code import code_files
+from pipeline_cli.transforms.image.mixing import is_mixed
 
 # Version 1 has one target, at the top of run.json. Version 2 adds `targets`, and keeps the first there too.
 FORMAT_VERSION = 2

@@ -10,7 +10,7 @@ from typing import Any
 from pipeline_cli.diagnostics import refusal
 from pipeline_cli.locations.access import is_file, size_of
 from pipeline_cli.locations.addresses import absolute, is_remote
-from pipeline_cli.locations.mirrors import mirrored
+from pipeline_cli.locations.remote.mirrors import mirrored
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.versions.file_hashes import FileHashes
 from pipeline_cli.versions.file_lists import FileList

@@ -13,8 +13,8 @@ from pipeline_cli.sources.inline import Inline
 from pipeline_cli.spec.document import Document
 from pipeline_cli.spec.training import Model
 from pipeline_cli.store.fingerprints import digest
-from pipeline_cli.transforms.tokenize import Tokenize
-from pipeline_cli.transforms.user_code import code_fingerprint
+from pipeline_cli.transforms.computed.user_code import code_fingerprint
+from pipeline_cli.transforms.text.tokenize import Tokenize
 from pipeline_cli.versions.run_folder import code_users
 
 # Files are compared by their content, so their folders may move.

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.locations.access import check_stamps
-from pipeline_cli.plan.classes import Balance, class_balance, label_fields
-from pipeline_cli.plan.identifiers import why_identifier
 from pipeline_cli.plan.planner import Planner
-from pipeline_cli.sources.roots import Roots
+from pipeline_cli.plan.supervised.classes import Balance, class_balance, label_fields
+from pipeline_cli.plan.supervised.identifiers import why_identifier
+from pipeline_cli.sources.finding.roots import Roots
 from pipeline_cli.store.fingerprints import digest_array
 from pipeline_cli.tables.columns import Dense
 from pipeline_cli.tables.hashing import hash_values, mixed

@@ -17,7 +17,7 @@ from pipeline_cli.locations.failures import FILE_ERRORS
 from pipeline_cli.locations.unpacking import compression_by_content, decompressed, unpacked
 from pipeline_cli.store.entries import FORMAT_VERSION, Draft
 from pipeline_cli.store.fingerprints import digest
-from pipeline_cli.store.shelf import Store
+from pipeline_cli.store.store import Store
 
 _MOST_LINKS_FOLLOWED = 8
 

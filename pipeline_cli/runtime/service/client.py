@@ -22,7 +22,7 @@ from pipeline_cli.runtime.datasets import plain_python, waiting_map
 from pipeline_cli.runtime.service.fetching import Service
 from pipeline_cli.runtime.service.recipes import can_travel, write_recipe
 from pipeline_cli.runtime.service.worker import DONE, FAILED, REFUSAL, TOKEN
-from pipeline_cli.store.shelf import Store
+from pipeline_cli.store.store import Store
 from pipeline_cli.transforms.blocks import KEY, Block, in_multiples, length, pieces, unpack
 from pipeline_cli.transforms.kernels import BadRecord
 

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.diagnostics import Mistake, refusal
-from pipeline_cli.engine.entry_keys import Files, named_files
-from pipeline_cli.engine.storing import Keeping
+from pipeline_cli.engine.keeping.entry_keys import Files, named_files
+from pipeline_cli.engine.keeping.storing import Keeping
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.schema import Count, Field, Schema
 from pipeline_cli.store.entries import Draft, Entry, read_entry
 from pipeline_cli.store.fingerprints import digest, library_versions
-from pipeline_cli.store.shelf import Store
+from pipeline_cli.store.store import Store
 from pipeline_cli.tables.columns import Column, Text, digest_column
 from pipeline_cli.tables.stored import ColumnWriter, stored_column
 from pipeline_cli.transforms import STEPS

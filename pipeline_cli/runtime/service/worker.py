@@ -11,11 +11,11 @@ from tensorflow.python.ops import script_ops
 
 from pipeline_cli.diagnostics import PipeError
 from pipeline_cli.engine.fusing import fused, reading
-from pipeline_cli.engine.storing import Stored
+from pipeline_cli.engine.keeping.storing import Stored
 from pipeline_cli.engine.work import Op, Work, chained
 from pipeline_cli.locations.view import look_afresh
 from pipeline_cli.runtime.service.recipes import read_recipe
-from pipeline_cli.store.shelf import Store
+from pipeline_cli.store.store import Store
 from pipeline_cli.transforms.blocks import KEY, Block, length, pack
 
 TOKEN = "pipe_kernels_1"

@@ -8,14 +8,14 @@ from xml.etree import ElementTree
 
 from pipeline_cli.accents import composed
 from pipeline_cli.diagnostics import Diagnostic, quoted
-from pipeline_cli.images.files import has_image_suffix
+from pipeline_cli.images.suffixes import has_image_suffix
 from pipeline_cli.locations.access import read_bytes
 from pipeline_cli.locations.addresses import file_name, joined, parent
 from pipeline_cli.locations.failures import ignoring_bad_data
 from pipeline_cli.options import option
 from pipeline_cli.sources.annotations.base import Annotated, Annotations, chunk_of, listed_names, with_paths
 from pipeline_cli.sources.base import Reading
-from pipeline_cli.sources.globbing import entries
+from pipeline_cli.sources.finding.globbing import entries
 from pipeline_cli.tables.assembly import Chunk
 from pipeline_cli.tables.cells import Kind
 from pipeline_cli.tables.table import Table

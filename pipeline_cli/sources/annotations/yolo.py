@@ -8,7 +8,7 @@ from typing import Any, Literal
 import yaml
 
 from pipeline_cli.diagnostics import Diagnostic, Mistake, quoted, refusal, shown_path
-from pipeline_cli.images.files import has_image_suffix
+from pipeline_cli.images.suffixes import has_image_suffix
 from pipeline_cli.locations.access import exists, expect, is_file, is_folder, stamp_files, statuses_of
 from pipeline_cli.locations.addresses import absolute, file_name, joined, parent
 from pipeline_cli.locations.compression import open_text
@@ -16,8 +16,8 @@ from pipeline_cli.locations.failures import FILE_ERRORS
 from pipeline_cli.options import SPLIT_NAMES, SPLITS, as_list, option
 from pipeline_cli.sources.annotations.base import Annotated, Annotations, chunk_of, orphans, with_paths
 from pipeline_cli.sources.base import Reading, unreadable
-from pipeline_cli.sources.globbing import entries, walk
-from pipeline_cli.sources.paths import find_files
+from pipeline_cli.sources.finding.globbing import entries, walk
+from pipeline_cli.sources.finding.paths import find_files
 from pipeline_cli.tables.assembly import Chunk
 from pipeline_cli.tables.cells import Kind
 from pipeline_cli.tables.table import Table

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from pipeline_cli.atomic_writes import replacing
 from pipeline_cli.diagnostics import refusal
-from pipeline_cli.files import replacing
 
 
 @dataclass

@@ -151,7 +151,7 @@ class Fitting:
         per_pass = count.size if count.exact else None
         if self._batches is None:
             place = Place(progress.data_pass, progress.data_offset, progress.data_key)
-            self._batches = (feed.onwards if per_pass else feed.once)(place)
+            self._batches = (feed.passes_from if per_pass else feed.one_pass)(place)
         taken, seconds, waited = self._stepper.run(self._batches, most)
         self._group = max(1, min(self._group * 8, int(_GROUP_SECONDS * max(taken, 1) / seconds)))
         progress.steps, progress.epoch_steps = progress.steps + taken, progress.epoch_steps + taken

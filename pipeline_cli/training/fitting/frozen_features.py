@@ -15,7 +15,7 @@ from pipeline_cli.plan.liveness import touches
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.plan.sequence import Listed
-from pipeline_cli.plan.supervision import Supervision
+from pipeline_cli.plan.supervised.supervision import Supervision
 from pipeline_cli.schema import Field
 from pipeline_cli.transforms.base import Node, Scope, Step, Traits, map_traits
 from pipeline_cli.transforms.decode import DecodeWindow

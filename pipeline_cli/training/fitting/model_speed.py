@@ -33,15 +33,15 @@ class ModelSpeed:
 def time_model(trainer: Trainer) -> ModelSpeed:
     stepper = trainer.phases[-1].stepper
     with explaining():
-        batch = next(batches := stepper.feed.once())
+        batch = next(batches := stepper.feed.one_pass())
         if stepper.feed is not trainer.feeds["train"]:
             # A frozen network's features are worked out in the first pass alone.
             collections.deque(batches, 0)
     with trainer.placement.scope():
         alone = _timed(stepper, iter(trainer.placement.feeding(tf.data.Dataset.from_tensors(batch).repeat())))
-        fed = _timed(stepper, stepper.feed.onwards(Place(1)))
+        fed = _timed(stepper, stepper.feed.passes_from(Place(1)))
     speed = alone.taken * len(batch[-1]) / alone.seconds
-    return ModelSpeed(speed, min(1.0, fed.waited / fed.seconds), *_input_alone(stepper.feed.onwards(Place(1))))
+    return ModelSpeed(speed, min(1.0, fed.waited / fed.seconds), *_input_alone(stepper.feed.passes_from(Place(1))))
 
 
 def _input_alone(batches: Iterator[Any]) -> tuple[float, float]:

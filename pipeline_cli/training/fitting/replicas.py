@@ -17,7 +17,7 @@ import tensorflow as tf
 
 from pipeline_cli.cluster.agreement import check_batch
 from pipeline_cli.cluster.team import Team
-from pipeline_cli.engine.ranks import CHECKSUM, SHARE
+from pipeline_cli.engine.loading.ranks import CHECKSUM, SHARE
 from pipeline_cli.frameworks import Tensor
 from pipeline_cli.runtime.devices import Placement
 from pipeline_cli.training.fitting.stepper import Lesson, Stepper, Steps

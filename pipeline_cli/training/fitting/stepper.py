@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from pipeline_cli.engine.ranks import SHARE
+from pipeline_cli.engine.loading.ranks import SHARE
 from pipeline_cli.frameworks import Tensor
 from pipeline_cli.runtime.failures import explaining
 from pipeline_cli.training.feed import Feed

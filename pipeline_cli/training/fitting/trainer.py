@@ -15,15 +15,15 @@ import tensorflow as tf
 
 from pipeline_cli.diagnostics import Mistake, notices, raise_errors
 from pipeline_cli.engine.engine import Engine
-from pipeline_cli.engine.examples import Examples
-from pipeline_cli.engine.ranks import Rank
-from pipeline_cli.engine.targets import learn_targets, mean_weight
+from pipeline_cli.engine.loading.ranks import Rank
+from pipeline_cli.engine.supervised.examples import Examples
+from pipeline_cli.engine.supervised.targets import learn_targets, mean_weight
 from pipeline_cli.lint import RULES
 from pipeline_cli.lint.check import lint
 from pipeline_cli.plan.counting import steps_per_epoch
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.sequence import DEFAULT_BATCH, after_batch_functions, is_batched, is_shuffled
-from pipeline_cli.plan.supervision import Supervision
+from pipeline_cli.plan.supervised.supervision import Supervision
 from pipeline_cli.runtime.devices import Placement
 from pipeline_cli.runtime.failures import explaining
 from pipeline_cli.schema import Field
@@ -37,7 +37,7 @@ from pipeline_cli.training.fitting.stepper import Lesson, Stepper
 from pipeline_cli.training.models.building import build_network, computing_in, default_model
 from pipeline_cli.training.scoring.objective import Objective
 from pipeline_cli.training.scoring.scorer import Scorer
-from pipeline_cli.transforms.batching import Batch
+from pipeline_cli.transforms.stream.batching import Batch
 
 _RECORDS_SAMPLED, _BYTES_SAMPLED = 50_000, 2**26
 
@@ -177,7 +177,7 @@ class Trainer:
         if not unsized or any(step.pad_shapes or step.size == 1 for step in batches):
             return features
         with explaining():
-            first = next(feed.once())[0]
+            first = next(feed.one_pass())[0]
         return features | {name: replace(features[name], shape=tuple(first[name].shape[1:])) for name in unsized}
 
     def _sample(self, names: Sequence[str]) -> dict[str, list[np.ndarray]]:
@@ -191,7 +191,7 @@ class Trainer:
         with explaining():
             batches = [
                 [(it[0] | it[1])[name].numpy() for name in names]
-                for it in itertools.islice(self.feeds["train"].once(), most)
+                for it in itertools.islice(self.feeds["train"].one_pass(), most)
             ]
         return {name: [batch[number] for batch in batches] for number, name in enumerate(names)}
 

@@ -34,7 +34,7 @@ from pipeline_cli.training.models.sequences import (
 from pipeline_cli.training.models.tables import along_quantiles, table_parts
 from pipeline_cli.training.models.texts import bag_of_tokens, embedded
 from pipeline_cli.training.models.unet import way_down, way_up
-from pipeline_cli.transforms.user_code import describe_failure, load_function
+from pipeline_cli.transforms.computed.user_code import describe_failure, load_function
 
 # The inputs' keys are always the fields' names, and are what Keras goes by.
 warnings.filterwarnings("ignore", "When providing `inputs` as a dict")

@@ -22,7 +22,7 @@ from pipeline_cli.frameworks import Tensor
 from pipeline_cli.hub import model_file
 from pipeline_cli.schema import Field
 from pipeline_cli.tasks.base import as_float32
-from pipeline_cli.transforms.user_code import describe_failure
+from pipeline_cli.transforms.computed.user_code import describe_failure
 
 _EXAMPLE = "Name a network for images that KerasHub can load, such as hf://timm/resnet18.a1_in1k."
 _TEXT_EXAMPLE = "Name an encoder that KerasHub can load, such as hf://distilbert/distilbert-base-uncased."

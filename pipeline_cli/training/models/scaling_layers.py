@@ -86,7 +86,7 @@ def _adapt_first(model: keras.Model, feed: Feed, waiting: list[layers.Normalizat
     layer = called[0][0]
     notices.info("Reading train once to adapt '%s'", layer.name)
     with explaining():
-        batches = itertools.islice(feed.once(), feed.plan.result.count.size or 1)
+        batches = itertools.islice(feed.one_pass(), feed.plan.result.count.size or 1)
         mean, variance = _moments((caught(*batch)[0].numpy() for batch in batches), layer.axis)
     layer.adapt_mean.assign(mean)
     # Keras would divide a value that never varied by next to nothing.

@@ -10,7 +10,7 @@ import numpy as np
 from pipeline_cli.diagnostics import counted, notices, quoted, refusal
 from pipeline_cli.schema import Field
 from pipeline_cli.sources import Source
-from pipeline_cli.sources.csv import CsvOptions
+from pipeline_cli.sources.csv.source import CsvOptions
 from pipeline_cli.tables.columns import Column, Dense, Text, is_missing
 from pipeline_cli.tables.markers import MISSING
 from pipeline_cli.tables.table import Table

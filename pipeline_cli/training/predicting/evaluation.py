@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pipeline_cli.diagnostics import PipeError, counted, notices, raise_errors, refusal
 from pipeline_cli.engine.engine import Engine
-from pipeline_cli.engine.examples import Examples
-from pipeline_cli.engine.forecasts import last_values
+from pipeline_cli.engine.supervised.examples import Examples
+from pipeline_cli.engine.supervised.forecasts import last_values
 from pipeline_cli.lint.check import warn_of_series
 from pipeline_cli.plan.liveness import needed_through
 from pipeline_cli.plan.plan import Plan
@@ -27,7 +27,7 @@ from pipeline_cli.training.runs.trained import Trained
 from pipeline_cli.training.scoring.objective import Objective
 from pipeline_cli.training.scoring.ranges import Judge, Judged
 from pipeline_cli.training.scoring.scorer import Scored, Scorer
-from pipeline_cli.transforms.slicing import Slicing
+from pipeline_cli.transforms.stream.slicing import Slicing
 from pipeline_cli.versions.provenance import fingerprint_data, split_changes
 
 

@@ -10,21 +10,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pipeline_cli.diagnostics import Mistake, alternatives, listing, notices, refusal
-from pipeline_cli.images.files import has_image_suffix
+from pipeline_cli.images.suffixes import has_image_suffix
 from pipeline_cli.locations.access import content_of, stamp_files, statuses_of
 from pipeline_cli.locations.addresses import absolute, common_folder, is_remote, names_archive
 from pipeline_cli.locations.contents import Deferred
 from pipeline_cli.locations.view import look_afresh
 from pipeline_cli.schema import Field
-from pipeline_cli.sounds.files import is_sound
+from pipeline_cli.sounds.suffixes import is_sound
 from pipeline_cli.sources import Reading, Source, parse_source, source_for_file
 from pipeline_cli.sources.annotations.base import Annotations
 from pipeline_cli.sources.base import FileSource
 from pipeline_cli.sources.class_folders import AudioFolder, ClassFolders, ImageFolder, TextFolder
 from pipeline_cli.sources.combined import Combination
 from pipeline_cli.sources.files import Files
+from pipeline_cli.sources.finding.paths import find_files
 from pipeline_cli.sources.join import Join
-from pipeline_cli.sources.paths import find_files
 from pipeline_cli.store.fingerprints import digest
 from pipeline_cli.tables.columns import Bytes, Column, Dense, Text
 from pipeline_cli.tables.table import Origins, Table

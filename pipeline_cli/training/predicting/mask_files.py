@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, PngImagePlugin
 
+from pipeline_cli.atomic_writes import replacing
 from pipeline_cli.codecs.pillow import read_header
 from pipeline_cli.diagnostics import refusal
-from pipeline_cli.files import replacing
 from pipeline_cli.images.boxes import between_centres, onto
 from pipeline_cli.images.colors import class_colors
 from pipeline_cli.images.opencv import cv2
@@ -20,9 +20,9 @@ from pipeline_cli.locations.addresses import common_folder, relative
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.tables.table import Table
 from pipeline_cli.tasks.base import Task
-from pipeline_cli.transforms.crops import WindowStep
 from pipeline_cli.transforms.decode import Decode, DecodeWindow
-from pipeline_cli.transforms.image_base import ImageStep
+from pipeline_cli.transforms.image.base import ImageStep
+from pipeline_cli.transforms.image.crops import WindowStep
 
 # Tells a file that may be replaced from a mask that somebody drew.
 _MARK = ("Software", "pipe predict")

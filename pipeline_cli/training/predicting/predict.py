@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from pipeline_cli.diagnostics import PipeError, notices, refusal
 from pipeline_cli.lint.check import warn_of_series
-from pipeline_cli.plan.allowance import Allowance
+from pipeline_cli.plan.error_limit import ErrorLimit
 from pipeline_cli.runtime.failures import explaining
 from pipeline_cli.tables.table import Table
 from pipeline_cli.training.feed import Feed
@@ -31,11 +31,11 @@ Progress = Callable[[int, int], None]
 def checked_input(run: Trained, table: Table, where: str) -> Table:
     if not table.length:
         raise PipeError(*table.faults[:20]) if table.faults else refusal("empty-dataset", "there are no records", where)
-    Allowance(run.spec.document, table).check_source()
+    ErrorLimit(run.spec.document, table).check_source()
     for found in table.remarks:
         notices.info("%s", found)
     for fault in table.faults:
-        Allowance.announce(fault)
+        ErrorLimit.announce(fault)
     return table
 
 
@@ -88,7 +88,7 @@ class Prediction:
             input_signature=feed.element_spec,
         )
         with explaining():
-            for values, keys in feed.once():
+            for values, keys in feed.one_pass():
                 positions = keys.numpy() & POSITION_MASK
                 for name, expected in model.input.items():
                     if not tf.TensorShape(expected.shape).is_compatible_with(found := values[name].shape):

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from pipeline_cli.atomic_writes import spreadsheet_cell
 from pipeline_cli.diagnostics import shown_path
-from pipeline_cli.files import spreadsheet_cell
 from pipeline_cli.tables.columns import to_label
 from pipeline_cli.tables.dates.zones import date_text
 from pipeline_cli.tables.table import Table

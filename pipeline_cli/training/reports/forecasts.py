@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from pipeline_cli.plan.futures import future_fields, last_window
 from pipeline_cli.plan.plan import Plan
+from pipeline_cli.plan.supervised.futures import future_fields, last_window
 from pipeline_cli.tables.chronology import times_of
 from pipeline_cli.tables.columns import to_label
 from pipeline_cli.tables.dates.zones import UTC
@@ -24,10 +24,10 @@ class Forecasts:
         assert nodes and isinstance(nodes[0].step, WindowEnds) and isinstance(nodes[1].step, Window)
         self._task, self._ends, self._flow = task, nodes[0].step, nodes[0].before
         self._next = nodes[1].step.next_row(nodes[1].before)
-        members, starts = np.asarray(nodes[0].after.members), self._ends.series(self._flow).starts
-        bounds = np.append(np.searchsorted(self._next.places[members], starts), len(members))
+        ends, starts = np.asarray(nodes[0].after.positions), self._ends.series(self._flow).starts
+        bounds = np.append(np.searchsorted(self._next.places[ends], starts), len(ends))
         longest = np.sort(np.argsort(-np.diff(bounds), kind="stable")[:_MOST_SERIES])
-        self._series = [members[bounds[number] : bounds[number + 1]][-_MOST_POINTS:] for number in longest]
+        self._series = [ends[bounds[number] : bounds[number + 1]][-_MOST_POINTS:] for number in longest]
         self._wanted, self._pairs = np.concatenate(self._series), dict[int, tuple[float, float]]()
 
     @staticmethod

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
+from pipeline_cli.atomic_writes import replacing
 from pipeline_cli.diagnostics import refusal
-from pipeline_cli.files import replacing
 from pipeline_cli.plan.plan import Plan
-from pipeline_cli.plan.supervision import Supervision
+from pipeline_cli.plan.supervised.supervision import Supervision
 from pipeline_cli.store.fingerprints import digest_array
 from pipeline_cli.training.runs.record_hashes import hash_records, identifying_fields
 from pipeline_cli.training.scoring.scorer import Scored

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from pipeline_cli.locations.mirrors import mirrored
+from pipeline_cli.locations.remote.mirrors import mirrored
 from pipeline_cli.training.runs.trained import Trained
 from pipeline_cli.versions.run_folder import RunFolder
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from pipeline_cli.passes.store_prefix import opened_fields
 from pipeline_cli.plan.plan import Plan
-from pipeline_cli.plan.supervision import Supervision
+from pipeline_cli.plan.supervised.supervision import Supervision
 from pipeline_cli.tables.hashing import hash_values, mixed
 from pipeline_cli.training.runs.needs import nodes_for
 from pipeline_cli.transforms.base import Node

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.plan.planner import Planner
-from pipeline_cli.plan.splits import divide
+from pipeline_cli.plan.splitting.splits import divide
 from pipeline_cli.sources import Reading
 from pipeline_cli.versions.run_folder import RunFolder
 

@@ -19,14 +19,14 @@ from pipeline_cli.plan.sequence import with_batch
 from pipeline_cli.runtime.devices import place
 from pipeline_cli.schema import Field, Schema
 from pipeline_cli.spec.training import Python
-from pipeline_cli.store.shelf import Store
+from pipeline_cli.store.store import Store
 from pipeline_cli.tables.table import Table
 from pipeline_cli.training.runs.needs import nodes_for
 from pipeline_cli.transforms.base import PREDICT
-from pipeline_cli.transforms.batching import Unbatch
-from pipeline_cli.transforms.filter import Filter
+from pipeline_cli.transforms.computed.filter import Filter
+from pipeline_cli.transforms.computed.user_code import describe_failure, load_function
+from pipeline_cli.transforms.stream.batching import Unbatch
 from pipeline_cli.transforms.time.window import Window
-from pipeline_cli.transforms.user_code import describe_failure, load_function
 from pipeline_cli.versions.file_hashes import FileHashes
 from pipeline_cli.versions.run_folder import RunFolder
 

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from pipeline_cli.atomic_writes import replacing, write_text
 from pipeline_cli.cluster.agreement import check_agreement, share_checkpoint
 from pipeline_cli.cluster.team import Team
-from pipeline_cli.diagnostics import Mistake, listing, notices, refusal
+from pipeline_cli.diagnostics import Mistake, install_hint, listing, notices, refusal
 from pipeline_cli.engine.engine import Engine
-from pipeline_cli.engine.examples import Examples
-from pipeline_cli.engine.forecasts import last_values
-from pipeline_cli.files import replacing, write_text
+from pipeline_cli.engine.supervised.examples import Examples
+from pipeline_cli.engine.supervised.forecasts import last_values
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.runtime.devices import Placement
 from pipeline_cli.tasks.base import Task
@@ -29,7 +29,7 @@ from pipeline_cli.training.runs.needs import nodes_for
 from pipeline_cli.training.runs.reopening import as_in_run
 from pipeline_cli.training.scoring.ranges import Judge, Judged
 from pipeline_cli.training.scoring.scorer import Scored
-from pipeline_cli.transforms.fitted import Categorize
+from pipeline_cli.transforms.fields.fitted import Categorize
 from pipeline_cli.versions.drift import Familiar
 from pipeline_cli.versions.file_hashes import FileHashes
 from pipeline_cli.versions.locks import LOCK, write_lock
@@ -58,7 +58,7 @@ def train(
     assert document.train is not None
     folder.refuse_if_taken(resume=resume)
     if document.train.tensorboard and importlib.util.find_spec("tensorboard") is None:
-        hint = "Install pipe with its `tensorboard` extra."
+        hint = install_hint("tensorboard")
         raise planner.spec.refusal(
             Mistake("missing-module", "TensorBoard is not installed", hint, ("train", "tensorboard"))
         )

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from pipeline_cli.diagnostics import PipeError, refusal
-from pipeline_cli.engine.targets import check_targets
+from pipeline_cli.engine.supervised.targets import check_targets
 from pipeline_cli.frameworks import Tensor
 from pipeline_cli.runtime.devices import Machines
 from pipeline_cli.runtime.failures import explaining
@@ -49,7 +49,7 @@ class Scorer:
         """Always on epoch 0, so that every score is of the same records."""
         self._objective.reset()
         with explaining():
-            for features, targets, keys in self.feed.again():
+            for features, targets, keys in self.feed.first_epoch():
                 results = (
                     {task.field: targets[task.field] for task in self._objective.tasks},
                     *self._score(features, targets, keys),

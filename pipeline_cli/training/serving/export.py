@@ -12,8 +12,8 @@ from pathlib import Path
 import keras
 import tensorflow as tf
 
+from pipeline_cli.atomic_writes import partial_beside
 from pipeline_cli.diagnostics import PipeError, notices, refusal
-from pipeline_cli.files import partial_beside
 from pipeline_cli.frameworks import Tensor
 from pipeline_cli.passes.common import is_vectorized
 from pipeline_cli.runtime.datasets import plain_python

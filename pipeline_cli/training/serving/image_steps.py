@@ -12,11 +12,11 @@ from pipeline_cli.frameworks import Tensor
 from pipeline_cli.images.recoloring import LUMA
 from pipeline_cli.schema import Field
 from pipeline_cli.training.serving.randomness import uniform
-from pipeline_cli.transforms.augment import RandomColor, RandomFlip, RandomRotate
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.blocks import KEY, Record
-from pipeline_cli.transforms.crops import RandomResizedCrop, Resampling, Resize, WindowStep
-from pipeline_cli.transforms.image_base import ImageStep
+from pipeline_cli.transforms.image.augment import RandomColor, RandomFlip, RandomRotate
+from pipeline_cli.transforms.image.base import ImageStep
+from pipeline_cli.transforms.image.crops import RandomResizedCrop, Resampling, Resize, WindowStep
 
 
 def apply(step: ImageStep, node: Node, record: Record, seed: int) -> Record:

@@ -11,17 +11,17 @@ from pipeline_cli.tables.dates.zones import UTC
 from pipeline_cli.training.serving import decoding, image_steps, table_steps
 from pipeline_cli.transforms.audio.augment import SoundStep
 from pipeline_cli.transforms.audio.spectrogram import Spectrogram
-from pipeline_cli.transforms.augment import RandomErase
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.blocks import KEY, Record
+from pipeline_cli.transforms.computed.map import Map
 from pipeline_cli.transforms.decode import Decode
-from pipeline_cli.transforms.image_base import ImageStep
-from pipeline_cli.transforms.map import Map
-from pipeline_cli.transforms.mixing import Mixing
-from pipeline_cli.transforms.multi_hot import MultiHot
-from pipeline_cli.transforms.rand_augment import RandAugment
+from pipeline_cli.transforms.fields.multi_hot import MultiHot
+from pipeline_cli.transforms.image.augment import RandomErase
+from pipeline_cli.transforms.image.base import ImageStep
+from pipeline_cli.transforms.image.mixing import Mixing
+from pipeline_cli.transforms.image.rand_augment import RandAugment
+from pipeline_cli.transforms.text.tokenize import Tokenize
 from pipeline_cli.transforms.time.window import Window
-from pipeline_cli.transforms.tokenize import Tokenize
 
 
 def has_graph_form(node: Node) -> bool:

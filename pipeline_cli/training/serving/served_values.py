@@ -14,9 +14,9 @@ from pipeline_cli.options import Scalar
 from pipeline_cli.schema import Field, label_text
 from pipeline_cli.sources import Source
 from pipeline_cli.sources.combined import Combination, Concat
-from pipeline_cli.sources.csv import CsvOptions
-from pipeline_cli.sources.delimited.blocks import PADDING
-from pipeline_cli.sources.delimited.layout import MISSING
+from pipeline_cli.sources.csv.blocks import PADDING
+from pipeline_cli.sources.csv.layout import MISSING
+from pipeline_cli.sources.csv.source import CsvOptions
 from pipeline_cli.tables.cells import spelling
 
 

@@ -15,11 +15,11 @@ from pipeline_cli.training.serving.expressions import evaluate
 from pipeline_cli.training.serving.randomness import random_bits
 from pipeline_cli.transforms.base import Node, Step
 from pipeline_cli.transforms.blocks import KEY, Record
-from pipeline_cli.transforms.columns import Cast, Rename
-from pipeline_cli.transforms.fitted import Categorize, Fill, Normalize, indices_of
-from pipeline_cli.transforms.functions import SEED, as_declared
-from pipeline_cli.transforms.map import Map
-from pipeline_cli.transforms.rescale import Rescale
+from pipeline_cli.transforms.computed.functions import SEED, as_declared
+from pipeline_cli.transforms.computed.map import Map
+from pipeline_cli.transforms.fields.columns import Cast, Rename
+from pipeline_cli.transforms.fields.fitted import Categorize, Fill, Normalize, indices_of
+from pipeline_cli.transforms.image.rescale import Rescale
 
 
 @functools.singledispatch

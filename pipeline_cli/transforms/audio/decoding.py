@@ -70,6 +70,6 @@ class SoundReading:
             return out
         from pipeline_cli.codecs import audio
 
-        recording = audio.read(source, offset, self.seconds, self.rate)
-        self.check_rate(recording.rate)
-        return audio.prepared(recording, self.rate or recording.rate, self.length, out)
+        sound = audio.read(source, offset, self.seconds, self.rate)
+        self.check_rate(sound.rate)
+        return audio.prepared(sound, self.rate or sound.rate, self.length, out)

@@ -45,8 +45,8 @@ class Series:
 @functools.lru_cache(maxsize=4)
 def series_of(flow: Flow, group: str | None, order_by: str | None) -> Series:
     """Raises Mistake, or BadRecord with a position."""
-    assert flow.members is not None
-    rows, nothing = flow.members, np.zeros(0, np.int64)
+    assert flow.positions is not None
+    rows, nothing = flow.positions, np.zeros(0, np.int64)
     groups = _keys(flow, group, "group") if group else np.broadcast_to(0, len(rows))
     times = _keys(flow, order_by, "order_by") if order_by else None
     is_same = groups[1:] == groups[:-1]
@@ -73,7 +73,7 @@ def series_of(flow: Flow, group: str | None, order_by: str | None) -> Series:
 
 
 def _keys(flow: Flow, name: str, option: str) -> np.ndarray:
-    column, rows = flow.index[name](), np.asarray(flow.members)
+    column, rows = flow.index[name](), np.asarray(flow.positions)
     if (is_gap := is_missing(column, rows)).any():
         message = f"'{name}' is missing here, so `window` cannot place the record"
         raise BadRecord(message, "bad-value", "Leave such records out with a `filter`.", key=int(rows[is_gap][0]))

@@ -183,16 +183,16 @@ class WindowEnds(Step):
     def infer(self, flow: Flow, scope: Scope) -> Flow:
         if flow.length is None or flow.schema.open:
             return flow.thinned()
-        if flow.members is None or not flow.in_order or flow.passes > 1:
+        if flow.positions is None or not flow.in_order or flow.passes > 1:
             message = "'window' needs the rows as they lie, and their number, before any is read"
             raise Mistake("invalid-order", message, "Put it before `shuffle`, `repeat`, `decode` and functions.")
         series, length = self.series(flow), flow.length
         starts = np.union1d(series.starts, series.gaps) if self.gaps == "break" else series.starts
         ends = series.ends(starts, self.size, self.ahead, 1 if scope.split == PREDICT else self.stride)
         if scope.split == PREDICT:
-            members = np.sort(series.order[self._before_the_future(flow, series, ends)])
+            positions = np.sort(series.order[self._before_the_future(flow, series, ends)])
         else:
-            members = series.order[ends]
+            positions = series.order[ends]
         if not len(ends) and len(series.ends(series.starts, self.size, self.ahead, 1)) and scope.split != PREDICT:
             message = (
                 f"no run of rows between two gaps in {scope.split} is longer than {series.lengths(starts).max():,}"
@@ -205,7 +205,7 @@ class WindowEnds(Step):
             return Dense(found)
 
         flow = flow.writing({}, {_ORDER: lambda: Dense(series.order), _PLACES: places})
-        return replace(flow, count=Count(len(members), flow.count.exact), members=members, fit_rows=members)
+        return replace(flow, count=Count(len(positions), flow.count.exact), positions=positions, fit_rows=positions)
 
     def _before_the_future(self, flow: Flow, series: Series, ends: np.ndarray) -> np.ndarray:
         """Rows that were added for their known values have no target yet, and no forecast can start from them."""
@@ -220,18 +220,18 @@ class WindowEnds(Step):
         return Traits("order", frozenset(filter(None, [self.group, self.order_by])))
 
     def stream(self, upstream: Stream, node: Node, running: Running) -> Stream:
-        members = np.asarray(node.after.members)
+        positions = np.asarray(node.after.positions)
 
         def in_series(epoch: int) -> Iterator[Block]:
-            if not len(members):
+            if not len(positions):
                 return
             whole = concatenate(list(upstream(epoch)))
             if len(whole) == 1:
-                yield {KEY: members + (whole[KEY][0] >> EPOCH_SHIFT << EPOCH_SHIFT)}
+                yield {KEY: positions + (whole[KEY][0] >> EPOCH_SHIFT << EPOCH_SHIFT)}
                 return
             rows = np.zeros(node.before.length or 0, np.int64)
             rows[whole[KEY] & POSITION_MASK] = np.arange(len(whole[KEY]))
-            for start in range(0, len(members), _RECORDS_AT_ONCE):
-                yield select(whole, rows[members[start : start + _RECORDS_AT_ONCE]])
+            for start in range(0, len(positions), _RECORDS_AT_ONCE):
+                yield select(whole, rows[positions[start : start + _RECORDS_AT_ONCE]])
 
         return in_series

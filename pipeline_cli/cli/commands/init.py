@@ -1,0 +1,51 @@
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pipeline_cli.cli.arguments import Format, OutputFormat
+from pipeline_cli.cli.rendering.diagnostic_formats import print_diagnostics
+from pipeline_cli.cli.rendering.terminal import print_json, say, waiting
+from pipeline_cli.diagnostics import PipeError, refusal
+from pipeline_cli.lint.check import validate
+
+
+def init(
+    data: Annotated[
+        str,
+        typer.Argument(metavar="DATA", help="A table, an archive or a folder, at any address.", show_default=False),
+    ],
+    target: Annotated[str | None, typer.Option(metavar="FIELD", help="The column to predict.")] = None,
+    output: Annotated[Path, typer.Option(metavar="SPEC", help="Where to write the spec.")] = Path("pipe.yaml"),
+    format: OutputFormat = Format.text,
+) -> None:
+    """Look at some data, and write a first spec for it."""
+    if re.match(r"\w\w+:/", str(output)):
+        raise typer.BadParameter(
+            "a spec is read from a disk, so it cannot be written to an address", param_hint="--output"
+        )
+    from pipeline_cli.starter import write_starter
+
+    if output.exists():
+        raise refusal("file-exists", "this file already exists", output, hint="Choose another --output.")
+    with waiting("Reading the data"):
+        text = write_starter(data, target, output.absolute().parent)
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with open(output, "x", encoding="utf-8") as file:
+        file.write(text)
+    checked = validate(str(output), (), with_data=True)
+    if any(found.severity == "error" for found in checked.diagnostics):
+        say(f"Wrote {output}, but it needs these mended:", error=True)
+        raise PipeError(*checked.diagnostics)
+    print_diagnostics(checked.diagnostics, error=True)
+    if format == Format.json:
+        print_json({"spec": str(output)})
+    elif checked.planner and any(about.kind == "boxes" for about in checked.planner.schema.fields.values()):
+        say(f"Wrote {output}. To see the boxes: pipe inspect {output} --plot boxes.png")
+    elif checked.planner and checked.planner.spec.document.train is None:
+        say(f"Wrote {output}. To train, name a target in it, or run init with --target.")
+    else:
+        say(f"Wrote {output}. Next: pipe run{'' if output == Path('pipe.yaml') else f' {output}'}")

@@ -1,0 +1,138 @@
+from __future__ import annotations
+
+import itertools
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from pipeline_cli.cli.arguments import Format, NoOptimize, OutputFormat, Overrides, SpecPath, Verbose
+from pipeline_cli.cli.opening import placed, teamed, validated
+from pipeline_cli.cli.rendering.scores import Epochs, figure, is_score, print_scores
+from pipeline_cli.cli.rendering.terminal import print_json, print_table, progress_bar, say, showing_progress
+from pipeline_cli.diagnostics import Mistake, counted
+from pipeline_cli.plan.planner import Planner
+from pipeline_cli.plan.splitting.folds import divide_into_folds
+from pipeline_cli.spec.loading import default_spec, load_spec
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+    from pipeline_cli.cluster.team import Team
+
+
+def run(
+    spec: SpecPath = None,
+    output: Annotated[
+        str | None,
+        typer.Option(metavar="DIR", help="The run folder, on a disk or in a bucket. By default, under runs/."),
+    ] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on from the run's last checkpoint.")] = False,
+    folds: Annotated[
+        int | None,
+        typer.Option(metavar="K", min=2, max=100, help="Also cross-validate on train and validation together."),
+    ] = None,
+    no_optimize: NoOptimize = False,
+    overrides: Overrides = None,
+    format: OutputFormat = Format.text,
+    verbose: Verbose = False,
+) -> None:
+    """Train the spec's model. With no `train`, make one pass over each split."""
+    loaded = load_spec(spec or default_spec(), overrides or ())
+    with teamed(loaded, format) as team:
+        planner = validated(loaded, overrides)
+        if loaded.document.train is None and folds:
+            raise loaded.refusal(Mistake("missing-key", "--folds needs a `train` section, which this spec lacks"))
+        if loaded.document.train is None:
+            _pass_over(planner, format, optimize=not no_optimize)
+            return
+        metrics, place = _train(planner, team, output, folds, resume=resume, optimize=not no_optimize)
+    if format == Format.json:
+        print_json(metrics)
+    else:
+        _print_results(metrics)
+    say(f"The model and report.html are in {place}", error=format == Format.json)
+    if "folds" in metrics:
+        count = metrics["suspect_labels"]
+        doubted = f"suspect_labels.csv the {counted(count, 'label')} most in doubt" if count else "no label is in doubt"
+        say(f"There out_of_fold.csv has each record's prediction, and {doubted}.", error=format == Format.json)
+
+
+def _train(
+    planner: Planner, team: Team | None, output: str | None, folds: int | None, *, resume: bool, optimize: bool
+) -> tuple[dict[str, Any], str]:
+    """The metrics, and where the run is."""
+    document = planner.spec.document
+    assert document.train is not None
+    divided, epochs = divide_into_folds(planner, folds) if folds else [], document.train.epochs
+    placement = placed(planner, team)
+    from pipeline_cli.experiments.folds import cross_validate
+    from pipeline_cli.locations.remote.mirrors import mirrored
+    from pipeline_cli.training.runs.training import train
+    from pipeline_cli.versions.run_folder import RunFolder, default_folder
+
+    if not placement.is_chief:
+        with tempfile.TemporaryDirectory(prefix="pipe-") as scratch, progress_bar() as bar:
+            metrics = train(
+                planner, RunFolder(Path(scratch)), placement, Epochs(bar, epochs), resume=resume, optimize=optimize
+            )
+        return metrics, "the chief's run folder"
+    with mirrored(output or str(default_folder(str(document.name), resume=resume)), writes=True) as mirror:
+        folder = RunFolder.of(mirror, with_checkpoint=True)
+        if resume and not folds and folder.is_started:
+            folds = folder.facts().get("folds")
+            divided = divide_into_folds(planner, folds) if folds else []
+        try:
+            with progress_bar() as bar:
+                metrics = train(
+                    planner, folder, placement, Epochs(bar, epochs), resume=resume, optimize=optimize, folds=folds
+                )
+                if folds:
+                    watchers = (_announced(bar, epochs, f"fold {number}/{folds}") for number in itertools.count(1))
+                    metrics = cross_validate(planner, divided, folder, placement, watchers, optimize=optimize)
+        except KeyboardInterrupt:
+            if folder.checkpoint.exists():
+                say(f"Stopped. To go on, add: --output {folder.shown} --resume", error=True)
+            raise
+    return metrics, folder.shown
+
+
+def _announced(bar: Progress, epochs: int, title: str) -> Epochs:
+    say(f"Training {title}", "dim", error=True)
+    return Epochs(bar, epochs, title)
+
+
+def _print_results(metrics: dict[str, Any]) -> None:
+    scores: dict[str, Any] = {split: metrics[split] for split in ("validation", "test") if split in metrics}
+    if not scores:
+        last = {name: value for name, value in metrics["history"][-1].items() if is_score(name)}
+        print_scores({"train": last}, {}, metrics.get("baseline", {}))
+    if folds := metrics.get("folds"):
+        columns = [*folds, scores.pop("validation"), metrics["spread"], metrics["baseline"]["validation"]]
+        titles = [*(f"fold {number}" for number in range(1, len(folds) + 1)), "mean", "spread", "baseline"]
+        rows = [
+            [title, *(figure(it.get(name)) for name in folds[0])] for title, it in zip(titles, columns, strict=True)
+        ]
+        print_table(["validation", *folds[0]], rows, wraps=False)
+        say()
+    if scores:
+        print_scores(scores, metrics.get("interval", {}), metrics.get("baseline", {}))
+
+
+def _pass_over(planner: Planner, format: Format, *, optimize: bool) -> None:
+    from pipeline_cli.engine.engine import Engine
+
+    if planner.spec.document.runtime.device == "gpu":
+        placed(planner)
+    engine, counts = Engine(planner), {}
+    for split in planner.rows:
+        plan = engine.plan(split)
+        plan = plan if plan.result.count.size is not None else engine.plan(split, one_pass=True)
+        with showing_progress(split, plan.result.count.size) as progress:
+            counts[split] = engine.drain(plan, progress, optimize=optimize)
+    if format == Format.json:
+        print_json({"splits": {split: {"elements": elements} for split, elements in counts.items()}})
+    else:
+        for split, elements in counts.items():
+            say(f"{split}: read {counted(elements, 'element')}")

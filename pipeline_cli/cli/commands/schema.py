@@ -1,0 +1,10 @@
+from __future__ import annotations
+
+from pipeline_cli.cli.rendering.terminal import print_json
+
+
+def schema() -> None:
+    """Print the JSON Schema of a spec, for editors."""
+    from pipeline_cli.spec.json_schema import spec_schema
+
+    print_json(spec_schema())

@@ -1,0 +1,90 @@
+from __future__ import annotations
+
+import functools
+import os
+from collections import Counter
+from collections.abc import Callable
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from pipeline_cli.cli.arguments import Overrides
+from pipeline_cli.cli.rendering.diagnostic_formats import as_github, as_json, as_sarif, print_diagnostics
+from pipeline_cli.cli.rendering.terminal import print_json, say
+from pipeline_cli.diagnostics import Diagnostic, counted
+from pipeline_cli.lint import check
+from pipeline_cli.lint.collection import Collection
+from pipeline_cli.sources.finding.globbing import walk
+from pipeline_cli.spec.recognition import is_yaml
+
+
+class ReportFormat(StrEnum):
+    text = "text"
+    json = "json"
+    github = "github"
+    sarif = "sarif"
+
+
+def validate(
+    specs: Annotated[
+        list[str] | None, typer.Argument(metavar="SPEC...", help="Specs, or folders of them.", show_default=False)
+    ] = None,
+    no_data: Annotated[bool, typer.Option("--no-data", help="Open no data, as in CI that has none.")] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+    specs_only: Annotated[
+        bool, typer.Option("--specs-only", help="Treat named files as a folder's: pass over other tools' YAML.")
+    ] = False,
+    locked: Annotated[bool, typer.Option("--locked", help="Fail if the data is not that of pipe.lock.")] = False,
+    overrides: Overrides = None,
+    format: Annotated[ReportFormat, typer.Option("--format", help="How to print the findings.")] = ReportFormat.text,
+) -> None:
+    """Check specs for mistakes, without TensorFlow and without running their code."""
+    if locked and no_data:
+        raise typer.BadParameter("the lock is checked against the data, so leave out --no-data", param_hint="--locked")
+    check_one = functools.partial(_check_one, overrides=overrides or [], with_data=not no_data, locked=locked)
+    total, found = _check(specs or [""], check_one, specs_only=specs_only)
+    counts = Counter(diagnostic.severity for diagnostic in found)
+    ok = not counts["error"] and not (strict and counts["warning"])
+    if format == ReportFormat.json:
+        print_json(as_json(found, ok=ok))
+    elif format == ReportFormat.sarif:
+        print_json(as_sarif(found))
+    elif format == ReportFormat.github:
+        for diagnostic in found:
+            print(as_github(diagnostic))
+    else:
+        print_diagnostics(found, error=False)
+        tally = " and ".join(counted(counts[kind], kind) for kind in ("error", "warning") if counts[kind])
+        say(f"{tally or 'No problems'} in {counted(total, 'spec')}.", "green" if ok else "red")
+    if not ok:
+        raise typer.Exit(1)
+
+
+def _check_one(name: str, *, overrides: list[str], with_data: bool, locked: bool) -> list[Diagnostic]:
+    checked = check.validate(name or None, overrides, with_data=with_data)
+    if not (locked and (planner := checked.planner)) or planner.errors or planner.spec.diagnostics:
+        return checked.diagnostics
+    from pipeline_cli.versions.checking import check_lock
+
+    return [*checked.diagnostics, *check.unsilenced(check_lock(planner), planner.spec)]
+
+
+def _check(
+    names: list[str], check_one: Callable[[str], list[Diagnostic]], *, specs_only: bool
+) -> tuple[int, list[Diagnostic]]:
+    """How many specs were checked, and what was found."""
+    listed = {name: list(filter(is_yaml, walk(name))) for name in names if os.path.isdir(name)}
+    listed |= {name: [name] for name in names if specs_only and os.path.isfile(name)}
+    collection = Collection((file for files in listed.values() for file in files), check_one)
+    by_spec: dict[str, list[Diagnostic]] = {}
+    empty = []
+    for name in dict.fromkeys(names):
+        if name not in listed:
+            by_spec[name] = check_one(name)
+            continue
+        paths = [path for path in listed[name] if collection.has_spec(path, search=specs_only)]
+        by_spec |= {path: collection.check(path) for path in paths if path not in by_spec}
+        if not paths and not specs_only:
+            empty.append(Diagnostic("no-spec", "there is no spec in this folder", name))
+    return len(by_spec), list(dict.fromkeys([*empty, *(it for found in by_spec.values() for it in found)]))

@@ -1,0 +1,137 @@
+"""`pipe lock` and `pipe diff`."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pipeline_cli.cli.arguments import Format, OutputFormat, Overrides
+from pipeline_cli.cli.opening import opened
+from pipeline_cli.cli.rendering.markdown import markdown_text
+from pipeline_cli.cli.rendering.terminal import print_json, say, say_parts, waiting
+from pipeline_cli.diagnostics import counted, listing, refusal, shown_path
+from pipeline_cli.locations.addresses import is_remote
+from pipeline_cli.spec.loading import default_spec
+
+if TYPE_CHECKING:
+    from pipeline_cli.versions.changes import Change
+    from pipeline_cli.versions.snapshots import Snapshot
+
+_TITLES = {
+    "spec": "Settings", "files": "Files", "schema": "Fields", "records": "Records",
+    "splits": "Records that changed their split", "classes": "Classes", "values": "Values",
+}  # fmt: skip
+
+
+class DiffFormat(StrEnum):
+    text = "text"
+    json = "json"
+    markdown = "markdown"
+
+
+def lock(
+    specs: Annotated[
+        list[str] | None, typer.Argument(metavar="SPEC...", help="By default, the usual one.", show_default=False)
+    ] = None,
+    overrides: Overrides = None,
+    format: OutputFormat = Format.text,
+) -> None:
+    """Record the spec's data in pipe.lock beside it, for `validate --locked` and `diff`."""
+    from pipeline_cli.versions.locks import lock_beside, other_specs, write_lock
+
+    results = []
+    for spec in specs or [default_spec()]:
+        path, name = lock_beside(spec := os.path.abspath(os.path.expanduser(spec))), os.path.basename(spec)
+        others = other_specs(path)
+        write_lock(path, others | {name: (snapshot := _of_spec(spec, overrides))})
+        results.append(
+            {
+                "spec": shown_path(spec),
+                "lock": shown_path(path),
+                "files": snapshot.files.count,
+                "records": snapshot.length,
+            }
+        )
+        if format == Format.text:
+            amounts = f"{counted(snapshot.length, 'record')} in {counted(snapshot.files.count, 'file')}"
+            say(f"Locked {shown_path(spec)}, with {amounts}, in {shown_path(path)}")
+    if format == Format.json:
+        print_json({"locked": results})
+
+
+def diff(
+    old: Annotated[str, typer.Argument(metavar="OLD", help="A spec, a lock or a run.", show_default=False)],
+    new: Annotated[str, typer.Argument(metavar="NEW", help="A spec, a lock or a run.", show_default=False)],
+    format: Annotated[DiffFormat, typer.Option("--format", help="How to print the changes.")] = DiffFormat.text,
+) -> None:
+    """Say what changed in the settings and the data."""
+    # What is saved is quick to read, so its faults come before any data is hashed.
+    read = {address: _snapshots(address) for address in sorted({old, new}, key=_is_spec)}
+    changes = _changes(read[old], read[new], (old, new))
+    if format == DiffFormat.json:
+        print_json({"changes": list(map(asdict, changes))})
+        return
+    if not changes:
+        say("No changes.")
+    for number, (kind, group) in enumerate(itertools.groupby(changes, lambda change: change.kind)):
+        if number:
+            say()
+        if format == DiffFormat.markdown:
+            print(f"### {_TITLES[kind]}\n", *(f"- {markdown_text(change.message)}" for change in group), sep="\n")
+            continue
+        say(_TITLES[kind], "bold")
+        for change in group:
+            say_parts([("  ", None), (change.message, None)])
+
+
+def _is_spec(address: str) -> bool:
+    return address.lower().endswith((".yaml", ".yml")) and not os.path.isdir(address)
+
+
+def _of_spec(spec: str, overrides: list[str] | None) -> Snapshot:
+    from pipeline_cli.versions.file_hashes import FileHashes
+    from pipeline_cli.versions.snapshots import take_snapshot
+
+    planner = opened(spec, overrides)
+    with waiting("Hashing the data"):
+        return take_snapshot(planner, FileHashes(planner.store))
+
+
+def _snapshots(address: str) -> Mapping[str, Snapshot]:
+    """By the name of the spec's file."""
+    from pipeline_cli.versions.locks import read_lock
+    from pipeline_cli.versions.saved_runs import saved_run, snapshot_of_run
+
+    if _is_spec(address):
+        return {os.path.basename(address): _of_spec(address, None)}
+    if not (is_remote(address) or os.path.isdir(address)):
+        return read_lock(Path(address))
+    with saved_run(address) as folder:
+        name, snapshot = snapshot_of_run(folder)
+    return {name or address: snapshot}
+
+
+def _changes(old: Mapping[str, Snapshot], new: Mapping[str, Snapshot], addresses: tuple[str, str]) -> list[Change]:
+    from pipeline_cli.versions.changes import KINDS, Change, changes_between
+
+    if len(old) == len(new) == 1:
+        return changes_between(*old.values(), *new.values())
+    shared, alone = [name for name in new if name in old], [_is_spec(it) or os.path.isdir(it) for it in addresses]
+    if any(alone):
+        if not shared:
+            (name,), locked = (old, new) if alone[0] else (new, old)
+            hint = f"It has {listing(list(locked)) or 'no spec'}."
+            raise refusal("no-lock", f"this lock has no {name}", addresses[alone[0]], hint=hint)
+        return changes_between(old[shared[0]], new[shared[0]])
+    changes = [Change("spec", f"{name} is newly locked") for name in new if name not in old]
+    changes += [Change("spec", f"{name} is no longer locked") for name in old if name not in new]
+    for name in shared:
+        changes += [replace(it, message=f"{name}: {it.message}") for it in changes_between(old[name], new[name])]
+    return sorted(changes, key=lambda change: KINDS.index(change.kind))

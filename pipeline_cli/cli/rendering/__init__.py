@@ -1,0 +1,1 @@
+"""Results and diagnostics for a terminal, a page or a program."""

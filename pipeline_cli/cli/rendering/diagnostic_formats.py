@@ -1,0 +1,88 @@
+"""Diagnostics for people, for programs, for GitHub and for code scanning."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from pathlib import PurePath
+from typing import Any
+from urllib.parse import quote
+
+from pipeline_cli.cli.rendering.terminal import printable, say, say_parts
+from pipeline_cli.diagnostics import Diagnostic, shown_path
+
+_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
+_EXCERPT_WIDTH = 100
+
+
+def print_diagnostics(diagnostics: Iterable[Diagnostic], *, error: bool) -> None:
+    for found in diagnostics:
+        style, margin = _STYLES[found.severity], " " * len(str(found.line or ""))
+        say_parts([(f"{found.severity}[{found.code}]", style), (f": {found.message}", "bold")], error=error)
+        if found.file:
+            say_parts([(f"{margin}--> ", "blue"), (found.where, None)], error=error)
+        if found.excerpt is not None and found.column:
+            text, caret = _excerpt(found.excerpt, found.column - 1, found.width)
+            say(f"{margin} |", "blue", error=error)
+            say_parts([(f"{found.line} | ", "blue"), (text, None)], error=error)
+            say_parts([(f"{margin} | ", "blue"), (caret, style)], error=error)
+        if found.hint:
+            say_parts([(f"{margin} = ", "blue"), (found.hint, None)], error=error)
+        say(error=error)
+
+
+def _excerpt(line: str, start: int, width: int) -> tuple[str, str]:
+    from rich.cells import cell_len
+
+    first = max(0, start - _EXCERPT_WIDTH // 2) if len(line) > _EXCERPT_WIDTH else 0
+    shown = line[first : first + _EXCERPT_WIDTH].rstrip()
+    before, marked = shown[: start - first], shown[start - first :][:width]
+    return shown, " " * cell_len(printable(before)) + "^" * max(1, cell_len(printable(marked)))
+
+
+def as_json(diagnostics: Iterable[Diagnostic], *, ok: bool) -> dict[str, Any]:
+    keys = ("line", "column", "severity", "code", "message", "hint")
+    return {
+        "ok": ok,
+        "diagnostics": [
+            {"file": it.file and shown_path(it.file)} | {key: getattr(it, key) for key in keys} for it in diagnostics
+        ],
+    }
+
+
+def _with_hint(found: Diagnostic) -> str:
+    return f"{found.message}\n{found.hint}" if found.hint else found.message
+
+
+def as_github(found: Diagnostic) -> str:
+    def escaped(value: object, also: str = "") -> str:
+        return printable("".join(f"%{ord(it):02X}" if it in f"%\r\n{also}" else it for it in str(value)))
+
+    place = {
+        "file": found.file and shown_path(found.file),
+        "line": found.line,
+        "col": found.column,
+        "title": found.code,
+    }
+    properties = ",".join(f"{key}={escaped(value, ':,')}" for key, value in place.items() if value)
+    return f"::{'notice' if found.severity == 'note' else found.severity} {properties}::{escaped(_with_hint(found))}"
+
+
+def as_sarif(diagnostics: Sequence[Diagnostic]) -> dict[str, Any]:
+    from importlib import metadata
+
+    def result(found: Diagnostic) -> dict[str, Any]:
+        entry: dict[str, Any] = {"ruleId": found.code, "level": found.severity, "message": {"text": _with_hint(found)}}
+        if found.file:
+            path = PurePath(shown_path(found.file))
+            uri = path.as_uri() if path.is_absolute() else quote(path.as_posix(), errors="surrogateescape")
+            region = {"region": {"startLine": found.line, "startColumn": found.column or 1}} if found.line else {}
+            entry["locations"] = [{"physicalLocation": {"artifactLocation": {"uri": uri}, **region}}]
+        return entry
+
+    rules = [{"id": code} for code in sorted({found.code for found in diagnostics})]
+    driver = {"name": "pipe", "version": metadata.version("pipeline-cli"), "rules": rules}
+    return {
+        "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
+        "version": "2.1.0",
+        "runs": [{"tool": {"driver": driver}, "results": list(map(result, diagnostics))}],
+    }

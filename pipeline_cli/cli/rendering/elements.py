@@ -1,0 +1,149 @@
+"""Elements of a dataset as text and as JSON."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pipeline_cli.cli.rendering.terminal import console, print_table, say
+from pipeline_cli.diagnostics import counted, listing, shown_path
+from pipeline_cli.schema import Field, shape_text
+from pipeline_cli.tables.dates.zones import date_text
+from pipeline_cli.transforms.flow import Flow
+
+if TYPE_CHECKING:
+    from pipeline_cli.engine.supervised.tokenizing import Tokenizing
+
+Element = Mapping[str, Any]
+_MOST_VALUES_LISTED, _LONGEST_TEXT, _LONGEST_CELL = 256, 10_000, 60
+_ROWS_PER_BATCH, _LONGEST_PASSAGE = 4, 300
+
+
+def plain_value(value: Any) -> Any:
+    if isinstance(value, bytes):
+        text = value.decode(errors="replace")
+        return f"<{len(value):,} bytes>" if len(value) > _LONGEST_TEXT or "\0" in text else text
+    # The shortest text for a float32 reads as the number in the file.
+    return float(str(value)) if isinstance(value, np.floating) else value.item()
+
+
+def _array(value: Any) -> np.ndarray:
+    return np.asarray(value, object if isinstance(value, bytes) else None)
+
+
+def _statistics(array: np.ndarray) -> dict[str, Any]:
+    if array.dtype == object or not array.size:
+        return {}
+    with warnings.catch_warnings(action="ignore"):
+        return {
+            "min": plain_value(np.nanmin(array)),
+            "max": plain_value(np.nanmax(array)),
+            "mean": float(np.nanmean(array, dtype=np.float64)),
+        }
+
+
+def as_json(value: Any) -> Any:
+    array = _array(value)
+    if array.size <= _MOST_VALUES_LISTED or (array.ndim == 1 and array.size <= _MOST_VALUES_LISTED * 4):
+        return [as_json(item) for item in array] if array.ndim else plain_value(array[()])
+    dtype = "string" if array.dtype == object else array.dtype.name
+    return {"dtype": dtype, "shape": list(array.shape), **_statistics(array)}
+
+
+def _type_name(about: Field) -> str:
+    return "date" if about.zone else str(about.dtype)
+
+
+def _cell(value: Any, about: Field) -> str:
+    text = date_text(value, about.zone) if about.zone else str(plain_value(value))
+    if about.kind == "path":
+        text = shown_path(text)
+        return text if len(text) <= _LONGEST_CELL else os.path.join("...", *Path(text).parts[-2:])
+    return text if len(text) <= _LONGEST_CELL else text[: _LONGEST_CELL - 3] + "..."
+
+
+def _summary(value: Any, about: Field) -> str:
+    array = _array(value)
+    if not array.ndim:
+        return _cell(array[()], about)
+    figures = "  ".join(
+        f"{name} {figure:.6g}" if name != "mean" else f"mean {figure:.4g}"
+        for name, figure in _statistics(array).items()
+    )
+    if about.zone and array.size:
+        return f"{_cell(array.min(), about)} to {_cell(array.max(), about)}"
+    if array.dtype == object or (array.ndim == 1 and array.size <= 6):
+        return listing([_cell(item, about) for item in array.flat], 1 if about.kind == "path" else 6)
+    return figures
+
+
+def print_elements(elements: Sequence[Element], flow: Flow) -> None:
+    fields = flow.schema.fields
+    is_table = all(about.shape == () for about in fields.values())
+    if is_table and not flow.batch:
+        _print_rows(elements, fields)
+        return
+    for number, element in enumerate(elements, 1):
+        say()
+        if is_table:
+            records = list(records_in([element], len(flow.batch)))
+            part = f"the first {_ROWS_PER_BATCH} of " if len(records) > _ROWS_PER_BATCH else ""
+            say(f"batch {number}: {part}{counted(len(records), 'record')}", "bold")
+            _print_rows(records[:_ROWS_PER_BATCH], fields)
+        else:
+            shapes = {name: shape_text(np.shape(element[name])) for name in fields}
+            rows = [[name, _type_name(it), shapes[name], _summary(element[name], it)] for name, it in fields.items()]
+            print_table([f"{'batch' if flow.batch else 'record'} {number}", "dtype", "shape", "values"], rows)
+
+
+def print_tokens(elements: Sequence[Element], flow: Flow, tokenizing: Tokenizing) -> None:
+    """Each text beside its tokens. Those that `train` adds are not in the elements yet."""
+    fields, step, encoder = flow.schema.fields, tokenizing.step, tokenizing.encoder
+    name, rows = str(step.field), []
+    has_text, has_ids = name in fields and fields[name].is_text, step.into in fields and fields[step.into].is_integer
+    for record in itertools.islice(records_in(elements, len(flow.batch)), max(len(elements), _ROWS_PER_BATCH)):
+        text = record[name].decode(errors="replace") if has_text else ""
+        pieces = encoder.pieces(record[step.into] if has_ids else encoder.encode([text], tokenizing.length)[0])
+        shown = [" ".join(text.split()), " ".join(piece.replace(" ", "\N{OPEN BOX}") for piece in pieces)]
+        rows.append(
+            [*(it[:_LONGEST_PASSAGE] + "..." * (len(it) > _LONGEST_PASSAGE) for it in shown), f"{len(pieces):,}"]
+        )
+    if rows and (has_text or has_ids):
+        say()
+        print_table([name, "tokens that `train` makes" if tokenizing.is_added else step.into, "count"], rows)
+
+
+def _print_rows(elements: Sequence[Element], fields: Mapping[str, Field]) -> None:
+    rows = [[_type_name(about) for about in fields.values()]]
+    rows += [[_cell(element[name], about) for name, about in fields.items()] for element in elements]
+    columns = [[name, *(row[number] for row in rows)] for number, name in enumerate(fields)]
+    if sum(max(map(len, column)) + 2 for column in columns) <= console().width:
+        print_table(list(fields), rows)
+        return
+    # Too many fields to go across: each record gets a column, and as many as fit share a table.
+    widths = [max(len(column[place]) for column in columns) + 2 for place in range(len(rows) + 1)]
+    across = max(1, (console().width - sum(widths[:2])) // max(widths[2:], default=1))
+    for start in range(0, max(len(elements), 1), across):
+        if start:
+            say()
+        numbers = [str(number + 1) for number in range(len(elements))[start : start + across]]
+        print_table(
+            ["field", "dtype", *numbers], [[*column[:2], *column[2:][start : start + across]] for column in columns]
+        )
+
+
+def records_in(elements: Sequence[Element], depth: int) -> Iterator[Element]:
+    for element in elements:
+        if not depth:
+            yield element
+            continue
+        length = len(next(iter(element.values())))
+        yield from records_in(
+            [{name: values[row] for name, values in element.items()} for row in range(length)], depth - 1
+        )

@@ -1,0 +1,99 @@
+"""Text, tables and progress bars. Whatever comes from a user's data is shown, and never interpreted."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from pipeline_cli.atomic_writes import strict_json
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.progress import Progress
+
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_NUMERIC = re.compile(r"(at most )?[-+]?[\d,.]+(e[-+]?\d+)?( ?(%|[kMGT]?B))?|nan|endless|")
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+def console(*, error: bool = False) -> Console:
+    """A terminal has one console, so that lines are printed above a progress bar and not into it."""
+    return _terminal(error) if (sys.stderr if error else sys.stdout).isatty() else _terminal.__wrapped__(error)
+
+
+@functools.cache
+def _terminal(error: bool) -> Console:
+    from rich.console import Console
+
+    return Console(stderr=error, markup=False, highlight=False, emoji=False)
+
+
+def say(text: str = "", style: str | None = None, *, error: bool = False) -> None:
+    say_parts([(text, style)], error=error)
+
+
+def say_parts(parts: Iterable[tuple[str, str | None]], *, error: bool = False) -> None:
+    """One line, which is never wrapped, so that paths can be copied and searched for."""
+    stream = sys.stderr if error else sys.stdout
+    if not stream.isatty():
+        print("".join(printable(text) for text, _ in parts), file=stream)
+        return
+    from rich.text import Text
+
+    console(error=error).print(
+        Text.assemble(*((printable(text), style or "") for text, style in parts)), soft_wrap=True
+    )
+
+
+def print_json(data: Any) -> None:
+    print(strict_json(data))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, wraps: bool = True) -> None:
+    """Columns of numbers are aligned to the right."""
+    from rich import box
+    from rich.table import Table
+    from rich.text import Text
+
+    cells = [[printable(cell) for cell in row] for row in rows]
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for number, title in enumerate(header):
+        is_numeric = all(_NUMERIC.fullmatch(row[number]) for row in cells)
+        table.add_column(Text(printable(title)), justify="right" if is_numeric else "left", overflow="fold")
+    for row in cells:
+        table.add_row(*map(Text, row))
+    if not wraps:
+        table.width = console().measure(table, options=console().options.update_width(sys.maxsize)).maximum
+    console().print(table, crop=wraps)
+
+
+def progress_bar() -> Progress:
+    """Drawn only on a terminal, and gone once it is done."""
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    is_terminal = sys.stderr.isatty()
+    return Progress(
+        *columns, console=console(error=True), transient=True, disable=not is_terminal, redirect_stdout=False
+    )
+
+
+@contextlib.contextmanager
+def showing_progress(description: str, total: int | None = None) -> Iterator[Callable[..., None]]:
+    """Gives a function to call with the amount done and, if it is known by then, the total."""
+    with progress_bar() as bar:
+        task = bar.add_task(description, total=total)
+        yield lambda done, whole=total: bar.update(task, completed=done, total=whole)
+
+
+@contextlib.contextmanager
+def waiting(description: str) -> Iterator[None]:
+    with console(error=True).status(description) if sys.stderr.isatty() else contextlib.nullcontext():
+        yield

@@ -1,0 +1,55 @@
+"""Starts to fetch remote records well before a thread needs them."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from pipeline_cli.engine.keeping.entry_keys import Files, named_files
+from pipeline_cli.locations.access import expect
+from pipeline_cli.locations.addresses import is_remote
+from pipeline_cli.plan.plan import Plan
+from pipeline_cli.tables.columns import Text
+from pipeline_cli.transforms.blocks import KEY, POSITION_MASK, Block, pieces, uniform_runs
+from pipeline_cli.transforms.decode import Decode
+
+_RECORDS_AHEAD, _RECORDS_AT_ONCE, _PATHS_SAMPLED = 256, 64, 64
+
+
+class Foresight:
+    def __init__(self, plan: Plan, lacking: Callable[[np.ndarray], np.ndarray]) -> None:
+        """`lacking` gives those of some positions that the store does not hold."""
+        self._lacking = lacking
+        decodes = [node for node in (*plan.stored, *plan.nodes) if isinstance(node.step, Decode)]
+        self._files = [named for named in named_files(decodes) if _has_remote(named, plan.rows)]
+        columns = [plan.table.columns[name] for name in plan.fields_read]
+        self._columns = [column for column in columns if isinstance(column, Text) and column.data.is_remote]
+
+    def __call__(self, keys: Iterator[Block]) -> Iterator[Block]:
+        return self._delayed(keys) if self._files or self._columns else keys
+
+    def _delayed(self, keys: Iterator[Block]) -> Iterator[Block]:
+        waiting: deque[Block] = deque()
+        records = 0
+        for run in (run for block in keys for run in uniform_runs(block)):
+            for piece in pieces(run, max(1, _RECORDS_AT_ONCE // np.size(run[KEY][0]))):
+                self._expect(self._lacking(piece[KEY].reshape(-1) & POSITION_MASK))
+                waiting.append(piece)
+                records += piece[KEY].size
+                while records - waiting[0][KEY].size >= _RECORDS_AHEAD:
+                    records -= waiting[0][KEY].size
+                    yield waiting.popleft()
+        yield from waiting
+
+    def _expect(self, positions: np.ndarray) -> None:
+        for named in self._files:
+            expect(named.addresses(named.column.take(positions).flat))
+        for column in self._columns:
+            column.expect(positions)
+
+
+def _has_remote(named: Files, rows: np.ndarray) -> bool:
+    sample = named.column.take(rows[:: len(rows) // _PATHS_SAMPLED + 1])
+    return any(map(is_remote, named.addresses(sample.flat)))

@@ -1,0 +1,1 @@
+"""Results that are kept from one pass for the next."""

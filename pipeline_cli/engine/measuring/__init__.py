@@ -1,0 +1,1 @@
+"""Counts and costs that only running can tell."""

@@ -1,0 +1,77 @@
+"""The cost of each step of a plan, by itself and on one thread."""
+
+from __future__ import annotations
+
+import functools
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pipeline_cli import passes
+from pipeline_cli.engine.engine import Engine
+from pipeline_cli.engine.order import order
+from pipeline_cli.plan.plan import Plan
+from pipeline_cli.plan.sizes import record_bytes
+from pipeline_cli.threads import Threads
+from pipeline_cli.transforms.base import Node
+from pipeline_cli.transforms.blocks import KEY, Block, sliced
+from pipeline_cli.transforms.stream.slicing import Slicing
+
+_SAMPLE_BYTES, _SAMPLE_RECORDS, _COSTLY_SAMPLE_RECORDS = 2**27, 2**16, 256
+
+
+@dataclass(frozen=True)
+class StepCost:
+    step: str
+    microseconds_per_record: float
+    share: float
+
+
+def time_steps(engine: Engine, plan: Plan, *, optimize: bool) -> list[StepCost]:
+    """For a first pass, each on a sample of its own input held in memory."""
+    plan = plan.without_store().locally()
+    plan = passes.optimize(plan) if optimize else plan
+    on_positions = [node for node in plan.on_positions if node.keep is not None or _is_timed(node, "order")]
+    nodes = [
+        replace(node, traits=replace(node.traits, kind="batch")) if node.traits.kind == "stack" else node
+        for node in plan.nodes
+    ]
+    nodes = [node for node in nodes if _is_timed(node, "map", "filter", "order", "batch", "other")]
+    plan = replace(plan, on_positions=tuple(on_positions), nodes=tuple(nodes), fused=False)
+    program, costs = engine.program(plan, optimize=False), dict[str, float]()
+
+    def note(name: str, seconds: float) -> None:
+        like = sum(other.startswith(name) for other in costs)
+        costs[f"{name} ({like + 1})" if name in costs else name] = seconds
+
+    for node in on_positions:
+        alone = order(replace(plan, on_positions=(node,)), program.running)
+        note(node.step.name, _timed(functools.partial(alone, 0))[0] / max(len(plan.rows), 1))
+    widest = max(record_bytes(plan, flow) for flow in (plan.source, *(node.after for node in nodes)))
+    most = _COSTLY_SAMPLE_RECORDS if any(node.traits.costly for node in nodes) else _SAMPLE_RECORDS
+    sample = list(sliced(order(plan, program.running)(0), slice(max(1, min(most, _SAMPLE_BYTES // max(widest, 1))))))
+    count = max(sum(np.size(block[KEY]) for block in sample), 1)
+    for run, stage in program.links:
+        stream = program.through(functools.partial(lambda held, _: iter(held), sample), run, stage, Threads(0))
+        seconds, sample = _timed(functools.partial(stream, 0))
+        note(run[0].step.name if run else "read", seconds / count)
+    total = sum(costs.values()) or 1
+    return [StepCost(name, seconds * 1e6, seconds / total) for name, seconds in costs.items()]
+
+
+def _is_timed(node: Node, *kinds: str) -> bool:
+    return node.traits.kind in kinds and not isinstance(node.step, Slicing)
+
+
+def _timed(blocks: Callable[[], Iterator[Block]]) -> tuple[float, list[Block]]:
+    """The better of two times without holding the blocks, which would cost page faults, and then the blocks."""
+    best, held = math.inf, list(blocks())
+    for _ in range(2):
+        start = time.perf_counter()
+        for _ in blocks():
+            pass
+        best = min(best, time.perf_counter() - start)
+    return best, held

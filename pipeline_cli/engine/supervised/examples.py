@@ -1,0 +1,67 @@
+"""Records as features and targets."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pipeline_cli.diagnostics import Mistake, raise_errors
+from pipeline_cli.engine.engine import Engine
+from pipeline_cli.engine.loading.ranks import PART_FIELDS
+from pipeline_cli.lint import training as rules
+from pipeline_cli.lint.check import lint
+from pipeline_cli.plan.plan import Plan
+from pipeline_cli.plan.sequence import Listed
+from pipeline_cli.plan.supervised.supervision import Supervision, supervise
+from pipeline_cli.schema import Field
+from pipeline_cli.transforms.blocks import Record
+
+
+@dataclass(frozen=True)
+class Examples:
+    engine: Engine
+    supervision: Supervision
+    features: dict[str, Field]
+    targets: dict[str, Field]
+
+    @classmethod
+    def of(cls, engine: Engine) -> Examples:
+        """Fits the preparation on train. Raises PipeError if the targets are not fit to learn from."""
+        planner = engine.planner
+        if planner.spec.document.train is None:
+            raise planner.spec.refusal(Mistake("missing-key", "this spec has no `train` section to name a target"))
+        engine.plan(next(iter(planner.rows)))
+        supervision = supervise(planner)
+        assert supervision is not None
+        plan = engine.ready(lambda split: supervision.plan(planner, split), "train")
+        raise_errors(lint(planner, supervision, (rules.target_in_features, rules.missing_target, rules.unknown_class)))
+        return cls.from_plan(engine, supervision, plan)
+
+    @classmethod
+    def from_plan(cls, engine: Engine, supervision: Supervision, plan: Plan) -> Examples:
+        fields = plan.result.schema.fields
+        features, targets = ({name: fields[name] for name in it} for it in (supervision.features, supervision.targets))
+        return cls(engine, supervision, features, targets)
+
+    def plan(self, split: str, *, training: bool = False, steps: Sequence[Listed] | None = None) -> Plan:
+        planner = self.engine.planner
+        return self.engine.ready(lambda it: self.supervision.plan(planner, it, training=training, steps=steps), split)
+
+    def answers(self, record: Record, arrays: Any = np) -> Record:
+        """Each target, and any weight. `arrays` is NumPy, or its like for the record's kind of tensor."""
+        tasks, weight = self.supervision.tasks, self.supervision.weight
+        found = {it.field: it.as_target(record[it.field], self.targets[it.field], arrays) for it in tasks}
+        return found | ({weight: arrays.asarray(record[weight], np.float32)} if weight and weight in record else {})
+
+    def for_model(self, record: Record, arrays: Any) -> tuple[Record, Record]:
+        hidden = {name: record[name] for name in PART_FIELDS if name in record}
+        return {name: record[name] for name in self.features}, self.answers(record, arrays) | hidden
+
+    def as_given(self, record: Record, arrays: Any = np) -> tuple[Any, ...]:
+        """As Keras's `fit` takes them: the features, the target or a dict of several, and any weight."""
+        features, targets = self.for_model(record, arrays)
+        weights = [targets.pop(self.supervision.weight)] if self.supervision.weight else []
+        return features, targets if len(targets) > 1 else targets.popitem()[1], *weights

@@ -1,0 +1,91 @@
+"""Learns what training needs to know of the targets and the weights, and checks them, before the first step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pipeline_cli.diagnostics import Mistake, PipeError, notices
+from pipeline_cli.engine.supervised.examples import Examples
+from pipeline_cli.plan.plan import Plan
+from pipeline_cli.plan.supervised.supervision import blaming
+from pipeline_cli.schema import Field, Schema
+from pipeline_cli.tasks.base import Task
+from pipeline_cli.transforms.blocks import KEY, POSITION_MASK, elements, sliced
+from pipeline_cli.transforms.image.mixing import Mixing
+from pipeline_cli.transforms.stream.balance import Balance
+
+_CHUNK_BYTES = 2**26
+
+
+def learn_targets(examples: Examples, tasks: Sequence[Task]) -> tuple[Task, ...]:
+    """Each with its goal."""
+    planner, learnt = examples.engine.planner, []
+    train = planner.spec.document.train
+    assert train is not None
+    for task in tasks:
+        about = examples.targets[task.field]
+        summaries = {split: list(_summaries(examples, task, split)) for split in planner.rows}
+        try:
+            if not summaries["train"]:
+                raise Mistake("empty-dataset", "no record of train is left to learn from")
+            with blaming(train, task.field):
+                learnt.append(
+                    replace(task, goal=task.learn({split: it for split, it in summaries.items() if it}, about))
+                )
+        except Mistake as mistake:
+            raise planner.spec.refusal(mistake.under("train")) from None
+    return tuple(learnt)
+
+
+def _summaries(examples: Examples, task: Task, split: str) -> Iterator[np.ndarray]:
+    plan, about = examples.plan(split, training=True), examples.targets[task.field]
+    for positions, targets in values_of(examples, plan, task.field, lambda it: task.as_target(it, about, np)):
+        check_targets(plan, task, positions, targets, about)
+        yield task.summary(targets, about)
+
+
+def check_targets(plan: Plan, task: Task, positions: np.ndarray, targets: np.ndarray, about: Field) -> None:
+    if unusable := task.unusable(targets, about):
+        row, state, hint = unusable
+        code = "unknown-class" if task.per_pixel else "missing-target"
+        raise PipeError(plan.table.fault(int(positions[row]), code, f"the target '{task.field}' is {state}", hint))
+
+
+def mean_weight(examples: Examples) -> float:
+    """In train, or 1 if records have no weights."""
+    if (name := examples.supervision.weight) is None:
+        return 1.0
+    plan, total, count = examples.plan("train", training=True), 0.0, 0
+    for positions, weights in values_of(examples, plan, name, lambda it: it):
+        if (is_bad := ~((weights >= 0) & (weights <= np.finfo(np.float32).max))).any():
+            message = f"the weight '{name}' is {weights[is_bad][0]:g}, but should be a number of 0 or more"
+            hint = "Mend it with `fill` or `map`, or leave such records out with a `filter`."
+            raise PipeError(plan.table.fault(int(positions[is_bad][0]), "bad-value", message, hint))
+        total, count = total + float(weights.sum(dtype=np.float64)), count + len(weights)
+    if not total:
+        mistake = Mistake("invalid-value", f"every record of train has a '{name}' of 0", at=("train", "weight"))
+        raise examples.engine.planner.spec.refusal(mistake)
+    return total / count
+
+
+def values_of(
+    examples: Examples, plan: Plan, name: str, finish: Callable[[np.ndarray], Any]
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Positions with their values: from the index if it is sure of them, or else by a pass that reads nothing more."""
+    flow = plan.result
+    about = flow.schema.fields[name]
+    if name in flow.index and about.is_static and not plan.filters_by_running:
+        column, size = flow.index[name](), max(1, _CHUNK_BYTES // about.nbytes)
+        parts = (flow.fit_rows[start : start + size] for start in range(0, len(flow.fit_rows), size))
+        # As they lie, since a cast would hide a value that is too large.
+        yield from ((rows, column.take(rows)) for rows in parts)
+        return
+    notices.info("Reading %s once to check '%s'", plan.split, name)
+    nodes = tuple(node for node in plan.nodes if not isinstance(node.step, Mixing | Balance))
+    alone = replace(plan, nodes=nodes, result=replace(flow, schema=Schema({name: about})))
+    for batch in elements(sliced(examples.engine.program(alone.locally()).blocks(), slice(flow.count.size or 1))):
+        yield batch[KEY] & POSITION_MASK, finish(batch[name])

@@ -1,0 +1,37 @@
+"""The tokenizers of a spec, those that `train` adds too, fitted and ready to be looked at."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from pipeline_cli.engine.engine import Engine
+from pipeline_cli.plan.plan import Plan
+from pipeline_cli.plan.supervised.supervision import supervise
+from pipeline_cli.texts.encoding import Encoder
+from pipeline_cli.transforms.text.tokenize import Tokenize
+
+
+@dataclass(frozen=True)
+class Tokenizing:
+    step: Tokenize
+    encoder: Encoder
+    length: int
+    # Up to the step.
+    plan: Plan
+    is_added: bool
+
+    def texts(self, engine: Engine) -> Iterator[list[str]]:
+        return self.step.texts(self.plan.result, lambda: engine.given_to(self.step, self.plan))
+
+
+def tokenizers_of(engine: Engine, split: str) -> Iterator[Tokenizing]:
+    planner, supervision = engine.planner, supervise(engine.planner)
+    steps = supervision.with_early_steps(planner, planner.steps) if supervision else planner.steps
+    if not (places := [place for place, listed in enumerate(steps) if isinstance(listed.step, Tokenize)]):
+        return
+    plan = engine.ready(lambda name: planner.plan(name, steps[: places[-1] + 1]), split)
+    for place, node in enumerate(plan.nodes):
+        if isinstance(step := node.step, Tokenize):
+            fit, before = node.scope.learned, replace(plan, nodes=plan.nodes[:place], result=node.before)
+            yield Tokenizing(step, step.encoder(fit), fit["length"], before, node.number is None)

@@ -1,0 +1,1 @@
+"""Buckets and the web: listing, fetching ahead, and keeping what was fetched."""

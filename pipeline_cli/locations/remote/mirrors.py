@@ -1,0 +1,105 @@
+"""A local file or folder that stands in for a remote one, for libraries that write only to a disk."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import cast
+
+from pipeline_cli.atomic_writes import PARTIAL
+from pipeline_cli.diagnostics import PipeError, refusal
+from pipeline_cli.locations.access import children, in_turn, is_file, open_file, status_of
+from pipeline_cli.locations.addresses import absolute, file_name, is_remote, is_web
+from pipeline_cli.locations.failures import unreachable
+from pipeline_cli.locations.remote.providers import Provider
+from pipeline_cli.locations.view import look_afresh, view
+
+
+class Mirror:
+    """For a local address, the path is that address, and nothing is copied."""
+
+    def __init__(self, address: str, path: Path) -> None:
+        self.address, self.path, self.is_remote = address, path, is_remote(address)
+        # By local file: its state when it last matched the remote one, and that one's stamp.
+        self._matched: dict[Path, tuple[tuple[int, int], str]] = {}
+
+    def fetch(self, wanted: Callable[[str], bool] = lambda name: True, folders: Collection[str] = ()) -> None:
+        """Of a folder, the files with the wanted names, and all that is in some of its folders."""
+        if not self.is_remote:
+            return
+        files = [self.address] if is_file(self.address) else list(_files_below(self.address, wanted, folders))
+        for file in in_turn(files):
+            (copy := Path(f"{self.path}{file.removeprefix(self.address)}")).parent.mkdir(parents=True, exist_ok=True)
+            with open_file(file) as source, open(copy, "wb") as target:
+                shutil.copyfileobj(source, target)
+            self._matched[copy] = _state(copy), (status.stamp if (status := status_of(file)) else "")
+
+    def publish(self) -> None:
+        """Sends what has changed in the order in which it was written, so the remote one is whole after each file."""
+        if not self.is_remote:
+            return
+        files = [self.path] if self.path.is_file() else filter(Path.is_file, self.path.rglob("*"))
+        changed = [it for it in files if not it.name.startswith((PARTIAL, ".lock")) and self._has_changed(it)]
+        for file in sorted(changed, key=_state):
+            address = self.address + str(file).removeprefix(str(self.path))
+            if _stamp(address) != self._matched.get(file, (None, ""))[1]:
+                raise refusal(
+                    "changed-file", "another process has written this", address, hint="Choose another --output."
+                )
+            try:
+                cast(Provider, view().fetcher.listings.provider(address)).write(str(file), address)
+            except FileNotFoundError:
+                raise unreachable("no-bucket", "there is no such place to write to", address) from None
+            self._matched[file] = _state(file), _stamp(address)
+
+    def _has_changed(self, file: Path) -> bool:
+        return file not in self._matched or self._matched[file][0] != _state(file)
+
+
+@contextlib.contextmanager
+def mirrored(address: str, *, writes: bool) -> Iterator[Mirror]:
+    """It is published if the block ends well."""
+    if not is_remote(address):
+        yield Mirror(address, Path(absolute(address) if address.startswith("file://") else address))
+        return
+    address = absolute(address)
+    if writes and is_web(address):
+        raise refusal("invalid-value", "a web address can only be read", address, hint="Write to a bucket or a folder.")
+    look_afresh(view().store)
+    with tempfile.TemporaryDirectory(prefix="pipe-") as folder:
+        mirror = Mirror(address, Path(folder, file_name(address)))
+        try:
+            yield mirror
+        except PipeError as error:
+            named = [
+                replace(it, file=it.file and it.file.replace(str(mirror.path), address)) for it in error.diagnostics
+            ]
+            raise type(error)(*named) from None
+        if writes:
+            mirror.publish()
+
+
+def _files_below(folder: str, wanted: Callable[[str], bool], folders: Collection[str] | None) -> Iterator[str]:
+    for name, is_folder in children(folder).items():
+        # An object may be named as no file can be.
+        if name in (os.curdir, os.pardir):
+            continue
+        if not is_folder and wanted(name):
+            yield f"{folder}/{name}"
+        elif is_folder and (folders is None or name in folders):
+            yield from _files_below(f"{folder}/{name}", lambda _: True, None)
+
+
+def _state(file: Path) -> tuple[int, int]:
+    return (status := file.stat()).st_mtime_ns, status.st_size
+
+
+def _stamp(address: str) -> str:
+    with contextlib.suppress(FileNotFoundError):
+        return view().fetcher.listings.provider(address).status(address).stamp
+    return ""

@@ -1,0 +1,1 @@
+"""What follows from `train`: targets, features, and the steps that prepare them."""

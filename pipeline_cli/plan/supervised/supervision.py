@@ -1,0 +1,209 @@
+"""What `train` asks of the records: the target, the features, and the steps that prepare them."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pipeline_cli.diagnostics import Mistake, PipeError
+from pipeline_cli.plan.counting import one_epoch
+from pipeline_cli.plan.liveness import touches
+from pipeline_cli.plan.plan import Plan
+from pipeline_cli.plan.planner import Planner
+from pipeline_cli.plan.sequence import Listed, with_batch, with_shuffle
+from pipeline_cli.plan.supervised.features import Features, choose_features
+from pipeline_cli.schema import SEQUENCES, Field
+from pipeline_cli.spec.document import Document
+from pipeline_cli.spec.training import Layers, Python, Train
+from pipeline_cli.tasks import task_for
+from pipeline_cli.tasks.base import Task
+from pipeline_cli.transforms.audio.spectrogram import Spectrogram
+from pipeline_cli.transforms.base import FieldsStep, Step
+from pipeline_cli.transforms.fields.columns import Select
+from pipeline_cli.transforms.fields.fitted import Categorize, Fill, Normalize
+from pipeline_cli.transforms.flow import Flow
+from pipeline_cli.transforms.image.mixing import is_mixed
+from pipeline_cli.transforms.stream.batching import Batch
+from pipeline_cli.transforms.stream.buffering import Cache
+from pipeline_cli.transforms.text.tokenize import Tokenize
+
+
+@dataclass(frozen=True)
+class Supervision:
+    tasks: tuple[Task, ...]
+    features: tuple[str, ...]
+    # The steps that follow the spec's own. The last selects the features and the targets.
+    preparation: tuple[Listed, ...]
+    # Why each of these fields is not among the default features.
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    # The field with each record's weight.
+    weight: str | None = None
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return tuple(task.field for task in self.tasks)
+
+    @property
+    def tag_fields(self) -> tuple[str, ...]:
+        return tuple(task.field for task in self.tasks if task.goal.separator is not None)
+
+    def with_early_steps(self, planner: Planner, steps: Sequence[Listed]) -> list[Listed]:
+        """Tokens and spectrograms are made where the store can keep them."""
+        result = list(steps)
+        for listed in self.preparation:
+            if isinstance(listed.step, Tokenize | Spectrogram) and listed not in result:
+                result.insert(_early_place(planner, result, listed.step.adds()), listed)
+        return result
+
+    def prepared(self, planner: Planner, steps: Sequence[Listed]) -> list[Listed]:
+        steps = self.with_early_steps(planner, steps)
+        return [*steps, *(listed for listed in self.preparation if listed not in steps)]
+
+    def plan(
+        self,
+        planner: Planner,
+        split: str,
+        *,
+        training: bool = False,
+        shuffled: bool = True,
+        steps: Sequence[Listed] | None = None,
+    ) -> Plan:
+        """`steps` stand for the spec's own."""
+        own = planner.steps if steps is None else steps
+        *steps, last = self.prepared(planner, with_shuffle(own) if training and shuffled else own)
+        if self.weight and (split == "train" or not training):
+            last = replace(last, step=Select(fields=[*self.features, *self.targets, self.weight]))
+        steps = with_batch([*steps, last], split)
+        return one_epoch(planner, split, steps) if training else planner.plan(split, steps)
+
+
+def _early_place(planner: Planner, steps: Sequence[Listed], fields: Sequence[str] | None) -> int:
+    """Before the records are batched or drawn, but after any step that uses the fields."""
+    nodes = (node for split in planner.rows for node in planner.plan(split).nodes)
+    users = {node.id for node in nodes if touches(node, fields or ())}
+    drawn = (place for place, it in enumerate(steps) if it.step.train_only or isinstance(it.step, Batch | Cache))
+    return max([next(drawn, len(steps)), *(place + 1 for place, it in enumerate(steps) if it.id in users)])
+
+
+def supervise(planner: Planner) -> Supervision | None:
+    """None if the spec does not train, or if the fields' types are not known yet. Raises PipeError."""
+    document = planner.spec.document
+    if (train := document.train) is None:
+        return None
+    try:
+        if "train" not in planner.rows:
+            raise Mistake("empty-dataset", "there is no train split to learn from")
+        flow = planner.plan("train").result
+        named = {train.place(name): name for name in train.targets} | (
+            {("weight",): train.weight} if train.weight else {}
+        )
+        named |= {(key, n): it for key in ("features", "unprepared") for n, it in enumerate(getattr(train, key) or ())}
+        if mistakes := [found for at, name in named.items() if (found := _unknown(flow, name, at))]:
+            raise PipeError(*(planner.spec.locate(mistake.under("train")) for mistake in mistakes))
+        tasks = tuple(task for name in train.targets if (task := _task(planner, train, name, flow)))
+        if flow.schema.open or any(about.dtype is None for about in flow.schema.fields.values()):
+            return None
+        features = choose_features(planner, train)
+        _check_roles(flow, train, features.names)
+        preparation = _preparation(document, flow, train, tasks, features)
+        return Supervision(tasks, tuple(features.names), preparation, features.left_out, train.weight)
+    except Mistake as mistake:
+        raise planner.spec.refusal(mistake.under("train")) from None
+
+
+def _unknown(flow: Flow, name: str, at: tuple[str | int, ...]) -> Mistake | None:
+    try:
+        flow.schema.need(name, at)
+    except Mistake as mistake:
+        return mistake
+    return None
+
+
+def _task(planner: Planner, train: Train, name: str, flow: Flow) -> Task | None:
+    with blaming(train, name):
+        if flow.schema.need(name).over_rows and f"{name}_next" in flow.schema.fields:
+            raise Mistake("invalid-value", f"'{name}' holds the window's past", f"Did you mean '{name}_next'?")
+        task = task_for(name, train.targets[name], flow.schema.need(name))
+    return task and replace(task, is_mixed=is_mixed(planner.spec.document.transforms))
+
+
+@contextlib.contextmanager
+def blaming(train: Train, target: str) -> Iterator[None]:
+    """Places a task's mistake within `train`."""
+    try:
+        yield
+    except Mistake as mistake:
+        raise Mistake(mistake.code, mistake.message, mistake.hint, train.place(target, *mistake.at)) from None
+
+
+def _check_roles(flow: Flow, train: Train, features: list[str]) -> None:
+    if train.weight:
+        if (about := flow.schema.fields[train.weight]).is_text or about.shape or about.classes is not None:
+            raise Mistake("invalid-value", f"'{train.weight}' is {about}, not one number per record", at=("weight",))
+        if train.weight in (*features, *train.targets):
+            hint = "To use it as both, copy it to another field with `map`."
+            raise Mistake("invalid-value", f"'{train.weight}' is also a feature or a target", hint, ("weight",))
+    for number, name in enumerate(train.unprepared):
+        if name not in features:
+            raise Mistake("invalid-value", f"'{name}' is not a feature", at=("unprepared", number))
+        if flow.schema.fields[name].is_text and not isinstance(train.model, Python):
+            message = f"'{name}' is text, which only a `python` model can take as it is"
+            raise Mistake("model-mismatch", message, at=("unprepared", number))
+
+
+def unprepared(plan: Plan, name: str) -> Flow:
+    """The flow in which a field of the result has not been filled, normalised or categorised yet."""
+    flow = plan.result
+    for node in reversed(plan.nodes):
+        if isinstance(node.step, Fill | Normalize | Categorize):
+            flow = node.before if name in node.step.fields else flow
+        elif node.before.index.get(name) is not node.after.index.get(name):
+            break
+    return flow
+
+
+def _sequence_steps(document: Document, train: Train, fields: Mapping[str, Field], texts: Sequence[str]) -> list[Step]:
+    """Those that turn text into tokens and sound into a spectrogram, each in its own field."""
+    has_image = any(about.is_image for about in fields.values())
+    backbone = train.model.backbone if train.model and not has_image else None
+    # Words that occur once teach the model what an unknown one means.
+    options: dict[str, Any] = {"tokenizer": backbone} if backbone else {"min_count": 2}
+    by_length = [step.by_length for step in document.transforms if isinstance(step, Batch)]
+    steps: list[Step] = [
+        Tokenize(field=name, into=name, pad=name not in by_length, **options) for name in fields if name in texts
+    ]
+    if not isinstance(train.model, Layers | Python):
+        steps += [Spectrogram(field=name, into=name) for name, about in fields.items() if about.kind == "audio"]
+    return steps
+
+
+def _preparation(
+    document: Document, flow: Flow, train: Train, tasks: Sequence[Task], chosen: Features
+) -> tuple[Listed, ...]:
+    features = [name for name in chosen.names if name not in train.targets]
+    fields = {name: flow.schema.fields[name] for name in features if name not in train.unprepared}
+    early = _sequence_steps(document, train, fields, chosen.texts)
+    plain = {name: it for name, it in fields.items() if it.kind != "tokens" and name not in chosen.texts}
+    raw = {name: about for name, about in plain.items() if about.classes is None and not about.is_image}
+    numbers = {name: about for name, about in raw.items() if not about.is_text}
+    encodings = [step for task in tasks if (step := task.encoding(flow.schema.fields[task.field]))]
+    # A run's fitted values are kept by the ids of these steps.
+    labels = [
+        step.fields[0] for step in encodings if step == Categorize(fields=step.fields, values=None, one_hot=False)
+    ]
+    others = [Listed(step, f"train:target#{n}") for n, step in enumerate(encodings, 1) if step.fields[0] not in labels]
+    # Integers are filled too, since they may have gaps at prediction.
+    steps: dict[type[FieldsStep], list[str]] = {
+        Fill: [
+            name
+            for name, about in numbers.items()
+            if not (about.filled or about.dtype == "bool" or about.kind in SEQUENCES)
+        ],
+        Normalize: [name for name, about in numbers.items() if not about.scaled],
+        Categorize: [name for name in raw if name not in numbers] + labels,
+    }
+    listed = [Listed(step(fields=names), f"train:{step.name}") for step, names in steps.items() if names]
+    first = [Listed(step, f"train:{step.name}#{number}") for number, step in enumerate(early, 1)]
+    return *first, *listed, *others, Listed(Select(fields=[*features, *train.targets]), "train:select")

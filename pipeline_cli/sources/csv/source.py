@@ -1,0 +1,62 @@
+from __future__ import annotations
+
+import functools
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, model_validator
+
+from pipeline_cli.locations.compression import open_text
+from pipeline_cli.options import invalid, option
+from pipeline_cli.sources.base import ReadFile, Reading
+from pipeline_cli.sources.csv.layout import find_layout
+from pipeline_cli.sources.reading.grid import Grid
+from pipeline_cli.sources.reading.text import TextSource
+
+# YAML reads '\t' in single quotes as two characters.
+Delimiter = Annotated[str, BeforeValidator(lambda value: "\t" if value in ("\\t", "tab") else value)]
+
+
+class CsvOptions(Grid, TextSource):
+    suffixes = (".csv", ".tsv")
+
+    delimiter: Delimiter | None = option("One character. By default, a comma, semicolon, tab or bar is found.", None)
+    decimal: Literal[".", ","] | None = option("The decimal mark. By default a point, or a comma with `;`.", None)
+    thousands: Literal[",", ".", " ", "'"] | None = option("The mark that groups digits, as in 1,234,567.", None)
+    quote: Literal['"', "none"] = option("With `none`, a quote is an ordinary character.", '"')
+
+    @model_validator(mode="after")
+    def _readable(self) -> Self:
+        if self.delimiter is not None and (len(self.delimiter.encode()) != 1 or self.delimiter in '"\r\n\0'):
+            raise invalid("'delimiter' should be one ASCII character, and no quote or newline", at=("delimiter",))
+        if self.thousands and self.thousands == self.decimal:
+            raise invalid("'thousands' and 'decimal' should differ", at=("thousands",))
+        return self
+
+    def _thousands(self) -> str | None:
+        return self.thousands
+
+    def _reader(self, files: list[str], reading: Reading) -> ReadFile:
+        from pipeline_cli.sources.csv.reader import CsvReader
+
+        opener = functools.partial(open_text, encoding=self.encoding)
+        layout_of = functools.partial(
+            find_layout,
+            open_text=opener,
+            encoding=self.encoding,
+            delimiter=self.delimiter,
+            decimal=self.decimal or {".": ",", ",": "."}.get(self.thousands or ""),
+            skip_rows=self.skip_rows,
+            names=self.names,
+            optional=reading.optional,
+            quoting=self.quote != "none",
+            footer=self.skip_footer,
+        )
+        rule_for = functools.partial(self._rule, reading)
+        needed = reading.expected.keys()
+        return CsvReader(files, opener, self.encoding, layout_of, rule_for, self.skip_footer, needed).read_file
+
+
+class Csv(CsvOptions):
+    """Delimited text, with one field per column. Columns are matched by name and typed from all rows."""
+
+    type: Literal["csv"]

@@ -1,0 +1,1 @@
+"""From the paths in a spec to a source's files."""

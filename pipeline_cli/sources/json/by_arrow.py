@@ -1,0 +1,145 @@
+"""Blocks of JSON Lines by Arrow's parser, where they are like the ones before.
+
+Python's parser reads a source's first block, and any block that has a fault, a new key or another type. It says what
+is wrong and where, and so it decides what the records are. This gives the same cells, or none.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.json
+
+from pipeline_cli import limits
+from pipeline_cli.schema import UNKNOWN
+from pipeline_cli.sources.json.records import Tabulator
+from pipeline_cli.tables.arrow import filled, to_numpy, to_text
+from pipeline_cli.tables.assembly import Chunk
+from pipeline_cli.tables.cells import Cells, Kind
+
+# Arrow makes a column of every key, however rare.
+_MOST_CELLS = 2**25
+# Past this, a float may have been a whole number that it cannot hold.
+_LARGEST_FLOAT = 2**53
+
+
+class _Unlike(Exception):
+    """Python's parser might give other cells."""
+
+
+@dataclass(frozen=True)
+class ArrowParser:
+    tabulator: Tabulator
+
+    def learn(self, text: str) -> None:
+        """From a block that Python's parser has read."""
+        tabulator = self.tabulator
+        if tabulator.only_counts or tabulator.left_out or len(tabulator.keys) > limits.JSON_RARE_KEYS:
+            tabulator.schema = None
+        elif len(tabulator.keys) * text.count("\n") <= _MOST_CELLS:
+            with contextlib.suppress(pa.ArrowException, _Unlike):
+                found = pa.schema(_plain(pa.struct(_read(text.encode(), None).schema)))
+                tabulator.schema = pa.unify_schemas([tabulator.schema or found, found], promote_options="permissive")
+
+    def parse(self, text: str) -> tuple[pa.Table | None, pa.Schema | None]:
+        """The table if there is one, and the schema that was tried. Any thread may call it."""
+        schema = self.tabulator.schema
+        with contextlib.suppress(pa.ArrowException, UnicodeError):
+            data = text.encode() if schema else b""
+            if (lines := _object_lines(data)) and lines * len(self.tabulator.keys) <= _MOST_CELLS:
+                table = _read(data, schema)
+                table.validate(full=True)
+                return table if len(table) == lines else None, schema
+        return None, schema
+
+    def chunk(self, number: int, file: str, first_line: int, text: str, table: pa.Table) -> Chunk | None:
+        lines, tabulator = np.arange(first_line, first_line + len(table)), self.tabulator
+        try:
+            leaves = list(self._leaves(table.schema.names, [column.chunk(0) for column in table.columns], "", text))
+            if len(arrays := dict(leaves)) < len(leaves) or not arrays.keys() <= tabulator.keys.keys():
+                return None
+            absent = {name: pa.nulls(len(table)) for name in tabulator.declared if name in tabulator.kinds}
+            columns = {name: self._cells(name, array) for name, array in (absent | arrays).items()}
+        except _Unlike:
+            return None
+        tabulator.count(Counter({name: len(array) - array.null_count for name, array in arrays.items()}), len(table))
+        for name, array in arrays.items():
+            if array.type == pa.string() and not tabulator.has_seen_words(name):
+                tabulator.sight(name, array.to_pylist(), file, lines.tolist())
+        return Chunk(number, lines, columns)
+
+    def _leaves(
+        self, names: list[str], arrays: list[pa.Array], prefix: str, text: str
+    ) -> Iterator[tuple[str, pa.Array]]:
+        for name, array in zip(names, arrays, strict=True):
+            if not pa.types.is_struct(array.type):
+                yield prefix + name, array
+                continue
+            # To Arrow, an object that is null is absent. To Python, it is one more key.
+            is_new = array.null_count and prefix + name not in self.tabulator.kinds
+            spellings = "|".join(re.escape(json.dumps(name, ensure_ascii=ascii)) for ascii in (True, False))
+            if is_new and re.search(rf"({spellings})\s*:\s*null", text):
+                raise _Unlike
+            yield from self._leaves(array.type.names, array.flatten(), f"{prefix}{name}.", text)
+
+    def _cells(self, name: str, array: pa.Array) -> Cells:
+        tabulator, values = self.tabulator, array
+        declared, expected = tabulator.declared.get(name), tabulator.reading.expected.get(name, UNKNOWN)
+        while pa.types.is_list(values.type):
+            values = values.flatten()
+        is_text = expected.is_text or tabulator.kinds.get(name, Kind()).field.is_text
+        is_text = is_text or bool(declared and (declared.read_as == "string" or isinstance(declared.default, str)))
+        is_spelled = is_text and values.type != pa.string()
+        if values.type == pa.float64() and (is_spelled or (np.abs(filled(values)) >= _LARGEST_FLOAT).any()):
+            raise _Unlike
+        if not (declared or is_spelled) and array.null_count < len(array):
+            if array.type == pa.string() and (expected.is_text or not expected.dtype):
+                encoded = array.dictionary_encode(null_encoding="encode")
+                return Cells(to_text(to_numpy(encoded.indices), encoded.dictionary), Kind("text"))
+            if array.type in (pa.bool_(), pa.int64(), pa.float64()):
+                return Cells.of_numbers(filled(array), to_numpy(array.is_null()))
+            if values.type in (pa.int64(), pa.float64()) and _is_even(array, values):
+                return Cells.of_numbers(to_numpy(values).reshape(len(array), -1))
+        if not isinstance(cells := tabulator.cells(name, array.to_pylist()), Cells):
+            raise _Unlike
+        return cells
+
+
+def _read(data: bytes, schema: pa.Schema | None) -> pa.Table:
+    options = pa.json.ParseOptions(schema, unexpected_field_behavior="error" if schema else "infer")
+    return pa.json.read_json(pa.BufferReader(data), pa.json.ReadOptions(False, len(data) + 1), options)
+
+
+def _object_lines(data: bytes) -> int:
+    """How many lines there are, or 0 unless each is in braces. Arrow would let an object run over two."""
+    codes = np.frombuffer(data, np.uint8, len(data) - data.endswith(b"\n"))
+    breaks = np.flatnonzero(codes == ord("\n"))
+    starts, ends = np.r_[0, breaks + 1], np.r_[breaks, len(codes)]
+    if not 2 <= (ends - starts).min() <= (ends - starts).max() < limits.JSON_LINE_CHARACTERS:
+        return 0
+    return len(starts) * bool((codes[starts] == ord("{")).all() and (codes[ends - 1] == ord("}")).all())
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    """With text where Arrow saw times."""
+    if pa.types.is_struct(kind):
+        return pa.struct([(field.name, _plain(field.type)) for field in kind])
+    if pa.types.is_list(kind):
+        if pa.types.is_struct(inner := _plain(kind.value_type)):
+            raise _Unlike
+        return pa.list_(inner)
+    return pa.string() if pa.types.is_timestamp(kind) else kind
+
+
+def _is_even(lists: pa.Array, values: pa.Array) -> bool:
+    if lists.null_count or values.null_count or lists.type.value_type != values.type:
+        return False
+    lengths = to_numpy(lists.value_lengths())
+    return bool(lengths.min() == lengths.max() > 0)

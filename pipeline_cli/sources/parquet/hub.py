@@ -1,0 +1,53 @@
+"""What the Hugging Face hub says of its columns in a Parquet file's metadata."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow.parquet as pq
+
+from pipeline_cli.diagnostics import refusal, shown_path
+from pipeline_cli.locations.access import stamp_files
+from pipeline_cli.locations.compression import open_seekable
+from pipeline_cli.sources.base import describe_files
+from pipeline_cli.store.fingerprints import digest
+from pipeline_cli.store.store import Store
+
+
+def shared_classes(files: Sequence[str], store: Store) -> dict[str, list[str]]:
+    """The names of each column's classes. Raises PipeError if two files number them differently."""
+
+    def look(_: object) -> dict[str, Any]:
+        first = classes_of(files[0])
+        for file in files[1:]:
+            if (own := classes_of(file)) and own != first:
+                raise refusal("column-mismatch", f"its classes differ from those of {shown_path(files[0])}", file)
+        return first
+
+    if not files:
+        return {}
+    return store.remember(digest("classes", stamp_files(files)), f"the classes of {describe_files(files)}", look).facts
+
+
+def classes_of(file: str) -> dict[str, list[str]]:
+    with open_seekable(file) as stream:
+        metadata = pq.read_schema(stream).metadata or {}
+    # The metadata is optional, and may be of another form.
+    with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
+        return dict(_classes(json.loads(metadata[b"huggingface"])["info"]["features"], ""))
+    return {}
+
+
+def _classes(about: Any, name: str) -> Iterator[tuple[str, list[str]]]:
+    if isinstance(about, list):
+        yield from _classes(about[0], name)
+    elif about.get("_type") == "ClassLabel":
+        yield name, list(map(str, about["names"]))
+    elif isinstance(about.get("_type"), str):
+        yield from _classes(about.get("feature", {}), name)
+    else:
+        for key, inner in about.items():
+            yield from _classes(inner, f"{name}.{key}" if name else key)

@@ -1,0 +1,151 @@
+"""Reads Parquet files into chunks, leaving out the columns that cannot be read."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline_cli.diagnostics import Diagnostic, PipeError, alternatives, listing, refusal
+from pipeline_cli.locations.compression import open_seekable
+from pipeline_cli.schema import Field
+from pipeline_cli.sources.parquet.arrow_cells import arrow_cells
+from pipeline_cli.sources.parquet.partitions import Partitions, partitions_of
+from pipeline_cli.tables.assembly import Chunk
+from pipeline_cli.tables.cells import Cells, Kind
+from pipeline_cli.tables.values import UnfitValue
+
+_CHUNK_BYTES = 2**25
+
+
+class ColumnsLeftOut(Exception):
+    """The files must be read again from the first, without the columns that have just failed."""
+
+
+@dataclass
+class ParquetReader:
+    files: list[str]
+    fields: list[str] | None
+    expected: Mapping[str, Field]
+    _first: list[str] | None = None
+    _partitions: Partitions | None = None
+    _left_out: dict[str, Diagnostic] = field(default_factory=dict)
+
+    def read_file(self, number: int, kinds: Mapping[str, Kind]) -> Iterator[Chunk]:
+        if number == 0:
+            yield Chunk.remarking(number, *self._left_out.values())
+        file, row = self.files[number], 1
+        try:
+            with open_seekable(file) as stream:
+                parquet = pq.ParquetFile(stream)
+                for batch in self._batches(parquet, file):
+                    arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
+                    arrays |= self._partition_arrays(parquet, file, len(batch))
+                    yield Chunk(number, np.arange(row, row + len(batch)), self._columns(arrays, kinds, file, row))
+                    row += len(batch)
+        except pa.ArrowException as error:
+            raise refusal("unreadable-file", f"the file cannot be read as Parquet: {error}", file) from None
+
+    def _batches(self, parquet: pq.ParquetFile, file: str) -> Iterator[pa.RecordBatch]:
+        names = self._names(parquet.schema_arrow.names, file)
+        size = _rows_per_chunk(parquet.metadata)
+        try:
+            yield from parquet.iter_batches(size, columns=names)
+        except (pa.ArrowException, OSError) as error:
+            # Damage to one of several files is a fault of that file, not of a column.
+            if len(self.files) > 1 and not isinstance(error, pa.ArrowNotImplementedError):
+                raise
+            causes = {name: cause for name in names if (cause := _failure(parquet, name, size))}
+            if causes:
+                faults = {name: _unreadable(name, cause, file) for name, cause in causes.items()}
+                self._leave_out(faults, len(names))
+            raise
+
+    def _names(self, present: list[str], file: str) -> list[str]:
+        known = [*present, *partitions_of(file)]
+        for name in self.fields or ():
+            if name not in known and not self.expected:
+                raise refusal("unknown-field", f"no column '{name}'", file, hint=alternatives(name, known, "columns"))
+        counts = Counter(present)
+        # pandas saves its row labels under such names.
+        names = [name for name in self.fields or counts if name in counts and not name.startswith("__index_level_")]
+        self._first = names if self._first is None else self._first
+        if differing := sorted(set(self._first) ^ set(names)):
+            raise refusal("column-mismatch", f"not all files have the columns {listing(differing)}", file)
+        names = [name for name in names if name not in self._left_out]
+        if repeated := [name for name in names if counts[name] > 1]:
+            faults = {name: Diagnostic("column-mismatch", f"two columns are named '{name}'", file) for name in repeated}
+            self._leave_out(faults, len(names))
+        return names
+
+    def _partition_arrays(self, parquet: pq.ParquetFile, file: str, length: int) -> dict[str, pa.Array]:
+        if self._partitions is None:
+            text = [name for name, about in self.expected.items() if about.is_text]
+            self._partitions = Partitions(self.files, parquet.metadata.metadata or {}, text)
+        return {
+            name: self._partitions.column(name, value, length)
+            for name, value in partitions_of(file).items()
+            if name not in (self._first or ()) and (self.fields is None or name in self.fields)
+        }
+
+    def _columns(self, arrays: dict[str, pa.Array], kinds: Mapping[str, Kind], file: str, row: int) -> dict[str, Cells]:
+        columns, faults = {}, {}
+        for name, array in _flattened(arrays):
+            if name in self._left_out:
+                continue
+            kind = kinds.get(name, Kind())
+            try:
+                cells = arrow_cells(array, kind.field.is_text)
+                kind.widen(cells.kind)
+            except UnfitValue as unfit:
+                faults[name] = Diagnostic("bad-value", f"'{name}' {unfit}", file, row + unfit.row)
+            except (pa.ArrowException, ValueError, OverflowError, KeyError) as error:
+                faults[name] = _unreadable(name, f"{array.type}: {error}", file)
+            else:
+                columns[name] = cells
+        if faults:
+            self._leave_out(faults, len(faults) + len(columns))
+        return columns
+
+    def _leave_out(self, faults: dict[str, Diagnostic], among: int) -> None:
+        """Always raises: the faults if the columns are needed or are all that there is, or else to start again."""
+        needed = [*(self.fields or ()), *self.expected]
+        for name, fault in faults.items():
+            if len(faults) == among or any(name == it or name.startswith(f"{it}.") for it in needed):
+                raise PipeError(fault)
+            message, hint = (
+                f"left out a column: {fault.message}",
+                "To be rid of this note, list the others as `fields`.",
+            )
+            self._left_out[name] = replace(fault, code="column-left-out", message=message, hint=hint, severity="note")
+        raise ColumnsLeftOut
+
+
+def _unreadable(name: str, cause: str, file: str) -> Diagnostic:
+    return Diagnostic("unreadable-file", f"'{name}' cannot be read ({' '.join(cause.split())})", file)
+
+
+def _failure(parquet: pq.ParquetFile, name: str, size: int) -> str | None:
+    try:
+        for _ in parquet.iter_batches(size, columns=[name]):
+            pass
+    except (pa.ArrowException, OSError) as error:
+        return str(error)
+    return None
+
+
+def _flattened(arrays: Mapping[str, pa.Array], prefix: str = "") -> Iterator[tuple[str, pa.Array]]:
+    for name, array in arrays.items():
+        if pa.types.is_struct(array.type):
+            yield from _flattened(dict(zip(array.type.names, array.flatten(), strict=True)), f"{prefix}{name}.")
+        else:
+            yield prefix + name, array
+
+
+def _rows_per_chunk(metadata: pq.FileMetaData) -> int:
+    size = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
+    return int(np.clip(_CHUNK_BYTES * metadata.num_rows // max(size, 1), 1, 2**16))

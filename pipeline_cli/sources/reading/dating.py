@@ -1,0 +1,90 @@
+"""Turns a table's columns of text into dates."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, quoted
+from pipeline_cli.schema import Field
+from pipeline_cli.sources.base import Reading, check_fault_count
+from pipeline_cli.sources.reading.declared import DeclaredColumn
+from pipeline_cli.store.entries import Draft
+from pipeline_cli.store.fingerprints import digest, library_versions
+from pipeline_cli.tables.cells import spelling
+from pipeline_cli.tables.columns import Dense, Text
+from pipeline_cli.tables.dates.layouts import UNREAD
+from pipeline_cli.tables.markers import MISSING
+from pipeline_cli.tables.table import Table
+
+
+def with_dates(table: Table, columns: dict[str, DeclaredColumn], reading: Reading) -> Table:
+    """A record whose date cannot be read becomes a fault."""
+    faults: dict[int, Diagnostic] = {}
+    for name, declared in columns.items():
+        if table.fields[name].shape:
+            raise Mistake("invalid-value", f"'{name}' holds lists, not single dates", at=("columns", name))
+        # A run's new data may be too little to decide by itself.
+        likely = reading.expected[name].spelling if name in reading.expected else None
+        key = digest("dates", table.key, name, declared.model_dump(), likely, library_versions("pipeline-cli"))
+        entry = reading.store.remember(key, f"the dates in '{name}'", _Parsing(table, name, declared, likely))
+        unread, format = entry.arrays["unread"], entry.facts["format"]
+        check_fault_count(len(unread), table.length, reading, (_fault(table, name, int(at), format) for at in unread))
+        faults = {position: _fault(table, name, position, format) for position in unread.tolist()} | faults
+        about: Field = replace(declared.field, spelling=format)
+        table = replace(table.plus(name, about, Dense(entry.arrays["seconds"])), key=key)
+    return table.without(faults)
+
+
+class _Parsing:
+    def __init__(self, table: Table, name: str, declared: DeclaredColumn, likely: str | None) -> None:
+        self._table, self._name, self._declared, self._likely = table, name, declared, likely
+
+    def __call__(self, draft: Draft) -> dict[str, Any]:
+        import pyarrow.compute as pc
+
+        from pipeline_cli.tables.arrow import among, from_text, mask_to_arrow, strings_to_arrow
+        from pipeline_cli.tables.dates.parsing import Undecided, parse_dates
+
+        declared, text = self._declared, _as_text(self._table, self._name)
+        words, zone = pc.utf8_trim_whitespace(from_text(text)), str(declared.field.zone)
+        is_used = np.zeros(len(words), bool)
+        is_used[text.codes] = True
+        is_present, seconds = is_used & ~among(words, MISSING), np.full(len(words), UNREAD)
+        try:
+            dates = parse_dates(words.filter(mask_to_arrow(is_present)), declared.format, zone, likely=self._likely)
+        except Undecided as doubt:
+            position = int(np.argmax(text.codes == np.flatnonzero(is_present)[doubt.word]))
+            message = f"in '{self._name}', {doubt.message}"
+            raise PipeError(self._table.row_fault(position, "ambiguous-date", message, doubt.hint)) from None
+        if declared.default is not None:
+            default = strings_to_arrow([spelling(declared.default).decode()])
+            seconds[:] = parse_dates(default, dates.format or "%Y-%m-%d", zone).seconds[0]
+            if seconds[:1].tolist() == [UNREAD]:
+                message = f"the default {quoted(declared.default)} is not a date"
+                raise Mistake("invalid-value", message, "Write it as 2024-01-31.", ("columns", self._name, "default"))
+        seconds[is_present] = dates.seconds
+        draft.append("seconds", seconds := seconds[text.codes], by_block=True)
+        draft.append("unread", np.flatnonzero(seconds == UNREAD))
+        return {"format": dates.format}
+
+
+def _as_text(table: Table, name: str) -> Text:
+    if isinstance(column := table.columns[name], Text):
+        return column
+    values, codes = np.unique(column.whole(), return_inverse=True)
+    return Text.coded(codes, [spelling(value).removesuffix(b".0") for value in values.tolist()])
+
+
+def _fault(table: Table, name: str, position: int, format: str | None) -> Diagnostic:
+    if (value := str(table.value(name, position))).strip() in MISSING:
+        hint = "Give the column a `default`, or leave such records out with `on_error: skip`."
+        return table.row_fault(position, "bad-value", f"'{name}' is empty here, and a date has no missing value", hint)
+    like = f' of the format "{format}"' if format else ""
+    hint = "Mend the value, or set the column's `format`."
+    if re.fullmatch(r"\d{5}([.,]\d+)?", value):
+        hint = "If these are a spreadsheet's numbers of days, set `format: excel`."
+    return table.row_fault(position, "bad-value", f"{quoted(value)} in '{name}' is not a date{like}", hint)

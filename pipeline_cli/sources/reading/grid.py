@@ -1,0 +1,76 @@
+"""What CSV files and workbooks share: rows of cells under a header, and the options that type them."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Self
+
+from pydantic import model_validator
+
+from pipeline_cli.diagnostics import refusal
+from pipeline_cli.options import Names, Natural, invalid, option
+from pipeline_cli.schema import UNKNOWN, Schema
+from pipeline_cli.sources.base import ReadFile, Reading
+from pipeline_cli.sources.csv.layout import Layout
+from pipeline_cli.sources.finding.table_files import TableSource
+from pipeline_cli.sources.reading.declared import DeclaredColumn
+from pipeline_cli.tables.table import Table
+
+if TYPE_CHECKING:
+    from pipeline_cli.sources.csv.cell_types import Rule
+
+
+class Grid(TableSource):
+    names: Names | None = option("The columns of files that have no header.", None, min_length=1)
+    columns: dict[str, DeclaredColumn] = option("Types and defaults by column. This does not select columns.", {})
+    missing: Names = option("More markers of a missing value, for every column.", [])
+    skip_rows: Natural | None = option("Lines above the header. By default, title rows are found.", None)
+    skip_footer: Natural = option("Rows to leave out at the end of each file, such as totals and notes.", 0)
+
+    @abstractmethod
+    def _reader(self, files: list[str], reading: Reading) -> ReadFile: ...
+
+    @model_validator(mode="after")
+    def _distinct_names(self) -> Self:
+        if self.names and len(set(self.names) - {""}) < len(self.names):
+            raise invalid("'names' should be distinct, and none empty", at=("names",))
+        return self
+
+    def _outline(self) -> Schema:
+        declared = {name: column.field for name, column in self.columns.items()}
+        return Schema(dict.fromkeys(self.names or (), UNKNOWN) | declared, open=self.names is None)
+
+    def _declared(self) -> Mapping[str, DeclaredColumn]:
+        return self.columns
+
+    def _thousands(self) -> str | None:
+        return None
+
+    def _text_columns(self) -> Sequence[str]:
+        return ()
+
+    def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
+        table, sizes = self._assemble(files, reading, self._reader(files, reading))
+        if not table.fields and not table.faults:
+            raise refusal("empty-dataset", "the file is empty", files[0])
+        self._check_declared(table, reading)
+        return table, sizes
+
+    def _rule(self, reading: Reading, name: str, layout: Layout) -> Rule:
+        from pipeline_cli.sources.csv.cell_types import Rule
+
+        column = self.columns.get(name)
+        expected = reading.expected.get(name, UNKNOWN).dtype
+        # In new data, a column that the run does not need makes no record bad.
+        is_unused = bool(reading.expected) and name not in reading.expected
+        declared = column.read_as if column and not is_unused else None
+        is_text = name in self._text_columns() or (name in reading.tags and not declared)
+        return Rule(
+            "string" if is_text else expected or declared,
+            column.default if column else None,
+            tuple(self.missing),
+            layout.decimal,
+            self._thousands(),
+            allows_gaps=name in reading.expected and expected is None,
+        )

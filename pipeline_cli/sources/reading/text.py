@@ -1,0 +1,20 @@
+"""What the sources that read text share."""
+
+from __future__ import annotations
+
+import re
+
+from pipeline_cli.diagnostics import Diagnostic
+from pipeline_cli.options import Encoding, option
+from pipeline_cli.sources.finding.table_files import TableSource
+
+UNDECODED = re.compile("[\udc80-\udcff]")
+
+
+class TextSource(TableSource):
+    encoding: Encoding = option("The text encoding.", "utf-8")
+
+
+def undecodable(file: str, encoding: str, line: int, column: int | None = None) -> Diagnostic:
+    hint = "Set the source's `encoding`: Windows programs often save cp1252 or utf-16."
+    return Diagnostic("bad-encoding", f"these bytes are not text in the encoding {encoding}", file, line, column, hint)

@@ -1,0 +1,1 @@
+"""Steps that run a user's expression or function."""

@@ -1,0 +1,113 @@
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from pipeline_cli.diagnostics import Mistake, quoted
+from pipeline_cli.options import DistinctNames, option
+from pipeline_cli.schema import Field, comparable, label_text
+from pipeline_cli.tables.columns import Column, natural_key, to_label
+from pipeline_cli.tables.tensors import parse
+from pipeline_cli.transforms.base import Node, Scope
+from pipeline_cli.transforms.fields.fitted import FittedStep
+from pipeline_cli.transforms.flow import Flow
+from pipeline_cli.transforms.kernels import BadRecord, Room
+
+_USUAL_SEPARATORS = re.compile(r"(\s*[,;|]\s*|\s+)")
+# As pandas writes a column of lists or arrays into a CSV file.
+WRITTEN_LIST = re.compile(r"\[([^][]*)\]")
+_WRITTEN_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,]+)""")
+
+
+class MultiHot(FittedStep):
+    """Turns tags into a float32 vector with a one for each tag that the record has. Unseen tags are left out.
+
+    Tags are a list, also as text, or text that is cut at `separator`. A vector of zeros and ones stays as it is.
+    """
+
+    name = "multi_hot"
+    separator: str | None = option("What stands between tags. By default, any of space , ; and |.", None, min_length=1)
+    values: DistinctNames | None = option("The tags in the order of their places, in place of those seen.", None)
+
+    def tags_of(self, value: Any, about: Field) -> list[str]:
+        if not about.is_text or about.shape:
+            parts = [label_text(to_label(item), about) for item in np.ravel(np.asarray(value, object)) if item == item]
+        elif written := WRITTEN_LIST.fullmatch(text := str(to_label(value)).strip()):
+            parts = ["".join(it) for it in _WRITTEN_ITEM.findall(written[1])]
+        else:
+            parts = text.split(self.separator) if self.separator else _USUAL_SEPARATORS.split(text)[::2]
+        return [str(comparable(part.strip())) for part in parts if part.strip()]
+
+    def learn(self, flow: Flow) -> Any:
+        self.infer(flow, Scope())
+        if not flow.fits_on_index or not all(name in flow.index for name in self.fields):
+            return None
+        return {name: self._fit(it, [values_at(flow.index[name](), it, flow.fit_rows)]) for name, it in self.each(flow)}
+
+    def learn_by_running(self, flow: Flow, blocks: Any) -> Any:
+        def records(name: str) -> Iterator[Any]:
+            elements = (element for block in blocks() for element in block[name])
+            return (record for batch in elements for record in batch) if flow.batch else elements
+
+        return {name: self._fit(about, [records(name)]) for name, about in self.each(flow)}
+
+    def _fit(self, about: Field, chunks: Iterable[Any]) -> dict[str, Any]:
+        tags, separators, lengths, repeating = set[str](), Counter[str](), Counter[int](), 0
+        pattern = rf"{re.escape(self.separator)} ?" if self.separator else _USUAL_SEPARATORS
+        for chunk in chunks:
+            for value in set(chunk) if about.shape == () else chunk:
+                tags.update(own := self.tags_of(value, about))
+                if about.shape and not about.is_text and len(value):
+                    lengths[len(value)] += 1
+                    repeating += len(set(own)) < len(own)
+                elif about.is_text and not about.shape and not WRITTEN_LIST.fullmatch(text := str(to_label(value))):
+                    separators.update(re.findall(pattern, text.strip()))
+        # A list of tags names none twice, while zeros and ones mostly do.
+        is_binary = tags <= {"0", "1", "false", "true"} and len(lengths) == 1 and (about.is_static or min(lengths) > 1)
+        is_vector = bool(lengths) and (
+            is_binary or (about.is_static and about.is_float) or repeating > lengths.total() / 2
+        )
+        size = lengths.most_common(1)[0][0] if is_vector else 0
+        if is_vector and self.values and len(self.values) != size:
+            raise Mistake("invalid-value", f"{len(self.values):,} tags are named for vectors of {size:,}")
+        found = list(map(str, range(size))) if is_vector else sorted(tags, key=natural_key)
+        usual = self.separator or (";" if any(" " in tag for tag in found) else " ")
+        separator = min(separators, key=lambda it: (-separators[it], it), default=usual)
+        return {"tags": self.values or found, "separator": separator, "is_vector": is_vector}
+
+    def _after(self, name: str, about: Field, fit: Any, scope: Scope) -> Field:
+        if len(about.shape or ()) > 1:
+            raise Mistake("shape-mismatch", f"'{name}' is {about}, not text or a list of tags")
+        tags, separator = (tuple(fit["tags"]), fit["separator"]) if fit else ((), None)
+        return Field("float32", (len(tags) if fit else None,), classes=tags, multi_hot=True, spelling=separator)
+
+    def _on_index(self, column: Column, fit: Any) -> Column:
+        raise NotImplementedError("the index holds only single values")
+
+    def _applying(self, name: str, fit: Any, node: Node) -> Callable[[np.ndarray, Room], np.ndarray]:
+        about, places = node.before.schema.fields[name], {comparable(tag): n for n, tag in enumerate(fit["tags"])}
+        # Tags that came in lists may hold what usually separates them.
+        is_unusual = not self.separator and fit["separator"] == ";" and " " in "".join(fit["tags"])
+        tags_of = (self.model_copy(update={"separator": ";"}) if is_unusual else self).tags_of
+
+        def encoded(values: np.ndarray, _: Room) -> np.ndarray:
+            vectors = np.zeros((len(values), len(places)), np.float32)
+            for row, value in enumerate(values):
+                if not fit["is_vector"] or not about.shape or about.is_text:
+                    vectors[row, [places[tag] for tag in tags_of(value, about) if tag in places]] = 1
+                elif len(value) == len(places) and ((value >= 0) & (value <= 1)).all():
+                    vectors[row] = value
+                elif len(value):
+                    message = f"'{name}' should be {len(places):,} zeros and ones, but is {quoted(value.tolist())}"
+                    raise BadRecord(message, "bad-value")
+            return vectors
+
+        return encoded
+
+
+def values_at(column: Column, about: Field, rows: np.ndarray) -> Iterable[Any]:
+    return column.take(rows) if about.is_static else map(parse, column.take(rows))

@@ -1,0 +1,1 @@
+"""Steps on images, and on the masks and boxes that follow them."""

@@ -1,0 +1,211 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from pipeline_cli.diagnostics import Mistake
+from pipeline_cli.options import Name, Positive, Scalar, option
+from pipeline_cli.schema import SEQUENCES, UNBOUNDED, Count, Field, shape_text
+from pipeline_cli.transforms.base import PREDICT, Node, Running, Scope, Step, Traits
+from pipeline_cli.transforms.blocks import (
+    EPOCH_SHIFT,
+    KEY,
+    POSITION_BITS,
+    Allocator,
+    Block,
+    Record,
+    Stream,
+    elements,
+    first_keys,
+    in_multiples,
+    length,
+    pieces,
+    uniform_runs,
+)
+from pipeline_cli.transforms.flow import Flow
+from pipeline_cli.transforms.kernels import BadRecord
+from pipeline_cli.transforms.stream.by_length import ByLength
+
+_MOST_BATCHES_LISTED = 20_000_000
+# Keeps the parts of parts apart, when a record is unbatched twice.
+_PART_STRIDE = 10125
+
+
+class Batch(Step):
+    """Stacks consecutive elements."""
+
+    name = "batch"
+    main = "size"
+
+    size: Positive = option("Elements per batch. With several devices, this is the size across all of them.")
+    drop_remainder: bool = option("Leave out a last, smaller batch. This drops from `train` alone.", False)
+    pad_shapes: bool | dict[str, list[Positive | None]] = option(
+        "Pad fields with zeros to the batch's largest shape, or to the shapes given by field.", False
+    )
+    pad_values: dict[str, Scalar] = option(
+        "Fields that are always padded, and with what. Boxes get -1, and their classes -1 or empty text. "
+        "Tokens get their padding, and sounds get silence.",
+        {},
+    )
+    by_length: Name | None = option(
+        "A field whose length varies. Records of like length then share a batch, so that little is padding.", None
+    )
+
+    def settled(self, flow: Flow) -> Self:
+        lists = {name: about for name, about in flow.schema.fields.items() if about.kind in ("boxes", "per_box")}
+        values: dict[str, Scalar] = {
+            name: "" if it.is_text else -1 if _is_signed(it) else 0 for name, it in lists.items()
+        }
+        for name, about in flow.schema.fields.items():
+            if not about.is_static and (about.kind in SEQUENCES or name == self.by_length):
+                values.setdefault(name, "" if about.is_text else about.blank)
+        return self.model_copy(update={"pad_values": values | self.pad_values}) if values else self
+
+    def preceded_by(self, flow: Flow, scope: Scope) -> Step | None:
+        if self.by_length is None:
+            return None
+        about = flow.schema.need(self.by_length, ("by_length",))
+        if flow.batch or (about.is_static and not (about.is_text and not about.shape)):
+            hints = {"tokens": "Give `tokenize` the option `pad: false`.", "value": None}
+            hint = hints.get(about.kind, "Leave `seconds` out of `decode`." if about.rate else None)
+            raise Mistake("invalid-value", f"'{self.by_length}' is {about} in every record", hint, ("by_length",))
+        # Predictions come in the order of their input.
+        return None if scope.split == PREDICT else ByLength(field=self.by_length, size=self.size)
+
+    def drops(self, scope: Scope) -> bool:
+        return self.drop_remainder and scope.split == "train"
+
+    def _padded_to(self) -> dict[str, list[int | None]]:
+        return self.pad_shapes if isinstance(self.pad_shapes, dict) else {}
+
+    def infer(self, flow: Flow, scope: Scope) -> Flow:
+        for name, value in self.pad_values.items():
+            about = flow.schema.need(name, ("pad_values", name))
+            if about.dtype and (
+                about.is_text != isinstance(value, str) or (str(value)[:1] == "-" and "uint" in about.dtype)
+            ):
+                raise Mistake("invalid-value", f"'{name}' is {about}, which cannot hold this", at=("pad_values", name))
+        for name, shape in self._padded_to().items():
+            about = flow.schema.need(name, ("pad_shapes", name))
+            pairs = list(zip(about.shape or (), shape, strict=False))
+            if about.shape is not None and (len(shape) != len(about.shape) or any(a and b and a > b for a, b in pairs)):
+                message = f"'{name}' is {about}, which cannot be padded to {shape_text(shape)}"
+                raise Mistake("shape-mismatch", message, at=("pad_shapes", name))
+            flow = flow.writing({name: replace(about, shape=tuple(b or a for a, b in pairs) or tuple(shape))})
+        size, sizes = flow.count.size, np.array([self.size])
+        if size is not None:
+            full, rest = divmod(size, self.size)
+            size = full + (rest > 0 and not self.drops(scope))
+            sizes = np.full(min(size, _MOST_BATCHES_LISTED), self.size)
+            sizes[full:] = rest
+        is_known = flow.count.exact and (size is None or len(sizes) == size)
+        return replace(
+            flow,
+            count=Count(size, flow.count.exact),
+            batch=(self.size if self.drops(scope) else None, *flow.batch),
+            positions=sizes if is_known else None,
+            in_order=True,
+            batch_sizes=(self.size, *flow.batch_sizes),
+        )
+
+    def traits(self, flow: Flow, scope: Scope) -> Traits:
+        return Traits("batch", reads=frozenset(self._padded_to()), pads=bool(self.pad_shapes or self.pad_values))
+
+    def stream(self, upstream: Stream, node: Node, running: Running) -> Stream:
+        def batches(epoch: int) -> Iterator[Block]:
+            for block in in_multiples(upstream(epoch), self.size, running.empty):
+                if length(block) >= self.size or not self.drops(node.scope):
+                    yield from self.stacked(block, min(self.size, length(block)), running.empty)
+
+        return batches
+
+    def stacked(self, block: Block, size: int, empty: Allocator) -> Iterator[Block]:
+        """A block that holds a whole number of batches of this size, as those batches."""
+        uneven = [name for name, values in block.items() if isinstance(values, list) or name in self._padded_to()]
+        for part in pieces(block, size) if uneven else [block]:
+            arrays = part | {name: self._as_array(name, part, empty) for name in uneven}
+            yield {name: it.reshape(length(part) // size, size, *it.shape[1:]) for name, it in arrays.items()}
+
+    def _as_array(self, name: str, batch: Block, empty: Allocator) -> np.ndarray:
+        values, most = batch[name], self._padded_to().get(name, [])
+        shapes = [value.shape for value in values]
+        if len(set(shapes)) == 1 and not most:
+            return np.stack(values, out=empty((len(values), *shapes[0]), values[0].dtype))
+        for row, shape in enumerate(shapes):
+            if mismatch := self._mismatch(name, shape, shapes[0]):
+                raise BadRecord(mismatch[0], "shape-mismatch", mismatch[1], key=int(first_keys(batch)[row]))
+        wanted = [None] * (len(shapes[0]) - len(most)) + most
+        sizes = [size or max(found) for size, found in zip(wanted, zip(*shapes, strict=True), strict=True)]
+        padded = empty((len(values), *sizes), values[0].dtype)
+        blank = self.pad_values.get(name, "" if padded.dtype == object else 0)
+        padded.fill(blank.encode() if isinstance(blank, str) else blank)
+        for row, value in enumerate(values):
+            padded[row, ...][tuple(map(slice, value.shape))] = value
+        return padded
+
+    def _mismatch(self, name: str, shape: tuple[int, ...], first: tuple[int, ...]) -> tuple[str, str] | None:
+        if len(shape) != len(first) or (shape != first and not self.pad_shapes and name not in self.pad_values):
+            shown = "the size" if name == KEY else name
+            message = f"has {shown} {'x'.join(map(str, shape))}, but its batch began with {'x'.join(map(str, first))}"
+            return message, "Resize before `batch`, or set `pad_shapes: true`."
+        most = self._padded_to().get(name)
+        if most and any(size and found > size for size, found in zip(most, shape[-len(most) :], strict=True)):
+            found = " x ".join(map(str, shape[-len(most) :]))
+            return f"'{name}' is too large to pad to {shape_text(most)}: it is {found}", "Raise `pad_shapes`."
+        return None
+
+
+def _is_signed(about: Field) -> bool:
+    return about.dtype is None or about.dtype.startswith(("int", "float"))
+
+
+class Unbatch(Step):
+    """Splits each element along its first dimension. Before any `batch`, single values are repeated."""
+
+    name = "unbatch"
+
+    def infer(self, flow: Flow, scope: Scope) -> Flow:
+        size = flow.count.size
+        if flow.batch:
+            count = Count(size and size * flow.batch_sizes[0], flow.count.exact and (not size or bool(flow.batch[0])))
+            if flow.positions is not None and size is not None:
+                count = Count(int(flow.positions.sum()), flow.count.exact)
+            return replace(flow, count=count, batch=flow.batch[1:], batch_sizes=flow.batch_sizes[1:], positions=None)
+        tensors = {name: about for name, about in flow.schema.fields.items() if about.shape != ()}
+        lengths = {about.shape[0] for about in tensors.values() if about.shape and about.shape[0]}
+        if len(lengths) > 1 or not (tensors or flow.schema.open):
+            found = ", ".join(f"{name} is {about}" for name, about in flow.schema.fields.items())
+            raise Mistake("shape-mismatch", f"'unbatch' needs tensors with one first dimension, but {found}")
+        fields = {name: replace(about, shape=about.shape and about.shape[1:]) for name, about in tensors.items()}
+        count = Count(size and (size * min(lengths) if lengths else UNBOUNDED), flow.count.exact and bool(lengths))
+        return replace(flow.writing(fields), count=count, positions=None, index={})
+
+    def traits(self, flow: Flow, scope: Scope) -> Traits:
+        return Traits(reads=frozenset() if flow.batch else None)
+
+    def stream(self, upstream: Stream, node: Node, running: Running) -> Stream:
+        def parts(epoch: int) -> Iterator[Block]:
+            for block in upstream(epoch):
+                for run in uniform_runs(block) if node.before.batch else map(_as_batch, elements([block])):
+                    if len(sizes := {values.shape[1] for values in run.values()}) > 1:
+                        message = f"'unbatch' needs tensors with one first dimension, but finds {sorted(sizes)}"
+                        raise BadRecord(message, "shape-mismatch", key=int(run[KEY].flat[0]) if run[KEY].size else None)
+                    if count := run[KEY].shape[0] * run[KEY].shape[1]:
+                        yield {name: values.reshape(count, *values.shape[2:]) for name, values in run.items()}
+
+        return parts
+
+
+def _as_batch(record: Record) -> Block:
+    arrays = {name: np.asarray(it, object if isinstance(it, bytes) else None) for name, it in record.items()}
+    count = next((len(array) for array in arrays.values() if array.ndim), 1)
+    batch = {name: array if array.ndim else np.repeat(array, count) for name, array in arrays.items()}
+    # Each part needs a key of its own, or all would share their random draws.
+    parts = 2 ** (EPOCH_SHIFT - POSITION_BITS)
+    part = record[KEY] // 2**POSITION_BITS % parts
+    renumbered = (part * _PART_STRIDE + np.arange(count)) % parts
+    batch[KEY] = record[KEY] + (renumbered - part) * 2**POSITION_BITS
+    return {name: array[None] for name, array in batch.items()}

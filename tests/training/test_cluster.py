@@ -1,0 +1,217 @@
+import contextlib
+import json
+import os
+import queue
+import socket
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from harness import HOLD_OUT, PENGUINS, PIPE, inline, weights
+from servers import free_port
+
+import pipeline_cli
+from pipeline_cli import PipeError
+from pipeline_cli.cluster.agreement import check_agreement
+from pipeline_cli.cluster.layout import Layout, find_layout
+from pipeline_cli.cluster.lines import connect
+from pipeline_cli.cluster.team import Team, joined
+from pipeline_cli.engine.loading.ranks import SHARE, Rank
+from pipeline_cli.runtime.devices import place
+from pipeline_cli.training.feed import Feed
+from pipeline_cli.training.fitting.trainer import Trainer
+from pipeline_cli.versions.file_hashes import FileHashes
+from pipeline_cli.versions.provenance import fingerprint_data
+
+TRAIN = {"target": "species", "model": {"type": "mlp", "units": 8, "dropout": 0}}
+MANY = {"strategy": "multi_worker"}
+
+
+def addresses(count):
+    return tuple(f"127.0.0.1:{free_port()}" for _ in range(count))
+
+
+def config(index, kind="worker", **cluster):
+    return json.dumps({"cluster": cluster, "task": {"type": kind, "index": index}})
+
+
+def together(*calls):
+    """What each returns, or the message that it raises."""
+
+    def outcome(call):
+        try:
+            return call()
+        except PipeError as error:
+            return error.diagnostics[0].message
+
+    with ThreadPoolExecutor(len(calls)) as threads:
+        return list(threads.map(outcome, calls))
+
+
+@contextlib.contextmanager
+def machines(project, count, *flags):
+    """Each has a folder of its own, as on a disk of its own."""
+    cluster, processes = addresses(count), []
+    try:
+        for rank in range(count):
+            (folder := project.root / f"machine{rank}").mkdir(exist_ok=True)
+            command = [*PIPE, "run", "../pipe.yaml", "--set", "runtime.strategy=multi_worker", "--format", "json"]
+            environment = os.environ | {"TF_CONFIG": config(rank, worker=cluster)}
+            pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+            processes.append(subprocess.Popen([*command, *flags], cwd=folder, env=environment, **pipes))
+        yield processes
+    finally:
+        for process in processes:
+            process.kill()
+            process.communicate()
+
+
+def test_three_machines_lose_one_and_two_finish_with_the_weights_of_one(project, bucket):
+    # The last batch of train has 2 records, so the third machine has none of it.
+    options = {"epochs": 12, "metrics": ["f1"], "class_weight": "balanced", "checkpoint_every": 3}
+    options["optimizer"] = {"name": "sgd", "learning_rate": 0.1, "momentum": 0.9, "clipnorm": 0.2}
+    project.spec(PENGUINS, "shuffle", {"batch": 64}, split=HOLD_OUT, train=TRAIN | options)
+    one, run = project.json("run", "--output", "one"), f"{bucket.root}/run"
+    with machines(project, 3, "--output", run) as (chief, second, third):
+        assert any(line.lstrip().startswith("2/12") for line in third.stderr)
+        third.kill()
+        for process in (chief, second):
+            assert process.wait(60) == 1 and "worker 2 (127.0.0.1:" in process.stderr.read()
+    with machines(project, 2, "--output", run, "--resume") as processes:
+        (many, told), (same, _) = (process.communicate(timeout=120) for process in processes)
+    assert [process.returncode for process in processes] == [0, 0] and "Resuming" in told, told
+    assert json.loads(many) == json.loads(same) and not list(project.root.glob("machine*/*"))
+    for expected, found in zip(one["history"], json.loads(many)["history"], strict=True):
+        timing = {key: found[key] for key in ("seconds", "input_wait_seconds")}
+        assert found == pytest.approx(expected | timing, abs=1e-5)
+    project.write("many/model.keras", bucket.get("run/model.keras"))
+    for expected, found in zip(weights("one"), weights("many"), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_machines_that_skip_other_records_stop(project):
+    code = "import os\ndef read(x):\n    assert x != 3 or os.getcwd().endswith('0')\n    return x\n"
+    project.write("steps.py", code)
+    step = {"map": {"function": "steps:read", "numpy": True, "inputs": ["x"], "outputs": {"z": "float32"}}}
+    source = inline(x=list(range(30)), y=["a", "b"] * 15)
+    project.spec(source, step, {"batch": 4}, on_error="skip", train={"target": "y", "features": ["z"]})
+    with machines(project, 2) as processes:
+        assert all("has left out other records" in it.communicate(timeout=120)[1] for it in processes)
+
+
+def test_each_machine_reads_only_its_part(project, opened):
+    spec = project.spec(
+        project.photos(7, (4, 4)), "decode", {"batch": 6}, train={"target": "label"}, runtime={"store": False}
+    )
+    engine = pipeline_cli.load(spec)._engine
+    trainer, parts = Trainer(engine, place(engine.planner.spec.document.runtime)), []
+    for number in range(2):
+        opened.clear()
+        feed = Feed(engine, trainer.plans["train"], trainer.examples.for_model, trainer.placement, rank=Rank(number, 2))
+        parts.append([targets[SHARE].numpy().tolist() for _, targets, _ in feed.one_pass()])
+        assert len(opened) == 4
+    sixths = pytest.approx([1 / 6] * 3)
+    assert parts == [[sixths, [1]], [sixths, [0]]]
+
+
+def test_a_machine_that_never_comes_is_named_on_all_the_others():
+    cluster = addresses(3)
+    found = together(*(lambda rank=rank: connect(Layout(cluster, rank), 1) for rank in (0, 1)))
+    assert found == [f"worker 2 ({cluster[2]}) did not come within 1 s"] * 2
+    [alone] = together(lambda: connect(Layout(cluster, 1), 0.3))
+    assert alone.startswith(f"worker 0 ({cluster[0]}) did not come")
+
+
+def test_other_lists_of_machines_and_a_taken_port_are_refused():
+    cluster = addresses(3)
+    found = together(lambda: connect(Layout(cluster, 0), 5), lambda: connect(Layout(cluster[:2], 1), 5))
+    assert all("another list of machines" in it for it in found)
+    with socket.create_server(Layout(cluster, 1).endpoint(1)):
+        assert "cannot listen" in together(lambda: connect(Layout(cluster, 1), 5))[0]
+
+
+def test_a_silent_machine_is_named_and_a_slow_one_is_not():
+    cluster, stops = addresses(3), queue.Queue()
+    lines = together(*(lambda rank=rank: connect(Layout(cluster, rank), 2) for rank in range(3)))
+    teams = [Team(Layout(cluster, rank), lines[rank], 2, stops.put) for rank in (0, 1)]
+    for _ in range(5):
+        lines[2][0].send()
+        time.sleep(0.5)
+    assert stops.empty()
+    assert [stops.get(timeout=30).diagnostics[0].message for _ in teams] == [
+        f"worker 2 ({cluster[2]}) has been silent for 2 s"
+    ] * 2
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cause"),
+    [(["seed=3"], "seed is 3, not 0"), (["source.path=b/t.csv"], "t.csv"), (["source.path=copy/t.csv"], None)],
+)
+def test_machines_need_one_spec_and_one_data_set_wherever_it_lies(project, monkeypatch, overrides, cause):
+    for folder, last in (("a", 4), ("copy", 4), ("b", 5)):
+        project.write(f"{folder}/t.csv", f"x,y\n1,a\n{last},b\n")
+    spec, cluster = project.spec({"type": "csv", "path": "a/t.csv"}, train={"target": "y"}), addresses(2)
+    planners = [pipeline_cli.load(spec, overrides=it)._planner for it in ([], overrides)]
+    data, stops = [fingerprint_data(it, FileHashes(it.store)) for it in planners], queue.Queue()
+
+    def agree(rank):
+        def stop(error):
+            stops.put(error)
+            team._inboxes[0].put(None)
+            monkeypatch.setattr(team, "finish", lambda: None)
+
+        with joined(Layout(cluster, rank), 10, stop) as team:
+            check_agreement(team, planners[rank], data[rank], 1)
+
+    chiefs = together(lambda: agree(0), lambda: agree(1))[0]
+    if cause:
+        assert chiefs.startswith("worker 1") and cause in chiefs and cause in str(stops.get(timeout=10))
+    else:
+        assert chiefs is None and stops.empty()
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "none is described"),
+        ("{", "Invalid JSON"),
+        (config(2, worker=["a:1", "b:1"]), "worker 2, which its cluster does not list"),
+        (config(0, worker=["a", "b:1"]), "'a' should be HOST:PORT"),
+        (config(0, worker=["a:1", "a:1"]), "a:1 twice"),
+        (config(0, worker=["a:1"], ps=["b:1"]), "cluster.ps"),
+    ],
+)
+def test_a_cluster_that_is_ill_described_is_refused(project, monkeypatch, text, cause):
+    monkeypatch.setenv("TF_CONFIG", text)
+    monkeypatch.delenv("SLURM_STEP_NODELIST", raising=False)
+    assert cause in project.refusal("run", project.spec(PENGUINS, train=TRAIN, runtime=MANY))
+
+
+def test_a_cluster_of_one_trains_alone_and_makes_no_folds(project, monkeypatch):
+    monkeypatch.setenv("TF_CONFIG", config(0, worker=["127.0.0.1:1"]))
+    project.spec(PENGUINS, train=TRAIN | {"epochs": 1}, runtime=MANY)
+    assert "one machine" in project.refusal("run", "--folds", 2)
+    assert "on CPU:0\n" in project.pipe("run").stderr
+
+
+def test_a_chief_of_its_own_comes_first(monkeypatch):
+    monkeypatch.setenv("TF_CONFIG", config(1, worker=["b:1", "[::1]:2"], chief=["a:1"]))
+    layout = find_layout()
+    assert (layout.rank, layout.endpoint(2), layout.name(2)) == (2, ("::1", 2), "worker 1 ([::1]:2)")
+    assert layout.name(0) == "the chief (a:1)"
+
+
+def test_slurm_gives_each_task_its_own_node_and_port(monkeypatch):
+    monkeypatch.delenv("TF_CONFIG", raising=False)
+    slurm = {
+        "STEP_NODELIST": "n[9-10]",
+        "STEP_TASKS_PER_NODE": "2,1",
+        "STEP_NUM_TASKS": "3",
+        "PROCID": "2",
+        "JOB_ID": "1",
+    }
+    for name, value in slurm.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    assert find_layout() == Layout(("n9:15016", "n9:15017", "n10:15016"), 2)
