@@ -44,11 +44,11 @@ def load_run(folder: str | os.PathLike[str], *, overrides: Sequence[str] = ()) -
     return Run(address, overrides)
 
 
-def open_planner(path: str | os.PathLike[str] | None, overrides: Sequence[str], *, tolerant: bool = False) -> Planner:
-    checked = build(path, overrides, tolerant=tolerant)
+def open_planner(path: str | os.PathLike[str] | None, overrides: Sequence[str]) -> Planner:
+    checked = build(path, overrides)
     raise_errors(checked.diagnostics)
     assert checked.planner is not None
-    announce_source(checked.planner, faults=not tolerant)
+    announce_source(checked.planner)
     return checked.planner
 
 
@@ -59,8 +59,9 @@ def announce_source(planner: Planner, *, warnings: bool = True, faults: bool = T
             notices.info("%s", remark)
         elif warnings:
             notices.warning("warning[%s]: %s", remark.code, remark)
-    for fault in planner.table.faults if faults else ():
-        ErrorLimit.announce(fault)
+    if faults:
+        for fault in planner.table.faults:
+            ErrorLimit.announce(fault)
 
 
 class Pipeline:

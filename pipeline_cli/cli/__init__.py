@@ -1,7 +1,8 @@
-"""The `pipe` command. Each module parses one command's arguments, calls the library, and renders the result."""
+"""The `pipe` command."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -10,22 +11,36 @@ from pipeline_cli.cli.commands import (
     audit,
     bench,
     cache,
+    compare,
     count,
-    experiments,
+    diff,
+    evaluate,
     explain,
+    export,
     init,
     inspect,
+    lock,
+    predict,
     run,
     schema,
     service,
-    trained,
+    tune,
     validate,
-    versions,
-)
+)  # fmt: skip
+from pipeline_cli.cli.help_pages import Command, Group
 from pipeline_cli.cli.process import reporting_errors
+
+_COMMANDS_BY_HEADING: dict[str, tuple[Callable[..., None], ...]] = {
+    "Write and check a spec": (init.init, validate.validate, schema.schema),
+    "Look at the data": (count.count, inspect.inspect, audit.audit, lock.lock, diff.diff),
+    "Train": (run.run, tune.tune, compare.compare),
+    "Use a run": (evaluate.evaluate, predict.predict, export.export),
+    "Speed": (explain.explain, bench.bench, cache.cache),
+}
 
 app = typer.Typer(
     name="pipe",
+    cls=Group,
     help="Turn a YAML spec into a checked, fast and reproducible tf.data pipeline.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -50,10 +65,7 @@ def _options(
     pass
 
 
-for _command in (
-    init.init, validate.validate, count.count, inspect.inspect, audit.audit, explain.explain, bench.bench, run.run,
-    trained.evaluate, trained.predict, trained.export, versions.lock, versions.diff, experiments.compare,
-    experiments.tune, schema.schema, cache.cache,
-):  # fmt: skip
-    app.command()(reporting_errors(_command))
-app.add_typer(service.app, name="service")
+for _heading, _commands in _COMMANDS_BY_HEADING.items():
+    for _command in _commands:
+        app.command(cls=Command, rich_help_panel=_heading)(reporting_errors(_command))
+app.add_typer(service.app, name="service", rich_help_panel="Speed")

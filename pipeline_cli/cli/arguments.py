@@ -41,7 +41,7 @@ Overrides = Annotated[
 ]
 OutputFormat = Annotated[Format, typer.Option("--format", help="How to print the result.")]
 SplitOption = Annotated[
-    str | None, typer.Option("--split", help="The split. By default, the first.", show_default=False)
+    str | None, typer.Option("--split", metavar="NAME", help="The split. By default, the first.", show_default=False)
 ]
 NoOptimize = Annotated[bool, typer.Option("--no-optimize", help="Run the steps as written, without the store.")]
-Verbose = Annotated[bool, typer.Option("--verbose", help="Show TensorFlow's own log.")]
+Verbose = Annotated[bool, typer.Option("--verbose", help="Show the log of TensorFlow and other libraries.")]

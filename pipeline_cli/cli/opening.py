@@ -1,4 +1,4 @@
-"""Opens the spec that a command was given."""
+"""Opens the spec or the run that a command was given."""
 
 from __future__ import annotations
 
@@ -22,11 +22,13 @@ from pipeline_cli.spec.loading import Spec
 if TYPE_CHECKING:
     from pipeline_cli.cluster.team import Team
     from pipeline_cli.runtime.devices import Placement
+    from pipeline_cli.training.runs.trained import Trained
+    from pipeline_cli.versions.snapshots import Snapshot
 
 
-def opened(spec: str | None, overrides: Sequence[str] | None, *, tolerant: bool = False) -> Planner:
+def opened(spec: str | None, overrides: Sequence[str] | None) -> Planner:
     with waiting("Reading the source"):
-        return open_planner(spec, overrides or (), tolerant=tolerant)
+        return open_planner(spec, overrides or ())
 
 
 def validated(spec: Spec | str | None, overrides: Sequence[str] | None) -> Planner:
@@ -40,8 +42,30 @@ def validated(spec: Spec | str | None, overrides: Sequence[str] | None) -> Plann
     return checked.planner
 
 
+def snapshot_of_spec(spec: str, overrides: Sequence[str] | None) -> Snapshot:
+    from pipeline_cli.versions.file_hashes import FileHashes
+    from pipeline_cli.versions.snapshots import take_snapshot
+
+    planner = opened(spec, overrides)
+    with waiting("Hashing the data"):
+        return take_snapshot(planner, FileHashes(planner.store))
+
+
 @contextlib.contextmanager
-def teamed(spec: Spec, format: str) -> Iterator[Team | None]:
+def opened_run(address: str, overrides: Sequence[str] | None) -> Iterator[Trained]:
+    from pipeline_cli.versions.saved_runs import refuse_unless_run
+
+    # A wrong name need not wait for TensorFlow.
+    refuse_unless_run(address)
+    load_tensorflow()
+    from pipeline_cli.training.runs import opening
+
+    with opening.opened_run(address, overrides or ()) as run:
+        yield run
+
+
+@contextlib.contextmanager
+def cluster_joined(spec: Spec, format: str) -> Iterator[Team | None]:
     """Machines meet before they read their data, so that a slow one is not taken for absent."""
     from pipeline_cli.cluster.layout import find_layout
     from pipeline_cli.cluster.team import joined

@@ -117,12 +117,12 @@ def _leave(status: int) -> NoReturn:
 
 def _end_soon_after_ctrl_c() -> None:
     """KeyboardInterrupt cannot be raised while an op runs. Files are replaced atomically, so leaving is safe."""
-    heard, told = socket.socketpair()
-    told.setblocking(False)
-    signal.set_wakeup_fd(told.fileno())
+    receiver, sender = socket.socketpair()
+    sender.setblocking(False)
+    signal.set_wakeup_fd(sender.fileno())
 
-    def watch(_keep_open: socket.socket = told) -> None:
-        while heard.recv(1)[0] != signal.SIGINT:
+    def watch(_keep_open: socket.socket = sender) -> None:
+        while receiver.recv(1)[0] != signal.SIGINT:
             pass
         time.sleep(_GRACE_SECONDS)
         _break_off(INTERRUPTED)

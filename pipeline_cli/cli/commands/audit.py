@@ -83,7 +83,8 @@ def _print_summary(summary: dict[str, Any]) -> None:
 def _print_sounds(sounds: dict[str, Any]) -> None:
     say()
     lengths = "from {shortest:.3g} to {longest:.4g} s, and {median:.3g} s at the median".format(**sounds)
-    say(f"{counted(sounds['count'], 'sound')}, {lengths}" + f"; {sounds['cut']:.1%} are cut off" * bool(sounds["cut"]))
+    cut = f"; {sounds['cut']:.1%} are cut off" if sounds["cut"] else ""
+    say(f"{counted(sounds['count'], 'sound')}, {lengths}{cut}")
     print_table(["rate in Hz", "channels", "sounds"], [[f"{n:,}" for n in it.values()] for it in sounds["rates"]])
 
 

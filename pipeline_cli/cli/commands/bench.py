@@ -39,7 +39,7 @@ def _share(text: str) -> float:
 
 def bench(
     spec: SpecPath = None,
-    epochs: Annotated[int, typer.Option(min=1, help="How many passes to time.")] = 3,
+    epochs: Annotated[int, typer.Option(metavar="N", min=1, help="How many passes to time.")] = 3,
     device: Annotated[
         Device | None, typer.Option(help="With gpu, the copy to it is timed too.", show_default=False)
     ] = None,
@@ -62,7 +62,10 @@ def bench(
     if before:
         slowdown = 1 - _steady_speed(result) / before
         result["baseline"] = {"records_per_second": before, "slowdown": slowdown, "ok": slowdown <= allowed}
-    print_json(result) if format == Format.json else _print(result)
+    if format == Format.json:
+        print_json(result)
+    else:
+        _print(result)
     if before and not result["baseline"]["ok"]:
         say(
             f"Too slow: {slowdown:.0%} below the baseline's {before:,.0f} records/s; {max_slowdown} is allowed.",

@@ -18,7 +18,7 @@ class Action(StrEnum):
 
 
 def cache(
-    action: Annotated[Action, typer.Argument(help="What to do.")] = Action.list,
+    action: Annotated[Action, typer.Argument(metavar="list|clear", help="What to do.")] = Action.list,
     format: OutputFormat = Format.text,
 ) -> None:
     """List or clear the store of parsed tables and decoded images. Clearing it loses nothing."""

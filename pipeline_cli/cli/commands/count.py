@@ -40,11 +40,15 @@ def count(
     say()
     for split, found in counts.items():
         records, elements = Count(found.records, found.exact), Count(found.elements, found.exact)
-        say(f"{split}: {records} record{'s' * (found.records != 1)}, {elements} element{'s' * (found.elements != 1)}")
+        say(f"{split}: {_amount(records, 'record')}, {_amount(elements, 'element')}")
     if steps:
         say(f"Training runs {steps} steps per epoch.")
     if not all(found.exact for found in counts.values()):
         say("Only running can tell the exact counts: add --exact.", "dim", error=True)
+
+
+def _amount(count: Count, noun: str) -> str:
+    return f"{count} {noun}" if count.size == 1 else f"{count} {noun}s"
 
 
 def _rows(planner: Planner) -> list[list[str]]:

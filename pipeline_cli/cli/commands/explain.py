@@ -40,7 +40,10 @@ def explain(
         loaded = load_spec(spec or default_spec(), overrides or ())
         raise_errors(loaded.diagnostics)
         data = resolved(loaded.document)
-        print_json(data) if format == Format.json else print(to_yaml(data), end="")
+        if format == Format.json:
+            print_json(data)
+        else:
+            print(to_yaml(data), end="")
         return
     planner = opened(spec, overrides)
     split, supervision = chosen_split(planner, split), supervise(planner)

@@ -13,7 +13,7 @@ from pipeline_cli.cli.rendering.terminal import print_json, say, waiting
 
 def inspect(
     spec: SpecPath = None,
-    take: Annotated[int, typer.Option("--take", min=0, help="How many elements to show.")] = 5,
+    take: Annotated[int, typer.Option("--take", metavar="N", min=0, help="How many elements to show.")] = 5,
     split: SplitOption = None,
     plot: Annotated[
         str | None, typer.Option(metavar="FILE.png", help="Draw their images or sounds as a labelled grid.")
@@ -28,9 +28,9 @@ def inspect(
         raise typer.BadParameter("the name should end in .png or .jpg", param_hint="--plot")
     planner = opened(spec, overrides)
     split = chosen_split(planner, split)
+    from pipeline_cli.cli.outputs import output_path
     from pipeline_cli.engine.engine import Engine
     from pipeline_cli.engine.supervised.tokenizing import tokenizers_of
-    from pipeline_cli.locations.remote.mirrors import mirrored
 
     engine = Engine(planner)
     with waiting("Reading"):
@@ -40,9 +40,9 @@ def inspect(
     if plot:
         from pipeline_cli.cli.rendering.plotting import plot_elements
 
-        with mirrored(plot, writes=True) as mirror:
-            mirror.fetch(lambda _: False)
-            plot_elements(elements, flow, planner.spec.document.train, mirror.path)
+        with output_path(plot) as path:
+            assert path is not None
+            plot_elements(elements, flow, planner.spec.document.train, path)
         say(f"Drew {plot}", "dim", error=True)
     if format == Format.json:
         schema = {

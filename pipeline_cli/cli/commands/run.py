@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from pipeline_cli.cli.arguments import Format, NoOptimize, OutputFormat, Overrides, SpecPath, Verbose
-from pipeline_cli.cli.opening import placed, teamed, validated
+from pipeline_cli.cli.opening import cluster_joined, placed, validated
 from pipeline_cli.cli.rendering.scores import Epochs, figure, is_score, print_scores
 from pipeline_cli.cli.rendering.terminal import print_json, print_table, progress_bar, say, showing_progress
 from pipeline_cli.diagnostics import Mistake, counted
@@ -40,7 +40,7 @@ def run(
 ) -> None:
     """Train the spec's model. With no `train`, make one pass over each split."""
     loaded = load_spec(spec or default_spec(), overrides or ())
-    with teamed(loaded, format) as team:
+    with cluster_joined(loaded, format) as team:
         planner = validated(loaded, overrides)
         if loaded.document.train is None and folds:
             raise loaded.refusal(Mistake("missing-key", "--folds needs a `train` section, which this spec lacks"))

@@ -10,30 +10,35 @@ from typing import Annotated, Any
 import typer
 
 from pipeline_cli.cli.arguments import Verbose
+from pipeline_cli.cli.help_pages import Command, Group
 from pipeline_cli.cli.opening import load_tensorflow
 from pipeline_cli.cli.process import reporting_errors
 from pipeline_cli.cli.rendering.terminal import say
 
-app = typer.Typer(help="Start tf.data service servers. They have no authentication.", no_args_is_help=True)
+app = typer.Typer(cls=Group, help="Start tf.data service servers. They have no authentication.", no_args_is_help=True)
 
-Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on; 0 picks a free one.")]
+Port = Annotated[
+    int, typer.Option("--port", metavar="PORT", min=0, max=65535, help="The port to listen on; 0 picks a free one.")
+]
 
 
-@app.command()
+@app.command(cls=Command)
 @reporting_errors
 def dispatcher(port: Port = 5050, verbose: Verbose = False) -> None:
     """Start the dispatcher, which deals out work. Specs name it as runtime.service."""
     _serve("Dispatcher", lambda servers: servers.start_dispatcher(port))
 
 
-@app.command()
+@app.command(cls=Command)
 @reporting_errors
 def worker(
     dispatcher: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="The dispatcher to work for.")
     ] = "localhost:5050",
     port: Port = 0,
-    host: Annotated[str | None, typer.Option(help="The name by which trainers reach this machine.")] = None,
+    host: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The name by which trainers reach this machine.")
+    ] = None,
     verbose: Verbose = False,
 ) -> None:
     """Start a worker, which runs transforms. It needs the data at the same paths as the trainer."""

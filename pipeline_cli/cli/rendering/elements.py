@@ -65,7 +65,11 @@ def _cell(value: Any, about: Field) -> str:
     if about.kind == "path":
         text = shown_path(text)
         return text if len(text) <= _LONGEST_CELL else os.path.join("...", *Path(text).parts[-2:])
-    return text if len(text) <= _LONGEST_CELL else text[: _LONGEST_CELL - 3] + "..."
+    return _shortened(text, _LONGEST_CELL)
+
+
+def _shortened(text: str, longest: int) -> str:
+    return text if len(text) <= longest else text[: longest - 3] + "..."
 
 
 def _summary(value: Any, about: Field) -> str:
@@ -111,9 +115,7 @@ def print_tokens(elements: Sequence[Element], flow: Flow, tokenizing: Tokenizing
         text = record[name].decode(errors="replace") if has_text else ""
         pieces = encoder.pieces(record[step.into] if has_ids else encoder.encode([text], tokenizing.length)[0])
         shown = [" ".join(text.split()), " ".join(piece.replace(" ", "\N{OPEN BOX}") for piece in pieces)]
-        rows.append(
-            [*(it[:_LONGEST_PASSAGE] + "..." * (len(it) > _LONGEST_PASSAGE) for it in shown), f"{len(pieces):,}"]
-        )
+        rows.append([*(_shortened(passage, _LONGEST_PASSAGE) for passage in shown), f"{len(pieces):,}"])
     if rows and (has_text or has_ids):
         say()
         print_table([name, "tokens that `train` makes" if tokenizing.is_added else step.into, "count"], rows)

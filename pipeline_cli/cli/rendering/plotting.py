@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -40,7 +41,7 @@ def plot_elements(elements: Sequence[Element], flow: Flow, train: Train | None, 
         hint = "Add a `decode` step." if any(about.kind == "path" for about in fields.values()) else None
         raise refusal("invalid-value", f"there is no image or sound to draw among {listing(list(fields))}", hint=hint)
     has_boxes = bool(flow.followers("boxes", drawn))
-    most = -(-(_MOST_LARGE_TILES if has_boxes else _MOST_TILES) // len(drawn))
+    most = math.ceil((_MOST_LARGE_TILES if has_boxes else _MOST_TILES) / len(drawn))
     records = list(itertools.islice(records_in(elements, len(flow.batch)), most))
     captions, tiles = _captions(fields, list(targets) or ["label"]), []
     known = sorted(
@@ -48,15 +49,9 @@ def plot_elements(elements: Sequence[Element], flow: Flow, train: Train | None, 
     )
     for record in records:
         for name in drawn:
-            if fields[name].kind == "mask":
-                picture = _mask_picture(record, name, fields, targets[name].ignore_class if name in targets else None)
-            elif fields[name].kind == "audio":
-                picture = spectrogram_picture(Spectrogram().transform(fields[name])(record[name][None])[0])
-            elif fields[name].kind == "spectrogram":
-                picture = spectrogram_picture(record[name])
-            else:
-                picture = to_picture(record[name], fields[name].bounds)
-            for boxes in flow.followers("boxes", [name])[:1]:
+            picture = _picture(record, name, fields, targets[name].ignore_class if name in targets else None)
+            if followers := flow.followers("boxes", [name]):
+                boxes = followers[0]
                 is_real = (record[boxes] != -1).any(1)
                 names = list(itertools.compress(_names(record, boxes, flow), is_real))
                 picture = with_boxes(picture, record[boxes][is_real], names, known)
@@ -67,9 +62,15 @@ def plot_elements(elements: Sequence[Element], flow: Flow, train: Train | None, 
     labelled_grid(tiles, len(drawn), LARGE_TILE if has_boxes else TILE).save(path)
 
 
-def _mask_picture(record: Element, name: str, fields: Mapping[str, Field], unlabelled: int | None) -> Image.Image:
-    mask, about = record[name], fields[name]
-    images = sorted(about.follows & fields.keys())
+def _picture(record: Element, name: str, fields: Mapping[str, Field], unlabelled: int | None) -> Image.Image:
+    about = fields[name]
+    if about.kind == "audio":
+        return spectrogram_picture(Spectrogram().transform(about)(record[name][None])[0])
+    if about.kind == "spectrogram":
+        return spectrogram_picture(record[name])
+    if about.kind != "mask":
+        return to_picture(record[name], about.bounds)
+    mask, images = record[name], sorted(about.follows & fields.keys())
     if about.is_float or not images or mask.size != mask.shape[0] * mask.shape[1]:
         return to_picture(mask, about.bounds, stretch=True)
     return with_mask(to_picture(record[images[0]], fields[images[0]].bounds), mask, unlabelled)

@@ -19,7 +19,7 @@ def print_scores(scores: _BySplit, ranges: _BySplit, baselines: _BySplit) -> Non
         for number, (name, value) in enumerate(values.items()):
             ends, baseline = ranges.get(split, {}).get(name, ()), baselines.get(split, {})
             beside = [" to ".join(map(figure, ends)), figure(baseline[name]) if name in baseline else ""]
-            rows.append([split * (not number), name, figure(value), *beside])
+            rows.append(["" if number else split, name, figure(value), *beside])
     print_table(["split", "score", "value", "95% range", "baseline"], rows, wraps=False)
 
 
@@ -31,6 +31,12 @@ def figure(value: float | None) -> str:
     if abs(value) >= 100:
         return f"{value:,.1f}"
     return f"{value:.4f}" if abs(value) >= 1e-3 or not value else f"{value:.1e}"
+
+
+def setting_figure(setting: Any) -> str:
+    from pipeline_cli.versions.settings import setting_text
+
+    return f"{setting:.5g}" if isinstance(setting, float) else setting_text(setting)
 
 
 def is_score(name: str) -> bool:

@@ -10,6 +10,11 @@ from pipeline_cli.schema import Field
 from pipeline_cli.tasks.base import as_float32
 
 
+def all_layers(model: keras.Model) -> list[keras.Layer]:
+    """Those inside other layers too, which Keras has no public way to list."""
+    return list(model._flatten_layers(include_self=False))
+
+
 def joined(parts: list[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else layers.Concatenate()(parts)
 

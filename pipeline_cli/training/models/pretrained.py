@@ -22,6 +22,7 @@ from pipeline_cli.frameworks import Tensor
 from pipeline_cli.hub import model_file
 from pipeline_cli.schema import Field
 from pipeline_cli.tasks.base import as_float32
+from pipeline_cli.training.models.parts import all_layers
 from pipeline_cli.transforms.computed.user_code import describe_failure
 
 _EXAMPLE = "Name a network for images that KerasHub can load, such as hf://timm/resnet18.a1_in1k."
@@ -138,7 +139,7 @@ def load_backbone(name: str, *, trainable: bool) -> Backbone:
             raise Mistake("model-mismatch", f"'{name}' does not take images", _EXAMPLE)
         scaling = _scaling(keras_hub, name, published)
 
-    inside = loaded._flatten_layers(include_self=False)
+    inside = all_layers(loaded)
     for layer in inside:
         layer.trainable = trainable and not isinstance(layer, layers.BatchNormalization)
     given, last = loaded.inputs[0], loaded.outputs[0]

@@ -16,6 +16,7 @@ from pipeline_cli.diagnostics import notices
 from pipeline_cli.frameworks import Tensor
 from pipeline_cli.runtime.failures import explaining
 from pipeline_cli.training.feed import Feed
+from pipeline_cli.training.models.parts import all_layers
 from pipeline_cli.transforms.blocks import Record
 
 
@@ -57,7 +58,7 @@ def refresh_normalizations(model: keras.Model) -> None:
 
 
 def _adaptable(model: keras.Model) -> list[layers.Normalization]:
-    found = (layer for layer in model._flatten_layers() if isinstance(layer, layers.Normalization))
+    found = (layer for layer in all_layers(model) if isinstance(layer, layers.Normalization))
     return [layer for layer in found if layer.built and layer.input_mean is None]
 
 

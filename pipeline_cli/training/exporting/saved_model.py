@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -13,54 +12,45 @@ import keras
 import tensorflow as tf
 
 from pipeline_cli.atomic_writes import partial_beside
-from pipeline_cli.diagnostics import PipeError, notices, refusal
+from pipeline_cli.diagnostics import PipeError, notices
 from pipeline_cli.frameworks import Tensor
+from pipeline_cli.locations.remote.mirrors import mirrored
 from pipeline_cli.passes.common import is_vectorized
 from pipeline_cli.runtime.datasets import plain_python
 from pipeline_cli.schema import Field
+from pipeline_cli.training.exporting.delivery import refuse_if_taken
+from pipeline_cli.training.exporting.signatures import model_inputs, signature
 from pipeline_cli.training.runs.trained import Trained
 from pipeline_cli.training.serving.nodes import has_graph_form, in_graph
 from pipeline_cli.training.serving.served_values import served_values
 from pipeline_cli.transforms.blocks import KEY, Record
 
 
-def export_saved_model(run: Trained, output: Path) -> list[str]:
+def export_saved_model(run: Trained, address: str) -> list[str]:
     """Returns the names of the endpoints."""
-    _refuse_if_taken(output)
-    target = Path(os.path.realpath(output))
+    with mirrored(address, writes=True) as mirror:
+        refuse_if_taken(address)
+        archive, endpoints = _archive(run)
+        target = Path(os.path.realpath(mirror.path))
+        partial = partial_beside(target)
+        try:
+            archive.write_out(str(partial), verbose=False)
+            refuse_if_taken(address)
+            partial.rename(target)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+    return endpoints
+
+
+def _archive(run: Trained) -> tuple[keras.export.ExportArchive, list[str]]:
     model, archive = run.model, keras.export.ExportArchive()
     archive.track(model)
-    features = {name: Field(tensor.dtype, tuple(tensor.shape[1:])) for name, tensor in model.input.items()}
-    endpoints = {"serve": (lambda values: model(values, training=False), features)}
+    endpoints = {"serve": (lambda values: model(values, training=False), model_inputs(model))}
     if from_records := _from_records(run):
         endpoints["serve_records"] = from_records
     for name, (function, fields) in endpoints.items():
-        archive.add_endpoint(name, plain_python(function), [_signature(fields)])
-    partial = partial_beside(target)
-    try:
-        archive.write_out(str(partial), verbose=False)
-        _refuse_if_taken(output)
-        partial.rename(target)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
-    return list(endpoints)
-
-
-def _refuse_if_taken(output: Path) -> None:
-    if output.exists():
-        raise refusal("file-exists", "this already exists", output, hint="Choose another --output.")
-
-
-def _signature(fields: Mapping[str, Field]) -> dict[str, tf.TensorSpec]:
-    """The keys are the fields' names. The tensors' names must be ASCII, and distinct whatever their case."""
-    signature, taken = {}, set()
-    for key, about in fields.items():
-        name = re.sub(r"\W|^(?=[\d_])", "x_", key, flags=re.ASCII)
-        while name.lower() in taken:
-            name += "_"
-        taken.add(name.lower())
-        signature[key] = tf.TensorSpec([None, *(about.shape or ())], about.dtype, name)
-    return signature
+        archive.add_endpoint(name, plain_python(function), [signature(fields)])
+    return archive, list(endpoints)
 
 
 def _from_records(run: Trained) -> tuple[Callable[[Record], Tensor], dict[str, Field]] | None:

@@ -1,5 +1,3 @@
-"""`pipe compare` and `pipe tune`."""
-
 from __future__ import annotations
 
 from pathlib import Path
@@ -9,51 +7,13 @@ import typer
 
 from pipeline_cli.cli.arguments import Format, OutputFormat, Overrides, SpecPath, Verbose
 from pipeline_cli.cli.opening import placed, validated
-from pipeline_cli.cli.rendering.scores import Epochs, figure, print_scores
-from pipeline_cli.cli.rendering.terminal import print_json, print_table, progress_bar, say
-from pipeline_cli.diagnostics import notices, refusal
+from pipeline_cli.cli.rendering.scores import Epochs, figure, print_scores, setting_figure
+from pipeline_cli.cli.rendering.terminal import print_json, progress_bar, say
+from pipeline_cli.diagnostics import refusal
 from pipeline_cli.locations.addresses import is_remote
 
 if TYPE_CHECKING:
     from rich.progress import Progress
-
-
-def compare(
-    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Run folders.", show_default=False)],
-    format: OutputFormat = Format.text,
-) -> None:
-    """Set runs side by side: the settings that differ, and the scores."""
-    from pipeline_cli.experiments import comparing
-
-    result = comparing.compare(runs)
-    if format == Format.json:
-        print_json(result)
-    else:
-        _print_runs(result["runs"], comparing.SCORED_SPLITS)
-    for warning in result["warnings"]:
-        notices.warning("warning: %s", warning)
-
-
-def _print_runs(runs: list[dict[str, Any]], splits: tuple[str, ...]) -> None:
-    def cell(run: dict[str, Any], split: str, name: str) -> str:
-        if name not in (run[split] or {}):
-            return ""
-        if split == "validation" and run["folds"]:
-            return f"{figure(run[split][name])} ± {figure(run['spread'][name])} in {run['folds']} folds"
-        ends = run["interval"].get(split, {}).get(name)
-        return figure(run[split][name]) + (f" ({' to '.join(map(figure, ends))})" if ends else "")
-
-    if keys := list(runs[0]["differs"]):
-        rows = [[key, *(_short(run["differs"][key]) for run in runs)] for key in keys]
-        print_table(["setting", *(run["run"] for run in runs)], rows, wraps=False)
-    else:
-        say("No setting differs.")
-    for split in splits:
-        scores = dict.fromkeys(name for run in runs for name in run[split] or () if name != "seen_in_training")
-        if scores:
-            say()
-            rows = [[run["run"], *(cell(run, split, name) for name in scores)] for run in runs]
-            print_table([split, *scores], rows, wraps=False)
 
 
 def tune(
@@ -96,14 +56,8 @@ def tune(
     say(f"Its model and report.html are in {best['run']}", error=format == Format.json)
 
 
-def _short(setting: Any) -> str:
-    from pipeline_cli.versions.settings import setting_text
-
-    return f"{setting:.5g}" if isinstance(setting, float) else setting_text(setting)
-
-
 def _values_text(values: dict[str, Any]) -> str:
-    return "  ".join(f"{key}={_short(it)}" for key, it in values.items())
+    return "  ".join(f"{key}={setting_figure(it)}" for key, it in values.items())
 
 
 class _Trials:
@@ -119,4 +73,4 @@ class _Trials:
         )
         remark = f"as trial {trial['repeats']}" if trial["repeats"] else trial["error"]
         line = f"trial {trial['trial']}  {outcome}  {_values_text(trial['values'])}"
-        say(line + f"  ({remark})" * bool(remark), "yellow" if trial["error"] else None, error=True)
+        say(f"{line}  ({remark})" if remark else line, "yellow" if trial["error"] else None, error=True)

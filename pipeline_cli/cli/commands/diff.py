@@ -1,5 +1,3 @@
-"""`pipe lock` and `pipe diff`."""
-
 from __future__ import annotations
 
 import itertools
@@ -12,17 +10,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pipeline_cli.cli.arguments import Format, OutputFormat, Overrides
-from pipeline_cli.cli.opening import opened
+from pipeline_cli.cli.opening import snapshot_of_spec
 from pipeline_cli.cli.rendering.markdown import markdown_text
-from pipeline_cli.cli.rendering.terminal import print_json, say, say_parts, waiting
-from pipeline_cli.diagnostics import counted, listing, refusal, shown_path
+from pipeline_cli.cli.rendering.terminal import print_json, say
+from pipeline_cli.diagnostics import listing, refusal
 from pipeline_cli.locations.addresses import is_remote
-from pipeline_cli.spec.loading import default_spec
 
 if TYPE_CHECKING:
     from pipeline_cli.versions.changes import Change
     from pipeline_cli.versions.snapshots import Snapshot
+
 
 _TITLES = {
     "spec": "Settings", "files": "Files", "schema": "Fields", "records": "Records",
@@ -34,36 +31,6 @@ class DiffFormat(StrEnum):
     text = "text"
     json = "json"
     markdown = "markdown"
-
-
-def lock(
-    specs: Annotated[
-        list[str] | None, typer.Argument(metavar="SPEC...", help="By default, the usual one.", show_default=False)
-    ] = None,
-    overrides: Overrides = None,
-    format: OutputFormat = Format.text,
-) -> None:
-    """Record the spec's data in pipe.lock beside it, for `validate --locked` and `diff`."""
-    from pipeline_cli.versions.locks import lock_beside, other_specs, write_lock
-
-    results = []
-    for spec in specs or [default_spec()]:
-        path, name = lock_beside(spec := os.path.abspath(os.path.expanduser(spec))), os.path.basename(spec)
-        others = other_specs(path)
-        write_lock(path, others | {name: (snapshot := _of_spec(spec, overrides))})
-        results.append(
-            {
-                "spec": shown_path(spec),
-                "lock": shown_path(path),
-                "files": snapshot.files.count,
-                "records": snapshot.length,
-            }
-        )
-        if format == Format.text:
-            amounts = f"{counted(snapshot.length, 'record')} in {counted(snapshot.files.count, 'file')}"
-            say(f"Locked {shown_path(spec)}, with {amounts}, in {shown_path(path)}")
-    if format == Format.json:
-        print_json({"locked": results})
 
 
 def diff(
@@ -88,20 +55,11 @@ def diff(
             continue
         say(_TITLES[kind], "bold")
         for change in group:
-            say_parts([("  ", None), (change.message, None)])
+            say(f"  {change.message}")
 
 
 def _is_spec(address: str) -> bool:
     return address.lower().endswith((".yaml", ".yml")) and not os.path.isdir(address)
-
-
-def _of_spec(spec: str, overrides: list[str] | None) -> Snapshot:
-    from pipeline_cli.versions.file_hashes import FileHashes
-    from pipeline_cli.versions.snapshots import take_snapshot
-
-    planner = opened(spec, overrides)
-    with waiting("Hashing the data"):
-        return take_snapshot(planner, FileHashes(planner.store))
 
 
 def _snapshots(address: str) -> Mapping[str, Snapshot]:
@@ -110,7 +68,7 @@ def _snapshots(address: str) -> Mapping[str, Snapshot]:
     from pipeline_cli.versions.saved_runs import saved_run, snapshot_of_run
 
     if _is_spec(address):
-        return {os.path.basename(address): _of_spec(address, None)}
+        return {os.path.basename(address): snapshot_of_spec(address, None)}
     if not (is_remote(address) or os.path.isdir(address)):
         return read_lock(Path(address))
     with saved_run(address) as folder:

@@ -1,0 +1,51 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from pipeline_cli.cli.arguments import Format, OutputFormat
+from pipeline_cli.cli.rendering.scores import figure, setting_figure
+from pipeline_cli.cli.rendering.terminal import print_json, print_table, say
+from pipeline_cli.diagnostics import notices
+
+if TYPE_CHECKING:
+    pass
+
+
+def compare(
+    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Run folders.", show_default=False)],
+    format: OutputFormat = Format.text,
+) -> None:
+    """Set runs side by side: the settings that differ, and the scores."""
+    from pipeline_cli.experiments import comparing
+
+    result = comparing.compare(runs)
+    if format == Format.json:
+        print_json(result)
+    else:
+        _print_runs(result["runs"], comparing.SCORED_SPLITS)
+    for warning in result["warnings"]:
+        notices.warning("warning: %s", warning)
+
+
+def _print_runs(runs: list[dict[str, Any]], splits: tuple[str, ...]) -> None:
+    def cell(run: dict[str, Any], split: str, name: str) -> str:
+        if name not in (run[split] or {}):
+            return ""
+        if split == "validation" and run["folds"]:
+            return f"{figure(run[split][name])} ± {figure(run['spread'][name])} in {run['folds']} folds"
+        ends = run["interval"].get(split, {}).get(name)
+        return figure(run[split][name]) + (f" ({' to '.join(map(figure, ends))})" if ends else "")
+
+    if keys := list(runs[0]["differs"]):
+        rows = [[key, *(setting_figure(run["differs"][key]) for run in runs)] for key in keys]
+        print_table(["setting", *(run["run"] for run in runs)], rows, wraps=False)
+    else:
+        say("No setting differs.")
+    for split in splits:
+        scores = dict.fromkeys(name for run in runs for name in run[split] or () if name != "seen_in_training")
+        if scores:
+            say()
+            rows = [[run["run"], *(cell(run, split, name) for name in scores)] for run in runs]
+            print_table([split, *scores], rows, wraps=False)

@@ -1,0 +1,83 @@
+from __future__ import annotations
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pipeline_cli.cli.arguments import Overrides, RunPath, Verbose
+from pipeline_cli.cli.opening import opened_run
+from pipeline_cli.cli.outputs import shown_address
+from pipeline_cli.cli.rendering.scores import figure
+from pipeline_cli.cli.rendering.terminal import print_table, say, waiting
+from pipeline_cli.diagnostics import counted, listing, size_text
+
+if TYPE_CHECKING:
+    from pipeline_cli.training.exporting.quantizing import Quantization
+
+
+class ExportFormat(StrEnum):
+    saved_model = "saved_model"
+    tflite = "tflite"
+    onnx = "onnx"
+
+
+def export(
+    run: RunPath,
+    format: Annotated[ExportFormat, typer.Option("--format", help="The format to write.")] = ExportFormat.saved_model,
+    output: Annotated[
+        str | None, typer.Option(metavar="PATH", help="A folder, or a .tflite or .onnx file. By default, in the run.")
+    ] = None,
+    quantize: Annotated[
+        bool, typer.Option("--quantize", help="Make it 8-bit, and report the change in score and size.")
+    ] = False,
+    overrides: Overrides = None,
+    verbose: Verbose = False,
+) -> None:
+    """Write a run's model for a server, a phone or ONNX Runtime."""
+    if format != ExportFormat.saved_model:
+        _export_portable(run, format, output, overrides or [], quantize=quantize)
+        return
+    if quantize:
+        raise typer.BadParameter("it needs --format tflite or --format onnx", param_hint="--quantize")
+    output = shown_address(output or f"{shown_address(run)}/{format}")
+    with opened_run(run, overrides) as trained, waiting("Exporting"):
+        from pipeline_cli.training.exporting.saved_model import export_saved_model
+
+        endpoints = export_saved_model(trained, output)
+    say(f"Wrote {output}, with {' and '.join(endpoints)}")
+
+
+def _export_portable(run: str, format: str, output: str | None, overrides: list[str], *, quantize: bool) -> None:
+    address = shown_address(output or run)
+    if output and address.endswith((".tflite", ".onnx")) and not address.endswith(f".{format}"):
+        raise typer.BadParameter(f"a file in this format ends in .{format}", param_hint="--output")
+    if not (output and address.endswith(f".{format}")):
+        address = shown_address(f"{address}/model.{format}")
+    # A GPU's TF32 would itself disagree with the file.
+    with opened_run(run, [*overrides, "runtime.device=cpu"]) as trained, waiting("Exporting"):
+        from pipeline_cli.training.exporting.portable import FORMATS, export_portable
+
+        result = export_portable(trained, FORMATS[format], address, quantized=quantize, replaces=output is None)
+    say(f"Wrote {address} ({size_text(result.size)}), with {listing(result.files_beside)}")
+    checked = f"{result.runtime} gives the run's answers for {counted(result.checked_records, 'record')}."
+    say(f"Before quantising, {checked}" if quantize else checked)
+    if not result.takes_batches:
+        say("It takes one record at a time.")
+    if result.quantization:
+        _print_quantization(result.quantization)
+
+
+def _print_quantization(found: Quantization) -> None:
+    if found.calibrated:
+        say("Weights and activations are 8-bit, calibrated on train.")
+    else:
+        say("Only the weights are 8-bit, since calibrating on train failed or gave worse answers.")
+    change = f"{found.bytes_after / found.bytes_before - 1:+.0%}"
+    rows = [["size", size_text(found.bytes_before), size_text(found.bytes_after), change]]
+    for name, before in found.scores_before.items():
+        after = found.scores_after[name]
+        sign = "+" if after > before else ""
+        rows.append([f"{found.split} {name}", figure(before), figure(after), sign + figure(after - before)])
+    say()
+    print_table(["", "float32", "quantised", "change"], rows, wraps=False)

@@ -1,0 +1,62 @@
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pipeline_cli.atomic_writes import standard_stream
+from pipeline_cli.cli.arguments import Format, OutputFormat, Overrides, RunPath, Verbose
+from pipeline_cli.cli.opening import opened_run
+from pipeline_cli.cli.outputs import output_path, shown_address
+from pipeline_cli.cli.rendering.terminal import print_json, say, showing_progress
+from pipeline_cli.cli.streams import stop_if_unread
+from pipeline_cli.diagnostics import counted
+
+if TYPE_CHECKING:
+    pass
+
+
+def predict(
+    run: RunPath,
+    inputs: Annotated[
+        list[str], typer.Argument(metavar="INPUT...", help="Tables, images, folders or globs.", show_default=False)
+    ],
+    output: Annotated[
+        str | None, typer.Option(metavar="FILE.csv", help="Where to write one row per record, or a folder for masks.")
+    ] = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="FIELD,...", help="Fields of the input to put beside each prediction.")
+    ] = None,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="Add a column p_CLASS for each class.")
+    ] = False,
+    overrides: Overrides = None,
+    format: OutputFormat = Format.text,
+    verbose: Verbose = False,
+) -> None:
+    """Predict each record of new data, as CSV. With no --output, to standard output."""
+    if format == Format.json and output is None:
+        raise typer.BadParameter("the predictions are CSV, so JSON output needs --output", param_hint="--format")
+    with opened_run(run, overrides) as trained, output_path(output) as path:
+        from pipeline_cli.training.predicting import predict as predicting
+        from pipeline_cli.training.predicting.inputs import Given
+
+        given = Given(inputs, list(dict.fromkeys(name.strip() for names in keep or () for name in names.split(","))))
+        if path is None or (format == Format.text and _is_piped(path)):
+            predicting.predict(trained, given, None, lambda done, total: stop_if_unread(), probabilities=probabilities)
+            return
+        with showing_progress("Predicting") as progress:
+            counts = predicting.predict(trained, given, path, progress, probabilities=probabilities)
+    output = shown_address(str(output))
+    if format == Format.json:
+        print_json({"output": output, **counts})
+    else:
+        skipped = f", and {counts['skipped']:,} empty for records that were skipped" if counts["skipped"] else ""
+        say(f"Wrote {counted(counts['predicted'], 'prediction')} to {output}{skipped}")
+
+
+def _is_piped(output: Path) -> bool:
+    return standard_stream(output) is sys.stdout and not output.samefile(os.devnull)

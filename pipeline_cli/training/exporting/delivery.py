@@ -1,0 +1,35 @@
+"""Puts exported files in their place, on a disk or in a bucket."""
+
+from __future__ import annotations
+
+import filecmp
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from pipeline_cli.atomic_writes import replacing
+from pipeline_cli.diagnostics import refusal
+from pipeline_cli.locations.access import exists
+from pipeline_cli.locations.addresses import absolute
+from pipeline_cli.locations.remote.mirrors import mirrored
+
+
+def refuse_if_taken(address: str) -> None:
+    if exists(absolute(address)):
+        raise refusal("file-exists", "this already exists", address, hint="Choose another --output.")
+
+
+def deliver(files: Mapping[str, Path], *, replaces: bool) -> None:
+    """By address, in this order. Two formats may share a folder, and so the files that are the same for both."""
+    if not replaces:
+        for address, file in files.items():
+            with mirrored(address, writes=False) as there:
+                there.fetch()
+                if not (there.path.is_file() and filecmp.cmp(there.path, file, shallow=False)):
+                    refuse_if_taken(address)
+    for address, file in files.items():
+        with mirrored(address, writes=True) as there:
+            there.fetch()
+            there.path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(there.path) as temporary:
+                shutil.copyfile(file, temporary)

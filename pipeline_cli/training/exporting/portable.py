@@ -1,0 +1,72 @@
+"""A run's model as one file that runs without TensorFlow, with what its caller needs beside it."""
+
+from __future__ import annotations
+
+import importlib.util
+import posixpath
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline_cli.atomic_writes import write_text
+from pipeline_cli.diagnostics import PipeError, install_hint, notices, refusal
+from pipeline_cli.engine.engine import Engine
+from pipeline_cli.training.exporting.conversion import Conversion
+from pipeline_cli.training.exporting.delivery import deliver, refuse_if_taken
+from pipeline_cli.training.exporting.description import files_beside
+from pipeline_cli.training.exporting.formats import Arrays, Format
+from pipeline_cli.training.exporting.onnx import Onnx
+from pipeline_cli.training.exporting.quantizing import Quantization, quantize
+from pipeline_cli.training.exporting.samples import first_records, held_out_split, made_up_records
+from pipeline_cli.training.exporting.signatures import model_inputs
+from pipeline_cli.training.exporting.tflite import TfLite
+from pipeline_cli.training.predicting.evaluation import _engine_for_own_data
+from pipeline_cli.training.runs.trained import Trained
+
+FORMATS: dict[str, Format] = {format.name: format for format in (TfLite(), Onnx())}
+_CHECKED_RECORDS = 8
+
+
+@dataclass(frozen=True)
+class Exported:
+    size: int
+    files_beside: list[str]
+    runtime: str
+    checked_records: int
+    takes_batches: bool
+    quantization: Quantization | None
+
+
+def export_portable(run: Trained, format: Format, address: str, *, quantized: bool, replaces: bool) -> Exported:
+    """Nothing is written at the address or beside it unless the file has passed its check."""
+    if not all(map(importlib.util.find_spec, format.libraries)):
+        raise refusal("missing-library", f"{format.name} needs other libraries", hint=install_hint(format.name))
+    if not replaces:
+        refuse_if_taken(address)
+    engine, records = _own_records(run, needed=quantized)
+    with tempfile.TemporaryDirectory(prefix="pipe-") as scratch:
+        written = Path(scratch, f"model.{format.name}")
+        conversion = Conversion.of(run, format).write(written, records)
+        quantization = quantize(conversion, engine, written) if engine and quantized else None
+        name = posixpath.basename(address)
+        texts = files_beside(conversion, quantization, name)
+        for other, text in texts.items():
+            write_text(Path(scratch, other), text)
+        # The model comes last, so that whoever finds it finds the rest.
+        files = {address.removesuffix(name) + other: Path(scratch, other) for other in texts} | {address: written}
+        deliver(files, replaces=replaces)
+        size = written.stat().st_size
+    return Exported(size, list(texts), format.runtime_name, len(records), conversion.takes_batches, quantization)
+
+
+def _own_records(run: Trained, *, needed: bool) -> tuple[Engine | None, list[Arrays]]:
+    try:
+        engine = _engine_for_own_data(run, run.spec)
+        records = first_records(run, engine, held_out_split(engine), _CHECKED_RECORDS)
+    except PipeError as error:
+        if needed:
+            notices.info("--quantize needs the run's data. If that has moved, add --set source.path=PATH.")
+            raise
+        notices.info("The check uses made-up records, since the run's own cannot be read: %s", error.diagnostics[0])
+        engine, records = None, []
+    return engine, records or made_up_records(model_inputs(run.model), _CHECKED_RECORDS)

@@ -1,0 +1,74 @@
+"""Makes an exported file smaller, and measures what that costs."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from pipeline_cli.diagnostics import PipeError
+from pipeline_cli.engine.engine import Engine
+from pipeline_cli.training.exporting.conversion import Conversion
+from pipeline_cli.training.exporting.formats import Arrays
+from pipeline_cli.training.exporting.samples import batches, first_records, held_out_split
+from pipeline_cli.training.scoring.objective import Objective
+
+_CALIBRATING_RECORDS, _TRYING_RECORDS = 200, 50
+# A mean change of a probability, or of a number in deviations. Below it, calibrating has done no harm.
+_HARMLESS_ERROR = 0.01
+
+
+@dataclass(frozen=True)
+class Quantization:
+    # Whether the values between the layers are held in 8 bits, as the weights are.
+    calibrated: bool
+    bytes_before: int
+    bytes_after: int
+    split: str
+    scores_before: dict[str, float]
+    scores_after: dict[str, float]
+
+
+def quantize(conversion: Conversion, engine: Engine, written: Path) -> Quantization:
+    """Replaces the file. How to quantise is chosen on train alone, so that the scores stay fair."""
+    records = first_records(conversion.run, engine, "train", _CALIBRATING_RECORDS + _TRYING_RECORDS)
+    calibrating, trying = records[:_CALIBRATING_RECORDS], records[-_TRYING_RECORDS:]
+    calibrated, weights_only = (written.with_stem(stem) for stem in ("calibrated", "weights"))
+    errors = {}
+    with contextlib.suppress(PipeError):
+        conversion.quantize(written, calibrated, calibrating)
+        errors[calibrated] = _error(conversion, calibrated, trying)
+    # One step of 8 bits is too coarse where a layer's values span a wide range, as a transformer's masks do.
+    if errors.get(calibrated, np.inf) > _HARMLESS_ERROR:
+        conversion.quantize(written, weights_only, None)
+        errors[weights_only] = _error(conversion, weights_only, trying)
+    best = min(errors, key=errors.__getitem__)
+    split = held_out_split(engine)
+    before, after = _scores(conversion, engine, split, [written, best])
+    sizes = written.stat().st_size, best.stat().st_size
+    best.replace(written)
+    return Quantization(best == calibrated, *sizes, split, before, after)
+
+
+def _error(conversion: Conversion, path: Path, records: Sequence[Arrays]) -> float:
+    """For the target that it changes most."""
+    runtime = conversion.load(path)
+    pairs = [(runtime(record), conversion.answers(record)) for record in records]
+    errors = [
+        np.mean([np.mean(abs(found[task.field] - own[task.field]) / task.goal.deviation) for found, own in pairs])
+        for task in conversion.run.tasks
+    ]
+    return float(np.nan_to_num(np.max(errors), nan=np.inf))
+
+
+def _scores(conversion: Conversion, engine: Engine, split: str, paths: Sequence[Path]) -> list[dict[str, float]]:
+    """Of each file in its own runtime, in one pass."""
+    judges = [(conversion.load(path), Objective(conversion.run.tasks)) for path in paths]
+    for features, targets in batches(conversion.run, engine, split):
+        for runtime, objective in judges:
+            objective.judge(targets, tf.nest.map_structure(tf.constant, runtime(features)))
+    return [objective.results() for _, objective in judges]

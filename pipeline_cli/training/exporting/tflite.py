@@ -1,0 +1,47 @@
+"""LiteRT's format, for phones. Only built-in operations are used, so the plain runtime runs the file."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from pipeline_cli.training.exporting.formats import Arrays, Format, Runtime, Signature
+
+
+class TfLite(Format):
+    name = "tflite"
+    runtime_name = "LiteRT"
+    libraries = ("ai_edge_litert",)
+
+    def write(self, model: keras.Model, signature: Signature, path: Path, **converter: Any) -> None:
+        built_in = {"supported_ops": [tf.lite.OpsSet.TFLITE_BUILTINS]}
+        model.export(str(path), "litert", False, [signature], target_spec=built_in, **converter)
+
+    def quantize(
+        self, model: keras.Model, signature: Signature, written: Path, path: Path, records: Sequence[Arrays] | None
+    ) -> None:
+        if records and _has_loop(model, signature):
+            # Trying would end the process with a segmentation fault.
+            raise ValueError("LiteRT cannot calibrate a model with a loop")
+        calibration = {"representative_dataset": lambda: records} if records else {}
+        self.write(model, signature, path, optimizations=[tf.lite.Optimize.DEFAULT], **calibration)
+
+    def load(self, path: Path) -> Runtime:
+        from ai_edge_litert.interpreter import Interpreter
+
+        runner = Interpreter(model_content=path.read_bytes()).get_signature_runner("serving_default")
+        return lambda batch: runner(**batch)
+
+    def lacking_operations(self, message: str) -> list[str]:
+        return re.findall(r"'tf\.(\w+)' op", message)
+
+
+def _has_loop(model: keras.Model, signature: Signature) -> bool:
+    graph = tf.function(model, autograph=False).get_concrete_function(signature).graph.as_graph_def()
+    nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
+    return any(node.op in ("While", "StatelessWhile") for node in nodes)
