@@ -72,7 +72,7 @@ def _print_quantization(found: Quantization) -> None:
     if found.calibrated:
         say("Weights and activations are 8-bit, calibrated on train.")
     else:
-        say("Only the weights are 8-bit, since calibrating on train failed or gave worse answers.")
+        say("Only the weights are 8-bit, since this model cannot be calibrated, or answers worse for it.")
     change = f"{found.bytes_after / found.bytes_before - 1:+.0%}"
     rows = [["size", size_text(found.bytes_before), size_text(found.bytes_after), change]]
     for name, before in found.scores_before.items():

@@ -39,9 +39,11 @@ def quantize(conversion: Conversion, engine: Engine, written: Path) -> Quantizat
     calibrating, trying = records[:_CALIBRATING_RECORDS], records[-_TRYING_RECORDS:]
     calibrated, weights_only = (written.with_stem(stem) for stem in ("calibrated", "weights"))
     errors = {}
-    with contextlib.suppress(PipeError):
-        conversion.quantize(written, calibrated, calibrating)
-        errors[calibrated] = _error(conversion, calibrated, trying)
+    # Calibrating a recurrent layer crashes the process, in either format's library.
+    if not _has_loop(conversion):
+        with contextlib.suppress(PipeError):
+            conversion.quantize(written, calibrated, calibrating)
+            errors[calibrated] = _error(conversion, calibrated, trying)
     # One step of 8 bits is too coarse where a layer's values span a wide range, as a transformer's masks do.
     if errors.get(calibrated, np.inf) > _HARMLESS_ERROR:
         conversion.quantize(written, weights_only, None)
@@ -52,6 +54,13 @@ def quantize(conversion: Conversion, engine: Engine, written: Path) -> Quantizat
     sizes = written.stat().st_size, best.stat().st_size
     best.replace(written)
     return Quantization(best == calibrated, *sizes, split, before, after)
+
+
+def _has_loop(conversion: Conversion) -> bool:
+    traced = tf.function(conversion.model, autograph=False).get_concrete_function(conversion.signature)
+    graph = traced.graph.as_graph_def()
+    nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
+    return any(node.op in ("While", "StatelessWhile") for node in nodes)
 
 
 def _error(conversion: Conversion, path: Path, records: Sequence[Arrays]) -> float:

@@ -25,9 +25,6 @@ class TfLite(Format):
     def quantize(
         self, model: keras.Model, signature: Signature, written: Path, path: Path, records: Sequence[Arrays] | None
     ) -> None:
-        if records and _has_loop(model, signature):
-            # Trying would end the process with a segmentation fault.
-            raise ValueError("LiteRT cannot calibrate a model with a loop")
         calibration = {"representative_dataset": lambda: records} if records else {}
         self.write(model, signature, path, optimizations=[tf.lite.Optimize.DEFAULT], **calibration)
 
@@ -39,9 +36,3 @@ class TfLite(Format):
 
     def lacking_operations(self, message: str) -> list[str]:
         return re.findall(r"'tf\.(\w+)' op", message)
-
-
-def _has_loop(model: keras.Model, signature: Signature) -> bool:
-    graph = tf.function(model, autograph=False).get_concrete_function(signature).graph.as_graph_def()
-    nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
-    return any(node.op in ("While", "StatelessWhile") for node in nodes)

@@ -41,9 +41,8 @@ def application(options: Application, pictures: list[Tensor]) -> list[Tensor]:
         _complete_imagenet_scaling(network)
     network.trainable = options.weights == "none" if options.trainable is None else options.trainable
     # Each family's preprocess_input is an affine map of the colours. As a fixed layer, it is saved with the model.
-    black, *primaries = sys.modules[build.__module__].preprocess_input(np.eye(4, 3, -1, np.float32)[None, None] * 255)[
-        0, 0
-    ]
+    black_red_green_blue = np.eye(4, 3, -1, np.float32)[None, None] * 255
+    black, *primaries = sys.modules[build.__module__].preprocess_input(black_red_green_blue)[0, 0]
     mixing, results = (np.array(primaries) - np.array(black)) / 255, []
     for picture in pictures:
         kernel = mixing.sum(0, keepdims=True) if picture.shape[-1] == 1 else np.eye(picture.shape[-1], 3) @ mixing

@@ -85,9 +85,10 @@ class ImageBackbone(Backbone):
     def scaled(self, image: Tensor, about: Field) -> Tensor:
         """Any `rescale` is undone, grey is repeated, and alpha is dropped."""
         image = as_float32(keras.ops.expand_dims(image, -1) if len(image.shape) == 3 else image)
-        image = (
-            keras.ops.repeat(image, 3, -1) if image.shape[-1] == 1 else image[..., :3] if image.shape[-1] > 3 else image
-        )
+        if image.shape[-1] == 1:
+            image = keras.ops.repeat(image, 3, -1)
+        elif image.shape[-1] > 3:
+            image = image[..., :3]
         if None not in (size := self.network.input.shape[1:3]) and size != image.shape[1:3]:
             image = layers.Resizing(*size, dtype="float32")(image)
         low, high = about.bounds or (0, 65535 if about.dtype == "uint16" else 255)

@@ -79,7 +79,7 @@ def _adapt_first(model: keras.Model, feed: Feed, waiting: list[layers.Normalizat
         finally:
             for layer in waiting:
                 del layer.call
-        return [tf.cast(inputs, tf.float64) for _, inputs in called[:1]]
+        return [tf.cast(called[0][1], tf.float64)] if called else []
 
     caught = tf.function(input_of_first, autograph=False).get_concrete_function(*feed.element_spec)
     if not called:

@@ -19,7 +19,7 @@ from pipeline_cli.training.models.texts import embedded
 _MOST_LAGS, _FILTERS_IN_TIME = 512, [64, 64]
 
 
-def heard(options: Cnn, spectrogram: Tensor, about: Field) -> Tensor:
+def convolved_spectrogram(options: Cnn, spectrogram: Tensor, about: Field) -> Tensor:
     """It keeps where in pitch a pattern is, but not when, so it takes sounds of any length."""
     blocks = options.filters or [32, 64, 128]
     hidden = spectrogram if about.is_static else _padded(spectrogram, about, options, len(blocks))
@@ -31,7 +31,7 @@ def heard(options: Cnn, spectrogram: Tensor, about: Field) -> Tensor:
     return flat(keras.ops.max(hidden if about.is_static else hidden[:, : -options.kernel_size], 1))
 
 
-def read_in_order(options: Cnn, tokens: Tensor, about: Field) -> Tensor:
+def convolved_tokens(options: Cnn, tokens: Tensor, about: Field) -> Tensor:
     padded = _padded(tokens, about, options, len(options.filters or _FILTERS_IN_TIME))
     hidden = convolved_in_time(options, embedded(padded, about, masked=False))
     return keras.ops.max(hidden[:, : -options.kernel_size], 1)
@@ -61,7 +61,7 @@ def as_channels(inputs: Mapping[str, Tensor], windows: Mapping[str, Field]) -> T
     return joined([channels(name, about) for name, about in windows.items()])
 
 
-def about_mean(window: Tensor) -> list[Tensor]:
+def centred_with_mean(window: Tensor) -> list[Tensor]:
     """A window's values as differences from their mean, and that mean."""
     mean = keras.ops.mean(window, 1, keepdims=True)
     return [layers.Subtract(dtype="float32")([window, mean]), mean]

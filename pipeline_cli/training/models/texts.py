@@ -48,12 +48,14 @@ def _terms(ops: Any, tokens: Any, about: Field, longest: int, buckets: int) -> A
     size, nothing = about.vocabulary or 0, (about.vocabulary or 0) + buckets
     terms, hashes = [ops.where(ops.not_equal(tokens, about.blank), tokens, nothing)], ops.mod(tokens, buckets)
     for extra in range(1, longest):
-        hashes = ops.mod((hashes[:, :-1] + 1) * _STRIDE + (last := tokens[:, extra:]), buckets)
+        last = tokens[:, extra:]
+        hashes = ops.mod((hashes[:, :-1] + 1) * _STRIDE + last, buckets)
         terms.append(ops.where(ops.not_equal(last, about.blank), hashes + size, nothing))
     return ops.concatenate(terms, 1)
 
 
 def embedded(tokens: Tensor, about: Field, *, masked: bool = True) -> Tensor:
     """For layers that read a text in order. A mark at its start keeps an empty one from being all masked."""
-    tokens = keras.ops.pad(tokens, [[0, 0], [1, 0]], constant_values=(size := about.vocabulary or 0))
+    size = about.vocabulary or 0
+    tokens = keras.ops.pad(tokens, [[0, 0], [1, 0]], constant_values=size)
     return layers.Embedding(size + 1, 2 * _WIDTH, mask_zero=masked and about.blank == 0)(tokens)

@@ -20,7 +20,7 @@ def _convolved(image: Tensor, filters: int, times: int = 2) -> Tensor:
     return image
 
 
-def way_down(image: Tensor, filters: Sequence[int]) -> list[Tensor]:
+def unet_encoder(image: Tensor, filters: Sequence[int]) -> list[Tensor]:
     """The features at each size, the largest first."""
     levels = [_convolved(image, filters[0])]
     for width in filters[1:]:
@@ -28,7 +28,7 @@ def way_down(image: Tensor, filters: Sequence[int]) -> list[Tensor]:
     return levels
 
 
-def way_up(levels: Sequence[Tensor], filters: Sequence[int], times: int = 2) -> Tensor:
+def unet_decoder(levels: Sequence[Tensor], filters: Sequence[int], times: int = 2) -> Tensor:
     if None in levels[0].shape[1:3]:
         raise Mistake("model-error", "a U-Net needs images of one size", "Add a `resize`.")
     hidden = levels[-1]

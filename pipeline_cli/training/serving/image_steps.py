@@ -23,7 +23,7 @@ def apply(step: ImageStep, node: Node, record: Record, seed: int) -> Record:
     draws, results = uniform(record[KEY], seed, node.id, step.draws), {}
     for name in step.fields + step.masks:
         about, is_mask = node.before.schema.fields[name], name in step.masks
-        is_flat = len(about.shape or "hwc") == 2
+        is_flat = about.shape is not None and len(about.shape) == 2
         images = tf.ensure_shape(record[name][None, ..., None] if is_flat else record[name][None], [None] * 4)
         if isinstance(step, WindowStep):
             box = window(step, tf.shape(images)[1], tf.shape(images)[2], draws)
