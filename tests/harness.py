@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import json
+import shutil
 import sys
 import tarfile
 import zipfile
@@ -21,6 +22,7 @@ from pipeline_cli.spec.loading import to_yaml
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = Path(__file__).parent / "fixtures"
+JOBS = ("audio", "folds", "forecast", "pretrained", "segmentation", "text")
 PIPE = [sys.executable, "-m", "pipeline_cli"]
 PENGUINS = {"type": "csv", "path": str(ROOT / "sample_data/penguins/penguins.csv")}
 SHAPES = {"type": "image_folder", "path": str(ROOT / "sample_data/shapes")}
@@ -137,6 +139,9 @@ class Project:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         return path
+
+    def fixture(self, name):
+        shutil.copytree(FIXTURES / name, self.root, dirs_exist_ok=True)
 
     def image(self, name, image=None, **options):
         image = noise(8, 12) if image is None else image

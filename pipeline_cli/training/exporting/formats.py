@@ -17,6 +17,11 @@ Runtime = Callable[[Arrays], Arrays]
 Signature = Mapping[str, tf.TensorSpec]
 
 
+def traced(model: keras.Model, signature: Signature) -> tf.Graph:
+    function = tf.function(lambda inputs: model(inputs, training=False))
+    return function.get_concrete_function(signature).graph
+
+
 class Format(ABC):
     """Its methods raise whatever its libraries do."""
 

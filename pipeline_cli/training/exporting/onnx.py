@@ -12,7 +12,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from pipeline_cli.training.exporting.formats import Arrays, Format, Runtime, Signature
+from pipeline_cli.training.exporting.formats import Arrays, Format, Runtime, Signature, traced
 
 # The newest that tf2onnx writes. ONNX Runtime has read it since 1.14.
 _OPSET = 18
@@ -28,13 +28,19 @@ class Onnx(Format):
     def write(self, model: keras.Model, signature: Signature, path: Path) -> None:
         _teach_erfc()
         model.export(str(path), "onnx", False, [signature], opset_version=_OPSET)
+        _bind_constants(model, signature, path)
 
     def quantize(
         self, model: keras.Model, signature: Signature, written: Path, path: Path, records: Sequence[Arrays] | None
     ) -> None:
+        import onnx
         from onnxruntime import quantization
 
-        options = {"op_types_to_quantize": _QUANTIZED_OPERATIONS, "per_channel": True}
+        operations = set(_QUANTIZED_OPERATIONS)
+        if any(node.op_type == "Loop" for node in onnx.load(written).graph.node):
+            # ONNX Runtime aborts when it loads a quantised embedding that feeds a recurrent layer.
+            operations.remove("Gather")
+        options = {"op_types_to_quantize": sorted(operations), "per_channel": True}
         if records:
             remaining = iter(records)
             reader = SimpleNamespace(get_next=lambda: next(remaining, None))
@@ -51,6 +57,21 @@ class Onnx(Format):
 
     def lacking_operations(self, message: str) -> list[str]:
         return re.findall(r"No Op registered for (\w+)", message)
+
+
+def _bind_constants(model: keras.Model, signature: Signature, path: Path) -> None:
+    """tf2onnx makes an input of each tensor that a layer holds, such as a Normalization's mean."""
+    import onnx
+
+    written = onnx.load(path)
+    wanted = {spec.name for spec in signature.values()}
+    if not (extra := [given for given in written.graph.input if given.name not in wanted]):
+        return
+    held = {inner.name: outer for outer, inner in traced(model, signature).captures}
+    for given in extra:
+        written.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(held[given.name]), given.name))
+        written.graph.input.remove(given)
+    onnx.save(written, path)
 
 
 @functools.cache

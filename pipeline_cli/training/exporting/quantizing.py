@@ -13,7 +13,7 @@ import tensorflow as tf
 from pipeline_cli.diagnostics import PipeError
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.training.exporting.conversion import Conversion
-from pipeline_cli.training.exporting.formats import Arrays
+from pipeline_cli.training.exporting.formats import Arrays, traced
 from pipeline_cli.training.exporting.samples import batches, first_records, held_out_split
 from pipeline_cli.training.scoring.objective import Objective
 
@@ -57,8 +57,7 @@ def quantize(conversion: Conversion, engine: Engine, written: Path) -> Quantizat
 
 
 def _has_loop(conversion: Conversion) -> bool:
-    traced = tf.function(conversion.model, autograph=False).get_concrete_function(conversion.signature)
-    graph = traced.graph.as_graph_def()
+    graph = traced(conversion.model, conversion.signature).as_graph_def()
     nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
     return any(node.op in ("While", "StatelessWhile") for node in nodes)
 
