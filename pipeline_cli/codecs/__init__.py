@@ -1,1 +1,1 @@
-"""One module for each format that `decode` reads. Each takes bytes, and raises ValueError with the cause."""
+"""Decoders of images and sounds, each on its library. They raise ValueError with the cause."""

@@ -1,4 +1,4 @@
-"""Any image, recognised by its content."""
+"""Gives a JPEG to the faster decoder, and any other image to Pillow."""
 
 from __future__ import annotations
 

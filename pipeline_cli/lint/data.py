@@ -14,9 +14,9 @@ from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.sequence import DEFAULT_BATCH
 from pipeline_cli.plan.sizes import image_decodes, image_headers
 from pipeline_cli.tables.columns import Text, factorize
-from pipeline_cli.transforms.audio.decoding import ONE_RATE
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.decode import Decode
+from pipeline_cli.transforms.formats.audio import RESAMPLING_HINT
 from pipeline_cli.transforms.stream.batching import Batch
 from pipeline_cli.transforms.stream.shuffle import Shuffle
 
@@ -120,7 +120,7 @@ def mixed_rates(subject: Subject) -> Iterator[Finding]:
     for _, _, node in subject.nodes():
         if isinstance(node.step, Decode) and len(examples := (node.scope.learned or {}).get("examples", ())) > 1:
             found = " and ".join(f"{name} has {rate:,} Hz" for rate, name in examples[:2])
-            yield Finding(node, f"the sounds differ in their rates: {found}", ONE_RATE)
+            yield Finding(node, f"the sounds differ in their rates: {found}", RESAMPLING_HINT)
 
 
 @rule("empty-dataset", "error", needs_data=True)

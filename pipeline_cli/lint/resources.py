@@ -15,11 +15,11 @@ from pipeline_cli.lint.rule import Finding, Subject, rule
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.sizes import image_decodes, record_bytes
 from pipeline_cli.spec.training import Python
-from pipeline_cli.transforms.audio.decoding import has_audio
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.computed.map import Map
 from pipeline_cli.transforms.computed.user_code import find_module
 from pipeline_cli.transforms.decode import Decode
+from pipeline_cli.transforms.formats.audio import has_audio
 from pipeline_cli.transforms.stream.buffering import Cache
 from pipeline_cli.transforms.stream.shuffle import Shuffle
 

@@ -16,7 +16,7 @@ from pipeline_cli.spec.training import Application, Layers
 from pipeline_cli.tables.columns import Dense, factorize, is_missing
 from pipeline_cli.tasks.base import Task, score_names
 from pipeline_cli.transforms.computed.map import Map
-from pipeline_cli.transforms.fields.fitted import UNSEEN_HINT, Categorize
+from pipeline_cli.transforms.fields.categorize import UNSEEN_HINT, Categorize
 from pipeline_cli.transforms.flow import Flow
 from pipeline_cli.transforms.stream.repeat import Repeat
 

@@ -14,7 +14,8 @@ from pipeline_cli.plan.supervised.supervision import unprepared
 from pipeline_cli.schema import comparable
 from pipeline_cli.tables.columns import Column, Dense, factorize, is_missing, to_label
 from pipeline_cli.transforms.base import Node
-from pipeline_cli.transforms.fields.fitted import Categorize, Fill
+from pipeline_cli.transforms.fields.categorize import Categorize
+from pipeline_cli.transforms.fields.fill import Fill
 from pipeline_cli.transforms.fields.multi_hot import MultiHot, values_at
 
 _ROWS_SAMPLED, _FEWEST_HELD_OUT, _FEWEST_IN_TRAIN, _LARGEST_TENSORS = 5000, 4, 10, 2**27

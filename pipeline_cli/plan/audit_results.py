@@ -20,9 +20,9 @@ def _key(table: Table, step: Decode, flow: Flow) -> str:
 
 
 def can_be_audited(step: Decode, flow: Flow) -> bool:
-    # An array's shape and a crop's fit are only checked in a run.
-    is_indexed = all(name in flow.index for name in (step.field, step.offset) if isinstance(name, str))
-    return type(step) is Decode and step.format in ("image", "mask", "audio", "text") and is_indexed
+    is_indexed = all(name in flow.index for name in step.fields_read)
+    # A decode that has taken in a crop can also fail on the crop, which only a run checks.
+    return type(step) is Decode and step.file_format.is_fully_audited and is_indexed
 
 
 def save_bad_records(store: Store, table: Table, step: Decode, flow: Flow, bad: Mapping[int, Diagnostic]) -> None:

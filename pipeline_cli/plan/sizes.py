@@ -20,7 +20,7 @@ _SAMPLED = 32
 
 def image_decodes(plan: Plan) -> list[tuple[Node, Decode]]:
     nodes = (*plan.stored, *plan.nodes)
-    return [(node, node.step) for node in nodes if isinstance(node.step, Decode) and node.step.is_picture]
+    return [(node, node.step) for node in nodes if isinstance(node.step, Decode) and node.step.file_format.is_picture]
 
 
 @functools.lru_cache(maxsize=8)

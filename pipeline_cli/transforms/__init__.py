@@ -8,9 +8,11 @@ from pipeline_cli.transforms.base import Step
 from pipeline_cli.transforms.computed.filter import Filter
 from pipeline_cli.transforms.computed.map import Map
 from pipeline_cli.transforms.decode import Decode
+from pipeline_cli.transforms.fields.categorize import Categorize
 from pipeline_cli.transforms.fields.columns import Cast, Drop, Rename, Select
-from pipeline_cli.transforms.fields.fitted import Categorize, Fill, Normalize
+from pipeline_cli.transforms.fields.fill import Fill
 from pipeline_cli.transforms.fields.multi_hot import MultiHot
+from pipeline_cli.transforms.fields.normalize import Normalize
 from pipeline_cli.transforms.image.augment import RandomColor, RandomErase, RandomFlip, RandomRotate
 from pipeline_cli.transforms.image.crops import CenterCrop, RandomCrop, RandomResizedCrop, Resize
 from pipeline_cli.transforms.image.mixing import Cutmix, Mixup

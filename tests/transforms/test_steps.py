@@ -6,7 +6,7 @@ import tensorflow as tf
 from harness import CSV, FEW_WHISTLES, HOLD_OUT, check, column, inline, numbers
 
 from pipeline_cli.transforms import STEPS
-from pipeline_cli.transforms.fields import fitted
+from pipeline_cli.transforms.fields import fill, fitting
 
 TABLE = inline(x=[1.0, None, 3.0, 8.0], n=[10, 2, 2, 7], word=["b", "a", "", "a"], digits=["1", "2", "3", "4"])
 ONE_HOT_BATCHES = ["decode", {"resize": 6}, {"categorize": {"fields": "label", "one_hot": True}}, {"batch": 4}]
@@ -181,8 +181,8 @@ def test_infinity_is_filled_like_a_gap(project):
 
 @pytest.mark.parametrize("in_memory", [2**20, 80])
 def test_the_median_is_of_all_rows(project, monkeypatch, in_memory):
-    monkeypatch.setattr(fitted, "_MOST_BYTES_IN_MEMORY", in_memory)
-    monkeypatch.setattr(fitted, "_CHUNK_BYTES", 40)
+    monkeypatch.setattr(fill, "_MOST_BYTES_IN_MEMORY", in_memory)
+    monkeypatch.setattr(fitting, "_CHUNK_BYTES", 40)
     assert project.columns(inline(x=[None, *range(100)]), {"fill": "x"})["x"][0] == 49.5
 
 

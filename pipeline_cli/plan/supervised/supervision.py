@@ -21,8 +21,10 @@ from pipeline_cli.tasks import task_for
 from pipeline_cli.tasks.base import Task
 from pipeline_cli.transforms.audio.spectrogram import Spectrogram
 from pipeline_cli.transforms.base import FieldsStep, Step
+from pipeline_cli.transforms.fields.categorize import Categorize
 from pipeline_cli.transforms.fields.columns import Select
-from pipeline_cli.transforms.fields.fitted import Categorize, Fill, Normalize
+from pipeline_cli.transforms.fields.fill import Fill
+from pipeline_cli.transforms.fields.normalize import Normalize
 from pipeline_cli.transforms.flow import Flow
 from pipeline_cli.transforms.image.mixing import is_mixed
 from pipeline_cli.transforms.stream.batching import Batch

@@ -13,7 +13,7 @@ from pipeline_cli.schema import Field, comparable, label_text
 from pipeline_cli.tables.columns import Column, natural_key, to_label
 from pipeline_cli.tables.tensors import parse
 from pipeline_cli.transforms.base import Node, Scope
-from pipeline_cli.transforms.fields.fitted import FittedStep
+from pipeline_cli.transforms.fields.fitting import FittedStep
 from pipeline_cli.transforms.flow import Flow
 from pipeline_cli.transforms.kernels import BadRecord, Room
 
@@ -79,16 +79,16 @@ class MultiHot(FittedStep):
         separator = min(separators, key=lambda it: (-separators[it], it), default=usual)
         return {"tags": self.values or found, "separator": separator, "is_vector": is_vector}
 
-    def _after(self, name: str, about: Field, fit: Any, scope: Scope) -> Field:
+    def _field_after(self, name: str, about: Field, fit: Any, scope: Scope) -> Field:
         if len(about.shape or ()) > 1:
             raise Mistake("shape-mismatch", f"'{name}' is {about}, not text or a list of tags")
         tags, separator = (tuple(fit["tags"]), fit["separator"]) if fit else ((), None)
         return Field("float32", (len(tags) if fit else None,), classes=tags, multi_hot=True, spelling=separator)
 
-    def _on_index(self, column: Column, fit: Any) -> Column:
+    def _apply_to_column(self, column: Column, fit: Any) -> Column:
         raise NotImplementedError("the index holds only single values")
 
-    def _applying(self, name: str, fit: Any, node: Node) -> Callable[[np.ndarray, Room], np.ndarray]:
+    def _block_function(self, name: str, fit: Any, node: Node) -> Callable[[np.ndarray, Room], np.ndarray]:
         about, places = node.before.schema.fields[name], {comparable(tag): n for n, tag in enumerate(fit["tags"])}
         # Tags that came in lists may hold what usually separates them.
         is_unusual = not self.separator and fit["separator"] == ";" and " " in "".join(fit["tags"])

@@ -1,0 +1,72 @@
+from __future__ import annotations
+
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from pipeline_cli.diagnostics import Mistake
+from pipeline_cli.options import Scalar, option
+from pipeline_cli.schema import Field, Label
+from pipeline_cli.tables.columns import Column, Dense, Text, objects, to_bytes, to_label
+from pipeline_cli.transforms.base import Node, Scope
+from pipeline_cli.transforms.fields.fitting import FittedStep
+from pipeline_cli.transforms.kernels import Room
+
+_MOST_BYTES_IN_MEMORY = 2**27
+
+
+class Fill(FittedStep):
+    """Replaces missing values: NaN and infinity with the training median, and empty text with the commonest text."""
+
+    name = "fill"
+    strategy: Literal["median", "mean"] = option("What replaces a missing number.", "median")
+    value: Scalar | None = option("A fixed value to use instead.", None)
+
+    def _field_after(self, name: str, about: Field, fit: Any, scope: Scope) -> Field:
+        if isinstance(self.value, str) and about.dtype not in ("string", None):
+            raise Mistake("invalid-value", f"'{name}' is {about.dtype}, but the fill value is text")
+        return replace(about, filled=True)
+
+    def _fit(self, about: Field, chunks: Iterable[np.ndarray]) -> Label:
+        if self.value is not None:
+            return str(self.value) if about.is_text else self.value
+        if about.is_text:
+            counts = Counter(word for chunk in chunks for word in chunk.flat if word)
+            return to_label(min(counts, key=lambda word: (-counts[word], word), default=b""))
+        present = (chunk[np.isfinite(chunk)].astype(np.float64) for chunk in chunks)
+        return _mean(present) if self.strategy == "mean" else _median(present)
+
+    def _apply_to_column(self, column: Column, fit: Any) -> Column:
+        if isinstance(column, Text):
+            return Text.coded(column.codes, [word or to_bytes(fit) for word in column.words()])
+        return Dense(_filled(column.whole(), fit))
+
+    def _block_function(self, name: str, fit: Any, node: Node) -> Callable[[np.ndarray, Room], np.ndarray]:
+        return lambda values, _: _filled(values, fit)
+
+
+def _filled(values: np.ndarray, fit: Any) -> np.ndarray:
+    if values.dtype == object:
+        return np.where(values.astype(bool), values, objects([to_bytes(fit)]))
+    return np.where(np.isfinite(values), values, values.dtype.type(fit)) if values.dtype.kind == "f" else values
+
+
+def _mean(chunks: Iterable[np.ndarray]) -> float:
+    total, count = 0.0, 0
+    for values in chunks:
+        total, count = total + float(values.sum()), count + len(values)
+    return total / max(count, 1)
+
+
+def _median(chunks: Iterable[np.ndarray]) -> float:
+    """Of all the values. Those that would crowd memory wait on disk."""
+    with tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY) as spool:
+        size = sum(spool.write(values.data) for values in chunks)
+        spool.seek(0)
+        if size > _MOST_BYTES_IN_MEMORY:
+            return float(np.median(np.memmap(spool, np.float64, "r+"), overwrite_input=True))
+        return float(np.median(np.frombuffer(spool.read()))) if size else 0.0

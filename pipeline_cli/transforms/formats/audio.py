@@ -1,0 +1,121 @@
+"""A sound, as mono float32 at one rate."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib.util
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pipeline_cli.codecs import wav
+from pipeline_cli.diagnostics import Mistake, install_hint, shown_path
+from pipeline_cli.schema import Field
+from pipeline_cli.transforms.base import PREDICT, Scope
+from pipeline_cli.transforms.flow import Flow
+from pipeline_cli.transforms.formats.base import Codec, Format, Reader
+
+RESAMPLING_HINT = "Give `decode` a `sample_rate`, such as 16000, to resample them all."
+
+
+def has_audio() -> bool:
+    """Whether the extra of that name is installed."""
+    return all(map(importlib.util.find_spec, ("soundfile", "soxr")))
+
+
+class AudioFormat(Format):
+    name = "audio"
+    noun = "sound"
+    dtypes = ("float32",)
+    own_options = ("sample_rate", "seconds", "offset")
+    libraries = ("soundfile", "soxr")
+    is_fully_audited = True
+
+    @property
+    def default_output(self) -> str:
+        return "audio"
+
+    @property
+    def other_inputs(self) -> list[str]:
+        return [self.step.offset] if isinstance(self.step.offset, str) else []
+
+    def check_inputs(self, flow: Flow) -> None:
+        for name in self.other_inputs:
+            about = flow.schema.need(name, ("offset",))
+            if about.is_text or about.shape:
+                raise Mistake("invalid-value", f"'{name}' is {about}, not a number of seconds", at=("offset",))
+
+    def prepare(self) -> None:
+        if not has_audio():
+            raise Mistake("missing-library", "sounds need another library", install_hint("audio"), ("format",))
+
+    def reading(self, scope: Scope) -> SoundReading:
+        asked, learned = self.step.sample_rate, scope.learned or {}
+        return SoundReading(asked or learned.get("rate"), self.step.seconds, bool(asked) or scope.split == PREDICT)
+
+    def result(self, scope: Scope) -> Field:
+        reading = self.reading(scope)
+        return Field("float32", (reading.length,), "audio", rate=reading.rate)
+
+    def codec(self, scope: Scope) -> Codec:
+        return functools.partial(self.reading(scope), offset=0)
+
+    def partial_reader(self, scope: Scope) -> Reader:
+        read, offset = self.reading(scope), self.step.offset
+        if isinstance(offset, str):
+            return lambda source, record, _, out: read(source, float(record[offset]), out)
+        seconds = float(offset or 0)
+        return lambda source, record, _, out: read(source, seconds, out)
+
+    @property
+    def learns_from_files(self) -> bool:
+        return not self.step.sample_rate
+
+    def learn(self, sources: Iterator[str | bytes]) -> dict[str, Any] | None:
+        """The commonest rate, with an example of each if there are several. Only headers are read."""
+        if not has_audio():
+            return None
+        from pipeline_cli.codecs.audio import header
+
+        names: defaultdict[int, list[str]] = defaultdict(list)
+        for source in sources:
+            with contextlib.suppress(ValueError):
+                rate = header(source).rate
+                names[rate].append(shown_path(source) if isinstance(source, str) else "one")
+        rates = sorted(names, key=lambda rate: -len(names[rate]))
+        if len(rates) > 1:
+            return {"rate": rates[0], "examples": [[rate, names[rate][0]] for rate in rates]}
+        return {"rate": rates[0]} if rates else None
+
+
+@dataclass(frozen=True)
+class SoundReading:
+    # None while it is not known.
+    rate: int | None
+    seconds: float | None
+    # With no rate in the spec, only new records may have another than the run's.
+    resamples: bool
+
+    @property
+    def length(self) -> int | None:
+        return max(1, round(self.seconds * self.rate)) if self.seconds and self.rate else None
+
+    def check_rate(self, found: int) -> None:
+        if self.rate not in (None, found) and not self.resamples:
+            raise ValueError(
+                f"its rate is {found:,} Hz, and that of the others {self.rate:,}. {RESAMPLING_HINT}".rstrip(".")
+            )
+
+    def __call__(self, source: str | bytes, offset: float, out: np.ndarray | None = None) -> np.ndarray:
+        """Raises ValueError with the cause."""
+        if out is not None and self.rate and not offset and wav.read_start(source, self.rate, out):
+            return out
+        from pipeline_cli.codecs import audio
+
+        sound = audio.read(source, offset, self.seconds, self.rate)
+        self.check_rate(sound.rate)
+        return audio.prepared(sound, self.rate or sound.rate, self.length, out)

@@ -1,0 +1,62 @@
+"""One NumPy array, as `numpy.save` writes it."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from pipeline_cli.schema import Field
+from pipeline_cli.transforms.base import Scope
+from pipeline_cli.transforms.formats.base import Codec, Format, content_of
+from pipeline_cli.transforms.kernels import conformed
+
+
+class NpyFormat(Format):
+    name = "npy"
+    noun = ".npy file"
+    own_options = ("shape",)
+
+    def result(self, scope: Scope) -> Field:
+        learned = scope.learned or {}
+        shape = learned.get("shape") if self.step.shape is None else self.step.shape
+        return Field(self.step.dtype or learned.get("dtype"), None if shape is None else tuple(shape))
+
+    def codec(self, scope: Scope) -> Codec:
+        output, about = self.step.output, self.result(scope)
+        return lambda content: conformed(output, _decode(content), about)
+
+    @property
+    def learns_from_files(self) -> bool:
+        return True
+
+    def learn(self, sources: Iterator[str | bytes]) -> dict[str, Any] | None:
+        """The type of the first array of numbers, with the dimensions that all of its rank agree on."""
+        found = [(array.dtype.name, array.shape) for array in _arrays_of_numbers(sources)]
+        if not found:
+            return None
+        dtype, first_shape = found[0]
+        axes = zip(*(shape for _, shape in found if len(shape) == len(first_shape)), strict=True)
+        return {"dtype": dtype, "shape": [axis[0] if len(set(axis)) == 1 else None for axis in axes]}
+
+
+def _arrays_of_numbers(sources: Iterator[str | bytes]) -> Iterator[np.ndarray]:
+    for source in sources:
+        with contextlib.suppress(OSError, ValueError, EOFError):
+            is_on_disk = isinstance(source, str) and os.path.isfile(source)
+            array = np.load(source, mmap_mode="r") if is_on_disk else _decode(content_of(source))
+            if isinstance(array, np.ndarray) and array.dtype.kind in "biuf":
+                yield array
+
+
+def _decode(content: bytes) -> np.ndarray:
+    if not content.startswith(np.lib.format.MAGIC_PREFIX):
+        raise ValueError("this is not a NumPy array file")
+    try:
+        return np.asarray(np.load(io.BytesIO(content), allow_pickle=False))
+    except EOFError as error:
+        raise ValueError(str(error)) from None
