@@ -28,7 +28,7 @@ _UNKNOWN_LENGTH, _LONGEST_OGG_PAGE = 2**62, 2**19
 
 @dataclass(frozen=True)
 class RawSound:
-    """Some of a file, as it lies."""
+    """A part of a file, at its own rate and with all its channels."""
 
     # [frames, channels]
     samples: np.ndarray
@@ -62,7 +62,8 @@ def read(source: str | bytes, offset: float = 0, seconds: float | None = None, r
             raise ValueError("the file is cut short")
         if not 0 <= offset * own < frames - 0.5:
             raise ValueError(f"the sound lasts {frames / own:.3g} s, so nothing starts at {offset:g} s")
-        start, margin = round(offset * own), 0 if rate in (None, own) else round(_MARGIN_SECONDS * own)
+        start = round(offset * own)
+        margin = 0 if rate in (None, own) else round(_MARGIN_SECONDS * own)
         before = min(start, margin)
         count = min(frames - start, frames if seconds is None else round(seconds * own) + margin) + before
         if count * sound.channels > limits.SOUND_SAMPLES:
@@ -80,7 +81,9 @@ def _where_to_seek(sound: Any, frame: int) -> int:
     """An MP3 frame draws on those before it, and a seek into the last page of an OGG file lands beside its mark."""
     if sound.format == "OGG":
         frame = min(frame, sound.frames - _LONGEST_OGG_PAGE)
-    return max(frame - sound.samplerate * (sound.format == "MP3"), 0) if sound.seekable() else 0
+    elif sound.format == "MP3":
+        frame -= sound.samplerate
+    return max(frame, 0) if sound.seekable() else 0
 
 
 def _lacks_its_end(log: str) -> bool:
@@ -93,7 +96,8 @@ def prepared(sound: RawSound, rate: int, length: int | None, out: np.ndarray | N
     """Mono, from -1 to 1, at the rate, and cut or padded to the length."""
     channels = sound.samples.shape[1]
     samples: Any = sound.samples[:, 0] if channels == 1 else sum(sound.samples.T) / np.float32(channels)
-    if not (peak := np.abs(samples).max()) <= _LOUDEST:
+    peak = np.abs(samples).max()
+    if np.isnan(peak) or peak > _LOUDEST:
         raise ValueError(f"a sample is {peak:g}, far outside -1 to 1")
     if sound.rate != rate:
         samples = soxr.resample(samples, sound.rate, rate)[round(sound.margin * rate / sound.rate) :]
@@ -110,14 +114,15 @@ def prepared(sound: RawSound, rate: int, length: int | None, out: np.ndarray | N
 def _opened(source: str | bytes) -> Iterator[Any]:
     stream = None
     try:
-        with soundfile.SoundFile(stream := _stream(source)) as sound:
+        stream = _stream(source)
+        with soundfile.SoundFile(stream) as sound:
             yield sound
     except OSError as error:
         raise ValueError(f"the file cannot be read: {error.strerror or error}") from None
     except soundfile.LibsndfileError as error:
         raise ValueError(_cause(source, error)) from None
     finally:
-        if isinstance(stream, _Ranges) and stream.failure:
+        if isinstance(stream, _FailureKeepingFile) and stream.failure:
             raise stream.failure
 
 
@@ -128,12 +133,12 @@ def _stream(source: str | bytes) -> Any:
         # A path into an archive is no path on the disk.
         with contextlib.suppress(NotADirectoryError):
             return os.open(source, os.O_RDONLY | getattr(os, "O_BINARY", 0))
-    return (
-        _Ranges(content_of(source).open()) if size_of(source) > _LARGEST_READ_WHOLE else io.BytesIO(read_bytes(source))
-    )
+    if size_of(source) > _LARGEST_READ_WHOLE:
+        return _FailureKeepingFile(content_of(source).open())
+    return io.BytesIO(read_bytes(source))
 
 
-class _Ranges:
+class _FailureKeepingFile:
     """libsndfile would take a failed read for the end of the file, so the failure is kept for afterwards."""
 
     def __init__(self, file: IO[bytes]) -> None:

@@ -30,9 +30,9 @@ def decode(content: bytes, channels: int, shrink: int = 1) -> np.ndarray | None:
         return None
     least = (0, 0) if shrink == 1 else (-(-size[0] // shrink), -(-size[1] // shrink))
     colours = "RGBA" if channels == 4 else "RGB"
-    room = buffers.empty((*size, len(colours)), np.uint8) if shrink == 1 else None
+    buffer = buffers.empty((*size, len(colours)), np.uint8) if shrink == 1 else None
     try:
-        image = simplejpeg.decode_jpeg(content, colours, False, False, *least, buffer=room)
+        image = simplejpeg.decode_jpeg(content, colours, False, False, *least, buffer=buffer)
     except ValueError:
         return None
     if channels == 1:

@@ -49,7 +49,8 @@ def _opened(content: bytes | str) -> Iterator[ImageFile.ImageFile]:
 
 
 def _seekable(address: str) -> IO[bytes]:
-    if (file := open_file(address)).seekable():
+    file = open_file(address)
+    if file.seekable():
         return file
     with file:
         return io.BytesIO(file.read())
@@ -75,11 +76,13 @@ def _is_on_its_side(image: ImageFile.ImageFile) -> bool:
 
 def _may_be_turned(png: IO[bytes]) -> bool:
     place = png.seek(8)
-    while len(head := png.read(32)) >= 8 and head[4:8] != b"IEND":
+    while True:
+        head = png.read(32)
+        if len(head) < 8 or head[4:8] == b"IEND":
+            return False
         if _ORIENTING.match(head, 4):
             return True
         place = png.seek(place + int.from_bytes(head[:4]) + 12)
-    return False
 
 
 def read_header(content: bytes | str) -> Header:
@@ -142,7 +145,8 @@ def stored_values(content: bytes) -> np.ndarray:
         raise ValueError("the mask is in colour; list each class's colour under `colors`")
     # A painted layer keeps its shape in alpha, under one colour.
     is_in_alpha = image.mode in ("LA", "RGBA") and not np.ptp(pixels[..., 0]) and pixels[..., -1].min() < 255
-    pixels = pixels[..., -1 if is_in_alpha else 0] if pixels.ndim == 3 else pixels
+    if pixels.ndim == 3:
+        pixels = pixels[..., -1 if is_in_alpha else 0]
     return np.where(pixels, 1, 0).astype(np.uint8) if pixels.dtype == bool else pixels
 
 
@@ -154,6 +158,8 @@ def widened(pixels: np.ndarray, dtype: str | None) -> np.ndarray:
 def _from_deep_grey(grey: np.ndarray, channels: int, dtype: str) -> np.ndarray:
     if dtype != "float32" and (grey.dtype.kind == "f" or grey.min() < 0 or grey.max() > 65535):
         raise ValueError(f"the image's values do not fit {dtype}; give `decode` the dtype float32")
-    planes = [grey] * min(channels, 3) + [np.full(grey.shape, 65535)] * (channels == 4)
+    planes = [grey] * min(channels, 3)
+    if channels == 4:
+        planes.append(np.full(grey.shape, 65535))
     pixels = np.stack(planes, axis=-1)
     return (pixels >> 8 if dtype == "uint8" else pixels).astype(dtype)

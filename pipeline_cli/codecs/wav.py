@@ -17,7 +17,8 @@ _SCALE = np.float32(2**-15)
 def read_start(source: str | bytes, rate: int, out: np.ndarray) -> bool:
     """Fills `out`, padded with zeros, if this is such a sound at this rate. Any other is left to libsndfile."""
     size = _HEADER.size + 2 * len(out)
-    if len(content := source[:size] if isinstance(source, bytes) else _first_bytes(source, size)) <= _HEADER.size:
+    content = source[:size] if isinstance(source, bytes) else _first_bytes(source, size)
+    if len(content) <= _HEADER.size:
         return False
     *header, data_bytes = _HEADER.unpack_from(content)
     count = min(data_bytes // 2, len(out))

@@ -22,7 +22,7 @@ RULES: tuple[Rule, ...] = (
     data.missing_file,
     resources.too_large_for_memory,
     resources.missing_module,
-    resources.missing_library,
+    resources.missing_heic_library,
     resources.missing_backbone,
     resources.missing_sound_library,
     training.repeat_with_train,

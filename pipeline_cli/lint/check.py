@@ -3,57 +3,26 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, alternatives, notices
 from pipeline_cli.lint import RULES
 from pipeline_cli.lint.data import mixed_rates
 from pipeline_cli.lint.resources import missing_sound_library
-from pipeline_cli.lint.rule import Rule, Subject
-from pipeline_cli.lint.search import unfit_score, unfit_search
+from pipeline_cli.lint.rule import Rule, RuleContext
+from pipeline_cli.lint.search import check_search_space, check_tuned_score
 from pipeline_cli.lint.time import ON_SERIES, window_split
+from pipeline_cli.lint.warning_codes import AUDIT_WARNINGS, OTHER_WARNINGS, SOURCE_WARNINGS
 from pipeline_cli.plan.error_limit import ErrorLimit
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.plan.supervised.supervision import Supervision, supervise
 from pipeline_cli.spec.loading import Spec, default_spec, load_spec
 
-# Warnings that sources give while they read.
-SOURCE_WARNINGS = {
-    "mixed-column": "A column of numbers is read as text because of a few other values, or of quotes in JSON.",
-    "numeric-header": "A CSV file's header looks like a record.",
-    "title-rows": "A CSV file's first line was taken for a title, but could be its header.",
-    "stray-quote": "A quote in a CSV file may be an ordinary character, and so join rows into one record.",
-    "one-record": "A JSON Lines file is one record, but looks like a whole table.",
-    "rare-keys": "JSON records have thousands of keys that few of them share, which are left out.",
-    "totals-row": "A table's last row looks like totals, and is read as a record.",
-    "unworked-formula": "A workbook was saved with formulas whose values were never worked out.",
-    "stale-files": "A Delta table's log has removed Parquet files that are still in its folder, and so are read.",
-    "split-leak": "`path` gives one file to two splits. `pipe audit` also compares the splits' content.",
-    "orphan-annotation": "An annotation belongs to no image. `pipe audit` counts this as an error.",
-    "splits-as-classes": "The class folders are named train, test and so on.",
-}
-OTHER_WARNINGS = {
-    "drift": "The input of `pipe predict` has values, units or gaps that train did not.",
-    "stale-lock": "With `validate --locked`, settings differ from those in the lock.",
-}
-AUDIT_WARNINGS = {
-    "near-duplicate": "An image is a resized or recompressed copy of one in another split.",
-    "conflicting-labels": "Records with the same content have different labels.",
-    "class-absent": "A split has no record of some class.",
-    "target-leak": "The values of a feature, or the sum of a few, give the target away.",
-    "unknown-mask-value": "A mask has a value far from the others. For a target it is an error.",
-    "silent-sound": "The part of a sound that is read stays 80 dB below full scale.",
-    "clipped-sound": "Over one in a thousand of a sound's samples lie flat at full scale.",
-    "text-cut": "`tokenize` cuts off over a quarter of a split's texts.",
-    "unknown-tokens": "Over a quarter of a held-out split's tokens are not in the vocabulary.",
-    "transparent-image": "An image has transparent pixels, and `decode` has no `background` to put under them.",
-}
-
 
 @dataclass
-class Checked:
+class CheckedSpec:
     """`planner` is None if the spec or its source could not be read."""
 
     planner: Planner | None = None
@@ -67,9 +36,9 @@ def build(
     *,
     with_data: bool = True,
     tolerant: bool = False,
-) -> Checked:
+) -> CheckedSpec:
     """Everything but the rules. With `tolerant`, bad records stay in the table's faults, whatever the spec allows."""
-    checked = Checked()
+    checked = CheckedSpec()
     try:
         spec = path if isinstance(path, Spec) else load_spec(path or default_spec(), overrides, with_data=with_data)
         checked.diagnostics += [*spec.diagnostics, *_unknown_codes(spec)]
@@ -85,7 +54,9 @@ def build(
         for split in planner.rows:
             planner.plan(split)
         # No command and no program may go on past these, but an audit lists the rates.
-        rules = [window_split, missing_sound_library, *([] if tolerant else [mixed_rates])]
+        rules = [window_split, missing_sound_library]
+        if not tolerant:
+            rules.append(mixed_rates)
         checked.diagnostics += [*planner.errors, *lint(planner, None, rules)]
         checked.supervision = supervise(planner)
     except PipeError as error:
@@ -96,15 +67,15 @@ def build(
 
 def lint(planner: Planner, supervision: Supervision | None, rules: Iterable[Rule] = RULES) -> list[Diagnostic]:
     has_data = all(rows is not None for rows in planner.rows.values())
-    subject = Subject(planner, None if planner.errors else supervision)
-    found = [diagnostic for rule in rules if has_data or not rule.needs_data for diagnostic in rule.check(subject)]
+    context = RuleContext(planner, None if planner.errors else supervision)
+    found = [diagnostic for rule in rules if has_data or not rule.needs_data for diagnostic in rule.check(context)]
     return unsilenced(found, planner.spec)
 
 
 def warn_of_series(planner: Planner, plan: Plan) -> None:
     """For a run's new data."""
-    subject = Subject(planner, None, plan)
-    for found in unsilenced((it for rule in ON_SERIES for it in rule.check(subject)), planner.spec):
+    context = RuleContext(planner, None, plan)
+    for found in unsilenced((it for rule in ON_SERIES for it in rule.check(context)), planner.spec):
         notices.warning("warning[%s]: %s", found.code, replace(found, hint=None))
 
 
@@ -112,13 +83,13 @@ def unsilenced(diagnostics: Iterable[Diagnostic], spec: Spec) -> list[Diagnostic
     return [found for found in diagnostics if found.severity == "error" or found.code not in spec.document.ignore]
 
 
-def validate(path: Spec | str | None, overrides: Sequence[str], *, with_data: bool) -> Checked:
+def validate(path: Spec | str | None, overrides: Sequence[str], *, with_data: bool) -> CheckedSpec:
     checked = build(path, overrides, with_data=with_data)
     if planner := checked.planner:
         spec = planner.spec
         warnings = [remark for remark in planner.table.remarks if remark.severity == "warning"]
         checked.diagnostics += [*unsilenced(warnings, spec), *lint(planner, checked.supervision), *planner.errors]
-        checked.diagnostics += [*unfit_search(spec, overrides), *unfit_score(spec, checked.supervision)]
+        checked.diagnostics += [*check_search_space(spec, overrides), *check_tuned_score(spec, checked.supervision)]
         if not with_data:
             codes = ", ".join(dict.fromkeys(rule.code for rule in RULES if rule.needs_data))
             message = f"without the data, these were not checked: files, column names and types, counts, {codes}"
@@ -130,20 +101,12 @@ def validate(path: Spec | str | None, overrides: Sequence[str], *, with_data: bo
     return checked
 
 
-def _unknown_codes(spec: Spec) -> list[Diagnostic]:
+def _unknown_codes(spec: Spec) -> Iterator[Diagnostic]:
     own = [rule.code for rule in RULES if rule.severity == "warning"]
     codes = sorted({*own, *SOURCE_WARNINGS, *AUDIT_WARNINGS, *OTHER_WARNINGS})
     # Specs may name `not-on-service`, which only a run can find.
     errors = {"not-on-service", *(rule.code for rule in RULES)}
-    return [
-        spec.locate(
-            Mistake(
-                "invalid-value",
-                f"'{code}' is not a warning's code",
-                alternatives(code, codes, "warnings"),
-                ("ignore", number),
-            )
-        )
-        for number, code in enumerate(spec.document.ignore)
-        if code not in codes and code not in errors
-    ]
+    for number, code in enumerate(spec.document.ignore):
+        if code not in codes and code not in errors:
+            message, hint = f"'{code}' is not a warning's code", alternatives(code, codes, "warnings")
+            yield spec.locate(Mistake("invalid-value", message, hint, ("ignore", number)))

@@ -30,18 +30,20 @@ class Collection:
     def check(self, path: str) -> list[Diagnostic]:
         """A partial base is checked for what it has, alone and as a part of each spec that extends it."""
         found, real = self._validate(path), os.path.realpath(path)
-        if not (heirs := self._heirs(path)):
+        if not (completing := self._completing_specs(path)):
             return found
-        inherited = [it for heir in heirs for it in self._validate(heir) if os.path.realpath(it.file or "") == real]
-        return [diagnostic for diagnostic in (*found, *inherited) if not _is_lack(diagnostic)]
+        inherited = [
+            it for spec in completing for it in self._validate(spec) if os.path.realpath(it.file or "") == real
+        ]
+        return [diagnostic for diagnostic in (*found, *inherited) if not _is_incomplete(diagnostic)]
 
-    def _heirs(self, path: str) -> list[str]:
+    def _completing_specs(self, path: str) -> list[str]:
         """If the file is partial, the specs that go on to complete it."""
-        if not any(map(_is_lack, self._validate(path))):
+        if not any(map(_is_incomplete, self._validate(path))):
             return []
         real = os.path.realpath(path)
         children = self._children.get(real) or self._all_children.get(real, [])
-        return [heir for child in children for heir in (child, *self._heirs(child))]
+        return [spec for child in children for spec in (child, *self._completing_specs(child))]
 
     @functools.cached_property
     def _all_children(self) -> dict[str, list[str]]:
@@ -50,7 +52,7 @@ class Collection:
         return _by_base(dict.fromkeys(file for folder in folders for file in _yaml_below(folder)))
 
 
-def _is_lack(diagnostic: Diagnostic) -> bool:
+def _is_incomplete(diagnostic: Diagnostic) -> bool:
     """Whether a spec that extends the file could mend this by adding keys, such as the rest of the fractions."""
     if diagnostic.code == "invalid-value" and diagnostic.file:
         return (diagnostic.line, diagnostic.column) == section_place(diagnostic.file, "split")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from pipeline_cli.lint.rule import Finding, Subject, how_many, rule
+from pipeline_cli.lint.rule import Finding, RuleContext, elements_text, rule
 from pipeline_cli.transforms.decode import Decode
 from pipeline_cli.transforms.image.base import ImageStep
 from pipeline_cli.transforms.image.crops import Resize
@@ -17,22 +17,21 @@ from pipeline_cli.transforms.stream.slicing import Skip, Slicing, Take
 
 
 @rule("shuffle-after-batch", "warning")
-def shuffle_after_batch(subject: Subject) -> Iterator[Finding]:
+def shuffle_after_batch(context: RuleContext) -> Iterator[Finding]:
     """Batches are shuffled but records are not, so each batch holds the same records in every epoch."""
-    for plan, _, node in subject.nodes():
+    for plan, _, node in context.nodes():
         is_mixed = any(isinstance(other.step, Shuffle) and not other.before.batch for other in plan.nodes)
         if isinstance(node.step, Shuffle) and math.prod(node.before.batch_sizes) > 1 and not is_mixed:
             size = node.before.batch_sizes[-1]
-            message = (
-                f"this only reorders {how_many(node, 'batches')}: each holds the same {size} records in every epoch"
-            )
+            batches = elements_text(node, "batches")
+            message = f"this only reorders {batches}: each holds the same {size} records in every epoch"
             yield Finding(node, message, "Move `shuffle` before `batch`.")
 
 
 @rule("take-after-shuffle", "warning")
-def take_after_shuffle(subject: Subject) -> Iterator[Finding]:
+def take_after_shuffle(context: RuleContext) -> Iterator[Finding]:
     """`take` or `skip` after a shuffle keeps other records in each epoch, so it holds none out."""
-    for plan, place, node in subject.nodes():
+    for plan, place, node in context.nodes():
         if not isinstance(node.step, Take | Skip):
             continue
         earlier, later = ([other.step for other in nodes] for nodes in (plan.nodes[:place], plan.nodes[place:]))
@@ -48,37 +47,40 @@ def take_after_shuffle(subject: Subject) -> Iterator[Finding]:
 
 
 @rule("random-before-cache", "warning")
-def random_before_cache(subject: Subject) -> Iterator[Finding]:
+def random_before_cache(context: RuleContext) -> Iterator[Finding]:
     """A cache freezes the first epoch of a shuffle or a random step before it."""
-    for plan, place, node in subject.nodes():
+    for plan, place, node in context.nodes():
         later = plan.nodes[place + 1 :]
         is_reshuffled = any(isinstance(other.step, Shuffle) and not other.before.batch for other in later)
         is_reshuffled &= not any(isinstance(other.step, Slicing) for other in later)
         is_shuffle = isinstance(node.step, Shuffle)
         if node.traits.random and not (is_shuffle and is_reshuffled) and any(isinstance(n.step, Cache) for n in later):
             what = "order" if is_shuffle else "random draws"
-            message = f"the cache after '{node.step.name}' gives {how_many(node)} the same {what} in every epoch"
+            message = f"the cache after '{node.step.name}' gives {elements_text(node)} the same {what} in every epoch"
             yield Finding(node, message, f"Move `{node.step.name}` after `cache`.")
 
 
 @rule("endless-cache", "error")
-def endless_cache(subject: Subject) -> Iterator[Finding]:
+def endless_cache(context: RuleContext) -> Iterator[Finding]:
     """A cache after an endless repeat never fills, and grows until memory runs out."""
-    for _, _, node in subject.nodes():
+    for _, _, node in context.nodes():
         if isinstance(node.step, Cache) and node.before.count.size is None:
             message = "this caches an endless stream, so it will grow until memory runs out"
             yield Finding(node, message, "Move `cache` before `repeat`.")
 
 
 @rule("random-in-eval", "warning")
-def random_in_eval(subject: Subject) -> Iterator[Finding]:
+def random_in_eval(context: RuleContext) -> Iterator[Finding]:
     """A random step applies to validation or test, so their scores are not those of the real records."""
-    for plan, _, node in subject.nodes():
+    for plan, _, node in context.nodes():
         if node.traits.random and plan.split != "train":
             effect = "reorders" if isinstance(node.step, Shuffle) else "changes"
-            message = f"'{node.step.name}' also {effect} {how_many(node)} of {plan.split} at random"
+            message = f"'{node.step.name}' also {effect} {elements_text(node)} of {plan.split} at random"
             yield Finding(node, message, "Give the step `splits: [train]`.")
-    for listed in subject.planner.steps if len(subject.plans) == 1 else ():
+    if len(context.plans) > 1:
+        return
+    # With one split, no plan shows what evaluation would run.
+    for listed in context.planner.steps:
         step = listed.step
         if step.name.startswith("rand") and step.applies_to("predict") and listed.number is not None:
             message = f"'{step.name}' also changes records at random in evaluation and prediction"
@@ -86,9 +88,9 @@ def random_in_eval(subject: Subject) -> Iterator[Finding]:
 
 
 @rule("prefetch-not-last", "warning")
-def prefetch_not_last(subject: Subject) -> Iterator[Finding]:
+def prefetch_not_last(context: RuleContext) -> Iterator[Finding]:
     """Steps after a prefetch do not overlap with training when the plan runs as written."""
-    for plan, place, node in subject.nodes():
+    for plan, place, node in context.nodes():
         later = [other.step.name for other in plan.nodes[place + 1 :]]
         if isinstance(node.step, Prefetch) and later and later[-1] != Prefetch.name:
             message = f"as written, {', '.join(later)} would run after the prefetch, while the model waits"
@@ -96,10 +98,12 @@ def prefetch_not_last(subject: Subject) -> Iterator[Finding]:
 
 
 @rule("double-rescale", "warning")
-def double_rescale(subject: Subject) -> Iterator[Finding]:
+def double_rescale(context: RuleContext) -> Iterator[Finding]:
     """Values that are already small are scaled down again."""
-    for _, _, node in subject.nodes():
-        for name in node.step.fields if isinstance(node.step, Rescale) and abs(node.step.scale or 0) < 0.1 else ():
+    for _, _, node in context.nodes():
+        if not isinstance(node.step, Rescale) or abs(node.step.scale or 0) >= 0.1:
+            continue
+        for name in node.step.fields:
             if node.before.schema.need(name).scaled:
                 bounds = node.after.schema.need(name).bounds
                 result = f"between {bounds[0]:.3g} and {bounds[1]:.3g}" if bounds else "near zero"
@@ -108,9 +112,9 @@ def double_rescale(subject: Subject) -> Iterator[Finding]:
 
 
 @rule("mask-after-geometry", "error")
-def mask_after_geometry(subject: Subject) -> Iterator[Finding]:
+def mask_after_geometry(context: RuleContext) -> Iterator[Finding]:
     """A mask is decoded after its image has been cropped, flipped or turned, so the two no longer line up."""
-    for plan, place, node in subject.nodes():
+    for plan, place, node in context.nodes():
         if not (isinstance(node.step, Decode) and node.step.format == "mask"):
             continue
         images = node.after.schema.fields[node.step.output].follows

@@ -11,7 +11,7 @@ from pipeline_cli import passes
 from pipeline_cli.diagnostics import install_hint, shown_path, size_text
 from pipeline_cli.frameworks import has_pretrained
 from pipeline_cli.images.suffixes import HEIC_SUFFIXES
-from pipeline_cli.lint.rule import Finding, Subject, rule
+from pipeline_cli.lint.rule import Finding, RuleContext, rule
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.sizes import image_decodes, record_bytes
 from pipeline_cli.spec.training import Python
@@ -23,8 +23,8 @@ from pipeline_cli.transforms.formats.audio import has_audio
 from pipeline_cli.transforms.stream.buffering import Cache
 from pipeline_cli.transforms.stream.shuffle import Shuffle
 
-# Below this, the machine is not worth asking about.
-_SMALL = 2**28
+# Any machine has this much, so psutil need not be imported.
+_FEW_BYTES = 2**28
 
 
 def bytes_held(plan: Plan, node: Node) -> int:
@@ -38,16 +38,17 @@ def bytes_held(plan: Plan, node: Node) -> int:
 
 
 @rule("too-large-for-memory", "warning", needs_data=True)
-def too_large_for_memory(subject: Subject) -> Iterator[Finding]:
+def too_large_for_memory(context: RuleContext) -> Iterator[Finding]:
     """A shuffle buffer or a memory cache would take over half of this machine's memory."""
-    for plan, _, node in subject.nodes():
+    for plan, _, node in context.nodes():
         is_whole_shuffle = node.traits.sorts_by_key
         if is_whole_shuffle and (plan.pending or node.id in [it.id for it in passes.optimize(plan).on_positions]):
             continue
-        if (held := bytes_held(plan, node)) > _SMALL:
+        if (held := bytes_held(plan, node)) > _FEW_BYTES:
             import psutil
 
-            if held > (memory := psutil.virtual_memory().total) / 2:
+            memory = psutil.virtual_memory().total
+            if held > memory / 2:
                 message = f"as written, '{node.step}' holds {size_text(held)}, and this machine has {size_text(memory)}"
                 hints = {
                     "cache": "Use `cache: disk`, or leave it out.",
@@ -57,9 +58,9 @@ def too_large_for_memory(subject: Subject) -> Iterator[Finding]:
 
 
 @rule("missing-module", "warning")
-def missing_module(subject: Subject) -> Iterator[Finding]:
+def missing_module(context: RuleContext) -> Iterator[Finding]:
     """A function's module is neither beside the spec nor on the Python path. It is looked for, and not imported."""
-    document = subject.document
+    document = context.document
     users: list[tuple[tuple[str | int, ...], object]] = [(("train", "model"), document.train and document.train.model)]
     users += [(("transforms", number, step.name), step) for number, step in enumerate(document.transforms)]
     for at, user in users:
@@ -72,29 +73,33 @@ def missing_module(subject: Subject) -> Iterator[Finding]:
 
 
 @rule("missing-library", "error")
-def missing_backbone(subject: Subject) -> Iterator[Finding]:
+def missing_backbone(context: RuleContext) -> Iterator[Finding]:
     """A pretrained model is named, and the extra that loads it is not installed."""
-    model = subject.document.train and subject.document.train.model
+    model = context.document.train and context.document.train.model
     if model and model.backbone and not has_pretrained():
         yield Finding(("train", "model"), "a pretrained model needs another library", install_hint("pretrained"))
 
 
 @rule("missing-library", "error")
-def missing_sound_library(subject: Subject) -> Iterator[Finding]:
+def missing_sound_library(context: RuleContext) -> Iterator[Finding]:
     """Sounds are to be decoded, and the extra that reads them is not installed."""
-    for _, _, node in subject.nodes():
+    for _, _, node in context.nodes():
         if isinstance(node.step, Decode) and node.step.format == "audio" and not has_audio():
             yield Finding(node, "sounds need another library", install_hint("audio"))
 
 
 @rule("missing-library", "error", needs_data=True)
-def missing_library(subject: Subject) -> Iterator[Finding]:
+def missing_heic_library(context: RuleContext) -> Iterator[Finding]:
     """Files to decode are named as HEIC images, and the library that reads them is not installed."""
+    if importlib.util.find_spec("pillow_heif") is not None:
+        return
     suffixes = tuple(map(os.fsencode, HEIC_SUFFIXES))
-    for plan in subject.plans.values() if importlib.util.find_spec("pillow_heif") is None else ():
+    for plan in context.plans.values():
         for node, step in image_decodes(plan):
             flow = node.before
-            paths = flow.index[step.field]().take(flow.fit_rows) if node.traits.opens in flow.index else ()
+            if node.traits.opens not in flow.index:
+                continue
+            paths = flow.index[step.field]().take(flow.fit_rows)
             if first := next((path for path in paths if path.lower().endswith(suffixes)), None):
                 message = f"{shown_path(os.fsdecode(first))} is a HEIC image, which needs another library"
                 yield Finding(node, message, install_hint("heic"))

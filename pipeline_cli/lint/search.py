@@ -20,24 +20,30 @@ def as_overrides(values: Mapping[str, Any]) -> list[str]:
 
 
 def tuned_score(tune: Tune, train: Train) -> str:
-    return (tune.metric or (train.early_stopping.metric if train.early_stopping else "loss")).removeprefix("val_")
+    watched = train.early_stopping.metric if train.early_stopping else "loss"
+    return (tune.metric or watched).removeprefix("val_")
 
 
-def unfit_score(spec: Spec, supervision: Supervision | None) -> Iterator[Diagnostic]:
-    if not ((tune := spec.document.tune) and (train := spec.document.train)):
+def check_tuned_score(spec: Spec, supervision: Supervision | None) -> Iterator[Diagnostic]:
+    tune, train = spec.document.tune, spec.document.train
+    if not (tune and train):
         return
     score = tuned_score(tune, train)
-    if tune.metric and supervision and score not in (names := ["loss", *score_names(supervision.tasks)]):
-        hint = alternatives(score, names, "scores") + " Add others under `train.metrics`."
-        yield spec.locate(Mistake("invalid-value", f"there is no score '{score}'", hint, ("tune", "metric")))
-    if score == "loss" and (key := next((it for it in tune.space if it.endswith((".loss", ".loss_weight"))), None)):
+    if tune.metric and supervision:
+        names = ["loss", *score_names(supervision.tasks)]
+        if score not in names:
+            hint = alternatives(score, names, "scores") + " Add others under `train.metrics`."
+            yield spec.locate(Mistake("invalid-value", f"there is no score '{score}'", hint, ("tune", "metric")))
+    key = next((key for key in tune.space if key.endswith((".loss", ".loss_weight"))), None)
+    if score == "loss" and key:
         hint = "Name another score as `tune.metric`."
         yield spec.locate(Mistake("invalid-value", "different losses do not compare", hint, ("tune", "space", key)))
 
 
-def unfit_search(spec: Spec, overrides: Sequence[str]) -> Iterator[Diagnostic]:
+def check_search_space(spec: Spec, overrides: Sequence[str]) -> Iterator[Diagnostic]:
     """A key may need a value of another, as `units` needs an mlp. Where only some values fail, their trials do."""
-    if (tune := spec.document.tune) is None or any(found.severity == "error" for found in spec.diagnostics):
+    tune = spec.document.tune
+    if tune is None or any(found.severity == "error" for found in spec.diagnostics):
         return
     space = {key: [it.low, it.high] if isinstance(it, Range) else it for key, it in tune.space.items()}
     for key, values in space.items():

@@ -13,14 +13,25 @@ from pipeline_cli.passes.store_prefix import store_prefix
 from pipeline_cli.passes.widen_late import widen_late
 from pipeline_cli.plan.plan import Plan
 
-Pass = Callable[[Plan], Plan]
-
-_REORDERING: tuple[Pass, ...] = (prefetch_last, drop_unused_steps, widen_late, replace_caches, positions_first)
-_SCHEDULING: tuple[Pass, ...] = (store_prefix, stack_late, drop_unused_fields, fuse)
+PASSES: tuple[Callable[[Plan], Plan], ...] = (
+    # These drop and reorder steps.
+    prefetch_last,
+    drop_unused_steps,
+    widen_late,
+    replace_caches,
+    positions_first,
+    defer_widening,
+    # These schedule what is left.
+    store_prefix,
+    stack_late,
+    drop_unused_fields,
+    fuse,
+)
 
 
 def optimize(plan: Plan, *, for_model: bool = False) -> Plan:
     """With `for_model`, the last casts are left in `Plan.on_device` for the trainer to run."""
-    for rewrite in (*_REORDERING, *((defer_widening,) if for_model else ()), *_SCHEDULING):
-        plan = rewrite(plan)
+    for rewrite in PASSES:
+        if for_model or rewrite is not defer_widening:
+            plan = rewrite(plan)
     return plan

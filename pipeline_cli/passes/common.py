@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pipeline_cli.transforms.base import Node
 
 
-def names(nodes: Iterable[Node]) -> str:
+def step_names(nodes: Iterable[Node]) -> str:
     return ", ".join(node.step.name for node in nodes)
 
 
@@ -29,8 +29,8 @@ def is_vectorized(node: Node) -> bool:
 
 
 def are_independent(first: Node, second: Node) -> bool:
-    a, b = first.traits, second.traits
-    if a.reads is None or a.writes is None or b.reads is None or b.writes is None:
+    one, other = first.traits, second.traits
+    if one.reads is None or one.writes is None or other.reads is None or other.writes is None:
         return False
-    changed_by_a, changed_by_b = a.writes | a.removes, b.writes | b.removes
-    return not (changed_by_a & (b.reads | changed_by_b) or changed_by_b & a.reads)
+    changed_by_one, changed_by_other = one.writes | one.removes, other.writes | other.removes
+    return changed_by_one.isdisjoint(other.reads | changed_by_other) and changed_by_other.isdisjoint(one.reads)

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from pipeline_cli.passes.common import are_independent, is_vectorized, names
+from pipeline_cli.passes.common import are_independent, is_vectorized, step_names
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.transforms.base import Node
 
@@ -19,7 +19,7 @@ def defer_widening(plan: Plan) -> Plan:
     if not deferred:
         return plan
     nodes = tuple(node for node in plan.nodes if node not in deferred)
-    return plan.rewritten(f"Left {names(deferred)} to the model's device.", nodes=nodes, on_device=tuple(deferred))
+    return plan.rewritten(f"Left {step_names(deferred)} to the model's device.", nodes=nodes, on_device=tuple(deferred))
 
 
 def _widens_images(node: Node) -> bool:

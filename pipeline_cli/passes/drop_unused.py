@@ -3,7 +3,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from pipeline_cli.diagnostics import listing
-from pipeline_cli.passes.common import names
+from pipeline_cli.passes.common import step_names
 from pipeline_cli.plan.liveness import needed_before, needed_through
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.transforms.base import Node
@@ -19,8 +19,9 @@ def drop_unused_steps(plan: Plan) -> Plan:
         if not is_optional or needed & (traits.writes or frozenset()):
             kept.insert(0, node.narrowed(needed) if is_optional else node)
             needed = needed_before(kept[0], needed)
-    if dropped := [node for node in plan.nodes if node.id not in [it.id for it in kept] and node.traits.writes]:
-        return plan.rewritten(f"Dropped {names(dropped)}: nothing reads the result.", nodes=tuple(kept))
+    kept_ids = {node.id for node in kept}
+    if dropped := [node for node in plan.nodes if node.id not in kept_ids and node.traits.writes]:
+        return plan.rewritten(f"Dropped {step_names(dropped)}: nothing reads the result.", nodes=tuple(kept))
     return replace(plan, nodes=tuple(kept))
 
 

@@ -1,3 +1,5 @@
+"""The passes that decide how work is scheduled: prefetching, stacking and fusing."""
+
 from __future__ import annotations
 
 import itertools
@@ -16,7 +18,7 @@ _BLOCK_BYTES, _BLOCK_RECORDS = 2**22, 2**15
 def prefetch_last(plan: Plan) -> Plan:
     """Ends the plan with one prefetch. Earlier ones would only stand in the way of other passes."""
     written = [node for node in plan.nodes if node.traits.kind == "prefetch"]
-    if written == list(plan.nodes[-1:]) and written:
+    if written and written == [plan.nodes[-1]]:
         return plan
     step, flow, scope = Prefetch(), plan.result, Scope(plan.split)
     last = written[-1] if written else Node(step, "added:prefetch", None, scope, flow, flow, step.traits(flow, scope))
@@ -40,11 +42,11 @@ def stack_late(plan: Plan) -> Plan:
 def fuse(plan: Plan) -> Plan:
     """Makes one function of each run of maps, and sizes the blocks that threads call it on."""
     nodes = (*plan.stored, *plan.nodes)
-    # What lies between two steps on single records is held for one record at a time.
-    first = record_bytes(plan, plan.source, plan.fields)
-    widest = max(first, *(record_bytes(plan, it.after, it.passed_on()) for it in nodes if _ends_a_run(it)), 1)
+    # What lies between two steps on single records is held for one record at a time, and so does not count.
+    held = [record_bytes(plan, node.after, node.passed_on()) for node in nodes if _gives_whole_blocks(node)]
+    widest = max(record_bytes(plan, plan.source, plan.fields), *held, 1)
     batch = next((node.after.batch_sizes[0] for node in nodes if node.traits.kind == "stack"), 1)
-    plan = replace(plan, fused=True, block=max(batch, min(_BLOCK_RECORDS, _BLOCK_BYTES // widest)))
+    plan = replace(plan, fused=True, threaded=True, block=max(batch, min(_BLOCK_RECORDS, _BLOCK_BYTES // widest)))
     runs = [" + ".join(node.step.name for node in run) for run in fused_runs(nodes) if is_fusable(run[0])]
     if not runs:
         return plan
@@ -62,7 +64,7 @@ def fused_runs(nodes: Iterable[Node]) -> list[list[Node]]:
     return runs
 
 
-def _ends_a_run(node: Node) -> bool:
+def _gives_whole_blocks(node: Node) -> bool:
     return node.traits.kind != "map" or node.traits.takes == "batch"
 
 

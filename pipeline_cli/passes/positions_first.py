@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from pipeline_cli.passes.common import names
+from pipeline_cli.passes.common import step_names
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.transforms.base import Node
 
@@ -29,5 +29,5 @@ def positions_first(plan: Plan) -> Plan:
         rest.pop(0)
     if not moved:
         return plan
-    reason = f"Did {names(moved)} on positions: no record is read or held for it."
+    reason = f"Did {step_names(moved)} on positions: no record is read or held for it."
     return plan.rewritten(reason, on_positions=tuple(moved), nodes=(*passed, *rest))

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 from pipeline_cli.passes.common import is_recordwise, is_repeatable
 from pipeline_cli.passes.store_prefix import storable_prefix
@@ -17,24 +18,21 @@ def replace_caches(plan: Plan) -> Plan:
             break
         if cache.traits.persists:
             # Asking for a disk cache is a promise that the functions before it need not run again.
-            before = tuple(_promised(node) for node in before)
+            before = tuple(_with_traits(node, pure=True) for node in before)
         if not all(map(is_repeatable, before)):
             break
         if not any(node.traits.costly for node in before):
             plan = plan.rewritten("Dropped cache: the index already holds these records.", nodes=before + after)
-        elif _will_be_stored(plan, before := tuple(map(_asked_for, before))):
-            plan = plan.rewritten("Dropped cache: the store holds these records, on disk.", nodes=before + after)
-        else:
+            continue
+        before = tuple(_with_traits(node, persists=True) for node in before)
+        if not _will_be_stored(plan, before):
             break
+        plan = plan.rewritten("Dropped cache: the store holds these records, on disk.", nodes=before + after)
     return plan
 
 
-def _promised(node: Node) -> Node:
-    return replace(node, traits=replace(node.traits, pure=True))
-
-
-def _asked_for(node: Node) -> Node:
-    return replace(node, traits=replace(node.traits, persists=True))
+def _with_traits(node: Node, **changes: Any) -> Node:
+    return replace(node, traits=replace(node.traits, **changes))
 
 
 def _will_be_stored(plan: Plan, before: tuple[Node, ...]) -> bool:

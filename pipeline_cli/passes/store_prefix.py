@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Sequence
 
 from pipeline_cli.diagnostics import size_text
-from pipeline_cli.passes.common import is_recordwise, is_repeatable, names
+from pipeline_cli.passes.common import is_recordwise, is_repeatable, step_names
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.sizes import image_decodes, record_bytes, sampled_headers
 from pipeline_cli.transforms.base import Node
@@ -22,10 +22,14 @@ _SLOWDOWN, _MOST_PASSES = 0.1, 4
 def store_prefix(plan: Plan) -> Plan:
     """Keeps the result of the first costly steps on disk, if it is the same in every epoch and that pays."""
     stored = storable_prefix(plan)
-    if not stored or (passes := _passes_to_fill(plan, stored)) > _MOST_PASSES:
+    if not stored:
         return plan
-    size, when = size_text(stored_bytes(plan, stored)), f", over {passes} passes" * (passes > 1)
-    reason = f"Stored the result of {names(stored)} (about {size}{when}): it is the same in every epoch."
+    passes = _passes_to_fill(plan, stored)
+    if passes > _MOST_PASSES:
+        return plan
+    size = size_text(stored_bytes(plan, stored))
+    when = f", over {passes} passes" if passes > 1 else ""
+    reason = f"Stored the result of {step_names(stored)} (about {size}{when}): it is the same in every epoch."
     return plan.rewritten(reason, stored=stored, stored_share=1 / passes, nodes=plan.nodes[len(stored) :])
 
 
@@ -33,12 +37,13 @@ def _passes_to_fill(plan: Plan, stored: tuple[Node, ...]) -> int:
     if stored[-1].traits.persists or stored_bytes(plan, stored) < _FEW_BYTES:
         return 1
     size = record_bytes(plan, stored[-1].after, written_by(stored))
-    computing = sum(_nanoseconds(plan, node) for node in stored if node.traits.costly)
-    # The estimates are rough, so a near miss is not worth another pass.
-    return max(1, math.ceil((10_000 + 0.55 * size) / computing / _SLOWDOWN - 0.3))
+    computing = sum(_nanoseconds_to_compute(plan, node) for node in stored if node.traits.costly)
+    writing = 10_000 + 0.55 * size
+    # Both are rough guesses in nanoseconds, so a near miss is not worth another pass.
+    return max(1, math.ceil(writing / computing / _SLOWDOWN - 0.3))
 
 
-def _nanoseconds(plan: Plan, node: Node) -> float:
+def _nanoseconds_to_compute(plan: Plan, node: Node) -> float:
     """Roughly, for one record. Only the ratio to a write matters, and that varies little between machines."""
     if node.traits.takes == "element":
         # A function is only stored because the spec calls it pure.
@@ -59,7 +64,8 @@ def storable_prefix(plan: Plan) -> tuple[Node, ...]:
         return ()
     stored, limit = tuple(run), plan.store_budget
     fields = {name: run[-1].after.schema.fields[name] for name in written_by(run)}
-    if not (run[-1].traits.persists or all(it.is_static or it.kind in ("boxes", "per_box") for it in fields.values())):
+    is_of_one_size = all(about.is_static or about.kind in ("boxes", "per_box") for about in fields.values())
+    if not (run[-1].traits.persists or is_of_one_size):
         is_large = record_bytes(plan, run[-1].after, fields) > _MOST_RECORD_BYTES_AT_FULL_SIZE
         limit = min(limit, _FEW_BYTES if is_large else _MOST_BYTES_AT_FULL_SIZE)
     return stored if stored_bytes(plan, stored) < limit else ()
@@ -81,15 +87,14 @@ def opened_fields(node: Node) -> list[str]:
         name
         for name, about in node.before.schema.fields.items()
         if name == node.traits.opens
-        or (node.traits.costly and about.kind == "path" and (reads is None or name in reads))
+        or (node.traits.may_open_paths and about.kind == "path" and (reads is None or name in reads))
     ]
 
 
 def _is_storable(node: Node) -> bool:
     # The store's key needs the names of all input files beforehand.
-    return (
-        is_recordwise(node) and is_repeatable(node) and all(name in node.before.index for name in opened_fields(node))
-    )
+    are_files_known = all(name in node.before.index for name in opened_fields(node))
+    return is_recordwise(node) and is_repeatable(node) and are_files_known
 
 
 def _is_worth_storing(node: Node) -> bool:
@@ -99,9 +104,9 @@ def _is_worth_storing(node: Node) -> bool:
         return True
     if node.traits.widens or not any(about.shape for about in inputs) or not outputs:
         return False
-    return not all(about.is_static for about in inputs) or sum(o.nbytes for o in outputs) < sum(
-        i.nbytes for i in inputs
-    )
+    if not all(about.is_static for about in inputs):
+        return True
+    return sum(about.nbytes for about in outputs) < sum(about.nbytes for about in inputs)
 
 
 def written_by(nodes: Sequence[Node]) -> list[str]:

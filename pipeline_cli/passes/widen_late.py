@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from pipeline_cli.passes.common import are_independent, is_recordwise, is_repeatable, is_vectorized, names
+from pipeline_cli.passes.common import are_independent, is_recordwise, is_repeatable, is_vectorized, step_names
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.flow import Flow
@@ -17,7 +17,9 @@ def widen_late(plan: Plan) -> Plan:
             nodes[end : end + 2] = _swapped(nodes[end], nodes[end + 1])
             end += 1
         if end > start:
-            reason = f"Moved {nodes[end].step.name} after {names(nodes[start:end])}: values stay narrow for longer."
+            reason = (
+                f"Moved {nodes[end].step.name} after {step_names(nodes[start:end])}: values stay narrow for longer."
+            )
             plan = plan.rewritten(reason, nodes=tuple(nodes))
     return plan
 

@@ -26,7 +26,8 @@ class ErrorLimit:
         if isinstance(self.document.max_errors, str):
             # Towards a share, a lost file counts for all of its records.
             records, bad = records + self.table.lost, bad + self.table.lost
-        if bad > (allowed := self.document.errors_allowed(records)):
+        allowed = self.document.errors_allowed(records)
+        if bad > allowed:
             message = (
                 f"{counted(bad, 'bad record')} among {records:,} is more than the {allowed:,} "
                 f"that `max_errors: {self.document.max_errors}` allows"

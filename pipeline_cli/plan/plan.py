@@ -11,11 +11,11 @@ from pipeline_cli.tables.table import Table
 from pipeline_cli.transforms.base import Node, Step
 from pipeline_cli.transforms.flow import Flow
 
-PLAIN_BLOCK = 256
+_PLAIN_BLOCK = 256
 
 
 @dataclass(frozen=True)
-class Pending:
+class PendingStep:
     """A step that must learn something by running before the plan is whole."""
 
     step: Step
@@ -36,7 +36,7 @@ class Plan:
     source: Flow
     nodes: tuple[Node, ...]
     result: Flow
-    pending: Pending | None = None
+    pending: PendingStep | None = None
     # Files that an audit found bad, and that the plan leaves out, by position.
     left_out: tuple[tuple[int, Diagnostic], ...] = ()
     # The bytes that the store may hold; 0 if it is off.
@@ -54,9 +54,11 @@ class Plan:
     # The source's fields to read; None for all.
     fields: frozenset[str] | None = None
     # The most records that are worked on at once.
-    block: int = PLAIN_BLOCK
-    # Whether neighbouring maps run as one function, on several threads.
+    block: int = _PLAIN_BLOCK
+    # Whether neighbouring maps run as one function.
     fused: bool = False
+    # Whether it runs on several threads, and reads ahead.
+    threaded: bool = False
     rewrites: tuple[str, ...] = ()
 
     def rewritten(self, reason: str, **changes: Any) -> Plan:

@@ -13,8 +13,8 @@ import numpy as np
 from pipeline_cli.diagnostics import Diagnostic, KeyPath, Mistake, PipeError
 from pipeline_cli.locations.view import look_afresh
 from pipeline_cli.plan.audit_results import known_bad_records
-from pipeline_cli.plan.plan import Pending, Plan
-from pipeline_cli.plan.sequence import Listed, arranged, numbered
+from pipeline_cli.plan.plan import PendingStep, Plan
+from pipeline_cli.plan.sequence import Listed, numbered, with_pairs_merged, with_shuffles_before_repeats
 from pipeline_cli.plan.splitting.splits import divide, split_names
 from pipeline_cli.schema import UNBOUNDED, UNKNOWN, Count, Schema
 from pipeline_cli.sources import Reading
@@ -89,8 +89,7 @@ class Planner:
         return numbered(self.spec.document.transforms)
 
     @functools.cached_property
-    def _has_followers(self) -> bool:
-        """Masks or boxes that follow an image without being named."""
+    def _has_masks_or_boxes(self) -> bool:
         has_masks = any(isinstance(it.step, Decode) and it.step.format == "mask" for it in self.steps)
         return has_masks or any(about.kind == "boxes" for about in self.schema.fields.values())
 
@@ -102,19 +101,24 @@ class Planner:
         steps = self.steps if steps is None else steps
         if one_pass:
             steps = [listed for listed in steps if not isinstance(listed.step, Repeat)]
-        key = ("whole", split, *map(_named, steps))
+        key = ("whole", split, *map(_plan_key, steps))
         if key not in self.plans:
             if split != "train" and "train" in self.rows:
                 self.plan("train", steps)
-            self.plans[key] = _Building(self, split).through(arranged(steps, split, joins=not self._has_followers))
+            self.plans[key] = _PlanBuilder(self, split).build(self._arranged(steps, split))
         return self.plans[key]
 
+    def _arranged(self, steps: Sequence[Listed], split: str) -> list[Listed]:
+        steps = with_shuffles_before_repeats(steps, split)
+        # A merged decode and crop moves the image alone, and would leave behind what follows it without being named.
+        return steps if self._has_masks_or_boxes else with_pairs_merged(steps, split)
 
-def _named(listed: Listed) -> tuple[Any, ...]:
+
+def _plan_key(listed: Listed) -> tuple[Any, ...]:
     return listed.id, str(listed.step), str(listed.step.splits)
 
 
-class _Building:
+class _PlanBuilder:
     """One plan, as it grows step by step."""
 
     def __init__(self, planner: Planner, split: str) -> None:
@@ -132,35 +136,36 @@ class _Building:
                 flow, count=Count(len(rows)), index=index, positions=rows, fit_rows=rows, length=table.length
             )
         self._plan = Plan(
-            str(document.name),
-            split,
-            document.seed,
-            table,
-            flow.fit_rows,
-            flow,
-            (),
-            flow,
+            name=str(document.name),
+            split=split,
+            seed=document.seed,
+            table=table,
+            rows=flow.fit_rows,
+            source=flow,
+            nodes=(),
+            result=flow,
             store_budget=planner.store.budget,
             on_service=bool(document.runtime.service),
         )
 
-    def through(self, steps: Sequence[Listed]) -> Plan:
+    def build(self, steps: Sequence[Listed]) -> Plan:
         key: tuple[Any, ...] = (self._scope.split,)
         for listed in self._with_early_encodings(steps):
-            if (key := (*key, _named(listed))) not in self._planner.plans:
-                self._take(listed)
+            key = (*key, _plan_key(listed))
+            if key not in self._planner.plans:
+                self._add_step(listed)
             self._plan = self._planner.plans.setdefault(key, self._plan)
         return self._plan
 
-    def _take(self, listed: Listed) -> None:
+    def _add_step(self, listed: Listed) -> None:
         planner, step, flow = self._planner, listed.step, self._plan.result
         try:
             learned = self._learned(listed)
             if step.applies_to(self._scope.split):
                 settled, scope = step.settled(flow), replace(self._scope, learned=learned)
                 if first := settled.preceded_by(flow, scope):
-                    self._add(Listed(first, f"{listed.id}:{first.name}", listed.number), self._scope)
-                self._add(replace(listed, step=settled), scope)
+                    self._add_node(Listed(first, f"{listed.id}:{first.name}", listed.number), self._scope)
+                self._add_node(replace(listed, step=settled), scope)
             self._plan = replace(self._plan, result=step.declare(self._plan.result))
             return
         except Mistake as mistake:
@@ -182,35 +187,39 @@ class _Building:
                 del waiting[number]
                 # A target that is unfit is reported with the rest of `train`.
                 with contextlib.suppress(Mistake):
-                    if (task := task_for(name, options, about)) and (
-                        it := replace(task, is_mixed=mixes).encoding(about)
-                    ):
-                        yield Listed(it, f"train:encoded#{number}")
+                    task = task_for(name, options, about)
+                    encoding = replace(task, is_mixed=mixes).encoding(about) if task else None
+                    if encoding:
+                        yield Listed(encoding, f"train:encoded#{number}")
             yield listed
 
     def _learned(self, listed: Listed) -> Any:
         step, planner, split, flow = listed.step, self._planner, self._scope.split, self._plan.result
         what = step.learns()
         key = f"{listed.id}@{split}" if what == "trace" else listed.id
-        is_here = split == "train" if what == "values" else step.applies_to(split)
-        if what and key not in planner.learned:
-            if what == "values" and "train" not in planner.rows:
-                raise Mistake("invalid-value", f"'{step.name}' is fitted on train, which this spec does not have")
-            if is_here and not planner.errors and (found := step.learn(flow)) is not None:
-                planner.learned[key] = found
-            elif is_here and self._plan.pending is None:
-                self._plan = replace(self._plan, pending=Pending(step, key, listed.number, self._plan.nodes, flow))
-        return planner.learned.get(key)
+        if not what or key in planner.learned:
+            return planner.learned.get(key)
+        if what == "values" and "train" not in planner.rows:
+            raise Mistake("invalid-value", f"'{step.name}' is fitted on train, which this spec does not have")
+        learns_here = split == "train" if what == "values" else step.applies_to(split)
+        if not learns_here:
+            return None
+        found = None if planner.errors else step.learn(flow)
+        if found is not None:
+            planner.learned[key] = found
+        elif self._plan.pending is None:
+            self._plan = replace(self._plan, pending=PendingStep(step, key, listed.number, self._plan.nodes, flow))
+        return found
 
-    def _add(self, listed: Listed, scope: Scope) -> None:
+    def _add_node(self, listed: Listed, scope: Scope) -> None:
         step, flow, planner = listed.step, self._plan.result, self._planner
-        if scope.skip_errors and isinstance(step, Decode) and flow.positions is not None and not flow.batch:
+        if scope.skip_errors and isinstance(step, Decode) and flow.positions is not None:
             bad = known_bad_records(planner.store, planner.table, step, flow)
             if bad is not None and np.isin(flow.positions, flow.fit_rows).all():
                 keep = np.ones(planner.table.length, bool)
                 keep[list(bad)] = False
                 scope = replace(scope, skip_errors=False)
-                self._add(Listed(LeaveOutUnreadable.keeping(keep), f"{listed.id}:audit"), scope)
+                self._add_node(Listed(LeaveOutUnreadable.keeping(keep), f"{listed.id}:audit"), scope)
                 self._plan = replace(self._plan, left_out=(*self._plan.left_out, *bad.items()))
                 flow = self._plan.result
         after = step.infer(flow, scope)

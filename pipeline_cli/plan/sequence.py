@@ -19,6 +19,8 @@ DEFAULT_BATCH = 32
 
 @dataclass(frozen=True)
 class Listed:
+    """A step with its id, before it is planned."""
+
     step: Step
     id: str
     # Its number in the spec's `transforms`, or None if it was added.
@@ -63,37 +65,56 @@ def with_shuffle(steps: Sequence[Listed]) -> list[Listed]:
         parts = [Listed(Unbatch(splits=["train"]), f"train:un{listed.id}") for listed in batches]
         again = [Listed(it.step.model_copy(update={"splits": ["train"]}), f"train:re{it.id}") for it in batches]
         return [*steps[:start], *parts, shuffle, *again, *steps[start:]]
-    place = next(
-        (n for n, listed in enumerate(steps) if isinstance(listed.step, Batch | Repeat) and n >= start), len(steps)
-    )
+    later = (place for place in range(start, len(steps)) if isinstance(steps[place].step, Batch | Repeat))
+    place = next(later, len(steps))
     return [*steps[:place], shuffle, *steps[place:]]
 
 
 def after_batch_functions(steps: Sequence[Listed]) -> int:
     """The place after the last function that is given batches of train, or 0 if there is none."""
-    functions = [
-        n for n, it in enumerate(steps) if isinstance(it.step, Map) and it.step.function and it.step.applies_to("train")
-    ]
-    return max((n + 1 for n in functions if is_batched(steps[:n], "train")), default=0)
+    functions = [place for place, step in _applied(steps, "train") if isinstance(step, Map) and step.function]
+    return max((place + 1 for place in functions if is_batched(steps[:place], "train")), default=0)
 
 
 def with_batch(steps: Sequence[Listed], split: str) -> list[Listed]:
     return list(steps) if is_batched(steps, split) else [*steps, Listed(Batch(size=DEFAULT_BATCH), "train:batch")]
 
 
-def arranged(steps: Sequence[Listed], split: str, *, joins: bool = True) -> list[Listed]:
-    """Joins steps that run as one, and puts a whole shuffle before a repeat, since it permutes each pass."""
+def with_shuffles_before_repeats(steps: Sequence[Listed], split: str) -> list[Listed]:
+    """A whole shuffle permutes each pass, so it runs before a repeat that it follows."""
     result: list[Listed] = []
     for listed in steps:
-        place, step = len(result), listed.step
-        if step.applies_to(split):
-            earlier = [(n, other.step) for n, other in enumerate(result) if other.step.applies_to(split)]
-            if joins and earlier and (joined := earlier[-1][1].absorb(step, listed.id)):
-                result[earlier[-1][0]] = replace(result[earlier[-1][0]], step=joined)
-                continue
-            for number, other in reversed(earlier) if isinstance(step, Shuffle) and step.buffer is None else ():
-                if isinstance(other, Batch | Unbatch | Slicing | Cache | Shuffle):
-                    break
-                place = number if isinstance(other, Repeat) else place
-        result.insert(place, listed)
+        step = listed.step
+        if isinstance(step, Shuffle) and step.buffer is None and step.applies_to(split):
+            result.insert(_place_before_repeats(result, split), listed)
+        else:
+            result.append(listed)
     return result
+
+
+def _place_before_repeats(steps: Sequence[Listed], split: str) -> int:
+    place = len(steps)
+    for number, step in reversed(_applied(steps, split)):
+        if isinstance(step, Batch | Unbatch | Slicing | Cache | Shuffle):
+            break
+        if isinstance(step, Repeat):
+            place = number
+    return place
+
+
+def with_pairs_merged(steps: Sequence[Listed], split: str) -> list[Listed]:
+    """With one step in the place of two that run as one, as a fast decode and its resize do."""
+    result: list[Listed] = []
+    for listed in steps:
+        if listed.step.applies_to(split) and (earlier := _applied(result, split)):
+            place, previous = earlier[-1]
+            if merged := previous.merged_with(listed.step, listed.id):
+                result[place] = replace(result[place], step=merged)
+                continue
+        result.append(listed)
+    return result
+
+
+def _applied(steps: Sequence[Listed], split: str) -> list[tuple[int, Step]]:
+    """The steps that apply to the split, each with its place."""
+    return [(place, listed.step) for place, listed in enumerate(steps) if listed.step.applies_to(split)]

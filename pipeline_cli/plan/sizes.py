@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from pipeline_cli.plan.plan import Plan
+from pipeline_cli.schema import Field
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.decode import Decode
 from pipeline_cli.transforms.flow import Flow
@@ -41,12 +42,15 @@ def sampled_headers(node: Node) -> list[Header]:
 
 
 def record_bytes(plan: Plan, flow: Flow, names: Iterable[str] | None = None) -> int:
-    total = 0
-    for name in flow.schema.fields if names is None else names:
-        about = flow.schema.fields[name]
-        size = about.usual_bytes
-        for node, step in image_decodes(plan) if not about.is_static else ():
-            if step.output == name and (headers := sampled_headers(node)):
-                size = about.nbytes * sum(header.height * header.width for header in headers) // len(headers)
-        total += size
-    return total
+    fields = flow.schema.fields
+    names = fields if names is None else names
+    return sum(_field_bytes(plan, name, fields[name]) for name in names)
+
+
+def _field_bytes(plan: Plan, name: str, about: Field) -> int:
+    if about.is_static:
+        return about.usual_bytes
+    for node, step in reversed(image_decodes(plan)):
+        if step.output == name and (headers := sampled_headers(node)):
+            return about.nbytes * sum(header.height * header.width for header in headers) // len(headers)
+    return about.usual_bytes

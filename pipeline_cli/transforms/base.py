@@ -45,9 +45,12 @@ class Traits:
     # Whether some value may stop the run, and whether it may leave a record out.
     may_fail: bool = False
     may_drop: bool = False
-    # Whether its result is worth storing, and whether it is larger than its input.
+    # Whether it is slow, so that its result is worth storing.
     costly: bool = False
+    # Whether its result is larger than its input.
     widens: bool = False
+    # Whether the shapes that it writes may vary in another way than those that it was given.
+    may_reshape: bool = False
     # Whether it treats every pixel alike, and whether it only moves pixels. One of each may swap places.
     pointwise: bool = False
     rearranges: bool = False
@@ -59,6 +62,8 @@ class Traits:
     persists: bool = False
     # The field that names the files that it opens.
     opens: str | None = None
+    # Whether it might open any path that it reads, as a user's function might.
+    may_open_paths: bool = False
     # The columns of the index in which its kernel looks up other records.
     looks_up: frozenset[str] = frozenset()
 
@@ -167,6 +172,7 @@ class Step(Options):
         return flow
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
+        """What passes may assume, given the stream before it. A map gives `map_traits(reads, writes)`."""
         return Traits(reads=None, writes=None, pure=False)
 
     def adds(self) -> Sequence[str] | None:
@@ -182,12 +188,14 @@ class Step(Options):
         return None
 
     def learn_by_running(self, flow: Flow, blocks: Pass) -> Any:
+        """The same, from the blocks that reach it."""
         raise NotImplementedError
 
     def keep(self, flow: Flow) -> np.ndarray | None:
+        """For a filter that the index can answer, which positions pass."""
         return None
 
-    def absorb(self, following: Step, its_id: str) -> Step | None:
+    def merged_with(self, following: Step, following_id: str) -> Step | None:
         """One step that stands for this one and the next, if they must run as one."""
         return None
 
@@ -230,7 +238,8 @@ class FieldsStep(Step):
     def narrow(self, wanted: frozenset[str], flow: Flow) -> Self:
         return self.model_copy(update={"fields": [name for name in self.fields if name in wanted]})
 
-    def each(self, flow: Flow) -> Iterable[tuple[str, Field]]:
+    def named_fields(self, flow: Flow) -> list[tuple[str, Field]]:
+        """Raises Mistake for one that is not there."""
         return [(name, flow.schema.need(name, ("fields", number))) for number, name in enumerate(self.fields)]
 
 
@@ -248,4 +257,6 @@ def _brief(value: object) -> str:
         return "{" + ", ".join(f"{key}: {_brief(item)}" for key, item in value.items()) + "}"
     if isinstance(value, Sequence) and not isinstance(value, str):
         return "[" + ", ".join(map(_brief, value)) + "]"
-    return f"{value:g}" if isinstance(value, float) else str(value).lower() if isinstance(value, bool) else str(value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:g}" if isinstance(value, float) else str(value)

@@ -79,12 +79,16 @@ def pieces(block: Block, size: int) -> Iterator[Block]:
 def sliced(blocks: Iterable[Block], part: slice) -> Iterator[Block]:
     """The same part of the stream as of a list. It asks for no block past the end."""
     start, stop, step = part.start or 0, part.stop, part.step or 1
-    for block in blocks if stop != 0 else ():
+    if stop == 0:
+        return
+    for block in blocks:
         size = length(block)
         if start < size:
             yield select(block, slice(start, stop, step))
-        if stop is not None and (stop := stop - size) <= 0:
-            return
+        if stop is not None:
+            stop -= size
+            if stop <= 0:
+                return
         start = start - size if start >= size else (start - size) % step
 
 
@@ -96,7 +100,8 @@ def uniform_runs(block: Block) -> Iterator[Block]:
         return
     start = 0
     for _, run in itertools.groupby(zip(*([value.shape for value in block[name]] for name in listed), strict=True)):
-        part = select(block, slice(start, start := start + len(list(run))))
+        end = start + len(list(run))
+        part, start = select(block, slice(start, end)), end
         yield part | {name: np.stack(part[name]) if length(part) > 1 else part[name][0][None] for name in listed}
 
 
@@ -114,7 +119,9 @@ def first_keys(block: Block) -> np.ndarray:
 
 def pack(block: Block) -> bytes:
     lists = {name: len(values) if isinstance(values, list) else None for name, values in block.items()}
-    arrays = [it for values in block.values() for it in (values if isinstance(values, list) else [values])]
+    arrays = []
+    for values in block.values():
+        arrays += values if isinstance(values, list) else [values]
     padded = list(map(padded_parts, arrays))
     head = json.dumps([lists, [sum(map(len, parts)) for parts in padded]]).encode()
     head += b" " * (-len(head) % 8)

@@ -125,14 +125,15 @@ class Decode(Step):
             may_fail=True,
             may_drop=scope.skip_errors,
             costly=True,
+            may_reshape=True,
             opens=None if flow.schema.need(self.field).kind == "bytes" else self.field,
         )
 
-    def absorb(self, following: Step, its_id: str) -> Step | None:
+    def merged_with(self, following: Step, following_id: str) -> Step | None:
         is_fast = self.fast and self.format == "image" and self.palette == "colors" and self.background is None
         if not (is_fast and isinstance(following, WindowStep) and following.fields + following.masks == [self.output]):
             return None
-        return DecodeWindow(**self.model_dump(), window=following, window_id=its_id)
+        return DecodeWindow(**self.model_dump(), window=following, window_id=following_id)
 
     def locate(self, value: bytes, flow: Flow) -> str | bytes:
         """The path that a value of the field names, or else its bytes."""
@@ -225,7 +226,7 @@ class DecodeWindow(Decode):
     def __str__(self) -> str:
         return f"{Decode(**self.model_dump(exclude={'window', 'window_id'}))} + {self.window}"
 
-    def absorb(self, following: Step, its_id: str) -> None:
+    def merged_with(self, following: Step, following_id: str) -> None:
         return None
 
     def infer(self, flow: Flow, scope: Scope) -> Flow:

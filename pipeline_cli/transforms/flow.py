@@ -23,9 +23,12 @@ class Flow:
     batch_sizes: tuple[int, ...] = ()
     # Fields whose value for each of the source's records follows from the index alone.
     index: Mapping[str, LazyColumn] = field(default_factory=dict)
-    # For each element, its position in the source, or its size if it is a batch. None if only running can tell.
+    # Each record's position in the source. None after a batch, or if only running can tell.
     positions: np.ndarray | None = None
-    # Whether the elements come in the order of `positions`.
+    # How many elements each batch really holds. None before a batch, or if only running can tell.
+    # The batches of an endless stream are all alike, and only some are listed.
+    batch_lengths: np.ndarray | None = None
+    # Whether the elements come in the order of `positions` or `batch_lengths`.
     in_order: bool = True
     # The positions that values are fitted on. Shards do not narrow them, so that all trainers fit alike.
     fit_rows: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
@@ -35,6 +38,12 @@ class Flow:
     passes: int = 1
     # The source's length, or None when the data is not opened.
     length: int | None = None
+
+    @property
+    def has_even_batches(self) -> bool:
+        """Whether all batches are known to be of one length."""
+        lengths = self.batch_lengths
+        return lengths is not None and (not len(lengths) or lengths.min() == lengths.max())
 
     def shape_of(self, name: str) -> Shape | None:
         shape = self.schema.fields[name].shape
@@ -60,10 +69,12 @@ class Flow:
     def with_followers_bound(self) -> Flow:
         """A mask or boxes that follow nothing yet follow the first image."""
         flow, fields = self, self.schema.fields
-        images = [name for name, about in fields.items() if about.is_image][:1]
+        first_image = next((name for name, about in fields.items() if about.is_image), None)
+        if first_image is None:
+            return self
         for name, about in fields.items():
             if about.kind in ("mask", "boxes") and not about.follows:
-                flow = flow.following([name], about.kind, images)
+                flow = flow.following([name], about.kind, [first_image])
         return flow
 
     def followers(self, kind: Kind, leaders: Iterable[str]) -> list[str]:
@@ -85,7 +96,9 @@ class Flow:
 
     def thinned(self) -> Flow:
         """After a step that drops records in a way that only running can tell."""
-        return replace(self, count=Count(self.count.size, exact=self.count.size == 0), positions=None)
+        return replace(
+            self, count=Count(self.count.size, exact=self.count.size == 0), positions=None, batch_lengths=None
+        )
 
     def keeping(self, keep: np.ndarray) -> Flow:
         """With only the positions that the mask marks."""
@@ -95,22 +108,19 @@ class Flow:
         return replace(self, count=Count(len(positions), self.count.exact), positions=positions)
 
     def sliced(self, part: slice) -> Flow:
-        positions, size = self.positions, self.count.size
+        size, lengths = self.count.size, self.batch_lengths
         if size is None:
-            count = Count(part.stop, self.count.exact)
-            # All batches of an endless stream are full.
-            full = None if positions is None or part.stop is None else np.broadcast_to(positions[:1], part.stop)
-            return replace(self, count=count, positions=full if full is not None and self.batch else positions)
+            if lengths is not None and part.stop is not None:
+                lengths = np.broadcast_to(lengths[0], part.stop)
+            return replace(self, count=Count(part.stop, self.count.exact), batch_lengths=lengths)
         kept = len(range(size)[part])
         if kept == size:
             return self
-        is_known = positions is not None and (
-            self.in_order or (bool(self.batch) and positions.min() == positions.max())
-        )
         return replace(
             self,
             count=Count(kept, self.count.exact),
-            positions=positions[part] if is_known and positions is not None else None,
+            positions=self.positions[part] if self.positions is not None and self.in_order else None,
+            batch_lengths=lengths[part] if lengths is not None and (self.in_order or self.has_even_batches) else None,
         )
 
 

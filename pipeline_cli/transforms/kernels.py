@@ -58,10 +58,10 @@ def conformed(name: str, value: Any, about: Field) -> np.ndarray:
     """The value as the field declares it. Raises ValueError or TypeError if it cannot be."""
     if value is None:
         raise ValueError(f"'{name}' is None")
+    array = np.asarray(value, object if about.is_text else None)
     if about.is_text:
-        array = np.asarray(value, object)
         array = objects([to_bytes(it if isinstance(it, bytes) else str(it)) for it in array.flat]).reshape(array.shape)
-    elif (array := np.asarray(value)).dtype != about.dtype:
+    elif array.dtype != about.dtype:
         if about.is_integer and array.size and array.dtype.kind in "iuf":
             limits, low, high = np.iinfo(str(about.dtype)), array.min(), array.max()
             if not limits.min <= low <= high <= limits.max:

@@ -22,7 +22,9 @@ def by_hand(key, seed=0):
     bits = (number * 0x9E3779B97F4A7C15 + int(hashlib.sha256(f'[{seed}, "key"]'.encode()).hexdigest()[:15], 16)) % 2**64
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
         bits = (bits ^ bits >> shift) * factor % 2**64
-    return "train" if bits < 0.6 * 2**64 else "validation" if bits < 0.8 * 2**64 else "test"
+    if bits < 0.6 * 2**64:
+        return "train"
+    return "validation" if bits < 0.8 * 2**64 else "test"
 
 
 @pytest.mark.parametrize("ids", [list(range(-20, 200)), [f"é{n}" for n in range(200)]], ids=["numbers", "text"])
@@ -97,7 +99,7 @@ def test_init_keys_a_table_by_an_id_that_lasts(project, name, value, key):
 
 def test_init_keys_files_unless_train_would_lack_a_class(project):
     project.pipe("init", project.photos(40)["path"], "--output", "a.yaml")
-    unlucky = next(name for n in range(99) if by_hand(name := f"rare/{n}.png") == "test")
+    unlucky = next(name for name in (f"rare/{n}.png" for n in range(99)) if by_hand(name) == "test")
     project.image(f"photos/{unlucky}")
     project.pipe("init", "photos", "--output", "b.yaml")
     keys = [yaml.safe_load((project.root / name).read_text())["split"].get("key") for name in ("a.yaml", "b.yaml")]

@@ -1,4 +1,4 @@
-"""Each rule has a spec in rules/ that sets it off, the output expected, and a near miss.
+"""Each rule has a spec in rules/MODULE/ that sets it off, the output expected, and a near miss.
 
 Run with UPDATE_EXPECTED=1 to write the expected output anew.
 """
@@ -12,8 +12,14 @@ import pytest
 from harness import CSV, HOLD_OUT, PENGUINS, ROOT, inline, numbers
 
 from pipeline_cli.lint import RULES, resources
+from pipeline_cli.lint.rule import Rule
 
 EACH_RULE = pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.find.__name__)
+
+
+def case_of(rule):
+    module = rule.find.__module__.rpartition(".")[2]
+    return f"tests/rules/{module}/{rule.find.__name__}"
 
 
 @pytest.fixture
@@ -29,7 +35,7 @@ def at_root(project, monkeypatch):
 def test_a_rule_says_what_is_expected(at_root, rule, monkeypatch):
     if rule is resources.missing_sound_library:
         monkeypatch.setitem(sys.modules, "soxr", None)
-    spec = f"tests/rules/{rule.find.__name__}.yaml"
+    spec = f"{case_of(rule)}.yaml"
     output, expected = at_root.pipe("validate", spec, "--strict", status=1).stdout, (ROOT / spec).with_suffix(".txt")
     if os.environ.get("UPDATE_EXPECTED"):
         expected.write_text(output)
@@ -39,7 +45,12 @@ def test_a_rule_says_what_is_expected(at_root, rule, monkeypatch):
 
 @EACH_RULE
 def test_a_near_miss_raises_nothing(at_root, rule):
-    assert at_root.codes(f"tests/rules/{rule.find.__name__}.near.yaml") == []
+    assert at_root.codes(f"{case_of(rule)}.near.yaml") == []
+
+
+def test_every_rule_is_listed():
+    modules = [module for name, module in sys.modules.items() if name.startswith("pipeline_cli.lint.")]
+    assert {value for module in modules for value in vars(module).values() if isinstance(value, Rule)} == set(RULES)
 
 
 def test_ignore_silences_warnings_but_not_errors(project):

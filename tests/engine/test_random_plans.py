@@ -3,7 +3,7 @@
 import re
 
 import numpy as np
-from harness import check, inline
+from harness import PHOTOS, check, inline
 from hypothesis import assume, example, given, reject, settings
 from hypothesis import strategies as st
 
@@ -60,16 +60,23 @@ def expected_refusals(source, steps):
     for step in steps:
         name, options = (step, None) if isinstance(step, str) else next(iter(step.items()))
         needed = set(re.findall(r"\b(?:n|x|word|label|path)\b", str(options)))
-        codes |= {"unknown-field"} if needed - fields else set()
-        codes |= {"invalid-order"} if name in ("filter", "decode") and depth else set()
-        codes |= {"invalid-order"} if step == "shuffle" and is_endless else set()
+        if needed - fields:
+            codes.add("unknown-field")
+        if (name in ("filter", "decode") and depth) or (step == "shuffle" and is_endless):
+            codes.add("invalid-order")
         if name == "unbatch" and not depth:
             codes.add("shape-mismatch")
-        # A text field that was categorised is a number, and a crop needs room.
-        codes |= {"invalid-expression"} if name == "filter" and "categorize" in str(steps) and "'" in options else set()
-        codes |= {"shape-mismatch"} if name.endswith("crop") and side and side < options else set()
-        side = options if name.endswith("crop") else side
-        fields = set(options) if name == "select" else fields - {options} if name == "drop" else fields
+        # A text field that was categorised is a number.
+        if name == "filter" and "categorize" in str(steps) and "'" in options:
+            codes.add("invalid-expression")
+        if name.endswith("crop"):
+            if side and side < options:
+                codes.add("shape-mismatch")
+            side = options
+        if name == "select":
+            fields = set(options)
+        elif name == "drop":
+            fields -= {options}
         depth = max(0, depth + (name == "batch") - (name == "unbatch"))
         is_endless = (is_endless or step == "repeat") and name != "take"
     return codes
@@ -96,13 +103,10 @@ def test_table_plans(project, steps):
 @example([], [{"resize": 9}, "rescale", {"random_crop": 6}, {"categorize": "label"}, {"cache": "disk"}], False)
 @given(st.lists(ORDER, max_size=1), st.lists(ORDER | IMAGE, min_size=2, max_size=6), st.booleans())
 def test_image_plans(project, before, after, skip):
-    source = (
+    if not (project.root / "photos").exists():
         project.photos(7, (10, 12))
-        if not (project.root / "photos").exists()
-        else {"type": "image_folder", "path": "photos"}
-    )
     project.write("bad/a/0.png", "junk")
     rest = {"on_error": "skip", "max_errors": 1} if skip else {}
     check_if_sound(
-        project, source | {"path": ["bad", "photos"] if skip else "photos"}, [*before, "decode", *after], **rest
+        project, PHOTOS | {"path": ["bad", "photos"] if skip else "photos"}, [*before, "decode", *after], **rest
     )

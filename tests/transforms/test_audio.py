@@ -201,7 +201,8 @@ def test_class_folders_from_init_to_predictions(project):
 def test_init_finds_sounds_that_a_table_names_or_holds(project):
     names = [project.sound(f"audio/{number}.wav", tone(hertz=300 + number)).name for number in range(4)]
     pd.DataFrame({"file": names, "label": list("abab")}).to_csv("clips.csv", index=False)
-    soundfile.write(content := io.BytesIO(), tone(), 8000, format="FLAC")
+    content = io.BytesIO()
+    soundfile.write(content, tone(), 8000, format="FLAC")
     pd.DataFrame({"sound": [content.getvalue()] * 4, "label": list("abab")}).to_parquet("clips.parquet")
     for data in ("clips.csv", "clips.parquet"):
         project.pipe("init", data, "--output", f"{data}.yaml")

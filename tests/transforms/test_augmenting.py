@@ -35,7 +35,7 @@ def test_an_operation_of_rand_augment_is_pillows(project, name):
 def test_erasing_blanks_one_rectangle_in_a_share_of_images(project):
     project.image("photos/a/0.png", np.full((40, 40), 255, np.uint8))
     records = project.records(PHOTOS, {"repeat": 200}, "decode", {"random_erase": {"chance": 0.3, "scale": [0.1, 0.2]}})
-    holes = [hole for it in records if (hole := it["image"][..., 0] == 0).any()]
+    holes = list(filter(np.any, (record["image"][..., 0] == 0 for record in records)))
     assert 40 < len(holes) < 80
     assert all(0.09 < hole.mean() < 0.22 and hole.sum() == hole.any(0).sum() * hole.any(1).sum() for hole in holes)
 

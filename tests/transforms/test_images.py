@@ -1,4 +1,3 @@
-import io
 import struct
 import sys
 import unicodedata
@@ -301,11 +300,26 @@ def test_fast_decoding_draws_the_same_crops(project, crop):
     assert np.abs(exact - fast).mean(axis=(1, 2, 3)).max() < 15
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"format": "audio", "dtype": "int16"}, "the format 'audio' cannot give int16"),
+        ({"format": "raw", "dtype": "string"}, "the format 'raw' cannot give string"),
+        ({"shape": [2]}, "'shape' is for the formats npy and raw"),
+        ({"format": "npy", "encoding": "utf-8"}, "'encoding' is for the format text"),
+        ({"format": "text", "background": "red"}, "'background' is for images that are read as colours"),
+        ({"values": [0, 1]}, "a mask takes either `colors` or `values`, and other formats neither"),
+        ({"format": "mask", "values": {"1": 256}}, "these classes do not fit uint8"),
+    ],
+)
+def test_an_option_that_does_not_fit_the_format_is_refused(project, options, message):
+    assert project.fault(PHOTOS, {"decode": options}).message == message
+
+
 def test_arrays_raw_bytes_and_text_are_decoded(project):
     arrays = [np.arange(6, dtype="<f4").reshape(2, 3), np.asfortranarray(np.arange(9, dtype=">f8").reshape(3, 3))]
     for number, array in enumerate(arrays):
-        np.save(content := io.BytesIO(), array)
-        project.write(f"{number}.npy", content.getvalue())
+        np.save(project.root / f"{number}.npy", array)
     found = project.records({"type": "files", "path": "*.npy"}, {"decode": "npy"})
     np.testing.assert_equal([row["data"] for row in found], arrays)
     project.write("a.txt", "\ufeffé")

@@ -7,6 +7,7 @@ from harness import CSV, FEW_WHISTLES, HOLD_OUT, check, column, inline, numbers
 
 from pipeline_cli.transforms import STEPS
 from pipeline_cli.transforms.fields import fill, fitting
+from pipeline_cli.transforms.formats import FORMATS
 
 TABLE = inline(x=[1.0, None, 3.0, 8.0], n=[10, 2, 2, 7], word=["b", "a", "", "a"], digits=["1", "2", "3", "4"])
 ONE_HOT_BATCHES = ["decode", {"resize": 6}, {"categorize": {"fields": "label", "one_hot": True}}, {"batch": 4}]
@@ -59,6 +60,23 @@ EVERY_STEP = {
 def test_every_step_does_what_it_infers(project, name):
     steps = EVERY_STEP[name]
     assert project.records(FEW_WHISTLES if SOUND in steps else project.photos(), *steps)
+
+
+# Each writes a file of its format, and gives the path.
+EVERY_FORMAT = {
+    "image": lambda project: project.image("a.png"),
+    "mask": lambda project: project.image("a.png", np.eye(3, dtype=np.uint8)),
+    "audio": lambda project: project.sound("a.wav", np.zeros(80)),
+    "npy": lambda project: np.save("a.npy", np.eye(3)) or "a.npy",
+    "raw": lambda project: project.write("a.bin", b"\1\2"),
+    "text": lambda project: project.write("a.txt", "words"),
+}
+
+
+@pytest.mark.parametrize("name", [format.name for format in FORMATS])
+def test_every_format_gives_what_it_infers(project, name):
+    source = inline(file=[str(EVERY_FORMAT[name](project))])
+    assert project.records(source, {"decode": {"format": name, "field": "file"}})
 
 
 @pytest.mark.parametrize(

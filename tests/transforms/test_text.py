@@ -198,7 +198,8 @@ def test_a_tokenizer_that_cannot_be_loaded_is_named(project):
     project.write("bad.json", "{}")
     for name in ("bad.json", "nowhere"):
         project.spec(REVIEWS, {"tokenize": {"tokenizer": name}})
-        assert name in (said := project.refusal("inspect")) and "bad-model" in said
+        said = project.refusal("inspect")
+        assert name in said and "bad-model" in said
 
 
 @pytest.mark.network

@@ -83,7 +83,8 @@ def test_the_baseline_passes_over_a_missing_value(project):
 
 
 def test_a_window_is_normalised_by_the_rows_of_train_alone(project):
-    write_series(project, values := [1, 4, 2, 8, 5, 7, 90, 1000, 2000, 3000])
+    values = [1, 4, 2, 8, 5, 7, 90, 1000, 2000, 3000]
+    write_series(project, values)
     pipeline = project.load(CSV, {"window": {"size": 2, "target": "y"}}, {"normalize": "y"}, split=IN_TIME)
     [[found]] = listed(pipeline, "y", split="test")
     assert found == pytest.approx((np.array([1000, 2000]) - np.mean(values[:6])) / np.std(values[:6]))

@@ -6,7 +6,7 @@ import numpy as np
 
 from pipeline_cli.diagnostics import Mistake, counted
 from pipeline_cli.plan.planner import Planner
-from pipeline_cli.plan.splitting.splits import fold_numbers
+from pipeline_cli.plan.splitting.splits import fold_numbers, is_random_for
 from pipeline_cli.spec.document import Document, Split
 from pipeline_cli.tables.columns import factorize
 from pipeline_cli.transforms.randomness import salt
@@ -24,37 +24,41 @@ def divide_into_folds(planner: Planner, count: int) -> list[Fold]:
     document, rows = planner.spec.document, pooled_rows(planner)
     if document.runtime.strategy == "multi_worker":
         raise planner.spec.refusal(Mistake("invalid-value", "folds run on one machine", at=("runtime", "strategy")))
-    rule, is_forward = _rule(document)
-    parts = count + is_forward
+    rule, is_forward = _fold_rule(document)
+    # The first part of forward folds is only trained on.
+    parts = count + 1 if is_forward else count
     unit = rule.group or rule.order_by
     if unit and unit not in planner.table.fields:
         message = f"folds of windows go by '{unit}', which must then be a field of the source"
         raise planner.spec.refusal(Mistake("invalid-value", message, at=("transforms",)))
-    if (units := len(factorize(planner.table.columns[unit], rows)[1]) if unit else len(rows)) < parts:
-        things = counted(units, "group" if rule.group else "value" if unit else "record") + f" of '{unit}'" * bool(unit)
+    units = len(factorize(planner.table.columns[unit], rows)[1]) if unit else len(rows)
+    if units < parts:
+        noun = "group" if rule.group else "value"
+        things = f"{counted(units, noun)} of '{unit}'" if unit else counted(units, "record")
         message = f"{count} folds need at least {parts}, but train and validation have only {things}"
-        at = ("split", "group" if rule.group else "order_by") if unit and document.split else ("source",)
+        key = "group" if rule.group else "order_by"
+        at = ("split", key) if unit and document.split else ("source",)
         raise planner.spec.refusal(Mistake("too-many-folds", message, "Lower --folds.", at))
     if is_forward and not rule.order_by:
         numbers = np.arange(len(rows)) * parts // len(rows)
     else:
-        numbers = _dealt(planner, rows, rule, parts)
+        numbers = _fold_numbers(planner, rows, rule, parts)
     if is_forward:
         return [{"train": rows[numbers < it], "validation": rows[numbers == it]} for it in range(1, parts)]
     return [{"train": rows[numbers != it], "validation": rows[numbers == it]} for it in range(parts)]
 
 
-def _rule(document: Document) -> tuple[Split, bool]:
-    """And whether each fold must train on what comes before it. Records with the same `key` stay together."""
+def _fold_rule(document: Document) -> tuple[Split, bool]:
+    """How to divide, and whether each fold must train on what comes before it. Records of one `key` stay together."""
     split = document.split or Split(train=1.0)
     rule = split.model_copy(update={"group": split.unit, "key": None})
-    for window in (step for step in document.transforms if isinstance(step, Window)):
-        if not split.order_by and (split.unit is None or split.unit != window.group):
-            return Split(train=1.0, order_by=window.order_by), True
+    for step in document.transforms:
+        if isinstance(step, Window) and is_random_for(step, split):
+            return Split(train=1.0, order_by=step.order_by), True
     return rule, bool(split.order_by)
 
 
-def _dealt(planner: Planner, rows: np.ndarray, rule: Split, parts: int) -> np.ndarray:
+def _fold_numbers(planner: Planner, rows: np.ndarray, rule: Split, parts: int) -> np.ndarray:
     try:
         return fold_numbers(planner.table, rows, rule, parts, salt(planner.spec.document.seed, "folds"))
     except Mistake as mistake:

@@ -18,6 +18,7 @@ from pipeline_cli.tables.columns import Dense, factorize, is_missing
 from pipeline_cli.tables.table import Table
 from pipeline_cli.tables.values import UnfitValue
 from pipeline_cli.transforms.randomness import hashed, salt, sorted_by_hash
+from pipeline_cli.transforms.time.window import Window
 
 _QUANTILES = 10
 
@@ -32,9 +33,15 @@ def split_names(split: Split | None, named: Sequence[str], schema: Schema) -> li
         if name != "train" and name in named:
             raise Mistake("invalid-value", f"the source already has a {name} split", at=(name,))
     for key in ("stratify", "group", "order_by", "key"):
-        if (field := getattr(split, key)) is not None and schema.need(field, (key,)).shape:
+        field = getattr(split, key)
+        if field is not None and schema.need(field, (key,)).shape:
             raise Mistake("invalid-value", f"'{field}' is {schema.fields[field]}, not a single value", at=(key,))
     return [name for name in SPLITS if name in split.fractions or (name in named and name != "train")]
+
+
+def is_random_for(window: Window, split: Split) -> bool:
+    """Whether the split scatters the rows of the window's series, since it goes neither by time nor by series."""
+    return not split.order_by and (split.unit is None or split.unit != window.group)
 
 
 def divide(table: Table, source: Source, split: Split | None, seed: int) -> dict[str, np.ndarray]:
@@ -116,9 +123,10 @@ def _by_units(sizes: np.ndarray, fractions: list[float]) -> np.ndarray:
     middles = (np.cumsum(sizes) - sizes / 2) / sizes.sum()
     counts = np.bincount(np.searchsorted(np.cumsum(fractions)[:-1], middles), minlength=len(fractions))
     # With few units, move the boundaries just enough to leave no split empty.
-    for part in np.flatnonzero(counts == 0) if len(sizes) >= len(fractions) else ():
-        counts[counts.argmax()] -= 1
-        counts[part] = 1
+    if len(sizes) >= len(fractions):
+        for part in np.flatnonzero(counts == 0):
+            counts[counts.argmax()] -= 1
+            counts[part] = 1
     return np.repeat(np.arange(len(fractions), dtype=np.int8), counts)
 
 
@@ -141,7 +149,8 @@ def _strata(table: Table, name: str, rows: np.ndarray) -> np.ndarray:
 
 
 def _refuse_gaps(table: Table, name: str, rows: np.ndarray, key: str) -> None:
-    if len(gaps := rows[is_missing(table.columns[name], rows)]):
+    gaps = rows[is_missing(table.columns[name], rows)]
+    if len(gaps):
         message = f"'{name}' is missing here, so `split.{key}` cannot place the record"
         hint = "Fill it in, or give the column a `default`, which puts all such records in one split."
         raise PipeError(table.fault(int(gaps[0]), "bad-value", message, hint))

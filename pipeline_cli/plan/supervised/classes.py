@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -25,18 +25,24 @@ def label_fields(planner: Planner) -> Iterator[str]:
         about = planner.schema.fields.get(name) or planner.plan(next(iter(planner.rows))).result.schema.fields.get(name)
         if about is None or about.shape or about.kind == "path" or options.separator:
             continue
-        if TASKS[options.task].has_one_class if options.task else not about.is_float:
+        has_one_class = TASKS[options.task].has_one_class if options.task else not about.is_float
+        if has_one_class:
             yield name
 
 
 def class_balance(planner: Planner, label: str | None) -> Balance:
     """For each class, its records in each split, after any steps that tidy the label."""
-    counts: dict[str, Counter[str]] = {}
-    for split in planner.rows if label else ():
-        plan, name = planner.plan(split), str(label)
-        flows = [flow for flow in (plan.source, *(node.after for node in plan.nodes)) if name in flow.index]
-        for flow in [flow for flow in flows if flow.schema.fields[name].classes is None][-1:]:
-            indices, values = factorize(flow.index[name](), plan.result.fit_rows)
-            for value, count in zip(values, np.bincount(indices).tolist(), strict=True):
-                counts.setdefault(composed(label_text(value, flow.schema.fields[name])), Counter())[split] += count
+    if not label:
+        return {}
+    counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for split in planner.rows:
+        plan = planner.plan(split)
+        flows = (plan.source, *(node.after for node in plan.nodes))
+        unencoded = [flow for flow in flows if label in flow.index and flow.schema.fields[label].classes is None]
+        if not unencoded:
+            continue
+        flow = unencoded[-1]
+        indices, values = factorize(flow.index[label](), plan.result.fit_rows)
+        for value, count in zip(values, np.bincount(indices).tolist(), strict=True):
+            counts[composed(label_text(value, flow.schema.fields[label]))][split] += count
     return {name: {split: counts[name][split] for split in planner.rows} for name in sorted(counts, key=natural_key)}

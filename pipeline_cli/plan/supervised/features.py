@@ -56,17 +56,13 @@ def _defaults(planner: Planner, train: Train, futures: set[str]) -> Features:
     plan, split = planner.plan("train"), planner.spec.document.split
     flow, times = plan.result, [step.order_by for step in planner.spec.document.transforms if isinstance(step, Window)]
     tokenised = [name for about in flow.schema.fields.values() if about.kind == "tokens" for name in about.follows]
-    barred = {
-        *train.targets,
-        train.weight,
-        *futures,
-        *times,
-        *tokenised,
-        *((split.group, split.order_by) if split else ()),
-    }
-    # A text may be its own key, which keeps its copies together.
-    if split and (key := planner.table.columns.get(split.key or "")) and not is_free_text(key, plan.rows):
-        barred.add(split.key)
+    barred = {*train.targets, train.weight, *futures, *times, *tokenised}
+    if split:
+        barred |= {split.group, split.order_by}
+        key = planner.table.columns.get(split.key or "")
+        # A text may be its own key, which keeps its copies together.
+        if key and not is_free_text(key, plan.rows):
+            barred.add(split.key)
     fields = {name: about for name, about in flow.schema.fields.items() if name not in barred}
     for kind in ("image", "spectrogram", "audio"):
         if found := [name for name, about in fields.items() if ("image" if about.is_image else about.kind) == kind]:
@@ -75,7 +71,7 @@ def _defaults(planner: Planner, train: Train, futures: set[str]) -> Features:
     left_out = {name: why for name in values if (why := _why_left_out(planner, flow, name, len(values) == 1))}
     dates = {name: "a model needs its parts, such as weekday()" for name, it in fields.items() if it.kind == "date"}
     kept, texts = [name for name in values if name not in left_out], _texts(plan, train, values)
-    # Released specs keep their features, and a column that repeats its texts stays a category there.
+    # Free text is a default feature only where there is no other, or where a pretrained model is there to read it.
     is_wanted = not kept or bool(train.model and train.model.backbone)
     texts = [name for name in texts if is_wanted or (name in kept and name not in flow.index)]
     if features := [name for name in values if name in kept or name in texts]:
@@ -112,7 +108,9 @@ def _texts(plan: Plan, train: Train, names: list[str]) -> list[str]:
         return has_documents if column is None else is_free_text(column, flow.fit_rows)
 
     free = list(filter(is_free, singles))
-    return singles if train.model and train.model.backbone and not (free or _has_input_for_backbone(fields)) else free
+    if train.model and train.model.backbone and not (free or _has_input_for_backbone(fields)):
+        return singles
+    return free
 
 
 def _has_input_for_backbone(fields: Mapping[str, Field]) -> bool:

@@ -10,7 +10,7 @@ from pipeline_cli.plan.sequence import Listed
 from pipeline_cli.transforms.base import FieldsStep, Node
 from pipeline_cli.transforms.computed.map import Map
 from pipeline_cli.transforms.fields.columns import Cast, Rename
-from pipeline_cli.transforms.time.window import Unchanging, Window
+from pipeline_cli.transforms.time.window import BaselineWindow, Window
 
 
 def future_fields(plan: Plan) -> set[str]:
@@ -18,8 +18,9 @@ def future_fields(plan: Plan) -> set[str]:
     for node in plan.nodes:
         if isinstance(node.step, Rename):
             futures = {node.step.fields.get(name, name) for name in futures}
-        for name, reads in _sources(node) if futures else ():
-            futures = futures | {name} if futures & reads else futures - {name}
+        if futures:
+            for name, reads in _sources(node):
+                futures = futures | {name} if futures & reads else futures - {name}
         if isinstance(node.step, Window):
             futures |= {*node.step.futures}
     return futures
@@ -36,7 +37,7 @@ def _sources(node: Node) -> Iterator[tuple[str, frozenset[str]]]:
 def unchanging(steps: list[Listed]) -> list[Listed]:
     """The steps, with each window's last values in the place of its next ones."""
     return [
-        replace(listed, step=Unchanging(**listed.step.model_dump())) if isinstance(listed.step, Window) else listed
+        replace(listed, step=BaselineWindow(**listed.step.model_dump())) if isinstance(listed.step, Window) else listed
         for listed in steps
     ]
 

@@ -39,7 +39,8 @@ def is_lasting_id(table: Table, name: str, rows: np.ndarray) -> bool:
     about, rows = table.fields[name], rows[:_ROWS_SAMPLED]
     if about.shape or about.kind != "value" or not (about.is_text or about.is_integer):
         return False
-    is_named_so = _KEY_NAME.fullmatch(words := _words(name)) and (words == "id" or not _ROW_NAME.fullmatch(words))
+    words = _words(name)
+    is_named_so = _KEY_NAME.fullmatch(words) and (words == "id" or not _ROW_NAME.fullmatch(words))
     return bool(is_named_so) and _are_distinct([factorize(table.columns[name], rows)[0]])
 
 

@@ -46,7 +46,9 @@ def find_leaks(
                 addends[name] = values
             continue
         leaks.append(Leak((name,), f"'{name}' {how} the target '{target}'"))
-    for signs in [] if goal is None else find_sums(goal, addends):
+    if goal is None:
+        return leaks
+    for signs in find_sums(goal, addends):
         terms = sorted(signs, key=lambda name: -signs[name])
         formula = " ".join(f"{'+' if signs[name] > 0 else '-'} '{name}'" for name in terms).removeprefix("+ ")
         leaks.append(Leak(tuple(signs), f"{formula} gives the target '{target}'"))
@@ -84,7 +86,10 @@ def _is_monotone(values: np.ndarray, goal: np.ndarray) -> bool:
     if is_known.sum() < FEWEST_ROWS:
         return False
     ours, theirs = _standard_ranks(values[is_known]), _standard_ranks(goal[is_known])
-    if ours is None or theirs is None or abs(agreement := np.mean(ours * theirs)) < 0.9:
+    if ours is None or theirs is None:
+        return False
+    agreement = np.mean(ours * theirs)
+    if abs(agreement) < 0.9:
         return False
     ours *= np.sign(agreement)
     # Rounding and banding tie ranks, but never turn two round.

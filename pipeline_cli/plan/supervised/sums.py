@@ -18,7 +18,10 @@ def find_sums(goal: np.ndarray, columns: Mapping[str, np.ndarray]) -> list[dict[
     """Each sum as its columns' signs. No column is in two. The rows are in a random order."""
     left = {name: values for name, values in columns.items() if _varies(values)}
     found: list[dict[str, int]] = []
-    while len(left) > 1 and len(found) < _MOST_SUMS and _varies(goal) and (terms := _search(goal, list(left.values()))):
+    while len(left) > 1 and len(found) < _MOST_SUMS and _varies(goal):
+        terms = _search(goal, list(left.values()))
+        if not terms:
+            break
         names = list(left)
         found.append({names[number]: sign for number, sign in sorted(terms)})
         left = {name: values for name, values in left.items() if name not in found[-1]}
@@ -45,9 +48,12 @@ def _search(goal: np.ndarray, columns: list[np.ndarray]) -> _Terms | None:
         best = np.argsort(variances, axis=None)[: most * length]
         places = zip(*np.unravel_index(best[np.isfinite(variances.flat[best])], variances.shape), strict=True)
         sums = list(dict.fromkeys(sums[row] | {(int(number), -1 if minus else 1)} for minus, row, number in places))
-        if not (sums := sums[:most]):
+        sums = sums[:most]
+        if not sums:
             break
-        for terms in sums[: _SUMS_VERIFIED if length > 1 else 0]:
+        if length == 1:
+            continue
+        for terms in sums[:_SUMS_VERIFIED]:
             if _adds_up(goal, np.stack([sign * columns[number] for number, sign in terms]), len(columns)):
                 return terms
     return None

@@ -56,7 +56,7 @@ class Supervision:
         result = list(steps)
         for listed in self.preparation:
             if isinstance(listed.step, Tokenize | Spectrogram) and listed not in result:
-                result.insert(_early_place(planner, result, listed.step.adds()), listed)
+                result.insert(_place_for_storing(planner, result, listed.step.adds()), listed)
         return result
 
     def prepared(self, planner: Planner, steps: Sequence[Listed]) -> list[Listed]:
@@ -81,7 +81,7 @@ class Supervision:
         return one_epoch(planner, split, steps) if training else planner.plan(split, steps)
 
 
-def _early_place(planner: Planner, steps: Sequence[Listed], fields: Sequence[str] | None) -> int:
+def _place_for_storing(planner: Planner, steps: Sequence[Listed], fields: Sequence[str] | None) -> int:
     """Before the records are batched or drawn, but after any step that uses the fields."""
     nodes = (node for split in planner.rows for node in planner.plan(split).nodes)
     users = {node.id for node in nodes if touches(node, fields or ())}
@@ -98,11 +98,7 @@ def supervise(planner: Planner) -> Supervision | None:
         if "train" not in planner.rows:
             raise Mistake("empty-dataset", "there is no train split to learn from")
         flow = planner.plan("train").result
-        named = {train.place(name): name for name in train.targets} | (
-            {("weight",): train.weight} if train.weight else {}
-        )
-        named |= {(key, n): it for key in ("features", "unprepared") for n, it in enumerate(getattr(train, key) or ())}
-        if mistakes := [found for at, name in named.items() if (found := _unknown(flow, name, at))]:
+        if mistakes := list(_unknown_fields(flow, train)):
             raise PipeError(*(planner.spec.locate(mistake.under("train")) for mistake in mistakes))
         tasks = tuple(task for name in train.targets if (task := _task(planner, train, name, flow)))
         if flow.schema.open or any(about.dtype is None for about in flow.schema.fields.values()):
@@ -115,12 +111,17 @@ def supervise(planner: Planner) -> Supervision | None:
         raise planner.spec.refusal(mistake.under("train")) from None
 
 
-def _unknown(flow: Flow, name: str, at: tuple[str | int, ...]) -> Mistake | None:
-    try:
-        flow.schema.need(name, at)
-    except Mistake as mistake:
-        return mistake
-    return None
+def _unknown_fields(flow: Flow, train: Train) -> Iterator[Mistake]:
+    named = {train.place(name): name for name in train.targets}
+    if train.weight:
+        named[("weight",)] = train.weight
+    for key in ("features", "unprepared"):
+        named |= {(key, number): name for number, name in enumerate(getattr(train, key) or ())}
+    for at, name in named.items():
+        try:
+            flow.schema.need(name, at)
+        except Mistake as mistake:
+            yield mistake
 
 
 def _task(planner: Planner, train: Train, name: str, flow: Flow) -> Task | None:
@@ -142,7 +143,8 @@ def blaming(train: Train, target: str) -> Iterator[None]:
 
 def _check_roles(flow: Flow, train: Train, features: list[str]) -> None:
     if train.weight:
-        if (about := flow.schema.fields[train.weight]).is_text or about.shape or about.classes is not None:
+        about = flow.schema.fields[train.weight]
+        if about.is_text or about.shape or about.classes is not None:
             raise Mistake("invalid-value", f"'{train.weight}' is {about}, not one number per record", at=("weight",))
         if train.weight in (*features, *train.targets):
             hint = "To use it as both, copy it to another field with `map`."
@@ -160,7 +162,8 @@ def unprepared(plan: Plan, name: str) -> Flow:
     flow = plan.result
     for node in reversed(plan.nodes):
         if isinstance(node.step, Fill | Normalize | Categorize):
-            flow = node.before if name in node.step.fields else flow
+            if name in node.step.fields:
+                flow = node.before
         elif node.before.index.get(name) is not node.after.index.get(name):
             break
     return flow

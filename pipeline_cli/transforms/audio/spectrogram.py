@@ -48,13 +48,14 @@ class Spectrogram(Step):
                 message = f"the bands should rise from `min_hz` to at most {rate / 2:g} Hz, half of the sample rate"
                 raise Mistake("invalid-value", message, at=("max_hz" if self.max_hz else "min_hz",))
             window, hop = self._in_samples(rate)
-            frames, per_second = frame_count(about.sizes[0], window, hop) if about.is_static else None, rate / hop
+            frames = frame_count(about.sizes[0], window, hop) if about.is_static else None
+            per_second = rate / hop
         return flow.writing(
             {self.into: Field("float32", (frames, self.mels, 1), "spectrogram", blank=SILENCE, rate=per_second)}
         )
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
-        return map_traits([self.field], [self.into], takes="batch", costly=True)
+        return map_traits([self.field], [self.into], takes="batch", costly=True, may_reshape=True)
 
     def transform(self, about: Field) -> LogMel:
         rate = float(about.rate or self.sample_rate or 0)

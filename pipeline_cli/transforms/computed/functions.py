@@ -25,7 +25,7 @@ _SAFE_OPS = frozenset(
 
 
 @dataclass(frozen=True)
-class Traced:
+class TracedFunction:
     """A TensorFlow function as a graph, with what tracing showed about it."""
 
     call: Callable[[Record], Record]
@@ -40,7 +40,7 @@ def seed_spec() -> Tensor:
     return tf.TensorSpec([2], tf.int64)
 
 
-def trace(function: Callable[..., Any], args: Mapping[str, Any], specs: Mapping[str, Tensor]) -> Traced:
+def trace(function: Callable[..., Any], args: Mapping[str, Any], specs: Mapping[str, Tensor]) -> TracedFunction:
     import tensorflow as tf
 
     reads: set[str] = set()
@@ -76,7 +76,7 @@ def trace(function: Callable[..., Any], args: Mapping[str, Any], specs: Mapping[
         values = [record[name] if name in record else placeholder(spec) for name, spec in specs.items()]
         return dict(concrete(values))
 
-    return Traced(run, frozenset(reads), outputs, may_fail)
+    return TracedFunction(run, frozenset(reads), outputs, may_fail)
 
 
 def _invoke(function: Callable[..., Any], record: Record, args: Mapping[str, Any]) -> Any:
@@ -89,7 +89,9 @@ def placeholder(spec: Tensor) -> Tensor:
     return tf.zeros([] if spec.shape.rank is None else [size or 1 for size in spec.shape], spec.dtype)
 
 
-def over_blocks(traced: Traced, specs: Mapping[str, Tensor], outputs: Mapping[str, Field]) -> Callable[[Block], Block]:
+def over_blocks(
+    traced: TracedFunction, specs: Mapping[str, Tensor], outputs: Mapping[str, Field]
+) -> Callable[[Block], Block]:
     """Calls the function's graph on each element, in a loop that is part of that graph and so holds no GIL."""
     import tensorflow as tf
 

@@ -18,7 +18,14 @@ from pipeline_cli.tables.dates.zones import UTC
 from pipeline_cli.transforms.base import Node, Pass, Scope, Traits, map_traits
 from pipeline_cli.transforms.blocks import KEY, Block, Record, concatenate, first_keys, length, pieces
 from pipeline_cli.transforms.computed.filter import index_column
-from pipeline_cli.transforms.computed.functions import SEED, Traced, call_with_numpy, over_blocks, seed_spec, trace
+from pipeline_cli.transforms.computed.functions import (
+    SEED,
+    TracedFunction,
+    call_with_numpy,
+    over_blocks,
+    seed_spec,
+    trace,
+)
 from pipeline_cli.transforms.computed.user_code import code_fingerprint, load_function
 from pipeline_cli.transforms.fields.columns import MappingStep
 from pipeline_cli.transforms.flow import Flow
@@ -65,19 +72,22 @@ class Map(MappingStep):
     def _is_one_kind(self) -> Self:
         if bool(self.fields) == bool(self.function):
             raise invalid("a map needs either `fields` or `function`", "For example, {fields: {ratio: a / b}}.")
-        for key in _FUNCTION_OPTIONS if self.fields else ():
-            if getattr(self, key):
+        for key in _FUNCTION_OPTIONS:
+            if self.fields and getattr(self, key):
                 raise invalid(f"'{key}' goes with `function`, not with `fields`", at=(key,))
         if self.numpy and (self.inputs is None or not self.outputs):
             raise invalid("a NumPy function needs `inputs` and `outputs`", code="missing-key", at=("numpy",))
         return self
 
     def narrow(self, wanted: frozenset[str], flow: Flow) -> Self:
+        if not self.fields:
+            return self
         kept: dict[str, str] = {}
         for name, reads in reversed(self.expression_inputs(flow).items()):
-            if self.fields and name in wanted:
-                kept, wanted = {name: self.fields[name], **kept}, wanted - {name} | reads
-        return self.model_copy(update={"fields": kept}) if self.fields else self
+            if name in wanted:
+                kept = {name: self.fields[name], **kept}
+                wanted = wanted - {name} | reads
+        return self.model_copy(update={"fields": kept})
 
     def fingerprint(self) -> object:
         return [super().fingerprint(), self.function and code_fingerprint(self.function, self.folder)]
@@ -94,7 +104,7 @@ class Map(MappingStep):
             except Mistake as mistake:
                 raise mistake.under("fields", name) from None
             about = _field_of(term, flow)
-            if about.is_text and any(flow.schema.need(read).kind == "path" for read in term.fields & {name}):
+            if about.is_text and name in term.fields and flow.schema.need(name).kind == "path":
                 about = replace(about, kind="path")
             column = index_column(term, flow)
             flow = flow.writing({name: about}, {name: column} if column else None)
@@ -115,6 +125,7 @@ class Map(MappingStep):
     def infer(self, flow: Flow, scope: Scope) -> Flow:
         if not self.function:
             return self.terms(flow)[1]
+        # This raises for an input that is not there.
         self._inputs(flow)
         outputs = self._outputs(scope)
         flow = flow.opaque() if outputs is None else flow.writing(outputs)
@@ -139,6 +150,8 @@ class Map(MappingStep):
             may_fail=learned.get("may_fail", False),
             may_drop=scope.skip_errors and learned.get("may_fail", True) and not flow.batch,
             costly=True,
+            may_reshape=True,
+            may_open_paths=True,
         )
 
     def adds(self) -> list[str] | None:
@@ -183,7 +196,7 @@ class Map(MappingStep):
         specs = {name: tf.TensorSpec(flow.shape_of(name), about.dtype) for name, about in self._inputs(flow).items()}
         return specs | ({SEED: seed_spec()} if self.random else {})
 
-    def traced(self, flow: Flow) -> Traced:
+    def traced(self, flow: Flow) -> TracedFunction:
         specs = self._specs(flow)
         return trace(self._load(), self.args, specs)
 

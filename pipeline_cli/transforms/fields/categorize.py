@@ -28,9 +28,11 @@ class Categorize(FittedStep):
     values: DistinctNames | None = option("The values in the order of their indices, in place of those seen.", None)
 
     def learn(self, flow: Flow) -> Any:
-        if self.values is None or any(about.dtype is None for _, about in self.each(flow)):
+        if self.values is None or any(about.dtype is None for _, about in self.named_fields(flow)):
             return super().learn(flow)
-        return {name: [_parsed_label(text, name, about) for text in self.values] for name, about in self.each(flow)}
+        return {
+            name: [_parsed_label(text, name, about) for text in self.values] for name, about in self.named_fields(flow)
+        }
 
     def _field_after(self, name: str, about: Field, fit: Any, scope: Scope) -> Field:
         shape = about.shape

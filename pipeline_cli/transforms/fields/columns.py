@@ -27,7 +27,7 @@ class Select(FieldsStep):
     name = "select"
 
     def infer(self, flow: Flow, scope: Scope) -> Flow:
-        kept = Schema(dict(self.each(flow)))
+        kept = Schema(dict(self.named_fields(flow)))
         return replace(flow.removing(flow.schema.fields.keys() - kept.fields.keys()), schema=kept)
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
@@ -43,7 +43,7 @@ class Drop(FieldsStep):
     name = "drop"
 
     def infer(self, flow: Flow, scope: Scope) -> Flow:
-        after = flow.removing(dict(self.each(flow)))
+        after = flow.removing(dict(self.named_fields(flow)))
         if not after.schema.fields and not after.schema.open:
             raise Mistake("invalid-value", "this drops every field", at=("fields",))
         return after
@@ -162,7 +162,8 @@ class Cast(MappingStep):
             results = {name: on_block(term, block, length(block)) for name, term in terms.items()}
             for name in checked:
                 given, values = block[name], on_block(numbers[name], block, length(block))
-                if len(unfit := given[~self._fits(name, fields[name], given, values, results[name])]):
+                unfit = given[~self._fits(name, fields[name], given, values, results[name])]
+                if len(unfit):
                     message = f"'{name}' is {quoted(to_label(unfit[0]))}, which {self.fields[name]} cannot hold"
                     is_narrowed = results[name].dtype.kind == "f" and not fields[name].is_text
                     hint = "Keep a wider type, or first scale, shift or clip it with `map`."
@@ -193,7 +194,8 @@ def _is_kept_as_float(given: np.ndarray, values: np.ndarray, result: np.ndarray,
         return is_kept & (after < float(np.iinfo(values.dtype).max + 1)) & (after.astype(values.dtype) == values)
     # Past 2**53 a float is a magnitude, with no units to lose. Digits in text still have them.
     is_kept &= ~((np.abs(after - before) >= 1) & (np.abs(before) <= 2.0**53))
-    for row in np.flatnonzero(np.abs(before) >= 2.0**53) if given.dtype == object else ():
-        if given[row].strip().lstrip(b"+-").isdigit():
-            is_kept[row] &= int(given[row]) == float(after[row])
+    if given.dtype == object:
+        for row in np.flatnonzero(np.abs(before) >= 2.0**53):
+            if given[row].strip().lstrip(b"+-").isdigit():
+                is_kept[row] &= int(given[row]) == float(after[row])
     return is_kept

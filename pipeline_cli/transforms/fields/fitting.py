@@ -52,9 +52,10 @@ class FittedStep(FieldsStep):
 
     def learn(self, flow: Flow) -> Any:
         self.infer(flow, Scope())
-        if not flow.fits_on_index or not all(name in flow.index and about.is_static for name, about in self.each(flow)):
+        fields = self.named_fields(flow)
+        if not flow.fits_on_index or not all(name in flow.index and about.is_static for name, about in fields):
             return None
-        return {name: self._fit_rows(about, flow.index[name](), flow.fit_rows) for name, about in self.each(flow)}
+        return {name: self._fit_rows(about, flow.index[name](), flow.fit_rows) for name, about in fields}
 
     def _fit_rows(self, about: Field, column: Column, rows: np.ndarray) -> Any:
         """A row counts once, however many windows hold it."""
@@ -80,11 +81,11 @@ class FittedStep(FieldsStep):
             size = max(1, min(1024, _CHUNK_BYTES // about.nbytes))
             return (np.asarray(part[name]) for block in in_multiples(alone, size) for part in pieces(block, size))
 
-        return {name: self._fit(about, chunks(name, about)) for name, about in self.each(flow)}
+        return {name: self._fit(about, chunks(name, about)) for name, about in self.named_fields(flow)}
 
     def infer(self, flow: Flow, scope: Scope) -> Flow:
         fields, index = {}, {}
-        for number, (name, about) in enumerate(self.each(flow)):
+        for number, (name, about) in enumerate(self.named_fields(flow)):
             fit = (scope.learned or {}).get(name)
             try:
                 fields[name] = self._field_after(name, about, fit, scope)
@@ -95,7 +96,7 @@ class FittedStep(FieldsStep):
         return flow.writing(fields, index)
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
-        widens = any(about.is_image for _, about in self.each(flow))
+        widens = any(about.is_image for _, about in self.named_fields(flow))
         return map_traits(self.fields, self.fields, takes="batch", widens=widens)
 
 

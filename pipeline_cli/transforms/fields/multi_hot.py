@@ -12,7 +12,7 @@ from pipeline_cli.options import DistinctNames, option
 from pipeline_cli.schema import Field, comparable, label_text
 from pipeline_cli.tables.columns import Column, natural_key, to_label
 from pipeline_cli.tables.tensors import parse
-from pipeline_cli.transforms.base import Node, Scope
+from pipeline_cli.transforms.base import Node, Pass, Scope
 from pipeline_cli.transforms.fields.fitting import FittedStep
 from pipeline_cli.transforms.flow import Flow
 from pipeline_cli.transforms.kernels import BadRecord, Room
@@ -36,36 +36,46 @@ class MultiHot(FittedStep):
     def tags_of(self, value: Any, about: Field) -> list[str]:
         if not about.is_text or about.shape:
             parts = [label_text(to_label(item), about) for item in np.ravel(np.asarray(value, object)) if item == item]
-        elif written := WRITTEN_LIST.fullmatch(text := str(to_label(value)).strip()):
-            parts = ["".join(it) for it in _WRITTEN_ITEM.findall(written[1])]
         else:
-            parts = text.split(self.separator) if self.separator else _USUAL_SEPARATORS.split(text)[::2]
+            parts = self._parts_of_text(str(to_label(value)).strip())
         return [str(comparable(part.strip())) for part in parts if part.strip()]
+
+    def _parts_of_text(self, text: str) -> list[str]:
+        if written := WRITTEN_LIST.fullmatch(text):
+            return ["".join(groups) for groups in _WRITTEN_ITEM.findall(written[1])]
+        return text.split(self.separator) if self.separator else _USUAL_SEPARATORS.split(text)[::2]
 
     def learn(self, flow: Flow) -> Any:
         self.infer(flow, Scope())
         if not flow.fits_on_index or not all(name in flow.index for name in self.fields):
             return None
-        return {name: self._fit(it, [values_at(flow.index[name](), it, flow.fit_rows)]) for name, it in self.each(flow)}
+        return {
+            name: self._fit(it, [values_at(flow.index[name](), it, flow.fit_rows)])
+            for name, it in self.named_fields(flow)
+        }
 
-    def learn_by_running(self, flow: Flow, blocks: Any) -> Any:
+    def learn_by_running(self, flow: Flow, blocks: Pass) -> Any:
         def records(name: str) -> Iterator[Any]:
             elements = (element for block in blocks() for element in block[name])
             return (record for batch in elements for record in batch) if flow.batch else elements
 
-        return {name: self._fit(about, [records(name)]) for name, about in self.each(flow)}
+        return {name: self._fit(about, [records(name)]) for name, about in self.named_fields(flow)}
 
     def _fit(self, about: Field, chunks: Iterable[Any]) -> dict[str, Any]:
         tags, separators, lengths, repeating = set[str](), Counter[str](), Counter[int](), 0
         pattern = rf"{re.escape(self.separator)} ?" if self.separator else _USUAL_SEPARATORS
         for chunk in chunks:
-            for value in set(chunk) if about.shape == () else chunk:
-                tags.update(own := self.tags_of(value, about))
+            values = set(chunk) if about.shape == () else chunk
+            for value in values:
+                own = self.tags_of(value, about)
+                tags.update(own)
                 if about.shape and not about.is_text and len(value):
                     lengths[len(value)] += 1
                     repeating += len(set(own)) < len(own)
-                elif about.is_text and not about.shape and not WRITTEN_LIST.fullmatch(text := str(to_label(value))):
-                    separators.update(re.findall(pattern, text.strip()))
+                elif about.is_text and not about.shape:
+                    text = str(to_label(value))
+                    if not WRITTEN_LIST.fullmatch(text):
+                        separators.update(re.findall(pattern, text.strip()))
         # A list of tags names none twice, while zeros and ones mostly do.
         is_binary = tags <= {"0", "1", "false", "true"} and len(lengths) == 1 and (about.is_static or min(lengths) > 1)
         is_vector = bool(lengths) and (

@@ -106,9 +106,8 @@ class SoundReading:
 
     def check_rate(self, found: int) -> None:
         if self.rate not in (None, found) and not self.resamples:
-            raise ValueError(
-                f"its rate is {found:,} Hz, and that of the others {self.rate:,}. {RESAMPLING_HINT}".rstrip(".")
-            )
+            cause = f"its rate is {found:,} Hz, and that of the others {self.rate:,}. {RESAMPLING_HINT}"
+            raise ValueError(cause.rstrip("."))
 
     def __call__(self, source: str | bytes, offset: float, out: np.ndarray | None = None) -> np.ndarray:
         """Raises ValueError with the cause."""

@@ -74,8 +74,10 @@ class ImageStep(Step):
     def narrow(self, wanted: frozenset[str], flow: Flow) -> Self:
         kept = {key: [name for name in getattr(self, key) if name in wanted] for key in ("fields", "masks", "per_box")}
         kept["boxes"] = self.boxes if kept["per_box"] else [name for name in self.boxes if name in wanted]
-        # Boxes need the size of their image.
-        return self.model_copy(update=kept | {"fields": kept["fields"] or self.fields[: bool(kept["boxes"])]})
+        if kept["boxes"] and not kept["fields"]:
+            # Boxes need the size of their image.
+            kept["fields"] = [self.fields[0]]
+        return self.model_copy(update=kept)
 
     def declare(self, flow: Flow) -> Flow:
         flow = flow.following(self.masks, "mask", self.fields).following(self.boxes, "boxes", self.fields)
@@ -133,25 +135,27 @@ class ImageStep(Step):
         changes = [(name, self.change(replace(fields[name], kind="image"))) for name in self.fields]
         changes += [(name, self.change(replace(fields[name], kind="mask"))) for name in self.masks]
 
-        sized = [*self.fields[:1], *self.masks] if self.masks and self.needs_one_size else []
+        same_sized = [*self.fields[:1], *self.masks] if self.masks and self.needs_one_size else []
 
         def start(keys: np.ndarray) -> RecordFunction:
             draws = draw(keys)
 
             def run(number: int, record: Record, places: Record) -> None:
-                before = record[self.fields[0]].shape[:2] if self.boxes else ()
-                if sized:
-                    _check_sizes(record, sized)
+                size = record[self.fields[0]].shape[:2] if self.boxes else None
+                if same_sized:
+                    _check_sizes(record, same_sized)
                 for name, change in changes:
                     record[name] = change(record[name], draws[number], places.get(name))
-                if before and (placement := self.placement(before[0], before[1], draws[number])) is not None:
-                    self._move_boxes(record, placement)
+                if size:
+                    self._move_boxes(record, self.placement(size[0], size[1], draws[number]))
 
             return run
 
         return RecordKernel(start)
 
-    def _move_boxes(self, record: Record, placement: np.ndarray) -> None:
+    def _move_boxes(self, record: Record, placement: np.ndarray | None) -> None:
+        if placement is None:
+            return
         for name in self.boxes:
             record[name], is_kept = moved(record[name], placement, *record[self.fields[0]].shape[:2])
         for name in self.per_box:

@@ -39,6 +39,8 @@ Range = Annotated[
 
 
 class WindowStep(ImageStep):
+    """Cuts a window out of each image, and then finishes it."""
+
     main = "size"
     size: Size = option("[height, width], or one number for a square.")
 
@@ -76,11 +78,12 @@ def cut(image: np.ndarray, box: Sequence[int]) -> np.ndarray:
     return image[top : top + height, left : left + width]
 
 
-def _whole(value: float, most: int) -> int:
+def _pixels(value: float, most: int) -> int:
+    """Rounded, and from 1 to `most`."""
     return (round(value) or 1) if value < most else most
 
 
-def _placed(tall: int, wide: int, height: int, width: int, draws: Sequence[float]) -> Box:
+def _placed_window(tall: int, wide: int, height: int, width: int, draws: Sequence[float]) -> Box:
     """A window of the first size in an image of the second: at the drawn place, or with no draws in the centre."""
     if not draws:
         return (height - tall) // 2, (width - wide) // 2, tall, wide
@@ -93,8 +96,8 @@ def random_window(
     """Within ranges of the share of the area, and of width per height. It takes four draws."""
     (least, most), low, high = scale, math.log(ratio[0]), math.log(ratio[1])
     area, aspect = (least + draws[2] * (most - least)) * (height * width), math.exp(low + draws[3] * (high - low))
-    tall, wide = _whole(math.sqrt(area / aspect), height), _whole(math.sqrt(area * aspect), width)
-    return _placed(tall, wide, height, width, draws)
+    tall, wide = _pixels(math.sqrt(area / aspect), height), _pixels(math.sqrt(area * aspect), width)
+    return _placed_window(tall, wide, height, width, draws)
 
 
 class Resampling(WindowStep):
@@ -124,23 +127,21 @@ class Resize(Resampling):
         if self.fit != "crop":
             return None
         aspect = self.size[1] / self.size[0]
-        return _placed(_whole(width / aspect, height), _whole(height * aspect, width), height, width, ())
+        return _placed_window(_pixels(width / aspect, height), _pixels(height * aspect, width), height, width, ())
 
     def frame(self, tall: int, wide: int) -> Box:
         if self.fit != "pad":
             return super().frame(tall, wide)
         height, width = self.size
         scale = min(height / max(tall, 1), width / max(wide, 1))
-        return _placed(_whole(tall * scale, height), _whole(wide * scale, width), height, width, ())
+        return _placed_window(_pixels(tall * scale, height), _pixels(wide * scale, width), height, width, ())
 
     def finish(self, about: Field) -> Finish:
         from pipeline_cli.images.resampling import resized
 
         def padded(image: np.ndarray, _: np.ndarray | None) -> np.ndarray:
-            box, result = (
-                self.frame(*image.shape[:2]),
-                np.full((*self.size, *image.shape[2:]), about.blank, image.dtype),
-            )
+            box = self.frame(*image.shape[:2])
+            result = np.full((*self.size, *image.shape[2:]), about.blank, image.dtype)
             cut(result, box)[...] = resized(image, box[2], box[3], self.method_for(about), self.antialias)
             return result
 
@@ -185,7 +186,7 @@ class Crop(WindowStep):
         tall, wide = self.size
         if height < tall or width < wide:
             raise ValueError(f"the image is smaller than the crop {self.size}; resize it first")
-        return _placed(tall, wide, height, width, draws)
+        return _placed_window(tall, wide, height, width, draws)
 
 
 class CenterCrop(Crop):

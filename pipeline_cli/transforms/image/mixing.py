@@ -52,8 +52,11 @@ class Mixing(Step):
         for name, about in written.items():
             _check_amounts(name, about)
         written |= {name: flow.schema.fields[name] for name in self._masks(flow)}
-        for name in (name for name in targets if name not in written):
-            _check_amounts(name, about := flow.schema.need(name, ("targets",)))
+        for name in targets:
+            if name in written:
+                continue
+            about = flow.schema.need(name, ("targets",))
+            _check_amounts(name, about)
             written[name] = about if about.is_float or about.dtype is None else replace(about, dtype="float32")
         return flow.writing(written)
 
@@ -111,7 +114,8 @@ class Mixup(Mixing):
             # The fields that are not mixed should belong to the larger part.
             shares = np.maximum(shares, 1 - shares)
             for name in self.fields:
-                if (values := batch[name]).dtype != np.uint8 or values.ndim < 3:
+                values = batch[name]
+                if values.dtype != np.uint8 or values.ndim < 3:
                     batch[name] = in_type(_blended(values, shares), values.dtype)
                     continue
                 batch[name] = np.empty(values.shape, np.uint8)

@@ -43,7 +43,8 @@ class RandAugment(ImageStep):
     def infer(self, flow: Flow, scope: Scope) -> Flow:
         after = super().infer(flow, scope)
         for number, name in enumerate(self.fields):
-            if (about := flow.schema.need(name)).dtype is not None and not (about.dtype == "uint8" and about.is_image):
+            about = flow.schema.need(name)
+            if about.dtype is not None and not (about.dtype == "uint8" and about.is_image):
                 message = f"'{name}' is {about}, and `rand_augment` takes uint8 images"
                 raise Mistake("invalid-value", message, "Put it before `rescale`.", ("fields", number))
         return after

@@ -45,12 +45,13 @@ class Rescale(Step):
             if about.is_text:
                 raise Mistake("invalid-value", f"'{name}' is text", "Decode or cast it first.", ("fields", number))
             ends = (0, np.iinfo(about.dtype).max) if about.dtype in ("uint8", "uint16") else about.bounds
-            low, high = sorted(end * self.factor(about) + self.offset for end in ends or (0, 0))
+            bounds = None
+            if ends:
+                low, high = sorted(end * self.factor(about) + self.offset for end in ends)
+                bounds = low, high
             if about.kind in ("audio", "spectrogram"):
                 about = replace(about, blank=about.blank * self.factor(about) + self.offset)
-            written[name] = replace(
-                about.undated(), dtype="float32", scaled="rescale", bounds=(low, high) if ends else None
-            )
+            written[name] = replace(about.undated(), dtype="float32", scaled="rescale", bounds=bounds)
         return flow.writing(written)
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:

@@ -74,7 +74,8 @@ class Balance(Step):
                 hint = alternatives(name, present, "values")
                 raise Mistake("unknown-class", f"no record has '{name}' for '{self.field}'", hint, ("shares", name))
             shares[names == same[0]] = share
-        if (is_rest := np.isnan(shares)).any():
+        is_rest = np.isnan(shares)
+        if is_rest.any():
             if np.nansum(shares) > 1:
                 raise Mistake("invalid-value", "the shares add up to over 1, and leave out some values", at=("shares",))
             shares[is_rest] = (1 - np.nansum(shares)) / is_rest.sum()
@@ -91,7 +92,8 @@ class Balance(Step):
         def drawn(epoch: int) -> Iterator[Block]:
             if not (blocks := list(upstream(epoch))):
                 return
-            keys = (whole := concatenate(blocks))[KEY]
+            whole = concatenate(blocks)
+            keys = whole[KEY]
             rows, copies = _draw(groups[keys & POSITION_MASK], shares, hashed(keys, salted))
             keys = keys[rows] + (copies % _COPIES << POSITION_BITS)
             order = np.argsort(hashed(keys, salted + 1), kind="stable")

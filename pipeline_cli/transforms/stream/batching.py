@@ -55,11 +55,11 @@ class Batch(Step):
     )
 
     def settled(self, flow: Flow) -> Self:
-        lists = {name: about for name, about in flow.schema.fields.items() if about.kind in ("boxes", "per_box")}
-        values: dict[str, Scalar] = {
-            name: "" if it.is_text else -1 if _is_signed(it) else 0 for name, it in lists.items()
+        fields = flow.schema.fields
+        values = {
+            name: _padding_of_boxes(about) for name, about in fields.items() if about.kind in ("boxes", "per_box")
         }
-        for name, about in flow.schema.fields.items():
+        for name, about in fields.items():
             if not about.is_static and (about.kind in SEQUENCES or name == self.by_length):
                 values.setdefault(name, "" if about.is_text else about.blank)
         return self.model_copy(update={"pad_values": values | self.pad_values}) if values else self
@@ -69,8 +69,11 @@ class Batch(Step):
             return None
         about = flow.schema.need(self.by_length, ("by_length",))
         if flow.batch or (about.is_static and not (about.is_text and not about.shape)):
-            hints = {"tokens": "Give `tokenize` the option `pad: false`.", "value": None}
-            hint = hints.get(about.kind, "Leave `seconds` out of `decode`." if about.rate else None)
+            hint = None
+            if about.kind == "tokens":
+                hint = "Give `tokenize` the option `pad: false`."
+            elif about.rate and about.kind != "value":
+                hint = "Leave `seconds` out of `decode`."
             raise Mistake("invalid-value", f"'{self.by_length}' is {about} in every record", hint, ("by_length",))
         # Predictions come in the order of their input.
         return None if scope.split == PREDICT else ByLength(field=self.by_length, size=self.size)
@@ -84,21 +87,22 @@ class Batch(Step):
     def infer(self, flow: Flow, scope: Scope) -> Flow:
         for name, value in self.pad_values.items():
             about = flow.schema.need(name, ("pad_values", name))
-            if about.dtype and (
-                about.is_text != isinstance(value, str) or (str(value)[:1] == "-" and "uint" in about.dtype)
-            ):
+            is_negative = str(value).startswith("-")
+            if about.dtype and (about.is_text != isinstance(value, str) or (is_negative and "uint" in about.dtype)):
                 raise Mistake("invalid-value", f"'{name}' is {about}, which cannot hold this", at=("pad_values", name))
         for name, shape in self._padded_to().items():
             about = flow.schema.need(name, ("pad_shapes", name))
             pairs = list(zip(about.shape or (), shape, strict=False))
-            if about.shape is not None and (len(shape) != len(about.shape) or any(a and b and a > b for a, b in pairs)):
+            is_too_large = any(own and padded and own > padded for own, padded in pairs)
+            if about.shape is not None and (len(shape) != len(about.shape) or is_too_large):
                 message = f"'{name}' is {about}, which cannot be padded to {shape_text(shape)}"
                 raise Mistake("shape-mismatch", message, at=("pad_shapes", name))
-            flow = flow.writing({name: replace(about, shape=tuple(b or a for a, b in pairs) or tuple(shape))})
+            padded_shape = tuple(padded or own for own, padded in pairs) or tuple(shape)
+            flow = flow.writing({name: replace(about, shape=padded_shape)})
         size, sizes = flow.count.size, np.array([self.size])
         if size is not None:
             full, rest = divmod(size, self.size)
-            size = full + (rest > 0 and not self.drops(scope))
+            size = full + 1 if rest and not self.drops(scope) else full
             sizes = np.full(min(size, _MOST_BATCHES_LISTED), self.size)
             sizes[full:] = rest
         is_known = flow.count.exact and (size is None or len(sizes) == size)
@@ -106,7 +110,8 @@ class Batch(Step):
             flow,
             count=Count(size, flow.count.exact),
             batch=(self.size if self.drops(scope) else None, *flow.batch),
-            positions=sizes if is_known else None,
+            positions=None,
+            batch_lengths=sizes if is_known else None,
             in_order=True,
             batch_sizes=(self.size, *flow.batch_sizes),
         )
@@ -125,7 +130,8 @@ class Batch(Step):
     def stacked(self, block: Block, size: int, empty: Allocator) -> Iterator[Block]:
         """A block that holds a whole number of batches of this size, as those batches."""
         uneven = [name for name, values in block.items() if isinstance(values, list) or name in self._padded_to()]
-        for part in pieces(block, size) if uneven else [block]:
+        parts = pieces(block, size) if uneven else [block]
+        for part in parts:
             arrays = part | {name: self._as_array(name, part, empty) for name in uneven}
             yield {name: it.reshape(length(part) // size, size, *it.shape[1:]) for name, it in arrays.items()}
 
@@ -136,7 +142,8 @@ class Batch(Step):
             return np.stack(values, out=empty((len(values), *shapes[0]), values[0].dtype))
         for row, shape in enumerate(shapes):
             if mismatch := self._mismatch(name, shape, shapes[0]):
-                raise BadRecord(mismatch[0], "shape-mismatch", mismatch[1], key=int(first_keys(batch)[row]))
+                message, hint = mismatch
+                raise BadRecord(message, "shape-mismatch", hint, key=int(first_keys(batch)[row]))
         wanted = [None] * (len(shapes[0]) - len(most)) + most
         sizes = [size or max(found) for size, found in zip(wanted, zip(*shapes, strict=True), strict=True)]
         padded = empty((len(values), *sizes), values[0].dtype)
@@ -158,8 +165,11 @@ class Batch(Step):
         return None
 
 
-def _is_signed(about: Field) -> bool:
-    return about.dtype is None or about.dtype.startswith(("int", "float"))
+def _padding_of_boxes(about: Field) -> Scalar:
+    if about.is_text:
+        return ""
+    is_signed = about.dtype is None or about.dtype.startswith(("int", "float"))
+    return -1 if is_signed else 0
 
 
 class Unbatch(Step):
@@ -171,9 +181,11 @@ class Unbatch(Step):
         size = flow.count.size
         if flow.batch:
             count = Count(size and size * flow.batch_sizes[0], flow.count.exact and (not size or bool(flow.batch[0])))
-            if flow.positions is not None and size is not None:
-                count = Count(int(flow.positions.sum()), flow.count.exact)
-            return replace(flow, count=count, batch=flow.batch[1:], batch_sizes=flow.batch_sizes[1:], positions=None)
+            if flow.batch_lengths is not None and size is not None:
+                count = Count(int(flow.batch_lengths.sum()), flow.count.exact)
+            return replace(
+                flow, count=count, batch=flow.batch[1:], batch_sizes=flow.batch_sizes[1:], batch_lengths=None
+            )
         tensors = {name: about for name, about in flow.schema.fields.items() if about.shape != ()}
         lengths = {about.shape[0] for about in tensors.values() if about.shape and about.shape[0]}
         if len(lengths) > 1 or not (tensors or flow.schema.open):
@@ -189,8 +201,10 @@ class Unbatch(Step):
     def stream(self, upstream: Stream, node: Node, running: Running) -> Stream:
         def parts(epoch: int) -> Iterator[Block]:
             for block in upstream(epoch):
-                for run in uniform_runs(block) if node.before.batch else map(_as_batch, elements([block])):
-                    if len(sizes := {values.shape[1] for values in run.values()}) > 1:
+                runs = uniform_runs(block) if node.before.batch else map(_as_batch, elements([block]))
+                for run in runs:
+                    sizes = {values.shape[1] for values in run.values()}
+                    if len(sizes) > 1:
                         message = f"'unbatch' needs tensors with one first dimension, but finds {sorted(sizes)}"
                         raise BadRecord(message, "shape-mismatch", key=int(run[KEY].flat[0]) if run[KEY].size else None)
                     if count := run[KEY].shape[0] * run[KEY].shape[1]:

@@ -12,7 +12,7 @@ from pipeline_cli.transforms.base import Node, Running, Scope, Step, Traits
 from pipeline_cli.transforms.blocks import Block, Stream
 from pipeline_cli.transforms.flow import Flow
 
-_MOST_MEMBERS = 20_000_000
+_MOST_ELEMENTS_LISTED = 20_000_000
 
 
 class Repeat(Step):
@@ -26,15 +26,19 @@ class Repeat(Step):
     count: Positive | None = option("How many passes. By default, endless.", None)
 
     def infer(self, flow: Flow, scope: Scope) -> Flow:
-        size, positions = flow.count.size, flow.positions
+        size = flow.count.size
         if not size:
             return flow
         if self.count is None:
-            is_even = positions is not None and bool(flow.batch) and positions.min() == positions.max()
-            return replace(flow, count=Count(None, flow.count.exact), positions=positions if is_even else None)
-        tiled = np.tile(positions, self.count) if positions is not None and size * self.count <= _MOST_MEMBERS else None
-        count = Count(size * self.count, flow.count.exact)
-        return replace(flow, count=count, positions=tiled, passes=flow.passes * self.count)
+            lengths = flow.batch_lengths if flow.has_even_batches else None
+            return replace(flow, count=Count(None, flow.count.exact), positions=None, batch_lengths=lengths)
+        return replace(
+            flow,
+            count=Count(size * self.count, flow.count.exact),
+            positions=_tiled(flow.positions, self.count),
+            batch_lengths=_tiled(flow.batch_lengths, self.count),
+            passes=flow.passes * self.count,
+        )
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         return Traits("repeat")
@@ -42,7 +46,8 @@ class Repeat(Step):
     def stream(self, upstream: Stream, node: Node, running: Running) -> Stream:
         def passes(epoch: int) -> Iterator[Block]:
             count, empty_passes = self.count, 0
-            for number in itertools.count(epoch) if count is None else range(epoch * count, (epoch + 1) * count):
+            numbers = itertools.count(epoch) if count is None else range(epoch * count, (epoch + 1) * count)
+            for number in numbers:
                 empty_passes += 1
                 for block in upstream(number):
                     empty_passes = 0
@@ -51,3 +56,9 @@ class Repeat(Step):
                     return
 
         return passes
+
+
+def _tiled(values: np.ndarray | None, count: int) -> np.ndarray | None:
+    if values is None or len(values) * count > _MOST_ELEMENTS_LISTED:
+        return None
+    return np.tile(values, count)

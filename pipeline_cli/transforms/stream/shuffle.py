@@ -37,10 +37,10 @@ class Shuffle(Step):
         salted, window = salt(running.seed, node.id), self.buffer
         if window is None:
             return lambda epoch: _sorted(upstream(epoch), salted)
-        return lambda epoch: _through_window(upstream(epoch), window, salted, epoch)
+        return lambda epoch: _through_buffer(upstream(epoch), window, salted, epoch)
 
 
-def _loose(block: Block) -> Block:
+def _with_large_values_apart(block: Block) -> Block:
     """Large values each by themselves, so that moving them about copies nothing, and holding one holds no other."""
     return {
         name: values if isinstance(values, list) or values[:1].nbytes < _LARGE_BYTES else [it.copy() for it in values]
@@ -50,7 +50,7 @@ def _loose(block: Block) -> Block:
 
 def _sorted(blocks: Iterable[Block], salted: int) -> Iterator[Block]:
     """Holds all elements, and yields them in the order of their keys' hashes."""
-    if not (held := list(map(_loose, blocks))):
+    if not (held := list(map(_with_large_values_apart, blocks))):
         return
     whole = concatenate(held)
     held.clear()
@@ -62,7 +62,7 @@ def _sorted(blocks: Iterable[Block], salted: int) -> Iterator[Block]:
         yield select(whole, order[start : start + _ELEMENTS_AT_ONCE])
 
 
-def _through_window(blocks: Iterable[Block], window: int, salted: int, epoch: int) -> Iterator[Block]:
+def _through_buffer(blocks: Iterable[Block], window: int, salted: int, epoch: int) -> Iterator[Block]:
     """The order that tf.data's shuffle gives: each place takes one of the next `window` elements."""
     held: list[Block] = []
     count = done = 0
@@ -78,7 +78,7 @@ def _through_window(blocks: Iterable[Block], window: int, salted: int, epoch: in
         return select(whole, rows[:number])
 
     for block in blocks:
-        held.append(_loose(block))
+        held.append(_with_large_values_apart(block))
         count += length(block)
         # Each draw goes over the whole window, so it waits until it can give a fair part of that.
         if count > window + window // 8:

@@ -24,16 +24,14 @@ class Slicing(Step):
 
     def infer(self, flow: Flow, scope: Scope) -> Flow:
         after = flow.sliced(self.part())
-        if after.positions is None or flow.batch or flow.passes > 1:
+        if after.positions is None or flow.passes > 1:
             return after
         return replace(after, fit_rows=self._fit_rows(flow))
 
     def _fit_rows(self, before: Flow) -> np.ndarray:
-        return (
-            before.fit_rows[self.part()]
-            if before.in_order and len(before.fit_rows) == before.count.size
-            else before.fit_rows
-        )
+        if before.in_order and len(before.fit_rows) == before.count.size:
+            return before.fit_rows[self.part()]
+        return before.fit_rows
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         return Traits("order")

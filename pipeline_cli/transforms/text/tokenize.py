@@ -43,7 +43,8 @@ class Tokenize(Step):
 
     @model_validator(mode="after")
     def _is_fitted_or_published(self) -> Self:
-        if self.tokenizer and (keys := [*self.model_dump(include={*_FITTING_OPTIONS}, exclude_defaults=True)]):
+        keys = list(self.model_dump(include=set(_FITTING_OPTIONS), exclude_defaults=True))
+        if self.tokenizer and keys:
             raise invalid(f"'{keys[0]}' is for a fitted vocabulary, not for a published `tokenizer`", at=(keys[0],))
         return self
 
@@ -58,10 +59,13 @@ class Tokenize(Step):
         return [self.into]
 
     def infer(self, flow: Flow, scope: Scope) -> Flow:
-        about, fit = flow.schema.need(name := str(self.field), ("field",)), scope.learned or {}
-        if about.dtype not in ("string", None) or about.shape or about.kind == "path":
-            hint = "Read the files first, with `decode: text`." if about.kind == "path" else None
-            raise Mistake("invalid-value", f"'{name}' is {'a path' if hint else about}, not one text", hint, ("field",))
+        name, fit = str(self.field), scope.learned or {}
+        about = flow.schema.need(name, ("field",))
+        if about.kind == "path":
+            hint = "Read the files first, with `decode: text`."
+            raise Mistake("invalid-value", f"'{name}' is a path, not one text", hint, ("field",))
+        if about.dtype not in ("string", None) or about.shape:
+            raise Mistake("invalid-value", f"'{name}' is {about}, not one text", at=("field",))
         if flow.schema.fields.get(self.into, about).kind == "tokens":
             raise Mistake(
                 "invalid-value", f"this would replace the earlier '{self.into}'", "Name another field as `into`."
@@ -70,7 +74,7 @@ class Tokenize(Step):
             raise Mistake("invalid-order", "texts in a batch must be padded", "Move `tokenize` before `batch`.")
         tokens = Field(
             "int32",
-            (self.length or fit.get("length") if self.pad else None,),
+            ((self.length or fit.get("length")) if self.pad else None,),
             "tokens",
             follows=frozenset({name} - {self.into}),
             blank=fit.get("padding", 0),
@@ -80,7 +84,7 @@ class Tokenize(Step):
         return flow.writing({self.into: tokens})
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
-        return map_traits([str(self.field)], [self.into], takes="batch", may_fail=True, costly=True)
+        return map_traits([str(self.field)], [self.into], takes="batch", may_fail=True, costly=True, may_reshape=True)
 
     def learns(self) -> Literal["values", "types"]:
         return "types" if self.tokenizer and (self.length or not self.pad) else "values"
@@ -98,8 +102,10 @@ class Tokenize(Step):
                 longest = max((int(encoder.encode(chunk)[1].max(initial=0)) for chunk in chunks), default=0)
         else:
             counts, longest = Cutting(self.unit, self.lowercase).counted(chunks)
-            words = sorted((it for it in counts if counts[it] >= self.min_count), key=lambda it: (-counts[it], it))
-            encoder = self.encoder(fit := {"words": words[: self.vocabulary]})
+            words = [word for word, count in counts.items() if count >= self.min_count]
+            words.sort(key=lambda word: (-counts[word], word))
+            fit = {"words": words[: self.vocabulary]}
+            encoder = self.encoder(fit)
         length = self.length or (min(max(longest, 1), LONGEST_BY_DEFAULT) if self.pad else LONGEST_BY_DEFAULT)
         if self.length and encoder.marks >= length:
             raise Mistake("invalid-value", f"this tokenizer's own marks take {encoder.marks} tokens", at=("length",))

@@ -22,8 +22,9 @@ _STEPS_SAMPLED = 100_000
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    # Positions in the source. The others are places among these.
+    # Positions in the source. The other arrays hold places among these.
     order: np.ndarray
+    # The first row of each series.
     starts: np.ndarray
     # The rows that come after a longer step than the `usual` one, and those that come after none at all.
     gaps: np.ndarray
@@ -65,16 +66,19 @@ def series_of(flow: Flow, group: str | None, order_by: str | None) -> Series:
         return Series(rows, starts, nothing, repeats)
     usual, zone = np.sort(sample)[(len(sample) - 1) // 2], flow.schema.fields[str(order_by)].zone
     gaps = np.flatnonzero(is_same & (steps > usual * _LONGEST_USUAL_STEP)) + 1
-    if len(gaps) and (usual == DAY if zone else times.dtype.kind == "M" and usual == np.timedelta64(1, "D")):
+    is_daily = usual == DAY if zone else times.dtype.kind == "M" and usual == np.timedelta64(1, "D")
+    if len(gaps) and is_daily:
         days = (on_the_clock(times, zone).view("M8[s]") if zone else times).astype("M8[D]")
         # Where no row falls on a weekend, a weekend is no gap.
-        gaps = gaps[np.busday_count(days[gaps - 1], days[gaps]) > 1] if np.is_busday(days).all() else gaps
+        if np.is_busday(days).all():
+            gaps = gaps[np.busday_count(days[gaps - 1], days[gaps]) > 1]
     return Series(rows, starts, gaps, repeats, usual)
 
 
 def _keys(flow: Flow, name: str, option: str) -> np.ndarray:
     column, rows = flow.index[name](), np.asarray(flow.positions)
-    if (is_gap := is_missing(column, rows)).any():
+    is_gap = is_missing(column, rows)
+    if is_gap.any():
         message = f"'{name}' is missing here, so `window` cannot place the record"
         raise BadRecord(message, "bad-value", "Leave such records out with a `filter`.", key=int(rows[is_gap][0]))
     if option == "group":
@@ -92,23 +96,24 @@ class Neighbours:
     """The rows that lie some places from a record's own in its series."""
 
     order: np.ndarray
-    # By position.
+    # For each position, its place in `order`.
     places: np.ndarray
-    # One, or a run of them.
+    # How far from a record's own place: one number, or a run of them.
     offsets: np.ndarray
 
     def of(self, rows: np.ndarray) -> np.ndarray:
         return self.order.take(np.add.outer(self.places[rows], self.offsets), mode="clip")
 
     def covered(self, rows: np.ndarray) -> np.ndarray:
-        """Each of those of all the rows, once."""
+        """The positions that are a neighbour of any of the rows, each once."""
         edges, places = np.zeros(len(self.order) + 1, np.int32), self.places[rows]
         edges[places + self.offsets.min()] += 1
         edges[np.minimum(places + self.offsets.max() + 1, len(self.order))] -= 1
         return np.asarray(self.order[np.cumsum(edges[:-1], dtype=np.int32) > 0])
 
     def values(self, column: Column, rows: np.ndarray) -> np.ndarray:
-        found = column.take((neighbours := self.of(rows)).ravel())
+        neighbours = self.of(rows)
+        found = column.take(neighbours.ravel())
         return found.reshape(*neighbours.shape, *found.shape[1:])
 
 

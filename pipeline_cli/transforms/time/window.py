@@ -127,7 +127,7 @@ class Window(Step):
         return _neighbours(flow, np.array(1))
 
 
-class Unchanging(Window):
+class BaselineWindow(Window):
     """For the baseline: a window whose targets keep the value of its last row."""
 
     def _offsets(self) -> dict[str, tuple[str, np.ndarray]]:
@@ -175,7 +175,7 @@ class WindowEnds(Step):
 
     def __str__(self) -> str:
         by = " and ".join(filter(None, [self.group, self.order_by]))
-        return "rows that end a window" + f", by {by}" * bool(by)
+        return f"rows that end a window, by {by}" if by else "rows that end a window"
 
     def series(self, flow: Flow) -> Series:
         return series_of(flow, self.group, self.order_by)

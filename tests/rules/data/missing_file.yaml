@@ -1,0 +1,2 @@
+source: {type: manifest, path: ../../../sample_data/scenes/scenes.csv, path_column: photo, root: ../..}
+transforms: [decode]

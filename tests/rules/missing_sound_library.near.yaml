@@ -1,2 +1,0 @@
-source: {type: files, path: rates}
-transforms: [decode: raw]

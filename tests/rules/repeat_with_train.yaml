@@ -1,3 +1,0 @@
-source: {type: csv, path: ../../sample_data/penguins/penguins.csv}
-train: {target: species}
-transforms: [repeat: 3]

@@ -1,0 +1,2 @@
+source: {type: files, path: ../data/rates}
+transforms: [decode: raw]

@@ -1,0 +1,3 @@
+source: {type: csv, path: ../../../sample_data/penguins/penguins.csv}
+train: {target: body_mass_g}
+transforms: [filter: not isnan(body_mass_g)]

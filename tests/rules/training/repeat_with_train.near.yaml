@@ -1,0 +1,3 @@
+source: {type: csv, path: ../../../sample_data/penguins/penguins.csv}
+train: {target: species}
+transforms: [repeat]

@@ -1,2 +1,0 @@
-source: {type: csv, path: ../../sample_data/penguins/penguins.csv}
-train: {target: species, class_weight: {Gentoo: 2}}
