@@ -120,6 +120,12 @@ def test_a_mistaken_function_is_explained(project, step, cause):
     assert cause in project.refusal("run")
 
 
+def test_a_failure_is_placed_in_the_users_code_and_not_in_ours(project):
+    project.write("steps.py", "from pipeline_cli.diagnostics import counted\ndef logged(x):\n    counted(None, 'a')\n")
+    project.spec(numbers(2), {"map": LOGGED})
+    assert "(steps.py, line 3)" in project.refusal("run")
+
+
 def test_a_function_after_batch_gets_the_batch(project):
     project.write("steps.py", "def centre(batch):\n    return {'x': batch['x'] - batch['x'][0]}\n")
     pipeline = project.load(numbers(8), {"batch": 3}, {"map": {"function": "steps:centre"}}, split=HOLD_OUT)

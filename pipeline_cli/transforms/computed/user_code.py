@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import importlib
+import importlib.resources
 import importlib.util
 import os
 import sys
@@ -16,7 +17,7 @@ from typing import Any
 from pipeline_cli.diagnostics import Mistake, alternatives, shown_path
 from pipeline_cli.store.fingerprints import digest
 
-_LIBRARY_FOLDERS = (str(Path(__file__).parents[1]), sys.base_prefix, sys.prefix)
+_LIBRARY_FOLDERS = (str(importlib.resources.files("pipeline_cli")), sys.base_prefix, sys.prefix)
 # For each module imported from beside a spec, the version of the code that it was imported with.
 _VERSIONS: dict[str, str] = {}
 
@@ -24,7 +25,8 @@ _VERSIONS: dict[str, str] = {}
 def find_module(function: str, folder: str | None, *, anywhere: bool = True) -> Path | None:
     """The file of the function's module, beside the spec or on the Python path, found without importing it."""
     parts = function.partition(":")[0].removesuffix(".py").split(".")
-    for root in [folder or ".", *(sys.path if anywhere else ())]:
+    roots = [folder or ".", *sys.path] if anywhere else [folder or "."]
+    for root in roots:
         for candidate in (Path(root, *parts[:-1], f"{parts[-1]}.py"), Path(root, *parts, "__init__.py")):
             if candidate.is_file():
                 return candidate
@@ -37,7 +39,8 @@ def code_files(function: str, folder: str | None) -> dict[str, Path]:
     files: dict[str, Path] = {}
     while pending:
         module = pending.pop()
-        pending += filter(None, [module.rpartition(".")[0]])
+        if parent := module.rpartition(".")[0]:
+            pending.append(parent)
         file = find_module(module, folder, anywhere=False) if module else None
         if file is None or file in files.values():
             continue
@@ -54,7 +57,9 @@ def code_files(function: str, folder: str | None) -> dict[str, Path]:
 
 
 def code_fingerprint(function: str, folder: str | None) -> str:
-    files = code_files(function, folder).values() or filter(None, [find_module(function, folder)])
+    files = list(code_files(function, folder).values())
+    if not files and (installed := find_module(function, folder)):
+        files = [installed]
     return digest(function, [file.read_bytes() for file in files])
 
 
@@ -82,7 +87,8 @@ def load_function(function: str, folder: str | None) -> Callable[..., Any]:
     except Exception as error:
         message = f"importing '{module_name}' failed: {describe_failure(error)}"
         raise Mistake("function-error", message, f"It is looked for in {folder}, then on the Python path.") from None
-    if not callable(found := getattr(module, name, None)):
+    found = getattr(module, name, None)
+    if not callable(found):
         functions = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
         raise Mistake("function-error", f"'{module_name}' has no '{name}'", alternatives(name, functions, "it has"))
     return found
@@ -125,13 +131,14 @@ def describe_failure(error: BaseException, *, whole: bool = False) -> str:
     lines = [line.strip() for line in str(getattr(error, "message", error)).strip().splitlines()] or [""]
     if lines[0].startswith("in user code"):
         # AutoGraph has put the traceback into the message.
-        places = [line for line in lines if line.startswith("File ")][:1]
+        places = [line for line in lines if line.startswith("File ")]
         cause = next((line for line in lines if line.startswith(type(error).__name__)), lines[-1])
         return f"{cause} ({places[0].rstrip(' *')})" if places else cause
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
     place = f" ({shown_path(frames[-1].filename)}, line {frames[-1].lineno})" if frames else ""
-    return f"{type(error).__name__}: {' '.join(filter(None, lines[:3])) if whole else lines[0]}{place}"
+    text = " ".join(filter(None, lines[:3])) if whole else lines[0]
+    return f"{type(error).__name__}: {text}{place}"
 
 
 def _is_users(filename: str) -> bool:
-    return not filename.startswith((*_LIBRARY_FOLDERS, "<"))
+    return not filename.startswith("<") and not any(map(Path(filename).is_relative_to, _LIBRARY_FOLDERS))
