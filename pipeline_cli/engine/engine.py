@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -18,7 +18,7 @@ from pipeline_cli.transforms.base import Scope, Step
 from pipeline_cli.transforms.blocks import Block, Record, elements, length, sliced
 
 # One pass is enough, all shards must fit the same values, and those should be of the data as it is.
-_UNFITTED = ("repeat", "shard", "balance")
+_SKIPPED_WHEN_FITTING = ("repeat", "shard", "balance")
 
 
 class Engine:
@@ -41,21 +41,29 @@ class Engine:
         pending = plan.pending
         assert pending is not None
 
-        passes_made = itertools.count()
+        is_announced = False
 
         def one_pass() -> Iterator[Block]:
-            if not next(passes_made):
+            nonlocal is_announced
+            if not is_announced:
                 notices.info("Reading %s once to fit '%s'", plan.split, pending.step.name)
+                is_announced = True
             return self.given_to(pending.step, replace(plan, nodes=pending.nodes_before, result=pending.flow))
 
-        try:
+        with self._blaming(pending.step, pending.number):
             self.planner.learn(pending.key, pending.step.learn_by_running(pending.flow, one_pass))
+
+    @contextlib.contextmanager
+    def _blaming(self, step: Step, number: int | None) -> Iterator[None]:
+        """Reports a mistake at the step's place in the spec."""
+        try:
+            yield
         except Mistake as mistake:
-            raise self.planner.spec.refusal(mistake.under(*step_keys(pending.step, pending.number))) from None
+            raise self.planner.spec.refusal(mistake.under(*step_keys(step, number))) from None
 
     def given_to(self, step: Step, plan: Plan) -> Iterator[Block]:
         """One pass of what the step would read, if it followed the plan."""
-        nodes = tuple(node for node in plan.nodes if node.step.name not in _UNFITTED)
+        nodes = tuple(node for node in plan.nodes if node.step.name not in _SKIPPED_WHEN_FITTING)
         flow, reads = plan.result, step.settled(plan.result).traits(plan.result, Scope()).reads
         flow = flow.removing([name for name in flow.schema.fields if reads is not None and name not in reads])
         return self.program(replace(plan, nodes=nodes, result=flow.thinned(), pending=None).locally()).blocks()
@@ -65,20 +73,15 @@ class Engine:
         runtime, store = self.planner.spec.document.runtime, self.planner.store
         for position, fault in plan.left_out:
             self.log.skip(position, "audit", fault)
-        self._load_functions(plan)
+        for node in plan.nodes:
+            with self._blaming(node.step, node.number):
+                node.step.prepare()
         plan = passes.optimize(plan, for_model=for_model) if optimize else plan
         if not plan.on_service:
             return Program(plan, store, self.log, codes=_codes(plan) if coding else None)
         from pipeline_cli.runtime.service.client import Workers
 
         return Program(plan, store, self.log, Workers(plan, store, str(runtime.service), runtime.service_timeout))
-
-    def _load_functions(self, plan: Plan) -> None:
-        for node in plan.nodes:
-            try:
-                node.step.prepare()
-            except Mistake as mistake:
-                raise self.planner.spec.refusal(mistake.under(*step_keys(node.step, node.number))) from None
 
     def first(self, plan: Plan, count: int, *, optimize: bool) -> list[Record]:
         """The first elements. So few are not worth storing."""
@@ -89,19 +92,21 @@ class Engine:
         """Makes one pass, and returns the number of elements."""
         total = 0
         for block in self.program(plan, optimize=optimize, coding=True).blocks():
-            progress(total := total + length(block))
+            total += length(block)
+            progress(total)
         return total
 
 
 def _codes(plan: Plan) -> dict[str, Dense]:
-    """Of the columns with few words. Handling each value as an object would hold the GIL."""
+    """The codes of untouched text columns with few words. Handling each value as an object would hold the GIL."""
     nodes = (*plan.stored, *plan.nodes)
     if any(node.traits.kind == "cache" or node.traits.reads is None for node in nodes):
         return {}
     touched = {name for node in nodes for name in (*(node.traits.reads or ()), *node.written())}
-    return {
-        name: Dense(column.codes)
-        for name, about in plan.fields_read.items()
-        if isinstance(column := plan.table.columns[name], Text) and about.is_static and name not in touched
-        if column.is_compact and len(column.starts) * 4 < len(column)
-    }
+    codes = {}
+    for name, about in plan.fields_read.items():
+        column = plan.table.columns[name]
+        may_code = about.is_static and name not in touched
+        if isinstance(column, Text) and may_code and column.is_compact and len(column.starts) * 4 < len(column):
+            codes[name] = Dense(column.codes)
+    return codes

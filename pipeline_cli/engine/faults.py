@@ -1,4 +1,4 @@
-"""Bad records: what a step found, how it is told, and the account of those that were skipped."""
+"""Bad records: what a step found wrong, its message, and the log of those that were skipped."""
 
 from __future__ import annotations
 
@@ -25,10 +25,10 @@ class Fault:
     def position(self) -> int:
         return self.key & POSITION_MASK
 
-    def told(self, table: Table) -> Diagnostic:
+    def diagnostic(self, table: Table) -> Diagnostic:
         cause = self.cause if isinstance(self.cause, BadRecord) else BadRecord(str(self.cause))
         if cause.code is None:
-            where = " in the batch that starts here" * self.in_batch
+            where = " in the batch that starts here" if self.in_batch else ""
             return table.fault(self.position, "bad-record", f"'{self.node.step.name}' failed{where}: {cause.message}")
         hint = cause.hint
         if cause.code == "unreadable-file" and not self.node.scope.skip_errors:
@@ -53,7 +53,7 @@ class ErrorLog:
                 self._limit.announce(fault)
 
     def skip_fault(self, fault: Fault) -> None:
-        self.skip(fault.position, fault.node.id, fault.told(self._limit.table))
+        self.skip(fault.position, fault.node.id, fault.diagnostic(self._limit.table))
 
     def error_for(self, fault: Fault) -> PipeError:
-        return PipeError(fault.told(self._limit.table))
+        return PipeError(fault.diagnostic(self._limit.table))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from pipeline_cli.engine.keeping.entry_keys import Files, named_files
+from pipeline_cli.engine.keeping.entry_keys import PathColumn, path_columns
 from pipeline_cli.locations.access import expect
 from pipeline_cli.locations.addresses import is_remote
 from pipeline_cli.plan.plan import Plan
@@ -18,12 +18,14 @@ from pipeline_cli.transforms.decode import Decode
 _RECORDS_AHEAD, _RECORDS_AT_ONCE, _PATHS_SAMPLED = 256, 64, 64
 
 
-class Foresight:
+class FetchAhead:
+    """Delays a stream of keys, and meanwhile asks for the remote bytes that they will need."""
+
     def __init__(self, plan: Plan, lacking: Callable[[np.ndarray], np.ndarray]) -> None:
         """`lacking` gives those of some positions that the store does not hold."""
         self._lacking = lacking
         decodes = [node for node in (*plan.stored, *plan.nodes) if isinstance(node.step, Decode)]
-        self._files = [named for named in named_files(decodes) if _has_remote(named, plan.rows)]
+        self._files = [paths for paths in path_columns(decodes) if _has_remote(paths, plan.rows)]
         columns = [plan.table.columns[name] for name in plan.fields_read]
         self._columns = [column for column in columns if isinstance(column, Text) and column.data.is_remote]
 
@@ -44,12 +46,12 @@ class Foresight:
         yield from waiting
 
     def _expect(self, positions: np.ndarray) -> None:
-        for named in self._files:
-            expect(named.addresses(named.column.take(positions).flat))
+        for paths in self._files:
+            expect(paths.addresses(paths.column.take(positions).flat))
         for column in self._columns:
             column.expect(positions)
 
 
-def _has_remote(named: Files, rows: np.ndarray) -> bool:
-    sample = named.column.take(rows[:: len(rows) // _PATHS_SAMPLED + 1])
-    return any(map(is_remote, named.addresses(sample.flat)))
+def _has_remote(paths: PathColumn, rows: np.ndarray) -> bool:
+    sample = paths.column.take(rows[:: len(rows) // _PATHS_SAMPLED + 1])
+    return any(map(is_remote, paths.addresses(sample.flat)))

@@ -12,7 +12,7 @@ import numpy as np
 
 from pipeline_cli import buffers
 from pipeline_cli.engine.faults import Fault
-from pipeline_cli.engine.work import Op, Work, any_room, chained
+from pipeline_cli.engine.work import Op, Work, allocate_new, chained
 from pipeline_cli.passes.common import is_recordwise
 from pipeline_cli.schema import Field
 from pipeline_cli.tables.columns import Column, Dense
@@ -45,13 +45,14 @@ def reading(columns: Mapping[str, Column], fields: Mapping[str, Field], later: S
     final = left_alone(fields, later)
 
     def read(block: Block, work: Work) -> Block:
-        positions, room, values = block[KEY] & POSITION_MASK, work.room(final), dict[str, Any]()
+        positions, allocate = block[KEY] & POSITION_MASK, work.allocator(final)
+        values: Block = {}
         for name, about in fields.items():
             column = columns[name]
             if not about.is_static:
                 values[name] = list(map(parse, column.take(positions)))
             elif isinstance(column, Dense):
-                values[name] = column.take(positions, room(name, (len(positions), *about.sizes), column.dtype))
+                values[name] = column.take(positions, allocate(name, (len(positions), *about.sizes), column.dtype))
             else:
                 values[name] = column.take(positions)
         return block | values
@@ -71,22 +72,36 @@ def _gone_after(node: Node) -> frozenset[str]:
 
 def fused(nodes: Sequence[Node], seed: int, later: Sequence[Node] = ()) -> Op:
     """`later` are the nodes that follow before the batch is whole."""
-    ops, done, since = list[Op](), 0, None
+    ops: list[Op] = []
+    # The ops since large images began to pass between them.
+    with_large_images: list[Op] = []
+    done = 0
+    for run in _runs(nodes, seed):
+        done += len(run)
+        final = left_alone((name for node, _ in run for name in node.written()), [*nodes[done:], *later])
+        last, kernel = run[-1]
+        op = _by_record(run, final) if isinstance(kernel, RecordKernel) else _by_block(last, kernel, final)
+        if is_recordwise(last):
+            op = _inside_batches(op)
+        if _passes_large_images(last):
+            with_large_images.append(op)
+        elif with_large_images:
+            ops.append(_one_at_a_time(chained([*with_large_images, op])))
+            with_large_images = []
+        else:
+            ops.append(op)
+    return chained([*ops, *with_large_images])
+
+
+def _runs(nodes: Sequence[Node], seed: int) -> Iterator[list[tuple[Node, Any]]]:
+    """The nodes with their kernels. Neighbouring record kernels form one run, and a block kernel is its own."""
     kernels = [(node, node.step.kernel(node, seed)) for node in nodes]
-    for (is_by_record, takes_records), group in itertools.groupby(
-        kernels, lambda pair: (isinstance(pair[1], RecordKernel), is_recordwise(pair[0]))
-    ):
-        pairs: list[tuple[Node, Any]] = list(group)
-        for run in [pairs] if is_by_record else [[pair] for pair in pairs]:
-            done += len(run)
-            final = left_alone((name for node, _ in run for name in node.written()), [*nodes[done:], *later])
-            op = _by_record(run, final) if is_by_record else _by_block(*run[0], final)
-            ops.append(_inside_batches(op) if takes_records else op)
-            if _passes_large_images(run[-1][0]):
-                since = len(ops) - 1 if since is None else since
-            elif since is not None:
-                ops[since:], since = [_one_at_a_time(chained(ops[since:]))], None
-    return chained(ops)
+    groups = itertools.groupby(kernels, lambda pair: (isinstance(pair[1], RecordKernel), is_recordwise(pair[0])))
+    for (is_by_record, _), group in groups:
+        if is_by_record:
+            yield list(group)
+        else:
+            yield from ([pair] for pair in group)
 
 
 def _passes_large_images(node: Node) -> bool:
@@ -98,12 +113,14 @@ def _one_at_a_time(op: Op) -> Op:
     """For steps between which large images pass. A block of those would be held whole."""
 
     def apply(block: Block, work: Work) -> Block:
-        room, work.final_room, before, parts = work.final_room, any_room, work.fatal, []
-        for part in pieces(block, 1):
-            parts += [result] if length(result := op(part, work)) else []
-            if work.fatal is not before:
-                break
-        work.final_room = room
+        earlier_fatal, parts = work.fatal, []
+        with work.in_new_arrays():
+            for part in pieces(block, 1):
+                result = op(part, work)
+                if length(result):
+                    parts.append(result)
+                if work.fatal is not earlier_fatal:
+                    break
         return concatenate(parts, buffers.empty) if parts else select(block, slice(0))
 
     return apply
@@ -117,6 +134,7 @@ def _by_record(run: Sequence[tuple[Node, RecordKernel]], final: frozenset[str]) 
         name: (node.written() if is_recordwise(node) else node.written_elements())[name]
         for name, node in writers.items()
     }
+    # For each node, the fields of fixed size that it writes last, and so may write straight into the result.
     last_writes = [
         [name for name in results if writers[name] is node and results[name].is_static and results[name].shape]
         for node in nodes
@@ -125,11 +143,11 @@ def _by_record(run: Sequence[tuple[Node, RecordKernel]], final: frozenset[str]) 
     inputs = frozenset[str]().union(*reads)
 
     def apply(block: Block, work: Work) -> Block:
-        began, count, room = time.perf_counter(), length(block), work.room(final)
+        began, count, allocate = time.perf_counter(), length(block), work.allocator(final)
         for _, kernel in run:
             kernel.foresee(block)
         written: Block = {
-            name: room(name, (count, *about.sizes), about.array_type) if about.is_static else [None] * count
+            name: allocate(name, (count, *about.sizes), about.array_type) if about.is_static else [None] * count
             for name, about in results.items()
         }
         # These are made at once, since each image in between would push Python out of the CPU's cache.
@@ -169,31 +187,34 @@ def _rows(block: Block, count: int) -> list[Record]:
 
 def _by_block(node: Node, kernel: BlockKernel, final: frozenset[str]) -> Op:
     gone, reads, is_slow = _gone_after(node), node.traits.reads, node.traits.costly
-    outputs = [*(name for name in node.written() if name not in gone), *[OK] * (node.traits.kind == "filter")]
+    outputs = [name for name in node.written() if name not in gone]
+    if node.traits.kind == "filter":
+        outputs.append(OK)
     final = frozenset(name for name, about in node.written().items() if name in final and about.is_static)
 
-    def results(part: Block, start: int, room: Room, work: Work) -> Iterator[tuple[range, Block | None]]:
-        """Halves a part that fails, down to the record. None ends the block."""
+    def results(part: Block, start: int, allocate: Room, work: Work) -> Iterator[tuple[range, Block | None]]:
+        """Rows with their results. A part that fails is halved down to the record, and None is a fatal fault."""
         try:
-            found = kernel.run(part, room)
+            found = kernel.run(part, allocate)
         except _FAULTS as cause:
-            if (half := length(part) // 2) == 0:
+            if length(part) < 2:
                 if not work.survives(Fault(node, int(first_keys(part)[0]), cause, not is_recordwise(node))):
                     yield range(0), None
                 return
         else:
             yield range(start, start + length(part)), {name: found[name] for name in outputs}
             return
-        yield from results(select(part, slice(half)), start, any_room, work)
-        yield from results(select(part, slice(half, None)), start + half, any_room, work)
+        half = length(part) // 2
+        yield from results(select(part, slice(half)), start, allocate_new, work)
+        yield from results(select(part, slice(half, None)), start + half, allocate_new, work)
 
     def all_results(block: Block, work: Work) -> Iterator[tuple[range, Block]]:
-        given = {name: it for name, it in block.items() if reads is None or name in reads or name == KEY}
+        given = {name: values for name, values in block.items() if reads is None or name in reads or name == KEY}
         start = 0
         for part in uniform_runs(given):
             if work.threads.is_closed:
                 raise Stopped
-            for rows, found in results(part, start, work.room(final) if part is given else any_room, work):
+            for rows, found in results(part, start, work.allocator(final) if part is given else allocate_new, work):
                 if found is None:
                     return
                 yield rows, found
@@ -201,33 +222,38 @@ def _by_block(node: Node, kernel: BlockKernel, final: frozenset[str]) -> Op:
 
     def apply(block: Block, work: Work) -> Block:
         began, parts = time.perf_counter(), list(all_results(block, work))
-        work.slow_seconds += (time.perf_counter() - began) * is_slow
+        if is_slow:
+            work.slow_seconds += time.perf_counter() - began
         rest = {name: values for name, values in block.items() if name not in gone}
         if sum(len(rows) for rows, _ in parts) < length(block):
             rest = select(rest, np.array([row for rows, _ in parts for row in rows], np.int64))
         if not parts:
             return rest
         rest |= concatenate([found for _, found in parts], buffers.empty)
-        return rest if OK not in rest or (keep := rest.pop(OK)).all() else select(rest, np.flatnonzero(keep))
+        if OK not in rest:
+            return rest
+        is_kept = rest.pop(OK)
+        return rest if is_kept.all() else select(rest, np.flatnonzero(is_kept))
 
     return apply
 
 
 def _inside_batches(op: Op) -> Op:
-    """Gives an op on records the records of any batches, which it cannot thin out."""
+    """Lets an op on records take batches, by flattening them. It may stop early, but must not skip a record."""
 
     def apply(block: Block, work: Work) -> Block:
         if np.ndim(block[KEY][0]) == 0:
             return op(block, work)
-        parts, before = [], work.fatal
+        parts, earlier_fatal = [], work.fatal
         for part in uniform_runs(block):
             lead = part[KEY].shape
             size = math.prod(lead[1:])
-            done = op({name: it.reshape(lead[0] * size, *it.shape[len(lead) :]) for name, it in part.items()}, work)
-            if whole := length(done) // size:
-                arrays = {name: np.asarray(values[: whole * size]) for name, values in done.items()}
-                parts.append({name: it.reshape(whole, *lead[1:], *it.shape[1:]) for name, it in arrays.items()})
-            if work.fatal is not before:
+            records = {name: it.reshape(lead[0] * size, *it.shape[len(lead) :]) for name, it in part.items()}
+            done = op(records, work)
+            if batches := length(done) // size:
+                arrays = {name: np.asarray(values[: batches * size]) for name, values in done.items()}
+                parts.append({name: it.reshape(batches, *lead[1:], *it.shape[1:]) for name, it in arrays.items()})
+            if work.fatal is not earlier_fatal:
                 break
         return concatenate(parts, buffers.empty) if parts else select(block, slice(0))
 

@@ -44,8 +44,12 @@ def _kept(upstream: Stream, keep: np.ndarray, epoch: int) -> Iterator[Block]:
 
 
 def after_key(blocks: Iterable[Block], key: int) -> Iterator[Block]:
+    """The keys that follow the first occurrence of this one."""
     blocks = iter(blocks)
     for block in blocks:
-        if len(found := np.flatnonzero(block[KEY] == key)):
-            yield from filter(length, [{KEY: block[KEY][found[0] + 1 :]}])
+        found = np.flatnonzero(block[KEY] == key)
+        if len(found):
+            rest = block[KEY][found[0] + 1 :]
+            if len(rest):
+                yield {KEY: rest}
             yield from blocks

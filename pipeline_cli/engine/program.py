@@ -11,10 +11,10 @@ from typing import Protocol
 from pipeline_cli import buffers
 from pipeline_cli.diagnostics import PipeError
 from pipeline_cli.engine.faults import ErrorLog
-from pipeline_cli.engine.fetching_ahead import Foresight
+from pipeline_cli.engine.fetching_ahead import FetchAhead
 from pipeline_cli.engine.fusing import fused, reading
 from pipeline_cli.engine.keeping.caches import InMemory, OnDisk, cache_for
-from pipeline_cli.engine.keeping.storing import Stored
+from pipeline_cli.engine.keeping.storing import StoredOp
 from pipeline_cli.engine.order import Place, after_key, order
 from pipeline_cli.engine.stage import Stacking, Stage
 from pipeline_cli.engine.work import Op, chained
@@ -37,7 +37,7 @@ class Remote(Protocol):
 
     nodes: list[Node]
 
-    def blocks(self, keys: Iterator[Block], heed: Callable[[], None]) -> Iterator[Block]: ...
+    def blocks(self, keys: Iterator[Block], check_interrupt: Callable[[], None]) -> Iterator[Block]: ...
 
     def completing(self, locally: Op) -> Op:
         """Does here what a worker has left undone in a block."""
@@ -67,33 +67,34 @@ class Program:
         self.plan, self._log, self._store, self._remote, self.codes = plan, log, store, remote, codes or {}
         caches = {node.id: cache_for(plan, node, store, log) for node in plan.nodes if node.traits.kind == "cache"}
         self.running = _Running(plan.seed, _patience(plan), caches, buffers.empty)
-        self._stored: Stored | None = None
+        self._stored: StoredOp | None = None
         nodes = plan.nodes[len(remote.nodes) :] if remote else plan.nodes
         runs = fused_runs(nodes) if plan.fused else [[node] for node in nodes]
         first = runs.pop(0) if plan.fused and runs and is_fusable(runs[0][0]) else []
         # Each run of nodes, with its stage unless it works on the stream.
-        self.links: list[tuple[list[Node], Stage | None]] = [(first, self._first_stage(first))]
-        self.links += [(run, self._stage(fused(run, plan.seed), run) if is_fusable(run[0]) else None) for run in runs]
-        self._foresight = Foresight(plan, self._stored.lacking if self._stored else lambda positions: positions)
+        self.segments: list[tuple[list[Node], Stage | None]] = [(first, self._first_stage(first))]
+        for run in runs:
+            stage = self._stage(fused(run, plan.seed), run) if is_fusable(run[0]) else None
+            self.segments.append((run, stage))
+        self._fetch_ahead = FetchAhead(plan, self._stored.lacking if self._stored else lambda positions: positions)
 
     def _first_stage(self, nodes: list[Node]) -> Stage:
         plan, stacking = self.plan, None
         for place, node in enumerate(nodes):
             if node.traits.kind == "stack":
                 nodes, rest = nodes[:place], nodes[place + 1 :]
-                given = (
-                    nodes[-1].passed_on() if nodes else plan.stored[-1].passed_on() if plan.stored else plan.fields_read
-                )
+                before = [*plan.stored, *nodes]
+                given = before[-1].passed_on() if before else plan.fields_read
                 shared = frozenset(name for name, about in given.items() if _is_worth_sharing(about))
                 stacking = Stacking(node, fused(rest, plan.seed), shared)
                 break
-        distant = self._remote.nodes if self._remote else ()
+        remote_nodes = self._remote.nodes if self._remote else ()
         columns = {**plan.table.columns, **self.codes}
-        op = reading(columns, plan.fields_read, [*plan.stored, *distant, *nodes])
+        op = reading(columns, plan.fields_read, [*plan.stored, *remote_nodes, *nodes])
         if self._remote:
-            op = self._remote.completing(chained([op, fused([*plan.stored, *distant], plan.seed)]))
+            op = self._remote.completing(chained([op, fused([*plan.stored, *remote_nodes], plan.seed)]))
         elif plan.stored:
-            op = self._stored = Stored.of(plan, columns, nodes, self._store)
+            op = self._stored = StoredOp.of(plan, columns, nodes, self._store)
         return self._stage(chained([op, fused(nodes, plan.seed)]), [*plan.stored, *nodes], stacking)
 
     def _stage(self, op: Op, nodes: Sequence[Node], stacking: Stacking | None = None) -> Stage:
@@ -101,52 +102,57 @@ class Program:
         return Stage(op, self.plan.block, self._log, is_slow=is_slow, stacking=stacking)
 
     @property
-    def _kinds(self) -> list[str]:
+    def _stream_kinds(self) -> list[str]:
         return [node.traits.kind for node in self.plan.nodes if node.traits.kind not in ("map", "filter", "prefetch")]
 
     @property
     def follows_order(self) -> bool:
         """Whether each element of the order gives one element."""
         drops = any(node.traits.may_drop for node in (*self.plan.stored, *self.plan.nodes))
-        return self._kinds in ([], ["stack"]) and not drops
+        return self._stream_kinds in ([], ["stack"]) and not drops
 
     @property
     def can_narrow(self) -> bool:
         """Whether a part of a batch of keys gives that same part of the batch."""
         nodes = self.plan.nodes
         sees_batch = any(node.traits.pads or (node.traits.kind == "map" and not is_recordwise(node)) for node in nodes)
-        return self.follows_order and self._kinds == ["stack"] and not sees_batch
+        return self.follows_order and self._stream_kinds == ["stack"] and not sees_batch
 
     def blocks(
         self,
         place: Place | None = None,
         *,
         narrow: Callable[[Iterator[Block]], Iterator[Block]] = iter,
-        heed: Callable[[], None] = lambda: None,
+        check_interrupt: Callable[[], None] = lambda: None,
     ) -> Iterator[Block]:
-        """An epoch from some place on. `narrow` changes the blocks of keys, and `heed` may raise to end a wait."""
-        place, threads = place or Place(), Threads(thread_count() if self.plan.fused else 0, heed)
-        keys_of, unread = order(self.plan, self.running), place.elements
+        """An epoch from some place on. `narrow` changes the blocks of keys. `check_interrupt` may end a wait."""
+        place = place or Place()
+        threads = Threads(thread_count() if self.plan.fused else 0, check_interrupt)
+        keys_of = order(self.plan, self.running)
+        skip_keys, to_discard = self._skipping_to(place)
 
         def keys(epoch: int) -> Iterator[Block]:
-            blocks = narrow(skip(keys_of(epoch)))
-            return self._remote.blocks(blocks, threads.heed) if self._remote else self._foresight(blocks)
+            blocks = narrow(skip_keys(keys_of(epoch)))
+            return self._remote.blocks(blocks, threads.heed) if self._remote else self._fetch_ahead(blocks)
 
-        skip: Callable[[Iterator[Block]], Iterator[Block]] = iter
-        if self.follows_order:
-            skip, unread = functools.partial(sliced, part=slice(place.elements, None)), 0
-        elif place.elements and place.last_key is not None and self._kinds in ([], ["batch"]):
-            skip, unread = functools.partial(after_key, key=place.last_key), 0
         stream: Stream = keys
-        for nodes, stage in self.links:
+        for nodes, stage in self.segments:
             stream = self.through(stream, nodes, stage, threads)
         try:
-            yield from sliced(stream(place.epoch), slice(unread, None)) if unread else stream(place.epoch)
+            yield from sliced(stream(place.epoch), slice(to_discard, None)) if to_discard else stream(place.epoch)
         except BadRecord as cause:
             position = (cause.key or 0) & POSITION_MASK
             raise PipeError(self.plan.table.fault(position, str(cause.code), cause.message, cause.hint)) from None
         finally:
             threads.close()
+
+    def _skipping_to(self, place: Place) -> tuple[Callable[[Iterator[Block]], Iterator[Block]], int]:
+        """What drops the keys before the place, and how many elements must instead be made and thrown away."""
+        if self.follows_order:
+            return functools.partial(sliced, part=slice(place.elements, None)), 0
+        if place.elements and place.last_key is not None and self._stream_kinds in ([], ["batch"]):
+            return functools.partial(after_key, key=place.last_key), 0
+        return iter, place.elements
 
     def through(self, upstream: Stream, nodes: Sequence[Node], stage: Stage | None, threads: Threads) -> Stream:
         if stage is None:
@@ -160,7 +166,7 @@ class Program:
     @property
     def prefetch_elements(self) -> int:
         asked = [getattr(node.step, "buffer", None) for node in self.plan.nodes if node.traits.kind == "prefetch"]
-        return max(_ELEMENTS_AHEAD, *filter(None, asked), 0)
+        return max([_ELEMENTS_AHEAD, *filter(None, asked)])
 
     def release(self) -> None:
         """Lets go of what is held between epochs. The program can still run."""
@@ -170,9 +176,9 @@ class Program:
 
 
 def _patience(plan: Plan) -> int:
-    """One empty pass says all, unless a step draws anew in each."""
+    """How many empty passes end a `repeat`. One is enough, unless a step draws anew in each."""
     varies = any(node.traits.random or not node.traits.pure for node in (*plan.on_positions, *plan.nodes))
-    return 1 + varies * _RECORDS_TRIED // max(len(plan.rows), 1)
+    return 1 + _RECORDS_TRIED // max(len(plan.rows), 1) if varies else 1
 
 
 def _is_worth_sharing(about: Field) -> bool:

@@ -16,7 +16,7 @@ import numpy as np
 from pipeline_cli import buffers
 from pipeline_cli.diagnostics import PipeError
 from pipeline_cli.engine.faults import ErrorLog, Fault
-from pipeline_cli.engine.work import Op, Work, any_room
+from pipeline_cli.engine.work import Op, Work, allocate_new
 from pipeline_cli.threads import Latch, Threads
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.blocks import (
@@ -48,21 +48,28 @@ class Stacking:
 
 
 class Stage:
-    def __init__(self, op: Op, most: int, log: ErrorLog, *, is_slow: bool, stacking: Stacking | None = None) -> None:
-        """`most` is the most records that the op is given at once."""
-        self.op, self.stacking, self._most, self._log = op, stacking, most, log
-        self.part_size = min(most, _FIRST_PART_RECORDS) if is_slow else most
+    def __init__(
+        self, op: Op, most_records: int, log: ErrorLog, *, is_slow: bool, stacking: Stacking | None = None
+    ) -> None:
+        """The op is given at most `most_records` at once."""
+        self.op, self.stacking, self._most_records, self._log = op, stacking, most_records, log
+        self.part_size = min(most_records, _FIRST_PART_RECORDS) if is_slow else most_records
 
     def blocks(self, upstream: Iterable[Block], threads: Threads, ahead: int, patience: int | None) -> Iterator[Block]:
-        """It works on at least `ahead` records that have not been asked for. An endless stream has a `patience`."""
+        """Works on at least `ahead` records that have not been asked for.
+
+        An endless stream has a `patience`: the number of epochs with no result after which it ends.
+        """
         empty_since = None
         for job in self._started(upstream, threads, ahead):
             threads.wait(job.done)
             for fault in job.skipped:
                 self._log.skip_fault(fault)
             yield from job.results
+            if isinstance(job.failure, Fault):
+                raise self._log.error_for(job.failure)
             if job.failure:
-                raise self._log.error_for(job.failure) if isinstance(job.failure, Fault) else job.failure
+                raise job.failure
             if job.results or patience is None:
                 empty_since = None
                 continue
@@ -77,7 +84,8 @@ class Stage:
         parts = records = added = 0
         try:
             for block in self._cut(upstream):
-                pending.append(job := _Job(self, block, threads))
+                job = _Job(self, block, threads)
+                pending.append(job)
                 parts, records, added = parts + job.parts, records + job.records, added + 1
                 # A finished job does not wait for the queue to fill, but lets it grow by one each turn.
                 while pending and (
@@ -96,14 +104,19 @@ class Stage:
 
     def _cut(self, upstream: Iterable[Block]) -> Iterator[Block]:
         for whole in upstream:
-            for block in uniform_runs(whole) if self.stacking else [whole]:
-                start, each = 0, np.size(block[KEY][0])
+            runs = uniform_runs(whole) if self.stacking else [whole]
+            for block in runs:
+                start, records_each = 0, np.size(block[KEY][0])
+                # The part size is read anew each time, since the threads keep adjusting it.
                 while start < length(block):
-                    yield select(block, slice(start, start := start + max(1, self.part_size // each)))
+                    end = start + max(1, self.part_size // records_each)
+                    yield select(block, slice(start, end))
+                    start = end
 
-    def learn_pace(self, records: int, seconds: float, slow_seconds: float) -> None:
+    def adjust_part_size(self, records: int, seconds: float, slow_seconds: float) -> None:
+        """Sizes later parts so that their slow steps take long enough to outweigh the rest."""
         wanted = max(_PART_SECONDS, 4 * (seconds - slow_seconds))
-        self.part_size = max(1, min(self._most, int(records * wanted / max(slow_seconds, 1e-9))))
+        self.part_size = max(1, min(self._most_records, int(records * wanted / max(slow_seconds, 1e-9))))
 
 
 class _Job:
@@ -146,7 +159,7 @@ class _Job:
         stage, began, work = self._stage, time.perf_counter(), Work(self._threads)
         shared = stage.stacking.shared if stage.stacking and self.parts > 1 else frozenset()
 
-        def room(name: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+        def allocate(name: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
             if name not in shared:
                 return buffers.empty(shape, dtype)
             with self._lock:
@@ -154,15 +167,17 @@ class _Job:
                     self._arrays[name] = buffers.empty((self.records, *shape[1:]), dtype)
                 return self._arrays[name][start : start + shape[0]]
 
-        work.final_room = room
+        work.allocate_final = allocate
         result = stage.op(block, work)
-        for name in shared if length(result) else ():
-            values = result.pop(name)
-            # NumPy copies nothing where the values lie there already.
-            room(name, (len(values), *values[0].shape), values[0].dtype)[...] = values
+        if length(result):
+            for name in shared:
+                values = result.pop(name)
+                # NumPy copies nothing where the values lie there already.
+                allocate(name, (len(values), *values[0].shape), values[0].dtype)[...] = values
         records = length(block) * (1 if stage.stacking else self._batch_size)
-        stage.learn_pace(records, time.perf_counter() - began, work.slow_seconds)
-        work.final_room = any_room
+        stage.adjust_part_size(records, time.perf_counter() - began, work.slow_seconds)
+        # The closure would tie the job, and so its arrays, into a reference cycle.
+        work.allocate_final = allocate_new
         return result, work
 
     def _finish(self) -> None:
@@ -171,12 +186,14 @@ class _Job:
             if isinstance(outcome, BaseException):
                 raise outcome
             block, work = outcome
-            parts += [block] if length(block) else []
+            if length(block):
+                parts.append(block)
             self.skipped += work.skipped
             if work.fatal:
                 self.failure = work.fatal
                 break
-        if not (stacking := self._stage.stacking):
+        stacking = self._stage.stacking
+        if stacking is None:
             self.results = parts
         elif count := sum(map(length, parts)) // self._batch_size * self._batch_size:
             self._stack(select(concatenate(parts, buffers.empty) | self._arrays, slice(count)), stacking)
@@ -186,7 +203,9 @@ class _Job:
         assert isinstance(step, Batch)
         try:
             for batches in step.stacked(block, self._batch_size, buffers.empty):
-                self.results += [result] if length(result := stacking.then(batches, work)) else []
+                result = stacking.then(batches, work)
+                if length(result):
+                    self.results.append(result)
                 if work.fatal:
                     break
         except BadRecord as cause:

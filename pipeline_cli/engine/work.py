@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,23 +16,39 @@ from pipeline_cli.transforms.blocks import Block, length
 from pipeline_cli.transforms.kernels import Room
 
 
-def any_room(name: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+def allocate_new(name: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return buffers.empty(shape, dtype)
 
 
 @dataclass
 class Work:
+    """The state of one call of an op: where its results go, and what went wrong."""
+
     threads: Threads = field(default_factory=lambda: Threads(0))
-    # Where fields go that no later step changes. It may give a part of the batch.
-    final_room: Room = any_room
+    # Allocates the fields that no later step changes. It may give a part of the batch.
+    allocate_final: Room = allocate_new
     skipped: list[Fault] = field(default_factory=list)
     # What stops the run. The records before it are still given.
     fatal: Fault | None = None
     # The time spent in steps that take long for each record, which decides the size of later blocks.
     slow_seconds: float = 0.0
 
-    def room(self, final: frozenset[str]) -> Room:
-        return lambda name, shape, dtype: (self.final_room if name in final else any_room)(name, shape, dtype)
+    def allocator(self, final: frozenset[str]) -> Room:
+        """Puts the `final` fields in their last place, and the others in new arrays."""
+
+        def allocate(name: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+            return self.allocate_final(name, shape, dtype) if name in final else buffers.empty(shape, dtype)
+
+        return allocate
+
+    @contextlib.contextmanager
+    def in_new_arrays(self) -> Iterator[None]:
+        """For working on a piece of the block, which would otherwise be written at the start of the whole."""
+        saved, self.allocate_final = self.allocate_final, allocate_new
+        try:
+            yield
+        finally:
+            self.allocate_final = saved
 
     def survives(self, fault: Fault) -> bool:
         """Notes the fault, and says whether the records after it are still wanted."""
@@ -49,7 +66,8 @@ Op = Callable[[Block, Work], Block]
 def chained(ops: Sequence[Op]) -> Op:
     def run(block: Block, work: Work) -> Block:
         for op in ops:
-            if not length(block := op(block, work)):
+            block = op(block, work)
+            if not length(block):
                 break
         return block
 

@@ -63,7 +63,8 @@ def time_passes(program: Program, placement: Placement, epochs: int, progress: C
         def consume(done: Tensor) -> list[Tensor]:
             element = next(iterator)
             records.assign_add(tf.size(element.pop(KEY), tf.int64))
-            size.assign_add(tf.add_n(list(map(_bytes, element.values()))) if element else 0)
+            if element:
+                size.assign_add(tf.add_n(list(map(_bytes, element.values()))))
             return [done + 1]
 
         tf.while_loop(lambda done: done < most, consume, [0], parallel_iterations=1)
@@ -80,7 +81,8 @@ def time_passes(program: Program, placement: Placement, epochs: int, progress: C
                 began = time.perf_counter()
                 advance(iterator, tf.constant(most))
                 first = first or time.perf_counter() - start
-                most *= 4 if time.perf_counter() - began < _CHUNK_SECONDS / 4 else 1
+                if time.perf_counter() - began < _CHUNK_SECONDS / 4:
+                    most *= 4
                 progress(sum(done.records for done in results) + int(records))
         seconds, count = time.perf_counter() - start, int(records)
         results.append(Pass(count, seconds, count / seconds, int(size) / 1e6 / seconds, first or seconds))

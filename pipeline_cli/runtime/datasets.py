@@ -29,7 +29,7 @@ from pipeline_cli.transforms.blocks import KEY, Block, Record, elements, uniform
 plain_python = tf.autograph.experimental.do_not_convert
 # NumPy's functions, for tensors.
 tensors = tf.experimental.numpy
-# Takes a place, and `heed` by name.
+# Takes a place, and `check_interrupt` by name.
 Blocks = Callable[..., Iterator[Block]]
 # Smaller elements cross into the graph many at a time, and are cut apart there.
 _LARGE_ELEMENT_BYTES = 2**19
@@ -52,8 +52,10 @@ def dataset_of(
     """
     plan, flow = program.plan, program.plan.result
     is_stacked = record_bytes(plan, flow) * math.prod(flow.batch_sizes) < _LARGE_ELEMENT_BYTES
-    lead, fields = (None,) * is_stacked + flow.batch, _fields_given(program)
-    fields |= PART_FIELDS if parts else {}
+    lead = (None, *flow.batch) if is_stacked else flow.batch
+    fields = _fields_given(program)
+    if parts:
+        fields |= PART_FIELDS
     shapes = {name: None if about.shape is None else (*lead, *about.shape) for name, about in fields.items()}
     iterations = _Iterations(parts or program.blocks, start, fields, is_stacked, for_user)
 
@@ -64,16 +66,18 @@ def dataset_of(
         record = dict(zip(fields, values, strict=True))
         for name, value in record.items():
             value.set_shape(shapes[name])
-            if name in program.codes and isinstance(text := plan.table.columns[name], Text):
+            if name in program.codes:
+                text = plan.table.columns[name]
+                assert isinstance(text, Text)
                 record[name] = tf.gather(tf.constant(text.words(), tf.string), tf.cast(value, tf.int32))
         return finish(record) if finish else {name: record[name] for name in flow.schema.fields}
 
     def blocks(token: Tensor) -> Dataset:
-        fetched = waiting_map(tf.data.Dataset.from_tensors(token).repeat(), fetch)
+        fetched = map_on_reader_thread(tf.data.Dataset.from_tensors(token).repeat(), fetch)
         return fetched.take_while(lambda more, *_: tf.reshape(more, []))
 
     # An iteration begins at the first read, which matters since Keras makes iterators that it never reads.
-    tokens = waiting_map(tf.data.Dataset.range(1), lambda _: tf.py_function(iterations.begin, [], tf.int64))
+    tokens = map_on_reader_thread(tf.data.Dataset.range(1), lambda _: tf.py_function(iterations.begin, [], tf.int64))
     # TensorFlow never lets go of a Python function, and so not of the program either.
     weakref.finalize(tokens, program.release).atexit = False
     dataset = tokens.flat_map(blocks).map(shaped)
@@ -81,15 +85,20 @@ def dataset_of(
         dataset = dataset.prefetch(2 if is_stacked else 1)
     if is_stacked:
         # `unbatch` would copy each element.
-        dataset = dataset.flat_map(lambda *parts: tf.data.Dataset.from_tensor_slices(parts if parts[1:] else parts[0]))
+        dataset = dataset.flat_map(_one_by_one)
     if whole and flow.count.exact:
         size = tf.data.INFINITE_CARDINALITY if flow.count.size is None else flow.count.size
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(size))
     return interrupts.Interruptible(dataset.with_options(_options()))
 
 
-def waiting_map(dataset: Dataset, function: Callable[..., Any]) -> Dataset:
-    """Runs on the reader's own thread. `map` would wait on one of those that a user's function and the model need."""
+def _one_by_one(*stacked: Any) -> Dataset:
+    """tf.data spreads a tuple over the arguments, and passes anything else as one."""
+    return tf.data.Dataset.from_tensor_slices(stacked if len(stacked) > 1 else stacked[0])
+
+
+def map_on_reader_thread(dataset: Dataset, function: Callable[..., Any]) -> Dataset:
+    """`map` would block one of TensorFlow's few inter-op threads, which a user's function and the model need."""
     return map_op._MapDataset(dataset, function, use_inter_op_parallelism=False, preserve_cardinality=True)
 
 
@@ -99,9 +108,10 @@ def _fields_given(program: Program) -> dict[str, Field]:
     fields = {**plan.result.schema.fields, KEY: Field("int64")}
     for node in reversed(plan.on_device):
         fields |= {name: node.before.schema.fields[name] for name in node.written() if name in fields}
-    return fields | {
-        name: replace(fields[name], dtype=it.dtype.name) for name, it in program.codes.items() if name in fields
-    }
+    for name, codes in program.codes.items():
+        if name in fields:
+            fields[name] = replace(fields[name], dtype=codes.dtype.name)
+    return fields
 
 
 class _Iterations:
@@ -113,15 +123,15 @@ class _Iterations:
         self._blocks, self._start, self._fields, self._is_stacked = blocks, start, fields, is_stacked
         self._for_user, self._tokens = for_user, itertools.count()
         self._open: dict[int, Iterator[Record]] = {}
-        self._heeds: dict[int, Callable[[], None]] = {}
+        self._interrupt_checks: dict[int, Callable[[], None]] = {}
 
     def begin(self) -> Tensor:
-        """The token's memory is only lent. TensorFlow gives it back with the iterator, and that ends the iteration.
+        """Starts an iteration. TensorFlow frees the token's memory along with the iterator, and that ends it.
 
-        `from_generator` tells of that too, but it sets glibc's malloc to map every large array afresh, for good.
+        `from_generator` also learns of an iterator's end, but it makes glibc map every large array afresh.
         """
         token = next(self._tokens)
-        blocks: Any = self._blocks(self._start(), heed=lambda: self._heeds[token]())
+        blocks: Any = self._blocks(self._start(), check_interrupt=lambda: self._interrupt_checks[token]())
         runs = itertools.chain.from_iterable(map(uniform_runs, blocks))
         self._open[token] = runs if self._is_stacked else elements(blocks)
         memory = buffers.aligned((), np.int64)
@@ -131,11 +141,11 @@ class _Iterations:
 
     def _end(self, token: int, blocks: Generator[Block]) -> None:
         del self._open[token]
-        self._heeds.pop(token, None)
+        self._interrupt_checks.pop(token, None)
         blocks.close()
 
     def fetch(self, token: np.ndarray) -> list[Any]:
-        self._heeds[int(token)] = interrupts.watching()
+        self._interrupt_checks[int(token)] = interrupts.checker()
         try:
             record = next(self._open[int(token)], None)
         except PipeError as error:

@@ -14,7 +14,7 @@ from tensorflow.python.eager import context
 from pipeline_cli.cluster.team import Team
 from pipeline_cli.diagnostics import install_command, refusal
 from pipeline_cli.engine.loading.ranks import Rank
-from pipeline_cli.frameworks import Dataset
+from pipeline_cli.frameworks import Dataset, Tensor, let_gpu_memory_grow
 from pipeline_cli.runtime.failures import explaining
 from pipeline_cli.spec.document import Runtime
 
@@ -31,21 +31,33 @@ class Machines:
     def summed(self, arrays: Sequence[Any]) -> list[np.ndarray]:
         """Over all machines, each of which must call this with arrays of the same shapes."""
         flat = np.concatenate([np.ravel(np.asarray(array, np.float64)) for array in arrays])
-        replicas = self.strategy.experimental_distribute_values_from_function(
-            lambda it: tf.constant(
-                flat * (it.replica_id_in_sync_group % len(self.strategy.extended.worker_devices) == 0)
-            )
-        )
+        devices = len(self.strategy.extended.worker_devices)
+
+        def of_replica(replica: Any) -> Tensor:
+            # Only a machine's first device brings its values, or they would count several times.
+            is_first = replica.replica_id_in_sync_group % devices == 0
+            return tf.constant(flat if is_first else np.zeros_like(flat))
+
+        replicas = self.strategy.experimental_distribute_values_from_function(of_replica)
         with explaining():
             total = self.strategy.reduce("SUM", replicas, axis=None).numpy()
         parts = np.split(total, np.cumsum([np.prod(array.shape, dtype=int) for array in arrays])[:-1])
         return [part.reshape(array.shape) for part, array in zip(parts, arrays, strict=True)]
 
-    def add_up(self, variables: Sequence[Any], *, only_chiefs: bool = False) -> None:
-        """Gives each machine's variables their sums, or the values of the chief's."""
-        counts = self.team.is_chief or not only_chiefs
-        values = [it.numpy() if counts else np.zeros(tuple(it.shape)) for it in variables]
-        for variable, total in zip(variables, self.summed(values) if variables else (), strict=True):
+    def add_up(self, variables: Sequence[Any]) -> None:
+        """Gives each machine's variables their sums."""
+        self._assign_sums(variables, [variable.numpy() for variable in variables])
+
+    def copy_from_chief(self, variables: Sequence[Any]) -> None:
+        if self.team.is_chief:
+            self.add_up(variables)
+        else:
+            self._assign_sums(variables, [np.zeros(tuple(variable.shape)) for variable in variables])
+
+    def _assign_sums(self, variables: Sequence[Any], values: Sequence[Any]) -> None:
+        if not variables:
+            return
+        for variable, total in zip(variables, self.summed(values), strict=True):
             variable.assign(tf.cast(total, variable.dtype))
 
 
@@ -89,13 +101,12 @@ class Placement:
 
 
 def share_gpus(*, hidden: bool = False) -> None:
-    """Call this before any op runs: only then can TensorFlow be kept from taking all of a GPU's memory."""
-    # A program that has already started TensorFlow keeps its own settings.
-    with contextlib.suppress(RuntimeError):
-        if hidden:
+    """Takes no more of the GPUs' memory than is needed, or none. It works only before the first op runs."""
+    let_gpu_memory_grow()
+    if hidden:
+        # A program that has already started TensorFlow keeps its own settings.
+        with contextlib.suppress(RuntimeError):
             tf.config.set_visible_devices([], "GPU")
-        for gpu in tf.config.get_visible_devices("GPU"):
-            tf.config.experimental.set_memory_growth(gpu, True)
 
 
 def visible_gpus() -> list[str]:

@@ -17,18 +17,21 @@ from pipeline_cli.frameworks import Dataset
 
 # A wait that ends by itself within this time spares its iterator.
 _GRACE_SECONDS = 0.2
-_count = 0
+_interrupts = 0
 
 
 @functools.cache
 def _sockets() -> tuple[socket.socket, socket.socket]:
-    heard, told = socket.socketpair()
-    heard.setblocking(False)
-    told.setblocking(False)
-    return heard, told
+    """Python writes each signal's number to the second, at once, and any thread can read it from the first."""
+    reader, writer = socket.socketpair()
+    reader.setblocking(False)
+    writer.setblocking(False)
+    return reader, writer
 
 
 class Interruptible(dataset_ops.UnaryUnchangedStructureDataset):
+    """The same dataset, whose iterators raise KeyboardInterrupt on Ctrl-C."""
+
     def __init__(self, dataset: Dataset) -> None:
         _listen()
         super().__init__(dataset, dataset._variant_tensor)
@@ -52,25 +55,28 @@ def _listen() -> None:
     """Does nothing off the main thread, or where the program already listens for signals in this way."""
     with contextlib.suppress(ValueError):
         own = _sockets()[1].fileno()
-        if (previous := signal.set_wakeup_fd(own, warn_on_full_buffer=False)) not in (-1, own):
+        previous = signal.set_wakeup_fd(own, warn_on_full_buffer=False)
+        if previous not in (-1, own):
             signal.set_wakeup_fd(previous)
 
 
-def _so_far() -> int:
-    global _count
+def _interrupts_so_far() -> int:
+    global _interrupts
     with contextlib.suppress(BlockingIOError):
-        _count += _sockets()[0].recv(4096).count(signal.SIGINT)
-    return _count
+        _interrupts += _sockets()[0].recv(4096).count(signal.SIGINT)
+    return _interrupts
 
 
-def watching() -> Callable[[], None]:
+def checker() -> Callable[[], None]:
     """A function that raises PipeError if Ctrl-C has come since now, unless the program handles that itself."""
-    before, heard = _so_far(), list[float]()
+    before = _interrupts_so_far()
+    first_noticed: float | None = None
 
-    def heed() -> None:
-        if _so_far() > before and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-            heard.append(time.monotonic())
-            if heard[-1] - heard[0] >= _GRACE_SECONDS:
+    def check() -> None:
+        nonlocal first_noticed
+        if _interrupts_so_far() > before and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            first_noticed = first_noticed or time.monotonic()
+            if time.monotonic() - first_noticed >= _GRACE_SECONDS:
                 raise refusal("interrupted", "Ctrl-C has ended this iterator")
 
-    return heed
+    return check

@@ -19,14 +19,16 @@ def task_for(field: str, options: TargetOptions, about: Field) -> Task | None:
     """None while the target's type is unknown. Raises Mistake, at one of the options or else at the target."""
     if about.dtype is None:
         return TASKS[options.task](field, options) if options.task else None
-    kind = (
-        TASKS[options.task] if options.task else next((it for it in TASKS.values() if it.claims(about, options)), None)
-    )
-    if kind is None:
-        hint = f"Add `task: {'multilabel' if about.shape else 'classification'}` or `task: regression`."
-        if len(about.shape or ()) > 1:
-            hint = "Add `task: segmentation` or `task: regression`."
-        raise Mistake("missing-key", f"'{field}' holds integers, which may be classes or amounts", hint)
+    kind = TASKS[options.task] if options.task else _claimant(field, options, about)
     task = kind(field, options)
     task.check_kind(about)
     return task
+
+
+def _claimant(field: str, options: TargetOptions, about: Field) -> type[Task]:
+    for kind in TASKS.values():
+        if kind.claims(about, options):
+            return kind
+    with_classes = ("classification", "multilabel", "segmentation")[min(len(about.shape or ()), 2)]
+    hint = f"Add `task: {with_classes}` or `task: regression`."
+    raise Mistake("missing-key", f"'{field}' holds integers, which may be classes or amounts", hint)

@@ -36,14 +36,19 @@ class Goal:
 
     # As the data spells them.
     classes: Sequence[str] = ()
-    # In train. For a vector these are nested lists.
+    # Of the target in train: a list for a vector, and for tags, whose mean is their share of the records.
     mean: Any = 0.0
     deviation: Any = 1.0
-    # How often train has each class. None until they are counted, and in a run that did not save them.
+    # How often train has each class. None before `learn`, and in a run that did not save them.
     counts: Sequence[int] | None = None
     separator: str | None = None
     # What `threshold: auto` chose.
     thresholds: Sequence[float] | None = None
+
+    @property
+    def is_learnt(self) -> bool:
+        """Whether it holds all that training and a baseline need."""
+        return self.counts is not None
 
 
 @dataclass(frozen=True)
@@ -69,6 +74,8 @@ class Body:
 
 @dataclass(frozen=True)
 class Task(ABC):
+    """One kind of target. The defaults are for classes; a task for amounts is best derived from Regression."""
+
     field: str
     options: TargetOptions
     goal: Goal = Goal()
@@ -76,6 +83,7 @@ class Task(ABC):
     is_mixed: bool = False
 
     name: ClassVar[str]
+    # Always reported. They are names in `keras.metrics`, as a spec would write them.
     own_scores: ClassVar[tuple[str, ...]]
     # The one of them that a model which ignores its input cannot win by.
     headline: ClassVar[str]
@@ -90,7 +98,8 @@ class Task(ABC):
 
     @classmethod
     @abstractmethod
-    def claims(cls, about: Field, options: TargetOptions) -> bool: ...
+    def claims(cls, about: Field, options: TargetOptions) -> bool:
+        """Whether it takes such a target when the spec names no task."""
 
     def check_kind(self, about: Field) -> None:  # noqa: B027
         """Raises Mistake for a target that it could not even prepare."""
@@ -136,11 +145,11 @@ class Task(ABC):
         for key in self.options.model_dump(exclude_defaults=True):
             if key not in (*_OPTIONS_OF_ALL, *self.takes):
                 yield (key,), f"'{self.field}' is a {self.name} target, which takes no `{key}`", "Remove it."
-        named = [(("loss",), "losses", self.options.loss)] if self.options.loss else []
-        for at, module, name in (
-            *named,
-            *((("metrics", n), "metrics", it) for n, it in enumerate(self.options.metrics)),
-        ):
+        named: list[tuple[KeyPath, str, str]] = []
+        if self.options.loss:
+            named.append((("loss",), "losses", self.options.loss))
+        named += [(("metrics", number), "metrics", name) for number, name in enumerate(self.options.metrics)]
+        for at, module, name in named:
             keras_class = class_name(module, name)
             if is_for_classes(keras_class) == (not self.has_classes):
                 other = "regression" if self.has_classes else "classification"
@@ -157,7 +166,7 @@ class Task(ABC):
 
     @abstractmethod
     def head(self, body: Body) -> Tensor:
-        """Raises Mistake."""
+        """The model's output, in float32. Raises Mistake if the body does not suit it."""
 
     @abstractmethod
     def loss(self, *, training: bool) -> Loss:
@@ -169,15 +178,17 @@ class Task(ABC):
         return None
 
     @abstractmethod
-    def score(self, keras_class: str) -> Score: ...
+    def score(self, keras_class: str) -> Score:
+        """The running totals of one of its own scores, or of a metric that the spec names."""
 
     def exact_range(self, keras_class: str, value: float, records: int) -> tuple[float, float] | None:
         """A score's 95% range, where a formula does better than resampling."""
         return None
 
-    @abstractmethod
     def baseline(self) -> np.ndarray:
         """The output that is best without looking at a record."""
+        counts = np.array(self.goal.counts)
+        return counts / counts.sum()
 
     def as_outputs(self, targets: np.ndarray) -> np.ndarray | None:
         """What a model that was sure of these targets would give, with NaN for a missing one."""
@@ -187,9 +198,16 @@ class Task(ABC):
         """With the thresholds that `auto` asks for."""
         return self
 
+    def _smoothing(self, training: bool) -> float:
+        return (self.options.label_smoothing or 0) if training else 0
+
     def _class_weights(self, balanced: Callable[[np.ndarray], np.ndarray]) -> np.ndarray | None:
-        if not isinstance(given := self.options.class_weight, dict):
-            return given and balanced(np.array(self.goal.counts)).astype(np.float32)
+        """`balanced` makes the weights from the counts, where the spec asks for that."""
+        given = self.options.class_weight
+        if given is None:
+            return None
+        if not isinstance(given, dict):
+            return balanced(np.array(self.goal.counts)).astype(np.float32)
         is_bool = {name.lower() for name in self.goal.classes} == {"true", "false"}
         form = str.lower if is_bool else composed
         given = {form(name): weight for name, weight in given.items()}
@@ -215,7 +233,8 @@ class Task(ABC):
     # Its part of the report.
 
     @abstractmethod
-    def observer(self) -> Observer: ...
+    def observer(self) -> Observer:
+        """A new one, which is shown a split's batches and then writes the section."""
 
     @abstractmethod
     def is_wrong(self, targets: np.ndarray, outputs: np.ndarray) -> np.ndarray: ...
@@ -230,11 +249,12 @@ class Task(ABC):
 
 def score_names(tasks: Sequence[Task]) -> dict[str, tuple[Task, str]]:
     """By the name that it is reported under, each score's task and its class in Keras."""
-    return {
-        f"{task.field}/" * (len(tasks) > 1) + name: (task, class_name("metrics", name))
-        for task in tasks
-        for name in dict.fromkeys([*task.own_scores, *task.options.metrics])
-    }
+    found = {}
+    for task in tasks:
+        prefix = f"{task.field}/" if len(tasks) > 1 else ""
+        for name in (*task.own_scores, *task.options.metrics):
+            found[prefix + name] = task, class_name("metrics", name)
+    return found
 
 
 def balanced_weights(counts: np.ndarray) -> np.ndarray:

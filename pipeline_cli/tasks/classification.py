@@ -33,7 +33,10 @@ from pipeline_cli.transforms.fields.fitted import Categorize
 if TYPE_CHECKING:
     from pipeline_cli.tasks.scores import Score
 
+# With two classes, these Keras classes take the second's probability alone.
 _OF_ONE_CLASS = re.compile("^Binary|AUC|Precision|Recall|Positives|Negatives|Specificity|^(Squared)?Hinge")
+# These take a decision, and so follow the threshold.
+_OF_DECISIONS = re.compile("(?<!TopKCategorical)Accuracy|Positives$|Negatives$|IoU")
 _ACCURACY, _NORMAL_95 = "SparseCategoricalAccuracy", 1.959964
 
 
@@ -66,9 +69,12 @@ class Classification(Task):
         return arrays.argmax(values, -1) if about.one_hot and not self.is_mixed else values
 
     def unusable(self, targets: np.ndarray, about: Field) -> tuple[int, str, str] | None:
-        if "" in (classes := about.classes or ()) and (is_blank := _indices(targets) == classes.index("")).any():
-            return int(np.argmax(is_blank)), "missing", "Leave such records out with a `filter`."
-        return None
+        if about.classes is None or "" not in about.classes:
+            return None
+        is_blank = _indices(targets) == about.classes.index("")
+        if not is_blank.any():
+            return None
+        return int(np.argmax(is_blank)), "missing", "Leave such records out with a `filter`."
 
     def summary(self, targets: np.ndarray, about: Field) -> np.ndarray:
         return np.bincount(_indices(targets), minlength=len(about.classes or ()))
@@ -111,16 +117,17 @@ class Classification(Task):
     def loss(self, *, training: bool) -> Loss:
         import tensorflow as tf
 
-        smoothing, classes = training and self.options.label_smoothing, len(self.goal.classes)
+        smoothing, classes = self._smoothing(training), len(self.goal.classes)
         weights = self._class_weights(balanced_weights) if training else None
-        judge = keras_loss(self.options.loss or "SparseCategoricalCrossentropy")
-        if type(judge).__name__.startswith("Sparse") and (smoothing or self.is_mixed):
-            judge = keras_loss("CategoricalCrossentropy")
+        criterion = keras_loss(self.options.loss or "SparseCategoricalCrossentropy")
+        if type(criterion).__name__.startswith("Sparse") and (smoothing or self.is_mixed):
+            criterion = keras_loss("CategoricalCrossentropy")
 
         def losses(targets: Tensor, outputs: Tensor) -> Tensor:
             shares = targets if self.is_mixed else tf.one_hot(targets, classes)
             wanted = shares * (1 - smoothing) + smoothing / classes if smoothing else targets
-            found = tf.broadcast_to(judge(*self._shaped(type(judge).__name__, wanted, outputs)), tf.shape(targets)[:1])
+            pair = self._shaped(type(criterion).__name__, wanted, outputs)
+            found = tf.broadcast_to(criterion(*pair), tf.shape(targets)[:1])
             return found if weights is None else found * tf.reduce_sum(shares * weights, -1)
 
         return losses
@@ -132,19 +139,19 @@ class Classification(Task):
 
         classes, threshold = len(self.goal.classes), thresholds_of(self)
 
-        def real(targets: Tensor) -> Tensor:
+        def actual(targets: Tensor) -> Tensor:
             return tf.argmax(targets, -1) if targets.shape.rank == 2 else targets
 
-        def said(outputs: Tensor) -> Tensor:
+        def predicted(outputs: Tensor) -> Tensor:
             chosen = tf.argmax(outputs, -1) if threshold is None else tf.cast(outputs[:, 1] >= threshold, tf.int64)
             return tf.one_hot(chosen, classes)
 
         def counts(targets: Tensor, outputs: Tensor) -> tuple[Tensor, ...]:
-            return scores.counts_of(tf.one_hot(real(targets), classes), said(outputs))
+            return scores.counts_of(tf.one_hot(actual(targets), classes), predicted(outputs))
 
         def shaped(name: str, targets: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
-            is_decided = threshold is not None and re.search("(?<!TopKCategorical)Accuracy|tives$|IoU", name)
-            return self._shaped(name, real(targets), said(outputs) if is_decided else outputs)
+            is_decided = threshold is not None and _OF_DECISIONS.search(name)
+            return self._shaped(name, actual(targets), predicted(outputs) if is_decided else outputs)
 
         if keras_class in scores.COUNTED:
             return scores.CountedScore(keras_class, classes, counts, only=1 if classes == 2 else None)
@@ -164,9 +171,6 @@ class Classification(Task):
         reach = math.sqrt(pull * value * (1 - value) + pull**2 / 4)
         return max((value + pull / 2 - reach) / (1 + pull), 0), min((value + pull / 2 + reach) / (1 + pull), 1)
 
-    def baseline(self) -> np.ndarray:
-        return np.array(self.goal.counts) / sum(self.goal.counts or ())
-
     def as_outputs(self, targets: np.ndarray) -> np.ndarray:
         """Not wholly sure, or one change of class would make the loss endless."""
         is_given = _indices(targets)[:, None] == np.arange(len(self.goal.classes))
@@ -181,10 +185,11 @@ class Classification(Task):
 
     def columns(self, outputs: np.ndarray) -> dict[str, Cells]:
         chosen = self.chosen(outputs)
-        pairs = zip(chosen.tolist(), chances := outputs[np.arange(len(outputs)), chosen].tolist(), strict=True)
+        chances = outputs[np.arange(len(outputs)), chosen].tolist()
+        pairs = zip(chosen.tolist(), chances, strict=True)
         return {
-            "prediction": [self.goal.classes[index] if chance == chance else None for index, chance in pairs],
-            "probability": [chance if chance == chance else None for chance in chances],
+            "prediction": [None if math.isnan(chance) else self.goal.classes[index] for index, chance in pairs],
+            "probability": [None if math.isnan(chance) else chance for chance in chances],
         }
 
     def target_columns(self, targets: np.ndarray) -> dict[str, Cells]:
@@ -197,8 +202,9 @@ class Classification(Task):
         return np.asarray(self.chosen(outputs) != _indices(targets))
 
     def told(self, target: np.ndarray, output: np.ndarray) -> tuple[str, str]:
-        said = self.chosen(output[None])[0]
-        return self.goal.classes[_indices(target[None])[0]], f"{self.goal.classes[said]} ({share(output[said])})"
+        predicted = self.chosen(output[None])[0]
+        names = self.goal.classes
+        return names[_indices(target[None])[0]], f"{names[predicted]} ({share(output[predicted])})"
 
 
 def _indices(targets: np.ndarray) -> np.ndarray:

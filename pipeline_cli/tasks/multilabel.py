@@ -13,7 +13,7 @@ from pipeline_cli.schema import Field, Label
 from pipeline_cli.tasks.base import Body, Cells, Goal, Loss, Task, as_float32, keras_loss, nothing_to_learn
 from pipeline_cli.tasks.options import TargetOptions
 from pipeline_cli.tasks.sections import Section, per_class
-from pipeline_cli.tasks.thresholds import USUAL, best_threshold, thresholds_of
+from pipeline_cli.tasks.thresholds import DEFAULT_THRESHOLD, best_threshold, thresholds_of
 from pipeline_cli.transforms.fields.multi_hot import MultiHot
 
 if TYPE_CHECKING:
@@ -77,29 +77,29 @@ class Multilabel(Task):
         import keras
         import tensorflow as tf
 
-        judge = keras_loss(self.options.loss or "BinaryCrossentropy")
-        shares, smoothing = np.array(self.goal.mean), training and self.options.label_smoothing
-        weights = self._class_weights(lambda _: (1 - shares) / np.where(shares, shares, 1) + (shares == 1))
+        criterion = keras_loss(self.options.loss or "BinaryCrossentropy")
+        shares, smoothing = np.array(self.goal.mean), self._smoothing(training)
+        # Balanced, the records with a tag weigh as much as those without it.
+        balanced = (1 - shares) / np.where(shares, shares, 1) + (shares == 1)
+        weights = self._class_weights(lambda _: balanced) if training else None
 
         def losses(targets: Tensor, outputs: Tensor) -> Tensor:
             wanted = targets * (1 - smoothing) + smoothing / 2 if smoothing else targets
-            # Only the tensor itself leads Keras back to the logits, from which a sure mistake can still be learnt.
-            is_usual = isinstance(judge, keras.losses.BinaryCrossentropy)
-            each = (
-                keras.ops.binary_crossentropy(wanted, outputs)
-                if is_usual
-                else judge(wanted[..., None], outputs[..., None])
-            )
-            return tf.reduce_mean(
-                each * (1 + targets * (weights - 1)) if training and weights is not None else each, -1
-            )
+            if isinstance(criterion, keras.losses.BinaryCrossentropy):
+                # Only the tensor itself leads Keras back to the logits, from which a sure mistake can still be learnt.
+                each = keras.ops.binary_crossentropy(wanted, outputs)
+            else:
+                each = criterion(wanted[..., None], outputs[..., None])
+            if weights is not None:
+                each *= 1 + targets * (weights - 1)
+            return tf.reduce_mean(each, -1)
 
         return losses
 
     @property
     def _thresholds(self) -> np.ndarray:
         found = thresholds_of(self)
-        return np.array([USUAL], np.float32) if found is None else found
+        return np.array([DEFAULT_THRESHOLD], np.float32) if found is None else found
 
     def score(self, keras_class: str) -> Score:
         import tensorflow as tf
@@ -119,7 +119,7 @@ class Multilabel(Task):
         if keras_class in scores.CURVES:
             return scores.CurveScore(keras_class, tags, chances)
         name = "BinaryAccuracy" if keras_class.endswith("Accuracy") else keras_class
-        shaping = decided if name.endswith(("Accuracy", "tives")) else chances
+        shaping = decided if name.endswith(("Accuracy", "Positives", "Negatives")) else chances
         return scores.KerasScore(name, shaping, (tf.zeros([2, tags]), tf.ones([2, tags])))
 
     def baseline(self) -> np.ndarray:
@@ -149,10 +149,10 @@ class Multilabel(Task):
         return np.asarray((self.chosen(outputs) != (targets > 0.5)).any(1))
 
     def told(self, target: np.ndarray, output: np.ndarray) -> tuple[str, str]:
-        real, said = (
-            listing(self._tags(has), 6) if has.any() else "no tag" for has in (target > 0.5, self.chosen(output))
-        )
-        return real, said
+        def in_words(has: np.ndarray) -> str:
+            return listing(self._tags(has), 6) if has.any() else "no tag"
+
+        return in_words(target > 0.5), in_words(self.chosen(output))
 
 
 class _PerTag:
@@ -160,8 +160,8 @@ class _PerTag:
         self._task, self._counts = task, np.zeros((3, len(task.goal.classes)), np.int64)
 
     def add(self, positions: np.ndarray, targets: np.ndarray, outputs: np.ndarray) -> None:
-        real, said = targets > 0.5, self._task.chosen(outputs)
-        self._counts += np.stack([real & said, said, real]).sum(1)
+        actual, predicted = targets > 0.5, self._task.chosen(outputs)
+        self._counts += np.stack([actual & predicted, predicted, actual]).sum(1)
 
     def section(self) -> Section:
         goal = self._task.goal

@@ -50,7 +50,8 @@ class Regression(Task):
 
     def unusable(self, targets: np.ndarray, about: Field) -> tuple[int, str, str] | None:
         rows = _in_rows(targets)
-        if not len(bad := np.argwhere(~(np.abs(rows) <= np.finfo(np.float32).max))):
+        bad = np.argwhere(~(np.abs(rows) <= np.finfo(np.float32).max))
+        if not len(bad):
             return None
         row, value = int(bad[0, 0]), rows[tuple(bad[0])]
         if np.isnan(value):
@@ -65,10 +66,10 @@ class Regression(Task):
         targets = np.concatenate(summaries["train"])
         targets = _in_rows(targets) if about.shape else targets
         mean, deviation = targets.mean(0, dtype=np.float64), targets.std(0, dtype=np.float64)
-        return Goal((), mean.tolist(), np.where(deviation, deviation, 1).tolist(), ())
+        return Goal(mean=mean.tolist(), deviation=np.where(deviation, deviation, 1).tolist())
 
     def describe(self) -> str:
-        return f"regression of {len(self.goal.mean):,} numbers" if self._is_vector else "regression"
+        return f"{self.name} of {len(self.goal.mean):,} numbers" if self._is_vector else self.name
 
     @property
     def _is_vector(self) -> bool:
@@ -82,7 +83,7 @@ class Regression(Task):
         from keras import layers
 
         if body.own_activation == "softmax":
-            message = f"the last layer gives {body.tensor.shape[-1]} probabilities, but there are 0 classes"
+            message = f"the last layer gives {body.tensor.shape[-1]} probabilities, but '{self.field}' has no classes"
             raise Mistake("model-error", message)
         is_output = body.own_activation is not None and body.tensor.shape[1:] == self.output_shape
         standard = body.tensor if is_output else body.dense(self.output_shape[0], None)
@@ -98,13 +99,13 @@ class Regression(Task):
     def loss(self, *, training: bool) -> Loss:
         import tensorflow as tf
 
-        judge = keras_loss(self.options.loss or "MeanSquaredError")
+        criterion = keras_loss(self.options.loss or "MeanSquaredError")
 
         def losses(targets: Tensor, outputs: Tensor) -> Tensor:
             pair = self._shaped(targets, outputs)
-            if type(judge).__name__ in _SCALE_FREE:
-                return judge(*((values - self.goal.mean) / self.goal.deviation for values in pair))
-            return tf.broadcast_to(judge(*pair), tf.shape(targets)[:1])
+            if type(criterion).__name__ in _SCALE_FREE:
+                return criterion(*((values - self.goal.mean) / self.goal.deviation for values in pair))
+            return tf.broadcast_to(criterion(*pair), tf.shape(targets)[:1])
 
         return losses
 
@@ -119,9 +120,8 @@ class Regression(Task):
 
         from pipeline_cli.tasks.scores import KerasScore
 
-        return KerasScore(
-            keras_class, self._shaped, (tf.zeros([2, *self.output_shape]), tf.ones([2, *self.output_shape]))
-        )
+        shape = [2, *self.output_shape]
+        return KerasScore(keras_class, self._shaped, (tf.zeros(shape), tf.ones(shape)))
 
     def baseline(self) -> np.ndarray:
         return np.ravel(self.goal.mean)
@@ -146,8 +146,11 @@ class Regression(Task):
         return np.asarray((_in_rows(targets) != outputs).any(1))
 
     def told(self, target: np.ndarray, output: np.ndarray) -> tuple[str, str]:
-        real, said = (listing(list(map(figure, np.ravel(values).tolist())), 4) for values in (target, output))
-        return real, said
+        return _in_figures(target), _in_figures(output)
+
+
+def _in_figures(values: np.ndarray) -> str:
+    return listing(list(map(figure, np.ravel(values).tolist())), 4)
 
 
 def _in_rows(targets: np.ndarray) -> np.ndarray:
@@ -157,7 +160,7 @@ def _in_rows(targets: np.ndarray) -> np.ndarray:
 class _Residuals:
     def __init__(self, width: int) -> None:
         self._width, self._records, self._errors = width, 0, np.zeros((2, width))
-        # A fair sample of rows of a rank, and the first numbers' predictions and errors.
+        # A fair sample: the records whose hashes rank lowest, with their first numbers' predictions and errors.
         self._ranks, self._points = np.zeros(0, np.uint64), np.zeros((0, min(width, _MOST_CHARTS), 2))
 
     def add(self, positions: np.ndarray, targets: np.ndarray, outputs: np.ndarray) -> None:
@@ -170,10 +173,10 @@ class _Residuals:
         self._ranks, self._points = ranks[kept], points[kept]
 
     def section(self) -> Section:
-        charts = [
-            Scatter("True value minus prediction" + f", number {n}" * (self._width > 1), "prediction", points.tolist())
-            for n, points in enumerate(self._points.swapaxes(0, 1))
-        ]
+        title, points = "True value minus prediction", self._points.swapaxes(0, 1).tolist()
+        if self._width == 1:
+            return Section("Residuals", [Scatter(title, "prediction", points[0])])
+        charts = [Scatter(f"{title}, number {n}", "prediction", of_number) for n, of_number in enumerate(points)]
         means = (self._errors / max(self._records, 1)).T[:_MOST_LISTED]
         rows = [[str(n), figure(absolute), figure(squared**0.5)] for n, (absolute, squared) in enumerate(means)]
-        return Section("Residuals", [*charts, *[Listing(["number", "mae", "rmse"], rows)] * (self._width > 1)])
+        return Section("Residuals", [*charts, Listing(["number", "mae", "rmse"], rows)])

@@ -57,17 +57,18 @@ class CountedScore:
         self._counts.assign_add(tf.cast(tf.stack(self._counting(targets, outputs)), tf.float64))
 
     def result(self) -> Tensor:
-        right, said, real = tf.unstack(self._counts)
+        right, predicted, actual = tf.unstack(self._counts)
         if self._name == "Accuracy":
-            return tf.math.divide_no_nan(tf.reduce_sum(right), tf.reduce_sum(real))
-        whole = {"Precision": said, "Recall": real, "IoU": said + real - right}.get(self._name, (said + real) / 2)
-        scores = tf.math.divide_no_nan(right, whole)
-        return _mean_where(scores, said + real > 0, 0) if self._only is None else scores[self._only]
+            return tf.math.divide_no_nan(tf.reduce_sum(right), tf.reduce_sum(actual))
+        wholes = {"Precision": predicted, "Recall": actual, "IoU": predicted + actual - right}
+        # Any other is F1.
+        scores = tf.math.divide_no_nan(right, wholes.get(self._name, (predicted + actual) / 2))
+        return _mean_where(scores, predicted + actual > 0, 0) if self._only is None else scores[self._only]
 
 
-def counts_of(real: Tensor, said: Tensor) -> tuple[Tensor, ...]:
+def counts_of(actual: Tensor, predicted: Tensor) -> tuple[Tensor, ...]:
     """From zeros and ones of [records, classes]."""
-    return tuple(tf.reduce_sum(values, 0) for values in (real * said, said, real))
+    return tuple(tf.reduce_sum(values, 0) for values in (actual * predicted, predicted, actual))
 
 
 class CurveScore:
@@ -83,11 +84,11 @@ class CurveScore:
         self.variables = [self._counts]
 
     def update(self, targets: Tensor, outputs: Tensor) -> None:
-        real, chances = self._shaping(targets, outputs)
+        actual, chances = self._shaping(targets, outputs)
         chances = tf.where(tf.math.is_nan(chances), 0.0, chances)
         places = (tf.math.log1p(-chances) - tf.math.log(chances)) / (2 * _MOST_LOG_ODDS) + 0.5
         bins = tf.cast(tf.clip_by_value(places * self._bins, 0, self._bins - 1), tf.int32)
-        cells = tf.reshape((tf.range(tf.shape(bins)[1]) * 2 + tf.cast(real, tf.int32)) * self._bins + bins, [-1, 1])
+        cells = tf.reshape((tf.range(tf.shape(bins)[1]) * 2 + tf.cast(actual, tf.int32)) * self._bins + bins, [-1, 1])
         self._counts.scatter_nd_add(cells, tf.ones(tf.shape(cells)[:1], tf.float64))
 
     def result(self) -> Tensor:

@@ -33,7 +33,8 @@ class Matrix:
 class Scatter:
     title: str
     x_label: str
-    points: Sequence[tuple[float, float]]
+    # Pairs of x and y.
+    points: Sequence[Sequence[float]]
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,11 @@ def share(part: float, whole: float = 1) -> str:
 def margins(confusion: Counter[tuple[int, int]], classes: int) -> np.ndarray:
     """For each class, how many were rightly given it, how many were given it, and how many have it."""
     counts = np.zeros((3, classes), np.int64)
-    for (real, said), count in confusion.items():
-        counts[[0, 1, 2], [real, said, real]] += count * (real == said), count, count
+    for (actual, predicted), count in confusion.items():
+        if actual == predicted:
+            counts[0, actual] += count
+        counts[1, predicted] += count
+        counts[2, actual] += count
     return counts
 
 
@@ -68,32 +72,34 @@ def per_class(
     header: tuple[str, str], names: Sequence[str], counts: np.ndarray, more: Mapping[str, Sequence[str]] | None = None
 ) -> Listing:
     """From the counts of `margins`. With many classes, only the weakest."""
-    right, said, real = counts
+    right, predicted, actual = counts
     listed = np.arange(len(names))
     if len(names) > _MOST_CLASSES_LISTED:
-        listed = np.argsort(np.where(real, right / np.maximum(said + real, 1), 2), kind="stable")[:_MOST_CLASSES_LISTED]
-    rows = [
-        [
-            *(names[n], f"{real[n]:,}", share(right[n], said[n]), share(right[n], real[n])),
-            share(2 * right[n], (said[n] + real[n]) * bool(real[n])),
-            *(cells[n] for cells in (more or {}).values()),
-        ]
-        for n in listed.tolist()
-    ]
-    note = f"The {len(rows)} with the lowest F1." * (len(rows) < len(names))
+        # Classes that no record has come last.
+        strengths = np.where(actual, right / np.maximum(predicted + actual, 1), 2)
+        listed = np.argsort(strengths, kind="stable")[:_MOST_CLASSES_LISTED]
+
+    def row(n: int) -> list[str]:
+        precision, recall = share(right[n], predicted[n]), share(right[n], actual[n])
+        f1 = share(2 * right[n], predicted[n] + actual[n] if actual[n] else 0)
+        return [names[n], f"{actual[n]:,}", precision, recall, f1, *(cells[n] for cells in (more or {}).values())]
+
+    rows = list(map(row, listed.tolist()))
+    note = f"The {len(rows)} with the lowest F1." if len(rows) < len(names) else ""
     return Listing([*header, "precision", "recall", "F1", *(more or ())], rows, note)
 
 
 def confusion_matrix(confusion: Counter[tuple[int, int]], names: Sequence[str], *, as_shares: bool = False) -> Matrix:
     """With many classes, only those that are confused most."""
-    right, said, real = margins(confusion, len(names))
-    drawn = sorted(np.argsort(2 * right - said - real, kind="stable")[:_MOST_CLASSES_DRAWN].tolist())
+    right, predicted, actual = margins(confusion, len(names))
+    drawn = sorted(np.argsort(2 * right - predicted - actual, kind="stable")[:_MOST_CLASSES_DRAWN].tolist())
 
     def cell(row: int, column: int) -> tuple[str, float, bool]:
-        part = (count := confusion[row, column]) / max(real[row], 1)
+        count = confusion[row, column]
+        part = count / max(actual[row], 1)
         if as_shares:
             return (f"{part:.0%}", part, row == column) if part >= 0.005 else ("", 0, False)
         return f"{count:,}" if count else "", part, row == column
 
-    note = f"The {len(drawn)} classes that are confused most." * (len(drawn) < len(names))
+    note = f"The {len(drawn)} classes that are confused most." if len(drawn) < len(names) else ""
     return Matrix([names[index] for index in drawn], [[cell(a, b) for b in drawn] for a in drawn], note)

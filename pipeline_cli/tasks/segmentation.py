@@ -12,17 +12,9 @@ import numpy as np
 from pipeline_cli.diagnostics import Mistake, listing
 from pipeline_cli.frameworks import Tensor
 from pipeline_cli.images.colors import class_colors
+from pipeline_cli.keras_names import class_name
 from pipeline_cli.schema import Field, Label
-from pipeline_cli.tasks.base import (
-    Body,
-    Cells,
-    Goal,
-    Loss,
-    Task,
-    as_float32,
-    balanced_weights,
-    keras_loss,
-)
+from pipeline_cli.tasks.base import Body, Cells, Goal, Loss, Task, as_float32, balanced_weights, keras_loss
 from pipeline_cli.tasks.options import TargetOptions
 from pipeline_cli.tasks.sections import Section, confusion_matrix, margins, per_class, share
 
@@ -61,12 +53,13 @@ class Segmentation(Task):
     def labels(self, about: Field) -> Sequence[Label]:
         return self.options.classes or ()
 
-    def _is_scored(self, targets: Any) -> Any:
+    def is_scored(self, targets: Any) -> Any:
         return targets != (-1 if self.options.ignore_class is None else self.options.ignore_class)
 
     def unusable(self, targets: np.ndarray, about: Field) -> tuple[int, str, str] | None:
         values, most = _planes(targets), len(self.goal.classes or self.options.classes or ()) or _MOST_CLASSES
-        if not len(bad := np.argwhere(((values < 0) | (values >= most)) & self._is_scored(values))):
+        bad = np.argwhere(((values < 0) | (values >= most)) & self.is_scored(values))
+        if not len(bad):
             return None
         value = values[tuple(bad[0])]
         hint = f"If it marks unlabelled pixels, add `ignore_class: {value}`. `values` in `decode` can renumber it."
@@ -74,7 +67,7 @@ class Segmentation(Task):
 
     def summary(self, targets: np.ndarray, about: Field) -> np.ndarray:
         values = _planes(targets)
-        return np.bincount(values[self._is_scored(values)])
+        return np.bincount(values[self.is_scored(values)])
 
     def learn(self, summaries: Mapping[str, list[np.ndarray]], about: Field) -> Goal:
         size = len(self.options.classes or ()) or max(len(part) for parts in summaries.values() for part in parts)
@@ -106,9 +99,10 @@ class Segmentation(Task):
             raise Mistake("model-error", message)
         if body.own_activation == "softmax":
             return as_float32(tensor)
-        output = (layer := layers.Conv2D(classes, 1, activation="softmax", dtype="float32"))(tensor)
+        layer = layers.Conv2D(classes, 1, activation="softmax", dtype="float32")
+        output = layer(tensor)
         # An ignored class that lies among the others has an output, which must not win.
-        layer.bias.assign(np.where(self._is_scored(np.arange(classes)), 0, -30))
+        layer.bias.assign(np.where(self.is_scored(np.arange(classes)), 0, -30))
         return output
 
     def _pixels(self, targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -116,25 +110,26 @@ class Segmentation(Task):
         import tensorflow as tf
 
         values = tf.cast(targets[..., 0] if targets.shape.rank == 4 else targets, tf.int32)
-        return values, tf.cast(self._is_scored(values), tf.float32)
+        return values, tf.cast(self.is_scored(values), tf.float32)
 
     def loss(self, *, training: bool) -> Loss:
         import tensorflow as tf
 
-        classes, smoothing = len(self.goal.classes), (training and self.options.label_smoothing) or 0
+        classes, smoothing = len(self.goal.classes), self._smoothing(training)
         weights = self._class_weights(balanced_weights) if training else None
-        judge = keras_loss((self.options.loss or "").lower().removeprefix("sparse").lstrip("_") or _LOSSES[1])
+        # The targets are made one-hot, so that ignored pixels can be all zeros.
+        name = class_name("losses", self.options.loss or "CategoricalCrossentropy").removeprefix("Sparse")
+        criterion = keras_loss(name)
 
         def losses(targets: Tensor, outputs: Tensor) -> Tensor:
             values, counted = self._pixels(targets)
             shares = tf.one_hot(values, classes) * counted[..., None]
-            if type(judge).__name__ == "Dice":
-                both, either = (
-                    tf.reduce_sum(it, [1, 2]) for it in (shares * outputs, shares + outputs * counted[..., None])
-                )
+            if name == "Dice":
+                both = tf.reduce_sum(shares * outputs, [1, 2])
+                either = tf.reduce_sum(shares + outputs * counted[..., None], [1, 2])
                 scales = tf.ones(classes) if weights is None else weights
                 return tf.reduce_sum((1 - (2 * both + 1) / (either + 1)) * scales, -1) / tf.reduce_sum(scales)
-            each = judge(shares * (1 - smoothing) + smoothing / classes if smoothing else shares, outputs)
+            each = criterion(shares * (1 - smoothing) + smoothing / classes if smoothing else shares, outputs)
             each *= counted if weights is None else tf.reduce_sum(shares * weights, -1)
             found = tf.math.divide_no_nan(tf.reduce_sum(each, [1, 2]), tf.reduce_sum(counted, [1, 2]))
             # A value that is no class must not pass for an unlabelled one.
@@ -150,17 +145,14 @@ class Segmentation(Task):
         classes = len(self.goal.classes)
 
         def counts(targets: Tensor, outputs: Tensor) -> tuple[Tensor, ...]:
-            real, counted = self._pixels(targets)
-            said, counted = tf.argmax(outputs, -1, tf.int32), tf.cast(counted, tf.int32)
-            real = tf.minimum(real, classes - 1)
+            actual, counted = self._pixels(targets)
+            predicted, counted = tf.argmax(outputs, -1, tf.int32), tf.cast(counted, tf.int32)
+            actual = tf.minimum(actual, classes - 1)
             # The sum leaves out the index -1.
-            right = tf.where(real == said, real, -1)
-            return tuple(tf.math.unsorted_segment_sum(counted, it, classes) for it in (right, said, real))
+            right = tf.where(actual == predicted, actual, -1)
+            return tuple(tf.math.unsorted_segment_sum(counted, it, classes) for it in (right, predicted, actual))
 
         return CountedScore(_SCORES[keras_class], classes, counts)
-
-    def baseline(self) -> np.ndarray:
-        return np.array(self.goal.counts) / sum(self.goal.counts or ())
 
     def _areas(self, masks: np.ndarray) -> np.ndarray:
         """Each class's share of each mask."""
@@ -187,11 +179,11 @@ class Segmentation(Task):
 
     def is_wrong(self, targets: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         values = _planes(targets)
-        return np.asarray(((outputs.argmax(-1) != values) & self._is_scored(values)).any((1, 2)))
+        return np.asarray(((outputs.argmax(-1) != values) & self.is_scored(values)).any((1, 2)))
 
     def told(self, target: np.ndarray, output: np.ndarray) -> tuple[str, str]:
         values = _planes(target[None])[0]
-        is_right = (output.argmax(-1) == values)[self._is_scored(values)]
+        is_right = (output.argmax(-1) == values)[self.is_scored(values)]
         return "", f"Image, truth and prediction: {share(is_right.sum(), is_right.size)} of the pixels are right"
 
     def pictures(self, image: Image, target: np.ndarray, output: np.ndarray) -> list[Image]:
@@ -205,7 +197,8 @@ def numbered_classes(values: Sequence[int]) -> int:
     """How many classes the ascending values of some masks stand for. Those after a long gap are none."""
     count = 0
     for value in values:
-        count = value + 1 if 0 <= value < count + _LONGEST_GAP else count
+        if 0 <= value < count + _LONGEST_GAP:
+            count = value + 1
     return count
 
 
@@ -219,13 +212,15 @@ class _Pixels:
 
     def add(self, positions: np.ndarray, targets: np.ndarray, outputs: np.ndarray) -> None:
         values, classes = _planes(targets), len(self._task.goal.classes)
-        counts = np.bincount((values * classes + outputs.argmax(-1))[self._task._is_scored(values)])
+        counts = np.bincount((values * classes + outputs.argmax(-1))[self._task.is_scored(values)])
         self._confusion.update({divmod(pair, classes): int(counts[pair]) for pair in np.flatnonzero(counts).tolist()})
 
     def section(self) -> Section:
         names = self._task.goal.classes
-        right, said, real = counts = margins(self._confusion, len(names))
-        rows = per_class(("class", "pixels"), names, counts, {"IoU": list(map(share, right, said + real - right))})
+        counts = margins(self._confusion, len(names))
+        right, predicted, actual = counts
+        overlaps = list(map(share, right, predicted + actual - right))
+        rows = per_class(("class", "pixels"), names, counts, {"IoU": overlaps})
         colors = dict(zip(names, class_colors(len(names)).tolist(), strict=True))
         swatches = [f"#{bytes(colors[row[0]]).hex()}" for row in rows.rows]
         matrix = confusion_matrix(self._confusion, names, as_shares=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -15,6 +15,8 @@ from pipeline_cli.engine.order import Place
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.runtime.datasets import dataset_of, tensors
 from pipeline_cli.runtime.devices import Placement
+from pipeline_cli.schema import Field
+from pipeline_cli.spec.document import Document
 from pipeline_cli.training.serving.nodes import in_graph
 from pipeline_cli.transforms.blocks import KEY, Record
 
@@ -42,7 +44,7 @@ class Feed:
         self._passes: Iterator[Any] | None = None
         program = engine.program(plan, optimize=optimize, for_model=True)
         self._on_device = program.plan.on_device
-        parts = rank and functools.partial(rank.blocks, program, in_step=not scoring)
+        parts = functools.partial(rank.blocks, program, in_step=not scoring) if rank else None
         self._dataset = dataset_of(
             program,
             lambda: next(self._places),
@@ -50,21 +52,12 @@ class Feed:
             whole=False,
             parts=parts,
         )
-        document = engine.planner.spec.document
-        model = document.train.model if document.train else None
-        # XLA compiles anew for each length.
-        trims = (model is None or model.any_length) and (scoring or not document.runtime.xla)
-        self._paddings = {
-            name: about.blank for name, about in plan.result.schema.fields.items() if about.kind == "tokens" and trims
-        }
-        fields = plan.result.schema.fields.values()
+        fields = plan.result.schema.fields
+        tokens = {name: about for name, about in fields.items() if about.kind == "tokens"}
+        trims = _trims_padding(engine.planner.spec.document, scoring=scoring)
+        self._paddings = {name: about.blank for name, about in tokens.items()} if trims else {}
         # A text is small, but what a model makes of it is not.
-        if (
-            scoring
-            and not any(about.kind == "tokens" for about in fields)
-            and all(it.is_static for it in fields)
-            and sum(it.nbytes for it in fields) <= _SMALL_RECORD_BYTES
-        ):
+        if scoring and not tokens and _is_small(fields.values()):
             self._dataset = self._dataset.rebatch(_SCORING_RECORDS)
 
     @property
@@ -84,8 +77,8 @@ class Feed:
     def first_epoch(self) -> Iterator[Any]:
         """Epoch 0, from one iterator for all calls, in which an empty batch ends each pass."""
         if self._passes is None:
-            specs, self._places = self.element_spec, itertools.repeat(Place())
-            empty = tf.nest.map_structure(lambda it: tf.zeros([0, *(n or 0 for n in it.shape[1:])], it.dtype), specs)
+            self._places = itertools.repeat(Place())
+            empty = tf.nest.map_structure(_empty_batch, self.element_spec)
             marked = self._dataset.concatenate(tf.data.Dataset.from_tensors(empty))
             self._passes = iter(self._placement.feeding(marked.repeat()))
         return itertools.takewhile(lambda batch: len(batch[-1]), self._passes)
@@ -93,10 +86,27 @@ class Feed:
     def widened(self, features: Record, keys: Any) -> Record:
         """Runs the steps that were left to the model's device, and cuts the padding that all texts have."""
         record = in_graph(self._on_device, features | {KEY: keys}, self.plan.seed)
-        record |= {name: _trimmed(record[name], it) for name, it in self._paddings.items() if name in features}
+        for name, padding in self._paddings.items():
+            if name in features:
+                record[name] = _trimmed(record[name], padding)
         return {name: record[name] for name in features}
 
 
+def _trims_padding(document: Document, *, scoring: bool) -> bool:
+    model = document.train.model if document.train else None
+    # XLA compiles anew for each length.
+    return (model is None or model.any_length) and (scoring or not document.runtime.xla)
+
+
+def _is_small(fields: Collection[Field]) -> bool:
+    return all(about.is_static for about in fields) and sum(about.nbytes for about in fields) <= _SMALL_RECORD_BYTES
+
+
+def _empty_batch(spec: tf.TensorSpec) -> Any:
+    return tf.zeros([0, *(size or 0 for size in spec.shape[1:])], spec.dtype)
+
+
 def _trimmed(tokens: Any, padding: float) -> Any:
+    """Up to the last column that any text uses, and at least one."""
     is_used = tf.cast(tf.reduce_any(tokens != padding, 0), tf.int32)
     return tokens[:, : tf.reduce_max(tf.concat([[1], is_used * tf.range(1, tf.size(is_used) + 1)], 0))]

@@ -1,3 +1,4 @@
+import os
 import subprocess
 
 import numpy as np
@@ -83,6 +84,12 @@ def test_commands_leave_a_gpus_memory_free(project, monkeypatch):
     project.spec(inline(x=[1]), {"map": {"function": "steps:same"}})
     monkeypatch.delenv("TF_FORCE_GPU_ALLOW_GROWTH", raising=False)
     assert "grows true" in subprocess.run([*PIPE, "inspect", "--verbose"], capture_output=True, text=True).stdout
+
+
+def test_a_program_that_imported_tensorflow_first_also_leaves_it_free(monkeypatch):
+    monkeypatch.delenv("TF_FORCE_GPU_ALLOW_GROWTH", raising=False)
+    place(Runtime())
+    assert os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] == "true"
 
 
 def test_the_services_servers_hide_the_gpus(project, monkeypatch):

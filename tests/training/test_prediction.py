@@ -109,6 +109,18 @@ def test_a_version_1_run_and_spec_still_open(project):
     assert len(resumed["history"]) == 4 and resumed["validation"]["accuracy"] > 0.9
 
 
+def test_predictions_of_several_numbers_replace_earlier_ones_but_no_labels(project):
+    table = "x,mass,size\n" + "".join(f"{n}.5,{2 * n}.5,{3 * n}.5\n" for n in range(8))
+    project.write("a.csv", table)
+    project.spec({"type": "csv", "path": "a.csv"}, train={"target": ["mass", "size"], "epochs": 1, "model": "linear"})
+    project.pipe("run", "--output", "run")
+    for command in ("predict", "predict", "evaluate", "predict"):
+        project.pipe(command, "run", "a.csv", "--output", "said.csv")
+    assert list(read_csv("said.csv")[0]) == ["row", "mass", "size"]
+    for labels in (table, "path,mass,size\na.png,1,2\n", "row,x,mass,size\n1,1,1,1\n"):
+        assert "file-exists" in project.refusal("predict", "run", "a.csv", "--output", project.write("b.csv", labels))
+
+
 def test_what_is_no_run_is_named(project):
     project.write("run/run.json", '{"format_version": 99}')
     assert "format version 99" in project.refusal("evaluate", "run")

@@ -13,6 +13,9 @@ from scipy import stats
 from sklearn import metrics
 
 import pipeline_cli
+from pipeline_cli.tasks import TASKS
+from pipeline_cli.tasks.base import Goal
+from pipeline_cli.tasks.regression import Regression
 
 QUICK = {"model": "linear", "epochs": 6, "optimizer": {"learning_rate": 0.1}}
 SPLIT_FILES = {"type": "csv", "path": {"train": "train.csv", "validation": "validation.csv"}}
@@ -241,6 +244,21 @@ def test_an_unprepared_feature_is_given_as_it_is(project):
 def test_an_option_that_does_not_suit_is_refused_by_validate(project, train, cause):
     project.spec(PENGUINS, {"filter": "not isnan(body_mass_g)"}, train=train)
     assert cause in " ".join(project.refusal("validate").split())
+
+
+def test_a_new_task_needs_only_its_class_and_its_place_in_the_list(project, monkeypatch):
+    class Unscaled(Regression):
+        name = "unscaled"
+
+        def learn(self, summaries, about):
+            return Goal(mean=float(np.concatenate(summaries["train"]).mean()))
+
+    monkeypatch.setitem(TASKS, Unscaled.name, Unscaled)
+    project.write("a.csv", "x,y\n" + "".join(f"{n}.5,{n % 4}\n" for n in range(16)))
+    report = trained(project, CSV, split=HOLD_OUT, target="y", task="unscaled", epochs=1)
+    assert report["baseline"]["validation"]["rmse"] > 0
+    assert project.json("evaluate", "run") == {"validation": pytest.approx(report["validation"])}
+    assert len(predicted(project, "a.csv")) == 16
 
 
 def test_a_run_of_format_2_keeps_opening(project):

@@ -10,7 +10,7 @@ import numpy as np
 
 from pipeline_cli.diagnostics import Diagnostic, notices
 from pipeline_cli.engine.faults import ErrorLog
-from pipeline_cli.engine.keeping.entry_keys import named_files, steps_key, steps_label
+from pipeline_cli.engine.keeping.entry_keys import path_columns, steps_key, steps_label
 from pipeline_cli.locations.access import stamp_files
 from pipeline_cli.passes.store_prefix import opened_fields
 from pipeline_cli.plan.plan import Plan
@@ -54,7 +54,7 @@ class InMemory:
 
 
 def _read_only(values: np.ndarray | list[np.ndarray]) -> object:
-    """Which tells the loader that its caller must get a copy."""
+    """A read-only view tells the loader that its caller must get a copy."""
     if isinstance(values, list):
         return list(map(_read_only, values))
     view = values.view()
@@ -65,8 +65,8 @@ def _read_only(values: np.ndarray | list[np.ndarray]) -> object:
 class OnDisk:
     def __init__(self, plan: Plan, before: list[Node], cache: Node, store: Store, log: ErrorLog) -> None:
         files = [
-            stamp_files(named.addresses(dict.fromkeys(named.column.take(plan.rows).flat)))
-            for named in named_files(before)
+            stamp_files(paths.addresses(dict.fromkeys(paths.column.take(plan.rows).flat)))
+            for paths in path_columns(before)
         ]
         self._key = digest("cache", steps_key(plan, before, cache.passed_on()), digest_array(plan.rows), files)
         self._label = f"{plan.split} of {steps_label(plan, [it for it in before if it.traits.kind != 'stack'])}"
@@ -79,7 +79,9 @@ class OnDisk:
     def blocks(self, first: Pass) -> Iterator[Block]:
         # Another run may finish the entry at any time.
         self._entry = self._entry or self._store.open(self._key)
-        return self._read(self._entry) if self._entry else first() if self._gave_up else self._written(first())
+        if self._entry:
+            return self._read(self._entry)
+        return first() if self._gave_up else self._written(first())
 
     def _read(self, entry: Entry) -> Iterator[Block]:
         for position, step, fault in entry.facts["skipped"]:
@@ -87,10 +89,13 @@ class OnDisk:
         for number in range(entry.facts["blocks"]):
             column = stored_column(entry, "blocks")
             assert isinstance(column, Text)
-            yield unpack(*column.data.spans(column.starts[number:][:1], column.ends[number:][:1]))
+            row = slice(number, number + 1)
+            yield unpack(*column.data.spans(column.starts[row], column.ends[row]))
 
     def _written(self, blocks: Iterator[Block]) -> Iterator[Block]:
+        """Passes the blocks on as it stores them. If the disk fails, the rest still come."""
         draft: DiskDraft | None = None
+        # The block that was being written when the disk failed.
         held: list[Block] = []
         try:
             draft = self._store.draft(self._key, self._label, self._expected_bytes)
@@ -114,9 +119,11 @@ class OnDisk:
 
     def _skipped(self) -> list[object]:
         """The bad records that the entry lacks, which later runs must still report."""
-        faults = {position: it for position, it in dict(self._log.skipped).items() if it[0] in self._steps}
+        # Other iterations may add to the log meanwhile.
+        skipped = dict(self._log.skipped)
+        faults = {position: [step, asdict(fault)] for position, (step, fault) in skipped.items() if step in self._steps}
         positions = np.intersect1d(np.array(list(faults), np.int64), self._rows).tolist()
-        return [[position, faults[position][0], asdict(faults[position][1])] for position in positions]
+        return [[position, *faults[position]] for position in positions]
 
     def release(self) -> None:
         self._entry = None

@@ -17,15 +17,16 @@ _LIBRARIES = ("numpy", "opencv-python-headless", "pillow", "pipeline-cli", "tens
 
 
 @dataclass(frozen=True)
-class Files:
+class PathColumn:
     """A column of paths, and the folder that they start from."""
 
     column: Column
     root: str | None
-    # Text that only may name files is never taken for a remote address, or any link in a table would be requested.
+    # False for text that a function merely might open. That is never fetched, or any link in a table would be.
     is_certain: bool
 
     def addresses(self, paths: Iterable[bytes]) -> list[str]:
+        # No file has a NUL in its name, so a link counts as a file that does not exist.
         return [path_of(self.root, path if self.is_certain or b"://" not in path else b"\0") for path in paths]
 
 
@@ -43,9 +44,9 @@ def steps_label(plan: Plan, nodes: Sequence[Node]) -> str:
     return f"'{plan.name}' after {' + '.join(node.step.name for node in nodes) or 'reading'}"
 
 
-def named_files(nodes: Sequence[Node]) -> list[Files]:
+def path_columns(nodes: Sequence[Node]) -> list[PathColumn]:
     return [
-        Files(node.before.index[name](), getattr(node.step, "root", None), name in opened_fields(node))
+        PathColumn(node.before.index[name](), getattr(node.step, "root", None), name in opened_fields(node))
         for node in nodes
         for name in _may_name_files(node)
         if name in node.before.index

@@ -14,8 +14,8 @@ import xxhash
 
 from pipeline_cli import buffers
 from pipeline_cli.engine.fusing import fused, left_alone, reading
-from pipeline_cli.engine.keeping.entry_keys import Files, named_files, steps_key, steps_label
-from pipeline_cli.engine.work import Work, any_room, chained
+from pipeline_cli.engine.keeping.entry_keys import PathColumn, path_columns, steps_key, steps_label
+from pipeline_cli.engine.work import Work, allocate_new, chained
 from pipeline_cli.locations.access import stamps_of
 from pipeline_cli.passes.store_prefix import stored_bytes, written_by
 from pipeline_cli.plan.plan import Plan
@@ -33,8 +33,8 @@ _ROW = "__row__"
 
 
 @dataclass(frozen=True)
-class Keeping:
-    """Where and how a plan's stored steps are kept."""
+class EntryInfo:
+    """The entry of the store that keeps the results of a plan's stored steps."""
 
     key: str
     label: str
@@ -43,7 +43,7 @@ class Keeping:
     share: float
 
     @classmethod
-    def of(cls, plan: Plan) -> Keeping:
+    def of(cls, plan: Plan) -> EntryInfo:
         key, label = steps_key(plan, plan.stored, _fields_kept(plan.stored)), steps_label(plan, plan.stored)
         return cls(key, label, plan.table.length, stored_bytes(plan, plan.stored), plan.stored_share)
 
@@ -53,7 +53,7 @@ def _fields_kept(nodes: Sequence[Node]) -> dict[str, Field]:
     return {name: about for name, about in nodes[-1].passed_on().items() if name in written}
 
 
-class Stored:
+class StoredOp:
     """An op that stands for the reading and the stored nodes. What only they need is read only to compute them."""
 
     def __init__(
@@ -63,11 +63,11 @@ class Stored:
         nodes: Sequence[Node],
         seed: int,
         later: Sequence[Node],
-        keeping: Keeping,
-        files: list[Files],
+        entry: EntryInfo,
+        files: list[PathColumn],
         store: Store,
     ) -> None:
-        self._keeping, self._files, self._store = keeping, files, store
+        self._entry, self._files, self._store = entry, files, store
         self._fields = _fields_kept(nodes)
         self._gone = {*nodes[0].before.schema.fields} - (nodes[-1].passed_on().keys() - self._fields.keys())
         inputs = {name: about for name, about in fields_read.items() if name in self._gone}
@@ -76,15 +76,17 @@ class Stored:
         self._compute = chained([reading(columns, inputs, nodes), fused(nodes, seed, later)])
         self._final = left_alone(self._fields, later)
         # A step on single records reads these where they lie, and gives a new value.
-        self._viewed = {name for node in later[:1] if node.traits.takes == "record" for name in node.written()}
+        self._viewed = set(later[0].written()) if later and later[0].traits.takes == "record" else set()
         self._log: RecordLog | None = None
-        self._lock, self._credit, self._gave_up = threading.Lock(), 0.0, not store.enabled
-        self._room: int | None = None
+        self._lock, self._gave_up = threading.Lock(), not store.enabled
+        # How many records may be written, where the budget holds only a share of them.
+        self._credit = 0.0
+        self._bytes_left: int | None = None
 
     @classmethod
-    def of(cls, plan: Plan, columns: Mapping[str, Column], later: Sequence[Node], store: Store) -> Stored:
-        files = named_files(plan.stored)
-        return cls(columns, plan.fields_read, plan.stored, plan.seed, later, Keeping.of(plan), files, store)
+    def of(cls, plan: Plan, columns: Mapping[str, Column], later: Sequence[Node], store: Store) -> StoredOp:
+        files = path_columns(plan.stored)
+        return cls(columns, plan.fields_read, plan.stored, plan.seed, later, EntryInfo.of(plan), files, store)
 
     def lacking(self, positions: np.ndarray) -> np.ndarray:
         return positions[~self._held(positions)[1]]
@@ -96,19 +98,20 @@ class Stored:
         if log is None or not is_held.any():
             return self._computed(block, work, most)
         if is_held.all():
-            return self._read(log, block, work.room(self._final))
-        block, room, work.final_room = block | {_ROW: np.arange(length(block))}, work.final_room, any_room
-        computed, work.final_room = self._computed(select(block, np.flatnonzero(~is_held)), work, most), room
+            return self._read(log, block, work.allocator(self._final))
+        block = block | {_ROW: np.arange(length(block))}
+        with work.in_new_arrays():
+            computed = self._computed(select(block, np.flatnonzero(~is_held)), work, most)
         if work.fatal:
             is_held[np.argmax(block[KEY] == work.fatal.key) :] = False
-        read = self._read(log, select(block, np.flatnonzero(is_held)), any_room)
+        read = self._read(log, select(block, np.flatnonzero(is_held)), allocate_new)
         both = concatenate([part for part in (computed, read) if length(part)] or [read], buffers.empty)
         return select(both, np.argsort(both.pop(_ROW)))
 
     def _allowed(self, asked: int, absent: int) -> int:
         """How many of the absent records may be written now. Each record that is asked for earns a share of one."""
         with self._lock:
-            self._credit += self._keeping.share * asked
+            self._credit += self._entry.share * asked
             count = 0 if self._gave_up else min(absent, int(self._credit + 1e-6))
             self._credit -= count
         return count
@@ -122,23 +125,25 @@ class Stored:
         return None, np.zeros(len(positions), bool)
 
     def _opened(self, label: str | None = None) -> RecordLog | None:
-        keeping = self._keeping
+        entry = self._entry
         with self._lock:
-            self._log = self._log or RecordLog.open(self._store, keeping.key, keeping.length, len(self._fields), label)
+            self._log = self._log or RecordLog.open(self._store, entry.key, entry.length, len(self._fields), label)
             return self._log
 
     def _stamps(self, positions: np.ndarray) -> np.ndarray:
+        """For each record, a hash of the sizes and times of the files that it names."""
         stamps = np.zeros(len(positions), np.uint64)
-        for named in self._files:
-            for paths in named.column.take(positions).reshape(len(positions), -1).T:
+        for files in self._files:
+            for paths in files.column.take(positions).reshape(len(positions), -1).T:
                 distinct = list(set(paths))
-                states = dict(zip(distinct, map(str.encode, stamps_of(named.addresses(distinct))), strict=True))
+                states = dict(zip(distinct, map(str.encode, stamps_of(files.addresses(distinct))), strict=True))
                 stamps[:] = list(map(xxhash.xxh3_64_intdigest, map(states.get, paths), stamps.tolist()))  # type: ignore[arg-type]
         return stamps.view(np.int64)
 
-    def _read(self, log: RecordLog, block: Block, room: Room) -> Block:
+    def _read(self, log: RecordLog, block: Block, allocate: Room) -> Block:
         block = {name: values for name, values in block.items() if name not in self._gone}
-        if not (is_kept := log.is_kept(block[KEY] & POSITION_MASK)).all():
+        is_kept = log.is_kept(block[KEY] & POSITION_MASK)
+        if not is_kept.all():
             block = select(block, np.flatnonzero(is_kept))
         positions = block[KEY] & POSITION_MASK
         for number, (name, about) in enumerate(self._fields.items()):
@@ -152,7 +157,7 @@ class Stored:
                 block[name] = list(map(at_offset, starts.tolist()))
             else:
                 records = np.ndarray((len(data) // about.nbytes, *about.sizes), about.dtype, data)
-                out = room(name, (len(starts), *about.sizes), about.dtype)
+                out = allocate(name, (len(starts), *about.sizes), about.dtype)
                 block[name] = records.take(starts // about.nbytes, 0, out, "clip")
         return block
 
@@ -176,25 +181,27 @@ class Stored:
     def _write(self, keys: np.ndarray, stamps: np.ndarray, result: Block, bad: list[int]) -> None:
         """A bad record is not noted, so that each run finds it and names it."""
         with self._lock:
-            if self._room is None:
-                self._room = self._store.make_room(self._keeping.key, self._keeping.expected_bytes)
-                self._store.announce(self._keeping.label, self._keeping.expected_bytes)
-        log, positions, size = self._opened(self._keeping.label), keys & POSITION_MASK, 0
+            if self._bytes_left is None:
+                self._bytes_left = self._store.make_room(self._entry.key, self._entry.expected_bytes)
+                self._store.announce(self._entry.label, self._entry.expected_bytes)
+        log, positions, size = self._opened(self._entry.label), keys & POSITION_MASK, 0
         assert log is not None
-        if self._room < 0:
+        if self._bytes_left < 0:
             raise OSError(errno.ENOSPC, "it does not fit the store's budget or the disk")
         is_kept = np.isin(keys, result[KEY])
         if count := int(is_kept.sum()):
             values = [_as_bytes(result[name][:count], about) for name, about in self._fields.items()]
             size += log.append(positions[is_kept], stamps[is_kept], values)
-        if count < len(keys) and (is_dropped := ~is_kept & ~np.isin(keys, bad)).any():
-            size += log.append(positions[is_dropped], stamps[is_dropped], None)
-        self._room -= size
+        if count < len(keys):
+            is_dropped = ~is_kept & ~np.isin(keys, bad)
+            if is_dropped.any():
+                size += log.append(positions[is_dropped], stamps[is_dropped], None)
+        self._bytes_left -= size
 
     def _give_up(self, error: OSError) -> None:
         with self._lock:
             if not self._gave_up:
-                self._store.report_failure(self._keeping.label, error)
+                self._store.report_failure(self._entry.label, error)
             self._gave_up = True
 
     def release(self) -> None:

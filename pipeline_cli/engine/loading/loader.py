@@ -47,6 +47,7 @@ class Loader:
         self._fingerprint = digest(plan.seed, plan.split, digest_array(plan.rows), steps)
         # Where the newest iteration stands, and where the next one starts.
         self._place = self._start = Place(epoch or 0)
+        # Only the newest iteration moves the place.
         self._newest = object()
 
     def __len__(self) -> int:
@@ -65,7 +66,9 @@ class Loader:
         following = Place(place.epoch + 1 if self._fixed_epoch is None else self._fixed_epoch)
         self._place, self._start, self._newest = place, following, iteration
         results = self._results(place)
-        for after, result in self._transfer.ahead(results) if self._transfer else results:
+        if self._transfer:
+            results = self._transfer.ahead(results)
+        for after, result in results:
             if self._newest is iteration:
                 self._place = after
             yield result
@@ -81,7 +84,8 @@ class Loader:
 
     def _elements(self, place: Place) -> Iterator[tuple[Record, int | None]]:
         if self._rank.count == 1:
-            return ((it, int(it[KEY].flat[-1])) for it in elements(map(_owned, self._program.blocks(place))))
+            blocks = map(_owned, self._program.blocks(place))
+            return ((element, int(element[KEY].flat[-1])) for element in elements(blocks))
         return (
             (_owned({name: values[: part.size] for name, values in part.batch.items()}), part.last_key)
             for part in self._rank.parts(self._program, place)
@@ -113,7 +117,8 @@ class Loader:
 
 def _owned(block: Block) -> Block:
     """With a copy of whatever a cache, the store or another field also holds."""
-    owners, result = set[int](), dict[str, Any]()
+    owners: set[int] = set()
+    result: Block = {}
     for name, values in block.items():
         if isinstance(values, list):
             result[name] = [np.array(value, order="C") for value in values]

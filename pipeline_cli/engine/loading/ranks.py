@@ -1,4 +1,4 @@
-"""One of several trainers' consecutive part of every batch."""
+"""Cuts every batch into consecutive parts, one for each of several trainers."""
 
 from __future__ import annotations
 
@@ -39,11 +39,15 @@ class Rank:
     count: int
 
     def _rows(self, size: int) -> slice:
+        if self.number >= size:
+            return slice(1)
         each, more = divmod(size, self.count)
         start = self.number * each + min(self.number, more)
-        return slice(start, start + each + (self.number < more)) if self.number < size else slice(1)
+        return slice(start, start + each + (self.number < more))
 
-    def parts(self, program: Program, place: Place, heed: Callable[[], None] = lambda: None) -> Iterator[Part]:
+    def parts(
+        self, program: Program, place: Place, check_interrupt: Callable[[], None] = lambda: None
+    ) -> Iterator[Part]:
         """Where the steps allow it, the other ranks' records are not read."""
         sizes: deque[int] = deque()
 
@@ -52,7 +56,8 @@ class Rank:
                 sizes.extend([keys.shape[1]] * len(keys))
                 yield {KEY: keys[:, self._rows(keys.shape[1])]}
 
-        for batch in elements(program.blocks(place, narrow=narrowed if program.can_narrow else iter, heed=heed)):
+        narrow = narrowed if program.can_narrow else iter
+        for batch in elements(program.blocks(place, narrow=narrow, check_interrupt=check_interrupt)):
             if program.can_narrow:
                 whole, keys = sizes.popleft(), None
             else:
@@ -60,11 +65,13 @@ class Rank:
                 batch = {name: values[self._rows(whole)] for name, values in batch.items()}
             yield Part(batch, len(batch[KEY]) if self.number < whole else 0, whole, keys)
 
-    def blocks(self, program: Program, place: Place, heed: Callable[[], None], *, in_step: bool) -> Iterator[Block]:
+    def blocks(
+        self, program: Program, place: Place, check_interrupt: Callable[[], None], *, in_step: bool
+    ) -> Iterator[Block]:
         """With hidden fields. `in_step` keeps a batch of which this rank has nothing, so all take as many steps."""
-        for part in self.parts(program, place, heed):
+        for part in self.parts(program, place, check_interrupt):
             if part.size or in_step:
-                shares = np.full(part.batch[KEY].shape, bool(part.size) / part.whole_size, np.float32)
+                shares = np.full(part.batch[KEY].shape, 1 / part.whole_size if part.size else 0, np.float32)
                 checksum = 0 if part.keys is None else zlib.crc32(part.keys.tobytes())
                 batch = {**part.batch, SHARE: shares, CHECKSUM: np.full(shares.shape, checksum, np.int64)}
                 yield {name: values[None] for name, values in batch.items()}

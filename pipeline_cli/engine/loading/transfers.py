@@ -13,7 +13,7 @@ _BATCHES_AHEAD = 2
 
 
 def map_arrays(function: Callable[[Any, str], Any], value: Any, name: str = "the target") -> Any:
-    """The function is also given what to call each."""
+    """Through tuples and dicts. The function is also given each array's name, for its messages."""
     if isinstance(value, tuple):
         return tuple(map_arrays(function, item) for item in value)
     if isinstance(value, dict):
@@ -27,14 +27,18 @@ class Transfer:
     def ahead(self, results: Iterator[tuple[T, Any]]) -> Iterator[tuple[T, Any]]:
         def send_next() -> tuple[T, Any] | None:
             found = next(results, None)
-            return found and (found[0], self._send(found[1]))
+            if found is None:
+                return None
+            place, batch = found
+            return place, self._send(batch)
 
         thread = ThreadPoolExecutor(1)
         try:
             sent = deque(thread.submit(send_next) for _ in range(_BATCHES_AHEAD))
             while found := sent.popleft().result():
                 sent.append(thread.submit(send_next))
-                yield found[0], self._receive(found[1])
+                place, batch = found
+                yield place, self._receive(batch)
         finally:
             thread.shutdown(wait=False, cancel_futures=True)
 

@@ -1,3 +1,5 @@
+"""Exact counts, where a step may drop records that only it can tell."""
+
 from __future__ import annotations
 
 from pipeline_cli.engine.engine import Engine
@@ -9,12 +11,13 @@ from pipeline_cli.schema import Count
 def count_by_running(engine: Engine, split: str) -> SplitCount:
     """The counts of epoch 0."""
     plan, once = engine.plan(split), before_batching(engine.plan(split, one_pass=True))
-    if (known := count_split(engine.planner, split)).exact:
+    known = count_split(engine.planner, split)
+    if known.exact:
         return known
     records = engine.drain(once)
     if known.infinite and records:
-        return SplitCount(records, None, True, True)
-    return SplitCount(records, engine.drain(plan), False, True)
+        return SplitCount(records, None, infinite=True, exact=True)
+    return SplitCount(records, engine.drain(plan), infinite=False, exact=True)
 
 
 def steps_by_running(engine: Engine) -> Count:

@@ -22,7 +22,9 @@ class Needs:
 
 def needs(speed: float, wait: float, cores: int, *, first: float, later: float, can_serve: bool) -> Needs:
     """`speed` is the model's records a second. `first` and `later` are the CPU's seconds per record in those passes."""
-    workers = math.ceil(speed * later / (cores * _WORKER_YIELD)) if can_serve else None
-    return Needs(
-        cores, math.ceil(speed * later), math.ceil(speed * max(first, later)), workers if wait >= _LEAST_WAIT else 0
-    )
+    workers: int | None = None
+    if wait < _LEAST_WAIT:
+        workers = 0
+    elif can_serve:
+        workers = math.ceil(speed * later / (cores * _WORKER_YIELD))
+    return Needs(cores, math.ceil(speed * later), math.ceil(speed * max(first, later)), workers)

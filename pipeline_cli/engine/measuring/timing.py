@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
@@ -17,7 +18,7 @@ from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.sizes import record_bytes
 from pipeline_cli.threads import Threads
 from pipeline_cli.transforms.base import Node
-from pipeline_cli.transforms.blocks import KEY, Block, sliced
+from pipeline_cli.transforms.blocks import KEY, Block, Stream, sliced
 from pipeline_cli.transforms.stream.slicing import Slicing
 
 _SAMPLE_BYTES, _SAMPLE_RECORDS, _COSTLY_SAMPLE_RECORDS = 2**27, 2**16, 256
@@ -41,25 +42,32 @@ def time_steps(engine: Engine, plan: Plan, *, optimize: bool) -> list[StepCost]:
     ]
     nodes = [node for node in nodes if _is_timed(node, "map", "filter", "order", "batch", "other")]
     plan = replace(plan, on_positions=tuple(on_positions), nodes=tuple(nodes), fused=False)
-    program, costs = engine.program(plan, optimize=False), dict[str, float]()
+    program = engine.program(plan, optimize=False)
+    costs: dict[str, float] = {}
+    seen: Counter[str] = Counter()
 
     def note(name: str, seconds: float) -> None:
-        like = sum(other.startswith(name) for other in costs)
-        costs[f"{name} ({like + 1})" if name in costs else name] = seconds
+        seen[name] += 1
+        costs[name if seen[name] == 1 else f"{name} ({seen[name]})"] = seconds
 
     for node in on_positions:
         alone = order(replace(plan, on_positions=(node,)), program.running)
         note(node.step.name, _timed(functools.partial(alone, 0))[0] / max(len(plan.rows), 1))
     widest = max(record_bytes(plan, flow) for flow in (plan.source, *(node.after for node in nodes)))
     most = _COSTLY_SAMPLE_RECORDS if any(node.traits.costly for node in nodes) else _SAMPLE_RECORDS
-    sample = list(sliced(order(plan, program.running)(0), slice(max(1, min(most, _SAMPLE_BYTES // max(widest, 1))))))
+    size = max(1, min(most, _SAMPLE_BYTES // max(widest, 1)))
+    sample = list(sliced(order(plan, program.running)(0), slice(size)))
     count = max(sum(np.size(block[KEY]) for block in sample), 1)
-    for run, stage in program.links:
-        stream = program.through(functools.partial(lambda held, _: iter(held), sample), run, stage, Threads(0))
+    for run, stage in program.segments:
+        stream = program.through(_replaying(sample), run, stage, Threads(0))
         seconds, sample = _timed(functools.partial(stream, 0))
         note(run[0].step.name if run else "read", seconds / count)
     total = sum(costs.values()) or 1
     return [StepCost(name, seconds * 1e6, seconds / total) for name, seconds in costs.items()]
+
+
+def _replaying(blocks: list[Block]) -> Stream:
+    return lambda epoch: iter(blocks)
 
 
 def _is_timed(node: Node, *kinds: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -43,18 +44,21 @@ class Examples:
     @classmethod
     def from_plan(cls, engine: Engine, supervision: Supervision, plan: Plan) -> Examples:
         fields = plan.result.schema.fields
-        features, targets = ({name: fields[name] for name in it} for it in (supervision.features, supervision.targets))
+        features = {name: fields[name] for name in supervision.features}
+        targets = {name: fields[name] for name in supervision.targets}
         return cls(engine, supervision, features, targets)
 
     def plan(self, split: str, *, training: bool = False, steps: Sequence[Listed] | None = None) -> Plan:
-        planner = self.engine.planner
-        return self.engine.ready(lambda it: self.supervision.plan(planner, it, training=training, steps=steps), split)
+        build = functools.partial(self.supervision.plan, self.engine.planner, training=training, steps=steps)
+        return self.engine.ready(build, split)
 
     def answers(self, record: Record, arrays: Any = np) -> Record:
         """Each target, and any weight. `arrays` is NumPy, or its like for the record's kind of tensor."""
         tasks, weight = self.supervision.tasks, self.supervision.weight
-        found = {it.field: it.as_target(record[it.field], self.targets[it.field], arrays) for it in tasks}
-        return found | ({weight: arrays.asarray(record[weight], np.float32)} if weight and weight in record else {})
+        found = {task.field: task.as_target(record[task.field], self.targets[task.field], arrays) for task in tasks}
+        if weight and weight in record:
+            found[weight] = arrays.asarray(record[weight], np.float32)
+        return found
 
     def for_model(self, record: Record, arrays: Any) -> tuple[Record, Record]:
         hidden = {name: record[name] for name in PART_FIELDS if name in record}

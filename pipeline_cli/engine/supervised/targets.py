@@ -33,17 +33,17 @@ def learn_targets(examples: Examples, tasks: Sequence[Task]) -> tuple[Task, ...]
             if not summaries["train"]:
                 raise Mistake("empty-dataset", "no record of train is left to learn from")
             with blaming(train, task.field):
-                learnt.append(
-                    replace(task, goal=task.learn({split: it for split, it in summaries.items() if it}, about))
-                )
+                goal = task.learn({split: parts for split, parts in summaries.items() if parts}, about)
         except Mistake as mistake:
             raise planner.spec.refusal(mistake.under("train")) from None
+        # No counts at all would mark the goal as not yet learnt.
+        learnt.append(replace(task, goal=replace(goal, counts=goal.counts or ())))
     return tuple(learnt)
 
 
 def _summaries(examples: Examples, task: Task, split: str) -> Iterator[np.ndarray]:
     plan, about = examples.plan(split, training=True), examples.targets[task.field]
-    for positions, targets in values_of(examples, plan, task.field, lambda it: task.as_target(it, about, np)):
+    for positions, targets in values_of(examples, plan, task.field, lambda values: task.as_target(values, about, np)):
         check_targets(plan, task, positions, targets, about)
         yield task.summary(targets, about)
 
@@ -57,11 +57,13 @@ def check_targets(plan: Plan, task: Task, positions: np.ndarray, targets: np.nda
 
 def mean_weight(examples: Examples) -> float:
     """In train, or 1 if records have no weights."""
-    if (name := examples.supervision.weight) is None:
+    name = examples.supervision.weight
+    if name is None:
         return 1.0
     plan, total, count = examples.plan("train", training=True), 0.0, 0
-    for positions, weights in values_of(examples, plan, name, lambda it: it):
-        if (is_bad := ~((weights >= 0) & (weights <= np.finfo(np.float32).max))).any():
+    for positions, weights in values_of(examples, plan, name):
+        is_bad = ~((weights >= 0) & (weights <= np.finfo(np.float32).max))
+        if is_bad.any():
             message = f"the weight '{name}' is {weights[is_bad][0]:g}, but should be a number of 0 or more"
             hint = "Mend it with `fill` or `map`, or leave such records out with a `filter`."
             raise PipeError(plan.table.fault(int(positions[is_bad][0]), "bad-value", message, hint))
@@ -73,7 +75,7 @@ def mean_weight(examples: Examples) -> float:
 
 
 def values_of(
-    examples: Examples, plan: Plan, name: str, finish: Callable[[np.ndarray], Any]
+    examples: Examples, plan: Plan, name: str, finish: Callable[[np.ndarray], Any] = lambda values: values
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Positions with their values: from the index if it is sure of them, or else by a pass that reads nothing more."""
     flow = plan.result

@@ -28,10 +28,12 @@ class Tokenizing:
 def tokenizers_of(engine: Engine, split: str) -> Iterator[Tokenizing]:
     planner, supervision = engine.planner, supervise(engine.planner)
     steps = supervision.with_early_steps(planner, planner.steps) if supervision else planner.steps
-    if not (places := [place for place, listed in enumerate(steps) if isinstance(listed.step, Tokenize)]):
+    places = [place for place, listed in enumerate(steps) if isinstance(listed.step, Tokenize)]
+    if not places:
         return
     plan = engine.ready(lambda name: planner.plan(name, steps[: places[-1] + 1]), split)
     for place, node in enumerate(plan.nodes):
-        if isinstance(step := node.step, Tokenize):
+        step = node.step
+        if isinstance(step, Tokenize):
             fit, before = node.scope.learned, replace(plan, nodes=plan.nodes[:place], result=node.before)
             yield Tokenizing(step, step.encoder(fit), fit["length"], before, node.number is None)

@@ -18,10 +18,10 @@ from pipeline_cli.engine.work import Op, Work
 from pipeline_cli.frameworks import Dataset, Tensor
 from pipeline_cli.passes.common import is_recordwise
 from pipeline_cli.plan.plan import Plan
-from pipeline_cli.runtime.datasets import plain_python, waiting_map
+from pipeline_cli.runtime.datasets import map_on_reader_thread, plain_python
 from pipeline_cli.runtime.service.fetching import Service
 from pipeline_cli.runtime.service.recipes import can_travel, write_recipe
-from pipeline_cli.runtime.service.worker import DONE, FAILED, REFUSAL, TOKEN
+from pipeline_cli.runtime.service.worker import DONE, FAILED, REFUSAL, TOKEN, UNREAD
 from pipeline_cli.store.store import Store
 from pipeline_cli.transforms.blocks import KEY, Block, in_multiples, length, pieces, unpack
 from pipeline_cli.transforms.kernels import BadRecord
@@ -41,25 +41,34 @@ class Workers:
         # The name is new each time, so that workers look at files and code afresh.
         self._recipe, self._name = write_recipe(plan, sent, store), secrets.token_hex(16)
         is_slow = any(node.traits.takes != "batch" for node in (*plan.stored, *sent))
-        self._size, self._are_foreign = min(plan.block, _SLOW_BLOCK_RECORDS) if is_slow else plan.block, False
+        self._size = min(plan.block, _SLOW_BLOCK_RECORDS) if is_slow else plan.block
+        self._are_usable = True
 
-    def blocks(self, keys: Iterator[Block], heed: Callable[[], None]) -> Iterator[Block]:
+    def blocks(self, keys: Iterator[Block], check_interrupt: Callable[[], None]) -> Iterator[Block]:
         parts = (part[KEY] for block in in_multiples(keys, self._size) for part in pieces(block, self._size))
         while asked := list(itertools.islice(parts, _MOST_KEYS_AT_ONCE // self._size)):
             answered = 0
-            try:
-                work = functools.partial(self._work, asked)
-                for data in () if self._are_foreign else self._service.answers(work, len(asked), heed):
-                    if REFUSAL in (block := unpack(data)):
-                        raise PipeError(*(Diagnostic(**json.loads(text)) for text in block[REFUSAL]))
-                    answered += 1
-                    yield from filter(length, [block])
-            except PipeError as error:
-                if f"callback with key={TOKEN}" not in str(error):
-                    raise
-                self._are_foreign = True
-                notices.warning("Running the steps here: a worker was not started by this release's `pipe service`.")
-            yield from ({KEY: part, DONE: np.full(len(part), -1)} for part in asked[answered:])
+            for block in self._answers(asked, check_interrupt):
+                answered += 1
+                if length(block):
+                    yield block
+            yield from ({KEY: part, DONE: np.full(len(part), UNREAD)} for part in asked[answered:])
+
+    def _answers(self, parts: list[np.ndarray], check_interrupt: Callable[[], None]) -> Iterator[Block]:
+        """One for each part, unless the workers turn out not to be ours."""
+        if not self._are_usable:
+            return
+        try:
+            for data in self._service.answers(functools.partial(self._work, parts), len(parts), check_interrupt):
+                block = unpack(data)
+                if REFUSAL in block:
+                    raise PipeError(*(Diagnostic(**json.loads(text)) for text in block[REFUSAL]))
+                yield block
+        except PipeError as error:
+            if f"callback with key={TOKEN}" not in str(error):
+                raise
+            self._are_usable = False
+            notices.warning("Running the steps here: a worker was not started by this release's `pipe service`.")
 
     @plain_python
     def _work(self, parts: list[np.ndarray], numbers: Sequence[int]) -> Dataset:
@@ -73,7 +82,7 @@ class Workers:
 
         dealt = tf.data.Dataset.from_tensor_slices((np.array(numbers, np.int64), rows))
         return dealt.interleave(
-            lambda *row: waiting_map(tf.data.Dataset.from_tensors(row), call),
+            lambda *row: map_on_reader_thread(tf.data.Dataset.from_tensors(row), call),
             num_parallel_calls=tf.data.AUTOTUNE,
             deterministic=False,
         )
@@ -89,17 +98,16 @@ class Workers:
 
         def complete(block: Block, work: Work) -> Block:
             block = dict(block)
-            if (done := int(block.pop(DONE)[0])) >= 0:
+            done = int(block.pop(DONE)[0])
+            if done != UNREAD:
                 return rest(done)(block, work)
             failed = block[KEY][block.pop(FAILED, slice(0))].tolist()
             result = locally(block, work)
             unconfirmed = [key for key in failed if key not in [fault.key for fault in work.skipped]]
             if work.fatal or not unconfirmed:
                 return result
-            message, hint = (
-                "a worker could not read this record, but this machine can",
-                "Workers need the same files at the same paths.",
-            )
+            message = "a worker could not read this record, but this machine can"
+            hint = "Workers need the same files at the same paths."
             work.fatal = Fault(nodes[0], unconfirmed[0], BadRecord(message, "not-on-service", hint))
             return {KEY: block[KEY][:0]}
 

@@ -72,33 +72,35 @@ class Service:
     timeout: float
 
     def answers(
-        self, work: Callable[[Sequence[int]], Dataset], count: int, heed: Callable[[], None]
+        self, work: Callable[[Sequence[int]], Dataset], count: int, check_interrupt: Callable[[], None]
     ) -> Iterator[bytes]:
         """`work` gives the dataset of (number, block) for some numbers. Blocks that go missing are asked for again."""
         waiting: dict[int, bytes] = {}
-        job, wanted, started, longest = None, set[int](), 0.0, 0.0
+        wanted: set[int] = set()
+        job, job_started, longest_wait = None, 0.0, 0.0
         try:
             for number in range(count):
-                since, patience = time.monotonic(), max(_LEAST_PATIENCE_SECONDS, 4 * longest)
+                since, patience = time.monotonic(), max(_LEAST_PATIENCE_SECONDS, 4 * longest_wait)
                 if not number:
-                    self._await_dispatcher(since, heed)
+                    self._await_dispatcher(since, check_interrupt)
                 while number not in waiting:
-                    heed()
+                    check_interrupt()
                     if time.monotonic() - since > self.timeout:
                         raise self._stalled(number, count, bool(number or waiting))
                     if job is None:
-                        wanted, started = set(range(number, count)) - waiting.keys(), time.monotonic()
+                        wanted, job_started = set(range(number, count)) - waiting.keys(), time.monotonic()
                         job = _Job(self._distributing(work, sorted(wanted)), len(wanted))
                     is_over = not self._receive(job, wanted, waiting)
                     # Later blocks keep coming when the worker that had this one is gone.
                     limit = min(self.timeout / 2, patience if number else math.inf)
-                    is_overdue = bool(number or waiting) and time.monotonic() - max(since, started) > limit
-                    is_full = time.monotonic() - started > 1 and sum(map(len, waiting.values())) > _MOST_BYTES_WAITING
+                    now = time.monotonic()
+                    is_overdue = bool(number or waiting) and now - max(since, job_started) > limit
+                    is_full = now - job_started > 1 and sum(map(len, waiting.values())) > _MOST_BYTES_WAITING
                     if number not in waiting and (is_over or is_overdue or is_full):
                         notices.warning("Block %d of %d has not come from the service; asking again", number + 1, count)
                         job.cancel()
                         job, patience = None, math.inf
-                longest = max(longest, time.monotonic() - since)
+                longest_wait = max(longest_wait, time.monotonic() - since)
                 yield waiting.pop(number)
         finally:
             if job:
@@ -122,15 +124,16 @@ class Service:
             raise refusal("service-error", f"the service at {self.address} failed: {plain_message(arrival)}")
         if isinstance(arrival, Exception):
             raise arrival
-        if arrival[0] not in wanted:
-            raise refusal("service-error", f"the service at {self.address} sent block {arrival[0] + 1} twice")
-        wanted.remove(arrival[0])
-        waiting[arrival[0]] = arrival[1]
+        number, block = arrival
+        if number not in wanted:
+            raise refusal("service-error", f"the service at {self.address} sent block {number + 1} twice")
+        wanted.remove(number)
+        waiting[number] = block
         return True
 
-    def _await_dispatcher(self, since: float, heed: Callable[[], None]) -> None:
+    def _await_dispatcher(self, since: float, check_interrupt: Callable[[], None]) -> None:
         while not is_listening(self.address):
-            heed()
+            check_interrupt()
             if time.monotonic() - since > self.timeout:
                 raise self._stalled(0, 0, False)
             time.sleep(_POLL_SECONDS)

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.diagnostics import Mistake, refusal
-from pipeline_cli.engine.keeping.entry_keys import Files, named_files
-from pipeline_cli.engine.keeping.storing import Keeping
+from pipeline_cli.engine.keeping.entry_keys import PathColumn, path_columns
+from pipeline_cli.engine.keeping.storing import EntryInfo
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.schema import Count, Field, Schema
 from pipeline_cli.store.entries import Draft, Entry, read_entry
@@ -41,8 +41,8 @@ class Recipe:
     # As many of the plan's nodes as this machine has the same code for. The first `stored` are kept in its store.
     nodes: list[Node]
     stored: int
-    keeping: Keeping | None
-    files: list[Files]
+    entry: EntryInfo | None
+    files: list[PathColumn]
 
 
 def can_travel(node: Node) -> bool:
@@ -50,14 +50,19 @@ def can_travel(node: Node) -> bool:
 
 
 def write_recipe(plan: Plan, nodes: Sequence[Node], store: Store) -> bytes:
-    keeping, files = (Keeping.of(plan), named_files(plan.stored)) if plan.stored else (None, [])
-    # Each column by what decides its values.
+    entry = EntryInfo.of(plan) if plan.stored else None
+    files = path_columns(plan.stored)
+    # Each column goes under a digest of what decides its values: the fields first, and then the paths.
     columns = {digest(plan.table.key, name): plan.table.columns[name] for name in plan.fields_read}
-    columns |= {digest(keeping and keeping.key, number): named.column for number, named in enumerate(files)}
-    every = (*plan.stored, *nodes)
-    looked_up = [{name: node.before.index[name]() for name in node.traits.looks_up} for node in every]
-    keys = [{name: digest_column(column) for name, column in found.items()} for found in looked_up]
-    columns |= {named[name]: found[name] for named, found in zip(keys, looked_up, strict=True) for name in found}
+    columns |= {digest(entry and entry.key, number): paths.column for number, paths in enumerate(files)}
+    described = []
+    for node in (*plan.stored, *nodes):
+        index = {}
+        for name in node.traits.looks_up:
+            column = node.before.index[name]()
+            index[name] = digest_column(column)
+            columns[index[name]] = column
+        described.append(_node_to_json(node) | {"index": index})
     embedded, folders = Draft(), {}
     are_small = sum(it.nbytes for it in columns.values()) <= LARGEST_EMBEDDED
     for key, column in columns.items():
@@ -70,10 +75,10 @@ def write_recipe(plan: Plan, nodes: Sequence[Node], store: Store) -> bytes:
         "seed": plan.seed,
         "fields": _fields_to_json(plan.fields_read),
         "columns": {key: folders.get(key) for key in columns},
-        "nodes": [_node_to_json(node) | {"index": named} for node, named in zip(every, keys, strict=True)],
+        "nodes": described,
         "stored": len(plan.stored),
-        "keeping": keeping and asdict(keeping),
-        "files": [(named.root, named.is_certain) for named in files],
+        "keeping": entry and asdict(entry),
+        "files": [(paths.root, paths.is_certain) for paths in files],
     }
     text = json.dumps(facts, default=sorted).encode()
     return pack({**embedded.commit({}).arrays, "facts": np.frombuffer(text, np.uint8)})
@@ -104,19 +109,21 @@ def read_recipe(data: bytes) -> Recipe:
         )
     by_key: dict[str, Column] = {}
     for key, folder in facts["columns"].items():
-        if (entry := read_entry(Path(folder)) if folder else Entry(arrays, {}, {})) is None:
+        entry = read_entry(Path(folder)) if folder else Entry(arrays, {}, {})
+        if entry is None:
             hint = "Point PIPE_CACHE_DIR at a folder that the workers can read."
             raise refusal("not-on-service", "a worker cannot read this part of the store", folder, hint=hint)
         by_key[key] = stored_column(entry, key)
     fields, nodes, columns = _fields_from_json(facts["fields"]), [], list(by_key.values())
     for described in facts["nodes"]:
-        if (node := _node_from_json(described, by_key)) is None:
+        node = _node_from_json(described, by_key)
+        if node is None:
             break
         nodes.append(node)
     stored = facts["stored"] if len(nodes) >= facts["stored"] else 0
-    files = [Files(column, *about) for column, about in zip(columns[len(fields) :], facts["files"], strict=False)]
-    keeping = Keeping(**facts["keeping"]) if stored else None
-    return Recipe(facts["seed"], fields, dict(zip(fields, columns, strict=False)), nodes, stored, keeping, files)
+    files = [PathColumn(column, *rest) for column, rest in zip(columns[len(fields) :], facts["files"], strict=False)]
+    info = EntryInfo(**facts["keeping"]) if stored else None
+    return Recipe(facts["seed"], fields, dict(zip(fields, columns, strict=False)), nodes, stored, info, files)
 
 
 def _node_to_json(node: Node) -> dict[str, Any]:

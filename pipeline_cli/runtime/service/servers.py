@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from pipeline_cli.diagnostics import notices, refusal
-from pipeline_cli.runtime.service import worker  # noqa: F401
+from pipeline_cli.runtime.service import worker  # noqa: F401  (registers the function that trainers call)
 from pipeline_cli.runtime.service.fetching import is_listening
 
 _HEARTBEAT_MS, _WORKER_TIMEOUT_MS = 1000, 10_000

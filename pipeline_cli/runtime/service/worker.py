@@ -11,7 +11,7 @@ from tensorflow.python.ops import script_ops
 
 from pipeline_cli.diagnostics import PipeError
 from pipeline_cli.engine.fusing import fused, reading
-from pipeline_cli.engine.keeping.storing import Stored
+from pipeline_cli.engine.keeping.storing import StoredOp
 from pipeline_cli.engine.work import Op, Work, chained
 from pipeline_cli.locations.view import look_afresh
 from pipeline_cli.runtime.service.recipes import read_recipe
@@ -19,8 +19,10 @@ from pipeline_cli.store.store import Store
 from pipeline_cli.transforms.blocks import KEY, Block, length, pack
 
 TOKEN = "pipe_kernels_1"
-# Hidden fields of an answer: how many nodes were done, or -1 for none; which records failed; why nothing was tried.
+# Hidden fields of an answer: how many nodes were done; which records failed; why nothing was tried.
 DONE, FAILED, REFUSAL = "__done__", "__failed__", "__refusal__"
+# In place of a count of nodes, where not even the reading was done.
+UNREAD = -1
 _MOST_RECIPES = 8
 _compiled: dict[bytes, tuple[Op, int]] = {}
 _lock = threading.Lock()
@@ -32,24 +34,28 @@ def _compile(data: bytes) -> tuple[Op, int]:
     columns, fields, store = recipe.columns, recipe.fields, Store.from_environment()
     look_afresh(store)
     op = reading(columns, fields, recipe.nodes)
-    if recipe.keeping:
-        op = Stored(columns, fields, stored, recipe.seed, rest, recipe.keeping, recipe.files, store)
+    if recipe.entry:
+        op = StoredOp(columns, fields, stored, recipe.seed, rest, recipe.entry, recipe.files, store)
     return chained([op, fused(rest, recipe.seed)]), len(recipe.nodes)
 
 
 def _answer(name: bytes, recipe: bytes, keys: np.ndarray) -> Block:
     with _lock:
-        op, done = _compiled[name] = _compiled.pop(name) if name in _compiled else _compile(recipe)
+        # Putting it back last keeps the recipes in the order of their use.
+        op, done = _compiled.pop(name) if name in _compiled else _compile(recipe)
+        _compiled[name] = op, done
         for old in list(_compiled)[:-_MOST_RECIPES]:
             del _compiled[old]
-    block = op({KEY: keys}, work := Work())
+    work = Work()
+    block = op({KEY: keys}, work)
     if faults := [*work.skipped, *filter(None, [work.fatal])]:
         # Only the trainer can name a record, so it does this block again.
-        return {KEY: keys, DONE: np.full(len(keys), -1), FAILED: np.isin(keys, [fault.key for fault in faults])}
+        return {KEY: keys, DONE: np.full(len(keys), UNREAD), FAILED: np.isin(keys, [fault.key for fault in faults])}
     return block | {DONE: np.full(length(block), done)}
 
 
 def run_block(name: bytes, recipe: bytes, keys: np.ndarray) -> np.ndarray:
+    """`keys` are padded with -1 to the size of a block."""
     try:
         answer = _answer(name, recipe, keys[keys >= 0])
     except PipeError as error:

@@ -16,7 +16,9 @@ from pipeline_cli.diagnostics import refusal
 
 
 @dataclass
-class Progress:
+class RunState:
+    """How far training has come. Checkpoints hold this, so its keys must stay."""
+
     history: list[dict[str, Any]] = field(default_factory=list)
     # Steps in the whole run, and in the epoch under way.
     steps: int = 0
@@ -34,29 +36,32 @@ class Progress:
     stopped: bool = False
 
 
-def save_checkpoint(path: Path, progress: Progress, variables: Sequence[Any], best: Sequence[np.ndarray]) -> None:
+def save_checkpoint(path: Path, progress: RunState, variables: Sequence[Any], best: Sequence[np.ndarray]) -> None:
     arrays: dict[str, Any] = {f"variable_{n}": variable.numpy() for n, variable in enumerate(variables)}
     arrays |= {f"best_{n}": weights for n, weights in enumerate(best)}
     with replacing(path) as temporary, open(temporary, "wb") as file:
         np.savez(file, progress=json.dumps(asdict(progress)), **arrays)
 
 
-def load_checkpoint(path: Path, variables: Sequence[Any], tallies: Sequence[Any]) -> tuple[Progress, list[np.ndarray]]:
+def load_checkpoint(
+    path: Path, variables: Sequence[Any], metric_variables: Sequence[Any]
+) -> tuple[RunState, list[np.ndarray]]:
     """Sets the variables, and returns the progress and the best weights so far.
 
-    The metrics' `tallies` follow them in the file, and start from zero if they were kept in another form.
+    The `metric_variables` follow them in the file, and start from zero if they were kept in another form.
     """
     try:
         with np.load(path) as saved:
             values = [saved[f"variable_{n}"] for n in range(sum(name.startswith("variable_") for name in saved))]
             if len(values) < len(variables):
                 raise ValueError("it is for another model")
-            if [value.shape for value in values[len(variables) :]] == [tuple(tally.shape) for tally in tallies]:
-                variables = [*variables, *tallies]
+            saved_shapes = [value.shape for value in values[len(variables) :]]
+            if saved_shapes == [tuple(variable.shape) for variable in metric_variables]:
+                variables = [*variables, *metric_variables]
             for variable, value in zip(variables, values, strict=False):
                 variable.assign(value)
             best = [saved[name] for name in saved if name.startswith("best_")]
-            return Progress(**json.loads(str(saved["progress"]))), best
+            return RunState(**json.loads(str(saved["progress"]))), best
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         hint = "Delete this file to train again from the start."
         raise refusal("bad-run", f"the checkpoint cannot be loaded: {error}", path, hint=hint) from None

@@ -16,7 +16,7 @@ from pipeline_cli.keras_names import is_lower_better
 from pipeline_cli.spec.training import Layers, Python
 from pipeline_cli.tasks.base import score_names
 from pipeline_cli.tasks.scores import COUNTED, CURVES
-from pipeline_cli.training.fitting.checkpoints import Progress, load_checkpoint, save_checkpoint
+from pipeline_cli.training.fitting.checkpoints import RunState, load_checkpoint, save_checkpoint
 from pipeline_cli.training.fitting.stepper import Stepper
 from pipeline_cli.training.fitting.trainer import Phase, Trainer
 from pipeline_cli.training.models.scaling_layers import adapt_normalizations, refresh_normalizations
@@ -35,15 +35,15 @@ class Watcher(Protocol):
 class Fitting:
     def __init__(self, trainer: Trainer, folder: RunFolder, watcher: Watcher, start: Path | None = None) -> None:
         """It goes on from the folder's checkpoint, or else from the one at `start`."""
-        self.progress = Progress()
+        self.progress = RunState()
         self._trainer, self._folder, self._watcher, self._train = trainer, folder, watcher, trainer.train
         optimizers = [variable for phase in trainer.phases for variable in phase.stepper.optimizer.variables]
         # A model's variables include the state of its dropout, which its weights do not.
-        self._variables = [*trainer.changing(trainer.model.variables), *optimizers, trainer.objective.totals]
-        self._weights = trainer.changing(trainer.model.weights)
+        self._variables = [*trainer.unfrozen(trainer.model.variables), *optimizers, trainer.objective.totals]
+        self._weights = trainer.unfrozen(trainer.model.weights)
         self._best: list[np.ndarray] = []
         self._batches: Iterator[Any] | None = None
-        self._group = 1
+        self._group_size = 1
         if folder.checkpoint.exists():
             self._load(folder.checkpoint)
             notices.info(
@@ -60,8 +60,8 @@ class Fitting:
         self._score_best_again()
 
     def _load(self, checkpoint: Path) -> None:
-        tallies = self._trainer.objective.metric_variables
-        self.progress, self._best = load_checkpoint(checkpoint, self._variables, tallies)
+        metric_variables = self._trainer.objective.metric_variables
+        self.progress, self._best = load_checkpoint(checkpoint, self._variables, metric_variables)
 
     @property
     def _phase(self) -> Phase:
@@ -76,7 +76,11 @@ class Fitting:
     def _follow_chief(self) -> None:
         """Each machine keeps batch statistics of its own, and processors of two kinds may round differently."""
         if machines := self._trainer.placement.machines:
-            machines.add_up([it for it in self._weights if "float" in it.dtype], only_chiefs=True)
+            machines.copy_from_chief(self._float_weights)
+
+    @property
+    def _float_weights(self) -> list[Any]:
+        return [weights for weights in self._weights if "float" in weights.dtype]
 
     def _copied_weights(self) -> list[np.ndarray]:
         return [weights.numpy() for weights in self._weights]
@@ -100,9 +104,9 @@ class Fitting:
         """Leaves the model with its best weights, if early stopping watched them, and averaged under `use_ema`."""
         progress = self.progress
         while len(progress.history) < self._train.epochs and not progress.stopped:
-            if self._phase.start == len(progress.history) > 0:
+            if progress.history and self._phase.start == len(progress.history):
                 notices.info("From here on, the pretrained network trains too.")
-                self._batches, self._group = None, 1
+                self._batches, self._group_size = None, 1
             self._train_epoch()
             self._end_epoch()
         self._batches = None
@@ -119,8 +123,12 @@ class Fitting:
         # Where only running can tell the count, an epoch lasts until its pass ends.
         total = count.size if count.exact else None
         while total is None or progress.epoch_steps < total:
-            most = min(self._group, total - progress.epoch_steps if total else self._group)
-            taken = self._step(min(most, every - progress.steps % every) if every else most)
+            most = self._group_size
+            if total:
+                most = min(most, total - progress.epoch_steps)
+            if every:
+                most = min(most, every - progress.steps % every)
+            taken = self._step(most)
             loss = self._stepper.objective.loss()
             if not math.isfinite(loss):
                 raise self._diverged(f"the loss became {loss}")
@@ -142,7 +150,7 @@ class Fitting:
 
     def _check_weights(self) -> None:
         """A step's loss is taken before its update, so it says nothing of the last one."""
-        if not all(np.isfinite(weights.numpy()).all() for weights in self._weights if "float" in weights.dtype):
+        if not all(np.isfinite(weights.numpy()).all() for weights in self._float_weights):
             raise self._diverged("the weights stopped being finite")
 
     def _step(self, most: int) -> int:
@@ -151,13 +159,16 @@ class Fitting:
         per_pass = count.size if count.exact else None
         if self._batches is None:
             place = Place(progress.data_pass, progress.data_offset, progress.data_key)
-            self._batches = (feed.passes_from if per_pass else feed.one_pass)(place)
+            self._batches = feed.passes_from(place) if per_pass else feed.one_pass(place)
         taken, seconds, waited = self._stepper.run(self._batches, most)
-        self._group = max(1, min(self._group * 8, int(_GROUP_SECONDS * max(taken, 1) / seconds)))
-        progress.steps, progress.epoch_steps = progress.steps + taken, progress.epoch_steps + taken
-        progress.seconds, progress.waited = progress.seconds + seconds, progress.waited + waited
+        self._group_size = max(1, min(self._group_size * 8, int(_GROUP_SECONDS * max(taken, 1) / seconds)))
+        progress.steps += taken
+        progress.epoch_steps += taken
+        progress.seconds += seconds
+        progress.waited += waited
         progress.data_offset += taken
-        progress.data_key = self._stepper.last_key if taken else progress.data_key
+        if taken:
+            progress.data_key = self._stepper.last_key
         if per_pass:
             passes, progress.data_offset = divmod(progress.data_offset, per_pass)
             progress.data_pass += passes
@@ -198,9 +209,10 @@ class Fitting:
             return
         epoch = len(progress.history) + 1
         value = scores[stopping.metric] * (1 if is_lower_better(stopping.metric) else -1)
+        last_start = self._trainer.phases[-1].start
         if progress.best_value is None or value < progress.best_value - stopping.min_delta:
             progress.best_epoch, progress.best_value, self._best = epoch, value, self._copied_weights()
-        elif epoch > (last_start := self._trainer.phases[-1].start):
+        elif epoch > last_start:
             # Fine-tuning gets its turn, and all of the patience.
             progress.stopped = epoch - max(progress.best_epoch or 0, last_start) >= stopping.patience
 

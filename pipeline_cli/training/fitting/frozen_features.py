@@ -40,7 +40,9 @@ class Encode(Step):
     def of(cls, field: str, encoder: keras.Model, digest: str) -> Encode:
         step = cls(field=field, width=encoder.output.shape[1], digest=digest)
         shape = encoder.input.shape
-        signature = [tf.TensorSpec([None] * len(shape[:3]) + list(shape[3:]), encoder.input.dtype)]
+        # Only an image's channels are fixed.
+        sizes = [None if axis < 3 else size for axis, size in enumerate(shape)]
+        signature = [tf.TensorSpec(sizes, encoder.input.dtype)]
         step._encode = tf.function(
             lambda given: tf.cast(encoder(given, training=False), tf.float32), signature, autograph=False
         )
@@ -74,7 +76,8 @@ def steps_with_features(
     """For the splits whose inputs are the same in every epoch, the spec's steps with the encoders among them."""
     found: dict[str, list[Listed]] = {}
     steps = supervision.with_early_steps(planner, planner.steps)
-    for splits, choice in ((["train"], "train"), ([it for it in planner.rows if it != "train"], "eval")):
+    held_out = [split for split in planner.rows if split != "train"]
+    for choice, splits in (("train", ["train"]), ("eval", held_out)):
         places = [_place(planner.plan(split, steps), steps, encoders) for split in splits]
         if places and None not in places and not planner.spec.document.runtime.service:
             place = max(it or 0 for it in places)

@@ -8,12 +8,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from pipeline_cli.engine.order import Place
 from pipeline_cli.runtime.failures import explaining
-from pipeline_cli.training.fitting.stepper import Stepper, Steps
+from pipeline_cli.training.fitting.stepper import Stepper, StepsTaken
 from pipeline_cli.training.fitting.trainer import Trainer
 
 _SECONDS = 1.0
@@ -33,7 +32,8 @@ class ModelSpeed:
 def time_model(trainer: Trainer) -> ModelSpeed:
     stepper = trainer.phases[-1].stepper
     with explaining():
-        batch = next(batches := stepper.feed.one_pass())
+        batches = stepper.feed.one_pass()
+        batch = next(batches)
         if stepper.feed is not trainer.feeds["train"]:
             # A frozen network's features are worked out in the first pass alone.
             collections.deque(batches, 0)
@@ -54,10 +54,11 @@ def _input_alone(batches: Iterator[Any]) -> tuple[float, float]:
     return records / (time.perf_counter() - start), (time.process_time() - cpu_start) / records
 
 
-def _timed(stepper: Stepper, batches: Iterator[Any]) -> Steps:
+def _timed(stepper: Stepper, batches: Iterator[Any]) -> StepsTaken:
     stepper.run(batches, 2)
-    totals, group = np.zeros(3), 1
-    while totals[1] < _SECONDS:
-        totals, group = totals + stepper.run(batches, group), group * 2
-    taken, seconds, waited = totals.tolist()
-    return Steps(int(taken), seconds, waited)
+    total, group = StepsTaken(0, 0.0, 0.0), 1
+    while total.seconds < _SECONDS:
+        more = stepper.run(batches, group)
+        total = StepsTaken(total.taken + more.taken, total.seconds + more.seconds, total.waited + more.waited)
+        group *= 2
+    return total

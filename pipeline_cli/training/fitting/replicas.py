@@ -20,22 +20,23 @@ from pipeline_cli.cluster.team import Team
 from pipeline_cli.engine.loading.ranks import CHECKSUM, SHARE
 from pipeline_cli.frameworks import Tensor
 from pipeline_cli.runtime.devices import Placement
-from pipeline_cli.training.fitting.stepper import Lesson, Stepper, Steps
+from pipeline_cli.training.fitting.stepper import Stepper, StepSetup, StepsTaken
 from pipeline_cli.transforms.blocks import Record
 
 
 class ReplicatedStepper(Stepper):
-    def __init__(self, lesson: Lesson, placement: Placement, strategy: tf.distribute.Strategy) -> None:
-        super().__init__(lesson, list(map(_plain_copy, lesson.variables)) if placement.mirrored else None)
+    def __init__(self, setup: StepSetup, placement: Placement, strategy: tf.distribute.Strategy) -> None:
+        super().__init__(setup, list(map(_plain_copy, setup.variables)) if placement.mirrored else None)
         self._placement, self._strategy = placement, strategy
         # A replicated step cannot be inside a graph's loop.
         self._loop = self._steps
         self._traced = tf.function(self._replicated_step, autograph=False, input_signature=self.feed.element_spec)
 
-    def run(self, batches: Iterator[Any], most: int) -> Steps:
+    def run(self, batches: Iterator[Any], most: int) -> StepsTaken:
         if self._placement.mirrored:
-            _assign(self._updated, self._lesson.variables)
-        if not (machines := self._placement.machines):
+            _assign(self._updated, self._setup.variables)
+        machines = self._placement.machines
+        if machines is None:
             return super().run(batches, most)
         if not machines.team.is_chief:
             # The chief's totals hold those of all the steps so far.
@@ -45,7 +46,7 @@ class ReplicatedStepper(Stepper):
         machines.add_up(self.objective.variables)
         # The time decides how many steps come next, so all must have the same.
         [times] = machines.summed([np.array([steps.seconds, steps.waited]) / machines.rank.count])
-        return Steps(steps.taken, *times.tolist())
+        return StepsTaken(steps.taken, *times.tolist())
 
     @property
     def last_key(self) -> int | None:
@@ -54,7 +55,7 @@ class ReplicatedStepper(Stepper):
     def take_averages(self) -> None:
         super().take_averages()
         if self._is_averaging and self._placement.mirrored:
-            _assign(self._lesson.variables, self._updated)
+            _assign(self._setup.variables, self._updated)
 
     def _step(self, features: Record, targets: Record, keys: Tensor) -> None:
         self._traced(features, targets, keys)
@@ -62,7 +63,9 @@ class ReplicatedStepper(Stepper):
     def _replicated_step(self, features: Record, targets: Record, keys: Tensor) -> None:
         strategy, devices = self._strategy, len(self._placement.devices)
         size, shares = tf.size(keys), self._shares(targets, keys)
-        each, one_record = -(-size // devices), targets[SHARE][0] if SHARE in targets else 1 / tf.cast(size, tf.float32)
+        each = -(-size // devices)
+        # One record's part of the whole batch. It is 0 on a machine that has none of this batch.
+        one_record = targets[SHARE][0] if SHARE in targets else 1 / tf.cast(size, tf.float32)
 
         def part(context: Any) -> tuple[Any, ...]:
             # A device with no record of its own gets one that counts for nothing, since an empty batch gives NaN.
@@ -78,7 +81,7 @@ class ReplicatedStepper(Stepper):
         with tf.device(self._placement.devices[0]):
             self._compiled(self._apply)(gradients)
         if self._placement.mirrored:
-            _assign(self._lesson.variables, self._updated)
+            _assign(self._setup.variables, self._updated)
         outputs = {name: tf.concat([it[0][name] for it in by_device], 0)[:size] for name in by_device[0][0]}
         record = functools.partial(self.objective.record, targets, outputs, loss)
         tf.cond(one_record > 0, record, lambda: None)
@@ -96,6 +99,7 @@ class ReplicatedStepper(Stepper):
 
 
 def _agreed(team: Team, batches: Iterator[Any]) -> Iterator[Any]:
+    """Checks that all machines have parts of the same batch, and that their passes end together."""
     while True:
         batch = next(batches, None)
         check_batch(team, None if batch is None else int(batch[1][CHECKSUM][0]))

@@ -25,7 +25,7 @@ from pipeline_cli.transforms.blocks import Record
 
 
 @dataclass(frozen=True)
-class Lesson:
+class StepSetup:
     """What is trained, and on what."""
 
     model: keras.Model
@@ -33,12 +33,12 @@ class Lesson:
     optimizer: keras.Optimizer
     objective: Objective
     feed: Feed
-    # The field of the records' weights, and their mean.
-    weight: tuple[str, float] | None
+    weight_field: str | None
+    mean_weight: float
     xla: bool
 
 
-class Steps(NamedTuple):
+class StepsTaken(NamedTuple):
     taken: int
     seconds: float
     # For input.
@@ -46,25 +46,25 @@ class Steps(NamedTuple):
 
 
 class Stepper:
-    def __init__(self, lesson: Lesson, updated: Sequence[Any] | None = None) -> None:
-        """The optimiser works on `updated`, which by default are the lesson's variables."""
-        self.model, self.optimizer = lesson.model, lesson.optimizer
-        self.objective, self.feed = lesson.objective, lesson.feed
-        self._lesson, self._updated = lesson, list(updated or lesson.variables)
+    def __init__(self, setup: StepSetup, updated: Sequence[Any] | None = None) -> None:
+        """The optimiser works on `updated`, which by default are the setup's variables."""
+        self.model, self.optimizer = setup.model, setup.optimizer
+        self.objective, self.feed = setup.objective, setup.feed
+        self._setup, self._updated = setup, list(updated or setup.variables)
         self.optimizer.build(self._updated)
         # Steps taken and seconds spent waiting for input, in the current call.
         self._tally = tf.Variable([0, 0], dtype=tf.float64, trainable=False)
         self._last_key = tf.Variable(0, dtype=tf.int64, trainable=False)
         self._loop = tf.function(self._steps, autograph=False)
 
-    def run(self, batches: Iterator[Any], most: int) -> Steps:
-        """They are fewer than `most` if the batches ran out."""
+    def run(self, batches: Iterator[Any], most: int) -> StepsTaken:
+        """Takes `most` steps, or fewer if the batches run out."""
         start = time.perf_counter()
         self._tally.assign([0, 0])
         with explaining(), contextlib.suppress(tf.errors.OutOfRangeError, StopIteration):
             self._loop(batches, tf.constant(most))
         taken, waited = self._tally.numpy()
-        return Steps(int(taken), time.perf_counter() - start, float(waited))
+        return StepsTaken(int(taken), time.perf_counter() - start, float(waited))
 
     @property
     def last_key(self) -> int | None:
@@ -78,7 +78,7 @@ class Stepper:
 
     @contextlib.contextmanager
     def averaged(self) -> Iterator[None]:
-        """The same for a while, after which training can go on from where it was."""
+        """Gives the model its averaged weights for a while, after which training can go on from where it was."""
         weights = self.model.get_weights() if self._is_averaging else None
         self.take_averages()
         try:
@@ -98,7 +98,8 @@ class Stepper:
 
     def _steps(self, batches: Any, most: Tensor) -> None:
         def one(done: Tensor) -> list[Tensor]:
-            with tf.control_dependencies([asked := tf.timestamp()]):
+            asked = tf.timestamp()
+            with tf.control_dependencies([asked]):
                 batch = next(batches)
             # Or what needs no batch, such as counting the step and decaying weights, would also run at a pass's end.
             with tf.control_dependencies([batch[-1]]):
@@ -119,12 +120,12 @@ class Stepper:
         self.objective.record(targets, *results)
 
     def _compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return tf.function(function, jit_compile=True, autograph=False) if self._lesson.xla else function
+        return tf.function(function, jit_compile=True, autograph=False) if self._setup.xla else function
 
     def _shares(self, targets: Record, keys: Tensor) -> Tensor:
         """Each record's part in the whole batch's loss."""
-        weight = self._lesson.weight
-        weights = targets[weight[0]] / weight[1] if weight else tf.ones_like(keys, tf.float32)
+        field = self._setup.weight_field
+        weights = targets[field] / self._setup.mean_weight if field else tf.ones_like(keys, tf.float32)
         return weights * targets[SHARE] if SHARE in targets else weights / tf.cast(tf.size(keys), tf.float32)
 
     def _gradients(
@@ -137,7 +138,7 @@ class Stepper:
             loss = tf.reduce_sum(objective.summed(objective.losses(targets, outputs)) * shares)
             loss += sum(tf.cast(penalty, tf.float32) for penalty in self.model.losses) * part
             scaled = self.optimizer.scale_loss(loss)
-        return outputs, loss, tape.gradient(scaled, list(self._lesson.variables))
+        return outputs, loss, tape.gradient(scaled, list(self._setup.variables))
 
     def _apply(self, gradients: list[Any]) -> None:
         if self._inner_optimizer.gradient_accumulation_steps:

@@ -33,13 +33,15 @@ from pipeline_cli.training.feed import Feed
 from pipeline_cli.training.fitting.frozen_features import steps_with_features
 from pipeline_cli.training.fitting.optimizers import build_optimizer
 from pipeline_cli.training.fitting.replicas import ReplicatedStepper
-from pipeline_cli.training.fitting.stepper import Lesson, Stepper
+from pipeline_cli.training.fitting.stepper import Stepper, StepSetup
 from pipeline_cli.training.models.building import build_network, computing_in, default_model
 from pipeline_cli.training.scoring.objective import Objective
 from pipeline_cli.training.scoring.scorer import Scorer
 from pipeline_cli.transforms.stream.batching import Batch
 
 _RECORDS_SAMPLED, _BYTES_SAMPLED = 50_000, 2**26
+# By split, a feed and the model that takes its batches. For stored features that is only the model's end.
+_Routes = dict[str, tuple[keras.Model, Feed]]
 
 
 @dataclass(frozen=True)
@@ -62,19 +64,20 @@ class Trainer:
         self.engine, self.placement, self.train, self._optimize = engine, placement, document.train, optimize
         if supervision:
             plan = engine.ready(lambda split: supervision.plan(planner, split), "train")
-            self.examples = examples = Examples.from_plan(engine, supervision, plan)
+            examples = Examples.from_plan(engine, supervision, plan)
         else:
-            self.examples = examples = Examples.of(engine)
-        self.plans = plans = {split: examples.plan(split, training=True) for split in planner.rows}
+            examples = Examples.of(engine)
+        plans = {split: examples.plan(split, training=True) for split in planner.rows}
+        self.examples, self.plans = examples, plans
         if any(node.step.learns() == "trace" for plan in plans.values() for node in plan.nodes):
             # Only now are the fields after a function known.
             raise_errors(lint(planner, examples.supervision, [rule for rule in RULES if rule.severity == "error"]))
         self.steps_per_epoch, tasks = steps_per_epoch(planner), examples.supervision.tasks
-        is_learnt = all(task.goal.counts is not None for task in tasks)
-        self.tasks = (
-            tuple(it.with_goal(thresholds=None) for it in tasks) if is_learnt else learn_targets(examples, tasks)
-        )
-        self._weight = (name, mean_weight(examples)) if (name := examples.supervision.weight) else None
+        if all(task.goal.is_learnt for task in tasks):
+            self.tasks = tuple(task.with_goal(thresholds=None) for task in tasks)
+        else:
+            self.tasks = learn_targets(examples, tasks)
+        self._mean_weight = mean_weight(examples)
         self.feeds = {split: self._feed(plan) for split, plan in plans.items()}
         self._strategy = placement.strategy()
         with self._blaming("train"), tf.device(placement.devices[0]):
@@ -88,10 +91,8 @@ class Trainer:
     @contextlib.contextmanager
     def _building(self) -> Iterator[None]:
         precision, strategy = self.engine.planner.spec.document.runtime.precision, self._strategy
-        with (
-            strategy.scope() if strategy and self.placement.mirrored else contextlib.nullcontext(),
-            computing_in(precision),
-        ):
+        scope = strategy.scope() if strategy and self.placement.mirrored else contextlib.nullcontext()
+        with scope, computing_in(precision):
             yield
 
     def _feed(self, plan: Plan, rank: Rank | None = None) -> Feed:
@@ -107,39 +108,44 @@ class Trainer:
         )
 
     def _phases(self) -> Iterator[Phase]:
-        network, tuning, options = self.network, self.options.fine_tuning, self.train.optimizer
+        tuning, options, variables = self.options.fine_tuning, self.train.optimizer, self.model.trainable_variables
+        routes = {split: (self.model, feed) for split, feed in self.feeds.items()}
         end = tuning.after if tuning else self.train.epochs
         if end:
-            ways = {split: (self.model, feed) for split, feed in self.feeds.items()}
-            if network.backbone and network.rest:
-                found = steps_with_features(
-                    self.engine.planner, self.examples.supervision, network.encoders, network.backbone.digest
-                )
-                plans = {split: self.examples.plan(split, training=True, steps=it) for split, it in found.items()}
-                ways |= {split: (network.rest, self._feed(plan)) for split, plan in plans.items() if split != "test"}
-            yield self._phase(range(end), ways, self._outside_backbone(self.model.trainable_variables), options)
+            yield self._phase(range(end), routes | self._frozen_routes(), self._outside_backbone(variables), options)
         if tuning:
-            ways = {split: (self.model, feed) for split, feed in self.feeds.items()}
             arguments = {key: value for key, value in options.args.items() if key != "learning_rate"}
             options = options.model_copy(update={"learning_rate": tuning.learning_rate, "args": arguments})
-            yield self._phase(range(end, self.train.epochs), ways, self.model.trainable_variables, options)
+            yield self._phase(range(end, self.train.epochs), routes, variables, options)
 
-    def _phase(
-        self, epochs: range, ways: dict[str, tuple[keras.Model, Feed]], variables: list[Any], options: Optimizer
-    ) -> Phase:
+    def _frozen_routes(self) -> _Routes:
+        """For the splits whose features a frozen backbone need work out only once."""
+        network, examples = self.network, self.examples
+        if not (network.backbone and network.rest):
+            return {}
+        found = steps_with_features(
+            self.engine.planner, examples.supervision, network.encoders, network.backbone.digest
+        )
+        plans = {split: examples.plan(split, training=True, steps=steps) for split, steps in found.items()}
+        return {split: (network.rest, self._feed(plan)) for split, plan in plans.items() if split != "test"}
+
+    def _phase(self, epochs: range, routes: _Routes, variables: list[Any], options: Optimizer) -> Phase:
         steps = len(epochs) * (self.steps_per_epoch.size or 1)
         runtime, machines = self.engine.planner.spec.document.runtime, self.placement.machines
         if machines:
-            ways = {
-                it: (model, self._feed(feed.plan, machines.rank)) for it, (model, feed) in ways.items() if it != "test"
+            routes = {
+                split: (model, self._feed(feed.plan, machines.rank))
+                for split, (model, feed) in routes.items()
+                if split != "test"
             }
         optimizer = build_optimizer(options, self.options, steps, runtime.precision)
-        model, feed = ways["train"]
-        lesson = Lesson(model, variables, optimizer, self.objective, feed, self._weight, runtime.xla)
-        stepper = ReplicatedStepper(lesson, self.placement, self._strategy) if self._strategy else Stepper(lesson)
-        if "validation" not in ways:
+        model, feed = routes["train"]
+        weight = self.examples.supervision.weight
+        setup = StepSetup(model, variables, optimizer, self.objective, feed, weight, self._mean_weight, runtime.xla)
+        stepper = ReplicatedStepper(setup, self.placement, self._strategy) if self._strategy else Stepper(setup)
+        if "validation" not in routes:
             return Phase(epochs.start, stepper, None)
-        model, feed = ways["validation"]
+        model, feed = routes["validation"]
         return Phase(epochs.start, stepper, Scorer(model, self._objective(self.tasks), feed, machines))
 
     def _outside_backbone(self, variables: Sequence[Any]) -> list[Any]:
@@ -150,7 +156,7 @@ class Trainer:
     def backbone_digest(self) -> str | None:
         return self.network.backbone.digest if self.network.backbone else None
 
-    def changing(self, variables: Sequence[Any]) -> list[Any]:
+    def unfrozen(self, variables: Sequence[Any]) -> list[Any]:
         """Without those of a backbone that stays frozen."""
         return list(variables) if self.options.fine_tuning else self._outside_backbone(variables)
 
@@ -188,25 +194,29 @@ class Trainer:
             rows = flow.fit_rows[:: len(flow.fit_rows) // most + 1]
             return {name: [flow.index[name]().take(rows)] for name in names}
         most = min(flow.count.size or 1, math.ceil(most / flow.batch_sizes[0]))
+        samples: dict[str, list[np.ndarray]] = {name: [] for name in names}
         with explaining():
-            batches = [
-                [(it[0] | it[1])[name].numpy() for name in names]
-                for it in itertools.islice(self.feeds["train"].one_pass(), most)
-            ]
-        return {name: [batch[number] for batch in batches] for number, name in enumerate(names)}
+            for features, targets, _ in itertools.islice(self.feeds["train"].one_pass(), most):
+                for name, parts in samples.items():
+                    parts.append((features | targets)[name].numpy())
+        return samples
 
     def scorer(self, split: str) -> Scorer:
         """Of the whole model, with the tasks as they are now."""
-        phase = self.phases[-1].validation
-        if phase and phase.feed is self.feeds[split] and not any(task.goal.thresholds for task in self.tasks):
-            return phase
+        validation = self.phases[-1].validation
+        has_thresholds = any(task.goal.thresholds for task in self.tasks)
+        if validation and validation.feed is self.feeds[split] and not has_thresholds:
+            # It is traced already.
+            return validation
         return Scorer(self.model, self._objective(self.tasks), self.feeds[split])
 
     def announce(self) -> None:
         steps, supervision = self.engine.planner.steps, self.examples.supervision
         if not is_shuffled(steps):
             where = " after the function that takes batches, which sees the records in order"
-            notices.info("The spec has no shuffle, so train is shuffled%s.", where * bool(after_batch_functions(steps)))
+            notices.info(
+                "The spec has no shuffle, so train is shuffled%s.", where if after_batch_functions(steps) else ""
+            )
         if not is_batched(steps, "train"):
             notices.info("The spec has no batch, so records are batched by %d.", DEFAULT_BATCH)
         notices.info("Features: %s", ", ".join(supervision.features))

@@ -19,10 +19,12 @@ from pipeline_cli.diagnostics import PipeError, refusal
 from pipeline_cli.locations.addresses import absolute
 from pipeline_cli.sources import parse_source
 from pipeline_cli.tables.markers import MISSING
+from pipeline_cli.tasks.base import Task
 from pipeline_cli.training.predicting.booleans import has_class
 from pipeline_cli.training.predicting.inputs import Given
 from pipeline_cli.training.predicting.mask_files import full_size_mask
 from pipeline_cli.training.predicting.predict import Prediction
+from pipeline_cli.training.predicting.prediction_file import WriteRows
 from pipeline_cli.training.predicting.rows import Rows, column_name
 from pipeline_cli.training.runs.opening import opened_run
 
@@ -34,7 +36,8 @@ class Run:
 
     def __init__(self, folder: str, overrides: Sequence[str]) -> None:
         # A run in a bucket is used from a copy, which lasts as long as this does.
-        weakref.finalize(self, (stack := contextlib.ExitStack()).close)
+        stack = contextlib.ExitStack()
+        weakref.finalize(self, stack.close)
         self._run = stack.enter_context(opened_run(folder, overrides))
 
     def predict(
@@ -53,11 +56,11 @@ class Run:
                 raise refusal("invalid-value", "the data should be a DataFrame, or paths", hint=hint)
             return self._predicted(Given([os.fspath(path) for path in paths], keep), probabilities)
         with tempfile.TemporaryDirectory(prefix="pipe-") as folder:
-            self._save(data, keep, file := os.path.join(folder, "frame.parquet"))
+            file = os.path.join(folder, "frame.parquet")
+            self._save(data, keep, file)
+            given = Given([file], keep, parse_source({"type": "parquet", "path": file}))
             try:
-                frame = self._predicted(
-                    Given([file], keep, parse_source({"type": "parquet", "path": file})), probabilities
-                )
+                frame = self._predicted(given, probabilities)
             except PipeError as error:
                 raise PipeError(
                     *(replace(it, file="DataFrame") if it.file == file else it for it in error.diagnostics)
@@ -66,14 +69,16 @@ class Run:
 
     def _save(self, frame: pd.DataFrame, keep: list[str], file: str) -> None:
         fields, columns = self._run.source_fields, dict[str, pa.Array]()
-        for name, values in frame.items():
-            if (name := str(name)) in fields and fields[name].kind == "path":
+        for label, values in frame.items():
+            name = str(label)
+            if name in fields and fields[name].kind == "path":
                 values = values.map(lambda path: absolute(os.fspath(path)), na_action="ignore")
             elif name in fields and fields[name].is_text and not has_class(self._run, name, ""):
                 # pandas reads a word such as NA as a gap, where training took it for a value.
                 words = [word for word in MISSING if has_class(self._run, name, word)]
                 values = values.astype(object).fillna(words[0]) if len(words) == 1 else values
             try:
+                # The first column always goes in, or a file might have none to count its rows by.
                 if name in fields or name in keep or not columns:
                     columns[name] = pa.array(values.map(np.ndarray.tolist) if _holds_arrays(values) else values)
             except (pa.ArrowException, TypeError) as error:
@@ -81,16 +86,17 @@ class Run:
         pq.write_table(pa.table(columns), file)
 
     def _predicted(self, given: Given, probabilities: bool) -> pd.DataFrame:
-        prediction, tasks, written = Prediction(self._run, given), self._run.tasks, list[list[Any]]()
+        prediction, tasks = Prediction(self._run, given), self._run.tasks
+        written: list[list[Any]] = []
         rows = _RowsWithMasks(prediction, lambda more: written.extend(map(list, more)), tasks, probabilities)
-        prediction.into(rows, lambda done, total: None)
+        prediction.write_to(rows, lambda done, total: None)
         frame = pd.DataFrame(written[1:], columns=written[0])
         for task in tasks:
             name, about = column_name(tasks, task, "prediction"), self._run.source_fields.get(task.field)
             if task.per_pixel:
-                frame[name] = pd.Series(
-                    [rows.masks.pop(0) if pd.notna(it) else None for it in frame[name]], dtype=object
-                )
+                # A record that was skipped has a row, but no mask.
+                masks = iter(rows.masks)
+                frame[name] = pd.Series([next(masks) if pd.notna(cell) else None for cell in frame[name]], dtype=object)
             elif task.has_one_class and about and not about.is_text:
                 frame[name] = frame[name].map(dict(zip(task.goal.classes, _typed(task.goal.classes), strict=True)))
         return frame
@@ -109,7 +115,7 @@ def _typed(classes: Sequence[str]) -> Sequence[Any]:
 
 
 class _RowsWithMasks(Rows):
-    def __init__(self, prediction: Prediction, write: Any, tasks: Sequence[Any], probabilities: bool) -> None:
+    def __init__(self, prediction: Prediction, write: WriteRows, tasks: Sequence[Task], probabilities: bool) -> None:
         super().__init__(
             write, prediction.table, tasks, kept=prediction.kept, probabilities=probabilities, cell=lambda it: it
         )
@@ -117,6 +123,7 @@ class _RowsWithMasks(Rows):
 
     def add(self, positions: np.ndarray, outputs: Mapping[str, np.ndarray]) -> None:
         super().add(positions, outputs)
-        for task in (task for task in self._tasks if task.per_pixel):
-            pairs = zip(positions.tolist(), outputs[task.field], strict=True)
-            self.masks += [full_size_mask(self._plan, task, position, chances) for position, chances in pairs]
+        for task in self._tasks:
+            if task.per_pixel:
+                pairs = zip(positions.tolist(), outputs[task.field], strict=True)
+                self.masks += [full_size_mask(self._plan, task, position, chances) for position, chances in pairs]

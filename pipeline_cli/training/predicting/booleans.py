@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-from typing import Any
-
 import numpy as np
 
 from pipeline_cli.tables.columns import Column, Text, to_bytes, to_label
@@ -50,7 +47,8 @@ def respelled(run: Trained, name: str, column: Column, words: tuple[str, str, st
     known = _classes(run, name)
 
     def respell(word: str) -> str:
-        return word if word in known or (meaning := _meaning(word)) == OTHER else words[meaning]
+        meaning = _meaning(word)
+        return word if word in known or meaning == OTHER else words[meaning]
 
     return Text.coded(column.codes, [to_bytes(respell(str(to_label(word)))) for word in column.words()])
 
@@ -59,7 +57,7 @@ def commoner_value(run: Trained, name: str) -> bool | None:
     """None if nothing was fitted that would tell."""
     if any(name in (step.adds() or ()) for step in run.spec.document.transforms):
         return None
-    for fit in _fitted(run, name):
+    for fit in run.fitted_by_field.get(name, ()):
         if isinstance(fit, dict) and "mean" in fit:
             return bool(np.mean(fit["mean"]) > 0.5)
         if isinstance(fit, int | float):
@@ -78,13 +76,5 @@ def _classes(run: Trained, name: str) -> list[str]:
     added = (step.adds() for step in run.spec.document.transforms)
     if any(names is None or name in names for names in added):
         return []
-    return [str(label) for label in next((fit for fit in _fitted(run, name) if isinstance(fit, list)), [])]
-
-
-def _fitted(run: Trained, name: str) -> list[Any]:
-    return [fit[name] for fit in _fits(run) if name in fit]
-
-
-@functools.lru_cache(1)
-def _fits(run: Trained) -> list[dict[str, Any]]:
-    return [fit for fit in run.folder.read("fitted.json").values() if isinstance(fit, dict)]
+    lists = (fit for fit in run.fitted_by_field.get(name, ()) if isinstance(fit, list))
+    return list(map(str, next(lists, [])))

@@ -52,30 +52,37 @@ def conformed(run: Trained, source: Source, name: str, table: Table, file: str) 
     if about.shape == found.shape == ():
         if is_boolean(about):
             return about, _filled_booleans(run, name, column)
-        if (words := booleans.text_words(run, name)) and (
-            isinstance(column, Text) or booleans.OTHER not in booleans.meanings(column)
-        ):
-            found, column = about, booleans.respelled(run, name, column, words)
-        gaps = is_missing(column, np.arange(table.length))
-        if about.is_text and gaps.all():
-            # A column with no value has no type of its own.
-            found, column = about, Text.coded(np.zeros(table.length, np.int64), [b""])
-        if isinstance(column, Text) and not about.is_text and (numbers := _amounts(source, column)) is not None:
-            is_whole = about.is_integer and bool(np.all((numbers == np.floor(numbers)) & (np.abs(numbers) < 2**53)))
-            found, column = about if is_whole else replace(about, dtype="float64"), Dense(numbers)
-            gaps = np.isnan(numbers)
-        if gaps.any() and not about.spelling and not booleans.has_class(run, name, ""):
-            notices.info("'%s' is missing in %s.", name, counted(int(gaps.sum()), "record"))
+        found, column = _conformed_scalars(run, source, name, table)
     sizes = zip(found.shape or (), about.shape or (), strict=False)
     if (
         found.is_text != about.is_text
         or len(found.shape or ()) != len(about.shape or ())
-        or any(b and a != b for a, b in sizes)
+        or any(wanted and size != wanted for size, wanted in sizes)
     ):
         raise refusal("shape-mismatch", f"'{name}' is {found} here, but was {about} in training", file)
     if isinstance(column, Text) or (found.is_float and not about.is_float):
         return replace(found, kind=about.kind), column
     return replace(about, shape=found.shape), Dense(*column.parts, dtype=about.dtype)
+
+
+def _conformed_scalars(run: Trained, source: Source, name: str, table: Table) -> tuple[Field, Column]:
+    """Turns booleans into the run's words for them, and numerals into numbers. Tells of any gaps."""
+    about, found, column = run.source_fields[name], table.fields[name], table.columns[name]
+    words = booleans.text_words(run, name)
+    if words and (isinstance(column, Text) or booleans.OTHER not in booleans.meanings(column)):
+        found, column = about, booleans.respelled(run, name, column, words)
+    gaps = is_missing(column, np.arange(table.length))
+    if about.is_text and gaps.all():
+        # A column with no value has no type of its own.
+        found, column = about, Text.coded(np.zeros(table.length, np.int64), [b""])
+    numbers = _amounts(source, column) if isinstance(column, Text) and not about.is_text else None
+    if numbers is not None:
+        is_whole = about.is_integer and bool(np.all((numbers == np.floor(numbers)) & (np.abs(numbers) < 2**53)))
+        found = about if is_whole else replace(about, dtype="float64")
+        column, gaps = Dense(numbers), np.isnan(numbers)
+    if gaps.any() and not about.spelling and not booleans.has_class(run, name, ""):
+        notices.info("'%s' is missing in %s.", name, counted(int(gaps.sum()), "record"))
+    return found, column
 
 
 def _filled_booleans(run: Trained, name: str, column: Column) -> Dense:

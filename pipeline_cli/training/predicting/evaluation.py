@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pipeline_cli.diagnostics import PipeError, counted, notices, raise_errors, refusal
@@ -52,31 +53,41 @@ def evaluate(
         warn_of_series(planner, plans["test"])
     overlaps = _overlaps_of_input(run, plans["test"]) if paths else _overlaps_of_own_data(run, engine, plans)
     results: dict[str, dict[str, float | None]] = {}
-    judge, judged = Judge(run.tasks) if judges else None, {}
-    with writing_rows(output, planner.table) if output else contextlib.nullcontext() as write:
+    judged: dict[str, Judged] = {}
+    judge = Judge(run.tasks) if judges else None
+    writing = writing_rows(output, planner.table, run.supervision.targets) if output else contextlib.nullcontext()
+    with writing as write:
         file = Rows(write, planner.table, run.tasks, scored_in="split") if write else None
         for name, plan in plans.items():
             examples = Examples.from_plan(engine, run.supervision, plan)
-            done = 0
-
-            def watch(batch: Scored, name: str = name, total: int = len(plan.rows)) -> None:
-                nonlocal done
-                progress(done := done + len(batch.positions), total)
-                if name in overlaps:
-                    overlaps[name].add(batch)
-                if file:
-                    file.add_scored(name, batch)
-
+            watchers = [_counting(progress, len(plan.rows))]
+            if name in overlaps:
+                watchers.append(overlaps[name].add)
+            if file:
+                watchers.append(functools.partial(file.add_scored, name))
             if judge:
                 judge.last_values = last_values(examples, run.tasks, name)
+                watchers.append(judge.add)
             feed = Feed(engine, plan, examples.for_model, run.placement, scoring=True)
-            scores = Scorer(run.model, Objective(run.tasks), feed).run(watch, *([judge.add] if judge else []))
+            scores = Scorer(run.model, Objective(run.tasks), feed).run(*watchers)
             if judge:
                 judged[name] = judge.finish(scores)
             results[name] = {**scores, SEEN: overlaps[name].count if name in overlaps else None}
-    if paths and overlaps and (seen := overlaps["test"].count):
+    seen = overlaps["test"].count if paths and overlaps else 0
+    if seen:
         notices.warning("The run trained on %s of this input, so the scores flatter it.", counted(seen, "record"))
     return results, judged
+
+
+def _counting(progress: Progress, total: int) -> Callable[[Scored], None]:
+    done = 0
+
+    def count(batch: Scored) -> None:
+        nonlocal done
+        done += len(batch.positions)
+        progress(done, total)
+
+    return count
 
 
 def _plan(run: Trained, engine: Engine, split: str) -> Plan:
@@ -84,8 +95,8 @@ def _plan(run: Trained, engine: Engine, split: str) -> Plan:
 
 
 def _needed_fields(run: Trained) -> frozenset[str]:
-    blind = run.engine(None, "test")
-    plan = blind.ready(lambda split: run.supervision.plan(blind.planner, split), "test")
+    without_data = run.engine(None, "test")
+    plan = without_data.ready(lambda split: run.supervision.plan(without_data.planner, split), "test")
     return needed_through(plan.nodes, plan.result.schema.fields)[0]
 
 
@@ -111,7 +122,7 @@ def _overlaps_of_own_data(run: Trained, engine: Engine, plans: dict[str, Plan]) 
         fields = [name for name in membership.fields if name in plan.table.fields]
         hashes = hash_records(run.files, plan, run.supervision, fields)
         if not membership.is_split(split, hashes):
-            raise _other_splits(run, f"{split} no longer holds", _changes(run, engine))
+            raise _changed_splits_error(run, f"{split} no longer holds", _changes(run, engine))
         overlaps[split] = Overlap(membership, plan, hashes)
     return overlaps
 
@@ -136,10 +147,10 @@ def _saved_membership(run: Trained) -> Membership | None:
 
 def _worked_out_membership(run: Trained, engine: Engine) -> Membership:
     if changes := _changes(run, engine):
-        raise _other_splits(run, "the splits may no longer hold", changes)
-    return Membership.of(
-        run.files, {split: _plan(run, engine, split) for split in engine.planner.rows}, run.supervision
-    )[0]
+        raise _changed_splits_error(run, "the splits may no longer hold", changes)
+    plans = {split: _plan(run, engine, split) for split in engine.planner.rows}
+    membership, _ = Membership.of(run.files, plans, run.supervision)
+    return membership
 
 
 def _changes(run: Trained, engine: Engine) -> list[str]:
@@ -149,7 +160,7 @@ def _changes(run: Trained, engine: Engine) -> list[str]:
     )
 
 
-def _other_splits(run: Trained, subject: str, changes: list[str]) -> PipeError:
+def _changed_splits_error(run: Trained, subject: str, changes: list[str]) -> PipeError:
     message = f"{subject} the same records as in this run: {'; '.join(changes) or 'their content changed'}"
     hint = "Undo the change, or name the labelled data to score: pipe evaluate RUN INPUT."
     return refusal("changed-run", message, run.folder.path, hint=hint)

@@ -30,12 +30,12 @@ _MARK = ("Software", "pipe predict")
 
 def full_size_mask(plan: Plan, task: Task, position: int, chances: np.ndarray) -> np.ndarray:
     """Pixels that a crop kept from the model are the ignored class, or else 0."""
-    (height, width), placement = _way_in(plan, position, chances.shape[:2])
-    matrix, way = between_centres(placement), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    (height, width), placement = _geometry(plan, position, chances.shape[:2])
+    matrix, flags = between_centres(placement), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     mask, best = np.zeros((height, width), np.uint16), np.full((height, width), -1, np.float32)
     # A class that wins no pixel here could win next to none there.
     for index in np.unique(chances.argmax(-1)).tolist():
-        plane = cv2.warpAffine(chances[..., index].copy(), matrix, (width, height), None, way, cv2.BORDER_REPLICATE)
+        plane = cv2.warpAffine(chances[..., index].copy(), matrix, (width, height), None, flags, cv2.BORDER_REPLICATE)
         mask[plane > best], best = index, np.maximum(plane, best)
     columns, rows = np.arange(width)[None] + 0.5, np.arange(height)[:, None] + 0.5
     for (across, down, shift), size in zip(placement[:2], chances.shape[1::-1], strict=True):
@@ -44,24 +44,29 @@ def full_size_mask(plan: Plan, task: Task, position: int, chances: np.ndarray) -
     return mask.astype(np.uint8) if max(len(task.goal.classes) - 1, task.options.ignore_class or 0) < 256 else mask
 
 
-def _way_in(plan: Plan, position: int, size: tuple[int, ...]) -> tuple[tuple[int, int], np.ndarray]:
-    """The first image's own size, and where its points go on their way to an output of this size."""
-    own: tuple[int, ...] = ()
-    now, placement = size, np.eye(3)
+def _geometry(plan: Plan, position: int, size: tuple[int, ...]) -> tuple[tuple[int, int], np.ndarray]:
+    """The first image's own size, and where its points go on their flags to an output of this size."""
+    own_size: tuple[int, ...] = ()
+    current_size, placement = size, np.eye(3)
     for node in plan.nodes:
         step, purpose = node.step, node.id
-        if not own and isinstance(step, Decode) and step.format == "image":
+        if not own_size and isinstance(step, Decode) and step.format == "image":
             for _, source in step.inputs(node.before, np.array([position])):
-                own = now = (header := read_header(source)).height, header.width
+                header = read_header(source)
+                own_size = current_size = header.height, header.width
         if isinstance(step, DecodeWindow):
             purpose, step = step.window_id, step.window
         if isinstance(step, ImageStep):
-            own = own or (now := _static_size(node.before.schema.fields[step.fields[0]].shape, size))
+            if not own_size:
+                own_size = current_size = _static_size(node.before.schema.fields[step.fields[0]].shape, size)
             draws = step.drawing(plan.seed, purpose)(np.array([position]))[0]
-            placement = placement if (moved := step.placement(now[0], now[1], draws)) is None else moved @ placement
-            now = tuple(step.size) if isinstance(step, WindowStep) else now
-    own = own or size
-    return (own[0], own[1]), onto((0, 0, *now), (0, 0, *size)) @ placement
+            moved = step.placement(current_size[0], current_size[1], draws)
+            if moved is not None:
+                placement = moved @ placement
+            if isinstance(step, WindowStep):
+                current_size = tuple(step.size)
+    own_size = own_size or size
+    return (own_size[0], own_size[1]), onto((0, 0, *current_size), (0, 0, *size)) @ placement
 
 
 def _static_size(shape: tuple[int | None, ...] | None, otherwise: tuple[int, ...]) -> tuple[int, ...]:
@@ -76,8 +81,9 @@ class MaskFiles:
             raise refusal(
                 "file-exists", "this is a file, and masks need a folder", folder, hint="Choose another --output."
             )
-        for file in (file for file in self._files if file.exists() and not _is_predicted(file)):
-            raise refusal("file-exists", "this is not a predicted mask", file, hint="Choose another --output.")
+        for file in self._files:
+            if file.exists() and not _is_predicted(file):
+                raise refusal("file-exists", "this is not a predicted mask", file, hint="Choose another --output.")
 
     def add(self, positions: np.ndarray, outputs: Mapping[str, np.ndarray]) -> None:
         notes = PngImagePlugin.PngInfo()
@@ -86,7 +92,8 @@ class MaskFiles:
             picture = Image.fromarray(full_size_mask(self._plan, self._task, position, chances))
             if picture.mode == "L":
                 picture.putpalette(class_colors(256).tobytes())
-            (file := self._files[position]).parent.mkdir(parents=True, exist_ok=True)
+            file = self._files[position]
+            file.parent.mkdir(parents=True, exist_ok=True)
             with replacing(file) as temporary:
                 picture.save(temporary, "PNG", pnginfo=notes, bits=8)
             self.predicted += 1
@@ -106,8 +113,10 @@ def _names(table: Table) -> list[str]:
         return [f"{row + 1}.png" for row in rows.tolist()]
     folder = common_folder(paths)
     names = ["/".join(it for it in relative(path, folder).split("/") if it not in ("", "..")) for path in paths]
-    stems = Counter(os.path.splitext(name)[0] for name in set(names))
-    return [f"{stem if stems[stem := os.path.splitext(name)[0]] == 1 else name}.png" for name in names]
+    stems = {name: os.path.splitext(name)[0] for name in names}
+    # Images that differ only in their suffix keep it.
+    uses = Counter(stems.values())
+    return [f"{stems[name] if uses[stems[name]] == 1 else name}.png" for name in names]
 
 
 def _is_predicted(file: Path) -> bool:

@@ -21,7 +21,8 @@ from pipeline_cli.training.predicting.mask_files import MaskFiles
 from pipeline_cli.training.predicting.prediction_file import writing_rows
 from pipeline_cli.training.predicting.rows import Rows
 from pipeline_cli.training.runs.trained import Trained
-from pipeline_cli.transforms.blocks import POSITION_MASK
+from pipeline_cli.training.scoring.scorer import as_arrays
+from pipeline_cli.transforms.blocks import POSITION_MASK, Record
 from pipeline_cli.transforms.time.window import Window
 from pipeline_cli.versions.drift import Familiar
 
@@ -30,7 +31,9 @@ Progress = Callable[[int, int], None]
 
 def checked_input(run: Trained, table: Table, where: str) -> Table:
     if not table.length:
-        raise PipeError(*table.faults[:20]) if table.faults else refusal("empty-dataset", "there are no records", where)
+        if table.faults:
+            raise PipeError(*table.faults[:20])
+        raise refusal("empty-dataset", "there are no records", where)
     ErrorLimit(run.spec.document, table).check_source()
     for found in table.remarks:
         notices.info("%s", found)
@@ -45,7 +48,9 @@ def _drift(run: Trained, table: Table, needed: frozenset[str]) -> list[str]:
     return list(Familiar.load(run.folder.familiar).drift(table, needed & table.fields.keys()))
 
 
-class Answers(Protocol):
+class Destination(Protocol):
+    """Where predictions go: rows, or files of masks."""
+
     predicted: int
 
     def add(self, positions: np.ndarray, outputs: Mapping[str, np.ndarray]) -> None: ...
@@ -76,12 +81,14 @@ class Prediction:
         if any(isinstance(step, Window) and step.known for step in run.spec.document.transforms):
             notices.info("A forecast needs the `known` fields of the rows after it. For the next step, add such rows.")
 
-    def into(self, answers: Answers, progress: Progress) -> dict[str, Any]:
+    def write_to(self, destination: Destination, progress: Progress) -> dict[str, Any]:
         """Returns how many records were predicted and skipped, and any drift."""
-        run, table, model, features = self._run, self.table, self._run.model, self._run.supervision.features
-        feed = Feed(
-            self._engine, self.plan, lambda it, _: ({name: it[name] for name in features},), run.placement, scoring=True
-        )
+        run, table, model = self._run, self.table, self._run.model
+
+        def features_of(record: Record, _: Any) -> tuple[Record]:
+            return ({name: record[name] for name in run.supervision.features},)
+
+        feed = Feed(self._engine, self.plan, features_of, run.placement, scoring=True)
         forward = tf.function(
             lambda values, keys: named_outputs(model(feed.widened(values, keys), training=False), run.tasks),
             autograph=False,
@@ -91,14 +98,15 @@ class Prediction:
             for values, keys in feed.one_pass():
                 positions = keys.numpy() & POSITION_MASK
                 for name, expected in model.input.items():
-                    if not tf.TensorShape(expected.shape).is_compatible_with(found := values[name].shape):
+                    found = values[name].shape
+                    if not tf.TensorShape(expected.shape).is_compatible_with(found):
                         message = f"'{name}' is {list(found[1:])}, but the model takes {list(expected.shape[1:])}"
                         raise PipeError(table.fault(int(positions[0]), "shape-mismatch", message))
-                answers.add(positions, {name: it.numpy() for name, it in forward(values, keys).items()})
+                destination.add(positions, as_arrays(forward(values, keys)))
                 progress(int(positions[-1]) + 1, table.length)
-        answers.finish()
-        skipped = table.length + len(table.faults) - answers.predicted
-        return {"predicted": answers.predicted, "skipped": skipped, **({"drift": self.drift} if self.drift else {})}
+        destination.finish()
+        skipped = table.length + len(table.faults) - destination.predicted
+        return {"predicted": destination.predicted, "skipped": skipped, **({"drift": self.drift} if self.drift else {})}
 
 
 def writes_masks(run: Trained, output: Path | None) -> bool:
@@ -110,12 +118,12 @@ def predict(
 ) -> dict[str, Any]:
     """Writes one row or one mask for each input record."""
     if probabilities and not any(task.has_classes for task in run.tasks):
-        raise refusal("invalid-value", "a regression has no probabilities", hint="Leave out --probabilities.")
+        raise refusal("invalid-value", f"a {run.tasks[0].name} has no probabilities", hint="Leave out --probabilities.")
     if writes_masks(run, output) and (probabilities or given.keep):
         raise refusal("invalid-value", "masks have no columns to add to", hint="Give --output a .csv file for those.")
     prediction = Prediction(run, given)
     if output and writes_masks(run, output):
-        return prediction.into(MaskFiles(output, prediction.table, prediction.plan, run.tasks[0]), progress)
-    with writing_rows(output, prediction.table) as write:
+        return prediction.write_to(MaskFiles(output, prediction.table, prediction.plan, run.tasks[0]), progress)
+    with writing_rows(output, prediction.table, run.supervision.targets) as write:
         rows = Rows(write, prediction.table, run.tasks, kept=prediction.kept, probabilities=probabilities)
-        return prediction.into(rows, progress)
+        return prediction.write_to(rows, progress)

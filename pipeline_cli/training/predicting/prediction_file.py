@@ -8,11 +8,11 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
-from pipeline_cli.atomic_writes import replacing, standard_stream
+from pipeline_cli.atomic_writes import replacing, spreadsheet_cell, standard_stream
 from pipeline_cli.diagnostics import refusal
 from pipeline_cli.tables.table import Table
 
@@ -32,13 +32,16 @@ class _LineFeeds:
 
 
 @contextlib.contextmanager
-def writing_rows(output: Path | None, table: Table) -> Iterator[WriteRows]:
-    """To standard output, a device or a FIFO as they come, or to a file that appears only once it is whole."""
+def writing_rows(output: Path | None, table: Table, targets: Sequence[str] = ()) -> Iterator[WriteRows]:
+    """To standard output, a device or a FIFO as they come, or to a file that appears only once it is whole.
+
+    It replaces only earlier predictions, which the names of the `targets` help it to recognise.
+    """
     with contextlib.ExitStack() as stack:
         file = standard_stream(output) if output else sys.stdout
         if file is None:
             assert output is not None
-            path = output if _is_stream(output) else stack.enter_context(_replacing_predictions(output, table))
+            path = output if _is_stream(output) else stack.enter_context(_replacing_predictions(output, table, targets))
             file = stack.enter_context(open(path, "w", newline="", encoding="utf-8", errors="surrogateescape"))
         yield csv.writer(_LineFeeds(file), lineterminator="\r\n").writerows
 
@@ -50,12 +53,24 @@ def _is_stream(output: Path) -> bool:
         return False
 
 
-def _replacing_predictions(output: Path, table: Table) -> contextlib.AbstractContextManager[Path]:
+def _is_of_predictions(header: str, targets: Sequence[str]) -> bool:
+    if _HEADER.search(header):
+        return True
+    if len(targets) < 2:
+        return False
+    # Several numbers have no probabilities. After `path`, their names could as well head the user's own labels.
+    first = re.escape(spreadsheet_cell(targets[0]))
+    return re.match(rf'(file,)?row,"?{first}(_0)?"?,', header) is not None
+
+
+def _replacing_predictions(
+    output: Path, table: Table, targets: Sequence[str]
+) -> contextlib.AbstractContextManager[Path]:
     if output.exists():
         with open(output, encoding="utf-8", errors="replace") as existing:
             header = existing.readline(2**20)
         is_input = any(output.samefile(file) for file in table.inputs if os.path.exists(file))
-        if is_input or (header and not _HEADER.search(header)):
+        if is_input or (header and not _is_of_predictions(header, targets)):
             message = "this file holds something other than predictions"
             raise refusal("file-exists", message, output, hint="Choose another --output.")
     output.resolve().parent.mkdir(parents=True, exist_ok=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import heapq
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,9 @@ _as_text = functools.lru_cache(2**12)(spreadsheet_cell)
 
 
 def csv_cell(value: Any) -> Any:
-    return _as_text(value) if type(value) is str else f"{value:.6g}" if type(value) is float else value
+    if type(value) is str:
+        return _as_text(value)
+    return f"{value:.6g}" if type(value) is float else value
 
 
 def column_name(tasks: Sequence[Task], task: Task, name: str) -> str:
@@ -31,6 +33,18 @@ def column_name(tasks: Sequence[Task], task: Task, name: str) -> str:
     if len(tasks) == 1:
         return name
     return task.field + (name.removeprefix("prediction") if name.startswith("prediction") else f"_{name}")
+
+
+class _Unread(NamedTuple):
+    """A record that the source could not read. It still gets its row, in its place."""
+
+    file_number: int
+    line: int
+    file: str
+
+    @property
+    def order(self) -> tuple[int, int]:
+        return self.file_number, self.line
 
 
 class Rows:
@@ -58,24 +72,25 @@ class Rows:
         self._ends = np.cumsum(origins.sizes if origins else [table.length])
         self._next = 0
         numbers = {file: number for number, file in enumerate(self._files)}
-        # Records that the source could not read still get their row, in their place.
         self._unread = sorted(
-            (numbers.get(str(it.file), len(numbers)), it.line or 0, str(it.file)) for it in table.faults
+            _Unread(numbers.get(str(fault.file), len(numbers)), fault.line or 0, str(fault.file))
+            for fault in table.faults
         )
-        nothing = {task.field: np.zeros((0, *task.output_shape), np.float32) for task in tasks}
-        place = ["path"] if self._by_path else ["file", "row"] if len(self._files) > 1 else ["row"]
-        answers = [name for name, _ in self._answers(nothing)]
-        header = [*place, *answers, *([*(name for name, _ in self._targets(nothing)), scored_in] if scored_in else [])]
-        header += [f"{name}_input" if name in header else name for name in (kept.fields if kept else ())]
+        no_records = {task.field: np.zeros((0, *task.output_shape), np.float32) for task in tasks}
+        place, answers = self._place_names(), [name for name, _ in self._answers(no_records)]
+        header = [*place, *answers]
+        if scored_in:
+            header += [*(name for name, _ in self._targets(no_records)), scored_in]
+        if kept:
+            header += [f"{name}_input" if name in header else name for name in kept.fields]
         self._no_answer, self._nothing = [None] * len(answers), [None] * (len(header) - len(place))
         write([map(cell, header)])
 
     def add(self, positions: np.ndarray, outputs: Mapping[str, np.ndarray]) -> None:
         """Positions come in order. Any that were passed over get an empty prediction."""
         self.predicted += len(positions)
-        self._fill(
-            int(positions[-1]) + 1, dict(zip(positions.tolist(), self._in_rows(self._answers(outputs)), strict=True))
-        )
+        answers = dict(zip(positions.tolist(), self._in_rows(self._answers(outputs)), strict=True))
+        self._fill(int(positions[-1]) + 1, answers)
 
     def finish(self) -> None:
         self._fill(self._table.length, {})
@@ -90,12 +105,17 @@ class Rows:
         if len(found) == 1:
             # A single target always has this column, though it may be empty.
             found[0][1].setdefault("probability", [None] * len(outputs[self._tasks[0].field]))
-        found += [(task, task.probabilities(outputs[task.field])) for task in self._tasks if self._probabilities]
-        return [(column_name(self._tasks, task, name), it) for task, columns in found for name, it in columns.items()]
+        if self._probabilities:
+            found += [(task, task.probabilities(outputs[task.field])) for task in self._tasks]
+        return self._named(found)
 
     def _targets(self, targets: Mapping[str, np.ndarray]) -> list[tuple[str, Cells]]:
-        found = [(task, task.target_columns(targets[task.field])) for task in self._tasks]
-        return [(column_name(self._tasks, task, name), it) for task, columns in found for name, it in columns.items()]
+        return self._named([(task, task.target_columns(targets[task.field])) for task in self._tasks])
+
+    def _named(self, found: Sequence[tuple[Task, Mapping[str, Cells]]]) -> list[tuple[str, Cells]]:
+        return [
+            (column_name(self._tasks, task, name), cells) for task, columns in found for name, cells in columns.items()
+        ]
 
     def _in_rows(self, columns: Sequence[tuple[str, Cells]]) -> list[tuple[Any, ...]]:
         return list(zip(*(map(self._cell, cells) for _, cells in columns), strict=True))
@@ -109,15 +129,20 @@ class Rows:
             passed = self._in_rows([(name, _values(kept, name, positions)) for name in kept.fields])
             rows = [[*row, *more] for row, more in zip(rows, passed, strict=True)]
         if self._unread and rows:
-            order = list(zip(self._owners(positions), self._lines[positions].tolist(), strict=True))
-            due = [fault for fault in self._unread if fault[:2] < order[-1]]
+            order = list(zip(self._file_numbers(positions), self._lines[positions].tolist(), strict=True))
+            due = [fault for fault in self._unread if fault.order < order[-1]]
             self._unread = self._unread[len(due) :]
-            blanks = [(fault[:2], [*self._unread_place(fault), *self._nothing]) for fault in due]
+            blanks = [(fault.order, [*self._unread_place(fault), *self._nothing]) for fault in due]
             rows = [row for _, row in heapq.merge(zip(order, rows, strict=True), blanks, key=lambda pair: pair[0])]
         self._write(rows)
 
-    def _owners(self, positions: np.ndarray) -> list[int]:
+    def _file_numbers(self, positions: np.ndarray) -> list[int]:
         return list(np.searchsorted(self._ends, positions, side="right").tolist())
+
+    def _place_names(self) -> list[str]:
+        if self._by_path:
+            return ["path"]
+        return ["file", "row"] if len(self._files) > 1 else ["row"]
 
     def _places(self, positions: np.ndarray) -> list[list[Any]]:
         if self._by_path:
@@ -127,13 +152,13 @@ class Rows:
         if len(self._files) < 2:
             return [[line] for line in lines]
         names = [self._cell(shown_path(file)) for file in self._files]
-        return [[names[owner], line] for owner, line in zip(self._owners(positions), lines, strict=True)]
+        return [[names[number], line] for number, line in zip(self._file_numbers(positions), lines, strict=True)]
 
-    def _unread_place(self, fault: tuple[int, int, str]) -> list[Any]:
-        file = self._cell(shown_path(fault[2]))
+    def _unread_place(self, fault: _Unread) -> list[Any]:
+        file, line = self._cell(shown_path(fault.file)), fault.line or None
         if self._by_path:
             return [None if self._files else file]
-        return [file, fault[1] or None] if len(self._files) > 1 else [fault[1] or None]
+        return [file, line] if len(self._files) > 1 else [line]
 
 
 def _values(table: Table, name: str, positions: np.ndarray) -> Cells:
@@ -142,4 +167,7 @@ def _values(table: Table, name: str, positions: np.ndarray) -> Cells:
         return [str(list(map(to_label, np.ravel(it if about.is_static else parse(it))))) for it in values]
     if about.zone:
         return [date_text(value, about.zone) for value in values]
-    return list(map(to_label, values)) if about.is_text else [value if value == value else None for value in values]
+    if about.is_text:
+        return list(map(to_label, values))
+    # NaN is not equal to itself.
+    return [value if value == value else None for value in values]

@@ -28,14 +28,15 @@ class Chart:
 
 
 def chart(
-    title: str, x_label: str, series: Mapping[str, Sequence[Point]], *, joined: bool, zone: str | None = None
+    title: str, x_label: str, series: Mapping[str, Sequence[Sequence[float]]], *, joined: bool, zone: str | None = None
 ) -> Chart:
     """Joined points are a curve over whole numbers, or with a `zone` over dates."""
     finite = {
         name: [(x, y) for x, y in points if y is not None and math.isfinite(y)] for name, points in series.items()
     }
     everything = [point for points in finite.values() for point in points] or [(0, 0)]
-    xs, ys = _ticks([x for x, _ in everything], least_step=int(joined)), _ticks([y for _, y in everything])
+    xs = _ticks([x for x, _ in everything], least_step=1 if joined else 0)
+    ys = _ticks([y for _, y in everything])
     dates = _date_ticks(min(everything)[0], max(everything)[0], zone) if zone else {}
     xs = list(dates) or xs
 
@@ -56,9 +57,11 @@ def _date_ticks(low: float, high: float, zone: str) -> dict[float, str]:
     unit = DAY if high - low >= 3 * DAY else 60
     first = int(low - on_the_clock(np.array([int(low)]), zone)[0] % unit)
     step = max(1, math.ceil((high - first) / 3 / unit)) * unit
-    # A change of the clocks must not move a midnight into the day before.
-    texts = {tick: date_text(tick + 7200 * (unit == DAY), zone) for tick in range(first, first + 4 * step, step)}
-    return {tick: text[:10] if unit == DAY else text[5:16] for tick, text in texts.items()}
+    ticks = range(first, first + 4 * step, step)
+    if unit == DAY:
+        # Two hours later, so that a change of the clocks cannot move a midnight into the day before.
+        return {tick: date_text(tick + 7200, zone)[:10] for tick in ticks}
+    return {tick: date_text(tick, zone)[5:16] for tick in ticks}
 
 
 def _ticks(values: Sequence[float], least_step: float = 0) -> list[float]:

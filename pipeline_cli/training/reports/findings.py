@@ -26,14 +26,15 @@ class Miss:
 
 
 class Findings:
-    """All are by target."""
+    """The forecasts, observers and worst mistakes of a split, each by its target."""
 
     def __init__(self, tasks: Sequence[Task], features: Mapping[str, Field], plan: Plan) -> None:
-        self.forecasts = {task.field: Forecasts(plan, task) for task in tasks if Forecasts.suit(plan, task)}
+        self.forecasts = {task.field: Forecasts(plan, task) for task in tasks if Forecasts.can_draw(plan, task)}
         self.observers = {task.field: task.observer() for task in tasks}
         self.worst: dict[str, list[Miss]] = {task.field: [] for task in tasks}
         self._tasks = tasks
-        self.drawn = next((name for name, it in features.items() if it.is_image or it.kind == "spectrogram"), None)
+        images = (name for name, about in features.items() if about.is_image or about.kind == "spectrogram")
+        self.image_field = next(images, None)
 
     def add(self, batch: Scored) -> None:
         for task in self._tasks:
@@ -42,10 +43,10 @@ class Findings:
             if task.field in self.forecasts:
                 self.forecasts[task.field].add(batch.positions, targets, outputs)
             worst = self.worst[task.field]
-            bar = worst[-1].loss if len(worst) == _WORST_KEPT else -np.inf
-            wrong = np.flatnonzero(task.is_wrong(targets, outputs) & (losses > bar))
+            least_loss = worst[-1].loss if len(worst) == _WORST_KEPT else -np.inf
+            wrong = np.flatnonzero(task.is_wrong(targets, outputs) & (losses > least_loss))
             for row in wrong[np.argsort(-losses[wrong])[:_WORST_KEPT]].tolist():
-                image = batch.features[self.drawn][row].numpy() if self.drawn else None
+                image = batch.features[self.image_field][row].numpy() if self.image_field else None
                 pair = np.array(targets[row]), np.array(outputs[row])
                 worst.append(Miss(float(losses[row]), int(batch.positions[row]), *pair, image))
             worst[:] = sorted(worst, key=lambda miss: -miss.loss)[:_WORST_KEPT]

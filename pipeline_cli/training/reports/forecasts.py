@@ -17,7 +17,7 @@ _MOST_SERIES, _MOST_POINTS = 4, 336
 
 
 class Forecasts:
-    """Of the latest windows of the longest series, each one row ahead."""
+    """Gathers the forecasts, one row ahead, of the latest windows of the longest series."""
 
     def __init__(self, plan: Plan, task: Task) -> None:
         nodes = last_window(plan)
@@ -28,17 +28,19 @@ class Forecasts:
         bounds = np.append(np.searchsorted(self._next.places[ends], starts), len(ends))
         longest = np.sort(np.argsort(-np.diff(bounds), kind="stable")[:_MOST_SERIES])
         self._series = [ends[bounds[number] : bounds[number + 1]][-_MOST_POINTS:] for number in longest]
-        self._wanted, self._pairs = np.concatenate(self._series), dict[int, tuple[float, float]]()
+        self._wanted = np.concatenate(self._series)
+        # By position, the truth and the forecast.
+        self._pairs: dict[int, tuple[float, float]] = {}
 
     @staticmethod
-    def suit(plan: Plan, task: Task) -> bool:
+    def can_draw(plan: Plan, task: Task) -> bool:
         return not task.has_classes and task.field in future_fields(plan)
 
     def add(self, positions: np.ndarray, targets: np.ndarray, outputs: np.ndarray) -> None:
         for row in np.flatnonzero(np.isin(positions, self._wanted)).tolist():
             self._pairs[int(positions[row])] = float(np.ravel(targets[row])[0]), float(outputs[row, 0])
 
-    def drawn(self) -> list[charts.Chart]:
+    def as_charts(self) -> list[charts.Chart]:
         scored = ([position for position in series.tolist() if position in self._pairs] for series in self._series)
         return [self._chart(np.array(positions)) for positions in scored if positions]
 

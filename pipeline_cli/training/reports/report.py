@@ -29,6 +29,7 @@ def render_report(
 ) -> str:
     planner, history, split = trainer.engine.planner, metrics["history"], next(iter(judged), "train")
     seconds, waited = (sum(entry[key] for entry in history) for key in ("seconds", "input_wait_seconds"))
+    names = ["loss", *score_names(trainer.tasks)]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
@@ -39,13 +40,13 @@ def render_report(
         supervision=trainer.examples.supervision,
         metrics=metrics,
         judged=judged,
-        names=(names := ["loss", *score_names(trainer.tasks)]),
+        names=names,
         failures=[f"On {name}, {it}." for name, found in judged.items() for it in found.failures(trainer.tasks)],
         frame=charts,
         has_forecasts=any(found.forecasts for found in judged.values()),
         curves=[_curve(history, name) for name in names],
         split=split,
-        targets=[_target(trainer, task, findings, split) for task in trainer.tasks if judged],
+        targets=[_target(trainer, task, findings, split) for task in trainer.tasks] if judged else [],
         splits={name: count_split(planner, name) for name in planner.rows},
         skipped=len(trainer.engine.log.skipped) + len(planner.table.faults),
         seconds=seconds,
@@ -67,19 +68,17 @@ def _target(trainer: Trainer, task: Task, findings: Findings, split: str) -> dic
     scatters = [part for part in section.parts if isinstance(part, Scatter)]
     return {
         "title": section.title,
-        "of": f" of {task.field}" * (len(trainer.tasks) > 1),
+        "of": f" of {task.field}" if len(trainer.tasks) > 1 else "",
         "charts": [charts.chart(it.title, it.x_label, {split: it.points}, joined=False) for it in scatters],
-        "forecasts": findings.forecasts[task.field].drawn() if task.field in findings.forecasts else [],
+        "forecasts": findings.forecasts[task.field].as_charts() if task.field in findings.forecasts else [],
         "matrices": [part for part in section.parts if isinstance(part, Matrix)],
         "listings": [part for part in section.parts if isinstance(part, Listing)],
-        "mistakes": [_mistake(trainer, task, miss, findings.drawn) for miss in findings.worst[task.field]],
+        "mistakes": [_mistake(trainer, task, miss, findings.image_field) for miss in findings.worst[task.field]],
     }
 
 
-def _mistake(trainer: Trainer, task: Task, miss: Miss, drawn: str | None) -> dict[str, Any]:
+def _mistake(trainer: Trainer, task: Task, miss: Miss, image_field: str | None) -> dict[str, Any]:
     table = trainer.engine.planner.table
-    file, row = table.locate(miss.position)
-    place = f"record {row}" if file is None else "/".join(shown_path(file).split("/")[-1 if row else -2 :])
     features = trainer.examples.features
     # A window's mistake is known by its date, and tokens by their text.
     sources = [
@@ -88,18 +87,27 @@ def _mistake(trainer: Trainer, task: Task, miss: Miss, drawn: str | None) -> dic
     ]
     names = [name for name in dict.fromkeys(sources) if name in table.fields and table.fields[name].shape == ()]
     values = {name: table.shown(name, miss.position) for name in names[:_FIELDS_SHOWN]}
-    draw = spectrogram_picture if drawn and features[drawn].kind == "spectrogram" else to_picture
-    pictures = (
-        [] if miss.image is None else task.pictures(fitted(draw(miss.image), _THUMBNAIL), miss.target, miss.output)
-    )
+    pictures = []
+    if image_field and miss.image is not None:
+        draw = spectrogram_picture if features[image_field].kind == "spectrogram" else to_picture
+        pictures = task.pictures(fitted(draw(miss.image), _THUMBNAIL), miss.target, miss.output)
     return {
-        "where": place + (f":{row}" if file and row else ""),
+        "where": _where(*table.locate(miss.position)),
         "told": task.told(miss.target, miss.output),
-        "thumbnails": list(map(_as_text, pictures)),
+        "thumbnails": list(map(_base64_jpeg, pictures)),
         "fields": {name: figure(it) if isinstance(it, float) else str(it)[:60] for name, it in values.items()},
     }
 
 
-def _as_text(picture: Image) -> str:
-    picture.save(file := io.BytesIO(), "JPEG", quality=90)
+def _where(file: str | None, row: int | None) -> str:
+    if file is None:
+        return f"record {row}"
+    parts = shown_path(file).split("/")
+    # A file that is one record keeps its folder, which often names its class.
+    return f"{parts[-1]}:{row}" if row else "/".join(parts[-2:])
+
+
+def _base64_jpeg(picture: Image) -> str:
+    file = io.BytesIO()
+    picture.save(file, "JPEG", quality=90)
     return base64.b64encode(file.getvalue()).decode()

@@ -13,7 +13,7 @@ from pipeline_cli.passes.store_prefix import opened_fields
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.supervised.supervision import Supervision
 from pipeline_cli.tables.hashing import hash_values, mixed
-from pipeline_cli.training.runs.needs import nodes_for
+from pipeline_cli.training.runs.dependencies import nodes_for
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.time.series import Neighbours
 from pipeline_cli.transforms.time.window import Window
@@ -56,7 +56,7 @@ def hash_records(files: FileHashes, plan: Plan, supervision: Supervision, fields
 
 
 def _over_windows(hashes: np.ndarray, plan: Plan, rows: Neighbours) -> np.ndarray:
-    """Two windows that end in like rows are not the same."""
+    """Mixes in the sum of each window's hashes, since two windows that end in like rows are not the same."""
     by_position = np.zeros(plan.table.length, np.uint64)
     by_position[plan.rows] = hashes
     totals, ends = np.append(np.uint64(0), np.cumsum(by_position[rows.order])), rows.places[plan.rows] + 1

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -21,7 +22,7 @@ from pipeline_cli.schema import Field, Schema
 from pipeline_cli.spec.training import Python
 from pipeline_cli.store.store import Store
 from pipeline_cli.tables.table import Table
-from pipeline_cli.training.runs.needs import nodes_for
+from pipeline_cli.training.runs.dependencies import nodes_for
 from pipeline_cli.transforms.base import PREDICT
 from pipeline_cli.transforms.computed.filter import Filter
 from pipeline_cli.transforms.computed.user_code import describe_failure, load_function
@@ -64,6 +65,16 @@ class Trained:
                 "bad-run", f"the model cannot be loaded: {describe_failure(error)}", self.folder.model
             ) from None
 
+    @functools.cached_property
+    def fitted_by_field(self) -> dict[str, list[Any]]:
+        """What each step that has fitted a field learnt of it, in the steps' order."""
+        found: dict[str, list[Any]] = {}
+        for fits in self.folder.read("fitted.json").values():
+            if isinstance(fits, dict):
+                for name, fit in fits.items():
+                    found.setdefault(name, []).append(fit)
+        return found
+
     def engine(self, table: Table | None, split: str = PREDICT, fields: dict[str, Field] | None = None) -> Engine:
         """For all of a table as one split, with the run's fitted values. With no table, for the source's `fields`."""
         rows = None if table is None else np.arange(table.length)
@@ -76,11 +87,11 @@ class Trained:
         """Without steps that drop, repeat or reorder records, and without work that only the target needs."""
         own = engine.planner.steps
         # A filter before a window decides which rows are neighbours.
-        windows = max((n for n, listed in enumerate(own) if isinstance(listed.step, Window)), default=0)
+        last_window = max((number for number, listed in enumerate(own) if isinstance(listed.step, Window)), default=0)
         steps = [
-            it
-            for n, it in enumerate(own)
-            if not it.step.selects_records or (n < windows and isinstance(it.step, Filter))
+            listed
+            for number, listed in enumerate(own)
+            if not listed.step.selects_records or (number < last_window and isinstance(listed.step, Filter))
         ]
         steps = with_batch(self.supervision.prepared(engine.planner, steps), PREDICT)
         plan = engine.ready(lambda split: engine.planner.plan(split, steps), PREDICT)

@@ -10,24 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from pipeline_cli.atomic_writes import replacing, write_text
+from pipeline_cli.atomic_writes import replacing
 from pipeline_cli.cluster.agreement import check_agreement, share_checkpoint
 from pipeline_cli.cluster.team import Team
 from pipeline_cli.diagnostics import Mistake, install_hint, listing, notices, refusal
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.engine.supervised.examples import Examples
-from pipeline_cli.engine.supervised.forecasts import last_values
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.runtime.devices import Placement
 from pipeline_cli.tasks.base import Task
 from pipeline_cli.training.fitting.epochs import Fitting, Watcher
 from pipeline_cli.training.fitting.trainer import Trainer
-from pipeline_cli.training.reports.findings import Findings
-from pipeline_cli.training.reports.report import render_report
-from pipeline_cli.training.runs.membership import SEEN, Membership, Overlap
-from pipeline_cli.training.runs.needs import nodes_for
+from pipeline_cli.training.runs.dependencies import nodes_for
+from pipeline_cli.training.runs.membership import Membership, Overlap
 from pipeline_cli.training.runs.reopening import as_in_run
-from pipeline_cli.training.scoring.ranges import Judge, Judged
+from pipeline_cli.training.runs.results import write_results
 from pipeline_cli.training.scoring.scorer import Scored
 from pipeline_cli.transforms.fields.fitted import Categorize
 from pipeline_cli.versions.drift import Familiar
@@ -54,7 +51,8 @@ def train(
 
     The run remembers how many `folds` are to follow it.
     """
-    document, team = planner.spec.document, placement.machines and placement.machines.team
+    document = planner.spec.document
+    team = placement.machines.team if placement.machines else None
     assert document.train is not None
     folder.refuse_if_taken(resume=resume)
     if document.train.tensorboard and importlib.util.find_spec("tensorboard") is None:
@@ -64,18 +62,21 @@ def train(
         )
     engine = Engine(planner)
     engine.plan("train")
-    data = fingerprint_data(planner, files := FileHashes(planner.store))
+    files = FileHashes(planner.store)
+    data = fingerprint_data(planner, files)
     if team:
         check_agreement(team, planner, data, len(placement.devices))
     metrics = _result_so_far(planner, folder, data, resume=resume) if placement.is_chief else None
-    if metrics := team.from_chief(metrics) if team else metrics:
+    if team:
+        metrics = team.from_chief(metrics)
+    if metrics:
         if not folds or len(metrics.get("folds", ())) == folds:
             notices.info("This run is already finished. Raise train.epochs to go on.")
         return dict(metrics)
     if team:
         share_checkpoint(team, folder)
-    if team and not folder.checkpoint.exists():
-        _share_fitted(team, engine)
+        if not folder.checkpoint.exists():
+            _share_fitted(team, engine)
     trainer = _trainer(engine, folder, placement, optimize=optimize)
     if team and not team.is_chief:
         Fitting(trainer, folder, watcher).run()
@@ -89,7 +90,10 @@ def train(
         fitting = Fitting(trainer, folder, watcher, start)
         _begin(trainer, folder, data, membership, snapshot, folds)
         fitting.run()
-        metrics = _finish(trainer, folder, fitting, overlaps)
+        with replacing(folder.model) as temporary:
+            trainer.model.save(temporary)
+        choose_thresholds(trainer)
+        metrics = write_results(trainer, folder, fitting.progress, overlaps)
     return dict(team.from_chief(metrics)) if team else metrics
 
 
@@ -161,50 +165,19 @@ def _familiar(trainer: Trainer) -> Familiar:
     return Familiar.of(plan.table, needed & plan.table.fields.keys(), categories)
 
 
-def _finish(trainer: Trainer, folder: RunFolder, fitting: Fitting, overlaps: dict[str, Overlap]) -> dict[str, Any]:
-    with replacing(folder.model) as temporary:
-        trainer.model.save(temporary)
-    progress, splits = fitting.progress, [it for it in overlaps or ["train"] if trainer.plans[it].result.count.size]
-    choose_thresholds(trainer)
-    metrics: dict[str, Any] = {"history": progress.history}
-    judge, judged, findings = (
-        Judge(trainer.tasks),
-        dict[str, Judged](),
-        Findings(trainer.tasks, trainer.examples.features, trainer.plans[splits[0] if splits else "train"]),
-    )
-    for split in splits:
-        # Looking at mistakes shapes the next model, so those of test are shown only if there is no validation.
-        watchers = [judge.add, *[findings.add] * (not judged), *([overlaps[split].add] if overlaps else [])]
-        judge.last_values = last_values(trainer.examples, trainer.tasks, split)
-        judged[split] = judge.finish(trainer.scorer(split).run(*watchers))
-    metrics |= {
-        split: {**(judged[split].scores if split in judged else {}), SEEN: it.count} for split, it in overlaps.items()
-    }
-    metrics["baseline"] = {split: found.baseline for split, found in judged.items()}
-    metrics["interval"] = {
-        split: {name: list(it) for name, it in found.interval.items()} for split, found in judged.items()
-    }
-    for split, found in judged.items():
-        found.warn(split, trainer.tasks)
-    if progress.best_epoch:
-        metrics["best_epoch"] = progress.best_epoch
-    write_text(folder.path / "report.html", render_report(trainer, metrics, judged, findings))
-    folder.write_history(progress.history)
-    folder.write("metrics.json", metrics)
-    folder.finish(trainer.tasks)
-    return metrics
-
-
 def choose_thresholds(trainer: Trainer) -> None:
     """On validation, or else on train. Never on test."""
-    if not (wanted := [task.field for task in trainer.tasks if task.options.threshold == "auto"]):
+    wanted = [task.field for task in trainer.tasks if task.options.threshold == "auto"]
+    if not wanted:
         return
-    split, batches = "validation" if "validation" in trainer.plans else "train", list[Scored]()
+    split = "validation" if "validation" in trainer.plans else "train"
+    batches: list[Scored] = []
     trainer.scorer(split).run(lambda batch: batches.append(replace(batch, features={})))
 
     def tuned(task: Task) -> Task:
-        pairs = [(batch.targets[task.field], batch.outputs[task.field]) for batch in batches]
-        task = task.tuned(*map(np.concatenate, zip(*pairs, strict=True)))
+        targets = np.concatenate([batch.targets[task.field] for batch in batches])
+        outputs = np.concatenate([batch.outputs[task.field] for batch in batches])
+        task = task.tuned(targets, outputs)
         chosen = listing([f"{it:.3g}" for it in task.goal.thresholds or ()], 8)
         notices.info("The best F1 for '%s' on %s is at the threshold %s.", task.field, split, chosen)
         return task

@@ -1,4 +1,4 @@
-"""What the model is asked for: its loss, and the scores that judge it."""
+"""What the model is asked for: its loss, and the scores that score_batch it."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Objective:
         for field, score in self._scores.values():
             score.update(targets[field], outputs[field])
 
-    def judge(self, targets: Record, outputs: Record) -> dict[str, Tensor]:
+    def score_batch(self, targets: Record, outputs: Record) -> dict[str, Tensor]:
         """Records a batch, and gives its losses."""
         losses = self.losses(targets, outputs)
         self.record(targets, outputs, tf.reduce_mean(tf.cast(self.summed(losses), tf.float64)))

@@ -36,16 +36,22 @@ class Judged:
 
     def failures(self, tasks: Sequence[Task]) -> list[str]:
         """A sentence for each target at which the model is no better than the baseline."""
+        if not self.baseline:
+            return []
         found = []
-        for task in tasks if self.baseline else ():
+        for task in tasks:
             names = [name for name, (owner, _) in score_names(tasks).items() if owner is task]
             judged = [name for name in names if name.rpartition("/")[2] in (task.headline, *task.options.metrics)]
-            gains = [(self.scores[it] - self.baseline[it]) * (-1 if is_lower_better(it) else 1) for it in judged]
-            if not max(gains) > 1e-6 * abs(self.baseline[name := judged[0]]):
+            name = judged[0]
+            if not max(map(self._gain, judged)) > 1e-6 * abs(self.baseline[name]):
                 figures = f"{name} is {self.scores[name]:.4g}, against {self.baseline[name]:.4g}"
                 habit = "repeats the last value" if task.field in self.forecasts else "ignores its input"
                 found.append(f"the model does not beat the baseline, which {habit}: {figures}")
         return found
+
+    def _gain(self, name: str) -> float:
+        difference = self.scores[name] - self.baseline[name]
+        return -difference if is_lower_better(name) else difference
 
     def warn(self, split: str, tasks: Sequence[Task]) -> None:
         for failure in self.failures(tasks):
@@ -56,19 +62,21 @@ class Judge:
     """Is given one split's batches, and then the next split's."""
 
     def __init__(self, tasks: Sequence[Task]) -> None:
-        self._objective = objective = Objective(tasks)
-        self._variables = objective.variables
+        self._objective = Objective(tasks)
+        self._variables = self._objective.variables
         self._sizes = [math.prod(variable.shape) for variable in self._variables]
         groups = min(_MOST_GROUPS, max(_FEWEST_GROUPS, _MOST_TOTALS // sum(self._sizes)))
-        self._totals, self._waiting = np.zeros((groups, sum(self._sizes))), list[Scored]()
+        # For each group, the objective's variables end to end. So its second value counts the records.
+        self._totals = np.zeros((groups, sum(self._sizes)))
+        self._waiting: list[Scored] = []
         # For the split that comes next: by target and then by position, a baseline that is not always the same.
         self.last_values: Mapping[str, np.ndarray] = {}
         self._baseline = None
-        if all(task.goal.counts is not None for task in tasks):
+        if all(task.goal.is_learnt for task in tasks):
             self._baseline = Objective(
                 [replace(it, options=it.options.model_copy(update={"threshold": None})) for it in tasks]
             )
-        self._totals_of = tf.function(self._totals_of_runs, autograph=False, reduce_retracing=True)
+        self._totals_of = tf.function(self._totals_of_groups, autograph=False, reduce_retracing=True)
         self._results_of = tf.function(self._results_of_totals, autograph=False, reduce_retracing=True)
 
     def add(self, batch: Scored) -> None:
@@ -83,27 +91,25 @@ class Judge:
         positions = np.concatenate([it.positions for it in batches])
         groups = (hashed(positions, 1) % len(self._totals)).astype(np.int64)
         order = np.argsort(groups, kind="stable")
-        targets, outputs = (
-            {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
-            for parts in ([it.targets for it in batches], [it.outputs for it in batches])
-        )
+        targets = _in_order([batch.targets for batch in batches], order)
+        outputs = _in_order([batch.outputs for batch in batches], order)
         present, starts = np.unique(groups[order], return_index=True)
         arguments = tf.nest.map_structure(tf.constant, (targets, outputs, np.append(starts, len(order))))
         self._totals[present] += self._totals_of(*arguments).numpy()
         if self._baseline:
             same = {it.field: np.broadcast_to(it.baseline(), outputs[it.field].shape) for it in self._baseline.tasks}
             same |= {name: values[positions[order]] for name, values in self.last_values.items()}
-            self._baseline.judge(arguments[0], {name: tf.constant(it, tf.float32) for name, it in same.items()})
+            blind = {name: tf.constant(values, tf.float32) for name, values in same.items()}
+            self._baseline.score_batch(arguments[0], blind)
 
-    def _totals_of_runs(self, targets: Record, outputs: Record, bounds: Tensor) -> Tensor:
-        def of_run(number: Tensor) -> Tensor:
+    def _totals_of_groups(self, targets: Record, outputs: Record, bounds: Tensor) -> Tensor:
+        def of_group(number: Tensor) -> Tensor:
             self._objective.reset()
-            self._objective.judge(
-                *tf.nest.map_structure(lambda it: it[bounds[number] : bounds[number + 1]], (targets, outputs))
-            )
+            rows = slice(bounds[number], bounds[number + 1])
+            self._objective.score_batch(*tf.nest.map_structure(lambda values: values[rows], (targets, outputs)))
             return tf.concat([tf.reshape(tf.cast(it, tf.float64), [-1]) for it in self._variables], 0)
 
-        return tf.map_fn(of_run, tf.range(tf.size(bounds) - 1), fn_output_signature=tf.float64, parallel_iterations=1)
+        return tf.map_fn(of_group, tf.range(tf.size(bounds) - 1), fn_output_signature=tf.float64, parallel_iterations=1)
 
     def _results_of_totals(self, totals: Tensor) -> Record:
         def of_one(row: Tensor) -> Record:
@@ -134,10 +140,17 @@ class Judge:
         ]
         named, interval = score_names(self._objective.tasks), {}
         for name, value in scores.items():
-            exact = name in named and named[name][0].exact_range(named[name][1], value, records)
+            exact = None
+            if name in named:
+                task, keras_class = named[name]
+                exact = task.exact_range(keras_class, value, records)
             low, high = exact or np.quantile(np.concatenate([part[name] for part in parts]), [0.025, 0.975]).tolist()
             interval[name] = min(low, value), max(high, value)
         return interval
+
+
+def _in_order(parts: Sequence[Mapping[str, np.ndarray]], order: np.ndarray) -> dict[str, np.ndarray]:
+    return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
 
 
 def _shapes(batch: Scored) -> list[tuple[int, ...]]:

@@ -34,6 +34,10 @@ class Scored:
     losses: dict[str, np.ndarray]
 
 
+def as_arrays(tensors: Record) -> dict[str, np.ndarray]:
+    return {name: tensor.numpy() for name, tensor in tensors.items()}
+
+
 class Scorer:
     def __init__(self, model: keras.Model, objective: Objective, feed: Feed, machines: Machines | None = None) -> None:
         """With `machines`, the feed has this one's part of the split."""
@@ -41,7 +45,7 @@ class Scorer:
 
         def score(features: Record, targets: Record, keys: Tensor) -> tuple[Record, Record]:
             outputs = named_outputs(model(feed.widened(features, keys), training=False), objective.tasks)
-            return outputs, objective.judge(targets, outputs)
+            return outputs, objective.score_batch(targets, outputs)
 
         self._score = tf.function(score, input_signature=feed.element_spec, autograph=False)
 
@@ -50,14 +54,13 @@ class Scorer:
         self._objective.reset()
         with explaining():
             for features, targets, keys in self.feed.first_epoch():
-                results = (
-                    {task.field: targets[task.field] for task in self._objective.tasks},
-                    *self._score(features, targets, keys),
-                )
-                arrays = ({name: values.numpy() for name, values in it.items()} for it in results)
-                batch = Scored(keys.numpy() & POSITION_MASK, features, *arrays)
+                outputs, losses = self._score(features, targets, keys)
+                targets = {task.field: targets[task.field] for task in self._objective.tasks}
+                positions = keys.numpy() & POSITION_MASK
+                batch = Scored(positions, features, as_arrays(targets), as_arrays(outputs), as_arrays(losses))
                 for task in self._objective.tasks:
-                    if not (is_finite := np.isfinite(batch.losses[task.field])).all():
+                    is_finite = np.isfinite(batch.losses[task.field])
+                    if not is_finite.all():
                         self._refuse(task, batch, int(np.argmin(is_finite)))
                 for watch in watchers:
                     watch(batch)
