@@ -14,6 +14,13 @@ from pathlib import Path
 from typing import Any, TextIO
 
 PARTIAL = ".partial."
+# Held by the process that writes to a run's or a search's folder.
+FOLDER_LOCK = ".lock"
+
+
+def is_scratch(path: Path) -> bool:
+    """Whether it is a half-written file or a lock, and so no part of its folder's content."""
+    return path.name.startswith((PARTIAL, FOLDER_LOCK))
 
 
 def partial_beside(path: Path) -> Path:

@@ -92,8 +92,9 @@ def shown_path(path: str | os.PathLike[str]) -> str:
 def is_secret(parameter: str) -> bool:
     """Whether a `name=value` of a query may be one, by its name or by the length of its value."""
     name, _, value = parameter.partition("=")
-    is_named_so = re.search(r"sig|token|key|secret|pass|auth|credential|session|hmac|jwt|^code$", name, re.IGNORECASE)
-    return bool(is_named_so) or (len(value or name) >= _SHORTEST_SECRET and not _PLAIN_PARAMETERS.fullmatch(name))
+    has_secret_name = re.search(r"sig|token|key|secret|pass|auth|credential|session|hmac|jwt|^code$", name, re.I)
+    is_long = len(value or name) >= _SHORTEST_SECRET
+    return bool(has_secret_name) or (is_long and not _PLAIN_PARAMETERS.fullmatch(name))
 
 
 def redacted(text: str) -> str:
@@ -101,10 +102,17 @@ def redacted(text: str) -> str:
 
     def starred(url: re.Match[str]) -> str:
         start, mark, query = url[0].partition("?")
-        start = re.sub(r"(?<=://)[^/@]*:[^@]*(?=@)", lambda it: "*" * len(it[0]), start)
-        return start + mark + ("*" * len(query) if any(map(is_secret, re.split("[&/]", query))) else query)
+        start = re.sub(r"(?<=://)[^/@]*:[^@]*(?=@)", lambda login: "*" * len(login[0]), start)
+        if any(map(is_secret, re.split("[&/]", query))):
+            query = "*" * len(query)
+        return start + mark + query
 
     return re.sub(r"""\b[a-zA-Z][a-zA-Z0-9+]+://?[^\s"']+""", starred, text) if ":/" in text else text
+
+
+def error_text(error: BaseException) -> str:
+    """For an OSError, without its number and its file's name."""
+    return getattr(error, "strerror", None) or str(error)
 
 
 def install_command(extra: str) -> str:

@@ -46,7 +46,7 @@ def class_name(module: str, name: str) -> str:
 
 
 def is_for_classes(loss_or_metric: str) -> bool | None:
-    """Or else for amounts, where its name tells."""
+    """True if it scores classes, False if it scores amounts, and None if its name does not tell."""
     if re.search("Error|Huber|LogCosh|R2|Correlation|Poisson", loss_or_metric):
         return False
     names = "entropy|Hinge|Accuracy|AUC|Precision|Recall|Positives|Negatives|Score|Specificity|KL|IoU|Dice|Tversky"
@@ -60,4 +60,10 @@ def is_lower_better(score: str) -> bool:
 
 
 def in_keras(module: str) -> AfterValidator:
-    return AfterValidator(lambda name: class_name(module, name) and name)
+    """A validator that checks a name, and keeps it as it was written."""
+
+    def checked(name: str) -> str:
+        class_name(module, name)
+        return name
+
+    return AfterValidator(checked)

@@ -75,14 +75,16 @@ class Options(BaseModel):
             return _details(context["code"], context["message"], context["hint"], at)
         if error["type"] == "extra_forbidden":
             return _details("unknown-key", f"unknown key '{at[-1]}'", cls.unknown_key_hint(str(at[-1])), at)
-        about = cls.model_fields[str(at[0])].description if at and at[0] in cls.model_fields else None
+        hint = cls.model_fields[str(at[0])].description if at and at[0] in cls.model_fields else None
         if error["type"] == "missing":
-            return _details("missing-key", f"'{at[-1]}' is required", about, at)
+            return _details("missing-key", f"'{at[-1]}' is required", hint, at)
         rule = "should be a mapping" if error["type"] in ("model_type", "dict_type") else error["msg"]
         rule = rule.removeprefix("Input ").removeprefix("Value error, ")
-        subject = "this key" if "[key]" in at else f"'{at[0]}'" if at else "this"
+        subject = f"'{at[0]}'" if at else "this"
+        if "[key]" in at:
+            subject = "this key"
         rule = f"{subject} {rule}" if rule.startswith("should") else f"{subject}: {rule[0].lower()}{rule[1:]}"
-        return _details("invalid-value", f"{rule}; got {quoted(error['input'])}", about, at)
+        return _details("invalid-value", f"{rule}; got {quoted(error['input'])}", hint, at)
 
     @classmethod
     def unknown_key_hint(cls, key: str) -> str:

@@ -161,7 +161,9 @@ class Count:
     def __str__(self) -> str:
         if self.size is None:
             return "endless"
-        return f"{self.size:,}" if self.exact else f"at most {self.size:,}" if self.bound else "unknown"
+        if self.exact:
+            return f"{self.size:,}"
+        return f"at most {self.size:,}" if self.bound else "unknown"
 
     @property
     def bound(self) -> int:
@@ -169,15 +171,19 @@ class Count:
         return self.size if self.size and self.size < UNBOUNDED // 2**16 else 0
 
 
-def label_text(label: Label, about: Field) -> str:
+def label_text(label: Label, field: Field) -> str:
     """A class as the data spells it."""
     if isinstance(label, bool):
-        like = about.spelling or "true"
-        return str(label).upper() if like.isupper() else str(label) if like.istitle() else str(label).lower()
+        example = field.spelling or "true"
+        if example.isupper():
+            return str(label).upper()
+        return str(label) if example.istitle() else str(label).lower()
     if isinstance(label, float):
-        return (
-            str(int(label)) if label.is_integer() else str(np.float32(label) if np.float32(label) == label else label)
-        )
+        if label.is_integer():
+            return str(int(label))
+        # A float32 that has been widened would show digits that the data does not have.
+        if np.float32(label) == label:
+            return str(np.float32(label))
     return str(label)
 
 
@@ -185,10 +191,10 @@ def shape_text(shape: Iterable[int | None]) -> str:
     return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
 
 
-def field_to_json(about: Field) -> dict[str, Any]:
+def field_to_json(field: Field) -> dict[str, Any]:
     """What a source says of a field. Run folders hold this, so its keys must stay."""
-    zone = {"zone": about.zone} if about.zone else {}
-    return {"dtype": about.dtype, "shape": about.shape, "role": about.kind, "spelling": about.spelling, **zone}
+    zone = {"zone": field.zone} if field.zone else {}
+    return {"dtype": field.dtype, "shape": field.shape, "role": field.kind, "spelling": field.spelling, **zone}
 
 
 def field_from_json(data: Mapping[str, Any]) -> Field:

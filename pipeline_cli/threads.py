@@ -16,7 +16,7 @@ from collections.abc import Callable
 
 from pipeline_cli.diagnostics import refusal
 
-_IDLE_SECONDS, _POLL_SECONDS, _PATIENCE_SECONDS = 0.5, 0.1, 0.25
+_IDLE_SECONDS, _POLL_SECONDS, _CLOSING_SECONDS = 0.5, 0.1, 0.25
 
 
 class Stopped(Exception):
@@ -50,13 +50,15 @@ def thread_count() -> int:
 
 
 class Threads:
+    """A pool whose threads start when there is work, and end when they have been idle for a while."""
+
     def __init__(self, count: int, heed: Callable[[], None] = lambda: None) -> None:
         """With a count of 0, tasks run on the caller's thread. `heed` is called during a wait, and may raise."""
         self.count, self.is_closed, self._heed, self._process = count, False, heed, os.getpid()
         self._tasks: deque[Callable[[], None]] = deque()
         self._changed, self._idle = threading.Condition(), 0
         self._working: set[threading.Thread] = set()
-        _OPEN.add(self)
+        _ALL_POOLS.add(self)
 
     def submit(self, task: Callable[[], None]) -> None:
         """The task must not raise."""
@@ -100,18 +102,18 @@ class Threads:
             self._tasks.clear()
             self._changed.notify_all()
             others = [thread for thread in self._working if thread.ident != threading.get_ident()]
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _CLOSING_SECONDS
         # `join` would register a thread of TensorFlow's with Python for good.
         while any(thread.is_alive() for thread in others) and time.monotonic() < deadline:
             time.sleep(1e-4)
 
 
-_OPEN: weakref.WeakSet[Threads] = weakref.WeakSet()
+_ALL_POOLS: weakref.WeakSet[Threads] = weakref.WeakSet()
 
 
 @atexit.register
 def _close_all() -> None:
     # A thread that returns from C++ while Python shuts down aborts the process.
-    for threads in list(_OPEN):
+    for threads in list(_ALL_POOLS):
         if not threads.is_closed:
             threads.close()

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import http.client
+import itertools
 import json
 import socket
 import subprocess
@@ -26,10 +27,9 @@ class _Handler(BaseHTTPRequestHandler):
     def respond(self):
         url, body = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length", 0)))
         request = Request(self.command, url.path, url.query, self.headers, body)
-        with self.server.counting(request):
-            time.sleep(self.server.delay)
-            fault = self.server.fault(request)
-            reply = fault if isinstance(fault, Reply) else self.server.answer(request)
+        self.server.requests.append(request)
+        fault = self.server.fault(request)
+        reply = fault if isinstance(fault, Reply) else self.server.answer(request)
         self.send_response(reply.status)
         for name, value in {"Content-Length": len(reply.body), **reply.headers}.items():
             self.send_header(name, value)
@@ -51,8 +51,8 @@ class Server(ThreadingHTTPServer):
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.url, self.delay, self.fault = f"http://127.0.0.1:{self.server_port}", 0, lambda request: None
-        self.requests, self.most_at_once, self._at_once, self._lock = [], 0, 0, threading.Lock()
+        self.url, self.fault = f"http://127.0.0.1:{self.server_port}", lambda request: None
+        self.requests = []
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -66,16 +66,6 @@ class Server(ThreadingHTTPServer):
         if not isinstance(sys.exception(), ConnectionError):
             super().handle_error(request, address)
 
-    @contextlib.contextmanager
-    def counting(self, request):
-        with self._lock:
-            self.requests.append(request)
-            self._at_once += 1
-            self.most_at_once = max(self.most_at_once, self._at_once)
-        yield
-        with self._lock:
-            self._at_once -= 1
-
     def fetched(self, suffix=""):
         """The requests for content since the last call."""
         requests, self.requests = self.requests, []
@@ -85,10 +75,14 @@ class Server(ThreadingHTTPServer):
 
     def fail(self, suffix, reply, times=None):
         """Answers GET in this way for the files with the suffix, so many times or always."""
-        left = iter(range(times or 10**9))
-        self.fault = lambda it: (
-            reply if it.method == "GET" and it.path.endswith(suffix) and next(left, None) is not None else None
-        )
+        failures = itertools.count()
+
+        def fault(request):
+            if request.method == "GET" and request.path.endswith(suffix) and (not times or next(failures) < times):
+                return reply
+            return None
+
+        self.fault = fault
 
 
 def _version(content):
@@ -110,8 +104,11 @@ class Files(Server):
 
     def answer(self, request):
         name = unquote(request.path[1:])
-        if name in self.files or not (self.has_index and (inside := self.inside(name.rstrip("/")))):
+        if name in self.files or not self.has_index:
             return self.content(request, name)
+        inside = self.inside(name.rstrip("/"))
+        if not inside:
+            return Reply(404)
         if name and not name.endswith("/"):
             return Reply(301, headers={"Location": f"{request.path}/"})
         links = "".join(f'<a href="{quote(child)}">x</a>' for child in ["../", *inside])
@@ -127,16 +124,18 @@ class Files(Server):
         if (content := self.files.get(name)) is None:
             return Reply(404)
         headers = {"ETag": f'"{_version(content)}"'} if self.has_versions else {}
-        headers |= {"Accept-Ranges": "bytes"} if self.has_ranges else {}
-        if not (self.has_ranges and (wanted := request.headers["Range"])):
+        if self.has_ranges:
+            headers["Accept-Ranges"] = "bytes"
+        wanted = request.headers["Range"]
+        if not (self.has_ranges and wanted):
             return Reply(200, content, headers)
         first, last = map(int, wanted.removeprefix("bytes=").split("-"))
         part = content[first : last + 1]
         return Reply(206, part, headers | {"Content-Range": f"bytes {first}-{first + len(part) - 1}/{len(content)}"})
 
 
-def _json(value, **headers):
-    return Reply(200, json.dumps(value).encode(), {"Content-Type": "application/json", **headers})
+def _json(value):
+    return Reply(200, json.dumps(value).encode(), {"Content-Type": "application/json"})
 
 
 class GoogleStorage(Files):
@@ -150,8 +149,8 @@ class GoogleStorage(Files):
             return _json({"kind": "storage#bucket", "name": "data"})
         if path.rstrip("/") != "data/o":
             name = path.removeprefix("data/o/")
-            is_about = name in self.files and query.get("alt") != "media"
-            return _json(self._about(name)) if is_about else self.content(request, name)
+            wants_metadata = name in self.files and query.get("alt") != "media"
+            return _json(self._metadata(name)) if wants_metadata else self.content(request, name)
         prefix, first = query.get("prefix", ""), int(query.get("pageToken", 0))
         names = sorted(name for name in self.files if name.startswith(prefix))
         if "delimiter" in query:
@@ -159,14 +158,14 @@ class GoogleStorage(Files):
         page = names[first : first + 3]
         found = {
             "kind": "storage#objects",
-            "items": [self._about(name) for name in page if name in self.files],
+            "items": [self._metadata(name) for name in page if name in self.files],
             "prefixes": [name for name in page if name not in self.files],
         }
-        return _json(
-            {"kind": "storage#objects", **found} | ({"nextPageToken": first + 3} if names[first + 3 :] else {})
-        )
+        if len(names) > first + 3:
+            found["nextPageToken"] = first + 3
+        return _json(found)
 
-    def _about(self, name):
+    def _metadata(self, name):
         content = self.files[name]
         version = int(_version(content)[:8], 16)
         return {
@@ -191,19 +190,21 @@ class Hub(Files):
             return Reply(404, headers={"X-Error-Code": "RepoNotFound"})
         if rest.startswith("/paths-info"):
             names = parse_qs(request.body.decode())["paths"]
-            return _json([self._about(name) for name in names if name in self.files or self.inside(name)])
+            return _json([self._metadata(name) for name in names if name in self.files or self.inside(name)])
         if not rest.startswith("/tree/main"):
             return _json({"id": "me/data"})
         folder = rest.removeprefix("/tree/main").strip("/")
         if not (names := self._below(folder, "recursive=true" in request.query.lower())):
             return Reply(404, headers={"X-Error-Code": "EntryNotFound"})
-        return _json(list(map(self._about, names)))
+        return _json(list(map(self._metadata, names)))
 
     def _below(self, folder, deep):
         names = [f"{folder}/{child}".strip("/") for child in self.inside(folder)]
-        return names + [inner for name in names if deep for inner in self._below(name, deep)]
+        if not deep:
+            return names
+        return names + [inner for name in names for inner in self._below(name, deep)]
 
-    def _about(self, name):
+    def _metadata(self, name):
         content = self.files.get(name, b"")
         kind = "file" if name in self.files else "directory"
         return {"type": kind, "path": name, "size": len(content), "oid": _version(content)}

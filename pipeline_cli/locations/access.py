@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import functools
 import hashlib
 import os
@@ -13,14 +12,14 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any
 
-from pipeline_cli.diagnostics import refusal
+from pipeline_cli.diagnostics import error_text, refusal
 from pipeline_cli.locations.addresses import archives_above, file_name, is_remote, is_web, names_archive
 from pipeline_cli.locations.archives.base import Archive
-from pipeline_cli.locations.contents import Content, Held, LocalFile, Status
-from pipeline_cli.locations.failures import no_such_file
+from pipeline_cli.locations.contents import ArrayContent, Content, LocalFile, Status
+from pipeline_cli.locations.failures import is_a_directory, no_such_file
 from pipeline_cli.locations.remote.background import IN_FLIGHT, Task, in_parallel
 from pipeline_cli.locations.unpacking import unpacked
-from pipeline_cli.locations.view import view
+from pipeline_cli.locations.view import lookup_cache
 from pipeline_cli.store.mapping import changed_file
 
 _BYTES_AHEAD = 2**26
@@ -28,10 +27,12 @@ _BYTES_AHEAD = 2**26
 
 def status_of(address: str) -> Status | None:
     """None if nothing is there. An archive is a file here."""
-    if not (remote := is_remote(address)):
+    remote = is_remote(address)
+    if not remote:
         try:
             found = os.stat(address)
         except NotADirectoryError:
+            # A part of the path is a file, which may be an archive.
             pass
         except (OSError, ValueError):
             return None
@@ -40,14 +41,15 @@ def status_of(address: str) -> Status | None:
             stamp = f"{found.st_size},{found.st_mtime_ns},{found.st_ctime_ns}"
             return Status(found.st_size, stamp, stat.S_ISDIR(found.st_mode))
     if inside := _in_archive(address):
-        return inside[0].status(inside[1])
-    return view().fetcher.status(address) if remote else None
+        archive, name = inside
+        return archive.status(name)
+    return lookup_cache().fetcher.status(address) if remote else None
 
 
 def statuses_of(addresses: Sequence[str]) -> list[Status | None]:
     """With few requests, or else with many at once."""
     if remote := [it for it in addresses if is_remote(it) and not archives_above(it)]:
-        listings = view().fetcher.listings
+        listings = lookup_cache().fetcher.listings
         listings.list_folders_of(remote)
         list(in_parallel(status_of, [it for it in remote if it not in listings.known]))
     return list(map(status_of, addresses))
@@ -83,14 +85,16 @@ def check_stamps(stamps: Mapping[str, str]) -> None:
 
 def size_of(address: str) -> int:
     """0 for anything but a file."""
-    return status.size if (status := status_of(address)) and not status.is_folder else 0
+    status = status_of(address)
+    return status.size if status and not status.is_folder else 0
 
 
 def _is_folder(address: str) -> bool | None:
     """None if nothing is there."""
     if is_remote(address) and not _in_archive(address):
-        return view().fetcher.listings.is_folder(address)
-    return status.is_folder if (status := status_of(address)) else None
+        return lookup_cache().fetcher.listings.is_folder(address)
+    status = status_of(address)
+    return status.is_folder if status else None
 
 
 def exists(address: str) -> bool:
@@ -113,9 +117,10 @@ def is_archive(address: str) -> bool:
 def children(folder: str, *, deep: bool = False) -> dict[str, bool]:
     """Whether each is a folder, by its name. `deep` says that all below will be asked for too. Raises OSError."""
     if inside := _in_archive(f"{folder}/"):
-        return inside[0].children(inside[1].rstrip("/"))
+        archive, name = inside
+        return archive.children(name.rstrip("/"))
     if is_remote(folder):
-        listings = view().fetcher.listings
+        listings = lookup_cache().fetcher.listings
         return listings.children(listings.spelled(folder), deep=deep)
     with os.scandir(folder) as entries:
         return {entry.name: entry.is_dir() for entry in entries}
@@ -126,10 +131,13 @@ def read_bytes(address: str) -> bytes:
     if not is_remote(address):
         with contextlib.suppress(NotADirectoryError), open(address, "rb", buffering=0) as file:
             return file.read()
-    if member := _member(address):
-        return member[0].read(member[1])
-    expect([address] if is_web(address) else [])
-    return (content := content_of(address)).read(0, content.size)
+    if inside := _file_in_archive(address):
+        archive, name = inside
+        return archive.read(name)
+    if is_web(address):
+        # One request then gives both its status and its bytes.
+        expect([address])
+    return content_of(address).read_all()
 
 
 def open_file(address: str) -> IO[bytes]:
@@ -137,30 +145,37 @@ def open_file(address: str) -> IO[bytes]:
     if not is_remote(address):
         with contextlib.suppress(NotADirectoryError):
             return open(address, "rb")
-    return member[0].open(member[1]) if (member := _member(address)) else content_of(address).open()
+    if inside := _file_in_archive(address):
+        archive, name = inside
+        return archive.open(name)
+    return content_of(address).open()
 
 
 def content_of(address: str) -> Content:
     """The bytes as they lie. Raises OSError or EOFError."""
-    if member := _member(address):
+    if inside := _file_in_archive(address):
+        archive, name = inside
+        if content := archive.content(name):
+            return content
         opener = functools.partial(open_file, address)
-        return member[0].content(member[1]) or Held(
-            unpacked(address, stamp_file(address), view().store, opener, lambda _: None)
-        )
-    return view().fetcher.file(address) if is_remote(address) else LocalFile(address)
+        return ArrayContent(unpacked(address, stamp_file(address), lookup_cache().store, opener, lambda _: None))
+    return lookup_cache().fetcher.file(address) if is_remote(address) else LocalFile(address)
 
 
 def expect(addresses: Sequence[str]) -> None:
     """Starts to fetch those that are remote. Whatever fails is raised when the file is read."""
     if not (remote := list(filter(is_remote, addresses))):
         return
-    fetcher = view().fetcher
+    fetcher = lookup_cache().fetcher
     fetcher.listings.list_folders_of(it for it in remote if not archives_above(it))
     for address in remote:
-        if not (inside := _in_archive(address)):
+        if inside := _in_archive(address):
+            archive, name = inside
+            status = archive.status(name)
+            if status and not status.is_folder:
+                archive.expect(name)
+        else:
             fetcher.expect(address)
-        elif (status := inside[0].status(inside[1])) and not status.is_folder:
-            inside[0].expect(inside[1])
 
 
 def in_turn(addresses: Sequence[str]) -> Iterator[str]:
@@ -168,36 +183,46 @@ def in_turn(addresses: Sequence[str]) -> Iterator[str]:
     if not any(map(is_remote, addresses)):
         yield from addresses
         return
-    ahead: deque[int] = deque()
+    sizes_ahead: deque[int] = deque()
     statuses = statuses_of(addresses)
     for number, address in enumerate(addresses):
-        while len(ahead) < min(2 * IN_FLIGHT, len(addresses) - number) and sum(ahead) < _BYTES_AHEAD:
-            following, status = addresses[number + len(ahead)], statuses[number + len(ahead)]
-            ahead.append(min(status.size, _BYTES_AHEAD // 2) if status and is_remote(following) else 0)
-            if ahead[-1] and _in_archive(following):
-                expect([following])
-            elif ahead[-1]:
-                content_of(following).expect(0, ahead[-1])
+        most_files = min(2 * IN_FLIGHT, len(addresses) - number)
+        while len(sizes_ahead) < most_files and sum(sizes_ahead) < _BYTES_AHEAD:
+            following = number + len(sizes_ahead)
+            sizes_ahead.append(_fetch_start(addresses[following], statuses[following]))
         yield address
-        ahead.popleft()
+        sizes_ahead.popleft()
 
 
-def _member(address: str) -> tuple[Archive[Any], str] | None:
+def _fetch_start(address: str, status: Status | None) -> int:
+    """Returns how many bytes are now on their way."""
+    if not (status and status.size and is_remote(address)):
+        return 0
+    size = min(status.size, _BYTES_AHEAD // 2)
+    if _in_archive(address):
+        expect([address])
+    else:
+        content_of(address).expect(0, size)
+    return size
+
+
+def _file_in_archive(address: str) -> tuple[Archive[Any], str] | None:
     """Raises OSError if it lies in an archive, but is no file there."""
     if not (inside := _in_archive(address)):
         return None
-    if (status := inside[0].status(inside[1])) is None:
+    archive, name = inside
+    if (status := archive.status(name)) is None:
         raise no_such_file(address)
     if status.is_folder:
-        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), address)
+        raise is_a_directory(address)
     return inside
 
 
 def _in_archive(address: str) -> tuple[Archive[Any], str] | None:
     """The archive, and the name in it."""
     for above in archives_above(address):
-        archives = view().archives
-        task = archives.get(above) or archives.setdefault(above, Task(functools.partial(_opened, above)))
+        archives = lookup_cache().archives
+        task = archives.get(above) or archives.setdefault(above, Task(functools.partial(_open_archive, above)))
         try:
             archive = task.result()
         except Exception:
@@ -209,7 +234,7 @@ def _in_archive(address: str) -> tuple[Archive[Any], str] | None:
     return None
 
 
-def _opened(address: str) -> Archive[Any] | None:
+def _open_archive(address: str) -> Archive[Any] | None:
     from pipeline_cli.locations.archives.tars import Tar
     from pipeline_cli.locations.archives.zips import Zip
 
@@ -218,7 +243,6 @@ def _opened(address: str) -> Archive[Any] | None:
     try:
         if file_name(address).lower().endswith(".zip"):
             return Zip(address, content_of(address))
-        return Tar(address, content_of(address), stamp_file(address), view().store)
+        return Tar(address, content_of(address), stamp_file(address), lookup_cache().store)
     except (OSError, EOFError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise refusal("unreadable-file", f"the archive cannot be read: {cause}", address) from None
+        raise refusal("unreadable-file", f"the archive cannot be read: {error_text(error)}", address) from None

@@ -57,7 +57,9 @@ def joined(folder: str | None, name: str) -> str:
 
 def as_in_address(folder: str, name: str) -> str:
     """A file's name may hold characters that mean something else on the web. All others are escaped when it is sent."""
-    return re.sub(r"%(?![0-9A-Fa-f]{2})|[?#]", lambda it: f"%{ord(it[0]):X}", name) if is_web(folder) else name
+    if not is_web(folder):
+        return name
+    return re.sub(r"%(?![0-9A-Fa-f]{2})|[?#]", lambda match: f"%{ord(match[0]):X}", name)
 
 
 def split_origin(address: str) -> tuple[str, str]:
@@ -76,20 +78,26 @@ def parent(address: str) -> str:
 
 def parents(address: str) -> Iterator[str]:
     while (above := parent(address)) != address:
-        yield (address := above)
+        yield above
+        address = above
 
 
 def common_folder(files: Sequence[str]) -> str:
     """Empty if they lie in different buckets, or only some in one."""
     paths = [folder.split("/") for folder in set(map(parent, files))]
-    shared = [parts[0] for parts in itertools.takewhile(lambda it: len(set(it)) == 1, zip(*paths, strict=False))]
+    levels = itertools.takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False))
+    shared = [names[0] for names in levels]
+    if shared == [""]:
+        return "/"
     folder = "/".join(shared)
-    return "" if folder.endswith(":/") else folder or "/" * len(shared[:1])
+    return "" if folder.endswith(":/") else folder
 
 
 def relative(address: str, folder: str) -> str:
-    if is_remote(address) or is_remote(folder) or not folder:
-        return address.removeprefix(f"{folder}/") if folder else address
+    if not folder:
+        return address
+    if is_remote(address) or is_remote(folder):
+        return address.removeprefix(f"{folder}/")
     return os.path.relpath(address, folder)
 
 
@@ -115,4 +123,4 @@ def names_archive(address: str) -> bool:
 def archives_above(address: str) -> list[str]:
     """The parents that are named as archives are, the innermost first. A bucket or a host is none."""
     start = len(split_origin(address)[0]) if is_remote(address) else 0
-    return [address[: it.end()] for it in _ARCHIVE.finditer(address, start) if it.end() < len(address)][::-1]
+    return [address[: match.end()] for match in _ARCHIVE.finditer(address, start) if match.end() < len(address)][::-1]

@@ -10,9 +10,9 @@ import numpy as np
 
 from pipeline_cli.locations.access import check_stamps, content_of, current_stamps, open_file
 from pipeline_cli.locations.addresses import compression_of
-from pipeline_cli.locations.contents import Content, Held
+from pipeline_cli.locations.contents import ArrayContent, Content
 from pipeline_cli.locations.unpacking import decompressed, unpacked
-from pipeline_cli.locations.view import view
+from pipeline_cli.locations.view import lookup_cache
 
 
 def is_compressed(address: str) -> bool:
@@ -31,7 +31,7 @@ def open_text(address: str, encoding: str) -> IO[str]:
 
 
 def seekable_content(address: str) -> Content:
-    return Held(stored_bytes(address)) if is_compressed(address) else content_of(address)
+    return ArrayContent(stored_bytes(address)) if is_compressed(address) else content_of(address)
 
 
 def open_seekable(address: str) -> IO[bytes]:
@@ -42,4 +42,4 @@ def stored_bytes(address: str) -> np.ndarray:
     """For a file that cannot be mapped where it lies, so is written to the store once."""
     stamps = current_stamps([address])
     opener = functools.partial(open_bytes, address)
-    return unpacked(address, stamps[address], view().store, opener, lambda _: check_stamps(stamps))
+    return unpacked(address, stamps[address], lookup_cache().store, opener, lambda _: check_stamps(stamps))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import io
 import os
 import threading
@@ -20,9 +19,11 @@ from pipeline_cli.store.mapping import changed_file, guard_of
 @dataclass(slots=True)
 class Status:
     size: int
-    # Changes whenever the content may have.
+    # Changes whenever the content may have. Empty for a file on the web of which only the content itself can tell.
     stamp: str
     is_folder: bool = False
+    # Whether a part can be fetched without the rest. Only a web server may lack this.
+    has_ranges: bool = True
 
 
 FOLDER = Status(0, "folder", is_folder=True)
@@ -35,6 +36,9 @@ class Content(ABC):
     @abstractmethod
     def read(self, start: int, end: int) -> bytes:
         """All of a range that lies within the size."""
+
+    def read_all(self) -> bytes:
+        return self.read(0, self.size)
 
     def expect(self, start: int, end: int) -> None:  # noqa: B027
         """Says that this range will soon be read."""
@@ -57,7 +61,8 @@ class _Stream(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        if (place := offset + (0, self._place, self._content.size)[whence]) < 0:
+        place = offset + {os.SEEK_SET: 0, os.SEEK_CUR: self._place, os.SEEK_END: self._content.size}[whence]
+        if place < 0:
             raise OSError("the file is too short")
         self._place = place
         return place
@@ -101,14 +106,16 @@ class LocalFile(Content):
         return open(self._path, "rb")
 
 
-class Held(Content):
+class ArrayContent(Content):
     """In memory, or mapped from the store."""
 
     def __init__(self, data: np.ndarray) -> None:
         self._data, self._guard, self.size = data, guard_of(data), len(data)
 
     def read(self, start: int, end: int) -> bytes:
-        with self._guard.watching(np.array([start]), np.array([end])) if self._guard else contextlib.nullcontext():
+        if not self._guard:
+            return self._data[start:end].tobytes()
+        with self._guard.watching(np.array([start]), np.array([end])):
             return self._data[start:end].tobytes()
 
 
@@ -136,6 +143,8 @@ class Deferred(Content):
 
 
 class Part(Content):
+    """A range of another content."""
+
     def __init__(self, whole: Content, start: int, size: int) -> None:
         self._whole, self._start, self.size = whole, start, size
         self.is_remote = whole.is_remote

@@ -1,3 +1,5 @@
+"""The errors of reading, which tell bad data from data that could not be fetched."""
+
 from __future__ import annotations
 
 import contextlib
@@ -41,6 +43,10 @@ def network_failure(cause: object, address: str) -> Unreachable:
 def changed_object(address: str) -> Unreachable:
     hint = "Run again once it is written."
     return unreachable("changed-file", "this file changed while it was being read", address, hint)
+
+
+def is_a_directory(address: str) -> IsADirectoryError:
+    return IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), address)
 
 
 def no_such_file(address: str) -> FileNotFoundError:

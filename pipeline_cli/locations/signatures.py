@@ -18,6 +18,7 @@ _SIGNING = re.compile(
 _PARTS = re.compile(r"([^/]*//)([^/?#]*@)?([^?#]*)\??([^#]*)")
 _HIDDEN = "hidden="
 PASSWORD_HINT = "Keep it in the provider's own settings, such as ~/.netrc for a web server."
+# Addresses with their secrets, by the form that has none.
 _as_written: dict[str, str] = {}
 # The signatures that were given for a folder or a pattern, by the folder.
 _for_folders: dict[str, str] = {}
@@ -29,12 +30,16 @@ def without_secrets(url: str, archive: str | None = None) -> str:
     assert found is not None
     scheme, user, path, query = found.groups("")
     start, member = (scheme + path).rstrip("/"), ""
+    written = found[0]
     if archive:
-        start, member = (outer := archive.replace(user, "", 1)), start.removeprefix(outer)
-        if not member and re.fullmatch(r"[^/]*=[^/]*(/[^=&]*)+", query) and _is_public(own := query.partition("/")[0]):
-            # It has been through here before.
-            query, member = own, query.removeprefix(own)
-    public, written = start + _public_query(query), (archive + f"?{query}" * bool(query) if archive else found[0])
+        outer = archive.replace(user, "", 1)
+        start, member = outer, start.removeprefix(outer)
+        own_query = query.partition("/")[0]
+        if not member and re.fullmatch(r"[^/]*=[^/]*(/[^=&]*)+", query) and _is_public(own_query):
+            # This function has already moved the query, so the member's name follows it.
+            query, member = own_query, query.removeprefix(own_query)
+        written = f"{archive}?{query}" if query else archive
+    public = start + _public_query(query)
     if (user or query) and written != public and _HIDDEN not in query:
         _as_written[public] = written
         if query and public == start:
@@ -62,7 +67,9 @@ def as_written(address: str) -> str | None:
     if re.search(rf"[?&]{_HIDDEN}[0-9a-f]{{16}}$", address):
         hint = "Give the whole address again, as with --set source.path=ADDRESS."
         raise unreachable("access-denied", "a secret was left out of this address when it was saved", address, hint)
-    folder = address if _for_folders and "?" not in address else ""
+    if not _for_folders or "?" in address:
+        return None
+    folder = address
     while folder := folder.rpartition("/")[0]:
         if folder in _for_folders:
             return f"{address}?{_for_folders[folder]}"

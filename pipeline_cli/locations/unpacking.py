@@ -11,19 +11,19 @@ from typing import IO, Any
 
 import numpy as np
 
-from pipeline_cli.diagnostics import shown_path
+from pipeline_cli.diagnostics import error_text, shown_path
 from pipeline_cli.locations.failures import FILE_ERRORS
 from pipeline_cli.store.entries import FORMAT_VERSION, Draft
 from pipeline_cli.store.fingerprints import digest
 from pipeline_cli.store.store import Store
 
-_MARKS = {b"\x1f\x8b": ".gz", b"\xfd7zXZ\0": ".xz", b"\x28\xb5\x2f\xfd": ".zst"}
-_MARKS |= {b"BZh%d1AY&" % level: ".bz2" for level in range(1, 10)}
+_MAGIC_NUMBERS = {b"\x1f\x8b": ".gz", b"\xfd7zXZ\0": ".xz", b"\x28\xb5\x2f\xfd": ".zst"}
+_MAGIC_NUMBERS |= {b"BZh%d1AY&" % level: ".bz2" for level in range(1, 10)}
 
 
 def compression_by_content(head: bytes) -> str | None:
     """Browsers unpack a `.tar.gz` and keep its name, and some tools pack a `.tar`."""
-    return next((suffix for mark, suffix in _MARKS.items() if head.startswith(mark)), None)
+    return next((suffix for mark, suffix in _MAGIC_NUMBERS.items() if head.startswith(mark)), None)
 
 
 def decompressed(packed: IO[bytes], compression: str) -> IO[bytes]:
@@ -31,12 +31,12 @@ def decompressed(packed: IO[bytes], compression: str) -> IO[bytes]:
     if compression == ".zst":
         import pyarrow as pa
 
-        return io.BufferedReader(_Owning(pa.CompressedInputStream(packed, "zstd"), packed))
+        return io.BufferedReader(_ClosingBoth(pa.CompressedInputStream(packed, "zstd"), packed))
     opener: Any = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}[compression]
-    return io.BufferedReader(_Owning(opener(packed), packed))
+    return io.BufferedReader(_ClosingBoth(opener(packed), packed))
 
 
-class _Owning(io.RawIOBase):
+class _ClosingBoth(io.RawIOBase):
     def __init__(self, stream: Any, packed: IO[bytes]) -> None:
         self._stream, self._packed = stream, packed
 
@@ -63,7 +63,8 @@ def unpacked(
     def unpack(draft: Draft) -> dict[str, Any]:
         size = 0
         for piece in _pieces(opener):
-            check(size := size + len(piece))
+            size += len(piece)
+            check(size)
             draft.append("bytes", np.frombuffer(piece, np.uint8), by_block=True)
         return {}
 
@@ -78,5 +79,5 @@ def _pieces(opener: Callable[[], IO[bytes]]) -> Iterator[bytes]:
             yield from iter(lambda: stream.read(2**24), b"")
     except FILE_ERRORS as error:
         # The store would take an OSError for a fault of its own disk.
-        raise EOFError(getattr(error, "strerror", None) or error) from None
+        raise EOFError(error_text(error)) from None
     yield b""

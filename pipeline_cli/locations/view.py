@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from pipeline_cli.locations.remote.fetching import Fetcher
 
 
-class View:
+class LookupCache:
     def __init__(self, store: Store) -> None:
         self.store, self.process = store, os.getpid()
-        # None where the name is a folder's, or nothing's.
+        # By address. The result is None where a folder, or nothing, has a name like an archive's.
         self.archives: dict[str, Task[Archive[Any] | None]] = {}
         self._fetcher: Fetcher | None = None
         self._lock = threading.Lock()
@@ -32,18 +32,18 @@ class View:
             return self._fetcher
 
 
-_view: View | None = None
+_current: LookupCache | None = None
 
 
 def look_afresh(store: Store) -> None:
     """Forgets every listing. What is fetched or unpacked from now on goes to this store."""
-    global _view
-    _view = View(store)
+    global _current
+    _current = LookupCache(store)
 
 
-def view() -> View:
+def lookup_cache() -> LookupCache:
     # Connections and locks do not survive a fork.
-    if _view is None or _view.process != os.getpid():
-        look_afresh(_view.store if _view else Store.from_environment())
-    assert _view is not None
-    return _view
+    if _current is None or _current.process != os.getpid():
+        look_afresh(_current.store if _current else Store.from_environment())
+    assert _current is not None
+    return _current

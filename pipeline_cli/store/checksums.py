@@ -12,7 +12,7 @@ def checksum(data: np.ndarray | bytes) -> int:
     return xxhash.xxh3_64_intdigest(data)  # type: ignore[arg-type]
 
 
-class Summing:
+class BlockHasher:
     """Takes an array's bytes as they are written."""
 
     def __init__(self) -> None:
@@ -32,27 +32,28 @@ class Summing:
         return [*self._done, self._block.intdigest()]
 
 
-class Checks:
-    """Holds bytes to the sums that were taken when they were written. Each block is checked once."""
+class BlockVerifier:
+    """Compares bytes with the sums that were taken when they were written. Each block is checked once."""
 
     def __init__(self, data: np.ndarray, sums: list[int]) -> None:
         if len(sums) != len(data) // _BLOCK_BYTES + 1:
             raise ValueError("the array has another length than it was written with")
         self._data, self._sums = data, sums
-        self._is_due = np.ones(len(sums), bool)
+        self._is_unchecked = np.ones(len(sums), bool)
 
-    def hold(self, starts: np.ndarray, ends: np.ndarray) -> bool:
+    def are_intact(self, starts: np.ndarray, ends: np.ndarray) -> bool:
         """Whether these ranges of bytes are as they were written."""
-        if not self._is_due.any():
+        if not self._is_unchecked.any():
             return True
+        # A block is touched where more ranges have begun than have ended.
         edges = len(self._sums) + 1
         opened = np.bincount(starts // _BLOCK_BYTES, minlength=edges)
         closed = np.bincount(ends // _BLOCK_BYTES + 1, minlength=edges)
-        for block in np.flatnonzero((np.cumsum(opened - closed)[:-1] > 0) & self._is_due).tolist():
+        for block in np.flatnonzero((np.cumsum(opened - closed)[:-1] > 0) & self._is_unchecked).tolist():
             if checksum(self._data[block * _BLOCK_BYTES :][:_BLOCK_BYTES]) != self._sums[block]:
                 return False
-            self._is_due[block] = False
+            self._is_unchecked[block] = False
         return True
 
-    def all_hold(self) -> bool:
-        return self.hold(np.array([0]), np.array([len(self._data)]))
+    def is_intact(self) -> bool:
+        return self.are_intact(np.array([0]), np.array([len(self._data)]))

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.diagnostics import refusal
-from pipeline_cli.store.checksums import Checks, Summing
+from pipeline_cli.store.checksums import BlockHasher, BlockVerifier
 from pipeline_cli.store.fingerprints import digest
 from pipeline_cli.store.mapping import Guard, guarded, map_bytes
 
@@ -45,10 +45,10 @@ def read_entry(folder: Path) -> Entry | None:
         arrays = {}
         for name, (dtype, shape) in manifest["arrays"].items():
             data = map_bytes(files[name])
-            checks = Checks(data, manifest["sums"][name])
+            verifier = BlockVerifier(data, manifest["sums"][name])
             if name in manifest["by_block"] and len(data) > LARGEST_CHECKED_AT_ONCE:
-                data = guarded(data, _CheckedAsRead(checks, folder))
-            elif not checks.all_hold():
+                data = guarded(data, _CheckedAsRead(verifier, folder))
+            elif not verifier.is_intact():
                 return None
             arrays[name] = data.view(dtype).reshape(shape)
         return Entry(arrays, manifest["facts"], files)
@@ -57,12 +57,12 @@ def read_entry(folder: Path) -> Entry | None:
 
 
 class _CheckedAsRead(Guard):
-    def __init__(self, checks: Checks, folder: Path) -> None:
-        self._checks, self._folder = checks, folder
+    def __init__(self, verifier: BlockVerifier, folder: Path) -> None:
+        self._verifier, self._folder = verifier, folder
 
     @contextlib.contextmanager
     def watching(self, starts: np.ndarray, ends: np.ndarray) -> Iterator[None]:
-        if not self._checks.hold(starts, ends):
+        if not self._verifier.are_intact(starts, ends):
             remove_entry(self._folder)
             hint = "It has been removed, so running again rebuilds it."
             raise refusal("damaged-store", "this entry of the store has changed on disk", self._folder, hint=hint)
@@ -99,14 +99,14 @@ class Draft:
 class DiskDraft(Draft):
     """Arrays that grow on disk. Any method raises OSError when the disk or the budget runs out."""
 
-    def __init__(self, target: Path, label: str, room: int) -> None:
+    def __init__(self, target: Path, label: str, most_bytes: int) -> None:
         from filelock import FileLock
 
         self.size = 0
-        self._target, self._label, self._room = target, label, room
+        self._target, self._label, self._most_bytes = target, label, most_bytes
         self._layouts: dict[str, tuple[str, list[int]]] = {}
         self._numbers: dict[str, int] = {}
-        self._sums: dict[str, Summing] = {}
+        self._hashers: dict[str, BlockHasher] = {}
         self._by_block: set[str] = set()
         self._folder = target.with_name(f"{target.name}.{uuid.uuid4().hex}.draft")
         self._folder.mkdir(parents=True)
@@ -117,29 +117,36 @@ class DiskDraft(Draft):
 
     def append(self, name: str, piece: np.ndarray, *, by_block: bool = False) -> None:
         self.size += piece.nbytes
-        if self.size > self._room:
+        if self.size > self._most_bytes:
             raise OSError(errno.ENOSPC, "it does not fit the store's budget or the disk")
         number = self._numbers.setdefault(name, len(self._numbers))
         _, shape = self._layouts.setdefault(name, (piece.dtype.str, [0, *piece.shape[1:]]))
         shape[0] += len(piece)
-        self._by_block |= {name} if by_block else set()
+        if by_block:
+            self._by_block.add(name)
         data = np.ascontiguousarray(piece).reshape(-1).view(np.uint8).data
-        self._sums.setdefault(name, Summing()).add(data)
+        self._hashers.setdefault(name, BlockHasher()).add(data)
         with open(self._folder / f"{number}.bin", "ab") as file:
             file.write(data)
 
     def discard(self) -> None:
         for number in self._numbers.values():
             (self._folder / f"{number}.bin").unlink(missing_ok=True)
-        self.size, self._layouts, self._numbers, self._sums = 0, {}, {}, {}
+        self.size, self._layouts, self._numbers, self._hashers = 0, {}, {}, {}
 
     def abandon(self) -> None:
         self._lock.release()
         self._cleanup()
 
     def commit(self, facts: dict[str, Any]) -> Entry:
-        manifest = {"version": FORMAT_VERSION, "label": self._label, "arrays": self._layouts, "facts": facts}
-        manifest |= {"sums": {name: it.sums() for name, it in self._sums.items()}, "by_block": sorted(self._by_block)}
+        manifest = {
+            "version": FORMAT_VERSION,
+            "label": self._label,
+            "arrays": self._layouts,
+            "facts": facts,
+            "sums": {name: hasher.sums() for name, hasher in self._hashers.items()},
+            "by_block": sorted(self._by_block),
+        }
         (self._folder / MANIFEST).write_text(json.dumps(manifest | {"digest": digest(manifest)}))
         self._lock.release()
         # Another run may have finished the same entry first, and then its copy is as good.

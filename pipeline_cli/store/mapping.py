@@ -42,23 +42,23 @@ class Guard:
         return None
 
 
-class _Holder:
-    """Gives arrays on another's memory. NumPy links views past an array to its owner, but never past this."""
+class _GuardedMemory:
+    """Carries a guard as the `base` of an array. NumPy would skip a plain array when it links a view to its owner."""
 
-    def __init__(self, array: np.ndarray, guard: Guard | None = None) -> None:
+    def __init__(self, array: np.ndarray, guard: Guard) -> None:
         self.array, self.guard, self.__array_interface__ = array, guard, array.__array_interface__
 
 
 def guarded(data: np.ndarray, guard: Guard) -> np.ndarray:
     """The same bytes. `guard_of` finds the guard from any view of them."""
     guard.address = data.ctypes.data
-    return np.asarray(_Holder(data, guard))
+    return np.asarray(_GuardedMemory(data, guard))
 
 
 def guard_of(array: object) -> Guard | None:
     while isinstance(array, np.ndarray):
         array = array.base
-    return array.guard if isinstance(array, _Holder) else None
+    return array.guard if isinstance(array, _GuardedMemory) else None
 
 
 def source_bytes(path: str, source_size: int) -> np.ndarray:
@@ -76,7 +76,7 @@ def changed_file(path: str) -> PipeError:
 class _SourceFile(Guard):
     def __init__(self, path: str, *, is_mapped: bool) -> None:
         self._path, self.is_mapped = path, is_mapped
-        self._first = self._state()
+        self._first_state = self._state()
 
     def _state(self) -> tuple[int, ...] | None:
         # The change time is left out, or a change of permissions would end a run.
@@ -92,7 +92,7 @@ class _SourceFile(Guard):
         self._check()
 
     def _check(self) -> None:
-        if self._state() != self._first:
+        if self._state() != self._first_state:
             raise changed_file(self._path)
 
     def copied(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray | None:

@@ -23,7 +23,7 @@ from pipeline_cli.store.store import Store
 
 # A row's columns. A start and an end follow for each field.
 _CHECKSUM, _POSITION, _STAMP, _IS_KEPT, _SPANS = range(5)
-_ABSENT, _UNCHECKED, _SOUND = range(3)
+_ABSENT, _UNCHECKED, _VERIFIED = range(3)
 
 # For some positions, numbers that change with the files that those records were made from.
 Stamps = Callable[[np.ndarray], np.ndarray]
@@ -57,24 +57,31 @@ class RecordLog:
 
     def holds(self, positions: np.ndarray, stamps: Stamps) -> np.ndarray:
         """Which of the records are here, sound and up to date. Raises Damaged or OSError."""
-        if not (is_sound := self._states[positions] == _SOUND).all():
-            self._read_new_rows()
-            with self._lock:
-                unchecked = positions[self._states[positions] == _UNCHECKED]
-                rows = self._rows[unchecked]
-            if len(rows):
-                self._map(rows)
-                is_fresh = self._written[unchecked] == rows[:, _CHECKSUM]
-                if len(others := rows[~is_fresh]):
-                    self._check(others)
-                    is_fresh[~is_fresh] = stamps(others[:, _POSITION]) == others[:, _STAMP]
-                with self._lock:
-                    self._rows[unchecked[is_fresh]] = rows[is_fresh]
-                    self._states[unchecked[is_fresh]] = _SOUND
-                    stale = unchecked[~is_fresh]
-                    self._states[stale[self._states[stale] != _SOUND]] = _ABSENT
-            is_sound = self._states[positions] == _SOUND
-        return is_sound
+        is_verified = self._states[positions] == _VERIFIED
+        if is_verified.all():
+            return is_verified
+        self._read_new_rows()
+        self._verify(positions, stamps)
+        return np.asarray(self._states[positions] == _VERIFIED)
+
+    def _verify(self, positions: np.ndarray, stamps: Stamps) -> None:
+        """Marks each unchecked record as verified, or as absent if its files have changed since."""
+        with self._lock:
+            unchecked = positions[self._states[positions] == _UNCHECKED]
+            rows = self._rows[unchecked]
+        if not len(rows):
+            return
+        self._map(rows)
+        is_fresh = self._written[unchecked] == rows[:, _CHECKSUM]
+        by_other_writers = rows[~is_fresh]
+        if len(by_other_writers):
+            self._check(by_other_writers)
+            is_fresh[~is_fresh] = stamps(by_other_writers[:, _POSITION]) == by_other_writers[:, _STAMP]
+        with self._lock:
+            self._rows[unchecked[is_fresh]] = rows[is_fresh]
+            self._states[unchecked[is_fresh]] = _VERIFIED
+            stale = unchecked[~is_fresh]
+            self._states[stale[self._states[stale] != _VERIFIED]] = _ABSENT
 
     def is_kept(self, positions: np.ndarray) -> np.ndarray:
         """False for a record of which the log only knows that a filter drops it."""
@@ -106,7 +113,8 @@ class RecordLog:
     def _read_new_rows(self) -> None:
         width = self._rows.shape[1]
         with self._lock:
-            if not (count := (os.path.getsize(self._index) - self._bytes_read) // (8 * width)):
+            count = (os.path.getsize(self._index) - self._bytes_read) // (8 * width)
+            if not count:
                 return
             with open(self._index, "rb", buffering=0) as file:
                 file.seek(self._bytes_read)
@@ -115,7 +123,7 @@ class RecordLog:
             if count < 0 or not (rows[:, _POSITION].view(np.uint64) < len(self._rows)).all():
                 raise self._damaged()
             # Where a record was written twice, the later row counts.
-            rows = rows[self._states[rows[:, _POSITION]] != _SOUND]
+            rows = rows[self._states[rows[:, _POSITION]] != _VERIFIED]
             self._rows[rows[:, _POSITION]], self._states[rows[:, _POSITION]] = rows, _UNCHECKED
 
     def _map(self, rows: np.ndarray) -> None:

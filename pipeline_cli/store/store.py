@@ -24,11 +24,16 @@ _OWN_FOLDER = re.compile(r"[0-9a-f]{32}(\.[0-9a-f]{32}\.draft)?")
 
 
 @dataclass(frozen=True)
-class Holding:
+class EntryInfo:
     folder: Path
     label: str
     size: int
+    # When it was last opened, in seconds since 1970.
     used: float
+
+    @property
+    def is_draft(self) -> bool:
+        return bool(self.folder.suffix)
 
 
 @dataclass(frozen=True)
@@ -62,12 +67,12 @@ class Store:
         """For an entry to grow to the size expected. Returns the most that it may grow by, or raises OSError."""
         if expected > self.budget:
             raise OSError(f"{size_text(expected)} is over the budget of {size_text(self.budget)} (PIPE_CACHE_SIZE)")
-        held = sum(holding.size for holding in self.holdings() if holding.folder.name == key)
+        held = sum(entry.size for entry in self.holdings() if entry.folder.name == key)
         self.evict(self.budget - max(expected - held, 0), sparing=key)
-        room = min(self.budget - held, self.free_disk())
-        if expected - held > room:
+        most_growth = min(self.budget - held, self.free_disk())
+        if expected - held > most_growth:
             raise OSError(f"{size_text(expected)} does not fit on the disk")
-        return room
+        return most_growth
 
     def free_disk(self) -> int:
         self.root.mkdir(parents=True, exist_ok=True)
@@ -97,26 +102,28 @@ class Store:
     def report_failure(self, label: str, error: OSError) -> None:
         notices.warning("Going on without storing %s in %s: %s", label, self.root, error.strerror or error)
 
-    def holdings(self) -> list[Holding]:
+    def holdings(self) -> list[EntryInfo]:
         """Finished entries and abandoned drafts, the least recently used first."""
+        if not self.root.is_dir():
+            return []
         found = []
-        for folder in self.root.iterdir() if self.root.is_dir() else ():
+        for folder in self.root.iterdir():
             # Another run may remove a folder at any moment.
             with contextlib.suppress(OSError):
                 if _OWN_FOLDER.fullmatch(folder.name) and not folder.is_symlink() and not _being_written(folder):
                     size = sum(file.stat().st_size for file in folder.iterdir())
-                    found.append(Holding(folder, _label(folder), size, folder.stat().st_mtime))
-        return sorted(found, key=lambda holding: holding.used)
+                    found.append(EntryInfo(folder, _label(folder), size, folder.stat().st_mtime))
+        return sorted(found, key=lambda entry: entry.used)
 
-    def evict(self, keep: int, sparing: str | None = None) -> list[Holding]:
+    def evict(self, keep: int, sparing: str | None = None) -> list[EntryInfo]:
         """Removes abandoned drafts, then the oldest entries until at most `keep` bytes are left."""
-        holdings = sorted(self.holdings(), key=lambda holding: not holding.folder.suffix)
-        total, removed = sum(holding.size for holding in holdings), []
-        for holding in holdings:
-            if holding.folder.name != sparing and (holding.folder.suffix or total > keep or not keep):
-                remove_entry(holding.folder)
-                total -= holding.size
-                removed.append(holding)
+        entries = sorted(self.holdings(), key=lambda entry: not entry.is_draft)
+        total, removed = sum(entry.size for entry in entries), []
+        for entry in entries:
+            if entry.folder.name != sparing and (entry.is_draft or total > keep or not keep):
+                remove_entry(entry.folder)
+                total -= entry.size
+                removed.append(entry)
         return removed
 
 

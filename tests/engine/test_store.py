@@ -19,7 +19,7 @@ from pipeline_cli.transforms import decode
 STEPS = ["decode", {"resize": 8}, "shuffle", {"batch": 4}]
 
 
-def is_right(pipeline):
+def matches_the_unoptimized_plan(pipeline):
     fast, plain = pipeline.dataset(), pipeline.dataset(optimize=False)
     for _ in range(2):
         np.testing.assert_equal(rows(fast), rows(plain))
@@ -49,7 +49,7 @@ def test_a_later_run_decodes_nothing_and_says_nothing(project, monkeypatch):
 @pytest.mark.parametrize("steps", [STEPS, ["decode"], [*STEPS, {"cache": "disk"}], [{"shuffle": 3}, "decode", "cache"]])
 def test_an_edit_is_noticed_even_if_size_and_time_are_kept(project, steps):
     path = project.image("photos/a/0.bmp", noise(8, 8, seed=1))
-    assert is_right(project.load(PHOTOS, *steps))
+    assert matches_the_unoptimized_plan(project.load(PHOTOS, *steps))
     before, status = column(project.load(PHOTOS, *steps).dataset(), "image"), path.stat()
     project.image("photos/a/0.bmp", noise(8, 8, seed=2))
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
@@ -73,7 +73,7 @@ def test_each_file_is_decoded_once_whatever_the_slices_and_splits(project, opene
         found = [list(pipeline.loader(split)) for split in pipeline.splits]
     assert len(opened) == len(set(opened)) == 40
     assert 0 < sum(map(len, found)) < 40
-    assert is_right(project.load(PHOTOS, *steps))
+    assert matches_the_unoptimized_plan(project.load(PHOTOS, *steps))
 
 
 def test_only_an_edited_file_is_decoded_again(project, opened):
@@ -120,19 +120,19 @@ def test_a_store_that_is_cleared_during_a_run_is_filled_again(project):
     expected, batches = list(loader), iter(loader)
     head = next(batches)
     project.pipe("cache", "clear")
-    assert is_right(project.load(PHOTOS, *STEPS, seed=5))
+    assert matches_the_unoptimized_plan(project.load(PHOTOS, *STEPS, seed=5))
     np.testing.assert_equal([[head, *batches], list(loader)], [expected] * 2)
 
 
 @pytest.mark.parametrize("damaged", range(3))
 @pytest.mark.parametrize("share", [0.37, 0.5])
 def test_a_cut_file_is_rebuilt(project, opened, damaged, share):
-    assert is_right(project.load(project.photos(), *STEPS))
+    assert matches_the_unoptimized_plan(project.load(project.photos(), *STEPS))
     [folder] = entry_folders(project)
     path = sorted(folder.iterdir())[damaged]
     os.truncate(path, int(path.stat().st_size * share))
     for _ in range(2):
-        assert is_right(project.load(PHOTOS, *STEPS))
+        assert matches_the_unoptimized_plan(project.load(PHOTOS, *STEPS))
     opened.clear()
     assert list(project.load(PHOTOS, *STEPS).loader()) and not opened
 
@@ -230,7 +230,7 @@ def test_two_runs_at_once_agree(project):
     first, second = project.load(project.photos(), *STEPS), project.load(PHOTOS, *STEPS)
     pairs = list(zip(first.dataset().as_numpy_iterator(), second.dataset().as_numpy_iterator(), strict=True))
     np.testing.assert_equal(*zip(*pairs, strict=True))
-    assert is_right(project.load(PHOTOS, *STEPS))
+    assert matches_the_unoptimized_plan(project.load(PHOTOS, *STEPS))
 
 
 def test_a_killed_writers_draft_is_swept_and_a_live_one_is_not(project):
@@ -258,8 +258,8 @@ def test_a_store_that_cannot_be_written_changes_nothing(project, monkeypatch, tr
         monkeypatch.setenv("PIPE_CACHE_SIZE", "10B" if trouble == "small" else "0")
     project.write("a.csv", "x\n1\n2\n")
     assert project.columns(CSV) == {"x": [1, 2]}
-    assert is_right(project.load(project.photos(), *STEPS, {"cache": "disk"}))
-    assert is_right(project.load(PHOTOS, *STEPS))
+    assert matches_the_unoptimized_plan(project.load(project.photos(), *STEPS, {"cache": "disk"}))
+    assert matches_the_unoptimized_plan(project.load(PHOTOS, *STEPS))
     assert not [path for path in project.store.rglob("*.bin") if path.stat().st_size]
 
 

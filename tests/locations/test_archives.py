@@ -38,9 +38,9 @@ def csv(path):
 
 
 def link(target, kind=tarfile.SYMTYPE):
-    about = tarfile.TarInfo()
-    about.type, about.linkname = kind, target
-    return about
+    info = tarfile.TarInfo()
+    info.type, info.linkname = kind, target
+    return info
 
 
 @pytest.mark.parametrize("suffix", PACKERS)

@@ -35,7 +35,7 @@ def put_photos(server, project):
     return {"type": "image_folder", "path": f"{server.root}/photos"}
 
 
-def passed(project, *args, **rest):
+def one_pass(project, *args, **rest):
     return list(project.load(*args, **rest).loader())
 
 
@@ -48,24 +48,24 @@ def written(write):
 def test_photos_are_fetched_once_and_again_when_they_change(project, request, place):
     server = request.getfixturevalue(place)
     source = put_photos(server, project)
-    expected = passed(project, source | {"path": "photos"}, *STEPS)
-    np.testing.assert_equal(passed(project, source, *STEPS), expected)
+    expected = one_pass(project, source | {"path": "photos"}, *STEPS)
+    np.testing.assert_equal(one_pass(project, source, *STEPS), expected)
     assert len(server.fetched(".png")) == len(IMAGES)
-    np.testing.assert_equal(passed(project, source, *STEPS), expected)
+    np.testing.assert_equal(one_pass(project, source, *STEPS), expected)
     # Other steps need the files again, which the store still has.
-    passed(project, source, "decode", {"resize": 5})
+    one_pass(project, source, "decode", {"resize": 5})
     assert not server.fetched(".png")
     name, content = next(iter(IMAGES)), encoded(noise(10, 14, seed=99))
     assert len(content) == len(IMAGES[name])
     server.put(f"photos/{name}", content)
     project.write(f"photos/{name}", content)
-    np.testing.assert_equal(passed(project, source, *STEPS), passed(project, source | {"path": "photos"}, *STEPS))
+    np.testing.assert_equal(one_pass(project, source, *STEPS), one_pass(project, source | {"path": "photos"}, *STEPS))
     assert len(server.fetched(".png")) == 1
 
 
 def test_a_later_pass_over_a_bucket_asks_only_for_listings(project, bucket):
     source = put_photos(bucket, project)
-    passed(project, source, *STEPS)
+    one_pass(project, source, *STEPS)
     bucket.requests.clear()
     pipeline = project.load(source, *STEPS)
     assert [it for it in bucket.requests if it.path.endswith(".png")] == []
@@ -128,13 +128,13 @@ def test_many_requests_are_in_flight(project, web):
     # It opens only if 16 requests wait at once.
     gate = threading.Barrier(16, timeout=20)
     web.fault = lambda it: gate.wait() if it.method == "GET" else None
-    assert len(passed(project, {"type": "manifest", "path": "a.csv"}, "decode")) == 32 and not gate.broken
+    assert len(one_pass(project, {"type": "manifest", "path": "a.csv"}, "decode")) == 32 and not gate.broken
 
 
 def test_shards_are_fetched_in_large_ranges_and_once(project, bucket, small_pieces):
     members = {f"{n}.png": encoded(noise(4, 4, seed=n)) for n in range(40)}
     source = {"type": "webdataset", "path": bucket.put("a.tar", shard := tarred(members))}
-    found = passed(project, source, "shuffle")
+    found = one_pass(project, source, "shuffle")
     assert sorted(np.asarray(record["png"], object).item() for record in found) == sorted(members.values())
     ranges = [it.headers["Range"] for it in bucket.fetched(".tar")]
     assert len(ranges) == len(set(ranges)) <= len(shard) // 2**12 + 1
@@ -159,10 +159,10 @@ def test_a_glob_on_a_server_with_no_index_says_what_to_write(project, web):
 
 def test_a_damaged_copy_is_fetched_again(project, web):
     source = put_photos(web, project)
-    expected = passed(project, source, "decode", {"drop": ["path"]})
+    expected = one_pass(project, source, "decode", {"drop": ["path"]})
     for file in project.store.rglob("*.bin"):
         file.write_bytes(file.read_bytes()[::-1])
-    np.testing.assert_equal(passed(project, source, "decode", {"drop": ["path"]}), expected)
+    np.testing.assert_equal(one_pass(project, source, "decode", {"drop": ["path"]}), expected)
 
 
 def test_a_forked_process_can_fetch(project, web):

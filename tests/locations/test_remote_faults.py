@@ -26,12 +26,12 @@ def csv(path):
     return {"type": "csv", "path": path}
 
 
-def first(fault):
+def fault_id(fault):
     return str(fault[0])
 
 
 @pytest.mark.parametrize("place", ["bucket", "web"])
-@pytest.mark.parametrize("fault", [s3_error(503, "SlowDown"), s3_error(500, "InternalError"), CUT], ids=first)
+@pytest.mark.parametrize("fault", [s3_error(503, "SlowDown"), s3_error(500, "InternalError"), CUT], ids=fault_id)
 def test_a_passing_fault_is_retried(project, request, monkeypatch, place, fault):
     server = request.getfixturevalue(place)
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "2")
@@ -41,7 +41,7 @@ def test_a_passing_fault_is_retried(project, request, monkeypatch, place, fault)
     assert len(server.fetched(".csv")) == 3
 
 
-@pytest.mark.parametrize("fault", [Reply(429), Reply(503), CUT], ids=first)
+@pytest.mark.parametrize("fault", [Reply(429), Reply(503), CUT], ids=fault_id)
 def test_retries_are_bounded(project, web, fault):
     web.fail(".csv", fault)
     found = refusal(csv(address := web.put("a.csv", TABLE)))
@@ -49,7 +49,7 @@ def test_retries_are_bounded(project, web, fault):
 
 
 @pytest.mark.parametrize("place", ["bucket", "web"])
-@pytest.mark.parametrize("fault", [s3_error(500, "InternalError"), s3_error(403, "AccessDenied"), CUT], ids=first)
+@pytest.mark.parametrize("fault", [s3_error(500, "InternalError"), s3_error(403, "AccessDenied"), CUT], ids=fault_id)
 def test_a_failure_is_neither_skipped_nor_remembered(project, request, place, fault):
     server = request.getfixturevalue(place)
     for number in range(4):
@@ -96,27 +96,27 @@ def test_two_versions_of_a_file_are_never_mixed(project, request, monkeypatch, p
 
 
 def test_each_refusal_is_one_error_with_the_address(project, bucket, web, hub, monkeypatch):
-    def told(path):
+    def error_for(path):
         with pytest.raises(PipeError) as raised:
             project.load(csv(path), on_error="skip")
         [found] = raised.value.diagnostics
         assert path.partition("/*")[0] in f"{found.file} {found.message}"
         return f"{found.code}: {found.message} {found.hint}"
 
-    assert "no bucket 'nothing'" in told("s3://nothing/a.csv") and "no bucket" in told("s3://nothing/*.csv")
-    assert "no such repository" in told("hf://datasets/me/other/a.csv")
+    assert "no bucket 'nothing'" in error_for("s3://nothing/a.csv") and "no bucket" in error_for("s3://nothing/*.csv")
+    assert "no such repository" in error_for("hf://datasets/me/other/a.csv")
     address = bucket.put("a.csv", TABLE)
-    assert "no-files" in told(f"{bucket.root}/b.csv") and "no-files" in told(f"{web.url}/b.csv")
+    assert "no-files" in error_for(f"{bucket.root}/b.csv") and "no-files" in error_for(f"{web.url}/b.csv")
     bucket.fault = lambda request: s3_error(403, "AccessDenied", "Access Denied")
-    assert "access was refused" in told(address) and "AWS_PROFILE" in told(f"{bucket.root}/*.csv")
+    assert "access was refused" in error_for(address) and "AWS_PROFILE" in error_for(f"{bucket.root}/*.csv")
     bucket.fault = lambda request: s3_error(400, "ExpiredToken", "The provided token has expired.")
-    assert "expired" in told(address) and "expired" in told(f"{bucket.root}/*.csv")
+    assert "expired" in error_for(address) and "expired" in error_for(f"{bucket.root}/*.csv")
     web.fault = lambda request: Reply(403, b"Request has expired")
-    assert "expired" in told(f"{web.url}/a.csv")
+    assert "expired" in error_for(f"{web.url}/a.csv")
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
-    assert "FSSPEC_S3_ANON" in told(address)
-    assert "missing-library" in told("nonsense://a/b.csv")
+    assert "FSSPEC_S3_ANON" in error_for(address)
+    assert "missing-library" in error_for("nonsense://a/b.csv")
 
 
 @pytest.mark.parametrize(("path", "extra"), [("s3://a/b.csv", "s3"), ("gs://a/b.csv", "gcs"), ("hf://a/b/c", "hf")])
@@ -133,18 +133,18 @@ def test_a_signature_reaches_the_server_and_nothing_else(project, web, monkeypat
     monkeypatch.setenv("URL", web.put("a.csv", "x,y\n1,a\n2,b") + f"?{query}")
     web.fault = lambda it: Reply(403) if it.query != query or it.method == "HEAD" else None
     project.write("pipe.yaml", "source: {type: csv, path: '${URL}'}\ntrain: {target: y, epochs: 1}")
-    told = [project.pipe("run", "--output", "run"), project.pipe("explain"), project.pipe("cache")]
-    told.append(project.pipe("predict", "run", f"{web.url}/a.csv?{query}"))
+    results = [project.pipe("run", "--output", "run"), project.pipe("explain"), project.pipe("cache")]
+    results.append(project.pipe("predict", "run", f"{web.url}/a.csv?{query}"))
     source = {"type": "manifest", "path": "../a.tar/a.csv", "root": "."}
     steps, halves = ["decode", {"resize": 2}], {"train": 0.5, "test": 0.5, "stratify": "y"}
     project.spec(source, *steps, split=halves, train={"target": "y", "epochs": 1, "model": "mlp"})
-    told += [project.pipe("run", "--output", "images"), project.pipe("inspect"), project.pipe("audit")]
-    told.append(project.pipe("predict", "images", "../a.tar/a.csv"))
+    results += [project.pipe("run", "--output", "images"), project.pipe("inspect"), project.pipe("audit")]
+    results.append(project.pipe("predict", "images", "../a.tar/a.csv"))
     web.fault = lambda it: Reply(500)
-    told.append(project.pipe("count", project.spec(csv(f"{web.url}/b.csv?{query}")), status=1))
-    told.append(project.pipe("count", project.spec(csv(f"{web.url}/b.csv?{query}") | {"quote": 1}), status=1))
-    told.append(project.pipe("count", project.spec(csv(web.url.replace("//", "//me:hush@"))), status=1))
-    assert [result.output for result in told if "hush" in result.output] == []
+    results.append(project.pipe("count", project.spec(csv(f"{web.url}/b.csv?{query}")), status=1))
+    results.append(project.pipe("count", project.spec(csv(f"{web.url}/b.csv?{query}") | {"quote": 1}), status=1))
+    results.append(project.pipe("count", project.spec(csv(web.url.replace("//", "//me:hush@"))), status=1))
+    assert [result.output for result in results if "hush" in result.output] == []
     kept = [file for run in ("run", "images") for file in (project.root / run).iterdir()]
     assert [file for file in [*kept, *project.store.rglob("*.json")] if b"hush" in file.read_bytes()] == []
 

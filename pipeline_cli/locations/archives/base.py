@@ -1,3 +1,5 @@
+"""What zip and tar files share: a tree of members, and the checks on their names and sizes."""
+
 from __future__ import annotations
 
 import posixpath
@@ -10,6 +12,8 @@ from pipeline_cli.diagnostics import PipeError, quoted, refusal, size_text
 from pipeline_cli.locations.contents import FOLDER, Content, Status
 
 Member = TypeVar("Member")
+# How much of a member `expect` begins to fetch.
+MEMBER_BYTES_AHEAD = 2**24
 
 
 class Archive(ABC, Generic[Member]):
@@ -55,7 +59,9 @@ class Archive(ABC, Generic[Member]):
             name, _, last = name.rpartition("/")
             is_known = composed(name) in self._children
             self._children.setdefault(composed(name), {})[last] = is_folder
-            name, is_folder = "" if is_known else name, True
+            if is_known:
+                break
+            is_folder = True
 
 
 def member_name(address: str, name: str) -> str:

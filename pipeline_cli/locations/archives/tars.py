@@ -11,8 +11,8 @@ from typing import IO, Any
 import numpy as np
 
 from pipeline_cli.diagnostics import quoted, refusal, shown_path
-from pipeline_cli.locations.archives.base import Archive, check_expansion, damaged, member_name
-from pipeline_cli.locations.contents import Content, Deferred, Held, Part, Status
+from pipeline_cli.locations.archives.base import MEMBER_BYTES_AHEAD, Archive, check_expansion, damaged, member_name
+from pipeline_cli.locations.contents import ArrayContent, Content, Deferred, Part, Status
 from pipeline_cli.locations.failures import FILE_ERRORS
 from pipeline_cli.locations.unpacking import compression_by_content, decompressed, unpacked
 from pipeline_cli.store.entries import FORMAT_VERSION, Draft
@@ -37,7 +37,9 @@ def plain_tar(address: str, content: Content, stamp: str, store: Store) -> Conte
 
     try:
         # A member of a zip has another entry under its address, for its packed bytes.
-        return Held(unpacked(address, f"{stamp},tar", store, lambda: decompressed(content.open(), compression), check))
+        return ArrayContent(
+            unpacked(address, f"{stamp},tar", store, lambda: decompressed(content.open(), compression), check)
+        )
     except FILE_ERRORS as error:
         raise damaged(address, error) from None
 
@@ -48,7 +50,7 @@ def tar_members(address: str, content: Content) -> Iterator[tuple[str, Span]]:
     try:
         with content.open() as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
             while member := archive.next():
-                # It would hold every member.
+                # TarFile would keep every member in memory.
                 archive.members.clear()  # type: ignore[attr-defined]
                 name = member_name(address, member.name)
                 if member.issparse():
@@ -59,7 +61,7 @@ def tar_members(address: str, content: Content) -> Iterator[tuple[str, Span]]:
                     files[name] = Span(member.offset_data, member.size)
                     yield name, files[name]
                 elif member.islnk() or member.issym():
-                    links[name] = _target(address, name, member)
+                    links[name] = _link_target(address, name, member)
             # tarfile takes a damaged header, or none, for the end.
             stream.seek(archive.offset)
             if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
@@ -77,7 +79,7 @@ def tar_members(address: str, content: Content) -> Iterator[tuple[str, Span]]:
             yield from ((name + file.removeprefix(target), files[file]) for file in below)
 
 
-def _target(address: str, name: str, link: tarfile.TarInfo) -> str:
+def _link_target(address: str, name: str, link: tarfile.TarInfo) -> str:
     target = posixpath.normpath(posixpath.join(posixpath.dirname(name) if link.issym() else "", link.linkname))
     if target.partition("/")[0] == ".." or (link.issym() and target.startswith("/")):
         raise refusal("bad-archive", f"the link {quoted(name)} leads out of the archive", address)
@@ -88,6 +90,7 @@ class Tar(Archive[Span]):
     def __init__(self, address: str, content: Content, stamp: str, store: Store) -> None:
         super().__init__(address)
         self._stamp = stamp
+        # Its size is not known until it is unpacked, and only its parts are read.
         self._content = Deferred(lambda: plain_tar(address, content, stamp, store), 0, is_remote=content.is_remote)
 
         def index(draft: Draft) -> dict[str, Any]:
@@ -114,7 +117,8 @@ class Tar(Archive[Span]):
         return self.content(name).open()
 
     def read(self, name: str) -> bytes:
-        return (content := self.content(name)).read(0, content.size)
+        return self.content(name).read_all()
 
     def expect(self, name: str) -> None:
-        (content := self.content(name)).expect(0, min(content.size, 2**24))
+        content = self.content(name)
+        content.expect(0, min(content.size, MEMBER_BYTES_AHEAD))

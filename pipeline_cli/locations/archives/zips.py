@@ -1,3 +1,5 @@
+"""A zip file's members, read by range. ZipFile only lists them, since it would read them all under one lock."""
+
 from __future__ import annotations
 
 import contextlib
@@ -5,10 +7,10 @@ import io
 import struct
 import zipfile
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from pipeline_cli.diagnostics import quoted, refusal
-from pipeline_cli.locations.archives.base import Archive, check_expansion, damaged
+from pipeline_cli.locations.archives.base import MEMBER_BYTES_AHEAD, Archive, check_expansion, damaged
 from pipeline_cli.locations.contents import Content, Deferred, Part, Status
 from pipeline_cli.locations.failures import FILE_ERRORS
 
@@ -16,17 +18,22 @@ _ENCRYPTED, _UTF8 = 0x1, 0x800
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 # What stands before each member: a mark, and last the lengths of the two fields that follow.
 _HEADER = struct.Struct("<4s22xHH")
+_LONGEST_HEADER = 2**18
 
 
-class Zip(Archive[tuple[zipfile.ZipInfo, int]]):
-    """Each member has the place where the next begins. ZipFile would read members under one lock."""
+class _Member(NamedTuple):
+    info: zipfile.ZipInfo
+    # Its header and its packed bytes lie before this place.
+    end: int
 
+
+class Zip(Archive[_Member]):
     def __init__(self, address: str, content: Content) -> None:
         super().__init__(address)
         self._content = content
         try:
             with content.open() as stream, zipfile.ZipFile(stream) as archive:
-                members = sorted(archive.infolist(), key=lambda it: it.header_offset)
+                members = sorted(archive.infolist(), key=lambda member: member.header_offset)
         except (zipfile.BadZipFile, NotImplementedError, ValueError, struct.error):
             raise damaged(address, "it was cut short, or is not a zip file") from None
         check_expansion(address, "the archive", sum(member.file_size for member in members), content.size)
@@ -36,7 +43,8 @@ class Zip(Archive[tuple[zipfile.ZipInfo, int]]):
                 raise damaged(address, f"{quoted(member.filename)} does not lie where it should")
             if not member.filename.endswith(("/", "\\")):
                 self._check(member)
-                self._add(_name(member), (member, min(end, member.header_offset + member.compress_size + 2**18)))
+                furthest_end = member.header_offset + _LONGEST_HEADER + member.compress_size
+                self._add(_name(member), _Member(member, min(end, furthest_end)))
 
     def _check(self, member: zipfile.ZipInfo) -> None:
         check_expansion(self.address, quoted(member.filename), member.file_size, member.compress_size)
@@ -44,11 +52,11 @@ class Zip(Archive[tuple[zipfile.ZipInfo, int]]):
             why = "is encrypted" if member.flag_bits & _ENCRYPTED else "is packed by a method that Python lacks"
             raise refusal("bad-archive", f"{quoted(member.filename)} {why}", self.address, hint="Unpack it yourself.")
 
-    def _status(self, member: tuple[zipfile.ZipInfo, int]) -> Status:
-        return Status(member[0].file_size, f"{member[0].file_size},{member[0].CRC}")
+    def _status(self, member: _Member) -> Status:
+        return Status(member.info.file_size, f"{member.info.file_size},{member.info.CRC}")
 
     def content(self, name: str) -> Content | None:
-        member = self._member(name)[0]
+        member = self._member(name).info
         if member.compress_type != zipfile.ZIP_STORED:
             return None
 
@@ -62,27 +70,27 @@ class Zip(Archive[tuple[zipfile.ZipInfo, int]]):
         return Deferred(checked, member.file_size, is_remote=self._content.is_remote)
 
     def open(self, name: str) -> IO[bytes]:
-        member = self._member(name)[0]
-        return io.BufferedReader(_Unpacking(self._packed(member).open(), member))
+        member = self._member(name).info
+        return io.BufferedReader(_MemberStream(self._packed(member).open(), member))
 
     def read(self, name: str) -> bytes:
         member, end = self._member(name)
         stream = io.BytesIO(self._content.read(member.header_offset, end))
-        stream.seek(_header_bytes(stream.read(_HEADER.size)))
-        with _explained():
+        stream.seek(_header_length(stream.read(_HEADER.size)))
+        with _damage_as_os_error():
             return zipfile.ZipExtFile(stream, "r", member).read(member.file_size + 1)
 
     def expect(self, name: str) -> None:
         member, end = self._member(name)
-        self._content.expect(member.header_offset, min(end, member.header_offset + 2**24))
+        self._content.expect(member.header_offset, min(end, member.header_offset + MEMBER_BYTES_AHEAD))
 
     def _packed(self, member: zipfile.ZipInfo) -> Part:
         start = member.header_offset
-        start += _header_bytes(self._content.read(start, start + _HEADER.size))
+        start += _header_length(self._content.read(start, start + _HEADER.size))
         return Part(self._content, start, max(0, min(member.compress_size, self._content.size - start)))
 
 
-class _Unpacking(io.RawIOBase):
+class _MemberStream(io.RawIOBase):
     def __init__(self, packed: IO[bytes], member: zipfile.ZipInfo) -> None:
         self._member = zipfile.ZipExtFile(packed, "r", member)
 
@@ -90,19 +98,19 @@ class _Unpacking(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        with _explained():
+        with _damage_as_os_error():
             return self._member.readinto(buffer)
 
 
 @contextlib.contextmanager
-def _explained() -> Iterator[None]:
+def _damage_as_os_error() -> Iterator[None]:
     try:
         yield
     except (zipfile.BadZipFile, *FILE_ERRORS):
         raise OSError("it is damaged inside its archive") from None
 
 
-def _header_bytes(header: bytes) -> int:
+def _header_length(header: bytes) -> int:
     mark, name, extra = _HEADER.unpack(header)
     if mark != b"PK\x03\x04":
         raise OSError("it is damaged inside its archive")

@@ -19,12 +19,16 @@ Result = TypeVar("Result")
 
 @functools.cache
 def _threads(process: int) -> Threads:
+    """The process's id is only the cache's key, since threads do not survive a fork."""
     return Threads(IN_FLIGHT)
 
 
 class Task(Generic[Result]):
+    """Work that is done once, by a background thread or by the first caller of `result`."""
+
     def __init__(self, work: Callable[[], Result]) -> None:
         self._work, self._lock = work, threading.Lock()
+        # Empty until the work is done, since None may be a result.
         self._results: list[Result] = []
         self._failure: Exception | None = None
 

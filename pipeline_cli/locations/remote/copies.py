@@ -34,57 +34,66 @@ class Piece:
 class Copies:
     def __init__(self, store: Store) -> None:
         self._store, self._lock = store, threading.Lock()
-        # The other half is for what is made of them.
-        self._room, self._until_eviction = store.budget // 2, 0
+        # The other half of the budget is for what is parsed or decoded from these files.
+        self._bytes_left, self._bytes_until_eviction = store.budget // 2, 0
         self._has_warned = False
         # By group: its folder, and whether that was there before.
         self._folders: dict[str, tuple[str, bool]] = {}
-        self._made: set[str] = set()
-        self._sound: dict[Piece, str] = {}
+        self._started_groups: set[str] = set()
+        # The files of pieces whose checksums need no second look, so that a range can be read alone.
+        self._verified: dict[Piece, str] = {}
 
     def has_room(self, size: int) -> bool:
-        return size <= self._room
+        return size <= self._bytes_left
 
-    def had_any(self, group: str) -> bool:
+    def had_group(self, group: str) -> bool:
+        """Whether the store had an entry for it before this process wrote any."""
         return self._folder(group)[1]
 
     def may_hold(self, piece: Piece) -> bool:
-        return piece in self._sound or (self._store.enabled and bool(piece.group) and os.path.exists(self._path(piece)))
+        return piece in self._verified or (
+            self._store.enabled and bool(piece.group) and os.path.exists(self._path(piece))
+        )
 
     def read(self, piece: Piece, start: int, end: int) -> bytes | None:
         """A range of the piece, counted from its start. None unless it is here and sound."""
         if not (self._store.enabled and piece.group):
             return None
-        checked, size = self._sound.get(piece), piece.size
-        with contextlib.suppress(OSError), open(path := checked or self._path(piece), "rb", buffering=0) as file:
-            if checked:
+        verified_path = self._verified.get(piece)
+        path = verified_path or self._path(piece)
+        with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+            if verified_path:
                 file.seek(start)
-                if len(data := file.read(end - start)) == end - start:
+                data = file.read(end - start)
+                if len(data) == end - start:
                     return data
-            elif len(data := file.read(size)) == size and file.read() == xxhash.xxh3_64_digest(data):
-                if end - start < size:
-                    self._sound[piece] = path
-                return data[start:end]
+            else:
+                data = file.read(piece.size)
+                if len(data) == piece.size and file.read() == xxhash.xxh3_64_digest(data):
+                    if end - start < piece.size:
+                        self._verified[piece] = path
+                    return data[start:end]
             os.unlink(path)
-        self._sound.pop(piece, None)
+        self._verified.pop(piece, None)
         return None
 
     def write(self, piece: Piece, data: bytes) -> bool:
         """Returns whether it was kept."""
         try:
-            if not self._take_room(piece.group, len(data)):
+            if not self._reserve(piece.group, len(data)):
                 return False
-            # Each call on the system gives the GIL away. A partial file fails its checksum, so needs no draft.
-            descriptor = os.open(path := self._path(piece), os.O_WRONLY | os.O_CREAT, 0o666)
+            path = self._path(piece)
+            # As few system calls as can be, since each gives up the GIL. A half-written file fails its checksum.
+            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
             try:
                 written = os.writev(descriptor, [data, xxhash.xxh3_64_digest(data)])
             finally:
                 os.close(descriptor)
             if piece.group == piece.address and written > len(data):
-                self._sound[piece] = path
+                self._verified[piece] = path
         except FileNotFoundError:
             # The entry was evicted, and the next piece begins it again.
-            self._made.discard(piece.group)
+            self._started_groups.discard(piece.group)
             return False
         except OSError as error:
             self.give_up(error)
@@ -95,26 +104,30 @@ class Copies:
         with self._lock:
             if self._store.enabled:
                 self._store.report_failure("copies of remote files", error)
-            self._store, self._room, self._sound = replace(self._store, budget=0), 0, {}
+            self._store, self._bytes_left, self._verified = replace(self._store, budget=0), 0, {}
 
-    def _take_room(self, group: str, size: int) -> bool:
+    def _reserve(self, group: str, size: int) -> bool:
         store = self._store
         with self._lock:
-            if size > self._room or not store.enabled:
+            if size > self._bytes_left or not store.enabled:
                 if store.enabled and not self._has_warned:
                     message = "Copies of remote files may take %s, half of PIPE_CACHE_SIZE. The rest is fetched again."
                     notices.info(message, size_text(store.budget // 2))
                 self._has_warned = True
                 return False
             key = _key(group)
-            if self._until_eviction < size:
-                self._until_eviction = max(size, store.budget // _EVICTIONS_PER_BUDGET)
-                store.evict(store.budget - self._until_eviction, sparing=key)
-                self._room = min(self._room, store.free_disk())
-            self._room, self._until_eviction = self._room - size, self._until_eviction - size
-            if group not in self._made and not (self._folder(group) and store.open(key)):
-                DiskDraft(store.root / key, f"a copy of {group}", 0).commit({})
-            self._made.add(group)
+            if self._bytes_until_eviction < size:
+                self._bytes_until_eviction = max(size, store.budget // _EVICTIONS_PER_BUDGET)
+                store.evict(store.budget - self._bytes_until_eviction, sparing=key)
+                self._bytes_left = min(self._bytes_left, store.free_disk())
+            self._bytes_left -= size
+            self._bytes_until_eviction -= size
+            if group not in self._started_groups:
+                # This notes for `had_group` whether the entry was there, before it is made.
+                self._folder(group)
+                if not store.open(key):
+                    DiskDraft(store.root / key, f"a copy of {group}", 0).commit({})
+                self._started_groups.add(group)
         return True
 
     def _folder(self, group: str) -> tuple[str, bool]:

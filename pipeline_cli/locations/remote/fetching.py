@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import functools
 import itertools
 import os
@@ -13,36 +12,37 @@ from typing import IO
 
 from pipeline_cli.locations.addresses import is_web, parent, split_origin
 from pipeline_cli.locations.contents import Content, Status
-from pipeline_cli.locations.failures import changed_object, network_failure, no_such_file
+from pipeline_cli.locations.failures import changed_object, is_a_directory, network_failure, no_such_file
 from pipeline_cli.locations.remote.background import Task
 from pipeline_cli.locations.remote.copies import Copies, Piece
-from pipeline_cli.locations.remote.head_starts import HeadStarts
+from pipeline_cli.locations.remote.direct_requests import WHOLE_FILE, DirectRequests
 from pipeline_cli.locations.remote.listings import Listings
-from pipeline_cli.locations.view import view
+from pipeline_cli.locations.view import lookup_cache
 from pipeline_cli.store.store import Store
 
 PIECE_BYTES, _PIECES_AHEAD = 2**22, 16
 # For what the store does not keep, and for small files that have not been read yet.
-_MOST_BYTES_HELD, _MOST_BYTES_UNREAD = 2**29, 2**26
+_MOST_BYTES_UNSTORED, _MOST_BYTES_UNREAD = 2**29, 2**26
 _SECONDS_BETWEEN_CHECKS = 10
 
 
 class Fetcher:
     def __init__(self, store: Store) -> None:
         self.listings, self.copies = Listings(), Copies(store)
-        self._head_starts, self._lock = HeadStarts(self.listings, PIECE_BYTES), threading.Lock()
+        self._direct, self._lock = DirectRequests(self.listings, PIECE_BYTES), threading.Lock()
+        # By the piece, or by the address of a file that is downloaded whole because its version is not known.
         self._under_way: dict[Piece | str, Task[None]] = {}
-        self._held, self._unread = _Recent(_MOST_BYTES_HELD), _Recent(_MOST_BYTES_UNREAD)
+        self._unstored, self._unread = _PiecesInMemory(_MOST_BYTES_UNSTORED), _PiecesInMemory(_MOST_BYTES_UNREAD)
         # Large files that the store did not keep, from servers that give no ranges.
         self._downloads: dict[str, IO[bytes]] = {}
-        self._checked: dict[str, float] = {}
+        self._version_checked_at: dict[str, float] = {}
 
     def status(self, address: str) -> Status | None:
         address = self.listings.spelled(address)
         if address in self._under_way:
-            self._once(address, functools.partial(self._download, address))
+            self._finish(address, functools.partial(self._download, address))
         if (status := self.listings.status(address)) and not status.stamp:
-            self._once(address, functools.partial(self._download, address))
+            self._finish(address, functools.partial(self._download, address))
         return self.listings.known[address]
 
     def file(self, address: str) -> RemoteFile:
@@ -50,57 +50,63 @@ class Fetcher:
         if (status := self.status(address)) is None:
             raise no_such_file(address)
         if status.is_folder:
-            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), address)
+            raise is_a_directory(address)
         return RemoteFile(self, self.listings.spelled(address), status)
 
     def expect(self, address: str) -> None:
         """Starts on a file that will be read from its start."""
-        if address not in self.listings.known and is_web(address) and not self.copies.had_any(_folder_group(address)):
+        if address not in self.listings.known and is_web(address) and not self.copies.had_group(_folder_group(address)):
             # There is no copy that asking for its status first could save.
-            self._begin(address, functools.partial(self._download, address), first_try=range(0))
+            self._begin(address, functools.partial(self._download, address), direct_range=WHOLE_FILE)
         elif (status := self.listings.known.get(address)) and status.stamp and not status.is_folder:
             RemoteFile(self, address, status).start()
         else:
             Task(lambda: self.file(address).start()).start()
 
     def has(self, piece: Piece) -> bool:
-        is_here = piece in self._held.pieces or piece in self._unread.pieces
+        is_here = piece in self._unstored.pieces or piece in self._unread.pieces
         return is_here or piece in self._under_way or self.copies.may_hold(piece)
 
     def start(self, piece: Piece, status: Status) -> None:
-        if not self.has(piece):
-            part = range(piece.start, piece.end) if piece.size < status.size else range(0)
-            can_try = not part or getattr(status, "has_ranges", True)
-            self._begin(piece, functools.partial(self._fetch, piece, status), first_try=part if can_try else None)
+        if self.has(piece):
+            return
+        direct_range: range | None = WHOLE_FILE
+        if piece.size < status.size:
+            direct_range = range(piece.start, piece.end) if status.has_ranges else None
+        self._begin(piece, functools.partial(self._fetch, piece, status), direct_range=direct_range)
 
     def read(self, piece: Piece, status: Status, start: int, end: int) -> bytes:
         """A range of the piece, counted from its start."""
         attempts, fetch = itertools.count(), functools.partial(self._fetch, piece, status)
         if piece in self._under_way:
             # Its copy may be half written.
-            self._once(piece, fetch)
+            self._finish(piece, fetch)
         while True:
-            if (data := self._held.pieces.get(piece) or self._unread.pop(piece)) is not None:
+            if (data := self._unstored.pieces.get(piece) or self._unread.pop(piece)) is not None:
                 return data[start:end]
             if (data := self.copies.read(piece, start, end)) is not None:
                 return data
             if next(attempts) > 2:
                 self.copies.give_up(OSError("what is written there cannot be read back"))
-            self._once(piece, fetch)
+            self._finish(piece, fetch)
 
-    def _begin(self, key: Piece | str, work: Callable[[], None], *, first_try: range | None = None) -> Task[None]:
-        """A task that fails stays until somebody has asked for its result. Work that has been done does nothing."""
+    def _begin(self, key: Piece | str, work: Callable[[], None], *, direct_range: range | None = None) -> Task[None]:
+        """Starts the work, unless it is under way. With `direct_range`, a direct request is tried first.
+
+        The work must do nothing if it has been done. A task that fails stays until its result has been asked for.
+        """
 
         def run() -> None:
+            # The lock is held until `direct_request` is set.
             with self._lock:
-                earlier = head_start
+                earlier = direct_request
             if earlier:
                 earlier.result()
             work()
             self._under_way.pop(key, None)
 
-        def take(found: tuple[Status, bytes] | None) -> None:
-            if found and self._keep_tried(key, *found):
+        def on_answer(found: tuple[Status, bytes] | None) -> None:
+            if found and self._keep_direct_answer(key, *found):
                 self._under_way.pop(key, None)
             else:
                 task.start()
@@ -109,12 +115,13 @@ class Fetcher:
             if running := self._under_way.get(key):
                 return running
             task = self._under_way[key] = Task(run)
-            head_start = None
-            if first_try is not None:
-                head_start = self._head_starts.begin(key if isinstance(key, str) else key.address, first_try, take)
-        return task if head_start else task.start()
+            direct_request = None
+            if direct_range is not None:
+                address = key if isinstance(key, str) else key.address
+                direct_request = self._direct.begin(address, direct_range, on_answer)
+        return task if direct_request else task.start()
 
-    def _keep_tried(self, key: Piece | str, status: Status, data: bytes) -> bool:
+    def _keep_direct_answer(self, key: Piece | str, status: Status, data: bytes) -> bool:
         """Returns whether it is the version that was wanted."""
         if isinstance(key, Piece):
             if is_wanted := (status.stamp, len(data)) == (key.stamp, key.size):
@@ -125,7 +132,7 @@ class Fetcher:
         self.listings.known[key] = status
         return True
 
-    def _once(self, key: Piece | str, work: Callable[[], None]) -> None:
+    def _finish(self, key: Piece | str, work: Callable[[], None]) -> None:
         try:
             self._begin(key, work).result()
         except Exception:
@@ -134,16 +141,17 @@ class Fetcher:
 
     def _fetch(self, piece: Piece, status: Status) -> None:
         address, size = piece.address, piece.size
-        if piece in self._held.pieces or self.copies.may_hold(piece):
+        if piece in self._unstored.pieces or self.copies.may_hold(piece):
             return
-        if size < status.size and not getattr(status, "has_ranges", True):
+        if size < status.size and not status.has_ranges:
             return self._fetch_without_ranges(piece)
         provider = self.listings.provider(address)
         data = provider.read(address, status, piece.start, piece.end)
         # The pieces of two versions must never be taken for one file. A web server's answer has told its version.
-        is_due = size == PIECE_BYTES or time.monotonic() - self._checked.get(address, 0) > _SECONDS_BETWEEN_CHECKS
-        if len(data) != size or (size < status.size and (is_due or piece.end == status.size) and not is_web(address)):
-            self._checked[address] = time.monotonic()
+        since_check = time.monotonic() - self._version_checked_at.get(address, 0)
+        is_due = size == PIECE_BYTES or piece.end == status.size or since_check > _SECONDS_BETWEEN_CHECKS
+        if len(data) != size or (size < status.size and is_due and not is_web(address)):
+            self._version_checked_at[address] = time.monotonic()
             if provider.status(address).stamp != status.stamp:
                 raise changed_object(address)
         if len(data) != size:
@@ -153,7 +161,7 @@ class Fetcher:
     def _fetch_without_ranges(self, piece: Piece) -> None:
         address = piece.address
         if address not in self._downloads:
-            self._once(address, functools.partial(self._download, address, piece))
+            self._finish(address, functools.partial(self._download, address, piece))
         if (status := self.listings.known[address]) is None or status.stamp != piece.stamp:
             raise changed_object(address)
         if file := self._downloads.get(address):
@@ -181,35 +189,37 @@ class Fetcher:
         """Another thread may have finished just before this one began."""
         if wanted:
             return address in self._downloads or self.copies.may_hold(wanted)
-        return bool((status := self.listings.known.get(address)) and status.stamp)
+        status = self.listings.known.get(address)
+        return bool(status and status.stamp)
 
     def _keep(self, piece: Piece, data: bytes, *, is_awaited: bool = False) -> bool:
         """Returns whether the store took it."""
-        if not (is_stored := bool(piece.group) and self.copies.write(piece, data)):
-            self._held.add(piece, data)
+        is_stored = bool(piece.group) and self.copies.write(piece, data)
+        if not is_stored:
+            self._unstored.add(piece, data)
         elif is_awaited:
             self._unread.add(piece, data)
         return is_stored
 
 
-class _Recent:
-    """Pieces in memory. The oldest go first."""
+class _PiecesInMemory:
+    """Up to a size, past which the oldest go."""
 
     def __init__(self, most_bytes: int) -> None:
         self.pieces: dict[Piece, bytes] = {}
-        self._room, self._lock = most_bytes, threading.Lock()
+        self._bytes_left, self._lock = most_bytes, threading.Lock()
 
     def add(self, piece: Piece, data: bytes) -> None:
         with self._lock:
-            self._room -= len(data) - len(self.pieces.pop(piece, b""))
+            self._bytes_left -= len(data) - len(self.pieces.pop(piece, b""))
             self.pieces[piece] = data
-            while self._room < 0 and len(self.pieces) > 1:
-                self._room += len(self.pieces.pop(next(iter(self.pieces))))
+            while self._bytes_left < 0 and len(self.pieces) > 1:
+                self._bytes_left += len(self.pieces.pop(next(iter(self.pieces))))
 
     def pop(self, piece: Piece) -> bytes | None:
         with self._lock:
             data = self.pieces.pop(piece, None)
-            self._room += len(data or b"")
+            self._bytes_left += len(data or b"")
         return data
 
 
@@ -223,7 +233,7 @@ class RemoteFile(Content):
 
     @property
     def _fetcher(self) -> Fetcher:
-        return self._own_fetcher if self._process == os.getpid() else view().fetcher
+        return self._own_fetcher if self._process == os.getpid() else lookup_cache().fetcher
 
     def pieces(self, start: int, end: int) -> list[Piece]:
         firsts = range(start - start % PIECE_BYTES, min(end, self.size), PIECE_BYTES)
@@ -236,7 +246,7 @@ class RemoteFile(Content):
         """A piece that cannot be kept is not worth fetching for one record."""
         fetcher, pieces = self._fetcher, self.pieces(start, end)
         is_worth_it = self.size <= PIECE_BYTES or end - start >= PIECE_BYTES or fetcher.copies.has_room(PIECE_BYTES)
-        if is_worth_it or not getattr(self._status, "has_ranges", True) or all(map(fetcher.has, pieces)):
+        if is_worth_it or not self._status.has_ranges or all(map(fetcher.has, pieces)):
             return pieces
         return [Piece("", self._address, self._status.stamp, start, end)]
 
@@ -248,16 +258,21 @@ class RemoteFile(Content):
             self._start(self._pieces_to_read(start, end))
 
     def read_ahead(self, before: int, place: int) -> None:
-        moved = place // PIECE_BYTES - before // PIECE_BYTES
-        if moved or before == place:
-            self._start(self.pieces(place, place + 1 + _PIECES_AHEAD * PIECE_BYTES * (moved == 1)))
+        pieces_moved = place // PIECE_BYTES - before // PIECE_BYTES
+        if pieces_moved == 1:
+            # It is being read in order.
+            self._start(self.pieces(place, place + 1 + _PIECES_AHEAD * PIECE_BYTES))
+        elif pieces_moved or before == place:
+            self._start(self.pieces(place, place + 1))
 
     def _start(self, pieces: list[Piece]) -> None:
         for piece in pieces:
             self._fetcher.start(piece, self._status)
 
     def read(self, start: int, end: int) -> bytes:
-        pieces, parts = self._pieces_to_read(start, end) if start < end else [], []
+        if start >= end:
+            return b""
+        pieces, parts = self._pieces_to_read(start, end), []
         for number, piece in enumerate(pieces):
             self._start(pieces[number + 1 : number + 1 + _PIECES_AHEAD])
             first, last = max(start, piece.start) - piece.start, min(end, piece.end) - piece.start

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -41,7 +41,7 @@ class Listings:
 
     def web(self, address: str) -> Web:
         with self._lock:
-            self._web = self._web or _web(address)
+            self._web = self._web or _new_web_client(address)
             return self._web
 
     def spelled(self, address: str) -> str:
@@ -70,19 +70,19 @@ class Listings:
         if self._is_listed(address):
             folder, _, name = address.rpartition("/")
             return self._children[folder][name]
-        return status.is_folder if (status := self.status(self.spelled(address))) else None
+        status = self.status(self.spelled(address))
+        return status.is_folder if status else None
 
     def list_folders_of(self, files: Iterable[str]) -> None:
-        wanted: dict[str, int] = defaultdict(int)
-        for file in files:
-            if file not in self.known and not is_web(file):
-                wanted[parent(file)] += 1
+        wanted = Counter(parent(file) for file in files if file not in self.known and not is_web(file))
         list(in_parallel(self._try_listing, [folder for folder, count in wanted.items() if count >= _WORTH_LISTING]))
 
     def _try_listing(self, folder: str) -> None:
+        bucket = split_origin(folder)[0]
+        if bucket in self._unlistable:
+            return
         try:
-            if (bucket := split_origin(folder)[0]) not in self._unlistable:
-                self.children(folder)
+            self.children(folder)
         except Unreachable as error:
             # One may be allowed to read objects, and not to list them.
             if error.diagnostics[0].code != "access-denied":
@@ -112,12 +112,13 @@ class Listings:
                     found.setdefault(inside, {})
                     self.known[inside] = FOLDER
                 # A bucket may hold an empty object under the name of a folder.
-                if not found[inside].setdefault(name, status is FOLDER) and status:
+                is_folder = found[inside].setdefault(name, status is FOLDER)
+                if status and not is_folder:
                     self.known.setdefault(f"{inside}/{name}", status)
         self._children.update(found)
 
 
-def _web(address: str) -> Web:
+def _new_web_client(address: str) -> Web:
     try:
         from pipeline_cli.locations.remote.web import Web
     except ImportError as error:

@@ -11,13 +11,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
-from pipeline_cli.atomic_writes import PARTIAL
+from pipeline_cli.atomic_writes import is_scratch
 from pipeline_cli.diagnostics import PipeError, refusal
 from pipeline_cli.locations.access import children, in_turn, is_file, open_file, status_of
 from pipeline_cli.locations.addresses import absolute, file_name, is_remote, is_web
 from pipeline_cli.locations.failures import unreachable
 from pipeline_cli.locations.remote.providers import Provider
-from pipeline_cli.locations.view import look_afresh, view
+from pipeline_cli.locations.view import look_afresh, lookup_cache
 
 
 class Mirror:
@@ -34,31 +34,34 @@ class Mirror:
             return
         files = [self.address] if is_file(self.address) else list(_files_below(self.address, wanted, folders))
         for file in in_turn(files):
-            (copy := Path(f"{self.path}{file.removeprefix(self.address)}")).parent.mkdir(parents=True, exist_ok=True)
+            copy = Path(f"{self.path}{file.removeprefix(self.address)}")
+            copy.parent.mkdir(parents=True, exist_ok=True)
             with open_file(file) as source, open(copy, "wb") as target:
                 shutil.copyfileobj(source, target)
-            self._matched[copy] = _state(copy), (status.stamp if (status := status_of(file)) else "")
+            status = status_of(file)
+            self._matched[copy] = _local_state(copy), status.stamp if status else ""
 
     def publish(self) -> None:
         """Sends what has changed in the order in which it was written, so the remote one is whole after each file."""
         if not self.is_remote:
             return
         files = [self.path] if self.path.is_file() else filter(Path.is_file, self.path.rglob("*"))
-        changed = [it for it in files if not it.name.startswith((PARTIAL, ".lock")) and self._has_changed(it)]
-        for file in sorted(changed, key=_state):
+        changed = [file for file in files if not is_scratch(file) and self._has_changed(file)]
+        for file in sorted(changed, key=_local_state):
             address = self.address + str(file).removeprefix(str(self.path))
-            if _stamp(address) != self._matched.get(file, (None, ""))[1]:
+            _, expected_stamp = self._matched.get(file, (None, ""))
+            if _remote_stamp(address) != expected_stamp:
                 raise refusal(
                     "changed-file", "another process has written this", address, hint="Choose another --output."
                 )
             try:
-                cast(Provider, view().fetcher.listings.provider(address)).write(str(file), address)
+                cast(Provider, lookup_cache().fetcher.listings.provider(address)).write(str(file), address)
             except FileNotFoundError:
                 raise unreachable("no-bucket", "there is no such place to write to", address) from None
-            self._matched[file] = _state(file), _stamp(address)
+            self._matched[file] = _local_state(file), _remote_stamp(address)
 
     def _has_changed(self, file: Path) -> bool:
-        return file not in self._matched or self._matched[file][0] != _state(file)
+        return file not in self._matched or self._matched[file][0] != _local_state(file)
 
 
 @contextlib.contextmanager
@@ -70,7 +73,7 @@ def mirrored(address: str, *, writes: bool) -> Iterator[Mirror]:
     address = absolute(address)
     if writes and is_web(address):
         raise refusal("invalid-value", "a web address can only be read", address, hint="Write to a bucket or a folder.")
-    look_afresh(view().store)
+    look_afresh(lookup_cache().store)
     with tempfile.TemporaryDirectory(prefix="pipe-") as folder:
         mirror = Mirror(address, Path(folder, file_name(address)))
         try:
@@ -95,11 +98,12 @@ def _files_below(folder: str, wanted: Callable[[str], bool], folders: Collection
             yield from _files_below(f"{folder}/{name}", lambda _: True, None)
 
 
-def _state(file: Path) -> tuple[int, int]:
-    return (status := file.stat()).st_mtime_ns, status.st_size
+def _local_state(file: Path) -> tuple[int, int]:
+    status = file.stat()
+    return status.st_mtime_ns, status.st_size
 
 
-def _stamp(address: str) -> str:
+def _remote_stamp(address: str) -> str:
     with contextlib.suppress(FileNotFoundError):
-        return view().fetcher.listings.provider(address).status(address).stamp
+        return lookup_cache().fetcher.listings.provider(address).status(address).stamp
     return ""

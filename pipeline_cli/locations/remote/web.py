@@ -14,7 +14,6 @@ import tempfile
 import urllib.request
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
-from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import IO, Any, TypeVar
 from urllib.parse import unquote
@@ -37,13 +36,6 @@ _LINK = re.compile(r"""<a\s[^>]*?href=(["'])(.*?)\1""", re.IGNORECASE)
 Result = TypeVar("Result")
 
 
-@dataclass(slots=True)
-class WebStatus(Status):
-    """The stamp is empty where only the content itself can tell whether it has changed."""
-
-    has_ranges: bool = False
-
-
 class Web:
     """Each method raises FileNotFoundError or Unreachable, and nothing else."""
 
@@ -52,17 +44,17 @@ class Web:
         has_settings = urllib.request.getproxies() or os.path.exists(os.getenv("NETRC", os.path.expanduser("~/.netrc")))
         timeout = aiohttp.ClientTimeout(total=None, sock_connect=15, sock_read=30)
         options = {"timeout": timeout, "trust_env": bool(has_settings), "headers": {"Accept-Encoding": "identity"}}
-        self._files = HTTPFileSystem(client_kwargs=options, skip_instance_cache=True)
+        self._filesystem = HTTPFileSystem(client_kwargs=options, skip_instance_cache=True)
 
     def status(self, address: str) -> Status:
-        async def of(response: aiohttp.ClientResponse) -> Status:
+        async def handle(response: aiohttp.ClientResponse) -> Status:
             return _status(address, response)
 
         try:
-            return self._ask("HEAD", address, of)
-        except _NoHead:
+            return self._request_with_retries("HEAD", address, handle)
+        except _HeadRefused:
             # A signature is for one method.
-            return self._ask("GET", address, of, Range="bytes=0-0")
+            return self._request_with_retries("GET", address, handle, Range="bytes=0-0")
         except FileNotFoundError:
             if "." in file_name(address) or "?" in address or address.endswith("/"):
                 raise
@@ -71,7 +63,7 @@ class Web:
     def entries(self, folder: str, *, deep: bool) -> dict[str, Status | None]:
         """The links of an index page to what lies right below it. It does not say what a file's status is."""
 
-        async def of(response: aiohttp.ClientResponse) -> dict[str, Status | None]:
+        async def handle(response: aiohttp.ClientResponse) -> dict[str, Status | None]:
             page, found = response.url, dict[str, Status | None]()
             for _, link in _LINK.findall(await response.text(errors="replace")):
                 target = page.join(URL(html.unescape(link)))
@@ -81,34 +73,35 @@ class Web:
                     found[as_in_address(folder, plain)] = FOLDER if name.endswith("/") else None
             return found
 
-        return self._ask("GET", f"{folder}/", of)
+        return self._request_with_retries("GET", f"{folder}/", handle)
 
     def read(self, address: str, status: Status, start: int, end: int) -> bytes:
-        async def of(response: aiohttp.ClientResponse) -> bytes:
+        async def handle(response: aiohttp.ClientResponse) -> bytes:
             if _status(address, response).stamp not in ("", status.stamp):
                 raise changed_object(address)
             if response.status != 206 and end - start < status.size:
                 raise network_failure("the server offers ranges, but sent the whole file", address)
             return await response.read()
 
-        return self._ask(
-            "GET", address, of, **_range_header(range(start, end) if end - start < status.size else range(0))
-        )
+        headers = _range_header(range(start, end)) if end - start < status.size else {}
+        return self._request_with_retries("GET", address, handle, **headers)
 
     def download(self, address: str) -> tuple[Status, IO[bytes]]:
-        async def of(response: aiohttp.ClientResponse) -> tuple[Status, IO[bytes]]:
+        async def handle(response: aiohttp.ClientResponse) -> tuple[Status, IO[bytes]]:
             status, state = _status(address, response), hashlib.sha256()
             file = tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY)  # noqa: SIM115
             async for piece in response.content.iter_any():
                 file.write(piece)
                 if not status.stamp:
                     state.update(piece)
-            return status if status.stamp else WebStatus(file.tell(), state.hexdigest()), file
+            if not status.stamp:
+                status = Status(file.tell(), state.hexdigest(), has_ranges=False)
+            return status, file
 
-        return self._ask("GET", address, of)
+        return self._request_with_retries("GET", address, handle)
 
     def soon(self, work: Coroutine[Any, Any, None]) -> Future[None]:
-        return asyncio.run_coroutine_threadsafe(work, self._files.loop)
+        return asyncio.run_coroutine_threadsafe(work, self._filesystem.loop)
 
     async def try_once(self, address: str, link: str | None, part: range, most: int) -> tuple[Status, bytes] | None:
         """A part of a file, or with an empty range all of it. None if that is large. Raises the client's own errors."""
@@ -118,40 +111,44 @@ class Web:
             if response.status != (206 if part else 200) or status.is_folder or size is None or size > most:
                 return None
             data = await response.read()
-            return status if status.stamp else WebStatus(len(data), hashlib.sha256(data).hexdigest()), data
+            if not status.stamp:
+                status = Status(len(data), hashlib.sha256(data).hexdigest(), has_ranges=False)
+            return status, data
 
     async def _request(self, method: str, address: str, link: str | None, headers: dict[str, str]) -> Any:
-        signed, session = link or as_written(address), await self._files.set_session()
+        signed, session = link or as_written(address), await self._filesystem.set_session()
         # A signature covers the address letter for letter.
         url = URL(signed, encoded=signed.isascii() and " " not in signed) if signed else URL(address)
         # The name of a compressed file stands for its bytes as they are, whatever the server calls their encoding.
         unpacks = not (compression_of(address) or names_archive(address))
         return session.request(method, url, headers=headers, auto_decompress=unpacks)
 
-    def _ask(
-        self, method: str, address: str, take: Callable[[aiohttp.ClientResponse], Awaitable[Result]], **headers: str
+    def _request_with_retries(
+        self, method: str, address: str, handle: Callable[[aiohttp.ClientResponse], Awaitable[Result]], **headers: str
     ) -> Result:
         async def attempt() -> Result:
             async with await self._request(method, address, None, headers) as response:
                 if response.status in (404, 410):
                     raise no_such_file(address)
                 if method == "HEAD" and response.status in (400, 401, 403, 405, 501):
-                    raise _NoHead
+                    raise _HeadRefused
                 if response.status in (401, 403):
-                    why = " (Request has expired)" * (b"expired" in (await response.content.read(4096)).lower())
+                    cause = f"{response.status} {response.reason}"
+                    if b"expired" in (await response.content.read(4096)).lower():
+                        cause += " (Request has expired)"
                     hint = "Sign the address again, or give the host's password in ~/.netrc."
-                    raise refused(address, f"{response.status} {response.reason}{why}", hint)
+                    raise refused(address, cause, hint)
                 response.raise_for_status()
-                return await take(response)
+                return await handle(response)
 
         retrying = tenacity.AsyncRetrying(
             stop=tenacity.stop_after_attempt(ATTEMPTS),
-            wait=_wait,
-            retry=tenacity.retry_if_exception(_may_pass),
+            wait=_seconds_to_wait,
+            retry=tenacity.retry_if_exception(_is_worth_retrying),
             reraise=True,
         )
         try:
-            result: Result = sync(self._files.loop, retrying, attempt)
+            result: Result = sync(self._filesystem.loop, retrying, attempt)
         except aiohttp.TooManyRedirects:
             raise network_failure("the server redirects it again and again", address) from None
         except aiohttp.ClientResponseError as error:
@@ -163,7 +160,7 @@ class Web:
         return result
 
 
-class _NoHead(Exception):
+class _HeadRefused(Exception):
     """The server may answer GET all the same."""
 
 
@@ -171,16 +168,17 @@ def _range_header(part: range) -> dict[str, str]:
     return {"Range": f"bytes={part.start}-{part.stop - 1}"} if part else {}
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_worth_retrying(error: BaseException) -> bool:
     if isinstance(error, aiohttp.ClientResponseError):
         return error.status in (408, 429) or error.status >= 500
     is_transient = isinstance(error, aiohttp.ClientConnectionError | aiohttp.ClientPayloadError | asyncio.TimeoutError)
     return is_transient and not isinstance(error, aiohttp.ClientSSLError)
 
 
-def _wait(state: tenacity.RetryCallState) -> float:
+def _seconds_to_wait(state: tenacity.RetryCallState) -> float:
     headers: Any = getattr(state.outcome and state.outcome.exception(), "headers", None) or {}
-    asked = int(text) if (text := headers.get("Retry-After", "")).isdecimal() else 0
+    retry_after = headers.get("Retry-After", "")
+    asked = int(retry_after) if retry_after.isdecimal() else 0
     growing = tenacity.wait_exponential(FIRST_WAIT_SECONDS) + tenacity.wait_random(0, FIRST_WAIT_SECONDS)
     return min(max(asked, growing(state)), _LONGEST_WAIT_SECONDS)
 
@@ -193,8 +191,8 @@ def _status(address: str, response: aiohttp.ClientResponse) -> Status:
     size = headers.get("Content-Range", "").rpartition("/")[2] if is_part else headers.get("Content-Length", "")
     version = headers.get("ETag", "").strip('"') or _settled_time(headers)
     if not (size.isdecimal() and version) or headers.get("Content-Encoding", "identity") != "identity":
-        return WebStatus(0, "")
-    return WebStatus(int(size), f"{size},{version}", has_ranges=is_part or headers.get("Accept-Ranges") == "bytes")
+        return Status(0, "", has_ranges=False)
+    return Status(int(size), f"{size},{version}", has_ranges=is_part or headers.get("Accept-Ranges") == "bytes")
 
 
 def _settled_time(headers: Any) -> str | None:

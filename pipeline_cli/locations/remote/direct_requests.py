@@ -15,11 +15,13 @@ from pipeline_cli.locations.contents import Status
 from pipeline_cli.locations.remote.listings import Listings
 from pipeline_cli.locations.remote.providers import Provider
 
+# In place of a range, asks for all of a file.
+WHOLE_FILE = range(0)
 # A bucket may need more of a request than a link says, and a server may be throttling.
 _MOST_FAILURES_IN_A_ROW = 16
 
 
-class HeadStarts:
+class DirectRequests:
     def __init__(self, listings: Listings, most_bytes: int) -> None:
         self._listings, self._most_bytes, self._failures = listings, most_bytes, Counter[str]()
 
