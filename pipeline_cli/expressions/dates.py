@@ -8,52 +8,56 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline_cli.diagnostics import quoted
-from pipeline_cli.expressions.terms import Term, apply, unfit
+from pipeline_cli.expressions.terms import Term, apply, invalid_expression
 from pipeline_cli.tables.dates.zones import DAY, UTC, from_the_clock, on_the_clock
 
 PARTS = ("year", "month", "day", "weekday", "hour", "minute", "day_of_year")
-QUOTE = "Quote a date, as in day > '2024-01-31', or compare year(day)."
-DECLARE = "Declare the column in the source, as in `columns: {day: date}`."
+QUOTE_HINT = "Quote a date, as in day > '2024-01-31', or compare year(day)."
+_DECLARE_HINT = "Declare the column in the source, as in `columns: {day: date}`."
 
 
 def literal(term: Term) -> Term:
     if term.zone is not None:
         return term
     if not (term.is_constant and term.dtype == "string"):
-        raise unfit("date() takes quoted text, as in date('2024-01-31')", DECLARE)
+        raise invalid_expression("date() takes quoted text, as in date('2024-01-31')", _DECLARE_HINT)
     try:
         time = datetime.datetime.fromisoformat(term.value)
     except ValueError:
-        raise unfit(f"{quoted(term.value)} is not a date", "Write it as '2024-01-31' or '2024-01-31 13:00'.") from None
+        raise invalid_expression(
+            f"{quoted(term.value)} is not a date", "Write it as '2024-01-31' or '2024-01-31 13:00'."
+        ) from None
     seconds = int(time.replace(tzinfo=time.tzinfo or datetime.UTC).timestamp())
     return Term("constant", (), "int64", value=seconds, zone=UTC if time.tzinfo else "")
 
 
-def aligned(*terms: Term) -> list[Term]:
+def on_one_clock(*terms: Term) -> list[Term]:
     """Beside a date, quoted text is a date too, and on the same clock."""
     if all(term.zone is None for term in terms):
         return list(terms)
     if any(term.dtype == "string" and not term.is_constant for term in terms):
-        raise unfit("this mixes a date with text", DECLARE)
+        raise invalid_expression("this mixes a date with text", _DECLARE_HINT)
     zone = next((term.zone for term in terms if term.zone), UTC)
     dated = [literal(term) if term.dtype == "string" else term for term in terms]
-    return [
-        replace(term, value=int(from_the_clock(np.array([term.value]), zone)[0]), zone=zone)
-        if term.zone == ""
-        else term
-        for term in dated
-    ]
+    return [_in_zone(term, zone) if term.zone == "" else term for term in dated]
+
+
+def _in_zone(date: Term, zone: str) -> Term:
+    """A literal that names no zone, as the clocks of this one show it."""
+    return replace(date, value=int(from_the_clock(np.array([date.value]), zone)[0]), zone=zone)
 
 
 def refuse_bare_number(*terms: Term) -> None:
     """Without quotes, 2030-12-31 is a sum, and 2030 is half an hour into 1970."""
+    if not any(term.zone for term in terms):
+        return
     for term in terms:
         is_seconds = term.is_constant and term.dtype != "string" and not 0 < abs(term.value) < 10**8
-        if any(other.zone for other in terms) and not (term.zone or term.fields or is_seconds):
-            raise unfit("this compares a date with a small number", QUOTE)
+        if not (term.zone or term.fields or is_seconds):
+            raise invalid_expression("this compares a date with a small number", QUOTE_HINT)
 
 
-def like(result: Term, *terms: Term) -> Term:
+def with_zone_of(result: Term, *terms: Term) -> Term:
     """A date if one of the terms is, unless it has become a fraction."""
     zones = [term.zone for term in terms if term.zone]
     return replace(result, zone=zones[0]) if zones and result.dtype == "int64" else result
@@ -61,7 +65,8 @@ def like(result: Term, *terms: Term) -> Term:
 
 def calendar(part: str, term: Term) -> Term:
     if term.zone is None and term.dtype is not None:
-        raise unfit(f"{part}() needs a date, but was given {'text' if term.dtype == 'string' else term.dtype}", DECLARE)
+        given = "text" if term.dtype == "string" else term.dtype
+        raise invalid_expression(f"{part}() needs a date, but was given {given}", _DECLARE_HINT)
     return apply("calendar", [term], "int64", (part, term.zone or UTC))
 
 

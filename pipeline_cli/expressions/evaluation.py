@@ -104,7 +104,10 @@ def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _rearranging(function: Callable[[Term, np.ndarray], np.ndarray]) -> Callable[..., Any]:
-    return lambda term, it: it.recoded(function(term, it.codes)) if isinstance(it, Text) else function(term, it)
+    def op(term: Term, value: Any) -> Any:
+        return value.recoded(function(term, value.codes)) if isinstance(value, Text) else function(term, value)
+
+    return op
 
 
 def _dimension(term: Term, value: Any) -> np.ndarray:
@@ -117,15 +120,19 @@ def _rows(value: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(value).reshape(len(value), value[0].size)
 
 
-def _extreme(function: np.ufunc, side: int) -> Callable[..., Any]:
-    """Of no values at all, it is the far end of the type."""
+def _type_range(dtype: np.dtype) -> tuple[Any, Any]:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
 
-    def op(_: Term, value: np.ndarray) -> np.ndarray:
-        limits = np.iinfo(value.dtype) if value.dtype.kind in "iu" else None
-        ends = (limits.min, limits.max) if limits else (False, True) if value.dtype == bool else (-np.inf, np.inf)
-        return function.reduce(_rows(value), 1, initial=ends[side])
 
-    return op
+def _reduce_min(_: Term, value: np.ndarray) -> np.ndarray:
+    """Of no values at all, it is the greatest of the type."""
+    return np.asarray(_rows(value).min(1, initial=_type_range(value.dtype)[1]))
+
+
+def _reduce_max(_: Term, value: np.ndarray) -> np.ndarray:
+    return np.asarray(_rows(value).max(1, initial=_type_range(value.dtype)[0]))
 
 
 _NUMBER = re.compile(NUMBER.encode())
@@ -144,8 +151,8 @@ _OPS: dict[str, Callable[..., Any]] = {
     "dimension": _dimension,
     "reduce_sum": lambda _, value: _rows(value).sum(1, value.dtype),
     "reduce_mean": lambda _, value: _rows(value).sum(1) / value[0].size,
-    "reduce_min": _extreme(np.minimum, 1),
-    "reduce_max": _extreme(np.maximum, 0),
+    "reduce_min": _reduce_min,
+    "reduce_max": _reduce_max,
     "floor_divide": lambda term, a, b: np.floor(a / b) if term.is_float else np.floor_divide(a, b),
     "modulo": _plain(np.mod),
     "truncate": _plain(lambda value: np.where(np.abs(value) < 2.0**63, value, 0).astype(np.int64)),

@@ -11,10 +11,10 @@ import re
 import warnings
 
 from pipeline_cli import limits
-from pipeline_cli.diagnostics import alternatives, quoted
+from pipeline_cli.diagnostics import alternatives, counted, quoted
 from pipeline_cli.expressions import typing_rules as rules
-from pipeline_cli.expressions.dates import QUOTE
-from pipeline_cli.expressions.terms import Term, apply, constant, unfit
+from pipeline_cli.expressions.dates import QUOTE_HINT
+from pipeline_cli.expressions.terms import Term, apply, constant, invalid_expression
 from pipeline_cli.schema import Schema
 
 _ARITHMETIC = {
@@ -31,14 +31,15 @@ _WORDS = {"true": True, "false": False, "nan": float("nan")}
 def parse(text: str, schema: Schema) -> Term:
     """Raises Mistake for text that is not an expression over these fields."""
     if len(text) > limits.EXPRESSION_CHARACTERS:
-        raise unfit(f"the expression is over the limit of {limits.EXPRESSION_CHARACTERS:,} characters")
+        raise invalid_expression(f"the expression is over the limit of {limits.EXPRESSION_CHARACTERS:,} characters")
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(" ".join(text.strip().splitlines()), mode="eval")
     except (SyntaxError, ValueError) as error:
         hint = "Compare with ==, and name an awkward field as col('capital-gain')."
-        hint = QUOTE if re.search(r"(?<!['\"])\b\d{4}-\d\d-\d\d", text) else hint
-        raise unfit(f"cannot read {quoted(text)}: {getattr(error, 'msg', error)}", hint) from None
+        if re.search(r"(?<!['\"])\b\d{4}-\d\d-\d\d", text):
+            hint = QUOTE_HINT
+        raise invalid_expression(f"cannot read {quoted(text)}: {getattr(error, 'msg', error)}", hint) from None
     except (RecursionError, MemoryError):
         raise _too_deep() from None
     return _Parser(schema, text).term(tree.body, 0)
@@ -61,7 +62,7 @@ def finite_test(field: str) -> str:
 
 
 def _too_deep() -> Exception:
-    return unfit(f"the expression nests deeper than the limit of {limits.EXPRESSION_DEPTH}")
+    return invalid_expression(f"the expression nests deeper than the limit of {limits.EXPRESSION_DEPTH}")
 
 
 class _Parser:
@@ -92,10 +93,10 @@ class _Parser:
                 return rules.arithmetic(*_ARITHMETIC[type(op)], inner(left), inner(right))
             case ast.BoolOp(op, values):
                 name = "and" if isinstance(op, ast.And) else "or"
-                return _all(name, [rules.truth(inner(value), f"'{name}'") for value in values])
+                return _chained(name, [rules.truth(inner(value), f"'{name}'") for value in values])
             case ast.Compare(left, ops, rights):
                 pairs = zip(ops, itertools.pairwise([left, *rights]), strict=True)
-                return _all("and", [self._comparison(op, *pair, depth + 1) for op, pair in pairs])
+                return _chained("and", [self._comparison(op, *pair, depth + 1) for op, pair in pairs])
             case ast.IfExp(test, yes, no):
                 return rules.choice(inner(test), inner(yes), inner(no))
             case ast.Subscript(value, index):
@@ -103,21 +104,23 @@ class _Parser:
             case ast.Call(ast.Name(name), args, []):
                 return self._call(name, args, depth + 1)
         hint = "Use and/or for & and |, and functions for methods: lower(x), not x.lower()."
-        raise unfit(f"{quoted(self._text)} uses syntax that expressions do not have ({type(node).__name__})", hint)
+        raise invalid_expression(
+            f"{quoted(self._text)} uses syntax that expressions do not have ({type(node).__name__})", hint
+        )
 
     def _field(self, name: str) -> Term:
         if name not in self._schema.fields and not self._schema.open:
             for awkward in self._schema.fields:
                 if awkward.startswith(name) and awkward in self._text and not awkward.isidentifier():
-                    raise unfit(f"'{awkward}' is not a plain name", f"Write it as col('{awkward}').")
-        about = self._schema.need(name)
-        return Term("field", (), about.dtype, about.shape, name, about.zone)
+                    raise invalid_expression(f"'{awkward}' is not a plain name", f"Write it as col('{awkward}').")
+        field = self._schema.need(name)
+        return Term("field", (), field.dtype, field.shape, name, field.zone)
 
     def _comparison(self, op: ast.cmpop, left: ast.expr, right: ast.expr, depth: int) -> Term:
         if type(op) in _COMPARISONS:
             return rules.compare(_COMPARISONS[type(op)], self.term(left, depth), self.term(right, depth))
         if not isinstance(op, ast.In | ast.NotIn):
-            raise unfit("expressions have no 'is'", "Use ==, or isnan(x) for a missing number.")
+            raise invalid_expression("expressions have no 'is'", "Use ==, or isnan(x) for a missing number.")
         if isinstance(right, ast.List | ast.Tuple | ast.Set):
             found = rules.membership(self.term(left, depth), [self.term(item, depth) for item in right.elts])
         else:
@@ -126,18 +129,20 @@ class _Parser:
 
     def _call(self, name: str, args: list[ast.expr], depth: int) -> Term:
         if name == "col":
-            raise unfit("col() takes a field's name in quotes")
+            raise invalid_expression("col() takes a field's name in quotes")
         if name not in rules.FUNCTIONS:
-            raise unfit(f"there is no function '{name}'", alternatives(name, sorted(rules.FUNCTIONS), "functions"))
+            raise invalid_expression(
+                f"there is no function '{name}'", alternatives(name, sorted(rules.FUNCTIONS), "functions")
+            )
         terms = [self.term(arg, depth) for arg in args]
         try:
             inspect.signature(rules.FUNCTIONS[name]).bind(*terms)
         except TypeError:
-            raise unfit(f"{name}() cannot take {len(terms)} argument{'s' * (len(terms) != 1)}") from None
+            raise invalid_expression(f"{name}() cannot take {counted(len(terms), 'argument')}") from None
         return rules.FUNCTIONS[name](*terms)
 
 
-def _all(op: str, terms: list[Term]) -> Term:
+def _chained(op: str, terms: list[Term]) -> Term:
     return functools.reduce(lambda a, b: apply(op, [a, b], "bool"), terms)
 
 

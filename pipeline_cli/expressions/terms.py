@@ -57,16 +57,18 @@ class Term:
         return values[self]
 
 
-def unfit(message: str, hint: str | None = None) -> Mistake:
+def invalid_expression(message: str, hint: str | None = None) -> Mistake:
     return Mistake("invalid-expression", message, hint)
 
 
 def constant(value: object) -> Term:
     dtypes = {bool: "bool", int: "int64", float: "float32", str: "string"}
     if type(value) not in dtypes:
-        raise unfit(f"{value!r} is not a number, text, True or False", "Test for a missing number with isnan().")
+        raise invalid_expression(
+            f"{value!r} is not a number, text, True or False", "Test for a missing number with isnan()."
+        )
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
-        raise unfit(f"{value} does not fit in int64")
+        raise invalid_expression(f"{value} does not fit in int64")
     return Term("constant", (), dtypes[type(value)], value=value)
 
 

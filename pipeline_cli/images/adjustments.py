@@ -46,9 +46,9 @@ def _solarize(image: np.ndarray, amount: float) -> np.ndarray:
 
 def _stretch(plane: np.ndarray) -> np.ndarray:
     low, high = cv2.minMaxLoc(plane)[:2]
-    return (
-        plane if low == high else cv2.convertScaleAbs(plane, alpha=255 / (high - low), beta=-255 * low / (high - low))
-    )
+    if low == high:
+        return plane
+    return cv2.convertScaleAbs(plane, alpha=255 / (high - low), beta=-255 * low / (high - low))
 
 
 def _by_channel(change: Callable[[np.ndarray], np.ndarray]) -> Callable[[np.ndarray, float], np.ndarray]:

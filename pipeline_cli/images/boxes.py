@@ -15,8 +15,9 @@ _CORNERS = np.array([[0, 1], [2, 1], [0, 3], [2, 3]])
 
 def onto(source: Sequence[int], target: Sequence[int]) -> np.ndarray:
     """Takes one window to another. Each is a top, a left, a height and a width."""
-    tall, wide = target[2] / source[2], target[3] / source[3]
-    return np.array([[wide, 0, target[1] - source[1] * wide], [0, tall, target[0] - source[0] * tall], [0, 0, 1]])
+    y_scale, x_scale = target[2] / source[2], target[3] / source[3]
+    y_shift, x_shift = target[0] - source[0] * y_scale, target[1] - source[1] * x_scale
+    return np.array([[x_scale, 0, x_shift], [0, y_scale, y_shift], [0, 0, 1]])
 
 
 def about_centre(height: int, width: int, linear: Sequence[Sequence[float]]) -> np.ndarray:

@@ -61,10 +61,9 @@ def with_boxes(picture: Image.Image, boxes: np.ndarray, names: Sequence[str], kn
 def labelled_grid(tiles: Sequence[tuple[Image.Image, Sequence[str]]], group: int = 1, side: int = TILE) -> Image.Image:
     """Each run of `group` tiles stays in one row."""
     font, lines = ImageFont.load_default(13), max(len(labels) for _, labels in tiles)
-    columns = min(
-        len(tiles),
-        max(group, min(_MOST_COLUMNS * TILE // side, max(5, math.ceil(math.sqrt(len(tiles))))) // group * group),
-    )
+    nearly_square = max(5, math.ceil(math.sqrt(len(tiles))))
+    groups_per_row = max(1, min(_MOST_COLUMNS * TILE // side, nearly_square) // group)
+    columns = min(len(tiles), groups_per_row * group)
     width, height = side + _GAP, side + _GAP + lines * _LINE + 4
     sheet = Image.new("RGB", (columns * width + _GAP, math.ceil(len(tiles) / columns) * height + _GAP), "white")
     pen = ImageDraw.Draw(sheet)

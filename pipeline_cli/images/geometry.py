@@ -9,7 +9,6 @@ import numpy as np
 from pipeline_cli import buffers
 from pipeline_cli.images.opencv import cv2, in_type, is_native, with_axes_of
 
-_TURNS = (cv2.ROTATE_90_CLOCKWISE, cv2.ROTATE_90_COUNTERCLOCKWISE)
 _BORDERS = {"reflect": cv2.BORDER_REFLECT, "nearest": cv2.BORDER_REPLICATE, "constant": cv2.BORDER_CONSTANT}
 
 
@@ -17,7 +16,8 @@ def flipped(image: np.ndarray, rows: bool, columns: bool, out: np.ndarray | None
     if not (rows or columns):
         return image
     if is_native(image) and image.size:
-        return with_axes_of(image, cv2.flip(image, -1 if rows and columns else int(columns), out))
+        flip_code = -1 if rows and columns else int(columns)
+        return with_axes_of(image, cv2.flip(image, flip_code, out))
     return image[:: -1 if rows else 1, :: -1 if columns else 1]
 
 
@@ -26,7 +26,8 @@ def upright(image: np.ndarray, orientation: int) -> np.ndarray:
     if orientation not in (5, 6, 7, 8):
         return flipped(image, orientation in (3, 4), orientation in (2, 3))
     out = buffers.empty((image.shape[1], image.shape[0], *image.shape[2:]), image.dtype)
-    turned = with_axes_of(image, cv2.rotate(image, _TURNS[orientation in (7, 8)], out))
+    turn = cv2.ROTATE_90_COUNTERCLOCKWISE if orientation in (7, 8) else cv2.ROTATE_90_CLOCKWISE
+    turned = with_axes_of(image, cv2.rotate(image, turn, out))
     return flipped(turned, False, orientation in (5, 7))
 
 
@@ -44,11 +45,11 @@ def warped(
 ) -> np.ndarray:
     """The matrix gives the place that each pixel comes from. `blank` is the constant fill."""
     height, width = image.shape[:2]
-    way = cv2.WARP_INVERSE_MAP | (cv2.INTER_NEAREST if is_mask else cv2.INTER_LINEAR)
+    flags = cv2.WARP_INVERSE_MAP | (cv2.INTER_NEAREST if is_mask else cv2.INTER_LINEAR)
 
     def warp(plane: np.ndarray, into: np.ndarray | None = None) -> np.ndarray:
         try:
-            return cv2.warpAffine(plane, matrix, (width, height), into, way, _BORDERS[fill], (blank,) * 4)
+            return cv2.warpAffine(plane, matrix, (width, height), into, flags, _BORDERS[fill], (blank,) * 4)
         except cv2.error:
             raise ValueError(f"an image of {height} x {width} cannot be rotated") from None
 

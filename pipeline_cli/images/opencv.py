@@ -17,12 +17,13 @@ _TYPES = frozenset(map(np.dtype, ("uint8", "uint16", "int16", "float32", "float6
 
 
 def is_native(image: np.ndarray) -> bool:
+    """Whether OpenCV takes its type and its number of channels."""
     return image.dtype in _TYPES and (image.ndim == 2 or image.shape[2] <= 4)
 
 
-def is_plain_rgb(about: Field) -> bool:
+def is_plain_rgb(field: Field) -> bool:
     """Whether all of a field's images go to OpenCV and back as they are. A look at each would hold the GIL."""
-    return about.dtype == "uint8" and about.is_static and about.sizes[2:] == (3,) and 0 not in about.sizes
+    return field.dtype == "uint8" and field.is_static and field.sizes[2:] == (3,) and 0 not in field.sizes
 
 
 def with_axes_of(image: np.ndarray, result: np.ndarray) -> np.ndarray:

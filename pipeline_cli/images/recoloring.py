@@ -34,7 +34,8 @@ def mixed(image: np.ndarray, change: Recolouring, out: np.ndarray | None = None,
 def recoloured(
     image: np.ndarray, change: Recolouring, out: np.ndarray | None = None, bounds: tuple[float, float] | None = None
 ) -> np.ndarray:
-    channels, hue = image.shape[2] if image.ndim == 3 else 1, change[0][3]
+    channels = image.shape[2] if image.ndim == 3 else 1
+    (_, _, _, hue), _ = change
     if channels == 4:
         return np.dstack([recoloured(np.ascontiguousarray(image[..., :3]), change, None, bounds), image[..., 3]])
     if not image.size:

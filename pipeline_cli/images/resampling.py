@@ -31,22 +31,22 @@ _IN_PILLOW = {
 def resized(
     image: np.ndarray, height: int, width: int, method: str, antialias: bool, out: np.ndarray | None = None
 ) -> np.ndarray:
-    tall, wide = image.shape[:2]
+    old_height, old_width = image.shape[:2]
     if not image.size:
         raise ValueError("the image has no pixels")
-    if (tall, wide) == (height, width):
+    if (old_height, old_width) == (height, width):
         return image
     if method == "nearest":
-        return image.take(_nearest(tall, height), 0).take(_nearest(wide, width), 1)
-    shrinks = tall >= height and wide >= width
+        return image.take(_nearest(old_height, height), 0).take(_nearest(old_width, width), 1)
+    shrinks = old_height >= height and old_width >= width
     if is_native(image) and ((method == "bilinear" and not antialias) or (method == "area" and shrinks)):
-        way = cv2.INTER_AREA if method == "area" else cv2.INTER_LINEAR
-        return with_axes_of(image, cv2.resize(image, (width, height), out, 0, 0, way))
+        interpolation = cv2.INTER_AREA if method == "area" else cv2.INTER_LINEAR
+        return with_axes_of(image, cv2.resize(image, (width, height), out, 0, 0, interpolation))
     if antialias and shrinks and image.dtype == np.uint8 and image.shape[2:] in ((), (1,), (3,)):
         picture = Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image)
         return with_axes_of(image, np.asarray(picture.resize((width, height), _IN_PILLOW[method])))
-    rows = _filtered(image, *_taps(tall, height, method, antialias))
-    columns = _filtered(np.ascontiguousarray(rows.swapaxes(0, 1)), *_taps(wide, width, method, antialias))
+    rows = _filtered(image, *_taps(old_height, height, method, antialias))
+    columns = _filtered(np.ascontiguousarray(rows.swapaxes(0, 1)), *_taps(old_width, width, method, antialias))
     return np.ascontiguousarray(in_type(columns, image.dtype).swapaxes(0, 1))
 
 
@@ -61,12 +61,14 @@ def _taps(old: int, new: int, method: str, antialias: bool) -> tuple[np.ndarray,
     """For each tap, the line that each new line takes from it, and with what weight."""
     scale = old / new
     centres, stretch = (np.arange(new) + 0.5) * scale, max(scale, 1) if antialias else 1
-    reach = (scale + 1) / 2 if method == "area" else _FILTERS[method][0] * stretch
+    if method == "area":
+        reach = (scale + 1) / 2
+    else:
+        radius, weight_at = _FILTERS[method]
+        reach = radius * stretch
     lines = np.ceil(centres - reach - 0.5).astype(np.int64) + np.arange(int(2 * reach) + 1)[:, None]
     distances = np.abs(lines + 0.5 - centres)
-    weights = (
-        np.minimum(reach - distances, min(scale, 1)) if method == "area" else _FILTERS[method][1](distances / stretch)
-    )
+    weights = np.minimum(reach - distances, min(scale, 1)) if method == "area" else weight_at(distances / stretch)
     weights = np.where((distances < reach) & (lines >= 0) & (lines < old), weights, 0)
     used = weights.any(1)
     return lines[used].clip(0, old - 1), (weights[used] / weights.sum(0)).astype(np.float32)

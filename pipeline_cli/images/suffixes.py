@@ -28,8 +28,10 @@ def _suffix(path: str) -> str:
 def is_image(path: str) -> bool:
     """By its name, so that a damaged image is reported rather than left out; by content if the name says nothing."""
     suffix = _suffix(path)
-    if suffix in _IMAGE_SUFFIXES or suffix in _OTHER_SUFFIXES or not is_file(path):
-        return suffix in _IMAGE_SUFFIXES
+    if suffix in _IMAGE_SUFFIXES:
+        return True
+    if suffix in _OTHER_SUFFIXES or not is_file(path):
+        return False
     try:
         with open_file(path) as file:
             head = file.read(64)

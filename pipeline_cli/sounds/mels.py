@@ -28,34 +28,39 @@ def _mel(hertz: float | np.ndarray) -> np.ndarray:
 class LogMel:
     def __init__(self, rate: float, window: int, hop: int, mels: int, low: float, high: float) -> None:
         """`window` and `hop` are in samples."""
-        self._hop, self._size = hop, 1 << (window - 1).bit_length()
+        self._hop, self._fft_size = hop, 1 << (window - 1).bit_length()
         self._window = np.hanning(window + 1)[:-1].astype(np.float32)
-        edges, bins = np.linspace(_mel(low), _mel(high), mels + 2), _mel(np.fft.rfftfreq(self._size, 1 / rate))
+        edges, bins = np.linspace(_mel(low), _mel(high), mels + 2), _mel(np.fft.rfftfreq(self._fft_size, 1 / rate))
         distances = np.abs(bins[:, None] - edges[1:-1]) / (edges[1] - edges[0])
         # OpenCV packs a spectrum as its first real part, and then a real and an imaginary part for each bin.
-        bands = np.maximum(1 - distances, 0).astype(np.float32)[(np.arange(self._size) + 1) // 2]
+        bands = np.maximum(1 - distances, 0).astype(np.float32)[(np.arange(self._fft_size) + 1) // 2]
         # A few bands cover few bins, which saves most of the product.
         self._mels, self._groups = mels, []
         for first in range(0, mels, _BANDS_AT_ONCE):
-            used = np.flatnonzero(bands[:, (columns := slice(first, first + _BANDS_AT_ONCE))].any(1))
+            columns = slice(first, first + _BANDS_AT_ONCE)
+            used = np.flatnonzero(bands[:, columns].any(1))
             rows = slice(used[0], used[-1] + 1) if len(used) else slice(1)
             self._groups.append((rows, columns, bands[rows, columns].copy()))
         self._frames_at_once = max(1, _LARGEST_PRODUCT // max(weights.size for *_, weights in self._groups))
 
-    def __call__(self, sounds: np.ndarray, room: Callable[..., np.ndarray] = np.empty) -> np.ndarray:
+    def __call__(self, sounds: np.ndarray, allocate: Callable[..., np.ndarray] = np.empty) -> np.ndarray:
         """From [sounds, samples] to [sounds, frames, mels, 1]. A sound that is shorter than the window is padded."""
         from pipeline_cli.images.opencv import cv2
 
         sounds, width = sounds.astype(np.float32, copy=False), len(self._window)
-        sounds = sounds if sounds.shape[1] >= width else np.pad(sounds, [(0, 0), (0, width - sounds.shape[1])])
+        if sounds.shape[1] < width:
+            sounds = np.pad(sounds, [(0, 0), (0, width - sounds.shape[1])])
         frames = np.lib.stride_tricks.sliding_window_view(sounds, width, 1)[:, :: self._hop]
-        out, count = room((*frames.shape[:2], self._mels, 1), np.float32), min(frames.shape[1], self._frames_at_once)
-        together = max(1, _VALUES_AT_ONCE // (count * self._size))
-        space = buffers.empty((together * count, self._size), np.float32)
-        for first, start in itertools.product(range(0, len(sounds), together), range(0, frames.shape[1], count)):
-            given, result = (it[first : first + together, start : start + count] for it in (frames, out[..., 0]))
-            flat = space[: len(given) * given.shape[1]]
-            spectra = flat.reshape(*given.shape[:2], self._size)
+        out = allocate((*frames.shape[:2], self._mels, 1), np.float32)
+        frames_at_once = min(frames.shape[1], self._frames_at_once)
+        sounds_at_once = max(1, _VALUES_AT_ONCE // (frames_at_once * self._fft_size))
+        scratch = buffers.empty((sounds_at_once * frames_at_once, self._fft_size), np.float32)
+        starts = itertools.product(range(0, len(sounds), sounds_at_once), range(0, frames.shape[1], frames_at_once))
+        for sound, frame in starts:
+            part = np.s_[sound : sound + sounds_at_once, frame : frame + frames_at_once]
+            given, result = frames[part], out[..., 0][part]
+            flat = scratch[: len(given) * given.shape[1]]
+            spectra = flat.reshape(*given.shape[:2], self._fft_size)
             np.einsum("sfw,w->sfw", given, self._window, out=spectra[..., :width])
             flat[:, width:] = 0
             np.square(cv2.dft(flat, flat, cv2.DFT_ROWS), flat)

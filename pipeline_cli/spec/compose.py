@@ -23,7 +23,7 @@ _MAIN_KEYS = {step.name: step.main for step in STEPS} | {
 def compose(path: str, overrides: Sequence[str], *, with_data: bool) -> tuple[Item, list[Diagnostic]]:
     substitution = Substitution(with_data)
     faults = substitution.diagnostics
-    tree = _extended(os.path.abspath(path), (), substitution, None)
+    tree = _with_bases(os.path.abspath(path), (), substitution, None)
     for override in overrides:
         key, _, text = override.partition("=")
         place = Place(Origin("--set", os.getcwd(), [override]), width=len(override))
@@ -33,7 +33,7 @@ def compose(path: str, overrides: Sequence[str], *, with_data: bool) -> tuple[It
         if len(text) > 1 and text.startswith(("[", "{", '"', "'")):
             value, duplicates = parse_yaml(text, "--set", os.getcwd())
             faults += duplicates
-        tree = _overridden(tree, key.strip().split("."), _placed(value, place), "")
+        tree = _overridden(tree, key.strip().split("."), _all_at(value, place), "")
     return substitution.resolve_paths(substitution.expand_variables(tree)), faults
 
 
@@ -65,20 +65,18 @@ def _read(path: str, named_at: Place | None) -> str:
             text = file.read(limits.SPEC_BYTES + 1)
     except OSError as error:
         message = f"cannot read the spec {shown_path(path)}: {error.strerror}"
-        raise PipeError(
-            named_at.diagnostic("no-spec", message) if named_at else Diagnostic("no-spec", message, path)
-        ) from None
+        fault = named_at.diagnostic("no-spec", message) if named_at else Diagnostic("no-spec", message, path)
+        raise PipeError(fault) from None
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
-        raise refusal(
-            "bad-encoding", "this is not UTF-8 text", path, line, hint="Save it with that encoding."
-        ) from None
+        hint = "Save it with that encoding."
+        raise refusal("bad-encoding", "this is not UTF-8 text", path, line, hint=hint) from None
     if len(text) > limits.SPEC_BYTES:
         raise refusal("limit-exceeded", f"the spec is over the limit of {size_text(limits.SPEC_BYTES)}", path, 1)
     return text
 
 
-def _extended(path: str, children: tuple[str, ...], substitution: Substitution, named_at: Place | None) -> Item:
+def _with_bases(path: str, children: tuple[str, ...], substitution: Substitution, named_at: Place | None) -> Item:
     if named_at and os.path.realpath(path) in map(os.path.realpath, children):
         chain = " -> ".join(shown_path(file) for file in (*children, path))
         raise PipeError(named_at.diagnostic("extends-cycle", f"these specs extend each other: {chain}"))
@@ -96,7 +94,7 @@ def _extended(path: str, children: tuple[str, ...], substitution: Substitution, 
     if not isinstance(base.value, str):
         raise PipeError(base.place.diagnostic("invalid-value", "'extends' should be the path of one spec"))
     base_path = substitution.absolute(substitution.expand_variables(base)).value
-    return _merged(_extended(base_path, (*children, path), substitution, base.place), tree)
+    return _merged(_with_bases(base_path, (*children, path), substitution, base.place), tree)
 
 
 def _merged(base: Item | None, top: Item, own_key: str = "") -> Item:
@@ -121,12 +119,12 @@ def _in_long_form(item: Item | None, key: str) -> dict[str, Item]:
     return {main: item} if main and item is not None and item.value is not None else {}
 
 
-def _placed(item: Item, place: Place) -> Item:
+def _all_at(item: Item, place: Place) -> Item:
     value = item.value
     if isinstance(value, dict):
-        value = {key: _placed(inner, place) for key, inner in value.items()}
+        value = {key: _all_at(inner, place) for key, inner in value.items()}
     elif isinstance(value, list):
-        value = [_placed(inner, place) for inner in value]
+        value = [_all_at(inner, place) for inner in value]
     return replace(item, value=value, place=place, key_place=place)
 
 
@@ -134,7 +132,9 @@ def _overridden(tree: Item | None, keys: list[str], value: Item, own_key: str) -
     if not keys:
         return value
     key, *rest = keys
-    if tree is not None and isinstance(tree.value, list) and not (_MAIN_KEYS.get(own_key) and not key.isdigit()):
+    # In `resize: [8, 8]` the list is a short form, and a key that is no number names an option beside it.
+    names_option = _MAIN_KEYS.get(own_key) and not key.isdigit()
+    if tree is not None and isinstance(tree.value, list) and not names_option:
         return replace(tree, value=_overridden_in_list(tree.value, keys, value))
     if tree is None or not isinstance(tree.value, dict):
         tree = Item(_in_long_form(tree, own_key), value.place, value.place)

@@ -10,7 +10,7 @@ import pydantic
 from pydantic import BeforeValidator, PlainSerializer, PlainValidator, model_validator
 
 from pipeline_cli.diagnostics import alternatives, quoted
-from pipeline_cli.options import SPLITS, Name, Names, Options, errors_under, invalid, one_of, option
+from pipeline_cli.options import SPLITS, Name, Names, Options, Share, errors_under, invalid, one_of, option
 from pipeline_cli.sources.base import AnySource
 from pipeline_cli.spec.training import Train
 from pipeline_cli.spec.tuning import Tune
@@ -18,13 +18,16 @@ from pipeline_cli.transforms import STEPS
 from pipeline_cli.transforms.base import Step
 
 _STEPS = {step.name: step for step in STEPS}
-Fraction = Annotated[float, pydantic.Field(ge=0, le=1)]
 
 
 def parse_step(value: Any) -> Step:
     if isinstance(value, Step):
         return value
-    written = dict(value) if isinstance(value, dict) else {value: None} if isinstance(value, str) else {}
+    written: dict[Any, Any] = {}
+    if isinstance(value, dict):
+        written = dict(value)
+    elif isinstance(value, str):
+        written = {value: None}
     beside = {"splits": written.pop("splits")} if "splits" in written and len(written) > 1 else {}
     if len(written) != 1:
         hint = "Start each step with its own '- ', and indent its options below its name."
@@ -33,12 +36,13 @@ def parse_step(value: Any) -> Step:
     if name not in _STEPS:
         raise invalid(f"unknown step '{name}'", alternatives(name, _STEPS, "steps"), code="unknown-step", at=(name,))
     step = _STEPS[name]
-    if not isinstance(options, dict):
-        if options is not None and step.main is None:
-            raise invalid(
-                f"'{name}' takes a mapping of options", alternatives("", step.model_fields, "keys"), at=(name,)
-            )
-        options = {} if options is None else {step.main: options}
+    if options is None:
+        options = {}
+    elif not isinstance(options, dict):
+        if step.main is None:
+            hint = alternatives("", step.model_fields, "keys")
+            raise invalid(f"'{name}' takes a mapping of options", hint, at=(name,))
+        options = {step.main: options}
     try:
         return step.model_validate(options | beside)
     except pydantic.ValidationError as failure:
@@ -56,9 +60,9 @@ AnyStep = Annotated[
 class Split(Options):
     """Divides the records. If the source names splits, this divides `train` alone."""
 
-    train: Fraction = option("The share for training.", 0.0)
-    validation: Fraction = option("The share for validation.", 0.0)
-    test: Fraction = option("The share for testing.", 0.0)
+    train: Share = option("The share for training.", 0.0)
+    validation: Share = option("The share for validation.", 0.0)
+    test: Share = option("The share for testing.", 0.0)
     stratify: Name | None = option("A field whose values each split gets in the same proportions.", None)
     group: Name | None = option("A field whose values each stay within one split.", None)
     order_by: Name | None = option("A field by which the earliest records train, and the latest test.", None)
@@ -77,7 +81,8 @@ class Split(Options):
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if not math.isclose(total := sum(self.fractions.values()), 1, abs_tol=1e-6):
+        total = sum(self.fractions.values())
+        if not math.isclose(total, 1, abs_tol=1e-6):
             raise invalid(f"the fractions should sum to 1, but sum to {total:g}")
         if self.order_by and (self.group or self.stratify or self.key):
             message = "'order_by' decides alone, so it cannot go with 'group', 'stratify' or 'key'"

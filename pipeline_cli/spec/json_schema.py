@@ -30,7 +30,7 @@ def spec_schema() -> dict[str, Any]:
     # A spec that extends another may give any part of a section.
     whole = {"properties": document["properties"], "required": document.pop("required")}
     document["properties"] = {
-        key: {"description": about["description"]} for key, about in document["properties"].items()
+        key: {"description": section["description"]} for key, section in document["properties"].items()
     }
     partial = {"properties": {"extends": {"type": "string"}, "transforms": whole["properties"]["transforms"]}}
     schema = {
@@ -51,6 +51,7 @@ def _finished(schema: dict[str, Any]) -> dict[str, Any]:
     if isinstance(schema.get("title"), str) and "$schema" not in schema:
         del schema["title"]
     if schema.get("type") in ("integer", "number", "boolean") or ("enum" in schema and "type" in schema):
+        # A ${variable} may stand for any of these.
         notes: dict[str, Any] = {key: schema.pop(key) for key in ("description", "default") if key in schema}
         return {**notes, "anyOf": [schema, {"type": "string", "pattern": r"\$\{"}]}
     return schema
@@ -81,9 +82,12 @@ def _by_type(models: tuple[type[Options], ...]) -> dict[str, Any]:
 
 def _step(definitions: dict[str, Any]) -> dict[str, Any]:
     def options(step: type[Step]) -> dict[str, Any]:
-        forms: list[dict[str, Any]] = [_reference(step), *([{"type": "null"}] if _needs_nothing(step) else [])]
+        forms = [_reference(step)]
+        if _needs_nothing(step):
+            forms.append({"type": "null"})
         return {"description": step.__doc__, "anyOf": forms}
 
+    # Any step's would do.
     splits = definitions["Unbatch"]["properties"]["splits"]
     named = {
         "type": "object",

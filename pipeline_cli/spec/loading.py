@@ -31,10 +31,9 @@ class Spec:
     diagnostics: Sequence[Diagnostic] = ()
 
     def locate(self, mistake: Mistake, severity: Severity = "error") -> Diagnostic:
-        is_about_key = (mistake.at[:1], len(mistake.at)) == (("transforms",), 3) or "class_weight" in mistake.at
-        return self.tree.find(mistake.at, key=is_about_key).diagnostic(
-            mistake.code, mistake.message, mistake.hint, severity
-        )
+        names_step = len(mistake.at) == 3 and mistake.at[0] == "transforms"
+        place = self.tree.find(mistake.at, key=names_step or "class_weight" in mistake.at)
+        return place.diagnostic(mistake.code, mistake.message, mistake.hint, severity)
 
     def refusal(self, mistake: Mistake) -> PipeError:
         return PipeError(self.locate(mistake))
@@ -70,22 +69,22 @@ def load_spec(path: str | os.PathLike[str], overrides: Sequence[str] = (), *, wi
         document = Document.model_validate(data)
     except ValidationError as failure:
         errors = failure.errors()
-        diagnostics += {_located(tree, error): None for error in errors}
+        diagnostics += dict.fromkeys(_located(tree, error) for error in errors)
         if has_unset or any(error["loc"][0] == "source" for error in errors):
             raise PipeError(*diagnostics) from None
-        document = Document.model_validate(_without(data, [error["loc"] for error in errors]))
+        document = Document.model_validate(_without_faulty_parts(data, [error["loc"] for error in errors]))
     if has_unset:
         raise_errors(diagnostics)
     return Spec(path, document, tree, diagnostics)
 
 
 def _located(tree: Item, error: Any) -> Diagnostic:
-    about = error["ctx"]
-    place = tree.find(error["loc"], key=about["code"] in ("unknown-key", "unknown-step"))
-    return place.diagnostic(about["code"], about["message"], about["hint"])
+    context = error["ctx"]
+    place = tree.find(error["loc"], key=context["code"] in ("unknown-key", "unknown-step"))
+    return place.diagnostic(context["code"], context["message"], context["hint"])
 
 
-def _without(data: dict[str, Any], faults: list[tuple[Any, ...]]) -> dict[str, Any]:
+def _without_faulty_parts(data: dict[str, Any], faults: list[tuple[Any, ...]]) -> dict[str, Any]:
     steps = {at[1] for at in faults if at[0] == "transforms" and len(at) > 1}
     kept = {key: value for key, value in data.items() if key not in {at[0] for at in faults}}
     if steps:

@@ -49,7 +49,8 @@ def is_spec(path: str) -> bool:
     if not isinstance(data, dict):
         has_source = "source" in meant.values() and _SOURCE_TYPE.search(text)
         has_target = "train" in meant and re.search(r"\btarget\b", text)
-        return bool(has_source or (is_mostly_ours and (has_target or {"source", "transforms", "extends"} & set(meant))))
+        has_section = has_target or {"source", "transforms", "extends"} & set(meant)
+        return bool(has_source or (is_mostly_ours and has_section))
     if any(_is_source(data[key]) for key in meant if meant[key] == "source"):
         return True
     if not foreign and {"source", "extends"} & set(meant):

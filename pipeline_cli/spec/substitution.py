@@ -27,10 +27,12 @@ class Substitution:
 
     def expand_variables(self, item: Item, in_path: bool = False) -> Item:
         if isinstance(item.value, dict):
-            inner = {key: self.expand_variables(it, in_path or key in _PATH_KEYS) for key, it in item.value.items()}
-            return replace(item, value=inner)
+            expanded = {
+                key: self.expand_variables(inner, in_path or key in _PATH_KEYS) for key, inner in item.value.items()
+            }
+            return replace(item, value=expanded)
         if isinstance(item.value, list):
-            return replace(item, value=[self.expand_variables(it, in_path) for it in item.value])
+            return replace(item, value=[self.expand_variables(inner, in_path) for inner in item.value])
         if not isinstance(item.value, str) or "${" not in item.value:
             return item
 
@@ -49,15 +51,14 @@ class Substitution:
             return match[0]
 
         text = _VARIABLE.sub(expand, item.value)
-        return (
-            replace(item, value=resolve_scalar(text), text=text)
-            if item.text and not in_path
-            else Item(text, item.place, item.key_place)
-        )
+        if item.text and not in_path:
+            # It had no quotes, so its type follows from the new text.
+            return replace(item, value=resolve_scalar(text), text=text)
+        return Item(text, item.place, item.key_place)
 
     def absolute(self, item: Item) -> Item:
         if isinstance(item.value, dict | list):
-            return _each(item, self.absolute)
+            return _change_each(item, self.absolute)
         if item.value in (None, "") or isinstance(item.value, bool):
             return item
         if has_password(str(item.value)):
@@ -74,43 +75,44 @@ class Substitution:
         return self.absolute(item)
 
     def resolve_paths(self, spec: Item) -> Item:
-        spec = _at(spec, "source", self._source)
-        spec = _at(spec, "transforms", lambda steps: _each(steps, self._step))
-        return _at(spec, "train", self._train)
+        spec = _change_key(spec, "source", self._source)
+        spec = _change_key(spec, "transforms", lambda steps: _change_each(steps, self._step))
+        return _change_key(spec, "train", self._train)
 
     def _train(self, train: Item) -> Item:
-        train = _at(train, "target", lambda targets: _each(targets, _classes_as_written))
-        return _at(_classes_as_written(train), "model", self._model)
+        train = _change_key(train, "target", lambda targets: _change_each(targets, _classes_as_written))
+        return _change_key(_classes_as_written(train), "model", self._model)
 
     def _source(self, source: Item) -> Item:
-        source = _at(_at(source, "path", self.absolute), "root", self.absolute)
+        source = _change_key(_change_key(source, "path", self.absolute), "root", self.absolute)
         source = self._anchored(source, "root", by="pattern")
         for key in ("classes", "names", "missing", "path_column", "records", "index", "sheet"):
-            source = _at(source, key, _as_written)
-        source = _at(source, "columns", lambda columns: _each(columns, _text_default))
-        return _at(source, "sources", lambda parts: _each(parts, self._source))
+            source = _change_key(source, key, _as_written)
+        source = _change_key(source, "columns", lambda columns: _change_each(columns, _text_default))
+        return _change_key(source, "sources", lambda parts: _change_each(parts, self._source))
 
     def _step(self, step: Item) -> Item:
         if step.value == "decode":
             step = replace(step, value={"decode": Item(None, step.place, step.place)})
-        step = _at(step, "map", lambda options: self._anchored(options, "folder", by="function"))
+        step = _change_key(step, "map", lambda options: self._anchored(options, "folder", by="function"))
         for name in ("categorize", "multi_hot"):
-            step = _at(step, name, lambda options: _at(options, "values", _as_written))
-        step = _at(step, "tokenize", lambda options: _at(options, "tokenizer", self.absolute))
-        return _at(step, "decode", self._decode)
+            step = _change_key(step, name, lambda options: _change_key(options, "values", _as_written))
+        step = _change_key(step, "tokenize", lambda options: _change_key(options, "tokenizer", self.absolute))
+        return _change_key(step, "decode", self._decode)
 
     def _decode(self, options: Item) -> Item:
         if not isinstance(options.value, dict):
             options = replace(options, value={} if options.value is None else {"format": options})
-        return replace(
-            options,
-            value=options.value | {"root": self.absolute(options.value.get("root") or Item(".", options.place))},
-        )
+        root = options.value.get("root") or Item(".", options.place)
+        return replace(options, value=options.value | {"root": self.absolute(root)})
+
+    def _weights(self, weights: Item) -> Item:
+        return weights if weights.value in ("imagenet", "none") else self._on_disk(weights)
 
     def _model(self, model: Item) -> Item:
-        model = _at(model, "weights", lambda it: it if it.value in ("imagenet", "none") else self._on_disk(it))
+        model = _change_key(model, "weights", self._weights)
         is_pretrained = isinstance(model.value, dict) and model.data().get("type") == "pretrained"
-        model = _at(model, "name" if is_pretrained else "encoder", self._backbone)
+        model = _change_key(model, "name" if is_pretrained else "encoder", self._backbone)
         return self._anchored(model, "folder", by="function")
 
     def _backbone(self, name: Item) -> Item:
@@ -125,34 +127,33 @@ class Substitution:
         if not isinstance(options.value, dict) or by not in options.value:
             return options
         folder = options.value.get(key) or Item(".", options.value[by].place)
-        return replace(
-            options, value=options.value | {key: self._on_disk(folder) if key == "folder" else self.absolute(folder)}
-        )
+        folder = self._on_disk(folder) if key == "folder" else self.absolute(folder)
+        return replace(options, value=options.value | {key: folder})
 
 
 def _as_written(item: Item) -> Item:
     """Where text is wanted, 007 is not 7."""
     if isinstance(item.value, list):
-        return _each(item, _as_written)
+        return _change_each(item, _as_written)
     return item if item.value is None or item.text is None else replace(item, value=item.text)
 
 
 def _classes_as_written(options: Item) -> Item:
-    return _at(options, "classes", _as_written)
+    return _change_key(options, "classes", _as_written)
 
 
 def _text_default(column: Item) -> Item:
     is_text = isinstance(column.value, dict) and column.data().get("dtype") == "string"
-    return _at(column, "default", _as_written) if is_text else column
+    return _change_key(column, "default", _as_written) if is_text else column
 
 
-def _at(item: Item, key: str, change: Callable[[Item], Item]) -> Item:
+def _change_key(item: Item, key: str, change: Callable[[Item], Item]) -> Item:
     if not isinstance(item.value, dict) or key not in item.value:
         return item
     return replace(item, value=item.value | {key: change(item.value[key])})
 
 
-def _each(item: Item, change: Callable[[Item], Item]) -> Item:
+def _change_each(item: Item, change: Callable[[Item], Item]) -> Item:
     if isinstance(item.value, dict):
         return replace(item, value={key: change(inner) for key, inner in item.value.items()})
     return replace(item, value=list(map(change, item.value))) if isinstance(item.value, list) else item

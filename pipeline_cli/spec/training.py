@@ -226,19 +226,22 @@ class EarlyStopping(Options):
         return self.monitor.removeprefix("val_")
 
 
-_Several = dict[str, TargetOptions | None]
+_OptionsByTarget = dict[str, TargetOptions | None]
 
 
 def _targets(value: Any) -> Any:
     if isinstance(value, dict | list) and not value:
         raise invalid("'target' should name at least one field")
     if isinstance(value, dict):
-        return TypeAdapter(dict[str, TargetOptions]).validate_python({name: it or {} for name, it in value.items()})
+        by_target = {name: options or {} for name, options in value.items()}
+        return TypeAdapter(dict[str, TargetOptions]).validate_python(by_target)
     return TypeAdapter(DistinctNames if isinstance(value, list) else Name).validate_python(value, strict=True)
 
 
 def _dumped_targets(value: Any) -> Any:
-    return {name: it.model_dump(exclude_defaults=True) for name, it in value.items()} if type(value) is dict else value
+    if not isinstance(value, dict):
+        return value
+    return {name: options.model_dump(exclude_defaults=True) for name, options in value.items()}
 
 
 class Train(TargetOptions):
@@ -247,7 +250,7 @@ class Train(TargetOptions):
     main = None
     target: Annotated[
         str | list[str] | dict[str, TargetOptions],
-        PlainValidator(_targets, json_schema_input_type=Names | _Several),
+        PlainValidator(_targets, json_schema_input_type=Names | _OptionsByTarget),
         PlainSerializer(_dumped_targets),
     ] = option("The field to predict, a list of them, or a mapping from each to its own options.")
     features: Names | None = option(
@@ -268,17 +271,14 @@ class Train(TargetOptions):
     @property
     def targets(self) -> dict[str, TargetOptions]:
         shared = {key: getattr(self, key) for key in TargetOptions.model_fields}
-        own = self.target if isinstance(self.target, dict) else dict.fromkeys(as_list(self.target))
-        return {
-            name: TargetOptions.model_construct(
-                **shared | (options.model_dump(exclude_defaults=True) if options else {})
-            )
-            for name, options in own.items()
-        }
+        own = _dumped_targets(self.target) if isinstance(self.target, dict) else {}
+        return {name: TargetOptions.model_construct(**shared | own.get(name, {})) for name in as_list(self.target)}
 
     def place(self, target: str, *at: str | int) -> KeyPath:
         """Where the spec has one of a target's options, or with none the target itself."""
         if isinstance(self.target, dict):
             is_shared = at and getattr(self, str(at[0])) and not getattr(self.target[target], str(at[0]))
             return at if is_shared else ("target", target, *at)
-        return at or ("target", *([self.target.index(target)] if isinstance(self.target, list) else []))
+        if at:
+            return at
+        return ("target", self.target.index(target)) if isinstance(self.target, list) else ("target",)

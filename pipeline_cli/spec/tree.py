@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -67,11 +68,9 @@ class Item:
             keys = range(len(item.value)) if isinstance(item.value, list) else item.value
             if isinstance(item.value, dict | list) and part in keys:
                 item = item.value[part]  # type: ignore[index]
-        return (
-            item.key_place
-            if item.key_place and (key or isinstance(item.value, dict) or not item.place.width)
-            else item.place
-        )
+        if item.key_place and (key or isinstance(item.value, dict) or not item.place.width):
+            return item.key_place
+        return item.place
 
 
 def resolve_scalar(text: str) -> Any:
@@ -122,28 +121,31 @@ class _Builder:
     def __init__(self, events: Iterator[Any], origin: Origin) -> None:
         self.faults: list[Diagnostic] = []
         self._events, self._origin = events, origin
+        # Each anchor's item, how many values it holds and how deep they nest, which every alias adds again.
         self._anchors: dict[str, tuple[Item, int, int]] = {}
         self._values = self._deepest = 0
 
     def document(self) -> Item:
-        starts = (event for event in self._events if isinstance(event, yaml.DocumentStartEvent))
-        documents = [item for _ in starts if (item := self._item(next(self._events), 0)).value is not None]
+        documents = []
+        for event in self._events:
+            if isinstance(event, yaml.DocumentStartEvent):
+                item = self._item(next(self._events), 0)
+                if item.value is not None:
+                    documents.append(item)
         if len(documents) > 1:
-            raise self._refusal(
-                "invalid-yaml", "a spec is one YAML document, and this starts another", documents[1].place
-            )
+            message = "a spec is one YAML document, and this starts another"
+            raise self._refusal("invalid-yaml", message, documents[1].place)
         return documents[0] if documents else Item(None, Place(self._origin))
 
     def _place(self, event: Any) -> Place:
         start, end = event.start_mark, event.end_mark
-        return Place(
-            self._origin, start.line + 1, start.column + 1, end.column - start.column if end.line == start.line else 1
-        )
+        width = end.column - start.column if end.line == start.line else 1
+        return Place(self._origin, start.line + 1, start.column + 1, width)
 
     def _refusal(self, code: str, message: str, place: Place) -> PipeError:
         return PipeError(place.diagnostic(code, message))
 
-    def _grow(self, values: int, depth: int, place: Place) -> None:
+    def _count_against_limits(self, values: int, depth: int, place: Place) -> None:
         self._values, self._deepest = self._values + values, max(self._deepest, depth)
         if depth > limits.SPEC_DEPTH:
             raise self._refusal("limit-exceeded", _TOO_DEEP, place)
@@ -159,17 +161,15 @@ class _Builder:
                     "invalid-yaml", f"no anchor is named '{event.anchor}'; quote text that starts with *", place
                 )
             item, values, height = self._anchors[event.anchor]
-            self._grow(values, depth + height, place)
+            self._count_against_limits(values, depth + height, place)
             return item
         if event.tag not in (None, "!", "tag:yaml.org,2002:str"):
             raise self._refusal("invalid-yaml", f"a spec takes no tags, such as {event.tag}", place)
         before, deepest, self._deepest = self._values, self._deepest, depth
-        self._grow(1, depth, place)
+        self._count_against_limits(1, depth, place)
         if isinstance(event, yaml.ScalarEvent):
-            plain = not event.style and event.tag is None
-            item = Item(
-                resolve_scalar(event.value) if plain else event.value, place, text=event.value if plain else None
-            )
+            is_plain = not event.style and event.tag is None
+            item = Item(resolve_scalar(event.value), place, text=event.value) if is_plain else Item(event.value, place)
         elif isinstance(event, yaml.SequenceStartEvent):
             item = Item([self._item(inner, depth + 1) for inner in self._until_end()], replace(place, width=1))
         else:
@@ -180,8 +180,7 @@ class _Builder:
         return item
 
     def _until_end(self) -> Iterator[Any]:
-        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
-            yield event
+        return itertools.takewhile(lambda event: not isinstance(event, yaml.CollectionEndEvent), self._events)
 
     def _mapping(self, depth: int) -> dict[str, Item]:
         merged: dict[str, Item] = {}

@@ -54,7 +54,7 @@ def _searchable(space: dict[str, Any]) -> dict[str, Any]:
 Dimension = Annotated[
     list[Any] | Range,
     PlainValidator(_dimension, json_schema_input_type=list[Any] | Range),
-    PlainSerializer(lambda it: it.model_dump() if isinstance(it, Range) else it),
+    PlainSerializer(lambda value: value.model_dump() if isinstance(value, Range) else value),
 ]
 
 

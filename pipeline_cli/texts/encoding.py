@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Mistake
+from pipeline_cli.diagnostics import Mistake, error_text
 from pipeline_cli.hub import model_file
 
 _PADDINGS, _UNKNOWNS = ("[PAD]", "<pad>", "<|endoftext|>", "</s>"), ("[UNK]", "<unk>")
@@ -19,25 +19,26 @@ def published_definition(name: str) -> str:
     """The text of its tokenizer.json. Raises Mistake."""
     path = name if name.endswith(".json") and "://" not in name else model_file(name, "tokenizer.json")
     try:
-        Encoder.of_definition(definition := Path(path).read_text(encoding="utf-8-sig"))
+        definition = Path(path).read_text(encoding="utf-8-sig")
+        Encoder.of_definition(definition)
     except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise Mistake("bad-model", f"the tokenizer '{name}' cannot be loaded: {cause}") from None
+        raise Mistake("bad-model", f"the tokenizer '{name}' cannot be loaded: {error_text(error)}") from None
     return definition
 
 
 class Encoder:
     def __init__(self, tokenizer: Any) -> None:
         self._compiled = compiled = tokenizer.compile()
-        paddings, unknowns = (
-            [found for name in names if (found := compiled.token_to_id(name)) is not None]
-            for names in (_PADDINGS, _UNKNOWNS)
-        )
-        self.padding: int = tokenizer.padding.pad_id if tokenizer.padding else next(iter(paddings), 0)
-        self.unknown: int | None = next(iter(unknowns), None)
+        self.padding: int = tokenizer.padding.pad_id if tokenizer.padding else self._first_id(_PADDINGS) or 0
+        self.unknown = self._first_id(_UNKNOWNS)
         self.size: int = compiled.get_vocab_size()
-        # The tokens that it adds to every text.
+        # How many tokens it adds to every text.
         self.marks = int(self.encode([""])[1][0])
+
+    def _first_id(self, tokens: Sequence[str]) -> int | None:
+        """Of the first of these that the vocabulary has."""
+        ids = map(self._compiled.token_to_id, tokens)
+        return next((found for found in ids if found is not None), None)
 
     @classmethod
     def of_definition(cls, definition: str) -> Encoder:
@@ -51,7 +52,8 @@ class Encoder:
 
         encodings = self._compiled.encode_batch(texts, padding=None, truncation=Truncation(most) if most else None)
         lengths = np.fromiter(map(len, encodings), np.int64, len(encodings))
-        return np.fromiter(itertools.chain.from_iterable(it.ids for it in encodings), np.int32, lengths.sum()), lengths
+        ids = itertools.chain.from_iterable(encoding.ids for encoding in encodings)
+        return np.fromiter(ids, np.int32, lengths.sum()), lengths
 
     def pieces(self, ids: np.ndarray) -> list[str]:
         """Without the padding."""

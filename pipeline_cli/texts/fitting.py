@@ -1,6 +1,6 @@
 """A vocabulary of words or characters.
 
-The library cuts text but no longer counts the pieces, so Arrow counts them by the same patterns.
+`tokenizers` cuts text but cannot count the pieces, so Arrow counts them by the same patterns.
 """
 
 from __future__ import annotations
