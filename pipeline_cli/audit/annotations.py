@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pipeline_cli.audit.decoding import Files
+from pipeline_cli.audit.decoding import FileFindings
 from pipeline_cli.diagnostics import Diagnostic, counted, shown_path
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.tables.table import Table
@@ -19,7 +19,7 @@ from pipeline_cli.transforms.computed.map import Map
 _SPARE_PIXELS = 1.5
 
 
-def unfit_annotations(planner: Planner, files: Files) -> Iterator[Diagnostic]:
+def unfit_annotations(planner: Planner, files: FileFindings) -> Iterator[Diagnostic]:
     table, train = planner.table, planner.spec.document.train
     images = next((shapes for name, shapes in files.shapes.items() if name not in files.mask_values), {})
     for name, positions in files.mask_values.items():
@@ -32,13 +32,14 @@ def unfit_annotations(planner: Planner, files: Files) -> Iterator[Diagnostic]:
         count = len(options.classes) if options and options.classes else numbered_classes(values)
         for value in (value for value in values if not 0 <= value < count):
             where = f"{_mask(table, name, positions[value][0])} has the value {value}"
-            more = f", as {counted(others, 'other')} do" if (others := len(positions[value]) - 1) else ""
+            others = len(positions[value]) - 1
+            more = f", as {counted(others, 'other')} do" if others else ""
             hint = "Name it as `ignore_class` if it marks unlabelled pixels, or renumber it with `values` in `decode`."
             message = f"{where}{more}, but the classes are 0 to {count - 1}"
             found = table.fault(positions[value][0], "unknown-mask-value", message, hint)
             # With no target, nothing says yet which values are meant.
             yield found if options else replace(found, severity="warning")
-    for name in (name for name, about in table.fields.items() if about.kind == "boxes"):
+    for name in (name for name, field in table.fields.items() if field.kind == "boxes"):
         yield from _stray_boxes(table, name, images)
 
 
@@ -63,7 +64,8 @@ def _stray_boxes(table: Table, name: str, images: Mapping[int, tuple[int, int]])
         height, width = images[position]
         is_inverted = np.asarray((boxes[:, 2:] < boxes[:, :2]).any(1))
         is_outside = ((boxes < -_SPARE_PIXELS) | (boxes > np.array([width, height] * 2) + _SPARE_PIXELS)).any(1)
-        if len(stray := np.flatnonzero(is_inverted | is_outside)):
+        stray = np.flatnonzero(is_inverted | is_outside)
+        if len(stray):
             fault = (
                 "ends before it starts" if is_inverted[stray[0]] else f"goes outside the image, of {width} x {height}"
             )

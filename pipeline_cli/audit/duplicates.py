@@ -34,22 +34,22 @@ def find_duplicates(planner: Planner, digests: Mapping[int, int], label: str | N
         rows = np.flatnonzero(splits >= 0)
         content = _row_hashes(table, rows, label)
     labels = _classes(table.columns[label], rows) if label in table.columns and label else np.zeros(len(rows), int)
+    # Every file is named, but a table may well have thousands of equal rows.
     what, most = ("content", None) if are_files else ("values", _ROWS_LISTED)
     leaks = _clashes(content if are_files else content + labels.astype(np.uint64), splits[rows])
     for first, other in leaks[:most].tolist():
         a, b = int(rows[first]), int(rows[other])
-        message = f"this {names[splits[b]]} record has the same {what} as {named(table, a)} in {names[splits[a]]}"
+        message = f"this {names[splits[b]]} record has the same {what} as {record_name(table, a)} in {names[splits[a]]}"
         yield replace(table.fault(b, "split-leak", message), severity="error" if are_files else "warning")
-    yield from _more(planner, "split-leak", 0 if are_files else len(leaks), "are also in an earlier split")
+    yield from _unlisted(planner, "split-leak", len(leaks) - len(leaks[:most]), "are also in an earlier split")
     conflicts = _clashes(content, labels)
     for first, other in conflicts[:most].tolist():
         a, b = int(rows[first]), int(rows[other])
         theirs, ours = (quoted(table.value(str(label), position)) for position in (a, b))
-        message = f"this is labelled {ours}, but {named(table, a)} has the same {what} and is labelled {theirs}"
+        message = f"this is labelled {ours}, but {record_name(table, a)} has the same {what} and is labelled {theirs}"
         yield replace(table.fault(b, "conflicting-labels", message), severity="warning")
-    yield from _more(
-        planner, "conflicting-labels", 0 if are_files else len(conflicts), "have a twin with another label"
-    )
+    unlisted = len(conflicts) - len(conflicts[:most])
+    yield from _unlisted(planner, "conflicting-labels", unlisted, "have a twin with another label")
 
 
 def _classes(column: Column, rows: np.ndarray) -> np.ndarray:
@@ -67,19 +67,19 @@ def _clashes(content: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return pairs[np.argsort(pairs[:, 1])]
 
 
-def _more(planner: Planner, code: str, count: int, claim: str) -> Iterator[Diagnostic]:
-    if count > _ROWS_LISTED:
-        yield Diagnostic(code, f"{count - _ROWS_LISTED:,} more rows {claim}", planner.spec.path, severity="warning")
+def _unlisted(planner: Planner, code: str, count: int, claim: str) -> Iterator[Diagnostic]:
+    if count:
+        yield Diagnostic(code, f"{count:,} more rows {claim}", planner.spec.path, severity="warning")
 
 
-def named(table: Table, position: int) -> str:
+def record_name(table: Table, position: int) -> str:
     file, row = table.locate(position)
     return f"record {row}" if file is None else shown_path(file) + (f":{row}" if row else "")
 
 
 def _row_hashes(table: Table, rows: np.ndarray, label: str | None) -> np.ndarray:
     hashes = np.zeros(len(rows), np.uint64)
-    names = [name for name, about in table.fields.items() if name != label and about.kind != "constant"]
+    names = [name for name, field in table.fields.items() if name != label and field.kind != "constant"]
     for name in names:
         step = max(1, _CHUNK_BYTES * table.length // max(table.columns[name].nbytes, 1))
         for start in range(0, len(rows), step):
@@ -90,6 +90,7 @@ def _row_hashes(table: Table, rows: np.ndarray, label: str | None) -> np.ndarray
 
 
 def _value_hashes(column: Column, rows: np.ndarray) -> np.ndarray:
+    """They last only for this process, so they need not pay for SHA-256 as those of `tables.hashing` do."""
     from pandas.util import hash_array
 
     values = column.take(rows)

@@ -16,8 +16,9 @@ from pipeline_cli.tasks.base import Task
 def target_leaks(planner: Planner) -> Iterator[Diagnostic]:
     if (supervision := supervise(planner)) is None:
         return
-    for task in (task for task in supervision.tasks if task.has_one_class or not task.has_classes):
-        yield from _leaks_of(planner, task, supervision.features)
+    for task in supervision.tasks:
+        if task.has_one_class or not task.has_classes:
+            yield from _leaks_of(planner, task, supervision.features)
 
 
 def _leaks_of(planner: Planner, task: Task, features: Sequence[str]) -> Iterator[Diagnostic]:

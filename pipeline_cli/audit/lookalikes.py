@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pipeline_cli.audit.duplicates import named, split_numbers
+from pipeline_cli.audit.duplicates import record_name, split_numbers
 from pipeline_cli.diagnostics import Diagnostic
 from pipeline_cli.images.opencv import cv2
 from pipeline_cli.plan.planner import Planner
@@ -37,9 +37,8 @@ def look_of(image: np.ndarray) -> Look | None:
     if image.dtype != np.uint8 or min(image.shape[:2]) < _FREQUENCIES * 2:
         return None
     small = cv2.resize(image, (_HASHED_SIDE, _HASHED_SIDE), interpolation=cv2.INTER_AREA)
-    grey = (
-        small if small.ndim == 2 else small[..., 0] if small.shape[2] < 3 else cv2.cvtColor(small, cv2.COLOR_RGB2GRAY)
-    )
+    channels = np.atleast_3d(small)
+    grey = channels[..., 0] if channels.shape[2] < 3 else cv2.cvtColor(small, cv2.COLOR_RGB2GRAY)
     if grey.std() < _LEAST_CONTRAST:
         return None
     low = cv2.dct(grey.astype(np.float32))[:_FREQUENCIES, :_FREQUENCIES].ravel()
@@ -54,9 +53,10 @@ def find_lookalikes(planner: Planner, looks: Mapping[int, Look], digests: Mappin
     for number in range(1, len(names)):
         earlier = [position for position in looks if 0 <= splits[position] < number]
         taken = {digests[position] for position in earlier}
-        later = sorted(it for it in looks if splits[it] == number and digests[it] not in taken)
-        for copy, original in closest_copies([looks[it] for it in later], [looks[it] for it in earlier]):
-            other = f"{named(table, earlier[original])} in {names[splits[earlier[original]]]}"
+        later = sorted(position for position in looks if splits[position] == number and digests[position] not in taken)
+        sought, known = ([looks[position] for position in side] for side in (later, earlier))
+        for copy, original in closest_copies(sought, known):
+            other = f"{record_name(table, earlier[original])} in {names[splits[earlier[original]]]}"
             message = f"this {names[number]} image looks like a copy of {other}"
             yield replace(table.fault(later[copy], "near-duplicate", message), severity="warning")
 
@@ -65,9 +65,9 @@ def closest_copies(sought: list[Look], known: list[Look]) -> list[tuple[int, int
     """For each of the sought that has a copy among the known, the two indices."""
     if not (sought and known):
         return []
-    pairs = _candidates(*(np.array([it.hash for it in side], np.uint64) for side in (sought, known)))
+    pairs = _candidates(*(np.array([look.hash for look in side], np.uint64) for side in (sought, known)))
     parts = np.array_split(pairs, len(pairs) // _PAIRS_AT_ONCE + 1)
-    unlike = np.concatenate([_unlikeness(_stacked(sought, it[:, 0]), _stacked(known, it[:, 1])) for it in parts])
+    unlike = np.concatenate([_unlikeness(_stacked(sought, part[:, 0]), _stacked(known, part[:, 1])) for part in parts])
     # A dict keeps the last of each, which is then the closest.
     order = np.argsort(-unlike, kind="stable")
     return sorted(dict(pairs[order[unlike[order] <= 1]].tolist()).items())
@@ -79,7 +79,7 @@ def _candidates(sought: np.ndarray, known: np.ndarray) -> np.ndarray:
     generator, steps, found = np.random.default_rng(0), np.arange(-_NEIGHBOURS, _NEIGHBOURS), []
     for _ in range(_ROUNDS):
         shuffle = generator.permutation(64)
-        keys, known_keys = (np.packbits(it.take(shuffle, 1)).view(">u8").astype(np.uint64) for it in bits)
+        keys, known_keys = (np.packbits(side.take(shuffle, 1)).view(">u8").astype(np.uint64) for side in bits)
         order = np.argsort(known_keys, kind="stable")
         near = order.take(np.searchsorted(known_keys[order], keys)[:, None] + steps, mode="clip")
         rows, places = np.nonzero(np.bitwise_count(sought[:, None] ^ known[near]) <= _MOST_BITS_APART)

@@ -32,8 +32,8 @@ class Sound:
     file: str | None
 
 
-def listen(reading: SoundReading, source: str | bytes, offset: float) -> tuple[Sound, bytes]:
-    """To the part that the spec reads. Also gives its samples, which a copy in another lossless format shares."""
+def measure_sound(reading: SoundReading, source: str | bytes, offset: float) -> tuple[Sound, bytes]:
+    """Of the part that the spec reads. Also gives its samples, which a copy in another lossless format shares."""
     from pipeline_cli.codecs import audio
 
     raw = audio.read(source, offset, reading.seconds)

@@ -25,8 +25,9 @@ def absent_classes(balance: Balance, label: str | None) -> Iterator[Diagnostic]:
 
 def missing_values(table: Table) -> dict[str, int]:
     rows = np.arange(table.length)
-    scalars = [name for name, about in table.fields.items() if about.shape == ()]
-    return {name: count for name in scalars if (count := int(is_missing(table.columns[name], rows).sum()))}
+    scalars = [name for name, field in table.fields.items() if field.shape == ()]
+    counts = {name: int(is_missing(table.columns[name], rows).sum()) for name in scalars}
+    return {name: count for name, count in counts.items() if count}
 
 
 def image_sizes(sizes: Counter[tuple[int, int]]) -> dict[str, Any] | None:

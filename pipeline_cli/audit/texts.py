@@ -18,32 +18,34 @@ _MOST_CUT, _MOST_UNKNOWN = 0.25, 0.25
 def text_summaries(planner: Planner) -> Iterator[dict[str, Any]]:
     engine = Engine(planner)
     for split in planner.rows:
-        for found in tokenizers_of(engine, split):
+        for tokenizer in tokenizers_of(engine, split):
             parts, unknown = [np.zeros(0, np.int64)], 0
-            for chunk in found.texts(engine):
-                ids, counts = found.encoder.encode(chunk)
-                parts, unknown = [*parts, counts], unknown + int(np.sum(ids == found.encoder.unknown))
-            if len(lengths := np.concatenate(parts)):
+            for chunk in tokenizer.texts(engine):
+                ids, counts = tokenizer.encoder.encode(chunk)
+                parts.append(counts)
+                unknown += int(np.sum(ids == tokenizer.encoder.unknown))
+            lengths = np.concatenate(parts)
+            if len(lengths):
                 yield {
-                    "field": found.step.field,
+                    "field": tokenizer.step.field,
                     "split": split,
                     "count": len(lengths),
-                    "empty": int(np.sum(lengths <= found.encoder.marks)),
+                    "empty": int(np.sum(lengths <= tokenizer.encoder.marks)),
                     "median": int(np.median(lengths)),
                     "longest": int(lengths.max()),
-                    "length": found.length,
-                    "cut": float(np.mean(lengths > found.length)),
+                    "length": tokenizer.length,
+                    "cut": float(np.mean(lengths > tokenizer.length)),
                     "unknown": unknown / max(int(lengths.sum()), 1),
                 }
 
 
 def lost_text(summaries: list[dict[str, Any]], spec: str) -> Iterator[Diagnostic]:
-    for it in summaries:
-        where = f"'{it['field']}' in {it['split']}"
-        if it["cut"] > _MOST_CUT:
-            message = f"{it['cut']:.0%} of the texts of {where} are cut off at {it['length']:,} tokens"
+    for summary in summaries:
+        where = f"'{summary['field']}' in {summary['split']}"
+        if summary["cut"] > _MOST_CUT:
+            message = f"{summary['cut']:.0%} of the texts of {where} are cut off at {summary['length']:,} tokens"
             yield Diagnostic("text-cut", message, spec, hint="Raise `length`.", severity="warning")
-        if it["unknown"] > _MOST_UNKNOWN and it["split"] != "train":
-            message = f"{it['unknown']:.0%} of the tokens of {where} are unknown"
+        if summary["unknown"] > _MOST_UNKNOWN and summary["split"] != "train":
+            message = f"{summary['unknown']:.0%} of the tokens of {where} are unknown"
             hint = "Lower `min_count`, or try `unit: char` or a published `tokenizer`."
             yield Diagnostic("unknown-tokens", message, spec, hint=hint, severity="warning")

@@ -1,5 +1,9 @@
+import threading
+
 import numpy as np
 from harness import CSV, PHOTOS, check, noise
+
+from pipeline_cli.audit import decoding
 
 
 def problems(project, status):
@@ -22,6 +26,15 @@ def test_files(project):
     report = project.json("audit", status=1)
     assert report["classes"] == {"a": {"train": 2, "test": 0}, "b": {"train": 2, "test": 1}}
     assert "4 images in 1 size, from 4 x 6" in project.refusal("audit")
+
+
+def test_it_decodes_on_no_more_threads_than_it_is_allowed(project, monkeypatch):
+    monkeypatch.setenv("PIPE_THREADS", "1")
+    monkeypatch.setattr("os.cpu_count", lambda: 8)
+    threads, read = set(), decoding.content_of
+    monkeypatch.setattr(decoding, "content_of", lambda source: threads.add(threading.get_ident()) or read(source))
+    project.pipe("audit", project.spec(project.photos(40), "decode"))
+    assert len(threads) == 1
 
 
 def test_a_missing_manifest_entry_has_its_row(project):
@@ -66,8 +79,8 @@ def test_files_that_the_source_leaves_out_are_listed(project):
         project.write(name, "text")
     project.spec(project.photos())
     assert project.json("audit")["left_out"] == names
-    said = project.pipe("audit").stdout
-    assert names[9] in said and names[10] not in said and "2 more" in said
+    output = project.pipe("audit").stdout
+    assert names[9] in output and names[10] not in output and "2 more" in output
 
 
 def test_transparency_that_would_be_lost_is_named_once(project):

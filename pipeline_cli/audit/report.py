@@ -1,0 +1,64 @@
+"""Runs every check of the audit, and gathers their problems and summaries."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pipeline_cli.audit.annotations import unfit_annotations
+from pipeline_cli.audit.decoding import lost_transparency, read_files
+from pipeline_cli.audit.duplicates import find_duplicates
+from pipeline_cli.audit.leaks import target_leaks
+from pipeline_cli.audit.lookalikes import find_lookalikes
+from pipeline_cli.audit.sounds import poor_sounds, sound_summary
+from pipeline_cli.audit.summary import absent_classes, image_sizes, missing_values
+from pipeline_cli.audit.texts import lost_text, text_summaries
+from pipeline_cli.diagnostics import Diagnostic, shown_path
+from pipeline_cli.lint import time
+from pipeline_cli.lint.check import lint, unsilenced
+from pipeline_cli.plan.planner import Planner
+from pipeline_cli.plan.supervised.classes import class_balance, label_fields
+from pipeline_cli.sources.annotations.base import ORPHAN
+
+
+@dataclass(frozen=True)
+class Audit:
+    problems: list[Diagnostic]
+    summary: dict[str, Any]
+
+
+def audit(planner: Planner, progress: Callable[[int, int], None]) -> Audit:
+    """`progress` is given the files done, and their total."""
+    files, label = read_files(planner, progress), next(label_fields(planner), None)
+    balance = class_balance(planner, label)
+    # A tokenizer cannot be fitted past a bad file.
+    texts = [] if files.faults and planner.spec.document.on_error == "fail" else list(text_summaries(planner))
+    problems = [
+        *planner.table.faults,
+        *files.faults,
+        *lost_transparency(planner.table, files),
+        *poor_sounds(planner.table, files.sounds),
+        *lost_text(texts, planner.spec.path),
+        *unfit_annotations(planner, files),
+        *(
+            replace(remark, severity="error") if remark.code == ORPHAN else remark
+            for remark in unsilenced(planner.table.remarks, planner.spec)
+            if remark.severity == "warning" and remark.code != "split-leak"
+        ),
+        *find_duplicates(planner, files.digests, label),
+        *find_lookalikes(planner, files.looks, files.digests),
+        *(replace(found, file=planner.spec.path) for found in absent_classes(balance, label)),
+        *target_leaks(planner),
+        *lint(planner, None, time.ON_SERIES),
+    ]
+    summary = {
+        "records": {split: len(planner.plan(split).rows) for split in planner.rows},
+        "classes": balance,
+        "missing": missing_values(planner.table),
+        "images": image_sizes(files.sizes),
+        "sounds": sound_summary(files.sounds),
+        "texts": texts,
+        "left_out": [shown_path(file) for file in planner.spec.document.source.left_out()],
+    }
+    return Audit(unsilenced(problems, planner.spec), summary)
