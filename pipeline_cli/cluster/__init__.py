@@ -1,1 +1,1 @@
-"""The machines of one run: who they are, and the line on which they watch each other. It needs no TensorFlow."""
+"""The machines of one run: who they are, and the connections on which they watch each other. It needs no TensorFlow."""

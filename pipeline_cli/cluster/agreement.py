@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Iterator, Mapping
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +11,12 @@ from pipeline_cli.cluster.team import Team
 from pipeline_cli.diagnostics import refusal
 from pipeline_cli.plan.counting import steps_per_epoch
 from pipeline_cli.plan.planner import Planner
+from pipeline_cli.store.fingerprints import library_versions
 from pipeline_cli.versions.provenance import data_changes
 from pipeline_cli.versions.run_folder import RunFolder
 from pipeline_cli.versions.settings import differing, setting_text, settings
 
+# What each machine may set for itself. Unlike a resumed run, it may not change the device or XLA.
 _OWN_KEYS = ("runtime.store", "runtime.service", "runtime.cluster_timeout", "train.tensorboard", "ignore", "tune.")
 _LIBRARIES = ("pipeline-cli", "tensorflow", "keras")
 _RESUMED_FILES = ("run.json", "spec.yaml", "fitted.json", "checkpoint.npz")
@@ -26,7 +27,7 @@ def check_agreement(team: Team, planner: Planner, data: Mapping[str, Any], devic
     """The chief raises PipeError, which stops the others."""
     spec = settings(planner.spec.document, with_defaults=True)
     facts = {key: value for key, value in spec.items() if not key.startswith(_OWN_KEYS)}
-    facts |= {f"the version of {library}": metadata.version(library) for library in _LIBRARIES}
+    facts |= {f"the version of {library}": version for library, version in library_versions(*_LIBRARIES).items()}
     own = {"facts": facts | {"the number of devices": devices}, "data": data, "steps": str(steps_per_epoch(planner))}
     for rank, theirs in enumerate(team.gather(own)):
         if changes := list(_differences(own, theirs)):
@@ -36,9 +37,10 @@ def check_agreement(team: Team, planner: Planner, data: Mapping[str, Any], devic
 
 
 def _differences(own: Mapping[str, Any], theirs: Mapping[str, Any]) -> Iterator[str]:
-    for key in (keys := differing(own["facts"], theirs["facts"])):
+    keys, changes = differing(own["facts"], theirs["facts"]), list(data_changes(own["data"], theirs["data"]))
+    for key in keys:
         yield f"{key} is {setting_text(theirs['facts'].get(key))}, not {setting_text(own['facts'].get(key))}"
-    yield from (changes := list(data_changes(own["data"], theirs["data"])))
+    yield from changes
     if own["steps"] != theirs["steps"] and not (keys or changes):
         yield f"an epoch has {theirs['steps']} steps, not {own['steps']}, as when only one has run `pipe audit`"
 
@@ -57,14 +59,17 @@ def share_checkpoint(team: Team, folder: RunFolder) -> None:
     """Copies what a resumed run needs from the chief's folder to the others', so they need no shared disk."""
     if not team.from_chief(folder.checkpoint.exists()):
         return
+    transfer = _send if team.is_chief else _receive
     for name in _RESUMED_FILES:
-        (_send if team.is_chief else _receive)(team, folder.path / name)
+        transfer(team, folder.path / name)
 
 
 def _send(team: Team, path: Path) -> None:
     with open(path, "rb") as file:
-        while team.from_chief(base64.b64encode(file.read(_PIECE_BYTES)).decode()):
-            pass
+        while piece := file.read(_PIECE_BYTES):
+            team.from_chief(base64.b64encode(piece).decode())
+    # An empty piece ends the file.
+    team.from_chief("")
 
 
 def _receive(team: Team, path: Path) -> None:

@@ -40,7 +40,8 @@ class Layout:
     has_chief_job: bool = False
 
     def name(self, rank: int) -> str:
-        title = "the chief" if self.has_chief_job and not rank else f"worker {rank - self.has_chief_job}"
+        worker = rank - 1 if self.has_chief_job else rank
+        title = "the chief" if worker < 0 else f"worker {worker}"
         return f"{title} ({self.addresses[rank]})"
 
     def endpoint(self, rank: int) -> tuple[str, int]:
@@ -68,7 +69,8 @@ def _from_config(text: str) -> Layout:
     chiefs, task = config.cluster.get("chief", []), config.task
     addresses = (*chiefs, *config.cluster.get("worker", []))
     for address in addresses:
-        if not (found := _ADDRESS.fullmatch(address)) or int(found[2]) >= 2**16:
+        found = _ADDRESS.fullmatch(address)
+        if not found or int(found[2]) >= 2**16:
             raise _bad_config(f"'{address}' should be HOST:PORT")
         if addresses.count(address) > 1:
             raise _bad_config(f"it lists {address} twice")
@@ -76,7 +78,8 @@ def _from_config(text: str) -> Layout:
         raise _bad_config("it lists several chiefs")
     if task.index >= len(config.cluster.get(task.type, [])):
         raise _bad_config(f"this is {task.type} {task.index}, which its cluster does not list")
-    return Layout(addresses, task.index + len(chiefs) * (task.type == "worker"), bool(chiefs))
+    rank = len(chiefs) + task.index if task.type == "worker" else task.index
+    return Layout(addresses, rank, bool(chiefs))
 
 
 def _bad_config(cause: str) -> PipeError:

@@ -20,39 +20,38 @@ _LONGEST_GREETING, _LONGEST_MESSAGE = 2**20, 2**30
 _HINT = "Start the same command on every machine. `runtime.cluster_timeout` allows more time."
 
 
-class Line:
-    def __init__(self, connection: socket.socket) -> None:
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.connection, self._reader, self._sending = connection, connection.makefile("rb"), threading.Lock()
+class Connection:
+    def __init__(self, endpoint: socket.socket) -> None:
+        endpoint.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._socket, self._reader, self._sending = endpoint, endpoint.makefile("rb"), threading.Lock()
+
+    def set_timeout(self, seconds: float) -> None:
+        self._socket.settimeout(seconds)
 
     def send(self, **message: Any) -> None:
-        """A line that is broken shows so to its reader."""
+        """It does not raise: `receive` tells of a broken connection."""
         with self._sending, contextlib.suppress(OSError):
-            self.connection.sendall(json.dumps(message).encode() + b"\n")
+            self._socket.sendall(json.dumps(message).encode() + b"\n")
 
     def receive(self, most: int = _LONGEST_MESSAGE) -> dict[str, Any]:
         """Raises OSError, as a TimeoutError where the other end is silent."""
         with contextlib.suppress(ValueError):
-            if isinstance(message := json.loads(self._reader.readline(most)), dict):
+            message = json.loads(self._reader.readline(most))
+            if isinstance(message, dict):
                 return message
         raise ConnectionError("the connection ended")
 
-    def close(self) -> None:
-        with contextlib.suppress(OSError):
-            self.connection.shutdown(socket.SHUT_RDWR)
-        self.connection.close()
 
-
-def connect(layout: Layout, timeout: float) -> dict[int, Line]:
+def connect(layout: Layout, timeout: float) -> dict[int, Connection]:
     """By the rank at its other end, once all machines have come. Raises PipeError."""
     with _listening(layout) as listener:
-        lines = {0: _call_chief(layout, timeout)} if layout.rank else _await_workers(layout, listener, timeout)
-    for line in lines.values():
-        line.connection.settimeout(timeout)
+        connections = {0: _call_chief(layout, timeout)} if layout.rank else _await_workers(layout, listener, timeout)
+    for connection in connections.values():
+        connection.set_timeout(timeout)
         # Only now is the port free for TensorFlow.
         if not layout.rank:
-            line.send(welcome=True)
-    return lines
+            connection.send(welcome=True)
+    return connections
 
 
 def _listening(layout: Layout) -> socket.socket:
@@ -68,47 +67,50 @@ def _listening(layout: Layout) -> socket.socket:
         ) from None
 
 
-def _await_workers(layout: Layout, listener: socket.socket, timeout: float) -> dict[int, Line]:
-    lines, start, has_said = dict[int, Line](), time.monotonic(), False
+def _await_workers(layout: Layout, listener: socket.socket, timeout: float) -> dict[int, Connection]:
+    connections, start, has_announced = dict[int, Connection](), time.monotonic(), False
     listener.settimeout(_RETRY_SECONDS)
-    while absent := [layout.name(rank) for rank in range(1, len(layout.addresses)) if rank not in lines]:
-        if (waited := time.monotonic() - start) > timeout:
-            _turn_away(lines, f"{listing(absent)} did not come within {timeout:g} s")
-        if waited > _PATIENCE_SECONDS and not has_said:
+    while absent := [layout.name(rank) for rank in range(1, len(layout.addresses)) if rank not in connections]:
+        waited = time.monotonic() - start
+        if waited > timeout:
+            _turn_away(connections, f"{listing(absent)} did not come within {timeout:g} s")
+        if waited > _PATIENCE_SECONDS and not has_announced:
             notices.info("Waiting for %s", listing(absent))
-            has_said = True
-        # Whatever else knocks, such as a health check, is passed over.
+            has_announced = True
+        # Any other caller, such as a health check, is ignored.
         with contextlib.suppress(OSError, KeyError):
-            line = Line(listener.accept()[0])
-            line.connection.settimeout(_GREETING_SECONDS)
-            greeting = line.receive(_LONGEST_GREETING)
+            connection = Connection(listener.accept()[0])
+            connection.set_timeout(_GREETING_SECONDS)
+            greeting = connection.receive(_LONGEST_GREETING)
             addresses, rank = greeting["addresses"], greeting["rank"]
             if addresses != list(layout.addresses):
-                _turn_away({**lines, 0: line}, f"{greeting['name']} has another list of machines than the chief")
-            lines[rank] = line
-    return lines
+                _turn_away(
+                    {**connections, 0: connection}, f"{greeting['name']} has another list of machines than the chief"
+                )
+            connections[rank] = connection
+    return connections
 
 
-def _turn_away(lines: dict[int, Line], cause: str) -> None:
-    for line in lines.values():
-        line.send(refused=cause)
+def _turn_away(connections: dict[int, Connection], cause: str) -> None:
+    for connection in connections.values():
+        connection.send(refused=cause)
     raise refusal("cluster-error", cause, hint=_HINT)
 
 
-def _call_chief(layout: Layout, timeout: float) -> Line:
+def _call_chief(layout: Layout, timeout: float) -> Connection:
     deadline, cause = time.monotonic() + timeout, "it is silent"
     while (left := deadline - time.monotonic()) > 0:
         try:
-            line = Line(socket.create_connection(layout.endpoint(0), min(left, _PATIENCE_SECONDS)))
-            line.send(addresses=layout.addresses, rank=layout.rank, name=layout.name(layout.rank))
+            connection = Connection(socket.create_connection(layout.endpoint(0), min(left, _PATIENCE_SECONDS)))
+            connection.send(addresses=layout.addresses, rank=layout.rank, name=layout.name(layout.rank))
             # The chief's own wait began before this, so it ends first.
-            line.connection.settimeout(timeout + _PATIENCE_SECONDS)
-            answer = line.receive(_LONGEST_GREETING)
+            connection.set_timeout(timeout + _PATIENCE_SECONDS)
+            answer = connection.receive(_LONGEST_GREETING)
         except OSError as error:
             cause = error.strerror or str(error)
             time.sleep(_RETRY_SECONDS)
             continue
         if "welcome" not in answer:
             raise refusal("cluster-error", str(answer.get("refused")), hint=_HINT)
-        return line
+        return connection
     raise refusal("cluster-error", f"{layout.name(0)} did not come within {timeout:g} s: {cause}", hint=_HINT)

@@ -25,7 +25,7 @@ def fit(trainer: Trainer, folder: Path, watcher: Watcher) -> None:
 
 
 @contextlib.contextmanager
-def attempt() -> Iterator[None]:
+def quiet_attempt() -> Iterator[None]:
     """Says only what is wrong, and lets go of the model at the end."""
     level = notices.level
     notices.setLevel(level if level == logging.DEBUG else logging.WARNING)

@@ -28,13 +28,15 @@ class _Run:
         if is_listed and snapshot.members:
             digests = snapshot.members.digests
             return digest(digests["train"], digests.get(split)) if folds else digests[split]
-        deciding = {key: it for key, it in snapshot.settings.items() if key.startswith(("seed", "split.", "source."))}
-        checksums = sorted(it[:8] for it in (snapshot.files.hashes or {}).values())
+        deciding = {
+            key: value for key, value in snapshot.settings.items() if key.startswith(("seed", "split.", "source."))
+        }
+        checksums = sorted(hashed[:8] for hashed in (snapshot.files.hashes or {}).values())
         return digest(deciding, checksums, snapshot.records.get(split), bool(folds))
 
 
 def compare(addresses: Sequence[str]) -> dict[str, Any]:
-    runs = list(map(_opened, addresses))
+    runs = list(map(_read_run, addresses))
     keys = [
         key
         for key in differing(*(run.snapshot.all_settings for run in runs))
@@ -45,11 +47,11 @@ def compare(addresses: Sequence[str]) -> dict[str, Any]:
             {"run": run.address, "differs": {key: run.snapshot.all_settings.get(key) for key in keys}, **run.results}
             for run in runs
         ],
-        "warnings": list(_unlike_scoring(runs)),
+        "warnings": list(_scoring_warnings(runs)),
     }
 
 
-def _opened(address: str) -> _Run:
+def _read_run(address: str) -> _Run:
     with saved_run(address) as folder:
         if not folder.facts()["finished"]:
             raise refusal(
@@ -61,7 +63,7 @@ def _opened(address: str) -> _Run:
         return _Run(address, snapshot_of_run(folder)[1], results | {"folds": len(metrics.get("folds", ())) or None})
 
 
-def _unlike_scoring(runs: Sequence[_Run]) -> Iterator[str]:
+def _scoring_warnings(runs: Sequence[_Run]) -> Iterator[str]:
     for split in SCORED_SPLITS:
         scored, groups = [run for run in runs if run.results[split]], dict[str, list[str]]()
         is_listed = all(run.snapshot.members for run in scored)

@@ -13,7 +13,7 @@ from pipeline_cli.diagnostics import raise_errors
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.engine.supervised.examples import Examples
 from pipeline_cli.engine.supervised.forecasts import last_values
-from pipeline_cli.experiments.attempts import attempt, fit
+from pipeline_cli.experiments.attempts import fit, quiet_attempt
 from pipeline_cli.experiments.out_of_fold import OutOfFold
 from pipeline_cli.lint.check import lint
 from pipeline_cli.lint.data import empty_dataset
@@ -27,7 +27,7 @@ from pipeline_cli.transforms.fields.fitted import Categorize
 from pipeline_cli.transforms.fields.multi_hot import MultiHot
 from pipeline_cli.versions.run_folder import RunFolder
 
-_WORK = "folds"
+_WORK_FOLDER = "folds"
 
 
 def cross_validate(
@@ -47,17 +47,17 @@ def cross_validate(
     with folder.claimed():
         folder.write("run.json", folder.facts() | {"folds": len(folds)})
         folder.publish()
-        with attempt():
+        with quiet_attempt():
             pooled = Examples.of(Engine(_with_rows(planner, {"train": pooled_rows(planner)})))
         for number, fold in enumerate(folds, 1):
-            with attempt():
+            with quiet_attempt():
                 trainer = Trainer(_engine_for(pooled, fold), placement, pooled.supervision, optimize=optimize)
                 # Each keeps its checkpoint until all are done, so a resumed run only scores it again.
-                fit(trainer, folder.path / _WORK / f"{number}-of-{len(folds)}", next(watchers))
+                fit(trainer, folder.path / _WORK_FOLDER / f"{number}-of-{len(folds)}", next(watchers))
                 judged.append(_judged(trainer, predictions, number))
         metrics |= _summary(metrics, judged) | {"suspect_labels": predictions.write(folder.path)}
         folder.write("metrics.json", metrics)
-        shutil.rmtree(folder.path / _WORK)
+        shutil.rmtree(folder.path / _WORK_FOLDER)
         folder.publish()
     return metrics
 
@@ -69,11 +69,12 @@ def _with_rows(planner: Planner, rows: Fold) -> Planner:
 def _engine_for(pooled: Examples, fold: Fold) -> Engine:
     """Everything is fitted anew but the targets' classes, so that a class which only this fold has can be scored."""
     supervision, whole = pooled.supervision, pooled.engine.planner
-    engine = Engine(planner := _with_rows(whole, fold))
+    planner = _with_rows(whole, fold)
+    engine = Engine(planner)
     raise_errors(lint(planner, None, [empty_dataset]))
     for node in engine.ready(lambda split: supervision.plan(planner, split), "train").nodes:
         if isinstance(node.step, Categorize | MultiHot):
-            classes = {name: fit for name, fit in whole.learned[node.id].items() if name in supervision.targets}
+            classes = {name: fitted for name, fitted in whole.learned[node.id].items() if name in supervision.targets}
             planner.learn(node.id, planner.learned[node.id] | classes)
     return engine
 
@@ -90,12 +91,12 @@ def _summary(metrics: Mapping[str, Any], judged: Sequence[Judged]) -> dict[str, 
     def over_folds(measure: Callable[[list[float]], Any], folds: list[dict[str, float]]) -> dict[str, float]:
         return {name: float(measure([fold[name] for fold in folds])) for name in folds[0]}
 
-    scores = [it.scores for it in judged]
+    scores = [fold.scores for fold in judged]
     return {
         "folds": scores,
         "validation": over_folds(np.mean, scores),
         "spread": over_folds(lambda values: np.std(values, ddof=1), scores),
-        "baseline": metrics["baseline"] | {"validation": over_folds(np.mean, [it.baseline for it in judged])},
+        "baseline": metrics["baseline"] | {"validation": over_folds(np.mean, [fold.baseline for fold in judged])},
         # Folds share most of their training records, so their spread gives no honest range.
         "interval": {split: ranges for split, ranges in metrics["interval"].items() if split != "validation"},
     }

@@ -29,6 +29,7 @@ class OutOfFold:
 
     def of_fold(self, number: int, tasks: Sequence[Task]) -> Callable[[Scored], None]:
         rows = Rows(lambda more: self._rows.extend(map(list, more)), self._table, tasks, scored_in="fold")
+        # `Rows` has just written the header.
         self._header, self._tasks = self._rows.pop(), tasks
 
         def add(batch: Scored) -> None:
@@ -49,7 +50,8 @@ class OutOfFold:
         losses = np.max([self._suspicious_losses(task) for task in self._tasks], axis=0)
         suspects = np.argsort(-losses, kind="stable")[: np.count_nonzero(losses)].tolist()
         with writing_rows(folder / SUSPECTS, self._table) as write:
-            write([[*self._header, "loss"], *([*self._rows[it], csv_cell(float(losses[it]))] for it in suspects)])
+            rows = [[*self._rows[index], csv_cell(float(losses[index]))] for index in suspects]
+            write([[*self._header, "loss"], *rows])
         return len(suspects)
 
     def _suspicious_losses(self, task: Task) -> np.ndarray:

@@ -18,6 +18,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, Trial, TrialState
 
+from pipeline_cli.atomic_writes import FOLDER_LOCK
 from pipeline_cli.diagnostics import refusal
 from pipeline_cli.spec.tuning import Range, Tune
 
@@ -31,7 +32,7 @@ class Study:
         self._folder, self._tune, self._seed = folder, tune, seed
         self._space = {key: _distribution(dimension) for key, dimension in tune.space.items()}
         # The system lets go of this lock when a process dies, which is not so with Optuna's own.
-        self.lock = FileLock(folder / ".lock")
+        self.lock = FileLock(folder / FOLDER_LOCK)
         pruner = optuna.pruners.MedianPruner(_FEWEST_TO_PRUNE_BY, n_warmup_steps=math.ceil(epochs / 4))
         try:
             with self.lock:
@@ -48,17 +49,17 @@ class Study:
 
     @property
     def trials(self) -> list[FrozenTrial]:
-        """To Optuna, only one that was cut off has failed. Another takes its place, so it does not count."""
+        """Without those in the state FAIL, which here means cut off: another trial takes the place of each."""
         return self._study.get_trials(False, [TrialState.RUNNING, TrialState.COMPLETE, TrialState.PRUNED])
 
     @property
     def best(self) -> FrozenTrial | None:
         """Of equals, the first."""
-        return self._study.best_trial if any(it.state == TrialState.COMPLETE for it in self.trials) else None
+        return self._study.best_trial if any(trial.state == TrialState.COMPLETE for trial in self.trials) else None
 
     def values(self, trial: Trial | FrozenTrial) -> dict[str, Any]:
         found = {key: trial.params[key] for key in self._space}
-        return {key: json.loads(it) if isinstance(it, str) else it for key, it in found.items()}
+        return {key: json.loads(value) if isinstance(value, str) else value for key, value in found.items()}
 
     def work_folder(self, trial: Trial | FrozenTrial) -> Path:
         """A trial that takes the place of one that was cut off goes on from its checkpoint."""
@@ -76,7 +77,7 @@ class Study:
                         held.enter_context(self._lock_of(trial))
                 if trial:
                     yield trial
-                elif any(it.state == TrialState.RUNNING for it in trials):
+                elif any(other.state == TrialState.RUNNING for other in trials):
                     time.sleep(_POLL_SECONDS)
                 else:
                     return
@@ -88,11 +89,13 @@ class Study:
             self._study.tell(trial, value, state)
 
     def _lock_of(self, trial: Trial | FrozenTrial) -> FileLock:
-        (folder := self._folder / "trials").mkdir(exist_ok=True)
-        return FileLock(folder / f".lock-{trial.number}", timeout=0)
+        folder = self._folder / "trials"
+        folder.mkdir(exist_ok=True)
+        return FileLock(folder / f"{FOLDER_LOCK}-{trial.number}", timeout=0)
 
     def _replace_abandoned(self) -> None:
-        for old in (it for it in self.trials if it.state == TrialState.RUNNING):
+        for old in self._study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
+            # Its lock is free only if its process has gone.
             with contextlib.suppress(Timeout), self._lock_of(old):
                 if old.params.keys() == self._space.keys():
                     facts = {"continues": int(self.work_folder(old).name), "cut_off": times_cut_off(old) + 1}
@@ -109,14 +112,14 @@ class Study:
 
     def _untried(self) -> dict[str, Any] | None:
         """Where the trials are enough to try every mixture of choices, the next of those."""
-        choices = [_choices(it) for it in self._space.values()]
+        choices = list(map(_choices, self._space.values()))
         if not all(choices) or math.prod(map(len, choices)) > self._tune.trials:
             return None
         if self._study.get_trials(deepcopy=False, states=[TrialState.WAITING]):
             return None
         tried = [trial.params for trial in self.trials]
         grid = (dict(zip(self._space, values, strict=True)) for values in itertools.product(*choices))
-        return next((it for it in grid if it not in tried), None)
+        return next((params for params in grid if params not in tried), None)
 
 
 def times_cut_off(trial: Trial | FrozenTrial) -> int:

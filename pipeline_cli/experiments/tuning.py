@@ -14,7 +14,7 @@ from optuna.trial import FrozenTrial, Trial, TrialState
 
 from pipeline_cli.diagnostics import PipeError, listing, notices, raise_errors, refusal
 from pipeline_cli.engine.engine import Engine
-from pipeline_cli.experiments.attempts import attempt, fit
+from pipeline_cli.experiments.attempts import fit, quiet_attempt
 from pipeline_cli.experiments.studies import Study, times_cut_off
 from pipeline_cli.keras_names import is_lower_better
 from pipeline_cli.lint.check import validate
@@ -54,13 +54,13 @@ class Search:
 
     def run(self) -> dict[str, Any]:
         for trial in self._study.each_trial():
-            were_alike = self._unlike_scoring() is None
-            with attempt():
-                self._try(trial)
-            if were_alike and (warning := self._unlike_scoring()):
+            were_alike = self._scoring_warning() is None
+            with quiet_attempt():
+                self._run_trial(trial)
+            if were_alike and (warning := self._scoring_warning()):
                 notices.warning("warning: %s", warning)
             self._drop_checkpoints()
-            self._watcher.finished_trial(next(it for it in self._results() if it["id"] == trial.number))
+            self._watcher.finished_trial(next(result for result in self._results() if result["id"] == trial.number))
         with self._study.lock:
             return self._finish()
 
@@ -71,10 +71,11 @@ class Search:
         assert checked.planner is not None
         return checked.planner
 
-    def _try(self, trial: Trial) -> None:
+    def _run_trial(self, trial: Trial) -> None:
         study = self._study
         # Training is repeatable, so the same values would give the same result.
-        if twin := next((it for it in study.trials if it.params == trial.params and it.state in _STATES), None):
+        twins = (other for other in study.trials if other.params == trial.params and other.state in _STATES)
+        if twin := next(twins, None):
             facts = {key: fact for key, fact in twin.user_attrs.items() if key in ("validation", "error")}
             value = twin.value if twin.state == TrialState.COMPLETE else None
             study.tell(trial, twin.state, value, **facts | {"repeats": twin.number})
@@ -84,30 +85,29 @@ class Search:
                 raise refusal("runtime-error", f"its process ended {_MOST_CUT_OFF} times in the middle of it")
             planner = self._planner(trial)
             trainer = Trainer(Engine(planner), place(planner.spec.document.runtime))
-            shown = self._watcher.of_trial(self._numbers()[trial.number], trainer.train.epochs)
-            fit(trainer, study.work_folder(trial), _Pruning(trial, self._metric, shown))
+            watcher = self._watcher.of_trial(self._numbers()[trial.number], trainer.train.epochs)
+            fit(trainer, study.work_folder(trial), _Pruning(trial, self._metric, watcher))
             with trainer.placement.scope():
                 scores = trainer.scorer("validation").run()
-            study.tell(
-                trial, TrialState.COMPLETE, _score(scores, self._metric), validation=scores, scored=_question(trainer)
-            )
+            score = _score(scores, self._metric)
+            study.tell(trial, TrialState.COMPLETE, score, validation=scores, scored=_validation_digest(trainer))
         except optuna.TrialPruned:
             study.tell(trial, TrialState.PRUNED)
         except OSError:
             raise
         except Exception as error:
-            cause = (
-                "; ".join(it.message for it in error.diagnostics)
-                if isinstance(error, PipeError)
-                else describe_failure(error)
-            )
+            if isinstance(error, PipeError):
+                cause = "; ".join(diagnostic.message for diagnostic in error.diagnostics)
+            else:
+                cause = describe_failure(error)
             # Optuna steers clear of trials that were pruned, but learns nothing from those that failed.
             study.tell(trial, TrialState.PRUNED, error=cause)
 
-    def _unlike_scoring(self) -> str | None:
+    def _scoring_warning(self) -> str | None:
         numbers, groups = self._numbers(), dict[str, list[str]]()
-        for trial in (it for it in self._study.trials if "scored" in it.user_attrs):
-            groups.setdefault(trial.user_attrs["scored"], []).append(str(numbers[trial.number]))
+        for trial in self._study.trials:
+            if "scored" in trial.user_attrs:
+                groups.setdefault(trial.user_attrs["scored"], []).append(str(numbers[trial.number]))
         sides = " | ".join(listing(group, 4) for group in groups.values())
         message = f"these trials were scored on different records or targets, so their scores do not compare: {sides}"
         return message if len(groups) > 1 else None
@@ -115,8 +115,9 @@ class Search:
     def _drop_checkpoints(self) -> None:
         with self._study.lock:
             best = self._study.best
-            for trial in (it for it in self._study.trials if it.state in _STATES):
-                if not best or trial.number != best.number:
+            for trial in self._study.trials:
+                is_best = best is not None and trial.number == best.number
+                if trial.state in _STATES and not is_best:
                     shutil.rmtree(self._study.work_folder(trial), ignore_errors=True)
 
     def _numbers(self) -> dict[int, int]:
@@ -127,15 +128,15 @@ class Search:
         numbers = self._numbers()
         return [
             {
-                "trial": numbers[it.number],
-                "id": it.number,
-                "state": "failed" if "error" in it.user_attrs else _STATES.get(it.state, "running"),
-                "values": self._study.values(it),
-                "validation": it.user_attrs.get("validation"),
-                "error": it.user_attrs.get("error"),
-                "repeats": numbers.get(it.user_attrs.get("repeats", -1)),
+                "trial": numbers[trial.number],
+                "id": trial.number,
+                "state": "failed" if "error" in trial.user_attrs else _STATES.get(trial.state, "running"),
+                "values": self._study.values(trial),
+                "validation": trial.user_attrs.get("validation"),
+                "error": trial.user_attrs.get("error"),
+                "repeats": numbers.get(trial.user_attrs.get("repeats", -1)),
             }
-            for it in self._study.trials
+            for trial in self._study.trials
         ]
 
     def _finish(self) -> dict[str, Any]:
@@ -148,45 +149,50 @@ class Search:
         if (folder.path / "spec.yaml").exists() and settings(folder.spec().document) != settings(document):
             shutil.rmtree(folder.path)
         assert document.train is not None
-        with attempt():
-            shown = self._watcher.of_trial(number := self._numbers()[best.number], document.train.epochs)
+        number = self._numbers()[best.number]
+        with quiet_attempt():
+            watcher = self._watcher.of_trial(number, document.train.epochs)
             metrics = train(
-                planner, folder, place(document.runtime), shown, resume=True, start=start if start.exists() else None
+                planner, folder, place(document.runtime), watcher, resume=True, start=start if start.exists() else None
             )
         shutil.rmtree(self._study.work_folder(best), ignore_errors=True)
         scores: dict[str, Any] = {
             key: metrics[key] for key in ("validation", "test", "baseline", "interval") if key in metrics
         }
-        about = {"trial": number, "run": str(folder.path), "values": self._study.values(best), **scores}
-        warnings = [warning] if (warning := self._unlike_scoring()) else []
-        result = {"metric": self._metric, "trials": results, "best": about, "warnings": warnings}
+        winner = {"trial": number, "run": str(folder.path), "values": self._study.values(best), **scores}
+        warning = self._scoring_warning()
+        warnings = [warning] if warning else []
+        result = {"metric": self._metric, "trials": results, "best": winner, "warnings": warnings}
         RunFolder(self._folder).write("search.json", result)
         return result
 
 
-def _question(trainer: Trainer) -> str:
+def _validation_digest(trainer: Trainer) -> str:
     """A `filter` or a `window` that is searched changes what validation asks."""
-    targets = {name: about.shape for name, about in trainer.examples.targets.items()}
+    targets = {name: field.shape for name, field in trainer.examples.targets.items()}
     return digest(digest_array(trainer.plans["validation"].result.fit_rows), targets)
 
 
 def _score(scores: dict[str, Any], name: str) -> float:
-    if not math.isfinite(score := scores.get(name, math.nan)):
+    score = scores.get(name, math.nan)
+    if not math.isfinite(score):
         raise refusal("invalid-value", f"it gives no {name.removeprefix('val_')} on validation")
     return float(score)
 
 
 @dataclass(frozen=True)
 class _Pruning:
+    """Passes progress on to a watcher, and stops a trial that falls behind the others."""
+
     trial: Trial
     metric: str
-    shown: Watcher
+    watcher: Watcher
 
     def stepped(self, epoch: int, steps: int, total: int | None, loss: float) -> None:
-        self.shown.stepped(epoch, steps, total, loss)
+        self.watcher.stepped(epoch, steps, total, loss)
 
     def finished_epoch(self, entry: dict[str, Any]) -> None:
-        self.shown.finished_epoch(entry)
+        self.watcher.finished_epoch(entry)
         self.trial.report(entry.get(f"val_{self.metric}", math.nan), entry["epoch"])
         if self.trial.should_prune():
             raise optuna.TrialPruned

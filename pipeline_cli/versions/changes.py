@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from pipeline_cli.diagnostics import listing, quoted
@@ -24,39 +24,46 @@ class Change:
 
 
 def changes_between(old: Snapshot, new: Snapshot) -> list[Change]:
-    found = [Change("spec", it) for it in _settings(old, new)]
-    found += [Change("files", it) for it in file_changes(old.files, new.files)]
-    found += [Change("schema", it) for it in _fields(old, new)]
-    found += [Change("records", it) for it in count_changes(old.records, new.records)]
-    if old.members and new.members and not _has_retyped_text(old, new):
-        found += [Change(*it) for it in record_changes(old.members, new.members)]
-    for name in (name for name in new.classes if name in old.classes):
-        found += [Change("classes", it) for it in _classes(name, old.classes[name], new.classes[name])]
-    # A run with no lock of its own has no figures of its values.
-    for name in (name for name in new.fields if name in old.fields and old.members and new.members):
-        shifts = value_changes(name, old.fields[name], new.fields[name], (old.length, new.length))
-        found += [Change("values", it) for it in shifts]
+    found: list[Change] = []
+
+    def add(kind: str, messages: Iterable[str]) -> None:
+        found.extend(Change(kind, message) for message in messages)
+
+    add("spec", _setting_changes(old, new))
+    add("files", file_changes(old.files, new.files))
+    add("schema", _field_changes(old, new))
+    add("records", count_changes(old.records, new.records))
+    for target, balance in new.classes.items():
+        if target in old.classes:
+            add("classes", _class_changes(target, old.classes[target], balance))
+    # A run with no lock of its own has neither a list of its records nor figures of its values.
+    if old.members and new.members:
+        if not _has_retyped_text(old, new):
+            found += [Change(kind, message) for kind, message in record_changes(old.members, new.members)]
+        for name, profile in new.fields.items():
+            if name in old.fields:
+                add("values", value_changes(name, old.fields[name], profile, (old.length, new.length)))
     return sorted(found, key=lambda change: KINDS.index(change.kind))
 
 
 def _has_retyped_text(old: Snapshot, new: Snapshot) -> bool:
     """Then no record's hash is what it was, as after a spreadsheet has turned 007 into 7."""
-    kinds = ({old.fields[name].type, about.type} for name, about in new.fields.items() if name in old.fields)
+    kinds = ({old.fields[name].type, profile.type} for name, profile in new.fields.items() if name in old.fields)
     return any("string" in pair and len(pair) > 1 for pair in kinds)
 
 
-def _settings(old: Snapshot, new: Snapshot) -> Iterator[str]:
+def _setting_changes(old: Snapshot, new: Snapshot) -> Iterator[str]:
     for key in differing(old.settings, new.settings):
-        before, after = (it.settings.get(key, it.all_settings.get(key)) for it in (old, new))
+        before, after = (side.settings.get(key, side.all_settings.get(key)) for side in (old, new))
         if before == after:
             continue
-        if key.startswith("code of ") and before and after:
-            yield f"the {key} changed"
-        elif not key.startswith("code of "):
+        if not key.startswith("code of "):
             yield f"{key} was {setting_text(before)}, and is {setting_text(after)}"
+        elif before and after:
+            yield f"the {key} changed"
 
 
-def _fields(old: Snapshot, new: Snapshot) -> Iterator[str]:
+def _field_changes(old: Snapshot, new: Snapshot) -> Iterator[str]:
     for name in {**old.fields, **new.fields}:
         if name not in old.fields:
             yield f"'{name}' is a new field, of {new.fields[name].type}"
@@ -66,21 +73,25 @@ def _fields(old: Snapshot, new: Snapshot) -> Iterator[str]:
             yield f"'{name}' was {old.fields[name].type}, and is {new.fields[name].type}"
 
 
-def _classes(target: str, old: Balance, new: Balance) -> Iterator[str]:
-    splits = {split for it in old.values() for split in it} & {split for it in new.values() for split in it}
-    before, after = (
-        {name: count for name, counts in side.items() if (count := sum(counts.get(split, 0) for split in splits))}
-        for side in (old, new)
-    )
+def _class_totals(balance: Balance, splits: set[str]) -> dict[str, int]:
+    """Of the classes that occur in these splits."""
+    totals = {name: sum(counts.get(split, 0) for split in splits) for name, counts in balance.items()}
+    return {name: total for name, total in totals.items() if total}
+
+
+def _class_changes(target: str, old: Balance, new: Balance) -> Iterator[str]:
+    old_splits, new_splits = ({split for counts in side.values() for split in counts} for side in (old, new))
+    before, after = (_class_totals(side, old_splits & new_splits) for side in (old, new))
     if added := [f"{quoted(name)} ({count:,})" for name, count in after.items() if name not in before]:
         yield f"'{target}' has new classes: {listing(added, 8)}"
     if gone := [quoted(name) for name in before if name not in after]:
         yield f"'{target}' no longer has {listing(gone, 8)}"
     totals = sum(before.values()), sum(after.values())
-    shares = {name: (before[name] / totals[0], after[name] / totals[1]) for name in after if name in before}
+    shares = [(name, before[name] / totals[0], after[name] / totals[1]) for name in after if name in before]
+    shares.sort(key=lambda share: -abs(share[2] - share[1]))
     shifted = [
         f"{quoted(name)} from {was:.1%} to {now:.1%}"
-        for name, (was, now) in sorted(shares.items(), key=lambda it: -abs(it[1][1] - it[1][0]))
+        for name, was, now in shares
         if abs(now - was) >= min(_LEAST_SHIFT_OF_A_CLASS, was / 4)
     ]
     if shifted:

@@ -1,4 +1,4 @@
-"""Holds a spec and its data to their lock."""
+"""Checks a spec and its data against their lock."""
 
 from __future__ import annotations
 
@@ -22,7 +22,8 @@ def check_lock(planner: Planner) -> list[Diagnostic]:
     """Other data is an error. Other settings that leave the data as it is are a warning."""
     path, name = lock_beside(planner.spec.path), os.path.basename(planner.spec.path)
     try:
-        if name not in (locked := read_lock(path)):
+        locked = read_lock(path)
+        if name not in locked:
             return [Diagnostic("no-lock", f"this lock has no {name}", str(path), hint=f"Run `pipe lock {name}`.")]
         changes = changes_between(locked[name], take_snapshot(planner, FileHashes(planner.store)))
     except PipeError as error:
@@ -32,4 +33,6 @@ def check_lock(planner: Planner) -> list[Diagnostic]:
         message = f"since {name} was locked, {'; '.join(change.message for change in group)}"
         code, severity = _STALE if kind == "spec" else _CHANGED
         found.append(Diagnostic(code, message, str(path), severity=severity))
-    return [*found[:-1], *(replace(last, hint=_HINT) for last in found[-1:])]
+    if found:
+        found[-1] = replace(found[-1], hint=_HINT)
+    return found

@@ -22,13 +22,13 @@ _ROWS_SAMPLED, _MOST_CATEGORIES = 200_000, 5000
 _FEWEST_TO_JUDGE, _OTHER_SCALE, _UNLIKELY = 20, 4, 1e-4
 # The least shares of the input that are worth a warning, over those to be expected.
 _MISSING, _UNSEEN, _BEYOND_ALL, _BEYOND_MOST = 0.3, 0.1, 0.05, 0.5
-_OTHER_UNITS, _QUESTION = 1.5, ". Are the units the same?"
+_OTHER_UNITS, _UNITS_QUESTION = 1.5, ". Are the units the same?"
 
 
-class _Seen(BaseModel):
+class _Baseline(BaseModel):
     records: int
     missing: int
-    # For numbers: the least, the 0.5th and 99.5th percentiles and the greatest, and the usual size of one but 0.
+    # For numbers: the least, the 0.5th and 99.5th percentiles and the greatest. Then the median size, zeros aside.
     bounds: tuple[float, float, float, float] | None = None
     size: float | None = None
     # For categories: the hash of each, and the share of records to expect with another.
@@ -37,14 +37,16 @@ class _Seen(BaseModel):
 
 
 class Familiar(BaseModel):
-    fields: dict[str, _Seen]
+    fields: dict[str, _Baseline]
 
     @classmethod
     def of(cls, table: Table, names: Collection[str], categories: Collection[str]) -> Familiar:
-        """Of all splits, since `validate` has held those to each other."""
+        """Of all splits, since `validate` has compared those with each other."""
         rows = np.arange(table.length)
         singles = [name for name in names if table.fields[name].shape == () and table.fields[name].kind == "value"]
-        return cls(fields={name: _seen(table.columns[name], rows, name in categories) for name in sorted(singles)})
+        return cls(
+            fields={name: _baseline_of(table.columns[name], rows, name in categories) for name in sorted(singles)}
+        )
 
     @classmethod
     def load(cls, path: Path) -> Familiar:
@@ -59,24 +61,26 @@ class Familiar(BaseModel):
 
     def drift(self, table: Table, names: Collection[str]) -> Iterator[str]:
         rows = np.arange(table.length)
-        for name, seen in self.fields.items():
+        for name, baseline in self.fields.items():
             if name in names and table.fields[name].shape == ():
-                yield from (f"'{name}' {claim}" for claim in _unlike(seen, table.columns[name], rows))
+                yield from (f"'{name}' {claim}" for claim in _differences(baseline, table.columns[name], rows))
 
 
-def _seen(column: Column, rows: np.ndarray, is_category: bool) -> _Seen:
+def _baseline_of(column: Column, rows: np.ndarray, is_category: bool) -> _Baseline:
     present = rows[~is_missing(column, rows)]
-    seen = _Seen(records=len(rows), missing=len(rows) - len(present))
+    baseline = _Baseline(records=len(rows), missing=len(rows) - len(present))
     if isinstance(column, Dense) and not is_category:
-        if len(values := _finite(column, present)):
+        values = _finite(column, present)
+        if len(values):
             low, high = np.quantile(values, [0.005, 0.995], method="nearest").tolist()
-            seen.bounds, seen.size = (float(values.min()), low, high, float(values.max())), _usual_size(values)
+            baseline.bounds = float(values.min()), low, high, float(values.max())
+            baseline.size = _usual_size(values)
     elif len(present) and len(factorize(column, _sample(present))[1]) <= _MOST_CATEGORIES:
         indices, labels = factorize(column, present)
         # As Good and Turing found, the values that occur once tell how often a new one comes.
-        seen.categories = sorted(map(category_hash, labels))
-        seen.unseen = np.count_nonzero(np.bincount(indices) == 1) / len(present)
-    return seen
+        baseline.categories = sorted(map(category_hash, labels))
+        baseline.unseen = np.count_nonzero(np.bincount(indices) == 1) / len(present)
+    return baseline
 
 
 def _sample(rows: np.ndarray) -> np.ndarray:
@@ -103,45 +107,51 @@ def _is_excess(count: int, total: int, expected: float, least: float, trained: i
     return bool(count * np.log(expected / share) + rest < np.log(_UNLIKELY))
 
 
-def _unlike(seen: _Seen, column: Column, rows: np.ndarray) -> Iterator[str]:
-    present, usual = rows[~is_missing(column, rows)], seen.missing / max(seen.records, 1)
+def _differences(baseline: _Baseline, column: Column, rows: np.ndarray) -> Iterator[str]:
+    present, usual = rows[~is_missing(column, rows)], baseline.missing / max(baseline.records, 1)
     missing = len(rows) - len(present)
-    if _is_excess(missing, len(rows), usual, _MISSING, seen.records):
+    if _is_excess(missing, len(rows), usual, _MISSING, baseline.records):
         share = f"{missing / len(rows):.0%} of the input" if len(present) else "all of the input"
         yield f"is missing in {share}, against {usual:.0%} in the run's data"
-    if len(present) and seen.categories is not None:
-        yield from _unlike_categories(seen, column, _sample(present))
-    elif isinstance(column, Dense) and len(values := _finite(column, present)):
-        yield from _unlike_numbers(seen, values)
+    if len(present) and baseline.categories is not None:
+        yield from _category_differences(baseline, column, _sample(present))
+    elif isinstance(column, Dense):
+        yield from _number_differences(baseline, _finite(column, present))
 
 
-def _unlike_categories(seen: _Seen, column: Column, rows: np.ndarray) -> Iterator[str]:
-    (indices, labels), known = factorize(column, rows), set(seen.categories or ())
+def _category_differences(baseline: _Baseline, column: Column, rows: np.ndarray) -> Iterator[str]:
+    (indices, labels), known = factorize(column, rows), set(baseline.categories or ())
     counts = np.bincount(indices)
-    new = sorted((n for n, it in enumerate(labels) if category_hash(it) not in known), key=lambda n: -counts[n])
+    new = sorted((n for n, label in enumerate(labels) if category_hash(label) not in known), key=lambda n: -counts[n])
+    count = int(counts[new].sum())
     # Free text and names are new as a rule.
-    if seen.unseen < 0.5 and _is_excess(count := int(counts[new].sum()), len(rows), seen.unseen, _UNSEEN, seen.records):
+    if baseline.unseen < 0.5 and _is_excess(count, len(rows), baseline.unseen, _UNSEEN, baseline.records):
         examples = listing([quoted(labels[n]) for n in new], 3)
         yield f"has values that the run's data never had in {count / len(rows):.0%} of the input: {examples}"
 
 
-def _unlike_numbers(seen: _Seen, values: np.ndarray) -> Iterator[str]:
-    if seen.bounds is None:
+def _number_differences(baseline: _Baseline, values: np.ndarray) -> Iterator[str]:
+    if baseline.bounds is None or not len(values):
         return
-    least, low, high, greatest = seen.bounds
+    least, low, high, greatest = baseline.bounds
     beyond = np.maximum(least - values, values - greatest) / max(greatest - least, 1e-6 * abs(greatest), 1e-300)
     is_outside = (
-        _is_excess(int(np.sum(beyond > 0.1)), len(values), 0, _BEYOND_ALL, seen.records)
-        or (seen.records >= _FEWEST_TO_JUDGE and least < greatest and (beyond > 0.5).all())
+        _is_excess(int(np.sum(beyond > 0.1)), len(values), 0, _BEYOND_ALL, baseline.records)
+        or (baseline.records >= _FEWEST_TO_JUDGE and least < greatest and (beyond > 0.5).all())
         or (len(values) >= _FEWEST_TO_JUDGE and np.mean((values < low) | (values > high)) > _BEYOND_MOST)
     )
     size = _usual_size(values)
     if is_outside:
-        span = " to ".join(dict.fromkeys(f"{it:.4g}" for it in (values.min(), values.max())))
-        was = " to ".join(dict.fromkeys(f"{it:.4g}" for it in (least, greatest)))
-        is_scaled = (
-            least < greatest and not 1 / _OTHER_UNITS < np.abs(values).max() / max(-least, greatest) < _OTHER_UNITS
-        )
-        yield f"is {span} in the input, but was {was} in the run's data" + _QUESTION * is_scaled
-    elif size and seen.size and not 1 / _OTHER_SCALE < size / seen.size < _OTHER_SCALE:
-        yield f"is about {size:.3g} in size in the input, but was about {seen.size:.3g} in the run's data{_QUESTION}"
+        now, was = _span_text(values.min(), values.max()), _span_text(least, greatest)
+        claim = f"is {now} in the input, but was {was} in the run's data"
+        if least < greatest and not 1 / _OTHER_UNITS < np.abs(values).max() / max(-least, greatest) < _OTHER_UNITS:
+            claim += _UNITS_QUESTION
+        yield claim
+    elif size and baseline.size and not 1 / _OTHER_SCALE < size / baseline.size < _OTHER_SCALE:
+        claim = f"is about {size:.3g} in size in the input, but was about {baseline.size:.3g} in the run's data"
+        yield claim + _UNITS_QUESTION
+
+
+def _span_text(least: float, greatest: float) -> str:
+    low, high = f"{least:.4g}", f"{greatest:.4g}"
+    return low if low == high else f"{low} to {high}"

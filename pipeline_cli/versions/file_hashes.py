@@ -17,8 +17,6 @@ from pipeline_cli.diagnostics import shown_path
 from pipeline_cli.locations.access import in_turn, open_file, statuses_of
 from pipeline_cli.locations.addresses import common_folder
 from pipeline_cli.locations.contents import Status
-from pipeline_cli.passes.store_prefix import opened_fields
-from pipeline_cli.plan.planner import Planner
 from pipeline_cli.store.entries import Draft, remove_entry
 from pipeline_cli.store.fingerprints import digest
 from pipeline_cli.store.store import Store
@@ -53,33 +51,40 @@ class FileHashes:
         if wanted := [file for file in dict.fromkeys(files) if file not in self._found]:
             statuses = zip(wanted, statuses_of(wanted), strict=True)
             self._found |= dict.fromkeys(wanted)
-            self._found |= self._remembered_or_read({file: it for file, it in statuses if it and not it.is_folder})
+            present = {file: status for file, status in statuses if status and not status.is_folder}
+            self._found |= self._remembered_or_read(present)
         return {file: self._found[file] for file in files}
 
     def of_column(self, column: Column, rows: np.ndarray, root: str = "") -> np.ndarray:
         """One number for each row, from the files that it names. Run folders keep these."""
         named = [[path_of(root, path) for path in row.flat] for row in column.take(rows)[:, None]]
         found = self.of(file for files in named for file in files)
-        return hash_bytes(b"".join(it.sha256 for file in files if (it := found[file])) for files in named)
+        digests = {file: hashed.sha256 if hashed else b"" for file, hashed in found.items()}
+        return hash_bytes(b"".join(digests[file] for file in files) for files in named)
 
     def _remembered_or_read(self, files: Mapping[str, Status]) -> dict[str, FileHash | None]:
         if sum(status.size + _OPENING_BYTES for status in files.values()) < _FEWEST_BYTES_REMEMBERED:
             return _read(files)
         folder = common_folder(list(files))
-        entry = self._store.open(key := digest("file hashes", folder))
+        key = digest("file hashes", folder)
+        entry = self._store.open(key)
         rows = _REMEMBERED.iter_unpack(entry.arrays["hashes"].tobytes()) if entry else ()
         known = {state: FileHash(*rest) for state, *rest in rows}
-        states = {file: xxhash.xxh3_128_digest(os.fsencode(f"{file}\0{it.stamp}")) for file, it in files.items()}
+        states = {
+            file: xxhash.xxh3_128_digest(os.fsencode(f"{file}\0{status.stamp}")) for file, status in files.items()
+        }
         fresh = _read({file: status for file, status in files.items() if states[file] not in known})
         found = {file: known.pop(state, None) or fresh[file] for file, state in states.items()}
         if any(fresh.values()):
             others = list(known.items())[-max(len(found), _MOST_REMEMBERED_OF_OTHERS) :]
-            self._remember(key, folder, [*others, *((states[file], it) for file, it in found.items() if it)])
+            own = [(states[file], hashed) for file, hashed in found.items() if hashed]
+            self._remember(key, folder, others + own)
         return found
 
     def _remember(self, key: str, folder: str, hashes: Sequence[tuple[bytes, FileHash]]) -> None:
         def fill(draft: Draft) -> dict[str, Any]:
-            draft.append("hashes", np.frombuffer(b"".join(_REMEMBERED.pack(state, *it) for state, it in hashes), "u1"))
+            rows = b"".join(_REMEMBERED.pack(state, *hashed) for state, hashed in hashes)
+            draft.append("hashes", np.frombuffer(rows, np.uint8))
             return {}
 
         if self._store.enabled:
@@ -107,15 +112,3 @@ def _hash(path: str) -> FileHash | None:
     except (OSError, ValueError):
         return None
     return FileHash(size, crc, sha256.digest())
-
-
-def opened_files(planner: Planner) -> dict[str, str]:
-    """The files that the steps open, each with the folder that its cell is read from, if that counts."""
-    files: dict[str, str] = {}
-    for node in (node for split in planner.rows for node in planner.plan(split).nodes):
-        for name in (name for name in opened_fields(node) if name in node.before.index):
-            root = getattr(node.step, "root", None) or ""
-            paths = node.before.index[name]().take(node.before.fit_rows).ravel()
-            is_whole = node.before.schema.fields[name].kind == "path"
-            files |= dict.fromkeys((path_of(root, path) for path in paths), "" if is_whole else root)
-    return files

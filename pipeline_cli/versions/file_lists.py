@@ -12,10 +12,11 @@ from pipeline_cli.diagnostics import counted, listing
 from pipeline_cli.tables.columns import to_bytes
 
 BUCKETS, _PRIME = 512, 2**61 - 1
+# The hash of a file that cannot be read.
 ABSENT = "0" * 24
 # A bucket's count of files, the sum of their hashes, and the sum of each hash times that of its name.
 Sums = tuple[int, int, int]
-_NAMED = 10
+_MOST_NAMED = 10
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class FileList:
 
     @property
     def count(self) -> int:
-        return sum(it[0] for it in self.given_sums) if self.hashes is None else len(self.hashes)
+        return sum(count for count, _, _ in self.given_sums) if self.hashes is None else len(self.hashes)
 
     @cached_property
     def sums(self) -> Sequence[Sums]:
@@ -35,14 +36,15 @@ class FileList:
         counts, plain, weighted = ([0] * BUCKETS for _ in range(3))
         for name, content in self.hashes.items():
             number, value = _number(name), _number(f"{name}\0{content}")
-            counts[bucket := number % BUCKETS] += 1
+            bucket = number % BUCKETS
+            counts[bucket] += 1
             plain[bucket] += value
             weighted[bucket] += value * number
         return [(count, a % _PRIME, b % _PRIME) for count, a, b in zip(counts, plain, weighted, strict=True)]
 
     @property
-    def is_whole(self) -> bool:
-        return self.hashes is None or all(len(it) == len(ABSENT) for it in self.hashes.values())
+    def has_full_hashes(self) -> bool:
+        return self.hashes is None or all(len(text) == len(ABSENT) for text in self.hashes.values())
 
 
 def _number(text: str) -> int:
@@ -51,24 +53,30 @@ def _number(text: str) -> int:
 
 def file_changes(old: FileList, new: FileList) -> Iterator[str]:
     if old.hashes is not None and new.hashes is not None:
-        yield from _by_name(old.hashes, new.hashes, are_named_alike=old.is_whole and new.is_whole)
-    elif old.is_whole and new.is_whole:
-        yield from _by_sums(old, new)
-    elif old.count != new.count:
+        yield from _by_name(old.hashes, new.hashes, are_named_alike=old.has_full_hashes and new.has_full_hashes)
+        return
+    if old.count != new.count:
         yield f"there were {counted(old.count, 'file')}, and are {new.count:,}"
+    if old.has_full_hashes and new.has_full_hashes:
+        yield from _by_sums(old, new)
 
 
 def _by_name(old: Mapping[str, str], new: Mapping[str, str], *, are_named_alike: bool) -> Iterator[str]:
     def content(text: str) -> str:
         return text if are_named_alike else text[:8]
 
-    changed = [it for it in new if it in old and not (old[it].startswith(new[it]) or new[it].startswith(old[it]))]
+    def agree(first: str, second: str) -> bool:
+        return first.startswith(second) or second.startswith(first)
+
+    changed = [name for name in new if name in old and not agree(old[name], new[name])]
     gone: dict[str, list[str]] = {}
     for name in (name for name in old if name not in new):
         gone.setdefault(content(old[name]), []).append(name)
     added, moved = [], []
     for name in (name for name in new if name not in old):
-        if not (new[name].strip("0") and (twins := gone.get(content(new[name])))):
+        twins = gone.get(content(new[name]))
+        # Files with no hash, or that cannot be read, are not known to be the same.
+        if not (twins and new[name].strip("0")):
             added.append(name)
             continue
         before = twins.pop(0)
@@ -87,19 +95,20 @@ def _by_sums(old: FileList, new: FileList) -> Iterator[str]:
         if before == after:
             continue
         count, plain, weighted = (b - a for a, b in zip(before, after, strict=True))
-        if plain and (name := names.get(weighted * pow(plain, -1, _PRIME) % _PRIME)):
-            found["added" if count > 0 else "removed" if count < 0 else "changed"].append(name)
-        else:
+        name = names.get(weighted * pow(plain, -1, _PRIME) % _PRIME) if plain else None
+        if not name:
             unnamed += max(1, abs(count))
-    if old.count != new.count:
-        yield f"there were {counted(old.count, 'file')}, and are {new.count:,}"
+        elif count:
+            found["added" if count > 0 else "removed"].append(name)
+        else:
+            found["changed"].append(name)
     yield from _listed(found)
     if unnamed:
-        more = "more " * any(found.values())
+        more = "more " if any(found.values()) else ""
         yield f"at least {unnamed:,} {more}of the files changed, came or went; the lock has too many to list each"
 
 
 def _listed(groups: Mapping[str, list[str]]) -> Iterator[str]:
     for verb, names in groups.items():
         if names:
-            yield f"{counted(len(names), 'file')} {verb}: {listing(sorted(names), _NAMED)}"
+            yield f"{counted(len(names), 'file')} {verb}: {listing(sorted(names), _MOST_NAMED)}"

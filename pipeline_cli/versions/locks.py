@@ -20,7 +20,7 @@ from pipeline_cli.versions.snapshots import Snapshot
 
 LOCK, LOCK_VERSION = "pipe.lock", 1
 _MOST_FILES_LISTED, _MOST_RECORDS_LISTED, _LINES_OF_RECORDS = 5000, 4096, 16
-_MENDING = "Restore it, or delete it and run `pipe lock`."
+_DAMAGED_HINT = "Restore it, or delete it and run `pipe lock`."
 _Hash = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{24}$")]
 _Sums = Annotated[str, StringConstraints(pattern=r"^[0-9]{1,12}( [0-9a-f]{16}){2}$")]
 _Hashes = Annotated[str, StringConstraints(pattern=r"^([0-9a-f]{10} ?)+$")]
@@ -48,16 +48,16 @@ class _Locked(BaseModel):
     def _is_whole(self) -> Self:
         if self.files is None and self.file_sums is None:
             raise ValueError("it has no files")
-        if any((it.missing or 0) > self.source_records for it in self.fields.values()):
+        if any((profile.missing or 0) > self.source_records for profile in self.fields.values()):
             raise ValueError("a field is missing in more records than there are")
         return self
 
     def snapshot(self) -> Snapshot:
-        members, lines = self.members, (line.split() for line in self.file_sums or ())
-        files = FileList(self.files, [(int(count), int(a, 16), int(b, 16)) for count, a, b in lines])
+        members, sums = self.members, map(str.split, self.file_sums or ())
+        files = FileList(self.files, [(int(count), int(a, 16), int(b, 16)) for count, a, b in sums])
         hashes = {
-            split: np.unique(np.array([int(word[:10], 16) for word in " ".join(it).split()], np.uint64))
-            for split, it in members.hashes.items()
+            split: np.unique(np.array([int(word[:10], 16) for word in " ".join(lines).split()], np.uint64))
+            for split, lines in members.hashes.items()
         }
         listed = RecordList(members.fields, hashes, members.digests, members.one_in)
         return Snapshot(self.settings, self.source_records, self.records, self.fields, self.classes, files, listed)
@@ -83,7 +83,8 @@ def read_lock(path: Path) -> dict[str, Snapshot]:
         raise _damaged(path, "it holds a merge conflict" if is_conflict else error.msg, error.lineno) from None
     except (ValueError, RecursionError):
         raise _damaged(path, "it is not JSON") from None
-    if not isinstance(data, dict) or type(version := data.get("lock_version")) is not int:
+    version = data.get("lock_version") if isinstance(data, dict) else None
+    if type(version) is not int:
         raise _damaged(path, "it has no lock_version")
     if version != LOCK_VERSION:
         message = f"this lock has format version {version}, and this pipe reads up to {LOCK_VERSION}"
@@ -96,7 +97,7 @@ def read_lock(path: Path) -> dict[str, Snapshot]:
 
 
 def _damaged(path: Path, cause: str, line: int | None = None) -> PipeError:
-    return refusal("bad-lock", f"this lock is damaged, or is none: {cause}", path, line, hint=_MENDING)
+    return refusal("bad-lock", f"this lock is damaged, or is none: {cause}", path, line, hint=_DAMAGED_HINT)
 
 
 def write_lock(path: Path, snapshots: Mapping[str, Snapshot]) -> None:
@@ -110,49 +111,51 @@ def other_specs(path: Path) -> dict[str, Snapshot]:
     return {name: snapshot for name, snapshot in locked.items() if os.path.exists(path.parent / name)}
 
 
-class _Line(dict[str, Any]):
+class _OneLine(dict[str, Any]):
     """Is written on one line."""
 
 
 def _as_data(snapshot: Snapshot) -> dict[str, Any]:
     assert snapshot.members is not None
     files, members = snapshot.files, snapshot.members.at_most(_MOST_RECORDS_LISTED)
-    is_listed = files.hashes is not None and files.count <= _MOST_FILES_LISTED
+    file_section: dict[str, Any]
+    if files.hashes is not None and files.count <= _MOST_FILES_LISTED:
+        file_section = {"files": files.hashes}
+    else:
+        file_section = {"file_sums": tuple(f"{count} {a:016x} {b:016x}" for count, a, b in files.sums)}
     return {
         "settings": dict(snapshot.settings),
         "source_records": snapshot.length,
-        "records": _Line(snapshot.records),
-        "fields": {name: _Line(it.model_dump(exclude_none=True)) for name, it in snapshot.fields.items()},
+        "records": _OneLine(snapshot.records),
+        "fields": {name: _OneLine(profile.model_dump(exclude_none=True)) for name, profile in snapshot.fields.items()},
         "classes": {
-            target: {name: _Line(counts) for name, counts in balance.items()}
+            target: {name: _OneLine(counts) for name, counts in balance.items()}
             for target, balance in snapshot.classes.items()
         },
-        **(
-            {"files": files.hashes}
-            if is_listed
-            else {"file_sums": tuple(f"{count} {a:016x} {b:016x}" for count, a, b in files.sums)}
-        ),
+        **file_section,
         "members": {
             "fields": list(members.fields),
             "one_in": members.one_in,
-            "digests": _Line(members.digests),
+            "digests": _OneLine(members.digests),
             "hashes": {split: _lines_of(hashes) for split, hashes in members.hashes.items()},
         },
     }
 
 
 def _lines_of(hashes: np.ndarray) -> tuple[str, ...]:
-    """A hash has its own line, whatever others come and go."""
+    """A hash stays on the same line, whatever others come and go."""
     parts = (hashes[hashes % _LINES_OF_RECORDS == line] for line in range(_LINES_OF_RECORDS))
     return tuple(" ".join(f"{it:010x}" for it in part.tolist()) for part in parts if len(part))
 
 
 def _laid_out(value: Any, indent: str) -> str:
     """A dict or a tuple has a line for each item."""
-    inner = indent + "  "
+    deeper = indent + "  "
     if type(value) is dict and value:
-        items = (f"{inner}{json.dumps(key, ensure_ascii=False)}: {_laid_out(it, inner)}" for key, it in value.items())
+        items = (
+            f"{deeper}{json.dumps(key, ensure_ascii=False)}: {_laid_out(item, deeper)}" for key, item in value.items()
+        )
         return "{\n" + ",\n".join(items) + f"\n{indent}}}"
     if type(value) is tuple and value:
-        return "[\n" + ",\n".join(inner + json.dumps(it) for it in value) + f"\n{indent}]"
+        return "[\n" + ",\n".join(deeper + json.dumps(item) for item in value) + f"\n{indent}]"
     return json.dumps(value, ensure_ascii=False)

@@ -33,8 +33,8 @@ class Profile(BaseModel):
     names: dict[str, str] = Field({}, exclude=True)
 
 
-def type_text(about: schema.Field) -> str:
-    return about.kind if about.kind in ("date", "path", "bytes") else str(about)
+def type_text(field: schema.Field) -> str:
+    return field.kind if field.kind in ("date", "path", "bytes") else str(field)
 
 
 def category_hash(value: Label) -> str:
@@ -42,21 +42,21 @@ def category_hash(value: Label) -> str:
     return xxhash.xxh32_hexdigest(to_bytes(label_text(comparable(value), schema.Field())))
 
 
-def profile(about: schema.Field, column: Column, *, describes: bool) -> Profile:
-    if about.shape != () or about.kind == "bytes":
-        return Profile(type=type_text(about))
+def profile(field: schema.Field, column: Column, *, describes: bool) -> Profile:
+    if field.shape != () or field.kind == "bytes":
+        return Profile(type=type_text(field))
     rows = np.flatnonzero(~is_missing(column, np.arange(len(column))))
-    plain = Profile(type=type_text(about), missing=len(column) - len(rows) or None)
-    if not describes or about.kind != "value" or len(rows) < _FEWEST_DESCRIBED:
+    plain = Profile(type=type_text(field), missing=len(column) - len(rows) or None)
+    if not describes or field.kind != "value" or len(rows) < _FEWEST_DESCRIBED:
         return plain
-    if isinstance(column, Dense) and about.dtype != "bool":
+    if isinstance(column, Dense) and field.dtype != "bool":
         return plain.model_copy(update=_moments(column.take(rows).astype(np.float64)))
     if len(factorize(column, rows[:: len(rows) // _ROWS_SAMPLED + 1])[1]) > _MOST_CATEGORIES:
         return plain
     indices, values = factorize(column, rows)
     if len(values) > min(_MOST_CATEGORIES, len(rows) // 3):
         return plain
-    names, shares = {category_hash(it): str(it) for it in values}, np.bincount(indices) / len(rows)
+    names, shares = {category_hash(value): str(value) for value in values}, np.bincount(indices) / len(rows)
     by_hash = dict(sorted(zip(map(category_hash, values), shares.round(3).tolist(), strict=True)))
     return plain.model_copy(update={"shares": by_hash, "names": names})
 
@@ -80,9 +80,10 @@ def value_changes(name: str, old: Profile, new: Profile, sizes: tuple[int, int])
         middle = (was + now) / 2
         return abs(now - was) > max(_SHARE_STEP, _STANDARD_ERRORS * error * math.sqrt(middle * (1 - middle)))
 
-    was, now = ((it.missing or 0) / max(size, 1) for it, size in zip((old, new), sizes, strict=True))
-    if has_moved(was, now) or (now and not was):
-        before, after = (f"{it.missing or 0:,} of {size:,}" for it, size in zip((old, new), sizes, strict=True))
+    old_size, new_size = sizes
+    old_missing, new_missing = old.missing or 0, new.missing or 0
+    if has_moved(old_missing / max(old_size, 1), new_missing / max(new_size, 1)) or (new_missing and not old_missing):
+        before, after = f"{old_missing:,} of {old_size:,}", f"{new_missing:,} of {new_size:,}"
         yield f"'{name}' was missing in {before} records, and is in {after}"
     if old.mean is not None and new.mean is not None:
         narrow, wide = sorted((old.deviation or 0, new.deviation or 0))

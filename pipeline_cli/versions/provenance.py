@@ -15,26 +15,24 @@ from pipeline_cli.spec.document import Document
 from pipeline_cli.spec.loading import resolved
 from pipeline_cli.transforms.computed.user_code import code_fingerprint
 from pipeline_cli.transforms.image.rescale import Rescale, default_factor
-from pipeline_cli.versions.file_hashes import FileHashes, opened_files
+from pipeline_cli.versions.file_hashes import FileHashes
+from pipeline_cli.versions.opened_files import opened_files
 from pipeline_cli.versions.record_lists import count_changes
 from pipeline_cli.versions.run_folder import code_users
-from pipeline_cli.versions.settings import PATH_KEYS
+from pipeline_cli.versions.settings import NEUTRAL_KEYS, PATH_KEYS
 
 # Past this, the files that a table lists are compared by size alone, and remote files by their versions.
 MOST_BYTES_HASHED = 2 * 10**9
-# Keys that do not change what is learnt. Paths may move, since the files are compared by content.
-_FREE_KEYS = {
-    "name", "ignore", "max_errors", "train.epochs", "train.checkpoint_every", "train.tensorboard", "runtime.device",
-    "runtime.strategy", "runtime.service", "runtime.service_timeout", "runtime.store", "runtime.xla",
-    "runtime.cluster_timeout",
-}  # fmt: skip
+# What a resumed run may change, besides its paths: the files are compared by content.
+_FREE_KEYS = NEUTRAL_KEYS | {"name", "max_errors", "train.epochs", "train.checkpoint_every", "train.tensorboard"}
 
 
 def fingerprint_data(planner: Planner, hashes: FileHashes) -> dict[str, Any]:
     """Each file's size and checksum. Times are left out, so that a copy of the data is the same data."""
     listed = opened_files(planner)
     named = list(dict.fromkeys([*planner.table.inputs, *listed]))
-    found = {file: it for file, it in zip(named, statuses_of(named), strict=True) if it and not it.is_folder}
+    statuses = zip(named, statuses_of(named), strict=True)
+    found = {file: status for file, status in statuses if status and not status.is_folder}
     checksums, base = _checksums(found, listed.keys(), hashes), common_folder(named)
     files = {
         relative(file, base): f"{found[file].size if file in found else None} {checksums.get(file, '-')}"
@@ -60,7 +58,7 @@ def _checksums(files: Mapping[str, Status], listed: Collection[str], hashes: Fil
     versions = {file: f"v{zlib.crc32(files[file].stamp.encode()):08x}" for file in remote} if is_large(remote) else {}
     unread = {*versions, *listed} if is_large(listed) else versions.keys()
     read = [file for file, status in files.items() if status.size and file not in unread]
-    return versions | {file: f"{it.crc:08x}" for file, it in hashes.of(read).items() if it}
+    return versions | {file: f"{hashed.crc:08x}" for file, hashed in hashes.of(read).items() if hashed}
 
 
 def data_changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
@@ -84,9 +82,9 @@ def split_changes(
     changes = [change for change in spec_changes(before, now, {}) if change.startswith(("seed ", "split.", "source."))]
     old, new = (list(data["files"].values()) for data in (data_before, data_now))
     is_renamed = old == new and not any(stamp.endswith(" -") for stamp in old)
-    # The code is the run's own copy.
-    same: dict[str, Any] = {"code": {}} | ({"files": data_before["files"]} if is_renamed else {})
-    return [*changes, *data_changes(data_before, {**data_now, **same})]
+    files = data_before["files"] if is_renamed else data_now["files"]
+    # No code is compared, since the run uses its own copy.
+    return [*changes, *data_changes(data_before, {**data_now, "files": files, "code": {}})]
 
 
 def implied_options(planner: Planner) -> dict[str, Any]:
@@ -100,14 +98,14 @@ def implied_options(planner: Planner) -> dict[str, Any]:
 
 
 def spec_changes(before: Document, now: Document, implied: Mapping[str, Any]) -> Iterator[str]:
-    names = [[step.name for step in document.transforms] for document in (before, now)]
-    if names[0] != names[1]:
-        yield f"transforms were [{', '.join(names[0])}], and are [{', '.join(names[1])}]"
+    old_steps, new_steps = ([step.name for step in document.transforms] for document in (before, now))
+    free_sections = ["tune."]
+    if old_steps != new_steps:
+        yield f"transforms were [{', '.join(old_steps)}], and are [{', '.join(new_steps)}]"
+        free_sections.append("transforms.")
     old, new = ({**implied, **dict(_leaves(resolved(document), ""))} for document in (before, now))
     for key in {**old, **new}:
-        is_free = (
-            key in _FREE_KEYS or key.startswith("tune.") or (names[0] != names[1] and key.startswith("transforms."))
-        )
+        is_free = key in _FREE_KEYS or key.startswith(tuple(free_sections))
         if not is_free and repr(old.get(key)) != repr(new.get(key)):
             was, is_now = (quoted(values[key]) if key in values else "not set" for values in (old, new))
             yield f"{key} was {was}, and is {is_now}"
@@ -116,6 +114,7 @@ def spec_changes(before: Document, now: Document, implied: Mapping[str, Any]) ->
 
 
 def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+    """Unlike a lock's `settings`, these keep inline data and models' paths whole, and number every step."""
     if isinstance(value, list) and any(isinstance(item, dict) for item in value):
         value = dict(enumerate(value))
     if not isinstance(value, dict):

@@ -26,7 +26,7 @@ class RecordList:
     one_in: int = 1
 
     def thinned(self, one_in: int) -> RecordList:
-        hashes = {split: it[it < 2**BITS // one_in] for split, it in self.hashes.items()}
+        hashes = {split: listed[listed < 2**BITS // one_in] for split, listed in self.hashes.items()}
         return RecordList(self.fields, hashes, self.digests, max(one_in, self.one_in))
 
     def at_most(self, size: int) -> RecordList:
@@ -48,25 +48,30 @@ def record_changes(old: RecordList, new: RecordList) -> Iterator[tuple[str, str]
     before, after = old.thinned(one_in).hashes, new.thinned(one_in).hashes
     nothing = np.zeros(0, np.uint64)
     splits = list({**before, **after})
-    left = {it: np.setdiff1d(before.get(it, nothing), after.get(it, nothing), assume_unique=True) for it in splits}
-    came = {it: np.setdiff1d(after.get(it, nothing), before.get(it, nothing), assume_unique=True) for it in splits}
-
+    left, came = {}, {}
+    for split in splits:
+        was, now = before.get(split, nothing), after.get(split, nothing)
+        left[split] = np.setdiff1d(was, now, assume_unique=True)
+        came[split] = np.setdiff1d(now, was, assume_unique=True)
     fewest = 1 if one_in == 1 else _FEWEST_TO_ESTIMATE_BY
 
     def amount(hashes: np.ndarray) -> str:
         if len(hashes) < fewest:
             return "some records"
-        return "about " * (one_in > 1) + counted(len(hashes) * one_in, "record")
+        text = counted(len(hashes) * one_in, "record")
+        return f"about {text}" if one_in > 1 else text
 
     for start, end in itertools.permutations(splits, 2):
-        if len(moved := np.intersect1d(left[start], came[end], assume_unique=True)):
+        moved = np.intersect1d(left[start], came[end], assume_unique=True)
+        if len(moved):
             yield "splits", f"{amount(moved)} moved from {start} to {end}"
     all_left, all_came = np.concatenate(list(left.values())), np.concatenate(list(came.values()))
     for split in splits:
         added, removed = np.setdiff1d(came[split], all_left), np.setdiff1d(left[split], all_came)
-        parts = [f"{verb} {amount(it)}" for verb, it in (("gained", added), ("lost", removed)) if len(it)]
+        parts = [f"{verb} {amount(hashes)}" for verb, hashes in (("gained", added), ("lost", removed)) if len(hashes)]
         if len(added) + len(removed) >= fewest:
-            yield "records", f"{split} {' and '.join(parts)}" + ", or they were edited" * (len(parts) > 1)
+            doubt = ", or they were edited" if len(parts) > 1 else ""
+            yield "records", f"{split} {' and '.join(parts)}{doubt}"
         elif parts:
             yield "records", f"in {split}, some records differ"
         elif not len(left[split]) + len(came[split]) and old.digests.get(split) != new.digests.get(split):

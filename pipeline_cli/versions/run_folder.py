@@ -10,13 +10,20 @@ import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from pipeline_cli.atomic_writes import PARTIAL, replacing, spreadsheet_cell, strict_json, write_text
+from pipeline_cli.atomic_writes import (
+    FOLDER_LOCK,
+    PARTIAL,
+    is_scratch,
+    replacing,
+    spreadsheet_cell,
+    strict_json,
+    write_text,
+)
 from pipeline_cli.diagnostics import raise_errors, refusal
 from pipeline_cli.locations.access import exists, is_file
 from pipeline_cli.locations.remote.mirrors import Mirror
@@ -26,6 +33,7 @@ from pipeline_cli.schema import Field, field_from_json, field_to_json
 from pipeline_cli.spec.document import Document, parse_step
 from pipeline_cli.spec.loading import Spec, load_spec, resolved, to_yaml
 from pipeline_cli.spec.training import Python
+from pipeline_cli.store.fingerprints import library_versions
 from pipeline_cli.tasks import TASKS
 from pipeline_cli.tasks.base import Goal, Task
 from pipeline_cli.transforms.computed.map import Map
@@ -34,7 +42,6 @@ from pipeline_cli.transforms.image.mixing import is_mixed
 
 # Version 1 has one target, at the top of run.json. Version 2 adds `targets`, and keeps the first there too.
 FORMAT_VERSION = 2
-_LOCK = ".lock"
 _LIBRARIES = ("pipeline-cli", "tensorflow", "keras", "numpy", "pyarrow", "pillow")
 
 
@@ -46,12 +53,15 @@ def code_users(document: Document) -> list[Map | Python]:
 def run_facts(fields: Mapping[str, Field], supervision: Supervision, backbone: str | None) -> dict[str, Any]:
     """What prediction needs besides the spec, the fitted values and the model. `backbone` is its weights' digest."""
     return {
-        "source_fields": {name: field_to_json(about) for name, about in fields.items()},
+        "source_fields": {name: field_to_json(field) for name, field in fields.items()},
         "features": list(supervision.features),
         **_facts_of_targets(supervision.tasks),
         "weight": supervision.weight,
         "backbone": backbone,
-        "preparation": {it.id: {it.step.name: it.step.model_dump(exclude_none=True)} for it in supervision.preparation},
+        "preparation": {
+            listed.id: {listed.step.name: listed.step.model_dump(exclude_none=True)}
+            for listed in supervision.preparation
+        },
     }
 
 
@@ -66,6 +76,12 @@ def _facts_of_targets(tasks: Sequence[Task]) -> dict[str, Any]:
         "target_deviation": first.goal.deviation,
         "targets": [{"field": task.field, "task": task.name, "goal": vars(task.goal)} for task in tasks],
     }
+
+
+def _only_target(facts: Mapping[str, Any]) -> dict[str, Any]:
+    """That of a run of version 1, as an item of `targets`."""
+    goal = Goal(facts["classes"], facts["target_mean"], facts["target_deviation"], facts.get("class_counts"))
+    return {"field": facts["target"], "task": facts["task"], "goal": vars(goal)}
 
 
 def default_folder(name: str, *, resume: bool) -> Path:
@@ -111,12 +127,12 @@ class RunFolder:
 
     @property
     def records(self) -> Path:
-        """A run need not have this file."""
+        """The hashes of its records. A run need not have this file."""
         return self.path / "records.npz"
 
     @property
     def familiar(self) -> Path:
-        """Nor this one."""
+        """What its data was like, to tell drift by. A run need not have this file."""
         return self.path / "familiar.json"
 
     @property
@@ -133,13 +149,13 @@ class RunFolder:
             raise refusal("run-exists", "this is neither an empty folder nor a run", self.path, hint=hint)
 
     def _is_empty(self) -> bool:
-        return self.path.is_dir() and all(entry.name.startswith((PARTIAL, _LOCK)) for entry in self.path.iterdir())
+        return self.path.is_dir() and all(map(is_scratch, self.path.iterdir()))
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            with FileLock(self.path / _LOCK, timeout=0):
+            with FileLock(self.path / FOLDER_LOCK, timeout=0):
                 # What a run that was killed left half written.
                 for suffix in (self.checkpoint.suffix, self.model.suffix):
                     for file in self.path.glob(f"{PARTIAL}*{suffix}"):
@@ -166,27 +182,24 @@ class RunFolder:
         return facts
 
     def source_fields(self) -> dict[str, Field]:
-        return {name: field_from_json(about) for name, about in self.facts()["source_fields"].items()}
+        return {name: field_from_json(field) for name, field in self.facts()["source_fields"].items()}
 
     def supervision(self, document: Document) -> Supervision:
         """With what the run learnt of its targets, and their options as the document has them."""
         facts, options = self.facts(), document.train.targets if document.train else {}
         preparation = tuple(Listed(parse_step(step), key) for key, step in facts["preparation"].items())
-        first = Goal(facts["classes"], facts["target_mean"], facts["target_deviation"], facts.get("class_counts"))
         tasks = []
-        for it in facts.get("targets") or [{"field": facts["target"], "task": facts["task"], "goal": vars(first)}]:
-            if it["field"] not in options:
-                raise refusal("changed-run", f"this run predicts '{it['field']}', which cannot be changed", self.path)
-            tasks.append(
-                TASKS[it["task"]](it["field"], options[it["field"]], Goal(**it["goal"]), is_mixed(document.transforms))
-            )
+        for target in facts.get("targets") or [_only_target(facts)]:
+            name = target["field"]
+            if name not in options:
+                raise refusal("changed-run", f"this run predicts '{name}', which cannot be changed", self.path)
+            goal = Goal(**target["goal"])
+            tasks.append(TASKS[target["task"]](name, options[name], goal, is_mixed(document.transforms)))
         return Supervision(tuple(tasks), tuple(facts["features"]), preparation, weight=facts.get("weight"))
 
     def start(self, document: Document, facts: dict[str, Any], fitted: dict[str, Any], data: dict[str, Any]) -> None:
         versions = {"python": platform.python_version()}
-        for library in _LIBRARIES:
-            with contextlib.suppress(metadata.PackageNotFoundError):
-                versions[library] = metadata.version(library)
+        versions |= {name: version for name, version in library_versions(*_LIBRARIES).items() if version}
         self.write("run.json", {"format_version": FORMAT_VERSION, "finished": False, "versions": versions, **facts})
         write_text(self.path / "spec.yaml", to_yaml(resolved(document)))
         # A fitted class may be infinite, which strict JSON would lose.
@@ -194,7 +207,8 @@ class RunFolder:
         self.write("data.json", data)
         for number, user in enumerate(code_users(document)):
             for name, file in code_files(str(user.function), user.folder).items():
-                (copy := self._code_folder(number) / name).parent.mkdir(parents=True, exist_ok=True)
+                copy = self._code_folder(number) / name
+                copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, copy)
 
     def finish(self, tasks: Sequence[Task]) -> None:

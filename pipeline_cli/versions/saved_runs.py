@@ -59,9 +59,9 @@ def snapshot_of_run(folder: RunFolder) -> tuple[str | None, Snapshot]:
     return None, Snapshot(
         length=sum(data["records"].values()),
         records=data["records"],
-        fields={name: Profile(type=type_text(about)) for name, about in folder.source_fields().items()},
+        fields={name: Profile(type=type_text(field)) for name, field in folder.source_fields().items()},
         classes={facts["target"]: balance} if balance and facts["task"] == "classification" else {},
-        files=FileList({name: it if len(it) == 8 else "" for name, it in checksums.items()}),
+        files=FileList({name: crc if len(crc) == 8 else "" for name, crc in checksums.items()}),
         members=None,
         **own,
     )

@@ -19,6 +19,11 @@ from pipeline_cli.versions.run_folder import code_users
 
 # Files are compared by their content, so their folders may move.
 PATH_KEYS = ("path", "root", "folder")
+# These say where and how fast the work is done, or what is said of it, so a run or a search goes on under others.
+NEUTRAL_KEYS = frozenset({
+    "ignore", "runtime.cluster_timeout", "runtime.device", "runtime.service", "runtime.service_timeout",
+    "runtime.store", "runtime.strategy", "runtime.xla",
+})  # fmt: skip
 
 
 def settings(document: Document, *, with_defaults: bool = False) -> dict[str, Any]:
@@ -38,7 +43,8 @@ def _as_json(value: Any) -> Any:
 
 
 def _of_options(options: Options, prefix: str) -> Iterator[tuple[str, Any, bool]]:
-    for name, about in type(options).model_fields.items():
+    """Each key with its value, and whether that is the default."""
+    for name, declared in type(options).model_fields.items():
         value = getattr(options, name)
         if name in PATH_KEYS or value is None:
             continue
@@ -48,12 +54,13 @@ def _of_options(options: Options, prefix: str) -> Iterator[tuple[str, Any, bool]
             yield prefix + name, digest(value)[:16], False
         elif isinstance(options, Model | Tokenize) and isinstance(value, str) and os.path.isabs(value):
             yield prefix + name, os.path.basename(value), False
-        elif isinstance(value, Options) and about.default is None:
+        elif isinstance(value, Options) and declared.default is None:
             # To be there at all is a setting, which its main option shows.
             main = f"{prefix}{name}.{value.main}"
-            yield from ((key, it, same and key != main) for key, it, same in _of_options(value, f"{prefix}{name}."))
+            for key, inner, is_default in _of_options(value, f"{prefix}{name}."):
+                yield key, inner, is_default and key != main
         else:
-            yield from _of_value(value, prefix + name, value == about.default)
+            yield from _of_value(value, prefix + name, value == declared.default)
 
 
 def _of_steps(document: Document) -> Iterator[tuple[str, Any, bool]]:
@@ -62,7 +69,8 @@ def _of_steps(document: Document) -> Iterator[tuple[str, Any, bool]]:
     yield "transforms", names, not names
     counts = Counter(names)
     for number, step in enumerate(document.transforms):
-        yield from _of_options(step, f"transforms.{f'{number}.' * (counts[step.name] > 1)}{step.name}.")
+        key = step.name if counts[step.name] == 1 else f"{number}.{step.name}"
+        yield from _of_options(step, f"transforms.{key}.")
 
 
 def _of_value(value: Any, key: str, is_default: bool) -> Iterator[tuple[str, Any, bool]]:

@@ -17,8 +17,9 @@ from pipeline_cli.store.fingerprints import digest_array
 from pipeline_cli.tables.columns import Dense
 from pipeline_cli.tables.hashing import hash_values, mixed
 from pipeline_cli.transforms.decode import path_of
-from pipeline_cli.versions.file_hashes import FileHashes, opened_files
+from pipeline_cli.versions.file_hashes import FileHashes
 from pipeline_cli.versions.file_lists import ABSENT, FileList
+from pipeline_cli.versions.opened_files import opened_files
 from pipeline_cli.versions.profiles import Profile, profile
 from pipeline_cli.versions.record_lists import BITS, RecordList
 from pipeline_cli.versions.settings import settings
@@ -53,14 +54,15 @@ def take_snapshot(planner: Planner, hashes: FileHashes) -> Snapshot:
     # Classes that are nearly one to a record would be the records themselves.
     most_classes = min(_MOST_CLASSES, max(_FEW_CLASSES, table.length // 2))
     classes = {name: balance for name, balance in balances.items() if 0 < len(balance) <= most_classes}
+    profiles = {}
+    for name, column_field in table.fields.items():
+        describes = name not in classes and _is_measured(planner, name)
+        profiles[name] = profile(column_field, table.columns[name], describes=describes)
     snapshot = Snapshot(
         settings(document),
         table.length,
         {split: len(planner.plan(split).rows) for split in planner.rows},
-        {
-            name: profile(about, table.columns[name], describes=name not in classes and _is_measured(planner, name))
-            for name, about in table.fields.items()
-        },
+        profiles,
         classes,
         _files(planner, hashes),
         _members(planner, rows, labels, hashes),
@@ -75,7 +77,8 @@ def _is_measured(planner: Planner, name: str) -> bool:
     table, split = planner.table, planner.spec.document.split
     if split and name in (split.key, split.group, split.order_by):
         return False
-    is_number = isinstance(column := table.columns[name], Dense) and table.fields[name].shape == ()
+    column = table.columns[name]
+    is_number = isinstance(column, Dense) and table.fields[name].shape == ()
     return not (is_number and why_identifier(table, name, column, np.zeros(0, int), is_alone=False))
 
 
@@ -84,23 +87,28 @@ def _files(planner: Planner, hashes: FileHashes) -> FileList:
     cells = (path for name in table.path_fields for path in table.columns[name].take(np.arange(table.length)).flat)
     found = hashes.of([*table.inputs, *(path_of("", path) for path in cells if path), *opened])
     roots = Roots([*planner.spec.document.source.roots(), *filter(None, set(opened.values()))])
-    named = {roots.name(file): f"{it.crc:08x}{it.sha256[:8].hex()}" if it else ABSENT for file, it in found.items()}
+    named = {
+        roots.name(file): f"{hashed.crc:08x}{hashed.sha256[:8].hex()}" if hashed else ABSENT
+        for file, hashed in found.items()
+    }
     return FileList(dict(sorted(named.items())))
 
 
 def _members(planner: Planner, rows: Mapping[str, np.ndarray], labels: list[str], files: FileHashes) -> RecordList:
     """A record stays the same one under another label, as a file does under another name."""
     table, every = planner.table, np.arange(planner.table.length)
-
     fields = [name for name in table.fields if name not in labels] or list(table.fields)
     unlabelled, whole = np.zeros((2, table.length), np.uint64)
     for name in sorted(table.fields):
-        column, about = table.columns[name], table.fields[name]
-        values = files.of_column(column, every) if about.kind == "path" else hash_values(column, every, about.nbytes)
+        if table.fields[name].kind == "path":
+            values = files.of_column(table.columns[name], every)
+        else:
+            values = hash_values(table.columns[name], every, table.fields[name].nbytes)
         whole = mixed(whole ^ values)
-        unlabelled = mixed(unlabelled ^ values) if name in fields else unlabelled
+        if name in fields:
+            unlabelled = mixed(unlabelled ^ values)
     return RecordList(
         fields,
-        {split: np.unique(unlabelled[it] >> np.uint64(64 - BITS)) for split, it in rows.items()},
-        {split: digest_array(np.sort(whole[it]))[:16] for split, it in rows.items()},
+        {split: np.unique(unlabelled[positions] >> np.uint64(64 - BITS)) for split, positions in rows.items()},
+        {split: digest_array(np.sort(whole[positions]))[:16] for split, positions in rows.items()},
     )

@@ -13,7 +13,7 @@ from pipeline_cli.versions import file_hashes, locks
 KEYED = {"train": 0.8, "test": 0.2, "key": "id"}
 
 
-def table(project, ids, x=lambda n: n % 7, y=lambda n: "ab"[n % 2], name="t.csv"):
+def write_table(project, ids, x=lambda n: n % 7, y=lambda n: "ab"[n % 2], name="t.csv"):
     project.write(name, "id,x,town,y\n" + "".join(f"{n},{x(n)},secret-{n % 3},{y(n)}\n" for n in ids))
 
 
@@ -25,7 +25,7 @@ def changes(project, old="pipe.lock", new="pipe.yaml"):
 
 
 def test_a_lock_is_the_same_wherever_and_whenever_it_is_made(project, monkeypatch):
-    table(project, range(60), name="data/t.csv")
+    write_table(project, range(60), name="data/t.csv")
     project.pipe("lock", project.spec({"type": "csv", "path": "data/t.csv"}, split=KEYED, train={"target": "y"}))
     text = (project.root / "pipe.lock").read_text()
     monkeypatch.chdir(shutil.copytree(project.root, project.root.parent / "moved", copy_function=shutil.copyfile))
@@ -43,16 +43,16 @@ def test_an_inline_source_is_not_copied_into_the_lock(project):
 
 
 def test_other_data_is_an_error_and_other_settings_a_warning(project):
-    table(project, range(60))
+    write_table(project, range(60))
     project.pipe("lock", project.spec(CSV, {"batch": 8}, split=HOLD_OUT))
     assert project.codes("--locked", "--set", "transforms.batch=9") == ["stale-lock"]
     assert "changed-data" in project.codes("--locked", "--set", "seed=1")
-    table(project, range(60), x=lambda n: n % 7 if n else 1)
+    write_table(project, range(60), x=lambda n: n % 7 if n else 1)
     assert "1 file changed: t.csv" in project.refusal("validate", "--locked")
 
 
 def test_the_specs_of_a_folder_share_a_lock(project):
-    table(project, range(30))
+    write_table(project, range(30))
     project.pipe("lock", *(project.spec(CSV, file=name) for name in ("a.yaml", "b.yaml")))
     shutil.copy("pipe.lock", "old.lock")
     project.pipe("lock", project.spec(CSV, {"take": 5}, file="b.yaml"))
@@ -73,9 +73,10 @@ def test_the_specs_of_a_folder_share_a_lock(project):
     ],
 )
 def test_a_damaged_lock_is_named_and_kept(project, damage, cause):
-    table(project, range(30))
+    write_table(project, range(30))
     project.pipe("lock", project.spec(CSV))
-    lock = project.write("pipe.lock", text := damage((project.root / "pipe.lock").read_text()))
+    text = damage((project.root / "pipe.lock").read_text())
+    lock = project.write("pipe.lock", text)
     for command in (["validate", "--locked"], ["diff", "pipe.lock", "pipe.yaml"], ["lock"]):
         assert all(word in project.refusal(*command) for word in ("pipe.lock", cause))
     assert lock.read_text() == text
@@ -93,10 +94,10 @@ def test_diff_counts_the_records_that_moved(project):
         pipeline = project.load(CSV, split=HOLD_OUT)
         return {split: set(column(pipeline.dataset(split), "id")) for split in pipeline.splits}
 
-    table(project, range(1, 200))
+    write_table(project, range(1, 200))
     before = members()
     project.pipe("lock")
-    table(project, range(200))
+    write_table(project, range(200))
     after = members()
     assert changes(project)["splits"] == [
         f"{len(before[start] & after[end])} records moved from {start} to {end}"
@@ -106,13 +107,13 @@ def test_diff_counts_the_records_that_moved(project):
 
 def test_a_sample_of_the_records_estimates_those_that_moved(project, monkeypatch):
     monkeypatch.setattr(locks, "_MOST_RECORDS_LISTED", 500)
-    table(project, range(4000))
+    write_table(project, range(4000))
     project.pipe("lock", project.spec(CSV, split=KEYED))
     assert changes(project) == {}
     project.spec(CSV, split={**KEYED, "train": 0.5, "test": 0.5})
     [message] = changes(project)["splits"]
     assert message.startswith("about") and int(message.split()[1].replace(",", "")) == pytest.approx(1200, rel=0.2)
-    table(project, range(40, 4000))
+    write_table(project, range(40, 4000))
     project.spec(CSV, split=KEYED)
     assert "in train, some records differ" in changes(project)["records"]
 
@@ -125,11 +126,11 @@ def test_records_are_not_matched_once_text_has_become_numbers(project):
 
 
 def test_diff_names_fields_classes_and_shifted_values_but_not_growth(project):
-    table(project, range(400))
+    write_table(project, range(400))
     project.pipe("lock", project.spec(CSV, split=KEYED, train={"target": "y"}))
-    table(project, range(600))
+    write_table(project, range(600))
     assert set(changes(project)) == {"files", "records"}
-    table(project, range(400), x=lambda n: n % 7 * 1000.5 if n else "", y=lambda n: "aaac"[n % 4])
+    write_table(project, range(400), x=lambda n: n % 7 * 1000.5 if n else "", y=lambda n: "aaac"[n % 4])
     found = changes(project)
     assert found["schema"] == ["'x' was int64, and is float32"]
     assert found["classes"] == [
@@ -144,7 +145,7 @@ def test_diff_names_fields_classes_and_shifted_values_but_not_growth(project):
 
 
 def test_a_new_step_is_one_change_and_a_default_spelt_out_is_none(project):
-    table(project, range(9))
+    write_table(project, range(9))
     project.spec(CSV, {"batch": 8}, file="a.yaml", train={"target": "y"})
     train = {"target": "y", "epochs": 10, "early_stopping": 3}
     project.spec(CSV, "shuffle", {"batch": {"size": 8, "drop_remainder": False}}, file="b.yaml", train=train)
@@ -175,7 +176,8 @@ def test_only_files_that_changed_are_hashed_again(project, monkeypatch):
     project.pipe("lock", project.spec(project.photos(80)))
     read, hash_file = [], file_hashes._hash
     monkeypatch.setattr(file_hashes, "_hash", lambda path: read.append(path) or hash_file(path))
-    status = (file := project.root / "photos/a/0.png").stat()
+    file = project.root / "photos/a/0.png"
+    status = file.stat()
     file.write_bytes(file.read_bytes()[::-1])
     os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert "a/0.png" in project.refusal("validate", "--locked") and read == [str(file)]
@@ -198,15 +200,15 @@ def test_users_text_stays_text_in_markdown(project):
     [[plain]] = [token.children for token in tokens if token.type == "inline"]
     assert plain.content.replace("\u200b", "") == text
     assert not any(link in plain.content for link in ("@team", "#12", ":smile:", "://", "www."))
-    table(project, range(30))
+    write_table(project, range(30))
     project.pipe("lock", project.spec(CSV, train={"target": "y"}))
-    table(project, range(30), y=lambda n: '"<b>\n# x"')
+    write_table(project, range(30), y=lambda n: '"<b>\n# x"')
     output = project.pipe("diff", "pipe.lock", "pipe.yaml", "--format", "markdown").stdout
     assert "<b>" not in output and "\n# x" not in output and "### Classes" in output
 
 
 def test_locks_diffs_and_comparisons_need_no_tensorflow(project):
-    table(project, range(30))
+    write_table(project, range(30))
     project.spec(CSV, train={"target": "y"})
     run = str(FIXTURES / "v2/run")
     commands = [["lock"], ["validate", "--locked"], ["diff", "pipe.lock", run], ["compare", run]]

@@ -4,7 +4,9 @@ import pytest
 from harness import FIXTURES, HOLD_OUT, PENGUINS
 from optuna.trial import TrialState
 
+import pipeline_cli
 from pipeline_cli.experiments import tuning
+from pipeline_cli.experiments.search_folder import claim_search
 from pipeline_cli.experiments.studies import Study
 from pipeline_cli.spec.tuning import Tune
 from pipeline_cli.training.scoring.scorer import Scorer
@@ -88,6 +90,13 @@ def test_a_search_outlives_failures_and_a_stop_and_scores_test_once(project, mon
     assert {it["kind"] for it in project.json("diff", "plain", "pipe.yaml")["changes"]} == {"spec"}
     project.pipe("run", "--output", "less", "--set", "transforms=[filter: year > 2007]", "--set", "train.epochs=1")
     assert "different records" in project.pipe("compare", "plain", "less").stderr
+
+
+@pytest.mark.parametrize("setting", ["tune.trials=9", "runtime.service_timeout=5", "runtime.cluster_timeout=5"])
+def test_a_search_goes_on_under_settings_that_change_no_result(project, setting):
+    spec = project.spec(PENGUINS, split=HOLD_OUT, train=TRAIN, tune={"space": {RATE: [1]}})
+    claim_search(pipeline_cli.load(spec)._planner, project.root / "out", resume=False)
+    claim_search(pipeline_cli.load(spec, overrides=[setting])._planner, project.root / "out", resume=True)
 
 
 def study(project, **tune):
