@@ -164,7 +164,7 @@ class FileSource(Source):
         listed = [file for files in found.values() for file in files]
         stamps = current_stamps(listed) if self.reads_content else {}
         table, sizes = self._read_files(listed, reading)
-        table = replace(table, lost=_lost_records(table, sizes), stamps=stamps)
+        table = replace(table, lost=_lost_records(table.faults, listed, sizes), stamps=stamps)
         if not (self.named_splits() or own_splits):
             return table
         bounds = np.cumsum([0, *sizes])[np.cumsum([0, *map(len, found.values())])]
@@ -245,14 +245,17 @@ def _ending_at_failure(chunks: Iterator[Chunk], number: int, file: str) -> Itera
         yield Chunk.remarking(number, unreadable(file, error))
 
 
-def _lost_records(table: Table, sizes: Sequence[int]) -> int:
-    """Judged by the records per byte of the files that were read whole."""
-    if not (ended := {fault.file for fault in table.faults if fault.ends_file}):
+def _lost_records(faults: Sequence[Diagnostic], files: Sequence[str], sizes: Sequence[int]) -> int:
+    """An estimate of the records that follow the faults which ended files, by the records per byte of the others."""
+    ended = {fault.file for fault in faults if fault.ends_file}
+    if ended.isdisjoint(files):
         return 0
-    lengths = list(map(size_of, table.inputs))
-    is_whole = np.array([file not in ended for file in table.inputs])
-    density = np.dot(sizes, is_whole) / max(np.dot(lengths, is_whole), 1)
-    return int(np.maximum(np.array(lengths) * density - sizes - 1, 0) @ ~is_whole)
+    lengths = np.array(list(map(size_of, files)))
+    is_whole = np.array([file not in ended for file in files])
+    records_per_byte = np.dot(sizes, is_whole) / max(np.dot(lengths, is_whole), 1)
+    # The fault itself counts for one.
+    unread = np.maximum(lengths * records_per_byte - sizes - 1, 0)
+    return int(unread @ ~is_whole)
 
 
 def _shared_files(found: Mapping[str, list[str]]) -> Iterator[Diagnostic]:

@@ -161,3 +161,14 @@ def test_a_plot_draws_a_box_where_it_is(project):
     empty, whole, half = drawn(), drawn({"bbox": [0, 0, 64, 48]}), drawn({"bbox": [32, 24, 32, 24]})
     (left, top, right, bottom), found = (around((it != empty).any(-1)) for it in (whole, half))
     assert found[0] == pytest.approx((left + right) / 2, abs=4) and found[2:] == [right, bottom] and found[1] > top
+
+
+def test_a_yolo_label_file_that_cannot_be_opened_costs_only_its_image(project):
+    for name in "ab":
+        project.image(f"images/{name}.png")
+    project.write("data.yaml", "train: images\nnames: [cat]\n")
+    project.write("labels/a.txt", "0 0.5 0.5 1 1")
+    (project.root / "labels/b.txt").mkdir()
+    fault = project.fault(YOLO)
+    assert (fault.code, fault.where) == ("unreadable-file", "labels/b.txt")
+    assert len(project.records(YOLO, on_error="skip", max_errors=1)) == 1

@@ -143,19 +143,24 @@ def _record(image: str, label: str, description: _Description) -> Annotated | Di
     from pipeline_cli.codecs.pillow import read_header
 
     try:
-        header, record = read_header(image), Annotated(image)
+        header = read_header(image)
     except ValueError as error:
         return Diagnostic("unreadable-file", str(error), image)
-    with open_text(label, "utf-8") as lines:
-        for number, line in enumerate(lines, 1):
-            try:
-                if words := line.split():
-                    name, numbers = _name(words[0], description.names), words[1:]
-                    shares = _box(numbers[:4] if description.has_points else numbers)
-                    sizes = (header.width, header.height) * 2
-                    record.add(name, [it * size for it, size in zip(shares, sizes, strict=True)])
-            except ValueError as error:
-                return Diagnostic("bad-row", str(error), label, number)
+    try:
+        with open_text(label, "utf-8") as text:
+            lines = list(text)
+    except FILE_ERRORS as error:
+        return unreadable(label, error)
+    record, scales = Annotated(image), (header.width, header.height) * 2
+    for number, line in enumerate(lines, 1):
+        if not (words := line.split()):
+            continue
+        try:
+            name = _name(words[0], description.names)
+            shares = _box(words[1:5] if description.has_points else words[1:])
+            record.add(name, [share * scale for share, scale in zip(shares, scales, strict=True)])
+        except ValueError as error:
+            return Diagnostic("bad-row", str(error), label, number)
     return record
 
 
