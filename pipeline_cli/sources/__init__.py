@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
-from pipeline_cli.locations.addresses import plain_name
 from pipeline_cli.options import type_name
 from pipeline_cli.sources.annotations.coco import Coco
 from pipeline_cli.sources.annotations.voc import Voc
@@ -35,12 +32,5 @@ __all__ = ["SOURCES", "Reading", "Source", "parse_source", "source_for_file"]
 
 
 def source_for_file(path: str) -> str | None:
-    """The type of source that a file's name suggests, or its first bytes if it has no suffix."""
-    if plain_name(path).endswith(".json"):
-        return type_name(Json)
-    if Parquet.recognises(path):
-        return type_name(Parquet)
-    if re.search(r"\.tfrecords?(-\d+-of-\d+)?$", plain_name(path)):
-        return type_name(TfRecord)
-    kinds = (Csv, Excel, Parquet, Jsonl, Numpy)
-    return next((type_name(kind) for kind in kinds if plain_name(path).endswith(kind.suffixes)), None)
+    """The type of the first source that claims a file, for `pipe init` and for a run's new data."""
+    return next((type_name(source) for source in SOURCES if source.claims(path)), None)

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import BeforeValidator, PlainValidator
 
-from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, alternatives, counted, quoted, shown_path
+from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, alternatives, counted, shown_path
 from pipeline_cli.locations.access import check_stamps, current_stamps, in_turn, size_of, stamp_files
+from pipeline_cli.locations.addresses import plain_name
 from pipeline_cli.locations.failures import FILE_ERRORS, Unreachable
 from pipeline_cli.options import (
     DUMPED_WHOLE,
@@ -33,24 +35,27 @@ from pipeline_cli.store.entries import FORMAT_VERSION, Draft
 from pipeline_cli.store.fingerprints import digest, library_versions
 from pipeline_cli.store.store import Store
 from pipeline_cli.tables.assembly import Chunk, assemble, assembled_table
-from pipeline_cli.tables.cells import Kind
+from pipeline_cli.tables.cells import CellKind
 from pipeline_cli.tables.columns import Column, Dense, Text
 from pipeline_cli.tables.table import Table
 from pipeline_cli.tables.values import cells_of
 
 _FAULTS_WORTH_SHOWING = 20
 _FAULTS_WORTH_HOLDING = 100_000
-# Gives the chunks of the file with this number. It must spell out the columns whose kinds are text.
-ReadFile = Callable[[int, Mapping[str, Kind]], Iterator[Chunk]]
+# Gives the chunks of the file with this number, and is told each column's kind so far. A column whose kind is text
+# must be given as text, so that a cell such as 1.10 keeps its spelling.
+ReadFile = Callable[[int, Mapping[str, CellKind]], Iterator[Chunk]]
 
 
 @dataclass(frozen=True)
 class Reading:
+    """How to read a source this time: what depends on the command, and not on the source's own options."""
+
     store: Store
     # Whether to read on past bad records, which the table then lists as its faults.
     tolerant: bool = False
     # For prediction: the types that the run was trained on, and the fields that may be absent, the target first.
-    expected: Mapping[str, Field] = field(default_factory=dict)
+    expected: Mapping[str, Field] = dataclasses.field(default_factory=dict)
     optional: tuple[str, ...] = ()
     # Columns of tags, in which 1,2 is no number.
     tags: tuple[str, ...] = ()
@@ -60,10 +65,20 @@ class Source(Options):
     type: str
     constants: dict[str, Scalar] = option("Fields with the same value in every record.", {})
 
+    # Suffixes that say by themselves that a file is of this source. Unlike `.csv`, `.txt` or `.tar` would not.
+    claimed_suffixes: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def claims(cls, file: str) -> bool:
+        """Whether to read a file as this source where no spec says how: in `pipe init`, and as a run's new data."""
+        return plain_name(file).endswith(cls.claimed_suffixes)
+
     @abstractmethod
-    def _read(self, reading: Reading) -> Table: ...
+    def _read(self, reading: Reading) -> Table:
+        """The records, without `constants`."""
 
     def _outline(self) -> Schema:
+        """The fields that the options tell of, without `constants`. An open schema may have more."""
         return Schema(open=True)
 
     def left_out(self) -> list[str]:
@@ -76,7 +91,7 @@ class Source(Options):
 
     def read(self, reading: Reading) -> Table:
         table = self._read(reading)
-        for name, (about, value) in self._constants().items():
+        for name, (field, value) in self._constants().items():
             if name in table.fields:
                 raise Mistake("invalid-value", f"the source already has a field '{name}'", at=("constants", name))
             column: Column
@@ -84,21 +99,23 @@ class Source(Options):
                 column = value.recoded(np.broadcast_to(value.codes, table.length))
             else:
                 column = Dense(np.broadcast_to(value, table.length))
-            table = table.plus(name, about, column)
+            table = table.plus(name, field, column)
         return replace(table, key=digest(table.key, self.constants))
 
     def outline(self) -> Schema:
         """What is known of the fields without opening any data."""
-        return self._outline().plus({name: about for name, (about, _) in self._constants().items()})
+        return self._outline().plus({name: field for name, (field, _) in self._constants().items()})
 
     def named_splits(self) -> tuple[SplitName, ...]:
+        """The splits that the options name, if any."""
         return ()
 
     def _constants(self) -> dict[str, tuple[Field, np.ndarray | Text]]:
-        cells = {name: cells_of([value]) for name, value in self.constants.items()}
-        return {
-            name: (replace(one.kind.field, kind="constant"), one.settled(one.kind.field)) for name, one in cells.items()
-        }
+        constants = {}
+        for name, value in self.constants.items():
+            cells = cells_of([value])
+            constants[name] = replace(cells.kind.field, kind="constant"), cells.stored_as(cells.kind.field)
+        return constants
 
 
 def parse_source(value: Any) -> Source:
@@ -113,11 +130,13 @@ AnySource = Annotated[Source, PlainValidator(parse_source), DUMPED_WHOLE, one_of
 
 
 def _checked_path(value: Any) -> Any:
-    for split in value if isinstance(value, dict) else ():
-        if split not in SPLITS:
-            hint = alternatives(split, SPLITS, "splits")
-            raise invalid(f"'{split}' is not a split", hint, code="unknown-key", at=(split,))
-    groups = [as_list(group) for group in (value.values() if isinstance(value, dict) else [value])]
+    groups = [as_list(value)]
+    if isinstance(value, dict):
+        for split in value:
+            if split not in SPLITS:
+                hint = alternatives(split, SPLITS, "splits")
+                raise invalid(f"'{split}' is not a split", hint, code="unknown-key", at=(split,))
+        groups = [as_list(group) for group in value.values()]
     if not groups or not all(group and all(item and isinstance(item, str) for item in group) for group in groups):
         raise invalid("'path' should be a file, a glob, a list of them, or a mapping from split to these")
     return value
@@ -142,15 +161,19 @@ class FileSource(Source):
         return find_files(patterns, self.suffixes)
 
     def roots(self) -> list[str]:
-        own = getattr(self, "root", None) if self.reads_content else None
-        return [*([own] if own else []), *map(root_of, listed_paths(self.path))]
+        roots = [root_of(path) for path in listed_paths(self.path)]
+        # A source whose files name other files may have the option `root` for those.
+        root = getattr(self, "root", None)
+        return [root, *roots] if root and self.reads_content else roots
 
     def _splits_among(self, files: list[str]) -> dict[str, list[str]]:
         """For data that comes divided, where `path` does not divide it."""
         return {}
 
     def named_splits(self) -> tuple[SplitName, ...]:
-        return tuple(split for split in SPLITS if split in self.path) if isinstance(self.path, dict) else ()
+        if not isinstance(self.path, dict):
+            return ()
+        return tuple(split for split in SPLITS if split in self.path)
 
     def _read(self, reading: Reading) -> Table:
         found: dict[str, list[str]] = {}
@@ -172,15 +195,19 @@ class FileSource(Source):
         return replace(table, splits=splits, remarks=[*table.remarks, *_shared_files(found)])
 
     def _key(self, files: list[str], *more: object) -> str:
+        """Changes with the options and the files, but not with the reader's code."""
         options = self.model_dump(exclude={"path", "constants", "class_names"})
         return digest(FORMAT_VERSION, options, stamp_files(files), library_versions("numpy", "pyarrow"), *more)
 
     def _assemble(
-        self, files: list[str], reading: Reading, read_file: ReadFile, *also_decisive: object
+        self, files: list[str], reading: Reading, read_file: ReadFile, *extra_key: object
     ) -> tuple[Table, Sequence[int]]:
-        """A table of the chunks that `read_file` gives for each file number, kept in the store."""
+        """A table of the chunks that `read_file` gives for each file number, kept in the store.
 
-        def read(kinds: Mapping[str, Kind]) -> Iterator[Chunk]:
+        `extra_key` is whatever else the records depend on, besides the options and the files.
+        """
+
+        def read(kinds: Mapping[str, CellKind]) -> Iterator[Chunk]:
             faults: list[Diagnostic] = []
             rows = 0
             for number, file in enumerate(in_turn(files)):
@@ -196,8 +223,8 @@ class FileSource(Source):
             return facts
 
         stamps = current_stamps(files)
-        expected = {name: (about.dtype, about.spelling) for name, about in reading.expected.items()}
-        key = self._key(files, expected, reading.optional, *reading.tags, *also_decisive)
+        expected = {name: (field.dtype, field.spelling) for name, field in reading.expected.items()}
+        key = self._key(files, expected, reading.optional, *reading.tags, *extra_key)
         entry = reading.store.remember(key, describe_files(files), fill)
         return assembled_table(entry, files, key), entry.facts["sizes"]
 
@@ -212,14 +239,9 @@ def check_fault_count(
         raise PipeError(*first, Diagnostic("too-many-errors", message, file or first[-1].file))
 
 
-def check_default(default: Scalar | None, dtype: str | None) -> None:
-    """Raises a validation error unless a column of the type can hold its default."""
-    if default is None or dtype == "string" or (dtype is None and not isinstance(default, int)):
-        return
-    dtype = dtype or "int64"
-    low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max) if "int" in dtype else (0, 0)
-    if isinstance(default, str) or ("float" not in dtype and not (low <= default <= high and default == int(default))):
-        raise invalid(f"the default {quoted(default)} is not {dtype}", at=("default",))
+def first_faults(table: Table) -> PipeError:
+    """For a table whose faults cannot be skipped."""
+    return PipeError(*table.faults[:_FAULTS_WORTH_SHOWING])
 
 
 def describe_files(files: Sequence[str]) -> str:
@@ -233,16 +255,15 @@ def unreadable(file: str, error: Exception) -> Diagnostic:
 
 
 def _ending_at_failure(chunks: Iterator[Chunk], number: int, file: str) -> Iterator[Chunk]:
+    """Turns an error in reading a file into a fault, so that `on_error: skip` can go on to the next file."""
     try:
         yield from chunks
     except Unreachable:
         raise
     except PipeError as error:
-        yield Chunk(
-            number, np.zeros(0, np.int64), diagnostics=[replace(it, ends_file=True) for it in error.diagnostics]
-        )
+        yield Chunk.of_diagnostics(number, *(replace(fault, ends_file=True) for fault in error.diagnostics))
     except FILE_ERRORS as error:
-        yield Chunk.remarking(number, unreadable(file, error))
+        yield Chunk.of_diagnostics(number, unreadable(file, error))
 
 
 def _lost_records(faults: Sequence[Diagnostic], files: Sequence[str], sizes: Sequence[int]) -> int:

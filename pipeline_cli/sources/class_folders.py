@@ -31,7 +31,8 @@ class ClassFolders(FileSource):
 
     @staticmethod
     @abstractmethod
-    def holds(file: str) -> bool: ...
+    def holds(file: str) -> bool:
+        """Whether the file is of the kind that this source reads."""
 
     def _outline(self) -> Schema:
         return Schema({"path": Field("string", kind="path"), "label": Field("string")})
@@ -66,9 +67,8 @@ class ClassFolders(FileSource):
                     labels.append(label)
             sizes.append(len(paths) - before)
         self._check_classes(sorted(present, key=natural_key), files[0])
-        return listed_files(
-            paths, {"label": labels}, remarks=list(self._remarks(left_out, set(labels), files[0]))
-        ), sizes
+        remarks = list(self._remarks(left_out, set(labels), files[0]))
+        return listed_files(paths, {"label": labels}, remarks=remarks), sizes
 
     def _check_classes(self, present: list[str], folder: str) -> None:
         if not present:
@@ -82,7 +82,7 @@ class ClassFolders(FileSource):
                 )
 
     def _labelled(self, folder: str) -> Iterator[tuple[str, str | None]]:
-        """Each file with its class, or with None if it is none of its files in a class folder."""
+        """Each file with its class, or with None if it is of another kind or lies outside the class folders."""
         start = len(os.path.join(folder, ""))
         for file in walk(folder):
             label, inside, _ = file[start:].partition(os.sep)

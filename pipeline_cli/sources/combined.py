@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Literal
 
@@ -21,9 +20,10 @@ class Combination(Source):
     sources: list[AnySource] = option("The parts.", min_length=1)
 
     def named_splits(self) -> tuple[SplitName, ...]:
-        named = {split for part in self.sources for split in part.named_splits()}
+        if not any(part.named_splits() for part in self.sources):
+            return ()
         found = {split for part in self.sources for split in part.named_splits() or ("train",)}
-        return tuple(split for split in SPLITS if named and split in found)
+        return tuple(split for split in SPLITS if split in found)
 
     def left_out(self) -> list[str]:
         """The files that any part leaves out, each once."""
@@ -34,7 +34,7 @@ class Combination(Source):
 
     def _outline(self) -> Schema:
         outlines = [part.outline() for part in self.sources]
-        fields = {name: about for outline in outlines for name, about in outline.fields.items()}
+        fields = {name: field for outline in outlines for name, field in outline.fields.items()}
         return Schema(fields, any(outline.open for outline in outlines))
 
     def _parts(self, reading: Reading) -> list[Table]:
@@ -47,6 +47,7 @@ class Combination(Source):
         return tables
 
     def _merged(self, parts: list[Table]) -> Table:
+        """The first part's records, with the faults, remarks and files of all."""
         return replace(
             parts[0],
             key=digest(self.type, [part.key for part in parts]),
@@ -71,20 +72,14 @@ class Concat(Combination):
                     raise PipeError(*part.faults)
                 message = f"this part and the first differ in the fields {', '.join(differing)}"
                 raise Mistake("invalid-value", message, "`constants` can add a field to a part.", ("sources", number))
-        fields = {name: _common(name, [part.fields[name] for part in parts]) for name in parts[0].fields}
-        firsts = np.cumsum([0, *(part.length for part in parts)])
-        splits = {
-            str(split): np.concatenate([first + _rows(part, split) for part, first in zip(parts, firsts, strict=False)])
-            for split in SPLITS
-            if any(part.splits for part in parts) and any(split in (part.splits or ["train"]) for part in parts)
-        }
+        fields = {name: _common_field(name, [part.fields[name] for part in parts]) for name in parts[0].fields}
         return replace(
             self._merged(parts),
             fields=fields,
-            columns={name: join([part.columns[name] for part in parts], about.dtype) for name, about in fields.items()},
-            length=int(firsts[-1]),
-            splits=splits or None,
-            origins=_joined_origins(part.origins for part in parts),
+            columns={name: join([part.columns[name] for part in parts], field.dtype) for name, field in fields.items()},
+            length=sum(part.length for part in parts),
+            splits=_joined_splits(parts),
+            origins=_joined_origins(parts),
         )
 
 
@@ -104,22 +99,22 @@ class Zip(Combination):
             for split in SPLITS:
                 mine, theirs = len(_rows(part, split)), len(_rows(parts[0], split))
                 if mine != theirs:
-                    where = f" in {split}" if any(it.splits for it in parts) else ""
+                    where = f" in {split}" if any(other.splits for other in parts) else ""
                     message = f"this part has {mine:,} records{where}, but the first has {theirs:,}"
                     raise Mistake("length-mismatch", message, at=("sources", number))
                 order[_rows(parts[0], split)] = _rows(part, split)
             if (np.diff(order) != 1).any():
                 part = replace(part, columns={name: _reordered(column, order) for name, column in part.columns.items()})
                 table = replace(table, key=digest(table.key, number, digest_array(order)))
-            for name, about in part.fields.items():
+            for name, field in part.fields.items():
                 if name in table.fields:
                     raise Mistake("invalid-value", f"two parts have a field '{name}'", at=("sources", number))
-                table = table.plus(name, about, part.columns[name])
+                table = table.plus(name, field, part.columns[name])
         return table
 
 
 def _rows(table: Table, split: str) -> np.ndarray:
-    return (table.splits or {"train": np.arange(table.length)}).get(split, np.zeros(0, np.int64))
+    return table.split_rows.get(split, np.zeros(0, np.int64))
 
 
 def _reordered(column: Column, order: np.ndarray) -> Column:
@@ -135,25 +130,34 @@ def _reordered(column: Column, order: np.ndarray) -> Column:
     return Dense(*filter(len, slices), dtype=column.dtype.name)
 
 
-def _common(name: str, fields: list[Field]) -> Field:
+def _common_field(name: str, fields: list[Field]) -> Field:
     first = fields[0]
     for number, other in enumerate(fields):
-        same_kind = other.dtype == first.dtype or (
-            first.is_static and not {other.dtype, first.dtype} & {"string", "bool"}
-        )
-        if other.shape != first.shape or not same_kind:
+        can_promote = first.is_static and not {other.dtype, first.dtype} & {"string", "bool"}
+        if other.shape != first.shape or not (other.dtype == first.dtype or can_promote):
             message = f"'{name}' is {other} in this part, but {first} in the first"
             raise Mistake("shape-mismatch", message, at=("sources", number))
-    dtype = first.dtype if first.is_text else np.result_type(*(str(about.dtype) for about in fields)).name
-    if first.kind == "date" and all(about.kind == "date" for about in fields):
+    dtype = first.dtype if first.is_text else np.result_type(*(str(field.dtype) for field in fields)).name
+    if first.kind == "date" and all(field.kind == "date" for field in fields):
         return first
-    return Field(dtype, first.shape, first.kind if all(about.kind == first.kind for about in fields) else "value")
+    return Field(dtype, first.shape, first.kind if all(field.kind == first.kind for field in fields) else "value")
 
 
-def _joined_origins(origins: Iterable[Origins | None]) -> Origins | None:
-    listed = list(origins)
-    known = [one for one in listed if one]
-    if len(known) < len(listed):
+def _joined_splits(parts: list[Table]) -> dict[str, np.ndarray] | None:
+    if not any(part.splits for part in parts):
         return None
-    files, sizes = [file for one in known for file in one.files], [size for one in known for size in one.sizes]
-    return Origins(files, sizes, np.concatenate([one.rows() for one in known]))
+    firsts = np.cumsum([0, *(part.length for part in parts[:-1])])
+    return {
+        split: np.concatenate([first + _rows(part, split) for part, first in zip(parts, firsts, strict=True)])
+        for split in SPLITS
+        if any(split in (part.splits or ["train"]) for part in parts)
+    }
+
+
+def _joined_origins(parts: list[Table]) -> Origins | None:
+    origins = [part.origins for part in parts if part.origins]
+    if len(origins) < len(parts):
+        return None
+    files = [file for origin in origins for file in origin.files]
+    sizes = [size for origin in origins for size in origin.sizes]
+    return Origins(files, sizes, np.concatenate([origin.rows() for origin in origins]))

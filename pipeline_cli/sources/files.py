@@ -1,3 +1,5 @@
+"""One record for each file, with the fields that its name gives."""
+
 from __future__ import annotations
 
 import os
@@ -25,6 +27,7 @@ _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 
 def _group_fields(pattern: str) -> dict[str, int]:
+    """The number of each field's group."""
     compiled = re.compile(pattern)
     unnamed = [group for group in range(1, compiled.groups + 1) if group not in compiled.groupindex.values()]
     return {**({"label": unnamed[0]} if unnamed else {}), **compiled.groupindex}
@@ -44,12 +47,17 @@ def _with_groups(pattern: str) -> str:
 Expression = Annotated[str, AfterValidator(_with_groups)]
 
 
-def listed_files(paths: Sequence[str], labels: Mapping[str, Sequence[str]], **rest: Sequence[Diagnostic]) -> Table:
+def listed_files(
+    paths: Sequence[str],
+    labels: Mapping[str, Sequence[str]],
+    *,
+    faults: Sequence[Diagnostic] = (),
+    remarks: Sequence[Diagnostic] = (),
+) -> Table:
     """A table with one record for each file."""
     fields = {"path": PATH, **dict.fromkeys(labels, Field("string"))}
     columns = {name: Text.of(values) for name, values in labels.items()}
     columns = {"path": Text.coded(np.arange(len(paths)), list(map(os.fsencode, paths))), **columns}
-    faults, remarks = rest.get("faults", ()), rest.get("remarks", ())
     return Table(fields, columns, len(paths), digest(paths, labels), faults=faults, remarks=remarks)
 
 
@@ -99,9 +107,13 @@ class Files(FileSource):
         """A folder may hold the masks too, which are no records of their own."""
         if not self.beside:
             return files
-        records = {file: labels for file, labels in self._records(files).items() if isinstance(labels, dict)}
-        pairs = ((file, _partner(file, it, labels)) for it in self.beside.values() for file, labels in records.items())
-        partners = {partner for file, partner in pairs if partner != file}
+        records = _without_faults(self._records(files))
+        partners = set()
+        for template in self.beside.values():
+            for file, labels in records.items():
+                partner = _partner(file, template, labels)
+                if partner != file:
+                    partners.add(partner)
         return [file for file in files if file not in partners]
 
     def _records(self, files: list[str]) -> dict[str, dict[str, str] | Diagnostic]:
@@ -112,17 +124,18 @@ class Files(FileSource):
         records = self._records(files)
         wanted = {name: template for name, template in self.beside.items() if name not in reading.optional}
         for name, template in wanted.items():
-            partners = {file: _partner(file, template, it) for file, it in records.items() if isinstance(it, dict)}
-            for (file, partner), status in zip(partners.items(), statuses_of(list(partners.values())), strict=True):
-                found = records[file]
-                assert isinstance(found, dict)
-                missing = Diagnostic(
-                    "missing-file", f"its '{name}' would be {shown_path(partner)}, which is not there", file
-                )
-                records[file] = found | {name: partner} if status and not status.is_folder else missing
-        kept = {file: values for file, values in records.items() if isinstance(values, dict)}
+            good = _without_faults(records)
+            partners = [_partner(file, template, values) for file, values in good.items()]
+            for file, partner, status in zip(good, partners, statuses_of(partners), strict=True):
+                if status and not status.is_folder:
+                    records[file] = good[file] | {name: partner}
+                else:
+                    message = f"its '{name}' would be {shown_path(partner)}, which is not there"
+                    records[file] = Diagnostic("missing-file", message, file)
+        kept = _without_faults(records)
         columns = {name: [values[name] for values in kept.values()] for name in (*self._named_fields(), *wanted)}
-        table = listed_files(list(kept), columns, faults=[it for it in records.values() if isinstance(it, Diagnostic)])
+        faults = [record for record in records.values() if isinstance(record, Diagnostic)]
+        table = listed_files(list(kept), columns, faults=faults)
         return replace(table, fields={**table.fields, **dict.fromkeys(wanted, PATH)}), [file in kept for file in files]
 
     def _labels(
@@ -130,19 +143,26 @@ class Files(FileSource):
     ) -> dict[str, str] | Diagnostic:
         values: dict[str, str] = {}
         for key, (pattern, groups) in searches.items():
-            subject = composed(self._subject(key, file))
-            if not (match := pattern.search(subject)):
-                return Diagnostic("bad-name", f"`{key}` ({pattern.pattern}) is not in '{subject}'", file)
+            text = composed(self._searched_text(key, file))
+            if not (match := pattern.search(text)):
+                return Diagnostic("bad-name", f"`{key}` ({pattern.pattern}) is not in '{text}'", file)
             values |= {name: match[group] or "" for name, group in groups.items()}
         return values
 
-    def _subject(self, key: str, file: str) -> str:
+    def _searched_text(self, key: str, file: str) -> str:
         if key == "pattern":
             return relative(composed(file), composed(absolute(self.root or "."))).replace(os.sep, "/")
         return os.path.splitext(file_name(file))[0]
 
 
+def _without_faults(records: Mapping[str, dict[str, str] | Diagnostic]) -> dict[str, dict[str, str]]:
+    return {file: values for file, values in records.items() if isinstance(values, dict)}
+
+
 def _partner(file: str, template: str, labels: Mapping[str, str]) -> str:
-    stem, suffix = os.path.splitext(name := file_name(file))
+    """The path that a template of `beside` gives for a file."""
+    name = file_name(file)
+    stem, suffix = os.path.splitext(name)
     parts = {"stem": stem, "name": name, "suffix": suffix, **labels}
-    return absolute(joined(parent(file), _PLACEHOLDER.sub(lambda found: parts[found[1]], template.replace("\\", "/"))))
+    filled = _PLACEHOLDER.sub(lambda found: parts[found[1]], template.replace("\\", "/"))
+    return absolute(joined(parent(file), filled))

@@ -38,10 +38,10 @@ class FixedLength(FileSource):
     def _has_layout(self) -> Self:
         if not self.fields and not self.record_bytes:
             raise invalid("give the record's `fields`, or its size as `record_bytes`", code="missing-key")
-        for name, about in self._outline().fields.items():
-            if about.is_text:
+        for name, field in self._outline().fields.items():
+            if field.is_text:
                 raise invalid("a fixed-length field is numeric; read text as uint8", at=("fields", name))
-        needed = sum(about.nbytes for about in self._outline().fields.values())
+        needed = sum(field.nbytes for field in self._outline().fields.values())
         if needed > (self.record_bytes or needed):
             raise invalid(f"the fields take {needed} bytes, more than 'record_bytes'", at=("record_bytes",))
         if max(needed, self.record_bytes or 0) >= 2**31:
@@ -55,8 +55,8 @@ class FixedLength(FileSource):
 
     def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
         fields, order = self._outline().fields, "<" if self.byte_order == "little" else ">"
-        formats = [(np.dtype(about.dtype).newbyteorder(order), about.shape) for about in fields.values()]  # type: ignore[arg-type]
-        size = self.record_bytes or sum(about.nbytes for about in fields.values())
+        formats = [(np.dtype(field.dtype).newbyteorder(order), field.shape) for field in fields.values()]  # type: ignore[arg-type]
+        size = self.record_bytes or sum(field.nbytes for field in fields.values())
         record = np.dtype({"names": list(fields), "formats": formats, "itemsize": size})
         parts, faults = [], []
         key, source_size = self._key(files), total_size(files)
@@ -81,7 +81,7 @@ class FixedLength(FileSource):
 
 def _misfit(file: str, body: int, size: int) -> Diagnostic:
     message = f"{body % size:,} bytes are left over after {body // size:,} records of {size:,} bytes"
+    if body < 0:
+        message = "the file is shorter than its header"
     hint = "Check `header_bytes`, `footer_bytes` and the record's size; or the file was cut short."
-    return Diagnostic(
-        "bad-file", message if body >= 0 else "the file is shorter than its header", file, hint=hint, ends_file=True
-    )
+    return Diagnostic("bad-file", message, file, hint=hint, ends_file=True)

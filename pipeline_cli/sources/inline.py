@@ -37,6 +37,6 @@ class Inline(Source):
             except UnfitValue as unfit:
                 raise Mistake("invalid-value", f"'{name}' {unfit}", at=("fields", name, unfit.row)) from None
             fields[name] = cells.kind.field
-            settled = cells.settled(fields[name])
+            settled = cells.stored_as(fields[name])
             columns[name] = settled if isinstance(settled, Text) else Dense(settled)
         return Table(fields, columns, length, digest(self.fields))

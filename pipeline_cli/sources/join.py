@@ -12,7 +12,7 @@ import numpy as np
 from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, alternatives, quoted, shown_path
 from pipeline_cli.options import SPLITS, DistinctNames, Name, SplitName, option
 from pipeline_cli.schema import UNKNOWN, Field, Label, comparable, label_text
-from pipeline_cli.sources.base import AnySource, Reading, check_fault_count
+from pipeline_cli.sources.base import AnySource, Reading, check_fault_count, first_faults
 from pipeline_cli.sources.combined import Combination
 from pipeline_cli.store.fingerprints import digest
 from pipeline_cli.tables.columns import Column, Dense, Text, at_rows, to_label
@@ -46,8 +46,9 @@ class Join(Combination):
     def _read(self, reading: Reading) -> Table:
         parts = self._parts(reading)
         table = self._merged(parts)
-        if empty := [part for part in parts if part.faults and not part.length]:
-            raise PipeError(*empty[0].faults[:20])
+        for part in parts:
+            if part.faults and not part.length:
+                raise first_faults(part)
         for name in self.keys.values():
             if not any(name in part.fields for part in parts[1:]):
                 hint = alternatives(name, parts[1].fields, "its fields")
@@ -65,13 +66,14 @@ class Join(Combination):
 
     def _keys_for(self, table: Table, part: Table) -> dict[str, str]:
         keys = {ours: theirs for ours, theirs in self.keys.items() if theirs in part.fields}
-        # A part may bring the key of a later one.
-        if not (keys := {ours: theirs for ours, theirs in keys.items() if ours in table.fields} or keys):
+        # A key that the table lacks so far may come with a later part, so it is passed over if another one matches.
+        keys = {ours: theirs for ours, theirs in keys.items() if ours in table.fields} or keys
+        if not keys:
             raise Mistake("unknown-field", "this part has none of the keys", alternatives("", part.fields, "it has"))
         for ours, theirs in keys.items():
-            for name, about in ((ours, _key_field(table, ours)), (theirs, part.fields[theirs])):
-                if about.shape:
-                    raise Mistake("invalid-value", f"'{name}' is {about}, not a single value", at=("key",))
+            for name, field in ((ours, _key_field(table, ours)), (theirs, part.fields[theirs])):
+                if field.shape:
+                    raise Mistake("invalid-value", f"'{name}' is {field}, not a single value", at=("key",))
             if (table.fields[ours].kind == "date") != (part.fields[theirs].kind == "date"):
                 message = f"'{ours}' is a date in only one of the parts"
                 raise Mistake("invalid-value", message, "Declare it under `columns` in both.", ("key",))
@@ -90,12 +92,13 @@ def _matched(table: Table, part: Table, keys: Mapping[str, str], reading: Readin
     ours, theirs = _key_codes(table, part, keys)
     order = np.argsort(theirs, kind="stable")
     first, end = (np.searchsorted(theirs[order], ours, side) for side in ("left", "right"))
-    found = np.where(ours == _NO_KEY, 0, end - first)
+    match_counts = np.where(ours == _NO_KEY, 0, end - first)
 
     def key_text(position: int) -> str:
         return " and ".join(f"{name} {quoted(table.shown(name, position))}" for name in keys)
 
-    if len(doubles := np.flatnonzero(found > 1)):
+    doubles = np.flatnonzero(match_counts > 1)
+    if len(doubles):
         one, other = order[first[doubles[0]] :][:2].tolist()
         where = part.row_fault(one, "", "").where or f"record {one + 1}"
         message = f"the {key_text(int(doubles[0]))} is also at {where}, so the join has two matches"
@@ -106,10 +109,11 @@ def _matched(table: Table, part: Table, keys: Mapping[str, str], reading: Readin
         hint = "Add it there, or leave such records out with `on_error: skip`."
         return table.row_fault(position, "unmatched-key", f"the {key_text(position)} has no match in {where}", hint)
 
-    strays = np.flatnonzero(found == 0).tolist()
+    strays = np.flatnonzero(match_counts == 0).tolist()
     check_fault_count(len(strays), table.length, reading, map(stray, strays))
-    matches, table = order[first[found > 0]], table.without({position: stray(position) for position in strays})
-    for name, about in part.fields.items():
+    matches = order[first[match_counts > 0]]
+    table = table.without({position: stray(position) for position in strays})
+    for name, field in part.fields.items():
         if name in keys.values() or (name in _ROW_NUMBERS and name in table.fields):
             continue
         if name in table.fields:
@@ -118,7 +122,7 @@ def _matched(table: Table, part: Table, keys: Mapping[str, str], reading: Readin
                 f"two parts have a field '{name}'",
                 "If it is the same in both, add it to `key`. Or else rename its column.",
             )
-        table = table.plus(name, about, at_rows(part.columns[name], matches))
+        table = table.plus(name, field, at_rows(part.columns[name], matches))
     return table
 
 
@@ -142,18 +146,18 @@ def _split_numbers(table: Table) -> np.ndarray:
     return numbers
 
 
-def _codes(*columns: Column) -> np.ndarray:
-    ours, theirs = columns
+def _codes(ours: Column, theirs: Column) -> np.ndarray:
+    """One number for each value of the two columns end to end, equal where the values are."""
     if isinstance(ours, Dense) and isinstance(theirs, Dense) and ours.dtype == theirs.dtype:
         values = np.concatenate([ours.whole(), theirs.whole()])
         return np.where(values == values, np.unique(values, return_inverse=True)[1], _NO_KEY)
-    has_numbers, seen, parts = any(isinstance(column, Dense) for column in columns), {"": _NO_KEY}, []
-    for column in columns:
-        words, codes = (
-            (column.words(), column.codes)
-            if isinstance(column, Text)
-            else np.unique(column.whole(), return_inverse=True)
-        )
+    has_numbers = isinstance(ours, Dense) or isinstance(theirs, Dense)
+    seen, parts = {"": _NO_KEY}, []
+    for column in (ours, theirs):
+        if isinstance(column, Text):
+            words, codes = column.words(), column.codes
+        else:
+            words, codes = np.unique(column.whole(), return_inverse=True)
         spelt = (_spelling(to_label(word), has_numbers) for word in words)
         parts.append(np.array([seen.setdefault(word, len(seen)) for word in spelt], np.int64)[codes])
     return np.concatenate(parts)

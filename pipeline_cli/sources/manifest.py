@@ -29,7 +29,7 @@ class Manifest(CsvOptions):
     root: str | None = option("The folder that the listed paths start from. By default, the CSV's own.", None)
 
     def left_out(self) -> list[str]:
-        """None, since the other files in a manifest's folder are the ones that it lists."""
+        """Nothing, since the other files in a manifest's folder are the ones that it lists."""
         return []
 
     def _text_columns(self) -> Sequence[str]:
@@ -43,7 +43,9 @@ class Manifest(CsvOptions):
 
     def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
         table, sizes = super()._read_files(files, reading)
-        for name in self.path_column if table.fields else ():
+        if not table.fields:
+            return table, sizes
+        for name in self.path_column:
             if name not in table.fields and name not in reading.optional:
                 hint = alternatives(name, table.fields, "columns")
                 raise Mistake("unknown-field", f"the manifest has no column '{name}'", hint, ("path_column",))
@@ -52,7 +54,7 @@ class Manifest(CsvOptions):
                 raise Mistake("invalid-value", message, "List both under `path_column`.", ("path_column",))
             if isinstance(listed := table.columns.get(name), Text):
                 table = table.plus(name, PATH, self._resolved(listed, files, sizes))
-        fields = {self._renamed(name): about for name, about in table.fields.items()}
+        fields = {self._renamed(name): field for name, field in table.fields.items()}
         columns = {self._renamed(name): column for name, column in table.columns.items()}
         return replace(table, fields=fields, columns=columns), sizes
 
@@ -61,11 +63,11 @@ class Manifest(CsvOptions):
         for file, size in zip(files, sizes, strict=True):
             root = os.fsencode(self.root or parent(file))
             words = listed.take(np.arange(len(paths), len(paths) + size))
-            paths += [word and _below(root, word) for word in words]
+            paths += [word and _resolved_path(root, word) for word in words]
         return Text.coded(np.arange(len(paths)), paths)
 
 
-def _below(root: bytes, listed: bytes) -> bytes:
+def _resolved_path(root: bytes, listed: bytes) -> bytes:
     if b"://" in root or b"://" in listed:
         return os.fsencode(joined(os.fsdecode(root), os.fsdecode(listed).replace("\\", "/")))
     path = os.path.normpath(os.path.join(root, listed.replace(b"\\", b"/")))

@@ -23,12 +23,13 @@ from pipeline_cli.tables.columns import Column, Dense, Text, join
 from pipeline_cli.tables.table import Origins, Table
 
 _LONGEST_HEADER = 2**24
+_PIECE_BYTES = 2**24
 
 
 class Numpy(FileSource):
     """Arrays in `.npy` or `.npz` files, with records along the first axis. Nothing is ever unpickled."""
 
-    suffixes = (".npy", ".npz")
+    suffixes = claimed_suffixes = (".npy", ".npz")
 
     type: Literal["numpy"]
     field: str | None = option(
@@ -45,6 +46,7 @@ class Numpy(FileSource):
         shards, sizes, faults = [], [], []
         key, source_size = self._key(files, name), total_size(files)
         for file in files:
+            size = 0
             try:
                 arrays = self._arrays(file, name, source_size, reading)
                 found = _fields(arrays)
@@ -57,9 +59,8 @@ class Numpy(FileSource):
             else:
                 fields = found
                 shards.append(arrays)
-                sizes.append(len(next(iter(arrays.values()))))
-                continue
-            sizes.append(0)
+                size = len(next(iter(arrays.values())))
+            sizes.append(size)
         columns = {name: join([_column(arrays[name]) for arrays in shards]) for name in fields}
         return Table(fields, columns, sum(sizes), key, Origins(files, sizes), faults=faults, inputs=files), sizes
 
@@ -72,7 +73,7 @@ class Numpy(FileSource):
             with open_seekable(file) as stream, zipfile.ZipFile(stream) as archive:
                 for member in archive.namelist():
                     with archive.open(member) as content:
-                        while piece := content.read(2**24):
+                        while piece := content.read(_PIECE_BYTES):
                             draft.append(member.removesuffix(".npy"), np.frombuffer(piece, np.uint8))
             check_stamps(stamps)
             return {}
@@ -102,15 +103,19 @@ def _view(data: np.ndarray) -> np.ndarray:
 
 
 def _header(data: np.ndarray) -> tuple[tuple[int, ...], bool, np.dtype, int]:
-    """NumPy's public readers stop at version 2, and names that are not Latin need version 3."""
+    """The shape, whether it is in Fortran's order, the dtype, and where the data starts.
+
+    NumPy's public readers stop at version 2, and names that are not Latin need version 3.
+    """
     if len(data) < 12 or data[:6].tobytes() != np.lib.format.MAGIC_PREFIX:
         raise ValueError("this is not a NumPy array file")
-    first = 10 if data[6] == 1 else 12
+    version = data[6]
+    first = 10 if version == 1 else 12
     length = int.from_bytes(data[8:first].tobytes(), "little")
     if length > _LONGEST_HEADER:
         raise ValueError(f"the array's header is over the limit of {size_text(_LONGEST_HEADER)}")
     try:
-        text = data[first : first + length].tobytes().decode("utf-8" if data[6] >= 3 else "latin-1")
+        text = data[first : first + length].tobytes().decode("utf-8" if version >= 3 else "latin-1")
         # Python 2 wrote a long integer as 3L.
         header = ast.literal_eval(re.sub(r"(?<=\d)L(?=[,)])", "", text))
         return (
@@ -137,7 +142,7 @@ def _fields(arrays: dict[str, np.ndarray]) -> dict[str, Field]:
 
 
 def _summary(fields: dict[str, Field]) -> str:
-    return listing([f"{name}: {about}" for name, about in fields.items()])
+    return listing([f"{name}: {field}" for name, field in fields.items()])
 
 
 def _column(array: np.ndarray) -> Column:

@@ -18,17 +18,17 @@ from pipeline_cli.locations.failures import Unreachable
 from pipeline_cli.options import Names, option
 from pipeline_cli.sources.base import Reading
 from pipeline_cli.sources.finding.globbing import is_clutter
-from pipeline_cli.sources.json.lines import JsonOptions
-from pipeline_cli.sources.json.records import Record, Tabulator, flat
+from pipeline_cli.sources.json.base import JsonSource
+from pipeline_cli.sources.json.records import JsonTabulator, Record, flat
 from pipeline_cli.sources.reading.spans import SPAN, SPAN_END, with_spans_resolved
 from pipeline_cli.store.store import Store
 from pipeline_cli.tables.assembly import Chunk
-from pipeline_cli.tables.cells import Cells, Kind
+from pipeline_cli.tables.cells import CellKind, Cells
 from pipeline_cli.tables.columns import Text
 from pipeline_cli.tables.table import Table
 
 _CHUNK_RECORDS = 2**14
-# A hidden column, for messages.
+# A hidden column of the records' names, for messages.
 _NAME = "\0name"
 
 
@@ -44,10 +44,10 @@ class _Sample:
 
     def record(self, taken: set[str]) -> Record:
         """`taken` are the names of the fields that are not from JSON."""
-        return self.values | {f"json.{key}" if key in taken else key: it for key, it in self.from_json.items()}
+        return self.values | {f"json.{key}" if key in taken else key: value for key, value in self.from_json.items()}
 
 
-class WebDataset(JsonOptions):
+class WebDataset(JsonSource):
     """Tar shards, in which the files that share a name up to its first dot are one record. Each suffix is a field.
 
     `cls` is an integer, `txt` is text, `json` gives its keys, and any other is bytes for `decode`.
@@ -67,15 +67,17 @@ class WebDataset(JsonOptions):
             table = replace(table.minus(_NAME), origins=replace(table.origins, names=names))
         return with_spans_resolved(table, sizes, opened), sizes
 
-    def _chunks(self, number: int, file: str, tabulator: Tabulator) -> Iterator[Chunk]:
-        shard, samples, failure = _shard(file, tabulator.reading.store).opened(), dict[str, _Sample](), None
+    def _chunks(self, number: int, file: str, tabulator: JsonTabulator) -> Iterator[Chunk]:
+        shard = _shard(file, tabulator.reading.store).opened()
+        samples: dict[str, _Sample] = {}
+        failure = None
         try:
             for name, span in tar_members(file, shard):
                 self._add(samples, name, span, shard)
         except PipeError as error:
             if isinstance(error, Unreachable) or not samples:
                 raise
-            # It may lack some of its members.
+            # The last record before the damage may lack some of its members.
             samples.popitem()
             failure = error
         numbered = enumerate(samples.items(), 1)
@@ -102,11 +104,13 @@ class WebDataset(JsonOptions):
             value = self._value(kind, span, shard)
         except (ValueError, RecursionError) as error:
             sample.fault = f"{quoted(name)} cannot be read: {error}"
+            return
+        if not isinstance(value, dict):
+            sample.values |= flat({suffix: value})
+        elif suffix == "json":
+            sample.from_json = flat(value)
         else:
-            if suffix == "json" and isinstance(value, dict):
-                sample.from_json = flat(value)
-            else:
-                sample.values |= flat({suffix.removesuffix(".json") if isinstance(value, dict) else suffix: value})
+            sample.values |= flat({suffix.removesuffix(".json"): value})
 
     def _value(self, kind: str, span: Span, shard: Content) -> Any:
         if span.size > limits.JSON_LINE_CHARACTERS:
@@ -114,7 +118,9 @@ class WebDataset(JsonOptions):
         text = shard.read(span.start, span.start + span.size).decode(self.encoding).removeprefix("\ufeff")
         if kind == "cls" and not text.strip().removeprefix("-").isdecimal():
             raise ValueError(f"{quoted(text)} is not an integer")
-        return int(text) if kind == "cls" else json.loads(text) if kind == "json" else text
+        if kind == "cls":
+            return int(text)
+        return json.loads(text) if kind == "json" else text
 
 
 def _shard(file: str, store: Store, size: int = 0) -> Deferred:
@@ -123,7 +129,7 @@ def _shard(file: str, store: Store, size: int = 0) -> Deferred:
     return Deferred(opener, size, is_remote=content.is_remote)
 
 
-def _chunk(number: int, file: str, piece: dict[int, tuple[str, _Sample]], tabulator: Tabulator) -> Chunk:
+def _chunk(number: int, file: str, piece: dict[int, tuple[str, _Sample]], tabulator: JsonTabulator) -> Chunk:
     taken = {suffix for _, sample in piece.values() for suffix in sample.suffixes}
     tabulator.known_text |= {suffix for suffix in taken if suffix.endswith("txt")}
     records: dict[int, Record | Diagnostic] = {
@@ -132,9 +138,9 @@ def _chunk(number: int, file: str, piece: dict[int, tuple[str, _Sample]], tabula
     }
     chunk = tabulator.chunk(number, file, records)
     kept, absent = [piece[row] for row in chunk.lines.tolist()], Span(0, 0)
-    columns = {_NAME: Cells(Text.of(name for name, _ in kept), Kind("text"))} if kept else {}
+    columns = {_NAME: Cells(Text.of(name for name, _ in kept), CellKind("text"))} if kept else {}
     for suffix in dict.fromkeys(suffix for _, sample in kept for suffix in sample.spans):
         spans = [sample.spans.get(suffix, absent) for _, sample in kept]
-        columns[SPAN + suffix] = Cells.of_numbers(np.array([it.start for it in spans]))
-        columns[SPAN_END + suffix] = Cells.of_numbers(np.array([it.start + it.size for it in spans]))
+        columns[SPAN + suffix] = Cells.of_numbers(np.array([span.start for span in spans]))
+        columns[SPAN_END + suffix] = Cells.of_numbers(np.array([span.start + span.size for span in spans]))
     return replace(chunk, columns={**columns, **chunk.columns})

@@ -15,7 +15,7 @@ from pipeline_cli.starter.reading import read
 from pipeline_cli.tables.arrow import strings_to_arrow
 from pipeline_cli.tables.columns import is_missing
 from pipeline_cli.tables.dates.layouts import UNREAD
-from pipeline_cli.tables.dates.parsing import Undecided, parse_dates
+from pipeline_cli.tables.dates.parsing import AmbiguousDate, parse_dates
 from pipeline_cli.tables.dates.zones import UTC
 from pipeline_cli.tables.table import Table
 
@@ -55,7 +55,7 @@ def _looks_like_dates(table: Table, name: str) -> bool:
     pattern = _WHOLE_DATE if about.is_text else re.compile(r"(19|20)\d{6}$|1\d{9}(\d{3})?$")
     if not words or np.mean([len(word) < 64 and bool(pattern.match(word)) for word in words]) < 0.9:
         return False
-    with contextlib.suppress(Undecided):
+    with contextlib.suppress(AmbiguousDate):
         return bool(np.mean(parse_dates(strings_to_arrow(words)).seconds != UNREAD) >= 0.9)
     return True
 

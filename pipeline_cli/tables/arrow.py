@@ -12,11 +12,13 @@ from pipeline_cli.tables.columns import Bytes, Text
 
 def to_numpy(array: pa.Array) -> np.ndarray:
     """The values of an array of numbers or booleans that has no nulls."""
-    return np.from_dlpack(array.cast(pa.uint8())).astype(bool) if array.type == pa.bool_() else np.from_dlpack(array)
+    if array.type == pa.bool_():
+        return np.from_dlpack(array.cast(pa.uint8())).astype(bool)
+    return np.from_dlpack(array)
 
 
 def filled(array: pa.Array) -> np.ndarray:
-    """The same, with zero for each null."""
+    """As `to_numpy`, with zero for each null."""
     if not array.null_count:
         return to_numpy(array)
     is_valid = array.is_valid()
@@ -57,7 +59,7 @@ def string_buffers(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 
 def from_text(text: Text) -> pa.Array:
-    """Its words. Those that lie end to end are not copied."""
+    """The column's words, not its values. Those that lie end to end are not copied."""
     if not (len(text.starts) and text.data.is_at_hand and (text.starts[1:] == text.ends[:-1]).all()):
         return strings_to_arrow([word.decode(errors="replace") for word in text.words()])
     buffers = [

@@ -6,8 +6,9 @@ is read for its types alone and the files are read again.
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ import numpy as np
 from pipeline_cli.diagnostics import Diagnostic, refusal
 from pipeline_cli.schema import Field, field_from_json, field_to_json
 from pipeline_cli.store.entries import Draft, Entry
-from pipeline_cli.tables.cells import Cells, Kind
+from pipeline_cli.tables.cells import CellKind, Cells
 from pipeline_cli.tables.columns import Text
 from pipeline_cli.tables.stored import ColumnWriter, stored_column
 from pipeline_cli.tables.table import Origins, Table
@@ -27,13 +28,13 @@ class Chunk:
 
     file: int
     lines: np.ndarray
-    columns: Mapping[str, Cells] = field(default_factory=dict)
+    columns: Mapping[str, Cells] = dataclasses.field(default_factory=dict)
     # Errors are records left out; anything milder is a remark on the file.
     diagnostics: Sequence[Diagnostic] = ()
 
     @classmethod
-    def remarking(cls, file: int, *diagnostics: Diagnostic) -> Chunk:
-        """With no records."""
+    def of_diagnostics(cls, file: int, *diagnostics: Diagnostic) -> Chunk:
+        """A chunk with no records."""
         return cls(file, np.zeros(0, np.int64), diagnostics=diagnostics)
 
     def without(self, unwanted: np.ndarray) -> Chunk:
@@ -43,71 +44,77 @@ class Chunk:
         return replace(self, lines=self.lines[~unwanted], columns=columns)
 
 
-# Is given the kinds seen so far, which grow while it reads, and must spell out columns that are text.
-Reader = Callable[[Mapping[str, Kind]], Iterator[Chunk]]
+# Gives the chunks of all files. Its argument holds each column's kind so far, and is updated between chunks.
+# A column whose kind is text must be given as text, so that a cell such as 1.10 keeps its spelling.
+Reader = Callable[[Mapping[str, CellKind]], Iterator[Chunk]]
 
 
 def assemble(files: Sequence[str], read: Reader, draft: Draft) -> dict[str, Any]:
     """Fills the draft, and returns the facts that `assembled_table` needs."""
-    kinds: dict[str, Kind] = {}
+    kinds: dict[str, CellKind] = {}
     while (facts := _attempt(files, read, kinds, draft)) is None:
         draft.discard()
     return facts
 
 
-def _attempt(files: Sequence[str], read: Reader, kinds: dict[str, Kind], draft: Draft) -> dict[str, Any] | None:
+def _attempt(files: Sequence[str], read: Reader, kinds: dict[str, CellKind], draft: Draft) -> dict[str, Any] | None:
+    """None if a type widened after rows were written. `kinds` then holds the final types, for the next attempt."""
     writer, sizes = ColumnWriter(draft), [0] * len(files)
     diagnostics: list[Diagnostic] = []
     written: dict[str, tuple[Field, bool]] | None = None
-    shown = {name: _for_reader(kind) for name, kind in kinds.items()}
-    usable = True
+    reader_kinds = {name: _for_reader(kind) for name, kind in kinds.items()}
+    is_writing = True
     draft.append("lines", np.zeros(0, np.int64))
-    for chunk in read(shown):
+    for chunk in read(reader_kinds):
         length = len(chunk.lines)
         diagnostics += chunk.diagnostics
         columns = {name: chunk.columns.get(name) or Cells.absent(length) for name in {**kinds, **chunk.columns}}
         for name, cells in columns.items():
             try:
-                kinds[name] = kinds.get(name, Kind(gaps=any(sizes))).widen(cells.kind)
+                kinds[name] = kinds.get(name, CellKind(gaps=any(sizes))).widen(cells.kind)
             except ValueError as error:
                 raise refusal("bad-value", f"'{name}' {error}", files[chunk.file], int(chunk.lines[0])) from None
-            shown[name] = _for_reader(kinds[name])
+            reader_kinds[name] = _for_reader(kinds[name])
         sizes[chunk.file] += length
         if not length:
             continue
         fields = {name: kind.field for name, kind in kinds.items()}
-        written = _forms(fields) if written is None else written
+        if written is None:
+            written = _forms(fields)
         # A number has lost its spelling, which a text column must keep.
-        respell = any(_is_plain_text(fields[name]) and _is_numbers(cells) for name, cells in chunk.columns.items())
-        usable = usable and _forms(fields) == written and not respell
-        if usable:
+        lost_spelling = any(
+            _is_plain_text(fields[name]) and _is_numbers(cells) for name, cells in chunk.columns.items()
+        )
+        is_writing = is_writing and _forms(fields) == written and not lost_spelling
+        if is_writing:
             draft.append("lines", chunk.lines.astype(np.int64, copy=False))
             for name, cells in columns.items():
-                writer.append(name, cells.settled(fields[name]))
+                writer.append(name, cells.stored_as(fields[name]))
     fields = {name: kind.field for name, kind in kinds.items()}
-    if not usable or written not in (None, _forms(fields)):
+    if not is_writing or written not in (None, _forms(fields)):
         return None
     if written is None:
-        for name, about in fields.items():
-            writer.append(name, Cells.absent(0).settled(about))
+        for name, field in fields.items():
+            writer.append(name, Cells.absent(0).stored_as(field))
     return {
-        "fields": {name: field_to_json(about) for name, about in fields.items()},
+        "fields": {name: field_to_json(field) for name, field in fields.items()},
         "sizes": sizes,
-        "diagnostics": [asdict(found) for found in diagnostics],
+        "diagnostics": [asdict(diagnostic) for diagnostic in diagnostics],
     }
 
 
-def _for_reader(kind: Kind) -> Kind:
+def _for_reader(kind: CellKind) -> CellKind:
     """Booleans with gaps are stored as text, but must still be read as booleans to get one spelling."""
     return replace(kind, gaps=False) if kind.base == "bool" else kind
 
 
-def _is_plain_text(about: Field) -> bool:
-    return about.is_text and not about.spelling
+def _is_plain_text(field: Field) -> bool:
+    return field.is_text and not field.spelling
 
 
 def _forms(fields: Mapping[str, Field]) -> dict[str, tuple[Field, bool]]:
-    return {name: (about, _is_plain_text(about)) for name, about in fields.items()}
+    """What decides how columns are stored. Fields compare equal whatever their spelling, so that is added."""
+    return {name: (field, _is_plain_text(field)) for name, field in fields.items()}
 
 
 def _is_numbers(cells: Cells) -> bool:
@@ -115,15 +122,15 @@ def _is_numbers(cells: Cells) -> bool:
 
 
 def assembled_table(entry: Entry, files: Sequence[str], key: str) -> Table:
-    fields = {name: field_from_json(about) for name, about in entry.facts["fields"].items()}
-    diagnostics = [Diagnostic(**found) for found in entry.facts["diagnostics"]]
+    fields = {name: field_from_json(stored) for name, stored in entry.facts["fields"].items()}
+    diagnostics = [Diagnostic(**diagnostic) for diagnostic in entry.facts["diagnostics"]]
     return Table(
         fields,
         {name: stored_column(entry, name) for name in fields},
         sum(entry.facts["sizes"]),
         key,
         Origins(files, entry.facts["sizes"], entry.arrays["lines"]),
-        faults=[found for found in diagnostics if found.severity == "error"],
-        remarks=[found for found in diagnostics if found.severity != "error"],
+        faults=[diagnostic for diagnostic in diagnostics if diagnostic.severity == "error"],
+        remarks=[diagnostic for diagnostic in diagnostics if diagnostic.severity != "error"],
         inputs=files,
     )

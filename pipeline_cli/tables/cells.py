@@ -17,7 +17,7 @@ _FLOAT32_WHOLE, _FLOAT64_WHOLE = 2**24, 2**53
 
 
 @dataclass(frozen=True)
-class Kind:
+class CellKind:
     """What has been seen in a column. Kinds only widen, so the order of the rows does not matter."""
 
     base: Base = "empty"
@@ -25,25 +25,31 @@ class Kind:
     # The dtype that the file or the spec gives, if it does.
     dtype: str | None = None
     gaps: bool = False
+    # Whether float32 would change the whole part of a number.
     needs_float64: bool = False
+    # Whether it holds whole numbers that no float holds exactly.
     exceeds_float64: bool = False
+    # For booleans, one of them as the file wrote it, such as TRUE.
     spelling: str | None = None
 
-    def widen(self, other: Kind) -> Kind:
+    def widen(self, other: CellKind) -> CellKind:
         """Raises ValueError if one holds lists and the other does not."""
         gaps = self.gaps or other.gaps
         if "empty" in (self.base, other.base):
             return replace(other if self.base == "empty" else self, gaps=gaps)
         if len(self.shape) != len(other.shape):
             raise ValueError("mixes lists with single values, or lists of different depths")
-        bases = {self.base, other.base}
-        base: Base = "float" if bases == {"int", "float"} else "text"
+        base: Base = "text"
+        if self.base == other.base:
+            base = self.base
+        elif {self.base, other.base} == {"int", "float"}:
+            base = "float"
         dtype = self.dtype if self.dtype == other.dtype else None
         if "uint64" in (self.dtype, other.dtype) and not dtype and (self.exceeds_float64 or other.exceeds_float64):
             # Neither int64 nor uint64 may hold all the values.
-            bases, base = {"int", "text"}, "text"
-        return Kind(
-            self.base if len(bases) == 1 else base,
+            base = "text"
+        return CellKind(
+            base,
             tuple(a if a == b else None for a, b in zip(self.shape, other.shape, strict=True)),
             "float64" if "float64" in (self.dtype, other.dtype) else dtype,
             gaps,
@@ -79,7 +85,7 @@ class Cells:
     """`values` is an array, text, or a list of arrays whose shapes differ. `missing` marks the empty cells."""
 
     values: np.ndarray | Text | list[np.ndarray]
-    kind: Kind
+    kind: CellKind
     missing: np.ndarray | None = None
 
     @classmethod
@@ -89,7 +95,7 @@ class Cells:
 
     @classmethod
     def absent(cls, length: int) -> Cells:
-        return cls(np.zeros(length), Kind(gaps=length > 0), np.ones(length, bool))
+        return cls(np.zeros(length), CellKind(gaps=length > 0), np.ones(length, bool))
 
     def without(self, unwanted: np.ndarray) -> Cells:
         """For single values only."""
@@ -102,7 +108,7 @@ class Cells:
         cells = Cells.of_numbers(np.asarray(values)[kept], missing, self.kind.dtype)
         return replace(cells, kind=replace(cells.kind, spelling=self.kind.spelling))
 
-    def settled(self, field: Field) -> np.ndarray | Text:
+    def stored_as(self, field: Field) -> np.ndarray | Text:
         """The values as a column of this field holds them."""
         if not field.is_static:
             return Text.of(map(serialize, self._rows(field)))
@@ -152,16 +158,16 @@ def _spell(values: np.ndarray) -> np.ndarray:
     return objects([spelling(value) for value in values.ravel().tolist()]).reshape(values.shape)
 
 
-def _number_kind(values: np.ndarray) -> Kind:
+def _number_kind(values: np.ndarray) -> CellKind:
     shape = values.shape[1:]
     if values.dtype == bool:
-        return Kind("bool", shape)
+        return CellKind("bool", shape)
     base: Base = "float" if values.dtype.kind == "f" else "int"
     flat = values.ravel()
     if not flat.size or not max(float(np.fmax.reduce(flat)), -float(np.fmin.reduce(flat))) > _FLOAT32_WHOLE:
-        return Kind(base, shape)
+        return CellKind(base, shape)
     whole = flat if base == "int" else np.floor(flat[np.isfinite(flat)])
     with np.errstate(over="ignore"):
         needs_float64 = bool((whole.astype(np.float32) != whole).any())
     too_long = base == "int" and max(int(flat.max()), -int(flat.min())) > _FLOAT64_WHOLE
-    return Kind(base, shape, needs_float64=needs_float64, exceeds_float64=too_long)
+    return CellKind(base, shape, needs_float64=needs_float64, exceeds_float64=too_long)

@@ -36,7 +36,8 @@ def times_of(name: str, column: Column, rows: np.ndarray) -> np.ndarray:
 
     # As text, times with zones or fractions of a second would sort wrongly.
     times = pd.to_datetime(values, format="ISO8601", utc=True, errors="coerce")
-    if (is_bad := times.isna()[indices]).any():
+    is_bad = times.isna()[indices]
+    if is_bad.any():
         row = int(np.argmax(is_bad))
         raise UnfitValue(int(rows[row]), f"{quoted(values[indices[row]])} in '{name}' is not a date")
     return np.asarray(times.tz_localize(None).to_numpy()[indices])

@@ -67,7 +67,7 @@ class Bytes:
         return Dense(*(part for part in self.parts if isinstance(part, np.ndarray))).whole()
 
     def spans(self, starts: np.ndarray, ends: np.ndarray) -> list[bytes]:
-        """No run crosses from one part into the next."""
+        """The bytes from each start to its end. No span may cross from one part into the next."""
         self.expect(starts, ends)
         found = np.empty(len(starts), object)
         for part, chosen, first in self._owners(starts):
@@ -75,11 +75,16 @@ class Bytes:
         return list(found)
 
     def expect(self, starts: np.ndarray, ends: np.ndarray) -> None:
-        for part, chosen, first in self._owners(starts) if self.is_remote else ():
+        """Starts to fetch whichever of these spans are remote."""
+        if not self.is_remote:
+            return
+        for part, chosen, first in self._owners(starts):
             if isinstance(part, Content):
-                list(map(part.expect, (starts[chosen] - first).tolist(), (ends[chosen] - first).tolist()))
+                for start, end in zip((starts[chosen] - first).tolist(), (ends[chosen] - first).tolist(), strict=True):
+                    part.expect(start, end)
 
     def _owners(self, starts: np.ndarray) -> Iterator[tuple[np.ndarray | Content, np.ndarray, int]]:
+        """Each part that holds some of the starts, with a mask of those and the offset of its first byte."""
         owners = np.searchsorted(self._firsts[:-1], starts, side="right") - 1
         return ((self.parts[owner], owners == owner, self._firsts[owner]) for owner in np.unique(owners).tolist())
 
@@ -91,16 +96,16 @@ def _take(array: np.ndarray, rows: np.ndarray, out: np.ndarray | None = None) ->
     ends = starts + array[:1].nbytes
     with guard.watching(starts, ends):
         copy = guard.copied(starts, ends) if array[:1].flags.c_contiguous else None
-        return (
-            _indexed(array, rows, out) if copy is None else copy.view(array.dtype).reshape(len(rows), *array.shape[1:])
-        )
+        if copy is None:
+            return _indexed(array, rows, out)
+        return copy.view(array.dtype).reshape(len(rows), *array.shape[1:])
 
 
 def _indexed(array: np.ndarray, rows: np.ndarray, out: np.ndarray | None) -> np.ndarray:
     # `take` is the faster, but it first copies the whole of a strided or unaligned array.
     if not (array.flags.c_contiguous and array.flags.aligned):
         return array[rows]
-    # To check the rows, it would write to a copy of `out`.
+    # In any mode but "clip", NumPy writes to a buffer first and copies that into `out`.
     return array.take(rows, 0) if out is None else array.take(rows, 0, out, "clip")
 
 
@@ -182,6 +187,7 @@ class Text:
         self.data.expect(self.starts[codes], self.ends[codes])
 
     def recoded(self, codes: np.ndarray) -> Text:
+        """Other values from the same words, which are not copied."""
         return Text(codes, self.starts, self.ends, self.data)
 
 
@@ -191,7 +197,7 @@ Column = Dense | Text
 def digest_column(column: Column) -> str:
     if isinstance(column, Dense):
         return digest(column.dtype.name, len(column), digest_array(column.whole()))
-    return digest([digest_array(it) for it in (column.codes, column.starts, column.ends, column.data.whole())])
+    return digest([digest_array(array) for array in (column.codes, column.starts, column.ends, column.data.whole())])
 
 
 def to_bytes(value: str | bytes) -> bytes:
@@ -258,4 +264,4 @@ def is_missing(column: Column, rows: np.ndarray) -> np.ndarray:
     if isinstance(column, Text):
         return (column.starts == column.ends)[column.codes[rows]]
     values = column.take(rows)
-    return values != values
+    return values != values  # True for NaN alone.

@@ -20,4 +20,8 @@ TRUE_WORDS, FALSE_WORDS = ("true", "yes", "1", "1.0"), ("false", "no", "0", "0.0
 
 def boolean_words(like: str) -> tuple[str, str]:
     """False and true, in the letter case of `like`."""
-    return ("FALSE", "TRUE") if like.isupper() else ("False", "True") if like.istitle() else ("false", "true")
+    if like.isupper():
+        return "FALSE", "TRUE"
+    if like.istitle():
+        return "False", "True"
+    return "false", "true"

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -52,9 +53,9 @@ class Table:
     lost: int = 0
     remarks: Sequence[Diagnostic] = ()
     # Every file that was read to make the table.
-    inputs: Sequence[str] = field(default=())
-    # The state of each of them before it was read.
-    stamps: Mapping[str, str] = field(default_factory=dict)
+    inputs: Sequence[str] = ()
+    # The state of each of those files before it was read, to tell whether it has changed since.
+    stamps: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def schema(self) -> Schema:
@@ -62,19 +63,27 @@ class Table:
 
     @property
     def path_fields(self) -> list[str]:
-        return [name for name, about in self.fields.items() if about.kind == "path"]
+        return [name for name, field in self.fields.items() if field.kind == "path"]
 
-    def plus(self, name: str, about: Field, column: Column) -> Table:
-        return replace(self, fields={**self.fields, name: about}, columns={**self.columns, name: column})
+    @property
+    def split_rows(self) -> Mapping[str, np.ndarray]:
+        """As `splits`, but a table that does not come divided is all train."""
+        return self.splits or {"train": np.arange(self.length)}
+
+    def plus(self, name: str, field: Field, column: Column) -> Table:
+        return replace(self, fields={**self.fields, name: field}, columns={**self.columns, name: column})
 
     def minus(self, name: str) -> Table:
-        fields = {other: about for other, about in self.fields.items() if other != name}
+        fields = {other: field for other, field in self.fields.items() if other != name}
         return replace(self, fields=fields, columns={other: self.columns[other] for other in fields})
 
     def only(self, kept: np.ndarray) -> Table:
         """With just these rows, which come in order."""
-        origins, is_kept = self.origins, np.zeros(self.length, bool)
-        is_kept[kept] = True
+        origins, splits = self.origins, self.splits
+        if splits:
+            is_kept = np.zeros(self.length, bool)
+            is_kept[kept] = True
+            splits = {name: np.searchsorted(kept, rows[is_kept[rows]]) for name, rows in splits.items()}
         if origins:
             sizes = np.diff(np.searchsorted(kept, np.cumsum([0, *origins.sizes]))).tolist()
             names = origins.names and origins.names.recoded(origins.names.codes[kept])
@@ -84,7 +93,7 @@ class Table:
             columns={name: at_rows(column, kept) for name, column in self.columns.items()},
             length=len(kept),
             origins=origins,
-            splits=self.splits and {name: np.searchsorted(kept, it[is_kept[it]]) for name, it in self.splits.items()},
+            splits=splits,
         )
 
     def without(self, faults: Mapping[int, Diagnostic]) -> Table:
@@ -93,6 +102,9 @@ class Table:
             return self
         table = self.only(np.delete(np.arange(self.length), list(faults)))
         return replace(table, faults=[*self.faults, *(faults[position] for position in sorted(faults))])
+
+    def all_values(self, name: str) -> np.ndarray:
+        return self.columns[name].take(np.arange(self.length))
 
     def value(self, name: str, position: int) -> object:
         return to_label(self.columns[name].take(np.array([position]))[0])
@@ -103,7 +115,7 @@ class Table:
         return date_text(value, zone) if zone and isinstance(value, int) else value
 
     def locate(self, position: int) -> tuple[str | None, int | None]:
-        """The file and row that a message about this record should name."""
+        """The file and row that a message field this record should name."""
         if position >= self.length:
             return None, None
         if self.path_fields and isinstance(self.columns[self.path_fields[0]], Text):
@@ -113,8 +125,9 @@ class Table:
         return self.origins.find(position) if self.origins else (None, position + 1)
 
     def row_fault(self, position: int, code: str, message: str, hint: str | None = None) -> Diagnostic:
-        """At the table's own row, even if that names a file."""
-        return replace(self, fields={} if self.origins else self.fields).fault(position, code, message, hint)
+        """As `fault`, but at the record's row in the table's own file, and not at a file that the record names."""
+        without_paths = replace(self, fields={}) if self.origins else self
+        return without_paths.fault(position, code, message, hint)
 
     def fault(self, position: int, code: str, message: str, hint: str | None = None) -> Diagnostic:
         file, row = self.locate(position)

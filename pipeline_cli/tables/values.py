@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline_cli.tables.cells import Cells, Kind, spelling
+from pipeline_cli.tables.cells import CellKind, Cells, spelling
 from pipeline_cli.tables.columns import Text, objects
 
 _MIXED = "mixes lists with single values, or lists of different depths"
@@ -33,12 +33,20 @@ def cells_of(values: Sequence[Any], *, as_text: bool = False) -> Cells:
     if list in types:
         return _lists(values, as_text)
     if not as_text and (types == {bool} or types <= {int, float}):
-        missing = np.array([value is None for value in values])
-        dtype = bool if bool in types else np.float64 if float in types else np.int64
-        exact = dtype is not np.float64 or all(abs(value) <= 2**53 for value in values if type(value) is int)
-        if exact and (dtype is not np.int64 or all(-(2**63) <= (value or 0) < 2**63 for value in values)):
+        dtype = _exact_dtype(values, types)
+        if dtype is not None:
+            missing = np.array([value is None for value in values])
             return Cells.of_numbers(np.array([value or 0 for value in values], dtype), missing)
-    return Cells(Text.of(map(spelling, values)), Kind("bytes" if types == {bytes} else "text"))
+    return Cells(Text.of(map(spelling, values)), CellKind("bytes" if types == {bytes} else "text"))
+
+
+def _exact_dtype(values: Sequence[Any], types: set[type]) -> type | None:
+    """The dtype for booleans or numbers, or None if it would change a whole number."""
+    if bool in types:
+        return bool
+    if float in types:
+        return np.float64 if all(abs(value) <= 2**53 for value in values if type(value) is int) else None
+    return np.int64 if all(-(2**63) <= (value or 0) < 2**63 for value in values) else None
 
 
 def unfit_values(values: Sequence[Any], depth: int | None = None) -> dict[int, str]:
@@ -93,16 +101,15 @@ def _lists(values: Sequence[Any], as_text: bool) -> Cells:
     if leaf.is_text and not isinstance(inner.values, Text):
         inner = cells_of(leaves, as_text=True)
     elif inner.kind.gaps:
-        inner = Cells.of_numbers(np.asarray(inner.settled(replace(leaf, dtype="float64"))))
-    kind = functools.reduce(Kind.widen, (replace(inner.kind, shape=shape) for shape in set(shapes.values())))
+        inner = Cells.of_numbers(np.asarray(inner.stored_as(replace(leaf, dtype="float64"))))
+    kind = functools.reduce(CellKind.widen, (replace(inner.kind, shape=shape) for shape in set(shapes.values())))
     kind = replace(kind, gaps=len(shapes) < len(values))
     content = inner.values
     if kind.field.is_static:
         shape = (len(values), *next(iter(shapes.values())))
-        return Cells(
-            content.recoded(content.codes.reshape(shape)) if isinstance(content, Text) else np.reshape(content, shape),
-            kind,
-        )
+        if isinstance(content, Text):
+            return Cells(content.recoded(content.codes.reshape(shape)), kind)
+        return Cells(np.reshape(content, shape), kind)
     joined = content.words(content.codes) if isinstance(content, Text) else np.asarray(content)
     pieces = np.split(joined, np.cumsum([np.prod(shape) for shape in shapes.values()])[:-1])
     arrays = {row: piece.reshape(shape) for (row, shape), piece in zip(shapes.items(), pieces, strict=True)}

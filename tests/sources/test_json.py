@@ -14,7 +14,7 @@ from source_kit import everything, read, refusal, values
 from pipeline_cli import limits
 from pipeline_cli.schema import Field
 from pipeline_cli.sources import source_for_file
-from pipeline_cli.sources.json import lines as jsonl
+from pipeline_cli.sources.json import base as json_base
 from pipeline_cli.sources.json.by_arrow import ArrowParser
 from pipeline_cli.sources.json.document import records_key
 
@@ -220,14 +220,14 @@ def test_arrow_gives_what_pythons_parser_gives(project, lines, columns):
     project.write("a.json", "\n".join(lines))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PIPE_CACHE_SIZE", "0")
-        patch.setattr(jsonl, "_CHUNK_CHARACTERS", 40)
+        patch.setattr(json_base, "_CHUNK_CHARACTERS", 40)
         found = everything(JSONL | {"columns": columns})
         patch.setattr(ArrowParser, "learn", lambda *_: None)
         assert found == everything(JSONL | {"columns": columns})
 
 
 def test_usual_lines_are_not_parsed_one_by_one(project, monkeypatch):
-    monkeypatch.setattr(jsonl, "_CHUNK_CHARACTERS", 2000)
+    monkeypatch.setattr(json_base, "_CHUNK_CHARACTERS", 2000)
     write_lines(project, ({"n": n, "at": {"x": n / 2}, "word": f"w{n % 3}", "pair": [n, n]} for n in range(2000)))
     parsed, parse = [], json.loads
     monkeypatch.setattr(json, "loads", lambda text, **rest: parsed.append(1) or parse(text, **rest))

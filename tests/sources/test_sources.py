@@ -204,6 +204,24 @@ def test_parquet_files_with_no_suffix_are_found_but_not_copies(project):
     assert (source_for_file("set/000000_0"), source_for_file("set/README")) == ("parquet", None)
 
 
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("a.TSV.gz", "csv"),
+        ("a.ods", "excel"),
+        ("a.pq", "parquet"),
+        ("a.npz", "numpy"),
+        ("a.json", "json"),
+        ("a.ndjson", "jsonl"),
+        ("a.tfrecord-00000-of-00002", "tfrecord"),
+        ("a.tar", None),
+        ("a.xml", None),
+    ],
+)
+def test_a_file_is_claimed_only_if_its_name_tells_its_format(name, kind):
+    assert source_for_file(name) == kind
+
+
 def test_partition_columns_keep_the_types_that_pandas_gave_them(project):
     columns = {"x": [1, 2], "code": ["1", "2"], "flag": [False, True], "rate": [1.0, math.nan]}
     columns["word"] = ["c/d=e", "é"]
@@ -228,9 +246,8 @@ def test_a_parquet_column_that_cannot_be_read_is_left_out_unless_named(project):
     for _ in ("read", "stored"):
         assert values(PARQUET) == {"x": [1, 2], "at.w": [1, 2]}
         first, second = read(PARQUET).remarks
-        assert ("'outline'" in first.message, "lengths differ" in first.message, "'at.v'" in second.message) == (
-            True,
-        ) * 3
+        assert "'outline'" in first.message and "lengths differ" in first.message
+        assert "'at.v'" in second.message
     assert refusal({**PARQUET, "fields": ["x", "outline"]}).file.endswith("2.parquet")
 
 

@@ -1,3 +1,5 @@
+"""What the sources of boxes share: their fields, and one record for each image."""
+
 from __future__ import annotations
 
 import math
@@ -13,7 +15,7 @@ from pipeline_cli.sources.base import FileSource
 from pipeline_cli.sources.files import PATH
 from pipeline_cli.store.fingerprints import digest
 from pipeline_cli.tables.assembly import Chunk
-from pipeline_cli.tables.cells import Cells, Kind
+from pipeline_cli.tables.cells import CellKind, Cells
 from pipeline_cli.tables.columns import Text, objects, to_bytes
 from pipeline_cli.tables.table import Table
 
@@ -26,9 +28,7 @@ _FIELDS = {
 
 
 @dataclass
-class Annotated:
-    """One image."""
-
+class AnnotatedImage:
     path: str
     boxes: list[Sequence[float]] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)
@@ -46,32 +46,35 @@ class Annotations(FileSource):
         return Schema(_FIELDS)
 
 
-def chunk_of(number: int, records: Iterable[Annotated | Diagnostic], remarks: Sequence[Diagnostic] = ()) -> Chunk:
+def chunk_of(number: int, records: Iterable[AnnotatedImage | Diagnostic], remarks: Sequence[Diagnostic] = ()) -> Chunk:
     """The records of one file, numbered from 1."""
     numbered = dict(enumerate(records, 1))
-    kept = {row: record for row, record in numbered.items() if isinstance(record, Annotated)}
+    kept = {row: record for row, record in numbered.items() if isinstance(record, AnnotatedImage)}
     boxes = [np.array(record.boxes, np.float32).reshape(-1, 4) for record in kept.values()]
     classes = [objects(list(map(to_bytes, record.classes))) for record in kept.values()]
     columns = {
-        "path": Cells(Text.of(record.path for record in kept.values()), Kind("text")),
-        "boxes": Cells(boxes, Kind("float", (None, 4), "float32")),
-        "classes": Cells(classes, Kind("text", (None,))),
+        "path": Cells(Text.of(record.path for record in kept.values()), CellKind("text")),
+        "boxes": Cells(boxes, CellKind("float", (None, 4), "float32")),
+        "classes": Cells(classes, CellKind("text", (None,))),
     }
     faults = [record for record in numbered.values() if isinstance(record, Diagnostic)]
     return Chunk(number, np.array(list(kept), np.int64), columns, [*faults, *remarks])
 
 
 def with_paths(table: Table, paths: Sequence[str] | None = None) -> Table:
-    """With the fields' kinds. Where the images are is not stored, since they may move."""
+    """With the kinds of its fields, and with `paths` in place of the stored names, since the images may move."""
     if paths is not None and table.length:
         table = replace(table.plus("path", PATH, Text.of(paths)), key=digest(table.key, paths))
     return replace(table, fields=_FIELDS if table.fields else {})
 
 
 def listed_names(table: Table) -> list[str]:
-    return [name.decode(errors="surrogateescape") for name in table.columns["path"].take(np.arange(table.length))]
+    """The images' names as the annotations give them."""
+    if not table.length:
+        return []
+    return [name.decode(errors="surrogateescape") for name in table.all_values("path")]
 
 
-def orphans(count: int, first: str, file: str) -> list[Diagnostic]:
+def orphans_warning(count: int, first: str, file: str) -> Diagnostic:
     message = f"{counted(count, 'annotation')} with no image, which nothing reads; the first is {first}"
-    return [Diagnostic(ORPHAN, message, file, severity="warning")] if count else []
+    return Diagnostic(ORPHAN, message, file, severity="warning")

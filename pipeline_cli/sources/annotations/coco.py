@@ -10,10 +10,17 @@ from pipeline_cli.locations.access import is_file
 from pipeline_cli.locations.addresses import absolute, file_name, joined, parent
 from pipeline_cli.locations.compression import open_text
 from pipeline_cli.options import option
-from pipeline_cli.sources.annotations.base import Annotated, Annotations, chunk_of, listed_names, orphans, with_paths
+from pipeline_cli.sources.annotations.base import (
+    AnnotatedImage,
+    Annotations,
+    chunk_of,
+    listed_names,
+    orphans_warning,
+    with_paths,
+)
 from pipeline_cli.sources.base import Reading
 from pipeline_cli.tables.assembly import Chunk
-from pipeline_cli.tables.cells import Kind
+from pipeline_cli.tables.cells import CellKind
 from pipeline_cli.tables.table import Table
 
 _NAMES_TRIED = 8
@@ -28,7 +35,7 @@ class Coco(Annotations):
     root: str | None = option("The folder of the images. By default, one near the file that holds them.", None)
 
     def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
-        def read_file(number: int, _: Mapping[str, Kind]) -> Iterator[Chunk]:
+        def read_file(number: int, _: Mapping[str, CellKind]) -> Iterator[Chunk]:
             try:
                 yield _chunk(number, files[number], _parsed(files[number]))
             except (KeyError, TypeError, AttributeError) as error:
@@ -36,7 +43,8 @@ class Coco(Annotations):
                 raise refusal("bad-file", f"this is not in COCO's layout: {cause}", files[number]) from None
 
         table, sizes = self._assemble(files, reading, read_file)
-        names, paths = listed_names(table) if table.length else [], list[str]()
+        names = listed_names(table)
+        paths: list[str] = []
         for file, size in zip(files, sizes, strict=True):
             own = names[len(paths) : len(paths) + size]
             folder = self._folder(file, own[:_NAMES_TRIED])
@@ -44,12 +52,12 @@ class Coco(Annotations):
         return with_paths(table, paths), sizes
 
     def _folder(self, file: str, names: list[str]) -> str:
-        """As COCO has it, the images of annotations/instances_val2017.json are in val2017."""
+        """As COCO has folder, the images of annotations/instances_val2017.json are in val2017."""
         split = os.path.splitext(file_name(file))[0].rpartition("_")[2]
         tops = [self.root] if self.root else [parent(file), parent(parent(file))]
         inside = ("", split, "images", f"images/{split}", "data")
         folders = [absolute(joined(top, name)) for top in tops for name in inside]
-        return next((it for it in folders if any(is_file(joined(it, name)) for name in names)), folders[0])
+        return next((folder for folder in folders if any(is_file(joined(folder, name)) for name in names)), folders[0])
 
 
 def _parsed(file: str) -> dict[str, Any]:
@@ -66,22 +74,29 @@ def _parsed(file: str) -> dict[str, Any]:
 
 
 def _chunk(number: int, file: str, content: Mapping[str, Any]) -> Chunk:
-    names = {str(it["id"]): str(it["name"]) for it in content.get("categories") or () if it["name"] not in (None, "")}
-    records: list[Annotated | Diagnostic] = [Annotated(it["file_name"].replace("\\", "/")) for it in content["images"]]
-    places, lost = dict[str, int](), []
-    for place, image in enumerate(content["images"]):
+    categories, images = content.get("categories") or (), content["images"]
+    names = {str(entry["id"]): str(entry["name"]) for entry in categories if entry["name"] not in (None, "")}
+    records: list[AnnotatedImage | Diagnostic] = [
+        AnnotatedImage(image["file_name"].replace("\\", "/")) for image in images
+    ]
+    places: dict[str, int] = {}
+    for place, image in enumerate(images):
         if places.setdefault(str(image["id"]), place) != place:
             raise refusal("bad-file", f"two images have the id {quoted(image['id'])}", file)
+    orphans = []
     for count, annotation in enumerate(content.get("annotations") or (), 1):
-        called = f"annotation {quoted(annotation.get('id', count))}"
-        if (place := places.get(str(annotation.get("image_id")), -1)) < 0:
-            lost.append(f"{called}, of image {quoted(annotation.get('image_id'))}")
-        elif isinstance(record := records[place], Annotated):
+        title, image_id = f"annotation {quoted(annotation.get('id', count))}", annotation.get("image_id")
+        if str(image_id) not in places:
+            orphans.append(f"{title}, of image {quoted(image_id)}")
+            continue
+        place = places[str(image_id)]
+        if isinstance(record := records[place], AnnotatedImage):
             try:
                 record.add(_name(annotation, names), _box(annotation))
             except ValueError as error:
-                records[place] = Diagnostic("bad-value", f"{called} of {quoted(record.path)}: {error}", file, place + 1)
-    return chunk_of(number, records, orphans(len(lost), "".join(lost[:1]), file))
+                records[place] = Diagnostic("bad-value", f"{title} of {quoted(record.path)}: {error}", file, place + 1)
+    remarks = [orphans_warning(len(orphans), orphans[0], file)] if orphans else []
+    return chunk_of(number, records, remarks)
 
 
 def _name(annotation: Mapping[str, Any], names: Mapping[str, str]) -> str:

@@ -13,14 +13,15 @@ from pipeline_cli.locations.access import read_bytes
 from pipeline_cli.locations.addresses import file_name, joined, parent
 from pipeline_cli.locations.failures import ignoring_bad_data
 from pipeline_cli.options import option
-from pipeline_cli.sources.annotations.base import Annotated, Annotations, chunk_of, listed_names, with_paths
+from pipeline_cli.sources.annotations.base import AnnotatedImage, Annotations, chunk_of, listed_names, with_paths
 from pipeline_cli.sources.base import Reading
 from pipeline_cli.sources.finding.globbing import entries
 from pipeline_cli.tables.assembly import Chunk
-from pipeline_cli.tables.cells import Kind
+from pipeline_cli.tables.cells import CellKind
 from pipeline_cli.tables.table import Table
 
 _SIDES = ("xmin", "ymin", "xmax", "ymax")
+_IMAGE_FOLDERS = ("JPEGImages", "images")
 
 
 class Voc(Annotations):
@@ -32,13 +33,14 @@ class Voc(Annotations):
     root: str | None = option("The images' folder. By default the files' own, or JPEGImages or images beside it.", None)
 
     def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
-        def read_file(number: int, _: Mapping[str, Kind]) -> Iterator[Chunk]:
+        def read_file(number: int, _: Mapping[str, CellKind]) -> Iterator[Chunk]:
             yield chunk_of(number, [_record(files[number])])
 
         table, sizes = self._assemble(files, reading, read_file)
-        images, kept = functools.cache(self._images), [file for file, size in zip(files, sizes, strict=True) if size]
+        images = functools.cache(self._images)
+        kept = [file for file, size in zip(files, sizes, strict=True) if size]
         paths = []
-        for file, name in zip(kept, listed_names(table) if table.length else (), strict=True):
+        for file, name in zip(kept, listed_names(table), strict=True):
             folder, known = images(parent(file))
             # Tools keep the name that an image had when it was labelled, so the file's own name counts first.
             stem, written = _stem(file), composed(name)
@@ -48,14 +50,18 @@ class Voc(Annotations):
 
     def _images(self, home: str) -> tuple[str, dict[str, str]]:
         """The folder for the annotations in `home`, and its images by name and by stem."""
-        beside = [f"{top}/{name}" for top in (parent(home), parent(parent(home))) for name in ("JPEGImages", "images")]
-        # Each split's annotations may have a folder, as its images do.
-        own = [joined(top, file_name(home)) for top in ([self.root] if self.root else beside[2:])]
-        folders = [self.root, *own] if self.root else [home, *beside[:2], *own]
+        # Each split's annotations may have a folder, named as that of its images is.
+        split = file_name(home)
+        if self.root:
+            folders = [self.root, joined(self.root, split)]
+        else:
+            beside = [f"{parent(home)}/{name}" for name in _IMAGE_FOLDERS]
+            above = [joined(f"{parent(parent(home))}/{name}", split) for name in _IMAGE_FOLDERS]
+            folders = [home, *beside, *above]
         for folder in folders:
             with ignoring_bad_data():
                 if files := list(filter(has_image_suffix, entries(folder))):
-                    return folder, {name: it for it in files for name in (_stem(it), composed(file_name(it)))}
+                    return folder, {name: file for file in files for name in (_stem(file), composed(file_name(file)))}
         return folders[0], {}
 
 
@@ -63,7 +69,7 @@ def _stem(file: str) -> str:
     return composed(os.path.splitext(file_name(file))[0])
 
 
-def _record(file: str) -> Annotated | Diagnostic:
+def _record(file: str) -> AnnotatedImage | Diagnostic:
     try:
         top = ElementTree.fromstring(read_bytes(file).lstrip())
     except ElementTree.ParseError as error:
@@ -72,7 +78,7 @@ def _record(file: str) -> Annotated | Diagnostic:
         return Diagnostic("bad-file", f"this XML cannot be read: {error}", file)
     if top.tag != "annotation":
         return Diagnostic("bad-file", f"this is not in VOC's layout, since it starts with <{top.tag}>", file)
-    record = Annotated(top.findtext("filename", "").strip().replace("\\", "/"))
+    record = AnnotatedImage(top.findtext("filename", "").strip().replace("\\", "/"))
     for number, found in enumerate(top.iterfind("object"), 1):
         sides, name = [found.findtext(f"bndbox/{side}", "") for side in _SIDES], found.findtext("name", "").strip()
         if not name:

@@ -14,17 +14,18 @@ from pipeline_cli.locations.addresses import absolute, file_name, joined, parent
 from pipeline_cli.locations.compression import open_text
 from pipeline_cli.locations.failures import FILE_ERRORS
 from pipeline_cli.options import SPLIT_NAMES, SPLITS, as_list, option
-from pipeline_cli.sources.annotations.base import Annotated, Annotations, chunk_of, orphans, with_paths
+from pipeline_cli.sources.annotations.base import AnnotatedImage, Annotations, chunk_of, orphans_warning, with_paths
 from pipeline_cli.sources.base import Reading, unreadable
 from pipeline_cli.sources.finding.globbing import entries, walk
 from pipeline_cli.sources.finding.paths import find_files
 from pipeline_cli.tables.assembly import Chunk
-from pipeline_cli.tables.cells import Kind
+from pipeline_cli.tables.cells import CellKind
 from pipeline_cli.tables.table import Table
 
 # Rounding may put a side a little past the edge, but a number beyond this is in pixels.
 _LARGEST_SHARE = 1.5
 _FILES_TRIED = 16
+_FETCHED_AT_ONCE = 64
 CLASS_LISTS = ("classes.txt", "obj.names")
 
 
@@ -72,16 +73,15 @@ class Yolo(Annotations):
             hint = "They lie in a folder `labels` in place of `images`, or beside the images."
             raise Mistake("no-files", f"no image has labels, such as {shown_path(labels[0])}", hint, ("path",))
 
-        def read_file(number: int, _: Mapping[str, Kind]) -> Iterator[Chunk]:
-            if number % 64 == 0:
-                expect([file for file in labels[number : number + 128] if file in present])
+        def read_file(number: int, _: Mapping[str, CellKind]) -> Iterator[Chunk]:
+            if number % _FETCHED_AT_ONCE == 0:
+                expect([file for file in labels[number : number + 2 * _FETCHED_AT_ONCE] if file in present])
             image, label = files[number], labels[number]
-            yield chunk_of(number, [_record(image, label, description) if label in present else Annotated(image)])
+            yield chunk_of(number, [_record(image, label, description) if label in present else AnnotatedImage(image)])
 
         table, sizes = self._assemble(files, reading, read_file, stamp_files([*present, description.file]))
-        return replace(
-            with_paths(table), inputs=[*files, *present, description.file], remarks=_unused(list(present))
-        ), sizes
+        inputs = [*files, *present, description.file]
+        return replace(with_paths(table), inputs=inputs, remarks=_orphan_warnings(list(present))), sizes
 
 
 def label_file(image: str) -> str:
@@ -89,11 +89,16 @@ def label_file(image: str) -> str:
     return os.path.splitext(f"{before}/labels/{after}" if images else image)[0] + ".txt"
 
 
-def _unused(labels: list[str]) -> list[Diagnostic]:
-    present = (file for folder in dict.fromkeys(map(parent, labels)) for file in entries(folder))
-    known = {*labels}
-    lost = [it for it in present if it.endswith(".txt") and it not in known and file_name(it) not in CLASS_LISTS]
-    return orphans(len(lost), "this file", "".join(lost[:1]))
+def _orphan_warnings(labels: list[str]) -> list[Diagnostic]:
+    """For the label files that lie among those that were read, but have no image."""
+    known = set(labels)
+    orphans = [
+        file
+        for folder in dict.fromkeys(map(parent, labels))
+        for file in entries(folder)
+        if file.endswith(".txt") and file not in known and file_name(file) not in CLASS_LISTS
+    ]
+    return [orphans_warning(len(orphans), "this file", orphans[0])] if orphans else []
 
 
 def _described(file: str, root: str | None) -> _Description:
@@ -106,14 +111,18 @@ def _described(file: str, root: str | None) -> _Description:
             # Every value stays text, since a class may be called `no`.
             content = yaml.load(text, yaml.BaseLoader)
         except (yaml.YAMLError, RecursionError) as error:
-            line = mark.line + 1 if (mark := getattr(error, "problem_mark", None)) else None
+            mark = getattr(error, "problem_mark", None)
+            line = mark.line + 1 if mark else None
             raise refusal("bad-file", f"this is not YAML: {getattr(error, 'problem', error)}", file, line) from None
     if not (isinstance(content, dict) and content.get("train") and isinstance(content.get("names"), list | dict)):
         raise refusal("bad-file", "a YOLO description needs `train`, and a list or mapping of `names`", file)
     names, home = content["names"], parent(file)
-    names = {str(key): str(it) for key, it in (names.items() if isinstance(names, dict) else enumerate(names))}
+    numbered = names.items() if isinstance(names, dict) else enumerate(names)
+    names = {str(number): str(name) for number, name in numbered}
     tops = [root] if root else [absolute(joined(home, str(content.get("path") or "."))), home]
-    named = {SPLIT_NAMES[key]: it for key, it in content.items() if key in SPLIT_NAMES and it and it != "null"}
+    named = {
+        SPLIT_NAMES[key]: entry for key, entry in content.items() if key in SPLIT_NAMES and entry and entry != "null"
+    }
     return _Description(file, names, tops, named, "kpt_shape" in content)
 
 
@@ -139,7 +148,7 @@ def _images(entry: Any, tops: list[str], file: str) -> list[str]:
     return found
 
 
-def _record(image: str, label: str, description: _Description) -> Annotated | Diagnostic:
+def _record(image: str, label: str, description: _Description) -> AnnotatedImage | Diagnostic:
     from pipeline_cli.codecs.pillow import read_header
 
     try:
@@ -151,7 +160,7 @@ def _record(image: str, label: str, description: _Description) -> Annotated | Di
             lines = list(text)
     except FILE_ERRORS as error:
         return unreadable(label, error)
-    record, scales = Annotated(image), (header.width, header.height) * 2
+    record, scales = AnnotatedImage(image), (header.width, header.height) * 2
     for number, line in enumerate(lines, 1):
         if not (words := line.split()):
             continue

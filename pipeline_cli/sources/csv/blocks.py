@@ -27,13 +27,15 @@ _UNDECODED_MARK = "\ufdd0"
 @dataclass(frozen=True)
 class Block:
     data: bytes
+    # The number of its first line in the file.
     line: int
     line_count: int
+    # Whether it may hold `_UNDECODED_MARK`.
     undecoded: bool
 
 
 @dataclass(frozen=True)
-class Parsed:
+class ParsedBlock:
     columns: list[pa.Array]
     lines: np.ndarray
     # The errors are rows left out.
@@ -43,9 +45,9 @@ class Parsed:
 
 
 def read_blocks(file: str, open_text: Callable[[str], IO[str]], layout: Layout) -> Iterator[Block]:
-    line, rest, undecoded = layout.head + 1, b"", False
+    line, rest, undecoded = layout.lines_above + 1, b"", False
     with open_text(file) as text:
-        for _ in range(layout.head):
+        for _ in range(layout.lines_above):
             text.readline()
         while True:
             piece = text.read(BLOCK_CHARACTERS)
@@ -87,38 +89,33 @@ def _end_of_whole_records(data: bytes, layout: Layout) -> int:
     return quotes.end_of_records(data, delimiter, end)
 
 
-def parse_block(block: Block, layout: Layout, file: str, encoding: str) -> Parsed:
+def parse_block(block: Block, layout: Layout, file: str, encoding: str) -> ParsedBlock:
     data, delimiter, unpadded = block.data, layout.delimiter.encode(), False
     if layout.quoting:
         data, unpadded = quotes.for_arrow(data, delimiter)
     columns, ragged = _split(data, layout)
-    spans = np.ones(len(columns[0]) + len(ragged), np.int64)
-    is_even = np.ones(len(spans), bool)
+    line_counts = np.ones(len(columns[0]) + len(ragged), np.int64)
+    is_even = np.ones(len(line_counts), bool)
     is_even[[row.number - 1 for row in ragged]] = False
-    if len(spans) != block.line_count:
+    if len(line_counts) != block.line_count:
         quotes.refuse_runaways(data, delimiter, file, block.line)
-        spans[is_even] += sum(to_numpy(pc.count_substring(column, "\n")) for column in columns)
-        spans[~is_even] += np.array([row.text.count("\n") for row in ragged], np.int64)
-    lines = block.line + np.cumsum(spans) - spans
-    faults = [
-        _ragged(
-            file,
-            int(lines[row.number - 1]),
-            row.actual_columns,
-            row.expected_columns,
-            row.text if layout.quoting else "",
-        )
-        for row in ragged
-        if row.text.strip(PADDING + layout.delimiter)
-    ]
-    lines, spans = lines[is_even], spans[is_even]
-    if (at := quotes.first_swallowing(columns, spans > 1, layout.delimiter)) is not None:
-        faults.append(quotes.swallowed_rows(file, int(lines[at]), int(lines[at] + spans[at] - 1)))
+        line_counts[is_even] += sum(to_numpy(pc.count_substring(column, "\n")) for column in columns)
+        line_counts[~is_even] += np.array([row.text.count("\n") for row in ragged], np.int64)
+    lines = block.line + np.cumsum(line_counts) - line_counts
+    faults = []
+    for row in ragged:
+        if row.text.strip(PADDING + layout.delimiter):
+            line, text = int(lines[row.number - 1]), row.text if layout.quoting else ""
+            faults.append(_ragged(file, line, row.actual_columns, row.expected_columns, text))
+    lines, line_counts = lines[is_even], line_counts[is_even]
+    if (at := quotes.first_swallowing(columns, line_counts > 1, layout.delimiter)) is not None:
+        faults.append(quotes.swallowed_rows(file, int(lines[at]), int(lines[at] + line_counts[at] - 1)))
     unwanted = _blank_rows(columns)
     for number, (name, column) in enumerate(zip(layout.names, columns, strict=True), 1):
         if len(data) > limits.CSV_FIELD_BYTES:
-            for row in np.flatnonzero(to_numpy(pc.binary_length(column)) > limits.CSV_FIELD_BYTES):
-                raise quotes.too_long(file, int(lines[row]), layout.quoting)
+            is_too_long = to_numpy(pc.binary_length(column)) > limits.CSV_FIELD_BYTES
+            if is_too_long.any():
+                raise quotes.too_long(file, int(lines[np.argmax(is_too_long)]), layout.quoting)
         if block.undecoded:
             bad = to_numpy(pc.match_substring(column, _UNDECODED_MARK)) & ~unwanted
             faults += [undecodable(file, encoding, int(line), number) for line in lines[bad]]
@@ -130,7 +127,7 @@ def parse_block(block: Block, layout: Layout, file: str, encoding: str) -> Parse
     if unwanted.any():
         kept = mask_to_arrow(~unwanted)
         columns, lines = [column.filter(kept) for column in columns], lines[~unwanted]
-    return Parsed(columns, lines, faults, unpadded)
+    return ParsedBlock(columns, lines, faults, unpadded)
 
 
 def _split(data: bytes, layout: Layout) -> tuple[list[pa.Array], list[pa.csv.InvalidRow]]:
@@ -158,7 +155,8 @@ def _split(data: bytes, layout: Layout) -> tuple[list[pa.Array], list[pa.csv.Inv
 
 def _ragged(file: str, line: int, cells: int, columns: int, quoted_text: str = "") -> Diagnostic:
     hint = "Mend the row, or leave such rows out with `on_error: skip`."
-    message = f"this row has {cells} cell{'s' * (cells != 1)}, but the table has {columns} columns"
+    noun = "cell" if cells == 1 else "cells"
+    message = f"this row has {cells} {noun}, but the table has {columns} columns"
     if '"' in quoted_text:
         hint = f"{hint} {quotes.PLAIN_QUOTES}"
     if more_lines := quoted_text.count("\n"):

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from pipeline_cli.options import Scalar
 from pipeline_cli.sources.csv.blocks import PADDING
 from pipeline_cli.tables.arrow import among, mask_to_arrow, matches, string_buffers, strings_to_arrow, to_numpy, to_text
-from pipeline_cli.tables.cells import Cells, Kind, spelling
+from pipeline_cli.tables.cells import CellKind, Cells, spelling
 from pipeline_cli.tables.markers import FALSE_WORDS, MISSING, TRUE_WORDS
 from pipeline_cli.tables.numerals import NUMBER, is_grouped, plain_amounts, plain_numbers
 
@@ -21,7 +21,7 @@ _TRIAL = 32
 
 
 @dataclass(frozen=True)
-class Rule:
+class ColumnRule:
     """How to read one column."""
 
     dtype: str | None
@@ -29,13 +29,14 @@ class Rule:
     markers: tuple[str, ...]
     decimal: str | None
     thousands: str | None
+    # Whether spaces around unquoted values are gone already.
     unpadded: bool = False
     # Whether a declared integer or boolean may be missing, as it may in a run's new data.
     allows_gaps: bool = False
 
 
 @dataclass(frozen=True)
-class Typed:
+class TypedColumn:
     cells: Cells
     # Cells that do not fit the declared type.
     unfit: np.ndarray | None = None
@@ -43,13 +44,13 @@ class Typed:
     ambiguous: int | None = None
 
 
-def type_column(strings: pa.Array, rule: Rule) -> Typed:
+def type_column(strings: pa.Array, rule: ColumnRule) -> TypedColumn:
     if rule.dtype == "string" or (rule.dtype is None and isinstance(rule.default, str)):
-        return Typed(_text(strings, rule))
+        return TypedColumn(_text(strings, rule))
     if not (rule.markers or rule.thousands or rule.decimal == "," or rule.dtype == "bool"):
         values = _numbers(strings, declared=rule.dtype is not None)
         if values is not None and not (values.dtype.kind == "f" and np.isnan(values).any()):
-            return _fitted(values, np.zeros(len(values), bool), rule)
+            return _full_column(values, np.zeros(len(values), bool), rule)
     trimmed = pc.utf8_trim(strings, PADDING)
     missing = among(trimmed, MISSING + rule.markers)
     present = trimmed.filter(mask_to_arrow(~missing))
@@ -57,26 +58,28 @@ def type_column(strings: pa.Array, rule: Rule) -> Typed:
     if rule.dtype is not None:
         return _declared(present, missing, rule)
     if not len(present) and rule.default is not None:
-        return _fitted(np.zeros(0, int), missing, rule)
+        return _full_column(np.zeros(0, int), missing, rule)
     if not len(present):
         # Other rows may yet make this a text column, where NA stays as written.
-        return Typed(Cells(_text(strings, rule).values, Kind(gaps=True), missing))
-    if among(lowered := pc.ascii_lower(present), ("true", "false")).all():
-        cells = _fitted(among(lowered, ("true",)), missing, rule).cells
-        return Typed(replace(cells, kind=replace(cells.kind, spelling=present[0].as_py())))
-    if (values := _numbers(plain_numbers(present, rule.decimal, rule.thousands), declared=False)) is not None:
-        return replace(_fitted(values, missing, rule), ambiguous=_first_ambiguous(present, rows, rule))
-    return Typed(_text(strings, rule))
+        return TypedColumn(Cells(_text(strings, rule).values, CellKind(gaps=True), missing))
+    lowered = pc.ascii_lower(present)
+    if among(lowered, ("true", "false")).all():
+        cells = _full_column(among(lowered, ("true",)), missing, rule).cells
+        return TypedColumn(replace(cells, kind=replace(cells.kind, spelling=present[0].as_py())))
+    values = _numbers(plain_numbers(present, rule.decimal, rule.thousands), declared=False)
+    if values is not None:
+        return replace(_full_column(values, missing, rule), ambiguous=_first_ambiguous(present, rows, rule))
+    return TypedColumn(_text(strings, rule))
 
 
-def _text(strings: pa.Array, rule: Rule) -> Cells:
+def _text(strings: pa.Array, rule: ColumnRule) -> Cells:
     encoded = strings.dictionary_encode()
     words = encoded.dictionary if rule.unpadded else pc.utf8_trim(encoded.dictionary, PADDING)
     codes = to_numpy(encoded.indices)
     if rule.markers or rule.default is not None:
         codes = np.where(among(words, ("", *rule.markers))[codes], len(words), codes)
         words = pa.concat_arrays([words, strings_to_arrow([spelling(rule.default).decode()])])
-    return Cells(to_text(codes, words), Kind("text"))
+    return Cells(to_text(codes, words), CellKind("text"))
 
 
 def _numbers(strings: pa.Array, *, declared: bool) -> np.ndarray | None:
@@ -89,8 +92,9 @@ def _numbers(strings: pa.Array, *, declared: bool) -> np.ndarray | None:
     zeros = zeros[bounds[zeros + 1] - bounds[zeros] > 1]
     second = data[bounds[zeros] + 1]
     # Arrow reads 0x1F as a number, and +5 only as a float.
-    if ((second | 32) == ord("x")).any() or (first == ord("+")).any():
+    if ((second == ord("x")) | (second == ord("X"))).any() or (first == ord("+")).any():
         return None
+    # A leading zero marks a code, such as 007.
     if not declared and ((second >= ord("0")) & (second <= ord("9"))).any():
         return None
     for target in (pa.int64(), pa.float64()):
@@ -108,14 +112,14 @@ def _numbers(strings: pa.Array, *, declared: bool) -> np.ndarray | None:
     return None
 
 
-def _first_ambiguous(present: pa.Array, rows: np.ndarray, rule: Rule) -> int | None:
+def _first_ambiguous(present: pa.Array, rows: np.ndarray, rule: ColumnRule) -> int | None:
     if rule.decimal != "," or rule.thousands or not to_numpy(pc.match_substring(present, ".")).any():
         return None
     grouped = is_grouped(present, ".")
     return int(rows[np.argmax(grouped)]) if grouped.any() else None
 
 
-def _declared(present: pa.Array, missing: np.ndarray, rule: Rule) -> Typed:
+def _declared(present: pa.Array, missing: np.ndarray, rule: ColumnRule) -> TypedColumn:
     rows, values = np.flatnonzero(~missing), None
     if rule.dtype == "bool":
         lowered = pc.ascii_lower(present)
@@ -131,16 +135,19 @@ def _declared(present: pa.Array, missing: np.ndarray, rule: Rule) -> Typed:
         values = _numbers(plain.filter(mask_to_arrow(fits)), declared=True)
     unfit = np.zeros(len(missing), bool)
     unfit[rows[~fits]] = True
-    typed = _fitted(np.zeros(0, int) if values is None else values, missing | unfit, rule)
+    typed = _full_column(np.zeros(0, int) if values is None else values, missing | unfit, rule)
     unfit = unfit if typed.unfit is None else unfit | typed.unfit
-    return Typed(typed.cells, unfit, ambiguous=_first_ambiguous(present, rows, rule))
+    return TypedColumn(typed.cells, unfit, ambiguous=_first_ambiguous(present, rows, rule))
 
 
-def _fitted(present: np.ndarray, missing: np.ndarray, rule: Rule) -> Typed:
+def _full_column(present: np.ndarray, missing: np.ndarray, rule: ColumnRule) -> TypedColumn:
+    """The whole column from the values that are present, with the rule's default and in its dtype."""
     if codes := [float(marker) for marker in rule.markers if re.fullmatch(NUMBER, marker)]:
         # A marker such as -999 also stands for -999.0.
-        is_code, missing = np.isin(present, codes) & (present.dtype != bool), missing.copy()
-        missing[~missing], present = is_code, present[~is_code]
+        is_code = np.isin(present, codes) & (present.dtype != bool)
+        missing = missing.copy()
+        missing[~missing] = is_code
+        present = present[~is_code]
     values = present
     if missing.any():
         default = 0 if rule.default is None else rule.default
@@ -149,13 +156,15 @@ def _fitted(present: np.ndarray, missing: np.ndarray, rule: Rule) -> Typed:
         values[~missing] = present
     gaps = missing if rule.default is None else np.zeros(len(missing), bool)
     if rule.dtype is None:
-        return Typed(Cells.of_numbers(values, gaps))
+        return TypedColumn(Cells.of_numbers(values, gaps))
     if rule.dtype.startswith("float"):
         unfit = np.isfinite(values) & (np.abs(values) > float(np.finfo(rule.dtype).max))
-        return Typed(Cells.of_numbers(np.where(unfit, 0.0, values), gaps, rule.dtype), unfit)
+        return TypedColumn(Cells.of_numbers(np.where(unfit, 0.0, values), gaps, rule.dtype), unfit)
     unfit = np.zeros(len(gaps), bool) if rule.allows_gaps else gaps
     if rule.dtype != "bool":
         bounds = np.iinfo(rule.dtype)
         unfit = unfit | (values < bounds.min) | (values > bounds.max) | (values != np.floor(values))
         unfit |= values.dtype.kind == "f" and np.abs(values) >= 2**53
-    return Typed(Cells.of_numbers(np.where(unfit, 0, values).astype(rule.dtype), gaps & ~unfit, rule.dtype), unfit)
+    return TypedColumn(
+        Cells.of_numbers(np.where(unfit, 0, values).astype(rule.dtype), gaps & ~unfit, rule.dtype), unfit
+    )

@@ -12,7 +12,7 @@ import numpy as np
 
 from pipeline_cli.diagnostics import Diagnostic, PipeError, counted, listing
 from pipeline_cli.sources.csv.blocks import PADDING, Block
-from pipeline_cli.sources.csv.cell_types import Rule, type_column
+from pipeline_cli.sources.csv.cell_types import ColumnRule, type_column
 from pipeline_cli.sources.csv.layout import Layout
 from pipeline_cli.sources.csv.quotes import record_pattern, split_lines
 from pipeline_cli.sources.csv.totals import totals_label
@@ -25,14 +25,15 @@ class Footer:
     rows: int
     file: str
     layout: Layout
-    # For a run's new data, which may have no footer: how its columns are read. Rows that are records then stay.
-    rules: Mapping[str, Rule] | None
+    # Set only for a run's new data, which may have no footer. A last row that fits these rules is kept as a record.
+    rules: Mapping[str, ColumnRule] | None
     _left_out: list[int] = field(default_factory=list)
 
     def removed_from(self, blocks: Iterable[Block]) -> Iterator[Block]:
         if not self.rows:
             yield from blocks
             return
+        # The last blocks wait here, each with its count of rows, until enough rows follow them to fill the footer.
         held: deque[tuple[Block, int]] = deque()
         try:
             for block in blocks:
@@ -51,7 +52,8 @@ class Footer:
         """The rows that are not empty."""
         delimiter = self.layout.delimiter
         pattern = record_pattern(delimiter.encode()) if self.layout.quoting else rb".*\n"
-        nothing = (PADDING + delimiter + "\n" + '"' * self.layout.quoting).encode()
+        quote = '"' if self.layout.quoting else ""
+        nothing = (PADDING + delimiter + "\n" + quote).encode()
         return (record for record in re.finditer(pattern, block.data) if record[0].strip(nothing))
 
     def _emptied(self, block: Block, rows: int) -> Block:
@@ -61,11 +63,12 @@ class Footer:
             if self.rules is None or not self._is_record(record[0].decode(), self.rules):
                 line += block.data.count(b"\n", end, record.start())
                 self._left_out.append(line)
-                pieces += [block.data[end : record.start()], newlines := b"\n" * record[0].count(b"\n")]
+                newlines = b"\n" * record[0].count(b"\n")
+                pieces += [block.data[end : record.start()], newlines]
                 end, line = record.end(), line + len(newlines)
         return replace(block, data=b"".join([*pieces, block.data[end:]]))
 
-    def _is_record(self, text: str, rules: Mapping[str, Rule]) -> bool:
+    def _is_record(self, text: str, rules: Mapping[str, ColumnRule]) -> bool:
         names, row = self.layout.names, next(split_lines([text], self.layout.delimiter, quoting=self.layout.quoting))
         cells = [cell.strip() for cell in row]
         if len(cells) != len(names) or totals_label(cells):
@@ -74,7 +77,7 @@ class Footer:
             return False
         return not any(_is_word(cell, rules[name]) for name, cell in zip(names, cells, strict=True) if name in rules)
 
-    def settle(self, last: Chunk, totals: int | None) -> Chunk:
+    def handle_totals(self, last: Chunk, totals: int | None) -> Chunk:
         """The file's last chunk, with a warning for the row that holds totals, or without it if it is the footer."""
         if totals is None:
             return last
@@ -94,15 +97,14 @@ class Footer:
             return []
         lines = sorted(self._left_out)
         if lines:
-            message = (
-                f"left out {counted(len(lines), 'row')} as a footer, on line{'s' * (len(lines) > 1)} {listing(lines)}"
-            )
+            noun = "line" if len(lines) == 1 else "lines"
+            message = f"left out {counted(len(lines), 'row')} as a footer, on {noun} {listing(lines)}"
         else:
             message = f"`skip_footer: {self.rows}` left nothing out, since this file ends in records"
         return [Diagnostic("footer", message, self.file, severity="note")]
 
 
-def _is_word(cell: str, rule: Rule) -> bool:
+def _is_word(cell: str, rule: ColumnRule) -> bool:
     """Whether the cell holds letters where its column holds numbers or booleans."""
     if rule.dtype == "string" or not any(map(str.isalpha, cell)):
         return False
@@ -122,5 +124,5 @@ def with_footer_hint(last: Chunk) -> Chunk:
     if not faults or len(faults) > len(last.lines):
         return last
     hint = "`skip_footer` leaves out totals and notes at the end of a file."
-    found = [replace(it, hint=f"{it.hint} {hint}") if it in faults else it for it in last.diagnostics]
+    found = [replace(fault, hint=f"{fault.hint} {hint}") if fault in faults else fault for fault in last.diagnostics]
     return replace(last, diagnostics=found)

@@ -19,6 +19,7 @@ _DELIMITERS = "\t;|,"
 _SAMPLE_CHARACTERS, _SAMPLE_ROWS, _MOST_TITLE_ROWS = 2**20, 200, 30
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
 _AMOUNT = re.compile(r"[^\w.,]{0,4}(\d[\d.,]*)[^\w.,]{0,4}")
+_SCORE_OF_ONE_COLUMN, _LEAST_SCORE_IF_FIRST_ROW_IS_CUT = 0.4, 0.41
 _YEARS = range(1800, 2200)
 _GROUPED = r"[-+]?[1-9]\d{{0,2}}(?:[{0}]\d{{3}})+"
 
@@ -29,7 +30,7 @@ class Layout:
     # An empty name is a column past the header's end, which must stay empty.
     names: tuple[str, ...]
     # Lines before the first record.
-    head: int
+    lines_above: int
     # None where a semicolon file has shown neither mark yet.
     decimal: str | None
     remarks: tuple[Diagnostic, ...] = ()
@@ -66,14 +67,16 @@ def find_layout(
     quoting: bool = True,
     footer: int = 0,
 ) -> Layout | None:
-    """None for a file with no rows. `optional` are among the `names`, but a file may lack the first, or all."""
+    """None for a file with no rows. Of the `optional` names, a file with no header may lack the first or all."""
     with open_text(file) as text:
         skipped, lines = _sample(text, skip_rows or 0, file)
     if lines and "\0" in lines[0]:
         raise PipeError(undecodable(file, encoding, skipped + 1))
-    readings = {mark: _above_notes(_rows(lines, mark, skipped, quoting), footer) for mark in delimiter or _DELIMITERS}
+    readings = {
+        mark: _without_footer_notes(_rows(lines, mark, skipped, quoting), footer) for mark in delimiter or _DELIMITERS
+    }
     fitting = [mark for mark, rows in readings.items() if names and rows and _usual_width(rows) == len(names) > 1]
-    delimiter = max(fitting or readings, key=lambda mark: _fit(readings[mark], mark))
+    delimiter = max(fitting or readings, key=lambda mark: _delimiter_score(readings[mark], mark))
     if not (rows := readings[delimiter]):
         return None
     width = _usual_width(rows)
@@ -87,16 +90,18 @@ def find_layout(
     if names is None or (first.filled > len(names) / 2 and set(first.cells) - {""} <= set(names)):
         if UNDECODED.search("".join(first.cells)):
             raise PipeError(undecodable(file, encoding, first.line))
-        records, head = rows[start + 1 :], first.last_line
+        records, lines_above = rows[start + 1 :], first.last_line
         if swallows(first.cells, delimiter):
             remarks.append(swallowed_rows(file, first.line, first.last_line))
-        found = _header(first, records, file, remarks)
+        columns = _header(first, records, file, remarks)
     else:
-        records, head = rows[start:], first.line - 1
-        found = _given(names, optional, width, file, first.line)
-    if records and all(len(row.cells) > len(found) and not any(row.cells[len(found) :]) for row in records):
-        found += [""] * (_usual_width(records) - len(found))
-    return Layout(delimiter, tuple(found), head, decimal or _decimal(records, delimiter), tuple(remarks), quoting)
+        records, lines_above = rows[start:], first.line - 1
+        columns = _given_names(names, optional, width, file, first.line)
+    if records and all(len(row.cells) > len(columns) and not any(row.cells[len(columns) :]) for row in records):
+        columns += [""] * (_usual_width(records) - len(columns))
+    return Layout(
+        delimiter, tuple(columns), lines_above, decimal or _decimal(records, delimiter), tuple(remarks), quoting
+    )
 
 
 def _sample(text: IO[str], skip_rows: int, file: str) -> tuple[int, list[str]]:
@@ -116,7 +121,7 @@ def _sample(text: IO[str], skip_rows: int, file: str) -> tuple[int, list[str]]:
     return skipped, lines
 
 
-def _above_notes(rows: list[_Row], footer: int) -> list[_Row]:
+def _without_footer_notes(rows: list[_Row], footer: int) -> list[_Row]:
     """In a short file, the notes of a footer could outnumber the table's rows."""
     if not footer or not rows or len(rows) == _SAMPLE_ROWS:
         return rows
@@ -129,10 +134,12 @@ def _rows(lines: list[str], delimiter: str, skipped: int, quoting: bool) -> list
     reader = split_lines(lines, delimiter, quoting=quoting)
     rows: list[_Row] = []
     line, after_blank = 1, False
-    while len(rows) < _SAMPLE_ROWS and (raw := next(reader, None)) is not None:
+    for raw in reader:
         cells = [cell.removeprefix("\ufeff").strip() for cell in raw]
         if any(cells):
             rows.append(_Row(cells, skipped + line, skipped + reader.line_num, after_blank))
+        if len(rows) == _SAMPLE_ROWS:
+            break
         line, after_blank = reader.line_num + 1, not any(cells)
     return rows
 
@@ -142,17 +149,21 @@ def _usual_width(rows: list[_Row]) -> int:
     return max(widths, key=lambda width: (widths[width], width))
 
 
-def _fit(rows: list[_Row], delimiter: str) -> tuple[float, ...]:
+def _delimiter_score(rows: list[_Row], delimiter: str) -> tuple[float, ...]:
     """Highest for the delimiter that cuts the most rows, the header included, into the same few cells."""
     wide = [row for row in rows if len(row.cells) > 1]
     if not wide:
-        return (0.4, delimiter == ",")
+        return (_SCORE_OF_ONE_COLUMN, delimiter == ",")
     width = _usual_width(wide)
     even = [row for row in wide if len(row.cells) == width]
+    share = len(even) / len(rows)
     # Cutting decimal commas gives even rows as well, but no header to go with them.
-    headed = any(not row.numbers for row in even[:_MOST_TITLE_ROWS]) or rows[0] is even[0]
-    share = len(even) / len(rows) * (1 if headed else 0.3)
-    return (max(share, 0.41) if len(rows[0].cells) > 1 else share, delimiter != ",", width)
+    has_header = any(not row.numbers for row in even[:_MOST_TITLE_ROWS]) or rows[0] is even[0]
+    if not has_header:
+        share *= 0.3
+    if len(rows[0].cells) > 1:
+        share = max(share, _LEAST_SCORE_IF_FIRST_ROW_IS_CUT)
+    return (share, delimiter != ",", width)
 
 
 def _first_row(rows: list[_Row], width: int, *, has_header: bool) -> int:
@@ -223,9 +234,10 @@ def _header(row: _Row, records: list[_Row], file: str, remarks: list[Diagnostic]
     return names
 
 
-def _given(names: Sequence[str], optional: Sequence[str], width: int, file: str, line: int) -> list[str]:
+def _given_names(names: Sequence[str], optional: Sequence[str], width: int, file: str, line: int) -> list[str]:
     for lacking in (optional[:1], optional):
-        if width == len(present := [name for name in names if name not in lacking]):
+        present = [name for name in names if name not in lacking]
+        if width == len(present):
             return present
     if width < len(names):
         raise refusal("column-mismatch", f"the rows have {width} cells, but `names` lists {len(names)}", file, line)

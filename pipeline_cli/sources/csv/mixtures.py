@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from pipeline_cli.diagnostics import Diagnostic, quoted
 from pipeline_cli.sources.csv.blocks import PADDING
-from pipeline_cli.sources.csv.cell_types import Rule
+from pipeline_cli.sources.csv.cell_types import ColumnRule
 from pipeline_cli.tables.arrow import among, mask_to_arrow, matches, to_numpy
 from pipeline_cli.tables.markers import MISSING
 from pipeline_cli.tables.numerals import NUMBER, plain_numbers
@@ -54,7 +54,7 @@ class Mixture:
         return self.first if (are_few or are_markers) and not self.is_text else None
 
 
-def find_mixture(name: str, strings: pa.Array, rule: Rule, file: str, lines: np.ndarray, place: int) -> Mixture:
+def find_mixture(name: str, strings: pa.Array, rule: ColumnRule, file: str, lines: np.ndarray, place: int) -> Mixture:
     if rule.dtype or isinstance(rule.default, str):
         return Mixture(is_text=True)
     encoded = strings.dictionary_encode()
@@ -68,7 +68,9 @@ def find_mixture(name: str, strings: pa.Array, rule: Rule, file: str, lines: np.
     if is_worded or (is_present & matches(distinct, _CODE)).any():
         return Mixture(is_text=True)
     first = None
-    for row in np.flatnonzero((is_present & ~is_plain)[codes])[:1].tolist():
+    is_odd = (is_present & ~is_plain)[codes]
+    if is_odd.any():
+        row = int(np.argmax(is_odd))
         message = f"'{name}' looks numeric, but is read as text because of {quoted(strings[row].as_py())}"
         hint = "List the value under `missing`, set `decimal` or `thousands`, or declare the column's type."
         first = Diagnostic("mixed-column", message, file, int(lines[row]), place, hint, "warning")

@@ -59,7 +59,7 @@ def end_of_records(data: bytes, delimiter: bytes, end: int) -> int:
         newlines = np.flatnonzero(characters == ord("\n"))
         outside = newlines[np.searchsorted(places, newlines) % 2 == 0]
         return int(outside[-1]) + 1 if len(outside) else 0
-    # The engine keeps a trail of each repeat until its atomic group ends, so short runs keep that small.
+    # `re` holds memory for each repeat of a group, so the records are matched 64 at a time.
     some_records, position = re.compile(rb"%s{1,64}" % record_pattern(delimiter)), 0
     while found := some_records.match(data, position, end):
         position = found.end()
@@ -145,7 +145,10 @@ def swallows(cells: Sequence[str], delimiter: str) -> bool:
     """Whether the record's lines, cut at every delimiter, are rows as wide as it is and like it in kind."""
     rows: list[list[str]] = [[]]
     for cell in cells:
-        first, *rest = [line.split(delimiter) for line in cell.split("\n")] if "\n" in cell else [[cell]]
+        if "\n" not in cell:
+            rows[-1].append(cell)
+            continue
+        first, *rest = [line.split(delimiter) for line in cell.split("\n")]
         rows[-1] += first
         rows += rest
     rows = [row for row in rows if any(map(str.strip, row))]

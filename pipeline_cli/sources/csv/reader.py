@@ -12,15 +12,15 @@ import pyarrow as pa
 
 from pipeline_cli.diagnostics import Diagnostic, PipeError, listing, quoted, refusal
 from pipeline_cli.locations.failures import FILE_ERRORS
-from pipeline_cli.sources.csv.blocks import Block, Parsed, above, parse_block, read_blocks
-from pipeline_cli.sources.csv.cell_types import Rule, type_column
+from pipeline_cli.sources.csv.blocks import Block, ParsedBlock, above, parse_block, read_blocks
+from pipeline_cli.sources.csv.cell_types import ColumnRule, type_column
 from pipeline_cli.sources.csv.footers import Footer, with_footer_hint
 from pipeline_cli.sources.csv.layout import Layout
 from pipeline_cli.sources.csv.mixtures import Mixture, find_mixture
 from pipeline_cli.sources.csv.totals import Sums, find_totals
 from pipeline_cli.sources.reading.parallel import in_threads
 from pipeline_cli.tables.assembly import Chunk
-from pipeline_cli.tables.cells import Cells, Kind
+from pipeline_cli.tables.cells import CellKind, Cells
 from pipeline_cli.tables.numerals import marks_hint
 
 # Working out the fix for a value is slow, and only the first few are shown.
@@ -32,7 +32,7 @@ class _Part:
     """What one block gave."""
 
     chunk: Chunk
-    parsed: Parsed
+    parsed: ParsedBlock
     mixtures: dict[str, Mixture]
     # What ends the file after these records.
     failure: PipeError | None = None
@@ -44,14 +44,14 @@ class CsvReader:
     open_text: Callable[[str], IO[str]]
     encoding: str
     find_layout: Callable[[str], Layout | None]
-    rule_for: Callable[[str, Layout], Rule]
+    rule_for: Callable[[str, Layout], ColumnRule]
     footer_rows: int = 0
     # The columns that a run needs, if these files are its new data.
     expected: Collection[str] = ()
     _first: tuple[str, Layout] | None = None
     _mixtures: dict[str, Mixture] = field(default_factory=dict)
 
-    def read_file(self, number: int, kinds: Mapping[str, Kind]) -> Iterator[Chunk]:
+    def read_file(self, number: int, kinds: Mapping[str, CellKind]) -> Iterator[Chunk]:
         file = self.files[number]
         if number == 0:
             self._mixtures = {}
@@ -63,19 +63,20 @@ class CsvReader:
             yield Chunk(number, np.zeros(0, np.int64), empty, layout.remarks)
             yield from self._chunks(number, layout, kinds)
         if number == len(self.files) - 1:
-            warnings = [warning for mixture in self._mixtures.values() if (warning := mixture.warning)]
-            yield Chunk.remarking(number, *warnings)
+            warnings = [mixture.warning for mixture in self._mixtures.values() if mixture.warning]
+            yield Chunk.of_diagnostics(number, *warnings)
 
     def _match_first(self, file: str, layout: Layout) -> None:
-        self._first = first_file, first = self._first or (file, layout)
+        self._first = self._first or (file, layout)
+        first_file, first = self._first
         lacking = [name for name in first.names if name and name not in layout.names]
         extra = [name for name in layout.names if name and name not in first.names]
         if lacking or extra:
             parts = [f"{verb} {listing(names)}" for verb, names in (("lacks", lacking), ("adds", extra)) if names]
             message = f"the columns differ from those of {os.path.basename(first_file)}: it {' and '.join(parts)}"
-            raise refusal("column-mismatch", message, file, max(layout.head, 1))
+            raise refusal("column-mismatch", message, file, max(layout.lines_above, 1))
 
-    def _chunks(self, number: int, layout: Layout, kinds: Mapping[str, Kind]) -> Iterator[Chunk]:
+    def _chunks(self, number: int, layout: Layout, kinds: Mapping[str, CellKind]) -> Iterator[Chunk]:
         """Each chunk waits for the next, since the last one may end in totals."""
         file, sums = self.files[number], Sums()
         rules = {name: self.rule_for(name, layout) for name in layout.names if name in self.expected}
@@ -100,21 +101,24 @@ class CsvReader:
             raise
         if held:
             totals = find_totals(held.chunk, held.parsed, layout, sums)
-            yield footer.settle(with_footer_hint(held.chunk), totals)
-        yield Chunk.remarking(number, *footer.remarks())
+            yield footer.handle_totals(with_footer_hint(held.chunk), totals)
+        yield Chunk.of_diagnostics(number, *footer.remarks())
 
-    def _part_before_failure(self, number: int, block: Block, layout: Layout, kinds: Mapping[str, Kind]) -> _Part:
+    def _part_before_failure(self, number: int, block: Block, layout: Layout, kinds: Mapping[str, CellKind]) -> _Part:
         """`on_error: skip` says that a file is lost from a line on, so the records above it must be kept."""
         try:
             return self._part(number, block, layout, kinds)
         except PipeError as error:
             line = error.diagnostics[0].line or 0
-            if line <= block.line or not (start := above(block, line, layout)).data:
+            if line <= block.line:
+                raise
+            start = above(block, line, layout)
+            if not start.data:
                 raise
             part = self._part_before_failure(number, start, layout, kinds)
             return replace(part, failure=part.failure or error)
 
-    def _part(self, number: int, block: Block, layout: Layout, kinds: Mapping[str, Kind]) -> _Part:
+    def _part(self, number: int, block: Block, layout: Layout, kinds: Mapping[str, CellKind]) -> _Part:
         file = self.files[number]
         parsed = parse_block(block, layout, file, self.encoding)
         lines, found, columns, mixtures = parsed.lines, list(parsed.diagnostics), {}, {}
@@ -139,8 +143,10 @@ class CsvReader:
         return _Part(chunk.without(unwanted), parsed, mixtures)
 
 
-def _unfit(name: str, cell: pa.Array, rule: Rule, file: str, line: int, place: int, earlier: int) -> Diagnostic:
-    if not (value := cell[0].as_py()).strip():
+def _unfit(name: str, cell: pa.Array, rule: ColumnRule, file: str, line: int, place: int, earlier: int) -> Diagnostic:
+    """`earlier` counts the block's faults so far."""
+    value = cell[0].as_py()
+    if not value.strip():
         message = f"'{name}' is empty here, and {rule.dtype} has no missing value"
         return Diagnostic("bad-value", message, file, line, place, "Give the column a `default`, or a float dtype.")
     hint = "Mend the value, list it under `missing`, or change the column's dtype."

@@ -59,4 +59,6 @@ class CsvOptions(Grid, TextSource):
 class Csv(CsvOptions):
     """Delimited text, with one field per column. Columns are matched by name and typed from all rows."""
 
+    claimed_suffixes = CsvOptions.suffixes
+
     type: Literal["csv"]

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from pipeline_cli.sources.csv.blocks import Parsed
+from pipeline_cli.sources.csv.blocks import ParsedBlock
 from pipeline_cli.sources.csv.layout import Layout
 from pipeline_cli.tables.arrow import among
 from pipeline_cli.tables.assembly import Chunk
@@ -64,7 +64,7 @@ def _words(cells: Sequence[str]) -> list[str]:
     ]
 
 
-def find_totals(chunk: Chunk, parsed: Parsed, layout: Layout, sums: Sums) -> int | None:
+def find_totals(chunk: Chunk, parsed: ParsedBlock, layout: Layout, sums: Sums) -> int | None:
     """The row of a file's last chunk that holds totals. Only notes of one cell may follow it."""
     for row in reversed(range(len(chunk.lines))[-_MOST_NOTES - 1 :]):
         at = int(np.searchsorted(parsed.lines, chunk.lines[row]))
@@ -90,9 +90,11 @@ def _holds_sums(chunk: Chunk, row: int, cells: Mapping[str, str], sums: Sums, ha
     }
     words = _words(list(cells.values()))
     is_named = any(map(_POSSIBLE_LABEL.search, words))
-    found = sum(sums.is_total(name, value, 2 if is_named else 3) for name, value in values.items())
+    totals = sum(sums.is_total(name, value, 2 if is_named else 3) for name, value in values.items())
     if is_named:
-        return found > 0
+        return totals > 0
     if words:
         return False
-    return found > 0 and found * 3 >= len(values) if has_empty_label else found == len(values) > 1
+    if has_empty_label:
+        return totals > 0 and totals * 3 >= len(values)
+    return totals == len(values) > 1

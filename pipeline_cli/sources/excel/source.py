@@ -12,7 +12,7 @@ from pipeline_cli.sources.base import ReadFile, Reading
 from pipeline_cli.sources.csv.layout import Layout, find_layout
 from pipeline_cli.sources.reading.grid import Grid
 from pipeline_cli.tables.assembly import Chunk
-from pipeline_cli.tables.cells import Cells, Kind
+from pipeline_cli.tables.cells import CellKind, Cells
 from pipeline_cli.tables.columns import Text
 
 
@@ -22,7 +22,7 @@ class Excel(Grid):
     A formula gives the value that was saved with it. Dates are text unless declared, and durations are seconds.
     """
 
-    suffixes = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+    suffixes = claimed_suffixes = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
     type: Literal["excel"]
     sheet: Name | None = option("The sheet's name. By default, the first that is visible and not empty.", None)
@@ -33,8 +33,8 @@ class Excel(Grid):
         from pipeline_cli.sources.csv.reader import CsvReader
         from pipeline_cli.sources.excel.workbooks import BREAK, read_sheet
 
+        needed = reading.expected.keys()
         sheet_of = functools.lru_cache(1)(lambda file: read_sheet(file, self.sheet, takes_only_sheet=bool(needed)))
-        needed, rule_for = reading.expected.keys(), functools.partial(self._rule, reading)
 
         def open_text(file: str) -> IO[str]:
             return sheet_of(file).open()
@@ -55,15 +55,19 @@ class Excel(Grid):
             names = tuple(name.replace(BREAK, " ").strip() for name in layout.names)
             return replace(layout, names=names, remarks=(*sheet_of(file).remarks, *layout.remarks))
 
-        def read_file(number: int, kinds: Mapping[str, Kind]) -> Iterator[Chunk]:
-            for chunk in reader.read_file(number, kinds):
-                yield replace(chunk, columns={name: _with_breaks(it, BREAK) for name, it in chunk.columns.items()})
-
+        rule_for = functools.partial(self._rule, reading)
         reader = CsvReader(files, open_text, "utf-8", layout_of, rule_for, self.skip_footer, needed)
+
+        def read_file(number: int, kinds: Mapping[str, CellKind]) -> Iterator[Chunk]:
+            for chunk in reader.read_file(number, kinds):
+                columns = {name: _with_breaks(cells, BREAK) for name, cells in chunk.columns.items()}
+                yield replace(chunk, columns=columns)
+
         return read_file
 
 
 def _with_breaks(cells: Cells, mark: str) -> Cells:
-    if not isinstance(text := cells.values, Text) or mark.encode() not in text.data.whole().tobytes():
+    text = cells.values
+    if not isinstance(text, Text) or mark.encode() not in text.data.whole().tobytes():
         return cells
     return replace(cells, values=Text.coded(text.codes, [word.replace(mark.encode(), b"\n") for word in text.words()]))

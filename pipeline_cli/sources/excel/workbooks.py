@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from pipeline_cli.accents import composed
-from pipeline_cli.diagnostics import Diagnostic, alternatives, listing, refusal
+from pipeline_cli.diagnostics import Diagnostic, PipeError, alternatives, listing, refusal
 from pipeline_cli.locations.archives.zips import Zip
 from pipeline_cli.locations.compression import seekable_content
 
@@ -31,30 +31,46 @@ class Sheet:
 
 
 def read_sheet(file: str, name: str | None, *, takes_only_sheet: bool) -> Sheet:
-    """With no name, the first that is visible and holds anything. Raises PipeError or one of FILE_ERRORS."""
+    """With no name, the first that is visible and holds anything. Raises PipeError or one of FILE_ERRORS.
+
+    With `takes_only_sheet`, a workbook's only visible sheet stands in for a named one that it lacks.
+    """
     import python_calamine as calamine
 
     content = seekable_content(file)
     data = content.read(0, content.size)
-    # It refuses one that expands past the limit.
+    # Opening it as a zip refuses a workbook that expands past the limit.
     parts = Zip(file, content) if data.startswith(b"PK") else None
     try:
         book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(data))
-        sheets = [it for it in book.sheets_metadata if it.typ == calamine.SheetTypeEnum.WorkSheet]
-        shown = [it.name for it in sheets if it.visible == calamine.SheetVisibleEnum.Visible]
-        if name is not None and not (takes_only_sheet and len(shown) == 1 and name not in book.sheet_names):
-            shown = [_named(name, book.sheet_names, file)]
-        for number, each in enumerate(shown):
-            if (sheet := book.get_sheet_by_name(each)).height:
-                remarks = [*_other_sheets(each, shown[number + 1 :], file)]
-                remarks += _unworked_formulas(parts, book.sheet_names.index(each) + 1) if parts else ()
-                return Sheet(_as_csv(sheet), remarks)
+        titles = [
+            sheet.name
+            for sheet in book.sheets_metadata
+            if sheet.typ == calamine.SheetTypeEnum.WorkSheet and sheet.visible == calamine.SheetVisibleEnum.Visible
+        ]
+        if name is not None and not (takes_only_sheet and len(titles) == 1 and name not in book.sheet_names):
+            titles = [_named(name, book.sheet_names, file)]
+        for number, title in enumerate(titles):
+            sheet = book.get_sheet_by_name(title)
+            if not sheet.height:
+                continue
+            remarks = list(_other_sheets(title, titles[number + 1 :], file))
+            if parts:
+                remarks += _unworked_formulas(parts, book.sheet_names.index(title) + 1)
+            return Sheet(_as_csv(sheet), remarks)
     except calamine.CalamineError as error:
-        cause = "it is protected by a password" if _ENCRYPTED in data else str(error)
-        hint = "If it is text under another name, read it with `type: csv`." if b"\0" not in data[:512] else None
-        hint = "Delete any stray cell far from the table." if "Cell limit" in cause else hint
-        raise refusal("unreadable-file", f"the file cannot be read as a workbook: {cause}", file, hint=hint) from None
+        raise _unreadable(file, data, error) from None
     return Sheet("", [])
+
+
+def _unreadable(file: str, data: bytes, error: Exception) -> PipeError:
+    cause = "it is protected by a password" if _ENCRYPTED in data else str(error)
+    hint = None
+    if "Cell limit" in cause:
+        hint = "Delete any stray cell far from the table."
+    elif b"\0" not in data[:512]:
+        hint = "If it is text under another name, read it with `type: csv`."
+    return refusal("unreadable-file", f"the file cannot be read as a workbook: {cause}", file, hint=hint)
 
 
 def _unworked_formulas(parts: Zip, number: int) -> Iterator[Diagnostic]:

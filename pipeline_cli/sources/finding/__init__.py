@@ -1,1 +1,1 @@
-"""From the paths in a spec to a source's files."""
+"""Finds a source's files from the paths in a spec, and names them. Nothing here knows a format."""

@@ -77,6 +77,7 @@ def expand(pattern: str) -> list[str]:
         return [pattern]
     if _RANGE.search(pattern):
         numbered = _numbered(pattern)
+        # Asking for all at once is faster, and the answers are remembered.
         statuses_of([each for each in numbered if "*" not in each])
         return [match for each in numbered for match in expand(each)]
     whole = pattern if is_remote(pattern) else os.path.abspath(pattern)
@@ -138,7 +139,7 @@ def _matching(folders: Sequence[str], part: str, *, is_last: bool) -> list[str]:
 def _listing(folder: str, *, deep: bool = False) -> dict[str, bool]:
     """As in a shell, a pattern passes over what cannot be listed."""
     with contextlib.suppress(OSError):
-        return {name: it for name, it in children(folder, deep=deep).items() if not is_clutter(name)}
+        return {name: holds_files for name, holds_files in children(folder, deep=deep).items() if not is_clutter(name)}
     return {}
 
 

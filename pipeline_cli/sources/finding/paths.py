@@ -1,4 +1,4 @@
-"""From the paths in a spec to its files."""
+"""The files that a source's `path` stands for, and those that it passes over."""
 
 from __future__ import annotations
 

@@ -15,29 +15,34 @@ class Roots:
     def __init__(self, folders: Iterable[str]) -> None:
         self._folders = [composed(folder).rstrip("/") + "/" for folder in dict.fromkeys(folders)]
         self._by_depth = sorted(self._folders, key=len)
-        outermost = [it for it in self._by_depth if not any(it != top and it.startswith(top) for top in self._folders)]
+        outermost = [
+            folder
+            for folder in self._by_depth
+            if not any(folder != other and folder.startswith(other) for other in self._folders)
+        ]
         self._titles = {folder: _title(folder, outermost) for folder in outermost}
 
     def below(self, path: str) -> str:
-        """From the nearest root, so files under two roots may share it."""
+        """The path from the nearest root. Files under two roots may have the same one."""
         path = composed(path)
-        root = next((it for it in reversed(self._by_depth) if path.startswith(it)), None)
+        root = next((folder for folder in reversed(self._by_depth) if path.startswith(folder)), None)
         return path[len(root) :] if root else self._outside(path)
 
     def name(self, path: str) -> str:
-        """With as much of its root as tells that from the others."""
+        """The path with as much of its root as tells that from the other roots, so it is the file's alone."""
         path = composed(path)
-        root = next((it for it in self._titles if path.startswith(it)), None)
+        root = next((folder for folder in self._titles if path.startswith(folder)), None)
         return self._titles[root] + path[len(root) :] if root else f"{os.pardir}/{self._outside(path)}"
 
     def _outside(self, path: str) -> str:
-        """How far up the way there leads depends on where the source lies."""
+        """The way from the first root, without its steps up, whose number depends on where the source lies."""
         way = relative(path, self._folders[0].rstrip("/")) if self._folders else path
         return "/".join(part for part in way.split("/") if part not in ("", os.pardir))
 
 
 def _title(folder: str, folders: list[str]) -> str:
+    """The shortest ending of the folder's path that no other has."""
     parts = folder.split("/")
     endings = ("/".join(parts[-length:]) for length in range(1, len(parts) + 1))
     others = [other for other in folders if other != folder]
-    return next(it for it in endings if not any(other.endswith(f"/{it}") for other in others)).lstrip("/")
+    return next(ending for ending in endings if not any(other.endswith(f"/{ending}") for other in others)).lstrip("/")

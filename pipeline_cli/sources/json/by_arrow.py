@@ -19,10 +19,10 @@ import pyarrow.json
 
 from pipeline_cli import limits
 from pipeline_cli.schema import UNKNOWN
-from pipeline_cli.sources.json.records import Tabulator
+from pipeline_cli.sources.json.records import JsonTabulator
 from pipeline_cli.tables.arrow import filled, to_numpy, to_text
 from pipeline_cli.tables.assembly import Chunk
-from pipeline_cli.tables.cells import Cells, Kind
+from pipeline_cli.tables.cells import CellKind, Cells
 
 # Arrow makes a column of every key, however rare.
 _MOST_CELLS = 2**25
@@ -30,49 +30,56 @@ _MOST_CELLS = 2**25
 _LARGEST_FLOAT = 2**53
 
 
-class _Unlike(Exception):
+class _MayDiffer(Exception):
     """Python's parser might give other cells."""
 
 
 @dataclass(frozen=True)
 class ArrowParser:
-    tabulator: Tabulator
+    tabulator: JsonTabulator
 
     def learn(self, text: str) -> None:
-        """From a block that Python's parser has read."""
+        """Widens the schema by a block that Python's parser has read."""
         tabulator = self.tabulator
-        if tabulator.only_counts or tabulator.left_out or len(tabulator.keys) > limits.JSON_RARE_KEYS:
-            tabulator.schema = None
-        elif len(tabulator.keys) * text.count("\n") <= _MOST_CELLS:
-            with contextlib.suppress(pa.ArrowException, _Unlike):
-                found = pa.schema(_plain(pa.struct(_read(text.encode(), None).schema)))
-                tabulator.schema = pa.unify_schemas([tabulator.schema or found, found], promote_options="permissive")
+        if tabulator.only_counts or tabulator.left_out or len(tabulator.key_counts) > limits.JSON_RARE_KEYS:
+            tabulator.arrow_schema = None
+        elif len(tabulator.key_counts) * text.count("\n") <= _MOST_CELLS:
+            with contextlib.suppress(pa.ArrowException, _MayDiffer):
+                found = pa.schema(_without_timestamps(pa.struct(_read(text.encode(), None).schema)))
+                tabulator.arrow_schema = pa.unify_schemas(
+                    [tabulator.arrow_schema or found, found], promote_options="permissive"
+                )
 
     def parse(self, text: str) -> tuple[pa.Table | None, pa.Schema | None]:
         """The table if there is one, and the schema that was tried. Any thread may call it."""
-        schema = self.tabulator.schema
+        schema = self.tabulator.arrow_schema
+        if not schema:
+            return None, schema
         with contextlib.suppress(pa.ArrowException, UnicodeError):
-            data = text.encode() if schema else b""
-            if (lines := _object_lines(data)) and lines * len(self.tabulator.keys) <= _MOST_CELLS:
+            data = text.encode()
+            lines = _object_lines(data)
+            if lines and lines * len(self.tabulator.key_counts) <= _MOST_CELLS:
                 table = _read(data, schema)
                 table.validate(full=True)
-                return table if len(table) == lines else None, schema
+                if len(table) == lines:
+                    return table, schema
         return None, schema
 
     def chunk(self, number: int, file: str, first_line: int, text: str, table: pa.Table) -> Chunk | None:
         lines, tabulator = np.arange(first_line, first_line + len(table)), self.tabulator
         try:
             leaves = list(self._leaves(table.schema.names, [column.chunk(0) for column in table.columns], "", text))
-            if len(arrays := dict(leaves)) < len(leaves) or not arrays.keys() <= tabulator.keys.keys():
+            arrays = dict(leaves)
+            if len(arrays) < len(leaves) or not arrays.keys() <= tabulator.key_counts.keys():
                 return None
             absent = {name: pa.nulls(len(table)) for name in tabulator.declared if name in tabulator.kinds}
             columns = {name: self._cells(name, array) for name, array in (absent | arrays).items()}
-        except _Unlike:
+        except _MayDiffer:
             return None
         tabulator.count(Counter({name: len(array) - array.null_count for name, array in arrays.items()}), len(table))
         for name, array in arrays.items():
             if array.type == pa.string() and not tabulator.has_seen_words(name):
-                tabulator.sight(name, array.to_pylist(), file, lines.tolist())
+                tabulator.note_types(name, array.to_pylist(), file, lines.tolist())
         return Chunk(number, lines, columns)
 
     def _leaves(
@@ -86,7 +93,7 @@ class ArrowParser:
             is_new = array.null_count and prefix + name not in self.tabulator.kinds
             spellings = "|".join(re.escape(json.dumps(name, ensure_ascii=ascii)) for ascii in (True, False))
             if is_new and re.search(rf"({spellings})\s*:\s*null", text):
-                raise _Unlike
+                raise _MayDiffer
             yield from self._leaves(array.type.names, array.flatten(), f"{prefix}{name}.", text)
 
     def _cells(self, name: str, array: pa.Array) -> Cells:
@@ -94,21 +101,22 @@ class ArrowParser:
         declared, expected = tabulator.declared.get(name), tabulator.reading.expected.get(name, UNKNOWN)
         while pa.types.is_list(values.type):
             values = values.flatten()
-        is_text = expected.is_text or tabulator.kinds.get(name, Kind()).field.is_text
+        is_text = expected.is_text or tabulator.kinds.get(name, CellKind()).field.is_text
         is_text = is_text or bool(declared and (declared.read_as == "string" or isinstance(declared.default, str)))
         is_spelled = is_text and values.type != pa.string()
         if values.type == pa.float64() and (is_spelled or (np.abs(filled(values)) >= _LARGEST_FLOAT).any()):
-            raise _Unlike
+            raise _MayDiffer
         if not (declared or is_spelled) and array.null_count < len(array):
             if array.type == pa.string() and (expected.is_text or not expected.dtype):
                 encoded = array.dictionary_encode(null_encoding="encode")
-                return Cells(to_text(to_numpy(encoded.indices), encoded.dictionary), Kind("text"))
+                return Cells(to_text(to_numpy(encoded.indices), encoded.dictionary), CellKind("text"))
             if array.type in (pa.bool_(), pa.int64(), pa.float64()):
                 return Cells.of_numbers(filled(array), to_numpy(array.is_null()))
             if values.type in (pa.int64(), pa.float64()) and _is_even(array, values):
                 return Cells.of_numbers(to_numpy(values).reshape(len(array), -1))
-        if not isinstance(cells := tabulator.cells(name, array.to_pylist()), Cells):
-            raise _Unlike
+        cells = tabulator.cells(name, array.to_pylist())
+        if not isinstance(cells, Cells):
+            raise _MayDiffer
         return cells
 
 
@@ -124,16 +132,18 @@ def _object_lines(data: bytes) -> int:
     starts, ends = np.r_[0, breaks + 1], np.r_[breaks, len(codes)]
     if not 2 <= (ends - starts).min() <= (ends - starts).max() < limits.JSON_LINE_CHARACTERS:
         return 0
-    return len(starts) * bool((codes[starts] == ord("{")).all() and (codes[ends - 1] == ord("}")).all())
+    is_braced = (codes[starts] == ord("{")).all() and (codes[ends - 1] == ord("}")).all()
+    return len(starts) if is_braced else 0
 
 
-def _plain(kind: pa.DataType) -> pa.DataType:
+def _without_timestamps(kind: pa.DataType) -> pa.DataType:
     """With text where Arrow saw times."""
     if pa.types.is_struct(kind):
-        return pa.struct([(field.name, _plain(field.type)) for field in kind])
+        return pa.struct([(field.name, _without_timestamps(field.type)) for field in kind])
     if pa.types.is_list(kind):
-        if pa.types.is_struct(inner := _plain(kind.value_type)):
-            raise _Unlike
+        inner = _without_timestamps(kind.value_type)
+        if pa.types.is_struct(inner):
+            raise _MayDiffer
         return pa.list_(inner)
     return pa.string() if pa.types.is_timestamp(kind) else kind
 

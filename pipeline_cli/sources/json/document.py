@@ -1,3 +1,5 @@
+"""The `json` source, whose files may each hold one value."""
+
 from __future__ import annotations
 
 import itertools
@@ -12,18 +14,19 @@ from pipeline_cli.locations.failures import ignoring_bad_data
 from pipeline_cli.options import Name, Names, invalid, option
 from pipeline_cli.schema import Field
 from pipeline_cli.sources.json import layouts, parsing
+from pipeline_cli.sources.json.base import JsonSource
 from pipeline_cli.sources.json.layouts import Orient, Rows, UnclearLayout
-from pipeline_cli.sources.json.lines import JsonOptions
-from pipeline_cli.sources.json.records import Record, Tabulator, flat, is_wanted_record
+from pipeline_cli.sources.json.records import JsonTabulator, Record, flat, is_wanted_record
 from pipeline_cli.tables.assembly import Chunk
 
 _CHUNK_RECORDS = 2**15
 
 
-class Json(JsonOptions):
+class Json(JsonSource):
     """A JSON list of records, any layout of pandas' `to_json`, or JSON Lines. A nested key is named `outer.inner`."""
 
     suffixes = (".json", ".jsonl", ".ndjson")
+    claimed_suffixes = (".json",)
 
     type: Literal["json"]
     records: Name | None = option("The key that holds the records inside a wrapper, as in `result.items`.", None)
@@ -39,7 +42,7 @@ class Json(JsonOptions):
             raise invalid("'names' should be distinct", at=("names",))
         return self
 
-    def _chunks(self, number: int, file: str, tabulator: Tabulator) -> Iterator[Chunk]:
+    def _chunks(self, number: int, file: str, tabulator: JsonTabulator) -> Iterator[Chunk]:
         first = parsing.first_lines(file, self.encoding)
         if not parsing.is_one_value(first):
             if first and self.records and not tabulator.reading.expected:
@@ -53,7 +56,7 @@ class Json(JsonOptions):
             raise refusal("bad-file", unclear.message, file, hint=unclear.hint) from None
         tabulator.known_text.update(rows.text)
         if number == 0 and (note := rows.note or self._note_on_labels(rows)):
-            yield Chunk.remarking(number, Diagnostic("json-layout", note, file, severity="note"))
+            yield Chunk.of_diagnostics(number, Diagnostic("json-layout", note, file, severity="note"))
         numbered = self._numbered(rows, file)
         while piece := dict(itertools.islice(numbered, _CHUNK_RECORDS)):
             chunk = tabulator.chunk(number, file, piece)
@@ -93,7 +96,10 @@ class Json(JsonOptions):
 
     def _note_on_labels(self, rows: Rows) -> str | None:
         words = (label for label in rows.labels if not str(label).isdecimal() or len(str(label)) > 9)
-        if self.index is not None or (label := next(words, None)) is None:
+        if self.index is not None:
+            return None
+        label = next(words, None)
+        if label is None:
             return None
         return f"the row labels, such as {quoted(label)}, are left out; `index: NAME` keeps them as a field"
 

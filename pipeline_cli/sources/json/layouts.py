@@ -96,7 +96,7 @@ def find_orient(value: Any, known: Collection[str]) -> Orient:
     if orient := evident_orient(value):
         return orient
     if keys := list(wrapped_lists(value)):
-        others = f" Other lists: {listing(keys[1:], 5)}." if keys[1:] else ""
+        others = f" Other lists: {listing(keys[1:], 5)}." if len(keys) > 1 else ""
         hint = f"Set `records: {keys[0]}`, or `orient: lines` if the object is one record.{others}"
         raise UnclearLayout(f"the records seem to be under the key '{keys[0]}'", hint)
     if _is_split(value):
@@ -104,7 +104,8 @@ def find_orient(value: Any, known: Collection[str]) -> Orient:
     if _holds_only(value, dict):
         if orient := _by_types(value):
             return orient
-        names, labels = (listing([quoted(key) for key in keys], 3) for keys in (value, next(iter(value.values()))))
+        names = listing([quoted(key) for key in value], 3)
+        labels = listing([quoted(key) for key in next(iter(value.values()))], 3)
         hint = f"Set `orient: columns` if the columns are {names}, or `orient: index` if they are {labels}."
         raise UnclearLayout("the outer keys could be the columns or the rows", f"{hint} One record is `orient: lines`.")
     if _holds_only(value, list):
@@ -112,7 +113,7 @@ def find_orient(value: Any, known: Collection[str]) -> Orient:
     for key, inner in value.items():
         if isinstance(inner, dict) and evident_orient(inner):
             raise UnclearLayout(f"the records seem to be under the key '{key}'", f"Set `records: {key}`.")
-        if isinstance(inner, list) and (len(inner) > 1 or not inner) and all(isinstance(it, list) for it in inner):
+        if isinstance(inner, list) and (len(inner) > 1 or not inner) and all(isinstance(item, list) for item in inner):
             hint = f"Set `records: {key}`, or `orient: lines` if the object is one record."
             raise UnclearLayout(f"the records may be under the key '{key}'", hint)
     return "index" if _is_series(value) else "lines"
@@ -130,7 +131,10 @@ def _is_grid(value: Any) -> bool:
 
 
 def _is_lists(value: Any) -> bool:
-    return _holds_only(value, list) and len(lengths := set(map(len, value.values()))) == 1 and min(lengths) > 1
+    if not _holds_only(value, list):
+        return False
+    lengths = set(map(len, value.values()))
+    return len(lengths) == 1 and min(lengths) > 1
 
 
 def _is_series(value: Any) -> bool:
@@ -207,7 +211,9 @@ def rows_of(value: Any, orient: Orient, names: Sequence[str] | None) -> Rows:
 
 def _listed(items: list[Any], names: Sequence[str] | None) -> Rows:
     if not items or any(isinstance(item, dict) for item in items):
-        return Rows(it if isinstance(it, dict) else f"this should be an object, but is {quoted(it)}" for it in items)
+        return Rows(
+            item if isinstance(item, dict) else f"this should be an object, but is {quoted(item)}" for item in items
+        )
     if not any(isinstance(item, list) for item in items):
         items = [[item] for item in items]
     if names:
@@ -254,8 +260,18 @@ def _column_name(label: Any) -> str:
 
 def _table(value: dict[str, Any]) -> Rows:
     schema, data = value["schema"], value["data"]
-    keys = schema.get("primaryKey")
-    unnamed = [key for key in keys if _UNNAMED_LEVEL.fullmatch(str(key))] if isinstance(keys, list) else []
-    labels = [[row.pop(key, None) for key in unnamed] if isinstance(row, dict) else [] for row in data]
     text = {str(field["name"]) for field in schema["fields"] if field.get("type") in ("string", "any")}
-    return Rows(_listed(data, None).records, [it[0] if len(it) == 1 else it for it in labels] if unnamed else (), text)
+    keys = schema.get("primaryKey")
+    if not isinstance(keys, list):
+        keys = []
+    # The levels of an index that had no name are row labels, and no columns.
+    unnamed = [key for key in keys if _UNNAMED_LEVEL.fullmatch(str(key))]
+    labels = [_popped_label(row, unnamed) for row in data] if unnamed else []
+    return Rows(_listed(data, None).records, labels, text)
+
+
+def _popped_label(row: Any, levels: list[str]) -> Any:
+    if not isinstance(row, dict):
+        return []
+    label = [row.pop(level, None) for level in levels]
+    return label[0] if len(label) == 1 else label

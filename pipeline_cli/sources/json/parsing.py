@@ -15,7 +15,8 @@ from pipeline_cli.locations.access import size_of
 from pipeline_cli.locations.compression import open_text
 from pipeline_cli.sources.reading.text import UNDECODED, undecodable
 
-_ESCAPE = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(\\u[dD][89a-fA-F])|\\.")
+# A pair of surrogates, one that stands alone, or any other escape.
+_ESCAPE = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(?P<half>\\u[dD][89a-fA-F])|\\.")
 
 
 def blocks_of(file: str, encoding: str, size: int, first_size: int = 1) -> Iterator[tuple[int, str]]:
@@ -23,10 +24,12 @@ def blocks_of(file: str, encoding: str, size: int, first_size: int = 1) -> Itera
     number, most = 1, limits.JSON_LINE_CHARACTERS + 1
     with open_text(file, encoding) as text:
         while block := text.read(min(size, most, first_size if number == 1 else size)):
-            if begun := len(block) - block.rfind("\n") - 1:
-                block += text.readline(max(most - begun, 0))
+            unfinished = len(block) - block.rfind("\n") - 1
+            if unfinished:
+                block += text.readline(max(most - unfinished, 0))
             yield number, block
             number += block.count("\n", 0, -1) + 1
+            # Passes over the rest of a line that was cut.
             while block and not block.endswith("\n"):
                 block = text.readline(most)
 
@@ -83,7 +86,8 @@ def whole_value(file: str, encoding: str) -> Any:
     if max(size, len(text)) > limits.JSON_FILE_BYTES:
         message = f"the file is over the limit of {limits.JSON_FILE_BYTES // 2**20} MiB for one JSON value"
         raise refusal("limit-exceeded", message, file, 1, hint="JSON Lines and Parquet files may be of any size.")
-    if isinstance(value := parse(text, file, encoding, 1, "bad-file"), Diagnostic):
+    value = parse(text, file, encoding, 1, "bad-file")
+    if isinstance(value, Diagnostic):
         raise PipeError(value)
     return value
 
@@ -100,9 +104,11 @@ def parse(text: str, file: str, encoding: str, first_line: int, code: str, hint:
         return Diagnostic(code, f"this is not JSON: {error.msg.removesuffix(' at')}", file, line, column, hint)
     except (RecursionError, ValueError):
         return Diagnostic("limit-exceeded", "the JSON nests too deeply, or has too long a number", file, first_line)
-    if ("\\ud" in text or "\\uD" in text) and (half := next((it for it in _ESCAPE.finditer(text) if it[1]), None)):
-        line, column = _place(text, half.start(), first_line)
-        return Diagnostic("bad-value", "a \\u escape here is half of a character", file, line, column)
+    if "\\ud" in text or "\\uD" in text:
+        for escape in _ESCAPE.finditer(text):
+            if escape["half"]:
+                line, column = _place(text, escape.start(), first_line)
+                return Diagnostic("bad-value", "a \\u escape here is half of a character", file, line, column)
     return value
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,11 @@ from pipeline_cli import limits
 from pipeline_cli.diagnostics import Diagnostic, listing, quoted
 from pipeline_cli.schema import UNKNOWN, Field
 from pipeline_cli.sources.base import Reading
-from pipeline_cli.sources.csv.layout import MISSING
 from pipeline_cli.sources.reading.declared import DeclaredColumn
 from pipeline_cli.tables.assembly import Chunk
-from pipeline_cli.tables.cells import Cells, Kind, spelling
+from pipeline_cli.tables.cells import CellKind, Cells, spelling
 from pipeline_cli.tables.columns import Text
+from pipeline_cli.tables.markers import MISSING
 from pipeline_cli.tables.values import UnfitValue, cells_of, spread, unfit_values
 
 Record = dict[str, Any]
@@ -32,6 +33,7 @@ _DECLARE = "Declare it under `columns`, as float32 for numbers or as string for 
 
 
 def flat(record: Record, prefix: str = "") -> Record:
+    """With each nested key as `outer.inner`."""
     found: Record = {}
     for key, value in record.items():
         if isinstance(value, dict):
@@ -48,7 +50,7 @@ def is_wanted_record(value: Record, expected: Mapping[str, Field]) -> bool:
     """Whether an object is by itself a record with the fields that a run needs."""
     record = flat(value) if expected else {}
     return bool(record) and all(
-        name in record and _depth(record[name]) == len(about.shape or ()) for name, about in expected.items()
+        name in record and _depth(record[name]) == len(field.shape or ()) for name, field in expected.items()
     )
 
 
@@ -61,7 +63,7 @@ class ExcessKeys(Exception):
 
 
 @dataclass
-class _Sightings:
+class _SeenTypes:
     """What tells whether a text column was meant as numbers."""
 
     has_numbers: bool = False
@@ -72,39 +74,45 @@ class _Sightings:
 
 
 @dataclass
-class Tabulator:
-    """Serves one pass over the files."""
+class JsonTabulator:
+    """Makes chunks of records, and keeps what one pass over the files has seen of their keys."""
 
     declared: Mapping[str, DeclaredColumn]
     reading: Reading
-    kinds: Mapping[str, Kind]
+    kinds: Mapping[str, CellKind]
     # The keys that get no column, or None before all keys have been counted.
     left_out: frozenset[str] | None = None
     only_counts: bool = False
     # Columns that a file declares to be text.
-    known_text: set[str] = field(default_factory=set)
+    known_text: set[str] = dataclasses.field(default_factory=set)
     # How many records have each key.
-    keys: Counter[str] = field(default_factory=Counter)
+    key_counts: Counter[str] = dataclasses.field(default_factory=Counter)
     # Arrow's schema of the lines so far, once there is one.
-    schema: Any = None
+    arrow_schema: Any = None
     _records: int = 0
-    _sightings: dict[str, _Sightings] = field(default_factory=lambda: defaultdict(_Sightings))
+    _seen_types: dict[str, _SeenTypes] = dataclasses.field(default_factory=lambda: defaultdict(_SeenTypes))
 
     def chunk(self, number: int, file: str, parsed: Mapping[int, Record | Diagnostic]) -> Chunk:
         """`parsed` holds flat records by their line or number."""
         faults = [record for record in parsed.values() if isinstance(record, Diagnostic)]
         records = {line: record for line, record in parsed.items() if isinstance(record, dict)}
         if unwanted := self.left_out:
-            records = {line: {k: v for k, v in it.items() if k not in unwanted} for line, it in records.items()}
+            records = {
+                line: {key: value for key, value in record.items() if key not in unwanted}
+                for line, record in records.items()
+            }
         counts = Counter(itertools.chain.from_iterable(records.values()))
         self.count(counts, len(records))
         if self.only_counts:
-            return Chunk.remarking(number)
+            return Chunk.of_diagnostics(number)
+        # Records with a value that does not fit are taken out, and the rest are typed again without them.
         while True:
-            lines, columns, unfit = list(records), {}, dict[int, Diagnostic]()
+            lines, columns = list(records), {}
+            unfit: dict[int, Diagnostic] = {}
             gathered = self._gathered(list(records.values()), counts)
             for name, (rows, values) in gathered.items():
-                if isinstance(cells := self.cells(name, values), Cells):
+                cells = self.cells(name, values)
+                if isinstance(cells, Cells):
                     columns[name] = cells if rows is None else spread(cells, rows, len(lines))
                     continue
                 for row, (message, hint) in cells.items():
@@ -116,12 +124,12 @@ class Tabulator:
             records = {line: record for line, record in records.items() if line not in unfit}
             counts = Counter(itertools.chain.from_iterable(records.values()))
         for name, (rows, values) in gathered.items():
-            self.sight(name, values, file, lines if rows is None else [lines[row] for row in rows])
+            self.note_types(name, values, file, lines if rows is None else [lines[row] for row in rows])
         return Chunk(number, np.array(lines, np.int64), columns, sorted(faults, key=lambda fault: fault.line or 0))
 
     def warnings(self) -> Iterator[Diagnostic]:
         """One for each column that is text, but looks like numbers."""
-        for name, seen in self._sightings.items():
+        for name, seen in self._seen_types.items():
             if seen.has_numbers and seen.first_text:
                 value, file, line = seen.first_text
                 message = f"'{name}' holds numbers, but is read as text because of {quoted(value)}"
@@ -133,16 +141,16 @@ class Tabulator:
                 yield Diagnostic("mixed-column", message, file, line, hint=_DECLARE, severity="warning")
 
     def count(self, counts: Counter[str], records: int) -> None:
-        self.keys.update(counts)
+        self.key_counts.update(counts)
         self._records += records
         if self.left_out is None and not self.only_counts and self.excess_keys():
             raise ExcessKeys
 
     def excess_keys(self) -> list[str]:
         """The rare keys, if there are so many that their columns would cost the square of the file's size."""
-        if len(self.keys) <= limits.JSON_RARE_KEYS:
+        if len(self.key_counts) <= limits.JSON_RARE_KEYS:
             return []
-        rare = [key for key, count in self.keys.items() if count * limits.JSON_RARITY < self._records]
+        rare = [key for key, count in self.key_counts.items() if count * limits.JSON_RARITY < self._records]
         return list(filter(self._is_inferred, rare)) if len(rare) > limits.JSON_RARE_KEYS else []
 
     def _gathered(self, records: list[Record], counts: Counter[str]) -> dict[str, tuple[list[int] | None, list[Any]]]:
@@ -151,7 +159,7 @@ class Tabulator:
         declared = [
             name
             for name, column in self.declared.items()
-            if records and (name in self.keys or column.default is not None or not self.reading.expected)
+            if records and (name in self.key_counts or column.default is not None or not self.reading.expected)
         ]
         uncommon: dict[str, list[int]] = {
             name: [] for name, count in counts.items() if count * 8 < len(records) and self._is_inferred(name)
@@ -161,12 +169,13 @@ class Tabulator:
                 for name in record:
                     if name in uncommon:
                         uncommon[name].append(row)
-        return {
-            name: (rows, [*(records[row][name] for row in rows), None])
-            if (rows := uncommon.get(name))
-            else (None, [record.get(name) for record in records])
-            for name in dict.fromkeys([*counts, *declared])
-        }
+        gathered: dict[str, tuple[list[int] | None, list[Any]]] = {}
+        for name in dict.fromkeys([*counts, *declared]):
+            if rows := uncommon.get(name):
+                gathered[name] = rows, [*(records[row][name] for row in rows), None]
+            else:
+                gathered[name] = None, [record.get(name) for record in records]
+        return gathered
 
     def _is_inferred(self, name: str) -> bool:
         return name not in self.declared and name not in self.reading.expected
@@ -181,7 +190,7 @@ class Tabulator:
                 return _as_declared(name, values, column.read_as, column)
         if expected.dtype and not expected.is_text and not expected.shape and str in map(type, values):
             return _as_declared(name, values, expected.dtype, column)
-        kind = self.kinds.get(name, Kind())
+        kind = self.kinds.get(name, CellKind())
         depth = None if kind.base == "empty" else len(kind.shape)
         try:
             cells = cells_of(values, as_text=kind.field.is_text or expected.is_text)
@@ -192,13 +201,14 @@ class Tabulator:
         return {row: (f"'{name}' {cause}", None) for row, cause in unfit_values(values, depth).items()}
 
     def has_seen_words(self, name: str) -> bool:
-        return name in self._sightings and self._sightings[name].has_words
+        return name in self._seen_types and self._seen_types[name].has_words
 
-    def sight(self, name: str, values: list[Any], file: str, lines: list[int]) -> None:
+    def note_types(self, name: str, values: list[Any], file: str, lines: list[int]) -> None:
+        """Gathers what `warnings` needs to know of a column."""
         is_declared = name in self.declared and self.declared[name].dtype
         if is_declared or name in self.reading.expected or name in self.reading.optional:
             return
-        seen, types = self._sightings[name], set(map(type, values))
+        seen, types = self._seen_types[name], set(map(type, values))
         seen.has_numbers |= not types.isdisjoint((int, float))
         seen.has_words |= name in self.known_text
         if str not in types:
@@ -227,26 +237,25 @@ def _as_declared(
     name: str, values: list[Any], dtype: str, column: DeclaredColumn | None
 ) -> Cells | dict[int, tuple[str, str | None]]:
     """Reads each value as the same cell of a CSV file would be read."""
-    from pipeline_cli.sources.csv.cell_types import Rule, type_column
+    from pipeline_cli.sources.csv.cell_types import ColumnRule, type_column
     from pipeline_cli.tables.arrow import strings_to_arrow
 
     if lists := [row for row, value in enumerate(values) if isinstance(value, list)]:
         return dict.fromkeys(lists, (f"'{name}' holds a list, not a single {dtype}", None))
     if dtype == "string":
-        return Cells(Text.of(map(spelling, values)), Kind("text"))
+        return Cells(Text.of(map(spelling, values)), CellKind("text"))
     words = [value if isinstance(value, str) else spelling(value).decode() for value in values]
     default = column.default if column else None
-    rule = Rule(dtype=dtype, default=default, markers=(), decimal=".", thousands=None, unpadded=False)
+    rule = ColumnRule(dtype=dtype, default=default, markers=(), decimal=".", thousands=None)
     typed = type_column(strings_to_arrow(words), rule)
     if typed.unfit is None or not typed.unfit.any():
         return typed.cells
-    gap = (
-        f"'{name}' is missing here, and {dtype} has no missing value",
-        "Give the column a `default`, or a float dtype.",
-    )
-    return {
-        row: (f"{quoted(values[row])} in '{name}' is not {dtype}", "Mend the value, or write a missing one as null.")
-        if words[row].strip()
-        else gap
-        for row in np.flatnonzero(typed.unfit).tolist()
-    }
+    faults: dict[int, tuple[str, str | None]] = {}
+    for row in np.flatnonzero(typed.unfit).tolist():
+        if words[row].strip():
+            message = f"{quoted(values[row])} in '{name}' is not {dtype}"
+            faults[row] = message, "Mend the value, or write a missing one as null."
+        else:
+            message = f"'{name}' is missing here, and {dtype} has no missing value"
+            faults[row] = message, "Give the column a `default`, or a float dtype."
+    return faults

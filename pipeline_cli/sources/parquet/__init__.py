@@ -1,1 +1,5 @@
-"""Reads Parquet: its files, the columns in their folders' names, and Arrow's types."""
+"""The `parquet` source.
+
+`source` has the options, `reader` reads the files, and `arrow_cells` converts their types. `partitions`, `delta` and
+`hub` read what Hive, Delta Lake and the Hugging Face hub add to them.
+"""

@@ -9,32 +9,32 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline_cli.tables.arrow import filled, to_numpy, to_text
-from pipeline_cli.tables.cells import Cells, Kind
+from pipeline_cli.tables.cells import CellKind, Cells
 from pipeline_cli.tables.values import cells_of
 
 
 def arrow_cells(array: pa.Array, as_text: bool) -> Cells:
-    kind = pa.types
     if isinstance(array, pa.ExtensionArray):
         array = array.storage
-    if kind.is_dictionary(array.type):
+    if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
-    if kind.is_null(array.type):
+    if pa.types.is_null(array.type):
         return Cells.absent(len(array))
-    if kind.is_nested(array.type):
+    if pa.types.is_nested(array.type):
         return _nested(array, as_text)
-    if kind.is_decimal(array.type) and not array.type.scale:
+    if pa.types.is_decimal(array.type) and not array.type.scale:
         return cells_of([None if value is None else int(value) for value in array.to_pylist()], as_text=as_text)
-    if kind.is_decimal(array.type) and not as_text:
+    if pa.types.is_decimal(array.type) and not as_text:
         array = array.cast(pa.float64())
-    if kind.is_duration(array.type):
+    if pa.types.is_duration(array.type):
         array = pa.array(array.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
-    if (kind.is_integer(array.type) or kind.is_floating(array.type) or kind.is_boolean(array.type)) and not as_text:
+    is_number = pa.types.is_integer(array.type) or pa.types.is_floating(array.type)
+    if (is_number or pa.types.is_boolean(array.type)) and not as_text:
         values = filled(array)
         return Cells.of_numbers(values, to_numpy(array.is_null()), values.dtype.name)
     is_bytes = "binary" in str(array.type)
     encoded = array.cast(pa.large_binary() if is_bytes else pa.large_string()).fill_null("").dictionary_encode()
-    return Cells(to_text(to_numpy(encoded.indices), encoded.dictionary), Kind("bytes" if is_bytes else "text"))
+    return Cells(to_text(to_numpy(encoded.indices), encoded.dictionary), CellKind("bytes" if is_bytes else "text"))
 
 
 def _nested(array: pa.Array, as_text: bool) -> Cells:

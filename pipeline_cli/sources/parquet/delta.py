@@ -27,8 +27,10 @@ def stale_files(files: Sequence[str]) -> Iterator[Diagnostic]:
 
 
 def _possible_tables(folder: str) -> Iterator[str]:
-    """Each one that is remote costs a request, so those end at the first folder that is no partition."""
-    for table in () if is_web(folder) else (folder, *parents(folder)):
+    """The folder and those above it. Each remote one costs a request, so those end at one that is no partition."""
+    if is_web(folder):
+        return
+    for table in (folder, *parents(folder)):
         yield table
         if is_remote(table) and "=" not in table.rpartition("/")[2]:
             return

@@ -20,7 +20,7 @@ from pipeline_cli.store.store import Store
 def shared_classes(files: Sequence[str], store: Store) -> dict[str, list[str]]:
     """The names of each column's classes. Raises PipeError if two files number them differently."""
 
-    def look(_: object) -> dict[str, Any]:
+    def compare(_: object) -> dict[str, Any]:
         first = classes_of(files[0])
         for file in files[1:]:
             if (own := classes_of(file)) and own != first:
@@ -29,7 +29,9 @@ def shared_classes(files: Sequence[str], store: Store) -> dict[str, list[str]]:
 
     if not files:
         return {}
-    return store.remember(digest("classes", stamp_files(files)), f"the classes of {describe_files(files)}", look).facts
+    return store.remember(
+        digest("classes", stamp_files(files)), f"the classes of {describe_files(files)}", compare
+    ).facts
 
 
 def classes_of(file: str) -> dict[str, list[str]]:
@@ -41,13 +43,13 @@ def classes_of(file: str) -> dict[str, list[str]]:
     return {}
 
 
-def _classes(about: Any, name: str) -> Iterator[tuple[str, list[str]]]:
-    if isinstance(about, list):
-        yield from _classes(about[0], name)
-    elif about.get("_type") == "ClassLabel":
-        yield name, list(map(str, about["names"]))
-    elif isinstance(about.get("_type"), str):
-        yield from _classes(about.get("feature", {}), name)
+def _classes(feature: Any, name: str) -> Iterator[tuple[str, list[str]]]:
+    if isinstance(feature, list):
+        yield from _classes(feature[0], name)
+    elif feature.get("_type") == "ClassLabel":
+        yield name, list(map(str, feature["names"]))
+    elif isinstance(feature.get("_type"), str):
+        yield from _classes(feature.get("feature", {}), name)
     else:
-        for key, inner in about.items():
+        for key, inner in feature.items():
             yield from _classes(inner, f"{name}.{key}" if name else key)

@@ -7,7 +7,6 @@ import functools
 import itertools
 import json
 import re
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from urllib.parse import unquote
 
@@ -23,7 +22,9 @@ _FLOAT = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.(0|[0-9]*[1-9]))?(e[-+][0-9]{1,3}
 
 
 def partitions_of(file: str) -> dict[str, str | None]:
-    return dict(map(_name_and_value, itertools.takewhile(lambda name: "=" in name[1:], file.split("/")[-2::-1])))
+    """From the file's own folder upwards, as long as the folders are named so."""
+    folders = reversed(file.split("/")[:-1])
+    return dict(map(_name_and_value, itertools.takewhile(lambda name: "=" in name[1:], folders)))
 
 
 @functools.lru_cache(maxsize=2**12)
@@ -32,8 +33,9 @@ def _name_and_value(folder: str) -> tuple[str, str | None]:
     import pyarrow.dataset as ds
 
     name, _, value = folder.encode(errors="replace").decode().partition("=")
-    keys = ds.get_partition_keys(ds.HivePartitioning(pa.schema({"it": pa.string()})).parse(f"it={value}/"))
-    return composed(unquote(name)), keys["it"] and composed(keys["it"])
+    partitioning = ds.HivePartitioning(pa.schema({"key": pa.string()}))
+    text = ds.get_partition_keys(partitioning.parse(f"key={value}/"))["key"]
+    return composed(unquote(name)), text and composed(text)
 
 
 class Partitions:
@@ -41,10 +43,12 @@ class Partitions:
 
     def __init__(self, files: Sequence[str], metadata: Mapping[bytes, bytes], text: Collection[str]) -> None:
         """`metadata` is that of one of the files, and `text` names columns that are known to be text."""
-        values: dict[str, set[str]] = defaultdict(set)
+        values: dict[str, set[str]] = {}
         for file in files:
             for name, value in partitions_of(file).items():
-                values[name].update(() if value is None else [value])
+                words = values.setdefault(name, set())
+                if value is not None:
+                    words.add(value)
         stated = _stated_types(metadata) | dict.fromkeys(text, "string")
         self.types = {name: _type(list(words), stated.get(name)) for name, words in values.items()}
 

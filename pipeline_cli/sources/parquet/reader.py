@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from typing import NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +18,7 @@ from pipeline_cli.schema import Field
 from pipeline_cli.sources.parquet.arrow_cells import arrow_cells
 from pipeline_cli.sources.parquet.partitions import Partitions, partitions_of
 from pipeline_cli.tables.assembly import Chunk
-from pipeline_cli.tables.cells import Cells, Kind
+from pipeline_cli.tables.cells import CellKind, Cells
 from pipeline_cli.tables.values import UnfitValue
 
 _CHUNK_BYTES = 2**25
@@ -31,13 +33,13 @@ class ParquetReader:
     files: list[str]
     fields: list[str] | None
     expected: Mapping[str, Field]
-    _first: list[str] | None = None
+    _first_names: list[str] | None = None
     _partitions: Partitions | None = None
-    _left_out: dict[str, Diagnostic] = field(default_factory=dict)
+    _left_out: dict[str, Diagnostic] = dataclasses.field(default_factory=dict)
 
-    def read_file(self, number: int, kinds: Mapping[str, Kind]) -> Iterator[Chunk]:
+    def read_file(self, number: int, kinds: Mapping[str, CellKind]) -> Iterator[Chunk]:
         if number == 0:
-            yield Chunk.remarking(number, *self._left_out.values())
+            yield Chunk.of_diagnostics(number, *self._left_out.values())
         file, row = self.files[number], 1
         try:
             with open_seekable(file) as stream:
@@ -73,8 +75,9 @@ class ParquetReader:
         counts = Counter(present)
         # pandas saves its row labels under such names.
         names = [name for name in self.fields or counts if name in counts and not name.startswith("__index_level_")]
-        self._first = names if self._first is None else self._first
-        if differing := sorted(set(self._first) ^ set(names)):
+        if self._first_names is None:
+            self._first_names = names
+        if differing := sorted(set(self._first_names) ^ set(names)):
             raise refusal("column-mismatch", f"not all files have the columns {listing(differing)}", file)
         names = [name for name in names if name not in self._left_out]
         if repeated := [name for name in names if counts[name] > 1]:
@@ -84,23 +87,25 @@ class ParquetReader:
 
     def _partition_arrays(self, parquet: pq.ParquetFile, file: str, length: int) -> dict[str, pa.Array]:
         if self._partitions is None:
-            text = [name for name, about in self.expected.items() if about.is_text]
+            text = [name for name, field in self.expected.items() if field.is_text]
             self._partitions = Partitions(self.files, parquet.metadata.metadata or {}, text)
         return {
             name: self._partitions.column(name, value, length)
             for name, value in partitions_of(file).items()
-            if name not in (self._first or ()) and (self.fields is None or name in self.fields)
+            if name not in (self._first_names or ()) and (self.fields is None or name in self.fields)
         }
 
-    def _columns(self, arrays: dict[str, pa.Array], kinds: Mapping[str, Kind], file: str, row: int) -> dict[str, Cells]:
+    def _columns(
+        self, arrays: dict[str, pa.Array], kinds: Mapping[str, CellKind], file: str, row: int
+    ) -> dict[str, Cells]:
         columns, faults = {}, {}
         for name, array in _flattened(arrays):
             if name in self._left_out:
                 continue
-            kind = kinds.get(name, Kind())
+            kind = kinds.get(name, CellKind())
             try:
                 cells = arrow_cells(array, kind.field.is_text)
-                kind.widen(cells.kind)
+                kind.widen(cells.kind)  # Raises ValueError if lists and single values mix.
             except UnfitValue as unfit:
                 faults[name] = Diagnostic("bad-value", f"'{name}' {unfit}", file, row + unfit.row)
             except (pa.ArrowException, ValueError, OverflowError, KeyError) as error:
@@ -111,16 +116,14 @@ class ParquetReader:
             self._leave_out(faults, len(faults) + len(columns))
         return columns
 
-    def _leave_out(self, faults: dict[str, Diagnostic], among: int) -> None:
-        """Always raises: the faults if the columns are needed or are all that there is, or else to start again."""
+    def _leave_out(self, faults: dict[str, Diagnostic], column_count: int) -> NoReturn:
+        """Raises PipeError if a faulty column is needed or no other is left, and otherwise ColumnsLeftOut."""
         needed = [*(self.fields or ()), *self.expected]
         for name, fault in faults.items():
-            if len(faults) == among or any(name == it or name.startswith(f"{it}.") for it in needed):
+            if len(faults) == column_count or any(name == wanted or name.startswith(f"{wanted}.") for wanted in needed):
                 raise PipeError(fault)
-            message, hint = (
-                f"left out a column: {fault.message}",
-                "To be rid of this note, list the others as `fields`.",
-            )
+            message = f"left out a column: {fault.message}"
+            hint = "To be rid of this note, list the others as `fields`."
             self._left_out[name] = replace(fault, code="column-left-out", message=message, hint=hint, severity="note")
         raise ColumnsLeftOut
 

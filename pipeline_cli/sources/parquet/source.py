@@ -8,14 +8,13 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from pipeline_cli.locations.access import is_file, open_file
-from pipeline_cli.locations.addresses import file_name
+from pipeline_cli.locations.addresses import file_name, plain_name
 from pipeline_cli.options import Names, invalid, option
-from pipeline_cli.schema import Schema
 from pipeline_cli.sources.base import Reading
-from pipeline_cli.sources.finding.table_files import TableSource
 from pipeline_cli.sources.parquet.delta import stale_files
 from pipeline_cli.sources.reading.class_names import no_class_names, with_class_names
 from pipeline_cli.sources.reading.declared import DeclaredColumn
+from pipeline_cli.sources.reading.table_source import TableSource
 from pipeline_cli.tables.table import Table
 
 
@@ -38,16 +37,18 @@ class Parquet(TableSource):
 
     @model_validator(mode="after")
     def _declares_only_dates(self) -> Self:
-        for name in (name for name, column in self.columns.items() if column.dtype != "date"):
-            message = "Parquet has its own types, so only a date can be declared"
-            raise invalid(message, "Change a type with the step `cast`.", at=("columns", name))
+        for name, column in self.columns.items():
+            if column.dtype != "date":
+                message = "Parquet has its own types, so only a date can be declared"
+                raise invalid(message, "Change a type with the step `cast`.", at=("columns", name))
         return self
 
     def _declared(self) -> Mapping[str, DeclaredColumn]:
         return self.columns
 
-    def _outline(self) -> Schema:
-        return Schema({name: column.field for name, column in self.columns.items()}, open=True)
+    @classmethod
+    def claims(cls, file: str) -> bool:
+        return plain_name(file).endswith(cls.suffixes) or cls.recognises(file)
 
     @classmethod
     def recognises(cls, file: str) -> bool:
@@ -71,7 +72,8 @@ class Parquet(TableSource):
             except ColumnsLeftOut:
                 continue
             self._check_declared(table, reading)
-            table = self._with_class_names(table, sizes, reading) if self.class_names else table
+            if self.class_names:
+                table = self._with_class_names(table, sizes, reading)
             return replace(table, remarks=[*table.remarks, *stale_files(files)]), sizes
 
     def _with_class_names(self, table: Table, sizes: Sequence[int], reading: Reading) -> Table:

@@ -1,1 +1,1 @@
-"""What several sources share in turning files into columns."""
+"""What several sources share: base classes for tables, and helpers that turn files into columns."""

@@ -20,9 +20,9 @@ _UNLABELLED = -1
 
 def with_class_names(table: Table, classes: Mapping[str, Sequence[str]]) -> Table:
     for name, names in classes.items():
-        if name in table.fields and (about := table.fields[name]).dtype != "string":
+        if name in table.fields and table.fields[name].dtype != "string":
             column = _named(table, name, [*map(to_bytes, names), b""])
-            table = table.plus(name, Field("string", about.shape), column)
+            table = table.plus(name, Field("string", table.fields[name].shape), column)
     return replace(table, key=digest(table.key, classes))
 
 
@@ -31,9 +31,12 @@ def no_class_names() -> Mistake:
 
 
 def _named(table: Table, name: str, words: list[bytes]) -> Text:
+    """The last of the words is for a record with no label."""
+
     def codes(values: np.ndarray, position: int | None = None) -> np.ndarray:
         numbers = np.nan_to_num(values, nan=_UNLABELLED).astype(np.int64)
-        if len(wrong := np.argwhere((numbers < _UNLABELLED) | (numbers >= len(words) - 1))):
+        wrong = np.argwhere((numbers < _UNLABELLED) | (numbers >= len(words) - 1))
+        if len(wrong):
             message = f"'{name}' is {numbers[tuple(wrong[0])]}, but only {len(words) - 1} classes are named"
             raise PipeError(table.fault(int(wrong[0, 0]) if position is None else position, "bad-value", message))
         return numbers % len(words)

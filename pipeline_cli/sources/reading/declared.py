@@ -8,33 +8,52 @@ import re
 import zoneinfo
 from typing import Annotated, Literal, Self
 
+import numpy as np
 from pydantic import AfterValidator, model_validator
 
-from pipeline_cli.diagnostics import listing
+from pipeline_cli.diagnostics import listing, quoted
 from pipeline_cli.options import Options, Scalar, invalid, option
 from pipeline_cli.schema import UNKNOWN, DType, Field
-from pipeline_cli.sources.base import check_default
 from pipeline_cli.tables.dates.layouts import SERIAL, UNITS, with_weekday
 from pipeline_cli.tables.dates.zones import UTC
+
+
+def check_default(default: Scalar | None, dtype: str | None) -> None:
+    """Raises a validation error unless a column of the type can hold its default."""
+    if default is None or dtype == "string" or (dtype is None and not isinstance(default, int)):
+        return
+    dtype = dtype or "int64"
+    if isinstance(default, str) or not _can_hold(dtype, default):
+        raise invalid(f"the default {quoted(default)} is not {dtype}", at=("default",))
+
+
+def _can_hold(dtype: str, number: float) -> bool:
+    if "float" in dtype:
+        return True
+    if dtype == "bool":
+        return number in (0, 1)
+    return np.iinfo(dtype).min <= number <= np.iinfo(dtype).max and number == int(number)
 
 
 def _known_zone(name: str) -> str:
     try:
         zoneinfo.ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        near = [it for it in sorted(zoneinfo.available_timezones()) if name.lower() in it.lower()]
+        near = [zone for zone in sorted(zoneinfo.available_timezones()) if name.lower() in zone.lower()]
         near = near or difflib.get_close_matches(name, zoneinfo.available_timezones())
-        hint = f"Did you mean {listing(near, 3)}?" if near else "Name it as in Europe/Paris."
+        hint = f"Did you mean {listing(near, 3)}?" if near else "Name zone as in Europe/Paris."
         raise invalid(f"'{name}' is not a time zone", hint) from None
     return name
 
 
 def _usable_format(format: str) -> str:
-    format = {"%s": "seconds"}.get(
-        format, format.replace("%-", "%").replace("%F", "%Y-%m-%d").replace("%T", "%H:%M:%S")
-    )
+    if format == "%s":
+        return "seconds"
+    format = format.replace("%-", "%").replace("%F", "%Y-%m-%d").replace("%T", "%H:%M:%S")
     if format not in (SERIAL, *UNITS):
-        example, (whole, _) = datetime.datetime(2001, 2, 5, tzinfo=datetime.UTC), with_weekday(format)
+        # A usable format reads back the day that it wrote, or else the start of its month or year.
+        example = datetime.datetime(2001, 2, 5, tzinfo=datetime.UTC)
+        whole, _ = with_weekday(format)
         try:
             read = datetime.datetime.strptime(example.strftime(whole), whole).timetuple()[:3]
         except (ValueError, re.error):

@@ -13,12 +13,12 @@ from pipeline_cli.options import Names, Natural, invalid, option
 from pipeline_cli.schema import UNKNOWN, Schema
 from pipeline_cli.sources.base import ReadFile, Reading
 from pipeline_cli.sources.csv.layout import Layout
-from pipeline_cli.sources.finding.table_files import TableSource
 from pipeline_cli.sources.reading.declared import DeclaredColumn
+from pipeline_cli.sources.reading.table_source import TableSource
 from pipeline_cli.tables.table import Table
 
 if TYPE_CHECKING:
-    from pipeline_cli.sources.csv.cell_types import Rule
+    from pipeline_cli.sources.csv.cell_types import ColumnRule
 
 
 class Grid(TableSource):
@@ -57,8 +57,8 @@ class Grid(TableSource):
         self._check_declared(table, reading)
         return table, sizes
 
-    def _rule(self, reading: Reading, name: str, layout: Layout) -> Rule:
-        from pipeline_cli.sources.csv.cell_types import Rule
+    def _rule(self, reading: Reading, name: str, layout: Layout) -> ColumnRule:
+        from pipeline_cli.sources.csv.cell_types import ColumnRule
 
         column = self.columns.get(name)
         expected = reading.expected.get(name, UNKNOWN).dtype
@@ -66,7 +66,7 @@ class Grid(TableSource):
         is_unused = bool(reading.expected) and name not in reading.expected
         declared = column.read_as if column and not is_unused else None
         is_text = name in self._text_columns() or (name in reading.tags and not declared)
-        return Rule(
+        return ColumnRule(
             "string" if is_text else expected or declared,
             column.default if column else None,
             tuple(self.missing),

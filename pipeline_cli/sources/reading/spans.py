@@ -20,7 +20,10 @@ SPAN, SPAN_END = "\0span:", "\0end:"
 def with_spans_resolved(
     table: Table, sizes: Sequence[int], opened: Callable[[int, int], np.ndarray | Content]
 ) -> Table:
-    """`opened` gives a file's bytes, from its number and from how many of them are needed."""
+    """Turns each pair of columns of starts and ends into a column of the bytes between them.
+
+    `opened` gives a file's bytes, from its number and from how many of them are needed.
+    """
     names = [name.removeprefix(SPAN) for name in table.columns if name.startswith(SPAN)]
     spans = {name: (_places(table, SPAN + name), _places(table, SPAN_END + name)) for name in names}
     if not (spans and table.length):
@@ -28,19 +31,20 @@ def with_spans_resolved(
     numbers = np.flatnonzero(sizes)
     counts = np.array(sizes)[numbers]
     ends = np.maximum.reduce([own_ends for _, own_ends in spans.values()])
-    parts = list(map(opened, numbers.tolist(), np.maximum.reduceat(ends, np.cumsum(counts) - counts).tolist()))
+    last_ends = np.maximum.reduceat(ends, np.cumsum(counts) - counts)
+    parts = list(map(opened, numbers.tolist(), last_ends.tolist()))
     firsts = np.repeat(np.cumsum([0, *(part.size for part in parts)])[:-1], counts)
     resolved = replace(table, fields={}, columns={})
-    for name, about in table.fields.items():
+    for name, field in table.fields.items():
         if name.startswith(SPAN):
             starts, ends = np.add(spans[name.removeprefix(SPAN)], firsts)
             column = Text(np.arange(table.length), starts, ends, Bytes(*parts))
             resolved = resolved.plus(name.removeprefix(SPAN), Field("string", kind="bytes"), column)
         elif not name.startswith(SPAN_END):
-            resolved = resolved.plus(name, about, table.columns[name])
+            resolved = resolved.plus(name, field, table.columns[name])
     return resolved
 
 
 def _places(table: Table, name: str) -> np.ndarray:
     """A record that has no such value has an empty one."""
-    return np.nan_to_num(table.columns[name].take(np.arange(table.length))).astype(np.int64)
+    return np.nan_to_num(table.all_values(name)).astype(np.int64)

@@ -6,7 +6,7 @@ import re
 
 from pipeline_cli.diagnostics import Diagnostic
 from pipeline_cli.options import Encoding, option
-from pipeline_cli.sources.finding.table_files import TableSource
+from pipeline_cli.sources.reading.table_source import TableSource
 
 UNDECODED = re.compile("[\udc80-\udcff]")
 

@@ -1,3 +1,5 @@
+"""What a spec, or a data set's description, can declare of a feature."""
+
 from __future__ import annotations
 
 from typing import Any, Self
@@ -7,7 +9,7 @@ from pydantic import model_validator
 
 from pipeline_cli.options import Options, Positive, Scalar, option
 from pipeline_cli.schema import DType
-from pipeline_cli.sources.base import check_default
+from pipeline_cli.sources.reading.declared import check_default
 
 
 class Feature(Options):

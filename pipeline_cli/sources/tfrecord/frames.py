@@ -11,7 +11,7 @@ from typing import IO, Any
 import google_crc32c
 
 from pipeline_cli import limits
-from pipeline_cli.diagnostics import refusal, size_text
+from pipeline_cli.diagnostics import PipeError, refusal, size_text
 
 _HEAD = struct.Struct("<QI")
 
@@ -21,7 +21,7 @@ def read_frames(stream: IO[bytes], file: str) -> Iterator[tuple[int, bytes | Non
     offset, row = 0, 1
     while head := stream.read(_HEAD.size):
         if len(head) < _HEAD.size:
-            raise refusal("bad-file", f"the file ends inside record {row}: it was cut short", file, row)
+            raise _cut_short(file, row)
         length, checksum = _HEAD.unpack(head)
         if _checksum(head[:8]) != checksum:
             hint = "If the file is compressed, set `compression`." if row == 1 else None
@@ -31,14 +31,19 @@ def read_frames(stream: IO[bytes], file: str) -> Iterator[tuple[int, bytes | Non
             raise refusal("limit-exceeded", message, file, row)
         content, tail = stream.read(length), stream.read(4)
         if len(tail) < 4:
-            raise refusal("bad-file", f"the file ends inside record {row}: it was cut short", file, row)
+            raise _cut_short(file, row)
         yield offset + _HEAD.size, content if _checksum(content) == int.from_bytes(tail, "little") else None
         offset, row = offset + _HEAD.size + length + 4, row + 1
 
 
+def _cut_short(file: str, row: int) -> PipeError:
+    return refusal("bad-file", f"the file ends inside record {row}: it was cut short", file, row)
+
+
 def _checksum(data: bytes) -> int:
+    """The masked CRC-32C that the format defines."""
     crc = google_crc32c.value(data)
-    return int((crc >> 15 | crc << 17) + 0xA282EAD8 & 0xFFFFFFFF)
+    return int(((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
 class Inflated(io.RawIOBase):
@@ -54,7 +59,8 @@ class Inflated(io.RawIOBase):
         piece = b""
         while not piece and not self._inflater.eof:
             packed = self._inflater.unconsumed_tail or self._stream.read(2**16)
-            if not (piece := self._inflater.decompress(packed, len(buffer))) and not packed:
+            piece = self._inflater.decompress(packed, len(buffer))
+            if not piece and not packed:
                 raise EOFError("it ends before its compressed stream does")
         buffer[: len(piece)] = piece
         return len(piece)

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import IO, Literal
@@ -10,7 +11,7 @@ import numpy as np
 
 from pipeline_cli.diagnostics import Mistake, listing, notices
 from pipeline_cli.locations.access import content_of, open_file
-from pipeline_cli.locations.addresses import compression_of
+from pipeline_cli.locations.addresses import compression_of, plain_name
 from pipeline_cli.locations.contents import Content
 from pipeline_cli.locations.unpacking import decompressed
 from pipeline_cli.options import SPLIT_NAMES, SPLITS, option
@@ -23,10 +24,10 @@ from pipeline_cli.sources.reading.class_names import no_class_names, with_class_
 from pipeline_cli.sources.reading.spans import with_spans_resolved
 from pipeline_cli.sources.tfrecord import tfds
 from pipeline_cli.sources.tfrecord.features import Feature
-from pipeline_cli.sources.tfrecord.tabulating import Tabulator
+from pipeline_cli.sources.tfrecord.tabulating import ExampleTabulator
 from pipeline_cli.store.mapping import source_bytes
 from pipeline_cli.tables.assembly import Chunk
-from pipeline_cli.tables.cells import Kind
+from pipeline_cli.tables.cells import CellKind
 from pipeline_cli.tables.columns import Dense, Text
 from pipeline_cli.tables.table import Table
 
@@ -42,15 +43,20 @@ class TfRecord(FileSource):
     compression: Literal["none", "gzip", "zlib"] | None = option("By default, the one that a name ends in.", None)
     class_names: bool = option("Give class numbers as the names that TensorFlow Datasets lists for them.", False)
 
+    @classmethod
+    def claims(cls, file: str) -> bool:
+        return re.search(r"\.tfrecords?(-\d+-of-\d+)?$", plain_name(file)) is not None
+
     def _outline(self) -> Schema:
-        declared = {name: Field(about.dtype, tuple(about.shape)) for name, about in (self.fields or {}).items()}
+        declared = {name: Field(feature.dtype, tuple(feature.shape)) for name, feature in (self.fields or {}).items()}
         return Schema({} if self.class_names else declared, open=self.class_names or not self.fields)
 
     def _find(self, patterns: list[str]) -> list[str]:
         found = []
         for pattern in patterns:
             files = find_files([pattern])
-            found += (names_folder(pattern) and tfds.shards_among(files)) or files
+            shards = tfds.shards_among(files) if names_folder(pattern) else None
+            found += shards or files
         return list(dict.fromkeys(found))
 
     def _splits_among(self, files: list[str]) -> dict[str, list[str]]:
@@ -62,7 +68,7 @@ class TfRecord(FileSource):
             return {}
         if others := sorted({str(tfds.split_of(file)) for file, split in names.items() if split is None}):
             notices.info("Left out the data set's other splits: %s. A glob in `path` can name one.", listing(others))
-        return {split: own for split in SPLITS if (own := [file for file in files if names[file] == split])}
+        return {split: [file for file in files if names[file] == split] for split in SPLITS if split in names.values()}
 
     def _compression(self, file: str) -> str | None:
         return {"none": None, "gzip": ".gz", "zlib": "zlib", None: compression_of(file)}[self.compression]
@@ -79,32 +85,36 @@ class TfRecord(FileSource):
 
         description = tfds.description_beside(files[0])
         declared, seekable = self.fields or description.features, not any(map(self._compression, files))
-        tabulator = Tabulator(declared, not self.fields, seekable, reading.optional)
+        tabulator = ExampleTabulator(declared, not self.fields, seekable, reading.optional)
 
-        def read_file(number: int, kinds: Mapping[str, Kind]) -> Iterator[Chunk]:
-            with open_file(file := files[number]) as packed, self._unpacked(packed, file) as stream:
-                yield from tabulator.chunks(number, file, read_frames(stream, file), kinds)
-
-        def opened(number: int, _: int) -> np.ndarray | Content:
+        def read_file(number: int, kinds: Mapping[str, CellKind]) -> Iterator[Chunk]:
             file = files[number]
-            return source_bytes(file, source_size) if os.path.isfile(file) else content_of(file)
+            with open_file(file) as packed, self._unpacked(packed, file) as stream:
+                yield from tabulator.chunks(number, file, read_frames(stream, file), kinds)
 
         table, sizes = self._assemble(files, reading, read_file, description.features)
         for name, feature in (self.fields or {}).items():
             if feature.shape and name in table.fields and not table.fields[name].shape:
                 raise Mistake("unknown-field", f"no record has a value for '{name}'", at=("fields", name))
         source_size = total_size(files)
+
+        def opened(number: int, _: int) -> np.ndarray | Content:
+            file = files[number]
+            return source_bytes(file, source_size) if os.path.isfile(file) else content_of(file)
+
         table = _with_single_values(with_spans_resolved(table, sizes, opened), declared)
-        if self.class_names and not (description.classes or reading.expected):
+        if not self.class_names:
+            return table, sizes
+        if not (description.classes or reading.expected):
             raise no_class_names()
-        return with_class_names(table, description.classes) if self.class_names else table, sizes
+        return with_class_names(table, description.classes), sizes
 
 
 def _with_single_values(table: Table, declared: Mapping[str, Feature]) -> Table:
-    """In place of the lists that always have one."""
-    for name, about in table.fields.items():
-        if about.shape == (1,) and name not in declared:
+    """An undeclared feature that always has one value becomes a single value, and not a list of one."""
+    for name, field in table.fields.items():
+        if field.shape == (1,) and name not in declared:
             column = table.columns[name]
             column = column.recoded(column.codes[:, 0]) if isinstance(column, Text) else Dense(column.whole()[:, 0])
-            table = table.plus(name, replace(about, shape=()), column)
+            table = table.plus(name, replace(field, shape=()), column)
     return table

@@ -22,7 +22,8 @@ _SHARD = re.compile(r"[^-]+-(.+)\.tfrecord-\d+-of-(\d+)")
 
 def split_of(file: str) -> str | None:
     """As the name of a shard gives it."""
-    return found[1] if (found := _SHARD.fullmatch(file_name(file))) else None
+    found = _SHARD.fullmatch(file_name(file))
+    return found[1] if found else None
 
 
 def shards_among(files: Sequence[str]) -> list[str] | None:
@@ -30,12 +31,14 @@ def shards_among(files: Sequence[str]) -> list[str] | None:
     shards = list(filter(split_of, files))
     if not (shards and any(file_name(file) == "dataset_info.json" for file in files)):
         return None
-    if len(folders := sorted(set(map(parent, shards)))) > 1:
+    folders = sorted(set(map(parent, shards)))
+    if len(folders) > 1:
         message = f"this folder holds several data sets or versions: {listing(list(map(shown_path, folders)), 4)}"
         raise Mistake("invalid-value", message, "Name one of them.")
     for split in set(map(split_of, shards)):
         own = [shard for shard in shards if split_of(shard) == split]
-        if len(own) != (total := int(own[0].rpartition("-")[2])):
+        total = int(own[0].rpartition("-")[2])
+        if len(own) != total:
             message = f"{shown_path(folders[0])} holds {len(own):,} of the {total:,} shards of {split}"
             raise Mistake("no-files", message, "Copy the rest, or write a glob to read those that are there.")
     return shards
@@ -55,31 +58,29 @@ def description_beside(shard: str) -> Description:
     try:
         with open_text(file, "utf-8") as text:
             leaves = list(_leaves(json.load(text), "", []))
-        for name, steps, about in leaves:
-            if "classLabel" in about:
+        for name, steps, node in leaves:
+            if "classLabel" in node:
                 found.classes |= _class_names(parent(shard), name)
-            elif feature := _array(about.get("tensor") or about.get("boundingBox", {}), steps):
+            elif feature := _array(node.get("tensor") or node.get("boundingBox", {}), steps):
                 found.features[name] = feature
     except (*FILE_ERRORS, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise refusal("bad-file", f"this is not a description of features: {error}", file) from None
     return found
 
 
-def _leaves(
-    about: Mapping[str, Any], name: str, steps: list[int]
-) -> Iterator[tuple[str, list[int], Mapping[str, Any]]]:
+def _leaves(node: Mapping[str, Any], name: str, steps: list[int]) -> Iterator[tuple[str, list[int], Mapping[str, Any]]]:
     """Each with the lengths of the sequences that it lies in."""
-    if "proto_cls" in about:
+    if "proto_cls" in node:
         # Older versions wrap the description.
-        key = {"FeaturesDict": "featuresDict"}.get(about["proto_cls"].rpartition(".")[2], "")
-        yield from _leaves({key: about["content"]}, name, steps)
-    elif "featuresDict" in about:
-        for key, inner in about["featuresDict"]["features"].items():
+        key = {"FeaturesDict": "featuresDict"}.get(node["proto_cls"].rpartition(".")[2], "")
+        yield from _leaves({key: node["content"]}, name, steps)
+    elif "featuresDict" in node:
+        for key, inner in node["featuresDict"]["features"].items():
             yield from _leaves(inner, f"{name}/{key}" if name else key, steps)
-    elif "sequence" in about:
-        yield from _leaves(about["sequence"]["feature"], name, [*steps, int(about["sequence"].get("length", -1))])
+    elif "sequence" in node:
+        yield from _leaves(node["sequence"]["feature"], name, [*steps, int(node["sequence"].get("length", -1))])
     else:
-        yield name, steps, about
+        yield name, steps, node
 
 
 def _array(tensor: Mapping[str, Any], steps: list[int]) -> Feature | None:
@@ -91,7 +92,8 @@ def _array(tensor: Mapping[str, Any], steps: list[int]) -> Feature | None:
 
 
 def _class_names(folder: str, name: str) -> dict[str, list[str]]:
-    if not is_file(file := os.path.join(folder, f"{name.replace('/', '-')}.labels.txt")):
+    file = os.path.join(folder, f"{name.replace('/', '-')}.labels.txt")
+    if not is_file(file):
         return {}
     with open_text(file, "utf-8") as text:
         return {name: [line.strip() for line in text if line.strip()]}

@@ -6,7 +6,7 @@ It takes only what the usual writers write. Anything else raises Irregular, and 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -18,7 +18,7 @@ _FEWEST_PER_STEP, _FREE_STEPS = 16, 256
 
 
 class Irregular(Exception):
-    pass
+    """The records must be parsed one by one."""
 
 
 @dataclass(frozen=True)
@@ -35,15 +35,17 @@ class _Fields:
 
 
 @dataclass(frozen=True)
-class Lists:
+class FeatureValues:
     """One feature of every record."""
 
     # None if no record has a value.
     type: type | None
     is_present: np.ndarray
     counts: np.ndarray
-    # The numbers of all records end to end, or else the start and the end of each string of bytes.
-    values: np.ndarray
+    # Those of all records, end to end.
+    numbers: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    # For bytes, each string's start and end in `Examples.joined`.
+    spans: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), np.int64))
 
 
 class Examples:
@@ -60,7 +62,7 @@ class Examples:
         self._key_lengths = self._keys.ends - self._keys.starts
         self._key_ends = self._data[self._keys.ends - 1]
 
-    def lists(self, name: str) -> Lists:
+    def lists(self, name: str) -> FeatureValues:
         entries = self._entries_named(name.encode())
         records, features = self._records[entries], self._values.where(entries)
         is_present = np.zeros(self._length, bool)
@@ -71,13 +73,17 @@ class Examples:
         order = order[features.ends[order] > features.starts[order]]
         lists = self._only_field(features.starts[order], features.ends[order])
         is_filled = lists.ends > lists.starts
-        lists, records, counts = lists.where(is_filled), records[order][is_filled], np.zeros(self._length, np.int64)
+        lists, records = lists.where(is_filled), records[order][is_filled]
+        counts = np.zeros(self._length, np.int64)
         if not len(records):
-            return Lists(None, is_present, counts, np.zeros(0))
+            return FeatureValues(None, is_present, counts)
         _require(lists.numbers == lists.numbers[0], lists.numbers[0] in _TYPES)
         kind = _TYPES[lists.numbers[0]]
-        counts[records], values = {bytes: self._strings, float: self._floats, int: self._integers}[kind](lists)
-        return Lists(kind, is_present, counts, values)
+        if kind is bytes:
+            counts[records], spans = self._strings(lists)
+            return FeatureValues(kind, is_present, counts, spans=spans)
+        counts[records], numbers = self._floats(lists) if kind is float else self._integers(lists)
+        return FeatureValues(kind, is_present, counts, numbers=numbers)
 
     def _entries_named(self, name: bytes) -> np.ndarray:
         _require(bool(name))
@@ -113,7 +119,7 @@ class Examples:
         return self._data[np.repeat(fields.ends - np.cumsum(sizes), sizes) + np.arange(sizes.sum())]
 
     def _first_field(self, starts: np.ndarray, ends: np.ndarray) -> _Fields:
-        """Of each message. All that Examples hold are of the kind that states its length."""
+        """Of each message. In an Example, every field is length-delimited (wire type 2), with a tag of one byte."""
         tags = self._data[starts]
         sizes, firsts = _varints(self._data, starts + 1)
         _require(tags & 0x87 == 2, sizes >= 0, sizes <= ends - firsts)
@@ -126,7 +132,8 @@ class Examples:
 
     def _fields(self, starts: np.ndarray, ends: np.ndarray) -> _Fields:
         """Every message's first field, then every second one, and so on."""
-        owners, steps, count = np.arange(len(starts)), list[tuple[np.ndarray, ...]](), 0
+        owners, count = np.arange(len(starts)), 0
+        steps: list[tuple[np.ndarray, ...]] = []
         while (goes_on := starts < ends).any():
             owners, starts, ends = owners[goes_on], starts[goes_on], ends[goes_on]
             found = self._first_field(starts, ends)

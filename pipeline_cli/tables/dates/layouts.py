@@ -16,8 +16,11 @@ LAYOUTS = (
     *DAY_OR_MONTH_FIRST, SHORT_ISO, "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y",
     "%Y%m%d", "%Y %m", "%m %Y", "%b %Y", "%Y %b", "%b %y", "%Y%m", "%Y",
 )  # fmt: skip
-# Formats for numbers: a spreadsheet's days, and counts since 1970, each with how many make a second.
-SERIAL, UNITS = "excel", {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}
+# The format for a spreadsheet's numbers of days.
+SERIAL = "excel"
+# The formats for counts since 1970, each with how many make a second.
+UNITS = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}
+# Stands for the seconds of a word that is no date.
 UNREAD = np.iinfo(np.int64).min
 
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+|(?<=\d)(st|nd|rd|th)\b")
@@ -26,7 +29,8 @@ _MONTHS = (
 )
 _MONTH = re.compile(rf"(?<![a-z])({_MONTHS.replace(' ', '|')})(?![a-z])")
 _SEPARATOR = re.compile(r"[\s./,_-]+")
-_QUARTER, _EARLIEST_YEAR = re.compile(r"^(\d{4})[ -]?q([1-4])$"), 1500
+_QUARTER = re.compile(r"^(\d{4})[ -]?q([1-4])$")
+_EARLIEST_YEAR = 1500
 _FIRST_DAY = datetime.date(1970, 1, 1).toordinal()
 
 
@@ -49,7 +53,9 @@ def midnights(days: Sequence[str], layout: str) -> np.ndarray:
 
 def with_weekday(format: str) -> tuple[str, str]:
     """A week is read as its Monday: the format for that, and what must follow each word."""
-    return (f"{format} %u", " 1") if re.search("%[UVW]", format) and not re.search("%[aAuw]", format) else (format, "")
+    if re.search("%[UVW]", format) and not re.search("%[aAuw]", format):
+        return f"{format} %u", " 1"
+    return format, ""
 
 
 def _midnight(day: str, layout: str) -> int:

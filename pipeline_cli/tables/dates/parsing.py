@@ -36,18 +36,23 @@ _PARTS = (
     r"(?P<half>[AP]\.?M\.?)? *(?P<zone>Z|UTC|GMT|(?:UTC|GMT)?[+-]\d\d?(?::?\d\d)?)?)?$"
 )
 _COMPACT = {10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
-_SAMPLED, _LAST_SECOND, _SERIAL_OF_1970 = 200, 253_402_300_799, 25_569
+_SAMPLED = 200
+# The end of the year 9999.
+_LAST_SECOND = 253_402_300_799
+_SERIAL_OF_1970 = 25_569
+_HALF_DAY = DAY // 2
+_NO_HALF, _AM, _PM = 0, 1, 2
 
 
 @dataclass(frozen=True)
 class Dates:
     # UNREAD for a word that is no date.
     seconds: np.ndarray
-    # What reads more words in the same way.
+    # The format that was given or found, with which later words can be read in the same way.
     format: str | None
 
 
-class Undecided(Exception):
+class AmbiguousDate(Exception):
     """The column can be read in two ways, which differ at this word."""
 
     def __init__(self, word: int, message: str, hint: str) -> None:
@@ -56,33 +61,41 @@ class Undecided(Exception):
 
 
 def parse_dates(words: pa.Array, format: str | None = None, zone: str = UTC, *, likely: str | None = None) -> Dates:
-    """ISO 8601 is read whatever the format. A `likely` format is taken if any word has it. Raises Undecided."""
+    """ISO 8601 is read whatever the format. A `likely` format is taken if any word has it. Raises AmbiguousDate."""
     if not len(words):
         return Dates(np.zeros(0, np.int64), format)
-    sample = words.take(_spread(len(words)))
-    format = format or (likely and _suited(likely, sample))
+    sample = words.take(_sample_places(len(words)))
+    format = format or (likely and _fitting_format(likely, sample))
     if format is None and matches(sample, r"^(-?\d{9,}|0)(\.\d*)?$").mean() > 0.5:
         format = _format_of_digits(sample)
-    if (format is None or layout_of(format) == ISO) and (seconds := _all_iso(words, zone)) is not None:
-        return Dates(seconds, format)
+    if format is None or layout_of(format) == ISO:
+        seconds = _all_iso(words, zone)
+        if seconds is not None:
+            return Dates(seconds, format)
     if format is None or layout_of(format):
         return _by_layout(words, format, zone)
     if format == SERIAL:
         seconds = from_the_clock(_serials(words), zone)
+    elif format in UNITS:
+        seconds = _counts_since_1970(words, UNITS[format])
     else:
-        seconds = _counted(words, UNITS[format]) if format in UNITS else _formatted(words, format, zone)
-    if (is_unread := seconds == UNREAD).any():
+        seconds = _formatted(words, format, zone)
+    is_unread = seconds == UNREAD
+    if is_unread.any():
         seconds[is_unread] = _by_layout(words.filter(mask_to_arrow(is_unread)), ISO, zone).seconds
     return Dates(seconds, format)
 
 
-def _spread(length: int) -> pa.Array:
+def _sample_places(length: int) -> pa.Array:
     places = np.unique(np.linspace(0, length - 1, _SAMPLED).astype(np.int64))
     return pa.Array.from_buffers(pa.int64(), len(places), [None, pa.py_buffer(places)])
 
 
-def _suited(format: str, sample: pa.Array) -> str | None:
-    """The day and the month the other way round are a mistake, and no other format."""
+def _fitting_format(format: str, sample: pa.Array) -> str | None:
+    """The format if it reads any of the sample, with as many digits for the year as the sample has.
+
+    A day and a month in the wrong order keep the format, so that they are reported and not read the other way round.
+    """
     if layout_of(format) not in DAY_OR_MONTH_FIRST:
         return format if (parse_dates(sample, format).seconds != UNREAD).any() else None
     for year, digits in (("%Y", 4), ("%y", 2)):
@@ -95,7 +108,9 @@ def _all_iso(words: pa.Array, zone: str) -> np.ndarray | None:
     """The usual case, many times faster than taking each word apart."""
     for offset in (None, UTC):
         with contextlib.suppress(pa.ArrowInvalid):
-            words.slice(0, 1).cast(kind := pa.timestamp("ns", offset))
+            kind = pa.timestamp("ns", offset)
+            # Arrow is slow to fail on a whole column.
+            words.slice(0, 1).cast(kind)
             seconds = to_numpy(words.cast(kind).view(pa.int64())) // UNITS["nanoseconds"]
             return seconds if offset else from_the_clock(seconds, zone)
     return None
@@ -110,20 +125,20 @@ def _format_of_digits(sample: pa.Array) -> str:
         return unit
     if len(numbers[0]) == max(_COMPACT):
         return format
-    first = strings_to_arrow(numbers[:1])
-    readings = {it: int(parse_dates(first, it).seconds[0]) for it in (format, unit)}
-    raise _undecided(0, numbers[0], readings)
+    first = strings_to_arrow([numbers[0]])
+    readings = {rival: int(parse_dates(first, rival).seconds[0]) for rival in (format, unit)}
+    raise _two_readings(0, numbers[0], readings)
 
 
-def _undecided(word: int, text: str, readings: dict[str, int]) -> Undecided:
+def _two_readings(word: int, text: str, readings: dict[str, int]) -> AmbiguousDate:
     dates = " or ".join(date_text(seconds, UTC) for seconds in readings.values())
     formats = " or ".join(f'"{format}"' for format in readings)
-    return Undecided(
+    return AmbiguousDate(
         word, f"{quoted(text)} may be {dates}, and no other value decides", f"Set its `format`: {formats}."
     )
 
 
-def _counted(words: pa.Array, per_second: int) -> np.ndarray:
+def _counts_since_1970(words: pa.Array, per_second: int) -> np.ndarray:
     fits, seconds = matches(words, r"^-?(\d{1,18}|[1-8]\d{18})(\.\d*)?$"), np.full(len(words), UNREAD)
     whole = pc.replace_substring_regex(words.filter(mask_to_arrow(fits)), r"\..*", "")
     seconds[fits] = filled(whole.cast(pa.int64())) // per_second
@@ -149,24 +164,34 @@ def _formatted(words: pa.Array, format: str, zone: str) -> np.ndarray:
             return UNREAD
         return calendar.timegm(time.utctimetuple())
 
-    seconds = _each(words, read)
+    seconds = _map_distinct(words, read)
     return seconds if re.search("%[zZ]", format) else from_the_clock(seconds, zone)
 
 
 def _by_layout(words: pa.Array, format: str | None, zone: str) -> Dates:
+    """Cuts each word into a day and a time. Without a format, the distinct days decide their layout."""
     words = pc.replace_substring_regex(words, r"^(\d{8})T(\d\d)(\d\d)(\d\d)", r"\1T\2:\3:\4")
-    day, *time = pc.extract_regex(words, _PARTS).flatten()
-    clock, half, offset = map(_each, time, (_clock_seconds, lambda it: "_ap".find(it[:1].lower()), _offset_seconds))
-    days, codes = _distinct(day)
+    day_words, clock_words, half_words, zone_words = pc.extract_regex(words, _PARTS).flatten()
+    clock = _map_distinct(clock_words, _clock_seconds)
+    half = _map_distinct(half_words, _half_of_day)
+    offset = _map_distinct(zone_words, _offset_seconds)
+
+    days, codes = _distinct(day_words)
     iso = midnights(days, ISO)
-    layouts = [str(layout_of(format))] if format else _likeliest(list(itertools.compress(days, iso == UNREAD)))
-    readings = {layout: np.where((found := midnights(days, layout)) == UNREAD, iso, found) for layout in layouts}
-    layout = _decided(readings, iso, days, codes, is_declared=format is not None)
-    # The hour from 12 o'clock is the first of its half of the day.
-    is_read = (readings[layout][codes] != UNREAD) & (clock >= 0) & ((half == 0) | (clock < 13 * 3600))
-    shown = np.where(is_read, readings[layout][codes], 0) + np.where(half, clock % 43200 + (half - 1) * 43200, clock)
-    seconds = np.where(offset == UNREAD, from_the_clock(shown, zone), shown - offset)
-    example = next((day for day, found in zip(days, readings[layout] != iso, strict=True) if found), None)
+    layouts = [str(layout_of(format))] if format else _possible_layouts(list(itertools.compress(days, iso == UNREAD)))
+    readings = {}
+    for layout in layouts:
+        found = midnights(days, layout)
+        readings[layout] = np.where(found == UNREAD, iso, found)
+    layout = _best_layout(readings, iso, days, codes, is_declared=format is not None)
+
+    midnight = readings[layout][codes]
+    is_read = (midnight != UNREAD) & (clock >= 0) & ((half == _NO_HALF) | (clock < 13 * 3600))
+    # 12:30 AM is 00:30, and 12:30 PM is 12:30.
+    time = np.where(half == _NO_HALF, clock, clock % _HALF_DAY + (half == _PM) * _HALF_DAY)
+    local = np.where(is_read, midnight, 0) + time
+    seconds = np.where(offset == UNREAD, from_the_clock(local, zone), local - offset)
+    example = next(itertools.compress(days, readings[layout] != iso), None)
     return Dates(np.where(is_read, seconds, UNREAD), format or (example and format_of(layout, example)))
 
 
@@ -175,7 +200,7 @@ def _distinct(words: pa.Array) -> tuple[list[str], np.ndarray]:
     return encoded.dictionary.to_pylist(), to_numpy(encoded.indices)
 
 
-def _each(words: pa.Array, function: Callable[[str], int]) -> np.ndarray:
+def _map_distinct(words: pa.Array, function: Callable[[str], int]) -> np.ndarray:
     distinct, codes = _distinct(words)
     return np.array(list(map(function, distinct)), np.int64)[codes]
 
@@ -187,17 +212,26 @@ def _clock_seconds(clock: str) -> int:
     return seconds if minute < 60 and second <= 60 and seconds <= DAY else -1
 
 
+def _half_of_day(mark: str) -> int:
+    if not mark:
+        return _NO_HALF
+    return _AM if mark[0] in "aA" else _PM
+
+
 def _offset_seconds(zone: str) -> int:
     if found := re.search(r"([+-])(\d\d??):?(\d\d)?$", zone):
-        return int(found[1] + "1") * (int(found[2]) * 3600 + int(found[3] or 0) * 60)
+        seconds = int(found[2]) * 3600 + int(found[3] or 0) * 60
+        return -seconds if found[1] == "-" else seconds
     return 0 if zone else UNREAD
 
 
-def _likeliest(days: Sequence[str]) -> list[str]:
+def _possible_layouts(days: Sequence[str]) -> list[str]:
     sample = days[:: len(days) // _SAMPLED + 1]
-    found = {
-        layout: read[read != UNREAD] for layout in LAYOUTS if ((read := midnights(sample, layout)) != UNREAD).any()
-    }
+    found = {}
+    for layout in LAYOUTS:
+        read = midnights(sample, layout)
+        if (read != UNREAD).any():
+            found[layout] = read[read != UNREAD]
     # 25/04/21 has its year first only if that brings the days far closer together. Or else it could never be decided.
     rivals = [np.ptp(read) for layout, read in found.items() if layout in DAY_OR_MONTH_FIRST]
     has_dashes = any(re.fullmatch(r"\d\d-\d\d-\d\d", day) for day in sample)
@@ -206,7 +240,7 @@ def _likeliest(days: Sequence[str]) -> list[str]:
     return list(found) or [ISO]
 
 
-def _decided(
+def _best_layout(
     readings: dict[str, np.ndarray], iso: np.ndarray, days: list[str], codes: np.ndarray, *, is_declared: bool
 ) -> str:
     """The layout that reads the most days."""
@@ -214,19 +248,29 @@ def _decided(
     best, *rivals = (layout for layout, count in counts.items() if count == max(counts.values()))
     for rival in rivals:
         is_read = (readings[best] != UNREAD) & (readings[rival] != UNREAD)
-        if (differs := is_read & (readings[best] != readings[rival])).any():
+        differs = is_read & (readings[best] != readings[rival])
+        if differs.any():
             day = int(np.argmax(differs))
             both = {format_of(layout, days[day]): int(readings[layout][day]) for layout in (best, rival)}
-            raise _undecided(int(np.argmax(codes == day)), days[day], both)
-    if best in DAY_OR_MONTH_FIRST and not is_declared and (is_iso := iso != UNREAD).sum() > 1:
-        dates = readings[best][readings[best] != UNREAD].view("M8[s]").astype("M8[D]")
-        if ((dates - dates.astype("M8[M]")).astype(int) < 12).tolist() == is_iso[readings[best] != UNREAD].tolist():
-            day = int(np.argmax(is_iso))
-            message = (
-                f"{quoted(days[day])} and all other days up to the 12th are written in another way than the rest, "
-                "as when a spreadsheet has taken their days for months"
-            )
-            raise Undecided(
-                int(np.argmax(codes == day)), message, "Import them as text. If they are right, set `format`."
-            )
+            raise _two_readings(int(np.argmax(codes == day)), days[day], both)
+    if best in DAY_OR_MONTH_FIRST and not is_declared:
+        _refuse_half_converted(readings[best], iso != UNREAD, days, codes)
     return best
+
+
+def _refuse_half_converted(seconds: np.ndarray, is_iso: np.ndarray, days: list[str], codes: np.ndarray) -> None:
+    """A spreadsheet that expects the other order converts only the days that could be months, and swaps those."""
+    if is_iso.sum() <= 1:
+        return
+    is_read = seconds != UNREAD
+    dates = seconds[is_read].view("M8[s]").astype("M8[D]")
+    could_be_month = (dates - dates.astype("M8[M]")).astype(int) < 12
+    if np.array_equal(could_be_month, is_iso[is_read]):
+        day = int(np.argmax(is_iso))
+        message = (
+            f"{quoted(days[day])} and all other days up to the 12th are written in another way than the rest, "
+            "as when a spreadsheet has taken their days for months"
+        )
+        raise AmbiguousDate(
+            int(np.argmax(codes == day)), message, "Import them as text. If they are right, set `format`."
+        )

@@ -7,6 +7,8 @@ import zoneinfo
 
 import numpy as np
 
+from pipeline_cli.diagnostics import counted
+
 UTC = "UTC"
 DAY = 86_400
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
@@ -37,10 +39,13 @@ def date_text(instant: int, zone: str) -> str:
         time = (_EPOCH + datetime.timedelta(seconds=int(instant))).astimezone(zoneinfo.ZoneInfo(zone))
     except OverflowError:
         return str(instant)
-    return time.isoformat(" ").removesuffix("+00:00" * (zone == UTC)).removesuffix(" 00:00:00")
+    text = time.isoformat(" ")
+    if zone == UTC:
+        text = text.removesuffix("+00:00")
+    return text.removesuffix(" 00:00:00")
 
 
 def duration_text(seconds: int) -> str:
     units = {"day": DAY, "hour": 3600, "minute": 60, "second": 1}
     noun, size = next((noun, size) for noun, size in units.items() if seconds % size == 0)
-    return f"{seconds // size:,} {noun}{'s' * (seconds != size)}"
+    return counted(seconds // size, noun)

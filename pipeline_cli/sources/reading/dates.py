@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from dataclasses import replace
 from typing import Any
@@ -9,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, quoted
-from pipeline_cli.schema import Field
 from pipeline_cli.sources.base import Reading, check_fault_count
 from pipeline_cli.sources.reading.declared import DeclaredColumn
 from pipeline_cli.store.entries import Draft
@@ -27,49 +27,50 @@ def with_dates(table: Table, columns: dict[str, DeclaredColumn], reading: Readin
     for name, declared in columns.items():
         if table.fields[name].shape:
             raise Mistake("invalid-value", f"'{name}' holds lists, not single dates", at=("columns", name))
-        # A run's new data may be too little to decide by itself.
+        # A run's new data may be too little to tell its format, so the one from training is tried first.
         likely = reading.expected[name].spelling if name in reading.expected else None
         key = digest("dates", table.key, name, declared.model_dump(), likely, library_versions("pipeline-cli"))
-        entry = reading.store.remember(key, f"the dates in '{name}'", _Parsing(table, name, declared, likely))
+        fill = functools.partial(_store_dates, table, name, declared, likely)
+        entry = reading.store.remember(key, f"the dates in '{name}'", fill)
         unread, format = entry.arrays["unread"], entry.facts["format"]
         check_fault_count(len(unread), table.length, reading, (_fault(table, name, int(at), format) for at in unread))
         faults = {position: _fault(table, name, position, format) for position in unread.tolist()} | faults
-        about: Field = replace(declared.field, spelling=format)
-        table = replace(table.plus(name, about, Dense(entry.arrays["seconds"])), key=key)
+        field = replace(declared.field, spelling=format)
+        table = replace(table.plus(name, field, Dense(entry.arrays["seconds"])), key=key)
     return table.without(faults)
 
 
-class _Parsing:
-    def __init__(self, table: Table, name: str, declared: DeclaredColumn, likely: str | None) -> None:
-        self._table, self._name, self._declared, self._likely = table, name, declared, likely
+def _store_dates(table: Table, name: str, declared: DeclaredColumn, likely: str | None, draft: Draft) -> dict[str, Any]:
+    """Fills the draft with each record's seconds, and the positions of those that have none."""
+    import pyarrow.compute as pc
 
-    def __call__(self, draft: Draft) -> dict[str, Any]:
-        import pyarrow.compute as pc
+    from pipeline_cli.tables.arrow import among, from_text, mask_to_arrow, strings_to_arrow
+    from pipeline_cli.tables.dates.parsing import AmbiguousDate, parse_dates
 
-        from pipeline_cli.tables.arrow import among, from_text, mask_to_arrow, strings_to_arrow
-        from pipeline_cli.tables.dates.parsing import Undecided, parse_dates
-
-        declared, text = self._declared, _as_text(self._table, self._name)
-        words, zone = pc.utf8_trim_whitespace(from_text(text)), str(declared.field.zone)
-        is_used = np.zeros(len(words), bool)
-        is_used[text.codes] = True
-        is_present, seconds = is_used & ~among(words, MISSING), np.full(len(words), UNREAD)
-        try:
-            dates = parse_dates(words.filter(mask_to_arrow(is_present)), declared.format, zone, likely=self._likely)
-        except Undecided as doubt:
-            position = int(np.argmax(text.codes == np.flatnonzero(is_present)[doubt.word]))
-            message = f"in '{self._name}', {doubt.message}"
-            raise PipeError(self._table.row_fault(position, "ambiguous-date", message, doubt.hint)) from None
-        if declared.default is not None:
-            default = strings_to_arrow([spelling(declared.default).decode()])
-            seconds[:] = parse_dates(default, dates.format or "%Y-%m-%d", zone).seconds[0]
-            if seconds[:1].tolist() == [UNREAD]:
-                message = f"the default {quoted(declared.default)} is not a date"
-                raise Mistake("invalid-value", message, "Write it as 2024-01-31.", ("columns", self._name, "default"))
-        seconds[is_present] = dates.seconds
-        draft.append("seconds", seconds := seconds[text.codes], by_block=True)
-        draft.append("unread", np.flatnonzero(seconds == UNREAD))
-        return {"format": dates.format}
+    text = _as_text(table, name)
+    words, zone = pc.utf8_trim_whitespace(from_text(text)), str(declared.field.zone)
+    is_used = np.zeros(len(words), bool)
+    is_used[text.codes] = True
+    is_present = is_used & ~among(words, MISSING)
+    try:
+        dates = parse_dates(words.filter(mask_to_arrow(is_present)), declared.format, zone, likely=likely)
+    except AmbiguousDate as doubt:
+        position = int(np.argmax(text.codes == np.flatnonzero(is_present)[doubt.word]))
+        message = f"in '{name}', {doubt.message}"
+        raise PipeError(table.row_fault(position, "ambiguous-date", message, doubt.hint)) from None
+    default = UNREAD
+    if declared.default is not None:
+        written = strings_to_arrow([spelling(declared.default).decode()])
+        default = parse_dates(written, dates.format or "%Y-%m-%d", zone).seconds[0]
+        if default == UNREAD and len(words):
+            message = f"the default {quoted(declared.default)} is not a date"
+            raise Mistake("invalid-value", message, "Write it as 2024-01-31.", ("columns", name, "default"))
+    seconds_by_word = np.full(len(words), default)
+    seconds_by_word[is_present] = dates.seconds
+    seconds = seconds_by_word[text.codes]
+    draft.append("seconds", seconds, by_block=True)
+    draft.append("unread", np.flatnonzero(seconds == UNREAD))
+    return {"format": dates.format}
 
 
 def _as_text(table: Table, name: str) -> Text:
@@ -80,7 +81,8 @@ def _as_text(table: Table, name: str) -> Text:
 
 
 def _fault(table: Table, name: str, position: int, format: str | None) -> Diagnostic:
-    if (value := str(table.value(name, position))).strip() in MISSING:
+    value = str(table.value(name, position))
+    if value.strip() in MISSING:
         hint = "Give the column a `default`, or leave such records out with `on_error: skip`."
         return table.row_fault(position, "bad-value", f"'{name}' is empty here, and a date has no missing value", hint)
     like = f' of the format "{format}"' if format else ""

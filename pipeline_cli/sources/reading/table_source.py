@@ -1,4 +1,4 @@
-"""What the sources that read tables share: which of a folder's files are theirs, and which are left out."""
+"""What the sources that read tables share: which files are theirs, their declared columns, and their dates."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from pipeline_cli.diagnostics import Mistake, alternatives
 from pipeline_cli.locations.addresses import common_folder
-from pipeline_cli.schema import Field
+from pipeline_cli.schema import Field, Schema
 from pipeline_cli.sources.base import FileSource, Reading
 from pipeline_cli.sources.finding.paths import find_files, left_out_note, listed_paths, passed_over
-from pipeline_cli.sources.reading.dating import with_dates
+from pipeline_cli.sources.reading.dates import with_dates
 from pipeline_cli.sources.reading.declared import DeclaredColumn
 from pipeline_cli.tables.table import Table
 
@@ -28,30 +28,37 @@ class TableSource(FileSource):
         return passed_over(listed_paths(self.path), self._find, self.suffixes)
 
     def _declared(self) -> Mapping[str, DeclaredColumn]:
+        """The option `columns`, which each source describes in its own words."""
         return {}
 
+    def _outline(self) -> Schema:
+        return Schema({name: column.field for name, column in self._declared().items()}, open=True)
+
     def _check_declared(self, table: Table, reading: Reading) -> None:
+        if reading.expected or not table.fields:
+            return
         for name in self._declared():
-            if table.fields and not reading.expected and name not in table.fields:
+            if name not in table.fields:
                 hint = alternatives(name, table.fields, "columns")
                 raise Mistake("unknown-field", f"the file has no column '{name}'", hint, ("columns", name))
 
     def _dates(self, reading: Reading) -> dict[str, DeclaredColumn]:
         """Those that the spec declares, and those that a run had, whatever kind of file it had them from."""
-        had = {
-            name: DeclaredColumn(dtype="date", timezone=about.zone)
-            for name, about in reading.expected.items()
-            if about.kind == "date"
+        dates = {
+            name: DeclaredColumn(dtype="date", timezone=field.zone)
+            for name, field in reading.expected.items()
+            if field.kind == "date"
         }
-        return had | {
-            name: it for name, it in self._declared().items() if it.dtype == "date" and name not in reading.optional
-        }
+        for name, column in self._declared().items():
+            if column.dtype == "date" and name not in reading.optional:
+                dates[name] = column
+        return dates
 
     def _read(self, reading: Reading) -> Table:
         dates = self._dates(reading)
         as_text = {name: Field("string") for name in dates if name in reading.expected}
         table = super()._read(replace(reading, expected={**reading.expected, **as_text}))
-        table = with_dates(table, {name: it for name, it in dates.items() if name in table.fields}, reading)
+        table = with_dates(table, {name: column for name, column in dates.items() if name in table.fields}, reading)
         if not (left_out := self.left_out()):
             return table
         note = left_out_note(left_out, f"with no {self.suffixes[0]} suffix", common_folder(left_out))
