@@ -11,7 +11,8 @@ from pipeline_cli.tables.tensors import parse
 
 
 def read(source, **reading):
-    look_afresh(store := Store.from_environment())
+    store = Store.from_environment()
+    look_afresh(store)
     return parse_source(source).read(Reading(store, **reading))
 
 
@@ -19,9 +20,9 @@ def values(source, **reading):
     """Each field's values, as Python objects."""
     table = read(source, **reading)
     assert reading.get("tolerant") or not table.faults, table.faults
-    found = {name: table.columns[name].take(np.arange(table.length)).tolist() for name in table.fields}
+    found = {name: table.all_values(name).tolist() for name in table.fields}
     return {
-        name: [it.decode(errors="surrogateescape") if isinstance(it, bytes) else it for it in cells]
+        name: [cell.decode(errors="surrogateescape") if isinstance(cell, bytes) else cell for cell in cells]
         for name, cells in found.items()
     }
 
@@ -41,9 +42,9 @@ def everything(source):
         return error.diagnostics
     except Mistake as mistake:
         return mistake.message
-    cells = {name: column.take(np.arange(table.length)) for name, column in table.columns.items()}
-    cells = {name: it if table.fields[name].is_static else map(parse, it) for name, it in cells.items()}
-    cells = {name: repr(list(map(_plain, it))) for name, it in cells.items()}
+    cells = {name: table.all_values(name) for name in table.columns}
+    cells = {name: column if table.fields[name].is_static else map(parse, column) for name, column in cells.items()}
+    cells = {name: repr(list(map(_plain, column))) for name, column in cells.items()}
     return list(table.fields.items()), cells, table.origins.rows().tolist(), table.faults, table.remarks
 
 

@@ -22,12 +22,15 @@ _MASK_WORDS = r"masks?|labels?|annotations?|annot|segmentation(class)?|segs?|gt|
 _MASK_FOLDER = re.compile(rf"(.*[-_ ])?({_MASK_WORDS})([-_ ].*)?|(train|val|test)annot", re.IGNORECASE)
 _MASK_ENDING = re.compile(rf"[-_.]({_MASK_WORDS}|L)$", re.IGNORECASE)
 _FILES_TRIED, _BYTES_SEARCHED = 8, 2**27
+# By the stem of their image, and their split.
+_Masks = dict[tuple[str, str | None], list[str]]
 
 
 def find_annotated(path: str) -> dict[str, Any] | None:
     """The source for a folder or a file of annotations."""
     has_files = is_folder(path) or is_archive(path)
-    files, top = (list(walk(path)), path) if has_files else ([path], parent(path))
+    files = list(walk(path)) if has_files else [path]
+    top = path if has_files else parent(path)
 
     def ending(*suffixes: str) -> list[str]:
         return [file for file in files if plain_name(file).endswith(suffixes)]
@@ -35,22 +38,20 @@ def find_annotated(path: str) -> dict[str, Any] | None:
     for file in ending(".yaml", ".yml")[:_FILES_TRIED]:
         if _holds(file, rb"(?m)^\W*names *:", rb"(?m)^\W*train *:"):
             return {"type": "yolo", "path": file}
-    # Captions and key points lie beside the boxes.
+    # COCO's files of captions and key points lie beside those of boxes, which have `instances` in their names.
     listed = sorted(ending(".json"), key=lambda file: "instances" not in file_name(file))[:_FILES_TRIED]
     if found := [file for file in listed if _holds(file, rb'"file_name"', rb'"category_id"', rb'"bbox"')]:
         found = [file for file in found if "instances" in file_name(file)] or found
-        return {"type": "coco", "path": _by_split(found, top)}
-    if (listed := ending(".xml")) and any(
-        _holds(file, rb"<annotation\b", rb"<bndbox") for file in listed[:_FILES_TRIED]
-    ):
-        return {
-            "type": "voc",
-            "path": _by_split(list(dict.fromkeys(map(parent, listed))) if has_files else listed, top),
-        }
-    for file in (file for file in files if file_name(file) in CLASS_LISTS):
-        if not {*files}.isdisjoint(map(label_file, filter(has_image_suffix, files))):
-            return {"type": "yolo", "path": file}
-    return _beside_masks(list(filter(has_image_suffix, files)), top)
+        return {"type": "coco", "path": _path_option(found, top)}
+    xml_files = ending(".xml")
+    if any(_holds(file, rb"<annotation\b", rb"<bndbox") for file in xml_files[:_FILES_TRIED]):
+        paths = list(dict.fromkeys(map(parent, xml_files))) if has_files else xml_files
+        return {"type": "voc", "path": _path_option(paths, top)}
+    class_lists = [file for file in files if file_name(file) in CLASS_LISTS]
+    images = list(filter(has_image_suffix, files))
+    if class_lists and not set(files).isdisjoint(map(label_file, images)):
+        return {"type": "yolo", "path": class_lists[0]}
+    return _beside_masks(images, top)
 
 
 def _holds(file: str, *patterns: bytes) -> bool:
@@ -65,13 +66,13 @@ def _split_of(address: str, top: str) -> str | None:
     return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), None)
 
 
-def _by_split(paths: Sequence[str], top: str) -> Any:
-    """As `path` takes them."""
+def _path_option(paths: Sequence[str], top: str) -> Any:
+    """The paths as a value of the option `path`: by split, if their names tell of any besides train."""
 
     def short(group: Sequence[str]) -> Any:
         return group[0] if len(group) == 1 else list(group)
 
-    groups = {split: [it for it in paths if (_split_of(it, top) or "train") == split] for split in SPLITS}
+    groups = {split: [path for path in paths if (_split_of(path, top) or "train") == split] for split in SPLITS}
     if not groups["train"] or len(groups["train"]) == len(paths):
         return short(paths)
     return {split: short(group) for split, group in groups.items() if group}
@@ -82,28 +83,44 @@ def _stem(file: str) -> str:
 
 
 def _beside_masks(files: list[str], top: str) -> dict[str, Any] | None:
-    masks, folders = defaultdict[tuple[str, str | None], list[str]](list), defaultdict[str, list[str]](list)
+    """A `files` source with the field `mask`, or a `concat` of them if the masks lie in several ways."""
+    masks: _Masks = defaultdict(list)
+    images_by_folder: dict[str, list[str]] = defaultdict(list)
     for file in files:
         if _MASK_ENDING.search(_stem(file)) or any(map(_MASK_FOLDER.fullmatch, relative(parent(file), top).split("/"))):
             masks[_MASK_ENDING.sub("", _stem(file)), _split_of(parent(file), top)].append(file)
         else:
-            folders[parent(file)].append(file)
-    templates, present = dict[str, list[str]](), set(files)
-    for folder, images in folders.items():
-        split = _split_of(folder, top)
-        if (pair := next(((it, masks[_stem(it), split]) for it in images if masks[_stem(it), split]), None)) is None:
-            continue
-        mask = max(pair[1], key=lambda it: len(common_folder([it, folder])))
-        ending = file_name(mask).removeprefix(_stem(pair[0]))
-        # Classes that are called `mask` and `no_mask` may share a few names, and are photos in JPEG.
-        is_paired = sum(f"{parent(mask)}/{_stem(it)}{ending}" in present for it in images) > 0.8 * len(images)
-        if is_paired and not ending.lower().endswith((".jpg", ".jpeg")):
-            template = posixpath.join(posixpath.relpath(parent(mask), folder), "{stem}" + ending).removeprefix("./")
+            images_by_folder[parent(file)].append(file)
+
+    present = set(files)
+    globs_by_template: dict[str, list[str]] = defaultdict(list)
+    for folder, images in images_by_folder.items():
+        if template := _mask_template(images, _split_of(folder, top), masks, present):
             suffixes = dict.fromkeys(os.path.splitext(image)[1] for image in images)
-            templates.setdefault(template, []).extend(f"{folder}/*{suffix}" for suffix in suffixes)
-    parts = [{"type": "files", "path": it, "beside": {"mask": template}} for template, it in templates.items()]
-    if len(parts) < 2:
-        return parts[0] | {"path": _by_split(next(iter(templates.values())), top)} if parts else None
-    for part, patterns in zip(parts, templates.values(), strict=True):
-        part["path"] = {_split_of(patterns[0], top) or "train": patterns}
+            globs_by_template[template] += [f"{folder}/*{suffix}" for suffix in suffixes]
+
+    if not globs_by_template:
+        return None
+    if len(globs_by_template) == 1:
+        [(template, globs)] = globs_by_template.items()
+        return {"type": "files", "path": _path_option(globs, top), "beside": {"mask": template}}
+    parts = [
+        {"type": "files", "path": {_split_of(globs[0], top) or "train": globs}, "beside": {"mask": template}}
+        for template, globs in globs_by_template.items()
+    ]
     return {"type": "concat", "sources": parts}
+
+
+def _mask_template(images: list[str], split: str | None, masks: _Masks, present: set[str]) -> str | None:
+    """The way from one folder's images to their masks, as `beside` takes it, if most of them have one."""
+    image = next((image for image in images if (_stem(image), split) in masks), None)
+    if image is None:
+        return None
+    folder = parent(image)
+    nearest = max(masks[_stem(image), split], key=lambda mask: len(common_folder([mask, folder])))
+    ending = file_name(nearest).removeprefix(_stem(image))
+    # Classes that are called `mask` and `no_mask` may share a few names, and are photos in JPEG.
+    paired = sum(f"{parent(nearest)}/{_stem(other)}{ending}" in present for other in images)
+    if paired <= 0.8 * len(images) or ending.lower().endswith((".jpg", ".jpeg")):
+        return None
+    return posixpath.join(posixpath.relpath(parent(nearest), folder), "{stem}" + ending).removeprefix("./")

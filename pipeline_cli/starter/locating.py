@@ -34,10 +34,12 @@ def find_source(path: str, *, wants_table: bool) -> dict[str, Any]:
     """With `wants_table`, a table wins over the class folders beside it."""
     if not is_as_written(path):
         files = [match for match in expand(path) if not is_folder(match)]
-        return {"type": (_kind(files[0]) if files else "image_folder") or "csv", "path": path}
+        if not files:
+            return {"type": "image_folder", "path": path}
+        return {"type": _source_type(files[0]) or "csv", "path": path}
     if is_folder(path):
         return _in_folder(path, wants_table)
-    if kind := _kind(path):
+    if kind := _source_type(path):
         return {"type": kind, "path": path}
     if is_archive(path):
         return _in_folder(_unwrapped(path), wants_table)
@@ -45,7 +47,7 @@ def find_source(path: str, *, wants_table: bool) -> dict[str, Any]:
     raise refusal("invalid-value", f"this is not a {kinds}, nor a folder of images, sounds or texts", path)
 
 
-def _kind(file: str) -> str | None:
+def _source_type(file: str) -> str | None:
     if plain_name(file).endswith(WebDataset.suffixes):
         return "webdataset" if _is_shard(file) else None
     if is_web(file) and re.search(r"[?&](format|output)=(csv|tsv)\b", file):
@@ -58,41 +60,52 @@ def _is_shard(archive: str) -> bool:
     members = list(walk(archive))
     stems = Counter((parent(member), file_name(member).partition(".")[0]) for member in members)
     is_paired = sum(count for count in stems.values() if count > 1) > len(members) / 2
-    return is_paired and (len({folder for folder, _ in stems}) == 1 or any(it.endswith(".cls") for it in members))
+    return is_paired and (
+        len({folder for folder, _ in stems}) == 1 or any(member.endswith(".cls") for member in members)
+    )
 
 
 def _unwrapped(folder: str) -> str:
     """An archive often holds one folder, and the data in that."""
     for _ in range(_FOLDERS_IN_ARCHIVE):
-        if list((inside := entries(folder)).values()) != [True] or file_name(next(iter(inside))).lower() in SPLIT_NAMES:
+        inside = entries(folder)
+        if len(inside) != 1:
             break
-        [folder] = inside
+        [(only, holds_files)] = inside.items()
+        if not holds_files or file_name(only).lower() in SPLIT_NAMES:
+            break
+        folder = only
     return folder
 
 
 def _in_folder(path: str, wants_table: bool) -> dict[str, Any]:
     inside = entries(path, deep=True)
     folders = [entry for entry, holds_files in inside.items() if holds_files]
-    tables = _with_kinds([entry for entry, holds_files in inside.items() if not holds_files])
+    tables = _source_types([entry for entry, holds_files in inside.items() if not holds_files])
     named = {SPLIT_NAMES.get(file_name(folder).lower().partition(".")[0]): folder for folder in folders}
     if "train" in named and not (tables and (wants_table or not _holds_records(named["train"]))):
-        kind = _in_folder(named["train"], wants_table)["type"].replace("files", "audio_folder")
+        kind = _in_folder(named["train"], wants_table)["type"]
+        # Only a flat folder of sounds gives `files`.
+        if kind == "files":
+            kind = "audio_folder"
         # A test folder with no class folders has no labels to score.
-        usable = [split for split in SPLITS if split in named and _suits(named[split], kind)]
+        usable = [split for split in SPLITS if split in named and _can_be_read_as(named[split], kind)]
         return {"type": kind, "path": {split: named[split] for split in usable}}
     if folders and all("=" in file_name(folder) for folder in folders):
         return {"type": "parquet", "path": path}
     medium = _medium(path, folders)
-    classes = [folder for folder in folders if _is_class(folder, medium)]
+    classes = [folder for folder in folders if _is_class_folder(folder, medium)]
     if not tables and not any(map(medium.holds, walk(path))):
         archives = list(filter(is_archive, inside))
-        tables = _with_kinds(list(walk(path))) or _with_kinds([file for it in archives for file in walk(it)])
+        tables = _source_types(list(walk(path))) or _source_types(
+            [file for archive in archives for file in walk(archive)]
+        )
         if not tables and len(archives) == 1:
             return find_source(archives[0], wants_table=wants_table)
     if "tfrecord" in tables.values() and shards_among(list(walk(path))):
         return {"type": "tfrecord", "path": path}
     if tables and (wants_table or len(classes) < 2):
-        return _tables(path, tables)
+        return _source_of_tables(path, tables)
     if medium is AudioFolder and not folders:
         return _flat_sounds(path)
     return {"type": type_name(medium), "path": path}
@@ -104,38 +117,42 @@ def _flat_sounds(folder: str) -> dict[str, Any]:
     globs = sorted({f"{folder}/*.{file.rpartition('.')[2]}" for file in files})
     labels = [re.match(_FIRST_WORD, file_name(file).rpartition(".")[0]) for file in files]
     has_labels = all(labels) and 1 < len({label[1] for label in labels if label}) <= len(files) / 5
-    source = {"type": "files", "path": globs if globs[1:] else globs[0]}
-    return source | ({"label_from_filename": _FIRST_WORD} if has_labels else {})
+    source = {"type": "files", "path": globs if len(globs) > 1 else globs[0]}
+    if has_labels:
+        source["label_from_filename"] = _FIRST_WORD
+    return source
 
 
 def _medium(path: str, folders: list[str]) -> type[ClassFolders]:
     """Text may be the notes on images or sounds, and images the covers of sounds."""
     files = [file for folder in folders or [path] for file in itertools.islice(walk(folder), _FILES_SAMPLED)]
-    images, sounds, texts = (sum(map(it.holds, files)) for it in (ImageFolder, AudioFolder, TextFolder))
+    images, sounds, texts = (sum(map(medium.holds, files)) for medium in (ImageFolder, AudioFolder, TextFolder))
     if sounds > images:
         return AudioFolder
     return TextFolder if texts > 2 * images and texts > len(files) / 2 and len(folders) > 1 else ImageFolder
 
 
-def _with_kinds(files: list[str]) -> dict[str, str]:
-    """The first tar file speaks for the others, since each would have to be read through."""
+def _source_types(files: list[str]) -> dict[str, str]:
+    """For each file that has one. Judging a tar file reads all of it, so the first stands for the others."""
     tars = dict.fromkeys(file for file in files if plain_name(file).endswith(WebDataset.suffixes))
-    of_tars = _kind(next(iter(tars))) if tars else None
-    return {file: kind for file in files if (kind := of_tars if file in tars else _kind(file))}
+    of_tars = _source_type(next(iter(tars))) if tars else None
+    kinds = {file: of_tars if file in tars else _source_type(file) for file in files}
+    return {file: kind for file, kind in kinds.items() if kind}
 
 
 def _holds_records(folder: str) -> bool:
-    """And not only the images that a table beside it lists."""
-    return any((inside := entries(folder)).values()) or bool(_with_kinds(list(inside)))
+    """Whether it has class folders or tables, and not only the images that a table beside it lists."""
+    inside = entries(folder)
+    return any(inside.values()) or bool(_source_types(list(inside)))
 
 
-def _suits(folder: str, kind: str) -> bool:
+def _can_be_read_as(folder: str, kind: str) -> bool:
     if kind.endswith("_folder"):
         return any(entries(folder).values())
-    return kind == "parquet" or kind in _with_kinds(list(walk(folder))).values()
+    return kind == "parquet" or kind in _source_types(list(walk(folder))).values()
 
 
-def _is_class(folder: str, medium: type[ClassFolders]) -> bool:
+def _is_class_folder(folder: str, medium: type[ClassFolders]) -> bool:
     name = file_name(folder)
     is_store = name.lower() in _NOT_CLASSES or not _SPLIT_WORDS.keys().isdisjoint(_words(name))
     return not is_store and any(map(medium.holds, walk(folder)))
@@ -145,26 +162,25 @@ def _words(name: str) -> list[str]:
     return [word.lower() for word in _WORD.findall(name)]
 
 
-def _tables(folder: str, kinds: dict[str, str]) -> dict[str, Any]:
+def _source_of_tables(folder: str, kinds: dict[str, str]) -> dict[str, Any]:
     # A small file of another kind describes the data.
     sizes: Counter[str] = Counter()
     for file, kind in kinds.items():
         sizes[kind] += size_of(file)
     kind = sizes.most_common(1)[0][0]
     files = [file for file in kinds if kinds[file] == kind]
-    splits = _by_split(files)
+    splits = _files_by_split(files)
     if "train" not in splits:
         # A folder of TFRecord files is read whole, whatever their names.
-        read = [it for it in walk(folder) if kind == "tfrecord" or kinds.get(it, source_for_file(it)) == kind]
-        is_all = files == read
-        return {"type": kind, "path": folder if is_all else files}
+        read = [file for file in walk(folder) if kind == "tfrecord" or kinds.get(file, source_for_file(file)) == kind]
+        return {"type": kind, "path": folder if files == read else files}
     used = {file for group in splits.values() for file in group}
     if unused := [shown_path(file) for file in files if file not in used]:
         notices.info("Left out %s: the splits are taken from the files' names.", listing(unused, 5))
     return {"type": kind, "path": {split: group if len(group) > 1 else group[0] for split, group in splits.items()}}
 
 
-def _by_split(files: list[str]) -> dict[str, list[str]]:
+def _files_by_split(files: list[str]) -> dict[str, list[str]]:
     words = {
         file: _words(file_name(file).removesuffix(compression_of(file) or "").rpartition(".")[0]) for file in files
     }

@@ -19,7 +19,7 @@ from pipeline_cli.locations.addresses import file_name, is_remote, joined, paren
 from pipeline_cli.locations.failures import Unreachable
 from pipeline_cli.sounds.suffixes import is_sound
 from pipeline_cli.sources.finding.globbing import entries
-from pipeline_cli.starter.draft import Draft
+from pipeline_cli.starter.draft import SpecDraft
 from pipeline_cli.tables.columns import is_missing
 from pipeline_cli.tables.table import Table
 
@@ -38,25 +38,31 @@ class Media:
     sample: Sequence[str | bytes]
 
 
-def find_media(draft: Draft, table: Table, target: str | None) -> Media | None:
+def find_media(draft: SpecDraft, table: Table, target: str | None) -> Media | None:
     """It may make a manifest of the source, and leave out records that have none."""
     if table.path_fields:
-        field = next((name for name in table.path_fields if name != target), "path")
-        sample = sample_of(table, field, np.arange(table.length))
-        noun: Noun = (
-            "sound" if any(map(is_sound, sample)) else "text" if draft.source["type"] == "text_folder" else "image"
-        )
-        return Media(noun, field, {} if field == "path" else {"field": field}, sample)
-    singles = {
-        name: about for name, about in table.fields.items() if about.is_text and not about.shape and name != target
-    }
-    tries = [(_embedded, name) for name, about in singles.items() if about.kind == "bytes"]
-    tries += [(_named, name) for name, about in singles.items() if about.kind == "value"]
-    return next(filter(None, (find(draft, table, name) for find, name in tries)), None)
+        return _in_files(draft, table, target)
+    texts = {name: field for name, field in table.fields.items() if field.is_text and not field.shape}
+    for kind, find in (("bytes", _in_bytes), ("value", _named_by_column)):
+        for name, field in texts.items():
+            if name != target and field.kind == kind and (media := find(draft, table, name)):
+                return media
+    return None
 
 
-def _embedded(draft: Draft, table: Table, field: str) -> Media | None:
-    sample = table.columns[field].take(_spread(table, field, np.arange(table.length))).tolist()
+def _in_files(draft: SpecDraft, table: Table, target: str | None) -> Media:
+    field = next((name for name in table.path_fields if name != target), "path")
+    sample = sample_of(table, field, np.arange(table.length))
+    noun: Noun = "image"
+    if any(map(is_sound, sample)):
+        noun = "sound"
+    elif draft.source["type"] == "text_folder":
+        noun = "text"
+    return Media(noun, field, {} if field == "path" else {"field": field}, sample)
+
+
+def _in_bytes(draft: SpecDraft, table: Table, field: str) -> Media | None:
+    sample = table.columns[field].take(_sample_rows(table, field, np.arange(table.length))).tolist()
     sounds = sum(bool(_SOUND_SIGNATURE.match(content)) for content in sample)
     if max(sounds, len(image_sizes(sample))) <= len(sample) / 2:
         return None
@@ -65,10 +71,11 @@ def _embedded(draft: Draft, table: Table, field: str) -> Media | None:
     return found
 
 
-def _leave_out_gaps(draft: Draft, table: Table, field: str, called: str, noun: Noun) -> None:
+def _leave_out_gaps(draft: SpecDraft, table: Table, field: str, name_in_spec: str, noun: Noun) -> None:
+    """The two names differ where a manifest renames its column to `path`."""
     if gaps := int(is_missing(table.columns[field], np.arange(table.length)).sum()):
         comment = f"{counted(gaps, 'record')} with no {noun}"
-        draft.steps.append(({"filter": presence_test(called, is_text=True)}, comment))
+        draft.add_step({"filter": presence_test(name_in_spec, is_text=True)}, comment)
 
 
 def _names_image(file: str) -> bool:
@@ -76,10 +83,11 @@ def _names_image(file: str) -> bool:
     return has_image_suffix(file) if is_remote(file) else is_image(file)
 
 
-def _named(draft: Draft, table: Table, field: str) -> Media | None:
+def _named_by_column(draft: SpecDraft, table: Table, field: str) -> Media | None:
+    """The files that a column of a table names, if they lie near the table."""
     if table.origins is None:
         return None
-    splits = {split: rows for split, rows in (table.splits or {"train": np.arange(table.length)}).items() if len(rows)}
+    splits = {split: rows for split, rows in table.split_rows.items() if len(rows)}
     names = {split: sample_of(table, field, rows) for split, rows in splits.items()}
     homes = {split: parent(table.origins.find(int(rows[0]))[0]) for split, rows in splits.items()}
     first = next(iter(splits))
@@ -106,22 +114,26 @@ def _named(draft: Draft, table: Table, field: str) -> Media | None:
     return Media(noun, field, decode, [joined(first_root, name) for name in names[first]])
 
 
-def _make_manifest(draft: Draft, field: str, roots: dict[str, str]) -> None:
+def _make_manifest(draft: SpecDraft, field: str, roots: dict[str, str]) -> None:
     source: dict[str, Any] = draft.source | {"type": "manifest", "path_column": field}
     if len(set(roots.values())) > 1:
         parts = [source | {"path": {split: source["path"][split]}, "root": root} for split, root in roots.items()]
         draft.source = {"type": "concat", "sources": parts}
+    elif roots:
+        draft.source = source | {"root": next(iter(roots.values()))}
     else:
-        draft.source = source | ({"root": next(iter(roots.values()))} if roots else {})
+        draft.source = source
 
 
-def _spread(table: Table, field: str, rows: np.ndarray) -> np.ndarray:
+def _sample_rows(table: Table, field: str, rows: np.ndarray) -> np.ndarray:
     rows = rows[~is_missing(table.columns[field], rows)]
     return rows[:: max(1, len(rows) // _FILES_SAMPLED)]
 
 
 def sample_of(table: Table, field: str, rows: np.ndarray) -> list[str]:
-    return [str(table.value(field, row)).replace("\\", "/").replace("\0", "") for row in _spread(table, field, rows)]
+    return [
+        str(table.value(field, row)).replace("\\", "/").replace("\0", "") for row in _sample_rows(table, field, rows)
+    ]
 
 
 def _root(home: str, names: list[str], split: str) -> str | None:
@@ -156,5 +168,6 @@ def image_sizes(images: Sequence[str | bytes]) -> list[tuple[int, int]]:
     sizes = []
     for image in images:
         with contextlib.suppress(ValueError):
-            sizes.append(((header := read_header(image)).height, header.width))
+            header = read_header(image)
+            sizes.append((header.height, header.width))
     return sizes

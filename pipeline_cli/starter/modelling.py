@@ -10,12 +10,12 @@ from pipeline_cli.diagnostics import install_hint, notices
 from pipeline_cli.frameworks import has_pretrained
 from pipeline_cli.plan.supervised.features import is_free_text
 from pipeline_cli.starter.dates import add_calendar
-from pipeline_cli.starter.draft import Draft
+from pipeline_cli.starter.draft import SpecDraft
 from pipeline_cli.tables.columns import factorize
 from pipeline_cli.tables.table import Table
 
 BACKBONE = "hf://timm/resnet18.a1_in1k"
-# With more photos a network can learn from nothing, and smaller pictures are seldom photos.
+# With more photos a network can learn from scratch, and smaller pictures are seldom photos.
 _MOST_PHOTOS, _SMALLEST_PHOTO = 20_000, 96
 _FEWEST_FOR_BINS, _MOST_CODES, _RECORDS_PER_CODE = 2000, 1000, 20
 _MOST_BINS, _RECORDS_PER_BIN, _BINS_IN_ALL = 128, 250, 2048
@@ -27,7 +27,7 @@ _CODE_WORDS = re.compile(
 
 
 def takes_pretrained(table: Table, side: int) -> bool:
-    """Says how to get one, where only the extra is missing."""
+    """Whether to start from a pretrained model. If only its library is missing, it says how to get that."""
     if table.length > _MOST_PHOTOS or side < _SMALLEST_PHOTO:
         return False
     if not has_pretrained():
@@ -38,25 +38,26 @@ def takes_pretrained(table: Table, side: int) -> bool:
     return has_pretrained()
 
 
-def choose_for_table(draft: Draft, table: Table, target: str) -> int:
+def choose_for_table(draft: SpecDraft, table: Table, target: str) -> int:
     """Returns the size of a batch."""
     dropped = draft.dropped
     codes = [name for name in table.fields if name not in (target, *dropped) and _is_code(table, name)]
     texts = [name for name in free_texts(table, target) if name not in dropped]
     for name in texts:
-        options = {"field": name, "min_count": 2} | (
-            {"into": f"{name}_tokens"} if texts[1:] or "tokens" in table.fields else {}
-        )
-        draft.steps.append(({"tokenize": options}, "free text, as words"))
-    if codes := [*codes, *add_calendar(draft, table)]:
-        draft.steps.append(({"categorize": codes}, "these numbers are names, not amounts"))
+        options = {"field": name, "min_count": 2}
+        if len(texts) > 1 or "tokens" in table.fields:
+            options["into"] = f"{name}_tokens"
+        draft.add_step({"tokenize": options}, "free text, as words")
+    codes += add_calendar(draft, table)
+    if codes:
+        draft.add_step({"categorize": codes}, "these numbers are names, not amounts")
     if texts:
         draft.train["epochs"] = 20
         return 32 if table.length < 20_000 else 128
     if table.length < _FEWEST_FOR_BINS:
         draft.train["epochs"] = 100
         return 32
-    numbers = sum(not about.is_text and not about.shape for about in table.fields.values())
+    numbers = sum(not field.is_text and not field.shape for field in table.fields.values())
     bins = max(4, min(_MOST_BINS, table.length // _RECORDS_PER_BIN, _BINS_IN_ALL // max(numbers, 1)))
     draft.train["model"] = {"type": "mlp", "units": [256, 128], "dropout": 0.1, "bins": bins}
     draft.train["optimizer"] = {"name": "adamw", "learning_rate": 0.002, "weight_decay": 0.1, "schedule": "cosine"}
@@ -65,7 +66,7 @@ def choose_for_table(draft: Draft, table: Table, target: str) -> int:
 
 
 def free_texts(table: Table, target: str) -> list[str]:
-    singles = [name for name, about in table.fields.items() if about.kind == "value" and not about.shape]
+    singles = [name for name, field in table.fields.items() if field.kind == "value" and not field.shape]
     return [
         name
         for name in singles
@@ -75,15 +76,11 @@ def free_texts(table: Table, target: str) -> list[str]:
 
 def _is_code(table: Table, name: str) -> bool:
     """By its name, since nothing in the values tells an hour of the day from a number of hours."""
-    about, words = table.fields[name], [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
-    if (
-        not about.is_integer
-        or about.kind == "date"
-        or about.shape
-        or not any(map(_CODE_WORDS.fullmatch, ["".join(words), *words[-1:], *words[:1]]))
-    ):
+    field = table.fields[name]
+    if not field.is_integer or field.kind == "date" or field.shape:
         return False
-    if "per" in words:
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+    if not words or "per" in words or not any(map(_CODE_WORDS.fullmatch, ["".join(words), words[-1], words[0]])):
         return False
     count = len(factorize(table.columns[name], np.arange(table.length))[1])
     return 2 < count <= min(_MOST_CODES, table.length // _RECORDS_PER_CODE)

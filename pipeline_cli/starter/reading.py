@@ -14,51 +14,55 @@ from pipeline_cli.images.suffixes import has_image_suffix
 from pipeline_cli.locations.failures import ignoring_bad_data
 from pipeline_cli.options import as_list
 from pipeline_cli.sources import Reading, parse_source
+from pipeline_cli.sources.base import first_faults
 from pipeline_cli.sources.csv.source import Csv
 from pipeline_cli.sources.finding.paths import find_files
 from pipeline_cli.sources.json.document import Json, records_key
 from pipeline_cli.sources.tfrecord.tfds import description_beside
-from pipeline_cli.starter.draft import Draft
+from pipeline_cli.starter.draft import SpecDraft
 from pipeline_cli.store.store import Store
 from pipeline_cli.tables.columns import Text, is_missing, to_bytes
 from pipeline_cli.tables.table import Table
 
 _ROWS_SAMPLED = 2000
 # Any other warning may mean lost or false records, so it stays in sight.
-_ACCEPTED = ("mixed-column", "title-rows", "splits-as-classes")
+_IGNORABLE_WARNINGS = ("mixed-column", "title-rows", "splits-as-classes")
 
 
-def settle(draft: Draft) -> Table:
+def read_and_adjust(draft: SpecDraft) -> Table:
+    """Reads the source, and changes its options until it reads well."""
     source = draft.source
     if source["type"] == "csv":
         _name_columns(draft)
     if source["type"] == "json":
         _find_records(draft)
     try:
-        table = _read_either_way(draft, source["path"]) if "path" in source else read(source)
+        table = _read_minding_quotes(draft, source["path"]) if "path" in source else read_source(source)
     except PipeError as error:
         has_test = isinstance(source.get("path"), dict) and "test" in source["path"]
         if error.diagnostics[0].code != "column-mismatch" or not has_test:
             raise
         files = listing([shown_path(file) for file in as_list(source["path"].pop("test"))], 5)
-        table = _read_either_way(draft, source["path"])
+        table = _read_minding_quotes(draft, source["path"])
         notices.info("Left out %s, whose columns differ. `pipe predict` can take it.", files)
     if options := _options_for_fields(source["type"], table):
         source |= options
-        table = read(source)
+        table = read_source(source)
     if rows := _footer_rows(table):
         source["skip_footer"] = rows
-        draft.reasons["skip_footer"] = "the table ends with what looks like totals; remove this if that is a record"
-        table = read(source)
+        draft.option_comments["skip_footer"] = (
+            "the table ends with what looks like totals; remove this if that is a record"
+        )
+        table = read_source(source)
     for remark in table.remarks:
         if remark.code == "mixed-column" and remark.column and source["type"] in ("csv", "excel"):
             source.setdefault("columns", {})[list(table.fields)[remark.column - 1]] = "string"
-        elif remark.severity == "warning" and remark.code in _ACCEPTED:
+        elif remark.severity == "warning" and remark.code in _IGNORABLE_WARNINGS:
             draft.ignore.append(remark.code)
     return table
 
 
-def without_unlabelled_test(draft: Draft, table: Table, target: str) -> Table:
+def without_unlabelled_test(draft: SpecDraft, table: Table, target: str) -> Table:
     """A published test set often has its labels kept back."""
     splits = table.splits or {}
     if (
@@ -74,14 +78,14 @@ def without_unlabelled_test(draft: Draft, table: Table, target: str) -> Table:
         draft.source["path"] = {split: re.sub(r"\d+-of-\d+$", "*", shard) for split, shard in shards.items()}
     del draft.source["path"]["test"]
     notices.info("Left out the test split, which has no '%s'. `pipe predict` can take it.", target)
-    return read(draft.source)
+    return read_source(draft.source)
 
 
 def _options_for_fields(kind: str, table: Table) -> dict[str, Any]:
     if kind == "webdataset":
         rows = np.arange(table.length)
         images = [
-            name for name, about in table.fields.items() if about.kind == "bytes" and has_image_suffix(f"a.{name}")
+            name for name, field in table.fields.items() if field.kind == "bytes" and has_image_suffix(f"a.{name}")
         ]
         has_one_each = (sum(~is_missing(table.columns[name], rows) for name in images) <= np.ones(table.length)).all()
         return {"merge": {"photo": images}} if len(images) > 1 and has_one_each else {}
@@ -89,7 +93,9 @@ def _options_for_fields(kind: str, table: Table) -> dict[str, Any]:
         from pipeline_cli.sources.parquet.hub import classes_of
 
         return {"class_names": True} if classes_of(table.inputs[0]) else {}
-    return {"class_names": True} if kind == "tfrecord" and description_beside(table.inputs[0]).classes else {}
+    if kind == "tfrecord" and description_beside(table.inputs[0]).classes:
+        return {"class_names": True}
+    return {}
 
 
 def _first_file(source: dict[str, Any], suffixes: tuple[str, ...]) -> str:
@@ -97,7 +103,7 @@ def _first_file(source: dict[str, Any], suffixes: tuple[str, ...]) -> str:
     return find_files(as_list(path["train"] if isinstance(path, dict) else path), suffixes)[0]
 
 
-def _find_records(draft: Draft) -> None:
+def _find_records(draft: SpecDraft) -> None:
     with contextlib.suppress(Mistake):
         if key := records_key(_first_file(draft.source, Json.suffixes)):
             draft.source["records"] = key
@@ -110,23 +116,23 @@ def _footer_rows(table: Table) -> int:
     return min((int(found[1]) if found else 0 for found in suggested), default=0)
 
 
-def read(source: dict[str, Any]) -> Table:
+def read_source(source: dict[str, Any]) -> Table:
     try:
         table = parse_source(source).read(Reading(Store.from_environment()))
     except Mistake as mistake:
         raise refusal(mistake.code, mistake.message, hint=mistake.hint) from None
     if table.faults:
-        raise PipeError(*table.faults[:20])
+        raise first_faults(table)
     if not table.length:
         raise refusal("empty-dataset", "there are no records", table.inputs[0])
     return table
 
 
-def _read_either_way(draft: Draft, path: Any) -> Table:
+def _read_minding_quotes(draft: SpecDraft, path: Any) -> Table:
     """With quotes as ordinary characters, if the reader suggests that and it works."""
     source = draft.source | {"path": path}
     try:
-        table = read(source)
+        table = read_source(source)
     except PipeError as error:
         if unquoted := _read_unquoted(draft, source, error.diagnostics):
             return unquoted
@@ -134,21 +140,21 @@ def _read_either_way(draft: Draft, path: Any) -> Table:
     return _read_unquoted(draft, source, table.remarks) or table
 
 
-def _read_unquoted(draft: Draft, source: dict[str, Any], found: Iterable[Diagnostic]) -> Table | None:
-    if any("quote: none" in (it.hint or "") for it in found if it.severity != "note"):
+def _read_unquoted(draft: SpecDraft, source: dict[str, Any], diagnostics: Iterable[Diagnostic]) -> Table | None:
+    if any("quote: none" in (diagnostic.hint or "") for diagnostic in diagnostics if diagnostic.severity != "note"):
         with ignoring_bad_data():
-            table = read(source | {"quote": "none"})
+            table = read_source(source | {"quote": "none"})
             draft.source["quote"] = "none"
-            draft.reasons["quote"] = "quotes in this data do not pair up, so they are ordinary characters"
+            draft.option_comments["quote"] = "quotes in this data do not pair up, so they are ordinary characters"
             return table
     return None
 
 
-def _name_columns(draft: Draft) -> None:
+def _name_columns(draft: SpecDraft) -> None:
     """Judges by the first file alone, since files with no header seem to have different columns."""
     # Reading all the files will report any fault.
     with ignoring_bad_data(Mistake):
-        table = _read_either_way(draft, _first_file(draft.source, Csv.suffixes))
+        table = _read_minding_quotes(draft, _first_file(draft.source, Csv.suffixes))
         if any(remark.code == "numeric-header" for remark in table.remarks) or _is_header_a_record(table):
             draft.source["names"] = [f"column_{number + 1}" for number in range(len(table.fields))]
             notices.info("The data seems to have no header, so its columns are numbered under `names`.")

@@ -10,31 +10,41 @@ from pipeline_cli.plan.splitting.splits import divide
 from pipeline_cli.plan.supervised.identifiers import is_lasting_id
 from pipeline_cli.sources import parse_source
 from pipeline_cli.spec.document import Split
-from pipeline_cli.starter.draft import Draft
+from pipeline_cli.starter.draft import SpecDraft
 from pipeline_cli.tables.columns import factorize, is_missing
 from pipeline_cli.tables.table import Table
 
 _FEWEST_FOR_TEST, _FEWEST_TO_SPLIT = 200, 10
 
 
-def choose_split(draft: Draft, table: Table, target: str | None, stratify: str | None) -> dict[str, Any] | None:
-    sizes = {split: len(rows) for split, rows in table.splits.items()} if table.splits else {"train": table.length}
-    if "validation" in sizes or sizes["train"] < _FEWEST_TO_SPLIT:
+def choose_split(draft: SpecDraft, table: Table, target: str | None, stratify: str | None) -> dict[str, Any] | None:
+    if "validation" in table.split_rows:
         return None
-    has_test = "test" in sizes or sizes["train"] < _FEWEST_FOR_TEST
+    rows = table.split_rows["train"]
+    if len(rows) < _FEWEST_TO_SPLIT:
+        return None
     split: dict[str, Any] = {"train": 0.8, "validation": 0.2}
-    split |= {} if has_test else {"validation": 0.1, "test": 0.1}
-    split |= {"stratify": stratify} if stratify else {}
-    rows = table.splits["train"] if table.splits else np.arange(table.length)
-    ids = (name for name in table.fields if is_lasting_id(table, name, rows))
-    keys = (
-        it for it in (*table.path_fields[:1], *ids) if it != target and not is_missing(table.columns[it], rows).any()
-    )
-    keyed: dict[str, Any] = split | {"key": next(keys, None)}
-    return keyed if keyed["key"] and _falls_well(draft, table, Split(**keyed), len(rows)) else split
+    if "test" not in table.split_rows and len(rows) >= _FEWEST_FOR_TEST:
+        split |= {"validation": 0.1, "test": 0.1}
+    if stratify:
+        split["stratify"] = stratify
+    key = _key_field(table, target, rows)
+    keyed: dict[str, Any] = split | {"key": key}
+    return keyed if key and _fills_every_split(draft, table, Split(**keyed), len(rows)) else split
 
 
-def _falls_well(draft: Draft, table: Table, split: Split, total: int) -> bool:
+def _key_field(table: Table, target: str | None, rows: np.ndarray) -> str | None:
+    """A field that names each record for good: the first of paths, or else an id."""
+
+    def is_usable(name: str) -> bool:
+        return name != target and not is_missing(table.columns[name], rows).any()
+
+    if table.path_fields and is_usable(table.path_fields[0]):
+        return table.path_fields[0]
+    return next((name for name in table.fields if is_lasting_id(table, name, rows) and is_usable(name)), None)
+
+
+def _fills_every_split(draft: SpecDraft, table: Table, split: Split, total: int) -> bool:
     """Chance may leave a split of few records nearly empty, or train without a class."""
     rows = divide(table, parse_source(draft.source), split, 0)
     if any(len(rows[name]) < share * total / 2 for name, share in split.fractions.items()):

@@ -115,7 +115,7 @@ class Table:
         return date_text(value, zone) if zone and isinstance(value, int) else value
 
     def locate(self, position: int) -> tuple[str | None, int | None]:
-        """The file and row that a message field this record should name."""
+        """The file and row that a message about this record should name."""
         if position >= self.length:
             return None, None
         if self.path_fields and isinstance(self.columns[self.path_fields[0]], Text):

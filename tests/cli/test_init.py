@@ -90,7 +90,7 @@ def test_classes_that_a_test_file_spells_otherwise_are_mended(project):
 def test_the_images_that_a_table_names_are_opened(project, table, folder, prefix):
     for number in range(6):
         project.image(f"data/{folder}/{number}.png", np.full((8, 8, 3), number * 51, np.uint8))
-    save(project, f"data/{table}", file=[*(f"{prefix[:4]}{n}.png" for n in range(6)), ""], y=np.arange(7) / 5)
+    save(project, f"data/{table}", file=[*(f"{prefix}{n}.png" for n in range(6)), ""], y=np.arange(7) / 5)
     project.pipe("init", f"data/{table}" if "/" in table else "data", "--output", "specs/a.yaml")
     [batch] = pipeline_cli.load("specs/a.yaml").dataset().as_numpy_iterator()
     assert batch["image"].shape == (6, 8, 8, 3)
@@ -183,7 +183,7 @@ def test_an_archive_is_looked_into(project, pack):
         assert len(column(pipeline_cli.load(f"{kind}.yaml").dataset(), "label")) == 4
 
 
-def started(project, *args):
+def resolved_starter(project, *args):
     project.pipe("init", *args)
     return project.json("explain", "--resolved")
 
@@ -200,21 +200,21 @@ def test_images_beside_masks(project, images, masks, scale):
     for number in range(4):
         project.image("data/" + images.format(number))
         project.image("data/" + masks.format(number), np.eye(8, 12, dtype=np.uint8) * scale)
-    assert started(project, "data")["train"]["target"] == "mask"
+    assert resolved_starter(project, "data")["train"]["target"] == "mask"
     [(_, target)] = pipeline_cli.load("pipe.yaml").loader(supervised=True)
     assert target[..., 0].tolist() == [np.eye(8, 12).tolist()] * 4
 
 
 def test_a_table_of_images_and_masks_trains_and_predicts_a_folder(project):
     scenes = ROOT / "sample_data/scenes"
-    assert started(project, scenes / "scenes.csv")["source"]["path_column"] == ["photo", "mask"]
+    assert resolved_starter(project, scenes / "scenes.csv")["source"]["path_column"] == ["photo", "mask"]
     project.pipe("run", "--output", "run", "--set", "train.epochs=1", "--set", "train.model={type: unet, filters: 2}")
-    assert project.json("predict", "run", scenes / "photos", "--output", "said")["predicted"] == 24
+    assert project.json("predict", "run", scenes / "photos", "--output", "masks")["predicted"] == 24
 
 
 @pytest.mark.parametrize(("kind", "name"), [("coco", "coco.json"), ("voc", "annotations"), ("yolo", "")])
 def test_layouts_of_boxes(project, kind, name):
-    assert started(project, BOARDS / name)["source"]["type"] == kind
+    assert resolved_starter(project, BOARDS / name)["source"]["type"] == kind
     assert project.json("inspect")["schema"]["boxes"]["shape"] == [None, None, 4]
 
 
@@ -229,19 +229,19 @@ def test_layouts_of_boxes(project, kind, name):
 )
 def test_tags_are_told_from_classes_of_several_words(project, name, values, task):
     save(project, "data.csv", x=A, **{name: values * 20})
-    assert started(project, "data.csv", "--target", name)["train"].get("task") == task
+    assert resolved_starter(project, "data.csv", "--target", name)["train"].get("task") == task
 
 
 def test_codes_are_categorised_and_training_stops_early(project):
     save(project, "data.csv", weekday=np.arange(120) % 5, hours_per_week=np.arange(120) % 4, label=Z)
-    spec = started(project, "data.csv")
+    spec = resolved_starter(project, "data.csv")
     assert [step["categorize"]["fields"] for step in spec["transforms"] if "categorize" in step] == [["weekday"]]
     assert spec["train"]["early_stopping"]
 
 
 def test_few_photos_get_a_pretrained_model_or_the_way_to_one(project, monkeypatch):
     project.photos(size=(100, 120))
-    assert started(project, "photos")["train"]["model"]["type"] == "pretrained"
+    assert resolved_starter(project, "photos")["train"]["model"]["type"] == "pretrained"
     monkeypatch.setitem(sys.modules, "keras_hub", None)
     assert "[pretrained]" in project.pipe("init", "photos", "--output", "plain.yaml").stderr
     assert "model" not in project.json("explain", "plain.yaml", "--resolved")["train"]

@@ -41,6 +41,23 @@ SAVED = {
 }
 
 
+def table_of(project, source=CSV, **rest):
+    return project.load(source, **rest)._planner.table
+
+
+def values_of(table, name):
+    return [table.value(name, row) for row in range(table.length)]
+
+
+def warnings_of(project, source=CSV):
+    return [found for found in table_of(project, source).remarks if found.severity == "warning"]
+
+
+@pytest.fixture(params=[16, 2**20])
+def any_blocks(request, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_CHARACTERS", request.param)
+
+
 @pytest.mark.parametrize("form", SAVED)
 def test_a_file_reads_the_same_however_it_was_saved(project, form):
     project.write("a.csv", SAVED[form])
@@ -167,9 +184,7 @@ def test_quoted_text_survives_any_block_boundary(project, monkeypatch, table, bl
     text = io.StringIO()
     csv.writer(text, quoting=csv.QUOTE_ALL).writerows([["k", "a", "b"], *(["k", *row] for row in table)])
     project.write("a.csv", text.getvalue())
-    source = project.load(
-        {**CSV, "delimiter": ",", "skip_rows": 0, "columns": {"a": "string", "b": "string"}}
-    )._planner.table
+    source = table_of(project, {**CSV, "delimiter": ",", "skip_rows": 0, "columns": {"a": "string", "b": "string"}})
     assert [[source.value(name, row) for name in "ab"] for row in range(source.length)] == table
 
 
@@ -234,26 +249,9 @@ def test_a_column_reads_the_same_wherever_its_blocks_end(project, monkeypatch, c
     readings = []
     for size in (block, 2**20):
         monkeypatch.setattr(blocks, "BLOCK_CHARACTERS", size)
-        table = project.load(CSV)._planner.table
-        readings.append((table.fields["x"].dtype, [table.value("x", row) for row in range(table.length)]))
+        table = table_of(project)
+        readings.append((table.fields["x"].dtype, values_of(table, "x")))
     np.testing.assert_equal(*readings)
-
-
-def table_of(project, source=CSV, **rest):
-    return project.load(source, **rest)._planner.table
-
-
-def values_of(table, name):
-    return [table.value(name, row) for row in range(table.length)]
-
-
-def warnings_of(project, source=CSV):
-    return [found for found in table_of(project, source).remarks if found.severity == "warning"]
-
-
-@pytest.fixture(params=[16, 2**20])
-def any_blocks(request, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_CHARACTERS", request.param)
 
 
 def test_booleans_with_gaps_get_one_spelling_across_shards(project, any_blocks):
@@ -304,8 +302,8 @@ def test_markers_that_make_numbers_text_are_named_whatever_their_share(project, 
 def test_a_stray_quote_is_named_and_quoting_can_be_turned_off(project, any_blocks, content, line):
     project.write("a.csv", content)
     project.spec(CSV)
-    said = CliRunner().invoke(app, ["validate", "--format", "json"]).stdout
-    [found] = json.loads(said)["diagnostics"]
+    output = CliRunner().invoke(app, ["validate", "--format", "json"]).stdout
+    [found] = json.loads(output)["diagnostics"]
     assert found["line"] == line and "quote: none" in found["hint"]
     header, *rows = (re.split("[\t,]", row) for row in content.splitlines())
     table = table_of(project, {**CSV, "quote": "none"})
@@ -360,7 +358,7 @@ def test_a_footer_is_left_out_of_each_file(project, any_blocks, footer, rows):
     project.write("2.csv", "item,n,price\ni9,9,2.5\n" + footer)
     table = table_of(project, {**CSV, "skip_footer": rows})
     assert values_of(table, "n") == list(range(1, 10)) and not table.remarks
-    assert [about.dtype for about in table.fields.values()] == ["string", "int64", "float32"]
+    assert [field.dtype for field in table.fields.values()] == ["string", "int64", "float32"]
 
 
 def test_a_ragged_last_row_suggests_skip_footer(project):
@@ -410,7 +408,8 @@ def test_no_pattern_has_a_possessive_quantifier():
             if isinstance(node, ast.Constant) and isinstance(node.value, str | bytes) and id(node) not in docstrings:
                 text = node.value if isinstance(node.value, str) else node.value.decode("latin-1")
                 bare = re.sub(r"\\[pPx]\{\w*\}|\\.|\[\^?\]?(?:\\.|[^\]])*\]", "x", text)
-                found += [(path.name, node.lineno)] * bool(re.search(r"[*+?]\+|\{\d*,?\d*\}\+", bare))
+                if re.search(r"[*+?]\+|\{\d*,?\d*\}\+", bare):
+                    found.append((path.name, node.lineno))
     assert not found
 
 

@@ -40,20 +40,10 @@ def read(project, *cells, **options):
 @pytest.mark.parametrize(
     "format",
     [
-        *(
-            "%Y-%m-%d",
-            "%Y/%m/%d",
-            "%Y%m%d",
-            "%d/%m/%Y",
-            "%m/%d/%Y",
-            "%-m/%-d/%y",
-            "%d.%m.%Y",
-            "%d. %m. %Y",
-            " %d/%m/%y ",
-        ),
-        *("%d-%b-%y", "%Y%m%d.0", "%d %B %Y", "%B %d, %Y", "%A, %b %d %Y", "%d%b%Y"),
+        "%Y-%m-%d", "%Y/%m/%d", "%Y%m%d", "%d/%m/%Y", "%m/%d/%Y", "%-m/%-d/%y", "%d.%m.%Y", "%d. %m. %Y", " %d/%m/%y ",
+        "%d-%b-%y", "%Y%m%d.0", "%d %B %Y", "%B %d, %Y", "%A, %b %d %Y", "%d%b%Y",
     ],
-)
+)  # fmt: skip
 def test_days_as_people_write_them(project, format):
     assert read(project, *(day.strftime(format) for day in DAYS)) == seconds(DAYS)
 
@@ -225,8 +215,8 @@ def test_init_declares_dates_and_a_run_reads_new_ones_as_it_learnt(project):
     assert "columns: {d: date}" in text and "d_weekday: weekday(d)" in text and '"%m/%d/%Y"' in text
     project.pipe("run", "--output", "run", "--set", "train.epochs=25", "--set", "train.optimizer.learning_rate=0.01")
     project.write("new.csv", "d\n03/04/21\n")
-    project.pipe("predict", "run", "new.csv", "--keep", "d", "--output", "said.csv")
-    [said] = read_csv("said.csv")
-    assert said["d"] == "2021-04-03" and float(said["prediction"]) == pytest.approx(5.5, abs=0.5)
+    project.pipe("predict", "run", "new.csv", "--keep", "d", "--output", "out.csv")
+    [row] = read_csv("out.csv")
+    assert row["d"] == "2021-04-03" and float(row["prediction"]) == pytest.approx(5.5, abs=0.5)
     frame = pipeline_cli.load_run("run").predict(pd.DataFrame({"d": DAYS[:1]}))
-    assert frame.prediction[0] == pytest.approx(float(said["prediction"]))
+    assert frame.prediction[0] == pytest.approx(float(row["prediction"]))

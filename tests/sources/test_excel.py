@@ -64,7 +64,8 @@ def test_what_is_no_workbook_is_named(project, monkeypatch):
     whole = (project.root / "a.xlsx").read_bytes()
     for content in (whole[:-100], b"", b"x,y\n1,2\n"):
         project.write("a.xlsx", content)
-        assert (found := project.fault(BOOK)).file.endswith("a.xlsx")
+        found = project.fault(BOOK)
+        assert found.file.endswith("a.xlsx")
     assert "type: csv" in found.hint
     monkeypatch.setitem(sys.modules, "python_calamine", None)
     assert "pipeline-cli[excel]" in project.fault(BOOK).hint

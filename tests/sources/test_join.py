@@ -83,8 +83,8 @@ def test_new_data_is_joined_again_unless_it_has_the_fields(project):
     project.spec(join("id"), train={"target": "y", "features": ["x"], "model": "linear", "epochs": 60})
     project.pipe("run", "--output", "run")
     project.write("new.csv", "id\n3\n1\n")
-    project.pipe("predict", "run", "new.csv", "--output", "said.csv")
-    assert [row["prediction"] for row in read_csv("said.csv")] == ["large", "small"]
+    project.pipe("predict", "run", "new.csv", "--output", "out.csv")
+    assert [row["prediction"] for row in read_csv("out.csv")] == ["large", "small"]
     project.write("new.csv", "id\n3\n4\n")
     assert "new.csv:3" in project.refusal("predict", "run", "new.csv")
     (project.root / "side.csv").unlink()

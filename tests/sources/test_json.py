@@ -33,8 +33,8 @@ def test_every_layout_of_pandas_gives_the_frame(project, orient, labels):
     for indent in (None, 2):
         pd.DataFrame(COLUMNS, index=labels).to_json("a.json", orient=orient, indent=indent, date_format="iso")
         np.testing.assert_equal(values({**JSON, "names": list(COLUMNS)}), COLUMNS)
-        said = read(JSONL)
-        assert "type: json`" in [*said.faults, *said.remarks][0].hint
+        table = read(JSONL)
+        assert "type: json`" in [*table.faults, *table.remarks][0].hint
 
 
 @pytest.mark.parametrize("orient", ["split", "table"])
@@ -118,7 +118,7 @@ def test_numbers_in_quotes_stay_text_with_a_warning(project):
     write_lines(project, [{"all": "1.5", "some": 1, "zip": "90210", "word": "1"}], "1.jsonl")
     write_lines(project, [{"all": "2", "some": "2", "zip": "02134", "word": "b"}], "2.jsonl")
     table = read({"type": "jsonl", "path": "*.jsonl"})
-    assert all(about.is_text for about in table.fields.values())
+    assert all(field.is_text for field in table.fields.values())
     assert [(it.message.split("'")[1], it.severity) for it in table.remarks] == [
         ("all", "warning"),
         ("some", "warning"),

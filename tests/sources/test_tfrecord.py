@@ -132,7 +132,8 @@ def test_feature_lists_have_a_row_for_each_step(project):
                 np.testing.assert_array_equal(record[name], tensor.numpy(), strict=True)
     messages[1].feature_lists.feature_list["xy"].feature[1].float_list.value.append(1)
     write_messages(project.root / "a.tfrecord", messages)
-    assert ((fault := project.fault(TFRECORD)).line, "differ in size" in fault.message) == (2, True)
+    fault = project.fault(TFRECORD)
+    assert fault.line == 2 and "differ in size" in fault.message
 
 
 def write_tfds(project, folder="flowers/1.0.0"):

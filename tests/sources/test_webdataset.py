@@ -13,8 +13,8 @@ SHARDS = {"type": "webdataset", "path": "shards"}
 def members(numbers):
     found = {}
     for n in numbers:
-        about = json.dumps({"w": n / 2, "at": {"x": n}, "cls": "other"}).encode()
-        own = {"png": encoded(noise(6, 6, seed=n)), "cls": b"%d\n" % (n % 2), "txt": b"00%d" % n, "json": about}
+        metadata = json.dumps({"w": n / 2, "at": {"x": n}, "cls": "other"}).encode()
+        own = {"png": encoded(noise(6, 6, seed=n)), "cls": b"%d\n" % (n % 2), "txt": b"00%d" % n, "json": metadata}
         found |= {f"./v1.0/{n:03}.{suffix}": content for suffix, content in own.items()}
     return found
 
@@ -59,8 +59,8 @@ def test_a_fault_names_its_shard_and_its_record(project, shards):
         (3, "'32.json'"),
     ]
     project.write("shards/2.tar", tarred(members([30]) | {"v1.0/031.png": b"damaged"}))
-    told = project.refusal("run", project.spec(shards, {"decode": {"field": "png"}}))
-    assert "2.tar:2" in told and "'v1.0/031'" in told
+    message = project.refusal("run", project.spec(shards, {"decode": {"field": "png"}}))
+    assert "2.tar:2" in message and "'v1.0/031'" in message
     whole = tarred(members(range(30, 34)))
     project.write("shards/2.tar", whole[: whole.index(b"0033")])
     assert "cut short" in project.fault(shards).message

@@ -52,7 +52,7 @@ class Coco(Annotations):
         return with_paths(table, paths), sizes
 
     def _folder(self, file: str, names: list[str]) -> str:
-        """As COCO has folder, the images of annotations/instances_val2017.json are in val2017."""
+        """As COCO has it, the images of annotations/instances_val2017.json are in val2017."""
         split = os.path.splitext(file_name(file))[0].rpartition("_")[2]
         tops = [self.root] if self.root else [parent(file), parent(parent(file))]
         inside = ("", split, "images", f"images/{split}", "data")

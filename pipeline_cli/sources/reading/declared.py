@@ -41,7 +41,7 @@ def _known_zone(name: str) -> str:
     except (KeyError, ValueError, OSError):
         near = [zone for zone in sorted(zoneinfo.available_timezones()) if name.lower() in zone.lower()]
         near = near or difflib.get_close_matches(name, zoneinfo.available_timezones())
-        hint = f"Did you mean {listing(near, 3)}?" if near else "Name zone as in Europe/Paris."
+        hint = f"Did you mean {listing(near, 3)}?" if near else "Name it as in Europe/Paris."
         raise invalid(f"'{name}' is not a time zone", hint) from None
     return name
 
