@@ -52,7 +52,8 @@ class Manifest(CsvOptions):
             if self._renamed(name) != name and "path" in table.fields:
                 message = f"'{name}' is to be renamed 'path', but the manifest has a column of that name"
                 raise Mistake("invalid-value", message, "List both under `path_column`.", ("path_column",))
-            if isinstance(listed := table.columns.get(name), Text):
+            listed = table.columns.get(name)
+            if isinstance(listed, Text):
                 table = table.plus(name, PATH, self._resolved(listed, files, sizes))
         fields = {self._renamed(name): field for name, field in table.fields.items()}
         columns = {self._renamed(name): column for name, column in table.columns.items()}

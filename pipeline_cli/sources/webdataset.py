@@ -63,7 +63,8 @@ class WebDataset(JsonSource):
             return _shard(files[number], reading.store, size)
 
         table, sizes = super()._read_files(files, reading)
-        if isinstance(names := table.columns.get(_NAME), Text) and table.origins:
+        names = table.columns.get(_NAME)
+        if isinstance(names, Text) and table.origins:
             table = replace(table.minus(_NAME), origins=replace(table.origins, names=names))
         return with_spans_resolved(table, sizes, opened), sizes
 

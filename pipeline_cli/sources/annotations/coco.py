@@ -90,7 +90,8 @@ def _chunk(number: int, file: str, content: Mapping[str, Any]) -> Chunk:
             orphans.append(f"{title}, of image {quoted(image_id)}")
             continue
         place = places[str(image_id)]
-        if isinstance(record := records[place], AnnotatedImage):
+        record = records[place]
+        if isinstance(record, AnnotatedImage):
             try:
                 record.add(_name(annotation, names), _box(annotation))
             except ValueError as error:

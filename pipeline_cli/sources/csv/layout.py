@@ -235,7 +235,9 @@ def _header(row: _Row, records: list[_Row], file: str, remarks: list[Diagnostic]
 
 
 def _given_names(names: Sequence[str], optional: Sequence[str], width: int, file: str, line: int) -> list[str]:
-    for lacking in (optional[:1], optional):
+    """A run's new data may lack its target, which is the first of `optional`, or all of those."""
+    target = optional[:1]
+    for lacking in (target, optional):
         present = [name for name in names if name not in lacking]
         if width == len(present):
             return present

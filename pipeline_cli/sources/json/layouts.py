@@ -142,9 +142,9 @@ def _is_series(value: Any) -> bool:
 
 
 def _is_table(value: Any) -> bool:
-    if not isinstance(value, dict) or not isinstance(schema := value.get("schema"), dict):
+    if not isinstance(value, dict) or not isinstance(value.get("schema"), dict):
         return False
-    fields = schema.get("fields")
+    fields = value["schema"].get("fields")
     is_described = isinstance(fields, list) and all(isinstance(field, dict) and "name" in field for field in fields)
     return is_described and isinstance(value.get("data"), list)
 

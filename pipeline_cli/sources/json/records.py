@@ -55,7 +55,9 @@ def is_wanted_record(value: Record, expected: Mapping[str, Field]) -> bool:
 
 
 def _depth(value: Any) -> int:
-    return 1 + _depth(value[0] if value else None) if isinstance(value, list) else 0
+    if not isinstance(value, list):
+        return 0
+    return 1 + _depth(value[0]) if value else 1
 
 
 class ExcessKeys(Exception):

@@ -41,7 +41,8 @@ def _named(table: Table, name: str, words: list[bytes]) -> Text:
             raise PipeError(table.fault(int(wrong[0, 0]) if position is None else position, "bad-value", message))
         return numbers % len(words)
 
-    if isinstance(column := table.columns[name], Dense):
+    column = table.columns[name]
+    if isinstance(column, Dense):
         return Text.coded(codes(column.whole()), words)
-    rows, named = column.take(np.arange(table.length)), objects(words)
+    rows, named = table.all_values(name), objects(words)
     return Text.of(serialize(named[codes(parse(row), position)]) for position, row in enumerate(rows))

@@ -74,7 +74,8 @@ def _store_dates(table: Table, name: str, declared: DeclaredColumn, likely: str 
 
 
 def _as_text(table: Table, name: str) -> Text:
-    if isinstance(column := table.columns[name], Text):
+    column = table.columns[name]
+    if isinstance(column, Text):
         return column
     values, codes = np.unique(column.whole(), return_inverse=True)
     return Text.coded(codes, [spelling(value).removesuffix(b".0") for value in values.tolist()])
