@@ -14,7 +14,7 @@ from source_kit import everything, read, refusal, values
 from pipeline_cli import limits
 from pipeline_cli.schema import Field
 from pipeline_cli.sources import source_for_file
-from pipeline_cli.sources.json import lines as jsonl
+from pipeline_cli.sources.json import base as json_base
 from pipeline_cli.sources.json.by_arrow import ArrowParser
 from pipeline_cli.sources.json.document import records_key
 
@@ -33,8 +33,8 @@ def test_every_layout_of_pandas_gives_the_frame(project, orient, labels):
     for indent in (None, 2):
         pd.DataFrame(COLUMNS, index=labels).to_json("a.json", orient=orient, indent=indent, date_format="iso")
         np.testing.assert_equal(values({**JSON, "names": list(COLUMNS)}), COLUMNS)
-        said = read(JSONL)
-        assert "type: json`" in [*said.faults, *said.remarks][0].hint
+        table = read(JSONL)
+        assert "type: json`" in [*table.faults, *table.remarks][0].hint
 
 
 @pytest.mark.parametrize("orient", ["split", "table"])
@@ -118,7 +118,7 @@ def test_numbers_in_quotes_stay_text_with_a_warning(project):
     write_lines(project, [{"all": "1.5", "some": 1, "zip": "90210", "word": "1"}], "1.jsonl")
     write_lines(project, [{"all": "2", "some": "2", "zip": "02134", "word": "b"}], "2.jsonl")
     table = read({"type": "jsonl", "path": "*.jsonl"})
-    assert all(about.is_text for about in table.fields.values())
+    assert all(field.is_text for field in table.fields.values())
     assert [(it.message.split("'")[1], it.severity) for it in table.remarks] == [
         ("all", "warning"),
         ("some", "warning"),
@@ -220,14 +220,14 @@ def test_arrow_gives_what_pythons_parser_gives(project, lines, columns):
     project.write("a.json", "\n".join(lines))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PIPE_CACHE_SIZE", "0")
-        patch.setattr(jsonl, "_CHUNK_CHARACTERS", 40)
+        patch.setattr(json_base, "_CHUNK_CHARACTERS", 40)
         found = everything(JSONL | {"columns": columns})
         patch.setattr(ArrowParser, "learn", lambda *_: None)
         assert found == everything(JSONL | {"columns": columns})
 
 
 def test_usual_lines_are_not_parsed_one_by_one(project, monkeypatch):
-    monkeypatch.setattr(jsonl, "_CHUNK_CHARACTERS", 2000)
+    monkeypatch.setattr(json_base, "_CHUNK_CHARACTERS", 2000)
     write_lines(project, ({"n": n, "at": {"x": n / 2}, "word": f"w{n % 3}", "pair": [n, n]} for n in range(2000)))
     parsed, parse = [], json.loads
     monkeypatch.setattr(json, "loads", lambda text, **rest: parsed.append(1) or parse(text, **rest))
