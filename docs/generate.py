@@ -16,7 +16,8 @@ from pipeline_cli.sources.fixed_length import PackedField
 from pipeline_cli.sources.reading.declared import DeclaredColumn
 from pipeline_cli.sources.tfrecord.features import Feature
 from pipeline_cli.spec.document import Document, Runtime, Split
-from pipeline_cli.spec.training import MODELS, EarlyStopping, FineTune, Optimizer, Train
+from pipeline_cli.spec.models import MODELS, FineTune
+from pipeline_cli.spec.training import EarlyStopping, Optimizer, Train
 from pipeline_cli.spec.tuning import Range, Tune
 from pipeline_cli.tasks.options import TargetOptions
 from pipeline_cli.transforms import STEPS

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import json
-import math
 import os
 import secrets
 import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 PARTIAL = ".partial."
 # Held by the process that writes to a run's or a search's folder.
@@ -56,24 +54,3 @@ def standard_stream(path: Path) -> TextIO | None:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
-
-
-def strict_json(data: Any) -> str:
-    """NaN and infinity, which JSON lacks, become null."""
-
-    def finite(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: finite(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [finite(item) for item in value]
-        return None if isinstance(value, float) and not math.isfinite(value) else value
-
-    return json.dumps(finite(data), indent=2, allow_nan=False)
-
-
-def spreadsheet_cell(text: str) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    with contextlib.suppress(ValueError):
-        if math.isfinite(float(text)):
-            return text
-    return f"'{text}" if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")) and len(text) > 1 else text

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import difflib
 import logging
 import os
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
+
+from pipeline_cli.redaction import redacted
 
 Severity = Literal["error", "warning", "note"]
 KeyPath = tuple[str | int, ...]
 
 notices = logging.getLogger("pipeline_cli")
-_SHORTEST_SECRET = 16
-_PLAIN_PARAMETERS = re.compile(
-    r"id|name|file|filename|path|version(id)?|generation|revision|ref|hidden|[^=]*\.\w+", re.I
-)
 
 
 @dataclass(frozen=True)
@@ -72,6 +68,10 @@ class Mistake(Exception):
     def under(self, *keys: str | int) -> Mistake:
         return Mistake(self.code, self.message, self.hint, (*keys, *self.at))
 
+    def unlocated(self) -> PipeError:
+        """Where the options came from no spec."""
+        return refusal(self.code, self.message, hint=self.hint)
+
 
 def refusal(
     code: str, message: str, file: object = None, line: int | None = None, *, hint: str | None = None
@@ -87,69 +87,3 @@ def raise_errors(diagnostics: Iterable[Diagnostic]) -> None:
 def shown_path(path: str | os.PathLike[str]) -> str:
     """The path from the current folder if it lies below it, which is how users know it."""
     return os.fspath(path).removeprefix(os.path.join(os.getcwd(), ""))
-
-
-def is_secret(parameter: str) -> bool:
-    """Whether a `name=value` of a query may be one, by its name or by the length of its value."""
-    name, _, value = parameter.partition("=")
-    has_secret_name = re.search(r"sig|token|key|secret|pass|auth|credential|session|hmac|jwt|^code$", name, re.I)
-    is_long = len(value or name) >= _SHORTEST_SECRET
-    return bool(has_secret_name) or (is_long and not _PLAIN_PARAMETERS.fullmatch(name))
-
-
-def redacted(text: str) -> str:
-    """With stars for the password of any address in it, and for a query that holds a secret. Its length stays."""
-
-    def starred(url: re.Match[str]) -> str:
-        start, mark, query = url[0].partition("?")
-        start = re.sub(r"(?<=://)[^/@]*:[^@]*(?=@)", lambda login: "*" * len(login[0]), start)
-        if any(map(is_secret, re.split("[&/]", query))):
-            query = "*" * len(query)
-        return start + mark + query
-
-    return re.sub(r"""\b[a-zA-Z][a-zA-Z0-9+]+://?[^\s"']+""", starred, text) if ":/" in text else text
-
-
-def error_text(error: BaseException) -> str:
-    """For an OSError, without its number and its file's name."""
-    return getattr(error, "strerror", None) or str(error)
-
-
-def install_command(extra: str) -> str:
-    return f"`pip install 'pipeline-cli[{extra}]'`"
-
-
-def install_hint(extra: str) -> str:
-    return f"Run {install_command(extra)}."
-
-
-def listing(items: Sequence[object], most: int = 12) -> str:
-    text = ", ".join(map(str, items[:most]))
-    return text if len(items) <= most else f"{text} and {len(items) - most:,} more"
-
-
-def alternatives(wrong: object, valid: Iterable[object], title: str) -> str:
-    """A hint that lists the valid names and picks the nearest."""
-    names = [str(name) for name in valid]
-    by_case = {name.lower(): name for name in names[:10_000]}
-    nearest = difflib.get_close_matches(str(wrong).lower(), by_case, n=1)
-    hint = f"{title}: {listing(names, 24) or 'none'}."
-    return f"{hint} Did you mean '{by_case[nearest[0]]}'?" if nearest else hint
-
-
-def counted(count: int, noun: str) -> str:
-    plural = noun + "es" if noun.endswith(("s", "tch")) else noun + "s"
-    return f"{count:,} {noun if count == 1 else plural}"
-
-
-def size_text(size: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if size < 1000:
-            return f"{size:.0f} {unit}" if unit == "B" or size >= 100 else f"{size:.1f} {unit}"
-        size /= 1000
-    return f"{size:,.1f} TB"
-
-
-def quoted(value: object) -> str:
-    text = repr(value)
-    return text if len(text) <= 60 else f"{text[:57]}..."

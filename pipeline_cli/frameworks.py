@@ -19,7 +19,7 @@ HOST = "/device:CPU:0"
 
 
 @contextlib.contextmanager
-def _silenced_stderr() -> Iterator[None]:
+def silenced_stderr() -> Iterator[None]:
     """Some lines are written by C++ before its logging is set up, so only the descriptor can stop them."""
     sys.stderr.flush()
     saved = os.dup(2)
@@ -44,7 +44,7 @@ def import_tensorflow() -> None:
     if not notices.isEnabledFor(logging.DEBUG):
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-        with _silenced_stderr():
+        with silenced_stderr():
             import tensorflow
 
         tensorflow.get_logger().setLevel(logging.ERROR)

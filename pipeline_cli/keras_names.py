@@ -9,8 +9,8 @@ from pathlib import Path
 
 from pydantic import AfterValidator
 
-from pipeline_cli.diagnostics import alternatives
 from pipeline_cli.options import invalid
+from pipeline_cli.wording import alternatives
 
 _ALIASES = {
     "losses": {"mse": "MeanSquaredError", "mae": "MeanAbsoluteError", "mape": "MeanAbsolutePercentageError",

@@ -19,7 +19,8 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
-from pipeline_cli.diagnostics import KeyPath, alternatives, quoted
+from pipeline_cli.diagnostics import KeyPath
+from pipeline_cli.wording import alternatives, quoted
 
 SplitName = Literal["train", "validation", "test"]
 SPLITS: tuple[SplitName, ...] = get_args(SplitName)

@@ -9,11 +9,12 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from pipeline_cli.diagnostics import alternatives, notices, raise_errors, refusal
+from pipeline_cli.diagnostics import notices, raise_errors, refusal
 from pipeline_cli.lint.check import build, unsilenced
 from pipeline_cli.plan.counting import SplitCount, count_split
 from pipeline_cli.plan.error_limit import ErrorLimit
 from pipeline_cli.plan.planner import Planner
+from pipeline_cli.wording import alternatives
 
 if TYPE_CHECKING:
     import tensorflow as tf

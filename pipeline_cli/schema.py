@@ -10,7 +10,8 @@ from typing import Any, Literal
 import numpy as np
 
 from pipeline_cli.accents import composed
-from pipeline_cli.diagnostics import KeyPath, Mistake, alternatives
+from pipeline_cli.diagnostics import KeyPath, Mistake
+from pipeline_cli.wording import alternatives
 
 DType = Literal[
     "bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64",

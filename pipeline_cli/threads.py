@@ -52,9 +52,9 @@ def thread_count() -> int:
 class Threads:
     """A pool whose threads start when there is work, and end when they have been idle for a while."""
 
-    def __init__(self, count: int, heed: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, count: int, check_interrupt: Callable[[], None] = lambda: None) -> None:
         """With a count of 0, tasks run on the caller's thread. `heed` is called during a wait, and may raise."""
-        self.count, self.is_closed, self._heed, self._process = count, False, heed, os.getpid()
+        self.count, self.is_closed, self._check_interrupt, self._process = count, False, check_interrupt, os.getpid()
         self._tasks: deque[Callable[[], None]] = deque()
         self._changed, self._idle = threading.Condition(), 0
         self._working: set[threading.Thread] = set()
@@ -84,16 +84,16 @@ class Threads:
             task()
             del task
 
-    def heed(self) -> None:
+    def check_interrupt(self) -> None:
         if self.is_closed:
             raise Stopped
         if os.getpid() != self._process:
             raise RuntimeError("an iterator does not survive a fork: start a new one in this process")
-        self._heed()
+        self._check_interrupt()
 
     def wait(self, latch: Latch) -> None:
         while not latch.wait(_POLL_SECONDS):
-            self.heed()
+            self.check_interrupt()
 
     def close(self) -> None:
         """Waits briefly: work stops between records, but one call of a user's function may take any time."""

@@ -103,6 +103,6 @@ def hub(monkeypatch):
 @pytest.fixture
 def opened(monkeypatch):
     """The files that `decode` reads, as it reads them."""
-    paths, read = [], decode.content_of
-    monkeypatch.setattr(decode, "content_of", lambda source: paths.append(source) or read(source))
+    paths, read = [], decode.bytes_of
+    monkeypatch.setattr(decode, "bytes_of", lambda source: paths.append(source) or read(source))
     return paths

@@ -4,7 +4,7 @@ import numpy as np
 
 from pipeline_cli import PipeError
 from pipeline_cli.diagnostics import Mistake
-from pipeline_cli.locations.view import look_afresh
+from pipeline_cli.locations.lookup_cache import reset_lookup_cache
 from pipeline_cli.sources import Reading, parse_source
 from pipeline_cli.store.store import Store
 from pipeline_cli.tables.tensors import parse
@@ -12,7 +12,7 @@ from pipeline_cli.tables.tensors import parse
 
 def read(source, **reading):
     store = Store.from_environment()
-    look_afresh(store)
+    reset_lookup_cache(store)
     return parse_source(source).read(Reading(store, **reading))
 
 

@@ -8,12 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline_cli.audit.decoding import FileFindings
-from pipeline_cli.diagnostics import Diagnostic, counted, shown_path
+from pipeline_cli.diagnostics import Diagnostic, shown_path
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.tables.table import Table
 from pipeline_cli.tables.tensors import parse
 from pipeline_cli.tasks.segmentation import numbered_classes
 from pipeline_cli.transforms.computed.map import Map
+from pipeline_cli.wording import counted
 
 # Tools count from 0 or from 1, and round.
 _SPARE_PIXELS = 1.5

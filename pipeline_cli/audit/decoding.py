@@ -22,8 +22,9 @@ from pipeline_cli.plan.planner import Planner
 from pipeline_cli.tables.table import Table
 from pipeline_cli.threads import thread_count
 from pipeline_cli.transforms.base import Scope
-from pipeline_cli.transforms.decode import Decode, content_of
+from pipeline_cli.transforms.decode import Decode
 from pipeline_cli.transforms.flow import Flow
+from pipeline_cli.transforms.formats.base import bytes_of
 
 _FILES_AT_ONCE = 256
 
@@ -147,7 +148,7 @@ def _read(decoding: _Decoding, position: int, source: str | bytes) -> _Findings:
             sound, samples = measure_sound(reading, source, decoding.offset(position))
             reading.check_rate(sound.rate)
             return _Findings(_digest(samples), sound=sound)
-        content, size, loses_alpha, look = content_of(source), None, False, None
+        content, size, loses_alpha, look = bytes_of(source), None, False, None
         if decoding.is_decoded or (isinstance(source, str) and is_image(source)):
             value = decoding.step.codec(Scope())(content)
             if isinstance(value, np.ndarray) and decoding.step.format == "mask":

@@ -7,11 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Diagnostic, quoted, shown_path
+from pipeline_cli.diagnostics import Diagnostic, shown_path
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.schema import comparable
 from pipeline_cli.tables.columns import Column, Text, factorize
 from pipeline_cli.tables.table import Table
+from pipeline_cli.wording import quoted
 
 _ROWS_LISTED, _CHUNK_BYTES = 20, 2**26
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from pipeline_cli.diagnostics import Diagnostic
 from pipeline_cli.tables.table import Table
-from pipeline_cli.transforms.audio.decoding import SoundReading
+from pipeline_cli.transforms.formats.audio import SoundReading
 
 # Between its lowest and highest sample, 80 dB below full scale.
 _QUIETEST = 2e-4

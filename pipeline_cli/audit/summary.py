@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Diagnostic, listing, quoted
-from pipeline_cli.plan.supervised.classes import Balance
+from pipeline_cli.diagnostics import Diagnostic
+from pipeline_cli.plan.supervised.classes import ClassCounts
 from pipeline_cli.tables.columns import is_missing
 from pipeline_cli.tables.table import Table
+from pipeline_cli.wording import listing, quoted
 
 
-def absent_classes(balance: Balance, label: str | None) -> Iterator[Diagnostic]:
+def absent_classes(balance: ClassCounts, label: str | None) -> Iterator[Diagnostic]:
     for split in next(iter(balance.values()), ()):
         if absent := [quoted(name) for name, counts in balance.items() if not counts[split]]:
             message = f"{split} has no record whose '{label}' is {listing(absent)}"

@@ -30,7 +30,7 @@ def text_summaries(planner: Planner) -> Iterator[dict[str, Any]]:
                     "field": tokenizer.step.field,
                     "split": split,
                     "count": len(lengths),
-                    "empty": int(np.sum(lengths <= tokenizer.encoder.marks)),
+                    "empty": int(np.sum(lengths <= tokenizer.encoder.special_token_count)),
                     "median": int(np.median(lengths)),
                     "longest": int(lengths.max()),
                     "length": tokenizer.length,

@@ -22,7 +22,7 @@ from pipeline_cli.spec.loading import Spec
 if TYPE_CHECKING:
     from pipeline_cli.cluster.team import Team
     from pipeline_cli.runtime.devices import Placement
-    from pipeline_cli.training.runs.trained import Trained
+    from pipeline_cli.training.runs.trained import TrainedRun
     from pipeline_cli.versions.snapshots import Snapshot
 
 
@@ -52,7 +52,7 @@ def snapshot_of_spec(spec: str, overrides: Sequence[str] | None) -> Snapshot:
 
 
 @contextlib.contextmanager
-def opened_run(address: str, overrides: Sequence[str] | None) -> Iterator[Trained]:
+def opened_run(address: str, overrides: Sequence[str] | None) -> Iterator[TrainedRun]:
     from pipeline_cli.versions.saved_runs import refuse_unless_run
 
     # A wrong name need not wait for TensorFlow.

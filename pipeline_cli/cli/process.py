@@ -22,6 +22,7 @@ from pipeline_cli.cli.streams import outlive_readers
 from pipeline_cli.diagnostics import Diagnostic, PipeError, notices, refusal
 from pipeline_cli.frameworks import let_gpu_memory_grow
 from pipeline_cli.transforms.computed.user_code import has_loaded_any
+from pipeline_cli.wording import error_text
 
 INTERRUPTED = 130
 _GRACE_SECONDS = 0.7
@@ -53,7 +54,7 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
                 raise refusal("io-error", "the reader left before the end", arguments.get("output")) from None
             except OSError as error:
                 raise PipeError(
-                    Diagnostic("io-error", error.strerror or str(error), error.filename and os.fsdecode(error.filename))
+                    Diagnostic("io-error", error_text(error), error.filename and os.fsdecode(error.filename))
                 ) from None
         except PipeError as error:
             _report(error, arguments.get("format"))

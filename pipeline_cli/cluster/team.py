@@ -12,8 +12,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from pipeline_cli.cluster.connections import Connection, connect
 from pipeline_cli.cluster.layout import Layout
-from pipeline_cli.cluster.lines import Connection, connect
 from pipeline_cli.diagnostics import Diagnostic, PipeError
 
 _HEARTBEAT_SECONDS, _NEWS_SECONDS = 0.25, 2
@@ -51,7 +51,7 @@ class Team:
             connection.send(value=value)
         return value
 
-    def meet(self) -> None:
+    def barrier(self) -> None:
         """Waits until every machine has come this far."""
         self.gather(None)
         self.from_chief()
@@ -95,7 +95,7 @@ class Team:
 
     def finish(self) -> None:
         """A machine that leaves after saying that it is done is no loss."""
-        self.meet()
+        self.barrier()
         self._end(done=True)
 
     def fail(self, error: BaseException) -> None:

@@ -17,6 +17,7 @@ import soxr
 from pipeline_cli import limits
 from pipeline_cli.locations.access import content_of, read_bytes, size_of
 from pipeline_cli.locations.addresses import is_remote
+from pipeline_cli.wording import error_text
 
 # Resampling a part then gives what it gives within the whole.
 _MARGIN_SECONDS = 0.05
@@ -118,7 +119,7 @@ def _opened(source: str | bytes) -> Iterator[Any]:
         with soundfile.SoundFile(stream) as sound:
             yield sound
     except OSError as error:
-        raise ValueError(f"the file cannot be read: {error.strerror or error}") from None
+        raise ValueError(f"the file cannot be read: {error_text(error)}") from None
     except soundfile.LibsndfileError as error:
         raise ValueError(_cause(source, error)) from None
     finally:

@@ -14,9 +14,9 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from pipeline_cli import limits
-from pipeline_cli.diagnostics import install_command
 from pipeline_cli.images.suffixes import is_heic
 from pipeline_cli.locations.access import open_file, size_of
+from pipeline_cli.wording import install_command
 
 # The stated limit is higher than Pillow's own, and is checked here with a clearer message.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)

@@ -26,7 +26,7 @@ class Engine:
         self.planner = planner
         self.log = ErrorLog(ErrorLimit(planner.spec.document, planner.table))
 
-    def ready(self, build: Callable[[str], Plan], split: str) -> Plan:
+    def resolved_plan(self, build: Callable[[str], Plan], split: str) -> Plan:
         """The split's plan, once its steps and those of train have learnt all that they need."""
         for name in dict.fromkeys(name for name in ("train", split) if name in self.planner.rows):
             while (plan := build(name)).pending and not self.planner.errors:
@@ -35,7 +35,7 @@ class Engine:
         return plan
 
     def plan(self, split: str, *, one_pass: bool = False) -> Plan:
-        return self.ready(lambda name: self.planner.plan(name, one_pass=one_pass), split)
+        return self.resolved_plan(lambda name: self.planner.plan(name, one_pass=one_pass), split)
 
     def _learn(self, plan: Plan) -> None:
         pending = plan.pending

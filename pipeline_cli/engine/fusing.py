@@ -33,7 +33,7 @@ from pipeline_cli.transforms.blocks import (
     select,
     uniform_runs,
 )
-from pipeline_cli.transforms.kernels import BadRecord, BlockKernel, RecordKernel, Room
+from pipeline_cli.transforms.kernels import BadRecord, BlockKernel, FieldAllocator, RecordKernel
 
 _LARGE_BYTES = 2**22
 # What a kernel raises because of a record's values.
@@ -145,7 +145,7 @@ def _by_record(run: Sequence[tuple[Node, RecordKernel]], final: frozenset[str]) 
     def apply(block: Block, work: Work) -> Block:
         began, count, allocate = time.perf_counter(), length(block), work.allocator(final)
         for _, kernel in run:
-            kernel.foresee(block)
+            kernel.fetch_ahead(block)
         written: Block = {
             name: allocate(name, (count, *about.sizes), about.array_type) if about.is_static else [None] * count
             for name, about in results.items()
@@ -192,7 +192,7 @@ def _by_block(node: Node, kernel: BlockKernel, final: frozenset[str]) -> Op:
         outputs.append(OK)
     final = frozenset(name for name, about in node.written().items() if name in final and about.is_static)
 
-    def results(part: Block, start: int, allocate: Room, work: Work) -> Iterator[tuple[range, Block | None]]:
+    def results(part: Block, start: int, allocate: FieldAllocator, work: Work) -> Iterator[tuple[range, Block | None]]:
         """Rows with their results. A part that fails is halved down to the record, and None is a fatal fault."""
         try:
             found = kernel.run(part, allocate)

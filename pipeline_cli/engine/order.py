@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline_cli.plan.plan import Plan
-from pipeline_cli.transforms.base import Running
+from pipeline_cli.transforms.base import StreamContext
 from pipeline_cli.transforms.blocks import EPOCH_SHIFT, EPOCHS, KEY, POSITION_MASK, Block, Stream, length
 
 
@@ -23,7 +23,7 @@ class Place:
     last_key: int | None = None
 
 
-def order(plan: Plan, running: Running) -> Stream:
+def order(plan: Plan, running: StreamContext) -> Stream:
     """Blocks of keys alone, after the steps that work on positions."""
 
     def every_row(epoch: int) -> Iterator[Block]:

@@ -25,7 +25,7 @@ from pipeline_cli.schema import Field
 from pipeline_cli.store.store import Store
 from pipeline_cli.tables.columns import Dense
 from pipeline_cli.threads import Threads, thread_count
-from pipeline_cli.transforms.base import Node, Pass
+from pipeline_cli.transforms.base import Node, ReadPass
 from pipeline_cli.transforms.blocks import POSITION_MASK, Allocator, Block, Stream, sliced
 from pipeline_cli.transforms.kernels import BadRecord
 
@@ -50,7 +50,7 @@ class _Running:
     caches: Mapping[str, InMemory | OnDisk]
     empty: Allocator
 
-    def cached(self, node: Node, first: Pass) -> Iterator[Block]:
+    def cached(self, node: Node, first: ReadPass) -> Iterator[Block]:
         return self.caches[node.id].blocks(first)
 
 
@@ -127,13 +127,13 @@ class Program:
     ) -> Iterator[Block]:
         """An epoch from some place on. `narrow` changes the blocks of keys. `check_interrupt` may end a wait."""
         place = place or Place()
-        threads = Threads(thread_count() if self.plan.fused else 0, check_interrupt)
+        threads = Threads(thread_count() if self.plan.threaded else 0, check_interrupt)
         keys_of = order(self.plan, self.running)
         skip_keys, to_discard = self._skipping_to(place)
 
         def keys(epoch: int) -> Iterator[Block]:
             blocks = narrow(skip_keys(keys_of(epoch)))
-            return self._remote.blocks(blocks, threads.heed) if self._remote else self._fetch_ahead(blocks)
+            return self._remote.blocks(blocks, threads.check_interrupt) if self._remote else self._fetch_ahead(blocks)
 
         stream: Stream = keys
         for nodes, stage in self.segments:
@@ -158,7 +158,7 @@ class Program:
         if stage is None:
             return nodes[0].step.stream(upstream, nodes[0], self.running)
         plan = self.plan
-        ahead = self.prefetch_elements * math.prod(plan.result.batch_sizes) if plan.fused else 0
+        ahead = self.prefetch_elements * math.prod(plan.result.batch_sizes) if plan.threaded else 0
         earlier = (*plan.on_positions, *plan.nodes[: plan.nodes.index(nodes[0]) if nodes else 0])
         patience = self.running.patience if any(node.after.count.size is None for node in earlier) else None
         return lambda epoch: stage.blocks(upstream(epoch), threads, ahead, patience)

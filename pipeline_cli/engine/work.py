@@ -13,7 +13,7 @@ from pipeline_cli import buffers
 from pipeline_cli.engine.faults import Fault
 from pipeline_cli.threads import Threads
 from pipeline_cli.transforms.blocks import Block, length
-from pipeline_cli.transforms.kernels import Room
+from pipeline_cli.transforms.kernels import FieldAllocator
 
 
 def allocate_new(name: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -26,14 +26,14 @@ class Work:
 
     threads: Threads = field(default_factory=lambda: Threads(0))
     # Allocates the fields that no later step changes. It may give a part of the batch.
-    allocate_final: Room = allocate_new
+    allocate_final: FieldAllocator = allocate_new
     skipped: list[Fault] = field(default_factory=list)
     # What stops the run. The records before it are still given.
     fatal: Fault | None = None
     # The time spent in steps that take long for each record, which decides the size of later blocks.
     slow_seconds: float = 0.0
 
-    def allocator(self, final: frozenset[str]) -> Room:
+    def allocator(self, final: frozenset[str]) -> FieldAllocator:
         """Puts the `final` fields in their last place, and the others in new arrays."""
 
         def allocate(name: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:

@@ -10,13 +10,13 @@ from pathlib import Path
 import keras
 
 from pipeline_cli.diagnostics import notices
-from pipeline_cli.training.fitting.epochs import Fitting, Watcher
+from pipeline_cli.training.fitting.epochs import EpochWatcher, Fitting
 from pipeline_cli.training.fitting.trainer import Trainer
 from pipeline_cli.training.runs.training import choose_thresholds
 from pipeline_cli.versions.run_folder import RunFolder
 
 
-def fit(trainer: Trainer, folder: Path, watcher: Watcher) -> None:
+def fit(trainer: Trainer, folder: Path, watcher: EpochWatcher) -> None:
     """The folder holds its checkpoint, from which it goes on."""
     folder.mkdir(parents=True, exist_ok=True)
     with trainer.placement.scope():

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pipeline_cli.diagnostics import listing, refusal
+from pipeline_cli.diagnostics import refusal
 from pipeline_cli.store.fingerprints import digest
 from pipeline_cli.versions.saved_runs import saved_run, snapshot_of_run
 from pipeline_cli.versions.settings import differing
 from pipeline_cli.versions.snapshots import Snapshot
+from pipeline_cli.wording import listing
 
 SCORED_SPLITS = ("validation", "test")
 

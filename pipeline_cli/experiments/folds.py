@@ -20,10 +20,10 @@ from pipeline_cli.lint.data import empty_dataset
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.plan.splitting.folds import Fold, pooled_rows
 from pipeline_cli.runtime.devices import Placement
-from pipeline_cli.training.fitting.epochs import Watcher
+from pipeline_cli.training.fitting.epochs import EpochWatcher
 from pipeline_cli.training.fitting.trainer import Trainer
-from pipeline_cli.training.scoring.ranges import Judge, Judged
-from pipeline_cli.transforms.fields.fitted import Categorize
+from pipeline_cli.training.scoring.ranges import Judge, SplitScores
+from pipeline_cli.transforms.fields.categorize import Categorize
 from pipeline_cli.transforms.fields.multi_hot import MultiHot
 from pipeline_cli.versions.run_folder import RunFolder
 
@@ -35,7 +35,7 @@ def cross_validate(
     folds: Sequence[Fold],
     folder: RunFolder,
     placement: Placement,
-    watchers: Iterator[Watcher],
+    watchers: Iterator[EpochWatcher],
     *,
     optimize: bool,
 ) -> dict[str, Any]:
@@ -72,14 +72,14 @@ def _engine_for(pooled: Examples, fold: Fold) -> Engine:
     planner = _with_rows(whole, fold)
     engine = Engine(planner)
     raise_errors(lint(planner, None, [empty_dataset]))
-    for node in engine.ready(lambda split: supervision.plan(planner, split), "train").nodes:
+    for node in engine.resolved_plan(lambda split: supervision.plan(planner, split), "train").nodes:
         if isinstance(node.step, Categorize | MultiHot):
             classes = {name: fitted for name, fitted in whole.learned[node.id].items() if name in supervision.targets}
             planner.learn(node.id, planner.learned[node.id] | classes)
     return engine
 
 
-def _judged(trainer: Trainer, predictions: OutOfFold, number: int) -> Judged:
+def _judged(trainer: Trainer, predictions: OutOfFold, number: int) -> SplitScores:
     with trainer.placement.scope():
         judge = Judge(trainer.tasks)
         judge.last_values = last_values(trainer.examples, trainer.tasks, "validation")
@@ -87,7 +87,7 @@ def _judged(trainer: Trainer, predictions: OutOfFold, number: int) -> Judged:
         return judge.finish(scores, resamples=False)
 
 
-def _summary(metrics: Mapping[str, Any], judged: Sequence[Judged]) -> dict[str, Any]:
+def _summary(metrics: Mapping[str, Any], judged: Sequence[SplitScores]) -> dict[str, Any]:
     def over_folds(measure: Callable[[list[float]], Any], folds: list[dict[str, float]]) -> dict[str, float]:
         return {name: float(measure([fold[name] for fold in folds])) for name in folds[0]}
 

@@ -12,7 +12,7 @@ from pipeline_cli.tables.table import Table
 from pipeline_cli.tasks.base import Task
 from pipeline_cli.training.predicting.prediction_file import writing_rows
 from pipeline_cli.training.predicting.rows import Rows, csv_cell
-from pipeline_cli.training.scoring.scorer import Scored
+from pipeline_cli.training.scoring.scorer import ScoredBatch
 
 PREDICTIONS, SUSPECTS = "out_of_fold.csv", "suspect_labels.csv"
 # A number or a mask is never quite right, so its loss must be this many times the median.
@@ -27,12 +27,12 @@ class OutOfFold:
         self._losses, self._is_wrong = dict[str, list[np.ndarray]](), dict[str, list[np.ndarray]]()
         self._tasks: Sequence[Task] = ()
 
-    def of_fold(self, number: int, tasks: Sequence[Task]) -> Callable[[Scored], None]:
+    def of_fold(self, number: int, tasks: Sequence[Task]) -> Callable[[ScoredBatch], None]:
         rows = Rows(lambda more: self._rows.extend(map(list, more)), self._table, tasks, scored_in="fold")
         # `Rows` has just written the header.
         self._header, self._tasks = self._rows.pop(), tasks
 
-        def add(batch: Scored) -> None:
+        def add(batch: ScoredBatch) -> None:
             rows.add_scored(number, batch)
             self._positions.append(batch.positions)
             for task in tasks:
@@ -44,12 +44,12 @@ class OutOfFold:
 
     def write(self, folder: Path) -> int:
         """Returns the number of suspects."""
-        with writing_rows(folder / PREDICTIONS, self._table) as write:
+        with writing_rows(folder / PREDICTIONS, self._table, [task.field for task in self._tasks]) as write:
             order = np.argsort(np.concatenate(self._positions), kind="stable")
             write([self._header, *(self._rows[index] for index in order.tolist())])
         losses = np.max([self._suspicious_losses(task) for task in self._tasks], axis=0)
         suspects = np.argsort(-losses, kind="stable")[: np.count_nonzero(losses)].tolist()
-        with writing_rows(folder / SUSPECTS, self._table) as write:
+        with writing_rows(folder / SUSPECTS, self._table, [task.field for task in self._tasks]) as write:
             rows = [[*self._rows[index], csv_cell(float(losses[index]))] for index in suspects]
             write([[*self._header, "loss"], *rows])
         return len(suspects)

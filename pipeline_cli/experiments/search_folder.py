@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from pipeline_cli.atomic_writes import FOLDER_LOCK, is_scratch
-from pipeline_cli.diagnostics import Mistake, install_hint, refusal
+from pipeline_cli.diagnostics import Mistake, refusal
 from pipeline_cli.lint.search import tuned_score
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.versions.changes import changes_between
@@ -18,6 +18,7 @@ from pipeline_cli.versions.file_hashes import FileHashes
 from pipeline_cli.versions.locks import read_lock, write_lock
 from pipeline_cli.versions.settings import NEUTRAL_KEYS
 from pipeline_cli.versions.snapshots import Snapshot, take_snapshot
+from pipeline_cli.wording import install_hint
 
 # The spec and the data that the search began with, in the format of pipe.lock.
 _SNAPSHOT = "search.lock"

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import optuna
 from optuna.trial import FrozenTrial, Trial, TrialState
 
-from pipeline_cli.diagnostics import PipeError, listing, notices, raise_errors, refusal
+from pipeline_cli.diagnostics import PipeError, notices, raise_errors, refusal
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.experiments.attempts import fit, quiet_attempt
 from pipeline_cli.experiments.studies import Study, times_cut_off
@@ -22,12 +22,13 @@ from pipeline_cli.lint.search import as_overrides
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.runtime.devices import place
 from pipeline_cli.store.fingerprints import digest, digest_array
-from pipeline_cli.training.fitting.epochs import Watcher
+from pipeline_cli.training.fitting.epochs import EpochWatcher
 from pipeline_cli.training.fitting.trainer import Trainer
 from pipeline_cli.training.runs.training import train
 from pipeline_cli.transforms.computed.user_code import describe_failure
 from pipeline_cli.versions.run_folder import RunFolder
 from pipeline_cli.versions.settings import settings
+from pipeline_cli.wording import listing
 
 _STATES = {TrialState.COMPLETE: "complete", TrialState.PRUNED: "pruned"}
 # A trial may itself be what ends the process, as by taking all memory.
@@ -35,7 +36,7 @@ _MOST_CUT_OFF = 3
 
 
 class SearchWatcher(Protocol):
-    def of_trial(self, number: int, epochs: int) -> Watcher: ...
+    def of_trial(self, number: int, epochs: int) -> EpochWatcher: ...
 
     def finished_trial(self, trial: dict[str, Any]) -> None: ...
 
@@ -186,7 +187,7 @@ class _Pruning:
 
     trial: Trial
     metric: str
-    watcher: Watcher
+    watcher: EpochWatcher
 
     def stepped(self, epoch: int, steps: int, total: int | None, loss: float) -> None:
         self.watcher.stepped(epoch, steps, total, loss)

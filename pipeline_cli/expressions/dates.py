@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from pipeline_cli.diagnostics import quoted
 from pipeline_cli.expressions.terms import Term, apply, invalid_expression
-from pipeline_cli.tables.dates.zones import DAY, UTC, from_the_clock, on_the_clock
+from pipeline_cli.tables.dates.zones import DAY, UTC, from_local, to_local
+from pipeline_cli.wording import quoted
 
 PARTS = ("year", "month", "day", "weekday", "hour", "minute", "day_of_year")
 QUOTE_HINT = "Quote a date, as in day > '2024-01-31', or compare year(day)."
@@ -44,7 +44,7 @@ def on_one_clock(*terms: Term) -> list[Term]:
 
 def _in_zone(date: Term, zone: str) -> Term:
     """A literal that names no zone, as the clocks of this one show it."""
-    return replace(date, value=int(from_the_clock(np.array([date.value]), zone)[0]), zone=zone)
+    return replace(date, value=int(from_local(np.array([date.value]), zone)[0]), zone=zone)
 
 
 def refuse_bare_number(*terms: Term) -> None:
@@ -71,7 +71,7 @@ def calendar(part: str, term: Term) -> Term:
 
 
 def part_of(instants: np.ndarray, part: str, zone: str) -> np.ndarray:
-    shown = on_the_clock(np.asarray(instants, np.int64), zone)
+    shown = to_local(np.asarray(instants, np.int64), zone)
     if part in ("hour", "minute"):
         return shown % DAY // 3600 if part == "hour" else shown % 3600 // 60
     if part == "weekday":

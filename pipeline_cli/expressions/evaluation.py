@@ -14,7 +14,7 @@ from pipeline_cli.expressions.terms import NUMBER, Term
 from pipeline_cli.tables.columns import Column, Dense, Text, join, to_bytes, to_label
 
 
-def suits_index(term: Term) -> bool:
+def can_run_on_index(term: Term) -> bool:
     """Tensors are left to blocks, since a column of them may be far larger than memory."""
     return all(part.shape == () and part.dtype for part in term.walk())
 

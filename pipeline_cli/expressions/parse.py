@@ -11,11 +11,11 @@ import re
 import warnings
 
 from pipeline_cli import limits
-from pipeline_cli.diagnostics import alternatives, counted, quoted
 from pipeline_cli.expressions import typing_rules as rules
 from pipeline_cli.expressions.dates import QUOTE_HINT
 from pipeline_cli.expressions.terms import Term, apply, constant, invalid_expression
 from pipeline_cli.schema import Schema
+from pipeline_cli.wording import alternatives, counted, quoted
 
 _ARITHMETIC = {
     ast.Add: ("add", "'+'"), ast.Sub: ("subtract", "'-'"), ast.Mult: ("multiply", "'*'"), ast.Div: ("divide", "'/'"),

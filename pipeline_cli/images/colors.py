@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator
 
-from pipeline_cli.diagnostics import quoted
 from pipeline_cli.options import invalid
+from pipeline_cli.wording import quoted
 
 
 def to_rgb(color: str | list[int]) -> tuple[int, ...]:

@@ -31,13 +31,13 @@ def mixed(image: np.ndarray, change: Recolouring, out: np.ndarray | None = None,
     return cv2.transform(image, matrix, out)
 
 
-def recoloured(
+def recolored(
     image: np.ndarray, change: Recolouring, out: np.ndarray | None = None, bounds: tuple[float, float] | None = None
 ) -> np.ndarray:
     channels = image.shape[2] if image.ndim == 3 else 1
     (_, _, _, hue), _ = change
     if channels == 4:
-        return np.dstack([recoloured(np.ascontiguousarray(image[..., :3]), change, None, bounds), image[..., 3]])
+        return np.dstack([recolored(np.ascontiguousarray(image[..., :3]), change, None, bounds), image[..., 3]])
     if not image.size:
         return image
     if is_native(image) and not hue and bounds is None:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, alternatives, notices
+from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, notices
 from pipeline_cli.lint import RULES
 from pipeline_cli.lint.data import mixed_rates
 from pipeline_cli.lint.resources import missing_sound_library
@@ -19,6 +19,7 @@ from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.plan.supervised.supervision import Supervision, supervise
 from pipeline_cli.spec.loading import Spec, default_spec, load_spec
+from pipeline_cli.wording import alternatives
 
 
 @dataclass

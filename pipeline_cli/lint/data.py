@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Diagnostic, counted, shown_path
+from pipeline_cli.diagnostics import Diagnostic, shown_path
 from pipeline_cli.lint.rule import Finding, RuleContext, rule
 from pipeline_cli.locations.access import is_folder, statuses_of
 from pipeline_cli.plan.plan import Plan
@@ -20,6 +20,7 @@ from pipeline_cli.transforms.decode import Decode
 from pipeline_cli.transforms.formats.audio import RESAMPLING_HINT
 from pipeline_cli.transforms.stream.batching import Batch
 from pipeline_cli.transforms.stream.shuffle import Shuffle
+from pipeline_cli.wording import counted
 
 if TYPE_CHECKING:
     from pipeline_cli.codecs.pillow import Header

@@ -8,13 +8,13 @@ import os
 from collections.abc import Iterator
 
 from pipeline_cli import passes
-from pipeline_cli.diagnostics import install_hint, shown_path, size_text
+from pipeline_cli.diagnostics import shown_path
 from pipeline_cli.frameworks import has_pretrained
 from pipeline_cli.images.suffixes import HEIC_SUFFIXES
 from pipeline_cli.lint.rule import Finding, RuleContext, rule
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.sizes import image_decodes, record_bytes
-from pipeline_cli.spec.training import Python
+from pipeline_cli.spec.models import Python
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.computed.map import Map
 from pipeline_cli.transforms.computed.user_code import find_module
@@ -22,6 +22,7 @@ from pipeline_cli.transforms.decode import Decode
 from pipeline_cli.transforms.formats.audio import has_audio
 from pipeline_cli.transforms.stream.buffering import Cache
 from pipeline_cli.transforms.stream.shuffle import Shuffle
+from pipeline_cli.wording import install_hint, size_text
 
 # Any machine has this much, so psutil need not be imported.
 _FEW_BYTES = 2**28

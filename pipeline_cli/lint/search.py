@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, alternatives
+from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError
 from pipeline_cli.plan.supervised.supervision import Supervision
 from pipeline_cli.spec.loading import Spec, load_spec, to_yaml
 from pipeline_cli.spec.training import Train
 from pipeline_cli.spec.tuning import Range, Tune
 from pipeline_cli.tasks.base import score_names
+from pipeline_cli.wording import alternatives
 
 
 def as_overrides(values: Mapping[str, Any]) -> list[str]:

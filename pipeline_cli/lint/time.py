@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Diagnostic, counted, quoted
+from pipeline_cli.diagnostics import Diagnostic
 from pipeline_cli.lint.rule import Finding, RuleContext, rule
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.splitting.splits import is_random_for
@@ -16,6 +16,7 @@ from pipeline_cli.transforms.base import PREDICT
 from pipeline_cli.transforms.flow import Flow
 from pipeline_cli.transforms.time.series import Series
 from pipeline_cli.transforms.time.window import Window, WindowEnds
+from pipeline_cli.wording import counted, quoted
 
 
 @rule("window-split", "error")

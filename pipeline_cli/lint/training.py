@@ -7,18 +7,19 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Diagnostic, KeyPath, alternatives, counted, listing, quoted
+from pipeline_cli.diagnostics import Diagnostic, KeyPath
 from pipeline_cli.expressions.parse import finite_test, presence_test
 from pipeline_cli.lint.rule import Finding, RuleContext, rule
 from pipeline_cli.plan.supervised.futures import future_fields
 from pipeline_cli.schema import Field, Label, comparable, label_text
-from pipeline_cli.spec.training import Application, Layers
+from pipeline_cli.spec.models import Application, Layers
 from pipeline_cli.tables.columns import Dense, factorize, is_missing
 from pipeline_cli.tasks.base import Task, score_names
 from pipeline_cli.transforms.computed.map import Map
 from pipeline_cli.transforms.fields.categorize import UNSEEN_HINT, Categorize
 from pipeline_cli.transforms.flow import Flow
 from pipeline_cli.transforms.stream.repeat import Repeat
+from pipeline_cli.wording import alternatives, counted, listing, quoted
 
 _NOUNS = {"image": "an image", "audio": "a sound", "tokens": "text", "window": "a window"}
 
@@ -193,7 +194,7 @@ def model_mismatch(context: RuleContext) -> Iterator[Finding]:
         message = f"all {counted(train.epochs, 'epoch')} would be over before fine-tuning began"
         yield Finding(("train", "model", "fine_tune"), message, "Raise `epochs`, or lower `after`.")
     for task, about in _tasks(context):
-        if needed := task.unfit_shape(about):
+        if needed := task.shape_needed(about):
             message = f"'{task.field}' is {flow.schema.fields[task.field]}, but {task.name} needs {needed}"
             yield Finding(
                 _target_keys(context, task.field), message, "Set `task`, or for your own fit() use `supervised=True`."
@@ -232,7 +233,7 @@ def loss_mismatch(context: RuleContext) -> Iterator[Finding]:
     if not (supervision and train):
         return
     for task, about in _tasks(context):
-        for keys, message, hint in task.misfits(task.labels(about)):
+        for keys, message, hint in task.unsuitable_options(task.labels(about)):
             at = _target_keys(context, task.field, *keys)
             is_shared = len(supervision.tasks) > 1 and at[1] != "target"
             hint = "Make `target` a mapping, and give this to the targets that it suits." if is_shared else hint

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Diagnostic, KeyPath, Mistake, counted, listing, quoted
+from pipeline_cli.diagnostics import Diagnostic, KeyPath, Mistake
 from pipeline_cli.lint.rule import RuleContext, rule
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.planner import step_keys
@@ -17,6 +17,7 @@ from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.fields.categorize import Categorize
 from pipeline_cli.transforms.fields.fill import Fill
 from pipeline_cli.transforms.fields.multi_hot import MultiHot, values_at
+from pipeline_cli.wording import counted, listing, quoted
 
 _ROWS_SAMPLED, _FEWEST_HELD_OUT, _FEWEST_IN_TRAIN, _LARGEST_TENSORS = 5000, 4, 10, 2**27
 

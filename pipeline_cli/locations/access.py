@@ -12,15 +12,16 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any
 
-from pipeline_cli.diagnostics import error_text, refusal
+from pipeline_cli.diagnostics import refusal
 from pipeline_cli.locations.addresses import archives_above, file_name, is_remote, is_web, names_archive
 from pipeline_cli.locations.archives.base import Archive
 from pipeline_cli.locations.contents import ArrayContent, Content, LocalFile, Status
 from pipeline_cli.locations.failures import is_a_directory, no_such_file
+from pipeline_cli.locations.lookup_cache import lookup_cache
 from pipeline_cli.locations.remote.background import IN_FLIGHT, Task, in_parallel
 from pipeline_cli.locations.unpacking import unpacked
-from pipeline_cli.locations.view import lookup_cache
 from pipeline_cli.store.mapping import changed_file
+from pipeline_cli.wording import error_text
 
 _BYTES_AHEAD = 2**26
 
@@ -178,7 +179,7 @@ def expect(addresses: Sequence[str]) -> None:
             fetcher.expect(address)
 
 
-def in_turn(addresses: Sequence[str]) -> Iterator[str]:
+def with_prefetch(addresses: Sequence[str]) -> Iterator[str]:
     """Each address, while the starts of the next ones are fetched."""
     if not any(map(is_remote, addresses)):
         yield from addresses

@@ -101,6 +101,10 @@ def relative(address: str, folder: str) -> str:
     return os.path.relpath(address, folder)
 
 
+def file_stem(address: str) -> str:
+    return os.path.splitext(file_name(address))[0]
+
+
 def file_name(address: str) -> str:
     name = os.path.basename(address)
     return name.partition("?")[0] if is_web(address) else name

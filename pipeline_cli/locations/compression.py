@@ -11,8 +11,8 @@ import numpy as np
 from pipeline_cli.locations.access import check_stamps, content_of, current_stamps, open_file
 from pipeline_cli.locations.addresses import compression_of
 from pipeline_cli.locations.contents import ArrayContent, Content
+from pipeline_cli.locations.lookup_cache import lookup_cache
 from pipeline_cli.locations.unpacking import decompressed, unpacked
-from pipeline_cli.locations.view import lookup_cache
 
 
 def is_compressed(address: str) -> bool:

@@ -9,7 +9,8 @@ import os
 import zlib
 from collections.abc import Iterator
 
-from pipeline_cli.diagnostics import Diagnostic, PipeError, redacted
+from pipeline_cli.diagnostics import Diagnostic, PipeError
+from pipeline_cli.redaction import redacted
 
 # What reading a file raises when it is locked, cut short or not what its name says.
 FILE_ERRORS = (OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError)

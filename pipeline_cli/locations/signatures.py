@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 import re
 
-from pipeline_cli.diagnostics import is_secret
 from pipeline_cli.locations.failures import unreachable
+from pipeline_cli.redaction import is_secret
 
 _SIGNATURE = re.compile(r"(^|&)(x-amz-|x-goog-)?sig(nature)?=", re.IGNORECASE)
 # Beside a signature, these change whenever the same file is signed again.

@@ -11,11 +11,12 @@ from typing import IO, Any
 
 import numpy as np
 
-from pipeline_cli.diagnostics import error_text, shown_path
+from pipeline_cli.diagnostics import shown_path
 from pipeline_cli.locations.failures import FILE_ERRORS
 from pipeline_cli.store.entries import FORMAT_VERSION, Draft
 from pipeline_cli.store.fingerprints import digest
 from pipeline_cli.store.store import Store
+from pipeline_cli.wording import error_text
 
 _MAGIC_NUMBERS = {b"\x1f\x8b": ".gz", b"\xfd7zXZ\0": ".xz", b"\x28\xb5\x2f\xfd": ".zst"}
 _MAGIC_NUMBERS |= {b"BZh%d1AY&" % level: ".bz2" for level in range(1, 10)}

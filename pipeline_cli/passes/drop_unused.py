@@ -2,11 +2,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from pipeline_cli.diagnostics import listing
 from pipeline_cli.passes.common import step_names
 from pipeline_cli.plan.liveness import needed_before, needed_through
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.transforms.base import Node
+from pipeline_cli.wording import listing
 
 
 def drop_unused_steps(plan: Plan) -> Plan:

@@ -5,11 +5,11 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from pipeline_cli.diagnostics import size_text
 from pipeline_cli.passes.common import is_recordwise, is_repeatable, step_names
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.sizes import image_decodes, record_bytes, sampled_headers
 from pipeline_cli.transforms.base import Node
+from pipeline_cli.wording import size_text
 
 # Decoded at full size, photos are some ten times their files. Past these, reading them back may be the slower way.
 _MOST_BYTES_AT_FULL_SIZE, _MOST_RECORD_BYTES_AT_FULL_SIZE = 4 * 10**9, 2**20

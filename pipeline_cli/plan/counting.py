@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.planner import Planner
-from pipeline_cli.plan.sequence import Listed, with_batch
+from pipeline_cli.plan.sequence import ListedStep, with_batch
 from pipeline_cli.schema import Count
 from pipeline_cli.transforms.stream.batching import Batch
 
@@ -37,7 +37,7 @@ def count_split(planner: Planner, split: str) -> SplitCount:
     return SplitCount(size, elements.size, elements.size is None, records.exact and elements.exact)
 
 
-def one_epoch(planner: Planner, split: str, steps: Sequence[Listed]) -> Plan:
+def one_epoch(planner: Planner, split: str, steps: Sequence[ListedStep]) -> Plan:
     """The plan without an endless repeat, since the trainer starts each pass itself."""
     plan = planner.plan(split, steps)
     once = plan if plan.result.count.size is not None else planner.plan(split, steps, one_pass=True)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from pipeline_cli.diagnostics import Diagnostic, PipeError, counted, notices
+from pipeline_cli.diagnostics import Diagnostic, PipeError, notices
 from pipeline_cli.spec.document import Document
 from pipeline_cli.tables.table import Table
+from pipeline_cli.wording import counted
 
 
 @dataclass(frozen=True)

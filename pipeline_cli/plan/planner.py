@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.diagnostics import Diagnostic, KeyPath, Mistake, PipeError
-from pipeline_cli.locations.view import look_afresh
+from pipeline_cli.locations.lookup_cache import reset_lookup_cache
 from pipeline_cli.plan.audit_results import known_bad_records
 from pipeline_cli.plan.plan import PendingStep, Plan
-from pipeline_cli.plan.sequence import Listed, numbered, with_pairs_merged, with_shuffles_before_repeats
+from pipeline_cli.plan.sequence import ListedStep, numbered, with_pairs_merged, with_shuffles_before_repeats
 from pipeline_cli.plan.splitting.splits import divide, split_names
 from pipeline_cli.schema import UNBOUNDED, UNKNOWN, Count, Schema
 from pipeline_cli.sources import Reading
@@ -68,7 +68,7 @@ class Planner:
         source, table = document.source, Table({}, {}, 0, "")
         try:
             if with_data:
-                look_afresh(store)
+                reset_lookup_cache(store)
                 table = source.read(Reading(store, tolerant or document.on_error == "skip", tags=_tag_fields(document)))
             schema = table.schema if with_data else source.outline()
         except Mistake as mistake:
@@ -85,7 +85,7 @@ class Planner:
         return planner
 
     @functools.cached_property
-    def steps(self) -> list[Listed]:
+    def steps(self) -> list[ListedStep]:
         return numbered(self.spec.document.transforms)
 
     @functools.cached_property
@@ -97,7 +97,7 @@ class Planner:
         self.learned[key] = value
         self.plans.clear()
 
-    def plan(self, split: str, steps: Sequence[Listed] | None = None, *, one_pass: bool = False) -> Plan:
+    def plan(self, split: str, steps: Sequence[ListedStep] | None = None, *, one_pass: bool = False) -> Plan:
         steps = self.steps if steps is None else steps
         if one_pass:
             steps = [listed for listed in steps if not isinstance(listed.step, Repeat)]
@@ -108,13 +108,13 @@ class Planner:
             self.plans[key] = _PlanBuilder(self, split).build(self._arranged(steps, split))
         return self.plans[key]
 
-    def _arranged(self, steps: Sequence[Listed], split: str) -> list[Listed]:
+    def _arranged(self, steps: Sequence[ListedStep], split: str) -> list[ListedStep]:
         steps = with_shuffles_before_repeats(steps, split)
         # A merged decode and crop moves the image alone, and would leave behind what follows it without being named.
         return steps if self._has_masks_or_boxes else with_pairs_merged(steps, split)
 
 
-def _plan_key(listed: Listed) -> tuple[Any, ...]:
+def _plan_key(listed: ListedStep) -> tuple[Any, ...]:
     return listed.id, str(listed.step), str(listed.step.splits)
 
 
@@ -148,7 +148,7 @@ class _PlanBuilder:
             on_service=bool(document.runtime.service),
         )
 
-    def build(self, steps: Sequence[Listed]) -> Plan:
+    def build(self, steps: Sequence[ListedStep]) -> Plan:
         key: tuple[Any, ...] = (self._scope.split,)
         for listed in self._with_early_encodings(steps):
             key = (*key, _plan_key(listed))
@@ -157,14 +157,14 @@ class _PlanBuilder:
             self._plan = self._planner.plans.setdefault(key, self._plan)
         return self._plan
 
-    def _add_step(self, listed: Listed) -> None:
+    def _add_step(self, listed: ListedStep) -> None:
         planner, step, flow = self._planner, listed.step, self._plan.result
         try:
             learned = self._learned(listed)
             if step.applies_to(self._scope.split):
                 settled, scope = step.settled(flow), replace(self._scope, learned=learned)
                 if first := settled.preceded_by(flow, scope):
-                    self._add_node(Listed(first, f"{listed.id}:{first.name}", listed.number), self._scope)
+                    self._add_node(ListedStep(first, f"{listed.id}:{first.name}", listed.number), self._scope)
                 self._add_node(replace(listed, step=settled), scope)
             self._plan = replace(self._plan, result=step.declare(self._plan.result))
             return
@@ -174,7 +174,7 @@ class _PlanBuilder:
             planner.errors[planner.table.fault(bad.key or 0, str(bad.code), bad.message, bad.hint)] = None
         self._plan = replace(self._plan, result=_after_mistake(flow, step))
 
-    def _with_early_encodings(self, steps: Sequence[Listed]) -> Iterator[Listed]:
+    def _with_early_encodings(self, steps: Sequence[ListedStep]) -> Iterator[ListedStep]:
         """A target is encoded before a step that could not take it as it is, and so alike in every split."""
         waiting = dict(enumerate(self._targets.items(), 1))
         for listed in steps:
@@ -190,10 +190,10 @@ class _PlanBuilder:
                     task = task_for(name, options, about)
                     encoding = replace(task, is_mixed=mixes).encoding(about) if task else None
                     if encoding:
-                        yield Listed(encoding, f"train:encoded#{number}")
+                        yield ListedStep(encoding, f"train:encoded#{number}")
             yield listed
 
-    def _learned(self, listed: Listed) -> Any:
+    def _learned(self, listed: ListedStep) -> Any:
         step, planner, split, flow = listed.step, self._planner, self._scope.split, self._plan.result
         what = step.learns()
         key = f"{listed.id}@{split}" if what == "trace" else listed.id
@@ -211,7 +211,7 @@ class _PlanBuilder:
             self._plan = replace(self._plan, pending=PendingStep(step, key, listed.number, self._plan.nodes, flow))
         return found
 
-    def _add_node(self, listed: Listed, scope: Scope) -> None:
+    def _add_node(self, listed: ListedStep, scope: Scope) -> None:
         step, flow, planner = listed.step, self._plan.result, self._planner
         if scope.skip_errors and isinstance(step, Decode) and flow.positions is not None:
             bad = known_bad_records(planner.store, planner.table, step, flow)
@@ -219,7 +219,7 @@ class _PlanBuilder:
                 keep = np.ones(planner.table.length, bool)
                 keep[list(bad)] = False
                 scope = replace(scope, skip_errors=False)
-                self._add_node(Listed(LeaveOutUnreadable.keeping(keep), f"{listed.id}:audit"), scope)
+                self._add_node(ListedStep(LeaveOutUnreadable.keeping(keep), f"{listed.id}:audit"), scope)
                 self._plan = replace(self._plan, left_out=(*self._plan.left_out, *bad.items()))
                 flow = self._plan.result
         after = step.infer(flow, scope)

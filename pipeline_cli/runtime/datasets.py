@@ -26,7 +26,7 @@ from pipeline_cli.tables.columns import Text
 from pipeline_cli.transforms.blocks import KEY, Block, Record, elements, uniform_runs
 
 # AutoGraph would rewrite the source of every function that is traced here, which takes longer than tracing.
-plain_python = tf.autograph.experimental.do_not_convert
+without_autograph = tf.autograph.experimental.do_not_convert
 # NumPy's functions, for tensors.
 tensors = tf.experimental.numpy
 # Takes a place, and `check_interrupt` by name.
@@ -35,7 +35,7 @@ Blocks = Callable[..., Iterator[Block]]
 _LARGE_ELEMENT_BYTES = 2**19
 
 
-@plain_python
+@without_autograph
 def dataset_of(
     program: Program,
     start: Callable[[], Place],

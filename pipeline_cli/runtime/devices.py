@@ -12,11 +12,12 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 
 from pipeline_cli.cluster.team import Team
-from pipeline_cli.diagnostics import install_command, refusal
+from pipeline_cli.diagnostics import refusal
 from pipeline_cli.engine.loading.ranks import Rank
 from pipeline_cli.frameworks import Dataset, Tensor, let_gpu_memory_grow
 from pipeline_cli.runtime.failures import explaining
 from pipeline_cli.spec.document import Runtime
+from pipeline_cli.wording import install_command
 
 
 @dataclass(frozen=True)
@@ -142,6 +143,6 @@ def _strategy_of(team: Team) -> tf.distribute.Strategy:
         num_accelerators={"GPU": len(tf.config.get_visible_devices("GPU"))},
         rpc_layer="grpc",
     )
-    team.meet()
+    team.barrier()
     with explaining():
         return tf.distribute.MultiWorkerMirroredStrategy(resolver)

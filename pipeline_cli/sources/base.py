@@ -12,8 +12,8 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import BeforeValidator, PlainValidator
 
-from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, alternatives, counted, shown_path
-from pipeline_cli.locations.access import check_stamps, current_stamps, in_turn, size_of, stamp_files
+from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, shown_path
+from pipeline_cli.locations.access import check_stamps, current_stamps, size_of, stamp_files, with_prefetch
 from pipeline_cli.locations.addresses import plain_name
 from pipeline_cli.locations.failures import FILE_ERRORS, Unreachable
 from pipeline_cli.options import (
@@ -39,6 +39,7 @@ from pipeline_cli.tables.cells import CellKind
 from pipeline_cli.tables.columns import Column, Dense, Text
 from pipeline_cli.tables.table import Table
 from pipeline_cli.tables.values import cells_of
+from pipeline_cli.wording import alternatives, counted, error_text
 
 _FAULTS_WORTH_SHOWING = 20
 _FAULTS_WORTH_HOLDING = 100_000
@@ -210,7 +211,7 @@ class FileSource(Source):
         def read(kinds: Mapping[str, CellKind]) -> Iterator[Chunk]:
             faults: list[Diagnostic] = []
             rows = 0
-            for number, file in enumerate(in_turn(files)):
+            for number, file in enumerate(with_prefetch(files)):
                 for chunk in _ending_at_failure(read_file(number, kinds), number, file):
                     faults += [found for found in chunk.diagnostics if found.severity == "error"]
                     rows += len(chunk.lines)
@@ -250,7 +251,7 @@ def describe_files(files: Sequence[str]) -> str:
 
 
 def unreadable(file: str, error: Exception) -> Diagnostic:
-    cause = getattr(error, "strerror", None) or error
+    cause = error_text(error)
     return Diagnostic("unreadable-file", f"the file cannot be read: {cause}", file, ends_file=True)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import ClassVar, Literal
 
 from pipeline_cli.accents import composed
-from pipeline_cli.diagnostics import Diagnostic, Mistake, alternatives, listing, shown_path
+from pipeline_cli.diagnostics import Diagnostic, Mistake, shown_path
 from pipeline_cli.images.suffixes import is_image
 from pipeline_cli.locations.access import is_folder
 from pipeline_cli.locations.addresses import names_archive
@@ -21,6 +21,7 @@ from pipeline_cli.sources.finding.globbing import expand, walk
 from pipeline_cli.sources.finding.paths import left_out_note, listed_paths
 from pipeline_cli.tables.columns import natural_key
 from pipeline_cli.tables.table import Table
+from pipeline_cli.wording import alternatives, listing
 
 
 class ClassFolders(FileSource):

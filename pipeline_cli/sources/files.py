@@ -12,15 +12,16 @@ import numpy as np
 from pydantic import AfterValidator, model_validator
 
 from pipeline_cli.accents import composed
-from pipeline_cli.diagnostics import Diagnostic, alternatives, shown_path
+from pipeline_cli.diagnostics import Diagnostic, shown_path
 from pipeline_cli.locations.access import statuses_of
-from pipeline_cli.locations.addresses import absolute, file_name, joined, parent, relative
+from pipeline_cli.locations.addresses import absolute, file_name, file_stem, joined, parent, relative
 from pipeline_cli.options import invalid, option
 from pipeline_cli.schema import Field, Schema
 from pipeline_cli.sources.base import FileSource, Reading
 from pipeline_cli.store.fingerprints import digest
 from pipeline_cli.tables.columns import Text
 from pipeline_cli.tables.table import Table
+from pipeline_cli.wording import alternatives
 
 PATH = Field("string", kind="path")
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -152,7 +153,7 @@ class Files(FileSource):
     def _searched_text(self, key: str, file: str) -> str:
         if key == "pattern":
             return relative(composed(file), composed(absolute(self.root or "."))).replace(os.sep, "/")
-        return os.path.splitext(file_name(file))[0]
+        return file_stem(file)
 
 
 def _without_faults(records: Mapping[str, dict[str, str] | Diagnostic]) -> dict[str, dict[str, str]]:

@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, alternatives, quoted, shown_path
+from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, shown_path
 from pipeline_cli.options import SPLITS, DistinctNames, Name, SplitName, option
 from pipeline_cli.schema import UNKNOWN, Field, Label, comparable, label_text
 from pipeline_cli.sources.base import AnySource, Reading, check_fault_count, first_faults
@@ -17,6 +17,7 @@ from pipeline_cli.sources.combined import Combination
 from pipeline_cli.store.fingerprints import digest
 from pipeline_cli.tables.columns import Column, Dense, Text, at_rows, to_label
 from pipeline_cli.tables.table import Table
+from pipeline_cli.wording import alternatives, quoted
 
 _NO_KEY = -1
 # What the row labels that pandas saves are read as.

@@ -8,18 +8,19 @@ from typing import Literal
 import numpy as np
 
 from pipeline_cli.accents import as_on_disk
-from pipeline_cli.diagnostics import Mistake, alternatives
+from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.locations.addresses import joined, parent
 from pipeline_cli.options import Names, option
 from pipeline_cli.schema import Schema
 from pipeline_cli.sources.base import Reading
-from pipeline_cli.sources.csv.source import CsvOptions
+from pipeline_cli.sources.csv.source import DelimitedSource
 from pipeline_cli.sources.files import PATH
 from pipeline_cli.tables.columns import Text
 from pipeline_cli.tables.table import Table
+from pipeline_cli.wording import alternatives
 
 
-class Manifest(CsvOptions):
+class Manifest(DelimitedSource):
     """A CSV file that lists other files, with one field per column."""
 
     type: Literal["manifest"]

@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Diagnostic, alternatives, listing, shown_path, size_text
+from pipeline_cli.diagnostics import Diagnostic, shown_path
 from pipeline_cli.locations.access import check_stamps, current_stamps
 from pipeline_cli.locations.addresses import file_name, plain_name
 from pipeline_cli.locations.compression import open_seekable
@@ -21,6 +21,7 @@ from pipeline_cli.store.entries import Draft
 from pipeline_cli.store.fingerprints import digest
 from pipeline_cli.tables.columns import Column, Dense, Text, join
 from pipeline_cli.tables.table import Origins, Table
+from pipeline_cli.wording import alternatives, listing, size_text
 
 _LONGEST_HEADER = 2**24
 _PIECE_BYTES = 2**24

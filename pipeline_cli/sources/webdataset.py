@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from pipeline_cli import limits
-from pipeline_cli.diagnostics import Diagnostic, PipeError, quoted, size_text
+from pipeline_cli.diagnostics import Diagnostic, PipeError
 from pipeline_cli.locations.access import content_of, stamp_file
 from pipeline_cli.locations.archives.tars import Span, plain_tar, tar_members
 from pipeline_cli.locations.contents import Content, Deferred
@@ -26,6 +26,7 @@ from pipeline_cli.tables.assembly import Chunk
 from pipeline_cli.tables.cells import CellKind, Cells
 from pipeline_cli.tables.columns import Text
 from pipeline_cli.tables.table import Table
+from pipeline_cli.wording import quoted, size_text
 
 _CHUNK_RECORDS = 2**14
 # A hidden column of the records' names, for messages.

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pipeline_cli import limits
-from pipeline_cli.diagnostics import Diagnostic, PipeError, refusal, shown_path, size_text
+from pipeline_cli.diagnostics import Diagnostic, PipeError, refusal, shown_path
 from pipeline_cli.spec.substitution import Substitution
 from pipeline_cli.spec.tree import Item, Origin, Place, parse_yaml, resolve_scalar
 from pipeline_cli.transforms import STEPS
+from pipeline_cli.wording import size_text
 
 # The key that a bare value stands for, where `--set` needs to go inside it.
 _MAIN_KEYS = {step.name: step.main for step in STEPS} | {

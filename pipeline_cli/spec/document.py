@@ -9,13 +9,13 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 from pydantic import BeforeValidator, PlainSerializer, PlainValidator, model_validator
 
-from pipeline_cli.diagnostics import alternatives, quoted
 from pipeline_cli.options import SPLITS, Name, Names, Options, Share, errors_under, invalid, one_of, option
 from pipeline_cli.sources.base import AnySource
 from pipeline_cli.spec.training import Train
 from pipeline_cli.spec.tuning import Tune
 from pipeline_cli.transforms import STEPS
 from pipeline_cli.transforms.base import Step
+from pipeline_cli.wording import alternatives, quoted
 
 _STEPS = {step.name: step for step in STEPS}
 

@@ -10,7 +10,7 @@ from pydantic.json_schema import models_json_schema
 from pipeline_cli.options import Options, type_name
 from pipeline_cli.sources import SOURCES
 from pipeline_cli.spec.document import Document
-from pipeline_cli.spec.training import MODELS
+from pipeline_cli.spec.models import MODELS
 from pipeline_cli.transforms import STEPS
 from pipeline_cli.transforms.base import Step
 

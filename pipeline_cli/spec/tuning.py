@@ -6,8 +6,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, PlainSerializer, PlainValidator, model_validator
 
-from pipeline_cli.diagnostics import quoted
 from pipeline_cli.options import Finite, Options, Positive, invalid, option
+from pipeline_cli.wording import quoted
 
 # Trials that differed in these would be scored on other records, or on another question.
 _FIXED = ("seed", "source", "split", "tune", "extends", "train.target", "train.task")

@@ -11,7 +11,7 @@ from typing import Any
 
 from pipeline_cli.images.suffixes import has_image_suffix
 from pipeline_cli.locations.access import is_archive, is_folder
-from pipeline_cli.locations.addresses import common_folder, file_name, parent, plain_name, relative
+from pipeline_cli.locations.addresses import common_folder, file_name, file_stem, parent, plain_name, relative
 from pipeline_cli.locations.compression import open_bytes
 from pipeline_cli.locations.failures import ignoring_bad_data
 from pipeline_cli.options import SPLIT_NAMES, SPLITS
@@ -79,7 +79,7 @@ def _path_option(paths: Sequence[str], top: str) -> Any:
 
 
 def _stem(file: str) -> str:
-    return os.path.splitext(file_name(file))[0]
+    return file_stem(file)
 
 
 def _beside_masks(files: list[str], top: str) -> dict[str, Any] | None:

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from typing import Any
 
-from pipeline_cli.diagnostics import listing, notices, refusal, shown_path
+from pipeline_cli.diagnostics import notices, refusal, shown_path
 from pipeline_cli.locations.access import is_archive, is_folder, size_of
 from pipeline_cli.locations.addresses import compression_of, file_name, is_web, parent, plain_name
 from pipeline_cli.options import SPLIT_NAMES, SPLITS, type_name
@@ -17,6 +17,7 @@ from pipeline_cli.sources.class_folders import AudioFolder, ClassFolders, ImageF
 from pipeline_cli.sources.finding.globbing import entries, expand, is_as_written, walk
 from pipeline_cli.sources.tfrecord.tfds import shards_among
 from pipeline_cli.sources.webdataset import WebDataset
+from pipeline_cli.wording import listing
 
 _WORD = re.compile(r"[A-Z]?[^\W\d_A-Z]+|[A-Z]+(?![a-z])")
 _FIRST_WORD = "^([^-_. ]+)[-_. ]"

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.codecs import pillow
-from pipeline_cli.locations.access import in_turn
+from pipeline_cli.locations.access import with_prefetch
 from pipeline_cli.starter.draft import SpecDraft
 from pipeline_cli.tables.table import Table
 from pipeline_cli.tasks.segmentation import numbered_classes
-from pipeline_cli.transforms.decode import content_of
+from pipeline_cli.transforms.formats.base import bytes_of
 
 _MASKS_SAMPLED, _MOST_COLORS, _UNLABELLED = 2000, 256, 255
 
@@ -49,9 +49,9 @@ def _values_and_colors(table: Table, field: str) -> tuple[set[int], set[int]]:
     rows = range(0, table.length, table.length // _MASKS_SAMPLED + 1)
     values: set[int] = set()
     colors: set[int] = set()
-    for file in in_turn([str(table.value(field, row)) for row in rows]):
+    for file in with_prefetch([str(table.value(field, row)) for row in rows]):
         with contextlib.suppress(ValueError):
-            content = content_of(file)
+            content = bytes_of(file)
             try:
                 values.update(np.unique(pillow.stored_values(content)).tolist())
             except ValueError:

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from pipeline_cli.codecs.pillow import read_header
-from pipeline_cli.diagnostics import PipeError, counted, notices
+from pipeline_cli.diagnostics import PipeError, notices
 from pipeline_cli.expressions.parse import presence_test
 from pipeline_cli.images.suffixes import has_image_suffix, is_image
 from pipeline_cli.locations.access import expect, statuses_of
@@ -22,6 +22,7 @@ from pipeline_cli.sources.finding.globbing import entries
 from pipeline_cli.starter.draft import SpecDraft
 from pipeline_cli.tables.columns import is_missing
 from pipeline_cli.tables.table import Table
+from pipeline_cli.wording import counted
 
 Noun = Literal["image", "sound", "text"]
 _FILES_SAMPLED, _FOLDERS_TRIED = 16, 200

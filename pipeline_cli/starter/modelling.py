@@ -6,13 +6,14 @@ import re
 
 import numpy as np
 
-from pipeline_cli.diagnostics import install_hint, notices
+from pipeline_cli.diagnostics import notices
 from pipeline_cli.frameworks import has_pretrained
 from pipeline_cli.plan.supervised.features import is_free_text
 from pipeline_cli.starter.dates import add_calendar
 from pipeline_cli.starter.draft import SpecDraft
 from pipeline_cli.tables.columns import factorize
 from pipeline_cli.tables.table import Table
+from pipeline_cli.wording import install_hint
 
 BACKBONE = "hf://timm/resnet18.a1_in1k"
 # With more photos a network can learn from scratch, and smaller pictures are seldom photos.

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, listing, notices, refusal, shown_path
+from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, notices, refusal, shown_path
 from pipeline_cli.images.suffixes import has_image_suffix
 from pipeline_cli.locations.failures import ignoring_bad_data
 from pipeline_cli.options import as_list
@@ -23,6 +23,7 @@ from pipeline_cli.starter.draft import SpecDraft
 from pipeline_cli.store.store import Store
 from pipeline_cli.tables.columns import Text, is_missing, to_bytes
 from pipeline_cli.tables.table import Table
+from pipeline_cli.wording import listing
 
 _ROWS_SAMPLED = 2000
 # Any other warning may mean lost or false records, so it stays in sight.
@@ -120,7 +121,7 @@ def read_source(source: dict[str, Any]) -> Table:
     try:
         table = parse_source(source).read(Reading(Store.from_environment()))
     except Mistake as mistake:
-        raise refusal(mistake.code, mistake.message, hint=mistake.hint) from None
+        raise mistake.unlocated() from None
     if table.faults:
         raise first_faults(table)
     if not table.length:

@@ -6,11 +6,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from pipeline_cli.diagnostics import counted, listing
 from pipeline_cli.locations.addresses import is_remote
 from pipeline_cli.spec.loading import to_yaml
 from pipeline_cli.starter.draft import SpecDraft
 from pipeline_cli.tables.table import Table
+from pipeline_cli.wording import counted, listing
 
 _HEAD = ["# Check with `pipe validate`, look with `pipe inspect`, train with `pipe run`.", "version: 1"]
 

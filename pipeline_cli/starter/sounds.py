@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from pipeline_cli.diagnostics import install_hint, refusal
+from pipeline_cli.diagnostics import refusal
 from pipeline_cli.locations.access import expect
 from pipeline_cli.starter.draft import SpecDraft
 from pipeline_cli.starter.media import Media
 from pipeline_cli.tables.table import Table
-from pipeline_cli.transforms.audio.decoding import has_audio
+from pipeline_cli.transforms.formats.audio import has_audio
+from pipeline_cli.wording import install_hint
 
 _HIGHEST_RATE, _MOST_SECONDS = 16_000, 10
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from pipeline_cli.diagnostics import counted, quoted, refusal
+from pipeline_cli.diagnostics import refusal
 from pipeline_cli.expressions.parse import field_term, finite_test, presence_test
 from pipeline_cli.plan.supervised.identifiers import why_identifier
 from pipeline_cli.plan.supervised.leaks import find_leaks
@@ -16,6 +16,7 @@ from pipeline_cli.starter.modelling import free_texts
 from pipeline_cli.tables.columns import factorize, is_missing
 from pipeline_cli.tables.table import Table
 from pipeline_cli.transforms.fields.multi_hot import WRITTEN_LIST
+from pipeline_cli.wording import counted, quoted
 
 _MOST_INTEGER_CLASSES = 20
 _PLURAL_NAMES = re.compile(r"(tags|labels|genres|topics|categories|keywords|attributes)$", re.IGNORECASE)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from pipeline_cli.diagnostics import Mistake, alternatives, is_secret, notices, refusal
+from pipeline_cli.diagnostics import Mistake, notices, refusal
 from pipeline_cli.images.suffixes import has_image_suffix
 from pipeline_cli.locations.addresses import absolute, is_web
+from pipeline_cli.locations.lookup_cache import reset_lookup_cache
 from pipeline_cli.locations.signatures import PASSWORD_HINT, has_password
-from pipeline_cli.locations.view import look_afresh
+from pipeline_cli.redaction import is_secret
 from pipeline_cli.sources.finding.globbing import is_as_written
 from pipeline_cli.starter.annotated import find_annotated
 from pipeline_cli.starter.dates import with_dates
@@ -24,6 +25,7 @@ from pipeline_cli.starter.splitting import choose_split
 from pipeline_cli.starter.target import add_target, leave_out_leaks
 from pipeline_cli.store.store import Store
 from pipeline_cli.tables.table import Table
+from pipeline_cli.wording import alternatives
 
 _TARGET_NAMES = ("label", "target", "class", "y", "cls")
 _BATCH_SIZE = 32
@@ -31,7 +33,7 @@ _BATCH_SIZE = 32
 
 def write_starter(data: str, target: str | None, folder: Path) -> str:
     """The text of a spec that will be saved in `folder`."""
-    look_afresh(Store.from_environment())
+    reset_lookup_cache(Store.from_environment())
     draft = _first_draft(data, target)
     table = read_and_adjust(draft)
     target = target or _likely_target(table)
@@ -70,7 +72,7 @@ def _first_draft(data: str, target: str | None) -> SpecDraft:
         annotated = None if wants_table or not is_as_written(address) else find_annotated(address)
         source = annotated or find_source(address, wants_table=wants_table)
     except Mistake as mistake:
-        raise refusal(mistake.code, mistake.message, hint=mistake.hint) from None
+        raise mistake.unlocated() from None
     if is_web(address) and any(map(is_secret, data.partition("?")[2].split("&"))):
         notices.info("The address's signature is kept out of the spec. Give all of it in a variable: path: ${URL}")
     return SpecDraft(source)

@@ -13,8 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pipeline_cli.diagnostics import notices, refusal, size_text
+from pipeline_cli.diagnostics import notices, refusal
 from pipeline_cli.store.entries import LOCK, MANIFEST, DiskDraft, Draft, Entry, read_entry, remove_entry
+from pipeline_cli.wording import error_text, size_text
 
 DEFAULT_BUDGET = 50 * 10**9
 # The store leaves a tenth of the free disk space alone.
@@ -29,7 +30,7 @@ class EntryInfo:
     label: str
     size: int
     # When it was last opened, in seconds since 1970.
-    used: float
+    last_used: float
 
     @property
     def is_draft(self) -> bool:
@@ -67,7 +68,7 @@ class Store:
         """For an entry to grow to the size expected. Returns the most that it may grow by, or raises OSError."""
         if expected > self.budget:
             raise OSError(f"{size_text(expected)} is over the budget of {size_text(self.budget)} (PIPE_CACHE_SIZE)")
-        held = sum(entry.size for entry in self.holdings() if entry.folder.name == key)
+        held = sum(entry.size for entry in self.entries() if entry.folder.name == key)
         self.evict(self.budget - max(expected - held, 0), sparing=key)
         most_growth = min(self.budget - held, self.free_disk())
         if expected - held > most_growth:
@@ -100,9 +101,9 @@ class Store:
         notices.info("Storing %s (about %s) in %s", label, size_text(expected), self.root)
 
     def report_failure(self, label: str, error: OSError) -> None:
-        notices.warning("Going on without storing %s in %s: %s", label, self.root, error.strerror or error)
+        notices.warning("Going on without storing %s in %s: %s", label, self.root, error_text(error))
 
-    def holdings(self) -> list[EntryInfo]:
+    def entries(self) -> list[EntryInfo]:
         """Finished entries and abandoned drafts, the least recently used first."""
         if not self.root.is_dir():
             return []
@@ -113,11 +114,11 @@ class Store:
                 if _OWN_FOLDER.fullmatch(folder.name) and not folder.is_symlink() and not _being_written(folder):
                     size = sum(file.stat().st_size for file in folder.iterdir())
                     found.append(EntryInfo(folder, _label(folder), size, folder.stat().st_mtime))
-        return sorted(found, key=lambda entry: entry.used)
+        return sorted(found, key=lambda entry: entry.last_used)
 
     def evict(self, keep: int, sparing: str | None = None) -> list[EntryInfo]:
         """Removes abandoned drafts, then the oldest entries until at most `keep` bytes are left."""
-        entries = sorted(self.holdings(), key=lambda entry: not entry.is_draft)
+        entries = sorted(self.entries(), key=lambda entry: not entry.is_draft)
         total, removed = sum(entry.size for entry in entries), []
         for entry in entries:
             if entry.folder.name != sparing and (entry.is_draft or total > keep or not keep):

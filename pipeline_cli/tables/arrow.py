@@ -60,7 +60,7 @@ def string_buffers(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 def from_text(text: Text) -> pa.Array:
     """The column's words, not its values. Those that lie end to end are not copied."""
-    if not (len(text.starts) and text.data.is_at_hand and (text.starts[1:] == text.ends[:-1]).all()):
+    if not (len(text.starts) and text.data.is_in_memory and (text.starts[1:] == text.ends[:-1]).all()):
         return strings_to_arrow([word.decode(errors="replace") for word in text.words()])
     buffers = [
         None,

@@ -6,9 +6,10 @@ import re
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Mistake, quoted
+from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.tables.columns import Column, Dense, factorize
 from pipeline_cli.tables.values import UnfitValue
+from pipeline_cli.wording import quoted
 
 # Dates that do not sort as they are written.
 _UNSORTABLE_DATE = re.compile(

@@ -56,7 +56,7 @@ class Bytes:
     def __init__(self, *parts: np.ndarray | Content) -> None:
         self.parts = parts
         self.is_remote = any(isinstance(part, Content) and part.is_remote for part in parts)
-        self.is_at_hand = not any(isinstance(part, Content) for part in parts)
+        self.is_in_memory = not any(isinstance(part, Content) for part in parts)
         self._firsts = np.cumsum([0, *(part.size for part in parts)])
 
     @property
@@ -162,7 +162,7 @@ class Text:
     @property
     def is_compact(self) -> bool:
         """Whether the words are few and short enough to hold as objects."""
-        return len(self.starts) <= 2**16 and self.data.nbytes <= 2**23 and self.data.is_at_hand
+        return len(self.starts) <= 2**16 and self.data.nbytes <= 2**23 and self.data.is_in_memory
 
     @cached_property
     def _words(self) -> np.ndarray:

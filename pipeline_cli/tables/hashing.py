@@ -45,7 +45,7 @@ def _chunks(values: np.ndarray, size: int) -> list[np.ndarray]:
     return np.array_split(values, len(values) // max(size, 1) + 1)
 
 
-def mixed(bits: np.ndarray) -> np.ndarray:
+def mix_bits(bits: np.ndarray) -> np.ndarray:
     """MurmurHash3's last step, after an offset that keeps zero from staying zero."""
     bits = bits + np.uint64(1)
     for factor in (0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53):

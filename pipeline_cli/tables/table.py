@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Diagnostic, quoted
+from pipeline_cli.diagnostics import Diagnostic
 from pipeline_cli.schema import Field, Schema
 from pipeline_cli.tables.columns import Column, Text, at_rows, to_label
 from pipeline_cli.tables.dates.zones import date_text
+from pipeline_cli.wording import quoted
 
 
 @dataclass(frozen=True)

@@ -105,7 +105,7 @@ class Task(ABC):
         """Raises Mistake for a target that it could not even prepare."""
 
     @abstractmethod
-    def unfit_shape(self, about: Field) -> str | None:
+    def shape_needed(self, about: Field) -> str | None:
         """What it needs instead, if `pipe run` cannot learn a prepared target like this one."""
 
     def encoding(self, about: Field) -> FieldsStep | None:
@@ -140,7 +140,7 @@ class Task(ABC):
 
     # Its options.
 
-    def misfits(self, classes: Sequence[Label]) -> Iterator[tuple[KeyPath, str, str]]:
+    def unsuitable_options(self, classes: Sequence[Label]) -> Iterator[tuple[KeyPath, str, str]]:
         """The options that do not suit it, each with a message and a hint."""
         for key in self.options.model_dump(exclude_defaults=True):
             if key not in (*_OPTIONS_OF_ALL, *self.takes):
@@ -240,7 +240,7 @@ class Task(ABC):
     def is_wrong(self, targets: np.ndarray, outputs: np.ndarray) -> np.ndarray: ...
 
     @abstractmethod
-    def told(self, target: np.ndarray, output: np.ndarray) -> tuple[str, str]:
+    def in_words(self, target: np.ndarray, output: np.ndarray) -> tuple[str, str]:
         """One record's truth and prediction, in a few words."""
 
     def pictures(self, image: Image, target: np.ndarray, output: np.ndarray) -> list[Image]:

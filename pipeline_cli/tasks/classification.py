@@ -28,7 +28,7 @@ from pipeline_cli.tasks.base import (
 from pipeline_cli.tasks.options import TargetOptions
 from pipeline_cli.tasks.sections import Section, confusion_matrix, margins, per_class, share
 from pipeline_cli.tasks.thresholds import best_threshold, thresholds_of
-from pipeline_cli.transforms.fields.fitted import Categorize
+from pipeline_cli.transforms.fields.categorize import Categorize
 
 if TYPE_CHECKING:
     from pipeline_cli.tasks.scores import Score
@@ -57,7 +57,7 @@ class Classification(Task):
             hint = "Give that `categorize` these as its `values`, or leave the target out of it."
             raise Mistake("invalid-value", f"a step has numbered the classes of '{self.field}'", hint, ("classes",))
 
-    def unfit_shape(self, about: Field) -> str | None:
+    def shape_needed(self, about: Field) -> str | None:
         return "one class per record" if len(about.shape or ()) > about.one_hot else None
 
     def encoding(self, about: Field) -> Categorize | None:
@@ -85,8 +85,8 @@ class Classification(Task):
             raise nothing_to_learn(f"'{self.field}' has only the class '{classes[counts.argmax()]}' in train")
         return Goal(classes, counts=counts.tolist())
 
-    def misfits(self, classes: Sequence[Label]) -> Iterator[tuple[KeyPath, str, str]]:
-        yield from super().misfits(classes)
+    def unsuitable_options(self, classes: Sequence[Label]) -> Iterator[tuple[KeyPath, str, str]]:
+        yield from super().unsuitable_options(classes)
         if self.options.threshold and len(classes) > 2:
             message = f"a threshold is for two classes, but '{self.field}' has {len(classes):,}"
             yield ("threshold",), message, "Remove it."
@@ -201,7 +201,7 @@ class Classification(Task):
     def is_wrong(self, targets: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         return np.asarray(self.chosen(outputs) != _indices(targets))
 
-    def told(self, target: np.ndarray, output: np.ndarray) -> tuple[str, str]:
+    def in_words(self, target: np.ndarray, output: np.ndarray) -> tuple[str, str]:
         predicted = self.chosen(output[None])[0]
         names = self.goal.classes
         return names[_indices(target[None])[0]], f"{names[predicted]} ({share(output[predicted])})"

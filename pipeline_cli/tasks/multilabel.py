@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Mistake, listing
+from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.frameworks import Tensor
 from pipeline_cli.schema import Field, Label
 from pipeline_cli.tasks.base import Body, Cells, Goal, Loss, Task, as_float32, keras_loss, nothing_to_learn
@@ -15,6 +15,7 @@ from pipeline_cli.tasks.options import TargetOptions
 from pipeline_cli.tasks.sections import Section, per_class
 from pipeline_cli.tasks.thresholds import DEFAULT_THRESHOLD, best_threshold, thresholds_of
 from pipeline_cli.transforms.fields.multi_hot import MultiHot
+from pipeline_cli.wording import listing
 
 if TYPE_CHECKING:
     from pipeline_cli.tasks.scores import Score
@@ -38,7 +39,7 @@ class Multilabel(Task):
             found = str(about) if about.classes is None else "categorised"
             raise Mistake("invalid-value", f"'{self.field}' is {found}, and not a list of tags", at=("task",))
 
-    def unfit_shape(self, about: Field) -> str | None:
+    def shape_needed(self, about: Field) -> str | None:
         return None
 
     def encoding(self, about: Field) -> MultiHot | None:
@@ -148,7 +149,7 @@ class Multilabel(Task):
     def is_wrong(self, targets: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         return np.asarray((self.chosen(outputs) != (targets > 0.5)).any(1))
 
-    def told(self, target: np.ndarray, output: np.ndarray) -> tuple[str, str]:
+    def in_words(self, target: np.ndarray, output: np.ndarray) -> tuple[str, str]:
         def in_words(has: np.ndarray) -> str:
             return listing(self._tags(has), 6) if has.any() else "no tag"
 

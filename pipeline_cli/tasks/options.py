@@ -6,9 +6,9 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
-from pipeline_cli.diagnostics import alternatives
 from pipeline_cli.keras_names import in_keras
 from pipeline_cli.options import DistinctNames, Natural, Options, Weight, as_list, invalid, option
+from pipeline_cli.wording import alternatives
 
 
 def _task_names() -> list[str]:

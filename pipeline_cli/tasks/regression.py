@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Mistake, listing
+from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.frameworks import Tensor
 from pipeline_cli.keras_names import class_name
 from pipeline_cli.schema import Field
@@ -16,6 +16,7 @@ from pipeline_cli.tasks.base import Body, Cells, Goal, Loss, Task, keras_loss
 from pipeline_cli.tasks.options import TargetOptions
 from pipeline_cli.tasks.sections import Listing, Scatter, Section, figure
 from pipeline_cli.transforms.randomness import hashed
+from pipeline_cli.wording import listing
 
 if TYPE_CHECKING:
     from pipeline_cli.tasks.scores import Score
@@ -41,7 +42,7 @@ class Regression(Task):
         if about.is_text or about.classes is not None:
             raise Mistake("invalid-value", f"'{self.field}' holds classes, which cannot be regressed", at=("task",))
 
-    def unfit_shape(self, about: Field) -> str | None:
+    def shape_needed(self, about: Field) -> str | None:
         is_fit = about.is_static and not about.is_image and 0 < math.prod(about.sizes) <= _MOST_VALUES
         return None if is_fit else f"a number, or up to {_MOST_VALUES:,} of them in one shape"
 
@@ -145,7 +146,7 @@ class Regression(Task):
     def is_wrong(self, targets: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         return np.asarray((_in_rows(targets) != outputs).any(1))
 
-    def told(self, target: np.ndarray, output: np.ndarray) -> tuple[str, str]:
+    def in_words(self, target: np.ndarray, output: np.ndarray) -> tuple[str, str]:
         return _in_figures(target), _in_figures(output)
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Mistake, listing
+from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.frameworks import Tensor
 from pipeline_cli.images.colors import class_colors
 from pipeline_cli.keras_names import class_name
@@ -17,6 +17,7 @@ from pipeline_cli.schema import Field, Label
 from pipeline_cli.tasks.base import Body, Cells, Goal, Loss, Task, as_float32, balanced_weights, keras_loss
 from pipeline_cli.tasks.options import TargetOptions
 from pipeline_cli.tasks.sections import Section, confusion_matrix, margins, per_class, share
+from pipeline_cli.wording import listing
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -44,7 +45,7 @@ class Segmentation(Task):
     def claims(cls, about: Field, options: TargetOptions) -> bool:
         return about.kind == "mask"
 
-    def unfit_shape(self, about: Field) -> str | None:
+    def shape_needed(self, about: Field) -> str | None:
         is_plane = len(about.shape or ()) == 2 or (about.shape or ())[2:] == (1,)
         if is_plane and (about.is_integer or about.dtype == "bool"):
             return None
@@ -181,7 +182,7 @@ class Segmentation(Task):
         values = _planes(targets)
         return np.asarray(((outputs.argmax(-1) != values) & self.is_scored(values)).any((1, 2)))
 
-    def told(self, target: np.ndarray, output: np.ndarray) -> tuple[str, str]:
+    def in_words(self, target: np.ndarray, output: np.ndarray) -> tuple[str, str]:
         values = _planes(target[None])[0]
         is_right = (output.argmax(-1) == values)[self.is_scored(values)]
         return "", f"Image, truth and prediction: {share(is_right.sum(), is_right.size)} of the pixels are right"

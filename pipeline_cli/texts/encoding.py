@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Mistake, error_text
+from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.hub import model_file
+from pipeline_cli.wording import error_text
 
 _PADDINGS, _UNKNOWNS = ("[PAD]", "<pad>", "<|endoftext|>", "</s>"), ("[UNK]", "<unk>")
 
@@ -33,7 +34,7 @@ class Encoder:
         self.unknown = self._first_id(_UNKNOWNS)
         self.size: int = compiled.get_vocab_size()
         # How many tokens it adds to every text.
-        self.marks = int(self.encode([""])[1][0])
+        self.special_token_count = int(self.encode([""])[1][0])
 
     def _first_id(self, tokens: Sequence[str]) -> int | None:
         """Of the first of these that the vocabulary has."""

@@ -27,7 +27,7 @@ _ALONE = rf"[{UNSPACED}]\p{{M}}*|[^\p{{L}}\p{{M}}\p{{N}} ]"
 
 
 @dataclass(frozen=True)
-class Cutting:
+class TextSplitter:
     unit: Literal["word", "char"]
     lowercase: bool
 

@@ -19,7 +19,7 @@ from pipeline_cli.transforms.kernels import Kernel
 # The split of new records that are to be predicted.
 PREDICT = "predict"
 # Reads one pass of what comes before a step.
-Pass = Callable[[], Iterator[Block]]
+ReadPass = Callable[[], Iterator[Block]]
 
 _SplitChoice = Literal["train", "validation", "test", "eval"]
 _SplitChoices = Annotated[
@@ -126,7 +126,7 @@ class Node:
         return {name: replace(about, shape=self.after.shape_of(name)) for name, about in self.written().items()}
 
 
-class Running(Protocol):
+class StreamContext(Protocol):
     """What the engine offers to a step that works on the stream."""
 
     seed: int
@@ -136,7 +136,7 @@ class Running(Protocol):
     @property
     def empty(self) -> Allocator: ...
 
-    def cached(self, node: Node, first: Pass) -> Iterator[Block]:
+    def cached(self, node: Node, first: ReadPass) -> Iterator[Block]:
         """The blocks of `first`, which is run only until they have been kept."""
 
 
@@ -187,7 +187,7 @@ class Step(Options):
         """That knowledge, as JSON can hold it, or None if only running can tell."""
         return None
 
-    def learn_by_running(self, flow: Flow, blocks: Pass) -> Any:
+    def learn_by_running(self, flow: Flow, blocks: ReadPass) -> Any:
         """The same, from the blocks that reach it."""
         raise NotImplementedError
 
@@ -219,7 +219,7 @@ class Step(Options):
         """For a map, what sets the fields that it writes. For a filter, what gives `OK`."""
         raise NotImplementedError
 
-    def stream(self, upstream: Stream, node: Node, running: Running) -> Stream:
+    def stream(self, upstream: Stream, node: Node, running: StreamContext) -> Stream:
         """For any other step. Where it is done on positions, the blocks hold only keys."""
         raise NotImplementedError
 

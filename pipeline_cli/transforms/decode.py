@@ -20,14 +20,14 @@ from pipeline_cli.options import Encoding, Name, Positive, Weight, invalid, opti
 from pipeline_cli.schema import DType, Field
 from pipeline_cli.sounds.suffixes import is_sound
 from pipeline_cli.store.fingerprints import library_versions
-from pipeline_cli.transforms.base import Node, Pass, Scope, Step, Traits, map_traits, refuse_after_batch
+from pipeline_cli.transforms.base import Node, ReadPass, Scope, Step, Traits, map_traits, refuse_after_batch
 from pipeline_cli.transforms.blocks import Block, Record, elements, sliced
 from pipeline_cli.transforms.flow import Flow
 from pipeline_cli.transforms.formats import FORMATS, mask
 from pipeline_cli.transforms.formats.audio import AudioFormat, SoundReading
-from pipeline_cli.transforms.formats.base import Codec, Format, Reader, content_of
+from pipeline_cli.transforms.formats.base import Codec, Format, Reader, bytes_of
 from pipeline_cli.transforms.formats.image import ImageFormat
-from pipeline_cli.transforms.image.crops import WindowStep, cut
+from pipeline_cli.transforms.image.crops import RegionStep, cut
 from pipeline_cli.transforms.kernels import BadRecord, RecordFunction, RecordKernel
 
 _FILES_SAMPLED, _FILES_AT_ONCE = 64, 256
@@ -131,9 +131,9 @@ class Decode(Step):
 
     def merged_with(self, following: Step, following_id: str) -> Step | None:
         is_fast = self.fast and self.format == "image" and self.palette == "colors" and self.background is None
-        if not (is_fast and isinstance(following, WindowStep) and following.fields + following.masks == [self.output]):
+        if not (is_fast and isinstance(following, RegionStep) and following.fields + following.masks == [self.output]):
             return None
-        return DecodeWindow(**self.model_dump(), window=following, window_id=following_id)
+        return DecodeRegion(**self.model_dump(), window=following, window_id=following_id)
 
     def locate(self, value: bytes, flow: Flow) -> str | bytes:
         """The path that a value of the field names, or else its bytes."""
@@ -174,7 +174,7 @@ class Decode(Step):
         sample = self.inputs_to_read(flow, np.arange(flow.length or 0), _FILES_SAMPLED)
         return self.file_format.learn(source for _, source in sample)
 
-    def learn_by_running(self, flow: Flow, blocks: Pass) -> Any:
+    def learn_by_running(self, flow: Flow, blocks: ReadPass) -> Any:
         sample = elements(sliced(blocks(), slice(_FILES_SAMPLED)))
         if found := self.file_format.learn(self.locate(record[self.field], flow) for record in sample):
             return found
@@ -208,10 +208,10 @@ class Decode(Step):
         return run
 
 
-class DecodeWindow(Decode):
+class DecodeRegion(Decode):
     """A fast decode and the resize or crop after it, which tells it how finely a JPEG is needed."""
 
-    window: SerializeAsAny[WindowStep]
+    window: SerializeAsAny[RegionStep]
     # The window draws as it would by itself.
     window_id: str
 
@@ -244,7 +244,7 @@ class DecodeWindow(Decode):
         def read(
             draws: Sequence[Any], source: str | bytes, _: Record, number: int, out: np.ndarray | None
         ) -> np.ndarray:
-            content = content_of(source)
+            content = bytes_of(source)
             if size := upright_size(content):
                 box = step.window(*size, draws[number]) or (0, 0, *size)
                 spare = min(box[2] // step.size[0], box[3] // step.size[1])
@@ -265,4 +265,4 @@ def path_of(root: str | None, value: bytes) -> str:
 
 
 def _whole_file_reader(codec: Codec) -> Reader:
-    return lambda source, *_: codec(content_of(source))
+    return lambda source, *_: codec(bytes_of(source))

@@ -13,7 +13,7 @@ from pipeline_cli.tables.columns import objects, to_bytes
 from pipeline_cli.transforms.blocks import Block, Record
 
 # Given a field's name, a shape and a type, an array to write that field into. It may be a part of the batch itself.
-Room = Callable[[str, tuple[int, ...], Any], np.ndarray]
+FieldAllocator = Callable[[str, tuple[int, ...], Any], np.ndarray]
 # Given a record's number in its block, sets the record's fields. It may write one into the place given for it.
 RecordFunction = Callable[[int, Record, Record], None]
 
@@ -22,7 +22,7 @@ RecordFunction = Callable[[int, Record, Record], None]
 class BlockKernel:
     """Gives the fields that it writes, from arrays alone. It leaves those as they are, and may be called again."""
 
-    run: Callable[[Block, Room], Block]
+    run: Callable[[Block, FieldAllocator], Block]
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class RecordKernel:
     # Takes a block's keys, so that it can draw for all of them at once.
     start: Callable[[np.ndarray], RecordFunction]
     # Sees each block first, so that it can ask for all its files at once.
-    foresee: Callable[[Block], None] = lambda block: None
+    fetch_ahead: Callable[[Block], None] = lambda block: None
 
 
 Kernel = BlockKernel | RecordKernel

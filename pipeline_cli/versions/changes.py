@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from pipeline_cli.diagnostics import listing, quoted
-from pipeline_cli.plan.supervised.classes import Balance
+from pipeline_cli.plan.supervised.classes import ClassCounts
 from pipeline_cli.versions.file_lists import file_changes
 from pipeline_cli.versions.profiles import value_changes
 from pipeline_cli.versions.record_lists import count_changes, record_changes
 from pipeline_cli.versions.settings import differing, setting_text
 from pipeline_cli.versions.snapshots import Snapshot
+from pipeline_cli.wording import listing, quoted
 
 KINDS = ("spec", "files", "schema", "records", "splits", "classes", "values")
 _LEAST_SHIFT_OF_A_CLASS = 0.02
@@ -73,13 +73,13 @@ def _field_changes(old: Snapshot, new: Snapshot) -> Iterator[str]:
             yield f"'{name}' was {old.fields[name].type}, and is {new.fields[name].type}"
 
 
-def _class_totals(balance: Balance, splits: set[str]) -> dict[str, int]:
+def _class_totals(balance: ClassCounts, splits: set[str]) -> dict[str, int]:
     """Of the classes that occur in these splits."""
     totals = {name: sum(counts.get(split, 0) for split in splits) for name, counts in balance.items()}
     return {name: total for name, total in totals.items() if total}
 
 
-def _class_changes(target: str, old: Balance, new: Balance) -> Iterator[str]:
+def _class_changes(target: str, old: ClassCounts, new: ClassCounts) -> Iterator[str]:
     old_splits, new_splits = ({split for counts in side.values() for split in counts} for side in (old, new))
     before, after = (_class_totals(side, old_splits & new_splits) for side in (old, new))
     if added := [f"{quoted(name)} ({count:,})" for name, count in after.items() if name not in before]:

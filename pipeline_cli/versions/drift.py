@@ -13,10 +13,11 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from pipeline_cli.atomic_writes import write_text
-from pipeline_cli.diagnostics import listing, quoted, refusal
+from pipeline_cli.diagnostics import refusal
 from pipeline_cli.tables.columns import Column, Dense, factorize, is_missing
 from pipeline_cli.tables.table import Table
 from pipeline_cli.versions.profiles import category_hash
+from pipeline_cli.wording import listing, quoted
 
 _ROWS_SAMPLED, _MOST_CATEGORIES = 200_000, 5000
 _FEWEST_TO_JUDGE, _OTHER_SCALE, _UNLIKELY = 20, 4, 1e-4
@@ -36,11 +37,11 @@ class _Baseline(BaseModel):
     unseen: float = 0
 
 
-class Familiar(BaseModel):
+class DriftBaseline(BaseModel):
     fields: dict[str, _Baseline]
 
     @classmethod
-    def of(cls, table: Table, names: Collection[str], categories: Collection[str]) -> Familiar:
+    def of(cls, table: Table, names: Collection[str], categories: Collection[str]) -> DriftBaseline:
         """Of all splits, since `validate` has compared those with each other."""
         rows = np.arange(table.length)
         singles = [name for name in names if table.fields[name].shape == () and table.fields[name].kind == "value"]
@@ -49,7 +50,7 @@ class Familiar(BaseModel):
         )
 
     @classmethod
-    def load(cls, path: Path) -> Familiar:
+    def load(cls, path: Path) -> DriftBaseline:
         try:
             return cls.model_validate_json(path.read_bytes())
         except ValidationError:

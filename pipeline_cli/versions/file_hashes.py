@@ -14,7 +14,7 @@ import numpy as np
 import xxhash
 
 from pipeline_cli.diagnostics import shown_path
-from pipeline_cli.locations.access import in_turn, open_file, statuses_of
+from pipeline_cli.locations.access import open_file, statuses_of, with_prefetch
 from pipeline_cli.locations.addresses import common_folder
 from pipeline_cli.locations.contents import Status
 from pipeline_cli.store.entries import Draft, remove_entry
@@ -98,7 +98,7 @@ def _read(files: Mapping[str, Status]) -> dict[str, FileHash | None]:
         tasks.setdefault(work // _TASK_BYTES, []).append(file)
         work += status.size + _OPENING_BYTES
     with ThreadPoolExecutor(thread_count()) as pool:
-        parts = pool.map(lambda task: {file: _hash(file) for file in in_turn(task)}, tasks.values())
+        parts = pool.map(lambda task: {file: _hash(file) for file in with_prefetch(task)}, tasks.values())
         return {file: found for part in parts for file, found in part.items()}
 
 

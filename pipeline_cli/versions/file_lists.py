@@ -8,8 +8,8 @@ from functools import cached_property
 
 import xxhash
 
-from pipeline_cli.diagnostics import counted, listing
 from pipeline_cli.tables.columns import to_bytes
+from pipeline_cli.wording import counted, listing
 
 BUCKETS, _PRIME = 512, 2**61 - 1
 # The hash of a file that cannot be read.

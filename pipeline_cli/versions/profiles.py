@@ -10,10 +10,10 @@ import xxhash
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, NonNegativeInt
 
 from pipeline_cli import schema
-from pipeline_cli.diagnostics import listing, quoted
 from pipeline_cli.options import Share
 from pipeline_cli.schema import Label, comparable, label_text
 from pipeline_cli.tables.columns import Column, Dense, factorize, is_missing, to_bytes
+from pipeline_cli.wording import listing, quoted
 
 _FEWEST_DESCRIBED, _MOST_CATEGORIES, _ROWS_SAMPLED = 10, 20, 2000
 # A change counts from this size, and only if chance would hardly give it.

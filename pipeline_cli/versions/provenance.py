@@ -6,7 +6,6 @@ import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
-from pipeline_cli.diagnostics import listing, quoted
 from pipeline_cli.locations.access import check_stamps, statuses_of
 from pipeline_cli.locations.addresses import common_folder, is_remote, relative
 from pipeline_cli.locations.contents import Status
@@ -20,6 +19,7 @@ from pipeline_cli.versions.opened_files import opened_files
 from pipeline_cli.versions.record_lists import count_changes
 from pipeline_cli.versions.run_folder import code_users
 from pipeline_cli.versions.settings import NEUTRAL_KEYS, PATH_KEYS
+from pipeline_cli.wording import listing, quoted
 
 # Past this, the files that a table lists are compared by size alone, and remote files by their versions.
 MOST_BYTES_HASHED = 2 * 10**9

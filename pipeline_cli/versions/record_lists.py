@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline_cli.diagnostics import counted
+from pipeline_cli.wording import counted
 
 BITS = 40
 _FEWEST_TO_ESTIMATE_BY = 16

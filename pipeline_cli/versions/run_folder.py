@@ -15,24 +15,17 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from pipeline_cli.atomic_writes import (
-    FOLDER_LOCK,
-    PARTIAL,
-    is_scratch,
-    replacing,
-    spreadsheet_cell,
-    strict_json,
-    write_text,
-)
+from pipeline_cli.atomic_writes import FOLDER_LOCK, PARTIAL, is_scratch, replacing, write_text
 from pipeline_cli.diagnostics import raise_errors, refusal
 from pipeline_cli.locations.access import exists, is_file
 from pipeline_cli.locations.remote.mirrors import Mirror
-from pipeline_cli.plan.sequence import Listed
+from pipeline_cli.plan.sequence import ListedStep
 from pipeline_cli.plan.supervised.supervision import Supervision
+from pipeline_cli.safe_text import spreadsheet_cell, strict_json
 from pipeline_cli.schema import Field, field_from_json, field_to_json
 from pipeline_cli.spec.document import Document, parse_step
 from pipeline_cli.spec.loading import Spec, load_spec, resolved, to_yaml
-from pipeline_cli.spec.training import Python
+from pipeline_cli.spec.models import Python
 from pipeline_cli.store.fingerprints import library_versions
 from pipeline_cli.tasks import TASKS
 from pipeline_cli.tasks.base import Goal, Task
@@ -187,7 +180,7 @@ class RunFolder:
     def supervision(self, document: Document) -> Supervision:
         """With what the run learnt of its targets, and their options as the document has them."""
         facts, options = self.facts(), document.train.targets if document.train else {}
-        preparation = tuple(Listed(parse_step(step), key) for key, step in facts["preparation"].items())
+        preparation = tuple(ListedStep(parse_step(step), key) for key, step in facts["preparation"].items())
         tasks = []
         for target in facts.get("targets") or [_only_target(facts)]:
             name = target["field"]

@@ -11,7 +11,7 @@ from typing import Any
 from pipeline_cli.options import Options
 from pipeline_cli.sources.inline import Inline
 from pipeline_cli.spec.document import Document
-from pipeline_cli.spec.training import Model
+from pipeline_cli.spec.models import Model
 from pipeline_cli.store.fingerprints import digest
 from pipeline_cli.transforms.computed.user_code import code_fingerprint
 from pipeline_cli.transforms.text.tokenize import Tokenize

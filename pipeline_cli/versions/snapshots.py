@@ -10,12 +10,12 @@ import numpy as np
 
 from pipeline_cli.locations.access import check_stamps
 from pipeline_cli.plan.planner import Planner
-from pipeline_cli.plan.supervised.classes import Balance, class_balance, label_fields
+from pipeline_cli.plan.supervised.classes import ClassCounts, class_balance, label_fields
 from pipeline_cli.plan.supervised.identifiers import why_identifier
 from pipeline_cli.sources.finding.roots import Roots
 from pipeline_cli.store.fingerprints import digest_array
 from pipeline_cli.tables.columns import Dense
-from pipeline_cli.tables.hashing import hash_values, mixed
+from pipeline_cli.tables.hashing import hash_values, mix_bits
 from pipeline_cli.transforms.decode import path_of
 from pipeline_cli.versions.file_hashes import FileHashes
 from pipeline_cli.versions.file_lists import ABSENT, FileList
@@ -36,7 +36,7 @@ class Snapshot:
     records: Mapping[str, int]
     fields: Mapping[str, Profile]
     # By target.
-    classes: Mapping[str, Balance]
+    classes: Mapping[str, ClassCounts]
     files: FileList
     # A run with no lock of its own has none.
     members: RecordList | None
@@ -104,9 +104,9 @@ def _members(planner: Planner, rows: Mapping[str, np.ndarray], labels: list[str]
             values = files.of_column(table.columns[name], every)
         else:
             values = hash_values(table.columns[name], every, table.fields[name].nbytes)
-        whole = mixed(whole ^ values)
+        whole = mix_bits(whole ^ values)
         if name in fields:
-            unlabelled = mixed(unlabelled ^ values)
+            unlabelled = mix_bits(unlabelled ^ values)
     return RecordList(
         fields,
         {split: np.unique(unlabelled[positions] >> np.uint64(64 - BITS)) for split, positions in rows.items()},

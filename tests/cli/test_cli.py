@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -7,7 +8,8 @@ import pytest
 from harness import PENGUINS, PIPE, ROOT, SHAPES, inline, numbers
 from PIL import Image
 
-from pipeline_cli.engine.measuring.sizing import Needs, needs
+from pipeline_cli.cli import app
+from pipeline_cli.engine.measuring.sizing import InputNeeds, needs
 
 CONFIGS = sorted((ROOT / "configs").glob("*.yaml"))
 
@@ -36,9 +38,21 @@ def test_static_commands_import_no_heavy_library(project):
         "for config in sys.argv[1:]:\n"
         "    for command in ('validate', 'count', 'explain'):\n"
         "        app([command, config], standalone_mode=False)\n"
-        "assert not any(name.startswith(('tensorflow', 'keras', 'signal_reader')) for name in sys.modules)\n"
+        "print(*sys.modules)\n"
     )
-    assert subprocess.run([sys.executable, "-c", code, *CONFIGS], capture_output=True, timeout=120).returncode == 0
+    done = subprocess.run([sys.executable, "-c", code, *CONFIGS], capture_output=True, text=True, timeout=120)
+    heavy = (
+        "tensorflow keras keras_hub torch jax cv2 pandas fsspec aiohttp huggingface_hub tokenizers optuna soxr "
+        "onnx onnxruntime tf2onnx ai_edge_litert signal_reader"
+    )
+    assert done.returncode == 0 and not set(heavy.split()) & set(done.stdout.splitlines()[-1].split())
+
+
+def test_help_groups_the_commands_and_shows_no_python_types(project):
+    pages = [[], ["service"], ["service", "worker"], *([it.callback.__name__] for it in app.registered_commands)]
+    texts = [project.pipe(*page, "--help").stdout for page in pages]
+    assert re.findall(r"<(?:bool|int|str|path|list\[\w+\])>", "".join(texts)) == []
+    assert re.search(r"Use a run.*evaluate.*predict.*export.*Speed", texts[0], re.DOTALL)
 
 
 def test_a_folder_that_is_no_run_is_refused_before_tensorflow_loads(project):
@@ -145,7 +159,7 @@ def test_bench_tells_the_wait_for_a_slow_step(project, monkeypatch):
 
 def test_cores_and_workers_follow_from_the_two_speeds():
     # 1,000 records a second at 4 ms each are 4 cores, or 8 once half goes to sending them.
-    assert needs(1000, 0.5, 2, first=0.01, later=0.004, can_serve=True) == Needs(2, 4, 10, 4)
+    assert needs(1000, 0.5, 2, first=0.01, later=0.004, can_serve=True) == InputNeeds(2, 4, 10, 4)
     assert needs(1000, 0.01, 8, first=0.01, later=0.004, can_serve=True).workers_needed == 0
     assert needs(1000, 0.5, 2, first=0.01, later=0.004, can_serve=False).workers_needed is None
 

@@ -269,7 +269,7 @@ def test_the_least_recently_used_entry_is_evicted(project, monkeypatch):
     for age, name in enumerate("abac"):
         store.remember(name * 32, name, lambda draft: draft.append("x", np.zeros(1000, np.uint8)) or {})
         os.utime(store.root / (name * 32), (age, age))
-    assert sorted(holding.label for holding in store.holdings()) == ["a", "c"]
+    assert sorted(holding.label for holding in store.entries()) == ["a", "c"]
 
 
 def test_clearing_touches_only_what_the_store_wrote(project):

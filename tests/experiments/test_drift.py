@@ -6,7 +6,7 @@ from harness import PENGUINS
 from pipeline_cli.schema import Field
 from pipeline_cli.tables.columns import Dense, Text
 from pipeline_cli.tables.table import Table
-from pipeline_cli.versions.drift import Familiar
+from pipeline_cli.versions.drift import DriftBaseline
 
 BIRDS = pd.read_csv(PENGUINS["path"])
 
@@ -18,7 +18,7 @@ def table_of(frame):
 
 
 def drift(trained, given, categories=()):
-    return list(Familiar.of(table_of(trained), list(trained), categories).drift(table_of(given), list(trained)))
+    return list(DriftBaseline.of(table_of(trained), list(trained), categories).drift(table_of(given), list(trained)))
 
 
 def test_parts_of_the_same_data_raise_none():

@@ -15,8 +15,8 @@ from servers import free_port
 import pipeline_cli
 from pipeline_cli import PipeError
 from pipeline_cli.cluster.agreement import check_agreement
+from pipeline_cli.cluster.connections import connect
 from pipeline_cli.cluster.layout import Layout, find_layout
-from pipeline_cli.cluster.lines import connect
 from pipeline_cli.cluster.team import Team, joined
 from pipeline_cli.engine.loading.ranks import SHARE, Rank
 from pipeline_cli.runtime.devices import place

@@ -4,7 +4,7 @@ import pytest
 from harness import inline
 
 from pipeline_cli.schema import Field
-from pipeline_cli.spec.training import Application, Layers, Linear, Python
+from pipeline_cli.spec.models import Application, Layers, Linear, Python
 from pipeline_cli.tasks.base import Goal
 from pipeline_cli.tasks.classification import Classification
 from pipeline_cli.tasks.options import TargetOptions

@@ -11,6 +11,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import soundfile
+import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from harness import HOLD_OUT, JOBS, PENGUINS, ROOT, SHAPES, noise, read_csv, rows
 
@@ -104,10 +105,10 @@ def test_the_manual_s_lines_for_a_sound(project):
     project.fixture("jobs/audio")
     project.pipe("export", "run", "--format", "onnx")
     log_mel = runpy.run_path(project.write("example.py", EXAMPLES[2]))["log_mel"]
-    step = description("onnx")["inputs"]["spectrogram"]["steps"][1]
-    [found] = answers("onnx", {"spectrogram": log_mel(*soundfile.read("data/high/1.wav", dtype="f4"), step)[None]})[
-        "label"
-    ]
+    decode, step, normalize = description("onnx")["inputs"]["spectrogram"]["steps"]
+    samples, fitted = soundfile.read("data/high/1.wav", dtype="f4")[0], normalize["fitted"]["spectrogram"]
+    mels = (log_mel(samples, decode["fitted"]["rate"], step) - fitted["mean"][0]) / fitted["deviation"][0]
+    [found] = answers("onnx", {"spectrogram": mels[None]})["label"]
     assert found.max() == pytest.approx(float(read_csv("predictions.csv")[0]["probability"]), abs=1e-3)
 
 
@@ -129,6 +130,21 @@ def test_quantising_shrinks_the_file_and_reports_its_true_score(project, format)
     assert report["scores_before"]["loss"] == pytest.approx(trained["loss"], rel=1e-4)
     assert report["scores_after"]["loss"] == pytest.approx(-np.log(np.concatenate(chances)).mean(), rel=2e-3)
     assert report["scores_after"]["loss"] != report["scores_before"]["loss"]
+
+
+def test_onnx_weights_in_8_bits_keep_rows_of_any_size(project):
+    keras.utils.set_random_seed(0)
+    ids = keras.Input([3], dtype="int32")
+    model = keras.Model({"ids": ids}, {"y": keras.layers.Embedding(64, 32)(ids)})
+    weights = (model.get_weights()[0] * np.logspace(-3, 3, 64)[:, None]).astype(np.float32)
+    model.set_weights([weights])
+    signature, whole, small = {"ids": tf.TensorSpec([None, 3], tf.int32, "ids")}, Path("a.onnx"), Path("b.onnx")
+    model({"ids": np.zeros((1, 3), np.int32)})
+    Onnx().write(model, signature, whole)
+    Onnx().quantize(model, signature, whole, small, None)
+    [found] = Onnx().load(small)({"ids": np.array([[0, 30, 63]], np.int32)})["y"]
+    assert (abs(found - weights[[0, 30, 63]]).max(1) < abs(weights[[0, 30, 63]]).max(1) / 250).all()
+    assert small.stat().st_size < whole.stat().st_size / 2.5
 
 
 @FORMATS

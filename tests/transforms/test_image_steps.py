@@ -46,7 +46,7 @@ def test_rotate(project):
 
 def test_crops(project):
     np.testing.assert_equal(through(project, {"center_crop": [11, 20]})[0], PICTURE[9:20, 11:31])
-    tops, lefts = ((draws("random_crop", axis) * room).astype(int) for axis, room in enumerate((20, 23)))
+    tops, lefts = ((draws("random_crop", axis) * allocate).astype(int) for axis, allocate in enumerate((20, 23)))
     expected = [PICTURE[top : top + 11, left : left + 20] for top, left in zip(tops, lefts, strict=True)]
     np.testing.assert_equal(through(project, {"random_crop": [11, 20]}), expected)
 

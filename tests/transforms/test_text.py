@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import pipeline_cli
 from pipeline_cli.schema import Field
 from pipeline_cli.texts.encoding import Encoder
-from pipeline_cli.texts.fitting import Cutting
+from pipeline_cli.texts.fitting import TextSplitter
 from pipeline_cli.training.models.pretrained import load_text_backbone
 
 DISTILBERT = "hf://distilbert/distilbert-base-uncased"
@@ -48,7 +48,7 @@ def test_the_vocabulary_is_that_of_train_by_frequency(project):
     ],
 )
 def test_how_text_is_cut(text, unit, pieces):
-    cutting = Cutting(unit, lowercase=True)
+    cutting = TextSplitter(unit, lowercase=True)
     encoder = Encoder(cutting.tokenizer(list(cutting.counted([[text]])[0])))
     assert "|".join(encoder.pieces(encoder.encode([text])[0])) == pieces
 
@@ -58,7 +58,7 @@ def test_how_text_is_cut(text, unit, pieces):
     st.lists(st.text(st.characters(max_codepoint=0xFFFF, exclude_categories=["Cs", "Cn"])), min_size=1), st.booleans()
 )
 def test_counting_and_encoding_cut_alike(texts, by_word):
-    cutting = Cutting("word" if by_word else "char", lowercase=True)
+    cutting = TextSplitter("word" if by_word else "char", lowercase=True)
     counts, longest = cutting.counted([texts])
     ids, lengths = Encoder(cutting.tokenizer(list(counts))).encode(texts)
     assert np.bincount(ids, minlength=2).tolist() == [0, 0, *counts.values()] and lengths.max() == longest
@@ -175,7 +175,7 @@ def test_an_encoder_from_a_folder_is_stored_frozen_and_fine_tuned(project):
     import keras_hub
 
     keras_hub.models.DistilBertBackbone(64, 1, 1, 8, 8, 0.0).save_to_preset("tiny")
-    Cutting("word", lowercase=True).tokenizer(["not", "good", "bad", "cheap", "solid"]).save("tiny/tokenizer.json")
+    TextSplitter("word", lowercase=True).tokenizer(["not", "good", "bad", "cheap", "solid"]).save("tiny/tokenizer.json")
     model = {"type": "pretrained", "name": "tiny"}
     project.spec(REVIEWS, {"take": 40}, split=HOLD_OUT, train={"target": "verdict", "model": model, "epochs": 2})
     stored = project.json("run", "--output", "run")

@@ -7,16 +7,17 @@ import typer
 
 from pipeline_cli.cli.arguments import Format, OutputFormat, Overrides, SpecPath
 from pipeline_cli.cli.rendering.terminal import print_json, print_table, say, say_parts, showing_progress, waiting
-from pipeline_cli.diagnostics import Diagnostic, counted, raise_errors, shown_path
+from pipeline_cli.diagnostics import Diagnostic, raise_errors, shown_path
 from pipeline_cli.lint.check import build
 from pipeline_cli.pipeline import announce_source
+from pipeline_cli.wording import counted
 
 _LISTED_PER_CODE, _CLASSES_LISTED, _FILES_LISTED = 25, 40, 10
 
 
 def audit(spec: SpecPath = None, overrides: Overrides = None, format: OutputFormat = Format.text) -> None:
     """Read all the data, and list bad files, leaks between splits or of the target, and conflicting labels."""
-    from pipeline_cli import audit as auditing
+    from pipeline_cli.audit import report
 
     with waiting("Reading the source"):
         checked = build(spec, overrides or (), tolerant=True)
@@ -24,7 +25,7 @@ def audit(spec: SpecPath = None, overrides: Overrides = None, format: OutputForm
     assert checked.planner is not None
     announce_source(checked.planner, warnings=False, faults=False)
     with showing_progress("Reading files") as progress:
-        result = auditing.audit(checked.planner, progress)
+        result = report.audit(checked.planner, progress)
     ok = not any(problem.severity == "error" for problem in result.problems)
     if format == Format.json:
         problems = [

@@ -20,11 +20,12 @@ from pipeline_cli.cli.arguments import (
 )
 from pipeline_cli.cli.opening import chosen_split, placed, validated
 from pipeline_cli.cli.rendering.terminal import print_json, print_table, say, showing_progress, waiting
-from pipeline_cli.diagnostics import counted, refusal, size_text
+from pipeline_cli.diagnostics import refusal
 from pipeline_cli.engine.measuring.sizing import needs
 from pipeline_cli.plan.counting import count_split
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.threads import thread_count
+from pipeline_cli.wording import counted, size_text
 
 
 def _share(text: str) -> float:

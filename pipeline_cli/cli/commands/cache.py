@@ -8,8 +8,8 @@ import typer
 
 from pipeline_cli.cli.arguments import Format, OutputFormat
 from pipeline_cli.cli.rendering.terminal import print_json, print_table, say
-from pipeline_cli.diagnostics import size_text
 from pipeline_cli.store.store import Store
+from pipeline_cli.wording import size_text
 
 
 class Action(StrEnum):
@@ -23,21 +23,21 @@ def cache(
 ) -> None:
     """List or clear the store of parsed tables and decoded images. Clearing it loses nothing."""
     store = Store.from_environment()
-    holdings = store.evict(0) if action == Action.clear else store.holdings()[::-1]
-    total = sum(holding.size for holding in holdings)
+    stored = store.evict(0) if action == Action.clear else store.entries()[::-1]
+    total = sum(entry.size for entry in stored)
     if format == Format.json:
         entries = [
-            {"key": it.folder.name, "holds": it.label, "bytes": it.size, "last_used": it.used} for it in holdings
+            {"key": it.folder.name, "holds": it.label, "bytes": it.size, "last_used": it.last_used} for it in stored
         ]
         key = "removed" if action == Action.clear else "entries"
         print_json({"folder": str(store.root), "budget_bytes": store.budget, "bytes": total, key: entries})
     elif action == Action.clear:
         say(f"Freed {size_text(total)} in {store.root}")
     else:
-        if holdings:
+        if stored:
             rows = [
-                [it.label, size_text(it.size), time.strftime("%Y-%m-%d %H:%M", time.localtime(it.used))]
-                for it in holdings
+                [it.label, size_text(it.size), time.strftime("%Y-%m-%d %H:%M", time.localtime(it.last_used))]
+                for it in stored
             ]
             print_table(["holds", "size", "last used"], rows)
             say()

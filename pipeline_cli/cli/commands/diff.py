@@ -13,8 +13,9 @@ import typer
 from pipeline_cli.cli.opening import snapshot_of_spec
 from pipeline_cli.cli.rendering.markdown import markdown_text
 from pipeline_cli.cli.rendering.terminal import print_json, say
-from pipeline_cli.diagnostics import listing, refusal
+from pipeline_cli.diagnostics import refusal
 from pipeline_cli.locations.addresses import is_remote
+from pipeline_cli.wording import listing
 
 if TYPE_CHECKING:
     from pipeline_cli.versions.changes import Change

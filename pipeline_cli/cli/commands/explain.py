@@ -9,7 +9,7 @@ from pipeline_cli import passes
 from pipeline_cli.cli.arguments import Format, OutputFormat, Overrides, SpecPath, SplitOption
 from pipeline_cli.cli.opening import chosen_split, opened
 from pipeline_cli.cli.rendering.terminal import console, print_json, print_table, printable, say
-from pipeline_cli.diagnostics import listing, raise_errors, size_text
+from pipeline_cli.diagnostics import raise_errors
 from pipeline_cli.lint.resources import bytes_held
 from pipeline_cli.passes.common import is_recordwise
 from pipeline_cli.passes.fuse import is_fusable
@@ -21,6 +21,7 @@ from pipeline_cli.schema import shape_text
 from pipeline_cli.spec.loading import default_spec, load_spec, resolved, to_yaml
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.flow import Flow
+from pipeline_cli.wording import listing, size_text
 
 # An epoch's keys and their sorted copy, and the blocks and batches that are in flight at once.
 _BYTES_PER_POSITION, _BLOCKS_IN_FLIGHT = 32, 8

@@ -10,7 +10,7 @@ from pipeline_cli.cli.opening import opened_run
 from pipeline_cli.cli.outputs import shown_address
 from pipeline_cli.cli.rendering.scores import figure
 from pipeline_cli.cli.rendering.terminal import print_table, say, waiting
-from pipeline_cli.diagnostics import counted, listing, size_text
+from pipeline_cli.wording import counted, listing, size_text
 
 if TYPE_CHECKING:
     from pipeline_cli.training.exporting.quantizing import Quantization

@@ -8,8 +8,9 @@ import typer
 from pipeline_cli.cli.arguments import Format, OutputFormat, Overrides
 from pipeline_cli.cli.opening import snapshot_of_spec
 from pipeline_cli.cli.rendering.terminal import print_json, say
-from pipeline_cli.diagnostics import counted, shown_path
+from pipeline_cli.diagnostics import shown_path
 from pipeline_cli.spec.loading import default_spec
+from pipeline_cli.wording import counted
 
 if TYPE_CHECKING:
     pass

@@ -13,7 +13,7 @@ from pipeline_cli.cli.opening import opened_run
 from pipeline_cli.cli.outputs import output_path, shown_address
 from pipeline_cli.cli.rendering.terminal import print_json, say, showing_progress
 from pipeline_cli.cli.streams import stop_if_unread
-from pipeline_cli.diagnostics import counted
+from pipeline_cli.wording import counted
 
 if TYPE_CHECKING:
     pass
@@ -42,9 +42,11 @@ def predict(
         raise typer.BadParameter("the predictions are CSV, so JSON output needs --output", param_hint="--format")
     with opened_run(run, overrides) as trained, output_path(output) as path:
         from pipeline_cli.training.predicting import predict as predicting
-        from pipeline_cli.training.predicting.inputs import Given
+        from pipeline_cli.training.predicting.inputs import PredictionInput
 
-        given = Given(inputs, list(dict.fromkeys(name.strip() for names in keep or () for name in names.split(","))))
+        given = PredictionInput(
+            inputs, list(dict.fromkeys(name.strip() for names in keep or () for name in names.split(",")))
+        )
         if path is None or (format == Format.text and _is_piped(path)):
             predicting.predict(trained, given, None, lambda done, total: stop_if_unread(), probabilities=probabilities)
             return

@@ -11,10 +11,11 @@ from pipeline_cli.cli.arguments import Format, NoOptimize, OutputFormat, Overrid
 from pipeline_cli.cli.opening import cluster_joined, placed, validated
 from pipeline_cli.cli.rendering.scores import Epochs, figure, is_score, print_scores
 from pipeline_cli.cli.rendering.terminal import print_json, print_table, progress_bar, say, showing_progress
-from pipeline_cli.diagnostics import Mistake, counted
+from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.plan.splitting.folds import divide_into_folds
 from pipeline_cli.spec.loading import default_spec, load_spec
+from pipeline_cli.wording import counted
 
 if TYPE_CHECKING:
     from rich.progress import Progress

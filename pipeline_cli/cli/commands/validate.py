@@ -12,11 +12,12 @@ import typer
 from pipeline_cli.cli.arguments import Overrides
 from pipeline_cli.cli.rendering.diagnostic_formats import as_github, as_json, as_sarif, print_diagnostics
 from pipeline_cli.cli.rendering.terminal import print_json, say
-from pipeline_cli.diagnostics import Diagnostic, counted
+from pipeline_cli.diagnostics import Diagnostic
 from pipeline_cli.lint import check
 from pipeline_cli.lint.collection import Collection
 from pipeline_cli.sources.finding.globbing import walk
 from pipeline_cli.spec.recognition import is_yaml
+from pipeline_cli.wording import counted
 
 
 class ReportFormat(StrEnum):

@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pipeline_cli.cli.rendering.terminal import console, print_table, say
-from pipeline_cli.diagnostics import counted, listing, shown_path
+from pipeline_cli.diagnostics import shown_path
 from pipeline_cli.schema import Field, shape_text
 from pipeline_cli.tables.dates.zones import date_text
 from pipeline_cli.transforms.flow import Flow
+from pipeline_cli.wording import counted, listing
 
 if TYPE_CHECKING:
-    from pipeline_cli.engine.supervised.tokenizing import Tokenizing
+    from pipeline_cli.engine.supervised.tokenizing import FittedTokenizer
 
 Element = Mapping[str, Any]
 _MOST_VALUES_LISTED, _LONGEST_TEXT, _LONGEST_CELL = 256, 10_000, 60
@@ -106,7 +107,7 @@ def print_elements(elements: Sequence[Element], flow: Flow) -> None:
             print_table([f"{'batch' if flow.batch else 'record'} {number}", "dtype", "shape", "values"], rows)
 
 
-def print_tokens(elements: Sequence[Element], flow: Flow, tokenizing: Tokenizing) -> None:
+def print_tokens(elements: Sequence[Element], flow: Flow, tokenizing: FittedTokenizer) -> None:
     """Each text beside its tokens. Those that `train` adds are not in the elements yet."""
     fields, step, encoder = flow.schema.fields, tokenizing.step, tokenizing.encoder
     name, rows = str(step.field), []

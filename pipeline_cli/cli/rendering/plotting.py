@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from pipeline_cli.cli.rendering.elements import Element, plain_value, records_in
-from pipeline_cli.diagnostics import listing, refusal
+from pipeline_cli.diagnostics import refusal
 from pipeline_cli.images.display import (
     LARGE_TILE,
     TILE,
@@ -27,6 +27,7 @@ from pipeline_cli.schema import Field, label_text
 from pipeline_cli.spec.training import Train
 from pipeline_cli.transforms.audio.spectrogram import Spectrogram
 from pipeline_cli.transforms.flow import Flow
+from pipeline_cli.wording import listing
 
 _MOST_TILES, _MOST_LARGE_TILES = 64, 16
 

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from pipeline_cli.atomic_writes import strict_json
+from pipeline_cli.safe_text import strict_json
 
 if TYPE_CHECKING:
     from rich.console import Console

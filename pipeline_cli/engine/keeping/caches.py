@@ -20,7 +20,7 @@ from pipeline_cli.store.fingerprints import digest, digest_array
 from pipeline_cli.store.store import Store
 from pipeline_cli.tables.columns import Text
 from pipeline_cli.tables.stored import ColumnWriter, stored_column
-from pipeline_cli.transforms.base import Node, Pass
+from pipeline_cli.transforms.base import Node, ReadPass
 from pipeline_cli.transforms.blocks import Block, pack, unpack
 
 
@@ -39,7 +39,7 @@ class InMemory:
     def __init__(self) -> None:
         self._blocks: list[Block] | None = None
 
-    def blocks(self, first: Pass) -> Iterator[Block]:
+    def blocks(self, first: ReadPass) -> Iterator[Block]:
         if self._blocks is not None:
             yield from self._blocks
             return
@@ -76,7 +76,7 @@ class OnDisk:
         self._entry: Entry | None = None
         self._gave_up = self._announced = False
 
-    def blocks(self, first: Pass) -> Iterator[Block]:
+    def blocks(self, first: ReadPass) -> Iterator[Block]:
         # Another run may finish the entry at any time.
         self._entry = self._entry or self._store.open(self._key)
         if self._entry:

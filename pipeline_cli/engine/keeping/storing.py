@@ -26,14 +26,14 @@ from pipeline_cli.tables.columns import Column
 from pipeline_cli.tables.tensors import padded_parts, parse
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.blocks import KEY, POSITION_MASK, Block, concatenate, length, select
-from pipeline_cli.transforms.kernels import Room
+from pipeline_cli.transforms.kernels import FieldAllocator
 
 # A hidden field: a record's place in the block before any were dropped.
 _ROW = "__row__"
 
 
 @dataclass(frozen=True)
-class EntryInfo:
+class PlannedEntry:
     """The entry of the store that keeps the results of a plan's stored steps."""
 
     key: str
@@ -43,7 +43,7 @@ class EntryInfo:
     share: float
 
     @classmethod
-    def of(cls, plan: Plan) -> EntryInfo:
+    def of(cls, plan: Plan) -> PlannedEntry:
         key, label = steps_key(plan, plan.stored, _fields_kept(plan.stored)), steps_label(plan, plan.stored)
         return cls(key, label, plan.table.length, stored_bytes(plan, plan.stored), plan.stored_share)
 
@@ -63,7 +63,7 @@ class StoredOp:
         nodes: Sequence[Node],
         seed: int,
         later: Sequence[Node],
-        entry: EntryInfo,
+        entry: PlannedEntry,
         files: list[PathColumn],
         store: Store,
     ) -> None:
@@ -86,7 +86,7 @@ class StoredOp:
     @classmethod
     def of(cls, plan: Plan, columns: Mapping[str, Column], later: Sequence[Node], store: Store) -> StoredOp:
         files = path_columns(plan.stored)
-        return cls(columns, plan.fields_read, plan.stored, plan.seed, later, EntryInfo.of(plan), files, store)
+        return cls(columns, plan.fields_read, plan.stored, plan.seed, later, PlannedEntry.of(plan), files, store)
 
     def lacking(self, positions: np.ndarray) -> np.ndarray:
         return positions[~self._held(positions)[1]]
@@ -140,7 +140,7 @@ class StoredOp:
                 stamps[:] = list(map(xxhash.xxh3_64_intdigest, map(states.get, paths), stamps.tolist()))  # type: ignore[arg-type]
         return stamps.view(np.int64)
 
-    def _read(self, log: RecordLog, block: Block, allocate: Room) -> Block:
+    def _read(self, log: RecordLog, block: Block, allocate: FieldAllocator) -> Block:
         block = {name: values for name, values in block.items() if name not in self._gone}
         is_kept = log.is_kept(block[KEY] & POSITION_MASK)
         if not is_kept.all():

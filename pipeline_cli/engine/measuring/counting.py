@@ -22,5 +22,5 @@ def count_by_running(engine: Engine, split: str) -> SplitCount:
 
 def steps_by_running(engine: Engine) -> Count:
     steps = with_batch(engine.planner.steps, "train")
-    plan = engine.ready(lambda split: one_epoch(engine.planner, split, steps), "train")
+    plan = engine.resolved_plan(lambda split: one_epoch(engine.planner, split, steps), "train")
     return Count(engine.drain(plan))

@@ -12,7 +12,7 @@ _WORKER_YIELD = 0.5
 
 
 @dataclass(frozen=True)
-class Needs:
+class InputNeeds:
     cores: int
     cores_needed: int
     cores_needed_first_pass: int
@@ -20,11 +20,11 @@ class Needs:
     workers_needed: int | None
 
 
-def needs(speed: float, wait: float, cores: int, *, first: float, later: float, can_serve: bool) -> Needs:
+def needs(speed: float, wait: float, cores: int, *, first: float, later: float, can_serve: bool) -> InputNeeds:
     """`speed` is the model's records a second. `first` and `later` are the CPU's seconds per record in those passes."""
     workers: int | None = None
     if wait < _LEAST_WAIT:
         workers = 0
     elif can_serve:
         workers = math.ceil(speed * later / (cores * _WORKER_YIELD))
-    return Needs(cores, math.ceil(speed * later), math.ceil(speed * max(first, later)), workers)
+    return InputNeeds(cores, math.ceil(speed * later), math.ceil(speed * max(first, later)), workers)

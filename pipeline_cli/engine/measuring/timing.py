@@ -41,7 +41,7 @@ def time_steps(engine: Engine, plan: Plan, *, optimize: bool) -> list[StepCost]:
         for node in plan.nodes
     ]
     nodes = [node for node in nodes if _is_timed(node, "map", "filter", "order", "batch", "other")]
-    plan = replace(plan, on_positions=tuple(on_positions), nodes=tuple(nodes), fused=False)
+    plan = replace(plan, on_positions=tuple(on_positions), nodes=tuple(nodes), fused=False, threaded=False)
     program = engine.program(plan, optimize=False)
     costs: dict[str, float] = {}
     seen: Counter[str] = Counter()

@@ -15,7 +15,7 @@ from pipeline_cli.engine.loading.ranks import PART_FIELDS
 from pipeline_cli.lint import training as rules
 from pipeline_cli.lint.check import lint
 from pipeline_cli.plan.plan import Plan
-from pipeline_cli.plan.sequence import Listed
+from pipeline_cli.plan.sequence import ListedStep
 from pipeline_cli.plan.supervised.supervision import Supervision, supervise
 from pipeline_cli.schema import Field
 from pipeline_cli.transforms.blocks import Record
@@ -37,7 +37,7 @@ class Examples:
         engine.plan(next(iter(planner.rows)))
         supervision = supervise(planner)
         assert supervision is not None
-        plan = engine.ready(lambda split: supervision.plan(planner, split), "train")
+        plan = engine.resolved_plan(lambda split: supervision.plan(planner, split), "train")
         raise_errors(lint(planner, supervision, (rules.target_in_features, rules.missing_target, rules.unknown_class)))
         return cls.from_plan(engine, supervision, plan)
 
@@ -48,9 +48,9 @@ class Examples:
         targets = {name: fields[name] for name in supervision.targets}
         return cls(engine, supervision, features, targets)
 
-    def plan(self, split: str, *, training: bool = False, steps: Sequence[Listed] | None = None) -> Plan:
+    def plan(self, split: str, *, training: bool = False, steps: Sequence[ListedStep] | None = None) -> Plan:
         build = functools.partial(self.supervision.plan, self.engine.planner, training=training, steps=steps)
-        return self.engine.ready(build, split)
+        return self.engine.resolved_plan(build, split)
 
     def answers(self, record: Record, arrays: Any = np) -> Record:
         """Each target, and any weight. `arrays` is NumPy, or its like for the record's kind of tensor."""

@@ -11,7 +11,7 @@ import numpy as np
 from pipeline_cli.diagnostics import Mistake, PipeError, notices
 from pipeline_cli.engine.supervised.examples import Examples
 from pipeline_cli.plan.plan import Plan
-from pipeline_cli.plan.supervised.supervision import blaming
+from pipeline_cli.plan.supervised.supervision import placed_at_target
 from pipeline_cli.schema import Field, Schema
 from pipeline_cli.tasks.base import Task
 from pipeline_cli.transforms.blocks import KEY, POSITION_MASK, elements, sliced
@@ -32,7 +32,7 @@ def learn_targets(examples: Examples, tasks: Sequence[Task]) -> tuple[Task, ...]
         try:
             if not summaries["train"]:
                 raise Mistake("empty-dataset", "no record of train is left to learn from")
-            with blaming(train, task.field):
+            with placed_at_target(train, task.field):
                 goal = task.learn({split: parts for split, parts in summaries.items() if parts}, about)
         except Mistake as mistake:
             raise planner.spec.refusal(mistake.under("train")) from None

@@ -13,7 +13,7 @@ from pipeline_cli.transforms.text.tokenize import Tokenize
 
 
 @dataclass(frozen=True)
-class Tokenizing:
+class FittedTokenizer:
     step: Tokenize
     encoder: Encoder
     length: int
@@ -25,15 +25,15 @@ class Tokenizing:
         return self.step.texts(self.plan.result, lambda: engine.given_to(self.step, self.plan))
 
 
-def tokenizers_of(engine: Engine, split: str) -> Iterator[Tokenizing]:
+def tokenizers_of(engine: Engine, split: str) -> Iterator[FittedTokenizer]:
     planner, supervision = engine.planner, supervise(engine.planner)
     steps = supervision.with_early_steps(planner, planner.steps) if supervision else planner.steps
     places = [place for place, listed in enumerate(steps) if isinstance(listed.step, Tokenize)]
     if not places:
         return
-    plan = engine.ready(lambda name: planner.plan(name, steps[: places[-1] + 1]), split)
+    plan = engine.resolved_plan(lambda name: planner.plan(name, steps[: places[-1] + 1]), split)
     for place, node in enumerate(plan.nodes):
         step = node.step
         if isinstance(step, Tokenize):
             fit, before = node.scope.learned, replace(plan, nodes=plan.nodes[:place], result=node.before)
-            yield Tokenizing(step, step.encoder(fit), fit["length"], before, node.number is None)
+            yield FittedTokenizer(step, step.encoder(fit), fit["length"], before, node.number is None)

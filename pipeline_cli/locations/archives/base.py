@@ -8,8 +8,9 @@ from typing import IO, Generic, TypeVar
 
 from pipeline_cli import limits
 from pipeline_cli.accents import composed
-from pipeline_cli.diagnostics import PipeError, quoted, refusal, size_text
+from pipeline_cli.diagnostics import PipeError, refusal
 from pipeline_cli.locations.contents import FOLDER, Content, Status
+from pipeline_cli.wording import quoted, size_text
 
 Member = TypeVar("Member")
 # How much of a member `expect` begins to fetch.

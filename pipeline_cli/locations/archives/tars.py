@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from pipeline_cli.diagnostics import quoted, refusal, shown_path
+from pipeline_cli.diagnostics import refusal, shown_path
 from pipeline_cli.locations.archives.base import MEMBER_BYTES_AHEAD, Archive, check_expansion, damaged, member_name
 from pipeline_cli.locations.contents import ArrayContent, Content, Deferred, Part, Status
 from pipeline_cli.locations.failures import FILE_ERRORS
@@ -18,6 +18,7 @@ from pipeline_cli.locations.unpacking import compression_by_content, decompresse
 from pipeline_cli.store.entries import FORMAT_VERSION, Draft
 from pipeline_cli.store.fingerprints import digest
 from pipeline_cli.store.store import Store
+from pipeline_cli.wording import quoted
 
 _MOST_LINKS_FOLLOWED = 8
 

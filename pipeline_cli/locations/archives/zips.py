@@ -9,10 +9,11 @@ import zipfile
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
-from pipeline_cli.diagnostics import quoted, refusal
+from pipeline_cli.diagnostics import refusal
 from pipeline_cli.locations.archives.base import MEMBER_BYTES_AHEAD, Archive, check_expansion, damaged
 from pipeline_cli.locations.contents import Content, Deferred, Part, Status
 from pipeline_cli.locations.failures import FILE_ERRORS
+from pipeline_cli.wording import quoted
 
 _ENCRYPTED, _UTF8 = 0x1, 0x800
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)

@@ -9,10 +9,11 @@ from dataclasses import dataclass, replace
 
 import xxhash
 
-from pipeline_cli.diagnostics import notices, size_text
+from pipeline_cli.diagnostics import notices
 from pipeline_cli.store.entries import FORMAT_VERSION, DiskDraft
 from pipeline_cli.store.fingerprints import digest
 from pipeline_cli.store.store import Store
+from pipeline_cli.wording import size_text
 
 _EVICTIONS_PER_BUDGET = 20
 

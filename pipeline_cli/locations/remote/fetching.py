@@ -13,11 +13,11 @@ from typing import IO
 from pipeline_cli.locations.addresses import is_web, parent, split_origin
 from pipeline_cli.locations.contents import Content, Status
 from pipeline_cli.locations.failures import changed_object, is_a_directory, network_failure, no_such_file
+from pipeline_cli.locations.lookup_cache import lookup_cache
 from pipeline_cli.locations.remote.background import Task
 from pipeline_cli.locations.remote.copies import Copies, Piece
 from pipeline_cli.locations.remote.direct_requests import WHOLE_FILE, DirectRequests
 from pipeline_cli.locations.remote.listings import Listings
-from pipeline_cli.locations.view import lookup_cache
 from pipeline_cli.store.store import Store
 
 PIECE_BYTES, _PIECES_AHEAD = 2**22, 16

@@ -13,11 +13,11 @@ from typing import cast
 
 from pipeline_cli.atomic_writes import is_scratch
 from pipeline_cli.diagnostics import PipeError, refusal
-from pipeline_cli.locations.access import children, in_turn, is_file, open_file, status_of
+from pipeline_cli.locations.access import children, is_file, open_file, status_of, with_prefetch
 from pipeline_cli.locations.addresses import absolute, file_name, is_remote, is_web
 from pipeline_cli.locations.failures import unreachable
+from pipeline_cli.locations.lookup_cache import lookup_cache, reset_lookup_cache
 from pipeline_cli.locations.remote.providers import Provider
-from pipeline_cli.locations.view import look_afresh, lookup_cache
 
 
 class Mirror:
@@ -33,7 +33,7 @@ class Mirror:
         if not self.is_remote:
             return
         files = [self.address] if is_file(self.address) else list(_files_below(self.address, wanted, folders))
-        for file in in_turn(files):
+        for file in with_prefetch(files):
             copy = Path(f"{self.path}{file.removeprefix(self.address)}")
             copy.parent.mkdir(parents=True, exist_ok=True)
             with open_file(file) as source, open(copy, "wb") as target:
@@ -73,7 +73,7 @@ def mirrored(address: str, *, writes: bool) -> Iterator[Mirror]:
     address = absolute(address)
     if writes and is_web(address):
         raise refusal("invalid-value", "a web address can only be read", address, hint="Write to a bucket or a folder.")
-    look_afresh(lookup_cache().store)
+    reset_lookup_cache(lookup_cache().store)
     with tempfile.TemporaryDirectory(prefix="pipe-") as folder:
         mirror = Mirror(address, Path(folder, file_name(address)))
         try:

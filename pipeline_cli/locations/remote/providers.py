@@ -10,11 +10,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from pipeline_cli.diagnostics import error_text, install_hint
 from pipeline_cli.locations.addresses import split_origin
 from pipeline_cli.locations.contents import FOLDER, Status
 from pipeline_cli.locations.failures import Unreachable, network_failure, no_such_file, unreachable
 from pipeline_cli.locations.remote.background import IN_FLIGHT
+from pipeline_cli.wording import error_text, install_hint
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "hf": "hf", "http": "http", "https": "http"}
 _CREDENTIAL_HINTS = {

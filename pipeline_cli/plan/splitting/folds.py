@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Mistake, counted
+from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.plan.splitting.splits import fold_numbers, is_random_for
 from pipeline_cli.spec.document import Document, Split
 from pipeline_cli.tables.columns import factorize
 from pipeline_cli.transforms.randomness import salt
 from pipeline_cli.transforms.time.window import Window
+from pipeline_cli.wording import counted
 
 Fold = dict[str, np.ndarray]
 

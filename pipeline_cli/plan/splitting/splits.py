@@ -45,7 +45,7 @@ def is_random_for(window: Window, split: Split) -> bool:
 
 
 def divide(table: Table, source: Source, split: Split | None, seed: int) -> dict[str, np.ndarray]:
-    rows = dict(table.splits or {"train": np.arange(table.length)})
+    rows = dict(table.split_rows)
     if split is not None:
         whole, fractions = rows.pop("train"), list(split.fractions.values())
         if not len(whole):

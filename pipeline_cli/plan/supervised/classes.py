@@ -14,7 +14,7 @@ from pipeline_cli.tables.columns import factorize, natural_key
 from pipeline_cli.tasks import TASKS
 from pipeline_cli.tasks.options import TargetOptions
 
-Balance = dict[str, dict[str, int]]
+ClassCounts = dict[str, dict[str, int]]
 
 
 def label_fields(planner: Planner) -> Iterator[str]:
@@ -30,7 +30,7 @@ def label_fields(planner: Planner) -> Iterator[str]:
             yield name
 
 
-def class_balance(planner: Planner, label: str | None) -> Balance:
+def class_balance(planner: Planner, label: str | None) -> ClassCounts:
     """For each class, its records in each split, after any steps that tidy the label."""
     if not label:
         return {}

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Mistake, listing
+from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.plan.supervised.futures import future_fields
@@ -20,6 +20,7 @@ from pipeline_cli.texts.scripts import rough_word_count
 from pipeline_cli.transforms.decode import Decode
 from pipeline_cli.transforms.flow import Flow
 from pipeline_cli.transforms.time.window import Window
+from pipeline_cli.wording import listing
 
 _ROWS_SAMPLED, _TEXTS_READ, _BYTES_READ = 5000, 200, 400
 # Of the records, the share whose text no other has.

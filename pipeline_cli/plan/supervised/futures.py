@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pipeline_cli.plan.plan import Plan
-from pipeline_cli.plan.sequence import Listed
+from pipeline_cli.plan.sequence import ListedStep
 from pipeline_cli.transforms.base import FieldsStep, Node
 from pipeline_cli.transforms.computed.map import Map
 from pipeline_cli.transforms.fields.columns import Cast, Rename
@@ -34,7 +34,7 @@ def _sources(node: Node) -> Iterator[tuple[str, frozenset[str]]]:
         yield from ((name, node.traits.reads or frozenset()) for name in node.written())
 
 
-def unchanging(steps: list[Listed]) -> list[Listed]:
+def unchanging(steps: list[ListedStep]) -> list[ListedStep]:
     """The steps, with each window's last values in the place of its next ones."""
     return [
         replace(listed, step=BaselineWindow(**listed.step.model_dump())) if isinstance(listed.step, Window) else listed

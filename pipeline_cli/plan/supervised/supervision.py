@@ -12,11 +12,12 @@ from pipeline_cli.plan.counting import one_epoch
 from pipeline_cli.plan.liveness import touches
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.planner import Planner
-from pipeline_cli.plan.sequence import Listed, with_batch, with_shuffle
+from pipeline_cli.plan.sequence import ListedStep, with_batch, with_shuffle
 from pipeline_cli.plan.supervised.features import Features, choose_features
 from pipeline_cli.schema import SEQUENCES, Field
 from pipeline_cli.spec.document import Document
-from pipeline_cli.spec.training import Layers, Python, Train
+from pipeline_cli.spec.models import Layers, Python
+from pipeline_cli.spec.training import Train
 from pipeline_cli.tasks import task_for
 from pipeline_cli.tasks.base import Task
 from pipeline_cli.transforms.audio.spectrogram import Spectrogram
@@ -37,7 +38,7 @@ class Supervision:
     tasks: tuple[Task, ...]
     features: tuple[str, ...]
     # The steps that follow the spec's own. The last selects the features and the targets.
-    preparation: tuple[Listed, ...]
+    preparation: tuple[ListedStep, ...]
     # Why each of these fields is not among the default features.
     left_out: Mapping[str, str] = field(default_factory=dict)
     # The field with each record's weight.
@@ -51,7 +52,7 @@ class Supervision:
     def tag_fields(self) -> tuple[str, ...]:
         return tuple(task.field for task in self.tasks if task.goal.separator is not None)
 
-    def with_early_steps(self, planner: Planner, steps: Sequence[Listed]) -> list[Listed]:
+    def with_early_steps(self, planner: Planner, steps: Sequence[ListedStep]) -> list[ListedStep]:
         """Tokens and spectrograms are made where the store can keep them."""
         result = list(steps)
         for listed in self.preparation:
@@ -59,7 +60,7 @@ class Supervision:
                 result.insert(_place_for_storing(planner, result, listed.step.adds()), listed)
         return result
 
-    def prepared(self, planner: Planner, steps: Sequence[Listed]) -> list[Listed]:
+    def prepared(self, planner: Planner, steps: Sequence[ListedStep]) -> list[ListedStep]:
         steps = self.with_early_steps(planner, steps)
         return [*steps, *(listed for listed in self.preparation if listed not in steps)]
 
@@ -70,7 +71,7 @@ class Supervision:
         *,
         training: bool = False,
         shuffled: bool = True,
-        steps: Sequence[Listed] | None = None,
+        steps: Sequence[ListedStep] | None = None,
     ) -> Plan:
         """`steps` stand for the spec's own."""
         own = planner.steps if steps is None else steps
@@ -81,7 +82,7 @@ class Supervision:
         return one_epoch(planner, split, steps) if training else planner.plan(split, steps)
 
 
-def _place_for_storing(planner: Planner, steps: Sequence[Listed], fields: Sequence[str] | None) -> int:
+def _place_for_storing(planner: Planner, steps: Sequence[ListedStep], fields: Sequence[str] | None) -> int:
     """Before the records are batched or drawn, but after any step that uses the fields."""
     nodes = (node for split in planner.rows for node in planner.plan(split).nodes)
     users = {node.id for node in nodes if touches(node, fields or ())}
@@ -125,7 +126,7 @@ def _unknown_fields(flow: Flow, train: Train) -> Iterator[Mistake]:
 
 
 def _task(planner: Planner, train: Train, name: str, flow: Flow) -> Task | None:
-    with blaming(train, name):
+    with placed_at_target(train, name):
         if flow.schema.need(name).over_rows and f"{name}_next" in flow.schema.fields:
             raise Mistake("invalid-value", f"'{name}' holds the window's past", f"Did you mean '{name}_next'?")
         task = task_for(name, train.targets[name], flow.schema.need(name))
@@ -133,7 +134,7 @@ def _task(planner: Planner, train: Train, name: str, flow: Flow) -> Task | None:
 
 
 @contextlib.contextmanager
-def blaming(train: Train, target: str) -> Iterator[None]:
+def placed_at_target(train: Train, target: str) -> Iterator[None]:
     """Places a task's mistake within `train`."""
     try:
         yield
@@ -186,7 +187,7 @@ def _sequence_steps(document: Document, train: Train, fields: Mapping[str, Field
 
 def _preparation(
     document: Document, flow: Flow, train: Train, tasks: Sequence[Task], chosen: Features
-) -> tuple[Listed, ...]:
+) -> tuple[ListedStep, ...]:
     features = [name for name in chosen.names if name not in train.targets]
     fields = {name: flow.schema.fields[name] for name in features if name not in train.unprepared}
     early = _sequence_steps(document, train, fields, chosen.texts)
@@ -198,7 +199,9 @@ def _preparation(
     labels = [
         step.fields[0] for step in encodings if step == Categorize(fields=step.fields, values=None, one_hot=False)
     ]
-    others = [Listed(step, f"train:target#{n}") for n, step in enumerate(encodings, 1) if step.fields[0] not in labels]
+    others = [
+        ListedStep(step, f"train:target#{n}") for n, step in enumerate(encodings, 1) if step.fields[0] not in labels
+    ]
     # Integers are filled too, since they may have gaps at prediction.
     steps: dict[type[FieldsStep], list[str]] = {
         Fill: [
@@ -209,6 +212,6 @@ def _preparation(
         Normalize: [name for name, about in numbers.items() if not about.scaled],
         Categorize: [name for name in raw if name not in numbers] + labels,
     }
-    listed = [Listed(step(fields=names), f"train:{step.name}") for step, names in steps.items() if names]
-    first = [Listed(step, f"train:{step.name}#{number}") for number, step in enumerate(early, 1)]
-    return *first, *listed, *others, Listed(Select(fields=[*features, *train.targets]), "train:select")
+    listed = [ListedStep(step(fields=names), f"train:{step.name}") for step, names in steps.items() if names]
+    first = [ListedStep(step, f"train:{step.name}#{number}") for number, step in enumerate(early, 1)]
+    return *first, *listed, *others, ListedStep(Select(fields=[*features, *train.targets]), "train:select")

@@ -18,7 +18,7 @@ from pipeline_cli.engine.work import Op, Work
 from pipeline_cli.frameworks import Dataset, Tensor
 from pipeline_cli.passes.common import is_recordwise
 from pipeline_cli.plan.plan import Plan
-from pipeline_cli.runtime.datasets import map_on_reader_thread, plain_python
+from pipeline_cli.runtime.datasets import map_on_reader_thread, without_autograph
 from pipeline_cli.runtime.service.fetching import Service
 from pipeline_cli.runtime.service.recipes import can_travel, write_recipe
 from pipeline_cli.runtime.service.worker import DONE, FAILED, REFUSAL, TOKEN, UNREAD
@@ -70,7 +70,7 @@ class Workers:
             self._are_usable = False
             notices.warning("Running the steps here: a worker was not started by this release's `pipe service`.")
 
-    @plain_python
+    @without_autograph
     def _work(self, parts: list[np.ndarray], numbers: Sequence[int]) -> Dataset:
         """What the workers run. The dispatcher deals out the rows of the first tensors."""
         rows = np.full((len(numbers), self._size), -1)

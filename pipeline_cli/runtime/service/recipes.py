@@ -13,7 +13,7 @@ import numpy as np
 
 from pipeline_cli.diagnostics import Mistake, refusal
 from pipeline_cli.engine.keeping.entry_keys import PathColumn, path_columns
-from pipeline_cli.engine.keeping.storing import EntryInfo
+from pipeline_cli.engine.keeping.storing import PlannedEntry
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.schema import Count, Field, Schema
 from pipeline_cli.store.entries import Draft, Entry, read_entry
@@ -24,13 +24,13 @@ from pipeline_cli.tables.stored import ColumnWriter, stored_column
 from pipeline_cli.transforms import STEPS
 from pipeline_cli.transforms.base import Node, Scope, Step, Traits
 from pipeline_cli.transforms.blocks import pack, unpack
-from pipeline_cli.transforms.decode import DecodeWindow
+from pipeline_cli.transforms.decode import DecodeRegion
 from pipeline_cli.transforms.flow import Flow
 
 # Smaller columns travel in the recipe. Larger ones are written to the store, for workers to map.
 LARGEST_EMBEDDED = 2**22
 _CHUNK_BYTES = 2**24
-_KINDS: dict[str, type[Step]] = {kind.__name__: kind for kind in STEPS} | {DecodeWindow.__name__: DecodeWindow}
+_KINDS: dict[str, type[Step]] = {kind.__name__: kind for kind in STEPS} | {DecodeRegion.__name__: DecodeRegion}
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Recipe:
     # As many of the plan's nodes as this machine has the same code for. The first `stored` are kept in its store.
     nodes: list[Node]
     stored: int
-    entry: EntryInfo | None
+    entry: PlannedEntry | None
     files: list[PathColumn]
 
 
@@ -50,7 +50,7 @@ def can_travel(node: Node) -> bool:
 
 
 def write_recipe(plan: Plan, nodes: Sequence[Node], store: Store) -> bytes:
-    entry = EntryInfo.of(plan) if plan.stored else None
+    entry = PlannedEntry.of(plan) if plan.stored else None
     files = path_columns(plan.stored)
     # Each column goes under a digest of what decides its values: the fields first, and then the paths.
     columns = {digest(plan.table.key, name): plan.table.columns[name] for name in plan.fields_read}
@@ -122,7 +122,7 @@ def read_recipe(data: bytes) -> Recipe:
         nodes.append(node)
     stored = facts["stored"] if len(nodes) >= facts["stored"] else 0
     files = [PathColumn(column, *rest) for column, rest in zip(columns[len(fields) :], facts["files"], strict=False)]
-    info = EntryInfo(**facts["keeping"]) if stored else None
+    info = PlannedEntry(**facts["keeping"]) if stored else None
     return Recipe(facts["seed"], fields, dict(zip(fields, columns, strict=False)), nodes, stored, info, files)
 
 

@@ -13,7 +13,7 @@ from pipeline_cli.diagnostics import PipeError
 from pipeline_cli.engine.fusing import fused, reading
 from pipeline_cli.engine.keeping.storing import StoredOp
 from pipeline_cli.engine.work import Op, Work, chained
-from pipeline_cli.locations.view import look_afresh
+from pipeline_cli.locations.lookup_cache import reset_lookup_cache
 from pipeline_cli.runtime.service.recipes import read_recipe
 from pipeline_cli.store.store import Store
 from pipeline_cli.transforms.blocks import KEY, Block, length, pack
@@ -32,7 +32,7 @@ def _compile(data: bytes) -> tuple[Op, int]:
     recipe = read_recipe(data)
     stored, rest = recipe.nodes[: recipe.stored], recipe.nodes[recipe.stored :]
     columns, fields, store = recipe.columns, recipe.fields, Store.from_environment()
-    look_afresh(store)
+    reset_lookup_cache(store)
     op = reading(columns, fields, recipe.nodes)
     if recipe.entry:
         op = StoredOp(columns, fields, stored, recipe.seed, rest, recipe.entry, recipe.files, store)

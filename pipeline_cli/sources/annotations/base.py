@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from pipeline_cli.accents import composed
-from pipeline_cli.diagnostics import Diagnostic, counted
+from pipeline_cli.diagnostics import Diagnostic
 from pipeline_cli.schema import Field, Schema
 from pipeline_cli.sources.base import FileSource
 from pipeline_cli.sources.files import PATH
@@ -18,6 +18,7 @@ from pipeline_cli.tables.assembly import Chunk
 from pipeline_cli.tables.cells import CellKind, Cells
 from pipeline_cli.tables.columns import Text, objects, to_bytes
 from pipeline_cli.tables.table import Table
+from pipeline_cli.wording import counted
 
 ORPHAN = "orphan-annotation"
 _FIELDS = {

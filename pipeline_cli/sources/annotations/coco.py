@@ -1,13 +1,12 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
-from pipeline_cli.diagnostics import Diagnostic, quoted, refusal
+from pipeline_cli.diagnostics import Diagnostic, refusal
 from pipeline_cli.locations.access import is_file
-from pipeline_cli.locations.addresses import absolute, file_name, joined, parent
+from pipeline_cli.locations.addresses import absolute, file_stem, joined, parent
 from pipeline_cli.locations.compression import open_text
 from pipeline_cli.options import option
 from pipeline_cli.sources.annotations.base import (
@@ -22,6 +21,7 @@ from pipeline_cli.sources.base import Reading
 from pipeline_cli.tables.assembly import Chunk
 from pipeline_cli.tables.cells import CellKind
 from pipeline_cli.tables.table import Table
+from pipeline_cli.wording import quoted
 
 _NAMES_TRIED = 8
 
@@ -53,7 +53,7 @@ class Coco(Annotations):
 
     def _folder(self, file: str, names: list[str]) -> str:
         """As COCO has it, the images of annotations/instances_val2017.json are in val2017."""
-        split = os.path.splitext(file_name(file))[0].rpartition("_")[2]
+        split = file_stem(file).rpartition("_")[2]
         tops = [self.root] if self.root else [parent(file), parent(parent(file))]
         inside = ("", split, "images", f"images/{split}", "data")
         folders = [absolute(joined(top, name)) for top in tops for name in inside]

@@ -1,16 +1,15 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 from xml.etree import ElementTree
 
 from pipeline_cli.accents import composed
-from pipeline_cli.diagnostics import Diagnostic, quoted
+from pipeline_cli.diagnostics import Diagnostic
 from pipeline_cli.images.suffixes import has_image_suffix
 from pipeline_cli.locations.access import read_bytes
-from pipeline_cli.locations.addresses import file_name, joined, parent
+from pipeline_cli.locations.addresses import file_name, file_stem, joined, parent
 from pipeline_cli.locations.failures import ignoring_bad_data
 from pipeline_cli.options import option
 from pipeline_cli.sources.annotations.base import AnnotatedImage, Annotations, chunk_of, listed_names, with_paths
@@ -19,6 +18,7 @@ from pipeline_cli.sources.finding.globbing import entries
 from pipeline_cli.tables.assembly import Chunk
 from pipeline_cli.tables.cells import CellKind
 from pipeline_cli.tables.table import Table
+from pipeline_cli.wording import quoted
 
 _SIDES = ("xmin", "ymin", "xmax", "ymax")
 _IMAGE_FOLDERS = ("JPEGImages", "images")
@@ -66,7 +66,7 @@ class Voc(Annotations):
 
 
 def _stem(file: str) -> str:
-    return composed(os.path.splitext(file_name(file))[0])
+    return composed(file_stem(file))
 
 
 def _record(file: str) -> AnnotatedImage | Diagnostic:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import yaml
 
-from pipeline_cli.diagnostics import Diagnostic, Mistake, quoted, refusal, shown_path
+from pipeline_cli.diagnostics import Diagnostic, Mistake, refusal, shown_path
 from pipeline_cli.images.suffixes import has_image_suffix
 from pipeline_cli.locations.access import exists, expect, is_file, is_folder, stamp_files, statuses_of
 from pipeline_cli.locations.addresses import absolute, file_name, joined, parent
@@ -21,6 +21,7 @@ from pipeline_cli.sources.finding.paths import find_files
 from pipeline_cli.tables.assembly import Chunk
 from pipeline_cli.tables.cells import CellKind
 from pipeline_cli.tables.table import Table
+from pipeline_cli.wording import quoted
 
 # Rounding may put a side a little past the edge, but a number beyond this is in pixels.
 _LARGEST_SHARE = 1.5

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from typing import IO
 
 from pipeline_cli import limits
-from pipeline_cli.diagnostics import Diagnostic, PipeError, counted, listing, refusal
+from pipeline_cli.diagnostics import Diagnostic, PipeError, refusal
 from pipeline_cli.sources.csv.quotes import runs_away, split_lines, swallowed_rows, swallows, too_long, unclosed
 from pipeline_cli.sources.reading.text import UNDECODED, undecodable
 from pipeline_cli.tables.markers import MISSING
+from pipeline_cli.wording import counted, listing
 
 _DELIMITERS = "\t;|,"
 _SAMPLE_CHARACTERS, _SAMPLE_ROWS, _MOST_TITLE_ROWS = 2**20, 200, 30

@@ -12,9 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline_cli import limits
-from pipeline_cli.diagnostics import Diagnostic, PipeError, refusal, size_text
+from pipeline_cli.diagnostics import Diagnostic, PipeError, refusal
 from pipeline_cli.tables.arrow import mask_to_arrow, to_numpy
 from pipeline_cli.tables.markers import MISSING
+from pipeline_cli.wording import size_text
 
 PLAIN_QUOTES = "If quotes are ordinary characters in this file, set `quote: none`."
 # Groups are atomic, since possessive quantifiers match wrongly before Python 3.11.5.

@@ -10,7 +10,7 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
-from pipeline_cli.diagnostics import Diagnostic, PipeError, listing, quoted, refusal
+from pipeline_cli.diagnostics import Diagnostic, PipeError, refusal
 from pipeline_cli.locations.failures import FILE_ERRORS
 from pipeline_cli.sources.csv.blocks import Block, ParsedBlock, above, parse_block, read_blocks
 from pipeline_cli.sources.csv.cell_types import ColumnRule, type_column
@@ -22,6 +22,7 @@ from pipeline_cli.sources.reading.parallel import in_threads
 from pipeline_cli.tables.assembly import Chunk
 from pipeline_cli.tables.cells import CellKind, Cells
 from pipeline_cli.tables.numerals import marks_hint
+from pipeline_cli.wording import listing, quoted
 
 # Working out the fix for a value is slow, and only the first few are shown.
 _FAULTS_EXPLAINED = 25

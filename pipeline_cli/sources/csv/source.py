@@ -16,7 +16,7 @@ from pipeline_cli.sources.reading.text import TextSource
 Delimiter = Annotated[str, BeforeValidator(lambda value: "\t" if value in ("\\t", "tab") else value)]
 
 
-class CsvOptions(Grid, TextSource):
+class DelimitedSource(Grid, TextSource):
     suffixes = (".csv", ".tsv")
 
     delimiter: Delimiter | None = option("One character. By default, a comma, semicolon, tab or bar is found.", None)
@@ -56,9 +56,9 @@ class CsvOptions(Grid, TextSource):
         return CsvReader(files, opener, self.encoding, layout_of, rule_for, self.skip_footer, needed).read_file
 
 
-class Csv(CsvOptions):
+class Csv(DelimitedSource):
     """Delimited text, with one field per column. Columns are matched by name and typed from all rows."""
 
-    claimed_suffixes = CsvOptions.suffixes
+    claimed_suffixes = DelimitedSource.suffixes
 
     type: Literal["csv"]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import IO, Literal
 
-from pipeline_cli.diagnostics import Mistake, install_hint
+from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.options import Name, option
 from pipeline_cli.sources.base import ReadFile, Reading
 from pipeline_cli.sources.csv.layout import Layout, find_layout
@@ -14,6 +14,7 @@ from pipeline_cli.sources.reading.grid import Grid
 from pipeline_cli.tables.assembly import Chunk
 from pipeline_cli.tables.cells import CellKind, Cells
 from pipeline_cli.tables.columns import Text
+from pipeline_cli.wording import install_hint
 
 
 class Excel(Grid):

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from pipeline_cli.accents import composed
-from pipeline_cli.diagnostics import Diagnostic, PipeError, alternatives, listing, refusal
+from pipeline_cli.diagnostics import Diagnostic, PipeError, refusal
 from pipeline_cli.locations.archives.zips import Zip
 from pipeline_cli.locations.compression import seekable_content
+from pipeline_cli.wording import alternatives, listing
 
 # Stands for a line break inside a cell. Unicode reserves it for such uses.
 BREAK = "\ufdd1"

@@ -10,12 +10,13 @@ import re
 from collections.abc import Iterator, Sequence
 
 from pipeline_cli.accents import as_on_disk, composed
-from pipeline_cli.diagnostics import Mistake, alternatives, refusal, shown_path
+from pipeline_cli.diagnostics import Mistake, refusal, shown_path
 from pipeline_cli.locations.access import children, exists, is_archive, is_folder, statuses_of
 from pipeline_cli.locations.addresses import is_remote, is_web, names_archive, parent, parents
 from pipeline_cli.locations.failures import Unreachable
 from pipeline_cli.locations.remote.background import in_parallel
 from pipeline_cli.tables.columns import natural_key
+from pipeline_cli.wording import alternatives
 
 _CLUTTER = {"__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir", "__pycache__"}
 # What Spark, Hive and their kin keep beside data. Other names with an underscore are the user's, as `_other` is.

@@ -8,11 +8,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pipeline_cli.accents import as_on_disk
-from pipeline_cli.diagnostics import Diagnostic, Mistake, counted, listing, shown_path
+from pipeline_cli.diagnostics import Diagnostic, Mistake, shown_path
 from pipeline_cli.locations.access import is_folder
 from pipeline_cli.locations.addresses import archives_above, names_archive, plain_name
 from pipeline_cli.options import as_list
 from pipeline_cli.sources.finding.globbing import expand, names_folder, walk
+from pipeline_cli.wording import counted, listing
 
 Recogniser = Callable[[str], bool]
 

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 
 from pipeline_cli import limits
-from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, alternatives, quoted, refusal
+from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, refusal
 from pipeline_cli.locations.failures import ignoring_bad_data
 from pipeline_cli.options import option
 from pipeline_cli.sources.base import Reading
@@ -24,6 +24,7 @@ from pipeline_cli.sources.reading.text import TextSource
 from pipeline_cli.tables.assembly import Chunk
 from pipeline_cli.tables.cells import CellKind
 from pipeline_cli.tables.table import Table
+from pipeline_cli.wording import alternatives, quoted
 
 # The first chunk is short, since Python's slower parser reads it.
 _CHUNK_CHARACTERS, _FIRST_CHUNK_CHARACTERS = 2**22, 2**17

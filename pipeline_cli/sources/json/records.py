@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli import limits
-from pipeline_cli.diagnostics import Diagnostic, listing, quoted
+from pipeline_cli.diagnostics import Diagnostic
 from pipeline_cli.schema import UNKNOWN, Field
 from pipeline_cli.sources.base import Reading
 from pipeline_cli.sources.reading.declared import DeclaredColumn
@@ -23,6 +23,7 @@ from pipeline_cli.tables.cells import CellKind, Cells, spelling
 from pipeline_cli.tables.columns import Text
 from pipeline_cli.tables.markers import MISSING
 from pipeline_cli.tables.values import UnfitValue, cells_of, spread, unfit_values
+from pipeline_cli.wording import listing, quoted
 
 Record = dict[str, Any]
 # With a leading zero, or with more digits than a float holds, it is a code.

@@ -8,10 +8,11 @@ import os
 from collections.abc import Iterator, Sequence
 from urllib.parse import unquote
 
-from pipeline_cli.diagnostics import Diagnostic, counted
-from pipeline_cli.locations.access import children, in_turn, read_bytes
+from pipeline_cli.diagnostics import Diagnostic
+from pipeline_cli.locations.access import children, read_bytes, with_prefetch
 from pipeline_cli.locations.addresses import is_remote, is_web, parent, parents
 from pipeline_cli.locations.failures import Unreachable
+from pipeline_cli.wording import counted
 
 
 def stale_files(files: Sequence[str]) -> Iterator[Diagnostic]:
@@ -41,7 +42,7 @@ def _removed(table: str) -> set[str]:
     # The log is no data, so one that cannot be read stops nothing.
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError, Unreachable):
         commits = sorted(f"{log}/{name}" for name in children(log) if name.endswith(".json"))
-        for commit in in_turn(commits):
+        for commit in with_prefetch(commits):
             for action in map(json.loads, read_bytes(commit).splitlines()):
                 if "remove" in action:
                     removed.add(os.path.join(table, unquote(action["remove"]["path"])))

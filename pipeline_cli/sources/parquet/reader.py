@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline_cli.diagnostics import Diagnostic, PipeError, alternatives, listing, refusal
+from pipeline_cli.diagnostics import Diagnostic, PipeError, refusal
 from pipeline_cli.locations.compression import open_seekable
 from pipeline_cli.schema import Field
 from pipeline_cli.sources.parquet.arrow_cells import arrow_cells
@@ -20,6 +20,7 @@ from pipeline_cli.sources.parquet.partitions import Partitions, partitions_of
 from pipeline_cli.tables.assembly import Chunk
 from pipeline_cli.tables.cells import CellKind, Cells
 from pipeline_cli.tables.values import UnfitValue
+from pipeline_cli.wording import alternatives, listing
 
 _CHUNK_BYTES = 2**25
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, quoted
+from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError
 from pipeline_cli.sources.base import Reading, check_fault_count
 from pipeline_cli.sources.reading.declared import DeclaredColumn
 from pipeline_cli.store.entries import Draft
@@ -19,6 +19,7 @@ from pipeline_cli.tables.columns import Dense, Text
 from pipeline_cli.tables.dates.layouts import UNREAD
 from pipeline_cli.tables.markers import MISSING
 from pipeline_cli.tables.table import Table
+from pipeline_cli.wording import quoted
 
 
 def with_dates(table: Table, columns: dict[str, DeclaredColumn], reading: Reading) -> Table:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from pipeline_cli.diagnostics import Mistake, alternatives
+from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.locations.addresses import common_folder
 from pipeline_cli.schema import Field, Schema
 from pipeline_cli.sources.base import FileSource, Reading
@@ -13,6 +13,7 @@ from pipeline_cli.sources.finding.paths import find_files, left_out_note, listed
 from pipeline_cli.sources.reading.dates import with_dates
 from pipeline_cli.sources.reading.declared import DeclaredColumn
 from pipeline_cli.tables.table import Table
+from pipeline_cli.wording import alternatives
 
 
 class TableSource(FileSource):

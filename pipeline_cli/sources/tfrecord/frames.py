@@ -11,7 +11,8 @@ from typing import IO, Any
 import google_crc32c
 
 from pipeline_cli import limits
-from pipeline_cli.diagnostics import PipeError, refusal, size_text
+from pipeline_cli.diagnostics import PipeError, refusal
+from pipeline_cli.wording import size_text
 
 _HEAD = struct.Struct("<QI")
 

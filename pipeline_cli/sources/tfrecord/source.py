@@ -9,7 +9,7 @@ from typing import IO, Literal
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Mistake, listing, notices
+from pipeline_cli.diagnostics import Mistake, notices
 from pipeline_cli.locations.access import content_of, open_file
 from pipeline_cli.locations.addresses import compression_of, plain_name
 from pipeline_cli.locations.contents import Content
@@ -30,6 +30,7 @@ from pipeline_cli.tables.assembly import Chunk
 from pipeline_cli.tables.cells import CellKind
 from pipeline_cli.tables.columns import Dense, Text
 from pipeline_cli.tables.table import Table
+from pipeline_cli.wording import listing
 
 
 class TfRecord(FileSource):

@@ -9,13 +9,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
-from pipeline_cli.diagnostics import Mistake, listing, refusal, shown_path
+from pipeline_cli.diagnostics import Mistake, refusal, shown_path
 from pipeline_cli.locations.access import is_file
 from pipeline_cli.locations.addresses import file_name, parent
 from pipeline_cli.locations.compression import open_text
 from pipeline_cli.locations.failures import FILE_ERRORS
 from pipeline_cli.schema import DType
 from pipeline_cli.sources.tfrecord.features import Feature
+from pipeline_cli.wording import listing
 
 _SHARD = re.compile(r"[^-]+-(.+)\.tfrecord-\d+-of-(\d+)")
 

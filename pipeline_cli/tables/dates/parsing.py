@@ -14,7 +14,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline_cli.diagnostics import quoted
 from pipeline_cli.tables.arrow import filled, mask_to_arrow, matches, strings_to_arrow, to_numpy
 from pipeline_cli.tables.dates.layouts import (
     DAY_OR_MONTH_FIRST,
@@ -29,7 +28,8 @@ from pipeline_cli.tables.dates.layouts import (
     midnights,
     with_weekday,
 )
-from pipeline_cli.tables.dates.zones import DAY, UTC, date_text, from_the_clock
+from pipeline_cli.tables.dates.zones import DAY, UTC, date_text, from_local
+from pipeline_cli.wording import quoted
 
 _PARTS = (
     r"(?is)^(?P<day>.*?)(?:(?:T|[ ,_]+(?:at )?)(?P<clock>\d\d?:\d\d(?::\d\d)?)(?:[.,]\d+)?[ \x{202f}]*"
@@ -75,7 +75,7 @@ def parse_dates(words: pa.Array, format: str | None = None, zone: str = UTC, *, 
     if format is None or layout_of(format):
         return _by_layout(words, format, zone)
     if format == SERIAL:
-        seconds = from_the_clock(_serials(words), zone)
+        seconds = from_local(_serials(words), zone)
     elif format in UNITS:
         seconds = _counts_since_1970(words, UNITS[format])
     else:
@@ -112,7 +112,7 @@ def _all_iso(words: pa.Array, zone: str) -> np.ndarray | None:
             # Arrow is slow to fail on a whole column.
             words.slice(0, 1).cast(kind)
             seconds = to_numpy(words.cast(kind).view(pa.int64())) // UNITS["nanoseconds"]
-            return seconds if offset else from_the_clock(seconds, zone)
+            return seconds if offset else from_local(seconds, zone)
     return None
 
 
@@ -165,7 +165,7 @@ def _formatted(words: pa.Array, format: str, zone: str) -> np.ndarray:
         return calendar.timegm(time.utctimetuple())
 
     seconds = _map_distinct(words, read)
-    return seconds if re.search("%[zZ]", format) else from_the_clock(seconds, zone)
+    return seconds if re.search("%[zZ]", format) else from_local(seconds, zone)
 
 
 def _by_layout(words: pa.Array, format: str | None, zone: str) -> Dates:
@@ -190,7 +190,7 @@ def _by_layout(words: pa.Array, format: str | None, zone: str) -> Dates:
     # 12:30 AM is 00:30, and 12:30 PM is 12:30.
     time = np.where(half == _NO_HALF, clock, clock % _HALF_DAY + (half == _PM) * _HALF_DAY)
     local = np.where(is_read, midnight, 0) + time
-    seconds = np.where(offset == UNREAD, from_the_clock(local, zone), local - offset)
+    seconds = np.where(offset == UNREAD, from_local(local, zone), local - offset)
     example = next(itertools.compress(days, readings[layout] != iso), None)
     return Dates(np.where(is_read, seconds, UNREAD), format or (example and format_of(layout, example)))
 

@@ -7,14 +7,14 @@ import zoneinfo
 
 import numpy as np
 
-from pipeline_cli.diagnostics import counted
+from pipeline_cli.wording import counted
 
 UTC = "UTC"
 DAY = 86_400
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
 
-def on_the_clock(instants: np.ndarray, zone: str) -> np.ndarray:
+def to_local(instants: np.ndarray, zone: str) -> np.ndarray:
     if zone == UTC:
         return instants
     import pandas as pd
@@ -23,7 +23,7 @@ def on_the_clock(instants: np.ndarray, zone: str) -> np.ndarray:
     return np.asarray(times.tz_localize(None).asi8).reshape(np.shape(instants))
 
 
-def from_the_clock(shown: np.ndarray, zone: str) -> np.ndarray:
+def from_local(shown: np.ndarray, zone: str) -> np.ndarray:
     """An hour that comes twice is the first, and one that is skipped is the next."""
     if zone == UTC:
         return shown

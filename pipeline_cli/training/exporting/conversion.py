@@ -15,14 +15,14 @@ import numpy as np
 import tensorflow as tf
 
 from pipeline_cli.diagnostics import PipeError, notices, refusal
-from pipeline_cli.frameworks import _silenced_stderr
+from pipeline_cli.frameworks import silenced_stderr
 from pipeline_cli.tasks.base import Task
 from pipeline_cli.training.exporting.formats import Arrays, Format, Runtime, Signature
 from pipeline_cli.training.exporting.samples import one_by_one, together
 from pipeline_cli.training.exporting.signatures import model_inputs, signature, tensor_names
 from pipeline_cli.training.models.building import named_outputs
 from pipeline_cli.training.models.parts import all_layers
-from pipeline_cli.training.runs.trained import Trained
+from pipeline_cli.training.runs.trained import TrainedRun
 
 # Of a probability, or of a number's deviation in train. Another order of sums accounts for a hundredth of it.
 _TOLERANCE = 1e-3
@@ -36,13 +36,13 @@ class Conversion:
     """Its arrays go by the run's fields and targets. Only the file has the names that its format allows."""
 
     format: Format
-    run: Trained
+    run: TrainedRun
     model: keras.Model
     signature: Signature
     output_names: dict[str, str]
 
     @classmethod
-    def of(cls, run: Trained, format: Format) -> Conversion:
+    def of(cls, run: TrainedRun, format: Format) -> Conversion:
         # Neither runtime computes in 16 bits on a CPU, and the weights are float32 anyway.
         for layer in all_layers(run.model):
             if layer.dtype_policy.name.startswith("mixed_"):
@@ -161,7 +161,7 @@ def _quietly() -> Iterator[None]:
         return
     logging.disable()
     try:
-        with warnings.catch_warnings(action="ignore"), _silenced_stderr():
+        with warnings.catch_warnings(action="ignore"), silenced_stderr():
             yield
     finally:
         logging.disable(logging.NOTSET)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any
 
-from pipeline_cli.atomic_writes import strict_json
 from pipeline_cli.plan.plan import Plan
+from pipeline_cli.safe_text import strict_json
 from pipeline_cli.tasks.base import Task
-from pipeline_cli.texts.fitting import Cutting
 from pipeline_cli.training.exporting.conversion import Conversion
 from pipeline_cli.training.exporting.quantizing import Quantization
-from pipeline_cli.training.runs.needs import nodes_for
-from pipeline_cli.transforms.base import FieldsStep, Node
+from pipeline_cli.training.runs.dependencies import nodes_for
+from pipeline_cli.transforms.base import FieldsStep
+from pipeline_cli.transforms.decode import Decode
 from pipeline_cli.transforms.text.tokenize import Tokenize
 
 FORMAT_VERSION = 1
@@ -22,9 +22,11 @@ def files_beside(conversion: Conversion, quantization: Quantization | None, mode
     """The text of each, by its name."""
     run = conversion.run
     plan = run.prediction_plan(run.engine(None))
-    tokenizers = [node for node in plan.nodes if isinstance(node.step, Tokenize)]
-    names = {it.id: "tokenizer.json" if not n else f"tokenizer_{n + 1}.json" for n, it in enumerate(tokenizers)}
-    files = {names[node.id]: _tokenizer_definition(node) for node in tokenizers}
+    files, tokenizer_files = dict[str, str](), dict[str, str]()
+    for node in plan.nodes:
+        if isinstance(node.step, Tokenize):
+            name = tokenizer_files[node.id] = f"tokenizer_{len(files) + 1}.json" if files else "tokenizer.json"
+            files[name] = node.step.definition(node.scope.learned)
     if classes := next((task.goal.classes for task in run.tasks if task.has_classes), None):
         files["classes.txt"] = "".join(" ".join(name.splitlines()) + "\n" for name in classes)
     inputs = {
@@ -32,7 +34,7 @@ def files_beside(conversion: Conversion, quantization: Quantization | None, mode
             "field": field,
             "dtype": spec.dtype.name,
             "shape": spec.shape.as_list(),
-            "steps": _steps(plan, field, names),
+            "steps": _steps(plan, field, tokenizer_files),
         }
         for field, spec in conversion.signature.items()
     }
@@ -58,16 +60,10 @@ def _steps(plan: Plan, feature: str, tokenizer_files: dict[str, str]) -> list[di
             entry |= {"file": tokenizer_files[node.id], "length": learned["length"], "padding": learned["padding"]}
         elif isinstance(node.step, FieldsStep) and learned:
             entry["fitted"] = {name: learned[name] for name in node.step.fields}
+        elif isinstance(node.step, Decode) and learned:
+            entry["fitted"] = learned
         steps.append(entry)
     return steps
-
-
-def _tokenizer_definition(node: Node) -> str:
-    step, fit = node.step, node.scope.learned
-    assert isinstance(step, Tokenize)
-    return str(
-        fit["definition"] if step.tokenizer else Cutting(step.unit, step.lowercase).tokenizer(fit["words"]).to_str()
-    )
 
 
 def _output(task: Task) -> dict[str, Any]:

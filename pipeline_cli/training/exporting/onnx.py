@@ -18,6 +18,7 @@ from pipeline_cli.training.exporting.formats import Arrays, Format, Runtime, Sig
 _OPSET = 18
 # These hold the weights and do most of the work. Quantising the rest would lose accuracy for nothing.
 _QUANTIZED_OPERATIONS = ["Conv", "Gather", "Gemm", "MatMul"]
+_FEWEST_WEIGHTS, _WEIGHTS_PER_SCALE = 1024, 16
 
 
 class Onnx(Format):
@@ -33,20 +34,16 @@ class Onnx(Format):
     def quantize(
         self, model: keras.Model, signature: Signature, written: Path, path: Path, records: Sequence[Arrays] | None
     ) -> None:
-        import onnx
+        if not records:
+            _quantize_weights(written, path)
+            return
         from onnxruntime import quantization
 
-        operations = set(_QUANTIZED_OPERATIONS)
-        if any(node.op_type == "Loop" for node in onnx.load(written).graph.node):
-            # ONNX Runtime aborts when it loads a quantised embedding that feeds a recurrent layer.
-            operations.remove("Gather")
-        options = {"op_types_to_quantize": sorted(operations), "per_channel": True}
-        if records:
-            remaining = iter(records)
-            reader = SimpleNamespace(get_next=lambda: next(remaining, None))
-            quantization.quantize_static(written, path, reader, **options)
-        else:
-            quantization.quantize_dynamic(written, path, **options)
+        remaining = iter(records)
+        reader = SimpleNamespace(get_next=lambda: next(remaining, None))
+        quantization.quantize_static(
+            written, path, reader, op_types_to_quantize=_QUANTIZED_OPERATIONS, per_channel=True
+        )
 
     def load(self, path: Path) -> Runtime:
         import onnxruntime
@@ -72,6 +69,36 @@ def _bind_constants(model: keras.Model, signature: Signature, path: Path) -> Non
         written.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(held[given.name]), given.name))
         written.graph.input.remove(given)
     onnx.save(written, path)
+
+
+def _quantize_weights(written: Path, path: Path) -> None:
+    """ONNX Runtime's own way also rounds the activations, which ruins a transformer and crashes on a loop."""
+    import onnx
+    from onnx import helper, numpy_helper
+
+    model = onnx.load(written)
+    kept = []
+    for initializer in model.graph.initializer:
+        name, weights = initializer.name, numpy_helper.to_array(initializer)
+        if weights.dtype != np.float32 or weights.size < _FEWEST_WEIGHTS or weights.squeeze().ndim < 2:
+            kept.append(initializer)
+            continue
+        steps, scale = _in_8_bits(weights)
+        kept += [numpy_helper.from_array(steps, f"{name}/steps"), numpy_helper.from_array(scale, f"{name}/scale")]
+        model.graph.node.insert(0, helper.make_node("Mul", [f"{name}/widened", f"{name}/scale"], [name]))
+        cast = helper.make_node("Cast", [f"{name}/steps"], [f"{name}/widened"], to=onnx.TensorProto.FLOAT)
+        model.graph.node.insert(0, cast)
+    model.graph.ClearField("initializer")
+    model.graph.initializer.extend(kept)
+    onnx.save(model, path)
+
+
+def _in_8_bits(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """With a scale for each slice of the first or the last axis, whichever makes the steps finer."""
+    axes = range(weights.ndim)
+    scales = [abs(weights).max(tuple(others), keepdims=True) / 127 for others in (axes, axes[1:], axes[:-1])]
+    scale = min((it for it in scales if it.size * _WEIGHTS_PER_SCALE <= weights.size), key=np.mean)
+    return np.rint(weights / np.where(scale > 0, scale, 1)).astype(np.int8), scale
 
 
 @functools.cache

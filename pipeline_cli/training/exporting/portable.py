@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline_cli.atomic_writes import write_text
-from pipeline_cli.diagnostics import PipeError, install_hint, notices, refusal
+from pipeline_cli.diagnostics import PipeError, notices, refusal
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.training.exporting.conversion import Conversion
 from pipeline_cli.training.exporting.delivery import deliver, refuse_if_taken
@@ -20,8 +20,9 @@ from pipeline_cli.training.exporting.quantizing import Quantization, quantize
 from pipeline_cli.training.exporting.samples import first_records, held_out_split, made_up_records
 from pipeline_cli.training.exporting.signatures import model_inputs
 from pipeline_cli.training.exporting.tflite import TfLite
-from pipeline_cli.training.predicting.evaluation import _engine_for_own_data
-from pipeline_cli.training.runs.trained import Trained
+from pipeline_cli.training.runs.reopening import engine_as_in_run
+from pipeline_cli.training.runs.trained import TrainedRun
+from pipeline_cli.wording import install_hint
 
 FORMATS: dict[str, Format] = {format.name: format for format in (TfLite(), Onnx())}
 _CHECKED_RECORDS = 8
@@ -37,7 +38,7 @@ class Exported:
     quantization: Quantization | None
 
 
-def export_portable(run: Trained, format: Format, address: str, *, quantized: bool, replaces: bool) -> Exported:
+def export_portable(run: TrainedRun, format: Format, address: str, *, quantized: bool, replaces: bool) -> Exported:
     """Nothing is written at the address or beside it unless the file has passed its check."""
     if not all(map(importlib.util.find_spec, format.libraries)):
         raise refusal("missing-library", f"{format.name} needs other libraries", hint=install_hint(format.name))
@@ -59,9 +60,9 @@ def export_portable(run: Trained, format: Format, address: str, *, quantized: bo
     return Exported(size, list(texts), format.runtime_name, len(records), conversion.takes_batches, quantization)
 
 
-def _own_records(run: Trained, *, needed: bool) -> tuple[Engine | None, list[Arrays]]:
+def _own_records(run: TrainedRun, *, needed: bool) -> tuple[Engine | None, list[Arrays]]:
     try:
-        engine = _engine_for_own_data(run, run.spec)
+        engine = engine_as_in_run(run.spec, run.folder)
         records = first_records(run, engine, held_out_split(engine), _CHECKED_RECORDS)
     except PipeError as error:
         if needed:

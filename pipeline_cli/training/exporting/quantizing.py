@@ -78,5 +78,5 @@ def _scores(conversion: Conversion, engine: Engine, split: str, paths: Sequence[
     judges = [(conversion.load(path), Objective(conversion.run.tasks)) for path in paths]
     for features, targets in batches(conversion.run, engine, split):
         for runtime, objective in judges:
-            objective.judge(targets, tf.nest.map_structure(tf.constant, runtime(features)))
+            objective.score_batch(targets, tf.nest.map_structure(tf.constant, runtime(features)))
     return [objective.results() for _, objective in judges]

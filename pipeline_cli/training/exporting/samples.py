@@ -14,7 +14,7 @@ from pipeline_cli.runtime.failures import explaining
 from pipeline_cli.schema import Field
 from pipeline_cli.training.exporting.formats import Arrays
 from pipeline_cli.training.feed import Feed
-from pipeline_cli.training.runs.trained import Trained
+from pipeline_cli.training.runs.trained import TrainedRun
 from pipeline_cli.transforms.blocks import Record
 
 _MADE_UP_SIZE = 32
@@ -25,16 +25,16 @@ def held_out_split(engine: Engine) -> str:
     return next(name for name in ("validation", "test", "train") if name in engine.planner.rows)
 
 
-def batches(run: Trained, engine: Engine, split: str) -> Iterator[tuple[Arrays, Record]]:
+def batches(run: TrainedRun, engine: Engine, split: str) -> Iterator[tuple[Arrays, Record]]:
     """The features and the targets. Train comes shuffled."""
-    plan = engine.ready(lambda name: run.supervision.plan(engine.planner, name, training=True), split)
+    plan = engine.resolved_plan(lambda name: run.supervision.plan(engine.planner, name, training=True), split)
     feed = Feed(engine, plan, Examples.from_plan(engine, run.supervision, plan).for_model, run.placement, scoring=True)
     with explaining():
         for features, targets, keys in feed.one_pass():
             yield tf.nest.map_structure(np.asarray, feed.widened(features, keys)), targets
 
 
-def first_records(run: Trained, engine: Engine, split: str, most: int) -> list[Arrays]:
+def first_records(run: TrainedRun, engine: Engine, split: str, most: int) -> list[Arrays]:
     """Each is a batch of one."""
     records: list[Arrays] = []
     for features, _ in batches(run, engine, split):

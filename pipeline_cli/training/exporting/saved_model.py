@@ -16,17 +16,17 @@ from pipeline_cli.diagnostics import PipeError, notices
 from pipeline_cli.frameworks import Tensor
 from pipeline_cli.locations.remote.mirrors import mirrored
 from pipeline_cli.passes.common import is_vectorized
-from pipeline_cli.runtime.datasets import plain_python
+from pipeline_cli.runtime.datasets import without_autograph
 from pipeline_cli.schema import Field
 from pipeline_cli.training.exporting.delivery import refuse_if_taken
 from pipeline_cli.training.exporting.signatures import model_inputs, signature
-from pipeline_cli.training.runs.trained import Trained
+from pipeline_cli.training.runs.trained import TrainedRun
 from pipeline_cli.training.serving.nodes import has_graph_form, in_graph
 from pipeline_cli.training.serving.served_values import served_values
 from pipeline_cli.transforms.blocks import KEY, Record
 
 
-def export_saved_model(run: Trained, address: str) -> list[str]:
+def export_saved_model(run: TrainedRun, address: str) -> list[str]:
     """Returns the names of the endpoints."""
     with mirrored(address, writes=True) as mirror:
         refuse_if_taken(address)
@@ -42,18 +42,18 @@ def export_saved_model(run: Trained, address: str) -> list[str]:
     return endpoints
 
 
-def _archive(run: Trained) -> tuple[keras.export.ExportArchive, list[str]]:
+def _archive(run: TrainedRun) -> tuple[keras.export.ExportArchive, list[str]]:
     model, archive = run.model, keras.export.ExportArchive()
     archive.track(model)
     endpoints = {"serve": (lambda values: model(values, training=False), model_inputs(model))}
     if from_records := _from_records(run):
         endpoints["serve_records"] = from_records
     for name, (function, fields) in endpoints.items():
-        archive.add_endpoint(name, plain_python(function), [signature(fields)])
+        archive.add_endpoint(name, without_autograph(function), [signature(fields)])
     return archive, list(endpoints)
 
 
-def _from_records(run: Trained) -> tuple[Callable[[Record], Tensor], dict[str, Field]] | None:
+def _from_records(run: TrainedRun) -> tuple[Callable[[Record], Tensor], dict[str, Field]] | None:
     """The model behind the spec's own steps. A field that named a file takes the file's bytes."""
     plan = run.prediction_plan(run.engine(None))
     opened = {node.traits.opens for node in plan.nodes}

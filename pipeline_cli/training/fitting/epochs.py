@@ -10,10 +10,10 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 
-from pipeline_cli.diagnostics import PipeError, counted, notices, refusal
+from pipeline_cli.diagnostics import PipeError, notices, refusal
 from pipeline_cli.engine.order import Place
 from pipeline_cli.keras_names import is_lower_better
-from pipeline_cli.spec.training import Layers, Python
+from pipeline_cli.spec.models import Layers, Python
 from pipeline_cli.tasks.base import score_names
 from pipeline_cli.tasks.scores import COUNTED, CURVES
 from pipeline_cli.training.fitting.checkpoints import RunState, load_checkpoint, save_checkpoint
@@ -21,19 +21,20 @@ from pipeline_cli.training.fitting.stepper import Stepper
 from pipeline_cli.training.fitting.trainer import Phase, Trainer
 from pipeline_cli.training.models.scaling_layers import adapt_normalizations, refresh_normalizations
 from pipeline_cli.versions.run_folder import RunFolder
+from pipeline_cli.wording import counted
 
 # Steps run in groups that take about this long, between which progress is shown and Ctrl-C is heard.
 _GROUP_SECONDS = 0.25
 
 
-class Watcher(Protocol):
+class EpochWatcher(Protocol):
     def stepped(self, epoch: int, steps: int, total: int | None, loss: float) -> None: ...
 
     def finished_epoch(self, entry: dict[str, Any]) -> None: ...
 
 
 class Fitting:
-    def __init__(self, trainer: Trainer, folder: RunFolder, watcher: Watcher, start: Path | None = None) -> None:
+    def __init__(self, trainer: Trainer, folder: RunFolder, watcher: EpochWatcher, start: Path | None = None) -> None:
         """It goes on from the folder's checkpoint, or else from the one at `start`."""
         self.progress = RunState()
         self._trainer, self._folder, self._watcher, self._train = trainer, folder, watcher, trainer.train

@@ -14,11 +14,11 @@ from pipeline_cli.frameworks import Tensor
 from pipeline_cli.plan.liveness import touches
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.planner import Planner
-from pipeline_cli.plan.sequence import Listed
+from pipeline_cli.plan.sequence import ListedStep
 from pipeline_cli.plan.supervised.supervision import Supervision
 from pipeline_cli.schema import Field
 from pipeline_cli.transforms.base import Node, Scope, Step, Traits, map_traits
-from pipeline_cli.transforms.decode import DecodeWindow
+from pipeline_cli.transforms.decode import DecodeRegion
 from pipeline_cli.transforms.flow import Flow
 from pipeline_cli.transforms.kernels import BlockKernel
 
@@ -52,7 +52,7 @@ class Encode(Step):
         return flow.writing({self.field: Field("float32", (self.width,))})
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
-        return map_traits([self.field], [self.field], takes="batch", costly=True, persists=True)
+        return map_traits([self.field], [self.field], takes="batch", costly=True, may_reshape=True, persists=True)
 
     def kernel(self, node: Node, seed: int) -> BlockKernel:
         about = node.before.schema.fields[self.field]
@@ -72,9 +72,9 @@ class Encode(Step):
 
 def steps_with_features(
     planner: Planner, supervision: Supervision, encoders: Mapping[str, keras.Model], digest: str
-) -> dict[str, list[Listed]]:
+) -> dict[str, list[ListedStep]]:
     """For the splits whose inputs are the same in every epoch, the spec's steps with the encoders among them."""
-    found: dict[str, list[Listed]] = {}
+    found: dict[str, list[ListedStep]] = {}
     steps = supervision.with_early_steps(planner, planner.steps)
     held_out = [split for split in planner.rows if split != "train"]
     for choice, splits in (("train", ["train"]), ("eval", held_out)):
@@ -82,18 +82,20 @@ def steps_with_features(
         if places and None not in places and not planner.spec.document.runtime.service:
             place = max(it or 0 for it in places)
             added = [
-                Listed(Encode.of(name, encoder, digest).model_copy(update={"splits": [choice]}), f"train:encode#{n}")
+                ListedStep(
+                    Encode.of(name, encoder, digest).model_copy(update={"splits": [choice]}), f"train:encode#{n}"
+                )
                 for n, (name, encoder) in enumerate(encoders.items())
             ]
             found |= {split: [*steps[:place], *added, *steps[place:]] for split in splits}
     return found
 
 
-def _place(plan: Plan, steps: Sequence[Listed], fields: Collection[str]) -> int | None:
+def _place(plan: Plan, steps: Sequence[ListedStep], fields: Collection[str]) -> int | None:
     """After the last step that has to do with the fields. None if that is a step on batches, or one is random."""
     places = {listed.id: place for place, listed in enumerate(steps)}
     touching = [node for node in plan.nodes if touches(node, fields) and node.id in places]
     if any(node.traits.random or node.after.batch for node in touching):
         return None
     # A fast decode stands for the next step too.
-    return max((places[node.id] + 1 + isinstance(node.step, DecodeWindow) for node in touching), default=0)
+    return max((places[node.id] + 1 + isinstance(node.step, DecodeRegion) for node in touching), default=0)

@@ -6,7 +6,8 @@ import keras
 
 from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.keras_names import class_name
-from pipeline_cli.spec.training import Model, Optimizer
+from pipeline_cli.spec.models import Model
+from pipeline_cli.spec.training import Optimizer
 
 _LEARNING_RATES = {"linear": 0.01, "unet": 0.003}
 

@@ -63,7 +63,7 @@ class Trainer:
         assert document.train is not None
         self.engine, self.placement, self.train, self._optimize = engine, placement, document.train, optimize
         if supervision:
-            plan = engine.ready(lambda split: supervision.plan(planner, split), "train")
+            plan = engine.resolved_plan(lambda split: supervision.plan(planner, split), "train")
             examples = Examples.from_plan(engine, supervision, plan)
         else:
             examples = Examples.of(engine)

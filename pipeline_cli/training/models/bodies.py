@@ -12,7 +12,7 @@ from keras import layers
 from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.frameworks import Tensor
 from pipeline_cli.schema import Field, Kind
-from pipeline_cli.spec.training import Application, Cnn, Layers, Mlp, Model, Pretrained, Python, Unet
+from pipeline_cli.spec.models import Application, Cnn, Layers, Mlp, Model, Pretrained, Python, Unet
 from pipeline_cli.tasks.base import Task, as_float32
 from pipeline_cli.training.models.images import application, convolved
 from pipeline_cli.training.models.parts import as_picture, flat, joined

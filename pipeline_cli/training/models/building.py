@@ -16,7 +16,7 @@ from keras import layers
 from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.frameworks import Tensor
 from pipeline_cli.schema import Field
-from pipeline_cli.spec.training import Cnn, Layers, Linear, Mlp, Model, Pretrained, Python, Unet
+from pipeline_cli.spec.models import Cnn, Layers, Linear, Mlp, Model, Pretrained, Python, Unet
 from pipeline_cli.tasks.base import Body, Task
 from pipeline_cli.training.models.bodies import BodyBuilder, Sampler
 from pipeline_cli.training.models.parts import flat

@@ -11,7 +11,7 @@ from keras import layers
 
 from pipeline_cli.frameworks import Tensor
 from pipeline_cli.keras_names import class_name
-from pipeline_cli.spec.training import Application, Cnn
+from pipeline_cli.spec.models import Application, Cnn
 from pipeline_cli.training.models.parts import flat
 
 _SMALLEST_FEATURE_MAP = 7

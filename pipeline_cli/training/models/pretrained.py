@@ -17,13 +17,14 @@ import numpy as np
 import xxhash
 from keras import layers
 
-from pipeline_cli.diagnostics import Mistake, install_hint, notices
+from pipeline_cli.diagnostics import Mistake, notices
 from pipeline_cli.frameworks import Tensor
 from pipeline_cli.hub import model_file
 from pipeline_cli.schema import Field
 from pipeline_cli.tasks.base import as_float32
 from pipeline_cli.training.models.parts import all_layers
 from pipeline_cli.transforms.computed.user_code import describe_failure
+from pipeline_cli.wording import install_hint
 
 _EXAMPLE = "Name a network for images that KerasHub can load, such as hf://timm/resnet18.a1_in1k."
 _TEXT_EXAMPLE = "Name an encoder that KerasHub can load, such as hf://distilbert/distilbert-base-uncased."

@@ -10,7 +10,7 @@ from keras import layers
 
 from pipeline_cli.frameworks import Tensor
 from pipeline_cli.schema import Field
-from pipeline_cli.spec.training import Cnn
+from pipeline_cli.spec.models import Cnn
 from pipeline_cli.tasks.base import as_float32
 from pipeline_cli.training.models.parts import flat, joined
 from pipeline_cli.training.models.tables import category

@@ -21,7 +21,7 @@ from pipeline_cli.sources import parse_source
 from pipeline_cli.tables.markers import MISSING
 from pipeline_cli.tasks.base import Task
 from pipeline_cli.training.predicting.booleans import has_class
-from pipeline_cli.training.predicting.inputs import Given
+from pipeline_cli.training.predicting.inputs import PredictionInput
 from pipeline_cli.training.predicting.mask_files import full_size_mask
 from pipeline_cli.training.predicting.predict import Prediction
 from pipeline_cli.training.predicting.prediction_file import WriteRows
@@ -54,11 +54,11 @@ class Run:
             if isinstance(data, Mapping) or not all(isinstance(path, str | os.PathLike) for path in paths):
                 hint = "One row of a DataFrame is `frame.iloc[[0]]`."
                 raise refusal("invalid-value", "the data should be a DataFrame, or paths", hint=hint)
-            return self._predicted(Given([os.fspath(path) for path in paths], keep), probabilities)
+            return self._predicted(PredictionInput([os.fspath(path) for path in paths], keep), probabilities)
         with tempfile.TemporaryDirectory(prefix="pipe-") as folder:
             file = os.path.join(folder, "frame.parquet")
             self._save(data, keep, file)
-            given = Given([file], keep, parse_source({"type": "parquet", "path": file}))
+            given = PredictionInput([file], keep, parse_source({"type": "parquet", "path": file}))
             try:
                 frame = self._predicted(given, probabilities)
             except PipeError as error:
@@ -85,7 +85,7 @@ class Run:
                 raise refusal("bad-value", f"the column '{name}' is not of one type: {error}", "DataFrame") from None
         pq.write_table(pa.table(columns), file)
 
-    def _predicted(self, given: Given, probabilities: bool) -> pd.DataFrame:
+    def _predicted(self, given: PredictionInput, probabilities: bool) -> pd.DataFrame:
         prediction, tasks = Prediction(self._run, given), self._run.tasks
         written: list[list[Any]] = []
         rows = _RowsWithMasks(prediction, lambda more: written.extend(map(list, more)), tasks, probabilities)

@@ -6,7 +6,7 @@ import numpy as np
 
 from pipeline_cli.tables.columns import Column, Text, to_bytes, to_label
 from pipeline_cli.tables.markers import FALSE_WORDS, MISSING, TRUE_WORDS, boolean_words
-from pipeline_cli.training.runs.trained import Trained
+from pipeline_cli.training.runs.trained import TrainedRun
 
 # What a cell says. The first three index the words that `text_words` gives.
 FALSE, TRUE, GAP, OTHER = range(4)
@@ -24,7 +24,7 @@ def _meaning(word: str) -> int:
     return GAP if word.strip() in MISSING else _MEANINGS.get(word.strip().lower(), OTHER)
 
 
-def text_words(run: Trained, name: str) -> tuple[str, str, str] | None:
+def text_words(run: TrainedRun, name: str) -> tuple[str, str, str] | None:
     """The run's words for false, true and a gap, if this text field holds booleans."""
     about = run.source_fields[name]
     if not about.is_text or about.shape:
@@ -40,7 +40,7 @@ def text_words(run: Trained, name: str) -> tuple[str, str, str] | None:
     return seen.get("false", false), seen.get("true", true), next((word for word in classes if word in MISSING), "")
 
 
-def respelled(run: Trained, name: str, column: Column, words: tuple[str, str, str]) -> Text:
+def respelled(run: TrainedRun, name: str, column: Column, words: tuple[str, str, str]) -> Text:
     """A word that the run has a class for stays, and so does one that is no boolean."""
     if not isinstance(column, Text):
         return Text.coded(meanings(column), [to_bytes(word) for word in words])
@@ -53,7 +53,7 @@ def respelled(run: Trained, name: str, column: Column, words: tuple[str, str, st
     return Text.coded(column.codes, [to_bytes(respell(str(to_label(word)))) for word in column.words()])
 
 
-def commoner_value(run: Trained, name: str) -> bool | None:
+def commoner_value(run: TrainedRun, name: str) -> bool | None:
     """None if nothing was fitted that would tell."""
     if any(name in (step.adds() or ()) for step in run.spec.document.transforms):
         return None
@@ -67,11 +67,11 @@ def commoner_value(run: Trained, name: str) -> bool | None:
     return None
 
 
-def has_class(run: Trained, name: str, word: str) -> bool:
+def has_class(run: TrainedRun, name: str, word: str) -> bool:
     return word in _classes(run, name)
 
 
-def _classes(run: Trained, name: str) -> list[str]:
+def _classes(run: TrainedRun, name: str) -> list[str]:
     """A source field's classes, unless some step may have put other values under its name."""
     added = (step.adds() for step in run.spec.document.transforms)
     if any(names is None or name in names for names in added):

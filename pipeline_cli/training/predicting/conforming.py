@@ -7,22 +7,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from pipeline_cli.diagnostics import counted, notices, quoted, refusal
+from pipeline_cli.diagnostics import notices, refusal
 from pipeline_cli.schema import Field
 from pipeline_cli.sources import Source
-from pipeline_cli.sources.csv.source import CsvOptions
+from pipeline_cli.sources.csv.source import DelimitedSource
 from pipeline_cli.tables.columns import Column, Dense, Text, is_missing
 from pipeline_cli.tables.markers import MISSING
 from pipeline_cli.tables.table import Table
 from pipeline_cli.training.predicting import booleans
-from pipeline_cli.training.runs.trained import Trained
+from pipeline_cli.training.runs.trained import TrainedRun
+from pipeline_cli.wording import counted, quoted
 
 
 def is_boolean(about: Field) -> bool:
     return about.dtype == "bool" and not about.shape
 
 
-def without_unusable(run: Trained, table: Table, names: Collection[str], *, labelled: bool) -> Table:
+def without_unusable(run: TrainedRun, table: Table, names: Collection[str], *, labelled: bool) -> Table:
     """Makes bad records of words that are no boolean, and leaves out records with no target to score them by."""
     faults, unwanted = list(table.faults), np.zeros(table.length, bool)
     for name in names:
@@ -46,7 +47,7 @@ def without_unusable(run: Trained, table: Table, names: Collection[str], *, labe
     return replace(table.only(np.flatnonzero(~unwanted)), faults=faults) if unwanted.any() else table
 
 
-def conformed(run: Trained, source: Source, name: str, table: Table, file: str) -> tuple[Field, Column]:
+def conformed(run: TrainedRun, source: Source, name: str, table: Table, file: str) -> tuple[Field, Column]:
     """`source` is the run's own."""
     about, found, column = run.source_fields[name], table.fields[name], table.columns[name]
     if about.shape == found.shape == ():
@@ -65,7 +66,7 @@ def conformed(run: Trained, source: Source, name: str, table: Table, file: str) 
     return replace(about, shape=found.shape), Dense(*column.parts, dtype=about.dtype)
 
 
-def _conformed_scalars(run: Trained, source: Source, name: str, table: Table) -> tuple[Field, Column]:
+def _conformed_scalars(run: TrainedRun, source: Source, name: str, table: Table) -> tuple[Field, Column]:
     """Turns booleans into the run's words for them, and numerals into numbers. Tells of any gaps."""
     about, found, column = run.source_fields[name], table.fields[name], table.columns[name]
     words = booleans.text_words(run, name)
@@ -85,7 +86,7 @@ def _conformed_scalars(run: Trained, source: Source, name: str, table: Table) ->
     return found, column
 
 
-def _filled_booleans(run: Trained, name: str, column: Column) -> Dense:
+def _filled_booleans(run: TrainedRun, name: str, column: Column) -> Dense:
     meanings = booleans.meanings(column)
     values, gaps = meanings == booleans.TRUE, meanings == booleans.GAP
     if gaps.any():
@@ -102,7 +103,7 @@ def _amounts(source: Source, column: Text) -> np.ndarray | None:
     from pipeline_cli.tables.numerals import parse_numbers
 
     # A file of another format may hold true numbers among its text, so a point must not group digits.
-    if not isinstance(source, CsvOptions) or source.thousands == ".":
+    if not isinstance(source, DelimitedSource) or source.thousands == ".":
         return None
     words = strings_to_arrow([word.decode(errors="replace").strip() for word in column.words()])
     values, fits = parse_numbers(words, decimal=source.decimal or ".", thousands=source.thousands)

@@ -7,39 +7,38 @@ import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from pipeline_cli.diagnostics import PipeError, counted, notices, raise_errors, refusal
+from pipeline_cli.diagnostics import PipeError, notices, refusal
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.engine.supervised.examples import Examples
 from pipeline_cli.engine.supervised.forecasts import last_values
 from pipeline_cli.lint.check import warn_of_series
 from pipeline_cli.plan.liveness import needed_through
 from pipeline_cli.plan.plan import Plan
-from pipeline_cli.plan.planner import Planner
-from pipeline_cli.spec.loading import Spec
 from pipeline_cli.training.feed import Feed
-from pipeline_cli.training.predicting.inputs import Given, read_input
+from pipeline_cli.training.predicting.inputs import PredictionInput, read_input
 from pipeline_cli.training.predicting.predict import Progress, checked_input
 from pipeline_cli.training.predicting.prediction_file import writing_rows
 from pipeline_cli.training.predicting.rows import Rows
 from pipeline_cli.training.runs.membership import SEEN, Membership, Overlap
 from pipeline_cli.training.runs.record_hashes import hash_records
-from pipeline_cli.training.runs.reopening import as_in_run
-from pipeline_cli.training.runs.trained import Trained
+from pipeline_cli.training.runs.reopening import engine_as_in_run
+from pipeline_cli.training.runs.trained import TrainedRun
 from pipeline_cli.training.scoring.objective import Objective
-from pipeline_cli.training.scoring.ranges import Judge, Judged
-from pipeline_cli.training.scoring.scorer import Scored, Scorer
+from pipeline_cli.training.scoring.ranges import Judge, SplitScores
+from pipeline_cli.training.scoring.scorer import ScoredBatch, Scorer
 from pipeline_cli.transforms.stream.slicing import Slicing
 from pipeline_cli.versions.provenance import fingerprint_data, split_changes
+from pipeline_cli.wording import counted
 
 
 def evaluate(
-    run: Trained, paths: Sequence[str], split: str | None, output: Path | None, progress: Progress, *, judges: bool
-) -> tuple[dict[str, dict[str, float | None]], dict[str, Judged]]:
+    run: TrainedRun, paths: Sequence[str], split: str | None, output: Path | None, progress: Progress, *, judges: bool
+) -> tuple[dict[str, dict[str, float | None]], dict[str, SplitScores]]:
     """Scores for the given labelled data as `test`, or else for the run's own held-out splits.
 
     With `judges`, also their baselines and ranges.
     """
-    engine = _engine_for_input(run, paths) if paths else _engine_for_own_data(run, run.spec)
+    engine = _engine_for_input(run, paths) if paths else engine_as_in_run(run.spec, run.folder)
     planner = engine.planner
     if not paths:
         checked_input(run, planner.table, run.spec.path)
@@ -53,7 +52,7 @@ def evaluate(
         warn_of_series(planner, plans["test"])
     overlaps = _overlaps_of_input(run, plans["test"]) if paths else _overlaps_of_own_data(run, engine, plans)
     results: dict[str, dict[str, float | None]] = {}
-    judged: dict[str, Judged] = {}
+    judged: dict[str, SplitScores] = {}
     judge = Judge(run.tasks) if judges else None
     writing = writing_rows(output, planner.table, run.supervision.targets) if output else contextlib.nullcontext()
     with writing as write:
@@ -79,10 +78,10 @@ def evaluate(
     return results, judged
 
 
-def _counting(progress: Progress, total: int) -> Callable[[Scored], None]:
+def _counting(progress: Progress, total: int) -> Callable[[ScoredBatch], None]:
     done = 0
 
-    def count(batch: Scored) -> None:
+    def count(batch: ScoredBatch) -> None:
         nonlocal done
         done += len(batch.positions)
         progress(done, total)
@@ -90,32 +89,26 @@ def _counting(progress: Progress, total: int) -> Callable[[Scored], None]:
     return count
 
 
-def _plan(run: Trained, engine: Engine, split: str) -> Plan:
-    return engine.ready(lambda name: run.supervision.plan(engine.planner, name, training=True, shuffled=False), split)
+def _plan(run: TrainedRun, engine: Engine, split: str) -> Plan:
+    return engine.resolved_plan(
+        lambda name: run.supervision.plan(engine.planner, name, training=True, shuffled=False), split
+    )
 
 
-def _needed_fields(run: Trained) -> frozenset[str]:
+def _needed_fields(run: TrainedRun) -> frozenset[str]:
     without_data = run.engine(None, "test")
-    plan = without_data.ready(lambda split: run.supervision.plan(without_data.planner, split), "test")
+    plan = without_data.resolved_plan(lambda split: run.supervision.plan(without_data.planner, split), "test")
     return needed_through(plan.nodes, plan.result.schema.fields)[0]
 
 
-def _engine_for_input(run: Trained, paths: Sequence[str]) -> Engine:
-    table, _ = read_input(run, Given(paths), _needed_fields(run), labelled=True)
+def _engine_for_input(run: TrainedRun, paths: Sequence[str]) -> Engine:
+    table, _ = read_input(run, PredictionInput(paths), _needed_fields(run), labelled=True)
     engine = run.engine(checked_input(run, table, paths[0]), "test")
     engine.planner.steps = [listed for listed in engine.planner.steps if not isinstance(listed.step, Slicing)]
     return engine
 
 
-def _engine_for_own_data(run: Trained, spec: Spec) -> Engine:
-    planner = Planner.open(spec)
-    raise_errors(planner.errors)
-    engine = Engine(as_in_run(planner, run.folder))
-    engine.plan(next(iter(planner.rows)))
-    return engine
-
-
-def _overlaps_of_own_data(run: Trained, engine: Engine, plans: dict[str, Plan]) -> dict[str, Overlap]:
+def _overlaps_of_own_data(run: TrainedRun, engine: Engine, plans: dict[str, Plan]) -> dict[str, Overlap]:
     """Raises PipeError unless each split holds the records that it held in the run."""
     membership, overlaps = _saved_membership(run) or _worked_out_membership(run, engine), {}
     for split, plan in plans.items():
@@ -127,12 +120,12 @@ def _overlaps_of_own_data(run: Trained, engine: Engine, plans: dict[str, Plan]) 
     return overlaps
 
 
-def _overlaps_of_input(run: Trained, plan: Plan) -> dict[str, Overlap]:
+def _overlaps_of_input(run: TrainedRun, plan: Plan) -> dict[str, Overlap]:
     membership = _saved_membership(run)
     # Overrides may say where the run's data is now, or only how to read the input.
     for spec in (run.spec, run.folder.spec()):
         with contextlib.suppress(PipeError):
-            membership = membership or _worked_out_membership(run, _engine_for_own_data(run, spec))
+            membership = membership or _worked_out_membership(run, engine_as_in_run(spec, run.folder))
     if membership is None:
         notices.info("This run has no list of the records that it trained on, and its data has changed or gone.")
         return {}
@@ -141,11 +134,11 @@ def _overlaps_of_input(run: Trained, plan: Plan) -> dict[str, Overlap]:
     return {"test": Overlap(membership, plan, hash_records(run.files, plan, run.supervision, membership.fields))}
 
 
-def _saved_membership(run: Trained) -> Membership | None:
+def _saved_membership(run: TrainedRun) -> Membership | None:
     return Membership.load(run.folder.records) if run.folder.records.exists() else None
 
 
-def _worked_out_membership(run: Trained, engine: Engine) -> Membership:
+def _worked_out_membership(run: TrainedRun, engine: Engine) -> Membership:
     if changes := _changes(run, engine):
         raise _changed_splits_error(run, "the splits may no longer hold", changes)
     plans = {split: _plan(run, engine, split) for split in engine.planner.rows}
@@ -153,14 +146,14 @@ def _worked_out_membership(run: Trained, engine: Engine) -> Membership:
     return membership
 
 
-def _changes(run: Trained, engine: Engine) -> list[str]:
+def _changes(run: TrainedRun, engine: Engine) -> list[str]:
     planner, folder = engine.planner, run.folder
     return split_changes(
         folder.spec().document, planner.spec.document, folder.read("data.json"), fingerprint_data(planner, run.files)
     )
 
 
-def _changed_splits_error(run: Trained, subject: str, changes: list[str]) -> PipeError:
+def _changed_splits_error(run: TrainedRun, subject: str, changes: list[str]) -> PipeError:
     message = f"{subject} the same records as in this run: {'; '.join(changes) or 'their content changed'}"
     hint = "Undo the change, or name the labelled data to score: pipe evaluate RUN INPUT."
     return refusal("changed-run", message, run.folder.path, hint=hint)

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pipeline_cli.diagnostics import listing, notices, refusal
+from pipeline_cli.diagnostics import notices, refusal
 from pipeline_cli.images.suffixes import has_image_suffix
 from pipeline_cli.locations.access import content_of, stamp_files, statuses_of
 from pipeline_cli.locations.addresses import common_folder, is_remote, names_archive
@@ -27,8 +27,9 @@ from pipeline_cli.sources.join import Join
 from pipeline_cli.store.fingerprints import digest
 from pipeline_cli.tables.columns import Bytes, Text
 from pipeline_cli.tables.table import Origins, Table
-from pipeline_cli.training.runs.trained import Trained
+from pipeline_cli.training.runs.trained import TrainedRun
 from pipeline_cli.transforms.decode import Decode
+from pipeline_cli.wording import listing
 
 
 def _leaves(source: Source) -> Iterator[Source]:
@@ -42,14 +43,14 @@ def _leaves(source: Source) -> Iterator[Source]:
         yield source
 
 
-def own_source(run: Trained, needed: Mapping[str, Field]) -> Source:
+def own_source(run: TrainedRun, needed: Mapping[str, Field]) -> Source:
     """Of a source that combines several, the first part that has all the fields."""
     leaves = list(_leaves(run.spec.document.source))
     return next((leaf for leaf in leaves if needed.keys() <= leaf.outline().fields.keys()), leaves[0])
 
 
 def read_paths(
-    run: Trained, paths: list[str], reading: Reading, needed: Mapping[str, Field], *, labelled: bool
+    run: TrainedRun, paths: list[str], reading: Reading, needed: Mapping[str, Field], *, labelled: bool
 ) -> Table:
     source, files = own_source(run, needed), find_files(paths)
     constants = {
@@ -100,7 +101,7 @@ def _with_contents(listed: Table, name: str) -> Table:
     return replace(table, origins=Origins(files, [1] * len(files)), key=digest(table.key, stamp_files(files)))
 
 
-def _medium(run: Trained) -> type[ClassFolders] | None:
+def _medium(run: TrainedRun) -> type[ClassFolders] | None:
     """What tells the files that the run reads from others in a folder."""
     formats = {step.format for step in run.spec.document.transforms if isinstance(step, Decode)}
     source = next(_leaves(run.spec.document.source))
@@ -111,7 +112,7 @@ def _medium(run: Trained) -> type[ClassFolders] | None:
     return AudioFolder if "audio" in formats else None
 
 
-def _usable(run: Trained, files: list[str]) -> list[str]:
+def _usable(run: TrainedRun, files: list[str]) -> list[str]:
     medium = _medium(run)
     if medium is None:
         return files

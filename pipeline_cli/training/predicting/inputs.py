@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Mistake, alternatives, listing, notices, refusal
+from pipeline_cli.diagnostics import Mistake, notices, refusal
 from pipeline_cli.locations.addresses import absolute
-from pipeline_cli.locations.view import look_afresh
+from pipeline_cli.locations.lookup_cache import reset_lookup_cache
 from pipeline_cli.schema import Field
 from pipeline_cli.sources import Reading, Source, source_for_file
 from pipeline_cli.sources.join import Join
@@ -18,11 +18,12 @@ from pipeline_cli.tables.table import Table
 from pipeline_cli.tables.tensors import serialize
 from pipeline_cli.training.predicting.conforming import conformed, is_boolean, without_unusable
 from pipeline_cli.training.predicting.input_sources import own_source, read_paths
-from pipeline_cli.training.runs.trained import Trained
+from pipeline_cli.training.runs.trained import TrainedRun
+from pipeline_cli.wording import alternatives, listing
 
 
 @dataclass(frozen=True)
-class Given:
+class PredictionInput:
     paths: Sequence[str]
     # Fields to pass on beside the predictions.
     keep: Sequence[str] = ()
@@ -31,10 +32,10 @@ class Given:
 
 
 def read_input(
-    run: Trained, given: Given, needed: frozenset[str], *, labelled: bool, strict: bool = False
+    run: TrainedRun, given: PredictionInput, needed: frozenset[str], *, labelled: bool, strict: bool = False
 ) -> tuple[Table, Table | None]:
     """A table with all of the run's source fields, of which those not `needed` hold placeholders, and the kept ones."""
-    look_afresh(run.store)
+    reset_lookup_cache(run.store)
     paths, fields = list(map(absolute, given.paths)), run.source_fields
     expected = {name: about for name, about in fields.items() if name in needed}
     # Tags may come as text or as lists, whichever they were in training.
@@ -42,7 +43,7 @@ def read_input(
     try:
         table = _read(run, replace(given, paths=paths), expected, tags, labelled=labelled, strict=strict)
     except Mistake as mistake:
-        raise refusal(mistake.code, mistake.message, hint=mistake.hint) from None
+        raise mistake.unlocated() from None
     if not table.length:
         return table, None
     absent = [name for name in expected if name not in table.fields]
@@ -68,7 +69,13 @@ def read_input(
 
 
 def _read(
-    run: Trained, given: Given, expected: Mapping[str, Field], tags: tuple[str, ...], *, labelled: bool, strict: bool
+    run: TrainedRun,
+    given: PredictionInput,
+    expected: Mapping[str, Field],
+    tags: tuple[str, ...],
+    *,
+    labelled: bool,
+    strict: bool,
 ) -> Table:
     """With types as loose as new data needs. `strict` holds whole numbers to their type."""
     fields, document = run.source_fields, run.spec.document

@@ -20,9 +20,9 @@ from pipeline_cli.locations.addresses import common_folder, relative
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.tables.table import Table
 from pipeline_cli.tasks.base import Task
-from pipeline_cli.transforms.decode import Decode, DecodeWindow
+from pipeline_cli.transforms.decode import Decode, DecodeRegion
 from pipeline_cli.transforms.image.base import ImageStep
-from pipeline_cli.transforms.image.crops import WindowStep
+from pipeline_cli.transforms.image.crops import RegionStep
 
 # Tells a file that may be replaced from a mask that somebody drew.
 _MARK = ("Software", "pipe predict")
@@ -54,7 +54,7 @@ def _geometry(plan: Plan, position: int, size: tuple[int, ...]) -> tuple[tuple[i
             for _, source in step.inputs(node.before, np.array([position])):
                 header = read_header(source)
                 own_size = current_size = header.height, header.width
-        if isinstance(step, DecodeWindow):
+        if isinstance(step, DecodeRegion):
             purpose, step = step.window_id, step.window
         if isinstance(step, ImageStep):
             if not own_size:
@@ -63,7 +63,7 @@ def _geometry(plan: Plan, position: int, size: tuple[int, ...]) -> tuple[tuple[i
             moved = step.placement(current_size[0], current_size[1], draws)
             if moved is not None:
                 placement = moved @ placement
-            if isinstance(step, WindowStep):
+            if isinstance(step, RegionStep):
                 current_size = tuple(step.size)
     own_size = own_size or size
     return (own_size[0], own_size[1]), onto((0, 0, *current_size), (0, 0, *size)) @ placement

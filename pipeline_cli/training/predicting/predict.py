@@ -16,20 +16,20 @@ from pipeline_cli.runtime.failures import explaining
 from pipeline_cli.tables.table import Table
 from pipeline_cli.training.feed import Feed
 from pipeline_cli.training.models.building import named_outputs
-from pipeline_cli.training.predicting.inputs import Given, read_input
+from pipeline_cli.training.predicting.inputs import PredictionInput, read_input
 from pipeline_cli.training.predicting.mask_files import MaskFiles
 from pipeline_cli.training.predicting.prediction_file import writing_rows
 from pipeline_cli.training.predicting.rows import Rows
-from pipeline_cli.training.runs.trained import Trained
+from pipeline_cli.training.runs.trained import TrainedRun
 from pipeline_cli.training.scoring.scorer import as_arrays
 from pipeline_cli.transforms.blocks import POSITION_MASK, Record
 from pipeline_cli.transforms.time.window import Window
-from pipeline_cli.versions.drift import Familiar
+from pipeline_cli.versions.drift import DriftBaseline
 
 Progress = Callable[[int, int], None]
 
 
-def checked_input(run: Trained, table: Table, where: str) -> Table:
+def checked_input(run: TrainedRun, table: Table, where: str) -> Table:
     if not table.length:
         if table.faults:
             raise PipeError(*table.faults[:20])
@@ -42,10 +42,10 @@ def checked_input(run: Trained, table: Table, where: str) -> Table:
     return table
 
 
-def _drift(run: Trained, table: Table, needed: frozenset[str]) -> list[str]:
+def _drift(run: TrainedRun, table: Table, needed: frozenset[str]) -> list[str]:
     if "drift" in run.spec.document.ignore or not run.folder.familiar.exists():
         return []
-    return list(Familiar.load(run.folder.familiar).drift(table, needed & table.fields.keys()))
+    return list(DriftBaseline.load(run.folder.familiar).drift(table, needed & table.fields.keys()))
 
 
 class Destination(Protocol):
@@ -61,7 +61,7 @@ class Destination(Protocol):
 class Prediction:
     """A run with its input, read and checked."""
 
-    def __init__(self, run: Trained, given: Given) -> None:
+    def __init__(self, run: TrainedRun, given: PredictionInput) -> None:
         self._run, needed = run, run.prediction_plan(run.engine(None)).fields or frozenset()
         for strict in (False, True):
             table, self.kept = read_input(run, given, needed, labelled=False, strict=strict)
@@ -109,12 +109,12 @@ class Prediction:
         return {"predicted": destination.predicted, "skipped": skipped, **({"drift": self.drift} if self.drift else {})}
 
 
-def writes_masks(run: Trained, output: Path | None) -> bool:
+def writes_masks(run: TrainedRun, output: Path | None) -> bool:
     return output is not None and run.tasks[0].per_pixel and output.suffix.lower() != ".csv"
 
 
 def predict(
-    run: Trained, given: Given, output: Path | None, progress: Progress, *, probabilities: bool
+    run: TrainedRun, given: PredictionInput, output: Path | None, progress: Progress, *, probabilities: bool
 ) -> dict[str, Any]:
     """Writes one row or one mask for each input record."""
     if probabilities and not any(task.has_classes for task in run.tasks):

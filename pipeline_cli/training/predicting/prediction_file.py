@@ -12,8 +12,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
-from pipeline_cli.atomic_writes import replacing, spreadsheet_cell, standard_stream
+from pipeline_cli.atomic_writes import replacing, standard_stream
 from pipeline_cli.diagnostics import refusal
+from pipeline_cli.safe_text import spreadsheet_cell
 from pipeline_cli.tables.table import Table
 
 WriteRows = Callable[[Iterable[Iterable[Any]]], None]

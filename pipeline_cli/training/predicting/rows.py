@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline_cli.atomic_writes import spreadsheet_cell
 from pipeline_cli.diagnostics import shown_path
+from pipeline_cli.safe_text import spreadsheet_cell
 from pipeline_cli.tables.columns import to_label
 from pipeline_cli.tables.dates.zones import date_text
 from pipeline_cli.tables.table import Table
 from pipeline_cli.tables.tensors import parse
 from pipeline_cli.tasks.base import Cells, Task
 from pipeline_cli.training.predicting.prediction_file import WriteRows
-from pipeline_cli.training.scoring.scorer import Scored
+from pipeline_cli.training.scoring.scorer import ScoredBatch
 
 _as_text = functools.lru_cache(2**12)(spreadsheet_cell)
 
@@ -96,7 +96,7 @@ class Rows:
         self._fill(self._table.length, {})
         self._write([*self._unread_place(fault), *self._nothing] for fault in self._unread)
 
-    def add_scored(self, part: str | int, batch: Scored) -> None:
+    def add_scored(self, part: str | int, batch: ScoredBatch) -> None:
         cells = self._in_rows([*self._answers(batch.outputs), *self._targets(batch.targets)])
         self._write([*place, *row, part] for place, row in zip(self._places(batch.positions), cells, strict=True))
 

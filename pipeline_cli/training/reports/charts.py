@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline_cli.tables.dates.zones import DAY, date_text, on_the_clock
+from pipeline_cli.tables.dates.zones import DAY, date_text, to_local
 
 WIDTH, HEIGHT = 440, 270
 LEFT, RIGHT, TOP, BOTTOM = 62, WIDTH - 14, 10, HEIGHT - 42
@@ -55,7 +55,7 @@ def chart(
 def _date_ticks(low: float, high: float, zone: str) -> dict[float, str]:
     """Four, at whole days or minutes."""
     unit = DAY if high - low >= 3 * DAY else 60
-    first = int(low - on_the_clock(np.array([int(low)]), zone)[0] % unit)
+    first = int(low - to_local(np.array([int(low)]), zone)[0] % unit)
     step = max(1, math.ceil((high - first) / 3 / unit)) * unit
     ticks = range(first, first + 4 * step, step)
     if unit == DAY:

@@ -11,7 +11,7 @@ from pipeline_cli.plan.plan import Plan
 from pipeline_cli.schema import Field
 from pipeline_cli.tasks.base import Task
 from pipeline_cli.training.reports.forecasts import Forecasts
-from pipeline_cli.training.scoring.scorer import Scored
+from pipeline_cli.training.scoring.scorer import ScoredBatch
 
 _WORST_KEPT = 12
 
@@ -36,7 +36,7 @@ class Findings:
         images = (name for name, about in features.items() if about.is_image or about.kind == "spectrogram")
         self.image_field = next(images, None)
 
-    def add(self, batch: Scored) -> None:
+    def add(self, batch: ScoredBatch) -> None:
         for task in self._tasks:
             targets, outputs, losses = (it[task.field] for it in (batch.targets, batch.outputs, batch.losses))
             self.observers[task.field].add(batch.positions, targets, outputs)

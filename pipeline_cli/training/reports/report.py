@@ -19,13 +19,13 @@ from pipeline_cli.tasks.sections import Listing, Matrix, Scatter, figure, share
 from pipeline_cli.training.fitting.trainer import Trainer
 from pipeline_cli.training.reports import charts
 from pipeline_cli.training.reports.findings import Findings, Miss
-from pipeline_cli.training.scoring.ranges import Judged
+from pipeline_cli.training.scoring.ranges import SplitScores
 
 _FIELDS_SHOWN, _THUMBNAIL = 6, 144
 
 
 def render_report(
-    trainer: Trainer, metrics: Mapping[str, Any], judged: Mapping[str, Judged], findings: Findings
+    trainer: Trainer, metrics: Mapping[str, Any], judged: Mapping[str, SplitScores], findings: Findings
 ) -> str:
     planner, history, split = trainer.engine.planner, metrics["history"], next(iter(judged), "train")
     seconds, waited = (sum(entry[key] for entry in history) for key in ("seconds", "input_wait_seconds"))
@@ -93,7 +93,7 @@ def _mistake(trainer: Trainer, task: Task, miss: Miss, image_field: str | None) 
         pictures = task.pictures(fitted(draw(miss.image), _THUMBNAIL), miss.target, miss.output)
     return {
         "where": _where(*table.locate(miss.position)),
-        "told": task.told(miss.target, miss.output),
+        "in_words": task.in_words(miss.target, miss.output),
         "thumbnails": list(map(_base64_jpeg, pictures)),
         "fields": {name: figure(it) if isinstance(it, float) else str(it)[:60] for name, it in values.items()},
     }

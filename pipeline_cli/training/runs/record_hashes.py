@@ -12,7 +12,7 @@ import numpy as np
 from pipeline_cli.passes.store_prefix import opened_fields
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.supervised.supervision import Supervision
-from pipeline_cli.tables.hashing import hash_values, mixed
+from pipeline_cli.tables.hashing import hash_values, mix_bits
 from pipeline_cli.training.runs.dependencies import nodes_for
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.time.series import Neighbours
@@ -40,15 +40,15 @@ def hash_records(files: FileHashes, plan: Plan, supervision: Supervision, fields
     for name in fields:
         column, about = plan.table.columns[name], plan.table.fields[name]
         if about.kind == "path":
-            hashes = mixed(hashes ^ files.of_column(column, plan.rows))
+            hashes = mix_bits(hashes ^ files.of_column(column, plan.rows))
         else:
-            hashes = mixed(hashes ^ hash_values(column, plan.rows, about.nbytes))
+            hashes = mix_bits(hashes ^ hash_values(column, plan.rows, about.nbytes))
     nodes = _behind(plan, supervision.features)[0]
     listed = [
         (getattr(node.step, "root", None) or "", node.before.index[name]) for node in nodes for name in _opened(node)
     ]
     for root, paths in dict.fromkeys(listed):
-        hashes = mixed(hashes ^ files.of_column(paths(), plan.rows, root))
+        hashes = mix_bits(hashes ^ files.of_column(paths(), plan.rows, root))
     for node in nodes:
         if isinstance(node.step, Window):
             hashes = _over_windows(hashes, plan, node.step.rows(node.before))
@@ -60,7 +60,9 @@ def _over_windows(hashes: np.ndarray, plan: Plan, rows: Neighbours) -> np.ndarra
     by_position = np.zeros(plan.table.length, np.uint64)
     by_position[plan.rows] = hashes
     totals, ends = np.append(np.uint64(0), np.cumsum(by_position[rows.order])), rows.places[plan.rows] + 1
-    return mixed(mixed(hashes) ^ (totals.take(ends, mode="clip") - totals.take(ends - rows.offsets.size, mode="clip")))
+    return mix_bits(
+        mix_bits(hashes) ^ (totals.take(ends, mode="clip") - totals.take(ends - rows.offsets.size, mode="clip"))
+    )
 
 
 def _behind(plan: Plan, wanted: Iterable[str]) -> tuple[tuple[Node, ...], frozenset[str]]:

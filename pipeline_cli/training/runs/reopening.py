@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
-from pipeline_cli.diagnostics import Mistake
+from pipeline_cli.diagnostics import Mistake, raise_errors
+from pipeline_cli.engine.engine import Engine
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.plan.splitting.splits import divide
 from pipeline_cli.sources import Reading
+from pipeline_cli.spec.loading import Spec
 from pipeline_cli.versions.run_folder import RunFolder
+
+
+def engine_as_in_run(spec: Spec, folder: RunFolder) -> Engine:
+    planner = Planner.open(spec)
+    raise_errors(planner.errors)
+    engine = Engine(as_in_run(planner, folder))
+    engine.plan(next(iter(planner.rows)))
+    return engine
 
 
 def as_in_run(planner: Planner, folder: RunFolder) -> Planner:

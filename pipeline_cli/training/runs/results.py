@@ -12,7 +12,7 @@ from pipeline_cli.training.fitting.trainer import Trainer
 from pipeline_cli.training.reports.findings import Findings
 from pipeline_cli.training.reports.report import render_report
 from pipeline_cli.training.runs.membership import SEEN, Overlap
-from pipeline_cli.training.scoring.ranges import Judge, Judged
+from pipeline_cli.training.scoring.ranges import Judge, SplitScores
 from pipeline_cli.versions.run_folder import RunFolder
 
 
@@ -39,7 +39,7 @@ def write_results(
     return metrics
 
 
-def _judge(trainer: Trainer, overlaps: Mapping[str, Overlap]) -> tuple[dict[str, Judged], Findings]:
+def _judge(trainer: Trainer, overlaps: Mapping[str, Overlap]) -> tuple[dict[str, SplitScores], Findings]:
     """The held-out splits that have records, or train if none is held out."""
     splits = [split for split in overlaps or ["train"] if trainer.plans[split].result.count.size]
     # Looking at mistakes shapes the next model, so those of test are shown only if there is no validation.

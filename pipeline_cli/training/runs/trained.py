@@ -11,7 +11,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from pipeline_cli.diagnostics import Mistake, install_hint, refusal
+from pipeline_cli.diagnostics import Mistake, refusal
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.frameworks import has_pretrained
 from pipeline_cli.plan.plan import Plan
@@ -19,7 +19,7 @@ from pipeline_cli.plan.planner import Planner
 from pipeline_cli.plan.sequence import with_batch
 from pipeline_cli.runtime.devices import place
 from pipeline_cli.schema import Field, Schema
-from pipeline_cli.spec.training import Python
+from pipeline_cli.spec.models import Python
 from pipeline_cli.store.store import Store
 from pipeline_cli.tables.table import Table
 from pipeline_cli.training.runs.dependencies import nodes_for
@@ -30,9 +30,10 @@ from pipeline_cli.transforms.stream.batching import Unbatch
 from pipeline_cli.transforms.time.window import Window
 from pipeline_cli.versions.file_hashes import FileHashes
 from pipeline_cli.versions.run_folder import RunFolder
+from pipeline_cli.wording import install_hint
 
 
-class Trained:
+class TrainedRun:
     def __init__(self, path: Path, overrides: Sequence[str] = ()) -> None:
         self.folder = RunFolder(path)
         self.source_fields = self.folder.source_fields()
@@ -94,7 +95,7 @@ class Trained:
             if not listed.step.selects_records or (number < last_window and isinstance(listed.step, Filter))
         ]
         steps = with_batch(self.supervision.prepared(engine.planner, steps), PREDICT)
-        plan = engine.ready(lambda split: engine.planner.plan(split, steps), PREDICT)
+        plan = engine.resolved_plan(lambda split: engine.planner.plan(split, steps), PREDICT)
         for name in self.supervision.features:
             try:
                 plan.result.schema.need(name)

@@ -13,34 +13,35 @@ import numpy as np
 from pipeline_cli.atomic_writes import replacing
 from pipeline_cli.cluster.agreement import check_agreement, share_checkpoint
 from pipeline_cli.cluster.team import Team
-from pipeline_cli.diagnostics import Mistake, install_hint, listing, notices, refusal
+from pipeline_cli.diagnostics import Mistake, notices, refusal
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.engine.supervised.examples import Examples
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.runtime.devices import Placement
 from pipeline_cli.tasks.base import Task
-from pipeline_cli.training.fitting.epochs import Fitting, Watcher
+from pipeline_cli.training.fitting.epochs import EpochWatcher, Fitting
 from pipeline_cli.training.fitting.trainer import Trainer
 from pipeline_cli.training.runs.dependencies import nodes_for
 from pipeline_cli.training.runs.membership import Membership, Overlap
 from pipeline_cli.training.runs.reopening import as_in_run
 from pipeline_cli.training.runs.results import write_results
-from pipeline_cli.training.scoring.scorer import Scored
-from pipeline_cli.transforms.fields.fitted import Categorize
-from pipeline_cli.versions.drift import Familiar
+from pipeline_cli.training.scoring.scorer import ScoredBatch
+from pipeline_cli.transforms.fields.categorize import Categorize
+from pipeline_cli.versions.drift import DriftBaseline
 from pipeline_cli.versions.file_hashes import FileHashes
 from pipeline_cli.versions.locks import LOCK, write_lock
 from pipeline_cli.versions.provenance import data_changes, fingerprint_data, implied_options, spec_changes
 from pipeline_cli.versions.run_folder import RunFolder, run_facts
 from pipeline_cli.versions.saved_runs import snapshot_for_run
 from pipeline_cli.versions.snapshots import Snapshot
+from pipeline_cli.wording import install_hint, listing
 
 
 def train(
     planner: Planner,
     folder: RunFolder,
     placement: Placement,
-    watcher: Watcher,
+    watcher: EpochWatcher,
     *,
     resume: bool,
     optimize: bool = True,
@@ -158,11 +159,11 @@ def _begin(
     folder.publish()
 
 
-def _familiar(trainer: Trainer) -> Familiar:
+def _familiar(trainer: Trainer) -> DriftBaseline:
     plan = trainer.plans["train"]
     nodes, needed = nodes_for([it for it in plan.nodes if not it.step.selects_records], trainer.examples.features)
     categories = [name for node in nodes if isinstance(node.step, Categorize) for name in node.step.fields]
-    return Familiar.of(plan.table, needed & plan.table.fields.keys(), categories)
+    return DriftBaseline.of(plan.table, needed & plan.table.fields.keys(), categories)
 
 
 def choose_thresholds(trainer: Trainer) -> None:
@@ -171,7 +172,7 @@ def choose_thresholds(trainer: Trainer) -> None:
     if not wanted:
         return
     split = "validation" if "validation" in trainer.plans else "train"
-    batches: list[Scored] = []
+    batches: list[ScoredBatch] = []
     trainer.scorer(split).run(lambda batch: batches.append(replace(batch, features={})))
 
     def tuned(task: Task) -> Task:

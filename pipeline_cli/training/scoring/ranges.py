@@ -17,7 +17,7 @@ from pipeline_cli.frameworks import Tensor
 from pipeline_cli.keras_names import is_lower_better
 from pipeline_cli.tasks.base import Task, score_names
 from pipeline_cli.training.scoring.objective import Objective
-from pipeline_cli.training.scoring.scorer import Scored
+from pipeline_cli.training.scoring.scorer import ScoredBatch
 from pipeline_cli.transforms.blocks import Record
 from pipeline_cli.transforms.randomness import hashed
 
@@ -26,7 +26,7 @@ _MOST_TOTALS, _MOST_BYTES_WAITING = 2**23, 2**24
 
 
 @dataclass(frozen=True)
-class Judged:
+class SplitScores:
     scores: dict[str, float]
     # Empty for a run that did not save how often each class occurs.
     baseline: dict[str, float]
@@ -68,7 +68,7 @@ class Judge:
         groups = min(_MOST_GROUPS, max(_FEWEST_GROUPS, _MOST_TOTALS // sum(self._sizes)))
         # For each group, the objective's variables end to end. So its second value counts the records.
         self._totals = np.zeros((groups, sum(self._sizes)))
-        self._waiting: list[Scored] = []
+        self._waiting: list[ScoredBatch] = []
         # For the split that comes next: by target and then by position, a baseline that is not always the same.
         self.last_values: Mapping[str, np.ndarray] = {}
         self._baseline = None
@@ -79,7 +79,7 @@ class Judge:
         self._totals_of = tf.function(self._totals_of_groups, autograph=False, reduce_retracing=True)
         self._results_of = tf.function(self._results_of_totals, autograph=False, reduce_retracing=True)
 
-    def add(self, batch: Scored) -> None:
+    def add(self, batch: ScoredBatch) -> None:
         if self._waiting and _shapes(batch) != _shapes(self._waiting[0]):
             self._take_waiting()
         self._waiting.append(replace(batch, features={}))
@@ -120,7 +120,7 @@ class Judge:
         kinds = dict.fromkeys(["loss", *score_names(self._objective.tasks)], tf.float64)
         return dict(tf.map_fn(of_one, totals, fn_output_signature=kinds, parallel_iterations=1))
 
-    def finish(self, scores: Mapping[str, float], *, resamples: bool = True) -> Judged:
+    def finish(self, scores: Mapping[str, float], *, resamples: bool = True) -> SplitScores:
         """`scores` are those of all the batches since the last call."""
         if self._waiting:
             self._take_waiting()
@@ -129,7 +129,7 @@ class Judge:
         self._totals[:] = 0
         if self._baseline:
             self._baseline.reset()
-        return Judged(dict(scores), baseline, interval, tuple(self.last_values))
+        return SplitScores(dict(scores), baseline, interval, tuple(self.last_values))
 
     def _ranges(self, scores: Mapping[str, float]) -> dict[str, tuple[float, float]]:
         totals, records = self._totals[self._totals[:, 1] > 0], int(self._totals[:, 1].sum())
@@ -153,5 +153,5 @@ def _in_order(parts: Sequence[Mapping[str, np.ndarray]], order: np.ndarray) -> d
     return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
 
 
-def _shapes(batch: Scored) -> list[tuple[int, ...]]:
+def _shapes(batch: ScoredBatch) -> list[tuple[int, ...]]:
     return [values.shape[1:] for values in batch.outputs.values()]

@@ -23,7 +23,7 @@ from pipeline_cli.transforms.blocks import POSITION_MASK, Record
 
 
 @dataclass(frozen=True)
-class Scored:
+class ScoredBatch:
     """One batch."""
 
     positions: np.ndarray
@@ -49,7 +49,7 @@ class Scorer:
 
         self._score = tf.function(score, input_signature=feed.element_spec, autograph=False)
 
-    def run(self, *watchers: Callable[[Scored], Any]) -> dict[str, float]:
+    def run(self, *watchers: Callable[[ScoredBatch], Any]) -> dict[str, float]:
         """Always on epoch 0, so that every score is of the same records."""
         self._objective.reset()
         with explaining():
@@ -57,7 +57,7 @@ class Scorer:
                 outputs, losses = self._score(features, targets, keys)
                 targets = {task.field: targets[task.field] for task in self._objective.tasks}
                 positions = keys.numpy() & POSITION_MASK
-                batch = Scored(positions, features, as_arrays(targets), as_arrays(outputs), as_arrays(losses))
+                batch = ScoredBatch(positions, features, as_arrays(targets), as_arrays(outputs), as_arrays(losses))
                 for task in self._objective.tasks:
                     is_finite = np.isfinite(batch.losses[task.field])
                     if not is_finite.all():
@@ -70,7 +70,7 @@ class Scorer:
             raise refusal("empty-dataset", f"no record of {self.feed.plan.split} is left to score")
         return self._objective.results()
 
-    def _refuse(self, task: Task, batch: Scored, row: int) -> NoReturn:
+    def _refuse(self, task: Task, batch: ScoredBatch, row: int) -> NoReturn:
         plan, name = self.feed.plan, task.field
         check_targets(plan, task, batch.positions, batch.targets[name], plan.result.schema.fields[name])
         output, target = batch.outputs[name][row], np.max(batch.targets[name][row])

@@ -13,7 +13,9 @@ from pipeline_cli.training.serving import image_files, image_steps
 from pipeline_cli.training.serving.randomness import uniform
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.blocks import KEY, Record
-from pipeline_cli.transforms.decode import Decode, DecodeWindow
+from pipeline_cli.transforms.decode import Decode, DecodeRegion
+
+FORMATS = ("image", "npy", "raw", "text")
 
 
 def apply(step: Decode, node: Node, record: Record, seed: int) -> Record:
@@ -23,7 +25,7 @@ def apply(step: Decode, node: Node, record: Record, seed: int) -> Record:
         content = tf.io.read_file(
             tf.where(is_absolute, content, os.fsencode(os.path.join(step.root or "", "")) + content)
         )
-    if isinstance(step, DecodeWindow):
+    if isinstance(step, DecodeRegion):
         value = _window(step, content, uniform(record[KEY], seed, step.window_id, step.window.draws))
     elif step.format == "image":
         value = image_files.decode(content, step.channels, step.dtype)[0]
@@ -37,7 +39,7 @@ def apply(step: Decode, node: Node, record: Record, seed: int) -> Record:
     return {step.output: value}
 
 
-def _window(step: DecodeWindow, content: Tensor, draws: list[Tensor]) -> Tensor:
+def _window(step: DecodeRegion, content: Tensor, draws: list[Tensor]) -> Tensor:
     def window(height: Tensor, width: Tensor) -> tuple[Tensor, Tensor]:
         box = image_steps.window(step.window, height, width, draws)
         return box, tf.reduce_min(box[2:] // step.window.size)

@@ -16,7 +16,9 @@ from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.blocks import KEY, Record
 from pipeline_cli.transforms.image.augment import RandomColor, RandomFlip, RandomRotate
 from pipeline_cli.transforms.image.base import ImageStep
-from pipeline_cli.transforms.image.crops import RandomResizedCrop, Resampling, Resize, WindowStep
+from pipeline_cli.transforms.image.crops import RandomResizedCrop, RegionStep, Resampling, Resize
+
+STEPS = (RegionStep, RandomFlip, RandomRotate, RandomColor)
 
 
 def apply(step: ImageStep, node: Node, record: Record, seed: int) -> Record:
@@ -25,7 +27,7 @@ def apply(step: ImageStep, node: Node, record: Record, seed: int) -> Record:
         about, is_mask = node.before.schema.fields[name], name in step.masks
         is_flat = about.shape is not None and len(about.shape) == 2
         images = tf.ensure_shape(record[name][None, ..., None] if is_flat else record[name][None], [None] * 4)
-        if isinstance(step, WindowStep):
+        if isinstance(step, RegionStep):
             box = window(step, tf.shape(images)[1], tf.shape(images)[2], draws)
             images = finished(step, cut(images, box), is_mask=is_mask)
         elif isinstance(step, RandomFlip):
@@ -33,7 +35,7 @@ def apply(step: ImageStep, node: Node, record: Record, seed: int) -> Record:
         elif isinstance(step, RandomRotate):
             images = _rotated(step, images, draws, is_mask=is_mask)
         elif isinstance(step, RandomColor):
-            images = images if is_mask else _recoloured(step, images, about, draws)
+            images = images if is_mask else _recolored(step, images, about, draws)
         else:
             raise NotImplementedError(step.name)
         results[name] = images[0, ..., 0] if is_flat else images[0]
@@ -44,7 +46,7 @@ def _in_type(values: Tensor, dtype: Any) -> Tensor:
     return tf.saturate_cast(tf.math.rint(values), dtype) if dtype.is_integer else tf.cast(values, dtype)
 
 
-def window(step: WindowStep, height: Tensor, width: Tensor, draws: list[Tensor]) -> Tensor:
+def window(step: RegionStep, height: Tensor, width: Tensor, draws: list[Tensor]) -> Tensor:
     """Top, left, height and width."""
     sides, inner = tf.stack([height, width]), step.size
     exact = tf.cast(sides, tf.float64)
@@ -70,7 +72,7 @@ def cut(images: Tensor, box: Tensor) -> Tensor:
     return images[:, box[0] : box[0] + box[2], box[1] : box[1] + box[3]]
 
 
-def finished(step: WindowStep, images: Tensor, *, is_mask: bool) -> Tensor:
+def finished(step: RegionStep, images: Tensor, *, is_mask: bool) -> Tensor:
     if not isinstance(step, Resampling):
         return images
     if not (isinstance(step, Resize) and step.fit == "pad"):
@@ -110,7 +112,7 @@ def _rotated(step: RandomRotate, images: Tensor, draws: list[Tensor], *, is_mask
     return _in_type(turned, images.dtype)
 
 
-def _recoloured(step: RandomColor, images: Tensor, about: Field, draws: list[Tensor]) -> Tensor:
+def _recolored(step: RandomColor, images: Tensor, about: Field, draws: list[Tensor]) -> Tensor:
     brightness, contrast, saturation, hue = tf.unstack(tf.cast((2 * tf.stack(draws) - 1) * step.limits, tf.float32))
     channels, black = images.shape[-1], about.bounds[0] if about.bounds else 0.0
     colour = (tf.cast(images[..., :3] if channels == 4 else images, tf.float32) - black) * (1 + brightness)

@@ -9,38 +9,26 @@ import tensorflow as tf
 from pipeline_cli.frameworks import Tensor
 from pipeline_cli.tables.dates.zones import UTC
 from pipeline_cli.training.serving import decoding, image_steps, table_steps
-from pipeline_cli.transforms.audio.augment import SoundStep
-from pipeline_cli.transforms.audio.spectrogram import Spectrogram
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.blocks import KEY, Record
 from pipeline_cli.transforms.computed.map import Map
 from pipeline_cli.transforms.decode import Decode
-from pipeline_cli.transforms.fields.multi_hot import MultiHot
-from pipeline_cli.transforms.image.augment import RandomErase
 from pipeline_cli.transforms.image.base import ImageStep
-from pipeline_cli.transforms.image.mixing import Mixing
-from pipeline_cli.transforms.image.rand_augment import RandAugment
-from pipeline_cli.transforms.text.tokenize import Tokenize
-from pipeline_cli.transforms.time.window import Window
 
 
 def has_graph_form(node: Node) -> bool:
     step = node.step
     if isinstance(step, Decode):
-        return (
-            step.palette == "colors"
-            and step.background is None
-            and step.format not in ("mask", "audio")
-            and not step.encoding
-        )
-    if isinstance(
-        step, RandAugment | RandomErase | Mixing | MultiHot | Tokenize | Spectrogram | SoundStep | Window
-    ) or (isinstance(step, ImageStep) and step.boxes):
-        return False
+        is_plain = step.palette == "colors" and step.background is None and not step.encoding
+        return step.format in decoding.FORMATS and is_plain
+    if isinstance(step, ImageStep):
+        return isinstance(step, image_steps.STEPS) and not step.boxes
     if isinstance(step, Map) and step.fields:
         parts = (part for term in step.terms(node.before)[0].values() for part in term.walk())
         return all(part.value[1] == UTC for part in parts if part.op == "calendar")
-    return not (isinstance(step, Map) and step.numpy)
+    if isinstance(step, Map):
+        return not step.numpy
+    return not node.written() or table_steps.has_form(step)
 
 
 def in_graph(nodes: Iterable[Node], record: Record, seed: int) -> Record:

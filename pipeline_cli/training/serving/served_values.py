@@ -15,9 +15,9 @@ from pipeline_cli.schema import Field, label_text
 from pipeline_cli.sources import Source
 from pipeline_cli.sources.combined import Combination, Concat
 from pipeline_cli.sources.csv.blocks import PADDING
-from pipeline_cli.sources.csv.layout import MISSING
-from pipeline_cli.sources.csv.source import CsvOptions
+from pipeline_cli.sources.csv.source import DelimitedSource
 from pipeline_cli.tables.cells import spelling
+from pipeline_cli.tables.markers import MISSING
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def served_values(source: Source, fields: Mapping[str, Field]) -> dict[str, Serv
         if about.kind != "value":
             continue
         served[name] = ServedValue(about)
-        if isinstance(reader := _reader_of(source, name, fields), CsvOptions):
+        if isinstance(reader := _reader_of(source, name, fields), DelimitedSource):
             column = reader.columns.get(name)
             served[name] = ServedValue(about, True, tuple(reader.missing), column.default if column else None)
     return served

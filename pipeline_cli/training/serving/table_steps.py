@@ -17,14 +17,20 @@ from pipeline_cli.transforms.base import Node, Step
 from pipeline_cli.transforms.blocks import KEY, Record
 from pipeline_cli.transforms.computed.functions import SEED, as_declared
 from pipeline_cli.transforms.computed.map import Map
+from pipeline_cli.transforms.fields.categorize import Categorize, indices_of
 from pipeline_cli.transforms.fields.columns import Cast, Rename
-from pipeline_cli.transforms.fields.fitted import Categorize, Fill, Normalize, indices_of
+from pipeline_cli.transforms.fields.fill import Fill
+from pipeline_cli.transforms.fields.normalize import Normalize
 from pipeline_cli.transforms.image.rescale import Rescale
 
 
 @functools.singledispatch
 def apply(step: Step, node: Node, record: Record, seed: int) -> Record:
     raise NotImplementedError(step.name)
+
+
+def has_form(step: Step) -> bool:
+    return apply.dispatch(type(step)) is not apply.dispatch(Step)
 
 
 @apply.register

@@ -64,5 +64,5 @@ class Spectrogram(Step):
     def kernel(self, node: Node, seed: int) -> BlockKernel:
         transform = self.transform(node.before.schema.fields[self.field])
         return BlockKernel(
-            lambda block, room: {self.into: transform(block[self.field], functools.partial(room, self.into))}
+            lambda block, allocate: {self.into: transform(block[self.field], functools.partial(allocate, self.into))}
         )

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import PrivateAttr
 
 from pipeline_cli.diagnostics import Mistake
-from pipeline_cli.expressions.evaluation import on_block, on_index, suits_index
+from pipeline_cli.expressions.evaluation import can_run_on_index, on_block, on_index
 from pipeline_cli.expressions.parse import parse
 from pipeline_cli.expressions.terms import Term
 from pipeline_cli.options import Name, option
@@ -20,7 +20,7 @@ from pipeline_cli.transforms.kernels import BlockKernel
 def index_column(term: Term, flow: Flow) -> LazyColumn | None:
     """The expression's value for each of the source's records, if the index can give it."""
     count = flow.length
-    if count is None or not suits_index(term) or not term.fields <= flow.index.keys():
+    if count is None or not can_run_on_index(term) or not term.fields <= flow.index.keys():
         return None
     return lambda: on_index(term, lambda name: flow.index[name](), count)
 

@@ -15,7 +15,7 @@ from pipeline_cli.frameworks import Tensor, import_tensorflow
 from pipeline_cli.options import FunctionName, Name, Names, Natural, Options, invalid, option
 from pipeline_cli.schema import DType, Field, field_from_json, field_to_json, shape_text
 from pipeline_cli.tables.dates.zones import UTC
-from pipeline_cli.transforms.base import Node, Pass, Scope, Traits, map_traits
+from pipeline_cli.transforms.base import Node, ReadPass, Scope, Traits, map_traits
 from pipeline_cli.transforms.blocks import KEY, Block, Record, concatenate, first_keys, length, pieces
 from pipeline_cli.transforms.computed.filter import index_column
 from pipeline_cli.transforms.computed.functions import (
@@ -29,7 +29,7 @@ from pipeline_cli.transforms.computed.functions import (
 from pipeline_cli.transforms.computed.user_code import code_fingerprint, load_function
 from pipeline_cli.transforms.fields.columns import MappingStep
 from pipeline_cli.transforms.flow import Flow
-from pipeline_cli.transforms.kernels import BlockKernel, Kernel, RecordFunction, RecordKernel, Room, conformed
+from pipeline_cli.transforms.kernels import BlockKernel, FieldAllocator, Kernel, RecordFunction, RecordKernel, conformed
 from pipeline_cli.transforms.randomness import random_bits, salts
 
 _FUNCTION_OPTIONS = ("args", "outputs", "numpy", "inputs", "random", "pure")
@@ -160,7 +160,7 @@ class Map(MappingStep):
     def learns(self) -> Literal["trace"] | None:
         return "trace" if self.function and not self.numpy else None
 
-    def learn_by_running(self, flow: Flow, blocks: Pass) -> Any:
+    def learn_by_running(self, flow: Flow, blocks: ReadPass) -> Any:
         traced, outputs = self.traced(flow), {}
         for name, spec in traced.outputs.items():
             shape = None if spec.shape.rank is None else tuple(spec.shape[len(flow.batch) :])
@@ -213,7 +213,7 @@ class Map(MappingStep):
     def _of_expressions(self, node: Node) -> BlockKernel:
         terms = self.terms(node.before)[0]
 
-        def run(block: Block, _: Room) -> Block:
+        def run(block: Block, _: FieldAllocator) -> Block:
             for name, term in terms.items():
                 block = block | {name: on_block(term, block, length(block))}
             return {name: block[name] for name in terms}
@@ -245,7 +245,7 @@ class Map(MappingStep):
         specs = {name: spec for name, spec in specs.items() if name in traced.reads} | {SEED: seed_spec()}
         call, is_static = over_blocks(traced, specs, outputs), all(about.is_static for about in outputs.values())
 
-        def run(block: Block, _: Room) -> Block:
+        def run(block: Block, _: FieldAllocator) -> Block:
             block = block | {SEED: seeds(block[KEY])}
             return call(block) if is_static else concatenate(list(map(call, pieces(block, 1))))
 

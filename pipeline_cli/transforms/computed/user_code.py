@@ -14,8 +14,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from pipeline_cli.diagnostics import Mistake, alternatives, shown_path
+from pipeline_cli.diagnostics import Mistake, shown_path
 from pipeline_cli.store.fingerprints import digest
+from pipeline_cli.wording import alternatives
 
 _LIBRARY_FOLDERS = (str(importlib.resources.files("pipeline_cli")), sys.base_prefix, sys.prefix)
 # For each module imported from beside a spec, the version of the code that it was imported with.

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.accents import spellings
-from pipeline_cli.diagnostics import Mistake, quoted
+from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.options import DistinctNames, option
 from pipeline_cli.schema import Field, Label, comparable
 from pipeline_cli.tables.columns import Column, Dense, factorize, natural_key, to_bytes, to_label
 from pipeline_cli.transforms.base import Node, Scope
 from pipeline_cli.transforms.fields.fitting import FittedStep
 from pipeline_cli.transforms.flow import Flow
-from pipeline_cli.transforms.kernels import BadRecord, Room
+from pipeline_cli.transforms.kernels import BadRecord, FieldAllocator
+from pipeline_cli.wording import quoted
 
 UNSEEN_HINT = "Mend the spelling with `map`, leave such records out with `filter`, or stratify the split."
 
@@ -62,10 +63,10 @@ class Categorize(FittedStep):
         known = indices_of(fit)
         return Dense(np.array([known.get(value, len(fit)) for value in values], np.int64)[indices])
 
-    def _block_function(self, name: str, fit: Any, node: Node) -> Callable[[np.ndarray, Room], np.ndarray]:
+    def _block_function(self, name: str, fit: Any, node: Node) -> Callable[[np.ndarray, FieldAllocator], np.ndarray]:
         look_up, is_target = _index_lookup(fit, node.before.schema.fields[name]), name in node.scope.targets
 
-        def categorized(values: np.ndarray, _: Room) -> np.ndarray:
+        def categorized(values: np.ndarray, _: FieldAllocator) -> np.ndarray:
             indices = look_up(values)
             if is_target and values.ndim == 1:
                 unseen = values[indices == len(fit)]

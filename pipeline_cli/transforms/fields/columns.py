@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Mistake, quoted
+from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.expressions.evaluation import on_block
 from pipeline_cli.expressions.terms import Term, apply, cast
 from pipeline_cli.expressions.typing_rules import FUNCTIONS
@@ -18,7 +18,8 @@ from pipeline_cli.transforms.base import FieldsStep, Node, Scope, Step, Traits, 
 from pipeline_cli.transforms.blocks import Block, length
 from pipeline_cli.transforms.computed.filter import index_column
 from pipeline_cli.transforms.flow import Flow
-from pipeline_cli.transforms.kernels import BadRecord, BlockKernel, Room
+from pipeline_cli.transforms.kernels import BadRecord, BlockKernel, FieldAllocator
+from pipeline_cli.wording import quoted
 
 
 class Select(FieldsStep):
@@ -158,7 +159,7 @@ class Cast(MappingStep):
         checked = [name for name, about in fields.items() if self.can_refuse(name, about)]
         terms = {name: self.term(name, about) for name, about in fields.items()}
 
-        def run(block: Block, _: Room) -> Block:
+        def run(block: Block, _: FieldAllocator) -> Block:
             results = {name: on_block(term, block, length(block)) for name, term in terms.items()}
             for name in checked:
                 given, values = block[name], on_block(numbers[name], block, length(block))

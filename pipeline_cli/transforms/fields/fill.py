@@ -14,7 +14,7 @@ from pipeline_cli.schema import Field, Label
 from pipeline_cli.tables.columns import Column, Dense, Text, objects, to_bytes, to_label
 from pipeline_cli.transforms.base import Node, Scope
 from pipeline_cli.transforms.fields.fitting import FittedStep
-from pipeline_cli.transforms.kernels import Room
+from pipeline_cli.transforms.kernels import FieldAllocator
 
 _MOST_BYTES_IN_MEMORY = 2**27
 
@@ -45,7 +45,7 @@ class Fill(FittedStep):
             return Text.coded(column.codes, [word or to_bytes(fit) for word in column.words()])
         return Dense(_filled(column.whole(), fit))
 
-    def _block_function(self, name: str, fit: Any, node: Node) -> Callable[[np.ndarray, Room], np.ndarray]:
+    def _block_function(self, name: str, fit: Any, node: Node) -> Callable[[np.ndarray, FieldAllocator], np.ndarray]:
         return lambda values, _: _filled(values, fit)
 
 

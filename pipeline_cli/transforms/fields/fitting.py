@@ -13,10 +13,10 @@ import numpy as np
 from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.schema import Field
 from pipeline_cli.tables.columns import Column, Dense
-from pipeline_cli.transforms.base import FieldsStep, Node, Pass, Scope, Traits, map_traits
+from pipeline_cli.transforms.base import FieldsStep, Node, ReadPass, Scope, Traits, map_traits
 from pipeline_cli.transforms.blocks import KEY, Block, in_multiples, pieces
 from pipeline_cli.transforms.flow import Flow, LazyColumn
-from pipeline_cli.transforms.kernels import BlockKernel, Room
+from pipeline_cli.transforms.kernels import BlockKernel, FieldAllocator
 from pipeline_cli.transforms.time.series import Windows
 
 _CHUNK_BYTES = 2**24
@@ -36,12 +36,14 @@ class FittedStep(FieldsStep):
         """A whole column of the index after the step, so that later filters and fits need not run it."""
 
     @abstractmethod
-    def _block_function(self, name: str, fit: Any, node: Node) -> Callable[[np.ndarray, Room], np.ndarray]:
+    def _block_function(self, name: str, fit: Any, node: Node) -> Callable[[np.ndarray, FieldAllocator], np.ndarray]:
         """What it does to the values of one field in a block."""
 
     def kernel(self, node: Node, seed: int) -> BlockKernel:
         functions = {name: self._block_function(name, node.scope.learned[name], node) for name in self.fields}
-        return BlockKernel(lambda block, room: {name: apply(block[name], room) for name, apply in functions.items()})
+        return BlockKernel(
+            lambda block, allocate: {name: apply(block[name], allocate) for name, apply in functions.items()}
+        )
 
     def _fit_column(self, about: Field, column: Column, rows: np.ndarray) -> Any:
         step = max(1, _CHUNK_BYTES // about.nbytes)
@@ -72,7 +74,7 @@ class FittedStep(FieldsStep):
         assert isinstance(values, Dense)
         return Windows(values, column.neighbours)
 
-    def learn_by_running(self, flow: Flow, blocks: Pass) -> Any:
+    def learn_by_running(self, flow: Flow, blocks: ReadPass) -> Any:
         def chunks(name: str, about: Field) -> Iterator[np.ndarray]:
             """Their sizes decide how sums are rounded, so they do not follow the blocks'."""
             alone: Iterable[Block] = ({KEY: block[KEY], name: block[name]} for block in blocks())

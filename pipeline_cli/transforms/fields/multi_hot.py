@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Mistake, quoted
+from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.options import DistinctNames, option
 from pipeline_cli.schema import Field, comparable, label_text
 from pipeline_cli.tables.columns import Column, natural_key, to_label
 from pipeline_cli.tables.tensors import parse
-from pipeline_cli.transforms.base import Node, Pass, Scope
+from pipeline_cli.transforms.base import Node, ReadPass, Scope
 from pipeline_cli.transforms.fields.fitting import FittedStep
 from pipeline_cli.transforms.flow import Flow
-from pipeline_cli.transforms.kernels import BadRecord, Room
+from pipeline_cli.transforms.kernels import BadRecord, FieldAllocator
+from pipeline_cli.wording import quoted
 
 _USUAL_SEPARATORS = re.compile(r"(\s*[,;|]\s*|\s+)")
 # As pandas writes a column of lists or arrays into a CSV file.
@@ -54,7 +55,7 @@ class MultiHot(FittedStep):
             for name, it in self.named_fields(flow)
         }
 
-    def learn_by_running(self, flow: Flow, blocks: Pass) -> Any:
+    def learn_by_running(self, flow: Flow, blocks: ReadPass) -> Any:
         def records(name: str) -> Iterator[Any]:
             elements = (element for block in blocks() for element in block[name])
             return (record for batch in elements for record in batch) if flow.batch else elements
@@ -98,13 +99,13 @@ class MultiHot(FittedStep):
     def _apply_to_column(self, column: Column, fit: Any) -> Column:
         raise NotImplementedError("the index holds only single values")
 
-    def _block_function(self, name: str, fit: Any, node: Node) -> Callable[[np.ndarray, Room], np.ndarray]:
+    def _block_function(self, name: str, fit: Any, node: Node) -> Callable[[np.ndarray, FieldAllocator], np.ndarray]:
         about, places = node.before.schema.fields[name], {comparable(tag): n for n, tag in enumerate(fit["tags"])}
         # Tags that came in lists may hold what usually separates them.
         is_unusual = not self.separator and fit["separator"] == ";" and " " in "".join(fit["tags"])
         tags_of = (self.model_copy(update={"separator": ";"}) if is_unusual else self).tags_of
 
-        def encoded(values: np.ndarray, _: Room) -> np.ndarray:
+        def encoded(values: np.ndarray, _: FieldAllocator) -> np.ndarray:
             vectors = np.zeros((len(values), len(places)), np.float32)
             for row, value in enumerate(values):
                 if not fit["is_vector"] or not about.shape or about.is_text:

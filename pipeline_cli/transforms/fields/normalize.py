@@ -11,7 +11,7 @@ from pipeline_cli.schema import Field
 from pipeline_cli.tables.columns import Column, Dense
 from pipeline_cli.transforms.base import Node, Scope
 from pipeline_cli.transforms.fields.fitting import FittedStep, holds_single_values
-from pipeline_cli.transforms.kernels import Room
+from pipeline_cli.transforms.kernels import FieldAllocator
 
 
 class Normalize(FittedStep):
@@ -64,11 +64,11 @@ class Normalize(FittedStep):
         mean, factor = self.constants(column.dtype.name, fit)
         return Dense(((column.whole().astype(mean.dtype) - mean) * factor).astype(np.float32))
 
-    def _block_function(self, name: str, fit: Any, node: Node) -> Callable[[np.ndarray, Room], np.ndarray]:
+    def _block_function(self, name: str, fit: Any, node: Node) -> Callable[[np.ndarray, FieldAllocator], np.ndarray]:
         mean, factor = self.constants(str(node.before.schema.fields[name].dtype), fit)
 
-        def normalized(values: np.ndarray, room: Room) -> np.ndarray:
-            result, means, factors = room(name, values.shape, np.float32), mean, factor
+        def normalized(values: np.ndarray, allocate: FieldAllocator) -> np.ndarray:
+            result, means, factors = allocate(name, values.shape, np.float32), mean, factor
             if mean.ndim and values.ndim > 2 and values.size:
                 # NumPy is several times slower along three channels than along a whole row.
                 means, factors = np.tile(mean, values.shape[-2]), np.tile(factor, values.shape[-2])

@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.codecs import wav
-from pipeline_cli.diagnostics import Mistake, install_hint, shown_path
+from pipeline_cli.diagnostics import Mistake, shown_path
 from pipeline_cli.schema import Field
 from pipeline_cli.transforms.base import PREDICT, Scope
 from pipeline_cli.transforms.flow import Flow
 from pipeline_cli.transforms.formats.base import Codec, Format, Reader
+from pipeline_cli.wording import install_hint
 
 RESAMPLING_HINT = "Give `decode` a `sample_rate`, such as 16000, to resample them all."
 

@@ -13,6 +13,7 @@ from pipeline_cli.schema import Field
 from pipeline_cli.transforms.base import Scope
 from pipeline_cli.transforms.blocks import Record
 from pipeline_cli.transforms.flow import Flow
+from pipeline_cli.wording import error_text
 
 if TYPE_CHECKING:
     from pipeline_cli.transforms.decode import Decode
@@ -86,10 +87,10 @@ class Format(ABC):
         raise NotImplementedError
 
 
-def content_of(source: str | bytes) -> bytes:
+def bytes_of(source: str | bytes) -> bytes:
     if isinstance(source, bytes):
         return source
     try:
         return read_bytes(source)
     except OSError as error:
-        raise ValueError(f"the file cannot be read: {error.strerror or error}") from None
+        raise ValueError(f"the file cannot be read: {error_text(error)}") from None

@@ -12,7 +12,7 @@ import numpy as np
 
 from pipeline_cli.schema import Field
 from pipeline_cli.transforms.base import Scope
-from pipeline_cli.transforms.formats.base import Codec, Format, content_of
+from pipeline_cli.transforms.formats.base import Codec, Format, bytes_of
 from pipeline_cli.transforms.kernels import conformed
 
 
@@ -48,7 +48,7 @@ def _arrays_of_numbers(sources: Iterator[str | bytes]) -> Iterator[np.ndarray]:
     for source in sources:
         with contextlib.suppress(OSError, ValueError, EOFError):
             is_on_disk = isinstance(source, str) and os.path.isfile(source)
-            array = np.load(source, mmap_mode="r") if is_on_disk else _decode(content_of(source))
+            array = np.load(source, mmap_mode="r") if is_on_disk else _decode(bytes_of(source))
             if isinstance(array, np.ndarray) and array.dtype.kind in "biuf":
                 yield array
 

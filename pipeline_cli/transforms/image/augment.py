@@ -96,13 +96,13 @@ class RandomColor(ImageStep):
 
     def change(self, about: Field) -> Change:
         from pipeline_cli.images.opencv import is_plain_rgb
-        from pipeline_cli.images.recoloring import mixed, recoloured
+        from pipeline_cli.images.recoloring import mixed, recolored
 
         if about.kind == "mask":
             return lambda mask, *_: mask
         if is_plain_rgb(about) and not self.hue and about.bounds is None:
             return mixed
-        return functools.partial(recoloured, bounds=about.bounds)
+        return functools.partial(recolored, bounds=about.bounds)
 
 
 class RandomErase(ImageStep):

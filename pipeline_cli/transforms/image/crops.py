@@ -38,7 +38,7 @@ Range = Annotated[
 ]
 
 
-class WindowStep(ImageStep):
+class RegionStep(ImageStep):
     """Cuts a window out of each image, and then finishes it."""
 
     main = "size"
@@ -100,7 +100,7 @@ def random_window(
     return _placed_window(tall, wide, height, width, draws)
 
 
-class Resampling(WindowStep):
+class Resampling(RegionStep):
     method: Method = option("The interpolation.", "bilinear")
     antialias: bool = option("Filter when shrinking. This is smoother, and several times slower.", False)
 
@@ -162,7 +162,7 @@ class RandomResizedCrop(Resampling):
         return random_window(height, width, self.scale, self.ratio, draws)
 
 
-class Crop(WindowStep):
+class Crop(RegionStep):
     rearranges = True
     needs_one_size = True
 

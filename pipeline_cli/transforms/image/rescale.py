@@ -11,7 +11,7 @@ from pipeline_cli.schema import Field
 from pipeline_cli.transforms.base import Node, Scope, Step, Traits, map_traits
 from pipeline_cli.transforms.blocks import Block
 from pipeline_cli.transforms.flow import Flow
-from pipeline_cli.transforms.kernels import BlockKernel, Room
+from pipeline_cli.transforms.kernels import BlockKernel, FieldAllocator
 
 
 def default_factor(about: Field) -> float:
@@ -60,8 +60,8 @@ class Rescale(Step):
     def kernel(self, node: Node, seed: int) -> BlockKernel:
         factors = {name: np.float32(self.factor(node.before.schema.fields[name])) for name in self.fields}
 
-        def run(block: Block, room: Room) -> Block:
-            scaled = {name: room(name, block[name].shape, np.float32) for name in factors}
+        def run(block: Block, allocate: FieldAllocator) -> Block:
+            scaled = {name: allocate(name, block[name].shape, np.float32) for name in factors}
             for name, values in scaled.items():
                 np.multiply(block[name], factors[name], values, dtype=np.float32, casting="unsafe")
                 if self.offset:

@@ -7,11 +7,11 @@ from typing import Annotated
 import numpy as np
 import pydantic
 
-from pipeline_cli.diagnostics import Mistake, alternatives
+from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.options import Name, option
 from pipeline_cli.schema import comparable, label_text
 from pipeline_cli.tables.columns import factorize
-from pipeline_cli.transforms.base import Node, Running, Scope, Step, Traits, refuse_after_batch
+from pipeline_cli.transforms.base import Node, Scope, Step, StreamContext, Traits, refuse_after_batch
 from pipeline_cli.transforms.blocks import (
     EPOCH_SHIFT,
     KEY,
@@ -24,6 +24,7 @@ from pipeline_cli.transforms.blocks import (
 )
 from pipeline_cli.transforms.flow import Flow
 from pipeline_cli.transforms.randomness import hashed, salt
+from pipeline_cli.wording import alternatives
 
 _COPIES, _RECORDS_AT_ONCE = 2 ** (EPOCH_SHIFT - POSITION_BITS), 2**14
 
@@ -86,7 +87,7 @@ class Balance(Step):
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         return Traits("order", random=True)
 
-    def stream(self, upstream: Stream, node: Node, running: Running) -> Stream:
+    def stream(self, upstream: Stream, node: Node, running: StreamContext) -> Stream:
         (groups, shares), salted = self._groups(node.before), salt(running.seed, node.id)
 
         def drawn(epoch: int) -> Iterator[Block]:

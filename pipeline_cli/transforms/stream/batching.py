@@ -9,7 +9,7 @@ import numpy as np
 from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.options import Name, Positive, Scalar, option
 from pipeline_cli.schema import SEQUENCES, UNBOUNDED, Count, Field, shape_text
-from pipeline_cli.transforms.base import PREDICT, Node, Running, Scope, Step, Traits
+from pipeline_cli.transforms.base import PREDICT, Node, Scope, Step, StreamContext, Traits
 from pipeline_cli.transforms.blocks import (
     EPOCH_SHIFT,
     KEY,
@@ -119,7 +119,7 @@ class Batch(Step):
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         return Traits("batch", reads=frozenset(self._padded_to()), pads=bool(self.pad_shapes or self.pad_values))
 
-    def stream(self, upstream: Stream, node: Node, running: Running) -> Stream:
+    def stream(self, upstream: Stream, node: Node, running: StreamContext) -> Stream:
         def batches(epoch: int) -> Iterator[Block]:
             for block in in_multiples(upstream(epoch), self.size, running.empty):
                 if length(block) >= self.size or not self.drops(node.scope):
@@ -198,7 +198,7 @@ class Unbatch(Step):
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         return Traits(reads=frozenset() if flow.batch else None)
 
-    def stream(self, upstream: Stream, node: Node, running: Running) -> Stream:
+    def stream(self, upstream: Stream, node: Node, running: StreamContext) -> Stream:
         def parts(epoch: int) -> Iterator[Block]:
             for block in upstream(epoch):
                 runs = uniform_runs(block) if node.before.batch else map(_as_batch, elements([block]))

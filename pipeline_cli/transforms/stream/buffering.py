@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from pipeline_cli.options import Positive, option
-from pipeline_cli.transforms.base import Node, Running, Scope, Step, Traits
+from pipeline_cli.transforms.base import Node, Scope, Step, StreamContext, Traits
 from pipeline_cli.transforms.blocks import EPOCH_SHIFT, EPOCHS, KEY, Block, Stream
 from pipeline_cli.transforms.flow import Flow
 
@@ -25,7 +25,7 @@ class Cache(Step):
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         return Traits("cache", persists=self.where == "disk")
 
-    def stream(self, upstream: Stream, node: Node, running: Running) -> Stream:
+    def stream(self, upstream: Stream, node: Node, running: StreamContext) -> Stream:
         def in_epoch(epoch: int) -> Iterator[Block]:
             # Later steps draw anew in each epoch.
             shift = epoch * node.before.passes % EPOCHS << EPOCH_SHIFT
@@ -47,6 +47,6 @@ class Prefetch(Step):
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         return Traits("prefetch")
 
-    def stream(self, upstream: Stream, node: Node, running: Running) -> Stream:
+    def stream(self, upstream: Stream, node: Node, running: StreamContext) -> Stream:
         # The engine's threads work ahead by themselves, and take the buffer from the plan.
         return upstream

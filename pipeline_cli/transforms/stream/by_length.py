@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pipeline_cli.transforms.base import Node, Running, Scope, Step, Traits
+from pipeline_cli.transforms.base import Node, Scope, Step, StreamContext, Traits
 from pipeline_cli.transforms.blocks import KEY, Block, Stream, in_multiples, length, pieces, select
 from pipeline_cli.transforms.flow import Flow
 from pipeline_cli.transforms.randomness import hashed, salt
@@ -29,7 +29,7 @@ class ByLength(Step):
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         return Traits(reads=frozenset([self.field]))
 
-    def stream(self, upstream: Stream, node: Node, running: Running) -> Stream:
+    def stream(self, upstream: Stream, node: Node, running: StreamContext) -> Stream:
         batch_bytes = self.size * node.before.schema.fields[self.field].usual_bytes
         pool = self.size * min(max(_POOL_BYTES // batch_bytes, _FEWEST_BATCHES_POOLED), _MOST_BATCHES_POOLED)
         salted = salt(running.seed, node.id)

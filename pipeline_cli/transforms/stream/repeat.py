@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeline_cli.options import Positive, option
 from pipeline_cli.schema import Count
-from pipeline_cli.transforms.base import Node, Running, Scope, Step, Traits
+from pipeline_cli.transforms.base import Node, Scope, Step, StreamContext, Traits
 from pipeline_cli.transforms.blocks import Block, Stream
 from pipeline_cli.transforms.flow import Flow
 
@@ -43,7 +43,7 @@ class Repeat(Step):
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         return Traits("repeat")
 
-    def stream(self, upstream: Stream, node: Node, running: Running) -> Stream:
+    def stream(self, upstream: Stream, node: Node, running: StreamContext) -> Stream:
         def passes(epoch: int) -> Iterator[Block]:
             count, empty_passes = self.count, 0
             numbers = itertools.count(epoch) if count is None else range(epoch * count, (epoch + 1) * count)

@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.options import Positive, option
-from pipeline_cli.transforms.base import Node, Running, Scope, Step, Traits
+from pipeline_cli.transforms.base import Node, Scope, Step, StreamContext, Traits
 from pipeline_cli.transforms.blocks import KEY, Block, Stream, concatenate, first_keys, length, select
 from pipeline_cli.transforms.flow import Flow
 from pipeline_cli.transforms.randomness import hashed, philox, salt, sorted_by_hash
@@ -33,7 +33,7 @@ class Shuffle(Step):
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         return Traits("order", random=True, sorts_by_key=self.buffer is None)
 
-    def stream(self, upstream: Stream, node: Node, running: Running) -> Stream:
+    def stream(self, upstream: Stream, node: Node, running: StreamContext) -> Stream:
         salted, window = salt(running.seed, node.id), self.buffer
         if window is None:
             return lambda epoch: _sorted(upstream(epoch), salted)

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import model_validator
 
 from pipeline_cli.options import Natural, Positive, invalid, option
-from pipeline_cli.transforms.base import Node, Running, Scope, Step, Traits
+from pipeline_cli.transforms.base import Node, Scope, Step, StreamContext, Traits
 from pipeline_cli.transforms.blocks import Stream, sliced
 from pipeline_cli.transforms.flow import Flow
 
@@ -36,7 +36,7 @@ class Slicing(Step):
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         return Traits("order")
 
-    def stream(self, upstream: Stream, node: Node, running: Running) -> Stream:
+    def stream(self, upstream: Stream, node: Node, running: StreamContext) -> Stream:
         return lambda epoch: sliced(upstream(epoch), self.part())
 
 

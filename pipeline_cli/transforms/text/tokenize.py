@@ -11,11 +11,11 @@ from pipeline_cli.options import Name, Positive, invalid, option
 from pipeline_cli.schema import Field
 from pipeline_cli.store.fingerprints import library_versions
 from pipeline_cli.texts.encoding import Encoder, published_definition
-from pipeline_cli.texts.fitting import Cutting
-from pipeline_cli.transforms.base import Node, Pass, Scope, Step, Traits, map_traits
+from pipeline_cli.texts.fitting import TextSplitter
+from pipeline_cli.transforms.base import Node, ReadPass, Scope, Step, Traits, map_traits
 from pipeline_cli.transforms.blocks import Block
 from pipeline_cli.transforms.flow import Flow
-from pipeline_cli.transforms.kernels import BadRecord, BlockKernel, Room
+from pipeline_cli.transforms.kernels import BadRecord, BlockKernel, FieldAllocator
 
 # As many as BERT and its kin can take.
 LONGEST_BY_DEFAULT = 512
@@ -89,7 +89,7 @@ class Tokenize(Step):
     def learns(self) -> Literal["values", "types"]:
         return "types" if self.tokenizer and (self.length or not self.pad) else "values"
 
-    def learn_by_running(self, flow: Flow, blocks: Pass) -> Any:
+    def learn_by_running(self, flow: Flow, blocks: ReadPass) -> Any:
         """Never while planning, so that checking a spec needs neither the library nor the network."""
         chunks = self.settled(flow).texts(flow, blocks)
         if self.tokenizer:
@@ -101,17 +101,19 @@ class Tokenize(Step):
             if self.learns() == "values":
                 longest = max((int(encoder.encode(chunk)[1].max(initial=0)) for chunk in chunks), default=0)
         else:
-            counts, longest = Cutting(self.unit, self.lowercase).counted(chunks)
+            counts, longest = TextSplitter(self.unit, self.lowercase).counted(chunks)
             words = [word for word, count in counts.items() if count >= self.min_count]
             words.sort(key=lambda word: (-counts[word], word))
             fit = {"words": words[: self.vocabulary]}
             encoder = self.encoder(fit)
         length = self.length or (min(max(longest, 1), LONGEST_BY_DEFAULT) if self.pad else LONGEST_BY_DEFAULT)
-        if self.length and encoder.marks >= length:
-            raise Mistake("invalid-value", f"this tokenizer's own marks take {encoder.marks} tokens", at=("length",))
+        if self.length and encoder.special_token_count >= length:
+            raise Mistake(
+                "invalid-value", f"this tokenizer's own marks take {encoder.special_token_count} tokens", at=("length",)
+            )
         return {"length": length, "size": encoder.size, "padding": encoder.padding, **fit}
 
-    def texts(self, flow: Flow, blocks: Pass) -> Iterator[list[str]]:
+    def texts(self, flow: Flow, blocks: ReadPass) -> Iterator[list[str]]:
         """Those that it is fitted on. The kernel names one that is not UTF-8."""
         name, rows = str(self.field), flow.fit_rows
         if name in flow.index and flow.fits_on_index:
@@ -121,22 +123,28 @@ class Tokenize(Step):
             chunks = (np.concatenate(list(block[name])) if flow.batch else block[name] for block in blocks())
         yield from ([text.decode(errors="replace") for text in np.ravel(chunk)] for chunk in chunks)
 
+    def definition(self, fit: dict[str, Any]) -> str:
+        """The text of a tokenizer.json."""
+        if self.tokenizer:
+            return str(fit["definition"])
+        return str(TextSplitter(self.unit, self.lowercase).tokenizer(fit["words"]).to_str())
+
     def encoder(self, fit: dict[str, Any]) -> Encoder:
         if self.tokenizer:
             return Encoder.of_definition(fit["definition"])
-        return Encoder(Cutting(self.unit, self.lowercase).tokenizer(fit["words"]))
+        return Encoder(TextSplitter(self.unit, self.lowercase).tokenizer(fit["words"]))
 
     def kernel(self, node: Node, seed: int) -> BlockKernel:
         encoder, length = self.encoder(node.scope.learned), node.scope.learned["length"]
 
-        def tokenized(block: Block, room: Room) -> Block:
+        def tokenized(block: Block, allocate: FieldAllocator) -> Block:
             try:
                 ids, lengths = encoder.encode([text.decode() for text in block[str(self.field)]], length)
             except UnicodeDecodeError:
                 raise BadRecord(f"'{self.field}' is not UTF-8 text", "bad-encoding") from None
             if not self.pad:
                 return {self.into: np.split(ids, np.cumsum(lengths)[:-1])}
-            padded = room(self.into, (len(lengths), length), np.int32)
+            padded = allocate(self.into, (len(lengths), length), np.int32)
             padded.fill(encoder.padding)
             padded[np.arange(length) < lengths[:, None]] = ids
             return {self.into: padded}

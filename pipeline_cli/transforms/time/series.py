@@ -10,7 +10,7 @@ import numpy as np
 from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.tables.chronology import times_of
 from pipeline_cli.tables.columns import Column, Dense, Text, factorize, is_missing
-from pipeline_cli.tables.dates.zones import DAY, on_the_clock
+from pipeline_cli.tables.dates.zones import DAY, to_local
 from pipeline_cli.tables.values import UnfitValue
 from pipeline_cli.transforms.flow import Flow
 from pipeline_cli.transforms.kernels import BadRecord
@@ -68,7 +68,7 @@ def series_of(flow: Flow, group: str | None, order_by: str | None) -> Series:
     gaps = np.flatnonzero(is_same & (steps > usual * _LONGEST_USUAL_STEP)) + 1
     is_daily = usual == DAY if zone else times.dtype.kind == "M" and usual == np.timedelta64(1, "D")
     if len(gaps) and is_daily:
-        days = (on_the_clock(times, zone).view("M8[s]") if zone else times).astype("M8[D]")
+        days = (to_local(times, zone).view("M8[s]") if zone else times).astype("M8[D]")
         # Where no row falls on a weekend, a weekend is no gap.
         if np.is_busday(days).all():
             gaps = gaps[np.busday_count(days[gaps - 1], days[gaps]) > 1]

@@ -14,7 +14,16 @@ from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.options import Name, Names, Positive, invalid, option
 from pipeline_cli.schema import Count, Field
 from pipeline_cli.tables.columns import Column, Dense, at_rows, is_missing
-from pipeline_cli.transforms.base import PREDICT, Node, Running, Scope, Step, Traits, map_traits, refuse_after_batch
+from pipeline_cli.transforms.base import (
+    PREDICT,
+    Node,
+    Scope,
+    Step,
+    StreamContext,
+    Traits,
+    map_traits,
+    refuse_after_batch,
+)
 from pipeline_cli.transforms.blocks import EPOCH_SHIFT, KEY, POSITION_MASK, Block, Stream, concatenate, select
 from pipeline_cli.transforms.flow import Flow
 from pipeline_cli.transforms.kernels import BlockKernel
@@ -219,7 +228,7 @@ class WindowEnds(Step):
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         return Traits("order", frozenset(filter(None, [self.group, self.order_by])))
 
-    def stream(self, upstream: Stream, node: Node, running: Running) -> Stream:
+    def stream(self, upstream: Stream, node: Node, running: StreamContext) -> Stream:
         positions = np.asarray(node.after.positions)
 
         def in_series(epoch: int) -> Iterator[Block]:

@@ -13,7 +13,8 @@ import time
 from typing import Any
 
 from pipeline_cli.cluster.layout import Layout
-from pipeline_cli.diagnostics import listing, notices, refusal
+from pipeline_cli.diagnostics import notices, refusal
+from pipeline_cli.wording import error_text, listing
 
 _GREETING_SECONDS, _RETRY_SECONDS, _PATIENCE_SECONDS = 2, 0.2, 5
 _LONGEST_GREETING, _LONGEST_MESSAGE = 2**20, 2**30
@@ -107,7 +108,7 @@ def _call_chief(layout: Layout, timeout: float) -> Connection:
             connection.set_timeout(timeout + _PATIENCE_SECONDS)
             answer = connection.receive(_LONGEST_GREETING)
         except OSError as error:
-            cause = error.strerror or str(error)
+            cause = error_text(error)
             time.sleep(_RETRY_SECONDS)
             continue
         if "welcome" not in answer:

@@ -35,7 +35,7 @@ class LookupCache:
 _current: LookupCache | None = None
 
 
-def look_afresh(store: Store) -> None:
+def reset_lookup_cache(store: Store) -> None:
     """Forgets every listing. What is fetched or unpacked from now on goes to this store."""
     global _current
     _current = LookupCache(store)
@@ -44,6 +44,6 @@ def look_afresh(store: Store) -> None:
 def lookup_cache() -> LookupCache:
     # Connections and locks do not survive a fork.
     if _current is None or _current.process != os.getpid():
-        look_afresh(_current.store if _current else Store.from_environment())
+        reset_lookup_cache(_current.store if _current else Store.from_environment())
     assert _current is not None
     return _current
