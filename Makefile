@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 FRAMEWORKS := .venv/.frameworks
 
-.PHONY: run test lint wheel docs bench
+.PHONY: run test lint wheel installs docs bench
 
 run: $(READY)
 	$(BIN)/pipe run configs/shapes.yaml
@@ -21,6 +21,9 @@ lint: $(READY)
 
 wheel: $(READY)
 	.ci/check-wheel
+
+installs: $(READY)
+	PYTHON=$(PYTHON) $(BIN)/python -m pytest tests/installs.py
 
 docs: $(READY)
 	$(BIN)/python docs/generate.py

@@ -58,8 +58,27 @@ def test_a_training_loop_in_the_docs_learns(project, framework):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings], path
+
+
+def test_the_examples_for_contributors_work(project):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(encoding="utf-8"), re.DOTALL)
+    listing = """
+from pipeline_cli import sources, transforms
+sources.SOURCES += (Lines,)
+transforms.STEPS += (Negate,)
+import pipeline_cli
+print([record["n"].item() for record in pipeline_cli.load("pipe.yaml").loader()])
+"""
+    project.write("a.txt", "one\nthree\n")
+    project.spec({"type": "lines", "path": "a.txt"}, {"map": {"fields": {"n": "len(text)"}}}, {"negate": "n"})
+    done = subprocess.run([sys.executable, "-c", "\n".join([*blocks, listing])], capture_output=True, text=True)
+    assert done.stdout == "[-3.0, -5.0]\n", done.stderr
 
 
 def test_every_command_and_function_is_documented():
