@@ -12,7 +12,6 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 import soundfile
-import soxr
 
 from pipeline_cli import limits
 from pipeline_cli.locations.access import content_of, read_bytes, size_of
@@ -101,6 +100,9 @@ def prepared(sound: RawSound, rate: int, length: int | None, out: np.ndarray | N
     if np.isnan(peak) or peak > _LOUDEST:
         raise ValueError(f"a sample is {peak:g}, far outside -1 to 1")
     if sound.rate != rate:
+        # Checking a spec reads headers, and never gets here.
+        import soxr
+
         samples = soxr.resample(samples, sound.rate, rate)[round(sound.margin * rate / sound.rate) :]
     if peak > 1 or sound.rate != rate:
         samples = samples.clip(-1, 1)

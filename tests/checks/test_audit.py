@@ -31,8 +31,8 @@ def test_files(project):
 def test_it_decodes_on_no_more_threads_than_it_is_allowed(project, monkeypatch):
     monkeypatch.setenv("PIPE_THREADS", "1")
     monkeypatch.setattr("os.cpu_count", lambda: 8)
-    threads, read = set(), decoding.content_of
-    monkeypatch.setattr(decoding, "content_of", lambda source: threads.add(threading.get_ident()) or read(source))
+    threads, read = set(), decoding.bytes_of
+    monkeypatch.setattr(decoding, "bytes_of", lambda source: threads.add(threading.get_ident()) or read(source))
     project.pipe("audit", project.spec(project.photos(40), "decode"))
     assert len(threads) == 1
 

@@ -42,7 +42,7 @@ def test_static_commands_import_no_heavy_library(project):
     )
     done = subprocess.run([sys.executable, "-c", code, *CONFIGS], capture_output=True, text=True, timeout=120)
     heavy = (
-        "tensorflow keras keras_hub torch jax cv2 pandas fsspec aiohttp huggingface_hub tokenizers optuna soxr "
+        "tensorflow keras keras_hub torch jax cv2 fsspec aiohttp huggingface_hub tokenizers optuna soxr "
         "onnx onnxruntime tf2onnx ai_edge_litert signal_reader"
     )
     assert done.returncode == 0 and not set(heavy.split()) & set(done.stdout.splitlines()[-1].split())

@@ -193,7 +193,7 @@ def test_workers_read_every_format_keep_a_store_and_leave_what_they_cannot_do(pr
     with running() as (cluster, address):
         [worker], runtime = cluster.workers(address, 1), {"service": address}
         with monkeypatch.context() as patch:
-            patch.setattr(decode, "content_of", None)
+            patch.setattr(decode, "bytes_of", None)
             np.testing.assert_equal(
                 list(project.load(PHOTOS, "decode", {"resize": 5}, runtime=runtime).loader()), expected
             )

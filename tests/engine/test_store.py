@@ -41,7 +41,7 @@ def test_a_later_run_decodes_nothing_and_says_nothing(project, monkeypatch):
     project.spec(project.photos(), *STEPS)
     assert project.pipe("run").stderr.count(str(project.store)) == 1
     expected = rows(project.load(PHOTOS, *STEPS).dataset(optimize=False))
-    monkeypatch.setattr(decode, "content_of", None)
+    monkeypatch.setattr(decode, "bytes_of", None)
     assert project.pipe("run").stderr == ""
     np.testing.assert_equal(rows(project.load(PHOTOS, *STEPS).dataset()), expected)
 

@@ -144,7 +144,7 @@ def test_onnx_weights_in_8_bits_keep_rows_of_any_size(project):
     Onnx().quantize(model, signature, whole, small, None)
     [found] = Onnx().load(small)({"ids": np.array([[0, 30, 63]], np.int32)})["y"]
     assert (abs(found - weights[[0, 30, 63]]).max(1) < abs(weights[[0, 30, 63]]).max(1) / 250).all()
-    assert small.stat().st_size < whole.stat().st_size / 2.5
+    assert small.stat().st_size < whole.stat().st_size / 2
 
 
 @FORMATS

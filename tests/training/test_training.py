@@ -258,7 +258,7 @@ def test_resuming_keeps_the_runs_own_features_and_types(project, monkeypatch):
     with monkeypatch.context() as earlier:
         # As a release that inferred otherwise would have done.
         earlier.setattr("pipeline_cli.plan.supervised.features._defaults", lambda *_: Features(["x"]))
-        earlier.setattr("pipeline_cli.sources.csv.source.CsvOptions._text_columns", lambda _: ["x"])
+        earlier.setattr("pipeline_cli.sources.csv.source.DelimitedSource._text_columns", lambda _: ["x"])
         earlier.setenv("PIPE_CACHE_DIR", "earlier")
         project.pipe("run", "--output", "whole")
         project.pipe("run", "--output", "cut", "--set", "train.epochs=1")

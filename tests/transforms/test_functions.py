@@ -121,7 +121,7 @@ def test_a_mistaken_function_is_explained(project, step, cause):
 
 
 def test_a_failure_is_placed_in_the_users_code_and_not_in_ours(project):
-    project.write("steps.py", "from pipeline_cli.diagnostics import counted\ndef logged(x):\n    counted(None, 'a')\n")
+    project.write("steps.py", "from pipeline_cli.wording import counted\ndef logged(x):\n    counted(None, 'a')\n")
     project.spec(numbers(2), {"map": LOGGED})
     assert "(steps.py, line 3)" in project.refusal("run")
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from pipeline_cli.tables.arrow import filled, to_numpy, to_text
+from pipeline_cli.tables.arrow import filled, strings_to_arrow, to_numpy, to_text
 from pipeline_cli.tables.cells import CellKind, Cells
 from pipeline_cli.tables.values import cells_of
 
@@ -33,7 +33,8 @@ def arrow_cells(array: pa.Array, as_text: bool) -> Cells:
         values = filled(array)
         return Cells.of_numbers(values, to_numpy(array.is_null()), values.dtype.name)
     is_bytes = "binary" in str(array.type)
-    encoded = array.cast(pa.large_binary() if is_bytes else pa.large_string()).fill_null("").dictionary_encode()
+    wide = pa.large_binary() if is_bytes else pa.large_string()
+    encoded = array.cast(wide).fill_null(strings_to_arrow([""]).cast(wide)[0]).dictionary_encode()
     return Cells(to_text(to_numpy(encoded.indices), encoded.dictionary), CellKind("bytes" if is_bytes else "text"))
 
 
