@@ -99,6 +99,8 @@ def test_the_base_install_trains(project, base, config):
 
 def test_a_missing_extra_names_its_command(base, use):
     extra, arguments = use
+    if extra == "hf":
+        pytest.skip("tokenizers brings its libraries")
     assert f"pip install 'pipeline-cli[{extra}]'" in call(base, *arguments, status=1).stderr
 
 
