@@ -45,7 +45,8 @@ def _section(title: str, model: type[Options], hidden: Iterable[str] = ()) -> It
         default = "required" if field.is_required() else f"`{_value(field.default)}`" if is_plain else ""
         among = f" One of {', '.join(f'`{choice}`' for choice in choices)}." if 1 < len(choices) < 8 else ""
         key = f"**`{name}`**" if name == model.main else f"`{name}`"
-        yield f"| {key} | {default} | {field.description}{among} |"
+        meaning = f"{field.description}{among}".replace("|", "\\|")
+        yield f"| {key} | {default} | {meaning} |"
     yield ""
 
 

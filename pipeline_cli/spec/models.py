@@ -102,7 +102,7 @@ class Application(Model):
     type: Literal["application"]
     name: Annotated[str, in_keras("applications")] = option("For example, MobileNetV2.")
     weights: Annotated[str, BeforeValidator(lambda value: value or "none", json_schema_input_type=str | None)] = option(
-        "`imagenet`, a weights file saved without the top, or `null` for random weights.", "imagenet"
+        "`imagenet`, a weights file saved without the top, or `none` for random weights.", "imagenet"
     )
     trainable: bool | None = option("Whether its own weights train. By default, only if they are random.", None)
     dropout: BelowOne = option("The share of units dropped before the output.", 0.2)

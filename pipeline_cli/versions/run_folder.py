@@ -128,6 +128,11 @@ class RunFolder:
         """What its data was like, to tell drift by. A run need not have this file."""
         return self.path / "familiar.json"
 
+    def stale_exports(self) -> list[str]:
+        """The names of those that are older than the model."""
+        exports = (self.path / name for name in ("saved_model", "model.tflite", "model.onnx"))
+        return [it.name for it in exports if it.exists() and it.stat().st_mtime_ns < self.model.stat().st_mtime_ns]
+
     @property
     def is_started(self) -> bool:
         return (self.path / "run.json").exists()

@@ -29,6 +29,9 @@ class Odd(keras.layers.Layer):
     def call(self, x):
         return tf.math.digamma(tf.abs(x) + 1)
 
+def on_text(inputs):
+    return keras.layers.StringLookup(vocabulary=["Dream"], output_mode="one_hot", name="words")(inputs["island"])
+
 def odd(inputs):
     inner = keras.Sequential([keras.layers.Dense(2), Odd(name="strange")], name="inner")
     return inner(keras.ops.expand_dims(inputs["bill_length_mm"], -1))
@@ -91,13 +94,19 @@ def test_the_manual_s_lines_for_an_image(project, capsys):
 
 
 def test_the_manual_s_lines_for_a_row_with_text(project, capsys):
-    project.write("t.csv", "text,price,shop,y\n" + "Arrived broken and late,3,a,no\nnobody minds it,40,b,yes\n" * 8)
+    project.write(
+        "t.csv", "text,price,shop,n,y\n" + "Arrived broken and late,3,a,1,no\nnobody minds it,40,b,1,yes\n" * 8
+    )
     steps = [{"tokenize": {"into": "text"}}]
-    project.spec({"type": "csv", "path": "t.csv"}, *steps, train={"target": "y", "features": ["text", "price", "shop"]})
+    project.spec(
+        {"type": "csv", "path": "t.csv"},
+        *steps,
+        train={"target": "y", "features": ["text", "price", "shop", "n"], "threshold": 0.001},
+    )
     project.pipe("run", "--output", "run", "--set", "train.epochs=3")
     project.pipe("export", "run", "--format", "onnx")
-    project.write("new.csv", 'text,price,shop\n"Arrived broken, and nobody answered.",,b\n')
-    example = EXAMPLES[1].replace('"price": 25.0', '"price": None, "shop": "b"')
+    project.write("new.csv", 'text,price,shop,n\n"Arrived broken, and nobody answered.",,b,50\n')
+    example = EXAMPLES[1].replace('"price": 25.0', '"price": np.nan, "shop": "b", "n": 50')
     assert predicted(project, "new.csv") == printed_by(project, example, capsys)
 
 
@@ -107,7 +116,7 @@ def test_the_manual_s_lines_for_a_sound(project):
     log_mel = runpy.run_path(project.write("example.py", EXAMPLES[2]))["log_mel"]
     decode, step, normalize = description("onnx")["inputs"]["spectrogram"]["steps"]
     samples, fitted = soundfile.read("data/high/1.wav", dtype="f4")[0], normalize["fitted"]["spectrogram"]
-    mels = (log_mel(samples, decode["fitted"]["rate"], step) - fitted["mean"][0]) / fitted["deviation"][0]
+    mels = (log_mel(samples, decode["sample_rate"], step) - fitted["mean"]) * fitted["factor"]
     [found] = answers("onnx", {"spectrogram": mels[None]})["label"]
     assert found.max() == pytest.approx(float(read_csv("predictions.csv")[0]["probability"]), abs=1e-3)
 
@@ -165,7 +174,7 @@ def test_a_recurrent_model_in_mixed_precision(project, format):
     changes = "train.model={type: layers, layers: [LSTM: 2]}", "runtime.precision=mixed_float16", "train.epochs=1"
     project.pipe("run", "spec.yaml", "--output", "run", *(f"--set={it}" for it in changes))
     said = project.pipe("export", "run", "--format", format, "--quantize").stdout
-    assert ("one record at a time" in said) == (format == "tflite") and "Only the weights" in said
+    assert ("one record at a time" in said) == (format == "tflite") and "calibrated on train" not in said
     features = {"text": validation("spec.yaml")[0][0]["text"][:1]}
     expected = keras.models.load_model("run/model.keras")(features)
     np.testing.assert_allclose(answers(format, features)["verdict"], expected, atol=0.02)
@@ -196,6 +205,15 @@ def test_a_layer_that_a_format_lacks_is_named(project):
     assert [it.name for it in Path("run").glob("model.*")] == ["model.keras"]
 
 
+def test_a_layer_on_text_is_named(project):
+    project.write("text_layers.py", LAYERS.replace("@keras", "# "))
+    model = {"type": "python", "function": "text_layers:on_text"}
+    train = {"target": "species", "epochs": 1, "model": model, "features": ["island"], "unprepared": ["island"]}
+    project.spec(PENGUINS, train=train)
+    project.pipe("run", "--output", "run")
+    assert "the layer 'words' (StringLookup)" in project.refusal("export", "run", "--format", "onnx")
+
+
 def test_a_file_that_disagrees_is_not_written(project, monkeypatch):
     project.fixture("jobs/folds")
     load = Onnx.load
@@ -222,7 +240,7 @@ def test_a_run_whose_data_has_gone_exports_but_cannot_be_quantised(project):
 def test_another_output_loses_nothing(project):
     project.fixture("jobs/folds")
     project.pipe("export", "run", "--format", "onnx", "--output", "app")
-    project.pipe("export", "run", "--format", "tflite", "--output", "app/small.tflite")
+    project.pipe("export", "run", "--output", "app/small.tflite")
     names = {"classes.txt", "model.onnx", "model.onnx.json", "small.tflite", "small.tflite.json"}
     assert {it.name for it in Path("app").iterdir()} == names
     assert "already exists" in project.refusal("export", "run", "--format", "onnx", "--output", "app")
@@ -231,6 +249,31 @@ def test_another_output_loses_nothing(project):
     assert [it.read_text() for it in Path("other").iterdir()] == ["mine\n"]
     project.pipe("export", "run", "--format", "onnx", "--output", "wrong.tflite", status=2)
     project.pipe("export", "run", "--quantize", status=2)
+    said = project.refusal("export", "run", "--output", "other/classes.txt/m.onnx")
+    assert "Not a directory" in said and "partial" not in said
+
+
+def test_training_further_says_that_an_export_is_old(project):
+    project.fixture("jobs/audio")
+    project.pipe("export", "run", "--format", "onnx")
+    said = project.pipe("run", "spec.yaml", "--output", "run", "--resume", "--set", "train.epochs=4").output
+    assert "since the export of model.onnx" in said
+    assert "Replaced" in project.pipe("export", "run", "--format", "onnx").output
+
+
+def test_the_description_has_the_source_s_own_rules(project):
+    project.write("t.csv", "day,kind,y\n" + "2024-01-05,?,1.5\n2024-01-06,b,2.5\n" * 4)
+    columns = {"day": {"dtype": "date", "timezone": "Asia/Tokyo"}, "kind": {"default": "a"}}
+    source, step = {"type": "csv", "path": "t.csv", "missing": ["?"], "columns": columns}, {"w": "weekday(day)"}
+    project.spec(source, {"map": {"fields": step}}, train={"target": "y", "epochs": 1, "model": "linear"})
+    project.pipe("run", "--output", "run")
+    project.pipe("export", "run", "--format", "onnx")
+    found = description("onnx")
+    assert found["source_fields"] == {
+        "day": {"dtype": "int64", "kind": "date", "timezone": "Asia/Tokyo"},
+        "kind": {"dtype": "string", "kind": "value", "missing": ["?"], "default": "a"},
+    }
+    assert (found["inputs"]["w"]["from"], found["outputs"]["y"]["shape"]) == (["day"], [None, 1])
 
 
 def test_any_names_of_fields_and_classes(project):

@@ -137,3 +137,25 @@ def test_a_function_that_reads_an_absent_target_is_given_zeros(project):
     project.pipe("predict", "run", project.write("a.csv", "x\n1.5\n9.5\n"), "--output", "absent.csv")
     project.pipe("predict", "run", project.write("b.csv", "x,y\n1.5,0\n9.5,0\n"), "--output", "zeros.csv")
     assert read_csv("absent.csv") == read_csv("zeros.csv")
+
+
+def test_a_folder_of_photos_stands_for_a_table_that_only_names_them(project):
+    project.photos(4, (8, 8))
+    project.write("t.jsonl", "".join(f'{{"photo": "{"ab"[n % 2]}/{n}.png", "y": {n}.5}}\n' for n in range(4)))
+    steps = {"decode": {"field": "photo", "root": "photos"}}, {"resize": 4}
+    project.spec({"type": "jsonl", "path": "t.jsonl"}, *steps, train={"target": "y", "epochs": 1, "model": "linear"})
+    project.pipe("run", "--output", "run")
+    project.pipe("predict", "run", "t.jsonl", "--output", "table.csv")
+    project.pipe("predict", "run", "photos/a", "--output", "folder.csv")
+    by_table, by_folder = ([float(row["prediction"]) for row in read_csv(it)] for it in ("table.csv", "folder.csv"))
+    assert by_folder == pytest.approx(by_table[::2])
+
+
+def test_an_output_that_is_no_number_is_named(project):
+    project.write("root.py", "import keras\ndef model(inputs):\n    return keras.ops.sqrt(inputs['x'])[:, None]\n")
+    project.write("t.csv", "x,y\n1.5,1.5\n4.5,2.5\n")
+    train = {"target": "y", "epochs": 1, "unprepared": ["x"], "model": {"type": "python", "function": "root:model"}}
+    project.spec({"type": "csv", "path": "t.csv"}, train=train)
+    project.pipe("run", "--output", "run")
+    project.write("new.csv", "x\n2\n-1\n-2\n")
+    assert "new.csv:3: the model gives NaN for 2 records" in project.pipe("predict", "run", "new.csv").stderr

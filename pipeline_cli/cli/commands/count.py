@@ -21,7 +21,7 @@ def count(
     format: OutputFormat = Format.text,
     verbose: Verbose = False,
 ) -> None:
-    """Count each split's records and batches, without reading them."""
+    """Count each split's records and batches, without running the steps."""
     planner = opened(spec, overrides)
     pipeline = Pipeline(planner)
     with waiting("Counting"):

@@ -10,6 +10,8 @@ from pipeline_cli.cli.opening import opened_run
 from pipeline_cli.cli.outputs import shown_address
 from pipeline_cli.cli.rendering.scores import figure
 from pipeline_cli.cli.rendering.terminal import print_table, say, waiting
+from pipeline_cli.locations.access import exists
+from pipeline_cli.locations.addresses import absolute
 from pipeline_cli.wording import counted, listing, size_text
 
 if TYPE_CHECKING:
@@ -24,7 +26,9 @@ class ExportFormat(StrEnum):
 
 def export(
     run: RunPath,
-    format: Annotated[ExportFormat, typer.Option("--format", help="The format to write.")] = ExportFormat.saved_model,
+    format: Annotated[
+        ExportFormat | None, typer.Option("--format", help="By default that of --output's suffix, or saved_model.")
+    ] = None,
     output: Annotated[
         str | None, typer.Option(metavar="PATH", help="A folder, or a .tflite or .onnx file. By default, in the run.")
     ] = None,
@@ -35,6 +39,10 @@ def export(
     verbose: Verbose = False,
 ) -> None:
     """Write a run's model for a server, a phone or ONNX Runtime."""
+    named = _format_by_suffix(output)
+    format = format or named or ExportFormat.saved_model
+    if named not in (None, format):
+        raise typer.BadParameter(f"this is the name of a {named} file, not of {format}", param_hint="--output")
     if format != ExportFormat.saved_model:
         _export_portable(run, format, output, overrides or [], quantize=quantize)
         return
@@ -48,18 +56,22 @@ def export(
     say(f"Wrote {output}, with {' and '.join(endpoints)}")
 
 
+def _format_by_suffix(output: str | None) -> ExportFormat | None:
+    files = ExportFormat.tflite, ExportFormat.onnx
+    return next((format for format in files if output and output.lower().endswith(f".{format}")), None)
+
+
 def _export_portable(run: str, format: str, output: str | None, overrides: list[str], *, quantize: bool) -> None:
     address = shown_address(output or run)
-    if output and address.endswith((".tflite", ".onnx")) and not address.endswith(f".{format}"):
-        raise typer.BadParameter(f"a file in this format ends in .{format}", param_hint="--output")
-    if not (output and address.endswith(f".{format}")):
+    if not _format_by_suffix(output):
         address = shown_address(f"{address}/model.{format}")
     # A GPU's TF32 would itself disagree with the file.
     with opened_run(run, [*overrides, "runtime.device=cpu"]) as trained, waiting("Exporting"):
         from pipeline_cli.training.exporting.portable import FORMATS, export_portable
 
+        verb = "Replaced" if exists(absolute(address)) else "Wrote"
         result = export_portable(trained, FORMATS[format], address, quantized=quantize, replaces=output is None)
-    say(f"Wrote {address} ({size_text(result.size)}), with {listing(result.files_beside)}")
+    say(f"{verb} {address} ({size_text(result.size)}), with {listing(result.files_beside)}")
     checked = f"{result.runtime} gives the run's answers for {counted(result.checked_records, 'record')}."
     say(f"Before quantising, {checked}" if quantize else checked)
     if not result.takes_batches:
@@ -69,10 +81,13 @@ def _export_portable(run: str, format: str, output: str | None, overrides: list[
 
 
 def _print_quantization(found: Quantization) -> None:
+    is_smaller = found.bytes_after < found.bytes_before
+    if not is_smaller:
+        say("The file is no smaller, since this model has few weights.", "yellow")
     if found.calibrated:
         say("Weights and activations are 8-bit, calibrated on train.")
-    else:
-        say("Only the weights are 8-bit, since this model cannot be calibrated, or answers worse for it.")
+    elif is_smaller:
+        say(f"Only the weights are 8-bit, since {found.reason}.")
     change = f"{found.bytes_after / found.bytes_before - 1:+.0%}"
     rows = [["size", size_text(found.bytes_before), size_text(found.bytes_after), change]]
     for name, before in found.scores_before.items():

@@ -11,11 +11,11 @@ from pipeline_cli.cli.arguments import Format, NoOptimize, OutputFormat, Overrid
 from pipeline_cli.cli.opening import cluster_joined, placed, validated
 from pipeline_cli.cli.rendering.scores import Epochs, figure, is_score, print_scores
 from pipeline_cli.cli.rendering.terminal import print_json, print_table, progress_bar, say, showing_progress
-from pipeline_cli.diagnostics import Mistake
+from pipeline_cli.diagnostics import Mistake, notices
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.plan.splitting.folds import divide_into_folds
 from pipeline_cli.spec.loading import default_spec, load_spec
-from pipeline_cli.wording import counted
+from pipeline_cli.wording import counted, listing
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -56,8 +56,8 @@ def run(
     say(f"The model and report.html are in {place}", error=format == Format.json)
     if "folds" in metrics:
         count = metrics["suspect_labels"]
-        doubted = f"suspect_labels.csv the {counted(count, 'label')} most in doubt" if count else "no label is in doubt"
-        say(f"There out_of_fold.csv has each record's prediction, and {doubted}.", error=format == Format.json)
+        doubted = f"suspect_labels.csv lists {counted(count, 'label')} in doubt" if count else "No label is in doubt"
+        say(f"Beside them, out_of_fold.csv has each record's prediction. {doubted}.", error=format == Format.json)
 
 
 def _train(
@@ -96,6 +96,8 @@ def _train(
             if folder.checkpoint.exists():
                 say(f"Stopped. To go on, add: --output {folder.shown} --resume", error=True)
             raise
+        if stale := folder.stale_exports():
+            notices.warning("The run has trained further since the export of %s. Export again.", listing(stale))
     return metrics, folder.shown
 
 

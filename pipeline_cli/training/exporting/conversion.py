@@ -17,7 +17,7 @@ import tensorflow as tf
 from pipeline_cli.diagnostics import PipeError, notices, refusal
 from pipeline_cli.frameworks import silenced_stderr
 from pipeline_cli.tasks.base import Task
-from pipeline_cli.training.exporting.formats import Arrays, Format, Runtime, Signature
+from pipeline_cli.training.exporting.formats import Arrays, Format, Runtime, Signature, traced
 from pipeline_cli.training.exporting.samples import one_by_one, together
 from pipeline_cli.training.exporting.signatures import model_inputs, signature, tensor_names
 from pipeline_cli.training.models.building import named_outputs
@@ -128,13 +128,18 @@ class Conversion:
             notices.debug("%s", error)
             raise self._refusal(str(error)) from None
 
+    def _operation_on_text(self) -> str | None:
+        """The name of the first. A converter's error about its lookup table names none."""
+        operations = traced(self.model, self.signature).get_operations()
+        return next((it.name for it in operations if any(given.dtype == tf.string for given in it.inputs)), None)
+
     def _refusal(self, cause: str) -> PipeError:
         layer, operations = _layer_named_in(cause, self.model), self.format.lacking_operations(cause)
+        if layer is None and (on_text := self._operation_on_text()):
+            layer, cause = _layer_named_in(on_text, self.model), "it works on text, which must be tokenised first"
         why = f"it has no operation {operations[0]}" if operations else cause.strip().partition("\n")[0][:300]
         message = f"{self.format.name} cannot hold {layer or 'this model'}: {why}"
-        hint = (
-            "Train without it, or use `--format saved_model`, which holds any layer. `--verbose` shows the whole log."
-        )
+        hint = "Train another model, or use `--format saved_model`, which holds any layer. `--verbose` shows more."
         return refusal("unsupported-layer", message, self.run.folder.model, hint=hint)
 
 
@@ -159,9 +164,12 @@ def _quietly() -> Iterator[None]:
     if notices.isEnabledFor(logging.DEBUG):
         yield
         return
+    handlers = list(logging.root.handlers)
     logging.disable()
     try:
         with warnings.catch_warnings(action="ignore"), silenced_stderr():
             yield
     finally:
         logging.disable(logging.NOTSET)
+        # Their first line adds one, which would repeat each notice.
+        logging.root.handlers[:] = handlers

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import filecmp
 import shutil
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ from pipeline_cli.diagnostics import refusal
 from pipeline_cli.locations.access import exists
 from pipeline_cli.locations.addresses import absolute
 from pipeline_cli.locations.remote.mirrors import mirrored
+from pipeline_cli.wording import error_text
 
 
 def refuse_if_taken(address: str) -> None:
@@ -30,6 +32,10 @@ def deliver(files: Mapping[str, Path], *, replaces: bool) -> None:
     for address, file in files.items():
         with mirrored(address, writes=True) as there:
             there.fetch()
-            there.path.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(there.path) as temporary:
-                shutil.copyfile(file, temporary)
+            try:
+                with contextlib.suppress(FileExistsError):
+                    there.path.parent.mkdir(parents=True)
+                with replacing(there.path) as temporary:
+                    shutil.copyfile(file, temporary)
+            except OSError as error:
+                raise refusal("io-error", f"this cannot be written: {error_text(error)}", address) from None

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from pipeline_cli.plan.plan import Plan
 from pipeline_cli.safe_text import strict_json
 from pipeline_cli.tasks.base import Task
+from pipeline_cli.tasks.thresholds import thresholds_of
 from pipeline_cli.training.exporting.conversion import Conversion
 from pipeline_cli.training.exporting.quantizing import Quantization
 from pipeline_cli.training.runs.dependencies import nodes_for
-from pipeline_cli.transforms.base import FieldsStep
+from pipeline_cli.training.runs.trained import TrainedRun
+from pipeline_cli.training.serving.served_values import served_values
+from pipeline_cli.transforms.base import FieldsStep, Node
 from pipeline_cli.transforms.decode import Decode
+from pipeline_cli.transforms.fields.normalize import Normalize
+from pipeline_cli.transforms.image.rescale import Rescale
 from pipeline_cli.transforms.text.tokenize import Tokenize
 
 FORMAT_VERSION = 1
@@ -29,47 +34,67 @@ def files_beside(conversion: Conversion, quantization: Quantization | None, mode
             files[name] = node.step.definition(node.scope.learned)
     if classes := next((task.goal.classes for task in run.tasks if task.has_classes), None):
         files["classes.txt"] = "".join(" ".join(name.splitlines()) + "\n" for name in classes)
-    inputs = {
-        spec.name: {
+    inputs = {}
+    for field, spec in conversion.signature.items():
+        nodes, sources = nodes_for(plan.nodes, [field])
+        inputs[spec.name] = {
             "field": field,
             "dtype": spec.dtype.name,
             "shape": spec.shape.as_list(),
-            "steps": _steps(plan, field, tokenizer_files),
+            "from": sorted(sources),
+            "steps": [_step(node, tokenizer_files.get(node.id)) for node in nodes if node.traits.kind == "map"],
         }
-        for field, spec in conversion.signature.items()
-    }
-    outputs = {conversion.output_names[task.field]: _output(task) for task in run.tasks}
+    outputs = {name: conversion.model.output[name].shape for name in conversion.output_names.values()}
     description = {
         "format_version": FORMAT_VERSION,
+        "source_fields": _source_fields(run, plan.fields or frozenset()),
         "inputs": inputs,
-        "outputs": outputs,
+        "outputs": {name: _output(task, shape) for task, (name, shape) in zip(run.tasks, outputs.items(), strict=True)},
         "quantization": asdict(quantization) if quantization else None,
     }
     return files | {f"{model_name}.json": strict_json(description) + "\n"}
 
 
-def _steps(plan: Plan, feature: str, tokenizer_files: dict[str, str]) -> list[dict[str, Any]]:
-    """Those that lead from the source's fields to the feature, with their options and what they fitted."""
-    steps = []
-    for node in nodes_for(plan.nodes, [feature])[0]:
-        if node.traits.kind != "map":
-            continue
-        options = node.step.model_dump(mode="json", exclude={"splits", "folder", "root"}, exclude_none=True)
-        entry, learned = {"step": node.step.name, **options}, node.scope.learned
-        if node.id in tokenizer_files:
-            entry |= {"file": tokenizer_files[node.id], "length": learned["length"], "padding": learned["padding"]}
-        elif isinstance(node.step, FieldsStep) and learned:
-            entry["fitted"] = {name: learned[name] for name in node.step.fields}
-        elif isinstance(node.step, Decode) and learned:
-            entry["fitted"] = learned
-        steps.append(entry)
-    return steps
+def _source_fields(run: TrainedRun, needed: frozenset[str]) -> dict[str, dict[str, Any]]:
+    """With what the source did to their values before any step."""
+    fields = {name: about for name, about in run.source_fields.items() if name in needed}
+    served, described = served_values(run.spec.document.source, fields), {}
+    for name, about in fields.items():
+        entry: dict[str, Any] = {"dtype": about.dtype, "kind": about.kind, "timezone": about.zone}
+        if name in served:
+            entry |= {"missing": served[name].markers or None, "default": served[name].default}
+        described[name] = {key: value for key, value in entry.items() if value is not None}
+    return described
 
 
-def _output(task: Task) -> dict[str, Any]:
-    about: dict[str, Any] = {"field": task.field, "task": task.name}
+def _step(node: Node, tokenizer_file: str | None) -> dict[str, Any]:
+    """Its options, with those filled in that it fitted or worked out."""
+    step, learned = node.step, node.scope.learned
+    # Most options of `decode` are those of other formats.
+    options = step.model_dump(
+        mode="json", exclude={"splits", "folder", "root"}, exclude_none=True, exclude_defaults=isinstance(step, Decode)
+    )
+    if isinstance(step, Decode):
+        options |= {"format": step.format, "field": step.field, "into": step.output}
+        if rate := node.after.schema.fields[step.output].rate:
+            options["sample_rate"] = rate
+    elif isinstance(step, Tokenize):
+        options |= {"file": tokenizer_file, "length": learned["length"], "padding": learned["padding"]}
+    elif isinstance(step, Rescale):
+        options["scale"] = step.factor(node.before.schema.fields[step.fields[0]])
+    elif isinstance(step, Normalize):
+        constants = {name: step.constants("float64", learned[name]) for name in step.fields}
+        options["fitted"] = {name: {"mean": it[0].tolist(), "factor": it[1].tolist()} for name, it in constants.items()}
+    elif isinstance(step, FieldsStep) and learned:
+        options.pop("values", None)
+        options["fitted"] = {name: learned[name] for name in step.fields}
+    return {"step": step.name, **options}
+
+
+def _output(task: Task, shape: Sequence[int | None]) -> dict[str, Any]:
+    entry: dict[str, Any] = {"field": task.field, "task": task.name, "shape": shape}
     if task.has_classes:
-        about["classes"] = list(task.goal.classes)
-    if threshold := task.goal.thresholds or task.options.threshold:
-        about["threshold"] = threshold
-    return about
+        entry["classes"] = task.goal.classes
+    if (thresholds := thresholds_of(task)) is not None:
+        entry["thresholds"] = thresholds.tolist()
+    return entry

@@ -47,15 +47,18 @@ def export_portable(run: TrainedRun, format: Format, address: str, *, quantized:
     engine, records = _own_records(run, needed=quantized)
     with tempfile.TemporaryDirectory(prefix="pipe-") as scratch:
         written = Path(scratch, f"model.{format.name}")
-        conversion = Conversion.of(run, format).write(written, records)
-        quantization = quantize(conversion, engine, written) if engine and quantized else None
+        notices.info("Converting to %s", format.name)
+        conversion, quantization = Conversion.of(run, format).write(written, records), None
+        if engine and quantized:
+            notices.info("Quantising, and scoring %s", held_out_split(engine))
+            quantization = quantize(conversion, engine, written)
         name = posixpath.basename(address)
         texts = files_beside(conversion, quantization, name)
-        for other, text in texts.items():
-            write_text(Path(scratch, other), text)
+        files = {address.removesuffix(name) + other: Path(scratch, str(number)) for number, other in enumerate(texts)}
+        for file, text in zip(files.values(), texts.values(), strict=True):
+            write_text(file, text)
         # The model comes last, so that whoever finds it finds the rest.
-        files = {address.removesuffix(name) + other: Path(scratch, other) for other in texts} | {address: written}
-        deliver(files, replaces=replaces)
+        deliver(files | {address: written}, replaces=replaces)
         size = written.stat().st_size
     return Exported(size, list(texts), format.runtime_name, len(records), conversion.takes_batches, quantization)
 

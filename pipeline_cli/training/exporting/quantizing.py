@@ -12,20 +12,23 @@ import tensorflow as tf
 
 from pipeline_cli.diagnostics import PipeError
 from pipeline_cli.engine.engine import Engine
+from pipeline_cli.tasks.base import Task
 from pipeline_cli.training.exporting.conversion import Conversion
 from pipeline_cli.training.exporting.formats import Arrays, traced
 from pipeline_cli.training.exporting.samples import batches, first_records, held_out_split
 from pipeline_cli.training.scoring.objective import Objective
 
 _CALIBRATING_RECORDS, _TRYING_RECORDS = 200, 50
-# A mean change of a probability, or of a number in deviations. Below it, calibrating has done no harm.
-_HARMLESS_ERROR = 0.01
+# The mean over records of the largest change in a probability, or in a number counted in deviations.
+_HARMLESS_ERROR = 0.02
 
 
 @dataclass(frozen=True)
 class Quantization:
     # Whether the values between the layers are held in 8 bits, as the weights are.
     calibrated: bool
+    # If not, why.
+    reason: str | None
     bytes_before: int
     bytes_after: int
     split: str
@@ -53,7 +56,10 @@ def quantize(conversion: Conversion, engine: Engine, written: Path) -> Quantizat
     before, after = _scores(conversion, engine, split, [written, best])
     sizes = written.stat().st_size, best.stat().st_size
     best.replace(written)
-    return Quantization(best == calibrated, *sizes, split, before, after)
+    reason = None
+    if best == weights_only:
+        reason = "calibrating moved the answers more" if calibrated in errors else "this model cannot be calibrated"
+    return Quantization(reason is None, reason, *sizes, split, before, after)
 
 
 def _has_loop(conversion: Conversion) -> bool:
@@ -67,10 +73,15 @@ def _error(conversion: Conversion, path: Path, records: Sequence[Arrays]) -> flo
     runtime = conversion.load(path)
     pairs = [(runtime(record), conversion.answers(record)) for record in records]
     errors = [
-        np.mean([np.mean(abs(found[task.field] - own[task.field]) / task.goal.deviation) for found, own in pairs])
+        np.mean([_largest_change(task, found[task.field], own[task.field]) for found, own in pairs])
         for task in conversion.run.tasks
     ]
     return float(np.nan_to_num(np.max(errors), nan=np.inf))
+
+
+def _largest_change(task: Task, found: np.ndarray, own: np.ndarray) -> float:
+    """For a mask, the mean over its pixels."""
+    return float((abs(found - own) / np.ravel(task.goal.deviation)).max(-1).mean())
 
 
 def _scores(conversion: Conversion, engine: Engine, split: str, paths: Sequence[Path]) -> list[dict[str, float]]:

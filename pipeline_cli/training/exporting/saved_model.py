@@ -69,8 +69,8 @@ def _from_records(run: TrainedRun) -> tuple[Callable[[Record], Tensor], dict[str
         # A step needs whole numbers, so they can have no gaps.
         plan = run.prediction_plan(run.engine(None, fields=(read := fields)))
     nodes = [node for node in plan.nodes if node.traits.kind == "map"]
-    if not all(map(has_graph_form, nodes)):
-        notices.info("A step needs Python, so the export takes only prepared features.")
+    if in_python := [node.step.name for node in nodes if not has_graph_form(node)]:
+        notices.info("'%s' needs Python here, so the export takes only prepared features.", in_python[0])
         return None
     single = [node for node in nodes if not node.before.batch and not is_vectorized(node)]
     cut = nodes.index(single[-1]) + 1 if single else 0

@@ -61,7 +61,10 @@ def read_paths(
     kind = source_for_file(files[0]) if all(map(source_for_file, files)) else None
     is_listing = isinstance(source, ClassFolders | Files | Annotations)
     wanted = [name for name in needed if name not in constants]
-    is_one_path = len(wanted) == 1 and (wanted == ["path"] or needed[wanted[0]].kind == "path")
+    has_media = any(has_image_suffix(file) or is_sound(file) for file in files)
+    decoded = {step.field for step in run.spec.document.transforms if isinstance(step, Decode)}
+    paths_in_text = {name for name in wanted if has_media and name in decoded and needed[name].kind == "value"}
+    is_one_path = len(wanted) == 1 and (wanted[0] in {"path", *paths_in_text} or needed[wanted[0]].kind == "path")
     # Where a record needs only a file, each of the given files is a record, unless they are CSVs that list those.
     if is_one_path and not labelled and (is_listing or kind is None):
         if not (kind == "csv" and _medium(run)):
@@ -71,7 +74,7 @@ def read_paths(
         source = parse_source({"type": "manifest", "path": paths})
     is_one_content = len(wanted) == 1 and needed[wanted[0]].kind == "bytes"
     holds_records = kind or (source.type == "webdataset" and any(map(names_archive, paths)))
-    if is_one_content and not holds_records and any(has_image_suffix(file) or is_sound(file) for file in files):
+    if is_one_content and not holds_records and has_media:
         listing_source = Files(type="files", path=_usable(run, files), constants=constants)
         return _with_contents(listing_source.read(reading), wanted[0])
     if not (is_listing or kind) and all(has_image_suffix(file) or is_sound(file) for file in files):

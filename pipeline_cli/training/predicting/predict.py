@@ -25,6 +25,7 @@ from pipeline_cli.training.scoring.scorer import as_arrays
 from pipeline_cli.transforms.blocks import POSITION_MASK, Record
 from pipeline_cli.transforms.time.window import Window
 from pipeline_cli.versions.drift import DriftBaseline
+from pipeline_cli.wording import counted
 
 Progress = Callable[[int, int], None]
 
@@ -94,6 +95,7 @@ class Prediction:
             autograph=False,
             input_signature=feed.element_spec,
         )
+        undefined: list[int] = []
         with explaining():
             for values, keys in feed.one_pass():
                 positions = keys.numpy() & POSITION_MASK
@@ -102,11 +104,21 @@ class Prediction:
                     if not tf.TensorShape(expected.shape).is_compatible_with(found):
                         message = f"'{name}' is {list(found[1:])}, but the model takes {list(expected.shape[1:])}"
                         raise PipeError(table.fault(int(positions[0]), "shape-mismatch", message))
-                destination.add(positions, as_arrays(forward(values, keys)))
+                outputs = as_arrays(forward(values, keys))
+                undefined += positions[_has_nan(outputs)].tolist()
+                destination.add(positions, outputs)
                 progress(int(positions[-1]) + 1, table.length)
         destination.finish()
+        if undefined:
+            message = f"the model gives NaN for {counted(len(undefined), 'record')}, of which this is the first"
+            notices.warning("warning: %s", table.fault(undefined[0], "nan-loss", message))
         skipped = table.length + len(table.faults) - destination.predicted
         return {"predicted": destination.predicted, "skipped": skipped, **({"drift": self.drift} if self.drift else {})}
+
+
+def _has_nan(outputs: Mapping[str, np.ndarray]) -> np.ndarray:
+    """For each record."""
+    return np.any([np.isnan(values).reshape(len(values), -1).any(1) for values in outputs.values()], 0)
 
 
 def writes_masks(run: TrainedRun, output: Path | None) -> bool:

@@ -42,7 +42,7 @@ class ImageStep(Step):
     # Whether it counts in pixels, so that a mask of another size would slip against its image.
     needs_one_size: ClassVar[bool] = False
 
-    fields: Names = option("The images. They share one random draw.", ["image"], min_length=1)
+    fields: Names = option("The images. A random step gives them all one draw.", ["image"], min_length=1)
     masks: Names = option(
         "Fields that follow the images' geometry, here and in every later step, and keep their values.", []
     )
