@@ -116,7 +116,7 @@ def test_usual_records_are_not_parsed_one_by_one(project, monkeypatch):
 def test_feature_lists_have_a_row_for_each_step(project):
     def message(steps, width=2):
         lists = {"id": [[step] for step in range(steps)], "xy": [[step / 2] * width for step in range(steps)]}
-        lists = {name: {"feature": list(map(feature, items))} for name, items in lists.items()}
+        lists = {name: tf.train.FeatureList(feature=map(feature, items)) for name, items in lists.items()}
         return tf.train.SequenceExample(context=features({"n": [steps]}), feature_lists={"feature_list": lists})
 
     messages = [message(2), message(3), message(0)]

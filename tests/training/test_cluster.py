@@ -75,7 +75,7 @@ def test_three_machines_lose_one_and_two_finish_with_the_weights_of_one(project,
     project.spec(PENGUINS, "shuffle", {"batch": 64}, split=HOLD_OUT, train=TRAIN | options)
     one, run = project.json("run", "--output", "one"), f"{bucket.root}/run"
     with machines(project, 3, "--output", run) as (chief, second, third):
-        assert any(line.lstrip().startswith("2/12") for line in third.stderr)
+        assert any(line.lstrip().startswith("2/12") for line in third.stderr), chief.stderr.read()
         third.kill()
         for process in (chief, second):
             assert process.wait(60) == 1 and "worker 2 (127.0.0.1:" in process.stderr.read()
