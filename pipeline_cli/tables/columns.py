@@ -105,8 +105,8 @@ def _indexed(array: np.ndarray, rows: np.ndarray, out: np.ndarray | None) -> np.
     # `take` is the faster, but it first copies the whole of a strided or unaligned array.
     if not (array.flags.c_contiguous and array.flags.aligned):
         return array[rows]
-    # In any mode but "clip", NumPy writes to a buffer first and copies that into `out`.
-    return array.take(rows, 0) if out is None else array.take(rows, 0, out, "clip")
+    # In its default mode NumPy writes to a buffer first, and "wrap" is a fifth faster than "clip".
+    return array.take(rows, 0) if out is None else array.take(rows, 0, out, "wrap")
 
 
 def _whole(array: np.ndarray) -> np.ndarray:

@@ -5,6 +5,8 @@ import io
 import json
 import math
 import re
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ from typer.testing import CliRunner
 from pipeline_cli import limits
 from pipeline_cli.cli import app
 from pipeline_cli.sources.csv import blocks
+from pipeline_cli.sources.reading.parallel import in_threads
 from pipeline_cli.tables.arrow import strings_to_arrow
 from pipeline_cli.tables.numerals import parse_numbers
 
@@ -440,3 +443,12 @@ def test_an_endless_line_is_refused_unread(project, monkeypatch, start, options,
     project.write("a.csv", "")
     fault = project.fault(CSV | options)
     assert (fault.code, fault.line) == ("limit-exceeded", line)
+
+
+def test_blocks_are_parsed_on_no_more_threads_than_are_allowed(monkeypatch):
+    def thread_of(block):
+        time.sleep(0.01)
+        return threading.get_ident()
+
+    monkeypatch.setenv("PIPE_THREADS", "1")
+    assert len(set(in_threads(thread_of, range(8)))) == 1

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,8 +9,9 @@ from typing import TypeVar
 
 from pipeline_cli.diagnostics import PipeError
 from pipeline_cli.locations.failures import FILE_ERRORS
+from pipeline_cli.threads import thread_count
 
-_THREADS = min(os.cpu_count() or 1, 8)
+_MOST_THREADS = 8
 Block = TypeVar("Block")
 Parsed = TypeVar("Parsed")
 
@@ -20,7 +20,8 @@ def in_threads(read: Callable[[Block], Parsed], blocks: Iterable[Block]) -> Iter
     """In order. A failure to get a block comes after the blocks before it."""
     waiting: deque[Future[Parsed]] = deque()
     remaining = iter(blocks)
-    with ThreadPoolExecutor(_THREADS) as threads:
+    count = min(thread_count(), _MOST_THREADS)
+    with ThreadPoolExecutor(count) as threads:
         while True:
             try:
                 waiting.append(threads.submit(read, next(remaining)))
@@ -30,7 +31,7 @@ def in_threads(read: Callable[[Block], Parsed], blocks: Iterable[Block]) -> Iter
                 waiting.append(Future())
                 waiting[-1].set_exception(error)
                 break
-            if len(waiting) > _THREADS:
+            if len(waiting) > count:
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
