@@ -53,7 +53,7 @@ class Threads:
     """A pool whose threads start when there is work, and end when they have been idle for a while."""
 
     def __init__(self, count: int, check_interrupt: Callable[[], None] = lambda: None) -> None:
-        """With a count of 0, tasks run on the caller's thread. `check_interrupt` is called during a wait, and may raise."""
+        """With a count of 0, tasks run on the caller's thread. A wait calls `check_interrupt`, which may raise."""
         self.count, self.is_closed, self._check_interrupt, self._process = count, False, check_interrupt, os.getpid()
         self._tasks: deque[Callable[[], None]] = deque()
         self._changed, self._idle = threading.Condition(), 0
