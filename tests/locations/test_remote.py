@@ -3,7 +3,8 @@
 import gzip
 import io
 import json
-import os
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -166,13 +167,16 @@ def test_a_damaged_copy_is_fetched_again(project, web):
 
 
 def test_a_forked_process_can_fetch(project, web):
-    pipeline = project.load(put_photos(web, project), *STEPS)
-    if not (child := os.fork()):
-        try:
-            os._exit(len(list(pipeline.loader())))
-        finally:
-            os._exit(99)
-    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 3
+    project.spec(put_photos(web, project), *STEPS)
+    # In a process of its own, since forking this one can take many seconds.
+    code = (
+        "import os, pipeline_cli\n"
+        "pipeline = pipeline_cli.load()\n"
+        "if not (child := os.fork()):\n"
+        "    os._exit(len(list(pipeline.loader())))\n"
+        "print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))\n"
+    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60).stdout == "3\n"
 
 
 def test_validate_without_data_asks_nothing(project, bucket, web):
