@@ -220,6 +220,10 @@ def test_ctrl_c_ends_a_wait_for_a_step_that_never_returns(project, kind):
         numbers(1), {"map": {"function": "steps:stuck", "numpy": True, "inputs": "x", "outputs": {"y": "int64"}}}
     )
     code = f"import pipeline_cli\nfor _ in pipeline_cli.load().{kind}(): pass"
+    if kind == "dataset":
+        # Python's own shutdown sometimes hangs here, as docs/limits.md says, so the process ends at the exception.
+        ending = "(signal.signal(2, signal.SIG_DFL), signal.raise_signal(2)) if kind is KeyboardInterrupt else None"
+        code = f"import signal, sys\nsys.excepthook = lambda kind, *_: {ending}\n{code}"
     with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         try:
             process.stdout.readline()
