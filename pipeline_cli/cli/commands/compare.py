@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -8,9 +8,6 @@ from pipeline_cli.cli.arguments import Format, OutputFormat
 from pipeline_cli.cli.rendering.scores import figure, setting_figure
 from pipeline_cli.cli.rendering.terminal import print_json, print_table, say
 from pipeline_cli.diagnostics import notices
-
-if TYPE_CHECKING:
-    pass
 
 
 def compare(

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -9,10 +9,6 @@ from pipeline_cli.cli.opening import opened_run
 from pipeline_cli.cli.outputs import output_path
 from pipeline_cli.cli.rendering.scores import print_scores
 from pipeline_cli.cli.rendering.terminal import print_json, showing_progress
-
-if TYPE_CHECKING:
-    pass
-
 
 CsvOutput = Annotated[
     str | None, typer.Option("--output", metavar="FILE.csv", help="Where to write one row per record.")

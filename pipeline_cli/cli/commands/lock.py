@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -11,9 +11,6 @@ from pipeline_cli.cli.rendering.terminal import print_json, say
 from pipeline_cli.diagnostics import shown_path
 from pipeline_cli.spec.loading import default_spec
 from pipeline_cli.wording import counted
-
-if TYPE_CHECKING:
-    pass
 
 
 def lock(

@@ -3,7 +3,7 @@ from __future__ import annotations
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -14,9 +14,6 @@ from pipeline_cli.cli.outputs import output_path, shown_address
 from pipeline_cli.cli.rendering.terminal import print_json, say, showing_progress
 from pipeline_cli.cli.streams import stop_if_unread
 from pipeline_cli.wording import counted
-
-if TYPE_CHECKING:
-    pass
 
 
 def predict(

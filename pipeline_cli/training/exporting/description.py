@@ -44,12 +44,15 @@ def files_beside(conversion: Conversion, quantization: Quantization | None, mode
             "from": sorted(sources),
             "steps": [_step(node, tokenizer_files.get(node.id)) for node in nodes if node.traits.kind == "map"],
         }
-    outputs = {name: conversion.model.output[name].shape for name in conversion.output_names.values()}
+    outputs = {}
+    for task in run.tasks:
+        name = conversion.output_names[task.field]
+        outputs[name] = _output(task, conversion.model.output[name].shape)
     description = {
         "format_version": FORMAT_VERSION,
         "source_fields": _source_fields(run, plan.fields or frozenset()),
         "inputs": inputs,
-        "outputs": {name: _output(task, shape) for task, (name, shape) in zip(run.tasks, outputs.items(), strict=True)},
+        "outputs": outputs,
         "quantization": asdict(quantization) if quantization else None,
     }
     return files | {f"{model_name}.json": strict_json(description) + "\n"}

@@ -41,16 +41,16 @@ def quantize(conversion: Conversion, engine: Engine, written: Path) -> Quantizat
     records = first_records(conversion.run, engine, "train", _CALIBRATING_RECORDS + _TRYING_RECORDS)
     calibrating, trying = records[:_CALIBRATING_RECORDS], records[-_TRYING_RECORDS:]
     calibrated, weights_only = (written.with_stem(stem) for stem in ("calibrated", "weights"))
-    errors = {}
+    expected, errors = list(map(conversion.answers, trying)), {}
     # Calibrating a recurrent layer crashes the process, in either format's library.
     if not _has_loop(conversion):
         with contextlib.suppress(PipeError):
             conversion.quantize(written, calibrated, calibrating)
-            errors[calibrated] = _error(conversion, calibrated, trying)
+            errors[calibrated] = _error(conversion, calibrated, trying, expected)
     # One step of 8 bits is too coarse where a layer's values span a wide range, as a transformer's masks do.
     if errors.get(calibrated, np.inf) > _HARMLESS_ERROR:
         conversion.quantize(written, weights_only, None)
-        errors[weights_only] = _error(conversion, weights_only, trying)
+        errors[weights_only] = _error(conversion, weights_only, trying, expected)
     best = min(errors, key=errors.__getitem__)
     split = held_out_split(engine)
     before, after = _scores(conversion, engine, split, [written, best])
@@ -68,10 +68,9 @@ def _has_loop(conversion: Conversion) -> bool:
     return any(node.op in ("While", "StatelessWhile") for node in nodes)
 
 
-def _error(conversion: Conversion, path: Path, records: Sequence[Arrays]) -> float:
+def _error(conversion: Conversion, path: Path, records: Sequence[Arrays], expected: Sequence[Arrays]) -> float:
     """For the target that it changes most."""
-    runtime = conversion.load(path)
-    pairs = [(runtime(record), conversion.answers(record)) for record in records]
+    pairs = list(zip(map(conversion.load(path), records), expected, strict=True))
     errors = [
         np.mean([_largest_change(task, found[task.field], own[task.field]) for found, own in pairs])
         for task in conversion.run.tasks
