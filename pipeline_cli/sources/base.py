@@ -12,6 +12,7 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import BeforeValidator, PlainValidator
 
+from pipeline_cli.accents import as_on_disk
 from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, shown_path
 from pipeline_cli.locations.access import check_stamps, current_stamps, size_of, stamp_files, with_prefetch
 from pipeline_cli.locations.addresses import plain_name
@@ -29,8 +30,9 @@ from pipeline_cli.options import (
     option,
 )
 from pipeline_cli.schema import Field, Schema
-from pipeline_cli.sources.finding.globbing import root_of
+from pipeline_cli.sources.finding.globbing import names_folder, root_of
 from pipeline_cli.sources.finding.paths import find_files, listed_paths
+from pipeline_cli.sources.finding.pooling import refuse_pooled_splits
 from pipeline_cli.store.entries import FORMAT_VERSION, Draft
 from pipeline_cli.store.fingerprints import digest, library_versions
 from pipeline_cli.store.store import Store
@@ -148,6 +150,9 @@ Paths = Annotated[str | list[str] | dict[SplitName, str | list[str]], BeforeVali
 
 class FileSource(Source):
     path: Paths = option("A file, a folder, a glob, a list of them, or a mapping from split name to one of these.")
+    pool_splits: bool | None = option(
+        "Read a folder as one split, although its files or subfolders have names such as train and test.", None
+    )
 
     # The files to read where `path` names a folder; all of them if this is empty.
     suffixes: ClassVar[tuple[str, ...]] = ()
@@ -171,6 +176,15 @@ class FileSource(Source):
         """For data that comes divided, where `path` does not divide it."""
         return {}
 
+    def _refuse_pooled_splits(self, files: Sequence[str], reading: Reading, *, has_classes: bool = False) -> None:
+        """Raises Mistake if a folder that `path` names holds files of several splits. A run's new data may."""
+        if self.pool_splits or reading.expected:
+            return
+        # A list may name very many files, and none of them is a folder.
+        given = set(map(as_on_disk, listed_paths(self.path))).difference(files)
+        for folder in filter(names_folder, sorted(given)):
+            refuse_pooled_splits(folder, files, are_records=not self.reads_content, has_classes=has_classes)
+
     def named_splits(self) -> tuple[SplitName, ...]:
         if not isinstance(self.path, dict):
             return ()
@@ -186,6 +200,8 @@ class FileSource(Source):
         own_splits = {} if self.named_splits() else self._splits_among(found["train"])
         found = own_splits or found
         listed = [file for files in found.values() for file in files]
+        if not own_splits:
+            self._refuse_pooled_splits(listed, reading)
         stamps = current_stamps(listed) if self.reads_content else {}
         table, sizes = self._read_files(listed, reading)
         table = replace(table, lost=_lost_records(table.faults, listed, sizes), stamps=stamps)
@@ -197,7 +213,7 @@ class FileSource(Source):
 
     def _key(self, files: list[str], *more: object) -> str:
         """Changes with the options and the files, but not with the reader's code."""
-        options = self.model_dump(exclude={"path", "constants", "class_names"})
+        options = self.model_dump(exclude={"path", "pool_splits", "constants", "class_names"})
         return digest(FORMAT_VERSION, options, stamp_files(files), library_versions("numpy", "pyarrow"), *more)
 
     def _assemble(

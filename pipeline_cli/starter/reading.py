@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from pipeline_cli.sources import Reading, parse_source
 from pipeline_cli.sources.base import first_faults
 from pipeline_cli.sources.csv.source import Csv
 from pipeline_cli.sources.finding.paths import find_files
+from pipeline_cli.sources.finding.pooling import PooledSplits
 from pipeline_cli.sources.json.document import Json, records_key
 from pipeline_cli.sources.tfrecord.tfds import description_beside
 from pipeline_cli.starter.draft import SpecDraft
@@ -32,6 +33,26 @@ _IGNORABLE_WARNINGS = ("mixed-column", "title-rows", "splits-as-classes")
 
 def read_and_adjust(draft: SpecDraft) -> Table:
     """Reads the source, and changes its options until it reads well."""
+    try:
+        return _read_and_adjust(draft)
+    except PipeError as error:
+        pooled = error.__cause__
+        if not (isinstance(pooled, PooledSplits) and pooled.mapping and draft.source.get("path") == pooled.folder):
+            raise
+    draft.source["path"] = _path_by_split(pooled.mapping)
+    return _read_and_adjust(draft)
+
+
+def _path_by_split(mapping: Mapping[str, list[str]]) -> dict[str, str | list[str]]:
+    """Where there are only held-out splits, the first of them is trained on."""
+    splits = list(mapping)
+    if splits[0] != "train":
+        notices.info("No file is named for training, so those named for %s are trained on.", splits[0])
+    groups = [paths if len(paths) > 1 else paths[0] for paths in mapping.values()]
+    return dict(zip(["train", *splits[1:]], groups, strict=True))
+
+
+def _read_and_adjust(draft: SpecDraft) -> Table:
     source = draft.source
     if source["type"] == "csv":
         _name_columns(draft)
@@ -121,7 +142,7 @@ def read_source(source: dict[str, Any]) -> Table:
     try:
         table = parse_source(source).read(Reading(Store.from_environment()))
     except Mistake as mistake:
-        raise mistake.unlocated() from None
+        raise mistake.unlocated() from mistake
     if table.faults:
         raise first_faults(table)
     if not table.length:
