@@ -13,7 +13,8 @@ import numpy as np
 
 from pipeline_cli.audit.lookalikes import Look, look_of
 from pipeline_cli.audit.sounds import Sound, measure_sound
-from pipeline_cli.codecs.pillow import is_transparent
+from pipeline_cli.codecs.pillow import transparent_pixels
+from pipeline_cli.codecs.transparency import vanishes_on
 from pipeline_cli.diagnostics import Diagnostic, shown_path
 from pipeline_cli.images.suffixes import is_image
 from pipeline_cli.locations.access import is_file, is_folder
@@ -25,6 +26,7 @@ from pipeline_cli.transforms.base import Scope
 from pipeline_cli.transforms.decode import Decode
 from pipeline_cli.transforms.flow import Flow
 from pipeline_cli.transforms.formats.base import bytes_of
+from pipeline_cli.transforms.formats.image import ImageFormat
 
 _FILES_AT_ONCE = 256
 
@@ -41,8 +43,10 @@ class FileFindings:
     mask_values: defaultdict[str, defaultdict[int, list[int]]] = field(
         default_factory=lambda: defaultdict(lambda: defaultdict(list))
     )
-    # By position, the images whose transparency is lost: their files, or None for bytes in a table.
-    transparent: dict[int, str | None] = field(default_factory=dict)
+    # How many images have transparent pixels.
+    transparent: int = 0
+    # By position, the drawings that vanish on their background: their files, or None for bytes in a table.
+    vanished: dict[int, str | None] = field(default_factory=dict)
     sounds: dict[int, Sound] = field(default_factory=dict)
     # By position, that of the record's first image.
     looks: dict[int, Look] = field(default_factory=dict)
@@ -65,9 +69,10 @@ class _Decoding:
         return float(self.flow.index[offset]().take(np.array([position]))[0]) if offset in self.flow.index else 0
 
     @property
-    def drops_alpha(self) -> bool:
+    def loses_alpha(self) -> bool:
         step = self.step
-        return self.is_decoded and step.channels < 4 and step.palette == "colors" and step.background is None
+        keeps_it = step.channels == 4 and ImageFormat(step).ground is None
+        return self.is_decoded and step.palette == "colors" and not keeps_it
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,8 @@ class _Findings:
     digest: int = 0
     # An image's height and width.
     size: tuple[int, int] | None = None
-    loses_alpha: bool = False
+    is_transparent: bool = False
+    vanishes: bool = False
     # Those of a mask.
     values: tuple[int, ...] = ()
     # Why it cannot be read.
@@ -136,47 +142,57 @@ def _add_findings(
             files.sizes[found.size] += 1
     if found.look:
         files.looks.setdefault(position, found.look)
-    if found.loses_alpha:
-        files.transparent[position] = source if isinstance(source, str) else None
+    files.transparent += found.is_transparent
+    if found.vanishes:
+        files.vanished[position] = source if isinstance(source, str) else None
 
 
 def _read(decoding: _Decoding, position: int, source: str | bytes) -> _Findings:
-    sound = None
+    step, sound = decoding.step, None
     try:
-        if decoding.step.format == "audio":
-            reading = decoding.step.sound_reading(decoding.scope)
+        if step.format == "audio":
+            reading = step.sound_reading(decoding.scope)
             sound, samples = measure_sound(reading, source, decoding.offset(position))
             reading.check_rate(sound.rate)
             return _Findings(_digest(samples), sound=sound)
-        content, size, loses_alpha, look = bytes_of(source), None, False, None
+        content = bytes_of(source)
         if decoding.is_decoded or (isinstance(source, str) and is_image(source)):
-            value = decoding.step.codec(Scope())(content)
-            if isinstance(value, np.ndarray) and decoding.step.format == "mask":
+            value = step.codec(Scope())(content)
+            if isinstance(value, np.ndarray) and step.format == "mask":
                 return _Findings(size=(value.shape[0], value.shape[1]), values=tuple(np.unique(value).tolist()))
-            if isinstance(value, np.ndarray) and decoding.step.format == "image":
-                loses_alpha = decoding.drops_alpha and is_transparent(content)
-                # Hashing pixels also finds a copy that was saved with other metadata, or in another lossless format.
-                size, look = (value.shape[0], value.shape[1]), look_of(value)
-                content = repr(size).encode() + value.tobytes()
+            if isinstance(value, np.ndarray) and step.format == "image":
+                return _of_image(decoding, content, value)
     except (ValueError, EOFError) as error:
         return _Findings(cause=str(error), sound=sound)
-    return _Findings(_digest(content), size, loses_alpha, look=look)
+    return _Findings(_digest(content))
+
+
+def _of_image(decoding: _Decoding, content: bytes, pixels: np.ndarray) -> _Findings:
+    size, rgba = (pixels.shape[0], pixels.shape[1]), transparent_pixels(content)
+    return _Findings(
+        # Hashing pixels also finds a copy that was saved with other metadata, or in another lossless format.
+        _digest(repr(size).encode() + pixels.tobytes()),
+        size,
+        is_transparent=rgba is not None,
+        vanishes=rgba is not None and decoding.loses_alpha and vanishes_on(rgba, ImageFormat(decoding.step).ground),
+        look=look_of(pixels),
+    )
 
 
 def _digest(content: bytes) -> int:
     return int.from_bytes(hashlib.sha256(content).digest()[:8])
 
 
-def lost_transparency(table: Table, files: FileFindings) -> Iterator[Diagnostic]:
+def vanished_drawings(table: Table, files: FileFindings) -> Iterator[Diagnostic]:
     """One warning, since a set of icons would else give one for each."""
-    if not files.transparent:
+    if not files.vanished:
         return
-    position, more = min(files.transparent), len(files.transparent) - 1
-    subject = f"this image and {more:,} more have" if more else "this image has"
-    message = f"{subject} transparent pixels, which often turn black"
-    hint = "Give `decode` a colour to put under them, as in {background: white}, or keep alpha with `channels: 4`."
+    position, more = min(files.vanished), len(files.vanished) - 1
+    subject = f"this image and {more:,} more decode" if more else "this image decodes"
+    message = f"{subject} to one flat colour, since only transparency tells the drawing from its `background`"
+    hint = "Give `decode` another colour, as in {background: gray}, or keep alpha with `channels: 4`."
     found = replace(table.fault(position, "transparent-image", message, hint), severity="warning")
-    file = files.transparent[position]
+    file = files.vanished[position]
     yield replace(found, file=file, line=None, message=message) if file else found
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pipeline_cli.audit.annotations import unfit_annotations
-from pipeline_cli.audit.decoding import lost_transparency, read_files
+from pipeline_cli.audit.decoding import read_files, vanished_drawings
 from pipeline_cli.audit.duplicates import find_duplicates
 from pipeline_cli.audit.leaks import target_leaks
 from pipeline_cli.audit.lookalikes import find_lookalikes
@@ -37,7 +37,7 @@ def audit(planner: Planner, progress: Callable[[int, int], None]) -> Audit:
     problems = [
         *planner.table.faults,
         *files.faults,
-        *lost_transparency(planner.table, files),
+        *vanished_drawings(planner.table, files),
         *poor_sounds(planner.table, files.sounds),
         *lost_text(texts, planner.spec.path),
         *unfit_annotations(planner, files),
@@ -57,6 +57,7 @@ def audit(planner: Planner, progress: Callable[[int, int], None]) -> Audit:
         "classes": balance,
         "missing": missing_values(planner.table),
         "images": image_sizes(files.sizes),
+        "transparent": files.transparent,
         "sounds": sound_summary(files.sounds),
         "texts": texts,
         "left_out": [shown_path(file) for file in planner.spec.document.source.left_out()],

@@ -7,13 +7,18 @@ import numpy as np
 from pipeline_cli.images.geometry import upright
 from pipeline_cli.images.opencv import cv2
 
-_CONVERSIONS = {1: cv2.COLOR_BGRA2GRAY, 3: cv2.COLOR_BGRA2RGB, 4: cv2.COLOR_BGRA2RGBA}
 
-
-def decode(content: bytes, channels: int, orientation: int) -> np.ndarray:
+def decode(content: bytes, orientation: int) -> np.ndarray:
+    """The upright pixels, as uint16 RGBA."""
     pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
     if pixels is None:
         raise ValueError("the image is damaged")
-    if pixels.shape[2] == 3:
-        pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2BGRA)
-    return upright(np.atleast_3d(cv2.cvtColor(pixels, _CONVERSIONS[channels])), orientation)
+    conversion = cv2.COLOR_BGR2RGBA if pixels.shape[2] == 3 else cv2.COLOR_BGRA2RGBA
+    return upright(cv2.cvtColor(pixels, conversion), orientation)
+
+
+def with_channels(rgba: np.ndarray, channels: int) -> np.ndarray:
+    """As grey, RGB or RGBA."""
+    if channels == 1:
+        return cv2.cvtColor(rgba, cv2.COLOR_RGBA2GRAY)[..., None]
+    return np.ascontiguousarray(rgba[..., :channels])

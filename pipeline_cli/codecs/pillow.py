@@ -14,6 +14,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from pipeline_cli import limits
+from pipeline_cli.codecs.transparency import on_ground
 from pipeline_cli.images.suffixes import is_heic
 from pipeline_cli.locations.access import open_file, size_of
 from pipeline_cli.wording import install_command
@@ -21,6 +22,8 @@ from pipeline_cli.wording import install_command
 # The stated limit is higher than Pillow's own, and is checked here with a clearer message.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+# Pillow widens grey of 2 and 4 bits to 8 by these factors.
+_WIDENING = {"L;2": 85, "L;4": 17}
 # The starts of the PNG chunks that may hold an orientation.
 _ORIENTING = re.compile(rb"eXIf|(tE|zT|iT)Xt(XML:com.adobe.xmp|Raw profile type exif)")
 
@@ -97,10 +100,16 @@ def orientation(content: bytes) -> int:
         return image.getexif().get(ExifTags.Base.Orientation, 1)
 
 
-def is_transparent(content: bytes) -> bool:
-    """Whether any pixel is. Many opaque images have an alpha channel."""
-    with _opened(content) as image:
-        return image.has_transparency_data and bool(np.asarray(image.convert("RGBA"))[..., 3].min() < 255)
+def transparent_pixels(content: bytes) -> np.ndarray | None:
+    """The image as 8-bit RGBA if any pixel is transparent. Many opaque images have an alpha channel."""
+    with _opened(content) as opened:
+        if not opened.has_transparency_data:
+            return None
+        if _is_deep(opened) and opened.format == "PNG":
+            rgba = (_deep_rgba(opened, content) >> 8).astype(np.uint8)
+        else:
+            rgba = _rgba(opened)
+    return rgba if rgba[..., 3].min() < 255 else None
 
 
 def decode(
@@ -111,29 +120,70 @@ def decode(
     palette_indices: bool = False,
     background: tuple[int, ...] | None = None,
 ) -> np.ndarray:
+    """The upright pixels. Transparent ones lie on `background`; with none, they keep the colour stored for them."""
     with _opened(content) as opened:
-        is_deep = opened.mode.startswith(("I", "F")) or ";16" in str(opened.tile[0][3] if opened.tile else "")
-        is_deep = is_deep and opened.format != "BMP"
+        is_deep = _is_deep(opened)
         if is_deep and dtype is None:
             raise ValueError("the image has over 8 bits a channel; give `decode` a dtype (uint8 scales it down)")
-        image = ImageOps.exif_transpose(opened)
-        if image.mode.startswith(("I", "F")):
-            return _from_deep_grey(np.asarray(image), channels, str(dtype))
-        if is_deep and dtype != "uint8" and opened.format == "PNG" and background is None:
-            from pipeline_cli.codecs import deep_png
-
-            return deep_png.decode(content, channels, opened.getexif().get(ExifTags.Base.Orientation, 1)).astype(dtype)
+        if not opened.has_transparency_data:
+            background = None
+        if opened.mode.startswith(("I", "F")) and background is None:
+            return _from_deep_grey(np.asarray(ImageOps.exif_transpose(opened)), channels, str(dtype))
+        if is_deep and opened.format == "PNG" and (dtype != "uint8" or background is not None):
+            return _from_deep_png(opened, content, channels, str(dtype), background)
         if is_deep and dtype != "uint8":
-            where = "in a PNG" if background is None else "with no `background`"
-            raise ValueError(f"16-bit colour keeps its depth only {where}; give `decode` the dtype uint8")
-        if background is not None and image.has_transparency_data:
-            image = Image.alpha_composite(Image.new("RGBA", image.size, background), image.convert("RGBA"))
+            raise ValueError("16-bit colour keeps its depth only in a PNG; give `decode` the dtype uint8")
+        if background is None:
+            image = ImageOps.exif_transpose(opened)
+        else:
+            image = Image.fromarray(on_ground(_rgba(opened), background))
         if palette_indices and image.mode == "P":
             image = Image.fromarray(np.asarray(image))
         elif image.mode == "P":
             image = image.convert("RGBA")
         pixels = np.asarray(image.convert(_MODES[channels])).reshape(image.height, image.width, channels)
     return widened(pixels, dtype)
+
+
+def _stored_mode(opened: ImageFile.ImageFile) -> str:
+    """How the file lays out its samples, such as `RGB;16B`. It is known only until the image is loaded."""
+    return str(opened.tile[0][3]) if opened.tile else ""
+
+
+def _is_deep(opened: ImageFile.ImageFile) -> bool:
+    """Whether it has over 8 bits a channel. The 16 bits of a BMP are those of a whole pixel."""
+    return (opened.mode.startswith(("I", "F")) or ";16" in _stored_mode(opened)) and opened.format != "BMP"
+
+
+def _rgba(opened: ImageFile.ImageFile) -> np.ndarray:
+    """The upright pixels as 8-bit RGBA, whichever way the file marks its transparent ones."""
+    factor = _WIDENING.get(_stored_mode(opened), 1)
+    image = ImageOps.exif_transpose(opened)
+    # Pillow leaves the transparent level of such a file in its own few bits.
+    if factor > 1 and image.info.get("transparency", 255) <= 255 // factor:
+        image.info["transparency"] *= factor
+    return np.asarray(image.convert("RGBA"))
+
+
+def _deep_rgba(opened: ImageFile.ImageFile, content: bytes) -> np.ndarray:
+    """The same for a 16-bit PNG, as uint16."""
+    from pipeline_cli.codecs import deep_png
+
+    if not opened.mode.startswith("I"):
+        return deep_png.decode(content, opened.getexif().get(ExifTags.Base.Orientation, 1))
+    rgba = _from_deep_grey(np.asarray(ImageOps.exif_transpose(opened)), 4, "uint16")
+    rgba[rgba[..., 0] == opened.info["transparency"], 3] = 0
+    return rgba
+
+
+def _from_deep_png(
+    opened: ImageFile.ImageFile, content: bytes, channels: int, dtype: str, background: tuple[int, ...] | None
+) -> np.ndarray:
+    from pipeline_cli.codecs import deep_png
+
+    rgba = _deep_rgba(opened, content)
+    pixels = deep_png.with_channels(rgba if background is None else on_ground(rgba, background), channels)
+    return (pixels >> 8 if dtype == "uint8" else pixels).astype(dtype)
 
 
 def stored_values(content: bytes) -> np.ndarray:

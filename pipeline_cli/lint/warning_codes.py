@@ -29,5 +29,5 @@ AUDIT_WARNINGS = {
     "clipped-sound": "Over one in a thousand of a sound's samples lie flat at full scale.",
     "text-cut": "`tokenize` cuts off over a quarter of a split's texts.",
     "unknown-tokens": "Over a quarter of a held-out split's tokens are not in the vocabulary.",
-    "transparent-image": "An image has transparent pixels, and `decode` has no `background` to put under them.",
+    "transparent-image": "A drawing on a transparent ground cannot be seen against `decode`'s `background`.",
 }

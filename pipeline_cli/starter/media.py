@@ -5,14 +5,16 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
-from pipeline_cli.codecs.pillow import read_header
+from pipeline_cli.codecs.pillow import read_header, transparent_pixels
+from pipeline_cli.codecs.transparency import vanishes_on
 from pipeline_cli.diagnostics import PipeError, notices
 from pipeline_cli.expressions.parse import presence_test
+from pipeline_cli.images.colors import to_rgb
 from pipeline_cli.images.suffixes import has_image_suffix, is_image
 from pipeline_cli.locations.access import expect, statuses_of
 from pipeline_cli.locations.addresses import file_name, is_remote, joined, parent, relative
@@ -22,6 +24,7 @@ from pipeline_cli.sources.finding.globbing import entries
 from pipeline_cli.starter.draft import SpecDraft
 from pipeline_cli.tables.columns import is_missing
 from pipeline_cli.tables.table import Table
+from pipeline_cli.transforms.formats.base import bytes_of
 from pipeline_cli.wording import counted
 
 Noun = Literal["image", "sound", "text"]
@@ -41,6 +44,26 @@ class Media:
 
 def find_media(draft: SpecDraft, table: Table, target: str | None) -> Media | None:
     """It may make a manifest of the source, and leave out records that have none."""
+    media = _in_records(draft, table, target)
+    if media and media.noun == "image" and (background := _background_for(media.sample)) != "white":
+        notices.info("Some drawings would not show on white, so their transparent pixels lie on %s.", background)
+        return replace(media, decode=media.decode | {"background": background})
+    return media
+
+
+def _background_for(images: Sequence[str | bytes]) -> str:
+    """The colour on which the fewest drawings with a transparent ground vanish."""
+    vanished = dict.fromkeys(("white", "black", "gray"), 0)
+    expect([image for image in images if isinstance(image, str)])
+    for image in images:
+        with contextlib.suppress(ValueError):
+            if (rgba := transparent_pixels(bytes_of(image))) is not None:
+                for color in vanished:
+                    vanished[color] += vanishes_on(rgba, to_rgb(color))
+    return min(vanished, key=vanished.__getitem__)
+
+
+def _in_records(draft: SpecDraft, table: Table, target: str | None) -> Media | None:
     if table.path_fields:
         return _in_files(draft, table, target)
     texts = {name: field for name, field in table.fields.items() if field.is_text and not field.shape}

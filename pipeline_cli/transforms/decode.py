@@ -13,7 +13,6 @@ import numpy as np
 from pydantic import SerializeAsAny, model_validator
 
 from pipeline_cli.diagnostics import Mistake
-from pipeline_cli.images.colors import Color
 from pipeline_cli.locations.access import expect
 from pipeline_cli.locations.addresses import is_remote, joined
 from pipeline_cli.options import Encoding, Name, Positive, Weight, invalid, option
@@ -26,7 +25,7 @@ from pipeline_cli.transforms.flow import Flow
 from pipeline_cli.transforms.formats import FORMATS, mask
 from pipeline_cli.transforms.formats.audio import AudioFormat, SoundReading
 from pipeline_cli.transforms.formats.base import Codec, Format, Reader, bytes_of
-from pipeline_cli.transforms.formats.image import ImageFormat
+from pipeline_cli.transforms.formats.image import Background, ImageFormat
 from pipeline_cli.transforms.image.crops import RegionStep, cut
 from pipeline_cli.transforms.kernels import BadRecord, RecordFunction, RecordKernel
 
@@ -55,8 +54,10 @@ class Decode(Step):
     dtype: DType | None = option("For images uint8, uint16 or float32; a 16-bit image needs one. Raw is uint8.", None)
     shape: list[Positive | None] | None = option("The shape of an `npy` or `raw` array; `null` varies.", None)
     palette: Literal["colors", "indices"] = option("What a palette image gives; masks need `indices`.", "colors")
-    background: Color | None = option(
-        'The colour under transparent pixels: a name, `"#rrggbb"` or `[r, g, b]`. With none, alpha is dropped.', None
+    background: Background | None = option(
+        'The colour under transparent pixels: a name, `"#rrggbb"` or `[r, g, b]`. It is white unless `channels` is 4. '
+        "`none` drops alpha.",
+        None,
     )
     values: mask.Values | None = option("For a mask, each class's stored value, or a class for each value.", None)
     colors: mask.Colors | None = option("For a mask, each class's colour, or a class for each colour.", None)
@@ -130,7 +131,7 @@ class Decode(Step):
         )
 
     def merged_with(self, following: Step, following_id: str) -> Step | None:
-        is_fast = self.fast and self.format == "image" and self.palette == "colors" and self.background is None
+        is_fast = self.fast and self.format == "image" and self.palette == "colors"
         if not (is_fast and isinstance(following, RegionStep) and following.fields + following.masks == [self.output]):
             return None
         return DecodeRegion(**self.model_dump(), window=following, window_id=following_id)

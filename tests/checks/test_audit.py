@@ -83,13 +83,15 @@ def test_files_that_the_source_leaves_out_are_listed(project):
     assert names[9] in output and names[10] not in output and "2 more" in output
 
 
-def test_transparency_that_would_be_lost_is_named_once(project):
-    opaque = np.dstack([noise(4, 4), np.full((4, 4), 255, np.uint8)])
-    project.image("photos/a/1.png", opaque)
-    project.image("photos/a/2.png", noise(4, 4, 4, seed=2))
-    project.image("photos/a/3.png", np.zeros((4, 4), np.uint8), transparency=0)
+def test_drawings_that_vanish_on_their_background_are_named_once(project):
+    for number, ink in enumerate((0, 255, 255)):
+        shape = np.eye(4, 4 + number, dtype=np.uint8) * 255
+        project.image(f"photos/a/{number}.png", np.dstack([np.full_like(shape, ink), shape]))
+    project.image("photos/a/opaque.png", np.dstack([noise(4, 4), np.full((4, 4), 255, np.uint8)]))
     project.spec(PHOTOS, "decode")
-    assert problems(project, 0) == [("transparent-image", "warning", "photos/a/2.png", None)]
-    assert "and 1 more" in project.pipe("audit").stdout
-    for setting in ("transforms.decode.background=white", "transforms.decode.channels=4", "ignore=[transparent-image]"):
+    assert problems(project, 0) == [("transparent-image", "warning", "photos/a/1.png", None)]
+    said = project.pipe("audit").stdout
+    assert "and 1 more" in said and "3 images with transparent pixels" in said
+    assert "and 2 more" in project.pipe("audit", "--set", "transforms.decode.background=none").stdout
+    for setting in ("transforms.decode.background=gray", "transforms.decode.channels=4", "ignore=[transparent-image]"):
         assert project.json("audit", "--set", setting)["problems"] == []

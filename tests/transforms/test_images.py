@@ -33,14 +33,19 @@ def write_kinds(project, kinds):
     ]
 
 
-def by_pillow(path, channels=3):
-    return np.atleast_3d(ImageOps.exif_transpose(Image.open(path)).convert(MODES[channels]))
+def by_pillow(path, channels=3, on_white=False):
+    image = ImageOps.exif_transpose(Image.open(path))
+    if on_white:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.atleast_3d(image.convert(MODES[channels]))
 
 
 @pytest.mark.parametrize("channels", MODES)
 def test_common_images_match_pillow(project, channels):
     paths = write_kinds(project, COMMON)
     found = project.records(PHOTOS, {"decode": {"channels": channels}})
+    np.testing.assert_equal([row["image"] for row in found], [by_pillow(it, channels, channels < 4) for it in paths])
+    found = project.records(PHOTOS, {"decode": {"channels": channels, "background": "none"}})
     np.testing.assert_equal([row["image"] for row in found], [by_pillow(path, channels) for path in paths])
 
 

@@ -67,6 +67,8 @@ def _print_summary(summary: dict[str, Any]) -> None:
             ["height x width", "images"],
             [[" x ".join(map(str, it["size"])), f"{it['count']:,}"] for it in images["commonest"]],
         )
+    if transparent := summary["transparent"]:
+        say(f"{counted(transparent, 'image')} with transparent pixels, which `decode` lays on white by default")
     if sounds := summary["sounds"]:
         _print_sounds(sounds)
     if texts := summary["texts"]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pipeline_cli.images.colors import to_rgb
+from pydantic import BeforeValidator
+
+from pipeline_cli.images.colors import checked_color, to_rgb
 from pipeline_cli.options import invalid
 from pipeline_cli.schema import Field
 from pipeline_cli.transforms.base import Scope
@@ -13,6 +15,15 @@ from pipeline_cli.transforms.formats.base import Format
 if TYPE_CHECKING:
     from pipeline_cli.codecs.image import ImageCodec
     from pipeline_cli.transforms.decode import Decode
+
+_WHITE = (255, 255, 255)
+
+
+def _checked_background(value: Any) -> Any:
+    return value if value == "none" else checked_color(value)
+
+
+Background = Annotated[str | list[int], BeforeValidator(_checked_background)]
 
 
 class ImageFormat(Format):
@@ -28,8 +39,16 @@ class ImageFormat(Format):
 
     @classmethod
     def check_options(cls, step: Decode) -> None:
-        if step.background is not None and (step.format != cls.name or step.palette == "indices"):
+        if step.background not in (None, "none") and (step.format != cls.name or step.palette == "indices"):
             raise invalid("'background' is for images that are read as colours", at=("background",))
+
+    @property
+    def ground(self) -> tuple[int, ...] | None:
+        """The colour that transparent pixels lie on. None where alpha is dropped, or is kept as a channel."""
+        step = self.step
+        if step.background is None:
+            return _WHITE if step.channels < 4 and step.palette == "colors" else None
+        return None if step.background == "none" else to_rgb(step.background)
 
     def result(self, scope: Scope) -> Field:
         return Field(self.step.dtype or "uint8", (None, None, self.step.channels), "image")
@@ -38,5 +57,4 @@ class ImageFormat(Format):
         from pipeline_cli.codecs.image import ImageCodec
 
         step = self.step
-        background = None if step.background is None else to_rgb(step.background)
-        return ImageCodec(step.channels, step.dtype, step.palette == "indices", background)
+        return ImageCodec(step.channels, step.dtype, step.palette == "indices", self.ground)
