@@ -17,6 +17,7 @@ from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.fields.categorize import Categorize
 from pipeline_cli.transforms.fields.fill import Fill
 from pipeline_cli.transforms.fields.multi_hot import MultiHot, values_at
+from pipeline_cli.transforms.time.carry_forward import CarryForward
 from pipeline_cli.wording import counted, listing, quoted
 
 _ROWS_SAMPLED, _FEWEST_HELD_OUT, _FEWEST_IN_TRAIN, _LARGEST_TENSORS = 5000, 4, 10, 2**27
@@ -38,7 +39,7 @@ def infinite_value(context: RuleContext) -> Iterator[Diagnostic]:
 
 
 def _infinite_rows(plan: Plan, name: str) -> np.ndarray:
-    fills = [node.before for node in plan.nodes if isinstance(node.step, Fill) and name in node.step.fields]
+    fills = [it.before for it in plan.nodes if isinstance(it.step, CarryForward | Fill) and name in it.step.fields]
     flow, rows = fills[0] if fills else unprepared(plan, name), plan.result.fit_rows
     about, result = flow.schema.fields.get(name), plan.result.schema.fields.get(name)
     is_category = not fills and result is not None and result.classes is not None

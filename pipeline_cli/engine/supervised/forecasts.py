@@ -11,7 +11,7 @@ from pipeline_cli.engine.supervised.targets import values_of
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.supervised.futures import future_fields, unchanging
 from pipeline_cli.tasks.base import Task
-from pipeline_cli.transforms.time.window import Window
+from pipeline_cli.transforms.time.window import WindowEnds
 
 
 def last_values(examples: Examples, tasks: Sequence[Task], split: str) -> dict[str, np.ndarray]:
@@ -33,10 +33,13 @@ def last_values(examples: Examples, tasks: Sequence[Task], split: str) -> dict[s
 
 
 def _fill_gaps(outputs: np.ndarray, plan: Plan, default: np.ndarray) -> None:
-    """Where the last value is missing, an earlier window's stands for it."""
-    window = next(node for node in reversed(plan.nodes) if isinstance(node.step, Window))
-    ends = np.asarray(window.after.positions)
-    is_known = np.isfinite(outputs[ends]).all(1)
-    latest_known = np.maximum.accumulate(np.where(is_known, np.arange(len(ends)), 0))
+    """Where a window gives no baseline, that of an earlier window of the same series stands for it."""
+    node = next(node for node in reversed(plan.nodes) if isinstance(node.step, WindowEnds))
+    assert isinstance(node.step, WindowEnds)
+    series, ends = node.step.series(node.before), np.asarray(node.after.positions)
+    series_numbers = np.zeros(len(outputs), np.int64)
+    series_numbers[series.order] = np.repeat(np.arange(len(series.starts)), series.lengths(series.starts))
+    is_known, is_first = np.isfinite(outputs[ends]).all(1), np.diff(series_numbers[ends], prepend=-1) != 0
+    latest_known = np.maximum.accumulate(np.where(is_known | is_first, np.arange(len(ends)), 0))
     filled = outputs[ends[latest_known]]
     outputs[ends] = np.where(np.isfinite(filled), filled, default)

@@ -31,6 +31,7 @@ from pipeline_cli.transforms.image.mixing import is_mixed
 from pipeline_cli.transforms.stream.batching import Batch
 from pipeline_cli.transforms.stream.buffering import Cache
 from pipeline_cli.transforms.text.tokenize import Tokenize
+from pipeline_cli.transforms.time.carry_forward import CarryForward
 
 
 @dataclass(frozen=True)
@@ -162,7 +163,7 @@ def unprepared(plan: Plan, name: str) -> Flow:
     """The flow in which a field of the result has not been filled, normalised or categorised yet."""
     flow = plan.result
     for node in reversed(plan.nodes):
-        if isinstance(node.step, Fill | Normalize | Categorize):
+        if isinstance(node.step, CarryForward | Fill | Normalize | Categorize):
             if name in node.step.fields:
                 flow = node.before
         elif node.before.index.get(name) is not node.after.index.get(name):

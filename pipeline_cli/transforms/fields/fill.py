@@ -1,3 +1,5 @@
+"""The step that replaces missing values."""
+
 from __future__ import annotations
 
 import tempfile
@@ -20,11 +22,21 @@ _MOST_BYTES_IN_MEMORY = 2**27
 
 
 class Fill(FittedStep):
-    """Replaces missing values: NaN and infinity with the training median, and empty text with the commonest text."""
+    """Replaces missing values: NaN and infinity with the training median, and empty text with the commonest text.
+
+    In a spec with a `window`, a gap takes the last value that its own series had, wherever there is one.
+    """
 
     name = "fill"
-    strategy: Literal["median", "mean"] = option("What replaces a missing number.", "median")
+    strategy: Literal["median", "mean"] | None = option(
+        "What of all of train replaces a missing number. If this is given, series are not told apart.", None
+    )
     value: Scalar | None = option("A fixed value to use instead.", None)
+
+    @property
+    def follows_series(self) -> bool:
+        """Whether a gap takes its series' last value, if the spec has a `window`."""
+        return self.strategy is None and self.value is None
 
     def _field_after(self, name: str, about: Field, fit: Any, scope: Scope) -> Field:
         if isinstance(self.value, str) and about.dtype not in ("string", None):

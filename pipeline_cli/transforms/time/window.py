@@ -27,11 +27,21 @@ from pipeline_cli.transforms.base import (
 from pipeline_cli.transforms.blocks import EPOCH_SHIFT, KEY, POSITION_MASK, Block, Stream, concatenate, select
 from pipeline_cli.transforms.flow import Flow
 from pipeline_cli.transforms.kernels import BlockKernel
+from pipeline_cli.transforms.time.carry_forward import carried
 from pipeline_cli.transforms.time.series import Neighbours, Series, Windows, series_of
 
-# Hidden columns of the index: the positions in the order of their series, and each position's place in that.
-_ORDER, _PLACES = "__order__", "__places__"
+# Hidden columns of the index. The positions, in the order of their series:
+_ORDER = "__order__"
+# Each position's place in that order:
+_PLACES = "__places__"
+# The place at which each series starts:
+_STARTS = "__starts__"
 _RECORDS_AT_ONCE, _MOST_ROWS = 2**14, 2**20
+
+
+def unbegun_column(target: str) -> str:
+    """The hidden column in which a `fill` before the window marks the rows before a target's first value."""
+    return f"__unbegun__{target}"
 
 
 class Window(Step):
@@ -73,6 +83,10 @@ class Window(Step):
         return {name: (name, past) for name in self.fields} | {
             f"{name}_next": (name, following) for name in (*self.target, *self.known)
         }
+
+    def _rows_for(self, name: str, flow: Flow) -> Flow:
+        """The flow in whose index it finds the rows of a field that it writes."""
+        return flow
 
     def adds(self) -> list[str]:
         return [f"{name}_next" for name in (*self.target, *self.known)]
@@ -117,7 +131,7 @@ class Window(Step):
             shape = None if about.shape is None else (*offsets.shape, *about.shape)
             fields[name] = replace(about, shape=shape, over_rows=about.over_rows or offsets.ndim > 0)
             if read in flow.index and not (offsets.ndim and about.is_text):
-                index[name] = functools.partial(_column, flow, read, offsets)
+                index[name] = functools.partial(_column, self._rows_for(name, flow), read, offsets)
         return flow.writing(fields, index)
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
@@ -125,7 +139,10 @@ class Window(Step):
         return map_traits(reads, self._offsets(), takes="batch", looks_up=reads | {_ORDER, _PLACES})
 
     def kernel(self, node: Node, seed: int) -> BlockKernel:
-        takes = {name: _taking(node.before, read, offsets) for name, (read, offsets) in self._offsets().items()}
+        takes = {
+            name: _taking(self._rows_for(name, node.before), read, offsets)
+            for name, (read, offsets) in self._offsets().items()
+        }
         return BlockKernel(lambda block, _: {name: take(block[KEY] & POSITION_MASK) for name, take in takes.items()})
 
     def rows(self, flow: Flow) -> Neighbours:
@@ -137,7 +154,16 @@ class Window(Step):
 
 
 class BaselineWindow(Window):
-    """For the baseline: a window whose targets keep the value of its last row."""
+    """For the baseline: a window whose targets keep the last value that their series had."""
+
+    def _rows_for(self, name: str, flow: Flow) -> Flow:
+        read = name.removesuffix("_next")
+        if name not in self.futures or _STARTS not in flow.index or flow.schema.need(read).shape:
+            return flow
+        order, starts = (flow.index[key]() for key in (_ORDER, _STARTS))
+        assert isinstance(order, Dense) and isinstance(starts, Dense)
+        series = Series(order.whole(), starts.whole(), np.zeros(0, np.int64), np.zeros(0, np.int64))
+        return flow.writing({}, {read: lambda: carried(flow.index[read](), series, reach=0)})
 
     def _offsets(self) -> dict[str, tuple[str, np.ndarray]]:
         offsets = super()._offsets().items()
@@ -198,23 +224,33 @@ class WindowEnds(Step):
         series, length = self.series(flow), flow.length
         starts = np.union1d(series.starts, series.gaps) if self.gaps == "break" else series.starts
         ends = series.ends(starts, self.size, self.ahead, 1 if scope.split == PREDICT else self.stride)
-        if scope.split == PREDICT:
-            positions = np.sort(series.order[self._before_the_future(flow, series, ends)])
-        else:
-            positions = series.order[ends]
         if not len(ends) and len(series.ends(series.starts, self.size, self.ahead, 1)) and scope.split != PREDICT:
             message = (
                 f"no run of rows between two gaps in {scope.split} is longer than {series.lengths(starts).max():,}"
             )
             raise Mistake("empty-dataset", message, "Lower `size`, or let windows reach over gaps.", ("gaps",))
+        ends = self._after_the_beginning(flow, series, ends)
+        if scope.split == PREDICT:
+            positions = np.sort(series.order[self._before_the_future(flow, series, ends)])
+        else:
+            positions = series.order[ends]
 
         def places() -> Dense:
             found = np.zeros(length, np.int32)
             found[series.order] = np.arange(len(series.order), dtype=np.int32)
             return Dense(found)
 
-        flow = flow.writing({}, {_ORDER: lambda: Dense(series.order), _PLACES: places})
+        flow = flow.writing(
+            {}, {_ORDER: lambda: Dense(series.order), _PLACES: places, _STARTS: lambda: Dense(series.starts)}
+        )
         return replace(flow, count=Count(len(positions), flow.count.exact), positions=positions, fit_rows=positions)
+
+    def _after_the_beginning(self, flow: Flow, series: Series, ends: np.ndarray) -> np.ndarray:
+        """A window that ends before its target's first value would hold nothing but filled gaps."""
+        for name in map(unbegun_column, self.target):
+            if name in flow.index:
+                ends = ends[~flow.index[name]().take(series.order[ends])]
+        return ends
 
     def _before_the_future(self, flow: Flow, series: Series, ends: np.ndarray) -> np.ndarray:
         """Rows that were added for their known values have no target yet, and no forecast can start from them."""
