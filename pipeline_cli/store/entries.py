@@ -19,8 +19,10 @@ from pipeline_cli.diagnostics import refusal
 from pipeline_cli.store.checksums import BlockHasher, BlockVerifier
 from pipeline_cli.store.fingerprints import digest
 from pipeline_cli.store.mapping import Guard, guarded, map_bytes
+from pipeline_cli.store.permissions import make_file, make_folder, prepare_root
 
-FORMAT_VERSION = 3
+# Raise it whenever a reader or a decoder comes to give other values. Entries of earlier versions are evicted.
+FORMAT_VERSION = 4
 MANIFEST = "entry.json"
 LOCK = "writer.lock"
 _OWN_FILE = re.compile(rf"\d+\.bin|{MANIFEST}|{LOCK}")
@@ -109,7 +111,7 @@ class DiskDraft(Draft):
         self._hashers: dict[str, BlockHasher] = {}
         self._by_block: set[str] = set()
         self._folder = target.with_name(f"{target.name}.{uuid.uuid4().hex}.draft")
-        self._folder.mkdir(parents=True)
+        make_folder(self._folder, prepare_root(target.parent))
         self._cleanup = weakref.finalize(self, remove_entry, self._folder)
         # The lock dies with the process, which tells other runs that this draft was abandoned.
         self._lock = FileLock(self._folder / LOCK, thread_local=False)
@@ -119,14 +121,17 @@ class DiskDraft(Draft):
         self.size += piece.nbytes
         if self.size > self._most_bytes:
             raise OSError(errno.ENOSPC, "it does not fit the store's budget or the disk")
-        number = self._numbers.setdefault(name, len(self._numbers))
+        is_new = name not in self._numbers
+        path = self._folder / f"{self._numbers.setdefault(name, len(self._numbers))}.bin"
+        if is_new:
+            make_file(path)
         _, shape = self._layouts.setdefault(name, (piece.dtype.str, [0, *piece.shape[1:]]))
         shape[0] += len(piece)
         if by_block:
             self._by_block.add(name)
         data = np.ascontiguousarray(piece).reshape(-1).view(np.uint8).data
         self._hashers.setdefault(name, BlockHasher()).add(data)
-        with open(self._folder / f"{number}.bin", "ab") as file:
+        with open(path, "ab") as file:
             file.write(data)
 
     def discard(self) -> None:
@@ -147,6 +152,7 @@ class DiskDraft(Draft):
             "sums": {name: hasher.sums() for name, hasher in self._hashers.items()},
             "by_block": sorted(self._by_block),
         }
+        make_file(self._folder / MANIFEST)
         (self._folder / MANIFEST).write_text(json.dumps(manifest | {"digest": digest(manifest)}))
         self._lock.release()
         # Another run may have finished the same entry first, and then its copy is as good.

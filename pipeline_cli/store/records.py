@@ -19,6 +19,7 @@ import xxhash
 
 from pipeline_cli.store.entries import remove_entry
 from pipeline_cli.store.mapping import map_bytes
+from pipeline_cli.store.permissions import make_file
 from pipeline_cli.store.store import Store
 
 # A row's columns. A start and an end follow for each field.
@@ -44,8 +45,7 @@ class RecordLog:
         self._written = np.full(length, -1)
         self._mapped = [np.zeros(0, np.uint8)] * width
         for file in (*self._files, self._index):
-            if not file.exists():
-                file.touch()
+            make_file(file)
 
     @classmethod
     def open(cls, store: Store, key: str, length: int, width: int, label: str | None = None) -> RecordLog | None:

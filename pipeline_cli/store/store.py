@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import re
 import shutil
 import time
 from collections.abc import Callable
@@ -14,14 +13,14 @@ from pathlib import Path
 from typing import Any
 
 from pipeline_cli.diagnostics import notices, refusal
-from pipeline_cli.store.entries import LOCK, MANIFEST, DiskDraft, Draft, Entry, read_entry, remove_entry
+from pipeline_cli.store.entries import FORMAT_VERSION, LOCK, MANIFEST, DiskDraft, Draft, Entry, read_entry, remove_entry
+from pipeline_cli.store.permissions import ENTRY_NAME, prepare_root
 from pipeline_cli.wording import error_text, size_text
 
 DEFAULT_BUDGET = 50 * 10**9
 # The store leaves a tenth of the free disk space alone.
 _DISK_SHARE = 0.9
 _SMALLEST_ANNOUNCED = 10**6
-_OWN_FOLDER = re.compile(r"[0-9a-f]{32}(\.[0-9a-f]{32}\.draft)?")
 
 
 @dataclass(frozen=True)
@@ -31,10 +30,8 @@ class EntryInfo:
     size: int
     # When it was last opened, in seconds since 1970.
     last_used: float
-
-    @property
-    def is_draft(self) -> bool:
-        return bool(self.folder.suffix)
+    # Whether nothing will read it again: it is an abandoned draft, or of an earlier version of the store.
+    is_obsolete: bool
 
 
 @dataclass(frozen=True)
@@ -76,7 +73,7 @@ class Store:
         return most_growth
 
     def free_disk(self) -> int:
-        self.root.mkdir(parents=True, exist_ok=True)
+        prepare_root(self.root)
         return int(shutil.disk_usage(self.root).free * _DISK_SHARE)
 
     def remember(self, key: str, label: str, fill: Callable[[Draft], dict[str, Any]]) -> Entry:
@@ -111,17 +108,16 @@ class Store:
         for folder in self.root.iterdir():
             # Another run may remove a folder at any moment.
             with contextlib.suppress(OSError):
-                if _OWN_FOLDER.fullmatch(folder.name) and not folder.is_symlink() and not _being_written(folder):
-                    size = sum(file.stat().st_size for file in folder.iterdir())
-                    found.append(EntryInfo(folder, _label(folder), size, folder.stat().st_mtime))
+                if ENTRY_NAME.fullmatch(folder.name) and not folder.is_symlink() and not _being_written(folder):
+                    found.append(_entry_info(folder))
         return sorted(found, key=lambda entry: entry.last_used)
 
     def evict(self, keep: int, sparing: str | None = None) -> list[EntryInfo]:
-        """Removes abandoned drafts, then the oldest entries until at most `keep` bytes are left."""
-        entries = sorted(self.entries(), key=lambda entry: not entry.is_draft)
+        """Removes what is obsolete, then the oldest entries until at most `keep` bytes are left."""
+        entries = sorted(self.entries(), key=lambda entry: not entry.is_obsolete)
         total, removed = sum(entry.size for entry in entries), []
         for entry in entries:
-            if entry.folder.name != sparing and (entry.is_draft or total > keep or not keep):
+            if entry.folder.name != sparing and (entry.is_obsolete or total > keep or not keep):
                 remove_entry(entry.folder)
                 total -= entry.size
                 removed.append(entry)
@@ -141,11 +137,14 @@ def _budget() -> int:
         raise refusal("invalid-value", message, hint="Write a size such as 20GB, or 0 for no store.") from None
 
 
-def _label(folder: Path) -> str:
+def _entry_info(folder: Path) -> EntryInfo:
     try:
-        return str(json.loads((folder / MANIFEST).read_bytes())["label"])
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        label, is_outdated = str(manifest["label"]), manifest["version"] < FORMAT_VERSION
     except (OSError, ValueError, KeyError, TypeError):
-        return "(unfinished or damaged)"
+        label, is_outdated = "(unfinished or damaged)", False
+    size = sum(file.stat().st_size for file in folder.iterdir())
+    return EntryInfo(folder, label, size, folder.stat().st_mtime, is_outdated or bool(folder.suffix))
 
 
 def _being_written(folder: Path) -> bool:
