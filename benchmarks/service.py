@@ -1,4 +1,7 @@
-"""The data service's cost: a dispatcher and one worker on this machine, beside a local run. No photo is stored."""
+"""The data service's cost: a dispatcher and one worker on this machine, beside a local run. No photo is stored.
+
+Like `pipe service` itself, it needs PIPE_TRUSTED_NETWORK=1.
+"""
 
 import contextlib
 import subprocess

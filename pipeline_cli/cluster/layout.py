@@ -9,15 +9,12 @@ from typing import Literal
 
 from pydantic import BaseModel, NonNegativeInt, ValidationError
 
+from pipeline_cli.cluster.slurm import slurm_tasks
 from pipeline_cli.diagnostics import PipeError, refusal
-from pipeline_cli.frameworks import import_tensorflow
-from pipeline_cli.tables.columns import natural_key
 
 _Job = Literal["chief", "worker"]
 _ADDRESS = re.compile(r"([\w.-]+|\[[0-9a-fA-F:.]+\]):([1-9]\d{0,4})")
 _EXAMPLE = 'For example: {"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
-# Jobs that share a node get other ports.
-_FIRST_PORT, _JOBS_APART, _PORTS_PER_JOB = 15_000, 1000, 16
 
 
 class _Task(BaseModel):
@@ -87,20 +84,7 @@ def _bad_config(cause: str) -> PipeError:
 
 
 def _from_slurm() -> Layout:
-    import_tensorflow()
-    import tensorflow as tf
-
     try:
-        usual = _FIRST_PORT + int(os.environ.get("SLURM_JOB_ID", 0)) % _JOBS_APART * _PORTS_PER_JOB
-        # Slurm deals out the GPUs. These counts only have to allow any number of tasks on a node.
-        resolver = tf.distribute.cluster_resolver.SlurmClusterResolver(
-            port_base=int(os.environ.get("PIPE_CLUSTER_PORT", usual)),
-            gpus_per_node=2**12,
-            gpus_per_task=1,
-            auto_set_gpu=False,
-        )
-        addresses = resolver.cluster_spec().job_tasks("worker")
-        # It sorts the nodes as text, but Slurm numbers its tasks with node9 before node10.
-        return Layout(tuple(sorted(addresses, key=natural_key)), int(os.environ["SLURM_PROCID"]))
-    except (RuntimeError, ValueError) as error:
+        return Layout(*slurm_tasks())
+    except ValueError as error:
         raise refusal("no-cluster", f"Slurm's variables do not describe a cluster: {error}") from None

@@ -14,6 +14,7 @@ from typing import Any
 
 from pipeline_cli.cluster.connections import Connection, connect
 from pipeline_cli.cluster.layout import Layout
+from pipeline_cli.cluster.trust import require_trusted_network
 from pipeline_cli.diagnostics import Diagnostic, PipeError
 
 _HEARTBEAT_SECONDS, _NEWS_SECONDS = 0.25, 2
@@ -116,6 +117,7 @@ class Team:
 @contextlib.contextmanager
 def joined(layout: Layout, timeout: float, stop: Stop) -> Iterator[Team]:
     """It ends well on all machines, or on none."""
+    require_trusted_network("`strategy: multi_worker`")
     team = Team(layout, connect(layout, timeout), timeout, stop)
     try:
         yield team

@@ -38,8 +38,9 @@ class Cluster:
         self.processes = []
 
     def start(self, *arguments):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         process = subprocess.Popen(
-            [*PIPE, "service", *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+            [*PIPE, "service", *arguments], env=os.environ | {"PIPE_TRUSTED_NETWORK": "1"}, **pipes
         )
         self.processes.append(process)
         return process

@@ -29,6 +29,11 @@ TRAIN = {"target": "species", "model": {"type": "mlp", "units": 8, "dropout": 0}
 MANY = {"strategy": "multi_worker"}
 
 
+@pytest.fixture(autouse=True)
+def trusted_network(monkeypatch):
+    monkeypatch.setenv("PIPE_TRUSTED_NETWORK", "1")
+
+
 def addresses(count):
     return tuple(f"127.0.0.1:{free_port()}" for _ in range(count))
 
@@ -203,15 +208,62 @@ def test_a_chief_of_its_own_comes_first(monkeypatch):
     assert layout.name(0) == "the chief (a:1)"
 
 
-def test_slurm_gives_each_task_its_own_node_and_port(monkeypatch):
-    monkeypatch.delenv("TF_CONFIG", raising=False)
-    slurm = {
-        "STEP_NODELIST": "n[9-10]",
-        "STEP_TASKS_PER_NODE": "2,1",
-        "STEP_NUM_TASKS": "3",
-        "PROCID": "2",
-        "JOB_ID": "1",
-    }
-    for name, value in slurm.items():
-        monkeypatch.setenv(f"SLURM_{name}", value)
-    assert find_layout() == Layout(("n9:15016", "n9:15017", "n10:15016"), 2)
+@pytest.mark.parametrize("setting", ["", "0", "false"])
+@pytest.mark.parametrize("command", [["run"], ["service", "dispatcher", "--port", 0], ["service", "worker"]], ids=str)
+def test_no_socket_is_made_unless_the_network_is_trusted(project, monkeypatch, command, setting):
+    monkeypatch.setenv("PIPE_TRUSTED_NETWORK", setting)
+    monkeypatch.setenv("TF_CONFIG", config(0, worker=addresses(2)))
+    project.spec(PENGUINS, train=TRAIN, runtime=MANY)
+    monkeypatch.setattr(socket, "socket", lambda *_, **__: pytest.fail("a socket was made"))
+    said = " ".join(project.refusal(*command).split())
+    assert "PIPE_TRUSTED_NETWORK=1" in said and "can run code" in said
+
+
+def slurm_layout(monkeypatch, nodes, tasks, **others):
+    variables = {"STEP_NODELIST": nodes, "STEP_TASKS_PER_NODE": tasks, "PROCID": 0, "JOB_ID": 1} | others
+    monkeypatch.setattr(os, "environ", {f"SLURM_{name}": str(value) for name, value in variables.items()})
+    try:
+        return find_layout()
+    finally:
+        monkeypatch.undo()
+
+
+@pytest.mark.parametrize(
+    ("nodes", "hosts"),
+    [
+        ("zeta,alpha", "zeta alpha"),
+        ("n[7,2-3],b1", "n7 n2 n3 b1"),
+        ("gpu[08-10],cpu[9-10]", "gpu08 gpu09 gpu10 cpu9 cpu10"),
+        ("n[001,9-10,0099-0100]", "n001 n9 n10 n0099 n0100"),
+        ("r[1-2]n[01-02]-ib.lan", "r1n01-ib.lan r1n02-ib.lan r2n01-ib.lan r2n02-ib.lan"),
+    ],
+)
+def test_slurm_nodes_keep_the_order_of_their_list(monkeypatch, nodes, hosts):
+    layout = slurm_layout(monkeypatch, nodes, f"1(x{len(hosts.split())})", JOB_NODELIST=f"other,{nodes}")
+    assert layout.addresses == tuple(f"{host}:15016" for host in hosts.split())
+
+
+def test_slurm_gives_each_task_a_port_on_its_own_node(monkeypatch):
+    expected = ("c:15016", "c:15017", "a:15016", "a:15017", "b:15016")
+    assert slurm_layout(monkeypatch, "c,a,b", "2(x2),1", PROCID=2) == Layout(expected, 2)
+    assert slurm_layout(monkeypatch, "c,a,b", "", TASKS_PER_NODE="2,2,1") == Layout(expected, 0)
+    # Dealt round the nodes, task 3 is the second on the first node.
+    assert slurm_layout(monkeypatch, "c,a,b", "2(x2),1", PROCID=3, NODEID=0, LOCALID=1) == Layout(expected, 1)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "tasks", "others", "cause"),
+    [
+        ("n[1-", "1", {}, "not a list of hosts"),
+        ("n[3-1]", "1", {}, "not a range"),
+        ("n[1-99999999999]", "1", {}, "more than"),
+        ("n[1-2],n1", "1(x3)", {}, "n1 twice"),
+        ("n[1-2]", "1(x3)", {}, "2 nodes, but counts of tasks for 3"),
+        ("n[1-2]", "two", {}, "not a list of tasks"),
+        ("n[1-2]", "1,1", {"PROCID": 2}, "only 2"),
+        ("n[1-2]", "1,1", {"STEP_NUM_TASKS": 3}, "has 3 tasks"),
+    ],
+)
+def test_slurm_variables_that_do_not_fit_are_refused(monkeypatch, nodes, tasks, others, cause):
+    with pytest.raises(PipeError, match=cause):
+        slurm_layout(monkeypatch, nodes, tasks, **others)

@@ -100,6 +100,7 @@ def test_the_services_servers_hide_the_gpus(project, monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(tf.config, "set_visible_devices", lambda *it: shown.append(it))
+    monkeypatch.setenv("PIPE_TRUSTED_NETWORK", "1")
     monkeypatch.setattr("signal.signal", lambda *_: None)
     monkeypatch.setattr("pipeline_cli.runtime.service.servers.start_dispatcher", start)
     project.pipe("service", "dispatcher", status=130)

@@ -14,8 +14,11 @@ from pipeline_cli.cli.help_pages import Command, Group
 from pipeline_cli.cli.opening import load_tensorflow
 from pipeline_cli.cli.process import reporting_errors
 from pipeline_cli.cli.rendering.terminal import say
+from pipeline_cli.cluster.trust import require_trusted_network
 
-app = typer.Typer(cls=Group, help="Start tf.data service servers. They have no authentication.", no_args_is_help=True)
+app = typer.Typer(
+    cls=Group, help="Start tf.data service servers. They need PIPE_TRUSTED_NETWORK=1.", no_args_is_help=True
+)
 
 Port = Annotated[
     int, typer.Option("--port", metavar="PORT", min=0, max=65535, help="The port to listen on; 0 picks a free one.")
@@ -48,6 +51,7 @@ def worker(
 
 
 def _serve(role: str, start: Callable[[Any], tuple[Any, str]]) -> None:
+    require_trusted_network("`pipe service`")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     load_tensorflow()
     from pipeline_cli.runtime.devices import share_gpus
