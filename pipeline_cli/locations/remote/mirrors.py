@@ -5,13 +5,12 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-import tempfile
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
-from pipeline_cli.atomic_writes import is_scratch
+from pipeline_cli.atomic_writes import is_scratch, replacing, temporary_folder
 from pipeline_cli.diagnostics import PipeError, refusal
 from pipeline_cli.locations.access import children, is_file, open_file, status_of, with_prefetch
 from pipeline_cli.locations.addresses import absolute, file_name, is_remote, is_web
@@ -35,8 +34,7 @@ class Mirror:
         files = [self.address] if is_file(self.address) else list(_files_below(self.address, wanted, folders))
         for file in with_prefetch(files):
             copy = Path(f"{self.path}{file.removeprefix(self.address)}")
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            with open_file(file) as source, open(copy, "wb") as target:
+            with open_file(file) as source, replacing(copy) as temporary, open(temporary, "wb") as target:
                 shutil.copyfileobj(source, target)
             status = status_of(file)
             self._matched[copy] = _local_state(copy), status.stamp if status else ""
@@ -46,7 +44,7 @@ class Mirror:
         if not self.is_remote:
             return
         files = [self.path] if self.path.is_file() else filter(Path.is_file, self.path.rglob("*"))
-        changed = [file for file in files if not is_scratch(file) and self._has_changed(file)]
+        changed = [file for file in files if self._is_finished(file) and self._has_changed(file)]
         for file in sorted(changed, key=_local_state):
             address = self.address + str(file).removeprefix(str(self.path))
             _, expected_stamp = self._matched.get(file, (None, ""))
@@ -59,6 +57,9 @@ class Mirror:
             except FileNotFoundError:
                 raise unreachable("no-bucket", "there is no such place to write to", address) from None
             self._matched[file] = _local_state(file), _remote_stamp(address)
+
+    def _is_finished(self, file: Path) -> bool:
+        return not any(is_scratch(Path(name)) for name in file.relative_to(self.path).parts)
 
     def _has_changed(self, file: Path) -> bool:
         return file not in self._matched or self._matched[file][0] != _local_state(file)
@@ -74,7 +75,7 @@ def mirrored(address: str, *, writes: bool) -> Iterator[Mirror]:
     if writes and is_web(address):
         raise refusal("invalid-value", "a web address can only be read", address, hint="Write to a bucket or a folder.")
     reset_lookup_cache(lookup_cache().store)
-    with tempfile.TemporaryDirectory(prefix="pipe-") as folder:
+    with temporary_folder() as folder:
         mirror = Mirror(address, Path(folder, file_name(address)))
         try:
             yield mirror

@@ -14,6 +14,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from pipeline_cli.atomic_writes import WriteError, writing
 from pipeline_cli.diagnostics import PipeError, notices, refusal
 from pipeline_cli.frameworks import silenced_stderr
 from pipeline_cli.tasks.base import Task
@@ -70,7 +71,7 @@ class Conversion:
             return one_at_a_time
 
     def _write_checked(self, path: Path, records: Sequence[Arrays]) -> None:
-        with self._converting():
+        with self._converting(), writing(path):
             self.format.write(self.model, self.signature, path)
         runtime = self.load(path)
         # A file may also go wrong on a second size of batch, or keep state from one call to the next.
@@ -81,7 +82,7 @@ class Conversion:
 
     def quantize(self, written: Path, path: Path, records: Sequence[Arrays] | None) -> None:
         renamed = [self._renamed(record) for record in records] if records else None
-        with self._converting():
+        with self._converting(), writing(path):
             self.format.quantize(self.model, self.signature, written, path, renamed)
 
     def answers(self, batch: Arrays) -> Arrays:
@@ -123,6 +124,8 @@ class Conversion:
         try:
             with _quietly():
                 yield
+        except WriteError:
+            raise
         except Exception as error:
             # Each converter and runtime has errors of its own.
             notices.debug("%s", error)

@@ -13,7 +13,6 @@ from pipeline_cli.diagnostics import refusal
 from pipeline_cli.locations.access import exists
 from pipeline_cli.locations.addresses import absolute
 from pipeline_cli.locations.remote.mirrors import mirrored
-from pipeline_cli.wording import error_text
 
 
 def refuse_if_taken(address: str) -> None:
@@ -29,13 +28,10 @@ def deliver(files: Mapping[str, Path], *, replaces: bool) -> None:
                 there.fetch()
                 if not (there.path.is_file() and filecmp.cmp(there.path, file, shallow=False)):
                     refuse_if_taken(address)
-    for address, file in files.items():
-        with mirrored(address, writes=True) as there:
+    # None takes its place until all are written, so that a failure leaves an earlier export whole.
+    with contextlib.ExitStack() as finishing:
+        # The stack finishes them in the opposite order.
+        for address, file in reversed(list(files.items())):
+            there = finishing.enter_context(mirrored(address, writes=True))
             there.fetch()
-            try:
-                with contextlib.suppress(FileExistsError):
-                    there.path.parent.mkdir(parents=True)
-                with replacing(there.path) as temporary:
-                    shutil.copyfile(file, temporary)
-            except OSError as error:
-                raise refusal("io-error", f"this cannot be written: {error_text(error)}", address) from None
+            shutil.copyfile(file, finishing.enter_context(replacing(there.path)))

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import importlib.util
 import posixpath
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline_cli.atomic_writes import write_text
+from pipeline_cli.atomic_writes import temporary_folder, write_text
 from pipeline_cli.diagnostics import PipeError, notices, refusal
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.training.exporting.conversion import Conversion
@@ -45,7 +44,7 @@ def export_portable(run: TrainedRun, format: Format, address: str, *, quantized:
     if not replaces:
         refuse_if_taken(address)
     engine, records = _own_records(run, needed=quantized)
-    with tempfile.TemporaryDirectory(prefix="pipe-") as scratch:
+    with temporary_folder() as scratch:
         written = Path(scratch, f"model.{format.name}")
         notices.info("Converting to %s", format.name)
         conversion, quantization = Conversion.of(run, format).write(written, records), None

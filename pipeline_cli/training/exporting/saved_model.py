@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import os
-import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from pathlib import Path
 
 import keras
 import tensorflow as tf
 
-from pipeline_cli.atomic_writes import partial_beside
+from pipeline_cli.atomic_writes import replacing
 from pipeline_cli.diagnostics import PipeError, notices
 from pipeline_cli.frameworks import Tensor
 from pipeline_cli.locations.remote.mirrors import mirrored
@@ -31,14 +28,9 @@ def export_saved_model(run: TrainedRun, address: str) -> list[str]:
     with mirrored(address, writes=True) as mirror:
         refuse_if_taken(address)
         archive, endpoints = _archive(run)
-        target = Path(os.path.realpath(mirror.path))
-        partial = partial_beside(target)
-        try:
-            archive.write_out(str(partial), verbose=False)
+        with replacing(mirror.path) as temporary:
+            archive.write_out(str(temporary), verbose=False)
             refuse_if_taken(address)
-            partial.rename(target)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
     return endpoints
 
 
