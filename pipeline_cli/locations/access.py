@@ -141,6 +141,12 @@ def read_bytes(address: str) -> bytes:
     return content_of(address).read_all()
 
 
+def read_start(address: str, size: int) -> bytes:
+    """Up to `size` bytes from the start of a file. Of a remote one, little more is fetched. Raises OSError."""
+    with open_file(address) as file:
+        return file.read(size)
+
+
 def open_file(address: str) -> IO[bytes]:
     """The bytes as they lie. The stream need not be able to seek. Raises OSError."""
     if not is_remote(address):

@@ -55,6 +55,11 @@ def joined(folder: str | None, name: str) -> str:
     return origin + posixpath.normpath(f"{path}/{as_in_address(origin, name)}").rstrip("/")
 
 
+def child(folder: str, name: str) -> str:
+    """The address of a name in a folder's listing. In a bucket, the name of the key `folder//a` is `/a`."""
+    return f"{folder}/{name}" if is_remote(folder) else os.path.join(folder, name)
+
+
 def as_in_address(folder: str, name: str) -> str:
     """A file's name may hold characters that mean something else on the web. All others are escaped when it is sent."""
     if not is_web(folder):
@@ -73,7 +78,7 @@ def parent(address: str) -> str:
     if not is_remote(address):
         return os.path.dirname(address)
     origin, path = split_origin(address)
-    return origin + path.rpartition("/")[0]
+    return origin + path.rpartition("/")[0].rstrip("/")
 
 
 def parents(address: str) -> Iterator[str]:
@@ -97,7 +102,7 @@ def relative(address: str, folder: str) -> str:
     if not folder:
         return address
     if is_remote(address) or is_remote(folder):
-        return address.removeprefix(f"{folder}/")
+        return address[len(folder) :].lstrip("/") if address.startswith(f"{folder}/") else address
     return os.path.relpath(address, folder)
 
 
