@@ -67,6 +67,11 @@ class Decode(Step):
     )
     seconds: float | None = option("For audio, the length to cut or pad to. No more is read.", None, gt=0, le=86400)
     offset: Weight | str | None = option("For audio, the seconds to pass over, or a field that holds them.", None)
+    downmix: Literal["auto", "mean"] | None = option(
+        "For audio, how channels become one. `auto`, the default, is their mean, with any that would cancel the "
+        "others inverted first.",
+        None,
+    )
     encoding: Encoding | None = option("For text, its encoding. By default UTF-8.", None)
     root: str | None = option("The folder that relative paths start from. By default, the spec's own.", None)
 
