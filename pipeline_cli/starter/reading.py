@@ -28,7 +28,7 @@ from pipeline_cli.wording import listing
 
 _ROWS_SAMPLED = 2000
 # Any other warning may mean lost or false records, so it stays in sight.
-_IGNORABLE_WARNINGS = ("mixed-column", "title-rows", "splits-as-classes")
+_IGNORABLE_WARNINGS = ("mixed-column", "title-rows")
 
 
 def read_and_adjust(draft: SpecDraft) -> Table:

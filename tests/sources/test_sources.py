@@ -187,15 +187,6 @@ def test_working_folders_and_markers_are_no_data(project, kind):
         assert (table.length, list(table.remarks), list(table.faults)) == (2, [], [])
 
 
-def test_files_that_a_delta_table_has_removed_are_named(project):
-    for name in ("old", "new"):
-        write_parquet(project, f"set/{name}.parquet", x=[1])
-    project.write("set/_delta_log/0.json", '{"add": {"path": "old.parquet"}}\n')
-    assert not read(PARQUET).remarks
-    project.write("set/_delta_log/1.json", '{"remove": {"path": "old.parquet"}}\n{"add": {"path": "new.parquet"}}\n')
-    assert [(it.code, it.file) for it in read(PARQUET).remarks] == [("stale-files", "set/old.parquet")]
-
-
 def test_parquet_files_with_no_suffix_are_found_but_not_copies(project):
     for number, name in enumerate(["000000_0", "part-00000", "part-1.c000", "z.parquet", "z.parquet.bak"]):
         write_parquet(project, f"set/{name}", x=[number])

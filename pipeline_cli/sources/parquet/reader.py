@@ -16,6 +16,7 @@ from pipeline_cli.diagnostics import Diagnostic, PipeError, refusal
 from pipeline_cli.locations.compression import open_seekable
 from pipeline_cli.schema import Field
 from pipeline_cli.sources.parquet.arrow_cells import arrow_cells
+from pipeline_cli.sources.parquet.delta import DeltaFile
 from pipeline_cli.sources.parquet.partitions import Partitions, partitions_of
 from pipeline_cli.tables.assembly import Chunk
 from pipeline_cli.tables.cells import CellKind, Cells
@@ -34,6 +35,8 @@ class ParquetReader:
     files: list[str]
     fields: list[str] | None
     expected: Mapping[str, Field]
+    # Those of the files that are part of a Delta table.
+    delta_files: Mapping[str, DeltaFile]
     _first_names: list[str] | None = None
     _partitions: Partitions | None = None
     _left_out: dict[str, Diagnostic] = dataclasses.field(default_factory=dict)
@@ -41,17 +44,24 @@ class ParquetReader:
     def read_file(self, number: int, kinds: Mapping[str, CellKind]) -> Iterator[Chunk]:
         if number == 0:
             yield Chunk.of_diagnostics(number, *self._left_out.values())
-        file, row = self.files[number], 1
+        file = self.files[number]
         try:
             with open_seekable(file) as stream:
-                parquet = pq.ParquetFile(stream)
-                for batch in self._batches(parquet, file):
-                    arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
-                    arrays |= self._partition_arrays(parquet, file, len(batch))
-                    yield Chunk(number, np.arange(row, row + len(batch)), self._columns(arrays, kinds, file, row))
-                    row += len(batch)
+                for rows, arrays in self._arrays(pq.ParquetFile(stream), file):
+                    yield Chunk(number, rows, self._columns(arrays, kinds, file, rows))
         except pa.ArrowException as error:
             raise refusal("unreadable-file", f"the file cannot be read as Parquet: {error}", file) from None
+
+    def _arrays(self, parquet: pq.ParquetFile, file: str) -> Iterator[tuple[np.ndarray, dict[str, pa.Array]]]:
+        """The numbers of some rows, from 1, and their columns."""
+        if delta := self.delta_files.get(file):
+            yield from delta.batches(parquet, self._names(delta.schema.names, file), _rows_per_chunk(parquet.metadata))
+            return
+        row = 1
+        for batch in self._batches(parquet, file):
+            arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
+            yield np.arange(row, row + len(batch)), arrays | self._partition_arrays(parquet, file, len(batch))
+            row += len(batch)
 
     def _batches(self, parquet: pq.ParquetFile, file: str) -> Iterator[pa.RecordBatch]:
         names = self._names(parquet.schema_arrow.names, file)
@@ -97,7 +107,7 @@ class ParquetReader:
         }
 
     def _columns(
-        self, arrays: dict[str, pa.Array], kinds: Mapping[str, CellKind], file: str, row: int
+        self, arrays: dict[str, pa.Array], kinds: Mapping[str, CellKind], file: str, rows: np.ndarray
     ) -> dict[str, Cells]:
         columns, faults = {}, {}
         for name, array in _flattened(arrays):
@@ -108,7 +118,7 @@ class ParquetReader:
                 cells = arrow_cells(array, kind.field.is_text)
                 kind.widen(cells.kind)  # Raises ValueError if lists and single values mix.
             except UnfitValue as unfit:
-                faults[name] = Diagnostic("bad-value", f"'{name}' {unfit}", file, row + unfit.row)
+                faults[name] = Diagnostic("bad-value", f"'{name}' {unfit}", file, int(rows[unfit.row]))
             except (pa.ArrowException, ValueError, OverflowError, KeyError) as error:
                 faults[name] = _unreadable(name, f"{array.type}: {error}", file)
             else:

@@ -1,3 +1,5 @@
+"""The options of the `parquet` source."""
+
 from __future__ import annotations
 
 import re
@@ -7,11 +9,11 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from pipeline_cli.locations.access import is_file, open_file
-from pipeline_cli.locations.addresses import file_name, plain_name
+from pipeline_cli.locations.access import is_file, open_file, stamp_files
+from pipeline_cli.locations.addresses import file_name, parent, plain_name
 from pipeline_cli.options import Names, invalid, option
 from pipeline_cli.sources.base import Reading
-from pipeline_cli.sources.parquet.delta import stale_files
+from pipeline_cli.sources.parquet.present_files import delta_tables, present_files
 from pipeline_cli.sources.reading.class_names import no_class_names, with_class_names
 from pipeline_cli.sources.reading.declared import DeclaredColumn
 from pipeline_cli.sources.reading.table_source import TableSource
@@ -22,6 +24,7 @@ class Parquet(TableSource):
     """Parquet files, with one field per column. A struct's member is named `outer.inner`.
 
     Dates are text unless declared, durations are seconds, and a folder named `year=2024` gives a field.
+    A Delta table gives the rows of its present version.
     """
 
     suffixes = (".parquet", ".pq")
@@ -33,6 +36,9 @@ class Parquet(TableSource):
     columns: dict[str, DeclaredColumn] = option("The columns that are dates, as in {day: date}.", {})
     class_names: bool = option(
         "Give class numbers as the names in the metadata that the Hugging Face hub writes.", False
+    )
+    plain_files: bool | None = option(
+        "Read the files of a Delta, Iceberg or Hudi table as they lie, with the rows that it has deleted.", None
     )
 
     @model_validator(mode="after")
@@ -62,19 +68,38 @@ class Parquet(TableSource):
             # It may be data, so reading it should report the fault.
             return True
 
+    def _find(self, patterns: list[str]) -> list[str]:
+        if self.plain_files:
+            return super()._find(patterns)
+        found = {pattern: TableSource._find(self, [pattern]) for pattern in patterns}
+        return list(dict.fromkeys(file for pattern, files in found.items() for file in present_files(pattern, files)))
+
+    def left_out(self) -> list[str]:
+        """What a Delta table keeps of its earlier versions is no part of its data."""
+        files = super().left_out()
+        tables = {} if self.plain_files else delta_tables(files)
+        return [file for file in files if parent(file) not in tables]
+
     def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
         from pipeline_cli.sources.parquet.reader import ColumnsLeftOut, ParquetReader
 
-        reader = ParquetReader(files, self.fields, reading.expected)
+        tables = {} if self.plain_files else delta_tables(files)
+        delta_files = {file: tables[parent(file)].files[file] for file in files if parent(file) in tables}
+        # A commit may delete rows or rename columns, and leave every file as it is.
+        logs = sorted({version.log for version in tables.values()})
+        reader = ParquetReader(files, self.fields, reading.expected, delta_files)
         while True:
             try:
-                table, sizes = self._assemble(files, reading, reader.read_file)
+                table, sizes = self._assemble(files, reading, reader.read_file, *map(stamp_files, logs))
             except ColumnsLeftOut:
                 continue
             self._check_declared(table, reading)
             if self.class_names:
                 table = self._with_class_names(table, sizes, reading)
-            return replace(table, remarks=[*table.remarks, *stale_files(files)]), sizes
+            if any(len(file.deleted) for file in delta_files.values()):
+                # The files alone would not tell a lock which rows these are.
+                table = replace(table, inputs=[*files, *(log[-1] for log in logs)])
+            return table, sizes
 
     def _with_class_names(self, table: Table, sizes: Sequence[int], reading: Reading) -> Table:
         from pipeline_cli.sources.parquet.hub import shared_classes
