@@ -9,11 +9,21 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pipeline_cli.redaction import redacted
+from pipeline_cli.safe_text import printable
 
 Severity = Literal["error", "warning", "note"]
 KeyPath = tuple[str | int, ...]
 
 notices = logging.getLogger("pipeline_cli")
+
+
+def _make_printable(record: logging.LogRecord) -> bool:
+    """A notice may quote the data, and a program's handlers may write it to a terminal."""
+    record.msg, record.args = printable(record.getMessage()), ()
+    return True
+
+
+notices.addFilter(_make_printable)
 
 
 @dataclass(frozen=True)
@@ -54,8 +64,8 @@ class PipeError(Exception):
         self.diagnostics = diagnostics
 
     def __str__(self) -> str:
-        # A file's name may not be UTF-8, and TensorFlow drops a message that is not.
-        return "\n".join(map(str, self.diagnostics)).encode(errors="backslashreplace").decode()
+        # It ends in a terminal. Also, a file's name may not be UTF-8, and TensorFlow drops a message that is not.
+        return "\n".join(printable(str(found)) for found in self.diagnostics)
 
 
 class Mistake(Exception):

@@ -14,6 +14,7 @@ from pipeline_cli.lint.check import build, unsilenced
 from pipeline_cli.plan.counting import SplitCount, count_split
 from pipeline_cli.plan.error_limit import ErrorLimit
 from pipeline_cli.plan.planner import Planner
+from pipeline_cli.variables import with_values
 from pipeline_cli.wording import alternatives
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from pipeline_cli.plan.plan import Plan
     from pipeline_cli.schema import Label
     from pipeline_cli.training.predicting.api import Run
+    from pipeline_cli.transforms.base import Step
 
 
 def load(spec: str | os.PathLike[str] | None = None, *, overrides: Sequence[str] = ()) -> Pipeline:
@@ -35,8 +37,11 @@ def load(spec: str | os.PathLike[str] | None = None, *, overrides: Sequence[str]
     return Pipeline(open_planner(spec, overrides))
 
 
-def load_run(folder: str | os.PathLike[str], *, overrides: Sequence[str] = ()) -> Run:
-    """Opens a finished run, to predict with. It imports TensorFlow, and any code that the run holds."""
+def load_run(folder: str | os.PathLike[str], *, overrides: Sequence[str] = (), trust_code: bool = False) -> Run:
+    """Opens a finished run, to predict with. It imports TensorFlow.
+
+    A run that holds Python code, and that this user did not train, opens only with `trust_code`.
+    """
     from pipeline_cli.versions.saved_runs import refuse_unless_run
 
     refuse_unless_run(address := os.fspath(folder))
@@ -141,7 +146,7 @@ class Pipeline:
         epoch = _checked_epoch(epoch)
         plan, examples = self._plan(split, supervised)
         # An audit adds a node, and leaves the same records.
-        steps = [(node.id, str(node.step)) for node in plan.nodes if not node.id.endswith(":audit")]
+        steps = [(node.id, _step_with_values(node.step)) for node in plan.nodes if not node.id.endswith(":audit")]
         finish = examples.as_given if examples else dict
         return Loader(self._engine.program(plan), steps, finish, epoch, framework, rank, world_size, device)
 
@@ -160,6 +165,11 @@ class Pipeline:
 
     def _known(self, split: str) -> str:
         return known_split(self._planner, split)
+
+
+def _step_with_values(step: Step) -> str:
+    """For a hash alone, since a variable's value may be a secret."""
+    return str(step.model_copy(update=with_values(vars(step))))
 
 
 def _checked_epoch(epoch: int | None) -> int | None:

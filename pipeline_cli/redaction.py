@@ -1,4 +1,4 @@
-"""Keeps the passwords and signatures in addresses out of messages."""
+"""Keeps secrets out of messages: passwords and signatures in addresses, and variables given to functions."""
 
 from __future__ import annotations
 
@@ -8,6 +8,22 @@ _SHORTEST_SECRET = 16
 _PLAIN_PARAMETERS = re.compile(
     r"id|name|file|filename|path|version(id)?|generation|revision|ref|hidden|[^=]*\.\w+", re.I
 )
+# A shorter value, such as 2 or true, would be found in many places where it is not meant.
+_SHORTEST_HIDDEN_VALUE = 6
+# The names of variables, by the values that they gave to a function.
+_hidden_values: dict[str, str] = {}
+
+
+def hide_in_messages(value: str, variable: str) -> None:
+    """From now on, messages show `${variable}` for this value, which a function's own error may well repeat."""
+    if len(value) >= _SHORTEST_HIDDEN_VALUE:
+        _hidden_values[value] = variable
+
+
+def without_hidden_values(text: str) -> str:
+    for value in sorted(_hidden_values, key=len, reverse=True):
+        text = text.replace(value, f"${{{_hidden_values[value]}}}")
+    return text
 
 
 def is_secret(parameter: str) -> bool:

@@ -36,6 +36,13 @@ def pytest_collection_finish():
     gc.set_threshold(10_000)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_signing_key(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     root = tmp_path / "my data [1]"

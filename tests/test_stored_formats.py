@@ -39,7 +39,7 @@ def numbers_as_numbers(path, number=float):
 def assert_predicts_as_saved(project):
     expected = numbers_as_numbers("predictions.csv", lambda value: pytest.approx(value, rel=1e-4, abs=1e-5))
     flags = ["--probabilities"] if any(name.startswith("p_") for name in expected[0]) else []
-    project.pipe("predict", "run", "data", "--output", "said.csv", *flags)
+    project.pipe("predict", "run", "data", "--output", "said.csv", "--trust-code", *flags)
     assert numbers_as_numbers("said.csv") == expected
 
 
@@ -73,11 +73,16 @@ def test_a_saved_run_keeps_the_defaults_that_it_was_trained_with(project, job):
     assert_predicts_as_saved(project)
 
     saved = json.loads((project.root / "scores.json").read_text())["validation"]
-    found = project.json("evaluate", "run")["validation"]
+    found = project.json("evaluate", "run", "--trust-code")["validation"]
     for name in saved.keys() & {"loss", "accuracy", "mae", "rmse"}:
         assert found[name] == pytest.approx(saved[name], rel=1e-4)
 
     assert_resumes_to_the_unbroken_run(project, "run")
+    # It has now been saved in the newest format, and still goes with the same spec.
+    assert (
+        "already finished"
+        in project.pipe("run", "spec.yaml", "--output", "run", "--resume", "--set", "train.epochs=4").stderr
+    )
 
 
 def test_a_run_stopped_in_the_middle_of_an_epoch_keeps_its_defaults(project):

@@ -43,5 +43,8 @@ OutputFormat = Annotated[Format, typer.Option("--format", help="How to print the
 SplitOption = Annotated[
     str | None, typer.Option("--split", metavar="NAME", help="The split. By default, the first.", show_default=False)
 ]
+TrustCode = Annotated[
+    bool, typer.Option("--trust-code", help="Run the Python code of a run that you did not train yourself.")
+]
 NoOptimize = Annotated[bool, typer.Option("--no-optimize", help="Run the steps as written, without the store.")]
 Verbose = Annotated[bool, typer.Option("--verbose", help="Show the log of TensorFlow and other libraries.")]

@@ -52,7 +52,7 @@ def snapshot_of_spec(spec: str, overrides: Sequence[str] | None) -> Snapshot:
 
 
 @contextlib.contextmanager
-def opened_run(address: str, overrides: Sequence[str] | None) -> Iterator[TrainedRun]:
+def opened_run(address: str, overrides: Sequence[str] | None, trust_code: bool = False) -> Iterator[TrainedRun]:
     from pipeline_cli.versions.saved_runs import refuse_unless_run
 
     # A wrong name need not wait for TensorFlow.
@@ -60,7 +60,7 @@ def opened_run(address: str, overrides: Sequence[str] | None) -> Iterator[Traine
     load_tensorflow()
     from pipeline_cli.training.runs import opening
 
-    with opening.opened_run(address, overrides or ()) as run:
+    with opening.opened_run(address, overrides or (), trust_code=trust_code) as run:
         yield run
 
 

@@ -9,6 +9,9 @@ from typing import Any, TextIO
 
 import typer
 
+from pipeline_cli.atomic_writes import WriteError
+from pipeline_cli.wording import error_text
+
 _STDOUT, _STDERR = 1, 2
 _unread: set[int] = set()
 
@@ -20,6 +23,11 @@ class _Outlet(io.FileIO):
         except BrokenPipeError:
             _discard(self.fileno())
             return len(data)
+        except OSError as error:
+            # What is still buffered would fail again as the process ends.
+            _discard(self.fileno())
+            name = "standard output" if self.fileno() == _STDOUT else "standard error"
+            raise WriteError.of(name, error.errno, error_text(error)) from None
 
 
 def _discard(descriptor: int) -> None:

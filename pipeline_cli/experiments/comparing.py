@@ -9,7 +9,7 @@ from typing import Any
 from pipeline_cli.diagnostics import refusal
 from pipeline_cli.store.fingerprints import digest
 from pipeline_cli.versions.saved_runs import saved_run, snapshot_of_run
-from pipeline_cli.versions.settings import differing
+from pipeline_cli.versions.settings import beside_variables, differing
 from pipeline_cli.versions.snapshots import Snapshot
 from pipeline_cli.wording import listing
 
@@ -43,10 +43,11 @@ def compare(addresses: Sequence[str]) -> dict[str, Any]:
         for key in differing(*(run.snapshot.all_settings for run in runs))
         if any(key in run.snapshot.settings for run in runs) and not key.startswith("tune.")
     ]
+    shown = {key: beside_variables([run.snapshot.all_settings.get(key) for run in runs]) for key in keys}
     return {
         "runs": [
-            {"run": run.address, "differs": {key: run.snapshot.all_settings.get(key) for key in keys}, **run.results}
-            for run in runs
+            {"run": run.address, "differs": {key: values[number] for key, values in shown.items()}, **run.results}
+            for number, run in enumerate(runs)
         ],
         "warnings": list(_scoring_warnings(runs)),
     }

@@ -22,10 +22,16 @@ from pipeline_cli.plan.splitting.folds import Fold, pooled_rows
 from pipeline_cli.runtime.devices import Placement
 from pipeline_cli.training.fitting.epochs import EpochWatcher
 from pipeline_cli.training.fitting.trainer import Trainer
+from pipeline_cli.training.runs.data_guard import DataGuard
+from pipeline_cli.training.runs.membership import Membership
+from pipeline_cli.training.runs.overlap import Overlap, warn_of_leak
+from pipeline_cli.training.runs.training import refuse_changes
 from pipeline_cli.training.scoring.ranges import Judge, SplitScores
 from pipeline_cli.transforms.fields.categorize import Categorize
 from pipeline_cli.transforms.fields.multi_hot import MultiHot
-from pipeline_cli.versions.run_folder import RunFolder
+from pipeline_cli.versions.file_hashes import FileHashes
+from pipeline_cli.versions.provenance import data_changes, fingerprint_data
+from pipeline_cli.versions.run_folder import SEEN, UNSEEN, RunFolder
 
 _WORK_FOLDER = "folds"
 
@@ -43,8 +49,10 @@ def cross_validate(
     metrics = dict(folder.read("metrics.json"))
     if len(metrics.get("folds", ())) == len(folds):
         return metrics
-    judged, predictions = [], OutOfFold(planner.table)
-    with folder.claimed():
+    judged, overlaps, predictions = [], [], OutOfFold(planner.table)
+    files = FileHashes(planner.store)
+    refuse_changes(folder, list(data_changes(folder.read("data.json"), fingerprint_data(planner, files))))
+    with folder.claimed(planner):
         folder.write("run.json", folder.facts() | {"folds": len(folds)})
         folder.publish()
         with quiet_attempt():
@@ -53,9 +61,14 @@ def cross_validate(
             with quiet_attempt():
                 trainer = Trainer(_engine_for(pooled, fold), placement, pooled.supervision, optimize=optimize)
                 # Each keeps its checkpoint until all are done, so a resumed run only scores it again.
-                fit(trainer, folder.path / _WORK_FOLDER / f"{number}-of-{len(folds)}", next(watchers))
-                judged.append(_judged(trainer, predictions, number))
+                fit(trainer, folder.path / _WORK_FOLDER / f"{number}-of-{len(folds)}", DataGuard(files, next(watchers)))
+                scores, overlap = _judged(trainer, predictions, number, files)
+                judged.append(scores)
+                overlaps.append(overlap)
+        files.check_unchanged()
         metrics |= _summary(metrics, judged) | {"suspect_labels": predictions.write(folder.path)}
+        metrics["validation"] |= _overlap_of_folds(judged, overlaps)
+        warn_of_leak("the folds' validation", metrics["validation"], planner.spec.document)
         folder.write("metrics.json", metrics)
         shutil.rmtree(folder.path / _WORK_FOLDER)
         folder.publish()
@@ -79,12 +92,31 @@ def _engine_for(pooled: Examples, fold: Fold) -> Engine:
     return engine
 
 
-def _judged(trainer: Trainer, predictions: OutOfFold, number: int) -> SplitScores:
+def _judged(
+    trainer: Trainer, predictions: OutOfFold, number: int, files: FileHashes
+) -> tuple[SplitScores, dict[str, float]]:
+    """A fold's scores, and the results of its Overlap."""
+    membership, hashes = Membership.of(files, trainer.plans, trainer.examples.supervision)
     with trainer.placement.scope():
+        overlap = Overlap(membership, trainer.plans["validation"], hashes["validation"], trainer.tasks)
         judge = Judge(trainer.tasks)
         judge.last_values = last_values(trainer.examples, trainer.tasks, "validation")
-        scores = trainer.scorer("validation").run(judge.add, predictions.of_fold(number, trainer.tasks))
-        return judge.finish(scores, resamples=False)
+        scores = trainer.scorer("validation").run(judge.add, overlap.add, predictions.of_fold(number, trainer.tasks))
+        return judge.finish(scores, resamples=False), overlap.results()
+
+
+def _overlap_of_folds(judged: Sequence[SplitScores], overlaps: Sequence[dict[str, float]]) -> dict[str, float]:
+    """The records that have a copy in another fold, and the mean scores without them. Empty if there are none."""
+    seen = sum(overlap[SEEN] for overlap in overlaps)
+    if not seen:
+        return {}
+    results = {SEEN: seen}
+    for name in judged[0].scores:
+        pairs = zip(judged, overlaps, strict=True)
+        values = [overlap.get(UNSEEN + name) if overlap[SEEN] else fold.scores[name] for fold, overlap in pairs]
+        if known := [value for value in values if value is not None]:
+            results[UNSEEN + name] = float(np.mean(known))
+    return results
 
 
 def _summary(metrics: Mapping[str, Any], judged: Sequence[SplitScores]) -> dict[str, Any]:

@@ -3,25 +3,32 @@
 from __future__ import annotations
 
 import importlib.util
+import json
 import os
 from dataclasses import replace
 from pathlib import Path
 
 from filelock import FileLock
 
-from pipeline_cli.atomic_writes import FOLDER_LOCK, is_scratch
+from pipeline_cli.atomic_writes import FOLDER_LOCK, is_scratch, write_text
 from pipeline_cli.diagnostics import Mistake, refusal
 from pipeline_cli.lint.search import tuned_score
 from pipeline_cli.plan.planner import Planner
+from pipeline_cli.spec.loading import Spec
 from pipeline_cli.versions.changes import changes_between
 from pipeline_cli.versions.file_hashes import FileHashes
 from pipeline_cli.versions.locks import read_lock, write_lock
-from pipeline_cli.versions.settings import NEUTRAL_KEYS
+from pipeline_cli.versions.permissions import keep_as_private_as_data
+from pipeline_cli.versions.settings import NEUTRAL_KEYS, differing, settings
 from pipeline_cli.versions.snapshots import Snapshot, take_snapshot
+from pipeline_cli.versions.upgrades import with_earlier_defaults
 from pipeline_cli.wording import install_hint
 
 # The spec and the data that the search began with, in the format of pipe.lock.
 _SNAPSHOT = "search.lock"
+# Holds the folder's version. Version 1 has no such file, and its spec has the defaults of a run folder of version 2.
+_FORMAT = "format.json"
+_FORMAT_VERSION = 2
 _FREE_KEYS = NEUTRAL_KEYS | {"tune.trials", "tune.prune"}
 
 
@@ -44,29 +51,38 @@ def search_metric(planner: Planner) -> str:
     return tuned_score(tune, train)
 
 
-def claim_search(planner: Planner, folder: Path, *, resume: bool) -> None:
-    """Makes the folder a search's, or checks that it is this one's."""
+def as_searched(spec: Spec, folder: Path) -> Spec:
+    """The spec with the defaults that the folder's search began with."""
+    has_earlier_defaults = (folder / _SNAPSHOT).exists() and not (folder / _FORMAT).exists()
+    return with_earlier_defaults(spec) if has_earlier_defaults else spec
+
+
+def claim_search(written: Spec, planner: Planner, folder: Path, *, resume: bool) -> None:
+    """Makes the folder a search's, or checks that it is this one's. The planner's spec is `as_searched`."""
     snapshot = take_snapshot(planner, FileHashes(planner.store))
-    is_empty = folder.is_dir() and all(map(is_scratch, folder.iterdir()))
+    is_empty = folder.is_dir() and all(is_scratch(path) or path.name == _FORMAT for path in folder.iterdir())
     if folder.exists() and not is_empty and not (folder / _SNAPSHOT).exists():
         raise refusal(
             "run-exists", "this is neither an empty folder nor a search", folder, hint="Choose another --output."
         )
     folder.mkdir(parents=True, exist_ok=True)
+    keep_as_private_as_data(folder, planner)
     with FileLock(folder / FOLDER_LOCK):
         if not (folder / _SNAPSHOT).exists():
+            write_text(folder / _FORMAT, json.dumps({"format_version": _FORMAT_VERSION}) + "\n")
             write_lock(folder / _SNAPSHOT, {os.path.basename(planner.spec.path): snapshot})
             return
     if not resume:
         hint = "Choose another --output, or add --resume to go on with it or to join it."
         raise refusal("run-exists", "this folder holds a search", folder, hint=hint)
+    # An earlier default is no change.
+    free = _FREE_KEYS.union(differing(settings(written.document), snapshot.settings))
     for before in read_lock(folder / _SNAPSHOT).values():
-        if changes := changes_between(_without_free_keys(before), _without_free_keys(snapshot)):
+        if changes := changes_between(_without_keys(before, free), _without_keys(snapshot, free)):
             reasons = "; ".join(change.message for change in changes)
             message = f"this search cannot go on, since its spec or data changed: {reasons}"
             raise refusal("changed-run", message, folder, hint="Undo the change, or choose a new --output.")
 
 
-def _without_free_keys(snapshot: Snapshot) -> Snapshot:
-    settings = {key: value for key, value in snapshot.settings.items() if key not in _FREE_KEYS}
-    return replace(snapshot, settings=settings)
+def _without_keys(snapshot: Snapshot, keys: frozenset[str]) -> Snapshot:
+    return replace(snapshot, settings={key: value for key, value in snapshot.settings.items() if key not in keys})

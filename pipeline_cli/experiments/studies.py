@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import json
 import math
+import os
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -18,12 +19,29 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, Trial, TrialState
 
-from pipeline_cli.atomic_writes import FOLDER_LOCK
+from pipeline_cli.atomic_writes import FOLDER_LOCK, writing
 from pipeline_cli.diagnostics import refusal
 from pipeline_cli.spec.tuning import Range, Tune
 
 JOURNAL = "study.log"
 _POLL_SECONDS, _FEWEST_TO_PRUNE_BY = 0.5, 3
+
+
+class _Journal(JournalFileBackend):
+    """Optuna's journal, which a failed write leaves as it was. Half a line would spoil the next one too."""
+
+    def __init__(self, path: Path, lock: FileLock) -> None:
+        super().__init__(str(path), lock)  # type: ignore[arg-type]
+        self._path, self._writer_lock = path, lock
+
+    def append_logs(self, logs: list[dict[str, Any]]) -> None:
+        with self._writer_lock, writing(self._path):
+            size = self._path.stat().st_size
+            try:
+                super().append_logs(logs)
+            except OSError:
+                os.truncate(self._path, size)
+                raise
 
 
 class Study:
@@ -37,7 +55,7 @@ class Study:
         try:
             with self.lock:
                 self._study = optuna.create_study(
-                    storage=JournalStorage(JournalFileBackend(str(folder / JOURNAL), self.lock)),  # type: ignore[arg-type]
+                    storage=JournalStorage(_Journal(folder / JOURNAL, self.lock)),
                     pruner=pruner if tune.prune else optuna.pruners.NopPruner(),
                     study_name="pipe",
                     direction="minimize" if minimizes else "maximize",

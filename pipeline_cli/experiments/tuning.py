@@ -15,17 +15,21 @@ from optuna.trial import FrozenTrial, Trial, TrialState
 from pipeline_cli.diagnostics import PipeError, notices, raise_errors, refusal
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.experiments.attempts import fit, quiet_attempt
+from pipeline_cli.experiments.search_folder import as_searched
 from pipeline_cli.experiments.studies import Study, times_cut_off
 from pipeline_cli.keras_names import is_lower_better
 from pipeline_cli.lint.check import validate
 from pipeline_cli.lint.search import as_overrides
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.runtime.devices import place
+from pipeline_cli.spec.loading import load_spec
 from pipeline_cli.store.fingerprints import digest, digest_array
 from pipeline_cli.training.fitting.epochs import EpochWatcher
 from pipeline_cli.training.fitting.trainer import Trainer
 from pipeline_cli.training.runs.training import train
 from pipeline_cli.transforms.computed.user_code import describe_failure
+from pipeline_cli.versions.file_hashes import FileHashes
+from pipeline_cli.versions.provenance import fingerprint_data
 from pipeline_cli.versions.run_folder import RunFolder
 from pipeline_cli.versions.settings import settings
 from pipeline_cli.wording import listing
@@ -49,6 +53,8 @@ class Search:
         assert document.tune is not None and document.train is not None
         self._spec, self._overrides, self._folder = planner.spec.path, overrides, folder
         self._metric, self._watcher = metric, watcher
+        self._files = FileHashes(planner.store)
+        fingerprint_data(planner, self._files)
         self._study = Study(
             folder, document.tune, seed=document.seed, epochs=document.train.epochs, minimizes=is_lower_better(metric)
         )
@@ -67,7 +73,7 @@ class Search:
 
     def _planner(self, trial: Trial | FrozenTrial) -> Planner:
         overrides = [*self._overrides, "tune=null", *as_overrides(self._study.values(trial))]
-        checked = validate(self._spec, overrides, with_data=True)
+        checked = validate(as_searched(load_spec(self._spec, overrides), self._folder), overrides, with_data=True)
         raise_errors(checked.diagnostics)
         assert checked.planner is not None
         return checked.planner
@@ -90,6 +96,7 @@ class Search:
             fit(trainer, study.work_folder(trial), _Pruning(trial, self._metric, watcher))
             with trainer.placement.scope():
                 scores = trainer.scorer("validation").run()
+            self._files.check_unchanged()
             score = _score(scores, self._metric)
             study.tell(trial, TrialState.COMPLETE, score, validation=scores, scored=_validation_digest(trainer))
         except optuna.TrialPruned:
@@ -97,6 +104,8 @@ class Search:
         except OSError:
             raise
         except Exception as error:
+            # Other data ends the search, and is no failure of this trial's values.
+            self._files.check_unchanged()
             if isinstance(error, PipeError):
                 cause = "; ".join(diagnostic.message for diagnostic in error.diagnostics)
             else:

@@ -18,6 +18,7 @@ from pipeline_cli.spec.substitution import escape_variables
 from pipeline_cli.spec.tree import Item, resolve_scalar
 from pipeline_cli.transforms.base import Scope, Step
 from pipeline_cli.transforms.flow import Flow
+from pipeline_cli.variables import Reference, references_in
 
 _DEFAULT_NAMES = ("pipe.yaml", "config.yaml")
 
@@ -100,10 +101,24 @@ class _Dumper(yaml.SafeDumper):
 
     def represent_text(self, text: str) -> yaml.Node:
         style = None if isinstance(resolve_scalar(text), str) and "${" not in text else "'"
+        if "::" in text or "##" in text:
+            # Only in double quotes can a printed spec escape what a CI service would take for a command.
+            style = '"'
         return self.represent_scalar("tag:yaml.org,2002:str", escape_variables(text), style)
+
+    def represent_reference(self, reference: Reference) -> yaml.Node:
+        return self.represent_scalar("tag:yaml.org,2002:str", str(reference), "'" if reference.is_quoted else None)
+
+    def represent_data(self, data: Any) -> yaml.Node:
+        node = super().represent_data(data)
+        # Inside brackets a reference would need quotes, which would turn a number into text.
+        if isinstance(node, yaml.CollectionNode) and references_in(data):
+            node.flow_style = False
+        return node
 
 
 _Dumper.add_representer(str, _Dumper.represent_text)
+_Dumper.add_representer(Reference, _Dumper.represent_reference)
 
 
 def to_yaml(data: Any, **style: Any) -> str:

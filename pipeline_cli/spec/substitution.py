@@ -10,7 +10,9 @@ from dataclasses import dataclass, field, replace
 from pipeline_cli.diagnostics import Diagnostic
 from pipeline_cli.locations import addresses
 from pipeline_cli.locations.signatures import PASSWORD_HINT, has_password
+from pipeline_cli.redaction import hide_in_messages
 from pipeline_cli.spec.tree import Item, resolve_scalar
+from pipeline_cli.variables import Reference
 
 _VARIABLE = re.compile(r"\$(\$)?\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 _PATH_KEYS = ("path", "root", "folder", "weights")
@@ -25,36 +27,47 @@ class Substitution:
     with_data: bool
     diagnostics: list[Diagnostic] = field(default_factory=list)
 
-    def expand_variables(self, item: Item, in_path: bool = False) -> Item:
+    def expand_variables(self, item: Item, in_path: bool = False, in_args: bool = False) -> Item:
+        """Among a function's `args`, a value with a variable becomes a Reference, and elsewhere what it stands for."""
         if isinstance(item.value, dict):
+            has_function = "function" in item.value
             expanded = {
-                key: self.expand_variables(inner, in_path or key in _PATH_KEYS) for key, inner in item.value.items()
+                key: self.expand_variables(
+                    inner, in_path or key in _PATH_KEYS, in_args or (has_function and key == "args")
+                )
+                for key, inner in item.value.items()
             }
             return replace(item, value=expanded)
         if isinstance(item.value, list):
-            return replace(item, value=[self.expand_variables(inner, in_path) for inner in item.value])
+            return replace(item, value=[self.expand_variables(inner, in_path, in_args) for inner in item.value])
         if not isinstance(item.value, str) or "${" not in item.value:
             return item
+        unset: list[Diagnostic] = []
 
         def expand(match: re.Match[str]) -> str:
             escaped, name, default = match.groups()
             if escaped:
                 return match[0][1:]
+            if in_args and os.environ.get(name):
+                hide_in_messages(os.environ[name], name)
             if (value := os.environ.get(name) or default) is not None:
                 return value
             hint = f"Set it, or give a default as in ${{{name}:-value}}."
-            tolerated = in_path and not self.with_data
             message = f"the variable {name} is {'empty' if name in os.environ else 'not set'}"
-            self.diagnostics.append(
-                item.place.diagnostic("unset-variable", message, hint, "note" if tolerated else "error")
-            )
+            unset.append(item.place.diagnostic("unset-variable", message, hint))
             return match[0]
 
         text = _VARIABLE.sub(expand, item.value)
-        if item.text and not in_path:
-            # It had no quotes, so its type follows from the new text.
-            return replace(item, value=resolve_scalar(text), text=text)
-        return Item(text, item.place, item.key_place)
+        is_tolerated = (in_path or in_args) and not self.with_data
+        self.diagnostics += [replace(found, severity="note") if is_tolerated else found for found in unset]
+        # Without quotes, its type follows from the new text.
+        is_typed = bool(item.text) and not in_path
+        value = resolve_scalar(text) if is_typed else text
+        if in_args and any(not found[1] for found in _VARIABLE.finditer(item.value)):
+            reference = Reference(item.value)
+            reference.value, reference.is_quoted, reference.unset = value, not is_typed, next(iter(unset), None)
+            value = reference
+        return Item(value, item.place, item.key_place, text if is_typed else None)
 
     def absolute(self, item: Item) -> Item:
         if isinstance(item.value, dict | list):

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from pipeline_cli.plan.supervised.classes import ClassCounts
+from pipeline_cli.variables import is_same_setting
 from pipeline_cli.versions.file_lists import file_changes
 from pipeline_cli.versions.profiles import value_changes
 from pipeline_cli.versions.record_lists import count_changes, record_changes
-from pipeline_cli.versions.settings import differing, setting_text
+from pipeline_cli.versions.settings import beside_variables, differing, setting_text
 from pipeline_cli.versions.snapshots import Snapshot
 from pipeline_cli.wording import listing, quoted
 
@@ -55,10 +56,11 @@ def _has_retyped_text(old: Snapshot, new: Snapshot) -> bool:
 def _setting_changes(old: Snapshot, new: Snapshot) -> Iterator[str]:
     for key in differing(old.settings, new.settings):
         before, after = (side.settings.get(key, side.all_settings.get(key)) for side in (old, new))
-        if before == after:
+        if before == after or is_same_setting(before, after):
             continue
         if not key.startswith("code of "):
-            yield f"{key} was {setting_text(before)}, and is {setting_text(after)}"
+            was, is_now = map(setting_text, beside_variables([before, after]))
+            yield f"{key} was {was}, and is {is_now}"
         elif before and after:
             yield f"the {key} changed"
 

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-from pipeline_cli.diagnostics import shown_path
-from pipeline_cli.locations.access import open_file, statuses_of, with_prefetch
-from pipeline_cli.locations.addresses import common_folder
+from pipeline_cli.diagnostics import refusal, shown_path
+from pipeline_cli.locations.access import current_stamps, open_file, statuses_of, with_prefetch
+from pipeline_cli.locations.addresses import common_folder, is_remote
 from pipeline_cli.locations.contents import Status
 from pipeline_cli.store.entries import Draft, remove_entry
 from pipeline_cli.store.fingerprints import digest
@@ -44,6 +44,8 @@ class FileHashes:
 
     def __init__(self, store: Store) -> None:
         self._store, self._found = store, dict[str, FileHash | None]()
+        # The state of each local file when it was hashed. A remote one is read by its version, so it cannot change.
+        self._stamps: dict[str, str] = {}
 
     def of(self, files: Iterable[str]) -> dict[str, FileHash | None]:
         """None for one that cannot be read. The step that opens it reports that."""
@@ -53,7 +55,16 @@ class FileHashes:
             self._found |= dict.fromkeys(wanted)
             present = {file: status for file, status in statuses if status and not status.is_folder}
             self._found |= self._remembered_or_read(present)
+            self._stamps |= {file: status.stamp for file, status in present.items() if not is_remote(file)}
         return {file: self._found[file] for file in files}
+
+    def check_unchanged(self) -> None:
+        """Raises PipeError if a file has other content than when it was hashed. One that was only touched is fine."""
+        for file, stamp in current_stamps(list(self._stamps)).items():
+            if stamp != self._stamps[file] and _hash(file) != self._found[file]:
+                hint = "Put it back and add --resume, or train again on the new data."
+                raise refusal("changed-file", "this file changed while the run was using it", file, hint=hint)
+            self._stamps[file] = stamp
 
     def of_column(self, column: Column, rows: np.ndarray, root: str = "") -> np.ndarray:
         """One number for each row, from the files that it names. Run folders keep these."""

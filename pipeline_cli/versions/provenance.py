@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pipeline_cli.locations.access import check_stamps, statuses_of
@@ -12,52 +12,56 @@ from pipeline_cli.locations.contents import Status
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.spec.document import Document
 from pipeline_cli.spec.loading import resolved
+from pipeline_cli.transforms.computed.imported_code import installed_code_fingerprint
 from pipeline_cli.transforms.computed.user_code import code_fingerprint
 from pipeline_cli.transforms.image.rescale import Rescale, default_factor
+from pipeline_cli.variables import is_same_setting
 from pipeline_cli.versions.file_hashes import FileHashes
 from pipeline_cli.versions.opened_files import opened_files
 from pipeline_cli.versions.record_lists import count_changes
 from pipeline_cli.versions.run_folder import code_users
-from pipeline_cli.versions.settings import NEUTRAL_KEYS, PATH_KEYS
+from pipeline_cli.versions.settings import NEUTRAL_KEYS, PATH_KEYS, beside_variables
 from pipeline_cli.wording import listing, quoted
 
-# Past this, the files that a table lists are compared by size alone, and remote files by their versions.
+# Past this, remote files are compared by their versions, since hashing them would mean fetching them.
 MOST_BYTES_HASHED = 2 * 10**9
+_NO_CHECKSUM = "-"
 # What a resumed run may change, besides its paths: the files are compared by content.
 _FREE_KEYS = NEUTRAL_KEYS | {"name", "max_errors", "train.epochs", "train.checkpoint_every", "train.tensorboard"}
 
 
 def fingerprint_data(planner: Planner, hashes: FileHashes) -> dict[str, Any]:
     """Each file's size and checksum. Times are left out, so that a copy of the data is the same data."""
-    listed = opened_files(planner)
-    named = list(dict.fromkeys([*planner.table.inputs, *listed]))
+    named = list(dict.fromkeys([*planner.table.inputs, *opened_files(planner)]))
     statuses = zip(named, statuses_of(named), strict=True)
     found = {file: status for file, status in statuses if status and not status.is_folder}
-    checksums, base = _checksums(found, listed.keys(), hashes), common_folder(named)
+    checksums, base = _checksums(found, hashes), common_folder(named)
     files = {
-        relative(file, base): f"{found[file].size if file in found else None} {checksums.get(file, '-')}"
+        relative(file, base): f"{found[file].size if file in found else None} {checksums.get(file, _NO_CHECKSUM)}"
         for file in named
     }
     # The run trains on the table as it was planned, so the checksums must be of those bytes.
     check_stamps(planner.table.stamps)
     return {
         "records": {split: len(planner.plan(split).rows) for split in planner.rows},
-        "code": {
-            str(user.function): code_fingerprint(str(user.function), user.folder)
-            for user in code_users(planner.spec.document)
-        },
+        "code": dict(_code_fingerprints(planner.spec.document)),
         "files": files,
     }
 
 
-def _checksums(files: Mapping[str, Status], listed: Collection[str], hashes: FileHashes) -> dict[str, str]:
-    def is_large(group: Iterable[str]) -> bool:
-        return sum(files[file].size for file in group if file in files) > MOST_BYTES_HASHED
+def _code_fingerprints(document: Document) -> Iterator[tuple[str, str]]:
+    for user in code_users(document):
+        function = str(user.function)
+        yield function, code_fingerprint(function, user.folder)
+        if installed := installed_code_fingerprint(function, user.folder):
+            yield f"the package of {function}", installed
 
+
+def _checksums(files: Mapping[str, Status], hashes: FileHashes) -> dict[str, str]:
     remote = list(filter(is_remote, files))
-    versions = {file: f"v{zlib.crc32(files[file].stamp.encode()):08x}" for file in remote} if is_large(remote) else {}
-    unread = {*versions, *listed} if is_large(listed) else versions.keys()
-    read = [file for file, status in files.items() if status.size and file not in unread]
+    is_large = sum(files[file].size for file in remote) > MOST_BYTES_HASHED
+    versions = {file: f"v{zlib.crc32(files[file].stamp.encode()):08x}" for file in remote} if is_large else {}
+    read = [file for file, status in files.items() if status.size and file not in versions]
     return versions | {file: f"{hashed.crc:08x}" for file, hashed in hashes.of(read).items() if hashed}
 
 
@@ -65,14 +69,25 @@ def data_changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[
     yield from count_changes(before["records"], now["records"])
     old, new = before["files"], now["files"]
     groups = {
-        "changed": [file for file in new if file in old and old[file] != new[file]],
+        "changed": [file for file in new if file in old and not _is_same_file(old[file], new[file])],
         "new": [file for file in new if file not in old],
         "gone": [file for file in old if file not in new],
         "changed code": [name for name, code in now["code"].items() if before["code"].get(name, code) != code],
     }
     yield from (f"{kind}: {listing(files, 5)}" for kind, files in groups.items() if files)
-    if old == new and list(old) != list(new):
+    if old.keys() == new.keys() and not groups["changed"] and list(old) != list(new):
         yield "the files are in another order, or in other splits"
+
+
+def _is_same_file(before: str, now: str) -> bool:
+    """Each is a size and a checksum. Where the first has no checksum, the sizes are all that can be compared."""
+    return before in (now, f"{now.partition(' ')[0]} {_NO_CHECKSUM}")
+
+
+def has_unhashed_files(data: Mapping[str, Any]) -> bool:
+    """Whether any file with content is known by its size alone."""
+    stamps = (stamp.split() for stamp in data["files"].values())
+    return any(checksum == _NO_CHECKSUM and size not in ("0", "None") for size, checksum in stamps)
 
 
 def split_changes(
@@ -81,7 +96,7 @@ def split_changes(
     """The changes that may put other records in a split."""
     changes = [change for change in spec_changes(before, now, {}) if change.startswith(("seed ", "split.", "source."))]
     old, new = (list(data["files"].values()) for data in (data_before, data_now))
-    is_renamed = old == new and not any(stamp.endswith(" -") for stamp in old)
+    is_renamed = old == new and not any(stamp.endswith(_NO_CHECKSUM) for stamp in old)
     files = data_before["files"] if is_renamed else data_now["files"]
     # No code is compared, since the run uses its own copy.
     return [*changes, *data_changes(data_before, {**data_now, "files": files, "code": {}})]
@@ -106,8 +121,9 @@ def spec_changes(before: Document, now: Document, implied: Mapping[str, Any]) ->
     old, new = ({**implied, **dict(_leaves(resolved(document), ""))} for document in (before, now))
     for key in {**old, **new}:
         is_free = key in _FREE_KEYS or key.startswith(tuple(free_sections))
-        if not is_free and repr(old.get(key)) != repr(new.get(key)):
-            was, is_now = (quoted(values[key]) if key in values else "not set" for values in (old, new))
+        if not is_free and not is_same_setting(old.get(key), new.get(key)):
+            shown = beside_variables([old.get(key), new.get(key)])
+            was, is_now = ("not set" if value is None else quoted(value) for value in shown)
             yield f"{key} was {was}, and is {is_now}"
     if before.train and now.train and now.train.epochs < before.train.epochs:
         yield f"train.epochs was {before.train.epochs}, and may only grow"

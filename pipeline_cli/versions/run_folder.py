@@ -15,14 +15,16 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from pipeline_cli.atomic_writes import FOLDER_LOCK, PARTIAL, is_scratch, replacing, write_text
-from pipeline_cli.diagnostics import raise_errors, refusal
+from pipeline_cli.atomic_writes import FOLDER_LOCK, is_scratch, replacing, write_text
+from pipeline_cli.diagnostics import notices, raise_errors, refusal
 from pipeline_cli.locations.access import exists, is_file
 from pipeline_cli.locations.remote.mirrors import Mirror
+from pipeline_cli.plan.planner import Planner
 from pipeline_cli.plan.sequence import ListedStep
 from pipeline_cli.plan.supervised.supervision import Supervision
 from pipeline_cli.safe_text import spreadsheet_cell, strict_json
 from pipeline_cli.schema import Field, field_from_json, field_to_json
+from pipeline_cli.scratch import clear_abandoned
 from pipeline_cli.spec.document import Document, parse_step
 from pipeline_cli.spec.loading import Spec, load_spec, resolved, to_yaml
 from pipeline_cli.spec.models import Python
@@ -32,15 +34,27 @@ from pipeline_cli.tasks.base import Goal, Task
 from pipeline_cli.transforms.computed.map import Map
 from pipeline_cli.transforms.computed.user_code import code_files
 from pipeline_cli.transforms.image.mixing import is_mixed
+from pipeline_cli.variables import changed_references, value_checks
+from pipeline_cli.versions.permissions import keep_as_private_as_data
+from pipeline_cli.versions.trust import is_own_code, sign_code
+from pipeline_cli.versions.upgrades import upgraded_facts, with_earlier_defaults
+from pipeline_cli.wording import listing
 
-# Version 1 has one target, at the top of run.json. Version 2 adds `targets`, and keeps the first there too.
-FORMAT_VERSION = 2
+# `upgrades.py` says how the earlier ones differ.
+FORMAT_VERSION = 3
+# Among a split's scores: how many of its records were trained on, and the prefix of each score without those.
+SEEN = "seen_in_training"
+UNSEEN = "unseen_"
 _LIBRARIES = ("pipeline-cli", "tensorflow", "keras", "numpy", "pyarrow", "pillow")
 
 
 def code_users(document: Document) -> list[Map | Python]:
     users = [*document.transforms, document.train.model if document.train else None]
     return [user for user in users if isinstance(user, Map | Python) and user.function]
+
+
+def _calls(document: Document) -> list[tuple[str, str | None, dict[str, Any]]]:
+    return [(str(user.function), user.folder, user.args) for user in code_users(document)]
 
 
 def run_facts(fields: Mapping[str, Field], supervision: Supervision, backbone: str | None) -> dict[str, Any]:
@@ -69,12 +83,6 @@ def _facts_of_targets(tasks: Sequence[Task]) -> dict[str, Any]:
         "target_deviation": first.goal.deviation,
         "targets": [{"field": task.field, "task": task.name, "goal": vars(task.goal)} for task in tasks],
     }
-
-
-def _only_target(facts: Mapping[str, Any]) -> dict[str, Any]:
-    """That of a run of version 1, as an item of `targets`."""
-    goal = Goal(facts["classes"], facts["target_mean"], facts["target_deviation"], facts.get("class_counts"))
-    return {"field": facts["target"], "task": facts["task"], "goal": vars(goal)}
 
 
 def default_folder(name: str, *, resume: bool) -> Path:
@@ -150,15 +158,15 @@ class RunFolder:
         return self.path.is_dir() and all(map(is_scratch, self.path.iterdir()))
 
     @contextlib.contextmanager
-    def claimed(self) -> Iterator[None]:
+    def claimed(self, planner: Planner) -> Iterator[None]:
+        """Keeps other processes from training in it, and keeps it from whoever cannot read the planner's data."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             with FileLock(self.path / FOLDER_LOCK, timeout=0):
-                # What a run that was killed left half written.
-                for suffix in (self.checkpoint.suffix, self.model.suffix):
-                    for file in self.path.glob(f"{PARTIAL}*{suffix}"):
-                        file.unlink()
+                clear_abandoned(self.path)
+                keep_as_private_as_data(self.path, planner)
                 yield
+                keep_as_private_as_data(self.path, planner)
         except Timeout:
             raise refusal("run-exists", "another process is training in this folder", self.path) from None
 
@@ -174,10 +182,16 @@ class RunFolder:
 
     def facts(self) -> dict[str, Any]:
         facts: dict[str, Any] = self.read("run.json")
-        if (version := facts.get("format_version")) not in (1, FORMAT_VERSION):
+        if (version := facts.get("format_version")) not in range(1, FORMAT_VERSION + 1):
             message = f"this run has format version {version}, and this pipe reads up to {FORMAT_VERSION}"
             raise refusal("bad-run", message, self.path, hint="Upgrade pipe.")
-        return facts
+        return upgraded_facts(facts)
+
+    @property
+    def has_earlier_defaults(self) -> bool:
+        """Whether it was begun by a release whose specs meant something else, which it then keeps for good."""
+        has_trained = self.is_started and (self.checkpoint.exists() or self.model.exists())
+        return has_trained and bool(self.facts().get("earlier_defaults"))
 
     def source_fields(self) -> dict[str, Field]:
         return {name: field_from_json(field) for name, field in self.facts()["source_fields"].items()}
@@ -186,8 +200,10 @@ class RunFolder:
         """With what the run learnt of its targets, and their options as the document has them."""
         facts, options = self.facts(), document.train.targets if document.train else {}
         preparation = tuple(ListedStep(parse_step(step), key) for key, step in facts["preparation"].items())
+        if any(isinstance(listed.step, Map) and listed.step.function for listed in preparation):
+            raise refusal("bad-run", "run.json names a function, which no run that pipe wrote does", self.path)
         tasks = []
-        for target in facts.get("targets") or [_only_target(facts)]:
+        for target in facts["targets"]:
             name = target["field"]
             if name not in options:
                 raise refusal("changed-run", f"this run predicts '{name}', which cannot be changed", self.path)
@@ -198,16 +214,48 @@ class RunFolder:
     def start(self, document: Document, facts: dict[str, Any], fitted: dict[str, Any], data: dict[str, Any]) -> None:
         versions = {"python": platform.python_version()}
         versions |= {name: version for name, version in library_versions(*_LIBRARIES).items() if version}
-        self.write("run.json", {"format_version": FORMAT_VERSION, "finished": False, "versions": versions, **facts})
+        facts = {"format_version": FORMAT_VERSION, "finished": False, "versions": versions, **facts}
+        if self.has_earlier_defaults:
+            facts["earlier_defaults"] = True
+        if checks := value_checks([user.args for user in code_users(document)]):
+            facts["variables"] = checks
+        self.write("run.json", facts)
         write_text(self.path / "spec.yaml", to_yaml(resolved(document)))
         # A fitted class may be infinite, which strict JSON would lose.
         write_text(self.path / "fitted.json", json.dumps(fitted, indent=1) + "\n")
         self.write("data.json", data)
-        for number, user in enumerate(code_users(document)):
-            for name, file in code_files(str(user.function), user.folder).items():
-                copy = self._code_folder(number) / name
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(file, copy)
+        if code_users(document):
+            self._copy_code(document)
+            self.write("run.json", facts | {"code_signature": sign_code(_calls(document), self.path / "code")})
+
+    def _copy_code(self, document: Document) -> None:
+        """In place of all that is there, which would otherwise be signed too."""
+        sources = {
+            self._code_folder(number) / name: file.read_bytes()
+            for number, user in enumerate(code_users(document))
+            for name, file in code_files(str(user.function), user.folder).items()
+        }
+        shutil.rmtree(self.path / "code", ignore_errors=True)
+        for copy, content in sources.items():
+            with replacing(copy) as temporary:
+                temporary.write_bytes(content)
+
+    def refuse_foreign_code(self) -> None:
+        """Raises PipeError if using the run would run code that this user did not train it with."""
+        signature, calls = self.facts().get("code_signature"), _calls(self.saved_spec().document)
+        code = self.path / "code"
+        if (calls or code.exists()) and not is_own_code(signature, calls, code):
+            named = listing([function for function, *_ in calls]) or "code/"
+            message = f"this run calls Python code ({named}), and nothing shows that you trained it with that code"
+            hint = "Read its spec.yaml and code/. If you trust them, add --trust-code, or in Python trust_code=True."
+            raise refusal("untrusted-code", message, self.path, hint=hint)
+
+    def warn_of_changed_variables(self, document: Document) -> None:
+        """A new key does no harm, but a new factor gives other features, and only the user knows which it is."""
+        for reference in changed_references(
+            [user.args for user in code_users(document)], self.facts().get("variables")
+        ):
+            notices.warning("warning: %s has another value than it had when this run was trained.", reference)
 
     def finish(self, tasks: Sequence[Task]) -> None:
         self.write("run.json", self.facts() | _facts_of_targets(tasks) | {"finished": True})
@@ -225,10 +273,19 @@ class RunFolder:
     def _code_folder(self, number: int) -> Path:
         return self.path.absolute() / "code" / str(number)
 
-    def spec(self, overrides: Sequence[str] = ()) -> Spec:
-        """The run's spec, with its functions taken from the copies here."""
-        spec = load_spec(self.path / "spec.yaml", overrides)
+    def saved_spec(self, overrides: Sequence[str] = ()) -> Spec:
+        """The content of spec.yaml, as a user's own spec would be read."""
+        # A function's variables need be set only if it is called.
+        spec = load_spec(self.path / "spec.yaml", overrides, with_data=False)
         raise_errors(spec.diagnostics)
+        return spec
+
+    def spec(self, overrides: Sequence[str] = ()) -> Spec:
+        """The run's spec as it was meant, with its functions taken from the copies here."""
+        spec = self.saved_spec(overrides)
+        return self.with_own_code(with_earlier_defaults(spec) if self.has_earlier_defaults else spec)
+
+    def with_own_code(self, spec: Spec) -> Spec:
         document = spec.document
         copies = {id(user): self._code_folder(number) for number, user in enumerate(code_users(document))}
 

@@ -20,6 +20,7 @@ from pipeline_cli.versions.provenance import MOST_BYTES_HASHED
 from pipeline_cli.versions.run_folder import RunFolder
 from pipeline_cli.versions.settings import settings
 from pipeline_cli.versions.snapshots import Snapshot, take_snapshot
+from pipeline_cli.versions.upgrades import without_earlier_defaults
 
 
 def refuse_unless_run(address: str) -> None:
@@ -47,8 +48,10 @@ def snapshot_for_run(planner: Planner, hashes: FileHashes) -> Snapshot | None:
 
 def snapshot_of_run(folder: RunFolder) -> tuple[str | None, Snapshot]:
     """With the name of its spec's file, if the run has a lock."""
-    facts, document = folder.facts(), folder.spec().document
+    facts, document = folder.facts(), folder.with_own_code(folder.saved_spec()).document
     own: dict[str, Any] = {"settings": settings(document), "all_settings": settings(document, with_defaults=True)}
+    if folder.has_earlier_defaults:
+        own["settings"] = without_earlier_defaults(own["settings"])
     if (folder.path / LOCK).exists():
         [(name, snapshot)] = read_lock(folder.path / LOCK).items()
         return name, replace(snapshot, **own)

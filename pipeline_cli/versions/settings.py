@@ -15,6 +15,7 @@ from pipeline_cli.spec.models import Model
 from pipeline_cli.store.fingerprints import digest
 from pipeline_cli.transforms.computed.user_code import code_fingerprint
 from pipeline_cli.transforms.text.tokenize import Tokenize
+from pipeline_cli.variables import references_in
 from pipeline_cli.versions.run_folder import code_users
 
 # Files are compared by their content, so their folders may move.
@@ -38,7 +39,9 @@ def settings(document: Document, *, with_defaults: bool = False) -> dict[str, An
 
 
 def _as_json(value: Any) -> Any:
-    """Strict JSON has no infinity, so that is text."""
+    """Strict JSON has no infinity, so that is text. A reference to a variable stays one."""
+    if references_in(value):
+        return value
     return json.loads(json.dumps(value, default=str), parse_constant=str)
 
 
@@ -94,6 +97,13 @@ def differing(*specs: Mapping[str, Any]) -> list[str]:
     found = [key for key in keys if any(spec.get(key) != specs[0].get(key) for spec in specs)]
     sections = {name: number for number, name in enumerate(Document.model_fields)}
     return sorted(found, key=lambda key: sections.get(key.partition(".")[0], len(sections)))
+
+
+def beside_variables(values: list[Any]) -> list[Any]:
+    """One setting's values in several specs, to be shown. Where one names a variable, another may be that secret."""
+    if not any("${" in str(value) for value in values):
+        return values
+    return [value if value is None or "${" in str(value) else "a value that is not shown" for value in values]
 
 
 def setting_text(value: Any) -> str:

@@ -49,12 +49,12 @@ def test_folds_refit_resume_and_find_wrong_labels(project, monkeypatch):
     project.spec(CSV, train={"target": "y", "model": "linear", "epochs": 6, "optimizer": {"learning_rate": 0.2}})
     fitted, judge = [], folds._judged
 
-    def judged(trainer, predictions, number):
+    def judged(trainer, predictions, number, files):
         planner = trainer.engine.planner
         fitted.append((planner.learned["train:normalize"]["x"], xs[planner.rows["train"]]))
         if len(fitted) == 1:
             raise KeyboardInterrupt
-        return judge(trainer, predictions, number)
+        return judge(trainer, predictions, number, files)
 
     monkeypatch.setattr(folds, "_judged", judged)
     project.pipe("run", "--folds", 2, "--output", "out", status=130)

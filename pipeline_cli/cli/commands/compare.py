@@ -8,6 +8,7 @@ from pipeline_cli.cli.arguments import Format, OutputFormat
 from pipeline_cli.cli.rendering.scores import figure, setting_figure
 from pipeline_cli.cli.rendering.terminal import print_json, print_table, say
 from pipeline_cli.diagnostics import notices
+from pipeline_cli.versions.run_folder import SEEN
 
 
 def compare(
@@ -30,7 +31,7 @@ def _print_runs(runs: list[dict[str, Any]], splits: tuple[str, ...]) -> None:
     def cell(run: dict[str, Any], split: str, name: str) -> str:
         if name not in (run[split] or {}):
             return ""
-        if split == "validation" and run["folds"]:
+        if split == "validation" and name in run["spread"]:
             return f"{figure(run[split][name])} ± {figure(run['spread'][name])} in {run['folds']} folds"
         ends = run["interval"].get(split, {}).get(name)
         return figure(run[split][name]) + (f" ({' to '.join(map(figure, ends))})" if ends else "")
@@ -41,7 +42,7 @@ def _print_runs(runs: list[dict[str, Any]], splits: tuple[str, ...]) -> None:
     else:
         say("No setting differs.")
     for split in splits:
-        scores = dict.fromkeys(name for run in runs for name in run[split] or () if name != "seen_in_training")
+        scores = dict.fromkeys(name for run in runs for name in run[split] or () if name != SEEN)
         if scores:
             say()
             rows = [[run["run"], *(cell(run, split, name) for name in scores)] for run in runs]

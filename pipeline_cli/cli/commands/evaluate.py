@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from pipeline_cli.cli.arguments import Format, OutputFormat, Overrides, RunPath, Verbose
+from pipeline_cli.cli.arguments import Format, OutputFormat, Overrides, RunPath, TrustCode, Verbose
 from pipeline_cli.cli.opening import opened_run
 from pipeline_cli.cli.outputs import output_path
 from pipeline_cli.cli.rendering.scores import print_scores
@@ -25,12 +25,17 @@ def evaluate(
         str | None, typer.Option(metavar="NAME", help="One split. By default, validation and test.", show_default=False)
     ] = None,
     output: CsvOutput = None,
+    trust_code: TrustCode = False,
     overrides: Overrides = None,
     format: OutputFormat = Format.text,
     verbose: Verbose = False,
 ) -> None:
     """Score a run's model on its held-out splits, or on new labelled data."""
-    with opened_run(run, overrides) as trained, output_path(output) as path, showing_progress("Scoring") as progress:
+    with (
+        opened_run(run, overrides, trust_code) as trained,
+        output_path(output) as path,
+        showing_progress("Scoring") as progress,
+    ):
         from pipeline_cli.training.predicting import evaluation
 
         scores, judged = evaluation.evaluate(trained, inputs or (), split, path, progress, judges=format == Format.text)

@@ -8,7 +8,7 @@ import typer
 from pipeline_cli import passes
 from pipeline_cli.cli.arguments import Format, OutputFormat, Overrides, SpecPath, SplitOption
 from pipeline_cli.cli.opening import chosen_split, opened
-from pipeline_cli.cli.rendering.terminal import console, print_json, print_table, printable, say
+from pipeline_cli.cli.rendering.terminal import console, print_json, print_table, say
 from pipeline_cli.diagnostics import raise_errors
 from pipeline_cli.lint.resources import bytes_held
 from pipeline_cli.passes.common import is_recordwise
@@ -17,6 +17,7 @@ from pipeline_cli.passes.store_prefix import stored_bytes
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.sizes import record_bytes
 from pipeline_cli.plan.supervised.supervision import supervise
+from pipeline_cli.safe_text import printable, without_ci_commands
 from pipeline_cli.schema import shape_text
 from pipeline_cli.spec.loading import default_spec, load_spec, resolved, to_yaml
 from pipeline_cli.transforms.base import Node
@@ -44,7 +45,7 @@ def explain(
         if format == Format.json:
             print_json(data)
         else:
-            print(to_yaml(data), end="")
+            print(without_ci_commands(to_yaml(data)), end="")
         return
     planner = opened(spec, overrides)
     split, supervision = chosen_split(planner, split), supervise(planner)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from pipeline_cli.atomic_writes import standard_stream
-from pipeline_cli.cli.arguments import Format, OutputFormat, Overrides, RunPath, Verbose
+from pipeline_cli.cli.arguments import Format, OutputFormat, Overrides, RunPath, TrustCode, Verbose
 from pipeline_cli.cli.opening import opened_run
 from pipeline_cli.cli.outputs import output_path, shown_address
 from pipeline_cli.cli.rendering.terminal import print_json, say, showing_progress
@@ -30,6 +30,7 @@ def predict(
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Add a column p_CLASS for each class.")
     ] = False,
+    trust_code: TrustCode = False,
     overrides: Overrides = None,
     format: OutputFormat = Format.text,
     verbose: Verbose = False,
@@ -37,7 +38,7 @@ def predict(
     """Predict each record of new data, as CSV. With no --output, to standard output."""
     if format == Format.json and output is None:
         raise typer.BadParameter("the predictions are CSV, so JSON output needs --output", param_hint="--format")
-    with opened_run(run, overrides) as trained, output_path(output) as path:
+    with opened_run(run, overrides, trust_code) as trained, output_path(output) as path:
         from pipeline_cli.training.predicting import predict as predicting
         from pipeline_cli.training.predicting.inputs import PredictionInput
 

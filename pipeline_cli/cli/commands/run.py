@@ -1,20 +1,24 @@
 from __future__ import annotations
 
+import contextlib
 import itertools
-import tempfile
-from pathlib import Path
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from pipeline_cli.atomic_writes import temporary_folder
 from pipeline_cli.cli.arguments import Format, NoOptimize, OutputFormat, Overrides, SpecPath, Verbose
 from pipeline_cli.cli.opening import cluster_joined, placed, validated
 from pipeline_cli.cli.rendering.scores import Epochs, figure, is_score, print_scores
 from pipeline_cli.cli.rendering.terminal import print_json, print_table, progress_bar, say, showing_progress
 from pipeline_cli.diagnostics import Mistake, notices
+from pipeline_cli.locations.remote.mirrors import mirrored
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.plan.splitting.folds import divide_into_folds
 from pipeline_cli.spec.loading import default_spec, load_spec
+from pipeline_cli.versions.run_folder import RunFolder, default_folder
+from pipeline_cli.versions.upgrades import with_earlier_defaults
 from pipeline_cli.wording import counted, listing
 
 if TYPE_CHECKING:
@@ -41,14 +45,19 @@ def run(
 ) -> None:
     """Train the spec's model. With no `train`, make one pass over each split."""
     loaded = load_spec(spec or default_spec(), overrides or ())
-    with cluster_joined(loaded, format) as team:
+    if loaded.document.train is None:
         planner = validated(loaded, overrides)
-        if loaded.document.train is None and folds:
+        if folds:
             raise loaded.refusal(Mistake("missing-key", "--folds needs a `train` section, which this spec lacks"))
-        if loaded.document.train is None:
-            _pass_over(planner, format, optimize=not no_optimize)
-            return
-        metrics, place = _train(planner, team, output, folds, resume=resume, optimize=not no_optimize)
+        _pass_over(planner, format, optimize=not no_optimize)
+        return
+    address = output or str(default_folder(str(loaded.document.name), resume=resume))
+    with cluster_joined(loaded, format) as team, _run_folder(address, team) as folder:
+        keeps_defaults = resume and folder.has_earlier_defaults
+        if team.from_chief(keeps_defaults) if team else keeps_defaults:
+            loaded = with_earlier_defaults(loaded)
+        metrics = _train(validated(loaded, overrides), team, folder, folds, resume=resume, optimize=not no_optimize)
+    place = folder.shown if team is None or team.is_chief else "the chief's run folder"
     if format == Format.json:
         print_json(metrics)
     else:
@@ -60,45 +69,44 @@ def run(
         say(f"Beside them, out_of_fold.csv has each record's prediction. {doubted}.", error=format == Format.json)
 
 
+@contextlib.contextmanager
+def _run_folder(address: str, team: Team | None) -> Iterator[RunFolder]:
+    """Of several machines the chief alone writes to the address, and the others get a scratch folder."""
+    if team and not team.is_chief:
+        with temporary_folder() as scratch:
+            yield RunFolder(scratch)
+        return
+    with mirrored(address, writes=True) as mirror:
+        yield RunFolder.of(mirror, with_checkpoint=True)
+
+
 def _train(
-    planner: Planner, team: Team | None, output: str | None, folds: int | None, *, resume: bool, optimize: bool
-) -> tuple[dict[str, Any], str]:
-    """The metrics, and where the run is."""
-    document = planner.spec.document
-    assert document.train is not None
-    divided, epochs = divide_into_folds(planner, folds) if folds else [], document.train.epochs
+    planner: Planner, team: Team | None, folder: RunFolder, folds: int | None, *, resume: bool, optimize: bool
+) -> dict[str, Any]:
+    """Returns the metrics."""
+    assert planner.spec.document.train is not None
+    if resume and not folds and folder.is_started:
+        folds = folder.facts().get("folds")
+    divided, epochs = divide_into_folds(planner, folds) if folds else [], planner.spec.document.train.epochs
     placement = placed(planner, team)
     from pipeline_cli.experiments.folds import cross_validate
-    from pipeline_cli.locations.remote.mirrors import mirrored
     from pipeline_cli.training.runs.training import train
-    from pipeline_cli.versions.run_folder import RunFolder, default_folder
 
-    if not placement.is_chief:
-        with tempfile.TemporaryDirectory(prefix="pipe-") as scratch, progress_bar() as bar:
+    try:
+        with progress_bar() as bar:
             metrics = train(
-                planner, RunFolder(Path(scratch)), placement, Epochs(bar, epochs), resume=resume, optimize=optimize
+                planner, folder, placement, Epochs(bar, epochs), resume=resume, optimize=optimize, folds=folds
             )
-        return metrics, "the chief's run folder"
-    with mirrored(output or str(default_folder(str(document.name), resume=resume)), writes=True) as mirror:
-        folder = RunFolder.of(mirror, with_checkpoint=True)
-        if resume and not folds and folder.is_started:
-            folds = folder.facts().get("folds")
-            divided = divide_into_folds(planner, folds) if folds else []
-        try:
-            with progress_bar() as bar:
-                metrics = train(
-                    planner, folder, placement, Epochs(bar, epochs), resume=resume, optimize=optimize, folds=folds
-                )
-                if folds:
-                    watchers = (_announced(bar, epochs, f"fold {number}/{folds}") for number in itertools.count(1))
-                    metrics = cross_validate(planner, divided, folder, placement, watchers, optimize=optimize)
-        except KeyboardInterrupt:
-            if folder.checkpoint.exists():
-                say(f"Stopped. To go on, add: --output {folder.shown} --resume", error=True)
-            raise
-        if stale := folder.stale_exports():
-            notices.warning("The run has trained further since the export of %s. Export again.", listing(stale))
-    return metrics, folder.shown
+            if folds:
+                watchers = (_announced(bar, epochs, f"fold {number}/{folds}") for number in itertools.count(1))
+                metrics = cross_validate(planner, divided, folder, placement, watchers, optimize=optimize)
+    except KeyboardInterrupt:
+        if placement.is_chief and folder.checkpoint.exists():
+            say(f"Stopped. To go on, add: --output {folder.shown} --resume", error=True)
+        raise
+    if stale := folder.stale_exports():
+        notices.warning("The run has trained further since the export of %s. Export again.", listing(stale))
+    return metrics
 
 
 def _announced(bar: Progress, epochs: int, title: str) -> Epochs:

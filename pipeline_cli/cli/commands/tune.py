@@ -11,6 +11,7 @@ from pipeline_cli.cli.rendering.scores import Epochs, figure, print_scores, sett
 from pipeline_cli.cli.rendering.terminal import print_json, progress_bar, say
 from pipeline_cli.diagnostics import refusal
 from pipeline_cli.locations.addresses import is_remote
+from pipeline_cli.spec.loading import default_spec, load_spec
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -29,15 +30,16 @@ def tune(
     verbose: Verbose = False,
 ) -> None:
     """Search the spec's `tune` space, and keep the best trial as a run."""
-    from pipeline_cli.experiments.search_folder import claim_search, search_metric
+    from pipeline_cli.experiments.search_folder import as_searched, claim_search, search_metric
     from pipeline_cli.versions.run_folder import default_folder
 
     if output and is_remote(output):
         raise refusal("invalid-value", "a search needs a folder on a disk", output, hint="Copy its `best` afterwards.")
-    planner = validated(spec, overrides)
+    written = load_spec(spec or default_spec(), overrides or ())
+    folder = Path(output) if output else default_folder(f"{written.document.name}-search", resume=resume)
+    planner = validated(as_searched(written, folder), overrides)
     metric = search_metric(planner)
-    folder = Path(output) if output else default_folder(f"{planner.spec.document.name}-search", resume=resume)
-    claim_search(planner, folder, resume=resume)
+    claim_search(written, planner, folder, resume=resume)
     placed(planner)
     from pipeline_cli.experiments.tuning import Search
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from pipeline_cli.atomic_writes import replacing
 from pipeline_cli.cli.rendering.elements import Element, plain_value, records_in
 from pipeline_cli.diagnostics import refusal
 from pipeline_cli.images.display import (
@@ -59,8 +60,8 @@ def plot_elements(elements: Sequence[Element], flow: Flow, train: Train | None, 
             tiles.append(
                 (picture, [_caption(record[it], fields[it]) for it in captions] if name == drawn[0] else [name])
             )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    labelled_grid(tiles, len(drawn), LARGE_TILE if has_boxes else TILE).save(path)
+    with replacing(path) as temporary:
+        labelled_grid(tiles, len(drawn), LARGE_TILE if has_boxes else TILE).save(temporary)
 
 
 def _picture(record: Element, name: str, fields: Mapping[str, Field], unlabelled: int | None) -> Image.Image:

@@ -7,25 +7,38 @@ import functools
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO, cast
 
-from pipeline_cli.safe_text import strict_json
+from pipeline_cli.safe_text import printable, strict_json, without_ci_commands
 
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.progress import Progress
 
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _NUMERIC = re.compile(r"(at most )?[-+]?[\d,.]+(e[-+]?\d+)?( ?(%|[kMGT]?B))?|nan|endless|")
 
 
-def printable(text: str) -> str:
-    return _UNPRINTABLE.sub(lambda found: repr(found[0])[1:-1], text)
+class _LogStream:
+    """A stream that is no terminal, and so may be the log of a CI job. Rich writes whole lines to it."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream, self.encoding = stream, stream.encoding
+
+    def write(self, text: str) -> int:
+        return self._stream.write(without_ci_commands(text))
+
+    def flush(self) -> None:
+        self._stream.flush()
 
 
 def console(*, error: bool = False) -> Console:
     """A terminal has one console, so that lines are printed above a progress bar and not into it."""
-    return _terminal(error) if (sys.stderr if error else sys.stdout).isatty() else _terminal.__wrapped__(error)
+    stream = sys.stderr if error else sys.stdout
+    if stream.isatty():
+        return _terminal(error)
+    unshared = _terminal.__wrapped__(error)
+    unshared.file = cast(TextIO, _LogStream(stream))
+    return unshared
 
 
 @functools.cache
@@ -43,7 +56,7 @@ def say_parts(parts: Iterable[tuple[str, str | None]], *, error: bool = False) -
     """One line, which is never wrapped, so that paths can be copied and searched for."""
     stream = sys.stderr if error else sys.stdout
     if not stream.isatty():
-        print("".join(printable(text) for text, _ in parts), file=stream)
+        print(without_ci_commands("".join(printable(text) for text, _ in parts)), file=stream)
         return
     from rich.text import Text
 

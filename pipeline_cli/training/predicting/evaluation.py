@@ -19,7 +19,8 @@ from pipeline_cli.training.predicting.inputs import PredictionInput, read_input
 from pipeline_cli.training.predicting.predict import Progress, checked_input
 from pipeline_cli.training.predicting.prediction_file import writing_rows
 from pipeline_cli.training.predicting.rows import Rows
-from pipeline_cli.training.runs.membership import SEEN, Membership, Overlap
+from pipeline_cli.training.runs.membership import Membership
+from pipeline_cli.training.runs.overlap import Overlap, warn_of_leak
 from pipeline_cli.training.runs.record_hashes import hash_records
 from pipeline_cli.training.runs.reopening import engine_as_in_run
 from pipeline_cli.training.runs.trained import TrainedRun
@@ -28,7 +29,7 @@ from pipeline_cli.training.scoring.ranges import Judge, SplitScores
 from pipeline_cli.training.scoring.scorer import ScoredBatch, Scorer
 from pipeline_cli.transforms.stream.slicing import Slicing
 from pipeline_cli.versions.provenance import fingerprint_data, split_changes
-from pipeline_cli.wording import counted
+from pipeline_cli.versions.run_folder import SEEN
 
 
 def evaluate(
@@ -71,10 +72,9 @@ def evaluate(
             scores = Scorer(run.model, Objective(run.tasks), feed).run(*watchers)
             if judge:
                 judged[name] = judge.finish(scores)
-            results[name] = {**scores, SEEN: overlaps[name].count if name in overlaps else None}
-    seen = overlaps["test"].count if paths and overlaps else 0
-    if seen:
-        notices.warning("The run trained on %s of this input, so the scores flatter it.", counted(seen, "record"))
+            results[name] = {**scores, SEEN: None, **(overlaps[name].results() if name in overlaps else {})}
+            if name != "train":
+                warn_of_leak("this input" if paths else name, results[name], run.spec.document)
     return results, judged
 
 
@@ -116,7 +116,7 @@ def _overlaps_of_own_data(run: TrainedRun, engine: Engine, plans: dict[str, Plan
         hashes = hash_records(run.files, plan, run.supervision, fields)
         if not membership.is_split(split, hashes):
             raise _changed_splits_error(run, f"{split} no longer holds", _changes(run, engine))
-        overlaps[split] = Overlap(membership, plan, hashes)
+        overlaps[split] = Overlap(membership, plan, hashes, run.tasks)
     return overlaps
 
 
@@ -131,7 +131,8 @@ def _overlaps_of_input(run: TrainedRun, plan: Plan) -> dict[str, Overlap]:
         return {}
     if not _needed_fields(run).issuperset(membership.fields):
         return {}
-    return {"test": Overlap(membership, plan, hash_records(run.files, plan, run.supervision, membership.fields))}
+    hashes = hash_records(run.files, plan, run.supervision, membership.fields)
+    return {"test": Overlap(membership, plan, hashes, run.tasks)}
 
 
 def _saved_membership(run: TrainedRun) -> Membership | None:

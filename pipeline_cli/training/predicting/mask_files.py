@@ -93,7 +93,6 @@ class MaskFiles:
             if picture.mode == "L":
                 picture.putpalette(class_colors(256).tobytes())
             file = self._files[position]
-            file.parent.mkdir(parents=True, exist_ok=True)
             with replacing(file) as temporary:
                 picture.save(temporary, "PNG", pnginfo=notes, bits=8)
             self.predicted += 1

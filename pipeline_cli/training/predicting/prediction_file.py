@@ -6,7 +6,6 @@ import contextlib
 import csv
 import os
 import re
-import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -14,7 +13,7 @@ from typing import Any, TextIO
 
 from pipeline_cli.atomic_writes import replacing, standard_stream
 from pipeline_cli.diagnostics import refusal
-from pipeline_cli.safe_text import spreadsheet_cell
+from pipeline_cli.safe_text import printable, spreadsheet_cell
 from pipeline_cli.tables.table import Table
 
 WriteRows = Callable[[Iterable[Iterable[Any]]], None]
@@ -22,14 +21,16 @@ WriteRows = Callable[[Iterable[Iterable[Any]]], None]
 _HEADER = re.compile(r',prediction(_\d+)?,probability|,"?(.+?)(_\d+)?"?,"?\2_probability')
 
 
-class _LineFeeds:
-    """`csv` quotes a lone carriage return only where its rows end in one, so they do until they are written."""
+class _Lines:
+    """Writes the rows that `csv` makes. A terminal is shown control characters, and a file or a pipe gets them."""
 
     def __init__(self, file: TextIO) -> None:
-        self._file = file
+        self._file, self._is_terminal = file, file.isatty()
 
     def write(self, row: str) -> None:
-        self._file.write(row.removesuffix("\r\n") + "\n")
+        # `csv` quotes a lone carriage return only where its rows end in one, so they do until here.
+        row = row.removesuffix("\r\n")
+        self._file.write((printable(row) if self._is_terminal else row) + "\n")
 
 
 @contextlib.contextmanager
@@ -42,16 +43,10 @@ def writing_rows(output: Path | None, table: Table, targets: Sequence[str] = ())
         file = standard_stream(output) if output else sys.stdout
         if file is None:
             assert output is not None
-            path = output if _is_stream(output) else stack.enter_context(_replacing_predictions(output, table, targets))
+            _refuse_to_lose(output, table, targets)
+            path = stack.enter_context(replacing(output))
             file = stack.enter_context(open(path, "w", newline="", encoding="utf-8", errors="surrogateescape"))
-        yield csv.writer(_LineFeeds(file), lineterminator="\r\n").writerows
-
-
-def _is_stream(output: Path) -> bool:
-    try:
-        return not stat.S_ISREG(output.stat().st_mode)
-    except FileNotFoundError:
-        return False
+        yield csv.writer(_Lines(file), lineterminator="\r\n").writerows
 
 
 def _is_of_predictions(header: str, targets: Sequence[str]) -> bool:
@@ -64,15 +59,13 @@ def _is_of_predictions(header: str, targets: Sequence[str]) -> bool:
     return re.match(rf'(file,)?row,"?{first}(_0)?"?,', header) is not None
 
 
-def _replacing_predictions(
-    output: Path, table: Table, targets: Sequence[str]
-) -> contextlib.AbstractContextManager[Path]:
-    if output.exists():
+def _refuse_to_lose(output: Path, table: Table, targets: Sequence[str]) -> None:
+    if output.is_file():
         with open(output, encoding="utf-8", errors="replace") as existing:
             header = existing.readline(2**20)
         is_input = any(output.samefile(file) for file in table.inputs if os.path.exists(file))
         if is_input or (header and not _is_of_predictions(header, targets)):
             message = "this file holds something other than predictions"
             raise refusal("file-exists", message, output, hint="Choose another --output.")
-    output.resolve().parent.mkdir(parents=True, exist_ok=True)
-    return replacing(output)
+    elif output.is_dir():
+        raise refusal("file-exists", "this is a folder", output, hint="Give --output a file's name.")

@@ -16,10 +16,7 @@ from pipeline_cli.plan.plan import Plan
 from pipeline_cli.plan.supervised.supervision import Supervision
 from pipeline_cli.store.fingerprints import digest_array
 from pipeline_cli.training.runs.record_hashes import hash_records, identifying_fields
-from pipeline_cli.training.scoring.scorer import ScoredBatch
 from pipeline_cli.versions.file_hashes import FileHashes
-
-SEEN = "seen_in_training"
 
 
 @dataclass(frozen=True)
@@ -65,18 +62,3 @@ class Membership:
 
 def _digest(hashes: np.ndarray) -> str:
     return digest_array(np.sort(hashes))
-
-
-class Overlap:
-    """Counts the scored records that were also trained on."""
-
-    def __init__(self, membership: Membership, plan: Plan, hashes: np.ndarray) -> None:
-        self._is_trained, self._is_scored = np.zeros((2, plan.table.length), bool)
-        self._is_trained[plan.rows] = membership.was_trained_on(hashes)
-
-    def add(self, batch: ScoredBatch) -> None:
-        self._is_scored[batch.positions] = True
-
-    @property
-    def count(self) -> int:
-        return int(np.count_nonzero(self._is_trained & self._is_scored))

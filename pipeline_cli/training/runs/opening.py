@@ -11,6 +11,10 @@ from pipeline_cli.versions.run_folder import RunFolder
 
 
 @contextlib.contextmanager
-def opened_run(address: str, overrides: Sequence[str]) -> Iterator[TrainedRun]:
+def opened_run(address: str, overrides: Sequence[str], *, trust_code: bool = False) -> Iterator[TrainedRun]:
+    """Raises PipeError for a run whose code is not this user's, unless it is to be trusted."""
     with mirrored(address, writes=False) as mirror:
-        yield TrainedRun(RunFolder.of(mirror, with_checkpoint=False).path, overrides)
+        folder = RunFolder.of(mirror, with_checkpoint=False)
+        if not trust_code:
+            folder.refuse_foreign_code()
+        yield TrainedRun(folder.path, overrides)

@@ -11,20 +11,23 @@ from pipeline_cli.training.fitting.checkpoints import RunState
 from pipeline_cli.training.fitting.trainer import Trainer
 from pipeline_cli.training.reports.findings import Findings
 from pipeline_cli.training.reports.report import render_report
-from pipeline_cli.training.runs.membership import SEEN, Overlap
+from pipeline_cli.training.runs.overlap import Overlap, warn_of_leak
 from pipeline_cli.training.scoring.ranges import Judge, SplitScores
+from pipeline_cli.versions.file_hashes import FileHashes
 from pipeline_cli.versions.run_folder import RunFolder
 
 
 def write_results(
-    trainer: Trainer, folder: RunFolder, progress: RunState, overlaps: Mapping[str, Overlap]
+    trainer: Trainer, folder: RunFolder, progress: RunState, overlaps: Mapping[str, Overlap], files: FileHashes
 ) -> dict[str, Any]:
     """Finishes the folder, and returns the content of metrics.json. `overlaps` has each held-out split."""
     judged, findings = _judge(trainer, overlaps)
+    files.check_unchanged()
     metrics: dict[str, Any] = {"history": progress.history}
     for split, overlap in overlaps.items():
         scores = judged[split].scores if split in judged else {}
-        metrics[split] = {**scores, SEEN: overlap.count}
+        metrics[split] = scores | overlap.results()
+        warn_of_leak(split, metrics[split], trainer.engine.planner.spec.document)
     metrics["baseline"], metrics["interval"] = {}, {}
     for split, found in judged.items():
         metrics["baseline"][split] = found.baseline

@@ -43,6 +43,7 @@ class TrainedRun:
         self.spec = self.folder.spec(
             ["runtime.service=null", "runtime.device=auto", "runtime.strategy=single", *overrides]
         )
+        self.folder.warn_of_changed_variables(self.spec.document)
         self.placement = place(self.spec.document.runtime)
         # Weights count only in training.
         self.supervision = replace(self.folder.supervision(self.spec.document), weight=None)

@@ -21,16 +21,25 @@ from pipeline_cli.runtime.devices import Placement
 from pipeline_cli.tasks.base import Task
 from pipeline_cli.training.fitting.epochs import EpochWatcher, Fitting
 from pipeline_cli.training.fitting.trainer import Trainer
+from pipeline_cli.training.runs.data_guard import DataGuard
 from pipeline_cli.training.runs.dependencies import nodes_for
-from pipeline_cli.training.runs.membership import Membership, Overlap
+from pipeline_cli.training.runs.membership import Membership
+from pipeline_cli.training.runs.overlap import Overlap
 from pipeline_cli.training.runs.reopening import as_in_run
 from pipeline_cli.training.runs.results import write_results
 from pipeline_cli.training.scoring.scorer import ScoredBatch
 from pipeline_cli.transforms.fields.categorize import Categorize
 from pipeline_cli.versions.drift import DriftBaseline
 from pipeline_cli.versions.file_hashes import FileHashes
-from pipeline_cli.versions.locks import LOCK, write_lock
-from pipeline_cli.versions.provenance import data_changes, fingerprint_data, implied_options, spec_changes
+from pipeline_cli.versions.file_lists import file_changes
+from pipeline_cli.versions.locks import LOCK, read_lock, write_lock
+from pipeline_cli.versions.provenance import (
+    data_changes,
+    fingerprint_data,
+    has_unhashed_files,
+    implied_options,
+    spec_changes,
+)
 from pipeline_cli.versions.run_folder import RunFolder, run_facts
 from pipeline_cli.versions.saved_runs import snapshot_for_run
 from pipeline_cli.versions.snapshots import Snapshot
@@ -84,17 +93,24 @@ def train(
         return dict(team.from_chief())
     trainer.announce()
     membership, hashes = Membership.of(files, trainer.plans, trainer.examples.supervision)
-    overlaps = {split: Overlap(membership, trainer.plans[split], hashes[split]) for split in hashes if split != "train"}
     snapshot = snapshot_for_run(trainer.engine.planner, files)
-    with folder.claimed(), placement.scope():
+    if folder.checkpoint.exists() and has_unhashed_files(folder.read("data.json")):
+        refuse_changes(folder, _content_changes(folder, membership, snapshot))
+    with folder.claimed(planner), placement.scope():
         folder.refuse_if_taken(resume=resume)
-        fitting = Fitting(trainer, folder, watcher, start)
+        fitting = Fitting(trainer, folder, DataGuard(files, watcher), start)
         _begin(trainer, folder, data, membership, snapshot, folds)
         fitting.run()
+        files.check_unchanged()
         with replacing(folder.model) as temporary:
             trainer.model.save(temporary)
         choose_thresholds(trainer)
-        metrics = write_results(trainer, folder, fitting.progress, overlaps)
+        overlaps = {
+            split: Overlap(membership, trainer.plans[split], hashes[split], trainer.tasks)
+            for split in hashes
+            if split != "train"
+        }
+        metrics = write_results(trainer, folder, fitting.progress, overlaps, files)
     return dict(team.from_chief(metrics)) if team else metrics
 
 
@@ -106,14 +122,28 @@ def _result_so_far(planner: Planner, folder: RunFolder, data: dict[str, Any], *,
         return None
     before, now = folder.spec().document, planner.spec.document
     changes = [*spec_changes(before, now, implied_options(planner)), *data_changes(folder.read("data.json"), data)]
-    if changes:
-        message = f"this run cannot be resumed, since its spec or data changed: {'; '.join(changes)}"
-        raise refusal("changed-run", message, folder.path, hint="Undo the change, or choose a new --output.")
+    refuse_changes(folder, changes)
+    folder.warn_of_changed_variables(now)
     if folder.facts()["finished"] and before.train and now.train and before.train.epochs == now.train.epochs:
         return dict(folder.read("metrics.json"))
     if not folder.checkpoint.exists():
         raise refusal("bad-run", "this run has no checkpoint to go on from", folder.path)
     return None
+
+
+def refuse_changes(folder: RunFolder, changes: list[str]) -> None:
+    if changes:
+        message = f"this run cannot be resumed, since its spec or data changed: {'; '.join(changes)}"
+        raise refusal("changed-run", message, folder.path, hint="Undo the change, or choose a new --output.")
+
+
+def _content_changes(folder: RunFolder, membership: Membership, snapshot: Snapshot | None) -> list[str]:
+    """By the hashes in the run's lock, or else by those of its records, where data.json has sizes alone."""
+    if snapshot and (folder.path / LOCK).exists():
+        [locked] = read_lock(folder.path / LOCK).values()
+        return list(file_changes(locked.files, snapshot.files))
+    saved = Membership.load(folder.records).splits if folder.records.exists() else {}
+    return [f"{split} holds other records" for split, held in saved.items() if membership.splits.get(split) != held]
 
 
 def _fitted(planner: Planner) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.frameworks import HOST, Tensor, plain_message
+from pipeline_cli.redaction import without_hidden_values
 from pipeline_cli.schema import Field
 from pipeline_cli.tables.columns import to_label
 from pipeline_cli.transforms.blocks import Block, Record
@@ -114,7 +115,7 @@ def over_blocks(
             with tf.device(HOST):
                 results = concrete([tf.constant(block[name], spec.dtype) for name, spec in specs.items()])
         except tf.errors.OpError as error:
-            raise ValueError(plain_message(error)) from None
+            raise ValueError(without_hidden_values(plain_message(error))) from None
         return {name: value.numpy() for name, value in results.items()}
 
     return run

@@ -26,11 +26,13 @@ from pipeline_cli.transforms.computed.functions import (
     seed_spec,
     trace,
 )
-from pipeline_cli.transforms.computed.user_code import code_fingerprint, load_function
+from pipeline_cli.transforms.computed.imported_code import import_state
+from pipeline_cli.transforms.computed.user_code import load_function
 from pipeline_cli.transforms.fields.columns import MappingStep
 from pipeline_cli.transforms.flow import Flow
 from pipeline_cli.transforms.kernels import BlockKernel, FieldAllocator, Kernel, RecordFunction, RecordKernel, conformed
 from pipeline_cli.transforms.randomness import random_bits, salts
+from pipeline_cli.variables import with_values
 
 _FUNCTION_OPTIONS = ("args", "outputs", "numpy", "inputs", "random", "pure")
 
@@ -90,7 +92,7 @@ class Map(MappingStep):
         return self.model_copy(update={"fields": kept})
 
     def fingerprint(self) -> object:
-        return [super().fingerprint(), self.function and code_fingerprint(self.function, self.folder)]
+        return [with_values(super().fingerprint()), self.function and import_state(self.function, self.folder)]
 
     @classmethod
     def rebuilt(cls, options: dict[str, Any]) -> Self:
@@ -198,7 +200,7 @@ class Map(MappingStep):
 
     def traced(self, flow: Flow) -> TracedFunction:
         specs = self._specs(flow)
-        return trace(self._load(), self.args, specs)
+        return trace(self._load(), with_values(self.args), specs)
 
     def kernel(self, node: Node, seed: int) -> Kernel:
         if not self.function:
@@ -222,14 +224,14 @@ class Map(MappingStep):
 
     def _of_numpy(self, node: Node, seeds: Callable[[np.ndarray], np.ndarray]) -> RecordKernel:
         function, inputs, outputs = self._load(), self._inputs(node.before), node.written_elements()
-        names = list(self.outputs or ())
+        names, args = list(self.outputs or ()), with_values(self.args)
 
         def start(keys: np.ndarray) -> RecordFunction:
             drawn = seeds(keys) if self.random else None
 
             def run(number: int, record: Record, _: Record) -> None:
                 given = record if drawn is None else record | {SEED: drawn[number]}
-                returned = call_with_numpy(function, self.args, inputs, names, given)
+                returned = call_with_numpy(function, args, inputs, names, given)
                 for name, about in outputs.items():
                     # The function may go on to change an array that it has returned.
                     array = conformed(name, returned[name], about)

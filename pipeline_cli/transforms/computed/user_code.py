@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline_cli.diagnostics import Mistake, shown_path
+from pipeline_cli.redaction import without_hidden_values
 from pipeline_cli.store.fingerprints import digest
 from pipeline_cli.wording import alternatives
 
@@ -46,15 +47,21 @@ def code_files(function: str, folder: str | None) -> dict[str, Path]:
         if file is None or file in files.values():
             continue
         files[file.relative_to(root).as_posix()] = file
-        package = ".".join(file.relative_to(root).parts[:-1])
-        with contextlib.suppress(SyntaxError, ValueError, ImportError):
-            for node in ast.walk(ast.parse(file.read_bytes())):
-                if isinstance(node, ast.Import):
-                    pending += [alias.name for alias in node.names]
-                elif isinstance(node, ast.ImportFrom):
-                    base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-                    pending += [f"{base}.{alias.name}" for alias in node.names]
+        pending += imported_names(file, package=".".join(file.relative_to(root).parts[:-1]))
     return files
+
+
+def imported_names(file: Path, package: str | None = None) -> list[str]:
+    """The full names of what a source file imports, anywhere in it. Relative imports count only with its `package`."""
+    names = []
+    with contextlib.suppress(SyntaxError, ValueError, ImportError):
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                names += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom) and (package or not node.level):
+                base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                names += [f"{base}.{alias.name}" for alias in node.names]
+    return names
 
 
 def code_fingerprint(function: str, folder: str | None) -> str:
@@ -129,7 +136,8 @@ def _load_file(file: Path, version: str) -> Any:
 
 def describe_failure(error: BaseException, *, whole: bool = False) -> str:
     """One line for an exception, with the place in the user's own code."""
-    lines = [line.strip() for line in str(getattr(error, "message", error)).strip().splitlines()] or [""]
+    message = without_hidden_values(str(getattr(error, "message", error)))
+    lines = [line.strip() for line in message.strip().splitlines()] or [""]
     if lines[0].startswith("in user code"):
         # AutoGraph has put the traceback into the message.
         places = [line for line in lines if line.startswith("File ")]
