@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import os
+from pathlib import Path
+from typing import Any
 
 from pipeline_cli.diagnostics import Mistake, shown_path
+from pipeline_cli.wording import error_text
 
 
 def model_file(name: str, file: str) -> str:
@@ -14,12 +18,15 @@ def model_file(name: str, file: str) -> str:
             hint = "A model on the hub is named as hf://owner/name."
             raise Mistake("bad-model", f"there is no folder {shown_path(name)} with a {file}", hint)
         return path
-    from huggingface_hub import errors, hf_hub_download
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
+    repository = name.removeprefix("hf://")
     try:
-        return str(hf_hub_download(name.removeprefix("hf://"), file))
+        return str(hf_hub_download(repository, file))
     except errors.LocalEntryNotFoundError as error:
-        if getattr(getattr(error.__cause__, "response", None), "status_code", 500) >= 500:
+        is_unreachable = getattr(getattr(error.__cause__, "response", None), "status_code", 500) >= 500
+        # The cache also remembers which files a model does not have.
+        if is_unreachable and try_to_load_from_cache(repository, file) is None:
             message = f"the hub cannot be reached, and '{name}' has not been fetched before"
             raise Mistake(
                 "network-error", message, "Connect once, or copy its files to a folder and name that."
@@ -28,3 +35,26 @@ def model_file(name: str, file: str) -> str:
         pass
     hint = "Check its name. For one that is private or gated, run `hf auth login`."
     raise Mistake("bad-model", f"the hub has no model '{name}' with a {file} that you may read", hint)
+
+
+def optional_model_file(name: str, file: str) -> str | None:
+    """Its path, or None if the model has no such file. Raises Mistake if the hub cannot be asked."""
+    try:
+        return model_file(name, file)
+    except Mistake as mistake:
+        if mistake.code == "network-error":
+            raise
+        return None
+
+
+def model_settings(name: str, file: str) -> dict[str, Any]:
+    """The content of one of a model's JSON files, which is empty if there is no such file. Raises Mistake."""
+    if (path := optional_model_file(name, file)) is None:
+        return {}
+    try:
+        settings = json.loads(Path(path).read_bytes())
+    except (OSError, ValueError) as error:
+        raise Mistake("bad-model", f"the {file} of '{name}' cannot be loaded: {error_text(error)}") from None
+    if not isinstance(settings, dict):
+        raise Mistake("bad-model", f"the {file} of '{name}' cannot be loaded: it holds no JSON object")
+    return settings

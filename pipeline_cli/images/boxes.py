@@ -34,8 +34,9 @@ def between_centres(placement: np.ndarray) -> np.ndarray:
 
 
 def moved(boxes: np.ndarray, placement: np.ndarray, height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """The upright boxes around the moved ones, cut to an image of this size, and which of them are still in it."""
+    """The upright boxes around the moved ones, cut to an image of this size, and which still have an area in it."""
     corners = boxes[:, _CORNERS] @ placement[:2, :2].T + placement[:2, 2]
     low, high = corners.min(1), corners.max(1)
-    is_inside = ((high > 0) & (low < (width, height))).all(1)
-    return np.clip(np.hstack([low, high])[is_inside], 0, (width, height) * 2).astype(np.float32), is_inside
+    cut = np.clip(np.hstack([low, high]), 0, (width, height) * 2).astype(np.float32)
+    is_kept = (cut[:, 2:] > cut[:, :2]).all(1) & (boxes[:, 2:] != boxes[:, :2]).all(1)
+    return cut[is_kept], is_kept

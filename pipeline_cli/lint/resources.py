@@ -41,9 +41,11 @@ def bytes_held(plan: Plan, node: Node) -> int:
 @rule("too-large-for-memory", "warning", needs_data=True)
 def too_large_for_memory(context: RuleContext) -> Iterator[Finding]:
     """A shuffle buffer or a memory cache would take over half of this machine's memory."""
+    # Only whole plans can be optimised. A held-out split also waits for whatever train has yet to fit.
+    is_unfinished = bool(context.planner.errors) or any(plan.pending for plan in context.plans.values())
     for plan, _, node in context.nodes():
         is_whole_shuffle = node.traits.sorts_by_key
-        if is_whole_shuffle and (plan.pending or node.id in [it.id for it in passes.optimize(plan).on_positions]):
+        if is_whole_shuffle and (is_unfinished or node.id in [it.id for it in passes.optimize(plan).on_positions]):
             continue
         if (held := bytes_held(plan, node)) > _FEW_BYTES:
             import psutil

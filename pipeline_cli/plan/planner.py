@@ -15,6 +15,7 @@ from pipeline_cli.locations.lookup_cache import reset_lookup_cache
 from pipeline_cli.plan.audit_results import known_bad_records
 from pipeline_cli.plan.plan import PendingStep, Plan
 from pipeline_cli.plan.sequence import ListedStep, numbered, with_pairs_merged, with_shuffles_before_repeats
+from pipeline_cli.plan.series_gaps import carrying_forward
 from pipeline_cli.plan.splitting.splits import divide, split_names
 from pipeline_cli.schema import UNBOUNDED, UNKNOWN, Count, Schema
 from pipeline_cli.sources import Reading
@@ -126,9 +127,9 @@ class _PlanBuilder:
         self._planner = planner
         self._targets = document.train.targets if document.train else {}
         ignored = {name: options.ignore_class for name, options in self._targets.items()}
-        self._scope = Scope(
-            split, document.on_error == "skip", ignored, document.split.order_by if document.split else None
-        )
+        order_by = document.split.order_by if document.split else None
+        backbone = document.train.model.backbone if document.train and document.train.model else None
+        self._scope = Scope(split, document.on_error == "skip", ignored, order_by, backbone)
         flow = Flow(planner.schema, Count(UNBOUNDED, exact=False))
         if rows is not None:
             index = {name: functools.partial(table.columns.__getitem__, name) for name in table.columns}
@@ -158,12 +159,13 @@ class _PlanBuilder:
         return self._plan
 
     def _add_step(self, listed: ListedStep) -> None:
+        listed = replace(listed, step=listed.step.within(self._scope))
         planner, step, flow = self._planner, listed.step, self._plan.result
         try:
             learned = self._learned(listed)
             if step.applies_to(self._scope.split):
                 settled, scope = step.settled(flow), replace(self._scope, learned=learned)
-                if first := settled.preceded_by(flow, scope):
+                if first := settled.preceded_by(flow, scope) or carrying_forward(planner, self._plan, listed):
                     self._add_node(ListedStep(first, f"{listed.id}:{first.name}", listed.number), self._scope)
                 self._add_node(replace(listed, step=settled), scope)
             self._plan = replace(self._plan, result=step.declare(self._plan.result))

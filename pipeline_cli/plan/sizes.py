@@ -42,8 +42,9 @@ def sampled_headers(node: Node) -> list[Header]:
 
 
 def record_bytes(plan: Plan, flow: Flow, names: Iterable[str] | None = None) -> int:
+    """Of the named fields, or of all. A plan that is not whole yet may name fields that no step is known to make."""
     fields = flow.schema.fields
-    names = fields if names is None else names
+    names = fields if names is None else fields.keys() & names
     return sum(_field_bytes(plan, name, fields[name]) for name in names)
 
 

@@ -78,6 +78,8 @@ class Scope:
     targets: Mapping[str, int | None] = field(default_factory=dict)
     # The field that divides the splits by time.
     order_by: str | None = None
+    # The name of the pretrained network that `train` uses.
+    backbone: str | None = None
     # What `learn` returned.
     learned: Any = None
 
@@ -154,6 +156,10 @@ class Step(Options):
         if self.splits is None:
             return split == "train" or not self.train_only
         return split in self.splits or (split != "train" and "eval" in self.splits)
+
+    def within(self, scope: Scope) -> Self:
+        """The step with whatever it must know of `train` in order to learn."""
+        return self
 
     def declare(self, flow: Flow) -> Flow:
         """The stream with what this step says of its fields. That holds also in splits where it does not apply."""

@@ -1,5 +1,6 @@
 """Tokens, batches by length, and models of text."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from pipeline_cli.schema import Field
 from pipeline_cli.texts.encoding import Encoder
 from pipeline_cli.texts.fitting import TextSplitter
 from pipeline_cli.training.models.pretrained import load_text_backbone
+from pipeline_cli.training.models.texts import embedded
 
 DISTILBERT = "hf://distilbert/distilbert-base-uncased"
 TWO_FILES = {"type": "csv", "path": {"train": "train.csv", "test": "test.csv"}}
@@ -31,7 +33,7 @@ def test_the_vocabulary_is_that_of_train_by_frequency(project):
     project.write("test.csv", "text,n\nzebra CAFE\u0301 \uff41 b b b,1\n")
     pipeline = project.load(TWO_FILES, "tokenize")
     assert tokens(pipeline) == [[2, 3, 2, 0], [2, 4, 3, 5], [0, 0, 0, 0]]
-    assert tokens(pipeline, "test") == [[1, 5, 3, 2]]
+    assert tokens(pipeline, "test") == [[1, 5, 3, 2, 2, 2]]
     for options in ({"min_count": 2}, {"vocabulary": 2}):
         assert tokens(project.load(TWO_FILES, {"tokenize": options | {"pad": False}})) == [[2, 3, 2], [2, 1, 3, 1], []]
 
@@ -162,13 +164,116 @@ def test_an_audit_counts_what_is_cut_and_unknown(project):
     project.write("test.csv", "text,n\na x y z,1\n")
     project.spec(TWO_FILES, {"tokenize": {"length": 3}})
     found = project.json("audit")
-    keys = ("split", "count", "empty", "longest", "cut", "unknown")
+    keys = ("split", "count", "empty", "longest", "cut", "lost", "unknown")
     assert [tuple(map(it.get, keys)) for it in found["texts"]] == [
-        ("train", 4, 1, 4, 0.25, 0),
-        ("test", 1, 0, 4, 1, 0.75),
+        ("train", 4, 1, 4, 0.25, 1 / 7, 0),
+        ("test", 1, 0, 4, 1, 0.25, 0.75),
     ]
-    assert [it["code"] for it in found["problems"]] == ["text-cut", "unknown-tokens"]
+    assert [it["code"] for it in found["problems"]] == ["text-cut", "text-cut", "unknown-tokens"]
     assert "75.0%" in project.pipe("audit").stdout
+
+
+def test_with_no_length_nothing_is_cut_and_a_huge_text_widens_only_its_own_batch(project):
+    project.write("train.csv", "text,n\n" + "a b,1\n" * 3 + "a " * 3000 + ",2\n")
+    project.write("test.csv", "text,n\n" + "b " * 5000 + ",1\n")
+    pipeline = project.load(TWO_FILES, "tokenize")
+    assert tokens(pipeline) == [[2, 3] + [0] * 510] * 3 + [[2] * 3000]
+    assert tokens(pipeline, "test") == [[3] * 5000]
+    for steps in (["tokenize", {"batch": 2}], [{"batch": 2}, "tokenize"]):
+        short, long = (batch["tokens"] for batch in check(project.load(TWO_FILES, *steps)))
+        assert (short.shape, long.shape) == ((2, 512), (2, 3000))
+        assert np.count_nonzero(long, axis=1).tolist() == [2, 3000]
+    assert [(it["length"], it["lost"]) for it in project.json("audit")["texts"]] == [(None, 0)] * 2
+
+
+def publish(project, words, **files):
+    """A folder with a tokenizer whose ids are the words' places, and which was saved to cut at 3 tokens."""
+    from tokenizers import Tokenizer, Truncation, models, pre_tokenizers
+
+    tokenizer = Tokenizer(models.WordLevel({word: number for number, word in enumerate(words.split())}, "?"))
+    tokenizer.pre_tokenizer, tokenizer.truncation = pre_tokenizers.WhitespaceSplit(), Truncation(3)
+    project.write("published/tokenizer.json", tokenizer.to_str())
+    for name, content in files.items():
+        project.write(f"published/{name}.json", json.dumps(content))
+    return {"tokenize": {"tokenizer": "published"}}
+
+
+@pytest.mark.parametrize(
+    ("files", "padding"),
+    [
+        ({"tokenizer_config": {"pad_token": "fill", "model_max_length": 4}, "config": {"pad_token_id": 0}}, 3),
+        ({"tokenizer_config": {"pad_token": None}, "special_tokens_map": {"pad_token": {"content": "fill"}}}, 3),
+        ({"config": {"pad_token_id": 3, "eos_token_id": 4}}, 3),
+        ({"tokenizer_config": {"eos_token": "end"}, "config": {"pad_token_id": -1}}, 4),
+        ({}, 6),
+    ],
+)
+def test_a_published_tokenizer_pads_as_its_files_say_and_cuts_nothing(project, files, padding):
+    step, source = publish(project, "a b ? fill end </s>", **files), inline(text=["a b a b a", "b"])
+    expected = [[0, 1, 0, 1, 0], [1, *[padding] * 4]]
+    assert tokens(project.load(source, step)) == expected
+    assert tokens(project.load(source, {"tokenize": {"tokenizer": "published/tokenizer.json"}})) == expected
+
+
+def test_a_token_that_is_also_the_padding_reaches_the_model(project):
+    step = publish(project, "a b ? end", tokenizer_config={"pad_token": "end"})
+    source = inline(text=["a b end", "a b"] * 16, y=["ended", "open"] * 16)
+    project.spec(source, step, {"batch": 4}, train={"target": "y", "features": ["text"], "epochs": 5})
+    project.pipe("run", "--output", "run")
+    said = pipeline_cli.load_run("run").predict(pd.DataFrame({"text": ["a b end", "a b"]}))
+    assert list(said.prediction) == ["ended", "open"]
+
+
+def test_recurrent_layers_pass_over_any_padding_id():
+    given = keras.Input([None], dtype="int32")
+    model = keras.Model(given, keras.layers.GRU(3)(embedded(given, Field(blank=2, vocabulary=4))))
+    np.testing.assert_allclose(model(np.array([[0, 3, 2, 2]])), model(np.array([[0, 3]])), atol=1e-6)
+    assert not np.allclose(model(np.array([[0, 3]])), model(np.array([[3]])), atol=1e-6)
+
+
+def test_a_vocab_txt_alone_gives_berts_ids(project):
+    project.write("bert/vocab.txt", "[UNK]\n[CLS]\n[SEP]\n[PAD]\ncafe\n##s\n!\nCafé\n")
+    source, step = inline(text=["Cafés!", ""]), {"tokenize": {"tokenizer": "bert"}}
+    assert tokens(project.load(source, step)) == [[1, 4, 5, 6, 2], [1, 2, 3, 3, 3]]
+    project.write("bert/tokenizer_config.json", '{"do_lower_case": false}')
+    assert tokens(project.load(source, step))[0] == [1, 7, 5, 6, 2]
+
+
+def test_only_a_pretrained_model_brings_its_limit(project):
+    step = publish(project, "a b ? [PAD]", config={"max_position_embeddings": 4})
+    source, train = inline(text=["a b a b a b", "b a"], y=["p", "q"]), {"target": "y", "features": ["text"]}
+    assert tokens(project.load(source, step, train=train))[0] == [0, 1, 0, 1, 0, 1]
+    train["model"] = {"type": "pretrained", "name": "published"}
+    assert tokens(project.load(source, step, train=train)) == [[0, 1, 0, 1], [1, 0, 3, 3]]
+    project.spec(source, train=train)
+    [cut] = [it["message"] for it in project.json("audit")["problems"] if it["code"] == "text-cut"]
+    assert cut.startswith("25% of the tokens") and "50% of its texts" in cut
+    project.spec(source, {"tokenize": {"tokenizer": "published", "length": 5}}, train=train)
+    assert "at most 4 tokens" in project.refusal("inspect")
+
+
+def test_a_model_that_flattens_texts_asks_for_a_length(project):
+    train = {"target": "y", "features": ["text"], "model": {"type": "layers", "layers": ["Flatten"]}, "epochs": 1}
+    project.spec(inline(text=["a b a b a b", "b a"], y=["p", "q"]), "tokenize", train=train)
+    assert "give `tokenize` a `length`" in project.refusal("run")
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        {"fields": {"y": "tokens[:-1]"}},
+        {"fields": {"y": "tokens > 0"}},
+        {"function": "steps:first"},
+    ],
+    ids=str,
+)
+def test_a_plan_that_waits_for_its_vocabulary_can_be_checked_and_explained(project, step):
+    project.write("steps.py", "def first(record):\n    return {'y': record['tokens'][0]}\n")
+    later = [{"shuffle": {"splits": ["train", "eval"]}}, {"map": {"fields": {"z": "y + 1"}}}]
+    project.spec(REVIEWS, "tokenize", {"map": step}, *later, split=HOLD_OUT)
+    is_valid = step != {"fields": {"y": "tokens[:-1]"}}
+    assert set(project.codes()) == {"random-in-eval"} | (set() if is_valid else {"invalid-expression"})
+    project.pipe("explain", status=0 if is_valid else 1)
 
 
 def test_an_encoder_from_a_folder_is_stored_frozen_and_fine_tuned(project):

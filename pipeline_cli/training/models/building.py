@@ -74,21 +74,33 @@ def build_network(options: Model, features: Mapping[str, Field], tasks: Sequence
     }
     load = load_backbone if any(about.is_image for about in features.values()) else load_text_backbone
     backbone = load(options.backbone, trainable=bool(options.fine_tuning)) if options.backbone else None
+    has_uneven_texts = not is_free and any(it.kind == "tokens" and not it.is_static for it in features.values())
+    hint = "If the model needs texts of one size, give `tokenize` a `length`." if has_uneven_texts else None
     try:
         builder = BodyBuilder(inputs, features, backbone, sample, tasks)
         hidden = builder.for_pixels(options) if tasks[0].per_pixel else builder.for_records(options)
         heads = {task.field: task.head(_body(hidden, task, options, builder.levels.get(task.field))) for task in tasks}
         outputs = heads if len(tasks) > 1 else heads[tasks[0].field]
         model = keras.Model(inputs, outputs, name="pipe")
+        if has_uneven_texts:
+            _refuse_flattening(model)
         scale_in_float32(model)
         encoders = {name: keras.Model(inputs[name], vector) for name, vector in builder.vectors.items()}
         rest = keras.Model(builder.vectors | builder.beside, outputs) if encoders else None
         return Network(model, backbone, encoders, rest)
-    except Mistake:
+    except Mistake as mistake:
+        if mistake.code == "model-error" and not mistake.hint:
+            raise Mistake(mistake.code, mistake.message, hint, mistake.at) from None
         raise
     except Exception as error:
         cause = re.sub(r"\x1b\[\d+m", "", describe_failure(error, whole=True))
-        raise Mistake("model-error", f"the model cannot be built: {cause}") from None
+        raise Mistake("model-error", f"the model cannot be built: {cause}", hint) from None
+
+
+def _refuse_flattening(model: keras.Model) -> None:
+    """Raises Mistake if it flattens a dimension that varies. The output layer would get the mean of all the values."""
+    if any(isinstance(layer, layers.Flatten) and layer.output.shape[-1] is None for layer in model.layers):
+        raise Mistake("model-error", "Flatten needs inputs of one size")
 
 
 def named_outputs(outputs: Any, tasks: Sequence[Task]) -> dict[str, Tensor]:

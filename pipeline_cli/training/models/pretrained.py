@@ -59,7 +59,8 @@ class TextBackbone(Backbone):
 
     def features(self, tokens: Tensor, about: Field) -> Tensor:
         is_real = keras.ops.cast(keras.ops.not_equal(tokens, about.blank), "int32")
-        found = self.network([tokens, is_real], **({} if self.trainable else {"training": False}))
+        # The padding's id may lie past the network's vocabulary.
+        found = self.network([tokens * is_real, is_real], **({} if self.trainable else {"training": False}))
         weights = keras.ops.cast(is_real, "float32")
         counts = keras.ops.maximum(keras.ops.sum(weights, 1, keepdims=True), 1)
         return layers.Dot(1, dtype="float32")([weights / counts, found])

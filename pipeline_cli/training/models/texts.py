@@ -58,4 +58,9 @@ def embedded(tokens: Tensor, about: Field, *, masked: bool = True) -> Tensor:
     """For layers that read a text in order. A mark at its start keeps an empty one from being all masked."""
     size = about.vocabulary or 0
     tokens = keras.ops.pad(tokens, [[0, 0], [1, 0]], constant_values=size)
-    return layers.Embedding(size + 1, 2 * _WIDTH, mask_zero=masked and about.blank == 0)(tokens)
+    vectors = layers.Embedding(size + 1, 2 * _WIDTH, mask_zero=masked and about.blank == 0)(tokens)
+    if not masked or about.blank == 0:
+        return vectors
+    # An Embedding can mask only the id 0, so other padding is masked by its vectors of zeros.
+    is_real = keras.ops.cast(keras.ops.not_equal(tokens, about.blank), vectors.dtype)
+    return layers.Masking()(vectors * keras.ops.expand_dims(is_real, -1))

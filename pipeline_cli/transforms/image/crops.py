@@ -15,7 +15,7 @@ from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.images.boxes import onto
 from pipeline_cli.options import invalid, option
 from pipeline_cli.schema import Field
-from pipeline_cli.transforms.base import Scope
+from pipeline_cli.transforms.base import Scope, Step
 from pipeline_cli.transforms.flow import Flow
 from pipeline_cli.transforms.image.base import Change, ImageStep, Size
 
@@ -102,7 +102,11 @@ def random_window(
 
 class Resampling(RegionStep):
     method: Method = option("The interpolation.", "bilinear")
-    antialias: bool = option("Filter when shrinking. This is smoother, and several times slower.", False)
+    antialias: bool = option(
+        "Filter when shrinking. This is smoother, and several times slower. "
+        "It is on by default where the spec trains a pretrained network.",
+        False,
+    )
 
     def method_for(self, about: Field) -> str:
         return "nearest" if about.kind == "mask" else self.method
@@ -115,6 +119,13 @@ class Resampling(RegionStep):
         if is_plain_rgb(about) and method == "bilinear" and not antialias:
             return lambda image, out: cv2.resize(image, (width, height), out)
         return lambda image, out: resized(image, height, width, method, antialias, out)
+
+
+def antialiased(step: Step) -> Step:
+    """The step with `antialias` on, if it has that option and the spec leaves it open."""
+    if isinstance(step, Resampling) and "antialias" not in step.model_fields_set:
+        return step.model_copy(update={"antialias": True})
+    return step
 
 
 class Resize(Resampling):
