@@ -10,14 +10,14 @@ import numpy as np
 from pipeline_cli.audit.decoding import FileFindings
 from pipeline_cli.diagnostics import Diagnostic, shown_path
 from pipeline_cli.plan.planner import Planner
+from pipeline_cli.sources.annotations.fitting import box_title
+from pipeline_cli.sources.annotations.frames import SPARE_PIXELS
 from pipeline_cli.tables.table import Table
 from pipeline_cli.tables.tensors import parse
 from pipeline_cli.tasks.segmentation import numbered_classes
 from pipeline_cli.transforms.computed.map import Map
+from pipeline_cli.transforms.image.base import ImageStep
 from pipeline_cli.wording import counted
-
-# Tools count from 0 or from 1, and round.
-_SPARE_PIXELS = 1.5
 
 
 def unfit_annotations(planner: Planner, files: FileFindings) -> Iterator[Diagnostic]:
@@ -26,7 +26,7 @@ def unfit_annotations(planner: Planner, files: FileFindings) -> Iterator[Diagnos
     for name, positions in files.mask_values.items():
         yield from _other_sizes(table, name, files.shapes[name], images)
         # A step that recodes the mask decides which values are left.
-        if any(isinstance(step, Map) and name in (step.adds() or [name]) for step in planner.spec.document.transforms):
+        if _is_mapped(planner, name):
             continue
         options = train.targets.get(name) if train else None
         values = sorted(positions.keys() - {options and options.ignore_class})
@@ -40,8 +40,25 @@ def unfit_annotations(planner: Planner, files: FileFindings) -> Iterator[Diagnos
             found = table.fault(positions[value][0], "unknown-mask-value", message, hint)
             # With no target, nothing says yet which values are meant.
             yield found if options else replace(found, severity="warning")
-    for name in (name for name, field in table.fields.items() if field.kind == "boxes"):
+    for name in _box_fields(planner):
         yield from _stray_boxes(table, name, images)
+
+
+def _box_fields(planner: Planner) -> list[str]:
+    """The source's fields of boxes, and those that an image step takes for boxes with no `map` to change them."""
+    steps = planner.spec.document.transforms
+    named = {name for step in steps if isinstance(step, ImageStep) for name in step.boxes}
+    unchanged = {name for name in named if not _is_mapped(planner, name)}
+    return [
+        name
+        for name, field in planner.table.fields.items()
+        if field.kind == "boxes" or (name in unchanged and not field.is_text and (field.shape or ())[1:] == (4,))
+    ]
+
+
+def _is_mapped(planner: Planner, name: str) -> bool:
+    """Whether a `map` may change the field."""
+    return any(isinstance(step, Map) and name in (step.adds() or [name]) for step in planner.spec.document.transforms)
 
 
 def _mask(table: Table, name: str, position: int) -> str:
@@ -61,15 +78,17 @@ def _other_sizes(
 
 def _stray_boxes(table: Table, name: str, images: Mapping[int, tuple[int, int]]) -> Iterator[Diagnostic]:
     positions = np.array(list(images), np.int64)
-    for position, boxes in zip(positions.tolist(), map(parse, table.columns[name].take(positions)), strict=True):
-        height, width = images[position]
+    for position, stored in zip(positions.tolist(), table.columns[name].take(positions), strict=True):
+        boxes, (height, width) = stored if table.fields[name].is_static else parse(stored), images[position]
+        for number in np.flatnonzero((boxes[:, 2:] == boxes[:, :2]).any(1)):
+            found = table.fault(position, "empty-box", f"{box_title(number, boxes[number])} has no area")
+            yield replace(found, severity="warning")
         is_inverted = np.asarray((boxes[:, 2:] < boxes[:, :2]).any(1))
-        is_outside = ((boxes < -_SPARE_PIXELS) | (boxes > np.array([width, height] * 2) + _SPARE_PIXELS)).any(1)
+        is_outside = ((boxes < -SPARE_PIXELS) | (boxes > np.array([width, height] * 2) + SPARE_PIXELS)).any(1)
         stray = np.flatnonzero(is_inverted | is_outside)
         if len(stray):
             fault = (
                 "ends before it starts" if is_inverted[stray[0]] else f"goes outside the image, of {width} x {height}"
             )
             more = f"; {len(stray):,} of its boxes are wrong" if len(stray) > 1 else ""
-            sides = ", ".join(f"{side:g}" for side in boxes[stray[0]])
-            yield table.fault(position, "box-outside", f"box {stray[0] + 1}, [{sides}], {fault}{more}")
+            yield table.fault(position, "box-outside", f"{box_title(stray[0], boxes[stray[0]])} {fault}{more}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,6 +20,7 @@ from pipeline_cli.lint.check import lint, unsilenced
 from pipeline_cli.plan.planner import Planner
 from pipeline_cli.plan.supervised.classes import class_balance, label_fields
 from pipeline_cli.sources.annotations.base import ORPHAN
+from pipeline_cli.sources.annotations.fitting import LeftOutBoxes
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,7 @@ def audit(planner: Planner, progress: Callable[[int, int], None]) -> Audit:
         *poor_sounds(planner.table, files.sounds),
         *lost_text(texts, planner.spec.path),
         *unfit_annotations(planner, files),
-        *(
-            replace(remark, severity="error") if remark.code == ORPHAN else remark
-            for remark in unsilenced(planner.table.remarks, planner.spec)
-            if remark.severity == "warning" and remark.code != "split-leak"
-        ),
+        *_source_warnings(planner),
         *find_duplicates(planner, files.digests, label),
         *find_lookalikes(planner, files.looks, files.digests),
         *(replace(found, file=planner.spec.path) for found in absent_classes(balance, label)),
@@ -63,3 +60,12 @@ def audit(planner: Planner, progress: Callable[[int, int], None]) -> Audit:
         "left_out": [shown_path(file) for file in planner.spec.document.source.left_out()],
     }
     return Audit(unsilenced(problems, planner.spec), summary)
+
+
+def _source_warnings(planner: Planner) -> Iterator[Diagnostic]:
+    """Those of reading the source, in full. Files that two splits share are found by their content instead."""
+    for remark in unsilenced(planner.table.remarks, planner.spec):
+        if isinstance(remark, LeftOutBoxes):
+            yield from remark.cases
+        elif remark.severity == "warning" and remark.code != "split-leak":
+            yield replace(remark, severity="error") if remark.code == ORPHAN else remark

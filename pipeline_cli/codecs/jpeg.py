@@ -21,7 +21,7 @@ def upright_size(content: bytes) -> tuple[int, int] | None:
     """The height and width. None for any file that `decode` leaves to Pillow."""
     if (size := _size(content)) is None:
         return None
-    return (size[1], size[0]) if _orientation(content) in (5, 6, 7, 8) else size
+    return (size[1], size[0]) if orientation(content) in (5, 6, 7, 8) else size
 
 
 def decode(content: bytes, channels: int, shrink: int = 1) -> np.ndarray | None:
@@ -37,7 +37,7 @@ def decode(content: bytes, channels: int, shrink: int = 1) -> np.ndarray | None:
         return None
     if channels == 1:
         image = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)[..., None]
-    return upright(image, _orientation(content))
+    return upright(image, orientation(content))
 
 
 def _size(content: bytes) -> tuple[int, int] | None:
@@ -50,8 +50,8 @@ def _size(content: bytes) -> tuple[int, int] | None:
     return (height, width) if height * width <= limits.IMAGE_PIXELS and colours not in ("CMYK", "YCCK") else None
 
 
-def _orientation(content: bytes) -> int:
-    """Pillow holds the GIL for a tenth of a small photo's time to tell this, so it is asked only in unusual cases."""
+def orientation(content: bytes) -> int:
+    """The EXIF tag's number. Pillow is asked only in unusual cases, since it holds the GIL for long to tell this."""
     start, exif, has_xmp = 2, b"", False
     while content[start : start + 1] == b"\xff" and (marker := content[start + 1]) not in (_SCAN, 0xFF):
         end = start + 2 + int.from_bytes(content[start + 2 : start + 4])

@@ -33,6 +33,8 @@ class Header:
     height: int
     width: int
     file_bytes: int
+    # The EXIF tag's number for how the stored pixels are turned upright.
+    orientation: int = 1
 
 
 @contextlib.contextmanager
@@ -69,12 +71,11 @@ def _open(file: IO[bytes]) -> ImageFile.ImageFile:
     return Image.open(file)
 
 
-def _is_on_its_side(image: ImageFile.ImageFile) -> bool:
+def _orientation_of(image: ImageFile.ImageFile) -> int:
     """By EXIF or XMP. Pillow decodes a PNG to look for them, so that is asked only of one that has either."""
-    if image.format == "TIFF" or (image.format == "PNG" and not (image.fp and _may_be_turned(image.fp))):
-        # A TIFF's size is upright already.
-        return False
-    return image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    if image.format == "PNG" and not (image.fp and _may_be_turned(image.fp)):
+        return 1
+    return image.getexif().get(ExifTags.Base.Orientation, 1)
 
 
 def _may_be_turned(png: IO[bytes]) -> bool:
@@ -91,8 +92,10 @@ def _may_be_turned(png: IO[bytes]) -> bool:
 def read_header(content: bytes | str) -> Header:
     """The upright size of an image, given its bytes or its path."""
     with _opened(content) as image:
-        height, width = image.size if _is_on_its_side(image) else image.size[::-1]
-        return Header(height, width, len(content) if isinstance(content, bytes) else size_of(content))
+        turn = _orientation_of(image)
+        # A TIFF's size is upright already.
+        height, width = image.size if turn in (5, 6, 7, 8) and image.format != "TIFF" else image.size[::-1]
+        return Header(height, width, len(content) if isinstance(content, bytes) else size_of(content), turn)
 
 
 def orientation(content: bytes) -> int:

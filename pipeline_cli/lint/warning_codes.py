@@ -13,7 +13,8 @@ SOURCE_WARNINGS = {
     "stale-files": "A Delta table's log has removed Parquet files that are still in its folder, and so are read.",
     "split-leak": "`path` gives one file to two splits. `pipe audit` also compares the splits' content.",
     "orphan-annotation": "An annotation belongs to no image. `pipe audit` counts this as an error.",
-    "splits-as-classes": "The class folders are named train, test and so on.",
+    "empty-box": "A box has no area in its image, and is left out.",
+    "doubtful-class": "A folder is left out since it is no class, or is a class that only some splits have.",
 }
 OTHER_WARNINGS = {
     "drift": "The input of `pipe predict` has values, units or gaps that train did not.",
@@ -27,7 +28,7 @@ AUDIT_WARNINGS = {
     "unknown-mask-value": "A mask has a value far from the others. For a target it is an error.",
     "silent-sound": "The part of a sound that is read stays 80 dB below full scale.",
     "clipped-sound": "Over one in a thousand of a sound's samples lie flat at full scale.",
-    "text-cut": "`tokenize` cuts off over a quarter of a split's texts.",
+    "text-cut": "`tokenize` cuts off part of a split's texts. `pipe run` says so too.",
     "unknown-tokens": "Over a quarter of a held-out split's tokens are not in the vocabulary.",
     "transparent-image": "A drawing on a transparent ground cannot be seen against `decode`'s `background`.",
 }

@@ -32,7 +32,7 @@ def test_each_format_gives_the_boxes_around_the_masks(project, kind, path):
     records = project.records({"type": kind, "path": str(BOARDS / path)})
     assert len(records) >= 6
     for record in records:
-        mask = np.asarray(Image.open(record["path"].decode().replace("/images/", "/masks/")))
+        mask = np.asarray(Image.open(BOARDS / "masks" / record["path"].decode().rpartition("/")[2]))
         wanted = {(b"circle", b"square", b"triangle")[it - 1]: around(mask == it) for it in np.unique(mask)[1:]}
         assert sorted(record["classes"]) == sorted(wanted)
         np.testing.assert_allclose(record["boxes"], [wanted[name] for name in record["classes"]], atol=1e-3)

@@ -5,15 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import numpy as np
 
 from pipeline_cli.accents import composed
 from pipeline_cli.diagnostics import Diagnostic
+from pipeline_cli.locations.access import stamp_files
+from pipeline_cli.options import option
 from pipeline_cli.schema import Field, Schema
-from pipeline_cli.sources.base import FileSource
+from pipeline_cli.sources.annotations.fitting import DECLARED, measure_files, with_boxes_fitted
+from pipeline_cli.sources.annotations.frames import Photo, Size
+from pipeline_cli.sources.base import FileSource, Reading
 from pipeline_cli.sources.files import PATH
-from pipeline_cli.store.fingerprints import digest
+from pipeline_cli.store.fingerprints import digest, library_versions
 from pipeline_cli.tables.assembly import Chunk
 from pipeline_cli.tables.cells import CellKind, Cells
 from pipeline_cli.tables.columns import Text, objects, to_bytes
@@ -31,6 +36,8 @@ _FIELDS = {
 @dataclass
 class AnnotatedImage:
     path: str
+    # The width and height that the annotation gives, or zeros.
+    size: Size = (0, 0)
     boxes: list[Sequence[float]] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)
 
@@ -47,13 +54,48 @@ class Annotations(FileSource):
         return Schema(_FIELDS)
 
 
+class SizedAnnotations(Annotations):
+    """Boxes in pixels of an image whose size the annotation declares, which need not be the file's any more."""
+
+    declared_size: Literal["stretch", "ignore"] | None = option(
+        "For an image of another size than is declared. By default its boxes are scaled or turned where the cause is "
+        "plain, and else it is a bad record. `stretch` scales each side by itself, and `ignore` takes the boxes as "
+        "they are.",
+        None,
+    )
+
+    def _on_images(self, table: Table, paths: Sequence[str], reading: Reading) -> tuple[Table, Sequence[int]]:
+        """The records with these images, and their boxes fitted to them. Also gives how many each file has left."""
+        table, is_ignored = with_paths(table, paths), self.declared_size == "ignore"
+
+        def measure(positions: Sequence[int]) -> Iterable[Photo | None]:
+            return [None] * len(positions) if is_ignored else measure_files([paths[place] for place in positions])
+
+        images = None if is_ignored else [stamp_files(paths), library_versions("pillow", "pillow-heif")]
+        key = digest("fitted", table.key, images)
+        table = with_boxes_fitted(table, key, reading.store, measure, may_stretch=self.declared_size == "stretch")
+        assert table.origins is not None
+        return table, table.origins.sizes
+
+
+def size_from(width: Any, height: Any) -> Size:
+    """A declared size. Tools that do not know it write 0, -1, nothing or a word, and all of those give zeros."""
+    try:
+        size = float(width), float(height)
+    except (TypeError, ValueError, OverflowError):
+        return 0, 0
+    return size if all(1 < side < 1e9 for side in size) else (0, 0)
+
+
 def chunk_of(number: int, records: Iterable[AnnotatedImage | Diagnostic], remarks: Sequence[Diagnostic] = ()) -> Chunk:
     """The records of one file, numbered from 1."""
     numbered = dict(enumerate(records, 1))
     kept = {row: record for row, record in numbered.items() if isinstance(record, AnnotatedImage)}
     boxes = [np.array(record.boxes, np.float32).reshape(-1, 4) for record in kept.values()]
     classes = [objects(list(map(to_bytes, record.classes))) for record in kept.values()]
+    sizes = np.array([record.size for record in kept.values()], np.float32).reshape(-1, 2)
     columns = {
+        DECLARED: Cells(sizes, CellKind("float", (2,), "float32")),
         "path": Cells(Text.of(record.path for record in kept.values()), CellKind("text")),
         "boxes": Cells(boxes, CellKind("float", (None, 4), "float32")),
         "classes": Cells(classes, CellKind("text", (None,))),

@@ -11,11 +11,11 @@ from pipeline_cli.locations.compression import open_text
 from pipeline_cli.options import option
 from pipeline_cli.sources.annotations.base import (
     AnnotatedImage,
-    Annotations,
+    SizedAnnotations,
     chunk_of,
     listed_names,
     orphans_warning,
-    with_paths,
+    size_from,
 )
 from pipeline_cli.sources.base import Reading
 from pipeline_cli.tables.assembly import Chunk
@@ -26,7 +26,7 @@ from pipeline_cli.wording import quoted
 _NAMES_TRIED = 8
 
 
-class Coco(Annotations):
+class Coco(SizedAnnotations):
     """COCO's JSON. Each image gives `path`, `boxes` as left, top, right and bottom in pixels, and `classes`."""
 
     suffixes = (".json",)
@@ -49,7 +49,7 @@ class Coco(Annotations):
             own = names[len(paths) : len(paths) + size]
             folder = self._folder(file, own[:_NAMES_TRIED])
             paths += [joined(folder, name) for name in own]
-        return with_paths(table, paths), sizes
+        return self._on_images(table, paths, reading)
 
     def _folder(self, file: str, names: list[str]) -> str:
         """As COCO has it, the images of annotations/instances_val2017.json are in val2017."""
@@ -77,7 +77,8 @@ def _chunk(number: int, file: str, content: Mapping[str, Any]) -> Chunk:
     categories, images = content.get("categories") or (), content["images"]
     names = {str(entry["id"]): str(entry["name"]) for entry in categories if entry["name"] not in (None, "")}
     records: list[AnnotatedImage | Diagnostic] = [
-        AnnotatedImage(image["file_name"].replace("\\", "/")) for image in images
+        AnnotatedImage(image["file_name"].replace("\\", "/"), size_from(image.get("width"), image.get("height")))
+        for image in images
     ]
     places: dict[str, int] = {}
     for place, image in enumerate(images):

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Literal
 from xml.etree import ElementTree
 
@@ -11,26 +12,53 @@ from pipeline_cli.images.suffixes import has_image_suffix
 from pipeline_cli.locations.access import read_bytes
 from pipeline_cli.locations.addresses import file_name, file_stem, joined, parent
 from pipeline_cli.locations.failures import ignoring_bad_data
-from pipeline_cli.options import option
-from pipeline_cli.sources.annotations.base import AnnotatedImage, Annotations, chunk_of, listed_names, with_paths
+from pipeline_cli.options import SPLITS, option
+from pipeline_cli.sources.annotations.base import AnnotatedImage, SizedAnnotations, chunk_of, listed_names, size_from
+from pipeline_cli.sources.annotations.image_sets import lists_near, splits_by_lists
 from pipeline_cli.sources.base import Reading
 from pipeline_cli.sources.finding.globbing import entries
+from pipeline_cli.sources.finding.paths import listed_paths
 from pipeline_cli.tables.assembly import Chunk
 from pipeline_cli.tables.cells import CellKind
 from pipeline_cli.tables.table import Table
-from pipeline_cli.wording import quoted
+from pipeline_cli.wording import counted, quoted
 
 _SIDES = ("xmin", "ymin", "xmax", "ymax")
 _IMAGE_FOLDERS = ("JPEGImages", "images")
 
 
-class Voc(Annotations):
-    """Pascal VOC's XML, with one file per image. Gives `path`, `boxes` with the file's own numbers, and `classes`."""
+class Voc(SizedAnnotations):
+    """Pascal VOC's XML, with one file per image. Gives `path`, `boxes` in pixels, and `classes`."""
 
     suffixes = (".xml",)
 
     type: Literal["voc"]
     root: str | None = option("The images' folder. By default the files' own, or JPEGImages or images beside it.", None)
+    image_sets: Literal["none"] | None = option(
+        "By default, the lists in ImageSets/Main give the splits, unless `path` does. `none` passes over them.", None
+    )
+
+    def _lists(self, files: list[str]) -> dict[str, dict[str, str]]:
+        """For each folder of annotations, the lists that divide it."""
+        is_divided = not (self.image_sets == "none" or self.named_splits())
+        return {home: lists_near(home) if is_divided else {} for home in dict.fromkeys(map(parent, files))}
+
+    def _splits_among(self, files: list[str]) -> dict[str, list[str]]:
+        lists = self._lists(files)
+        if not any(lists.values()):
+            return {}
+        found: dict[str, list[str]] = {split: [] for split in SPLITS}
+        for home, own in lists.items():
+            for split, members in splits_by_lists([file for file in files if parent(file) == home], own).items():
+                found[split] += members
+        # Where all the files are held out, as in the download of a test set, they are what was asked for.
+        return {split: members for split, members in found.items() if members} if found["train"] else {}
+
+    def left_out(self) -> list[str]:
+        """The annotations that no list of a split names."""
+        files = self._find(listed_paths(self.path))
+        listed = {file for members in self._splits_among(files).values() for file in members}
+        return [file for file in files if listed and file not in listed]
 
     def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
         def read_file(number: int, _: Mapping[str, CellKind]) -> Iterator[Chunk]:
@@ -46,7 +74,13 @@ class Voc(Annotations):
             stem, written = _stem(file), composed(name)
             found = known.get(written) if _stem(name) == stem else None
             paths.append(found or known.get(stem) or known.get(written) or joined(folder, name or f"{stem}.jpg"))
-        return with_paths(table, paths), sizes
+        lists = [file for own in self._lists(files).values() for file in own.values()]
+        if lists and (unlisted := self.left_out()):
+            message = f"left out {counted(len(unlisted), 'annotation')} that no list of a split names"
+            hint = "`pipe audit` lists them, and `image_sets: none` reads them all."
+            note = Diagnostic("files-left-out", message, parent(lists[0]), hint=hint, severity="note")
+            table = replace(table, remarks=[*table.remarks, note])
+        return self._on_images(replace(table, inputs=[*table.inputs, *lists]), paths, reading)
 
     def _images(self, home: str) -> tuple[str, dict[str, str]]:
         """The folder for the annotations in `home`, and its images by name and by stem."""
@@ -78,7 +112,8 @@ def _record(file: str) -> AnnotatedImage | Diagnostic:
         return Diagnostic("bad-file", f"this XML cannot be read: {error}", file)
     if top.tag != "annotation":
         return Diagnostic("bad-file", f"this is not in VOC's layout, since it starts with <{top.tag}>", file)
-    record = AnnotatedImage(top.findtext("filename", "").strip().replace("\\", "/"))
+    size = size_from(top.findtext("size/width"), top.findtext("size/height"))
+    record = AnnotatedImage(top.findtext("filename", "").strip().replace("\\", "/"), size)
     for number, found in enumerate(top.iterfind("object"), 1):
         sides, name = [found.findtext(f"bndbox/{side}", "") for side in _SIDES], found.findtext("name", "").strip()
         if not name:

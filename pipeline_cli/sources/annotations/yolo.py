@@ -5,19 +5,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import numpy as np
 import yaml
 
-from pipeline_cli.diagnostics import Diagnostic, Mistake, refusal, shown_path
-from pipeline_cli.images.suffixes import has_image_suffix
-from pipeline_cli.locations.access import exists, expect, is_file, is_folder, stamp_files, statuses_of
-from pipeline_cli.locations.addresses import absolute, file_name, joined, parent
+from pipeline_cli.diagnostics import Diagnostic, Mistake, notices, refusal, shown_path
+from pipeline_cli.locations.access import expect, is_folder, stamp_files, statuses_of
+from pipeline_cli.locations.addresses import file_name, joined, parent
 from pipeline_cli.locations.compression import open_text
 from pipeline_cli.locations.failures import FILE_ERRORS
 from pipeline_cli.options import SPLIT_NAMES, SPLITS, as_list, option
 from pipeline_cli.sources.annotations.base import AnnotatedImage, Annotations, chunk_of, orphans_warning, with_paths
+from pipeline_cli.sources.annotations.fitting import DECLARED, with_boxes_fitted
+from pipeline_cli.sources.annotations.frames import Photo
+from pipeline_cli.sources.annotations.yolo_places import images_at, places_of
 from pipeline_cli.sources.base import Reading, unreadable
-from pipeline_cli.sources.finding.globbing import entries, walk
+from pipeline_cli.sources.finding.globbing import entries
 from pipeline_cli.sources.finding.paths import find_files
+from pipeline_cli.store.fingerprints import digest
 from pipeline_cli.tables.assembly import Chunk
 from pipeline_cli.tables.cells import CellKind
 from pipeline_cli.tables.table import Table
@@ -25,7 +29,6 @@ from pipeline_cli.wording import quoted
 
 # Rounding may put a side a little past the edge, but a number beyond this is in pixels.
 _LARGEST_SHARE = 1.5
-_FILES_TRIED = 16
 _FETCHED_AT_ONCE = 64
 CLASS_LISTS = ("classes.txt", "obj.names")
 
@@ -39,10 +42,17 @@ class _Description:
     splits: dict[str, Any]
     # Whether the numbers after a box are key points, and not more of a polygon.
     has_points: bool = False
+    # The splits that descriptions name whether or not the data set has them.
+    optional: tuple[str, ...] = ("test",)
 
     def images(self, split: str) -> list[str]:
-        found = (image for entry in as_list(self.splits[split]) for image in _images(entry, self.tops, self.file))
-        return list(dict.fromkeys(found))
+        """Empty for a split that may be absent, and is."""
+        found = {str(entry): images_at(str(entry), self.tops) for entry in as_list(self.splits[split])}
+        lacking = [entry for entry, images in found.items() if not images]
+        if lacking and not (split in self.optional and len(lacking) == len(found)):
+            message = f"there are no images at {shown_path(next(places_of(lacking[0], self.tops)))}"
+            raise refusal("no-files", message, self.file, hint="Mend the description, or give the source a `root`.")
+        return list(dict.fromkeys(image for images in found.values() for image in images))
 
 
 class Yolo(Annotations):
@@ -65,6 +75,9 @@ class Yolo(Annotations):
     def _splits_among(self, files: list[str]) -> dict[str, list[str]]:
         description = self._description()
         others = {str(split): description.images(split) for split in SPLITS[1:] if split in description.splits}
+        for split in [split for split, images in others.items() if not images]:
+            notices.info("%s names a %s split, but its images are not there.", shown_path(description.file), split)
+            del others[split]
         return {"train": files, **others} if others else {}
 
     def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
@@ -82,7 +95,14 @@ class Yolo(Annotations):
 
         table, sizes = self._assemble(files, reading, read_file, stamp_files([*present, description.file]))
         inputs = [*files, *present, description.file]
-        return replace(with_paths(table), inputs=inputs, remarks=_orphan_warnings(list(present))), sizes
+        table = replace(with_paths(table), inputs=inputs, remarks=_orphan_warnings(list(present)))
+
+        def measure(positions: Sequence[int]) -> list[Photo]:
+            # A record's size is its file's own, since the labels hold only shares of that.
+            measured = table.columns[DECLARED].take(np.array(positions, np.int64))
+            return [Photo((width, height)) for width, height in measured.tolist()]
+
+        return with_boxes_fitted(table, digest("fitted", table.key), reading.store, measure), sizes
 
 
 def label_file(image: str) -> str:
@@ -120,33 +140,23 @@ def _described(file: str, root: str | None) -> _Description:
     names, home = content["names"], parent(file)
     numbered = names.items() if isinstance(names, dict) else enumerate(names)
     names = {str(number): str(name) for number, name in numbered}
-    tops = [root] if root else [absolute(joined(home, str(content.get("path") or "."))), home]
+    own_tops = [place for place in places_of(str(content.get("path") or "."), [home]) if is_folder(place)]
+    tops = [root] if root else list(dict.fromkeys([*own_tops[:1], home]))
     named = {
         SPLIT_NAMES[key]: entry for key, entry in content.items() if key in SPLIT_NAMES and entry and entry != "null"
     }
-    return _Description(file, names, tops, named, "kpt_shape" in content)
+    description = _Description(file, names, tops, named, "kpt_shape" in content)
+    return _as_roboflow_means_it(description) if "roboflow" in content else description
 
 
-def _images(entry: Any, tops: list[str], file: str) -> list[str]:
-    """Roboflow writes ../train/images for a folder that lies beside the description."""
-    entry = str(entry).replace("\\", "/")
-    places = [absolute(joined(top, name)) for top in tops for name in (entry, entry.removeprefix("../"))]
-    place, found = next(filter(exists, places), places[0]), []
-    if is_folder(place):
-        found = list(filter(has_image_suffix, walk(place)))
-    elif is_file(place):
-        with open_text(place, "utf-8") as lines:
-            names = [line.strip().replace("\\", "/") for line in lines if line.strip()]
-        found = [absolute(joined(parent(place), name)) for name in names]
-        # Darknet and CVAT name the list's own folder `data`.
-        if found and not is_file(found[0]):
-            found = [absolute(joined(parent(place), name.removeprefix("data/"))) for name in names]
-        if found and not any(statuses_of(found[:_FILES_TRIED])):
-            raise refusal("missing-file", f"there is no image {shown_path(found[0])}", place, 1)
-    if not found:
-        hint = "Mend the description, or give the source a `root`."
-        raise refusal("no-files", f"there are no images at {shown_path(place)}", file, hint=hint)
-    return found
+def _as_roboflow_means_it(description: _Description) -> _Description:
+    """Its ../train/images lies beside the description, even if there is one above too. It names all three splits."""
+    splits = dict(description.splits)
+    for split, entry in description.splits.items():
+        beside = str(entry).removeprefix("../")
+        if any(is_folder(joined(top, beside)) for top in description.tops):
+            splits[split] = beside
+    return replace(description, splits=splits, optional=SPLITS[1:])
 
 
 def _record(image: str, label: str, description: _Description) -> AnnotatedImage | Diagnostic:
@@ -161,7 +171,8 @@ def _record(image: str, label: str, description: _Description) -> AnnotatedImage
             lines = list(text)
     except FILE_ERRORS as error:
         return unreadable(label, error)
-    record, scales = AnnotatedImage(image), (header.width, header.height) * 2
+    record = AnnotatedImage(image, (header.width, header.height))
+    scales = record.size * 2
     for number, line in enumerate(lines, 1):
         if not (words := line.split()):
             continue
