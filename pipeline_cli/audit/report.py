@@ -63,9 +63,9 @@ def audit(planner: Planner, progress: Callable[[int, int], None]) -> Audit:
 
 
 def _source_warnings(planner: Planner) -> Iterator[Diagnostic]:
-    """Those of reading the source, in full. Files that two splits share are found by their content instead."""
+    """Those of reading the source, in full. Shared files and absent classes have checks of their own here."""
     for remark in unsilenced(planner.table.remarks, planner.spec):
         if isinstance(remark, LeftOutBoxes):
             yield from remark.cases
-        elif remark.severity == "warning" and remark.code != "split-leak":
+        elif remark.severity == "warning" and remark.code not in ("split-leak", "class-absent"):
             yield replace(remark, severity="error") if remark.code == ORPHAN else remark

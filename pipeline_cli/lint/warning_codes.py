@@ -10,11 +10,10 @@ SOURCE_WARNINGS = {
     "rare-keys": "JSON records have thousands of keys that few of them share, which are left out.",
     "totals-row": "A table's last row looks like totals, and is read as a record.",
     "unworked-formula": "A workbook was saved with formulas whose values were never worked out.",
-    "stale-files": "A Delta table's log has removed Parquet files that are still in its folder, and so are read.",
     "split-leak": "`path` gives one file to two splits. `pipe audit` also compares the splits' content.",
     "orphan-annotation": "An annotation belongs to no image. `pipe audit` counts this as an error.",
     "empty-box": "A box has no area in its image, and is left out.",
-    "doubtful-class": "A folder is left out since it is no class, or is a class that only some splits have.",
+    "doubtful-class": "A folder among the class folders is left out as no class, or is read although it may be none.",
 }
 OTHER_WARNINGS = {
     "drift": "The input of `pipe predict` has values, units or gaps that train did not.",
@@ -23,7 +22,7 @@ OTHER_WARNINGS = {
 AUDIT_WARNINGS = {
     "near-duplicate": "An image is a resized or recompressed copy of one in another split.",
     "conflicting-labels": "Records with the same content have different labels.",
-    "class-absent": "A split has no record of some class.",
+    "class-absent": "A split has no record of some class. For class folders, other commands say so too.",
     "target-leak": "The values of a feature, or the sum of a few, give the target away.",
     "unknown-mask-value": "A mask has a value far from the others. For a target it is an error.",
     "silent-sound": "The part of a sound that is read stays 80 dB below full scale.",

@@ -2,30 +2,47 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import ClassVar, Literal
+from collections.abc import Iterator, Mapping, Sequence
+from typing import ClassVar, Literal, NamedTuple
 
 from pipeline_cli.accents import composed
 from pipeline_cli.diagnostics import Diagnostic, Mistake, shown_path
 from pipeline_cli.images.suffixes import is_image
 from pipeline_cli.locations.access import is_folder
 from pipeline_cli.locations.addresses import names_archive
-from pipeline_cli.options import SPLIT_NAMES, Names, option
+from pipeline_cli.options import Names, as_list, option
 from pipeline_cli.schema import Field, Schema
 from pipeline_cli.sounds.suffixes import is_sound
 from pipeline_cli.sources.base import FileSource, Reading
+from pipeline_cli.sources.doubtful_classes import can_be_left_out, doubt_warnings, no_classes, uneven_classes
 from pipeline_cli.sources.files import listed_files
 from pipeline_cli.sources.finding.globbing import expand, walk
 from pipeline_cli.sources.finding.paths import left_out_note, listed_paths
 from pipeline_cli.tables.columns import natural_key
 from pipeline_cli.tables.table import Table
-from pipeline_cli.wording import alternatives, listing
+from pipeline_cli.wording import alternatives
+
+
+class _File(NamedTuple):
+    path: str
+    # None if it is of another kind, or lies outside the class folders.
+    label: str | None
+    # The folder in its class folder that holds it, if any.
+    subfolder: str | None
 
 
 class ClassFolders(FileSource):
-    classes: Names | None = option("The class folders to read. By default, all of them.", None, min_length=1)
+    """Files of one kind, each labelled with the name of its folder."""
+
+    classes: Names | None = option(
+        "The class folders to read. By default all but those that are plainly no class, such as `unlabeled`.",
+        None,
+        min_length=1,
+    )
+    all_folders: bool | None = option("Take every folder for a class, whatever its name.", None)
 
     reads_content = False
     noun: ClassVar[str]
@@ -48,28 +65,44 @@ class ClassFolders(FileSource):
         return list(dict.fromkeys(folders))
 
     def left_out(self) -> list[str]:
-        """The files that lie outside the class folders, or are of another kind."""
-        folders = self._find(listed_paths(self.path))
-        return [file for folder in folders for file, label in self._labelled(folder) if label is None]
+        """The files that lie outside the class folders, are of another kind, or lie in a folder that is no class."""
+        found = {folder: list(self._files_in(folder)) for folder in self._find(listed_paths(self.path))}
+        unwanted = {None, *self._judged(found)[0]}
+        return [file.path for files in found.values() for file in files if file.label in unwanted]
 
     def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
-        paths: list[str] = []
-        labels, sizes, left_out, present = [], [], [], set()
-        wanted = set(map(composed, self.classes or ()))
-        for folder in files:
-            before = len(paths)
-            for file, label in self._labelled(folder):
-                if label is None:
-                    left_out.append(file)
-                    continue
-                present.add(label)
-                if self.classes is None or label in wanted:
-                    paths.append(file)
-                    labels.append(label)
-            sizes.append(len(paths) - before)
+        found = {folder: list(self._files_in(folder)) for folder in files}
+        present = {file.label for own in found.values() for file in own if file.label is not None}
         self._check_classes(sorted(present, key=natural_key), files[0])
-        remarks = list(self._remarks(left_out, set(labels), files[0]))
-        return listed_files(paths, {"label": labels}, remarks=remarks), sizes
+        if self.classes is None:
+            labelled = [file.path for own in found.values() for file in own if file.label is not None]
+            self._refuse_pooled_splits(labelled, reading, has_classes=True)
+        unwanted, remarks = self._judged(found)
+        wanted = set(map(composed, self.classes)) if self.classes else present - unwanted
+        kept = [[file for file in found[folder] if file.label in wanted] for folder in files]
+        if others := [file.path for own in found.values() for file in own if file.label is None]:
+            remarks.append(left_out_note(others, f"outside the class folders, or not {self.noun}s", files[0]))
+        paths, labels = [file.path for own in kept for file in own], [str(file.label) for own in kept for file in own]
+        return listed_files(paths, {"label": labels}, remarks=remarks), list(map(len, kept))
+
+    def _judged(self, found: Mapping[str, list[_File]]) -> tuple[set[str], list[Diagnostic]]:
+        """The folders to leave out as no classes, and the warnings about those and other doubtful ones."""
+        if self.classes or self.all_folders or self.pool_splits:
+            return set(), []
+        subfolders: dict[str, set[str]] = {}
+        for file in itertools.chain(*found.values()):
+            if file.label is not None:
+                inside = subfolders.setdefault(file.label, set())
+                if file.subfolder:
+                    inside.add(file.subfolder)
+        by_split = {
+            str(split): {file.label for folder in self._find(as_list(path)) for file in found[folder] if file.label}
+            for split, path in (self.path.items() if isinstance(self.path, dict) else ())
+        }
+        doubted = no_classes(subfolders, set.intersection(*by_split.values()) if len(by_split) > 1 else ())
+        unwanted, top = set(doubted if can_be_left_out(subfolders, doubted) else ()), next(iter(found))
+        classes = {split: names - unwanted for split, names in by_split.items()}
+        return unwanted, [*doubt_warnings(subfolders, doubted, top), *uneven_classes(classes, top)]
 
     def _check_classes(self, present: list[str], folder: str) -> None:
         if not present:
@@ -82,20 +115,13 @@ class ClassFolders(FileSource):
                     "unknown-class", f"no class folder '{name}' holds any {self.noun}", hint, ("classes", number)
                 )
 
-    def _labelled(self, folder: str) -> Iterator[tuple[str, str | None]]:
-        """Each file with its class, or with None if it is of another kind or lies outside the class folders."""
+    def _files_in(self, folder: str) -> Iterator[_File]:
         start = len(os.path.join(folder, ""))
         for file in walk(folder):
-            label, inside, _ = file[start:].partition(os.sep)
-            yield file, composed(label) if inside and self.holds(file) else None
-
-    def _remarks(self, left_out: list[str], labels: set[str], folder: str) -> Iterator[Diagnostic]:
-        if left_out:
-            yield left_out_note(left_out, f"outside the class folders, or not {self.noun}s", folder)
-        if len(labels) > 1 and all(label.lower() in SPLIT_NAMES for label in labels):
-            message = f"the classes would be {listing(sorted(labels))}, which look like splits"
-            hint = "Name each under `path`, as in `path: {train: data/train, test: data/test}`."
-            yield Diagnostic("splits-as-classes", message, folder, hint=hint, severity="warning")
+            # A bucket's keys may hold doubled slashes.
+            names = [name for name in file[start:].split("/") if name]
+            label = composed(names[0]) if len(names) > 1 and self.holds(file) else None
+            yield _File(file, label, composed(names[1]) if len(names) > 2 else None)
 
 
 class ImageFolder(ClassFolders):

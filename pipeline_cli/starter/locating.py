@@ -9,23 +9,19 @@ from typing import Any
 
 from pipeline_cli.diagnostics import notices, refusal, shown_path
 from pipeline_cli.locations.access import is_archive, is_folder, size_of
-from pipeline_cli.locations.addresses import compression_of, file_name, is_web, parent, plain_name
+from pipeline_cli.locations.addresses import file_name, is_web, parent, plain_name
 from pipeline_cli.options import SPLIT_NAMES, SPLITS, type_name
 from pipeline_cli.sounds.suffixes import is_sound
 from pipeline_cli.sources import source_for_file
 from pipeline_cli.sources.class_folders import AudioFolder, ClassFolders, ImageFolder, TextFolder
 from pipeline_cli.sources.finding.globbing import entries, expand, is_as_written, walk
+from pipeline_cli.sources.finding.split_names import has_split_word, splits_in_names, words_in
+from pipeline_cli.sources.finding.table_formats import table_format_in
 from pipeline_cli.sources.tfrecord.tfds import shards_among
 from pipeline_cli.sources.webdataset import WebDataset
 from pipeline_cli.wording import listing
 
-_WORD = re.compile(r"[A-Z]?[^\W\d_A-Z]+|[A-Z]+(?![a-z])")
 _FIRST_WORD = "^([^-_. ]+)[-_. ]"
-_SPLIT_WORDS = {
-    word + ending: split
-    for word, split in (SPLIT_NAMES | {"eval": "validation"}).items()
-    for ending in ("", "set", "data")
-}
 _NOT_CLASSES = {"image", "images", "img", "imgs", "photos", "pictures", "masks", "thumbnails", "audio", "wavs", "clips"}
 _DESCRIPTIONS = {"dataset_info.json", "dataset_infos.json", "features.json", "state.json"}
 _FOLDERS_IN_ARCHIVE, _FILES_SAMPLED = 3, 32
@@ -80,18 +76,23 @@ def _unwrapped(folder: str) -> str:
 
 
 def _in_folder(path: str, wants_table: bool) -> dict[str, Any]:
+    if table_format_in(path):
+        return {"type": "parquet", "path": path}
     inside = entries(path, deep=True)
     folders = [entry for entry, holds_files in inside.items() if holds_files]
     tables = _source_types([entry for entry, holds_files in inside.items() if not holds_files])
     named = {SPLIT_NAMES.get(file_name(folder).lower().partition(".")[0]): folder for folder in folders}
-    if "train" in named and not (tables and (wants_table or not _holds_records(named["train"]))):
+    has_train = "train" in named and not _is_vehicle(named["train"], folders)
+    if has_train and not (tables and (wants_table or not _holds_records(named["train"]))):
         kind = _in_folder(named["train"], wants_table)["type"]
         # Only a flat folder of sounds gives `files`.
         if kind == "files":
             kind = "audio_folder"
-        # A test folder with no class folders has no labels to score.
-        usable = [split for split in SPLITS if split in named and _can_be_read_as(named[split], kind)]
-        return {"type": kind, "path": {split: named[split] for split in usable}}
+        scored = [it for it in SPLITS[1:] if it in named and _can_be_scored(named[it], named["train"], kind)]
+        paths = {split: named[split] for split in ("train", *scored)}
+        if unused := [shown_path(folder) for folder in folders if folder not in paths.values()]:
+            notices.info("Left out %s: only folders that are labelled splits are read.", listing(unused, 5))
+        return {"type": kind, "path": paths}
     if folders and all("=" in file_name(folder) for folder in folders):
         return {"type": "parquet", "path": path}
     medium = _medium(path, folders)
@@ -147,20 +148,24 @@ def _holds_records(folder: str) -> bool:
     return any(inside.values()) or bool(_source_types(list(inside)))
 
 
-def _can_be_read_as(folder: str, kind: str) -> bool:
+def _is_vehicle(train: str, folders: list[str]) -> bool:
+    """Whether a folder called train is a class: it holds loose files, and so do most folders beside it."""
+    others = [folder for folder in folders if not has_split_word(file_name(folder))]
+    return len(others) > len(folders) / 3 and not any(map(_holds_records, [train, *others[:_FILES_SAMPLED]]))
+
+
+def _can_be_scored(folder: str, train: str, kind: str) -> bool:
+    """A test folder has no labels if its files are loose, or lie in a folder such as `unknown` that train lacks."""
     if kind.endswith("_folder"):
-        return any(entries(folder).values())
+        own, known = ({file_name(it) for it, is_class in entries(top).items() if is_class} for top in (folder, train))
+        return len(own) > 1 or not own.isdisjoint(known)
     return kind == "parquet" or kind in _source_types(list(walk(folder))).values()
 
 
 def _is_class_folder(folder: str, medium: type[ClassFolders]) -> bool:
     name = file_name(folder)
-    is_store = name.lower() in _NOT_CLASSES or not _SPLIT_WORDS.keys().isdisjoint(_words(name))
+    is_store = name.lower() in _NOT_CLASSES or has_split_word(name)
     return not is_store and any(map(medium.holds, walk(folder)))
-
-
-def _words(name: str) -> list[str]:
-    return [word.lower() for word in _WORD.findall(name)]
 
 
 def _source_of_tables(folder: str, kinds: dict[str, str]) -> dict[str, Any]:
@@ -182,20 +187,16 @@ def _source_of_tables(folder: str, kinds: dict[str, str]) -> dict[str, Any]:
 
 
 def _files_by_split(files: list[str]) -> dict[str, list[str]]:
-    words = {
-        file: _words(file_name(file).removesuffix(compression_of(file) or "").rpartition(".")[0]) for file in files
-    }
-    # The data set's own name, which all the files share, may hold a word such as "test".
-    shared = len(list(itertools.takewhile(lambda same: len(set(same)) == 1, zip(*words.values(), strict=False))))
+    named = splits_in_names([file_name(file) for file in files])
     found: dict[str | None, list[str]] = {}
     for file in files:
-        splits = {_SPLIT_WORDS[word] for word in words[file][shared:] if word in _SPLIT_WORDS}
-        found.setdefault(splits.pop() if len(splits) == 1 else None, []).append(file)
+        name = named.get(file_name(file))
+        found.setdefault(name.split if name else None, []).append(file)
     if "train" not in found and None in found and len(found) > 1:
         found["train"] = found[None]
     # Beside train.csv, a file such as train_labels.csv is no shard of it.
     return {
-        split: [file for file in found[split] if len(words[file]) == 1] or found[split]
+        split: [file for file in found[split] if len(words_in(file_name(file), is_file=True)) == 1] or found[split]
         for split in SPLITS
         if split in found
     }
