@@ -21,6 +21,7 @@ from pipeline_cli.wording import install_command
 
 # The stated limit is higher than Pillow's own, and is checked here with a clearer message.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+MASK_IN_COLOR = "the mask is in colour; list each class's colour under `colors`"
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 # Pillow widens grey of 2 and 4 bits to 8 by these factors.
 _WIDENING = {"L;2": 85, "L;4": 17}
@@ -101,6 +102,23 @@ def read_header(content: bytes | str) -> Header:
 def orientation(content: bytes) -> int:
     with _opened(content) as image:
         return image.getexif().get(ExifTags.Base.Orientation, 1)
+
+
+def is_lossy(content: bytes) -> bool:
+    """Whether the file's compression changes pixels, as far as its header tells."""
+    with _opened(content) as image:
+        if image.format == "WEBP":
+            return _first_webp_frame(content) == b"VP8 "
+        return image.format in ("JPEG", "MPO", "AVIF", "HEIF") or "jpeg" in str(image.info.get("compression"))
+
+
+def _first_webp_frame(content: bytes) -> bytes:
+    """The name of the chunk with the pixels, which is `VP8L` if they are lossless."""
+    place = 12
+    while (name := content[place : place + 4]) and name not in (b"VP8 ", b"VP8L"):
+        size = int.from_bytes(content[place + 4 : place + 8], "little")
+        place += 8 + size + size % 2
+    return name
 
 
 def transparent_pixels(content: bytes) -> np.ndarray | None:
@@ -195,7 +213,7 @@ def stored_values(content: bytes) -> np.ndarray:
         image = ImageOps.exif_transpose(opened)
         pixels = np.asarray(image.convert("RGB") if image.mode in ("CMYK", "YCbCr") else image)
     if pixels.ndim == 3 and pixels.shape[2] > 2 and (pixels[..., 1:3] != pixels[..., :1]).any():
-        raise ValueError("the mask is in colour; list each class's colour under `colors`")
+        raise ValueError(MASK_IN_COLOR)
     # A painted layer keeps its shape in alpha, under one colour.
     is_in_alpha = image.mode in ("LA", "RGBA") and not np.ptp(pixels[..., 0]) and pixels[..., -1].min() < 255
     if pixels.ndim == 3:

@@ -17,10 +17,12 @@ from pipeline_cli.locations.failures import ignoring_bad_data
 from pipeline_cli.options import SPLIT_NAMES, SPLITS
 from pipeline_cli.sources.annotations.yolo import CLASS_LISTS, label_file
 from pipeline_cli.sources.finding.globbing import walk
+from pipeline_cli.starter.masks import look_like_masks
 
 _MASK_WORDS = r"masks?|labels?|annotations?|annot|segmentation(class)?|segs?|gt|ground_?truths?|trimaps?"
 _MASK_FOLDER = re.compile(rf"(.*[-_ ])?({_MASK_WORDS})([-_ ].*)?|(train|val|test)annot", re.IGNORECASE)
 _MASK_ENDING = re.compile(rf"[-_.]({_MASK_WORDS}|L)$", re.IGNORECASE)
+_IMAGE_FOLDER = re.compile(r"(image|img|photo|picture|frame)s?$", re.IGNORECASE)
 _FILES_TRIED, _BYTES_SEARCHED = 8, 2**27
 # By the stem of their image, and their split.
 _Masks = dict[tuple[str, str | None], list[str]]
@@ -119,8 +121,11 @@ def _mask_template(images: list[str], split: str | None, masks: _Masks, present:
     folder = parent(image)
     nearest = max(masks[_stem(image), split], key=lambda mask: len(common_folder([mask, folder])))
     ending = file_name(nearest).removeprefix(_stem(image))
-    # Classes that are called `mask` and `no_mask` may share a few names, and are photos in JPEG.
-    paired = sum(f"{parent(nearest)}/{_stem(other)}{ending}" in present for other in images)
-    if paired <= 0.8 * len(images) or ending.lower().endswith((".jpg", ".jpeg")):
+    partners = [file for other in images if (file := f"{parent(nearest)}/{_stem(other)}{ending}") in present]
+    if len(partners) <= 0.8 * len(images):
+        return None
+    # Classes that are called `mask` and `bare` may number their photos alike, and those are in JPEG.
+    may_be_classes = ending.lower() in (".jpg", ".jpeg") and not _IMAGE_FOLDER.search(folder)
+    if may_be_classes and not look_like_masks(partners[:: len(partners) // _FILES_TRIED + 1]):
         return None
     return posixpath.join(posixpath.relpath(parent(nearest), folder), "{stem}" + ending).removeprefix("./")

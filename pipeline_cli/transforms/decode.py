@@ -61,6 +61,11 @@ class Decode(Step):
     )
     values: mask.Values | None = option("For a mask, each class's stored value, or a class for each value.", None)
     colors: mask.Colors | None = option("For a mask, each class's colour, or a class for each colour.", None)
+    snap: bool | None = option(
+        "For a mask, give each pixel the nearest of `values` or `colors`. By default only a JPEG or another lossy file "
+        "is snapped.",
+        None,
+    )
     fast: bool = option("Decode a JPEG only as finely as the next resize or crop needs. This changes pixels.", False)
     sample_rate: Positive | None = option(
         "For audio, the rate in Hz to resample to. Without it, all must agree.", None, ge=100, le=10**6
