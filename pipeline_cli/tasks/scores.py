@@ -15,7 +15,16 @@ Shaping = Callable[[Tensor, Tensor], tuple[Tensor, ...]]
 COUNTED = ("Precision", "Recall", "F1Score", "FBetaScore")
 CURVES = ("AUC", "PrAUC")
 # Probabilities are binned by their log-odds, so that small ones are told apart as well as middling ones.
-_MOST_LOG_ODDS, _MOST_BINS, _FEWEST_BINS, _BINS_IN_ALL = 16.0, 4096, 256, 2**15
+# The outermost bins take everything past these log-odds, which is about where float32 rounds a probability to 1.
+_MOST_LOG_ODDS = 16.0
+# The classes share this many bins, but each gets from _FEWEST_BINS to _MOST_BINS.
+_BINS_IN_ALL = 2**15
+_FEWEST_BINS = 256
+_MOST_BINS = 4096
+# Binning takes about 50 bytes for each probability, so a batch with more than this many is binned in parts.
+_PROBABILITIES_AT_ONCE = 2**17
+# With no more classes than this a batch is binned whole, which saves each training step the cost of a loop.
+_FEW_CLASSES = 32
 
 
 class Score(Protocol):
@@ -78,12 +87,24 @@ class CurveScore:
     """
 
     def __init__(self, name: str, classes: int, shaping: Shaping) -> None:
-        self._name, self._shaping = name, shaping
+        self._name, self._classes, self._shaping = name, classes, shaping
         self._bins = min(_MOST_BINS, max(_FEWEST_BINS, _BINS_IN_ALL // classes))
         self._counts = tf.Variable(tf.zeros([2 * classes * self._bins], tf.float64), trainable=False)
         self.variables = [self._counts]
 
     def update(self, targets: Tensor, outputs: Tensor) -> None:
+        if self._classes <= _FEW_CLASSES:
+            self._count(targets, outputs)
+            return
+        rows = max(1, _PROBABILITIES_AT_ONCE // self._classes)
+
+        def count_part(start: Tensor) -> list[Tensor]:
+            self._count(targets[start : start + rows], outputs[start : start + rows])
+            return [start + rows]
+
+        tf.while_loop(lambda start: start < tf.shape(outputs)[0], count_part, [tf.constant(0)], parallel_iterations=1)
+
+    def _count(self, targets: Tensor, outputs: Tensor) -> None:
         actual, chances = self._shaping(targets, outputs)
         chances = tf.where(tf.math.is_nan(chances), 0.0, chances)
         places = (tf.math.log1p(-chances) - tf.math.log(chances)) / (2 * _MOST_LOG_ODDS) + 0.5

@@ -21,8 +21,17 @@ from pipeline_cli.training.scoring.scorer import ScoredBatch
 from pipeline_cli.transforms.blocks import Record
 from pipeline_cli.transforms.randomness import hashed
 
-_MOST_GROUPS, _FEWEST_GROUPS, _RESAMPLES, _RESAMPLES_AT_ONCE = 256, 32, 1000, 100
-_MOST_TOTALS, _MOST_BYTES_WAITING = 2**23, 2**24
+# Enough that the ends of a 95% range each rest on 25 of them.
+_RESAMPLES = 1000
+# Records fall into this many groups, or into fewer if all groups together would have more than _MOST_TOTALS totals.
+_MOST_GROUPS = 256
+_MOST_TOTALS = 2**23
+# Fewer groups than this would make the range itself too uncertain.
+_FEWEST_GROUPS = 32
+# Totals that cross to or from TensorFlow in one call: 8 MB, which it copies several times.
+_TOTALS_AT_ONCE = 2**20
+# Bytes of outputs that are gathered before they are counted, since each count costs a loop over the groups.
+_MOST_BYTES_WAITING = 2**24
 
 
 @dataclass(frozen=True)
@@ -58,16 +67,48 @@ class SplitScores:
             notices.warning("warning: on %s, %s", split, failure)
 
 
+class _GroupTotals:
+    """A table with a row of totals for each group of records, of which only the cells that are not zero are kept.
+
+    For `auc` on 1,000 classes a row has half a million cells, and few of them are ever used.
+    """
+
+    def __init__(self) -> None:
+        # By group, the columns that are not zero, and their values.
+        self._rows: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+
+    def add(self, group: int, totals: np.ndarray) -> None:
+        if group in self._rows:
+            columns, values = self._rows[group]
+            totals = totals.copy()
+            totals[columns] += values
+        columns = np.flatnonzero(totals).astype(np.int32)
+        self._rows[group] = columns, totals[columns]
+
+    def take(self, width: int) -> tuple[np.ndarray, np.ndarray]:
+        """Empties the table. Returns the columns that any group uses, and each group's row of those columns."""
+        is_used = np.zeros(width, bool)
+        for columns, _ in self._rows.values():
+            is_used[columns] = True
+        places = np.cumsum(is_used) - 1
+        table = np.zeros((len(self._rows), np.count_nonzero(is_used)))
+        for row, group in enumerate(sorted(self._rows)):
+            columns, values = self._rows.pop(group)
+            table[row, places[columns]] = values
+        return np.flatnonzero(is_used), table
+
+
 class Judge:
-    """Is given one split's batches, and then the next split's."""
+    """Works out the baseline's scores and the 95% ranges. It is given one split's batches, and then the next's."""
 
     def __init__(self, tasks: Sequence[Task]) -> None:
         self._objective = Objective(tasks)
         self._variables = self._objective.variables
         self._sizes = [math.prod(variable.shape) for variable in self._variables]
-        groups = min(_MOST_GROUPS, max(_FEWEST_GROUPS, _MOST_TOTALS // sum(self._sizes)))
-        # For each group, the objective's variables end to end. So its second value counts the records.
-        self._totals = np.zeros((groups, sum(self._sizes)))
+        # A group's totals are the objective's variables, end to end.
+        self._width = sum(self._sizes)
+        self._groups = min(_MOST_GROUPS, max(_FEWEST_GROUPS, _MOST_TOTALS // self._width))
+        self._totals, self._records = _GroupTotals(), 0
         self._waiting: list[ScoredBatch] = []
         # For the split that comes next: by target and then by position, a baseline that is not always the same.
         self.last_values: Mapping[str, np.ndarray] = {}
@@ -89,13 +130,18 @@ class Judge:
     def _take_waiting(self) -> None:
         batches, self._waiting = self._waiting, []
         positions = np.concatenate([it.positions for it in batches])
-        groups = (hashed(positions, 1) % len(self._totals)).astype(np.int64)
+        groups = (hashed(positions, 1) % self._groups).astype(np.int64)
         order = np.argsort(groups, kind="stable")
         targets = _in_order([batch.targets for batch in batches], order)
         outputs = _in_order([batch.outputs for batch in batches], order)
         present, starts = np.unique(groups[order], return_index=True)
-        arguments = tf.nest.map_structure(tf.constant, (targets, outputs, np.append(starts, len(order))))
-        self._totals[present] += self._totals_of(*arguments).numpy()
+        arguments = tf.nest.map_structure(tf.constant, (targets, outputs))
+        bounds, at_once = np.append(starts, len(order)), max(1, _TOTALS_AT_ONCE // self._width)
+        for first in range(0, len(present), at_once):
+            rows = self._totals_of(*arguments, tf.constant(bounds[first : first + at_once + 1])).numpy()
+            for group, row in zip(present[first : first + at_once].tolist(), rows, strict=True):
+                self._totals.add(group, row)
+        self._records += len(positions)
         if self._baseline:
             same = {it.field: np.broadcast_to(it.baseline(), outputs[it.field].shape) for it in self._baseline.tasks}
             same |= {name: values[positions[order]] for name, values in self.last_values.items()}
@@ -111,8 +157,11 @@ class Judge:
 
         return tf.map_fn(of_group, tf.range(tf.size(bounds) - 1), fn_output_signature=tf.float64, parallel_iterations=1)
 
-    def _results_of_totals(self, totals: Tensor) -> Record:
-        def of_one(row: Tensor) -> Record:
+    def _results_of_totals(self, columns: Tensor, totals: Tensor) -> Record:
+        """The scores for each row of `totals`, which holds only the given columns."""
+
+        def of_one(used: Tensor) -> Record:
+            row = tf.scatter_nd(columns[:, None], used, tf.constant([self._width], tf.int64))
             for variable, values in zip(self._variables, tf.split(row, self._sizes), strict=True):
                 variable.assign(tf.cast(tf.reshape(values, variable.shape), variable.dtype))
             return self._objective.result_tensors()
@@ -126,24 +175,26 @@ class Judge:
             self._take_waiting()
         interval = self._ranges(scores) if resamples else {}
         baseline = self._baseline.results() if self._baseline else {}
-        self._totals[:] = 0
+        self._totals, self._records = _GroupTotals(), 0
         if self._baseline:
             self._baseline.reset()
         return SplitScores(dict(scores), baseline, interval, tuple(self.last_values))
 
     def _ranges(self, scores: Mapping[str, float]) -> dict[str, tuple[float, float]]:
-        totals, records = self._totals[self._totals[:, 1] > 0], int(self._totals[:, 1].sum())
+        columns, totals = self._totals.take(self._width)
         draws = hashed(np.arange(_RESAMPLES * len(totals)), 2).reshape(_RESAMPLES, -1) % len(totals)
         weights = np.array([np.bincount(row, minlength=len(totals)) for row in draws.astype(np.int64)], np.float64)
+        used, at_once = tf.constant(columns, tf.int64), max(1, _TOTALS_AT_ONCE // len(columns))
         parts = [
-            self._results_of(tf.constant(it @ totals)) for it in np.split(weights, _RESAMPLES // _RESAMPLES_AT_ONCE)
+            self._results_of(used, tf.constant(weights[first : first + at_once] @ totals))
+            for first in range(0, _RESAMPLES, at_once)
         ]
         named, interval = score_names(self._objective.tasks), {}
         for name, value in scores.items():
             exact = None
             if name in named:
                 task, keras_class = named[name]
-                exact = task.exact_range(keras_class, value, records)
+                exact = task.exact_range(keras_class, value, self._records)
             low, high = exact or np.quantile(np.concatenate([part[name] for part in parts]), [0.025, 0.975]).tolist()
             interval[name] = min(low, value), max(high, value)
         return interval
