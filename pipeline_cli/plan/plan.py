@@ -69,6 +69,17 @@ class Plan:
         return any(node.filters_by_running for node in self.nodes)
 
     @property
+    def has_cache(self) -> bool:
+        return any(node.traits.kind == "cache" for node in self.nodes)
+
+    @property
+    def filling_passes(self) -> int:
+        """How many passes of an optimised plan fill an empty store or cache, and so are slower than later ones."""
+        if self.stored:
+            return round(1 / self.stored_share)
+        return 1 if self.has_cache else 0
+
+    @property
     def fields_read(self) -> dict[str, Field]:
         return {name: it for name, it in self.table.fields.items() if self.fields is None or name in self.fields}
 

@@ -30,13 +30,15 @@ class ModelSpeed:
 
 
 def time_model(trainer: Trainer) -> ModelSpeed:
-    stepper = trainer.phases[-1].stepper
+    """Times the steps of a later epoch, once the store and any cache are full. The caller has made one pass."""
+    phase = trainer.phases[-1]
+    stepper, plan = phase.stepper, trainer.optimized_plan(phase)
+    # The caller's pass did nothing for a frozen network's features, nor for a cache in this feed's memory.
+    starts_empty = stepper.feed is not trainer.feeds["train"] or plan.has_cache
     with explaining():
-        batches = stepper.feed.one_pass()
-        batch = next(batches)
-        if stepper.feed is not trainer.feeds["train"]:
-            # A frozen network's features are worked out in the first pass alone.
-            collections.deque(batches, 0)
+        for epoch in range(0 if starts_empty else 1, plan.filling_passes):
+            collections.deque(stepper.feed.one_pass(Place(epoch)), 0)
+        batch = next(stepper.feed.one_pass())
     with trainer.placement.scope():
         alone = _timed(stepper, iter(trainer.placement.feeding(tf.data.Dataset.from_tensors(batch).repeat())))
         fed = _timed(stepper, stepper.feed.passes_from(Place(1)))

@@ -13,6 +13,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from pipeline_cli import passes
 from pipeline_cli.diagnostics import Mistake, notices, raise_errors
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.engine.loading.ranks import Rank
@@ -147,6 +148,11 @@ class Trainer:
             return Phase(epochs.start, stepper, None)
         model, feed = routes["validation"]
         return Phase(epochs.start, stepper, Scorer(model, self._objective(self.tasks), feed, machines))
+
+    def optimized_plan(self, phase: Phase) -> Plan:
+        """The plan of train in a phase, as it really runs."""
+        plan = phase.stepper.feed.plan
+        return passes.optimize(plan, for_model=True) if self._optimize else plan
 
     def _outside_backbone(self, variables: Sequence[Any]) -> list[Any]:
         inside = set(map(id, self.network.backbone.network.variables if self.network.backbone else ()))

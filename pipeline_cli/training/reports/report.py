@@ -19,7 +19,9 @@ from pipeline_cli.tasks.sections import Listing, Matrix, Scatter, figure, share
 from pipeline_cli.training.fitting.trainer import Trainer
 from pipeline_cli.training.reports import charts
 from pipeline_cli.training.reports.findings import Findings, Miss
+from pipeline_cli.training.reports.input_wait import input_wait
 from pipeline_cli.training.scoring.ranges import SplitScores
+from pipeline_cli.versions.run_folder import SEEN, UNSEEN
 
 _FIELDS_SHOWN, _THUMBNAIL = 6, 144
 
@@ -28,7 +30,6 @@ def render_report(
     trainer: Trainer, metrics: Mapping[str, Any], judged: Mapping[str, SplitScores], findings: Findings
 ) -> str:
     planner, history, split = trainer.engine.planner, metrics["history"], next(iter(judged), "train")
-    seconds, waited = (sum(entry[key] for entry in history) for key in ("seconds", "input_wait_seconds"))
     names = ["loss", *score_names(trainer.tasks)]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
@@ -41,6 +42,8 @@ def render_report(
         metrics=metrics,
         judged=judged,
         names=names,
+        seen={part: count for part in judged if (count := metrics.get(part, {}).get(SEEN))},
+        unseen={part: scores for part in judged if (scores := _unseen_scores(metrics.get(part, {})))},
         failures=[f"On {name}, {it}." for name, found in judged.items() for it in found.failures(trainer.tasks)],
         frame=charts,
         has_forecasts=any(found.forecasts for found in judged.values()),
@@ -49,10 +52,14 @@ def render_report(
         targets=[_target(trainer, task, findings, split) for task in trainer.tasks] if judged else [],
         splits={name: count_split(planner, name) for name in planner.rows},
         skipped=len(trainer.engine.log.skipped) + len(planner.table.faults),
-        seconds=seconds,
-        waited=waited,
+        time=input_wait(trainer, history),
         spec=to_yaml(resolved(planner.spec.document)),
     )
+
+
+def _unseen_scores(results: Mapping[str, Any]) -> dict[str, float]:
+    """A split's scores without the records that were trained on. Empty if it has no such record, or no other."""
+    return {name: results[UNSEEN + name] for name in results if UNSEEN + name in results}
 
 
 def _curve(history: list[dict[str, Any]], name: str) -> charts.Chart:
