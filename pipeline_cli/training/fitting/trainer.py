@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from pipeline_cli import passes
+from pipeline_cli.audit.texts import warn_of_cut_text
 from pipeline_cli.diagnostics import Mistake, notices, raise_errors
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.engine.loading.ranks import Rank
@@ -231,3 +232,4 @@ class Trainer:
         notices.info("Target: %s", ", ".join(f"{task.field} ({task.describe()})" for task in self.tasks))
         name = " ".join(filter(None, [self.options.type, self.options.backbone]))
         notices.info("Model: %s with %s parameters, on %s", name, f"{self.model.count_params():,}", self.placement)
+        warn_of_cut_text(self.engine, self.plans.values())
