@@ -33,6 +33,7 @@ from pipeline_cli.schema import Field, Schema
 from pipeline_cli.sources.finding.globbing import names_folder, root_of
 from pipeline_cli.sources.finding.paths import find_files, listed_paths
 from pipeline_cli.sources.finding.pooling import refuse_pooled_splits
+from pipeline_cli.sources.reading.stand_ins import with_stand_ins_named
 from pipeline_cli.store.entries import FORMAT_VERSION, Draft
 from pipeline_cli.store.fingerprints import digest, library_versions
 from pipeline_cli.store.store import Store
@@ -191,6 +192,17 @@ class FileSource(Source):
         return tuple(split for split in SPLITS if split in self.path)
 
     def _read(self, reading: Reading) -> Table:
+        try:
+            table = self._read_splits(reading)
+        except Unreachable:
+            raise
+        except PipeError as error:
+            if (named := with_stand_ins_named(error.diagnostics)) == list(error.diagnostics):
+                raise
+            raise PipeError(*named) from None
+        return replace(table, faults=with_stand_ins_named(table.faults)) if self.reads_content else table
+
+    def _read_splits(self, reading: Reading) -> Table:
         found: dict[str, list[str]] = {}
         for split in self.named_splits() or ("train",):
             try:

@@ -7,7 +7,7 @@ import re
 
 import numpy as np
 
-from pipeline_cli.diagnostics import PipeError
+from pipeline_cli.diagnostics import PipeError, notices
 from pipeline_cli.expressions.dates import part_of
 from pipeline_cli.expressions.parse import field_term
 from pipeline_cli.starter.draft import SpecDraft
@@ -48,6 +48,7 @@ def with_dates(draft: SpecDraft, table: Table, target: str | None) -> Table:
                 found = error.diagnostics[0]
                 draft.add_step({"drop": [name]}, "see the note on `source`")
                 draft.source_comments.append(f"'{name}' is not declared a date: {found.message}. {found.hint}")
+                notices.warning("warning[%s]: %s. So a `drop` leaves '%s' out.", found.code, found, name)
     return table
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from pipeline_cli.diagnostics import Diagnostic, notices
+
 
 @dataclass
 class SpecDraft:
@@ -17,8 +19,6 @@ class SpecDraft:
     train: dict[str, Any] = field(default_factory=dict)
     train_comments: list[str] = field(default_factory=list)
     source_comments: list[str] = field(default_factory=list)
-    # Codes of warnings.
-    ignore: list[str] = field(default_factory=list)
 
     @property
     def dropped(self) -> list[str]:
@@ -27,3 +27,13 @@ class SpecDraft:
 
     def add_step(self, step: str | dict[str, Any], comment: str = "") -> None:
         self.steps.append((step, comment))
+
+    def settle(self, found: Diagnostic, option: str, value: Any) -> None:
+        """Sets the option of the source that answers a reader's error or warning.
+
+        No later command shows that message, so it is printed now and kept in a comment.
+        """
+        self.source[option] = value
+        self.option_comments[option] = found.message
+        place = f"{found.where}: " if found.where else ""
+        notices.warning("warning[%s]: %s%s. So `%s` is set: check it.", found.code, place, found.message, option)

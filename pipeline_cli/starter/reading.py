@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from pipeline_cli.sources.base import first_faults
 from pipeline_cli.sources.csv.source import Csv
 from pipeline_cli.sources.finding.paths import find_files
 from pipeline_cli.sources.finding.pooling import PooledSplits
-from pipeline_cli.sources.json.document import Json, records_key
+from pipeline_cli.sources.json.document import Json, records_keys
 from pipeline_cli.sources.tfrecord.tfds import description_beside
 from pipeline_cli.starter.draft import SpecDraft
 from pipeline_cli.store.store import Store
@@ -27,60 +27,55 @@ from pipeline_cli.tables.table import Table
 from pipeline_cli.wording import listing
 
 _ROWS_SAMPLED = 2000
-# Any other warning may mean lost or false records, so it stays in sight.
-_IGNORABLE_WARNINGS = ("mixed-column", "title-rows")
 
 
-def read_and_adjust(draft: SpecDraft) -> Table:
-    """Reads the source, and changes its options until it reads well."""
+def read_and_adjust(draft: SpecDraft, targets: Collection[str]) -> Table:
+    """Reads the source, and changes its options until it reads well. A header may name one of `targets`.
+
+    An option is set only if it changes what is read. Other warnings are left for the user.
+    """
     try:
-        return _read_and_adjust(draft)
+        return _read_and_adjust(draft, targets)
     except PipeError as error:
         pooled = error.__cause__
         if not (isinstance(pooled, PooledSplits) and pooled.mapping and draft.source.get("path") == pooled.folder):
             raise
-    draft.source["path"] = _path_by_split(pooled.mapping)
-    return _read_and_adjust(draft)
+    draft.source["path"] = _path_by_split(pooled)
+    return _read_and_adjust(draft, targets)
 
 
-def _path_by_split(mapping: Mapping[str, list[str]]) -> dict[str, str | list[str]]:
+def _path_by_split(pooled: PooledSplits) -> dict[str, str | list[str]]:
     """Where there are only held-out splits, the first of them is trained on."""
-    splits = list(mapping)
+    splits = list(pooled.mapping)
     if splits[0] != "train":
         notices.info("No file is named for training, so those named for %s are trained on.", splits[0])
-    groups = [paths if len(paths) > 1 else paths[0] for paths in mapping.values()]
+    if pooled.left_out:
+        notices.info("Left out %s: the splits are taken from the files' names.", listing(pooled.left_out, 5))
+    groups = [paths if len(paths) > 1 else paths[0] for paths in pooled.mapping.values()]
     return dict(zip(["train", *splits[1:]], groups, strict=True))
 
 
-def _read_and_adjust(draft: SpecDraft) -> Table:
+def _read_and_adjust(draft: SpecDraft, targets: Collection[str]) -> Table:
     source = draft.source
     if source["type"] == "csv":
-        _name_columns(draft)
+        _name_columns(draft, targets)
     if source["type"] == "json":
         _find_records(draft)
     try:
-        table = _read_minding_quotes(draft, source["path"]) if "path" in source else read_source(source)
+        table = _read_settling(draft)
     except PipeError as error:
         has_test = isinstance(source.get("path"), dict) and "test" in source["path"]
         if error.diagnostics[0].code != "column-mismatch" or not has_test:
             raise
         files = listing([shown_path(file) for file in as_list(source["path"].pop("test"))], 5)
-        table = _read_minding_quotes(draft, source["path"])
+        table = _read_settling(draft)
         notices.info("Left out %s, whose columns differ. `pipe predict` can take it.", files)
     if options := _options_for_fields(source["type"], table):
         source |= options
         table = read_source(source)
     if rows := _footer_rows(table):
-        source["skip_footer"] = rows
-        draft.option_comments["skip_footer"] = (
-            "the table ends with what looks like totals; remove this if that is a record"
-        )
+        draft.settle(next(remark for remark in table.remarks if remark.code == "totals-row"), "skip_footer", rows)
         table = read_source(source)
-    for remark in table.remarks:
-        if remark.code == "mixed-column" and remark.column and source["type"] in ("csv", "excel"):
-            source.setdefault("columns", {})[list(table.fields)[remark.column - 1]] = "string"
-        elif remark.severity == "warning" and remark.code in _IGNORABLE_WARNINGS:
-            draft.ignore.append(remark.code)
     return table
 
 
@@ -127,8 +122,13 @@ def _first_file(source: dict[str, Any], suffixes: tuple[str, ...]) -> str:
 
 def _find_records(draft: SpecDraft) -> None:
     with contextlib.suppress(Mistake):
-        if key := records_key(_first_file(draft.source, Json.suffixes)):
-            draft.source["records"] = key
+        file = _first_file(draft.source, Json.suffixes)
+        keys = records_keys(file)
+        if len(keys) > 1:
+            message = f"'{keys[0]}' is the longest list of records, and {listing(keys[1:], 5)} would be left out"
+            draft.settle(Diagnostic("json-layout", message, file), "records", keys[0])
+        elif keys:
+            draft.source["records"] = keys[0]
 
 
 def _footer_rows(table: Table) -> int:
@@ -150,35 +150,53 @@ def read_source(source: dict[str, Any]) -> Table:
     return table
 
 
-def _read_minding_quotes(draft: SpecDraft, path: Any) -> Table:
-    """With quotes as ordinary characters, if the reader suggests that and it works."""
-    source = draft.source | {"path": path}
+def _read_settling(draft: SpecDraft, **changes: Any) -> Table:
+    """Reads the source with these changes, and with each option for quotes or the header that the reader asks for."""
     try:
-        table = read_source(source)
+        table = read_source(draft.source | changes)
     except PipeError as error:
-        if unquoted := _read_unquoted(draft, source, error.diagnostics):
+        found = error.diagnostics[0]
+        if (answer := _answer_to(found)) and answer[0] not in draft.source:
+            draft.settle(found, *answer)
+            return _read_settling(draft, **changes)
+        if unquoted := _read_unquoted(draft, changes, error.diagnostics):
             return unquoted
         raise
-    return _read_unquoted(draft, source, table.remarks) or table
+    return _read_unquoted(draft, changes, table.remarks) or table
 
 
-def _read_unquoted(draft: SpecDraft, source: dict[str, Any], diagnostics: Iterable[Diagnostic]) -> Table | None:
-    if any("quote: none" in (diagnostic.hint or "") for diagnostic in diagnostics if diagnostic.severity != "note"):
+def _answer_to(found: Diagnostic) -> tuple[str, Any] | None:
+    """The option and value that an error's hint begins with, for the errors that are sure of their cause."""
+    hint = found.hint or ""
+    if rows := re.match(r"Set `header_rows: (\d+)`", hint):
+        return "header_rows", int(rows[1])
+    return ("escape", "backslash") if re.match(r"[^`]*`escape: backslash`", hint) else None
+
+
+def _read_unquoted(draft: SpecDraft, changes: dict[str, Any], diagnostics: Iterable[Diagnostic]) -> Table | None:
+    """With quotes as ordinary characters, if the reader suggests that and it works."""
+    suggesting = (found for found in diagnostics if found.severity != "note" and "quote: none" in (found.hint or ""))
+    if found := next(suggesting, None):
         with ignoring_bad_data():
-            table = read_source(source | {"quote": "none"})
-            draft.source["quote"] = "none"
-            draft.option_comments["quote"] = "quotes in this data do not pair up, so they are ordinary characters"
+            table = read_source(draft.source | changes | {"quote": "none"})
+            draft.settle(found, "quote", "none")
             return table
     return None
 
 
-def _name_columns(draft: SpecDraft) -> None:
+def _name_columns(draft: SpecDraft, targets: Collection[str]) -> None:
     """Judges by the first file alone, since files with no header seem to have different columns."""
     # Reading all the files will report any fault.
     with ignoring_bad_data(Mistake):
-        table = _read_minding_quotes(draft, _first_file(draft.source, Csv.suffixes))
-        if any(remark.code == "numeric-header" for remark in table.remarks) or _is_header_a_record(table):
-            draft.source["names"] = [f"column_{number + 1}" for number in range(len(table.fields))]
+        file = _first_file(draft.source, Csv.suffixes)
+        table = _read_settling(draft, path=file)
+        found = next((remark for remark in table.remarks if remark.code == "numeric-header"), None)
+        if "header_rows" in draft.source or (found and not table.fields.keys().isdisjoint(targets)):
+            return
+        if not found and _is_header_a_record(table):
+            found = Diagnostic("no-header", f"the header looks like a record: {listing(list(table.fields), 5)}", file)
+        if found:
+            draft.settle(found, "names", [f"column_{number + 1}" for number in range(len(table.fields))])
             notices.info("The data seems to have no header, so its columns are numbered under `names`.")
 
 

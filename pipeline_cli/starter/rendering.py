@@ -24,8 +24,6 @@ def render(draft: SpecDraft, table: Table, folder: Path) -> str:
         _step_lines(draft, folder),
         _train_lines(draft, table),
     ]
-    if draft.ignore:
-        sections.append([f"ignore: {_line(sorted(set(draft.ignore)))}"])
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
 
 

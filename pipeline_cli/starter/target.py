@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from pipeline_cli.diagnostics import refusal
+from pipeline_cli.diagnostics import notices, refusal
 from pipeline_cli.expressions.parse import field_term, finite_test, presence_test
 from pipeline_cli.plan.supervised.identifiers import why_identifier
 from pipeline_cli.plan.supervised.leaks import find_leaks
@@ -120,5 +120,6 @@ def leave_out_leaks(draft: SpecDraft, table: Table, target: str, rows: np.ndarra
         if left > set(leak.features):
             left -= set(leak.features)
             draft.add_step({"drop": list(leak.features)}, f"a leak: {leak.reason}")
+            notices.warning("warning[target-leak]: %s. So a `drop` leaves that out: check it.", leak.reason)
         else:
             draft.train_comments.append(f"Scores may flatter: {leak.reason}, and there is no other feature.")

@@ -35,7 +35,7 @@ def write_starter(data: str, target: str | None, folder: Path) -> str:
     """The text of a spec that will be saved in `folder`."""
     reset_lookup_cache(Store.from_environment())
     draft = _first_draft(data, target)
-    table = read_and_adjust(draft)
+    table = read_and_adjust(draft, [target] if target else _TARGET_NAMES)
     target = target or _likely_target(table)
     if target:
         _check_target(draft, table, target, data)

@@ -245,3 +245,37 @@ def test_few_photos_get_a_pretrained_model_or_the_way_to_one(project, monkeypatc
     monkeypatch.setitem(sys.modules, "keras_hub", None)
     assert "[pretrained]" in project.pipe("init", "photos", "--output", "plain.yaml").stderr
     assert "model" not in project.json("explain", "plain.yaml", "--resolved")["train"]
+
+
+@pytest.mark.parametrize(
+    ("code", "text"),
+    [
+        ("mixed-column", "x,z,label\n" + "".join(f"{n if n != 7 else '?'},{n % 3},{'ab'[n % 2]}\n" for n in range(30))),
+        ("title-rows", "words\n" + "".join(f"w{n % 5},{'ab'[n % 2]}{n % 3}\n" for n in range(30))),
+        ("numeric-header", "400,410,label\n" + "".join(f"{n % 5},{n % 7},{'ab'[n % 2]}\n" for n in range(30))),
+    ],
+    ids=lambda value: value[:14],
+)
+def test_a_warning_that_only_the_user_can_settle_stays(project, code, text):
+    project.write("t.csv", text)
+    assert code in project.pipe("init", "t.csv").stderr
+    assert code in project.codes()
+
+
+@pytest.mark.parametrize(
+    ("option", "said", "name", "text"),
+    [
+        ("skip_footer: 1", "t.csv:5: this row looks like totals", "t.csv", "a,n\nb,1\nc,2\nd,4\nTotal,7\n"),
+        ("names: [", "looks like a record: 1, 2", "t.csv", "1,2\n3,4\n5,6\n"),
+        ("quote: none", "lines 2 to 3", "t.tsv", 'n\ttext\n1\t"a\n2\tb"\n3\tc\n'),
+        ("escape: backslash", "t.csv:2: a quote", "t.csv", 'n,text\n1,"a \\"b, c\\""\n'),
+        ("escape: backslash", "t.csv:3", "t.csv", "n,text\n1,a\n2,b\\, c\n3,d\n"),
+        ("header_rows: 2", "line 2 has x, y", "t.csv", "a,a\nx,y\n1,2\n3,4\n"),
+        ("records: train", "test would be left out", "t.json", '{"train": [{"x": 1}, {"x": 2}], "test": [{"x": 3}]}'),
+    ],
+    ids=lambda value: value[:10],
+)
+def test_what_an_option_settles_is_said(project, option, said, name, text):
+    project.write(name, text)
+    assert said in " ".join(project.pipe("init", name).stderr.split())
+    assert option in (project.root / "pipe.yaml").read_text()

@@ -4,7 +4,8 @@ import sys
 
 import numpy as np
 import openpyxl
-from harness import column, read_csv
+import pandas as pd
+from harness import column, read_csv, zipped
 from source_kit import read, refusal, values
 
 import pipeline_cli
@@ -79,3 +80,68 @@ def test_init_trains_on_a_workbook_and_the_run_predicts_one(project):
     save("new.xlsx", Other=[["x"], [1], [2.5]])
     project.pipe("predict", "run", "new.xlsx", "--output", "p.csv")
     assert [row["row"] for row in read_csv("p.csv")] == ["2", "3"]
+
+
+def merge(*areas, name="a.xlsx"):
+    book = openpyxl.load_workbook(name)
+    for area in areas:
+        book.active.merge_cells(area)
+    book.save(name)
+
+
+def test_merged_cells_share_their_value_but_titles_and_empty_rows_do_not(project):
+    rows = [["Sites"], ["site", "low", "high"], ["north", 1, 2], [None, 3], [], ["south", 5, 6], [None, None, 8]]
+    save(top=2, left=2, Sites=rows)
+    merge("B2:D2", "B4:B6", "C5:D5", "B7:B9", "C7:C8")
+    assert values(BOOK) == {"site": ["north", "north", "south", "south"], "low": [1, 3, 5, 5], "high": [2, 3, 6, 8]}
+    assert values(BOOK | {"as_csv": True})["site"] == ["north", "", "south", ""]
+
+
+def test_merged_cells_of_an_open_document(project):
+    def cell(text, more=""):
+        return f'<table:table-cell office:value-type="string" {more}><text:p>{text}</text:p></table:table-cell>'
+
+    merged, covered = cell("north", 'table:number-rows-spanned="2"'), "<table:covered-table-cell/>"
+    rows = [cell("x") + cell("site"), cell("1.10") + merged, cell("1.1") + covered]
+    names = " ".join(f'xmlns:{n}="urn:oasis:names:tc:opendocument:xmlns:{n}:1.0"' for n in ("office", "table", "text"))
+    content = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+    content = f'<office:spreadsheet><table:table table:name="S">{content}</table:table></office:spreadsheet>'
+    content = f"<office:document-content {names}><office:body>{content}</office:body></office:document-content>"
+    kind = "application/vnd.oasis.opendocument.spreadsheet"
+    project.write("a.ods", zipped({"mimetype": kind, "META-INF/manifest.xml": "<a/>", "content.xml": content}))
+    assert values(BOOK | {"path": "a.ods"}) == {"x": ["1.10", "1.1"], "site": ["north", "north"]}
+
+
+def test_headers_of_several_rows(project):
+    save(Marks=[["name", "score", None], [None, "maths", "art"], ["Ada", 1, 2], ["Bo", 3, 4]])
+    merge("A1:A2", "B1:C1")
+    assert "header_rows: 2" in refusal(BOOK).hint
+    expected = {"name": ["Ada", "Bo"], "score.maths": [1, 3], "score.art": [2, 4]}
+    assert values(BOOK | {"header_rows": 2}) == expected
+    frame = pd.DataFrame({"name": ["Ada", "Bo"], "n": [1, 3]})
+    frame.groupby("name").agg({"n": ["min", "max"]}).to_excel("a.xlsx")
+    project.pipe("init", "a.xlsx")
+    assert values(project.json("explain", "--resolved")["source"]) == {
+        "name": ["Ada", "Bo"], "n.min": [1, 3], "n.max": [1, 3]
+    }  # fmt: skip
+
+
+def test_text_cells_are_never_retyped(project):
+    texts = {"version": ["1.10", "1.1"], "gene": ["12E4", "3E1"], "code": ["7", "8"], "word": ["TRUE", "false"]}
+    numbers = {"gap": [1.5, "NA"], "mixed": [1, "2"], "unknown": [3, "-99"]}
+    save(Data=[[*texts, *numbers], *zip(*texts.values(), *numbers.values(), strict=True), [None] * 4 + ["2024"]])
+    book = BOOK | {"skip_footer": 1, "missing": ["-99"]}
+    np.testing.assert_equal(values(book), texts | {"gap": [1.5, np.nan], "mixed": ["1", "2"], "unknown": [3, np.nan]})
+    assert [(it.code, it.line, it.column) for it in read(book).remarks] == [("mixed-column", 3, 6)]
+    declared = book | {"columns": {"mixed": "int64"}}
+    assert values(declared)["mixed"] == [1, 2] and not read(declared).remarks
+    assert values(book | {"as_csv": True})["gene"] == [120_000, 30]
+
+
+def test_one_far_cell_cannot_take_gigabytes(project):
+    book = openpyxl.Workbook()
+    book.active.append(["x", "y"])
+    book.active["CV900000"] = 1
+    book.save("a.xlsx")
+    found = refusal(BOOK)
+    assert (found.code, found.file) == ("limit-exceeded", "a.xlsx")

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from pipeline_cli.atomic_writes import write_text
 from pipeline_cli.cli.arguments import Format, OutputFormat
 from pipeline_cli.cli.rendering.diagnostic_formats import print_diagnostics
 from pipeline_cli.cli.rendering.terminal import print_json, say, waiting
@@ -29,13 +30,12 @@ def init(
         )
     from pipeline_cli.starter import write_starter
 
-    if output.exists():
-        raise refusal("file-exists", "this file already exists", output, hint="Choose another --output.")
+    _refuse_existing(output)
     with waiting("Reading the data"):
         text = write_starter(data, target, output.absolute().parent)
-    output.parent.mkdir(parents=True, exist_ok=True)
-    with open(output, "x", encoding="utf-8") as file:
-        file.write(text)
+    # Reading may have taken minutes.
+    _refuse_existing(output)
+    write_text(output, text)
     checked = validate(str(output), (), with_data=True)
     if any(found.severity == "error" for found in checked.diagnostics):
         say(f"Wrote {output}, but it needs these mended:", error=True)
@@ -49,3 +49,8 @@ def init(
         say(f"Wrote {output}. To train, name a target in it, or run init with --target.")
     else:
         say(f"Wrote {output}. Next: pipe run{'' if output == Path('pipe.yaml') else f' {output}'}")
+
+
+def _refuse_existing(output: Path) -> None:
+    if output.exists():
+        raise refusal("file-exists", "this file already exists", output, hint="Choose another --output.")

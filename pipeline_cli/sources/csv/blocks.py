@@ -14,6 +14,7 @@ import pyarrow.csv
 from pipeline_cli import limits
 from pipeline_cli.diagnostics import Diagnostic
 from pipeline_cli.sources.csv import quotes
+from pipeline_cli.sources.csv.escapes import refuse_escaped_quotes
 from pipeline_cli.sources.csv.layout import Layout
 from pipeline_cli.sources.reading.text import UNDECODED, undecodable
 from pipeline_cli.tables.arrow import mask_to_arrow, to_numpy
@@ -58,10 +59,13 @@ def read_blocks(file: str, open_text: Callable[[str], IO[str]], layout: Layout) 
             is_last = len(piece) < BLOCK_CHARACTERS
             if is_last and data and not data.endswith(b"\n"):
                 data += b"\n"
-            end = _end_of_whole_records(data, layout)
+            if layout.refuses_escapes:
+                refuse_escaped_quotes(data, layout.delimiter.encode(), file, line)
+            end = layout.escapes.end_of_records(data) if layout.escapes else _end_of_whole_records(data, layout)
             if end:
                 count = int(np.count_nonzero(np.frombuffer(data, np.uint8, end) == ord("\n")))
-                yield Block(data[:end], line, count, undecoded)
+                records = layout.escapes.standard(data[:end]) if layout.escapes else data[:end]
+                yield Block(records, line, count, undecoded)
                 line += count
             rest = data[end:]
             if len(rest) > limits.CSV_FIELD_BYTES:
@@ -106,7 +110,10 @@ def parse_block(block: Block, layout: Layout, file: str, encoding: str) -> Parse
     for row in ragged:
         if row.text.strip(PADDING + layout.delimiter):
             line, text = int(lines[row.number - 1]), row.text if layout.quoting else ""
-            faults.append(_ragged(file, line, row.actual_columns, row.expected_columns, text))
+            fault = _ragged(file, line, row.actual_columns, row.expected_columns, text)
+            if f"\\{layout.delimiter}" in row.text and not layout.escapes:
+                fault = replace(fault, hint="If a backslash keeps a delimiter in its value, set `escape: backslash`.")
+            faults.append(fault)
     lines, line_counts = lines[is_even], line_counts[is_even]
     if (at := quotes.first_swallowing(columns, line_counts > 1, layout.delimiter)) is not None:
         faults.append(quotes.swallowed_rows(file, int(lines[at]), int(lines[at] + line_counts[at] - 1)))

@@ -5,13 +5,16 @@ from __future__ import annotations
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import IO
 
 from pipeline_cli import limits
 from pipeline_cli.diagnostics import Diagnostic, PipeError, refusal
+from pipeline_cli.sources.csv.escapes import Backslashes, refuse_escaped_quotes
+from pipeline_cli.sources.csv.headers import MOST_LEVELS, count_levels, joined_names
 from pipeline_cli.sources.csv.quotes import runs_away, split_lines, swallowed_rows, swallows, too_long, unclosed
+from pipeline_cli.sources.reading.stand_ins import START_LENGTH, stand_in
 from pipeline_cli.sources.reading.text import UNDECODED, undecodable
 from pipeline_cli.tables.markers import MISSING
 from pipeline_cli.wording import counted, listing
@@ -37,6 +40,12 @@ class Layout:
     remarks: tuple[Diagnostic, ...] = ()
     # False where a quote is an ordinary character.
     quoting: bool = True
+    # How to rewrite the records as standard CSV, where they are not.
+    escapes: Backslashes | None = None
+    # Whether an escaped quote is an error, since the spec does not say what to make of one.
+    refuses_escapes: bool = False
+    # The columns that a workbook keeps as text, whatever their cells look like.
+    text_columns: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -64,24 +73,50 @@ def find_layout(
     decimal: str | None = None,
     skip_rows: int | None = None,
     names: Sequence[str] | None = None,
+    header_rows: int | None = None,
+    needed: Collection[str] = (),
     optional: Sequence[str] = (),
     quoting: bool = True,
+    escape: str | None = "none",
     footer: int = 0,
 ) -> Layout | None:
-    """None for a file with no rows. Of the `optional` names, a file with no header may lack the first or all."""
+    """None for a file with no rows.
+
+    For a run's new data, `needed` are the columns that it must have. Of the `optional` ones, a file with no header may
+    lack the first or all.
+    """
     with open_text(file) as text:
-        skipped, lines = _sample(text, skip_rows or 0, file)
+        start_of_file, skipped, lines = _sample(text, skip_rows or 0, file)
     if lines and "\0" in lines[0]:
         raise PipeError(undecodable(file, encoding, skipped + 1))
-    readings = {
-        mark: _without_footer_notes(_rows(lines, mark, skipped, quoting), footer) for mark in delimiter or _DELIMITERS
-    }
-    fitting = [mark for mark, rows in readings.items() if names and rows and _usual_width(rows) == len(names) > 1]
-    delimiter = max(fitting or readings, key=lambda mark: _delimiter_score(readings[mark], mark))
-    if not (rows := readings[delimiter]):
+
+    def find_delimiter(*, is_escaped: bool) -> tuple[str, list[_Row]]:
+        readings = {}
+        for mark in delimiter or _DELIMITERS:
+            standard = _unescaped(lines, mark, quoting) if is_escaped else lines
+            readings[mark] = _without_footer_notes(_rows(standard, mark, skipped, quoting or is_escaped), footer)
+        fitting = [mark for mark, rows in readings.items() if names and rows and _usual_width(rows) == len(names) > 1]
+        best = max(fitting or readings, key=lambda mark: _delimiter_score(readings[mark], mark))
+        return best, readings[best]
+
+    refuses_escapes = quoting and escape is None
+    if refuses_escapes and any('\\"' in line for line in lines):
+        # Such quotes could mislead the search for the delimiter and the header.
+        refuse_escaped_quotes(_encoded(lines), find_delimiter(is_escaped=True)[0].encode(), file, skipped + 1)
+    delimiter, rows = find_delimiter(is_escaped=escape == "backslash")
+    # In a file with no header, the first record may hold HTML.
+    starts_with_record = rows and not skipped and len(rows[0].cells) == len(names or ()) > 1
+    if not starts_with_record and (cause := stand_in(start_of_file, file)):
+        raise PipeError(cause)
+    if not rows:
         return None
+    escapes = Backslashes(delimiter.encode(), quoting) if escape == "backslash" else None
+    if escapes:
+        lines, quoting = _unescaped(lines, delimiter, quoting), True
     width = _usual_width(rows)
     start = 0 if skip_rows is not None else _first_row(rows, width, has_header=names is None)
+    if skip_rows is None and names is None and header_rows != 1:
+        start = _top_of_header(rows, start)
     first, remarks = rows[start], []
     for row in rows[: start + 1]:
         if row.last_line > row.line and runs_away(lines[row.line - skipped - 1 : row.last_line - skipped], delimiter):
@@ -89,37 +124,76 @@ def find_layout(
     if start:
         remarks.append(_title_remark(rows, start, file))
     if names is None or (first.filled > len(names) / 2 and set(first.cells) - {""} <= set(names)):
-        if UNDECODED.search("".join(first.cells)):
+        header, records = _header_and_records(rows[start:], 1 if names else header_rows, needed, file)
+        if UNDECODED.search("".join(header.cells)):
             raise PipeError(undecodable(file, encoding, first.line))
-        records, lines_above = rows[start + 1 :], first.last_line
         if swallows(first.cells, delimiter):
             remarks.append(swallowed_rows(file, first.line, first.last_line))
-        columns = _header(first, records, file, remarks)
+        columns, lines_above = _header(header, records, file, remarks), header.last_line
     else:
         records, lines_above = rows[start:], first.line - 1
         columns = _given_names(names, optional, width, file, first.line)
     if records and all(len(row.cells) > len(columns) and not any(row.cells[len(columns) :]) for row in records):
         columns += [""] * (_usual_width(records) - len(columns))
-    return Layout(
-        delimiter, tuple(columns), lines_above, decimal or _decimal(records, delimiter), tuple(remarks), quoting
-    )
+    decimal = decimal or _decimal(records, delimiter)
+    return Layout(delimiter, tuple(columns), lines_above, decimal, tuple(remarks), quoting, escapes, refuses_escapes)
 
 
-def _sample(text: IO[str], skip_rows: int, file: str) -> tuple[int, list[str]]:
-    """How many lines were skipped, and the first of those that follow."""
-    skipped, size = 0, 0
+def _encoded(lines: list[str]) -> bytes:
+    return ("".join(lines).removesuffix("\n") + "\n").encode(errors="surrogateescape")
+
+
+def _unescaped(lines: list[str], delimiter: str, quoting: bool) -> list[str]:
+    standard = Backslashes(delimiter.encode(), quoting).standard(_encoded(lines))
+    return [line.decode(errors="surrogateescape") for line in standard.splitlines(keepends=True)]
+
+
+def _top_of_header(rows: list[_Row], start: int) -> int:
+    """A row of groups has few cells, so it may have been taken for a title."""
+    for top in range(max(start - MOST_LEVELS + 1, 0), start):
+        is_joined = rows[top].filled > 1 and not any(row.after_blank for row in rows[top + 1 : start + 1])
+        if is_joined and top + count_levels([row.cells for row in rows[top:]]) > start:
+            return top
+    return start
+
+
+def _header_and_records(
+    rows: list[_Row], levels: int | None, needed: Collection[str], file: str
+) -> tuple[_Row, list[_Row]]:
+    """The header as one row, and the rows below it. Raises PipeError if it has several, and `levels` is None."""
+    cells = [row.cells for row in rows]
+    found = count_levels(cells) if levels is None or needed else levels
+    if needed:
+        # A run's new data need not be laid out as its own was.
+        counts = (levels or found, found, 1)
+        levels = next((count for count in counts if set(needed) <= set(joined_names(cells, count)[0])), levels)
+    if levels is None and found > 1:
+        message = f"the header seems to have {found} rows: line {rows[1].line} has {listing(cells[1], 5)}"
+        hint = f"Set `header_rows: {found}` to join them into names, or `header_rows: 1` if that line is a record."
+        raise refusal("header-rows", message, file, rows[0].line, hint=hint)
+    if levels in (None, 1):
+        return rows[0], rows[1:]
+    names, taken = joined_names(cells, levels)
+    return replace(rows[0], cells=names, last_line=rows[:taken][-1].last_line), rows[taken:]
+
+
+def _sample(text: IO[str], skip_rows: int, file: str) -> tuple[str, int, list[str]]:
+    """The start of the text, how many lines were skipped, and the first of those that follow."""
+    start, skipped, size = "", 0, 0
     lines: list[str] = []
     while size < _SAMPLE_CHARACTERS and (line := text.readline(limits.CSV_FIELD_BYTES + 1)):
         if len(line) > limits.CSV_FIELD_BYTES:
             if any(map(str.strip, lines)):
                 break
             raise too_long(file, skipped + len(lines) + 1, quoting=False)
+        if len(start) < START_LENGTH:
+            start += line
         if skipped < skip_rows:
             skipped += 1
         else:
             lines.append(line)
             size += len(line)
-    return skipped, lines
+    return start, skipped, lines
 
 
 def _without_footer_notes(rows: list[_Row], footer: int) -> list[_Row]:
@@ -225,7 +299,9 @@ def _header(row: _Row, records: list[_Row], file: str, remarks: list[Diagnostic]
             name = next(f"{name}_{n}" for n in itertools.count(2) if f"{name}_{n}" not in taken)
         if name != cell:
             cause = f"repeats the name '{cell}'" if cell else "has no name"
-            remarks.append(Diagnostic("header", f"column {number} {cause}, and is '{name}'", file, severity="note"))
+            message = f"column {number} {cause}, and is '{name}'"
+            hint = "If the next row is more of the header, set `header_rows`." if cell else None
+            remarks.append(Diagnostic("header", message, file, hint=hint, severity="note"))
         names.append(name)
         taken.add(name)
     if records and row.numbers and row.numbers >= max(record.numbers for record in records) and not _is_series(cells):

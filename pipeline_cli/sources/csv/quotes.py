@@ -17,9 +17,12 @@ from pipeline_cli.tables.arrow import mask_to_arrow, to_numpy
 from pipeline_cli.tables.markers import MISSING
 from pipeline_cli.wording import size_text
 
-PLAIN_QUOTES = "If quotes are ordinary characters in this file, set `quote: none`."
+PLAIN_QUOTES = (
+    "If quotes are ordinary characters in this file, set `quote: none`. "
+    "If a backslash escapes them, set `escape: backslash`."
+)
 # Groups are atomic, since possessive quantifiers match wrongly before Python 3.11.5.
-_QUOTED = rb'"(?>[^"]*(?:""[^"]*)*)"'
+QUOTED = rb'"(?>[^"]*(?:""[^"]*)*)"'
 _NUMBER = re.compile(r"[-+]?\d[\d.,:/-]*")
 # The delimiters that sentences hold.
 _PUNCTUATION = ",; "
@@ -44,8 +47,8 @@ def swallowed_rows(file: str, line: int, last_line: int) -> Diagnostic:
 
 def record_pattern(delimiter: bytes) -> bytes:
     """One record with its newline."""
-    mark, pad = re.escape(delimiter), _pad(delimiter)
-    cell = rb'(?>%s%s[^%s\n]*|(?!%s")[^%s\n]*)' % (pad, _QUOTED, mark, pad, mark)
+    mark, pad = re.escape(delimiter), padding(delimiter)
+    cell = rb'(?>%s%s[^%s\n]*|(?!%s")[^%s\n]*)' % (pad, QUOTED, mark, pad, mark)
     return rb'(?>[^"\n]*\n|%s(?:%s%s)*\n)' % (cell, mark, cell)
 
 
@@ -60,9 +63,14 @@ def end_of_records(data: bytes, delimiter: bytes, end: int) -> int:
         newlines = np.flatnonzero(characters == ord("\n"))
         outside = newlines[np.searchsorted(places, newlines) % 2 == 0]
         return int(outside[-1]) + 1 if len(outside) else 0
+    return end_of_matches(record_pattern(delimiter), data[:end], 0)
+
+
+def end_of_matches(record: bytes, data: bytes, position: int) -> int:
+    """Where the run of records that match the pattern from this position on ends."""
     # `re` holds memory for each repeat of a group, so the records are matched 64 at a time.
-    some_records, position = re.compile(rb"%s{1,64}" % record_pattern(delimiter)), 0
-    while found := some_records.match(data, position, end):
+    some_records = re.compile(rb"%s{1,64}" % record)
+    while found := some_records.match(data, position):
         position = found.end()
     return position
 
@@ -74,7 +82,8 @@ def split_lines(lines: Sequence[str], delimiter: str, *, quoting: bool = True, s
     return csv.reader(lines, delimiter=delimiter, quotechar=quote, skipinitialspace=delimiter != " ", strict=strict)
 
 
-def _pad(delimiter: bytes) -> bytes:
+def padding(delimiter: bytes) -> bytes:
+    """The pattern of the spaces that may stand around a value."""
     return b"(?>[%s]*)" % b" \t".replace(delimiter, b"")
 
 
@@ -86,10 +95,8 @@ def for_arrow(data: bytes, delimiter: bytes) -> tuple[bytes, bool]:
     pads = [pad for pad in (b" ", b"\t") if pad != delimiter and pad in data]
     unpadded = any(pad + b'"' in data or b'"' + pad in data for pad in pads)
     if unpadded:
-        mark, pad = re.escape(delimiter), _pad(delimiter)
-        data = re.sub(
-            rb"(?<![^%s\n])%s(%s|[^%s\n]*?)%s(?=[%s\n])" % (mark, pad, _QUOTED, mark, pad, mark), rb"\1", data
-        )
+        mark, pad = re.escape(delimiter), padding(delimiter)
+        data = re.sub(rb"(?<![^%s\n])%s(%s|[^%s\n]*?)%s(?=[%s\n])" % (mark, pad, QUOTED, mark, pad, mark), rb"\1", data)
     if unpadded or (b"\\" in data and b'\\"' in data):
         data = _keep_stray_quotes(data, delimiter)
     return data, unpadded
@@ -103,12 +110,12 @@ def _keep_stray_quotes(data: bytes, delimiter: bytes) -> bytes:
         return b'"%s"' % value[0].replace(b'"', b'""') if is_stray else value[0]
 
     mark = re.escape(delimiter)
-    return re.sub(rb"(?<![^%s\n])%s([^%s\n]*)" % (mark, _QUOTED, mark), kept, data)
+    return re.sub(rb"(?<![^%s\n])%s([^%s\n]*)" % (mark, QUOTED, mark), kept, data)
 
 
 def refuse_runaways(data: bytes, delimiter: bytes, file: str, line: int) -> None:
     """A quote left open is closed by the next one, in the middle of a cell, and swallows the records between."""
-    for value in re.finditer(rb"(?<![^%s\n])%s" % (re.escape(delimiter), _QUOTED), data):
+    for value in re.finditer(rb"(?<![^%s\n])%s" % (re.escape(delimiter), QUOTED), data):
         if data[value.end() : value.end() + 1] not in b"\n" + delimiter and b"\n" in value[0]:
             raise unclosed(file, line + data.count(b"\n", 0, value.start()))
 

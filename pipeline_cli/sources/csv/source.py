@@ -1,3 +1,5 @@
+"""The options of the sources that read delimited text."""
+
 from __future__ import annotations
 
 import functools
@@ -23,11 +25,18 @@ class DelimitedSource(Grid, TextSource):
     decimal: Literal[".", ","] | None = option("The decimal mark. By default a point, or a comma with `;`.", None)
     thousands: Literal[",", ".", " ", "'"] | None = option("The mark that groups digits, as in 1,234,567.", None)
     quote: Literal['"', "none"] = option("With `none`, a quote is an ordinary character.", '"')
+    escape: Literal["backslash", "none"] | None = option(
+        'With `backslash`, a quote in a value is written \\", and so may a delimiter be. With `none`, a backslash is '
+        "an ordinary character. By default it is too, but a quote that seems to be escaped is an error.",
+        None,
+    )
 
     @model_validator(mode="after")
     def _readable(self) -> Self:
         if self.delimiter is not None and (len(self.delimiter.encode()) != 1 or self.delimiter in '"\r\n\0'):
             raise invalid("'delimiter' should be one ASCII character, and no quote or newline", at=("delimiter",))
+        if self.delimiter == "\\" and self.escape == "backslash":
+            raise invalid("a backslash cannot be both the delimiter and the escape", at=("escape",))
         if self.thousands and self.thousands == self.decimal:
             raise invalid("'thousands' and 'decimal' should differ", at=("thousands",))
         return self
@@ -47,7 +56,10 @@ class DelimitedSource(Grid, TextSource):
             decimal=self.decimal or {".": ",", ",": "."}.get(self.thousands or ""),
             skip_rows=self.skip_rows,
             names=self.names,
+            header_rows=self.header_rows,
+            needed=reading.expected.keys(),
             optional=reading.optional,
+            escape=self.escape,
             quoting=self.quote != "none",
             footer=self.skip_footer,
         )

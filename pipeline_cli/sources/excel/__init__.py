@@ -1,1 +1,1 @@
-"""The `excel` source: `workbooks` turns a sheet into CSV text, which `source` gives to the reader of `csv`."""
+"""The `excel` source: `workbooks` has `extraction` turn a sheet into CSV text, and `source` gives that to `csv`."""

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from pipeline_cli.accents import as_on_disk, composed
 from pipeline_cli.diagnostics import Mistake, refusal, shown_path
 from pipeline_cli.locations.access import children, exists, is_archive, is_folder, statuses_of
-from pipeline_cli.locations.addresses import is_remote, is_web, names_archive, parent, parents
+from pipeline_cli.locations.addresses import child, is_remote, is_web, names_archive, parent, parents
 from pipeline_cli.locations.failures import Unreachable
 from pipeline_cli.locations.remote.background import in_parallel
 from pipeline_cli.tables.columns import natural_key
@@ -29,6 +29,8 @@ _MOST_IN_RANGES = 10**6
 
 
 def is_clutter(name: str) -> bool:
+    # A bucket's key may have several slashes in a row.
+    name = name.lstrip("/")
     return name.startswith((".", "~$")) or name in _CLUTTER or bool(_WORKING_FILES.fullmatch(name))
 
 
@@ -39,7 +41,7 @@ def entries(folder: str, *, deep: bool = False) -> dict[str, bool]:
     except OSError as error:
         raise refusal("unreadable-file", f"the folder cannot be read: {error.strerror}", folder) from None
     names = sorted(itertools.filterfalse(is_clutter, found), key=natural_key)
-    return {os.path.join(folder, name): found[name] for name in names}
+    return {child(folder, name): found[name] for name in names}
 
 
 def walk(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
@@ -130,10 +132,11 @@ def _matching(folders: Sequence[str], part: str, *, is_last: bool) -> list[str]:
     fits = re.compile(fnmatch.translate(composed(part))).match
     listings = in_parallel(_listing, folders) if is_remote(folders[0]) else map(_listing, folders)
     return [
-        os.path.join(folder, name)
+        child(folder, name)
         for folder, listing in zip(folders, listings, strict=True)
         for name, holds_files in listing.items()
-        if (is_last or holds_files or names_archive(part)) and (fits(name) or fits(composed(name)))
+        if (is_last or holds_files or names_archive(part))
+        and (fits(name.lstrip("/")) or fits(composed(name.lstrip("/"))))
     ]
 
 
@@ -148,9 +151,9 @@ def _all_below(folder: str, *, with_files: bool) -> Iterator[str]:
     yield folder
     for name, holds_files in _listing(folder, deep=True).items():
         if holds_files:
-            yield from _all_below(os.path.join(folder, name), with_files=with_files)
+            yield from _all_below(child(folder, name), with_files=with_files)
         elif with_files:
-            yield os.path.join(folder, name)
+            yield child(folder, name)
 
 
 def _hint(folder: str, wrong: str) -> str | None:

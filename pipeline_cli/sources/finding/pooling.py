@@ -28,10 +28,17 @@ _Path = tuple[str, ...]
 class PooledSplits(Mistake):
     """The error `pooled-splits`. `mapping` is the `path` that keeps the splits apart, if there is one."""
 
-    def __init__(self, folder: str, examples: Sequence[str], mapping: Mapping[str, list[str]], remedy: str) -> None:
+    def __init__(
+        self, folder: str, examples: Sequence[str], mapping: Mapping[str, list[str]], left_out: Sequence[str] = ()
+    ) -> None:
         message = f"{shown_path(folder)} holds {listing(examples)}, whose records would be pooled into one split"
+        remedy = "Give each split a folder of class folders, or use `type: files` with a glob for each split."
+        if mapping:
+            remedy = f"Write `path: {_as_yaml(mapping)}`."
+        if left_out:
+            remedy += f" That leaves out {listing(left_out, 3)}."
         super().__init__("pooled-splits", message, f"{remedy} To pool them, set `pool_splits: true`.", ("path",))
-        self.folder, self.mapping = folder, mapping
+        self.folder, self.mapping, self.left_out = folder, mapping, left_out
 
 
 def refuse_pooled_splits(folder: str, files: Sequence[str], *, are_records: bool, has_classes: bool = False) -> None:
@@ -55,14 +62,10 @@ def refuse_pooled_splits(folder: str, files: Sequence[str], *, are_records: bool
         groups = {split: group for split, group in groups.items() if group}
         examples = ["/".join(group[0]) for group in groups.values()]
         if has_classes and depth:
-            remedy = "Give each split a folder of class folders, or use `type: files` with a glob for each split."
-            raise PooledSplits(folder, examples, {}, remedy)
+            raise PooledSplits(folder, examples, {})
         mapping = {split: _short_path(folder, group, paths, has_classes) for split, group in groups.items()}
-        remedy = f"Write `path: {_as_yaml(mapping)}`."
         tops = dict.fromkeys(path[: depth + 1] for path in paths)
-        if others := ["/".join(path) for path in tops if path[-1] not in splits]:
-            remedy += f" That leaves out {listing(others, 3)}."
-        raise PooledSplits(folder, examples, mapping, remedy)
+        raise PooledSplits(folder, examples, mapping, ["/".join(path) for path in tops if path[-1] not in splits])
 
 
 def _splits_at(level: Mapping[_Path, bool], *, are_records: bool, has_classes: bool) -> dict[str, str]:

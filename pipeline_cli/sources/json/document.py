@@ -116,10 +116,10 @@ class Json(JsonSource):
                 yield place, flat({self.index: rows.labels[place - 1], **record})
 
 
-def records_key(file: str) -> str | None:
-    """The value of `records` that a file needs, if it wraps its records in an object."""
+def records_keys(file: str) -> list[str]:
+    """The values that `records` could have, the longest list first, if a file wraps its records in an object."""
     with ignoring_bad_data():
         if parsing.is_one_value(parsing.first_lines(file, "utf-8")):
             value = parsing.whole_value(file, "utf-8")
-            return None if layouts.evident_orient(value) else next(iter(layouts.wrapped_lists(value)), None)
-    return None
+            return [] if layouts.evident_orient(value) else list(layouts.wrapped_lists(value))
+    return []

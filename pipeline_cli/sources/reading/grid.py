@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 from pydantic import model_validator
 
 from pipeline_cli.diagnostics import refusal
-from pipeline_cli.options import Names, Natural, invalid, option
+from pipeline_cli.options import Names, Natural, Positive, invalid, option
 from pipeline_cli.schema import UNKNOWN, Schema
 from pipeline_cli.sources.base import ReadFile, Reading
 from pipeline_cli.sources.csv.layout import Layout
@@ -26,6 +26,11 @@ class Grid(TableSource):
     columns: dict[str, DeclaredColumn] = option("Types and defaults by column. This does not select columns.", {})
     missing: Names = option("More markers of a missing value, for every column.", [])
     skip_rows: Natural | None = option("Lines above the header. By default, title rows are found.", None)
+    header_rows: Positive | None = option(
+        "The rows of the header, whose cells are joined as `outer.inner`. A further row that names pandas' index is "
+        "found. By default there is one, and a header that plainly has more is an error.",
+        None,
+    )
     skip_footer: Natural = option("Rows to leave out at the end of each file, such as totals and notes.", 0)
 
     @abstractmethod
@@ -35,6 +40,9 @@ class Grid(TableSource):
     def _distinct_names(self) -> Self:
         if self.names and len(set(self.names) - {""}) < len(self.names):
             raise invalid("'names' should be distinct, and none empty", at=("names",))
+        if self.names and (self.header_rows or 1) > 1:
+            hint = "To replace a header, pass over it with `skip_rows`."
+            raise invalid("'names' is for files with no header", hint, at=("header_rows",))
         return self
 
     def _outline(self) -> Schema:
@@ -65,7 +73,7 @@ class Grid(TableSource):
         # In new data, a column that the run does not need makes no record bad.
         is_unused = bool(reading.expected) and name not in reading.expected
         declared = column.read_as if column and not is_unused else None
-        is_text = name in self._text_columns() or (name in reading.tags and not declared)
+        is_text = name in self._text_columns() or name in layout.text_columns or (name in reading.tags and not declared)
         return ColumnRule(
             "string" if is_text else expected or declared,
             column.default if column else None,
