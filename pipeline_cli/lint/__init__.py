@@ -38,6 +38,7 @@ RULES: tuple[Rule, ...] = (
     time.window_split,
     *time.ON_SERIES,
     values.infinite_value,
+    values.lossy_cast,
     values.unseen_values,
     values.unseen_tags,
 )

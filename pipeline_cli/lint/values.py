@@ -15,12 +15,23 @@ from pipeline_cli.schema import comparable
 from pipeline_cli.tables.columns import Column, Dense, factorize, is_missing, to_label
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.fields.categorize import Categorize
+from pipeline_cli.transforms.fields.columns import Cast
 from pipeline_cli.transforms.fields.fill import Fill
 from pipeline_cli.transforms.fields.multi_hot import MultiHot, values_at
+from pipeline_cli.transforms.flow import Flow
+from pipeline_cli.transforms.kernels import BadRecord
 from pipeline_cli.transforms.time.carry_forward import CarryForward
 from pipeline_cli.wording import counted, listing, quoted
 
-_ROWS_SAMPLED, _FEWEST_HELD_OUT, _FEWEST_IN_TRAIN, _LARGEST_TENSORS = 5000, 4, 10, 2**27
+# Rows. More would hardly change a share.
+_ROWS_SAMPLED = 5000
+# Fewer rows say too little of a held-out split, and of train.
+_FEWEST_HELD_OUT = 4
+_FEWEST_IN_TRAIN = 10
+# Bytes. A larger column of tensors would take `validate` too long to read.
+_LARGEST_TENSORS = 2**27
+# Bytes of a column that are looked at in one go.
+_CHUNK_BYTES = 2**24
 
 
 @rule("infinite-value", "warning", needs_data=True)
@@ -50,6 +61,41 @@ def _infinite_rows(plan: Plan, name: str) -> np.ndarray:
         return rows[:0]
     is_infinite = np.isinf(column.whole())
     return rows[is_infinite.reshape(len(column), -1).any(1)[rows]] if is_infinite.any() else rows[:0]
+
+
+@rule("bad-value", "error", needs_data=True)
+def lossy_cast(context: RuleContext) -> Iterator[Diagnostic]:
+    """A `cast` meets a value of the source's columns that its new type cannot hold."""
+    # By the step and the field, the first row of any split.
+    firsts: dict[tuple[str, str], tuple[int, BadRecord]] = {}
+    for plan, place, node in context.nodes():
+        if isinstance(node.step, Cast) and node.before.fits_on_index:
+            rows = _rows_reaching(plan, place)
+            for name in node.step.fields:
+                if found := _first_lossy_value(node.step, node.before, name, rows):
+                    firsts[node.id, name] = min(found, firsts.get((node.id, name), found), key=lambda it: it[0])
+    for row, bad in firsts.values():
+        yield context.planner.table.row_fault(row, "", bad.message, bad.hint)
+
+
+def _rows_reaching(plan: Plan, place: int) -> np.ndarray:
+    """The rows that may reach a node. A batch hides their positions, so those are the last that were known."""
+    flows = (node.before for node in reversed(plan.nodes[: place + 1]))
+    known = next((flow.positions for flow in flows if flow.positions is not None), plan.rows)
+    return np.asarray(np.intersect1d(known, plan.nodes[place].before.fit_rows))
+
+
+def _first_lossy_value(step: Cast, flow: Flow, name: str, rows: np.ndarray) -> tuple[int, BadRecord] | None:
+    about = flow.schema.fields[name]
+    if name not in flow.index or not about.is_static or not step.can_refuse(name, about):
+        return None
+    column, size = flow.index[name](), max(1, _CHUNK_BYTES // about.nbytes)
+    if about.shape and column.nbytes > _LARGEST_TENSORS:
+        return None
+    for start in range(0, len(rows), size):
+        if unfit := step.first_unfit(name, about, column.take(rows[start : start + size])):
+            return int(rows[start + unfit[0]]), unfit[1]
+    return None
 
 
 @rule("unseen-values", "warning", needs_data=True)

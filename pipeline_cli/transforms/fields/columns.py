@@ -155,23 +155,33 @@ class Cast(MappingStep):
 
     def kernel(self, node: Node, seed: int) -> BlockKernel:
         fields = {name: node.before.schema.fields[name] for name in self.fields}
-        numbers = {name: self.as_number(name, about) for name, about in fields.items()}
         checked = [name for name, about in fields.items() if self.can_refuse(name, about)]
         terms = {name: self.term(name, about) for name, about in fields.items()}
 
         def run(block: Block, _: FieldAllocator) -> Block:
             results = {name: on_block(term, block, length(block)) for name, term in terms.items()}
             for name in checked:
-                given, values = block[name], on_block(numbers[name], block, length(block))
-                unfit = given[~self._fits(name, fields[name], given, values, results[name])]
-                if len(unfit):
-                    message = f"'{name}' is {quoted(to_label(unfit[0]))}, which {self.fields[name]} cannot hold"
-                    is_narrowed = results[name].dtype.kind == "f" and not fields[name].is_text
-                    hint = "Keep a wider type, or first scale, shift or clip it with `map`."
-                    raise BadRecord(message, "bad-value", hint if is_narrowed else "Fill, clip or filter it first.")
+                if unfit := self.first_unfit(name, fields[name], block[name], results[name]):
+                    raise unfit[1]
             return results
 
         return BlockKernel(run)
+
+    def first_unfit(
+        self, name: str, about: Field, given: np.ndarray, result: np.ndarray | None = None
+    ) -> tuple[int, BadRecord] | None:
+        """The first of the records whose value the new type cannot hold, and why. `result` saves casting them again."""
+        values = on_block(self.as_number(name, about), {name: given}, len(given))
+        if result is None:
+            result = on_block(self.term(name, about), {name: given}, len(given))
+        fits = self._fits(name, about, given, values, result)
+        if fits.all():
+            return None
+        place = np.unravel_index(np.argmin(fits), fits.shape)
+        message = f"'{name}' is {quoted(to_label(given[place]))}, which {self.fields[name]} cannot hold"
+        is_narrowed = result.dtype.kind == "f" and not about.is_text
+        hint = "Keep a wider type, or first scale, shift or clip it with `map`."
+        return int(place[0]), BadRecord(message, "bad-value", hint if is_narrowed else "Fill, clip or filter it first.")
 
     def _fits(self, name: str, about: Field, given: np.ndarray, values: np.ndarray, result: np.ndarray) -> np.ndarray:
         if result.dtype.kind in "iu":
