@@ -4,23 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import os
-import tempfile
 import weakref
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 
-from pipeline_cli.diagnostics import PipeError, refusal
-from pipeline_cli.locations.addresses import absolute
-from pipeline_cli.sources import parse_source
-from pipeline_cli.tables.markers import MISSING
+from pipeline_cli.diagnostics import refusal
+from pipeline_cli.locations.lookup_cache import lookup_cache, reset_lookup_cache
 from pipeline_cli.tasks.base import Task
-from pipeline_cli.training.predicting.booleans import has_class
+from pipeline_cli.training.predicting.frames import FRAME
 from pipeline_cli.training.predicting.inputs import PredictionInput
 from pipeline_cli.training.predicting.mask_files import full_size_mask
 from pipeline_cli.training.predicting.predict import Prediction
@@ -34,11 +28,11 @@ Address = str | os.PathLike[str]
 class Run:
     """Get one from `load_run`."""
 
-    def __init__(self, folder: str, overrides: Sequence[str]) -> None:
+    def __init__(self, folder: str, overrides: Sequence[str], *, trust_code: bool = False) -> None:
         # A run in a bucket is used from a copy, which lasts as long as this does.
         stack = contextlib.ExitStack()
         weakref.finalize(self, stack.close)
-        self._run = stack.enter_context(opened_run(folder, overrides))
+        self._run = stack.enter_context(opened_run(folder, overrides, trust_code=trust_code))
 
     def predict(
         self,
@@ -55,41 +49,17 @@ class Run:
                 hint = "One row of a DataFrame is `frame.iloc[[0]]`."
                 raise refusal("invalid-value", "the data should be a DataFrame, or paths", hint=hint)
             return self._predicted(PredictionInput([os.fspath(path) for path in paths], keep), probabilities)
-        with tempfile.TemporaryDirectory(prefix="pipe-") as folder:
-            file = os.path.join(folder, "frame.parquet")
-            self._save(data, keep, file)
-            given = PredictionInput([file], keep, parse_source({"type": "parquet", "path": file}))
-            try:
-                frame = self._predicted(given, probabilities)
-            except PipeError as error:
-                raise PipeError(
-                    *(replace(it, file="DataFrame") if it.file == file else it for it in error.diagnostics)
-                ) from None
-        return frame.set_axis(data.index)
-
-    def _save(self, frame: pd.DataFrame, keep: list[str], file: str) -> None:
-        fields, columns = self._run.source_fields, dict[str, pa.Array]()
-        for label, values in frame.items():
-            name = str(label)
-            if name in fields and fields[name].kind == "path":
-                values = values.map(lambda path: absolute(os.fspath(path)), na_action="ignore")
-            elif name in fields and fields[name].is_text and not has_class(self._run, name, ""):
-                # pandas reads a word such as NA as a gap, where training took it for a value.
-                words = [word for word in MISSING if has_class(self._run, name, word)]
-                values = values.astype(object).fillna(words[0]) if len(words) == 1 else values
-            try:
-                # The first column always goes in, or a file might have none to count its rows by.
-                if name in fields or name in keep or not columns:
-                    columns[name] = pa.array(values.map(np.ndarray.tolist) if _holds_arrays(values) else values)
-            except (pa.ArrowException, TypeError) as error:
-                raise refusal("bad-value", f"the column '{name}' is not of one type: {error}", "DataFrame") from None
-        pq.write_table(pa.table(columns), file)
+        return self._predicted(PredictionInput([FRAME], keep, data), probabilities).set_axis(data.index)
 
     def _predicted(self, given: PredictionInput, probabilities: bool) -> pd.DataFrame:
-        prediction, tasks = Prediction(self._run, given), self._run.tasks
-        written: list[list[Any]] = []
-        rows = _RowsWithMasks(prediction, lambda more: written.extend(map(list, more)), tasks, probabilities)
-        prediction.write_to(rows, lambda done, total: None)
+        tasks, store, written = self._run.tasks, lookup_cache().store, list[list[Any]]()
+        try:
+            prediction = Prediction(self._run, given)
+            rows = _RowsWithMasks(prediction, lambda more: written.extend(map(list, more)), tasks, probabilities)
+            prediction.write_to(rows, lambda done, total: None)
+        finally:
+            # This forgets what was fetched for the input, and the program's pipelines get their store back.
+            reset_lookup_cache(store)
         frame = pd.DataFrame(written[1:], columns=written[0])
         for task in tasks:
             name, about = column_name(tasks, task, "prediction"), self._run.source_fields.get(task.field)
@@ -100,10 +70,6 @@ class Run:
             elif task.has_one_class and about and not about.is_text:
                 frame[name] = frame[name].map(dict(zip(task.goal.classes, _typed(task.goal.classes), strict=True)))
         return frame
-
-
-def _holds_arrays(values: pd.Series) -> bool:
-    return values.dtype == object and all(isinstance(value, np.ndarray) for value in values)
 
 
 def _typed(classes: Sequence[str]) -> Sequence[Any]:

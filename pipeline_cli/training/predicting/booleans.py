@@ -7,6 +7,7 @@ import numpy as np
 from pipeline_cli.tables.columns import Column, Text, to_bytes, to_label
 from pipeline_cli.tables.markers import FALSE_WORDS, MISSING, TRUE_WORDS, boolean_words
 from pipeline_cli.training.runs.trained import TrainedRun
+from pipeline_cli.transforms.fields.fill import Fill
 
 # What a cell says. The first three index the words that `text_words` gives.
 FALSE, TRUE, GAP, OTHER = range(4)
@@ -71,10 +72,30 @@ def has_class(run: TrainedRun, name: str, word: str) -> bool:
     return word in _classes(run, name)
 
 
+def known_words(run: TrainedRun, name: str) -> list[str]:
+    """The classes or the tags that the run learnt from a source field, as far as they can be told."""
+    for task in run.tasks:
+        if task.field == name and task.has_classes and not _is_rewritten(run, name, by_functions=False):
+            return list(task.goal.classes)
+    tags = (fit["tags"] for fit in run.fitted_by_field.get(name, ()) if isinstance(fit, dict) and "tags" in fit)
+    return _classes(run, name) or list(next(tags, []))
+
+
+def _is_rewritten(run: TrainedRun, name: str, *, by_functions: bool) -> bool:
+    """Whether a step puts other values under the field's name. Of a function, that cannot be told."""
+    added = (step.adds() for step in run.spec.document.transforms)
+    return any(by_functions if names is None else name in names for names in added)
+
+
+def has_own_gaps(run: TrainedRun, name: str) -> bool:
+    """Whether a gap in a source field is still one after the spec's steps."""
+    is_filled = any(isinstance(step, Fill) and name in step.fields for step in run.spec.document.transforms)
+    return not (is_filled or _is_rewritten(run, name, by_functions=True) or has_class(run, name, ""))
+
+
 def _classes(run: TrainedRun, name: str) -> list[str]:
     """A source field's classes, unless some step may have put other values under its name."""
-    added = (step.adds() for step in run.spec.document.transforms)
-    if any(names is None or name in names for names in added):
+    if _is_rewritten(run, name, by_functions=True):
         return []
     lists = (fit for fit in run.fitted_by_field.get(name, ()) if isinstance(fit, list))
     return list(map(str, next(lists, [])))

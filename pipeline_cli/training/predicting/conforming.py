@@ -7,14 +7,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from pipeline_cli.diagnostics import notices, refusal
+from pipeline_cli.diagnostics import PipeError, notices, refusal
 from pipeline_cli.schema import Field
 from pipeline_cli.sources import Source
 from pipeline_cli.sources.csv.source import DelimitedSource
 from pipeline_cli.tables.columns import Column, Dense, Text, is_missing
 from pipeline_cli.tables.markers import MISSING
 from pipeline_cli.tables.table import Table
+from pipeline_cli.tables.values import UnfitValue
 from pipeline_cli.training.predicting import booleans
+from pipeline_cli.training.predicting.codes import Codes
 from pipeline_cli.training.runs.trained import TrainedRun
 from pipeline_cli.wording import counted, quoted
 
@@ -23,8 +25,8 @@ def is_boolean(about: Field) -> bool:
     return about.dtype == "bool" and not about.shape
 
 
-def without_unusable(run: TrainedRun, table: Table, names: Collection[str], *, labelled: bool) -> Table:
-    """Makes bad records of words that are no boolean, and leaves out records with no target to score them by."""
+def without_unusable(run: TrainedRun, source: Source, table: Table, names: Collection[str], *, labelled: bool) -> Table:
+    """Makes bad records of words that are no boolean or no number, and leaves out those with no target to score."""
     faults, unwanted = list(table.faults), np.zeros(table.length, bool)
     for name in names:
         about, column = run.source_fields[name], table.columns[name]
@@ -37,18 +39,44 @@ def without_unusable(run: TrainedRun, table: Table, names: Collection[str], *, l
                 message = f"{quoted(table.value(name, row))} in '{name}' is not bool"
                 faults.append(table.fault(row, "bad-value", message, "It held true and false in training."))
             unwanted |= unfit
-        elif about.is_integer:
-            gaps = is_missing(column, np.arange(table.length))
+        elif isinstance(column, Text) and not about.is_text and not about.shape:
+            numbers, fits = _amounts(source, column)
+            gaps, unfit = np.isnan(numbers) & fits, ~fits & ~unwanted
+            for row in np.flatnonzero(unfit).tolist():
+                message = f"{quoted(table.value(name, row))} in '{name}' is not a number"
+                faults.append(table.fault(row, "bad-value", message, "It held numbers in training."))
+            unwanted |= unfit
         else:
+            gaps = is_missing(column, np.arange(table.length))
+        if not (labelled and name in run.supervision.targets and gaps.any()):
             continue
-        if labelled and name in run.supervision.targets and gaps.any():
+        if is_boolean(about) or about.is_integer or (about.kind == "value" and booleans.has_own_gaps(run, name)):
             notices.warning("Left out %s with no value for the target '%s'.", counted(int(gaps.sum()), "record"), name)
             unwanted |= gaps
     return replace(table.only(np.flatnonzero(~unwanted)), faults=faults) if unwanted.any() else table
 
 
+def with_codes_as_text(run: TrainedRun, name: str, table: Table, *, is_typed: bool) -> Table:
+    """Where the run had a field as text and the input has numbers, gives those the spelling of training.
+
+    `is_typed` says that the input's text was not made from numbers, as that of a CSV file may have been.
+    """
+    about, found, column = run.source_fields[name], table.fields[name], table.columns[name]
+    if not about.is_text or about.kind != "value" or not found.is_static or booleans.text_words(run, name):
+        return table
+    if isinstance(column, Text):
+        return table if is_typed else table.plus(name, found, Codes(run, name).of_cells(column))
+    if found.dtype == "bool":
+        return table
+    try:
+        return table.plus(name, replace(found, dtype="string"), Codes(run, name).of_numbers(column))
+    except UnfitValue as unfit:
+        hint = "It was text in training. Give it as text."
+        raise PipeError(table.row_fault(unfit.row, "bad-value", str(unfit), hint)) from None
+
+
 def conformed(run: TrainedRun, source: Source, name: str, table: Table, file: str) -> tuple[Field, Column]:
-    """`source` is the run's own."""
+    """The field and its column, of the type that they had in training. `source` is the run's own."""
     about, found, column = run.source_fields[name], table.fields[name], table.columns[name]
     if about.shape == found.shape == ():
         if is_boolean(about):
@@ -76,11 +104,13 @@ def _conformed_scalars(run: TrainedRun, source: Source, name: str, table: Table)
     if about.is_text and gaps.all():
         # A column with no value has no type of its own.
         found, column = about, Text.coded(np.zeros(table.length, np.int64), [b""])
-    numbers = _amounts(source, column) if isinstance(column, Text) and not about.is_text else None
-    if numbers is not None:
-        is_whole = about.is_integer and bool(np.all((numbers == np.floor(numbers)) & (np.abs(numbers) < 2**53)))
-        found = about if is_whole else replace(about, dtype="float64")
-        column, gaps = Dense(numbers), np.isnan(numbers)
+    if isinstance(column, Text) and not about.is_text:
+        numbers = _amounts(source, column)[0]
+        whole = _whole_numbers(column) if about.is_integer and not (np.abs(numbers) < 2**53).all() else None
+        column, gaps = Dense(numbers if whole is None else whole), np.isnan(numbers)
+        found = replace(about, dtype=column.dtype.name)
+    if isinstance(column, Dense) and about.is_integer and found.is_float and _can_hold(about, column.whole()):
+        found = about
     if gaps.any() and not about.spelling and not booleans.has_class(run, name, ""):
         notices.info("'%s' is missing in %s.", name, counted(int(gaps.sum()), "record"))
     return found, column
@@ -97,15 +127,34 @@ def _filled_booleans(run: TrainedRun, name: str, column: Column) -> Dense:
     return Dense(values)
 
 
-def _amounts(source: Source, column: Text) -> np.ndarray | None:
-    """Text that is all numbers, read as a declared column of the run's CSV is."""
+def _can_hold(about: Field, values: np.ndarray) -> bool:
+    """Whether the floats are all exact whole numbers of the field's type."""
+    limits = np.iinfo(str(about.dtype))
+    is_in_range = (values >= max(limits.min, -(2**53))) & (values <= min(limits.max, 2**53))
+    return bool(np.all(is_in_range & (values == np.floor(values))))
+
+
+def _whole_numbers(column: Text) -> np.ndarray | None:
+    """Text that is all integers, with the digits of long ids that a float would lose."""
+    try:
+        return np.array([int(word) for word in column.take(np.arange(len(column)))], np.int64)
+    except (ValueError, OverflowError):
+        return None
+
+
+def _amounts(source: Source, column: Text) -> tuple[np.ndarray, np.ndarray]:
+    """Text as numbers, read as a declared column of the run's CSV is, and which rows hold a number or a gap."""
     from pipeline_cli.tables.arrow import among, strings_to_arrow
     from pipeline_cli.tables.numerals import parse_numbers
 
-    # A file of another format may hold true numbers among its text, so a point must not group digits.
-    if not isinstance(source, DelimitedSource) or source.thousands == ".":
-        return None
-    words = strings_to_arrow([word.decode(errors="replace").strip() for word in column.words()])
-    values, fits = parse_numbers(words, decimal=source.decimal or ".", thousands=source.thousands)
-    gaps = among(words, (*MISSING, *source.missing))
-    return np.where(gaps, np.nan, values)[column.codes] if (fits | gaps)[column.codes].all() else None
+    decimal, thousands, markers = ".", None, list(MISSING)
+    if isinstance(source, DelimitedSource):
+        decimal, thousands, markers = source.decimal or ".", source.thousands, [*MISSING, *source.missing]
+    cells = [word.decode(errors="replace").strip() for word in column.words()]
+    words = strings_to_arrow(cells)
+    values, fits = parse_numbers(words, decimal=decimal, thousands=thousands)
+    if thousands == ".":
+        # A file of another format may hold true numbers among its text, so 1.200 could be either.
+        fits &= np.array(["." not in cell or "," in cell for cell in cells], bool)
+    gaps = among(words, markers)
+    return np.where(gaps, np.nan, values)[column.codes], (fits | gaps)[column.codes]

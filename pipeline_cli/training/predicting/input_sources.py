@@ -23,6 +23,7 @@ from pipeline_cli.sources.class_folders import AudioFolder, ClassFolders, ImageF
 from pipeline_cli.sources.combined import Combination
 from pipeline_cli.sources.files import Files
 from pipeline_cli.sources.finding.paths import find_files
+from pipeline_cli.sources.finding.table_formats import tables_around
 from pipeline_cli.sources.join import Join
 from pipeline_cli.store.fingerprints import digest
 from pipeline_cli.tables.columns import Bytes, Text
@@ -59,6 +60,9 @@ def read_paths(
         if name in needed and name not in run.supervision.targets
     }
     kind = source_for_file(files[0]) if all(map(source_for_file, files)) else None
+    if kind is None and any(source_for_file(file) == "parquet" for file in files) and tables_around(files):
+        # A Delta table keeps files of its own beside the Parquet ones.
+        kind = "parquet"
     is_listing = isinstance(source, ClassFolders | Files | Annotations)
     wanted = [name for name in needed if name not in constants]
     has_media = any(has_image_suffix(file) or is_sound(file) for file in files)
@@ -88,7 +92,9 @@ def read_paths(
             "invalid-value", "the input should be a CSV, Excel, Parquet, JSON, TFRecord or NumPy file", paths[0]
         )
     path = paths[0] if source.type == "yolo" else paths
-    return source.model_copy(update={"path": path, "constants": constants}).read(reading)
+    # How the run's own Parquet folder was read says nothing of this one.
+    own = {"plain_files": None} if source.type == "parquet" else {}
+    return source.model_copy(update={"path": path, "constants": constants, **own}).read(reading)
 
 
 def _with_contents(listed: Table, name: str) -> Table:

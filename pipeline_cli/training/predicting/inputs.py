@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,15 +12,24 @@ from pipeline_cli.diagnostics import Mistake, notices, refusal
 from pipeline_cli.locations.addresses import absolute
 from pipeline_cli.locations.lookup_cache import reset_lookup_cache
 from pipeline_cli.schema import Field
-from pipeline_cli.sources import Reading, Source, source_for_file
+from pipeline_cli.sources import Reading, source_for_file
 from pipeline_cli.sources.join import Join
-from pipeline_cli.tables.columns import Column, Dense, Text
+from pipeline_cli.store.store import Store
+from pipeline_cli.store.transient import TransientStore
+from pipeline_cli.tables.columns import Column, Dense, Text, to_label
 from pipeline_cli.tables.table import Table
 from pipeline_cli.tables.tensors import serialize
-from pipeline_cli.training.predicting.conforming import conformed, is_boolean, without_unusable
+from pipeline_cli.training.predicting.codes import NUMERAL
+from pipeline_cli.training.predicting.conforming import conformed, is_boolean, with_codes_as_text, without_unusable
 from pipeline_cli.training.predicting.input_sources import own_source, read_paths
 from pipeline_cli.training.runs.trained import TrainedRun
+from pipeline_cli.transforms.time.window import Window
+from pipeline_cli.versions.drift import DriftBaseline
+from pipeline_cli.versions.time_steps import TimeStep
 from pipeline_cli.wording import alternatives, listing
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -27,34 +37,52 @@ class PredictionInput:
     paths: Sequence[str]
     # Fields to pass on beside the predictions.
     keep: Sequence[str] = ()
-    # What reads the paths, where they were not the user's own files.
-    source: Source | None = None
+    # The records themselves, where they come from Python. `paths` then holds only the name for messages.
+    frame: pd.DataFrame | None = None
+
+
+def time_steps(run: TrainedRun) -> dict[str, TimeStep]:
+    """By the field that holds a forecast's time. Empty if the run has not recorded any."""
+    has_window = any(isinstance(step, Window) for step in run.spec.document.transforms)
+    return DriftBaseline.load(run.folder.familiar).time_steps if has_window and run.folder.familiar.exists() else {}
 
 
 def read_input(
     run: TrainedRun, given: PredictionInput, needed: frozenset[str], *, labelled: bool, strict: bool = False
 ) -> tuple[Table, Table | None]:
-    """A table with all of the run's source fields, of which those not `needed` hold placeholders, and the kept ones."""
-    reset_lookup_cache(run.store)
-    paths, fields = list(map(absolute, given.paths)), run.source_fields
-    expected = {name: about for name, about in fields.items() if name in needed}
+    """A table with all of the run's source fields, of which those not `needed` hold placeholders, and the kept ones.
+
+    Nothing of the input goes into the store, nor does whatever is fetched or unpacked for it later.
+    """
+    store = TransientStore.in_place_of(run.store)
+    reset_lookup_cache(store)
+    paths, fields = list(given.paths if given.frame is not None else map(absolute, given.paths)), run.source_fields
+    # A forecast's date tells its time step, even where the model does not need it.
+    wanted = needed | time_steps(run).keys()
+    expected = {name: about for name, about in fields.items() if name in wanted}
     # Tags may come as text or as lists, whichever they were in training.
     tags = tuple(name for name in run.supervision.tag_fields if name in expected)
     try:
-        table = _read(run, replace(given, paths=paths), expected, tags, labelled=labelled, strict=strict)
+        table = _read(run, store, replace(given, paths=paths), expected, tags, labelled=labelled, strict=strict)
     except Mistake as mistake:
         raise mistake.unlocated() from None
     if not table.length:
         return table, None
-    absent = [name for name in expected if name not in table.fields]
+    absent = [name for name in expected if name in needed and name not in table.fields]
     if absent and set(absent) <= set(run.supervision.targets) and not labelled:
         notices.warning("A function reads '%s', which the input lacks; it is given a placeholder.", absent[0])
     elif absent:
         message = f"the input lacks {listing([repr(name) for name in absent])}, which the run needs"
         raise refusal("unknown-field", message, paths[0], hint=alternatives(absent[0], table.fields, "it has"))
     present = [name for name in expected if name in table.fields and name not in tags]
-    table = without_unusable(run, table, present, labelled=labelled)
-    source, result = own_source(run, expected), replace(table, fields={}, columns={})
+    source = own_source(run, expected)
+    # What is kept stays as the input has it.
+    as_given = without_unusable(run, source, table, present, labelled=labelled)
+    is_typed = given.frame is not None or _kinds_of_files(table) <= {"parquet", "tfrecord", "numpy"}
+    table = as_given
+    for name in expected.keys() & table.fields.keys():
+        table = with_codes_as_text(run, name, table, is_typed=is_typed)
+    result = replace(table, fields={}, columns={})
     for name, about in fields.items():
         if name in tags and name in table.fields:
             result = result.plus(name, table.fields[name], table.columns[name])
@@ -65,11 +93,17 @@ def read_input(
         else:
             blank = replace(about, kind="date" if about.zone else "value")
             result = result.plus(name, blank, _placeholder_column(about, table.length))
-    return result, _kept(table, given.keep, paths[0])
+    return result, _kept(as_given, given.keep, paths[0])
+
+
+def _kinds_of_files(table: Table) -> set[str | None]:
+    """The sources that the names of the table's files tell of."""
+    return set(map(source_for_file, table.origins.files if table.origins else ()))
 
 
 def _read(
     run: TrainedRun,
+    store: Store,
     given: PredictionInput,
     expected: Mapping[str, Field],
     tags: tuple[str, ...],
@@ -86,7 +120,7 @@ def _read(
         name: replace(about, dtype=None) if name in loose_integers or name in tags or is_boolean(about) else about
         for name, about in expected.items()
     }
-    if all(source_for_file(path) in ("csv", "excel") for path in given.paths):
+    if given.frame is None and all(source_for_file(path) in ("csv", "excel") for path in given.paths):
         # As text they keep their spelling, such as 1.10.
         types |= {name: Field("string") for name in given.keep if name not in expected}
     join = document.source if isinstance(document.source, Join) else None
@@ -98,18 +132,34 @@ def _read(
     )
 
     def read(types: Mapping[str, Field]) -> Table:
-        reading = Reading(run.store, document.on_error == "skip", {**types, **dated_keys}, optional, tags)
-        if given.source:
-            return given.source.read(reading)
+        reading = Reading(store, document.on_error == "skip", {**types, **dated_keys}, optional, tags)
+        if given.frame is not None:
+            from pipeline_cli.training.predicting.frames import read_frame
+
+            return read_frame(run, given.frame, given.keep, reading)
         return read_paths(run, list(given.paths), reading, expected, labelled=labelled)
 
     table = read(types)
     if any(name in table.fields and table.fields[name].is_text for name in loose_integers):
         # Reading it again as floats names the cell that is no number.
         table = read(types | {name: replace(expected[name], dtype="float64") for name in loose_integers})
+    numerals = [name for name, about in expected.items() if about.is_text and _is_all_numerals(table, name)]
+    if numerals and given.frame is None and _kinds_of_files(table) <= {"excel", "json", "jsonl"}:
+        # These files tell the number 1.1 from the text "1.1", but only when they are not asked for text.
+        loose = read(types | {name: replace(expected[name], dtype=None) for name in numerals})
+        for name in numerals:
+            if loose.length == table.length and isinstance(loose.columns[name], Dense):
+                table = table.plus(name, loose.fields[name], loose.columns[name])
     if join and table.length:
-        table = _joined_again(join, table, expected.keys(), Reading(run.store, document.on_error == "skip"))
+        table = _joined_again(join, table, expected.keys(), Reading(store, document.on_error == "skip"))
     return table
+
+
+def _is_all_numerals(table: Table, name: str) -> bool:
+    column = table.columns.get(name)
+    if not isinstance(column, Text) or table.fields[name].shape or table.fields[name].kind != "value":
+        return False
+    return column.is_compact and all(NUMERAL.fullmatch(str(to_label(word))) for word in column.words() if word)
 
 
 def _kept(table: Table, names: Sequence[str], file: str) -> Table | None:

@@ -10,21 +10,27 @@ import numpy as np
 import tensorflow as tf
 
 from pipeline_cli.diagnostics import PipeError, notices, refusal
+from pipeline_cli.engine.engine import Engine
 from pipeline_cli.lint.check import warn_of_series
 from pipeline_cli.plan.error_limit import ErrorLimit
+from pipeline_cli.plan.plan import Plan
+from pipeline_cli.plan.planner import Planner
 from pipeline_cli.runtime.failures import explaining
+from pipeline_cli.store.transient import TransientStore
 from pipeline_cli.tables.table import Table
 from pipeline_cli.training.feed import Feed
 from pipeline_cli.training.models.building import named_outputs
-from pipeline_cli.training.predicting.inputs import PredictionInput, read_input
+from pipeline_cli.training.predicting.inputs import PredictionInput, read_input, time_steps
 from pipeline_cli.training.predicting.mask_files import MaskFiles
 from pipeline_cli.training.predicting.prediction_file import writing_rows
 from pipeline_cli.training.predicting.rows import Rows
 from pipeline_cli.training.runs.trained import TrainedRun
 from pipeline_cli.training.scoring.scorer import as_arrays
+from pipeline_cli.transforms.base import PREDICT
 from pipeline_cli.transforms.blocks import POSITION_MASK, Record
-from pipeline_cli.transforms.time.window import Window
+from pipeline_cli.transforms.time.window import Window, WindowEnds
 from pipeline_cli.versions.drift import DriftBaseline
+from pipeline_cli.versions.time_steps import check_time_steps
 from pipeline_cli.wording import counted
 
 Progress = Callable[[int, int], None]
@@ -43,10 +49,32 @@ def checked_input(run: TrainedRun, table: Table, where: str) -> Table:
     return table
 
 
-def _drift(run: TrainedRun, table: Table, needed: frozenset[str]) -> list[str]:
+def engine_for(run: TrainedRun, table: Table, split: str) -> Engine:
+    """An engine for a run's new data, which stores nothing that its steps make of it."""
+    engine = run.engine(table, split)
+    engine.planner.store = TransientStore.in_place_of(run.store)
+    return engine
+
+
+def check_series(run: TrainedRun, planner: Planner, plan: Plan) -> None:
+    """Refuses a forecast's new data if it has another time step than training's, and warns of gaps and repeats."""
+    check_time_steps(time_steps(run), plan)
+    warn_of_series(planner, plan)
+
+
+def _drift(run: TrainedRun, plan: Plan) -> list[str]:
     if "drift" in run.spec.document.ignore or not run.folder.familiar.exists():
         return []
-    return list(DriftBaseline.load(run.folder.familiar).drift(table, needed & table.fields.keys()))
+    table, names = plan.table, set(plan.fields or ()) & plan.table.fields.keys()
+    for node in plan.nodes:
+        if isinstance(node.step, WindowEnds):
+            # Later times are what a forecast is for.
+            names.discard(node.step.order_by or "")
+        elif isinstance(node.step, Window):
+            # Rows that were added for their known values have no target yet, and are in no window.
+            rows = node.step.rows(node.before).covered(np.asarray(node.before.positions))
+            table = plan.table.only(np.sort(rows))
+    return list(DriftBaseline.load(run.folder.familiar).drift(table, names)) if table.length else []
 
 
 class Destination(Protocol):
@@ -68,15 +96,15 @@ class Prediction:
             table, self.kept = read_input(run, given, needed, labelled=False, strict=strict)
             self.table = checked_input(run, table, given.paths[0])
             try:
-                self._engine = run.engine(table)
+                self._engine = engine_for(run, table, PREDICT)
                 self.plan = run.prediction_plan(self._engine)
                 break
             except PipeError:
                 # A step needs whole numbers where the input has gaps. Reading it strictly names them, or skips them.
                 if strict:
                     raise
-        warn_of_series(self._engine.planner, self.plan)
-        self.drift = _drift(run, self.table, needed)
+        check_series(run, self._engine.planner, self.plan)
+        self.drift = _drift(run, self.plan)
         for claim in self.drift:
             notices.warning("warning[drift]: %s", claim)
         if any(isinstance(step, Window) and step.known for step in run.spec.document.transforms):

@@ -1,0 +1,96 @@
+"""Reads a pandas DataFrame as a run's new data, in memory, with the types that a Parquet file of it would have."""
+
+from __future__ import annotations
+
+import numbers
+import os
+import secrets
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from pipeline_cli.diagnostics import refusal
+from pipeline_cli.locations.addresses import absolute
+from pipeline_cli.sources import Reading
+from pipeline_cli.sources.parquet.arrow_cells import arrow_cells
+from pipeline_cli.sources.reading.dates import with_dates
+from pipeline_cli.sources.reading.declared import DeclaredColumn
+from pipeline_cli.store.entries import Draft
+from pipeline_cli.tables.assembly import Chunk, assemble, assembled_table
+from pipeline_cli.tables.cells import CellKind, Cells
+from pipeline_cli.tables.table import Table
+from pipeline_cli.tables.values import UnfitValue
+from pipeline_cli.training.predicting.codes import Codes
+from pipeline_cli.training.runs.trained import TrainedRun
+
+# What messages call it, in the place of a file's name.
+FRAME = "DataFrame"
+
+
+def read_frame(run: TrainedRun, frame: pd.DataFrame, keep: Collection[str], reading: Reading) -> Table:
+    """With the run's fields and those to keep. Raises PipeError."""
+    arrays: dict[str, pa.Array] = {}
+    for label, values in frame.items():
+        # The first column always goes in, so that a message about a missing field has a table to be about.
+        if (name := str(label)) in run.source_fields or name in keep or not arrays:
+            try:
+                arrays[name] = _as_arrow(run, name, values)
+            except (pa.ArrowException, TypeError, OverflowError) as error:
+                raise refusal("bad-value", f"the column '{name}' is not of one type: {error}", FRAME) from None
+
+    def read(kinds: Mapping[str, CellKind]) -> Iterator[Chunk]:
+        if len(frame):
+            columns = {name: _cells(name, array, kinds.get(name, CellKind())) for name, array in arrays.items()}
+            yield Chunk(0, np.arange(1, len(frame) + 1), columns)
+
+    draft = Draft()
+    table = assembled_table(draft.commit(assemble([FRAME], read, draft)), [FRAME], secrets.token_hex(16))
+    dates = {
+        name: DeclaredColumn(dtype="date", timezone=field.zone)
+        for name, field in reading.expected.items()
+        if field.kind == "date" and name in table.fields
+    }
+    return with_dates(table, dates, reading)
+
+
+def _cells(name: str, array: pa.Array, kind: CellKind) -> Cells:
+    try:
+        return arrow_cells(array, kind.field.is_text)
+    except UnfitValue as unfit:
+        raise refusal("bad-value", f"'{name}' {unfit}", FRAME, unfit.row + 1) from None
+    except (pa.ArrowException, ValueError, OverflowError) as error:
+        raise refusal("bad-value", f"the column '{name}' cannot be read: {error}", FRAME) from None
+
+
+def _as_arrow(run: TrainedRun, name: str, values: pd.Series) -> pa.Array:
+    field = run.source_fields.get(name)
+    if isinstance(values.dtype, pd.CategoricalDtype) and values.cat.categories.dtype == object:
+        values = values.astype(object)
+    if field and field.kind == "path":
+        values = values.map(lambda path: absolute(os.fspath(path)), na_action="ignore")
+    elif values.dtype == object and all(isinstance(value, np.ndarray) for value in values):
+        values = values.map(np.ndarray.tolist)
+    elif field and not field.shape and pd.api.types.infer_dtype(values) in ("mixed", "mixed-integer"):
+        # Numbers among text, as pandas reads a workbook's column of codes.
+        spell = Codes(run, name).of_number if field.is_text else str
+        cells = (_spelled(cell, spell, row) for row, cell in enumerate(values, 1))
+        values = pd.Series(list(cells), dtype=object)
+    array = pa.array(values, from_pandas=True)
+    array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+    is_text = pa.types.is_string(array.type) or pa.types.is_large_string(array.type)
+    if field and field.is_text and array.null_count and (is_text or array.null_count == len(array)):
+        return (array if is_text else pa.nulls(len(array), pa.string())).fill_null(Codes(run, name).gap)
+    return array
+
+
+def _spelled(cell: Any, spell: Any, row: int) -> Any:
+    if isinstance(cell, bool) or not isinstance(cell, numbers.Real) or cell != cell:
+        return cell
+    try:
+        return spell(cell)
+    except ValueError as error:
+        raise refusal("bad-value", str(error), FRAME, row, hint="Give the column as text.") from None
