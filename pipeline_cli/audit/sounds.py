@@ -37,15 +37,17 @@ def measure_sound(reading: SoundReading, source: str | bytes, offset: float) -> 
     from pipeline_cli.codecs import audio
 
     raw = audio.read(source, offset, reading.seconds)
-    samples, mono = raw.samples, audio.prepared(raw, raw.rate, None)
+    samples, mono = raw.samples, audio.prepared(raw, raw.rate, None, aligned=reading.aligns_channels)
+    is_whole = not offset and not reading.seconds
+    seconds = len(samples) / raw.rate if is_whole else audio.header(source).seconds
     # A peak that only touches full scale is not flat.
     is_flat = (samples[1:-1] == samples[2:]) & (samples[1:-1] == samples[:-2])
     is_clipped = (is_flat & (np.abs(samples[1:-1]) >= _FULL_SCALE)) | (np.abs(samples[1:-1]) > 1)
     sound = Sound(
         raw.rate,
         samples.shape[1],
-        raw.seconds,
-        is_cut=not offset and bool(reading.seconds) and round(raw.seconds * raw.rate) > len(samples),
+        seconds,
+        is_cut=not offset and round(seconds * raw.rate) > round((reading.seconds or seconds) * raw.rate),
         is_silent=bool(np.ptp(mono) < _QUIETEST),
         clipped=float(is_clipped.sum() / samples.size),
         file=source if isinstance(source, str) else None,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ import numpy as np
 import soundfile
 
 from pipeline_cli import limits
+from pipeline_cli.codecs import unmeasured
 from pipeline_cli.locations.access import content_of, read_bytes, size_of
 from pipeline_cli.locations.addresses import is_remote
 from pipeline_cli.wording import error_text
@@ -24,6 +26,10 @@ _MARGIN_SECONDS = 0.05
 _LOUDEST = 8
 _LARGEST_READ_WHOLE = 2**22
 _UNKNOWN_LENGTH, _LONGEST_OGG_PAGE = 2**62, 2**19
+# In seconds. A file with no stated length is listed this far past the wanted part, which covers the margin.
+_READ_AHEAD = 1
+# A share. Unrelated channels keep all their energy in their sum, and those that keep less than this cancel.
+_LEAST_ENERGY_KEPT = 0.5
 
 
 @dataclass(frozen=True)
@@ -33,8 +39,6 @@ class RawSound:
     # [frames, channels]
     samples: np.ndarray
     rate: int
-    # Of the whole file.
-    seconds: float
     # The frames that were read before the wanted ones.
     margin: int = 0
 
@@ -49,9 +53,15 @@ def header(source: str | bytes) -> Header:
         return Header(sound.samplerate, sound.frames / sound.samplerate)
 
 
+def rate_of(source: str | bytes) -> int:
+    """Unlike `header`, this never has to go through the whole file."""
+    with _opened(source, until=0) as sound:
+        return int(sound.samplerate)
+
+
 def read(source: str | bytes, offset: float = 0, seconds: float | None = None, rate: int | None = None) -> RawSound:
     """With a margin if it is to be resampled to `rate`. Raises ValueError with the cause."""
-    with _opened(source) as sound:
+    with _opened(source, math.inf if seconds is None else offset + seconds + _READ_AHEAD) as sound:
         own, frames = sound.samplerate, sound.frames
         if not frames:
             raise ValueError("the sound has no samples")
@@ -71,10 +81,11 @@ def read(source: str | bytes, offset: float = 0, seconds: float | None = None, r
         if first := _where_to_seek(sound, start - before):
             sound.seek(first)
         samples = sound.read(start - before - first + count, "float32", always_2d=True)[start - before - first :]
-        # The length of an MP3 file may be an estimate.
-        if len(samples) <= before or len(samples) < count - (0.1 * frames if sound.format == "MP3" else 0):
+        # Such a length may count the encoder's own delay and padding, which are not decoded.
+        is_rough = sound.format == "MP3" or isinstance(sound, unmeasured.UnmeasuredSound)
+        if len(samples) <= before or len(samples) < count - (0.1 * frames if is_rough else 0):
             raise ValueError("the file is cut short")
-    return RawSound(samples, own, frames / own, before)
+    return RawSound(samples, own, before)
 
 
 def _where_to_seek(sound: Any, frame: int) -> int:
@@ -92,10 +103,26 @@ def _lacks_its_end(log: str) -> bool:
     return "lacks an end-of-stream" in log or bool(sizes and 1.01 * int(sizes[2]) < int(sizes[1]) < 0x7F000000)
 
 
-def prepared(sound: RawSound, rate: int, length: int | None, out: np.ndarray | None = None) -> np.ndarray:
+def _mono(samples: np.ndarray, *, aligned: bool) -> np.ndarray:
+    """The mean of the channels. If they are to be `aligned` and would cancel, the opposed ones are inverted first."""
+    channels = samples.shape[1]
+    if channels == 1:
+        return samples[:, 0]
+    mean: np.ndarray = sum(samples.T) / np.float32(channels)
+    if not aligned or not mean.var() * channels**2 < _LEAST_ENERGY_KEPT * sum(it.var() for it in samples.T):
+        return mean
+    covariances = np.cov(samples.T)
+    signs = np.where(covariances[covariances.diagonal().argmax()] < 0, -1, 1)
+    # The first channel keeps its polarity, whichever is the loudest.
+    return np.asarray(samples @ (signs * signs[0] / channels).astype(np.float32))
+
+
+def prepared(
+    sound: RawSound, rate: int, length: int | None, out: np.ndarray | None = None, *, aligned: bool
+) -> np.ndarray:
     """Mono, from -1 to 1, at the rate, and cut or padded to the length."""
-    channels = sound.samples.shape[1]
-    samples: Any = sound.samples[:, 0] if channels == 1 else sum(sound.samples.T) / np.float32(channels)
+    with np.errstate(invalid="ignore", over="ignore"):
+        samples = _mono(sound.samples, aligned=aligned)
     peak = np.abs(samples).max()
     if np.isnan(peak) or peak > _LOUDEST:
         raise ValueError(f"a sample is {peak:g}, far outside -1 to 1")
@@ -114,11 +141,17 @@ def prepared(sound: RawSound, rate: int, length: int | None, out: np.ndarray | N
 
 
 @contextlib.contextmanager
-def _opened(source: str | bytes) -> Iterator[Any]:
+def _opened(source: str | bytes, until: float = math.inf) -> Iterator[Any]:
+    """A `soundfile.SoundFile` or its like. Nothing past `until` seconds will be asked of it."""
     stream = None
     try:
         stream = _stream(source)
-        with soundfile.SoundFile(stream) as sound:
+        with soundfile.SoundFile(stream) as sound, contextlib.ExitStack() as stack:
+            if sound.format in ("MP3", "OGG"):
+                file = stack.enter_context(_second_file(source, stream))
+                if unmeasured.is_unmeasured(file, sound.format):
+                    yield stack.enter_context(unmeasured.opened(file, sound.format, until))
+                    return
             yield sound
     except OSError as error:
         raise ValueError(f"the file cannot be read: {error_text(error)}") from None
@@ -127,6 +160,13 @@ def _opened(source: str | bytes) -> Iterator[Any]:
     finally:
         if isinstance(stream, _FailureKeepingFile) and stream.failure:
             raise stream.failure
+
+
+def _second_file(source: str | bytes, stream: Any) -> IO[bytes]:
+    """The same content as libsndfile's stream, with a position of its own."""
+    if isinstance(stream, io.BytesIO):
+        return io.BytesIO(stream.getvalue())
+    return open(source, "rb") if isinstance(stream, int) else content_of(str(source)).open()
 
 
 def _stream(source: str | bytes) -> Any:

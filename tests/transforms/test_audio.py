@@ -60,6 +60,50 @@ def test_channels_are_averaged_and_lengths_may_vary(project):
     assert batch["spectrogram"][1, -1] == pytest.approx(np.log(1e-6))
 
 
+def test_opposed_channels_do_not_cancel(project):
+    project.sound("sounds/a.wav", np.stack([tone(), -tone()], 1))
+    project.sound("sounds/b.wav", np.stack([tone(level=0.3) + 0.4, 0.4 - tone()], 1))
+    project.sound("sounds/c.wav", np.stack([tone(), tone(hertz=700)], 1))
+    unrelated = (tone() + tone(hertz=700)) / 2
+    np.testing.assert_allclose(values(project, FILES, decode()), [tone(), tone(level=0.4), unrelated], atol=1e-4)
+    assert project.json("audit")["problems"] == []
+    assert np.abs(values(project, FILES, decode(downmix="mean"))[0]).max() < 1e-4
+
+
+def variable_rate_mp3(samples):
+    """The file, and the same without its first frame, which holds the Xing header."""
+    soundfile.write(file := io.BytesIO(), samples, 44100, format="MP3", bitrate_mode="VARIABLE", compression_level=0.3)
+    content = file.getvalue()
+    return content, content[content.index(content[:2], 200) :]
+
+
+@pytest.mark.parametrize("is_noise_first", [True, False], ids=["guessed short", "guessed long"])
+def test_an_mp3_with_no_length_header_is_read_to_its_end(project, is_noise_first):
+    noise, quiet = np.random.default_rng(0).normal(0, 0.15, 44100), np.zeros(44100)
+    samples = np.concatenate([noise, quiet, quiet, tone(44100, 1)] if is_noise_first else [quiet, noise, noise, noise])
+    whole, bare = variable_rate_mp3(samples)
+    project.write("sounds/a.mp3", bare)
+    project.write("a.tar", tarred({"a.mp3": b"ID3\3\0\0\0\0\1\0" + bytes(128) + bare}))
+    [found] = values(project, FILES, decode())
+    # With no header, nothing tells a decoder to leave out the encoder's delay.
+    np.testing.assert_allclose(found[1105:][: len(samples)], soundfile.read(io.BytesIO(whole))[0], atol=1e-4)
+    source = inline(path=["sounds/a.mp3", "a.tar/a.mp3"], start=[3.5, 3.1])
+    parts = values(project, source, decode(seconds=0.25, offset="start"))
+    np.testing.assert_allclose(parts, [found[154_350:][:11025], found[136_710:][:11025]], atol=1e-4)
+    project.spec(FILES, decode(seconds=2))
+    sounds = project.json("audit")["sounds"]
+    assert (sounds["longest"], sounds["cut"]) == (pytest.approx(4, abs=0.06), 1)
+
+
+@pytest.mark.parametrize("kind", ["mp3", "ogg"])
+def test_files_joined_end_to_end_are_read_whole(project, kind):
+    first, second = (project.sound(f"a.{kind}", tone(44100, 1, it), 44100).read_bytes() for it in (300, 900))
+    project.write(f"sounds/a.{kind}", first + second)
+    [found] = values(project, FILES, decode())
+    assert len(found) / 44100 == pytest.approx(2, abs=0.12)
+    assert np.abs(np.fft.rfft(found[-44100:])).argmax() == 900
+
+
 def test_mixed_rates_need_a_sample_rate_even_past_those_looked_at(project):
     for number in range(130):
         project.sound(f"sounds/{number}.wav", tone(seconds=0.01), 16000 if number == 1 else 8000)

@@ -25,15 +25,15 @@ RESAMPLING_HINT = "Give `decode` a `sample_rate`, such as 16000, to resample the
 
 def has_audio() -> bool:
     """Whether the extra of that name is installed."""
-    return all(map(importlib.util.find_spec, ("soundfile", "soxr")))
+    return all(map(importlib.util.find_spec, ("av", "soundfile", "soxr")))
 
 
 class AudioFormat(Format):
     name = "audio"
     noun = "sound"
     dtypes = ("float32",)
-    own_options = ("sample_rate", "seconds", "offset")
-    libraries = ("soundfile", "soxr")
+    own_options = ("sample_rate", "seconds", "offset", "downmix")
+    libraries = ("av", "soundfile", "soxr")
     is_fully_audited = True
 
     @property
@@ -56,7 +56,8 @@ class AudioFormat(Format):
 
     def reading(self, scope: Scope) -> SoundReading:
         asked, learned = self.step.sample_rate, scope.learned or {}
-        return SoundReading(asked or learned.get("rate"), self.step.seconds, bool(asked) or scope.split == PREDICT)
+        resamples, aligns = bool(asked) or scope.split == PREDICT, self.step.downmix != "mean"
+        return SoundReading(asked or learned.get("rate"), self.step.seconds, resamples, aligns)
 
     def result(self, scope: Scope) -> Field:
         reading = self.reading(scope)
@@ -80,12 +81,12 @@ class AudioFormat(Format):
         """The commonest rate, with an example of each if there are several. Only headers are read."""
         if not has_audio():
             return None
-        from pipeline_cli.codecs.audio import header
+        from pipeline_cli.codecs.audio import rate_of
 
         names: defaultdict[int, list[str]] = defaultdict(list)
         for source in sources:
             with contextlib.suppress(ValueError):
-                rate = header(source).rate
+                rate = rate_of(source)
                 names[rate].append(shown_path(source) if isinstance(source, str) else "one")
         rates = sorted(names, key=lambda rate: -len(names[rate]))
         if len(rates) > 1:
@@ -100,6 +101,8 @@ class SoundReading:
     seconds: float | None
     # With no rate in the spec, only new records may have another than the run's.
     resamples: bool
+    # Whether channels that would cancel the others are inverted before they are mixed.
+    aligns_channels: bool
 
     @property
     def length(self) -> int | None:
@@ -118,4 +121,4 @@ class SoundReading:
 
         sound = audio.read(source, offset, self.seconds, self.rate)
         self.check_rate(sound.rate)
-        return audio.prepared(sound, self.rate or sound.rate, self.length, out)
+        return audio.prepared(sound, self.rate or sound.rate, self.length, out, aligned=self.aligns_channels)
