@@ -2,6 +2,7 @@
 
 import io
 
+import cv2
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -60,6 +61,11 @@ def assert_close(pairs):
         assert np.abs(found.astype(float) - expected).mean() < 0.6 if expected.ndim == 3 else found == expected
 
 
+def assert_same(pairs):
+    for found, expected in pairs:
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
 @pytest.fixture
 def photos(project):
     for orientation in (1, 3, 6, 7):
@@ -95,7 +101,57 @@ def test_image_steps(project, photos, step):
     ids=str,
 )
 def test_ways_to_decode_images(project, photos, steps):
-    assert_close(both_forms(project, photos, *steps))
+    assert_same(both_forms(project, photos, *steps))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"size": 32},
+        {"size": [150, 61]},
+        {"size": 48, "fit": "pad"},
+        {"size": [45, 64], "method": "area"},
+        {"size": 32, "antialias": True},
+        {"size": 29, "method": "bicubic", "antialias": True, "fit": "crop"},
+        {"size": 29, "method": "lanczos3", "antialias": True},
+        {"size": [150, 61], "method": "bicubic", "antialias": True},
+    ],
+    ids=str,
+)
+def test_a_resize_gives_the_very_same_pixels(project, options):
+    project.image("photos/a/1.jpg", noise(90, 128))
+    assert_same(both_forms(project, PHOTOS, "decode", {"resize": options}))
+
+
+def test_padding_after_a_rescale_is_still_black(project, photos):
+    steps = "decode", {"rescale": {"scale": 2, "offset": -1}}, {"resize": {"size": 20, "fit": "pad"}}
+    for found, expected in both_forms(project, photos, *steps, {"select": "image"}):
+        np.testing.assert_allclose(found, expected, atol=0.01)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"background": "none"},
+        {"channels": 1, "dtype": "uint8"},
+        {"channels": 1, "dtype": "uint16"},
+        {"channels": 4},
+        {"channels": 4, "dtype": "float32", "background": [9, 99, 199]},
+    ],
+    ids=str,
+)
+def test_every_kind_of_png_gives_the_very_same_pixels(project, options):
+    rgba = Image.fromarray(noise(20, 30, 4))
+    for mode in ("RGBA", "LA", "RGB", "1"):
+        project.image(f"photos/a/{mode}.png", rgba.convert(mode))
+    project.image("photos/a/palette.png", rgba.quantize(16))
+    project.image("photos/a/few colours.png", rgba.convert("RGB").quantize(4))
+    project.image("photos/a/marked.png", rgba.convert("RGB"), transparency=rgba.getpixel((0, 0))[:3])
+    for channels in (3, 4) if "dtype" in options else ():
+        deep = np.random.default_rng(0).integers(0, 2**16, (20, 30, channels), np.uint16)
+        project.write(f"photos/a/deep{channels}.png", cv2.imencode(".png", deep)[1].tobytes())
+    assert_same(both_forms(project, PHOTOS, {"decode": options}))
 
 
 @pytest.mark.parametrize("kind", ["npy", "raw", "text"])

@@ -14,6 +14,7 @@ from pipeline_cli.training.serving.randomness import uniform
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.blocks import KEY, Record
 from pipeline_cli.transforms.decode import Decode, DecodeRegion
+from pipeline_cli.transforms.formats.image import ImageFormat
 
 FORMATS = ("image", "npy", "raw", "text")
 
@@ -28,7 +29,7 @@ def apply(step: Decode, node: Node, record: Record, seed: int) -> Record:
     if isinstance(step, DecodeRegion):
         value = _window(step, content, uniform(record[KEY], seed, step.window_id, step.window.draws))
     elif step.format == "image":
-        value = image_files.decode(content, step.channels, step.dtype)[0]
+        value = image_files.decode(content, step.channels, step.dtype, ImageFormat(step).ground)[0]
     elif step.format == "npy":
         value = _array(content, node.scope.learned["dtype"], about)
     elif step.format == "raw":
@@ -44,7 +45,7 @@ def _window(step: DecodeRegion, content: Tensor, draws: list[Tensor]) -> Tensor:
         box = image_steps.window(step.window, height, width, draws)
         return box, tf.reduce_min(box[2:] // step.window.size)
 
-    image, box = image_files.decode(content, step.channels, step.dtype, window)
+    image, box = image_files.decode(content, step.channels, step.dtype, ImageFormat(step).ground, window)
     return image_steps.finished(step.window, image_steps.cut(image[None], box), is_mask=False)[0]
 
 

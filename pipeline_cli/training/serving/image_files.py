@@ -1,4 +1,4 @@
-"""Decodes common JPEGs and PNGs with TensorFlow's ops, to the same pixels as Pillow. Anything else fails."""
+"""Decodes common JPEGs and PNGs with TensorFlow's ops, to the same pixels as `decode`. Anything else fails."""
 
 from __future__ import annotations
 
@@ -21,10 +21,20 @@ _XMP_ORIENTATION = b"tiff:Orientation"
 _PACKED_METADATA = r"\C*(XtRaw profile type exif\x00|zTXtXML:com.adobe.xmp|iTXtXML:com.adobe.xmp\x00\x01)\C*"
 # For each EXIF orientation from 1 to 8: whether to swap the axes, and then whether to flip rows and columns.
 _TURNS = np.array([[0, 0, 0], [0, 0, 1], [0, 1, 1], [0, 1, 0], [1, 0, 0], [1, 0, 1], [1, 1, 1], [1, 1, 0]], np.int32)
+# The weights of red, green and blue in grey, out of 2**16. OpenCV makes grey of JPEGs and of 16-bit PNGs.
+_PILLOW_GREY = (19595, 38470, 7471)
+_OPENCV_GREY = (19596, 38470, 7470)
+# The bit of a PNG's colour type that says that it has an alpha channel.
+_ALPHA_BIT = 4
 
 
-def decode(content: Any, channels: int, dtype: str | None, window: Window | None = None) -> tuple[Any, Any]:
-    """The upright image, which is shrunk if it is a JPEG and the window allows, and the window's box in it."""
+def decode(
+    content: Any, channels: int, dtype: str | None, ground: tuple[int, ...] | None, window: Window | None = None
+) -> tuple[Any, Any]:
+    """The upright image, which is shrunk if it is a JPEG and the window allows, and the window's box in it.
+
+    Transparent pixels lie on the colour `ground`, if there is one.
+    """
     is_jpeg = _is_jpeg(content)
     turn = _turn(content, is_jpeg)
 
@@ -36,7 +46,7 @@ def decode(content: Any, channels: int, dtype: str | None, window: Window | None
         return _jpeg(checked, channels, dtype, halvings), box if halvings is None else box // 2**halvings
 
     def png() -> tuple[Any, Any]:
-        image = _png(content, channels, dtype)
+        image = _png(content, channels, dtype, ground)
         return image, placed(tf.shape(image))[0]
 
     def placed(shape: Any) -> tuple[Any, Any]:
@@ -46,7 +56,7 @@ def decode(content: Any, channels: int, dtype: str | None, window: Window | None
     image = tf.transpose(image, tf.gather([[0, 1, 2], [1, 0, 2]], turn[0]))
     flips = tf.reshape(tf.raw_ops.Where(condition=turn[1:]), [-1])
     image = tf.cond(tf.size(flips) > 0, lambda: tf.reverse(image, flips), lambda: image)
-    return _to_grey(image) if channels == 1 else image, box
+    return image, box
 
 
 def _is_jpeg(content: Any) -> Any:
@@ -88,28 +98,69 @@ def _jpeg(content: Any, channels: int, dtype: str | None, halvings: Any) -> Any:
         functools.partial(tf.io.decode_jpeg, content, 3, ratio, dct_method="INTEGER_ACCURATE") for ratio in (1, 2, 4, 8)
     ]
     image = decoders[0]() if halvings is None else tf.switch_case(halvings, decoders)
-    if channels == 4:
-        image = tf.concat([image, tf.ones_like(image[..., :1]) * 255], -1)
-    return tf.cast(tf.cast(image, tf.int32) * 257, dtype) if dtype == "uint16" else tf.cast(image, dtype or "uint8")
+    return _widened(_with_channels(image, channels, _OPENCV_GREY), dtype)
 
 
-def _png_header(content: Any) -> tuple[Any, Any]:
-    """Whether this is a PNG within the limit, and its bits per sample."""
+def _png_header(content: Any) -> tuple[Any, Any, Any]:
+    """Whether this is a PNG within the limit, its bits per sample, and its colour type."""
     head = tf.io.decode_raw(content, tf.int32, little_endian=False, fixed_length=28)
     magic, _, _, _, width, height, format_bytes = tf.unstack(tf.cast(head, tf.int64), 7)
     is_png = magic == int.from_bytes(b"\x89PNG", signed=True)
-    return is_png & (width * height <= limits.IMAGE_PIXELS), format_bytes // 2**24
+    return is_png & (width * height <= limits.IMAGE_PIXELS), format_bytes // 2**24, format_bytes // 2**16 % 2**8
 
 
-def _png(content: Any, channels: int, dtype: str | None) -> Any:
-    is_png, bits = _png_header(content)
-    is_deep = bits > 8
+def _png(content: Any, channels: int, dtype: str | None, ground: tuple[int, ...] | None) -> Any:
+    is_png, bits, colour_type = _png_header(content)
     content = _checked(content, ~_has_packed_metadata(content, False))
-    # With under 8 bits a sample, TensorFlow adds an alpha that is nearly transparent.
-    content = _checked(content, is_png & (bits >= (8 if channels == 4 else 1)) & (bits <= (16 if dtype else 8)))
-    depth = tf.uint8 if dtype in (None, "uint8") else tf.uint16
-    image = tf.io.decode_png(content, max(channels, 3), depth)
-    return tf.cast(image, dtype) / tf.where(is_deep, 1.0, 257.0) if dtype == "float32" else image
+    content = _checked(content, is_png & (bits <= (16 if dtype else 8)))
+    # A tRNS chunk, before the pixels, marks colours as transparent.
+    has_marks = tf.size(_around(_around(content, False, b"IDAT")[0], False, b"tRNS")) > 1
+    has_alpha = has_marks | (tf.bitwise.bitwise_and(colour_type, _ALPHA_BIT) > 0)
+
+    def pixels(depth: Any, grey: tuple[int, ...]) -> Any:
+        # The alpha that TensorFlow adds to an image with under 8 bits a sample is nearly transparent.
+        def opaque() -> Any:
+            return _with_channels(tf.io.decode_png(content, 3, depth), channels, grey)
+
+        def transparent() -> Any:
+            rgba = tf.io.decode_png(content, 4, depth)
+            return rgba if ground is None else _with_channels(_on_ground(rgba, ground), channels, grey)
+
+        return opaque() if ground is None and channels < 4 else tf.cond(has_alpha, transparent, opaque)
+
+    def shallow() -> Any:
+        return _widened(pixels(tf.uint8, _PILLOW_GREY), dtype)
+
+    def deep() -> Any:
+        image = tf.cast(pixels(tf.uint16, _OPENCV_GREY), tf.int32)
+        return tf.cast(image // 256 if dtype == "uint8" else image, dtype)
+
+    if dtype is None:
+        return shallow()
+    # Where 8 bits are wanted, 16 are kept only until the image is blended.
+    return tf.cond((bits > 8) & ((has_alpha & (ground is not None)) | (dtype != "uint8")), deep, shallow)
+
+
+def _on_ground(rgba: Any, ground: tuple[int, ...]) -> Any:
+    """RGB, blended with an 8-bit colour to the nearest level."""
+    top, values = rgba.dtype.max, tf.cast(rgba, tf.int64)
+    alpha, under = values[..., 3:], np.array(ground, np.int64) * (top // 255)
+    return tf.cast((values[..., :3] * alpha + (top - alpha) * under + top // 2) // top, rgba.dtype)
+
+
+def _with_channels(rgb: Any, channels: int, grey: tuple[int, ...]) -> Any:
+    """As grey by these weights, as it is, or with an opaque alpha."""
+    if channels == 1:
+        weighted = tf.reduce_sum(tf.cast(rgb, tf.int64) * grey, -1, keepdims=True)
+        return tf.cast((weighted + 2**15) // 2**16, rgb.dtype)
+    if channels == 4:
+        return tf.concat([rgb, tf.fill(tf.shape(rgb[..., :1]), tf.constant(rgb.dtype.max, rgb.dtype))], -1)
+    return rgb
+
+
+def _widened(image: Any, dtype: str | None) -> Any:
+    """8-bit pixels in the type that was asked for."""
+    return tf.cast(tf.cast(image, tf.int32) * 257, dtype) if dtype == "uint16" else tf.cast(image, dtype or "uint8")
 
 
 def _turn(content: Any, is_jpeg: Any) -> Any:
@@ -133,9 +184,3 @@ def _turn(content: Any, is_jpeg: Any) -> Any:
 
     value = tf.cond(tf.size(pieces) > 1, from_exif, lambda: from_xmp)
     return tf.gather(_TURNS, tf.where((value >= 1) & (value <= 8), value - 1, 0))
-
-
-def _to_grey(image: Any) -> Any:
-    """Pillow's integer formula."""
-    weighted = tf.reduce_sum(tf.cast(image, tf.int64) * [19595, 38470, 7471], -1, keepdims=True)
-    return tf.cast((weighted + 0x8000) // 0x10000, image.dtype)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -12,6 +11,7 @@ from pipeline_cli.frameworks import Tensor
 from pipeline_cli.images.recoloring import LUMA
 from pipeline_cli.schema import Field
 from pipeline_cli.training.serving.randomness import uniform
+from pipeline_cli.training.serving.resampling import in_type, resized
 from pipeline_cli.transforms.base import Node
 from pipeline_cli.transforms.blocks import KEY, Record
 from pipeline_cli.transforms.image.augment import RandomColor, RandomFlip, RandomRotate
@@ -29,7 +29,7 @@ def apply(step: ImageStep, node: Node, record: Record, seed: int) -> Record:
         images = tf.ensure_shape(record[name][None, ..., None] if is_flat else record[name][None], [None] * 4)
         if isinstance(step, RegionStep):
             box = window(step, tf.shape(images)[1], tf.shape(images)[2], draws)
-            images = finished(step, cut(images, box), is_mask=is_mask)
+            images = finished(step, cut(images, box), is_mask=is_mask, blank=about.blank)
         elif isinstance(step, RandomFlip):
             images = _flipped(step, images, draws)
         elif isinstance(step, RandomRotate):
@@ -40,10 +40,6 @@ def apply(step: ImageStep, node: Node, record: Record, seed: int) -> Record:
             raise NotImplementedError(step.name)
         results[name] = images[0, ..., 0] if is_flat else images[0]
     return results
-
-
-def _in_type(values: Tensor, dtype: Any) -> Tensor:
-    return tf.saturate_cast(tf.math.rint(values), dtype) if dtype.is_integer else tf.cast(values, dtype)
 
 
 def window(step: RegionStep, height: Tensor, width: Tensor, draws: list[Tensor]) -> Tensor:
@@ -72,7 +68,8 @@ def cut(images: Tensor, box: Tensor) -> Tensor:
     return images[:, box[0] : box[0] + box[2], box[1] : box[1] + box[3]]
 
 
-def finished(step: RegionStep, images: Tensor, *, is_mask: bool) -> Tensor:
+def finished(step: RegionStep, images: Tensor, *, is_mask: bool, blank: float = 0) -> Tensor:
+    """Resized as the step says. `blank` is what pads it."""
     if not isinstance(step, Resampling):
         return images
     if not (isinstance(step, Resize) and step.fit == "pad"):
@@ -81,14 +78,11 @@ def finished(step: RegionStep, images: Tensor, *, is_mask: bool) -> Tensor:
     inner = _whole(sides * tf.reduce_min(np.array(step.size, np.float64) / sides), step.size)
     before, spare = (step.size - inner) // 2, step.size - inner
     margins = tf.pad(tf.stack([before, spare - before], 1), [[1, 1], [0, 0]])
-    return tf.pad(_resampled(step, images, inner, is_mask), margins)
+    return tf.pad(_resampled(step, images, inner, is_mask), margins, constant_values=tf.cast(blank, images.dtype))
 
 
 def _resampled(step: Resampling, images: Tensor, size: Tensor, is_mask: bool) -> Tensor:
-    if is_mask or step.method == "nearest":
-        carried = tf.cast(images, tf.uint8) if images.dtype == tf.bool else images
-        return tf.cast(tf.image.resize(carried, size, "nearest"), images.dtype)
-    return _in_type(tf.image.resize(images, size, step.method, antialias=step.antialias), images.dtype)
+    return resized(images[0], size, "nearest" if is_mask else step.method, step.antialias)[None]
 
 
 def _flipped(step: RandomFlip, images: Tensor, draws: list[Tensor]) -> Tensor:
@@ -109,7 +103,7 @@ def _rotated(step: RandomRotate, images: Tensor, draws: list[Tensor], *, is_mask
         interpolation="NEAREST" if is_mask else "BILINEAR",
         fill_mode=step.fill.upper(),
     )
-    return _in_type(turned, images.dtype)
+    return in_type(turned, images.dtype)
 
 
 def _recolored(step: RandomColor, images: Tensor, about: Field, draws: list[Tensor]) -> Tensor:
@@ -121,5 +115,5 @@ def _recolored(step: RandomColor, images: Tensor, about: Field, draws: list[Tens
         colour = colour * (1 + saturation) - tf.tensordot(colour, tf.constant(LUMA)[:, None], 1) * saturation
     if channels in (3, 4) and step.hue:
         colour = tf.raw_ops.AdjustHue(images=colour, delta=hue)
-    result = _in_type(tf.clip_by_value(colour + black, *about.bounds) if about.bounds else colour + black, images.dtype)
+    result = in_type(tf.clip_by_value(colour + black, *about.bounds) if about.bounds else colour + black, images.dtype)
     return tf.concat([result, images[..., 3:]], -1) if channels == 4 else result

@@ -19,7 +19,7 @@ from pipeline_cli.transforms.image.base import ImageStep
 def has_graph_form(node: Node) -> bool:
     step = node.step
     if isinstance(step, Decode):
-        is_plain = step.palette == "colors" and step.background is None and not step.encoding
+        is_plain = step.palette == "colors" and not step.encoding
         return step.format in decoding.FORMATS and is_plain
     if isinstance(step, ImageStep):
         return isinstance(step, image_steps.STEPS) and not step.boxes
