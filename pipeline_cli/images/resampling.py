@@ -1,4 +1,7 @@
-"""Resizing with `tf.image.resize`'s definitions, which an exported model uses, in the fastest library that has each."""
+"""Resizing with `tf.image.resize`'s definitions, in the fastest library that has each.
+
+`training/serving/resampling.py` must give the same pixels, and so follows each choice of library here.
+"""
 
 from __future__ import annotations
 
@@ -48,6 +51,14 @@ def resized(
     rows = _filtered(image, *_taps(old_height, height, method, antialias))
     columns = _filtered(np.ascontiguousarray(rows.swapaxes(0, 1)), *_taps(old_width, width, method, antialias))
     return np.ascontiguousarray(in_type(columns, image.dtype).swapaxes(0, 1))
+
+
+def resizing_matrix(old: int, new: int) -> np.ndarray:
+    """The antialiased bilinear resize of one axis, as [old, new] weights."""
+    lines, weights = _taps(old, new, "bilinear", antialias=True)
+    matrix = np.zeros((old, new), np.float32)
+    np.add.at(matrix, (lines, np.arange(new)), weights)
+    return matrix
 
 
 @functools.lru_cache(1024)

@@ -8,12 +8,14 @@ from pipeline_cli.images.suffixes import has_image_suffix
 from pipeline_cli.starter.draft import SpecDraft
 from pipeline_cli.starter.masks import add_masks
 from pipeline_cli.starter.media import Media, image_sizes, sample_of
-from pipeline_cli.starter.modelling import BACKBONE, takes_pretrained
+from pipeline_cli.starter.modelling import BACKBONE, BACKBONE_RESIZE, BACKBONE_SIDE, takes_pretrained
 from pipeline_cli.starter.reading import read_source
 from pipeline_cli.tables.table import Table
 
 _LARGEST_SIDE = 96
-_PRETRAINED_SIDE, _LARGEST_WITH_MASKS, _LARGEST_WITH_BOXES = 224, 160, 416
+# In pixels.
+_LARGEST_WITH_MASKS = 160
+_LARGEST_WITH_BOXES = 416
 
 
 def with_listed_masks(draft: SpecDraft, table: Table, target: str) -> Table:
@@ -44,9 +46,11 @@ def add_images(draft: SpecDraft, table: Table, media: Media, target: str | None)
     if target and has_masks:
         add_masks(draft, table, target)
         fitted = np.rint(usual * min(1, _LARGEST_WITH_MASKS / usual.max())).clip(1).astype(int).tolist()
-        draft.add_step({"resize": fitted}, "height and width; to augment, add random_flip below")
+        resize = {"size": fitted, "antialias": True} if is_pretrained else fitted
+        draft.add_step({"resize": resize}, "height and width; to augment, add random_flip below")
     elif is_pretrained:
-        draft.add_step({"resize": _PRETRAINED_SIDE}, "height and width; the model scales the colours itself")
+        draft.add_step({"resize": BACKBONE_RESIZE}, "as the network's own images were prepared")
+        draft.add_step({"center_crop": BACKBONE_SIDE}, "the model scales the colours itself")
     else:
         small = min(side, 64) if side < 2 * _LARGEST_SIDE else _LARGEST_SIDE
         draft.add_step({"resize": small}, "height and width")

@@ -16,6 +16,9 @@ from pipeline_cli.tables.table import Table
 from pipeline_cli.wording import install_hint
 
 BACKBONE = "hf://timm/resnet18.a1_in1k"
+# As its config.json says: the middle 95% of the shorter side, at 224 pixels, through a bicubic filter.
+BACKBONE_RESIZE = {"size": 235, "fit": "crop", "method": "bicubic", "antialias": True}
+BACKBONE_SIDE = 224
 # With more photos a network can learn from scratch, and smaller pictures are seldom photos.
 _MOST_PHOTOS, _SMALLEST_PHOTO = 20_000, 96
 _FEWEST_FOR_BINS, _MOST_CODES, _RECORDS_PER_CODE = 2000, 1000, 20

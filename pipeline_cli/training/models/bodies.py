@@ -30,6 +30,7 @@ from pipeline_cli.training.models.tables import along_quantiles, table_parts
 from pipeline_cli.training.models.texts import bag_of_tokens, embedded
 from pipeline_cli.training.models.unet import unet_decoder, unet_encoder
 from pipeline_cli.transforms.computed.user_code import describe_failure, load_function
+from pipeline_cli.variables import with_values
 
 # Gives a sample from train of each of some features or targets, in batches.
 Sampler = Callable[[Sequence[str]], Mapping[str, list[np.ndarray]]]
@@ -187,7 +188,7 @@ class BodyBuilder:
 
 def _from_function(options: Python, inputs: dict[str, Tensor]) -> Any:
     """A tensor, or one for each target."""
-    built = load_function(options.function, options.folder)(dict(inputs), **options.args)
+    built = load_function(options.function, options.folder)(dict(inputs), **with_values(options.args))
     if isinstance(built, keras.Model):
         # An unbuilt Sequential takes its input in the type of its first layer.
         scale_in_float32(built)

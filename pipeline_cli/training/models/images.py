@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import sys
 
@@ -31,12 +32,14 @@ def application(options: Application, pictures: list[Tensor]) -> list[Tensor]:
     build = getattr(keras.applications, class_name("applications", options.name))
     sizes = {picture.shape[1:3] for picture in pictures}
     shape = (*(sizes.pop() if len(sizes) == 1 else (None, None)), 3)
-    network = build(
-        include_top=False,
-        weights=None if options.weights == "none" else options.weights,
-        input_shape=shape,
-        pooling="avg",
-    )
+    # Keras prints the progress of a download where a command's own result belongs.
+    with contextlib.redirect_stdout(sys.stderr):
+        network = build(
+            include_top=False,
+            weights=None if options.weights == "none" else options.weights,
+            input_shape=shape,
+            pooling="avg",
+        )
     if options.weights not in ("none", "imagenet") and build.__module__.endswith(".efficientnet"):
         _complete_imagenet_scaling(network)
     network.trainable = options.weights == "none" if options.trainable is None else options.trainable

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import json
+import io
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -19,10 +18,12 @@ from keras import layers
 
 from pipeline_cli.diagnostics import Mistake, notices
 from pipeline_cli.frameworks import Tensor
-from pipeline_cli.hub import model_file
+from pipeline_cli.hub import model_file, model_settings
+from pipeline_cli.images.resampling import resizing_matrix
 from pipeline_cli.schema import Field
 from pipeline_cli.tasks.base import as_float32
 from pipeline_cli.training.models.parts import all_layers
+from pipeline_cli.training.models.published_weights import load_network
 from pipeline_cli.transforms.computed.user_code import describe_failure
 from pipeline_cli.wording import install_hint
 
@@ -92,21 +93,36 @@ class ImageBackbone(Backbone):
         elif image.shape[-1] > 3:
             image = image[..., :3]
         if None not in (size := self.network.input.shape[1:3]) and size != image.shape[1:3]:
-            image = layers.Resizing(*size, dtype="float32")(image)
+            image = _resized(image, size)
         low, high = about.bounds or (0, 65535 if about.dtype == "uint16" else 255)
         scale = self.scale * 255 / (high - low)
         return layers.Rescaling(scale.tolist(), (self.offset - low * scale).tolist(), dtype="float32")(image)
+
+
+def _resized(image: Tensor, size: tuple[int, int]) -> Tensor:
+    """Antialiased, as the network's own images were."""
+    if None in image.shape[1:3]:
+        return layers.Resizing(*size, antialias=True, dtype="float32")(image)
+    if image.shape[1] <= size[0] and image.shape[2] <= size[1]:
+        return layers.Resizing(*size, dtype="float32")(image)
+    # LiteRT and ONNX have no antialiased resize, but can multiply by its weights.
+    rows, columns = (resizing_matrix(old, new) for old, new in zip(image.shape[1:3], size, strict=True))
+    image = keras.ops.matmul(keras.ops.transpose(image, (0, 3, 1, 2)), columns)
+    image = keras.ops.matmul(keras.ops.transpose(image, (0, 1, 3, 2)), rows)
+    return keras.ops.transpose(image, (0, 3, 2, 1))
 
 
 @contextlib.contextmanager
 def _loading(name: str, example: str) -> Iterator[Any]:
     """Gives KerasHub, which has one message for no network, a wrong name and a refusal."""
     try:
-        import keras_hub
+        # Some of its converters print a line for each weight, where a command's own result belongs.
+        with contextlib.redirect_stdout(io.StringIO()):
+            import keras_hub
 
-        if os.path.isabs(name) or name.startswith("hf://"):
-            model_file(name, "config.json")
-        yield keras_hub
+            if os.path.isabs(name) or name.startswith("hf://"):
+                model_file(name, "config.json")
+            yield keras_hub
     except Mistake:
         raise
     except ImportError as error:
@@ -119,8 +135,8 @@ def _loading(name: str, example: str) -> Iterator[Any]:
 
 def load_text_backbone(name: str, *, trainable: bool) -> Backbone:
     """Raises Mistake."""
-    with _loading(name, _TEXT_EXAMPLE) as keras_hub:
-        loaded = keras_hub.models.Backbone.from_preset(name)
+    with _loading(name, _TEXT_EXAMPLE):
+        loaded = load_network(name)
         tokens, is_real = keras.Input([None], dtype="int32"), keras.Input([None], dtype="int32")
         given = {"token_ids": tokens, "padding_mask": is_real, "segment_ids": keras.ops.zeros_like(tokens)}
         if not (isinstance(loaded.input, dict) and loaded.input.keys() <= given.keys()):
@@ -134,10 +150,11 @@ def load_text_backbone(name: str, *, trainable: bool) -> Backbone:
 def load_backbone(name: str, *, trainable: bool) -> Backbone:
     """For images. Raises Mistake."""
     with _loading(name, _EXAMPLE) as keras_hub:
-        published = _published_preparation(name)
+        # KerasHub does not read this file of a model in the format of Transformers.
+        published = model_settings(name, "preprocessor_config.json")
         size = published.get("crop_size")
         shape = {"image_shape": (size["height"], size["width"], 3)} if isinstance(size, dict) else {}
-        loaded = keras_hub.models.Backbone.from_preset(name, **shape)
+        loaded = load_network(name, **shape)
         if len(loaded.inputs) != 1 or len(loaded.inputs[0].shape) != 4:
             raise Mistake("model-mismatch", f"'{name}' does not take images", _EXAMPLE)
         scaling = _scaling(keras_hub, name, published)
@@ -145,6 +162,9 @@ def load_backbone(name: str, *, trainable: bool) -> Backbone:
     inside = all_layers(loaded)
     for layer in inside:
         layer.trainable = trainable and not isinstance(layer, layers.BatchNormalization)
+        if hasattr(layer, "interpolated_position_embeddings"):
+            # DINOv2 works these out again from its published ones whenever it is loaded, so their training is lost.
+            layer.interpolated_position_embeddings.trainable = False
     given, last = loaded.inputs[0], loaded.outputs[0]
     levels = [it for it in getattr(loaded, "pyramid_outputs", {}).values() if len(it.shape) == 4]
     pyramid = keras.Model(given, levels, name="backbone") if levels else None
@@ -153,14 +173,6 @@ def load_backbone(name: str, *, trainable: bool) -> Backbone:
         given = keras.Input(given.shape[1:])
         last = keras.tree.flatten(loaded(keras.tree.pack_sequence_as(loaded.input, [given])))[0]
     return ImageBackbone(keras.Model(given, last, name="backbone"), pyramid, *scaling)
-
-
-def _published_preparation(name: str) -> dict[str, Any]:
-    """That of a model in the format of Transformers, which KerasHub does not read."""
-    try:
-        return dict(json.loads(Path(model_file(name, "preprocessor_config.json")).read_bytes()))
-    except Mistake:
-        return {}
 
 
 def _scaling(keras_hub: Any, name: str, published: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
