@@ -16,7 +16,7 @@ from pipeline_cli.schema import Field
 from pipeline_cli.sources import source_for_file
 from pipeline_cli.sources.json import base as json_base
 from pipeline_cli.sources.json.by_arrow import ArrowParser
-from pipeline_cli.sources.json.document import records_key
+from pipeline_cli.sources.json.document import records_keys
 
 JSON, JSONL = {"type": "json", "path": "a.json"}, {"type": "jsonl", "path": "a.json"}
 COLUMNS = {"n": [3, 1, 2], "x": [0.5, math.nan, 2.0], "word": ["é", "007", "c"], "flag": [True, False, True]}
@@ -78,7 +78,7 @@ def test_other_shapes_of_json(project, text, columns):
 def test_records_are_found_inside_a_wrapper(project):
     project.write("a.json", json.dumps({"meta": {"n": 2}, "v1.0": {"items": [{"x": 1}, {"x": 2}]}}))
     assert "`records: v1.0.items`" in refusal(JSON).hint
-    assert records_key("a.json") == "v1.0.items"
+    assert records_keys("a.json") == ["v1.0.items"]
     assert project.columns({**JSON, "records": "v1.0.items"}) == {"x": [1, 2]}
     assert "Did you mean 'items'?" in refusal({**JSON, "records": "v1.0.item"}).hint
     assert [remark.code for remark in read(JSONL).remarks] == ["one-record"]
