@@ -47,7 +47,7 @@ def load_run(folder: str | os.PathLike[str], *, overrides: Sequence[str] = (), t
     refuse_unless_run(address := os.fspath(folder))
     from pipeline_cli.training.predicting.api import Run
 
-    return Run(address, overrides)
+    return Run(address, overrides, trust_code=trust_code)
 
 
 def open_planner(path: str | os.PathLike[str] | None, overrides: Sequence[str]) -> Planner:

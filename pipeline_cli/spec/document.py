@@ -15,6 +15,7 @@ from pipeline_cli.spec.training import Train
 from pipeline_cli.spec.tuning import Tune
 from pipeline_cli.transforms import STEPS
 from pipeline_cli.transforms.base import Step
+from pipeline_cli.transforms.image.crops import antialiased
 from pipeline_cli.wording import alternatives, quoted
 
 _STEPS = {step.name: step for step in STEPS}
@@ -143,6 +144,13 @@ class Document(Options):
         "With `skip`, how many bad records to allow: a count, or a share.", "5%"
     )
     ignore: Names = option("Codes of warnings to silence.", [])
+
+    @model_validator(mode="after")
+    def _antialias_for_a_pretrained_network(self) -> Self:
+        """Such networks learnt from antialiased images, and give other features for aliased ones."""
+        if self.train and self.train.model and self.train.model.backbone:
+            self.transforms[:] = map(antialiased, self.transforms)
+        return self
 
     def errors_allowed(self, records: int) -> int:
         if isinstance(self.max_errors, int):

@@ -25,7 +25,9 @@ _OF_SOURCES = {
     "declared_size": "ignore",
     "image_sets": "none",
     "as_csv": True,
-    "delta_log": False,
+    "plain_files": True,
+    "escape": "none",
+    "header_rows": 1,
 }
 _OF_STEPS: dict[str, dict[str, Any]] = {
     "fill": {"strategy": "median"},

@@ -114,7 +114,7 @@ def print_tokens(elements: Sequence[Element], flow: Flow, tokenizing: FittedToke
     has_text, has_ids = name in fields and fields[name].is_text, step.into in fields and fields[step.into].is_integer
     for record in itertools.islice(records_in(elements, len(flow.batch)), max(len(elements), _ROWS_PER_BATCH)):
         text = record[name].decode(errors="replace") if has_text else ""
-        pieces = encoder.pieces(record[step.into] if has_ids else encoder.encode([text], tokenizing.length)[0])
+        pieces = tokenizing.pieces(record[step.into] if has_ids else encoder.encode([text], tokenizing.length)[0])
         shown = [" ".join(text.split()), " ".join(piece.replace(" ", "\N{OPEN BOX}") for piece in pieces)]
         rows.append([*(_shortened(passage, _LONGEST_PASSAGE) for passage in shown), f"{len(pieces):,}"])
     if rows and (has_text or has_ids):

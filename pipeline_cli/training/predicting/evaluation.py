@@ -11,12 +11,11 @@ from pipeline_cli.diagnostics import PipeError, notices, refusal
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.engine.supervised.examples import Examples
 from pipeline_cli.engine.supervised.forecasts import last_values
-from pipeline_cli.lint.check import warn_of_series
 from pipeline_cli.plan.liveness import needed_through
 from pipeline_cli.plan.plan import Plan
 from pipeline_cli.training.feed import Feed
 from pipeline_cli.training.predicting.inputs import PredictionInput, read_input
-from pipeline_cli.training.predicting.predict import Progress, checked_input
+from pipeline_cli.training.predicting.predict import Progress, check_series, checked_input, engine_for
 from pipeline_cli.training.predicting.prediction_file import writing_rows
 from pipeline_cli.training.predicting.rows import Rows
 from pipeline_cli.training.runs.membership import Membership
@@ -50,7 +49,7 @@ def evaluate(
     splits = [split] if split else [name for name in planner.rows if name != "train"] or ["train"]
     plans = {name: _plan(run, engine, name) for name in splits}
     if paths:
-        warn_of_series(planner, plans["test"])
+        check_series(run, planner, plans["test"])
     overlaps = _overlaps_of_input(run, plans["test"]) if paths else _overlaps_of_own_data(run, engine, plans)
     results: dict[str, dict[str, float | None]] = {}
     judged: dict[str, SplitScores] = {}
@@ -103,7 +102,7 @@ def _needed_fields(run: TrainedRun) -> frozenset[str]:
 
 def _engine_for_input(run: TrainedRun, paths: Sequence[str]) -> Engine:
     table, _ = read_input(run, PredictionInput(paths), _needed_fields(run), labelled=True)
-    engine = run.engine(checked_input(run, table, paths[0]), "test")
+    engine = engine_for(run, checked_input(run, table, paths[0]), "test")
     engine.planner.steps = [listed for listed in engine.planner.steps if not isinstance(listed.step, Slicing)]
     return engine
 

@@ -43,6 +43,7 @@ from pipeline_cli.versions.provenance import (
 from pipeline_cli.versions.run_folder import RunFolder, run_facts
 from pipeline_cli.versions.saved_runs import snapshot_for_run
 from pipeline_cli.versions.snapshots import Snapshot
+from pipeline_cli.versions.time_steps import time_steps_of
 from pipeline_cli.wording import install_hint, listing
 
 
@@ -193,7 +194,7 @@ def _familiar(trainer: Trainer) -> DriftBaseline:
     plan = trainer.plans["train"]
     nodes, needed = nodes_for([it for it in plan.nodes if not it.step.selects_records], trainer.examples.features)
     categories = [name for node in nodes if isinstance(node.step, Categorize) for name in node.step.fields]
-    return DriftBaseline.of(plan.table, needed & plan.table.fields.keys(), categories)
+    return DriftBaseline.of(plan.table, needed & plan.table.fields.keys(), categories, time_steps_of(plan))
 
 
 def choose_thresholds(trainer: Trainer) -> None:
