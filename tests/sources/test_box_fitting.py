@@ -240,3 +240,13 @@ def test_yolo_takes_no_other_folder_for_a_split_that_is_not_there(project):
     project.write("set/data.yaml", description + "roboflow: {version: 1}")
     assert stems_by_split(project.load(source)) == {"train": "a"}
     assert "names a test split" in project.pipe("count").stderr
+
+
+def test_yolo_with_a_list_of_classes_takes_its_splits_from_the_folders(project):
+    for name in ("train/a", "val/b"):
+        project.image(f"set/images/{name}.png")
+        project.write(f"set/labels/{name}.txt", "0 0.5 0.5 1 1")
+    project.write("set/classes.txt", "cat\n")
+    project.write("configs/data.yaml", "train: set/images/train\nval: set/images/val\nnames: [cat]")
+    for path in ("set/classes.txt", "configs/data.yaml"):
+        assert stems_by_split(project.load({"type": "yolo", "path": path})) == {"train": "a", "validation": "b"}

@@ -17,7 +17,7 @@ from pipeline_cli.options import SPLIT_NAMES, SPLITS, as_list, option
 from pipeline_cli.sources.annotations.base import AnnotatedImage, Annotations, chunk_of, orphans_warning, with_paths
 from pipeline_cli.sources.annotations.fitting import DECLARED, with_boxes_fitted
 from pipeline_cli.sources.annotations.frames import Photo
-from pipeline_cli.sources.annotations.yolo_places import images_at, places_of
+from pipeline_cli.sources.annotations.yolo_places import images_at, places_of, splits_by_folders
 from pipeline_cli.sources.base import Reading, unreadable
 from pipeline_cli.sources.finding.globbing import entries
 from pipeline_cli.sources.finding.paths import find_files
@@ -30,6 +30,8 @@ from pipeline_cli.wording import quoted
 # Rounding may put a side a little past the edge, but a number beyond this is in pixels.
 _LARGEST_SHARE = 1.5
 _FETCHED_AT_ONCE = 64
+# A list of classes, which stands in for a description, has one of these.
+_LIST_SUFFIXES = (".txt", ".names")
 CLASS_LISTS = ("classes.txt", "obj.names")
 
 
@@ -74,6 +76,8 @@ class Yolo(Annotations):
 
     def _splits_among(self, files: list[str]) -> dict[str, list[str]]:
         description = self._description()
+        if description.file.endswith(_LIST_SUFFIXES):
+            return {} if self.pool_splits else splits_by_folders(files, description.tops[0])
         others = {str(split): description.images(split) for split in SPLITS[1:] if split in description.splits}
         for split in [split for split, images in others.items() if not images]:
             notices.info("%s names a %s split, but its images are not there.", shown_path(description.file), split)
@@ -124,7 +128,7 @@ def _orphan_warnings(labels: list[str]) -> list[Diagnostic]:
 
 def _described(file: str, root: str | None) -> _Description:
     with open_text(file, "utf-8") as text:
-        if file.endswith((".txt", ".names")):
+        if file.endswith(_LIST_SUFFIXES):
             top = parent(parent(file)) if file_name(parent(file)) == "labels" else parent(file)
             listed = {str(number): line.strip() for number, line in enumerate(text) if line.strip()}
             return _Description(file, listed, [root or top], {"train": "."})
@@ -151,11 +155,9 @@ def _described(file: str, root: str | None) -> _Description:
 
 def _as_roboflow_means_it(description: _Description) -> _Description:
     """Its ../train/images lies beside the description, even if there is one above too. It names all three splits."""
-    splits = dict(description.splits)
-    for split, entry in description.splits.items():
-        beside = str(entry).removeprefix("../")
-        if any(is_folder(joined(top, beside)) for top in description.tops):
-            splits[split] = beside
+    splits = description.splits
+    if any(is_folder(joined(top, str(splits["train"]).removeprefix("../"))) for top in description.tops):
+        splits = {split: it.removeprefix("../") if isinstance(it, str) else it for split, it in splits.items()}
     return replace(description, splits=splits, optional=SPLITS[1:])
 
 

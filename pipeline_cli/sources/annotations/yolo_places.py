@@ -9,10 +9,11 @@ from collections.abc import Iterator, Sequence
 from pipeline_cli.diagnostics import refusal, shown_path
 from pipeline_cli.images.suffixes import has_image_suffix
 from pipeline_cli.locations.access import exists, is_file, is_folder
-from pipeline_cli.locations.addresses import absolute, is_remote, joined, parent
+from pipeline_cli.locations.addresses import absolute, is_remote, joined, parent, relative
 from pipeline_cli.locations.compression import open_text
+from pipeline_cli.options import SPLITS
 from pipeline_cli.sources.finding.globbing import walk
-from pipeline_cli.sources.finding.split_names import has_split_word
+from pipeline_cli.sources.finding.split_names import has_split_word, splits_in_names
 
 # How many of a list's images are looked for, to tell where their folder is.
 _FILES_TRIED = 16
@@ -30,6 +31,9 @@ def places_of(entry: str, tops: Sequence[str]) -> Iterator[str]:
     last = max((number for number, part in enumerate(parts) if has_split_word(part)), default=len(parts) - 1)
     for first in range(1, last + 1):
         yield from (absolute(joined(top, "/".join(parts[first:]))) for top in tops)
+    # A description in a project's `configs` names its data from the project's folder.
+    if last > 0:
+        yield absolute(joined(parent(tops[-1]), entry))
 
 
 def images_at(entry: str, tops: Sequence[str]) -> list[str]:
@@ -59,3 +63,17 @@ def _listed_in(file: str, tops: Sequence[str]) -> list[str]:
     if images and not any(map(located, names)):
         raise refusal("missing-file", f"there is no image {shown_path(images[0])}", file, 1)
     return images
+
+
+def splits_by_folders(images: list[str], top: str) -> dict[str, list[str]]:
+    """Where no description gives splits, those that the folders below `top` name. Empty unless there are several."""
+
+    @functools.cache
+    def split_of(folder: str) -> str:
+        # The empty name keeps a lone folder's from being taken for that of the whole data set.
+        named = splits_in_names((), ["", *relative(folder, top).split("/")])
+        return next((name.split for name in named.values()), "train")
+
+    found = {str(split): [image for image in images if split_of(parent(image)) == split] for split in SPLITS}
+    found = {split: members for split, members in found.items() if members}
+    return found if "train" in found and len(found) > 1 else {}
