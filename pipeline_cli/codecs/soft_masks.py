@@ -31,6 +31,10 @@ _BEYOND_RINGING = 128
 
 def snapped(pixels: np.ndarray, colors: list[Color]) -> np.ndarray:
     """For each pixel, the index of the nearest of the colours."""
+    if all(len(set(color)) == 1 for color in colors):
+        # Among greys only brightness counts, and a table of its levels is many times faster.
+        by_level = np.abs(np.arange(256)[:, None] - np.array(colors)[:, 0]).argmin(1)
+        return np.asarray(by_level[cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)])
     distinct, places = np.unique(pixels @ _PACKING, return_inverse=True)
     found = (distinct[:, None] // _PACKING % 256) @ _WEIGHTED_YCBCR.T
     known = np.array(colors) @ _WEIGHTED_YCBCR.T
@@ -44,7 +48,7 @@ def unlisted_region(pixels: np.ndarray, colors: list[Color], nearest: np.ndarray
     known = np.array(colors, np.int16)
     gaps = np.abs(known[:, None] - known).max(-1)
     allowed = min(_DRIFT, gaps[gaps > 0].min(initial=255) // 2)
-    is_far = _largest_channel(cv2.absdiff(pixels, known.astype(np.uint8)[nearest])) > allowed
+    is_far = _largest_channel(cv2.absdiff(pixels, known.astype(np.uint8).take(nearest, axis=0))) > allowed
     if not is_far.any():
         return None
     inside = np.argwhere(cv2.erode(is_far.view(np.uint8), _WINDOW).view(bool) & _is_flat(pixels))

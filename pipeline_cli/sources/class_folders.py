@@ -42,7 +42,6 @@ class ClassFolders(FileSource):
         None,
         min_length=1,
     )
-    all_folders: bool | None = option("Take every folder for a class, whatever its name.", None)
 
     reads_content = False
     noun: ClassVar[str]
@@ -86,8 +85,11 @@ class ClassFolders(FileSource):
         return listed_files(paths, {"label": labels}, remarks=remarks), list(map(len, kept))
 
     def _judged(self, found: Mapping[str, list[_File]]) -> tuple[set[str], list[Diagnostic]]:
-        """The folders to leave out as no classes, and the warnings about those and other doubtful ones."""
-        if self.classes or self.all_folders or self.pool_splits:
+        """The folders to leave out as no classes, and the warnings about those and other doubtful ones.
+
+        `classes` and `pool_splits` each say that the user has seen the folders, and means them to be read.
+        """
+        if self.classes or self.pool_splits:
             return set(), []
         subfolders: dict[str, set[str]] = {}
         for file in itertools.chain(*found.values()):

@@ -47,7 +47,7 @@ def test_other_folders_that_are_no_class(project, folder):
     name = folder.partition("/")[0]
     assert labels(project.load(source)) == ["cat", "dog"]
     assert project.json("audit", project.spec(source | {"path": "data"}))["left_out"] == [f"data/{folder}/1.png"]
-    for options in ({"classes": ["cat", "dog", name]}, {"all_folders": True}):
+    for options in ({"classes": ["cat", "dog", name]}, {"pool_splits": True}):
         assert name in labels(project.load(source | options))
         assert warnings(project) == []
 

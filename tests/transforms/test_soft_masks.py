@@ -1,5 +1,7 @@
 """Masks that JPEG or smoothed edges have blurred."""
 
+import io
+
 import numpy as np
 import pytest
 from harness import MASK, noise
@@ -72,6 +74,12 @@ def thin(seed):
     return np.eye(64, 96, seed, dtype=np.uint8)
 
 
+def numbers_in_jpeg(seed):
+    """Classes that are one level apart cannot be restored, but none beyond the last may appear."""
+    Image.fromarray(drawing(3, seed)).save(file := io.BytesIO(), "JPEG", quality=90)
+    return np.minimum(Image.open(file), 2)
+
+
 def smoothed(seed):
     return Image.fromarray(GREYS[drawing(2, seed, 8)]).resize((96, 64), Image.Resampling.BICUBIC)
 
@@ -83,7 +91,7 @@ def smoothed(seed):
         ("scans/{}.jpg", "gt/{}.JPEG", lambda n: GREYS[thin(n)], thin, 1),
         ("all/{}.jpg", "all/{}_mask.jpg", lambda n: drawing(3, n) * 100, lambda n: drawing(3, n), 1),
         ("scenes/{}.jpg", "labels/{}.jpg", lambda n: COLORS[drawing(3, n)], lambda n: drawing(3, n), 0.997),
-        ("images/{}.jpg", "masks/{}.jpg", lambda n: drawing(3, n), lambda n: drawing(3, n), 0.96),
+        ("images/{}.jpg", "masks/{}.jpg", lambda n: drawing(3, n), numbers_in_jpeg, 1),
         ("images/{}.jpg", "masks/{}.png", smoothed, lambda n: drawing(2, n, 8)[4::8, 4::8], 0.995),
     ],
     ids=["two values", "thin lines", "three values", "colours", "class numbers", "smoothed edges"],
