@@ -26,7 +26,7 @@ def unfit_annotations(planner: Planner, files: FileFindings) -> Iterator[Diagnos
     for name, positions in files.mask_values.items():
         yield from _other_sizes(table, name, files.shapes[name], images)
         # A step that recodes the mask decides which values are left.
-        if _is_mapped(planner, name):
+        if not positions or _is_mapped(planner, name):
             continue
         options = train.targets.get(name) if train else None
         values = sorted(positions.keys() - {options and options.ignore_class})

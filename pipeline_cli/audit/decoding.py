@@ -1,7 +1,8 @@
-"""Opens and decodes every file that a spec would."""
+"""Opens and decodes every file that a spec would, and those that it only lists."""
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import itertools
 from collections import Counter, defaultdict
@@ -11,12 +12,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from pipeline_cli.audit.file_fields import FileField, file_fields, format_of, not_checked
 from pipeline_cli.audit.lookalikes import Look, look_of
 from pipeline_cli.audit.sounds import Sound, measure_sound
+from pipeline_cli.codecs.image import ImageCodec
 from pipeline_cli.codecs.pillow import transparent_pixels
 from pipeline_cli.codecs.transparency import vanishes_on
 from pipeline_cli.diagnostics import Diagnostic, shown_path
-from pipeline_cli.images.suffixes import is_image
 from pipeline_cli.locations.access import is_file, is_folder
 from pipeline_cli.plan.audit_results import can_be_audited, save_bad_records
 from pipeline_cli.plan.planner import Planner
@@ -24,9 +26,10 @@ from pipeline_cli.tables.table import Table
 from pipeline_cli.threads import thread_count
 from pipeline_cli.transforms.base import Scope
 from pipeline_cli.transforms.decode import Decode
-from pipeline_cli.transforms.flow import Flow
+from pipeline_cli.transforms.formats.audio import has_audio
 from pipeline_cli.transforms.formats.base import bytes_of
-from pipeline_cli.transforms.formats.image import ImageFormat
+from pipeline_cli.transforms.formats.image import WHITE, ImageFormat
+from pipeline_cli.wording import counted, install_command
 
 _FILES_AT_ONCE = 256
 
@@ -34,6 +37,8 @@ _FILES_AT_ONCE = 256
 @dataclass
 class FileFindings:
     faults: list[Diagnostic] = field(default_factory=list)
+    # What was not opened or not decoded, and why.
+    unchecked: list[Diagnostic] = field(default_factory=list)
     # By position, a hash of the record's first file.
     digests: dict[int, int] = field(default_factory=dict)
     sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
@@ -53,29 +58,6 @@ class FileFindings:
 
 
 @dataclass(frozen=True)
-class _Decoding:
-    """One field's files in one split, and the step that reads them."""
-
-    step: Decode
-    flow: Flow
-    # Whether the spec decodes these files, or only lists them.
-    is_decoded: bool
-    scope: Scope = field(default_factory=Scope)
-
-    def offset(self, position: int) -> float:
-        offset = self.step.offset
-        if not isinstance(offset, str):
-            return offset or 0
-        return float(self.flow.index[offset]().take(np.array([position]))[0]) if offset in self.flow.index else 0
-
-    @property
-    def loses_alpha(self) -> bool:
-        step = self.step
-        keeps_it = step.channels == 4 and ImageFormat(step).ground is None
-        return self.is_decoded and step.palette == "colors" and not keeps_it
-
-
-@dataclass(frozen=True)
 class _Findings:
     """Of one file."""
 
@@ -90,56 +72,56 @@ class _Findings:
     cause: str | None = None
     sound: Sound | None = None
     look: Look | None = None
-
-
-def _decodings(planner: Planner) -> Iterator[_Decoding]:
-    for split in planner.rows:
-        plan = planner.plan(split)
-        decodes = [
-            _Decoding(node.step, node.before, True, node.scope) for node in plan.nodes if isinstance(node.step, Decode)
-        ]
-        yield from decodes
-        for name in plan.table.path_fields:
-            if name not in [decoding.step.field for decoding in decodes]:
-                yield _Decoding(Decode(field=name, dtype="float32"), plan.source, False)
+    # Why it was only read, and not decoded.
+    undecoded: str | None = None
 
 
 def read_files(planner: Planner, progress: Callable[[int, int], None]) -> FileFindings:
-    decodings, files, done = list(_decodings(planner)), FileFindings(), 0
-    total = sum(len(decoding.flow.fit_rows) for decoding in decodings if decoding.step.field in decoding.flow.index)
+    """`progress` is given the files done, and their total."""
+    fields, unchecked = file_fields(planner)
+    files, done, total = FileFindings(unchecked=unchecked), 0, sum(len(it.flow.fit_rows) for it in fields)
+    undecoded: Counter[tuple[str, str]] = Counter()
     with ThreadPoolExecutor(thread_count()) as threads:
-        for decoding in decodings:
-            bad, inputs = {}, decoding.step.inputs_to_read(decoding.flow, decoding.flow.fit_rows)
+        for opened in fields:
+            bad, inputs = {}, opened.step.inputs_to_read(opened.flow, opened.flow.fit_rows)
             while part := list(itertools.islice(inputs, _FILES_AT_ONCE)):
-                results = threads.map(_read, itertools.repeat(decoding), *zip(*part, strict=True))
+                results = threads.map(_read, itertools.repeat(opened), *zip(*part, strict=True))
                 for (position, source), found in zip(part, results, strict=True):
                     if found.sound:
                         files.sounds[position] = found.sound
+                    if found.undecoded:
+                        undecoded[opened.step.field, found.undecoded] += 1
                     if found.cause:
                         bad[position] = _fault(planner.table, position, source, found.cause)
                     else:
-                        _add_findings(files, decoding, position, source, found)
+                        _add_findings(files, opened, position, source, found)
                 done += len(part)
                 progress(done, total)
             files.faults += bad.values()
-            if decoding.is_decoded and can_be_audited(decoding.step, decoding.flow):
-                save_bad_records(planner.store, planner.table, decoding.step, decoding.flow, bad)
+            if opened.is_exact and can_be_audited(opened.step, opened.flow):
+                save_bad_records(planner.store, planner.table, opened.step, opened.flow, bad)
+    for (name, reason), count in undecoded.items():
+        message = f"{counted(count, 'file')} of '{name}' could be read but not decoded, since {reason}"
+        files.unchecked.append(not_checked(planner, message))
     return files
 
 
-def _add_findings(
-    files: FileFindings, decoding: _Decoding, position: int, source: str | bytes, found: _Findings
-) -> None:
-    step = decoding.step
+def _add_findings(files: FileFindings, opened: FileField, position: int, source: str | bytes, found: _Findings) -> None:
+    step = opened.step
+    name = step.output if opened.is_decoded else step.field
     if found.size:
-        files.shapes[step.output if decoding.is_decoded else step.field][position] = found.size
-    for value in found.values:
-        files.mask_values[step.output][value].append(position)
+        files.shapes[name][position] = found.size
+    # With no `decode` to say so, only its name tells that a field holds masks.
+    if step.format == "mask" or (found.size and not opened.is_decoded and "mask" in name.lower()):
+        positions = files.mask_values[name]
+        for value in found.values:
+            positions[value].append(position)
+        return
     # All silences are alike, so they are no duplicates.
-    if step.format != "mask" and not (found.sound and found.sound.is_silent):
+    if not (found.sound and found.sound.is_silent):
         files.digests.setdefault(position, found.digest)
-        if found.size:
-            files.sizes[found.size] += 1
+    if found.size:
+        files.sizes[found.size] += 1
     if found.look:
         files.looks.setdefault(position, found.look)
     files.transparent += found.is_transparent
@@ -147,36 +129,85 @@ def _add_findings(
         files.vanished[position] = source if isinstance(source, str) else None
 
 
-def _read(decoding: _Decoding, position: int, source: str | bytes) -> _Findings:
-    step, sound = decoding.step, None
+def _read(opened: FileField, position: int, source: str | bytes) -> _Findings:
+    step = opened.step
     try:
+        if not opened.is_decoded:
+            return _of_any_file(source)
         if step.format == "audio":
-            reading = step.sound_reading(decoding.scope)
-            sound, samples = measure_sound(reading, source, decoding.offset(position))
-            reading.check_rate(sound.rate)
-            return _Findings(_digest(samples), sound=sound)
+            return _of_sound(step, opened.scope, source, _offset(opened, position))
         content = bytes_of(source)
-        if decoding.is_decoded or (isinstance(source, str) and is_image(source)):
-            value = step.codec(Scope())(content)
-            if isinstance(value, np.ndarray) and step.format == "mask":
-                return _Findings(size=(value.shape[0], value.shape[1]), values=tuple(np.unique(value).tolist()))
-            if isinstance(value, np.ndarray) and step.format == "image":
-                return _of_image(decoding, content, value)
-    except (ValueError, EOFError) as error:
-        return _Findings(cause=str(error), sound=sound)
+        value = step.codec(opened.scope)(content)
+        if isinstance(value, np.ndarray) and step.format == "mask":
+            return _Findings(size=(value.shape[0], value.shape[1]), values=tuple(np.unique(value).tolist()))
+        if isinstance(value, np.ndarray) and step.format == "image":
+            return _with_transparency(_of_image(value), step, content)
+    except (ValueError, TypeError, EOFError) as error:
+        return _Findings(cause=str(error))
     return _Findings(_digest(content))
 
 
-def _of_image(decoding: _Decoding, content: bytes, pixels: np.ndarray) -> _Findings:
-    size, rgba = (pixels.shape[0], pixels.shape[1]), transparent_pixels(content)
-    return _Findings(
-        # Hashing pixels also finds a copy that was saved with other metadata, or in another lossless format.
-        _digest(repr(size).encode() + pixels.tobytes()),
-        size,
-        is_transparent=rgba is not None,
-        vanishes=rgba is not None and decoding.loses_alpha and vanishes_on(rgba, ImageFormat(decoding.step).ground),
-        look=look_of(pixels),
-    )
+def _offset(opened: FileField, position: int) -> float:
+    """The seconds to pass over in a record's sound."""
+    offset, index = opened.step.offset, opened.flow.index
+    if not isinstance(offset, str):
+        return offset or 0
+    return float(index[offset]().take(np.array([position]))[0]) if offset in index else 0
+
+
+def _of_any_file(source: str | bytes) -> _Findings:
+    """For a file that the spec does not decode. Raises ValueError if it is not what it seems to be."""
+    content = bytes_of(source)
+    format = format_of(source, content)
+    if format == "image":
+        return _of_image(_pixels(content))
+    if format == "audio" and has_audio():
+        return _of_sound(Decode(format=format), Scope(), source, 0)
+    if format == "audio":
+        return _Findings(_digest(content), undecoded=f"sounds need {install_command('audio')}")
+    if format is None and not _is_text(content):
+        return _Findings(_digest(content), undecoded="they are no images, sounds, arrays or UTF-8 text")
+    if format:
+        Decode(format=format).codec(Scope())(content)
+    return _Findings(_digest(content))
+
+
+def _pixels(content: bytes) -> np.ndarray:
+    """An image of any depth: as uint8 if it is that, else with its stored values, or else with its high bytes."""
+    for dtype in (None, "float32"):
+        with contextlib.suppress(ValueError):
+            return ImageCodec(3, dtype, background=WHITE)(content)
+    return ImageCodec(3, "uint8", background=WHITE)(content)
+
+
+def _is_text(content: bytes) -> bool:
+    with contextlib.suppress(UnicodeDecodeError):
+        return "\0" not in content.decode()
+    return False
+
+
+def _of_sound(step: Decode, scope: Scope, source: str | bytes, offset: float) -> _Findings:
+    reading = step.sound_reading(scope)
+    sound, samples = measure_sound(reading, source, offset)
+    try:
+        reading.check_rate(sound.rate)
+    except ValueError as error:
+        return _Findings(cause=str(error), sound=sound)
+    return _Findings(_digest(samples), sound=sound)
+
+
+def _of_image(pixels: np.ndarray) -> _Findings:
+    size = (pixels.shape[0], pixels.shape[1])
+    # Hashing pixels also finds a copy that was saved with other metadata, or in another lossless format.
+    return _Findings(_digest(repr(size).encode() + pixels.tobytes()), size, look=look_of(pixels))
+
+
+def _with_transparency(found: _Findings, step: Decode, content: bytes) -> _Findings:
+    if step.palette == "indices" or (rgba := transparent_pixels(content)) is None:
+        return found
+    ground = ImageFormat(step).ground
+    keeps_alpha = step.channels == 4 and ground is None
+    return replace(found, is_transparent=True, vanishes=not keeps_alpha and vanishes_on(rgba, ground))
 
 
 def _digest(content: bytes) -> int:

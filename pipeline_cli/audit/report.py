@@ -48,6 +48,7 @@ def audit(planner: Planner, progress: Callable[[int, int], None]) -> Audit:
         *(replace(found, file=planner.spec.path) for found in absent_classes(balance, label)),
         *target_leaks(planner),
         *lint(planner, None, time.ON_SERIES),
+        *files.unchecked,
     ]
     summary = {
         "records": {split: len(planner.plan(split).rows) for split in planner.rows},

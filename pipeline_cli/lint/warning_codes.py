@@ -29,5 +29,6 @@ AUDIT_WARNINGS = {
     "clipped-sound": "Over one in a thousand of a sound's samples lie flat at full scale.",
     "text-cut": "`tokenize` cuts off part of a split's texts. `pipe run` says so too.",
     "unknown-tokens": "Over a quarter of a held-out split's tokens are not in the vocabulary.",
+    "not-checked": "Files that an audit could not open or decode, or functions that it did not run.",
     "transparent-image": "A drawing on a transparent ground cannot be seen against `decode`'s `background`.",
 }

@@ -1,7 +1,10 @@
 import threading
 
 import numpy as np
-from harness import CSV, PHOTOS, check, noise
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from harness import CSV, MASK, MASKED, PHOTOS, check, encoded, noise
 
 from pipeline_cli.audit import decoding
 
@@ -95,3 +98,91 @@ def test_drawings_that_vanish_on_their_background_are_named_once(project):
     assert "and 2 more" in project.pipe("audit", "--set", "transforms.decode.background=none").stdout
     for setting in ("transforms.decode.background=gray", "transforms.decode.channels=4", "ignore=[transparent-image]"):
         assert project.json("audit", "--set", setting)["problems"] == []
+
+
+CUT_IMAGE = encoded(noise(16, 16))[:200]
+READER = {"function": "mine:read", "numpy": True, "inputs": ["file"], "outputs": {"size": "int64"}}
+UNRUN = ("not-checked", "note", "pipe.yaml", None)
+
+
+@pytest.mark.parametrize("name", ["bad.png", "bad.wav", "bad.npy"])
+def test_listed_files_are_decoded_with_no_decode(project, name):
+    project.image("d/good.png")
+    project.image("d/deep.png", noise(4, 4, 1)[..., 0].astype(np.uint16) * 200)
+    project.sound("d/good.wav", np.sin(np.arange(800)) / 2)
+    project.write("d/good.txt", "text")
+    project.spec({"type": "files", "path": "d"})
+    assert "No problems." in project.pipe("audit").stdout
+    project.write(f"d/{name}", "junk")
+    assert problems(project, 1) == [("unreadable-file", "error", f"d/{name}", None)]
+
+
+@pytest.mark.parametrize("folder", [".", "data", "data/images"])
+@pytest.mark.parametrize("steps", [[], [{"map": READER}]])
+def test_the_files_that_a_column_names_are_opened(project, folder, steps):
+    project.image(f"{folder}/a.png")
+    project.write(f"{folder}/b.png", CUT_IMAGE)
+    project.write("data/t.csv", "file,n\na.png,1\nb.png,2\n,3\nc.png,4\n")
+    project.spec({**CSV, "path": "data/t.csv"}, *steps)
+    assert problems(project, 1) == [
+        ("unreadable-file", "error", f"{folder}/b.png".removeprefix("./"), None),
+        ("missing-file", "error", "data/t.csv", 5),
+        *[UNRUN] * len(steps),
+    ]
+
+
+def test_images_inside_a_table_are_decoded_with_no_decode(project):
+    pq.write_table(pa.table({"photo": [encoded(noise(4, 4)), CUT_IMAGE]}), project.root / "t.parquet")
+    project.spec({"type": "parquet", "path": "t.parquet"})
+    assert problems(project, 1) == [("unreadable-file", "error", "t.parquet", 2)]
+
+
+def test_files_are_opened_past_a_function_that_declares_nothing(project):
+    project.image("images/a.png")
+    project.image("masks/a.png", noise(8, 12))
+    project.spec(MASKED, {"map": {"function": "mine:f"}}, "decode", MASK)
+    assert problems(project, 1) == [("unreadable-file", "error", "masks/a.png", None), UNRUN]
+
+
+def test_masks_with_no_decode_are_held_to_their_images(project):
+    project.image("images/a.png")
+    project.image("masks/a.png", np.zeros((3, 3), np.uint8))
+    project.spec(MASKED)
+    assert problems(project, 1) == [("mask-size", "error", "images/a.png", None)]
+
+
+@pytest.mark.parametrize(
+    ("cell", "steps", "reason"),
+    [
+        ('"elsewhere.png"', [], "not beside the spec or the table"),
+        ('["a.png"]', [], "a list of them"),
+        ('"scan.dcm"', [], "1 file of 'file' could be read but not decoded"),
+        ('"a"', [{"map": READER | {"outputs": {"path": "string"}}}, "decode"], "files of 'path' were not opened"),
+        ('"a"', [{"map": READER}], "does not run mine:read"),
+    ],
+)
+def test_it_says_what_it_did_not_check(project, cell, steps, reason):
+    project.write("scan.dcm", b"\0DICM")
+    project.write("t.jsonl", f'{{"file": {cell}}}\n')
+    project.spec({"type": "jsonl", "path": "t.jsonl"}, *steps)
+    said = " ".join(project.pipe("audit").stdout.split())
+    assert reason in said and "No problems" not in said and "which is not everything" in said
+
+
+def test_a_renamed_column_is_opened_once_and_a_dropped_one_never(project):
+    project.image("far/away/a.png")
+    project.write("t.csv", "file,unused\na.png,b.png\n")
+    project.spec(
+        CSV,
+        {"rename": {"fields": {"file": "name"}}},
+        {"decode": {"field": "name", "root": "far/away"}},
+        {"drop": "unused"},
+    )
+    report = project.json("audit")
+    assert (report["problems"], report["images"]["count"]) == ([], 1)
+
+
+def test_links_that_the_spec_does_not_open_are_not_followed(project, web):
+    project.write("t.csv", f"avatar\n{web.put('a.png', CUT_IMAGE)}\n")
+    project.spec(CSV)
+    assert problems(project, 0) == [("not-checked", "warning", "pipe.yaml", None)]

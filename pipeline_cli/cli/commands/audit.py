@@ -93,12 +93,13 @@ def _print_sounds(sounds: dict[str, Any]) -> None:
 
 def _print_texts(texts: list[dict[str, Any]]) -> None:
     say()
-    counts, shares = ("count", "empty", "median", "longest", "length"), ("cut", "unknown")
-    rows = [
-        [it["field"], it["split"], *(f"{it[key]:,}" for key in counts), *(f"{it[key]:.1%}" for key in shares)]
-        for it in texts
-    ]
-    print_table(["tokens of", "split", "texts", "empty", "median", "longest", "cut at", "cut off", "unknown"], rows)
+    rows = []
+    for it in texts:
+        counts = [f"{it[key]:,}" for key in ("count", "empty", "median", "longest")]
+        shares = [f"{it[key]:.1%}" for key in ("cut", "lost", "unknown")]
+        rows.append([it["field"], it["split"], *counts, f"{it['length']:,}" if it["length"] else "-", *shares])
+    heads = ["texts", "empty", "median", "longest", "cut at", "texts cut", "tokens lost", "unknown"]
+    print_table(["tokens of", "split", *heads], rows)
 
 
 def _print_problems(problems: list[Diagnostic]) -> None:
@@ -112,10 +113,14 @@ def _print_problems(problems: list[Diagnostic]) -> None:
     for code, count in seen.items():
         if count > _LISTED_PER_CODE:
             say(f"... and {count - _LISTED_PER_CODE:,} more {code}; --format json lists them all.")
-    severities = Counter(problem.severity for problem in problems)
-    say(
-        " and ".join(counted(count, kind) for kind, count in sorted(severities.items())) + "."
-        if problems
-        else "No problems.",
-        "bold",
-    )
+    say(_verdict(problems), "bold")
+
+
+def _verdict(problems: list[Diagnostic]) -> str:
+    from pipeline_cli.audit.file_fields import NOT_CHECKED
+
+    severities = Counter(problem.severity for problem in problems if problem.code != NOT_CHECKED)
+    found = " and ".join(counted(count, kind) for kind, count in sorted(severities.items()))
+    if any(problem.code == NOT_CHECKED for problem in problems):
+        return f"{found or 'Nothing wrong'} in what was checked, which is not everything."
+    return f"{found or 'No problems'}."

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from pipeline_cli.codecs.image import ImageCodec
     from pipeline_cli.transforms.decode import Decode
 
-_WHITE = (255, 255, 255)
+WHITE = (255, 255, 255)
 
 
 def _checked_background(value: Any) -> Any:
@@ -47,7 +47,7 @@ class ImageFormat(Format):
         """The colour that transparent pixels lie on. None where alpha is dropped, or is kept as a channel."""
         step = self.step
         if step.background is None:
-            return _WHITE if step.channels < 4 and step.palette == "colors" else None
+            return WHITE if step.channels < 4 and step.palette == "colors" else None
         return None if step.background == "none" else to_rgb(step.background)
 
     def result(self, scope: Scope) -> Field:
