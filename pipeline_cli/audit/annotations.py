@@ -80,7 +80,7 @@ def _stray_boxes(table: Table, name: str, images: Mapping[int, tuple[int, int]])
     positions = np.array(list(images), np.int64)
     for position, stored in zip(positions.tolist(), table.columns[name].take(positions), strict=True):
         boxes, (height, width) = stored if table.fields[name].is_static else parse(stored), images[position]
-        for number in np.flatnonzero((boxes[:, 2:] == boxes[:, :2]).any(1)):
+        for number in np.flatnonzero((boxes[:, 2:] == boxes[:, :2]).any(1)).tolist():
             found = table.fault(position, "empty-box", f"{box_title(number, boxes[number])} has no area")
             yield replace(found, severity="warning")
         is_inverted = np.asarray((boxes[:, 2:] < boxes[:, :2]).any(1))

@@ -98,7 +98,8 @@ class _Fitting:
                 changes.update(scaled=bool(frame.size), turned=bool(frame.is_stored))
             has_area = _have_area(fitted, photo)
             if not has_area.all():
-                left_out += [self._left_out(position, number, written[number]) for number in np.flatnonzero(~has_area)]
+                numbers = np.flatnonzero(~has_area).tolist()
+                left_out += [self._left_out(position, number, written[number]) for number in numbers]
                 stored_classes[position] = serialize(parse(stored_classes[position])[has_area])
                 fitted = fitted[has_area]
             if fitted is not written:
