@@ -145,10 +145,15 @@ class Document(Options):
     )
     ignore: Names = option("Codes of warnings to silence.", [])
 
+    @property
+    def has_backbone(self) -> bool:
+        """Whether it trains a model with a pretrained network in it."""
+        return bool(self.train and self.train.model and self.train.model.backbone)
+
     @model_validator(mode="after")
     def _antialias_for_a_pretrained_network(self) -> Self:
         """Such networks learnt from antialiased images, and give other features for aliased ones."""
-        if self.train and self.train.model and self.train.model.backbone:
+        if self.has_backbone:
             self.transforms[:] = map(antialiased, self.transforms)
         return self
 

@@ -73,7 +73,10 @@ def _of_steps(document: Document) -> Iterator[tuple[str, Any, bool]]:
     counts = Counter(names)
     for number, step in enumerate(document.transforms):
         key = step.name if counts[step.name] == 1 else f"{number}.{step.name}"
-        yield from _of_options(step, f"transforms.{key}.")
+        for option, value, is_default in _of_options(step, f"transforms.{key}."):
+            # For a pretrained network, this option's default is the other value.
+            is_reversed = option == f"transforms.{key}.antialias" and document.has_backbone
+            yield option, value, value if is_reversed else is_default
 
 
 def _of_value(value: Any, key: str, is_default: bool) -> Iterator[tuple[str, Any, bool]]:
