@@ -21,7 +21,6 @@ from pipeline_cli.transforms.base import Step
 # The values that bring back what versions 1 and 2 did by default. A source or step gets those options that it has.
 _OF_SOURCES = {
     "pool_splits": True,
-    "all_folders": True,
     "declared_size": "ignore",
     "image_sets": "none",
     "as_csv": True,
@@ -39,6 +38,7 @@ _OF_DECODE: dict[str, dict[str, Any]] = {
     "mask": {"snap": False},
     "audio": {"downmix": "mean"},
 }
+_FORMER_WARNINGS = ("splits-as-classes", "stale-files")
 
 
 def upgraded_facts(facts: dict[str, Any]) -> dict[str, Any]:
@@ -55,7 +55,8 @@ def with_earlier_defaults(spec: Spec) -> Spec:
         return spec
     written, document = spec.tree.data(), spec.document
     steps = [_step(*pair) for pair in zip(document.transforms, written.get("transforms") or (), strict=True)]
-    changes = {"source": _source(document.source), "transforms": steps}
+    ignored = [code for code in document.ignore if code not in _FORMER_WARNINGS]
+    changes = {"source": _source(document.source), "transforms": steps, "ignore": ignored}
     return replace(spec, document=document.model_copy(update=changes))
 
 
