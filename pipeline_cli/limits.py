@@ -9,8 +9,14 @@ JSON_LINE_CHARACTERS = 16 * 2**20
 JSON_FILE_BYTES = 256 * 2**20
 # A key is rare if fewer than one record in JSON_RARITY has it. Past this many, such keys are left out.
 JSON_RARE_KEYS, JSON_RARITY = 2_000, 1_000
-# What is packed may expand to the larger of these two.
-ARCHIVE_BYTES, ARCHIVE_RATIO = 256 * 10**6, 200
+# An archive or a compressed file may expand to this size, however small it is.
+ARCHIVE_BYTES = 256 * 10**6
+# Past that size, it may expand to this many times its packed size. Ordinary tables reach about 20.
+ARCHIVE_RATIO = 200
+# Room for the names of some 30,000 columns. Parsing a header takes over a hundred times its size in memory.
+NPY_HEADER_BYTES = 2**20
+# The rows that a NumPy array with no data at all, such as one of shape [N, 0], may claim.
+EMPTY_ARRAY_ROWS = 10**7
 TFRECORD_BYTES = 2**30
 EXPRESSION_DEPTH = 100
 EXPRESSION_CHARACTERS = 100_000

@@ -90,6 +90,11 @@ def size_of(address: str) -> int:
     return status.size if status and not status.is_folder else 0
 
 
+def packed_size(address: str) -> int:
+    """The size by which a file's expansion is judged. Packing it again, into an archive, must not raise its limit."""
+    return min(map(size_of, [address, *filter(is_file, archives_above(address))]))
+
+
 def _is_folder(address: str) -> bool | None:
     """None if nothing is there."""
     if is_remote(address) and not _in_archive(address):
@@ -165,7 +170,7 @@ def content_of(address: str) -> Content:
         if content := archive.content(name):
             return content
         opener = functools.partial(open_file, address)
-        return ArrayContent(unpacked(address, stamp_file(address), lookup_cache().store, opener, lambda _: None))
+        return ArrayContent(unpacked(address, stamp_file(address), lookup_cache().store, opener))
     return lookup_cache().fetcher.file(address) if is_remote(address) else LocalFile(address)
 
 
@@ -249,7 +254,7 @@ def _open_archive(address: str) -> Archive[Any] | None:
         return None
     try:
         if file_name(address).lower().endswith(".zip"):
-            return Zip(address, content_of(address))
-        return Tar(address, content_of(address), stamp_file(address), lookup_cache().store)
+            return Zip(address, content_of(address), packed_size(address))
+        return Tar(address, content_of(address), stamp_file(address), lookup_cache().store, packed_size(address))
     except (OSError, EOFError) as error:
         raise refusal("unreadable-file", f"the archive cannot be read: {error_text(error)}", address) from None

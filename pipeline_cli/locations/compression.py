@@ -8,11 +8,12 @@ from typing import IO
 
 import numpy as np
 
-from pipeline_cli.locations.access import check_stamps, content_of, current_stamps, open_file
+from pipeline_cli.locations.access import check_stamps, content_of, current_stamps, open_file, packed_size
 from pipeline_cli.locations.addresses import compression_of
 from pipeline_cli.locations.contents import ArrayContent, Content
+from pipeline_cli.locations.decompression import decompressed
 from pipeline_cli.locations.lookup_cache import lookup_cache
-from pipeline_cli.locations.unpacking import decompressed, unpacked
+from pipeline_cli.locations.unpacking import unpacked
 
 
 def is_compressed(address: str) -> bool:
@@ -21,8 +22,14 @@ def is_compressed(address: str) -> bool:
 
 def open_bytes(address: str) -> IO[bytes]:
     """It need not be able to seek."""
-    compression = compression_of(address)
-    return decompressed(open_file(address), compression) if compression else open_file(address)
+    return open_unpacked(address, compression_of(address))
+
+
+def open_unpacked(address: str, compression: str | None) -> IO[bytes]:
+    """For a file whose name need not tell its compression."""
+    if not compression:
+        return open_file(address)
+    return decompressed(functools.partial(open_file, address), compression, address, packed_size(address))
 
 
 def open_text(address: str, encoding: str) -> IO[str]:
@@ -42,4 +49,4 @@ def stored_bytes(address: str) -> np.ndarray:
     """For a file that cannot be mapped where it lies, so is written to the store once."""
     stamps = current_stamps([address])
     opener = functools.partial(open_bytes, address)
-    return unpacked(address, stamps[address], lookup_cache().store, opener, lambda _: check_stamps(stamps))
+    return unpacked(address, stamps[address], lookup_cache().store, opener, lambda: check_stamps(stamps))

@@ -1,17 +1,19 @@
+"""The source for NumPy's `.npy` and `.npz` files."""
+
 from __future__ import annotations
 
-import ast
-import re
-import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Literal, get_args
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Diagnostic, shown_path
-from pipeline_cli.locations.access import check_stamps, current_stamps
+from pipeline_cli.codecs.npy import array_view
+from pipeline_cli.diagnostics import Diagnostic, PipeError, shown_path
+from pipeline_cli.locations.access import check_stamps, current_stamps, packed_size
 from pipeline_cli.locations.addresses import file_name, plain_name
-from pipeline_cli.locations.compression import open_seekable
+from pipeline_cli.locations.archives.zips import Zip
+from pipeline_cli.locations.compression import seekable_content
 from pipeline_cli.locations.failures import FILE_ERRORS
 from pipeline_cli.options import option
 from pipeline_cli.schema import DType, Field
@@ -21,9 +23,8 @@ from pipeline_cli.store.entries import Draft
 from pipeline_cli.store.fingerprints import digest
 from pipeline_cli.tables.columns import Column, Dense, Text, join
 from pipeline_cli.tables.table import Origins, Table
-from pipeline_cli.wording import alternatives, listing, size_text
+from pipeline_cli.wording import alternatives, error_text, listing
 
-_LONGEST_HEADER = 2**24
 _PIECE_BYTES = 2**24
 
 
@@ -53,7 +54,11 @@ class Numpy(FileSource):
                 found = _fields(arrays)
                 if fields and found != fields:
                     raise ValueError(f"it holds {_summary(found)}, but the files before it hold {_summary(fields)}")
-            except (*FILE_ERRORS, zipfile.BadZipFile) as error:
+            except PipeError as error:
+                if error.diagnostics[0].code != "bad-archive":
+                    raise
+                faults.append(replace(error.diagnostics[0], ends_file=True))
+            except FILE_ERRORS as error:
                 faults.append(unreadable(file, error))
             except ValueError as error:
                 faults.append(Diagnostic("bad-file", str(error), file, ends_file=True))
@@ -71,11 +76,10 @@ class Numpy(FileSource):
             return {column: array[column] for column in array.dtype.names} if array.dtype.names else {name: array}
 
         def unpack(draft: Draft) -> dict[str, Any]:
-            with open_seekable(file) as stream, zipfile.ZipFile(stream) as archive:
-                for member in archive.namelist():
-                    with archive.open(member) as content:
-                        while piece := content.read(_PIECE_BYTES):
-                            draft.append(member.removesuffix(".npy"), np.frombuffer(piece, np.uint8))
+            archive = Zip(file, seekable_content(file), packed_size(file))
+            for member in archive.file_names():
+                for piece in _pieces(archive, member):
+                    draft.append(member.removesuffix(".npy"), np.frombuffer(piece, np.uint8))
             check_stamps(stamps)
             return {}
 
@@ -89,44 +93,20 @@ class Numpy(FileSource):
         return {field: _view(members[member]) for field, member in wanted.items() if member in members}
 
 
-def _view(data: np.ndarray) -> np.ndarray:
-    """The array in the bytes of a .npy file, without a copy."""
-    shape, fortran, dtype, start = _header(data)
-    if dtype.hasobject:
-        raise ValueError("it holds pickled Python objects, which are never loaded; save numbers or strings instead")
+def _pieces(archive: Zip, member: str) -> Iterator[bytes]:
     try:
-        array = np.ndarray(shape, dtype, data, start, order="F" if fortran else "C")
-    except TypeError:
-        raise ValueError(f"the file is too short for an array of shape {list(shape)}") from None
-    if extra := len(data) - start - array.nbytes:
+        with archive.open(member) as content:
+            yield from iter(lambda: content.read(_PIECE_BYTES), b"")
+    except OSError as error:
+        # The store would take an OSError for a fault of its own disk.
+        raise EOFError(error_text(error)) from None
+
+
+def _view(data: np.ndarray) -> np.ndarray:
+    array, extra = array_view(data)
+    if extra:
         raise ValueError(f"{extra:,} bytes follow the array; save each array in a file of its own")
     return array
-
-
-def _header(data: np.ndarray) -> tuple[tuple[int, ...], bool, np.dtype, int]:
-    """The shape, whether it is in Fortran's order, the dtype, and where the data starts.
-
-    NumPy's public readers stop at version 2, and names that are not Latin need version 3.
-    """
-    if len(data) < 12 or data[:6].tobytes() != np.lib.format.MAGIC_PREFIX:
-        raise ValueError("this is not a NumPy array file")
-    version = data[6]
-    first = 10 if version == 1 else 12
-    length = int.from_bytes(data[8:first].tobytes(), "little")
-    if length > _LONGEST_HEADER:
-        raise ValueError(f"the array's header is over the limit of {size_text(_LONGEST_HEADER)}")
-    try:
-        text = data[first : first + length].tobytes().decode("utf-8" if version >= 3 else "latin-1")
-        # Python 2 wrote a long integer as 3L.
-        header = ast.literal_eval(re.sub(r"(?<=\d)L(?=[,)])", "", text))
-        return (
-            tuple(header["shape"]),
-            header["fortran_order"],
-            np.lib.format.descr_to_dtype(header["descr"]),
-            first + length,
-        )
-    except (SyntaxError, ValueError, TypeError, KeyError, RecursionError, MemoryError):
-        raise ValueError("the array's header is damaged") from None
 
 
 def _fields(arrays: dict[str, np.ndarray]) -> dict[str, Field]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from pipeline_cli import limits
 from pipeline_cli.diagnostics import Diagnostic, PipeError
-from pipeline_cli.locations.access import content_of, stamp_file
+from pipeline_cli.locations.access import content_of, packed_size, stamp_file
 from pipeline_cli.locations.archives.tars import Span, plain_tar, tar_members
 from pipeline_cli.locations.contents import Content, Deferred
 from pipeline_cli.locations.failures import Unreachable
@@ -127,7 +127,7 @@ class WebDataset(JsonSource):
 
 def _shard(file: str, store: Store, size: int = 0) -> Deferred:
     content = content_of(file)
-    opener = functools.partial(plain_tar, file, content, stamp_file(file), store)
+    opener = functools.partial(plain_tar, file, content, stamp_file(file), store, packed_size(file))
     return Deferred(opener, size, is_remote=content.is_remote)
 
 

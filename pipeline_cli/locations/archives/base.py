@@ -6,11 +6,10 @@ import posixpath
 from abc import ABC, abstractmethod
 from typing import IO, Generic, TypeVar
 
-from pipeline_cli import limits
 from pipeline_cli.accents import composed
 from pipeline_cli.diagnostics import PipeError, refusal
 from pipeline_cli.locations.contents import FOLDER, Content, Status
-from pipeline_cli.wording import quoted, size_text
+from pipeline_cli.wording import quoted
 
 Member = TypeVar("Member")
 # How much of a member `expect` begins to fetch.
@@ -49,6 +48,10 @@ class Archive(ABC, Generic[Member]):
     def children(self, name: str) -> dict[str, bool]:
         return self._children.get(composed(name), {})
 
+    def file_names(self) -> list[str]:
+        """The paths of all its files, in the order in which they lie."""
+        return list(self._members)
+
     def _member(self, name: str) -> Member:
         return self._members[composed(name)]
 
@@ -74,10 +77,3 @@ def member_name(address: str, name: str) -> str:
 
 def damaged(address: str, cause: object) -> PipeError:
     return refusal("bad-archive", f"the archive is damaged: {cause}", address, hint="Copy or download it again.")
-
-
-def check_expansion(address: str, what: str, size: int, packed: int) -> None:
-    if size > max(limits.ARCHIVE_BYTES, limits.ARCHIVE_RATIO * packed):
-        limit = f"{size_text(limits.ARCHIVE_BYTES)} or {limits.ARCHIVE_RATIO} times its packed size"
-        message = f"{what} expands from {size_text(packed)} to {size_text(size)} or more, over the limit of {limit}"
-        raise refusal("limit-exceeded", message, address, hint="If you trust it, unpack it yourself.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import posixpath
 import tarfile
 from collections.abc import Iterator
@@ -11,10 +12,11 @@ from typing import IO, Any
 import numpy as np
 
 from pipeline_cli.diagnostics import refusal, shown_path
-from pipeline_cli.locations.archives.base import MEMBER_BYTES_AHEAD, Archive, check_expansion, damaged, member_name
+from pipeline_cli.locations.archives.base import MEMBER_BYTES_AHEAD, Archive, damaged, member_name
 from pipeline_cli.locations.contents import ArrayContent, Content, Deferred, Part, Status
+from pipeline_cli.locations.decompression import MAGIC_BYTES, compression_by_content, decompressed
 from pipeline_cli.locations.failures import FILE_ERRORS
-from pipeline_cli.locations.unpacking import compression_by_content, decompressed, unpacked
+from pipeline_cli.locations.unpacking import unpacked
 from pipeline_cli.store.entries import FORMAT_VERSION, Draft
 from pipeline_cli.store.fingerprints import digest
 from pipeline_cli.store.store import Store
@@ -29,18 +31,13 @@ class Span:
     size: int
 
 
-def plain_tar(address: str, content: Content, stamp: str, store: Store) -> Content:
-    if not (compression := compression_by_content(content.read(0, min(8, content.size)))):
+def plain_tar(address: str, content: Content, stamp: str, store: Store, packed_size: int) -> Content:
+    if not (compression := compression_by_content(content.read(0, min(MAGIC_BYTES, content.size)))):
         return content
-
-    def check(size: int) -> None:
-        check_expansion(address, "the archive", size, content.size)
-
+    opener = functools.partial(decompressed, content.open, compression, address, packed_size)
     try:
         # A member of a zip has another entry under its address, for its packed bytes.
-        return ArrayContent(
-            unpacked(address, f"{stamp},tar", store, lambda: decompressed(content.open(), compression), check)
-        )
+        return ArrayContent(unpacked(address, f"{stamp},tar", store, opener))
     except FILE_ERRORS as error:
         raise damaged(address, error) from None
 
@@ -88,11 +85,12 @@ def _link_target(address: str, name: str, link: tarfile.TarInfo) -> str:
 
 
 class Tar(Archive[Span]):
-    def __init__(self, address: str, content: Content, stamp: str, store: Store) -> None:
+    def __init__(self, address: str, content: Content, stamp: str, store: Store, packed_size: int) -> None:
         super().__init__(address)
         self._stamp = stamp
         # Its size is not known until it is unpacked, and only its parts are read.
-        self._content = Deferred(lambda: plain_tar(address, content, stamp, store), 0, is_remote=content.is_remote)
+        opener = functools.partial(plain_tar, address, content, stamp, store, packed_size)
+        self._content = Deferred(opener, 0, is_remote=content.is_remote)
 
         def index(draft: Draft) -> dict[str, Any]:
             members = list(tar_members(address, self._content.opened()))

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import bz2
 import contextlib
+import copy
 import io
+import lzma
 import struct
 import zipfile
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
 from pipeline_cli.diagnostics import refusal
-from pipeline_cli.locations.archives.base import MEMBER_BYTES_AHEAD, Archive, check_expansion, damaged
+from pipeline_cli.locations.archives.base import MEMBER_BYTES_AHEAD, Archive, damaged
 from pipeline_cli.locations.contents import Content, Deferred, Part, Status
+from pipeline_cli.locations.decompression import check_expansion
 from pipeline_cli.locations.failures import FILE_ERRORS
 from pipeline_cli.wording import quoted
 
@@ -19,6 +23,8 @@ _ENCRYPTED, _UTF8 = 0x1, 0x800
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 # What stands before each member: a mark, and last the lengths of the two fields that follow.
 _HEADER = struct.Struct("<4s22xHH")
+# What stands before LZMA data: a version and a length, three settings in one byte, and the size of its dictionary.
+_LZMA_HEADER = struct.Struct("<4xBI")
 _LONGEST_HEADER = 2**18
 
 
@@ -29,7 +35,8 @@ class _Member(NamedTuple):
 
 
 class Zip(Archive[_Member]):
-    def __init__(self, address: str, content: Content) -> None:
+    def __init__(self, address: str, content: Content, packed_size: int | None = None) -> None:
+        """`packed_size` is what its expansion is judged by, if that is not its own size."""
         super().__init__(address)
         self._content = content
         try:
@@ -37,7 +44,8 @@ class Zip(Archive[_Member]):
                 members = sorted(archive.infolist(), key=lambda member: member.header_offset)
         except (zipfile.BadZipFile, NotImplementedError, ValueError, struct.error):
             raise damaged(address, "it was cut short, or is not a zip file") from None
-        check_expansion(address, "the archive", sum(member.file_size for member in members), content.size)
+        size = sum(member.file_size for member in members)
+        check_expansion(address, "the archive", size, packed_size or content.size)
         ends = [*(member.header_offset for member in members[1:]), content.size]
         for member, end in zip(members, ends, strict=False):
             if not 0 <= member.header_offset <= end - _HEADER.size - member.compress_size <= content.size:
@@ -79,7 +87,7 @@ class Zip(Archive[_Member]):
         stream = io.BytesIO(self._content.read(member.header_offset, end))
         stream.seek(_header_length(stream.read(_HEADER.size)))
         with _damage_as_os_error():
-            return zipfile.ZipExtFile(stream, "r", member).read(member.file_size + 1)
+            return _unpacking(stream, member).read(member.file_size + 1)
 
     def expect(self, name: str) -> None:
         member, end = self._member(name)
@@ -93,21 +101,44 @@ class Zip(Archive[_Member]):
 
 class _MemberStream(io.RawIOBase):
     def __init__(self, packed: IO[bytes], member: zipfile.ZipInfo) -> None:
-        self._member = zipfile.ZipExtFile(packed, "r", member)
+        with _damage_as_os_error():
+            self._member, self._place = _unpacking(packed, member), 0
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
         with _damage_as_os_error():
-            return self._member.readinto(buffer)
+            count = self._member.readinto(buffer)
+        self._place += count
+        return count
+
+    def tell(self) -> int:
+        return self._place
+
+
+def _unpacking(packed: IO[bytes], member: zipfile.ZipInfo) -> zipfile.ZipExtFile:
+    """A stream of the member, which ends at the size that it claims, and is then held to its checksum."""
+    if member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        return zipfile.ZipExtFile(packed, "r", member)
+    # With the other methods, zipfile unpacks whatever it has read at once, however far that expands.
+    stream: Any = bz2.open(packed) if member.compress_type == zipfile.ZIP_BZIP2 else _open_lzma(packed)  # noqa: SIM115
+    stored = copy.copy(member)
+    stored.compress_type, stored.compress_size = zipfile.ZIP_STORED, member.file_size
+    return zipfile.ZipExtFile(stream, "r", stored)
+
+
+def _open_lzma(packed: IO[bytes]) -> lzma.LZMAFile:
+    bits, dictionary_size = _LZMA_HEADER.unpack(packed.read(_LZMA_HEADER.size))
+    settings = {"lc": bits % 9, "lp": bits // 9 % 5, "pb": bits // 45, "dict_size": dictionary_size}
+    return lzma.LZMAFile(packed, format=lzma.FORMAT_RAW, filters=[{"id": lzma.FILTER_LZMA1, **settings}])
 
 
 @contextlib.contextmanager
 def _damage_as_os_error() -> Iterator[None]:
     try:
         yield
-    except (zipfile.BadZipFile, *FILE_ERRORS):
+    except (zipfile.BadZipFile, struct.error, *FILE_ERRORS):
         raise OSError("it is damaged inside its archive") from None
 
 

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import io
 import struct
-import zlib
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO
 
 import google_crc32c
 
@@ -45,23 +43,3 @@ def _checksum(data: bytes) -> int:
     """The masked CRC-32C that the format defines."""
     crc = google_crc32c.value(data)
     return int(((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
-
-
-class Inflated(io.RawIOBase):
-    """A zlib stream, which the standard library offers no file object for."""
-
-    def __init__(self, stream: IO[bytes]) -> None:
-        self._stream, self._inflater = stream, zlib.decompressobj()
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        piece = b""
-        while not piece and not self._inflater.eof:
-            packed = self._inflater.unconsumed_tail or self._stream.read(2**16)
-            piece = self._inflater.decompress(packed, len(buffer))
-            if not piece and not packed:
-                raise EOFError("it ends before its compressed stream does")
-        buffer[: len(piece)] = piece
-        return len(piece)

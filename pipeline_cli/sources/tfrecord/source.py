@@ -1,19 +1,18 @@
 from __future__ import annotations
 
-import io
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import IO, Literal
+from typing import Literal
 
 import numpy as np
 
 from pipeline_cli.diagnostics import Mistake, notices
-from pipeline_cli.locations.access import content_of, open_file
+from pipeline_cli.locations.access import content_of
 from pipeline_cli.locations.addresses import compression_of, plain_name
+from pipeline_cli.locations.compression import open_unpacked
 from pipeline_cli.locations.contents import Content
-from pipeline_cli.locations.unpacking import decompressed
 from pipeline_cli.options import SPLIT_NAMES, SPLITS, option
 from pipeline_cli.schema import Field, Schema
 from pipeline_cli.sources.base import FileSource, Reading
@@ -74,13 +73,6 @@ class TfRecord(FileSource):
     def _compression(self, file: str) -> str | None:
         return {"none": None, "gzip": ".gz", "zlib": "zlib", None: compression_of(file)}[self.compression]
 
-    def _unpacked(self, stream: IO[bytes], file: str) -> IO[bytes]:
-        from pipeline_cli.sources.tfrecord.frames import Inflated
-
-        if (compression := self._compression(file)) == "zlib":
-            return io.BufferedReader(Inflated(stream))
-        return decompressed(stream, compression) if compression else stream
-
     def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
         from pipeline_cli.sources.tfrecord.frames import read_frames
 
@@ -90,7 +82,7 @@ class TfRecord(FileSource):
 
         def read_file(number: int, kinds: Mapping[str, CellKind]) -> Iterator[Chunk]:
             file = files[number]
-            with open_file(file) as packed, self._unpacked(packed, file) as stream:
+            with open_unpacked(file, self._compression(file)) as stream:
                 yield from tabulator.chunks(number, file, read_frames(stream, file), kinds)
 
         table, sizes = self._assemble(files, reading, read_file, description.features)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import io
 import os
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from pipeline_cli.codecs.npy import array_view
 from pipeline_cli.schema import Field
+from pipeline_cli.store.mapping import map_bytes
 from pipeline_cli.transforms.base import Scope
 from pipeline_cli.transforms.formats.base import Codec, Format, bytes_of
 from pipeline_cli.transforms.kernels import conformed
@@ -48,15 +49,10 @@ def _arrays_of_numbers(sources: Iterator[str | bytes]) -> Iterator[np.ndarray]:
     for source in sources:
         with contextlib.suppress(OSError, ValueError, EOFError):
             is_on_disk = isinstance(source, str) and os.path.isfile(source)
-            array = np.load(source, mmap_mode="r") if is_on_disk else _decode(bytes_of(source))
-            if isinstance(array, np.ndarray) and array.dtype.kind in "biuf":
+            data = map_bytes(os.fsdecode(source)) if is_on_disk else np.frombuffer(bytes_of(source), np.uint8)
+            if (array := array_view(data)[0]).dtype.kind in "biuf":
                 yield array
 
 
 def _decode(content: bytes) -> np.ndarray:
-    if not content.startswith(np.lib.format.MAGIC_PREFIX):
-        raise ValueError("this is not a NumPy array file")
-    try:
-        return np.asarray(np.load(io.BytesIO(content), allow_pickle=False))
-    except EOFError as error:
-        raise ValueError(str(error)) from None
+    return array_view(np.frombuffer(content, np.uint8))[0].copy()
