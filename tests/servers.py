@@ -18,6 +18,8 @@ Request = namedtuple("Request", "method path query headers body")
 Reply = namedtuple("Reply", "status body headers", defaults=(b"", {}))
 # A fault that sends half of the real answer, and hangs up.
 CUT = "cut"
+# Faults that go silent until the server closes: before the answer, and halfway through it.
+SILENT, STALL = "silent", "stall"
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -29,14 +31,18 @@ class _Handler(BaseHTTPRequestHandler):
         request = Request(self.command, url.path, url.query, self.headers, body)
         self.server.requests.append(request)
         fault = self.server.fault(request)
+        if fault is SILENT:
+            self.server.closing.wait()
         reply = fault if isinstance(fault, Reply) else self.server.answer(request)
         self.send_response(reply.status)
         for name, value in {"Content-Length": len(reply.body), **reply.headers}.items():
             self.send_header(name, value)
         self.end_headers()
         if self.command != "HEAD":
-            self.wfile.write(reply.body[: len(reply.body) // 2] if fault is CUT else reply.body)
-        self.close_connection = fault is CUT
+            self.wfile.write(reply.body[: len(reply.body) // 2] if fault in (CUT, STALL) else reply.body)
+        if fault is STALL:
+            self.server.closing.wait()
+        self.close_connection = fault in (CUT, STALL)
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = respond
 
@@ -45,20 +51,21 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class Server(ThreadingHTTPServer):
-    """`fault` is given each request, and may return a Reply or CUT."""
+    """`fault` is given each request, and may return a Reply, CUT, SILENT or STALL."""
 
     request_queue_size, block_on_close = 256, False
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url, self.fault = f"http://127.0.0.1:{self.server_port}", lambda request: None
-        self.requests = []
+        self.requests, self.closing = [], threading.Event()
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
         return self
 
     def __exit__(self, *_):
+        self.closing.set()
         self.shutdown()
         self.server_close()
 
@@ -93,9 +100,11 @@ class Files(Server):
     def __init__(self):
         super().__init__()
         self.files, self.has_ranges, self.has_versions, self.has_index = {}, True, True, True
+        self.encodings = {}
 
-    def put(self, name, content):
+    def put(self, name, content, encoding=None):
         self.files[name] = content.encode() if isinstance(content, str) else content
+        self.encodings[name] = encoding
         return f"{self.root}/{name}"
 
     @property
@@ -124,6 +133,8 @@ class Files(Server):
         if (content := self.files.get(name)) is None:
             return Reply(404)
         headers = {"ETag": f'"{_version(content)}"'} if self.has_versions else {}
+        if encoding := self.encodings.get(name):
+            headers["Content-Encoding"] = encoding
         if self.has_ranges:
             headers["Accept-Ranges"] = "bytes"
         wanted = request.headers["Range"]
@@ -174,6 +185,7 @@ class GoogleStorage(Files):
             "name": name,
             "size": len(content),
             "generation": version,
+            **({"contentEncoding": self.encodings[name]} if self.encodings.get(name) else {}),
         }
 
 
@@ -233,16 +245,24 @@ class Bucket(Proxy):
         self.root = f"s3://{self.name}"
         self._send("PUT", "")
 
-    def put(self, name, content):
-        self._send("PUT", f"/{quote(name)}", content.encode() if isinstance(content, str) else content)
-        return f"{self.root}/{name}"
+    def put(self, name, content, encoding=None):
+        """Once the bucket keeps versions, the address names the new one."""
+        body = content.encode() if isinstance(content, str) else content
+        reply = self._send("PUT", f"/{quote(name)}", body, headers={"Content-Encoding": encoding} if encoding else {})
+        version = reply.headers.get("x-amz-version-id")
+        return f"{self.root}/{name}?versionId={version}" if version else f"{self.root}/{name}"
+
+    def keep_versions(self):
+        self._send(
+            "PUT", "", b"<VersioningConfiguration><Status>Enabled</Status></VersioningConfiguration>", "versioning"
+        )
 
     def get(self, name):
         return self._send("GET", f"/{quote(name)}").body
 
-    def _send(self, method, path, body=b""):
-        headers = {"Authorization": "AWS test:test", "Content-Type": "application/octet-stream"}
-        reply = self.answer(Request(method, f"/{self.name}{path}", "", headers, body))
+    def _send(self, method, path, body=b"", query="", headers=()):
+        headers = {"Authorization": "AWS test:test", "Content-Type": "application/octet-stream", **dict(headers)}
+        reply = self.answer(Request(method, f"/{self.name}{path}", query, headers, body))
         assert reply.status == 200, reply
         return reply
 

@@ -12,11 +12,14 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any
 
+import numpy as np
+
 from pipeline_cli.diagnostics import refusal
 from pipeline_cli.locations.addresses import archives_above, file_name, is_remote, is_web, names_archive
 from pipeline_cli.locations.archives.base import Archive
 from pipeline_cli.locations.contents import ArrayContent, Content, LocalFile, Status
-from pipeline_cli.locations.failures import is_a_directory, no_such_file
+from pipeline_cli.locations.decompression import Opener
+from pipeline_cli.locations.failures import FILE_ERRORS, is_a_directory, no_such_file
 from pipeline_cli.locations.lookup_cache import lookup_cache
 from pipeline_cli.locations.remote.background import IN_FLIGHT, Task, in_parallel
 from pipeline_cli.locations.unpacking import unpacked
@@ -24,6 +27,8 @@ from pipeline_cli.store.mapping import changed_file
 from pipeline_cli.wording import error_text
 
 _BYTES_AHEAD = 2**26
+# An object with a `Content-Encoding` that is larger than this, in bytes, is decoded into the store.
+_MOST_DECODED_IN_MEMORY = 2**20
 
 
 def status_of(address: str) -> Status | None:
@@ -140,14 +145,28 @@ def read_bytes(address: str) -> bytes:
     if inside := _file_in_archive(address):
         archive, name = inside
         return archive.read(name)
+    if not is_remote(address):
+        return LocalFile(address).read_all()
     if is_web(address):
         # One request then gives both its status and its bytes.
         expect([address])
-    return content_of(address).read_all()
+    remote = lookup_cache().fetcher.file(address)
+    data = remote.read_all()
+    return _read_decoded(opener) if (opener := remote.decoder(data)) else data
+
+
+def _read_decoded(opener: Opener, most: int = -1) -> bytes:
+    try:
+        with opener() as stream:
+            return stream.read(most)
+    except FILE_ERRORS as error:
+        raise OSError(f"its Content-Encoding cannot be undone: {error_text(error)}") from None
 
 
 def read_start(address: str, size: int) -> bytes:
     """Up to `size` bytes from the start of a file. Of a remote one, little more is fetched. Raises OSError."""
+    if is_remote(address) and not _in_archive(address) and (start := lookup_cache().fetcher.read_start(address, size)):
+        return start
     with open_file(address) as file:
         return file.read(size)
 
@@ -171,7 +190,14 @@ def content_of(address: str) -> Content:
             return content
         opener = functools.partial(open_file, address)
         return ArrayContent(unpacked(address, stamp_file(address), lookup_cache().store, opener))
-    return lookup_cache().fetcher.file(address) if is_remote(address) else LocalFile(address)
+    if not is_remote(address):
+        return LocalFile(address)
+    remote = lookup_cache().fetcher.file(address)
+    if not (decoded := remote.decoder()):
+        return remote
+    if len(data := _read_decoded(decoded, _MOST_DECODED_IN_MEMORY)) < _MOST_DECODED_IN_MEMORY:
+        return ArrayContent(np.frombuffer(data, np.uint8))
+    return ArrayContent(unpacked(address, f"{stamp_file(address)},decoded", lookup_cache().store, decoded))
 
 
 def expect(addresses: Sequence[str]) -> None:
@@ -214,7 +240,7 @@ def _fetch_start(address: str, status: Status | None) -> int:
     if _in_archive(address):
         expect([address])
     else:
-        content_of(address).expect(0, size)
+        lookup_cache().fetcher.file(address).expect(0, size)
     return size
 
 

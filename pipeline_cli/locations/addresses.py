@@ -14,6 +14,10 @@ from pipeline_cli.locations.signatures import without_secrets
 
 _SCHEME = re.compile(r"[a-zA-Z][a-zA-Z0-9+]+://")
 _ARCHIVE = re.compile(r"\.(zip|tar(\.(gz|bz2|xz|zst))?|tgz|tbz2?|txz|tzst)(\?[^/]*=[^/]*)?(?=/|$)", re.IGNORECASE)
+# The ways to ask a bucket for one version of an object.
+_S3_VERSION = re.compile(r"\?(?:[^?/]*&)?(versionId=[^&/]+)(?:&[^/]*)?")
+_GCS_VERSION = re.compile(r"\?(?:[^?/]*&)?generation=(\d+)(?:&[^/]*)?|#(\d+)(?=/|$)")
+_VERSION = re.compile(r"\?(versionId|generation)=[^?]+$")
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst")
 
 
@@ -40,7 +44,22 @@ def _tidied(address: str) -> str:
     if is_web(address):
         path = re.split("[?#]", address)[0]
         address = without_secrets(address, min(archives_above(path + "/"), key=len, default=None))
+    elif address.startswith(("s3://", "s3a://")) and (found := _S3_VERSION.search(address)):
+        address = _with_version(address.replace(found[0], "", 1), found[1])
+    elif address.startswith(("gs://", "gcs://")) and (found := _GCS_VERSION.search(address)):
+        address = _with_version(address[: found.start()] + address[found.end() :], f"generation={found[1] or found[2]}")
     return address.rstrip("/")
+
+
+def _with_version(address: str, parameter: str) -> str:
+    """The version follows the object's name, which for a member of an archive is the archive's."""
+    end = len(min(archives_above(address), key=len, default=address))
+    return f"{address[:end]}?{parameter}{address[end:]}"
+
+
+def is_versioned(address: str) -> bool:
+    """Whether it names one version of an object in a bucket."""
+    return "?" in address and is_remote(address) and not is_web(address) and _VERSION.search(address) is not None
 
 
 def joined(folder: str | None, name: str) -> str:
@@ -52,7 +71,22 @@ def joined(folder: str | None, name: str) -> str:
     if not (folder and is_remote(folder)):
         return as_on_disk(os.path.join(folder, name) if folder else name)
     origin, path = split_origin(folder)
-    return origin + posixpath.normpath(f"{path}/{as_in_address(origin, name)}").rstrip("/")
+    path = f"{path}/{as_in_address(origin, name)}"
+    if is_web(origin) or "//" not in path:
+        return origin + posixpath.normpath(path).rstrip("/")
+    # In a bucket, `a//b` and `a/b` are two keys.
+    names: list[str] = []
+    for part in key_parts(path[1:].rstrip("/")):
+        if part.lstrip("/") == posixpath.pardir:
+            names = names[:-1]
+        elif part.lstrip("/") != posixpath.curdir:
+            names.append(part)
+    return "/".join([origin, *names])
+
+
+def key_parts(key: str) -> list[str]:
+    """The names in a bucket's key. Where slashes are doubled, the extra ones begin the next name."""
+    return re.split("(?<=[^/])/", key)
 
 
 def child(folder: str, name: str) -> str:
@@ -112,7 +146,7 @@ def file_stem(address: str) -> str:
 
 def file_name(address: str) -> str:
     name = os.path.basename(address)
-    return name.partition("?")[0] if is_web(address) else name
+    return name.partition("?")[0] if is_web(address) or is_versioned(address) else name
 
 
 def compression_of(address: str) -> str | None:

@@ -24,6 +24,8 @@ class Status:
     is_folder: bool = False
     # Whether a part can be fetched without the rest. Only a web server may lack this.
     has_ranges: bool = True
+    # An object's `Content-Encoding`, with which `size` counts its stored bytes. None if the listing does not tell.
+    encoding: str | None = ""
 
 
 FOLDER = Status(0, "folder", is_folder=True)

@@ -8,16 +8,20 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from typing import IO
+from dataclasses import replace
+from typing import IO, cast
 
 from pipeline_cli.locations.addresses import is_web, parent, split_origin
 from pipeline_cli.locations.contents import Content, Status
+from pipeline_cli.locations.decompression import MAGIC_BYTES, Opener, compression_by_content
 from pipeline_cli.locations.failures import changed_object, is_a_directory, network_failure, no_such_file
 from pipeline_cli.locations.lookup_cache import lookup_cache
 from pipeline_cli.locations.remote.background import Task
 from pipeline_cli.locations.remote.copies import Copies, Piece
 from pipeline_cli.locations.remote.direct_requests import WHOLE_FILE, DirectRequests
+from pipeline_cli.locations.remote.encodings import decoder
 from pipeline_cli.locations.remote.listings import Listings
+from pipeline_cli.locations.remote.providers import Provider
 from pipeline_cli.store.store import Store
 
 PIECE_BYTES, _PIECES_AHEAD = 2**22, 16
@@ -36,6 +40,7 @@ class Fetcher:
         # Large files that the store did not keep, from servers that give no ranges.
         self._downloads: dict[str, IO[bytes]] = {}
         self._version_checked_at: dict[str, float] = {}
+        self._encodings: dict[str, str] = {}
 
     def status(self, address: str) -> Status | None:
         address = self.listings.spelled(address)
@@ -52,6 +57,25 @@ class Fetcher:
         if status.is_folder:
             raise is_a_directory(address)
         return RemoteFile(self, self.listings.spelled(address), status)
+
+    def read_start(self, address: str, size: int) -> bytes | None:
+        """The first bytes alone, by a request of their own. None where reading the file in the usual way is better."""
+        file, address = self.file(address), self.listings.spelled(address)
+        status = self.listings.known[address]
+        if not (status and status.has_ranges and status.size > size > 0) or self.has(file.pieces(0, 1)[0]):
+            return None
+        # It is kept as any other piece is, so that a later run need not ask again.
+        piece = replace(file.pieces(0, 1)[0], end=size)
+        self.start(piece, status)
+        start = self.read(piece, status, 0, size)
+        # It may have a `Content-Encoding`.
+        return None if status.encoding or compression_by_content(start) else start
+
+    def encoding(self, address: str) -> str:
+        """The `Content-Encoding` of an object whose listing did not tell it."""
+        if address not in self._encodings:
+            self._encodings[address] = cast(Provider, self.listings.provider(address)).encoding(address)
+        return self._encodings[address]
 
     def expect(self, address: str) -> None:
         """Starts on a file that will be read from its start."""
@@ -224,6 +248,8 @@ class _PiecesInMemory:
 
 
 class RemoteFile(Content):
+    """A remote file's bytes as they are stored."""
+
     is_remote = True
 
     def __init__(self, fetcher: Fetcher, address: str, status: Status) -> None:
@@ -249,6 +275,19 @@ class RemoteFile(Content):
         if is_worth_it or not self._status.has_ranges or all(map(fetcher.has, pieces)):
             return pieces
         return [Piece("", self._address, self._status.stamp, start, end)]
+
+    def decoder(self, whole: bytes | None = None) -> Opener | None:
+        """Opens the file's own bytes, if it is stored with a `Content-Encoding`. `whole` spares reading it again."""
+        encoding = self._status.encoding
+        if encoding is None:
+            # S3 has to be asked about each object, which its first bytes usually make needless.
+            is_at_hand = self.size <= PIECE_BYTES or self._fetcher.has(self.pieces(0, 1)[0])
+            if whole is not None or is_at_hand:
+                head = self.read(0, min(MAGIC_BYTES, self.size)) if whole is None else whole
+                if not compression_by_content(head):
+                    return None
+            encoding = self._fetcher.encoding(self._address)
+        return decoder(self, encoding, self._address)
 
     def start(self) -> None:
         self._start(self.pieces(0, 1))

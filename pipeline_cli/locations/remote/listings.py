@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import threading
 from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from pipeline_cli.accents import spellings
-from pipeline_cli.locations.addresses import is_web, parent, split_origin
+from pipeline_cli.locations.addresses import is_versioned, is_web, key_parts, parent, split_origin
 from pipeline_cli.locations.contents import FOLDER, Status
 from pipeline_cli.locations.failures import Unreachable
 from pipeline_cli.locations.remote.background import in_parallel
@@ -45,15 +46,20 @@ class Listings:
             return self._web
 
     def spelled(self, address: str) -> str:
-        """In the Unicode form that exists."""
-        if address.isascii():
+        """In the Unicode form that exists. Doubled slashes count as one, unless a key really has them."""
+        if address.isascii() and address.count("//") == 1:
             return address
-        return next((form for form in spellings(address) if self._is_listed(form) or self.status(form)), address)
+        forms = list(spellings(address))
+        if not is_web(address):
+            forms += [re.sub("(?<=[^:/])/+", "/", form) for form in forms if form.count("//") > 1]
+        return next((form for form in forms if self._is_listed(form) or self.status(form)), address)
 
     def _is_listed(self, address: str) -> bool | None:
-        """None if its folder has not been listed."""
-        folder, _, name = address.rpartition("/")
-        return name in self._children[folder] if folder in self._children else None
+        """None if no listing tells."""
+        folder, name = _folder_and_name(address)
+        if not name or folder not in self._children or is_versioned(address):
+            return None
+        return name in self._children[folder]
 
     def status(self, address: str) -> Status | None:
         if address not in self.known:
@@ -68,13 +74,13 @@ class Listings:
     def is_folder(self, address: str) -> bool | None:
         """None if nothing is there."""
         if self._is_listed(address):
-            folder, _, name = address.rpartition("/")
+            folder, name = _folder_and_name(address)
             return self._children[folder][name]
         status = self.status(self.spelled(address))
         return status.is_folder if status else None
 
     def list_folders_of(self, files: Iterable[str]) -> None:
-        wanted = Counter(parent(file) for file in files if file not in self.known and not is_web(file))
+        wanted = Counter(parent(it) for it in files if not (it in self.known or is_web(it) or is_versioned(it)))
         list(in_parallel(self._try_listing, [folder for folder, count in wanted.items() if count >= _WORTH_LISTING]))
 
     def _try_listing(self, folder: str) -> None:
@@ -102,9 +108,9 @@ class Listings:
         found: dict[str, dict[str, bool]] = {folder: {}}
         with contextlib.suppress(FileNotFoundError):
             for path, status in self.provider(folder).entries(folder, deep=deep).items():
-                if "" in (parts := path.split("/")):
+                if not path:
                     continue
-                *folders, name = parts
+                *folders, name = key_parts(path)
                 inside = folder
                 for inner in folders:
                     found[inside][inner] = True
@@ -116,6 +122,11 @@ class Listings:
                 if status and not is_folder:
                     self.known.setdefault(f"{inside}/{name}", status)
         self._children.update(found)
+
+
+def _folder_and_name(address: str) -> tuple[str, str]:
+    folder = parent(address)
+    return folder, address[len(folder) + 1 :]
 
 
 def _new_web_client(address: str) -> Web:

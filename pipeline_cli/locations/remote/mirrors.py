@@ -91,7 +91,7 @@ def mirrored(address: str, *, writes: bool) -> Iterator[Mirror]:
 def _files_below(folder: str, wanted: Callable[[str], bool], folders: Collection[str] | None) -> Iterator[str]:
     for name, is_folder in children(folder).items():
         # An object may be named as no file can be.
-        if name in (os.curdir, os.pardir):
+        if name.lstrip("/") in (os.curdir, os.pardir):
             continue
         if not is_folder and wanted(name):
             yield f"{folder}/{name}"
