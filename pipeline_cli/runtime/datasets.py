@@ -20,7 +20,7 @@ from pipeline_cli.engine.order import Place
 from pipeline_cli.engine.program import Program
 from pipeline_cli.frameworks import Dataset, Tensor
 from pipeline_cli.plan.sizes import record_bytes
-from pipeline_cli.runtime import failures, interrupts
+from pipeline_cli.runtime import failures, interrupts, shutdown
 from pipeline_cli.schema import Field
 from pipeline_cli.tables.columns import Text
 from pipeline_cli.transforms.blocks import KEY, Block, Record, elements, uniform_runs
@@ -134,6 +134,7 @@ class _Iterations:
         blocks: Any = self._blocks(self._start(), check_interrupt=lambda: self._interrupt_checks[token]())
         runs = itertools.chain.from_iterable(map(uniform_runs, blocks))
         self._open[token] = runs if self._is_stacked else elements(blocks)
+        shutdown.open_iterations.add((self, token))
         memory = buffers.aligned((), np.int64)
         memory[...] = token
         weakref.finalize(memory, self._end, token, blocks).atexit = False
@@ -141,6 +142,7 @@ class _Iterations:
 
     def _end(self, token: int, blocks: Generator[Block]) -> None:
         del self._open[token]
+        shutdown.open_iterations.discard((self, token))
         self._interrupt_checks.pop(token, None)
         blocks.close()
 
@@ -150,16 +152,22 @@ class _Iterations:
             record = next(self._open[int(token)], None)
         except PipeError as error:
             failures.remember(error)
-            self._open[int(token)] = _after_failure(str(error)) if self._for_user else iter(())
+            self._open[int(token)] = (
+                _after_failure(error.diagnostics[0].code, str(error)) if self._for_user else iter(())
+            )
             raise
         if record is None:
             return [False, *(np.zeros(0, about.array_type) for about in self._fields.values())]
         return [True, *(np.asarray(record[name], about.array_type) for name, about in self._fields.items())]
 
 
-def _after_failure(cause: str) -> Iterator[Record]:
+def _after_failure(code: str, cause: str) -> Iterator[Record]:
     """For a user's reader that goes on past an error, as `ignore_errors` does."""
-    notices.warning("The rest of this epoch is lost; `on_error: skip` goes on past bad records. It ended at %s", cause)
+    if code == "interrupted":
+        notices.warning("%s, so the rest of its epoch is lost.", cause)
+    else:
+        message = "The rest of this epoch is lost; `on_error: skip` goes on past bad records. It ended at %s"
+        notices.warning(message, cause)
     yield from ()
 
 

@@ -220,10 +220,6 @@ def test_ctrl_c_ends_a_wait_for_a_step_that_never_returns(project, kind):
         numbers(1), {"map": {"function": "steps:stuck", "numpy": True, "inputs": "x", "outputs": {"y": "int64"}}}
     )
     code = f"import pipeline_cli\nfor _ in pipeline_cli.load().{kind}(): pass"
-    if kind == "dataset":
-        # Python's own shutdown sometimes hangs here, as docs/limits.md says, so the process ends at the exception.
-        ending = "(signal.signal(2, signal.SIG_DFL), signal.raise_signal(2)) if kind is KeyboardInterrupt else None"
-        code = f"import signal, sys\nsys.excepthook = lambda kind, *_: {ending}\n{code}"
     with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         try:
             process.stdout.readline()
@@ -232,6 +228,19 @@ def test_ctrl_c_ends_a_wait_for_a_step_that_never_returns(project, kind):
             assert process.wait(60) == -signal.SIGINT
         finally:
             process.kill()
+
+
+def test_a_program_ends_while_tensorflow_reads_ahead(project):
+    # The prefetching thread waits for the last record, and asks for the GIL once Python's shutdown has begun.
+    project.write("steps.py", "import time\ndef slow(x):\n    time.sleep(600 * int(x))\n    return x\n")
+    step = {"function": "steps:slow", "numpy": True, "inputs": "x", "outputs": {"y": "int64"}}
+    project.spec(inline(x=[0, 0, 0, 0, 1]), {"map": step})
+    code = """import sys, time, pipeline_cli
+iterator = iter(pipeline_cli.load().dataset().map(lambda record: record))
+next(iterator)
+time.sleep(0.2)
+sys.exit(3)"""
+    assert subprocess.run([sys.executable, "-c", code], timeout=90).returncode == 3
 
 
 def test_built_in_steps_and_commands_that_only_read_import_no_tensorflow(project):
