@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import itertools
 import threading
@@ -86,6 +87,10 @@ def time_passes(program: Program, placement: Placement, epochs: int, progress: C
                 progress(sum(done.records for done in results) + int(records))
         seconds, count = time.perf_counter() - start, int(records)
         results.append(Pass(count, seconds, count / seconds, int(size) / 1e6 / seconds, first or seconds))
+        if len(results) == 1 and epochs > 1:
+            # The store may take several passes to fill. Those are not timed, so the later ones show the usual speed.
+            for epoch in range(1, program.plan.filling_passes):
+                collections.deque(program.blocks(Place(epoch)), 0)
     return results
 
 

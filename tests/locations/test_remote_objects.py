@@ -57,7 +57,11 @@ def test_doubled_slashes_change_no_class_and_no_listed_file(project, bucket):
     for shade, key in enumerate(["p//cats/1.png", "p/cats//2.png", "p/dogs/3.png"]):
         bucket.put(key, encoded(np.full((2, 2, 3), shade, np.uint8)))
     rows = project.load({"type": "image_folder", "path": f"{bucket.root}/p"}, "decode").loader()
-    assert sorted((row["image"].max(), row["label"]) for row in rows) == [(0, "cats"), (1, "cats"), (2, "dogs")]
+    assert sorted((row["image"].max(), row["label"].decode()) for row in rows) == [
+        (0, "cats"),
+        (1, "cats"),
+        (2, "dogs"),
+    ]
     # The last is only spelled carelessly.
     manifest = bucket.put("list.csv", "path\np//cats/1.png\np/dogs/../cats//2.png\np//dogs/3.png\n")
     rows = project.load({"type": "manifest", "path": manifest}, "decode").loader()

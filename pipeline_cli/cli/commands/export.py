@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pipeline_cli.cli.arguments import Overrides, RunPath, Verbose
+from pipeline_cli.cli.arguments import Overrides, RunPath, TrustCode, Verbose
 from pipeline_cli.cli.opening import opened_run
 from pipeline_cli.cli.outputs import shown_address
 from pipeline_cli.cli.rendering.scores import figure
@@ -35,6 +35,7 @@ def export(
     quantize: Annotated[
         bool, typer.Option("--quantize", help="Make it 8-bit, and report the change in score and size.")
     ] = False,
+    trust_code: TrustCode = False,
     overrides: Overrides = None,
     verbose: Verbose = False,
 ) -> None:
@@ -44,12 +45,12 @@ def export(
     if named not in (None, format):
         raise typer.BadParameter(f"this is the name of a {named} file, not of {format}", param_hint="--output")
     if format != ExportFormat.saved_model:
-        _export_portable(run, format, output, overrides or [], quantize=quantize)
+        _export_portable(run, format, output, overrides or [], quantize=quantize, trust_code=trust_code)
         return
     if quantize:
         raise typer.BadParameter("it needs --format tflite or --format onnx", param_hint="--quantize")
     output = shown_address(output or f"{shown_address(run)}/{format}")
-    with opened_run(run, overrides) as trained, waiting("Exporting"):
+    with opened_run(run, overrides, trust_code) as trained, waiting("Exporting"):
         from pipeline_cli.training.exporting.saved_model import export_saved_model
 
         endpoints = export_saved_model(trained, output)
@@ -61,12 +62,14 @@ def _format_by_suffix(output: str | None) -> ExportFormat | None:
     return next((format for format in files if output and output.lower().endswith(f".{format}")), None)
 
 
-def _export_portable(run: str, format: str, output: str | None, overrides: list[str], *, quantize: bool) -> None:
+def _export_portable(
+    run: str, format: str, output: str | None, overrides: list[str], *, quantize: bool, trust_code: bool
+) -> None:
     address = shown_address(output or run)
     if not _format_by_suffix(output):
         address = shown_address(f"{address}/model.{format}")
     # A GPU's TF32 would itself disagree with the file.
-    with opened_run(run, [*overrides, "runtime.device=cpu"]) as trained, waiting("Exporting"):
+    with opened_run(run, [*overrides, "runtime.device=cpu"], trust_code) as trained, waiting("Exporting"):
         from pipeline_cli.training.exporting.portable import FORMATS, export_portable
 
         verb = "Replaced" if exists(absolute(address)) else "Wrote"

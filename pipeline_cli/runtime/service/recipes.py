@@ -24,8 +24,11 @@ from pipeline_cli.tables.stored import ColumnWriter, stored_column
 from pipeline_cli.transforms import STEPS
 from pipeline_cli.transforms.base import Node, Scope, Step, Traits
 from pipeline_cli.transforms.blocks import pack, unpack
+from pipeline_cli.transforms.computed.imported_code import installed_code_fingerprint
+from pipeline_cli.transforms.computed.user_code import code_fingerprint
 from pipeline_cli.transforms.decode import DecodeRegion
 from pipeline_cli.transforms.flow import Flow
+from pipeline_cli.variables import with_values
 
 # Smaller columns travel in the recipe. Larger ones are written to the store, for workers to map.
 LARGEST_EMBEDDED = 2**22
@@ -129,7 +132,7 @@ def read_recipe(data: bytes) -> Recipe:
 def _node_to_json(node: Node) -> dict[str, Any]:
     return {
         "kind": type(node.step).__name__,
-        "options": node.step.model_dump(),
+        "options": with_values(node.step.model_dump()),
         "code": _code(node.step),
         "id": node.id,
         "scope": vars(node.scope),
@@ -160,7 +163,11 @@ def _node_from_json(data: Mapping[str, Any], columns: Mapping[str, Column]) -> N
 
 
 def _code(step: Step) -> str | None:
-    return digest(step.fingerprint()) if getattr(step, "function", None) else None
+    """A key for the code of a step's function, which is the same on any machine that has that code."""
+    function, folder = getattr(step, "function", None), getattr(step, "folder", None)
+    if not function:
+        return None
+    return digest(code_fingerprint(function, folder), installed_code_fingerprint(function, folder))
 
 
 def _fields_to_json(fields: Mapping[str, Field]) -> dict[str, Any]:
