@@ -53,7 +53,9 @@ class TargetOptions(Options):
         json_schema_extra=lambda schema: schema["anyOf"][0].update(enum=_task_names()),
     )
     classes: DistinctNames | None = option("The classes or tags in the order of their indices.", None)
-    separator: str | None = option("What stands between tags. By default, any of space , ; and |.", None, min_length=1)
+    separator: str | None = option(
+        "What stands between tags. By default | ; , or a space, as the training data shows.", None, min_length=1
+    )
     ignore_class: Natural | None = option("The value of a mask's unlabelled pixels, which count nowhere.", None)
     loss: Annotated[str, in_keras("losses")] | None = option("A name in `keras.losses`, for the task's own.", None)
     loss_weight: Weight | None = option("What its loss is multiplied by, among several targets.", None)
