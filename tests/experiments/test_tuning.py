@@ -1,12 +1,11 @@
+import json
 import shutil
 
 import pytest
 from harness import FIXTURES, HOLD_OUT, PENGUINS
 from optuna.trial import TrialState
 
-import pipeline_cli
 from pipeline_cli.experiments import tuning
-from pipeline_cli.experiments.search_folder import claim_search
 from pipeline_cli.experiments.studies import Study
 from pipeline_cli.spec.tuning import Tune
 from pipeline_cli.training.scoring.scorer import Scorer
@@ -92,11 +91,14 @@ def test_a_search_outlives_failures_and_a_stop_and_scores_test_once(project, mon
     assert "different records" in project.pipe("compare", "plain", "less").stderr
 
 
-@pytest.mark.parametrize("setting", ["tune.trials=9", "runtime.service_timeout=5", "runtime.cluster_timeout=5"])
-def test_a_search_goes_on_under_settings_that_change_no_result(project, setting):
-    spec = project.spec(PENGUINS, split=HOLD_OUT, train=TRAIN, tune={"space": {RATE: [1]}})
-    claim_search(pipeline_cli.load(spec)._planner, project.root / "out", resume=False)
-    claim_search(pipeline_cli.load(spec, overrides=[setting])._planner, project.root / "out", resume=True)
+def test_a_search_goes_on_under_settings_that_change_no_result(project):
+    project.fixture("search1")
+    saved = json.loads((project.root / "search/search.json").read_text())
+    resume = ("tune", "spec.yaml", "--output", "search", "--resume")
+    settings = ["tune.prune=false", "runtime.service_timeout=5", "runtime.cluster_timeout=5"]
+    found = project.json(*resume, *(f"--set={setting}" for setting in settings))
+    assert found["trials"] == saved["trials"] and found["best"]["values"] == saved["best"]["values"]
+    assert "seed" in project.refusal(*resume, "--set", "seed=1")
 
 
 def study(project, **tune):
