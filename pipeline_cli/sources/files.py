@@ -12,16 +12,17 @@ import numpy as np
 from pydantic import AfterValidator, model_validator
 
 from pipeline_cli.accents import composed
-from pipeline_cli.diagnostics import Diagnostic, shown_path
+from pipeline_cli.diagnostics import Diagnostic, notices, shown_path
 from pipeline_cli.locations.access import statuses_of
-from pipeline_cli.locations.addresses import absolute, file_name, file_stem, joined, parent, relative
+from pipeline_cli.locations.addresses import absolute, file_name, file_stem, is_remote, joined, parent, relative
 from pipeline_cli.options import invalid, option
 from pipeline_cli.schema import Field, Schema
+from pipeline_cli.sources.annotations.image_sets import splits_by_lists
 from pipeline_cli.sources.base import FileSource, Reading
 from pipeline_cli.store.fingerprints import digest
 from pipeline_cli.tables.columns import Text
 from pipeline_cli.tables.table import Table
-from pipeline_cli.wording import alternatives
+from pipeline_cli.wording import alternatives, counted
 
 PATH = Field("string", kind="path")
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -103,6 +104,18 @@ class Files(FileSource):
 
     def _find(self, patterns: list[str]) -> list[str]:
         return self.without_partners(super()._find(patterns))
+
+    def _splits_among(self, files: list[str]) -> dict[str, list[str]]:
+        """Images with masks may lie as Pascal VOC's do, with lists of their splits."""
+        if not (self.beside and files) or self.pool_splits:
+            return {}
+        # A bucket may refuse a look at other folders, so there the lists are sought only beside VOC's own name.
+        if is_remote(files[0]) and file_name(parent(files[0])) != "JPEGImages":
+            return {}
+        splits = splits_by_lists(files, "Segmentation")
+        if splits and (unlisted := set(files).difference(*splits.values())):
+            notices.info("Left out %s that no list in ImageSets names.", counted(len(unlisted), "file"))
+        return splits
 
     def without_partners(self, files: list[str]) -> list[str]:
         """A folder may hold the masks too, which are no records of their own."""

@@ -109,3 +109,18 @@ def test_audit_finds_masks_of_other_sizes_and_values(project):
     assert problems(ignore_class=255) == {("mask-size", "images/small.png")}
     steps = *steps, {"map": {"fields": {"mask": "mask > 1"}}}
     assert problems() == {("mask-size", "images/small.png")}
+
+
+def test_masks_laid_out_as_in_voc_take_their_splits_from_its_lists(project):
+    for name in "abcd":
+        project.image(f"voc/JPEGImages/{name}.jpg")
+        project.image(f"voc/SegmentationClass/{name}.png", np.eye(8, 12, dtype=np.uint8))
+    project.write("voc/ImageSets/Segmentation/train.txt", "a\nc\n")
+    project.write("voc/ImageSets/Segmentation/val.txt", "b\n")
+    assert "Left out 1 file that no list" in project.pipe("init", "voc").stderr
+
+    def records(*options):
+        return {split: it["records"] for split, it in project.json("count", *options)["splits"].items()}
+
+    assert records() == {"train": 2, "validation": 1}
+    assert records("--set", "source.pool_splits=true") == {"train": 4}

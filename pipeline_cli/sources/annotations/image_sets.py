@@ -9,7 +9,7 @@ from pipeline_cli.locations.access import is_folder
 from pipeline_cli.locations.addresses import file_name, file_stem, joined, parent
 from pipeline_cli.locations.compression import open_text
 from pipeline_cli.locations.failures import FILE_ERRORS
-from pipeline_cli.options import SPLIT_NAMES
+from pipeline_cli.options import SPLIT_NAMES, SPLITS
 from pipeline_cli.sources.base import unreadable
 from pipeline_cli.sources.finding.globbing import entries
 
@@ -17,10 +17,13 @@ from pipeline_cli.sources.finding.globbing import entries
 _LIST_NAMES = SPLIT_NAMES | {"trainval": "trainval"}
 
 
-def lists_near(annotations: str) -> dict[str, str]:
-    """The lists that go with a folder of annotations, by split or as `trainval`."""
-    for top in (parent(annotations), annotations):
-        for folder in (joined(top, "ImageSets/Main"), joined(top, "ImageSets")):
+def lists_near(home: str, task: str) -> dict[str, str]:
+    """The lists that go with a folder of annotations or images, by split or as `trainval`.
+
+    `task` is their folder in ImageSets: Main for boxes, and Segmentation for masks.
+    """
+    for top in (parent(home), home):
+        for folder in (joined(top, f"ImageSets/{task}"), joined(top, "ImageSets")):
             files = [file for file in entries(folder) if file.endswith(".txt")] if is_folder(folder) else []
             named = {file_stem(file).lower(): file for file in files}
             if lists := {split: named[name] for name, split in _LIST_NAMES.items() if name in named}:
@@ -28,8 +31,21 @@ def lists_near(annotations: str) -> dict[str, str]:
     return {}
 
 
-def splits_by_lists(files: list[str], lists: dict[str, str]) -> dict[str, list[str]]:
-    """Divides annotation files. Those in no list are left out, unless no list says what to train on."""
+def splits_by_lists(files: list[str], task: str) -> dict[str, list[str]]:
+    """Divides files by the lists near their folders. Empty if there are none."""
+    lists = {home: lists_near(home, task) for home in dict.fromkeys(map(parent, files))}
+    if not any(lists.values()):
+        return {}
+    found: dict[str, list[str]] = {split: [] for split in SPLITS}
+    for home, own in lists.items():
+        for split, members in _divided([file for file in files if parent(file) == home], own).items():
+            found[split] += members
+    # Where all the files are held out, as in the download of a test set, they are what was asked for.
+    return {split: members for split, members in found.items() if members} if found["train"] else {}
+
+
+def _divided(files: list[str], lists: dict[str, str]) -> dict[str, list[str]]:
+    """The files of one folder. Those in no list are left out, unless no list says what to train on."""
     stems = {file: composed(file_stem(file)) for file in files}
     listed = {name: _stems_in(file, set(stems.values())) for name, file in lists.items()}
     train, validation, test, both = (listed.get(name, set()) for name in ("train", "validation", "test", "trainval"))

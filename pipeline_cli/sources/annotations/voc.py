@@ -12,7 +12,7 @@ from pipeline_cli.images.suffixes import has_image_suffix
 from pipeline_cli.locations.access import read_bytes
 from pipeline_cli.locations.addresses import file_name, file_stem, joined, parent
 from pipeline_cli.locations.failures import ignoring_bad_data
-from pipeline_cli.options import SPLITS, option
+from pipeline_cli.options import option
 from pipeline_cli.sources.annotations.base import AnnotatedImage, SizedAnnotations, chunk_of, listed_names, size_from
 from pipeline_cli.sources.annotations.image_sets import lists_near, splits_by_lists
 from pipeline_cli.sources.base import Reading
@@ -38,21 +38,12 @@ class Voc(SizedAnnotations):
         "By default, the lists in ImageSets/Main give the splits, unless `path` does. `none` passes over them.", None
     )
 
-    def _lists(self, files: list[str]) -> dict[str, dict[str, str]]:
-        """For each folder of annotations, the lists that divide it."""
-        is_divided = not (self.image_sets == "none" or self.named_splits())
-        return {home: lists_near(home) if is_divided else {} for home in dict.fromkeys(map(parent, files))}
+    @property
+    def _follows_lists(self) -> bool:
+        return not (self.image_sets == "none" or self.named_splits())
 
     def _splits_among(self, files: list[str]) -> dict[str, list[str]]:
-        lists = self._lists(files)
-        if not any(lists.values()):
-            return {}
-        found: dict[str, list[str]] = {split: [] for split in SPLITS}
-        for home, own in lists.items():
-            for split, members in splits_by_lists([file for file in files if parent(file) == home], own).items():
-                found[split] += members
-        # Where all the files are held out, as in the download of a test set, they are what was asked for.
-        return {split: members for split, members in found.items() if members} if found["train"] else {}
+        return splits_by_lists(files, "Main") if self._follows_lists else {}
 
     def left_out(self) -> list[str]:
         """The annotations that no list of a split names."""
@@ -74,7 +65,8 @@ class Voc(SizedAnnotations):
             stem, written = _stem(file), composed(name)
             found = known.get(written) if _stem(name) == stem else None
             paths.append(found or known.get(stem) or known.get(written) or joined(folder, name or f"{stem}.jpg"))
-        lists = [file for own in self._lists(files).values() for file in own.values()]
+        homes = dict.fromkeys(map(parent, files)) if self._follows_lists else {}
+        lists = [file for home in homes for file in lists_near(home, "Main").values()]
         if lists and (unlisted := self.left_out()):
             message = f"left out {counted(len(unlisted), 'annotation')} that no list of a split names"
             hint = "`pipe audit` lists them, and `image_sets: none` reads them all."
