@@ -12,8 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
-from pipeline_cli.scratch import PARTIAL as PARTIAL
-from pipeline_cli.scratch import scratch_folder
+from pipeline_cli.scratch import PARTIAL, scratch_folder
 
 # Held by the process that writes to a run's or a search's folder.
 FOLDER_LOCK = ".lock"
@@ -97,13 +96,21 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def temporary_folder() -> Iterator[Path]:
-    """A private folder among the system's temporary files. If its process is killed, a later one removes it."""
+def temporary_folder(output: str | None = None) -> Iterator[Path]:
+    """A private folder among the system's temporary files. If its process is killed, a later one removes it.
+
+    Where the folder is for making an `output`, a write that fails in it is reported under that name.
+    """
     with contextlib.ExitStack() as stack:
-        parent = Path(tempfile.gettempdir())
-        with _only_writing(parent):
-            folder = stack.enter_context(scratch_folder(parent))
-        yield folder
+        with _only_writing(Path(output or "the temporary folder")):
+            folder = stack.enter_context(scratch_folder(parent := Path(tempfile.gettempdir())))
+        try:
+            yield folder
+        except WriteError as error:
+            if output is None or not Path(error.filename).is_relative_to(folder):
+                raise
+            cause = f"{error.strerror}, in the temporary folder {parent} (TMPDIR names another)"
+            raise WriteError(error.errno, cause, output) from None
 
 
 def standard_stream(path: Path) -> TextIO | None:

@@ -3,15 +3,19 @@
 import contextlib
 import os
 import resource
+import shutil
 import stat
 import subprocess
 import sys
 import tempfile
+from unittest import mock
 
 import pytest
+from harness import PENGUINS, Project
 
 from pipeline_cli.atomic_writes import WriteError, replacing, temporary_folder, write_text
 
+TRAIN = {"target": "species", "epochs": 1, "model": {"type": "mlp", "units": 4}}
 WRITER = """import pathlib, sys
 from pipeline_cli.atomic_writes import replacing, temporary_folder
 with replacing(pathlib.Path(sys.argv[1])) as file, temporary_folder():
@@ -24,11 +28,20 @@ with replacing(pathlib.Path(sys.argv[1])) as file, temporary_folder():
 def file_size_limit(size):
     """Makes writes fail as on a full disk, even for root."""
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    # Python would keep the cut-off bytecode of a module that is first imported meanwhile, and fail on it ever after.
+    with mock.patch.object(sys, "dont_write_bytecode", True):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@pytest.fixture(scope="module")
+def penguin_run(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("trained"))
+    project.pipe("run", project.spec(PENGUINS, train=TRAIN, runtime={"store": False}), "--output", project.root / "run")
+    return project.root / "run"
 
 
 def test_a_failed_write_names_the_file_and_keeps_the_old_one(tmp_path):
@@ -95,3 +108,32 @@ def test_leftovers_with_no_lock_go_by_their_age(tmp_path):
         os.utime(file, (0, 0))
     write_text(tmp_path / "a.txt", "")
     assert set(tmp_path.glob(".partial*")) == {recent, users}
+
+
+@pytest.mark.parametrize(
+    ("words", "name"),
+    [
+        (["init", PENGUINS["path"], "--output", "out.yaml"], "out.yaml"),
+        (["lock"], "pipe.lock"),
+        (["inspect", "photos.yaml", "--plot", "out.png"], "out.png"),
+        (["run", "--output", "out"], "out/"),
+        (["predict", "run", PENGUINS["path"], "--output", "out.csv"], "out.csv"),
+        (["export", "run"], "run/saved_model"),
+        (["export", "run", "--format", "tflite"], "run/model.tflite"),
+    ],
+    ids=lambda it: it if isinstance(it, str) else it[0],
+)
+def test_each_command_names_what_it_could_not_write(project, penguin_run, words, name):
+    shutil.copytree(penguin_run, "run")
+    project.spec(PENGUINS, train=TRAIN)
+    project.spec(project.photos(), "decode", file="photos.yaml")
+    project.write("out.png", b"an earlier picture")
+
+    def files():
+        return {file: file.read_bytes() for file in project.root.rglob("*") if file.is_file() and file.name != ".lock"}
+
+    before = files()
+    with file_size_limit(100):
+        said = project.refusal(*words)
+    assert "cannot be written: File too large" in said and f"--> {name}" in said
+    assert files() == before

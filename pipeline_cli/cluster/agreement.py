@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from pipeline_cli.atomic_writes import replacing
 from pipeline_cli.cluster.team import Team
 from pipeline_cli.diagnostics import refusal
 from pipeline_cli.plan.counting import steps_per_epoch
@@ -73,6 +74,6 @@ def _send(team: Team, path: Path) -> None:
 
 
 def _receive(team: Team, path: Path) -> None:
-    with open(path, "wb") as file:
+    with replacing(path) as temporary, open(temporary, "wb") as file:
         while piece := team.from_chief():
             file.write(base64.b64decode(piece))

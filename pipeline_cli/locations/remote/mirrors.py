@@ -75,7 +75,7 @@ def mirrored(address: str, *, writes: bool) -> Iterator[Mirror]:
     if writes and is_web(address):
         raise refusal("invalid-value", "a web address can only be read", address, hint="Write to a bucket or a folder.")
     reset_lookup_cache(lookup_cache().store)
-    with temporary_folder() as folder:
+    with temporary_folder(address) as folder:
         mirror = Mirror(address, Path(folder, file_name(address)))
         try:
             yield mirror

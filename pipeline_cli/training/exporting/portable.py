@@ -44,7 +44,7 @@ def export_portable(run: TrainedRun, format: Format, address: str, *, quantized:
     if not replaces:
         refuse_if_taken(address)
     engine, records = _own_records(run, needed=quantized)
-    with temporary_folder() as scratch:
+    with temporary_folder(address) as scratch:
         written = Path(scratch, f"model.{format.name}")
         notices.info("Converting to %s", format.name)
         conversion, quantization = Conversion.of(run, format).write(written, records), None
