@@ -41,7 +41,12 @@ def read_and_adjust(draft: SpecDraft, targets: Collection[str]) -> Table:
         if not (isinstance(pooled, PooledSplits) and pooled.mapping and draft.source.get("path") == pooled.folder):
             raise
     draft.source["path"] = _path_by_split(pooled)
-    return _read_and_adjust(draft, targets)
+    table = _read_and_adjust(draft, targets)
+    # Folders such as split=train give a field.
+    name, is_partition, _ = pooled.examples[0].rpartition("/")[2].partition("=")
+    if is_partition and name in table.fields and name not in targets:
+        draft.add_step({"drop": [name]}, "it only names the split")
+    return table
 
 
 def _path_by_split(pooled: PooledSplits) -> dict[str, str | list[str]]:

@@ -144,3 +144,9 @@ def test_a_web_page_among_shards_or_with_names_given(project):
         project.load(CSV | {"names": ["a", "b"]})
     project.write("t.csv", "<p>Good</p>,1\n<p>Bad</p>,0\n")
     assert values(CSV | {"names": ["text", "label"]})["label"] == [1, 0]
+
+
+@pytest.mark.parametrize("text", ['{\n  "error": "Unauthorized"\n}\n', '{"a": 1, "b": 2}\n{"a": 3, "b": 4}\n'])
+def test_json_is_no_csv(project, text):
+    project.write("t.csv", text)
+    assert "is JSON" in refusal(CSV).message

@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import openpyxl
 import pandas as pd
+import pytest
 from harness import column, read_csv, zipped
 from source_kit import read, refusal, values
 
@@ -52,12 +53,14 @@ def test_the_sheet_is_named_or_else_the_first_that_shows_anything(project):
     assert "Did you mean 'first'" in project.fault(BOOK | {"sheet": "frist"}).hint
 
 
-def test_totals_and_formulas_with_no_value_are_warned_of(project):
+def test_totals_and_formulas_with_no_value_are_named(project):
     save(Sales=[["shop", "n"], ["a", 1], ["b", 2], ["c", 4], ["Total", 7]])
     assert [(it.code, it.line) for it in read(BOOK).remarks] == [("totals-row", 5)]
     assert values(BOOK | {"skip_footer": 1})["n"] == [1, 2, 4]
     save(Notes=[], Sales=[["n", "twice"], [1, 2], [2, "=A3*2"]])
-    assert [(it.code, it.line) for it in read(BOOK).remarks] == [("unworked-formula", 3)]
+    assert (refusal(BOOK).code, refusal(BOOK).line) == ("unworked-formula", 3)
+    assert values(BOOK | {"skip_footer": 1}) == {"n": [1], "twice": [2]}
+    assert values(BOOK | {"as_csv": True})["n"] == [1, 2]
 
 
 def test_what_is_no_workbook_is_named(project, monkeypatch):
@@ -127,21 +130,30 @@ def test_headers_of_several_rows(project):
 
 
 def test_text_cells_are_never_retyped(project):
-    texts = {"version": ["1.10", "1.1"], "gene": ["12E4", "3E1"], "code": ["7", "8"], "word": ["TRUE", "false"]}
+    texts = {"version": ["1.10", "1.1"], "gene": ["12E4", "3E1"], "code": ["007", "8"], "word": ["TRUE", "false"]}
     numbers = {"gap": [1.5, "NA"], "mixed": [1, "2"], "unknown": [3, "-99"]}
     save(Data=[[*texts, *numbers], *zip(*texts.values(), *numbers.values(), strict=True), [None] * 4 + ["2024"]])
     book = BOOK | {"skip_footer": 1, "missing": ["-99"]}
     np.testing.assert_equal(values(book), texts | {"gap": [1.5, np.nan], "mixed": ["1", "2"], "unknown": [3, np.nan]})
-    assert [(it.code, it.line, it.column) for it in read(book).remarks] == [("mixed-column", 3, 6)]
-    declared = book | {"columns": {"mixed": "int64"}}
+    warned = [(it.line, it.column) for it in read(book).remarks if it.code == "mixed-column"]
+    assert warned == [(2, 1), (2, 2), (2, 4), (3, 6)]
+    declared = book | {"columns": {"mixed": "int64", "version": "string", "gene": "string", "word": "bool"}}
     assert values(declared)["mixed"] == [1, 2] and not read(declared).remarks
     assert values(book | {"as_csv": True})["gene"] == [120_000, 30]
 
 
-def test_one_far_cell_cannot_take_gigabytes(project):
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [
+        ("CV900000", ("limit-exceeded", None, None)),
+        ("XFD3", ("bad-file", 3, 16_384)),
+        ("B20000", ("bad-file", 20_000, 2)),
+    ],
+)
+def test_one_far_cell_is_refused(project, cell, expected):
     book = openpyxl.Workbook()
     book.active.append(["x", "y"])
-    book.active["CV900000"] = 1
+    book.active[cell] = 1
     book.save("a.xlsx")
     found = refusal(BOOK)
-    assert (found.code, found.file) == ("limit-exceeded", "a.xlsx")
+    assert (found.code, found.line, found.column) == expected and found.file == "a.xlsx"

@@ -101,5 +101,6 @@ def test_init_writes_the_mapping(project, pattern):
     for split, size in (("train", 6), ("test", 3)):
         project.write(f"d/{pattern.format(split)}", pd.DataFrame({"x": range(size)}).to_parquet())
     project.pipe("init", "d")
+    assert list(project.json("inspect")["schema"]) == ["x"]
     counts = project.json("count")["splits"]
     assert {split: count["records"] for split, count in counts.items()} == {"train": 6, "test": 3}

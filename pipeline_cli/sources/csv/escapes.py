@@ -10,7 +10,6 @@ from pipeline_cli.sources.csv import quotes
 
 # Groups are atomic, since possessive quantifiers match wrongly before Python 3.11.5.
 _QUOTED = rb'"(?>[^"\\]*(?:(?:\\[\s\S]|"")[^"\\]*)*)"'
-CODE = "escaped-quote"
 
 
 @dataclass(frozen=True)
@@ -33,16 +32,16 @@ class Backslashes:
             return data
         mark = re.escape(self.delimiter)
         escape = re.compile(rb'\\([\\"\n%s])' % mark)
-        escape_or_pair = re.compile(rb'%s|"(")' % escape.pattern)
+        escape_or_pair, quoted = re.compile(rb'%s|"(")' % escape.pattern), re.compile(_QUOTED)
 
         def rewritten(cell: re.Match[bytes]) -> bytes:
-            text, inside = cell[0], cell[0].strip(b" \t")
+            text = cell[0]
             if b"\\" not in text and (self.quoting or b'"' not in text):
                 return text
-            if self.quoting and re.fullmatch(_QUOTED, inside):
-                value = escape_or_pair.sub(rb"\1\2", inside[1:-1])
+            if self.quoting and quoted.fullmatch(inside := text.strip(b" \t")):
+                value = b"".join(filter(None, escape_or_pair.split(inside[1:-1])))
             else:
-                value = escape.sub(rb"\1", text).strip(b" \t".replace(self.delimiter, b""))
+                value = b"".join(escape.split(text)).strip(b" \t".replace(self.delimiter, b""))
             return b'"%s"' % value.replace(b'"', b'""')
 
         return re.sub(rb"(?<![^%s\n])%s" % (mark, self._cell()), rewritten, data)
@@ -73,5 +72,5 @@ def refuse_escaped_quotes(data: bytes, delimiter: bytes, file: str, line: int) -
         if (found := escaped.match(data, position)) and b'\\"' in found[0]:
             message = 'a quote in this record has a backslash before it (\\"), which is not how CSV writes one'
             hint = "Set `escape: backslash`. If the backslash is part of the text, set `escape: none`."
-            raise refusal(CODE, message, file, line + data.count(b"\n", 0, position), hint=hint)
+            raise refusal("escaped-quote", message, file, line + data.count(b"\n", 0, position), hint=hint)
         position = data.find(b"\n", position) + 1 or len(data)

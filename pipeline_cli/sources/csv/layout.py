@@ -21,6 +21,8 @@ from pipeline_cli.wording import counted, listing
 
 _DELIMITERS = "\t;|,"
 _SAMPLE_CHARACTERS, _SAMPLE_ROWS, _MOST_TITLE_ROWS = 2**20, 200, 30
+# Enough for the rows of the sample, if their values have a few lines each.
+_LINES_UNESCAPED = 2000
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
 _AMOUNT = re.compile(r"[^\w.,]{0,4}(\d[\d.,]*)[^\w.,]{0,4}")
 _SCORE_OF_ONE_COLUMN, _LEAST_SCORE_IF_FIRST_ROW_IS_CUT = 0.4, 0.41
@@ -93,7 +95,7 @@ def find_layout(
     def find_delimiter(*, is_escaped: bool) -> tuple[str, list[_Row]]:
         readings = {}
         for mark in delimiter or _DELIMITERS:
-            standard = _unescaped(lines, mark, quoting) if is_escaped else lines
+            standard = _unescaped(lines[:_LINES_UNESCAPED], mark, quoting) if is_escaped else lines
             readings[mark] = _without_footer_notes(_rows(standard, mark, skipped, quoting or is_escaped), footer)
         fitting = [mark for mark, rows in readings.items() if names and rows and _usual_width(rows) == len(names) > 1]
         best = max(fitting or readings, key=lambda mark: _delimiter_score(readings[mark], mark))
@@ -106,13 +108,13 @@ def find_layout(
     delimiter, rows = find_delimiter(is_escaped=escape == "backslash")
     # In a file with no header, the first record may hold HTML.
     starts_with_record = rows and not skipped and len(rows[0].cells) == len(names or ()) > 1
-    if not starts_with_record and (cause := stand_in(start_of_file, file)):
+    if not starts_with_record and (cause := stand_in(start_of_file, file, is_csv=True)):
         raise PipeError(cause)
     if not rows:
         return None
     escapes = Backslashes(delimiter.encode(), quoting) if escape == "backslash" else None
     if escapes:
-        lines, quoting = _unescaped(lines, delimiter, quoting), True
+        lines, quoting = _unescaped(lines[:_LINES_UNESCAPED], delimiter, quoting), True
     width = _usual_width(rows)
     start = 0 if skip_rows is not None else _first_row(rows, width, has_header=names is None)
     if skip_rows is None and names is None and header_rows != 1:

@@ -20,17 +20,36 @@ import unicodedata
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 from xml.etree import ElementTree
 
 # Stands for a line break inside a cell. Unicode reserves it for such uses.
 BREAK = "\ufdd1"
 _BREAKS = str.maketrans({"\n": BREAK, "\r": None, "\0": None})
-# Text that would be read as a number or a boolean in a CSV file.
-_RETYPED = re.compile(r"\s*([-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)|true|false)\s*", re.IGNORECASE)
+# Text that would be read as a number or a boolean in a CSV file. Not "inf", which is how pandas saves infinity.
+_RETYPED = re.compile(r"\s*([-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|true|false)\s*", re.IGNORECASE)
+# A cell that follows more empty rows or columns than this is a stray one, and no part of the table.
+_MOST_EMPTY_ROWS = 10_000
+_MOST_EMPTY_COLUMNS = 500
 _ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 # The row and column of the first cell and of the last, from 0.
 Area = tuple[tuple[int, int], tuple[int, int]]
+
+
+@dataclass
+class SheetColumn:
+    """What the CSV text does not tell of a column's cells. Lines count from 1."""
+
+    first_line: int
+    # The last line whose cell is no text.
+    last_number: int = 0
+    # The line and value of each text cell that looks like a number or a boolean.
+    lookalikes: list[tuple[int, str]] = field(default_factory=list)
+    # How many other text cells there are.
+    words: int = 0
+    # The first line of a cell that lies far below the rows before it.
+    far_line: int = 0
 
 
 def main() -> None:
@@ -68,7 +87,9 @@ def _extract(book: Any, data: bytes, request: dict[str, Any], text: io.TextIOWra
         rows = sheet.iter_rows()
         if not request["as_csv"]:
             rows = _with_merged_cells(rows, sheet.merged_cell_ranges or _merged_in_ods(data, title), sheet.start[1])
-        return report | {"title": title, **_write(rows, text)}
+        columns = _write(rows, text)
+        stray = None if request["as_csv"] else _stray_cell(columns, sheet.start[1])
+        return report | {"title": title, "stray": stray, "columns": [(at, vars(it)) for at, it in columns.items()]}
     return report
 
 
@@ -135,26 +156,45 @@ def _merged_in_ods(data: bytes, title: str) -> Iterator[Area]:
             element.clear()
 
 
-def _write(rows: Iterable[list[Any]], text: io.TextIOWrapper) -> dict[str, Any]:
-    """Returns, by column, the text cells that look like numbers or booleans, and the last line that is no text."""
+def _write(rows: Iterable[list[Any]], text: io.TextIOWrapper) -> dict[int, SheetColumn]:
+    """Returns the columns that hold anything, by their places in the rows."""
     writer = csv.writer(text, lineterminator="\n")
-    lookalikes: dict[int, list[tuple[int, str]]] = defaultdict(list)
-    last_number: dict[int, int] = {}
+    columns: dict[int, SheetColumn] = {}
+    previous = 0
     for line, row in enumerate(rows, 1):
         if row.count("") == len(row):
             text.write("\n")
             continue
+        is_far = previous and line - previous > _MOST_EMPTY_ROWS
+        previous = line
         for place, value in enumerate(row):
+            if value == "":
+                continue
+            column = columns.get(place) or columns.setdefault(place, SheetColumn(line))
+            if is_far and not column.far_line:
+                column.far_line = line
             if not isinstance(value, str):
-                last_number[place] = line
+                column.last_number = line
                 row[place] = _spelt(value)
-            elif value:
-                if _RETYPED.fullmatch(value):
-                    lookalikes[place].append((line, value.strip()))
-                if not value.isprintable():
-                    row[place] = value.translate(_BREAKS)
+                continue
+            if _RETYPED.fullmatch(value):
+                column.lookalikes.append((line, value.strip()))
+            else:
+                column.words += 1
+            if not value.isprintable():
+                row[place] = value.translate(_BREAKS)
         writer.writerow(row)
-    return {"lookalikes": list(lookalikes.items()), "last_number": list(last_number.items())}
+    return columns
+
+
+def _stray_cell(columns: dict[int, SheetColumn], first_column: int) -> tuple[int, int] | None:
+    """The line and column, from 1, of a cell that lies far from the table."""
+    previous = 0
+    for place, column in sorted(columns.items()):
+        if column.far_line or place - previous > _MOST_EMPTY_COLUMNS:
+            return column.far_line or column.first_line, first_column + place + 1
+        previous = place
+    return None
 
 
 def _spelt(value: Any) -> object:

@@ -32,7 +32,9 @@ class Excel(Grid):
     type: Literal["excel"]
     sheet: Name | None = option("The sheet's name. By default, the first that is visible and not empty.", None)
     as_csv: bool | None = option(
-        "Read the sheet as if it were saved as CSV: text may become numbers, and merged cells leave gaps.", None
+        "Read the sheet as if it were saved as CSV: text may become numbers, merged cells leave gaps, and a formula "
+        "with no saved value is empty or 0.",
+        None,
     )
 
     def _reader(self, files: list[str], reading: Reading) -> ReadFile:
@@ -66,6 +68,7 @@ class Excel(Grid):
                 return None
             names = tuple(name.replace(BREAK, " ").strip() for name in layout.names)
             layout = replace(layout, names=names, remarks=(*sheet_of(file).remarks, *layout.remarks))
+            sheet_of(file).check_formulas(layout, self.skip_footer)
             return sheet_of(file).with_text_columns(layout, self.skip_footer, self.missing, typed)
 
         rule_for = functools.partial(self._rule, reading)

@@ -17,8 +17,11 @@ from pipeline_cli.locations.archives.zips import Zip
 from pipeline_cli.locations.compression import seekable_content
 from pipeline_cli.sources.csv.layout import Layout
 from pipeline_cli.sources.excel import extraction
+from pipeline_cli.sources.excel.extraction import SheetColumn
 from pipeline_cli.wording import alternatives, listing, quoted, size_text
 
+# A cell's column, row and saved value.
+_FORMULA = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>]*><f\b[^>]*(?:/>|>[^<]*</f>)(?:<v>([^<]*))?')
 _ENCRYPTED = "EncryptedPackage".encode("utf-16-le")
 # How calamine, Rust and Python say that a sheet is too large.
 _OUT_OF_MEMORY = re.compile("Cell limit|memory allocation|capacity overflow|MemoryError")
@@ -31,10 +34,10 @@ class Sheet:
     file: str
     text: bytes = b""
     remarks: Sequence[Diagnostic] = ()
-    # By column: the line and value of each text cell that looks like a number or a boolean.
-    lookalikes: Mapping[int, Sequence[tuple[int, str]]] = field(default_factory=dict)
-    # By column: the last line whose cell is no text.
-    last_number: Mapping[int, int] = field(default_factory=dict)
+    # By their places in the text. Empty where the sheet is read as plain CSV.
+    columns: Mapping[int, SheetColumn] = field(default_factory=dict)
+    # The line and address of each formula that has no value.
+    unworked: Sequence[tuple[int, str]] = ()
 
     def open(self) -> IO[str]:
         return io.TextIOWrapper(io.BytesIO(self.text), "utf-8")
@@ -43,27 +46,43 @@ class Sheet:
         self, layout: Layout, footer: int, missing: Collection[str], typed: Collection[str]
     ) -> Layout:
         """The layout, with the columns whose text must not be read as numbers. The spec gives `typed` ones a type."""
-        end = self._last_line(footer)
-        columns, remarks = set(), list(layout.remarks)
+        lines = self._record_lines(layout, footer)
+        names, remarks = set(), list(layout.remarks)
         for place, name in enumerate(layout.names):
-            cells = self.lookalikes.get(place, ()) if name and name not in typed else ()
-            records = ((line, text) for line, text in cells if layout.lines_above < line <= end and text not in missing)
-            if not (first := next(records, None)):
+            if not name or name in typed or not (column := self.columns.get(place)):
                 continue
-            columns.add(name)
-            if self.last_number.get(place, 0) > layout.lines_above:
-                message = f"'{name}' has numbers, but is read as text because {quoted(first[1])} is a text cell"
+            if not (
+                cells := [(line, text) for line, text in column.lookalikes if line in lines and text not in missing]
+            ):
+                continue
+            names.add(name)
+            is_code = any(re.match(r"0\d", text) for _, text in cells)
+            if not is_code and (column.last_number > layout.lines_above or len(cells) >= column.words):
+                line, value = cells[0]
+                message = f"'{name}' is read as text, since the workbook keeps cells such as {quoted(value)} as text"
                 hint = "Declare the column's type under `columns`."
-                remarks.append(Diagnostic("mixed-column", message, self.file, first[0], place + 1, hint, "warning"))
-        return replace(layout, text_columns=frozenset(columns), remarks=tuple(remarks))
+                remarks.append(Diagnostic("mixed-column", message, self.file, line, place + 1, hint, "warning"))
+        return replace(layout, text_columns=frozenset(names), remarks=tuple(remarks))
 
-    def _last_line(self, footer: int) -> int:
-        """The last line above so many rows of a footer."""
+    def check_formulas(self, layout: Layout, footer: int) -> None:
+        """Raises PipeError if a record has a formula with no value, which would be read as a gap or as 0."""
+        lines = self._record_lines(layout, footer)
+        for line, cell in self.unworked:
+            if line in lines:
+                hint = (
+                    "Open the workbook in a spreadsheet program, and save it. `skip_footer` leaves out totals, and "
+                    "`as_csv: true` reads such cells as they are, empty or 0."
+                )
+                message = f"the formula in {cell} was saved with no value"
+                raise refusal("unworked-formula", message, self.file, line, hint=hint)
+
+    def _record_lines(self, layout: Layout, footer: int) -> range:
+        """The lines between the header and so many rows of a footer."""
         end = len(self.text)
         for _ in range(footer):
             if not (end := self.text.rfind(b"\n", 0, len(self.text[:end].rstrip(b"\n"))) + 1):
                 break
-        return self.text.count(b"\n", 0, end)
+        return range(layout.lines_above + 1, self.text.count(b"\n", 0, end) + 1)
 
 
 def read_sheet(file: str, name: str | None, *, takes_only_sheet: bool, as_csv: bool) -> Sheet:
@@ -82,11 +101,13 @@ def read_sheet(file: str, name: str | None, *, takes_only_sheet: bool, as_csv: b
     if (title := report.get("title")) is None:
         return Sheet(file)
     remarks = list(_other_sheets(title, wanted[wanted.index(title) + 1 :], file))
-    if parts:
-        remarks += _unworked_formulas(parts, sheets.index(title) + 1)
     if as_csv:
         return Sheet(file, text, remarks)
-    return Sheet(file, text, remarks, dict(report["lookalikes"]), dict(report["last_number"]))
+    if stray := report["stray"]:
+        message = "this cell lies far from the rest of the table"
+        raise PipeError(Diagnostic("bad-file", message, file, *stray, hint="Delete it, or move it to another sheet."))
+    columns = {place: SheetColumn(**column) for place, column in report["columns"]}
+    return Sheet(file, text, remarks, columns, _unworked_formulas(parts, sheets.index(title) + 1) if parts else ())
 
 
 def _extracted(file: str, data: bytes, request: dict[str, Any]) -> tuple[dict[str, Any], bytes]:
@@ -112,14 +133,15 @@ def _unreadable(file: str, data: bytes, error: str) -> PipeError:
     return refusal("unreadable-file", f"the file cannot be read as a workbook: {cause}", file, hint=hint)
 
 
-def _unworked_formulas(parts: Zip, number: int) -> Iterator[Diagnostic]:
+def _unworked_formulas(parts: Zip, number: int) -> list[tuple[int, str]]:
     """Libraries that write workbooks save no value with a formula, or zero, and ask Excel to work them out."""
     book, sheet = "xl/workbook.xml", f"xl/worksheets/sheet{number}.xml"
-    is_asked = parts.status(book) and parts.status(sheet) and b'fullCalcOnLoad="1"' in parts.read(book)
-    if is_asked and (cell := re.search(rb'<c r="([A-Z]+)(\d+)"[^>]*><f[ >]', parts.read(sheet))):
-        message = f"the formula in {cell[1].decode()}{int(cell[2])} was never worked out, so it reads as empty or 0"
-        hint = "Open the workbook in a spreadsheet program, and save it."
-        yield Diagnostic("unworked-formula", message, parts.address, int(cell[2]), hint=hint, severity="warning")
+    if not (parts.status(book) and parts.status(sheet) and b'fullCalcOnLoad="1"' in parts.read(book)):
+        return []
+    formulas = _FORMULA.findall(parts.read(sheet))
+    if any(value not in (b"", b"0") for *_, value in formulas):
+        return []
+    return [(int(line), (column + line).decode()) for column, line, _ in formulas]
 
 
 def _other_sheets(taken: str, others: list[str], file: str) -> Iterator[Diagnostic]:

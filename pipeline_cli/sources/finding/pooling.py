@@ -38,7 +38,7 @@ class PooledSplits(Mistake):
         if left_out:
             remedy += f" That leaves out {listing(left_out, 3)}."
         super().__init__("pooled-splits", message, f"{remedy} To pool them, set `pool_splits: true`.", ("path",))
-        self.folder, self.mapping, self.left_out = folder, mapping, left_out
+        self.folder, self.examples, self.mapping, self.left_out = folder, examples, mapping, left_out
 
 
 def refuse_pooled_splits(folder: str, files: Sequence[str], *, are_records: bool, has_classes: bool = False) -> None:

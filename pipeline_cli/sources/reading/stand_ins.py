@@ -10,6 +10,7 @@ from pipeline_cli.locations.access import is_file, open_file
 from pipeline_cli.locations.failures import ignoring_bad_data
 
 _DOWNLOAD = "A server may have sent a sign-in or error page in its place. Use the address of the file itself."
+_USE_JSON = "If it holds the records, and no error from a server, read it with `type: json`."
 # A header such as <TITLE>,<DATE> is no markup.
 _TAGS = r"<(html|head|body|title|meta|link|script|style|div|table|h1|p|br|center|a)(\s[^>]*|/)?>(?![,;\t|])"
 _LEAD = r"\ufeff?\s*(<\?xml[^>]*>\s*)?(<!--.*?-->\s*)*"
@@ -25,18 +26,22 @@ _KINDS = [
     (r"(\.\./)*(\.git)?/annex/objects/", "a git-annex pointer", "Fetch the file with `git annex get`."),
 ]
 _XML = (r"\ufeff?\s*<\?xml\s", "an XML document or web page", _DOWNLOAD)
+# An object that has a line to itself, or several.
+_JSON = (r'\ufeff?[\s\[]*\{(\s*\n\s*"[^"\n]*"\s*:|\s*"[^"\n]*"\s*:[^\n]*\}[\], ]*(\n|$))', "JSON", _USE_JSON)
 # The characters at the start of a file that tell what it is.
 START_LENGTH = 4096
 # More files with faults than this are not shown.
 _FILES_SEARCHED = 25
 
 
-def stand_in(start: str, file: str) -> Diagnostic | None:
+def stand_in(start: str, file: str, *, is_csv: bool = False) -> Diagnostic | None:
     """The error for a file whose text starts so, if that is no data."""
     kinds = _KINDS if file.lower().endswith(".xml") else [*_KINDS, _XML]
-    for pattern, what, hint in kinds:
+    for pattern, what, hint in [*kinds, _JSON] if is_csv else kinds:
         if re.match(pattern, start[:START_LENGTH], re.IGNORECASE | re.DOTALL):
-            return Diagnostic("not-data", f"this file is {what}, and not the data", file, hint=hint, ends_file=True)
+            return Diagnostic(
+                "not-data", f"this file is {what}, and not the data that was expected", file, hint=hint, ends_file=True
+            )
     return None
 
 
