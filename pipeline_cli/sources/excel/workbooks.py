@@ -103,10 +103,11 @@ def read_sheet(file: str, name: str | None, *, takes_only_sheet: bool, as_csv: b
     remarks = list(_other_sheets(title, wanted[wanted.index(title) + 1 :], file))
     if as_csv:
         return Sheet(file, text, remarks)
-    if stray := report["stray"]:
+    if report["stray"]:
+        line, column = report["stray"]
         message = "this cell lies far from the rest of the table"
-        raise PipeError(Diagnostic("bad-file", message, file, *stray, hint="Delete it, or move it to another sheet."))
-    columns = {place: SheetColumn(**column) for place, column in report["columns"]}
+        raise PipeError(Diagnostic("bad-file", message, file, line, column, "Delete it, or move it to another sheet."))
+    columns = {place: SheetColumn(**facts) for place, facts in report["columns"]}
     return Sheet(file, text, remarks, columns, _unworked_formulas(parts, sheets.index(title) + 1) if parts else ())
 
 

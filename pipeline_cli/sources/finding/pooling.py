@@ -63,7 +63,7 @@ def refuse_pooled_splits(folder: str, files: Sequence[str], *, are_records: bool
         examples = ["/".join(group[0]) for group in groups.values()]
         if has_classes and depth:
             raise PooledSplits(folder, examples, {})
-        mapping = {split: _short_path(folder, group, paths, has_classes) for split, group in groups.items()}
+        mapping = {str(split): _short_path(folder, group, paths, has_classes) for split, group in groups.items()}
         tops = dict.fromkeys(path[: depth + 1] for path in paths)
         raise PooledSplits(folder, examples, mapping, ["/".join(path) for path in tops if path[-1] not in splits])
 
