@@ -142,7 +142,9 @@ def _rows_of_unseen_tags(step: MultiHot, node: Node, name: str) -> dict[str, int
     about, known = flow.schema.fields[name], set(fit["tags"])
     rows = flow.fit_rows[:: len(flow.fit_rows) // _ROWS_SAMPLED + 1]
     records = zip(rows.tolist(), values_at(flow.index[name](), about, rows), strict=True)
-    return {tag: row for row, value in records for tag in step.tags_of(value, about) if tag not in known}
+    return {
+        tag: row for row, value in records for tag in step.tags_of(value, about, fit.get("marks")) if tag not in known
+    }
 
 
 def _why_unseen(plans: dict[str, Plan], node: Node, name: str) -> str | None:

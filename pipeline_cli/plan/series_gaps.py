@@ -24,13 +24,12 @@ from pipeline_cli.transforms.time.carry_forward import (
     CarryForward,
     Lookup,
     Replacements,
-    before_first_value,
     carried,
     filled_within_windows,
     has_gaps,
 )
 from pipeline_cli.transforms.time.series import Series
-from pipeline_cli.transforms.time.window import Window, WindowEnds, unbegun_column
+from pipeline_cli.transforms.time.window import Window, WindowEnds, unfilled_column
 
 if TYPE_CHECKING:
     from pipeline_cli.plan.planner import Planner
@@ -107,8 +106,7 @@ def _before_window(names: Sequence[str], ends: Node, flow: Flow) -> CarryForward
     columns = _carried_columns(names, flow, series, window.size)
     columns |= _carried_columns(targets, flow, series, len(series.order))
     lookups = {name: _lookup_in(column) for name, column in columns.items()}
-    for name in targets:
-        columns[unbegun_column(name)] = functools.partial(before_first_value, flow.index[name](), series)
+    columns |= {unfilled_column(name): flow.index[name] for name in targets}
     return CarryForward.of(names, Replacements(series, lookups, columns)) if names else None
 
 

@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 from harness import CSV, check
 
+import pipeline_cli
+
 SIZE = 3
 WINDOW = {"window": {"size": SIZE, "target": "y", "group": "shop", "order_by": "t"}}
 FILL = {"fill": "y"}
@@ -95,3 +97,14 @@ def test_the_baseline_is_the_last_value_of_the_same_series(project):
     write_shops(project, a=[1, 2, 3, 4], b=[100, 200, NAN, 400])
     project.spec(CSV, WINDOW, train={"target": "y_next", "features": ["y"], "epochs": 1, "model": "linear"})
     assert project.json("run")["baseline"]["train"]["mae"] == pytest.approx((1 + 200) / 2)
+
+
+def test_rows_that_only_hold_what_is_known_start_no_forecast(project):
+    write_shops(project, a=[1, 2, 3, 4, 5, 6])
+    window = {"window": WINDOW["window"] | {"known": "t"}}
+    project.spec(CSV, FILL, window, train={"target": "y_next", "task": "regression", "epochs": 1, "model": "linear"})
+    project.pipe("run", "--output", "run")
+    said = pipeline_cli.load_run("run").predict(
+        pd.DataFrame({"shop": "a", "t": range(6), "y": [1, NAN, 3, 4, NAN, NAN]})
+    )
+    assert said["prediction"].notna().tolist() == [False, False, True, True, False, False]

@@ -1,8 +1,11 @@
+"""The step that turns a record's tags into a vector."""
+
 from __future__ import annotations
 
+import functools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,7 +21,8 @@ from pipeline_cli.transforms.flow import Flow
 from pipeline_cli.transforms.kernels import BadRecord, FieldAllocator
 from pipeline_cli.wording import quoted
 
-_USUAL_SEPARATORS = re.compile(r"(\s*[,;|]\s*|\s+)")
+# What may stand between tags where no `separator` is named. The last two may also be part of a tag.
+_USUAL_MARKS = "|;, "
 # As pandas writes a column of lists or arrays into a CSV file.
 WRITTEN_LIST = re.compile(r"\[([^][]*)\]")
 _WRITTEN_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,]+)""")
@@ -31,20 +35,23 @@ class MultiHot(FittedStep):
     """
 
     name = "multi_hot"
-    separator: str | None = option("What stands between tags. By default, any of space , ; and |.", None, min_length=1)
+    separator: str | None = option(
+        "What stands between tags. By default | ; , or a space, as the training data shows.", None, min_length=1
+    )
     values: DistinctNames | None = option("The tags in the order of their places, in place of those seen.", None)
 
-    def tags_of(self, value: Any, about: Field) -> list[str]:
+    def tags_of(self, value: Any, about: Field, marks: str | None = None) -> list[str]:
+        """With no `separator`, text is cut at any of the `marks` that were fitted, or else at any usual one."""
         if not about.is_text or about.shape:
             parts = [label_text(to_label(item), about) for item in np.ravel(np.asarray(value, object)) if item == item]
         else:
-            parts = self._parts_of_text(str(to_label(value)).strip())
+            parts = self._parts_of_text(str(to_label(value)).strip(), marks or _USUAL_MARKS)
         return [str(comparable(part.strip())) for part in parts if part.strip()]
 
-    def _parts_of_text(self, text: str) -> list[str]:
+    def _parts_of_text(self, text: str, marks: str) -> list[str]:
         if written := WRITTEN_LIST.fullmatch(text):
             return ["".join(groups) for groups in _WRITTEN_ITEM.findall(written[1])]
-        return text.split(self.separator) if self.separator else _USUAL_SEPARATORS.split(text)[::2]
+        return text.split(self.separator) if self.separator else _cutter(marks).split(text)[::2]
 
     def learn(self, flow: Flow) -> Any:
         self.infer(flow, Scope())
@@ -64,11 +71,16 @@ class MultiHot(FittedStep):
 
     def _fit(self, about: Field, chunks: Iterable[Any]) -> dict[str, Any]:
         tags, separators, lengths, repeating = set[str](), Counter[str](), Counter[int](), 0
-        pattern = rf"{re.escape(self.separator)} ?" if self.separator else _USUAL_SEPARATORS
+        marks = _USUAL_MARKS
+        if about.shape == ():
+            chunks = [set(chunk) for chunk in chunks]
+            if about.is_text and not self.separator:
+                texts = {str(to_label(value)).strip() for chunk in chunks for value in chunk}
+                marks = _marks_between_tags([it for it in texts if not WRITTEN_LIST.fullmatch(it)], self.values or ())
+        pattern = rf"{re.escape(self.separator)} ?" if self.separator else _cutter(marks)
         for chunk in chunks:
-            values = set(chunk) if about.shape == () else chunk
-            for value in values:
-                own = self.tags_of(value, about)
+            for value in chunk:
+                own = self.tags_of(value, about, marks)
                 tags.update(own)
                 if about.shape and not about.is_text and len(value):
                     lengths[len(value)] += 1
@@ -88,7 +100,8 @@ class MultiHot(FittedStep):
         found = list(map(str, range(size))) if is_vector else sorted(tags, key=natural_key)
         usual = self.separator or (";" if any(" " in tag for tag in found) else " ")
         separator = min(separators, key=lambda it: (-separators[it], it), default=usual)
-        return {"tags": self.values or found, "separator": separator, "is_vector": is_vector}
+        fit = {"tags": self.values or found, "separator": separator, "is_vector": is_vector}
+        return fit if marks == _USUAL_MARKS else fit | {"marks": marks}
 
     def _field_after(self, name: str, about: Field, fit: Any, scope: Scope) -> Field:
         if len(about.shape or ()) > 1:
@@ -103,13 +116,13 @@ class MultiHot(FittedStep):
         about, places = node.before.schema.fields[name], {comparable(tag): n for n, tag in enumerate(fit["tags"])}
         # Tags that came in lists may hold what usually separates them.
         is_unusual = not self.separator and fit["separator"] == ";" and " " in "".join(fit["tags"])
-        tags_of = (self.model_copy(update={"separator": ";"}) if is_unusual else self).tags_of
+        marks = fit.get("marks", ";" if is_unusual else None)
 
         def encoded(values: np.ndarray, _: FieldAllocator) -> np.ndarray:
             vectors = np.zeros((len(values), len(places)), np.float32)
             for row, value in enumerate(values):
                 if not fit["is_vector"] or not about.shape or about.is_text:
-                    vectors[row, [places[tag] for tag in tags_of(value, about) if tag in places]] = 1
+                    vectors[row, [places[tag] for tag in self.tags_of(value, about, marks) if tag in places]] = 1
                 elif len(value) == len(places) and ((value >= 0) & (value <= 1)).all():
                     vectors[row] = value
                 elif len(value):
@@ -118,6 +131,29 @@ class MultiHot(FittedStep):
             return vectors
 
         return encoded
+
+
+@functools.cache
+def _cutter(marks: str) -> re.Pattern[str]:
+    """Matches any of the marks, with the spaces around it."""
+    return re.compile(rf"(\s*[{marks.strip()}]\s*" + (r"|\s+)" if " " in marks else ")"))
+
+
+def _marks_between_tags(texts: Collection[str], named_tags: Collection[str]) -> str:
+    """The usual marks, without a comma or a space that belongs to tags, as in `science fiction|drama`.
+
+    Beside a stronger mark, it is taken to part tags only if what it parts mostly occurs alone as well.
+    """
+    marks = _USUAL_MARKS
+    for mark in ", ":
+        stronger = marks[: marks.index(mark)]
+        pieces = {piece for text in texts for piece in _cutter(stronger).split(text)[::2]}
+        holders = [piece for piece in pieces if mark in piece]
+        parted = sum(all(part.strip() in pieces for part in piece.split(mark) if part.strip()) for piece in holders)
+        has_stronger = any(other in text for text in texts for other in stronger)
+        if any(mark in tag for tag in named_tags) or (has_stronger and 2 * parted < len(holders)):
+            marks = marks.replace(mark, "")
+    return marks
 
 
 def values_at(column: Column, about: Field, rows: np.ndarray) -> Iterable[Any]:

@@ -108,7 +108,7 @@ def carried(column: Column, series: Series, reach: int) -> Column:
     places, is_gap = np.arange(len(series.order)), _gaps_at(column, series.order)
     if not is_gap.any():
         return column
-    firsts, lengths = _first_values(is_gap, series), series.lengths(series.starts)
+    firsts, lengths = first_values(column, series), series.lengths(series.starts)
     can_reach = firsts < series.starts + np.minimum(lengths, reach)
     per_row = functools.partial(np.repeat, repeats=lengths)
     latest = np.maximum.accumulate(np.where(is_gap, 0, places))
@@ -118,14 +118,7 @@ def carried(column: Column, series: Series, reach: int) -> Column:
     return at_rows(column, sources)
 
 
-def before_first_value(column: Column, series: Series) -> Dense:
-    """Marks the rows at which a series has had no value yet."""
-    firsts = _first_values(_gaps_at(column, series.order), series)
-    marks = np.zeros(len(column), bool)
-    marks[series.order] = np.arange(len(series.order)) < np.repeat(firsts, series.lengths(series.starts))
-    return Dense(marks)
-
-
-def _first_values(is_gap: np.ndarray, series: Series) -> np.ndarray:
+def first_values(column: Column, series: Series) -> np.ndarray:
     """The place of each series' first value, or a place past all rows if it has none."""
+    is_gap = _gaps_at(column, series.order)
     return np.minimum.reduceat(np.where(is_gap, len(is_gap), np.arange(len(is_gap))), series.starts)

@@ -34,6 +34,10 @@ class Series:
     def lengths(self, starts: np.ndarray) -> np.ndarray:
         return np.diff(starts, append=len(self.order))
 
+    def numbers(self, places: np.ndarray) -> np.ndarray:
+        """The series that each of these places lies in, counted from 0."""
+        return np.searchsorted(self.starts, places, "right") - 1
+
     def ends(self, starts: np.ndarray, size: int, ahead: int, stride: int) -> np.ndarray:
         """The place of the last row of each window that has `ahead` more rows before the next start."""
         counts = np.maximum((self.lengths(starts) - size - ahead) // stride + 1, 0)

@@ -27,7 +27,7 @@ from pipeline_cli.transforms.base import (
 from pipeline_cli.transforms.blocks import EPOCH_SHIFT, KEY, POSITION_MASK, Block, Stream, concatenate, select
 from pipeline_cli.transforms.flow import Flow
 from pipeline_cli.transforms.kernels import BlockKernel
-from pipeline_cli.transforms.time.carry_forward import carried
+from pipeline_cli.transforms.time.carry_forward import carried, first_values
 from pipeline_cli.transforms.time.series import Neighbours, Series, Windows, series_of
 
 # Hidden columns of the index. The positions, in the order of their series:
@@ -39,9 +39,9 @@ _STARTS = "__starts__"
 _RECORDS_AT_ONCE, _MOST_ROWS = 2**14, 2**20
 
 
-def unbegun_column(target: str) -> str:
-    """The hidden column in which a `fill` before the window marks the rows before a target's first value."""
-    return f"__unbegun__{target}"
+def unfilled_column(target: str) -> str:
+    """The hidden column in which a `fill` before the window keeps a target as it was, with its gaps."""
+    return f"__unfilled__{target}"
 
 
 class Window(Step):
@@ -247,18 +247,19 @@ class WindowEnds(Step):
 
     def _after_the_beginning(self, flow: Flow, series: Series, ends: np.ndarray) -> np.ndarray:
         """A window that ends before its target's first value would hold nothing but filled gaps."""
-        for name in map(unbegun_column, self.target):
-            if name in flow.index:
-                ends = ends[~flow.index[name]().take(series.order[ends])]
+        for name in map(unfilled_column, self.target):
+            if len(ends) and name in flow.index:
+                ends = ends[ends >= first_values(flow.index[name](), series)[series.numbers(ends)]]
         return ends
 
     def _before_the_future(self, flow: Flow, series: Series, ends: np.ndarray) -> np.ndarray:
         """Rows that were added for their known values have no target yet, and no forecast can start from them."""
         for name in self.target:
             if len(ends) and not flow.schema.fields[name].shape:
-                present = np.where(is_missing(flow.index[name](), series.order), -1, np.arange(len(series.order)))
+                column = flow.index.get(unfilled_column(name), flow.index[name]) if self.ahead else flow.index[name]
+                present = np.where(is_missing(column(), series.order), -1, np.arange(len(series.order)))
                 latest = np.maximum.reduceat(present, series.starts)
-                ends = ends[ends <= latest[np.searchsorted(series.starts, ends, "right") - 1]]
+                ends = ends[ends <= latest[series.numbers(ends)]]
         return ends
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
