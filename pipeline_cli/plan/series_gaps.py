@@ -44,7 +44,10 @@ def carrying_forward(planner: Planner, plan: Plan, listed: ListedStep) -> CarryF
     places = [place for place, node in enumerate(plan.nodes) if isinstance(node.step, WindowEnds)]
     if places:
         return _after_window(names, plan.nodes[places[-1] :], plan.result)
-    ends = _next_window_ends(planner, plan.split, listed) if names else None
+    has_window = any(isinstance(it.step, Window) for it in planner.steps)
+    if not (has_window and _with_gaps(names, plan.result, plan.rows)):
+        return None
+    ends = _next_window_ends(planner, plan.split, listed)
     return _before_window(names, ends, plan.result) if ends else None
 
 
@@ -57,10 +60,10 @@ def _series_of(ends: Node) -> tuple[Series, WindowEnds] | None:
     return None if ends.after.positions is None else (ends.step.series(ends.before), ends.step)
 
 
-def _with_gaps(names: Sequence[str], flow: Flow, series: Series) -> list[str]:
+def _with_gaps(names: Sequence[str], flow: Flow, rows: np.ndarray) -> list[str]:
     """Those of the fields that have gaps which the index can fill."""
     indexed = [name for name in names if name in flow.index and holds_single_values(flow.schema.fields[name])]
-    return [name for name in indexed if has_gaps(flow.index[name](), series)]
+    return [name for name in indexed if has_gaps(flow.index[name](), rows)]
 
 
 def _carried_columns(names: Sequence[str], flow: Flow, series: Series, reach: int) -> dict[str, LazyColumn]:
@@ -99,7 +102,7 @@ def _before_window(names: Sequence[str], ends: Node, flow: Flow) -> CarryForward
         return None
     series, window = found
     # These say which series a row is in and where, so they are not taken from its neighbours.
-    names = _with_gaps([name for name in names if name not in (window.group, window.order_by)], flow, series)
+    names = _with_gaps([name for name in names if name not in (window.group, window.order_by)], flow, series.order)
     targets = [name for name in names if name in window.target]
     # A later value may fill the start of a series only if every window that holds the gap holds that value too.
     # For a target that is always so, since no window ends before its first value.
@@ -115,7 +118,7 @@ def _after_window(names: Sequence[str], nodes: Sequence[Node], flow: Flow) -> Ca
     if len(nodes) < 2 or not (found := _series_of(nodes[0])):
         return None
     series, window = found
-    columns = _carried_columns(_with_gaps(names, flow, series), flow, series, window.size)
+    columns = _carried_columns(_with_gaps(names, flow, series.order), flow, series, window.size)
     lookups = {name: _lookup_in(column) for name, column in columns.items()}
     chosen = list(columns)
     for name in names:
@@ -140,7 +143,7 @@ def _computed_from_filled(name: str, nodes: Sequence[Node], windows: Flow, serie
                 return None
             steps.insert(0, node.narrowed(needed))
             needed = needed_before(steps[0], needed)
-    if not needed <= windows.index.keys() or not (gapped := _with_gaps(sorted(needed), windows, series)):
+    if not needed <= windows.index.keys() or not (gapped := _with_gaps(sorted(needed), windows, series.order)):
         return None
     columns = {**windows.index, **_carried_columns(gapped, windows, series, size)}
     kernels = functools.cache(lambda: [node.step.kernel(node, 0) for node in steps])

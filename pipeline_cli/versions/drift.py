@@ -183,7 +183,7 @@ def _differences(baseline: _Baseline, column: Column, rows: np.ndarray) -> Itera
     present, usual = rows[~is_missing(column, rows)], baseline.missing / max(baseline.records, 1)
     missing = len(rows) - len(present)
     if _is_excess(missing, len(rows), usual, _MISSING, baseline.records):
-        share = _share_text(missing / len(rows)) if len(present) else "all"
+        share = _share_text(missing / len(rows))
         yield f"is missing in {share} of the input, against {_share_text(usual)} in the run's data"
     if len(present) and baseline.categories is not None:
         yield from _category_differences(baseline, column, _sample(present))
@@ -192,7 +192,9 @@ def _differences(baseline: _Baseline, column: Column, rows: np.ndarray) -> Itera
 
 
 def _share_text(share: float) -> str:
-    """As a percentage, which is 100% only if the share is whole."""
+    """As a percentage, which rounding never makes the whole."""
+    if share == 1:
+        return "all"
     return "over 99%" if 0.99 < share < 1 else f"{share:.0%}"
 
 
@@ -223,11 +225,11 @@ def _number_difference(baseline: _Baseline, values: np.ndarray) -> str | None:
         return f"{claim} in the run's data{_UNITS_QUESTION}"
     # One stray value, such as 999, stretches the run's range over almost any input.
     outside = values[(values < low) | (values > high)]
-    if _are_new(outside, baseline, _STRAY_SHARE) and _is_excess(
-        len(outside), len(values), _STRAY_SHARE, _OUTSIDE, baseline.present
-    ):
+    if (low, high) == (least, greatest) or not _are_new(outside, baseline, _STRAY_SHARE):
+        return None
+    if _is_excess(len(outside), len(values), _STRAY_SHARE, _OUTSIDE, baseline.present):
         usual, share = _span_texts((low, high))[0], _share_text(len(outside) / len(values))
-        return f"is outside {usual} in {share} of the input, against 1% or less in the run's data"
+        return f"is outside {usual} in {share} of the input, but hardly ever was in the run's data"
     return None
 
 

@@ -121,7 +121,7 @@ def test_ranges_that_differ_are_written_so():
 
 def test_a_stray_value_in_training_hides_no_drift():
     celsius = pd.DataFrame({"heat": np.append(np.random.default_rng(0).uniform(10, 30, 999), 999)})
-    assert "of the input, against 1% or less" in drift(celsius, celsius[:100] * 1.8 + 32)[0]
+    assert "in all of the input, but hardly ever" in drift(celsius, celsius[:100] * 1.8 + 32)[0]
 
 
 def test_later_times_and_rows_of_known_values_are_no_drift(project):

@@ -101,6 +101,19 @@ def test_predictions_and_scores_are_those_of_the_text(project, run):
     assert scores["loss"] == pytest.approx(project.json("evaluate", run, as_file(text, "csv"))["test"]["loss"])
 
 
+def test_a_frame_with_periods_other_columns_and_a_gap_in_whole_numbers(project):
+    frame = pd.DataFrame({"month": pd.period_range("2020-01", periods=8, freq="M"), "n": range(8), "y": 0.5})
+    frame.assign(y=frame.n / 3).to_csv("t.csv", index=False)
+    step = {"map": {"fields": {"word": "str(n)", "season": "month(month)"}}}
+    train = {"target": "y", "features": ["word", "season"], "epochs": 1, "model": "linear"}
+    project.pipe("run", project.spec({**CSV, "columns": {"month": "date"}}, step, train=train), "--output", "run")
+    opened = pipeline_cli.load_run("run")
+    said = opened.predict(frame.astype({"n": float}).assign(other=object()))
+    assert said["prediction"].tolist() == opened.predict("t.csv")["prediction"].tolist()
+    with pytest.raises(pipeline_cli.PipeError, match="DataFrame:3: 'n' is missing"):
+        opened.predict(frame.assign(n=frame.n.mask(frame.n == 2)))
+
+
 @pytest.fixture
 def left_behind(project, tmp_path, monkeypatch):
     """Lists the files in the store and in the folder for temporary files."""

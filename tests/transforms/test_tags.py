@@ -10,7 +10,7 @@ from harness import inline
         (["science fiction, drama", "drama", "film noir"], ["drama", "film noir", "science fiction"]),
         (["Shoes, Bags & Belts|Women", "Women", "Men;Women"], ["Men", "Shoes, Bags & Belts", "Women"]),
         (["red blue", "blue green", "red"], ["blue", "green", "red"]),
-        (["red blue", "blue,red", "red|green"], ["blue", "green", "red"]),
+        (["red blue", "blue,red", "red|green|blue"], ["blue", "green", "red"]),
     ],
 )
 def test_a_space_or_a_comma_may_be_part_of_a_tag(project, cells, tags):

@@ -56,6 +56,18 @@ def without_unusable(run: TrainedRun, source: Source, table: Table, names: Colle
     return replace(table.only(np.flatnonzero(~unwanted)), faults=faults) if unwanted.any() else table
 
 
+def with_whole_numbers_only(run: TrainedRun, table: Table, names: Collection[str]) -> Table:
+    """Makes bad records of gaps and fractions in fields that were whole numbers, for a step that needs those."""
+    faults = {}
+    for name in names:
+        if run.source_fields[name].is_integer and table.fields[name].is_float and not table.fields[name].shape:
+            values = table.all_values(name)
+            for row in np.flatnonzero(values != np.floor(values)).tolist():
+                found = "missing" if np.isnan(values[row]) else f"{values[row]:g}"
+                faults[row] = table.row_fault(row, "bad-value", f"'{name}' is {found}, but a step needs a whole number")
+    return table.without(faults)
+
+
 def with_codes_as_text(run: TrainedRun, name: str, table: Table, *, is_typed: bool) -> Table:
     """Where the run had a field as text and the input has numbers, gives those the spelling of training.
 

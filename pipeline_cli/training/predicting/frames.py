@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import os
 import secrets
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from pipeline_cli.diagnostics import refusal
 from pipeline_cli.locations.addresses import absolute
+from pipeline_cli.schema import Field
 from pipeline_cli.sources import Reading
 from pipeline_cli.sources.parquet.arrow_cells import arrow_cells
 from pipeline_cli.sources.reading.dates import with_dates
@@ -21,6 +22,7 @@ from pipeline_cli.sources.reading.declared import DeclaredColumn
 from pipeline_cli.store.entries import Draft
 from pipeline_cli.tables.assembly import Chunk, assemble, assembled_table
 from pipeline_cli.tables.cells import CellKind, Cells
+from pipeline_cli.tables.columns import Dense
 from pipeline_cli.tables.table import Table
 from pipeline_cli.tables.values import UnfitValue
 from pipeline_cli.training.predicting.codes import Codes
@@ -33,13 +35,16 @@ FRAME = "DataFrame"
 def read_frame(run: TrainedRun, frame: pd.DataFrame, keep: Collection[str], reading: Reading) -> Table:
     """With the run's fields and those to keep. Raises PipeError."""
     arrays: dict[str, pa.Array] = {}
+    unread: list[str] = []
     for label, values in frame.items():
-        # The first column always goes in, so that a message about a missing field has a table to be about.
-        if (name := str(label)) in run.source_fields or name in keep or not arrays:
+        if (name := str(label)) in run.source_fields or name in keep:
             try:
                 arrays[name] = _as_arrow(run, name, values)
             except (pa.ArrowException, TypeError, OverflowError) as error:
                 raise refusal("bad-value", f"the column '{name}' is not of one type: {error}", FRAME) from None
+        else:
+            # It is not read, but a message about a missing field can suggest its name.
+            unread.append(name)
 
     def read(kinds: Mapping[str, CellKind]) -> Iterator[Chunk]:
         if len(frame):
@@ -53,6 +58,8 @@ def read_frame(run: TrainedRun, frame: pd.DataFrame, keep: Collection[str], read
         for name, field in reading.expected.items()
         if field.kind == "date" and name in table.fields
     }
+    for name in unread:
+        table = table.plus(name, Field("float32"), Dense(np.broadcast_to(np.float32("nan"), len(frame))))
     return with_dates(table, dates, reading)
 
 
@@ -69,6 +76,8 @@ def _as_arrow(run: TrainedRun, name: str, values: pd.Series) -> pa.Array:
     field = run.source_fields.get(name)
     if isinstance(values.dtype, pd.CategoricalDtype) and values.cat.categories.dtype == object:
         values = values.astype(object)
+    if isinstance(values.dtype, pd.PeriodDtype):
+        values = values.dt.to_timestamp() if field and field.kind == "date" else values.map(str, na_action="ignore")
     if field and field.kind == "path":
         values = values.map(lambda path: absolute(os.fspath(path)), na_action="ignore")
     elif values.dtype == object and all(isinstance(value, np.ndarray) for value in values):
@@ -87,7 +96,7 @@ def _as_arrow(run: TrainedRun, name: str, values: pd.Series) -> pa.Array:
     return array
 
 
-def _spelled(cell: Any, spell: Any, row: int) -> Any:
+def _spelled(cell: Any, spell: Callable[[Any], str], row: int) -> Any:
     if isinstance(cell, bool) or not isinstance(cell, numbers.Real) or cell != cell:
         return cell
     try:

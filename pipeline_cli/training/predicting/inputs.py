@@ -20,7 +20,13 @@ from pipeline_cli.tables.columns import Column, Dense, Text, to_label
 from pipeline_cli.tables.table import Table
 from pipeline_cli.tables.tensors import serialize
 from pipeline_cli.training.predicting.codes import NUMERAL
-from pipeline_cli.training.predicting.conforming import conformed, is_boolean, with_codes_as_text, without_unusable
+from pipeline_cli.training.predicting.conforming import (
+    conformed,
+    is_boolean,
+    with_codes_as_text,
+    with_whole_numbers_only,
+    without_unusable,
+)
 from pipeline_cli.training.predicting.input_sources import own_source, read_paths
 from pipeline_cli.training.runs.trained import TrainedRun
 from pipeline_cli.transforms.time.window import Window
@@ -76,6 +82,7 @@ def read_input(
         raise refusal("unknown-field", message, paths[0], hint=alternatives(absent[0], table.fields, "it has"))
     present = [name for name in expected if name in table.fields and name not in tags]
     source = own_source(run, expected)
+    table = with_whole_numbers_only(run, table, present) if strict else table
     # What is kept stays as the input has it.
     as_given = without_unusable(run, source, table, present, labelled=labelled)
     is_typed = given.frame is not None or _kinds_of_files(table) <= {"parquet", "tfrecord", "numpy"}

@@ -78,9 +78,9 @@ def _gaps_at(column: Column, rows: np.ndarray) -> np.ndarray:
     return is_missing(column, rows) if isinstance(column, Text) else _are_gaps(column.take(rows))
 
 
-def has_gaps(column: Column, series: Series) -> bool:
-    """Whether any row of the series has no value, or an infinite one."""
-    return bool(_gaps_at(column.column if isinstance(column, Windows) else column, series.order).any())
+def has_gaps(column: Column, rows: np.ndarray) -> bool:
+    """Whether any of the rows has no value, or an infinite one."""
+    return bool(_gaps_at(column.column if isinstance(column, Windows) else column, rows).any())
 
 
 def filled_within_windows(windows: np.ndarray) -> np.ndarray:
