@@ -46,7 +46,7 @@ class Codes:
         if number != number:
             return self.gap
         if isinstance(number, float | np.floating):
-            if abs(number) > _LARGEST_EXACT_FLOAT:
+            if abs(float(number)) > _LARGEST_EXACT_FLOAT:
                 raise ValueError(f"'{self._name}' is the float {number:g}, which has lost the code's last digits")
             numeral = str(int(number)) if number == int(number) else np.format_float_positional(number)
         else:
