@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from pipeline_cli.diagnostics import Mistake, shown_path
+from pipeline_cli.diagnostics import Mistake, notices, shown_path
 from pipeline_cli.wording import error_text
 
 
@@ -38,12 +38,12 @@ def model_file(name: str, file: str) -> str:
 
 
 def optional_model_file(name: str, file: str) -> str | None:
-    """Its path, or None if the model has no such file. Raises Mistake if the hub cannot be asked."""
+    """Its path, or None if the model has no such file, or none that can be had without the network."""
     try:
         return model_file(name, file)
     except Mistake as mistake:
         if mistake.code == "network-error":
-            raise
+            notices.info("The hub cannot be reached, so '%s' is taken to have no %s.", name, file)
         return None
 
 
