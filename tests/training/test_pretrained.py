@@ -1,5 +1,6 @@
 """Pretrained networks: a tiny one from a folder, and one from the hub against its published form."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -9,10 +10,12 @@ import keras
 import numpy as np
 import pytest
 from harness import BOARDS, HOLD_OUT, MASK, MASKED, ROOT, SHAPES, noise, read_csv
+from PIL import Image
 
+import pipeline_cli
 from pipeline_cli.diagnostics import Mistake
 from pipeline_cli.schema import Field
-from pipeline_cli.training.models.pretrained import load_backbone
+from pipeline_cli.training.models.pretrained import ImageBackbone, load_backbone, load_text_backbone
 
 RESNET = "timm/resnet18.a1_in1k"
 FEW_SHAPES = SHAPES, {"shard": {"count": 8, "index": 0}}, "decode", {"resize": 16}
@@ -101,6 +104,119 @@ def test_a_transformer_gets_its_published_scaling_and_loads_again(project):
     np.testing.assert_allclose(found, network(pixels / 127.5 - 1)[:, 0], atol=1e-4)
 
 
+def test_images_for_a_pretrained_network_are_antialiased_unless_the_spec_says_otherwise(project):
+    photo = noise(96, 128)
+    project.image("photos/a/1.png", photo)
+    source, train = {"type": "image_folder", "path": "photos"}, {"target": "label"}
+    smooth = np.asarray(Image.fromarray(photo).resize((16, 16), Image.Resampling.BILINEAR))
+
+    def is_smooth(resize, model):
+        [record] = project.load(source, "decode", {"resize": resize}, train=train | {"model": model}).loader()
+        return np.array_equal(record["image"], smooth)
+
+    model = {"type": "pretrained", "name": "hf://any/network"}
+    assert is_smooth(16, model)
+    assert not is_smooth({"size": 16, "antialias": False}, model) and not is_smooth(16, "cnn")
+
+
+@pytest.mark.parametrize("shape", [(40, 56, 3), (None, None, 3)], ids=str)
+def test_a_network_of_one_size_shrinks_images_with_antialiasing(shape):
+    small = keras.Input((8, 8, 3))
+    backbone = ImageBackbone(keras.Model(small, keras.layers.Identity()(small)), None, np.ones(3), np.zeros(3))
+    given, photo = keras.Input(shape, dtype="uint8"), noise(40, 56)
+    found = keras.Model(given, backbone.scaled(given, Field("uint8", shape, "image")))(photo[None])[0]
+    np.testing.assert_allclose(found, Image.fromarray(photo).resize((8, 8), Image.Resampling.BILINEAR), atol=1)
+
+
+def test_a_fine_tuned_dinov2_is_saved_exactly(project):
+    import keras_hub
+
+    sizes = {"image_shape": (8, 8, 3), "position_embedding_shape": (16, 16)}
+    keras_hub.models.DINOV2Backbone(4, 1, 8, 1, 8, **sizes).save_to_preset("dino")
+    given, pixels = keras.Input((8, 8, 3), dtype="uint8"), noise(8, 8)[None]
+    model = keras.Model(given, load_backbone("dino", trainable=True).features(given, Field("uint8", (8, 8, 3))))
+    before = model(pixels)
+    for variable in model.trainable_variables:
+        variable.assign_add(np.random.default_rng(0).normal(0, 0.1, variable.shape))
+    tuned = model(pixels)
+    model.save("model.keras")
+    np.testing.assert_array_equal(keras.models.load_model("model.keras")(pixels), tuned)
+    assert not np.allclose(before, tuned)
+
+
+def test_what_kerashub_prints_stays_out_of_stdout(project, tiny, monkeypatch, capsys):
+    import keras_hub
+
+    load = keras_hub.models.Backbone.from_preset
+    monkeypatch.setattr(keras_hub.models.Backbone, "from_preset", lambda name: print("porting weights") or load(name))
+    assert load_backbone("tiny", trainable=False).network.weights
+    assert capsys.readouterr().out == ""
+
+
+def tiny_bert():
+    """Made-up weights of one layer, under the names that a BertModel with no head has."""
+    draw = np.random.default_rng(0)
+    shapes = {f"embeddings.{name}_embeddings.weight": (12, 8) for name in ("word", "position", "token_type")}
+    for name in ("embeddings", "encoder.layer.0.attention.output", "encoder.layer.0.output"):
+        shapes |= {f"{name}.LayerNorm.weight": (8,), f"{name}.LayerNorm.bias": (8,)}
+    dense = [f"attention.self.{it}" for it in ("query", "key", "value")]
+    for name in (*dense, "attention.output.dense", "intermediate.dense", "output.dense"):
+        shapes |= {f"encoder.layer.0.{name}.weight": (8, 8), f"encoder.layer.0.{name}.bias": (8,)}
+    return {name: draw.normal(0, 0.5, shape).astype(np.float32) for name, shape in shapes.items()}
+
+
+def bert_in_torch(weights, ids):
+    """The mean of the last vectors of one text."""
+    import torch
+    from torch.nn import functional
+
+    def pair(name):
+        return torch.tensor(weights[f"{name}.weight"]), torch.tensor(weights[f"{name}.bias"])
+
+    def dense(values, name):
+        return functional.linear(values, *pair(f"encoder.layer.0.{name}"))
+
+    def normalized(values, name):
+        return functional.layer_norm(values, [8], *pair(f"{name}.LayerNorm"), 1e-12)
+
+    word, position, kind = (weights[f"embeddings.{it}_embeddings.weight"] for it in ("word", "position", "token_type"))
+    hidden = normalized(torch.tensor(word[ids] + position[: len(ids)] + kind[0]), "embeddings")
+    attended = functional.scaled_dot_product_attention(
+        *(dense(hidden, f"attention.self.{it}") for it in ("query", "key", "value"))
+    )
+    hidden = normalized(hidden + dense(attended, "attention.output.dense"), "encoder.layer.0.attention.output")
+    inner = functional.gelu(dense(hidden, "intermediate.dense"))
+    return normalized(hidden + dense(inner, "output.dense"), "encoder.layer.0.output").mean(0).numpy()
+
+
+@pytest.mark.parametrize(
+    "renamed",
+    [
+        lambda name: name,
+        lambda name: f"bert.{name}",
+        lambda name: "bert." + name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"),
+    ],
+    ids=["no head", "a head", "older names"],
+)
+def test_bert_loads_however_its_weights_are_named(project, renamed):
+    from safetensors.numpy import save_file
+
+    sizes = dict.fromkeys(("vocab_size", "max_position_embeddings", "type_vocab_size"), 12)
+    config = {"num_hidden_layers": 1, "num_attention_heads": 1, "hidden_size": 8, "intermediate_size": 8, **sizes}
+    project.write("bert/config.json", json.dumps({"model_type": "bert", **config}))
+    weights, given = tiny_bert(), keras.Input([None], dtype="int32")
+    stored = {renamed(name): values for name, values in weights.items()}
+    save_file(stored, "bert/model.safetensors")
+    # The padding's id lies past the vocabulary, and 0 is a real token.
+    encoder = keras.Model(given, load_text_backbone("bert", trainable=False).features(given, Field(blank=12)))
+    np.testing.assert_allclose(encoder(np.array([[3, 0, 7, 12]]))[0], bert_in_torch(weights, [3, 0, 7]), atol=1e-3)
+
+    stored.popitem()
+    save_file(stored, "bert/model.safetensors")
+    with pytest.raises(Mistake, match=r"no weight named encoder\.layer\.0\.output\.dense\.bias"):
+        load_text_backbone("bert", trainable=False)
+
+
 def test_a_folder_that_holds_no_model_is_named(project):
     project.spec(*FEW_SHAPES, train={"target": "label", "model": {"type": "pretrained", "name": "./absent"}})
     assert "no folder absent with a config.json" in project.refusal("run")
@@ -131,8 +247,6 @@ def test_a_missing_extra_names_its_command(monkeypatch):
 
 def resnet18_in_torch(pixels):
     """From the hub's own weights, mean and deviation."""
-    import json
-
     import torch
     from huggingface_hub import hf_hub_download
     from safetensors.torch import load_file
@@ -168,3 +282,21 @@ def test_features_match_the_published_preparation(tmp_path):
         given = keras.Input(about.shape, dtype=about.dtype)
         found = keras.Model(given, backbone.features(given, about))(image)
         np.testing.assert_allclose(found, wanted, atol=1e-3 * wanted.max())
+
+
+@pytest.mark.network
+def test_init_writes_the_resize_that_the_network_was_published_with(project):
+    from huggingface_hub import hf_hub_download
+
+    with open(hf_hub_download(RESNET, "config.json")) as file:
+        published = json.load(file)["pretrained_cfg"]
+    side = published["input_size"][1]
+    shorter = int(side / published["crop_pct"])
+    for number in range(12):
+        project.image(f"photos/{'ab'[number % 2]}/{number}.png", noise(2 * shorter, 2 * shorter + 60, seed=number))
+    project.pipe("init", "photos")
+    batch = next(iter(pipeline_cli.load().loader()))
+    photo = Image.open(batch["path"][0] if isinstance(batch["path"][0], str) else batch["path"][0].decode())
+    scaled = photo.resize((shorter + 30, shorter), Image.Resampling[published["interpolation"].upper()])
+    top = (shorter - side) // 2
+    np.testing.assert_array_equal(batch["image"][0], np.asarray(scaled)[top : top + side, top + 15 : top + 15 + side])

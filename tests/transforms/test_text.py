@@ -252,6 +252,12 @@ def test_only_a_pretrained_model_brings_its_limit(project):
     assert "at most 4 tokens" in project.refusal("inspect")
 
 
+def test_a_run_gives_the_share_of_text_that_it_loses(project):
+    source, train = inline(text=["a b a b a b", "b a"], y=["p", "q"]), {"target": "y", "model": "linear", "epochs": 1}
+    project.spec(source, {"tokenize": {"length": 4}}, {"drop": "text"}, train=train)
+    assert "warning[text-cut]: 25% of the tokens of 'text' in train are lost" in project.pipe("run").stderr
+
+
 def test_a_model_that_flattens_texts_asks_for_a_length(project):
     train = {"target": "y", "features": ["text"], "model": {"type": "layers", "layers": ["Flatten"]}, "epochs": 1}
     project.spec(inline(text=["a b a b a b", "b a"], y=["p", "q"]), "tokenize", train=train)
