@@ -73,6 +73,18 @@ def test_tokens_after_a_batch_and_from_the_store(project):
     assert "tokenize" in project.pipe("cache").stdout
 
 
+@pytest.mark.parametrize("lengths", [(3, 3), (3, 4), (0, 0), (600, 2)], ids=str)
+@pytest.mark.parametrize("pad", [True, False])
+def test_texts_of_any_length_come_back_from_the_store(project, lengths, pad):
+    pipeline = project.load(
+        inline(text=["a " * it for it in lengths] * 200), {"tokenize": {"pad": pad}}, {"cache": "disk"}
+    )
+    width = min(max(*lengths, 1), 512) if pad else 0
+    expected = [[2] * it + [0] * (width - it) for it in lengths] * 200
+    assert tokens(pipeline) == expected and "tokenize" in project.pipe("cache").stdout
+    assert tokens(pipeline) == expected
+
+
 def test_checking_a_spec_loads_no_tokenizer(project):
     project.spec(REVIEWS, {"tokenize": {"tokenizer": "hf://nobody/nothing", "length": 8}}, train={"target": "verdict"})
     code = "import sys, pipeline_cli; print(pipeline_cli.load().count().records, 'tokenizers' in sys.modules)"

@@ -148,7 +148,13 @@ class StoredOp:
         positions = block[KEY] & POSITION_MASK
         for number, (name, about) in enumerate(self._fields.items()):
             data, starts, ends = log.spans(number, positions)
-            if not _is_raw(about):
+            if (
+                about.kind == "tokens"
+                and not about.is_static
+                and (rows := _same_length(data, starts, ends)) is not None
+            ):
+                block[name] = rows
+            elif not _is_raw(about):
                 view = data.data
                 values = [parse(view[start:end]) for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
                 block[name] = np.stack(values) if about.is_static and values else values
@@ -213,10 +219,28 @@ def _is_raw(about: Field) -> bool:
     return about.is_static and not about.is_text and 0 not in about.sizes
 
 
+def _same_length(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray | None:
+    """Stored texts as one array, if all have one length. Padded ones mostly do, and parsing each is far slower."""
+    if not len(starts) or np.ptp(ends - starts):
+        return None
+    rows = np.lib.stride_tricks.sliding_window_view(data, ends[0] - starts[0])[starts]
+    first = parse(rows[0].data)
+    head = len(padded_parts(first)[0])
+    if first.ndim != 1 or (rows[:, :head] != rows[0, :head]).any():
+        return None
+    return np.ascontiguousarray(rows[:, head : head + first.nbytes]).view(first.dtype)
+
+
 def _as_bytes(values: Any, about: Field) -> tuple[np.ndarray, list[int]]:
     """The values end to end, and the length of each."""
     if _is_raw(about):
         return np.ascontiguousarray(values).reshape(-1).view(np.uint8), [about.nbytes] * len(values)
+    if about.kind == "tokens" and isinstance(values, np.ndarray) and values.ndim == 2 and values.size:
+        # Texts of one length share their header and their alignment.
+        head, _, tail = padded_parts(values[0])
+        ids = np.ascontiguousarray(values).view(np.uint8)
+        rows = np.hstack([np.tile(head, (len(ids), 1)), ids, np.tile(tail, (len(ids), 1))])
+        return rows.reshape(-1), [rows.shape[1]] * len(rows)
     records = [padded_parts(np.asarray(value, about.array_type)) for value in values]
     lengths = [sum(map(len, parts)) for parts in records]
     out = buffers.empty((sum(lengths),), np.uint8)
