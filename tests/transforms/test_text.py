@@ -18,7 +18,7 @@ from pipeline_cli.schema import Field
 from pipeline_cli.texts.encoding import Encoder
 from pipeline_cli.texts.fitting import TextSplitter
 from pipeline_cli.training.models.pretrained import load_text_backbone
-from pipeline_cli.training.models.texts import embedded
+from pipeline_cli.training.models.texts import bag_of_tokens, embedded
 
 DISTILBERT = "hf://distilbert/distilbert-base-uncased"
 TWO_FILES = {"type": "csv", "path": {"train": "train.csv", "test": "test.csv"}}
@@ -234,6 +234,17 @@ def test_a_token_that_is_also_the_padding_reaches_the_model(project):
     project.pipe("run", "--output", "run")
     said = pipeline_cli.load_run("run").predict(pd.DataFrame({"text": ["a b end", "a b"]}))
     assert list(said.prediction) == ["ended", "open"]
+
+
+def test_a_bag_of_very_long_texts_gives_the_same_sums_as_one_of_short_ones():
+    texts = np.array([[2, 3, 2, 3], [0, 0, 0, 0], [3, 2, 3, 0], [0, 0, 0, 0]], np.int32)
+    given, about = keras.Input([None], dtype="int32"), Field("int32", (None,), "tokens", vocabulary=4)
+    short, long = (
+        keras.Model(given, bag_of_tokens(given, about, [np.pad(texts, [(0, 0), (0, more)])])) for more in (0, 5000)
+    )
+    long.set_weights(short.get_weights())
+    assert not any(isinstance(layer, keras.layers.Dot) for layer in long.layers)
+    np.testing.assert_allclose(long(texts), short(texts), atol=1e-7)
 
 
 def test_recurrent_layers_pass_over_any_padding_id():

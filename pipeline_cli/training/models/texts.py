@@ -15,6 +15,8 @@ _WIDTH, _MOST_BUCKETS, _FEWEST_BUCKETS = 32, 2**17, 2**10
 _RUN_WEIGHT, _DROPOUT, _GAIN = 0.5, 0.75, 8.0
 # Odd, and small enough for int32 to hold a bucket times it.
 _STRIDE = 8191
+# In tokens. Past this, a vector for each padded place of a batch takes more memory than the rest of the model.
+_LONGEST_PADDED = 4096
 
 
 def bag_of_tokens(tokens: Tensor, about: Field, sample: list[np.ndarray]) -> Tensor:
@@ -38,9 +40,26 @@ def bag_of_tokens(tokens: Tensor, about: Field, sample: list[np.ndarray]) -> Ten
     weighing.set_weights([rarity[:, None]])
     weights = layers.UnitNormalization(dtype="float32")(layers.Dropout(_DROPOUT)(weights))
     start = keras.initializers.RandomNormal(stddev=0.001)
-    vectors = layers.Embedding(len(counts), _WIDTH, embeddings_initializer=start)(terms)
+    embedding = layers.Embedding(len(counts), _WIDTH, embeddings_initializer=start)
+    if about.is_static or max(batch.shape[1] for batch in sample) <= _LONGEST_PADDED:
+        total = layers.Dot(1)([weights, embedding(terms)])
+    else:
+        total = _sum_without_padding(embedding, terms, weights)
     # A word is in few batches, so its vector must move further in each than other weights do.
-    return layers.Rescaling(_GAIN)(layers.Dot(1)([weights, vectors]))
+    return layers.Rescaling(_GAIN)(total)
+
+
+def _sum_without_padding(embedding: layers.Embedding, terms: Tensor, weights: Tensor) -> Tensor:
+    """Each text's weighted sum of vectors. Only terms with a weight are looked up, so padding costs no vectors."""
+    ops, ones = keras.ops, keras.ops.ones_like(terms)
+    # Each text keeps its first term, so that even an empty one has a sum.
+    is_used = ops.logical_or(ops.not_equal(weights, 0), ops.equal(ops.cumsum(ones, 1), 1))
+    used = ops.reshape(ops.nonzero(ops.reshape(is_used, [-1]))[0], [-1])
+    rows, terms, weights = (
+        ops.take(ops.reshape(it, [-1]), used, 0) for it in (ops.cumsum(ones, 0) - 1, terms, weights)
+    )
+    weighted = ops.cast(embedding(terms), "float32") * ops.expand_dims(weights, -1)
+    return ops.segment_sum(weighted, rows, sorted=True)
 
 
 def _terms(ops: Any, tokens: Any, about: Field, longest: int, buckets: int) -> Any:
