@@ -2,14 +2,14 @@
 
 # Warnings that sources give while they read.
 SOURCE_WARNINGS = {
-    "mixed-column": "A column of numbers is read as text because of a few other values, or of quotes in JSON.",
+    "mixed-column": "Numbers are read as text because of a few other values, quotes in JSON or a workbook's text cells.",
     "numeric-header": "A CSV file's header looks like a record.",
     "title-rows": "A CSV file's first line was taken for a title, but could be its header.",
     "stray-quote": "A quote in a CSV file may be an ordinary character, and so join rows into one record.",
     "one-record": "A JSON Lines file is one record, but looks like a whole table.",
     "rare-keys": "JSON records have thousands of keys that few of them share, which are left out.",
     "totals-row": "A table's last row looks like totals, and is read as a record.",
-    "unworked-formula": "A workbook was saved with formulas whose values were never worked out.",
+    "unworked-formula": "A workbook was saved with formulas whose values were never worked out. It is an error.",
     "split-leak": "`path` gives one file to two splits. `pipe audit` also compares the splits' content.",
     "orphan-annotation": "An annotation belongs to no image. `pipe audit` counts this as an error.",
     "empty-box": "A box has no area in its image, and is left out.",

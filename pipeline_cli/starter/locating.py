@@ -94,7 +94,9 @@ def _in_folder(path: str, wants_table: bool) -> dict[str, Any]:
             notices.info("Left out %s: only folders that are labelled splits are read.", listing(unused, 5))
         return {"type": kind, "path": paths}
     if folders and all("=" in file_name(folder) for folder in folders):
-        return {"type": "parquet", "path": path}
+        # Partitions are mostly Parquet, and a file of another kind among those describes them.
+        kinds = list(_source_types(list(walk(path))).values())
+        return {"type": kinds[0] if kinds and "parquet" not in kinds else "parquet", "path": path}
     medium = _medium(path, folders)
     classes = [folder for folder in folders if _is_class_folder(folder, medium)]
     if not tables and not any(map(medium.holds, walk(path))):
