@@ -2,7 +2,7 @@
 
 # Warnings that sources give while they read.
 SOURCE_WARNINGS = {
-    "mixed-column": "Numbers are read as text because of a few other values, quotes in JSON or a workbook's text cells.",
+    "mixed-column": "Numbers are read as text because of a few other values, quotes in JSON or a sheet's text cells.",
     "numeric-header": "A CSV file's header looks like a record.",
     "title-rows": "A CSV file's first line was taken for a title, but could be its header.",
     "stray-quote": "A quote in a CSV file may be an ordinary character, and so join rows into one record.",
