@@ -12,7 +12,7 @@ _S3_READS = ("GetObject", "HeadObject", "HeadBucket", "ListObjectsV2")
 
 def open_s3(driver: Any, *, versioned: bool) -> Any:
     import fsspec
-    from botocore.exceptions import ConnectTimeoutError, ReadTimeoutError
+    from botocore.exceptions import ConnectTimeoutError, ReadTimeoutError  # type: ignore[import-untyped]
 
     def stop_at_stall(attempts: int, caught_exception: Exception | None, **_: Any) -> None:
         cannot_connect = isinstance(caught_exception, ConnectTimeoutError) and attempts >= stalls.STALLED_ATTEMPTS

@@ -127,7 +127,7 @@ class Web:
             return status, body.file
         body = body.decoded(address)
         body.file.seek(0)
-        version = hashlib.file_digest(body.file, "sha256").hexdigest()  # type: ignore[arg-type]
+        version = hashlib.file_digest(body.file, "sha256").hexdigest()  # type: ignore[call-overload]
         return Status(body.size, version, has_ranges=False), body.file
 
     def soon(self, work: Coroutine[Any, Any, None]) -> Future[None]:
