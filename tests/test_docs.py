@@ -10,7 +10,7 @@ from harness import ROOT
 from pipeline_cli.cli import app
 from pipeline_cli.expressions.typing_rules import FUNCTIONS
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SPECS = [
     pytest.param(block, id=f"{page.stem}-{number}")
     for page in PAGES
