@@ -108,7 +108,7 @@ def _mono(samples: np.ndarray, *, aligned: bool) -> np.ndarray:
     channels = samples.shape[1]
     if channels == 1:
         return samples[:, 0]
-    mean: np.ndarray = sum(samples.T) / np.float32(channels)
+    mean = np.asarray(sum(samples.T) / np.float32(channels))
     if not aligned or not mean.var() * channels**2 < _LEAST_ENERGY_KEPT * sum(it.var() for it in samples.T):
         return mean
     covariances = np.cov(samples.T)

@@ -44,7 +44,7 @@ def _tag_fields(document: Document) -> tuple[str, ...]:
     """Those that the spec says are cut into tags."""
     targets = document.train.targets if document.train else {}
     encoded = (name for step in document.transforms if isinstance(step, MultiHot) for name in step.fields)
-    return *encoded, *(name for name, options in targets.items() if options.separator)
+    return *encoded, *(name for name, options in targets.items() if options.separator or options.task == "multilabel")
 
 
 @dataclass(eq=False)

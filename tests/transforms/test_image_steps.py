@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 import pytest
-from harness import noise
+from harness import MASK, MASKED, noise
 from PIL import Image, ImageEnhance
 
+import pipeline_cli
 from pipeline_cli.transforms.randomness import hashed, salt
 
 RECORDS = 12
@@ -128,3 +129,13 @@ def test_a_declared_mask_follows_its_image_through_later_steps_in_every_split(pr
     for split in pipeline.splits:
         for row in pipeline.dataset(split).as_numpy_iterator():
             np.testing.assert_equal(row["mask"], row["image"])
+
+
+def test_a_resize_does_not_hide_a_mask_that_lies_on_its_side(project):
+    for name, size in (("fits", (8, 12)), ("turned", (12, 8))):
+        project.image(f"images/{name}.png", noise(8, 12))
+        project.image(f"masks/{name}.png", np.zeros(size, np.uint8))
+    steps = MASKED, "decode", MASK, {"resize": 6}
+    with pytest.raises(pipeline_cli.PipeError, match=r"'mask' is 12 x 8, but 'image' is 8 x 12"):
+        project.records(*steps)
+    assert len(project.records(*steps, on_error="skip", max_errors=1)) == 1

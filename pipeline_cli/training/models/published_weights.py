@@ -32,13 +32,14 @@ def load_network(name: str, **options: Any) -> Any:
 
 
 def _weight_reader(name: str, model_type: str) -> Any:
+    """KerasHub's reader of safetensors files, made to find a weight under any of its names."""
     from keras_hub.src.utils.transformers.safetensor_utils import SafetensorLoader
 
     def plain(key: str) -> str:
         key = key.removeprefix(f"{model_type}.")
         return re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", key))
 
-    class WeightReader(SafetensorLoader):  # type: ignore[misc]
+    class WeightReader(SafetensorLoader):
         def get_prefixed_key(self, hf_weight_key: str, dict_like: Any) -> str:
             stored = {plain(key): key for key in list(dict_like.keys())}
             found = stored.get(plain(hf_weight_key)) or super().get_prefixed_key(hf_weight_key, dict_like)

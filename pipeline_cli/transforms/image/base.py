@@ -119,8 +119,15 @@ class ImageStep(Step):
                 written[name] = replace(about, dtype="float32" if is_boxes else about.dtype, shape=shape)
         return written
 
+    def _mask_may_be_turned(self, flow: Flow) -> bool:
+        """Whether it moves masks with their image, and only the records can tell if their sizes fit."""
+        if not (self.masks and self.fields and self.moves_points):
+            return False
+        return not all(flow.schema.need(name).is_static for name in (self.fields[0], *self.masks))
+
     def traits(self, flow: Flow, scope: Scope) -> Traits:
-        names, may_fail = [*self.fields, *self.masks, *self.boxes, *self.per_box], self.may_fail(flow)
+        names = [*self.fields, *self.masks, *self.boxes, *self.per_box]
+        may_fail = self.may_fail(flow) or self._mask_may_be_turned(flow)
         return map_traits(
             names,
             names,
@@ -136,6 +143,7 @@ class ImageStep(Step):
         changes += [(name, self.change(replace(fields[name], kind="mask"))) for name in self.masks]
 
         same_sized = [*self.fields[:1], *self.masks] if self.masks and self.needs_one_size else []
+        may_be_turned = self._mask_may_be_turned(node.before)
 
         def start(keys: np.ndarray) -> RecordFunction:
             draws = draw(keys)
@@ -144,6 +152,8 @@ class ImageStep(Step):
                 size = record[self.fields[0]].shape[:2] if self.boxes else None
                 if same_sized:
                     _check_sizes(record, same_sized)
+                elif may_be_turned:
+                    _check_not_turned(record, self.fields[0], self.masks)
                 for name, change in changes:
                     record[name] = change(record[name], draws[number], places.get(name))
                 if size:
@@ -168,6 +178,14 @@ def _check_sizes(record: Record, names: list[str]) -> None:
     sizes = {name: " x ".join(map(str, record[name].shape[:2])) for name in names}
     if len(set(sizes.values())) > 1:
         raise ValueError(", but ".join(f"'{name}' is {size}" for name, size in sizes.items()))
+
+
+def _check_not_turned(record: Record, image: str, masks: list[str]) -> None:
+    """A resize would hide that a mask lies on its side, as when EXIF turns only the photo."""
+    height, width = record[image].shape[:2]
+    for name in masks:
+        if height != width and record[name].shape[:2] == (width, height):
+            raise ValueError(f"'{name}' is {width} x {height}, but '{image}' is {height} x {width}: one was turned")
 
 
 def need_image(flow: Flow, name: str, at: tuple[str, int]) -> Field:
