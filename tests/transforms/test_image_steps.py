@@ -137,5 +137,5 @@ def test_a_resize_does_not_hide_a_mask_that_lies_on_its_side(project):
         project.image(f"masks/{name}.png", np.zeros(size, np.uint8))
     steps = MASKED, "decode", MASK, {"resize": 6}
     with pytest.raises(pipeline_cli.PipeError, match=r"'mask' is 12 x 8, but 'image' is 8 x 12"):
-        project.records(*steps)
+        list(project.load(*steps).loader())
     assert len(project.records(*steps, on_error="skip", max_errors=1)) == 1
