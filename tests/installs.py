@@ -7,7 +7,9 @@ import sys
 import tomllib
 from pathlib import Path
 
+import deltalake
 import pillow_heif
+import pyarrow as pa
 import pytest
 from harness import FIXTURES, PENGUINS, ROOT
 from PIL import Image
@@ -65,6 +67,9 @@ def use(request, project, monkeypatch):
     if extra in ("onnx", "tflite"):
         project.fixture("jobs/segmentation")
         return extra, ["export", "run", "--format", extra, "--quantize"]
+    if extra == "delta":
+        deltalake.write_deltalake(project.root.parent / "table", pa.table({"x": [1]}))
+        return extra, ["count", project.spec({"type": "parquet", "path": "../table"})]
     if extra == "heic":
         pillow_heif.from_pillow(Image.new("RGB", (8, 8))).save("a.heic")
         return extra, ["run", project.spec({"type": "files", "path": "a.heic"}, "decode")]
