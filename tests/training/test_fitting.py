@@ -131,6 +131,22 @@ def test_a_run_ends_with_the_weights_of_a_plain_keras_fit(project):
         np.testing.assert_allclose(found, wanted, atol=1e-5)
 
 
+def test_dropout_acts_in_training_and_not_in_validation(project):
+    splits = {"train": table(4000, 0), "validation": table(50, 1)}
+    model = {"type": "layers", "layers": [{"Dropout": 0.5}]}
+    write_spec(project, splits, {"batch": 1000}, train=LINEAR | STILL | {"target": "mass", "model": model})
+    [epoch] = project.json("run", "--output", "run")["history"]
+    train, kernel = splits["train"], weights("run")[0][:, 0]
+
+    def without_dropout(frame):
+        said = np.stack(list(standardised(frame, train).values()), 1) @ kernel
+        return metrics.mean_squared_error((frame["mass"] - train["mass"].mean()) / train["mass"].std(ddof=0), said)
+
+    assert epoch["val_loss"] == pytest.approx(without_dropout(splits["validation"]), rel=1e-4)
+    # Each feature is dropped or doubled, which adds its variance of 1, times its squared weight, to the squared error.
+    assert epoch["loss"] - without_dropout(train) == pytest.approx((kernel**2).sum(), rel=0.25)
+
+
 @pytest.mark.parametrize("loss", ["categorical_crossentropy", "dice"])
 def test_the_loss_of_a_mask_leaves_out_unlabelled_pixels(project, loss):
     images = np.array([noise(6, 6, seed=number) for number in range(4)])
