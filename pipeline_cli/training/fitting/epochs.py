@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 
+from pipeline_cli.atomic_writes import writing
 from pipeline_cli.diagnostics import PipeError, notices, refusal
 from pipeline_cli.engine.order import Place
 from pipeline_cli.keras_names import is_lower_better
@@ -224,8 +225,10 @@ class Fitting:
 
     def _log_for_tensorboard(self, scores: dict[str, dict[str, float]]) -> None:
         for split, values in scores.items():
-            writer = tf.summary.create_file_writer(str(self._folder.path / "tensorboard" / split))
-            with writer.as_default(len(self.progress.history)):
-                for name, value in values.items():
-                    tf.summary.scalar(name, value)
-            writer.close()
+            folder = self._folder.path / "tensorboard" / split
+            with writing(folder):
+                writer = tf.summary.create_file_writer(str(folder))
+                with writer.as_default(len(self.progress.history)):
+                    for name, value in values.items():
+                        tf.summary.scalar(name, value)
+                writer.close()

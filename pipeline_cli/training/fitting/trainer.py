@@ -202,10 +202,15 @@ class Trainer:
             return {name: [flow.index[name]().take(rows)] for name in names}
         most = min(flow.count.size or 1, math.ceil(most / flow.batch_sizes[0]))
         samples: dict[str, list[np.ndarray]] = {name: [] for name in names}
+        held = 0
         with explaining():
             for features, targets, _ in itertools.islice(self.feeds["train"].one_pass(), most):
                 for name, parts in samples.items():
                     parts.append((features | targets)[name].numpy())
+                # Texts and sounds may be far longer than is usual.
+                held += max(parts[-1].nbytes for parts in samples.values())
+                if held > _BYTES_SAMPLED:
+                    break
         return samples
 
     def scorer(self, split: str) -> Scorer:
