@@ -59,10 +59,14 @@ def test_input_is_blamed_only_for_a_wait_that_lasts(project, slow_steps, slow, i
 
 
 def test_bench_fills_a_cache_before_it_times_the_model(project, monkeypatch):
-    project.write("steps.py", "def note(x):\n    open('calls', 'a').write('.')\n    return {'x': x}\n")
-    step = {"function": "steps:note", "numpy": True, "inputs": ["x"], "outputs": {"x": {"dtype": "float32"}}}
-    source = inline(x=[0.0, 1.0] * 4, y=["a", "b"] * 4)
-    project.spec(source, {"map": step}, "cache", {"batch": 1}, train={"target": "y", "model": "linear"})
+    # With small records or a whole shuffle, reading one batch would read them all, and so fill the cache.
+    body = "open('calls', 'a').write('.')\n    return {'wide': x.repeat(2**17)}"
+    project.write("steps.py", f"def note(x):\n    {body}\n")
+    outputs = {"wide": {"dtype": "float32", "shape": [2**17]}}
+    step = {"function": "steps:note", "numpy": True, "inputs": ["x"], "outputs": outputs}
+    source = inline(x=[0.0, 1.0] * 100, y=["a", "b"] * 100)
+    options = {"target": "y", "model": "linear", "features": "wide", "unprepared": "wide"}
+    project.spec(source, {"map": step}, "cache", {"shuffle": 2}, {"batch": 1}, train=options)
     calls, timed = [], model_speed._timed
     monkeypatch.setattr(model_speed, "_SECONDS", 0.01)
     monkeypatch.setattr(
