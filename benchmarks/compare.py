@@ -6,14 +6,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import pipeline_cli
-import pipeline_cli.runtime
-
-# isort: split
 import keras
 import tensorflow as tf
 from data import FLOATS, INTEGERS, WORDS, write_photos, write_table
 from timing import drain, empty_store, scratch_folder, seconds, write_spec
+
+import pipeline_cli
 
 ROUNDS, LATER_PASSES = 3, 4
 Timers = dict[str, Callable[[], float]]

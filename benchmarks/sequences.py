@@ -9,7 +9,7 @@ import soundfile
 from timing import drain, empty_store, scratch_folder, seconds, write_spec
 
 import pipeline_cli
-from pipeline_cli.frameworks import import_tensorflow
+from pipeline_cli.core.frameworks import import_tensorflow
 
 import_tensorflow()
 import keras  # noqa: E402

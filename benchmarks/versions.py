@@ -16,9 +16,9 @@ import numpy as np
 from PIL import Image
 from timing import scratch_folder
 
-from pipeline_cli.audit.lookalikes import Look, closest_copies, look_of
-from pipeline_cli.images.suffixes import has_image_suffix
-from pipeline_cli.spec.loading import to_yaml
+from pipeline_cli.compiler.spec.loading import to_yaml
+from pipeline_cli.modalities.image.audit.lookalikes import Look, closest_copies, look_of
+from pipeline_cli.modalities.image.suffixes import has_image_suffix
 
 FILES, FLIPPED_SHARE = 200_000, 0.05
 random = np.random.default_rng(0)

@@ -8,20 +8,20 @@ from typing import Any
 
 from pydantic.json_schema import models_json_schema
 
-from pipeline_cli.lint import RULES
-from pipeline_cli.lint.check import AUDIT_WARNINGS, OTHER_WARNINGS, SOURCE_WARNINGS
-from pipeline_cli.options import Options, type_name
-from pipeline_cli.sources import SOURCES
+from pipeline_cli.compiler.rules import RULES
+from pipeline_cli.compiler.spec.document import Document, Runtime, Split
+from pipeline_cli.compiler.spec.models import MODELS, FineTune
+from pipeline_cli.compiler.spec.training import EarlyStopping, Optimizer, Train
+from pipeline_cli.compiler.spec.tuning import Range, Tune
+from pipeline_cli.core.options import Options, type_name
+from pipeline_cli.learning.checking import AUDIT_WARNINGS, OTHER_WARNINGS, SOURCE_WARNINGS
+from pipeline_cli.learning.tasks.options import TargetOptions
+from pipeline_cli.sources.base import registered_sources
 from pipeline_cli.sources.fixed_length import PackedField
 from pipeline_cli.sources.reading.declared import DeclaredColumn
 from pipeline_cli.sources.tfrecord.features import Feature
-from pipeline_cli.spec.document import Document, Runtime, Split
-from pipeline_cli.spec.models import MODELS, FineTune
-from pipeline_cli.spec.training import EarlyStopping, Optimizer, Train
-from pipeline_cli.spec.tuning import Range, Tune
-from pipeline_cli.tasks.options import TargetOptions
-from pipeline_cli.transforms import STEPS
-from pipeline_cli.transforms.computed.map import Output
+from pipeline_cli.steps.base import registered_steps
+from pipeline_cli.steps.computed.map import Output
 
 FOLDER = Path(__file__).parent / "reference"
 NOTICE = "<!-- Written by `make docs`; edit the models instead. -->"
@@ -97,7 +97,7 @@ def pages() -> dict[str, str]:
         "sources.md": _page(
             "Source reference",
             f"Every source also takes `constants: {{field: value}}`. [Reading data](../data.md) has the rules. {bare}",
-            *(_section(f"`{type_name(source)}`", source, ["type", "constants"]) for source in SOURCES),
+            *(_section(f"`{type_name(source)}`", source, ["type", "constants"]) for source in registered_sources),
             _section("An entry of `columns`", DeclaredColumn),
             _section("An entry of `fixed_length`'s `fields`", PackedField),
             _section("An entry of `tfrecord`'s `fields`", Feature),
@@ -105,7 +105,7 @@ def pages() -> dict[str, str]:
         "steps.md": _page(
             "Step reference",
             f"Every step also takes `splits`, as [Writing a spec](../spec.md#steps) explains. {bare}",
-            *(_section(f"`{step.name}`", step, ["splits"]) for step in STEPS),
+            *(_section(f"`{step.name}`", step, ["splits"]) for step in registered_steps),
             _section("An entry of `map`'s `outputs`", Output),
         ),
         "rules.md": _page(

@@ -6,12 +6,13 @@ import servers
 from harness import Project
 from hypothesis.internal.conjecture import providers
 
+from pipeline_cli.core.frameworks import import_tensorflow
+from pipeline_cli.steps import decode
+
+import_tensorflow()
+import tensorflow as tf  # noqa: E402
+
 # Two logical devices stand in for GPUs. They must be set up before any op runs.
-import pipeline_cli.runtime  # noqa: F401
-from pipeline_cli.transforms import decode
-
-import tensorflow as tf  # isort: skip
-
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
@@ -81,7 +82,7 @@ def bucket(moto_port, monkeypatch, tmp_path):
 
 @pytest.fixture
 def web(monkeypatch):
-    monkeypatch.setattr("pipeline_cli.locations.remote.web.FIRST_WAIT_SECONDS", 0.001)
+    monkeypatch.setattr("pipeline_cli.io.locations.remote.web.FIRST_WAIT_SECONDS", 0.001)
     with servers.Files() as server:
         yield server
 

@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 
 import pipeline_cli
 from pipeline_cli.cli import app
-from pipeline_cli.spec.loading import to_yaml
+from pipeline_cli.compiler.spec.loading import to_yaml
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -92,9 +92,9 @@ def tarred(members, compression=""):
     """Each member is bytes, or a TarInfo of its own."""
     with tarfile.open(fileobj=(file := io.BytesIO()), mode=f"w:{compression}") as archive:
         for name, content in members.items():
-            about, content = (content, b"") if isinstance(content, tarfile.TarInfo) else (tarfile.TarInfo(), content)
-            about.name, about.size = name, len(content)
-            archive.addfile(about, io.BytesIO(content))
+            info, content = (content, b"") if isinstance(content, tarfile.TarInfo) else (tarfile.TarInfo(), content)
+            info.name, info.size = name, len(content)
+            archive.addfile(info, io.BytesIO(content))
     return file.getvalue()
 
 
@@ -109,7 +109,7 @@ def check(pipeline, split="train", epochs=2):
     """Holds the inferred schema and count to real iteration, and the optimised plan to the written one."""
     fast, plain = pipeline.dataset(split), pipeline.dataset(split, optimize=False)
     flow, count = pipeline._engine.plan(split).result, pipeline.count(split)
-    inferred = {name: (about.dtype, flow.shape_of(name)) for name, about in flow.schema.fields.items()}
+    inferred = {name: (info.dtype, flow.shape_of(name)) for name, info in flow.schema.fields.items()}
     for dataset in (fast, plain):
         assert {name: (spec.dtype.name, tuple(spec.shape)) for name, spec in dataset.element_spec.items()} == inferred
     first = None

@@ -3,17 +3,17 @@
 import numpy as np
 
 from pipeline_cli import PipeError
-from pipeline_cli.diagnostics import Mistake
-from pipeline_cli.locations.lookup_cache import reset_lookup_cache
-from pipeline_cli.sources import Reading, parse_source
-from pipeline_cli.store.store import Store
-from pipeline_cli.tables.tensors import parse
+from pipeline_cli.core.diagnostics import SpecError
+from pipeline_cli.io.locations.lookup_cache import reset_lookup_cache
+from pipeline_cli.io.store.store import Store
+from pipeline_cli.io.tables.tensors import parse
+from pipeline_cli.sources.base import ReadContext, parse_source
 
 
 def read(source, **reading):
     store = Store.from_environment()
     reset_lookup_cache(store)
-    return parse_source(source).read(Reading(store, **reading))
+    return parse_source(source).read(ReadContext(store, **reading))
 
 
 def values(source, **reading):
@@ -40,8 +40,8 @@ def everything(source):
         table = read(source, tolerant=True)
     except PipeError as error:
         return error.diagnostics
-    except Mistake as mistake:
-        return mistake.message
+    except SpecError as spec_error:
+        return spec_error.message
     cells = {name: table.all_values(name) for name in table.columns}
     cells = {name: column if table.fields[name].is_static else map(parse, column) for name, column in cells.items()}
     cells = {name: repr(list(map(_plain, column))) for name, column in cells.items()}

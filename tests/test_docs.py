@@ -8,7 +8,7 @@ import pytest
 from harness import ROOT
 
 from pipeline_cli.cli import app
-from pipeline_cli.expressions.typing_rules import FUNCTIONS
+from pipeline_cli.steps.expressions.typing_rules import FUNCTIONS
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SPECS = [
@@ -69,7 +69,8 @@ def test_links_lead_somewhere(page):
 def test_the_examples_for_contributors_work(project):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(encoding="utf-8"), re.DOTALL)
     listing = """
-from pipeline_cli import sources, transforms
+from pipeline_cli import sources
+from pipeline_cli import steps as transforms
 sources.SOURCES += (Lines,)
 transforms.STEPS += (Negate,)
 import pipeline_cli

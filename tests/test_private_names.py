@@ -5,7 +5,7 @@ import sys
 
 import keras
 
-from pipeline_cli.training.models.parts import all_layers
+from pipeline_cli.learning.learners.keras.models.parts import all_layers
 
 
 def test_keras_lists_the_layers_inside_a_layer():

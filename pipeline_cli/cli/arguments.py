@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 
-class Format(StrEnum):
+class PrintFormat(StrEnum):
     text = "text"
     json = "json"
 
@@ -39,7 +39,7 @@ Overrides = Annotated[
         "--set", metavar="KEY=VALUE", help="Override a value of the spec.", callback=_assignments, show_default=False
     ),
 ]
-OutputFormat = Annotated[Format, typer.Option("--format", help="How to print the result.")]
+OutputFormat = Annotated[PrintFormat, typer.Option("--format", help="How to print the result.")]
 SplitOption = Annotated[
     str | None, typer.Option("--split", metavar="NAME", help="The split. By default, the first.", show_default=False)
 ]

@@ -5,25 +5,25 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
-import importlib
 import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from pipeline_cli.api import announce_source, known_split, open_planner
 from pipeline_cli.cli.process import stop_process
 from pipeline_cli.cli.rendering.diagnostic_formats import print_diagnostics
 from pipeline_cli.cli.rendering.terminal import waiting
-from pipeline_cli.diagnostics import PipeError, refusal
-from pipeline_cli.lint.check import validate
-from pipeline_cli.pipeline import announce_source, known_split, open_planner
-from pipeline_cli.plan.planner import Planner
-from pipeline_cli.spec.loading import Spec
+from pipeline_cli.compiler.plan.planner import Planner
+from pipeline_cli.compiler.spec.loading import Spec
+from pipeline_cli.core.diagnostics import PipeError, refusal
+from pipeline_cli.core.frameworks import import_tensorflow
+from pipeline_cli.learning.checking import validate
 
 if TYPE_CHECKING:
-    from pipeline_cli.cluster.team import Team
-    from pipeline_cli.runtime.devices import Placement
-    from pipeline_cli.training.runs.trained import TrainedRun
-    from pipeline_cli.versions.snapshots import Snapshot
+    from pipeline_cli.adapters.tensorflow.cluster.team import Team
+    from pipeline_cli.adapters.tensorflow.devices import Placement
+    from pipeline_cli.learning.runs.trained import TrainedRun
+    from pipeline_cli.learning.snapshots.snapshots import Snapshot
 
 
 def opened(spec: str | None, overrides: Sequence[str] | None) -> Planner:
@@ -43,8 +43,8 @@ def validated(spec: Spec | str | None, overrides: Sequence[str] | None) -> Plann
 
 
 def snapshot_of_spec(spec: str, overrides: Sequence[str] | None) -> Snapshot:
-    from pipeline_cli.versions.file_hashes import FileHashes
-    from pipeline_cli.versions.snapshots import take_snapshot
+    from pipeline_cli.learning.snapshots.file_hashes import FileHashes
+    from pipeline_cli.learning.snapshots.snapshots import take_snapshot
 
     planner = opened(spec, overrides)
     with waiting("Hashing the data"):
@@ -53,12 +53,12 @@ def snapshot_of_spec(spec: str, overrides: Sequence[str] | None) -> Snapshot:
 
 @contextlib.contextmanager
 def opened_run(address: str, overrides: Sequence[str] | None, trust_code: bool = False) -> Iterator[TrainedRun]:
-    from pipeline_cli.versions.saved_runs import refuse_unless_run
+    from pipeline_cli.learning.runs.saved_runs import refuse_unless_run
 
     # A wrong name need not wait for TensorFlow.
     refuse_unless_run(address)
     load_tensorflow()
-    from pipeline_cli.training.runs import opening
+    from pipeline_cli.learning.runs import opening
 
     with opening.opened_run(address, overrides or (), trust_code=trust_code) as run:
         yield run
@@ -67,8 +67,8 @@ def opened_run(address: str, overrides: Sequence[str] | None, trust_code: bool =
 @contextlib.contextmanager
 def cluster_joined(spec: Spec, format: str) -> Iterator[Team | None]:
     """Machines meet before they read their data, so that a slow one is not taken for absent."""
-    from pipeline_cli.cluster.layout import find_layout
-    from pipeline_cli.cluster.team import joined
+    from pipeline_cli.adapters.tensorflow.cluster.layout import find_layout
+    from pipeline_cli.adapters.tensorflow.cluster.team import joined
 
     runtime, is_sound = spec.document.runtime, all(it.severity != "error" for it in spec.diagnostics)
     layout = find_layout() if runtime.strategy == "multi_worker" and spec.document.train and is_sound else None
@@ -100,7 +100,7 @@ def _import_tensorflow() -> None:
     with waiting("Loading TensorFlow"):
         gc.disable()
         try:
-            importlib.import_module("pipeline_cli.runtime")
+            import_tensorflow()
         except (ValueError, AssertionError) as error:
             hint = "It refuses a keras.json with invalid values. Look in $KERAS_HOME or ~/.keras."
             raise refusal("invalid-value", f"TensorFlow cannot start: {error!r}", hint=hint) from None
@@ -110,6 +110,6 @@ def _import_tensorflow() -> None:
 
 def placed(planner: Planner, team: Team | None = None) -> Placement:
     load_tensorflow()
-    from pipeline_cli.runtime.devices import place
+    from pipeline_cli.adapters.tensorflow.devices import place
 
     return place(planner.spec.document.runtime, team=team)

@@ -6,8 +6,8 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from pipeline_cli.locations.addresses import absolute
-from pipeline_cli.locations.remote.mirrors import mirrored
+from pipeline_cli.io.locations.addresses import absolute
+from pipeline_cli.io.locations.remote.mirrors import mirrored
 
 
 @contextlib.contextmanager

@@ -19,10 +19,10 @@ import typer
 from pipeline_cli.cli.rendering.diagnostic_formats import as_json, print_diagnostics
 from pipeline_cli.cli.rendering.terminal import print_json, say
 from pipeline_cli.cli.streams import outlive_readers
-from pipeline_cli.diagnostics import Diagnostic, PipeError, notices, refusal
-from pipeline_cli.frameworks import let_gpu_memory_grow
-from pipeline_cli.transforms.computed.user_code import has_loaded_any
-from pipeline_cli.wording import error_text
+from pipeline_cli.core.diagnostics import Diagnostic, PipeError, notices, refusal
+from pipeline_cli.core.frameworks import let_gpu_memory_grow
+from pipeline_cli.core.wording import error_text
+from pipeline_cli.steps.computed.user_code import has_loaded_any
 
 INTERRUPTED = 130
 _GRACE_SECONDS = 0.7

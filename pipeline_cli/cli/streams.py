@@ -9,8 +9,8 @@ from typing import Any, TextIO
 
 import typer
 
-from pipeline_cli.atomic_writes import WriteError
-from pipeline_cli.wording import error_text
+from pipeline_cli.core.wording import error_text
+from pipeline_cli.io.atomic_writes import WriteError
 
 _STDOUT, _STDERR = 1, 2
 _unread: set[int] = set()

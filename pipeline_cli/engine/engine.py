@@ -6,16 +6,16 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from pipeline_cli import passes
-from pipeline_cli.diagnostics import Mistake, notices, raise_errors
+from pipeline_cli.compiler import passes
+from pipeline_cli.compiler.plan.error_limit import ErrorLimit
+from pipeline_cli.compiler.plan.plan import Plan
+from pipeline_cli.compiler.plan.planner import Planner, step_keys
+from pipeline_cli.core.diagnostics import SpecError, notices, raise_errors
 from pipeline_cli.engine.faults import ErrorLog
 from pipeline_cli.engine.program import Program
-from pipeline_cli.plan.error_limit import ErrorLimit
-from pipeline_cli.plan.plan import Plan
-from pipeline_cli.plan.planner import Planner, step_keys
-from pipeline_cli.tables.columns import Dense, Text
-from pipeline_cli.transforms.base import Scope, Step
-from pipeline_cli.transforms.blocks import Block, Record, elements, length, sliced
+from pipeline_cli.io.tables.columns import Dense, Text
+from pipeline_cli.steps.base import Scope, Step
+from pipeline_cli.steps.blocks import Block, Record, elements, length, sliced
 
 # One pass is enough, all shards must fit the same values, and those should be of the data as it is.
 _SKIPPED_WHEN_FITTING = ("repeat", "shard", "balance")
@@ -58,8 +58,8 @@ class Engine:
         """Reports a mistake at the step's place in the spec."""
         try:
             yield
-        except Mistake as mistake:
-            raise self.planner.spec.refusal(mistake.under(*step_keys(step, number))) from None
+        except SpecError as error:
+            raise self.planner.spec.refusal(error.under(*step_keys(step, number))) from None
 
     def given_to(self, step: Step, plan: Plan) -> Iterator[Block]:
         """One pass of what the step would read, if it followed the plan."""
@@ -79,7 +79,7 @@ class Engine:
         plan = passes.optimize(plan, for_model=for_model) if optimize else plan
         if not plan.on_service:
             return Program(plan, store, self.log, codes=_codes(plan) if coding else None)
-        from pipeline_cli.runtime.service.client import Workers
+        from pipeline_cli.adapters.tensorflow.service.client import Workers
 
         return Program(plan, store, self.log, Workers(plan, store, str(runtime.service), runtime.service_timeout))
 
@@ -104,9 +104,9 @@ def _codes(plan: Plan) -> dict[str, Dense]:
         return {}
     touched = {name for node in nodes for name in (*(node.traits.reads or ()), *node.written())}
     codes = {}
-    for name, about in plan.fields_read.items():
+    for name, field in plan.fields_read.items():
         column = plan.table.columns[name]
-        may_code = about.is_static and name not in touched
+        may_code = field.is_static and name not in touched
         if isinstance(column, Text) and may_code and column.is_compact and len(column.starts) * 4 < len(column):
             codes[name] = Dense(column.codes)
     return codes

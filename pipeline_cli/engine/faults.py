@@ -5,12 +5,12 @@ from __future__ import annotations
 import threading
 from dataclasses import dataclass, replace
 
-from pipeline_cli.diagnostics import Diagnostic, PipeError
-from pipeline_cli.plan.error_limit import ErrorLimit
-from pipeline_cli.tables.table import Table
-from pipeline_cli.transforms.base import Node
-from pipeline_cli.transforms.blocks import POSITION_MASK
-from pipeline_cli.transforms.kernels import BadRecord
+from pipeline_cli.compiler.plan.error_limit import ErrorLimit
+from pipeline_cli.core.diagnostics import Diagnostic, PipeError
+from pipeline_cli.io.tables.table import Table
+from pipeline_cli.steps.base import Node
+from pipeline_cli.steps.blocks import POSITION_MASK
+from pipeline_cli.steps.kernels import RecordError
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Fault:
         return self.key & POSITION_MASK
 
     def diagnostic(self, table: Table) -> Diagnostic:
-        cause = self.cause if isinstance(self.cause, BadRecord) else BadRecord(str(self.cause))
+        cause = self.cause if isinstance(self.cause, RecordError) else RecordError(str(self.cause))
         if cause.code is None:
             where = " in the batch that starts here" if self.in_batch else ""
             return table.fault(self.position, "bad-record", f"'{self.node.step.name}' failed{where}: {cause.message}")

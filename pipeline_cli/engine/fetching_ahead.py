@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from pipeline_cli.engine.keeping.entry_keys import PathColumn, path_columns
-from pipeline_cli.locations.access import expect
-from pipeline_cli.locations.addresses import is_remote
-from pipeline_cli.plan.plan import Plan
-from pipeline_cli.tables.columns import Text
-from pipeline_cli.transforms.blocks import KEY, POSITION_MASK, Block, pieces, uniform_runs
-from pipeline_cli.transforms.decode import Decode
+from pipeline_cli.compiler.plan.plan import Plan
+from pipeline_cli.engine.caching.entry_keys import PathColumn, path_columns
+from pipeline_cli.io.locations.access import expect
+from pipeline_cli.io.locations.addresses import is_remote
+from pipeline_cli.io.tables.columns import Text
+from pipeline_cli.steps.blocks import KEY, POSITION_MASK, Block, pieces, uniform_runs
+from pipeline_cli.steps.decode import Decode
 
 _RECORDS_AHEAD, _RECORDS_AT_ONCE, _PATHS_SAMPLED = 256, 64, 64
 

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from pipeline_cli import buffers
+from pipeline_cli.compiler.passes.common import is_recordwise
+from pipeline_cli.core import buffers
+from pipeline_cli.core.fields import Field
+from pipeline_cli.core.threads import Stopped
 from pipeline_cli.engine.faults import Fault
 from pipeline_cli.engine.work import Op, Work, allocate_new, chained
-from pipeline_cli.passes.common import is_recordwise
-from pipeline_cli.schema import Field
-from pipeline_cli.tables.columns import Column, Dense
-from pipeline_cli.tables.tensors import parse
-from pipeline_cli.threads import Stopped
-from pipeline_cli.transforms.base import Node
-from pipeline_cli.transforms.blocks import (
+from pipeline_cli.io.tables.columns import Column, Dense
+from pipeline_cli.io.tables.tensors import parse
+from pipeline_cli.steps.base import Node
+from pipeline_cli.steps.blocks import (
     KEY,
     OK,
     POSITION_MASK,
@@ -33,11 +33,11 @@ from pipeline_cli.transforms.blocks import (
     select,
     uniform_runs,
 )
-from pipeline_cli.transforms.kernels import BadRecord, BlockKernel, FieldAllocator, RecordKernel
+from pipeline_cli.steps.kernels import BlockKernel, FieldAllocator, RecordError, RecordKernel
 
 _LARGE_BYTES = 2**22
 # What a kernel raises because of a record's values.
-_FAULTS = (BadRecord, ValueError, IndexError, TypeError, OverflowError)
+_FAULTS = (RecordError, ValueError, IndexError, TypeError, OverflowError)
 
 
 def reading(columns: Mapping[str, Column], fields: Mapping[str, Field], later: Sequence[Node]) -> Op:
@@ -47,12 +47,12 @@ def reading(columns: Mapping[str, Column], fields: Mapping[str, Field], later: S
     def read(block: Block, work: Work) -> Block:
         positions, allocate = block[KEY] & POSITION_MASK, work.allocator(final)
         values: Block = {}
-        for name, about in fields.items():
+        for name, field in fields.items():
             column = columns[name]
-            if not about.is_static:
+            if not field.is_static:
                 values[name] = list(map(parse, column.take(positions)))
             elif isinstance(column, Dense):
-                values[name] = column.take(positions, allocate(name, (len(positions), *about.sizes), column.dtype))
+                values[name] = column.take(positions, allocate(name, (len(positions), *field.sizes), column.dtype))
             else:
                 values[name] = column.take(positions)
         return block | values
@@ -105,8 +105,8 @@ def _runs(nodes: Sequence[Node], seed: int) -> Iterator[list[tuple[Node, Any]]]:
 
 
 def _passes_large_images(node: Node) -> bool:
-    images = [about for about in node.passed_on().values() if about.is_image]
-    return any(not about.is_static or about.nbytes > _LARGE_BYTES for about in images)
+    images = [field for field in node.passed_on().values() if field.is_image]
+    return any(not field.is_static or field.nbytes > _LARGE_BYTES for field in images)
 
 
 def _one_at_a_time(op: Op) -> Op:
@@ -147,8 +147,8 @@ def _by_record(run: Sequence[tuple[Node, RecordKernel]], final: frozenset[str]) 
         for _, kernel in run:
             kernel.fetch_ahead(block)
         written: Block = {
-            name: allocate(name, (count, *about.sizes), about.array_type) if about.is_static else [None] * count
-            for name, about in results.items()
+            name: allocate(name, (count, *field.sizes), field.array_type) if field.is_static else [None] * count
+            for name, field in results.items()
         }
         # These are made at once, since each image in between would push Python out of the CPU's cache.
         records = _rows({name: values for name, values in block.items() if name in inputs}, count)[::-1]
@@ -190,7 +190,7 @@ def _by_block(node: Node, kernel: BlockKernel, final: frozenset[str]) -> Op:
     outputs = [name for name in node.written() if name not in gone]
     if node.traits.kind == "filter":
         outputs.append(OK)
-    final = frozenset(name for name, about in node.written().items() if name in final and about.is_static)
+    final = frozenset(name for name, field in node.written().items() if name in final and field.is_static)
 
     def results(part: Block, start: int, allocate: FieldAllocator, work: Work) -> Iterator[tuple[range, Block | None]]:
         """Rows with their results. A part that fails is halved down to the record, and None is a fatal fault."""

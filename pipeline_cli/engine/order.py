@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline_cli.plan.plan import Plan
-from pipeline_cli.transforms.base import StreamContext
-from pipeline_cli.transforms.blocks import EPOCH_SHIFT, EPOCHS, KEY, POSITION_MASK, Block, Stream, length
+from pipeline_cli.compiler.plan.plan import Plan
+from pipeline_cli.steps.base import StreamContext
+from pipeline_cli.steps.blocks import EPOCH_SHIFT, EPOCHS, KEY, POSITION_MASK, Block, Stream, length
 
 
 @dataclass(frozen=True)

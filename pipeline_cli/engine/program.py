@@ -8,26 +8,26 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from pipeline_cli import buffers
-from pipeline_cli.diagnostics import PipeError
+from pipeline_cli.compiler.passes.common import is_recordwise
+from pipeline_cli.compiler.passes.fuse import fused_runs, is_fusable
+from pipeline_cli.compiler.plan.plan import Plan
+from pipeline_cli.core import buffers
+from pipeline_cli.core.diagnostics import PipeError
+from pipeline_cli.core.fields import Field
+from pipeline_cli.core.threads import Threads, thread_count
+from pipeline_cli.engine.caching.caches import InMemory, OnDisk, cache_for
+from pipeline_cli.engine.caching.storing import StoredOp
 from pipeline_cli.engine.faults import ErrorLog
 from pipeline_cli.engine.fetching_ahead import FetchAhead
 from pipeline_cli.engine.fusing import fused, reading
-from pipeline_cli.engine.keeping.caches import InMemory, OnDisk, cache_for
-from pipeline_cli.engine.keeping.storing import StoredOp
 from pipeline_cli.engine.order import Place, after_key, order
 from pipeline_cli.engine.stage import Stacking, Stage
 from pipeline_cli.engine.work import Op, chained
-from pipeline_cli.passes.common import is_recordwise
-from pipeline_cli.passes.fuse import fused_runs, is_fusable
-from pipeline_cli.plan.plan import Plan
-from pipeline_cli.schema import Field
-from pipeline_cli.store.store import Store
-from pipeline_cli.tables.columns import Dense
-from pipeline_cli.threads import Threads, thread_count
-from pipeline_cli.transforms.base import Node, ReadPass
-from pipeline_cli.transforms.blocks import POSITION_MASK, Allocator, Block, Stream, sliced
-from pipeline_cli.transforms.kernels import BadRecord
+from pipeline_cli.io.store.store import Store
+from pipeline_cli.io.tables.columns import Dense
+from pipeline_cli.steps.base import Node, ReadPass
+from pipeline_cli.steps.blocks import POSITION_MASK, Allocator, Block, Stream, sliced
+from pipeline_cli.steps.kernels import RecordError
 
 _ELEMENTS_AHEAD, _SMALLEST_SHARED_BYTES, _RECORDS_TRIED = 2, 2**10, 2**12
 
@@ -85,7 +85,7 @@ class Program:
                 nodes, rest = nodes[:place], nodes[place + 1 :]
                 before = [*plan.stored, *nodes]
                 given = before[-1].passed_on() if before else plan.fields_read
-                shared = frozenset(name for name, about in given.items() if _is_worth_sharing(about))
+                shared = frozenset(name for name, field in given.items() if _is_worth_sharing(field))
                 stacking = Stacking(node, fused(rest, plan.seed), shared)
                 break
         remote_nodes = self._remote.nodes if self._remote else ()
@@ -140,7 +140,7 @@ class Program:
             stream = self.through(stream, nodes, stage, threads)
         try:
             yield from sliced(stream(place.epoch), slice(to_discard, None)) if to_discard else stream(place.epoch)
-        except BadRecord as cause:
+        except RecordError as cause:
             position = (cause.key or 0) & POSITION_MASK
             raise PipeError(self.plan.table.fault(position, str(cause.code), cause.message, cause.hint)) from None
         finally:
@@ -181,5 +181,5 @@ def _patience(plan: Plan) -> int:
     return 1 + _RECORDS_TRIED // max(len(plan.rows), 1) if varies else 1
 
 
-def _is_worth_sharing(about: Field) -> bool:
-    return about.is_static and not about.is_text and about.nbytes >= _SMALLEST_SHARED_BYTES
+def _is_worth_sharing(field: Field) -> bool:
+    return field.is_static and not field.is_text and field.nbytes >= _SMALLEST_SHARED_BYTES

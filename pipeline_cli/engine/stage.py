@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from pipeline_cli import buffers
-from pipeline_cli.diagnostics import PipeError
+from pipeline_cli.core import buffers
+from pipeline_cli.core.diagnostics import PipeError
+from pipeline_cli.core.threads import Latch, Threads
 from pipeline_cli.engine.faults import ErrorLog, Fault
 from pipeline_cli.engine.work import Op, Work, allocate_new
-from pipeline_cli.threads import Latch, Threads
-from pipeline_cli.transforms.base import Node
-from pipeline_cli.transforms.blocks import (
+from pipeline_cli.steps.base import Node
+from pipeline_cli.steps.blocks import (
     EPOCH_SHIFT,
     KEY,
     Block,
@@ -29,8 +29,8 @@ from pipeline_cli.transforms.blocks import (
     select,
     uniform_runs,
 )
-from pipeline_cli.transforms.kernels import BadRecord
-from pipeline_cli.transforms.stream.batching import Batch
+from pipeline_cli.steps.kernels import RecordError
+from pipeline_cli.steps.stream.batching import Batch
 
 # Long enough to outweigh a part's own cost, and short enough for threads to share one batch.
 _PART_SECONDS = 0.06
@@ -208,6 +208,6 @@ class _Job:
                     self.results.append(result)
                 if work.fatal:
                     break
-        except BadRecord as cause:
+        except RecordError as cause:
             work.fatal = Fault(stacking.node, cause.key or 0, cause)
         self.failure = work.fatal or self.failure

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from pipeline_cli import buffers
+from pipeline_cli.core import buffers
+from pipeline_cli.core.threads import Threads
 from pipeline_cli.engine.faults import Fault
-from pipeline_cli.threads import Threads
-from pipeline_cli.transforms.blocks import Block, length
-from pipeline_cli.transforms.kernels import FieldAllocator
+from pipeline_cli.steps.blocks import Block, length
+from pipeline_cli.steps.kernels import FieldAllocator
 
 
 def allocate_new(name: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:

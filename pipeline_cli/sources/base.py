@@ -12,12 +12,10 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import BeforeValidator, PlainValidator
 
-from pipeline_cli.accents import as_on_disk
-from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, shown_path
-from pipeline_cli.locations.access import check_stamps, current_stamps, size_of, stamp_files, with_prefetch
-from pipeline_cli.locations.addresses import plain_name
-from pipeline_cli.locations.failures import FILE_ERRORS, Unreachable
-from pipeline_cli.options import (
+from pipeline_cli.core.accents import as_on_disk
+from pipeline_cli.core.diagnostics import Diagnostic, PipeError, SpecError, shown_path
+from pipeline_cli.core.fields import Field, Schema
+from pipeline_cli.core.options import (
     DUMPED_WHOLE,
     SPLITS,
     Options,
@@ -28,21 +26,25 @@ from pipeline_cli.options import (
     invalid,
     one_of,
     option,
+    type_name,
 )
-from pipeline_cli.schema import Field, Schema
+from pipeline_cli.core.registry import ExtensionPoint
+from pipeline_cli.core.wording import alternatives, counted, error_text
+from pipeline_cli.io.locations.access import check_stamps, current_stamps, size_of, stamp_files, with_prefetch
+from pipeline_cli.io.locations.addresses import plain_name
+from pipeline_cli.io.locations.failures import FILE_ERRORS, Unreachable
+from pipeline_cli.io.store.entries import FORMAT_VERSION, Draft
+from pipeline_cli.io.store.fingerprints import digest, library_versions
+from pipeline_cli.io.store.store import Store
+from pipeline_cli.io.tables.assembly import Chunk, assemble, assembled_table
+from pipeline_cli.io.tables.cells import CellKind
+from pipeline_cli.io.tables.columns import Column, Dense, Text
+from pipeline_cli.io.tables.table import Table
+from pipeline_cli.io.tables.values import cells_of
 from pipeline_cli.sources.finding.globbing import names_folder, root_of
 from pipeline_cli.sources.finding.paths import find_files, listed_paths
 from pipeline_cli.sources.finding.pooling import refuse_pooled_splits
 from pipeline_cli.sources.reading.stand_ins import with_stand_ins_named
-from pipeline_cli.store.entries import FORMAT_VERSION, Draft
-from pipeline_cli.store.fingerprints import digest, library_versions
-from pipeline_cli.store.store import Store
-from pipeline_cli.tables.assembly import Chunk, assemble, assembled_table
-from pipeline_cli.tables.cells import CellKind
-from pipeline_cli.tables.columns import Column, Dense, Text
-from pipeline_cli.tables.table import Table
-from pipeline_cli.tables.values import cells_of
-from pipeline_cli.wording import alternatives, counted, error_text
 
 _FAULTS_WORTH_SHOWING = 20
 _FAULTS_WORTH_HOLDING = 100_000
@@ -52,7 +54,7 @@ ReadFile = Callable[[int, Mapping[str, CellKind]], Iterator[Chunk]]
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadContext:
     """How to read a source this time: what depends on the command, and not on the source's own options."""
 
     store: Store
@@ -78,7 +80,7 @@ class Source(Options):
         return plain_name(file).endswith(cls.claimed_suffixes)
 
     @abstractmethod
-    def _read(self, reading: Reading) -> Table:
+    def _read(self, context: ReadContext) -> Table:
         """The records, without `constants`."""
 
     def _outline(self) -> Schema:
@@ -93,11 +95,11 @@ class Source(Options):
         """The folders that its files are named from."""
         return []
 
-    def read(self, reading: Reading) -> Table:
-        table = self._read(reading)
+    def read(self, context: ReadContext) -> Table:
+        table = self._read(context)
         for name, (field, value) in self._constants().items():
             if name in table.fields:
-                raise Mistake("invalid-value", f"the source already has a field '{name}'", at=("constants", name))
+                raise SpecError("invalid-value", f"the source already has a field '{name}'", at=("constants", name))
             column: Column
             if isinstance(value, Text):
                 column = value.recoded(np.broadcast_to(value.codes, table.length))
@@ -122,12 +124,17 @@ class Source(Options):
         return constants
 
 
-def parse_source(value: Any) -> Source:
-    # Sources nest, so this type is needed before the list of them exists.
-    from pipeline_cli.sources import SOURCES
+registered_sources = ExtensionPoint[type[Source]]("sources", type_name)
 
-    source: Source = by_type(SOURCES, "source")(value)
+
+def parse_source(value: Any) -> Source:
+    source: Source = by_type(registered_sources, "source")(value)
     return source
+
+
+def source_for_file(path: str) -> str | None:
+    """The type of the first source that claims a file, for `pipe init` and for a run's new data."""
+    return next((type_name(source) for source in registered_sources if source.claims(path)), None)
 
 
 AnySource = Annotated[Source, PlainValidator(parse_source), DUMPED_WHOLE, one_of("source")]
@@ -161,7 +168,7 @@ class FileSource(Source):
     reads_content: ClassVar[bool] = True
 
     @abstractmethod
-    def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
+    def _read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
         """The table, and how many records each file gave."""
 
     def _find(self, patterns: list[str]) -> list[str]:
@@ -177,9 +184,9 @@ class FileSource(Source):
         """For data that comes divided, where `path` does not divide it."""
         return {}
 
-    def _refuse_pooled_splits(self, files: Sequence[str], reading: Reading, *, has_classes: bool = False) -> None:
-        """Raises Mistake if a folder that `path` names holds files of several splits. A run's new data may."""
-        if self.pool_splits or reading.expected:
+    def _refuse_pooled_splits(self, files: Sequence[str], context: ReadContext, *, has_classes: bool = False) -> None:
+        """Raises SpecError if a folder that `path` names holds files of several splits. A run's new data may."""
+        if self.pool_splits or context.expected:
             return
         # A list may name very many files, and none of them is a folder.
         given = set(map(as_on_disk, listed_paths(self.path))).difference(files)
@@ -191,9 +198,9 @@ class FileSource(Source):
             return ()
         return tuple(split for split in SPLITS if split in self.path)
 
-    def _read(self, reading: Reading) -> Table:
+    def _read(self, context: ReadContext) -> Table:
         try:
-            table = self._read_splits(reading)
+            table = self._read_splits(context)
         except Unreachable:
             raise
         except PipeError as error:
@@ -202,20 +209,20 @@ class FileSource(Source):
             raise PipeError(*named) from None
         return replace(table, faults=with_stand_ins_named(table.faults)) if self.reads_content else table
 
-    def _read_splits(self, reading: Reading) -> Table:
+    def _read_splits(self, context: ReadContext) -> Table:
         found: dict[str, list[str]] = {}
         for split in self.named_splits() or ("train",):
             try:
                 found[split] = self._find(as_list(self.path[split] if isinstance(self.path, dict) else self.path))
-            except Mistake as mistake:
-                raise (mistake if mistake.at else mistake.under("path", split)) from None
+            except SpecError as error:
+                raise (error if error.at else error.under("path", split)) from None
         own_splits = {} if self.named_splits() else self._splits_among(found["train"])
         found = own_splits or found
         listed = [file for files in found.values() for file in files]
         if not own_splits:
-            self._refuse_pooled_splits(listed, reading)
+            self._refuse_pooled_splits(listed, context)
         stamps = current_stamps(listed) if self.reads_content else {}
-        table, sizes = self._read_files(listed, reading)
+        table, sizes = self._read_files(listed, context)
         table = replace(table, lost=_lost_records(table.faults, listed, sizes), stamps=stamps)
         if not (self.named_splits() or own_splits):
             return table
@@ -229,7 +236,7 @@ class FileSource(Source):
         return digest(FORMAT_VERSION, options, stamp_files(files), library_versions("numpy", "pyarrow"), *more)
 
     def _assemble(
-        self, files: list[str], reading: Reading, read_file: ReadFile, *extra_key: object
+        self, files: list[str], context: ReadContext, read_file: ReadFile, *extra_key: object
     ) -> tuple[Table, Sequence[int]]:
         """A table of the chunks that `read_file` gives for each file number, kept in the store.
 
@@ -243,7 +250,7 @@ class FileSource(Source):
                 for chunk in _ending_at_failure(read_file(number, kinds), number, file):
                     faults += [found for found in chunk.diagnostics if found.severity == "error"]
                     rows += len(chunk.lines)
-                    check_fault_count(len(faults), rows, reading, faults, file)
+                    check_fault_count(len(faults), rows, context, faults, file)
                     yield chunk
 
         def fill(draft: Draft) -> dict[str, Any]:
@@ -252,17 +259,17 @@ class FileSource(Source):
             return facts
 
         stamps = current_stamps(files)
-        expected = {name: (field.dtype, field.spelling) for name, field in reading.expected.items()}
-        key = self._key(files, expected, reading.optional, *reading.tags, *extra_key)
-        entry = reading.store.remember(key, describe_files(files), fill)
+        expected = {name: (field.dtype, field.spelling) for name, field in context.expected.items()}
+        key = self._key(files, expected, context.optional, *context.tags, *extra_key)
+        entry = context.store.remember(key, describe_files(files), fill)
         return assembled_table(entry, files, key), entry.facts["sizes"]
 
 
 def check_fault_count(
-    count: int, rows: int, reading: Reading, faults: Iterable[Diagnostic], file: str | None = None
+    count: int, rows: int, context: ReadContext, faults: Iterable[Diagnostic], file: str | None = None
 ) -> None:
     """Raises PipeError with the first of so many faults that reading on is of no use."""
-    if count > (max(rows, _FAULTS_WORTH_HOLDING) if reading.tolerant else _FAULTS_WORTH_SHOWING):
+    if count > (max(rows, _FAULTS_WORTH_HOLDING) if context.tolerant else _FAULTS_WORTH_SHOWING):
         first = list(itertools.islice(faults, 5))
         message = "there are more bad records, which are not shown"
         raise PipeError(*first, Diagnostic("too-many-errors", message, file or first[-1].file))

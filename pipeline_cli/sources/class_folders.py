@@ -8,22 +8,22 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar, Literal, NamedTuple
 
-from pipeline_cli.accents import composed
-from pipeline_cli.diagnostics import Diagnostic, Mistake, shown_path
-from pipeline_cli.images.suffixes import is_image
-from pipeline_cli.locations.access import is_folder
-from pipeline_cli.locations.addresses import names_archive
-from pipeline_cli.options import Names, as_list, option
-from pipeline_cli.schema import Field, Schema
-from pipeline_cli.sounds.suffixes import is_sound
-from pipeline_cli.sources.base import FileSource, Reading
+from pipeline_cli.core.accents import composed
+from pipeline_cli.core.diagnostics import Diagnostic, SpecError, shown_path
+from pipeline_cli.core.fields import Field, Schema
+from pipeline_cli.core.options import Names, as_list, option
+from pipeline_cli.core.wording import alternatives
+from pipeline_cli.io.locations.access import is_folder
+from pipeline_cli.io.locations.addresses import names_archive
+from pipeline_cli.io.tables.columns import natural_key
+from pipeline_cli.io.tables.table import Table
+from pipeline_cli.modalities.audio.suffixes import is_sound
+from pipeline_cli.modalities.image.suffixes import is_image
+from pipeline_cli.sources.base import FileSource, ReadContext
 from pipeline_cli.sources.doubtful_classes import can_be_left_out, doubt_warnings, no_classes, uneven_classes
 from pipeline_cli.sources.files import listed_files
 from pipeline_cli.sources.finding.globbing import expand, walk
 from pipeline_cli.sources.finding.paths import left_out_note, listed_paths
-from pipeline_cli.tables.columns import natural_key
-from pipeline_cli.tables.table import Table
-from pipeline_cli.wording import alternatives
 
 
 class _File(NamedTuple):
@@ -60,7 +60,7 @@ class ClassFolders(FileSource):
         ]
         if not folders:
             hint = f"Name the folder that holds the class folders, or use `type: files` for a list of {self.noun}s."
-            raise Mistake("no-files", f"{shown_path(patterns[0])} is not a folder", hint)
+            raise SpecError("no-files", f"{shown_path(patterns[0])} is not a folder", hint)
         return list(dict.fromkeys(folders))
 
     def left_out(self) -> list[str]:
@@ -69,13 +69,13 @@ class ClassFolders(FileSource):
         unwanted = {None, *self._judged(found)[0]}
         return [file.path for files in found.values() for file in files if file.label in unwanted]
 
-    def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
+    def _read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
         found = {folder: list(self._files_in(folder)) for folder in files}
         present = {file.label for own in found.values() for file in own if file.label is not None}
         self._check_classes(sorted(present, key=natural_key), files[0])
         if self.classes is None:
             labelled = [file.path for own in found.values() for file in own if file.label is not None]
-            self._refuse_pooled_splits(labelled, reading, has_classes=True)
+            self._refuse_pooled_splits(labelled, context, has_classes=True)
         unwanted, remarks = self._judged(found)
         wanted = set(map(composed, self.classes)) if self.classes else present - unwanted
         kept = [[file for file in found[folder] if file.label in wanted] for folder in files]
@@ -109,11 +109,13 @@ class ClassFolders(FileSource):
     def _check_classes(self, present: list[str], folder: str) -> None:
         if not present:
             hint = f"Put each class's {self.noun}s in a folder of its own, or use `type: files` for a flat folder."
-            raise Mistake("no-files", f"no class folder in {shown_path(folder)} holds any {self.noun}", hint, ("path",))
+            raise SpecError(
+                "no-files", f"no class folder in {shown_path(folder)} holds any {self.noun}", hint, ("path",)
+            )
         for number, name in enumerate(self.classes or ()):
             if composed(name) not in present:
                 hint = alternatives(name, present, "classes")
-                raise Mistake(
+                raise SpecError(
                     "unknown-class", f"no class folder '{name}' holds any {self.noun}", hint, ("classes", number)
                 )
 

@@ -7,13 +7,13 @@ from typing import Literal
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Mistake, PipeError
-from pipeline_cli.options import SPLITS, SplitName, option
-from pipeline_cli.schema import Field, Schema
-from pipeline_cli.sources.base import AnySource, Reading, Source
-from pipeline_cli.store.fingerprints import digest, digest_array
-from pipeline_cli.tables.columns import Column, Dense, Text, join
-from pipeline_cli.tables.table import Origins, Table
+from pipeline_cli.core.diagnostics import PipeError, SpecError
+from pipeline_cli.core.fields import Field, Schema
+from pipeline_cli.core.options import SPLITS, SplitName, option
+from pipeline_cli.io.store.fingerprints import digest, digest_array
+from pipeline_cli.io.tables.columns import Column, Dense, Text, join
+from pipeline_cli.io.tables.table import Origins, Table
+from pipeline_cli.sources.base import AnySource, ReadContext, Source
 
 
 class Combination(Source):
@@ -37,13 +37,13 @@ class Combination(Source):
         fields = {name: field for outline in outlines for name, field in outline.fields.items()}
         return Schema(fields, any(outline.open for outline in outlines))
 
-    def _parts(self, reading: Reading) -> list[Table]:
+    def _parts(self, context: ReadContext) -> list[Table]:
         tables = []
         for number, part in enumerate(self.sources):
             try:
-                tables.append(part.read(reading))
-            except Mistake as mistake:
-                raise mistake.under("sources", number) from None
+                tables.append(part.read(context))
+            except SpecError as error:
+                raise error.under("sources", number) from None
         return tables
 
     def _merged(self, parts: list[Table]) -> Table:
@@ -64,14 +64,14 @@ class Concat(Combination):
 
     type: Literal["concat"]
 
-    def _read(self, reading: Reading) -> Table:
-        parts = self._parts(reading)
+    def _read(self, context: ReadContext) -> Table:
+        parts = self._parts(context)
         for number, part in enumerate(parts):
             if differing := sorted(set(part.fields) ^ set(parts[0].fields)):
                 if not part.length and part.faults:
                     raise PipeError(*part.faults)
                 message = f"this part and the first differ in the fields {', '.join(differing)}"
-                raise Mistake("invalid-value", message, "`constants` can add a field to a part.", ("sources", number))
+                raise SpecError("invalid-value", message, "`constants` can add a field to a part.", ("sources", number))
         fields = {name: _common_field(name, [part.fields[name] for part in parts]) for name in parts[0].fields}
         return replace(
             self._merged(parts),
@@ -88,8 +88,8 @@ class Zip(Combination):
 
     type: Literal["zip"]
 
-    def _read(self, reading: Reading) -> Table:
-        parts = self._parts(reading)
+    def _read(self, context: ReadContext) -> Table:
+        parts = self._parts(context)
         table = replace(self._merged(parts), fields={}, columns={})
         if table.faults:
             hint = "No record of a `zip` can be skipped, since the parts would no longer line up."
@@ -101,14 +101,14 @@ class Zip(Combination):
                 if mine != theirs:
                     where = f" in {split}" if any(other.splits for other in parts) else ""
                     message = f"this part has {mine:,} records{where}, but the first has {theirs:,}"
-                    raise Mistake("length-mismatch", message, at=("sources", number))
+                    raise SpecError("length-mismatch", message, at=("sources", number))
                 order[_rows(parts[0], split)] = _rows(part, split)
             if (np.diff(order) != 1).any():
                 part = replace(part, columns={name: _reordered(column, order) for name, column in part.columns.items()})
                 table = replace(table, key=digest(table.key, number, digest_array(order)))
             for name, field in part.fields.items():
                 if name in table.fields:
-                    raise Mistake("invalid-value", f"two parts have a field '{name}'", at=("sources", number))
+                    raise SpecError("invalid-value", f"two parts have a field '{name}'", at=("sources", number))
                 table = table.plus(name, field, part.columns[name])
         return table
 
@@ -136,7 +136,7 @@ def _common_field(name: str, fields: list[Field]) -> Field:
         can_promote = first.is_static and not {other.dtype, first.dtype} & {"string", "bool"}
         if other.shape != first.shape or not (other.dtype == first.dtype or can_promote):
             message = f"'{name}' is {other} in this part, but {first} in the first"
-            raise Mistake("shape-mismatch", message, at=("sources", number))
+            raise SpecError("shape-mismatch", message, at=("sources", number))
     dtype = first.dtype if first.is_text else np.result_type(*(str(field.dtype) for field in fields)).name
     if first.kind == "date" and all(field.kind == "date" for field in fields):
         return first

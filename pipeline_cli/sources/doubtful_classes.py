@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator, Mapping
 
-from pipeline_cli.diagnostics import Diagnostic
+from pipeline_cli.core.diagnostics import Diagnostic
+from pipeline_cli.core.wording import listing, quoted
+from pipeline_cli.io.tables.columns import natural_key
 from pipeline_cli.sources.finding.split_names import splits_in_names, words_in
-from pipeline_cli.tables.columns import natural_key
-from pipeline_cli.wording import listing, quoted
 
 # For a name's words, joined. `unknown`, `other` and `misc` are not here, since they are often meant as classes.
 _UNLABELLED = re.compile(

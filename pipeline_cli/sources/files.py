@@ -11,18 +11,18 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import AfterValidator, model_validator
 
-from pipeline_cli.accents import composed
-from pipeline_cli.diagnostics import Diagnostic, notices, shown_path
-from pipeline_cli.locations.access import statuses_of
-from pipeline_cli.locations.addresses import absolute, file_name, file_stem, is_remote, joined, parent, relative
-from pipeline_cli.options import invalid, option
-from pipeline_cli.schema import Field, Schema
-from pipeline_cli.sources.annotations.image_sets import splits_by_lists
-from pipeline_cli.sources.base import FileSource, Reading
-from pipeline_cli.store.fingerprints import digest
-from pipeline_cli.tables.columns import Text
-from pipeline_cli.tables.table import Table
-from pipeline_cli.wording import alternatives, counted
+from pipeline_cli.core.accents import composed
+from pipeline_cli.core.diagnostics import Diagnostic, notices, shown_path
+from pipeline_cli.core.fields import Field, Schema
+from pipeline_cli.core.options import invalid, option
+from pipeline_cli.core.wording import alternatives, counted
+from pipeline_cli.io.locations.access import statuses_of
+from pipeline_cli.io.locations.addresses import absolute, file_name, file_stem, is_remote, joined, parent, relative
+from pipeline_cli.io.store.fingerprints import digest
+from pipeline_cli.io.tables.columns import Text
+from pipeline_cli.io.tables.table import Table
+from pipeline_cli.sources.base import FileSource, ReadContext
+from pipeline_cli.sources.finding.image_sets import splits_by_lists
 
 PATH = Field("string", kind="path")
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -134,9 +134,9 @@ class Files(FileSource):
         searches = {key: (re.compile(text), _group_fields(text)) for key, text in self._expressions().items()}
         return {file: self._labels(file, searches) for file in files}
 
-    def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
+    def _read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
         records = self._records(files)
-        wanted = {name: template for name, template in self.beside.items() if name not in reading.optional}
+        wanted = {name: template for name, template in self.beside.items() if name not in context.optional}
         for name, template in wanted.items():
             good = _without_faults(records)
             partners = [_partner(file, template, values) for file, values in good.items()]

@@ -6,14 +6,14 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from pipeline_cli.diagnostics import Diagnostic
-from pipeline_cli.locations.failures import FILE_ERRORS
-from pipeline_cli.options import Natural, Options, Positive, invalid, option
-from pipeline_cli.schema import DType, Field, Schema
-from pipeline_cli.sources.base import FileSource, Reading, unreadable
+from pipeline_cli.core.diagnostics import Diagnostic
+from pipeline_cli.core.fields import DType, Field, Schema
+from pipeline_cli.core.options import Natural, Options, Positive, invalid, option
+from pipeline_cli.io.locations.failures import FILE_ERRORS
+from pipeline_cli.io.tables.columns import Dense
+from pipeline_cli.io.tables.table import Origins, Table
+from pipeline_cli.sources.base import FileSource, ReadContext, unreadable
 from pipeline_cli.sources.reading.binary import file_bytes, total_size
-from pipeline_cli.tables.columns import Dense
-from pipeline_cli.tables.table import Origins, Table
 
 
 class PackedField(Options):
@@ -53,7 +53,7 @@ class FixedLength(FileSource):
             return Schema({"record": Field("uint8", (self.record_bytes,))})
         return Schema({name: Field(packed.dtype, tuple(packed.shape)) for name, packed in self.fields.items()})
 
-    def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
+    def _read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
         fields, order = self._outline().fields, "<" if self.byte_order == "little" else ">"
         formats = [(np.dtype(field.dtype).newbyteorder(order), field.shape) for field in fields.values()]  # type: ignore[arg-type]
         size = self.record_bytes or sum(field.nbytes for field in fields.values())

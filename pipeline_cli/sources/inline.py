@@ -2,14 +2,14 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from pipeline_cli.diagnostics import Mistake
-from pipeline_cli.options import option
-from pipeline_cli.schema import Schema
-from pipeline_cli.sources.base import Reading, Source
-from pipeline_cli.store.fingerprints import digest
-from pipeline_cli.tables.columns import Column, Dense, Text
-from pipeline_cli.tables.table import Table
-from pipeline_cli.tables.values import UnfitValue, cells_of
+from pipeline_cli.core.diagnostics import SpecError
+from pipeline_cli.core.fields import Schema
+from pipeline_cli.core.options import option
+from pipeline_cli.io.store.fingerprints import digest
+from pipeline_cli.io.tables.columns import Column, Dense, Text
+from pipeline_cli.io.tables.table import Table
+from pipeline_cli.io.tables.values import UnfitValue, cells_of
+from pipeline_cli.sources.base import ReadContext, Source
 
 
 class Inline(Source):
@@ -18,7 +18,7 @@ class Inline(Source):
     type: Literal["inline"]
     fields: dict[str, list[Any]] = option("Each field's values, one per record; `null` is missing.", min_length=1)
 
-    def _read(self, reading: Reading) -> Table:
+    def _read(self, context: ReadContext) -> Table:
         return self._table()
 
     def _outline(self) -> Schema:
@@ -31,11 +31,11 @@ class Inline(Source):
         for name, values in self.fields.items():
             if len(values) != length:
                 message = f"'{name}' has {len(values)} values, but '{first}' has {length}"
-                raise Mistake("invalid-value", message, at=("fields", name))
+                raise SpecError("invalid-value", message, at=("fields", name))
             try:
                 cells = cells_of(values)
             except UnfitValue as unfit:
-                raise Mistake("invalid-value", f"'{name}' {unfit}", at=("fields", name, unfit.row)) from None
+                raise SpecError("invalid-value", f"'{name}' {unfit}", at=("fields", name, unfit.row)) from None
             fields[name] = cells.kind.field
             settled = cells.stored_as(fields[name])
             columns[name] = settled if isinstance(settled, Text) else Dense(settled)

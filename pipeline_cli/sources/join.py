@@ -9,15 +9,15 @@ from typing import Literal
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, shown_path
-from pipeline_cli.options import SPLITS, DistinctNames, Name, SplitName, option
-from pipeline_cli.schema import UNKNOWN, Field, Label, comparable, label_text
-from pipeline_cli.sources.base import AnySource, Reading, check_fault_count, first_faults
+from pipeline_cli.core.diagnostics import Diagnostic, PipeError, SpecError, shown_path
+from pipeline_cli.core.fields import UNKNOWN, Field, Label, comparable, label_text
+from pipeline_cli.core.options import SPLITS, DistinctNames, Name, SplitName, option
+from pipeline_cli.core.wording import alternatives, quoted
+from pipeline_cli.io.store.fingerprints import digest
+from pipeline_cli.io.tables.columns import Column, Dense, Text, at_rows, to_label
+from pipeline_cli.io.tables.table import Table
+from pipeline_cli.sources.base import AnySource, ReadContext, check_fault_count, first_faults
 from pipeline_cli.sources.combined import Combination
-from pipeline_cli.store.fingerprints import digest
-from pipeline_cli.tables.columns import Column, Dense, Text, at_rows, to_label
-from pipeline_cli.tables.table import Table
-from pipeline_cli.wording import alternatives, quoted
 
 _NO_KEY = -1
 # What the row labels that pandas saves are read as.
@@ -44,8 +44,8 @@ class Join(Combination):
     def named_splits(self) -> tuple[SplitName, ...]:
         return self.sources[0].named_splits()
 
-    def _read(self, reading: Reading) -> Table:
-        parts = self._parts(reading)
+    def _read(self, context: ReadContext) -> Table:
+        parts = self._parts(context)
         table = self._merged(parts)
         for part in parts:
             if part.faults and not part.length:
@@ -53,16 +53,16 @@ class Join(Combination):
         for name in self.keys.values():
             if not any(name in part.fields for part in parts[1:]):
                 hint = alternatives(name, parts[1].fields, "its fields")
-                raise Mistake("unknown-field", f"this part has no key '{name}'", hint, ("sources", 1))
+                raise SpecError("unknown-field", f"this part has no key '{name}'", hint, ("sources", 1))
         for number, part in enumerate(parts[1:], 1):
             try:
-                table = self.with_part(table, part, reading)
-            except Mistake as mistake:
-                raise (mistake if mistake.at else mistake.under("sources", number)) from None
+                table = self.with_part(table, part, context)
+            except SpecError as error:
+                raise (error if error.at else error.under("sources", number)) from None
         return table
 
-    def with_part(self, table: Table, part: Table, reading: Reading) -> Table:
-        table = _matched(table, part, self._keys_for(table, part), reading)
+    def with_part(self, table: Table, part: Table, context: ReadContext) -> Table:
+        table = _matched(table, part, self._keys_for(table, part), context)
         return replace(table, key=digest(table.key, self.keys, part.key, list(part.fields)))
 
     def _keys_for(self, table: Table, part: Table) -> dict[str, str]:
@@ -70,14 +70,14 @@ class Join(Combination):
         # A key that the table lacks so far may come with a later part, so it is passed over if another one matches.
         keys = {ours: theirs for ours, theirs in keys.items() if ours in table.fields} or keys
         if not keys:
-            raise Mistake("unknown-field", "this part has none of the keys", alternatives("", part.fields, "it has"))
+            raise SpecError("unknown-field", "this part has none of the keys", alternatives("", part.fields, "it has"))
         for ours, theirs in keys.items():
             for name, field in ((ours, _key_field(table, ours)), (theirs, part.fields[theirs])):
                 if field.shape:
-                    raise Mistake("invalid-value", f"'{name}' is {field}, not a single value", at=("key",))
+                    raise SpecError("invalid-value", f"'{name}' is {field}, not a single value", at=("key",))
             if (table.fields[ours].kind == "date") != (part.fields[theirs].kind == "date"):
                 message = f"'{ours}' is a date in only one of the parts"
-                raise Mistake("invalid-value", message, "Declare it under `columns` in both.", ("key",))
+                raise SpecError("invalid-value", message, "Declare it under `columns` in both.", ("key",))
         return keys
 
 
@@ -85,11 +85,11 @@ def _key_field(table: Table, name: str) -> Field:
     if name not in table.fields:
         where = shown_path(table.inputs[0]) if table.inputs else "the first part"
         hint = alternatives(name, table.fields, "it has")
-        raise Mistake("unknown-field", f"{where} lacks the join's key '{name}'", hint, ("key",))
+        raise SpecError("unknown-field", f"{where} lacks the join's key '{name}'", hint, ("key",))
     return table.fields[name]
 
 
-def _matched(table: Table, part: Table, keys: Mapping[str, str], reading: Reading) -> Table:
+def _matched(table: Table, part: Table, keys: Mapping[str, str], context: ReadContext) -> Table:
     ours, theirs = _key_codes(table, part, keys)
     order = np.argsort(theirs, kind="stable")
     first, end = (np.searchsorted(theirs[order], ours, side) for side in ("left", "right"))
@@ -111,14 +111,14 @@ def _matched(table: Table, part: Table, keys: Mapping[str, str], reading: Readin
         return table.row_fault(position, "unmatched-key", f"the {key_text(position)} has no match in {where}", hint)
 
     strays = np.flatnonzero(match_counts == 0).tolist()
-    check_fault_count(len(strays), table.length, reading, map(stray, strays))
+    check_fault_count(len(strays), table.length, context, map(stray, strays))
     matches = order[first[match_counts > 0]]
     table = table.without({position: stray(position) for position in strays})
     for name, field in part.fields.items():
         if name in keys.values() or (name in _ROW_NUMBERS and name in table.fields):
             continue
         if name in table.fields:
-            raise Mistake(
+            raise SpecError(
                 "invalid-value",
                 f"two parts have a field '{name}'",
                 "If it is the same in both, add it to `key`. Or else rename its column.",

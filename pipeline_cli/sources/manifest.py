@@ -7,17 +7,17 @@ from typing import Literal
 
 import numpy as np
 
-from pipeline_cli.accents import as_on_disk
-from pipeline_cli.diagnostics import Mistake
-from pipeline_cli.locations.addresses import joined, parent
-from pipeline_cli.options import Names, option
-from pipeline_cli.schema import Schema
-from pipeline_cli.sources.base import Reading
+from pipeline_cli.core.accents import as_on_disk
+from pipeline_cli.core.diagnostics import SpecError
+from pipeline_cli.core.fields import Schema
+from pipeline_cli.core.options import Names, option
+from pipeline_cli.core.wording import alternatives
+from pipeline_cli.io.locations.addresses import joined, parent
+from pipeline_cli.io.tables.columns import Text
+from pipeline_cli.io.tables.table import Table
+from pipeline_cli.sources.base import ReadContext
 from pipeline_cli.sources.csv.source import DelimitedSource
 from pipeline_cli.sources.files import PATH
-from pipeline_cli.tables.columns import Text
-from pipeline_cli.tables.table import Table
-from pipeline_cli.wording import alternatives
 
 
 class Manifest(DelimitedSource):
@@ -42,17 +42,17 @@ class Manifest(DelimitedSource):
     def _outline(self) -> Schema:
         return super()._outline().minus(self.path_column).plus({self._renamed(n): PATH for n in self.path_column})
 
-    def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
-        table, sizes = super()._read_files(files, reading)
+    def _read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
+        table, sizes = super()._read_files(files, context)
         if not table.fields:
             return table, sizes
         for name in self.path_column:
-            if name not in table.fields and name not in reading.optional:
+            if name not in table.fields and name not in context.optional:
                 hint = alternatives(name, table.fields, "columns")
-                raise Mistake("unknown-field", f"the manifest has no column '{name}'", hint, ("path_column",))
+                raise SpecError("unknown-field", f"the manifest has no column '{name}'", hint, ("path_column",))
             if self._renamed(name) != name and "path" in table.fields:
                 message = f"'{name}' is to be renamed 'path', but the manifest has a column of that name"
-                raise Mistake("invalid-value", message, "List both under `path_column`.", ("path_column",))
+                raise SpecError("invalid-value", message, "List both under `path_column`.", ("path_column",))
             listed = table.columns.get(name)
             if isinstance(listed, Text):
                 table = table.plus(name, PATH, self._resolved(listed, files, sizes))

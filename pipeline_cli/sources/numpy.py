@@ -8,22 +8,22 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from pipeline_cli.codecs.npy import array_view
-from pipeline_cli.diagnostics import Diagnostic, PipeError, shown_path
-from pipeline_cli.locations.access import check_stamps, current_stamps, packed_size
-from pipeline_cli.locations.addresses import file_name, plain_name
-from pipeline_cli.locations.archives.zips import Zip
-from pipeline_cli.locations.compression import seekable_content
-from pipeline_cli.locations.failures import FILE_ERRORS
-from pipeline_cli.options import option
-from pipeline_cli.schema import DType, Field
-from pipeline_cli.sources.base import FileSource, Reading, unreadable
+from pipeline_cli.core.diagnostics import Diagnostic, PipeError, shown_path
+from pipeline_cli.core.fields import DType, Field
+from pipeline_cli.core.options import option
+from pipeline_cli.core.wording import alternatives, error_text, listing
+from pipeline_cli.io.locations.access import check_stamps, current_stamps, packed_size
+from pipeline_cli.io.locations.addresses import file_name, plain_name
+from pipeline_cli.io.locations.archives.zips import Zip
+from pipeline_cli.io.locations.compression import seekable_content
+from pipeline_cli.io.locations.failures import FILE_ERRORS
+from pipeline_cli.io.store.entries import Draft
+from pipeline_cli.io.store.fingerprints import digest
+from pipeline_cli.io.tables.columns import Column, Dense, Text, join
+from pipeline_cli.io.tables.npy import array_view
+from pipeline_cli.io.tables.table import Origins, Table
+from pipeline_cli.sources.base import FileSource, ReadContext, unreadable
 from pipeline_cli.sources.reading.binary import file_bytes, total_size
-from pipeline_cli.store.entries import Draft
-from pipeline_cli.store.fingerprints import digest
-from pipeline_cli.tables.columns import Column, Dense, Text, join
-from pipeline_cli.tables.table import Origins, Table
-from pipeline_cli.wording import alternatives, error_text, listing
 
 _PIECE_BYTES = 2**24
 
@@ -39,18 +39,18 @@ class Numpy(FileSource):
     )
     arrays: dict[str, str] | None = option("For `.npz`, the array behind each field. By default, all arrays.", None)
 
-    def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
+    def _read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
         stems = {file_name(file).partition(".")[0] for file in files}
         name = self.field or (stems.pop() if len(stems) == 1 else "data")
-        if not self.field and name not in reading.expected and len(reading.expected) == 1:
-            [name] = reading.expected
+        if not self.field and name not in context.expected and len(context.expected) == 1:
+            [name] = context.expected
         fields: dict[str, Field] = {}
         shards, sizes, faults = [], [], []
         key, source_size = self._key(files, name), total_size(files)
         for file in files:
             size = 0
             try:
-                arrays = self._arrays(file, name, source_size, reading)
+                arrays = self._arrays(file, name, source_size, context)
                 found = _fields(arrays)
                 if fields and found != fields:
                     raise ValueError(f"it holds {_summary(found)}, but the files before it hold {_summary(fields)}")
@@ -70,7 +70,7 @@ class Numpy(FileSource):
         columns = {name: join([_column(arrays[name]) for arrays in shards]) for name in fields}
         return Table(fields, columns, sum(sizes), key, Origins(files, sizes), faults=faults, inputs=files), sizes
 
-    def _arrays(self, file: str, name: str, source_size: int, reading: Reading) -> dict[str, np.ndarray]:
+    def _arrays(self, file: str, name: str, source_size: int, context: ReadContext) -> dict[str, np.ndarray]:
         if not plain_name(file).endswith(".npz"):
             array = _view(file_bytes(file, source_size))
             return {column: array[column] for column in array.dtype.names} if array.dtype.names else {name: array}
@@ -85,10 +85,10 @@ class Numpy(FileSource):
 
         stamps = current_stamps([file])
         key = digest("npz", stamps)
-        members = reading.store.remember(key, f"{shown_path(file)}, unpacked", unpack).arrays
+        members = context.store.remember(key, f"{shown_path(file)}, unpacked", unpack).arrays
         wanted = self.arrays or {member: member for member in members}
         for field, member in wanted.items():
-            if member not in members and field not in reading.optional:
+            if member not in members and field not in context.optional:
                 raise ValueError(f"it has no array '{member}'; {alternatives(member, members, 'arrays')}")
         return {field: _view(members[member]) for field, member in wanted.items() if member in members}
 

@@ -9,24 +9,24 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pipeline_cli import limits
-from pipeline_cli.diagnostics import Diagnostic, PipeError
-from pipeline_cli.locations.access import content_of, packed_size, stamp_file
-from pipeline_cli.locations.archives.tars import Span, plain_tar, tar_members
-from pipeline_cli.locations.contents import Content, Deferred
-from pipeline_cli.locations.failures import Unreachable
-from pipeline_cli.options import Names, option
-from pipeline_cli.sources.base import Reading
+from pipeline_cli.core import limits
+from pipeline_cli.core.diagnostics import Diagnostic, PipeError
+from pipeline_cli.core.options import Names, option
+from pipeline_cli.core.wording import quoted, size_text
+from pipeline_cli.io.locations.access import content_of, packed_size, stamp_file
+from pipeline_cli.io.locations.archives.tars import Span, plain_tar, tar_members
+from pipeline_cli.io.locations.contents import Content, Deferred
+from pipeline_cli.io.locations.failures import Unreachable
+from pipeline_cli.io.store.store import Store
+from pipeline_cli.io.tables.assembly import Chunk
+from pipeline_cli.io.tables.cells import CellKind, Cells
+from pipeline_cli.io.tables.columns import Text
+from pipeline_cli.io.tables.table import Table
+from pipeline_cli.sources.base import ReadContext
 from pipeline_cli.sources.finding.globbing import is_clutter
 from pipeline_cli.sources.json.base import JsonSource
 from pipeline_cli.sources.json.records import JsonTabulator, Record, flat
 from pipeline_cli.sources.reading.spans import SPAN, SPAN_END, with_spans_resolved
-from pipeline_cli.store.store import Store
-from pipeline_cli.tables.assembly import Chunk
-from pipeline_cli.tables.cells import CellKind, Cells
-from pipeline_cli.tables.columns import Text
-from pipeline_cli.tables.table import Table
-from pipeline_cli.wording import quoted, size_text
 
 _CHUNK_RECORDS = 2**14
 # A hidden column of the records' names, for messages.
@@ -59,11 +59,11 @@ class WebDataset(JsonSource):
     type: Literal["webdataset"]
     merge: dict[str, Names] = option("Fields that take whichever of some suffixes a record has.", {})
 
-    def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
+    def _read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
         def opened(number: int, size: int) -> Content:
-            return _shard(files[number], reading.store, size)
+            return _shard(files[number], context.store, size)
 
-        table, sizes = super()._read_files(files, reading)
+        table, sizes = super()._read_files(files, context)
         names = table.columns.get(_NAME)
         if isinstance(names, Text) and table.origins:
             table = replace(table.minus(_NAME), origins=replace(table.origins, names=names))

@@ -150,7 +150,7 @@ def test_bench_reports_and_gates(project):
 
 def test_bench_tells_the_wait_for_a_slow_step(project, monkeypatch):
     project.write("slow.py", "import time\ndef wait(x):\n    time.sleep(0.02)\n    return {'x': x}\n")
-    monkeypatch.setattr("pipeline_cli.training.fitting.model_speed._SECONDS", 0.3)
+    monkeypatch.setattr("pipeline_cli.learning.learners.keras.fitting.model_speed._SECONDS", 0.3)
     step = {"map": {"function": "slow:wait", "numpy": True, "inputs": ["x"], "outputs": {"x": {"dtype": "float32"}}}}
     project.spec(inline(x=[0.0, 1.0] * 4, y=["a", "b"] * 4), step, train={"target": "y", "model": "linear"})
     model = project.json("bench", "--epochs", 1)["model"]

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from harness import PIPE, inline, read_csv
 
-from pipeline_cli.atomic_writes import replacing
+from pipeline_cli.io.atomic_writes import replacing
 
 LINEAR = {"target": "y", "epochs": 1, "model": "linear"}
 

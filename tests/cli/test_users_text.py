@@ -9,8 +9,8 @@ import pytest
 from harness import CSV, inline
 
 import pipeline_cli
-from pipeline_cli.diagnostics import notices
-from pipeline_cli.training.predicting.prediction_file import writing_rows
+from pipeline_cli.core.diagnostics import notices
+from pipeline_cli.learning.predicting.prediction_file import writing_rows
 
 CLASSES = ["::error::x", "  ::stop-commands::y", "a\n::warning::z", "\x1b]0;title\x07", "##[error]x", "##vso[task.x]"]
 OBEYED = re.compile(r"^\s*::|##(vso)?\[|[\x07\x1b]", re.MULTILINE)

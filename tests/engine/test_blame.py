@@ -7,8 +7,8 @@ import tensorflow as tf
 from harness import PHOTOS
 
 from pipeline_cli import PipeError
-from pipeline_cli.diagnostics import refusal
-from pipeline_cli.runtime.failures import explaining, remember
+from pipeline_cli.adapters.tensorflow.failures import explaining, remember
+from pipeline_cli.core.diagnostics import refusal
 
 
 def test_of_many_bad_files_the_first_is_named(project):

@@ -14,7 +14,8 @@ import numpy as np
 import pytest
 from harness import PENGUINS, PHOTOS, inline, noise, numbers, rows
 
-from pipeline_cli import PipeError, buffers
+from pipeline_cli import PipeError
+from pipeline_cli.core import buffers
 
 SMALL = ["decode", {"resize": 6}]
 SKIP = {"on_error": "skip", "max_errors": 3, "runtime": {"store": False}}

@@ -11,10 +11,10 @@ import tensorflow as tf
 from harness import CSV, HOLD_OUT, PHOTOS, column, noise, rows
 from PIL import Image
 
+from pipeline_cli.io.store import entries, fingerprints, mapping, records
+from pipeline_cli.io.store.store import Store
 from pipeline_cli.sources import base
-from pipeline_cli.store import entries, fingerprints, mapping, records
-from pipeline_cli.store.store import Store
-from pipeline_cli.transforms import decode
+from pipeline_cli.steps import decode
 
 STEPS = ["decode", {"resize": 8}, "shuffle", {"batch": 4}]
 
@@ -90,7 +90,7 @@ def test_only_an_edited_file_is_decoded_again(project, opened):
 def test_a_costly_write_is_spread_over_passes(project, monkeypatch, opened):
     # Among several threads, a record's turn can slip to the next pass.
     monkeypatch.setenv("PIPE_THREADS", "1")
-    monkeypatch.setattr(sys.modules["pipeline_cli.passes.store_prefix"], "_FEW_BYTES", 0)
+    monkeypatch.setattr(sys.modules["pipeline_cli.compiler.passes.store_prefix"], "_FEW_BYTES", 0)
     for number in range(24):
         project.image(f"photos/a/{number}.jpg", Image.new("RGB", (200, 150), (10 * number, 0, 0)))
     pipeline = project.load(PHOTOS, "decode", {"random_crop": 8}, "shuffle", {"batch": 5})
@@ -234,7 +234,7 @@ def test_two_runs_at_once_agree(project):
 
 
 def test_a_killed_writers_draft_is_swept_and_a_live_one_is_not(project):
-    code = "import os; from pipeline_cli.store.store import Store\n"
+    code = "import os; from pipeline_cli.io.store.store import Store\n"
     code += "draft = Store.from_environment().draft('a' * 32, ''); os._exit(0)"
     subprocess.run([sys.executable, "-c", code], check=True, timeout=60)
     [dead] = entry_folders(project)

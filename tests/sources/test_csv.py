@@ -15,12 +15,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from pipeline_cli import limits
 from pipeline_cli.cli import app
+from pipeline_cli.core import limits
+from pipeline_cli.io.tables.arrow import strings_to_arrow
+from pipeline_cli.io.tables.numerals import parse_numbers
 from pipeline_cli.sources.csv import blocks
 from pipeline_cli.sources.reading.parallel import in_threads
-from pipeline_cli.tables.arrow import strings_to_arrow
-from pipeline_cli.tables.numerals import parse_numbers
 
 CLEAN = {"name": ["Élan", "Bo"], "n": [1, 3], "v": [2.5, 4.5]}
 SAVED = {

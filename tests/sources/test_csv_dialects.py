@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from source_kit import read, refusal, values
 
 from pipeline_cli import PipeError
-from pipeline_cli.schema import Field
+from pipeline_cli.core.fields import Field
 from pipeline_cli.sources.csv import blocks
 
 CSV = {"type": "csv", "path": "t.csv"}

@@ -11,9 +11,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from source_kit import everything, read, refusal, values
 
-from pipeline_cli import limits
-from pipeline_cli.schema import Field
-from pipeline_cli.sources import source_for_file
+from pipeline_cli.core import limits
+from pipeline_cli.core.fields import Field
+from pipeline_cli.sources.base import source_for_file
 from pipeline_cli.sources.json import base as json_base
 from pipeline_cli.sources.json.by_arrow import ArrowParser
 from pipeline_cli.sources.json.document import records_keys

@@ -10,8 +10,8 @@ import yaml
 from harness import zipped
 from source_kit import read, values
 
-from pipeline_cli.diagnostics import Mistake
-from pipeline_cli.schema import Field
+from pipeline_cli.core.diagnostics import SpecError
+from pipeline_cli.core.fields import Field
 
 TYPES = {"csv": "csv", "parquet": "parquet", "jsonl": "jsonl", "npy": "numpy", "jpg": "files"}
 
@@ -91,7 +91,7 @@ def test_a_folder_is_checked_wherever_it_is_named(project):
     project.write("d.zip", zipped({"set/train.csv": "x\n1\n", "set/test.csv": "x\n2\n"}))
     joined = {"type": "concat", "sources": [source, source]}
     for pooling in (source | {"path": "d.zip"}, source | {"path": {"train": "d"}}, joined):
-        with pytest.raises(Mistake) as raised:
+        with pytest.raises(SpecError) as raised:
             read(pooling)
         assert raised.value.code == "pooled-splits"
 

@@ -13,8 +13,8 @@ import pytest
 from harness import CSV, PHOTOS, column, inline, noise, numbers
 from source_kit import read, refusal, values
 
-from pipeline_cli.schema import Field
-from pipeline_cli.sources import parse_source, source_for_file
+from pipeline_cli.core.fields import Field
+from pipeline_cli.sources.base import parse_source, source_for_file
 
 JSONL = {"type": "jsonl", "path": "*.jsonl"}
 PARQUET = {"type": "parquet", "path": "set"}

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from source_kit import everything
 
 import pipeline_cli
-from pipeline_cli import limits
+from pipeline_cli.core import limits
 from pipeline_cli.sources.tfrecord import tabulating, wire
 
 TFRECORD = {"type": "tfrecord", "path": "*.tfrecord*"}

@@ -5,19 +5,19 @@ from typing import Any
 
 import typer
 
-from pipeline_cli.cli.arguments import Format, OutputFormat, Overrides, SpecPath
+from pipeline_cli.api import announce_source
+from pipeline_cli.cli.arguments import OutputFormat, Overrides, PrintFormat, SpecPath
 from pipeline_cli.cli.rendering.terminal import print_json, print_table, say, say_parts, showing_progress, waiting
-from pipeline_cli.diagnostics import Diagnostic, raise_errors, shown_path
-from pipeline_cli.lint.check import build
-from pipeline_cli.pipeline import announce_source
-from pipeline_cli.wording import counted
+from pipeline_cli.core.diagnostics import Diagnostic, raise_errors, shown_path
+from pipeline_cli.core.wording import counted
+from pipeline_cli.learning.checking import build
 
 _LISTED_PER_CODE, _CLASSES_LISTED, _FILES_LISTED = 25, 40, 10
 
 
-def audit(spec: SpecPath = None, overrides: Overrides = None, format: OutputFormat = Format.text) -> None:
+def audit(spec: SpecPath = None, overrides: Overrides = None, format: OutputFormat = PrintFormat.text) -> None:
     """Read all the data, and list bad files, leaks between splits or of the target, and conflicting labels."""
-    from pipeline_cli.audit import report
+    from pipeline_cli.tools.audit import report
 
     with waiting("Reading the source"):
         checked = build(spec, overrides or (), tolerant=True)
@@ -27,7 +27,7 @@ def audit(spec: SpecPath = None, overrides: Overrides = None, format: OutputForm
     with showing_progress("Reading files") as progress:
         result = report.audit(checked.planner, progress)
     ok = not any(problem.severity == "error" for problem in result.problems)
-    if format == Format.json:
+    if format == PrintFormat.json:
         problems = [
             {
                 "file": it.file and shown_path(it.file),
@@ -117,7 +117,7 @@ def _print_problems(problems: list[Diagnostic]) -> None:
 
 
 def _verdict(problems: list[Diagnostic]) -> str:
-    from pipeline_cli.audit.file_fields import NOT_CHECKED
+    from pipeline_cli.tools.audit.file_fields import NOT_CHECKED
 
     severities = Counter(problem.severity for problem in problems if problem.code != NOT_CHECKED)
     found = " and ".join(counted(count, kind) for kind, count in sorted(severities.items()))

@@ -10,22 +10,22 @@ import typer
 
 from pipeline_cli.cli.arguments import (
     Device,
-    Format,
     NoOptimize,
     OutputFormat,
     Overrides,
+    PrintFormat,
     SpecPath,
     SplitOption,
     Verbose,
 )
 from pipeline_cli.cli.opening import chosen_split, placed, validated
 from pipeline_cli.cli.rendering.terminal import print_json, print_table, say, showing_progress, waiting
-from pipeline_cli.diagnostics import refusal
+from pipeline_cli.compiler.plan.counting import count_split
+from pipeline_cli.compiler.plan.planner import Planner
+from pipeline_cli.core.diagnostics import refusal
+from pipeline_cli.core.threads import thread_count
+from pipeline_cli.core.wording import counted, size_text
 from pipeline_cli.engine.measuring.sizing import needs
-from pipeline_cli.plan.counting import count_split
-from pipeline_cli.plan.planner import Planner
-from pipeline_cli.threads import thread_count
-from pipeline_cli.wording import counted, size_text
 
 
 def _share(text: str) -> float:
@@ -53,7 +53,7 @@ def bench(
     ] = "20%",
     no_optimize: NoOptimize = False,
     overrides: Overrides = None,
-    format: OutputFormat = Format.text,
+    format: OutputFormat = PrintFormat.text,
     verbose: Verbose = False,
 ) -> None:
     """Time the pipeline and each of its steps, and say what limits it."""
@@ -63,7 +63,7 @@ def bench(
     if before:
         slowdown = 1 - _steady_speed(result) / before
         result["baseline"] = {"records_per_second": before, "slowdown": slowdown, "ok": slowdown <= allowed}
-    if format == Format.json:
+    if format == PrintFormat.json:
         print_json(result)
     else:
         _print(result)
@@ -92,11 +92,11 @@ def _measure(planner: Planner, split: str, epochs: int, *, optimize: bool) -> di
     placement = placed(planner)
     from pipeline_cli.engine.engine import Engine
     from pipeline_cli.engine.measuring.timing import time_steps
-    from pipeline_cli.runtime.bench import time_passes, watching_memory
+    from pipeline_cli.tools.bench import time_passes, watching_memory
 
     engine, trains = Engine(planner), planner.spec.document.train is not None and split == "train"
     if trains:
-        from pipeline_cli.engine.supervised.examples import Examples
+        from pipeline_cli.learning.supervision.examples import Examples
 
         plan = Examples.of(engine).plan(split, training=True)
     else:
@@ -118,8 +118,8 @@ def _measure(planner: Planner, split: str, epochs: int, *, optimize: bool) -> di
         "bottleneck": max(stages, key=lambda stage: stage.share).step,
     }
     if trains:
-        from pipeline_cli.training.fitting.model_speed import time_model
-        from pipeline_cli.training.fitting.trainer import Trainer
+        from pipeline_cli.learning.learners.keras.fitting.model_speed import time_model
+        from pipeline_cli.learning.learners.keras.fitting.trainer import Trainer
 
         with waiting("Timing the model"):
             model = time_model(Trainer(engine, placement, optimize=optimize))

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from pipeline_cli.cli.arguments import Format, OutputFormat
+from pipeline_cli.cli.arguments import OutputFormat, PrintFormat
 from pipeline_cli.cli.rendering.terminal import print_json, print_table, say
-from pipeline_cli.store.store import Store
-from pipeline_cli.wording import size_text
+from pipeline_cli.core.wording import size_text
+from pipeline_cli.io.store.store import Store
 
 
 class Action(StrEnum):
@@ -19,13 +19,13 @@ class Action(StrEnum):
 
 def cache(
     action: Annotated[Action, typer.Argument(metavar="list|clear", help="What to do.")] = Action.list,
-    format: OutputFormat = Format.text,
+    format: OutputFormat = PrintFormat.text,
 ) -> None:
     """List or clear the store of parsed tables and decoded images. Clearing it loses nothing."""
     store = Store.from_environment()
     stored = store.evict(0) if action == Action.clear else store.entries()[::-1]
     total = sum(entry.size for entry in stored)
-    if format == Format.json:
+    if format == PrintFormat.json:
         entries = [
             {"key": it.folder.name, "holds": it.label, "bytes": it.size, "last_used": it.last_used} for it in stored
         ]

@@ -4,22 +4,22 @@ from typing import Annotated, Any
 
 import typer
 
-from pipeline_cli.cli.arguments import Format, OutputFormat
+from pipeline_cli.cli.arguments import OutputFormat, PrintFormat
 from pipeline_cli.cli.rendering.scores import figure, setting_figure
 from pipeline_cli.cli.rendering.terminal import print_json, print_table, say
-from pipeline_cli.diagnostics import notices
-from pipeline_cli.versions.run_folder import SEEN
+from pipeline_cli.core.diagnostics import notices
+from pipeline_cli.learning.runs.run_folder import SEEN
 
 
 def compare(
     runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Run folders.", show_default=False)],
-    format: OutputFormat = Format.text,
+    format: OutputFormat = PrintFormat.text,
 ) -> None:
     """Set runs side by side: the settings that differ, and the scores."""
-    from pipeline_cli.experiments import comparing
+    from pipeline_cli.learning.experiments import comparing
 
     result = comparing.compare(runs)
-    if format == Format.json:
+    if format == PrintFormat.json:
         print_json(result)
     else:
         _print_runs(result["runs"], comparing.SCORED_SPLITS)

@@ -5,20 +5,20 @@ from typing import Annotated, Any
 
 import typer
 
-from pipeline_cli.cli.arguments import Format, OutputFormat, Overrides, SpecPath, Verbose
+from pipeline_cli.api import Pipeline
+from pipeline_cli.cli.arguments import OutputFormat, Overrides, PrintFormat, SpecPath, Verbose
 from pipeline_cli.cli.opening import opened
 from pipeline_cli.cli.rendering.terminal import print_json, print_table, say, waiting
-from pipeline_cli.pipeline import Pipeline
-from pipeline_cli.plan.counting import steps_per_epoch
-from pipeline_cli.plan.planner import Planner
-from pipeline_cli.schema import Count
+from pipeline_cli.compiler.plan.counting import steps_per_epoch
+from pipeline_cli.compiler.plan.planner import Planner
+from pipeline_cli.core.fields import Count
 
 
 def count(
     spec: SpecPath = None,
     exact: Annotated[bool, typer.Option("--exact", help="Run the pipeline where only that can tell.")] = False,
     overrides: Overrides = None,
-    format: OutputFormat = Format.text,
+    format: OutputFormat = PrintFormat.text,
     verbose: Verbose = False,
 ) -> None:
     """Count each split's records and batches, without running the steps."""
@@ -32,7 +32,7 @@ def count(
         from pipeline_cli.engine.measuring.counting import steps_by_running
 
         steps = steps_by_running(Engine(planner))
-    if format == Format.json:
+    if format == PrintFormat.json:
         result: dict[str, Any] = {"splits": {split: asdict(found) for split, found in counts.items()}}
         print_json(result | ({"steps_per_epoch": steps.size} if steps else {}))
         return

@@ -13,13 +13,13 @@ import typer
 from pipeline_cli.cli.opening import snapshot_of_spec
 from pipeline_cli.cli.rendering.markdown import markdown_text
 from pipeline_cli.cli.rendering.terminal import print_json, say
-from pipeline_cli.diagnostics import refusal
-from pipeline_cli.locations.addresses import is_remote
-from pipeline_cli.wording import listing
+from pipeline_cli.core.diagnostics import refusal
+from pipeline_cli.core.wording import listing
+from pipeline_cli.io.locations.addresses import is_remote
 
 if TYPE_CHECKING:
-    from pipeline_cli.versions.changes import Change
-    from pipeline_cli.versions.snapshots import Snapshot
+    from pipeline_cli.learning.snapshots.changes import Change
+    from pipeline_cli.learning.snapshots.snapshots import Snapshot
 
 
 _TITLES = {
@@ -65,8 +65,8 @@ def _is_spec(address: str) -> bool:
 
 def _snapshots(address: str) -> Mapping[str, Snapshot]:
     """By the name of the spec's file."""
-    from pipeline_cli.versions.locks import read_lock
-    from pipeline_cli.versions.saved_runs import saved_run, snapshot_of_run
+    from pipeline_cli.learning.runs.saved_runs import saved_run, snapshot_of_run
+    from pipeline_cli.learning.snapshots.locks import read_lock
 
     if _is_spec(address):
         return {os.path.basename(address): snapshot_of_spec(address, None)}
@@ -78,7 +78,7 @@ def _snapshots(address: str) -> Mapping[str, Snapshot]:
 
 
 def _changes(old: Mapping[str, Snapshot], new: Mapping[str, Snapshot], addresses: tuple[str, str]) -> list[Change]:
-    from pipeline_cli.versions.changes import KINDS, Change, changes_between
+    from pipeline_cli.learning.snapshots.changes import KINDS, Change, changes_between
 
     if len(old) == len(new) == 1:
         return changes_between(*old.values(), *new.values())

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from pipeline_cli.cli.arguments import Format, OutputFormat, Overrides, RunPath, TrustCode, Verbose
+from pipeline_cli.cli.arguments import OutputFormat, Overrides, PrintFormat, RunPath, TrustCode, Verbose
 from pipeline_cli.cli.opening import opened_run
 from pipeline_cli.cli.outputs import output_path
 from pipeline_cli.cli.rendering.scores import print_scores
@@ -27,7 +27,7 @@ def evaluate(
     output: CsvOutput = None,
     trust_code: TrustCode = False,
     overrides: Overrides = None,
-    format: OutputFormat = Format.text,
+    format: OutputFormat = PrintFormat.text,
     verbose: Verbose = False,
 ) -> None:
     """Score a run's model on its held-out splits, or on new labelled data."""
@@ -36,10 +36,12 @@ def evaluate(
         output_path(output) as path,
         showing_progress("Scoring") as progress,
     ):
-        from pipeline_cli.training.predicting import evaluation
+        from pipeline_cli.learning.predicting import evaluation
 
-        scores, judged = evaluation.evaluate(trained, inputs or (), split, path, progress, judges=format == Format.text)
-    if format == Format.json:
+        scores, judged = evaluation.evaluate(
+            trained, inputs or (), split, path, progress, judges=format == PrintFormat.text
+        )
+    if format == PrintFormat.json:
         print_json(scores)
         return
     ranges = {name: found.interval for name, found in judged.items()}

@@ -5,24 +5,24 @@ from typing import Annotated, Any
 
 import typer
 
-from pipeline_cli import passes
-from pipeline_cli.cli.arguments import Format, OutputFormat, Overrides, SpecPath, SplitOption
+from pipeline_cli.cli.arguments import OutputFormat, Overrides, PrintFormat, SpecPath, SplitOption
 from pipeline_cli.cli.opening import chosen_split, opened
 from pipeline_cli.cli.rendering.terminal import console, print_json, print_table, say
-from pipeline_cli.diagnostics import raise_errors
-from pipeline_cli.lint.resources import bytes_held
-from pipeline_cli.passes.common import is_recordwise
-from pipeline_cli.passes.fuse import is_fusable
-from pipeline_cli.passes.store_prefix import stored_bytes
-from pipeline_cli.plan.plan import Plan
-from pipeline_cli.plan.sizes import record_bytes
-from pipeline_cli.plan.supervised.supervision import supervise
-from pipeline_cli.safe_text import printable, without_ci_commands
-from pipeline_cli.schema import shape_text
-from pipeline_cli.spec.loading import default_spec, load_spec, resolved, to_yaml
-from pipeline_cli.transforms.base import Node
-from pipeline_cli.transforms.flow import Flow
-from pipeline_cli.wording import listing, size_text
+from pipeline_cli.compiler import passes
+from pipeline_cli.compiler.passes.common import is_recordwise
+from pipeline_cli.compiler.passes.fuse import is_fusable
+from pipeline_cli.compiler.passes.store_prefix import stored_bytes
+from pipeline_cli.compiler.plan.plan import Plan
+from pipeline_cli.compiler.plan.sizes import record_bytes
+from pipeline_cli.compiler.rules.resources import bytes_held
+from pipeline_cli.compiler.spec.loading import default_spec, load_spec, resolved, to_yaml
+from pipeline_cli.core.diagnostics import raise_errors
+from pipeline_cli.core.fields import shape_text
+from pipeline_cli.core.safe_text import printable, without_ci_commands
+from pipeline_cli.core.wording import listing, size_text
+from pipeline_cli.learning.supervision.supervision import supervise
+from pipeline_cli.steps.base import Node
+from pipeline_cli.steps.flow import Flow
 
 # An epoch's keys and their sorted copy, and the blocks and batches that are in flight at once.
 _BYTES_PER_POSITION, _BLOCKS_IN_FLIGHT = 32, 8
@@ -35,14 +35,14 @@ def explain(
         bool, typer.Option("--resolved", help="Print the spec with every default filled in.")
     ] = False,
     overrides: Overrides = None,
-    format: OutputFormat = Format.text,
+    format: OutputFormat = PrintFormat.text,
 ) -> None:
     """Show the plan as written and as it will run, with the reason for each rewrite."""
     if as_resolved:
         loaded = load_spec(spec or default_spec(), overrides or ())
         raise_errors(loaded.diagnostics)
         data = resolved(loaded.document)
-        if format == Format.json:
+        if format == PrintFormat.json:
             print_json(data)
         else:
             print(without_ci_commands(to_yaml(data)), end="")
@@ -60,7 +60,7 @@ def explain(
         "memory_bytes": _memory(fast),
         "store_bytes": (stored_bytes(fast, fast.stored) if fast.stored else 0) + _index_bytes(fast),
     }
-    if format == Format.json:
+    if format == PrintFormat.json:
         print_json(result)
         return
     say(f"As written ({split})", "bold")
@@ -104,8 +104,8 @@ def _written_rows(plan: Plan) -> Iterator[dict[str, str]]:
         before, after = node.before, node.after
         changed = [
             name
-            for name, about in after.schema.fields.items()
-            if before.batch != after.batch or before.schema.fields.get(name) != about
+            for name, field in after.schema.fields.items()
+            if before.batch != after.batch or before.schema.fields.get(name) != field
         ]
         yield {"step": str(node.step), "elements": str(after.count), "gives": _fields(after, changed)}
 

@@ -10,12 +10,12 @@ from pipeline_cli.cli.opening import opened_run
 from pipeline_cli.cli.outputs import shown_address
 from pipeline_cli.cli.rendering.scores import figure
 from pipeline_cli.cli.rendering.terminal import print_table, say, waiting
-from pipeline_cli.locations.access import exists
-from pipeline_cli.locations.addresses import absolute
-from pipeline_cli.wording import counted, listing, size_text
+from pipeline_cli.core.wording import counted, listing, size_text
+from pipeline_cli.io.locations.access import exists
+from pipeline_cli.io.locations.addresses import absolute
 
 if TYPE_CHECKING:
-    from pipeline_cli.training.exporting.quantizing import Quantization
+    from pipeline_cli.learning.learners.keras.exporting.quantizing import Quantization
 
 
 class ExportFormat(StrEnum):
@@ -51,7 +51,7 @@ def export(
         raise typer.BadParameter("it needs --format tflite or --format onnx", param_hint="--quantize")
     output = shown_address(output or f"{shown_address(run)}/{format}")
     with opened_run(run, overrides, trust_code) as trained, waiting("Exporting"):
-        from pipeline_cli.training.exporting.saved_model import export_saved_model
+        from pipeline_cli.learning.learners.keras.exporting.saved_model import export_saved_model
 
         endpoints = export_saved_model(trained, output)
     say(f"Wrote {output}, with {' and '.join(endpoints)}")
@@ -70,7 +70,7 @@ def _export_portable(
         address = shown_address(f"{address}/model.{format}")
     # A GPU's TF32 would itself disagree with the file.
     with opened_run(run, [*overrides, "runtime.device=cpu"], trust_code) as trained, waiting("Exporting"):
-        from pipeline_cli.training.exporting.portable import FORMATS, export_portable
+        from pipeline_cli.learning.learners.keras.exporting.portable import FORMATS, export_portable
 
         verb = "Replaced" if exists(absolute(address)) else "Wrote"
         result = export_portable(trained, FORMATS[format], address, quantized=quantize, replaces=output is None)

@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
-from pipeline_cli.atomic_writes import write_text
-from pipeline_cli.cli.arguments import Format, OutputFormat
+from pipeline_cli.cli.arguments import OutputFormat, PrintFormat
 from pipeline_cli.cli.rendering.diagnostic_formats import print_diagnostics
 from pipeline_cli.cli.rendering.terminal import print_json, say, waiting
-from pipeline_cli.diagnostics import PipeError, refusal
-from pipeline_cli.lint.check import validate
+from pipeline_cli.core.diagnostics import PipeError, refusal
+from pipeline_cli.io.atomic_writes import write_text
+from pipeline_cli.learning.checking import validate
 
 
 def init(
@@ -21,14 +21,14 @@ def init(
     ],
     target: Annotated[str | None, typer.Option(metavar="FIELD", help="The column to predict.")] = None,
     output: Annotated[Path, typer.Option(metavar="SPEC", help="Where to write the spec.")] = Path("pipe.yaml"),
-    format: OutputFormat = Format.text,
+    format: OutputFormat = PrintFormat.text,
 ) -> None:
     """Look at some data, and write a first spec for it."""
     if re.match(r"\w\w+:/", str(output)):
         raise typer.BadParameter(
             "a spec is read from a disk, so it cannot be written to an address", param_hint="--output"
         )
-    from pipeline_cli.starter import write_starter
+    from pipeline_cli.tools.init import write_starter
 
     _refuse_existing(output)
     with waiting("Reading the data"):
@@ -41,9 +41,9 @@ def init(
         say(f"Wrote {output}, but it needs these mended:", error=True)
         raise PipeError(*checked.diagnostics)
     print_diagnostics(checked.diagnostics, error=True)
-    if format == Format.json:
+    if format == PrintFormat.json:
         print_json({"spec": str(output)})
-    elif checked.planner and any(about.kind == "boxes" for about in checked.planner.schema.fields.values()):
+    elif checked.planner and any(field.kind == "boxes" for field in checked.planner.schema.fields.values()):
         say(f"Wrote {output}. To see the boxes: pipe inspect {output} --plot boxes.png")
     elif checked.planner and checked.planner.spec.document.train is None:
         say(f"Wrote {output}. To train, name a target in it, or run init with --target.")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from pipeline_cli.cli.arguments import Format, NoOptimize, OutputFormat, Overrides, SpecPath, SplitOption, Verbose
+from pipeline_cli.cli.arguments import NoOptimize, OutputFormat, Overrides, PrintFormat, SpecPath, SplitOption, Verbose
 from pipeline_cli.cli.opening import chosen_split, opened
 from pipeline_cli.cli.rendering.elements import as_json, print_elements, print_tokens
 from pipeline_cli.cli.rendering.terminal import print_json, say, waiting
@@ -20,7 +20,7 @@ def inspect(
     ] = None,
     no_optimize: NoOptimize = False,
     overrides: Overrides = None,
-    format: OutputFormat = Format.text,
+    format: OutputFormat = PrintFormat.text,
     verbose: Verbose = False,
 ) -> None:
     """Show the first elements of a split, as a model would get them."""
@@ -30,7 +30,7 @@ def inspect(
     split = chosen_split(planner, split)
     from pipeline_cli.cli.outputs import output_path
     from pipeline_cli.engine.engine import Engine
-    from pipeline_cli.engine.supervised.tokenizing import tokenizers_of
+    from pipeline_cli.modalities.text.tokenizing import tokenizers_of
 
     engine = Engine(planner)
     with waiting("Reading"):
@@ -44,9 +44,9 @@ def inspect(
             assert path is not None
             plot_elements(elements, flow, planner.spec.document.train, path)
         say(f"Drew {plot}", "dim", error=True)
-    if format == Format.json:
+    if format == PrintFormat.json:
         schema = {
-            name: {"dtype": about.dtype, "shape": flow.shape_of(name)} for name, about in flow.schema.fields.items()
+            name: {"dtype": field.dtype, "shape": flow.shape_of(name)} for name, field in flow.schema.fields.items()
         }
         shown = [{name: as_json(element[name]) for name in schema} for element in elements]
         print_json({"split": split, "schema": schema, "elements": shown})

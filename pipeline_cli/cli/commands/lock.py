@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from pipeline_cli.cli.arguments import Format, OutputFormat, Overrides
+from pipeline_cli.cli.arguments import OutputFormat, Overrides, PrintFormat
 from pipeline_cli.cli.opening import snapshot_of_spec
 from pipeline_cli.cli.rendering.terminal import print_json, say
-from pipeline_cli.diagnostics import shown_path
-from pipeline_cli.spec.loading import default_spec
-from pipeline_cli.wording import counted
+from pipeline_cli.compiler.spec.loading import default_spec
+from pipeline_cli.core.diagnostics import shown_path
+from pipeline_cli.core.wording import counted
 
 
 def lock(
@@ -18,10 +18,10 @@ def lock(
         list[str] | None, typer.Argument(metavar="SPEC...", help="By default, the usual one.", show_default=False)
     ] = None,
     overrides: Overrides = None,
-    format: OutputFormat = Format.text,
+    format: OutputFormat = PrintFormat.text,
 ) -> None:
     """Record the spec's data in pipe.lock beside it, for `validate --locked` and `diff`."""
-    from pipeline_cli.versions.locks import lock_beside, other_specs, write_lock
+    from pipeline_cli.learning.snapshots.locks import lock_beside, other_specs, write_lock
 
     results = []
     for given in specs or [default_spec()]:
@@ -37,8 +37,8 @@ def lock(
                 "records": snapshot.length,
             }
         )
-        if format == Format.text:
+        if format == PrintFormat.text:
             amounts = f"{counted(snapshot.length, 'record')} in {counted(snapshot.files.count, 'file')}"
             say(f"Locked {shown_path(spec)}, with {amounts}, in {shown_path(path)}")
-    if format == Format.json:
+    if format == PrintFormat.json:
         print_json({"locked": results})

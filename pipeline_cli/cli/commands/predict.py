@@ -7,13 +7,13 @@ from typing import Annotated
 
 import typer
 
-from pipeline_cli.atomic_writes import standard_stream
-from pipeline_cli.cli.arguments import Format, OutputFormat, Overrides, RunPath, TrustCode, Verbose
+from pipeline_cli.cli.arguments import OutputFormat, Overrides, PrintFormat, RunPath, TrustCode, Verbose
 from pipeline_cli.cli.opening import opened_run
 from pipeline_cli.cli.outputs import output_path, shown_address
 from pipeline_cli.cli.rendering.terminal import print_json, say, showing_progress
 from pipeline_cli.cli.streams import stop_if_unread
-from pipeline_cli.wording import counted
+from pipeline_cli.core.wording import counted
+from pipeline_cli.io.atomic_writes import standard_stream
 
 
 def predict(
@@ -32,26 +32,26 @@ def predict(
     ] = False,
     trust_code: TrustCode = False,
     overrides: Overrides = None,
-    format: OutputFormat = Format.text,
+    format: OutputFormat = PrintFormat.text,
     verbose: Verbose = False,
 ) -> None:
     """Predict each record of new data, as CSV. With no --output, to standard output."""
-    if format == Format.json and output is None:
+    if format == PrintFormat.json and output is None:
         raise typer.BadParameter("the predictions are CSV, so JSON output needs --output", param_hint="--format")
     with opened_run(run, overrides, trust_code) as trained, output_path(output) as path:
-        from pipeline_cli.training.predicting import predict as predicting
-        from pipeline_cli.training.predicting.inputs import PredictionInput
+        from pipeline_cli.learning.predicting import predict as predicting
+        from pipeline_cli.learning.predicting.inputs import PredictionInput
 
         given = PredictionInput(
             inputs, list(dict.fromkeys(name.strip() for names in keep or () for name in names.split(",")))
         )
-        if path is None or (format == Format.text and _is_piped(path)):
+        if path is None or (format == PrintFormat.text and _is_piped(path)):
             predicting.predict(trained, given, None, lambda done, total: stop_if_unread(), probabilities=probabilities)
             return
         with showing_progress("Predicting") as progress:
             counts = predicting.predict(trained, given, path, progress, probabilities=probabilities)
     output = shown_address(str(output))
-    if format == Format.json:
+    if format == PrintFormat.json:
         print_json({"output": output, **counts})
     else:
         skipped = f", and {counts['skipped']:,} empty for records that were skipped" if counts["skipped"] else ""

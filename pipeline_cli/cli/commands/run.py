@@ -7,24 +7,24 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pipeline_cli.atomic_writes import temporary_folder
-from pipeline_cli.cli.arguments import Format, NoOptimize, OutputFormat, Overrides, SpecPath, Verbose
+from pipeline_cli.cli.arguments import NoOptimize, OutputFormat, Overrides, PrintFormat, SpecPath, Verbose
 from pipeline_cli.cli.opening import cluster_joined, placed, validated
 from pipeline_cli.cli.rendering.scores import Epochs, figure, is_score, print_scores
 from pipeline_cli.cli.rendering.terminal import print_json, print_table, progress_bar, say, showing_progress
-from pipeline_cli.diagnostics import Mistake, notices
-from pipeline_cli.locations.remote.mirrors import mirrored
-from pipeline_cli.plan.planner import Planner
-from pipeline_cli.plan.splitting.folds import divide_into_folds
-from pipeline_cli.spec.loading import default_spec, load_spec
-from pipeline_cli.versions.run_folder import RunFolder, default_folder
-from pipeline_cli.versions.upgrades import with_earlier_defaults
-from pipeline_cli.wording import counted, listing
+from pipeline_cli.compiler.plan.planner import Planner
+from pipeline_cli.compiler.plan.splitting.folds import divide_into_folds
+from pipeline_cli.compiler.spec.loading import default_spec, load_spec
+from pipeline_cli.core.diagnostics import SpecError, notices
+from pipeline_cli.core.wording import counted, listing
+from pipeline_cli.io.atomic_writes import temporary_folder
+from pipeline_cli.io.locations.remote.mirrors import mirrored
+from pipeline_cli.learning.runs.run_folder import RunFolder, default_folder
+from pipeline_cli.learning.runs.upgrades import with_earlier_defaults
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from pipeline_cli.cluster.team import Team
+    from pipeline_cli.adapters.tensorflow.cluster.team import Team
 
 
 def run(
@@ -40,7 +40,7 @@ def run(
     ] = None,
     no_optimize: NoOptimize = False,
     overrides: Overrides = None,
-    format: OutputFormat = Format.text,
+    format: OutputFormat = PrintFormat.text,
     verbose: Verbose = False,
 ) -> None:
     """Train the spec's model. With no `train`, make one pass over each split."""
@@ -48,7 +48,7 @@ def run(
     if loaded.document.train is None:
         planner = validated(loaded, overrides)
         if folds:
-            raise loaded.refusal(Mistake("missing-key", "--folds needs a `train` section, which this spec lacks"))
+            raise loaded.refusal(SpecError("missing-key", "--folds needs a `train` section, which this spec lacks"))
         _pass_over(planner, format, optimize=not no_optimize)
         return
     address = output or str(default_folder(str(loaded.document.name), resume=resume))
@@ -58,15 +58,15 @@ def run(
             loaded = with_earlier_defaults(loaded)
         metrics = _train(validated(loaded, overrides), team, folder, folds, resume=resume, optimize=not no_optimize)
     place = folder.shown if team is None or team.is_chief else "the chief's run folder"
-    if format == Format.json:
+    if format == PrintFormat.json:
         print_json(metrics)
     else:
         _print_results(metrics)
-    say(f"The model and report.html are in {place}", error=format == Format.json)
+    say(f"The model and report.html are in {place}", error=format == PrintFormat.json)
     if "folds" in metrics:
         count = metrics["suspect_labels"]
         doubted = f"suspect_labels.csv lists {counted(count, 'label')} in doubt" if count else "No label is in doubt"
-        say(f"Beside them, out_of_fold.csv has each record's prediction. {doubted}.", error=format == Format.json)
+        say(f"Beside them, out_of_fold.csv has each record's prediction. {doubted}.", error=format == PrintFormat.json)
 
 
 @contextlib.contextmanager
@@ -89,8 +89,8 @@ def _train(
         folds = folder.facts().get("folds")
     divided, epochs = divide_into_folds(planner, folds) if folds else [], planner.spec.document.train.epochs
     placement = placed(planner, team)
-    from pipeline_cli.experiments.folds import cross_validate
-    from pipeline_cli.training.runs.training import train
+    from pipeline_cli.learning.experiments.folds import cross_validate
+    from pipeline_cli.learning.runs.training import train
 
     try:
         with progress_bar() as bar:
@@ -131,7 +131,7 @@ def _print_results(metrics: dict[str, Any]) -> None:
         print_scores(scores, metrics.get("interval", {}), metrics.get("baseline", {}))
 
 
-def _pass_over(planner: Planner, format: Format, *, optimize: bool) -> None:
+def _pass_over(planner: Planner, format: PrintFormat, *, optimize: bool) -> None:
     from pipeline_cli.engine.engine import Engine
 
     if planner.spec.document.runtime.device == "gpu":
@@ -142,7 +142,7 @@ def _pass_over(planner: Planner, format: Format, *, optimize: bool) -> None:
         plan = plan if plan.result.count.size is not None else engine.plan(split, one_pass=True)
         with showing_progress(split, plan.result.count.size) as progress:
             counts[split] = engine.drain(plan, progress, optimize=optimize)
-    if format == Format.json:
+    if format == PrintFormat.json:
         print_json({"splits": {split: {"elements": elements} for split, elements in counts.items()}})
     else:
         for split, elements in counts.items():

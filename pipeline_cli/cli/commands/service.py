@@ -9,12 +9,12 @@ from typing import Annotated, Any
 
 import typer
 
+from pipeline_cli.adapters.tensorflow.cluster.trust import require_trusted_network
 from pipeline_cli.cli.arguments import Verbose
 from pipeline_cli.cli.help_pages import Command, Group
 from pipeline_cli.cli.opening import load_tensorflow
 from pipeline_cli.cli.process import reporting_errors
 from pipeline_cli.cli.rendering.terminal import say
-from pipeline_cli.cluster.trust import require_trusted_network
 
 app = typer.Typer(
     cls=Group, help="Start tf.data service servers. They need PIPE_TRUSTED_NETWORK=1.", no_args_is_help=True
@@ -54,8 +54,8 @@ def _serve(role: str, start: Callable[[Any], tuple[Any, str]]) -> None:
     require_trusted_network("`pipe service`")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     load_tensorflow()
-    from pipeline_cli.runtime.devices import share_gpus
-    from pipeline_cli.runtime.service import servers
+    from pipeline_cli.adapters.tensorflow.devices import share_gpus
+    from pipeline_cli.adapters.tensorflow.service import servers
 
     share_gpus(hidden=True)
     server, address = start(servers)

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pipeline_cli.cli.arguments import Format, OutputFormat, Overrides, SpecPath, Verbose
+from pipeline_cli.cli.arguments import OutputFormat, Overrides, PrintFormat, SpecPath, Verbose
 from pipeline_cli.cli.opening import placed, validated
 from pipeline_cli.cli.rendering.scores import Epochs, figure, print_scores, setting_figure
 from pipeline_cli.cli.rendering.terminal import print_json, progress_bar, say
-from pipeline_cli.diagnostics import refusal
-from pipeline_cli.locations.addresses import is_remote
-from pipeline_cli.spec.loading import default_spec, load_spec
+from pipeline_cli.compiler.spec.loading import default_spec, load_spec
+from pipeline_cli.core.diagnostics import refusal
+from pipeline_cli.io.locations.addresses import is_remote
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -26,12 +26,12 @@ def tune(
         bool, typer.Option("--resume", help="Go on with the search, or join other processes in it.")
     ] = False,
     overrides: Overrides = None,
-    format: OutputFormat = Format.text,
+    format: OutputFormat = PrintFormat.text,
     verbose: Verbose = False,
 ) -> None:
     """Search the spec's `tune` space, and keep the best trial as a run."""
-    from pipeline_cli.experiments.search_folder import as_searched, claim_search, search_metric
-    from pipeline_cli.versions.run_folder import default_folder
+    from pipeline_cli.learning.experiments.search_folder import as_searched, claim_search, search_metric
+    from pipeline_cli.learning.runs.run_folder import default_folder
 
     if output and is_remote(output):
         raise refusal("invalid-value", "a search needs a folder on a disk", output, hint="Copy its `best` afterwards.")
@@ -41,7 +41,7 @@ def tune(
     metric = search_metric(planner)
     claim_search(written, planner, folder, resume=resume)
     placed(planner)
-    from pipeline_cli.experiments.tuning import Search
+    from pipeline_cli.learning.experiments.tuning import Search
 
     try:
         with progress_bar() as bar:
@@ -50,12 +50,12 @@ def tune(
         say(f"Stopped. To go on, add: --output {folder} --resume", error=True)
         raise
     best = result["best"]
-    if format == Format.json:
+    if format == PrintFormat.json:
         print_json(result)
     else:
         say(f"The best by {metric} is trial {best['trial']}: {_values_text(best['values'])}", "bold")
         print_scores({it: best[it] for it in ("validation", "test") if it in best}, best["interval"], best["baseline"])
-    say(f"Its model and report.html are in {best['run']}", error=format == Format.json)
+    say(f"Its model and report.html are in {best['run']}", error=format == PrintFormat.json)
 
 
 def _values_text(values: dict[str, Any]) -> str:

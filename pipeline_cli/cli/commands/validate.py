@@ -12,12 +12,12 @@ import typer
 from pipeline_cli.cli.arguments import Overrides
 from pipeline_cli.cli.rendering.diagnostic_formats import as_github, as_json, as_sarif, print_diagnostics
 from pipeline_cli.cli.rendering.terminal import print_json, say
-from pipeline_cli.diagnostics import Diagnostic
-from pipeline_cli.lint import check
-from pipeline_cli.lint.collection import Collection
+from pipeline_cli.compiler.spec.recognition import is_yaml
+from pipeline_cli.core.diagnostics import Diagnostic
+from pipeline_cli.core.wording import counted
+from pipeline_cli.learning import checking as check
 from pipeline_cli.sources.finding.globbing import walk
-from pipeline_cli.spec.recognition import is_yaml
-from pipeline_cli.wording import counted
+from pipeline_cli.tools.spec_folders import Collection
 
 
 class ReportFormat(StrEnum):
@@ -66,7 +66,7 @@ def _check_one(name: str, *, overrides: list[str], with_data: bool, locked: bool
     checked = check.validate(name or None, overrides, with_data=with_data)
     if not (locked and (planner := checked.planner)) or planner.errors or planner.spec.diagnostics:
         return checked.diagnostics
-    from pipeline_cli.versions.checking import check_lock
+    from pipeline_cli.tools.lock import check_lock
 
     return [*checked.diagnostics, *check.unsilenced(check_lock(planner), planner.spec)]
 

@@ -8,8 +8,8 @@ from typing import Any
 from urllib.parse import quote
 
 from pipeline_cli.cli.rendering.terminal import say, say_parts
-from pipeline_cli.diagnostics import Diagnostic, shown_path
-from pipeline_cli.safe_text import printable
+from pipeline_cli.core.diagnostics import Diagnostic, shown_path
+from pipeline_cli.core.safe_text import printable
 
 _STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
 _EXCERPT_WIDTH = 100

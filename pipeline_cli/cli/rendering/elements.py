@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pipeline_cli.cli.rendering.terminal import console, print_table, say
-from pipeline_cli.diagnostics import shown_path
-from pipeline_cli.schema import Field, shape_text
-from pipeline_cli.tables.dates.zones import date_text
-from pipeline_cli.transforms.flow import Flow
-from pipeline_cli.wording import counted, listing
+from pipeline_cli.core.diagnostics import shown_path
+from pipeline_cli.core.fields import Field, shape_text
+from pipeline_cli.core.wording import counted, listing
+from pipeline_cli.io.tables.dates.zones import date_text
+from pipeline_cli.steps.flow import Flow
 
 if TYPE_CHECKING:
-    from pipeline_cli.engine.supervised.tokenizing import FittedTokenizer
+    from pipeline_cli.modalities.text.tokenizing import FittedTokenizer
 
 Element = Mapping[str, Any]
 _MOST_VALUES_LISTED, _LONGEST_TEXT, _LONGEST_CELL = 256, 10_000, 60
@@ -57,13 +57,13 @@ def as_json(value: Any) -> Any:
     return {"dtype": dtype, "shape": list(array.shape), **_statistics(array)}
 
 
-def _type_name(about: Field) -> str:
-    return "date" if about.zone else str(about.dtype)
+def _type_name(field: Field) -> str:
+    return "date" if field.zone else str(field.dtype)
 
 
-def _cell(value: Any, about: Field) -> str:
-    text = date_text(value, about.zone) if about.zone else str(plain_value(value))
-    if about.kind == "path":
+def _cell(value: Any, field: Field) -> str:
+    text = date_text(value, field.zone) if field.zone else str(plain_value(value))
+    if field.kind == "path":
         text = shown_path(text)
         return text if len(text) <= _LONGEST_CELL else os.path.join("...", *Path(text).parts[-2:])
     return _shortened(text, _LONGEST_CELL)
@@ -73,24 +73,24 @@ def _shortened(text: str, longest: int) -> str:
     return text if len(text) <= longest else text[: longest - 3] + "..."
 
 
-def _summary(value: Any, about: Field) -> str:
+def _summary(value: Any, field: Field) -> str:
     array = _array(value)
     if not array.ndim:
-        return _cell(array[()], about)
+        return _cell(array[()], field)
     figures = "  ".join(
         f"{name} {figure:.6g}" if name != "mean" else f"mean {figure:.4g}"
         for name, figure in _statistics(array).items()
     )
-    if about.zone and array.size:
-        return f"{_cell(array.min(), about)} to {_cell(array.max(), about)}"
+    if field.zone and array.size:
+        return f"{_cell(array.min(), field)} to {_cell(array.max(), field)}"
     if array.dtype == object or (array.ndim == 1 and array.size <= 6):
-        return listing([_cell(item, about) for item in array.flat], 1 if about.kind == "path" else 6)
+        return listing([_cell(item, field) for item in array.flat], 1 if field.kind == "path" else 6)
     return figures
 
 
 def print_elements(elements: Sequence[Element], flow: Flow) -> None:
     fields = flow.schema.fields
-    is_table = all(about.shape == () for about in fields.values())
+    is_table = all(field.shape == () for field in fields.values())
     if is_table and not flow.batch:
         _print_rows(elements, fields)
         return
@@ -123,8 +123,8 @@ def print_tokens(elements: Sequence[Element], flow: Flow, tokenizing: FittedToke
 
 
 def _print_rows(elements: Sequence[Element], fields: Mapping[str, Field]) -> None:
-    rows = [[_type_name(about) for about in fields.values()]]
-    rows += [[_cell(element[name], about) for name, about in fields.items()] for element in elements]
+    rows = [[_type_name(field) for field in fields.values()]]
+    rows += [[_cell(element[name], field) for name, field in fields.items()] for element in elements]
     columns = [[name, *(row[number] for row in rows)] for number, name in enumerate(fields)]
     if sum(max(map(len, column)) + 2 for column in columns) <= console().width:
         print_table(list(fields), rows)

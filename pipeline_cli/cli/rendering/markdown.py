@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import re
 
-from pipeline_cli.safe_text import printable
+from pipeline_cli.core.safe_text import printable
 
 # What GitHub would link or draw even when it is escaped: mentions, issues, addresses and emoji.
 _LINKED = re.compile(r"@(?=\w)|(?<!&)#(?=\d)|:(?=//|[\w+-]+:)|(?i:www)(?=\.)")

@@ -12,10 +12,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from pipeline_cli.atomic_writes import replacing
 from pipeline_cli.cli.rendering.elements import Element, plain_value, records_in
-from pipeline_cli.diagnostics import refusal
-from pipeline_cli.images.display import (
+from pipeline_cli.compiler.spec.training import Train
+from pipeline_cli.core.diagnostics import refusal
+from pipeline_cli.core.fields import Field, label_text
+from pipeline_cli.core.wording import listing
+from pipeline_cli.io.atomic_writes import replacing
+from pipeline_cli.modalities.audio.steps.spectrogram import Spectrogram
+from pipeline_cli.modalities.image.pixels.display import (
     LARGE_TILE,
     TILE,
     labelled_grid,
@@ -24,23 +28,19 @@ from pipeline_cli.images.display import (
     with_boxes,
     with_mask,
 )
-from pipeline_cli.schema import Field, label_text
-from pipeline_cli.spec.training import Train
-from pipeline_cli.transforms.audio.spectrogram import Spectrogram
-from pipeline_cli.transforms.flow import Flow
-from pipeline_cli.wording import listing
+from pipeline_cli.steps.flow import Flow
 
 _MOST_TILES, _MOST_LARGE_TILES = 64, 16
 
 
 def plot_elements(elements: Sequence[Element], flow: Flow, train: Train | None, path: Path) -> None:
     fields, targets = flow.schema.fields, train.targets if train else {}
-    drawn = [name for name, about in fields.items() if about.is_image or about.kind == "mask"]
+    drawn = [name for name, field in fields.items() if field.is_image or field.kind == "mask"]
     drawn.sort(key=lambda name: fields[name].kind == "mask")
     for kind in ("spectrogram", "audio"):
-        drawn = drawn or [name for name, about in fields.items() if about.kind == kind]
+        drawn = drawn or [name for name, field in fields.items() if field.kind == kind]
     if not drawn or not elements:
-        hint = "Add a `decode` step." if any(about.kind == "path" for about in fields.values()) else None
+        hint = "Add a `decode` step." if any(field.kind == "path" for field in fields.values()) else None
         raise refusal("invalid-value", f"there is no image or sound to draw among {listing(list(fields))}", hint=hint)
     has_boxes = bool(flow.followers("boxes", drawn))
     most = math.ceil((_MOST_LARGE_TILES if has_boxes else _MOST_TILES) / len(drawn))
@@ -65,16 +65,16 @@ def plot_elements(elements: Sequence[Element], flow: Flow, train: Train | None, 
 
 
 def _picture(record: Element, name: str, fields: Mapping[str, Field], unlabelled: int | None) -> Image.Image:
-    about = fields[name]
-    if about.kind == "audio":
-        return spectrogram_picture(Spectrogram().transform(about)(record[name][None])[0])
-    if about.kind == "spectrogram":
+    field = fields[name]
+    if field.kind == "audio":
+        return spectrogram_picture(Spectrogram().transform(field)(record[name][None])[0])
+    if field.kind == "spectrogram":
         return spectrogram_picture(record[name])
-    if about.kind != "mask":
-        return to_picture(record[name], about.bounds)
-    mask, images = record[name], sorted(about.follows & fields.keys())
-    if about.is_float or not images or mask.size != mask.shape[0] * mask.shape[1]:
-        return to_picture(mask, about.bounds, stretch=True)
+    if field.kind != "mask":
+        return to_picture(record[name], field.bounds)
+    mask, images = record[name], sorted(field.follows & fields.keys())
+    if field.is_float or not images or mask.size != mask.shape[0] * mask.shape[1]:
+        return to_picture(mask, field.bounds, stretch=True)
     return with_mask(to_picture(record[images[0]], fields[images[0]].bounds), mask, unlabelled)
 
 
@@ -90,19 +90,19 @@ def _captions(fields: Mapping[str, Field], labels: list[str]) -> list[str]:
     """The label or else another single value, and the file's name."""
     singles = [
         name
-        for name, about in fields.items()
-        if (about.shape == () or about.one_hot or about.multi_hot) and about.kind not in ("bytes", "per_box", "mask")
+        for name, field in fields.items()
+        if (field.shape == () or field.one_hot or field.multi_hot) and field.kind not in ("bytes", "per_box", "mask")
     ]
     singles.sort(key=lambda name: (name not in labels, fields[name].kind == "path"))
     return list(dict.fromkeys([*singles[:1], *(name for name in singles if fields[name].kind == "path")]))[:2]
 
 
-def _caption(value: Any, about: Field) -> str:
-    if about.classes is None:
+def _caption(value: Any, field: Field) -> str:
+    if field.classes is None:
         text = str(plain_value(value))
-        return os.path.basename(text) if about.kind == "path" else text
-    names = [*(label_text(label, about) for label in about.classes), "(unseen)"]
-    if not (about.one_hot or about.multi_hot):
+        return os.path.basename(text) if field.kind == "path" else text
+    names = [*(label_text(label, field) for label in field.classes), "(unseen)"]
+    if not (field.one_hot or field.multi_hot):
         return names[value]
     present = np.argsort(-value, kind="stable")[: np.count_nonzero(value >= 0.005)]
     return ", ".join(names[index] + (f" {value[index]:.0%}" if value[index] < 0.995 else "") for index in present)

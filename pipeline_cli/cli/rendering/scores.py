@@ -34,7 +34,7 @@ def figure(value: float | None) -> str:
 
 
 def setting_figure(setting: Any) -> str:
-    from pipeline_cli.versions.settings import setting_text
+    from pipeline_cli.learning.snapshots.settings import setting_text
 
     return f"{setting:.5g}" if isinstance(setting, float) else setting_text(setting)
 

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TextIO, cast
 
-from pipeline_cli.safe_text import printable, strict_json, without_ci_commands
+from pipeline_cli.core.safe_text import printable, strict_json, without_ci_commands
 
 if TYPE_CHECKING:
     from rich.console import Console

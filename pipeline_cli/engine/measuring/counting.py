@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from pipeline_cli.compiler.plan.counting import SplitCount, before_batching, count_split, one_epoch
+from pipeline_cli.compiler.plan.sequence import with_batch
+from pipeline_cli.core.fields import Count
 from pipeline_cli.engine.engine import Engine
-from pipeline_cli.plan.counting import SplitCount, before_batching, count_split, one_epoch
-from pipeline_cli.plan.sequence import with_batch
-from pipeline_cli.schema import Count
 
 
 def count_by_running(engine: Engine, split: str) -> SplitCount:

@@ -11,15 +11,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pipeline_cli import passes
+from pipeline_cli.compiler import passes
+from pipeline_cli.compiler.plan.plan import Plan
+from pipeline_cli.compiler.plan.sizes import record_bytes
+from pipeline_cli.core.threads import Threads
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.engine.order import order
-from pipeline_cli.plan.plan import Plan
-from pipeline_cli.plan.sizes import record_bytes
-from pipeline_cli.threads import Threads
-from pipeline_cli.transforms.base import Node
-from pipeline_cli.transforms.blocks import KEY, Block, Stream, sliced
-from pipeline_cli.transforms.stream.slicing import Slicing
+from pipeline_cli.steps.base import Node
+from pipeline_cli.steps.blocks import KEY, Block, Stream, sliced
+from pipeline_cli.steps.stream.slicing import Slicing
 
 _SAMPLE_BYTES, _SAMPLE_RECORDS, _COSTLY_SAMPLE_RECORDS = 2**27, 2**16, 256
 

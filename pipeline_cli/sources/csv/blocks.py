@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from pipeline_cli import limits
-from pipeline_cli.diagnostics import Diagnostic
+from pipeline_cli.core import limits
+from pipeline_cli.core.diagnostics import Diagnostic
+from pipeline_cli.io.tables.arrow import mask_to_arrow, to_numpy
 from pipeline_cli.sources.csv import quotes
 from pipeline_cli.sources.csv.escapes import refuse_escaped_quotes
 from pipeline_cli.sources.csv.layout import Layout
 from pipeline_cli.sources.reading.text import UNDECODED, undecodable
-from pipeline_cli.tables.arrow import mask_to_arrow, to_numpy
 
 BLOCK_CHARACTERS = 2**22
 PADDING = " \t\u00a0"

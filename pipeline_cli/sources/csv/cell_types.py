@@ -9,12 +9,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline_cli.options import Scalar
+from pipeline_cli.core.options import Scalar
+from pipeline_cli.io.tables.arrow import (
+    among,
+    mask_to_arrow,
+    matches,
+    string_buffers,
+    strings_to_arrow,
+    to_numpy,
+    to_text,
+)
+from pipeline_cli.io.tables.cells import CellKind, Cells, spelling
+from pipeline_cli.io.tables.markers import FALSE_WORDS, MISSING, TRUE_WORDS
+from pipeline_cli.io.tables.numerals import NUMBER, is_grouped, plain_amounts, plain_numbers
 from pipeline_cli.sources.csv.blocks import PADDING
-from pipeline_cli.tables.arrow import among, mask_to_arrow, matches, string_buffers, strings_to_arrow, to_numpy, to_text
-from pipeline_cli.tables.cells import CellKind, Cells, spelling
-from pipeline_cli.tables.markers import FALSE_WORDS, MISSING, TRUE_WORDS
-from pipeline_cli.tables.numerals import NUMBER, is_grouped, plain_amounts, plain_numbers
 
 # Arrow is slow to fail, so a cast is first tried on a few cells.
 _TRIAL = 32

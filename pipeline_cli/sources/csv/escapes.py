@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from pipeline_cli.diagnostics import refusal
+from pipeline_cli.core.diagnostics import refusal
 from pipeline_cli.sources.csv import quotes
 
 # Groups are atomic, since possessive quantifiers match wrongly before Python 3.11.5.

@@ -10,15 +10,15 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Diagnostic, PipeError
+from pipeline_cli.core.diagnostics import Diagnostic, PipeError
+from pipeline_cli.core.wording import counted, listing
+from pipeline_cli.io.tables.arrow import strings_to_arrow
+from pipeline_cli.io.tables.assembly import Chunk
 from pipeline_cli.sources.csv.blocks import PADDING, Block
 from pipeline_cli.sources.csv.cell_types import ColumnRule, type_column
 from pipeline_cli.sources.csv.layout import Layout
 from pipeline_cli.sources.csv.quotes import record_pattern, split_lines
 from pipeline_cli.sources.csv.totals import totals_label
-from pipeline_cli.tables.arrow import strings_to_arrow
-from pipeline_cli.tables.assembly import Chunk
-from pipeline_cli.wording import counted, listing
 
 
 @dataclass

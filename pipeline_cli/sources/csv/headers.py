@@ -14,7 +14,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from pipeline_cli.tables.markers import MISSING
+from pipeline_cli.io.tables.markers import MISSING
 
 Cells = Sequence[str]
 # A header with more rows than this is not found, but `header_rows` may name it.

@@ -9,15 +9,15 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import IO
 
-from pipeline_cli import limits
-from pipeline_cli.diagnostics import Diagnostic, PipeError, refusal
+from pipeline_cli.core import limits
+from pipeline_cli.core.diagnostics import Diagnostic, PipeError, refusal
+from pipeline_cli.core.wording import counted, listing
+from pipeline_cli.io.tables.markers import MISSING
 from pipeline_cli.sources.csv.escapes import Backslashes, refuse_escaped_quotes
 from pipeline_cli.sources.csv.headers import MOST_LEVELS, count_levels, joined_names
 from pipeline_cli.sources.csv.quotes import runs_away, split_lines, swallowed_rows, swallows, too_long, unclosed
 from pipeline_cli.sources.reading.stand_ins import START_LENGTH, stand_in
 from pipeline_cli.sources.reading.text import UNDECODED, undecodable
-from pipeline_cli.tables.markers import MISSING
-from pipeline_cli.wording import counted, listing
 
 _DELIMITERS = "\t;|,"
 _SAMPLE_CHARACTERS, _SAMPLE_ROWS, _MOST_TITLE_ROWS = 2**20, 200, 30

@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline_cli.diagnostics import Diagnostic
+from pipeline_cli.core.diagnostics import Diagnostic
+from pipeline_cli.core.wording import quoted
+from pipeline_cli.io.tables.arrow import among, mask_to_arrow, matches, to_numpy
+from pipeline_cli.io.tables.markers import MISSING
+from pipeline_cli.io.tables.numerals import NUMBER, plain_numbers
 from pipeline_cli.sources.csv.blocks import PADDING
 from pipeline_cli.sources.csv.cell_types import ColumnRule
-from pipeline_cli.tables.arrow import among, mask_to_arrow, matches, to_numpy
-from pipeline_cli.tables.markers import MISSING
-from pipeline_cli.tables.numerals import NUMBER, plain_numbers
-from pipeline_cli.wording import quoted
 
 _NUMBER_AS_TYPED = (
     r"^[-+\x{2212}(]?\p{Sc}? ?[-(]?(\d{1,3}([,.' \x{a0}\x{202f}]\d{3})+|\d*)[.,]?\d*[ \x{a0}]?[%\p{Sc}]?[-)]?$"

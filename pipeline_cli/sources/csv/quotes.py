@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline_cli import limits
-from pipeline_cli.diagnostics import Diagnostic, PipeError, refusal
-from pipeline_cli.tables.arrow import mask_to_arrow, to_numpy
-from pipeline_cli.tables.markers import MISSING
-from pipeline_cli.wording import size_text
+from pipeline_cli.core import limits
+from pipeline_cli.core.diagnostics import Diagnostic, PipeError, refusal
+from pipeline_cli.core.wording import size_text
+from pipeline_cli.io.tables.arrow import mask_to_arrow, to_numpy
+from pipeline_cli.io.tables.markers import MISSING
 
 PLAIN_QUOTES = (
     "If quotes are ordinary characters in this file, set `quote: none`. "

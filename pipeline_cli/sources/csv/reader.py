@@ -10,8 +10,12 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
-from pipeline_cli.diagnostics import Diagnostic, PipeError, refusal
-from pipeline_cli.locations.failures import FILE_ERRORS
+from pipeline_cli.core.diagnostics import Diagnostic, PipeError, refusal
+from pipeline_cli.core.wording import listing, quoted
+from pipeline_cli.io.locations.failures import FILE_ERRORS
+from pipeline_cli.io.tables.assembly import Chunk
+from pipeline_cli.io.tables.cells import CellKind, Cells
+from pipeline_cli.io.tables.numerals import marks_hint
 from pipeline_cli.sources.csv.blocks import Block, ParsedBlock, above, parse_block, read_blocks
 from pipeline_cli.sources.csv.cell_types import ColumnRule, type_column
 from pipeline_cli.sources.csv.footers import Footer, with_footer_hint
@@ -19,10 +23,6 @@ from pipeline_cli.sources.csv.layout import Layout
 from pipeline_cli.sources.csv.mixtures import Mixture, find_mixture
 from pipeline_cli.sources.csv.totals import Sums, find_totals
 from pipeline_cli.sources.reading.parallel import in_threads
-from pipeline_cli.tables.assembly import Chunk
-from pipeline_cli.tables.cells import CellKind, Cells
-from pipeline_cli.tables.numerals import marks_hint
-from pipeline_cli.wording import listing, quoted
 
 # Working out the fix for a value is slow, and only the first few are shown.
 _FAULTS_EXPLAINED = 25

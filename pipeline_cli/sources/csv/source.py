@@ -7,9 +7,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, model_validator
 
-from pipeline_cli.locations.compression import open_text
-from pipeline_cli.options import invalid, option
-from pipeline_cli.sources.base import ReadFile, Reading
+from pipeline_cli.core.options import invalid, option
+from pipeline_cli.io.locations.compression import open_text
+from pipeline_cli.sources.base import ReadContext, ReadFile
 from pipeline_cli.sources.csv.layout import find_layout
 from pipeline_cli.sources.reading.grid import Grid
 from pipeline_cli.sources.reading.text import TextSource
@@ -44,7 +44,7 @@ class DelimitedSource(Grid, TextSource):
     def _thousands(self) -> str | None:
         return self.thousands
 
-    def _reader(self, files: list[str], reading: Reading) -> ReadFile:
+    def _reader(self, files: list[str], context: ReadContext) -> ReadFile:
         from pipeline_cli.sources.csv.reader import CsvReader
 
         opener = functools.partial(open_text, encoding=self.encoding)
@@ -57,14 +57,14 @@ class DelimitedSource(Grid, TextSource):
             skip_rows=self.skip_rows,
             names=self.names,
             header_rows=self.header_rows,
-            needed=reading.expected.keys(),
-            optional=reading.optional,
+            needed=context.expected.keys(),
+            optional=context.optional,
             escape=self.escape,
             quoting=self.quote != "none",
             footer=self.skip_footer,
         )
-        rule_for = functools.partial(self._rule, reading)
-        needed = reading.expected.keys()
+        rule_for = functools.partial(self._rule, context)
+        needed = context.expected.keys()
         return CsvReader(files, opener, self.encoding, layout_of, rule_for, self.skip_footer, needed).read_file
 
 

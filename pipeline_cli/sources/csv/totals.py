@@ -9,12 +9,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from pipeline_cli.io.tables.arrow import among
+from pipeline_cli.io.tables.assembly import Chunk
+from pipeline_cli.io.tables.cells import Cells
+from pipeline_cli.io.tables.markers import MISSING
 from pipeline_cli.sources.csv.blocks import ParsedBlock
 from pipeline_cli.sources.csv.layout import Layout
-from pipeline_cli.tables.arrow import among
-from pipeline_cli.tables.assembly import Chunk
-from pipeline_cli.tables.cells import Cells
-from pipeline_cli.tables.markers import MISSING
 
 _WORDS = (
     r"(?:grand |sub[- ]?|overall )?totals?|sum|average|totale[ns]?|totaal|totalt|totaux|total g[eé]n[eé]ral|"

@@ -8,16 +8,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import IO, Literal
 
-from pipeline_cli.diagnostics import Mistake
-from pipeline_cli.options import Name, option
-from pipeline_cli.sources.base import ReadFile, Reading
+from pipeline_cli.core.diagnostics import SpecError
+from pipeline_cli.core.options import Name, option
+from pipeline_cli.core.wording import install_hint
+from pipeline_cli.io.tables.assembly import Chunk
+from pipeline_cli.io.tables.cells import CellKind, Cells
+from pipeline_cli.io.tables.columns import Text
+from pipeline_cli.sources.base import ReadContext, ReadFile
 from pipeline_cli.sources.csv.layout import Layout, find_layout
 from pipeline_cli.sources.excel.extraction import BREAK
 from pipeline_cli.sources.reading.grid import Grid
-from pipeline_cli.tables.assembly import Chunk
-from pipeline_cli.tables.cells import CellKind, Cells
-from pipeline_cli.tables.columns import Text
-from pipeline_cli.wording import install_hint
 
 
 class Excel(Grid):
@@ -37,13 +37,13 @@ class Excel(Grid):
         None,
     )
 
-    def _reader(self, files: list[str], reading: Reading) -> ReadFile:
+    def _reader(self, files: list[str], context: ReadContext) -> ReadFile:
         if importlib.util.find_spec("python_calamine") is None:
-            raise Mistake("missing-library", "a workbook needs another library", install_hint("excel"), ("type",))
+            raise SpecError("missing-library", "a workbook needs another library", install_hint("excel"), ("type",))
         from pipeline_cli.sources.csv.reader import CsvReader
         from pipeline_cli.sources.excel.workbooks import read_sheet
 
-        needed = reading.expected.keys()
+        needed = context.expected.keys()
         typed = {*needed, *(name for name, column in self.columns.items() if column.dtype)}
         read = functools.partial(read_sheet, name=self.sheet, takes_only_sheet=bool(needed), as_csv=bool(self.as_csv))
         sheet_of = functools.lru_cache(1)(read)
@@ -61,7 +61,7 @@ class Excel(Grid):
                 names=self.names,
                 header_rows=self.header_rows,
                 needed=needed,
-                optional=reading.optional,
+                optional=context.optional,
                 footer=self.skip_footer,
             )
             if layout is None:
@@ -71,7 +71,7 @@ class Excel(Grid):
             sheet_of(file).check_formulas(layout, self.skip_footer)
             return sheet_of(file).with_text_columns(layout, self.skip_footer, self.missing, typed)
 
-        rule_for = functools.partial(self._rule, reading)
+        rule_for = functools.partial(self._rule, context)
         reader = CsvReader(files, open_text, "utf-8", layout_of, rule_for, self.skip_footer, needed)
 
         def read_file(number: int, kinds: Mapping[str, CellKind]) -> Iterator[Chunk]:

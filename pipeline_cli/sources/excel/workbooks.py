@@ -11,14 +11,14 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
-from pipeline_cli import limits
-from pipeline_cli.diagnostics import Diagnostic, PipeError, refusal
-from pipeline_cli.locations.archives.zips import Zip
-from pipeline_cli.locations.compression import seekable_content
+from pipeline_cli.core import limits
+from pipeline_cli.core.diagnostics import Diagnostic, PipeError, refusal
+from pipeline_cli.core.wording import alternatives, listing, quoted, size_text
+from pipeline_cli.io.locations.archives.zips import Zip
+from pipeline_cli.io.locations.compression import seekable_content
 from pipeline_cli.sources.csv.layout import Layout
 from pipeline_cli.sources.excel import extraction
 from pipeline_cli.sources.excel.extraction import SheetColumn
-from pipeline_cli.wording import alternatives, listing, quoted, size_text
 
 # A cell's column, row and saved value.
 _FORMULA = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>]*><f\b[^>]*(?:/>|>[^<]*</f>)(?:<v>([^<]*))?')

@@ -9,14 +9,14 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from pipeline_cli.accents import as_on_disk, composed
-from pipeline_cli.diagnostics import Mistake, refusal, shown_path
-from pipeline_cli.locations.access import children, exists, is_archive, is_folder, statuses_of
-from pipeline_cli.locations.addresses import child, is_remote, is_web, names_archive, parent, parents
-from pipeline_cli.locations.failures import Unreachable
-from pipeline_cli.locations.remote.background import in_parallel
-from pipeline_cli.tables.columns import natural_key
-from pipeline_cli.wording import alternatives
+from pipeline_cli.core.accents import as_on_disk, composed
+from pipeline_cli.core.diagnostics import SpecError, refusal, shown_path
+from pipeline_cli.core.wording import alternatives
+from pipeline_cli.io.locations.access import children, exists, is_archive, is_folder, statuses_of
+from pipeline_cli.io.locations.addresses import child, is_remote, is_web, names_archive, parent, parents
+from pipeline_cli.io.locations.failures import Unreachable
+from pipeline_cli.io.locations.remote.background import in_parallel
+from pipeline_cli.io.tables.columns import natural_key
 
 _CLUTTER = {"__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir", "__pycache__"}
 # What Spark, Hive and their kin keep beside data. Other names with an underscore are the user's, as `_other` is.
@@ -90,7 +90,7 @@ def expand(pattern: str) -> list[str]:
         found = _matching(found, part, is_last=number == len(parts))
     if found := [match for match in dict.fromkeys(found) if match != base]:
         return sorted(found, key=natural_key)
-    raise Mistake("no-files", f"nothing matches {shown_path(pattern)}", _hint(base, parts[0]))
+    raise SpecError("no-files", f"nothing matches {shown_path(pattern)}", _hint(base, parts[0]))
 
 
 def _numbered(pattern: str) -> list[str]:
@@ -99,7 +99,7 @@ def _numbered(pattern: str) -> list[str]:
     assert found is not None
     first, last = found.groups()
     if not 0 <= int(last) - int(first) < _MOST_IN_RANGES:
-        raise Mistake("invalid-value", f"the range {found[0]} should count up, through at most {_MOST_IN_RANGES:,}")
+        raise SpecError("invalid-value", f"the range {found[0]} should count up, through at most {_MOST_IN_RANGES:,}")
     start, end = pattern[: found.start()], pattern[found.end() :]
     return [f"{start}{number:0{len(first)}}{end}" for number in range(int(first), int(last) + 1)]
 

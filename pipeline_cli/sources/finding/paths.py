@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from pipeline_cli.accents import as_on_disk
-from pipeline_cli.diagnostics import Diagnostic, Mistake, shown_path
-from pipeline_cli.locations.access import is_folder
-from pipeline_cli.locations.addresses import archives_above, names_archive, plain_name
-from pipeline_cli.options import as_list
+from pipeline_cli.core.accents import as_on_disk
+from pipeline_cli.core.diagnostics import Diagnostic, SpecError, shown_path
+from pipeline_cli.core.options import as_list
+from pipeline_cli.core.wording import counted, listing
+from pipeline_cli.io.locations.access import is_folder
+from pipeline_cli.io.locations.addresses import archives_above, names_archive, plain_name
 from pipeline_cli.sources.finding.globbing import expand, names_folder, walk
-from pipeline_cli.wording import counted, listing
 
 Recogniser = Callable[[str], bool]
 
@@ -35,7 +35,7 @@ def find_files(
                 files = _unpacked([file for file in files if not _is_checksum(file)], suffixes, recognises)
         if not files:
             wanted = f"{suffixes[0]} files" if suffixes else "files"
-            raise Mistake("no-files", f"there are no {wanted} at {shown_path(pattern)}", hint)
+            raise SpecError("no-files", f"there are no {wanted} at {shown_path(pattern)}", hint)
         found += files
     return list(dict.fromkeys(found))
 

@@ -11,11 +11,11 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from pipeline_cli.diagnostics import Mistake, shown_path
-from pipeline_cli.options import SPLITS
+from pipeline_cli.core.diagnostics import SpecError, shown_path
+from pipeline_cli.core.options import SPLITS
+from pipeline_cli.core.wording import listing
 from pipeline_cli.sources.finding.paths import find_files
 from pipeline_cli.sources.finding.split_names import SplitInName, splits_in_names, subject_of, words_in
-from pipeline_cli.wording import listing
 
 # The name of every held-out split holds one of these, so most folders are cleared by one search.
 _HELD_OUT = re.compile("test|val|dev|holdout")
@@ -25,7 +25,7 @@ _MOST_LISTED = 3
 _Path = tuple[str, ...]
 
 
-class PooledSplits(Mistake):
+class PooledSplits(SpecError):
     """The error `pooled-splits`. `mapping` is the `path` that keeps the splits apart, if there is one."""
 
     def __init__(
@@ -114,7 +114,7 @@ def _short_path(folder: str, group: Sequence[_Path], files: Sequence[_Path], has
     if any(len(path) > depth for path in wanted):
         # A glob stands for files alone, so it must reach into the folders.
         pattern += "/**/*" + _shared_end([path[-1] for path in wanted])
-    with contextlib.suppress(Mistake):
+    with contextlib.suppress(SpecError):
         if set(find_files([pattern])) == {os.path.join(folder, *path) for path in wanted}:
             return [pattern]
     return listed

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 
-from pipeline_cli.accents import composed
-from pipeline_cli.locations.addresses import relative
+from pipeline_cli.core.accents import composed
+from pipeline_cli.io.locations.addresses import relative
 
 
 class Roots:

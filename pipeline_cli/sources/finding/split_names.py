@@ -7,8 +7,8 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from pipeline_cli.locations.addresses import compression_of, names_archive
-from pipeline_cli.options import SPLIT_NAMES
+from pipeline_cli.core.options import SPLIT_NAMES
+from pipeline_cli.io.locations.addresses import compression_of, names_archive
 
 _WORD = re.compile(r"[A-Z]?[^\W\d_A-Z]+|[A-Z]+(?![a-z])")
 _SPLIT_WORDS = {

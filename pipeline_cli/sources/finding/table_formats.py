@@ -10,9 +10,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from pipeline_cli.locations.access import children, exists, is_folder
-from pipeline_cli.locations.addresses import file_name, is_web, parent
-from pipeline_cli.locations.failures import Unreachable
+from pipeline_cli.io.locations.access import children, exists, is_folder
+from pipeline_cli.io.locations.addresses import file_name, is_web, parent
+from pipeline_cli.io.locations.failures import Unreachable
 
 TableFormat = Literal["Delta", "Iceberg", "Hudi"]
 DELTA_LOG = "_delta_log"

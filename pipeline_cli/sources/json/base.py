@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 
-from pipeline_cli import limits
-from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError, refusal
-from pipeline_cli.locations.failures import ignoring_bad_data
-from pipeline_cli.options import option
-from pipeline_cli.sources.base import Reading
+from pipeline_cli.core import limits
+from pipeline_cli.core.diagnostics import Diagnostic, PipeError, SpecError, refusal
+from pipeline_cli.core.options import option
+from pipeline_cli.core.wording import alternatives, quoted
+from pipeline_cli.io.locations.failures import ignoring_bad_data
+from pipeline_cli.io.tables.assembly import Chunk
+from pipeline_cli.io.tables.cells import CellKind
+from pipeline_cli.io.tables.table import Table
+from pipeline_cli.sources.base import ReadContext
 from pipeline_cli.sources.json import parsing
 from pipeline_cli.sources.json.records import (
     ExcessKeys,
@@ -21,10 +25,6 @@ from pipeline_cli.sources.json.records import (
 from pipeline_cli.sources.reading.declared import DeclaredColumn
 from pipeline_cli.sources.reading.parallel import in_threads
 from pipeline_cli.sources.reading.text import TextSource
-from pipeline_cli.tables.assembly import Chunk
-from pipeline_cli.tables.cells import CellKind
-from pipeline_cli.tables.table import Table
-from pipeline_cli.wording import alternatives, quoted
 
 # The first chunk is short, since Python's slower parser reads it.
 _CHUNK_CHARACTERS, _FIRST_CHUNK_CHARACTERS = 2**22, 2**17
@@ -83,21 +83,23 @@ class JsonSource(TextSource):
             return record
         return Diagnostic("bad-row", f"the line should be an object, but is {quoted(record)}", file, line)
 
-    def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
+    def _read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
         try:
-            return self._tabulated(files, reading, None)
+            return self._tabulated(files, context, None)
         except ExcessKeys:
-            return self._tabulated(files, reading, self._excess_keys(files, reading))
+            return self._tabulated(files, context, self._excess_keys(files, context))
 
-    def _excess_keys(self, files: list[str], reading: Reading) -> list[str]:
-        counter = JsonTabulator(self.columns, reading, {}, only_counts=True)
+    def _excess_keys(self, files: list[str], context: ReadContext) -> list[str]:
+        counter = JsonTabulator(self.columns, context, {}, only_counts=True)
         for number, file in enumerate(files):
             # The pass that follows reports these.
             with ignoring_bad_data(RecursionError, _Abandoned):
                 deque(self._chunks(number, file, counter), maxlen=0)
         return counter.excess_keys()
 
-    def _tabulated(self, files: list[str], reading: Reading, excess: list[str] | None) -> tuple[Table, Sequence[int]]:
+    def _tabulated(
+        self, files: list[str], context: ReadContext, excess: list[str] | None
+    ) -> tuple[Table, Sequence[int]]:
         left_out = None if excess is None else frozenset(excess)
         tabulator: JsonTabulator
 
@@ -105,7 +107,7 @@ class JsonSource(TextSource):
             nonlocal tabulator
             # The files are read again if a type widens.
             if number == 0:
-                tabulator = JsonTabulator(self.columns, reading, kinds, left_out)
+                tabulator = JsonTabulator(self.columns, context, kinds, left_out)
             try:
                 yield from self._chunks(number, files[number], tabulator)
             except RecursionError:
@@ -118,7 +120,7 @@ class JsonSource(TextSource):
                 yield Chunk.of_diagnostics(number, *warnings)
 
         try:
-            return self._assemble(files, reading, read_file)
+            return self._assemble(files, context, read_file)
         except _Abandoned as abandoned:
             raise PipeError(*abandoned.args) from None
 
@@ -126,4 +128,4 @@ class JsonSource(TextSource):
         for name in self.columns:
             if tabulator.key_counts and name not in tabulator.key_counts and not tabulator.reading.expected:
                 hint = alternatives(name, tabulator.key_counts, "keys")
-                raise Mistake("unknown-field", f"no record has the key '{name}'", hint, ("columns", name))
+                raise SpecError("unknown-field", f"no record has the key '{name}'", hint, ("columns", name))

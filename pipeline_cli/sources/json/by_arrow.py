@@ -17,12 +17,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-from pipeline_cli import limits
-from pipeline_cli.schema import UNKNOWN
+from pipeline_cli.core import limits
+from pipeline_cli.core.fields import UNKNOWN
+from pipeline_cli.io.tables.arrow import filled, to_numpy, to_text
+from pipeline_cli.io.tables.assembly import Chunk
+from pipeline_cli.io.tables.cells import CellKind, Cells
 from pipeline_cli.sources.json.records import JsonTabulator
-from pipeline_cli.tables.arrow import filled, to_numpy, to_text
-from pipeline_cli.tables.assembly import Chunk
-from pipeline_cli.tables.cells import CellKind, Cells
 
 # Arrow makes a column of every key, however rare.
 _MOST_CELLS = 2**25

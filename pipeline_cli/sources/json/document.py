@@ -9,16 +9,16 @@ from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
-from pipeline_cli.diagnostics import Diagnostic, refusal
-from pipeline_cli.locations.failures import ignoring_bad_data
-from pipeline_cli.options import Name, Names, invalid, option
-from pipeline_cli.schema import Field
+from pipeline_cli.core.diagnostics import Diagnostic, refusal
+from pipeline_cli.core.fields import Field
+from pipeline_cli.core.options import Name, Names, invalid, option
+from pipeline_cli.core.wording import quoted
+from pipeline_cli.io.locations.failures import ignoring_bad_data
+from pipeline_cli.io.tables.assembly import Chunk
 from pipeline_cli.sources.json import layouts, parsing
 from pipeline_cli.sources.json.base import JsonSource
 from pipeline_cli.sources.json.layouts import Orient, Rows, UnclearLayout
 from pipeline_cli.sources.json.records import JsonTabulator, Record, flat, is_wanted_record
-from pipeline_cli.tables.assembly import Chunk
-from pipeline_cli.wording import quoted
 
 _CHUNK_RECORDS = 2**15
 

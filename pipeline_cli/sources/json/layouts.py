@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pipeline_cli.wording import alternatives, counted, listing, quoted
+from pipeline_cli.core.wording import alternatives, counted, listing, quoted
 
 Orient = Literal["records", "values", "columns", "index", "split", "table", "lines"]
 _WHOLE, _YEAR = re.compile(r"-?\d+(\.0)?"), re.compile(r"(1[89]|2[01])\d\d")

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Literal
 
-from pipeline_cli.diagnostics import Diagnostic, refusal
+from pipeline_cli.core.diagnostics import Diagnostic, refusal
+from pipeline_cli.io.tables.assembly import Chunk
 from pipeline_cli.sources.json import layouts, parsing
 from pipeline_cli.sources.json.base import JsonSource
 from pipeline_cli.sources.json.records import (
     JsonTabulator,
     is_wanted_record,
 )
-from pipeline_cli.tables.assembly import Chunk
 
 _USE_JSON = "Read it with `type: json`."
 

@@ -9,10 +9,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from pipeline_cli import limits
-from pipeline_cli.diagnostics import Diagnostic, PipeError, refusal
-from pipeline_cli.locations.access import size_of
-from pipeline_cli.locations.compression import open_text
+from pipeline_cli.core import limits
+from pipeline_cli.core.diagnostics import Diagnostic, PipeError, refusal
+from pipeline_cli.io.locations.access import size_of
+from pipeline_cli.io.locations.compression import open_text
 from pipeline_cli.sources.reading.text import UNDECODED, undecodable
 
 # A pair of surrogates, one that stands alone, or any other escape.

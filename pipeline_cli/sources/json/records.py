@@ -13,17 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from pipeline_cli import limits
-from pipeline_cli.diagnostics import Diagnostic
-from pipeline_cli.schema import UNKNOWN, Field
-from pipeline_cli.sources.base import Reading
+from pipeline_cli.core import limits
+from pipeline_cli.core.diagnostics import Diagnostic
+from pipeline_cli.core.fields import UNKNOWN, Field
+from pipeline_cli.core.wording import listing, quoted
+from pipeline_cli.io.tables.assembly import Chunk
+from pipeline_cli.io.tables.cells import CellKind, Cells, spelling
+from pipeline_cli.io.tables.columns import Text
+from pipeline_cli.io.tables.markers import MISSING
+from pipeline_cli.io.tables.values import UnfitValue, cells_of, spread, unfit_values
+from pipeline_cli.sources.base import ReadContext
 from pipeline_cli.sources.reading.declared import DeclaredColumn
-from pipeline_cli.tables.assembly import Chunk
-from pipeline_cli.tables.cells import CellKind, Cells, spelling
-from pipeline_cli.tables.columns import Text
-from pipeline_cli.tables.markers import MISSING
-from pipeline_cli.tables.values import UnfitValue, cells_of, spread, unfit_values
-from pipeline_cli.wording import listing, quoted
 
 Record = dict[str, Any]
 # With a leading zero, or with more digits than a float holds, it is a code.
@@ -81,7 +81,7 @@ class JsonTabulator:
     """Makes chunks of records, and keeps what one pass over the files has seen of their keys."""
 
     declared: Mapping[str, DeclaredColumn]
-    reading: Reading
+    reading: ReadContext
     kinds: Mapping[str, CellKind]
     # The keys that get no column, or None before all keys have been counted.
     left_out: frozenset[str] | None = None
@@ -240,8 +240,8 @@ def _as_declared(
     name: str, values: list[Any], dtype: str, column: DeclaredColumn | None
 ) -> Cells | dict[int, tuple[str, str | None]]:
     """Reads each value as the same cell of a CSV file would be read."""
+    from pipeline_cli.io.tables.arrow import strings_to_arrow
     from pipeline_cli.sources.csv.cell_types import ColumnRule, type_column
-    from pipeline_cli.tables.arrow import strings_to_arrow
 
     if lists := [row for row, value in enumerate(values) if isinstance(value, list)]:
         return dict.fromkeys(lists, (f"'{name}' holds a list, not a single {dtype}", None))

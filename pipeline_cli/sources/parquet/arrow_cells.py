@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from pipeline_cli.tables.arrow import filled, strings_to_arrow, to_numpy, to_text
-from pipeline_cli.tables.cells import CellKind, Cells
-from pipeline_cli.tables.values import cells_of
+from pipeline_cli.io.tables.arrow import filled, strings_to_arrow, to_numpy, to_text
+from pipeline_cli.io.tables.cells import CellKind, Cells
+from pipeline_cli.io.tables.values import cells_of
 
 
 def arrow_cells(array: pa.Array, as_text: bool) -> Cells:

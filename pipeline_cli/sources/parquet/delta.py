@@ -22,14 +22,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline_cli.diagnostics import PipeError, refusal
-from pipeline_cli.locations.access import read_bytes, stamp_files, with_prefetch
-from pipeline_cli.locations.addresses import as_in_address
-from pipeline_cli.locations.failures import FILE_ERRORS
+from pipeline_cli.core.diagnostics import PipeError, refusal
+from pipeline_cli.core.wording import error_text, install_hint, listing
+from pipeline_cli.io.locations.access import read_bytes, stamp_files, with_prefetch
+from pipeline_cli.io.locations.addresses import as_in_address
+from pipeline_cli.io.locations.failures import FILE_ERRORS
+from pipeline_cli.io.tables.columns import natural_key
 from pipeline_cli.sources.finding.globbing import walk
 from pipeline_cli.sources.finding.table_formats import DELTA_LOG
-from pipeline_cli.tables.columns import natural_key
-from pipeline_cli.wording import error_text, install_hint, listing
 
 EXPORT_HINT = "Export its present version as plain Parquet."
 # The features of Delta's protocol that `DeltaFile` applies, or that change only the log.

@@ -9,12 +9,12 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from pipeline_cli.diagnostics import refusal, shown_path
-from pipeline_cli.locations.access import stamp_files
-from pipeline_cli.locations.compression import open_seekable
+from pipeline_cli.core.diagnostics import refusal, shown_path
+from pipeline_cli.io.locations.access import stamp_files
+from pipeline_cli.io.locations.compression import open_seekable
+from pipeline_cli.io.store.fingerprints import digest
+from pipeline_cli.io.store.store import Store
 from pipeline_cli.sources.base import describe_files
-from pipeline_cli.store.fingerprints import digest
-from pipeline_cli.store.store import Store
 
 
 def shared_classes(files: Sequence[str], store: Store) -> dict[str, list[str]]:

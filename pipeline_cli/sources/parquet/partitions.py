@@ -12,8 +12,8 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from pipeline_cli.accents import composed
-from pipeline_cli.tables.arrow import strings_to_arrow
+from pipeline_cli.core.accents import composed
+from pipeline_cli.io.tables.arrow import strings_to_arrow
 
 _SPARK_TYPES = {"byte": "int8", "short": "int16", "integer": "int32", "long": "int64", "float": "float32"}
 # Numbers as programs write them. 007 and 1.10 are codes.

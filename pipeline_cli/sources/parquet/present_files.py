@@ -6,9 +6,9 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from pipeline_cli.accents import as_on_disk
-from pipeline_cli.diagnostics import Mistake, refusal, shown_path
-from pipeline_cli.locations.addresses import parent
+from pipeline_cli.core.accents import as_on_disk
+from pipeline_cli.core.diagnostics import SpecError, refusal, shown_path
+from pipeline_cli.io.locations.addresses import parent
 from pipeline_cli.sources.finding.globbing import names_folder
 from pipeline_cli.sources.finding.table_formats import tables_around
 
@@ -43,5 +43,5 @@ def present_files(pattern: str, found: list[str]) -> list[str]:
         files += [file for version in versions for file in version.files if file.startswith(os.path.join(folder, ""))]
     if not files:
         message = f"the present version of this Delta table has no files at {shown_path(pattern)}"
-        raise Mistake("no-files", message, "Its log has removed those that lie there.")
+        raise SpecError("no-files", message, "Its log has removed those that lie there.")
     return list(dict.fromkeys(files))

@@ -12,16 +12,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline_cli.diagnostics import Diagnostic, PipeError, refusal
-from pipeline_cli.locations.compression import open_seekable
-from pipeline_cli.schema import Field
+from pipeline_cli.core.diagnostics import Diagnostic, PipeError, refusal
+from pipeline_cli.core.fields import Field
+from pipeline_cli.core.wording import alternatives, listing
+from pipeline_cli.io.locations.compression import open_seekable
+from pipeline_cli.io.tables.assembly import Chunk
+from pipeline_cli.io.tables.cells import CellKind, Cells
+from pipeline_cli.io.tables.values import UnfitValue
 from pipeline_cli.sources.parquet.arrow_cells import arrow_cells
 from pipeline_cli.sources.parquet.delta import DeltaFile
 from pipeline_cli.sources.parquet.partitions import Partitions, partitions_of
-from pipeline_cli.tables.assembly import Chunk
-from pipeline_cli.tables.cells import CellKind, Cells
-from pipeline_cli.tables.values import UnfitValue
-from pipeline_cli.wording import alternatives, listing
 
 _CHUNK_BYTES = 2**25
 

@@ -9,15 +9,15 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from pipeline_cli.locations.access import is_file, open_file, stamp_files
-from pipeline_cli.locations.addresses import file_name, parent, plain_name
-from pipeline_cli.options import Names, invalid, option
-from pipeline_cli.sources.base import Reading
+from pipeline_cli.core.options import Names, invalid, option
+from pipeline_cli.io.locations.access import is_file, open_file, stamp_files
+from pipeline_cli.io.locations.addresses import file_name, parent, plain_name
+from pipeline_cli.io.tables.table import Table
+from pipeline_cli.sources.base import ReadContext
 from pipeline_cli.sources.parquet.present_files import delta_tables, present_files
 from pipeline_cli.sources.reading.class_names import no_class_names, with_class_names
 from pipeline_cli.sources.reading.declared import DeclaredColumn
 from pipeline_cli.sources.reading.table_source import TableSource
-from pipeline_cli.tables.table import Table
 
 
 class Parquet(TableSource):
@@ -80,31 +80,31 @@ class Parquet(TableSource):
         tables = {} if self.plain_files else delta_tables(files)
         return [file for file in files if parent(file) not in tables]
 
-    def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
+    def _read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
         from pipeline_cli.sources.parquet.reader import ColumnsLeftOut, ParquetReader
 
         tables = {} if self.plain_files else delta_tables(files)
         delta_files = {file: tables[parent(file)].files[file] for file in files if parent(file) in tables}
         # A commit may delete rows or rename columns, and leave every file as it is.
         logs = sorted({version.log for version in tables.values()})
-        reader = ParquetReader(files, self.fields, reading.expected, delta_files)
+        reader = ParquetReader(files, self.fields, context.expected, delta_files)
         while True:
             try:
-                table, sizes = self._assemble(files, reading, reader.read_file, *map(stamp_files, logs))
+                table, sizes = self._assemble(files, context, reader.read_file, *map(stamp_files, logs))
             except ColumnsLeftOut:
                 continue
-            self._check_declared(table, reading)
+            self._check_declared(table, context)
             if self.class_names:
-                table = self._with_class_names(table, sizes, reading)
+                table = self._with_class_names(table, sizes, context)
             if any(len(file.deleted) for file in delta_files.values()):
                 # The files alone would not tell a lock which rows these are.
                 table = replace(table, inputs=[*files, *(log[-1] for log in logs)])
             return table, sizes
 
-    def _with_class_names(self, table: Table, sizes: Sequence[int], reading: Reading) -> Table:
+    def _with_class_names(self, table: Table, sizes: Sequence[int], context: ReadContext) -> Table:
         from pipeline_cli.sources.parquet.hub import shared_classes
 
-        classes = shared_classes([file for file, size in zip(table.inputs, sizes, strict=True) if size], reading.store)
-        if table.length and not (classes or reading.expected):
+        classes = shared_classes([file for file, size in zip(table.inputs, sizes, strict=True) if size], context.store)
+        if table.length and not (classes or context.expected):
             raise no_class_names()
         return with_class_names(table, classes)

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from pipeline_cli.locations.access import size_of
-from pipeline_cli.locations.compression import is_compressed, stored_bytes
-from pipeline_cli.store.mapping import source_bytes
+from pipeline_cli.io.locations.access import size_of
+from pipeline_cli.io.locations.compression import is_compressed, stored_bytes
+from pipeline_cli.io.store.mapping import source_bytes
 
 
 def total_size(files: Iterable[str]) -> int:

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Mistake, PipeError
-from pipeline_cli.schema import Field
-from pipeline_cli.store.fingerprints import digest
-from pipeline_cli.tables.columns import Dense, Text, objects, to_bytes
-from pipeline_cli.tables.table import Table
-from pipeline_cli.tables.tensors import parse, serialize
+from pipeline_cli.core.diagnostics import PipeError, SpecError
+from pipeline_cli.core.fields import Field
+from pipeline_cli.io.store.fingerprints import digest
+from pipeline_cli.io.tables.columns import Dense, Text, objects, to_bytes
+from pipeline_cli.io.tables.table import Table
+from pipeline_cli.io.tables.tensors import parse, serialize
 
 # Published test sets give this for a label that is kept secret.
 _UNLABELLED = -1
@@ -26,8 +26,8 @@ def with_class_names(table: Table, classes: Mapping[str, Sequence[str]]) -> Tabl
     return replace(table, key=digest(table.key, classes))
 
 
-def no_class_names() -> Mistake:
-    return Mistake("invalid-value", "the data's description names no classes", "Remove this.", ("class_names",))
+def no_class_names() -> SpecError:
+    return SpecError("invalid-value", "the data's description names no classes", "Remove this.", ("class_names",))
 
 
 def _named(table: Table, name: str, words: list[bytes]) -> Text:

@@ -9,32 +9,32 @@ from typing import Any
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Diagnostic, Mistake, PipeError
-from pipeline_cli.sources.base import Reading, check_fault_count
+from pipeline_cli.core.diagnostics import Diagnostic, PipeError, SpecError
+from pipeline_cli.core.wording import quoted
+from pipeline_cli.io.store.entries import Draft
+from pipeline_cli.io.store.fingerprints import digest, library_versions
+from pipeline_cli.io.tables.cells import spelling
+from pipeline_cli.io.tables.columns import Dense, Text
+from pipeline_cli.io.tables.dates.layouts import UNREAD
+from pipeline_cli.io.tables.markers import MISSING
+from pipeline_cli.io.tables.table import Table
+from pipeline_cli.sources.base import ReadContext, check_fault_count
 from pipeline_cli.sources.reading.declared import DeclaredColumn
-from pipeline_cli.store.entries import Draft
-from pipeline_cli.store.fingerprints import digest, library_versions
-from pipeline_cli.tables.cells import spelling
-from pipeline_cli.tables.columns import Dense, Text
-from pipeline_cli.tables.dates.layouts import UNREAD
-from pipeline_cli.tables.markers import MISSING
-from pipeline_cli.tables.table import Table
-from pipeline_cli.wording import quoted
 
 
-def with_dates(table: Table, columns: dict[str, DeclaredColumn], reading: Reading) -> Table:
+def with_dates(table: Table, columns: dict[str, DeclaredColumn], context: ReadContext) -> Table:
     """A record whose date cannot be read becomes a fault."""
     faults: dict[int, Diagnostic] = {}
     for name, declared in columns.items():
         if table.fields[name].shape:
-            raise Mistake("invalid-value", f"'{name}' holds lists, not single dates", at=("columns", name))
+            raise SpecError("invalid-value", f"'{name}' holds lists, not single dates", at=("columns", name))
         # A run's new data may be too little to tell its format, so the one from training is tried first.
-        likely = reading.expected[name].spelling if name in reading.expected else None
+        likely = context.expected[name].spelling if name in context.expected else None
         key = digest("dates", table.key, name, declared.model_dump(), likely, library_versions("pipeline-cli"))
         fill = functools.partial(_store_dates, table, name, declared, likely)
-        entry = reading.store.remember(key, f"the dates in '{name}'", fill)
+        entry = context.store.remember(key, f"the dates in '{name}'", fill)
         unread, format = entry.arrays["unread"], entry.facts["format"]
-        check_fault_count(len(unread), table.length, reading, (_fault(table, name, int(at), format) for at in unread))
+        check_fault_count(len(unread), table.length, context, (_fault(table, name, int(at), format) for at in unread))
         faults = {position: _fault(table, name, position, format) for position in unread.tolist()} | faults
         field = replace(declared.field, spelling=format)
         table = replace(table.plus(name, field, Dense(entry.arrays["seconds"])), key=key)
@@ -45,8 +45,8 @@ def _store_dates(table: Table, name: str, declared: DeclaredColumn, likely: str 
     """Fills the draft with each record's seconds, and the positions of those that have none."""
     import pyarrow.compute as pc
 
-    from pipeline_cli.tables.arrow import among, from_text, mask_to_arrow, strings_to_arrow
-    from pipeline_cli.tables.dates.parsing import AmbiguousDate, parse_dates
+    from pipeline_cli.io.tables.arrow import among, from_text, mask_to_arrow, strings_to_arrow
+    from pipeline_cli.io.tables.dates.parsing import AmbiguousDate, parse_dates
 
     text = _as_text(table, name)
     words, zone = pc.utf8_trim_whitespace(from_text(text)), str(declared.field.zone)
@@ -65,7 +65,7 @@ def _store_dates(table: Table, name: str, declared: DeclaredColumn, likely: str 
         default = parse_dates(written, dates.format or "%Y-%m-%d", zone).seconds[0]
         if default == UNREAD and len(words):
             message = f"the default {quoted(declared.default)} is not a date"
-            raise Mistake("invalid-value", message, "Write it as 2024-01-31.", ("columns", name, "default"))
+            raise SpecError("invalid-value", message, "Write it as 2024-01-31.", ("columns", name, "default"))
     seconds_by_word = np.full(len(words), default)
     seconds_by_word[is_present] = dates.seconds
     seconds = seconds_by_word[text.codes]

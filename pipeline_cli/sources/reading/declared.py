@@ -11,11 +11,11 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import AfterValidator, model_validator
 
-from pipeline_cli.options import Options, Scalar, invalid, option
-from pipeline_cli.schema import UNKNOWN, DType, Field
-from pipeline_cli.tables.dates.layouts import SERIAL, UNITS, with_weekday
-from pipeline_cli.tables.dates.zones import UTC
-from pipeline_cli.wording import listing, quoted
+from pipeline_cli.core.fields import UNKNOWN, DType, Field
+from pipeline_cli.core.options import Options, Scalar, invalid, option
+from pipeline_cli.core.wording import listing, quoted
+from pipeline_cli.io.tables.dates.layouts import SERIAL, UNITS, with_weekday
+from pipeline_cli.io.tables.dates.zones import UTC
 
 
 def check_default(default: Scalar | None, dtype: str | None) -> None:

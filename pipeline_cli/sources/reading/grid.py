@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Self
 
 from pydantic import model_validator
 
-from pipeline_cli.diagnostics import refusal
-from pipeline_cli.options import Names, Natural, Positive, invalid, option
-from pipeline_cli.schema import UNKNOWN, Schema
-from pipeline_cli.sources.base import ReadFile, Reading
+from pipeline_cli.core.diagnostics import refusal
+from pipeline_cli.core.fields import UNKNOWN, Schema
+from pipeline_cli.core.options import Names, Natural, Positive, invalid, option
+from pipeline_cli.io.tables.table import Table
+from pipeline_cli.sources.base import ReadContext, ReadFile
 from pipeline_cli.sources.csv.layout import Layout
 from pipeline_cli.sources.reading.declared import DeclaredColumn
 from pipeline_cli.sources.reading.table_source import TableSource
-from pipeline_cli.tables.table import Table
 
 if TYPE_CHECKING:
     from pipeline_cli.sources.csv.cell_types import ColumnRule
@@ -34,7 +34,7 @@ class Grid(TableSource):
     skip_footer: Natural = option("Rows to leave out at the end of each file, such as totals and notes.", 0)
 
     @abstractmethod
-    def _reader(self, files: list[str], reading: Reading) -> ReadFile: ...
+    def _reader(self, files: list[str], context: ReadContext) -> ReadFile: ...
 
     @model_validator(mode="after")
     def _distinct_names(self) -> Self:
@@ -58,27 +58,27 @@ class Grid(TableSource):
     def _text_columns(self) -> Sequence[str]:
         return ()
 
-    def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
-        table, sizes = self._assemble(files, reading, self._reader(files, reading))
+    def _read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
+        table, sizes = self._assemble(files, context, self._reader(files, context))
         if not table.fields and not table.faults:
             raise refusal("empty-dataset", "the file is empty", files[0])
-        self._check_declared(table, reading)
+        self._check_declared(table, context)
         return table, sizes
 
-    def _rule(self, reading: Reading, name: str, layout: Layout) -> ColumnRule:
+    def _rule(self, context: ReadContext, name: str, layout: Layout) -> ColumnRule:
         from pipeline_cli.sources.csv.cell_types import ColumnRule
 
         column = self.columns.get(name)
-        expected = reading.expected.get(name, UNKNOWN).dtype
+        expected = context.expected.get(name, UNKNOWN).dtype
         # In new data, a column that the run does not need makes no record bad.
-        is_unused = bool(reading.expected) and name not in reading.expected
+        is_unused = bool(context.expected) and name not in context.expected
         declared = column.read_as if column and not is_unused else None
-        is_text = name in self._text_columns() or name in layout.text_columns or (name in reading.tags and not declared)
+        is_text = name in self._text_columns() or name in layout.text_columns or (name in context.tags and not declared)
         return ColumnRule(
             "string" if is_text else expected or declared,
             column.default if column else None,
             tuple(self.missing),
             layout.decimal,
             self._thousands(),
-            allows_gaps=name in reading.expected and expected is None,
+            allows_gaps=name in context.expected and expected is None,
         )

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from pipeline_cli.diagnostics import PipeError
-from pipeline_cli.locations.failures import FILE_ERRORS
-from pipeline_cli.threads import thread_count
+from pipeline_cli.core.diagnostics import PipeError
+from pipeline_cli.core.threads import thread_count
+from pipeline_cli.io.locations.failures import FILE_ERRORS
 
 _MOST_THREADS = 8
 Block = TypeVar("Block")

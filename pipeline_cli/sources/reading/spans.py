@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from pipeline_cli.locations.contents import Content
-from pipeline_cli.schema import Field
-from pipeline_cli.tables.columns import Bytes, Text
-from pipeline_cli.tables.table import Table
+from pipeline_cli.core.fields import Field
+from pipeline_cli.io.locations.contents import Content
+from pipeline_cli.io.tables.columns import Bytes, Text
+from pipeline_cli.io.tables.table import Table
 
 LONGEST_COPIED = 1024
 # These begin the names of the columns that hold each value's start and end in its file.

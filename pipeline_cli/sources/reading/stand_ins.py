@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from pipeline_cli.diagnostics import Diagnostic
-from pipeline_cli.locations.access import is_file, open_file
-from pipeline_cli.locations.failures import ignoring_bad_data
+from pipeline_cli.core.diagnostics import Diagnostic
+from pipeline_cli.io.locations.access import is_file, open_file
+from pipeline_cli.io.locations.failures import ignoring_bad_data
 
 _DOWNLOAD = "A server may have sent a sign-in or error page in its place. Use the address of the file itself."
 _USE_JSON = "If it holds the records, and no error from a server, read it with `type: json`."

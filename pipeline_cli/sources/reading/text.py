@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from pipeline_cli.diagnostics import Diagnostic
-from pipeline_cli.options import Encoding, option
+from pipeline_cli.core.diagnostics import Diagnostic
+from pipeline_cli.core.options import Encoding, option
 from pipeline_cli.sources.reading.table_source import TableSource
 
 UNDECODED = re.compile("[\udc80-\udcff]")

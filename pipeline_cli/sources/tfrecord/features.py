@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from pydantic import model_validator
 
-from pipeline_cli.options import Options, Positive, Scalar, option
-from pipeline_cli.schema import DType
+from pipeline_cli.core.fields import DType
+from pipeline_cli.core.options import Options, Positive, Scalar, option
 from pipeline_cli.sources.reading.declared import check_default
 
 

@@ -8,9 +8,9 @@ from typing import IO
 
 import google_crc32c
 
-from pipeline_cli import limits
-from pipeline_cli.diagnostics import PipeError, refusal
-from pipeline_cli.wording import size_text
+from pipeline_cli.core import limits
+from pipeline_cli.core.diagnostics import PipeError, refusal
+from pipeline_cli.core.wording import size_text
 
 _HEAD = struct.Struct("<QI")
 

@@ -8,14 +8,20 @@ from typing import Literal
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Mistake, notices
-from pipeline_cli.locations.access import content_of
-from pipeline_cli.locations.addresses import compression_of, plain_name
-from pipeline_cli.locations.compression import open_unpacked
-from pipeline_cli.locations.contents import Content
-from pipeline_cli.options import SPLIT_NAMES, SPLITS, option
-from pipeline_cli.schema import Field, Schema
-from pipeline_cli.sources.base import FileSource, Reading
+from pipeline_cli.core.diagnostics import SpecError, notices
+from pipeline_cli.core.fields import Field, Schema
+from pipeline_cli.core.options import SPLIT_NAMES, SPLITS, option
+from pipeline_cli.core.wording import listing
+from pipeline_cli.io.locations.access import content_of
+from pipeline_cli.io.locations.addresses import compression_of, plain_name
+from pipeline_cli.io.locations.compression import open_unpacked
+from pipeline_cli.io.locations.contents import Content
+from pipeline_cli.io.store.mapping import source_bytes
+from pipeline_cli.io.tables.assembly import Chunk
+from pipeline_cli.io.tables.cells import CellKind
+from pipeline_cli.io.tables.columns import Dense, Text
+from pipeline_cli.io.tables.table import Table
+from pipeline_cli.sources.base import FileSource, ReadContext
 from pipeline_cli.sources.finding.globbing import names_folder
 from pipeline_cli.sources.finding.paths import find_files
 from pipeline_cli.sources.reading.binary import total_size
@@ -24,12 +30,6 @@ from pipeline_cli.sources.reading.spans import with_spans_resolved
 from pipeline_cli.sources.tfrecord import tfds
 from pipeline_cli.sources.tfrecord.features import Feature
 from pipeline_cli.sources.tfrecord.tabulating import ExampleTabulator
-from pipeline_cli.store.mapping import source_bytes
-from pipeline_cli.tables.assembly import Chunk
-from pipeline_cli.tables.cells import CellKind
-from pipeline_cli.tables.columns import Dense, Text
-from pipeline_cli.tables.table import Table
-from pipeline_cli.wording import listing
 
 
 class TfRecord(FileSource):
@@ -73,22 +73,22 @@ class TfRecord(FileSource):
     def _compression(self, file: str) -> str | None:
         return {"none": None, "gzip": ".gz", "zlib": "zlib", None: compression_of(file)}[self.compression]
 
-    def _read_files(self, files: list[str], reading: Reading) -> tuple[Table, Sequence[int]]:
+    def _read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
         from pipeline_cli.sources.tfrecord.frames import read_frames
 
         description = tfds.description_beside(files[0])
         declared, seekable = self.fields or description.features, not any(map(self._compression, files))
-        tabulator = ExampleTabulator(declared, not self.fields, seekable, reading.optional)
+        tabulator = ExampleTabulator(declared, not self.fields, seekable, context.optional)
 
         def read_file(number: int, kinds: Mapping[str, CellKind]) -> Iterator[Chunk]:
             file = files[number]
             with open_unpacked(file, self._compression(file)) as stream:
                 yield from tabulator.chunks(number, file, read_frames(stream, file), kinds)
 
-        table, sizes = self._assemble(files, reading, read_file, description.features)
+        table, sizes = self._assemble(files, context, read_file, description.features)
         for name, feature in (self.fields or {}).items():
             if feature.shape and name in table.fields and not table.fields[name].shape:
-                raise Mistake("unknown-field", f"no record has a value for '{name}'", at=("fields", name))
+                raise SpecError("unknown-field", f"no record has a value for '{name}'", at=("fields", name))
         source_size = total_size(files)
 
         def opened(number: int, _: int) -> np.ndarray | Content:
@@ -98,7 +98,7 @@ class TfRecord(FileSource):
         table = _with_single_values(with_spans_resolved(table, sizes, opened), declared)
         if not self.class_names:
             return table, sizes
-        if not (description.classes or reading.expected):
+        if not (description.classes or context.expected):
             raise no_class_names()
         return with_class_names(table, description.classes), sizes
 

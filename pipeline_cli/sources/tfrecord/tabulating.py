@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from pipeline_cli.diagnostics import Diagnostic, PipeError
-from pipeline_cli.locations.failures import Unreachable
+from pipeline_cli.core.diagnostics import Diagnostic, PipeError
+from pipeline_cli.io.locations.failures import Unreachable
+from pipeline_cli.io.tables.assembly import Chunk
+from pipeline_cli.io.tables.cells import CellKind, Cells, spelling
+from pipeline_cli.io.tables.columns import Text
+from pipeline_cli.io.tables.values import cells_of
 from pipeline_cli.sources.reading.spans import LONGEST_COPIED, SPAN, SPAN_END
 from pipeline_cli.sources.tfrecord.features import Feature
 from pipeline_cli.sources.tfrecord.messages import parse_message
 from pipeline_cli.sources.tfrecord.wire import Examples, FeatureValues, Irregular
-from pipeline_cli.tables.assembly import Chunk
-from pipeline_cli.tables.cells import CellKind, Cells, spelling
-from pipeline_cli.tables.columns import Text
-from pipeline_cli.tables.values import cells_of
 
 _CHUNK_BYTES, _CHUNK_RECORDS = 2**24, 2**14
 # Where a record starts in its file, and its bytes, or None if they fail their checksum.

@@ -9,14 +9,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
-from pipeline_cli.diagnostics import Mistake, refusal, shown_path
-from pipeline_cli.locations.access import is_file
-from pipeline_cli.locations.addresses import file_name, parent
-from pipeline_cli.locations.compression import open_text
-from pipeline_cli.locations.failures import FILE_ERRORS
-from pipeline_cli.schema import DType
+from pipeline_cli.core.diagnostics import SpecError, refusal, shown_path
+from pipeline_cli.core.fields import DType
+from pipeline_cli.core.wording import listing
+from pipeline_cli.io.locations.access import is_file
+from pipeline_cli.io.locations.addresses import file_name, parent
+from pipeline_cli.io.locations.compression import open_text
+from pipeline_cli.io.locations.failures import FILE_ERRORS
 from pipeline_cli.sources.tfrecord.features import Feature
-from pipeline_cli.wording import listing
 
 _SHARD = re.compile(r"[^-]+-(.+)\.tfrecord-\d+-of-(\d+)")
 
@@ -35,13 +35,13 @@ def shards_among(files: Sequence[str]) -> list[str] | None:
     folders = sorted(set(map(parent, shards)))
     if len(folders) > 1:
         message = f"this folder holds several data sets or versions: {listing(list(map(shown_path, folders)), 4)}"
-        raise Mistake("invalid-value", message, "Name one of them.")
+        raise SpecError("invalid-value", message, "Name one of them.")
     for split in set(map(split_of, shards)):
         own = [shard for shard in shards if split_of(shard) == split]
         total = int(own[0].rpartition("-")[2])
         if len(own) != total:
             message = f"{shown_path(folders[0])} holds {len(own):,} of the {total:,} shards of {split}"
-            raise Mistake("no-files", message, "Copy the rest, or write a glob to read those that are there.")
+            raise SpecError("no-files", message, "Copy the rest, or write a glob to read those that are there.")
     return shards
 
 

@@ -1,0 +1,1 @@
+"""Gives the engine's batches to each framework in its own form."""

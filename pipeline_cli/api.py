@@ -1,0 +1,188 @@
+"""The Python API, which the commands use too."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from pipeline_cli.compiler.plan.counting import SplitCount, count_split
+from pipeline_cli.compiler.plan.error_limit import ErrorLimit
+from pipeline_cli.compiler.plan.planner import Planner
+from pipeline_cli.core.diagnostics import notices, raise_errors, refusal
+from pipeline_cli.core.frameworks import import_tensorflow
+from pipeline_cli.core.variables import with_values
+from pipeline_cli.core.wording import alternatives
+from pipeline_cli.learning.checking import build, unsilenced
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+    from pipeline_cli.compiler.plan.plan import Plan
+    from pipeline_cli.core.fields import Label
+    from pipeline_cli.engine.engine import Engine
+    from pipeline_cli.engine.loader.loader import Framework, Loader
+    from pipeline_cli.learning.predicting.api import Run
+    from pipeline_cli.learning.supervision.examples import Examples
+    from pipeline_cli.steps.base import Step
+
+
+def load(spec: str | os.PathLike[str] | None = None, *, overrides: Sequence[str] = ()) -> Pipeline:
+    """Reads and checks a spec and its source's index, without importing TensorFlow.
+
+    `overrides` are as for `--set`, such as "train.epochs=3". Raises PipeError with every fault that it finds.
+    """
+    return Pipeline(open_planner(spec, overrides))
+
+
+def load_run(folder: str | os.PathLike[str], *, overrides: Sequence[str] = (), trust_code: bool = False) -> Run:
+    """Opens a finished run, to predict with. It imports TensorFlow.
+
+    A run that holds Python code, and that this user did not train, opens only with `trust_code`.
+    """
+    from pipeline_cli.learning.runs.saved_runs import refuse_unless_run
+
+    refuse_unless_run(address := os.fspath(folder))
+    import_tensorflow()
+    from pipeline_cli.learning.predicting.api import Run
+
+    return Run(address, overrides, trust_code=trust_code)
+
+
+def open_planner(path: str | os.PathLike[str] | None, overrides: Sequence[str]) -> Planner:
+    checked = build(path, overrides)
+    raise_errors(checked.diagnostics)
+    assert checked.planner is not None
+    announce_source(checked.planner)
+    return checked.planner
+
+
+def announce_source(planner: Planner, *, warnings: bool = True, faults: bool = True) -> None:
+    """Says what the source left out, or had to guess."""
+    for remark in unsilenced(planner.table.remarks, planner.spec):
+        if remark.severity == "note":
+            notices.info("%s", remark)
+        elif warnings:
+            notices.warning("warning[%s]: %s", remark.code, remark)
+    if faults:
+        for fault in planner.table.faults:
+            ErrorLimit.announce(fault)
+
+
+class Pipeline:
+    """A checked spec. Get one from `load`."""
+
+    def __init__(self, planner: Planner) -> None:
+        self._planner = planner
+
+    @property
+    def splits(self) -> tuple[str, ...]:
+        """The names of the splits that the spec has."""
+        return tuple(self._planner.rows)
+
+    def count(self, split: str = "train", *, exact: bool = False) -> SplitCount:
+        """The split's `records`, `elements`, `infinite` and `exact`. With `exact`, runs it if only that can tell."""
+        count = count_split(self._planner, self._known(split))
+        if not exact or count.exact:
+            return count
+        from pipeline_cli.engine.measuring.counting import count_by_running
+
+        return count_by_running(self._engine, split)
+
+    def classes(self, target: str | None = None) -> list[Label]:
+        """The target's classes or tags, in the order of their indices. Of several targets, name one."""
+        from pipeline_cli.learning.supervision.examples import Examples
+        from pipeline_cli.learning.supervision.targets import learn_targets
+
+        examples = Examples.of(self._engine)
+        tasks = {task.field: task for task in examples.supervision.tasks if task.has_classes}
+        if target not in tasks and (target is not None or len(tasks) != 1):
+            message = "name one of the targets that have classes" if tasks else "no target has classes"
+            hint = alternatives(target or "", tasks, "those") if tasks else None
+            raise refusal("invalid-value", message, self._planner.spec.path, hint=hint)
+        task = tasks[target or next(iter(tasks))]
+        if labels := task.labels(examples.targets[task.field]):
+            return list(labels)
+        [learnt] = learn_targets(examples, [task])
+        return list(range(len(learnt.target.classes)))
+
+    def dataset(
+        self, split: str = "train", *, epoch: int | None = None, optimize: bool = True, supervised: bool = False
+    ) -> tf.data.Dataset:
+        """The split as dicts of tensors. Each iteration is the next epoch, unless `epoch` fixes one.
+
+        `optimize=False` runs the steps as written, to the same elements. `supervised=True` gives batches of
+        (features, target), prepared as for `pipe run`. A bad record raises a tf.errors.OpError that names it.
+        """
+        import_tensorflow()
+        from pipeline_cli.adapters.tensorflow.datasets import dataset_of, tensors
+        from pipeline_cli.engine.order import Place
+
+        epoch = _checked_epoch(epoch)
+        plan, examples = self._plan(split, supervised)
+        starts = map(Place, itertools.count() if epoch is None else itertools.repeat(epoch)).__next__
+        program = self._engine.program(plan, optimize=optimize, coding=True)
+        finish = functools.partial(examples.as_given, arrays=tensors) if examples else None
+        return dataset_of(program, starts, finish, for_user=True)
+
+    def loader(
+        self,
+        split: str = "train",
+        *,
+        epoch: int | None = None,
+        supervised: bool = False,
+        framework: Framework = "numpy",
+        rank: int = 0,
+        world_size: int = 1,
+        device: Any = None,
+    ) -> Loader:
+        """The elements of `dataset` as arrays of `framework`, with no TensorFlow unless a function needs it.
+
+        Each of `world_size` processes gets its consecutive part of every batch. Batches are copied to `device`
+        ahead of their use, for CUDA from pinned memory. A bad record raises PipeError.
+        """
+        from pipeline_cli.engine.loader.loader import Loader
+
+        epoch = _checked_epoch(epoch)
+        plan, examples = self._plan(split, supervised)
+        # An audit adds a node, and leaves the same records.
+        steps = [(node.id, _step_with_values(node.step)) for node in plan.nodes if not node.id.endswith(":audit")]
+        finish = examples.as_given if examples else dict
+        return Loader(self._engine.program(plan), steps, finish, epoch, framework, rank, world_size, device)
+
+    def _plan(self, split: str, supervised: bool) -> tuple[Plan, Examples | None]:
+        from pipeline_cli.learning.supervision.examples import Examples
+
+        split = self._known(split)
+        examples = Examples.of(self._engine) if supervised else None
+        return examples.plan(split) if examples else self._engine.plan(split), examples
+
+    @functools.cached_property
+    def _engine(self) -> Engine:
+        from pipeline_cli.engine.engine import Engine
+
+        return Engine(self._planner)
+
+    def _known(self, split: str) -> str:
+        return known_split(self._planner, split)
+
+
+def _step_with_values(step: Step) -> str:
+    """For a hash alone, since a variable's value may be a secret."""
+    return str(step.model_copy(update=with_values(vars(step))))
+
+
+def _checked_epoch(epoch: int | None) -> int | None:
+    if epoch is not None and epoch < 0:
+        raise ValueError(f"epoch should be 0 or more; got {epoch}")
+    return None if epoch is None else operator.index(epoch)
+
+
+def known_split(planner: Planner, split: str) -> str:
+    if split not in planner.rows:
+        hint = alternatives(split, planner.rows, "splits")
+        raise refusal("unknown-split", f"this spec has no split '{split}'", planner.spec.path, hint=hint)
+    return split

@@ -1,0 +1,1 @@
+"""Turns a spec into a checked and optimised plan, without running it."""

@@ -1,0 +1,37 @@
+"""Rewrites that change a plan's speed and nothing else. Each reads steps' traits, never their classes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from pipeline_cli.compiler.passes.defer_widening import defer_widening
+from pipeline_cli.compiler.passes.drop_unused import drop_unused_fields, drop_unused_steps
+from pipeline_cli.compiler.passes.fuse import fuse, prefetch_last, stack_late
+from pipeline_cli.compiler.passes.positions_first import positions_first
+from pipeline_cli.compiler.passes.replace_caches import replace_caches
+from pipeline_cli.compiler.passes.store_prefix import store_prefix
+from pipeline_cli.compiler.passes.widen_late import widen_late
+from pipeline_cli.compiler.plan.plan import Plan
+
+PASSES: tuple[Callable[[Plan], Plan], ...] = (
+    # These drop and reorder steps.
+    prefetch_last,
+    drop_unused_steps,
+    widen_late,
+    replace_caches,
+    positions_first,
+    defer_widening,
+    # These schedule what is left.
+    store_prefix,
+    stack_late,
+    drop_unused_fields,
+    fuse,
+)
+
+
+def optimize(plan: Plan, *, for_model: bool = False) -> Plan:
+    """With `for_model`, the last casts are left in `Plan.on_device` for the trainer to run."""
+    for rewrite in PASSES:
+        if for_model or rewrite is not defer_widening:
+            plan = rewrite(plan)
+    return plan

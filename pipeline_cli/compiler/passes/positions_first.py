@@ -1,0 +1,33 @@
+from __future__ import annotations
+
+from dataclasses import replace
+
+from pipeline_cli.compiler.passes.common import step_names
+from pipeline_cli.compiler.plan.plan import Plan
+from pipeline_cli.steps.base import Node
+
+
+def positions_first(plan: Plan) -> Plan:
+    """Shuffles, slices, filters, repeats and batches positions, before any record is read."""
+    moved: list[Node] = []
+    passed: list[Node] = []
+    rest = list(plan.nodes)
+    while rest:
+        node, kind = rest[0], rest[0].traits.kind
+        # What these keep or put first does not depend on which other records are there.
+        ignores_drops = node.keep is not None or node.traits.sorts_by_key or kind == "repeat"
+        is_counted = not any(other.traits.may_drop for other in passed)
+        if ignores_drops or (kind == "order" and is_counted):
+            moved.append(node)
+        elif kind == "batch" and is_counted and not (node.before.batch or plan.on_service):
+            moved.append(node)
+            passed.append(replace(node, traits=replace(node.traits, kind="stack")))
+        elif kind in ("map", "filter"):
+            passed.append(node)
+        else:
+            break
+        rest.pop(0)
+    if not moved:
+        return plan
+    reason = f"Did {step_names(moved)} on positions: no record is read or held for it."
+    return plan.rewritten(reason, on_positions=tuple(moved), nodes=(*passed, *rest))

@@ -1,0 +1,53 @@
+"""Counts that follow from a plan."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from pipeline_cli.compiler.plan.plan import Plan
+from pipeline_cli.compiler.plan.planner import Planner
+from pipeline_cli.compiler.plan.sequence import ListedStep, with_batch
+from pipeline_cli.core.fields import Count
+from pipeline_cli.steps.stream.batching import Batch
+
+
+@dataclass(frozen=True)
+class SplitCount:
+    """`records` reach the first batch in one pass, and iterating yields `elements`. Both are bounds unless `exact`."""
+
+    records: int
+    elements: int | None
+    infinite: bool
+    exact: bool
+
+
+def before_batching(plan: Plan) -> Plan:
+    for place, node in enumerate(plan.nodes):
+        if isinstance(node.step, Batch):
+            return replace(plan, nodes=plan.nodes[:place], result=node.before)
+    return plan
+
+
+def count_split(planner: Planner, split: str) -> SplitCount:
+    plan = planner.plan(split)
+    records, elements = before_batching(planner.plan(split, one_pass=True)).result.count, plan.result.count
+    # A `skip` may go past the first pass, and leave nothing of it.
+    size = records.size or min(before_batching(plan).result.count.size or 0, len(plan.rows))
+    return SplitCount(size, elements.size, elements.size is None, records.exact and elements.exact)
+
+
+def one_epoch(planner: Planner, split: str, steps: Sequence[ListedStep]) -> Plan:
+    """The plan without an endless repeat, since the trainer starts each pass itself."""
+    plan = planner.plan(split, steps)
+    once = plan if plan.result.count.size is not None else planner.plan(split, steps, one_pass=True)
+    # A split smaller than one batch can only fill it by repeating.
+    return once if once.result.count.size else plan
+
+
+def steps_per_epoch(planner: Planner) -> Count:
+    train = planner.spec.document.train
+    if train and train.steps_per_epoch:
+        return Count(train.steps_per_epoch)
+    count = one_epoch(planner, "train", with_batch(planner.steps, "train")).result.count
+    return Count(1) if count.size is None else count

@@ -1,0 +1,90 @@
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pipeline_cli.core.diagnostics import Diagnostic
+from pipeline_cli.core.fields import Field
+from pipeline_cli.io.tables.table import Table
+from pipeline_cli.steps.base import Node, Step
+from pipeline_cli.steps.flow import Flow
+
+_PLAIN_BLOCK = 256
+
+
+@dataclass(frozen=True)
+class PendingStep:
+    """A step that must learn something by running before the plan is whole."""
+
+    step: Step
+    key: str
+    number: int | None
+    nodes_before: tuple[Node, ...]
+    flow: Flow
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    name: str
+    split: str
+    seed: int
+    table: Table
+    # The split's positions in the table.
+    rows: np.ndarray
+    source: Flow
+    nodes: tuple[Node, ...]
+    result: Flow
+    pending: PendingStep | None = None
+    # Files that an audit found bad, and that the plan leaves out, by position.
+    left_out: tuple[tuple[int, Diagnostic], ...] = ()
+    # The bytes that the store may hold; 0 if it is off.
+    store_budget: int = 0
+    # Whether the first steps run on workers of the tf.data service.
+    on_service: bool = False
+
+    # Passes fill in the rest. Records go through `on_positions`, are read, go through `stored`
+    # (or come from the store), then through `nodes`, and in training last through `on_device`.
+    on_positions: tuple[Node, ...] = ()
+    stored: tuple[Node, ...] = ()
+    # The share of the records that one pass adds to the store.
+    stored_share: float = 1.0
+    on_device: tuple[Node, ...] = ()
+    # The source's fields to read; None for all.
+    fields: frozenset[str] | None = None
+    # The most records that are worked on at once.
+    block: int = _PLAIN_BLOCK
+    # Whether neighbouring maps run as one function.
+    fused: bool = False
+    # Whether it runs on several threads, and reads ahead.
+    threaded: bool = False
+    rewrites: tuple[str, ...] = ()
+
+    def rewritten(self, reason: str, **changes: Any) -> Plan:
+        return replace(self, rewrites=(*self.rewrites, reason), **changes)
+
+    @property
+    def filters_by_running(self) -> bool:
+        return any(node.filters_by_running for node in self.nodes)
+
+    @property
+    def has_cache(self) -> bool:
+        return any(node.traits.kind == "cache" for node in self.nodes)
+
+    @property
+    def filling_passes(self) -> int:
+        """How many passes of an optimised plan fill an empty store or cache, and so are slower than later ones."""
+        if self.stored:
+            return round(1 / self.stored_share)
+        return 1 if self.has_cache else 0
+
+    @property
+    def fields_read(self) -> dict[str, Field]:
+        return {name: it for name, it in self.table.fields.items() if self.fields is None or name in self.fields}
+
+    def locally(self) -> Plan:
+        return replace(self, on_service=False)
+
+    def without_store(self) -> Plan:
+        return replace(self, store_budget=0)

@@ -1,0 +1,166 @@
+"""Divides a table's positions into splits, by the data and the seed alone."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pipeline_cli.compiler.plan.splitting.keys import key_places
+from pipeline_cli.compiler.spec.document import Split
+from pipeline_cli.core.diagnostics import PipeError, SpecError
+from pipeline_cli.core.fields import Schema
+from pipeline_cli.core.options import SPLITS
+from pipeline_cli.io.tables.chronology import times_of
+from pipeline_cli.io.tables.columns import Dense, factorize, is_missing
+from pipeline_cli.io.tables.table import Table
+from pipeline_cli.io.tables.values import UnfitValue
+from pipeline_cli.modalities.time.steps.window import Window
+from pipeline_cli.sources.base import Source
+from pipeline_cli.sources.finding.roots import Roots
+from pipeline_cli.steps.randomness import hashed, salt, sorted_by_hash
+
+_QUANTILES = 10
+
+
+def split_names(split: Split | None, named: Sequence[str], schema: Schema) -> list[str]:
+    """The splits that there will be. Raises SpecError if `split` does not suit the source."""
+    if split is None:
+        return list(named or ["train"])
+    if named and "train" not in named:
+        raise SpecError("invalid-value", "`split` divides train, which the source does not have")
+    for name in split.fractions:
+        if name != "train" and name in named:
+            raise SpecError("invalid-value", f"the source already has a {name} split", at=(name,))
+    for key in ("stratify", "group", "order_by", "key"):
+        field = getattr(split, key)
+        if field is not None and schema.need(field, (key,)).shape:
+            raise SpecError("invalid-value", f"'{field}' is {schema.fields[field]}, not a single value", at=(key,))
+    return [name for name in SPLITS if name in split.fractions or (name in named and name != "train")]
+
+
+def is_random_for(window: Window, split: Split) -> bool:
+    """Whether the split scatters the rows of the window's series, since it goes neither by time nor by series."""
+    return not split.order_by and (split.unit is None or split.unit != window.group)
+
+
+def divide(table: Table, source: Source, split: Split | None, seed: int) -> dict[str, np.ndarray]:
+    rows = dict(table.split_rows)
+    if split is not None:
+        whole, fractions = rows.pop("train"), list(split.fractions.values())
+        if not len(whole):
+            parts = whole
+        elif split.key:
+            parts = _by_key(table, whole, split, Roots(source.roots()), salt(seed, "key"))
+        else:
+            parts = _assign(table, whole, split, fractions, salt(seed, "split"))
+        rows |= {name: whole[parts == part] for part, name in enumerate(split.fractions)}
+    return {name: rows[name] for name in SPLITS if name in rows}
+
+
+def _by_key(table: Table, rows: np.ndarray, split: Split, roots: Roots, salted: int) -> np.ndarray:
+    """No other record has a say, so `stratify` holds only on average. A group goes by its own value."""
+    name = str(split.unit)
+    _refuse_gaps(table, name, rows, "group" if split.group else "key")
+    places = key_places(table.columns[name], table.fields[name], rows, roots, salted)
+    return np.searchsorted(np.cumsum(list(split.fractions.values()))[:-1], places, "right")
+
+
+def fold_numbers(table: Table, rows: np.ndarray, split: Split, count: int, salted: int) -> np.ndarray:
+    """Each row's fold. Single records are dealt in turn, which spreads even a rare class over the folds."""
+    if split.group or split.order_by:
+        return _assign(table, rows, split, [1 / count] * count, salted)
+    order = sorted_by_hash(np.arange(len(rows)), salted)
+    if split.stratify:
+        order = order[np.argsort(_strata(table, split.stratify, rows)[order], kind="stable")]
+    numbers = np.empty(len(rows), np.int64)
+    numbers[order] = np.arange(len(rows)) % count
+    return numbers
+
+
+def _assign(table: Table, rows: np.ndarray, split: Split, fractions: list[float], salted: int) -> np.ndarray:
+    """Each row's part, as an index into `fractions`."""
+    if split.order_by:
+        times = _times(table, split.order_by, rows)
+        values, sizes = np.unique(times, return_counts=True)
+        firsts = np.searchsorted(_by_units(sizes, fractions), np.arange(1, len(fractions)))
+        return np.searchsorted(values[firsts[firsts < len(values)]], times, "right").astype(np.int8)
+    strata = _strata(table, split.stratify, rows) if split.stratify else np.zeros(len(rows), np.uint8)
+    if split.group:
+        _refuse_gaps(table, split.group, rows, "group")
+        groups = factorize(table.columns[split.group], rows)[0]
+        # Taking one member's stratum for the group's keeps mixed groups in proportion, on average.
+        group_strata = np.zeros(groups.max() + 1, np.int64)
+        group_strata[groups] = strata
+        order = _interleaved(np.bincount(groups), group_strata, salted)
+        parts = np.empty(len(order), np.int64)
+        parts[order] = _by_units(np.bincount(groups)[order], fractions)
+        return parts[groups]
+    order = sorted_by_hash(np.arange(len(rows)), salted)
+    order = order[np.argsort(strata[order], kind="stable")] if split.stratify else order
+    shares = _shares(np.bincount(strata), fractions, keep_one=bool(split.stratify))
+    parts = np.empty(len(rows), np.int8)
+    parts[order] = np.repeat(np.tile(np.arange(len(fractions), dtype=np.int8), len(shares)), shares.ravel())
+    return parts
+
+
+def _shares(sizes: np.ndarray, fractions: list[float], *, keep_one: bool) -> np.ndarray:
+    """How many of each stratum go to each split. Rounding running totals keeps the splits' sizes exact."""
+    shares, left = [], sizes
+    for part, fraction in enumerate(fractions[:-1]):
+        totals = np.floor(np.cumsum(left) * (fraction / sum(fractions[part:])) + 0.5 + 1e-9).astype(np.int64)
+        share = np.clip(np.diff(totals, prepend=0), 0, left)
+        if keep_one and not part:
+            # A class that training never sees could not be learnt or scored.
+            share = np.maximum(share, np.minimum(left, 1))
+        shares.append(share)
+        left = left - share
+    return np.stack([*shares, left], axis=1)
+
+
+def _by_units(sizes: np.ndarray, fractions: list[float]) -> np.ndarray:
+    """Assigns units that cannot be divided, in the order given, by where their middles fall."""
+    middles = (np.cumsum(sizes) - sizes / 2) / sizes.sum()
+    counts = np.bincount(np.searchsorted(np.cumsum(fractions)[:-1], middles), minlength=len(fractions))
+    # With few units, move the boundaries just enough to leave no split empty.
+    if len(sizes) >= len(fractions):
+        for part in np.flatnonzero(counts == 0):
+            counts[counts.argmax()] -= 1
+            counts[part] = 1
+    return np.repeat(np.arange(len(fractions), dtype=np.int8), counts)
+
+
+def _interleaved(sizes: np.ndarray, strata: np.ndarray, salted: int) -> np.ndarray:
+    """A random order of units in which each stratum is spread evenly, and has a unit at the very start."""
+    order = np.lexsort((hashed(np.arange(len(sizes)), salted), strata))
+    sizes, strata, totals = sizes[order], strata[order], np.bincount(strata, sizes)
+    before = np.cumsum(sizes) - sizes - (np.cumsum(totals) - totals)[strata]
+    # Each stratum has its own offset, or all would round the same way.
+    offsets = hashed(strata, salted + 1) / 2.0**64 * sizes * (before > 0)
+    return order[np.argsort((before + offsets) / totals[strata], kind="stable")]
+
+
+def _strata(table: Table, name: str, rows: np.ndarray) -> np.ndarray:
+    column = table.columns[name]
+    indices, values = factorize(column, rows)
+    if isinstance(column, Dense) and column.dtype.kind == "f" and len(values) > max(_QUANTILES * 2, len(rows) // 20):
+        return np.searchsorted(np.quantile(indices, np.arange(1, _QUANTILES) / _QUANTILES), indices)
+    return indices
+
+
+def _refuse_gaps(table: Table, name: str, rows: np.ndarray, key: str) -> None:
+    gaps = rows[is_missing(table.columns[name], rows)]
+    if len(gaps):
+        message = f"'{name}' is missing here, so `split.{key}` cannot place the record"
+        hint = "Fill it in, or give the column a `default`, which puts all such records in one split."
+        raise PipeError(table.fault(int(gaps[0]), "bad-value", message, hint))
+
+
+def _times(table: Table, name: str, rows: np.ndarray) -> np.ndarray:
+    _refuse_gaps(table, name, rows, "order_by")
+    try:
+        return times_of(name, table.columns[name], rows)
+    except SpecError as error:
+        raise error.under("order_by") from None
+    except UnfitValue as unfit:
+        raise PipeError(table.fault(unfit.row, "bad-value", f"{unfit}, so `split.order_by` cannot place it")) from None

@@ -1,0 +1,165 @@
+"""The spec's top level."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+from pydantic import BeforeValidator, PlainSerializer, PlainValidator, model_validator
+
+from pipeline_cli.compiler.spec.training import Train
+from pipeline_cli.compiler.spec.tuning import Tune
+from pipeline_cli.core.options import SPLITS, Name, Names, Options, Share, errors_under, invalid, one_of, option
+from pipeline_cli.core.wording import alternatives, quoted
+from pipeline_cli.modalities.image.steps.crops import antialiased
+from pipeline_cli.sources.base import AnySource
+from pipeline_cli.steps.base import Step, registered_steps
+
+
+def parse_step(value: Any) -> Step:
+    if isinstance(value, Step):
+        return value
+    written: dict[Any, Any] = {}
+    if isinstance(value, dict):
+        written = dict(value)
+    elif isinstance(value, str):
+        written = {value: None}
+    beside = {"splits": written.pop("splits")} if "splits" in written and len(written) > 1 else {}
+    if len(written) != 1:
+        hint = "Start each step with its own '- ', and indent its options below its name."
+        raise invalid(f"a step is a name, or one name with its options; got {quoted(value)}", hint)
+    [(name, options)] = written.items()
+    if name not in registered_steps.by_name:
+        raise invalid(
+            f"unknown step '{name}'",
+            alternatives(name, registered_steps.by_name, "steps"),
+            code="unknown-step",
+            at=(name,),
+        )
+    step = registered_steps.by_name[name]
+    if options is None:
+        options = {}
+    elif not isinstance(options, dict):
+        if step.main is None:
+            hint = alternatives("", step.model_fields, "keys")
+            raise invalid(f"'{name}' takes a mapping of options", hint, at=(name,))
+        options = {step.main: options}
+    try:
+        return step.model_validate(options | beside)
+    except pydantic.ValidationError as failure:
+        raise errors_under(name, failure) from None
+
+
+AnyStep = Annotated[
+    Step,
+    PlainValidator(parse_step),
+    PlainSerializer(lambda step: {step.name: step.model_dump(exclude_none=True)}),
+    one_of("step"),
+]
+
+
+class Split(Options):
+    """Divides the records. If the source names splits, this divides `train` alone."""
+
+    train: Share = option("The share for training.", 0.0)
+    validation: Share = option("The share for validation.", 0.0)
+    test: Share = option("The share for testing.", 0.0)
+    stratify: Name | None = option("A field whose values each split gets in the same proportions.", None)
+    group: Name | None = option("A field whose values each stay within one split.", None)
+    order_by: Name | None = option("A field by which the earliest records train, and the latest test.", None)
+    key: Name | None = option(
+        "A field whose hash decides each record's split, which then stays as the data changes.", None
+    )
+
+    @property
+    def fractions(self) -> dict[str, float]:
+        return {split: getattr(self, split) for split in SPLITS if getattr(self, split)}
+
+    @property
+    def unit(self) -> str | None:
+        """The field whose values each stay within one split."""
+        return self.group or self.key
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        total = sum(self.fractions.values())
+        if not math.isclose(total, 1, abs_tol=1e-6):
+            raise invalid(f"the fractions should sum to 1, but sum to {total:g}")
+        if self.order_by and (self.group or self.stratify or self.key):
+            message = "'order_by' decides alone, so it cannot go with 'group', 'stratify' or 'key'"
+            raise invalid(message, at=("order_by",))
+        return self
+
+
+def _service_address(value: Any) -> Any:
+    found = re.fullmatch(r"(grpc://)?([\w.-]+|\[[0-9a-fA-F:]+\]):(\d{1,5})", str(value))
+    if not found or not 0 < int(found[3]) < 2**16:
+        raise invalid(f"'service' should be grpc://HOST:PORT; got {quoted(value)}")
+    return value if found[1] else f"grpc://{value}"
+
+
+class Runtime(Options):
+    """Where and how the work runs."""
+
+    device: Literal["auto", "cpu", "gpu"] = option("Asking for a GPU that is absent is an error.", "auto")
+    precision: Literal["float32", "mixed_float16", "mixed_bfloat16"] = option("The model's arithmetic.", "float32")
+    strategy: Literal["auto", "single", "mirrored", "multi_worker"] = option(
+        "`auto` mirrors the model over several GPUs. `multi_worker` takes its machines from TF_CONFIG or Slurm.", "auto"
+    )
+    cluster_timeout: float = option(
+        "Seconds to wait for a machine that has not come, or has gone silent.", 90.0, ge=1, le=86400
+    )
+    xla: bool = option("Whether XLA compiles the training step.", False)
+    service: Annotated[str, BeforeValidator(_service_address)] | None = option(
+        "The address of a tf.data service dispatcher, whose workers then run the transforms.", None
+    )
+    service_timeout: float = option("Seconds without progress on the service before failing.", 60.0, gt=0, le=86400)
+    store: bool = option("Whether parsed tables and decoded images are kept on disk.", True)
+
+
+def _count_or_share(value: Any) -> Any:
+    if type(value) is float and 0 <= value <= 1:
+        return f"{value * 100:f}".rstrip("0").rstrip(".") + "%"
+    is_share = isinstance(value, str) and re.fullmatch(r"(100|\d{1,2}(\.\d+)?) ?%", value)
+    if not is_share and not (type(value) is int and value >= 0):
+        raise invalid(f"'max_errors' should be a count, or a share such as 5%; got {quoted(value)}")
+    return value
+
+
+class Document(Options):
+    """A pipe spec: records flow from the source through the split and the transforms into training."""
+
+    version: Literal[1] = option("The version of the spec format.", 1)
+    extends: str | None = option("A spec to start from. Mappings merge, lists replace, and `null` removes a key.", None)
+    name: Name | None = option("Names the run folder. By default, the file's stem.", None)
+    seed: int = option("Fixes the splits, the order, the augmentation and the model's start.", 0, ge=0, lt=2**63)
+    source: AnySource = option("Where the records come from.")
+    split: Split | None = option("How to divide the records. By default, all are `train`.", None)
+    transforms: list[AnyStep] = option("The steps, in order.", [])
+    train: Train | None = option("The model to train.", None)
+    tune: Tune | None = option("The search that `pipe tune` makes.", None)
+    runtime: Runtime = pydantic.Field(default_factory=Runtime, description="Devices, the store and the data service.")
+    on_error: Literal["fail", "skip"] = option("Whether a bad file or row stops the run, or is left out.", "fail")
+    max_errors: Annotated[int | str, BeforeValidator(_count_or_share, json_schema_input_type=float | str)] = option(
+        "With `skip`, how many bad records to allow: a count, or a share.", "5%"
+    )
+    ignore: Names = option("Codes of warnings to silence.", [])
+
+    @property
+    def has_backbone(self) -> bool:
+        """Whether it trains a model with a pretrained network in it."""
+        return bool(self.train and self.train.model and self.train.model.backbone)
+
+    @model_validator(mode="after")
+    def _antialias_for_a_pretrained_network(self) -> Self:
+        """Such networks learnt from antialiased images, and give other features for aliased ones."""
+        if self.has_backbone:
+            self.transforms[:] = map(antialiased, self.transforms)
+        return self
+
+    def errors_allowed(self, records: int) -> int:
+        if isinstance(self.max_errors, int):
+            return self.max_errors
+        return math.floor(records * float(self.max_errors.rstrip("% ")) / 100 + 1e-9)

@@ -1,0 +1,1 @@
+"""What every other package builds on: fields, options, diagnostics, limits and the registry of plugins."""

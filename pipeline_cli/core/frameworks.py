@@ -1,0 +1,65 @@
+"""Imports TensorFlow without its start-up noise, and words its errors."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import logging
+import os
+import re
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from pipeline_cli.core.diagnostics import notices
+
+Tensor = Any
+Dataset = Any
+HOST = "/device:CPU:0"
+
+
+@contextlib.contextmanager
+def silenced_stderr() -> Iterator[None]:
+    """Some lines are written by C++ before its logging is set up, so only the descriptor can stop them."""
+    sys.stderr.flush()
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+def let_gpu_memory_grow() -> None:
+    """Or else TensorFlow's first op takes all of a GPU that something else may be training on."""
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+
+
+def import_tensorflow() -> None:
+    if "tensorflow" in sys.modules:
+        return
+    let_gpu_memory_grow()
+    if not notices.isEnabledFor(logging.DEBUG):
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+        with silenced_stderr():
+            import tensorflow
+
+        tensorflow.get_logger().setLevel(logging.ERROR)
+
+
+def has_pretrained() -> bool:
+    """Whether the extra of that name is installed."""
+    return all(map(importlib.util.find_spec, ("keras_hub", "huggingface_hub", "safetensors")))
+
+
+def plain_message(error: Any) -> str:
+    """The cause of an OpError, without the names of the graph's nodes."""
+    message = re.sub(r"\{\{.*?\}\}|\[\[.*?\]\]|\[Op:.*", "", error.message)
+    message = re.sub(r"Error in user-defined function passed to .*? with iterator: \S+", "", message)
+    # After a traceback of the graph, the cause comes last.
+    paragraphs = [part.strip() for part in message.split("\n\n") if part.strip()]
+    cause = paragraphs[-1 if "Graph execution error" in message else 0].splitlines()[0].strip()
+    return re.sub(r"^assertion failed: \[(.*)\]$", r"\1", cause)

@@ -1,0 +1,77 @@
+"""Cuts every batch into consecutive parts, one for each of several trainers."""
+
+from __future__ import annotations
+
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline_cli.core.fields import Field
+from pipeline_cli.engine.order import Place
+from pipeline_cli.engine.program import Program
+from pipeline_cli.steps.blocks import KEY, Block, Record, elements, uniform_runs
+
+# Hidden fields: each record's share in the whole batch, and a checksum of that batch's keys.
+SHARE, CHECKSUM = "__share__", "__checksum__"
+PART_FIELDS = {SHARE: Field("float32"), CHECKSUM: Field("int64")}
+
+
+@dataclass(frozen=True)
+class Part:
+    # With no record of its own, a rank still gets the batch's first, for its types and shapes.
+    batch: Record
+    size: int
+    whole_size: int
+    # Of the whole batch, if that was read.
+    keys: np.ndarray | None
+
+    @property
+    def last_key(self) -> int | None:
+        return None if self.keys is None else int(self.keys.flat[-1])
+
+
+@dataclass(frozen=True)
+class Rank:
+    number: int
+    count: int
+
+    def _rows(self, size: int) -> slice:
+        if self.number >= size:
+            return slice(1)
+        each, more = divmod(size, self.count)
+        start = self.number * each + min(self.number, more)
+        return slice(start, start + each + (self.number < more))
+
+    def parts(
+        self, program: Program, place: Place, check_interrupt: Callable[[], None] = lambda: None
+    ) -> Iterator[Part]:
+        """Where the steps allow it, the other ranks' records are not read."""
+        sizes: deque[int] = deque()
+
+        def narrowed(blocks: Iterator[Block]) -> Iterator[Block]:
+            for keys in (run[KEY] for block in blocks for run in uniform_runs(block)):
+                sizes.extend([keys.shape[1]] * len(keys))
+                yield {KEY: keys[:, self._rows(keys.shape[1])]}
+
+        narrow = narrowed if program.can_narrow else iter
+        for batch in elements(program.blocks(place, narrow=narrow, check_interrupt=check_interrupt)):
+            if program.can_narrow:
+                whole, keys = sizes.popleft(), None
+            else:
+                whole, keys = len(batch[KEY]), batch[KEY]
+                batch = {name: values[self._rows(whole)] for name, values in batch.items()}
+            yield Part(batch, len(batch[KEY]) if self.number < whole else 0, whole, keys)
+
+    def blocks(
+        self, program: Program, place: Place, check_interrupt: Callable[[], None], *, in_step: bool
+    ) -> Iterator[Block]:
+        """With hidden fields. `in_step` keeps a batch of which this rank has nothing, so all take as many steps."""
+        for part in self.parts(program, place, check_interrupt):
+            if part.size or in_step:
+                shares = np.full(part.batch[KEY].shape, 1 / part.whole_size if part.size else 0, np.float32)
+                checksum = 0 if part.keys is None else zlib.crc32(part.keys.tobytes())
+                batch = {**part.batch, SHARE: shares, CHECKSUM: np.full(shares.shape, checksum, np.int64)}
+                yield {name: values[None] for name, values in batch.items()}

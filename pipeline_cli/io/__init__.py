@@ -1,0 +1,1 @@
+"""Reading and writing: files at any address, the store, and typed columns."""

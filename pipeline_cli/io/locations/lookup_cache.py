@@ -1,0 +1,49 @@
+"""What this process has learnt of remote files and archives since a spec's data was last read."""
+
+from __future__ import annotations
+
+import os
+import threading
+from typing import TYPE_CHECKING, Any
+
+from pipeline_cli.io.store.store import Store
+
+if TYPE_CHECKING:
+    from pipeline_cli.io.locations.archives.base import Archive
+    from pipeline_cli.io.locations.remote.background import Task
+    from pipeline_cli.io.locations.remote.fetching import Fetcher
+
+
+class LookupCache:
+    def __init__(self, store: Store) -> None:
+        self.store, self.process = store, os.getpid()
+        # By address. The result is None where a folder, or nothing, has a name like an archive's.
+        self.archives: dict[str, Task[Archive[Any] | None]] = {}
+        self._fetcher: Fetcher | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def fetcher(self) -> Fetcher:
+        with self._lock:
+            if self._fetcher is None:
+                from pipeline_cli.io.locations.remote.fetching import Fetcher
+
+                self._fetcher = Fetcher(self.store)
+            return self._fetcher
+
+
+_current: LookupCache | None = None
+
+
+def reset_lookup_cache(store: Store) -> None:
+    """Forgets every listing. What is fetched or unpacked from now on goes to this store."""
+    global _current
+    _current = LookupCache(store)
+
+
+def lookup_cache() -> LookupCache:
+    # Connections and locks do not survive a fork.
+    if _current is None or _current.process != os.getpid():
+        reset_lookup_cache(_current.store if _current else Store.from_environment())
+    assert _current is not None
+    return _current

@@ -1,0 +1,66 @@
+"""A stand-in for the store that keeps nothing, for the records that a run is asked to predict."""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+from collections.abc import Callable
+from typing import IO, Any
+
+import numpy as np
+
+from pipeline_cli.io.store.entries import Draft, Entry
+from pipeline_cli.io.store.store import Store
+
+# Bytes. A larger array, such as an unpacked archive, might not fit in memory.
+_LARGEST_IN_MEMORY = 2**24
+
+
+class TransientStore(Store):
+    """It has no budget, so nothing is read from the store's folder or written to it."""
+
+    @classmethod
+    def in_place_of(cls, store: Store) -> TransientStore:
+        return cls(store.root, 0)
+
+    def remember(self, key: str, label: str, fill: Callable[[Draft], dict[str, Any]]) -> Entry:
+        # Where the temporary folder has no room, memory must do.
+        with contextlib.suppress(OSError), contextlib.closing(_NamelessDraft()) as draft:
+            return draft.commit(fill(draft))
+        return super().remember(key, label, fill)
+
+
+class _NamelessDraft(Draft):
+    """Large arrays grow in files that have no name, which the system removes even if the process is killed."""
+
+    def __init__(self) -> None:
+        self._files: dict[str, IO[bytes]] = {}
+        self._layouts: dict[str, tuple[np.dtype, list[int]]] = {}
+
+    def append(self, name: str, piece: np.ndarray, *, by_block: bool = False) -> None:
+        if name not in self._files:
+            self._files[name] = tempfile.SpooledTemporaryFile(_LARGEST_IN_MEMORY)  # noqa: SIM115
+            self._layouts[name] = piece.dtype, [0, *piece.shape[1:]]
+        dtype, shape = self._layouts[name]
+        self._files[name].write(np.ascontiguousarray(piece, dtype).reshape(-1).view(np.uint8).data)
+        shape[0] += len(piece)
+
+    def discard(self) -> None:
+        for file in self._files.values():
+            file.close()
+        self._files.clear()
+
+    def close(self) -> None:
+        """Arrays that were mapped stay readable."""
+        self.discard()
+
+    def commit(self, facts: dict[str, Any]) -> Entry:
+        arrays = {}
+        for name, file in self._files.items():
+            size = file.tell()
+            file.seek(0)
+            is_on_disk = size > _LARGEST_IN_MEMORY
+            data = np.asarray(np.memmap(file, np.uint8, "r")) if is_on_disk else np.frombuffer(file.read(), np.uint8)
+            dtype, shape = self._layouts[name]
+            arrays[name] = data.view(dtype).reshape(shape)
+        return Entry(arrays, facts, {})

@@ -1,0 +1,1 @@
+"""Training and using models: tasks, scores, learners, runs, prediction and experiments."""

@@ -1,0 +1,1 @@
+"""The learner that builds, fits and exports Keras models."""

@@ -1,0 +1,103 @@
+"""The files beside an exported model that tell its caller how to prepare the input and read the output."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from pipeline_cli.adapters.tensorflow.forms.served_values import served_values
+from pipeline_cli.compiler.plan.dependencies import nodes_for
+from pipeline_cli.core.safe_text import strict_json
+from pipeline_cli.learning.learners.keras.exporting.conversion import Conversion
+from pipeline_cli.learning.learners.keras.exporting.quantizing import Quantization
+from pipeline_cli.learning.runs.trained import TrainedRun
+from pipeline_cli.learning.tasks.base import Task
+from pipeline_cli.learning.tasks.thresholds import thresholds_of
+from pipeline_cli.modalities.image.steps.rescale import Rescale
+from pipeline_cli.modalities.text.steps.tokenize import Tokenize
+from pipeline_cli.steps.base import FieldsStep, Node
+from pipeline_cli.steps.decode import Decode
+from pipeline_cli.steps.fields.normalize import Normalize
+
+FORMAT_VERSION = 1
+
+
+def files_beside(conversion: Conversion, quantization: Quantization | None, model_name: str) -> dict[str, str]:
+    """The text of each, by its name."""
+    run = conversion.run
+    plan = run.prediction_plan(run.engine(None))
+    files, tokenizer_files = dict[str, str](), dict[str, str]()
+    for node in plan.nodes:
+        if isinstance(node.step, Tokenize):
+            name = tokenizer_files[node.id] = f"tokenizer_{len(files) + 1}.json" if files else "tokenizer.json"
+            files[name] = node.step.definition(node.scope.learned)
+    if classes := next((task.target.classes for task in run.tasks if task.has_classes), None):
+        files["classes.txt"] = "".join(" ".join(name.splitlines()) + "\n" for name in classes)
+    inputs = {}
+    for field, spec in conversion.signature.items():
+        nodes, sources = nodes_for(plan.nodes, [field])
+        inputs[spec.name] = {
+            "field": field,
+            "dtype": spec.dtype.name,
+            "shape": spec.shape.as_list(),
+            "from": sorted(sources),
+            "steps": [_step(node, tokenizer_files.get(node.id)) for node in nodes if node.traits.kind == "map"],
+        }
+    outputs = {}
+    for task in run.tasks:
+        name = conversion.output_names[task.field]
+        outputs[name] = _output(task, conversion.model.output[name].shape)
+    description = {
+        "format_version": FORMAT_VERSION,
+        "source_fields": _source_fields(run, plan.fields or frozenset()),
+        "inputs": inputs,
+        "outputs": outputs,
+        "quantization": asdict(quantization) if quantization else None,
+    }
+    return files | {f"{model_name}.json": strict_json(description) + "\n"}
+
+
+def _source_fields(run: TrainedRun, needed: frozenset[str]) -> dict[str, dict[str, Any]]:
+    """With what the source did to their values before any step."""
+    fields = {name: field for name, field in run.source_fields.items() if name in needed}
+    served, described = served_values(run.spec.document.source, fields), {}
+    for name, field in fields.items():
+        entry: dict[str, Any] = {"dtype": field.dtype, "kind": field.kind, "timezone": field.zone}
+        if name in served:
+            entry |= {"missing": served[name].markers or None, "default": served[name].default}
+        described[name] = {key: value for key, value in entry.items() if value is not None}
+    return described
+
+
+def _step(node: Node, tokenizer_file: str | None) -> dict[str, Any]:
+    """Its options, with those filled in that it fitted or worked out."""
+    step, learned = node.step, node.scope.learned
+    # Most options of `decode` are those of other formats.
+    options = step.model_dump(
+        mode="json", exclude={"splits", "folder", "root"}, exclude_none=True, exclude_defaults=isinstance(step, Decode)
+    )
+    if isinstance(step, Decode):
+        options |= {"format": step.format, "field": step.field, "into": step.output}
+        if rate := node.after.schema.fields[step.output].rate:
+            options["sample_rate"] = rate
+    elif isinstance(step, Tokenize):
+        options |= {"file": tokenizer_file, "length": learned["length"], "padding": learned["padding"]}
+    elif isinstance(step, Rescale):
+        options["scale"] = step.factor(node.before.schema.fields[step.fields[0]])
+    elif isinstance(step, Normalize):
+        constants = {name: step.constants("float64", learned[name]) for name in step.fields}
+        options["fitted"] = {name: {"mean": it[0].tolist(), "factor": it[1].tolist()} for name, it in constants.items()}
+    elif isinstance(step, FieldsStep) and learned:
+        options.pop("values", None)
+        options["fitted"] = {name: learned[name] for name in step.fields}
+    return {"step": step.name, **options}
+
+
+def _output(task: Task, shape: Sequence[int | None]) -> dict[str, Any]:
+    entry: dict[str, Any] = {"field": task.field, "task": task.name, "shape": shape}
+    if task.has_classes:
+        entry["classes"] = task.target.classes
+    if (thresholds := thresholds_of(task)) is not None:
+        entry["thresholds"] = thresholds.tolist()
+    return entry

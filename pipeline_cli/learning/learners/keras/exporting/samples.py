@@ -1,0 +1,69 @@
+"""Records as a run's model takes them, to check, calibrate and score an exported file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from pipeline_cli.adapters.tensorflow.failures import explaining
+from pipeline_cli.core.fields import Field
+from pipeline_cli.engine.engine import Engine
+from pipeline_cli.learning.learners.keras.exporting.formats import Arrays
+from pipeline_cli.learning.learners.keras.feed import Feed
+from pipeline_cli.learning.runs.trained import TrainedRun
+from pipeline_cli.learning.supervision.examples import Examples
+from pipeline_cli.steps.blocks import Record
+
+_MADE_UP_SIZE = 32
+
+
+def held_out_split(engine: Engine) -> str:
+    """Or train, where the spec has no other."""
+    return next(name for name in ("validation", "test", "train") if name in engine.planner.rows)
+
+
+def batches(run: TrainedRun, engine: Engine, split: str) -> Iterator[tuple[Arrays, Record]]:
+    """The features and the targets. Train comes shuffled."""
+    plan = engine.resolved_plan(lambda name: run.supervision.plan(engine.planner, name, training=True), split)
+    feed = Feed(engine, plan, Examples.from_plan(engine, run.supervision, plan).for_model, run.placement, scoring=True)
+    with explaining():
+        for features, targets, keys in feed.one_pass():
+            yield tf.nest.map_structure(np.asarray, feed.widened(features, keys)), targets
+
+
+def first_records(run: TrainedRun, engine: Engine, split: str, most: int) -> list[Arrays]:
+    """Each is a batch of one."""
+    records: list[Arrays] = []
+    for features, _ in batches(run, engine, split):
+        records += one_by_one(features)[: most - len(records)]
+        if len(records) == most:
+            break
+    return records
+
+
+def one_by_one(batch: Arrays) -> list[Arrays]:
+    count = len(next(iter(batch.values())))
+    return [{name: values[row : row + 1] for name, values in batch.items()} for row in range(count)]
+
+
+def together(batches: list[Arrays]) -> Arrays:
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+
+def made_up_records(fields: Mapping[str, Field], count: int) -> list[Arrays]:
+    """For a run whose data has gone."""
+    random = np.random.default_rng(0)
+
+    def values(field: Field) -> Any:
+        shape = (count, *(size or _MADE_UP_SIZE for size in field.shape or ()))
+        if field.is_text:
+            return np.full(shape, b"text", object)
+        if field.is_float:
+            return random.random(shape).astype(field.dtype)
+        # Any table of categories or tokens has the indices 0 and 1.
+        return random.integers(0, 256 if field.is_image and field.dtype == "uint8" else 2, shape).astype(field.dtype)
+
+    return one_by_one({name: values(field) for name, field in fields.items()})

@@ -1,0 +1,112 @@
+"""A split as batches for the model."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from pipeline_cli.adapters.tensorflow.datasets import dataset_of, tensors
+from pipeline_cli.adapters.tensorflow.devices import Placement
+from pipeline_cli.adapters.tensorflow.forms.nodes import in_graph
+from pipeline_cli.compiler.plan.plan import Plan
+from pipeline_cli.compiler.spec.document import Document
+from pipeline_cli.core.fields import Field
+from pipeline_cli.engine.engine import Engine
+from pipeline_cli.engine.loader.ranks import Rank
+from pipeline_cli.engine.order import Place
+from pipeline_cli.steps.blocks import KEY, Record
+
+# Small records are scored many at a time, whatever the training batch.
+_SCORING_RECORDS, _SMALL_RECORD_BYTES = 4096, 2048
+
+
+class Feed:
+    """Gives (features, ..., keys). `finish` makes the first items from a record and NumPy's like for tensors."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        plan: Plan,
+        finish: Callable[[Record, Any], tuple[Any, ...]],
+        placement: Placement,
+        *,
+        scoring: bool = False,
+        optimize: bool = True,
+        rank: Rank | None = None,
+    ) -> None:
+        """With a rank it gives that machine's parts, whose records have a SHARE."""
+        self.plan, self._placement = plan, placement
+        self._places: Iterator[Place] = iter(())
+        self._passes: Iterator[Any] | None = None
+        program = engine.program(plan, optimize=optimize, for_model=True)
+        self._on_device = program.plan.on_device
+        parts = functools.partial(rank.blocks, program, in_step=not scoring) if rank else None
+        self._dataset = dataset_of(
+            program,
+            lambda: next(self._places),
+            lambda record: (*finish(record, tensors), record[KEY]),
+            whole=False,
+            parts=parts,
+        )
+        fields = plan.result.schema.fields
+        tokens = {name: field for name, field in fields.items() if field.kind == "tokens"}
+        trims = _trims_padding(engine.planner.spec.document, scoring=scoring)
+        self._paddings = {name: field.blank for name, field in tokens.items()} if trims else {}
+        # A text is small, but what a model makes of it is not.
+        if scoring and not tokens and _is_small(fields.values()):
+            self._dataset = self._dataset.rebatch(_SCORING_RECORDS)
+
+    @property
+    def element_spec(self) -> Any:
+        return self._dataset.element_spec
+
+    def one_pass(self, place: Place | None = None) -> Iterator[Any]:
+        """One pass. Only the newest iterator of a feed may be read."""
+        self._places = itertools.repeat(place or Place())
+        return iter(self._placement.feeding(self._dataset))
+
+    def passes_from(self, place: Place) -> Iterator[Any]:
+        """Pass after pass. Making an iterator can take as long as a small table's whole epoch."""
+        self._places = itertools.chain([place], map(Place, itertools.count(place.epoch + 1)))
+        return iter(self._placement.feeding(self._dataset.repeat()))
+
+    def first_epoch(self) -> Iterator[Any]:
+        """Epoch 0, from one iterator for all calls, in which an empty batch ends each pass."""
+        if self._passes is None:
+            self._places = itertools.repeat(Place())
+            empty = tf.nest.map_structure(_empty_batch, self.element_spec)
+            marked = self._dataset.concatenate(tf.data.Dataset.from_tensors(empty))
+            self._passes = iter(self._placement.feeding(marked.repeat()))
+        return itertools.takewhile(lambda batch: len(batch[-1]), self._passes)
+
+    def widened(self, features: Record, keys: Any) -> Record:
+        """Runs the steps that were left to the model's device, and cuts the padding that all texts have."""
+        record = in_graph(self._on_device, features | {KEY: keys}, self.plan.seed)
+        for name, padding in self._paddings.items():
+            if name in features:
+                record[name] = _trimmed(record[name], padding)
+        return {name: record[name] for name in features}
+
+
+def _trims_padding(document: Document, *, scoring: bool) -> bool:
+    model = document.train.model if document.train else None
+    # XLA compiles anew for each length.
+    return (model is None or model.any_length) and (scoring or not document.runtime.xla)
+
+
+def _is_small(fields: Collection[Field]) -> bool:
+    return all(field.is_static for field in fields) and sum(field.nbytes for field in fields) <= _SMALL_RECORD_BYTES
+
+
+def _empty_batch(spec: tf.TensorSpec) -> Any:
+    return tf.zeros([0, *(size or 0 for size in spec.shape[1:])], spec.dtype)
+
+
+def _trimmed(tokens: Any, padding: float) -> Any:
+    """Up to the last column that any text uses, and at least one."""
+    is_used = tf.cast(tf.reduce_any(tokens != padding, 0), tf.int32)
+    return tokens[:, : tf.reduce_max(tf.concat([[1], is_used * tf.range(1, tf.size(is_used) + 1)], 0))]

@@ -1,0 +1,142 @@
+"""Builds the Keras model: one input per feature, a body, and an output layer for each target."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import keras
+from keras import layers
+
+from pipeline_cli.compiler.spec.models import Cnn, Layers, Linear, Mlp, Model, Pretrained, Python, Unet
+from pipeline_cli.core.diagnostics import SpecError
+from pipeline_cli.core.fields import Field
+from pipeline_cli.core.frameworks import Tensor
+from pipeline_cli.learning.learners.keras.models.bodies import BodyBuilder, Sampler
+from pipeline_cli.learning.learners.keras.models.parts import flat
+from pipeline_cli.learning.learners.keras.models.pretrained import Backbone, load_backbone, load_text_backbone
+from pipeline_cli.learning.learners.keras.models.scaling_layers import scale_in_float32
+from pipeline_cli.learning.tasks.base import Body, Task
+from pipeline_cli.steps.computed.user_code import describe_failure
+
+# The inputs' keys are always the fields' names, and are what Keras goes by.
+warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
+# A recurrent layer does use the mask of a text's padding, and only fails to pass it on.
+warnings.filterwarnings(
+    "ignore", r"Layer .* \(of type (LSTM|GRU|SimpleRNN|Bidirectional)\) was passed an input with a mask"
+)
+
+# Names that Keras gives to operations in a model.
+_OPERATIONS = set(
+    "cast stack onehot mean expanddims functional repeat getitem backbone where notequal mod max sum squeeze "
+    "zeroslike divide pad".split()
+)
+
+
+@dataclass(frozen=True)
+class Network:
+    model: keras.Model
+    backbone: Backbone | None = None
+    # Where a backbone gives one vector for each image or text: what does so, and the rest, which takes that for it.
+    encoders: Mapping[str, keras.Model] = field(default_factory=dict)
+    rest: keras.Model | None = None
+
+
+def default_model(features: Mapping[str, Field], tasks: Sequence[Task]) -> Model:
+    if any(task.per_pixel for task in tasks):
+        return Unet(type="unet")
+    return (
+        Cnn(type="cnn") if any(it.is_image or it.kind == "spectrogram" for it in features.values()) else Mlp(type="mlp")
+    )
+
+
+@contextlib.contextmanager
+def computing_in(precision: str) -> Iterator[None]:
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(precision)
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(before)
+
+
+def build_network(options: Model, features: Mapping[str, Field], tasks: Sequence[Task], sample: Sampler) -> Network:
+    """The model gives a tensor, or for several targets a dict of them. Raises SpecError."""
+    is_free = options.any_length
+    inputs = {
+        name: keras.Input(
+            (None,) if is_free and field_spec.kind == "tokens" else field_spec.shape, dtype=field_spec.dtype, name=safe
+        )
+        for (name, field_spec), safe in zip(features.items(), input_names(features), strict=True)
+    }
+    load = load_backbone if any(field_spec.is_image for field_spec in features.values()) else load_text_backbone
+    backbone = load(options.backbone, trainable=bool(options.fine_tuning)) if options.backbone else None
+    has_uneven_texts = not is_free and any(it.kind == "tokens" and not it.is_static for it in features.values())
+    hint = "If the model needs texts of one size, give `tokenize` a `length`." if has_uneven_texts else None
+    try:
+        builder = BodyBuilder(inputs, features, backbone, sample, tasks)
+        hidden = builder.for_pixels(options) if tasks[0].per_pixel else builder.for_records(options)
+        heads = {task.field: task.head(_body(hidden, task, options, builder.levels.get(task.field))) for task in tasks}
+        outputs = heads if len(tasks) > 1 else heads[tasks[0].field]
+        model = keras.Model(inputs, outputs, name="pipe")
+        if has_uneven_texts:
+            _refuse_flattening(model)
+        scale_in_float32(model)
+        encoders = {name: keras.Model(inputs[name], vector) for name, vector in builder.vectors.items()}
+        rest = keras.Model(builder.vectors | builder.beside, outputs) if encoders else None
+        return Network(model, backbone, encoders, rest)
+    except SpecError as spec_error:
+        if spec_error.code == "model-error" and not spec_error.hint:
+            raise SpecError(spec_error.code, spec_error.message, hint, spec_error.at) from None
+        raise
+    except Exception as error:
+        cause = re.sub(r"\x1b\[\d+m", "", describe_failure(error, whole=True))
+        raise SpecError("model-error", f"the model cannot be built: {cause}", hint) from None
+
+
+def _refuse_flattening(model: keras.Model) -> None:
+    """Raises SpecError if it flattens a dimension that varies. The output layer would get the mean of all values."""
+    if any(isinstance(layer, layers.Flatten) and layer.output.shape[-1] is None for layer in model.layers):
+        raise SpecError("model-error", "Flatten needs inputs of one size")
+
+
+def named_outputs(outputs: Any, tasks: Sequence[Task]) -> dict[str, Tensor]:
+    return dict(outputs) if len(tasks) > 1 else {tasks[0].field: outputs}
+
+
+def input_names(features: Mapping[str, Field]) -> list[str]:
+    """A field's own name, unless Keras refuses it, as it does km/h, or may give it to a layer, as it does dropout."""
+    taken = {name.lower() for name in dir(layers)} | _OPERATIONS
+    return [
+        f"field_{number}" if "/" in name or re.sub(r"_\d+$|_", "", name) in taken | {"", "field"} else name
+        for number, name in enumerate(features)
+    ]
+
+
+def _body(hidden: Any, task: Task, options: Model, level: Tensor | None) -> Body:
+    tensor = hidden.get(task.field) if isinstance(hidden, dict) else hidden
+    if not isinstance(tensor, keras.KerasTensor):
+        wanted = "a Keras tensor or model, or a dict with a tensor for each target"
+        raise SpecError("model-error", f"the function should return {wanted}, not {type(hidden).__name__}")
+    arguments = {}
+    if isinstance(options, Linear) and options.l2:
+        arguments["kernel_regularizer"] = keras.regularizers.L2(options.l2)
+    if isinstance(options, Pretrained) or level is not None:
+        # A few hundred records cannot train away the noise of a random start.
+        arguments["kernel_initializer"] = "zeros"
+    activation = _last_activation(tensor) if isinstance(options, Layers | Python) else None
+    return Body(tensor, functools.partial(flat, tensor), activation, arguments, level)
+
+
+def _last_activation(tensor: Tensor) -> str:
+    layer = tensor._keras_history.operation
+    while isinstance(layer, keras.Model):
+        layer = layer.layers[-1]
+    return (
+        "softmax" if isinstance(layer, layers.Softmax) else getattr(getattr(layer, "activation", None), "__name__", "")
+    )

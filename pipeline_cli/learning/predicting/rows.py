@@ -1,0 +1,173 @@
+"""Predictions as rows, one for each record of the input and in its order."""
+
+from __future__ import annotations
+
+import functools
+import heapq
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pipeline_cli.core.diagnostics import shown_path
+from pipeline_cli.core.safe_text import spreadsheet_cell
+from pipeline_cli.io.tables.columns import to_label
+from pipeline_cli.io.tables.dates.zones import date_text
+from pipeline_cli.io.tables.table import Table
+from pipeline_cli.io.tables.tensors import parse
+from pipeline_cli.learning.predicting.prediction_file import WriteRows
+from pipeline_cli.learning.scoring.scorer import ScoredBatch
+from pipeline_cli.learning.tasks.base import Cells, Task
+
+_as_text = functools.lru_cache(2**12)(spreadsheet_cell)
+
+
+def csv_cell(value: Any) -> Any:
+    if type(value) is str:
+        return _as_text(value)
+    return f"{value:.6g}" if type(value) is float else value
+
+
+def column_name(tasks: Sequence[Task], task: Task, name: str) -> str:
+    """With several targets, `prediction` is the target's own name, and the others start with that."""
+    if len(tasks) == 1:
+        return name
+    return task.field + (name.removeprefix("prediction") if name.startswith("prediction") else f"_{name}")
+
+
+class _Unread(NamedTuple):
+    """A record that the source could not read. It still gets its row, in its place."""
+
+    file_number: int
+    line: int
+    file: str
+
+    @property
+    def order(self) -> tuple[int, int]:
+        return self.file_number, self.line
+
+
+class Rows:
+    def __init__(
+        self,
+        write: WriteRows,
+        table: Table,
+        tasks: Sequence[Task],
+        *,
+        kept: Table | None = None,
+        probabilities: bool = False,
+        scored_in: str | None = None,
+        cell: Callable[[Any], Any] = csv_cell,
+    ) -> None:
+        """`kept` has the fields of the same records that are passed on.
+
+        Scored records also get their targets, and a last column with the title `scored_in`.
+        """
+        self.predicted = 0
+        self._write, self._table, self._tasks, self._kept = write, table, tasks, kept
+        self._probabilities, self._cell = probabilities, cell
+        self._by_path, origins = bool(table.path_fields), table.origins
+        self._files = list(origins.files) if origins else []
+        self._lines = origins.rows() if origins else np.arange(table.length) + 1
+        self._ends = np.cumsum(origins.sizes if origins else [table.length])
+        self._next = 0
+        numbers = {file: number for number, file in enumerate(self._files)}
+        self._unread = sorted(
+            _Unread(numbers.get(str(fault.file), len(numbers)), fault.line or 0, str(fault.file))
+            for fault in table.faults
+        )
+        no_records = {task.field: np.zeros((0, *task.output_shape), np.float32) for task in tasks}
+        place, answers = self._place_names(), [name for name, _ in self._answers(no_records)]
+        header = [*place, *answers]
+        if scored_in:
+            header += [*(name for name, _ in self._targets(no_records)), scored_in]
+        if kept:
+            header += [f"{name}_input" if name in header else name for name in kept.fields]
+        self._no_answer, self._nothing = [None] * len(answers), [None] * (len(header) - len(place))
+        write([map(cell, header)])
+
+    def add(self, positions: np.ndarray, outputs: Mapping[str, np.ndarray]) -> None:
+        """Positions come in order. Any that were passed over get an empty prediction."""
+        self.predicted += len(positions)
+        answers = dict(zip(positions.tolist(), self._in_rows(self._answers(outputs)), strict=True))
+        self._fill(int(positions[-1]) + 1, answers)
+
+    def finish(self) -> None:
+        self._fill(self._table.length, {})
+        self._write([*self._unread_place(fault), *self._nothing] for fault in self._unread)
+
+    def add_scored(self, part: str | int, batch: ScoredBatch) -> None:
+        cells = self._in_rows([*self._answers(batch.outputs), *self._targets(batch.targets)])
+        self._write([*place, *row, part] for place, row in zip(self._places(batch.positions), cells, strict=True))
+
+    def _answers(self, outputs: Mapping[str, np.ndarray]) -> list[tuple[str, Cells]]:
+        found = [(task, task.columns(outputs[task.field])) for task in self._tasks]
+        if len(found) == 1:
+            # A single target always has this column, though it may be empty.
+            found[0][1].setdefault("probability", [None] * len(outputs[self._tasks[0].field]))
+        if self._probabilities:
+            found += [(task, task.probabilities(outputs[task.field])) for task in self._tasks]
+        return self._named(found)
+
+    def _targets(self, targets: Mapping[str, np.ndarray]) -> list[tuple[str, Cells]]:
+        return self._named([(task, task.target_columns(targets[task.field])) for task in self._tasks])
+
+    def _named(self, found: Sequence[tuple[Task, Mapping[str, Cells]]]) -> list[tuple[str, Cells]]:
+        return [
+            (column_name(self._tasks, task, name), cells) for task, columns in found for name, cells in columns.items()
+        ]
+
+    def _in_rows(self, columns: Sequence[tuple[str, Cells]]) -> list[tuple[Any, ...]]:
+        return list(zip(*(map(self._cell, cells) for _, cells in columns), strict=True))
+
+    def _fill(self, end: int, answers: dict[int, tuple[Any, ...]]) -> None:
+        positions = np.arange(self._next, end)
+        self._next = end
+        places = zip(positions.tolist(), self._places(positions), strict=True)
+        rows = [[*place, *answers.get(at, self._no_answer)] for at, place in places]
+        if kept := self._kept:
+            passed = self._in_rows([(name, _values(kept, name, positions)) for name in kept.fields])
+            rows = [[*row, *more] for row, more in zip(rows, passed, strict=True)]
+        if self._unread and rows:
+            order = list(zip(self._file_numbers(positions), self._lines[positions].tolist(), strict=True))
+            due = [fault for fault in self._unread if fault.order < order[-1]]
+            self._unread = self._unread[len(due) :]
+            blanks = [(fault.order, [*self._unread_place(fault), *self._nothing]) for fault in due]
+            rows = [row for _, row in heapq.merge(zip(order, rows, strict=True), blanks, key=lambda pair: pair[0])]
+        self._write(rows)
+
+    def _file_numbers(self, positions: np.ndarray) -> list[int]:
+        return list(np.searchsorted(self._ends, positions, side="right").tolist())
+
+    def _place_names(self) -> list[str]:
+        if self._by_path:
+            return ["path"]
+        return ["file", "row"] if len(self._files) > 1 else ["row"]
+
+    def _places(self, positions: np.ndarray) -> list[list[Any]]:
+        if self._by_path:
+            paths = self._table.columns[self._table.path_fields[0]].take(positions)
+            return [[self._cell(shown_path(path.decode(errors="surrogateescape")))] for path in paths]
+        lines = self._lines[positions].tolist()
+        if len(self._files) < 2:
+            return [[line] for line in lines]
+        names = [self._cell(shown_path(file)) for file in self._files]
+        return [[names[number], line] for number, line in zip(self._file_numbers(positions), lines, strict=True)]
+
+    def _unread_place(self, fault: _Unread) -> list[Any]:
+        file, line = self._cell(shown_path(fault.file)), fault.line or None
+        if self._by_path:
+            return [None if self._files else file]
+        return [file, line] if len(self._files) > 1 else [line]
+
+
+def _values(table: Table, name: str, positions: np.ndarray) -> Cells:
+    field, values = table.fields[name], table.columns[name].take(positions)
+    if field.shape:
+        return [str(list(map(to_label, np.ravel(it if field.is_static else parse(it))))) for it in values]
+    if field.zone:
+        return [date_text(value, field.zone) for value in values]
+    if field.is_text:
+        return list(map(to_label, values))
+    # NaN is not equal to itself.
+    return [value if value == value else None for value in values]

@@ -1,0 +1,73 @@
+"""The geometry of the report's charts, which its template draws as SVG."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline_cli.io.tables.dates.zones import DAY, date_text, to_local
+
+WIDTH, HEIGHT = 440, 270
+LEFT, RIGHT, TOP, BOTTOM = 62, WIDTH - 14, 10, HEIGHT - 42
+
+Point = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    x_label: str
+    # Each tick is a place in the picture, and its text.
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+    series: dict[str, list[Point]]
+    joined: bool
+
+
+def chart(
+    title: str, x_label: str, series: Mapping[str, Sequence[Sequence[float]]], *, joined: bool, zone: str | None = None
+) -> Chart:
+    """Joined points are a curve over whole numbers, or with a `zone` over dates."""
+    finite = {
+        name: [(x, y) for x, y in points if y is not None and math.isfinite(y)] for name, points in series.items()
+    }
+    everything = [point for points in finite.values() for point in points] or [(0, 0)]
+    xs = _ticks([x for x, _ in everything], least_step=1 if joined else 0)
+    ys = _ticks([y for _, y in everything])
+    dates = _date_ticks(min(everything)[0], max(everything)[0], zone) if zone else {}
+    xs = list(dates) or xs
+
+    def place(value: float, ticks: list[float], start: float, end: float) -> float:
+        return round(start + (value - ticks[0]) / (ticks[-1] - ticks[0]) * (end - start), 1)
+
+    placed = {
+        name: [(place(x, xs, LEFT, RIGHT), place(y, ys, BOTTOM, TOP)) for x, y in points]
+        for name, points in finite.items()
+    }
+    x_ticks = [(place(tick, xs, LEFT, RIGHT), dates.get(tick) or f"{tick:,.6g}") for tick in xs]
+    y_ticks = [(place(tick, ys, BOTTOM, TOP), f"{tick:,.6g}") for tick in ys]
+    return Chart(title, x_label, x_ticks, y_ticks, placed, joined)
+
+
+def _date_ticks(low: float, high: float, zone: str) -> dict[float, str]:
+    """Four, at whole days or minutes."""
+    unit = DAY if high - low >= 3 * DAY else 60
+    first = int(low - to_local(np.array([int(low)]), zone)[0] % unit)
+    step = max(1, math.ceil((high - first) / 3 / unit)) * unit
+    ticks = range(first, first + 4 * step, step)
+    if unit == DAY:
+        # Two hours later, so that a change of the clocks cannot move a midnight into the day before.
+        return {tick: date_text(tick + 7200, zone)[:10] for tick in ticks}
+    return {tick: date_text(tick, zone)[5:16] for tick in ticks}
+
+
+def _ticks(values: Sequence[float], least_step: float = 0) -> list[float]:
+    low, high = min(values), max(values)
+    rough = max((high - low) / 6, abs(high) * 1e-4, least_step) or 1
+    power = 10 ** math.floor(math.log10(rough))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
+    first = math.floor(low / step)
+    return [number * step for number in range(first, max(math.ceil(high / step), first + 1) + 1)]

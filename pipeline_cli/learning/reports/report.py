@@ -1,0 +1,120 @@
+"""report.html: one page, with nothing loaded from outside it."""
+
+from __future__ import annotations
+
+import base64
+import io
+from collections.abc import Mapping
+from typing import Any
+
+import jinja2
+from PIL.Image import Image
+
+from pipeline_cli.compiler.plan.counting import count_split
+from pipeline_cli.compiler.spec.loading import resolved, to_yaml
+from pipeline_cli.core.diagnostics import shown_path
+from pipeline_cli.learning.learners.keras.fitting.trainer import Trainer
+from pipeline_cli.learning.reports import charts
+from pipeline_cli.learning.reports.findings import Findings, Miss
+from pipeline_cli.learning.reports.input_wait import input_wait
+from pipeline_cli.learning.runs.run_folder import SEEN, UNSEEN
+from pipeline_cli.learning.scoring.ranges import SplitScores
+from pipeline_cli.learning.tasks.base import Task, score_names
+from pipeline_cli.learning.tasks.sections import Listing, Matrix, Scatter, figure, share
+from pipeline_cli.modalities.image.pixels.display import fitted, spectrogram_picture, to_picture
+
+_FIELDS_SHOWN, _THUMBNAIL = 6, 144
+
+
+def render_report(
+    trainer: Trainer, metrics: Mapping[str, Any], judged: Mapping[str, SplitScores], findings: Findings
+) -> str:
+    planner, history, split = trainer.engine.planner, metrics["history"], next(iter(judged), "train")
+    names = ["loss", *score_names(trainer.tasks)]
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {"figure": figure, "share": share}
+    return environment.get_template("report.html.j2").render(
+        name=planner.spec.document.name,
+        trainer=trainer,
+        supervision=trainer.examples.supervision,
+        metrics=metrics,
+        judged=judged,
+        names=names,
+        seen={part: count for part in judged if (count := metrics.get(part, {}).get(SEEN))},
+        unseen={part: scores for part in judged if (scores := _unseen_scores(metrics.get(part, {})))},
+        failures=[f"On {name}, {it}." for name, found in judged.items() for it in found.failures(trainer.tasks)],
+        frame=charts,
+        has_forecasts=any(found.forecasts for found in judged.values()),
+        curves=[_curve(history, name) for name in names],
+        split=split,
+        targets=[_target(trainer, task, findings, split) for task in trainer.tasks] if judged else [],
+        splits={name: count_split(planner, name) for name in planner.rows},
+        skipped=len(trainer.engine.log.skipped) + len(planner.table.faults),
+        time=input_wait(trainer, history),
+        spec=to_yaml(resolved(planner.spec.document)),
+    )
+
+
+def _unseen_scores(results: Mapping[str, Any]) -> dict[str, float]:
+    """A split's scores without the records that were trained on. Empty if it has no such record, or no other."""
+    return {name: results[UNSEEN + name] for name in results if UNSEEN + name in results}
+
+
+def _curve(history: list[dict[str, Any]], name: str) -> charts.Chart:
+    keys = {"train": name, "validation": f"val_{name}"}
+    series = {
+        split: [(entry["epoch"], entry[key]) for entry in history] for split, key in keys.items() if key in history[0]
+    }
+    return charts.chart(name, "epoch", series, joined=True)
+
+
+def _target(trainer: Trainer, task: Task, findings: Findings, split: str) -> dict[str, Any]:
+    section = findings.observers[task.field].section()
+    scatters = [part for part in section.parts if isinstance(part, Scatter)]
+    return {
+        "title": section.title,
+        "of": f" of {task.field}" if len(trainer.tasks) > 1 else "",
+        "charts": [charts.chart(it.title, it.x_label, {split: it.points}, joined=False) for it in scatters],
+        "forecasts": findings.forecasts[task.field].as_charts() if task.field in findings.forecasts else [],
+        "matrices": [part for part in section.parts if isinstance(part, Matrix)],
+        "listings": [part for part in section.parts if isinstance(part, Listing)],
+        "mistakes": [_mistake(trainer, task, miss, findings.image_field) for miss in findings.worst[task.field]],
+    }
+
+
+def _mistake(trainer: Trainer, task: Task, miss: Miss, image_field: str | None) -> dict[str, Any]:
+    table = trainer.engine.planner.table
+    features = trainer.examples.features
+    # A window's mistake is known by its date, and tokens by their text.
+    sources = [
+        *(name for name, it in table.fields.items() if it.zone),
+        *(min(it.follows or [name]) for name, it in features.items()),
+    ]
+    names = [name for name in dict.fromkeys(sources) if name in table.fields and table.fields[name].shape == ()]
+    values = {name: table.shown(name, miss.position) for name in names[:_FIELDS_SHOWN]}
+    pictures = []
+    if image_field and miss.image is not None:
+        draw = spectrogram_picture if features[image_field].kind == "spectrogram" else to_picture
+        pictures = task.pictures(fitted(draw(miss.image), _THUMBNAIL), miss.target, miss.output)
+    return {
+        "where": _where(*table.locate(miss.position)),
+        "in_words": task.in_words(miss.target, miss.output),
+        "thumbnails": list(map(_base64_jpeg, pictures)),
+        "fields": {name: figure(it) if isinstance(it, float) else str(it)[:60] for name, it in values.items()},
+    }
+
+
+def _where(file: str | None, row: int | None) -> str:
+    if file is None:
+        return f"record {row}"
+    parts = shown_path(file).split("/")
+    # A file that is one record keeps its folder, which often names its class.
+    return f"{parts[-1]}:{row}" if row else "/".join(parts[-2:])
+
+
+def _base64_jpeg(picture: Image) -> str:
+    file = io.BytesIO()
+    picture.save(file, "JPEG", quality=90)
+    return base64.b64encode(file.getvalue()).decode()

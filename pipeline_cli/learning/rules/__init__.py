@@ -1,0 +1,1 @@
+"""The rules about a spec's `train` and `tune` sections."""

@@ -1,0 +1,57 @@
+"""Held-out records that the run also trained on, and the scores without them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from pipeline_cli.compiler.plan.plan import Plan
+from pipeline_cli.compiler.spec.document import Document
+from pipeline_cli.core.diagnostics import notices
+from pipeline_cli.core.wording import counted, listing
+from pipeline_cli.learning.runs.membership import Membership
+from pipeline_cli.learning.runs.run_folder import SEEN, UNSEEN
+from pipeline_cli.learning.scoring.objective import Objective
+from pipeline_cli.learning.scoring.scorer import ScoredBatch
+from pipeline_cli.learning.tasks.base import Task
+
+
+class Overlap:
+    """Is given one split's scored batches. It counts the records that were trained on, and scores the others."""
+
+    def __init__(self, membership: Membership, plan: Plan, hashes: np.ndarray, tasks: Sequence[Task]) -> None:
+        self._is_trained, self._is_scored = np.zeros((2, plan.table.length), bool)
+        self._is_trained[plan.rows] = membership.was_trained_on(hashes)
+        self._unseen = Objective(tasks) if self._is_trained.any() else None
+        if self._unseen:
+            self._score = tf.function(self._unseen.score_batch, autograph=False, reduce_retracing=True)
+
+    def add(self, batch: ScoredBatch) -> None:
+        self._is_scored[batch.positions] = True
+        is_unseen = ~self._is_trained[batch.positions]
+        if self._unseen and is_unseen.any():
+            self._score(*tf.nest.map_structure(lambda it: tf.constant(it[is_unseen]), (batch.targets, batch.outputs)))
+
+    @property
+    def count(self) -> int:
+        return int(np.count_nonzero(self._is_trained & self._is_scored))
+
+    def results(self) -> dict[str, float]:
+        """The count and, if it is neither none nor all, each score without those records."""
+        scores = self._unseen.results() if self.count and self._unseen and self._unseen.records else {}
+        return {SEEN: self.count} | {UNSEEN + name: value for name, value in scores.items()}
+
+
+def warn_of_leak(subject: str, results: Mapping[str, float | None], document: Document) -> None:
+    """`results` are those of an Overlap, and `subject` names what was scored."""
+    if not results.get(SEEN) or "split-leak" in document.ignore:
+        return
+    unseen = [f"{name.removeprefix(UNSEEN)} {it:.4g}" for name, it in results.items() if name.startswith(UNSEEN)]
+    notices.warning(
+        "warning[split-leak]: the run trained on %s of %s, so its scores flatter the model. %s",
+        counted(int(results[SEEN] or 0), "record"),
+        subject,
+        f"Without them: {listing(unseen)}." if unseen else "It has no others.",
+    )

@@ -1,0 +1,73 @@
+"""A 64-bit hash of each record's content, which its file, format and position do not change.
+
+Run folders keep these hashes, so the way that they are made must stay as it is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from pipeline_cli.compiler.passes.store_prefix import opened_fields
+from pipeline_cli.compiler.plan.dependencies import nodes_for
+from pipeline_cli.compiler.plan.plan import Plan
+from pipeline_cli.io.tables.hashing import hash_values, mix_bits
+from pipeline_cli.learning.snapshots.file_hashes import FileHashes
+from pipeline_cli.learning.supervision.supervision import Supervision
+from pipeline_cli.modalities.time.steps.series import Neighbours
+from pipeline_cli.modalities.time.steps.window import Window
+from pipeline_cli.steps.base import Node
+
+
+def identifying_fields(plan: Plan, supervision: Supervision) -> list[str]:
+    """The source's fields behind the features and the target. A file is the same one under any name or label."""
+    nodes, fields = _behind(plan, supervision.features)
+    opening = [node for node in nodes if _opened(node)]
+    if opening:
+        # What is read only to find a file is no part of its content.
+        rest = nodes_for([node for node in nodes if node not in opening], supervision.features)[1]
+        paths = {name for node in opening for name in _opened(node)}
+        fields = (fields & rest) - paths - {*supervision.targets}
+    else:
+        fields = _behind(plan, (*supervision.features, *supervision.targets))[1]
+    return sorted(fields & plan.table.fields.keys())
+
+
+def hash_records(files: FileHashes, plan: Plan, supervision: Supervision, fields: Sequence[str]) -> np.ndarray:
+    """One for each of the plan's rows, from these fields and from the files that the features are read from."""
+    hashes = np.zeros(len(plan.rows), np.uint64)
+    for name in fields:
+        column, field = plan.table.columns[name], plan.table.fields[name]
+        if field.kind == "path":
+            hashes = mix_bits(hashes ^ files.of_column(column, plan.rows))
+        else:
+            hashes = mix_bits(hashes ^ hash_values(column, plan.rows, field.nbytes))
+    nodes = _behind(plan, supervision.features)[0]
+    listed = [
+        (getattr(node.step, "root", None) or "", node.before.index[name]) for node in nodes for name in _opened(node)
+    ]
+    for root, paths in dict.fromkeys(listed):
+        hashes = mix_bits(hashes ^ files.of_column(paths(), plan.rows, root))
+    for node in nodes:
+        if isinstance(node.step, Window):
+            hashes = _over_windows(hashes, plan, node.step.rows(node.before))
+    return hashes
+
+
+def _over_windows(hashes: np.ndarray, plan: Plan, rows: Neighbours) -> np.ndarray:
+    """Mixes in the sum of each window's hashes, since two windows that end in like rows are not the same."""
+    by_position = np.zeros(plan.table.length, np.uint64)
+    by_position[plan.rows] = hashes
+    totals, ends = np.append(np.uint64(0), np.cumsum(by_position[rows.order])), rows.places[plan.rows] + 1
+    return mix_bits(
+        mix_bits(hashes) ^ (totals.take(ends, mode="clip") - totals.take(ends - rows.offsets.size, mode="clip"))
+    )
+
+
+def _behind(plan: Plan, wanted: Iterable[str]) -> tuple[tuple[Node, ...], frozenset[str]]:
+    return nodes_for([node for node in plan.nodes if not node.step.selects_records], wanted)
+
+
+def _opened(node: Node) -> list[str]:
+    return sorted(name for name in opened_fields(node) if name in node.before.index)

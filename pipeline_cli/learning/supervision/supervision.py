@@ -1,0 +1,224 @@
+"""What `train` asks of the records: the target, the features, and the steps that prepare them."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pipeline_cli.compiler.plan.counting import one_epoch
+from pipeline_cli.compiler.plan.liveness import touches
+from pipeline_cli.compiler.plan.plan import Plan
+from pipeline_cli.compiler.plan.planner import Planner
+from pipeline_cli.compiler.plan.sequence import ListedStep, with_batch, with_shuffle
+from pipeline_cli.compiler.spec.document import Document
+from pipeline_cli.compiler.spec.models import Layers, Python
+from pipeline_cli.compiler.spec.training import Train
+from pipeline_cli.core.diagnostics import PipeError, SpecError
+from pipeline_cli.core.fields import SEQUENCES, Field
+from pipeline_cli.learning.supervision.features import Features, choose_features
+from pipeline_cli.learning.tasks import task_for
+from pipeline_cli.learning.tasks.base import Task
+from pipeline_cli.modalities.audio.steps.spectrogram import Spectrogram
+from pipeline_cli.modalities.image.steps.mixing import is_mixed
+from pipeline_cli.modalities.text.steps.tokenize import Tokenize
+from pipeline_cli.modalities.time.steps.carry_forward import CarryForward
+from pipeline_cli.steps.base import FieldsStep, Step
+from pipeline_cli.steps.fields.categorize import Categorize
+from pipeline_cli.steps.fields.columns import Select
+from pipeline_cli.steps.fields.fill import Fill
+from pipeline_cli.steps.fields.normalize import Normalize
+from pipeline_cli.steps.flow import Flow
+from pipeline_cli.steps.stream.batching import Batch
+from pipeline_cli.steps.stream.buffering import Cache
+
+
+@dataclass(frozen=True)
+class Supervision:
+    tasks: tuple[Task, ...]
+    features: tuple[str, ...]
+    # The steps that follow the spec's own. The last selects the features and the targets.
+    preparation: tuple[ListedStep, ...]
+    # Why each of these fields is not among the default features.
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    # The field with each record's weight.
+    weight: str | None = None
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return tuple(task.field for task in self.tasks)
+
+    @property
+    def tag_fields(self) -> tuple[str, ...]:
+        return tuple(task.field for task in self.tasks if task.target.separator is not None)
+
+    def with_early_steps(self, planner: Planner, steps: Sequence[ListedStep]) -> list[ListedStep]:
+        """Tokens and spectrograms are made where the store can keep them."""
+        result = list(steps)
+        for listed in self.preparation:
+            if isinstance(listed.step, Tokenize | Spectrogram) and listed not in result:
+                result.insert(_place_for_storing(planner, result, listed.step.adds()), listed)
+        return result
+
+    def prepared(self, planner: Planner, steps: Sequence[ListedStep]) -> list[ListedStep]:
+        steps = self.with_early_steps(planner, steps)
+        return [*steps, *(listed for listed in self.preparation if listed not in steps)]
+
+    def plan(
+        self,
+        planner: Planner,
+        split: str,
+        *,
+        training: bool = False,
+        shuffled: bool = True,
+        steps: Sequence[ListedStep] | None = None,
+    ) -> Plan:
+        """`steps` stand for the spec's own."""
+        own = planner.steps if steps is None else steps
+        *steps, last = self.prepared(planner, with_shuffle(own) if training and shuffled else own)
+        if self.weight and (split == "train" or not training):
+            last = replace(last, step=Select(fields=[*self.features, *self.targets, self.weight]))
+        steps = with_batch([*steps, last], split)
+        return one_epoch(planner, split, steps) if training else planner.plan(split, steps)
+
+
+def _place_for_storing(planner: Planner, steps: Sequence[ListedStep], fields: Sequence[str] | None) -> int:
+    """Before the records are batched or drawn, but after any step that uses the fields."""
+    nodes = (node for split in planner.rows for node in planner.plan(split).nodes)
+    users = {node.id for node in nodes if touches(node, fields or ())}
+    drawn = (place for place, it in enumerate(steps) if it.step.train_only or isinstance(it.step, Batch | Cache))
+    return max([next(drawn, len(steps)), *(place + 1 for place, it in enumerate(steps) if it.id in users)])
+
+
+def supervise(planner: Planner) -> Supervision | None:
+    """None if the spec does not train, or if the fields' types are not known yet. Raises PipeError."""
+    document = planner.spec.document
+    if (train := document.train) is None:
+        return None
+    try:
+        if "train" not in planner.rows:
+            raise SpecError("empty-dataset", "there is no train split to learn from")
+        flow = planner.plan("train").result
+        if mistakes := list(_unknown_fields(flow, train)):
+            raise PipeError(*(planner.spec.locate(error.under("train")) for error in mistakes))
+        tasks = tuple(task for name in train.targets if (task := _task(planner, train, name, flow)))
+        if flow.schema.open or any(field_spec.dtype is None for field_spec in flow.schema.fields.values()):
+            return None
+        features = choose_features(planner, train)
+        _check_roles(flow, train, features.names)
+        preparation = _preparation(document, flow, train, tasks, features)
+        return Supervision(tasks, tuple(features.names), preparation, features.left_out, train.weight)
+    except SpecError as error:
+        raise planner.spec.refusal(error.under("train")) from None
+
+
+def _unknown_fields(flow: Flow, train: Train) -> Iterator[SpecError]:
+    named = {train.place(name): name for name in train.targets}
+    if train.weight:
+        named[("weight",)] = train.weight
+    for key in ("features", "unprepared"):
+        named |= {(key, number): name for number, name in enumerate(getattr(train, key) or ())}
+    for at, name in named.items():
+        try:
+            flow.schema.need(name, at)
+        except SpecError as error:
+            yield error
+
+
+def _task(planner: Planner, train: Train, name: str, flow: Flow) -> Task | None:
+    with placed_at_target(train, name):
+        if flow.schema.need(name).over_rows and f"{name}_next" in flow.schema.fields:
+            raise SpecError("invalid-value", f"'{name}' holds the window's past", f"Did you mean '{name}_next'?")
+        task = task_for(name, train.targets[name], flow.schema.need(name))
+    return task and replace(task, is_mixed=is_mixed(planner.spec.document.transforms))
+
+
+@contextlib.contextmanager
+def placed_at_target(train: Train, target: str) -> Iterator[None]:
+    """Places a task's mistake within `train`."""
+    try:
+        yield
+    except SpecError as error:
+        raise SpecError(error.code, error.message, error.hint, train.place(target, *error.at)) from None
+
+
+def _check_roles(flow: Flow, train: Train, features: list[str]) -> None:
+    if train.weight:
+        field_spec = flow.schema.fields[train.weight]
+        if field_spec.is_text or field_spec.shape or field_spec.classes is not None:
+            raise SpecError(
+                "invalid-value", f"'{train.weight}' is {field_spec}, not one number per record", at=("weight",)
+            )
+        if train.weight in (*features, *train.targets):
+            hint = "To use it as both, copy it to another field with `map`."
+            raise SpecError("invalid-value", f"'{train.weight}' is also a feature or a target", hint, ("weight",))
+    for number, name in enumerate(train.unprepared):
+        if name not in features:
+            raise SpecError("invalid-value", f"'{name}' is not a feature", at=("unprepared", number))
+        if flow.schema.fields[name].is_text and not isinstance(train.model, Python):
+            message = f"'{name}' is text, which only a `python` model can take as it is"
+            raise SpecError("model-mismatch", message, at=("unprepared", number))
+
+
+def unprepared(plan: Plan, name: str) -> Flow:
+    """The flow in which a field of the result has not been filled, normalised or categorised yet."""
+    flow = plan.result
+    for node in reversed(plan.nodes):
+        if isinstance(node.step, CarryForward | Fill | Normalize | Categorize):
+            if name in node.step.fields:
+                flow = node.before
+        elif node.before.index.get(name) is not node.after.index.get(name):
+            break
+    return flow
+
+
+def _sequence_steps(document: Document, train: Train, fields: Mapping[str, Field], texts: Sequence[str]) -> list[Step]:
+    """Those that turn text into tokens and sound into a spectrogram, each in its own field."""
+    has_image = any(field_spec.is_image for field_spec in fields.values())
+    backbone = train.model.backbone if train.model and not has_image else None
+    # Words that occur once teach the model what an unknown one means.
+    options: dict[str, Any] = {"tokenizer": backbone} if backbone else {"min_count": 2}
+    by_length = [step.by_length for step in document.transforms if isinstance(step, Batch)]
+    steps: list[Step] = [
+        Tokenize(field=name, into=name, pad=name not in by_length, **options) for name in fields if name in texts
+    ]
+    if not isinstance(train.model, Layers | Python):
+        steps += [
+            Spectrogram(field=name, into=name) for name, field_spec in fields.items() if field_spec.kind == "audio"
+        ]
+    return steps
+
+
+def _preparation(
+    document: Document, flow: Flow, train: Train, tasks: Sequence[Task], chosen: Features
+) -> tuple[ListedStep, ...]:
+    features = [name for name in chosen.names if name not in train.targets]
+    fields = {name: flow.schema.fields[name] for name in features if name not in train.unprepared}
+    early = _sequence_steps(document, train, fields, chosen.texts)
+    plain = {name: it for name, it in fields.items() if it.kind != "tokens" and name not in chosen.texts}
+    raw = {
+        name: field_spec for name, field_spec in plain.items() if field_spec.classes is None and not field_spec.is_image
+    }
+    numbers = {name: field_spec for name, field_spec in raw.items() if not field_spec.is_text}
+    encodings = [step for task in tasks if (step := task.encoding(flow.schema.fields[task.field]))]
+    # A run's fitted values are kept by the ids of these steps.
+    labels = [
+        step.fields[0] for step in encodings if step == Categorize(fields=step.fields, values=None, one_hot=False)
+    ]
+    others = [
+        ListedStep(step, f"train:target#{n}") for n, step in enumerate(encodings, 1) if step.fields[0] not in labels
+    ]
+    # Integers are filled too, since they may have gaps at prediction.
+    steps: dict[type[FieldsStep], list[str]] = {
+        Fill: [
+            name
+            for name, field_spec in numbers.items()
+            if not (field_spec.filled or field_spec.dtype == "bool" or field_spec.kind in SEQUENCES)
+        ],
+        Normalize: [name for name, field_spec in numbers.items() if not field_spec.scaled],
+        Categorize: [name for name in raw if name not in numbers] + labels,
+    }
+    listed = [ListedStep(step(fields=names), f"train:{step.name}") for step, names in steps.items() if names]
+    first = [ListedStep(step, f"train:{step.name}#{number}") for number, step in enumerate(early, 1)]
+    return *first, *listed, *others, ListedStep(Select(fields=[*features, *train.targets]), "train:select")

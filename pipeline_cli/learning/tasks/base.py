@@ -1,0 +1,282 @@
+"""What all tasks share. Their methods on tensors import TensorFlow, and the others do not."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from pipeline_cli.core.accents import composed
+from pipeline_cli.core.diagnostics import KeyPath, SpecError
+from pipeline_cli.core.fields import Field, Label
+from pipeline_cli.core.frameworks import Tensor
+from pipeline_cli.core.registry import ExtensionPoint
+from pipeline_cli.learning.learners.keras.names import class_name, is_for_classes
+from pipeline_cli.learning.tasks.options import TargetOptions
+from pipeline_cli.learning.tasks.sections import Observer
+from pipeline_cli.steps.base import FieldsStep
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+    from pipeline_cli.learning.tasks.scores import Score
+
+# Takes a batch's targets and outputs, and gives each record's loss.
+Loss = Callable[[Tensor, Tensor], Tensor]
+# A column of predictions. A Python float is a probability, and None is no answer.
+Cells = Sequence[Any]
+_OPTIONS_OF_ALL = ("task", "loss", "loss_weight", "metrics")
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a run has learnt of a target. Run folders hold this, so its keys must stay."""
+
+    # As the data spells them.
+    classes: Sequence[str] = ()
+    # Of the target in train: a list for a vector, and for tags, whose mean is their share of the records.
+    mean: Any = 0.0
+    deviation: Any = 1.0
+    # How often train has each class. None before `learn`, and in a run that did not save them.
+    counts: Sequence[int] | None = None
+    separator: str | None = None
+    # What `threshold: auto` chose.
+    thresholds: Sequence[float] | None = None
+
+    @property
+    def is_learnt(self) -> bool:
+        """Whether it holds all that training and a baseline need."""
+        return self.counts is not None
+
+
+@dataclass(frozen=True)
+class Body:
+    """The last tensor of a model, before its output layer."""
+
+    tensor: Tensor
+    # Gives it as one vector for each record.
+    flat: Callable[[], Tensor]
+    # For a model of the user's, whose last layer may be the output already: that layer's activation.
+    own_activation: str | None = None
+    # More arguments for a dense output layer.
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    # For a forecast, the standardised value to which it adds.
+    level: Tensor | None = None
+
+    def dense(self, width: int, activation: str | None) -> Tensor:
+        from keras import layers
+
+        # The output stays float32 under mixed precision.
+        return layers.Dense(width, activation, **self.arguments, dtype="float32")(self.flat())
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    """One kind of target. The defaults are for classes; a task for amounts is best derived from Regression."""
+
+    field: str
+    options: TargetOptions
+    target: Target = Target()
+    # Whether a step mixes targets, so that a class comes as a share for each class.
+    is_mixed: bool = False
+
+    name: ClassVar[str]
+    # Always reported. They are names in `keras.metrics`, as a spec would write them.
+    own_scores: ClassVar[tuple[str, ...]]
+    # The one of them that a model which ignores its input cannot win by.
+    headline: ClassVar[str]
+    # Its options, besides those that every task takes.
+    takes: ClassVar[tuple[str, ...]] = ()
+    has_classes: ClassVar[bool] = True
+    # Whether a record has exactly one class, and whether each pixel has.
+    has_one_class: ClassVar[bool] = False
+    per_pixel: ClassVar[bool] = False
+
+    # The target.
+
+    @classmethod
+    @abstractmethod
+    def claims(cls, field_spec: Field, options: TargetOptions) -> bool:
+        """Whether it takes such a target when the spec names no task."""
+
+    def check_kind(self, field_spec: Field) -> None:  # noqa: B027
+        """Raises SpecError for a target that it could not even prepare."""
+
+    @abstractmethod
+    def shape_needed(self, field_spec: Field) -> str | None:
+        """What it needs instead, if `pipe run` cannot learn a prepared target like this one."""
+
+    def encoding(self, field_spec: Field) -> FieldsStep | None:
+        """The step that prepares the target, unless the spec has done so."""
+        return None
+
+    def as_target(self, values: Any, field_spec: Field, arrays: Any) -> Any:
+        """From the prepared field. `arrays` is NumPy, or its like for these tensors."""
+        return values
+
+    def unusable(self, targets: np.ndarray, field_spec: Field) -> tuple[int, str, str] | None:
+        """The first that cannot be learnt from: its row, what it is, and a hint."""
+        return None
+
+    @abstractmethod
+    def summary(self, targets: np.ndarray, field_spec: Field) -> np.ndarray:
+        """As much of some targets as `learn` needs."""
+
+    @abstractmethod
+    def learn(self, summaries: Mapping[str, list[np.ndarray]], field_spec: Field) -> Target:
+        """From each split's summaries. Raises SpecError."""
+
+    def with_goal(self, **changes: Any) -> Self:
+        return replace(self, target=replace(self.target, **changes))
+
+    def describe(self) -> str:
+        return f"{len(self.target.classes):,} classes"
+
+    def labels(self, field_spec: Field) -> Sequence[Label]:
+        """The classes, where the prepared field tells them."""
+        return field_spec.classes or ()
+
+    # Its options.
+
+    def unsuitable_options(self, classes: Sequence[Label]) -> Iterator[tuple[KeyPath, str, str]]:
+        """The options that do not suit it, each with a message and a hint."""
+        for key in self.options.model_dump(exclude_defaults=True):
+            if key not in (*_OPTIONS_OF_ALL, *self.takes):
+                yield (key,), f"'{self.field}' is a {self.name} target, which takes no `{key}`", "Remove it."
+        named: list[tuple[KeyPath, str, str]] = []
+        if self.options.loss:
+            named.append((("loss",), "losses", self.options.loss))
+        named += [(("metrics", number), "metrics", name) for number, name in enumerate(self.options.metrics)]
+        for at, module, name in named:
+            keras_class = class_name(module, name)
+            if is_for_classes(keras_class) == (not self.has_classes):
+                other = "regression" if self.has_classes else "classification"
+                message = f"'{name}' is for {other}, but '{self.field}' is a {self.name} target"
+                yield at, message, "Leave it out, or set `task`."
+            elif why := self.refuses(module, keras_class, classes):
+                yield at, f"'{name}' {why}", "Leave it out, or name one that suits it."
+
+    def refuses(self, module: str, keras_class: str, classes: Sequence[Label]) -> str | None:
+        """Why a loss or a metric does not suit it."""
+        return None
+
+    # The model.
+
+    @abstractmethod
+    def head(self, body: Body) -> Tensor:
+        """The model's output, in float32. Raises SpecError if the body does not suit it."""
+
+    @abstractmethod
+    def loss(self, *, training: bool) -> Loss:
+        """Class weights and smoothing count only in training."""
+
+    @property
+    def loss_advice(self) -> str | None:
+        """For a loss that ordinary targets and predictions can leave undefined."""
+        return None
+
+    @abstractmethod
+    def score(self, keras_class: str) -> Score:
+        """The running totals of one of its own scores, or of a metric that the spec names."""
+
+    def exact_range(self, keras_class: str, value: float, records: int) -> tuple[float, float] | None:
+        """A score's 95% range, where a formula does better than resampling."""
+        return None
+
+    def baseline(self) -> np.ndarray:
+        """The output that is best without looking at a record."""
+        counts = np.array(self.target.counts)
+        return counts / counts.sum()
+
+    def as_outputs(self, targets: np.ndarray) -> np.ndarray | None:
+        """What a model that was sure of these targets would give, with NaN for a missing one."""
+        return None
+
+    def tuned(self, targets: np.ndarray, outputs: np.ndarray) -> Self:
+        """With the thresholds that `auto` asks for."""
+        return self
+
+    def _smoothing(self, training: bool) -> float:
+        return (self.options.label_smoothing or 0) if training else 0
+
+    def _class_weights(self, balanced: Callable[[np.ndarray], np.ndarray]) -> np.ndarray | None:
+        """`balanced` makes the weights from the counts, where the spec asks for that."""
+        given = self.options.class_weight
+        if given is None:
+            return None
+        if not isinstance(given, dict):
+            return balanced(np.array(self.target.counts)).astype(np.float32)
+        is_bool = {name.lower() for name in self.target.classes} == {"true", "false"}
+        form = str.lower if is_bool else composed
+        given = {form(name): weight for name, weight in given.items()}
+        return np.array([given.get(form(name), 1) for name in self.target.classes], np.float32)
+
+    # Its answers.
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        """Of one record's output, with 1 for a size that the target does not fix."""
+        return (len(self.target.classes),)
+
+    @abstractmethod
+    def columns(self, outputs: np.ndarray) -> dict[str, Cells]:
+        """`prediction` and any `probability`, or as many columns as it takes."""
+
+    @abstractmethod
+    def target_columns(self, targets: np.ndarray) -> dict[str, Cells]: ...
+
+    def probabilities(self, outputs: np.ndarray) -> dict[str, Cells]:
+        return {f"p_{name}": outputs[:, index].tolist() for index, name in enumerate(self.target.classes)}
+
+    # Its part of the report.
+
+    @abstractmethod
+    def observer(self) -> Observer:
+        """A new one, which is shown a split's batches and then writes the section."""
+
+    @abstractmethod
+    def is_wrong(self, targets: np.ndarray, outputs: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def in_words(self, target: np.ndarray, output: np.ndarray) -> tuple[str, str]:
+        """One record's truth and prediction, in a few words."""
+
+    def pictures(self, image: Image, target: np.ndarray, output: np.ndarray) -> list[Image]:
+        return [image]
+
+
+def score_names(tasks: Sequence[Task]) -> dict[str, tuple[Task, str]]:
+    """By the name that it is reported under, each score's task and its class in Keras."""
+    found = {}
+    for task in tasks:
+        prefix = f"{task.field}/" if len(tasks) > 1 else ""
+        for name in (*task.own_scores, *task.options.metrics):
+            found[prefix + name] = task, class_name("metrics", name)
+    return found
+
+
+def balanced_weights(counts: np.ndarray) -> np.ndarray:
+    return np.asarray(counts.sum() / (len(counts) * np.maximum(counts, 1)))
+
+
+def nothing_to_learn(message: str) -> SpecError:
+    hint = "If a `take` cuts sorted records, put `shuffle` before it."
+    return SpecError("model-mismatch", f"{message}, so there is nothing to learn", hint)
+
+
+def keras_loss(name: str) -> Any:
+    import keras
+
+    return getattr(keras.losses, class_name("losses", name))(reduction=None, dtype="float32")
+
+
+def as_float32(tensor: Tensor) -> Tensor:
+    import keras
+
+    return tensor if tensor.dtype == "float32" else keras.ops.cast(tensor, "float32")
+
+
+registered_tasks = ExtensionPoint[type[Task]]("tasks", lambda task: task.name)

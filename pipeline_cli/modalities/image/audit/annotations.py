@@ -1,0 +1,94 @@
+"""Masks and boxes that do not fit their images."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from pipeline_cli.compiler.plan.planner import Planner
+from pipeline_cli.core.diagnostics import Diagnostic, shown_path
+from pipeline_cli.core.wording import counted
+from pipeline_cli.io.tables.table import Table
+from pipeline_cli.io.tables.tensors import parse
+from pipeline_cli.modalities.image.sources.fitting import box_title
+from pipeline_cli.modalities.image.sources.frames import SPARE_PIXELS
+from pipeline_cli.modalities.image.steps.base import ImageStep
+from pipeline_cli.modalities.image.tasks import numbered_classes
+from pipeline_cli.steps.computed.map import Map
+from pipeline_cli.tools.audit.decoding import FileFindings
+
+
+def unfit_annotations(planner: Planner, files: FileFindings) -> Iterator[Diagnostic]:
+    table, train = planner.table, planner.spec.document.train
+    images = next((shapes for name, shapes in files.shapes.items() if name not in files.mask_values), {})
+    for name, positions in files.mask_values.items():
+        yield from _other_sizes(table, name, files.shapes[name], images)
+        # A step that recodes the mask decides which values are left.
+        if not positions or _is_mapped(planner, name):
+            continue
+        options = train.targets.get(name) if train else None
+        values = sorted(positions.keys() - {options and options.ignore_class})
+        count = len(options.classes) if options and options.classes else numbered_classes(values)
+        for value in (value for value in values if not 0 <= value < count):
+            where = f"{_mask(table, name, positions[value][0])} has the value {value}"
+            others = len(positions[value]) - 1
+            more = f", as {counted(others, 'other')} do" if others else ""
+            hint = "Name it as `ignore_class` if it marks unlabelled pixels, or renumber it with `values` in `decode`."
+            message = f"{where}{more}, but the classes are 0 to {count - 1}"
+            found = table.fault(positions[value][0], "unknown-mask-value", message, hint)
+            # With no target, nothing says yet which values are meant.
+            yield found if options else replace(found, severity="warning")
+    for name in _box_fields(planner):
+        yield from _stray_boxes(table, name, images)
+
+
+def _box_fields(planner: Planner) -> list[str]:
+    """The source's fields of boxes, and those that an image step takes for boxes with no `map` to change them."""
+    steps = planner.spec.document.transforms
+    named = {name for step in steps if isinstance(step, ImageStep) for name in step.boxes}
+    unchanged = {name for name in named if not _is_mapped(planner, name)}
+    return [
+        name
+        for name, field in planner.table.fields.items()
+        if field.kind == "boxes" or (name in unchanged and not field.is_text and (field.shape or ())[1:] == (4,))
+    ]
+
+
+def _is_mapped(planner: Planner, name: str) -> bool:
+    """Whether a `map` may change the field."""
+    return any(isinstance(step, Map) and name in (step.adds() or [name]) for step in planner.spec.document.transforms)
+
+
+def _mask(table: Table, name: str, position: int) -> str:
+    return f"the mask {shown_path(str(table.value(name, position)))}" if name in table.path_fields else f"'{name}'"
+
+
+def _other_sizes(
+    table: Table, name: str, masks: Mapping[int, tuple[int, int]], images: Mapping[int, tuple[int, int]]
+) -> Iterator[Diagnostic]:
+    for position, size in masks.items():
+        if (wanted := images.get(position, size)) != size:
+            message = (
+                f"{_mask(table, name, position)} is {size[0]} x {size[1]}, but its image is {wanted[0]} x {wanted[1]}"
+            )
+            yield table.fault(position, "mask-size", message)
+
+
+def _stray_boxes(table: Table, name: str, images: Mapping[int, tuple[int, int]]) -> Iterator[Diagnostic]:
+    positions = np.array(list(images), np.int64)
+    for position, stored in zip(positions.tolist(), table.columns[name].take(positions), strict=True):
+        boxes, (height, width) = stored if table.fields[name].is_static else parse(stored), images[position]
+        for number in np.flatnonzero((boxes[:, 2:] == boxes[:, :2]).any(1)).tolist():
+            found = table.fault(position, "empty-box", f"{box_title(number, boxes[number])} has no area")
+            yield replace(found, severity="warning")
+        is_inverted = np.asarray((boxes[:, 2:] < boxes[:, :2]).any(1))
+        is_outside = ((boxes < -SPARE_PIXELS) | (boxes > np.array([width, height] * 2) + SPARE_PIXELS)).any(1)
+        stray = np.flatnonzero(is_inverted | is_outside)
+        if len(stray):
+            fault = (
+                "ends before it starts" if is_inverted[stray[0]] else f"goes outside the image, of {width} x {height}"
+            )
+            more = f"; {len(stray):,} of its boxes are wrong" if len(stray) > 1 else ""
+            yield table.fault(position, "box-outside", f"{box_title(stray[0], boxes[stray[0]])} {fault}{more}")

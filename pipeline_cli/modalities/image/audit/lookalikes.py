@@ -1,0 +1,102 @@
+"""Images that are resized or recompressed copies of one in another split.
+
+A perceptual hash finds a few candidates for each image, and their thumbnails decide.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pipeline_cli.compiler.plan.planner import Planner
+from pipeline_cli.core.diagnostics import Diagnostic
+from pipeline_cli.modalities.image.pixels.opencv import cv2
+from pipeline_cli.tools.audit.duplicates import record_name, split_numbers
+
+_HASHED_SIDE, _FREQUENCIES, _SIDE = 32, 8, 16
+# Each round sorts the hashes with their bits in another order, and looks at so many neighbours on either side.
+_ROUNDS, _NEIGHBOURS, _MOST_BITS_APART = 24, 2, 10
+# Of thumbnails, in levels of 255: the least contrast that says anything, and how far two means may differ.
+_LEAST_CONTRAST, _MOST_SHIFT = 2, 6
+# The difference between two thumbnails, as a share of their contrast: over all, and in the worst of 16 parts.
+_MOST_DIFFERENCE, _MOST_LOCAL_DIFFERENCE = 0.07, 0.12
+_PAIRS_AT_ONCE = 4096
+
+
+@dataclass(frozen=True, slots=True)
+class Look:
+    hash: int
+    # Grey, with 16 pixels a side.
+    thumbnail: bytes
+
+
+def look_of(image: np.ndarray) -> Look | None:
+    """None for an image with so little in it that it would be like many others."""
+    if image.dtype != np.uint8 or min(image.shape[:2]) < _FREQUENCIES * 2:
+        return None
+    small = cv2.resize(image, (_HASHED_SIDE, _HASHED_SIDE), interpolation=cv2.INTER_AREA)
+    channels = np.atleast_3d(small)
+    grey = channels[..., 0] if channels.shape[2] < 3 else cv2.cvtColor(small, cv2.COLOR_RGB2GRAY)
+    if grey.std() < _LEAST_CONTRAST:
+        return None
+    low = cv2.dct(grey.astype(np.float32))[:_FREQUENCIES, :_FREQUENCIES].ravel()
+    # Resizing changes fine detail, which the blur takes out.
+    thumbnail = cv2.resize(cv2.GaussianBlur(grey, (0, 0), 1), (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
+    return Look(int.from_bytes(np.packbits(low > np.median(low)).tobytes()), thumbnail.tobytes())
+
+
+def find_lookalikes(planner: Planner, looks: Mapping[int, Look], digests: Mapping[int, int]) -> Iterator[Diagnostic]:
+    """An exact copy is left to `split-leak`."""
+    splits, names, table = split_numbers(planner), list(planner.rows), planner.table
+    for number in range(1, len(names)):
+        earlier = [position for position in looks if 0 <= splits[position] < number]
+        taken = {digests[position] for position in earlier}
+        later = sorted(position for position in looks if splits[position] == number and digests[position] not in taken)
+        sought, known = ([looks[position] for position in side] for side in (later, earlier))
+        for copy, original in closest_copies(sought, known):
+            other = f"{record_name(table, earlier[original])} in {names[splits[earlier[original]]]}"
+            message = f"this {names[number]} image looks like a copy of {other}"
+            yield replace(table.fault(later[copy], "near-duplicate", message), severity="warning")
+
+
+def closest_copies(sought: list[Look], known: list[Look]) -> list[tuple[int, int]]:
+    """For each of the sought that has a copy among the known, the two indices."""
+    if not (sought and known):
+        return []
+    pairs = _candidates(*(np.array([look.hash for look in side], np.uint64) for side in (sought, known)))
+    parts = np.array_split(pairs, len(pairs) // _PAIRS_AT_ONCE + 1)
+    unlike = np.concatenate([_unlikeness(_stacked(sought, part[:, 0]), _stacked(known, part[:, 1])) for part in parts])
+    # A dict keeps the last of each, which is then the closest.
+    order = np.argsort(-unlike, kind="stable")
+    return sorted(dict(pairs[order[unlike[order] <= 1]].tolist()).items())
+
+
+def _candidates(sought: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Hashes a few bits apart share a long start in some order. The work is n log n, however alike they are."""
+    bits = [np.unpackbits(side.view(np.uint8).reshape(-1, 8), axis=1) for side in (sought, known)]
+    generator, steps, found = np.random.default_rng(0), np.arange(-_NEIGHBOURS, _NEIGHBOURS), []
+    for _ in range(_ROUNDS):
+        shuffle = generator.permutation(64)
+        keys, known_keys = (np.packbits(side.take(shuffle, 1)).view(">u8").astype(np.uint64) for side in bits)
+        order = np.argsort(known_keys, kind="stable")
+        near = order.take(np.searchsorted(known_keys[order], keys)[:, None] + steps, mode="clip")
+        rows, places = np.nonzero(np.bitwise_count(sought[:, None] ^ known[near]) <= _MOST_BITS_APART)
+        found.append(rows * len(known) + near[rows, places])
+    return np.stack(np.divmod(np.unique(np.concatenate(found)), len(known)), 1)
+
+
+def _stacked(looks: list[Look], indices: np.ndarray) -> np.ndarray:
+    pixels = b"".join(looks[index].thumbnail for index in indices.tolist())
+    return np.frombuffer(pixels, np.uint8).reshape(-1, _SIDE, _SIDE).astype(np.float32)
+
+
+def _unlikeness(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """For each pair, 1 at the most that a copy may differ."""
+    difference, contrast = first - second, np.maximum(first.std((1, 2)), _LEAST_CONTRAST)
+    shift = difference.mean((1, 2), keepdims=True)
+    parts = ((difference - shift) ** 2).reshape(-1, 4, _SIDE // 4, 4, _SIDE // 4).mean((2, 4))
+    overall, local = np.sqrt(parts.mean((1, 2))) / contrast, np.sqrt(parts.max((1, 2))) / contrast
+    limits = [overall / _MOST_DIFFERENCE, local / _MOST_LOCAL_DIFFERENCE, np.abs(shift.ravel()) / _MOST_SHIFT]
+    return np.asarray(np.max(limits, axis=0))

@@ -1,0 +1,24 @@
+"""A colour PNG of 16 bits a channel, of which Pillow keeps only 8."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pipeline_cli.modalities.image.pixels.geometry import upright
+from pipeline_cli.modalities.image.pixels.opencv import cv2
+
+
+def decode(content: bytes, orientation: int) -> np.ndarray:
+    """The upright pixels, as uint16 RGBA."""
+    pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
+    if pixels is None:
+        raise ValueError("the image is damaged")
+    conversion = cv2.COLOR_BGR2RGBA if pixels.shape[2] == 3 else cv2.COLOR_BGRA2RGBA
+    return upright(cv2.cvtColor(pixels, conversion), orientation)
+
+
+def with_channels(rgba: np.ndarray, channels: int) -> np.ndarray:
+    """As grey, RGB or RGBA."""
+    if channels == 1:
+        return cv2.cvtColor(rgba, cv2.COLOR_RGBA2GRAY)[..., None]
+    return np.ascontiguousarray(rgba[..., :channels])

@@ -1,0 +1,145 @@
+"""An image whose pixels are classes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+import numpy as np
+import pydantic
+from pydantic import BeforeValidator, StringConstraints
+
+from pipeline_cli.core.diagnostics import SpecError
+from pipeline_cli.core.fields import Field
+from pipeline_cli.core.options import Natural, invalid
+from pipeline_cli.modalities.image.formats.image import ImageFormat
+from pipeline_cli.modalities.image.pixels.colors import Color, checked_color, to_rgb
+from pipeline_cli.steps.base import Scope
+from pipeline_cli.steps.flow import Flow
+from pipeline_cli.steps.formats.base import Codec, FileFormat
+
+if TYPE_CHECKING:
+    from pipeline_cli.steps.decode import Decode
+
+_WholeNumberKey = Annotated[str, StringConstraints(pattern=r"^\d{1,9}$")]
+_ColorKey = Annotated[str, BeforeValidator(checked_color)]
+# Each is a list in the order of the classes, or a mapping to a class.
+Values = Annotated[list[Natural] | dict[_WholeNumberKey, Natural], pydantic.Field(min_length=1)]
+Colors = Annotated[list[Color] | dict[_ColorKey, Natural], pydantic.Field(min_length=1)]
+
+_BLACK_AND_WHITE = {0: 0, 255: 255}
+
+
+class MaskFormat(FileFormat):
+    name = "mask"
+    dtypes = ("uint8", "uint16", "int32", "int64")
+    own_options = ("snap",)
+    libraries = ImageFormat.libraries
+    is_picture = True
+    is_fully_audited = True
+
+    @property
+    def default_output(self) -> str:
+        return self.step.field
+
+    @classmethod
+    def check_options(cls, step: Decode) -> None:
+        given = {key: it for key, it in (("colors", step.colors), ("values", step.values)) if it is not None}
+        dtype = step.dtype or "uint8"
+        for key, classes in given.items():
+            if step.format != cls.name or len(given) > 1:
+                raise invalid("a mask takes either `colors` or `values`, and other formats neither", at=(key,))
+            if max(_classes_by(classes, str).values()) > np.iinfo(dtype).max:
+                raise invalid(f"these classes do not fit {dtype}", "Give a larger `dtype`.", at=(key,))
+
+    def check_inputs(self, flow: Flow) -> None:
+        if self.step.output == "path":
+            raise SpecError("missing-key", "a mask needs the field with its path", "Add `field: mask`.", ("format",))
+
+    def result(self, scope: Scope) -> Field:
+        dtype, ignored_class = self.step.dtype or "uint8", scope.targets.get(self.step.output) or 0
+        blank = ignored_class if ignored_class <= np.iinfo(dtype).max else 0
+        return Field(dtype, (None, None, 1), "mask", blank=blank)
+
+    def codec(self, scope: Scope) -> Codec:
+        return _MaskCodec(str(self.result(scope).dtype), self.step.values, self.step.colors, self.step.snap)
+
+
+def _classes_by(stored: list[Any] | dict[str, int], parse: Callable[[Any], Any]) -> dict[Any, int]:
+    pairs = stored.items() if isinstance(stored, dict) else zip(stored, itertools.count())
+    return {parse(value): index for value, index in pairs}
+
+
+@dataclass(frozen=True)
+class _MaskCodec:
+    dtype: str
+    # With neither, the stored values are the classes.
+    values: Values | None = None
+    colors: Colors | None = None
+    # None snaps only lossy files.
+    snap: bool | None = None
+
+    def __call__(self, content: bytes) -> np.ndarray:
+        """Raises ValueError with the cause."""
+        from pipeline_cli.modalities.image.codecs import pillow
+
+        if self.snap or (self.snap is None and pillow.is_lossy(content)):
+            return self._snapped(content)
+        if self.colors is not None:
+            packed = pillow.decode(content, 3, "uint8") @ np.array([2**16, 2**8, 1], np.int32)
+            known = _classes_by(self.colors, lambda color: int.from_bytes(bytes(to_rgb(color))))
+            return self._mapped(packed, known, "the colour #{:06x}, which `colors` lacks")
+        stored = pillow.stored_values(content)
+        if self.values is not None:
+            return self._mapped(stored, _classes_by(self.values, int), "the value {}, which `values` lacks")
+        if stored.dtype != self.dtype:
+            unfit = stored[stored.astype(self.dtype) != stored]
+            if unfit.size:
+                raise ValueError(f"the mask has the value {unfit[0]}, which {self.dtype} cannot hold; give it a dtype")
+        return stored.astype(self.dtype, copy=False)[..., None]
+
+    def _snapped(self, content: bytes) -> np.ndarray:
+        """Each pixel's nearest class. With no `values` or `colors`, the mask must be black and white."""
+        from pipeline_cli.modalities.image.codecs import pillow, soft_masks
+
+        pixels = self._soft_pixels(content, pillow.is_lossy(content))
+        if self.colors is not None:
+            known = _classes_by(self.colors, to_rgb)
+        else:
+            levels = _BLACK_AND_WHITE if self.values is None else _classes_by(self.values, int)
+            known = {(level,) * 3: index for level, index in levels.items() if level < 256} or {(0, 0, 0): 0}
+        nearest = soft_masks.snapped(pixels, list(known))
+        stray = soft_masks.unlisted_region(pixels, list(known), nearest)
+        if self.colors is None and self.values is None and (stray or (pixels.any() and not nearest.any())):
+            raise ValueError("the mask's values are blurred, as by JPEG; list those that it was drawn with as `values`")
+        if stray:
+            found = f"the value {pixels[stray][0]}, which `values`"
+            if self.colors is not None:
+                found = f"the colour #{pixels[stray].tobytes().hex()}, which `colors`"
+            raise ValueError(f"at x {stray[1]}, y {stray[0]} the mask has a region of {found} lacks")
+        return np.array(list(known.values()), self.dtype)[nearest][..., None]
+
+    def _soft_pixels(self, content: bytes, is_lossy: bool) -> np.ndarray:
+        """As RGB, also where the mask holds one value for each pixel."""
+        from pipeline_cli.modalities.image.codecs import pillow, soft_masks
+
+        if self.colors is None and not is_lossy:
+            stored = pillow.stored_values(content)
+            if stored.dtype != np.uint8:
+                raise ValueError("only a mask of 8 bits can be snapped; remove `snap`")
+            return np.dstack([stored] * 3)
+        pixels = pillow.decode(content, 3, "uint8")
+        if self.colors is None and not soft_masks.is_grey(pixels):
+            raise ValueError(pillow.MASK_IN_COLOR)
+        return pixels
+
+    def _mapped(self, found: np.ndarray, known: Mapping[int, int], lacking: str) -> np.ndarray:
+        keys = np.array(sorted(known))
+        places = np.searchsorted(keys[:-1], found)
+        unknown = np.argwhere(keys[places] != found)
+        if len(unknown):
+            row, column = unknown[0]
+            raise ValueError(f"at x {column}, y {row} the mask has {lacking.format(found[row, column])}")
+        return np.array([known[key] for key in keys.tolist()], self.dtype)[places][..., None]

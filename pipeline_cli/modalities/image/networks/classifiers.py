@@ -1,0 +1,63 @@
+"""Networks that turn an image into a vector."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import sys
+
+import keras
+import numpy as np
+from keras import layers
+
+from pipeline_cli.compiler.spec.models import Application, Cnn
+from pipeline_cli.core.frameworks import Tensor
+from pipeline_cli.learning.learners.keras.models.parts import flat
+from pipeline_cli.learning.learners.keras.names import class_name
+
+_SMALLEST_FEATURE_MAP = 7
+_IMAGENET_DEVIATIONS = np.array([0.229, 0.224, 0.225])
+
+
+def convolved(options: Cnn, image: Tensor) -> Tensor:
+    side = min(size or 64 for size in image.shape[1:3])
+    blocks = max(1, math.ceil(math.log2(side / _SMALLEST_FEATURE_MAP)))
+    for filters in options.filters or [min(32 * 2 ** ((block + 1) // 2), 256) for block in range(blocks)]:
+        image = layers.Conv2D(filters, options.kernel_size, padding="same", activation="relu")(image)
+        image = layers.MaxPooling2D(padding="same")(image)
+    return flat(image)
+
+
+def application(options: Application, pictures: list[Tensor]) -> list[Tensor]:
+    build = getattr(keras.applications, class_name("applications", options.name))
+    sizes = {picture.shape[1:3] for picture in pictures}
+    shape = (*(sizes.pop() if len(sizes) == 1 else (None, None)), 3)
+    # Keras prints the progress of a download where a command's own result belongs.
+    with contextlib.redirect_stdout(sys.stderr):
+        network = build(
+            include_top=False,
+            weights=None if options.weights == "none" else options.weights,
+            input_shape=shape,
+            pooling="avg",
+        )
+    if options.weights not in ("none", "imagenet") and build.__module__.endswith(".efficientnet"):
+        _complete_imagenet_scaling(network)
+    network.trainable = options.weights == "none" if options.trainable is None else options.trainable
+    # Each family's preprocess_input is an affine map of the colours. As a fixed layer, it is saved with the model.
+    black_red_green_blue = np.eye(4, 3, -1, np.float32)[None, None] * 255
+    black, *primaries = sys.modules[build.__module__].preprocess_input(black_red_green_blue)[0, 0]
+    mixing, results = (np.array(primaries) - np.array(black)) / 255, []
+    for picture in pictures:
+        kernel = mixing.sum(0, keepdims=True) if picture.shape[-1] == 1 else np.eye(picture.shape[-1], 3) @ mixing
+        scaling = layers.Conv2D(3, 1, trainable=False)
+        results.append(network(scaling(picture)))
+        scaling.set_weights([kernel[None, None], np.array(black)])
+    return results
+
+
+def _complete_imagenet_scaling(network: keras.Model) -> None:
+    """EfficientNet's ImageNet weights hold deviations as variances. Keras makes up for it, but not for a file."""
+    layer = next(layer for layer in network.layers if isinstance(layer, layers.Normalization))
+    if np.allclose(layer.adapt_variance.numpy(), _IMAGENET_DEVIATIONS, atol=1e-3):
+        layer.adapt_variance.assign(layer.adapt_variance.numpy() * _IMAGENET_DEVIATIONS)
+        layer.finalize_state()

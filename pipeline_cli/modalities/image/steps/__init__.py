@@ -1,0 +1,22 @@
+"""The steps for images, masks and boxes, as the registry finds them."""
+
+from pipeline_cli.modalities.image.steps.augment import RandomColor, RandomErase, RandomFlip, RandomRotate
+from pipeline_cli.modalities.image.steps.crops import CenterCrop, RandomCrop, RandomResizedCrop, Resize
+from pipeline_cli.modalities.image.steps.mixing import Cutmix, Mixup
+from pipeline_cli.modalities.image.steps.rand_augment import RandAugment
+from pipeline_cli.modalities.image.steps.rescale import Rescale
+
+STEPS = (
+    Resize,
+    CenterCrop,
+    RandomCrop,
+    RandomResizedCrop,
+    RandomFlip,
+    RandomRotate,
+    RandomColor,
+    RandAugment,
+    RandomErase,
+    Rescale,
+    Mixup,
+    Cutmix,
+)

@@ -1,0 +1,127 @@
+"""Random changes that keep an image's size."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from pipeline_cli.core.fields import Field
+from pipeline_cli.core.options import Share, option
+from pipeline_cli.modalities.image.pixels.boxes import about_centre
+from pipeline_cli.modalities.image.steps.base import Change, ImageStep
+from pipeline_cli.modalities.image.steps.crops import Range, cut, random_window
+
+
+class RandomFlip(ImageStep):
+    """Mirrors half of the images."""
+
+    name = "random_flip"
+    main = "direction"
+    train_only = True
+    draws = 2
+    rearranges = True
+
+    direction: Literal["horizontal", "vertical", "both"] = option("With `both`, each is drawn by itself.", "horizontal")
+
+    def _mirrors(self, draws: Sequence[float]) -> tuple[bool, bool]:
+        """The rows, and the columns."""
+        return self.direction != "horizontal" and draws[1] < 0.5, self.direction != "vertical" and draws[0] < 0.5
+
+    def placement(self, height: int, width: int, draws: Sequence[float]) -> np.ndarray:
+        rows, columns = self._mirrors(draws)
+        return about_centre(height, width, [[1 - 2 * columns, 0], [0, 1 - 2 * rows]])
+
+    def change(self, field: Field) -> Change:
+        from pipeline_cli.modalities.image.pixels.geometry import flipped
+
+        mirrors = self._mirrors
+        return lambda image, draws, out: flipped(image, *mirrors(draws), out)
+
+
+class RandomRotate(ImageStep):
+    """Turns each image about its centre."""
+
+    name = "random_rotate"
+    main = "degrees"
+    train_only = True
+    draws = 1
+
+    degrees: float = option("The largest turn, either way.", 15.0, ge=0, le=360)
+    fill: Literal["reflect", "nearest", "constant"] = option("What fills the corners; `constant` is zero.", "reflect")
+
+    def _angle(self, draws: Sequence[float]) -> float:
+        return (2 * draws[0] - 1) * math.radians(self.degrees)
+
+    def placement(self, height: int, width: int, draws: Sequence[float]) -> np.ndarray:
+        sin, cos = math.sin(self._angle(draws)), math.cos(self._angle(draws))
+        return about_centre(height, width, [[cos, sin], [-sin, cos]])
+
+    def change(self, field: Field) -> Change:
+        from pipeline_cli.modalities.image.pixels.geometry import rotated
+
+        turn = functools.partial(rotated, fill=self.fill, is_mask=field.kind == "mask", blank=int(field.blank))
+        return lambda image, draws, out: turn(image, self._angle(draws), out=out)
+
+
+class RandomColor(ImageStep):
+    """Varies brightness, contrast, saturation and hue. Masks and an alpha channel stay as they are."""
+
+    name = "random_color"
+    train_only = True
+    draws = 4
+
+    brightness: float = option("The largest change of brightness, as a share.", 0.2, ge=0, le=1)
+    contrast: float = option("The largest change of contrast, as a share.", 0.2, ge=0, le=1)
+    saturation: float = option("The largest change of saturation, as a share.", 0.2, ge=0, le=1)
+    hue: float = option("The largest turn of hue, as a share of the colour circle.", 0.0, ge=0, le=0.5)
+
+    @property
+    def limits(self) -> tuple[float, ...]:
+        return self.brightness, self.contrast, self.saturation, self.hue
+
+    def drawing(self, seed: int, purpose: str) -> Callable[[np.ndarray], Sequence[Any]]:
+        from pipeline_cli.modalities.image.pixels.recoloring import matrices
+
+        draw = super().drawing(seed, purpose)
+
+        def with_matrices(keys: np.ndarray) -> list[tuple[list[float], np.ndarray]]:
+            amounts = (2 * np.array(draw(keys)) - 1) * self.limits
+            return list(zip(amounts.tolist(), matrices(amounts), strict=True))
+
+        return with_matrices
+
+    def change(self, field: Field) -> Change:
+        from pipeline_cli.modalities.image.pixels.opencv import is_plain_rgb
+        from pipeline_cli.modalities.image.pixels.recoloring import mixed, recolored
+
+        if field.kind == "mask":
+            return lambda mask, *_: mask
+        if is_plain_rgb(field) and not self.hue and field.bounds is None:
+            return mixed
+        return functools.partial(recolored, bounds=field.bounds)
+
+
+class RandomErase(ImageStep):
+    """Blanks a rectangle in some of the images. Masks and boxes stay as they are."""
+
+    name = "random_erase"
+    main = "chance"
+    train_only = True
+    draws = 5
+
+    chance: Share = option("The share of images that lose a rectangle.", 0.5)
+    scale: Range = option("The least and most of the image's area that it covers.", [0.02, 0.33])
+    ratio: Range = option("The least and most of its width per height.", [0.3, 3.3])
+
+    def change(self, field: Field) -> Change:
+        def erased(image: np.ndarray, draws: Sequence[float], _: np.ndarray | None) -> np.ndarray:
+            if field.kind != "mask" and draws[4] < self.chance:
+                image = image.copy()
+                cut(image, random_window(image.shape[0], image.shape[1], self.scale, self.ratio, draws))[...] = 0
+            return image
+
+        return erased

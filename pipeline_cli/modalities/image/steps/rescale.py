@@ -1,0 +1,71 @@
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from pipeline_cli.core.diagnostics import SpecError
+from pipeline_cli.core.fields import Field
+from pipeline_cli.core.options import Finite, Names, option
+from pipeline_cli.steps.base import Node, Scope, Step, Traits, map_traits
+from pipeline_cli.steps.blocks import Block
+from pipeline_cli.steps.flow import Flow
+from pipeline_cli.steps.kernels import BlockKernel, FieldAllocator
+
+
+def default_factor(field: Field) -> float:
+    return 1 / (65535 if field.dtype == "uint16" else 255)
+
+
+class Rescale(Step):
+    """Gives `value * scale + offset` as float32."""
+
+    name = "rescale"
+    main = "scale"
+
+    scale: Finite | None = option("The factor. By default 1/255, or 1/65535 for uint16.", None)
+    offset: Finite = option("What is added afterwards.", 0.0)
+    fields: Names = option("The fields.", ["image"], min_length=1)
+    masks: Names = option("Fields to leave as they are. They follow the images' geometry in later steps.", [])
+
+    def factor(self, field: Field) -> float:
+        return default_factor(field) if self.scale is None else self.scale
+
+    def declare(self, flow: Flow) -> Flow:
+        return flow.following(self.masks, "mask", self.fields)
+
+    def narrow(self, wanted: frozenset[str], flow: Flow) -> Self:
+        return self.model_copy(update={"fields": [name for name in self.fields if name in wanted]})
+
+    def infer(self, flow: Flow, scope: Scope) -> Flow:
+        written = {}
+        for number, name in enumerate(self.fields):
+            field = flow.schema.need(name, ("fields", number))
+            if field.is_text:
+                raise SpecError("invalid-value", f"'{name}' is text", "Decode or cast it first.", ("fields", number))
+            ends = (0, np.iinfo(field.dtype).max) if field.dtype in ("uint8", "uint16") else field.bounds
+            bounds = None
+            if ends:
+                low, high = sorted(end * self.factor(field) + self.offset for end in ends)
+                bounds = low, high
+            if field.kind in ("audio", "spectrogram"):
+                field = replace(field, blank=field.blank * self.factor(field) + self.offset)
+            written[name] = replace(field.undated(), dtype="float32", scaled="rescale", bounds=bounds)
+        return flow.writing(written)
+
+    def traits(self, flow: Flow, scope: Scope) -> Traits:
+        return map_traits(self.fields, self.fields, takes="batch", widens=True, pointwise=True)
+
+    def kernel(self, node: Node, seed: int) -> BlockKernel:
+        factors = {name: np.float32(self.factor(node.before.schema.fields[name])) for name in self.fields}
+
+        def run(block: Block, allocate: FieldAllocator) -> Block:
+            scaled = {name: allocate(name, block[name].shape, np.float32) for name in factors}
+            for name, values in scaled.items():
+                np.multiply(block[name], factors[name], values, dtype=np.float32, casting="unsafe")
+                if self.offset:
+                    values += np.float32(self.offset)
+            return scaled
+
+        return BlockKernel(run)

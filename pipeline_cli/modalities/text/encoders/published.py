@@ -1,0 +1,127 @@
+"""A published tokenizer, with what the files beside it say of its padding and of its network's limit."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pipeline_cli.core.diagnostics import SpecError
+from pipeline_cli.core.wording import error_text
+from pipeline_cli.io.hub import model_file, model_settings, optional_model_file
+from pipeline_cli.modalities.text.encoders.encoding import Encoder
+
+# In tokens. Transformers writes 1e30 for a tokenizer that has no limit.
+_LARGEST_REAL_LIMIT = 10**9
+_BERT_MARKS = {
+    "pad_token": "[PAD]",
+    "unk_token": "[UNK]",
+    "cls_token": "[CLS]",
+    "sep_token": "[SEP]",
+    "mask_token": "[MASK]",
+}
+
+
+@dataclass(frozen=True)
+class PublishedTokenizer:
+    """What `tokenize` needs to know of a tokenizer from the hub or from a folder."""
+
+    # The text of a tokenizer.json.
+    definition: str
+    encoder: Encoder
+    # None if its files name no id to pad with.
+    padding: int | None
+    # The most tokens that its network reads, if its files say.
+    limit: int | None
+
+
+def load_published(name: str) -> PublishedTokenizer:
+    """`name` is hf://NAME, a folder, or a tokenizer.json. Raises SpecError."""
+    is_file = name.endswith(".json") and "://" not in name
+    folder = os.path.dirname(name) if is_file else name
+    path = name if is_file else _tokenizer_file(name)
+    network = model_settings(folder, "config.json")
+    named = {key: value for key, value in model_settings(folder, "tokenizer_config.json").items() if value is not None}
+    settings = model_settings(folder, "special_tokens_map.json") | named
+    from tokenizers import Tokenizer
+
+    try:
+        text = Path(path).read_text(encoding="utf-8-sig")
+        definition = _word_piece(text, settings, network) if path.endswith("vocab.txt") else text
+        tokenizer = Tokenizer.from_str(definition)
+        own_padding = tokenizer.padding.pad_id if tokenizer.padding else None
+        encoder = Encoder(tokenizer)
+    except (OSError, ValueError) as error:
+        raise SpecError("bad-model", f"the tokenizer '{name}' cannot be loaded: {error_text(error)}") from None
+    # The tokenizer's own files come before the network's, which may be left over from another vocabulary.
+    paddings = (
+        encoder.first_id([_token(settings, "pad_token")]),
+        own_padding,
+        network.get("pad_token_id"),
+        encoder.first_id(["[PAD]", "<pad>"]),
+        # A language model that has no padding token is padded with its end token.
+        encoder.first_id([_token(settings, "eos_token")]),
+        network.get("eos_token_id"),
+    )
+    padding = next((it for it in paddings if isinstance(it, int) and 0 <= it < encoder.size), None)
+    return PublishedTokenizer(definition, encoder, padding, _limit(settings, network))
+
+
+def _tokenizer_file(name: str) -> str:
+    """Many BERT models were published with a vocab.txt alone."""
+    found = optional_model_file(name, "tokenizer.json") or optional_model_file(name, "vocab.txt")
+    return found or model_file(name, "tokenizer.json")
+
+
+def _token(settings: dict[str, Any], key: str) -> str:
+    """A special token is written as its text, or as an object that holds it. Empty if it is not named."""
+    token = settings.get(key)
+    return str((token.get("content") if isinstance(token, dict) else token) or "")
+
+
+def _limit(settings: dict[str, Any], network: dict[str, Any]) -> int | None:
+    keras_options = network.get("config")
+    limits = (
+        settings.get("model_max_length"),
+        network.get("max_position_embeddings"),
+        network.get("n_positions"),
+        keras_options.get("max_sequence_length") if isinstance(keras_options, dict) else None,
+    )
+    return min((it for it in limits if isinstance(it, int) and 0 < it < _LARGEST_REAL_LIMIT), default=None)
+
+
+def _word_piece(word_list: str, settings: dict[str, Any], network: dict[str, Any]) -> str:
+    """The tokenizer.json of BERT's tokenizer for a vocab.txt, which has one token to a line. Raises ValueError."""
+    kind = str(settings.get("tokenizer_class") or network.get("model_type", "bert"))
+    if kind.lower().removesuffix("fast").removesuffix("tokenizer") not in ("bert", "distilbert"):
+        raise ValueError(f"it has no tokenizer.json, and a vocab.txt alone is read only for BERT, not for {kind}")
+    ids = {token: number for number, token in enumerate(word_list.removesuffix("\n").split("\n"))}
+    marks = {key: _token(settings, key) or usual for key, usual in _BERT_MARKS.items()}
+    start, end, unknown = marks["cls_token"], marks["sep_token"], marks["unk_token"]
+    if absent := {start, end, unknown} - ids.keys():
+        raise ValueError(f"its vocab.txt has no {min(absent)}")
+    matching = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": True}
+    definition = {
+        "version": "1.0",
+        "added_tokens": [{"id": ids[mark], "content": mark, **matching} for mark in marks.values() if mark in ids],
+        "normalizer": {
+            "type": "BertNormalizer",
+            "clean_text": True,
+            "handle_chinese_chars": settings.get("tokenize_chinese_chars", True),
+            "strip_accents": settings.get("strip_accents"),
+            "lowercase": settings.get("do_lower_case", True),
+        },
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "post_processor": {"type": "BertProcessing", "cls": [start, ids[start]], "sep": [end, ids[end]]},
+        "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": True},
+        "model": {
+            "type": "WordPiece",
+            "unk_token": unknown,
+            "continuing_subword_prefix": "##",
+            "max_input_chars_per_word": 100,
+            "vocab": ids,
+        },
+    }
+    return json.dumps(definition)

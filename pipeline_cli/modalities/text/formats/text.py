@@ -1,0 +1,33 @@
+"""Text in one encoding, as UTF-8 without a byte order mark."""
+
+from __future__ import annotations
+
+import functools
+
+from pipeline_cli.core.fields import Field
+from pipeline_cli.steps.base import Scope
+from pipeline_cli.steps.formats.base import Codec, FileFormat
+
+
+class TextFormat(FileFormat):
+    name = "text"
+    dtypes = ("string",)
+    own_options = ("encoding",)
+    is_fully_audited = True
+
+    def result(self, scope: Scope) -> Field:
+        return Field("string")
+
+    def codec(self, scope: Scope) -> Codec:
+        return functools.partial(_decode, encoding=self.step.encoding or "utf-8")
+
+
+def _decode(content: bytes, encoding: str) -> bytes:
+    try:
+        return content.decode(encoding).removeprefix("\ufeff").encode()
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise ValueError(
+            f"line {line} is not text in the encoding {encoding}; "
+            "set the `encoding` of `decode`, since Windows programs often save cp1252 or utf-16"
+        ) from None

@@ -1,0 +1,1 @@
+"""Time series: windows over rows, and forecasts."""

@@ -1,0 +1,60 @@
+"""A forecast beside what happened, over time."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pipeline_cli.compiler.plan.plan import Plan
+from pipeline_cli.io.tables.chronology import times_of
+from pipeline_cli.io.tables.columns import to_label
+from pipeline_cli.io.tables.dates.zones import UTC
+from pipeline_cli.learning.reports import charts
+from pipeline_cli.learning.tasks.base import Task
+from pipeline_cli.modalities.time.futures import future_fields, last_window
+from pipeline_cli.modalities.time.steps.window import Window, WindowEnds
+
+_MOST_SERIES, _MOST_POINTS = 4, 336
+
+
+class Forecasts:
+    """Gathers the forecasts, one row ahead, of the latest windows of the longest series."""
+
+    def __init__(self, plan: Plan, task: Task) -> None:
+        nodes = last_window(plan)
+        assert nodes and isinstance(nodes[0].step, WindowEnds) and isinstance(nodes[1].step, Window)
+        self._task, self._ends, self._flow = task, nodes[0].step, nodes[0].before
+        self._next = nodes[1].step.next_row(nodes[1].before)
+        ends, starts = np.asarray(nodes[0].after.positions), self._ends.series(self._flow).starts
+        bounds = np.append(np.searchsorted(self._next.places[ends], starts), len(ends))
+        longest = np.sort(np.argsort(-np.diff(bounds), kind="stable")[:_MOST_SERIES])
+        self._series = [ends[bounds[number] : bounds[number + 1]][-_MOST_POINTS:] for number in longest]
+        self._wanted = np.concatenate(self._series)
+        # By position, the truth and the forecast.
+        self._pairs: dict[int, tuple[float, float]] = {}
+
+    @staticmethod
+    def can_draw(plan: Plan, task: Task) -> bool:
+        return not task.has_classes and task.field in future_fields(plan)
+
+    def add(self, positions: np.ndarray, targets: np.ndarray, outputs: np.ndarray) -> None:
+        for row in np.flatnonzero(np.isin(positions, self._wanted)).tolist():
+            self._pairs[int(positions[row])] = float(np.ravel(targets[row])[0]), float(outputs[row, 0])
+
+    def as_charts(self) -> list[charts.Chart]:
+        scored = ([position for position in series.tolist() if position in self._pairs] for series in self._series)
+        return [self._chart(np.array(positions)) for positions in scored if positions]
+
+    def _chart(self, positions: np.ndarray) -> charts.Chart:
+        flow, group, name, rows = self._flow, self._ends.group, self._ends.order_by, self._next.of(positions)
+        times, zone = self._next.places[rows] + 1, None
+        if name:
+            found, field = times_of(name, flow.index[name](), rows), flow.schema.fields[name]
+            if found.dtype.kind == "M":
+                times, zone = found.astype("M8[s]").astype(np.int64), UTC
+            elif not field.is_text:
+                times, zone = found.astype(np.float64), field.zone
+        truths, forecasts = zip(*(self._pairs[position] for position in positions.tolist()), strict=True)
+        lines = {"true": truths, "forecast": forecasts}
+        title = f"{group} {to_label(flow.index[group]().take(rows[:1])[0])}"[:60] if group else self._task.field
+        series = {label: list(zip(times.tolist(), values, strict=True)) for label, values in lines.items()}
+        return charts.chart(title, name or "row", series, joined=True, zone=zone)

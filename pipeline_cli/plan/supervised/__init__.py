@@ -1,1 +1,0 @@
-"""What follows from `train`: targets, features, and the steps that prepare them."""

@@ -1,1 +1,0 @@
-"""Spectrograms and changes to sounds, in NumPy."""

@@ -1,1 +1,0 @@
-"""Images with boxes, as labelling tools write them."""

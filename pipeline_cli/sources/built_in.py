@@ -1,0 +1,38 @@
+"""The sources that suit any kind of data, as the registry finds them."""
+
+from pipeline_cli.sources.class_folders import AudioFolder, ImageFolder, TextFolder
+from pipeline_cli.sources.combined import Concat, Zip
+from pipeline_cli.sources.csv.source import Csv
+from pipeline_cli.sources.excel.source import Excel
+from pipeline_cli.sources.files import Files
+from pipeline_cli.sources.fixed_length import FixedLength
+from pipeline_cli.sources.inline import Inline
+from pipeline_cli.sources.join import Join
+from pipeline_cli.sources.json.document import Json
+from pipeline_cli.sources.json.lines import Jsonl
+from pipeline_cli.sources.manifest import Manifest
+from pipeline_cli.sources.numpy import Numpy
+from pipeline_cli.sources.parquet.source import Parquet
+from pipeline_cli.sources.tfrecord.source import TfRecord
+from pipeline_cli.sources.webdataset import WebDataset
+
+SOURCES = (
+    Inline,
+    Csv,
+    Excel,
+    ImageFolder,
+    AudioFolder,
+    TextFolder,
+    Files,
+    Manifest,
+    FixedLength,
+    TfRecord,
+    WebDataset,
+    Parquet,
+    Json,
+    Jsonl,
+    Numpy,
+    Concat,
+    Zip,
+    Join,
+)

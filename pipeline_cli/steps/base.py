@@ -1,0 +1,274 @@
+"""What all steps share: how they declare themselves, and what they are given to run with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, ClassVar, Literal, Protocol, Self
+
+import numpy as np
+from pydantic import BeforeValidator
+
+from pipeline_cli.core.diagnostics import SpecError
+from pipeline_cli.core.fields import Field
+from pipeline_cli.core.options import Names, Options, as_list, option
+from pipeline_cli.core.registry import ExtensionPoint
+from pipeline_cli.steps.blocks import Allocator, Block, Stream
+from pipeline_cli.steps.flow import Flow
+from pipeline_cli.steps.kernels import Kernel
+
+# The split of new records that are to be predicted.
+PREDICT = "predict"
+# Reads one pass of what comes before a step.
+ReadPass = Callable[[], Iterator[Block]]
+
+_SplitChoice = Literal["train", "validation", "test", "eval"]
+_SplitChoices = Annotated[
+    list[_SplitChoice], BeforeValidator(as_list, json_schema_input_type=_SplitChoice | list[_SplitChoice])
+]
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What passes may assume about a step. The defaults allow nothing, so such a step is never moved."""
+
+    # A `stack` is what is left to do of a batch that was cut on positions.
+    kind: Literal["map", "filter", "order", "repeat", "batch", "stack", "cache", "prefetch", "other"] = "other"
+    # None is all fields, or fields that are not known yet.
+    reads: frozenset[str] | None = frozenset()
+    writes: frozenset[str] | None = frozenset()
+    removes: frozenset[str] = frozenset()
+    random: bool = False
+    # Whether the same record always gives the same result.
+    pure: bool = True
+    # What it looks at. A step that takes batches gives the same bits for any number of records.
+    takes: Literal["record", "batch", "element"] = "record"
+    # Whether some value may stop the run, and whether it may leave a record out.
+    may_fail: bool = False
+    may_drop: bool = False
+    # Whether it is slow, so that its result is worth storing.
+    costly: bool = False
+    # Whether its result is larger than its input.
+    widens: bool = False
+    # Whether the shapes that it writes may vary in another way than those that it was given.
+    may_reshape: bool = False
+    # Whether it treats every pixel alike, and whether it only moves pixels. One of each may swap places.
+    pointwise: bool = False
+    rearranges: bool = False
+    # For an order step: whether dropping records commutes with it.
+    sorts_by_key: bool = False
+    # For a batch: whether it pads. A step moved across it would see the zeros.
+    pads: bool = False
+    # Whether the spec asks for its result to be kept on disk.
+    persists: bool = False
+    # The field that names the files that it opens.
+    opens: str | None = None
+    # Whether it might open any path that it reads, as a user's function might.
+    may_open_paths: bool = False
+    # The columns of the index in which its kernel looks up other records.
+    looks_up: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Where in the spec a step finds itself."""
+
+    split: str = "train"
+    skip_errors: bool = False
+    # The fields that `train` predicts, each with the class that it ignores.
+    targets: Mapping[str, int | None] = field(default_factory=dict)
+    # The field that divides the splits by time.
+    order_by: str | None = None
+    # The name of the pretrained network that `train` uses.
+    backbone: str | None = None
+    # What `learn` returned.
+    learned: Any = None
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """A step at its place in a plan."""
+
+    step: Step
+    # Names the step among its like, as in `resize#2`. It keys fitted values and salts random draws.
+    id: str
+    # Its number in the spec's `transforms`, or None if it was added.
+    number: int | None
+    scope: Scope
+    before: Flow
+    after: Flow
+    traits: Traits
+    # For a filter that the index can answer, which positions pass.
+    keep: np.ndarray | None = None
+    # Set by passes: the fields that are still needed after it.
+    live: frozenset[str] | None = None
+
+    def narrowed(self, wanted: frozenset[str]) -> Node:
+        """Without its work on fields that are not wanted afterwards."""
+        if self.traits.writes is None or self.traits.writes <= wanted:
+            return self
+        step = self.step.narrow(wanted, self.before)
+        return replace(self, step=step, traits=step.traits(self.before, self.scope))
+
+    @property
+    def filters_by_running(self) -> bool:
+        """Whether it is a filter that the index cannot answer."""
+        return self.traits.kind == "filter" and self.keep is None
+
+    def passed_on(self) -> dict[str, Field]:
+        """The fields that records still carry after it."""
+        fields = self.after.schema.fields
+        return {name: field_spec for name, field_spec in fields.items() if self.live is None or name in self.live}
+
+    def written(self) -> dict[str, Field]:
+        fields = self.after.schema.fields
+        return {name: field_spec for name, field_spec in fields.items() if name in (self.traits.writes or ())}
+
+    def written_elements(self) -> dict[str, Field]:
+        """The same, each with the batch's dimensions before its own."""
+        return {
+            name: replace(field_spec, shape=self.after.shape_of(name)) for name, field_spec in self.written().items()
+        }
+
+
+class StreamContext(Protocol):
+    """What the engine offers to a step that works on the stream."""
+
+    seed: int
+    # After how many empty passes in a row an endless stream is taken to have nothing to give.
+    patience: int
+
+    @property
+    def empty(self) -> Allocator: ...
+
+    def cached(self, node: Node, first: ReadPass) -> Iterator[Block]:
+        """The blocks of `first`, which is run only until they have been kept."""
+
+
+class Step(Options):
+    """A step infers its output from the plan alone, and imports heavy libraries only in `kernel`."""
+
+    name: ClassVar[str]
+    train_only: ClassVar[bool] = False
+    # Whether it drops, repeats, reorders or holds records. Prediction leaves such steps out.
+    selects_records: ClassVar[bool] = False
+
+    splits: _SplitChoices | None = option("Where the step applies; `eval` is validation, test and prediction.", None)
+
+    def applies_to(self, split: str) -> bool:
+        if self.splits is None:
+            return split == "train" or not self.train_only
+        return split in self.splits or (split != "train" and "eval" in self.splits)
+
+    def within(self, scope: Scope) -> Self:
+        """The step with whatever it must know of `train` in order to learn."""
+        return self
+
+    def declare(self, flow: Flow) -> Flow:
+        """The stream with what this step says of its fields. That holds also in splits where it does not apply."""
+        return flow
+
+    def preceded_by(self, flow: Flow, scope: Scope) -> Step | None:
+        """A step that must choose or order the records for it. Raises SpecError."""
+        return None
+
+    def settled(self, flow: Flow) -> Self:
+        """The step with any options filled in that follow from its input."""
+        return self
+
+    def infer(self, flow: Flow, scope: Scope) -> Flow:
+        """The stream after this step. Raises SpecError if the step does not fit."""
+        return flow
+
+    def traits(self, flow: Flow, scope: Scope) -> Traits:
+        """What passes may assume, given the stream before it. A map gives `map_traits(reads, writes)`."""
+        return Traits(reads=None, writes=None, pure=False)
+
+    def adds(self) -> Sequence[str] | None:
+        """The fields that it may create, known even if it has a mistake. None if they could be any."""
+        return ()
+
+    def learns(self) -> Literal["values", "types", "trace"] | None:
+        """What it must find out first: values from the training split, the types in files, or what its code does."""
+        return None
+
+    def learn(self, flow: Flow) -> Any:
+        """That knowledge, as JSON can hold it, or None if only running can tell."""
+        return None
+
+    def learn_by_running(self, flow: Flow, blocks: ReadPass) -> Any:
+        """The same, from the blocks that reach it."""
+        raise NotImplementedError
+
+    def keep(self, flow: Flow) -> np.ndarray | None:
+        """For a filter that the index can answer, which positions pass."""
+        return None
+
+    def merged_with(self, following: Step, following_id: str) -> Step | None:
+        """One step that stands for this one and the next, if they must run as one."""
+        return None
+
+    def narrow(self, wanted: frozenset[str], flow: Flow) -> Self:
+        """The step without its work on fields that are not wanted afterwards."""
+        return self
+
+    def fingerprint(self) -> object:
+        """Whatever decides its output, besides its input."""
+        return [self.name, self.model_dump(exclude={"splits"})]
+
+    @classmethod
+    def rebuilt(cls, options: dict[str, Any]) -> Step:
+        """From `model_dump` of a step in a plan. That was checked once, and may since have been narrowed."""
+        return cls.model_construct(**options)
+
+    def prepare(self) -> None:
+        """Loads what it needs to run. Raises SpecError."""
+
+    def kernel(self, node: Node, seed: int) -> Kernel:
+        """For a map, what sets the fields that it writes. For a filter, what gives `OK`."""
+        raise NotImplementedError
+
+    def stream(self, upstream: Stream, node: Node, running: StreamContext) -> Stream:
+        """For any other step. Where it is done on positions, the blocks hold only keys."""
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        options = self.model_dump(exclude_defaults=True, exclude={"splits", "folder", "root"})
+        words = [_brief(value) if key == self.main else f"{key}={_brief(value)}" for key, value in options.items()]
+        return " ".join([self.name, *words])
+
+
+registered_steps = ExtensionPoint[type[Step]]("steps", lambda step: step.name)
+
+
+class FieldsStep(Step):
+    """A step that works on each of some fields by itself."""
+
+    main = "fields"
+    fields: Names = option("The fields.", min_length=1)
+
+    def narrow(self, wanted: frozenset[str], flow: Flow) -> Self:
+        return self.model_copy(update={"fields": [name for name in self.fields if name in wanted]})
+
+    def named_fields(self, flow: Flow) -> list[tuple[str, Field]]:
+        """Raises SpecError for one that is not there."""
+        return [(name, flow.schema.need(name, ("fields", number))) for number, name in enumerate(self.fields)]
+
+
+def map_traits(reads: Iterable[str], writes: Iterable[str], **more: Any) -> Traits:
+    return Traits("map", frozenset(reads), frozenset(writes), **more)
+
+
+def refuse_after_batch(step: Step, flow: Flow) -> None:
+    if flow.batch:
+        raise SpecError("invalid-order", f"'{step.name}' works on single records", "Move it before `batch`.")
+
+
+def _brief(value: object) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key}: {_brief(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, Sequence) and not isinstance(value, str):
+        return "[" + ", ".join(map(_brief, value)) + "]"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,40 @@
+"""The steps that suit any kind of data, as the registry finds them."""
+
+from pipeline_cli.steps.computed.filter import Filter
+from pipeline_cli.steps.computed.map import Map
+from pipeline_cli.steps.decode import Decode
+from pipeline_cli.steps.fields.categorize import Categorize
+from pipeline_cli.steps.fields.columns import Cast, Drop, Rename, Select
+from pipeline_cli.steps.fields.fill import Fill
+from pipeline_cli.steps.fields.multi_hot import MultiHot
+from pipeline_cli.steps.fields.normalize import Normalize
+from pipeline_cli.steps.stream.balance import Balance
+from pipeline_cli.steps.stream.batching import Batch, Unbatch
+from pipeline_cli.steps.stream.buffering import Cache, Prefetch
+from pipeline_cli.steps.stream.repeat import Repeat
+from pipeline_cli.steps.stream.shuffle import Shuffle
+from pipeline_cli.steps.stream.slicing import Shard, Skip, Take
+
+STEPS = (
+    Decode,
+    Map,
+    Filter,
+    Select,
+    Drop,
+    Rename,
+    Cast,
+    Fill,
+    Normalize,
+    Categorize,
+    MultiHot,
+    Shuffle,
+    Balance,
+    Batch,
+    Unbatch,
+    Repeat,
+    Take,
+    Skip,
+    Shard,
+    Cache,
+    Prefetch,
+)

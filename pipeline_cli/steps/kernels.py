@@ -1,0 +1,74 @@
+"""What a map or a filter computes: NumPy in and NumPy out, in libraries that release the GIL."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pipeline_cli.core.fields import Field, shape_text
+from pipeline_cli.io.tables.columns import objects, to_bytes
+from pipeline_cli.steps.blocks import Block, Record
+
+# Given a field's name, a shape and a type, an array to write that field into. It may be a part of the batch itself.
+FieldAllocator = Callable[[str, tuple[int, ...], Any], np.ndarray]
+# Given a record's number in its block, sets the record's fields. It may write one into the place given for it.
+RecordFunction = Callable[[int, Record, Record], None]
+
+
+@dataclass(frozen=True)
+class BlockKernel:
+    """Gives the fields that it writes, from arrays alone. It leaves those as they are, and may be called again."""
+
+    run: Callable[[Block, FieldAllocator], Block]
+
+
+@dataclass(frozen=True)
+class RecordKernel:
+    """Neighbours of this kind all finish one record before the next is begun, so few large images are held."""
+
+    # Takes a block's keys, so that it can draw for all of them at once.
+    start: Callable[[np.ndarray], RecordFunction]
+    # Sees each block first, so that it can ask for all its files at once.
+    fetch_ahead: Callable[[Block], None] = lambda block: None
+
+
+Kernel = BlockKernel | RecordKernel
+
+
+class RecordError(Exception):
+    """What is wrong with a record. With no code, the message is only a cause, and the step is named before it."""
+
+    def __init__(
+        self,
+        message: str,
+        code: str | None = None,
+        hint: str | None = None,
+        *,
+        file: str | None = None,
+        key: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.message, self.code, self.hint, self.file, self.key = message, code, hint, file, key
+
+
+def conformed(name: str, value: Any, field: Field) -> np.ndarray:
+    """The value as the field declares it. Raises ValueError or TypeError if it cannot be."""
+    if value is None:
+        raise ValueError(f"'{name}' is None")
+    array = np.asarray(value, object if field.is_text else None)
+    if field.is_text:
+        array = objects([to_bytes(it if isinstance(it, bytes) else str(it)) for it in array.flat]).reshape(array.shape)
+    elif array.dtype != field.dtype:
+        if field.is_integer and array.size and array.dtype.kind in "iuf":
+            limits, low, high = np.iinfo(str(field.dtype)), array.min(), array.max()
+            if not limits.min <= low <= high <= limits.max:
+                raise ValueError(f"'{name}' has values from {low} to {high}, which {field.dtype} cannot hold")
+        array = np.asarray(value, field.dtype)
+    if field.shape is not None and array.shape != field.shape:
+        sizes = zip(field.shape, array.shape, strict=False)
+        if array.ndim != len(field.shape) or any(wanted not in (None, found) for wanted, found in sizes):
+            raise ValueError(f"'{name}' has the shape {list(array.shape)}, not {shape_text(field.shape)}")
+    return array

@@ -1,0 +1,87 @@
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from pipeline_cli.core.diagnostics import SpecError
+from pipeline_cli.core.options import Positive, option
+from pipeline_cli.steps.base import Node, Scope, Step, StreamContext, Traits
+from pipeline_cli.steps.blocks import KEY, Block, Stream, concatenate, first_keys, length, select
+from pipeline_cli.steps.flow import Flow
+from pipeline_cli.steps.randomness import hashed, philox, salt, sorted_by_hash
+
+_LARGE_BYTES, _ELEMENTS_AT_ONCE = 2**10, 2**14
+
+
+class Shuffle(Step):
+    """A new order in each epoch. With no `buffer` it permutes the whole split, at no cost in memory."""
+
+    name = "shuffle"
+    main = "buffer"
+    train_only = True
+    selects_records = True
+
+    buffer: Positive | None = option("Draw from a window of this many elements, as tf.data's shuffle does.", None)
+
+    def infer(self, flow: Flow, scope: Scope) -> Flow:
+        if self.buffer is None and flow.count.size is None:
+            raise SpecError("invalid-order", "an endless stream cannot be permuted whole", "Shuffle before `repeat`.")
+        return replace(flow, in_order=False)
+
+    def traits(self, flow: Flow, scope: Scope) -> Traits:
+        return Traits("order", random=True, sorts_by_key=self.buffer is None)
+
+    def stream(self, upstream: Stream, node: Node, running: StreamContext) -> Stream:
+        salted, window = salt(running.seed, node.id), self.buffer
+        if window is None:
+            return lambda epoch: _sorted(upstream(epoch), salted)
+        return lambda epoch: _through_buffer(upstream(epoch), window, salted, epoch)
+
+
+def _with_large_values_apart(block: Block) -> Block:
+    """Large values each by themselves, so that moving them about copies nothing, and holding one holds no other."""
+    return {
+        name: values if isinstance(values, list) or values[:1].nbytes < _LARGE_BYTES else [it.copy() for it in values]
+        for name, values in block.items()
+    }
+
+
+def _sorted(blocks: Iterable[Block], salted: int) -> Iterator[Block]:
+    """Holds all elements, and yields them in the order of their keys' hashes."""
+    if not (held := list(map(_with_large_values_apart, blocks))):
+        return
+    whole = concatenate(held)
+    held.clear()
+    if len(whole) == 1 and np.ndim(whole[KEY][0]) == 0:
+        yield {KEY: sorted_by_hash(whole[KEY], salted)}
+        return
+    order = np.argsort(hashed(first_keys(whole), salted), kind="stable")
+    for start in range(0, len(order), _ELEMENTS_AT_ONCE):
+        yield select(whole, order[start : start + _ELEMENTS_AT_ONCE])
+
+
+def _through_buffer(blocks: Iterable[Block], window: int, salted: int, epoch: int) -> Iterator[Block]:
+    """The order that tf.data's shuffle gives: each place takes one of the next `window` elements."""
+    held: list[Block] = []
+    count = done = 0
+
+    def draw(number: int) -> Block:
+        nonlocal held, count, done
+        whole, places, order = concatenate(held), np.arange(number), list(range(count))
+        others = places + philox(salted, epoch, done, number) % np.minimum(window, count - places)
+        for place, other in enumerate(others.tolist()):
+            order[place], order[other] = order[other], order[place]
+        rows = np.array(order)
+        held, count, done = [select(whole, rows[number:])], count - number, done + number
+        return select(whole, rows[:number])
+
+    for block in blocks:
+        held.append(_with_large_values_apart(block))
+        count += length(block)
+        # Each draw goes over the whole window, so it waits until it can give a fair part of that.
+        if count > window + window // 8:
+            yield draw(count - window)
+    if count:
+        yield draw(count)

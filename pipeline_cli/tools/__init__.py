@@ -1,0 +1,1 @@
+"""What the commands do besides training: init, audit, lock and bench."""

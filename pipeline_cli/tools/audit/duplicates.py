@@ -1,0 +1,103 @@
+"""Records with the same content: in two splits, or under two labels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from pipeline_cli.compiler.plan.planner import Planner
+from pipeline_cli.core.diagnostics import Diagnostic, shown_path
+from pipeline_cli.core.fields import comparable
+from pipeline_cli.core.wording import quoted
+from pipeline_cli.io.tables.columns import Column, Text, factorize
+from pipeline_cli.io.tables.table import Table
+
+_ROWS_LISTED, _CHUNK_BYTES = 20, 2**26
+
+
+def split_numbers(planner: Planner) -> np.ndarray:
+    """By position, the number of the record's split, or -1 if the steps leave it out."""
+    splits = np.full(planner.table.length, -1, np.int8)
+    for number, split in enumerate(planner.rows):
+        splits[planner.plan(split).result.fit_rows] = number
+    return splits
+
+
+def find_duplicates(planner: Planner, digests: Mapping[int, int], label: str | None) -> Iterator[Diagnostic]:
+    table, names, splits = planner.table, list(planner.rows), split_numbers(planner)
+    are_files = bool(digests or table.path_fields)
+    if are_files:
+        rows = np.array(sorted(position for position in digests if splits[position] >= 0), np.int64)
+        content = np.array([digests[position] for position in rows.tolist()], np.uint64)
+    else:
+        rows = np.flatnonzero(splits >= 0)
+        content = _row_hashes(table, rows, label)
+    labels = _classes(table.columns[label], rows) if label in table.columns and label else np.zeros(len(rows), int)
+    # Every file is named, but a table may well have thousands of equal rows.
+    what, most = ("content", None) if are_files else ("values", _ROWS_LISTED)
+    leaks = _clashes(content if are_files else content + labels.astype(np.uint64), splits[rows])
+    for first, other in leaks[:most].tolist():
+        a, b = int(rows[first]), int(rows[other])
+        message = f"this {names[splits[b]]} record has the same {what} as {record_name(table, a)} in {names[splits[a]]}"
+        yield replace(table.fault(b, "split-leak", message), severity="error" if are_files else "warning")
+    yield from _unlisted(planner, "split-leak", len(leaks) - len(leaks[:most]), "are also in an earlier split")
+    conflicts = _clashes(content, labels)
+    for first, other in conflicts[:most].tolist():
+        a, b = int(rows[first]), int(rows[other])
+        theirs, ours = (quoted(table.value(str(label), position)) for position in (a, b))
+        message = f"this is labelled {ours}, but {record_name(table, a)} has the same {what} and is labelled {theirs}"
+        yield replace(table.fault(b, "conflicting-labels", message), severity="warning")
+    unlisted = len(conflicts) - len(conflicts[:most])
+    yield from _unlisted(planner, "conflicting-labels", unlisted, "have a twin with another label")
+
+
+def _classes(column: Column, rows: np.ndarray) -> np.ndarray:
+    indices, values = factorize(column, rows)
+    firsts: dict[object, int] = {}
+    return np.array([firsts.setdefault(comparable(value), index) for index, value in enumerate(values)], int)[indices]
+
+
+def _clashes(content: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Pairs of indices: the first record with some content, and each with the same content in another group."""
+    order = np.lexsort((groups, content))
+    is_new = np.concatenate([[True], content[order][1:] != content[order][:-1]])[: len(order)]
+    firsts = order[np.maximum.accumulate(np.where(is_new, np.arange(len(order)), 0))]
+    pairs = np.stack([firsts, order], axis=1)[groups[firsts] != groups[order]]
+    return pairs[np.argsort(pairs[:, 1])]
+
+
+def _unlisted(planner: Planner, code: str, count: int, claim: str) -> Iterator[Diagnostic]:
+    if count:
+        yield Diagnostic(code, f"{count:,} more rows {claim}", planner.spec.path, severity="warning")
+
+
+def record_name(table: Table, position: int) -> str:
+    file, row = table.locate(position)
+    return f"record {row}" if file is None else shown_path(file) + (f":{row}" if row else "")
+
+
+def _row_hashes(table: Table, rows: np.ndarray, label: str | None) -> np.ndarray:
+    hashes = np.zeros(len(rows), np.uint64)
+    names = [name for name, field in table.fields.items() if name != label and field.kind != "constant"]
+    for name in names:
+        step = max(1, _CHUNK_BYTES * table.length // max(table.columns[name].nbytes, 1))
+        for start in range(0, len(rows), step):
+            part = slice(start, start + step)
+            hashes[part] = hashes[part] * np.uint64(0x9E3779B97F4A7C15) ^ _value_hashes(table.columns[name], rows[part])
+    # With no field but the label, no two records are known to be the same.
+    return hashes if names else np.arange(len(rows), dtype=np.uint64) << np.uint64(24)
+
+
+def _value_hashes(column: Column, rows: np.ndarray) -> np.ndarray:
+    """They last only for this process, so they need not pay for SHA-256 as those of `tables.hashing` do."""
+    from pandas.util import hash_array
+
+    values = column.take(rows)
+    if values.ndim > 1:
+        joined = (repr(value.tolist()).encode() if isinstance(column, Text) else value.tobytes() for value in values)
+        return np.array([hash(value) for value in joined], np.int64).view(np.uint64)
+    if isinstance(column, Text):
+        return np.fromiter(map(hash, values), np.int64, len(values)).view(np.uint64)
+    return np.asarray(hash_array(values))

@@ -1,0 +1,39 @@
+"""A spec in the making."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from pipeline_cli.core.diagnostics import Diagnostic, notices
+
+
+@dataclass
+class SpecDraft:
+    source: dict[str, Any]
+    # Comments, by the key of the source that they explain.
+    option_comments: dict[str, str] = field(default_factory=dict)
+    split: dict[str, Any] | None = None
+    # Each with its comment.
+    steps: list[tuple[Any, str]] = field(default_factory=list)
+    train: dict[str, Any] = field(default_factory=dict)
+    train_comments: list[str] = field(default_factory=list)
+    source_comments: list[str] = field(default_factory=list)
+
+    @property
+    def dropped(self) -> list[str]:
+        """The fields that the steps so far drop."""
+        return [name for step, _ in self.steps if isinstance(step, dict) for name in step.get("drop", ())]
+
+    def add_step(self, step: str | dict[str, Any], comment: str = "") -> None:
+        self.steps.append((step, comment))
+
+    def settle(self, found: Diagnostic, option: str, value: Any) -> None:
+        """Sets the option of the source that answers a reader's error or warning.
+
+        No later command shows that message, so it is printed now and kept in a comment.
+        """
+        self.source[option] = value
+        self.option_comments[option] = found.message
+        place = f"{found.where}: " if found.where else ""
+        notices.warning("warning[%s]: %s%s. So `%s` is set: check it.", found.code, place, found.message, option)

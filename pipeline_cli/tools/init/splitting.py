@@ -1,0 +1,55 @@
+"""The split of a first spec."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from pipeline_cli.compiler.plan.splitting.splits import divide
+from pipeline_cli.compiler.spec.document import Split
+from pipeline_cli.io.tables.columns import factorize, is_missing
+from pipeline_cli.io.tables.table import Table
+from pipeline_cli.learning.supervision.identifiers import is_lasting_id
+from pipeline_cli.sources.base import parse_source
+from pipeline_cli.tools.init.draft import SpecDraft
+
+_FEWEST_FOR_TEST, _FEWEST_TO_SPLIT = 200, 10
+
+
+def choose_split(draft: SpecDraft, table: Table, target: str | None, stratify: str | None) -> dict[str, Any] | None:
+    if "validation" in table.split_rows:
+        return None
+    rows = table.split_rows["train"]
+    if len(rows) < _FEWEST_TO_SPLIT:
+        return None
+    split: dict[str, Any] = {"train": 0.8, "validation": 0.2}
+    if "test" not in table.split_rows and len(rows) >= _FEWEST_FOR_TEST:
+        split |= {"validation": 0.1, "test": 0.1}
+    if stratify:
+        split["stratify"] = stratify
+    key = _key_field(table, target, rows)
+    keyed: dict[str, Any] = split | {"key": key}
+    return keyed if key and _fills_every_split(draft, table, Split(**keyed), len(rows)) else split
+
+
+def _key_field(table: Table, target: str | None, rows: np.ndarray) -> str | None:
+    """A field that names each record for good: the first of paths, or else an id."""
+
+    def is_usable(name: str) -> bool:
+        return name != target and not is_missing(table.columns[name], rows).any()
+
+    if table.path_fields and is_usable(table.path_fields[0]):
+        return table.path_fields[0]
+    return next((name for name in table.fields if is_lasting_id(table, name, rows) and is_usable(name)), None)
+
+
+def _fills_every_split(draft: SpecDraft, table: Table, split: Split, total: int) -> bool:
+    """Chance may leave a split of few records nearly empty, or train without a class."""
+    rows = divide(table, parse_source(draft.source), split, 0)
+    if any(len(rows[name]) < share * total / 2 for name, share in split.fractions.items()):
+        return False
+    if not split.stratify:
+        return True
+    classes = factorize(table.columns[split.stratify], np.arange(table.length))[0]
+    return all(np.isin(classes[rows[name]], classes[rows["train"]]).all() for name in split.fractions)

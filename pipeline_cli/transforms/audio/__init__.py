@@ -1,1 +1,0 @@
-"""Steps on sounds and their spectrograms."""

@@ -1,1 +1,0 @@
-"""Steps on images, and on the masks and boxes that follow them."""

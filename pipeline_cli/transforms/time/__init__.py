@@ -1,1 +1,0 @@
-"""Steps on rows that follow one another in time."""
