@@ -7,8 +7,10 @@ CSV_FIELD_BYTES = 16 * 2**20
 JSON_LINE_CHARACTERS = 16 * 2**20
 # One JSON value is parsed whole, into objects several times its size.
 JSON_FILE_BYTES = 256 * 2**20
-# A key is rare if fewer than one record in JSON_RARITY has it. Past this many, such keys are left out.
-JSON_RARE_KEYS, JSON_RARITY = 2_000, 1_000
+# A key is rare if fewer than one record in this many has it.
+JSON_RARITY = 1_000
+# Past this many rare keys, they are left out.
+JSON_RARE_KEYS = 2_000
 # An archive or a compressed file may expand to this size, however small it is.
 ARCHIVE_BYTES = 256 * 10**6
 # Past that size, it may expand to this many times its packed size. Ordinary tables reach about 20.

@@ -18,6 +18,8 @@ from pipeline_cli.io.store.mapping import changed_file, guard_of
 # Not frozen, which would double the cost of making one for each file.
 @dataclass(slots=True)
 class Status:
+    """What is known of a file or folder without reading it, as `os.stat` tells for a local one."""
+
     size: int
     # Changes whenever the content may have. Empty for a file on the web of which only the content itself can tell.
     stamp: str
@@ -32,6 +34,8 @@ FOLDER = Status(0, "folder", is_folder=True)
 
 
 class Content(ABC):
+    """The bytes of a file at any address, of which any range can be read."""
+
     size: int
     is_remote = False
 
@@ -87,7 +91,7 @@ class _Stream(io.RawIOBase):
 
 
 class LocalFile(Content):
-    """It holds no descriptor, since a source may have more files than a process may open."""
+    """A file on a disk. It holds no descriptor, since a source may have more files than a process may open."""
 
     def __init__(self, path: str) -> None:
         status = os.stat(path)
@@ -109,7 +113,7 @@ class LocalFile(Content):
 
 
 class ArrayContent(Content):
-    """In memory, or mapped from the store."""
+    """Bytes that are in memory, or mapped from the store."""
 
     def __init__(self, data: np.ndarray) -> None:
         self._data, self._guard, self.size = data, guard_of(data), len(data)

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 class LookupCache:
+    """The open archives and the remote listings of one process, so that each is read once."""
+
     def __init__(self, store: Store) -> None:
         self.store, self.process = store, os.getpid()
         # By address. The result is None where a folder, or nothing, has a name like an archive's.
@@ -28,7 +30,7 @@ class LookupCache:
             if self._fetcher is None:
                 from pipeline_cli.io.locations.remote.fetching import Fetcher
 
-                self._fetcher = Fetcher(self.store)
+                self._fetcher = Fetcher(self.store, lambda: lookup_cache().fetcher)
             return self._fetcher
 
 

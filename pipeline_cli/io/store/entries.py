@@ -32,6 +32,8 @@ LARGEST_CHECKED_AT_ONCE = 2**28
 
 @dataclass(frozen=True)
 class Entry:
+    """What the store holds under one key: named arrays, mapped from their files, and a few facts as JSON."""
+
     arrays: dict[str, np.ndarray]
     facts: dict[str, Any]
     files: dict[str, Path]
@@ -81,7 +83,7 @@ def remove_entry(folder: Path) -> None:
 
 
 class Draft:
-    """Arrays that grow by appending, held in memory."""
+    """An entry that is being written. This one holds its arrays in memory, for when the store is off."""
 
     def __init__(self) -> None:
         self._pieces: dict[str, list[np.ndarray]] = {}
@@ -99,7 +101,7 @@ class Draft:
 
 
 class DiskDraft(Draft):
-    """Arrays that grow on disk. Any method raises OSError when the disk or the budget runs out."""
+    """An entry that is being written to disk. Any method raises OSError when the disk or the budget runs out."""
 
     def __init__(self, target: Path, label: str, most_bytes: int) -> None:
         from filelock import FileLock

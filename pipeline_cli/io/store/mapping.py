@@ -29,7 +29,7 @@ def map_bytes(path: str | os.PathLike[str]) -> np.ndarray:
 
 
 class Guard:
-    """Stands between an array's views and their readers. Ranges count bytes from the array's start."""
+    """Checks the part of a mapped file that is about to be read. Ranges count bytes from the array's start."""
 
     address: int
 

@@ -24,6 +24,7 @@ from pipeline_cli.io.store.store import Store
 
 # A row's columns. A start and an end follow for each field.
 _CHECKSUM, _POSITION, _STAMP, _IS_KEPT, _SPANS = range(5)
+# What this process knows of a record.
 _ABSENT, _UNCHECKED, _VERIFIED = range(3)
 
 # For some positions, numbers that change with the files that those records were made from.
@@ -35,6 +36,8 @@ class Damaged(Exception):
 
 
 class RecordLog:
+    """The stored results of a plan's first steps, which are added and found by each record's position."""
+
     def __init__(self, folder: Path, generation: int, length: int, width: int) -> None:
         self._folder, self._lock = folder, threading.Lock()
         # An entry that is made again has other file names, so its bytes are never taken for ones that were checked.

@@ -34,6 +34,8 @@ _SMALLEST_ANNOUNCED = 10**6
 
 @dataclass(frozen=True)
 class EntryInfo:
+    """What `pipe cache` lists of an entry, and what eviction goes by."""
+
     folder: Path
     label: str
     size: int
@@ -45,6 +47,12 @@ class EntryInfo:
 
 @dataclass(frozen=True)
 class Store:
+    """A cache on disk for parsed tables, decoded records and remote files. It can be deleted at any time.
+
+    Each entry is a folder under `root`, named by a key that covers all that went into it. Past `budget` bytes, the
+    least recently used entries are evicted. A budget of 0 turns the store off.
+    """
+
     root: Path
     budget: int
 

@@ -13,12 +13,14 @@ from pipeline_cli.io.tables.markers import boolean_words
 from pipeline_cli.io.tables.tensors import serialize
 
 Base = Literal["empty", "bool", "int", "float", "text", "bytes"]
-_FLOAT32_WHOLE, _FLOAT64_WHOLE = 2**24, 2**53
+# Up to these, a float holds every whole number exactly.
+_FLOAT32_WHOLE = 2**24
+_FLOAT64_WHOLE = 2**53
 
 
 @dataclass(frozen=True)
 class CellKind:
-    """What has been seen in a column. Kinds only widen, so the order of the rows does not matter."""
+    """The type that holds all values seen so far in a column. It only widens, so the rows' order does not matter."""
 
     base: Base = "empty"
     shape: Shape = ()
@@ -82,7 +84,10 @@ class CellKind:
 
 @dataclass(frozen=True)
 class Cells:
-    """`values` is an array, text, or a list of arrays whose shapes differ. `missing` marks the empty cells."""
+    """Some consecutive values of one column, as a reader parsed them.
+
+    `values` is an array, text, or a list of arrays whose shapes differ. `missing` marks the empty cells.
+    """
 
     values: np.ndarray | Text | list[np.ndarray]
     kind: CellKind

@@ -18,7 +18,7 @@ from pipeline_cli.io.store.mapping import guard_of
 
 
 class Dense:
-    """Numbers of one shape, in one array or in several laid end to end."""
+    """A column of numbers of one shape, held in one array or in several laid end to end."""
 
     def __init__(self, *parts: np.ndarray, dtype: str | None = None) -> None:
         self.parts = parts
@@ -51,7 +51,7 @@ class Dense:
 
 
 class Bytes:
-    """What words are cut from: arrays of bytes, or files that are read by range, laid end to end."""
+    """The bytes behind a column of text: arrays, or files that are read by range, laid end to end."""
 
     def __init__(self, *parts: np.ndarray | Content) -> None:
         self.parts = parts
@@ -133,9 +133,9 @@ def _spans(data: np.ndarray | Content, starts: np.ndarray, ends: np.ndarray) -> 
 
 
 class Text:
-    """Byte strings, as one code per value into a list of words. Words need not be distinct.
+    """A column of byte strings, dictionary-encoded: each value is a code into a list of words.
 
-    A field whose shape varies is also held this way, each value as a serialised tensor.
+    Words need not be distinct. A field whose shape varies is also held this way, each value as a serialised tensor.
     """
 
     def __init__(self, codes: np.ndarray, starts: np.ndarray, ends: np.ndarray, data: Bytes) -> None:

@@ -15,7 +15,8 @@ _SPREADSHEETS = (
 # Among numbers or booleans. In text, these are words like any other.
 MISSING = ("", *_LANGUAGES, *_DATABASES, *_SAS_AND_STATA, *_WINDOWS_NAN, *_SPREADSHEETS)
 # In lower case, for a column that is known to be boolean.
-TRUE_WORDS, FALSE_WORDS = ("true", "yes", "1", "1.0"), ("false", "no", "0", "0.0")
+TRUE_WORDS = ("true", "yes", "1", "1.0")
+FALSE_WORDS = ("false", "no", "0", "0.0")
 
 
 def boolean_words(like: str) -> tuple[str, str]:

@@ -9,6 +9,8 @@ from pipeline_cli.io.tables.columns import Bytes, Column, Dense, Text
 
 
 class ColumnWriter:
+    """Appends columns to a store entry, a chunk at a time. `stored_column` reads one back."""
+
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
         self._words: dict[str, int] = {}

@@ -40,6 +40,12 @@ class Origins:
 
 @dataclass(frozen=True, eq=False)
 class Table:
+    """What a source gives: its records as typed columns, each of which is read by position.
+
+    A record's position is its number in the table, from 0. Splits, shuffles and counts work on positions alone. Large
+    values stay where they are: a photo is a path here, until a step decodes it.
+    """
+
     fields: Mapping[str, Field]
     columns: Mapping[str, Column]
     length: int

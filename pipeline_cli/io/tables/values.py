@@ -18,6 +18,8 @@ _IRREGULAR = "holds a list of mappings, or of lists whose lengths differ"
 
 
 class UnfitValue(ValueError):
+    """A value that no column can hold, with its row among those that were given."""
+
     def __init__(self, row: int, cause: str) -> None:
         super().__init__(cause)
         self.row = row

@@ -13,8 +13,12 @@ from pipeline_cli.core import buffers
 # Added to each power before its logarithm is taken.
 FLOOR = 1e-6
 SILENCE = math.log(FLOOR)
-# What fits the processor's cache, and the largest product for which OpenBLAS starts no threads of its own.
-_VALUES_AT_ONCE, _LARGEST_PRODUCT, _BANDS_AT_ONCE = 2**18, 2**18, 8
+# So many float32 values fit the processor's cache.
+_VALUES_AT_ONCE = 2**18
+# The most multiplications in a matrix product for which OpenBLAS starts no threads of its own.
+_LARGEST_PRODUCT = 2**18
+# A few neighbouring bands touch few frequencies, so their product skips most zeros.
+_BANDS_AT_ONCE = 8
 
 
 def frame_count(samples: int, window: int, hop: int) -> int:
@@ -26,6 +30,8 @@ def _mel(hertz: float | np.ndarray) -> np.ndarray:
 
 
 class LogMel:
+    """Turns a batch of sounds into log-mel spectrograms, with the window and the mel bands worked out once."""
+
     def __init__(self, rate: float, window: int, hop: int, mels: int, low: float, high: float) -> None:
         """`window` and `hop` are in samples."""
         self._hop, self._fft_size = hop, 1 << (window - 1).bit_length()

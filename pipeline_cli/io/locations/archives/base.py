@@ -17,7 +17,7 @@ MEMBER_BYTES_AHEAD = 2**24
 
 
 class Archive(ABC, Generic[Member]):
-    """Names are paths from its top, which is the empty name."""
+    """A zip or tar file read as a folder. A member's name is its path from the top, which is the empty name."""
 
     def __init__(self, address: str) -> None:
         self.address = address

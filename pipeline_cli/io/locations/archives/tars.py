@@ -27,6 +27,8 @@ _MOST_LINKS_FOLLOWED = 8
 
 @dataclass(frozen=True, slots=True)
 class Span:
+    """Where a member's bytes lie in the uncompressed tar file."""
+
     start: int
     size: int
 
@@ -85,6 +87,8 @@ def _link_target(address: str, name: str, link: tarfile.TarInfo) -> str:
 
 
 class Tar(Archive[Span]):
+    """A tar file read as a folder. Its index, and its bytes if they are compressed, are kept in the store."""
+
     def __init__(self, address: str, content: Content, stamp: str, store: Store, packed_size: int) -> None:
         super().__init__(address)
         self._stamp = stamp

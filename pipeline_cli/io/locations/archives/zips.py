@@ -19,7 +19,9 @@ from pipeline_cli.io.locations.contents import Content, Deferred, Part, Status
 from pipeline_cli.io.locations.decompression import check_expansion
 from pipeline_cli.io.locations.failures import FILE_ERRORS
 
-_ENCRYPTED, _UTF8 = 0x1, 0x800
+# Bits of a member's flags.
+_ENCRYPTED = 0x1
+_UTF8 = 0x800
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 # What stands before each member: a mark, and last the lengths of the two fields that follow.
 _HEADER = struct.Struct("<4s22xHH")
@@ -35,6 +37,8 @@ class _Member(NamedTuple):
 
 
 class Zip(Archive[_Member]):
+    """A zip file read as a folder, by the directory at its end."""
+
     def __init__(self, address: str, content: Content, packed_size: int | None = None) -> None:
         """`packed_size` is what its expansion is judged by, if that is not its own size."""
         super().__init__(address)

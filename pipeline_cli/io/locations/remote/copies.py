@@ -20,6 +20,8 @@ _EVICTIONS_PER_BUDGET = 20
 
 @dataclass(frozen=True, slots=True)
 class Piece:
+    """A range of one version of a remote file: the unit that is fetched and kept."""
+
     # What the store lists and evicts it with: a large file, or a folder of small ones. Empty if it is not to be kept.
     group: str
     address: str
@@ -33,6 +35,8 @@ class Piece:
 
 
 class Copies:
+    """The pieces of remote files that the store holds, within half of its budget."""
+
     def __init__(self, store: Store) -> None:
         self._store, self._lock = store, threading.Lock()
         # The other half of the budget is for what is parsed or decoded from these files.

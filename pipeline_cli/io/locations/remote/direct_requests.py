@@ -22,6 +22,8 @@ _MOST_FAILURES_IN_A_ROW = 16
 
 
 class DirectRequests:
+    """Fetches small pieces with plain HTTP requests on the event loop, which is the fast path."""
+
     def __init__(self, listings: Listings, most_bytes: int) -> None:
         self._listings, self._most_bytes, self._failures = listings, most_bytes, Counter[str]()
 

@@ -15,7 +15,6 @@ from pipeline_cli.io.locations.addresses import is_web, parent, split_origin
 from pipeline_cli.io.locations.contents import Content, Status
 from pipeline_cli.io.locations.decompression import MAGIC_BYTES, Opener, compression_by_content
 from pipeline_cli.io.locations.failures import changed_object, is_a_directory, network_failure, no_such_file
-from pipeline_cli.io.locations.lookup_cache import lookup_cache
 from pipeline_cli.io.locations.remote.background import Task
 from pipeline_cli.io.locations.remote.copies import Copies, Piece
 from pipeline_cli.io.locations.remote.direct_requests import WHOLE_FILE, DirectRequests
@@ -24,14 +23,22 @@ from pipeline_cli.io.locations.remote.listings import Listings
 from pipeline_cli.io.locations.remote.providers import Provider
 from pipeline_cli.io.store.store import Store
 
-PIECE_BYTES, _PIECES_AHEAD = 2**22, 16
-# For what the store does not keep, and for small files that have not been read yet.
-_MOST_BYTES_UNSTORED, _MOST_BYTES_UNREAD = 2**29, 2**26
+# Large enough that a request's delay is small beside its transfer.
+PIECE_BYTES = 2**22
+_PIECES_AHEAD = 16
+# The memory for pieces that the store does not keep.
+_MOST_BYTES_UNSTORED = 2**29
+# The memory for small files that have been fetched and not yet read.
+_MOST_BYTES_UNREAD = 2**26
 _SECONDS_BETWEEN_CHECKS = 10
 
 
 class Fetcher:
-    def __init__(self, store: Store) -> None:
+    """Downloads pieces of remote files in the background, each once, and serves reads from their copies."""
+
+    def __init__(self, store: Store, current: Callable[[], Fetcher]) -> None:
+        """`current` gives the calling process's own fetcher, since connections do not survive a fork."""
+        self.current = current
         self.listings, self.copies = Listings(), Copies(store)
         self._direct, self._lock = DirectRequests(self.listings, PIECE_BYTES), threading.Lock()
         # By the piece, or by the address of a file that is downloaded whole because its version is not known.
@@ -259,7 +266,7 @@ class RemoteFile(Content):
 
     @property
     def _fetcher(self) -> Fetcher:
-        return self._own_fetcher if self._process == os.getpid() else lookup_cache().fetcher
+        return self._own_fetcher if self._process == os.getpid() else self._own_fetcher.current()
 
     def pieces(self, start: int, end: int) -> list[Piece]:
         firsts = range(start - start % PIECE_BYTES, min(end, self.size), PIECE_BYTES)

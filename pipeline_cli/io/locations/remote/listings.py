@@ -24,6 +24,8 @@ _WORTH_LISTING = 4
 
 
 class Listings:
+    """The statuses and folder listings of remote addresses, with one client for each bucket or server."""
+
     def __init__(self) -> None:
         # None for what does not exist.
         self.known: dict[str, Status | None] = {}

@@ -10,7 +10,8 @@ import numpy as np
 
 from pipeline_cli.io.tables.dates.zones import DAY
 
-ISO, SHORT_ISO = "%Y %m %d", "%y %m %d"
+ISO = "%Y %m %d"
+SHORT_ISO = "%y %m %d"
 DAY_OR_MONTH_FIRST = ("%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y")
 LAYOUTS = (
     *DAY_OR_MONTH_FIRST, SHORT_ISO, "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y",

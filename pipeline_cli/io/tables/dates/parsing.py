@@ -41,11 +41,14 @@ _SAMPLED = 200
 _LAST_SECOND = 253_402_300_799
 _SERIAL_OF_1970 = 25_569
 _HALF_DAY = DAY // 2
-_NO_HALF, _AM, _PM = 0, 1, 2
+# Which half of the day a time names, if any.
+_NO_HALF, _AM, _PM = range(3)
 
 
 @dataclass(frozen=True)
 class Dates:
+    """A column's distinct texts, parsed as seconds since 1970."""
+
     # UNREAD for a word that is no date.
     seconds: np.ndarray
     # The format that was given or found, with which later words can be read in the same way.

@@ -15,7 +15,8 @@ import numpy as np
 
 from pipeline_cli.modalities.text.encoders.scripts import UNSPACED
 
-PADDING, UNKNOWN = "[PAD]", "[UNK]"
+PADDING = "[PAD]"
+UNKNOWN = "[UNK]"
 # The two libraries would give a dotted capital I different lower cases.
 _CLEANING = (
     (r"[\p{Z}\p{Cc}\x{200b}]+", " "),
@@ -28,6 +29,8 @@ _ALONE = rf"[{UNSPACED}]\p{{M}}*|[^\p{{L}}\p{{M}}\p{{N}} ]"
 
 @dataclass(frozen=True)
 class TextSplitter:
+    """Cuts texts into words or characters, to count them and to build a tokenizer of the commonest."""
+
     unit: Literal["word", "char"]
     lowercase: bool
 
