@@ -10,12 +10,12 @@ from pydantic.json_schema import models_json_schema
 
 from pipeline_cli.compiler.rules import RULES
 from pipeline_cli.compiler.spec.document import Document, Runtime, Split
-from pipeline_cli.compiler.spec.models import MODELS, FineTune
+from pipeline_cli.compiler.spec.models import FineTune, registered_models
+from pipeline_cli.compiler.spec.targets import TargetOptions
 from pipeline_cli.compiler.spec.training import EarlyStopping, Optimizer, Train
 from pipeline_cli.compiler.spec.tuning import Range, Tune
 from pipeline_cli.core.options import Options, type_name
 from pipeline_cli.learning.checking import AUDIT_WARNINGS, OTHER_WARNINGS, SOURCE_WARNINGS
-from pipeline_cli.learning.tasks.options import TargetOptions
 from pipeline_cli.sources.base import registered_sources
 from pipeline_cli.sources.fixed_length import PackedField
 from pipeline_cli.sources.reading.declared import DeclaredColumn
@@ -88,7 +88,7 @@ def pages() -> dict[str, str]:
             _section("A target's options", TargetOptions),
             _section("`train.optimizer`", Optimizer),
             _section("`train.early_stopping`", EarlyStopping),
-            *(_section(f"`train.model`: `{type_name(model)}`", model, ["type"]) for model in MODELS),
+            *(_section(f"`train.model`: `{type_name(model)}`", model, ["type"]) for model in registered_models),
             _section("`train.model.fine_tune`", FineTune),
             _section("`tune`", Tune),
             _section("A range in `tune.space`", Range),

@@ -1,4 +1,4 @@
-"""Located messages, and the exceptions that carry them."""
+"""Errors and warnings with their places in a spec or in data, and the exceptions that carry them."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from pipeline_cli.core.edits import Edit
+from pipeline_cli.core.edits import KeyPath as KeyPath
 from pipeline_cli.core.redaction import redacted
 from pipeline_cli.core.safe_text import printable
 
 Severity = Literal["error", "warning", "note"]
-KeyPath = tuple[str | int, ...]
 
 notices = logging.getLogger("pipeline_cli")
 
@@ -28,6 +29,8 @@ notices.addFilter(_make_printable)
 
 @dataclass(frozen=True)
 class Diagnostic:
+    """An error, a warning or a note, with its place in a file. `Diagnostic(**asdict(it))` survives JSON."""
+
     code: str
     message: str
     file: str | None = None
@@ -39,8 +42,12 @@ class Diagnostic:
     width: int = 1
     # Whether the rest of a data file is lost with it.
     ends_file: bool = False
+    # The change that answers it. Its keys start at the top of the spec, as in ("source", "escape").
+    fix: Edit | None = None
 
     def __post_init__(self) -> None:
+        if isinstance(self.fix, dict):
+            object.__setattr__(self, "fix", Edit(**self.fix))
         for name in ("message", "file", "hint", "excerpt"):
             if text := getattr(self, name):
                 object.__setattr__(self, name, redacted(text))
@@ -57,7 +64,7 @@ class Diagnostic:
 
 
 class PipeError(Exception):
-    """A fault in a spec or in data. `diagnostics` holds each cause with its place."""
+    """An error in a spec or in data. `diagnostics` holds each cause with its place."""
 
     def __init__(self, *diagnostics: Diagnostic) -> None:
         super().__init__(*diagnostics)
@@ -69,24 +76,36 @@ class PipeError(Exception):
 
 
 class SpecError(Exception):
-    """A fault at a key of the spec, raised by code that knows the key but not its line."""
+    """An error at a key of the spec, raised by code that knows the key but not its line.
 
-    def __init__(self, code: str, message: str, hint: str | None = None, at: KeyPath = ()) -> None:
+    The keys of `at` and of `fix` start at the step or source that raises it, and its callers add theirs with `under`.
+    """
+
+    def __init__(
+        self, code: str, message: str, hint: str | None = None, at: KeyPath = (), fix: Edit | None = None
+    ) -> None:
         super().__init__(message)
-        self.code, self.message, self.hint, self.at = code, message, hint, at
+        self.code, self.message, self.hint, self.at, self.fix = code, message, hint, at, fix
 
     def under(self, *keys: str | int) -> SpecError:
-        return SpecError(self.code, self.message, self.hint, (*keys, *self.at))
+        return SpecError(self.code, self.message, self.hint, (*keys, *self.at), self.fix and self.fix.under(*keys))
 
     def unlocated(self) -> PipeError:
-        """Where the options came from no spec."""
-        return refusal(self.code, self.message, hint=self.hint)
+        """The error to raise where the options came from no spec file."""
+        return refusal(self.code, self.message, hint=self.hint, fix=self.fix)
 
 
 def refusal(
-    code: str, message: str, file: object = None, line: int | None = None, *, hint: str | None = None
+    code: str,
+    message: str,
+    file: object = None,
+    line: int | None = None,
+    *,
+    hint: str | None = None,
+    fix: Edit | None = None,
 ) -> PipeError:
-    return PipeError(Diagnostic(code, message, None if file is None else str(file), line, hint=hint))
+    """A PipeError with one diagnostic."""
+    return PipeError(Diagnostic(code, message, None if file is None else str(file), line, hint=hint, fix=fix))
 
 
 def raise_errors(diagnostics: Iterable[Diagnostic]) -> None:

@@ -19,7 +19,8 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
-from pipeline_cli.core.diagnostics import KeyPath
+from pipeline_cli.core.edits import Edit, KeyPath, respelling
+from pipeline_cli.core.registry import failed_plugins
 from pipeline_cli.core.wording import alternatives, quoted
 
 SplitName = Literal["train", "validation", "test"]
@@ -40,13 +41,24 @@ def invalid(message: str, hint: str | None = None, *, code: str = "invalid-value
     return ValidationError.from_exception_data("spec", [_details(code, message, hint, at)])
 
 
+def unknown_name(
+    message: str, name: object, known: Iterable[str], title: str, *, code: str = "invalid-value", at: KeyPath = ()
+) -> ValidationError:
+    """The error for a name that no plugin has. It lists those that there are, and the plugins that failed to load."""
+    hint = " ".join([alternatives(name, known, title), *failed_plugins()])
+    # The name may be right, and belong to the plugin that failed.
+    fix = None if failed_plugins() else respelling(name, known, (), is_key=at[-1:] == (name,))
+    return ValidationError.from_exception_data("spec", [_details(code, message, hint, at, fix)])
+
+
 def errors_under(key: str, failure: ValidationError) -> ValidationError:
     moved = [_details(**error["ctx"], at=(key, *error["loc"])) for error in failure.errors()]
     return ValidationError.from_exception_data("spec", moved)
 
 
-def _details(code: str, message: str, hint: str | None, at: KeyPath) -> InitErrorDetails:
-    context = {"message": message, "hint": hint, "code": code}
+def _details(code: str, message: str, hint: str | None, at: KeyPath, fix: Edit | None = None) -> InitErrorDetails:
+    """The keys of `fix` start at `at`, which grows as Pydantic passes the error up."""
+    context = {"message": message, "hint": hint, "code": code, "fix": fix}
     return InitErrorDetails(type=PydanticCustomError("pipe", "{message}", context), loc=at, input=None)
 
 
@@ -73,9 +85,10 @@ class Options(BaseModel):
     def _reworded(cls, error: ErrorDetails) -> InitErrorDetails:
         at, context = error["loc"], error.get("ctx", {})
         if error["type"] == "pipe":
-            return _details(context["code"], context["message"], context["hint"], at)
+            return _details(**context, at=at)
         if error["type"] == "extra_forbidden":
-            return _details("unknown-key", f"unknown key '{at[-1]}'", cls.unknown_key_hint(str(at[-1])), at)
+            fix = respelling(at[-1], cls.model_fields, (), is_key=True)
+            return _details("unknown-key", f"unknown key '{at[-1]}'", cls.unknown_key_hint(str(at[-1])), at, fix)
         hint = cls.model_fields[str(at[0])].description if at and at[0] in cls.model_fields else None
         if error["type"] == "missing":
             return _details("missing-key", f"'{at[-1]}' is required", hint, at)
@@ -105,19 +118,19 @@ class Options(BaseModel):
 
 def by_type(models: Iterable[type[Options]], noun: str, *, bare: bool = False) -> Callable[[Any], Any]:
     """A validator that picks a model by the mapping's `type`. With `bare`, the type alone is enough."""
-    known = {type_name(model): model for model in models}
 
     def pick(value: Any) -> Any:
         if isinstance(value, Options):
             return value
+        known = {type_name(model): model for model in models}
         if bare and isinstance(value, str):
             value = {"type": value}
         if not isinstance(value, dict) or "type" not in value:
             hint = alternatives("", known, f"{noun} types")
             raise invalid(f"a {noun} is a mapping with a 'type'", hint, code="missing-key")
         if not isinstance(value["type"], str) or value["type"] not in known:
-            hint = alternatives(value["type"], known, f"{noun} types")
-            raise invalid(f"unknown {noun} type {quoted(value['type'])}", hint, at=("type",))
+            message = f"unknown {noun} type {quoted(value['type'])}"
+            raise unknown_name(message, value["type"], known, f"{noun} types", at=("type",))
         return known[value["type"]].model_validate(value)
 
     return pick

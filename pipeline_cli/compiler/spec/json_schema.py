@@ -8,20 +8,23 @@ from typing import Any
 from pydantic.json_schema import models_json_schema
 
 from pipeline_cli.compiler.spec.document import Document
-from pipeline_cli.compiler.spec.models import MODELS
+from pipeline_cli.compiler.spec.models import registered_models
 from pipeline_cli.core.options import Options, type_name
 from pipeline_cli.sources.base import registered_sources
 from pipeline_cli.steps.base import Step, registered_steps
 
 
 def spec_schema() -> dict[str, Any]:
-    models: tuple[type[Options], ...] = (Document, *registered_sources, *registered_steps, *MODELS)
+    models: tuple[type[Options], ...] = (Document, *registered_sources, *registered_steps, *registered_models)
     _, shared = models_json_schema([(model, "validation") for model in models])
     definitions = shared["$defs"]
     definitions |= {
         "source": _by_type(tuple(registered_sources)),
         "model": {
-            "anyOf": [{"enum": [type_name(model) for model in MODELS if _needs_nothing(model)]}, _by_type(MODELS)]
+            "anyOf": [
+                {"enum": [type_name(model) for model in registered_models if _needs_nothing(model)]},
+                _by_type(tuple(registered_models)),
+            ]
         },
         "step": _step(definitions),
     }

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pydantic
 from pydantic import BeforeValidator, PlainValidator, model_validator
 
+from pipeline_cli.core.markers import NullIsValue, PathOption
 from pipeline_cli.core.options import (
     DUMPED_WHOLE,
     FunctionName,
@@ -19,11 +21,20 @@ from pipeline_cli.core.options import (
     invalid,
     one_of,
     option,
+    type_name,
 )
+from pipeline_cli.core.registry import ExtensionPoint
 from pipeline_cli.learning.learners.keras.names import class_name, in_keras
 
 Widths = Annotated[list[Positive], BeforeValidator(as_list, json_schema_input_type=Positive | list[Positive])]
 BelowOne = Annotated[float, pydantic.Field(ge=0, lt=1)]
+
+
+# A bare word is one of KerasHub's presets, unless a folder has that name.
+BACKBONE_PATH = PathOption(
+    is_published=True, is_name=lambda text, path: text.isidentifier() and not os.path.isdir(path)
+)
+_WEIGHTS_PATH = PathOption(on_disk=True, is_published=True, is_name=lambda text, path: text in ("imagenet", "none"))
 
 
 class Model(Options):
@@ -101,9 +112,12 @@ class Application(Model):
 
     type: Literal["application"]
     name: Annotated[str, in_keras("applications")] = option("For example, MobileNetV2.")
-    weights: Annotated[str, BeforeValidator(lambda value: value or "none", json_schema_input_type=str | None)] = option(
-        "`imagenet`, a weights file saved without the top, or `none` for random weights.", "imagenet"
-    )
+    weights: Annotated[
+        str,
+        BeforeValidator(lambda value: value or "none", json_schema_input_type=str | None),
+        _WEIGHTS_PATH,
+        NullIsValue(),
+    ] = option("`imagenet`, a weights file saved without the top, or `none` for random weights.", "imagenet")
     trainable: bool | None = option("Whether its own weights train. By default, only if they are random.", None)
     dropout: BelowOne = option("The share of units dropped before the output.", 0.2)
 
@@ -118,7 +132,9 @@ class Pretrained(Model):
     per_pixel = True
 
     type: Literal["pretrained"]
-    name: str = option("Such as hf://timm/resnet18.a1_in1k, one of KerasHub's presets, or a folder.", min_length=1)
+    name: Annotated[str, BACKBONE_PATH] = option(
+        "Such as hf://timm/resnet18.a1_in1k, one of KerasHub's presets, or a folder.", min_length=1
+    )
     fine_tune: FineTune | None = option("Without this, it stays frozen.", None)
     dropout: BelowOne = option("The share of its features dropped before the output.", 0.2)
 
@@ -136,7 +152,9 @@ class Unet(Model):
 
     type: Literal["unet"]
     filters: Widths = option("The filters at each size, from the image's own down.", [16, 32, 64, 128], min_length=1)
-    encoder: str | None = option("A pretrained network for the way down, named as for `pretrained`.", None)
+    encoder: Annotated[str | None, BACKBONE_PATH] = option(
+        "A pretrained network for the way down, named as for `pretrained`.", None
+    )
     fine_tune: FineTune | None = option("Without this, the encoder stays frozen.", None)
 
     @model_validator(mode="after")
@@ -185,8 +203,13 @@ class Python(Model):
     type: Literal["python"]
     function: FunctionName = option("`module:name`. It takes a dict of Keras inputs, and returns a tensor or a model.")
     args: dict[str, Any] = option("Keyword arguments for the function.", {})
-    folder: str | None = option("Where to look for the module first. By default, beside the spec.", None)
+    folder: Annotated[str | None, PathOption(on_disk=True, implied_by="function")] = option(
+        "Where to look for the module first. By default, beside the spec.", None
+    )
 
 
 MODELS = (Linear, Mlp, Cnn, Application, Pretrained, Unet, Layers, Python)
-AnyModel = Annotated[Model, PlainValidator(by_type(MODELS, "model", bare=True)), DUMPED_WHOLE, one_of("model")]
+registered_models = ExtensionPoint[type[Model]]("models", type_name)
+AnyModel = Annotated[
+    Model, PlainValidator(by_type(registered_models, "model", bare=True)), DUMPED_WHOLE, one_of("model")
+]

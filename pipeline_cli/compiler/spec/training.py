@@ -7,10 +7,9 @@ from typing import Annotated, Any, Literal
 import pydantic
 from pydantic import PlainSerializer, PlainValidator, TypeAdapter
 
-from pipeline_cli.compiler.spec.models import (
-    AnyModel,
-    BelowOne,
-)
+from pipeline_cli.compiler.spec.models import AnyModel, BelowOne
+from pipeline_cli.compiler.spec.names import known_in
+from pipeline_cli.compiler.spec.targets import TargetOptions
 from pipeline_cli.core.diagnostics import KeyPath
 from pipeline_cli.core.options import (
     DistinctNames,
@@ -24,15 +23,13 @@ from pipeline_cli.core.options import (
     invalid,
     option,
 )
-from pipeline_cli.learning.learners.keras.names import in_keras
-from pipeline_cli.learning.tasks.options import TargetOptions
 
 
 class Optimizer(Options):
     """A Keras optimiser."""
 
     main = "name"
-    name: Annotated[str, in_keras("optimizers")] = option("Its name in `keras.optimizers`.", "adam")
+    name: Annotated[str, known_in("optimizers")] = option("Its name in `keras.optimizers`.", "adam")
     learning_rate: Weight | None = option(
         "By default the optimiser's own, or 0.01 for `linear` and 0.003 for `unet`.", None
     )

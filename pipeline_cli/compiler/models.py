@@ -1,0 +1,3 @@
+"""Registers the built-in models."""
+
+from pipeline_cli.compiler.spec.models import MODELS as MODELS
