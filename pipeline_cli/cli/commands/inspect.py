@@ -1,5 +1,8 @@
+"""`pipe inspect` prints or draws the first elements of a split."""
+
 from __future__ import annotations
 
+import itertools
 from pathlib import Path
 from typing import Annotated
 
@@ -7,8 +10,10 @@ import typer
 
 from pipeline_cli.cli.arguments import NoOptimize, OutputFormat, Overrides, PrintFormat, SpecPath, SplitOption, Verbose
 from pipeline_cli.cli.opening import chosen_split, opened
-from pipeline_cli.cli.rendering.elements import as_json, print_elements, print_tokens
-from pipeline_cli.cli.rendering.terminal import print_json, say, waiting
+from pipeline_cli.cli.rendering.elements import ROWS_PER_BATCH, as_json, print_elements
+from pipeline_cli.cli.rendering.terminal import print_json, print_table, say, waiting
+from pipeline_cli.io.atomic_writes import replacing
+from pipeline_cli.learning.reports.previews import Sample, records_in, registered_previews
 
 
 def inspect(
@@ -30,19 +35,20 @@ def inspect(
     split = chosen_split(planner, split)
     from pipeline_cli.cli.outputs import output_path
     from pipeline_cli.engine.engine import Engine
-    from pipeline_cli.modalities.text.tokenizing import tokenizers_of
 
     engine = Engine(planner)
     with waiting("Reading"):
         plan = engine.plan(split)
         elements = engine.first(plan, take, optimize=not no_optimize)
-    flow = plan.result
+    flow, train = plan.result, planner.spec.document.train
     if plot:
-        from pipeline_cli.cli.rendering.plotting import plot_elements
+        from pipeline_cli.tools.plotting import plot_elements
 
         with output_path(plot) as path:
             assert path is not None
-            plot_elements(elements, flow, planner.spec.document.train, path)
+            sheet = plot_elements(elements, flow, train)
+            with replacing(path) as temporary:
+                sheet.save(temporary)
         say(f"Drew {plot}", "dim", error=True)
     if format == PrintFormat.json:
         schema = {
@@ -54,5 +60,9 @@ def inspect(
         one, many = ("batch", "batches") if flow.batch else ("record", "records")
         say(f"{split}: {flow.count} {one if flow.count.size == 1 else many}", "bold")
         print_elements(elements, flow)
-        for tokenizing in tokenizers_of(engine, split):
-            print_tokens(elements, flow, tokenizing)
+        records = itertools.islice(records_in(elements, len(flow.batch)), max(len(elements), ROWS_PER_BATCH))
+        sample = Sample(list(records), flow, train.targets if train else {})
+        for preview in registered_previews:
+            for table in preview.tables(sample, engine, split):
+                say()
+                print_table(table.header, table.rows)

@@ -1,13 +1,12 @@
-"""Elements of a dataset as text and as JSON."""
+"""Prints the elements of a split as tables, or turns them into JSON."""
 
 from __future__ import annotations
 
-import itertools
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,22 +15,13 @@ from pipeline_cli.core.diagnostics import shown_path
 from pipeline_cli.core.fields import Field, shape_text
 from pipeline_cli.core.wording import counted, listing
 from pipeline_cli.io.tables.dates.zones import date_text
+from pipeline_cli.learning.reports.previews import plain_value, records_in, shortened
+from pipeline_cli.steps.blocks import Record
 from pipeline_cli.steps.flow import Flow
 
-if TYPE_CHECKING:
-    from pipeline_cli.modalities.text.tokenizing import FittedTokenizer
-
-Element = Mapping[str, Any]
-_MOST_VALUES_LISTED, _LONGEST_TEXT, _LONGEST_CELL = 256, 10_000, 60
-_ROWS_PER_BATCH, _LONGEST_PASSAGE = 4, 300
-
-
-def plain_value(value: Any) -> Any:
-    if isinstance(value, bytes):
-        text = value.decode(errors="replace")
-        return f"<{len(value):,} bytes>" if len(value) > _LONGEST_TEXT or "\0" in text else text
-    # The shortest text for a float32 reads as the number in the file.
-    return float(str(value)) if isinstance(value, np.floating) else value.item()
+_MOST_VALUES_LISTED = 256  # in JSON; a larger array is summed up
+_LONGEST_CELL = 60  # characters, so that several columns fit a terminal
+ROWS_PER_BATCH = 4  # enough to see what its records are like
 
 
 def _array(value: Any) -> np.ndarray:
@@ -66,11 +56,7 @@ def _cell(value: Any, field: Field) -> str:
     if field.kind == "path":
         text = shown_path(text)
         return text if len(text) <= _LONGEST_CELL else os.path.join("...", *Path(text).parts[-2:])
-    return _shortened(text, _LONGEST_CELL)
-
-
-def _shortened(text: str, longest: int) -> str:
-    return text if len(text) <= longest else text[: longest - 3] + "..."
+    return shortened(text, _LONGEST_CELL)
 
 
 def _summary(value: Any, field: Field) -> str:
@@ -88,7 +74,7 @@ def _summary(value: Any, field: Field) -> str:
     return figures
 
 
-def print_elements(elements: Sequence[Element], flow: Flow) -> None:
+def print_elements(elements: Sequence[Record], flow: Flow) -> None:
     fields = flow.schema.fields
     is_table = all(field.shape == () for field in fields.values())
     if is_table and not flow.batch:
@@ -98,31 +84,16 @@ def print_elements(elements: Sequence[Element], flow: Flow) -> None:
         say()
         if is_table:
             records = list(records_in([element], len(flow.batch)))
-            part = f"the first {_ROWS_PER_BATCH} of " if len(records) > _ROWS_PER_BATCH else ""
+            part = f"the first {ROWS_PER_BATCH} of " if len(records) > ROWS_PER_BATCH else ""
             say(f"batch {number}: {part}{counted(len(records), 'record')}", "bold")
-            _print_rows(records[:_ROWS_PER_BATCH], fields)
+            _print_rows(records[:ROWS_PER_BATCH], fields)
         else:
             shapes = {name: shape_text(np.shape(element[name])) for name in fields}
             rows = [[name, _type_name(it), shapes[name], _summary(element[name], it)] for name, it in fields.items()]
             print_table([f"{'batch' if flow.batch else 'record'} {number}", "dtype", "shape", "values"], rows)
 
 
-def print_tokens(elements: Sequence[Element], flow: Flow, tokenizing: FittedTokenizer) -> None:
-    """Each text beside its tokens. Those that `train` adds are not in the elements yet."""
-    fields, step, encoder = flow.schema.fields, tokenizing.step, tokenizing.encoder
-    name, rows = str(step.field), []
-    has_text, has_ids = name in fields and fields[name].is_text, step.into in fields and fields[step.into].is_integer
-    for record in itertools.islice(records_in(elements, len(flow.batch)), max(len(elements), _ROWS_PER_BATCH)):
-        text = record[name].decode(errors="replace") if has_text else ""
-        pieces = tokenizing.pieces(record[step.into] if has_ids else encoder.encode([text], tokenizing.length)[0])
-        shown = [" ".join(text.split()), " ".join(piece.replace(" ", "\N{OPEN BOX}") for piece in pieces)]
-        rows.append([*(_shortened(passage, _LONGEST_PASSAGE) for passage in shown), f"{len(pieces):,}"])
-    if rows and (has_text or has_ids):
-        say()
-        print_table([name, "tokens that `train` makes" if tokenizing.is_added else step.into, "count"], rows)
-
-
-def _print_rows(elements: Sequence[Element], fields: Mapping[str, Field]) -> None:
+def _print_rows(elements: Sequence[Record], fields: Mapping[str, Field]) -> None:
     rows = [[_type_name(field) for field in fields.values()]]
     rows += [[_cell(element[name], field) for name, field in fields.items()] for element in elements]
     columns = [[name, *(row[number] for row in rows)] for number, name in enumerate(fields)]
@@ -138,15 +109,4 @@ def _print_rows(elements: Sequence[Element], fields: Mapping[str, Field]) -> Non
         numbers = [str(number + 1) for number in range(len(elements))[start : start + across]]
         print_table(
             ["field", "dtype", *numbers], [[*column[:2], *column[2:][start : start + across]] for column in columns]
-        )
-
-
-def records_in(elements: Sequence[Element], depth: int) -> Iterator[Element]:
-    for element in elements:
-        if not depth:
-            yield element
-            continue
-        length = len(next(iter(element.values())))
-        yield from records_in(
-            [{name: values[row] for name, values in element.items()} for row in range(length)], depth - 1
         )

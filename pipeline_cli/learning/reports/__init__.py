@@ -1,1 +1,1 @@
-"""report.html."""
+"""Shows data and results to people: a run's report.html, and the previews that `pipe inspect` shares with it."""

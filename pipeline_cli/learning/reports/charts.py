@@ -1,4 +1,4 @@
-"""The geometry of the report's charts, which its template draws as SVG."""
+"""Works out the geometry of the report's charts, which its template draws as SVG."""
 
 from __future__ import annotations
 
@@ -10,14 +10,21 @@ import numpy as np
 
 from pipeline_cli.io.tables.dates.zones import DAY, date_text, to_local
 
-WIDTH, HEIGHT = 440, 270
-LEFT, RIGHT, TOP, BOTTOM = 62, WIDTH - 14, 10, HEIGHT - 42
+# In pixels: a chart's size, of which two fit across the page, and the edges that leave room for its labels.
+WIDTH = 440
+HEIGHT = 270
+LEFT = 62
+RIGHT = WIDTH - 14
+TOP = 10
+BOTTOM = HEIGHT - 42
 
 Point = tuple[float, float]
 
 
 @dataclass(frozen=True)
 class Chart:
+    """Some series of points, and their axes, as places in a picture."""
+
     title: str
     x_label: str
     # Each tick is a place in the picture, and its text.

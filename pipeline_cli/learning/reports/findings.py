@@ -1,4 +1,4 @@
-"""What a pass over a split shows about a model's mistakes, gathered in bounded memory."""
+"""Gathers what the report shows of a model's mistakes, from one pass over a split and in bounded memory."""
 
 from __future__ import annotations
 
@@ -9,44 +9,50 @@ import numpy as np
 
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.core.fields import Field
+from pipeline_cli.learning.reports.previews import registered_previews
 from pipeline_cli.learning.scoring.scorer import ScoredBatch
 from pipeline_cli.learning.tasks.base import Task
-from pipeline_cli.modalities.time.report import Forecasts
 
-_WORST_KEPT = 12
+_WORST_KEPT = 12  # mistakes of each target; two rows of thumbnails
 
 
 @dataclass(frozen=True)
 class Miss:
+    """A record that the model got wrong."""
+
     loss: float
     position: int
     target: np.ndarray
     output: np.ndarray
-    image: np.ndarray | None
+    # The feature that is drawn for it, if any.
+    drawn: np.ndarray | None
 
 
 class Findings:
-    """The forecasts, observers and worst mistakes of a split, each by its target."""
+    """Watches the scored batches of a split, and keeps for each target its section, charts and worst mistakes."""
 
     def __init__(self, tasks: Sequence[Task], features: Mapping[str, Field], plan: Plan) -> None:
-        self.forecasts = {task.field: Forecasts(plan, task) for task in tasks if Forecasts.can_draw(plan, task)}
+        self.chart_makers = {
+            task.field: [maker for it in registered_previews if (maker := it.chart_maker(plan, task))] for task in tasks
+        }
         self.observers = {task.field: task.observer() for task in tasks}
         self.worst: dict[str, list[Miss]] = {task.field: [] for task in tasks}
-        self._tasks = tasks
-        images = (name for name, field in features.items() if field.is_image or field.kind == "spectrogram")
-        self.image_field = next(images, None)
+        self.tasks = tasks
+        previews = [preview for preview in registered_previews if preview.is_thumbnail]
+        # The feature that is drawn for each mistake, and its preview.
+        self.thumbnail = next(((name, it) for name in features for it in previews if it.draws(features[name])), None)
 
     def add(self, batch: ScoredBatch) -> None:
-        for task in self._tasks:
+        for task in self.tasks:
             targets, outputs, losses = (it[task.field] for it in (batch.targets, batch.outputs, batch.losses))
             self.observers[task.field].add(batch.positions, targets, outputs)
-            if task.field in self.forecasts:
-                self.forecasts[task.field].add(batch.positions, targets, outputs)
+            for maker in self.chart_makers[task.field]:
+                maker.add(batch.positions, targets, outputs)
             worst = self.worst[task.field]
             least_loss = worst[-1].loss if len(worst) == _WORST_KEPT else -np.inf
             wrong = np.flatnonzero(task.is_wrong(targets, outputs) & (losses > least_loss))
             for row in wrong[np.argsort(-losses[wrong])[:_WORST_KEPT]].tolist():
-                image = batch.features[self.image_field][row].numpy() if self.image_field else None
+                drawn = np.array(batch.features[self.thumbnail[0]][row]) if self.thumbnail else None
                 pair = np.array(targets[row]), np.array(outputs[row])
-                worst.append(Miss(float(losses[row]), int(batch.positions[row]), *pair, image))
+                worst.append(Miss(float(losses[row]), int(batch.positions[row]), *pair, drawn))
             worst[:] = sorted(worst, key=lambda miss: -miss.loss)[:_WORST_KEPT]

@@ -1,4 +1,4 @@
-"""report.html: one page, with nothing loaded from outside it."""
+"""Writes a run's report.html: one page, with nothing loaded from outside it."""
 
 from __future__ import annotations
 
@@ -17,42 +17,54 @@ from pipeline_cli.learning.learners.keras.fitting.trainer import Trainer
 from pipeline_cli.learning.reports import charts
 from pipeline_cli.learning.reports.findings import Findings, Miss
 from pipeline_cli.learning.reports.input_wait import input_wait
+from pipeline_cli.learning.reports.pictures import fitted
+from pipeline_cli.learning.reports.previews import registered_previews
+from pipeline_cli.learning.reports.summary import TrainingSummary
 from pipeline_cli.learning.runs.run_folder import SEEN, UNSEEN
 from pipeline_cli.learning.scoring.ranges import SplitScores
+from pipeline_cli.learning.supervision.examples import Examples
 from pipeline_cli.learning.tasks.base import Task, score_names
 from pipeline_cli.learning.tasks.sections import Listing, Matrix, Scatter, figure, share
-from pipeline_cli.modalities.image.pixels.display import fitted, spectrogram_picture, to_picture
 
-_FIELDS_SHOWN, _THUMBNAIL = 6, 144
+_FIELDS_SHOWN = 6  # beside each mistake; more would not fit the page
+_THUMBNAIL = 144  # pixels on a side; six fit across the page
 
 
 def render_report(
     trainer: Trainer, metrics: Mapping[str, Any], judged: Mapping[str, SplitScores], findings: Findings
 ) -> str:
-    planner, history, split = trainer.engine.planner, metrics["history"], next(iter(judged), "train")
-    names = ["loss", *score_names(trainer.tasks)]
+    examples, options = trainer.examples, trainer.options
+    summary = TrainingSummary(
+        f"{options.type} {options.backbone or ''}",
+        trainer.model.count_params(),
+        str(trainer.placement),
+        input_wait(trainer, metrics["history"]),
+    )
+    planner, history, split = examples.engine.planner, metrics["history"], next(iter(judged), "train")
+    has_own_baseline = any(found.forecasts for found in judged.values())
+    names = ["loss", *score_names(findings.tasks)]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"figure": figure, "share": share}
     return environment.get_template("report.html.j2").render(
         name=planner.spec.document.name,
-        trainer=trainer,
-        supervision=trainer.examples.supervision,
+        summary=summary,
+        supervision=examples.supervision,
         metrics=metrics,
         judged=judged,
         names=names,
         seen={part: count for part in judged if (count := metrics.get(part, {}).get(SEEN))},
         unseen={part: scores for part in judged if (scores := _unseen_scores(metrics.get(part, {})))},
-        failures=[f"On {name}, {it}." for name, found in judged.items() for it in found.failures(trainer.tasks)],
+        failures=[f"On {name}, {it}." for name, found in judged.items() for it in found.failures(findings.tasks)],
         frame=charts,
-        has_forecasts=any(found.forecasts for found in judged.values()),
+        baseline=next((it.baseline for it in registered_previews if it.baseline and has_own_baseline), None),
         curves=[_curve(history, name) for name in names],
         split=split,
-        targets=[_target(trainer, task, findings, split) for task in trainer.tasks] if judged else [],
+        targets=[_target(examples, task, findings, split) for task in findings.tasks] if judged else [],
         splits={name: count_split(planner, name) for name in planner.rows},
-        skipped=len(trainer.engine.log.skipped) + len(planner.table.faults),
-        time=input_wait(trainer, history),
+        skipped=len(examples.engine.log.skipped) + len(planner.table.faults),
+        time=summary.time,
         spec=to_yaml(resolved(planner.spec.document)),
     )
 
@@ -70,24 +82,24 @@ def _curve(history: list[dict[str, Any]], name: str) -> charts.Chart:
     return charts.chart(name, "epoch", series, joined=True)
 
 
-def _target(trainer: Trainer, task: Task, findings: Findings, split: str) -> dict[str, Any]:
+def _target(examples: Examples, task: Task, findings: Findings, split: str) -> dict[str, Any]:
     section = findings.observers[task.field].section()
     scatters = [part for part in section.parts if isinstance(part, Scatter)]
     return {
         "title": section.title,
-        "of": f" of {task.field}" if len(trainer.tasks) > 1 else "",
+        "of": f" of {task.field}" if len(findings.tasks) > 1 else "",
         "charts": [charts.chart(it.title, it.x_label, {split: it.points}, joined=False) for it in scatters],
-        "forecasts": findings.forecasts[task.field].as_charts() if task.field in findings.forecasts else [],
+        "added": [(maker.heading, maker.charts()) for maker in findings.chart_makers[task.field]],
         "matrices": [part for part in section.parts if isinstance(part, Matrix)],
         "listings": [part for part in section.parts if isinstance(part, Listing)],
-        "mistakes": [_mistake(trainer, task, miss, findings.image_field) for miss in findings.worst[task.field]],
+        "mistakes": [_mistake(examples, task, miss, findings) for miss in findings.worst[task.field]],
     }
 
 
-def _mistake(trainer: Trainer, task: Task, miss: Miss, image_field: str | None) -> dict[str, Any]:
-    table = trainer.engine.planner.table
-    features = trainer.examples.features
-    # A window's mistake is known by its date, and tokens by their text.
+def _mistake(examples: Examples, task: Task, miss: Miss, findings: Findings) -> dict[str, Any]:
+    table = examples.engine.planner.table
+    features = examples.features
+    # A record is known by its dates, and a feature that was made from another field by that field.
     sources = [
         *(name for name, it in table.fields.items() if it.zone),
         *(min(it.follows or [name]) for name, it in features.items()),
@@ -95,9 +107,10 @@ def _mistake(trainer: Trainer, task: Task, miss: Miss, image_field: str | None) 
     names = [name for name in dict.fromkeys(sources) if name in table.fields and table.fields[name].shape == ()]
     values = {name: table.shown(name, miss.position) for name in names[:_FIELDS_SHOWN]}
     pictures = []
-    if image_field and miss.image is not None:
-        draw = spectrogram_picture if features[image_field].kind == "spectrogram" else to_picture
-        pictures = task.pictures(fitted(draw(miss.image), _THUMBNAIL), miss.target, miss.output)
+    if findings.thumbnail and miss.drawn is not None:
+        name, preview = findings.thumbnail
+        picture = fitted(preview.picture(miss.drawn, features[name]), _THUMBNAIL)
+        pictures = task.pictures(picture, miss.target, miss.output)
     return {
         "where": _where(*table.locate(miss.position)),
         "in_words": task.in_words(miss.target, miss.output),

@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from pipeline_cli.adapters.tensorflow.service import worker  # noqa: F401  (registers the function that trainers call)
 from pipeline_cli.adapters.tensorflow.service.fetching import is_listening
 from pipeline_cli.core.diagnostics import notices, refusal
 

@@ -1,4 +1,4 @@
-"""A forecast beside what happened, over time."""
+"""Shows a forecast beside what happened, over time, in the report."""
 
 from __future__ import annotations
 
@@ -8,16 +8,20 @@ from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.io.tables.chronology import times_of
 from pipeline_cli.io.tables.columns import to_label
 from pipeline_cli.io.tables.dates.zones import UTC
-from pipeline_cli.learning.reports import charts
+from pipeline_cli.learning.reports.charts import Chart, chart
+from pipeline_cli.learning.reports.previews import Preview
 from pipeline_cli.learning.tasks.base import Task
 from pipeline_cli.modalities.time.futures import future_fields, last_window
 from pipeline_cli.modalities.time.steps.window import Window, WindowEnds
 
-_MOST_SERIES, _MOST_POINTS = 4, 336
+_MOST_SERIES = 4  # charts; two rows of the page
+_MOST_POINTS = 336  # in a chart; two weeks of hours
 
 
 class Forecasts:
     """Gathers the forecasts, one row ahead, of the latest windows of the longest series."""
+
+    heading = "Forecast{of} on {split}, one row ahead"
 
     def __init__(self, plan: Plan, task: Task) -> None:
         nodes = last_window(plan)
@@ -32,19 +36,15 @@ class Forecasts:
         # By position, the truth and the forecast.
         self._pairs: dict[int, tuple[float, float]] = {}
 
-    @staticmethod
-    def can_draw(plan: Plan, task: Task) -> bool:
-        return not task.has_classes and task.field in future_fields(plan)
-
     def add(self, positions: np.ndarray, targets: np.ndarray, outputs: np.ndarray) -> None:
         for row in np.flatnonzero(np.isin(positions, self._wanted)).tolist():
             self._pairs[int(positions[row])] = float(np.ravel(targets[row])[0]), float(outputs[row, 0])
 
-    def as_charts(self) -> list[charts.Chart]:
+    def charts(self) -> list[Chart]:
         scored = ([position for position in series.tolist() if position in self._pairs] for series in self._series)
         return [self._chart(np.array(positions)) for positions in scored if positions]
 
-    def _chart(self, positions: np.ndarray) -> charts.Chart:
+    def _chart(self, positions: np.ndarray) -> Chart:
         flow, group, name, rows = self._flow, self._ends.group, self._ends.order_by, self._next.of(positions)
         times, zone = self._next.places[rows] + 1, None
         if name:
@@ -57,4 +57,16 @@ class Forecasts:
         lines = {"true": truths, "forecast": forecasts}
         title = f"{group} {to_label(flow.index[group]().take(rows[:1])[0])}"[:60] if group else self._task.field
         series = {label: list(zip(times.tolist(), values, strict=True)) for label, values in lines.items()}
-        return charts.chart(title, name or "row", series, joined=True, zone=zone)
+        return chart(title, name or "row", series, joined=True, zone=zone)
+
+
+class ForecastPreview(Preview):
+    """Adds charts for each target that is an amount, and lies after a window."""
+
+    baseline = "A forecast's baseline repeats the last value of its window."
+
+    def chart_maker(self, plan: Plan, task: Task) -> Forecasts | None:
+        return Forecasts(plan, task) if not task.has_classes and task.field in future_fields(plan) else None
+
+
+PREVIEWS = (ForecastPreview(),)

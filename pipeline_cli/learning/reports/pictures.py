@@ -1,0 +1,27 @@
+"""Turns arrays into pictures for people, at the sizes of a plot's tiles."""
+
+from __future__ import annotations
+
+import numpy as np
+from PIL import Image
+
+TILE = 160  # pixels on a side; eight fit across a screen
+LARGE_TILE = 320  # pixels on a side, which leaves room for names drawn on the picture
+
+
+def to_picture(pixels: np.ndarray, bounds: tuple[float, float] | None = None, *, stretch: bool = False) -> Image.Image:
+    """Values other than uint8 are spread over their `bounds`, or else over their own range."""
+    if stretch or pixels.dtype != np.uint8:
+        pixels = np.nan_to_num(pixels.astype(np.float64))
+        low, high = bounds or (pixels.min(), pixels.max())
+        pixels = np.clip((pixels - low) / ((high - low) or 1) * 255 + 0.5, 0, 255).astype(np.uint8)
+    if pixels.ndim == 3:
+        pixels = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0]
+    return Image.fromarray(pixels).convert("RGB")
+
+
+def fitted(picture: Image.Image, side: int) -> Image.Image:
+    """A small image is enlarged without smoothing, so that it shows the pixels that the model gets."""
+    scale = side / max(picture.size)
+    size = (max(1, round(picture.width * scale)), max(1, round(picture.height * scale)))
+    return picture.resize(size, Image.Resampling.NEAREST if scale > 1 else Image.Resampling.LANCZOS)
