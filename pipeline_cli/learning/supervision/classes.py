@@ -8,11 +8,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from pipeline_cli.compiler.plan.planner import Planner
+from pipeline_cli.compiler.spec.targets import TargetOptions
 from pipeline_cli.core.accents import composed
 from pipeline_cli.core.fields import label_text
 from pipeline_cli.io.tables.columns import factorize, natural_key
 from pipeline_cli.learning.tasks.base import registered_tasks
-from pipeline_cli.learning.tasks.options import TargetOptions
 
 ClassCounts = dict[str, dict[str, int]]
 

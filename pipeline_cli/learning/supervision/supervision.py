@@ -1,11 +1,10 @@
-"""What `train` asks of the records: the target, the features, and the steps that prepare them."""
+"""Decides which fields are a model's features and targets, and which steps `train` adds to prepare them."""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from pipeline_cli.compiler.plan.counting import one_epoch
 from pipeline_cli.compiler.plan.liveness import touches
@@ -13,18 +12,17 @@ from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.compiler.plan.sequence import ListedStep, with_batch, with_shuffle
 from pipeline_cli.compiler.spec.document import Document
-from pipeline_cli.compiler.spec.models import Layers, Python
+from pipeline_cli.compiler.spec.models import Python
 from pipeline_cli.compiler.spec.training import Train
 from pipeline_cli.core.diagnostics import PipeError, SpecError
-from pipeline_cli.core.fields import SEQUENCES, Field
+from pipeline_cli.core.fields import Field
 from pipeline_cli.learning.supervision.features import Features, choose_features
+from pipeline_cli.learning.supervision.parts import registered_parts, use_of
 from pipeline_cli.learning.tasks import task_for
 from pipeline_cli.learning.tasks.base import Task
-from pipeline_cli.modalities.audio.steps.spectrogram import Spectrogram
 from pipeline_cli.modalities.image.steps.mixing import is_mixed
-from pipeline_cli.modalities.text.steps.tokenize import Tokenize
 from pipeline_cli.modalities.time.steps.carry_forward import CarryForward
-from pipeline_cli.steps.base import FieldsStep, Step
+from pipeline_cli.steps.base import FieldsStep
 from pipeline_cli.steps.fields.categorize import Categorize
 from pipeline_cli.steps.fields.columns import Select
 from pipeline_cli.steps.fields.fill import Fill
@@ -36,6 +34,8 @@ from pipeline_cli.steps.stream.buffering import Cache
 
 @dataclass(frozen=True)
 class Supervision:
+    """What `train` asks of the records: a task for each target, the features, and the steps that prepare both."""
+
     tasks: tuple[Task, ...]
     features: tuple[str, ...]
     # The steps that follow the spec's own. The last selects the features and the targets.
@@ -54,10 +54,10 @@ class Supervision:
         return tuple(task.field for task in self.tasks if task.target.separator is not None)
 
     def with_early_steps(self, planner: Planner, steps: Sequence[ListedStep]) -> list[ListedStep]:
-        """Tokens and spectrograms are made where the store can keep them."""
+        """The steps, with the features' encodings placed where the store can keep their results."""
         result = list(steps)
         for listed in self.preparation:
-            if isinstance(listed.step, Tokenize | Spectrogram) and listed not in result:
+            if _is_encoding(listed) and listed not in result:
                 result.insert(_place_for_storing(planner, result, listed.step.adds()), listed)
         return result
 
@@ -74,7 +74,7 @@ class Supervision:
         shuffled: bool = True,
         steps: Sequence[ListedStep] | None = None,
     ) -> Plan:
-        """`steps` stand for the spec's own."""
+        """The plan that gives a split's features and targets in batches. `steps` stand for the spec's own."""
         own = planner.steps if steps is None else steps
         *steps, last = self.prepared(planner, with_shuffle(own) if training and shuffled else own)
         if self.weight and (split == "train" or not training):
@@ -100,8 +100,8 @@ def supervise(planner: Planner) -> Supervision | None:
         if "train" not in planner.rows:
             raise SpecError("empty-dataset", "there is no train split to learn from")
         flow = planner.plan("train").result
-        if mistakes := list(_unknown_fields(flow, train)):
-            raise PipeError(*(planner.spec.locate(error.under("train")) for error in mistakes))
+        if errors := list(_unknown_fields(flow, train)):
+            raise PipeError(*(planner.spec.locate(error.under("train")) for error in errors))
         tasks = tuple(task for name in train.targets if (task := _task(planner, train, name, flow)))
         if flow.schema.open or any(field_spec.dtype is None for field_spec in flow.schema.fields.values()):
             return None
@@ -136,7 +136,7 @@ def _task(planner: Planner, train: Train, name: str, flow: Flow) -> Task | None:
 
 @contextlib.contextmanager
 def placed_at_target(train: Train, target: str) -> Iterator[None]:
-    """Places a task's mistake within `train`."""
+    """Points a task's SpecError at its target in `train`."""
     try:
         yield
     except SpecError as error:
@@ -173,52 +173,41 @@ def unprepared(plan: Plan, name: str) -> Flow:
     return flow
 
 
-def _sequence_steps(document: Document, train: Train, fields: Mapping[str, Field], texts: Sequence[str]) -> list[Step]:
-    """Those that turn text into tokens and sound into a spectrogram, each in its own field."""
-    has_image = any(field_spec.is_image for field_spec in fields.values())
-    backbone = train.model.backbone if train.model and not has_image else None
-    # Words that occur once teach the model what an unknown one means.
-    options: dict[str, Any] = {"tokenizer": backbone} if backbone else {"min_count": 2}
-    by_length = [step.by_length for step in document.transforms if isinstance(step, Batch)]
-    steps: list[Step] = [
-        Tokenize(field=name, into=name, pad=name not in by_length, **options) for name in fields if name in texts
-    ]
-    if not isinstance(train.model, Layers | Python):
-        steps += [
-            Spectrogram(field=name, into=name) for name, field_spec in fields.items() if field_spec.kind == "audio"
-        ]
-    return steps
+def _encodings(document: Document, fields: Mapping[str, Field], content: Sequence[str]) -> list[ListedStep]:
+    """The steps that the kinds of data add."""
+    steps = {name: it for part in registered_parts for name, it in part.encodings(document, fields, content).items()}
+    # Their numbers are stored, so these must not follow the order in which plugins are found.
+    in_order = [steps[name] for name in sorted(steps, key=lambda name: use_of(fields[name]).rank)]
+    return [ListedStep(step, f"train:{step.name}#{number}") for number, step in enumerate(in_order, 1)]
+
+
+def _is_encoding(listed: ListedStep) -> bool:
+    return listed.id.startswith(f"train:{listed.step.name}#")
 
 
 def _preparation(
     document: Document, flow: Flow, train: Train, tasks: Sequence[Task], chosen: Features
 ) -> tuple[ListedStep, ...]:
+    """The steps that `train` adds. A run's fitted values are kept by their ids."""
     features = [name for name in chosen.names if name not in train.targets]
     fields = {name: flow.schema.fields[name] for name in features if name not in train.unprepared}
-    early = _sequence_steps(document, train, fields, chosen.texts)
-    plain = {name: it for name, it in fields.items() if it.kind != "tokens" and name not in chosen.texts}
     raw = {
-        name: field_spec for name, field_spec in plain.items() if field_spec.classes is None and not field_spec.is_image
+        name: field_spec
+        for name, field_spec in fields.items()
+        if field_spec.classes is None and not use_of(field_spec).is_ready and name not in chosen.content
     }
     numbers = {name: field_spec for name, field_spec in raw.items() if not field_spec.is_text}
-    encodings = [step for task in tasks if (step := task.encoding(flow.schema.fields[task.field]))]
-    # A run's fitted values are kept by the ids of these steps.
-    labels = [
-        step.fields[0] for step in encodings if step == Categorize(fields=step.fields, values=None, one_hot=False)
-    ]
-    others = [
-        ListedStep(step, f"train:target#{n}") for n, step in enumerate(encodings, 1) if step.fields[0] not in labels
-    ]
+    of_targets = [step for task in tasks if (step := task.encoding(flow.schema.fields[task.field]))]
+    labels = [it.fields[0] for it in of_targets if it == Categorize(fields=it.fields, values=None, one_hot=False)]
+    others = [ListedStep(it, f"train:target#{n}") for n, it in enumerate(of_targets, 1) if it.fields[0] not in labels]
     # Integers are filled too, since they may have gaps at prediction.
     steps: dict[type[FieldsStep], list[str]] = {
         Fill: [
-            name
-            for name, field_spec in numbers.items()
-            if not (field_spec.filled or field_spec.dtype == "bool" or field_spec.kind in SEQUENCES)
+            name for name, it in numbers.items() if use_of(it).may_have_gaps and not it.filled and it.dtype != "bool"
         ],
         Normalize: [name for name, field_spec in numbers.items() if not field_spec.scaled],
         Categorize: [name for name in raw if name not in numbers] + labels,
     }
     listed = [ListedStep(step(fields=names), f"train:{step.name}") for step, names in steps.items() if names]
-    first = [ListedStep(step, f"train:{step.name}#{number}") for number, step in enumerate(early, 1)]
-    return *first, *listed, *others, ListedStep(Select(fields=[*features, *train.targets]), "train:select")
+    select = ListedStep(Select(fields=[*features, *train.targets]), "train:select")
+    return *_encodings(document, fields, chosen.content), *listed, *others, select

@@ -1,0 +1,86 @@
+"""Texts as a model's features: which columns are free text, and how `train` tokenises them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pipeline_cli.compiler.plan.plan import Plan
+from pipeline_cli.compiler.spec.document import Document
+from pipeline_cli.compiler.spec.training import Train
+from pipeline_cli.core.fields import Field
+from pipeline_cli.io.tables.columns import Column, Text
+from pipeline_cli.learning.supervision.parts import FeatureUse, SupervisionPart, use_of
+from pipeline_cli.modalities.text.encoders.scripts import rough_word_count
+from pipeline_cli.modalities.text.steps.tokenize import Tokenize
+from pipeline_cli.steps.base import Step
+from pipeline_cli.steps.decode import Decode
+from pipeline_cli.steps.stream.batching import Batch
+
+# A sample tells free text from categories: these rows are compared, and the start of some has its words counted.
+_ROWS_SAMPLED = 5000
+_TEXTS_READ = 200
+_BYTES_READ = 400
+# The least share of the records whose text no other has. Categories repeat.
+_SHARE_OF_THEIR_OWN = 0.2
+# The least mean number of words. Names and codes have one.
+_FEWEST_WORDS = 1.8
+
+
+class TextFeatures(SupervisionPart):
+    """Free text is tokenised, and tokens stand beside a table's columns."""
+
+    def use_of(self, field_spec: Field) -> FeatureUse | None:
+        return FeatureUse(is_ready=True) if field_spec.kind == "tokens" else None
+
+    def stand_ins(self, fields: Mapping[str, Field]) -> dict[str, str]:
+        return {text: name for name in fields if fields[name].kind == "tokens" for text in fields[name].follows}
+
+    def is_content(self, column: Column, rows: np.ndarray) -> bool:
+        return is_free_text(column, rows)
+
+    def content_fields(self, plan: Plan, train: Train, fields: Mapping[str, Field]) -> list[str]:
+        flow = plan.result
+        strings = [name for name, it in fields.items() if it.is_text and not it.shape and it.kind == "value"]
+        has_documents = any(isinstance(node.step, Decode) and node.step.format == "text" for node in plan.nodes)
+
+        def is_free(name: str) -> bool:
+            # A function hides the values, but the source's own may still tell.
+            column = flow.index[name]() if name in flow.index else plan.table.columns.get(name)
+            return has_documents if column is None else is_free_text(column, flow.fit_rows)
+
+        free = list(filter(is_free, strings))
+        # A pretrained network must be given something.
+        if train.model and train.model.backbone and not (free or any(use_of(it).is_ready for it in fields.values())):
+            return strings
+        return free
+
+    def encodings(self, document: Document, fields: Mapping[str, Field], content: Sequence[str]) -> dict[str, Step]:
+        model = document.train.model if document.train else None
+        # Beside other input that a network takes as it is, such as an image, the pretrained network is for that.
+        has_other_input = any(use_of(it).is_ready and it.kind != "tokens" for it in fields.values())
+        backbone = model.backbone if model and not has_other_input else None
+        # Words that occur once teach the model what an unknown one means.
+        options: dict[str, Any] = {"tokenizer": backbone} if backbone else {"min_count": 2}
+        by_length = [step.by_length for step in document.transforms if isinstance(step, Batch)]
+        texts = [name for name in fields if name in content]
+        return {name: Tokenize(field=name, into=name, pad=name not in by_length, **options) for name in texts}
+
+
+def is_free_text(column: Column, rows: np.ndarray, words: float = _FEWEST_WORDS) -> bool:
+    """Whether it has several words, and differs too much to be a category."""
+    if not isinstance(column, Text):
+        return False
+    texts = [text for text in column.take(rows[:: len(rows) // _ROWS_SAMPLED + 1]).tolist() if text]
+    counts = Counter(texts)
+    if not texts or sum(count == 1 for count in counts.values()) < _SHARE_OF_THEIR_OWN * len(texts):
+        return False
+    sample = texts[:: len(texts) // _TEXTS_READ + 1]
+    lengths = [rough_word_count(text[:_BYTES_READ].decode(errors="replace")) for text in sample]
+    return bool(np.mean(lengths) >= words)
+
+
+SUPERVISION = [TextFeatures()]
