@@ -1,3 +1,5 @@
+"""`pipe init`: writes a first spec for some data, validates it, and says what to do next."""
+
 from __future__ import annotations
 
 import re
@@ -32,7 +34,7 @@ def init(
 
     _refuse_existing(output)
     with waiting("Reading the data"):
-        text = write_starter(data, target, output.absolute().parent)
+        text, draft = write_starter(data, target, output.absolute().parent)
     # Reading may have taken minutes.
     _refuse_existing(output)
     write_text(output, text)
@@ -43,9 +45,9 @@ def init(
     print_diagnostics(checked.diagnostics, error=True)
     if format == PrintFormat.json:
         print_json({"spec": str(output)})
-    elif checked.planner and any(field.kind == "boxes" for field in checked.planner.schema.fields.values()):
-        say(f"Wrote {output}. To see the boxes: pipe inspect {output} --plot boxes.png")
-    elif checked.planner and checked.planner.spec.document.train is None:
+    elif draft.next_step:
+        say(f"Wrote {output}. {draft.next_step.format(spec=output)}")
+    elif not draft.train:
         say(f"Wrote {output}. To train, name a target in it, or run init with --target.")
     else:
         say(f"Wrote {output}. Next: pipe run{'' if output == Path('pipe.yaml') else f' {output}'}")

@@ -1,4 +1,4 @@
-"""The steps that make spectrograms of a draft's sounds."""
+"""Lets `pipe init` recognise sounds, and write the steps that make spectrograms of them."""
 
 from __future__ import annotations
 
@@ -14,11 +14,17 @@ from pipeline_cli.core.diagnostics import refusal
 from pipeline_cli.core.wording import install_hint
 from pipeline_cli.io.locations.access import expect
 from pipeline_cli.io.tables.table import Table
+from pipeline_cli.learning.drafts.draft import SpecDraft
+from pipeline_cli.learning.drafts.layout import Layout, Media
 from pipeline_cli.modalities.audio.formats.audio import has_audio
-from pipeline_cli.tools.init.draft import SpecDraft
-from pipeline_cli.tools.init.media import Media
+from pipeline_cli.modalities.audio.suffixes import is_sound
+from pipeline_cli.sources.class_folders import AudioFolder
 
-_HIGHEST_RATE, _MOST_SECONDS = 16_000, 10
+# In Hz. It is enough for speech and most other sounds.
+_HIGHEST_RATE = 16_000
+# Longer sounds are cut, so that a first run is quick.
+_MOST_SECONDS = 10
+_SIGNATURE = re.compile(rb"RIFF....WAVE|fLaC|OggS|ID3|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]", re.DOTALL)
 
 
 def _column_named(table: Table, words: str) -> str | None:
@@ -32,31 +38,46 @@ def _shares_files(table: Table, media: Media) -> bool:
     return is_named and len(set(table.all_values(media.column))) < table.length
 
 
-def add_sounds(draft: SpecDraft, table: Table, media: Media, target: str | None) -> int:
-    """Returns the size of a batch."""
-    if not has_audio():
-        raise refusal("missing-library", "sounds need another library", hint=install_hint("audio"))
-    from pipeline_cli.modalities.audio.codecs.audio import Header, header
+class SoundLayout(Layout):
+    """Sounds in class folders, in one flat folder, or in a table."""
 
-    expect([sound for sound in media.sample if isinstance(sound, str)])
-    headers, decode = [], media.decode
-    for sound in media.sample:
-        with contextlib.suppress(ValueError):
-            headers.append(header(sound))
-    rates, lengths = zip(*headers or [Header(_HIGHEST_RATE, 1)], strict=True)
-    start, end = _column_named(table, "start|offset|onset|begin"), _column_named(table, "end|stop")
-    if start and _shares_files(table, media):
-        decode = decode | {"offset": start}
-        lengths = tuple(np.nan_to_num(table.all_values(end) - table.all_values(start))) if end else (1,)
-        draft.train_comments.append(f"'{start}' is taken for the second at which each record starts in its file.")
-    seconds = min(max(math.ceil(2 * np.quantile(lengths, 0.95)), 1) / 2, _MOST_SECONDS)
-    options = {"sample_rate": min(Counter(rates).most_common(1)[0][0], _HIGHEST_RATE), "seconds": seconds}
-    spectrogram: str | dict[str, Any] = "spectrogram"
-    if seconds > 2:
-        # Longer sounds get fewer frames a second.
-        spectrogram = {"spectrogram": {"mels": 64, "window": 0.05, "hop": 0.025}}
-    draft.add_step({"decode": {"format": "audio", **decode, **options}}, "mono, resampled, and cut or padded")
-    draft.add_step(spectrogram, "to augment, add random_shift or random_mask below")
-    if target:
-        draft.train["epochs"] = 20
-    return 32
+    noun = "sound"
+    folder_source = AudioFolder
+    reads_flat_folders = True
+    storage_folders = ("audio", "wavs", "clips")
+
+    def is_named(self, file: str) -> bool:
+        return is_sound(file)
+
+    def is_content(self, content: bytes) -> bool:
+        return bool(_SIGNATURE.match(content))
+
+    def add_steps(self, draft: SpecDraft, table: Table, media: Media, target: str | None) -> None:
+        if not has_audio():
+            raise refusal("missing-library", "sounds need another library", hint=install_hint("audio"))
+        from pipeline_cli.modalities.audio.codecs.audio import Header, header
+
+        expect([sound for sound in media.sample if isinstance(sound, str)])
+        headers, decode = [], media.decode
+        for sound in media.sample:
+            with contextlib.suppress(ValueError):
+                headers.append(header(sound))
+        rates, lengths = zip(*headers or [Header(_HIGHEST_RATE, 1)], strict=True)
+        start, end = _column_named(table, "start|offset|onset|begin"), _column_named(table, "end|stop")
+        if start and _shares_files(table, media):
+            decode = decode | {"offset": start}
+            lengths = tuple(np.nan_to_num(table.all_values(end) - table.all_values(start))) if end else (1,)
+            draft.train_comments.append(f"'{start}' is taken for the second at which each record starts in its file.")
+        seconds = min(max(math.ceil(2 * np.quantile(lengths, 0.95)), 1) / 2, _MOST_SECONDS)
+        options = {"sample_rate": min(Counter(rates).most_common(1)[0][0], _HIGHEST_RATE), "seconds": seconds}
+        spectrogram: str | dict[str, Any] = "spectrogram"
+        if seconds > 2:
+            # Longer sounds get fewer frames a second.
+            spectrogram = {"spectrogram": {"mels": 64, "window": 0.05, "hop": 0.025}}
+        draft.add_step({"decode": {"format": "audio", **decode, **options}}, "mono, resampled, and cut or padded")
+        draft.add_step(spectrogram, "to augment, add random_shift or random_mask below")
+        if target:
+            draft.train["epochs"] = 20
+
+
+LAYOUTS = [SoundLayout()]

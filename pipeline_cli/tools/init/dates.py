@@ -1,4 +1,4 @@
-"""Declares a draft's dates, and derives what a model can learn from."""
+"""Finds the columns of dates in a draft's source, declares them, and adds their parts as features."""
 
 from __future__ import annotations
 
@@ -14,11 +14,12 @@ from pipeline_cli.io.tables.dates.layouts import UNREAD
 from pipeline_cli.io.tables.dates.parsing import AmbiguousDate, parse_dates
 from pipeline_cli.io.tables.dates.zones import UTC
 from pipeline_cli.io.tables.table import Table
+from pipeline_cli.learning.drafts.draft import SpecDraft
 from pipeline_cli.steps.expressions.dates import part_of
 from pipeline_cli.steps.expressions.parse import field_term
-from pipeline_cli.tools.init.draft import SpecDraft
 from pipeline_cli.tools.init.reading import read_source
 
+# So many values tell whether a column holds dates.
 _ROWS_SAMPLED = 100
 _DATED_SOURCES = ("csv", "excel", "json", "jsonl", "manifest", "parquet")
 # A day, a month and a year, or a year and a month. Less than that may as well be a code or a version.

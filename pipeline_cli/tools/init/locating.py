@@ -12,19 +12,22 @@ from pipeline_cli.core.options import SPLIT_NAMES, SPLITS, type_name
 from pipeline_cli.core.wording import listing
 from pipeline_cli.io.locations.access import is_archive, is_folder, size_of
 from pipeline_cli.io.locations.addresses import file_name, is_web, parent, plain_name
-from pipeline_cli.modalities.audio.suffixes import is_sound
+from pipeline_cli.learning.drafts.layout import Layout, registered_layouts
 from pipeline_cli.sources.base import source_for_file
-from pipeline_cli.sources.class_folders import AudioFolder, ClassFolders, ImageFolder, TextFolder
 from pipeline_cli.sources.finding.globbing import entries, expand, is_as_written, walk
 from pipeline_cli.sources.finding.split_names import has_split_word, splits_in_names, words_in
 from pipeline_cli.sources.finding.table_formats import table_format_in
 from pipeline_cli.sources.tfrecord.tfds import shards_among
 from pipeline_cli.sources.webdataset import WebDataset
+from pipeline_cli.tools.init.media import fallback_layout, other_layouts
 
 _FIRST_WORD = "^([^-_. ]+)[-_. ]"
-_NOT_CLASSES = {"image", "images", "img", "imgs", "photos", "pictures", "masks", "thumbnails", "audio", "wavs", "clips"}
+# Files that describe a data set, and hold none of its records.
 _DESCRIPTIONS = {"dataset_info.json", "dataset_infos.json", "features.json", "state.json"}
-_FOLDERS_IN_ARCHIVE, _FILES_SAMPLED = 3, 32
+# How many folders deep an archive may wrap its data.
+_FOLDERS_IN_ARCHIVE = 3
+# So many files of each folder tell what it holds.
+_FILES_SAMPLED = 32
 
 
 def find_source(path: str, *, wants_table: bool) -> dict[str, Any]:
@@ -32,7 +35,7 @@ def find_source(path: str, *, wants_table: bool) -> dict[str, Any]:
     if not is_as_written(path):
         files = [match for match in expand(path) if not is_folder(match)]
         if not files:
-            return {"type": "image_folder", "path": path}
+            return {"type": type_name(fallback_layout().folder_source), "path": path}
         return {"type": _source_type(files[0]) or "csv", "path": path}
     if is_folder(path):
         return _in_folder(path, wants_table)
@@ -41,7 +44,8 @@ def find_source(path: str, *, wants_table: bool) -> dict[str, Any]:
     if is_archive(path):
         return _in_folder(_unwrapped(path), wants_table)
     kinds = "CSV, Excel, Parquet, JSON or TFRecord file, an archive"
-    raise refusal("invalid-value", f"this is not a {kinds}, nor a folder of images, sounds or texts", path)
+    *nouns, last = (f"{layout.noun}s" for layout in (fallback_layout(), *other_layouts()))
+    raise refusal("invalid-value", f"this is not a {kinds}, nor a folder of {', '.join(nouns)} or {last}", path)
 
 
 def _source_type(file: str) -> str | None:
@@ -82,12 +86,12 @@ def _in_folder(path: str, wants_table: bool) -> dict[str, Any]:
     folders = [entry for entry, holds_files in inside.items() if holds_files]
     tables = _source_types([entry for entry, holds_files in inside.items() if not holds_files])
     named = {SPLIT_NAMES.get(file_name(folder).lower().partition(".")[0]): folder for folder in folders}
-    has_train = "train" in named and not _is_vehicle(named["train"], folders)
+    has_train = "train" in named and not _is_class_called_train(named["train"], folders)
     if has_train and not (tables and (wants_table or not _holds_records(named["train"]))):
         kind = _in_folder(named["train"], wants_table)["type"]
-        # Only a flat folder of sounds gives `files`.
+        # Only a flat folder gives `files`.
         if kind == "files":
-            kind = "audio_folder"
+            kind = type_name(_layout_in(named["train"], []).folder_source)
         scored = [it for it in SPLITS[1:] if it in named and _can_be_scored(named[it], named["train"], kind)]
         paths = {split: named[split] for split in ("train", *scored)}
         if unused := [shown_path(folder) for folder in folders if folder not in paths.values()]:
@@ -97,9 +101,9 @@ def _in_folder(path: str, wants_table: bool) -> dict[str, Any]:
         # Partitions are mostly Parquet, and a file of another kind among those describes them.
         kinds = list(_source_types(list(walk(path))).values())
         return {"type": kinds[0] if kinds and "parquet" not in kinds else "parquet", "path": path}
-    medium = _medium(path, folders)
-    classes = [folder for folder in folders if _is_class_folder(folder, medium)]
-    if not tables and not any(map(medium.holds, walk(path))):
+    layout = _layout_in(path, folders)
+    classes = [folder for folder in folders if _is_class_folder(folder, layout)]
+    if not tables and not any(map(layout.folder_source.holds, walk(path))):
         archives = list(filter(is_archive, inside))
         tables = _source_types(list(walk(path))) or _source_types(
             [file for archive in archives for file in walk(archive)]
@@ -110,14 +114,14 @@ def _in_folder(path: str, wants_table: bool) -> dict[str, Any]:
         return {"type": "tfrecord", "path": path}
     if tables and (wants_table or len(classes) < 2):
         return _source_of_tables(path, tables)
-    if medium is AudioFolder and not folders:
-        return _flat_sounds(path)
-    return {"type": type_name(medium), "path": path}
+    if layout.reads_flat_folders and not folders:
+        return _flat_source(path, layout)
+    return {"type": type_name(layout.folder_source), "path": path}
 
 
-def _flat_sounds(folder: str) -> dict[str, Any]:
-    """The first word of a name is its label, if there are few of those."""
-    files = list(filter(is_sound, walk(folder)))
+def _flat_source(folder: str, layout: Layout) -> dict[str, Any]:
+    """For a folder with no class folders. The first word of a file's name is its label, if there are few of those."""
+    files = list(filter(layout.folder_source.holds, walk(folder)))
     globs = sorted({f"{folder}/*.{file.rpartition('.')[2]}" for file in files})
     labels = [re.match(_FIRST_WORD, file_name(file).rpartition(".")[0]) for file in files]
     has_labels = all(labels) and 1 < len({label[1] for label in labels if label}) <= len(files) / 5
@@ -127,13 +131,14 @@ def _flat_sounds(folder: str) -> dict[str, Any]:
     return source
 
 
-def _medium(path: str, folders: list[str]) -> type[ClassFolders]:
-    """Text may be the notes on images or sounds, and images the covers of sounds."""
+def _layout_in(path: str, folders: list[str]) -> Layout:
+    """The layout of the records in some folders, where files of another kind may be their notes or covers."""
     files = [file for folder in folders or [path] for file in itertools.islice(walk(folder), _FILES_SAMPLED)]
-    images, sounds, texts = (sum(map(medium.holds, files)) for medium in (ImageFolder, AudioFolder, TextFolder))
-    if sounds > images:
-        return AudioFolder
-    return TextFolder if texts > 2 * images and texts > len(files) / 2 and len(folders) > 1 else ImageFolder
+    fallback_count = sum(map(fallback_layout().folder_source.holds, files))
+    for layout in other_layouts():
+        if layout.fills_folders(sum(map(layout.folder_source.holds, files)), fallback_count, len(files), len(folders)):
+            return layout
+    return fallback_layout()
 
 
 def _source_types(files: list[str]) -> dict[str, str]:
@@ -145,12 +150,12 @@ def _source_types(files: list[str]) -> dict[str, str]:
 
 
 def _holds_records(folder: str) -> bool:
-    """Whether it has class folders or tables, and not only the images that a table beside it lists."""
+    """Whether it has class folders or tables, and not only the files that a table beside it lists."""
     inside = entries(folder)
     return any(inside.values()) or bool(_source_types(list(inside)))
 
 
-def _is_vehicle(train: str, folders: list[str]) -> bool:
+def _is_class_called_train(train: str, folders: list[str]) -> bool:
     """Whether a folder called train is a class: it holds loose files, and so do most folders beside it."""
     others = [folder for folder in folders if not has_split_word(file_name(folder))]
     return len(others) > len(folders) / 3 and not any(map(_holds_records, [train, *others[:_FILES_SAMPLED]]))
@@ -164,10 +169,10 @@ def _can_be_scored(folder: str, train: str, kind: str) -> bool:
     return kind == "parquet" or kind in _source_types(list(walk(folder))).values()
 
 
-def _is_class_folder(folder: str, medium: type[ClassFolders]) -> bool:
+def _is_class_folder(folder: str, layout: Layout) -> bool:
     name = file_name(folder)
-    is_store = name.lower() in _NOT_CLASSES or has_split_word(name)
-    return not is_store and any(map(medium.holds, walk(folder)))
+    is_store = any(name.lower() in other.storage_folders for other in registered_layouts) or has_split_word(name)
+    return not is_store and any(map(layout.folder_source.holds, walk(folder)))
 
 
 def _source_of_tables(folder: str, kinds: dict[str, str]) -> dict[str, Any]:

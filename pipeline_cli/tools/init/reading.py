@@ -16,15 +16,16 @@ from pipeline_cli.io.locations.failures import ignoring_bad_data
 from pipeline_cli.io.store.store import Store
 from pipeline_cli.io.tables.columns import Text, is_missing, to_bytes
 from pipeline_cli.io.tables.table import Table
-from pipeline_cli.modalities.image.suffixes import has_image_suffix
+from pipeline_cli.learning.drafts.draft import SpecDraft
+from pipeline_cli.learning.drafts.layout import registered_layouts
 from pipeline_cli.sources.base import ReadContext, first_faults, parse_source
 from pipeline_cli.sources.csv.source import Csv
 from pipeline_cli.sources.finding.paths import find_files
 from pipeline_cli.sources.finding.pooling import PooledSplits
 from pipeline_cli.sources.json.document import Json, records_keys
 from pipeline_cli.sources.tfrecord.tfds import description_beside
-from pipeline_cli.tools.init.draft import SpecDraft
 
+# So many rows tell whether a header is a record.
 _ROWS_SAMPLED = 2000
 
 
@@ -74,7 +75,10 @@ def _read_and_adjust(draft: SpecDraft, targets: Collection[str]) -> Table:
         files = listing([shown_path(file) for file in as_list(source["path"].pop("test"))], 5)
         table = _read_settling(draft)
         notices.info("Left out %s, whose columns differ. `pipe predict` can take it.", files)
-    if options := _options_for_fields(source["type"], table):
+    options = _class_name_option(source["type"], table)
+    for layout in registered_layouts:
+        options |= layout.source_options(source, table)
+    if options:
         source |= options
         table = read_source(source)
     if rows := _footer_rows(table):
@@ -102,14 +106,8 @@ def without_unlabelled_test(draft: SpecDraft, table: Table, target: str) -> Tabl
     return read_source(draft.source)
 
 
-def _options_for_fields(kind: str, table: Table) -> dict[str, Any]:
-    if kind == "webdataset":
-        rows = np.arange(table.length)
-        images = [
-            name for name, field in table.fields.items() if field.kind == "bytes" and has_image_suffix(f"a.{name}")
-        ]
-        has_one_each = (sum(~is_missing(table.columns[name], rows) for name in images) <= np.ones(table.length)).all()
-        return {"merge": {"photo": images}} if len(images) > 1 and has_one_each else {}
+def _class_name_option(kind: str, table: Table) -> dict[str, Any]:
+    """Asks for the names of the classes, if the data holds their numbers and its description has the names."""
     if kind == "parquet":
         from pipeline_cli.sources.parquet.hub import classes_of
 
@@ -143,6 +141,7 @@ def _footer_rows(table: Table) -> int:
 
 
 def read_source(source: dict[str, Any]) -> Table:
+    """Raises PipeError if any record is bad, or there is none."""
     try:
         table = parse_source(source).read(ReadContext(Store.from_environment()))
     except SpecError as error:

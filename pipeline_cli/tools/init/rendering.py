@@ -1,4 +1,4 @@
-"""A draft as YAML with comments."""
+"""Writes a draft as YAML with comments."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pipeline_cli.compiler.spec.loading import to_yaml
 from pipeline_cli.core.wording import counted, listing
 from pipeline_cli.io.locations.addresses import is_remote
 from pipeline_cli.io.tables.table import Table
-from pipeline_cli.tools.init.draft import SpecDraft
+from pipeline_cli.learning.drafts.draft import SpecDraft
 
 _HEAD = ["# Check with `pipe validate`, look with `pipe inspect`, train with `pipe run`.", "version: 1"]
 
@@ -22,7 +22,7 @@ def render(draft: SpecDraft, table: Table, folder: Path) -> str:
         _source_lines(draft, table, folder),
         _split_lines(draft, table),
         _step_lines(draft, folder),
-        _train_lines(draft, table),
+        _train_lines(draft),
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
 
@@ -61,7 +61,7 @@ def _step_lines(draft: SpecDraft, folder: Path) -> list[str]:
     return lines
 
 
-def _train_lines(draft: SpecDraft, table: Table) -> list[str]:
+def _train_lines(draft: SpecDraft) -> list[str]:
     if draft.train:
         return [
             *map(_comment, draft.train_comments),
@@ -69,9 +69,7 @@ def _train_lines(draft: SpecDraft, table: Table) -> list[str]:
             "train:",
             *(f"  {key}: {_line(value)}" for key, value in draft.train.items()),
         ]
-    if any(field.kind == "boxes" for field in table.fields.values()):
-        return ["# `dataset()` and `loader()` give these batches to a detector of your own."]
-    return ["# To train, name the field to predict:", "# train: {target: FIELD}"]
+    return list(map(_comment, draft.untrained_comments))
 
 
 def _line(value: Any) -> str:

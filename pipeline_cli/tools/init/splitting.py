@@ -1,4 +1,4 @@
-"""The split of a first spec."""
+"""Chooses the split of a first spec: its shares, and the fields to stratify and to key it by."""
 
 from __future__ import annotations
 
@@ -10,11 +10,13 @@ from pipeline_cli.compiler.plan.splitting.splits import divide
 from pipeline_cli.compiler.spec.document import Split
 from pipeline_cli.io.tables.columns import factorize, is_missing
 from pipeline_cli.io.tables.table import Table
+from pipeline_cli.learning.drafts.draft import SpecDraft
 from pipeline_cli.learning.supervision.identifiers import is_lasting_id
 from pipeline_cli.sources.base import parse_source
-from pipeline_cli.tools.init.draft import SpecDraft
 
-_FEWEST_FOR_TEST, _FEWEST_TO_SPLIT = 200, 10
+# In records: fewer cannot spare a validation split, or a test split too.
+_FEWEST_TO_SPLIT = 10
+_FEWEST_FOR_TEST = 200
 
 
 def choose_split(draft: SpecDraft, table: Table, target: str | None, stratify: str | None) -> dict[str, Any] | None:

@@ -1,4 +1,4 @@
-"""A draft's target, the steps that make it fit to learn, and the fields that it should not be learnt from."""
+"""Sets a draft's target, adds the steps that make it fit to learn, and drops the fields that give it away."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from pipeline_cli.core.diagnostics import notices, refusal
 from pipeline_cli.core.wording import counted, quoted
 from pipeline_cli.io.tables.columns import factorize, is_missing
 from pipeline_cli.io.tables.table import Table
+from pipeline_cli.learning.drafts.draft import SpecDraft
 from pipeline_cli.learning.supervision.identifiers import why_identifier
 from pipeline_cli.learning.supervision.leaks import find_leaks
 from pipeline_cli.steps.expressions.parse import field_term, finite_test, presence_test
 from pipeline_cli.steps.fields.multi_hot import WRITTEN_LIST
-from pipeline_cli.tools.init.draft import SpecDraft
-from pipeline_cli.tools.init.modelling import free_texts
 
+# Integers with more values than this are amounts.
 _MOST_INTEGER_CLASSES = 20
 _PLURAL_NAMES = re.compile(r"(tags|labels|genres|topics|categories|keywords|attributes)$", re.IGNORECASE)
 # Ways in which one file spells another's classes, each as an expression and as its effect.
@@ -104,15 +104,17 @@ def _respell(draft: SpecDraft, target: str, trained: set[str], everywhere: set[s
             return
 
 
-def leave_out_leaks(draft: SpecDraft, table: Table, target: str, rows: np.ndarray, *, is_class: bool) -> None:
+def leave_out_leaks(
+    draft: SpecDraft, table: Table, target: str, rows: np.ndarray, claimed: list[str], *, is_class: bool
+) -> None:
+    """`claimed` are the columns that a layout reads. They are no identifiers, even if all their values differ."""
     fields = [
         name for name, field in table.fields.items() if field.kind == "value" and name not in (target, *draft.dropped)
     ]
     trained = table.splits["train"] if table.splits else rows
     singles = {name: table.columns[name] for name in fields if table.fields[name].shape == ()}
-    texts = free_texts(table, target)
     for name, column in list(singles.items()):
-        if name not in texts and (why := why_identifier(table, name, column, trained, is_alone=len(fields) == 1)):
+        if name not in claimed and (why := why_identifier(table, name, column, trained, is_alone=len(fields) == 1)):
             draft.train_comments.append(f"'{name}' is no feature, since {why}.")
             del singles[name]
     left = {name for name in fields if name in singles or table.fields[name].shape != ()}

@@ -23,7 +23,10 @@ _MASK_WORDS = r"masks?|labels?|annotations?|annot|segmentation(class)?|segs?|gt|
 _MASK_FOLDER = re.compile(rf"(.*[-_ ])?({_MASK_WORDS})([-_ ].*)?|(train|val|test)annot", re.IGNORECASE)
 _MASK_ENDING = re.compile(rf"[-_.]({_MASK_WORDS}|L)$", re.IGNORECASE)
 _IMAGE_FOLDER = re.compile(r"(image|img|photo|picture|frame)s?$", re.IGNORECASE)
-_FILES_TRIED, _BYTES_SEARCHED = 8, 2**27
+# So many files of each suffix are searched for the keys of annotations.
+_FILES_TRIED = 8
+# In each of them. A COCO file may list all its images before its first box.
+_BYTES_SEARCHED = 2**27
 # By the stem of their image, and their split.
 _Masks = dict[tuple[str, str | None], list[str]]
 
@@ -80,17 +83,15 @@ def _path_option(paths: Sequence[str], top: str) -> Any:
     return {split: short(group) for split, group in groups.items() if group}
 
 
-def _stem(file: str) -> str:
-    return file_stem(file)
-
-
 def _beside_masks(files: list[str], top: str) -> dict[str, Any] | None:
     """A `files` source with the field `mask`, or a `concat` of them if the masks lie in several ways."""
     masks: _Masks = defaultdict(list)
     images_by_folder: dict[str, list[str]] = defaultdict(list)
     for file in files:
-        if _MASK_ENDING.search(_stem(file)) or any(map(_MASK_FOLDER.fullmatch, relative(parent(file), top).split("/"))):
-            masks[_MASK_ENDING.sub("", _stem(file)), _split_of(parent(file), top)].append(file)
+        if _MASK_ENDING.search(file_stem(file)) or any(
+            map(_MASK_FOLDER.fullmatch, relative(parent(file), top).split("/"))
+        ):
+            masks[_MASK_ENDING.sub("", file_stem(file)), _split_of(parent(file), top)].append(file)
         else:
             images_by_folder[parent(file)].append(file)
 
@@ -115,13 +116,13 @@ def _beside_masks(files: list[str], top: str) -> dict[str, Any] | None:
 
 def _mask_template(images: list[str], split: str | None, masks: _Masks, present: set[str]) -> str | None:
     """The way from one folder's images to their masks, as `beside` takes it, if most of them have one."""
-    image = next((image for image in images if (_stem(image), split) in masks), None)
+    image = next((image for image in images if (file_stem(image), split) in masks), None)
     if image is None:
         return None
     folder = parent(image)
-    nearest = max(masks[_stem(image), split], key=lambda mask: len(common_folder([mask, folder])))
-    ending = file_name(nearest).removeprefix(_stem(image))
-    partners = [file for other in images if (file := f"{parent(nearest)}/{_stem(other)}{ending}") in present]
+    nearest = max(masks[file_stem(image), split], key=lambda mask: len(common_folder([mask, folder])))
+    ending = file_name(nearest).removeprefix(file_stem(image))
+    partners = [file for other in images if (file := f"{parent(nearest)}/{file_stem(other)}{ending}") in present]
     if len(partners) <= 0.8 * len(images):
         return None
     # Classes that are called `mask` and `bare` may number their photos alike, and those are in JPEG.

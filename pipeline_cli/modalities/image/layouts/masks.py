@@ -1,4 +1,4 @@
-"""How a source's masks encode their classes."""
+"""Works out how a source's masks encode their classes, and adds the `decode` that reads them."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ from pipeline_cli.core.diagnostics import notices
 from pipeline_cli.core.wording import listing
 from pipeline_cli.io.locations.access import with_prefetch
 from pipeline_cli.io.tables.table import Table
+from pipeline_cli.learning.drafts.draft import SpecDraft
 from pipeline_cli.modalities.image.codecs import pillow, soft_masks
 from pipeline_cli.modalities.image.tasks import numbered_classes
 from pipeline_cli.steps.formats.base import bytes_of
-from pipeline_cli.tools.init.draft import SpecDraft
 
+# So many are read, since a rare class may be in few of them.
 _MASKS_SAMPLED = 2000
 # Fewer are looked at for the insides of their regions, which takes longer.
 _SOFT_MASKS_SAMPLED = 200

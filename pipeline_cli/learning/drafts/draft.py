@@ -1,4 +1,4 @@
-"""A spec in the making."""
+"""The draft of a spec, which `pipe init` and the layouts fill before it is written as YAML."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from pipeline_cli.core.diagnostics import Diagnostic, notices
 
 @dataclass
 class SpecDraft:
+    """The sections of a first spec as plain values, with the comments that will explain them."""
+
     source: dict[str, Any]
     # Comments, by the key of the source that they explain.
     option_comments: dict[str, str] = field(default_factory=dict)
@@ -19,6 +21,12 @@ class SpecDraft:
     train: dict[str, Any] = field(default_factory=dict)
     train_comments: list[str] = field(default_factory=list)
     source_comments: list[str] = field(default_factory=list)
+    # In records.
+    batch_size: int = 32
+    # The comments that stand in place of `train` if that stays empty.
+    untrained_comments: tuple[str, ...] = ("To train, name the field to predict:", "train: {target: FIELD}")
+    # What to tell the user to do next, if that is not to train. `{spec}` stands for the spec's path.
+    next_step: str | None = None
 
     @property
     def dropped(self) -> list[str]:

@@ -1,0 +1,88 @@
+"""The base class of layouts, by which `pipe init` recognises a kind of data and writes the steps for it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from pipeline_cli.core.registry import ExtensionPoint
+from pipeline_cli.io.tables.table import Table
+from pipeline_cli.learning.drafts.draft import SpecDraft
+from pipeline_cli.sources.class_folders import ClassFolders
+
+
+@dataclass(frozen=True)
+class Media:
+    """The files of a source's records: its own, those that a column names, or the bytes in a column."""
+
+    # The table's field with their paths or bytes.
+    column: str
+    # The options by which `decode` finds them.
+    decode: dict[str, Any]
+    sample: Sequence[str | bytes]
+
+
+class Layout(ABC):
+    """How one kind of data lies on a disk or in a table, and the steps and model that suit it.
+
+    With `noun`, `folder_source`, `is_named` and `add_steps`, `pipe init` finds it in class folders, and wherever a
+    table names its files. The other hooks are for what is special to it.
+    """
+
+    # What a message calls one of its files.
+    noun: ClassVar[str]
+    # The source that reads a folder of its files for each class.
+    folder_source: ClassVar[type[ClassFolders]]
+    # Whether files are taken for this kind when no other layout claims them. Only one layout says so.
+    is_fallback: ClassVar[bool] = False
+    # Whether a folder of its files with no class folders is read, with labels from the files' names.
+    reads_flat_folders: ClassVar[bool] = False
+    # The names of folders that only store its files, and so are no classes.
+    storage_folders: ClassVar[tuple[str, ...]] = ()
+    # The targets that `find_source` may give, besides `label`. Any other `--target` asks for a table.
+    targets: ClassVar[tuple[str, ...]] = ()
+
+    def is_named(self, file: str) -> bool:
+        """Whether a path that is found in a table names one of its files."""
+        return False
+
+    def is_content(self, content: bytes) -> bool:
+        """Whether bytes that are found in a table are one of its files."""
+        return False
+
+    def fills_folders(self, own: int, fallback: int, total: int, folders: int) -> bool:
+        """Whether class folders are of this kind, given how many sampled files are its own, and the fallback's."""
+        return own > fallback
+
+    def find_source(self, address: str) -> dict[str, Any] | None:
+        """The source for data that lies in a way of its own, as with annotations. It is asked before all else."""
+        return None
+
+    def source_options(self, source: dict[str, Any], table: Table) -> dict[str, Any]:
+        """The options to add to a source, once it has been read."""
+        return {}
+
+    def likely_target(self, table: Table) -> str | None:
+        """The field to predict if the user names none. It wins over one with a name such as `label`."""
+        return None
+
+    def target_options(self, source: dict[str, Any], table: Table, target: str) -> dict[str, Any]:
+        """The options to change in a source, once the target is known."""
+        return {}
+
+    @abstractmethod
+    def add_steps(self, draft: SpecDraft, table: Table, media: Media, target: str | None) -> None:
+        """Adds the steps that open and prepare its files, and a model if the usual one would not suit."""
+
+    def columns_in(self, table: Table, target: str) -> list[str]:
+        """The columns whose cells are themselves this kind of data, and no names of files."""
+        return []
+
+    def add_column_steps(self, draft: SpecDraft, table: Table, columns: list[str]) -> None:
+        """Adds the steps for some of `columns_in`, and says how long to train, in batches of what size."""
+        return None
+
+
+registered_layouts: ExtensionPoint[Layout] = ExtensionPoint("layouts", lambda layout: layout.noun)

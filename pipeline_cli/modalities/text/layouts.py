@@ -1,0 +1,49 @@
+"""Lets `pipe init` recognise texts, and write the steps that tokenize them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pipeline_cli.io.tables.table import Table
+from pipeline_cli.learning.drafts.draft import SpecDraft
+from pipeline_cli.learning.drafts.layout import Layout, Media
+from pipeline_cli.learning.supervision.features import is_free_text
+from pipeline_cli.sources.class_folders import TextFolder
+
+# A cell with fewer may well be a name or an address.
+_FEWEST_WORDS = 4
+
+
+class TextLayout(Layout):
+    """Documents in class folders, and free text in a table's columns."""
+
+    noun = "text"
+    folder_source = TextFolder
+
+    def fills_folders(self, own: int, fallback: int, total: int, folders: int) -> bool:
+        # Text files are often only the notes on other files.
+        return own > 2 * fallback and own > total / 2 and folders > 1
+
+    def add_steps(self, draft: SpecDraft, table: Table, media: Media, target: str | None) -> None:
+        draft.add_step({"decode": "text"}, "UTF-8, or name an `encoding`")
+        draft.add_step({"tokenize": {"min_count": 2}}, "as words")
+        draft.train["epochs"] = 20
+
+    def columns_in(self, table: Table, target: str) -> list[str]:
+        singles = [name for name, field in table.fields.items() if field.kind == "value" and not field.shape]
+        rows = np.arange(table.length)
+        return [
+            name for name in singles if name != target and is_free_text(table.columns[name], rows, words=_FEWEST_WORDS)
+        ]
+
+    def add_column_steps(self, draft: SpecDraft, table: Table, columns: list[str]) -> None:
+        for name in columns:
+            options = {"field": name, "min_count": 2}
+            if len(columns) > 1 or "tokens" in table.fields:
+                options["into"] = f"{name}_tokens"
+            draft.add_step({"tokenize": options}, "free text, as words")
+        draft.train["epochs"] = 20
+        draft.batch_size = 32 if table.length < 20_000 else 128
+
+
+LAYOUTS = [TextLayout()]
