@@ -1,4 +1,4 @@
-"""What is known about records without reading them: dtype, shape and cardinality."""
+"""Fields, schemas and counts: what is known about records without reading them."""
 
 from __future__ import annotations
 
@@ -11,21 +11,13 @@ import numpy as np
 
 from pipeline_cli.core.accents import composed
 from pipeline_cli.core.diagnostics import KeyPath, SpecError
+from pipeline_cli.core.kinds import DATE, VALUE, Kind, Shape, kind_named, registered_kinds
 from pipeline_cli.core.wording import alternatives
 
 DType = Literal[
     "bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64",
     "float16", "float32", "float64", "string",
 ]  # fmt: skip
-# What a field is, as the source or the step that made it says. A `path` names a file, and `bytes` are a file's
-# content. A `constant` is the same for a whole file. A `per_box` field has an entry for each of the `boxes`.
-# A `date` is seconds since 1970. A `value` is anything else.
-Kind = Literal[
-    "value", "constant", "path", "bytes", "image", "mask", "boxes", "per_box", "date", "tokens", "audio", "spectrogram"
-]  # fmt: skip
-SEQUENCES = ("tokens", "audio", "spectrogram")
-_USUAL_SECONDS, _USUAL_TOKENS = 5, 128
-Shape = tuple[int | None, ...]
 Label = str | int | float | bool
 
 
@@ -36,32 +28,26 @@ def comparable(label: Label) -> Label:
 
 @dataclass(frozen=True)
 class Field:
-    """One field of one record. A `dtype` or `shape` of None is not known until a function is traced."""
+    """The type, shape and meaning of one value in each record.
+
+    A `dtype` or `shape` of None is not known until a function is traced.
+    """
 
     dtype: str | None = None
     shape: Shape | None = ()
-    kind: Kind = "value"
+    kind: Kind = VALUE
+    # Whether its missing values have been replaced.
     filled: bool = False
+    # The step that has scaled its numbers, and the least and greatest that it can then hold.
     scaled: Literal["rescale", "normalize"] | None = None
+    bounds: tuple[float, float] | None = None
+    # What its indices stand for. If it is one-hot or multi-hot, what the places of its vector stand for.
     classes: tuple[Label, ...] | None = None
     one_hot: bool = False
-    # The least and greatest values that a rescaled image can hold.
-    bounds: tuple[float, float] | None = None
-    # For tags: a vector with a one for each of the `classes` that the record has.
     multi_hot: bool = False
-    # For a mask or boxes, the images whose geometry it follows. With none, it waits for the next that is decoded.
-    # For tokens, their text.
-    follows: frozenset[str] = frozenset()
-    # For a mask, the value of pixels that come from no part of its image. For a sequence, what pads it.
-    blank: float = 0
-    # For tokens: `word`, `char` or a published tokenizer's name, and how many ids there are once that is known.
-    tokenizer: str | None = None
-    vocabulary: int | None = None
     # For a date, the time zone of its calendar.
     zone: str | None = None
-    # For audio or a spectrogram, the steps of its first dimension in a second.
-    rate: float | None = None
-    # Whether its first dimension goes over the rows of a `window`.
+    # Whether its first dimension goes over consecutive rows of the source.
     over_rows: bool = False
     # How the file writes a boolean or a date, or what it puts between tags, so that predictions can do the same.
     spelling: str | None = field(default=None, compare=False)
@@ -83,12 +69,22 @@ class Field:
         return self.shape is not None and None not in self.shape
 
     @property
-    def is_image(self) -> bool:
-        """Only an array of no declared kind, as from a NumPy file or a function, is judged by its shape."""
-        if self.shape is None or self.is_text or self.over_rows or self.kind not in ("value", "image"):
-            return False
-        grey = len(self.shape) == 2 and (self.dtype == "uint8" or self.scaled == "rescale")
-        return self.kind == "image" or grey or (len(self.shape) == 3 and self.shape[2] in (1, 3, 4))
+    def _is_one_array(self) -> bool:
+        return self.shape is not None and not self.is_text and not self.over_rows
+
+    @property
+    def apparent_kind(self) -> Kind:
+        """Its kind, or for an array of no declared kind, the first kind that recognises it."""
+        if self.kind == VALUE and self.shape and self._is_one_array:
+            for kind in registered_kinds:
+                if kind.recognises(self.dtype, self.shape, self.scaled):
+                    return kind()
+        return self.kind
+
+    @property
+    def is_raster(self) -> bool:
+        """Whether it is known to be a large grid of intensities, by its kind or by its shape."""
+        return self._is_one_array and self.apparent_kind.is_raster
 
     @property
     def nbytes(self) -> int:
@@ -98,10 +94,8 @@ class Field:
 
     @property
     def usual_bytes(self) -> int:
-        """The same, with a guess at the length of a sound or a text."""
-        if self.is_static or self.kind not in SEQUENCES:
-            return self.nbytes
-        return self.nbytes * round(_USUAL_SECONDS * self.rate if self.rate else _USUAL_TOKENS)
+        """Bytes per record, with a guess at the length of a sequence."""
+        return self.nbytes if self.is_static else self.nbytes * self.kind.usual_length
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -114,7 +108,11 @@ class Field:
 
     def undated(self) -> Field:
         """For a step that makes a plain number of a date."""
-        return replace(self, kind="value", zone=None, spelling=None) if self.kind == "date" else self
+        return replace(self, kind=VALUE, zone=None, spelling=None) if self.kind == DATE else self
+
+    def following(self, leaders: Iterable[str]) -> Field:
+        """The field, belonging to these fields in place of any others."""
+        return replace(self, kind=replace(self.kind, follows=frozenset(leaders)))
 
     def placeholder(self) -> np.ndarray:
         """A value of this type and shape that stands for none."""
@@ -124,6 +122,19 @@ class Field:
         return (self.dtype or "unknown") + (shape_text(self.shape) if self.shape else "")
 
 
+# SHIM START
+def _old_init(self, dtype=None, shape=(), kind=VALUE, *, _init=Field.__init__, **rest):
+    old = {key: rest.pop(key) for key in ("follows", "blank", "tokenizer", "vocabulary", "rate") if key in rest}
+    kind = kind if isinstance(kind, Kind) else kind_named("tokens" if "vocabulary" in old else kind)()
+    _init(self, dtype, shape, replace(kind, **old) if old else kind, **rest)
+
+
+Field.__init__ = _old_init
+Field.is_image = Field.is_raster
+for _key in ("follows", "blank", "tokenizer", "vocabulary", "rate"):
+    setattr(Field, _key, property(lambda self, key=_key: getattr(self.kind, key, None)))
+SEQUENCES = ("tokens", "audio", "spectrogram")
+# SHIM END
 UNKNOWN = Field(None, None)
 # Stands for a count of which nothing is known: an upper bound that no step will exhaust.
 UNBOUNDED = 2**52
@@ -195,9 +206,22 @@ def shape_text(shape: Iterable[int | None]) -> str:
 def field_to_json(field: Field) -> dict[str, Any]:
     """What a source says of a field. Run folders hold this, so its keys must stay."""
     zone = {"zone": field.zone} if field.zone else {}
-    return {"dtype": field.dtype, "shape": field.shape, "role": field.kind, "spelling": field.spelling, **zone}
+    return {"dtype": field.dtype, "shape": field.shape, "role": field.kind.name, "spelling": field.spelling, **zone}
 
 
 def field_from_json(data: Mapping[str, Any]) -> Field:
     shape = None if data["shape"] is None else tuple(data["shape"])
-    return Field(data["dtype"], shape, data["role"], zone=data.get("zone"), spelling=data["spelling"])
+    return Field(data["dtype"], shape, kind_named(data["role"])(), zone=data.get("zone"), spelling=data["spelling"])
+
+
+def field_for_worker(field: Field) -> dict[str, Any]:
+    """All that a kernel may ask of a field, as JSON. That leaves out its classes, of which there may be millions."""
+    kind = {**vars(field.kind), "name": field.kind.name, "follows": sorted(field.kind.follows)}
+    return {**vars(field), "kind": kind, "classes": None}
+
+
+def field_on_worker(data: Mapping[str, Any]) -> Field:
+    """The reverse of `field_for_worker`."""
+    kind = {**data["kind"], "follows": frozenset(data["kind"]["follows"])}
+    values: dict[str, Any] = {key: tuple(it) if isinstance(it, list) else it for key, it in data.items()}
+    return Field(**values | {"kind": kind_named(kind.pop("name"))(**kind)})

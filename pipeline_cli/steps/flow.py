@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pipeline_cli.core.fields import Count, Field, Kind, Schema, Shape
+from pipeline_cli.core.fields import Count, Field, Schema
+from pipeline_cli.core.kinds import VALUE, Kind, Shape
 from pipeline_cli.io.tables.columns import Column
 
 LazyColumn = Callable[[], Column]
@@ -22,7 +24,7 @@ class Flow:
     batch: Shape = ()
     batch_sizes: tuple[int, ...] = ()
     # Fields whose value for each of the source's records follows from the index alone.
-    index: Mapping[str, LazyColumn] = field(default_factory=dict)
+    index: Mapping[str, LazyColumn] = dataclasses.field(default_factory=dict)
     # Each record's position in the source. None after a batch, or if only running can tell.
     positions: np.ndarray | None = None
     # How many elements each batch really holds. None before a batch, or if only running can tell.
@@ -31,7 +33,7 @@ class Flow:
     # Whether the elements come in the order of `positions` or `batch_lengths`.
     in_order: bool = True
     # The positions that values are fitted on. Shards do not narrow them, so that all trainers fit alike.
-    fit_rows: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    fit_rows: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.int64))
     # False after a filter that only running can answer, since `fit_rows` then holds records that it removes.
     fits_on_index: bool = True
     # How many passes over the split one iteration makes.
@@ -53,39 +55,30 @@ class Flow:
         """With these fields added or replaced. `index` has those of them that the index can give."""
         kept = {name: column for name, column in self.index.items() if name not in fields}
         added = {name: functools.cache(column) for name, column in (index or {}).items()}
-        fields = {
-            name: _still_following(self.schema.fields.get(name), field_spec) for name, field_spec in fields.items()
-        }
+        fields = {name: _with_kind_kept(self.schema.fields.get(name), field) for name, field in fields.items()}
         return replace(self, schema=self.schema.plus(fields), index={**kept, **added})
 
-    def following(self, names: Iterable[str], kind: Kind, leaders: Iterable[str]) -> Flow:
-        """With those of the fields that are here of this kind, and bound to the leaders' geometry."""
+    def following(self, names: Iterable[str], kind: type[Kind], leaders: Iterable[str]) -> Flow:
+        """With those of the named fields that are here declared to be of this kind, and to follow the leaders too."""
         fields, leaders = self.schema.fields, frozenset(leaders)
         bound = {
-            name: replace(fields[name], kind=kind, follows=fields[name].follows | leaders)
+            name: replace(field, kind=kind(field.kind.follows | leaders, field.kind.blank))
             for name in names
-            if name in fields
+            if (field := fields.get(name))
         }
         return replace(self, schema=self.schema.plus(bound))
 
     def with_followers_bound(self) -> Flow:
-        """A mask or boxes that follow nothing yet follow the first image."""
-        flow, fields = self, self.schema.fields
-        first_image = next((name for name, field_spec in fields.items() if field_spec.is_image), None)
-        if first_image is None:
-            return self
-        for name, field_spec in fields.items():
-            if field_spec.kind in ("mask", "boxes") and not field_spec.follows:
-                flow = flow.following([name], field_spec.kind, [first_image])
-        return flow
+        """Fields that follow a geometry, but have no leader yet, follow the first raster."""
+        fields = self.schema.fields
+        first = [name for name, field in fields.items() if field.is_raster][:1]
+        free = {name: field for name, field in fields.items() if field.kind.follows_geometry and not field.kind.follows}
+        return replace(self, schema=self.schema.plus({name: field.following(first) for name, field in free.items()}))
 
-    def followers(self, kind: Kind, leaders: Iterable[str]) -> list[str]:
-        leaders = set(leaders)
-        return [
-            name
-            for name, field_spec in self.schema.fields.items()
-            if field_spec.kind == kind and field_spec.follows & leaders
-        ]
+    def followers(self, kind: type[Kind], leaders: Iterable[str]) -> list[str]:
+        """The fields of this kind that follow any of the leaders."""
+        fields, leaders = self.schema.fields, set(leaders)
+        return [name for name, field in fields.items() if isinstance(field.kind, kind) and field.kind.follows & leaders]
 
     def removing(self, names: Iterable[str]) -> Flow:
         gone = set(names)
@@ -95,8 +88,8 @@ class Flow:
     def opaque(self) -> Flow:
         """After a step that may have changed any field."""
         unknown = {
-            name: Field(None, None, field_spec.kind, follows=field_spec.follows, blank=field_spec.blank)
-            for name, field_spec in self.schema.fields.items()
+            name: Field(None, None, type(field.kind)(field.kind.follows, field.kind.blank))
+            for name, field in self.schema.fields.items()
         }
         return replace(self, schema=Schema(unknown, open=True), index={})
 
@@ -130,12 +123,8 @@ class Flow:
         )
 
 
-def _still_following(old: Field | None, new: Field) -> Field:
-    """A mask whose values are recoded goes on following its image, and so do boxes and their classes."""
-    if old is None or new.kind != "value":
-        return new
-    is_mask = old.kind == "mask" and not new.is_text and len(new.shape or ()) in (2, 3)
-    is_per_box = old.kind == "per_box" and (new.shape or ())[:1] == (None,)
-    is_boxes = old.kind == "boxes" and not new.is_text and (new.shape or ())[1:] == (4,)
-    is_same = is_mask or is_boxes or is_per_box
-    return replace(new, kind=old.kind, follows=old.follows, blank=old.blank) if is_same else new
+def _with_kind_kept(old: Field | None, new: Field) -> Field:
+    """Plain values that replace a field keep its kind, if the kind allows it. So a recoded follower still follows."""
+    if old and new.kind == VALUE and old.kind.survives(new.dtype, new.shape or ()):
+        return replace(new, kind=old.kind)
+    return new

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pipeline_cli.compiler.passes.common import is_recordwise, is_repeatable, step_names
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.sizes import image_decodes, record_bytes, sampled_headers
+from pipeline_cli.core.kinds import PATH, VALUE
 from pipeline_cli.core.wording import size_text
 from pipeline_cli.steps.base import Node
 
@@ -50,10 +51,8 @@ def _nanoseconds_to_compute(plan: Plan, node: Node) -> float:
         return math.inf
     if node in dict(image_decodes(plan)) and (headers := sampled_headers(node)):
         return statistics.fmean(60_000 + 3 * it.height * it.width + 10 * it.file_bytes for it in headers)
-    # A sound may be compressed, and may need resampling.
-    if any(field.kind in ("audio", "spectrogram") for field in node.written().values()):
-        return 100_000 + 5 * record_bytes(plan, node.after, node.written())
-    return 60_000 + 0.5 * record_bytes(plan, node.after, node.written())
+    size, kinds = record_bytes(plan, node.after, node.written()), [it.kind for it in node.written().values()]
+    return max(kind.nanoseconds_to_compute(size) for kind in kinds or [VALUE])
 
 
 def storable_prefix(plan: Plan) -> tuple[Node, ...]:
@@ -64,7 +63,7 @@ def storable_prefix(plan: Plan) -> tuple[Node, ...]:
         return ()
     stored, limit = tuple(run), plan.store_budget
     fields = {name: run[-1].after.schema.fields[name] for name in written_by(run)}
-    is_of_one_size = all(field.is_static or field.kind in ("boxes", "per_box") for field in fields.values())
+    is_of_one_size = all(field.is_static or field.kind.is_annotation_list for field in fields.values())
     if not (run[-1].traits.persists or is_of_one_size):
         is_large = record_bytes(plan, run[-1].after, fields) > _MOST_RECORD_BYTES_AT_FULL_SIZE
         limit = min(limit, _FEW_BYTES if is_large else _MOST_BYTES_AT_FULL_SIZE)
@@ -87,7 +86,7 @@ def opened_fields(node: Node) -> list[str]:
         name
         for name, field in node.before.schema.fields.items()
         if name == node.traits.opens
-        or (node.traits.may_open_paths and field.kind == "path" and (reads is None or name in reads))
+        or (node.traits.may_open_paths and field.kind == PATH and (reads is None or name in reads))
     ]
 
 

@@ -94,7 +94,7 @@ class Planner:
     @functools.cached_property
     def _has_masks_or_boxes(self) -> bool:
         has_masks = any(isinstance(it.step, Decode) and it.step.format == "mask" for it in self.steps)
-        return has_masks or any(field_spec.kind == "boxes" for field_spec in self.schema.fields.values())
+        return has_masks or any(field_spec.kind.follows_geometry for field_spec in self.schema.fields.values())
 
     def learn(self, key: str, value: Any) -> None:
         self.learned[key] = value

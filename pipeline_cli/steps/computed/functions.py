@@ -11,6 +11,7 @@ import numpy as np
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.frameworks import HOST, Tensor, plain_message
+from pipeline_cli.core.kinds import BYTES
 from pipeline_cli.core.redaction import without_hidden_values
 from pipeline_cli.io.tables.columns import to_label
 from pipeline_cli.steps.blocks import Block, Record
@@ -163,4 +164,4 @@ def _for_user(value: Any, field: Field) -> Any:
         # Its memory may be shared with a cache.
         return value.copy()
     value = value[()] if isinstance(value, np.ndarray) else value
-    return _Text(to_label(value)) if field.is_text and field.kind != "bytes" else value
+    return _Text(to_label(value)) if field.is_text and field.kind != BYTES else value

@@ -10,6 +10,7 @@ from pydantic import model_validator
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import DType, Field, field_from_json, field_to_json, shape_text
 from pipeline_cli.core.frameworks import Tensor, import_tensorflow
+from pipeline_cli.core.kinds import DATE, PATH
 from pipeline_cli.core.options import FunctionName, Name, Names, Natural, Options, invalid, option
 from pipeline_cli.core.variables import with_values
 from pipeline_cli.io.tables.dates.zones import UTC
@@ -52,7 +53,7 @@ def _field_of(term: Term, flow: Flow) -> Field:
         field.over_rows and field.shape == term.shape for field in map(flow.schema.need, term.fields)
     )
     field = Field(term.dtype, term.shape, over_rows=over_rows)
-    return field if term.zone is None else replace(field, kind="date", zone=term.zone or UTC)
+    return field if term.zone is None else replace(field, kind=DATE, zone=term.zone or UTC)
 
 
 class Map(MappingStep):
@@ -106,8 +107,8 @@ class Map(MappingStep):
             except SpecError as error:
                 raise error.under("fields", name) from None
             field = _field_of(term, flow)
-            if field.is_text and name in term.fields and flow.schema.need(name).kind == "path":
-                field = replace(field, kind="path")
+            if field.is_text and name in term.fields and flow.schema.need(name).kind == PATH:
+                field = replace(field, kind=PATH)
             column = index_column(term, flow)
             flow = flow.writing({name: field}, {name: column} if column else None)
         return terms, flow
@@ -138,7 +139,7 @@ class Map(MappingStep):
             terms, reads = self.terms(flow)[0], frozenset[str]()
             for name, term in reversed(terms.items()):
                 reads = reads - {name} | term.fields
-            widens = any(flow.schema.need(name).is_image for name in reads)
+            widens = any(flow.schema.need(name).is_raster for name in reads)
             return map_traits(reads, terms, takes="batch", widens=widens)
         outputs, learned = self._outputs(scope), scope.learned or {}
         inputs = learned.get("reads", self.inputs)

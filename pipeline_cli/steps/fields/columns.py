@@ -85,9 +85,9 @@ class Rename(MappingStep):
         index = {new: flow.index[old] for old, new in self.fields.items() if old in flow.index}
         after = flow.removing(self.fields).writing(moved, index)
         followers = {
-            name: replace(field, follows=frozenset(self.fields.get(image, image) for image in field.follows))
+            name: field.following(self.fields.get(leader, leader) for leader in field.kind.follows)
             for name, field in after.schema.fields.items()
-            if field.follows
+            if field.kind.follows
         }
         return replace(after, schema=after.schema.plus(followers))
 

@@ -98,7 +98,7 @@ class FittedStep(FieldsStep):
         return flow.writing(fields, index)
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
-        widens = any(field.is_image for _, field in self.named_fields(flow))
+        widens = any(field.is_raster for _, field in self.named_fields(flow))
         return map_traits(self.fields, self.fields, takes="batch", widens=widens)
 
 

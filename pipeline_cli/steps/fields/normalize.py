@@ -26,17 +26,16 @@ class Normalize(FittedStep):
     def _field_after(self, name: str, field: Field, fit: Any, scope: Scope) -> Field:
         if field.is_text:
             raise SpecError("invalid-value", f"'{name}' is text, which cannot be normalised", "Use `categorize`.")
-        if field.kind == "tokens":
-            raise SpecError("invalid-value", f"'{name}' holds the ids of tokens, which are no amounts")
+        if field.kind.holds_ids:
+            raise SpecError("invalid-value", f"'{name}' holds the ids of {field.kind.noun}, which are no amounts")
         field = field.undated()
-        if field.kind in ("audio", "spectrogram") and fit:
-            field = replace(field, blank=(field.blank - fit["mean"][0]) / fit["deviation"][0])
-        kind = "image" if field.is_image else field.kind
+        kind = field.apparent_kind
+        if fit:
+            kind = kind.rescaled(lambda value: (value - fit["mean"][0]) / fit["deviation"][0])
         return replace(field, dtype="float32", kind=kind, scaled="normalize", classes=None, bounds=None)
 
     def _fit(self, field: Field, chunks: Iterable[np.ndarray]) -> dict[str, Any]:
-        is_grey = field.is_image and len(field.shape or ()) == 2
-        has_channels = not (is_grey or holds_single_values(field) or field.kind == "audio")
+        has_channels = field.apparent_kind.has_channels(field.shape or ()) and not holds_single_values(field)
         width = field.shape[-1] if field.shape and has_channels else None
         count, mean, squares = np.zeros((3, width or 1))
         for chunk in chunks:

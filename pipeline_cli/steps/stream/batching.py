@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from pipeline_cli.core.diagnostics import SpecError
-from pipeline_cli.core.fields import SEQUENCES, UNBOUNDED, Count, Field, shape_text
+from pipeline_cli.core.fields import UNBOUNDED, Count, Field, shape_text
 from pipeline_cli.core.options import Name, Positive, Scalar, option
 from pipeline_cli.steps.base import PREDICT, Node, Scope, Step, StreamContext, Traits
 from pipeline_cli.steps.blocks import (
@@ -57,11 +57,11 @@ class Batch(Step):
     def settled(self, flow: Flow) -> Self:
         fields = flow.schema.fields
         values = {
-            name: _padding_of_boxes(field) for name, field in fields.items() if field.kind in ("boxes", "per_box")
+            name: _padding_of_annotations(field) for name, field in fields.items() if field.kind.is_annotation_list
         }
         for name, field in fields.items():
-            if not field.is_static and (field.kind in SEQUENCES or name == self.by_length):
-                values.setdefault(name, "" if field.is_text else field.blank)
+            if not field.is_static and (field.kind.is_sequence or name == self.by_length):
+                values.setdefault(name, "" if field.is_text else field.kind.blank)
         return self.model_copy(update={"pad_values": values | self.pad_values}) if values else self
 
     def preceded_by(self, flow: Flow, scope: Scope) -> Step | None:
@@ -69,11 +69,7 @@ class Batch(Step):
             return None
         field = flow.schema.need(self.by_length, ("by_length",))
         if flow.batch or (field.is_static and not (field.is_text and not field.shape)):
-            hint = None
-            if field.kind == "tokens":
-                hint = "Give `tokenize` the option `pad: false`."
-            elif field.rate and field.kind != "value":
-                hint = "Leave `seconds` out of `decode`."
+            hint = field.kind.fixed_size_hint
             raise SpecError("invalid-value", f"'{self.by_length}' is {field} in every record", hint, ("by_length",))
         # Predictions come in the order of their input.
         return None if scope.split == PREDICT else ByLength(field=self.by_length, size=self.size)
@@ -167,7 +163,7 @@ class Batch(Step):
         return None
 
 
-def _padding_of_boxes(field: Field) -> Scalar:
+def _padding_of_annotations(field: Field) -> Scalar:
     if field.is_text:
         return ""
     is_signed = field.dtype is None or field.dtype.startswith(("int", "float"))

@@ -14,6 +14,7 @@ import pydantic
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.options import Finite, Name, Natural, Share, option
+from pipeline_cli.modalities.audio.kinds import MelBands, Samples, Sound, rate_of
 from pipeline_cli.modalities.audio.mels import FLOOR
 from pipeline_cli.steps.base import Node, Scope, Step, Traits, map_traits, refuse_after_batch
 from pipeline_cli.steps.blocks import Record
@@ -41,14 +42,16 @@ class SoundStep(Step):
 
     def settled(self, flow: Flow) -> Self:
         fields = flow.schema.fields
-        sounds = [name for kind in ("audio", "spectrogram") for name, field in fields.items() if field.kind == kind]
+        sounds = [
+            name for kind in (Samples, MelBands) for name, field in fields.items() if isinstance(field.kind, kind)
+        ]
         usual = sounds[-1] if sounds else "audio"
         return self.model_copy(update={"field": self.field or usual})
 
     def infer(self, flow: Flow, scope: Scope) -> Flow:
         field = flow.schema.need(str(self.field), ("field",))
         refuse_after_batch(self, flow)
-        if field.dtype and (field.kind not in ("audio", "spectrogram") or field.dtype != "float32"):
+        if field.dtype and (not isinstance(field.kind, Sound) or field.dtype != "float32"):
             message = f"'{self.field}' is {field}, not a sound from `decode` or a `spectrogram`"
             raise SpecError("invalid-value", message, at=("field",))
         if field.scaled and self.needs_levels:
@@ -85,8 +88,8 @@ class RandomShift(SoundStep):
 
     def change(self, field: Field) -> Change:
         def shifted(values: np.ndarray, draws: Sequence[float]) -> np.ndarray:
-            steps = round((2 * draws[0] - 1) * min(self.seconds * (field.rate or 0), len(values) // 2))
-            moved, kept = np.full_like(values, field.blank), len(values) - abs(steps)
+            steps = round((2 * draws[0] - 1) * min(self.seconds * (rate_of(field.kind) or 0), len(values) // 2))
+            moved, kept = np.full_like(values, field.kind.blank), len(values) - abs(steps)
             moved[max(steps, 0) :][:kept] = values[max(-steps, 0) :][:kept]
             return moved
 
@@ -105,7 +108,11 @@ class RandomGain(SoundStep):
     def change(self, field: Field) -> Change:
         def amplified(values: np.ndarray, draws: Sequence[float]) -> np.ndarray:
             factor = 10 ** ((2 * draws[0] - 1) * self.decibels / 20)
-            return (values * factor).clip(-1, 1) if field.kind == "audio" else _logged(_power(values) * factor**2)
+            return (
+                (values * factor).clip(-1, 1)
+                if isinstance(field.kind, Samples)
+                else _logged(_power(values) * factor**2)
+            )
 
         return amplified
 
@@ -129,7 +136,7 @@ class RandomNoise(SoundStep):
                 return values
             share, start = 10 ** -((low + draws[0] * (high - low)) / 10), int(draws[1] * _NOISE_SAMPLES)
             noise = np.resize(table[start : start + min(values.size, _NOISE_SAMPLES)], values.shape)
-            if field.kind == "audio":
+            if isinstance(field.kind, Samples):
                 return (values + noise * math.sqrt(share * np.square(values).mean(dtype=np.float64))).clip(-1, 1)
             power = _power(values)
             return _logged(power + np.square(noise) * float(share * power.mean(dtype=np.float64)))
@@ -153,7 +160,7 @@ class RandomMask(SoundStep):
 
     def change(self, field: Field) -> Change:
         def masked(values: np.ndarray, draws: Sequence[float]) -> np.ndarray:
-            blank = values.mean(dtype=np.float64) if field.kind == "spectrogram" else 0
+            blank = values.mean(dtype=np.float64) if isinstance(field.kind, MelBands) else 0
             values, remaining = values.copy(), iter(draws)
             for axis, share in enumerate([self.time, self.bands][: values.ndim]):
                 along = values.swapaxes(0, axis)

@@ -5,6 +5,7 @@ import functools
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.options import Name, Positive, Weight, option
+from pipeline_cli.modalities.audio.kinds import MelBands, Samples, rate_of
 from pipeline_cli.modalities.audio.mels import SILENCE, LogMel, frame_count
 from pipeline_cli.steps.base import Node, Scope, Step, Traits, map_traits
 from pipeline_cli.steps.flow import Flow
@@ -37,13 +38,14 @@ class Spectrogram(Step):
         if field.dtype and (not field.is_float or len(field.shape or ()) != 1):
             hint = "Read the files with `decode: audio`." if field.is_text else "Scale integers with `rescale`."
             raise SpecError("invalid-value", f"'{self.field}' is {field}, not one run of floats", hint, ("field",))
-        if field.dtype and field.kind != "audio" and not self.sample_rate:
+        if field.dtype and not isinstance(field.kind, Samples) and not self.sample_rate:
             raise SpecError("missing-key", f"the rate of '{self.field}' is not known", "Give `sample_rate`.")
-        if field.rate and self.sample_rate not in (None, field.rate):
-            message, hint = f"'{self.field}' has {field.rate:g} samples a second", "To resample, give this to `decode`."
+        own_rate = rate_of(field.kind)
+        if own_rate and self.sample_rate not in (None, own_rate):
+            message, hint = f"'{self.field}' has {own_rate:g} samples a second", "To resample, give this to `decode`."
             raise SpecError("invalid-value", message, hint, ("sample_rate",))
         frames = per_second = None
-        if rate := field.rate or self.sample_rate:
+        if rate := own_rate or self.sample_rate:
             if not self.min_hz < (self.max_hz or rate / 2) <= rate / 2:
                 message = f"the bands should rise from `min_hz` to at most {rate / 2:g} Hz, half of the sample rate"
                 raise SpecError("invalid-value", message, at=("max_hz" if self.max_hz else "min_hz",))
@@ -51,14 +53,14 @@ class Spectrogram(Step):
             frames = frame_count(field.sizes[0], window, hop) if field.is_static else None
             per_second = rate / hop
         return flow.writing(
-            {self.into: Field("float32", (frames, self.mels, 1), "spectrogram", blank=SILENCE, rate=per_second)}
+            {self.into: Field("float32", (frames, self.mels, 1), MelBands(blank=SILENCE, rate=per_second))}
         )
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         return map_traits([self.field], [self.into], takes="batch", costly=True, may_reshape=True)
 
     def transform(self, field: Field) -> LogMel:
-        rate = float(field.rate or self.sample_rate or 0)
+        rate = float(rate_of(field.kind) or self.sample_rate or 0)
         return LogMel(rate, *self._in_samples(rate), self.mels, self.min_hz, self.max_hz or rate / 2)
 
     def kernel(self, node: Node, seed: int) -> BlockKernel:

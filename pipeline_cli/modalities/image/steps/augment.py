@@ -11,6 +11,7 @@ import numpy as np
 
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.options import Share, option
+from pipeline_cli.modalities.image.kinds import Mask
 from pipeline_cli.modalities.image.pixels.boxes import about_centre
 from pipeline_cli.modalities.image.steps.base import Change, ImageStep
 from pipeline_cli.modalities.image.steps.crops import Range, cut, random_window
@@ -63,7 +64,9 @@ class RandomRotate(ImageStep):
     def change(self, field: Field) -> Change:
         from pipeline_cli.modalities.image.pixels.geometry import rotated
 
-        turn = functools.partial(rotated, fill=self.fill, is_mask=field.kind == "mask", blank=int(field.blank))
+        turn = functools.partial(
+            rotated, fill=self.fill, is_mask=isinstance(field.kind, Mask), blank=int(field.kind.blank)
+        )
         return lambda image, draws, out: turn(image, self._angle(draws), out=out)
 
 
@@ -98,7 +101,7 @@ class RandomColor(ImageStep):
         from pipeline_cli.modalities.image.pixels.opencv import is_plain_rgb
         from pipeline_cli.modalities.image.pixels.recoloring import mixed, recolored
 
-        if field.kind == "mask":
+        if isinstance(field.kind, Mask):
             return lambda mask, *_: mask
         if is_plain_rgb(field) and not self.hue and field.bounds is None:
             return mixed
@@ -119,7 +122,7 @@ class RandomErase(ImageStep):
 
     def change(self, field: Field) -> Change:
         def erased(image: np.ndarray, draws: Sequence[float], _: np.ndarray | None) -> np.ndarray:
-            if field.kind != "mask" and draws[4] < self.chance:
+            if not isinstance(field.kind, Mask) and draws[4] < self.chance:
                 image = image.copy()
                 cut(image, random_window(image.shape[0], image.shape[1], self.scale, self.ratio, draws))[...] = 0
             return image

@@ -14,6 +14,7 @@ from pydantic import BeforeValidator
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.options import Names, option
+from pipeline_cli.modalities.image.kinds import Boxes, Image, Mask, PerBox
 from pipeline_cli.modalities.image.pixels.boxes import moved
 from pipeline_cli.steps.base import Node, Scope, Step, Traits, map_traits
 from pipeline_cli.steps.blocks import Record
@@ -80,14 +81,14 @@ class ImageStep(Step):
         return self.model_copy(update=kept)
 
     def declare(self, flow: Flow) -> Flow:
-        flow = flow.following(self.masks, "mask", self.fields).following(self.boxes, "boxes", self.fields)
-        return flow.following(self.per_box, "per_box", self.boxes)
+        flow = flow.following(self.masks, Mask, self.fields).following(self.boxes, Boxes, self.fields)
+        return flow.following(self.per_box, PerBox, self.boxes)
 
     def settled(self, flow: Flow) -> Self:
         flow = self.declare(flow)
-        masks = [name for name in flow.followers("mask", self.fields) if name not in self.fields]
-        boxes = flow.followers("boxes", self.fields) if self.moves_points else []
-        found = {"masks": masks, "boxes": boxes, "per_box": flow.followers("per_box", boxes)}
+        masks = [name for name in flow.followers(Mask, self.fields) if name not in self.fields]
+        boxes = flow.followers(Boxes, self.fields) if self.moves_points else []
+        found = {"masks": masks, "boxes": boxes, "per_box": flow.followers(PerBox, boxes)}
         return self.model_copy(update={key: list(dict.fromkeys(getattr(self, key) + it)) for key, it in found.items()})
 
     def infer(self, flow: Flow, scope: Scope) -> Flow:
@@ -95,7 +96,7 @@ class ImageStep(Step):
         for key in ("fields", "masks"):
             for number, name in enumerate(getattr(self, key)):
                 field = need_image(flow, name, (key, number))
-                kind = "mask" if key == "masks" else field.kind
+                kind = Mask(field.kind.follows, field.kind.blank) if key == "masks" else field.kind
                 if field.shape is not None:
                     field = replace(field, shape=(*self.size_after(name, field), *field.shape[2:]))
                 written[name] = replace(field, kind=kind)
@@ -139,8 +140,13 @@ class ImageStep(Step):
 
     def kernel(self, node: Node, seed: int) -> RecordKernel:
         draw, fields = self.drawing(seed, node.id), node.before.schema.fields
-        changes = [(name, self.change(replace(fields[name], kind="image"))) for name in self.fields]
-        changes += [(name, self.change(replace(fields[name], kind="mask"))) for name in self.masks]
+        changes = [
+            (name, self.change(replace(fields[name], kind=Image(blank=fields[name].kind.blank))))
+            for name in self.fields
+        ]
+        changes += [
+            (name, self.change(replace(fields[name], kind=Mask(blank=fields[name].kind.blank)))) for name in self.masks
+        ]
 
         same_sized = [*self.fields[:1], *self.masks] if self.masks and self.needs_one_size else []
         may_be_turned = self._mask_may_be_turned(node.before)

@@ -14,6 +14,7 @@ from pydantic import AfterValidator
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.options import invalid, option
+from pipeline_cli.modalities.image.kinds import Mask
 from pipeline_cli.modalities.image.pixels.boxes import onto
 from pipeline_cli.modalities.image.steps.base import Change, ImageStep, Size
 from pipeline_cli.steps.base import Scope, Step
@@ -109,7 +110,7 @@ class Resampling(RegionStep):
     )
 
     def method_for(self, field: Field) -> str:
-        return "nearest" if field.kind == "mask" else self.method
+        return "nearest" if isinstance(field.kind, Mask) else self.method
 
     def finish(self, field: Field) -> Finish:
         from pipeline_cli.modalities.image.pixels.opencv import cv2, is_plain_rgb
@@ -152,7 +153,7 @@ class Resize(Resampling):
 
         def padded(image: np.ndarray, _: np.ndarray | None) -> np.ndarray:
             box = self.frame(*image.shape[:2])
-            result = np.full((*self.size, *image.shape[2:]), field.blank, image.dtype)
+            result = np.full((*self.size, *image.shape[2:]), field.kind.blank, image.dtype)
             cut(result, box)[...] = resized(image, box[2], box[3], self.method_for(field), self.antialias)
             return result
 

@@ -12,6 +12,7 @@ import numpy as np
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.options import Names, Share, option
+from pipeline_cli.modalities.image.kinds import Boxes, Mask
 from pipeline_cli.modalities.image.steps.base import need_image
 from pipeline_cli.steps.base import Node, Scope, Step, Traits, map_traits
 from pipeline_cli.steps.blocks import Record
@@ -39,14 +40,14 @@ class Mixing(Step):
         return list(scope.targets) if self.targets is None else self.targets
 
     def _masks(self, flow: Flow) -> list[str]:
-        return flow.followers("mask", self.fields)
+        return flow.followers(Mask, self.fields)
 
     def infer(self, flow: Flow, scope: Scope) -> Flow:
         if len(flow.batch) != 1:
             raise SpecError("invalid-order", f"'{self.name}' mixes the records of one batch", "Put it after `batch`.")
         if not (targets := self._targets(scope)):
             raise SpecError("missing-key", f"'{self.name}' has no target to mix", "Add `train`, or give `targets`.")
-        if boxes := flow.followers("boxes", self.fields):
+        if boxes := flow.followers(Boxes, self.fields):
             raise SpecError("invalid-value", f"'{self.name}' cannot mix the boxes in '{boxes[0]}'", "Drop them first.")
         written = {name: flow.schema.need(name, ("fields", number)) for number, name in enumerate(self.fields)}
         for name, field in written.items():

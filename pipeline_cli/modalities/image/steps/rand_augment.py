@@ -10,6 +10,7 @@ from pydantic import BeforeValidator
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.options import as_list, option
+from pipeline_cli.modalities.image.kinds import Mask, is_image
 from pipeline_cli.modalities.image.pixels.boxes import about_centre, between_centres
 from pipeline_cli.modalities.image.steps.base import Change, ImageStep
 from pipeline_cli.steps.base import Scope
@@ -44,7 +45,7 @@ class RandAugment(ImageStep):
         after = super().infer(flow, scope)
         for number, name in enumerate(self.fields):
             field = flow.schema.need(name)
-            if field.dtype is not None and not (field.dtype == "uint8" and field.is_image):
+            if field.dtype is not None and not (field.dtype == "uint8" and is_image(field)):
                 message = f"'{name}' is {field}, and `rand_augment` takes uint8 images"
                 raise SpecError("invalid-value", message, "Put it before `rescale`.", ("fields", number))
         return after
@@ -70,7 +71,7 @@ class RandAugment(ImageStep):
         from pipeline_cli.modalities.image.pixels.adjustments import ADJUSTMENTS, adjusted
         from pipeline_cli.modalities.image.pixels.geometry import warped
 
-        is_mask = field.kind == "mask"
+        is_mask = isinstance(field.kind, Mask)
 
         def run(image: np.ndarray, draws: Drawn, out: np.ndarray | None) -> np.ndarray:
             for name, amount in draws:
@@ -80,7 +81,7 @@ class RandAugment(ImageStep):
             if (placement := self.placement(image.shape[0], image.shape[1], draws)) is None:
                 return image
             matrix = between_centres(np.linalg.inv(placement))
-            return warped(image, matrix, "constant", is_mask=is_mask, blank=int(field.blank), out=out)
+            return warped(image, matrix, "constant", is_mask=is_mask, blank=int(field.kind.blank), out=out)
 
         return run
 

@@ -8,6 +8,7 @@ import numpy as np
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.options import Finite, Names, option
+from pipeline_cli.modalities.image.kinds import Mask
 from pipeline_cli.steps.base import Node, Scope, Step, Traits, map_traits
 from pipeline_cli.steps.blocks import Block
 from pipeline_cli.steps.flow import Flow
@@ -33,7 +34,7 @@ class Rescale(Step):
         return default_factor(field) if self.scale is None else self.scale
 
     def declare(self, flow: Flow) -> Flow:
-        return flow.following(self.masks, "mask", self.fields)
+        return flow.following(self.masks, Mask, self.fields)
 
     def narrow(self, wanted: frozenset[str], flow: Flow) -> Self:
         return self.model_copy(update={"fields": [name for name in self.fields if name in wanted]})
@@ -44,15 +45,16 @@ class Rescale(Step):
             field = flow.schema.need(name, ("fields", number))
             if field.is_text:
                 raise SpecError("invalid-value", f"'{name}' is text", "Decode or cast it first.", ("fields", number))
-            ends = (0, np.iinfo(field.dtype).max) if field.dtype in ("uint8", "uint16") else field.bounds
-            bounds = None
-            if ends:
-                low, high = sorted(end * self.factor(field) + self.offset for end in ends)
-                bounds = low, high
-            if field.kind in ("audio", "spectrogram"):
-                field = replace(field, blank=field.blank * self.factor(field) + self.offset)
-            written[name] = replace(field.undated(), dtype="float32", scaled="rescale", bounds=bounds)
+            written[name] = self._field_after(field.undated())
         return flow.writing(written)
+
+    def _field_after(self, field: Field) -> Field:
+        def scale(value: float) -> float:
+            return value * self.factor(field) + self.offset
+
+        ends = (0, np.iinfo(field.dtype).max) if field.dtype in ("uint8", "uint16") else field.bounds
+        bounds = (min(map(scale, ends)), max(map(scale, ends))) if ends else None
+        return replace(field, dtype="float32", kind=field.kind.rescaled(scale), scaled="rescale", bounds=bounds)
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         return map_traits(self.fields, self.fields, takes="batch", widens=True, pointwise=True)

@@ -10,11 +10,13 @@ from pydantic import PrivateAttr, model_validator
 
 from pipeline_cli.core.diagnostics import SpecError, notices
 from pipeline_cli.core.fields import Field
+from pipeline_cli.core.kinds import PATH
 from pipeline_cli.core.options import Name, Positive, invalid, option
 from pipeline_cli.io.store.fingerprints import library_versions
 from pipeline_cli.modalities.text.encoders.encoding import Encoder
 from pipeline_cli.modalities.text.encoders.fitting import TextSplitter
 from pipeline_cli.modalities.text.encoders.published import load_published
+from pipeline_cli.modalities.text.kinds import Tokens
 from pipeline_cli.steps.base import Node, ReadPass, Scope, Step, Traits, map_traits
 from pipeline_cli.steps.blocks import Block
 from pipeline_cli.steps.flow import Flow
@@ -78,27 +80,22 @@ class Tokenize(Step):
     def infer(self, flow: Flow, scope: Scope) -> Flow:
         name, fit = str(self.field), scope.learned or {}
         field = flow.schema.need(name, ("field",))
-        if field.kind == "path":
+        if field.kind == PATH:
             hint = "Read the files first, with `decode: text`."
             raise SpecError("invalid-value", f"'{name}' is a path, not one text", hint, ("field",))
         if field.dtype not in ("string", None) or field.shape:
             raise SpecError("invalid-value", f"'{name}' is {field}, not one text", at=("field",))
-        if flow.schema.fields.get(self.into, field).kind == "tokens":
+        if isinstance(flow.schema.fields.get(self.into, field).kind, Tokens):
             raise SpecError(
                 "invalid-value", f"this would replace the earlier '{self.into}'", "Name another field as `into`."
             )
         if flow.batch and not self.pad:
             raise SpecError("invalid-order", "texts in a batch must be padded", "Move `tokenize` before `batch`.")
-        tokens = Field(
-            "int32",
-            ((self.length or fit.get("length")) if self.pad else None,),
-            "tokens",
-            follows=frozenset({name} - {self.into}),
-            blank=fit.get("padding", 0),
-            tokenizer=self.tokenizer or self.unit,
-            vocabulary=fit.get("size"),
+        kind = Tokens(
+            frozenset({name} - {self.into}), fit.get("padding", 0), self.tokenizer or self.unit, fit.get("size")
         )
-        return flow.writing({self.into: tokens})
+        length = (self.length or fit.get("length")) if self.pad else None
+        return flow.writing({self.into: Field("int32", (length,), kind)})
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         takes = "element" if self._pads_each_batch(flow) else "batch"

@@ -1,0 +1,63 @@
+"""The kinds of field for images, and for the masks and boxes that mark places in them."""
+
+from __future__ import annotations
+
+from pipeline_cli.core.fields import Field
+from pipeline_cli.core.kinds import Kind, Shape
+
+
+class Image(Kind):
+    """Pixels, as [height, width, channels] or [height, width]."""
+
+    name = noun = "image"
+    is_raster = True
+    feature_rank = 30
+    varying_size_hint = "Put a `resize` before it"
+
+    @classmethod
+    def recognises(cls, dtype: str | None, shape: Shape, scaled: str | None) -> bool:
+        is_grey = len(shape) == 2 and (dtype == "uint8" or scaled == "rescale")
+        return is_grey or (len(shape) == 3 and shape[2] in (1, 3, 4))
+
+    def has_channels(self, shape: Shape) -> bool:
+        return len(shape) != 2
+
+
+class Mask(Kind):
+    """A class for each pixel of the images that it `follows`. Pixels from no part of an image are `blank`."""
+
+    name = noun = "mask"
+    follows_geometry = True
+    varying_size_hint = Image.varying_size_hint
+
+    def survives(self, dtype: str | None, shape: Shape) -> bool:
+        return dtype != "string" and len(shape) in (2, 3)
+
+
+class Boxes(Kind):
+    """Rectangles in the images that it `follows`, as [n, 4]: left, top, right and bottom, in pixels."""
+
+    name = noun = "boxes"
+    follows_geometry = True
+    is_annotation_list = True
+
+    def survives(self, dtype: str | None, shape: Shape) -> bool:
+        return dtype != "string" and shape[1:] == (4,)
+
+
+class PerBox(Kind):
+    """An entry, such as a class, for each of the boxes that it `follows`."""
+
+    name = "per_box"
+    is_annotation_list = True
+
+    def survives(self, dtype: str | None, shape: Shape) -> bool:
+        return shape[:1] == (None,)
+
+
+def is_image(field: Field) -> bool:
+    """Whether it is declared as an image, or is shaped like one."""
+    return field.is_raster and isinstance(field.apparent_kind, Image)
+
+
+KINDS = (Image, Mask, Boxes, PerBox)

@@ -1,0 +1,30 @@
+"""The kind of field for tokenised text."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pipeline_cli.core.kinds import Kind
+
+
+@dataclass(frozen=True, eq=False)
+class Tokens(Kind):
+    """The ids of the words or other pieces of the text that it `follows`. `blank` is the id that pads it."""
+
+    name = noun = "tokens"
+    is_sequence = True
+    holds_ids = True
+    is_table_feature = True
+    fixed_size_hint = "Give `tokenize` the option `pad: false`."
+
+    # `word`, `char` or a published tokenizer's name.
+    tokenizer: str | None = None
+    # How many ids there are, once that is known.
+    vocabulary: int | None = None
+
+    @property
+    def usual_length(self) -> int:
+        return 128
+
+
+KINDS = (Tokens,)
