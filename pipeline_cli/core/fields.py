@@ -11,6 +11,7 @@ import numpy as np
 
 from pipeline_cli.core.accents import composed
 from pipeline_cli.core.diagnostics import KeyPath, SpecError
+from pipeline_cli.core.edits import respelling
 from pipeline_cli.core.kinds import DATE, VALUE, Kind, Shape, kind_named, registered_kinds
 from pipeline_cli.core.wording import alternatives
 
@@ -153,7 +154,9 @@ class Schema:
         if self.open:
             return UNKNOWN
         hint = alternatives(name, self.fields, "fields here")
-        raise SpecError("unknown-field", f"no field named '{name}' at this step", hint, at)
+        raise SpecError(
+            "unknown-field", f"no field named '{name}' at this step", hint, at, respelling(name, self.fields, at)
+        )
 
     def plus(self, fields: Mapping[str, Field]) -> Schema:
         return replace(self, fields={**self.fields, **fields})

@@ -1,18 +1,26 @@
-"""What all steps share: how they declare themselves, and what they are given to run with."""
+"""The base class of steps, and the node that a step becomes in a plan.
+
+A step is one item of a spec's `transforms`. The planner asks each step in turn what its output will be (`infer`) and
+what may be assumed of it (`traits`), and records the answers in a `Node`. The engine later asks for the code that
+does the work (`kernel` or `stream`). Whatever else needs to know about a step asks one of its hooks, never its class.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, ClassVar, Literal, Protocol, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 from pydantic import BeforeValidator
 
-from pipeline_cli.core.diagnostics import SpecError
+from pipeline_cli.core.diagnostics import Diagnostic, SpecError
 from pipeline_cli.core.fields import Field
+from pipeline_cli.core.kinds import VALUE
 from pipeline_cli.core.options import Names, Options, as_list, option
 from pipeline_cli.core.registry import ExtensionPoint
+from pipeline_cli.io.store.store import Store
+from pipeline_cli.io.tables.table import Table
 from pipeline_cli.steps.blocks import Allocator, Block, Stream
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.kernels import Kernel
@@ -22,6 +30,14 @@ PREDICT = "predict"
 # Reads one pass of what comes before a step.
 ReadPass = Callable[[], Iterator[Block]]
 
+# What a step does to the order and number of elements. A `slice` keeps some by their place in the stream, and
+# `resample` draws them anew.
+Effect = Literal["filter", "shuffle", "resample", "slice", "repeat", "batch", "unbatch", "cache", "prefetch"]
+# What a step does to fields in place, so that a model can take them: it fills gaps, scales numbers, or numbers classes.
+Purpose = Literal["fill", "scale", "categories", "tags"]
+
+# The options that say where a step runs, and not what it does.
+_LOCAL_OPTIONS = {"splits", "folder", "root"}
 _SplitChoice = Literal["train", "validation", "test", "eval"]
 _SplitChoices = Annotated[
     list[_SplitChoice], BeforeValidator(as_list, json_schema_input_type=_SplitChoice | list[_SplitChoice])
@@ -30,18 +46,25 @@ _SplitChoices = Annotated[
 
 @dataclass(frozen=True)
 class Traits:
-    """What passes may assume about a step. The defaults allow nothing, so such a step is never moved."""
+    """What a step promises about itself at one place in a plan.
 
-    # A `stack` is what is left to do of a batch that was cut on positions.
+    The optimiser's passes read nothing else when they move, drop, fuse or store steps. A step of the kind `other`
+    is never moved.
+    """
+
+    # A `map` sets fields, and a `filter` drops records by their values. An `order` step chooses or reorders records
+    # without reading them. A `stack` copies records into a batch whose members were chosen before they were read.
     kind: Literal["map", "filter", "order", "repeat", "batch", "stack", "cache", "prefetch", "other"] = "other"
-    # None is all fields, or fields that are not known yet.
+    # The fields that it reads and sets. None is all fields, or fields that are not known yet.
     reads: frozenset[str] | None = frozenset()
     writes: frozenset[str] | None = frozenset()
     removes: frozenset[str] = frozenset()
+    # Whether its result differs from epoch to epoch.
     random: bool = False
     # Whether the same record always gives the same result.
     pure: bool = True
-    # What it looks at. A step that takes batches gives the same bits for any number of records.
+    # What its kernel needs at once: one `record`; any number of records, as a `batch`, with the same result however
+    # many they are; or one `element` of the stream, which after a `batch` step is that whole batch.
     takes: Literal["record", "batch", "element"] = "record"
     # Whether some value may stop the run, and whether it may leave a record out.
     may_fail: bool = False
@@ -52,7 +75,7 @@ class Traits:
     widens: bool = False
     # Whether the shapes that it writes may vary in another way than those that it was given.
     may_reshape: bool = False
-    # Whether it treats every pixel alike, and whether it only moves pixels. One of each may swap places.
+    # Whether it treats every number of an array alike, and whether it only moves them. One of each may swap places.
     pointwise: bool = False
     rearranges: bool = False
     # For an order step: whether dropping records commutes with it.
@@ -71,9 +94,10 @@ class Traits:
 
 @dataclass(frozen=True)
 class Scope:
-    """Where in the spec a step finds itself."""
+    """What a step may know besides its options and its input: the split, some of the spec, and its fitted values."""
 
     split: str = "train"
+    # Whether a bad record is left out, rather than stopping the run.
     skip_errors: bool = False
     # The fields that `train` predicts, each with the class that it ignores.
     targets: Mapping[str, int | None] = field(default_factory=dict)
@@ -87,7 +111,7 @@ class Scope:
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """A step at its place in a plan."""
+    """A step at its place in one split's plan, with the stream `before` and `after` it and its `traits` there."""
 
     step: Step
     # Names the step among its like, as in `resize#2`. It keys fitted values and salts random draws.
@@ -121,6 +145,7 @@ class Node:
         return {name: field_spec for name, field_spec in fields.items() if self.live is None or name in self.live}
 
     def written(self) -> dict[str, Field]:
+        """The fields that it sets."""
         fields = self.after.schema.fields
         return {name: field_spec for name, field_spec in fields.items() if name in (self.traits.writes or ())}
 
@@ -129,6 +154,20 @@ class Node:
         return {
             name: replace(field_spec, shape=self.after.shape_of(name)) for name, field_spec in self.written().items()
         }
+
+
+class UserFunction(NamedTuple):
+    """A function that a spec names as `module:name`, and the folder in which its module is looked for first."""
+
+    function: str
+    folder: str | None
+
+
+class Neighbourhood(NamedTuple):
+    """Which records are neighbours: those with one value of `group`, in the order of `order_by`."""
+
+    group: str | None
+    order_by: str | None
 
 
 class StreamContext(Protocol):
@@ -146,12 +185,23 @@ class StreamContext(Protocol):
 
 
 class Step(Options):
-    """A step infers its output from the plan alone, and imports heavy libraries only in `kernel`."""
+    """One item of a spec's `transforms`. Its attributes are its options, and its docstring goes into the reference.
+
+    A subclass gives a `name`, `infer`, `traits`, and either `kernel` or `stream`. All other methods have defaults, and
+    `ArrayStep` has them for those too. Planning reads no record, so heavy libraries are imported only in `kernel`.
+    """
 
     name: ClassVar[str]
+    # Whether it applies to train alone, unless `splits` says otherwise.
     train_only: ClassVar[bool] = False
     # Whether it drops, repeats, reorders or holds records. Prediction leaves such steps out.
     selects_records: ClassVar[bool] = False
+    effect: ClassVar[Effect | None] = None
+    purpose: ClassVar[Purpose | None] = None
+    # Whether it blends the records of a batch, and their targets with them.
+    mixes_records: ClassVar[bool] = False
+    # Whether it is left out of the pass on which later steps are fitted, which should see each record once.
+    skipped_when_fitting: ClassVar[bool] = False
 
     splits: _SplitChoices | None = option("Where the step applies; `eval` is validation, test and prediction.", None)
 
@@ -160,33 +210,11 @@ class Step(Options):
             return split == "train" or not self.train_only
         return split in self.splits or (split != "train" and "eval" in self.splits)
 
+    # Planning. The planner calls these in this order.
+
     def within(self, scope: Scope) -> Self:
         """The step with whatever it must know of `train` in order to learn."""
         return self
-
-    def declare(self, flow: Flow) -> Flow:
-        """The stream with what this step says of its fields. That holds also in splits where it does not apply."""
-        return flow
-
-    def preceded_by(self, flow: Flow, scope: Scope) -> Step | None:
-        """A step that must choose or order the records for it. Raises SpecError."""
-        return None
-
-    def settled(self, flow: Flow) -> Self:
-        """The step with any options filled in that follow from its input."""
-        return self
-
-    def infer(self, flow: Flow, scope: Scope) -> Flow:
-        """The stream after this step. Raises SpecError if the step does not fit."""
-        return flow
-
-    def traits(self, flow: Flow, scope: Scope) -> Traits:
-        """What passes may assume, given the stream before it. A map gives `map_traits(reads, writes)`."""
-        return Traits(reads=None, writes=None, pure=False)
-
-    def adds(self) -> Sequence[str] | None:
-        """The fields that it may create, known even if it has a mistake. None if they could be any."""
-        return ()
 
     def learns(self) -> Literal["values", "types", "trace"] | None:
         """What it must find out first: values from the training split, the types in files, or what its code does."""
@@ -200,13 +228,48 @@ class Step(Options):
         """The same, from the blocks that reach it."""
         raise NotImplementedError
 
+    def settled(self, flow: Flow) -> Self:
+        """The step with any options filled in that follow from its input."""
+        return self
+
+    def preceded_by(self, flow: Flow, scope: Scope) -> Step | None:
+        """A step that must choose or order the records for it. Raises SpecError."""
+        return None
+
+    def known_bad_records(self, store: Store, table: Table, flow: Flow) -> dict[int, Diagnostic] | None:
+        """By position, all the records on which it would fail, if an audit has found them."""
+        return None
+
+    def infer(self, flow: Flow, scope: Scope) -> Flow:
+        """The stream after this step. Raises SpecError if the step does not fit."""
+        return flow
+
+    def traits(self, flow: Flow, scope: Scope) -> Traits:
+        """What passes may assume, given the stream before it. A map gives `map_traits(reads, writes)`."""
+        return Traits(reads=None, writes=None, pure=False)
+
     def keep(self, flow: Flow) -> np.ndarray | None:
         """For a filter that the index can answer, which positions pass."""
         return None
 
+    def declare(self, flow: Flow) -> Flow:
+        """The stream with what this step says of its fields. That holds also in splits where it does not apply."""
+        return flow
+
+    def adds(self) -> Sequence[str] | None:
+        """The fields that it may create, known even if it has a mistake. None if they could be any."""
+        return ()
+
+    # Optimising and running.
+
     def merged_with(self, following: Step, following_id: str) -> Step | None:
         """One step that stands for this one and the next, if they must run as one."""
         return None
+
+    def nanoseconds(self, node: Node, size: int) -> float:
+        """Roughly how long a costly step takes to write a record of `size` bytes."""
+        kinds = [field.kind for field in node.written().values()] or [VALUE]
+        return max(kind.nanoseconds_to_compute(size) for kind in kinds)
 
     def narrow(self, wanted: frozenset[str], flow: Flow) -> Self:
         """The step without its work on fields that are not wanted afterwards."""
@@ -232,8 +295,78 @@ class Step(Options):
         """For any other step. Where it is done on positions, the blocks hold only keys."""
         raise NotImplementedError
 
+    # Questions from rules, training, runs and exports.
+
+    @property
+    def batch_size(self) -> int | None:
+        return None
+
+    @property
+    def pads_every_field(self) -> bool:
+        """For a batch, whether it is asked to pad whatever varies."""
+        return False
+
+    @property
+    def grouped_by_length(self) -> str | None:
+        """For a batch, the field by whose length it groups records."""
+        return None
+
+    @property
+    def buffer_size(self) -> int | None:
+        """For a shuffle or a prefetch, how many elements the spec tells it to hold."""
+        return None
+
+    @property
+    def repeats(self) -> int | None:
+        """How many passes it makes over its input. None is endless."""
+        return 1
+
+    @property
+    def user_function(self) -> UserFunction | None:
+        return None
+
+    @property
+    def neighbourhood(self) -> Neighbourhood | None:
+        """For a step that looks up other records than the one that it is given."""
+        return None
+
+    @property
+    def futures(self) -> Sequence[str]:
+        """The fields that it takes from later records, which a model may predict but must never be given."""
+        return ()
+
+    @property
+    def adds_follower(self) -> bool:
+        """Whether it makes a field of a kind that `follows_geometry`."""
+        return False
+
+    def fields_for(self, *purposes: Purpose) -> Sequence[str]:
+        """The fields that it changes in place, if its `purpose` is one of these."""
+        return ()
+
+    def lineage(self, node: Node) -> Mapping[str, frozenset[str]]:
+        """For each field that it sets, the fields of its input that this is computed from, as far as can be told."""
+        reads = node.traits.reads or frozenset()
+        return dict.fromkeys(node.written(), reads) if len(reads) == 1 else {}
+
+    def for_pretrained_network(self) -> Self:
+        """The step with the defaults that suit a spec that trains a pretrained network."""
+        return self
+
+    def implied_options(self, flow: Flow) -> dict[str, Any]:
+        """The defaults that follow from its input. A run's saved spec may spell them out."""
+        return {}
+
+    def exported_options(self, node: Node) -> dict[str, Any]:
+        """Its options and fitted values, as the description beside an exported model gives them."""
+        return self.model_dump(mode="json", exclude=_LOCAL_OPTIONS, exclude_none=True)
+
+    def exported_file(self, node: Node) -> str | None:
+        """The text of the file that `exported_options` names under `file`."""
+        return None
+
     def __str__(self) -> str:
-        options = self.model_dump(exclude_defaults=True, exclude={"splits", "folder", "root"})
+        options = self.model_dump(exclude_defaults=True, exclude=_LOCAL_OPTIONS)
         words = [_brief(value) if key == self.main else f"{key}={_brief(value)}" for key, value in options.items()]
         return " ".join([self.name, *words])
 
@@ -250,12 +383,19 @@ class FieldsStep(Step):
     def narrow(self, wanted: frozenset[str], flow: Flow) -> Self:
         return self.model_copy(update={"fields": [name for name in self.fields if name in wanted]})
 
+    def fields_for(self, *purposes: Purpose) -> Sequence[str]:
+        return self.fields if self.purpose in purposes else ()
+
+    def lineage(self, node: Node) -> Mapping[str, frozenset[str]]:
+        return {name: frozenset([name]) for name in node.written()}
+
     def named_fields(self, flow: Flow) -> list[tuple[str, Field]]:
         """Raises SpecError for one that is not there."""
         return [(name, flow.schema.need(name, ("fields", number))) for number, name in enumerate(self.fields)]
 
 
 def map_traits(reads: Iterable[str], writes: Iterable[str], **more: Any) -> Traits:
+    """The traits of a step that sets some fields of each record from others."""
     return Traits("map", frozenset(reads), frozenset(writes), **more)
 
 

@@ -29,6 +29,7 @@ class Filter(Step):
     """Keeps the records for which an expression holds. Over a source's columns, the count stays exact."""
 
     name = "filter"
+    effect = "filter"
     main = "where"
     selects_records = True
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from importlib.machinery import all_suffixes
 from pathlib import Path
 
+from pipeline_cli.core.registry import plugin_of
 from pipeline_cli.io.store.fingerprints import digest
 from pipeline_cli.steps.computed.user_code import code_files, code_fingerprint, imported_names
 
@@ -40,6 +41,12 @@ def import_state(function: str, folder: str | None) -> str:
         if package == own or not any("-packages" in file for file in files):
             pending += [name for file in files if file.endswith(".py") for name in _imports(_stamp(file))]
     return digest(code_fingerprint(function, folder), sorted(states.items()))
+
+
+def plugin_state(item: object) -> tuple[str | None, str] | None:
+    """A key for the version and the code of the installed plugin that has this step. None for a built-in one."""
+    plugin = plugin_of(item)
+    return plugin and (plugin.version, import_state(plugin.module, None))
 
 
 def installed_code_fingerprint(function: str, folder: str | None) -> str | None:

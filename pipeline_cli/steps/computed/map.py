@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import model_validator
@@ -11,10 +11,11 @@ from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import DType, Field, field_from_json, field_to_json, shape_text
 from pipeline_cli.core.frameworks import Tensor, import_tensorflow
 from pipeline_cli.core.kinds import DATE, PATH
+from pipeline_cli.core.markers import PathOption
 from pipeline_cli.core.options import FunctionName, Name, Names, Natural, Options, invalid, option
 from pipeline_cli.core.variables import with_values
 from pipeline_cli.io.tables.dates.zones import UTC
-from pipeline_cli.steps.base import Node, ReadPass, Scope, Traits, map_traits
+from pipeline_cli.steps.base import Node, ReadPass, Scope, Traits, UserFunction, map_traits
 from pipeline_cli.steps.blocks import KEY, Block, Record, concatenate, first_keys, length, pieces
 from pipeline_cli.steps.computed.filter import index_column
 from pipeline_cli.steps.computed.functions import (
@@ -69,7 +70,9 @@ class Map(MappingStep):
     inputs: Names | None = option("The fields that it is given. By default, all of them.", None)
     random: bool = option("Also pass `seed`: two integers, fixed by the spec's seed, the epoch and the record.", False)
     pure: bool = option("Promise the same result for the same record, so that it can be stored.", False)
-    folder: str | None = option("Where to look for the module first. By default, beside the spec.", None)
+    folder: Annotated[str | None, PathOption(on_disk=True, implied_by="function")] = option(
+        "Where to look for the module first. By default, beside the spec.", None
+    )
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
@@ -81,6 +84,10 @@ class Map(MappingStep):
         if self.numpy and (self.inputs is None or not self.outputs):
             raise invalid("a NumPy function needs `inputs` and `outputs`", code="missing-key", at=("numpy",))
         return self
+
+    @property
+    def user_function(self) -> UserFunction | None:
+        return UserFunction(self.function, self.folder) if self.function else None
 
     def narrow(self, wanted: frozenset[str], flow: Flow) -> Self:
         if not self.fields:
@@ -115,6 +122,12 @@ class Map(MappingStep):
 
     def expression_inputs(self, flow: Flow) -> dict[str, frozenset[str]]:
         return {name: term.fields for name, term in self.terms(flow)[0].items()}
+
+    def lineage(self, node: Node) -> dict[str, frozenset[str]]:
+        found: dict[str, frozenset[str]] = {}
+        for name, reads in self.expression_inputs(node.before).items():
+            found[name] = frozenset(source for read in reads for source in found.get(read, [read]))
+        return found
 
     def _inputs(self, flow: Flow) -> dict[str, Field]:
         names = flow.schema.fields if self.inputs is None else self.inputs

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeline_cli.core.diagnostics import SpecError
-from pipeline_cli.core.fields import Shape, shape_text
+from pipeline_cli.core.fields import shape_text
+from pipeline_cli.core.kinds import Shape
 
 # Text that float() reads; anything else gives NaN.
 NUMBER = r"[ \t]*[-+]?(?:[0-9]{1,24}\.?[0-9]{0,24}|\.[0-9]{1,24})(?:[eE][-+]?[0-9]{1,3})?[ \t]*"

@@ -3,13 +3,14 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from pipeline_cli.core.accents import spellings
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field, Label, comparable
+from pipeline_cli.core.markers import AsWritten
 from pipeline_cli.core.options import DistinctNames, option
 from pipeline_cli.core.wording import quoted
 from pipeline_cli.io.tables.columns import Column, Dense, factorize, natural_key, to_bytes, to_label
@@ -25,8 +26,11 @@ class Categorize(FittedStep):
     """Gives the N values seen in training the int64 indices 0 to N-1, in natural order, and any other value N."""
 
     name = "categorize"
+    purpose = "categories"
     one_hot: bool = option("Give float32 vectors instead: of N+1 values, or of N for the target.", False)
-    values: DistinctNames | None = option("The values in the order of their indices, in place of those seen.", None)
+    values: Annotated[DistinctNames | None, AsWritten()] = option(
+        "The values in the order of their indices, in place of those seen.", None
+    )
 
     def learn(self, flow: Flow) -> Any:
         if self.values is None or any(field.dtype is None for _, field in self.named_fields(flow)):

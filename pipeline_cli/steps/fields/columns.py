@@ -73,6 +73,9 @@ class Rename(MappingStep):
     def narrow(self, wanted: frozenset[str], flow: Flow) -> Self:
         return self.model_copy(update={"fields": {old: new for old, new in self.fields.items() if new in wanted}})
 
+    def lineage(self, node: Node) -> dict[str, frozenset[str]]:
+        return {new: frozenset([old]) for old, new in self.fields.items()}
+
     def adds(self) -> list[str]:
         return list(self.fields.values())
 
@@ -107,6 +110,9 @@ class Cast(MappingStep):
 
     def narrow(self, wanted: frozenset[str], flow: Flow) -> Self:
         return self.model_copy(update={"fields": {name: to for name, to in self.fields.items() if name in wanted}})
+
+    def lineage(self, node: Node) -> dict[str, frozenset[str]]:
+        return {name: frozenset([name]) for name in self.fields}
 
     def as_number(self, name: str, field: Field) -> Term:
         term = Term("field", (), field.dtype, field.shape, name)

@@ -28,6 +28,7 @@ class Fill(FittedStep):
     """
 
     name = "fill"
+    purpose = "fill"
     strategy: Literal["median", "mean"] | None = option(
         "What of all of train replaces a missing number. If this is given, series are not told apart.", None
     )

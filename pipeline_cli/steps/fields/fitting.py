@@ -97,6 +97,14 @@ class FittedStep(FieldsStep):
                 index[name] = functools.partial(self._index_column, flow.index[name], fit)
         return flow.writing(fields, index)
 
+    def exported_options(self, node: Node) -> dict[str, Any]:
+        # Any `values` that the spec gives are among the fitted ones.
+        options = {key: value for key, value in super().exported_options(node).items() if key != "values"}
+        return options | {"fitted": {name: self._exported_fit(node.scope.learned[name]) for name in self.fields}}
+
+    def _exported_fit(self, fit: Any) -> Any:
+        return fit
+
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         widens = any(field.is_raster for _, field in self.named_fields(flow))
         return map_traits(self.fields, self.fields, takes="batch", widens=widens)

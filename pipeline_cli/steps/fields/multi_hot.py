@@ -6,12 +6,13 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field, comparable, label_text
+from pipeline_cli.core.markers import AsWritten
 from pipeline_cli.core.options import DistinctNames, option
 from pipeline_cli.core.wording import quoted
 from pipeline_cli.io.tables.columns import Column, natural_key, to_label
@@ -35,10 +36,13 @@ class MultiHot(FittedStep):
     """
 
     name = "multi_hot"
+    purpose = "tags"
     separator: str | None = option(
         "What stands between tags. By default | ; , or a space, as the training data shows.", None, min_length=1
     )
-    values: DistinctNames | None = option("The tags in the order of their places, in place of those seen.", None)
+    values: Annotated[DistinctNames | None, AsWritten()] = option(
+        "The tags in the order of their places, in place of those seen.", None
+    )
 
     def tags_of(self, value: Any, field: Field, marks: str | None = None) -> list[str]:
         """With no `separator`, text is cut at any of the `marks` that were fitted, or else at any usual one."""

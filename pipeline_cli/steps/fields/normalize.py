@@ -22,6 +22,7 @@ class Normalize(FittedStep):
     """
 
     name = "normalize"
+    purpose = "scale"
 
     def _field_after(self, name: str, field: Field, fit: Any, scope: Scope) -> Field:
         if field.is_text:
@@ -57,6 +58,10 @@ class Normalize(FittedStep):
         working = np.float32 if dtype in ("uint8", "float16", "float32") else np.float64
         factor = np.where(fit.get("constant", False), 0, 1 / np.array(fit["deviation"]))
         return np.squeeze(fit["mean"]).astype(working), np.squeeze(factor).astype(working)
+
+    def _exported_fit(self, fit: Any) -> dict[str, Any]:
+        mean, factor = self.constants("float64", fit)
+        return {"mean": mean.tolist(), "factor": factor.tolist()}
 
     def _apply_to_column(self, column: Column, fit: Any) -> Column:
         assert isinstance(column, Dense)

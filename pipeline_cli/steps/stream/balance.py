@@ -36,6 +36,8 @@ class Balance(Step):
     """
 
     name = "balance"
+    effect = "resample"
+    skipped_when_fitting = True
     main = "field"
     train_only = True
     selects_records = True

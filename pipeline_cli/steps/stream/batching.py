@@ -38,6 +38,7 @@ class Batch(Step):
     """Stacks consecutive elements."""
 
     name = "batch"
+    effect = "batch"
     main = "size"
 
     size: Positive = option("Elements per batch. With several devices, this is the size across all of them.")
@@ -53,6 +54,18 @@ class Batch(Step):
     by_length: Name | None = option(
         "A field whose length varies. Records of like length then share a batch, so that little is padding.", None
     )
+
+    @property
+    def batch_size(self) -> int:
+        return self.size
+
+    @property
+    def pads_every_field(self) -> bool:
+        return bool(self.pad_shapes)
+
+    @property
+    def grouped_by_length(self) -> str | None:
+        return self.by_length
 
     def settled(self, flow: Flow) -> Self:
         fields = flow.schema.fields
@@ -174,6 +187,7 @@ class Unbatch(Step):
     """Splits each element along its first dimension. Before any `batch`, single values are repeated."""
 
     name = "unbatch"
+    effect = "unbatch"
 
     def infer(self, flow: Flow, scope: Scope) -> Flow:
         size = flow.count.size

@@ -15,6 +15,7 @@ class Cache(Step):
     """Runs the steps before it once, and gives their first epoch again in every later one."""
 
     name = "cache"
+    effect = "cache"
     main = "where"
     selects_records = True
 
@@ -40,9 +41,14 @@ class Prefetch(Step):
     """Prepares later elements while the current one is in use. An optimised plan always ends with one."""
 
     name = "prefetch"
+    effect = "prefetch"
     main = "buffer"
 
     buffer: Positive | None = option("How many elements to hold. By default, a few blocks for each thread.", None)
+
+    @property
+    def buffer_size(self) -> int | None:
+        return self.buffer
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         return Traits("prefetch")

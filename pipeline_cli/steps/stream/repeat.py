@@ -19,11 +19,17 @@ class Repeat(Step):
     """Makes more passes. Each is a new epoch, with its own order and random draws."""
 
     name = "repeat"
+    effect = "repeat"
+    skipped_when_fitting = True
     main = "count"
     train_only = True
     selects_records = True
 
     count: Positive | None = option("How many passes. By default, endless.", None)
+
+    @property
+    def repeats(self) -> int | None:
+        return self.count
 
     def infer(self, flow: Flow, scope: Scope) -> Flow:
         size = flow.count.size

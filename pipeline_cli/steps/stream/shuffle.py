@@ -19,11 +19,16 @@ class Shuffle(Step):
     """A new order in each epoch. With no `buffer` it permutes the whole split, at no cost in memory."""
 
     name = "shuffle"
+    effect = "shuffle"
     main = "buffer"
     train_only = True
     selects_records = True
 
     buffer: Positive | None = option("Draw from a window of this many elements, as tf.data's shuffle does.", None)
+
+    @property
+    def buffer_size(self) -> int | None:
+        return self.buffer
 
     def infer(self, flow: Flow, scope: Scope) -> Flow:
         if self.buffer is None and flow.count.size is None:

@@ -16,7 +16,10 @@ from pipeline_cli.steps.flow import Flow
 
 
 class Slicing(Step):
+    """The base of steps that keep a slice of the stream."""
+
     main = "count"
+    effect = "slice"
     selects_records = True
 
     @abstractmethod
@@ -64,6 +67,7 @@ class Shard(Slicing):
     """Keeps every `count`th element. With one seed, the shards are disjoint and cover the split in every epoch."""
 
     name = "shard"
+    skipped_when_fitting = True
     count: Positive = option("How many shards there are.")
     index: Natural = option("Which one to keep, from 0.", 0)
 

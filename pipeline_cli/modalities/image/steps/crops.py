@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import pydantic
@@ -108,6 +108,9 @@ class Resampling(RegionStep):
         "It is on by default where the spec trains a pretrained network.",
         False,
     )
+
+    def for_pretrained_network(self) -> Self:
+        return self if "antialias" in self.model_fields_set else self.model_copy(update={"antialias": True})
 
     def method_for(self, field: Field) -> str:
         return "nearest" if isinstance(field.kind, Mask) else self.method

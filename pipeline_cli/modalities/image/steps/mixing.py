@@ -25,6 +25,9 @@ Mix = Callable[[Record, np.ndarray, np.ndarray], np.ndarray]
 
 
 class Mixing(Step):
+    """The base of `mixup` and `cutmix`."""
+
+    mixes_records = True
     main = "alpha"
     train_only = True
 

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -32,6 +32,13 @@ class Rescale(Step):
 
     def factor(self, field: Field) -> float:
         return default_factor(field) if self.scale is None else self.scale
+
+    def implied_options(self, flow: Flow) -> dict[str, Any]:
+        factors = {default_factor(flow.schema.fields[name]) for name in self.fields}
+        return {"scale": factors.pop()} if len(factors) == 1 else {}
+
+    def exported_options(self, node: Node) -> dict[str, Any]:
+        return super().exported_options(node) | {"scale": self.factor(node.before.schema.fields[self.fields[0]])}
 
     def declare(self, flow: Flow) -> Flow:
         return flow.following(self.masks, Mask, self.fields)

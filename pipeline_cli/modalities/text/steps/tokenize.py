@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import PrivateAttr, model_validator
@@ -11,6 +11,7 @@ from pydantic import PrivateAttr, model_validator
 from pipeline_cli.core.diagnostics import SpecError, notices
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.kinds import PATH
+from pipeline_cli.core.markers import PathOption
 from pipeline_cli.core.options import Name, Positive, invalid, option
 from pipeline_cli.io.store.fingerprints import library_versions
 from pipeline_cli.modalities.text.encoders.encoding import Encoder
@@ -48,7 +49,9 @@ class Tokenize(Step):
     lowercase: bool = option("Whether capitals count as small letters.", True)
     vocabulary: Positive = option("The most words or characters to keep.", 30_000)
     min_count: Positive = option("How often one must occur in train to be kept.", 1)
-    tokenizer: str | None = option("A published one: hf://NAME, a folder, or a tokenizer.json.", None, min_length=1)
+    tokenizer: Annotated[str | None, PathOption(is_published=True)] = option(
+        "A published one: hf://NAME, a folder, or a tokenizer.json.", None, min_length=1
+    )
 
     # Whether the spec trains a model, and whether that is the pretrained network of this tokenizer.
     _feeds_model: bool = PrivateAttr(False)
@@ -163,6 +166,17 @@ class Tokenize(Step):
         else:
             chunks = (np.concatenate(list(block[name])) if flow.batch else block[name] for block in blocks())
         yield from ([text.decode(errors="replace") for text in np.ravel(chunk)] for chunk in chunks)
+
+    def exported_options(self, node: Node) -> dict[str, Any]:
+        fit = node.scope.learned
+        return super().exported_options(node) | {
+            "file": "tokenizer.json",
+            "length": fit["length"],
+            "padding": fit["padding"],
+        }
+
+    def exported_file(self, node: Node) -> str:
+        return self.definition(node.scope.learned)
 
     def definition(self, fit: dict[str, Any]) -> str:
         """The text of a tokenizer.json that cuts a text where this step does, and does not pad it."""

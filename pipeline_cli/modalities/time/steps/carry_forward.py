@@ -35,6 +35,7 @@ class CarryForward(FieldsStep):
     """Stands before a `fill` in a spec with a `window`, and leaves it only the gaps that the series cannot fill."""
 
     name = "carry_forward"
+    purpose = "fill"
     _replacements: Replacements = PrivateAttr()
 
     @classmethod

@@ -18,6 +18,7 @@ from pipeline_cli.modalities.time.steps.carry_forward import carried, first_valu
 from pipeline_cli.modalities.time.steps.series import Neighbours, Series, Windows, series_of
 from pipeline_cli.steps.base import (
     PREDICT,
+    Neighbourhood,
     Node,
     Scope,
     Step,
@@ -72,8 +73,11 @@ class Window(Step):
         return self
 
     @property
+    def neighbourhood(self) -> Neighbourhood:
+        return Neighbourhood(self.group, self.order_by)
+
+    @property
     def futures(self) -> list[str]:
-        """The fields that hold what cannot be known."""
         return [f"{name}_next" for name in self.target]
 
     def _offsets(self) -> dict[str, tuple[str, np.ndarray]]:
@@ -87,6 +91,9 @@ class Window(Step):
     def _rows_for(self, name: str, flow: Flow) -> Flow:
         """The flow in whose index it finds the rows of a field that it writes."""
         return flow
+
+    def lineage(self, node: Node) -> dict[str, frozenset[str]]:
+        return {name: frozenset([read]) for name, (read, _) in self._offsets().items()}
 
     def adds(self) -> list[str]:
         return [f"{name}_next" for name in (*self.target, *self.known)]

@@ -1,0 +1,56 @@
+"""The base class for the simplest steps: a function of one NumPy array, applied to some fields of each record."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import Self
+
+import numpy as np
+
+from pipeline_cli.core.diagnostics import SpecError
+from pipeline_cli.core.fields import Field
+from pipeline_cli.core.options import Names, option
+from pipeline_cli.steps.base import FieldsStep, Node, Scope, Traits, map_traits
+from pipeline_cli.steps.blocks import Record
+from pipeline_cli.steps.flow import Flow
+from pipeline_cli.steps.kernels import RecordKernel, conformed
+
+
+class ArrayStep(FieldsStep):
+    """Replaces each of its `fields` with what `apply` makes of it. A subclass needs only a `name` and `apply`.
+
+    The same array must always give the same result, since that may be stored.
+    """
+
+    fields: Names = option("The fields. By default, the images.", [])
+
+    @abstractmethod
+    def apply(self, value: np.ndarray) -> np.ndarray:
+        """The new value of one field in one record. It must leave `value` as it is."""
+
+    def field_after(self, field: Field) -> Field:
+        """The type and shape that `apply` gives: by default those that it was given. Raises SpecError to refuse one."""
+        return field
+
+    def settled(self, flow: Flow) -> Self:
+        rasters = [name for name, field in flow.schema.fields.items() if field.is_raster]
+        return self.model_copy(update={"fields": self.fields or rasters})
+
+    def infer(self, flow: Flow, scope: Scope) -> Flow:
+        if not self.fields and all(field.dtype for field in flow.schema.fields.values()):
+            hint = "Put `decode` before it, or give `fields`."
+            raise SpecError("missing-key", f"'{self.name}' has no field to work on", hint)
+        return flow.writing({name: self.field_after(it) if it.dtype else it for name, it in self.named_fields(flow)})
+
+    def traits(self, flow: Flow, scope: Scope) -> Traits:
+        return map_traits(self.fields, self.fields)
+
+    def kernel(self, node: Node, seed: int) -> RecordKernel:
+        given, written = node.before.schema.fields, node.written()
+
+        def run(number: int, record: Record, places: Record) -> None:
+            for name, field in written.items():
+                array = conformed(name, self.apply(np.asarray(record[name], given[name].array_type)), field)
+                record[name] = array if array.ndim else array[()]
+
+        return RecordKernel(lambda keys: run)
