@@ -1,4 +1,4 @@
-"""The Python API, which the commands use too."""
+"""The Python API: `load` gives a Pipeline, and `load_run` a finished run. The commands use it too."""
 
 from __future__ import annotations
 
@@ -21,10 +21,11 @@ from pipeline_cli.learning.checking import build, unsilenced
 if TYPE_CHECKING:
     import tensorflow as tf
 
+    from pipeline_cli.adapters.choosing import Framework
     from pipeline_cli.compiler.plan.plan import Plan
     from pipeline_cli.core.fields import Label
     from pipeline_cli.engine.engine import Engine
-    from pipeline_cli.engine.loader.loader import Framework, Loader
+    from pipeline_cli.engine.loader.loader import Loader
     from pipeline_cli.learning.predicting.api import Run
     from pipeline_cli.learning.supervision.examples import Examples
     from pipeline_cli.steps.base import Step
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 def load(spec: str | os.PathLike[str] | None = None, *, overrides: Sequence[str] = ()) -> Pipeline:
     """Reads and checks a spec and its source's index, without importing TensorFlow.
 
-    `overrides` are as for `--set`, such as "train.epochs=3". Raises PipeError with every fault that it finds.
+    `overrides` are as for `--set`, such as "train.epochs=3". Raises PipeError with every error that it finds.
     """
     return Pipeline(open_planner(spec, overrides))
 
@@ -53,6 +54,7 @@ def load_run(folder: str | os.PathLike[str], *, overrides: Sequence[str] = (), t
 
 
 def open_planner(path: str | os.PathLike[str] | None, overrides: Sequence[str]) -> Planner:
+    """Raises PipeError unless the spec and its source are sound."""
     checked = build(path, overrides)
     raise_errors(checked.diagnostics)
     assert checked.planner is not None
@@ -144,6 +146,7 @@ class Pipeline:
         Each of `world_size` processes gets its consecutive part of every batch. Batches are copied to `device`
         ahead of their use, for CUDA from pinned memory. A bad record raises PipeError.
         """
+        from pipeline_cli.adapters.choosing import adapter_for
         from pipeline_cli.engine.loader.loader import Loader
 
         epoch = _checked_epoch(epoch)
@@ -151,7 +154,9 @@ class Pipeline:
         # An audit adds a node, and leaves the same records.
         steps = [(node.id, _step_with_values(node.step)) for node in plan.nodes if not node.id.endswith(":audit")]
         finish = examples.as_given if examples else dict
-        return Loader(self._engine.program(plan), steps, finish, epoch, framework, rank, world_size, device)
+        return Loader(
+            self._engine.program(plan), steps, finish, epoch, adapter_for(framework, device), rank, world_size
+        )
 
     def _plan(self, split: str, supervised: bool) -> tuple[Plan, Examples | None]:
         from pipeline_cli.learning.supervision.examples import Examples

@@ -1,4 +1,4 @@
-"""Runs a spec's plans: learns what only running can tell, then optimises them and makes programs of them."""
+"""The engine, which runs the plans of one spec."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from pipeline_cli.compiler.plan.error_limit import ErrorLimit
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.planner import Planner, step_keys
 from pipeline_cli.core.diagnostics import SpecError, notices, raise_errors
-from pipeline_cli.engine.faults import ErrorLog
-from pipeline_cli.engine.program import Program
+from pipeline_cli.engine.bad_records import ErrorLog
+from pipeline_cli.engine.program import Program, registered_remotes
 from pipeline_cli.io.tables.columns import Dense, Text
 from pipeline_cli.steps.base import Scope, Step
 from pipeline_cli.steps.blocks import Block, Record, elements, length, sliced
@@ -22,6 +22,13 @@ _SKIPPED_WHEN_FITTING = ("repeat", "shard", "balance")
 
 
 class Engine:
+    """Completes a spec's plans, and turns them into programs that give its records.
+
+    The planner reads no records, so it stops at a step that must see some first, such as one that is fitted on
+    decoded values. `plan` runs the steps before that one, tells the planner what the step has learnt, and plans again.
+    `program` optimises a complete plan and makes it ready to run. All programs note their bad records in one `log`.
+    """
+
     def __init__(self, planner: Planner) -> None:
         self.planner = planner
         self.log = ErrorLog(ErrorLimit(planner.spec.document, planner.table))
@@ -35,6 +42,7 @@ class Engine:
         return plan
 
     def plan(self, split: str, *, one_pass: bool = False) -> Plan:
+        """The split's complete plan, with the spec's own steps. `one_pass` leaves out their repeating."""
         return self.resolved_plan(lambda name: self.planner.plan(name, one_pass=one_pass), split)
 
     def _learn(self, plan: Plan) -> None:
@@ -50,12 +58,12 @@ class Engine:
                 is_announced = True
             return self.given_to(pending.step, replace(plan, nodes=pending.nodes_before, result=pending.flow))
 
-        with self._blaming(pending.step, pending.number):
+        with self._placing_errors(pending.step, pending.number):
             self.planner.learn(pending.key, pending.step.learn_by_running(pending.flow, one_pass))
 
     @contextlib.contextmanager
-    def _blaming(self, step: Step, number: int | None) -> Iterator[None]:
-        """Reports a mistake at the step's place in the spec."""
+    def _placing_errors(self, step: Step, number: int | None) -> Iterator[None]:
+        """Reports a SpecError at the step's place in the spec."""
         try:
             yield
         except SpecError as error:
@@ -69,19 +77,21 @@ class Engine:
         return self.program(replace(plan, nodes=nodes, result=flow.thinned(), pending=None).locally()).blocks()
 
     def program(self, plan: Plan, *, optimize: bool = True, for_model: bool = False, coding: bool = False) -> Program:
-        """With `coding`, text that only passes through may come as codes, which the caller looks up."""
+        """`for_model` may leave the last steps to the model's device.
+
+        With `coding`, text that only passes through may come as codes, which the caller looks up.
+        """
         runtime, store = self.planner.spec.document.runtime, self.planner.store
-        for position, fault in plan.left_out:
-            self.log.skip(position, "audit", fault)
+        for position, diagnostic in plan.left_out:
+            self.log.skip(position, "audit", diagnostic)
         for node in plan.nodes:
-            with self._blaming(node.step, node.number):
+            with self._placing_errors(node.step, node.number):
                 node.step.prepare()
         plan = passes.optimize(plan, for_model=for_model) if optimize else plan
         if not plan.on_service:
             return Program(plan, store, self.log, codes=_codes(plan) if coding else None)
-        from pipeline_cli.adapters.tensorflow.service.client import Workers
-
-        return Program(plan, store, self.log, Workers(plan, store, str(runtime.service), runtime.service_timeout))
+        connect = next(iter(registered_remotes))
+        return Program(plan, store, self.log, connect(plan, store, str(runtime.service), runtime.service_timeout))
 
     def first(self, plan: Plan, count: int, *, optimize: bool) -> list[Record]:
         """The first elements. So few are not worth storing."""

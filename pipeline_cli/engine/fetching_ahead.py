@@ -13,9 +13,10 @@ from pipeline_cli.io.locations.access import expect
 from pipeline_cli.io.locations.addresses import is_remote
 from pipeline_cli.io.tables.columns import Text
 from pipeline_cli.steps.blocks import KEY, POSITION_MASK, Block, pieces, uniform_runs
-from pipeline_cli.steps.decode import Decode
 
-_RECORDS_AHEAD, _RECORDS_AT_ONCE, _PATHS_SAMPLED = 256, 64, 64
+_RECORDS_AHEAD = 256  # enough requests under way to hide a bucket's latency
+_RECORDS_AT_ONCE = 64  # asked for together, so that the lead stays even
+_PATHS_SAMPLED = 64  # to tell whether any is remote, without reading them all
 
 
 class FetchAhead:
@@ -24,8 +25,8 @@ class FetchAhead:
     def __init__(self, plan: Plan, lacking: Callable[[np.ndarray], np.ndarray]) -> None:
         """`lacking` gives those of some positions that the store does not hold."""
         self._lacking = lacking
-        decodes = [node for node in (*plan.stored, *plan.nodes) if isinstance(node.step, Decode)]
-        self._files = [paths for paths in path_columns(decodes) if _has_remote(paths, plan.rows)]
+        openers = [node for node in (*plan.stored, *plan.nodes) if node.traits.opens]
+        self._files = [paths for paths in path_columns(openers) if _has_remote(paths, plan.rows)]
         columns = [plan.table.columns[name] for name in plan.fields_read]
         self._columns = [column for column in columns if isinstance(column, Text) and column.data.is_remote]
 

@@ -1,4 +1,4 @@
-"""Joins the kernels of neighbouring maps and filters into one function on a block."""
+"""Joins the kernels of neighbouring maps and filters into one function on a block, called an op."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from pipeline_cli.compiler.passes.common import is_recordwise
 from pipeline_cli.core import buffers
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.threads import Stopped
-from pipeline_cli.engine.faults import Fault
+from pipeline_cli.engine.bad_records import RecordFailure
 from pipeline_cli.engine.work import Op, Work, allocate_new, chained
 from pipeline_cli.io.tables.columns import Column, Dense
 from pipeline_cli.io.tables.tensors import parse
@@ -35,9 +35,9 @@ from pipeline_cli.steps.blocks import (
 )
 from pipeline_cli.steps.kernels import BlockKernel, FieldAllocator, RecordError, RecordKernel
 
-_LARGE_BYTES = 2**22
+_LARGE_BYTES = 2**22  # per value; a block of such would take a gigabyte
 # What a kernel raises because of a record's values.
-_FAULTS = (RecordError, ValueError, IndexError, TypeError, OverflowError)
+_RECORD_ERRORS = (RecordError, ValueError, IndexError, TypeError, OverflowError)
 
 
 def reading(columns: Mapping[str, Column], fields: Mapping[str, Field], later: Sequence[Node]) -> Op:
@@ -71,10 +71,16 @@ def _gone_after(node: Node) -> frozenset[str]:
 
 
 def fused(nodes: Sequence[Node], seed: int, later: Sequence[Node] = ()) -> Op:
-    """`later` are the nodes that follow before the batch is whole."""
+    """One op that applies the nodes' kernels in turn, with as few copies as it can.
+
+    A block kernel is called once, on whole columns. Neighbouring record kernels share one loop, which finishes a record
+    before it begins the next, and so do all kernels between which large values pass. A field's last writer is given
+    its place in the batch itself, unless one of the `later` nodes, which follow before the batch is whole, changes it.
+    An error is traced to its record, and noted in the call's `Work`.
+    """
     ops: list[Op] = []
-    # The ops since large images began to pass between them.
-    with_large_images: list[Op] = []
+    # The ops since large values began to pass between them.
+    with_large_values: list[Op] = []
     done = 0
     for run in _runs(nodes, seed):
         done += len(run)
@@ -83,14 +89,14 @@ def fused(nodes: Sequence[Node], seed: int, later: Sequence[Node] = ()) -> Op:
         op = _by_record(run, final) if isinstance(kernel, RecordKernel) else _by_block(last, kernel, final)
         if is_recordwise(last):
             op = _inside_batches(op)
-        if _passes_large_images(last):
-            with_large_images.append(op)
-        elif with_large_images:
-            ops.append(_one_at_a_time(chained([*with_large_images, op])))
-            with_large_images = []
+        if _passes_large_values(last):
+            with_large_values.append(op)
+        elif with_large_values:
+            ops.append(_one_at_a_time(chained([*with_large_values, op])))
+            with_large_values = []
         else:
             ops.append(op)
-    return chained([*ops, *with_large_images])
+    return chained([*ops, *with_large_values])
 
 
 def _runs(nodes: Sequence[Node], seed: int) -> Iterator[list[tuple[Node, Any]]]:
@@ -104,13 +110,13 @@ def _runs(nodes: Sequence[Node], seed: int) -> Iterator[list[tuple[Node, Any]]]:
             yield from ([pair] for pair in group)
 
 
-def _passes_large_images(node: Node) -> bool:
+def _passes_large_values(node: Node) -> bool:
     images = [field for field in node.passed_on().values() if field.is_image]
     return any(not field.is_static or field.nbytes > _LARGE_BYTES for field in images)
 
 
 def _one_at_a_time(op: Op) -> Op:
-    """For steps between which large images pass. A block of those would be held whole."""
+    """For steps between which large values pass. A block of those would be held whole."""
 
     def apply(block: Block, work: Work) -> Block:
         earlier_fatal, parts = work.fatal, []
@@ -127,6 +133,7 @@ def _one_at_a_time(op: Op) -> Op:
 
 
 def _by_record(run: Sequence[tuple[Node, RecordKernel]], final: frozenset[str]) -> Op:
+    """One loop over a block's records for all these kernels. No later node changes the `final` fields."""
     nodes = [node for node, _ in run]
     gone = frozenset().union(*map(_gone_after, nodes)) - nodes[-1].passed_on().keys()
     writers = {name: node for node in nodes for name in node.written() if name not in gone}
@@ -150,7 +157,7 @@ def _by_record(run: Sequence[tuple[Node, RecordKernel]], final: frozenset[str]) 
             name: allocate(name, (count, *field.sizes), field.array_type) if field.is_static else [None] * count
             for name, field in results.items()
         }
-        # These are made at once, since each image in between would push Python out of the CPU's cache.
+        # These are made at once, since each large value in between would push Python out of the CPU's cache.
         records = _rows({name: values for name, values in block.items() if name in inputs}, count)[::-1]
         slots = [_rows({name: written[name] for name in names}, count) for names in last_writes]
         steps = list(zip(nodes, [kernel.start(block[KEY]) for _, kernel in run], slots, strict=True))
@@ -162,8 +169,8 @@ def _by_record(run: Sequence[tuple[Node, RecordKernel]], final: frozenset[str]) 
             try:
                 for node, function, places in steps:  # noqa: B007
                     function(number, record, places[slot])
-            except _FAULTS as cause:
-                if work.survives(Fault(node, int(first_keys(block)[number]), cause, not is_recordwise(node))):
+            except _RECORD_ERRORS as cause:
+                if work.survives(RecordFailure(node, int(first_keys(block)[number]), cause, not is_recordwise(node))):
                     continue
                 break
             for name, values in written.items():
@@ -186,6 +193,7 @@ def _rows(block: Block, count: int) -> list[Record]:
 
 
 def _by_block(node: Node, kernel: BlockKernel, final: frozenset[str]) -> Op:
+    """One call of the kernel for each run of records of the same shapes."""
     gone, reads, is_slow = _gone_after(node), node.traits.reads, node.traits.costly
     outputs = [name for name in node.written() if name not in gone]
     if node.traits.kind == "filter":
@@ -193,12 +201,12 @@ def _by_block(node: Node, kernel: BlockKernel, final: frozenset[str]) -> Op:
     final = frozenset(name for name, field in node.written().items() if name in final and field.is_static)
 
     def results(part: Block, start: int, allocate: FieldAllocator, work: Work) -> Iterator[tuple[range, Block | None]]:
-        """Rows with their results. A part that fails is halved down to the record, and None is a fatal fault."""
+        """Rows with their results. A part that fails is halved down to the record, and None is a fatal failure."""
         try:
             found = kernel.run(part, allocate)
-        except _FAULTS as cause:
+        except _RECORD_ERRORS as cause:
             if length(part) < 2:
-                if not work.survives(Fault(node, int(first_keys(part)[0]), cause, not is_recordwise(node))):
+                if not work.survives(RecordFailure(node, int(first_keys(part)[0]), cause, not is_recordwise(node))):
                     yield range(0), None
                 return
         else:

@@ -1,4 +1,7 @@
-"""Which records come, and in what order. It is a function of the plan and the epoch, and reads no record."""
+"""Works out which records come, and in what order, from the plan and the epoch alone.
+
+The result is keys. A key is one integer that holds an epoch and a record's position in the source.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A plan that is ready to run: its order, its stages of fused kernels, and the steps on the stream between them."""
+"""A program is a plan that is ready to run."""
 
 from __future__ import annotations
 
@@ -14,10 +14,11 @@ from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.core import buffers
 from pipeline_cli.core.diagnostics import PipeError
 from pipeline_cli.core.fields import Field
+from pipeline_cli.core.registry import ExtensionPoint
 from pipeline_cli.core.threads import Threads, thread_count
+from pipeline_cli.engine.bad_records import ErrorLog
 from pipeline_cli.engine.caching.caches import InMemory, OnDisk, cache_for
 from pipeline_cli.engine.caching.storing import StoredOp
-from pipeline_cli.engine.faults import ErrorLog
 from pipeline_cli.engine.fetching_ahead import FetchAhead
 from pipeline_cli.engine.fusing import fused, reading
 from pipeline_cli.engine.order import Place, after_key, order
@@ -29,22 +30,31 @@ from pipeline_cli.steps.base import Node, ReadPass
 from pipeline_cli.steps.blocks import POSITION_MASK, Allocator, Block, Stream, sliced
 from pipeline_cli.steps.kernels import RecordError
 
-_ELEMENTS_AHEAD, _SMALLEST_SHARED_BYTES, _RECORDS_TRIED = 2, 2**10, 2**12
+_ELEMENTS_AHEAD = 2  # made before they are asked for, unless a step asks for more
+_SMALLEST_SHARED_BYTES = 2**10  # per record; smaller fields are cheaper to copy than to share between threads
+_RECORDS_TRIED = 2**12  # before a stream whose random steps drop everything is taken to be empty
 
 
 class Remote(Protocol):
-    """Workers elsewhere, which do the reading, the stored nodes and `nodes`."""
+    """Workers on other machines, which do the reading, the plan's stored nodes and `nodes`."""
 
     nodes: list[Node]
 
-    def blocks(self, keys: Iterator[Block], check_interrupt: Callable[[], None]) -> Iterator[Block]: ...
+    def blocks(self, keys: Iterator[Block], check_interrupt: Callable[[], None]) -> Iterator[Block]:
+        """The workers' results for these keys, in order."""
 
     def completing(self, locally: Op) -> Op:
         """Does here what a worker has left undone in a block."""
 
 
+# What serves `runtime.service`. It is given the plan, the store, the address, and the most seconds to wait.
+registered_remotes = ExtensionPoint[Callable[[Plan, Store, str, float], Remote]]("remotes")
+
+
 @dataclass
 class _Running:
+    """The StreamContext that a program gives to its steps."""
+
     seed: int
     patience: int
     caches: Mapping[str, InMemory | OnDisk]
@@ -55,6 +65,14 @@ class _Running:
 
 
 class Program:
+    """Gives an optimised plan's elements, an epoch at a time, through `blocks`.
+
+    A block is a dict of arrays with a row for each element. It starts as keys alone, which say what records come in
+    what order (see `order`), and then goes through the `segments`. The first reads the records' fields. A segment is
+    either a Stage, which runs neighbouring maps and filters as one function on threads, or a single step on the whole
+    stream, such as one that shuffles in a buffer.
+    """
+
     def __init__(
         self,
         plan: Plan,
@@ -79,6 +97,7 @@ class Program:
         self._fetch_ahead = FetchAhead(plan, self._stored.lacking if self._stored else lambda positions: positions)
 
     def _first_stage(self, nodes: list[Node]) -> Stage:
+        """Reads the records, or takes them from the store or the workers, and applies these nodes."""
         plan, stacking = self.plan, None
         for place, node in enumerate(nodes):
             if node.traits.kind == "stack":
@@ -155,6 +174,7 @@ class Program:
         return iter, place.elements
 
     def through(self, upstream: Stream, nodes: Sequence[Node], stage: Stage | None, threads: Threads) -> Stream:
+        """The stream after one segment."""
         if stage is None:
             return nodes[0].step.stream(upstream, nodes[0], self.running)
         plan = self.plan

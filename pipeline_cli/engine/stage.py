@@ -1,4 +1,4 @@
-"""Calls a fused function on threads, a little ahead of the reader, and gives its results in order."""
+"""A stage is the part of a program that runs in parallel."""
 
 from __future__ import annotations
 
@@ -9,19 +9,20 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, cast
 
 import numpy as np
 
 from pipeline_cli.core import buffers
 from pipeline_cli.core.diagnostics import PipeError
 from pipeline_cli.core.threads import Latch, Threads
-from pipeline_cli.engine.faults import ErrorLog, Fault
+from pipeline_cli.engine.bad_records import ErrorLog, RecordFailure
 from pipeline_cli.engine.work import Op, Work, allocate_new
 from pipeline_cli.steps.base import Node
 from pipeline_cli.steps.blocks import (
     EPOCH_SHIFT,
     KEY,
+    Allocator,
     Block,
     concatenate,
     first_keys,
@@ -30,16 +31,22 @@ from pipeline_cli.steps.blocks import (
     uniform_runs,
 )
 from pipeline_cli.steps.kernels import RecordError
-from pipeline_cli.steps.stream.batching import Batch
 
 # Long enough to outweigh a part's own cost, and short enough for threads to share one batch.
 _PART_SECONDS = 0.06
-_FIRST_PART_RECORDS, _PARTS_PER_THREAD = 4, 3
+_FIRST_PART_RECORDS = 4  # few, so that slow steps give a result, and are timed, soon
+_PARTS_PER_THREAD = 3  # under way at once, so that no thread waits for the reader
+
+
+class _Stacks(Protocol):
+    """The step of a node whose kind is `stack`."""
+
+    def stacked(self, block: Block, size: int, empty: Allocator, /) -> Iterable[Block]: ...
 
 
 @dataclass(frozen=True)
 class Stacking:
-    """For a stage that is given batches of keys: the batch's node, and what follows it."""
+    """How a stage that is given batches of keys ends: `node` stacks the records, and `then` takes the batches."""
 
     node: Node
     then: Op
@@ -48,10 +55,17 @@ class Stacking:
 
 
 class Stage:
+    """Calls one op on threads, a little ahead of the reader, and gives the results in order.
+
+    It cuts the incoming blocks into jobs, and a job that is a large batch into parts, one for each call. It times the
+    calls, and sizes later parts by that. Bad records are reported in the order of the records, whichever thread met
+    them first.
+    """
+
     def __init__(
         self, op: Op, most_records: int, log: ErrorLog, *, is_slow: bool, stacking: Stacking | None = None
     ) -> None:
-        """The op is given at most `most_records` at once."""
+        """The op is given at most `most_records` at once, and at first only a few if it `is_slow`."""
         self.op, self.stacking, self._most_records, self._log = op, stacking, most_records, log
         self.part_size = min(most_records, _FIRST_PART_RECORDS) if is_slow else most_records
 
@@ -63,10 +77,10 @@ class Stage:
         empty_since = None
         for job in self._started(upstream, threads, ahead):
             threads.wait(job.done)
-            for fault in job.skipped:
-                self._log.skip_fault(fault)
+            for failure in job.skipped:
+                self._log.skip_failed(failure)
             yield from job.results
-            if isinstance(job.failure, Fault):
+            if isinstance(job.failure, RecordFailure):
                 raise self._log.error_for(job.failure)
             if job.failure:
                 raise job.failure
@@ -80,6 +94,7 @@ class Stage:
                 return
 
     def _started(self, upstream: Iterable[Block], threads: Threads, ahead: int) -> Iterator[_Job]:
+        """Starts jobs ahead, and gives the oldest whenever it is done or enough are under way."""
         pending: deque[_Job] = deque()
         parts = records = added = 0
         try:
@@ -96,7 +111,7 @@ class Stage:
                     parts, records, added = parts - pending[0].parts, records - pending[0].records, 0
                     yield pending.popleft()
         except PipeError:
-            # What came before the fault is still due.
+            # What came before the failure is still due.
             yield from pending
             raise
         while pending:
@@ -120,13 +135,13 @@ class Stage:
 
 
 class _Job:
-    """Some elements, or one batch in several parts."""
+    """The work on some elements, or on one batch in several parts. The thread that ends last joins the parts."""
 
     def __init__(self, stage: Stage, block: Block, threads: Threads) -> None:
         self.done, self.keys = Latch(), first_keys(block)
         self.results: list[Block] = []
-        self.skipped: list[Fault] = []
-        self.failure: Fault | BaseException | None = None
+        self.skipped: list[RecordFailure] = []
+        self.failure: RecordFailure | BaseException | None = None
         self._stage, self._threads, self._lock = stage, threads, threading.Lock()
         self._batch_size = np.size(block[KEY][0])
         self.records = length(block) * self._batch_size
@@ -199,8 +214,7 @@ class _Job:
             self._stack(select(concatenate(parts, buffers.empty) | self._arrays, slice(count)), stacking)
 
     def _stack(self, block: Block, stacking: Stacking) -> None:
-        step, work = stacking.node.step, Work(self._threads)
-        assert isinstance(step, Batch)
+        step, work = cast(_Stacks, stacking.node.step), Work(self._threads)
         try:
             for batches in step.stacked(block, self._batch_size, buffers.empty):
                 result = stacking.then(batches, work)
@@ -209,5 +223,5 @@ class _Job:
                 if work.fatal:
                     break
         except RecordError as cause:
-            work.fatal = Fault(stacking.node, cause.key or 0, cause)
+            work.fatal = RecordFailure(stacking.node, cause.key or 0, cause)
         self.failure = work.fatal or self.failure

@@ -1,4 +1,4 @@
-"""What a fused function is made of, and what one call of it is given."""
+"""Defines an op, the function that a stage calls on a block, and the state of one such call."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from pipeline_cli.core import buffers
 from pipeline_cli.core.threads import Threads
-from pipeline_cli.engine.faults import Fault
+from pipeline_cli.engine.bad_records import RecordFailure
 from pipeline_cli.steps.blocks import Block, length
 from pipeline_cli.steps.kernels import FieldAllocator
 
@@ -27,9 +27,9 @@ class Work:
     threads: Threads = field(default_factory=lambda: Threads(0))
     # Allocates the fields that no later step changes. It may give a part of the batch.
     allocate_final: FieldAllocator = allocate_new
-    skipped: list[Fault] = field(default_factory=list)
+    skipped: list[RecordFailure] = field(default_factory=list)
     # What stops the run. The records before it are still given.
-    fatal: Fault | None = None
+    fatal: RecordFailure | None = None
     # The time spent in steps that take long for each record, which decides the size of later blocks.
     slow_seconds: float = 0.0
 
@@ -50,12 +50,12 @@ class Work:
         finally:
             self.allocate_final = saved
 
-    def survives(self, fault: Fault) -> bool:
-        """Notes the fault, and says whether the records after it are still wanted."""
-        if fault.node.traits.may_drop and fault.node.traits.kind == "map":
-            self.skipped.append(fault)
+    def survives(self, failure: RecordFailure) -> bool:
+        """Notes the failure, and says whether the records after it are still wanted."""
+        if failure.node.traits.may_drop and failure.node.traits.kind == "map":
+            self.skipped.append(failure)
             return True
-        self.fatal = fault
+        self.fatal = failure
         return False
 
 

@@ -1,1 +1,1 @@
-"""Results that are kept from one pass for the next."""
+"""Keeps the results of one pass for the next."""

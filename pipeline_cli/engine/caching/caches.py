@@ -1,4 +1,4 @@
-"""A `cache` step that the store of records cannot stand for: it keeps one pass, in order."""
+"""Keeps one whole pass, in order, for a `cache` step that the store of single records cannot replace."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from pipeline_cli.compiler.passes.store_prefix import opened_fields
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.sizes import record_bytes
 from pipeline_cli.core.diagnostics import Diagnostic, notices
+from pipeline_cli.engine.bad_records import ErrorLog
 from pipeline_cli.engine.caching.entry_keys import path_columns, steps_key, steps_label
-from pipeline_cli.engine.faults import ErrorLog
 from pipeline_cli.io.locations.access import stamp_files
 from pipeline_cli.io.store.entries import DiskDraft, Entry
 from pipeline_cli.io.store.fingerprints import digest, digest_array
@@ -36,6 +36,8 @@ def cache_for(plan: Plan, cache: Node, store: Store, log: ErrorLog) -> InMemory 
 
 
 class InMemory:
+    """Holds the blocks of the first pass that is read to its end."""
+
     def __init__(self) -> None:
         self._blocks: list[Block] | None = None
 
@@ -63,6 +65,8 @@ def _read_only(values: np.ndarray | list[np.ndarray]) -> object:
 
 
 class OnDisk:
+    """Writes the blocks of the first pass to the store, where later runs find them too."""
+
     def __init__(self, plan: Plan, before: list[Node], cache: Node, store: Store, log: ErrorLog) -> None:
         files = [
             stamp_files(paths.addresses(dict.fromkeys(paths.column.take(plan.rows).flat)))
@@ -84,8 +88,8 @@ class OnDisk:
         return first() if self._gave_up else self._written(first())
 
     def _read(self, entry: Entry) -> Iterator[Block]:
-        for position, step, fault in entry.facts["skipped"]:
-            self._log.skip(position, step, Diagnostic(**fault))
+        for position, step, found in entry.facts["skipped"]:
+            self._log.skip(position, step, Diagnostic(**found))
         for number in range(entry.facts["blocks"]):
             column = stored_column(entry, "blocks")
             assert isinstance(column, Text)
@@ -121,9 +125,9 @@ class OnDisk:
         """The bad records that the entry lacks, which later runs must still report."""
         # Other iterations may add to the log meanwhile.
         skipped = dict(self._log.skipped)
-        faults = {position: [step, asdict(fault)] for position, (step, fault) in skipped.items() if step in self._steps}
-        positions = np.intersect1d(np.array(list(faults), np.int64), self._rows).tolist()
-        return [[position, *faults[position]] for position in positions]
+        bad = {position: [step, asdict(found)] for position, (step, found) in skipped.items() if step in self._steps}
+        positions = np.intersect1d(np.array(list(bad), np.int64), self._rows).tolist()
+        return [[position, *bad[position]] for position in positions]
 
     def release(self) -> None:
         self._entry = None

@@ -1,4 +1,4 @@
-"""What decides the result of some steps, and so the key under which the store holds it."""
+"""Makes the key under which the store holds the result of some steps, from all that decides that result."""
 
 from __future__ import annotations
 

@@ -148,11 +148,7 @@ class StoredOp:
         positions = block[KEY] & POSITION_MASK
         for number, (name, field) in enumerate(self._fields.items()):
             data, starts, ends = log.spans(number, positions)
-            if (
-                field.kind == "tokens"
-                and not field.is_static
-                and (rows := _same_length(data, starts, ends)) is not None
-            ):
+            if _is_run_of_integers(field) and (rows := _same_length(data, starts, ends)) is not None:
                 block[name] = rows
             elif not _is_raw(field):
                 view = data.data
@@ -176,7 +172,7 @@ class StoredOp:
         stamps, result = self._stamps(keys & POSITION_MASK), self._compute(block, work)
         if not work.fatal:
             try:
-                self._write(keys, stamps, result, [fault.key for fault in work.skipped])
+                self._write(keys, stamps, result, [failure.key for failure in work.skipped])
             except (Damaged, FileNotFoundError):
                 # The entry was cleared, and the next block begins it again.
                 self._log = None
@@ -219,8 +215,13 @@ def _is_raw(field: Field) -> bool:
     return field.is_static and not field.is_text and 0 not in field.sizes
 
 
+def _is_run_of_integers(field: Field) -> bool:
+    """Whether it is a list of any length. Those are short and many, so they are stored and read a block at a time."""
+    return field.is_integer and field.shape == (None,)
+
+
 def _same_length(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray | None:
-    """Stored texts as one array, if all have one length. Padded ones mostly do, and parsing each is far slower."""
+    """Stored runs as one array, if all have one length. Padded ones mostly do, and parsing each is far slower."""
     if not len(starts) or np.ptp(ends - starts):
         return None
     rows = np.lib.stride_tricks.sliding_window_view(data, ends[0] - starts[0])[starts]
@@ -235,11 +236,11 @@ def _as_bytes(values: Any, field: Field) -> tuple[np.ndarray, list[int]]:
     """The values end to end, and the length of each."""
     if _is_raw(field):
         return np.ascontiguousarray(values).reshape(-1).view(np.uint8), [field.nbytes] * len(values)
-    if field.kind == "tokens" and isinstance(values, np.ndarray) and values.ndim == 2 and values.size:
-        # Texts of one length share their header and their alignment.
+    if _is_run_of_integers(field) and isinstance(values, np.ndarray) and values.dtype == field.dtype and values.size:
+        # Runs of one length share their header and their alignment.
         head, _, tail = padded_parts(values[0])
-        ids = np.ascontiguousarray(values).view(np.uint8)
-        rows = np.hstack([np.tile(head, (len(ids), 1)), ids, np.tile(tail, (len(ids), 1))])
+        data = np.ascontiguousarray(values).view(np.uint8)
+        rows = np.hstack([np.tile(head, (len(data), 1)), data, np.tile(tail, (len(data), 1))])
         return rows.reshape(-1), [rows.shape[1]] * len(rows)
     records = [padded_parts(np.asarray(value, field.array_type)) for value in values]
     lengths = [sum(map(len, parts)) for parts in records]

@@ -1,29 +1,32 @@
-"""A split as NumPy, PyTorch or JAX arrays, for a training loop of the user's own."""
+"""The loader gives a split's elements to a training loop of the user's own."""
 
 from __future__ import annotations
 
-import importlib
 import operator
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from pipeline_cli.core.diagnostics import refusal
+from pipeline_cli.engine.loader.adapter import Adapter, map_arrays
 from pipeline_cli.engine.loader.ranks import Rank
-from pipeline_cli.engine.loader.transfers import map_arrays, transfer_to
 from pipeline_cli.engine.order import Place
 from pipeline_cli.engine.program import Program
 from pipeline_cli.io.store.fingerprints import digest, digest_array
 from pipeline_cli.steps.blocks import KEY, Block, Record, elements
 
-Framework = Literal["numpy", "torch", "jax"]
-_STATE_VERSION = 1
+_STATE_VERSION = 1  # of what `state_dict` gives, which users keep in their checkpoints
+_BATCHES_AHEAD = 2  # one being copied to the device, and one ready
 
 
 class Loader:
-    """Iterates over a split. Get one from `Pipeline.loader`."""
+    """Iterates over a split, one epoch each time. Get one from `Pipeline.loader`.
+
+    It keeps its place in the epoch, which `state_dict` saves and `load_state_dict` restores.
+    """
 
     def __init__(
         self,
@@ -31,18 +34,20 @@ class Loader:
         steps: object,
         finish: Callable[[Record], Any],
         epoch: int | None,
-        framework: Framework,
+        adapter: Adapter | None,
         rank: int,
         world_size: int,
-        device: Any = None,
     ) -> None:
+        """`steps` describes the plan, so that another's state is refused. `finish` makes an element of a record.
+
+        With no adapter, the arrays stay NumPy's.
+        """
         plan = program.plan
         if not 0 <= operator.index(rank) < operator.index(world_size):
             raise ValueError(f"rank should be from 0 to world_size - 1; got {rank} of {world_size}")
         if world_size > 1 and not plan.result.batch:
             raise ValueError("each rank gets a part of every batch, so the spec needs a `batch` step")
-        self._program, self._finish, self._convert = program, finish, _converter(framework, device)
-        self._transfer = None if device is None else transfer_to(framework, device)
+        self._program, self._finish, self._adapter = program, finish, adapter
         self._fixed_epoch, self._rank = epoch, Rank(rank, world_size)
         self._fingerprint = digest(plan.seed, plan.split, digest_array(plan.rows), steps)
         # Where the newest iteration stands, and where the next one starts.
@@ -66,8 +71,8 @@ class Loader:
         following = Place(place.epoch + 1 if self._fixed_epoch is None else self._fixed_epoch)
         self._place, self._start, self._newest = place, following, iteration
         results = self._results(place)
-        if self._transfer:
-            results = self._transfer.ahead(results)
+        if self._adapter and self._adapter.device is not None:
+            results = _sent_ahead(results, self._adapter)
         for after, result in results:
             if self._newest is iteration:
                 self._place = after
@@ -76,7 +81,7 @@ class Loader:
             self._place = following
 
     def _results(self, place: Place) -> Iterator[tuple[Place, Any]]:
-        """Each with the place after it."""
+        """The finished elements from this place on, each with the place after it."""
         names = list(self._program.plan.result.schema.fields)
         for done, (element, last_key) in enumerate(self._elements(place), place.elements + 1):
             result = self._finish({name: element[name] for name in names})
@@ -109,14 +114,14 @@ class Loader:
         self._place, self._start, self._newest = place, place, object()
 
     def _converted(self, value: Any, name: str) -> Any:
-        # Neither framework has text.
-        if self._convert is None or isinstance(value, bytes) or value.dtype == object:
+        # Only NumPy has arrays of text.
+        if self._adapter is None or isinstance(value, bytes) or value.dtype == object:
             return value
-        return self._convert(np.asarray(value), name)
+        return self._adapter.convert(np.asarray(value), name)
 
 
 def _owned(block: Block) -> Block:
-    """With a copy of whatever a cache, the store or another field also holds."""
+    """The block for the caller to keep: with a copy of whatever a cache, the store or another field also holds."""
     owners: set[int] = set()
     result: Block = {}
     for name, values in block.items():
@@ -130,25 +135,19 @@ def _owned(block: Block) -> Block:
     return result
 
 
-def _converter(framework: str, device: Any) -> Callable[[np.ndarray, str], Any] | None:
-    if framework not in ("numpy", "torch", "jax"):
-        raise ValueError(f"framework should be 'numpy', 'torch' or 'jax'; got {framework!r}")
+def _sent_ahead(results: Iterator[tuple[Place, Any]], adapter: Adapter) -> Iterator[tuple[Place, Any]]:
+    """Copies batches to the adapter's device while the ones before them are in use."""
+
+    def send_next() -> tuple[Place, Any] | None:
+        found = next(results, None)
+        return None if found is None else (found[0], adapter.send(found[1]))
+
+    thread = ThreadPoolExecutor(1)
     try:
-        module = importlib.import_module(framework)
-    except ImportError:
-        raise refusal(
-            "missing-library", f"{framework} is not installed", hint=f"Run `pip install {framework}`."
-        ) from None
-
-    def to_jax(array: np.ndarray, name: str) -> Any:
-        kept = module.dtypes.canonicalize_dtype(array.dtype)
-        if kept != array.dtype and kept.kind in "iu" and (array.astype(kept) != array).any():
-            hint = "Set JAX_ENABLE_X64=1, or drop the field."
-            raise refusal("bad-value", f"{name} has a value that JAX's {kept} cannot hold", hint=hint)
-        try:
-            return module.numpy.asarray(array, device=device)
-        except ValueError as error:
-            hint = "Each batch must divide evenly among the devices; `drop_remainder: true` drops a short last one."
-            raise refusal("bad-value", f"{name} does not fit the sharding: {error}", hint=hint) from None
-
-    return {"numpy": None, "torch": lambda array, _: module.from_numpy(array), "jax": to_jax}[framework]
+        sent = deque(thread.submit(send_next) for _ in range(_BATCHES_AHEAD))
+        while found := sent.popleft().result():
+            sent.append(thread.submit(send_next))
+            place, batch = found
+            yield place, adapter.receive(batch)
+    finally:
+        thread.shutdown(wait=False, cancel_futures=True)

@@ -14,13 +14,15 @@ from pipeline_cli.engine.order import Place
 from pipeline_cli.engine.program import Program
 from pipeline_cli.steps.blocks import KEY, Block, Record, elements, uniform_runs
 
-# Hidden fields: each record's share in the whole batch, and a checksum of that batch's keys.
-SHARE, CHECKSUM = "__share__", "__checksum__"
+SHARE = "__share__"  # a hidden field: each record's share in the whole batch
+CHECKSUM = "__checksum__"  # a hidden field: of the whole batch's keys
 PART_FIELDS = {SHARE: Field("float32"), CHECKSUM: Field("int64")}
 
 
 @dataclass(frozen=True)
 class Part:
+    """One rank's records of one batch."""
+
     # With no record of its own, a rank still gets the batch's first, for its types and shapes.
     batch: Record
     size: int
@@ -35,6 +37,8 @@ class Part:
 
 @dataclass(frozen=True)
 class Rank:
+    """One of `count` trainers that share each batch, numbered from 0."""
+
     number: int
     count: int
 
@@ -43,12 +47,12 @@ class Rank:
             return slice(1)
         each, more = divmod(size, self.count)
         start = self.number * each + min(self.number, more)
-        return slice(start, start + each + (self.number < more))
+        return slice(start, start + (each + 1 if self.number < more else each))
 
     def parts(
         self, program: Program, place: Place, check_interrupt: Callable[[], None] = lambda: None
     ) -> Iterator[Part]:
-        """Where the steps allow it, the other ranks' records are not read."""
+        """This rank's part of each batch. Where the steps allow it, the other ranks' records are not read."""
         sizes: deque[int] = deque()
 
         def narrowed(blocks: Iterator[Block]) -> Iterator[Block]:
@@ -68,7 +72,7 @@ class Rank:
     def blocks(
         self, program: Program, place: Place, check_interrupt: Callable[[], None], *, in_step: bool
     ) -> Iterator[Block]:
-        """With hidden fields. `in_step` keeps a batch of which this rank has nothing, so all take as many steps."""
+        """The parts with their hidden fields. `in_step` keeps the empty ones, so all ranks take as many steps."""
         for part in self.parts(program, place, check_interrupt):
             if part.size or in_step:
                 shares = np.full(part.batch[KEY].shape, 1 / part.whole_size if part.size else 0, np.float32)

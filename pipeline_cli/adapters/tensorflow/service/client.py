@@ -19,7 +19,7 @@ from pipeline_cli.compiler.passes.common import is_recordwise
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError, notices
 from pipeline_cli.core.frameworks import Dataset, Tensor
-from pipeline_cli.engine.faults import Fault
+from pipeline_cli.engine.bad_records import RecordFailure
 from pipeline_cli.engine.fusing import fused
 from pipeline_cli.engine.work import Op, Work
 from pipeline_cli.io.store.store import Store
@@ -103,12 +103,12 @@ class Workers:
                 return rest(done)(block, work)
             failed = block[KEY][block.pop(FAILED, slice(0))].tolist()
             result = locally(block, work)
-            unconfirmed = [key for key in failed if key not in [fault.key for fault in work.skipped]]
+            unconfirmed = [key for key in failed if key not in [failure.key for failure in work.skipped]]
             if work.fatal or not unconfirmed:
                 return result
             message = "a worker could not read this record, but this machine can"
             hint = "Workers need the same files at the same paths."
-            work.fatal = Fault(nodes[0], unconfirmed[0], RecordError(message, "not-on-service", hint))
+            work.fatal = RecordFailure(nodes[0], unconfirmed[0], RecordError(message, "not-on-service", hint))
             return {KEY: block[KEY][:0]}
 
         return complete

@@ -48,9 +48,13 @@ def _answer(name: bytes, recipe: bytes, keys: np.ndarray) -> Block:
             del _compiled[old]
     work = Work()
     block = op({KEY: keys}, work)
-    if faults := [*work.skipped, *filter(None, [work.fatal])]:
+    if failed := [failure.key for failure in (*work.skipped, work.fatal) if failure]:
         # Only the trainer can name a record, so it does this block again.
-        return {KEY: keys, DONE: np.full(len(keys), UNREAD), FAILED: np.isin(keys, [fault.key for fault in faults])}
+        return {
+            KEY: keys,
+            DONE: np.full(len(keys), UNREAD),
+            FAILED: np.isin(keys, failed),
+        }
     return block | {DONE: np.full(length(block), done)}
 
 

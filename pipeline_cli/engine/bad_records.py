@@ -1,4 +1,4 @@
-"""Bad records: what a step found wrong, its message, and the log of those that were skipped."""
+"""Describes the records on which a step failed, and keeps a log of those that were skipped."""
 
 from __future__ import annotations
 
@@ -14,7 +14,9 @@ from pipeline_cli.steps.kernels import RecordError
 
 
 @dataclass(frozen=True)
-class Fault:
+class RecordFailure:
+    """What a step raised, and for which record."""
+
     node: Node
     key: int
     cause: Exception
@@ -38,22 +40,24 @@ class Fault:
 
 
 class ErrorLog:
+    """The records that `on_error: skip` has left out, in any epoch and on any thread."""
+
     def __init__(self, limit: ErrorLimit) -> None:
         # By position: the id of the step that failed, and the cause.
         self.skipped: dict[int, tuple[str, Diagnostic]] = {}
         self._limit, self._lock = limit, threading.Lock()
 
-    def skip(self, position: int, step: str, fault: Diagnostic) -> None:
+    def skip(self, position: int, step: str, diagnostic: Diagnostic) -> None:
         """Reports the record once. Raises PipeError past `max_errors`."""
         with self._lock:
             is_new = position not in self.skipped
-            self.skipped.setdefault(position, (step, fault))
-            self._limit.check(len(self.skipped), fault)
+            self.skipped.setdefault(position, (step, diagnostic))
+            self._limit.check(len(self.skipped), diagnostic)
             if is_new:
-                self._limit.announce(fault)
+                self._limit.announce(diagnostic)
 
-    def skip_fault(self, fault: Fault) -> None:
-        self.skip(fault.position, fault.node.id, fault.diagnostic(self._limit.table))
+    def skip_failed(self, failure: RecordFailure) -> None:
+        self.skip(failure.position, failure.node.id, failure.diagnostic(self._limit.table))
 
-    def error_for(self, fault: Fault) -> PipeError:
-        return PipeError(fault.diagnostic(self._limit.table))
+    def error_for(self, failure: RecordFailure) -> PipeError:
+        return PipeError(failure.diagnostic(self._limit.table))
