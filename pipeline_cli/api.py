@@ -90,7 +90,7 @@ class Pipeline:
         count = count_split(self._planner, self._known(split))
         if not exact or count.exact:
             return count
-        from pipeline_cli.engine.measuring.counting import count_by_running
+        from pipeline_cli.engine.counting import count_by_running
 
         return count_by_running(self._engine, split)
 
@@ -154,9 +154,8 @@ class Pipeline:
         # An audit adds a node, and leaves the same records.
         steps = [(node.id, _step_with_values(node.step)) for node in plan.nodes if not node.id.endswith(":audit")]
         finish = examples.as_given if examples else dict
-        return Loader(
-            self._engine.program(plan), steps, finish, epoch, adapter_for(framework, device), rank, world_size
-        )
+        adapter = adapter_for(framework, device)
+        return Loader(self._engine.program(plan), steps, finish, epoch, adapter, rank, world_size)
 
     def _plan(self, split: str, supervised: bool) -> tuple[Plan, Examples | None]:
         from pipeline_cli.learning.supervision.examples import Examples

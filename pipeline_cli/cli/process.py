@@ -24,8 +24,8 @@ from pipeline_cli.core.frameworks import let_gpu_memory_grow
 from pipeline_cli.core.wording import error_text
 from pipeline_cli.steps.computed.user_code import has_loaded_any
 
-INTERRUPTED = 130
-_GRACE_SECONDS = 0.7
+INTERRUPTED = 130  # the shell's exit status for Ctrl-C
+_GRACE_SECONDS = 0.7  # for a command to end by itself after Ctrl-C
 
 
 class _NoticeHandler(logging.Handler):
@@ -40,6 +40,8 @@ def _report(error: PipeError, format: str | None) -> None:
 
 
 def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
+    """The command, with its notices shown, and its errors turned into messages and an exit status."""
+
     @functools.wraps(command)
     def guarded(**arguments: Any) -> None:
         handler, level = _NoticeHandler(logging.INFO), notices.level

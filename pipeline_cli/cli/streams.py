@@ -12,7 +12,9 @@ import typer
 from pipeline_cli.core.wording import error_text
 from pipeline_cli.io.atomic_writes import WriteError
 
-_STDOUT, _STDERR = 1, 2
+# The file descriptors.
+_STDOUT = 1
+_STDERR = 2
 _unread: set[int] = set()
 
 

@@ -1,4 +1,4 @@
-"""Large arrays whose memory is reused. They are aligned, so TensorFlow and JAX adopt them without a copy."""
+"""Allocates large arrays, and reuses their memory. They are aligned, so TensorFlow and JAX adopt them without a copy."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-_ALIGNMENT, _SMALLEST_POOLED, _MOST_BYTES_FREE = 64, 2**16, 2**28
+_ALIGNMENT = 64  # bytes; what TensorFlow and JAX ask for
+_SMALLEST_POOLED = 2**16  # bytes; malloc reuses smaller pieces by itself
+_MOST_BYTES_FREE = 2**28  # that the pools keep; a few large batches
 # Unused memory with its address, by size. Fresh memory costs a page fault for every 4 kB, which is more than
 # filling it does. There is no lock, since the garbage collector may return a buffer in the middle of anything.
 _free: dict[int, list[tuple[np.ndarray, int]]] = {}

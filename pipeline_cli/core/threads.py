@@ -1,4 +1,4 @@
-"""The threads of one iteration.
+"""A pool of threads for one iteration over a split.
 
 A ThreadPoolExecutor would keep its threads for as long as a forgotten iterator lives, finish their work before
 Python may exit, and fail when the garbage collector closes it from one of its own threads.
@@ -16,7 +16,9 @@ from collections.abc import Callable
 
 from pipeline_cli.core.diagnostics import refusal
 
-_IDLE_SECONDS, _POLL_SECONDS, _CLOSING_SECONDS = 0.5, 0.1, 0.25
+_IDLE_SECONDS = 0.5  # after which a thread ends, so that a forgotten iterator keeps none
+_POLL_SECONDS = 0.1  # between a waiter's checks for Ctrl-C
+_CLOSING_SECONDS = 0.25  # the longest that closing waits for work to stop
 
 
 class Stopped(Exception):
@@ -24,7 +26,7 @@ class Stopped(Exception):
 
 
 class Latch:
-    """Is set once, for one waiter. Ctrl-C during an Event's wait can become a RuntimeError about its lock."""
+    """A flag that is set once, for one waiter. Ctrl-C during an Event's wait can become a RuntimeError about its lock."""
 
     def __init__(self) -> None:
         self._is_set, self._lock = False, threading.Lock()

@@ -17,9 +17,6 @@ from pipeline_cli.io.tables.columns import Dense, Text
 from pipeline_cli.steps.base import Scope, Step
 from pipeline_cli.steps.blocks import Block, Record, elements, length, sliced
 
-# One pass is enough, all shards must fit the same values, and those should be of the data as it is.
-_SKIPPED_WHEN_FITTING = ("repeat", "shard", "balance")
-
 
 class Engine:
     """Completes a spec's plans, and turns them into programs that give its records.
@@ -71,7 +68,7 @@ class Engine:
 
     def given_to(self, step: Step, plan: Plan) -> Iterator[Block]:
         """One pass of what the step would read, if it followed the plan."""
-        nodes = tuple(node for node in plan.nodes if node.step.name not in _SKIPPED_WHEN_FITTING)
+        nodes = tuple(node for node in plan.nodes if not node.step.skipped_when_fitting)
         flow, reads = plan.result, step.settled(plan.result).traits(plan.result, Scope()).reads
         flow = flow.removing([name for name in flow.schema.fields if reads is not None and name not in reads])
         return self.program(replace(plan, nodes=nodes, result=flow.thinned(), pending=None).locally()).blocks()

@@ -111,8 +111,8 @@ def _runs(nodes: Sequence[Node], seed: int) -> Iterator[list[tuple[Node, Any]]]:
 
 
 def _passes_large_values(node: Node) -> bool:
-    images = [field for field in node.passed_on().values() if field.is_image]
-    return any(not field.is_static or field.nbytes > _LARGE_BYTES for field in images)
+    rasters = [field for field in node.passed_on().values() if field.is_raster]
+    return any(not field.is_static or field.nbytes > _LARGE_BYTES for field in rasters)
 
 
 def _one_at_a_time(op: Op) -> Op:

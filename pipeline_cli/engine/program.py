@@ -185,7 +185,7 @@ class Program:
 
     @property
     def prefetch_elements(self) -> int:
-        asked = [getattr(node.step, "buffer", None) for node in self.plan.nodes if node.traits.kind == "prefetch"]
+        asked = [node.step.buffer_size for node in self.plan.nodes if node.traits.kind == "prefetch"]
         return max([_ELEMENTS_AHEAD, *filter(None, asked)])
 
     def release(self) -> None:

@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from pipeline_cli.compiler.spec.training import Train
 from pipeline_cli.core.diagnostics import refusal
 from pipeline_cli.core.fields import Field
+from pipeline_cli.core.kinds import BYTES, PATH
 from pipeline_cli.core.wording import listing
 from pipeline_cli.learning.reports.pictures import LARGE_TILE, TILE, fitted
 from pipeline_cli.learning.reports.previews import Preview, Sample, caption, records_in, registered_previews
@@ -28,7 +29,7 @@ def plot_elements(elements: Sequence[Record], flow: Flow, train: Train | None) -
     drawn = _drawn(fields)
     if not drawn or not elements:
         nouns = " or ".join(dict.fromkeys(it.noun for it in sorted(registered_previews, key=_rank) if it.noun))
-        hint = "Add a `decode` step." if any(field.kind == "path" for field in fields.values()) else None
+        hint = "Add a `decode` step." if any(field.kind == PATH for field in fields.values()) else None
         raise refusal("invalid-value", f"there is no {nouns} to draw among {listing(list(fields))}", hint=hint)
     overlays = {name: [it for it in registered_previews if it.overlays(name, flow)] for name in drawn}
     side = LARGE_TILE if any(overlays.values()) else TILE
@@ -60,11 +61,11 @@ def _captioned(fields: Mapping[str, Field], labels: list[str]) -> list[str]:
     singles = [
         name
         for name, field in fields.items()
-        if field.kind != "bytes" and len(field.shape or ()) <= 1
+        if field.kind != BYTES and len(field.shape or ()) <= 1
         if field.shape == () or field.one_hot or field.multi_hot
     ]
-    singles.sort(key=lambda name: (name not in labels, fields[name].kind == "path"))
-    return list(dict.fromkeys([*singles[:1], *(name for name in singles if fields[name].kind == "path")]))[:2]
+    singles.sort(key=lambda name: (name not in labels, fields[name].kind == PATH))
+    return list(dict.fromkeys([*singles[:1], *(name for name in singles if fields[name].kind == PATH)]))[:2]
 
 
 def _labelled_grid(tiles: Sequence[tuple[Image.Image, Sequence[str]]], group: int, side: int) -> Image.Image:

@@ -9,7 +9,7 @@ from harness import PENGUINS, PIPE, ROOT, SHAPES, inline, numbers
 from PIL import Image
 
 from pipeline_cli.cli import app
-from pipeline_cli.engine.measuring.sizing import InputNeeds, needs
+from pipeline_cli.tools.bench.sizing import InputNeeds, needs
 
 CONFIGS = sorted((ROOT / "configs").glob("*.yaml"))
 

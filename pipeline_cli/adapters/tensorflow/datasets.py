@@ -1,4 +1,4 @@
-"""A program as a tf.data.Dataset."""
+"""Wraps a program in a tf.data.Dataset, whose graph fetches its blocks through one NumPy function."""
 
 from __future__ import annotations
 

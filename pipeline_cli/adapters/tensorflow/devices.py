@@ -22,6 +22,8 @@ from pipeline_cli.engine.loader.ranks import Rank
 
 @dataclass(frozen=True)
 class Machines:
+    """The machines that train one model together, and sums over them."""
+
     team: Team
     strategy: tf.distribute.Strategy
 
@@ -64,6 +66,8 @@ class Machines:
 
 @dataclass(frozen=True)
 class Placement:
+    """The devices that run the model. `place` chooses them."""
+
     devices: tuple[str, ...]
     # Whether each of the devices has a copy of the model.
     mirrored: bool = False

@@ -1,8 +1,9 @@
+"""`pipe bench` times a pipeline, and compares it with an earlier result."""
+
 from __future__ import annotations
 
 import json
 import statistics
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,9 +24,7 @@ from pipeline_cli.cli.rendering.terminal import print_json, print_table, say, sh
 from pipeline_cli.compiler.plan.counting import count_split
 from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.core.diagnostics import refusal
-from pipeline_cli.core.threads import thread_count
 from pipeline_cli.core.wording import counted, size_text
-from pipeline_cli.engine.measuring.sizing import needs
 
 
 def _share(text: str) -> float:
@@ -90,52 +89,17 @@ def _baseline_speed(path: Path) -> float:
 
 def _measure(planner: Planner, split: str, epochs: int, *, optimize: bool) -> dict[str, Any]:
     placement = placed(planner)
-    from pipeline_cli.engine.engine import Engine
-    from pipeline_cli.engine.measuring.timing import time_steps
-    from pipeline_cli.tools.bench import time_passes, watching_memory
+    from pipeline_cli.tools.bench.benchmark import Benchmark
 
-    engine, trains = Engine(planner), planner.spec.document.train is not None and split == "train"
-    if trains:
-        from pipeline_cli.learning.supervision.examples import Examples
-
-        plan = Examples.of(engine).plan(split, training=True)
-    else:
-        plan = engine.plan(split, one_pass=True)
-    with (
-        watching_memory() as peak,
-        showing_progress("Timing passes", count_split(planner, split).records * epochs) as progress,
-    ):
-        program = engine.program(plan, optimize=optimize, for_model=trains, coding=True)
-        passes = time_passes(program, placement, epochs, progress)
+    benchmark = Benchmark(planner, placement, split, optimize=optimize)
+    with showing_progress("Timing passes", count_split(planner, split).records * epochs) as progress:
+        benchmark.time_passes(epochs, progress)
     with waiting("Timing each step"):
-        stages = time_steps(engine, plan, optimize=optimize)
-    result = {
-        "device": placement.kind,
-        "split": split,
-        "epochs": list(map(asdict, passes)),
-        "peak_memory_bytes": peak[0],
-        "stages": list(map(asdict, stages)),
-        "bottleneck": max(stages, key=lambda stage: stage.share).step,
-    }
-    if trains:
-        from pipeline_cli.learning.learners.keras.fitting.model_speed import time_model
-        from pipeline_cli.learning.learners.keras.fitting.trainer import Trainer
-
+        benchmark.time_steps()
+    if benchmark.trains:
         with waiting("Timing the model"):
-            model = time_model(Trainer(engine, placement, optimize=optimize))
-        speed, first = model.records_per_second, sum(stage.microseconds_per_record for stage in stages) / 1e6
-        # The service's work is done in other processes.
-        later = first if planner.spec.document.runtime.service else model.input_cpu_seconds_per_record
-        can_serve = any(node.traits.costly for node in plan.nodes)
-        needed = needs(speed, model.input_wait_share, thread_count(), first=first, later=later, can_serve=can_serve)
-        limit = "model" if speed < model.input_records_per_second else "input"
-        result["model"] = {
-            "records_per_second": speed,
-            "limit": limit,
-            "input_wait_share": model.input_wait_share,
-            **asdict(needed),
-        }
-    return result
+            benchmark.time_model()
+    return benchmark.result
 
 
 def _print_model(model: dict[str, Any]) -> None:

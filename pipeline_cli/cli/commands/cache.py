@@ -1,3 +1,5 @@
+"""`pipe cache` lists or clears the store."""
+
 from __future__ import annotations
 
 import time
@@ -13,6 +15,8 @@ from pipeline_cli.io.store.store import Store
 
 
 class Action(StrEnum):
+    """What to do with the store."""
+
     list = "list"
     clear = "clear"
 

@@ -1,3 +1,5 @@
+"""`pipe count` prints how many records and elements each split has after each step."""
+
 from __future__ import annotations
 
 from dataclasses import asdict
@@ -28,8 +30,8 @@ def count(
         counts = {split: pipeline.count(split, exact=exact) for split in pipeline.splits}
     steps = steps_per_epoch(planner) if planner.spec.document.train else None
     if steps and not steps.exact and exact:
+        from pipeline_cli.engine.counting import steps_by_running
         from pipeline_cli.engine.engine import Engine
-        from pipeline_cli.engine.measuring.counting import steps_by_running
 
         steps = steps_by_running(Engine(planner))
     if format == PrintFormat.json:

@@ -1,3 +1,5 @@
+"""`pipe schema` prints the JSON Schema of a spec."""
+
 from __future__ import annotations
 
 from pipeline_cli.cli.rendering.terminal import print_json

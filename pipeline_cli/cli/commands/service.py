@@ -1,3 +1,5 @@
+"""`pipe service` starts a dispatcher or a worker of the tf.data service."""
+
 from __future__ import annotations
 
 import re

@@ -13,6 +13,7 @@ import numpy as np
 from pipeline_cli.cli.rendering.terminal import console, print_table, say
 from pipeline_cli.core.diagnostics import shown_path
 from pipeline_cli.core.fields import Field, shape_text
+from pipeline_cli.core.kinds import PATH
 from pipeline_cli.core.wording import counted, listing
 from pipeline_cli.io.tables.dates.zones import date_text
 from pipeline_cli.learning.reports.previews import plain_value, records_in, shortened
@@ -53,7 +54,7 @@ def _type_name(field: Field) -> str:
 
 def _cell(value: Any, field: Field) -> str:
     text = date_text(value, field.zone) if field.zone else str(plain_value(value))
-    if field.kind == "path":
+    if field.kind == PATH:
         text = shown_path(text)
         return text if len(text) <= _LONGEST_CELL else os.path.join("...", *Path(text).parts[-2:])
     return shortened(text, _LONGEST_CELL)
@@ -70,7 +71,7 @@ def _summary(value: Any, field: Field) -> str:
     if field.zone and array.size:
         return f"{_cell(array.min(), field)} to {_cell(array.max(), field)}"
     if array.dtype == object or (array.ndim == 1 and array.size <= 6):
-        return listing([_cell(item, field) for item in array.flat], 1 if field.kind == "path" else 6)
+        return listing([_cell(item, field) for item in array.flat], 1 if field.kind == PATH else 6)
     return figures
 
 

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 
 from pipeline_cli.compiler.passes.store_prefix import opened_fields
 from pipeline_cli.compiler.plan.plan import Plan
+from pipeline_cli.core.kinds import BYTES
 from pipeline_cli.io.store.entries import FORMAT_VERSION
 from pipeline_cli.io.store.fingerprints import digest, library_versions
 from pipeline_cli.io.tables.columns import Column, digest_column
 from pipeline_cli.steps.base import Node
+from pipeline_cli.steps.computed.imported_code import plugin_state
 from pipeline_cli.steps.decode import path_of
 
 _LIBRARIES = ("numpy", "opencv-python-headless", "pillow", "pipeline-cli", "tensorflow")
@@ -31,13 +33,14 @@ class PathColumn:
 
 
 def steps_key(plan: Plan, nodes: Sequence[Node], fields: Iterable[str]) -> str:
-    """Covers the table, the steps and the types that they write, but not the files that they open."""
+    """Covers the table, the steps, their plugins and the types that they write, but not the files that they open."""
     steps = [(node.step.fingerprint(), node.scope.learned, node.scope.skip_errors, node.after.batch) for node in nodes]
     types = [{name: str(field) for name, field in node.written().items()} for node in nodes]
     seed = [plan.seed, [node.id for node in nodes]] if any(node.traits.random for node in nodes) else None
     looked_up = [digest_column(node.before.index[name]()) for node in nodes for name in sorted(node.traits.looks_up)]
     versions = library_versions(*_LIBRARIES)
-    return digest(FORMAT_VERSION, versions, plan.table.key, steps, types, seed, sorted(fields), *looked_up)
+    plugins = [state for node in nodes if (state := plugin_state(node.step))]
+    return digest(FORMAT_VERSION, versions, plan.table.key, steps, types, seed, sorted(fields), *looked_up, *plugins)
 
 
 def steps_label(plan: Plan, nodes: Sequence[Node]) -> str:
@@ -57,5 +60,5 @@ def _may_name_files(node: Node) -> list[str]:
     """A function may open whatever text it is given."""
     fields, traits = node.before.schema.fields, node.traits
     given = [name for name in fields if traits.takes == "element" and (traits.reads is None or name in traits.reads)]
-    texts = [name for name in given if fields[name].is_text and fields[name].is_static and fields[name].kind != "bytes"]
+    texts = [name for name in given if fields[name].is_text and fields[name].is_static and fields[name].kind != BYTES]
     return list(dict.fromkeys([*opened_fields(node), *texts]))

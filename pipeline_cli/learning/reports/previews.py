@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from pipeline_cli.core.fields import Field, label_text
+from pipeline_cli.core.kinds import PATH
 from pipeline_cli.core.registry import ExtensionPoint
 from pipeline_cli.steps.blocks import Record
 from pipeline_cli.steps.flow import Flow
@@ -108,7 +109,7 @@ def caption(value: Any, field: Field) -> str:
     """A single value, a class or a mixture of classes, in a few words."""
     if field.classes is None:
         text = str(plain_value(value))
-        return os.path.basename(text) if field.kind == "path" else text
+        return os.path.basename(text) if field.kind == PATH else text
     names = [*(label_text(label, field) for label in field.classes), "(unseen)"]
     if not (field.one_hot or field.multi_hot):
         return names[value]

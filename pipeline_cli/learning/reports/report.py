@@ -102,7 +102,7 @@ def _mistake(examples: Examples, task: Task, miss: Miss, findings: Findings) -> 
     # A record is known by its dates, and a feature that was made from another field by that field.
     sources = [
         *(name for name, it in table.fields.items() if it.zone),
-        *(min(it.follows or [name]) for name, it in features.items()),
+        *(min(it.kind.follows or [name]) for name, it in features.items()),
     ]
     names = [name for name in dict.fromkeys(sources) if name in table.fields and table.fields[name].shape == ()]
     values = {name: table.shown(name, miss.position) for name in names[:_FIELDS_SHOWN]}

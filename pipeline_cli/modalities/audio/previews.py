@@ -8,6 +8,7 @@ from PIL import Image, ImageOps
 from pipeline_cli.core.fields import Field
 from pipeline_cli.learning.reports.pictures import TILE, to_picture
 from pipeline_cli.learning.reports.previews import Preview
+from pipeline_cli.modalities.audio.kinds import MelBands, Samples
 from pipeline_cli.modalities.audio.steps.spectrogram import Spectrogram
 
 
@@ -19,7 +20,7 @@ class SpectrogramPreview(Preview):
     is_thumbnail = True
 
     def draws(self, field: Field) -> bool:
-        return field.kind == "spectrogram"
+        return isinstance(field.kind, MelBands)
 
     def picture(self, value: np.ndarray, field: Field) -> Image.Image:
         grey = to_picture(value[:, ::-1, 0].T).convert("L")
@@ -33,7 +34,7 @@ class SamplesPreview(Preview):
     rank = 2
 
     def draws(self, field: Field) -> bool:
-        return field.kind == "audio"
+        return isinstance(field.kind, Samples)
 
     def picture(self, value: np.ndarray, field: Field) -> Image.Image:
         return SpectrogramPreview().picture(Spectrogram().transform(field)(value[None])[0], field)

@@ -10,6 +10,7 @@ from PIL.Image import Image
 from pipeline_cli.core.fields import Field
 from pipeline_cli.learning.reports.pictures import to_picture
 from pipeline_cli.learning.reports.previews import Preview, Sample, caption
+from pipeline_cli.modalities.image.kinds import Boxes, Mask, PerBox, is_image
 from pipeline_cli.modalities.image.pixels.display import with_boxes, with_mask
 from pipeline_cli.steps.blocks import Record
 from pipeline_cli.steps.flow import Flow
@@ -22,7 +23,7 @@ class ImagePreview(Preview):
     is_thumbnail = True
 
     def draws(self, field: Field) -> bool:
-        return field.is_image
+        return is_image(field)
 
     def picture(self, value: np.ndarray, field: Field) -> Image:
         return to_picture(value)
@@ -35,11 +36,11 @@ class MaskPreview(Preview):
     """Draws a mask of classes as tints on its image, and any other mask by itself."""
 
     def draws(self, field: Field) -> bool:
-        return field.kind == "mask"
+        return isinstance(field.kind, Mask)
 
     def tile(self, name: str, record: Record, sample: Sample) -> Image:
         fields, mask = sample.flow.schema.fields, record[name]
-        images = sorted(fields[name].follows & fields.keys())
+        images = sorted(fields[name].kind.follows & fields.keys())
         if fields[name].is_float or not images or mask.size != mask.shape[0] * mask.shape[1]:
             return to_picture(mask, fields[name].bounds, stretch=True)
         unlabelled = sample.targets[name].ignore_class if name in sample.targets else None
@@ -50,11 +51,11 @@ class BoxesPreview(Preview):
     """Outlines boxes on their image. A class has one colour throughout the plot."""
 
     def overlays(self, name: str, flow: Flow) -> bool:
-        return bool(flow.followers("boxes", [name]))
+        return bool(flow.followers(Boxes, [name]))
 
     def overlaid(self, tile: Image, name: str, record: Record, sample: Sample) -> Image:
         flow = sample.flow
-        boxes, every = flow.followers("boxes", [name])[0], flow.followers("boxes", flow.schema.fields)
+        boxes, every = flow.followers(Boxes, [name])[0], flow.followers(Boxes, flow.schema.fields)
         known = sorted({label for it in sample.records for each in every for label in _labels(it, each, flow)})
         # A batch pads with boxes of -1.
         is_real = (record[boxes] != -1).any(1)
@@ -64,7 +65,7 @@ class BoxesPreview(Preview):
 
 def _labels(record: Record, boxes: str, flow: Flow) -> list[str]:
     """The words to write on each box."""
-    for name in flow.followers("per_box", [boxes]):
+    for name in flow.followers(PerBox, [boxes]):
         if record[name].ndim == 1 or flow.schema.fields[name].one_hot:
             return [caption(value, flow.schema.fields[name]) for value in record[name]]
     return [""] * len(record[boxes])

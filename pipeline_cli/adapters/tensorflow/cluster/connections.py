@@ -16,12 +16,17 @@ from pipeline_cli.adapters.tensorflow.cluster.layout import Layout
 from pipeline_cli.core.diagnostics import notices, refusal
 from pipeline_cli.core.wording import error_text, listing
 
-_GREETING_SECONDS, _RETRY_SECONDS, _PATIENCE_SECONDS = 2, 0.2, 5
-_LONGEST_GREETING, _LONGEST_MESSAGE = 2**20, 2**30
+_GREETING_SECONDS = 2  # for a caller to say who it is
+_RETRY_SECONDS = 0.2  # between tries to connect
+_PATIENCE_SECONDS = 5  # before the user is told who is awaited
+_LONGEST_GREETING = 2**20  # bytes; the caller may be anyone
+_LONGEST_MESSAGE = 2**30  # bytes; the hashes of a data set's files may be many
 _HINT = "Start the same command on every machine. `runtime.cluster_timeout` allows more time."
 
 
 class Connection:
+    """One end of the line between the chief and another machine."""
+
     def __init__(self, endpoint: socket.socket) -> None:
         endpoint.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._socket, self._reader, self._sending = endpoint, endpoint.makefile("rb"), threading.Lock()

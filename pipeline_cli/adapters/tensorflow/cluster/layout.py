@@ -1,4 +1,4 @@
-"""The machines' addresses, from TF_CONFIG or from Slurm."""
+"""Reads the machines' addresses from TF_CONFIG or from Slurm."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ class _Config(BaseModel):
 
 @dataclass(frozen=True)
 class Layout:
+    """The machines of a run, and which of them this is."""
+
     # The chief's comes first.
     addresses: tuple[str, ...]
     # This machine's place among them.

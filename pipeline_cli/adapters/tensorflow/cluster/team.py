@@ -17,13 +17,16 @@ from pipeline_cli.adapters.tensorflow.cluster.layout import Layout
 from pipeline_cli.adapters.tensorflow.cluster.trust import require_trusted_network
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError
 
-_HEARTBEAT_SECONDS, _NEWS_SECONDS = 0.25, 2
+_HEARTBEAT_SECONDS = 0.25  # well below any `cluster_timeout`
+_NEWS_SECONDS = 2  # for word of a failure to reach the others
 _HINT = "Once that is mended, start all machines again with --resume."
 # Ends the process with an error. The main thread may be inside a collective, where nothing can be raised.
 Stop = Callable[[PipeError], None]
 
 
 class Team:
+    """This machine's lines to the others. It sends heartbeats on them, and calls `stop` when a machine is lost."""
+
     def __init__(self, layout: Layout, connections: dict[int, Connection], timeout: float, stop: Stop) -> None:
         self.layout, self._connections, self._timeout, self._stop = layout, connections, timeout, stop
         self._inboxes = {rank: queue.Queue[Any]() for rank in connections}

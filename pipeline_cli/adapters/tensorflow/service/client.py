@@ -26,12 +26,14 @@ from pipeline_cli.io.store.store import Store
 from pipeline_cli.steps.blocks import KEY, Block, in_multiples, length, pieces, unpack
 from pipeline_cli.steps.kernels import RecordError
 
-_SLOW_BLOCK_RECORDS = 32
+_SLOW_BLOCK_RECORDS = 32  # in one request for slow steps, so that several workers share a batch
 # The keys of one request travel in its graph, so an endless or very long epoch takes several.
 _MOST_KEYS_AT_ONCE = 2**20
 
 
 class Workers:
+    """The service's workers, as the engine's Remote for one plan."""
+
     def __init__(self, plan: Plan, store: Store, address: str, timeout: float) -> None:
         # Widening is left to the trainer, since it would multiply the bytes that are sent.
         sent = list(itertools.takewhile(lambda node: is_recordwise(node) and can_travel(node), plan.nodes))

@@ -18,8 +18,9 @@ from tensorflow.python.eager.cancellation import CancellationManager
 from pipeline_cli.core.diagnostics import PipeError, notices, refusal
 from pipeline_cli.core.frameworks import Dataset, plain_message
 
-_MOST_BYTES_WAITING = 2**29
-_POLL_SECONDS, _LEAST_PATIENCE_SECONDS = 0.1, 3
+_MOST_BYTES_WAITING = 2**29  # in blocks that came early, before the late one is asked for again
+_POLL_SECONDS = 0.1  # between checks for Ctrl-C
+_LEAST_PATIENCE_SECONDS = 3  # before a block is taken to be lost
 
 
 def is_listening(address: str) -> bool:
@@ -68,6 +69,8 @@ class _Job:
 
 @dataclass(frozen=True)
 class Service:
+    """A dispatcher's address, and the most seconds to wait for a block from its workers."""
+
     address: str
     timeout: float
 

@@ -1,11 +1,12 @@
-"""What a worker needs to know of a plan, as bytes."""
+"""Writes what a worker needs to know of a plan as bytes, called a recipe, and reads them back."""
 
 from __future__ import annotations
 
 import functools
 import json
+import pkgutil
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ import numpy as np
 
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.core.diagnostics import SpecError, refusal
-from pipeline_cli.core.fields import Count, Field, Schema
+from pipeline_cli.core.fields import Count, Field, Schema, field_for_worker, field_on_worker
+from pipeline_cli.core.registry import plugin_of
 from pipeline_cli.core.variables import with_values
 from pipeline_cli.engine.caching.entry_keys import PathColumn, path_columns
 from pipeline_cli.engine.caching.storing import PlannedEntry
@@ -26,19 +28,17 @@ from pipeline_cli.steps.base import Node, Scope, Step, Traits, registered_steps
 from pipeline_cli.steps.blocks import pack, unpack
 from pipeline_cli.steps.computed.imported_code import installed_code_fingerprint
 from pipeline_cli.steps.computed.user_code import code_fingerprint
-from pipeline_cli.steps.decode import DecodeRegion
 from pipeline_cli.steps.flow import Flow
 
 # Smaller columns travel in the recipe. Larger ones are written to the store, for workers to map.
 LARGEST_EMBEDDED = 2**22
-_CHUNK_BYTES = 2**24
-_KINDS: dict[str, type[Step]] = {kind.__name__: kind for kind in registered_steps} | {
-    DecodeRegion.__name__: DecodeRegion
-}
+_CHUNK_BYTES = 2**24  # of a column that are copied at once
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """The first part of a plan, as a worker has rebuilt it."""
+
     seed: int
     fields: dict[str, Field]
     columns: dict[str, Column]
@@ -50,7 +50,8 @@ class Recipe:
 
 
 def can_travel(node: Node) -> bool:
-    return type(node.step).__name__ in _KINDS
+    """A step that pipe adds for itself may hold more than its options, unless it refines one that a spec can name."""
+    return isinstance(node.step, tuple(registered_steps))
 
 
 def write_recipe(plan: Plan, nodes: Sequence[Node], store: Store) -> bytes:
@@ -118,7 +119,11 @@ def read_recipe(data: bytes) -> Recipe:
             hint = "Point PIPE_CACHE_DIR at a folder that the workers can read."
             raise refusal("not-on-service", "a worker cannot read this part of the store", folder, hint=hint)
         by_key[key] = stored_column(entry, key)
-    fields, nodes, columns = _fields_from_json(facts["fields"]), [], list(by_key.values())
+    try:
+        fields, nodes, columns = _fields_from_json(facts["fields"]), [], list(by_key.values())
+    except KeyError as error:
+        message = f"a worker lacks the plugin for fields of the kind {error}"
+        raise refusal("not-on-service", message, hint="Install the same plugins on all machines.") from None
     for described in facts["nodes"]:
         node = _node_from_json(described, by_key)
         if node is None:
@@ -132,7 +137,7 @@ def read_recipe(data: bytes) -> Recipe:
 
 def _node_to_json(node: Node) -> dict[str, Any]:
     return {
-        "kind": type(node.step).__name__,
+        "class": f"{type(node.step).__module__}:{type(node.step).__qualname__}",
         "options": with_values(node.step.model_dump()),
         "code": _code(node.step),
         "id": node.id,
@@ -144,15 +149,15 @@ def _node_to_json(node: Node) -> dict[str, Any]:
 
 
 def _node_from_json(data: Mapping[str, Any], columns: Mapping[str, Column]) -> Node | None:
-    """None for a function whose code is missing here, or differs."""
-    step = _KINDS[data["kind"]].rebuilt(data["options"])
+    """None if this machine lacks the step's plugin or function, or has another version of it."""
     try:
+        step = pkgutil.resolve_name(data["class"]).rebuilt(data["options"])
         if _code(step) != data["code"]:
             return None
         step.prepare()
-    except SpecError:
+        before, after = (Flow(Schema(_fields_from_json(it)), Count(None), tuple(batch)) for it, batch in data["flows"])
+    except (SpecError, ImportError, AttributeError, KeyError, ValueError):
         return None
-    before, after = (Flow(Schema(_fields_from_json(it)), Count(None), tuple(batch)) for it, batch in data["flows"])
     before = before.writing(
         {}, {name: functools.partial(columns.__getitem__, key) for name, key in data["index"].items()}
     )
@@ -163,22 +168,17 @@ def _node_from_json(data: Mapping[str, Any], columns: Mapping[str, Column]) -> N
     )
 
 
-def _code(step: Step) -> str | None:
-    """A key for the code of a step's function, which is the same on any machine that has that code."""
-    function, folder = getattr(step, "function", None), getattr(step, "folder", None)
-    if not function:
-        return None
-    return digest(code_fingerprint(function, folder), installed_code_fingerprint(function, folder))
+def _code(step: Step) -> str:
+    """A key for the step's plugin and its function, which is the same on any machine that has that code."""
+    plugin, function = plugin_of(step), step.user_function
+    fingerprints = function and (code_fingerprint(*function), installed_code_fingerprint(*function))
+    return digest(plugin and plugin.version, fingerprints)
 
 
 def _fields_to_json(fields: Mapping[str, Field]) -> dict[str, Any]:
-    # No kernel looks at classes, and there may be millions.
-    return {name: vars(replace(field, classes=None)) for name, field in fields.items()}
+    return {name: field_for_worker(field) for name, field in fields.items()}
 
 
 def _fields_from_json(data: Mapping[str, Any]) -> dict[str, Field]:
-    def field(field_spec: dict[str, Any]) -> Field:
-        tuples: dict[str, Any] = {key: tuple(value) for key, value in field_spec.items() if isinstance(value, list)}
-        return replace(Field(**field_spec | tuples), follows=frozenset(field_spec["follows"]))
-
-    return {name: field(field_spec) for name, field_spec in data.items()}
+    """Raises KeyError for a kind that this machine lacks."""
+    return {name: field_on_worker(field) for name, field in data.items()}

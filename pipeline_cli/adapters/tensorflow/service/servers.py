@@ -1,4 +1,4 @@
-"""The tf.data service's own servers."""
+"""Starts the tf.data service's dispatcher and workers."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from pipeline_cli.adapters.tensorflow.service import worker  # noqa: F401  (regi
 from pipeline_cli.adapters.tensorflow.service.fetching import is_listening
 from pipeline_cli.core.diagnostics import notices, refusal
 
-_HEARTBEAT_MS, _WORKER_TIMEOUT_MS = 1000, 10_000
+_HEARTBEAT_MS = 1000  # a worker learns of new work at each heartbeat
+_WORKER_TIMEOUT_MS = 10_000  # of silence, after which the dispatcher takes a worker for dead
 
 
 def _free_port(port: int) -> int:

@@ -19,11 +19,12 @@ from pipeline_cli.io.store.store import Store
 from pipeline_cli.steps.blocks import KEY, Block, length, pack
 
 TOKEN = "pipe_kernels_1"
-# Hidden fields of an answer: how many nodes were done; which records failed; why nothing was tried.
-DONE, FAILED, REFUSAL = "__done__", "__failed__", "__refusal__"
+DONE = "__done__"  # a hidden field of an answer: how many nodes were done
+FAILED = "__failed__"  # another: which records failed
+REFUSAL = "__refusal__"  # another: why nothing was tried
 # In place of a count of nodes, where not even the reading was done.
 UNREAD = -1
-_MOST_RECIPES = 8
+_MOST_RECIPES = 8  # kept compiled; the splits of a few trainers
 _compiled: dict[bytes, tuple[Op, int]] = {}
 _lock = threading.Lock()
 

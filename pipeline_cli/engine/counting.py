@@ -1,4 +1,4 @@
-"""Exact counts, where a step may drop records that only it can tell."""
+"""Counts exactly, by running, where only that can tell which records a step drops."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The cost of each step of a plan, by itself and on one thread."""
+"""Times each step of a plan, by itself and on one thread."""
 
 from __future__ import annotations
 
@@ -19,13 +19,16 @@ from pipeline_cli.engine.engine import Engine
 from pipeline_cli.engine.order import order
 from pipeline_cli.steps.base import Node
 from pipeline_cli.steps.blocks import KEY, Block, Stream, sliced
-from pipeline_cli.steps.stream.slicing import Slicing
 
-_SAMPLE_BYTES, _SAMPLE_RECORDS, _COSTLY_SAMPLE_RECORDS = 2**27, 2**16, 256
+_SAMPLE_BYTES = 2**27  # the most that a step's sample holds in memory
+_SAMPLE_RECORDS = 2**16  # enough to time the quickest steps
+_COSTLY_SAMPLE_RECORDS = 256  # enough for slow steps, which would take minutes on more
 
 
 @dataclass(frozen=True)
 class StepCost:
+    """A step's time, and its share of the time of all steps."""
+
     step: str
     microseconds_per_record: float
     share: float
@@ -71,7 +74,7 @@ def _replaying(blocks: list[Block]) -> Stream:
 
 
 def _is_timed(node: Node, *kinds: str) -> bool:
-    return node.traits.kind in kinds and not isinstance(node.step, Slicing)
+    return node.traits.kind in kinds and node.step.effect != "slice"
 
 
 def _timed(blocks: Callable[[], Iterator[Block]]) -> tuple[float, list[Block]]:

@@ -21,11 +21,13 @@ from pipeline_cli.engine.order import Place
 from pipeline_cli.engine.program import Program
 from pipeline_cli.steps.blocks import KEY, Record
 
-_CHUNK_SECONDS = 0.2
+_CHUNK_SECONDS = 0.2  # inside the graph, between updates of the progress bar
 
 
 @dataclass(frozen=True)
 class Pass:
+    """The size and speed of one pass."""
+
     records: int
     seconds: float
     records_per_second: float

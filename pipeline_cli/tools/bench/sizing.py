@@ -1,4 +1,4 @@
-"""How many cores or workers an input needs to keep up with a model."""
+"""Works out how many cores or workers an input needs to keep up with a model."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ _WORKER_YIELD = 0.5
 
 @dataclass(frozen=True)
 class InputNeeds:
+    """The cores that the input has, and what it would need."""
+
     cores: int
     cores_needed: int
     cores_needed_first_pass: int

@@ -1,1 +1,0 @@
-"""Counts and costs that only running can tell."""

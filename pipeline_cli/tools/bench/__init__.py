@@ -1,0 +1,1 @@
+"""Times a pipeline, its steps and its model, for `pipe bench`."""

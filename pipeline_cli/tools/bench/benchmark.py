@@ -1,0 +1,58 @@
+"""Takes the measurements of `pipe bench`, as the parts of its JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+from pipeline_cli.adapters.tensorflow.devices import Placement
+from pipeline_cli.compiler.plan.planner import Planner
+from pipeline_cli.core.threads import thread_count
+from pipeline_cli.engine.engine import Engine
+from pipeline_cli.learning.supervision.examples import Examples
+from pipeline_cli.tools.bench.passes import time_passes, watching_memory
+from pipeline_cli.tools.bench.sizing import needs
+from pipeline_cli.tools.bench.steps import time_steps
+
+
+class Benchmark:
+    """Times one split, as `pipe run` would read it: whole passes, then each step, and then any model."""
+
+    def __init__(self, planner: Planner, placement: Placement, split: str, *, optimize: bool) -> None:
+        self._engine = engine = Engine(planner)
+        self._placement, self._optimize = placement, optimize
+        self.trains = planner.spec.document.train is not None and split == "train"
+        if self.trains:
+            self._plan = Examples.of(engine).plan(split, training=True)
+        else:
+            self._plan = engine.plan(split, one_pass=True)
+        self.result: dict[str, Any] = {"device": placement.kind, "split": split}
+
+    def time_passes(self, epochs: int, progress: Callable[[int], None]) -> None:
+        with watching_memory() as peak:
+            program = self._engine.program(self._plan, optimize=self._optimize, for_model=self.trains, coding=True)
+            passes = time_passes(program, self._placement, epochs, progress)
+        self.result |= {"epochs": list(map(asdict, passes)), "peak_memory_bytes": peak[0]}
+
+    def time_steps(self) -> None:
+        costs = time_steps(self._engine, self._plan, optimize=self._optimize)
+        self.result |= {"stages": list(map(asdict, costs)), "bottleneck": max(costs, key=lambda it: it.share).step}
+
+    def time_model(self) -> None:
+        """Call it last: it needs a full store, and the steps' costs."""
+        from pipeline_cli.learning.learners.keras.fitting.model_speed import time_model
+        from pipeline_cli.learning.learners.keras.fitting.trainer import Trainer
+
+        model = time_model(Trainer(self._engine, self._placement, optimize=self._optimize))
+        speed, wait = model.records_per_second, model.input_wait_share
+        first = sum(stage["microseconds_per_record"] for stage in self.result["stages"]) / 1e6
+        # The service's work is done in other processes.
+        later = first if self._engine.planner.spec.document.runtime.service else model.input_cpu_seconds_per_record
+        can_serve = any(node.traits.costly for node in self._plan.nodes)
+        self.result["model"] = {
+            "records_per_second": speed,
+            "limit": "model" if speed < model.input_records_per_second else "input",
+            "input_wait_share": wait,
+            **asdict(needs(speed, wait, thread_count(), first=first, later=later, can_serve=can_serve)),
+        }

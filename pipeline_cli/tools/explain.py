@@ -1,0 +1,111 @@
+"""Describes a split's plan as it is written and as it will run, for `pipe explain`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pipeline_cli.compiler import passes
+from pipeline_cli.compiler.passes.common import is_recordwise
+from pipeline_cli.compiler.passes.fuse import is_fusable
+from pipeline_cli.compiler.passes.store_prefix import stored_bytes
+from pipeline_cli.compiler.plan.plan import Plan
+from pipeline_cli.compiler.plan.planner import Planner
+from pipeline_cli.compiler.plan.sizes import record_bytes
+from pipeline_cli.compiler.rules.resources import bytes_held
+from pipeline_cli.core.fields import shape_text
+from pipeline_cli.core.wording import listing
+from pipeline_cli.learning.supervision.supervision import supervise
+from pipeline_cli.steps.base import Node
+from pipeline_cli.steps.flow import Flow
+
+_BYTES_PER_POSITION = 32  # an epoch's keys, and their sorted copy
+_BLOCKS_IN_FLIGHT = 8  # blocks and batches that are held at once
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """A row for each step before and after the passes, the reasons for the differences, and the room that it needs."""
+
+    split: str
+    before: list[dict[str, str]]
+    after: list[dict[str, str]]
+    rewrites: list[str]
+    memory_bytes: int
+    store_bytes: int
+    # Whether `after` is the plan on which a model trains.
+    trains: bool
+    # The name of a step whose output only running can tell.
+    pending: str | None
+
+
+def explained(planner: Planner, split: str) -> Explanation:
+    supervision, written = supervise(planner), planner.plan(split)
+    plan = supervision.plan(planner, split, training=True) if supervision else written
+    fast = passes.optimize(plan, for_model=supervision is not None)
+    stored = _index_bytes(fast) + (stored_bytes(fast, fast.stored) if fast.stored else 0)
+    before, after, trains = list(_written_rows(written)), list(_optimized_rows(fast)), supervision is not None
+    pending = plan.pending.step.name if plan.pending else None
+    return Explanation(split, before, after, list(fast.rewrites), _memory(fast), stored, trains, pending)
+
+
+def _fields(flow: Flow, names: list[str]) -> str:
+    shapes = {name: flow.shape_of(name) for name in names}
+    return listing(
+        [
+            f"{name} {flow.schema.fields[name].dtype or '?'}{shape_text(shape) if shape else ''}"
+            for name, shape in shapes.items()
+        ],
+        6,
+    )
+
+
+def _written_rows(plan: Plan) -> Iterator[dict[str, str]]:
+    yield {
+        "step": "source",
+        "elements": str(plan.source.count),
+        "gives": _fields(plan.source, list(plan.source.schema.fields)),
+    }
+    for node in plan.nodes:
+        before, after = node.before, node.after
+        changed = [
+            name
+            for name, field in after.schema.fields.items()
+            if before.batch != after.batch or before.schema.fields.get(name) != field
+        ]
+        yield {"step": str(node.step), "elements": str(after.count), "gives": _fields(after, changed)}
+
+
+def _optimized_rows(plan: Plan) -> Iterator[dict[str, str]]:
+    def unit(node: Node) -> str:
+        if not is_fusable(node):
+            return "batches" if node.before.batch else "records"
+        single = "records" if is_recordwise(node) else "batches"
+        return f"{'blocks' if node.traits.takes == 'batch' else single}, in parallel"
+
+    yield from ({"step": str(node.step), "on": "positions"} for node in plan.on_positions)
+    fields = [name for name in plan.source.schema.fields if plan.fields is None or name in plan.fields]
+    yield {"step": f"read {listing(fields, 6)}", "on": f"blocks of up to {plan.block:,}"}
+    yield from ({"step": str(node.step), "on": f"{unit(node)}; then from the store"} for node in plan.stored)
+    yield from ({"step": str(node.step), "on": unit(node)} for node in plan.nodes if node.traits.kind != "stack")
+    yield from ({"step": str(node.step), "on": "the model's device"} for node in plan.on_device)
+
+
+def _index_bytes(plan: Plan) -> int:
+    table = plan.table
+    return (
+        sum(column.nbytes for column in table.columns.values())
+        if table.origins and table.origins.lines is not None
+        else 0
+    )
+
+
+def _memory(plan: Plan) -> int:
+    flow = plan.result
+    in_flight = max(plan.block, *flow.batch_sizes, 1) * record_bytes(plan, flow) * _BLOCKS_IN_FLIGHT
+    whole = len(plan.rows) * record_bytes(plan, flow)
+    return (
+        plan.table.length * _BYTES_PER_POSITION
+        + min(in_flight, whole)
+        + sum(bytes_held(plan, node) for node in plan.nodes)
+    )
