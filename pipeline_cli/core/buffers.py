@@ -1,4 +1,4 @@
-"""Allocates large arrays, and reuses their memory. They are aligned, so TensorFlow and JAX adopt them without a copy."""
+"""Allocates large arrays in reused memory. They are aligned, so TensorFlow and JAX adopt them without a copy."""
 
 from __future__ import annotations
 

@@ -26,7 +26,7 @@ class Stopped(Exception):
 
 
 class Latch:
-    """A flag that is set once, for one waiter. Ctrl-C during an Event's wait can become a RuntimeError about its lock."""
+    """A flag that is set once, for one waiter. Ctrl-C in an Event's wait can become a RuntimeError about a lock."""
 
     def __init__(self) -> None:
         self._is_set, self._lock = False, threading.Lock()
