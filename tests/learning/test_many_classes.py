@@ -9,11 +9,11 @@ from harness import CSV
 from sklearn import metrics
 
 import pipeline_cli
+from pipeline_cli.compiler.spec.targets import TargetOptions
 from pipeline_cli.learning.scoring import ranges
 from pipeline_cli.learning.scoring.scorer import ScoredBatch
 from pipeline_cli.learning.tasks.base import Target
 from pipeline_cli.learning.tasks.classification import Classification
-from pipeline_cli.learning.tasks.options import TargetOptions
 
 
 def test_areas_over_many_classes_are_those_of_scikit_learn(project, monkeypatch):

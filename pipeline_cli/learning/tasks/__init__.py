@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from pipeline_cli.compiler.spec.targets import TargetOptions
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
 from pipeline_cli.learning.tasks.base import Task, registered_tasks
 from pipeline_cli.learning.tasks.classification import Classification
 from pipeline_cli.learning.tasks.multilabel import Multilabel
-from pipeline_cli.learning.tasks.options import TargetOptions
 from pipeline_cli.learning.tasks.regression import Regression
 
 TASKS = (Regression, Classification, Multilabel)

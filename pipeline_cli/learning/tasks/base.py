@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from pipeline_cli.compiler.spec.targets import TargetOptions
 from pipeline_cli.core.accents import composed
 from pipeline_cli.core.diagnostics import KeyPath, SpecError
 from pipeline_cli.core.fields import Field, Label
 from pipeline_cli.core.frameworks import Tensor
 from pipeline_cli.core.registry import ExtensionPoint
 from pipeline_cli.learning.learners.keras.names import class_name, is_for_classes
-from pipeline_cli.learning.tasks.options import TargetOptions
 from pipeline_cli.learning.tasks.sections import Observer
 from pipeline_cli.steps.base import FieldsStep
 
@@ -84,6 +84,8 @@ class Task(ABC):
     is_mixed: bool = False
 
     name: ClassVar[str]
+    # What a model gives for it, by which a learner picks its output layer: "one class", "tags" or "amounts".
+    output_kind: ClassVar[str]
     # Always reported. They are names in `keras.metrics`, as a spec would write them.
     own_scores: ClassVar[tuple[str, ...]]
     # The one of them that a model which ignores its input cannot win by.

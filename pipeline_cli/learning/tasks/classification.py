@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from pipeline_cli.compiler.spec.targets import TargetOptions
 from pipeline_cli.core.diagnostics import KeyPath, SpecError
 from pipeline_cli.core.fields import Field, Label, label_text
 from pipeline_cli.core.frameworks import Tensor
@@ -25,7 +26,6 @@ from pipeline_cli.learning.tasks.base import (
     keras_loss,
     nothing_to_learn,
 )
-from pipeline_cli.learning.tasks.options import TargetOptions
 from pipeline_cli.learning.tasks.sections import Section, confusion_matrix, margins, per_class, share
 from pipeline_cli.learning.tasks.thresholds import best_threshold, thresholds_of
 from pipeline_cli.steps.fields.categorize import Categorize
@@ -42,6 +42,7 @@ _ACCURACY, _NORMAL_95 = "SparseCategoricalAccuracy", 1.959964
 
 class Classification(Task):
     name = "classification"
+    output_kind = "one class"
     own_scores = ("accuracy",)
     headline = "accuracy"
     takes = ("classes", "class_weight", "label_smoothing", "threshold")

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from pipeline_cli.compiler.spec.targets import TargetOptions
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field, Label
 from pipeline_cli.core.frameworks import Tensor
 from pipeline_cli.core.wording import listing
 from pipeline_cli.learning.tasks.base import Body, Cells, Loss, Target, Task, as_float32, keras_loss, nothing_to_learn
-from pipeline_cli.learning.tasks.options import TargetOptions
 from pipeline_cli.learning.tasks.sections import Section, per_class
 from pipeline_cli.learning.tasks.thresholds import DEFAULT_THRESHOLD, best_threshold, thresholds_of
 from pipeline_cli.steps.fields.multi_hot import MultiHot
@@ -25,6 +25,7 @@ class Multilabel(Task):
     """The goal's mean is each tag's share of the records."""
 
     name = "multilabel"
+    output_kind = "tags"
     own_scores = ("f1", "auc")
     headline = "auc"
     takes = ("classes", "separator", "class_weight", "label_smoothing", "threshold")

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pipeline_cli.compiler.spec.targets import TargetOptions
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.frameworks import Tensor
 from pipeline_cli.core.wording import listing
 from pipeline_cli.learning.learners.keras.names import class_name
 from pipeline_cli.learning.tasks.base import Body, Cells, Loss, Target, Task, keras_loss
-from pipeline_cli.learning.tasks.options import TargetOptions
 from pipeline_cli.learning.tasks.sections import Listing, Scatter, Section, figure
 from pipeline_cli.steps.randomness import hashed
 
@@ -30,6 +30,7 @@ class Regression(Task):
     """The model gives a record's numbers in one row, whatever their shape."""
 
     name = "regression"
+    output_kind = "amounts"
     own_scores = ("mae", "rmse")
     headline = "rmse"
     has_classes = False

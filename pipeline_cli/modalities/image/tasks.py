@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pipeline_cli.compiler.spec.targets import TargetOptions
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field, Label
 from pipeline_cli.core.frameworks import Tensor
 from pipeline_cli.core.wording import listing
 from pipeline_cli.learning.learners.keras.names import class_name
 from pipeline_cli.learning.tasks.base import Body, Cells, Loss, Target, Task, as_float32, balanced_weights, keras_loss
-from pipeline_cli.learning.tasks.options import TargetOptions
 from pipeline_cli.learning.tasks.sections import Section, confusion_matrix, margins, per_class, share
 from pipeline_cli.modalities.image.pixels.colors import class_colors
 
@@ -36,6 +36,7 @@ class Segmentation(Task):
     """A class's index is its value in the mask, so an ignored class may lie among the others."""
 
     name = "segmentation"
+    output_kind = "mask"
     own_scores = ("iou", "accuracy")
     headline = "iou"
     takes = ("classes", "ignore_class", "class_weight", "label_smoothing")
