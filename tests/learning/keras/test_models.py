@@ -3,14 +3,16 @@ import numpy as np
 import pytest
 from harness import inline
 
-from pipeline_cli.compiler.spec.models import Application, Layers, Linear, Python
+from pipeline_cli.compiler.spec.targets import TargetOptions
 from pipeline_cli.core.fields import Field
 from pipeline_cli.learning.learners.keras.models.building import build_network, computing_in
+from pipeline_cli.learning.learners.keras.models.options import Layers, Linear, Python
 from pipeline_cli.learning.learners.keras.models.tables import along_quantiles
 from pipeline_cli.learning.tasks.base import Target
 from pipeline_cli.learning.tasks.classification import Classification
-from pipeline_cli.learning.tasks.options import TargetOptions
 from pipeline_cli.learning.tasks.regression import Regression
+from pipeline_cli.modalities.image.kinds import Image
+from pipeline_cli.modalities.image.models import Application
 
 PAIR, AMOUNT = Classification("y", TargetOptions(), Target(("a", "b"))), Regression("y", TargetOptions())
 
@@ -31,9 +33,9 @@ def test_a_category_that_train_never_had_has_no_effect(count, one_hot):
 
 
 @pytest.mark.parametrize(
-    ("about", "first"),
+    ("field", "first"),
     [
-        (Field("uint16", (2, 2, 1), "image"), []),
+        (Field("uint16", (2, 2, 1), Image()), []),
         (Field("float32", (2, 2), scaled="normalize"), [{"Rescaling": 1e-5}]),
         (Field("float32", (2, 2), scaled="normalize"), [{"Normalization": {"mean": 0.0, "variance": 1e10}}]),
     ],
@@ -64,7 +66,7 @@ def test_an_efficientnet_file_of_imagenet_weights_gets_imagenets_scaling(tmp_pat
     network.layers[2].set_weights([mean, deviation, np.array(0)])
     network.save_weights(file := str(tmp_path / "net.weights.h5"))
     options = Application(type="application", name="EfficientNetB0", weights=file)
-    model = build_model(options, {"image": Field("uint8", (32, 32, 3), "image")}, PAIR)
+    model = build_model(options, {"image": Field("uint8", (32, 32, 3), Image())}, PAIR)
     inner = next(layer for layer in model.layers if isinstance(layer, keras.Model))
     stem = keras.Model(inner.input, inner.get_layer("stem_conv_pad").input)
     np.testing.assert_allclose(stem(np.full((1, 32, 32, 3), 51.0))[0, 0, 0], (0.2 - mean) / deviation, rtol=1e-5)

@@ -15,7 +15,10 @@ from PIL import Image
 import pipeline_cli
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
-from pipeline_cli.learning.learners.keras.models.pretrained import ImageBackbone, load_backbone, load_text_backbone
+from pipeline_cli.modalities.image import kinds
+from pipeline_cli.modalities.image.networks.backbone import ImageBackbone, load_backbone
+from pipeline_cli.modalities.text.kinds import Tokens
+from pipeline_cli.modalities.text.networks.backbone import load_text_backbone
 
 RESNET = "timm/resnet18.a1_in1k"
 FEW_SHAPES = SHAPES, {"shard": {"count": 8, "index": 0}}, "decode", {"resize": 16}
@@ -98,7 +101,7 @@ def test_a_transformer_gets_its_published_scaling_and_loads_again(project):
     network.save_to_preset("vit")
     project.write("vit/preprocessor_config.json", '{"image_mean": [0.5, 0.5, 0.5], "image_std": [0.5, 0.5, 0.5]}')
     given, pixels = keras.Input((8, 8, 3), dtype="uint8"), noise(8, 8)[None]
-    features = load_backbone("vit", trainable=False).features(given, Field("uint8", (8, 8, 3), "image"))
+    features = load_backbone("vit", trainable=False).features(given, Field("uint8", (8, 8, 3), kinds.Image()))
     keras.Model(given, features).save("model.keras")
     found = keras.models.load_model("model.keras")(pixels)
     np.testing.assert_allclose(found, network(pixels / 127.5 - 1)[:, 0], atol=1e-4)
@@ -208,7 +211,9 @@ def test_bert_loads_however_its_weights_are_named(project, renamed):
     stored = {renamed(name): values for name, values in weights.items()}
     save_file(stored, "bert/model.safetensors")
     # The padding's id lies past the vocabulary, and 0 is a real token.
-    encoder = keras.Model(given, load_text_backbone("bert", trainable=False).features(given, Field(blank=12)))
+    encoder = keras.Model(
+        given, load_text_backbone("bert", trainable=False).features(given, Field(kind=Tokens(blank=12)))
+    )
     np.testing.assert_allclose(encoder(np.array([[3, 0, 7, 12]]))[0], bert_in_torch(weights, [3, 0, 7]), atol=1e-3)
 
     stored.popitem()
@@ -228,7 +233,7 @@ def test_no_network_is_told_from_a_wrong_name(web, tmp_path):
     code = (
         "import sys\n"
         "from huggingface_hub import constants\n"
-        "from pipeline_cli.learning.learners.keras.models.pretrained import SpecError, load_backbone\n"
+        "from pipeline_cli.modalities.image.networks.backbone import SpecError, load_backbone\n"
         "for constants.HF_HUB_OFFLINE in (False, True):\n"
         "    try: load_backbone('hf://nobody/nothing', trainable=False)\n"
         "    except SpecError as mistake: print(mistake.message)\n"
@@ -276,7 +281,7 @@ def test_features_match_the_published_preparation(tmp_path):
     pixels, backbone = noise(14, 14).repeat(16, 0).repeat(16, 1)[None], load_backbone(f"hf://{RESNET}", trainable=False)
     wanted = resnet18_in_torch(pixels)
     for field, image in (
-        (Field("uint8", (224, 224, 3), "image"), pixels),
+        (Field("uint8", (224, 224, 3), kinds.Image()), pixels),
         (Field("float32", (224, 224, 3), "image", scaled="rescale", bounds=(-1, 1)), pixels / 127.5 - 1),
     ):
         given = keras.Input(field.shape, dtype=field.dtype)

@@ -15,10 +15,11 @@ from hypothesis import strategies as st
 
 import pipeline_cli
 from pipeline_cli.core.fields import Field
-from pipeline_cli.learning.learners.keras.models.pretrained import load_text_backbone
 from pipeline_cli.modalities.text.encoders.encoding import Encoder
 from pipeline_cli.modalities.text.encoders.fitting import TextSplitter
-from pipeline_cli.modalities.text.networks import bag_of_tokens, embedded
+from pipeline_cli.modalities.text.kinds import Tokens
+from pipeline_cli.modalities.text.networks.backbone import load_text_backbone
+from pipeline_cli.modalities.text.networks.embeddings import bag_of_tokens, embedded
 
 DISTILBERT = "hf://distilbert/distilbert-base-uncased"
 TWO_FILES = {"type": "csv", "path": {"train": "train.csv", "test": "test.csv"}}
@@ -238,7 +239,7 @@ def test_a_token_that_is_also_the_padding_reaches_the_model(project):
 
 def test_a_bag_of_very_long_texts_gives_the_same_sums_as_one_of_short_ones():
     texts = np.array([[2, 3, 2, 3], [0, 0, 0, 0], [3, 2, 3, 0], [0, 0, 0, 0]], np.int32)
-    given, field = keras.Input([None], dtype="int32"), Field("int32", (None,), "tokens", vocabulary=4)
+    given, field = keras.Input([None], dtype="int32"), Field("int32", (None,), Tokens(vocabulary=4))
     short, long = (
         keras.Model(given, bag_of_tokens(given, field, [np.pad(texts, [(0, 0), (0, more)])])) for more in (0, 5000)
     )
@@ -249,7 +250,7 @@ def test_a_bag_of_very_long_texts_gives_the_same_sums_as_one_of_short_ones():
 
 def test_recurrent_layers_pass_over_any_padding_id():
     given = keras.Input([None], dtype="int32")
-    model = keras.Model(given, keras.layers.GRU(3)(embedded(given, Field(blank=2, vocabulary=4))))
+    model = keras.Model(given, keras.layers.GRU(3)(embedded(given, Field(kind=Tokens(blank=2, vocabulary=4)))))
     np.testing.assert_allclose(model(np.array([[0, 3, 2, 2]])), model(np.array([[0, 3]])), atol=1e-6)
     assert not np.allclose(model(np.array([[0, 3]])), model(np.array([[3]])), atol=1e-6)
 
@@ -342,7 +343,7 @@ def test_distilbert_gives_its_published_ids_and_tells_meanings_apart(project):
     ids = tokens(project.load(inline(text=texts), {"tokenize": {"tokenizer": DISTILBERT, "length": 12}}))
     assert ids[0][:5] == [101, 7592, 2088, 102, 0]
     given = keras.Input([None], dtype="int32")
-    encoder = keras.Model(given, load_text_backbone(DISTILBERT, trainable=False).features(given, Field(blank=0)))
+    encoder = keras.Model(given, load_text_backbone(DISTILBERT, trainable=False).features(given, Field(kind=Tokens())))
     vectors = encoder(np.array(ids)).numpy()
     np.testing.assert_allclose(encoder(np.array([ids[0][:4]]))[0], vectors[0], atol=1e-4)
     assert np.corrcoef(vectors)[1, 2] > np.corrcoef(vectors)[1, 3]

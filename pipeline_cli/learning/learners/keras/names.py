@@ -1,10 +1,14 @@
-"""The names that the installed Keras exports, read from its files, since importing it takes seconds."""
+"""Finds the Keras class that a spec names, without importing Keras, which takes seconds."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib.util
 import re
+import subprocess
+import sys
+from importlib import metadata
 from pathlib import Path
 
 from pydantic import AfterValidator
@@ -12,6 +16,84 @@ from pydantic import AfterValidator
 from pipeline_cli.core.options import invalid
 from pipeline_cli.core.wording import alternatives
 
+# The release that has exactly these classes in these modules. A test holds them to it.
+LISTED_VERSION = "3.16.0"
+CLASSES = {
+    "applications": """
+        ConvNeXtBase ConvNeXtLarge ConvNeXtSmall ConvNeXtTiny ConvNeXtXLarge DenseNet121 DenseNet169 DenseNet201
+        EfficientNetB0 EfficientNetB1 EfficientNetB2 EfficientNetB3 EfficientNetB4 EfficientNetB5 EfficientNetB6
+        EfficientNetB7 EfficientNetV2B0 EfficientNetV2B1 EfficientNetV2B2 EfficientNetV2B3 EfficientNetV2L
+        EfficientNetV2M EfficientNetV2S InceptionResNetV2 InceptionV3 MobileNet MobileNetV2 MobileNetV3Large
+        MobileNetV3Small NASNetLarge NASNetMobile ResNet101 ResNet101V2 ResNet152 ResNet152V2 ResNet50 ResNet50V2 VGG16
+        VGG19 Xception
+    """,
+    "layers": """
+        Activation ActivityRegularization AdaptiveAveragePooling1D AdaptiveAveragePooling2D AdaptiveAveragePooling3D
+        AdaptiveMaxPooling1D AdaptiveMaxPooling2D AdaptiveMaxPooling3D Add AdditiveAttention AlphaDropout Attention
+        AugMix AutoContrast Average AveragePooling1D AveragePooling2D AveragePooling3D AvgPool1D AvgPool2D AvgPool3D
+        BatchNormalization Bidirectional CategoryEncoding CenterCrop Concatenate
+        ContrastLimitedAdaptiveHistogramEqualization Conv1D Conv1DTranspose Conv2D Conv2DTranspose Conv3D
+        Conv3DTranspose ConvLSTM1D ConvLSTM2D ConvLSTM3D Convolution1D Convolution1DTranspose Convolution2D
+        Convolution2DTranspose Convolution3D Convolution3DTranspose Cropping1D Cropping2D Cropping3D CutMix Dense
+        DepthwiseConv1D DepthwiseConv2D Discretization Dot Dropout ELU EinsumDense Embedding Equalization Flatten
+        FlaxLayer GRU GRUCell GaussianDropout GaussianNoise GlobalAveragePooling1D GlobalAveragePooling2D
+        GlobalAveragePooling3D GlobalAvgPool1D GlobalAvgPool2D GlobalAvgPool3D GlobalMaxPool1D GlobalMaxPool2D
+        GlobalMaxPool3D GlobalMaxPooling1D GlobalMaxPooling2D GlobalMaxPooling3D GroupNormalization GroupQueryAttention
+        GroupedQueryAttention HashedCrossing Hashing Identity Input InputLayer InputSpec IntegerLookup JaxLayer LSTM
+        LSTMCell Lambda LayerNormalization LeakyReLU Masking MaxNumBoundingBoxes MaxPool1D MaxPool2D MaxPool3D
+        MaxPooling1D MaxPooling2D MaxPooling3D Maximum MelSpectrogram Minimum MixUp Mosaic MultiHeadAttention Multiply
+        Normalization PReLU Permute Pipeline RMSNormalization RNN RandAugment RandomBrightness RandomColorDegeneration
+        RandomColorJitter RandomContrast RandomCrop RandomElasticTransform RandomErasing RandomFlip RandomGaussianBlur
+        RandomGrayscale RandomHue RandomInvert RandomPerspective RandomPosterization RandomRotation RandomSaturation
+        RandomSharpness RandomShear RandomTranslation RandomZoom ReLU RepeatVector Rescaling Reshape Resizing
+        ReversibleEmbedding STFTSpectrogram SeparableConv1D SeparableConv2D SeparableConvolution1D
+        SeparableConvolution2D SimpleRNN SimpleRNNCell Softmax Solarization SpatialDropout1D SpatialDropout2D
+        SpatialDropout3D SpectralNormalization StackedRNNCells StringLookup Subtract TFSMLayer TernaryDense
+        TextVectorization TimeDistributed TorchModuleWrapper UnitNormalization UpSampling1D UpSampling2D UpSampling3D
+        Wrapper ZeroPadding1D ZeroPadding2D ZeroPadding3D
+    """,
+    "optimizers": """
+        Adadelta Adafactor Adagrad Adam AdamW Adamax Ftrl Lamb Lion MultiOptimizer Muon Nadam OptimizerMap RMSprop SGD
+        ScheduleFreeAdamW
+    """,
+}
+# Base classes and wrappers, which a spec cannot use.
+_ABSTRACT = ("Layer", "Optimizer", "LossScaleOptimizer")
+
+
+def class_name(module: str, name: str) -> str:
+    """The class in `keras.<module>` that a name means, in any case. Raises a validation error if there is none."""
+    if module not in CLASSES:  # SHIM
+        return _score_name(module, name)  # SHIM
+    listed = CLASSES[module].split()
+    found = _among(listed, name)
+    if found is None and _is_other_release():
+        found = _among(installed_classes(module), name)
+    if found is None:
+        raise invalid(f"'{name}' is not in keras.{module}", alternatives(name, listed, module))
+    return found
+
+
+@functools.cache
+def installed_classes(module: str) -> list[str]:
+    """Asks the installed Keras, in another process, since TensorFlow must not be loaded before it is set up."""
+    # Without -P, a keras.py in the current folder would be run.
+    command = [sys.executable, "-P", "-c", f"import keras; print(*dir(keras.{module}))"]
+    names = subprocess.run(command, capture_output=True, text=True, check=False).stdout.split()
+    return [name for name in names if name[0].isupper() and name not in _ABSTRACT]
+
+
+def _is_other_release() -> bool:
+    with contextlib.suppress(metadata.PackageNotFoundError):
+        return metadata.version("keras") != LISTED_VERSION
+    return False
+
+
+def _among(classes: list[str], name: str) -> str | None:
+    return next((known for known in classes if known.lower() == name.replace("_", "").lower()), None)
+
+
+# SHIM from here on
 _ALIASES = {
     "losses": {"mse": "MeanSquaredError", "mae": "MeanAbsoluteError", "mape": "MeanAbsolutePercentageError",
                "msle": "MeanSquaredLogarithmicError", "kld": "KLDivergence"},
@@ -20,7 +102,7 @@ _ALIASES = {
                 "fbeta": "FBetaScore", "r2": "R2Score", "accuracy": "SparseCategoricalAccuracy",
                 "prauc": "PrAUC", "dice": "Dice"},
 }  # fmt: skip
-_ABSTRACT = {"Loss", "Metric", "Optimizer", "LossScaleOptimizer", "Layer", "MeanMetricWrapper", "Reduction"}
+_NO_SCORES = {"Loss", "Metric", "Optimizer", "LossScaleOptimizer", "Layer", "MeanMetricWrapper", "Reduction"}
 
 
 def _folded(name: str) -> str:
@@ -32,11 +114,11 @@ def _classes(module: str) -> dict[str, str]:
     keras = importlib.util.find_spec("keras")
     assert keras is not None and keras.origin is not None
     text = (Path(keras.origin).parent / module / "__init__.py").read_text(encoding="utf-8")
-    names = [name for name in re.findall(r" as ([A-Z]\w*)", text) if name not in _ABSTRACT]
+    names = [name for name in re.findall(r" as ([A-Z]\w*)", text) if name not in _NO_SCORES]
     return {_folded(name): name for name in names} | _ALIASES.get(module, {})
 
 
-def class_name(module: str, name: str) -> str:
+def _score_name(module: str, name: str) -> str:
     """The class in `keras.<module>` that a name means, in any case. Raises a validation error if there is none."""
     classes = _classes(module)
     if _folded(name) not in classes:

@@ -5,30 +5,46 @@ from __future__ import annotations
 import contextlib
 import math
 import sys
+from collections.abc import Sequence
 
 import keras
 import numpy as np
 from keras import layers
 
-from pipeline_cli.compiler.spec.models import Application, Cnn
 from pipeline_cli.core.frameworks import Tensor
-from pipeline_cli.learning.learners.keras.models.parts import flat
+from pipeline_cli.learning.learners.keras.models.bodies import table_vectors
+from pipeline_cli.learning.learners.keras.models.networks import Feature, Inputs
+from pipeline_cli.learning.learners.keras.models.parts import as_float32, flat, joined
 from pipeline_cli.learning.learners.keras.names import class_name
+from pipeline_cli.modalities.image.kinds import Image
+from pipeline_cli.modalities.image.models import Application
 
-_SMALLEST_FEATURE_MAP = 7
+_SMALLEST_FEATURE_MAP = 7  # pixels a side, at which the usual networks for ImageNet end
 _IMAGENET_DEVIATIONS = np.array([0.229, 0.224, 0.225])
 
 
-def convolved(options: Cnn, image: Tensor) -> Tensor:
+def as_pixels(feature: Feature, *, scale: bool) -> Tensor:
+    """Floats of [height, width, channels]. Pixels as they were decoded go from 0 to 1 with `scale`, else to 255."""
+    _, image, field = feature
+    image = keras.ops.expand_dims(image, -1) if len(image.shape) == 3 else image
+    is_raw = field.is_integer or (isinstance(field.kind, Image) and not field.scaled)
+    factor = (1 / 257 if field.dtype == "uint16" else 1) / (255 if scale and is_raw else 1)
+    return as_float32(image) if factor == 1 else layers.Rescaling(factor)(as_float32(image))
+
+
+def convolved(image: Tensor, filters: Sequence[int] | None, kernel_size: int) -> Tensor:
     side = min(size or 64 for size in image.shape[1:3])
     blocks = max(1, math.ceil(math.log2(side / _SMALLEST_FEATURE_MAP)))
-    for filters in options.filters or [min(32 * 2 ** ((block + 1) // 2), 256) for block in range(blocks)]:
-        image = layers.Conv2D(filters, options.kernel_size, padding="same", activation="relu")(image)
+    for count in filters or [min(32 * 2 ** ((block + 1) // 2), 256) for block in range(blocks)]:
+        image = layers.Conv2D(count, kernel_size, padding="same", activation="relu")(image)
         image = layers.MaxPooling2D(padding="same")(image)
     return flat(image)
 
 
-def application(options: Application, pictures: list[Tensor]) -> list[Tensor]:
+def application(options: Application, images: Sequence[Feature], others: Inputs) -> Tensor:
+    """The vector that one of `keras.applications` makes of each image, joined with those of the other features."""
+    table = table_vectors(others, with_levels=True)
+    pictures = [as_pixels(image, scale=False) for image in images]
     build = getattr(keras.applications, class_name("applications", options.name))
     sizes = {picture.shape[1:3] for picture in pictures}
     shape = (*(sizes.pop() if len(sizes) == 1 else (None, None)), 3)
@@ -52,7 +68,7 @@ def application(options: Application, pictures: list[Tensor]) -> list[Tensor]:
         scaling = layers.Conv2D(3, 1, trainable=False)
         results.append(network(scaling(picture)))
         scaling.set_weights([kernel[None, None], np.array(black)])
-    return results
+    return layers.Dropout(options.dropout)(joined([*results, *table]))
 
 
 def _complete_imagenet_scaling(network: keras.Model) -> None:

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-import keras
 import numpy as np
-import tensorflow as tf
 from pydantic import PrivateAttr
 
 from pipeline_cli.compiler.plan.liveness import touches
@@ -15,37 +12,28 @@ from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.compiler.plan.sequence import ListedStep
 from pipeline_cli.core.fields import Field
-from pipeline_cli.core.frameworks import Tensor
+from pipeline_cli.learning.learners.keras.models.pretrained import Encoder
 from pipeline_cli.learning.supervision.supervision import Supervision
 from pipeline_cli.steps.base import Node, Scope, Step, Traits, map_traits
-from pipeline_cli.steps.decode import DecodeRegion
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.kernels import BlockKernel
 
-_WIDTH_STEP, _TOKENS_AT_ONCE = 4, 2**11
-
 
 class Encode(Step):
-    """Puts a network's features in the place of an image or a text."""
+    """Puts the vector that a frozen network makes of a feature in the place of that feature."""
 
     name = "pretrained"
 
     field: str
     width: int
-    # Of the network's weights.
+    # A hash of the network's weights, which goes into the store's key.
     digest: str
-    _encode: Callable[[Tensor], Tensor] = PrivateAttr()
+    _encode: Callable[[np.ndarray], np.ndarray] = PrivateAttr()
 
     @classmethod
-    def of(cls, field: str, encoder: keras.Model, digest: str) -> Encode:
-        step = cls(field=field, width=encoder.output.shape[1], digest=digest)
-        shape = encoder.input.shape
-        # Only an image's channels are fixed.
-        sizes = [None if axis < 3 else size for axis, size in enumerate(shape)]
-        signature = [tf.TensorSpec(sizes, encoder.input.dtype)]
-        step._encode = tf.function(
-            lambda given: tf.cast(encoder(given, training=False), tf.float32), signature, autograph=False
-        )
+    def of(cls, field: str, encoder: Encoder, digest: str) -> Encode:
+        step = cls(field=field, width=encoder.width, digest=digest)
+        step._encode = encoder.encode
         return step
 
     def infer(self, flow: Flow, scope: Scope) -> Flow:
@@ -55,23 +43,11 @@ class Encode(Step):
         return map_traits([self.field], [self.field], takes="batch", costly=True, may_reshape=True, persists=True)
 
     def kernel(self, node: Node, seed: int) -> BlockKernel:
-        field = node.before.schema.fields[self.field]
-        encode = functools.partial(self._of_texts, field.blank) if field.kind == "tokens" else self._encode
-        return BlockKernel(lambda block, _: {self.field: np.asarray(encode(block[self.field]))})
-
-    def _of_texts(self, padding: float, tokens: np.ndarray) -> np.ndarray:
-        """A text's own length decides how much padding it keeps, so its neighbours do not change its features."""
-        lengths = ((tokens != padding) * np.arange(1, tokens.shape[1] + 1)).max(1, initial=1)
-        widths, vectors = -(-lengths // _WIDTH_STEP) * _WIDTH_STEP, np.empty((len(tokens), self.width), np.float32)
-        for width in np.unique(widths).tolist():
-            rows = np.flatnonzero(widths == width)
-            for part in np.array_split(rows, -(-len(rows) * width // _TOKENS_AT_ONCE)):
-                vectors[part] = self._encode(tokens[part, :width])
-        return vectors
+        return BlockKernel(lambda block, _: {self.field: self._encode(block[self.field])})
 
 
 def steps_with_features(
-    planner: Planner, supervision: Supervision, encoders: Mapping[str, keras.Model], digest: str
+    planner: Planner, supervision: Supervision, encoders: Mapping[str, Encoder], digest: str
 ) -> dict[str, list[ListedStep]]:
     """For the splits whose inputs are the same in every epoch, the spec's steps with the encoders among them."""
     found: dict[str, list[ListedStep]] = {}
@@ -97,5 +73,9 @@ def _place(plan: Plan, steps: Sequence[ListedStep], fields: Collection[str]) -> 
     touching = [node for node in plan.nodes if touches(node, fields) and node.id in places]
     if any(node.traits.random or node.after.batch for node in touching):
         return None
-    # A fast decode stands for the next step too.
-    return max((places[node.id] + 1 + isinstance(node.step, DecodeRegion) for node in touching), default=0)
+    place = max((places[node.id] + 1 for node in touching), default=0)
+    # A step that applies and yet has no node was merged into the one before it.
+    merged = {listed.id for listed in steps if listed.step.applies_to(plan.split)} - {node.id for node in plan.nodes}
+    while touching and place < len(steps) and steps[place].id in merged:
+        place += 1
+    return place

@@ -13,13 +13,15 @@ from typing import Any
 import keras
 from keras import layers
 
-from pipeline_cli.compiler.spec.models import Cnn, Layers, Linear, Mlp, Model, Pretrained, Python, Unet
+from pipeline_cli.compiler.spec.models import Model, registered_models
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.frameworks import Tensor
-from pipeline_cli.learning.learners.keras.models.bodies import BodyBuilder, Sampler
+from pipeline_cli.learning.learners.keras.models.bodies import backbone_network, build_body
+from pipeline_cli.learning.learners.keras.models.networks import Feature, Inputs, Sampler, networks
+from pipeline_cli.learning.learners.keras.models.options import Linear, Pretrained
 from pipeline_cli.learning.learners.keras.models.parts import flat
-from pipeline_cli.learning.learners.keras.models.pretrained import Backbone, load_backbone, load_text_backbone
+from pipeline_cli.learning.learners.keras.models.pretrained import Backbone, Encoder
 from pipeline_cli.learning.learners.keras.models.scaling_layers import scale_in_float32
 from pipeline_cli.learning.tasks.base import Body, Task
 from pipeline_cli.steps.computed.user_code import describe_failure
@@ -40,19 +42,20 @@ _OPERATIONS = set(
 
 @dataclass(frozen=True)
 class Network:
+    """A Keras model that has been built, with the parts of it that training needs apart."""
+
     model: keras.Model
     backbone: Backbone | None = None
-    # Where a backbone gives one vector for each image or text: what does so, and the rest, which takes that for it.
-    encoders: Mapping[str, keras.Model] = field(default_factory=dict)
+    # Where a backbone gives one vector for each of some features: what does so while it is frozen, by feature, and
+    # the rest of the model, which takes those vectors in place of the features.
+    encoders: Mapping[str, Encoder] = field(default_factory=dict)
     rest: keras.Model | None = None
 
 
 def default_model(features: Mapping[str, Field], tasks: Sequence[Task]) -> Model:
-    if any(task.per_pixel for task in tasks):
-        return Unet(type="unet")
-    return (
-        Cnn(type="cnn") if any(it.is_image or it.kind == "spectrogram" for it in features.values()) else Mlp(type="mlp")
-    )
+    """The model for a spec that names none."""
+    chosen = next(filter(None, (network.default_model(features.values(), tasks) for network in networks())), "mlp")
+    return registered_models.by_name[chosen](type=chosen)
 
 
 @contextlib.contextmanager
@@ -67,29 +70,33 @@ def computing_in(precision: str) -> Iterator[None]:
 
 def build_network(options: Model, features: Mapping[str, Field], tasks: Sequence[Task], sample: Sampler) -> Network:
     """The model gives a tensor, or for several targets a dict of them. Raises SpecError."""
-    is_free = options.any_length
-    inputs = {
-        name: keras.Input(
-            (None,) if is_free and field_spec.kind == "tokens" else field_spec.shape, dtype=field_spec.dtype, name=safe
-        )
-        for (name, field_spec), safe in zip(features.items(), input_names(features), strict=True)
-    }
-    load = load_backbone if any(field_spec.is_image for field_spec in features.values()) else load_text_backbone
-    backbone = load(options.backbone, trainable=bool(options.fine_tuning)) if options.backbone else None
-    has_uneven_texts = not is_free and any(it.kind == "tokens" and not it.is_static for it in features.values())
-    hint = "If the model needs texts of one size, give `tokenize` a `length`." if has_uneven_texts else None
+    given, hint = {}, None
+    for (name, field_spec), safe_name in zip(features.items(), _input_names(features), strict=True):
+        shape = field_spec.shape
+        if length_hint := next((it.one_length_hint for it in networks() if it.takes(field_spec)), None):
+            if options.any_length:
+                shape = (None,)
+            elif not field_spec.is_static:
+                hint = length_hint
+        given[name] = keras.Input(shape, dtype=field_spec.dtype, name=safe_name)
+    inputs = Inputs([Feature(name, given[name], features[name]) for name in features], tasks, sample)
+    if options.backbone:
+        inputs.backbone = backbone_network(inputs).load_backbone(options.backbone, trainable=bool(options.fine_tuning))
     try:
-        builder = BodyBuilder(inputs, features, backbone, sample, tasks)
-        hidden = builder.for_pixels(options) if tasks[0].per_pixel else builder.for_records(options)
-        heads = {task.field: task.head(_body(hidden, task, options, builder.levels.get(task.field))) for task in tasks}
+        hidden = build_body(options, inputs)
+        heads = {task.field: task.head(_body(hidden, task, options, inputs.levels.get(task.field))) for task in tasks}
         outputs = heads if len(tasks) > 1 else heads[tasks[0].field]
-        model = keras.Model(inputs, outputs, name="pipe")
-        if has_uneven_texts:
+        model = keras.Model(given, outputs, name="pipe")
+        if hint:
             _refuse_flattening(model)
         scale_in_float32(model)
-        encoders = {name: keras.Model(inputs[name], vector) for name, vector in builder.vectors.items()}
-        rest = keras.Model(builder.vectors | builder.beside, outputs) if encoders else None
-        return Network(model, backbone, encoders, rest)
+        if not (inputs.backbone and inputs.encoded):
+            return Network(model, inputs.backbone)
+        encoders = {
+            name: inputs.backbone.frozen(keras.Model(given[name], vector), features[name])
+            for name, vector in inputs.encoded.items()
+        }
+        return Network(model, inputs.backbone, encoders, keras.Model(inputs.encoded | inputs.beside, outputs))
     except SpecError as spec_error:
         if spec_error.code == "model-error" and not spec_error.hint:
             raise SpecError(spec_error.code, spec_error.message, hint, spec_error.at) from None
@@ -109,7 +116,7 @@ def named_outputs(outputs: Any, tasks: Sequence[Task]) -> dict[str, Tensor]:
     return dict(outputs) if len(tasks) > 1 else {tasks[0].field: outputs}
 
 
-def input_names(features: Mapping[str, Field]) -> list[str]:
+def _input_names(features: Mapping[str, Field]) -> list[str]:
     """A field's own name, unless Keras refuses it, as it does km/h, or may give it to a layer, as it does dropout."""
     taken = {name.lower() for name in dir(layers)} | _OPERATIONS
     return [
@@ -129,7 +136,7 @@ def _body(hidden: Any, task: Task, options: Model, level: Tensor | None) -> Body
     if isinstance(options, Pretrained) or level is not None:
         # A few hundred records cannot train away the noise of a random start.
         arguments["kernel_initializer"] = "zeros"
-    activation = _last_activation(tensor) if isinstance(options, Layers | Python) else None
+    activation = _last_activation(tensor) if options.is_custom else None
     return Body(tensor, functools.partial(flat, tensor), activation, arguments, level)
 
 

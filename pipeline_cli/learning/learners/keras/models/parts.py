@@ -1,13 +1,11 @@
-"""What the kinds of model share."""
+"""Small operations on Keras's symbolic tensors, which every type of model uses."""
 
 from __future__ import annotations
 
 import keras
 from keras import layers
 
-from pipeline_cli.core.fields import Field
 from pipeline_cli.core.frameworks import Tensor
-from pipeline_cli.learning.tasks.base import as_float32
 
 
 def all_layers(model: keras.Model) -> list[keras.Layer]:
@@ -26,8 +24,5 @@ def flat(tensor: Tensor) -> Tensor:
     return tensor if len(tensor.shape) == 2 else layers.Flatten()(tensor)
 
 
-def as_picture(image: Tensor, field: Field, *, scale: bool) -> Tensor:
-    image = keras.ops.expand_dims(image, -1) if len(image.shape) == 3 else image
-    is_raw = field.is_integer or (field.kind == "image" and not field.scaled)
-    factor = (1 / 257 if field.dtype == "uint16" else 1) / (255 if scale and is_raw else 1)
-    return as_float32(image) if factor == 1 else layers.Rescaling(factor)(as_float32(image))
+def as_float32(tensor: Tensor) -> Tensor:
+    return tensor if tensor.dtype == "float32" else keras.ops.cast(tensor, "float32")

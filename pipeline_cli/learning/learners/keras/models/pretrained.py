@@ -1,4 +1,4 @@
-"""Networks that somebody else has trained, from KerasHub."""
+"""The base class of networks that somebody else has trained, which KerasHub loads."""
 
 from __future__ import annotations
 
@@ -7,38 +7,39 @@ import functools
 import io
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
+import tensorflow as tf
 import xxhash
-from keras import layers
 
-from pipeline_cli.core.diagnostics import SpecError, notices
+from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.frameworks import Tensor
 from pipeline_cli.core.wording import install_hint
-from pipeline_cli.io.hub import model_file, model_settings
-from pipeline_cli.learning.learners.keras.models.parts import all_layers
-from pipeline_cli.learning.learners.keras.models.published_weights import load_network
-from pipeline_cli.learning.tasks.base import as_float32
-from pipeline_cli.modalities.image.pixels.resampling import resizing_matrix
+from pipeline_cli.io.hub import model_file
 from pipeline_cli.steps.computed.user_code import describe_failure
 
-_EXAMPLE = "Name a network for images that KerasHub can load, such as hf://timm/resnet18.a1_in1k."
-_TEXT_EXAMPLE = "Name an encoder that KerasHub can load, such as hf://distilbert/distilbert-base-uncased."
-_IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
+
+class Encoder(NamedTuple):
+    """A frozen backbone as a function from a batch of one feature to its vectors, of `width` numbers each."""
+
+    width: int
+    encode: Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
 class Backbone(ABC):
+    """A pretrained network, on whose features a model is built."""
+
     network: keras.Model
 
     @functools.cached_property
     def digest(self) -> str:
-        """Of its weights as they were loaded."""
+        """A hash of its weights as they were loaded."""
         state = xxhash.xxh3_128(repr([*self._scaling(), self.network.compute_dtype]).encode())
         for weights in self.network.get_weights():
             state.update(weights.tobytes())
@@ -51,70 +52,18 @@ class Backbone(ABC):
     def features(self, given: Tensor, field: Field, /) -> Tensor:
         """One vector for each record."""
 
-
-@dataclass(frozen=True)
-class TextBackbone(Backbone):
-    """Its network takes ids and whether each is a real one, and gives a vector for each."""
-
-    trainable: bool
-
-    def features(self, tokens: Tensor, field: Field) -> Tensor:
-        is_real = keras.ops.cast(keras.ops.not_equal(tokens, field.blank), "int32")
-        # The padding's id may lie past the network's vocabulary.
-        found = self.network([tokens * is_real, is_real], **({} if self.trainable else {"training": False}))
-        weights = keras.ops.cast(is_real, "float32")
-        counts = keras.ops.maximum(keras.ops.sum(weights, 1, keepdims=True), 1)
-        return layers.Dot(1, dtype="float32")([weights / counts, found])
-
-
-@dataclass(frozen=True)
-class ImageBackbone(Backbone):
-    # For a convolutional one, its features at each size, the largest first.
-    pyramid: keras.Model | None
-    # What it wants done to each colour from 0 to 255.
-    scale: np.ndarray
-    offset: np.ndarray
-
-    def _scaling(self) -> list[list[float]]:
-        return [self.scale.tolist(), self.offset.tolist()]
-
-    def features(self, image: Tensor, field: Field) -> Tensor:
-        found = self.network(self.scaled(image, field))
-        if len(found.shape) == 4:
-            return layers.GlobalAveragePooling2D()(found)
-        # A transformer's first token stands for the whole image.
-        return found[:, 0] if len(found.shape) == 3 else found
-
-    def scaled(self, image: Tensor, field: Field) -> Tensor:
-        """Any `rescale` is undone, grey is repeated, and alpha is dropped."""
-        image = as_float32(keras.ops.expand_dims(image, -1) if len(image.shape) == 3 else image)
-        if image.shape[-1] == 1:
-            image = keras.ops.repeat(image, 3, -1)
-        elif image.shape[-1] > 3:
-            image = image[..., :3]
-        if None not in (size := self.network.input.shape[1:3]) and size != image.shape[1:3]:
-            image = _resized(image, size)
-        low, high = field.bounds or (0, 65535 if field.dtype == "uint16" else 255)
-        scale = self.scale * 255 / (high - low)
-        return layers.Rescaling(scale.tolist(), (self.offset - low * scale).tolist(), dtype="float32")(image)
-
-
-def _resized(image: Tensor, size: tuple[int, int]) -> Tensor:
-    """Antialiased, as the network's own images were."""
-    if None in image.shape[1:3]:
-        return layers.Resizing(*size, antialias=True, dtype="float32")(image)
-    if image.shape[1] <= size[0] and image.shape[2] <= size[1]:
-        return layers.Resizing(*size, dtype="float32")(image)
-    # LiteRT and ONNX have no antialiased resize, but can multiply by its weights.
-    rows, columns = (resizing_matrix(old, new) for old, new in zip(image.shape[1:3], size, strict=True))
-    image = keras.ops.matmul(keras.ops.transpose(image, (0, 3, 1, 2)), columns)
-    image = keras.ops.matmul(keras.ops.transpose(image, (0, 1, 3, 2)), rows)
-    return keras.ops.transpose(image, (0, 3, 2, 1))
+    def frozen(self, model: keras.Model, field: Field) -> Encoder:
+        """`model` goes from one input to its `features`."""
+        # One trace serves every size of batch, and every size of a record's first two dimensions.
+        sizes = [None if axis < 3 else size for axis, size in enumerate(model.input.shape)]
+        signature = [tf.TensorSpec(sizes, model.input.dtype)]
+        run = tf.function(lambda given: tf.cast(model(given, training=False), tf.float32), signature, autograph=False)
+        return Encoder(model.output.shape[1], lambda values: np.asarray(run(values)))
 
 
 @contextlib.contextmanager
-def _loading(name: str, example: str) -> Iterator[Any]:
-    """Gives KerasHub, which has one message for no network, a wrong name and a refusal."""
+def loading(name: str, example: str) -> Iterator[Any]:
+    """Gives the module `keras_hub`, and turns a failure to load into a SpecError whose hint is `example`."""
     try:
         # Some of its converters print a line for each weight, where a command's own result belongs.
         with contextlib.redirect_stdout(io.StringIO()):
@@ -131,56 +80,3 @@ def _loading(name: str, example: str) -> Iterator[Any]:
         # Each hub and format has errors of its own.
         cause = describe_failure(error, whole=True)
         raise SpecError("bad-model", f"'{name}' cannot be loaded: {cause}", example) from None
-
-
-def load_text_backbone(name: str, *, trainable: bool) -> Backbone:
-    """Raises SpecError."""
-    with _loading(name, _TEXT_EXAMPLE):
-        loaded = load_network(name)
-        tokens, is_real = keras.Input([None], dtype="int32"), keras.Input([None], dtype="int32")
-        given = {"token_ids": tokens, "padding_mask": is_real, "segment_ids": keras.ops.zeros_like(tokens)}
-        if not (isinstance(loaded.input, dict) and loaded.input.keys() <= given.keys()):
-            raise SpecError("model-mismatch", f"'{name}' is no encoder of text", _TEXT_EXAMPLE)
-        found = loaded({key: given[key] for key in loaded.input})
-    loaded.trainable = trainable
-    vectors = found["sequence_output"] if isinstance(found, dict) else found
-    return TextBackbone(keras.Model([tokens, is_real], vectors, name="backbone"), trainable)
-
-
-def load_backbone(name: str, *, trainable: bool) -> Backbone:
-    """For images. Raises SpecError."""
-    with _loading(name, _EXAMPLE) as keras_hub:
-        # KerasHub does not read this file of a model in the format of Transformers.
-        published = model_settings(name, "preprocessor_config.json")
-        size = published.get("crop_size")
-        shape = {"image_shape": (size["height"], size["width"], 3)} if isinstance(size, dict) else {}
-        loaded = load_network(name, **shape)
-        if len(loaded.inputs) != 1 or len(loaded.inputs[0].shape) != 4:
-            raise SpecError("model-mismatch", f"'{name}' does not take images", _EXAMPLE)
-        scaling = _scaling(keras_hub, name, published)
-
-    inside = all_layers(loaded)
-    for layer in inside:
-        layer.trainable = trainable and not isinstance(layer, layers.BatchNormalization)
-        if hasattr(layer, "interpolated_position_embeddings"):
-            # DINOv2 works these out again from its published ones whenever it is loaded, so their training is lost.
-            layer.interpolated_position_embeddings.trainable = False
-    given, last = loaded.inputs[0], loaded.outputs[0]
-    levels = [it for it in getattr(loaded, "pyramid_outputs", {}).values() if len(it.shape) == 4]
-    pyramid = keras.Model(given, levels, name="backbone") if levels else None
-    # Keras's own layers load without KerasHub. Some of KerasHub's load only as part of their whole network.
-    if not all(type(layer).__module__.startswith("keras.") for layer in inside):
-        given = keras.Input(given.shape[1:])
-        last = keras.tree.flatten(loaded(keras.tree.pack_sequence_as(loaded.input, [given])))[0]
-    return ImageBackbone(keras.Model(given, last, name="backbone"), pyramid, *scaling)
-
-
-def _scaling(keras_hub: Any, name: str, published: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-    with contextlib.suppress(FileNotFoundError):
-        if (converter := keras_hub.layers.ImageConverter.from_preset(name)) is not None:
-            scale, offset = converter.scale, converter.offset
-            return np.full(3, 1.0 if scale is None else scale), np.full(3, 0.0 if offset is None else offset)
-    if "image_mean" not in published:
-        notices.info("'%s' does not say how to scale its input, so it gets ImageNet's mean and deviation.", name)
-    means, deviations = (np.full(3, (_IMAGENET | published)[key]) for key in _IMAGENET)
-    return 1 / (255 * deviations), -means / deviations

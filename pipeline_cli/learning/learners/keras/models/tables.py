@@ -1,8 +1,8 @@
-"""Table features as vectors."""
+"""The layers that make vectors of a table's features: numbers, arrays of numbers, and categories."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import keras
 import numpy as np
@@ -10,21 +10,23 @@ from keras import layers
 
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.frameworks import Tensor
-from pipeline_cli.learning.learners.keras.models.parts import flat
-from pipeline_cli.learning.tasks.base import as_float32
+from pipeline_cli.learning.learners.keras.models.networks import Feature
+from pipeline_cli.learning.learners.keras.models.parts import as_float32, flat
 
-_MOST_ONE_HOT, _EMBEDDING_WIDTH = 256, 32
+_MOST_ONE_HOT = 256  # categories; past this, an embedding has fewer weights than a layer on one-hot vectors
+_EMBEDDING_WIDTH = 32  # numbers for each category
 
 
-def table_parts(inputs: dict[str, Tensor], fields: Mapping[str, Field]) -> list[Tensor]:
+def table_parts(features: Iterable[Feature]) -> list[Tensor]:
+    """A vector for each array and each category, and then one of all the single numbers."""
     parts, numbers = [], []
-    for name, field in fields.items():
+    for _, values, field in features:
         if field.classes is None and not field.shape:
-            numbers.append(as_float32(inputs[name]))
+            numbers.append(as_float32(values))
         elif field.classes is None or field.multi_hot:
-            parts.append(flat(as_float32(inputs[name])))
+            parts.append(flat(as_float32(values)))
         else:
-            parts.append(flat(category(inputs[name], field)))
+            parts.append(flat(category(values, field)))
     return parts + ([keras.ops.stack(numbers, axis=-1)] if numbers else [])
 
 
