@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,12 +17,12 @@ from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.frameworks import Tensor
 from pipeline_cli.learning.learners.keras.models.bodies import backbone_network, build_body
+from pipeline_cli.learning.learners.keras.models.heads import Body, registered_heads
 from pipeline_cli.learning.learners.keras.models.networks import Feature, Inputs, Sampler, networks
 from pipeline_cli.learning.learners.keras.models.options import Linear, Pretrained
-from pipeline_cli.learning.learners.keras.models.parts import flat
 from pipeline_cli.learning.learners.keras.models.pretrained import Backbone, Encoder
 from pipeline_cli.learning.learners.keras.models.scaling_layers import scale_in_float32
-from pipeline_cli.learning.tasks.base import Body, Task
+from pipeline_cli.learning.tasks.base import Task
 from pipeline_cli.steps.computed.user_code import describe_failure
 
 # The inputs' keys are always the fields' names, and are what Keras goes by.
@@ -84,7 +83,7 @@ def build_network(options: Model, features: Mapping[str, Field], tasks: Sequence
         inputs.backbone = backbone_network(inputs).load_backbone(options.backbone, trainable=bool(options.fine_tuning))
     try:
         hidden = build_body(options, inputs)
-        heads = {task.field: task.head(_body(hidden, task, options, inputs.levels.get(task.field))) for task in tasks}
+        heads = {task.field: _head(hidden, task, options, inputs.levels.get(task.field)) for task in tasks}
         outputs = heads if len(tasks) > 1 else heads[tasks[0].field]
         model = keras.Model(given, outputs, name="pipe")
         if hint:
@@ -125,7 +124,7 @@ def _input_names(features: Mapping[str, Field]) -> list[str]:
     ]
 
 
-def _body(hidden: Any, task: Task, options: Model, level: Tensor | None) -> Body:
+def _head(hidden: Any, task: Task, options: Model, level: Tensor | None) -> Tensor:
     tensor = hidden.get(task.field) if isinstance(hidden, dict) else hidden
     if not isinstance(tensor, keras.KerasTensor):
         wanted = "a Keras tensor or model, or a dict with a tensor for each target"
@@ -137,7 +136,7 @@ def _body(hidden: Any, task: Task, options: Model, level: Tensor | None) -> Body
         # A few hundred records cannot train away the noise of a random start.
         arguments["kernel_initializer"] = "zeros"
     activation = _last_activation(tensor) if options.is_custom else None
-    return Body(tensor, functools.partial(flat, tensor), activation, arguments, level)
+    return registered_heads.by_name[task.output_kind].build(task, Body(tensor, activation, arguments, level))
 
 
 def _last_activation(tensor: Tensor) -> str:
