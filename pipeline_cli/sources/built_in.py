@@ -36,3 +36,6 @@ SOURCES = (
     Zip,
     Join,
 )
+from pipeline_cli.steps.formats.npy import NpyFormat  # TRANSITION
+from pipeline_cli.steps.formats.raw import RawFormat  # TRANSITION
+FORMATS = (NpyFormat, RawFormat)  # TRANSITION

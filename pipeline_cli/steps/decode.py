@@ -1,109 +1,87 @@
-"""The step that reads files. What differs between their formats is in `formats/`."""
+"""The step `decode`, which reads files. It leaves all that differs between their formats to a `FileFormat`."""
 
 from __future__ import annotations
 
 import functools
 import itertools
 import os
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, Self
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import SerializeAsAny, model_validator
+import pydantic
+from pydantic import create_model, field_validator, model_validator
 
 from pipeline_cli.core.diagnostics import SpecError
-from pipeline_cli.core.fields import DType, Field
-from pipeline_cli.core.options import Encoding, Name, Positive, Weight, invalid, option
+from pipeline_cli.core.fields import Field
+from pipeline_cli.core.options import Name, invalid, option
+from pipeline_cli.core.registry import ExtensionPoint, failed_plugins
+from pipeline_cli.core.wording import alternatives, quoted
 from pipeline_cli.io.locations.access import expect
 from pipeline_cli.io.locations.addresses import is_remote, joined
 from pipeline_cli.io.store.fingerprints import library_versions
-from pipeline_cli.modalities.audio.formats.audio import AudioFormat, SoundReading
-from pipeline_cli.modalities.audio.suffixes import is_sound
-from pipeline_cli.modalities.image.formats import mask
-from pipeline_cli.modalities.image.formats.image import Background, ImageFormat
-from pipeline_cli.modalities.image.steps.crops import RegionStep, cut
 from pipeline_cli.steps.base import Node, ReadPass, Scope, Step, Traits, map_traits, refuse_after_batch
 from pipeline_cli.steps.blocks import Block, Record, elements, sliced
 from pipeline_cli.steps.flow import Flow
-from pipeline_cli.steps.formats.base import Codec, FileFormat, Reader, bytes_of
-from pipeline_cli.steps.formats.every import FORMATS
+from pipeline_cli.steps.formats.base import Codec, FileFormat, Reader, all_formats, bytes_of, registered_formats
 from pipeline_cli.steps.kernels import RecordError, RecordFunction, RecordKernel
 
-_FILES_SAMPLED, _FILES_AT_ONCE = 64, 256
-_FORMATS = {format.name: format for format in FORMATS}
-if TYPE_CHECKING:
-    FormatName = str
-else:
-    FormatName = Literal[tuple(_FORMATS)]
+# How many files a format sees, to learn what they have in common.
+_FILES_SAMPLED = 64
+# How many remote files are asked for at once.
+_FILES_AT_ONCE = 256
 
 
 class Decode(Step):
-    """Reads a file, or a field of bytes. Images are recognised by content, and turned upright by EXIF or XMP."""
+    """Reads a file, or a field of bytes, into a field. Its format's own options are on `file_format`.
+
+    A spec's steps are of the subclass that `decode_step` makes, once the plugins have said which formats there are.
+    """
 
     name = "decode"
     main = "format"
 
-    format: FormatName = option(
-        "What the bytes hold. A `mask` gives class indices, and follows its image from here on. "
-        "`audio` is mono float32 from -1 to 1, and needs the `audio` extra.",
-        "image",
-    )
+    format: str = pydantic.Field(default_factory=lambda: all_formats()[0].name)
     field: Name = option("The field with the path, or with the bytes.", "path")
-    into: Name | None = option("The field to write. By default `image`, `audio`, a mask's own field, or `data`.", None)
-    channels: Literal[1, 3, 4] = option("Grey, RGB or RGBA.", 3)
-    dtype: DType | None = option("For images uint8, uint16 or float32; a 16-bit image needs one. Raw is uint8.", None)
-    shape: list[Positive | None] | None = option("The shape of an `npy` or `raw` array; `null` varies.", None)
-    palette: Literal["colors", "indices"] = option("What a palette image gives; masks need `indices`.", "colors")
-    background: Background | None = option(
-        'The colour under transparent pixels: a name, `"#rrggbb"` or `[r, g, b]`. It is white unless `channels` is 4. '
-        "`none` drops alpha.",
-        None,
-    )
-    values: mask.Values | None = option("For a mask, each class's stored value, or a class for each value.", None)
-    colors: mask.Colors | None = option("For a mask, each class's colour, or a class for each colour.", None)
-    snap: bool | None = option(
-        "For a mask, give each pixel the nearest of `values` or `colors`. By default only a JPEG or another lossy file "
-        "is snapped.",
-        None,
-    )
-    fast: bool = option("Decode a JPEG only as finely as the next resize or crop needs. This changes pixels.", False)
-    sample_rate: Positive | None = option(
-        "For audio, the rate in Hz to resample to. Without it, all must agree.", None, ge=100, le=10**6
-    )
-    seconds: float | None = option("For audio, the length to cut or pad to. No more is read.", None, gt=0, le=86400)
-    offset: Weight | str | None = option("For audio, the seconds to pass over, or a field that holds them.", None)
-    downmix: Literal["auto", "mean"] | None = option(
-        "For audio, how channels become one. `auto`, the default, is their mean, with any that would cancel the "
-        "others inverted first.",
-        None,
-    )
-    encoding: Encoding | None = option("For text, its encoding. By default UTF-8.", None)
+    into: Name | None = None
     root: str | None = option("The folder that relative paths start from. By default, the spec's own.", None)
+
+    @field_validator("format", mode="before")
+    @classmethod
+    def _name_failed_plugins(cls, name: Any) -> Any:
+        if failed_plugins() and str(name) not in registered_formats.by_name:
+            hint = " ".join([alternatives(name, registered_formats.by_name, "formats"), *failed_plugins()])
+            raise invalid(f"unknown format {quoted(name)}", hint)
+        return name
 
     @model_validator(mode="after")
     def _options_fit_format(self) -> Self:
-        chosen = _FORMATS[self.format]
-        is_allowed = self.dtype != "string" if chosen.dtypes is None else self.dtype in (None, *chosen.dtypes)
+        chosen, given = registered_formats.by_name[self.format], dict(self)
+        # Every format takes `dtype`, also one that gives only one type and so has no use for it.
+        dtype = given.pop("dtype", None)
+        is_allowed = dtype != "string" if chosen.dtypes is None else dtype in (None, *chosen.dtypes)
         if not is_allowed:
-            raise invalid(f"the format '{self.format}' cannot give {self.dtype}", at=("dtype",))
-        for key, value in self:
-            owners = [format.name for format in FORMATS if key in format.own_options]
-            if value is not None and owners and self.format not in owners:
-                noun = "formats" if len(owners) > 1 else "format"
-                hint = "Use `resize` for images." if key == "shape" else f"Add `format: {owners[0]}`."
-                raise invalid(f"'{key}' is for the {noun} {' and '.join(owners)}", hint, at=(key,))
-        for format in FORMATS:
-            format.check_options(self)
+            raise invalid(f"the format '{self.format}' cannot give {dtype}", at=("dtype",))
+        for key, value in given.items():
+            if value is not None and key not in chosen.model_fields:
+                owner = next((format for format in all_formats() if key in format.model_fields), None)
+                if owner and (error := owner.misplaced(key, value)):
+                    raise error
+        chosen.model_validate(self._format_options())
         return self
+
+    def _format_options(self) -> dict[str, Any]:
+        declared = registered_formats.by_name[self.format].model_fields
+        return {key: value for key, value in self if key in declared and value is not None}
 
     @property
     def file_format(self) -> FileFormat:
-        return _FORMATS[self.format](self)
+        format: type[FileFormat] = registered_formats.by_name[self.format]
+        return format.model_construct(**self._format_options())
 
     @property
     def output(self) -> str:
-        return self.into or self.file_format.default_output
+        return self.file_format.output
 
     @property
     def fields_read(self) -> list[str]:
@@ -115,8 +93,8 @@ class Decode(Step):
     def codec(self, scope: Scope) -> Codec:
         return self.file_format.codec(scope)
 
-    def sound_reading(self, scope: Scope) -> SoundReading:
-        return AudioFormat(self).reading(scope)
+    def sound_reading(self, scope: Scope) -> Any:  # TRANSITION
+        return self.file_format.reading(scope)
 
     def fingerprint(self) -> object:
         return [super().fingerprint(), library_versions(*self.file_format.libraries)]
@@ -142,10 +120,24 @@ class Decode(Step):
         )
 
     def merged_with(self, following: Step, following_id: str) -> Step | None:
-        is_fast = self.fast and self.format == "image" and self.palette == "colors"
-        if not (is_fast and isinstance(following, RegionStep) and following.fields + following.masks == [self.output]):
-            return None
-        return DecodeRegion(**self.model_dump(), window=following, window_id=following_id)
+        merged = (kind.merging(self, following, following_id) for kind in registered_merged_decodes)
+        return next(filter(None, merged), None)
+
+    @classmethod
+    def merging(cls, step: Decode, following: Step, following_id: str) -> Step | None:
+        """For a class in `registered_merged_decodes`: the one step that stands for these two, if they suit it."""
+        return None
+
+    @classmethod
+    def rebuilt(cls, options: dict[str, Any]) -> Step:
+        # The subclass that `decode_step` makes has this class's name, by which a service's worker finds it.
+        return (decode_step() if cls is Decode else cls).model_construct(**options)
+
+    def exported_options(self, node: Node) -> dict[str, Any]:
+        # Most options that have their default are those of other formats.
+        options = self.model_dump(mode="json", exclude={"splits", "root"}, exclude_none=True, exclude_defaults=True)
+        options |= {"format": self.format, "field": self.field, "into": self.output}
+        return options | self.file_format.learned_options(node.scope)
 
     def locate(self, value: bytes, flow: Flow) -> str | bytes:
         """The path that a value of the field names, or else its bytes."""
@@ -213,68 +205,68 @@ class Decode(Step):
             try:
                 record[output] = read(record[field] if path is None else path, record, number, places.get(output))
             except (ValueError, TypeError) as error:
-                is_misread = self.file_format.is_picture and path and is_sound(path)
-                cause = "this is a sound, which `decode: audio` reads" if is_misread else str(error)
+                cause = self.file_format.explained(str(error), path) if path else str(error)
                 raise RecordError(cause, "unreadable-file", file=path if record[field] else None) from None
 
         return run
 
 
-class DecodeRegion(Decode):
-    """A fast decode and the resize or crop after it, which tells it how finely a JPEG is needed."""
+# Subclasses of `decode_step()` that also do the work of the step after them. Each has its own `merging`.
+registered_merged_decodes = ExtensionPoint[type[Decode]]("merged_decodes")
 
-    window: SerializeAsAny[RegionStep]
-    # The window draws as it would by itself.
-    window_id: str
 
-    @classmethod
-    def rebuilt(cls, options: dict[str, Any]) -> Step:
-        from pipeline_cli.steps.base import registered_steps
+@functools.cache
+def decode_step() -> type[Decode]:
+    """`Decode` as a spec has it, with the options of every registered format."""
+    formats = all_formats()
+    default = formats[0]
+    summaries = " ".join(format.summary for format in formats[1:] if format.summary)
+    outputs = [f"`{it.default_output}`" for it in formats if it.default_output not in (None, FileFormat.default_output)]
+    outputs += [f"a {format.name}'s own field" for format in formats if format.default_output is None]
+    into = f"The field to write. By default {', '.join(outputs)}, or `{FileFormat.default_output}`."
+    names: Any = tuple(format.name for format in formats)
+    options: dict[str, Any] = {
+        "format": (Literal[names], option(f"What the bytes hold. {summaries}", default.name)),
+        "into": (Name | None, option(into, None)),
+    }
+    for key in _option_names(formats):
+        declared = [format.model_fields[key] for format in formats if key in format.model_fields]
+        description = " ".join(dict.fromkeys(str(it.description) for it in declared))
+        annotation = declared[0].rebuild_annotation()
+        if key in default.model_fields:
+            options[key] = annotation, option(description, declared[0].default)
+        else:
+            # The format fills in its own default, so that saved specs do not spell that out beside other formats.
+            options[key] = annotation if declared[0].default is None else annotation | None, option(description, None)
+    return create_model(
+        "Decode", __base__=Decode, __doc__=f"Reads a file, or a field of bytes. {default.summary}", **options
+    )
 
-        kinds = {kind.name: kind for kind in registered_steps}
-        window = kinds[options["window_id"].partition("#")[0]].rebuilt(options["window"])
-        return super().rebuilt(options | {"window": window})
 
-    def __str__(self) -> str:
-        return f"{Decode(**self.model_dump(exclude={'window', 'window_id'}))} + {self.window}"
+def _option_names(formats: list[type[FileFormat]]) -> list[str]:
+    """In an order that keeps each format's own. It shows in `str(step)`, which a loader's saved state depends on."""
+    names: list[str] = []
+    for format in formats:
+        place = len(names)
+        for name in format.model_fields:
+            if name not in FileFormat.model_fields:
+                if name not in names:
+                    names.insert(place, name)
+                place = names.index(name) + 1
+    return names
 
-    def merged_with(self, following: Step, following_id: str) -> None:
-        return None
 
-    def infer(self, flow: Flow, scope: Scope) -> Flow:
-        return self.window.infer(super().infer(flow, scope), scope)
-
-    def traits(self, flow: Flow, scope: Scope) -> Traits:
-        return replace(super().traits(flow, scope), random=self.window.draws > 0)
-
-    def kernel(self, node: Node, seed: int) -> RecordKernel:
-        from pipeline_cli.modalities.image.codecs.jpeg import upright_size
-
-        step, codec, field = self.window, ImageFormat(self).codec(node.scope), self.result(node.scope)
-        draw, change, finish = step.drawing(seed, self.window_id), step.change(field), step.finish(field)
-
-        def read(
-            draws: Sequence[Any], source: str | bytes, _: Record, number: int, out: np.ndarray | None
-        ) -> np.ndarray:
-            content = bytes_of(source)
-            if size := upright_size(content):
-                box = step.window(*size, draws[number]) or (0, 0, *size)
-                spare = min(box[2] // step.size[0], box[3] // step.size[1])
-                shrink = max(ratio for ratio in (1, 2, 4, 8) if ratio <= max(spare, 1))
-                if (image := codec.of_jpeg(content, shrink)) is not None:
-                    # A tiny image has no exact fraction, and may come out larger than was asked.
-                    scale = image.shape[0] / -(-size[0] // shrink) / shrink
-                    return finish(cut(image, [int(side * scale) for side in box]), out)
-            return change(codec(content), draws[number], out)
-
-        return RecordKernel(
-            lambda keys: self._record_function(node, functools.partial(read, draw(keys))), self._fetching_ahead(node)
-        )
+def __getattr__(name: str) -> Any:  # TRANSITION
+    if name != "DecodeRegion":
+        raise AttributeError(name)
+    return next(iter(registered_merged_decodes))
 
 
 def path_of(root: str | None, value: bytes) -> str:
+    """The address that a value of a field names."""
     return joined(root, os.fsdecode(value))
 
 
 def _whole_file_reader(codec: Codec) -> Reader:
     return lambda source, *_: codec(bytes_of(source))
+Decode = decode_step()  # TRANSITION

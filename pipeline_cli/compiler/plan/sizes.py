@@ -1,9 +1,10 @@
-"""How large records are, with image files sampled where their shape is not in the plan."""
+"""Estimates how many bytes a record has. Where the plan lacks a shape, the headers of some files tell it."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -12,16 +13,35 @@ from pipeline_cli.core.fields import Field
 from pipeline_cli.steps.base import Node
 from pipeline_cli.steps.decode import Decode
 from pipeline_cli.steps.flow import Flow
+from pipeline_cli.steps.formats.base import FileHeader
 
 if TYPE_CHECKING:
     from pipeline_cli.modalities.image.codecs.pillow import Header
 
+# How many files of a field stand for all.
 _SAMPLED = 32
+
+
+def sized_decodes(plan: Plan) -> list[tuple[Node, Decode]]:
+    """The `decode` steps whose format tells the size of a value from its file's header."""
+    nodes = (*plan.stored, *plan.nodes)
+    return [(node, node.step) for node in nodes if isinstance(node.step, Decode) and node.step.file_format.has_headers]
+
+
+@functools.lru_cache(maxsize=8)
+def file_headers(node: Node, most: int | None = _SAMPLED) -> dict[int, FileHeader]:
+    """By position, the readable ones among `most` of the node's files. Empty unless it is one of `sized_decodes`."""
+    headers = {}
+    if isinstance(node.step, Decode) and (format := node.step.file_format).has_headers:
+        for position, source in node.step.inputs_to_read(node.before, node.before.fit_rows, most):
+            with contextlib.suppress(ValueError):
+                headers[position] = format.read_header(source)
+    return headers
 
 
 def image_decodes(plan: Plan) -> list[tuple[Node, Decode]]:
     nodes = (*plan.stored, *plan.nodes)
-    return [(node, node.step) for node in nodes if isinstance(node.step, Decode) and node.step.file_format.is_picture]
+    return [(node, node.step) for node in nodes if isinstance(node.step, Decode) and node.step.file_format.has_headers]
 
 
 @functools.lru_cache(maxsize=8)
@@ -51,7 +71,7 @@ def record_bytes(plan: Plan, flow: Flow, names: Iterable[str] | None = None) -> 
 def _field_bytes(plan: Plan, name: str, field: Field) -> int:
     if field.is_static:
         return field.usual_bytes
-    for node, step in reversed(image_decodes(plan)):
-        if step.output == name and (headers := sampled_headers(node)):
-            return field.nbytes * sum(header.height * header.width for header in headers) // len(headers)
+    for node, step in reversed(sized_decodes(plan)):
+        if step.output == name and (headers := file_headers(node).values()):
+            return field.nbytes * sum(math.prod(header.size) for header in headers) // len(headers)
     return field.usual_bytes

@@ -8,7 +8,7 @@ import re
 from pipeline_cli.io.locations.access import is_file, open_file
 from pipeline_cli.io.locations.addresses import file_name
 
-_IMAGE_SUFFIXES = frozenset(
+IMAGE_SUFFIXES = tuple(
     ".jpg .jpeg .jpe .jfif .png .bmp .gif .webp .tif .tiff .avif .heic .heif .hif .ppm .pgm .pbm .pnm .jp2 .tga".split()
 )
 # Annotations often sit beside every image, and are not worth opening.
@@ -18,7 +18,7 @@ HEIC_SUFFIXES = (".heic", ".heif", ".hif")
 
 
 def has_image_suffix(path: str) -> bool:
-    return _suffix(path) in _IMAGE_SUFFIXES
+    return _suffix(path) in IMAGE_SUFFIXES
 
 
 def _suffix(path: str) -> str:
@@ -28,7 +28,7 @@ def _suffix(path: str) -> str:
 def is_image(path: str) -> bool:
     """By its name, so that a damaged image is reported rather than left out; by content if the name says nothing."""
     suffix = _suffix(path)
-    if suffix in _IMAGE_SUFFIXES:
+    if suffix in IMAGE_SUFFIXES:
         return True
     if suffix in _OTHER_SUFFIXES or not is_file(path):
         return False

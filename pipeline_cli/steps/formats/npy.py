@@ -1,9 +1,10 @@
-"""One NumPy array, as `numpy.save` writes it."""
+"""The format `npy`: one NumPy array, as `numpy.save` writes it."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,22 +14,24 @@ from pipeline_cli.core.fields import Field
 from pipeline_cli.io.store.mapping import map_bytes
 from pipeline_cli.io.tables.npy import array_view
 from pipeline_cli.steps.base import Scope
-from pipeline_cli.steps.formats.base import Codec, FileFormat, bytes_of
+from pipeline_cli.steps.formats.base import Codec, bytes_of
+from pipeline_cli.steps.formats.raw import ArrayFormat
 from pipeline_cli.steps.kernels import conformed
 
 
-class NpyFormat(FileFormat):
+class NpyFormat(ArrayFormat):
     name = "npy"
     noun = ".npy file"
-    own_options = ("shape",)
+    suffixes = (".npy",)
+    signature = re.compile(re.escape(np.lib.format.MAGIC_PREFIX))
 
     def result(self, scope: Scope) -> Field:
         learned = scope.learned or {}
-        shape = learned.get("shape") if self.step.shape is None else self.step.shape
-        return Field(self.step.dtype or learned.get("dtype"), None if shape is None else tuple(shape))
+        shape = learned.get("shape") if self.shape is None else self.shape
+        return Field(self.dtype or learned.get("dtype"), None if shape is None else tuple(shape))
 
     def codec(self, scope: Scope) -> Codec:
-        output, field = self.step.output, self.result(scope)
+        output, field = self.output, self.result(scope)
         return lambda content: conformed(output, _decode(content), field)
 
     @property

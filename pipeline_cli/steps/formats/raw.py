@@ -1,4 +1,4 @@
-"""Numbers laid end to end, with no header."""
+"""The format `raw`: numbers laid end to end, with no header."""
 
 from __future__ import annotations
 
@@ -6,17 +6,24 @@ import functools
 
 import numpy as np
 
-from pipeline_cli.core.fields import Field, shape_text
+from pipeline_cli.core.fields import DType, Field, shape_text
+from pipeline_cli.core.options import Positive, option
 from pipeline_cli.steps.base import Scope
 from pipeline_cli.steps.formats.base import Codec, FileFormat
 
 
-class RawFormat(FileFormat):
+class ArrayFormat(FileFormat):
+    """A format whose files each hold an array of any type and shape."""
+
+    dtype: DType | None = option("Raw is uint8.", None)
+    shape: list[Positive | None] | None = option("The shape of an `npy` or `raw` array; `null` varies.", None)
+
+
+class RawFormat(ArrayFormat):
     name = "raw"
-    own_options = ("shape",)
 
     def result(self, scope: Scope) -> Field:
-        return Field(self.step.dtype or "uint8", (None,) if self.step.shape is None else tuple(self.step.shape))
+        return Field(self.dtype or "uint8", (None,) if self.shape is None else tuple(self.shape))
 
     def codec(self, scope: Scope) -> Codec:
         return functools.partial(_decode, field=self.result(scope))

@@ -1,19 +1,21 @@
-"""A sound, as mono float32 at one rate."""
+"""The format `audio`: a sound, as mono float32 at one rate."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import importlib.util
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from pipeline_cli.core.diagnostics import SpecError, shown_path
 from pipeline_cli.core.fields import Field
+from pipeline_cli.core.options import Positive, Weight, option
 from pipeline_cli.core.wording import install_hint
 from pipeline_cli.modalities.audio.codecs import wav
 from pipeline_cli.steps.base import PREDICT, Scope
@@ -29,20 +31,37 @@ def has_audio() -> bool:
 
 
 class AudioFormat(FileFormat):
+    """Reads sound files of any common kind, and only as much of each as is asked for."""
+
     name = "audio"
+    summary = "`audio` is mono float32 from -1 to 1, and needs the `audio` extra."
     noun = "sound"
+    default_output = "audio"
     dtypes = ("float32",)
-    own_options = ("sample_rate", "seconds", "offset", "downmix")
     libraries = ("av", "soundfile", "soxr")
+    # With some that cannot be decoded, so that those are reported and not left out.
+    suffixes = tuple(
+        ".wav .wave .flac .ogg .oga .opus .mp3 .aif .aiff .aifc .au .caf .w64 .rf64 .sph .m4a .aac .wma .amr".split()
+    )
+    signature = re.compile(rb"RIFF....WAVE|fLaC|OggS|ID3[\2\3\4]", re.DOTALL)
+    is_media = True
+    folder_source = "audio_folder"
     is_fully_audited = True
 
-    @property
-    def default_output(self) -> str:
-        return "audio"
+    sample_rate: Positive | None = option(
+        "For audio, the rate in Hz to resample to. Without it, all must agree.", None, ge=100, le=10**6
+    )
+    seconds: float | None = option("For audio, the length to cut or pad to. No more is read.", None, gt=0, le=86400)
+    offset: Weight | str | None = option("For audio, the seconds to pass over, or a field that holds them.", None)
+    downmix: Literal["auto", "mean"] | None = option(
+        "For audio, how channels become one. `auto`, the default, is their mean, with any that would cancel the "
+        "others inverted first.",
+        None,
+    )
 
     @property
     def other_inputs(self) -> list[str]:
-        return [self.step.offset] if isinstance(self.step.offset, str) else []
+        return [self.offset] if isinstance(self.offset, str) else []
 
     def check_inputs(self, flow: Flow) -> None:
         for name in self.other_inputs:
@@ -55,9 +74,9 @@ class AudioFormat(FileFormat):
             raise SpecError("missing-library", "sounds need another library", install_hint("audio"), ("format",))
 
     def reading(self, scope: Scope) -> SoundReading:
-        asked, learned = self.step.sample_rate, scope.learned or {}
-        resamples, aligns = bool(asked) or scope.split == PREDICT, self.step.downmix != "mean"
-        return SoundReading(asked or learned.get("rate"), self.step.seconds, resamples, aligns)
+        asked, learned = self.sample_rate, scope.learned or {}
+        resamples, aligns = bool(asked) or scope.split == PREDICT, self.downmix != "mean"
+        return SoundReading(asked or learned.get("rate"), self.seconds, resamples, aligns)
 
     def result(self, scope: Scope) -> Field:
         reading = self.reading(scope)
@@ -67,7 +86,7 @@ class AudioFormat(FileFormat):
         return functools.partial(self.reading(scope), offset=0)
 
     def partial_reader(self, scope: Scope) -> Reader:
-        read, offset = self.reading(scope), self.step.offset
+        read, offset = self.reading(scope), self.offset
         if isinstance(offset, str):
             return lambda source, record, _, out: read(source, float(record[offset]), out)
         seconds = float(offset or 0)
@@ -75,7 +94,11 @@ class AudioFormat(FileFormat):
 
     @property
     def learns_from_files(self) -> bool:
-        return not self.step.sample_rate
+        return not self.sample_rate
+
+    def learned_options(self, scope: Scope) -> dict[str, Any]:
+        rate = self.reading(scope).rate
+        return {"sample_rate": rate} if rate else {}
 
     def learn(self, sources: Iterator[str | bytes]) -> dict[str, Any] | None:
         """The commonest rate, with an example of each if there are several. Only headers are read."""
@@ -96,6 +119,8 @@ class AudioFormat(FileFormat):
 
 @dataclass(frozen=True)
 class SoundReading:
+    """How one `decode` step reads each sound. Calling it gives the samples."""
+
     # None while it is not known.
     rate: int | None
     seconds: float | None

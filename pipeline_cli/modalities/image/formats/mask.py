@@ -1,27 +1,24 @@
-"""An image whose pixels are classes."""
+"""The format `mask`: an image whose pixels are classes."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 import pydantic
-from pydantic import BeforeValidator, StringConstraints
+from pydantic import BeforeValidator, StringConstraints, ValidationError, model_validator
 
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
-from pipeline_cli.core.options import Natural, invalid
-from pipeline_cli.modalities.image.formats.image import ImageFormat
+from pipeline_cli.core.options import Natural, invalid, option
+from pipeline_cli.modalities.image.formats.image import PictureFormat
 from pipeline_cli.modalities.image.pixels.colors import Color, checked_color, to_rgb
 from pipeline_cli.steps.base import Scope
 from pipeline_cli.steps.flow import Flow
-from pipeline_cli.steps.formats.base import Codec, FileFormat
-
-if TYPE_CHECKING:
-    from pipeline_cli.steps.decode import Decode
+from pipeline_cli.steps.formats.base import Codec
 
 _WholeNumberKey = Annotated[str, StringConstraints(pattern=r"^\d{1,9}$")]
 _ColorKey = Annotated[str, BeforeValidator(checked_color)]
@@ -30,41 +27,50 @@ Values = Annotated[list[Natural] | dict[_WholeNumberKey, Natural], pydantic.Fiel
 Colors = Annotated[list[Color] | dict[_ColorKey, Natural], pydantic.Field(min_length=1)]
 
 _BLACK_AND_WHITE = {0: 0, 255: 255}
+_ONE_OF_THE_TWO = "a mask takes either `colors` or `values`, and other formats neither"
 
 
-class MaskFormat(FileFormat):
+class MaskFormat(PictureFormat):
+    """Reads an image file as one class index for each pixel."""
+
     name = "mask"
+    summary = "A `mask` gives class indices, and follows its image from here on."
+    default_output = None
     dtypes = ("uint8", "uint16", "int32", "int64")
-    own_options = ("snap",)
-    libraries = ImageFormat.libraries
-    is_picture = True
-    is_fully_audited = True
 
-    @property
-    def default_output(self) -> str:
-        return self.step.field
+    values: Values | None = option("For a mask, each class's stored value, or a class for each value.", None)
+    colors: Colors | None = option("For a mask, each class's colour, or a class for each colour.", None)
+    snap: bool | None = option(
+        "For a mask, give each pixel the nearest of `values` or `colors`. By default only a JPEG or another lossy file "
+        "is snapped.",
+        None,
+    )
+
+    @model_validator(mode="after")
+    def _classes_fit(self) -> Self:
+        if self.colors and self.values:
+            raise invalid(_ONE_OF_THE_TWO, at=("colors",))
+        dtype = self.dtype or "uint8"
+        for key, classes in (("colors", self.colors), ("values", self.values)):
+            if classes and max(_classes_by(classes, str).values()) > np.iinfo(dtype).max:
+                raise invalid(f"these classes do not fit {dtype}", "Give a larger `dtype`.", at=(key,))
+        return self
 
     @classmethod
-    def check_options(cls, step: Decode) -> None:
-        given = {key: it for key, it in (("colors", step.colors), ("values", step.values)) if it is not None}
-        dtype = step.dtype or "uint8"
-        for key, classes in given.items():
-            if step.format != cls.name or len(given) > 1:
-                raise invalid("a mask takes either `colors` or `values`, and other formats neither", at=(key,))
-            if max(_classes_by(classes, str).values()) > np.iinfo(dtype).max:
-                raise invalid(f"these classes do not fit {dtype}", "Give a larger `dtype`.", at=(key,))
+    def misplaced(cls, key: str, value: Any) -> ValidationError | None:
+        return invalid(_ONE_OF_THE_TWO, at=(key,)) if key in ("colors", "values") else super().misplaced(key, value)
 
     def check_inputs(self, flow: Flow) -> None:
-        if self.step.output == "path":
+        if self.output == "path":
             raise SpecError("missing-key", "a mask needs the field with its path", "Add `field: mask`.", ("format",))
 
     def result(self, scope: Scope) -> Field:
-        dtype, ignored_class = self.step.dtype or "uint8", scope.targets.get(self.step.output) or 0
+        dtype, ignored_class = self.dtype or "uint8", scope.targets.get(self.output) or 0
         blank = ignored_class if ignored_class <= np.iinfo(dtype).max else 0
         return Field(dtype, (None, None, 1), "mask", blank=blank)
 
     def codec(self, scope: Scope) -> Codec:
-        return _MaskCodec(str(self.result(scope).dtype), self.step.values, self.step.colors, self.step.snap)
+        return _MaskCodec(str(self.result(scope).dtype), self.values, self.colors, self.snap)
 
 
 def _classes_by(stored: list[Any] | dict[str, int], parse: Callable[[Any], Any]) -> dict[Any, int]:
