@@ -15,6 +15,7 @@ from pydantic import BeforeValidator, PlainValidator
 from pipeline_cli.core.accents import as_on_disk
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError, SpecError, shown_path
 from pipeline_cli.core.fields import Field, Schema
+from pipeline_cli.core.markers import PathOption
 from pipeline_cli.core.options import (
     DUMPED_WHOLE,
     SPLITS,
@@ -157,7 +158,9 @@ Paths = Annotated[str | list[str] | dict[SplitName, str | list[str]], BeforeVali
 
 
 class FileSource(Source):
-    path: Paths = option("A file, a folder, a glob, a list of them, or a mapping from split name to one of these.")
+    path: Annotated[Paths, PathOption()] = option(
+        "A file, a folder, a glob, a list of them, or a mapping from split name to one of these."
+    )
     pool_splits: bool | None = option(
         "Read a folder as one split, although its files or subfolders have names such as train and test.", None
     )

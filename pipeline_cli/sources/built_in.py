@@ -36,6 +36,3 @@ SOURCES = (
     Zip,
     Join,
 )
-from pipeline_cli.steps.formats.npy import NpyFormat  # TRANSITION
-from pipeline_cli.steps.formats.raw import RawFormat  # TRANSITION
-FORMATS = (NpyFormat, RawFormat)  # TRANSITION

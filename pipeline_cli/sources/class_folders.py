@@ -6,11 +6,12 @@ import itertools
 import os
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import ClassVar, Literal, NamedTuple
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from pipeline_cli.core.accents import composed
 from pipeline_cli.core.diagnostics import Diagnostic, SpecError, shown_path
 from pipeline_cli.core.fields import Field, Schema
+from pipeline_cli.core.markers import AsWritten
 from pipeline_cli.core.options import Names, as_list, option
 from pipeline_cli.core.wording import alternatives
 from pipeline_cli.io.locations.access import is_folder
@@ -37,7 +38,7 @@ class _File(NamedTuple):
 class ClassFolders(FileSource):
     """Files of one kind, each labelled with the name of its folder."""
 
-    classes: Names | None = option(
+    classes: Annotated[Names | None, AsWritten()] = option(
         "The class folders to read. By default all but those that are plainly no class, such as `unlabeled`.",
         None,
         min_length=1,

@@ -14,6 +14,7 @@ from pydantic import AfterValidator, model_validator
 from pipeline_cli.core.accents import composed
 from pipeline_cli.core.diagnostics import Diagnostic, notices, shown_path
 from pipeline_cli.core.fields import Field, Schema
+from pipeline_cli.core.markers import PathOption
 from pipeline_cli.core.options import invalid, option
 from pipeline_cli.core.wording import alternatives, counted
 from pipeline_cli.io.locations.access import statuses_of
@@ -71,7 +72,9 @@ class Files(FileSource):
         "A regular expression searched in the file's stem. An unnamed group is `label`; named groups are fields.", None
     )
     pattern: Expression | None = option("The same, searched in the whole path from `root`.", None)
-    root: str | None = option("The folder that `pattern` sees paths from. By default, the spec's own.", None)
+    root: Annotated[str | None, PathOption(implied_by="pattern")] = option(
+        "The folder that `pattern` sees paths from. By default, the spec's own.", None
+    )
     beside: dict[str, str] = option(
         'More fields of paths, each from the file\'s folder, such as {mask: "../masks/{stem}.png"}. `{name}`, '
         "`{suffix}` and the fields above can stand in them too.",

@@ -3,13 +3,14 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 
 from pipeline_cli.core.accents import as_on_disk
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Schema
+from pipeline_cli.core.markers import AsWritten, PathOption
 from pipeline_cli.core.options import Names, option
 from pipeline_cli.core.wording import alternatives
 from pipeline_cli.io.locations.addresses import joined, parent
@@ -24,10 +25,12 @@ class Manifest(DelimitedSource):
     """A CSV file that lists other files, with one field per column."""
 
     type: Literal["manifest"]
-    path_column: Names = option(
+    path_column: Annotated[Names, AsWritten()] = option(
         "The column or columns of paths. A single one is renamed `path`.", ["path"], min_length=1
     )
-    root: str | None = option("The folder that the listed paths start from. By default, the CSV's own.", None)
+    root: Annotated[str | None, PathOption()] = option(
+        "The folder that the listed paths start from. By default, the CSV's own.", None
+    )
 
     def left_out(self) -> list[str]:
         """Nothing, since the other files in a manifest's folder are the ones that it lists."""

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import os
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pydantic
@@ -14,13 +13,23 @@ from pydantic import create_model, field_validator, model_validator
 
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
-from pipeline_cli.core.options import Name, invalid, option
+from pipeline_cli.core.markers import PathOption
+from pipeline_cli.core.options import Name, invalid, option, unknown_name
 from pipeline_cli.core.registry import ExtensionPoint, failed_plugins
-from pipeline_cli.core.wording import alternatives, quoted
+from pipeline_cli.core.wording import quoted
 from pipeline_cli.io.locations.access import expect
 from pipeline_cli.io.locations.addresses import is_remote, joined
 from pipeline_cli.io.store.fingerprints import library_versions
-from pipeline_cli.steps.base import Node, ReadPass, Scope, Step, Traits, map_traits, refuse_after_batch
+from pipeline_cli.steps.base import (
+    Node,
+    ReadPass,
+    Scope,
+    Step,
+    Traits,
+    map_traits,
+    refuse_after_batch,
+    registered_steps,
+)
 from pipeline_cli.steps.blocks import Block, Record, elements, sliced
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.formats.base import Codec, FileFormat, Reader, all_formats, bytes_of, registered_formats
@@ -35,7 +44,7 @@ _FILES_AT_ONCE = 256
 class Decode(Step):
     """Reads a file, or a field of bytes, into a field. Its format's own options are on `file_format`.
 
-    A spec's steps are of the subclass that `decode_step` makes, once the plugins have said which formats there are.
+    A spec's steps are of the subclass that `with_format_options` makes, once the plugins have said which formats there are.
     """
 
     name = "decode"
@@ -44,14 +53,15 @@ class Decode(Step):
     format: str = pydantic.Field(default_factory=lambda: all_formats()[0].name)
     field: Name = option("The field with the path, or with the bytes.", "path")
     into: Name | None = None
-    root: str | None = option("The folder that relative paths start from. By default, the spec's own.", None)
+    root: Annotated[str | None, PathOption(implied=True)] = option(
+        "The folder that relative paths start from. By default, the spec's own.", None
+    )
 
     @field_validator("format", mode="before")
     @classmethod
     def _name_failed_plugins(cls, name: Any) -> Any:
         if failed_plugins() and str(name) not in registered_formats.by_name:
-            hint = " ".join([alternatives(name, registered_formats.by_name, "formats"), *failed_plugins()])
-            raise invalid(f"unknown format {quoted(name)}", hint)
+            raise unknown_name(f"unknown format {quoted(name)}", name, registered_formats.by_name, "formats")
         return name
 
     @model_validator(mode="after")
@@ -130,8 +140,9 @@ class Decode(Step):
 
     @classmethod
     def rebuilt(cls, options: dict[str, Any]) -> Step:
-        # The subclass that `decode_step` makes has this class's name, by which a service's worker finds it.
-        return (decode_step() if cls is Decode else cls).model_construct(**options)
+        # A service's worker finds a class by its name, which the registered subclass shares with this one.
+        kind: type[Step] = registered_steps.by_name[cls.name] if cls is Decode else cls
+        return kind.model_construct(**options)
 
     def exported_options(self, node: Node) -> dict[str, Any]:
         # Most options that have their default are those of other formats.
@@ -211,13 +222,12 @@ class Decode(Step):
         return run
 
 
-# Subclasses of `decode_step()` that also do the work of the step after them. Each has its own `merging`.
+# Subclasses of the registered step that also do the work of the step after them. Each has its own `merging`.
 registered_merged_decodes = ExtensionPoint[type[Decode]]("merged_decodes")
 
 
-@functools.cache
-def decode_step() -> type[Decode]:
-    """`Decode` as a spec has it, with the options of every registered format."""
+def with_format_options() -> type[Decode]:
+    """Makes the subclass of `Decode` that is registered as the step, with the options of every registered format."""
     formats = all_formats()
     default = formats[0]
     summaries = " ".join(format.summary for format in formats[1:] if format.summary)
@@ -269,4 +279,3 @@ def path_of(root: str | None, value: bytes) -> str:
 
 def _whole_file_reader(codec: Codec) -> Reader:
     return lambda source, *_: codec(bytes_of(source))
-Decode = decode_step()  # TRANSITION

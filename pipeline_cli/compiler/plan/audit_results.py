@@ -10,7 +10,7 @@ from pipeline_cli.io.locations.access import stamp_files
 from pipeline_cli.io.store.fingerprints import digest, digest_array
 from pipeline_cli.io.store.store import Store
 from pipeline_cli.io.tables.table import Table
-from pipeline_cli.steps.decode import Decode, decode_step
+from pipeline_cli.steps.decode import Decode, registered_merged_decodes
 from pipeline_cli.steps.flow import Flow
 
 
@@ -22,7 +22,7 @@ def _key(table: Table, step: Decode, flow: Flow) -> str:
 def can_be_audited(step: Decode, flow: Flow) -> bool:
     is_indexed = all(name in flow.index for name in step.fields_read)
     # A decode that has taken in a crop can also fail on the crop, which only a run checks.
-    return type(step) is decode_step() and step.file_format.is_fully_audited and is_indexed
+    return type(step) not in registered_merged_decodes and step.file_format.is_fully_audited and is_indexed
 
 
 def save_bad_records(store: Store, table: Table, step: Decode, flow: Flow, bad: Mapping[int, Diagnostic]) -> None:

@@ -14,7 +14,7 @@ from pipeline_cli.modalities.image.formats.image import ImageFormat
 from pipeline_cli.modalities.image.steps.crops import RegionStep, cut
 from pipeline_cli.steps.base import Node, Scope, Step, Traits, registered_steps
 from pipeline_cli.steps.blocks import Record
-from pipeline_cli.steps.decode import Decode, decode_step
+from pipeline_cli.steps.decode import Decode
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.formats.base import bytes_of
 from pipeline_cli.steps.kernels import RecordKernel
@@ -22,7 +22,7 @@ from pipeline_cli.steps.kernels import RecordKernel
 if TYPE_CHECKING:
     DecodeWithOptions = Decode
 else:
-    DecodeWithOptions = decode_step()
+    DecodeWithOptions = registered_steps.by_name["decode"]
 
 
 class DecodeRegion(DecodeWithOptions):
@@ -46,7 +46,7 @@ class DecodeRegion(DecodeWithOptions):
         return super().rebuilt(options | {"window": window})
 
     def __str__(self) -> str:
-        return f"{decode_step()(**self.model_dump(exclude={'window', 'window_id'}))} + {self.window}"
+        return f"{DecodeWithOptions(**self.model_dump(exclude={'window', 'window_id'}))} + {self.window}"
 
     def merged_with(self, following: Step, following_id: str) -> None:
         return None

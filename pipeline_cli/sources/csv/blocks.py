@@ -112,7 +112,8 @@ def parse_block(block: Block, layout: Layout, file: str, encoding: str) -> Parse
             line, text = int(lines[row.number - 1]), row.text if layout.quoting else ""
             fault = _ragged(file, line, row.actual_columns, row.expected_columns, text)
             if f"\\{layout.delimiter}" in row.text and not layout.escapes:
-                fault = replace(fault, hint="If a backslash keeps a delimiter in its value, set `escape: backslash`.")
+                hint = "If a backslash keeps a delimiter in its value, set `escape: backslash`."
+                fault = replace(fault, hint=hint, fix=quotes.BACKSLASH_ESCAPES)
             faults.append(fault)
     lines, line_counts = lines[is_even], line_counts[is_even]
     if (at := quotes.first_swallowing(columns, line_counts > 1, layout.delimiter)) is not None:
@@ -161,14 +162,14 @@ def _split(data: bytes, layout: Layout) -> tuple[list[pa.Array], list[pa.csv.Inv
 
 
 def _ragged(file: str, line: int, cells: int, columns: int, quoted_text: str = "") -> Diagnostic:
-    hint = "Mend the row, or leave such rows out with `on_error: skip`."
+    hint, fix = "Mend the row, or leave such rows out with `on_error: skip`.", None
     noun = "cell" if cells == 1 else "cells"
     message = f"this row has {cells} {noun}, but the table has {columns} columns"
     if '"' in quoted_text:
-        hint = f"{hint} {quotes.PLAIN_QUOTES}"
+        hint, fix = f"{hint} {quotes.PLAIN_QUOTES}", quotes.NO_QUOTES
     if more_lines := quoted_text.count("\n"):
         message += f", and a quote carries it on to line {line + more_lines}"
-    return Diagnostic("bad-row", message, file, line, min(cells, columns) + 1, hint)
+    return Diagnostic("bad-row", message, file, line, min(cells, columns) + 1, hint, fix=fix)
 
 
 def _is_blank(column: pa.Array) -> np.ndarray:

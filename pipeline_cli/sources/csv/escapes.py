@@ -72,5 +72,6 @@ def refuse_escaped_quotes(data: bytes, delimiter: bytes, file: str, line: int) -
         if (found := escaped.match(data, position)) and b'\\"' in found[0]:
             message = 'a quote in this record has a backslash before it (\\"), which is not how CSV writes one'
             hint = "Set `escape: backslash`. If the backslash is part of the text, set `escape: none`."
-            raise refusal("escaped-quote", message, file, line + data.count(b"\n", 0, position), hint=hint)
+            line += data.count(b"\n", 0, position)
+            raise refusal("escaped-quote", message, file, line, hint=hint, fix=quotes.BACKSLASH_ESCAPES)
         position = data.find(b"\n", position) + 1 or len(data)

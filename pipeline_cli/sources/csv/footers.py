@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError
+from pipeline_cli.core.edits import Edit
 from pipeline_cli.core.wording import counted, listing
 from pipeline_cli.io.tables.arrow import strings_to_arrow
 from pipeline_cli.io.tables.assembly import Chunk
@@ -89,7 +90,8 @@ class Footer:
         rows = len(self._left_out) + from_end + len(_faults_at_end(last))
         message = "this row looks like totals, but is read as a record"
         hint = f"Leave it out with `skip_footer: {rows}`."
-        warning = Diagnostic("totals-row", message, self.file, line, hint=hint, severity="warning")
+        fix = Edit("set", ("source", "skip_footer"), rows, is_sure=False)
+        warning = Diagnostic("totals-row", message, self.file, line, hint=hint, severity="warning", fix=fix)
         return replace(last, diagnostics=[*last.diagnostics, warning])
 
     def remarks(self) -> list[Diagnostic]:

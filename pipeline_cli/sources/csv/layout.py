@@ -11,6 +11,7 @@ from typing import IO
 
 from pipeline_cli.core import limits
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError, refusal
+from pipeline_cli.core.edits import Edit
 from pipeline_cli.core.wording import counted, listing
 from pipeline_cli.io.tables.markers import MISSING
 from pipeline_cli.sources.csv.escapes import Backslashes, refuse_escaped_quotes
@@ -172,7 +173,8 @@ def _header_and_records(
     if levels is None and found > 1:
         message = f"the header seems to have {found} rows: line {rows[1].line} has {listing(cells[1], 5)}"
         hint = f"Set `header_rows: {found}` to join them into names, or `header_rows: 1` if that line is a record."
-        raise refusal("header-rows", message, file, rows[0].line, hint=hint)
+        fix = Edit("set", ("source", "header_rows"), found, is_sure=False)
+        raise refusal("header-rows", message, file, rows[0].line, hint=hint, fix=fix)
     if levels in (None, 1):
         return rows[0], rows[1:]
     names, taken = joined_names(cells, levels)

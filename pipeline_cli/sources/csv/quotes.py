@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from pipeline_cli.core import limits
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError, refusal
+from pipeline_cli.core.edits import Edit
 from pipeline_cli.core.wording import size_text
 from pipeline_cli.io.tables.arrow import mask_to_arrow, to_numpy
 from pipeline_cli.io.tables.markers import MISSING
@@ -21,6 +22,9 @@ PLAIN_QUOTES = (
     "If quotes are ordinary characters in this file, set `quote: none`. "
     "If a backslash escapes them, set `escape: backslash`."
 )
+# Both are guesses, since only the file's author knows what its quotes and backslashes mean.
+NO_QUOTES = Edit("set", ("source", "quote"), "none", is_sure=False)
+BACKSLASH_ESCAPES = Edit("set", ("source", "escape"), "backslash", is_sure=False)
 # Groups are atomic, since possessive quantifiers match wrongly before Python 3.11.5.
 QUOTED = rb'"(?>[^"]*(?:""[^"]*)*)"'
 _NUMBER = re.compile(r"[-+]?\d[\d.,:/-]*")
@@ -32,17 +36,18 @@ def too_long(file: str, line: int, quoting: bool) -> PipeError:
     message = f"this record is over the limit of {size_text(limits.CSV_FIELD_BYTES)}"
     if not quoting:
         return refusal("limit-exceeded", message, file, line)
-    return refusal("limit-exceeded", f"{message}, or has a quote that never closes", file, line, hint=PLAIN_QUOTES)
+    message += ", or has a quote that never closes"
+    return refusal("limit-exceeded", message, file, line, hint=PLAIN_QUOTES, fix=NO_QUOTES)
 
 
 def unclosed(file: str, line: int) -> PipeError:
     hint = f'{PLAIN_QUOTES} Or else close it, or write the value in quotes with its own quotes doubled: "5"" pipe".'
-    return refusal("bad-row", "a quote opens in this record and does not close", file, line, hint=hint)
+    return refusal("bad-row", "a quote opens in this record and does not close", file, line, hint=hint, fix=NO_QUOTES)
 
 
 def swallowed_rows(file: str, line: int, last_line: int) -> Diagnostic:
     message = f"a quote makes one record of lines {line} to {last_line}, which look like rows of their own"
-    return Diagnostic("stray-quote", message, file, line, hint=PLAIN_QUOTES, severity="warning")
+    return Diagnostic("stray-quote", message, file, line, hint=PLAIN_QUOTES, severity="warning", fix=NO_QUOTES)
 
 
 def record_pattern(delimiter: bytes) -> bytes:

@@ -6,9 +6,10 @@ import functools
 import importlib.util
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import IO, Literal
+from typing import IO, Annotated, Literal
 
 from pipeline_cli.core.diagnostics import SpecError
+from pipeline_cli.core.markers import AsWritten
 from pipeline_cli.core.options import Name, option
 from pipeline_cli.core.wording import install_hint
 from pipeline_cli.io.tables.assembly import Chunk
@@ -30,7 +31,9 @@ class Excel(Grid):
     suffixes = claimed_suffixes = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
     type: Literal["excel"]
-    sheet: Name | None = option("The sheet's name. By default, the first that is visible and not empty.", None)
+    sheet: Annotated[Name | None, AsWritten()] = option(
+        "The sheet's name. By default, the first that is visible and not empty.", None
+    )
     as_csv: bool | None = option(
         "Read the sheet as if it were saved as CSV: text may become numbers, merged cells leave gaps, and a formula "
         "with no saved value is empty or 0.",

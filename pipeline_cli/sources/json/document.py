@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import model_validator
 
 from pipeline_cli.core.diagnostics import Diagnostic, refusal
 from pipeline_cli.core.fields import Field
+from pipeline_cli.core.markers import AsWritten
 from pipeline_cli.core.options import Name, Names, invalid, option
 from pipeline_cli.core.wording import quoted
 from pipeline_cli.io.locations.failures import ignoring_bad_data
@@ -30,12 +31,18 @@ class Json(JsonSource):
     claimed_suffixes = (".json",)
 
     type: Literal["json"]
-    records: Name | None = option("The key that holds the records inside a wrapper, as in `result.items`.", None)
+    records: Annotated[Name | None, AsWritten()] = option(
+        "The key that holds the records inside a wrapper, as in `result.items`.", None
+    )
     orient: Orient | None = option(
         "The layout, as pandas names it, or `lines` for one record per object. By default, it is found.", None
     )
-    names: Names | None = option("The columns of rows that are lists of values.", None, min_length=1)
-    index: Name | None = option("A field for pandas' row labels. By default, they are left out.", None)
+    names: Annotated[Names | None, AsWritten()] = option(
+        "The columns of rows that are lists of values.", None, min_length=1
+    )
+    index: Annotated[Name | None, AsWritten()] = option(
+        "A field for pandas' row labels. By default, they are left out.", None
+    )
 
     @model_validator(mode="after")
     def _distinct_names(self) -> Self:

@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import AfterValidator, model_validator
 
 from pipeline_cli.core.fields import UNKNOWN, DType, Field
+from pipeline_cli.core.markers import AsWritten
 from pipeline_cli.core.options import Options, Scalar, invalid, option
 from pipeline_cli.core.wording import listing, quoted
 from pipeline_cli.io.tables.dates.layouts import SERIAL, UNITS, with_weekday
@@ -72,7 +73,9 @@ class DeclaredColumn(Options):
     dtype: Literal[DType, "date"] | None = option(
         "The column's type, in place of the one found from its rows. A `date` is seconds since 1970, as int64.", None
     )
-    default: Scalar | None = option("The value of a missing cell.", None)
+    default: Annotated[Scalar | None, AsWritten(only_if=lambda column: column.get("dtype") == "string")] = option(
+        "The value of a missing cell.", None
+    )
     format: Annotated[str, AfterValidator(_usable_format)] | None = option(
         'For a date, such as "%d/%m/%Y". Numbers may be `seconds` or `milliseconds` since 1970, or days as in `excel`. '
         "By default, the column decides.",

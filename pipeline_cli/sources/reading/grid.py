@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import model_validator
 
 from pipeline_cli.core.diagnostics import refusal
 from pipeline_cli.core.fields import UNKNOWN, Schema
+from pipeline_cli.core.markers import AsWritten
 from pipeline_cli.core.options import Names, Natural, Positive, invalid, option
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.sources.base import ReadContext, ReadFile
@@ -22,9 +23,11 @@ if TYPE_CHECKING:
 
 
 class Grid(TableSource):
-    names: Names | None = option("The columns of files that have no header.", None, min_length=1)
+    names: Annotated[Names | None, AsWritten()] = option(
+        "The columns of files that have no header.", None, min_length=1
+    )
     columns: dict[str, DeclaredColumn] = option("Types and defaults by column. This does not select columns.", {})
-    missing: Names = option("More markers of a missing value, for every column.", [])
+    missing: Annotated[Names, AsWritten()] = option("More markers of a missing value, for every column.", [])
     skip_rows: Natural | None = option("Lines above the header. By default, title rows are found.", None)
     header_rows: Positive | None = option(
         "The rows of the header, whose cells are joined as `outer.inner`. A further row that names pandas' index is "

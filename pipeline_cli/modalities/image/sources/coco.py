@@ -2,9 +2,10 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pipeline_cli.core.diagnostics import Diagnostic, refusal
+from pipeline_cli.core.markers import PathOption
 from pipeline_cli.core.options import option
 from pipeline_cli.core.wording import quoted
 from pipeline_cli.io.locations.access import is_file
@@ -32,7 +33,9 @@ class Coco(SizedAnnotations):
     suffixes = (".json",)
 
     type: Literal["coco"]
-    root: str | None = option("The folder of the images. By default, one near the file that holds them.", None)
+    root: Annotated[str | None, PathOption()] = option(
+        "The folder of the images. By default, one near the file that holds them.", None
+    )
 
     def _read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
         def read_file(number: int, _: Mapping[str, CellKind]) -> Iterator[Chunk]:

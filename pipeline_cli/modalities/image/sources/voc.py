@@ -3,11 +3,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Annotated, Literal
 from xml.etree import ElementTree
 
 from pipeline_cli.core.accents import composed
 from pipeline_cli.core.diagnostics import Diagnostic
+from pipeline_cli.core.markers import PathOption
 from pipeline_cli.core.options import option
 from pipeline_cli.core.wording import counted, quoted
 from pipeline_cli.io.locations.access import read_bytes
@@ -39,7 +40,9 @@ class Voc(SizedAnnotations):
     suffixes = (".xml",)
 
     type: Literal["voc"]
-    root: str | None = option("The images' folder. By default the files' own, or JPEGImages or images beside it.", None)
+    root: Annotated[str | None, PathOption()] = option(
+        "The images' folder. By default the files' own, or JPEGImages or images beside it.", None
+    )
     image_sets: Literal["none"] | None = option(
         "By default, the lists in ImageSets/Main give the splits, unless `path` does. `none` passes over them.", None
     )

@@ -3,12 +3,13 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import yaml
 
 from pipeline_cli.core.diagnostics import Diagnostic, SpecError, notices, refusal, shown_path
+from pipeline_cli.core.markers import PathOption
 from pipeline_cli.core.options import SPLIT_NAMES, SPLITS, as_list, option
 from pipeline_cli.core.wording import quoted
 from pipeline_cli.io.locations.access import expect, is_folder, stamp_files, statuses_of
@@ -67,8 +68,12 @@ class Yolo(Annotations):
     """A YOLO data set with its splits. Gives `path`, `boxes` in pixels, and `classes`. A polygon gives its box."""
 
     type: Literal["yolo"]
-    path: str = option("Its data.yaml, or a classes.txt, which stands for all the images near it.")
-    root: str | None = option("The folder that its splits start from, in place of its own `path`.", None)
+    path: Annotated[str, PathOption()] = option(
+        "Its data.yaml, or a classes.txt, which stands for all the images near it."
+    )
+    root: Annotated[str | None, PathOption()] = option(
+        "The folder that its splits start from, in place of its own `path`.", None
+    )
 
     def _description(self) -> _Description:
         file = find_files([self.path], (".yaml", ".yml"))[0]
