@@ -1,4 +1,4 @@
-"""What all sources share."""
+"""The base classes of sources: `Source` for any, and `FileSource` for those that read the files that `path` names."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import BeforeValidator, PlainValidator
@@ -15,6 +15,7 @@ from pydantic import BeforeValidator, PlainValidator
 from pipeline_cli.core.accents import as_on_disk
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError, SpecError, shown_path
 from pipeline_cli.core.fields import Field, Schema
+from pipeline_cli.core.kinds import CONSTANT
 from pipeline_cli.core.markers import PathOption
 from pipeline_cli.core.options import (
     DUMPED_WHOLE,
@@ -45,9 +46,13 @@ from pipeline_cli.io.tables.values import cells_of
 from pipeline_cli.sources.finding.globbing import names_folder, root_of
 from pipeline_cli.sources.finding.paths import find_files, listed_paths
 from pipeline_cli.sources.finding.pooling import refuse_pooled_splits
-from pipeline_cli.sources.reading.stand_ins import with_stand_ins_named
+from pipeline_cli.sources.finding.stand_ins import with_stand_ins_named
+from pipeline_cli.steps.computed.imported_code import plugin_state
+from pipeline_cli.steps.formats.base import FileFormat
 
+# Reading stops after this many bad records, unless `on_error` lets it go on.
 _FAULTS_WORTH_SHOWING = 20
+# Even then it stops once there are more bad records than this, and more than good ones.
 _FAULTS_WORTH_HOLDING = 100_000
 # Gives the chunks of the file with this number, and is told each column's kind so far. A column whose kind is text
 # must be given as text, so that a cell such as 1.10 keeps its spelling.
@@ -68,12 +73,40 @@ class ReadContext:
     tags: tuple[str, ...] = ()
 
 
+class TextCells(NamedTuple):
+    """How a source that holds every value as text, as CSV does, spells numbers and missing values."""
+
+    decimal: str | None
+    thousands: str | None
+    # The markers of a missing value, besides the usual ones.
+    missing: Sequence[str]
+    # By column, the value that stands in for a missing one.
+    defaults: Mapping[str, Scalar | None]
+
+
 class Source(Options):
+    """The `source` of a spec: where records come from. Its attributes are its options, and `type` is its name.
+
+    A source is read once into a `Table`, an index with a column for each field, in which any record can be found by
+    its position. So counts are exact, and splits and shuffles cost nothing. Files that a record names are opened
+    later, by `decode`. A subclass gives `read_table`. Most are simpler to write on `FileSource` or `RecordSource`.
+    """
+
     type: str
     constants: dict[str, Scalar] = option("Fields with the same value in every record.", {})
 
     # Suffixes that say by themselves that a file is of this source. Unlike `.csv`, `.txt` or `.tar` would not.
     claimed_suffixes: ClassVar[tuple[str, ...]] = ()
+    # Whether each record is one file, so that the new data for a run may be just files.
+    lists_files: ClassVar[bool] = False
+    # The format of those files, if it lists only one.
+    file_format: ClassVar[type[FileFormat] | None] = None
+    # Whether it reads records from archives, which are else taken for folders.
+    reads_archives: ClassVar[bool] = False
+    # The `type` of another source whose files it reads, as a manifest is a CSV file.
+    reads_files_of: ClassVar[str | None] = None
+    # The options that hold the records themselves, which a lock keeps only a hash of.
+    data_options: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def claims(cls, file: str) -> bool:
@@ -81,10 +114,10 @@ class Source(Options):
         return plain_name(file).endswith(cls.claimed_suffixes)
 
     @abstractmethod
-    def _read(self, context: ReadContext) -> Table:
+    def read_table(self, context: ReadContext) -> Table:
         """The records, without `constants`."""
 
-    def _outline(self) -> Schema:
+    def known_fields(self) -> Schema:
         """The fields that the options tell of, without `constants`. An open schema may have more."""
         return Schema(open=True)
 
@@ -96,8 +129,29 @@ class Source(Options):
         """The folders that its files are named from."""
         return []
 
+    def main_parts(self) -> list[Source]:
+        """The sources that its records come from: itself, unless it combines others."""
+        return [self]
+
+    def reader_of(self, name: str, fields: Mapping[str, Field]) -> Source:
+        """The part that a field most likely comes from, where `fields` are all that a run needs."""
+        return self
+
+    def text_cells(self) -> TextCells | None:
+        """None unless its files hold every value as text."""
+        return None
+
+    def without_partners(self, files: list[str]) -> list[str]:
+        """The files, less those that only go with another one."""
+        return files
+
+    def for_new_data(self, paths: list[str]) -> Source | None:
+        """The source that reads other paths in the same way, for a run to predict. None if it reads no files."""
+        return None
+
     def read(self, context: ReadContext) -> Table:
-        table = self._read(context)
+        """The records, with `constants`. Raises SpecError for a wrong option, and PipeError for bad data."""
+        table = self.read_table(context)
         for name, (field, value) in self._constants().items():
             if name in table.fields:
                 raise SpecError("invalid-value", f"the source already has a field '{name}'", at=("constants", name))
@@ -107,11 +161,11 @@ class Source(Options):
             else:
                 column = Dense(np.broadcast_to(value, table.length))
             table = table.plus(name, field, column)
-        return replace(table, key=digest(table.key, self.constants))
+        return replace(table, key=digest(table.key, self.constants, *plugin_state(self) or ()))
 
     def outline(self) -> Schema:
         """What is known of the fields without opening any data."""
-        return self._outline().plus({name: field for name, (field, _) in self._constants().items()})
+        return self.known_fields().plus({name: field for name, (field, _) in self._constants().items()})
 
     def named_splits(self) -> tuple[SplitName, ...]:
         """The splits that the options name, if any."""
@@ -121,7 +175,7 @@ class Source(Options):
         constants = {}
         for name, value in self.constants.items():
             cells = cells_of([value])
-            constants[name] = replace(cells.kind.field, kind="constant"), cells.stored_as(cells.kind.field)
+            constants[name] = replace(cells.kind.field, kind=CONSTANT), cells.stored_as(cells.kind.field)
         return constants
 
 
@@ -158,6 +212,8 @@ Paths = Annotated[str | list[str] | dict[SplitName, str | list[str]], BeforeVali
 
 
 class FileSource(Source):
+    """A source that reads files, local or remote. It finds them and sorts them into splits. A subclass reads them."""
+
     path: Annotated[Paths, PathOption()] = option(
         "A file, a folder, a glob, a list of them, or a mapping from split name to one of these."
     )
@@ -171,11 +227,15 @@ class FileSource(Source):
     reads_content: ClassVar[bool] = True
 
     @abstractmethod
-    def _read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
+    def read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
         """The table, and how many records each file gave."""
 
-    def _find(self, patterns: list[str]) -> list[str]:
+    def find(self, patterns: list[str]) -> list[str]:
+        """The files that some items of `path` stand for."""
         return find_files(patterns, self.suffixes)
+
+    def for_new_data(self, paths: list[str]) -> Source:
+        return self.model_copy(update={"path": paths})
 
     def roots(self) -> list[str]:
         roots = [root_of(path) for path in listed_paths(self.path)]
@@ -183,11 +243,11 @@ class FileSource(Source):
         root = getattr(self, "root", None)
         return [root, *roots] if root and self.reads_content else roots
 
-    def _splits_among(self, files: list[str]) -> dict[str, list[str]]:
-        """For data that comes divided, where `path` does not divide it."""
+    def splits_among(self, files: list[str]) -> dict[str, list[str]]:
+        """The files by split, for data that comes divided in its own way. Asked only if `path` names no splits."""
         return {}
 
-    def _refuse_pooled_splits(self, files: Sequence[str], context: ReadContext, *, has_classes: bool = False) -> None:
+    def refuse_pooled_splits(self, files: Sequence[str], context: ReadContext, *, has_classes: bool = False) -> None:
         """Raises SpecError if a folder that `path` names holds files of several splits. A run's new data may."""
         if self.pool_splits or context.expected:
             return
@@ -201,7 +261,7 @@ class FileSource(Source):
             return ()
         return tuple(split for split in SPLITS if split in self.path)
 
-    def _read(self, context: ReadContext) -> Table:
+    def read_table(self, context: ReadContext) -> Table:
         try:
             table = self._read_splits(context)
         except Unreachable:
@@ -216,16 +276,16 @@ class FileSource(Source):
         found: dict[str, list[str]] = {}
         for split in self.named_splits() or ("train",):
             try:
-                found[split] = self._find(as_list(self.path[split] if isinstance(self.path, dict) else self.path))
+                found[split] = self.find(as_list(self.path[split] if isinstance(self.path, dict) else self.path))
             except SpecError as error:
                 raise (error if error.at else error.under("path", split)) from None
-        own_splits = {} if self.named_splits() else self._splits_among(found["train"])
+        own_splits = {} if self.named_splits() else self.splits_among(found["train"])
         found = own_splits or found
         listed = [file for files in found.values() for file in files]
         if not own_splits:
-            self._refuse_pooled_splits(listed, context)
+            self.refuse_pooled_splits(listed, context)
         stamps = current_stamps(listed) if self.reads_content else {}
-        table, sizes = self._read_files(listed, context)
+        table, sizes = self.read_files(listed, context)
         table = replace(table, lost=_lost_records(table.faults, listed, sizes), stamps=stamps)
         if not (self.named_splits() or own_splits):
             return table
@@ -233,12 +293,13 @@ class FileSource(Source):
         splits = {split: np.arange(bounds[number], bounds[number + 1]) for number, split in enumerate(found)}
         return replace(table, splits=splits, remarks=[*table.remarks, *_shared_files(found)])
 
-    def _key(self, files: list[str], *more: object) -> str:
-        """Changes with the options and the files, but not with the reader's code."""
+    def store_key(self, files: list[str], *more: object) -> str:
+        """The key of its table in the store. It changes with the options, the files, and a plugin's code."""
         options = self.model_dump(exclude={"path", "pool_splits", "constants", "class_names"})
-        return digest(FORMAT_VERSION, options, stamp_files(files), library_versions("numpy", "pyarrow"), *more)
+        versions = library_versions("numpy", "pyarrow")
+        return digest(FORMAT_VERSION, options, stamp_files(files), versions, *more, *plugin_state(self) or ())
 
-    def _assemble(
+    def assemble(
         self, files: list[str], context: ReadContext, read_file: ReadFile, *extra_key: object
     ) -> tuple[Table, Sequence[int]]:
         """A table of the chunks that `read_file` gives for each file number, kept in the store.
@@ -263,7 +324,7 @@ class FileSource(Source):
 
         stamps = current_stamps(files)
         expected = {name: (field.dtype, field.spelling) for name, field in context.expected.items()}
-        key = self._key(files, expected, context.optional, *context.tags, *extra_key)
+        key = self.store_key(files, expected, context.optional, *context.tags, *extra_key)
         entry = context.store.remember(key, describe_files(files), fill)
         return assembled_table(entry, files, key), entry.facts["sizes"]
 

@@ -1,6 +1,5 @@
 """The sources that suit any kind of data, as the registry finds them."""
 
-from pipeline_cli.sources.class_folders import AudioFolder, ImageFolder, TextFolder
 from pipeline_cli.sources.combined import Concat, Zip
 from pipeline_cli.sources.csv.source import Csv
 from pipeline_cli.sources.excel.source import Excel
@@ -20,9 +19,6 @@ SOURCES = (
     Inline,
     Csv,
     Excel,
-    ImageFolder,
-    AudioFolder,
-    TextFolder,
     Files,
     Manifest,
     FixedLength,

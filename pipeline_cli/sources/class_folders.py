@@ -1,16 +1,16 @@
-"""Folders with one folder for each class."""
+"""The base class of the sources that read a folder with one subfolder of files for each class."""
 
 from __future__ import annotations
 
 import itertools
 import os
-from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Annotated, ClassVar, Literal, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
 from pipeline_cli.core.accents import composed
 from pipeline_cli.core.diagnostics import Diagnostic, SpecError, shown_path
 from pipeline_cli.core.fields import Field, Schema
+from pipeline_cli.core.kinds import PATH
 from pipeline_cli.core.markers import AsWritten
 from pipeline_cli.core.options import Names, as_list, option
 from pipeline_cli.core.wording import alternatives
@@ -18,13 +18,12 @@ from pipeline_cli.io.locations.access import is_folder
 from pipeline_cli.io.locations.addresses import names_archive
 from pipeline_cli.io.tables.columns import natural_key
 from pipeline_cli.io.tables.table import Table
-from pipeline_cli.modalities.audio.suffixes import is_sound
-from pipeline_cli.modalities.image.suffixes import is_image
 from pipeline_cli.sources.base import FileSource, ReadContext
 from pipeline_cli.sources.doubtful_classes import can_be_left_out, doubt_warnings, no_classes, uneven_classes
 from pipeline_cli.sources.files import listed_files
 from pipeline_cli.sources.finding.globbing import expand, walk
 from pipeline_cli.sources.finding.paths import left_out_note, listed_paths
+from pipeline_cli.steps.formats.base import FileFormat
 
 
 class _File(NamedTuple):
@@ -36,7 +35,7 @@ class _File(NamedTuple):
 
 
 class ClassFolders(FileSource):
-    """Files of one kind, each labelled with the name of its folder."""
+    """Gives the `path` of each file of its `file_format`, and the name of the file's folder as `label`."""
 
     classes: Annotated[Names | None, AsWritten()] = option(
         "The class folders to read. By default all but those that are plainly no class, such as `unlabeled`.",
@@ -45,17 +44,21 @@ class ClassFolders(FileSource):
     )
 
     reads_content = False
-    noun: ClassVar[str]
+    lists_files = True
+    file_format: ClassVar[type[FileFormat]]
 
-    @staticmethod
-    @abstractmethod
-    def holds(file: str) -> bool:
-        """Whether the file is of the kind that this source reads."""
+    @classmethod
+    def holds(cls, file: str) -> bool:
+        return cls.file_format.holds(file)
 
-    def _outline(self) -> Schema:
-        return Schema({"path": Field("string", kind="path"), "label": Field("string")})
+    @property
+    def noun(self) -> str:
+        return self.file_format.noun
 
-    def _find(self, patterns: list[str]) -> list[str]:
+    def known_fields(self) -> Schema:
+        return Schema({"path": Field("string", kind=PATH), "label": Field("string")})
+
+    def find(self, patterns: list[str]) -> list[str]:
         folders = [
             match for pattern in patterns for match in expand(pattern) if names_archive(pattern) or is_folder(match)
         ]
@@ -66,17 +69,17 @@ class ClassFolders(FileSource):
 
     def left_out(self) -> list[str]:
         """The files that lie outside the class folders, are of another kind, or lie in a folder that is no class."""
-        found = {folder: list(self._files_in(folder)) for folder in self._find(listed_paths(self.path))}
+        found = {folder: list(self._files_in(folder)) for folder in self.find(listed_paths(self.path))}
         unwanted = {None, *self._judged(found)[0]}
         return [file.path for files in found.values() for file in files if file.label in unwanted]
 
-    def _read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
+    def read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
         found = {folder: list(self._files_in(folder)) for folder in files}
         present = {file.label for own in found.values() for file in own if file.label is not None}
         self._check_classes(sorted(present, key=natural_key), files[0])
         if self.classes is None:
             labelled = [file.path for own in found.values() for file in own if file.label is not None]
-            self._refuse_pooled_splits(labelled, context, has_classes=True)
+            self.refuse_pooled_splits(labelled, context, has_classes=True)
         unwanted, remarks = self._judged(found)
         wanted = set(map(composed, self.classes)) if self.classes else present - unwanted
         kept = [[file for file in found[folder] if file.label in wanted] for folder in files]
@@ -99,7 +102,7 @@ class ClassFolders(FileSource):
                 if file.subfolder:
                     inside.add(file.subfolder)
         by_split = {
-            str(split): {file.label for folder in self._find(as_list(path)) for file in found[folder] if file.label}
+            str(split): {file.label for folder in self.find(as_list(path)) for file in found[folder] if file.label}
             for split, path in (self.path.items() if isinstance(self.path, dict) else ())
         }
         doubted = no_classes(subfolders, set.intersection(*by_split.values()) if len(by_split) > 1 else ())
@@ -129,37 +132,10 @@ class ClassFolders(FileSource):
             yield _File(file, label, composed(names[1]) if len(names) > 2 else None)
 
 
-class ImageFolder(ClassFolders):
-    """A folder with one folder of images per class. Gives `path`, and the class folder's name as `label`."""
+def __getattr__(name: str) -> object:  # TRANSITION
+    from pipeline_cli.sources.base import registered_sources
 
-    type: Literal["image_folder"]
-
-    noun = "image"
-
-    @staticmethod
-    def holds(file: str) -> bool:
-        return is_image(file)
-
-
-class AudioFolder(ClassFolders):
-    """The same for sounds, which `decode: audio` reads."""
-
-    type: Literal["audio_folder"]
-
-    noun = "sound"
-
-    @staticmethod
-    def holds(file: str) -> bool:
-        return is_sound(file)
-
-
-class TextFolder(ClassFolders):
-    """The same for `.txt` files, which `decode: text` reads."""
-
-    type: Literal["text_folder"]
-
-    noun = ".txt file"
-
-    @staticmethod
-    def holds(file: str) -> bool:
-        return file.lower().endswith(".txt")
+    found = {it.__name__: it for it in registered_sources} if name.endswith("Folder") else {}
+    if name not in found:
+        raise AttributeError(name)
+    return found[name]

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
-from pipeline_cli.core.diagnostics import PipeError, SpecError
+from pipeline_cli.core.diagnostics import Diagnostic, PipeError, SpecError
 from pipeline_cli.core.fields import Field, Schema
+from pipeline_cli.core.kinds import DATE, VALUE
 from pipeline_cli.core.options import SPLITS, SplitName, option
+from pipeline_cli.io.locations.failures import Unreachable
 from pipeline_cli.io.store.fingerprints import digest, digest_array
 from pipeline_cli.io.tables.columns import Column, Dense, Text, join
 from pipeline_cli.io.tables.table import Origins, Table
@@ -17,6 +20,8 @@ from pipeline_cli.sources.base import AnySource, ReadContext, Source
 
 
 class Combination(Source):
+    """The base class of the sources that are made of other sources, their parts."""
+
     sources: list[AnySource] = option("The parts.", min_length=1)
 
     def named_splits(self) -> tuple[SplitName, ...]:
@@ -32,7 +37,16 @@ class Combination(Source):
     def roots(self) -> list[str]:
         return [folder for part in self.sources for folder in part.roots()]
 
-    def _outline(self) -> Schema:
+    def main_parts(self) -> list[Source]:
+        parts = [part for source in self.sources for part in source.main_parts()]
+        return [part.model_copy(update={"constants": part.constants | self.constants}) for part in parts]
+
+    def reader_of(self, name: str, fields: Mapping[str, Field]) -> Source:
+        naming = [part for part in self.sources if name in part.outline().fields]
+        possible = [part for part in self.sources if part.outline().open]
+        return (naming or possible or self.sources)[0].reader_of(name, fields)
+
+    def known_fields(self) -> Schema:
         outlines = [part.outline() for part in self.sources]
         fields = {name: field for outline in outlines for name, field in outline.fields.items()}
         return Schema(fields, any(outline.open for outline in outlines))
@@ -41,9 +55,16 @@ class Combination(Source):
         tables = []
         for number, part in enumerate(self.sources):
             try:
-                tables.append(part.read(context))
+                table = part.read(context)
             except SpecError as error:
                 raise error.under("sources", number) from None
+            except Unreachable:
+                raise
+            except PipeError as error:
+                raise PipeError(*_of_part(number, error.diagnostics)) from None
+            tables.append(
+                replace(table, faults=_of_part(number, table.faults), remarks=_of_part(number, table.remarks))
+            )
         return tables
 
     def _merged(self, parts: list[Table]) -> Table:
@@ -64,7 +85,12 @@ class Concat(Combination):
 
     type: Literal["concat"]
 
-    def _read(self, context: ReadContext) -> Table:
+    def reader_of(self, name: str, fields: Mapping[str, Field]) -> Source:
+        # Every part has every field, and `predict` reads as one of them does.
+        naming = [part for part in self.sources if fields.keys() <= part.outline().fields.keys()]
+        return (naming or self.sources)[0].reader_of(name, fields)
+
+    def read_table(self, context: ReadContext) -> Table:
         parts = self._parts(context)
         for number, part in enumerate(parts):
             if differing := sorted(set(part.fields) ^ set(parts[0].fields)):
@@ -88,7 +114,7 @@ class Zip(Combination):
 
     type: Literal["zip"]
 
-    def _read(self, context: ReadContext) -> Table:
+    def read_table(self, context: ReadContext) -> Table:
         parts = self._parts(context)
         table = replace(self._merged(parts), fields={}, columns={})
         if table.faults:
@@ -111,6 +137,14 @@ class Zip(Combination):
                     raise SpecError("invalid-value", f"two parts have a field '{name}'", at=("sources", number))
                 table = table.plus(name, field, part.columns[name])
         return table
+
+
+def _of_part(number: int, diagnostics: Sequence[Diagnostic]) -> list[Diagnostic]:
+    """With their edits moved from the spec's `source` to this part of it."""
+    return [
+        replace(it, fix=replace(it.fix, at=("source", "sources", number, *it.fix.at[1:]))) if it.fix else it
+        for it in diagnostics
+    ]
 
 
 def _rows(table: Table, split: str) -> np.ndarray:
@@ -138,9 +172,9 @@ def _common_field(name: str, fields: list[Field]) -> Field:
             message = f"'{name}' is {other} in this part, but {first} in the first"
             raise SpecError("shape-mismatch", message, at=("sources", number))
     dtype = first.dtype if first.is_text else np.result_type(*(str(field.dtype) for field in fields)).name
-    if first.kind == "date" and all(field.kind == "date" for field in fields):
+    if first.kind == DATE and all(field.kind == DATE for field in fields):
         return first
-    return Field(dtype, first.shape, first.kind if all(field.kind == first.kind for field in fields) else "value")
+    return Field(dtype, first.shape, first.kind if all(field.kind == first.kind for field in fields) else VALUE)
 
 
 def _joined_splits(parts: list[Table]) -> dict[str, np.ndarray] | None:

@@ -1,10 +1,10 @@
-"""One record for each file, with the fields that its name gives."""
+"""The `files` source: one record for each file, with the fields that its name gives."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Literal, Self
 
@@ -12,21 +12,25 @@ import numpy as np
 from pydantic import AfterValidator, model_validator
 
 from pipeline_cli.core.accents import composed
-from pipeline_cli.core.diagnostics import Diagnostic, notices, shown_path
+from pipeline_cli.core.diagnostics import Diagnostic, shown_path
 from pipeline_cli.core.fields import Field, Schema
+from pipeline_cli.core.kinds import PATH
 from pipeline_cli.core.markers import PathOption
 from pipeline_cli.core.options import invalid, option
-from pipeline_cli.core.wording import alternatives, counted
+from pipeline_cli.core.registry import ExtensionPoint
+from pipeline_cli.core.wording import alternatives
 from pipeline_cli.io.locations.access import statuses_of
-from pipeline_cli.io.locations.addresses import absolute, file_name, file_stem, is_remote, joined, parent, relative
+from pipeline_cli.io.locations.addresses import absolute, file_name, file_stem, joined, parent, relative
 from pipeline_cli.io.store.fingerprints import digest
 from pipeline_cli.io.tables.columns import Text
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.sources.base import FileSource, ReadContext
-from pipeline_cli.sources.finding.image_sets import splits_by_lists
 
-PATH = Field("string", kind="path")
+PATH_FIELD = Field("string", kind=PATH)
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
+# Each divides files that have others `beside` them into splits, by lists that lie near them in some well-known layout.
+# It gives nothing if there are no such lists.
+registered_split_lists = ExtensionPoint[Callable[[list[str]], dict[str, list[str]]]]("split_lists")
 
 
 def _group_fields(pattern: str) -> dict[str, int]:
@@ -58,7 +62,7 @@ def listed_files(
     remarks: Sequence[Diagnostic] = (),
 ) -> Table:
     """A table with one record for each file."""
-    fields = {"path": PATH, **dict.fromkeys(labels, Field("string"))}
+    fields = {"path": PATH_FIELD, **dict.fromkeys(labels, Field("string"))}
     columns = {name: Text.of(values) for name, values in labels.items()}
     columns = {"path": Text.coded(np.arange(len(paths)), list(map(os.fsencode, paths))), **columns}
     return Table(fields, columns, len(paths), digest(paths, labels), faults=faults, remarks=remarks)
@@ -82,6 +86,7 @@ class Files(FileSource):
     )
 
     reads_content = False
+    lists_files = True
 
     @model_validator(mode="after")
     def _templates_can_be_filled(self) -> Self:
@@ -98,30 +103,23 @@ class Files(FileSource):
     def _named_fields(self) -> list[str]:
         return [name for pattern in self._expressions().values() for name in _group_fields(pattern)]
 
-    def _outline(self) -> Schema:
+    def known_fields(self) -> Schema:
         labels = dict.fromkeys(self._named_fields(), Field("string"))
-        return Schema({"path": PATH, **labels, **dict.fromkeys(self.beside, PATH)})
+        return Schema({"path": PATH_FIELD, **labels, **dict.fromkeys(self.beside, PATH_FIELD)})
 
     def _expressions(self) -> dict[str, str]:
         return {key: composed(pattern) for key in ("label_from_filename", "pattern") if (pattern := getattr(self, key))}
 
-    def _find(self, patterns: list[str]) -> list[str]:
-        return self.without_partners(super()._find(patterns))
+    def find(self, patterns: list[str]) -> list[str]:
+        return self.without_partners(super().find(patterns))
 
-    def _splits_among(self, files: list[str]) -> dict[str, list[str]]:
-        """Images with masks may lie as Pascal VOC's do, with lists of their splits."""
+    def splits_among(self, files: list[str]) -> dict[str, list[str]]:
         if not (self.beside and files) or self.pool_splits:
             return {}
-        # A bucket may refuse a look at other folders, so there the lists are sought only beside VOC's own name.
-        if is_remote(files[0]) and file_name(parent(files[0])) != "JPEGImages":
-            return {}
-        splits = splits_by_lists(files, "Segmentation")
-        if splits and (unlisted := set(files).difference(*splits.values())):
-            notices.info("Left out %s that no list in ImageSets names.", counted(len(unlisted), "file"))
-        return splits
+        return next(filter(None, (divide(files) for divide in registered_split_lists)), {})
 
     def without_partners(self, files: list[str]) -> list[str]:
-        """A folder may hold the masks too, which are no records of their own."""
+        """A folder may hold the files of `beside` too, which are no records of their own."""
         if not self.beside:
             return files
         records = _without_faults(self._records(files))
@@ -137,7 +135,7 @@ class Files(FileSource):
         searches = {key: (re.compile(text), _group_fields(text)) for key, text in self._expressions().items()}
         return {file: self._labels(file, searches) for file in files}
 
-    def _read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
+    def read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
         records = self._records(files)
         wanted = {name: template for name, template in self.beside.items() if name not in context.optional}
         for name, template in wanted.items():
@@ -153,7 +151,9 @@ class Files(FileSource):
         columns = {name: [values[name] for values in kept.values()] for name in (*self._named_fields(), *wanted)}
         faults = [record for record in records.values() if isinstance(record, Diagnostic)]
         table = listed_files(list(kept), columns, faults=faults)
-        return replace(table, fields={**table.fields, **dict.fromkeys(wanted, PATH)}), [file in kept for file in files]
+        return replace(table, fields={**table.fields, **dict.fromkeys(wanted, PATH_FIELD)}), [
+            file in kept for file in files
+        ]
 
     def _labels(
         self, file: str, searches: Mapping[str, tuple[re.Pattern[str], dict[str, int]]]

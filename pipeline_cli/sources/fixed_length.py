@@ -38,28 +38,28 @@ class FixedLength(FileSource):
     def _has_layout(self) -> Self:
         if not self.fields and not self.record_bytes:
             raise invalid("give the record's `fields`, or its size as `record_bytes`", code="missing-key")
-        for name, field in self._outline().fields.items():
+        for name, field in self.known_fields().fields.items():
             if field.is_text:
                 raise invalid("a fixed-length field is numeric; read text as uint8", at=("fields", name))
-        needed = sum(field.nbytes for field in self._outline().fields.values())
+        needed = sum(field.nbytes for field in self.known_fields().fields.values())
         if needed > (self.record_bytes or needed):
             raise invalid(f"the fields take {needed} bytes, more than 'record_bytes'", at=("record_bytes",))
         if max(needed, self.record_bytes or 0) >= 2**31:
             raise invalid("a record should be under 2 GB")
         return self
 
-    def _outline(self) -> Schema:
+    def known_fields(self) -> Schema:
         if not self.fields:
             return Schema({"record": Field("uint8", (self.record_bytes,))})
         return Schema({name: Field(packed.dtype, tuple(packed.shape)) for name, packed in self.fields.items()})
 
-    def _read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
-        fields, order = self._outline().fields, "<" if self.byte_order == "little" else ">"
+    def read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
+        fields, order = self.known_fields().fields, "<" if self.byte_order == "little" else ">"
         formats = [(np.dtype(field.dtype).newbyteorder(order), field.shape) for field in fields.values()]  # type: ignore[arg-type]
         size = self.record_bytes or sum(field.nbytes for field in fields.values())
         record = np.dtype({"names": list(fields), "formats": formats, "itemsize": size})
         parts, faults = [], []
-        key, source_size = self._key(files), total_size(files)
+        key, source_size = self.store_key(files), total_size(files)
         for file in files:
             records = np.zeros(0, record)
             try:

@@ -15,13 +15,15 @@ from pipeline_cli.sources.base import ReadContext, Source
 class Inline(Source):
     """Records written in the spec itself."""
 
+    data_options = ("fields",)
+
     type: Literal["inline"]
     fields: dict[str, list[Any]] = option("Each field's values, one per record; `null` is missing.", min_length=1)
 
-    def _read(self, context: ReadContext) -> Table:
+    def read_table(self, context: ReadContext) -> Table:
         return self._table()
 
-    def _outline(self) -> Schema:
+    def known_fields(self) -> Schema:
         return self._table().schema
 
     def _table(self) -> Table:

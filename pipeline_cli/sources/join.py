@@ -11,12 +11,13 @@ import numpy as np
 
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError, SpecError, shown_path
 from pipeline_cli.core.fields import UNKNOWN, Field, Label, comparable, label_text
+from pipeline_cli.core.kinds import DATE
 from pipeline_cli.core.options import SPLITS, DistinctNames, Name, SplitName, option
 from pipeline_cli.core.wording import alternatives, quoted
 from pipeline_cli.io.store.fingerprints import digest
 from pipeline_cli.io.tables.columns import Column, Dense, Text, at_rows, to_label
 from pipeline_cli.io.tables.table import Table
-from pipeline_cli.sources.base import AnySource, ReadContext, check_fault_count, first_faults
+from pipeline_cli.sources.base import AnySource, ReadContext, Source, check_fault_count, first_faults
 from pipeline_cli.sources.combined import Combination
 
 _NO_KEY = -1
@@ -44,7 +45,10 @@ class Join(Combination):
     def named_splits(self) -> tuple[SplitName, ...]:
         return self.sources[0].named_splits()
 
-    def _read(self, context: ReadContext) -> Table:
+    def main_parts(self) -> list[Source]:
+        return super().main_parts()[: len(self.sources[0].main_parts())]
+
+    def read_table(self, context: ReadContext) -> Table:
         parts = self._parts(context)
         table = self._merged(parts)
         for part in parts:
@@ -75,7 +79,7 @@ class Join(Combination):
             for name, field in ((ours, _key_field(table, ours)), (theirs, part.fields[theirs])):
                 if field.shape:
                     raise SpecError("invalid-value", f"'{name}' is {field}, not a single value", at=("key",))
-            if (table.fields[ours].kind == "date") != (part.fields[theirs].kind == "date"):
+            if (table.fields[ours].kind == DATE) != (part.fields[theirs].kind == DATE):
                 message = f"'{ours}' is a date in only one of the parts"
                 raise SpecError("invalid-value", message, "Declare it under `columns` in both.", ("key",))
         return keys

@@ -18,11 +18,13 @@ from pipeline_cli.io.tables.columns import Text
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.sources.base import ReadContext
 from pipeline_cli.sources.csv.source import DelimitedSource
-from pipeline_cli.sources.files import PATH
+from pipeline_cli.sources.files import PATH_FIELD
 
 
 class Manifest(DelimitedSource):
     """A CSV file that lists other files, with one field per column."""
+
+    reads_files_of = "csv"
 
     type: Literal["manifest"]
     path_column: Annotated[Names, AsWritten()] = option(
@@ -42,11 +44,16 @@ class Manifest(DelimitedSource):
     def _renamed(self, name: str) -> str:
         return "path" if self.path_column == [name] else name
 
-    def _outline(self) -> Schema:
-        return super()._outline().minus(self.path_column).plus({self._renamed(n): PATH for n in self.path_column})
+    def known_fields(self) -> Schema:
+        return (
+            super()
+            .known_fields()
+            .minus(self.path_column)
+            .plus({self._renamed(n): PATH_FIELD for n in self.path_column})
+        )
 
-    def _read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
-        table, sizes = super()._read_files(files, context)
+    def read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
+        table, sizes = super().read_files(files, context)
         if not table.fields:
             return table, sizes
         for name in self.path_column:
@@ -58,7 +65,7 @@ class Manifest(DelimitedSource):
                 raise SpecError("invalid-value", message, "List both under `path_column`.", ("path_column",))
             listed = table.columns.get(name)
             if isinstance(listed, Text):
-                table = table.plus(name, PATH, self._resolved(listed, files, sizes))
+                table = table.plus(name, PATH_FIELD, self._resolved(listed, files, sizes))
         fields = {self._renamed(name): field for name, field in table.fields.items()}
         columns = {self._renamed(name): column for name, column in table.columns.items()}
         return replace(table, fields=fields, columns=columns), sizes

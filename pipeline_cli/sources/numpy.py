@@ -39,14 +39,14 @@ class Numpy(FileSource):
     )
     arrays: dict[str, str] | None = option("For `.npz`, the array behind each field. By default, all arrays.", None)
 
-    def _read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
+    def read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
         stems = {file_name(file).partition(".")[0] for file in files}
         name = self.field or (stems.pop() if len(stems) == 1 else "data")
         if not self.field and name not in context.expected and len(context.expected) == 1:
             [name] = context.expected
         fields: dict[str, Field] = {}
         shards, sizes, faults = [], [], []
-        key, source_size = self._key(files, name), total_size(files)
+        key, source_size = self.store_key(files, name), total_size(files)
         for file in files:
             size = 0
             try:

@@ -55,15 +55,16 @@ class WebDataset(JsonSource):
     """
 
     suffixes = (".tar", ".tgz")
+    reads_archives = True
 
     type: Literal["webdataset"]
     merge: dict[str, Names] = option("Fields that take whichever of some suffixes a record has.", {})
 
-    def _read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
+    def read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
         def opened(number: int, size: int) -> Content:
             return _shard(files[number], context.store, size)
 
-        table, sizes = super()._read_files(files, context)
+        table, sizes = super().read_files(files, context)
         names = table.columns.get(_NAME)
         if isinstance(names, Text) and table.origins:
             table = replace(table.minus(_NAME), origins=replace(table.origins, names=names))

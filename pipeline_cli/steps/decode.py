@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
 import os
-from collections.abc import Callable, Iterator
+import statistics
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pydantic
 from pydantic import create_model, field_validator, model_validator
 
-from pipeline_cli.core.diagnostics import SpecError
+from pipeline_cli.core.diagnostics import Diagnostic, SpecError
 from pipeline_cli.core.fields import Field
+from pipeline_cli.core.kinds import BYTES
 from pipeline_cli.core.markers import PathOption
 from pipeline_cli.core.options import Name, invalid, option, unknown_name
 from pipeline_cli.core.registry import ExtensionPoint, failed_plugins
 from pipeline_cli.core.wording import quoted
-from pipeline_cli.io.locations.access import expect
+from pipeline_cli.io.locations.access import expect, stamp_files
 from pipeline_cli.io.locations.addresses import is_remote, joined
-from pipeline_cli.io.store.fingerprints import library_versions
+from pipeline_cli.io.store.fingerprints import digest, digest_array, library_versions
+from pipeline_cli.io.store.store import Store
+from pipeline_cli.io.tables.table import Table
 from pipeline_cli.steps.base import (
     Node,
     ReadPass,
@@ -32,11 +39,21 @@ from pipeline_cli.steps.base import (
 )
 from pipeline_cli.steps.blocks import Block, Record, elements, sliced
 from pipeline_cli.steps.flow import Flow
-from pipeline_cli.steps.formats.base import Codec, FileFormat, Reader, all_formats, bytes_of, registered_formats
+from pipeline_cli.steps.formats.base import (
+    Codec,
+    FileFormat,
+    FileHeader,
+    Reader,
+    all_formats,
+    bytes_of,
+    registered_formats,
+)
 from pipeline_cli.steps.kernels import RecordError, RecordFunction, RecordKernel
 
 # How many files a format sees, to learn what they have in common.
 _FILES_SAMPLED = 64
+# How many headers stand for all, in a guess at size or speed.
+_HEADERS_SAMPLED = 32
 # How many remote files are asked for at once.
 _FILES_AT_ONCE = 256
 
@@ -44,7 +61,7 @@ _FILES_AT_ONCE = 256
 class Decode(Step):
     """Reads a file, or a field of bytes, into a field. Its format's own options are on `file_format`.
 
-    A spec's steps are of the subclass that `with_format_options` makes, once the plugins have said which formats there are.
+    A spec's steps are of the subclass that `with_format_options` makes from the registered formats.
     """
 
     name = "decode"
@@ -126,7 +143,7 @@ class Decode(Step):
             may_drop=scope.skip_errors,
             costly=True,
             may_reshape=True,
-            opens=None if flow.schema.need(self.field).kind == "bytes" else self.field,
+            opens=None if flow.schema.need(self.field).kind == BYTES else self.field,
         )
 
     def merged_with(self, following: Step, following_id: str) -> Step | None:
@@ -152,7 +169,7 @@ class Decode(Step):
 
     def locate(self, value: bytes, flow: Flow) -> str | bytes:
         """The path that a value of the field names, or else its bytes."""
-        if flow.schema.need(self.field).kind == "bytes":
+        if flow.schema.need(self.field).kind == BYTES:
             return value
         return path_of(self.root, value)
 
@@ -175,6 +192,33 @@ class Decode(Step):
         while part := list(itertools.islice(inputs, _FILES_AT_ONCE)):
             expect([source for _, source in part if isinstance(source, str)])
             yield from part
+
+    def can_be_audited(self, flow: Flow) -> bool:
+        """Whether `pipe audit` finds every record on which it would fail."""
+        is_indexed = all(name in flow.index for name in self.fields_read)
+        # One that has taken in the next step can also fail on that, which only a run checks.
+        return type(self) not in registered_merged_decodes and self.file_format.is_fully_audited and is_indexed
+
+    def save_bad_records(self, store: Store, table: Table, flow: Flow, bad: Mapping[int, Diagnostic]) -> None:
+        """Keeps what an audit found, for as long as the files stay the same."""
+        facts = {"bad": [[position, asdict(found)] for position, found in bad.items()]}
+        store.remember(self._audit_key(table, flow), "the findings of an audit", lambda _: facts)
+
+    def known_bad_records(self, store: Store, table: Table, flow: Flow) -> dict[int, Diagnostic] | None:
+        entry = store.open(self._audit_key(table, flow)) if self.can_be_audited(flow) else None
+        return {position: Diagnostic(**found) for position, found in entry.facts["bad"]} if entry else None
+
+    def _audit_key(self, table: Table, flow: Flow) -> str:
+        files = stamp_files(source for _, source in self.inputs(flow, flow.fit_rows) if isinstance(source, str))
+        return digest("audit", table.key, self.fingerprint(), digest_array(flow.fit_rows), files)
+
+    @property
+    def adds_follower(self) -> bool:
+        return self.result(Scope()).kind.follows_geometry
+
+    def nanoseconds(self, node: Node, size: int) -> float:
+        headers = file_headers(node).values()
+        return statistics.fmean(it.nanoseconds for it in headers) if headers else super().nanoseconds(node, size)
 
     def prepare(self) -> None:
         self.file_format.prepare()
@@ -270,6 +314,17 @@ def __getattr__(name: str) -> Any:  # TRANSITION
     if name != "DecodeRegion":
         raise AttributeError(name)
     return next(iter(registered_merged_decodes))
+
+
+@functools.lru_cache(maxsize=8)
+def file_headers(node: Node, most: int | None = _HEADERS_SAMPLED) -> dict[int, FileHeader]:
+    """By position, the readable ones among `most` of a `decode`'s files. Empty for other nodes, or other formats."""
+    headers = {}
+    if isinstance(node.step, Decode) and (format := node.step.file_format).has_headers:
+        for position, source in node.step.inputs_to_read(node.before, node.before.fit_rows, most):
+            with contextlib.suppress(ValueError):
+                headers[position] = format.read_header(source)
+    return headers
 
 
 def path_of(root: str | None, value: bytes) -> str:

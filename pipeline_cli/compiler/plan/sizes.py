@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.core.fields import Field
 from pipeline_cli.steps.base import Node
-from pipeline_cli.steps.decode import Decode
+from pipeline_cli.steps.decode import Decode, file_headers
 from pipeline_cli.steps.flow import Flow
-from pipeline_cli.steps.formats.base import FileHeader
 
 if TYPE_CHECKING:
     from pipeline_cli.modalities.image.codecs.pillow import Header
@@ -26,17 +25,6 @@ def sized_decodes(plan: Plan) -> list[tuple[Node, Decode]]:
     """The `decode` steps whose format tells the size of a value from its file's header."""
     nodes = (*plan.stored, *plan.nodes)
     return [(node, node.step) for node in nodes if isinstance(node.step, Decode) and node.step.file_format.has_headers]
-
-
-@functools.lru_cache(maxsize=8)
-def file_headers(node: Node, most: int | None = _SAMPLED) -> dict[int, FileHeader]:
-    """By position, the readable ones among `most` of the node's files. Empty unless it is one of `sized_decodes`."""
-    headers = {}
-    if isinstance(node.step, Decode) and (format := node.step.file_format).has_headers:
-        for position, source in node.step.inputs_to_read(node.before, node.before.fit_rows, most):
-            with contextlib.suppress(ValueError):
-                headers[position] = format.read_header(source)
-    return headers
 
 
 def image_decodes(plan: Plan) -> list[tuple[Node, Decode]]:

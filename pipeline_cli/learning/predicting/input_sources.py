@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from pipeline_cli.core.diagnostics import notices, refusal
 from pipeline_cli.core.fields import Field
+from pipeline_cli.core.kinds import BYTES, PATH, VALUE
 from pipeline_cli.core.wording import listing
 from pipeline_cli.io.locations.access import content_of, stamp_files, statuses_of
 from pipeline_cli.io.locations.addresses import common_folder, is_remote, names_archive
@@ -19,34 +20,18 @@ from pipeline_cli.io.store.fingerprints import digest
 from pipeline_cli.io.tables.columns import Bytes, Text
 from pipeline_cli.io.tables.table import Origins, Table
 from pipeline_cli.learning.runs.trained import TrainedRun
-from pipeline_cli.modalities.audio.suffixes import is_sound
-from pipeline_cli.modalities.image.sources.base import Annotations
-from pipeline_cli.modalities.image.suffixes import has_image_suffix
-from pipeline_cli.sources.base import FileSource, ReadContext, Source, parse_source, source_for_file
-from pipeline_cli.sources.class_folders import AudioFolder, ClassFolders, ImageFolder, TextFolder
-from pipeline_cli.sources.combined import Combination
+from pipeline_cli.sources.base import ReadContext, Source, parse_source, source_for_file
 from pipeline_cli.sources.files import Files
 from pipeline_cli.sources.finding.paths import find_files
 from pipeline_cli.sources.finding.table_formats import tables_around
-from pipeline_cli.sources.join import Join
 from pipeline_cli.steps.decode import Decode
-
-
-def _leaves(source: Source) -> Iterator[Source]:
-    if isinstance(source, Combination):
-        # New data stands for the first part of a join.
-        parts = [source.sources[0]] if isinstance(source, Join) else source.sources
-        for part in parts:
-            for leaf in _leaves(part):
-                yield leaf.model_copy(update={"constants": leaf.constants | source.constants})
-    else:
-        yield source
+from pipeline_cli.steps.formats.base import FileFormat, all_formats, is_media_file
 
 
 def own_source(run: TrainedRun, needed: Mapping[str, Field]) -> Source:
     """Of a source that combines several, the first part that has all the fields."""
-    leaves = list(_leaves(run.spec.document.source))
-    return next((leaf for leaf in leaves if needed.keys() <= leaf.outline().fields.keys()), leaves[0])
+    parts = run.spec.document.source.main_parts()
+    return next((part for part in parts if needed.keys() <= part.outline().fields.keys()), parts[0])
 
 
 def read_paths(
@@ -62,42 +47,37 @@ def read_paths(
     if kind is None and any(source_for_file(file) == "parquet" for file in files) and tables_around(files):
         # A Delta table keeps files of its own beside the Parquet ones.
         kind = "parquet"
-    is_listing = isinstance(source, ClassFolders | Files | Annotations)
     wanted = [name for name in needed if name not in constants]
-    has_media = any(has_image_suffix(file) or is_sound(file) for file in files)
+    has_media = any(map(is_media_file, files))
     decoded = {step.field for step in run.spec.document.transforms if isinstance(step, Decode)}
-    paths_in_text = {name for name in wanted if has_media and name in decoded and needed[name].kind == "value"}
-    is_one_path = len(wanted) == 1 and (wanted[0] in {"path", *paths_in_text} or needed[wanted[0]].kind == "path")
+    paths_in_text = {name for name in wanted if has_media and name in decoded and needed[name].kind == VALUE}
+    is_one_path = len(wanted) == 1 and (wanted[0] in {"path", *paths_in_text} or needed[wanted[0]].kind == PATH)
     # Where a record needs only a file, each of the given files is a record, unless they are CSVs that list those.
-    if is_one_path and not labelled and (is_listing or kind is None):
-        if not (kind == "csv" and _medium(run)):
-            files = source.without_partners(files) if isinstance(source, Files) else files
+    if is_one_path and not labelled and (source.lists_files or kind is None):
+        if not (kind == "csv" and _file_format(run)):
+            files = source.without_partners(files)
             table = Files(type="files", path=_usable(run, files), constants=constants).read(context)
             return table.minus("path").plus(wanted[0], table.fields["path"], table.columns["path"])
         source = parse_source({"type": "manifest", "path": paths})
-    is_one_content = len(wanted) == 1 and needed[wanted[0]].kind == "bytes"
-    holds_records = kind or (source.type == "webdataset" and any(map(names_archive, paths)))
+    is_one_content = len(wanted) == 1 and needed[wanted[0]].kind == BYTES
+    holds_records = kind or (source.reads_archives and any(map(names_archive, paths)))
     if is_one_content and not holds_records and has_media:
         listing_source = Files(type="files", path=_usable(run, files), constants=constants)
         return _with_contents(listing_source.read(context), wanted[0])
-    if not (is_listing or kind) and all(has_image_suffix(file) or is_sound(file) for file in files):
+    if not (source.lists_files or kind) and all(map(is_media_file, files)):
         hint = f"Give a table with {listing([repr(name) for name in wanted])}, as in training."
         raise refusal("unknown-field", "the run needs more than a file for each record", files[0], hint=hint)
-    own_kind = "csv" if source.type == "manifest" else source.type
-    if kind and not is_listing and kind != own_kind:
+    if kind and not source.lists_files and kind != (source.reads_files_of or source.type):
         source = parse_source({"type": kind, "path": paths})
-    if not isinstance(source, FileSource):
-        raise refusal(
-            "invalid-value", "the input should be a CSV, Excel, Parquet, JSON, TFRecord or NumPy file", paths[0]
-        )
-    path = paths[0] if source.type == "yolo" else paths
-    # How the run's own Parquet folder was read says nothing of this one.
-    own = {"plain_files": None} if source.type == "parquet" else {}
-    return source.model_copy(update={"path": path, "constants": constants, **own}).read(context)
+    reader = source.for_new_data(paths)
+    if reader is None:
+        message = "the input should be a CSV, Excel, Parquet, JSON, TFRecord or NumPy file"
+        raise refusal("invalid-value", message, paths[0])
+    return reader.model_copy(update={"constants": constants}).read(context)
 
 
 def _with_contents(listed: Table, name: str) -> Table:
-    """Images or sounds, for a run whose own lay inside its records."""
+    """The files' bytes in place of their paths, for a run whose own files lay inside its records."""
     files, parts = [os.fsdecode(path) for path in listed.columns["path"].take(np.arange(listed.length))], []
     for file, status in zip(files, statuses_of(files), strict=True):
         if status is None:
@@ -105,29 +85,28 @@ def _with_contents(listed: Table, name: str) -> Table:
         parts.append(Deferred(functools.partial(content_of, file), status.size, is_remote=is_remote(file)))
     bounds = np.cumsum([0, *(part.size for part in parts)])
     column = Text(np.arange(len(files)), bounds[:-1], bounds[1:], Bytes(*parts))
-    table = listed.minus("path").plus(name, Field("string", kind="bytes"), column)
+    table = listed.minus("path").plus(name, Field("string", kind=BYTES), column)
     return replace(table, origins=Origins(files, [1] * len(files)), key=digest(table.key, stamp_files(files)))
 
 
-def _medium(run: TrainedRun) -> type[ClassFolders] | None:
-    """What tells the files that the run reads from others in a folder."""
-    formats = {step.format for step in run.spec.document.transforms if isinstance(step, Decode)}
-    source = next(_leaves(run.spec.document.source))
-    if isinstance(source, TextFolder):
-        return type(source)
-    if "image" in formats:
-        return ImageFolder
-    return AudioFolder if "audio" in formats else None
+def _file_format(run: TrainedRun) -> type[FileFormat] | None:
+    """The format that tells the files that the run reads from others in a folder."""
+    document = run.spec.document
+    listed = document.source.main_parts()[0].file_format
+    if listed and not listed.is_media:
+        return listed
+    decoded = {step.format for step in document.transforms if isinstance(step, Decode)}
+    return next((format for format in all_formats() if format.is_media and format.name in decoded), None)
 
 
 def _usable(run: TrainedRun, files: list[str]) -> list[str]:
-    medium = _medium(run)
-    if medium is None:
+    format = _file_format(run)
+    if format is None:
         return files
-    usable = list(filter(medium.holds, files))
+    usable = list(filter(format.holds, files))
     if not usable:
         where = common_folder(files) if len(files) > 1 else files[0]
-        raise refusal("no-files", f"there is no {medium.noun} here", where)
+        raise refusal("no-files", f"there is no {format.noun} here", where)
     if len(usable) < len(files):
-        notices.info("Left out %d of %d files, which are not %ss.", len(files) - len(usable), len(files), medium.noun)
+        notices.info("Left out %d of %d files, which are not %ss.", len(files) - len(usable), len(files), format.noun)
     return usable

@@ -9,9 +9,9 @@ from pydantic import BeforeValidator, model_validator
 
 from pipeline_cli.core.options import invalid, option
 from pipeline_cli.io.locations.compression import open_text
-from pipeline_cli.sources.base import ReadContext, ReadFile
+from pipeline_cli.sources.base import ReadContext, ReadFile, TextCells
+from pipeline_cli.sources.csv.grid import Grid
 from pipeline_cli.sources.csv.layout import find_layout
-from pipeline_cli.sources.reading.grid import Grid
 from pipeline_cli.sources.reading.text import TextSource
 
 # YAML reads '\t' in single quotes as two characters.
@@ -40,6 +40,10 @@ class DelimitedSource(Grid, TextSource):
         if self.thousands and self.thousands == self.decimal:
             raise invalid("'thousands' and 'decimal' should differ", at=("thousands",))
         return self
+
+    def text_cells(self) -> TextCells:
+        defaults = {name: column.default for name, column in self.columns.items()}
+        return TextCells(self.decimal, self.thousands, self.missing, defaults)
 
     def _thousands(self) -> str | None:
         return self.thousands

@@ -16,9 +16,9 @@ from pipeline_cli.io.tables.assembly import Chunk
 from pipeline_cli.io.tables.cells import CellKind, Cells
 from pipeline_cli.io.tables.columns import Text
 from pipeline_cli.sources.base import ReadContext, ReadFile
+from pipeline_cli.sources.csv.grid import Grid
 from pipeline_cli.sources.csv.layout import Layout, find_layout
 from pipeline_cli.sources.excel.extraction import BREAK
-from pipeline_cli.sources.reading.grid import Grid
 
 
 class Excel(Grid):

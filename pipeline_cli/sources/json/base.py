@@ -83,7 +83,7 @@ class JsonSource(TextSource):
             return record
         return Diagnostic("bad-row", f"the line should be an object, but is {quoted(record)}", file, line)
 
-    def _read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
+    def read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
         try:
             return self._tabulated(files, context, None)
         except ExcessKeys:
@@ -120,7 +120,7 @@ class JsonSource(TextSource):
                 yield Chunk.of_diagnostics(number, *warnings)
 
         try:
-            return self._assemble(files, context, read_file)
+            return self.assemble(files, context, read_file)
         except _Abandoned as abandoned:
             raise PipeError(*abandoned.args) from None
 

@@ -52,6 +52,10 @@ class Parquet(TableSource):
     def _declared(self) -> Mapping[str, DeclaredColumn]:
         return self.columns
 
+    def for_new_data(self, paths: list[str]) -> Parquet:
+        # How the run's own folder was read says nothing of this one.
+        return self.model_copy(update={"path": paths, "plain_files": None})
+
     @classmethod
     def claims(cls, file: str) -> bool:
         return plain_name(file).endswith(cls.suffixes) or cls.recognises(file)
@@ -68,10 +72,10 @@ class Parquet(TableSource):
             # It may be data, so reading it should report the fault.
             return True
 
-    def _find(self, patterns: list[str]) -> list[str]:
+    def find(self, patterns: list[str]) -> list[str]:
         if self.plain_files:
-            return super()._find(patterns)
-        found = {pattern: TableSource._find(self, [pattern]) for pattern in patterns}
+            return super().find(patterns)
+        found = {pattern: TableSource.find(self, [pattern]) for pattern in patterns}
         return list(dict.fromkeys(file for pattern, files in found.items() for file in present_files(pattern, files)))
 
     def left_out(self) -> list[str]:
@@ -80,7 +84,7 @@ class Parquet(TableSource):
         tables = {} if self.plain_files else delta_tables(files)
         return [file for file in files if parent(file) not in tables]
 
-    def _read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
+    def read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
         from pipeline_cli.sources.parquet.reader import ColumnsLeftOut, ParquetReader
 
         tables = {} if self.plain_files else delta_tables(files)
@@ -90,7 +94,7 @@ class Parquet(TableSource):
         reader = ParquetReader(files, self.fields, context.expected, delta_files)
         while True:
             try:
-                table, sizes = self._assemble(files, context, reader.read_file, *map(stamp_files, logs))
+                table, sizes = self.assemble(files, context, reader.read_file, *map(stamp_files, logs))
             except ColumnsLeftOut:
                 continue
             self._check_declared(table, context)

@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import AfterValidator, model_validator
 
 from pipeline_cli.core.fields import UNKNOWN, DType, Field
+from pipeline_cli.core.kinds import DATE
 from pipeline_cli.core.markers import AsWritten
 from pipeline_cli.core.options import Options, Scalar, invalid, option
 from pipeline_cli.core.wording import listing, quoted
@@ -101,5 +102,5 @@ class DeclaredColumn(Options):
     @property
     def field(self) -> Field:
         if self.dtype == "date":
-            return Field("int64", kind="date", zone=self.timezone or UTC)
+            return Field("int64", kind=DATE, zone=self.timezone or UTC)
         return Field(self.dtype) if self.dtype else UNKNOWN

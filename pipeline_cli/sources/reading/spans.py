@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline_cli.core.fields import Field
+from pipeline_cli.core.kinds import BYTES
 from pipeline_cli.io.locations.contents import Content
 from pipeline_cli.io.tables.columns import Bytes, Text
 from pipeline_cli.io.tables.table import Table
@@ -39,7 +40,7 @@ def with_spans_resolved(
         if name.startswith(SPAN):
             starts, ends = np.add(spans[name.removeprefix(SPAN)], firsts)
             column = Text(np.arange(table.length), starts, ends, Bytes(*parts))
-            resolved = resolved.plus(name.removeprefix(SPAN), Field("string", kind="bytes"), column)
+            resolved = resolved.plus(name.removeprefix(SPAN), Field("string", kind=BYTES), column)
         elif not name.startswith(SPAN_END):
             resolved = resolved.plus(name, field, table.columns[name])
     return resolved

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field, Schema
+from pipeline_cli.core.kinds import DATE
 from pipeline_cli.core.wording import alternatives
 from pipeline_cli.io.locations.addresses import common_folder
 from pipeline_cli.io.tables.table import Table
@@ -22,17 +23,17 @@ class TableSource(FileSource):
         """Whether a file that has none of the suffixes is of this format all the same."""
         return False
 
-    def _find(self, patterns: list[str]) -> list[str]:
+    def find(self, patterns: list[str]) -> list[str]:
         return find_files(patterns, self.suffixes, self.recognises)
 
     def left_out(self) -> list[str]:
-        return passed_over(listed_paths(self.path), self._find, self.suffixes)
+        return passed_over(listed_paths(self.path), self.find, self.suffixes)
 
     def _declared(self) -> Mapping[str, DeclaredColumn]:
         """The option `columns`, which each source describes in its own words."""
         return {}
 
-    def _outline(self) -> Schema:
+    def known_fields(self) -> Schema:
         return Schema({name: column.field for name, column in self._declared().items()}, open=True)
 
     def _check_declared(self, table: Table, context: ReadContext) -> None:
@@ -48,17 +49,17 @@ class TableSource(FileSource):
         dates = {
             name: DeclaredColumn(dtype="date", timezone=field.zone)
             for name, field in context.expected.items()
-            if field.kind == "date"
+            if field.kind == DATE
         }
         for name, column in self._declared().items():
             if column.dtype == "date" and name not in context.optional:
                 dates[name] = column
         return dates
 
-    def _read(self, context: ReadContext) -> Table:
+    def read_table(self, context: ReadContext) -> Table:
         dates = self._dates(context)
         as_text = {name: Field("string") for name in dates if name in context.expected}
-        table = super()._read(replace(context, expected={**context.expected, **as_text}))
+        table = super().read_table(replace(context, expected={**context.expected, **as_text}))
         table = with_dates(table, {name: column for name, column in dates.items() if name in table.fields}, context)
         if not (left_out := self.left_out()):
             return table

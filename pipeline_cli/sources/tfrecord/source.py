@@ -47,11 +47,11 @@ class TfRecord(FileSource):
     def claims(cls, file: str) -> bool:
         return re.search(r"\.tfrecords?(-\d+-of-\d+)?$", plain_name(file)) is not None
 
-    def _outline(self) -> Schema:
+    def known_fields(self) -> Schema:
         declared = {name: Field(feature.dtype, tuple(feature.shape)) for name, feature in (self.fields or {}).items()}
         return Schema({} if self.class_names else declared, open=self.class_names or not self.fields)
 
-    def _find(self, patterns: list[str]) -> list[str]:
+    def find(self, patterns: list[str]) -> list[str]:
         found = []
         for pattern in patterns:
             files = find_files([pattern])
@@ -59,7 +59,7 @@ class TfRecord(FileSource):
             found += shards or files
         return list(dict.fromkeys(found))
 
-    def _splits_among(self, files: list[str]) -> dict[str, list[str]]:
+    def splits_among(self, files: list[str]) -> dict[str, list[str]]:
         # Where a glob or a list names shards, they are all of one split.
         if not (isinstance(self.path, str) and names_folder(self.path) and tfds.shards_among(find_files([self.path]))):
             return {}
@@ -73,7 +73,7 @@ class TfRecord(FileSource):
     def _compression(self, file: str) -> str | None:
         return {"none": None, "gzip": ".gz", "zlib": "zlib", None: compression_of(file)}[self.compression]
 
-    def _read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
+    def read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
         from pipeline_cli.sources.tfrecord.frames import read_frames
 
         description = tfds.description_beside(files[0])
@@ -85,7 +85,7 @@ class TfRecord(FileSource):
             with open_unpacked(file, self._compression(file)) as stream:
                 yield from tabulator.chunks(number, file, read_frames(stream, file), kinds)
 
-        table, sizes = self._assemble(files, context, read_file, description.features)
+        table, sizes = self.assemble(files, context, read_file, description.features)
         for name, feature in (self.fields or {}).items():
             if feature.shape and name in table.fields and not table.fields[name].shape:
                 raise SpecError("unknown-field", f"no record has a value for '{name}'", at=("fields", name))

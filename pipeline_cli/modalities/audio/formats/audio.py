@@ -18,6 +18,7 @@ from pipeline_cli.core.fields import Field
 from pipeline_cli.core.options import Positive, Weight, option
 from pipeline_cli.core.wording import install_hint
 from pipeline_cli.modalities.audio.codecs import wav
+from pipeline_cli.modalities.audio.kinds import Samples
 from pipeline_cli.steps.base import PREDICT, Scope
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.formats.base import Codec, FileFormat, Reader
@@ -80,7 +81,7 @@ class AudioFormat(FileFormat):
 
     def result(self, scope: Scope) -> Field:
         reading = self.reading(scope)
-        return Field("float32", (reading.length,), "audio", rate=reading.rate)
+        return Field("float32", (reading.length,), Samples(rate=reading.rate))
 
     def codec(self, scope: Scope) -> Codec:
         return functools.partial(self.reading(scope), offset=0)

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, ValidationError, model_validator
 
 from pipeline_cli.core.fields import DType, Field
 from pipeline_cli.core.options import invalid, option
+from pipeline_cli.modalities.image.kinds import Image
 from pipeline_cli.modalities.image.pixels.colors import checked_color, to_rgb
 from pipeline_cli.modalities.image.suffixes import IMAGE_SUFFIXES, is_image
 from pipeline_cli.steps.base import Scope
@@ -102,7 +103,7 @@ class ImageFormat(PictureFormat):
         return None if self.background == "none" else to_rgb(self.background)
 
     def result(self, scope: Scope) -> Field:
-        return Field(self.dtype or "uint8", (None, None, self.channels), "image")
+        return Field(self.dtype or "uint8", (None, None, self.channels), Image())
 
     def codec(self, scope: Scope) -> ImageCodec:
         from pipeline_cli.modalities.image.codecs.image import ImageCodec

@@ -15,6 +15,7 @@ from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.options import Natural, invalid, option
 from pipeline_cli.modalities.image.formats.image import PictureFormat
+from pipeline_cli.modalities.image.kinds import Mask
 from pipeline_cli.modalities.image.pixels.colors import Color, checked_color, to_rgb
 from pipeline_cli.steps.base import Scope
 from pipeline_cli.steps.flow import Flow
@@ -67,7 +68,7 @@ class MaskFormat(PictureFormat):
     def result(self, scope: Scope) -> Field:
         dtype, ignored_class = self.dtype or "uint8", scope.targets.get(self.output) or 0
         blank = ignored_class if ignored_class <= np.iinfo(dtype).max else 0
-        return Field(dtype, (None, None, 1), "mask", blank=blank)
+        return Field(dtype, (None, None, 1), Mask(blank=blank))
 
     def codec(self, scope: Scope) -> Codec:
         return _MaskCodec(str(self.result(scope).dtype), self.values, self.colors, self.snap)

@@ -20,16 +20,17 @@ from pipeline_cli.io.tables.assembly import Chunk
 from pipeline_cli.io.tables.cells import CellKind, Cells
 from pipeline_cli.io.tables.columns import Text, objects, to_bytes
 from pipeline_cli.io.tables.table import Table
+from pipeline_cli.modalities.image.kinds import Boxes, PerBox
 from pipeline_cli.modalities.image.sources.fitting import DECLARED, measure_files, with_boxes_fitted
 from pipeline_cli.modalities.image.sources.frames import Photo, Size
 from pipeline_cli.sources.base import FileSource, ReadContext
-from pipeline_cli.sources.files import PATH
+from pipeline_cli.sources.files import PATH_FIELD
 
 ORPHAN = "orphan-annotation"
 _FIELDS = {
-    "path": PATH,
-    "boxes": Field("float32", (None, 4), "boxes"),
-    "classes": Field("string", (None,), "per_box", follows=frozenset(["boxes"])),
+    "path": PATH_FIELD,
+    "boxes": Field("float32", (None, 4), Boxes()),
+    "classes": Field("string", (None,), PerBox(frozenset(["boxes"]))),
 }
 
 
@@ -50,7 +51,11 @@ class AnnotatedImage:
 
 
 class Annotations(FileSource):
-    def _outline(self) -> Schema:
+    """The base class of the sources that give an image's `path` with its `boxes` and their `classes`."""
+
+    lists_files = True
+
+    def known_fields(self) -> Schema:
         return Schema(_FIELDS)
 
 
@@ -107,7 +112,7 @@ def chunk_of(number: int, records: Iterable[AnnotatedImage | Diagnostic], remark
 def with_paths(table: Table, paths: Sequence[str] | None = None) -> Table:
     """With the kinds of its fields, and with `paths` in place of the stored names, since the images may move."""
     if paths is not None and table.length:
-        table = replace(table.plus("path", PATH, Text.of(paths)), key=digest(table.key, paths))
+        table = replace(table.plus("path", PATH_FIELD, Text.of(paths)), key=digest(table.key, paths))
     return replace(table, fields=_FIELDS if table.fields else {})
 
 

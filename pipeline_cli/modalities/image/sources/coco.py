@@ -37,7 +37,7 @@ class Coco(SizedAnnotations):
         "The folder of the images. By default, one near the file that holds them.", None
     )
 
-    def _read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
+    def read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
         def read_file(number: int, _: Mapping[str, CellKind]) -> Iterator[Chunk]:
             try:
                 yield _chunk(number, files[number], _parsed(files[number]))
@@ -45,7 +45,7 @@ class Coco(SizedAnnotations):
                 cause = f"an image or a category lacks {error}" if isinstance(error, KeyError) else error
                 raise refusal("bad-file", f"this is not in COCO's layout: {cause}", files[number]) from None
 
-        table, sizes = self._assemble(files, context, read_file)
+        table, sizes = self.assemble(files, context, read_file)
         names = listed_names(table)
         paths: list[str] = []
         for file, size in zip(files, sizes, strict=True):

@@ -24,10 +24,10 @@ from pipeline_cli.modalities.image.sources.base import (
     listed_names,
     size_from,
 )
+from pipeline_cli.modalities.image.split_lists import lists_near, splits_by_lists
 from pipeline_cli.modalities.image.suffixes import has_image_suffix
 from pipeline_cli.sources.base import ReadContext
 from pipeline_cli.sources.finding.globbing import entries
-from pipeline_cli.sources.finding.image_sets import lists_near, splits_by_lists
 from pipeline_cli.sources.finding.paths import listed_paths
 
 _SIDES = ("xmin", "ymin", "xmax", "ymax")
@@ -51,20 +51,20 @@ class Voc(SizedAnnotations):
     def _follows_lists(self) -> bool:
         return not (self.image_sets == "none" or self.named_splits())
 
-    def _splits_among(self, files: list[str]) -> dict[str, list[str]]:
+    def splits_among(self, files: list[str]) -> dict[str, list[str]]:
         return splits_by_lists(files, "Main") if self._follows_lists else {}
 
     def left_out(self) -> list[str]:
         """The annotations that no list of a split names."""
-        files = self._find(listed_paths(self.path))
-        listed = {file for members in self._splits_among(files).values() for file in members}
+        files = self.find(listed_paths(self.path))
+        listed = {file for members in self.splits_among(files).values() for file in members}
         return [file for file in files if listed and file not in listed]
 
-    def _read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
+    def read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
         def read_file(number: int, _: Mapping[str, CellKind]) -> Iterator[Chunk]:
             yield chunk_of(number, [_record(files[number])])
 
-        table, sizes = self._assemble(files, context, read_file)
+        table, sizes = self.assemble(files, context, read_file)
         images = functools.cache(self._images)
         kept = [file for file, size in zip(files, sizes, strict=True) if size]
         paths = []

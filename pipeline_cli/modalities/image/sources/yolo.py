@@ -75,6 +75,9 @@ class Yolo(Annotations):
         "The folder that its splits start from, in place of its own `path`.", None
     )
 
+    def for_new_data(self, paths: list[str]) -> Yolo:
+        return self.model_copy(update={"path": paths[0]})
+
     def _description(self) -> _Description:
         file = find_files([self.path], (".yaml", ".yml"))[0]
         try:
@@ -82,10 +85,10 @@ class Yolo(Annotations):
         except FILE_ERRORS as error:
             raise refusal("unreadable-file", unreadable(file, error).message, file) from None
 
-    def _find(self, patterns: list[str]) -> list[str]:
+    def find(self, patterns: list[str]) -> list[str]:
         return self._description().images("train")
 
-    def _splits_among(self, files: list[str]) -> dict[str, list[str]]:
+    def splits_among(self, files: list[str]) -> dict[str, list[str]]:
         description = self._description()
         if description.file.endswith(_LIST_SUFFIXES):
             return {} if self.pool_splits else splits_by_folders(files, description.tops[0])
@@ -95,7 +98,7 @@ class Yolo(Annotations):
             del others[split]
         return {"train": files, **others} if others else {}
 
-    def _read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
+    def read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
         description, labels = self._description(), list(map(label_file, files))
         present = dict.fromkeys(file for file, status in zip(labels, statuses_of(labels), strict=True) if status)
         if not present:
@@ -108,7 +111,7 @@ class Yolo(Annotations):
             image, label = files[number], labels[number]
             yield chunk_of(number, [_record(image, label, description) if label in present else AnnotatedImage(image)])
 
-        table, sizes = self._assemble(files, context, read_file, stamp_files([*present, description.file]))
+        table, sizes = self.assemble(files, context, read_file, stamp_files([*present, description.file]))
         inputs = [*files, *present, description.file]
         table = replace(with_paths(table), inputs=inputs, remarks=_orphan_warnings(list(present)))
 

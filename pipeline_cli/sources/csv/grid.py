@@ -48,7 +48,7 @@ class Grid(TableSource):
             raise invalid("'names' is for files with no header", hint, at=("header_rows",))
         return self
 
-    def _outline(self) -> Schema:
+    def known_fields(self) -> Schema:
         declared = {name: column.field for name, column in self.columns.items()}
         return Schema(dict.fromkeys(self.names or (), UNKNOWN) | declared, open=self.names is None)
 
@@ -61,8 +61,8 @@ class Grid(TableSource):
     def _text_columns(self) -> Sequence[str]:
         return ()
 
-    def _read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
-        table, sizes = self._assemble(files, context, self._reader(files, context))
+    def read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
+        table, sizes = self.assemble(files, context, self._reader(files, context))
         if not table.fields and not table.faults:
             raise refusal("empty-dataset", "the file is empty", files[0])
         self._check_declared(table, context)

@@ -1,12 +1,13 @@
-"""Pascal VOC's lists of the images in each split: train.txt, val.txt, trainval.txt and test.txt."""
+"""Reads Pascal VOC's lists of the images in each split: train.txt, val.txt, trainval.txt and test.txt."""
 
 from __future__ import annotations
 
 from pipeline_cli.core.accents import composed
-from pipeline_cli.core.diagnostics import refusal
+from pipeline_cli.core.diagnostics import notices, refusal
 from pipeline_cli.core.options import SPLIT_NAMES, SPLITS
+from pipeline_cli.core.wording import counted
 from pipeline_cli.io.locations.access import is_folder
-from pipeline_cli.io.locations.addresses import file_name, file_stem, joined, parent
+from pipeline_cli.io.locations.addresses import file_name, file_stem, is_remote, joined, parent
 from pipeline_cli.io.locations.compression import open_text
 from pipeline_cli.io.locations.failures import FILE_ERRORS
 from pipeline_cli.modalities.image.suffixes import has_image_suffix
@@ -73,3 +74,16 @@ def _stems_in(file: str, known: set[str]) -> set[str]:
 
 def _without_suffix(name: str) -> str:
     return file_stem(name) if has_image_suffix(name) or name.endswith(".xml") else name
+
+
+def _segmentation_splits(files: list[str]) -> dict[str, list[str]]:
+    # A bucket may refuse a look at other folders, so there the lists are sought only beside VOC's own name.
+    if is_remote(files[0]) and file_name(parent(files[0])) != "JPEGImages":
+        return {}
+    splits = splits_by_lists(files, "Segmentation")
+    if splits and (unlisted := set(files).difference(*splits.values())):
+        notices.info("Left out %s that no list in ImageSets names.", counted(len(unlisted), "file"))
+    return splits
+
+
+SPLIT_LISTS = (_segmentation_splits,)
