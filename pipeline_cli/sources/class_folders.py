@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Annotated, ClassVar, NamedTuple
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from pipeline_cli.core.accents import composed
 from pipeline_cli.core.diagnostics import Diagnostic, SpecError, shown_path
@@ -23,7 +23,7 @@ from pipeline_cli.sources.doubtful_classes import can_be_left_out, doubt_warning
 from pipeline_cli.sources.files import listed_files
 from pipeline_cli.sources.finding.globbing import expand, walk
 from pipeline_cli.sources.finding.paths import left_out_note, listed_paths
-from pipeline_cli.steps.formats.base import FileFormat
+from pipeline_cli.steps.formats.base import FileFormat, registered_formats
 
 
 class _File(NamedTuple):
@@ -132,10 +132,16 @@ class ClassFolders(FileSource):
             yield _File(file, label, composed(names[1]) if len(names) > 2 else None)
 
 
-def __getattr__(name: str) -> object:  # TRANSITION
-    from pipeline_cli.sources.base import registered_sources
+class ImageFolder(ClassFolders):  # TRANSITION
+    type: Literal["image_folder"]
+    file_format = registered_formats.by_name["image"]
 
-    found = {it.__name__: it for it in registered_sources} if name.endswith("Folder") else {}
-    if name not in found:
-        raise AttributeError(name)
-    return found[name]
+
+class AudioFolder(ClassFolders):  # TRANSITION
+    type: Literal["audio_folder"]
+    file_format = registered_formats.by_name["audio"]
+
+
+class TextFolder(ClassFolders):  # TRANSITION
+    type: Literal["text_folder"]
+    file_format = registered_formats.by_name["text"]

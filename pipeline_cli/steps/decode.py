@@ -38,6 +38,7 @@ from pipeline_cli.steps.base import (
     registered_steps,
 )
 from pipeline_cli.steps.blocks import Block, Record, elements, sliced
+from pipeline_cli.steps.computed.imported_code import plugin_state
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.formats.base import (
     Codec,
@@ -124,7 +125,8 @@ class Decode(Step):
         return self.file_format.reading(scope)
 
     def fingerprint(self) -> object:
-        return [super().fingerprint(), library_versions(*self.file_format.libraries)]
+        format = self.file_format
+        return [super().fingerprint(), library_versions(*format.libraries), *(plugin_state(format) or ())]
 
     def infer(self, flow: Flow, scope: Scope) -> Flow:
         field = flow.schema.need(self.field, ("field",))

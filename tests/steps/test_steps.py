@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from harness import CSV, FEW_WHISTLES, HOLD_OUT, check, column, inline, numbers
+from pipeline_cli.steps.formats.every import FORMATS
 
 from pipeline_cli.steps.base import registered_steps
 from pipeline_cli.steps.fields import fill, fitting
-from pipeline_cli.steps.formats.every import FORMATS
 
 TABLE = inline(x=[1.0, None, 3.0, 8.0], n=[10, 2, 2, 7], word=["b", "a", "", "a"], digits=["1", "2", "3", "4"])
 ONE_HOT_BATCHES = ["decode", {"resize": 6}, {"categorize": {"fields": "label", "one_hot": True}}, {"batch": 4}]
