@@ -86,6 +86,8 @@ class Traits:
     persists: bool = False
     # The field that names the files that it opens.
     opens: str | None = None
+    # The folder that those names start from.
+    opens_from: str | None = None
     # Whether it might open any path that it reads, as a user's function might.
     may_open_paths: bool = False
     # The columns of the index in which its kernel looks up other records.

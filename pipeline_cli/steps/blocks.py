@@ -11,11 +11,18 @@ import numpy as np
 
 from pipeline_cli.io.tables.tensors import padded_parts, parse
 
-# Hidden fields: a record's epoch and position, and a filter's answer.
-KEY, OK = "__key__", "__ok__"
+# The hidden field with each record's key, from which its random draws follow.
+KEY = "__key__"
+# The hidden field with a filter's answer.
+OK = "__ok__"
 # From its low bits up, a key holds the position, the part of the record that `unbatch` made, and the epoch.
-POSITION_BITS, EPOCH_SHIFT = 31, 45
-POSITION_MASK, EPOCHS = 2**POSITION_BITS - 1, 2 ** (63 - EPOCH_SHIFT)
+POSITION_BITS = 31
+POSITION_MASK = 2**POSITION_BITS - 1
+EPOCH_SHIFT = 45
+PARTS = 2 ** (EPOCH_SHIFT - POSITION_BITS)
+EPOCHS = 2 ** (63 - EPOCH_SHIFT)
+# The most elements in a block that a step gives after holding a whole pass, so that no copy is large.
+_ELEMENTS_AT_ONCE = 2**14
 
 Block = dict[str, Any]
 # One element's value for each field.
@@ -74,6 +81,11 @@ def in_multiples(blocks: Iterable[Block], size: int, empty: Allocator = np.empty
 
 def pieces(block: Block, size: int) -> Iterator[Block]:
     return (select(block, slice(start, start + size)) for start in range(0, length(block), size))
+
+
+def in_order(block: Block, rows: np.ndarray) -> Iterator[Block]:
+    """These rows of a large block, as several blocks."""
+    return (select(block, rows[start : start + _ELEMENTS_AT_ONCE]) for start in range(0, len(rows), _ELEMENTS_AT_ONCE))
 
 
 def sliced(blocks: Iterable[Block], part: slice) -> Iterator[Block]:

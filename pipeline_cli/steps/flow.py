@@ -1,4 +1,4 @@
-"""What is known, without running, about the stream between two steps."""
+"""The flow: what the planner knows, without running anything, about the stream between two steps."""
 
 from __future__ import annotations
 
@@ -18,6 +18,13 @@ LazyColumn = Callable[[], Column]
 
 @dataclass(frozen=True, eq=False)
 class Flow:
+    """The stream of records at one point of a plan: its fields, its count, and as much of its values as is known.
+
+    The source's columns are the index, in which each record has a position. As long as steps can be worked out on
+    the index, the flow knows which records pass and what they hold. That keeps counts exact and lets steps be fitted
+    with no record read. Each method gives the flow after some change, and leaves this one as it is.
+    """
+
     schema: Schema
     count: Count
     # The leading dimensions that batching has added to every field, and their sizes when full.

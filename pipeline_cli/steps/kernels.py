@@ -1,4 +1,4 @@
-"""What a map or a filter computes: NumPy in and NumPy out, in libraries that release the GIL."""
+"""Kernels: the functions that do the work of a map or a filter, from NumPy arrays to NumPy arrays."""
 
 from __future__ import annotations
 

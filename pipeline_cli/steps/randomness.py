@@ -14,7 +14,9 @@ from pipeline_cli.io.store.fingerprints import digest
 GAMMA = 0x9E3779B97F4A7C15
 ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
 _KEYS_IN_CACHE = 2**15
-_LOW, _HALF = np.uint64(2**32 - 1), np.uint64(32)
+# The mask and the shift that give the halves of a 64-bit number.
+_LOW = np.uint64(2**32 - 1)
+_HALF = np.uint64(32)
 
 
 def salt(seed: int, purpose: str) -> int:

@@ -1,3 +1,5 @@
+"""The pass that leaves the last casts to floats for the model's device to do."""
+
 from __future__ import annotations
 
 from pipeline_cli.compiler.passes.common import are_independent, is_vectorized, step_names

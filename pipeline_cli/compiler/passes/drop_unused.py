@@ -1,3 +1,5 @@
+"""The passes that drop the steps and the fields that nothing reads."""
+
 from __future__ import annotations
 
 from dataclasses import replace

@@ -12,7 +12,9 @@ from pipeline_cli.compiler.plan.sizes import record_bytes
 from pipeline_cli.steps.base import Node, Scope
 from pipeline_cli.steps.stream.buffering import Prefetch
 
-_BLOCK_BYTES, _BLOCK_RECORDS = 2**22, 2**15
+# A block is large enough to hide the cost of a call, and small enough to stay in the processor's cache.
+_BLOCK_BYTES = 2**22
+_BLOCK_RECORDS = 2**15
 
 
 def prefetch_last(plan: Plan) -> Plan:

@@ -1,3 +1,5 @@
+"""The pass that orders and chooses records by their positions, before any is read."""
+
 from __future__ import annotations
 
 from dataclasses import replace

@@ -1,3 +1,5 @@
+"""The pass that drops a `cache` which the index or the store makes needless."""
+
 from __future__ import annotations
 
 from dataclasses import replace

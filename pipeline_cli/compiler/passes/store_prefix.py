@@ -1,23 +1,28 @@
+"""The pass that keeps the result of a plan's first costly steps in the store on disk."""
+
 from __future__ import annotations
 
 import itertools
 import math
-import statistics
 from collections.abc import Sequence
 
 from pipeline_cli.compiler.passes.common import is_recordwise, is_repeatable, step_names
 from pipeline_cli.compiler.plan.plan import Plan
-from pipeline_cli.compiler.plan.sizes import image_decodes, record_bytes, sampled_headers
-from pipeline_cli.core.kinds import PATH, VALUE
+from pipeline_cli.compiler.plan.sizes import record_bytes
+from pipeline_cli.core.kinds import PATH
 from pipeline_cli.core.wording import size_text
 from pipeline_cli.steps.base import Node
 
-# Decoded at full size, photos are some ten times their files. Past these, reading them back may be the slower way.
-_MOST_BYTES_AT_FULL_SIZE, _MOST_RECORD_BYTES_AT_FULL_SIZE = 4 * 10**9, 2**20
+# Decoded at full size, files grow some tenfold. Past these bytes in all, or in one record, reading them back may be
+# the slower way.
+_MOST_BYTES_AT_FULL_SIZE = 4 * 10**9
+_MOST_RECORD_BYTES_AT_FULL_SIZE = 2**20
 # Writing this much takes a few hundredths of a second.
 _FEW_BYTES = 2**26
-# What writing may add to a pass, and the most passes over which it is spread for that.
-_SLOWDOWN, _MOST_PASSES = 0.1, 4
+# The share of a pass's time that writing may add to it.
+_SLOWDOWN = 0.1
+# Writing is spread over at most this many passes. If it needs more, it would not pay.
+_MOST_PASSES = 4
 
 
 def store_prefix(plan: Plan) -> Plan:
@@ -49,10 +54,7 @@ def _nanoseconds_to_compute(plan: Plan, node: Node) -> float:
     if node.traits.takes == "element":
         # A function is only stored because the spec calls it pure.
         return math.inf
-    if node in dict(image_decodes(plan)) and (headers := sampled_headers(node)):
-        return statistics.fmean(60_000 + 3 * it.height * it.width + 10 * it.file_bytes for it in headers)
-    size, kinds = record_bytes(plan, node.after, node.written()), [it.kind for it in node.written().values()]
-    return max(kind.nanoseconds_to_compute(size) for kind in kinds or [VALUE])
+    return node.step.nanoseconds(node, record_bytes(plan, node.after, node.written()))
 
 
 def storable_prefix(plan: Plan) -> tuple[Node, ...]:

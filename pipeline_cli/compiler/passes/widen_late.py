@@ -1,3 +1,5 @@
+"""The pass that moves steps which make values larger towards the end of a plan."""
+
 from __future__ import annotations
 
 from dataclasses import replace

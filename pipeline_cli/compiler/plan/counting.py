@@ -1,4 +1,4 @@
-"""Counts that follow from a plan."""
+"""Counts records, elements and training steps from a plan, with no record read."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.compiler.plan.sequence import ListedStep, with_batch
 from pipeline_cli.core.fields import Count
-from pipeline_cli.steps.stream.batching import Batch
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,7 @@ class SplitCount:
 
 def before_batching(plan: Plan) -> Plan:
     for place, node in enumerate(plan.nodes):
-        if isinstance(node.step, Batch):
+        if node.step.effect == "batch":
             return replace(plan, nodes=plan.nodes[:place], result=node.before)
     return plan
 

@@ -1,4 +1,4 @@
-"""The part of a plan that some fields depend on."""
+"""Finds the part of a plan that some fields depend on."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How many bad records a spec lets pass."""
+"""The limit on how many bad records a spec lets pass."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from pipeline_cli.io.tables.table import Table
 
 @dataclass(frozen=True)
 class ErrorLimit:
+    """Holds the number of records that were left out to the spec's `on_error` and `max_errors`."""
+
     document: Document
     table: Table
 

@@ -1,4 +1,4 @@
-"""Which fields each step still needs to pass on."""
+"""Works out which fields each step must still pass on."""
 
 from __future__ import annotations
 

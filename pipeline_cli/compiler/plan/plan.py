@@ -1,3 +1,5 @@
+"""The plan: everything that is known, before any record is read, about how one split will run."""
+
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
@@ -11,6 +13,7 @@ from pipeline_cli.io.tables.table import Table
 from pipeline_cli.steps.base import Node, Step
 from pipeline_cli.steps.flow import Flow
 
+# Records in a block, for a plan that has not been optimised.
 _PLAIN_BLOCK = 256
 
 
@@ -19,6 +22,7 @@ class PendingStep:
     """A step that must learn something by running before the plan is whole."""
 
     step: Step
+    # The key under which `Planner.learn` keeps what it finds.
     key: str
     number: int | None
     nodes_before: tuple[Node, ...]
@@ -27,6 +31,11 @@ class PendingStep:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    """One split's steps as a chain of nodes, from the stream that the `source` gives to the `result`.
+
+    The planner makes it, each pass of the optimiser gives a changed copy, and the engine runs it.
+    """
+
     name: str
     split: str
     seed: int
@@ -44,8 +53,9 @@ class Plan:
     # Whether the first steps run on workers of the tf.data service.
     on_service: bool = False
 
-    # Passes fill in the rest. Records go through `on_positions`, are read, go through `stored`
-    # (or come from the store), then through `nodes`, and in training last through `on_device`.
+    # Passes fill in the rest, and move some of `nodes` to other stages. The positions of records go through
+    # `on_positions`. The records are then read and go through `stored`, or come from the store. They then go through
+    # `nodes`, and in training last through `on_device`.
     on_positions: tuple[Node, ...] = ()
     stored: tuple[Node, ...] = ()
     # The share of the records that one pass adds to the store.
@@ -59,6 +69,7 @@ class Plan:
     fused: bool = False
     # Whether it runs on several threads, and reads ahead.
     threaded: bool = False
+    # A sentence for each change that a pass made, which `pipe explain` prints.
     rewrites: tuple[str, ...] = ()
 
     def rewritten(self, reason: str, **changes: Any) -> Plan:

@@ -1,16 +1,19 @@
-"""Builds each split's plan from a spec and its source's index."""
+"""The planner, which builds each split's plan from a spec and the index of its source.
+
+It goes through the steps in order, and asks each what the stream will be after it. No record is read. A step that
+can only be fitted by running is left `pending` in the plan: the engine runs it, calls `Planner.learn`, and asks for
+the plan again.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from pipeline_cli.compiler.plan.audit_results import known_bad_records
 from pipeline_cli.compiler.plan.plan import PendingStep, Plan
 from pipeline_cli.compiler.plan.sequence import ListedStep, numbered, with_pairs_merged, with_shuffles_before_repeats
 from pipeline_cli.compiler.plan.splitting.splits import divide, split_names
@@ -18,21 +21,15 @@ from pipeline_cli.compiler.spec.document import Document
 from pipeline_cli.compiler.spec.loading import Spec
 from pipeline_cli.core.diagnostics import Diagnostic, KeyPath, PipeError, SpecError
 from pipeline_cli.core.fields import UNBOUNDED, UNKNOWN, Count, Schema
+from pipeline_cli.core.registry import ExtensionPoint
 from pipeline_cli.io.locations.lookup_cache import reset_lookup_cache
 from pipeline_cli.io.store.store import Store
 from pipeline_cli.io.tables.table import Table
-from pipeline_cli.learning.tasks import task_for
-from pipeline_cli.modalities.image.steps.mixing import is_mixed
-from pipeline_cli.modalities.time.series_gaps import carrying_forward
 from pipeline_cli.sources.base import ReadContext
 from pipeline_cli.steps.base import Node, Scope, Step
 from pipeline_cli.steps.computed.filter import LeaveOutUnreadable
-from pipeline_cli.steps.decode import Decode
-from pipeline_cli.steps.fields.multi_hot import MultiHot
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.kernels import RecordError
-from pipeline_cli.steps.stream.batching import Batch
-from pipeline_cli.steps.stream.repeat import Repeat
 
 
 def step_keys(step: Step, number: int | None) -> KeyPath:
@@ -41,23 +38,29 @@ def step_keys(step: Step, number: int | None) -> KeyPath:
 
 
 def _tag_fields(document: Document) -> tuple[str, ...]:
-    """Those that the spec says are cut into tags."""
+    """The fields that the spec cuts into tags, which the source must therefore read as text."""
     targets = document.train.targets if document.train else {}
-    encoded = (name for step in document.transforms if isinstance(step, MultiHot) for name in step.fields)
+    encoded = (name for step in document.transforms for name in step.fields_for("tags"))
     return *encoded, *(name for name, options in targets.items() if options.separator or options.task == "multilabel")
 
 
 @dataclass(eq=False)
 class Planner:
+    """A spec whose source has been opened and split, and from which plans are built. Start with `Planner.open`.
+
+    It remembers fitted values, so that every split is prepared with those of train.
+    """
+
     spec: Spec
     store: Store
     table: Table
     # The schema of the source, which is all there is when `rows` holds None.
     schema: Schema
+    # Each split's positions in the table. None if the data was not opened.
     rows: Mapping[str, np.ndarray | None]
     # What steps have learnt, by their ids. Building a plan adds whatever the index can tell.
     learned: dict[str, Any] = field(default_factory=dict)
-    # Mistakes found while building. A plan that added to them is fit only for further checks.
+    # Errors found while building. A plan that added to them is fit only for further checks.
     errors: dict[Diagnostic, None] = field(default_factory=dict)
     # By the split and the steps so far. Plans that begin alike share that work, and their columns.
     plans: dict[tuple[Any, ...], Plan] = field(default_factory=dict)
@@ -92,18 +95,20 @@ class Planner:
         return numbered(self.spec.document.transforms)
 
     @functools.cached_property
-    def _has_masks_or_boxes(self) -> bool:
-        has_masks = any(isinstance(it.step, Decode) and it.step.format == "mask" for it in self.steps)
-        return has_masks or any(field_spec.kind.follows_geometry for field_spec in self.schema.fields.values())
+    def _has_followers(self) -> bool:
+        in_source = any(field.kind.follows_geometry for field in self.schema.fields.values())
+        return in_source or any(listed.step.adds_follower for listed in self.steps)
 
     def learn(self, key: str, value: Any) -> None:
+        """Records what a pending step has found by running."""
         self.learned[key] = value
         self.plans.clear()
 
     def plan(self, split: str, steps: Sequence[ListedStep] | None = None, *, one_pass: bool = False) -> Plan:
+        """The split's plan, of the spec's own steps unless others are given. `one_pass` leaves out repeats."""
         steps = self.steps if steps is None else steps
         if one_pass:
-            steps = [listed for listed in steps if not isinstance(listed.step, Repeat)]
+            steps = [listed for listed in steps if listed.step.effect != "repeat"]
         key = ("whole", split, *map(_plan_key, steps))
         if key not in self.plans:
             if split != "train" and "train" in self.rows:
@@ -113,8 +118,14 @@ class Planner:
 
     def _arranged(self, steps: Sequence[ListedStep], split: str) -> list[ListedStep]:
         steps = with_shuffles_before_repeats(steps, split)
-        # A merged decode and crop moves the image alone, and would leave behind what follows it without being named.
-        return steps if self._has_masks_or_boxes else with_pairs_merged(steps, split)
+        # A merged pair changes one field alone, and would leave behind those that follow its geometry.
+        return steps if self._has_followers else with_pairs_merged(steps, split)
+
+
+# Given the plan so far and the step that comes next, the steps to put between them. It may raise SpecError.
+# The next step has been fitted by then, and so does not see what they do.
+Insertion = Callable[[Planner, Plan, ListedStep], Iterable[ListedStep]]
+registered_insertions = ExtensionPoint[Insertion]("insertions")
 
 
 def _plan_key(listed: ListedStep) -> tuple[Any, ...]:
@@ -127,8 +138,8 @@ class _PlanBuilder:
     def __init__(self, planner: Planner, split: str) -> None:
         document, table, rows = planner.spec.document, planner.table, planner.rows[split]
         self._planner = planner
-        self._targets = document.train.targets if document.train else {}
-        ignored = {name: options.ignore_class for name, options in self._targets.items()}
+        targets = document.train.targets if document.train else {}
+        ignored = {name: options.ignore_class for name, options in targets.items()}
         order_by = document.split.order_by if document.split else None
         backbone = document.train.model.backbone if document.train and document.train.model else None
         self._scope = Scope(split, document.on_error == "skip", ignored, order_by, backbone)
@@ -153,7 +164,7 @@ class _PlanBuilder:
 
     def build(self, steps: Sequence[ListedStep]) -> Plan:
         key: tuple[Any, ...] = (self._scope.split,)
-        for listed in self._with_early_encodings(steps):
+        for listed in steps:
             key = (*key, _plan_key(listed))
             if key not in self._planner.plans:
                 self._add_step(listed)
@@ -165,9 +176,13 @@ class _PlanBuilder:
         planner, step, flow = self._planner, listed.step, self._plan.result
         try:
             learned = self._learned(listed)
+            for insertion in registered_insertions:
+                for inserted in insertion(planner, self._plan, listed):
+                    self._add_step(inserted)
+            flow = self._plan.result
             if step.applies_to(self._scope.split):
                 settled, scope = step.settled(flow), replace(self._scope, learned=learned)
-                if first := settled.preceded_by(flow, scope) or carrying_forward(planner, self._plan, listed):
+                if first := settled.preceded_by(flow, scope):
                     self._add_node(ListedStep(first, f"{listed.id}:{first.name}", listed.number), self._scope)
                 self._add_node(replace(listed, step=settled), scope)
             self._plan = replace(self._plan, result=step.declare(self._plan.result))
@@ -176,28 +191,10 @@ class _PlanBuilder:
             planner.errors[planner.spec.locate(error.under(*step_keys(step, listed.number)))] = None
         except RecordError as bad:
             planner.errors[planner.table.fault(bad.key or 0, str(bad.code), bad.message, bad.hint)] = None
-        self._plan = replace(self._plan, result=_after_mistake(flow, step))
-
-    def _with_early_encodings(self, steps: Sequence[ListedStep]) -> Iterator[ListedStep]:
-        """A target is encoded before a step that could not take it as it is, and so alike in every split."""
-        waiting = dict(enumerate(self._targets.items(), 1))
-        for listed in steps:
-            mixes = is_mixed([listed.step])
-            stacks = isinstance(listed.step, Batch) and not listed.step.pad_shapes and listed.number is not None
-            for number, (name, options) in list(waiting.items()):
-                field_spec = self._plan.result.schema.fields.get(name, UNKNOWN)
-                if not field_spec.dtype or not (mixes or (stacks and not field_spec.is_static)):
-                    continue
-                del waiting[number]
-                # A target that is unfit is reported with the rest of `train`.
-                with contextlib.suppress(SpecError):
-                    task = task_for(name, options, field_spec)
-                    encoding = replace(task, is_mixed=mixes).encoding(field_spec) if task else None
-                    if encoding:
-                        yield ListedStep(encoding, f"train:encoded#{number}")
-            yield listed
+        self._plan = replace(self._plan, result=_after_error(flow, step))
 
     def _learned(self, listed: ListedStep) -> Any:
+        """The step's fitted values. If only running can find them, the step is marked as pending."""
         step, planner, split, flow = listed.step, self._planner, self._scope.split, self._plan.result
         what = step.learns()
         key = f"{listed.id}@{split}" if what == "trace" else listed.id
@@ -217,8 +214,8 @@ class _PlanBuilder:
 
     def _add_node(self, listed: ListedStep, scope: Scope) -> None:
         step, flow, planner = listed.step, self._plan.result, self._planner
-        if scope.skip_errors and isinstance(step, Decode) and flow.positions is not None:
-            bad = known_bad_records(planner.store, planner.table, step, flow)
+        if scope.skip_errors and flow.positions is not None:
+            bad = step.known_bad_records(planner.store, planner.table, flow)
             if bad is not None and np.isin(flow.positions, flow.fit_rows).all():
                 keep = np.ones(planner.table.length, bool)
                 keep[list(bad)] = False
@@ -231,8 +228,8 @@ class _PlanBuilder:
         self._plan = replace(self._plan, nodes=(*self._plan.nodes, node), result=after)
 
 
-def _after_mistake(flow: Flow, step: Step) -> Flow:
-    """Forgets types but not names, so that later steps are still checked, and no mistake is echoed."""
+def _after_error(flow: Flow, step: Step) -> Flow:
+    """Forgets types but not names, so that later steps are still checked, and no error is echoed."""
     added = step.adds()
     fields = dict.fromkeys([*flow.schema.fields, *(added or ())], UNKNOWN)
     return replace(flow.thinned(), schema=Schema(fields, flow.schema.open or added is None), index={})

@@ -7,13 +7,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from pipeline_cli.steps.base import Step
-from pipeline_cli.steps.computed.map import Map
 from pipeline_cli.steps.stream.batching import Batch, Unbatch
-from pipeline_cli.steps.stream.buffering import Cache
-from pipeline_cli.steps.stream.repeat import Repeat
 from pipeline_cli.steps.stream.shuffle import Shuffle
-from pipeline_cli.steps.stream.slicing import Slicing
 
+# Records in a batch, where training needs one and the spec has none.
 DEFAULT_BATCH = 32
 
 
@@ -41,9 +38,9 @@ def _open_batches(steps: Iterable[ListedStep], split: str) -> list[ListedStep]:
     """The `batch` steps that no `unbatch` has undone."""
     batches: list[ListedStep] = []
     for listed in steps:
-        if isinstance(listed.step, Batch) and listed.step.applies_to(split):
+        if listed.step.effect == "batch" and listed.step.applies_to(split):
             batches.append(listed)
-        elif isinstance(listed.step, Unbatch) and listed.step.applies_to(split):
+        elif listed.step.effect == "unbatch" and listed.step.applies_to(split):
             batches = batches[:-1]
     return batches
 
@@ -53,11 +50,11 @@ def is_batched(steps: Iterable[ListedStep], split: str) -> bool:
 
 
 def is_shuffled(steps: Iterable[ListedStep]) -> bool:
-    return any(isinstance(listed.step, Shuffle) and listed.step.applies_to("train") for listed in steps)
+    return any(listed.step.effect == "shuffle" and listed.step.applies_to("train") for listed in steps)
 
 
 def with_shuffle(steps: Sequence[ListedStep]) -> list[ListedStep]:
-    """A function of batches may read neighbouring records, so they are shuffled only after it."""
+    """With a shuffle of train. A function of batches may read neighbouring records, so it comes after those."""
     if is_shuffled(steps):
         return list(steps)
     shuffle, start = ListedStep(Shuffle(), "shuffle#1"), after_batch_functions(steps)
@@ -65,14 +62,14 @@ def with_shuffle(steps: Sequence[ListedStep]) -> list[ListedStep]:
         parts = [ListedStep(Unbatch(splits=["train"]), f"train:un{listed.id}") for listed in batches]
         again = [ListedStep(it.step.model_copy(update={"splits": ["train"]}), f"train:re{it.id}") for it in batches]
         return [*steps[:start], *parts, shuffle, *again, *steps[start:]]
-    later = (place for place in range(start, len(steps)) if isinstance(steps[place].step, Batch | Repeat))
+    later = (place for place in range(start, len(steps)) if steps[place].step.effect in ("batch", "repeat"))
     place = next(later, len(steps))
     return [*steps[:place], shuffle, *steps[place:]]
 
 
 def after_batch_functions(steps: Sequence[ListedStep]) -> int:
     """The place after the last function that is given batches of train, or 0 if there is none."""
-    functions = [place for place, step in _applied(steps, "train") if isinstance(step, Map) and step.function]
+    functions = [place for place, step in _applied(steps, "train") if step.user_function]
     return max((place + 1 for place in functions if is_batched(steps[:place], "train")), default=0)
 
 
@@ -85,7 +82,7 @@ def with_shuffles_before_repeats(steps: Sequence[ListedStep], split: str) -> lis
     result: list[ListedStep] = []
     for listed in steps:
         step = listed.step
-        if isinstance(step, Shuffle) and step.buffer is None and step.applies_to(split):
+        if step.effect == "shuffle" and step.buffer_size is None and step.applies_to(split):
             result.insert(_place_before_repeats(result, split), listed)
         else:
             result.append(listed)
@@ -95,9 +92,9 @@ def with_shuffles_before_repeats(steps: Sequence[ListedStep], split: str) -> lis
 def _place_before_repeats(steps: Sequence[ListedStep], split: str) -> int:
     place = len(steps)
     for number, step in reversed(_applied(steps, split)):
-        if isinstance(step, Batch | Unbatch | Slicing | Cache | Shuffle):
+        if step.effect in ("batch", "unbatch", "slice", "cache", "shuffle"):
             break
-        if isinstance(step, Repeat):
+        if step.effect == "repeat":
             place = number
     return place
 

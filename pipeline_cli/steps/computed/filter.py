@@ -1,3 +1,5 @@
+"""Steps that leave records out: by an expression, or because an audit found their files bad."""
+
 from __future__ import annotations
 
 from dataclasses import replace
@@ -10,19 +12,11 @@ from pipeline_cli.core.options import Name, option
 from pipeline_cli.io.tables.columns import Dense
 from pipeline_cli.steps.base import Node, Scope, Step, Traits, refuse_after_batch
 from pipeline_cli.steps.blocks import KEY, OK, POSITION_MASK, length
-from pipeline_cli.steps.expressions.evaluation import can_run_on_index, on_block, on_index
+from pipeline_cli.steps.expressions.evaluation import index_column, on_block
 from pipeline_cli.steps.expressions.parse import parse
 from pipeline_cli.steps.expressions.terms import Term
-from pipeline_cli.steps.flow import Flow, LazyColumn
+from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.kernels import BlockKernel
-
-
-def index_column(term: Term, flow: Flow) -> LazyColumn | None:
-    """The expression's value for each of the source's records, if the index can give it."""
-    count = flow.length
-    if count is None or not can_run_on_index(term) or not term.fields <= flow.index.keys():
-        return None
-    return lambda: on_index(term, lambda name: flow.index[name](), count)
 
 
 class Filter(Step):

@@ -1,3 +1,5 @@
+"""The step that computes fields, with expressions or with a user's function."""
+
 from __future__ import annotations
 
 from collections.abc import Callable
@@ -17,7 +19,6 @@ from pipeline_cli.core.variables import with_values
 from pipeline_cli.io.tables.dates.zones import UTC
 from pipeline_cli.steps.base import Node, ReadPass, Scope, Traits, UserFunction, map_traits
 from pipeline_cli.steps.blocks import KEY, Block, Record, concatenate, first_keys, length, pieces
-from pipeline_cli.steps.computed.filter import index_column
 from pipeline_cli.steps.computed.functions import (
     SEED,
     TracedFunction,
@@ -28,7 +29,7 @@ from pipeline_cli.steps.computed.functions import (
 )
 from pipeline_cli.steps.computed.imported_code import import_state
 from pipeline_cli.steps.computed.user_code import load_function
-from pipeline_cli.steps.expressions.evaluation import on_block
+from pipeline_cli.steps.expressions.evaluation import index_column, on_block
 from pipeline_cli.steps.expressions.parse import parse
 from pipeline_cli.steps.expressions.terms import Term
 from pipeline_cli.steps.fields.columns import MappingStep

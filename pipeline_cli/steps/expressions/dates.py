@@ -1,4 +1,4 @@
-"""What expressions know of dates."""
+"""Dates in expressions: their literals, time zones and calendar parts."""
 
 from __future__ import annotations
 

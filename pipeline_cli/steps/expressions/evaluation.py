@@ -12,6 +12,7 @@ import numpy as np
 from pipeline_cli.io.tables.columns import Column, Dense, Text, join, to_bytes, to_label
 from pipeline_cli.steps.expressions.dates import part_of
 from pipeline_cli.steps.expressions.terms import NUMBER, Term
+from pipeline_cli.steps.flow import Flow, LazyColumn
 
 
 def can_run_on_index(term: Term) -> bool:
@@ -176,3 +177,11 @@ _OPS: dict[str, Callable[..., Any]] = {
     "startswith": _per_word(lambda word, part: word.startswith(to_bytes(part))),
     "endswith": _per_word(lambda word, part: word.endswith(to_bytes(part))),
 }
+
+
+def index_column(term: Term, flow: Flow) -> LazyColumn | None:
+    """The expression's value for each of the source's records, if the index can give it."""
+    count = flow.length
+    if count is None or not can_run_on_index(term) or not term.fields <= flow.index.keys():
+        return None
+    return lambda: on_index(term, lambda name: flow.index[name](), count)

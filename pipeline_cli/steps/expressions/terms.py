@@ -16,6 +16,8 @@ NUMBER = r"[ \t]*[-+]?(?:[0-9]{1,24}\.?[0-9]{0,24}|\.[0-9]{1,24})(?:[eE][-+]?[0-
 
 @dataclass(frozen=True, eq=False)
 class Term:
+    """A node of an expression: an operation on its arguments, with the type and shape of its result."""
+
     op: str
     args: tuple[Term, ...]
     # None where a field's type is not known yet.

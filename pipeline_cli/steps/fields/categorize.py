@@ -1,3 +1,5 @@
+"""The step that replaces each value with the index of its class."""
+
 from __future__ import annotations
 
 import contextlib
@@ -42,7 +44,7 @@ class Categorize(FittedStep):
     def _field_after(self, name: str, field: Field, fit: Any, scope: Scope) -> Field:
         shape = field.shape
         if self.one_hot and shape is not None:
-            shape = (*shape, None if fit is None else len(fit) + (name not in scope.targets))
+            shape = (*shape, None if fit is None else _one_hot_width(name, fit, scope))
         dtype = "float32" if self.one_hot else "int64"
         return Field(
             dtype,
@@ -78,10 +80,15 @@ class Categorize(FittedStep):
                     message = f"the target '{name}' is {quoted(to_label(unseen[0]))}, which is not a class in train"
                     raise RecordError(message, "unknown-class", UNSEEN_HINT)
             if self.one_hot:
-                return (indices[..., None] == np.arange(len(fit) + (not is_target))).astype(np.float32)
+                return (indices[..., None] == np.arange(_one_hot_width(name, fit, node.scope))).astype(np.float32)
             return indices
 
         return categorized
+
+
+def _one_hot_width(name: str, classes: list[Label], scope: Scope) -> int:
+    """A feature has one more place, for a value that train did not have."""
+    return len(classes) if name in scope.targets else len(classes) + 1
 
 
 def _parsed_label(text: str, name: str, field: Field) -> Label:

@@ -14,8 +14,7 @@ from pipeline_cli.core.wording import quoted
 from pipeline_cli.io.tables.columns import to_label
 from pipeline_cli.steps.base import FieldsStep, Node, Scope, Step, Traits, map_traits
 from pipeline_cli.steps.blocks import Block, length
-from pipeline_cli.steps.computed.filter import index_column
-from pipeline_cli.steps.expressions.evaluation import on_block
+from pipeline_cli.steps.expressions.evaluation import index_column, on_block
 from pipeline_cli.steps.expressions.terms import Term, apply, cast
 from pipeline_cli.steps.expressions.typing_rules import FUNCTIONS
 from pipeline_cli.steps.flow import Flow

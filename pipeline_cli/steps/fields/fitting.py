@@ -13,16 +13,32 @@ import numpy as np
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
 from pipeline_cli.io.tables.columns import Column, Dense
-from pipeline_cli.modalities.time.steps.series import Windows
 from pipeline_cli.steps.base import FieldsStep, Node, ReadPass, Scope, Traits, map_traits
 from pipeline_cli.steps.blocks import KEY, Block, in_multiples, pieces
 from pipeline_cli.steps.flow import Flow, LazyColumn
 from pipeline_cli.steps.kernels import BlockKernel, FieldAllocator
 
+# How much is fitted at once. It decides how sums are rounded, so a change would move fitted values.
 _CHUNK_BYTES = 2**24
 
 
+class Gathered(Dense):
+    """A column of the index that gives, for each record, the values of another `column` in several rows."""
+
+    column: Dense
+
+    @abstractmethod
+    def covered(self, rows: np.ndarray) -> np.ndarray:
+        """The rows of `column` that any of these records gathers, each once."""
+
+    @abstractmethod
+    def over(self, column: Dense) -> Gathered:
+        """The same rows of another column."""
+
+
 class FittedStep(FieldsStep):
+    """A step that learns something of each of its fields from train, and then applies that in every split."""
+
     @abstractmethod
     def _field_after(self, name: str, field: Field, fit: Any, scope: Scope) -> Field:
         """Raises SpecError if the field does not suit the step. `fit` is None until it is known."""
@@ -60,19 +76,19 @@ class FittedStep(FieldsStep):
         return {name: self._fit_rows(field, flow.index[name](), flow.fit_rows) for name, field in fields}
 
     def _fit_rows(self, field: Field, column: Column, rows: np.ndarray) -> Any:
-        """A row counts once, however many windows hold it."""
-        if not isinstance(column, Windows):
+        """A row counts once, however many records gather it."""
+        if not isinstance(column, Gathered):
             return self._fit_column(field, column, rows)
         field = replace(field, shape=(field.shape or ())[1:], over_rows=False)
-        return self._fit_column(field, column.column, column.neighbours.covered(rows))
+        return self._fit_column(field, column.column, column.covered(rows))
 
     def _index_column(self, lazy: LazyColumn, fit: Any) -> Column:
         column = lazy()
-        if not isinstance(column, Windows):
+        if not isinstance(column, Gathered):
             return self._apply_to_column(column, fit)
         values = self._apply_to_column(column.column, fit)
         assert isinstance(values, Dense)
-        return Windows(values, column.neighbours)
+        return column.over(values)
 
     def learn_by_running(self, flow: Flow, blocks: ReadPass) -> Any:
         def chunks(name: str, field: Field) -> Iterator[np.ndarray]:
@@ -111,5 +127,5 @@ class FittedStep(FieldsStep):
 
 
 def holds_single_values(field: Field) -> bool:
-    """One for each record, or one for each row of a window."""
+    """Whether it has one value for each record, or for each of the rows that it goes over."""
     return field.shape is not None and len(field.shape) == (1 if field.over_rows else 0)

@@ -1,3 +1,5 @@
+"""The step that scales numbers by their mean and deviation in train."""
+
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable

@@ -1,3 +1,5 @@
+"""The step that draws records so that rare classes come as often as common ones."""
+
 from __future__ import annotations
 
 from collections.abc import Iterator
@@ -13,20 +15,9 @@ from pipeline_cli.core.options import Name, option
 from pipeline_cli.core.wording import alternatives
 from pipeline_cli.io.tables.columns import factorize
 from pipeline_cli.steps.base import Node, Scope, Step, StreamContext, Traits, refuse_after_batch
-from pipeline_cli.steps.blocks import (
-    EPOCH_SHIFT,
-    KEY,
-    POSITION_BITS,
-    POSITION_MASK,
-    Block,
-    Stream,
-    concatenate,
-    select,
-)
+from pipeline_cli.steps.blocks import KEY, PARTS, POSITION_BITS, POSITION_MASK, Block, Stream, concatenate, in_order
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.randomness import hashed, salt
-
-_COPIES, _RECORDS_AT_ONCE = 2 ** (EPOCH_SHIFT - POSITION_BITS), 2**14
 
 
 class Balance(Step):
@@ -100,11 +91,10 @@ class Balance(Step):
             whole = concatenate(blocks)
             keys = whole[KEY]
             rows, copies = _draw(groups[keys & POSITION_MASK], shares, hashed(keys, salted))
-            keys = keys[rows] + (copies % _COPIES << POSITION_BITS)
+            keys = keys[rows] + (copies % PARTS << POSITION_BITS)
             order = np.argsort(hashed(keys, salted + 1), kind="stable")
-            for start in range(0, len(order), _RECORDS_AT_ONCE):
-                part = order[start : start + _RECORDS_AT_ONCE]
-                yield select(whole, rows[part]) | {KEY: keys[part]}
+            for block, chosen in zip(in_order(whole, rows[order]), in_order({KEY: keys}, order), strict=True):
+                yield block | chosen
 
         return drawn
 

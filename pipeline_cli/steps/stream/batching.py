@@ -1,3 +1,5 @@
+"""The steps that stack elements into batches, and take batches apart."""
+
 from __future__ import annotations
 
 from collections.abc import Iterator
@@ -11,8 +13,8 @@ from pipeline_cli.core.fields import UNBOUNDED, Count, Field, shape_text
 from pipeline_cli.core.options import Name, Positive, Scalar, option
 from pipeline_cli.steps.base import PREDICT, Node, Scope, Step, StreamContext, Traits
 from pipeline_cli.steps.blocks import (
-    EPOCH_SHIFT,
     KEY,
+    PARTS,
     POSITION_BITS,
     Allocator,
     Block,
@@ -29,6 +31,7 @@ from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.kernels import RecordError
 from pipeline_cli.steps.stream.by_length import ByLength
 
+# Past this many batches, listing their lengths would take too much memory.
 _MOST_BATCHES_LISTED = 20_000_000
 # Keeps the parts of parts apart, when a record is unbatched twice.
 _PART_STRIDE = 10125
@@ -232,8 +235,7 @@ def _as_batch(record: Record) -> Block:
     count = next((len(array) for array in arrays.values() if array.ndim), 1)
     batch = {name: array if array.ndim else np.repeat(array, count) for name, array in arrays.items()}
     # Each part needs a key of its own, or all would share their random draws.
-    parts = 2 ** (EPOCH_SHIFT - POSITION_BITS)
-    part = record[KEY] // 2**POSITION_BITS % parts
-    renumbered = (part * _PART_STRIDE + np.arange(count)) % parts
+    part = record[KEY] // 2**POSITION_BITS % PARTS
+    renumbered = (part * _PART_STRIDE + np.arange(count)) % PARTS
     batch[KEY] = record[KEY] + (renumbered - part) * 2**POSITION_BITS
     return {name: array[None] for name, array in batch.items()}

@@ -1,3 +1,5 @@
+"""The step that `batch: {by_length}` puts before itself, to bring records of like length together."""
+
 from __future__ import annotations
 
 from collections.abc import Iterator
@@ -10,7 +12,10 @@ from pipeline_cli.steps.blocks import KEY, Block, Stream, in_multiples, length, 
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.randomness import hashed, salt
 
-_MOST_BATCHES_POOLED, _FEWEST_BATCHES_POOLED, _POOL_BYTES = 64, 4, 2**28
+# A larger pool leaves less padding, but holds more memory and makes the order less random.
+_MOST_BATCHES_POOLED = 64
+_FEWEST_BATCHES_POOLED = 4
+_POOL_BYTES = 2**28
 
 
 class ByLength(Step):

@@ -1,3 +1,5 @@
+"""The step that makes several passes over a split."""
+
 from __future__ import annotations
 
 import itertools
@@ -12,6 +14,7 @@ from pipeline_cli.steps.base import Node, Scope, Step, StreamContext, Traits
 from pipeline_cli.steps.blocks import Block, Stream
 from pipeline_cli.steps.flow import Flow
 
+# Past this many elements, listing their positions would take too much memory.
 _MOST_ELEMENTS_LISTED = 20_000_000
 
 

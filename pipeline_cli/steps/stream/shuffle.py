@@ -1,3 +1,5 @@
+"""The step that puts elements in a random order."""
+
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
@@ -8,11 +10,12 @@ import numpy as np
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.options import Positive, option
 from pipeline_cli.steps.base import Node, Scope, Step, StreamContext, Traits
-from pipeline_cli.steps.blocks import KEY, Block, Stream, concatenate, first_keys, length, select
+from pipeline_cli.steps.blocks import KEY, Block, Stream, concatenate, first_keys, in_order, length, select
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.randomness import hashed, philox, salt, sorted_by_hash
 
-_LARGE_BYTES, _ELEMENTS_AT_ONCE = 2**10, 2**14
+# A value of this many bytes is held by itself, and not as a row of an array.
+_LARGE_BYTES = 2**10
 
 
 class Shuffle(Step):
@@ -62,9 +65,7 @@ def _sorted(blocks: Iterable[Block], salted: int) -> Iterator[Block]:
     if len(whole) == 1 and np.ndim(whole[KEY][0]) == 0:
         yield {KEY: sorted_by_hash(whole[KEY], salted)}
         return
-    order = np.argsort(hashed(first_keys(whole), salted), kind="stable")
-    for start in range(0, len(order), _ELEMENTS_AT_ONCE):
-        yield select(whole, order[start : start + _ELEMENTS_AT_ONCE])
+    yield from in_order(whole, np.argsort(hashed(first_keys(whole), salted), kind="stable"))
 
 
 def _through_buffer(blocks: Iterable[Block], window: int, salted: int, epoch: int) -> Iterator[Block]:

@@ -10,6 +10,7 @@ import xxhash
 
 from pipeline_cli.core.accents import composed
 from pipeline_cli.core.fields import Field
+from pipeline_cli.core.kinds import PATH
 from pipeline_cli.io.tables.columns import Column, Dense, to_bytes
 from pipeline_cli.sources.finding.roots import Roots
 from pipeline_cli.steps.randomness import hashed
@@ -26,7 +27,7 @@ def key_places(column: Column, field: Field, rows: np.ndarray, roots: Roots, sal
         used, codes = np.unique(column.codes[rows], return_inverse=True)
         parts = np.array_split(used, len(used) // _WORDS_AT_ONCE + 1)
         texts = (os.fsdecode(word) for part in parts for word in column.words(part))
-        names = map(roots.below if field.kind == "path" else composed, texts)
+        names = map(roots.below if field.kind == PATH else composed, texts)
         numbers = np.fromiter(map(_of_text, names), np.uint64, len(used))[codes]
     return (hashed(numbers, salted) >> np.uint64(11)) * 2.0**-53
 

@@ -15,11 +15,12 @@ from pipeline_cli.io.tables.chronology import times_of
 from pipeline_cli.io.tables.columns import Dense, factorize, is_missing
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.io.tables.values import UnfitValue
-from pipeline_cli.modalities.time.steps.window import Window
 from pipeline_cli.sources.base import Source
 from pipeline_cli.sources.finding.roots import Roots
+from pipeline_cli.steps.base import Step
 from pipeline_cli.steps.randomness import hashed, salt, sorted_by_hash
 
+# A number with many values is stratified by this many quantiles.
 _QUANTILES = 10
 
 
@@ -39,9 +40,10 @@ def split_names(split: Split | None, named: Sequence[str], schema: Schema) -> li
     return [name for name in SPLITS if name in split.fractions or (name in named and name != "train")]
 
 
-def is_random_for(window: Window, split: Split) -> bool:
-    """Whether the split scatters the rows of the window's series, since it goes neither by time nor by series."""
-    return not split.order_by and (split.unit is None or split.unit != window.group)
+def is_random_for(step: Step, split: Split) -> bool:
+    """Whether the split scatters the neighbours that the step looks up, since it goes by neither time nor group."""
+    near = step.neighbourhood
+    return near is not None and not split.order_by and (split.unit is None or split.unit != near.group)
 
 
 def divide(table: Table, source: Source, split: Split | None, seed: int) -> dict[str, np.ndarray]:

@@ -27,6 +27,8 @@ _NOISE_SAMPLES = 2**19
 
 
 class SoundStep(Step):
+    """The base of steps that change one sound or spectrogram at random."""
+
     train_only = True
     # Whether it needs to know how loud a value is.
     needs_levels: ClassVar[bool] = False

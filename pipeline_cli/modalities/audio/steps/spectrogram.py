@@ -1,3 +1,5 @@
+"""The step that turns a sound's samples into a spectrogram."""
+
 from __future__ import annotations
 
 import functools

@@ -34,7 +34,7 @@ class RandomFlip(ImageStep):
 
     def placement(self, height: int, width: int, draws: Sequence[float]) -> np.ndarray:
         rows, columns = self._mirrors(draws)
-        return about_centre(height, width, [[1 - 2 * columns, 0], [0, 1 - 2 * rows]])
+        return about_centre(height, width, [[-1 if columns else 1, 0], [0, -1 if rows else 1]])
 
     def change(self, field: Field) -> Change:
         from pipeline_cli.modalities.image.pixels.geometry import flipped

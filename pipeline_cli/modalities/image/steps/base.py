@@ -1,4 +1,4 @@
-"""What the image steps share."""
+"""The base class of steps that change images, and move their masks and boxes with them."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ Change = Callable[[np.ndarray, Any, np.ndarray | None], np.ndarray]
 
 
 class ImageStep(Step):
-    """Works on [height, width, channels] or [height, width], and keeps the dtype."""
+    """A step that changes images, each [height, width, channels] or [height, width], and keeps their dtype."""
 
     # How many random numbers it draws per record.
     draws: ClassVar[int] = 0

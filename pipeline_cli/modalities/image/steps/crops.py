@@ -102,6 +102,8 @@ def random_window(
 
 
 class Resampling(RegionStep):
+    """The base of steps that resize their window."""
+
     method: Method = option("The interpolation.", "bilinear")
     antialias: bool = option(
         "Filter when shrinking. This is smoother, and several times slower. "
@@ -178,6 +180,8 @@ class RandomResizedCrop(Resampling):
 
 
 class Crop(RegionStep):
+    """The base of steps that keep their window's pixels as they are."""
+
     rearranges = True
     needs_one_size = True
 

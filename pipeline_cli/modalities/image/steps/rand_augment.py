@@ -1,3 +1,5 @@
+"""The step that gives each image a few random operations from a fixed set."""
+
 from __future__ import annotations
 
 import math
@@ -24,7 +26,11 @@ Operation = Literal[
 Operations = Annotated[list[Operation], BeforeValidator(as_list, json_schema_input_type=Operation | list[Operation])]
 # Each operation with its amount, from -1 to 1.
 Drawn = list[tuple[str, float]]
-_STRONGEST, _MOST_SHEAR, _MOST_SHIFT, _MOST_TURN = 30, 0.3, 0.45, math.radians(30)
+# The paper's greatest magnitude, and what that gives: a slope, a share of the side, and an angle.
+_STRONGEST = 30
+_MOST_SHEAR = 0.3
+_MOST_SHIFT = 0.45
+_MOST_TURN = math.radians(30)
 
 
 class RandAugment(ImageStep):
@@ -88,7 +94,7 @@ class RandAugment(ImageStep):
 
 def _placement(name: str, amount: float, height: int, width: int) -> np.ndarray | None:
     if name.startswith("translate"):
-        placement, axis = np.eye(3), int(name == "translate_y")
+        placement, axis = np.eye(3), 1 if name == "translate_y" else 0
         placement[axis, 2] = round(amount * _MOST_SHIFT * (width, height)[axis])
         return placement
     shear, sin, cos = amount * _MOST_SHEAR, math.sin(amount * _MOST_TURN), math.cos(amount * _MOST_TURN)

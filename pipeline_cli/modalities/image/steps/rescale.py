@@ -1,3 +1,5 @@
+"""The step that scales pixels, or other numbers, by a fixed factor."""
+
 from __future__ import annotations
 
 from dataclasses import replace

@@ -12,6 +12,7 @@ from pipeline_cli.io.tables.chronology import times_of
 from pipeline_cli.io.tables.columns import Column, Dense, Text, factorize, is_missing
 from pipeline_cli.io.tables.dates.zones import DAY, to_local
 from pipeline_cli.io.tables.values import UnfitValue
+from pipeline_cli.steps.fields.fitting import Gathered
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.kernels import RecordError
 
@@ -22,6 +23,8 @@ _STEPS_SAMPLED = 100_000
 
 @dataclass(frozen=True, eq=False)
 class Series:
+    """A split's rows, sorted by their group and then by time."""
+
     # Positions in the source. The other arrays hold places among these.
     order: np.ndarray
     # The first row of each series.
@@ -121,12 +124,18 @@ class Neighbours:
         return found.reshape(*neighbours.shape, *found.shape[1:])
 
 
-class Windows(Dense):
+class Windows(Gathered):
     """For each record, a column's values in its neighbours. They are gathered as they are read."""
 
     def __init__(self, column: Dense, neighbours: Neighbours) -> None:
         super().__init__(dtype=column.dtype.name)
         self.column, self.neighbours = column, neighbours
+
+    def covered(self, rows: np.ndarray) -> np.ndarray:
+        return self.neighbours.covered(rows)
+
+    def over(self, column: Dense) -> Windows:
+        return Windows(column, self.neighbours)
 
     def __len__(self) -> int:
         return len(self.column)

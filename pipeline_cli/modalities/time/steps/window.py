@@ -27,7 +27,7 @@ from pipeline_cli.steps.base import (
     map_traits,
     refuse_after_batch,
 )
-from pipeline_cli.steps.blocks import EPOCH_SHIFT, KEY, POSITION_MASK, Block, Stream, concatenate, select
+from pipeline_cli.steps.blocks import EPOCH_SHIFT, KEY, POSITION_MASK, Block, Stream, concatenate, in_order
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.kernels import BlockKernel
 
@@ -37,7 +37,8 @@ _ORDER = "__order__"
 _PLACES = "__places__"
 # The place at which each series starts:
 _STARTS = "__starts__"
-_RECORDS_AT_ONCE, _MOST_ROWS = 2**14, 2**20
+# A longer window or horizon is surely a slip.
+_MOST_ROWS = 2**20
 
 
 def unfilled_column(target: str) -> str:
@@ -284,7 +285,6 @@ class WindowEnds(Step):
                 return
             rows = np.zeros(node.before.length or 0, np.int64)
             rows[whole[KEY] & POSITION_MASK] = np.arange(len(whole[KEY]))
-            for start in range(0, len(positions), _RECORDS_AT_ONCE):
-                yield select(whole, rows[positions[start : start + _RECORDS_AT_ONCE]])
+            yield from in_order(whole, rows[positions])
 
         return in_series

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pipeline_cli.compiler.plan.liveness import needed_before
 from pipeline_cli.compiler.plan.plan import Plan
+from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.compiler.plan.sequence import ListedStep
 from pipeline_cli.core.fields import Field
 from pipeline_cli.modalities.time.steps.carry_forward import (
@@ -25,21 +25,24 @@ from pipeline_cli.modalities.time.steps.series import Series
 from pipeline_cli.modalities.time.steps.window import Window, WindowEnds, unfilled_column
 from pipeline_cli.steps.base import PREDICT, Node
 from pipeline_cli.steps.blocks import KEY, POSITION_MASK
-from pipeline_cli.steps.computed.filter import Filter
 from pipeline_cli.steps.fields.fill import Fill
 from pipeline_cli.steps.fields.fitting import holds_single_values
 from pipeline_cli.steps.flow import Flow, LazyColumn
 from pipeline_cli.steps.kernels import BlockKernel
 
-if TYPE_CHECKING:
-    from pipeline_cli.compiler.plan.planner import Planner
 
-
-def carrying_forward(planner: Planner, plan: Plan, listed: ListedStep) -> CarryForward | None:
-    """The step that must come between the plan and this one, if this is a `fill` that has gaps in series to fill."""
+def carry_forward(planner: Planner, plan: Plan, listed: ListedStep) -> Iterator[ListedStep]:
+    """Puts a `CarryForward` before each `fill` that has gaps in series to fill."""
     step = listed.step
-    if not (isinstance(step, Fill) and step.follows_series) or plan.result.length is None or planner.errors:
-        return None
+    can_carry = step.applies_to(plan.split) and plan.result.length is not None and not planner.errors
+    if can_carry and isinstance(step, Fill) and step.follows_series and (found := _for(step, planner, plan, listed)):
+        yield ListedStep(found, f"{listed.id}:{found.name}", listed.number)
+
+
+INSERTIONS = (carry_forward,)
+
+
+def _for(step: Fill, planner: Planner, plan: Plan, listed: ListedStep) -> CarryForward | None:
     names = [name for name, field in step.named_fields(plan.result) if _may_have_gaps(field)]
     places = [place for place, node in enumerate(plan.nodes) if isinstance(node.step, WindowEnds)]
     if places:
@@ -86,7 +89,7 @@ def _next_window_ends(planner: Planner, split: str, fill: ListedStep) -> Node | 
         return None
     steps = [_without_series(it) for it in planner.steps if (it.number or 0) <= last]
     if split == PREDICT:
-        steps = [it for it in steps if not it.step.selects_records or isinstance(it.step, Filter)]
+        steps = [it for it in steps if not it.step.selects_records or it.step.effect == "filter"]
     trial = replace(planner, learned=dict(planner.learned), errors={}, plans={})
     return next((node for node in trial.plan(split, steps).nodes if isinstance(node.step, WindowEnds)), None)
 
