@@ -1,0 +1,47 @@
+import numpy as np
+
+from pipeline_cli.compiler.plan.sequence import ListedStep
+from pipeline_cli.core.fields import Field
+from pipeline_cli.steps.array_step import ArrayStep
+
+
+class Invert(ArrayStep):
+    name = "invert"
+
+    def apply(self, value):
+        return 255 - value
+
+
+class Brightness(ArrayStep):
+    name = "brightness"
+
+    def apply(self, value):
+        return value.mean()
+
+    def field_after(self, field):
+        return Field("float32")
+
+
+def images(pipeline, *steps):
+    engine = pipeline._engine
+    plan = engine.planner.plan("train", [*engine.planner.steps, *(ListedStep(step, step.name) for step in steps)])
+    return [element["image"] for element in engine.first(plan, 6, optimize=True)]
+
+
+def test_one_method_changes_the_images_of_records_and_of_batches(project):
+    for last in ([], [{"batch": 4}]):
+        pipeline = project.load(project.photos(), "decode", {"resize": 8}, *last)
+        given = images(pipeline)
+        assert given
+        np.testing.assert_equal(images(pipeline, Invert()), [255 - image for image in given])
+
+
+def test_a_step_may_give_another_type_and_shape(project):
+    pipeline = project.load(project.photos(), "decode")
+    assert images(pipeline, Brightness()) == [np.float32(image.mean()) for image in images(pipeline)]
+
+
+def test_a_step_with_no_image_to_work_on_says_so(project):
+    planner = project.load(project.photos())._engine.planner
+    planner.plan("train", [ListedStep(Invert(), "invert")])
+    assert [error.message for error in planner.errors] == ["'invert' has no field to work on"]
