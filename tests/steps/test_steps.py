@@ -3,15 +3,14 @@ import math
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import CSV, FEW_WHISTLES, HOLD_OUT, check, column, inline, numbers
-from pipeline_cli.steps.formats.every import FORMATS
+from harness import CSV, HOLD_OUT, check, column, inline, numbers
 
 from pipeline_cli.steps.base import registered_steps
 from pipeline_cli.steps.fields import fill, fitting
+from pipeline_cli.steps.formats.base import all_formats
 
 TABLE = inline(x=[1.0, None, 3.0, 8.0], n=[10, 2, 2, 7], word=["b", "a", "", "a"], digits=["1", "2", "3", "4"])
 ONE_HOT_BATCHES = ["decode", {"resize": 6}, {"categorize": {"fields": "label", "one_hot": True}}, {"batch": 4}]
-SOUND = {"decode": "audio"}
 EVERY_STEP = {
     "decode": ["decode"],
     "resize": ["decode", {"resize": [6, 8]}],
@@ -48,32 +47,30 @@ EVERY_STEP = {
     "prefetch": [{"prefetch": 2}],
     "tokenize": [{"tokenize": "label"}],
     "window": [{"window": {"size": 2, "fields": "label", "target": "path", "order_by": "label"}}, "decode"],
-    "spectrogram": [SOUND, "spectrogram"],
-    "random_shift": [SOUND, "random_shift", "spectrogram", "random_shift"],
-    "random_gain": [SOUND, "random_gain", "spectrogram", "random_gain"],
-    "random_noise": [SOUND, "random_noise", "spectrogram", "random_noise"],
-    "random_mask": [SOUND, "random_mask", "spectrogram", "random_mask"],
 }
 
 
-@pytest.mark.parametrize("name", [step.name for step in registered_steps])
+def names_without_own_tests(items):
+    """Those of sound go through the same checks in its own folder."""
+    return [item.name for item in items if ".modalities.audio." not in item.__module__]
+
+
+@pytest.mark.parametrize("name", names_without_own_tests(registered_steps))
 def test_every_step_does_what_it_infers(project, name):
-    steps = EVERY_STEP[name]
-    assert project.records(FEW_WHISTLES if SOUND in steps else project.photos(), *steps)
+    assert project.records(project.photos(), *EVERY_STEP[name])
 
 
 # Each writes a file of its format, and gives the path.
 EVERY_FORMAT = {
     "image": lambda project: project.image("a.png"),
     "mask": lambda project: project.image("a.png", np.eye(3, dtype=np.uint8)),
-    "audio": lambda project: project.sound("a.wav", np.zeros(80)),
     "npy": lambda project: np.save("a.npy", np.eye(3)) or "a.npy",
     "raw": lambda project: project.write("a.bin", b"\1\2"),
     "text": lambda project: project.write("a.txt", "words"),
 }
 
 
-@pytest.mark.parametrize("name", [format.name for format in FORMATS])
+@pytest.mark.parametrize("name", names_without_own_tests(all_formats()))
 def test_every_format_gives_what_it_infers(project, name):
     source = inline(file=[str(EVERY_FORMAT[name](project))])
     assert project.records(source, {"decode": {"format": name, "field": "file"}})
