@@ -1,3 +1,5 @@
+"""`pipe compare` sets runs side by side."""
+
 from __future__ import annotations
 
 from typing import Annotated, Any
@@ -8,7 +10,6 @@ from pipeline_cli.cli.arguments import OutputFormat, PrintFormat
 from pipeline_cli.cli.rendering.scores import figure, setting_figure
 from pipeline_cli.cli.rendering.terminal import print_json, print_table, say
 from pipeline_cli.core.diagnostics import notices
-from pipeline_cli.learning.runs.run_folder import SEEN
 
 
 def compare(
@@ -28,6 +29,8 @@ def compare(
 
 
 def _print_runs(runs: list[dict[str, Any]], splits: tuple[str, ...]) -> None:
+    from pipeline_cli.learning.runs.run_folder import SEEN
+
     def cell(run: dict[str, Any], split: str, name: str) -> str:
         if name not in (run[split] or {}):
             return ""

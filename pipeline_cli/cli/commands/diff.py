@@ -1,3 +1,5 @@
+"""`pipe diff` says what changed between two specs, locks or runs."""
+
 from __future__ import annotations
 
 import itertools
@@ -65,15 +67,15 @@ def _is_spec(address: str) -> bool:
 
 def _snapshots(address: str) -> Mapping[str, Snapshot]:
     """By the name of the spec's file."""
-    from pipeline_cli.learning.runs.saved_runs import saved_run, snapshot_of_run
+    from pipeline_cli.learning.runs.run_folder import RunFolder
     from pipeline_cli.learning.snapshots.locks import read_lock
 
     if _is_spec(address):
         return {os.path.basename(address): snapshot_of_spec(address, None)}
     if not (is_remote(address) or os.path.isdir(address)):
         return read_lock(Path(address))
-    with saved_run(address) as folder:
-        name, snapshot = snapshot_of_run(folder)
+    with RunFolder.opened(address) as folder, folder.reporting_damage():
+        name, snapshot = folder.snapshot()
     return {name or address: snapshot}
 
 

@@ -1,3 +1,5 @@
+"""`pipe evaluate` scores a run on labelled data."""
+
 from __future__ import annotations
 
 from typing import Annotated
@@ -32,14 +34,19 @@ def evaluate(
 ) -> None:
     """Score a run's model on its held-out splits, or on new labelled data."""
     with (
-        opened_run(run, overrides, trust_code) as trained,
+        opened_run(run, overrides, trust_code) as predictor,
         output_path(output) as path,
         showing_progress("Scoring") as progress,
     ):
         from pipeline_cli.learning.predicting import evaluation
 
         scores, judged = evaluation.evaluate(
-            trained, inputs or (), split, path, progress, judges=format == PrintFormat.text
+            getattr(predictor, "real", predictor),
+            inputs or (),
+            split,
+            path,
+            progress,
+            judges=format == PrintFormat.text,
         )
     if format == PrintFormat.json:
         print_json(scores)
@@ -47,4 +54,4 @@ def evaluate(
     ranges = {name: found.interval for name, found in judged.items()}
     print_scores(scores, ranges, {name: found.baseline for name, found in judged.items()})
     for name, found in judged.items():
-        found.warn(name, trained.tasks)
+        found.warn(name, predictor.tasks)

@@ -1,3 +1,5 @@
+"""`pipe lock` records a spec's data in a lock."""
+
 from __future__ import annotations
 
 import os

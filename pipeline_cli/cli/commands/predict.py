@@ -1,3 +1,5 @@
+"""`pipe predict` writes a run's predictions for new data."""
+
 from __future__ import annotations
 
 import os
@@ -38,7 +40,7 @@ def predict(
     """Predict each record of new data, as CSV. With no --output, to standard output."""
     if format == PrintFormat.json and output is None:
         raise typer.BadParameter("the predictions are CSV, so JSON output needs --output", param_hint="--format")
-    with opened_run(run, overrides, trust_code) as trained, output_path(output) as path:
+    with opened_run(run, overrides, trust_code) as predictor, output_path(output) as path:
         from pipeline_cli.learning.predicting import predict as predicting
         from pipeline_cli.learning.predicting.inputs import PredictionInput
 
@@ -46,10 +48,12 @@ def predict(
             inputs, list(dict.fromkeys(name.strip() for names in keep or () for name in names.split(",")))
         )
         if path is None or (format == PrintFormat.text and _is_piped(path)):
-            predicting.predict(trained, given, None, lambda done, total: stop_if_unread(), probabilities=probabilities)
+            predicting.predict(
+                predictor, given, None, lambda done, total: stop_if_unread(), probabilities=probabilities
+            )
             return
         with showing_progress("Predicting") as progress:
-            counts = predicting.predict(trained, given, path, progress, probabilities=probabilities)
+            counts = predicting.predict(predictor, given, path, progress, probabilities=probabilities)
     output = shown_address(str(output))
     if format == PrintFormat.json:
         print_json({"output": output, **counts})

@@ -1,4 +1,4 @@
-"""A finished run, for Python programs."""
+"""The object that `load_run` returns, which predicts into a DataFrame."""
 
 from __future__ import annotations
 
@@ -15,24 +15,24 @@ from pipeline_cli.core.diagnostics import refusal
 from pipeline_cli.io.locations.lookup_cache import lookup_cache, reset_lookup_cache
 from pipeline_cli.learning.predicting.frames import FRAME
 from pipeline_cli.learning.predicting.inputs import PredictionInput
-from pipeline_cli.learning.predicting.predict import Prediction
 from pipeline_cli.learning.predicting.prediction_file import WriteRows
+from pipeline_cli.learning.predicting.predictor import CheckedInput, Predictor
 from pipeline_cli.learning.predicting.rows import Rows, column_name
-from pipeline_cli.learning.runs.opening import opened_run
+from pipeline_cli.learning.runs.parts import array_output
+from pipeline_cli.learning.runs.run_folder import RunFolder
 from pipeline_cli.learning.tasks.base import Task
-from pipeline_cli.modalities.image.predicted_masks import full_size_mask
 
 Address = str | os.PathLike[str]
 
 
 class Run:
-    """Get one from `load_run`."""
+    """A finished run, ready to predict. Get one from `load_run`."""
 
     def __init__(self, folder: str, overrides: Sequence[str], *, trust_code: bool = False) -> None:
         # A run in a bucket is used from a copy, which lasts as long as this does.
         stack = contextlib.ExitStack()
         weakref.finalize(self, stack.close)
-        self._run = stack.enter_context(opened_run(folder, overrides, trust_code=trust_code))
+        self._predictor = Predictor(stack.enter_context(RunFolder.opened(folder)), overrides, trust_code=trust_code)
 
     def predict(
         self,
@@ -52,21 +52,22 @@ class Run:
         return self._predicted(PredictionInput([FRAME], keep, data), probabilities).set_axis(data.index)
 
     def _predicted(self, given: PredictionInput, probabilities: bool) -> pd.DataFrame:
-        tasks, store, written = self._run.tasks, lookup_cache().store, list[list[Any]]()
+        predictor, store, written = self._predictor, lookup_cache().store, list[list[Any]]()
+        tasks = predictor.tasks
         try:
-            prediction = Prediction(self._run, given)
-            rows = _RowsWithMasks(prediction, lambda more: written.extend(map(list, more)), tasks, probabilities)
-            prediction.write_to(rows, lambda done, total: None)
+            checked = predictor.read(given)
+            rows = _RowsWithArrays(checked, lambda more: written.extend(map(list, more)), tasks, probabilities)
+            predictor.predict(checked, rows, lambda done, total: None)
         finally:
             # This forgets what was fetched for the input, and the program's pipelines get their store back.
             reset_lookup_cache(store)
         frame = pd.DataFrame(written[1:], columns=written[0])
         for task in tasks:
-            name, field = column_name(tasks, task, "prediction"), self._run.source_fields.get(task.field)
-            if task.per_pixel:
-                # A record that was skipped has a row, but no mask.
-                masks = iter(rows.masks)
-                frame[name] = pd.Series([next(masks) if pd.notna(cell) else None for cell in frame[name]], dtype=object)
+            name, field = column_name(tasks, task, "prediction"), predictor.run.source_fields.get(task.field)
+            if task.field in rows.arrays:
+                # A record that was skipped has a row, but no array.
+                arrays = iter(rows.arrays[task.field])
+                frame[name] = pd.Series([next(arrays) if pd.notna(it) else None for it in frame[name]], dtype=object)
             elif task.has_one_class and field and not field.is_text:
                 frame[name] = frame[name].map(dict(zip(task.target.classes, _typed(task.target.classes), strict=True)))
         return frame
@@ -80,16 +81,17 @@ def _typed(classes: Sequence[str]) -> Sequence[Any]:
     return classes
 
 
-class _RowsWithMasks(Rows):
-    def __init__(self, prediction: Prediction, write: WriteRows, tasks: Sequence[Task], probabilities: bool) -> None:
+class _RowsWithArrays(Rows):
+    def __init__(self, checked: CheckedInput, write: WriteRows, tasks: Sequence[Task], probabilities: bool) -> None:
+        self._plan = checked.plan
         super().__init__(
-            write, prediction.table, tasks, kept=prediction.kept, probabilities=probabilities, cell=lambda it: it
+            write, self._plan.table, tasks, kept=checked.kept, probabilities=probabilities, cell=lambda it: it
         )
-        self.masks, self._plan = list[np.ndarray](), prediction.plan
+        self._array_outputs = [(task, found) for task in tasks if (found := array_output(task))]
+        self.arrays = {task.field: list[np.ndarray]() for task, _ in self._array_outputs}
 
     def add(self, positions: np.ndarray, outputs: Mapping[str, np.ndarray]) -> None:
         super().add(positions, outputs)
-        for task in self._tasks:
-            if task.per_pixel:
-                pairs = zip(positions.tolist(), outputs[task.field], strict=True)
-                self.masks += [full_size_mask(self._plan, task, position, chances) for position, chances in pairs]
+        for task, found in self._array_outputs:
+            pairs = zip(positions.tolist(), outputs[task.field], strict=True)
+            self.arrays[task.field] += [found.array(self._plan, task, position, output) for position, output in pairs]

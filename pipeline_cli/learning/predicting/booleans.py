@@ -7,7 +7,6 @@ import numpy as np
 from pipeline_cli.io.tables.columns import Column, Text, to_bytes, to_label
 from pipeline_cli.io.tables.markers import FALSE_WORDS, MISSING, TRUE_WORDS, boolean_words
 from pipeline_cli.learning.runs.trained import TrainedRun
-from pipeline_cli.steps.fields.fill import Fill
 
 # What a cell says. The first three index the words that `text_words` gives.
 FALSE, TRUE, GAP, OTHER = range(4)
@@ -32,7 +31,7 @@ def text_words(run: TrainedRun, name: str) -> tuple[str, str, str] | None:
         return None
     if field.spelling:
         return (*boolean_words(field.spelling), "")
-    # Runs of release 1.0 recorded no spelling, and kept each cell as it was written.
+    # It was read as plain text, so only its classes tell.
     classes = _classes(run, name)
     seen = {word.lower(): word for word in classes if word not in MISSING}
     if not seen or not seen.keys() <= {"false", "true"}:
@@ -74,7 +73,7 @@ def has_class(run: TrainedRun, name: str, word: str) -> bool:
 
 def known_words(run: TrainedRun, name: str) -> list[str]:
     """The classes or the tags that the run learnt from a source field, as far as they can be told."""
-    for task in run.tasks:
+    for task in run.supervision.tasks:
         if task.field == name and task.has_classes and not _is_rewritten(run, name, by_functions=False):
             return list(task.target.classes)
     tags = (fit["tags"] for fit in run.fitted_by_field.get(name, ()) if isinstance(fit, dict) and "tags" in fit)
@@ -89,7 +88,7 @@ def _is_rewritten(run: TrainedRun, name: str, *, by_functions: bool) -> bool:
 
 def has_own_gaps(run: TrainedRun, name: str) -> bool:
     """Whether a gap in a source field is still one after the spec's steps."""
-    is_filled = any(isinstance(step, Fill) and name in step.fields for step in run.spec.document.transforms)
+    is_filled = any(name in step.fields_for("fill") for step in run.spec.document.transforms)
     return not (is_filled or _is_rewritten(run, name, by_functions=True) or has_class(run, name, ""))
 
 

@@ -16,7 +16,6 @@ from pipeline_cli.io.tables.columns import Dense, Text, to_bytes, to_label
 from pipeline_cli.io.tables.markers import MISSING
 from pipeline_cli.io.tables.values import UnfitValue
 from pipeline_cli.learning.predicting.booleans import known_words
-from pipeline_cli.learning.predicting.drift import TrainingProfile
 from pipeline_cli.learning.runs.trained import TrainedRun
 from pipeline_cli.learning.snapshots.profiles import category_hash
 
@@ -33,7 +32,8 @@ class Codes:
     """The words that one text field had in a run's training, looked up by the numbers that they spell."""
 
     def __init__(self, run: TrainedRun, name: str) -> None:
-        self._run, self._name, self._words = run, name, set(known_words(run, name))
+        self._name, self._words = name, set(known_words(run, name))
+        self._profile = run.profile.fields.get(name)
 
     @property
     def gap(self) -> str:
@@ -104,11 +104,6 @@ class Codes:
         for word in sorted(filter(NUMERAL.fullmatch, self._words)):
             found.setdefault(Decimal(word), []).append(word)
         return found
-
-    @functools.cached_property
-    def _profile(self) -> Any:
-        file = self._run.folder.training_profile
-        return TrainingProfile.load(file).fields.get(self._name) if file.exists() else None
 
     @functools.cached_property
     def _hashes(self) -> set[str]:

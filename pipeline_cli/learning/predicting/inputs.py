@@ -26,11 +26,9 @@ from pipeline_cli.learning.predicting.conforming import (
     with_whole_numbers_only,
     without_unusable,
 )
-from pipeline_cli.learning.predicting.drift import TrainingProfile
 from pipeline_cli.learning.predicting.input_sources import own_source, read_paths
+from pipeline_cli.learning.runs.parts import registered_parts
 from pipeline_cli.learning.runs.trained import TrainedRun
-from pipeline_cli.modalities.time.steps.window import Window
-from pipeline_cli.modalities.time.time_steps import TimeStep
 from pipeline_cli.sources.base import ReadContext, source_for_file
 from pipeline_cli.sources.join import Join
 
@@ -40,21 +38,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class PredictionInput:
+    """New data as the user gave it: paths, or a DataFrame."""
+
     paths: Sequence[str]
     # Fields to pass on beside the predictions.
     keep: Sequence[str] = ()
     # The records themselves, where they come from Python. `paths` then holds only the name for messages.
     frame: pd.DataFrame | None = None
-
-
-def time_steps(run: TrainedRun) -> dict[str, TimeStep]:
-    """By the field that holds a forecast's time. Empty if the run has not recorded any."""
-    has_window = any(isinstance(step, Window) for step in run.spec.document.transforms)
-    return (
-        TrainingProfile.load(run.folder.training_profile).time_steps
-        if has_window and run.folder.training_profile.exists()
-        else {}
-    )
 
 
 def read_input(
@@ -67,8 +57,7 @@ def read_input(
     store = TransientStore.in_place_of(run.store)
     reset_lookup_cache(store)
     paths, fields = list(given.paths if given.frame is not None else map(absolute, given.paths)), run.source_fields
-    # A forecast's date tells its time step, even where the model does not need it.
-    wanted = needed | time_steps(run).keys()
+    wanted = needed.union(*(part.profiled_fields(run.profile) for part in registered_parts))
     expected = {name: field for name, field in fields.items() if name in wanted}
     # Tags may come as text or as lists, whichever they were in training.
     tags = tuple(name for name in run.supervision.tag_fields if name in expected)

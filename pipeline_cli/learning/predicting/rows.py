@@ -15,8 +15,8 @@ from pipeline_cli.io.tables.columns import to_label
 from pipeline_cli.io.tables.dates.zones import date_text
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.io.tables.tensors import parse
+from pipeline_cli.learning.learner import ScoredBatch
 from pipeline_cli.learning.predicting.prediction_file import WriteRows
-from pipeline_cli.learning.scoring.scorer import ScoredBatch
 from pipeline_cli.learning.tasks.base import Cells, Task
 
 _as_text = functools.lru_cache(2**12)(spreadsheet_cell)

@@ -1,20 +1,21 @@
-"""Opens a finished run where it lies."""
-
-from __future__ import annotations
-
+# TEMP
 import contextlib
-from collections.abc import Iterator, Sequence
 
-from pipeline_cli.io.locations.remote.mirrors import mirrored
+from pipeline_cli.learning.predicting.predictor import Predictor
 from pipeline_cli.learning.runs.run_folder import RunFolder
-from pipeline_cli.learning.runs.trained import TrainedRun
+
+
+class _Old:
+    def __init__(self, real):
+        self.real, self.source_fields = real, real.run.source_fields
+
+    def __getattr__(self, name):
+        if name in ("model", "placement"):
+            return self.real.model.network if name == "model" else self.real.model.placement
+        return getattr(self.real, name)
 
 
 @contextlib.contextmanager
-def opened_run(address: str, overrides: Sequence[str], *, trust_code: bool = False) -> Iterator[TrainedRun]:
-    """Raises PipeError for a run whose code is not this user's, unless it is to be trusted."""
-    with mirrored(address, writes=False) as mirror:
-        folder = RunFolder.of(mirror, with_checkpoint=False)
-        if not trust_code:
-            folder.refuse_foreign_code()
-        yield TrainedRun(folder.path, overrides)
+def opened_run(address, overrides, *, trust_code=False):
+    with RunFolder.opened(address) as folder:
+        yield _Old(Predictor(folder, overrides, trust_code=trust_code))

@@ -1,4 +1,4 @@
-"""What a run was trained on, and how that differs from what it is given now."""
+"""Fingerprints a run's data, and says how a spec and its data differ from those that a run was trained on."""
 
 from __future__ import annotations
 
@@ -11,15 +11,15 @@ from pipeline_cli.compiler.spec.document import Document
 from pipeline_cli.compiler.spec.loading import resolved
 from pipeline_cli.core.variables import is_same_setting
 from pipeline_cli.core.wording import listing, quoted
-from pipeline_cli.io.locations.access import check_stamps, statuses_of
+from pipeline_cli.io.locations.access import check_stamps, size_of, statuses_of
 from pipeline_cli.io.locations.addresses import common_folder, is_remote, relative
 from pipeline_cli.io.locations.contents import Status
-from pipeline_cli.learning.runs.run_folder import code_users
 from pipeline_cli.learning.snapshots.file_hashes import FileHashes
 from pipeline_cli.learning.snapshots.opened_files import opened_files
 from pipeline_cli.learning.snapshots.record_lists import count_changes
 from pipeline_cli.learning.snapshots.settings import NEUTRAL_KEYS, PATH_KEYS, beside_variables
-from pipeline_cli.modalities.image.steps.rescale import Rescale, default_factor
+from pipeline_cli.learning.snapshots.snapshots import Snapshot, take_snapshot
+from pipeline_cli.learning.snapshots.user_code import code_users
 from pipeline_cli.steps.computed.imported_code import installed_code_fingerprint
 from pipeline_cli.steps.computed.user_code import code_fingerprint
 
@@ -49,9 +49,15 @@ def fingerprint_data(planner: Planner, hashes: FileHashes) -> dict[str, Any]:
     }
 
 
+def snapshot_for_run(planner: Planner, hashes: FileHashes) -> Snapshot | None:
+    """None if it would take fetching large remote files once more."""
+    remote_bytes = sum(size_of(file) for file in planner.table.inputs if is_remote(file))
+    return take_snapshot(planner, hashes) if remote_bytes <= MOST_BYTES_HASHED else None
+
+
 def _code_fingerprints(document: Document) -> Iterator[tuple[str, str]]:
     for user in code_users(document):
-        function = str(user.function)
+        function = user.function
         yield function, code_fingerprint(function, user.folder)
         if installed := installed_code_fingerprint(function, user.folder):
             yield f"the package of {function}", installed
@@ -104,12 +110,11 @@ def split_changes(
 
 def implied_options(planner: Planner) -> dict[str, Any]:
     """By key, the defaults that follow from the data. A run's saved spec may spell them out."""
-    factors: dict[int, set[float]] = {}
-    for node in (node for split in planner.rows for node in planner.plan(split).nodes):
-        if isinstance(step := node.step, Rescale) and node.number is not None:
-            fields = node.before.schema.fields
-            factors.setdefault(node.number, set()).update(default_factor(fields[name]) for name in step.fields)
-    return {f"transforms.{number}.rescale.scale": found.pop() for number, found in factors.items() if len(found) == 1}
+    found: dict[str, list[Any]] = {}
+    for node in (node for split in planner.rows for node in planner.plan(split).nodes if node.number is not None):
+        for name, value in node.step.implied_options(node.before).items():
+            found.setdefault(f"transforms.{node.number}.{node.step.name}.{name}", []).append(value)
+    return {key: values[0] for key, values in found.items() if values.count(values[0]) == len(values)}
 
 
 def spec_changes(before: Document, now: Document, implied: Mapping[str, Any]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""A 64-bit hash of each record's content, which its file, format and position do not change.
+"""Makes a 64-bit hash of each record's content, which its file, format and position do not change.
 
 Run folders keep these hashes, so the way that they are made must stay as it is.
 """
@@ -12,11 +12,11 @@ import numpy as np
 from pipeline_cli.compiler.passes.store_prefix import opened_fields
 from pipeline_cli.compiler.plan.dependencies import nodes_for
 from pipeline_cli.compiler.plan.plan import Plan
+from pipeline_cli.core.kinds import PATH
 from pipeline_cli.io.tables.hashing import hash_values, mix_bits
+from pipeline_cli.learning.runs.parts import registered_parts
 from pipeline_cli.learning.snapshots.file_hashes import FileHashes
 from pipeline_cli.learning.supervision.supervision import Supervision
-from pipeline_cli.modalities.time.steps.series import Neighbours
-from pipeline_cli.modalities.time.steps.window import Window
 from pipeline_cli.steps.base import Node
 
 
@@ -39,7 +39,7 @@ def hash_records(files: FileHashes, plan: Plan, supervision: Supervision, fields
     hashes = np.zeros(len(plan.rows), np.uint64)
     for name in fields:
         column, field = plan.table.columns[name], plan.table.fields[name]
-        if field.kind == "path":
+        if field.kind == PATH:
             hashes = mix_bits(hashes ^ files.of_column(column, plan.rows))
         else:
             hashes = mix_bits(hashes ^ hash_values(column, plan.rows, field.nbytes))
@@ -50,19 +50,9 @@ def hash_records(files: FileHashes, plan: Plan, supervision: Supervision, fields
     for root, paths in dict.fromkeys(listed):
         hashes = mix_bits(hashes ^ files.of_column(paths(), plan.rows, root))
     for node in nodes:
-        if isinstance(node.step, Window):
-            hashes = _over_windows(hashes, plan, node.step.rows(node.before))
+        for part in registered_parts:
+            hashes = part.record_hashes(plan, node, hashes)
     return hashes
-
-
-def _over_windows(hashes: np.ndarray, plan: Plan, rows: Neighbours) -> np.ndarray:
-    """Mixes in the sum of each window's hashes, since two windows that end in like rows are not the same."""
-    by_position = np.zeros(plan.table.length, np.uint64)
-    by_position[plan.rows] = hashes
-    totals, ends = np.append(np.uint64(0), np.cumsum(by_position[rows.order])), rows.places[plan.rows] + 1
-    return mix_bits(
-        mix_bits(hashes) ^ (totals.take(ends, mode="clip") - totals.take(ends - rows.offsets.size, mode="clip"))
-    )
 
 
 def _behind(plan: Plan, wanted: Iterable[str]) -> tuple[tuple[Node, ...], frozenset[str]]:

@@ -1,87 +1,63 @@
-"""A run folder, which stands alone: it can be moved, and needs no training data."""
+"""The class that owns a run's folder: it begins a run there, tells whether one may go on, and opens it again."""
 
 from __future__ import annotations
 
 import contextlib
 import csv
 import json
-import platform
-import shutil
+import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
+from pipeline_cli.compiler.plan.dependencies import nodes_for
+from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.planner import Planner
-from pipeline_cli.compiler.plan.sequence import ListedStep
-from pipeline_cli.compiler.spec.document import Document, parse_step
+from pipeline_cli.compiler.plan.splitting.splits import divide
+from pipeline_cli.compiler.spec.document import Document
 from pipeline_cli.compiler.spec.loading import Spec, load_spec, resolved, to_yaml
-from pipeline_cli.compiler.spec.models import Python
-from pipeline_cli.core.diagnostics import notices, raise_errors, refusal
-from pipeline_cli.core.fields import Field, field_from_json, field_to_json
+from pipeline_cli.core.diagnostics import SpecError, notices, raise_errors, refusal
+from pipeline_cli.core.fields import Field, field_from_json
 from pipeline_cli.core.safe_text import spreadsheet_cell, strict_json
-from pipeline_cli.core.variables import changed_references, value_checks
-from pipeline_cli.core.wording import listing
+from pipeline_cli.core.variables import changed_references
+from pipeline_cli.engine.engine import Engine
 from pipeline_cli.io.atomic_writes import FOLDER_LOCK, is_scratch, replacing, write_text
 from pipeline_cli.io.locations.access import exists, is_file
-from pipeline_cli.io.locations.remote.mirrors import Mirror
+from pipeline_cli.io.locations.addresses import absolute
+from pipeline_cli.io.locations.remote.mirrors import Mirror, mirrored
 from pipeline_cli.io.scratch import clear_abandoned
-from pipeline_cli.io.store.fingerprints import library_versions
+from pipeline_cli.io.store.store import Store
+from pipeline_cli.learning.learner import registered_learners
+from pipeline_cli.learning.runs.code_copies import copy_code, refuse_foreign_code, with_copied_code
+from pipeline_cli.learning.runs.facts import facts_of_targets, first_facts, supervision_in
+from pipeline_cli.learning.runs.membership import Membership
+from pipeline_cli.learning.runs.parts import registered_parts
 from pipeline_cli.learning.runs.permissions import keep_as_private_as_data
-from pipeline_cli.learning.runs.trust import is_own_code, sign_code
-from pipeline_cli.learning.runs.upgrades import upgraded_facts, with_earlier_defaults
+from pipeline_cli.learning.runs.plugins import require_plugins, warn_of_other_versions
+from pipeline_cli.learning.runs.provenance import has_unhashed_files
+from pipeline_cli.learning.runs.trained import TrainedRun
+from pipeline_cli.learning.runs.training_profile import TrainingProfile
+from pipeline_cli.learning.runs.upgrades import upgrade, with_earlier_defaults, without_earlier_defaults
+from pipeline_cli.learning.snapshots.file_lists import FileList, file_changes
+from pipeline_cli.learning.snapshots.locks import LOCK, read_lock, write_lock
+from pipeline_cli.learning.snapshots.profiles import Profile, type_text
+from pipeline_cli.learning.snapshots.settings import settings
+from pipeline_cli.learning.snapshots.snapshots import Snapshot
+from pipeline_cli.learning.snapshots.user_code import code_users
 from pipeline_cli.learning.supervision.supervision import Supervision
-from pipeline_cli.learning.tasks.base import Target, Task, registered_tasks
-from pipeline_cli.modalities.image.steps.mixing import is_mixed
-from pipeline_cli.steps.computed.map import Map
-from pipeline_cli.steps.computed.user_code import code_files
+from pipeline_cli.learning.tasks.base import Task, registered_tasks
+from pipeline_cli.sources.base import ReadContext
 
-# `upgrades.py` says how the earlier ones differ.
-FORMAT_VERSION = 3
-# Among a split's scores: how many of its records were trained on, and the prefix of each score without those.
-SEEN = "seen_in_training"
-UNSEEN = "unseen_"
-_LIBRARIES = ("pipeline-cli", "tensorflow", "keras", "numpy", "pyarrow", "pillow")
-
-
-def code_users(document: Document) -> list[Map | Python]:
-    users = [*document.transforms, document.train.model if document.train else None]
-    return [user for user in users if isinstance(user, Map | Python) and user.function]
-
-
-def _calls(document: Document) -> list[tuple[str, str | None, dict[str, Any]]]:
-    return [(str(user.function), user.folder, user.args) for user in code_users(document)]
-
-
-def run_facts(fields: Mapping[str, Field], supervision: Supervision, backbone: str | None) -> dict[str, Any]:
-    """What prediction needs besides the spec, the fitted values and the model. `backbone` is its weights' digest."""
-    return {
-        "source_fields": {name: field_to_json(field) for name, field in fields.items()},
-        "features": list(supervision.features),
-        **_facts_of_targets(supervision.tasks),
-        "weight": supervision.weight,
-        "backbone": backbone,
-        "preparation": {
-            listed.id: {listed.step.name: listed.step.model_dump(exclude_none=True)}
-            for listed in supervision.preparation
-        },
-    }
-
-
-def _facts_of_targets(tasks: Sequence[Task]) -> dict[str, Any]:
-    first = tasks[0]
-    return {
-        "target": first.field,
-        "task": first.name,
-        "classes": first.target.classes,
-        "class_counts": first.target.counts,
-        "target_mean": first.target.mean,
-        "target_deviation": first.target.deviation,
-        "targets": [{"field": task.field, "task": task.name, "goal": vars(task.target)} for task in tasks],
-    }
+SEEN = "seen_in_training"  # TEMP
+UNSEEN = "unseen_"  # TEMP
+_RECORDS = "records.npz"
+_PROFILE = "familiar.json"
+# Where a run trained says nothing about where it is used.
+_FOR_USE_ANYWHERE = ("runtime.service=null", "runtime.device=auto", "runtime.strategy=single")
 
 
 def default_folder(name: str, *, resume: bool) -> Path:
@@ -96,6 +72,8 @@ def default_folder(name: str, *, resume: bool) -> Path:
 
 @dataclass(frozen=True)
 class RunFolder:
+    """One training run on disk. It stands alone: it can be moved, and needs no training data."""
+
     path: Path
     # Where the path only stands in for a folder in a bucket.
     mirror: Mirror | None = None
@@ -109,52 +87,79 @@ class RunFolder:
             mirror.path.touch()
         return cls(mirror.path, mirror if mirror.is_remote else None)
 
+    @classmethod
+    @contextlib.contextmanager
+    def opened(cls, address: str) -> Iterator[RunFolder]:
+        """An existing run, for reading. One in a bucket is used from a copy."""
+        if not is_file(f"{absolute(address)}/run.json"):
+            hint = "`pipe run` makes one, under runs/ by default."
+            raise refusal("bad-run", "this is not a run folder", address, hint=hint)
+        with mirrored(address, writes=False) as mirror:
+            yield cls.of(mirror, with_checkpoint=False)
+
+    # Its files.
+
     @property
     def shown(self) -> str:
         return self.mirror.address if self.mirror else str(self.path)
 
-    def publish(self) -> None:
-        if self.mirror:
-            self.mirror.publish()
-
     @property
     def model(self) -> Path:
-        return self.path / "model.keras"
+        """The file of whichever learner has saved a model here. It does not exist if none has."""
+        files = [self.path / learner.model_file for learner in registered_learners]
+        return next(filter(Path.exists, files), files[0])
 
     @property
     def checkpoint(self) -> Path:
         return self.path / "checkpoint.npz"
 
     @property
-    def records(self) -> Path:
-        """The hashes of its records. A run need not have this file."""
-        return self.path / "records.npz"
+    def is_started(self) -> bool:
+        return (self.path / "run.json").exists()
 
     @property
-    def training_profile(self) -> Path:
-        """What its data was like, to tell drift by. A run need not have this file."""
-        return self.path / "familiar.json"
+    def has_trained(self) -> bool:
+        return self.is_started and (self.checkpoint.exists() or self.model.exists())
 
     def stale_exports(self) -> list[str]:
         """The names of those that are older than the model."""
         exports = (self.path / name for name in ("saved_model", "model.tflite", "model.onnx"))
         return [it.name for it in exports if it.exists() and it.stat().st_mtime_ns < self.model.stat().st_mtime_ns]
 
-    @property
-    def is_started(self) -> bool:
-        return (self.path / "run.json").exists()
+    def read(self, name: str) -> Any:
+        try:
+            return json.loads((self.path / name).read_bytes())
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or "it is not JSON"
+            raise refusal("bad-run", f"this is not a whole run folder: {name}: {cause}", self.path) from None
+
+    def write(self, name: str, data: Any) -> None:
+        write_text(self.path / name, strict_json(data) + "\n")
+
+    def publish(self) -> None:
+        """Copies what has changed to the bucket, if the run lies in one."""
+        if self.mirror:
+            self.mirror.publish()
+
+    @contextlib.contextmanager
+    def reporting_damage(self) -> Iterator[None]:
+        """Gives a clear error for files that are JSON, but not a run's."""
+        try:
+            yield
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise refusal("bad-run", f"this is not a whole run folder: {error!r}", self.path) from None
+
+    # Training in it.
 
     def refuse_if_taken(self, *, resume: bool) -> None:
-        if self.is_started and not resume and (self.checkpoint.exists() or self.model.exists()):
+        if self.has_trained and not resume:
             state = "a finished run" if self.facts()["finished"] else "an unfinished run"
             hint = "Choose another --output, or add --resume to go on with it."
             raise refusal("run-exists", f"this folder holds {state}", self.path, hint=hint)
-        if self.path.exists() and not self.is_started and not self._is_empty():
+        is_empty = self.path.is_dir() and all(map(is_scratch, self.path.iterdir()))
+        if self.path.exists() and not self.is_started and not is_empty:
             hint = "Choose another --output."
             raise refusal("run-exists", "this is neither an empty folder nor a run", self.path, hint=hint)
-
-    def _is_empty(self) -> bool:
-        return self.path.is_dir() and all(map(is_scratch, self.path.iterdir()))
 
     @contextlib.contextmanager
     def claimed(self, planner: Planner) -> Iterator[None]:
@@ -169,99 +174,30 @@ class RunFolder:
         except Timeout:
             raise refusal("run-exists", "another process is training in this folder", self.path) from None
 
-    def read(self, name: str) -> Any:
-        try:
-            return json.loads((self.path / name).read_bytes())
-        except (OSError, ValueError) as error:
-            cause = getattr(error, "strerror", None) or "it is not JSON"
-            raise refusal("bad-run", f"this is not a whole run folder: {name}: {cause}", self.path) from None
-
-    def write(self, name: str, data: Any) -> None:
-        write_text(self.path / name, strict_json(data) + "\n")
-
-    def facts(self) -> dict[str, Any]:
-        facts: dict[str, Any] = self.read("run.json")
-        if (version := facts.get("format_version")) not in range(1, FORMAT_VERSION + 1):
-            message = f"this run has format version {version}, and this pipe reads up to {FORMAT_VERSION}"
-            raise refusal("bad-run", message, self.path, hint="Upgrade pipe.")
-        return upgraded_facts(facts)
-
-    @property
-    def has_earlier_defaults(self) -> bool:
-        """Whether it was begun by a release whose specs meant something else, which it then keeps for good."""
-        has_trained = self.is_started and (self.checkpoint.exists() or self.model.exists())
-        return has_trained and bool(self.facts().get("earlier_defaults"))
-
-    def source_fields(self) -> dict[str, Field]:
-        return {name: field_from_json(field) for name, field in self.facts()["source_fields"].items()}
-
-    def supervision(self, document: Document) -> Supervision:
-        """With what the run learnt of its targets, and their options as the document has them."""
-        facts, options = self.facts(), document.train.targets if document.train else {}
-        preparation = tuple(ListedStep(parse_step(step), key) for key, step in facts["preparation"].items())
-        if any(isinstance(listed.step, Map) and listed.step.function for listed in preparation):
-            raise refusal("bad-run", "run.json names a function, which no run that pipe wrote does", self.path)
-        tasks = []
-        for target in facts["targets"]:
-            name = target["field"]
-            if name not in options:
-                raise refusal("changed-run", f"this run predicts '{name}', which cannot be changed", self.path)
-            learnt_target = Target(**target["goal"])
-            tasks.append(
-                registered_tasks.by_name[target["task"]](
-                    name, options[name], learnt_target, is_mixed(document.transforms)
-                )
-            )
-        return Supervision(tuple(tasks), tuple(facts["features"]), preparation, weight=facts.get("weight"))
-
-    def start(self, document: Document, facts: dict[str, Any], fitted: dict[str, Any], data: dict[str, Any]) -> None:
-        versions = {"python": platform.python_version()}
-        versions |= {name: version for name, version in library_versions(*_LIBRARIES).items() if version}
-        facts = {"format_version": FORMAT_VERSION, "finished": False, "versions": versions, **facts}
-        if self.has_earlier_defaults:
-            facts["earlier_defaults"] = True
-        if checks := value_checks([user.args for user in code_users(document)]):
-            facts["variables"] = checks
+    def begin(
+        self,
+        planner: Planner,
+        supervision: Supervision,
+        plan: Plan,
+        data: dict[str, Any],
+        membership: Membership,
+        snapshot: Snapshot | None,
+        **more_facts: Any,
+    ) -> None:
+        """Writes all that is known before the first step. `plan` is that of train, and `data` its fingerprint."""
+        document, facts = planner.spec.document, first_facts(planner, supervision) | more_facts
+        facts["earlier_defaults"] = self.has_earlier_defaults
         self.write("run.json", facts)
         write_text(self.path / "spec.yaml", to_yaml(resolved(document)))
         # A fitted class may be infinite, which strict JSON would lose.
-        write_text(self.path / "fitted.json", json.dumps(fitted, indent=1) + "\n")
+        write_text(self.path / "fitted.json", json.dumps(fitted_values(planner), indent=1) + "\n")
         self.write("data.json", data)
         if code_users(document):
-            self._copy_code(document)
-            self.write("run.json", facts | {"code_signature": sign_code(_calls(document), self.path / "code")})
-
-    def _copy_code(self, document: Document) -> None:
-        """In place of all that is there, which would otherwise be signed too."""
-        sources = {
-            self._code_folder(number) / name: file.read_bytes()
-            for number, user in enumerate(code_users(document))
-            for name, file in code_files(str(user.function), user.folder).items()
-        }
-        shutil.rmtree(self.path / "code", ignore_errors=True)
-        for copy, content in sources.items():
-            with replacing(copy) as temporary:
-                temporary.write_bytes(content)
-
-    def refuse_foreign_code(self) -> None:
-        """Raises PipeError if using the run would run code that this user did not train it with."""
-        signature, calls = self.facts().get("code_signature"), _calls(self.saved_spec().document)
-        code = self.path / "code"
-        if (calls or code.exists()) and not is_own_code(signature, calls, code):
-            named = listing([function for function, *_ in calls]) or "code/"
-            message = f"this run calls Python code ({named}), and nothing shows that you trained it with that code"
-            hint = "Read its spec.yaml and code/. If you trust them, add --trust-code, or in Python trust_code=True."
-            raise refusal("untrusted-code", message, self.path, hint=hint)
-
-    def warn_of_changed_variables(self, document: Document) -> None:
-        """A new key does no harm, but a new factor gives other features, and only the user knows which it is."""
-        for reference in changed_references(
-            [user.args for user in code_users(document)], self.facts().get("variables")
-        ):
-            notices.warning("warning: %s has another value than it had when this run was trained.", reference)
-
-    def finish(self, tasks: Sequence[Task]) -> None:
-        self.write("run.json", self.facts() | _facts_of_targets(tasks) | {"finished": True})
+            self.write("run.json", facts | {"code_signature": copy_code(document, self.path / "code")})
+        membership.save(self.path / _RECORDS)
+        _profile_of(plan, supervision).save(self.path / _PROFILE)
+        if snapshot:
+            write_lock(self.path / LOCK, {os.path.basename(planner.spec.path): snapshot})
         self.publish()
 
     def write_history(self, history: Sequence[dict[str, Any]]) -> None:
@@ -273,11 +209,45 @@ class RunFolder:
             writer.writerow({name: spreadsheet_cell(name) for name in history[0]})
             writer.writerows(history)
 
-    def _code_folder(self, number: int) -> Path:
-        return self.path.absolute() / "code" / str(number)
+    def finish(self, tasks: Sequence[Task]) -> None:
+        self.write("run.json", self.facts() | facts_of_targets(tasks) | {"finished": True})
+        self.publish()
+
+    def content_changes(self, membership: Membership, snapshot: Snapshot | None) -> list[str]:
+        """Where data.json knows files by their sizes alone, how the data differs by the lock or the records' hashes."""
+        if not (self.checkpoint.exists() and has_unhashed_files(self.read("data.json"))):
+            return []
+        if snapshot and (self.path / LOCK).exists():
+            [locked] = read_lock(self.path / LOCK).values()
+            return list(file_changes(locked.files, snapshot.files))
+        saved = (self.membership() or membership).splits
+        return [f"{split} holds other records" for split, held in saved.items() if membership.splits.get(split) != held]
+
+    # Reading it.
+
+    def facts(self) -> dict[str, Any]:
+        """The content of run.json, in the newest format."""
+        with self.reporting_damage():
+            return upgrade(self.read("run.json"), self.path)
+
+    @property
+    def has_earlier_defaults(self) -> bool:
+        """Whether it was begun by a release whose specs meant something else, which it then keeps for good."""
+        return self.has_trained and bool(self.facts()["earlier_defaults"])
+
+    def source_fields(self) -> dict[str, Field]:
+        return {name: field_from_json(field) for name, field in self.facts()["source_fields"].items()}
+
+    def supervision(self, document: Document) -> Supervision:
+        return supervision_in(self.facts(), document, self.path)
+
+    def membership(self) -> Membership | None:
+        """None if it has no list of its records."""
+        return Membership.load(self.path / _RECORDS) if (self.path / _RECORDS).exists() else None
 
     def saved_spec(self, overrides: Sequence[str] = ()) -> Spec:
         """The content of spec.yaml, as a user's own spec would be read."""
+        require_plugins(self.facts()["plugins"], self.path)
         # A function's variables need be set only if it is called.
         spec = load_spec(self.path / "spec.yaml", overrides, with_data=False)
         raise_errors(spec.diagnostics)
@@ -286,16 +256,112 @@ class RunFolder:
     def spec(self, overrides: Sequence[str] = ()) -> Spec:
         """The run's spec as it was meant, with its functions taken from the copies here."""
         spec = self.saved_spec(overrides)
-        return self.with_own_code(with_earlier_defaults(spec) if self.has_earlier_defaults else spec)
+        return with_copied_code(with_earlier_defaults(spec) if self.has_earlier_defaults else spec, self.path / "code")
 
-    def with_own_code(self, spec: Spec) -> Spec:
-        document = spec.document
-        copies = {id(user): self._code_folder(number) for number, user in enumerate(code_users(document))}
+    def load(self, overrides: Sequence[str] = (), *, trust_code: bool = False) -> TrainedRun:
+        """A finished run, for use. Raises PipeError if its code is not this user's, unless it is to be trusted."""
+        if not trust_code:
+            refuse_foreign_code(self.saved_spec().document, self.path / "code", self.facts().get("code_signature"))
+        spec = self.spec([*_FOR_USE_ANYWHERE, *overrides])
+        if not self.model.exists():
+            raise refusal("bad-run", "this run has no model yet", self.path, hint="Finish it with `pipe run --resume`.")
+        self.warn_of_changed_environment(spec.document)
+        with self.reporting_damage():
+            # Weights count only in training.
+            supervision, fields = replace(self.supervision(spec.document), weight=None), self.source_fields()
+        profile = TrainingProfile.load(self.path / _PROFILE)
+        store = Store.from_environment(enabled=spec.document.runtime.store)
+        return TrainedRun(spec, supervision, fields, self.read("fitted.json"), profile, store)
 
-        def local(user: Any) -> Any:
-            copy = copies.get(id(user))
-            return user.model_copy(update={"folder": str(copy)}) if copy and copy.is_dir() else user
+    def warn_of_changed_environment(self, document: Document) -> None:
+        """Another version of a plugin, or another value of a variable, may or may not give other features."""
+        facts = self.facts()
+        warn_of_other_versions(facts["plugins"])
+        for reference in changed_references([user.args for user in code_users(document)], facts.get("variables")):
+            notices.warning("warning: %s has another value than it had when this run was trained.", reference)
 
-        train = document.train and document.train.model_copy(update={"model": local(document.train.model)})
-        changes = {"transforms": list(map(local, document.transforms)), "train": train}
-        return replace(spec, document=document.model_copy(update=changes))
+    def planner_as_trained(self, planner: Planner) -> Planner:
+        """With the run's own types and fitted values, whatever would be inferred or fitted now."""
+        spec, document, table, rows = planner.spec, planner.spec.document, planner.table, planner.rows
+        retyped = {
+            name: field
+            for name, field in self.source_fields().items()
+            if name in table.fields and table.fields[name].dtype != field.dtype
+        }
+        if retyped:
+            try:
+                table = document.source.read(ReadContext(planner.store, document.on_error == "skip", retyped))
+                rows = divide(table, document.source, document.split, document.seed)
+            except SpecError as error:
+                raise spec.refusal(error.under("source")) from None
+        return Planner(spec, planner.store, table, table.schema, rows, self.read("fitted.json"))
+
+    def engine_as_trained(self, spec: Spec) -> Engine:
+        """For the run's own data, which must still be where the spec says."""
+        planner = Planner.open(spec)
+        raise_errors(planner.errors)
+        engine = Engine(self.planner_as_trained(planner))
+        engine.plan(next(iter(planner.rows)))
+        return engine
+
+    def snapshot(self) -> tuple[str | None, Snapshot]:
+        """Its spec and data as `diff` and `compare` see them, with the name of the spec's file if it has a lock."""
+        document = with_copied_code(self.saved_spec(), self.path / "code").document
+        own: dict[str, Any] = {"settings": settings(document), "all_settings": settings(document, with_defaults=True)}
+        if self.has_earlier_defaults:
+            own["settings"] = without_earlier_defaults(own["settings"])
+        if (self.path / LOCK).exists():
+            [(name, snapshot)] = read_lock(self.path / LOCK).items()
+            return name, replace(snapshot, **own)
+        data, target = self.read("data.json"), self.facts()["targets"][0]
+        checksums = {name: stamp.split()[1] for name, stamp in data["files"].items()}
+        counts = zip(target["goal"]["classes"], target["goal"]["counts"] or (), strict=False)
+        balance = {name: {"train": count} for name, count in counts}
+        return None, Snapshot(
+            length=sum(data["records"].values()),
+            records=data["records"],
+            fields={name: Profile(type=type_text(field)) for name, field in self.source_fields().items()},
+            classes={target["field"]: balance}
+            if balance and registered_tasks.by_name[target["task"]].has_one_class
+            else {},
+            files=FileList({name: crc if len(crc) == 8 else "" for name, crc in checksums.items()}),
+            members=None,
+            **own,
+        )
+
+
+def fitted_values(planner: Planner) -> dict[str, Any]:
+    """What a run keeps of all that the planner has learnt. A key with an @ holds for one split alone."""
+    return {key: value for key, value in planner.learned.items() if "@" not in key}
+
+
+def _profile_of(plan: Plan, supervision: Supervision) -> TrainingProfile:
+    nodes, needed = nodes_for([node for node in plan.nodes if not node.step.selects_records], supervision.features)
+    categories = [name for node in nodes for name in node.step.fields_for("categories")]
+    additions = {key: value for part in registered_parts for key, value in part.profile(plan).items()}
+    return TrainingProfile.of(plan.table, needed & plan.table.fields.keys(), categories, additions)
+
+
+# TEMP from here
+def run_facts(fields, supervision, backbone):
+    return {"backbone": backbone, "_": (fields, supervision)}
+
+
+def _start(self, document, facts, fitted, data):
+    from types import SimpleNamespace as N
+
+    fields, supervision = facts.pop("_")
+    facts = first_facts(N(spec=N(document=document), schema=N(fields=fields)), supervision) | facts
+    facts["earlier_defaults"] = self.has_earlier_defaults
+    self.write("run.json", facts)
+    write_text(self.path / "spec.yaml", to_yaml(resolved(document)))
+    write_text(self.path / "fitted.json", json.dumps(fitted, indent=1) + "\n")
+    self.write("data.json", data)
+    if code_users(document):
+        self.write("run.json", facts | {"code_signature": copy_code(document, self.path / "code")})
+
+
+RunFolder.start = _start
+RunFolder.records = property(lambda self: self.path / _RECORDS)
+RunFolder.training_profile = property(lambda self: self.path / _PROFILE)
+RunFolder.warn_of_changed_variables = RunFolder.warn_of_changed_environment

@@ -1,4 +1,4 @@
-"""All that pipe knows of the run folders and searches that earlier releases wrote.
+"""Upgrades the run folders and searches that earlier releases wrote, as they are opened.
 
 | Run folder | Has |
 |---|---|
@@ -11,13 +11,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from pipeline_cli.compiler.spec.loading import Spec
+from pipeline_cli.core.diagnostics import refusal
 from pipeline_cli.core.options import Options
 from pipeline_cli.learning.tasks.base import Target
 from pipeline_cli.steps.base import Step
 
+FORMAT_VERSION = 3
+# What run.json has gained, with the values that stand for their absence.
+_ADDED_KEYS: dict[str, Any] = {"weight": None, "backbone": None, "folds": None, "plugins": {}}
+_REMOVED_KEYS = ("target", "task", "class_counts", "target_mean", "target_deviation")
 # The values that bring back what versions 1 and 2 did by default. A source or step gets those options that it has.
 _OF_SOURCES = {
     "pool_splits": True,
@@ -41,12 +47,20 @@ _OF_DECODE: dict[str, dict[str, Any]] = {
 _FORMER_WARNINGS = ("splits-as-classes", "stale-files")
 
 
-def upgraded_facts(facts: dict[str, Any]) -> dict[str, Any]:
-    """The content of a run.json of any version, with the keys of the newest."""
-    if facts["format_version"] < 2:
+def upgrade(facts: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """The content of a run.json of any version, as the newest has it. Raises PipeError for a later version.
+
+    Nothing is written, since the folder may be read-only, or another's.
+    """
+    if (version := facts.get("format_version")) not in range(1, FORMAT_VERSION + 1):
+        message = f"this run has format version {version}, and this pipe reads up to {FORMAT_VERSION}"
+        raise refusal("bad-run", message, folder, hint="Upgrade pipe.")
+    added = _ADDED_KEYS | {"earlier_defaults": version < 3}
+    if version < 2:
         target = Target(facts["classes"], facts["target_mean"], facts["target_deviation"], facts.get("class_counts"))
-        facts = {"targets": [{"field": facts["target"], "task": facts["task"], "goal": vars(target)}], **facts}
-    return facts | {"earlier_defaults": True} if facts["format_version"] < 3 else facts
+        added["targets"] = [{"field": facts["target"], "task": facts["task"], "goal": vars(target)}]
+    kept = {key: value for key, value in facts.items() if key not in _REMOVED_KEYS}
+    return kept | {key: value for key, value in added.items() if key not in kept} | {"format_version": FORMAT_VERSION}
 
 
 def with_earlier_defaults(spec: Spec) -> Spec:

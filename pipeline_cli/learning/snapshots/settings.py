@@ -9,13 +9,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pipeline_cli.compiler.spec.document import Document
-from pipeline_cli.compiler.spec.models import Model
+from pipeline_cli.core.markers import PathOption, marker_of
 from pipeline_cli.core.options import Options
 from pipeline_cli.core.variables import references_in
 from pipeline_cli.io.store.fingerprints import digest
-from pipeline_cli.learning.runs.run_folder import code_users
-from pipeline_cli.modalities.text.steps.tokenize import Tokenize
+from pipeline_cli.learning.snapshots.user_code import code_users
 from pipeline_cli.sources.inline import Inline
+from pipeline_cli.steps.base import Step
 from pipeline_cli.steps.computed.user_code import code_fingerprint
 
 # Files are compared by their content, so their folders may move.
@@ -34,7 +34,7 @@ def settings(document: Document, *, with_defaults: bool = False) -> dict[str, An
         if key != "name" and (with_defaults or not is_default):
             found[key] = _as_json(value)
     for user in code_users(document):
-        found[f"code of {user.function}"] = code_fingerprint(str(user.function), user.folder)[:16]
+        found[f"code of {user.function}"] = code_fingerprint(user.function, user.folder)[:16]
     return found
 
 
@@ -48,14 +48,14 @@ def _as_json(value: Any) -> Any:
 def _of_options(options: Options, prefix: str) -> Iterator[tuple[str, Any, bool]]:
     """Each key with its value, and whether that is the default."""
     for name, declared in type(options).model_fields.items():
-        value = getattr(options, name)
+        value, path = getattr(options, name), marker_of(declared, PathOption)
         if name in PATH_KEYS or value is None:
             continue
         if isinstance(options, Document) and name == "transforms":
             yield from _of_steps(options)
         elif isinstance(options, Inline) and name == "fields":
             yield prefix + name, digest(value)[:16], False
-        elif isinstance(options, Model | Tokenize) and isinstance(value, str) and os.path.isabs(value):
+        elif path and path.is_published and isinstance(value, str) and os.path.isabs(value):
             yield prefix + name, os.path.basename(value), False
         elif isinstance(value, Options) and declared.default is None:
             # To be there at all is a setting, which its main option shows.
@@ -73,10 +73,17 @@ def _of_steps(document: Document) -> Iterator[tuple[str, Any, bool]]:
     counts = Counter(names)
     for number, step in enumerate(document.transforms):
         key = step.name if counts[step.name] == 1 else f"{number}.{step.name}"
-        for option, value, is_default in _of_options(step, f"transforms.{key}."):
-            # For a pretrained network, this option's default is the other value.
-            is_reversed = option == f"transforms.{key}.antialias" and document.has_backbone
-            yield option, value, value if is_reversed else is_default
+        prefix = f"transforms.{key}."
+        defaults = _defaults_for_pretrained_network(step) if document.has_backbone else {}
+        for option, value, is_default in _of_options(step, prefix):
+            name = option.removeprefix(prefix)
+            yield option, value, value == defaults[name] if name in defaults else is_default
+
+
+def _defaults_for_pretrained_network(step: Step) -> dict[str, Any]:
+    """Those that differ from the step's usual ones."""
+    adapted = step.model_construct(set(), **vars(step)).for_pretrained_network()
+    return {name: getattr(adapted, name) for name in adapted.model_fields_set}
 
 
 def _of_value(value: Any, key: str, is_default: bool) -> Iterator[tuple[str, Any, bool]]:

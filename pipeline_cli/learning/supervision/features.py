@@ -9,9 +9,11 @@ from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.compiler.spec.training import Train
 from pipeline_cli.core.diagnostics import SpecError
+from pipeline_cli.core.kinds import BYTES, DATE, PATH
 from pipeline_cli.core.wording import listing
+from pipeline_cli.learning.supervision.futures import future_fields
 from pipeline_cli.learning.supervision.identifiers import why_identifier
-from pipeline_cli.learning.supervision.parts import COLUMN_RANK, future_fields, is_content, registered_parts, use_of
+from pipeline_cli.learning.supervision.parts import is_content, registered_parts
 from pipeline_cli.steps.flow import Flow
 
 
@@ -34,9 +36,9 @@ def choose_features(planner: Planner, train: Train) -> Features:
         if name in futures:
             hint = "Remove it from `features`. A value that is known beforehand belongs under the window's `known`."
             raise SpecError("target-leak", f"'{name}' comes from the future of its window", hint, ("features", number))
-    stand_ins = {
-        old: new for part in registered_parts for old, new in part.stand_ins(plan.result.schema.fields).items()
-    }
+    fields = plan.result.schema.fields
+    # Ids, such as a text's tokens, stand for the field that they were made of.
+    stand_ins = {old: name for name, it in fields.items() if it.kind.holds_ids for old in it.kind.follows}
     if not train.features:
         return _defaults(planner, train, {*futures, *stand_ins})
     names = list(dict.fromkeys(it if it in train.unprepared else stand_ins.get(it, it) for it in train.features))
@@ -46,7 +48,7 @@ def choose_features(planner: Planner, train: Train) -> Features:
 def _defaults(planner: Planner, train: Train, unusable: set[str]) -> Features:
     plan, document = planner.plan("train"), planner.spec.document
     flow, barred = plan.result, {*train.targets, train.weight, *unusable}
-    barred.update(*(part.barred_fields(document) for part in registered_parts))
+    barred.update(step.neighbourhood.order_by for step in document.transforms if step.neighbourhood)
     if split := document.split:
         barred |= {split.group, split.order_by}
         key = planner.table.columns.get(split.key or "")
@@ -54,20 +56,19 @@ def _defaults(planner: Planner, train: Train, unusable: set[str]) -> Features:
         if key and not is_content(key, plan.rows):
             barred.add(split.key)
     fields = {name: field_spec for name, field_spec in flow.schema.fields.items() if name not in barred}
-    ranks = {name: use_of(field_spec).rank for name, field_spec in fields.items()}
-    highest = max([COLUMN_RANK, *ranks.values()])
-    names = [name for name in fields if ranks[name] == highest]
-    if highest > COLUMN_RANK:
-        return Features(names)
+    ranks = {name: field_spec.apparent_kind.feature_rank for name, field_spec in fields.items()}
+    if highest := max(ranks.values(), default=0):
+        return Features([name for name in fields if ranks[name] == highest])
+    names = [name for name, field_spec in fields.items() if field_spec.kind.is_table_feature]
     left_out = {name: why for name in names if (why := _why_left_out(planner, flow, name, len(names) == 1))}
-    dates = {name: "a model needs its parts, such as weekday()" for name, it in fields.items() if it.kind == "date"}
+    dates = {name: "a model needs its parts, such as weekday()" for name, it in fields.items() if it.kind == DATE}
     kept, content = [name for name in names if name not in left_out], _content_fields(plan, train, names)
     # Content is a default feature only where there is no other, or where a pretrained model is there to read it.
     is_wanted = not kept or bool(train.model and train.model.backbone)
     content = [name for name in content if is_wanted or (name in kept and name not in flow.index)]
     if features := [name for name in names if name in kept or name in content]:
         return Features(features, content, {name: why for name, why in left_out.items() if name not in content} | dates)
-    has_files = any(field_spec.kind in ("path", "bytes") for field_spec in fields.values())
+    has_files = any(field_spec.kind in (PATH, BYTES) for field_spec in fields.values())
     hint = "Add a `decode` step to read the files." if has_files else "List some under `features`."
     hint += "".join(f" '{name}' is left out, since {why}." for name, why in (left_out | dates).items())
     message = f"there is no field to predict {listing(list(map(repr, train.targets)))} from"
@@ -99,7 +100,7 @@ def _content_fields(plan: Plan, train: Train, names: list[str]) -> list[str]:
     return [name for part in registered_parts for name in part.content_fields(plan, train, fields)]
 
 
-def is_free_text(column, rows, words):  # type: ignore[no-untyped-def]
+def is_free_text(column, rows, words):  # TEMP
     from pipeline_cli.modalities.text.supervision import is_free_text
 
     return is_free_text(column, rows, words)

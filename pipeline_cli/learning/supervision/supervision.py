@@ -12,24 +12,19 @@ from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.compiler.plan.sequence import ListedStep, with_batch, with_shuffle
 from pipeline_cli.compiler.spec.document import Document
-from pipeline_cli.compiler.spec.models import Python
 from pipeline_cli.compiler.spec.training import Train
 from pipeline_cli.core.diagnostics import PipeError, SpecError
 from pipeline_cli.core.fields import Field
 from pipeline_cli.learning.supervision.features import Features, choose_features
-from pipeline_cli.learning.supervision.parts import registered_parts, use_of
+from pipeline_cli.learning.supervision.parts import registered_parts
 from pipeline_cli.learning.tasks import task_for
 from pipeline_cli.learning.tasks.base import Task
-from pipeline_cli.modalities.image.steps.mixing import is_mixed
-from pipeline_cli.modalities.time.steps.carry_forward import CarryForward
 from pipeline_cli.steps.base import FieldsStep
 from pipeline_cli.steps.fields.categorize import Categorize
 from pipeline_cli.steps.fields.columns import Select
 from pipeline_cli.steps.fields.fill import Fill
 from pipeline_cli.steps.fields.normalize import Normalize
 from pipeline_cli.steps.flow import Flow
-from pipeline_cli.steps.stream.batching import Batch
-from pipeline_cli.steps.stream.buffering import Cache
 
 
 @dataclass(frozen=True)
@@ -87,7 +82,7 @@ def _place_for_storing(planner: Planner, steps: Sequence[ListedStep], fields: Se
     """Before the records are batched or drawn, but after any step that uses the fields."""
     nodes = (node for split in planner.rows for node in planner.plan(split).nodes)
     users = {node.id for node in nodes if touches(node, fields or ())}
-    drawn = (place for place, it in enumerate(steps) if it.step.train_only or isinstance(it.step, Batch | Cache))
+    drawn = (place for place, it in enumerate(steps) if it.step.train_only or it.step.effect in ("batch", "cache"))
     return max([next(drawn, len(steps)), *(place + 1 for place, it in enumerate(steps) if it.id in users)])
 
 
@@ -131,7 +126,11 @@ def _task(planner: Planner, train: Train, name: str, flow: Flow) -> Task | None:
         if flow.schema.need(name).over_rows and f"{name}_next" in flow.schema.fields:
             raise SpecError("invalid-value", f"'{name}' holds the window's past", f"Did you mean '{name}_next'?")
         task = task_for(name, train.targets[name], flow.schema.need(name))
-    return task and replace(task, is_mixed=is_mixed(planner.spec.document.transforms))
+    return task and replace(task, is_mixed=mixes_targets(planner.spec.document))
+
+
+def mixes_targets(document: Document) -> bool:
+    return any(step.mixes_records and step.applies_to("train") for step in document.transforms)
 
 
 @contextlib.contextmanager
@@ -156,7 +155,7 @@ def _check_roles(flow: Flow, train: Train, features: list[str]) -> None:
     for number, name in enumerate(train.unprepared):
         if name not in features:
             raise SpecError("invalid-value", f"'{name}' is not a feature", at=("unprepared", number))
-        if flow.schema.fields[name].is_text and not isinstance(train.model, Python):
+        if flow.schema.fields[name].is_text and not (train.model and train.model.takes_raw_text):
             message = f"'{name}' is text, which only a `python` model can take as it is"
             raise SpecError("model-mismatch", message, at=("unprepared", number))
 
@@ -165,8 +164,8 @@ def unprepared(plan: Plan, name: str) -> Flow:
     """The flow in which a field of the result has not been filled, normalised or categorised yet."""
     flow = plan.result
     for node in reversed(plan.nodes):
-        if isinstance(node.step, CarryForward | Fill | Normalize | Categorize):
-            if name in node.step.fields:
+        if prepared := node.step.fields_for("fill", "scale", "categories"):
+            if name in prepared:
                 flow = node.before
         elif node.before.index.get(name) is not node.after.index.get(name):
             break
@@ -177,7 +176,7 @@ def _encodings(document: Document, fields: Mapping[str, Field], content: Sequenc
     """The steps that the kinds of data add."""
     steps = {name: it for part in registered_parts for name, it in part.encodings(document, fields, content).items()}
     # Their numbers are stored, so these must not follow the order in which plugins are found.
-    in_order = [steps[name] for name in sorted(steps, key=lambda name: use_of(fields[name]).rank)]
+    in_order = [steps[name] for name in sorted(steps, key=lambda name: fields[name].kind.feature_rank)]
     return [ListedStep(step, f"train:{step.name}#{number}") for number, step in enumerate(in_order, 1)]
 
 
@@ -194,7 +193,9 @@ def _preparation(
     raw = {
         name: field_spec
         for name, field_spec in fields.items()
-        if field_spec.classes is None and not use_of(field_spec).is_ready and name not in chosen.content
+        if field_spec.classes is None
+        and not (field_spec.is_raster or field_spec.kind.holds_ids)
+        and name not in chosen.content
     }
     numbers = {name: field_spec for name, field_spec in raw.items() if not field_spec.is_text}
     of_targets = [step for task in tasks if (step := task.encoding(flow.schema.fields[task.field]))]
@@ -202,9 +203,7 @@ def _preparation(
     others = [ListedStep(it, f"train:target#{n}") for n, it in enumerate(of_targets, 1) if it.fields[0] not in labels]
     # Integers are filled too, since they may have gaps at prediction.
     steps: dict[type[FieldsStep], list[str]] = {
-        Fill: [
-            name for name, it in numbers.items() if use_of(it).may_have_gaps and not it.filled and it.dtype != "bool"
-        ],
+        Fill: [name for name, it in numbers.items() if not (it.filled or it.dtype == "bool" or it.kind.is_sequence)],
         Normalize: [name for name, field_spec in numbers.items() if not field_spec.scaled],
         Categorize: [name for name in raw if name not in numbers] + labels,
     }

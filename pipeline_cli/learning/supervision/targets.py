@@ -14,15 +14,14 @@ from pipeline_cli.core.fields import Field, Schema
 from pipeline_cli.learning.supervision.examples import Examples
 from pipeline_cli.learning.supervision.supervision import placed_at_target
 from pipeline_cli.learning.tasks.base import Task
-from pipeline_cli.modalities.image.steps.mixing import Mixing
 from pipeline_cli.steps.blocks import KEY, POSITION_MASK, elements, sliced
-from pipeline_cli.steps.stream.balance import Balance
 
+# A column is read in parts of this many bytes, to bound memory.
 _CHUNK_BYTES = 2**26
 
 
 def learn_targets(examples: Examples, tasks: Sequence[Task]) -> tuple[Task, ...]:
-    """Each with its goal."""
+    """The tasks, each with what it has learnt of its target: the classes and their counts, or the mean."""
     planner, learnt = examples.engine.planner, []
     train = planner.spec.document.train
     assert train is not None
@@ -36,7 +35,7 @@ def learn_targets(examples: Examples, tasks: Sequence[Task]) -> tuple[Task, ...]
                 target = task.learn({split: parts for split, parts in summaries.items() if parts}, field)
         except SpecError as error:
             raise planner.spec.refusal(error.under("train")) from None
-        # No counts at all would mark the goal as not yet learnt.
+        # No counts at all would mark the target as not yet learnt.
         learnt.append(replace(task, target=replace(target, counts=target.counts or ())))
     return tuple(learnt)
 
@@ -87,7 +86,7 @@ def values_of(
         yield from ((rows, column.take(rows)) for rows in parts)
         return
     notices.info("Reading %s once to check '%s'", plan.split, name)
-    nodes = tuple(node for node in plan.nodes if not isinstance(node.step, Mixing | Balance))
+    nodes = tuple(node for node in plan.nodes if not (node.step.mixes_records or node.step.effect == "resample"))
     alone = replace(plan, nodes=nodes, result=replace(flow, schema=Schema({name: field})))
     for batch in elements(sliced(examples.engine.program(alone.locally()).blocks(), slice(flow.count.size or 1))):
         yield batch[KEY] & POSITION_MASK, finish(batch[name])

@@ -1,4 +1,4 @@
-"""Predicted masks, each brought back to its image's own size and saved under its name."""
+"""Brings each predicted mask back to its image's own size, and saves it under the image's name."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from pipeline_cli.core.diagnostics import refusal
 from pipeline_cli.io.atomic_writes import replacing
 from pipeline_cli.io.locations.addresses import common_folder, relative
 from pipeline_cli.io.tables.table import Table
+from pipeline_cli.learning.runs.parts import ArrayOutput, Destination
 from pipeline_cli.learning.tasks.base import Task
 from pipeline_cli.modalities.image.codecs.pillow import read_header
 from pipeline_cli.modalities.image.pixels.boxes import between_centres, onto
@@ -26,6 +27,18 @@ from pipeline_cli.steps.decode import Decode, DecodeRegion
 
 # Tells a file that may be replaced from a mask that somebody drew.
 _MARK = ("Software", "pipe predict")
+
+
+class Masks(ArrayOutput):
+    """A segmentation's predictions: arrays of classes at the images' own sizes, or PNG files."""
+
+    plural = "masks"
+
+    def array(self, plan: Plan, task: Task, position: int, output: np.ndarray) -> np.ndarray:
+        return full_size_mask(plan, task, position, output)
+
+    def files(self, folder: Path, plan: Plan, task: Task) -> Destination:
+        return _MaskFiles(folder, plan, task)
 
 
 def full_size_mask(plan: Plan, task: Task, position: int, chances: np.ndarray) -> np.ndarray:
@@ -45,7 +58,7 @@ def full_size_mask(plan: Plan, task: Task, position: int, chances: np.ndarray) -
 
 
 def _geometry(plan: Plan, position: int, size: tuple[int, ...]) -> tuple[tuple[int, int], np.ndarray]:
-    """The first image's own size, and where its points go on their flags to an output of this size."""
+    """The first image's own size, and where its points go on their way to an output of this size."""
     own_size: tuple[int, ...] = ()
     current_size, placement = size, np.eye(3)
     for node in plan.nodes:
@@ -73,10 +86,10 @@ def _static_size(shape: tuple[int | None, ...] | None, otherwise: tuple[int, ...
     return (shape[0], shape[1]) if shape and shape[0] and shape[1] else otherwise
 
 
-class MaskFiles:
-    def __init__(self, folder: Path, table: Table, plan: Plan, task: Task) -> None:
+class _MaskFiles:
+    def __init__(self, folder: Path, plan: Plan, task: Task) -> None:
         self.predicted, self._plan, self._task = 0, plan, task
-        self._files = [folder / name for name in _names(table)]
+        self._files = [folder / name for name in _names(plan.table)]
         if folder.exists() and not folder.is_dir():
             raise refusal(
                 "file-exists", "this is a file, and masks need a folder", folder, hint="Choose another --output."

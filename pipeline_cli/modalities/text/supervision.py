@@ -12,8 +12,9 @@ from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.spec.document import Document
 from pipeline_cli.compiler.spec.training import Train
 from pipeline_cli.core.fields import Field
+from pipeline_cli.core.kinds import VALUE
 from pipeline_cli.io.tables.columns import Column, Text
-from pipeline_cli.learning.supervision.parts import FeatureUse, SupervisionPart, use_of
+from pipeline_cli.learning.supervision.parts import SupervisionPart
 from pipeline_cli.modalities.text.encoders.scripts import rough_word_count
 from pipeline_cli.modalities.text.steps.tokenize import Tokenize
 from pipeline_cli.steps.base import Step
@@ -31,20 +32,14 @@ _FEWEST_WORDS = 1.8
 
 
 class TextFeatures(SupervisionPart):
-    """Free text is tokenised, and tokens stand beside a table's columns."""
-
-    def use_of(self, field_spec: Field) -> FeatureUse | None:
-        return FeatureUse(is_ready=True) if field_spec.kind == "tokens" else None
-
-    def stand_ins(self, fields: Mapping[str, Field]) -> dict[str, str]:
-        return {text: name for name in fields if fields[name].kind == "tokens" for text in fields[name].follows}
+    """Free text is tokenised, with the pretrained network's tokenizer if it is there for the text."""
 
     def is_content(self, column: Column, rows: np.ndarray) -> bool:
         return is_free_text(column, rows)
 
     def content_fields(self, plan: Plan, train: Train, fields: Mapping[str, Field]) -> list[str]:
         flow = plan.result
-        strings = [name for name, it in fields.items() if it.is_text and not it.shape and it.kind == "value"]
+        strings = [name for name, it in fields.items() if it.is_text and not it.shape and it.kind == VALUE]
         has_documents = any(isinstance(node.step, Decode) and node.step.format == "text" for node in plan.nodes)
 
         def is_free(name: str) -> bool:
@@ -54,15 +49,12 @@ class TextFeatures(SupervisionPart):
 
         free = list(filter(is_free, strings))
         # A pretrained network must be given something.
-        if train.model and train.model.backbone and not (free or any(use_of(it).is_ready for it in fields.values())):
-            return strings
-        return free
+        has_input = free or any(it.is_raster or it.kind.holds_ids for it in fields.values())
+        return strings if train.model and train.model.backbone and not has_input else free
 
     def encodings(self, document: Document, fields: Mapping[str, Field], content: Sequence[str]) -> dict[str, Step]:
         model = document.train.model if document.train else None
-        # Beside other input that a network takes as it is, such as an image, the pretrained network is for that.
-        has_other_input = any(use_of(it).is_ready and it.kind != "tokens" for it in fields.values())
-        backbone = model.backbone if model and not has_other_input else None
+        backbone = model.backbone if model and not any(it.is_raster for it in fields.values()) else None
         # Words that occur once teach the model what an unknown one means.
         options: dict[str, Any] = {"tokenizer": backbone} if backbone else {"min_count": 2}
         by_length = [step.by_length for step in document.transforms if isinstance(step, Batch)]

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from pipeline_cli.compiler.plan.plan import Plan
+from pipeline_cli.compiler.plan.sequence import ListedStep
 from pipeline_cli.learning.supervision.examples import Examples
+from pipeline_cli.learning.supervision.futures import future_fields
 from pipeline_cli.learning.supervision.targets import values_of
 from pipeline_cli.learning.tasks.base import Task
-from pipeline_cli.modalities.time.futures import future_fields, unchanging
-from pipeline_cli.modalities.time.steps.window import WindowEnds
+from pipeline_cli.modalities.time.steps.window import BaselineWindow, Window, WindowEnds
 
 
 def last_values(examples: Examples, tasks: Sequence[Task], split: str) -> dict[str, np.ndarray]:
     """For each target that lies in the future, that output by position. The spec's later steps apply to it too."""
     planner, found = examples.engine.planner, {}
-    futures, steps = future_fields(planner.plan(split)), unchanging(planner.steps)
+    futures, steps = future_fields(planner.plan(split)), _unchanging(planner.steps)
     for task in tasks:
         if task.field not in futures or not task.target.is_learnt:
             continue
@@ -30,6 +32,14 @@ def last_values(examples: Examples, tasks: Sequence[Task], split: str) -> dict[s
                 found[task.field] = outputs
         _fill_gaps(outputs, plan, task.baseline())
     return found
+
+
+def _unchanging(steps: list[ListedStep]) -> list[ListedStep]:
+    """The steps, with each window's last values in the place of its next ones."""
+    return [
+        replace(listed, step=BaselineWindow(**listed.step.model_dump())) if isinstance(listed.step, Window) else listed
+        for listed in steps
+    ]
 
 
 def _fill_gaps(outputs: np.ndarray, plan: Plan, default: np.ndarray) -> None:

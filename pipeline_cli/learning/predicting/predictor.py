@@ -1,0 +1,178 @@
+"""The predictor, through which `predict`, `evaluate`, `export` and Python all use a finished run."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pipeline_cli.compiler.plan.dependencies import nodes_for
+from pipeline_cli.compiler.plan.error_limit import ErrorLimit
+from pipeline_cli.compiler.plan.liveness import needed_through
+from pipeline_cli.compiler.plan.plan import Plan
+from pipeline_cli.compiler.plan.planner import Planner
+from pipeline_cli.compiler.plan.sequence import with_batch
+from pipeline_cli.core.diagnostics import PipeError, SpecError, notices, refusal
+from pipeline_cli.core.fields import Field, Schema
+from pipeline_cli.core.wording import counted
+from pipeline_cli.engine.engine import Engine
+from pipeline_cli.io.store.transient import TransientStore
+from pipeline_cli.io.tables.table import Table
+from pipeline_cli.learning.checking import warn_of_series
+from pipeline_cli.learning.learner import TrainedModel, learner_for
+from pipeline_cli.learning.predicting.inputs import PredictionInput, read_input
+from pipeline_cli.learning.runs.parts import Destination, registered_parts
+from pipeline_cli.learning.runs.run_folder import RunFolder
+from pipeline_cli.learning.snapshots.file_hashes import FileHashes
+from pipeline_cli.steps.base import PREDICT
+from pipeline_cli.steps.blocks import Record
+
+# Is told how many records are done, and of how many.
+Progress = Callable[[int, int], None]
+# More bad records than this would bury the first.
+_MOST_FAULTS_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class CheckedInput:
+    """New data that has been read and checked, with the plan that makes its features."""
+
+    engine: Engine
+    plan: Plan
+    # The fields to pass on beside the predictions.
+    kept: Table | None
+    # A sentence for each way in which it is unlike the run's data.
+    drift: list[str]
+
+
+class Predictor:
+    """A run's fitted steps, its model and its tasks. It is built once, and then serves any number of inputs."""
+
+    def __init__(self, folder: RunFolder, overrides: Sequence[str] = (), *, trust_code: bool = False) -> None:
+        """Raises PipeError for a run whose code is not this user's, unless it is to be trusted."""
+        self.folder, self.run = folder, folder.load(overrides, trust_code=trust_code)
+        self.spec, self.supervision, self.tasks = self.run.spec, self.run.supervision, self.run.supervision.tasks
+        self.file_hashes = FileHashes(self.run.store)
+        self._learner = learner_for(self.spec.document)(self.spec.document)
+
+    @functools.cached_property
+    def model(self) -> TrainedModel:
+        """Loaded on first use, so that a fault in the input need not wait for it."""
+        return self._learner.load(self.folder.model, self.tasks)
+
+    def read(self, given: PredictionInput) -> CheckedInput:
+        """Reads records to predict, and warns of drift. Raises PipeError."""
+        for strict in (False, True):
+            table, kept = read_input(self.run, given, self._fields_to_predict, labelled=False, strict=strict)
+            self.check_table(table, given.paths[0])
+            try:
+                plan = self.prediction_plan(engine := self.engine(table))
+                break
+            except PipeError:
+                # A step needs whole numbers where the input has gaps. Reading it strictly names them, or skips them.
+                if strict:
+                    raise
+        self.check_plan(engine, plan)
+        drift = self._drift(plan)
+        for claim in drift:
+            notices.warning("warning[drift]: %s", claim)
+        return CheckedInput(engine, plan, kept, drift)
+
+    def predict(self, checked: CheckedInput, destination: Destination, progress: Progress) -> dict[str, Any]:
+        """Returns how many records were predicted and skipped, and any drift."""
+        table, undefined = checked.plan.table, list[int]()
+
+        def features_alone(record: Record, _: Any) -> tuple[Record, Record]:
+            return {name: record[name] for name in self.supervision.features}, {}
+
+        for batch in self.model.predict_plan(checked.engine, checked.plan, features_alone):
+            undefined += batch.positions[_has_nan(batch.outputs)].tolist()
+            destination.add(batch.positions, batch.outputs)
+            progress(int(batch.positions[-1]) + 1, table.length)
+        destination.finish()
+        if undefined:
+            message = f"the model gives NaN for {counted(len(undefined), 'record')}, of which this is the first"
+            notices.warning("warning: %s", table.fault(undefined[0], "nan-loss", message))
+        skipped = table.length + len(table.faults) - destination.predicted
+        counts = {"predicted": destination.predicted, "skipped": skipped}
+        return {**counts, "drift": checked.drift} if checked.drift else counts
+
+    def engine(self, table: Table | None, split: str = PREDICT, fields: dict[str, Field] | None = None) -> Engine:
+        """For all of a table as one split, with the run's fitted values. With no table, for the source's `fields`."""
+        if table is None:
+            schema = Schema(fields or self.run.source_fields)
+            planner = Planner(self.spec, self.run.store, Table({}, {}, 0, ""), schema, {split: None})
+        else:
+            # Nothing that the steps make of new data is stored.
+            store = TransientStore.in_place_of(self.run.store)
+            planner = Planner(self.spec, store, table, table.schema, {split: np.arange(table.length)})
+        planner.learned |= self.run.fitted
+        return Engine(planner)
+
+    def prediction_plan(self, engine: Engine) -> Plan:
+        """Without steps that drop, repeat or reorder records, and without work that only the target needs."""
+        own, features = engine.planner.steps, self.supervision.features
+        # A filter decides which rows are neighbours, so it stays if a later step looks those up.
+        last_lookup = max((number for number, listed in enumerate(own) if listed.step.neighbourhood), default=0)
+        steps = [
+            listed
+            for number, listed in enumerate(own)
+            if not listed.step.selects_records or (number < last_lookup and listed.step.effect == "filter")
+        ]
+        steps = with_batch(self.supervision.prepared(engine.planner, steps), PREDICT)
+        plan = engine.resolved_plan(lambda split: engine.planner.plan(split, steps), PREDICT)
+        for name in features:
+            try:
+                plan.result.schema.need(name)
+            except SpecError:
+                raise refusal("unknown-field", f"the feature '{name}' is made only in train", self.spec.path) from None
+        if any(node.step.effect == "unbatch" and not node.before.batch for node in plan.nodes):
+            raise refusal("invalid-order", "`unbatch` splits each record, so none has one prediction", self.spec.path)
+        nodes, needed = nodes_for(plan.nodes, features)
+        schema = Schema({name: plan.result.schema.fields[name] for name in features})
+        return replace(plan, nodes=nodes, result=replace(plan.result, schema=schema), fields=needed, store_budget=0)
+
+    @functools.cached_property
+    def _fields_to_predict(self) -> frozenset[str]:
+        return self.prediction_plan(self.engine(None)).fields or frozenset()
+
+    @functools.cached_property
+    def fields_to_score(self) -> frozenset[str]:
+        """The source's fields that labelled data must have."""
+        engine = self.engine(None, "test")
+        plan = engine.resolved_plan(lambda split: self.supervision.plan(engine.planner, split), "test")
+        return needed_through(plan.nodes, plan.result.schema.fields)[0]
+
+    def check_table(self, table: Table, where: str) -> None:
+        """Tells of its bad records. Raises PipeError if there are too many, or no others."""
+        if not table.length:
+            if table.faults:
+                raise PipeError(*table.faults[:_MOST_FAULTS_SHOWN])
+            raise refusal("empty-dataset", "there are no records", where)
+        ErrorLimit(self.spec.document, table).check_source()
+        for found in table.remarks:
+            notices.info("%s", found)
+        for fault in table.faults:
+            ErrorLimit.announce(fault)
+
+    def check_plan(self, engine: Engine, plan: Plan) -> None:
+        """Applies the checks and the rules that kinds of data have for new input."""
+        for part in registered_parts:
+            part.check_input(self.run.profile, self.spec.document, plan)
+        warn_of_series(engine.planner, plan)
+
+    def _drift(self, plan: Plan) -> list[str]:
+        if "drift" in self.spec.document.ignore:
+            return []
+        table, names = plan.table, set(plan.fields or ()) & plan.table.fields.keys()
+        for part in registered_parts:
+            table, names = part.drift_scope(plan, table, names)
+        return list(self.run.profile.drift(table, names)) if table.length else []
+
+
+def _has_nan(outputs: Mapping[str, np.ndarray]) -> np.ndarray:
+    """For each record."""
+    return np.any([np.isnan(values).reshape(len(values), -1).any(1) for values in outputs.values()], 0)

@@ -1,0 +1,90 @@
+"""The extension point through which a kind of data takes part in recording, scoring and using a run."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+
+from pipeline_cli.compiler.plan.plan import Plan
+from pipeline_cli.compiler.spec.document import Document
+from pipeline_cli.core.registry import ExtensionPoint
+from pipeline_cli.engine.engine import Engine
+from pipeline_cli.io.tables.table import Table
+from pipeline_cli.learning.runs.training_profile import TrainingProfile
+from pipeline_cli.learning.supervision.examples import Examples
+from pipeline_cli.learning.tasks.base import Task
+from pipeline_cli.steps.base import Node
+
+
+class Destination(Protocol):
+    """Where predictions go: rows, or a file for each record."""
+
+    predicted: int
+
+    def add(self, positions: np.ndarray, outputs: Mapping[str, np.ndarray]) -> None: ...
+
+    def finish(self) -> None: ...
+
+
+class ArrayOutput(ABC):
+    """A prediction that is too large for a cell. Python gets it as an array, and the command writes it as a file."""
+
+    # What a message calls such predictions.
+    plural: ClassVar[str]
+
+    @abstractmethod
+    def array(self, plan: Plan, task: Task, position: int, output: np.ndarray) -> np.ndarray:
+        """One record's prediction, from the model's output for it."""
+
+    @abstractmethod
+    def files(self, folder: Path, plan: Plan, task: Task) -> Destination:
+        """Raises PipeError if writing them would replace anything but earlier predictions."""
+
+
+class RunPart:
+    """What one kind of data adds to runs. A plugin lists an instance in `RUNS`."""
+
+    def announce(self, engine: Engine, plans: Iterable[Plan]) -> None:
+        """Says what a user should know of the splits' plans, as training begins."""
+
+    def record_hashes(self, plan: Plan, node: Node, hashes: np.ndarray) -> np.ndarray:
+        """The hashes of the plan's rows after this node, which differ if it gathers several rows into a record."""
+        return hashes
+
+    def baseline_outputs(self, examples: Examples, tasks: Sequence[Task], split: str) -> dict[str, np.ndarray]:
+        """For targets that have a better baseline than a constant, its output for each position."""
+        return {}
+
+    def profile(self, plan: Plan) -> dict[str, Any]:
+        """What to add to the training profile, from the plan of train."""
+        return {}
+
+    def profiled_fields(self, profile: TrainingProfile) -> Collection[str]:
+        """The source's fields that `check_input` reads where new data has them, even if the model does not."""
+        return ()
+
+    def check_input(self, profile: TrainingProfile, document: Document, plan: Plan) -> None:
+        """Raises PipeError if the model cannot give a sound answer for the plan's new data."""
+
+    def drift_scope(self, plan: Plan, table: Table, names: set[str]) -> tuple[Table, set[str]]:
+        """Those of the rows and fields of new data that should be like training's."""
+        return table, names
+
+    def array_output(self, task: Task) -> ArrayOutput | None:
+        """None unless the task is one of its own, and predicts an array for each record."""
+        return None
+
+
+registered_parts = ExtensionPoint[RunPart]("runs")
+
+
+def baseline_outputs(examples: Examples, tasks: Sequence[Task], split: str) -> dict[str, np.ndarray]:
+    return {name: it for part in registered_parts for name, it in part.baseline_outputs(examples, tasks, split).items()}
+
+
+def array_output(task: Task) -> ArrayOutput | None:
+    return next(filter(None, (part.array_output(task) for part in registered_parts)), None)
