@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 from harness import CSV, MASK, MASKED, PHOTOS, check, encoded, noise
 
-from pipeline_cli.tools.audit import decoding
+from pipeline_cli.learning import audits
 
 
 def problems(project, status):
@@ -34,8 +34,8 @@ def test_files(project):
 def test_it_decodes_on_no_more_threads_than_it_is_allowed(project, monkeypatch):
     monkeypatch.setenv("PIPE_THREADS", "1")
     monkeypatch.setattr("os.cpu_count", lambda: 8)
-    threads, read = set(), decoding.bytes_of
-    monkeypatch.setattr(decoding, "bytes_of", lambda source: threads.add(threading.get_ident()) or read(source))
+    threads, read = set(), audits.bytes_of
+    monkeypatch.setattr(audits, "bytes_of", lambda source: threads.add(threading.get_ident()) or read(source))
     project.pipe("audit", project.spec(project.photos(40), "decode"))
     assert len(threads) == 1
 

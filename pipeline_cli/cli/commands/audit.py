@@ -1,7 +1,8 @@
+"""`pipe audit`: reads all of a spec's data, and prints what the registered checks find."""
+
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any
 
 import typer
 
@@ -12,7 +13,8 @@ from pipeline_cli.core.diagnostics import Diagnostic, raise_errors, shown_path
 from pipeline_cli.core.wording import counted
 from pipeline_cli.learning.checking import build
 
-_LISTED_PER_CODE, _CLASSES_LISTED, _FILES_LISTED = 25, 40, 10
+# So many problems of each code are printed. The JSON has them all.
+_LISTED_PER_CODE = 25
 
 
 def audit(spec: SpecPath = None, overrides: Overrides = None, format: OutputFormat = PrintFormat.text) -> None:
@@ -25,10 +27,10 @@ def audit(spec: SpecPath = None, overrides: Overrides = None, format: OutputForm
     assert checked.planner is not None
     announce_source(checked.planner, warnings=False, faults=False)
     with showing_progress("Reading files") as progress:
-        result = report.audit(checked.planner, progress)
-    ok = not any(problem.severity == "error" for problem in result.problems)
+        problems, summary = report.audit(checked.planner, progress)
+    ok = not any(problem.severity == "error" for problem in problems)
     if format == PrintFormat.json:
-        problems = [
+        listed = [
             {
                 "file": it.file and shown_path(it.file),
                 "row": it.line,
@@ -36,70 +38,18 @@ def audit(spec: SpecPath = None, overrides: Overrides = None, format: OutputForm
                 "code": it.code,
                 "message": it.message,
             }
-            for it in result.problems
+            for it in problems
         ]
-        print_json({"ok": ok, "problems": problems, **result.summary})
+        print_json({"ok": ok, "problems": listed, **summary})
     else:
-        _print_summary(result.summary)
-        _print_problems(result.problems)
+        for line in (*report.summary_lines(summary), ""):
+            if isinstance(line, str):
+                say(line)
+            else:
+                print_table(line.header, line.rows)
+        _print_problems(problems)
     if not ok:
         raise typer.Exit(1)
-
-
-def _print_summary(summary: dict[str, Any]) -> None:
-    records, classes = summary["records"], list(summary["classes"].items())
-    rows = [[name, *(f"{count:,}" for count in counts.values())] for name, counts in classes[:_CLASSES_LISTED]]
-    if len(classes) > _CLASSES_LISTED:
-        rows.append([f"({len(classes) - _CLASSES_LISTED:,} more)", *[""] * len(records)])
-    print_table(["class" if classes else "", *records], [*rows, ["all records", *(f"{n:,}" for n in records.values())]])
-    if missing := summary["missing"]:
-        say()
-        total = sum(records.values())
-        print_table(
-            ["field", "missing", "share"], [[name, f"{n:,}", f"{n / total:.1%}"] for name, n in missing.items()]
-        )
-    if images := summary["images"]:
-        say()
-        smallest, largest = (" x ".join(map(str, images[key])) for key in ("smallest", "largest"))
-        sizes = counted(images["distinct"], "size")
-        say(f"{counted(images['count'], 'image')} in {sizes}, from {smallest} to {largest}")
-        print_table(
-            ["height x width", "images"],
-            [[" x ".join(map(str, it["size"])), f"{it['count']:,}"] for it in images["commonest"]],
-        )
-    if transparent := summary["transparent"]:
-        say(f"{counted(transparent, 'image')} with transparent pixels, which `decode` lays on white by default")
-    if sounds := summary["sounds"]:
-        _print_sounds(sounds)
-    if texts := summary["texts"]:
-        _print_texts(texts)
-    if left_out := summary["left_out"]:
-        say()
-        say(f"The source leaves out {counted(len(left_out), 'file')}:")
-        for file in left_out[:_FILES_LISTED]:
-            say(f"  {file}")
-        if len(left_out) > _FILES_LISTED:
-            say(f"  ... and {len(left_out) - _FILES_LISTED:,} more; --format json lists them all.")
-    say()
-
-
-def _print_sounds(sounds: dict[str, Any]) -> None:
-    say()
-    lengths = "from {shortest:.3g} to {longest:.4g} s, and {median:.3g} s at the median".format(**sounds)
-    cut = f"; {sounds['cut']:.1%} are cut off" if sounds["cut"] else ""
-    say(f"{counted(sounds['count'], 'sound')}, {lengths}{cut}")
-    print_table(["rate in Hz", "channels", "sounds"], [[f"{n:,}" for n in it.values()] for it in sounds["rates"]])
-
-
-def _print_texts(texts: list[dict[str, Any]]) -> None:
-    say()
-    rows = []
-    for it in texts:
-        counts = [f"{it[key]:,}" for key in ("count", "empty", "median", "longest")]
-        shares = [f"{it[key]:.1%}" for key in ("cut", "lost", "unknown")]
-        rows.append([it["field"], it["split"], *counts, f"{it['length']:,}" if it["length"] else "-", *shares])
-    heads = ["texts", "empty", "median", "longest", "cut at", "texts cut", "tokens lost", "unknown"]
-    print_table(["tokens of", "split", *heads], rows)
 
 
 def _print_problems(problems: list[Diagnostic]) -> None:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from pipeline_cli.core.registry import ExtensionPoint
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.learning.drafts.draft import SpecDraft
-from pipeline_cli.sources.class_folders import ClassFolders
+from pipeline_cli.steps.formats.base import FileFormat
 
 
 @dataclass(frozen=True)
@@ -27,16 +27,14 @@ class Media:
 class Layout(ABC):
     """How one kind of data lies on a disk or in a table, and the steps and model that suit it.
 
-    With `noun`, `folder_source`, `is_named` and `add_steps`, `pipe init` finds it in class folders, and wherever a
-    table names its files. The other hooks are for what is special to it.
+    With `noun`, `format` and `add_steps`, `pipe init` finds it in class folders, and wherever a table holds or names
+    its files. The other hooks are for what is special to it.
     """
 
     # What a message calls one of its files.
     noun: ClassVar[str]
-    # The source that reads a folder of its files for each class.
-    folder_source: ClassVar[type[ClassFolders]]
-    # Whether files are taken for this kind when no other layout claims them. Only one layout says so.
-    is_fallback: ClassVar[bool] = False
+    # It recognises the files, and names the source for class folders. The default format gets what no other claims.
+    format: ClassVar[type[FileFormat]]
     # Whether a folder of its files with no class folders is read, with labels from the files' names.
     reads_flat_folders: ClassVar[bool] = False
     # The names of folders that only store its files, and so are no classes.
@@ -46,15 +44,15 @@ class Layout(ABC):
 
     def is_named(self, file: str) -> bool:
         """Whether a path that is found in a table names one of its files."""
-        return False
+        return self.format.has_suffix(file)
 
     def is_content(self, content: bytes) -> bool:
         """Whether bytes that are found in a table are one of its files."""
-        return False
+        return bool(self.format.signature and self.format.signature.match(content))
 
-    def fills_folders(self, own: int, fallback: int, total: int, folders: int) -> bool:
-        """Whether class folders are of this kind, given how many sampled files are its own, and the fallback's."""
-        return own > fallback
+    def fills_folders(self, own: int, default: int, total: int, folders: int) -> bool:
+        """Whether class folders are of this kind, by how many sampled files are its own, and the default format's."""
+        return own > default
 
     def find_source(self, address: str) -> dict[str, Any] | None:
         """The source for data that lies in a way of its own, as with annotations. It is asked before all else."""
@@ -85,4 +83,4 @@ class Layout(ABC):
         return None
 
 
-registered_layouts: ExtensionPoint[Layout] = ExtensionPoint("layouts", lambda layout: layout.noun)
+registered_layouts = ExtensionPoint[Layout]("layouts", lambda layout: layout.noun)

@@ -11,20 +11,20 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.core.diagnostics import refusal
+from pipeline_cli.core.kinds import BYTES
 from pipeline_cli.core.wording import install_hint
 from pipeline_cli.io.locations.access import expect
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.learning.drafts.draft import SpecDraft
 from pipeline_cli.learning.drafts.layout import Layout, Media
-from pipeline_cli.modalities.audio.formats.audio import has_audio
-from pipeline_cli.modalities.audio.suffixes import is_sound
-from pipeline_cli.sources.class_folders import AudioFolder
+from pipeline_cli.modalities.audio.formats.audio import AudioFormat, has_audio
 
 # In Hz. It is enough for speech and most other sounds.
 _HIGHEST_RATE = 16_000
 # Longer sounds are cut, so that a first run is quick.
 _MOST_SECONDS = 10
-_SIGNATURE = re.compile(rb"RIFF....WAVE|fLaC|OggS|ID3|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]", re.DOTALL)
+# An MP3 file starts with a tag or with a frame. These say too little to be part of the format's own signature.
+_MP3_START = re.compile(rb"ID3|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]")
 
 
 def _column_named(table: Table, words: str) -> str | None:
@@ -34,7 +34,7 @@ def _column_named(table: Table, words: str) -> str | None:
 
 def _shares_files(table: Table, media: Media) -> bool:
     """Whether records share files. If not, a column of starts may only tell where each file was once cut from."""
-    is_named = table.fields[media.column].kind != "bytes"
+    is_named = table.fields[media.column].kind != BYTES
     return is_named and len(set(table.all_values(media.column))) < table.length
 
 
@@ -42,15 +42,12 @@ class SoundLayout(Layout):
     """Sounds in class folders, in one flat folder, or in a table."""
 
     noun = "sound"
-    folder_source = AudioFolder
+    format = AudioFormat
     reads_flat_folders = True
     storage_folders = ("audio", "wavs", "clips")
 
-    def is_named(self, file: str) -> bool:
-        return is_sound(file)
-
     def is_content(self, content: bytes) -> bool:
-        return bool(_SIGNATURE.match(content))
+        return super().is_content(content) or bool(_MP3_START.match(content))
 
     def add_steps(self, draft: SpecDraft, table: Table, media: Media, target: str | None) -> None:
         if not has_audio():

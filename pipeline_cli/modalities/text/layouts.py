@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from pipeline_cli.core.kinds import VALUE
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.learning.drafts.draft import SpecDraft
 from pipeline_cli.learning.drafts.layout import Layout, Media
-from pipeline_cli.learning.supervision.features import is_free_text
-from pipeline_cli.sources.class_folders import TextFolder
+from pipeline_cli.modalities.text.formats import TextFormat
+from pipeline_cli.modalities.text.supervision import is_free_text
 
 # A cell with fewer may well be a name or an address.
 _FEWEST_WORDS = 4
@@ -18,11 +19,11 @@ class TextLayout(Layout):
     """Documents in class folders, and free text in a table's columns."""
 
     noun = "text"
-    folder_source = TextFolder
+    format = TextFormat
 
-    def fills_folders(self, own: int, fallback: int, total: int, folders: int) -> bool:
+    def fills_folders(self, own: int, default: int, total: int, folders: int) -> bool:
         # Text files are often only the notes on other files.
-        return own > 2 * fallback and own > total / 2 and folders > 1
+        return own > 2 * default and own > total / 2 and folders > 1
 
     def add_steps(self, draft: SpecDraft, table: Table, media: Media, target: str | None) -> None:
         draft.add_step({"decode": "text"}, "UTF-8, or name an `encoding`")
@@ -30,7 +31,7 @@ class TextLayout(Layout):
         draft.train["epochs"] = 20
 
     def columns_in(self, table: Table, target: str) -> list[str]:
-        singles = [name for name, field in table.fields.items() if field.kind == "value" and not field.shape]
+        singles = [name for name, field in table.fields.items() if field.kind == VALUE and not field.shape]
         rows = np.arange(table.length)
         return [
             name for name in singles if name != target and is_free_text(table.columns[name], rows, words=_FEWEST_WORDS)

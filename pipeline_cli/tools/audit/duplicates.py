@@ -1,32 +1,43 @@
-"""Records with the same content: in two splits, or under two labels."""
+"""The check of an audit that finds records with the same content in two splits, or under two labels."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from pipeline_cli.compiler.plan.planner import Planner
-from pipeline_cli.core.diagnostics import Diagnostic, shown_path
+from pipeline_cli.core.diagnostics import Diagnostic
 from pipeline_cli.core.fields import comparable
+from pipeline_cli.core.kinds import CONSTANT
 from pipeline_cli.core.wording import quoted
 from pipeline_cli.io.tables.columns import Column, Text, factorize
 from pipeline_cli.io.tables.table import Table
+from pipeline_cli.learning.audits import (
+    AuditCheck,
+    AuditContext,
+)
+from pipeline_cli.learning.supervision.classes import label_fields
 
-_ROWS_LISTED, _CHUNK_BYTES = 20, 2**26
+# So many equal rows of a table are named, and the rest are counted.
+_ROWS_LISTED = 20
+# So much of a column is hashed at once, which bounds the memory.
+_CHUNK_BYTES = 2**26
 
 
-def split_numbers(planner: Planner) -> np.ndarray:
-    """By position, the number of the record's split, or -1 if the steps leave it out."""
-    splits = np.full(planner.table.length, -1, np.int8)
-    for number, split in enumerate(planner.rows):
-        splits[planner.plan(split).result.fit_rows] = number
-    return splits
+class Duplicates(AuditCheck):
+    """Compares the records' first files, or else their rows."""
+
+    rank = 60
+
+    def problems(self, audit: AuditContext) -> Iterator[Diagnostic]:
+        return _find_duplicates(audit, next(label_fields(audit.planner), None))
 
 
-def find_duplicates(planner: Planner, digests: Mapping[int, int], label: str | None) -> Iterator[Diagnostic]:
-    table, names, splits = planner.table, list(planner.rows), split_numbers(planner)
+def _find_duplicates(audit: AuditContext, label: str | None) -> Iterator[Diagnostic]:
+    planner, digests, splits = audit.planner, audit.digests, audit.splits
+    table, names = planner.table, list(planner.rows)
     are_files = bool(digests or table.path_fields)
     if are_files:
         rows = np.array(sorted(position for position in digests if splits[position] >= 0), np.int64)
@@ -40,14 +51,14 @@ def find_duplicates(planner: Planner, digests: Mapping[int, int], label: str | N
     leaks = _clashes(content if are_files else content + labels.astype(np.uint64), splits[rows])
     for first, other in leaks[:most].tolist():
         a, b = int(rows[first]), int(rows[other])
-        message = f"this {names[splits[b]]} record has the same {what} as {record_name(table, a)} in {names[splits[a]]}"
+        message = f"this {names[splits[b]]} record has the same {what} as {audit.record_name(a)} in {names[splits[a]]}"
         yield replace(table.fault(b, "split-leak", message), severity="error" if are_files else "warning")
     yield from _unlisted(planner, "split-leak", len(leaks) - len(leaks[:most]), "are also in an earlier split")
     conflicts = _clashes(content, labels)
     for first, other in conflicts[:most].tolist():
         a, b = int(rows[first]), int(rows[other])
         theirs, ours = (quoted(table.value(str(label), position)) for position in (a, b))
-        message = f"this is labelled {ours}, but {record_name(table, a)} has the same {what} and is labelled {theirs}"
+        message = f"this is labelled {ours}, but {audit.record_name(a)} has the same {what} and is labelled {theirs}"
         yield replace(table.fault(b, "conflicting-labels", message), severity="warning")
     unlisted = len(conflicts) - len(conflicts[:most])
     yield from _unlisted(planner, "conflicting-labels", unlisted, "have a twin with another label")
@@ -73,14 +84,9 @@ def _unlisted(planner: Planner, code: str, count: int, claim: str) -> Iterator[D
         yield Diagnostic(code, f"{count:,} more rows {claim}", planner.spec.path, severity="warning")
 
 
-def record_name(table: Table, position: int) -> str:
-    file, row = table.locate(position)
-    return f"record {row}" if file is None else shown_path(file) + (f":{row}" if row else "")
-
-
 def _row_hashes(table: Table, rows: np.ndarray, label: str | None) -> np.ndarray:
     hashes = np.zeros(len(rows), np.uint64)
-    names = [name for name, field in table.fields.items() if name != label and field.kind != "constant"]
+    names = [name for name, field in table.fields.items() if name != label and field.kind != CONSTANT]
     for name in names:
         step = max(1, _CHUNK_BYTES * table.length // max(table.columns[name].nbytes, 1))
         for start in range(0, len(rows), step):

@@ -4,37 +4,33 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-
-import numpy as np
 
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError
+from pipeline_cli.core.kinds import BYTES, PATH, VALUE
 from pipeline_cli.core.wording import listing
 from pipeline_cli.io.locations.access import statuses_of
 from pipeline_cli.io.locations.addresses import is_remote, joined, parent
 from pipeline_cli.io.tables.columns import is_missing
 from pipeline_cli.io.tables.tensors import parse
-from pipeline_cli.modalities.audio.suffixes import is_sound
-from pipeline_cli.modalities.image.suffixes import has_image_suffix
 from pipeline_cli.sources.finding.globbing import entries
 from pipeline_cli.steps.base import Node, Scope
 from pipeline_cli.steps.decode import Decode
 from pipeline_cli.steps.flow import Flow
+from pipeline_cli.steps.formats.base import format_of
 
 NOT_CHECKED = "not-checked"
 # How many of a column's values tell whether it names files, and where those are.
 _VALUES_SAMPLED = 32
+# So many folders beside a table are searched for those files.
 _FOLDERS_TRIED = 32
 # In bytes. Longer text is no path.
 _LONGEST_PATH = 1024
-# Besides those of images and sounds, the endings by which a column's values are taken for names of files.
-_DATA_SUFFIXES = tuple(".npy .npz .txt .json .xml .csv .pdf .dcm .nii .nii.gz .h5 .mat .pt .mp4 .avi .mov .mkv".split())
-_IMAGE_START = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*", re.DOTALL)
-_SOUND_START = re.compile(rb"RIFF....WAVE|fLaC|OggS|ID3[\2\3\4]", re.DOTALL)
+# Besides those of the formats, the endings by which a column's values are taken for names of files.
+_DATA_SUFFIXES = tuple(".npz .txt .json .xml .csv .pdf .dcm .nii .nii.gz .h5 .mat .pt .mp4 .avi .mov .mkv".split())
 
 
 @dataclass(frozen=True)
@@ -48,18 +44,6 @@ class FileField:
     scope: Scope = field(default_factory=Scope)
     # Whether these are just the files that a run will give the step, so that a run may rely on what is found.
     is_exact: bool = False
-
-
-def format_of(source: str | bytes, content: bytes) -> str | None:
-    """The format of `decode` that suits a file or some bytes. A name counts first, so that a damaged file is found."""
-    name = source.lower() if isinstance(source, str) else ""
-    if is_sound(name):
-        return "audio"
-    if has_image_suffix(name) or _IMAGE_START.match(content):
-        return "image"
-    if name.endswith(".npy") or content.startswith(np.lib.format.MAGIC_PREFIX):
-        return "npy"
-    return "audio" if _SOUND_START.match(content) else None
 
 
 def not_checked(planner: Planner, message: str) -> Diagnostic:
@@ -86,8 +70,8 @@ def file_fields(planner: Planner) -> tuple[list[FileField], list[Diagnostic]]:
 
 
 def _functions(planner: Planner) -> list[str]:
-    names = (getattr(step, "function", None) for step in planner.spec.document.transforms)
-    return list(dict.fromkeys(name for name in names if name))
+    steps = planner.spec.document.transforms
+    return list(dict.fromkeys(step.user_function[0] for step in steps if step.user_function))
 
 
 def _decoded(step: Decode, node: Node, earlier: Sequence[Node]) -> FileField | str:
@@ -120,11 +104,11 @@ def _sources_of(name: str, earlier: Sequence[Node]) -> set[str]:
 def _undecoded(planner: Planner, plan: Plan, name: str) -> Iterator[FileField | str]:
     """For a field of the source that no step decodes: its files if it has any, or why they cannot be opened."""
     field_spec, step = plan.table.fields[name], Decode(field=name)
-    if field_spec.kind == "path":
+    if field_spec.kind == PATH:
         yield FileField(step, plan.source, False)
         return
     is_used = name in plan.result.schema.fields or any(name in (node.traits.reads or ()) for node in plan.nodes)
-    if not field_spec.is_text or field_spec.kind not in ("value", "bytes") or not (is_used or _functions(planner)):
+    if not field_spec.is_text or field_spec.kind not in (VALUE, BYTES) or not (is_used or _functions(planner)):
         return
     column, rows = plan.table.columns[name], plan.result.fit_rows
     if field_spec.shape == ():
@@ -132,8 +116,8 @@ def _undecoded(planner: Planner, plan: Plan, name: str) -> Iterator[FileField | 
     values = column.take(rows[:: len(rows) // _VALUES_SAMPLED + 1])
     sample = list(values.flat) if field_spec.is_static else [word for value in values for word in parse(value).flat]
     flow = replace(plan.source, fit_rows=rows)
-    if field_spec.kind == "bytes":
-        if any(format_of(content, content) for content in sample):
+    if field_spec.kind == BYTES:
+        if any(format_of(content=content) for content in sample):
             yield (
                 f"the lists of files in '{name}' were not decoded" if field_spec.shape else FileField(step, flow, False)
             )
@@ -155,7 +139,7 @@ def _names_file(value: bytes) -> bool:
     if len(value) > _LONGEST_PATH or b"\n" in value or b"\0" in value:
         return False
     name = os.fsdecode(value).lower()
-    return has_image_suffix(name) or is_sound(name) or name.endswith(_DATA_SUFFIXES)
+    return bool(format_of(name)) or name.endswith(_DATA_SUFFIXES)
 
 
 def _root_of(planner: Planner, names: list[str], position: int) -> str | None:

@@ -1,4 +1,4 @@
-"""Features that give the target away."""
+"""The check of an audit that finds features that give the target away."""
 
 from __future__ import annotations
 
@@ -8,17 +8,25 @@ import numpy as np
 
 from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.core.diagnostics import Diagnostic, SpecError
+from pipeline_cli.learning.audits import (
+    AuditCheck,
+    AuditContext,
+)
 from pipeline_cli.learning.supervision.leaks import find_leaks
 from pipeline_cli.learning.supervision.supervision import supervise, unprepared
 from pipeline_cli.learning.tasks.base import Task
 
 
-def target_leaks(planner: Planner) -> Iterator[Diagnostic]:
-    if (supervision := supervise(planner)) is None:
-        return
-    for task in supervision.tasks:
-        if task.has_one_class or not task.has_classes:
-            yield from _leaks_of(planner, task, supervision.features)
+class TargetLeaks(AuditCheck):
+    """Looks at each target that is one class or a number."""
+
+    rank = 80
+
+    def problems(self, audit: AuditContext) -> Iterator[Diagnostic]:
+        if supervision := supervise(audit.planner):
+            for task in supervision.tasks:
+                if task.has_one_class or not task.has_classes:
+                    yield from _leaks_of(audit.planner, task, supervision.features)
 
 
 def _leaks_of(planner: Planner, task: Task, features: Sequence[str]) -> Iterator[Diagnostic]:

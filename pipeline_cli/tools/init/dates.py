@@ -8,6 +8,7 @@ import re
 import numpy as np
 
 from pipeline_cli.core.diagnostics import PipeError, notices
+from pipeline_cli.core.kinds import DATE, VALUE
 from pipeline_cli.io.tables.arrow import strings_to_arrow
 from pipeline_cli.io.tables.columns import is_missing
 from pipeline_cli.io.tables.dates.layouts import UNREAD
@@ -55,7 +56,7 @@ def with_dates(draft: SpecDraft, table: Table, target: str | None) -> Table:
 
 def _looks_like_dates(table: Table, name: str) -> bool:
     field, rows = table.fields[name], np.arange(table.length)
-    if field.shape or field.kind != "value" or not (field.is_text or (field.is_integer and _TIME_NAME.search(name))):
+    if field.shape or field.kind != VALUE or not (field.is_text or (field.is_integer and _TIME_NAME.search(name))):
         return False
     rows = rows[~is_missing(table.columns[name], rows)]
     words = [str(table.value(name, row)) for row in rows[:: len(rows) // _ROWS_SAMPLED + 1].tolist()]
@@ -70,7 +71,7 @@ def _looks_like_dates(table: Table, name: str) -> bool:
 def add_calendar(draft: SpecDraft, table: Table) -> list[str]:
     """Adds a field for each part of a date that varies. Returns those of them that are categories."""
     fields, categories = {}, []
-    dates = [name for name, field in table.fields.items() if field.kind == "date"]
+    dates = [name for name, field in table.fields.items() if field.kind == DATE]
     for name in dates:
         seconds = table.all_values(name)
         for part in ("year", *_CYCLES):

@@ -8,7 +8,7 @@ from collections import Counter
 from typing import Any
 
 from pipeline_cli.core.diagnostics import notices, refusal, shown_path
-from pipeline_cli.core.options import SPLIT_NAMES, SPLITS, type_name
+from pipeline_cli.core.options import SPLIT_NAMES, SPLITS
 from pipeline_cli.core.wording import listing
 from pipeline_cli.io.locations.access import is_archive, is_folder, size_of
 from pipeline_cli.io.locations.addresses import file_name, is_web, parent, plain_name
@@ -19,7 +19,7 @@ from pipeline_cli.sources.finding.split_names import has_split_word, splits_in_n
 from pipeline_cli.sources.finding.table_formats import table_format_in
 from pipeline_cli.sources.tfrecord.tfds import shards_among
 from pipeline_cli.sources.webdataset import WebDataset
-from pipeline_cli.tools.init.media import fallback_layout, other_layouts
+from pipeline_cli.tools.init.media import default_layout, other_layouts
 
 _FIRST_WORD = "^([^-_. ]+)[-_. ]"
 # Files that describe a data set, and hold none of its records.
@@ -35,7 +35,7 @@ def find_source(path: str, *, wants_table: bool) -> dict[str, Any]:
     if not is_as_written(path):
         files = [match for match in expand(path) if not is_folder(match)]
         if not files:
-            return {"type": type_name(fallback_layout().folder_source), "path": path}
+            return {"type": default_layout().format.folder_source, "path": path}
         return {"type": _source_type(files[0]) or "csv", "path": path}
     if is_folder(path):
         return _in_folder(path, wants_table)
@@ -44,7 +44,7 @@ def find_source(path: str, *, wants_table: bool) -> dict[str, Any]:
     if is_archive(path):
         return _in_folder(_unwrapped(path), wants_table)
     kinds = "CSV, Excel, Parquet, JSON or TFRecord file, an archive"
-    *nouns, last = (f"{layout.noun}s" for layout in (fallback_layout(), *other_layouts()))
+    *nouns, last = (f"{layout.noun}s" for layout in (default_layout(), *other_layouts()))
     raise refusal("invalid-value", f"this is not a {kinds}, nor a folder of {', '.join(nouns)} or {last}", path)
 
 
@@ -91,7 +91,7 @@ def _in_folder(path: str, wants_table: bool) -> dict[str, Any]:
         kind = _in_folder(named["train"], wants_table)["type"]
         # Only a flat folder gives `files`.
         if kind == "files":
-            kind = type_name(_layout_in(named["train"], []).folder_source)
+            kind = _layout_in(named["train"], []).format.folder_source
         scored = [it for it in SPLITS[1:] if it in named and _can_be_scored(named[it], named["train"], kind)]
         paths = {split: named[split] for split in ("train", *scored)}
         if unused := [shown_path(folder) for folder in folders if folder not in paths.values()]:
@@ -103,7 +103,7 @@ def _in_folder(path: str, wants_table: bool) -> dict[str, Any]:
         return {"type": kinds[0] if kinds and "parquet" not in kinds else "parquet", "path": path}
     layout = _layout_in(path, folders)
     classes = [folder for folder in folders if _is_class_folder(folder, layout)]
-    if not tables and not any(map(layout.folder_source.holds, walk(path))):
+    if not tables and not any(map(layout.format.holds, walk(path))):
         archives = list(filter(is_archive, inside))
         tables = _source_types(list(walk(path))) or _source_types(
             [file for archive in archives for file in walk(archive)]
@@ -116,12 +116,12 @@ def _in_folder(path: str, wants_table: bool) -> dict[str, Any]:
         return _source_of_tables(path, tables)
     if layout.reads_flat_folders and not folders:
         return _flat_source(path, layout)
-    return {"type": type_name(layout.folder_source), "path": path}
+    return {"type": layout.format.folder_source, "path": path}
 
 
 def _flat_source(folder: str, layout: Layout) -> dict[str, Any]:
     """For a folder with no class folders. The first word of a file's name is its label, if there are few of those."""
-    files = list(filter(layout.folder_source.holds, walk(folder)))
+    files = list(filter(layout.format.holds, walk(folder)))
     globs = sorted({f"{folder}/*.{file.rpartition('.')[2]}" for file in files})
     labels = [re.match(_FIRST_WORD, file_name(file).rpartition(".")[0]) for file in files]
     has_labels = all(labels) and 1 < len({label[1] for label in labels if label}) <= len(files) / 5
@@ -134,11 +134,11 @@ def _flat_source(folder: str, layout: Layout) -> dict[str, Any]:
 def _layout_in(path: str, folders: list[str]) -> Layout:
     """The layout of the records in some folders, where files of another kind may be their notes or covers."""
     files = [file for folder in folders or [path] for file in itertools.islice(walk(folder), _FILES_SAMPLED)]
-    fallback_count = sum(map(fallback_layout().folder_source.holds, files))
+    default_count = sum(map(default_layout().format.holds, files))
     for layout in other_layouts():
-        if layout.fills_folders(sum(map(layout.folder_source.holds, files)), fallback_count, len(files), len(folders)):
+        if layout.fills_folders(sum(map(layout.format.holds, files)), default_count, len(files), len(folders)):
             return layout
-    return fallback_layout()
+    return default_layout()
 
 
 def _source_types(files: list[str]) -> dict[str, str]:
@@ -172,7 +172,7 @@ def _can_be_scored(folder: str, train: str, kind: str) -> bool:
 def _is_class_folder(folder: str, layout: Layout) -> bool:
     name = file_name(folder)
     is_store = any(name.lower() in other.storage_folders for other in registered_layouts) or has_split_word(name)
-    return not is_store and any(map(layout.folder_source.holds, walk(folder)))
+    return not is_store and any(map(layout.format.holds, walk(folder)))
 
 
 def _source_of_tables(folder: str, kinds: dict[str, str]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.core.diagnostics import PipeError, notices
-from pipeline_cli.core.options import type_name
+from pipeline_cli.core.kinds import BYTES, VALUE
 from pipeline_cli.core.wording import counted
 from pipeline_cli.io.locations.access import statuses_of
 from pipeline_cli.io.locations.addresses import file_name, is_remote, joined, parent, relative
@@ -26,14 +26,14 @@ _FOLDERS_ENTERED = 16
 _FOLDERS_TRIED = 200
 
 
-def fallback_layout() -> Layout:
+def default_layout() -> Layout:
     """The layout for files that no other claims."""
-    return max(registered_layouts, key=lambda layout: layout.is_fallback)
+    return max(registered_layouts, key=lambda layout: layout.format.is_default)
 
 
 def other_layouts() -> list[Layout]:
-    """The layouts that are asked before the fallback."""
-    return [layout for layout in registered_layouts if not layout.is_fallback]
+    """The layouts that are asked before the default one."""
+    return [layout for layout in registered_layouts if not layout.format.is_default]
 
 
 def find_media(draft: SpecDraft, table: Table, target: str | None) -> tuple[Layout, Media] | None:
@@ -41,7 +41,7 @@ def find_media(draft: SpecDraft, table: Table, target: str | None) -> tuple[Layo
     if table.path_fields:
         return _in_files(draft, table, target)
     texts = {name: field for name, field in table.fields.items() if field.is_text and not field.shape}
-    for kind, find in (("bytes", _in_bytes), ("value", _named_by_column)):
+    for kind, find in ((BYTES, _in_bytes), (VALUE, _named_by_column)):
         for name, field in texts.items():
             if name != target and field.kind == kind and (media := find(draft, table, name)):
                 return media
@@ -49,20 +49,20 @@ def find_media(draft: SpecDraft, table: Table, target: str | None) -> tuple[Layo
 
 
 def _layout_of(files: list[str]) -> Layout:
-    return next((layout for layout in other_layouts() if any(map(layout.is_named, files))), fallback_layout())
+    return next((layout for layout in other_layouts() if any(map(layout.is_named, files))), default_layout())
 
 
 def _in_files(draft: SpecDraft, table: Table, target: str | None) -> tuple[Layout, Media]:
     field = next((name for name in table.path_fields if name != target), "path")
     sample = sample_paths(table, field, np.arange(table.length))
-    by_source = {type_name(layout.folder_source): layout for layout in registered_layouts}
+    by_source = {layout.format.folder_source: layout for layout in registered_layouts}
     layout = by_source.get(draft.source["type"]) or _layout_of(sample)
     return layout, Media(field, {} if field == "path" else {"field": field}, sample)
 
 
 def _in_bytes(draft: SpecDraft, table: Table, field: str) -> tuple[Layout, Media] | None:
     sample = table.columns[field].take(sample_rows(table, field, np.arange(table.length))).tolist()
-    for layout in (*other_layouts(), fallback_layout()):
+    for layout in (*other_layouts(), default_layout()):
         if sum(map(layout.is_content, sample)) > len(sample) / 2:
             _leave_out_gaps(draft, table, field, field, layout.noun)
             return layout, Media(field, {"field": field}, sample)

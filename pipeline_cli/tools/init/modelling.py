@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 
+from pipeline_cli.core.kinds import DATE
 from pipeline_cli.io.tables.columns import factorize
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.learning.drafts.draft import SpecDraft
@@ -55,7 +56,7 @@ def _choose_model(draft: SpecDraft, table: Table) -> None:
 def _is_code(table: Table, name: str) -> bool:
     """Whether integers are categories. The name decides, since no value tells an hour of the day from a duration."""
     field = table.fields[name]
-    if not field.is_integer or field.kind == "date" or field.shape:
+    if not field.is_integer or field.kind == DATE or field.shape:
         return False
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
     if not words or "per" in words or not any(map(_CODE_WORDS.fullmatch, ["".join(words), words[-1], words[0]])):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline_cli.compiler.spec.loading import to_yaml
+from pipeline_cli.core.kinds import DATE
 from pipeline_cli.core.wording import counted, listing
 from pipeline_cli.io.locations.addresses import is_remote
 from pipeline_cli.io.tables.table import Table
@@ -42,7 +43,7 @@ def _split_lines(draft: SpecDraft, table: Table) -> list[str]:
     if not draft.split:
         return []
     lines = ["# Add `group: FIELD` if related records must stay in one split."]
-    if dates := [name for name, field in table.fields.items() if field.kind == "date"]:
+    if dates := [name for name, field in table.fields.items() if field.kind == DATE]:
         advice = f"use `order_by: {dates[0]}`"
         if "key" in draft.split:
             advice += " in place of `key`"

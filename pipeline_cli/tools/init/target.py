@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from pipeline_cli.core.diagnostics import notices, refusal
+from pipeline_cli.core.kinds import PATH, VALUE
 from pipeline_cli.core.wording import counted, quoted
 from pipeline_cli.io.tables.columns import factorize, is_missing
 from pipeline_cli.io.tables.table import Table
@@ -31,7 +32,7 @@ def add_target(draft: SpecDraft, table: Table, target: str) -> tuple[np.ndarray,
     """Returns the rows that have a target, and whether it is a class."""
     field, column, rows = table.fields[target], table.columns[target], np.arange(table.length)
     draft.train = {"target": target, **draft.train}
-    if field.kind == "path" and len(table.path_fields) > 1:
+    if field.kind == PATH and len(table.path_fields) > 1:
         return rows, False
     if field.shape:
         _add_list_target(draft, table, target)
@@ -74,7 +75,7 @@ def _add_written_tags(draft: SpecDraft, table: Table, target: str) -> bool:
 
 def _add_list_target(draft: SpecDraft, table: Table, target: str) -> None:
     field = table.fields[target]
-    if field.kind != "value" or (not field.is_static and (field.is_float or len(field.sizes) > 1)):
+    if field.kind != VALUE or (not field.is_static and (field.is_float or len(field.sizes) > 1)):
         hint = "Leave --target out: `dataset()` gives it to a model of your own."
         raise refusal("invalid-value", f"'{target}' is {field}, which `pipe run` cannot learn", hint=hint)
     is_amounts = field.is_static and not field.is_text and table.all_values(target).max() > 1
@@ -109,7 +110,7 @@ def leave_out_leaks(
 ) -> None:
     """`claimed` are the columns that a layout reads. They are no identifiers, even if all their values differ."""
     fields = [
-        name for name, field in table.fields.items() if field.kind == "value" and name not in (target, *draft.dropped)
+        name for name, field in table.fields.items() if field.kind == VALUE and name not in (target, *draft.dropped)
     ]
     trained = table.splits["train"] if table.splits else rows
     singles = {name: table.columns[name] for name in fields if table.fields[name].shape == ()}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from pipeline_cli.core.diagnostics import SpecError, notices, refusal
+from pipeline_cli.core.kinds import VALUE
 from pipeline_cli.core.redaction import is_secret
 from pipeline_cli.core.wording import alternatives
 from pipeline_cli.io.locations.addresses import absolute, is_web
@@ -91,7 +92,7 @@ def _check_target(draft: SpecDraft, table: Table, target: str, data: str) -> Non
 
 def _add_batching(draft: SpecDraft, table: Table, target: str | None) -> None:
     """Lists whose lengths vary cannot be batched as they are."""
-    lists = [name for name, field in table.fields.items() if not field.is_static and field.kind == "value"]
+    lists = [name for name, field in table.fields.items() if not field.is_static and field.kind == VALUE]
     if others := [name for name in lists if name != target]:
         draft.add_step({"drop": others}, "lengths vary; to keep them, give `batch` pad_shapes: true")
     if target in lists:

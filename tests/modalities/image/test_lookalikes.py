@@ -2,7 +2,7 @@ import numpy as np
 from harness import noise
 from PIL import Image
 
-from pipeline_cli.modalities.image.audit.lookalikes import closest_copies, look_of
+from pipeline_cli.modalities.image.audit_checks.perceptual_hashes import closest_copies, look_of
 
 
 def picture(seed, size=(120, 90)):

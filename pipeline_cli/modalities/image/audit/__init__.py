@@ -1,0 +1,1 @@
+"""The old place of `audit_checks`, until the benchmarks have left it."""

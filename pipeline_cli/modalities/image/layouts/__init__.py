@@ -6,24 +6,24 @@ from typing import Any
 
 import numpy as np
 
+from pipeline_cli.core.kinds import BYTES
 from pipeline_cli.io.locations.addresses import is_remote
 from pipeline_cli.io.tables.columns import is_missing
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.learning.drafts.draft import SpecDraft
 from pipeline_cli.learning.drafts.layout import Layout, Media
 from pipeline_cli.learning.drafts.samples import sample_paths
+from pipeline_cli.modalities.image.formats.image import ImageFormat
 from pipeline_cli.modalities.image.layouts.annotated import find_annotated
 from pipeline_cli.modalities.image.layouts.images import add_images, image_sizes
 from pipeline_cli.modalities.image.suffixes import has_image_suffix, is_image
-from pipeline_cli.sources.class_folders import ImageFolder
 
 
 class ImageLayout(Layout):
     """Images in class folders, beside their annotations, or in a table."""
 
     noun = "image"
-    folder_source = ImageFolder
-    is_fallback = True
+    format = ImageFormat
     storage_folders = ("image", "images", "img", "imgs", "photos", "pictures", "masks", "thumbnails")
     targets = ("mask",)
 
@@ -42,9 +42,7 @@ class ImageLayout(Layout):
         if source["type"] != "webdataset":
             return {}
         rows = np.arange(table.length)
-        images = [
-            name for name, field in table.fields.items() if field.kind == "bytes" and has_image_suffix(f"a.{name}")
-        ]
+        images = [name for name, field in table.fields.items() if field.kind == BYTES and has_image_suffix(f"a.{name}")]
         has_one_each = (sum(~is_missing(table.columns[name], rows) for name in images) <= np.ones(table.length)).all()
         return {"merge": {"photo": images}} if len(images) > 1 and has_one_each else {}
 

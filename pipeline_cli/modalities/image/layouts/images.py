@@ -16,6 +16,7 @@ from pipeline_cli.learning.drafts.draft import SpecDraft
 from pipeline_cli.learning.drafts.layout import Media
 from pipeline_cli.modalities.image.codecs.pillow import read_header, transparent_pixels
 from pipeline_cli.modalities.image.codecs.transparency import vanishes_on
+from pipeline_cli.modalities.image.kinds import Boxes
 from pipeline_cli.modalities.image.layouts.masks import add_masks
 from pipeline_cli.modalities.image.pixels.colors import to_rgb
 from pipeline_cli.steps.formats.base import bytes_of
@@ -42,7 +43,7 @@ def add_images(draft: SpecDraft, table: Table, media: Media, target: str | None)
     draft.add_step({"decode": decode} if decode else "decode", "any common format, upright, as RGB")
     sizes = np.array(image_sizes(media.sample) or [(64, 64)])
     side, usual = int(np.median(sizes.min(1))), np.median(sizes, 0)
-    if "boxes" in table.fields and table.fields["boxes"].kind == "boxes":
+    if "boxes" in table.fields and isinstance(table.fields["boxes"].kind, Boxes):
         size = {"size": int(min(usual.max(), _LARGEST_WITH_BOXES)), "fit": "pad"}
         draft.add_step({"resize": size}, "the boxes follow this, and any crop or flip")
         draft.add_step("rescale", "from 0-255 to 0-1")

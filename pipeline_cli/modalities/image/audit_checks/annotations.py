@@ -1,8 +1,9 @@
-"""Masks and boxes that do not fit their images."""
+"""Finds the masks and boxes that do not fit their images."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -12,36 +13,64 @@ from pipeline_cli.core.diagnostics import Diagnostic, shown_path
 from pipeline_cli.core.wording import counted
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.io.tables.tensors import parse
-from pipeline_cli.modalities.image.sources.fitting import box_title
+from pipeline_cli.learning.audits import (
+    AuditCheck,
+    AuditContext,
+    OpenedFile,
+)
+from pipeline_cli.modalities.image.audit_checks.images import ImageFacts, MaskFacts
+from pipeline_cli.modalities.image.kinds import Boxes
+from pipeline_cli.modalities.image.sources.base import ORPHAN
+from pipeline_cli.modalities.image.sources.fitting import LeftOutBoxes, box_title
 from pipeline_cli.modalities.image.sources.frames import SPARE_PIXELS
 from pipeline_cli.modalities.image.steps.base import ImageStep
 from pipeline_cli.modalities.image.tasks import numbered_classes
 from pipeline_cli.steps.computed.map import Map
-from pipeline_cli.tools.audit.decoding import FileFindings
 
 
-def unfit_annotations(planner: Planner, files: FileFindings) -> Iterator[Diagnostic]:
+class Annotations(AuditCheck):
+    """Holds each mask's size and values, and each box, to its record's first image."""
+
+    rank = 45
+
+    def problems(self, audit: AuditContext) -> Iterator[Diagnostic]:
+        planner, opened = audit.planner, audit.opened[ImageFacts]
+        images = {file.position: file.facts.size for file in opened if file.field == opened[0].field}
+        for name in dict.fromkeys(file.field for file in audit.opened[MaskFacts]):
+            masks = [file for file in audit.opened[MaskFacts] if file.field == name]
+            yield from _other_sizes(planner.table, name, {mask.position: mask.facts.size for mask in masks}, images)
+            # A step that recodes the mask decides which values are left.
+            if not _is_mapped(planner, name):
+                yield from _unknown_values(planner, name, masks)
+        for name in _box_fields(planner):
+            yield from _stray_boxes(planner.table, name, images)
+
+    def restate(self, warning: Diagnostic) -> Iterable[Diagnostic] | None:
+        if isinstance(warning, LeftOutBoxes):
+            return warning.cases
+        return [replace(warning, severity="error")] if warning.code == ORPHAN else None
+
+
+def _unknown_values(planner: Planner, name: str, masks: list[OpenedFile]) -> Iterator[Diagnostic]:
     table, train = planner.table, planner.spec.document.train
-    images = next((shapes for name, shapes in files.shapes.items() if name not in files.mask_values), {})
-    for name, positions in files.mask_values.items():
-        yield from _other_sizes(table, name, files.shapes[name], images)
-        # A step that recodes the mask decides which values are left.
-        if not positions or _is_mapped(planner, name):
-            continue
-        options = train.targets.get(name) if train else None
-        values = sorted(positions.keys() - {options and options.ignore_class})
-        count = len(options.classes) if options and options.classes else numbered_classes(values)
-        for value in (value for value in values if not 0 <= value < count):
-            where = f"{_mask(table, name, positions[value][0])} has the value {value}"
-            others = len(positions[value]) - 1
-            more = f", as {counted(others, 'other')} do" if others else ""
-            hint = "Name it as `ignore_class` if it marks unlabelled pixels, or renumber it with `values` in `decode`."
-            message = f"{where}{more}, but the classes are 0 to {count - 1}"
-            found = table.fault(positions[value][0], "unknown-mask-value", message, hint)
-            # With no target, nothing says yet which values are meant.
-            yield found if options else replace(found, severity="warning")
-    for name in _box_fields(planner):
-        yield from _stray_boxes(table, name, images)
+    positions: dict[int, list[int]] = defaultdict(list)
+    for mask in masks:
+        for value in mask.facts.values:
+            positions[value].append(mask.position)
+    if not positions:
+        return
+    options = train.targets.get(name) if train else None
+    values = sorted(positions.keys() - {options and options.ignore_class})
+    count = len(options.classes) if options and options.classes else numbered_classes(values)
+    for value in (value for value in values if not 0 <= value < count):
+        where = f"{_mask(table, name, positions[value][0])} has the value {value}"
+        others = len(positions[value]) - 1
+        more = f", as {counted(others, 'other')} do" if others else ""
+        hint = "Name it as `ignore_class` if it marks unlabelled pixels, or renumber it with `values` in `decode`."
+        message = f"{where}{more}, but the classes are 0 to {count - 1}"
+        found = table.fault(positions[value][0], "unknown-mask-value", message, hint)
+        # With no target, nothing says yet which values are meant.
+        yield found if options else replace(found, severity="warning")
 
 
 def _box_fields(planner: Planner) -> list[str]:
@@ -52,7 +81,8 @@ def _box_fields(planner: Planner) -> list[str]:
     return [
         name
         for name, field in planner.table.fields.items()
-        if field.kind == "boxes" or (name in unchanged and not field.is_text and (field.shape or ())[1:] == (4,))
+        if isinstance(field.kind, Boxes)
+        or (name in unchanged and not field.is_text and (field.shape or ())[1:] == (4,))
     ]
 
 
