@@ -36,12 +36,14 @@ class SpecDraft:
     def add_step(self, step: str | dict[str, Any], comment: str = "") -> None:
         self.steps.append((step, comment))
 
-    def settle(self, found: Diagnostic, option: str, value: Any) -> None:
-        """Sets the option of the source that answers a reader's error or warning.
+    def settle(self, found: Diagnostic) -> None:
+        """Applies the edit that a reader's error or warning carries, which sets an option of the source.
 
         No later command shows that message, so it is printed now and kept in a comment.
         """
-        self.source[option] = value
+        assert found.fix is not None
+        found.fix.apply({"source": self.source})
+        option = str(found.fix.at[-1])
         self.option_comments[option] = found.message
         place = f"{found.where}: " if found.where else ""
         notices.warning("warning[%s]: %s%s. So `%s` is set: check it.", found.code, place, found.message, option)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError, SpecError, notices, refusal, shown_path
+from pipeline_cli.core.edits import Edit
 from pipeline_cli.core.options import as_list
 from pipeline_cli.core.wording import listing
 from pipeline_cli.io.locations.failures import ignoring_bad_data
@@ -81,8 +83,8 @@ def _read_and_adjust(draft: SpecDraft, targets: Collection[str]) -> Table:
     if options:
         source |= options
         table = read_source(source)
-    if rows := _footer_rows(table):
-        draft.settle(next(remark for remark in table.remarks if remark.code == "totals-row"), "skip_footer", rows)
+    if totals := _totals_warning(table):
+        draft.settle(totals)
         table = read_source(source)
     return table
 
@@ -128,16 +130,18 @@ def _find_records(draft: SpecDraft) -> None:
         keys = records_keys(file)
         if len(keys) > 1:
             message = f"'{keys[0]}' is the longest list of records, and {listing(keys[1:], 5)} would be left out"
-            draft.settle(Diagnostic("json-layout", message, file), "records", keys[0])
+            draft.settle(Diagnostic("json-layout", message, file, fix=Edit("set", ("source", "records"), keys[0])))
         elif keys:
             draft.source["records"] = keys[0]
 
 
-def _footer_rows(table: Table) -> int:
-    """As many as the reader suggests for every file, since a file with no totals would lose a record."""
-    hints = {remark.file: remark.hint or "" for remark in table.remarks if remark.code == "totals-row"}
-    suggested = [re.search(r"skip_footer: (\d+)", hints.get(file, "")) for file in table.inputs]
-    return min((int(found[1]) if found else 0 for found in suggested), default=0)
+def _totals_warning(table: Table) -> Diagnostic | None:
+    """The first, with the edit that leaves out the fewest rows. None unless every file has totals to leave out."""
+    warnings = [remark for remark in table.remarks if _option_set_by(remark) == "skip_footer"]
+    fixes = {warning.file: warning.fix for warning in warnings if warning.fix}
+    if not fixes or not fixes.keys() >= set(table.inputs):
+        return None
+    return replace(warnings[0], fix=min(fixes.values(), key=lambda fix: fix.value))
 
 
 def read_source(source: dict[str, Any]) -> Table:
@@ -154,13 +158,14 @@ def read_source(source: dict[str, Any]) -> Table:
 
 
 def _read_settling(draft: SpecDraft, **changes: Any) -> Table:
-    """Reads the source with these changes, and with each option for quotes or the header that the reader asks for."""
+    """Reads the source with these changes, and with each option that the edit of a reader's error sets."""
     try:
         table = read_source(draft.source | changes)
     except PipeError as error:
         found = error.diagnostics[0]
-        if (answer := _answer_to(found)) and answer[0] not in draft.source:
-            draft.settle(found, *answer)
+        # Turning quotes off is a guess that is kept only if the file then reads.
+        if _option_set_by(found) not in (None, "quote", *draft.source):
+            draft.settle(found)
             return _read_settling(draft, **changes)
         if unquoted := _read_unquoted(draft, changes, error.diagnostics):
             return unquoted
@@ -168,21 +173,19 @@ def _read_settling(draft: SpecDraft, **changes: Any) -> Table:
     return _read_unquoted(draft, changes, table.remarks) or table
 
 
-def _answer_to(found: Diagnostic) -> tuple[str, Any] | None:
-    """The option and value that an error's hint begins with, for the errors that are sure of their cause."""
-    hint = found.hint or ""
-    if rows := re.match(r"Set `header_rows: (\d+)`", hint):
-        return "header_rows", int(rows[1])
-    return ("escape", "backslash") if re.match(r"[^`]*`escape: backslash`", hint) else None
+def _option_set_by(found: Diagnostic) -> str | None:
+    """The option of the source that a diagnostic's edit sets, if it does that."""
+    fix = found.fix
+    return str(fix.at[-1]) if fix and fix.action == "set" and fix.at[:-1] == ("source",) else None
 
 
 def _read_unquoted(draft: SpecDraft, changes: dict[str, Any], diagnostics: Iterable[Diagnostic]) -> Table | None:
     """With quotes as ordinary characters, if the reader suggests that and it works."""
-    suggesting = (found for found in diagnostics if found.severity != "note" and "quote: none" in (found.hint or ""))
+    suggesting = (found for found in diagnostics if found.severity != "note" and _option_set_by(found) == "quote")
     if found := next(suggesting, None):
         with ignoring_bad_data():
             table = read_source(draft.source | changes | {"quote": "none"})
-            draft.settle(found, "quote", "none")
+            draft.settle(found)
             return table
     return None
 
@@ -199,7 +202,8 @@ def _name_columns(draft: SpecDraft, targets: Collection[str]) -> None:
         if not found and _is_header_a_record(table):
             found = Diagnostic("no-header", f"the header looks like a record: {listing(list(table.fields), 5)}", file)
         if found:
-            draft.settle(found, "names", [f"column_{number + 1}" for number in range(len(table.fields))])
+            names = [f"column_{number + 1}" for number in range(len(table.fields))]
+            draft.settle(replace(found, fix=Edit("set", ("source", "names"), names)))
             notices.info("The data seems to have no header, so its columns are numbered under `names`.")
 
 
