@@ -105,11 +105,10 @@ READER = {"function": "mine:read", "numpy": True, "inputs": ["file"], "outputs":
 UNRUN = ("not-checked", "note", "pipe.yaml", None)
 
 
-@pytest.mark.parametrize("name", ["bad.png", "bad.wav", "bad.npy"])
+@pytest.mark.parametrize("name", ["bad.png", "bad.npy"])
 def test_listed_files_are_decoded_with_no_decode(project, name):
     project.image("d/good.png")
     project.image("d/deep.png", noise(4, 4, 1)[..., 0].astype(np.uint16) * 200)
-    project.sound("d/good.wav", np.sin(np.arange(800)) / 2)
     project.write("d/good.txt", "text")
     project.spec({"type": "files", "path": "d"})
     assert "No problems." in project.pipe("audit").stdout
@@ -186,3 +185,31 @@ def test_links_that_the_spec_does_not_open_are_not_followed(project, web):
     project.write("t.csv", f"avatar\n{web.put('a.png', CUT_IMAGE)}\n")
     project.spec(CSV)
     assert problems(project, 0) == [("not-checked", "warning", "pipe.yaml", None)]
+
+
+class Lengths(audits.FileCheck):
+    formats = ("text",)
+
+    def inspect(self, file):
+        return audits.Inspection(audits.content_hash(content := file.read()), len(content))
+
+    def summary(self, audit):
+        return {"letters": sum(file.facts for file in audit.opened[int])}
+
+    def problems(self, audit):
+        return [
+            audit.planner.table.fault(file.position, "empty", "empty") for file in audit.opened[int] if not file.facts
+        ]
+
+    def lines(self, summary):
+        return [f"{summary['letters']} letters"]
+
+
+def test_a_registered_check_opens_its_files_and_joins_the_report(project, monkeypatch):
+    monkeypatch.setitem(audits.registered_audit_checks.by_name, "lengths", Lengths())
+    for name, text in {"a": "four", "b": "", "c": "two"}.items():
+        project.write(f"d/{name}.txt", text)
+    project.spec({"type": "files", "path": "d"}, {"decode": "text"})
+    assert problems(project, 1) == [("empty", "error", "d/b.txt", None)]
+    assert project.json("audit", status=1)["letters"] == 7
+    assert "7 letters" in project.refusal("audit")

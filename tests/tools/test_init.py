@@ -12,6 +12,8 @@ from harness import BOARDS, ROOT, column, encoded, noise, tarred, zipped
 
 import pipeline_cli
 from pipeline_cli.learning.checking import build
+from pipeline_cli.learning.drafts.layout import Layout, registered_layouts
+from pipeline_cli.steps.formats.npy import NpyFormat
 
 A, B, Z = np.random.default_rng(0).normal(size=(3, 120)).round(3)
 
@@ -279,3 +281,22 @@ def test_what_an_option_settles_is_said(project, option, said, name, text):
     project.write(name, text)
     assert said in " ".join(project.pipe("init", name).stderr.split())
     assert option in (project.root / "pipe.yaml").read_text()
+
+
+class Arrays(Layout):
+    noun = "array"
+    format = NpyFormat
+
+    def add_steps(self, draft, table, media, target):
+        draft.add_step({"decode": {"format": "npy", **media.decode}})
+        draft.batch_size = 3
+
+
+def test_a_registered_layout_opens_the_files_that_a_table_names(project, monkeypatch):
+    monkeypatch.setitem(registered_layouts.by_name, Arrays.noun, Arrays())
+    for number in range(3):
+        np.save(project.write(f"arrays/{number}.npy", b""), np.full(2, number, np.float32))
+    project.write("list.csv", "file\n0.npy\n1.npy\n2.npy\n")
+    project.pipe("init", "list.csv")
+    [batch] = pipeline_cli.load("pipe.yaml").loader()
+    assert sorted(batch["data"].tolist()) == [[0, 0], [1, 1], [2, 2]]

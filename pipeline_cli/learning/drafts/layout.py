@@ -52,7 +52,7 @@ class Layout(ABC):
 
     def fills_folders(self, own: int, default: int, total: int, folders: int) -> bool:
         """Whether class folders are of this kind, by how many sampled files are its own, and the default format's."""
-        return own > default
+        return self.format.folder_source is not None and own > default
 
     def find_source(self, address: str) -> dict[str, Any] | None:
         """The source for data that lies in a way of its own, as with annotations. It is asked before all else."""
