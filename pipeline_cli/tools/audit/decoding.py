@@ -9,7 +9,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from pipeline_cli.compiler.plan.audit_results import can_be_audited, save_bad_records
 from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.core.diagnostics import Diagnostic, shown_path
 from pipeline_cli.core.threads import thread_count
@@ -58,8 +57,8 @@ def read_files(planner: Planner, progress: Callable[[int, int], None]) -> AuditC
                 done += len(part)
                 progress(done, total)
             audit.unreadable += bad.values()
-            if files.is_exact and can_be_audited(step, flow):
-                save_bad_records(planner.store, planner.table, step, flow, bad)
+            if files.is_exact and step.can_be_audited(flow):
+                step.save_bad_records(planner.store, planner.table, flow, bad)
     for (name, reason), count in undecoded.items():
         message = f"{counted(count, 'file')} of '{name}' could be read but not decoded, since {reason}"
         audit.unchecked.append(not_checked(planner, message))
