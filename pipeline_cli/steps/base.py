@@ -7,7 +7,7 @@ does the work (`kernel` or `stream`). Whatever else needs to know about a step a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
@@ -200,6 +200,8 @@ class Step(Options):
     selects_records: ClassVar[bool] = False
     effect: ClassVar[Effect | None] = None
     purpose: ClassVar[Purpose | None] = None
+    # For a slice, whether it keeps consecutive elements, as a held-out part would be.
+    keeps_one_stretch: ClassVar[bool] = False
     # Whether it blends the records of a batch, and their targets with them.
     mixes_records: ClassVar[bool] = False
     # Whether it is left out of the pass on which later steps are fitted, which should see each record once.
@@ -307,6 +309,11 @@ class Step(Options):
     def pads_every_field(self) -> bool:
         """For a batch, whether it is asked to pad whatever varies."""
         return False
+
+    @property
+    def padded_fields(self) -> Collection[str]:
+        """For a batch, the fields that it has a padding value for."""
+        return ()
 
     @property
     def grouped_by_length(self) -> str | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Self
 
@@ -65,6 +65,10 @@ class Batch(Step):
     @property
     def pads_every_field(self) -> bool:
         return bool(self.pad_shapes)
+
+    @property
+    def padded_fields(self) -> Collection[str]:
+        return self.pad_values
 
     @property
     def grouped_by_length(self) -> str | None:

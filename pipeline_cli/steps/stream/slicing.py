@@ -47,6 +47,7 @@ class Take(Slicing):
     """Keeps the first elements."""
 
     name = "take"
+    keeps_one_stretch = True
     count: Natural = option("How many to keep.")
 
     def part(self) -> slice:
@@ -57,6 +58,7 @@ class Skip(Slicing):
     """Leaves out the first elements."""
 
     name = "skip"
+    keeps_one_stretch = True
     count: Natural = option("How many to leave out.")
 
     def part(self) -> slice:
