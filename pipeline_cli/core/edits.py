@@ -36,6 +36,15 @@ class Edit:
         # JSON gives a list.
         object.__setattr__(self, "at", tuple(self.at))
 
+    def __str__(self) -> str:
+        path = ".".join(map(str, self.at))
+        if self.action == "remove":
+            return f"remove {path}"
+        if self.action == "insert":
+            return f"insert {self.value!r} at {path}"
+        verb = "rename" if self.action == "move" and isinstance(self.value, str) else self.action
+        return f"{verb} {path} to {self.value!r}"
+
     def under(self, *keys: str | int) -> Edit:
         return replace(self, at=(*keys, *self.at))
 

@@ -1,8 +1,9 @@
-"""The base of every model in a spec, and the value types that they share."""
+"""`Options`, the base class of every step, source and section of a spec, and the value types that they share."""
 
 from __future__ import annotations
 
 import codecs
+import re
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
@@ -33,6 +34,7 @@ SPLIT_NAMES = {
 
 
 def option(description: str, default: Any = ..., **rules: Any) -> Any:
+    """Declares an option. With no default it is required. `rules` are those of `pydantic.Field`, such as `ge`."""
     return pydantic.Field(default, description=description, **rules)
 
 
@@ -98,7 +100,9 @@ class Options(BaseModel):
         if "[key]" in at:
             subject = "this key"
         rule = f"{subject} {rule}" if rule.startswith("should") else f"{subject}: {rule[0].lower()}{rule[1:]}"
-        return _details("invalid-value", f"{rule}; got {quoted(error['input'])}", hint, at)
+        choices = re.findall("'(.+?)'", context["expected"]) if error["type"] == "literal_error" else ()
+        fix = respelling(error["input"], choices, ())
+        return _details("invalid-value", f"{rule}; got {quoted(error['input'])}", hint, at, fix)
 
     @classmethod
     def unknown_key_hint(cls, key: str) -> str:

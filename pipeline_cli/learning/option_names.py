@@ -12,9 +12,10 @@ def _task_names() -> list[str]:
     return list(registered_tasks.by_name)
 
 
-def _check_task(name: str) -> None:
+def _check_task(name: str) -> str:
     if name not in _task_names():
         raise unknown_name(f"'{name}' is not a task", name, _task_names(), "tasks")
+    return name
 
 
 OPTION_NAMES = [OptionNames("tasks", _check_task, _task_names)]

@@ -12,10 +12,13 @@ from pipeline_cli.compiler.spec.recognition import is_spec, is_yaml
 from pipeline_cli.core.diagnostics import Diagnostic
 from pipeline_cli.sources.finding.globbing import is_clutter
 
+# How many folders are searched for the specs that extend a file. It bounds the wait in a home folder.
 _FOLDERS_SEARCHED = 5000
 
 
 class Collection:
+    """The YAML files that one `pipe validate` is given, which may extend each other."""
+
     def __init__(self, files: Iterable[str], validate: Callable[[str], list[Diagnostic]]) -> None:
         self._files = list(files)
         self._validate = functools.cache(validate)

@@ -1,3 +1,5 @@
+"""`pipe validate` checks specs, prints what it finds, and with `--fix` mends what it safely can."""
+
 from __future__ import annotations
 
 import functools
@@ -10,10 +12,19 @@ from typing import Annotated
 import typer
 
 from pipeline_cli.cli.arguments import Overrides
-from pipeline_cli.cli.rendering.diagnostic_formats import as_github, as_json, as_sarif, print_diagnostics
+from pipeline_cli.cli.rendering.diagnostic_formats import (
+    as_github,
+    as_json,
+    as_sarif,
+    diagnostic_as_json,
+    print_diagnostics,
+)
 from pipeline_cli.cli.rendering.terminal import print_json, say
+from pipeline_cli.compiler.spec.fixes import with_placed_fixes, write_fixes
+from pipeline_cli.compiler.spec.loading import default_spec
 from pipeline_cli.compiler.spec.recognition import is_yaml
 from pipeline_cli.core.diagnostics import Diagnostic
+from pipeline_cli.core.edits import Edit
 from pipeline_cli.core.wording import counted
 from pipeline_cli.learning import checking as check
 from pipeline_cli.sources.finding.globbing import walk
@@ -21,6 +32,8 @@ from pipeline_cli.tools.spec_folders import Collection
 
 
 class ReportFormat(StrEnum):
+    """The values of `--format`."""
+
     text = "text"
     json = "json"
     github = "github"
@@ -37,18 +50,29 @@ def validate(
         bool, typer.Option("--specs-only", help="Treat named files as a folder's: pass over other tools' YAML.")
     ] = False,
     locked: Annotated[bool, typer.Option("--locked", help="Fail if the data is not that of pipe.lock.")] = False,
+    fix: Annotated[bool, typer.Option("--fix", help="Mend plain slips in the specs, and check again.")] = False,
     overrides: Overrides = None,
     format: Annotated[ReportFormat, typer.Option("--format", help="How to print the findings.")] = ReportFormat.text,
 ) -> None:
     """Check specs for mistakes, without TensorFlow and without running their code."""
     if locked and no_data:
         raise typer.BadParameter("the lock is checked against the data, so leave out --no-data", param_hint="--locked")
+    if fix and overrides:
+        raise typer.BadParameter("it mends the files as they are written, so leave out --set", param_hint="--fix")
     check_one = functools.partial(_check_one, overrides=overrides or [], with_data=not no_data, locked=locked)
     total, found = _check(specs or [""], check_one, specs_only=specs_only)
+    fixed: list[Diagnostic] = []
+    tried: set[tuple[Edit, str]] = set()
+    # One slip can hide the next, as a misspelt step hides its options.
+    while fix and (mended := write_fixes(found, tried)):
+        for diagnostic in mended:
+            say(f"Fixed {diagnostic.code} at {diagnostic.where}: {diagnostic.fix}", error=format != ReportFormat.text)
+        fixed += mended
+        total, found = _check(specs or [""], check_one, specs_only=specs_only)
     counts = Counter(diagnostic.severity for diagnostic in found)
     ok = not counts["error"] and not (strict and counts["warning"])
     if format == ReportFormat.json:
-        print_json(as_json(found, ok=ok))
+        print_json(as_json(found, ok=ok) | ({"fixed": list(map(diagnostic_as_json, fixed))} if fix else {}))
     elif format == ReportFormat.sarif:
         print_json(as_sarif(found))
     elif format == ReportFormat.github:
@@ -64,6 +88,9 @@ def validate(
 
 def _check_one(name: str, *, overrides: list[str], with_data: bool, locked: bool) -> list[Diagnostic]:
     checked = check.validate(name or None, overrides, with_data=with_data)
+    # `--set` can add and remove steps, after which an edit's keys are not those of any file.
+    if not overrides and any(found.fix for found in checked.diagnostics):
+        checked.diagnostics = with_placed_fixes(checked.diagnostics, name or default_spec())
     if not (locked and (planner := checked.planner)) or planner.errors or planner.spec.diagnostics:
         return checked.diagnostics
     from pipeline_cli.tools.lock import check_lock

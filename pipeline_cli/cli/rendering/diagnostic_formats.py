@@ -1,4 +1,4 @@
-"""Diagnostics for people, for programs, for GitHub and for code scanning."""
+"""Formats diagnostics for people, for programs, for GitHub and for code scanning."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ from typing import Any
 from urllib.parse import quote
 
 from pipeline_cli.cli.rendering.terminal import say, say_parts
+from pipeline_cli.compiler.spec.fixes import texts_around
 from pipeline_cli.core.diagnostics import Diagnostic, shown_path
+from pipeline_cli.core.edits import Edit
+from pipeline_cli.core.redaction import redacted
 from pipeline_cli.core.safe_text import printable
 
 _STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
@@ -41,13 +44,16 @@ def _excerpt(line: str, start: int, width: int) -> tuple[str, str]:
 
 
 def as_json(diagnostics: Iterable[Diagnostic], *, ok: bool) -> dict[str, Any]:
-    keys = ("line", "column", "severity", "code", "message", "hint")
-    return {
-        "ok": ok,
-        "diagnostics": [
-            {"file": it.file and shown_path(it.file)} | {key: getattr(it, key) for key in keys} for it in diagnostics
-        ],
-    }
+    return {"ok": ok, "diagnostics": list(map(diagnostic_as_json, diagnostics))}
+
+
+def diagnostic_as_json(found: Diagnostic) -> dict[str, Any]:
+    plain = {key: getattr(found, key) for key in ("line", "column", "severity", "code", "message", "hint")}
+    fix = None
+    if (edit := found.fix) and edit.file:
+        fix = {"file": shown_path(edit.file), "action": edit.action, "path": edit.at, "value": edit.value}
+        fix["sure"] = edit.is_sure
+    return {"file": found.file and shown_path(found.file), **plain, "fix": fix}
 
 
 def _with_hint(found: Diagnostic) -> str:
@@ -74,10 +80,10 @@ def as_sarif(diagnostics: Sequence[Diagnostic]) -> dict[str, Any]:
     def result(found: Diagnostic) -> dict[str, Any]:
         entry: dict[str, Any] = {"ruleId": found.code, "level": found.severity, "message": {"text": _with_hint(found)}}
         if found.file:
-            path = PurePath(shown_path(found.file))
-            uri = path.as_uri() if path.is_absolute() else quote(path.as_posix(), errors="surrogateescape")
             region = {"region": {"startLine": found.line, "startColumn": found.column or 1}} if found.line else {}
-            entry["locations"] = [{"physicalLocation": {"artifactLocation": {"uri": uri}, **region}}]
+            entry["locations"] = [{"physicalLocation": {"artifactLocation": _artifact(found.file), **region}}]
+        if found.fix and (fixes := _sarif_fixes(found.fix)):
+            entry["fixes"] = fixes
         return entry
 
     rules = [{"id": code} for code in sorted({found.code for found in diagnostics})]
@@ -87,3 +93,28 @@ def as_sarif(diagnostics: Sequence[Diagnostic]) -> dict[str, Any]:
         "version": "2.1.0",
         "runs": [{"tool": {"driver": driver}, "results": list(map(result, diagnostics))}],
     }
+
+
+def _artifact(file: str) -> dict[str, str]:
+    path = PurePath(shown_path(file))
+    return {"uri": path.as_uri() if path.is_absolute() else quote(path.as_posix(), errors="surrogateescape")}
+
+
+def _sarif_fixes(edit: Edit) -> list[dict[str, Any]]:
+    """The edit as one replacement of whole lines. A region with no columns leaves out its last line end."""
+    if not (texts := texts_around(edit)):
+        return []
+    old, new = (text.removeprefix("\ufeff").split("\n") for text in texts)
+    first = 1
+    for end in (0, -1):
+        while min(len(old), len(new)) > 1 and old[end] == new[end]:
+            del old[end], new[end]
+            if end == 0:
+                first += 1
+    inserted = "\n".join(new).removesuffix("\r")
+    if redacted(inserted) != inserted:
+        return []
+    region = {"startLine": first, "endLine": first + len(old) - 1}
+    replacement = {"deletedRegion": region, "insertedContent": {"text": inserted}}
+    change = {"artifactLocation": _artifact(str(edit.file)), "replacements": [replacement]}
+    return [{"description": {"text": str(edit)}, "artifactChanges": [change], "properties": {"sure": edit.is_sure}}]

@@ -6,22 +6,31 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
+from pipeline_cli.compiler.spec.models import registered_models
 from pipeline_cli.compiler.spec.substitution import Substitution
+from pipeline_cli.compiler.spec.training import EarlyStopping, Optimizer
 from pipeline_cli.compiler.spec.tree import Item, Origin, Place, parse_yaml, resolve_scalar
 from pipeline_cli.core import limits
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError, refusal, shown_path
+from pipeline_cli.core.markers import NullIsValue, marker_of
 from pipeline_cli.core.wording import size_text
 from pipeline_cli.steps.base import registered_steps
 
-# The key that a bare value stands for, where `--set` needs to go inside it.
-_MAIN_KEYS = {step.name: step.main for step in registered_steps} | {
-    "model": "type",
-    "optimizer": "name",
-    "early_stopping": "patience",
-}
+# In `train`, the key that a bare value stands for.
+_MAIN_KEYS = {"model": "type", "optimizer": Optimizer.main, "early_stopping": EarlyStopping.main}
+
+
+def main_key(key: str) -> str | None:
+    """The option that a bare value under this key stands for, as `size` in `batch: 32`."""
+    return registered_steps.by_name[key].main if key in registered_steps.by_name else _MAIN_KEYS.get(key)
+
+
+def _takes_null(key: str) -> bool:
+    return any(marker_of(it.model_fields[key], NullIsValue) for it in registered_models if key in it.model_fields)
 
 
 def compose(path: str, overrides: Sequence[str], *, with_data: bool) -> tuple[Item, list[Diagnostic]]:
+    """The tree with its variables expanded and its paths absolute, and the errors that do not stop its reading."""
     substitution = Substitution(with_data)
     faults = substitution.diagnostics
     tree = _with_bases(os.path.abspath(path), (), substitution, None)
@@ -105,8 +114,8 @@ def _merged(base: Item | None, top: Item, own_key: str = "") -> Item:
     if "type" in merged and "type" in top.value and merged["type"].value != top.value["type"].value:
         merged = {}
     for key, item in top.value.items():
-        # For `weights` and among a function's `args`, null is a value.
-        if item.value is None and key != "weights" and (key in merged or own_key != "args"):
+        # Among a function's `args`, null is a value.
+        if item.value is None and not _takes_null(key) and (key in merged or own_key != "args"):
             merged.pop(key, None)
         else:
             merged[key] = _merged(merged.get(key), item, key)
@@ -116,7 +125,7 @@ def _merged(base: Item | None, top: Item, own_key: str = "") -> Item:
 def _in_long_form(item: Item | None, key: str) -> dict[str, Item]:
     if item is not None and isinstance(item.value, dict):
         return dict(item.value)
-    main = _MAIN_KEYS.get(key)
+    main = main_key(key)
     return {main: item} if main and item is not None and item.value is not None else {}
 
 
@@ -134,12 +143,12 @@ def _overridden(tree: Item | None, keys: list[str], value: Item, own_key: str) -
         return value
     key, *rest = keys
     # In `resize: [8, 8]` the list is a short form, and a key that is no number names an option beside it.
-    names_option = _MAIN_KEYS.get(own_key) and not key.isdigit()
+    names_option = main_key(own_key) and not key.isdigit()
     if tree is not None and isinstance(tree.value, list) and not names_option:
         return replace(tree, value=_overridden_in_list(tree.value, keys, value))
     if tree is None or not isinstance(tree.value, dict):
         tree = Item(_in_long_form(tree, own_key), value.place, value.place)
-    if not rest and value.value is None and key != "weights":
+    if not rest and value.value is None and not _takes_null(key):
         return replace(tree, value={name: item for name, item in tree.value.items() if name != key})
     return replace(tree, value=tree.value | {key: _overridden(tree.value.get(key), rest, value, key)})
 

@@ -1,4 +1,4 @@
-"""The spec's top level."""
+"""The top level of a spec, with its `split` and `runtime` sections, and the reading of each step."""
 
 from __future__ import annotations
 
@@ -11,7 +11,18 @@ from pydantic import BeforeValidator, PlainSerializer, PlainValidator, model_val
 
 from pipeline_cli.compiler.spec.training import Train
 from pipeline_cli.compiler.spec.tuning import Tune
-from pipeline_cli.core.options import SPLITS, Name, Names, Options, Share, errors_under, invalid, one_of, option
+from pipeline_cli.core.options import (
+    SPLITS,
+    Name,
+    Names,
+    Options,
+    Share,
+    errors_under,
+    invalid,
+    one_of,
+    option,
+    unknown_name,
+)
 from pipeline_cli.core.wording import alternatives, quoted
 from pipeline_cli.modalities.image.steps.crops import antialiased
 from pipeline_cli.sources.base import AnySource
@@ -19,6 +30,7 @@ from pipeline_cli.steps.base import Step, registered_steps
 
 
 def parse_step(value: Any) -> Step:
+    """A step from any form that a spec may give it: `shuffle`, `{batch: 32}` or `{batch: {size: 32}}`."""
     if isinstance(value, Step):
         return value
     written: dict[Any, Any] = {}
@@ -32,11 +44,8 @@ def parse_step(value: Any) -> Step:
         raise invalid(f"a step is a name, or one name with its options; got {quoted(value)}", hint)
     [(name, options)] = written.items()
     if name not in registered_steps.by_name:
-        raise invalid(
-            f"unknown step '{name}'",
-            alternatives(name, registered_steps.by_name, "steps"),
-            code="unknown-step",
-            at=(name,),
+        raise unknown_name(
+            f"unknown step '{name}'", name, registered_steps.by_name, "steps", code="unknown-step", at=(name,)
         )
     step = registered_steps.by_name[name]
     if options is None:

@@ -26,7 +26,7 @@ def spec_schema() -> dict[str, Any]:
                 _by_type(tuple(registered_models)),
             ]
         },
-        "step": _step(definitions),
+        "step": _step(),
     }
     document = definitions.pop("Document")
     # A spec that extends another may give any part of a section.
@@ -82,15 +82,14 @@ def _by_type(models: tuple[type[Options], ...]) -> dict[str, Any]:
     }
 
 
-def _step(definitions: dict[str, Any]) -> dict[str, Any]:
+def _step() -> dict[str, Any]:
     def options(step: type[Step]) -> dict[str, Any]:
         forms = [_reference(step)]
         if _needs_nothing(step):
             forms.append({"type": "null"})
         return {"description": step.__doc__, "anyOf": forms}
 
-    # Any step's would do.
-    splits = definitions["Unbatch"]["properties"]["splits"]
+    splits = Step.model_json_schema()["properties"]["splits"]
     named = {
         "type": "object",
         "properties": {step.name: options(step) for step in registered_steps} | {"splits": splits},

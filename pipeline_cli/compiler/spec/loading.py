@@ -1,10 +1,10 @@
-"""A spec file as a validated document, and the way back from a key to its line."""
+"""Reads a spec file into a validated document, finds the line of a key in it, and writes values as YAML."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,8 @@ _DEFAULT_NAMES = ("pipe.yaml", "config.yaml")
 
 @dataclass(frozen=True)
 class Spec:
+    """A spec that has been read: its validated values in `document`, and where each was written in `tree`."""
+
     path: str
     document: Document
     tree: Item
@@ -32,9 +34,10 @@ class Spec:
     diagnostics: Sequence[Diagnostic] = ()
 
     def locate(self, error: SpecError, severity: Severity = "error") -> Diagnostic:
+        """The error with the file, the line and the text of its key."""
         names_step = len(error.at) == 3 and error.at[0] == "transforms"
         place = self.tree.find(error.at, key=names_step or "class_weight" in error.at)
-        return place.diagnostic(error.code, error.message, error.hint, severity)
+        return replace(place.diagnostic(error.code, error.message, error.hint, severity), fix=error.fix)
 
     def refusal(self, error: SpecError) -> PipeError:
         return PipeError(self.locate(error))
@@ -82,7 +85,8 @@ def load_spec(path: str | os.PathLike[str], overrides: Sequence[str] = (), *, wi
 def _located(tree: Item, error: Any) -> Diagnostic:
     context = error["ctx"]
     place = tree.find(error["loc"], key=context["code"] in ("unknown-key", "unknown-step"))
-    return place.diagnostic(context["code"], context["message"], context["hint"])
+    fix = context["fix"] and context["fix"].under(*error["loc"])
+    return replace(place.diagnostic(context["code"], context["message"], context["hint"]), fix=fix)
 
 
 def _without_faulty_parts(data: dict[str, Any], faults: list[tuple[Any, ...]]) -> dict[str, Any]:
@@ -125,6 +129,11 @@ def to_yaml(data: Any, **style: Any) -> str:
     """YAML that `load_spec` reads back to the same values."""
     style = {"default_flow_style": None, "width": 100, **style}
     return str(yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, **style))
+
+
+def inline_yaml(value: Any) -> str:
+    """The value on one line, as it could stand inside brackets or after `--set KEY=`."""
+    return to_yaml([value], default_flow_style=True, width=10**6).strip()[1:-1]
 
 
 def resolved(document: Document) -> dict[str, Any]:

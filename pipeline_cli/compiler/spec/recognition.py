@@ -13,14 +13,10 @@ from pipeline_cli.compiler.spec.training import Train
 from pipeline_cli.compiler.spec.tree import parse_yaml
 from pipeline_cli.core import limits
 from pipeline_cli.core.diagnostics import PipeError
-from pipeline_cli.core.options import type_name
 from pipeline_cli.sources.base import registered_sources
 from pipeline_cli.steps.base import registered_steps
 
-_SOURCE_TYPES = [type_name(source) for source in registered_sources]
-_STEP_NAMES = [step.name for step in registered_steps]
 _TOP_KEY = re.compile(r"""^\{?["']?([\w-]+)["']?[ \t]*(?::|[{\[]|$)""", re.MULTILINE)
-_SOURCE_TYPE = re.compile(rf"""\btype["']?:\s*["']?({"|".join(_SOURCE_TYPES)})\b""")
 _OWN_NAME = re.compile(r"(.*\.)?pipe\.ya?ml")
 
 
@@ -47,7 +43,8 @@ def is_spec(path: str) -> bool:
     if is_mostly_ours and _OWN_NAME.fullmatch(os.path.basename(path)):
         return True
     if not isinstance(data, dict):
-        has_source = "source" in meant.values() and _SOURCE_TYPE.search(text)
+        types = "|".join(map(re.escape, registered_sources.by_name))
+        has_source = "source" in meant.values() and re.search(rf"""\btype["']?:\s*["']?({types})\b""", text)
         has_target = "train" in meant and re.search(r"\btarget\b", text)
         has_section = has_target or {"source", "transforms", "extends"} & set(meant)
         return bool(has_source or (is_mostly_ours and has_section))
@@ -66,18 +63,20 @@ def _nearest(word: object, names: Iterable[str]) -> str | None:
 def _is_source(value: Any) -> bool:
     if isinstance(value, list):
         return any(map(_is_source, value))
-    return isinstance(value, dict) and value.get("type") in _SOURCE_TYPES
+    return isinstance(value, dict) and value.get("type") in list(registered_sources.by_name)
 
 
 def _is_section(key: str | None, value: Any) -> bool:
     """Whether the value is what a spec, and hardly any other file, has under the key."""
     if key == "source":
-        return isinstance(value, dict) and ("path" in value or bool(_nearest(value.get("type"), _SOURCE_TYPES)))
+        return isinstance(value, dict) and (
+            "path" in value or bool(_nearest(value.get("type"), registered_sources.by_name))
+        )
     if key == "extends":
         return isinstance(value, str) and value.lower().endswith((".yaml", ".yml"))
     if key == "train" and isinstance(value, dict):
         return "target" in value and sum(name in Train.model_fields for name in value) > len(value) / 2
     if key == "transforms" and isinstance(value, list):
         names = [next(iter(step), None) if isinstance(step, dict) else step for step in value]
-        return sum(name in _STEP_NAMES for name in names) >= max(1, len(names) / 2)
+        return sum(name in list(registered_steps.by_name) for name in names) >= max(1, len(names) / 2)
     return False

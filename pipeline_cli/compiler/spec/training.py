@@ -1,4 +1,4 @@
-"""The `train` section."""
+"""The options of a spec's `train` section."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""YAML 1.2 as a tree of values with their places."""
+"""Parses YAML 1.2 into a tree of values, each with its file, line and column."""
 
 from __future__ import annotations
 
@@ -35,6 +35,8 @@ class Origin:
 
 @dataclass(frozen=True)
 class Place:
+    """Where a key or a value is written."""
+
     origin: Origin
     line: int = 1
     column: int = 1
@@ -48,7 +50,7 @@ class Place:
 
 @dataclass(frozen=True)
 class Item:
-    """`value` is a scalar, a list of items, or a dict of them."""
+    """A value of a spec with its place. `value` is a scalar, a list of items, or a dict of them."""
 
     value: Any
     place: Place

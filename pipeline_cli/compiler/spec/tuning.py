@@ -1,4 +1,4 @@
-"""The `tune` section."""
+"""The options of a spec's `tune` section."""
 
 from __future__ import annotations
 

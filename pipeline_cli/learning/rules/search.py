@@ -1,11 +1,11 @@
-"""Searches that could not work: keys that no trial could set, and scores that would not compare."""
+"""Finds what would stop `pipe tune` from working: keys that no trial could set, and scores that would not compare."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from pipeline_cli.compiler.spec.loading import Spec, load_spec, to_yaml
+from pipeline_cli.compiler.spec.loading import Spec, inline_yaml, load_spec
 from pipeline_cli.compiler.spec.training import Train
 from pipeline_cli.compiler.spec.tuning import Range, Tune
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError, SpecError
@@ -16,8 +16,7 @@ from pipeline_cli.learning.tasks.base import score_names
 
 def as_overrides(values: Mapping[str, Any]) -> list[str]:
     """A key comes after those that hold it, which would replace it."""
-    written = {key: to_yaml([it], default_flow_style=True, width=10**6).strip()[1:-1] for key, it in values.items()}
-    return [f"{key}={written[key]}" for key in sorted(written, key=lambda key: key.count("."))]
+    return [f"{key}={inline_yaml(values[key])}" for key in sorted(values, key=lambda key: key.count("."))]
 
 
 def tuned_score(tune: Tune, train: Train) -> str:
