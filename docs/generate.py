@@ -8,14 +8,15 @@ from typing import Any
 
 from pydantic.json_schema import models_json_schema
 
-from pipeline_cli.compiler.rules import RULES
+from pipeline_cli.compiler.rules.rule import registered_rules
 from pipeline_cli.compiler.spec.document import Document, Runtime, Split
 from pipeline_cli.compiler.spec.models import FineTune, registered_models
 from pipeline_cli.compiler.spec.targets import TargetOptions
 from pipeline_cli.compiler.spec.training import EarlyStopping, Optimizer, Train
 from pipeline_cli.compiler.spec.tuning import Range, Tune
+from pipeline_cli.core import registry
 from pipeline_cli.core.options import Options, type_name
-from pipeline_cli.learning.checking import AUDIT_WARNINGS, OTHER_WARNINGS, SOURCE_WARNINGS
+from pipeline_cli.core.warning_codes import registered_warning_codes
 from pipeline_cli.sources.base import registered_sources
 from pipeline_cli.sources.fixed_length import PackedField
 from pipeline_cli.sources.reading.declared import DeclaredColumn
@@ -65,15 +66,17 @@ def _page(title: str, introduction: str, *sections: Iterable[str]) -> str:
 
 def _rules() -> Iterator[str]:
     yield from ("| Code | Severity | Needs data | Finds |", "|---|---|---|---|")
-    for rule in sorted(RULES, key=lambda rule: rule.code):
+    for rule in sorted(registered_rules, key=lambda rule: rule.code):
         yield f"| `{rule.code}` | {rule.severity} | {'yes' if rule.needs_data else ''} | {rule.find.__doc__} |"
-    for title, warnings in (
-        ("Warnings from reading a source", SOURCE_WARNINGS),
-        ("Warnings from an audit", AUDIT_WARNINGS),
-        ("Other warnings", OTHER_WARNINGS),
+    for title, given_by in (
+        ("Warnings from reading a source", "source"),
+        ("Warnings from an audit", "audit"),
+        ("Other warnings", "other"),
     ):
         yield from ("", f"## {title}", "", "| Code | Meaning |", "|---|---|")
-        yield from (f"| `{code}` | {meaning} |" for code, meaning in warnings.items())
+        for declared in registered_warning_codes:
+            if declared.given_by == given_by:
+                yield from (f"| `{code}` | {meaning} |" for code, meaning in declared.meanings.items())
 
 
 def pages() -> dict[str, str]:
@@ -117,6 +120,9 @@ def pages() -> dict[str, str]:
 
 
 if __name__ == "__main__":
+    # The reference is of what is built in, whatever plugins are installed.
+    registry.ENTRY_POINT = "pipeline_cli.no_plugins"
+    registry.plugins.cache_clear()
     FOLDER.mkdir(exist_ok=True)
     for name, text in pages().items():
         (FOLDER / name).write_text(text, encoding="utf-8")

@@ -9,12 +9,11 @@ from pipeline_cli.core.registry import ExtensionPoint
 
 
 @dataclass(frozen=True)
-class WarningCode:
-    """A warning's code, what gives it, and a sentence on what it means."""
+class WarningCodes:
+    """Some warnings: what gives them, and for each code a sentence on what it means."""
 
-    code: str
     given_by: Literal["source", "audit", "other"]
-    meaning: str
+    meanings: dict[str, str]
 
 
-registered_warning_codes = ExtensionPoint[WarningCode]("warning_codes")
+registered_warning_codes = ExtensionPoint[WarningCodes]("warning_codes")

@@ -9,22 +9,19 @@ from dataclasses import dataclass, field, replace
 from pipeline_cli.compiler.plan.error_limit import ErrorLimit
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.planner import Planner
-from pipeline_cli.compiler.rules import RULES
-from pipeline_cli.compiler.rules.data import mixed_rates
-from pipeline_cli.compiler.rules.resources import missing_sound_library
-from pipeline_cli.compiler.rules.rule import Rule, RuleContext
-from pipeline_cli.compiler.rules.warning_codes import AUDIT_WARNINGS, OTHER_WARNINGS, SOURCE_WARNINGS
+from pipeline_cli.compiler.rules.rule import Rule, RuleContext, check_rules, registered_rules
+from pipeline_cli.compiler.rules.rule import unsilenced as unsilenced
 from pipeline_cli.compiler.spec.loading import Spec, default_spec, load_spec
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError, SpecError, notices
+from pipeline_cli.core.warning_codes import registered_warning_codes
 from pipeline_cli.core.wording import alternatives
 from pipeline_cli.learning.rules.search import check_search_space, check_tuned_score
 from pipeline_cli.learning.supervision.supervision import Supervision, supervise
-from pipeline_cli.modalities.time.rules import ON_SERIES, window_split
 
 
 @dataclass
 class CheckedSpec:
-    """`planner` is None if the spec or its source could not be read."""
+    """A spec's plans with all that was found wrong. `planner` is None if the spec or its source could not be read."""
 
     planner: Planner | None = None
     supervision: Supervision | None = None
@@ -54,11 +51,10 @@ def build(
             planner = Planner.open(spec, with_data=False)
         for split in planner.rows:
             planner.plan(split)
-        # No command and no program may go on past these, but an audit lists the rates.
-        rules = [window_split, missing_sound_library]
+        context = RuleContext(planner)
+        checked.diagnostics += [*planner.errors, *check_rules(context, "open")]
         if not tolerant:
-            rules.append(mixed_rates)
-        checked.diagnostics += [*planner.errors, *lint(planner, None, rules)]
+            checked.diagnostics += check_rules(context, "load")
         checked.supervision = supervise(planner)
     except PipeError as error:
         checked.diagnostics += error.diagnostics
@@ -66,33 +62,31 @@ def build(
     return checked
 
 
-def lint(planner: Planner, supervision: Supervision | None, rules: Iterable[Rule] = RULES) -> list[Diagnostic]:
-    has_data = all(rows is not None for rows in planner.rows.values())
-    context = RuleContext(planner, None if planner.errors else supervision)
-    found = [diagnostic for rule in rules if has_data or not rule.needs_data for diagnostic in rule.check(context)]
-    return unsilenced(found, planner.spec)
+def lint(
+    planner: Planner, supervision: Supervision | None, rules: Iterable[Rule] = registered_rules
+) -> list[Diagnostic]:
+    return check_rules(RuleContext(planner, supervision), rules=rules)
 
 
 def warn_of_series(planner: Planner, plan: Plan) -> None:
-    """For a run's new data."""
-    context = RuleContext(planner, None, plan)
-    for found in unsilenced((it for rule in ON_SERIES for it in rule.check(context)), planner.spec):
+    for found in check_rules(RuleContext(planner, only_plan=plan), "new data"):
         notices.warning("warning[%s]: %s", found.code, replace(found, hint=None))
 
 
-def unsilenced(diagnostics: Iterable[Diagnostic], spec: Spec) -> list[Diagnostic]:
-    return [found for found in diagnostics if found.severity == "error" or found.code not in spec.document.ignore]
-
-
 def validate(path: Spec | str | None, overrides: Sequence[str], *, with_data: bool) -> CheckedSpec:
+    """`build` and then all rules, with the diagnostics in the order of their places."""
     checked = build(path, overrides, with_data=with_data)
     if planner := checked.planner:
         spec = planner.spec
         warnings = [remark for remark in planner.table.remarks if remark.severity == "warning"]
-        checked.diagnostics += [*unsilenced(warnings, spec), *lint(planner, checked.supervision), *planner.errors]
+        checked.diagnostics += [
+            *unsilenced(warnings, spec),
+            *check_rules(RuleContext(planner, checked.supervision)),
+            *planner.errors,
+        ]
         checked.diagnostics += [*check_search_space(spec, overrides), *check_tuned_score(spec, checked.supervision)]
         if not with_data:
-            codes = ", ".join(dict.fromkeys(rule.code for rule in RULES if rule.needs_data))
+            codes = ", ".join(dict.fromkeys(rule.code for rule in registered_rules if rule.needs_data))
             message = f"without the data, these were not checked: files, column names and types, counts, {codes}"
             checked.diagnostics.append(spec.locate(SpecError("not-checked", message, at=("source",)), "note"))
     distinct = dict.fromkeys(checked.diagnostics)
@@ -103,10 +97,12 @@ def validate(path: Spec | str | None, overrides: Sequence[str], *, with_data: bo
 
 
 def _unknown_codes(spec: Spec) -> Iterator[Diagnostic]:
-    own = [rule.code for rule in RULES if rule.severity == "warning"]
-    codes = sorted({*own, *SOURCE_WARNINGS, *AUDIT_WARNINGS, *OTHER_WARNINGS})
+    if not spec.document.ignore:
+        return
+    own = [rule.code for rule in registered_rules if rule.severity == "warning"]
+    codes = sorted({*own, *(code for declared in registered_warning_codes for code in declared.meanings)})
     # Specs may name `not-on-service`, which only a run can find.
-    errors = {"not-on-service", *(rule.code for rule in RULES)}
+    errors = {"not-on-service", *(rule.code for rule in registered_rules)}
     for number, code in enumerate(spec.document.ignore):
         if code not in codes and code not in errors:
             message, hint = f"'{code}' is not a warning's code", alternatives(code, codes, "warnings")

@@ -19,7 +19,11 @@ EDITS = [
     (BLOCK, Edit("set", ("a", 1, "y", "n"), [1, "2"]), BLOCK.replace("'v'\n", "'v'\n      n: [1, '2']\n")),
     (BLOCK, Edit("set", ("c",), True), BLOCK + "c: true\n"),
     (BLOCK, Edit("move", ("a", 1, "y"), "q"), BLOCK.replace("- y:", "- q:")),
-    (BLOCK, Edit("move", ("a", 1), 0), "a:  # A\n  # about y\n  - y:\n      k: 'v'\n  - x  # X\n\n  - z\n# end\nb: 1\n"),
+    (
+        BLOCK,
+        Edit("move", ("a", 1), 0),
+        "a:  # A\n  # about y\n  - y:\n      k: 'v'\n  - x  # X\n\n  - z\n# end\nb: 1\n",
+    ),
     (BLOCK, Edit("insert", ("a", 1), {"n": 1}), BLOCK.replace("  # about", "  - {n: 1}\n  # about")),
     (BLOCK, Edit("insert", ("a", 3), "n"), BLOCK.replace("z\n", "z\n  - n\n")),
     (BLOCK, Edit("remove", ("a", 2)), BLOCK.replace("  - z\n", "")),
@@ -85,8 +89,8 @@ def test_an_edit_survives_json():
 @pytest.mark.parametrize("saved", SAVED_AS.values(), ids=SAVED_AS)
 def test_fix_mends_slips_that_hide_each_other(project, saved):
     steps = "transforms:\n  - btach: {sise: 2}  # pairs\n  # anew in each epoch\n  - shufle\n"
-    rest = "on_eror: skpi\ntrain: {target: 'lable', model: mpl, epocs: 2}\n"
-    spec = project.write("pipe.yaml", saved(SOURCE.replace("inline", "inlin") + steps + rest.replace("mpl", "liner")))
+    rest = "on_eror: skpi\ntrain: {target: 'lable', model: liner, epocs: 2}\n"
+    spec = project.write("pipe.yaml", saved(SOURCE.replace("inline", "inlin") + steps + rest))
     spec.chmod(0o640)
     output = project.pipe("validate", "--fix", "--strict").stdout
     steps = "transforms:\n  # anew in each epoch\n  - shuffle\n  - batch: {size: 2}  # pairs\n"
@@ -101,7 +105,7 @@ def test_fix_mends_slips_that_hide_each_other(project, saved):
     [
         ("transforms: [drop: lable]", "transforms: [drop: label]"),
         ("transforms: [select: [size, lable]]", "transforms: [select: [size, label]]"),
-        ("transforms: [rename: {lable: y}]", "transforms: [rename: {label: y}]"),
+        ("transforms: [rename: {fields: {lable: y}}]", "transforms: [rename: {fields: {label: y}}]"),
         ("transforms: [prefetch, batch: 2]", "transforms: [batch: 2, prefetch]"),
         ("transforms: [shuffle, repeat, cache]", "transforms: [cache, shuffle, repeat]"),
         ("train: {target: label, features: [label, size]}", "train: {target: label, features: [size]}"),
@@ -163,7 +167,10 @@ def test_json_and_sarif_report_a_fix_without_making_it(project):
     [change] = result["fixes"][0]["artifactChanges"]
     assert change["artifactLocation"] == {"uri": "pipe.yaml"}
     assert change["replacements"] == [
-        {"deletedRegion": {"startLine": 3, "endLine": 4}, "insertedContent": {"text": "  - shuffle  # all\n  - batch: 2"}}
+        {
+            "deletedRegion": {"startLine": 3, "endLine": 4},
+            "insertedContent": {"text": "  - shuffle  # all\n  - batch: 2"},
+        }
     ]
     assert project.json("validate", "--set", "seed=2")["diagnostics"][0]["fix"] is None
     project.pipe("validate", "--fix", "--set", "seed=2", status=2)

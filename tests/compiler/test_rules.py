@@ -1,9 +1,11 @@
-"""Each rule has a spec in rules/MODULE/ that sets it off, the output expected, and a near miss.
+"""Each rule has a spec that sets it off, the output expected, and a near miss.
 
+They are in tests/rules/MODULE/, or for a kind of data in tests/modalities/KIND/rules/.
 Run with UPDATE_EXPECTED=1 to write the expected output anew.
 """
 
 import os
+import re
 import sys
 from types import SimpleNamespace
 
@@ -11,31 +13,31 @@ import psutil
 import pytest
 from harness import CSV, HOLD_OUT, PENGUINS, ROOT, inline, numbers
 
-from pipeline_cli.compiler.rules import RULES, resources
-from pipeline_cli.compiler.rules.rule import Rule
+from pipeline_cli.compiler.rules.rule import Rule, registered_rules
+from pipeline_cli.core.registry import plugin_of
 
+RULES = [rule for rule in registered_rules if not plugin_of(rule.find)]
 EACH_RULE = pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.find.__name__)
 
 
 def case_of(rule):
-    module = rule.find.__module__.rpartition(".")[2]
-    return f"tests/rules/{module}/{rule.find.__name__}"
+    parts = rule.find.__module__.split(".")[1:]
+    return "/".join(["tests", *(parts if parts[0] == "modalities" else parts[1:]), rule.find.__name__])
 
 
 @pytest.fixture
 def at_root(project, monkeypatch):
     monkeypatch.chdir(ROOT)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=16 * 10**9))
-    for extra in ("pillow_heif", "keras_hub"):
-        monkeypatch.setitem(sys.modules, extra, None)
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
     return project
 
 
 @EACH_RULE
 def test_a_rule_says_what_is_expected(at_root, rule, monkeypatch):
-    if rule is resources.missing_sound_library:
-        monkeypatch.setitem(sys.modules, "soxr", None)
     spec = f"{case_of(rule)}.yaml"
+    for library in re.findall(r"# Without (\w+)", (ROOT / spec).read_text()):
+        monkeypatch.setitem(sys.modules, library, None)
     output, expected = at_root.pipe("validate", spec, "--strict", status=1).stdout, (ROOT / spec).with_suffix(".txt")
     if os.environ.get("UPDATE_EXPECTED"):
         expected.write_text(output)
@@ -49,7 +51,7 @@ def test_a_near_miss_raises_nothing(at_root, rule):
 
 
 def test_every_rule_is_listed():
-    modules = [module for name, module in sys.modules.items() if name.startswith("pipeline_cli.compiler.rules.")]
+    modules = [module for name, module in sys.modules.items() if re.match(r"pipeline_cli\..*\.rules\b", name)]
     assert {value for module in modules for value in vars(module).values() if isinstance(value, Rule)} == set(RULES)
 
 

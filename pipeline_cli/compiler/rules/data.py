@@ -1,46 +1,43 @@
-"""Steps that do not suit this data."""
+"""Rules that find steps which do not suit the data that they are given."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.sequence import DEFAULT_BATCH
-from pipeline_cli.compiler.plan.sizes import image_decodes, image_headers
-from pipeline_cli.compiler.rules.rule import Finding, RuleContext, rule
-from pipeline_cli.core.diagnostics import Diagnostic, shown_path
+from pipeline_cli.compiler.plan.sizes import sized_decodes
+from pipeline_cli.compiler.rules.rule import RuleContext, rule
+from pipeline_cli.core.diagnostics import Diagnostic, SpecError, shown_path
 from pipeline_cli.core.wording import counted
 from pipeline_cli.io.locations.access import is_folder, statuses_of
 from pipeline_cli.io.tables.columns import Text, factorize
-from pipeline_cli.modalities.audio.formats.audio import RESAMPLING_HINT
 from pipeline_cli.steps.base import Node
-from pipeline_cli.steps.decode import Decode
-from pipeline_cli.steps.stream.batching import Batch
-from pipeline_cli.steps.stream.shuffle import Shuffle
+from pipeline_cli.steps.decode import file_headers
 
-if TYPE_CHECKING:
-    from pipeline_cli.modalities.image.codecs.pillow import Header
-
-_MOST_CLASSES, _WINDOWS_SAMPLED, _HEADERS_SAMPLED = 25_000, 64, 5000
-_MASKS_SAMPLED = 32
+# A label with more classes than this is judged by its tenths.
+_MOST_CLASSES = 25_000
+# How many stretches of records are compared with a fair sample.
+_WINDOWS_SAMPLED = 64
+# How many files have their sizes read: a few at first, since sizes mostly differ at once, and then more.
+_HEADERS_SAMPLED = (16, 5000)
 # How much further than a fair sample a window's class shares may be from the split's.
 _TOLERATED_SKEW = 0.2
 
 
 @rule("small-shuffle-buffer", "warning", needs_data=True)
-def small_shuffle_buffer(context: RuleContext) -> Iterator[Finding]:
+def small_shuffle_buffer(context: RuleContext) -> Iterator[SpecError]:
     """The buffer is too small to mix records that are sorted by their label, or is no larger than a batch."""
     label = next(iter(context.document.train.targets)) if context.document.train else "label"
     for plan, place, node in context.nodes():
-        flow, buffer = node.before, node.step.buffer if isinstance(node.step, Shuffle) else None
+        flow, buffer = node.before, node.step.buffer_size if node.step.effect == "shuffle" else None
         records = len(flow.fit_rows)
         if buffer is None or buffer >= records or flow.batch or not flow.in_order:
             continue
-        batch = next((other.step.size for other in plan.nodes[place:] if isinstance(other.step, Batch)), None)
+        batch = next(filter(None, (other.step.batch_size for other in plan.nodes[place:])), None)
         start = f"a buffer of {buffer:,} over {records:,} records"
         hint = "Leave the buffer out: a plain `shuffle` permutes the whole split, and needs no memory."
         if label in flow.index and not flow.schema.fields[label].shape:
@@ -49,9 +46,9 @@ def small_shuffle_buffer(context: RuleContext) -> Iterator[Finding]:
                 indices, classes = indices * 10 // len(classes), list(range(10))
             if (seen := _classes_per_window(indices, buffer + (batch or DEFAULT_BATCH))) is not None:
                 message = f"{start} sorted by '{label}' gives batches of about {seen} of the {len(classes):,} classes"
-                yield Finding(node, message, hint)
+                yield context.error(node, message, hint)
         elif batch and buffer <= batch:
-            yield Finding(node, f"{start} hardly changes which of them share a batch of {batch:,}", hint)
+            yield context.error(node, f"{start} hardly changes which of them share a batch of {batch:,}", hint)
 
 
 def _classes_per_window(labels: np.ndarray, width: int) -> int | None:
@@ -65,22 +62,22 @@ def _classes_per_window(labels: np.ndarray, width: int) -> int | None:
 
 
 @rule("shape-mismatch", "error", needs_data=True)
-def batch_of_mixed_shapes(context: RuleContext) -> Iterator[Finding]:
+def batch_of_mixed_shapes(context: RuleContext) -> Iterator[SpecError]:
     """Records of different shapes meet in one batch. Up to 5,000 images of each split are looked at."""
     for split, plan in context.prepared_plans.items():
         for place, node in enumerate(plan.nodes):
-            if not isinstance(node.step, Batch) or node.step.pad_shapes or node.step.size == 1:
+            if node.step.batch_size in (None, 1) or node.step.pads_every_field:
                 continue
             sizes = node.before.batch_lengths
             if sizes is not None and not node.before.has_even_batches:
                 message = f"batches of {sizes.max()} and of {sizes.min()} records cannot be stacked in {split}"
-                yield Finding(node, message, "Give this `batch` the option `pad_shapes: true`, or remove it.")
+                yield context.error(node, message, "Give this `batch` the option `pad_shapes: true`, or remove it.")
             for name, field in node.before.schema.fields.items():
-                is_free = field.is_static or name in node.step.pad_values
+                is_free = field.is_static or name in getattr(node.step, "pad_values", ())
                 if not is_free and (example := _two_shapes(plan, plan.nodes[:place], name)):
-                    remedy = "Put a `resize` before it" if field.is_image or field.kind == "mask" else "Drop the field"
+                    remedy = field.apparent_kind.varying_size_hint or "Drop the field"
                     message = f"'{name}' cannot be batched in {split}, since {example}"
-                    yield Finding(node, message, f"{remedy}, or give `batch` the option `pad_shapes: true`.")
+                    yield context.error(node, message, f"{remedy}, or give `batch` the option `pad_shapes: true`.")
 
 
 def _two_shapes(plan: Plan, earlier: tuple[Node, ...], name: str) -> str | None:
@@ -91,69 +88,38 @@ def _two_shapes(plan: Plan, earlier: tuple[Node, ...], name: str) -> str | None:
     if isinstance(column, Text) and not flow.schema.fields[name].is_text:
         lengths = (column.ends - column.starts)[column.codes[flow.fit_rows]]
         return "its lists differ in length" if len(np.unique(lengths)) > 1 else None
-    for node, step in image_decodes(plan):
+    for node, step in sized_decodes(plan):
         reshapers = [other for other in earlier if other.traits.may_reshape and other is not node]
         is_reshaped = any(not other.traits.writes or name in other.traits.writes for other in reshapers)
         if step.output != name or node not in earlier or is_reshaped:
             continue
-        for most in (16, _HEADERS_SAMPLED):
-            sizes = {_size(header): position for position, header in image_headers(node, most).items()}
+        for most in _HEADERS_SAMPLED:
+            sizes = {
+                " x ".join(map(str, header.size)): position for position, header in file_headers(node, most).items()
+            }
             if len(sizes) > 1:
                 files = [(os.path.basename(plan.table.locate(at)[0] or "a record"), size) for size, at in sizes.items()]
                 return " and ".join(f"{file} is {size}" for file, size in files[:2])
     return None
 
 
-@rule("mask-size", "warning", needs_data=True)
-def mask_of_another_shape(context: RuleContext) -> Iterator[Diagnostic]:
-    """A mask has other proportions than its image, which a resize would hide. Up to 32 of each split are looked at."""
-    for plan in context.plans.values():
-        decodes = {step.output: node for node, step in image_decodes(plan)}
-        for name, node in decodes.items():
-            for image in node.after.schema.fields[name].follows & decodes.keys():
-                masks, images = (image_headers(it, _MASKS_SAMPLED) for it in (node, decodes[image]))
-                unlike = [at for at in masks if at in images and _differ_in_proportions(masks[at], images[at])]
-                if unlike:
-                    found, wanted = _size(masks[unlike[0]]), _size(images[unlike[0]])
-                    hint = "The image is measured upright, as EXIF turns it. `pipe audit` checks every mask."
-                    yield plan.table.fault(unlike[0], "", f"'{name}' is {found}, but its image is {wanted}", hint)
-
-
-def _differ_in_proportions(mask: Header, image: Header) -> bool:
-    return abs(mask.height * image.width / mask.width / image.height - 1) > 0.1
-
-
-def _size(header: Header) -> str:
-    return f"{header.height} x {header.width}"
-
-
-@rule("mixed-rates", "error", needs_data=True)
-def mixed_rates(context: RuleContext) -> Iterator[Finding]:
-    """Sounds differ in their rates, and `decode` has no `sample_rate`. Up to 64 are looked at."""
-    for _, _, node in context.nodes():
-        if not isinstance(node.step, Decode):
-            continue
-        examples = (node.scope.learned or {}).get("examples", ())
-        if len(examples) > 1:
-            found = " and ".join(f"{name} has {rate:,} Hz" for rate, name in examples[:2])
-            yield Finding(node, f"the sounds differ in their rates: {found}", RESAMPLING_HINT)
-
-
 @rule("empty-dataset", "error", needs_data=True)
-def empty_dataset(context: RuleContext) -> Iterator[Finding]:
+def empty_dataset(context: RuleContext) -> Iterator[SpecError]:
     """A split has no records, or a step leaves none."""
     for split, plan in context.plans.items():
         if not len(plan.rows) and plan.table.length and context.document.split:
             message = f"{split} gets none of the {counted(plan.table.length, 'record')}"
             if unit := context.document.split.unit:
                 message += f", since those with the same '{unit}' stay together"
-            yield Finding(("split", split), message, "Give it a larger share, or leave it out.")
+            yield context.error(("split", split), message, "Give it a larger share, or leave it out.")
         elif not len(plan.rows):
-            yield Finding(("source", "path", split), f"there are no records for {split}", "Check what the files hold.")
+            yield context.error(
+                ("source", "path", split), f"there are no records for {split}", "Check what the files hold."
+            )
         elif node := next(filter(_leaves_nothing, plan.nodes), None):
             noun = "batches" if node.before.batch else "records"
             message = f"'{node.step}' leaves nothing of the {node.before.count} {noun} of {split}"
-            yield Finding(node, message, "Change its options, or limit it with `splits`.")
+            yield context.error(node, message, "Change its options, or limit it with `splits`.")
 
 
 def _leaves_nothing(node: Node) -> bool:
@@ -166,8 +132,10 @@ def missing_file(context: RuleContext) -> Iterator[Diagnostic]:
     if context.document.on_error != "fail":
         return
     for plan, _, node in context.nodes():
-        if isinstance(node.step, Decode) and node.traits.opens and (origins := plan.table.origins):
-            paths = {position: str(path) for position, path in node.step.inputs(node.before, node.before.fit_rows)}
+        step, flow = node.step, node.before
+        # A step that opens files may say which, as `Decode.inputs` does.
+        if node.traits.opens and hasattr(step, "inputs") and callable(step.inputs) and (origins := plan.table.origins):
+            paths = {position: str(path) for position, path in step.inputs(flow, flow.fit_rows)}
             statuses = zip(paths.items(), statuses_of(list(paths.values())), strict=True)
             absent = [named for named, status in statuses if not status or status.is_folder]
             if absent:

@@ -1,25 +1,36 @@
-"""What a rule is, what it is given, and what it finds."""
+"""A rule is a function that reads a spec's plans and says what will go wrong. This declares and applies rules.
+
+A plugin lists its rules in `RULES`. None may import TensorFlow or the user's code.
+"""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.planner import Planner, step_keys
 from pipeline_cli.compiler.spec.document import Document
+from pipeline_cli.compiler.spec.loading import Spec
 from pipeline_cli.core.diagnostics import Diagnostic, KeyPath, Severity, SpecError
-from pipeline_cli.learning.supervision.supervision import Supervision
+from pipeline_cli.core.edits import Edit
+from pipeline_cli.core.registry import ExtensionPoint
 from pipeline_cli.steps.base import Node
+
+# When a rule is applied besides in `validate`: whenever a spec is opened, when it is opened to be run and not
+# audited, in an audit, before examples are made for a model, or on the new data of a prediction.
+Occasion = Literal["open", "load", "audit", "examples", "new data"]
 
 
 @dataclass(frozen=True)
 class RuleContext:
-    """What a rule looks at."""
+    """What a rule looks at: a spec and the plans of its splits."""
 
     planner: Planner
-    supervision: Supervision | None
+    # Learning's `Supervision`, with the features and targets, if the spec has a sound `train` section.
+    supervision: Any = None
     # A plan to check in the place of those of the spec's splits.
     only_plan: Plan | None = None
 
@@ -40,47 +51,65 @@ class RuleContext:
             return self.plans
         return {split: self.supervision.plan(self.planner, split) for split in self.plans}
 
-    def keys_of(self, node: Node) -> KeyPath:
-        """A step that another has added is found at that one."""
-        return step_keys(node.step if node.number is None else self.document.transforms[node.number], node.number)
+    def error(self, at: Node | KeyPath, message: str, hint: str, fix: Edit | None = None) -> SpecError:
+        """What a rule yields for a step or a key. A step that another has added is found at that one."""
+        if isinstance(at, Node):
+            at = step_keys(at.step if at.number is None else self.document.transforms[at.number], at.number)
+        return SpecError("", message, hint, at, fix)
 
     def nodes(self) -> Iterator[tuple[Plan, int, Node]]:
         """Every node of every split, with its plan and its place there."""
         return ((plan, place, node) for plan in self.plans.values() for place, node in enumerate(plan.nodes))
 
 
-@dataclass(frozen=True)
-class Finding:
-    at: KeyPath | Node
-    message: str
-    hint: str
+# It yields a SpecError for a place in the spec, or a Diagnostic for one in the data. Both get the rule's code.
+Finder = Callable[[RuleContext], Iterable[SpecError | Diagnostic]]
 
 
 @dataclass(frozen=True)
 class Rule:
+    """One check of a spec, made with `@rule`."""
+
     code: str
     severity: Severity
     needs_data: bool
-    find: Callable[[RuleContext], Iterable[Finding | Diagnostic]]
+    also_on: tuple[Occasion, ...]
+    find: Finder
 
     def check(self, context: RuleContext) -> list[Diagnostic]:
         """One diagnostic for each place, however many splits go through it."""
-        found: dict[object, Diagnostic] = {}
-        for finding in self.find(context):
-            if isinstance(finding, Diagnostic):
-                found[finding] = replace(finding, code=self.code, severity=self.severity)
-                continue
-            at = context.keys_of(finding.at) if isinstance(finding.at, Node) else finding.at
-            error = SpecError(self.code, finding.message, finding.hint, at)
-            found.setdefault(at, context.planner.spec.locate(error, self.severity))
-        return list(found.values())
+        by_place: dict[object, Diagnostic] = {}
+        for found in self.find(context):
+            if isinstance(found, SpecError):
+                by_place.setdefault(found.at, context.planner.spec.locate(found))
+            else:
+                by_place[found] = found
+        return [replace(found, code=self.code, severity=self.severity) for found in by_place.values()]
+
+
+registered_rules = ExtensionPoint[Rule]("rules")
 
 
 def rule(
-    code: str, severity: Severity, *, needs_data: bool = False
-) -> Callable[[Callable[[RuleContext], Iterable[Finding | Diagnostic]]], Rule]:
-    """The function's docstring is the rule's entry in the reference."""
-    return lambda find: Rule(code, severity, needs_data, find)
+    code: str, severity: Severity, *, needs_data: bool = False, also_on: Iterable[Occasion] = ()
+) -> Callable[[Finder], Rule]:
+    """Makes a function a rule. Its docstring is the rule's entry in the reference."""
+    return lambda find: Rule(code, severity, needs_data, tuple(also_on), find)
+
+
+def check_rules(
+    context: RuleContext, occasion: Occasion | None = None, rules: Iterable[Rule] = registered_rules
+) -> list[Diagnostic]:
+    """What the rules of that occasion find, or with none all rules, less the warnings that the spec ignores."""
+    has_data = all(rows is not None for rows in context.planner.rows.values())
+    if context.planner.errors:
+        context = replace(context, supervision=None)
+    due = [rule for rule in rules if (has_data or not rule.needs_data) and occasion in (None, *rule.also_on)]
+    return unsilenced((found for rule in due for found in rule.check(context)), context.planner.spec)
+
+
+def unsilenced(diagnostics: Iterable[Diagnostic], spec: Spec) -> list[Diagnostic]:
+    return [found for found in diagnostics if found.severity == "error" or found.code not in spec.document.ignore]
 
 
 def elements_text(node: Node, noun: str = "records") -> str:

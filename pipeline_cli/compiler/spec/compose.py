@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
+from pipeline_cli.compiler.spec.document import Document
 from pipeline_cli.compiler.spec.models import registered_models
 from pipeline_cli.compiler.spec.substitution import Substitution
 from pipeline_cli.compiler.spec.training import EarlyStopping, Optimizer
@@ -44,7 +45,7 @@ def compose(path: str, overrides: Sequence[str], *, with_data: bool) -> tuple[It
             value, duplicates = parse_yaml(text, "--set", os.getcwd())
             faults += duplicates
         tree = _overridden(tree, key.strip().split("."), _all_at(value, place), "")
-    return substitution.resolve_paths(substitution.expand_variables(tree)), faults
+    return substitution.resolve(tree, Document), faults
 
 
 def base_of(path: str) -> str | None:

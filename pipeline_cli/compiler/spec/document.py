@@ -24,7 +24,6 @@ from pipeline_cli.core.options import (
     unknown_name,
 )
 from pipeline_cli.core.wording import alternatives, quoted
-from pipeline_cli.modalities.image.steps.crops import antialiased
 from pipeline_cli.sources.base import AnySource
 from pipeline_cli.steps.base import Step, registered_steps
 
@@ -162,10 +161,9 @@ class Document(Options):
         return bool(self.train and self.train.model and self.train.model.backbone)
 
     @model_validator(mode="after")
-    def _antialias_for_a_pretrained_network(self) -> Self:
-        """Such networks learnt from antialiased images, and give other features for aliased ones."""
+    def _suit_steps_to_a_pretrained_network(self) -> Self:
         if self.has_backbone:
-            self.transforms[:] = map(antialiased, self.transforms)
+            self.transforms[:] = [step.for_pretrained_network() for step in self.transforms]
         return self
 
     def errors_allowed(self, records: int) -> int:

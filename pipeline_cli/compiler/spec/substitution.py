@@ -1,21 +1,34 @@
-"""Expands variables, and anchors each path at the folder of the file that holds it."""
+"""Expands a spec's variables, and makes each path absolute from the folder of the file that holds it.
+
+It goes through the tree beside the models' options, whose marks (see `core.markers`) say which are paths.
+"""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
+from pydantic.fields import FieldInfo
+
+from pipeline_cli.compiler.spec.models import Model, registered_models
 from pipeline_cli.compiler.spec.tree import Item, resolve_scalar
 from pipeline_cli.core.diagnostics import Diagnostic
+from pipeline_cli.core.markers import AsWritten, PathOption, marker_of
+from pipeline_cli.core.options import Options
 from pipeline_cli.core.redaction import hide_in_messages
+from pipeline_cli.core.registry import ExtensionPoint
 from pipeline_cli.core.variables import Reference
 from pipeline_cli.io.locations import addresses
 from pipeline_cli.io.locations.signatures import PASSWORD_HINT, has_password
+from pipeline_cli.sources.base import Source, registered_sources
+from pipeline_cli.steps.base import Step, registered_steps
 
 _VARIABLE = re.compile(r"\$(\$)?\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
-_PATH_KEYS = ("path", "root", "folder", "weights")
+_PLAIN_PATH = PathOption()
 
 
 def escape_variables(text: str) -> str:
@@ -24,6 +37,8 @@ def escape_variables(text: str) -> str:
 
 @dataclass
 class Substitution:
+    """Rewrites trees, and gathers the errors. Without data, an unset variable in a path is only noted."""
+
     with_data: bool
     diagnostics: list[Diagnostic] = field(default_factory=list)
 
@@ -32,9 +47,7 @@ class Substitution:
         if isinstance(item.value, dict):
             has_function = "function" in item.value
             expanded = {
-                key: self.expand_variables(
-                    inner, in_path or key in _PATH_KEYS, in_args or (has_function and key == "args")
-                )
+                key: self.expand_variables(inner, in_path, in_args or (has_function and key == "args"))
                 for key, inner in item.value.items()
             }
             return replace(item, value=expanded)
@@ -69,79 +82,91 @@ class Substitution:
             value = reference
         return Item(value, item.place, item.key_place, text if is_typed else None)
 
-    def absolute(self, item: Item) -> Item:
+    def absolute(self, item: Item, mark: PathOption = _PLAIN_PATH) -> Item:
         if isinstance(item.value, dict | list):
-            return _change_each(item, self.absolute)
+            return _change_each(item, lambda inner: self.absolute(inner, mark))
         if item.value in (None, "") or isinstance(item.value, bool):
             return item
+        if mark.on_disk and addresses.is_remote(str(item.value)):
+            message = "code and weights are read from a disk, not from a remote address"
+            self.diagnostics.append(item.place.diagnostic("invalid-value", message, "Copy them, and name that path."))
         if has_password(str(item.value)):
             message = "this address holds a password"
             self.diagnostics.append(item.place.diagnostic("invalid-value", message, PASSWORD_HINT))
         # A spec written on Windows should work elsewhere.
         path = str(_as_written(item).value).replace("\\", "/").replace("\0", "")
-        return replace(item, value=addresses.absolute(path, item.place.origin.folder))
+        path = addresses.absolute(path, item.place.origin.folder)
+        return item if mark.is_name and mark.is_name(str(item.value), path) else replace(item, value=path)
 
-    def _on_disk(self, item: Item) -> Item:
-        if isinstance(item.value, str) and addresses.is_remote(item.value):
-            message = "code and weights are read from a disk, not from a remote address"
-            self.diagnostics.append(item.place.diagnostic("invalid-value", message, "Copy them, and name that path."))
-        return self.absolute(item)
+    def resolve(self, item: Item, annotation: Any) -> Item:
+        """The item as a value of that type. Whatever does not fit the type is left for validation to refuse."""
+        types = list(_alternatives(annotation))
+        if container := next((it for it in types if get_origin(it) is type(item.value)), None):
+            return _change_each(item, lambda inner: self.resolve(inner, get_args(container)[-1]))
+        model = next((it for it in types if isinstance(it, type) and issubclass(it, Options)), None)
+        if model is None:
+            return self.expand_variables(item)
+        if model is Step:
+            return self._step(item)
+        if model in (Source, Model):
+            return self._options(
+                item, _options_of_type(item, registered_sources if model is Source else registered_models)
+            )
+        return self._options(item, model.model_fields, model.main)
 
-    def resolve_paths(self, spec: Item) -> Item:
-        spec = _change_key(spec, "source", self._source)
-        spec = _change_key(spec, "transforms", lambda steps: _change_each(steps, self._step))
-        return _change_key(spec, "train", self._train)
+    def _step(self, item: Item) -> Item:
+        if not isinstance(item.value, dict):
+            item = self.expand_variables(item)
+            step = registered_steps.by_name.get(item.value) if isinstance(item.value, str) else None
+            if not (step and _implied_paths(step.model_fields, {})):
+                return item
+            item = replace(item, value={step.name: Item(None, item.place, item.place)})
+        resolved = {key: self.resolve(it, registered_steps.by_name.get(key)) for key, it in item.value.items()}
+        return replace(item, value=resolved)
 
-    def _train(self, train: Item) -> Item:
-        train = _change_key(train, "target", lambda targets: _change_each(targets, _classes_as_written))
-        return _change_key(_classes_as_written(train), "model", self._model)
+    def _options(self, item: Item, options: Mapping[str, FieldInfo], main: str | None = None) -> Item:
+        given = item.value
+        if not isinstance(given, dict):
+            if given is not None and main is None:
+                return self.expand_variables(item)
+            given = {} if given is None else {main: item}
+        plain, implied = {key: inner.data() for key, inner in given.items()}, _implied_paths(options, given)
+        given = given | {key: Item(".", (given[by] if by else item).place) for key, by in implied.items()}
+        resolved = {key: self._option(inner, options.get(key), key, plain) for key, inner in given.items()}
+        # A short form stays one, unless it has gained a path.
+        return replace(item, value=resolved) if implied or isinstance(item.value, dict) else resolved.get(main, item)
 
-    def _source(self, source: Item) -> Item:
-        source = _change_key(_change_key(source, "path", self.absolute), "root", self.absolute)
-        source = self._anchored(source, "root", by="pattern")
-        for key in ("classes", "names", "missing", "path_column", "records", "index", "sheet"):
-            source = _change_key(source, key, _as_written)
-        source = _change_key(source, "columns", lambda columns: _change_each(columns, _text_default))
-        return _change_key(source, "sources", lambda parts: _change_each(parts, self._source))
+    def _option(self, item: Item, option: FieldInfo | None, key: str, beside: Mapping[str, Any]) -> Item:
+        if option is None or key == "args":
+            return self.expand_variables(item, in_args=key == "args" and "function" in beside)
+        if path := marker_of(option, PathOption):
+            return self.absolute(self.expand_variables(item, in_path=True), path)
+        item, as_written = self.resolve(item, option.annotation), marker_of(option, AsWritten)
+        return _as_written(item) if as_written and as_written.only_if(beside) else item
 
-    def _step(self, step: Item) -> Item:
-        if step.value == "decode":
-            step = replace(step, value={"decode": Item(None, step.place, step.place)})
-        step = _change_key(step, "map", lambda options: self._anchored(options, "folder", by="function"))
-        for name in ("categorize", "multi_hot"):
-            step = _change_key(step, name, lambda options: _change_key(options, "values", _as_written))
-        step = _change_key(step, "tokenize", lambda options: _change_key(options, "tokenizer", self.absolute))
-        return _change_key(step, "decode", self._decode)
 
-    def _decode(self, options: Item) -> Item:
-        if not isinstance(options.value, dict):
-            options = replace(options, value={} if options.value is None else {"format": options})
-        root = options.value.get("root") or Item(".", options.place)
-        return replace(options, value=options.value | {"root": self.absolute(root)})
+def _alternatives(annotation: Any) -> Iterator[Any]:
+    """The types in a union, without their marks."""
+    if get_origin(annotation) is Annotated:
+        yield from _alternatives(get_args(annotation)[0])
+    elif get_origin(annotation) in (Union, UnionType):
+        for part in get_args(annotation):
+            yield from _alternatives(part)
+    else:
+        yield annotation
 
-    def _weights(self, weights: Item) -> Item:
-        return weights if weights.value in ("imagenet", "none") else self._on_disk(weights)
 
-    def _model(self, model: Item) -> Item:
-        model = _change_key(model, "weights", self._weights)
-        is_pretrained = isinstance(model.value, dict) and model.data().get("type") == "pretrained"
-        model = _change_key(model, "name" if is_pretrained else "encoder", self._backbone)
-        return self._anchored(model, "folder", by="function")
+def _options_of_type(item: Item, family: ExtensionPoint[Any]) -> dict[str, FieldInfo]:
+    """Those of the item's `type`. A base for other specs may leave that to them, and can then have any type's."""
+    named = item.value.get("type") if isinstance(item.value, dict) else item
+    model = named and family.by_name.get(str(Substitution(with_data=False).expand_variables(named).value))
+    return {key: option for each in ([model] if model else family) for key, option in each.model_fields.items()}
 
-    def _backbone(self, name: Item) -> Item:
-        """A bare word is one of KerasHub's presets, unless a folder has that name."""
-        if not isinstance(name.value, str) or addresses.is_remote(name.value):
-            return name
-        folder = self.absolute(name)
-        return folder if not name.value.isidentifier() or os.path.isdir(str(folder.value)) else name
 
-    def _anchored(self, options: Item, key: str, *, by: str) -> Item:
-        """Gives `key` the folder of the file that set the option `by`, unless it has one."""
-        if not isinstance(options.value, dict) or by not in options.value:
-            return options
-        folder = options.value.get(key) or Item(".", options.value[by].place)
-        folder = self._on_disk(folder) if key == "folder" else self.absolute(folder)
-        return replace(options, value=options.value | {key: folder})
+def _implied_paths(options: Mapping[str, FieldInfo], given: Mapping[str, Item]) -> dict[str, str | None]:
+    """The paths that are left out and stand for a spec's folder, each with the option whose file decides which."""
+    marks = {key: marker_of(option, PathOption) for key, option in options.items() if key not in given}
+    return {key: mark.implied_by for key, mark in marks.items() if mark and (mark.implied or mark.implied_by in given)}
 
 
 def _as_written(item: Item) -> Item:
@@ -149,21 +174,6 @@ def _as_written(item: Item) -> Item:
     if isinstance(item.value, list):
         return _change_each(item, _as_written)
     return item if item.value is None or item.text is None else replace(item, value=item.text)
-
-
-def _classes_as_written(options: Item) -> Item:
-    return _change_key(options, "classes", _as_written)
-
-
-def _text_default(column: Item) -> Item:
-    is_text = isinstance(column.value, dict) and column.data().get("dtype") == "string"
-    return _change_key(column, "default", _as_written) if is_text else column
-
-
-def _change_key(item: Item, key: str, change: Callable[[Item], Item]) -> Item:
-    if not isinstance(item.value, dict) or key not in item.value:
-        return item
-    return replace(item, value=item.value | {key: change(item.value[key])})
 
 
 def _change_each(item: Item, change: Callable[[Item], Item]) -> Item:

@@ -1,41 +1,38 @@
-"""A `train` section that does not suit the pipeline."""
+"""Rules that find a `train` section which does not suit the pipeline."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from pipeline_cli.compiler.rules.rule import Finding, RuleContext, rule
-from pipeline_cli.compiler.spec.models import Application, Layers
-from pipeline_cli.core.diagnostics import Diagnostic, KeyPath
+from pipeline_cli.compiler.rules.rule import RuleContext, rule
+from pipeline_cli.core.diagnostics import Diagnostic, KeyPath, SpecError
+from pipeline_cli.core.edits import Edit
 from pipeline_cli.core.fields import Field, Label, comparable, label_text
-from pipeline_cli.core.wording import alternatives, counted, listing, quoted
+from pipeline_cli.core.frameworks import has_pretrained
+from pipeline_cli.core.wording import alternatives, counted, install_hint, listing, quoted
 from pipeline_cli.io.tables.columns import Dense, factorize, is_missing
+from pipeline_cli.learning.supervision.parts import future_fields
 from pipeline_cli.learning.tasks.base import Task, score_names
-from pipeline_cli.modalities.time.futures import future_fields
-from pipeline_cli.steps.computed.map import Map
 from pipeline_cli.steps.expressions.parse import finite_test, presence_test
-from pipeline_cli.steps.fields.categorize import UNSEEN_HINT, Categorize
+from pipeline_cli.steps.fields.categorize import UNSEEN_HINT
 from pipeline_cli.steps.flow import Flow
-from pipeline_cli.steps.stream.repeat import Repeat
-
-_NOUNS = {"image": "an image", "audio": "a sound", "tokens": "text", "window": "a window"}
 
 
 @rule("repeat-with-train", "error")
-def repeat_with_train(context: RuleContext) -> Iterator[Finding]:
+def repeat_with_train(context: RuleContext) -> Iterator[SpecError]:
     """A finite repeat multiplies the epochs behind the trainer's back."""
     train = context.document.train
     for _, _, node in context.nodes():
-        if train and isinstance(node.step, Repeat) and node.step.count:
-            message = f"each of the {train.epochs} epochs would make {node.step.count} passes"
-            yield Finding(node, message, "Remove `repeat`, and set `train.epochs`.")
+        if train and node.step.effect == "repeat" and node.step.repeats:
+            message = f"each of the {train.epochs} epochs would make {node.step.repeats} passes"
+            yield context.error(node, message, "Remove `repeat`, and set `train.epochs`.")
 
 
-@rule("target-in-features", "error")
-def target_in_features(context: RuleContext) -> Iterator[Finding]:
+@rule("target-in-features", "error", also_on=["examples"])
+def target_in_features(context: RuleContext) -> Iterator[SpecError]:
     """The target is listed among the features."""
     train = context.document.train
     if not train:
@@ -43,17 +40,20 @@ def target_in_features(context: RuleContext) -> Iterator[Finding]:
     for number, name in enumerate(train.features or ()):
         if name in train.targets:
             message = f"'{name}' is the target, so the model would only learn to copy it"
-            yield Finding(("train", "features", number), message, "Remove it from `features`.")
+            at = "train", "features", number
+            fix = Edit("remove", at) if set(train.features or ()) - set(train.targets) else None
+            yield context.error(at, message, "Remove it from `features`.", fix)
 
 
 @rule("target-leak", "warning")
-def target_leak(context: RuleContext) -> Iterator[Finding]:
+def target_leak(context: RuleContext) -> Iterator[SpecError]:
     """By an expression, a feature is computed from the target, or the target from one feature alone."""
     if not (supervision := context.supervision):
         return
     sources = {name: frozenset([name]) for name in context.planner.schema.fields}
     for node in context.plans["train"].nodes:
-        if not isinstance(node.step, Map):
+        # `lineage` would also follow a forecast's target to its own past, which is no leak.
+        if not hasattr(node.step, "expression_inputs"):
             continue
         for name, reads in node.step.expression_inputs(node.before).items():
             sources[name] = frozenset().union(*(sources.get(read, frozenset([read])) for read in reads))
@@ -61,15 +61,15 @@ def target_leak(context: RuleContext) -> Iterator[Finding]:
         origins = sources.get(target, frozenset())
         if len(origins) == 1 and name != target and origins <= sources.get(name, frozenset()):
             message = f"the feature '{name}' and the target both come from '{min(origins)}', so scores will flatter"
-            yield Finding(_target_keys(context, target), message, f"Drop '{name}', or list `features` without it.")
+            yield context.error(target_keys(context, target), message, f"Drop '{name}', or list `features` without it.")
 
 
-def _target_keys(context: RuleContext, target: str, *keys: str | int) -> KeyPath:
+def target_keys(context: RuleContext, target: str, *keys: str | int) -> KeyPath:
     assert context.document.train is not None
     return "train", *context.document.train.place(target, *keys)
 
 
-def _tasks(context: RuleContext) -> Iterator[tuple[Task, Field]]:
+def prepared_tasks(context: RuleContext) -> Iterator[tuple[Task, Field]]:
     """Each with its target as it is prepared."""
     if supervision := context.supervision:
         fields = supervision.plan(context.planner, "train").result.schema.fields
@@ -81,7 +81,7 @@ def _raw_targets(context: RuleContext, task: Task) -> Iterator[tuple[str, Flow]]
     if task.has_classes and not task.has_one_class:
         return
     for split, plan in context.plans.items():
-        encoders = [node for node in plan.nodes if isinstance(node.step, Categorize) and task.field in node.step.fields]
+        encoders = [node for node in plan.nodes if task.field in node.step.fields_for("categories")]
         flow = encoders[0].before if encoders else plan.result
         # A filter that only running can answer may well remove the records in doubt.
         if task.field in flow.index and flow.schema.fields[task.field].shape == () and not plan.filters_by_running:
@@ -92,7 +92,7 @@ def _rows_kept(context: RuleContext, split: str, flow: Flow) -> np.ndarray:
     return np.intersect1d(flow.fit_rows, context.plans[split].result.fit_rows, assume_unique=True)
 
 
-@rule("missing-target", "error", needs_data=True)
+@rule("missing-target", "error", needs_data=True, also_on=["examples"])
 def missing_target(context: RuleContext) -> Iterator[Diagnostic]:
     """A record has no value for the target, or an infinite one."""
     if context.supervision:
@@ -117,16 +117,16 @@ def _missing_values(context: RuleContext, task: Task) -> Iterator[Diagnostic]:
         yield context.planner.table.fault(int(bad[0]), "", message, f'Leave them out with `filter: "{test}"`.')
 
 
-@rule("unknown-class", "error", needs_data=True)
-def unknown_class(context: RuleContext) -> Iterator[Finding | Diagnostic]:
+@rule("unknown-class", "error", needs_data=True, also_on=["examples"])
+def unknown_class(context: RuleContext) -> Iterator[SpecError | Diagnostic]:
     """`class_weight`, validation or test has a class that train does not."""
-    for task, field in _tasks(context):
+    for task, field in prepared_tasks(context):
         if labels := task.labels(field):
             yield from _unknown_weights(context, task, field, labels)
             yield from _unknown_labels(context, task, labels)
 
 
-def _unknown_weights(context: RuleContext, task: Task, field: Field, labels: Sequence[Label]) -> Iterator[Finding]:
+def _unknown_weights(context: RuleContext, task: Task, field: Field, labels: Sequence[Label]) -> Iterator[SpecError]:
     names, weights = [label_text(label, field) for label in labels], task.options.class_weight
     if not isinstance(weights, dict):
         return
@@ -134,8 +134,8 @@ def _unknown_weights(context: RuleContext, task: Task, field: Field, labels: Seq
         is_truth = isinstance(labels[0], bool) and name.lower() in ("true", "false")
         if comparable(name) not in map(comparable, names) and not is_truth:
             message = f"'{task.field}' has no class '{name}' in train"
-            yield Finding(
-                _target_keys(context, task.field, "class_weight", name), message, alternatives(name, names, "classes")
+            yield context.error(
+                target_keys(context, task.field, "class_weight", name), message, alternatives(name, names, "classes")
             )
 
 
@@ -153,7 +153,7 @@ def _unknown_labels(context: RuleContext, task: Task, labels: Sequence[Label]) -
 
 
 @rule("shape-mismatch", "error")
-def features_of_other_shapes(context: RuleContext) -> Iterator[Finding]:
+def features_of_other_shapes(context: RuleContext) -> Iterator[SpecError]:
     """A feature has one shape or type in train, and another in validation or test."""
     if not context.supervision:
         return
@@ -170,100 +170,67 @@ def features_of_other_shapes(context: RuleContext) -> Iterator[Finding]:
             ]
             message = f"'{name}' is {trained} in train, but {other or 'absent'} in {split}"
             hint = "Add a step with `splits: [eval]` that gives the same, such as `center_crop` or `resize`."
-            yield Finding(shaping[-1] if shaping else ("train",), message, hint)
+            yield context.error(shaping[-1] if shaping else ("train",), message, hint)
 
 
 @rule("model-mismatch", "error")
-def model_mismatch(context: RuleContext) -> Iterator[Finding]:
+def model_mismatch(context: RuleContext) -> Iterator[SpecError]:
     """The model cannot take these features, or cannot give this target."""
     supervision, train = context.supervision, context.document.train
     if not (supervision and train):
         return
     flow = context.plans["train"].result
-    features, model = {name: flow.schema.fields[name] for name in supervision.features}, train.model
-    has_image = any(field.is_image for field in features.values())
-    prepared = supervision.plan(context.planner, "train").result.schema.fields
-    kinds = {_input_kind(prepared[name]) for name in features}
-    if model and model.needs and not kinds & {*model.needs}:
-        wanted = " or ".join(_NOUNS[kind] for kind in model.needs if kind in _NOUNS)
-        message = f"'{model.type}' needs {wanted}, but the features are {listing(supervision.features)}"
-        yield Finding(("train", "model"), message, "Use `mlp` or `linear`, or add a `decode` step.")
-    if model and model.backbone:
-        yield from _unfit_for_backbone(model.backbone, features)
+    model, prepared = train.model, supervision.plan(context.planner, "train").result.schema.fields
+    if model and (lacking := model.lacking_inputs([prepared[name] for name in supervision.features])):
+        message = f"'{model.type}' needs {' or '.join(lacking)}, but the features are {listing(supervision.features)}"
+        yield context.error(("train", "model"), message, "Use `mlp` or `linear`, or add a `decode` step.")
     if model and model.fine_tuning and model.fine_tuning.after >= train.epochs:
         message = f"all {counted(train.epochs, 'epoch')} would be over before fine-tuning began"
-        yield Finding(("train", "model", "fine_tune"), message, "Raise `epochs`, or lower `after`.")
-    for task, field in _tasks(context):
+        yield context.error(("train", "model", "fine_tune"), message, "Raise `epochs`, or lower `after`.")
+    for task, field in prepared_tasks(context):
         if needed := task.shape_needed(field):
             message = f"'{task.field}' is {flow.schema.fields[task.field]}, but {task.name} needs {needed}"
-            yield Finding(
-                _target_keys(context, task.field), message, "Set `task`, or for your own fit() use `supervised=True`."
+            yield context.error(
+                target_keys(context, task.field), message, "Set `task`, or for your own fit() use `supervised=True`."
             )
         elif model and not (model.per_pixel if task.per_pixel else model.per_record):
             message = f"'{model.type}' gives no answer for each {'pixel' if task.per_pixel else 'record'}"
-            yield Finding(("train", "model"), message, f"Leave `model` out, for the default of {task.name}.")
-        elif task.per_pixel and (len(supervision.tasks) > 1 or not (has_image or model)):
-            message = f"the mask '{task.field}' needs an image to be learnt from, and must be the only target"
-            yield Finding(_target_keys(context, task.field), message, "Train the other targets in a run of their own.")
+            yield context.error(("train", "model"), message, f"Leave `model` out, for the default of {task.name}.")
     if len(flow.batch) > 1:
-        yield Finding(("train",), "the records are batched twice", "Remove one `batch`.")
+        yield context.error(("train",), "the records are batched twice", "Remove one `batch`.")
 
 
-def _input_kind(field: Field) -> str:
-    if field.is_image:
-        return "image"
-    return "window" if field.over_rows else field.kind
-
-
-def _unfit_for_backbone(backbone: str, features: Mapping[str, Field]) -> Iterator[Finding]:
-    has_image = any(field.is_image for field in features.values())
-    for name, field in features.items():
-        if not has_image and field.kind == "tokens" and field.tokenizer != backbone:
-            message = f"'{name}' is not from the tokenizer of '{backbone}', so its ids would mean other words"
-            yield Finding(("train", "model"), message, "Name it as the `tokenizer`, or leave out `tokenize`.")
-        if field.is_image and field.scaled and not field.bounds:
-            message = f"a pretrained model scales '{name}' itself, and cannot tell how it has been scaled"
-            yield Finding(("train", "model"), message, "Give it the pixels as `decode` does.")
+@rule("missing-library", "error")
+def missing_backbone(context: RuleContext) -> Iterator[SpecError]:
+    """A pretrained model is named, and the extra that loads it is not installed."""
+    model = context.document.train and context.document.train.model
+    if model and model.backbone and not has_pretrained():
+        yield context.error(("train", "model"), "a pretrained model needs another library", install_hint("pretrained"))
 
 
 @rule("loss-mismatch", "error")
-def loss_mismatch(context: RuleContext) -> Iterator[Finding]:
+def loss_mismatch(context: RuleContext) -> Iterator[SpecError]:
     """The loss, a metric or another of a target's options does not fit it."""
     supervision, train = context.supervision, context.document.train
     if not (supervision and train):
         return
-    for task, field in _tasks(context):
+    for task, field in prepared_tasks(context):
         for keys, message, hint in task.unsuitable_options(task.labels(field)):
-            at = _target_keys(context, task.field, *keys)
+            at = target_keys(context, task.field, *keys)
             is_shared = len(supervision.tasks) > 1 and at[1] != "target"
             hint = "Make `target` a mapping, and give this to the targets that it suits." if is_shared else hint
-            yield Finding(at, message, hint)
+            yield context.error(at, message, hint)
     watched = ["loss", *score_names(supervision.tasks)]
     if train.early_stopping and train.early_stopping.metric not in watched:
         message = f"'{train.early_stopping.monitor}' is not measured in this run"
         hint = alternatives(train.early_stopping.metric, watched, "measured")
-        yield Finding(("train", "early_stopping", "monitor"), message, hint)
-
-
-@rule("double-rescale", "warning")
-def rescaled_for_model(context: RuleContext) -> Iterator[Finding]:
-    """An image is scaled, and then given to a model that scales its own input."""
-    model = context.document.train.model if context.document.train else None
-    if not (isinstance(model, Application) or (isinstance(model, Layers) and model.rescales)):
-        return
-    if "train" not in context.plans:
-        return
-    for node in context.plans["train"].nodes:
-        for name, field in node.written().items():
-            if field.is_image and field.scaled and not node.before.schema.need(name).scaled:
-                message = f"the model scales '{name}' itself from 0-255, so after this it would see a black image"
-                yield Finding(node, message, f"Remove `{node.step.name}`.")
+        yield context.error(("train", "early_stopping", "monitor"), message, hint)
 
 
 @rule("no-validation", "warning")
-def no_validation(context: RuleContext) -> Iterator[Finding]:
+def no_validation(context: RuleContext) -> Iterator[SpecError]:
     """Early stopping has no validation split to watch."""
     train = context.document.train
     if train and train.early_stopping and "validation" not in context.plans:
         message = "with no validation split, early stopping watches train, and cannot see overfitting"
-        yield Finding(("train", "early_stopping"), message, "Add `split: {train: 0.9, validation: 0.1}`.")
+        yield context.error(("train", "early_stopping"), message, "Add `split: {train: 0.9, validation: 0.1}`.")

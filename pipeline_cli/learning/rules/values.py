@@ -1,25 +1,22 @@
-"""Values that a model cannot learn from."""
+"""Rules that find values which a model cannot learn from."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.planner import step_keys
 from pipeline_cli.compiler.rules.rule import RuleContext, rule
-from pipeline_cli.core.diagnostics import Diagnostic, KeyPath, SpecError
+from pipeline_cli.core.diagnostics import Diagnostic, KeyPath
 from pipeline_cli.core.fields import comparable
 from pipeline_cli.core.wording import counted, listing, quoted
 from pipeline_cli.io.tables.columns import Column, Dense, factorize, is_missing, to_label
 from pipeline_cli.learning.supervision.supervision import unprepared
-from pipeline_cli.modalities.time.steps.carry_forward import CarryForward
 from pipeline_cli.steps.base import Node
-from pipeline_cli.steps.fields.categorize import Categorize
-from pipeline_cli.steps.fields.columns import Cast
-from pipeline_cli.steps.fields.fill import Fill
-from pipeline_cli.steps.fields.multi_hot import MultiHot, values_at
+from pipeline_cli.steps.fields.multi_hot import values_at
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.kernels import RecordError
 
@@ -38,7 +35,7 @@ _CHUNK_BYTES = 2**24
 def infinite_value(context: RuleContext) -> Iterator[Diagnostic]:
     """A feature, or a field of `fill`, has infinite values, which are filled as missing ones are."""
     train = context.document.train
-    names = [name for _, _, node in context.nodes() if isinstance(node.step, Fill) for name in node.step.fields]
+    names = [name for _, _, node in context.nodes() for name in node.step.fields_for("fill")]
     if context.supervision:
         names += context.supervision.features
     for name in dict.fromkeys(names):
@@ -50,11 +47,11 @@ def infinite_value(context: RuleContext) -> Iterator[Diagnostic]:
 
 
 def _infinite_rows(plan: Plan, name: str) -> np.ndarray:
-    fills = [it.before for it in plan.nodes if isinstance(it.step, CarryForward | Fill) and name in it.step.fields]
+    fills = [it.before for it in plan.nodes if name in it.step.fields_for("fill")]
     flow, rows = fills[0] if fills else unprepared(plan, name), plan.result.fit_rows
     field, result = flow.schema.fields.get(name), plan.result.schema.fields.get(name)
     is_category = not fills and result is not None and result.classes is not None
-    if field is None or not field.is_float or field.is_image or is_category or name not in flow.index:
+    if field is None or not field.is_float or field.is_raster or is_category or name not in flow.index:
         return rows[:0]
     column = flow.index[name]()
     if not isinstance(column, Dense) or (field.shape and column.nbytes > _LARGEST_TENSORS):
@@ -69,9 +66,10 @@ def lossy_cast(context: RuleContext) -> Iterator[Diagnostic]:
     # By the step and the field, the first row of any split.
     firsts: dict[tuple[str, str], tuple[int, RecordError]] = {}
     for plan, place, node in context.nodes():
-        if isinstance(node.step, Cast) and node.before.fits_on_index:
+        # A step offers this check by having `can_refuse` and `first_unfit`, as `cast` does.
+        if hasattr(node.step, "first_unfit") and node.before.fits_on_index:
             rows = _rows_reaching(plan, place)
-            for name in node.step.fields:
+            for name in node.written():
                 if found := _first_lossy_value(node.step, node.before, name, rows):
                     firsts[node.id, name] = min(found, firsts.get((node.id, name), found), key=lambda it: it[0])
     for row, bad in firsts.values():
@@ -85,7 +83,7 @@ def _rows_reaching(plan: Plan, place: int) -> np.ndarray:
     return np.asarray(np.intersect1d(known, plan.nodes[place].before.fit_rows))
 
 
-def _first_lossy_value(step: Cast, flow: Flow, name: str, rows: np.ndarray) -> tuple[int, RecordError] | None:
+def _first_lossy_value(step: Any, flow: Flow, name: str, rows: np.ndarray) -> tuple[int, RecordError] | None:
     field = flow.schema.fields[name]
     if name not in flow.index or not field.is_static or not step.can_refuse(name, field):
         return None
@@ -106,17 +104,14 @@ def unseen_values(context: RuleContext) -> Iterator[Diagnostic]:
         return
     plans = context.prepared_plans
     for node in plans["train"].nodes:
-        if not isinstance(node.step, Categorize):
-            continue
-        for name in node.step.fields:
+        for name in node.step.fields_for("categories"):
             if (supervision and name not in supervision.features) or (train and name in train.targets):
                 continue
             if claim := _why_unseen(plans, node, name):
                 hint = "A model learns nothing from a category that it never saw. Drop it, `tokenize` it, or `map` it."
-                error = SpecError(
-                    "", f"'{name}' is taken for a category, but {claim}", hint, _feature_keys(context, node, name)
-                )
-                yield context.planner.spec.locate(error)
+                message = f"'{name}' is taken for a category, but {claim}"
+                # Several fields may share one key, and each is to be named.
+                yield context.planner.spec.locate(context.error(_feature_keys(context, node, name), message, hint))
 
 
 @rule("unseen-values", "warning", needs_data=True)
@@ -125,16 +120,21 @@ def unseen_tags(context: RuleContext) -> Iterator[Diagnostic]:
     for split, plan in context.prepared_plans.items():
         for node in plan.nodes:
             step = node.step
-            if split == "train" or not isinstance(step, MultiHot) or step.values or not node.scope.learned:
+            if (
+                split == "train"
+                or not hasattr(step, "tags_of")
+                or getattr(step, "values", None)
+                or not node.scope.learned
+            ):
                 continue
-            for name in step.fields:
+            for name in step.fields_for("tags"):
                 if rows := _rows_of_unseen_tags(step, node, name):
                     message = f"{split} has tags in '{name}' that train lacks: {listing(list(map(quoted, rows)), 5)}"
                     hint = "They count nowhere. Mend their spelling, or list the tags that matter under `classes`."
                     yield plan.table.fault(next(iter(rows.values())), "", message, hint)
 
 
-def _rows_of_unseen_tags(step: MultiHot, node: Node, name: str) -> dict[str, int]:
+def _rows_of_unseen_tags(step: Any, node: Node, name: str) -> dict[str, int]:
     """For each such tag in a sample, a row that has it."""
     flow, fit = node.before, node.scope.learned[name]
     if name not in flow.index or fit["is_vector"]:

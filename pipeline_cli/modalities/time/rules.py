@@ -1,4 +1,4 @@
-"""Windows that would not be runs of rows in time."""
+"""Rules that find windows whose rows would not follow each other in time."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ import numpy as np
 
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.splitting.splits import is_random_for
-from pipeline_cli.compiler.rules.rule import Finding, RuleContext, rule
-from pipeline_cli.core.diagnostics import Diagnostic
+from pipeline_cli.compiler.rules.rule import RuleContext, rule
+from pipeline_cli.core.diagnostics import Diagnostic, SpecError
 from pipeline_cli.core.wording import counted, quoted
 from pipeline_cli.io.tables.columns import to_label
 from pipeline_cli.io.tables.dates.zones import date_text, duration_text
@@ -19,8 +19,8 @@ from pipeline_cli.steps.base import PREDICT
 from pipeline_cli.steps.flow import Flow
 
 
-@rule("window-split", "error")
-def window_split(context: RuleContext) -> Iterator[Finding]:
+@rule("window-split", "error", also_on=["open"])
+def window_split(context: RuleContext) -> Iterator[SpecError]:
     """A random split comes before a window, which would skip rows, and be tested on days between those it learnt."""
     split = context.document.split
     for number, step in enumerate(context.document.transforms):
@@ -31,7 +31,7 @@ def window_split(context: RuleContext) -> Iterator[Finding]:
             hint = f"Give `split` an `order_by: {step.order_by or 'FIELD'}`" + (
                 f", or hold out whole series with `group: {step.group}`." if step.group else "."
             )
-            yield Finding(("transforms", number, step.name), message, hint)
+            yield context.error(("transforms", number, step.name), message, hint)
 
 
 def _series(context: RuleContext) -> Iterator[tuple[Plan, WindowEnds, Flow, Series]]:
@@ -52,7 +52,7 @@ def _value_text(flow: Flow, name: str | None, position: int) -> str:
     return date_text(int(value), zone) if zone else quoted(value)
 
 
-@rule("window-gap", "warning", needs_data=True)
+@rule("window-gap", "warning", needs_data=True, also_on=["audit", "new data"])
 def window_gap(context: RuleContext) -> Iterator[Diagnostic]:
     """A window's `order_by` jumps by over one and a half of its usual steps, so rows are missing."""
     for plan, step, flow, series in _series(context):
@@ -70,7 +70,7 @@ def window_gap(context: RuleContext) -> Iterator[Diagnostic]:
             yield plan.table.row_fault(after, "", message, hint)
 
 
-@rule("window-repeat", "warning", needs_data=True)
+@rule("window-repeat", "warning", needs_data=True, also_on=["audit", "new data"])
 def window_repeat(context: RuleContext) -> Iterator[Diagnostic]:
     """Rows of one series have the same value of a window's `order_by`."""
     for plan, step, flow, series in _series(context):
@@ -84,7 +84,7 @@ def window_repeat(context: RuleContext) -> Iterator[Diagnostic]:
             yield plan.table.row_fault(position, "", message, hint)
 
 
-@rule("window-order", "warning", needs_data=True)
+@rule("window-order", "warning", needs_data=True, also_on=["audit", "new data"])
 def window_order(context: RuleContext) -> Iterator[Diagnostic]:
     """A window has no `order_by`, and the only date goes backwards in its rows."""
     for plan, step, flow, series in _series(context):
@@ -98,7 +98,7 @@ def window_order(context: RuleContext) -> Iterator[Diagnostic]:
                 yield plan.table.row_fault(int(series.order[places[0]]), "", message, hint)
 
 
-@rule("window-short", "warning", needs_data=True)
+@rule("window-short", "warning", needs_data=True, also_on=["audit", "new data"])
 def window_short(context: RuleContext) -> Iterator[Diagnostic]:
     """A group has too few rows in a split for one window."""
     for plan, step, flow, series in _series(context):
@@ -115,3 +115,4 @@ def window_short(context: RuleContext) -> Iterator[Diagnostic]:
 
 
 ON_SERIES = (window_gap, window_repeat, window_order, window_short)
+RULES = (window_split, *ON_SERIES)

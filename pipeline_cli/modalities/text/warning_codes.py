@@ -1,0 +1,9 @@
+"""Declares the warnings about texts."""
+
+from pipeline_cli.core.warning_codes import WarningCodes
+
+_OF_AUDIT = {
+    "text-cut": "`tokenize` cuts off part of a split's texts. `pipe run` says so too.",
+    "unknown-tokens": "Over a quarter of a held-out split's tokens are not in the vocabulary.",
+}
+WARNING_CODES = [WarningCodes("audit", _OF_AUDIT)]

@@ -1,0 +1,2 @@
+source: {type: files, path: rates}
+transforms: [decode: raw]

@@ -1,0 +1,3 @@
+source: {type: files, path: rates}
+transforms: [decode: audio]
+# Without soxr

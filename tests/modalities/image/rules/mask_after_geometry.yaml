@@ -1,0 +1,5 @@
+source: {type: files, path: ../../../../sample_data/boards/images, beside: {mask: "../masks/{stem}.png"}}
+transforms:
+  - decode
+  - random_flip
+  - decode: {format: mask, field: mask}

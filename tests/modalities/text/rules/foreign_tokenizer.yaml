@@ -1,0 +1,3 @@
+source: {type: csv, path: ../../../../sample_data/reviews/reviews.csv}
+transforms: [tokenize]
+train: {target: LABEL, model: {type: pretrained, name: "hf://distilbert/distilbert-base-uncased"}}

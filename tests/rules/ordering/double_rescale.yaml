@@ -1,2 +1,0 @@
-source: {type: image_folder, path: ../../../sample_data/shapes}
-transforms: [decode, rescale, rescale]

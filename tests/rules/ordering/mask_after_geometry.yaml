@@ -1,5 +1,0 @@
-source: {type: files, path: ../../../sample_data/boards/images, beside: {mask: "../masks/{stem}.png"}}
-transforms:
-  - decode
-  - random_flip
-  - decode: {format: mask, field: mask}

@@ -1,2 +1,0 @@
-source: {type: files, path: ../data/rates}
-transforms: [decode: audio]
