@@ -9,7 +9,6 @@ from pipeline_cli.compiler.rules.rule import RuleContext, elements_text, rule
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.edits import Edit
 from pipeline_cli.steps.base import Node
-from pipeline_cli.steps.stream.slicing import Skip, Take
 
 
 @rule("shuffle-after-batch", "warning")
@@ -29,7 +28,7 @@ def shuffle_after_batch(context: RuleContext) -> Iterator[SpecError]:
 def take_after_shuffle(context: RuleContext) -> Iterator[SpecError]:
     """`take` or `skip` after a shuffle keeps other records in each epoch, so it holds none out."""
     for plan, place, node in context.nodes():
-        if not isinstance(node.step, Take | Skip):
+        if not node.step.keeps_one_stretch:
             continue
         earlier, later = ([other.step for other in nodes] for nodes in (plan.nodes[:place], plan.nodes[place:]))
         shuffles = [number for number, step in enumerate(earlier) if step.effect == "shuffle" and step.buffer_size != 1]

@@ -14,7 +14,7 @@ from pipeline_cli.core.fields import Field, Label, comparable, label_text
 from pipeline_cli.core.frameworks import has_pretrained
 from pipeline_cli.core.wording import alternatives, counted, install_hint, listing, quoted
 from pipeline_cli.io.tables.columns import Dense, factorize, is_missing
-from pipeline_cli.learning.supervision.parts import future_fields
+from pipeline_cli.learning.supervision.futures import future_fields
 from pipeline_cli.learning.tasks.base import Task, score_names
 from pipeline_cli.steps.expressions.parse import finite_test, presence_test
 from pipeline_cli.steps.fields.categorize import UNSEEN_HINT

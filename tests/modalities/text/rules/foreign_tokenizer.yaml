@@ -1,3 +1,3 @@
 source: {type: csv, path: ../../../../sample_data/reviews/reviews.csv}
 transforms: [tokenize]
-train: {target: LABEL, model: {type: pretrained, name: "hf://distilbert/distilbert-base-uncased"}}
+train: {target: verdict, model: {type: pretrained, name: "hf://distilbert/distilbert-base-uncased"}}

@@ -1,0 +1,3 @@
+source: {type: csv, path: ../../../../sample_data/reviews/reviews.csv}
+transforms: [tokenize]
+train: {target: verdict, model: mlp}
