@@ -9,8 +9,9 @@ import tensorflow as tf
 from harness import PHOTOS, inline, noise
 from PIL import Image
 
+from pipeline_cli.adapters.tensorflow.forms.base import registered_forms
 from pipeline_cli.adapters.tensorflow.forms.nodes import in_graph
-from pipeline_cli.steps.base import registered_steps
+from pipeline_cli.steps.base import Step, registered_steps
 from pipeline_cli.steps.blocks import KEY
 from pipeline_cli.steps.expressions.dates import PARTS
 
@@ -76,15 +77,26 @@ def photos(project):
     return PHOTOS
 
 
-def test_every_map_is_tried():
+def test_every_form_is_tried():
     tried = {next(iter(step)) for step in (*IMAGE_STEPS, *TABLE_STEPS)} | {"decode"}
-    maps = {
-        step.name for step in registered_steps if "kernel" in dir(step) and step.stream is registered_steps[0].stream
-    }
-    assert maps - tried == {
-        "filter", "rand_augment", "random_erase", "mixup", "cutmix", "multi_hot",
-        "tokenize", "window", "spectrogram", "random_shift", "random_gain", "random_noise", "random_mask",
-    }  # fmt: skip
+    with_form = {step.name for step in registered_steps if any(issubclass(step, it.of) for it in registered_forms)}
+    # A step that only removes fields needs no form.
+    assert with_form | {"drop", "select"} == tried
+
+
+@pytest.mark.parametrize(
+    ("package", "formless"),
+    [
+        ("steps", {"filter", "multi_hot", "drop", "select"}),
+        ("modalities.image", {"rand_augment", "random_erase", "mixup", "cutmix"}),
+        ("modalities.text", {"tokenize"}),
+        ("modalities.time", {"window"}),
+    ],
+)
+def test_which_maps_have_no_form(package, formless):
+    own = [step for step in registered_steps if step.__module__.startswith(f"pipeline_cli.{package}.")]
+    maps = [step for step in own if step.stream is Step.stream]
+    assert {step.name for step in maps if not any(issubclass(step, it.of) for it in registered_forms)} == formless
 
 
 @pytest.mark.parametrize("step", IMAGE_STEPS, ids=str)

@@ -1,25 +1,19 @@
 """TFLite and ONNX files, called as a program without pipe would call them."""
 
-import json
-import re
 import runpy
 import shutil
 from pathlib import Path
 
 import keras
 import numpy as np
-import onnxruntime
 import pytest
-import soundfile
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
-from harness import HOLD_OUT, JOBS, PENGUINS, ROOT, SHAPES, noise, read_csv, rows
+from export_kit import EXAMPLES, FORMATS, answers, check_export_of_fixture, description, validation
+from harness import HOLD_OUT, PENGUINS, SHAPES, noise, read_csv
 
-import pipeline_cli
 from pipeline_cli.learning.learners.keras.exporting.onnx import Onnx
 
-FORMATS = pytest.mark.parametrize("format", ["tflite", "onnx"])
-EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(encoding="utf-8"), re.DOTALL)
 LAYERS = """
 import keras
 import tensorflow as tf
@@ -38,26 +32,6 @@ def odd(inputs):
 """
 
 
-def description(format, folder="run"):
-    return json.loads(Path(f"{folder}/model.{format}.json").read_bytes())
-
-
-def answers(format, features):
-    """By target."""
-    field = description(format)
-    inputs = {name: features[it["field"]] for name, it in field["inputs"].items()}
-    if format == "onnx":
-        names = list(field["outputs"])
-        found = dict(zip(names, onnxruntime.InferenceSession("run/model.onnx").run(names, inputs), strict=True))
-    else:
-        found = Interpreter("run/model.tflite").get_signature_runner()(**inputs)
-    return {it["field"]: found[name] for name, it in field["outputs"].items()}
-
-
-def validation(spec):
-    return rows(pipeline_cli.load(spec).dataset("validation", supervised=True))
-
-
 def printed_by(project, example, capsys):
     runpy.run_path(project.write("example.py", example))
     name, probability = capsys.readouterr().out.split()
@@ -70,19 +44,9 @@ def predicted(project, path):
 
 
 @FORMATS
-@pytest.mark.parametrize("fixture", ["v2", *(f"jobs/{job}" for job in JOBS if job != "folds")])
+@pytest.mark.parametrize("fixture", ["v2", "jobs/forecast", "jobs/pretrained", "jobs/segmentation", "jobs/text"])
 def test_each_kind_of_model_gives_its_own_answers(project, fixture, format):
-    project.fixture(fixture)
-    said = project.pipe("export", "run", "--format", format)
-    assert "made-up" not in said.output
-    features = validation("spec.yaml")[0][0]
-    found, expected = answers(format, features), keras.models.load_model("run/model.keras")(features)
-    for target, values in found.items():
-        np.testing.assert_allclose(values, expected[target] if len(found) > 1 else expected, rtol=1e-4, atol=1e-5)
-    facts = json.loads(Path("run/run.json").read_text())
-    assert list(found) == [it["field"] for it in facts["targets"]]
-    classes = Path("run/classes.txt")
-    assert (classes.read_text().splitlines() if classes.exists() else []) == facts["classes"]
+    check_export_of_fixture(project, fixture, format)
 
 
 def test_the_manual_s_lines_for_an_image(project, capsys):
@@ -108,17 +72,6 @@ def test_the_manual_s_lines_for_a_row_with_text(project, capsys):
     project.write("new.csv", 'text,price,shop,n\n"Arrived broken, and nobody answered.",,b,50\n')
     example = EXAMPLES[1].replace('"price": 25.0', '"price": np.nan, "shop": "b", "n": 50')
     assert predicted(project, "new.csv") == printed_by(project, example, capsys)
-
-
-def test_the_manual_s_lines_for_a_sound(project):
-    project.fixture("jobs/audio")
-    project.pipe("export", "run", "--format", "onnx")
-    log_mel = runpy.run_path(project.write("example.py", EXAMPLES[2]))["log_mel"]
-    decode, step, normalize = description("onnx")["inputs"]["spectrogram"]["steps"]
-    samples, fitted = soundfile.read("data/high/1.wav", dtype="f4")[0], normalize["fitted"]["spectrogram"]
-    mels = (log_mel(samples, decode["sample_rate"], step) - fitted["mean"]) * fitted["factor"]
-    [found] = answers("onnx", {"spectrogram": mels[None]})["label"]
-    assert found.max() == pytest.approx(float(read_csv("predictions.csv")[0]["probability"]), abs=1e-3)
 
 
 @FORMATS

@@ -6,33 +6,21 @@ from collections.abc import Iterable
 
 import tensorflow as tf
 
-from pipeline_cli.adapters.tensorflow.forms import decoding, table_steps
+from pipeline_cli.adapters.tensorflow.forms.base import form_of
 from pipeline_cli.core.frameworks import Tensor
-from pipeline_cli.io.tables.dates.zones import UTC
-from pipeline_cli.modalities.image.forms import steps as image_steps
-from pipeline_cli.modalities.image.steps.base import ImageStep
 from pipeline_cli.steps.base import Node
 from pipeline_cli.steps.blocks import KEY, Record
-from pipeline_cli.steps.computed.map import Map
-from pipeline_cli.steps.decode import Decode
 
 
 def has_graph_form(node: Node) -> bool:
-    step = node.step
-    if isinstance(step, Decode):
-        is_plain = step.palette == "colors" and not step.encoding
-        return step.format in decoding.FORMATS and is_plain
-    if isinstance(step, ImageStep):
-        return isinstance(step, image_steps.STEPS) and not step.boxes
-    if isinstance(step, Map) and step.fields:
-        parts = (part for term in step.terms(node.before)[0].values() for part in term.walk())
-        return all(part.value[1] == UTC for part in parts if part.op == "calendar")
-    if isinstance(step, Map):
-        return not step.numpy
-    return not node.written() or table_steps.has_form(step)
+    """Whether `in_graph` can run it."""
+    # A user's function may have outputs that are not known yet.
+    only_removes = not node.written() and not node.step.user_function
+    return only_removes or form_of(node.step, node) is not None
 
 
 def in_graph(nodes: Iterable[Node], record: Record, seed: int) -> Record:
+    """The record, or the batch, after these nodes."""
     for node in nodes:
         results = _applied(node, record, seed) if node.written() else {}
         written = {name: tf.convert_to_tensor(results[name]) for name in node.written()}
@@ -47,14 +35,13 @@ def _applied(node: Node, record: Record, seed: int) -> Record:
     step, reads, takes, depth = node.step, node.traits.reads, node.traits.takes, record[KEY].shape.rank
     record = {name: value for name, value in record.items() if reads is None or name in reads or name == KEY}
 
-    def apply(values: Record) -> Record:
-        if isinstance(step, Decode):
-            return decoding.apply(step, node, values, seed)
-        if isinstance(step, ImageStep):
-            return image_steps.apply(step, node, values, seed)
-        return table_steps.apply(step, node, values, seed)
+    form = form_of(step, node)
+    assert form is not None
 
-    if takes == "element" or depth == (takes == "batch"):
+    def apply(values: Record) -> Record:
+        return form.apply(step, node, values, seed)
+
+    if takes == "element" or depth == (1 if takes == "batch" else 0):
         return apply(record)
     if not depth:
         return {name: tf.squeeze(it, 0) for name, it in apply({n: it[None] for n, it in record.items()}).items()}

@@ -1,4 +1,4 @@
-"""A record's random draws."""
+"""A record's random draws in TensorFlow's ops, with the same bits as `steps/randomness.py`."""
 
 from __future__ import annotations
 

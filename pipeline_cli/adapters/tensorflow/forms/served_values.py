@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from pipeline_cli.core.fields import Field, label_text
 from pipeline_cli.core.frameworks import Tensor
+from pipeline_cli.core.kinds import VALUE
 from pipeline_cli.core.options import Scalar
 from pipeline_cli.io.tables.cells import spelling
 from pipeline_cli.io.tables.markers import MISSING
@@ -22,6 +23,8 @@ from pipeline_cli.sources.csv.source import DelimitedSource
 
 @dataclass(frozen=True)
 class ServedValue:
+    """How the source reads one field: whether from delimited text, what marks a gap there, and what fills it."""
+
     field_spec: Field
     is_delimited: bool = False
     markers: tuple[str, ...] = ()
@@ -75,7 +78,7 @@ def served_values(source: Source, fields: Mapping[str, Field]) -> dict[str, Serv
     """For the fields whose values the source reads from its files."""
     served = {}
     for name, field in fields.items():
-        if field.kind != "value":
+        if field.kind != VALUE:
             continue
         served[name] = ServedValue(field)
         if isinstance(reader := _reader_of(source, name, fields), DelimitedSource):

@@ -1,20 +1,20 @@
-"""The steps on plain values, each on a batch, and a user's function on whatever it is given."""
+"""The forms of the steps that suit any kind of data. Each takes a batch, and a user's function whatever it asks for."""
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from pipeline_cli.adapters.tensorflow.forms.base import Form
 from pipeline_cli.adapters.tensorflow.forms.expressions import evaluate
 from pipeline_cli.adapters.tensorflow.forms.randomness import random_bits
 from pipeline_cli.core.fields import Field, Label
 from pipeline_cli.core.frameworks import Tensor
 from pipeline_cli.io.tables.columns import to_bytes
-from pipeline_cli.modalities.image.steps.rescale import Rescale
-from pipeline_cli.steps.base import Node, Step
+from pipeline_cli.io.tables.dates.zones import UTC
+from pipeline_cli.steps.base import Node
 from pipeline_cli.steps.blocks import KEY, Record
 from pipeline_cli.steps.computed.functions import SEED, as_declared
 from pipeline_cli.steps.computed.map import Map
@@ -24,28 +24,10 @@ from pipeline_cli.steps.fields.fill import Fill
 from pipeline_cli.steps.fields.normalize import Normalize
 
 
-@functools.singledispatch
-def apply(step: Step, node: Node, record: Record, seed: int) -> Record:
-    raise NotImplementedError(step.name)
-
-
-def has_form(step: Step) -> bool:
-    return apply.dispatch(type(step)) is not apply.dispatch(Step)
-
-
-@apply.register
 def _rename(step: Rename, node: Node, record: Record, seed: int) -> Record:
     return {new: record[old] for old, new in step.fields.items()}
 
 
-@apply.register
-def _rescale(step: Rescale, node: Node, record: Record, seed: int) -> Record:
-    fields = node.before.schema.fields
-    scaled = {name: tf.cast(record[name], tf.float32) * step.factor(fields[name]) for name in step.fields}
-    return {name: values + step.offset for name, values in scaled.items()} if step.offset else scaled
-
-
-@apply.register
 def _map(step: Map, node: Node, record: Record, seed: int) -> Record:
     if not step.function:
         for name, term in step.terms(node.before)[0].items():
@@ -56,7 +38,14 @@ def _map(step: Map, node: Node, record: Record, seed: int) -> Record:
     return as_declared(step.traced(node.before).call(record), node.written_elements())
 
 
-@apply.register
+def _covers_map(step: Map, node: Node) -> bool:
+    """TensorFlow runs no NumPy function, and knows no time zones."""
+    if not step.fields:
+        return not step.numpy
+    parts = (part for term in step.terms(node.before)[0].values() for part in term.walk())
+    return all(part.value[1] == UTC for part in parts if part.op == "calendar")
+
+
 def _fill(step: Fill, node: Node, record: Record, seed: int) -> Record:
     def filled(values: Tensor, fit: Any) -> Tensor:
         if values.dtype == tf.string:
@@ -68,7 +57,6 @@ def _fill(step: Fill, node: Node, record: Record, seed: int) -> Record:
     return {name: filled(record[name], node.scope.learned[name]) for name in step.fields}
 
 
-@apply.register
 def _normalize(step: Normalize, node: Node, record: Record, seed: int) -> Record:
     def normalized(values: Tensor, fit: Any) -> Tensor:
         mean, factor = step.constants(values.dtype.name, fit)
@@ -77,15 +65,14 @@ def _normalize(step: Normalize, node: Node, record: Record, seed: int) -> Record
     return {name: normalized(record[name], node.scope.learned[name]) for name in step.fields}
 
 
-@apply.register
 def _categorize(step: Categorize, node: Node, record: Record, seed: int) -> Record:
     results = {}
     for name in step.fields:
         classes = node.scope.learned[name]
         indices = _look_up(record[name], classes)
-        results[name] = (
-            tf.one_hot(indices, len(classes) + (name not in node.scope.targets)) if step.one_hot else indices
-        )
+        # A feature has one more place, for values that train never had.
+        width = len(classes) if name in node.scope.targets else len(classes) + 1
+        results[name] = tf.one_hot(indices, width) if step.one_hot else indices
     return results
 
 
@@ -107,7 +94,6 @@ def _look_up(values: Tensor, classes: list[Label]) -> Tensor:
     return tf.where(tf.gather(known[order], places) == values, found, len(classes))
 
 
-@apply.register
 def _cast(step: Cast, node: Node, record: Record, seed: int) -> Record:
     results, checks = {}, []
     for name, dtype in step.fields.items():
@@ -136,3 +122,13 @@ def _fits(step: Cast, name: str, field: Field, given: Tensor, number: Tensor) ->
     if number.dtype.is_integer:
         return is_kept & (after < float(number.dtype.max + 1)) & (tf.cast(after, number.dtype) == number)
     return is_kept & ~((tf.abs(after - before) >= 1) & (tf.abs(before) <= 2.0**53))
+
+
+TABLE_FORMS = [
+    Form(Rename, _rename),
+    Form(Map, _map, _covers_map),
+    Form(Fill, _fill),
+    Form(Normalize, _normalize),
+    Form(Categorize, _categorize),
+    Form(Cast, _cast),
+]

@@ -58,7 +58,7 @@ CLASSES = {
     """,
 }
 # Base classes and wrappers, which a spec cannot use.
-_ABSTRACT = ("Layer", "Optimizer", "LossScaleOptimizer")
+ABSTRACT = ("Layer", "Optimizer", "LossScaleOptimizer")
 
 
 def class_name(module: str, name: str) -> str:
@@ -80,7 +80,7 @@ def installed_classes(module: str) -> list[str]:
     # Without -P, a keras.py in the current folder would be run.
     command = [sys.executable, "-P", "-c", f"import keras; print(*dir(keras.{module}))"]
     names = subprocess.run(command, capture_output=True, text=True, check=False).stdout.split()
-    return [name for name in names if name[0].isupper() and name not in _ABSTRACT]
+    return [name for name in names if name[0].isupper() and name not in ABSTRACT]
 
 
 def _is_other_release() -> bool:

@@ -1,4 +1,4 @@
-"""`images/resampling.py` in TensorFlow's ops, for one image.
+"""Resizes one image in TensorFlow's ops, to the same pixels as `pixels/resampling.py`.
 
 `tf.image.resize` has the same filters, but OpenCV and Pillow work on 8-bit pixels in fixed point. Rounding otherwise
 moves many pixels by one level, which can move a network's probabilities by a few hundredths.

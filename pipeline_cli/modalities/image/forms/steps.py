@@ -1,4 +1,4 @@
-"""The image steps. Each works on a batch of one, as [1, height, width, channels]."""
+"""The image steps in TensorFlow's ops. Each works on a batch of one, as [1, height, width, channels]."""
 
 from __future__ import annotations
 
@@ -18,8 +18,6 @@ from pipeline_cli.modalities.image.steps.crops import RandomResizedCrop, RegionS
 from pipeline_cli.steps.base import Node
 from pipeline_cli.steps.blocks import KEY, Record
 
-STEPS = (RegionStep, RandomFlip, RandomRotate, RandomColor)
-
 
 def apply(step: ImageStep, node: Node, record: Record, seed: int) -> Record:
     draws, results = uniform(record[KEY], seed, node.id, step.draws), {}
@@ -29,21 +27,19 @@ def apply(step: ImageStep, node: Node, record: Record, seed: int) -> Record:
         images = tf.ensure_shape(record[name][None, ..., None] if is_flat else record[name][None], [None] * 4)
         if isinstance(step, RegionStep):
             box = window(step, tf.shape(images)[1], tf.shape(images)[2], draws)
-            images = finished(step, cut(images, box), is_mask=is_mask, blank=field.blank)
+            images = finished(step, cut(images, box), is_mask=is_mask, blank=field.kind.blank)
         elif isinstance(step, RandomFlip):
             images = _flipped(step, images, draws)
         elif isinstance(step, RandomRotate):
             images = _rotated(step, images, draws, is_mask=is_mask)
-        elif isinstance(step, RandomColor):
-            images = images if is_mask else _recolored(step, images, field, draws)
-        else:
-            raise NotImplementedError(step.name)
+        elif isinstance(step, RandomColor) and not is_mask:
+            images = _recolored(step, images, field, draws)
         results[name] = images[0, ..., 0] if is_flat else images[0]
     return results
 
 
 def window(step: RegionStep, height: Tensor, width: Tensor, draws: list[Tensor]) -> Tensor:
-    """Top, left, height and width."""
+    """The part of the image that the step keeps: top, left, height and width."""
     sides, inner = tf.stack([height, width]), step.size
     exact = tf.cast(sides, tf.float64)
     if isinstance(step, Resize):

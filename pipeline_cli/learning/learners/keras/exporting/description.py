@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import PurePosixPath
 from typing import Any
 
 from pipeline_cli.adapters.tensorflow.forms.served_values import served_values
@@ -14,11 +15,7 @@ from pipeline_cli.learning.learners.keras.exporting.quantizing import Quantizati
 from pipeline_cli.learning.runs.trained import TrainedRun
 from pipeline_cli.learning.tasks.base import Task
 from pipeline_cli.learning.tasks.thresholds import thresholds_of
-from pipeline_cli.modalities.image.steps.rescale import Rescale
-from pipeline_cli.modalities.text.steps.tokenize import Tokenize
-from pipeline_cli.steps.base import FieldsStep, Node
-from pipeline_cli.steps.decode import Decode
-from pipeline_cli.steps.fields.normalize import Normalize
+from pipeline_cli.steps.base import Node
 
 FORMAT_VERSION = 1
 
@@ -27,11 +24,12 @@ def files_beside(conversion: Conversion, quantization: Quantization | None, mode
     """The text of each, by its name."""
     run = conversion.run
     plan = run.prediction_plan(run.engine(None))
-    files, tokenizer_files = dict[str, str](), dict[str, str]()
+    files, file_names = dict[str, str](), dict[str, str]()
     for node in plan.nodes:
-        if isinstance(node.step, Tokenize):
-            name = tokenizer_files[node.id] = f"tokenizer_{len(files) + 1}.json" if files else "tokenizer.json"
-            files[name] = node.step.definition(node.scope.learned)
+        if (text := node.step.exported_file(node)) is not None:
+            first = PurePosixPath(node.step.exported_options(node)["file"])
+            file_names[node.id] = f"{first.stem}_{len(files) + 1}{first.suffix}" if files else first.name
+            files[file_names[node.id]] = text
     if classes := next((task.target.classes for task in run.tasks if task.has_classes), None):
         files["classes.txt"] = "".join(" ".join(name.splitlines()) + "\n" for name in classes)
     inputs = {}
@@ -42,7 +40,7 @@ def files_beside(conversion: Conversion, quantization: Quantization | None, mode
             "dtype": spec.dtype.name,
             "shape": spec.shape.as_list(),
             "from": sorted(sources),
-            "steps": [_step(node, tokenizer_files.get(node.id)) for node in nodes if node.traits.kind == "map"],
+            "steps": [_step(node, file_names.get(node.id)) for node in nodes if node.traits.kind == "map"],
         }
     outputs = {}
     for task in run.tasks:
@@ -63,35 +61,16 @@ def _source_fields(run: TrainedRun, needed: frozenset[str]) -> dict[str, dict[st
     fields = {name: field for name, field in run.source_fields.items() if name in needed}
     served, described = served_values(run.spec.document.source, fields), {}
     for name, field in fields.items():
-        entry: dict[str, Any] = {"dtype": field.dtype, "kind": field.kind, "timezone": field.zone}
+        entry: dict[str, Any] = {"dtype": field.dtype, "kind": field.kind.name, "timezone": field.zone}
         if name in served:
             entry |= {"missing": served[name].markers or None, "default": served[name].default}
         described[name] = {key: value for key, value in entry.items() if value is not None}
     return described
 
 
-def _step(node: Node, tokenizer_file: str | None) -> dict[str, Any]:
-    """Its options, with those filled in that it fitted or worked out."""
-    step, learned = node.step, node.scope.learned
-    # Most options of `decode` are those of other formats.
-    options = step.model_dump(
-        mode="json", exclude={"splits", "folder", "root"}, exclude_none=True, exclude_defaults=isinstance(step, Decode)
-    )
-    if isinstance(step, Decode):
-        options |= {"format": step.format, "field": step.field, "into": step.output}
-        if rate := node.after.schema.fields[step.output].rate:
-            options["sample_rate"] = rate
-    elif isinstance(step, Tokenize):
-        options |= {"file": tokenizer_file, "length": learned["length"], "padding": learned["padding"]}
-    elif isinstance(step, Rescale):
-        options["scale"] = step.factor(node.before.schema.fields[step.fields[0]])
-    elif isinstance(step, Normalize):
-        constants = {name: step.constants("float64", learned[name]) for name in step.fields}
-        options["fitted"] = {name: {"mean": it[0].tolist(), "factor": it[1].tolist()} for name, it in constants.items()}
-    elif isinstance(step, FieldsStep) and learned:
-        options.pop("values", None)
-        options["fitted"] = {name: learned[name] for name in step.fields}
-    return {"step": step.name, **options}
+def _step(node: Node, file_name: str | None) -> dict[str, Any]:
+    described = {"step": node.step.name, **node.step.exported_options(node)}
+    return described | {"file": file_name} if file_name else described
 
 
 def _output(task: Task, shape: Sequence[int | None]) -> dict[str, Any]:

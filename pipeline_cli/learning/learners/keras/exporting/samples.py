@@ -17,7 +17,7 @@ from pipeline_cli.learning.runs.trained import TrainedRun
 from pipeline_cli.learning.supervision.examples import Examples
 from pipeline_cli.steps.blocks import Record
 
-_MADE_UP_SIZE = 32
+_MADE_UP_SIZE = 32  # of a dimension that varies
 
 
 def held_out_split(engine: Engine) -> str:
@@ -63,7 +63,7 @@ def made_up_records(fields: Mapping[str, Field], count: int) -> list[Arrays]:
             return np.full(shape, b"text", object)
         if field.is_float:
             return random.random(shape).astype(field.dtype)
-        # Any table of categories or tokens has the indices 0 and 1.
-        return random.integers(0, 256 if field.is_image and field.dtype == "uint8" else 2, shape).astype(field.dtype)
+        # Other whole numbers may index a table, which is sure to have only 0 and 1.
+        return random.integers(0, 256 if field.is_raster and field.dtype == "uint8" else 2, shape).astype(field.dtype)
 
     return one_by_one({name: values(field) for name, field in fields.items()})

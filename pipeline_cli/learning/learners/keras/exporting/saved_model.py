@@ -15,6 +15,7 @@ from pipeline_cli.compiler.passes.common import is_vectorized
 from pipeline_cli.core.diagnostics import PipeError, notices
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.frameworks import Tensor
+from pipeline_cli.core.kinds import BYTES
 from pipeline_cli.io.atomic_writes import replacing
 from pipeline_cli.io.locations.remote.mirrors import mirrored
 from pipeline_cli.learning.learners.keras.exporting.delivery import refuse_if_taken
@@ -50,7 +51,7 @@ def _from_records(run: TrainedRun) -> tuple[Callable[[Record], Tensor], dict[str
     plan = run.prediction_plan(run.engine(None))
     opened = {node.traits.opens for node in plan.nodes}
     fields = {
-        name: replace(field, kind="bytes") if name in opened else field for name, field in run.source_fields.items()
+        name: replace(field, kind=BYTES) if name in opened else field for name, field in run.source_fields.items()
     }
     taken = {name: field for name, field in fields.items() if name in (plan.fields or ())}
     served = served_values(run.spec.document.source, taken)
