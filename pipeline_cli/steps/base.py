@@ -209,6 +209,12 @@ class Step(Options):
 
     splits: _SplitChoices | None = option("Where the step applies; `eval` is validation, test and prediction.", None)
 
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        # Pydantic would only warn, and the step would then read the hook where it meant its option.
+        if taken := sorted(cls.__annotations__.keys() & vars(Step).keys() - Step.__class_vars__):
+            raise TypeError(f"{cls.__name__} needs another name for the option '{taken[0]}', which is a hook of Step")
+
     def applies_to(self, split: str) -> bool:
         if self.splits is None:
             return split == "train" or not self.train_only
@@ -261,7 +267,7 @@ class Step(Options):
         return flow
 
     def adds(self) -> Sequence[str] | None:
-        """The fields that it may create, known even if it has a mistake. None if they could be any."""
+        """The fields that it may create, known even if it has an error. None if they could be any."""
         return ()
 
     # Optimising and running.
@@ -303,6 +309,7 @@ class Step(Options):
 
     @property
     def batch_size(self) -> int | None:
+        """For a batch, how many elements it stacks."""
         return None
 
     @property
@@ -332,6 +339,7 @@ class Step(Options):
 
     @property
     def user_function(self) -> UserFunction | None:
+        """The function of the user's that it calls."""
         return None
 
     @property

@@ -27,7 +27,7 @@ class BlockKernel:
 
 @dataclass(frozen=True)
 class RecordKernel:
-    """Neighbours of this kind all finish one record before the next is begun, so few large images are held."""
+    """Neighbours of this kind all finish one record before the next is begun, so few large arrays are held."""
 
     # Takes a block's keys, so that it can draw for all of them at once.
     start: Callable[[np.ndarray], RecordFunction]

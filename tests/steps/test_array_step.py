@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from pipeline_cli.compiler.plan.sequence import ListedStep
 from pipeline_cli.core.fields import Field
@@ -45,3 +46,11 @@ def test_a_step_with_no_image_to_work_on_says_so(project):
     planner = project.load(project.photos())._engine.planner
     planner.plan("train", [ListedStep(Invert(), "invert")])
     assert [error.message for error in planner.errors] == ["'invert' has no field to work on"]
+
+
+@pytest.mark.filterwarnings("ignore:Field name")
+def test_an_option_may_not_hide_a_hook():
+    with pytest.raises(TypeError, match="another name for the option 'repeats'"):
+
+        class Echo(Invert):
+            repeats: int = 2

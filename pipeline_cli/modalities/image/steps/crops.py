@@ -17,7 +17,7 @@ from pipeline_cli.core.options import invalid, option
 from pipeline_cli.modalities.image.kinds import Mask
 from pipeline_cli.modalities.image.pixels.boxes import onto
 from pipeline_cli.modalities.image.steps.base import Change, ImageStep, Size
-from pipeline_cli.steps.base import Scope, Step
+from pipeline_cli.steps.base import Scope
 from pipeline_cli.steps.flow import Flow
 
 Method = Literal["bilinear", "nearest", "bicubic", "area", "lanczos3"]
@@ -125,13 +125,6 @@ class Resampling(RegionStep):
         if is_plain_rgb(field) and method == "bilinear" and not antialias:
             return lambda image, out: cv2.resize(image, (width, height), out)
         return lambda image, out: resized(image, height, width, method, antialias, out)
-
-
-def antialiased(step: Step) -> Step:
-    """The step with `antialias` on, if it has that option and the spec leaves it open."""
-    if isinstance(step, Resampling) and "antialias" not in step.model_fields_set:
-        return step.model_copy(update={"antialias": True})
-    return step
 
 
 class Resize(Resampling):

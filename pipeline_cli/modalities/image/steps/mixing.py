@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -83,10 +83,6 @@ class Mixing(Step):
             return run
 
         return RecordKernel(start)
-
-
-def is_mixed(steps: Iterable[Step]) -> bool:
-    return any(isinstance(step, Mixing) and step.applies_to("train") for step in steps)
 
 
 def _check_amounts(name: str, field: Field) -> None:

@@ -17,7 +17,7 @@ from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.kernels import BlockKernel, FieldAllocator
 
 
-def default_factor(field: Field) -> float:
+def _default_factor(field: Field) -> float:
     return 1 / (65535 if field.dtype == "uint16" else 255)
 
 
@@ -33,10 +33,10 @@ class Rescale(Step):
     masks: Names = option("Fields to leave as they are. They follow the images' geometry in later steps.", [])
 
     def factor(self, field: Field) -> float:
-        return default_factor(field) if self.scale is None else self.scale
+        return _default_factor(field) if self.scale is None else self.scale
 
     def implied_options(self, flow: Flow) -> dict[str, Any]:
-        factors = {default_factor(flow.schema.fields[name]) for name in self.fields}
+        factors = {_default_factor(flow.schema.fields[name]) for name in self.fields}
         return {"scale": factors.pop()} if len(factors) == 1 else {}
 
     def exported_options(self, node: Node) -> dict[str, Any]:
