@@ -6,7 +6,7 @@ from harness import CSV, PENGUINS
 from pipeline_cli.core.fields import Field
 from pipeline_cli.io.tables.columns import Dense, Text
 from pipeline_cli.io.tables.table import Table
-from pipeline_cli.learning.predicting.drift import TrainingProfile
+from pipeline_cli.learning.runs.training_profile import TrainingProfile
 
 BIRDS = pd.read_csv(PENGUINS["path"])
 

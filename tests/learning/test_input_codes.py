@@ -12,7 +12,7 @@ import pipeline_cli
 from pipeline_cli.io.locations.lookup_cache import lookup_cache
 from pipeline_cli.io.store import transient
 from pipeline_cli.learning.predicting.inputs import PredictionInput, read_input
-from pipeline_cli.learning.runs.trained import TrainedRun
+from pipeline_cli.learning.runs.run_folder import RunFolder
 
 TRAINED = {
     "grade": ["1", "2", "X"],
@@ -52,7 +52,7 @@ def as_file(frame, suffix):
 
 def seen(run, frame, suffix=None):
     given = PredictionInput([as_file(frame, suffix)]) if suffix else PredictionInput(["DataFrame"], frame=frame)
-    table, _ = read_input(TrainedRun(run), given, frozenset(frame), labelled=False)
+    table, _ = read_input(RunFolder(run).load(), given, frozenset(frame), labelled=False)
     return {name: [table.value(name, row) for row in range(table.length)] for name in frame}
 
 

@@ -1,1 +1,1 @@
-"""A finished run on new data."""
+"""Uses a finished run on new data: reads and checks the input, and then predicts or scores it."""

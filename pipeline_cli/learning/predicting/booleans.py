@@ -9,11 +9,15 @@ from pipeline_cli.io.tables.markers import FALSE_WORDS, MISSING, TRUE_WORDS, boo
 from pipeline_cli.learning.runs.trained import TrainedRun
 
 # What a cell says. The first three index the words that `text_words` gives.
-FALSE, TRUE, GAP, OTHER = range(4)
+FALSE = 0
+TRUE = 1
+GAP = 2
+OTHER = 3
 _MEANINGS = dict.fromkeys(FALSE_WORDS, FALSE) | dict.fromkeys(TRUE_WORDS, TRUE)
 
 
 def meanings(column: Column) -> np.ndarray:
+    """For each cell: FALSE, TRUE, GAP or OTHER."""
     if isinstance(column, Text):
         return np.array([_meaning(str(to_label(word))) for word in column.words()], np.int64)[column.codes]
     values = column.whole()
@@ -54,7 +58,7 @@ def respelled(run: TrainedRun, name: str, column: Column, words: tuple[str, str,
 
 
 def commoner_value(run: TrainedRun, name: str) -> bool | None:
-    """None if nothing was fitted that would tell."""
+    """A boolean field's commoner value in training. None if nothing was fitted that would tell."""
     if any(name in (step.adds() or ()) for step in run.spec.document.transforms):
         return None
     for fit in run.fitted_by_field.get(name, ()):

@@ -9,6 +9,7 @@ import numpy as np
 
 from pipeline_cli.core.diagnostics import PipeError, notices, refusal
 from pipeline_cli.core.fields import Field
+from pipeline_cli.core.kinds import VALUE
 from pipeline_cli.core.wording import counted, quoted
 from pipeline_cli.io.tables.columns import Column, Dense, Text, is_missing
 from pipeline_cli.io.tables.markers import MISSING
@@ -18,7 +19,6 @@ from pipeline_cli.learning.predicting import booleans
 from pipeline_cli.learning.predicting.codes import Codes
 from pipeline_cli.learning.runs.trained import TrainedRun
 from pipeline_cli.sources.base import Source
-from pipeline_cli.sources.csv.source import DelimitedSource
 
 
 def is_boolean(field: Field) -> bool:
@@ -40,7 +40,7 @@ def without_unusable(run: TrainedRun, source: Source, table: Table, names: Colle
                 faults.append(table.fault(row, "bad-value", message, "It held true and false in training."))
             unwanted |= unfit
         elif isinstance(column, Text) and not field.is_text and not field.shape:
-            numbers, fits = _amounts(source, column)
+            numbers, fits = _parse_numbers(source, column)
             gaps, unfit = np.isnan(numbers) & fits, ~fits & ~unwanted
             for row in np.flatnonzero(unfit).tolist():
                 message = f"{quoted(table.value(name, row))} in '{name}' is not a number"
@@ -50,7 +50,7 @@ def without_unusable(run: TrainedRun, source: Source, table: Table, names: Colle
             gaps = is_missing(column, np.arange(table.length))
         if not (labelled and name in run.supervision.targets and gaps.any()):
             continue
-        if is_boolean(field) or field.is_integer or (field.kind == "value" and booleans.has_own_gaps(run, name)):
+        if is_boolean(field) or field.is_integer or (field.kind == VALUE and booleans.has_own_gaps(run, name)):
             notices.warning("Left out %s with no value for the target '%s'.", counted(int(gaps.sum()), "record"), name)
             unwanted |= gaps
     return replace(table.only(np.flatnonzero(~unwanted)), faults=faults) if unwanted.any() else table
@@ -74,7 +74,7 @@ def with_codes_as_text(run: TrainedRun, name: str, table: Table, *, is_typed: bo
     `is_typed` says that the input's text was not made from numbers, as that of a CSV file may have been.
     """
     field, found, column = run.source_fields[name], table.fields[name], table.columns[name]
-    if not field.is_text or field.kind != "value" or not found.is_static or booleans.text_words(run, name):
+    if not field.is_text or field.kind != VALUE or not found.is_static or booleans.text_words(run, name):
         return table
     if isinstance(column, Text):
         return table if is_typed else table.plus(name, found, Codes(run, name).of_cells(column))
@@ -117,7 +117,7 @@ def _conformed_scalars(run: TrainedRun, source: Source, name: str, table: Table)
         # A column with no value has no type of its own.
         found, column = field, Text.coded(np.zeros(table.length, np.int64), [b""])
     if isinstance(column, Text) and not field.is_text:
-        numbers = _amounts(source, column)[0]
+        numbers = _parse_numbers(source, column)[0]
         whole = _whole_numbers(column) if field.is_integer and not (np.abs(numbers) < 2**53).all() else None
         column, gaps = Dense(numbers if whole is None else whole), np.isnan(numbers)
         found = replace(field, dtype=column.dtype.name)
@@ -154,14 +154,14 @@ def _whole_numbers(column: Text) -> np.ndarray | None:
         return None
 
 
-def _amounts(source: Source, column: Text) -> tuple[np.ndarray, np.ndarray]:
+def _parse_numbers(source: Source, column: Text) -> tuple[np.ndarray, np.ndarray]:
     """Text as numbers, read as a declared column of the run's CSV is, and which rows hold a number or a gap."""
     from pipeline_cli.io.tables.arrow import among, strings_to_arrow
     from pipeline_cli.io.tables.numerals import parse_numbers
 
     decimal, thousands, markers = ".", None, list(MISSING)
-    if isinstance(source, DelimitedSource):
-        decimal, thousands, markers = source.decimal or ".", source.thousands, [*MISSING, *source.missing]
+    if written := source.text_cells():
+        decimal, thousands, markers = written.decimal or ".", written.thousands, [*MISSING, *written.missing]
     cells = [word.decode(errors="replace").strip() for word in column.words()]
     words = strings_to_arrow(cells)
     values, fits = parse_numbers(words, decimal=decimal, thousands=thousands)

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from pipeline_cli.core.diagnostics import refusal
 from pipeline_cli.core.fields import Field
+from pipeline_cli.core.kinds import DATE, PATH
 from pipeline_cli.io.locations.addresses import absolute
 from pipeline_cli.io.store.entries import Draft
 from pipeline_cli.io.tables.assembly import Chunk, assemble, assembled_table
@@ -56,7 +57,7 @@ def read_frame(run: TrainedRun, frame: pd.DataFrame, keep: Collection[str], cont
     dates = {
         name: DeclaredColumn(dtype="date", timezone=field.zone)
         for name, field in context.expected.items()
-        if field.kind == "date" and name in table.fields
+        if field.kind == DATE and name in table.fields
     }
     for name in unread:
         table = table.plus(name, Field("float32"), Dense(np.broadcast_to(np.float32("nan"), len(frame))))
@@ -77,8 +78,8 @@ def _as_arrow(run: TrainedRun, name: str, values: pd.Series) -> pa.Array:
     if isinstance(values.dtype, pd.CategoricalDtype) and values.cat.categories.dtype == object:
         values = values.astype(object)
     if isinstance(values.dtype, pd.PeriodDtype):
-        values = values.dt.to_timestamp() if field and field.kind == "date" else values.map(str, na_action="ignore")
-    if field and field.kind == "path":
+        values = values.dt.to_timestamp() if field and field.kind == DATE else values.map(str, na_action="ignore")
+    if field and field.kind == PATH:
         values = values.map(lambda path: absolute(os.fspath(path)), na_action="ignore")
     elif values.dtype == object and all(isinstance(value, np.ndarray) for value in values):
         values = values.map(np.ndarray.tolist)

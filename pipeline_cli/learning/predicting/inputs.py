@@ -10,6 +10,7 @@ import numpy as np
 
 from pipeline_cli.core.diagnostics import SpecError, notices, refusal
 from pipeline_cli.core.fields import Field
+from pipeline_cli.core.kinds import DATE, PATH, VALUE
 from pipeline_cli.core.wording import alternatives, listing
 from pipeline_cli.io.locations.addresses import absolute
 from pipeline_cli.io.locations.lookup_cache import reset_lookup_cache
@@ -88,10 +89,10 @@ def read_input(
             result = result.plus(name, table.fields[name], table.columns[name])
         elif name in expected and name in table.fields:
             result = result.plus(name, *conformed(run, source, name, table, paths[0]))
-        elif field.kind == "path" and name in table.path_fields:
+        elif field.kind == PATH and name in table.path_fields:
             result = result.plus(name, field, table.columns[name])
         else:
-            blank = replace(field, kind="date" if field.zone else "value")
+            blank = replace(field, kind=DATE if field.zone else VALUE)
             result = result.plus(name, blank, _placeholder_column(field, table.length))
     return result, _kept(as_given, given.keep, paths[0])
 
@@ -157,7 +158,7 @@ def _read(
 
 def _is_all_numerals(table: Table, name: str) -> bool:
     column = table.columns.get(name)
-    if not isinstance(column, Text) or table.fields[name].shape or table.fields[name].kind != "value":
+    if not isinstance(column, Text) or table.fields[name].shape or table.fields[name].kind != VALUE:
         return False
     return column.is_compact and all(NUMERAL.fullmatch(str(to_label(word))) for word in column.words() if word)
 

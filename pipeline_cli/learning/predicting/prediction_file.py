@@ -1,4 +1,4 @@
-"""The CSV file of predictions."""
+"""Writes the CSV file of predictions, and never over a file that holds anything else."""
 
 from __future__ import annotations
 

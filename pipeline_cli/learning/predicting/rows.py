@@ -1,4 +1,4 @@
-"""Predictions as rows, one for each record of the input and in its order."""
+"""Lays predictions out as rows, one for each record of the input and in its order."""
 
 from __future__ import annotations
 
@@ -48,6 +48,8 @@ class _Unread(NamedTuple):
 
 
 class Rows:
+    """Writes a header, and then for each record its file or row number and its tasks' columns."""
+
     def __init__(
         self,
         write: WriteRows,
@@ -59,10 +61,7 @@ class Rows:
         scored_in: str | None = None,
         cell: Callable[[Any], Any] = csv_cell,
     ) -> None:
-        """`kept` has the fields of the same records that are passed on.
-
-        Scored records also get their targets, and a last column with the title `scored_in`.
-        """
+        """`kept` has fields to pass on. Scored records also get their targets, and a last column titled `scored_in`."""
         self.predicted = 0
         self._write, self._table, self._tasks, self._kept = write, table, tasks, kept
         self._probabilities, self._cell = probabilities, cell

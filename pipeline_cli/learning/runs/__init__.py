@@ -1,1 +1,1 @@
-"""Run folders: making one, and opening it again."""
+"""Run folders: what a training run saves, and how it is opened again."""

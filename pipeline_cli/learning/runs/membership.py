@@ -1,4 +1,4 @@
-"""Which records a run trained on, and which each of its splits held."""
+"""Keeps track of which records a run trained on, so that scoring can tell them from unseen ones."""
 
 from __future__ import annotations
 
@@ -21,11 +21,12 @@ from pipeline_cli.learning.supervision.supervision import Supervision
 
 @dataclass(frozen=True)
 class Membership:
+    """The hashes of the records that a run trained on, and a digest of each of its splits."""
+
     # The source's fields that the hashes are made from.
     fields: list[str]
-    # Sorted hashes.
+    # In ascending order.
     trained: np.ndarray
-    # One digest of all the records in each split.
     splits: dict[str, str]
 
     @classmethod

@@ -17,7 +17,7 @@ from pipeline_cli.io.locations.contents import Status
 from pipeline_cli.learning.snapshots.file_hashes import FileHashes
 from pipeline_cli.learning.snapshots.opened_files import opened_files
 from pipeline_cli.learning.snapshots.record_lists import count_changes
-from pipeline_cli.learning.snapshots.settings import NEUTRAL_KEYS, PATH_KEYS, beside_variables
+from pipeline_cli.learning.snapshots.settings import NEUTRAL_KEYS, beside_variables
 from pipeline_cli.learning.snapshots.snapshots import Snapshot, take_snapshot
 from pipeline_cli.learning.snapshots.user_code import code_users
 from pipeline_cli.steps.computed.imported_code import installed_code_fingerprint
@@ -26,7 +26,8 @@ from pipeline_cli.steps.computed.user_code import code_fingerprint
 # Past this, remote files are compared by their versions, since hashing them would mean fetching them.
 MOST_BYTES_HASHED = 2 * 10**9
 _NO_CHECKSUM = "-"
-# What a resumed run may change, besides its paths: the files are compared by content.
+# What a resumed run may change: its paths, since files are compared by content, and these settings.
+_PATH_KEYS = ("path", "root", "folder")
 _FREE_KEYS = NEUTRAL_KEYS | {"name", "max_errors", "train.epochs", "train.checkpoint_every", "train.tensorboard"}
 
 
@@ -142,5 +143,5 @@ def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
         yield path, value
         return
     for key, item in value.items():
-        if key not in PATH_KEYS or path.endswith(("fields", "args", "constants", "columns")):
+        if key not in _PATH_KEYS or path.endswith(("fields", "args", "constants", "columns")):
             yield from _leaves(item, f"{path}.{key}" if path else str(key))

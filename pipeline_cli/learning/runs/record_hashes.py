@@ -12,8 +12,7 @@ import numpy as np
 from pipeline_cli.compiler.passes.store_prefix import opened_fields
 from pipeline_cli.compiler.plan.dependencies import nodes_for
 from pipeline_cli.compiler.plan.plan import Plan
-from pipeline_cli.core.kinds import PATH
-from pipeline_cli.io.tables.hashing import hash_values, mix_bits
+from pipeline_cli.io.tables.hashing import mix_bits
 from pipeline_cli.learning.runs.parts import registered_parts
 from pipeline_cli.learning.snapshots.file_hashes import FileHashes
 from pipeline_cli.learning.supervision.supervision import Supervision
@@ -38,11 +37,7 @@ def hash_records(files: FileHashes, plan: Plan, supervision: Supervision, fields
     """One for each of the plan's rows, from these fields and from the files that the features are read from."""
     hashes = np.zeros(len(plan.rows), np.uint64)
     for name in fields:
-        column, field = plan.table.columns[name], plan.table.fields[name]
-        if field.kind == PATH:
-            hashes = mix_bits(hashes ^ files.of_column(column, plan.rows))
-        else:
-            hashes = mix_bits(hashes ^ hash_values(column, plan.rows, field.nbytes))
+        hashes = mix_bits(hashes ^ files.of_field(plan.table, name, plan.rows))
     nodes = _behind(plan, supervision.features)[0]
     listed = [
         (getattr(node.step, "root", None) or "", node.before.index[name]) for node in nodes for name in _opened(node)

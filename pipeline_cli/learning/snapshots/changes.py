@@ -1,4 +1,4 @@
-"""How two snapshots differ, in sentences."""
+"""Says in sentences how two snapshots differ."""
 
 from __future__ import annotations
 
@@ -15,11 +15,14 @@ from pipeline_cli.learning.snapshots.snapshots import Snapshot
 from pipeline_cli.learning.supervision.classes import ClassCounts
 
 KINDS = ("spec", "files", "schema", "records", "splits", "classes", "values")
+# As a share of the records. Less is not worth telling, unless the class is rare.
 _LEAST_SHIFT_OF_A_CLASS = 0.02
 
 
 @dataclass(frozen=True)
 class Change:
+    """One difference between two snapshots. Its `kind` is one of KINDS."""
+
     kind: str
     message: str
 

@@ -1,4 +1,4 @@
-"""Hashes of files' content, made on all cores and remembered for as long as a file's state stays the same."""
+"""Hashes files' content on all cores, and remembers each hash for as long as its file is unchanged."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ import numpy as np
 import xxhash
 
 from pipeline_cli.core.diagnostics import refusal, shown_path
+from pipeline_cli.core.kinds import PATH
 from pipeline_cli.core.threads import thread_count
 from pipeline_cli.io.locations.access import current_stamps, open_file, statuses_of, with_prefetch
 from pipeline_cli.io.locations.addresses import common_folder, is_remote
@@ -22,25 +23,33 @@ from pipeline_cli.io.store.entries import Draft, remove_entry
 from pipeline_cli.io.store.fingerprints import digest
 from pipeline_cli.io.store.store import Store
 from pipeline_cli.io.tables.columns import Column
-from pipeline_cli.io.tables.hashing import hash_bytes
+from pipeline_cli.io.tables.hashing import hash_bytes, hash_values
+from pipeline_cli.io.tables.table import Table
 from pipeline_cli.steps.decode import path_of
 
 # A file's address and state, and then its hash.
 _REMEMBERED = struct.Struct("<16sQI32s")
-_TASK_BYTES, _OPENING_BYTES, _PIECE_BYTES = 2**24, 2**16, 2**20
+# The bytes that one thread hashes at a time.
+_TASK_BYTES = 2**24
+# Opening a file costs as much as reading this many bytes.
+_OPENING_BYTES = 2**16
+_BYTES_PER_READ = 2**20
 # Less is hashed about as fast as it would be looked up.
 _FEWEST_BYTES_REMEMBERED = 2**22
+# Hashes kept of files in the same folder that were not asked for this time.
 _MOST_REMEMBERED_OF_OTHERS = 100_000
 
 
 class FileHash(NamedTuple):
+    """A file's size in bytes, and two checksums of its content."""
+
     size: int
     crc: int
     sha256: bytes
 
 
 class FileHashes:
-    """Each file is looked at once, so make a new one to see changes."""
+    """Gives the hashes of files. It looks at each file once, so make a new one to see changes."""
 
     def __init__(self, store: Store) -> None:
         self._store, self._found = store, dict[str, FileHash | None]()
@@ -65,6 +74,11 @@ class FileHashes:
                 hint = "Put it back and add --resume, or train again on the new data."
                 raise refusal("changed-file", "this file changed while the run was using it", file, hint=hint)
             self._stamps[file] = stamp
+
+    def of_field(self, table: Table, name: str, rows: np.ndarray) -> np.ndarray:
+        """One number for each row, from its value or, for a path, from the file."""
+        column, field = table.columns[name], table.fields[name]
+        return self.of_column(column, rows) if field.kind == PATH else hash_values(column, rows, field.nbytes)
 
     def of_column(self, column: Column, rows: np.ndarray, root: str = "") -> np.ndarray:
         """One number for each row, from the files that it names. Run folders keep these."""
@@ -117,7 +131,7 @@ def _hash(path: str) -> FileHash | None:
     size, crc, sha256 = 0, 0, hashlib.sha256()
     try:
         with open_file(path) as file:
-            while piece := file.read(_PIECE_BYTES):
+            while piece := file.read(_BYTES_PER_READ):
                 size, crc = size + len(piece), zlib.crc32(piece, crc)
                 sha256.update(piece)
     except (OSError, ValueError):

@@ -1,4 +1,4 @@
-"""Which files there are, with their hashes: one by one, or for very many as sums that still name a changed one."""
+"""Lists a data set's files with their hashes, and says how two such lists differ."""
 
 from __future__ import annotations
 
@@ -11,7 +11,9 @@ import xxhash
 from pipeline_cli.core.wording import counted, listing
 from pipeline_cli.io.tables.columns import to_bytes
 
-BUCKETS, _PRIME = 512, 2**61 - 1
+# A lock with too many files to list keeps sums instead, for this many groups of files, modulo a prime.
+BUCKETS = 512
+_PRIME = 2**61 - 1
 # The hash of a file that cannot be read.
 ABSENT = "0" * 24
 # A bucket's count of files, the sum of their hashes, and the sum of each hash times that of its name.
@@ -21,6 +23,8 @@ _MOST_NAMED = 10
 
 @dataclass(frozen=True)
 class FileList:
+    """Files with their hashes: one by one, or for very many as sums that can still name a changed one."""
+
     # By name, hexadecimal digits: CRC-32 and then a part of SHA-256. Some runs have only the first, or neither.
     hashes: Mapping[str, str] | None
     given_sums: Sequence[Sums] = ()

@@ -1,4 +1,4 @@
-"""The lock file: JSON with a snapshot for each spec of its folder, laid out so that a small change is a few lines."""
+"""Reads and writes pipe.lock: JSON with a snapshot for each spec, laid out so that a small change is a few lines."""
 
 from __future__ import annotations
 
@@ -18,8 +18,13 @@ from pipeline_cli.learning.snapshots.profiles import Profile
 from pipeline_cli.learning.snapshots.record_lists import BITS, RecordList
 from pipeline_cli.learning.snapshots.snapshots import Snapshot
 
-LOCK, LOCK_VERSION = "pipe.lock", 1
-_MOST_FILES_LISTED, _MOST_RECORDS_LISTED, _LINES_OF_RECORDS = 5000, 4096, 16
+LOCK = "pipe.lock"
+LOCK_VERSION = 1
+# These keep a lock small enough to commit. Past them it holds sums of the files, and a sample of the records.
+_MOST_FILES_LISTED = 5000
+_MOST_RECORDS_LISTED = 4096
+# The lines over which each split's hashes are spread.
+_LINES_OF_RECORDS = 16
 _DAMAGED_HINT = "Restore it, or delete it and run `pipe lock`."
 _Hash = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{24}$")]
 _Sums = Annotated[str, StringConstraints(pattern=r"^[0-9]{1,12}( [0-9a-f]{16}){2}$")]

@@ -1,9 +1,10 @@
-"""The files that a spec's steps open, as against those that its source reads."""
+"""Lists the files that a spec's steps open, as against those that its source reads."""
 
 from __future__ import annotations
 
 from pipeline_cli.compiler.passes.store_prefix import opened_fields
 from pipeline_cli.compiler.plan.planner import Planner
+from pipeline_cli.core.kinds import PATH
 from pipeline_cli.steps.decode import path_of
 
 
@@ -16,6 +17,6 @@ def opened_files(planner: Planner) -> dict[str, str]:
         for name in opened_fields(node):
             if name in node.before.index:
                 paths = node.before.index[name]().take(node.before.fit_rows).ravel()
-                is_whole = node.before.schema.fields[name].kind == "path"
+                is_whole = node.before.schema.fields[name].kind == PATH
                 files |= dict.fromkeys((path_of(root, path) for path in paths), "" if is_whole else root)
     return files

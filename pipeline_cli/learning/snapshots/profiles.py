@@ -1,4 +1,4 @@
-"""A field's values in a few figures, none of which is a record's own."""
+"""Describes a field's values in a few figures, none of which is a record's own, and says how they have changed."""
 
 from __future__ import annotations
 
@@ -11,16 +11,27 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, NonNegativeInt
 
 from pipeline_cli.core import fields as schema
 from pipeline_cli.core.fields import Label, comparable, label_text
+from pipeline_cli.core.kinds import BYTES, DATE, PATH, VALUE
 from pipeline_cli.core.options import Share
 from pipeline_cli.core.wording import listing, quoted
 from pipeline_cli.io.tables.columns import Column, Dense, factorize, is_missing, to_bytes
 
-_FEWEST_DESCRIBED, _MOST_CATEGORIES, _ROWS_SAMPLED = 10, 20, 2000
-# A change counts from this size, and only if chance would hardly give it.
-_SHARE_STEP, _MEAN_STEP, _SPREAD_FACTOR, _STANDARD_ERRORS = 0.05, 0.2, 1.5, 3.5
+# Figures of fewer values would give a record away.
+_FEWEST_DESCRIBED = 10
+# A field with more distinct values gets no shares. So many rows are enough to see that.
+_MOST_CATEGORIES = 20
+_ROWS_SAMPLED = 2000
+# The least changes worth telling: of a share, of a mean in standard deviations, and of a spread as a factor.
+_SHARE_STEP = 0.05
+_MEAN_STEP = 0.2
+_SPREAD_FACTOR = 1.5
+# Chance hardly ever gives a change of this many standard errors.
+_STANDARD_ERRORS = 3.5
 
 
 class Profile(BaseModel):
+    """What a lock keeps of one field: its type, its gaps, and its mean or its categories' shares."""
+
     model_config = ConfigDict(frozen=True)
 
     type: str
@@ -34,7 +45,7 @@ class Profile(BaseModel):
 
 
 def type_text(field: schema.Field) -> str:
-    return field.kind if field.kind in ("date", "path", "bytes") else str(field)
+    return field.kind.name if field.kind in (DATE, PATH, BYTES) else str(field)
 
 
 def category_hash(value: Label) -> str:
@@ -43,11 +54,11 @@ def category_hash(value: Label) -> str:
 
 
 def profile(field: schema.Field, column: Column, *, describes: bool) -> Profile:
-    if field.shape != () or field.kind == "bytes":
+    if field.shape != () or field.kind == BYTES:
         return Profile(type=type_text(field))
     rows = np.flatnonzero(~is_missing(column, np.arange(len(column))))
     plain = Profile(type=type_text(field), missing=len(column) - len(rows) or None)
-    if not describes or field.kind != "value" or len(rows) < _FEWEST_DESCRIBED:
+    if not describes or field.kind != VALUE or len(rows) < _FEWEST_DESCRIBED:
         return plain
     if isinstance(column, Dense) and field.dtype != "bool":
         return plain.model_copy(update=_moments(column.take(rows).astype(np.float64)))

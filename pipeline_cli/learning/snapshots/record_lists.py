@@ -1,4 +1,4 @@
-"""Which records each split has, as hashes. Of very many, those below a bound stand for all."""
+"""Lists each split's records as hashes, and says which came, went or moved between two such lists."""
 
 from __future__ import annotations
 
@@ -10,12 +10,16 @@ import numpy as np
 
 from pipeline_cli.core.wording import counted
 
+# The length of a record's hash.
 BITS = 40
+# From fewer sampled records, no number is estimated.
 _FEWEST_TO_ESTIMATE_BY = 16
 
 
 @dataclass(frozen=True)
 class RecordList:
+    """The hashes of each split's records. Of very many, those below a bound stand for all."""
+
     # The fields that the hashes are made from.
     fields: Sequence[str]
     # By split, sorted and distinct.

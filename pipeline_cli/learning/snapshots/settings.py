@@ -1,4 +1,4 @@
-"""A spec as flat keys of `--set`, with nothing that depends on where it lies."""
+"""Flattens a spec into the keys of `--set`, with nothing that depends on where it lies."""
 
 from __future__ import annotations
 
@@ -14,12 +14,10 @@ from pipeline_cli.core.options import Options
 from pipeline_cli.core.variables import references_in
 from pipeline_cli.io.store.fingerprints import digest
 from pipeline_cli.learning.snapshots.user_code import code_users
-from pipeline_cli.sources.inline import Inline
+from pipeline_cli.sources.base import Source
 from pipeline_cli.steps.base import Step
 from pipeline_cli.steps.computed.user_code import code_fingerprint
 
-# Files are compared by their content, so their folders may move.
-PATH_KEYS = ("path", "root", "folder")
 # These say where and how fast the work is done, or what is said of it, so a run or a search goes on under others.
 NEUTRAL_KEYS = frozenset({
     "ignore", "runtime.cluster_timeout", "runtime.device", "runtime.service", "runtime.service_timeout",
@@ -49,11 +47,12 @@ def _of_options(options: Options, prefix: str) -> Iterator[tuple[str, Any, bool]
     """Each key with its value, and whether that is the default."""
     for name, declared in type(options).model_fields.items():
         value, path = getattr(options, name), marker_of(declared, PathOption)
-        if name in PATH_KEYS or value is None:
+        # Files are compared by their content, so their folders may move.
+        if value is None or (path and not path.is_published):
             continue
         if isinstance(options, Document) and name == "transforms":
             yield from _of_steps(options)
-        elif isinstance(options, Inline) and name == "fields":
+        elif isinstance(options, Source) and name in options.data_options:
             yield prefix + name, digest(value)[:16], False
         elif path and path.is_published and isinstance(value, str) and os.path.isabs(value):
             yield prefix + name, os.path.basename(value), False

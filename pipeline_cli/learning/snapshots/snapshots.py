@@ -1,4 +1,4 @@
-"""The state of a spec and its data. A lock saves one, and a diff compares two."""
+"""Takes a snapshot of a spec and its data. A lock saves one, and a diff compares two."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.io.locations.access import check_stamps
 from pipeline_cli.io.store.fingerprints import digest_array
 from pipeline_cli.io.tables.columns import Dense
-from pipeline_cli.io.tables.hashing import hash_values, mix_bits
+from pipeline_cli.io.tables.hashing import mix_bits
 from pipeline_cli.learning.snapshots.file_hashes import FileHashes
 from pipeline_cli.learning.snapshots.file_lists import ABSENT, FileList
 from pipeline_cli.learning.snapshots.opened_files import opened_files
@@ -24,11 +24,16 @@ from pipeline_cli.learning.supervision.identifiers import why_identifier
 from pipeline_cli.sources.finding.roots import Roots
 from pipeline_cli.steps.decode import path_of
 
-_MOST_CLASSES, _FEW_CLASSES = 2000, 20
+# A snapshot counts at most this many classes,
+_MOST_CLASSES = 2000
+# and counts this many even where most have one record.
+_FEW_CLASSES = 20
 
 
 @dataclass(frozen=True)
 class Snapshot:
+    """A spec's settings, and its data's files, fields, classes and records as hashes and figures."""
+
     # Those that are not at their defaults.
     settings: Mapping[str, Any]
     # The source's records, and each split's before any step.
@@ -100,10 +105,7 @@ def _members(planner: Planner, rows: Mapping[str, np.ndarray], labels: list[str]
     fields = [name for name in table.fields if name not in labels] or list(table.fields)
     unlabelled, whole = np.zeros((2, table.length), np.uint64)
     for name in sorted(table.fields):
-        if table.fields[name].kind == "path":
-            values = files.of_column(table.columns[name], every)
-        else:
-            values = hash_values(table.columns[name], every, table.fields[name].nbytes)
+        values = files.of_field(table, name, every)
         whole = mix_bits(whole ^ values)
         if name in fields:
             unlabelled = mix_bits(unlabelled ^ values)

@@ -1,1 +1,1 @@
-"""What training needs of the records: features, targets and baselines."""
+"""Supervision: which fields are a model's features and targets, and how they are prepared."""

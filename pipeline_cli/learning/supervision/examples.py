@@ -1,4 +1,4 @@
-"""Records as features and targets."""
+"""Divides prepared records into the features and the targets that a model is given."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ from pipeline_cli.steps.blocks import Record
 
 @dataclass(frozen=True)
 class Examples:
+    """A spec's records as a model sees them. `features` and `targets` describe the fields once they are prepared."""
+
     engine: Engine
     supervision: Supervision
     features: dict[str, Field]

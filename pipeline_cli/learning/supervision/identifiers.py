@@ -1,4 +1,4 @@
-"""Fields that only tell records apart. A model would learn from them the order of the file, or nothing."""
+"""Finds ids and row numbers, from which a model would learn the order of the file, or nothing."""
 
 from __future__ import annotations
 
@@ -6,12 +6,20 @@ import re
 
 import numpy as np
 
+from pipeline_cli.core.kinds import VALUE
 from pipeline_cli.io.tables.columns import Column, Dense, factorize
 from pipeline_cli.io.tables.table import Table
 
-_ROWS_SAMPLED, _FEWEST_TO_JUDGE, _NEARLY_UNIQUE = 200_000, 8, 0.8
+# More rows would only cost time, and fewer than the second say too little.
+_ROWS_SAMPLED = 200_000
+_FEWEST_TO_JUDGE = 8
+# The share of distinct values from which a field is an id.
+_NEARLY_UNIQUE = 0.8
 # With no telling name, this many records must count exactly, or this many be distinct and close together.
-_FEWEST_COUNTING, _FEWEST_CROWDED, _WIDEST_SPACING = 50, 200, 5
+_FEWEST_COUNTING = 50
+_FEWEST_CROWDED = 200
+# The mean distance between such numbers that is still close.
+_WIDEST_SPACING = 5
 _YEARS = range(1000, 2200)
 # These match a name's words, in lower case and with single spaces.
 _ROW_NAME = re.compile(
@@ -37,7 +45,7 @@ def why_identifier(table: Table, name: str, column: Column, rows: np.ndarray, *,
 def is_lasting_id(table: Table, name: str, rows: np.ndarray) -> bool:
     """Whether the field is named as an id and tells the rows apart. A row's number would not last."""
     field, rows = table.fields[name], rows[:_ROWS_SAMPLED]
-    if field.shape or field.kind != "value" or not (field.is_text or field.is_integer):
+    if field.shape or field.kind != VALUE or not (field.is_text or field.is_integer):
         return False
     words = _words(name)
     is_named_so = _KEY_NAME.fullmatch(words) and (words == "id" or not _ROW_NAME.fullmatch(words))

@@ -10,14 +10,23 @@ import numpy as np
 from pipeline_cli.io.tables.columns import Column, Dense, is_missing
 from pipeline_cli.learning.supervision.sums import FEWEST_ROWS, find_sums
 
-_ROWS_SAMPLED, _ROWS_SCANNED, _FEWEST_TO_GET_RIGHT = 10_000, 2_000_000, 8
+# The rows that are judged, and those that are searched for rare classes to include.
+_ROWS_SAMPLED = 10_000
+_ROWS_SCANNED = 2_000_000
+# Fewer records outside the commonest class could be got right by chance.
+_FEWEST_TO_GET_RIGHT = 8
 # A leak leaves at most this share of the errors that guessing the commonest class makes.
 _ERRORS_LEFT = 0.05
-_MOST_CLASSES, _VALUES_PER_CLASS, _ROWS_PER_VALUE = 1000, 4, 4
+# Past these bounds, values name records or groups, and not classes.
+_MOST_CLASSES = 1000
+_VALUES_PER_CLASS = 4
+_ROWS_PER_VALUE = 4
 
 
 @dataclass(frozen=True)
 class Leak:
+    """Features that give the target away, with a sentence that says how."""
+
     features: tuple[str, ...]
     reason: str
 

@@ -6,10 +6,16 @@ from collections.abc import Mapping
 
 import numpy as np
 
+# Fewer rows could agree by chance.
 FEWEST_ROWS = 20
-_MOST_SUMS, _MOST_TERMS, _ROWS_SEARCHED = 5, 6, 1000
+# These bound the time that a search takes.
+_MOST_SUMS = 5
+_MOST_TERMS = 6
+_ROWS_SEARCHED = 1000
 # How many partial sums are grown: of one term, and of more. The best few of each length are verified.
-_STARTS_KEPT, _SUMS_KEPT, _SUMS_VERIFIED = 2000, 100, 10
+_STARTS_KEPT = 2000
+_SUMS_KEPT = 100
+_SUMS_VERIFIED = 10
 # Each term is a column's number and its sign.
 _Terms = frozenset[tuple[int, int]]
 
@@ -34,7 +40,7 @@ def _varies(values: np.ndarray) -> bool:
 
 
 def _search(target_values: np.ndarray, columns: list[np.ndarray]) -> _Terms | None:
-    """Grows the sums that leave least of the goal's variance. All pairs are tried, as both may dwarf the goal."""
+    """Grows the sums that leave least of the target's variance. All pairs are tried, as both may dwarf it."""
     table = np.stack([values[:_ROWS_SEARCHED] for values in (*columns, target_values)])
     table -= np.nanmedian(table, axis=1, keepdims=True)
     sums: list[_Terms] = [frozenset()]

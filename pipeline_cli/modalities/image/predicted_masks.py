@@ -18,12 +18,13 @@ from pipeline_cli.io.tables.table import Table
 from pipeline_cli.learning.runs.parts import ArrayOutput, Destination
 from pipeline_cli.learning.tasks.base import Task
 from pipeline_cli.modalities.image.codecs.pillow import read_header
+from pipeline_cli.modalities.image.merged_decodes import DecodeRegion
 from pipeline_cli.modalities.image.pixels.boxes import between_centres, onto
 from pipeline_cli.modalities.image.pixels.colors import class_colors
 from pipeline_cli.modalities.image.pixels.opencv import cv2
 from pipeline_cli.modalities.image.steps.base import ImageStep
 from pipeline_cli.modalities.image.steps.crops import RegionStep
-from pipeline_cli.steps.decode import Decode, DecodeRegion
+from pipeline_cli.steps.decode import Decode
 
 # Tells a file that may be replaced from a mask that somebody drew.
 _MARK = ("Software", "pipe predict")

@@ -7,6 +7,8 @@ from pipeline_cli.learning.tasks.base import Task
 
 
 class SegmentationRuns(RunPart):
+    """Gives a task that predicts each pixel its masks."""
+
     def array_output(self, task: Task) -> ArrayOutput | None:
         if not task.per_pixel:
             return None

@@ -19,7 +19,6 @@ from pipeline_cli.modalities.text.encoders.scripts import rough_word_count
 from pipeline_cli.modalities.text.steps.tokenize import Tokenize
 from pipeline_cli.steps.base import Step
 from pipeline_cli.steps.decode import Decode
-from pipeline_cli.steps.stream.batching import Batch
 
 # A sample tells free text from categories: these rows are compared, and the start of some has its words counted.
 _ROWS_SAMPLED = 5000
@@ -57,7 +56,7 @@ class TextFeatures(SupervisionPart):
         backbone = model.backbone if model and not any(it.is_raster for it in fields.values()) else None
         # Words that occur once teach the model what an unknown one means.
         options: dict[str, Any] = {"tokenizer": backbone} if backbone else {"min_count": 2}
-        by_length = [step.by_length for step in document.transforms if isinstance(step, Batch)]
+        by_length = [step.grouped_by_length for step in document.transforms]
         texts = [name for name in fields if name in content]
         return {name: Tokenize(field=name, into=name, pad=name not in by_length, **options) for name in texts}
 

@@ -1,4 +1,4 @@
-"""The baseline of a forecast: that nothing changes after a window's last row."""
+"""Computes a forecast's baseline, which predicts that nothing changes after a window's last row."""
 
 from __future__ import annotations
 

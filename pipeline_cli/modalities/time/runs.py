@@ -29,6 +29,8 @@ class _Profile(BaseModel):
 
 
 class ForecastRuns(RunPart):
+    """Each method does nothing for a spec with no `window`."""
+
     def record_hashes(self, plan: Plan, node: Node, hashes: np.ndarray) -> np.ndarray:
         """Mixes in the sum of each window's hashes, since two windows that end in like rows are not the same."""
         if not isinstance(node.step, Window):

@@ -1,4 +1,4 @@
-"""The time between the rows that a forecast was trained on, and the check that new data has the same.
+"""Records the time between the rows that a forecast was trained on, and checks that new data has the same.
 
 A model that has learnt tomorrow from the last 7 days gives nonsense for 7 weeks. Gaps, weekends and months of
 uneven length are no other step, so a series is refused only if most of its steps are unlike training's.
