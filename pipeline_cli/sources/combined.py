@@ -1,4 +1,4 @@
-"""Sources made of other sources."""
+"""The sources `concat` and `zip`, which put the records of other sources end to end or side by side."""
 
 from __future__ import annotations
 

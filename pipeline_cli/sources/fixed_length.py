@@ -1,3 +1,5 @@
+"""The `fixed_length` source, which cuts binary files into records of one size."""
+
 from __future__ import annotations
 
 from collections.abc import Sequence

@@ -1,3 +1,5 @@
+"""The `inline` source, whose records are written in the spec."""
+
 from __future__ import annotations
 
 from typing import Any, Literal

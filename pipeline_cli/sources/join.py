@@ -1,4 +1,4 @@
-"""A table beside the main one, matched by key."""
+"""The `join` source, which adds to each record the fields of the row with the same key in other tables."""
 
 from __future__ import annotations
 

@@ -1,3 +1,5 @@
+"""The `manifest` source, which reads a CSV file whose rows name other files."""
+
 from __future__ import annotations
 
 import os

@@ -1,3 +1,5 @@
+"""The `webdataset` source, which reads records from the members of tar files."""
+
 from __future__ import annotations
 
 import functools

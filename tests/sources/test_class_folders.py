@@ -1,22 +1,30 @@
 """Folders among the class folders that are no classes."""
 
+import functools
+
 import numpy as np
 import pytest
+from harness import ROOT
 
 import pipeline_cli
+from pipeline_cli.sources.base import registered_sources
+from pipeline_cli.sources.class_folders import ClassFolders
 
-KINDS = {"image_folder": "png", "audio_folder": "wav", "text_folder": "txt"}
+KINDS = [name for name, source in registered_sources.by_name.items() if issubclass(source, ClassFolders)]
+
+
+@functools.cache
+def example_file(kind):
+    """The suffix and the content of a file that the source reads: one of the sample data, or else some text."""
+    files = sorted((ROOT / "sample_data").glob("*/*/*.*"))
+    file = next((file for file in files if registered_sources.by_name[kind].file_format.has_suffix(str(file))), None)
+    return (file.suffix, file.read_bytes()) if file else (".txt", "some words, and some more words")
 
 
 def fill(project, *folders, kind="image_folder", path="data"):
+    suffix, content = example_file(kind)
     for folder in folders:
-        name = f"data/{folder}/1.{KINDS[kind]}"
-        if kind == "audio_folder":
-            project.sound(name, np.sin(np.arange(4000)) / 2)
-        elif kind == "text_folder":
-            project.write(name, "some words, and some more words")
-        else:
-            project.image(name)
+        project.write(f"data/{folder}/1{suffix}", content)
     return {"type": kind, "path": path}
 
 

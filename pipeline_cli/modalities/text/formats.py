@@ -11,6 +11,8 @@ from pipeline_cli.steps.formats.base import Codec, FileFormat
 
 
 class TextFormat(FileFormat):
+    """Reads a whole file as one string."""
+
     name = "text"
     dtypes = ("string",)
     noun = ".txt file"

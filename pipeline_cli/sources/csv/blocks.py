@@ -27,6 +27,8 @@ _UNDECODED_MARK = "\ufdd0"
 
 @dataclass(frozen=True)
 class Block:
+    """A run of whole records from a CSV file, not yet parsed."""
+
     data: bytes
     # The number of its first line in the file.
     line: int
@@ -37,6 +39,8 @@ class Block:
 
 @dataclass(frozen=True)
 class ParsedBlock:
+    """A block as columns of strings, with the line of each row."""
+
     columns: list[pa.Array]
     lines: np.ndarray
     # The errors are rows left out.

@@ -45,6 +45,8 @@ class ColumnRule:
 
 @dataclass(frozen=True)
 class TypedColumn:
+    """One block's cells of a column, once they have a type."""
+
     cells: Cells
     # Cells that do not fit the declared type.
     unfit: np.ndarray | None = None

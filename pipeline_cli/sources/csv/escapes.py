@@ -1,4 +1,4 @@
-r"""CSV that writes a quote in a value as \", as Spark and MySQL do. It is rewritten as standard CSV, line for line."""
+r"""Rewrites CSV that has \" for a quote, as Spark and MySQL write it, as standard CSV, line for line."""
 
 from __future__ import annotations
 

@@ -24,6 +24,8 @@ from pipeline_cli.sources.csv.totals import totals_label
 
 @dataclass
 class Footer:
+    """The rows at the end of one file that `skip_footer` leaves out."""
+
     rows: int
     file: str
     layout: Layout

@@ -1,4 +1,4 @@
-"""What CSV files and workbooks share: rows of cells under a header, and the options that type them."""
+"""The base class of the sources whose files hold rows of cells under a header: CSV files and workbooks."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 
 class Grid(TableSource):
+    """A source of rows under a header, with the options that find the header and type the columns."""
+
     names: Annotated[Names | None, AsWritten()] = option(
         "The columns of files that have no header.", None, min_length=1
     )

@@ -1,4 +1,4 @@
-"""Headers of several rows, as pandas writes columns with a MultiIndex, and as people put groups above columns.
+"""Reads headers of several rows, which pandas writes for a MultiIndex, and people to group columns.
 
     Price,Close,Close
     Ticker,AAPL,MSFT
@@ -42,7 +42,7 @@ def joined_names(rows: Sequence[Cells], levels: int) -> tuple[list[str], int]:
                 column[level] = left[level]
     # A cell that is merged over several rows gives its name once.
     names = [".".join(part for part, _ in itertools.groupby(filter(None, column))) for column in columns]
-    return [*index, *names[len(index) :]], levels + bool(index)
+    return [*index, *names[len(index) :]], levels + 1 if index else levels
 
 
 def _index_names(levels: Sequence[Cells], row: Cells) -> list[str]:

@@ -21,18 +21,27 @@ from pipeline_cli.sources.finding.stand_ins import START_LENGTH, stand_in
 from pipeline_cli.sources.reading.text import UNDECODED, undecodable
 
 _DELIMITERS = "\t;|,"
-_SAMPLE_CHARACTERS, _SAMPLE_ROWS, _MOST_TITLE_ROWS = 2**20, 200, 30
+# The start of a file from which its layout is judged ends at whichever of these comes first.
+_SAMPLE_CHARACTERS = 2**20
+_SAMPLE_ROWS = 200
+# A header is not looked for below this row.
+_MOST_TITLE_ROWS = 30
 # Enough for the rows of the sample, if their values have a few lines each.
 _LINES_UNESCAPED = 2000
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
 _AMOUNT = re.compile(r"[^\w.,]{0,4}(\d[\d.,]*)[^\w.,]{0,4}")
-_SCORE_OF_ONE_COLUMN, _LEAST_SCORE_IF_FIRST_ROW_IS_CUT = 0.4, 0.41
+# A delimiter scores the share of rows that it cuts evenly. One that cuts none scores this, as a file of one column.
+_SCORE_OF_ONE_COLUMN = 0.4
+# One that cuts the first row beats that, however uneven the rest.
+_LEAST_SCORE_IF_FIRST_ROW_IS_CUT = 0.41
 _YEARS = range(1800, 2200)
 _GROUPED = r"[-+]?[1-9]\d{{0,2}}(?:[{0}]\d{{3}})+"
 
 
 @dataclass(frozen=True)
 class Layout:
+    """How one CSV file is written: its delimiter, its columns' names, and where its records start."""
+
     delimiter: str
     # An empty name is a column past the header's end, which must stay empty.
     names: tuple[str, ...]

@@ -21,7 +21,10 @@ _NUMBER_AS_TYPED = (
 )
 # Digits that are text in any case, to keep a leading zero or their length.
 _CODE = r"^(0\d+|\d{20,})$"
-_MOST_MARKERS, _FEWEST_TO_JUDGE = 2, 100
+# So many distinct words among numbers may still be markers of a missing value.
+_MOST_MARKERS = 2
+# It takes more cells with words than this to call a column text without looking further.
+_FEWEST_TO_JUDGE = 100
 
 
 @dataclass(frozen=True)

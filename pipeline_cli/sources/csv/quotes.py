@@ -1,4 +1,4 @@
-"""Where quoted values start and end, and when a quote is a stray one that takes rows for its text."""
+"""Finds where CSV's quoted values start and end, and tells a stray quote that swallows the rows after it."""
 
 from __future__ import annotations
 

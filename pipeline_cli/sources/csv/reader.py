@@ -41,6 +41,8 @@ class _Part:
 
 @dataclass
 class CsvReader:
+    """One reading of a source's CSV files. `read_file` gives each file's chunks."""
+
     files: list[str]
     open_text: Callable[[str], IO[str]]
     encoding: str

@@ -1,4 +1,4 @@
-"""The options of the sources that read delimited text."""
+"""The `csv` source, and the options that it shares with `manifest`."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ Delimiter = Annotated[str, BeforeValidator(lambda value: "\t" if value in ("\\t"
 
 
 class DelimitedSource(Grid, TextSource):
+    """A source of delimited text, with the options that say how its cells are written."""
+
     suffixes = (".csv", ".tsv")
 
     delimiter: Delimiter | None = option("One character. By default, a comma, semicolon, tab or bar is found.", None)

@@ -1,1 +1,1 @@
-"""The `excel` source: `workbooks` has `extraction` turn a sheet into CSV text, and `source` gives that to `csv`."""
+"""The `excel` source, which turns a sheet into CSV text and gives that to the CSV reader."""

@@ -1,4 +1,4 @@
-"""A sheet of a workbook as CSV text, with what the text alone would not tell the CSV reader."""
+"""Runs `extraction` to get a sheet as CSV text, with the types that the text alone would not tell."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Patterns and walks, at any address."""
+"""Expands glob patterns and walks folders, on disk, in archives and in buckets alike."""
 
 from __future__ import annotations
 

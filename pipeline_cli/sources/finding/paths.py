@@ -1,4 +1,4 @@
-"""The files that a source's `path` stands for, and those that it passes over."""
+"""Lists the files that a source's `path` stands for, and those that it passes over."""
 
 from __future__ import annotations
 

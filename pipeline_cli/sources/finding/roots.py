@@ -1,4 +1,4 @@
-"""Names for a source's files that stay the same when its folders move."""
+"""Gives a source's files names that stay the same when its folders move."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the sources of JSON records share. Unless one says otherwise, a file has a record on each line."""
+"""The base class of the sources whose records are JSON objects, or Python dicts like them."""
 
 from __future__ import annotations
 
@@ -26,8 +26,9 @@ from pipeline_cli.sources.reading.declared import DeclaredColumn
 from pipeline_cli.sources.reading.parallel import in_threads
 from pipeline_cli.sources.reading.text import TextSource
 
+_CHUNK_CHARACTERS = 2**22
 # The first chunk is short, since Python's slower parser reads it.
-_CHUNK_CHARACTERS, _FIRST_CHUNK_CHARACTERS = 2**22, 2**17
+_FIRST_CHUNK_CHARACTERS = 2**17
 
 
 class _Abandoned(Exception):
@@ -35,6 +36,8 @@ class _Abandoned(Exception):
 
 
 class JsonSource(TextSource):
+    """Makes a column of each key. It reads a JSON object from each line, unless a subclass has its own `_chunks`."""
+
     columns: dict[str, DeclaredColumn] = option(
         "Types and defaults by key. A key declared as a number may have its numbers in quotes.", {}
     )

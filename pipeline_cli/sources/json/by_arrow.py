@@ -1,4 +1,4 @@
-"""Blocks of JSON Lines by Arrow's parser, where they are like the ones before.
+"""Parses blocks of JSON Lines quickly with Arrow, as long as they have the keys and types of earlier blocks.
 
 Python's parser reads a source's first block, and any block that has a fault, a new key or another type. It says what
 is wrong and where, and so it decides what the records are. This gives the same cells, or none.
@@ -36,6 +36,8 @@ class _MayDiffer(Exception):
 
 @dataclass(frozen=True)
 class ArrowParser:
+    """Parses blocks with the schema that the tabulator has seen so far."""
+
     tabulator: JsonTabulator
 
     def learn(self, text: str) -> None:

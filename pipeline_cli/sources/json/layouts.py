@@ -10,7 +10,8 @@ from typing import Any, Literal
 from pipeline_cli.core.wording import alternatives, counted, listing, quoted
 
 Orient = Literal["records", "values", "columns", "index", "split", "table", "lines"]
-_WHOLE, _YEAR = re.compile(r"-?\d+(\.0)?"), re.compile(r"(1[89]|2[01])\d\d")
+_WHOLE = re.compile(r"-?\d+(\.0)?")
+_YEAR = re.compile(r"(1[89]|2[01])\d\d")
 _UNNAMED_LEVEL = re.compile(r"index|level_\d+")
 _DEEPEST_WRAPPER = 8
 _NEEDS = {
@@ -24,12 +25,16 @@ _NEEDS = {
 
 
 class UnclearLayout(Exception):
+    """The value holds no records, or could hold them in several ways."""
+
     def __init__(self, message: str, hint: str | None = None) -> None:
         self.message, self.hint = message, hint
 
 
 @dataclass(frozen=True)
 class Rows:
+    """The records that were found in one JSON value."""
+
     # An object for each record, or else the cause why it is none.
     records: Iterable[dict[str, Any] | str]
     # The row labels, where the layout keeps them apart from the columns.

@@ -1,4 +1,4 @@
-"""The `jsonl` source."""
+"""The `jsonl` source, which reads one JSON object from each line."""
 
 from __future__ import annotations
 

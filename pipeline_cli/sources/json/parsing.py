@@ -1,4 +1,4 @@
-"""From a JSON file's text to Python values, in bounded memory."""
+"""Parses a JSON file's text into Python values, in bounded memory."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Arrow arrays, as Parquet gives them, turned into cells."""
+"""Turns the Arrow arrays of a Parquet file into the cells of a table's columns."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The present version of a Delta table: its Parquet files, their partitions, and their deleted rows.
+"""Finds the present version of a Delta table: its Parquet files, their partitions, and their deleted rows.
 
 `deltalake` reads a copy of the log, so a table may lie at any address, and needs no credentials of its own.
 """
@@ -78,6 +78,8 @@ class DeltaFile:
 
 @dataclass(frozen=True)
 class DeltaVersion:
+    """The files that make up a Delta table now."""
+
     # By address, in natural order.
     files: Mapping[str, DeltaFile]
     # The files of the log that it was read from, the newest last.

@@ -1,4 +1,4 @@
-"""What the Hugging Face hub says of its columns in a Parquet file's metadata."""
+"""Reads the names of classes that the Hugging Face hub writes into a Parquet file's metadata."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The columns that Spark, Hive and pandas keep in folder names such as year=2024."""
+"""Reads the columns that Spark, Hive and pandas keep in folder names such as year=2024."""
 
 from __future__ import annotations
 

@@ -32,6 +32,8 @@ class ColumnsLeftOut(Exception):
 
 @dataclass
 class ParquetReader:
+    """One reading of a source's Parquet files, which must all have the same columns."""
+
     files: list[str]
     fields: list[str] | None
     expected: Mapping[str, Field]

@@ -1,4 +1,4 @@
-"""The options of the `parquet` source."""
+"""The `parquet` source: its options, and which files it reads."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""What several sources share: base classes for tables, and helpers that turn files into columns."""
+"""The base classes of the sources that read tables, and helpers that turn files into columns."""

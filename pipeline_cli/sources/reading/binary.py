@@ -1,4 +1,4 @@
-"""What the sources that read records straight from a file's bytes share."""
+"""Maps a file into memory, for the sources that read records straight from its bytes."""
 
 from __future__ import annotations
 

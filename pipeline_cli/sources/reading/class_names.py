@@ -1,4 +1,4 @@
-"""Class numbers as the names that a data set's own description gives them."""
+"""Replaces class numbers by the names that a data set's own description gives them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a spec can declare of a table's column."""
+"""The option `columns`, in which a spec declares a column's type, default or date format."""
 
 from __future__ import annotations
 

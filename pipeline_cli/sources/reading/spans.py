@@ -1,4 +1,4 @@
-"""Long bytes, such as encoded images, stay in their files, and the table holds where."""
+"""Leaves long values of bytes in their files, so that the table holds only where each starts and ends."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from pipeline_cli.io.tables.table import Table
 
 LONGEST_COPIED = 1024
 # These begin the names of the columns that hold each value's start and end in its file.
-SPAN, SPAN_END = "\0span:", "\0end:"
+SPAN = "\0span:"
+SPAN_END = "\0end:"
 
 
 def with_spans_resolved(

@@ -1,4 +1,4 @@
-"""What the sources that read tables share: which files are theirs, their declared columns, and their dates."""
+"""The base class of the sources that read tables."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ from pipeline_cli.sources.reading.declared import DeclaredColumn
 
 
 class TableSource(FileSource):
+    """A source of files with columns. It picks its files from a folder by suffix, and parses declared dates."""
+
     @classmethod
     def recognises(cls, file: str) -> bool:
         """Whether a file that has none of the suffixes is of this format all the same."""

@@ -1,4 +1,4 @@
-"""What the sources that read text share."""
+"""The base class of the sources that read text files, and their error for a wrong encoding."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 class TextSource(TableSource):
+    """A source of tables in text files, which have an `encoding`."""
+
     encoding: Encoding = option("The text encoding.", "utf-8")
 
 

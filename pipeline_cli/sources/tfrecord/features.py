@@ -1,4 +1,4 @@
-"""What a spec, or a data set's description, can declare of a feature."""
+"""The option `fields` of `tfrecord`, which declares a feature's type, shape and default."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The framing of TFRecord files."""
+"""Cuts a TFRecord file into its records, and verifies their checksums."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One Example or SequenceExample at a time, by protobuf's own parser."""
+"""Parses one Example or SequenceExample at a time, with protobuf's own parser."""
 
 from __future__ import annotations
 

@@ -1,3 +1,5 @@
+"""The `tfrecord` source: its options, and how it finds and reads its files."""
+
 from __future__ import annotations
 
 import os

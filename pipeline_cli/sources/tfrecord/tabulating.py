@@ -21,13 +21,17 @@ from pipeline_cli.sources.tfrecord.features import Feature
 from pipeline_cli.sources.tfrecord.messages import parse_message
 from pipeline_cli.sources.tfrecord.wire import Examples, FeatureValues, Irregular
 
-_CHUNK_BYTES, _CHUNK_RECORDS = 2**24, 2**14
+# A chunk ends at whichever of these comes first, which bounds the memory.
+_CHUNK_BYTES = 2**24
+_CHUNK_RECORDS = 2**14
 # Where a record starts in its file, and its bytes, or None if they fail their checksum.
 Frame = tuple[int, bytes | None]
 
 
 @dataclass
 class ExampleTabulator:
+    """Makes chunks of Examples, and remembers the features of the first."""
+
     declared: Mapping[str, Feature]
     # Whether the features that are not declared are read too.
     takes_all: bool

@@ -1,4 +1,4 @@
-"""A folder that TensorFlow Datasets wrote: its splits, and what `features.json` says of its features."""
+"""Reads what TensorFlow Datasets writes beside its shards: their splits, and `features.json`."""
 
 from __future__ import annotations
 
@@ -47,6 +47,8 @@ def shards_among(files: Sequence[str]) -> list[str] | None:
 
 @dataclass
 class Description:
+    """What `features.json` says that the records themselves do not."""
+
     # The arrays, whose shapes and types the records do not tell.
     features: dict[str, Feature] = field(default_factory=dict)
     classes: dict[str, list[str]] = field(default_factory=dict)

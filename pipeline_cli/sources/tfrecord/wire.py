@@ -1,4 +1,4 @@
-"""Many Examples at once. NumPy walks protobuf's wire format through all of them in step, a field at a time.
+"""Parses many Examples at once. NumPy walks protobuf's wire format through all of them, a field at a time.
 
 It takes only what the usual writers write. Anything else raises Irregular, and is for protobuf's own parser.
 """
@@ -14,7 +14,9 @@ import numpy as np
 _TYPES = {1: bytes, 2: float, 3: int}
 _LONGEST_VARINT = 10
 # A step costs about as much as parsing this many fields one by one.
-_FEWEST_PER_STEP, _FREE_STEPS = 16, 256
+_FEWEST_PER_STEP = 16
+# So many steps are taken in any case, before that cost is weighed.
+_FREE_STEPS = 256
 
 
 class Irregular(Exception):
@@ -49,6 +51,8 @@ class FeatureValues:
 
 
 class Examples:
+    """Serialised Examples laid end to end, with where each of their features lies."""
+
     def __init__(self, contents: Sequence[bytes]) -> None:
         self.joined = b"".join([*contents, bytes(_LONGEST_VARINT)])
         self.bounds = np.cumsum([0, *map(len, contents)])

@@ -20,6 +20,8 @@ from pipeline_cli.steps.kernels import conformed
 
 
 class NpyFormat(ArrayFormat):
+    """Reads an array whose type and shape are learned from some of the files, unless they are given."""
+
     name = "npy"
     noun = ".npy file"
     suffixes = (".npy",)

@@ -20,6 +20,8 @@ class ArrayFormat(FileFormat):
 
 
 class RawFormat(ArrayFormat):
+    """Reads a file's bytes as numbers of `dtype`."""
+
     name = "raw"
 
     def result(self, scope: Scope) -> Field:

@@ -1,4 +1,4 @@
-"""Any sound that libsndfile knows, recognised by its content. Only the wanted part of a file is read."""
+"""Decodes any sound that libsndfile knows, recognised by its content. Only the wanted part of a file is read."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ _MARGIN_SECONDS = 0.05
 # Floats may overshoot a little. Far past this, they were saved at the scale of integers.
 _LOUDEST = 8
 _LARGEST_READ_WHOLE = 2**22
-_UNKNOWN_LENGTH, _LONGEST_OGG_PAGE = 2**62, 2**19
+# libsndfile reports more frames than this for a file whose length it does not know.
+_UNKNOWN_LENGTH = 2**62
+# In frames. A seek keeps this far from the end, and so out of the last page.
+_LONGEST_OGG_PAGE = 2**19
 # In seconds. A file with no stated length is listed this far past the wanted part, which covers the margin.
 _READ_AHEAD = 1
 # A share. Unrelated channels keep all their energy in their sum, and those that keep less than this cancel.
@@ -44,6 +47,8 @@ class RawSound:
 
 
 class Header(NamedTuple):
+    """A sound's rate in Hz and its length, as the start of its file tells them."""
+
     rate: int
     seconds: float
 

@@ -1,4 +1,4 @@
-"""Sounds whose header does not tell their length, read through FFmpeg.
+"""Decodes, through FFmpeg, the sounds whose header does not tell their length.
 
 libsndfile stops at the length that it expects. For an MP3 file with no Xing frame it guesses that from the first
 frame, and of files that were joined end to end it reads only the first.

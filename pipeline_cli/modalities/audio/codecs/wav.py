@@ -1,4 +1,4 @@
-"""The commonest kind of sound: mono 16-bit WAV with the shortest header.
+"""Reads the commonest kind of sound, mono 16-bit WAV with the shortest header, without a library.
 
 soundfile gives up the GIL a dozen times for each file, which keeps a second thread from being of any use.
 """

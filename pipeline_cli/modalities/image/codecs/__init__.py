@@ -1,1 +1,1 @@
-"""Decoders of images and sounds, each on its library. They raise ValueError with the cause."""
+"""Decoders that turn the bytes of an image file into pixels. They raise ValueError with the cause."""

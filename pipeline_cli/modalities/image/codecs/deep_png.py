@@ -1,4 +1,4 @@
-"""A colour PNG of 16 bits a channel, of which Pillow keeps only 8."""
+"""Decodes a colour PNG of 16 bits a channel, of which Pillow would keep only 8."""
 
 from __future__ import annotations
 

@@ -11,6 +11,8 @@ from pipeline_cli.modalities.image.codecs import jpeg, pillow
 
 @dataclass(frozen=True)
 class ImageCodec:
+    """Decodes images with the options of one `decode` step. Calling it gives the pixels."""
+
     channels: int
     dtype: str | None
     palette_indices: bool = False

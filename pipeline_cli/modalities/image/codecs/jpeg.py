@@ -1,4 +1,4 @@
-"""JPEG through libjpeg-turbo alone, which gives Pillow's pixels in two thirds of the time."""
+"""Decodes JPEG with libjpeg-turbo alone, which gives Pillow's pixels in two thirds of the time."""
 
 from __future__ import annotations
 
@@ -12,9 +12,14 @@ from pipeline_cli.modalities.image.codecs import pillow
 from pipeline_cli.modalities.image.pixels.geometry import upright
 from pipeline_cli.modalities.image.pixels.opencv import cv2
 
-_METADATA, _SCAN = 0xE1, 0xDA
-_EXIF, _BYTE_ORDERS = b"Exif\0\0", {b"II*\0": "<", b"MM\0*": ">"}
-_ORIENTATION, _SHORT = 0x0112, 3
+# The markers of the segment that holds EXIF or XMP, and of the start of the pixels.
+_METADATA = 0xE1
+_SCAN = 0xDA
+_EXIF = b"Exif\0\0"
+_BYTE_ORDERS = {b"II*\0": "<", b"MM\0*": ">"}
+# EXIF's numbers for the orientation's tag, and for its type.
+_ORIENTATION = 0x0112
+_SHORT = 3
 
 
 def upright_size(content: bytes) -> tuple[int, int] | None:

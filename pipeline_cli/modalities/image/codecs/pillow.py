@@ -31,6 +31,8 @@ _ORIENTING = re.compile(rb"eXIf|(tE|zT|iT)Xt(XML:com.adobe.xmp|Raw profile type 
 
 @dataclass(frozen=True)
 class Header:
+    """An image's upright size, as the start of its file tells it."""
+
     height: int
     width: int
     file_bytes: int

@@ -1,4 +1,4 @@
-"""Masks whose values JPEG or smoothed edges have blurred: which values they were drawn with, and each pixel's own.
+"""Recovers the values that a mask was drawn with, where JPEG or smoothed edges have blurred them.
 
 Pixels here are uint8 [height, width, 3], and a grey level is a colour with three equal parts.
 """

@@ -1,4 +1,4 @@
-"""The sources for images, masks and boxes, as the registry finds them."""
+"""The sources that read images, with their classes or their boxes."""
 
 from pipeline_cli.modalities.image.sources.coco import Coco
 from pipeline_cli.modalities.image.sources.folder import ImageFolder

@@ -1,4 +1,4 @@
-"""What the sources of boxes share: their fields, and one record for each image."""
+"""The base classes of the sources that read boxes, and the table of one record for each image that they give."""
 
 from __future__ import annotations
 
@@ -36,6 +36,8 @@ _FIELDS = {
 
 @dataclass
 class AnnotatedImage:
+    """One image's path, with its boxes and the class of each."""
+
     path: str
     # The width and height that the annotation gives, or zeros.
     size: Size = (0, 0)

@@ -1,3 +1,5 @@
+"""The `coco` source, which reads boxes from COCO's JSON files."""
+
 from __future__ import annotations
 
 import json

@@ -1,3 +1,5 @@
+"""The `voc` source, which reads boxes from Pascal VOC's XML files."""
+
 from __future__ import annotations
 
 import functools

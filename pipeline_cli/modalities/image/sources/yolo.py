@@ -1,3 +1,5 @@
+"""The `yolo` source, which reads a YOLO data set's description and its text files of boxes."""
+
 from __future__ import annotations
 
 import os

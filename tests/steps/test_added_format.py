@@ -1,0 +1,54 @@
+"""A format that a plugin adds to `decode`, with options of its own."""
+
+import json
+import os
+import subprocess
+
+from harness import PIPE, inline
+
+PLUGIN = """
+import numpy as np
+
+from pipeline_cli.core.fields import Field
+from pipeline_cli.core.options import Positive, option
+from pipeline_cli.steps.formats.base import FileFormat
+
+
+class Digits(FileFormat):
+    name = "digits"
+
+    every: Positive = option("Keep one digit in so many.", 2)
+
+    def result(self, scope):
+        return Field("uint8", (None,))
+
+    def codec(self, scope):
+        return lambda content: np.frombuffer(content, np.uint8)[:: self.every] - ord("0")
+
+
+FORMATS = [Digits]
+"""
+
+
+def test_a_plugin_adds_a_format_with_its_options(project):
+    project.write("site/digits.py", PLUGIN)
+    project.write("site/digits-1.dist-info/METADATA", "Name: digits\nVersion: 1\n")
+    project.write("site/digits-1.dist-info/entry_points.txt", "[pipeline_cli.plugins]\ndigits = digits\n")
+    project.write("a.txt", "123456")
+    paths = os.pathsep.join([str(project.root / "site"), os.environ.get("PYTHONPATH", "")])
+
+    def pipe(command, *decodes):
+        project.spec(inline(path=["a.txt"]), *({"decode": options} for options in decodes))
+        done = subprocess.run(
+            [*PIPE, command, "--format", "json"], env={**os.environ, "PYTHONPATH": paths}, capture_output=True
+        )
+        return json.loads(done.stdout)
+
+    [element] = pipe("inspect", "digits", {"format": "digits", "every": 3, "into": "few"})["elements"]
+    assert (element["data"], element["few"]) == ([1, 3, 5], [1, 4])
+    [found] = pipe("validate", {"format": "raw", "every": 3})["diagnostics"]
+    assert (found["message"], found["hint"]) == ("'every' is for the format digits", "Add `format: digits`.")
+
+    project.write("site/digits.py", "import absent")
+    [found] = pipe("validate", "digits")["diagnostics"]
+    assert found["message"] == "unknown format 'digits'" and "The plugin digits cannot be loaded" in found["hint"]
