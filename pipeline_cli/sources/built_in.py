@@ -13,6 +13,7 @@ from pipeline_cli.sources.manifest import Manifest
 from pipeline_cli.sources.numpy import Numpy
 from pipeline_cli.sources.parquet.source import Parquet
 from pipeline_cli.sources.tfrecord.source import TfRecord
+from pipeline_cli.sources.warning_codes import WARNING_CODES as WARNING_CODES
 from pipeline_cli.sources.webdataset import WebDataset
 
 SOURCES = (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Annotated, ClassVar, Literal, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
 from pipeline_cli.core.accents import composed
 from pipeline_cli.core.diagnostics import Diagnostic, SpecError, shown_path
@@ -23,7 +23,7 @@ from pipeline_cli.sources.doubtful_classes import can_be_left_out, doubt_warning
 from pipeline_cli.sources.files import listed_files
 from pipeline_cli.sources.finding.globbing import expand, walk
 from pipeline_cli.sources.finding.paths import left_out_note, listed_paths
-from pipeline_cli.steps.formats.base import FileFormat, registered_formats
+from pipeline_cli.steps.formats.base import FileFormat
 
 
 class _File(NamedTuple):
@@ -130,18 +130,3 @@ class ClassFolders(FileSource):
             names = [name for name in file[start:].split("/") if name]
             label = composed(names[0]) if len(names) > 1 and self.holds(file) else None
             yield _File(file, label, composed(names[1]) if len(names) > 2 else None)
-
-
-class ImageFolder(ClassFolders):  # TRANSITION
-    type: Literal["image_folder"]
-    file_format = registered_formats.by_name["image"]
-
-
-class AudioFolder(ClassFolders):  # TRANSITION
-    type: Literal["audio_folder"]
-    file_format = registered_formats.by_name["audio"]
-
-
-class TextFolder(ClassFolders):  # TRANSITION
-    type: Literal["text_folder"]
-    file_format = registered_formats.by_name["text"]

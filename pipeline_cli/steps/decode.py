@@ -121,9 +121,6 @@ class Decode(Step):
     def codec(self, scope: Scope) -> Codec:
         return self.file_format.codec(scope)
 
-    def sound_reading(self, scope: Scope) -> Any:  # TRANSITION
-        return self.file_format.reading(scope)
-
     def fingerprint(self) -> object:
         format = self.file_format
         return [super().fingerprint(), library_versions(*format.libraries), *(plugin_state(format) or ())]
@@ -146,6 +143,7 @@ class Decode(Step):
             costly=True,
             may_reshape=True,
             opens=None if flow.schema.need(self.field).kind == BYTES else self.field,
+            opens_from=self.root,
         )
 
     def merged_with(self, following: Step, following_id: str) -> Step | None:
@@ -310,12 +308,6 @@ def _option_names(formats: list[type[FileFormat]]) -> list[str]:
                     names.insert(place, name)
                 place = names.index(name) + 1
     return names
-
-
-def __getattr__(name: str) -> Any:  # TRANSITION
-    if name != "DecodeRegion":
-        raise AttributeError(name)
-    return next(iter(registered_merged_decodes))
 
 
 @functools.lru_cache(maxsize=8)

@@ -9,8 +9,6 @@ import simplejpeg
 
 from pipeline_cli.core import buffers, limits
 from pipeline_cli.modalities.image.codecs import pillow
-from pipeline_cli.modalities.image.pixels.geometry import upright
-from pipeline_cli.modalities.image.pixels.opencv import cv2
 
 # The markers of the segment that holds EXIF or XMP, and of the start of the pixels.
 _METADATA = 0xE1
@@ -40,6 +38,10 @@ def decode(content: bytes, channels: int, shrink: int = 1) -> np.ndarray | None:
         image = simplejpeg.decode_jpeg(content, colours, False, False, *least, buffer=buffer)
     except ValueError:
         return None
+    # `validate` reads headers through this module, and must not wait for OpenCV.
+    from pipeline_cli.modalities.image.pixels.geometry import upright
+    from pipeline_cli.modalities.image.pixels.opencv import cv2
+
     if channels == 1:
         image = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)[..., None]
     return upright(image, orientation(content))

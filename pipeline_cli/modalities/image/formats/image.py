@@ -83,9 +83,6 @@ class ImageFormat(PictureFormat):
 
     fast: bool = option("Decode a JPEG only as finely as the next resize or crop needs. This changes pixels.", False)
 
-    def __init__(self, step: Any = None, /, **options: Any) -> None:  # TRANSITION
-        super().__init__(**(options if step is None else step._format_options()))
-
     @classmethod
     def holds(cls, file: str) -> bool:
         return is_image(file)
