@@ -40,17 +40,13 @@ def load(spec: str | os.PathLike[str] | None = None, *, overrides: Sequence[str]
 
 
 def load_run(folder: str | os.PathLike[str], *, overrides: Sequence[str] = (), trust_code: bool = False) -> Run:
-    """Opens a finished run, to predict with. It imports TensorFlow.
+    """Opens a finished run, to predict with. For a Keras model, it imports TensorFlow.
 
     A run that holds Python code, and that this user did not train, opens only with `trust_code`.
     """
-    from pipeline_cli.learning.runs.saved_runs import refuse_unless_run
-
-    refuse_unless_run(address := os.fspath(folder))
-    import_tensorflow()
     from pipeline_cli.learning.predicting.api import Run
 
-    return Run(address, overrides, trust_code=trust_code)
+    return Run(os.fspath(folder), overrides, trust_code=trust_code)
 
 
 def open_planner(path: str | os.PathLike[str] | None, overrides: Sequence[str]) -> Planner:

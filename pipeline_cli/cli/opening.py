@@ -22,6 +22,9 @@ from pipeline_cli.learning.checking import validate
 if TYPE_CHECKING:
     from pipeline_cli.adapters.tensorflow.cluster.team import Team
     from pipeline_cli.adapters.tensorflow.devices import Placement
+    from pipeline_cli.compiler.spec.document import Document
+    from pipeline_cli.learning.learner import Learner
+    from pipeline_cli.learning.predicting.predictor import Predictor
     from pipeline_cli.learning.runs.trained import TrainedRun
     from pipeline_cli.learning.snapshots.snapshots import Snapshot
 
@@ -49,6 +52,18 @@ def snapshot_of_spec(spec: str, overrides: Sequence[str] | None) -> Snapshot:
     planner = opened(spec, overrides)
     with waiting("Hashing the data"):
         return take_snapshot(planner, FileHashes(planner.store))
+
+
+@contextlib.contextmanager
+def opened_predictor(address: str, overrides: Sequence[str] | None, trust_code: bool = False) -> Iterator[Predictor]:
+    from pipeline_cli.learning.learner import learner_for
+    from pipeline_cli.learning.predicting.predictor import Predictor
+    from pipeline_cli.learning.runs.run_folder import RunFolder
+
+    with RunFolder.opened(address) as folder:
+        if learner_for(folder.saved_spec().document).uses_tensorflow:
+            load_tensorflow()
+        yield Predictor(folder, overrides or (), trust_code=trust_code)
 
 
 @contextlib.contextmanager
@@ -113,3 +128,12 @@ def placed(planner: Planner, team: Team | None = None) -> Placement:
     from pipeline_cli.adapters.tensorflow.devices import place
 
     return place(planner.spec.document.runtime, team=team)
+
+
+def started_learner(document: Document, team: Team | None = None) -> Learner:
+    from pipeline_cli.learning.learner import learner_for
+
+    learner = learner_for(document)
+    if learner.uses_tensorflow:
+        load_tensorflow()
+    return learner(document, team)

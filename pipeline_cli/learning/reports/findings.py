@@ -9,8 +9,8 @@ import numpy as np
 
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.core.fields import Field
+from pipeline_cli.learning.learner import ScoredBatch
 from pipeline_cli.learning.reports.previews import registered_previews
-from pipeline_cli.learning.scoring.scorer import ScoredBatch
 from pipeline_cli.learning.tasks.base import Task
 
 _WORST_KEPT = 12  # mistakes of each target; two rows of thumbnails

@@ -10,8 +10,8 @@ from pipeline_cli.io.tables.columns import to_label
 from pipeline_cli.io.tables.dates.zones import UTC
 from pipeline_cli.learning.reports.charts import Chart, chart
 from pipeline_cli.learning.reports.previews import Preview
+from pipeline_cli.learning.supervision.futures import future_fields
 from pipeline_cli.learning.tasks.base import Task
-from pipeline_cli.modalities.time.futures import future_fields, last_window
 from pipeline_cli.modalities.time.steps.window import Window, WindowEnds
 
 _MOST_SERIES = 4  # charts; two rows of the page
@@ -24,8 +24,10 @@ class Forecasts:
     heading = "Forecast{of} on {split}, one row ahead"
 
     def __init__(self, plan: Plan, task: Task) -> None:
-        nodes = last_window(plan)
-        assert nodes and isinstance(nodes[0].step, WindowEnds) and isinstance(nodes[1].step, Window)
+        last = max(place for place, node in enumerate(plan.nodes) if isinstance(node.step, Window))
+        # The node before a window chooses the rows that end one.
+        nodes = plan.nodes[last - 1 : last + 1]
+        assert isinstance(nodes[0].step, WindowEnds) and isinstance(nodes[1].step, Window)
         self._task, self._ends, self._flow = task, nodes[0].step, nodes[0].before
         self._next = nodes[1].step.next_row(nodes[1].before)
         ends, starts = np.asarray(nodes[0].after.positions), self._ends.series(self._flow).starts
@@ -66,7 +68,9 @@ class ForecastPreview(Preview):
     baseline = "A forecast's baseline repeats the last value of its window."
 
     def chart_maker(self, plan: Plan, task: Task) -> Forecasts | None:
-        return Forecasts(plan, task) if not task.has_classes and task.field in future_fields(plan) else None
+        has_window = any(isinstance(node.step, Window) for node in plan.nodes)
+        is_forecast = has_window and not task.has_classes and task.field in future_fields(plan)
+        return Forecasts(plan, task) if is_forecast else None
 
 
 PREVIEWS = (ForecastPreview(),)
