@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Any
 from pipeline_cli.compiler.plan.counting import SplitCount, count_split
 from pipeline_cli.compiler.plan.error_limit import ErrorLimit
 from pipeline_cli.compiler.plan.planner import Planner
+from pipeline_cli.compiler.rules.rule import unsilenced
 from pipeline_cli.core.diagnostics import notices, raise_errors, refusal
 from pipeline_cli.core.frameworks import import_tensorflow
 from pipeline_cli.core.variables import with_values
 from pipeline_cli.core.wording import alternatives
-from pipeline_cli.learning.checking import build, unsilenced
+from pipeline_cli.learning.checking import build
 
 if TYPE_CHECKING:
     import tensorflow as tf

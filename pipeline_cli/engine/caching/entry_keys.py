@@ -49,7 +49,7 @@ def steps_label(plan: Plan, nodes: Sequence[Node]) -> str:
 
 def path_columns(nodes: Sequence[Node]) -> list[PathColumn]:
     return [
-        PathColumn(node.before.index[name](), getattr(node.step, "root", None), name in opened_fields(node))
+        PathColumn(node.before.index[name](), node.traits.opens_from, name in opened_fields(node))
         for node in nodes
         for name in _may_name_files(node)
         if name in node.before.index
