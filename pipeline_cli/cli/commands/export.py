@@ -1,3 +1,5 @@
+"""`pipe export`: writes a run's model in a format that other programs load."""
+
 from __future__ import annotations
 
 from enum import StrEnum
@@ -6,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pipeline_cli.cli.arguments import Overrides, RunPath, TrustCode, Verbose
-from pipeline_cli.cli.opening import opened_run
+from pipeline_cli.cli.opening import opened_predictor
 from pipeline_cli.cli.outputs import shown_address
 from pipeline_cli.cli.rendering.scores import figure
 from pipeline_cli.cli.rendering.terminal import print_table, say, waiting
@@ -15,10 +17,12 @@ from pipeline_cli.io.locations.access import exists
 from pipeline_cli.io.locations.addresses import absolute
 
 if TYPE_CHECKING:
-    from pipeline_cli.learning.learners.keras.exporting.quantizing import Quantization
+    from pipeline_cli.learning.exports import Quantization
 
 
 class ExportFormat(StrEnum):
+    """The choices of `--format`."""
+
     saved_model = "saved_model"
     tflite = "tflite"
     onnx = "onnx"
@@ -44,36 +48,25 @@ def export(
     format = format or named or ExportFormat.saved_model
     if named not in (None, format):
         raise typer.BadParameter(f"this is the name of a {named} file, not of {format}", param_hint="--output")
-    if format != ExportFormat.saved_model:
-        _export_portable(run, format, output, overrides or [], quantize=quantize, trust_code=trust_code)
-        return
-    if quantize:
+    is_file = format != ExportFormat.saved_model
+    if quantize and not is_file:
         raise typer.BadParameter("it needs --format tflite or --format onnx", param_hint="--quantize")
-    output = shown_address(output or f"{shown_address(run)}/{format}")
-    with opened_run(run, overrides, trust_code) as trained, waiting("Exporting"):
-        from pipeline_cli.learning.learners.keras.exporting.saved_model import export_saved_model
-
-        endpoints = export_saved_model(trained, output)
-    say(f"Wrote {output}, with {' and '.join(endpoints)}")
-
-
-def _format_by_suffix(output: str | None) -> ExportFormat | None:
-    files = ExportFormat.tflite, ExportFormat.onnx
-    return next((format for format in files if output and output.lower().endswith(f".{format}")), None)
-
-
-def _export_portable(
-    run: str, format: str, output: str | None, overrides: list[str], *, quantize: bool, trust_code: bool
-) -> None:
     address = shown_address(output or run)
-    if not _format_by_suffix(output):
-        address = shown_address(f"{address}/model.{format}")
-    # A GPU's TF32 would itself disagree with the file.
-    with opened_run(run, [*overrides, "runtime.device=cpu"], trust_code) as trained, waiting("Exporting"):
-        from pipeline_cli.learning.learners.keras.exporting.portable import FORMATS, export_portable
+    if is_file:
+        address = address if named else shown_address(f"{address}/model.{format}")
+        # A GPU's TF32 would itself disagree with the file.
+        overrides = [*(overrides or []), "runtime.device=cpu"]
+    elif not output:
+        address = shown_address(f"{address}/{format}")
+    with opened_predictor(run, overrides, trust_code) as predictor, waiting("Exporting"):
+        from pipeline_cli.learning.exports import ExportedFolder, ExportRequest, export_run
 
-        verb = "Replaced" if exists(absolute(address)) else "Wrote"
-        result = export_portable(trained, FORMATS[format], address, quantized=quantize, replaces=output is None)
+        replaces = is_file and output is None
+        verb = "Replaced" if replaces and exists(absolute(address)) else "Wrote"
+        result = export_run(predictor, ExportRequest(format.value, address, quantize, replaces))
+    if isinstance(result, ExportedFolder):
+        say(f"{verb} {address}, with {' and '.join(result.endpoints)}")
+        return
     say(f"{verb} {address} ({size_text(result.size)}), with {listing(result.files_beside)}")
     checked = f"{result.runtime} gives the run's answers for {counted(result.checked_records, 'record')}."
     say(f"Before quantising, {checked}" if quantize else checked)
@@ -81,6 +74,11 @@ def _export_portable(
         say("It takes one record at a time.")
     if result.quantization:
         _print_quantization(result.quantization)
+
+
+def _format_by_suffix(output: str | None) -> ExportFormat | None:
+    files = ExportFormat.tflite, ExportFormat.onnx
+    return next((format for format in files if output and output.lower().endswith(f".{format}")), None)
 
 
 def _print_quantization(found: Quantization) -> None:

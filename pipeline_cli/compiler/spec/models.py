@@ -31,7 +31,6 @@ class Model(Options):
 
     # The name of the learner that builds and fits it.
     learner: ClassVar[str]
-    needs: ClassVar[tuple[str, ...]] = ()  # SHIM
     # Whether the spec's author has designed it, so that nothing may be assumed of what it does with its input.
     is_custom: ClassVar[bool] = False
     # Whether it can take a feature that is still a string.

@@ -18,7 +18,6 @@ _WEIGHTS_PATH = PathOption(on_disk=True, is_published=True, is_name=lambda text,
 class Application(KerasOptions):
     """A network from `keras.applications`, given the input range that it expects."""
 
-    needs = ("image",)  # SHIM
     type: Literal["application"]
     name: Annotated[str, known_in("applications")] = option("For example, MobileNetV2.")
     weights: Annotated[
@@ -41,7 +40,6 @@ class Unet(KerasOptions):
     per_pixel = True
     per_record = False
 
-    needs = ("image",)  # SHIM
     type: Literal["unet"]
     filters: Widths = option("The filters at each size, from the image's own down.", [16, 32, 64, 128], min_length=1)
     encoder: Annotated[str | None, BACKBONE_PATH] = option(

@@ -127,7 +127,7 @@ def test_a_network_of_one_size_shrinks_images_with_antialiasing(shape):
     small = keras.Input((8, 8, 3))
     backbone = ImageBackbone(keras.Model(small, keras.layers.Identity()(small)), None, np.ones(3), np.zeros(3))
     given, photo = keras.Input(shape, dtype="uint8"), noise(40, 56)
-    found = keras.Model(given, backbone.scaled(given, Field("uint8", shape, "image")))(photo[None])[0]
+    found = keras.Model(given, backbone.scaled(given, Field("uint8", shape, kinds.Image())))(photo[None])[0]
     np.testing.assert_allclose(found, Image.fromarray(photo).resize((8, 8), Image.Resampling.BILINEAR), atol=1)
 
 
@@ -282,7 +282,7 @@ def test_features_match_the_published_preparation(tmp_path):
     wanted = resnet18_in_torch(pixels)
     for field, image in (
         (Field("uint8", (224, 224, 3), kinds.Image()), pixels),
-        (Field("float32", (224, 224, 3), "image", scaled="rescale", bounds=(-1, 1)), pixels / 127.5 - 1),
+        (Field("float32", (224, 224, 3), kinds.Image(), scaled="rescale", bounds=(-1, 1)), pixels / 127.5 - 1),
     ):
         given = keras.Input(field.shape, dtype=field.dtype)
         found = keras.Model(given, backbone.features(given, field))(image)

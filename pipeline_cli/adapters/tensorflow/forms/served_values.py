@@ -16,9 +16,7 @@ from pipeline_cli.core.options import Scalar
 from pipeline_cli.io.tables.cells import spelling
 from pipeline_cli.io.tables.markers import MISSING
 from pipeline_cli.sources.base import Source
-from pipeline_cli.sources.combined import Combination, Concat
 from pipeline_cli.sources.csv.blocks import PADDING
-from pipeline_cli.sources.csv.source import DelimitedSource
 
 
 @dataclass(frozen=True)
@@ -81,20 +79,9 @@ def served_values(source: Source, fields: Mapping[str, Field]) -> dict[str, Serv
         if field.kind != VALUE:
             continue
         served[name] = ServedValue(field)
-        if isinstance(reader := _reader_of(source, name, fields), DelimitedSource):
-            column = reader.columns.get(name)
-            served[name] = ServedValue(field, True, tuple(reader.missing), column.default if column else None)
+        if cells := source.reader_of(name, fields).text_cells():
+            served[name] = ServedValue(field, True, tuple(cells.missing), cells.defaults.get(name))
     return served
-
-
-def _reader_of(source: Source, name: str, fields: Mapping[str, Field]) -> Source:
-    if not isinstance(source, Combination):
-        return source
-    # Every part of a concat has every field, and `predict` reads as one of them does.
-    wanted = fields.keys() if isinstance(source, Concat) else {name}
-    naming = [part for part in source.sources if wanted <= part.outline().fields.keys()]
-    possible = [part for part in source.sources if part.outline().open or isinstance(source, Concat)]
-    return _reader_of([*naming, *possible, *source.sources][0], name, fields)
 
 
 def _among(values: Tensor, known: list[float] | list[str]) -> Tensor:

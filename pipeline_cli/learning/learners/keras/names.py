@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib.util
 import re
 import subprocess
 import sys
 from importlib import metadata
-from pathlib import Path
 
 from pydantic import AfterValidator
 
@@ -52,30 +50,52 @@ CLASSES = {
         TextVectorization TimeDistributed TorchModuleWrapper UnitNormalization UpSampling1D UpSampling2D UpSampling3D
         Wrapper ZeroPadding1D ZeroPadding2D ZeroPadding3D
     """,
+    "losses": """
+        BinaryCrossentropy BinaryFocalCrossentropy CTC CategoricalCrossentropy CategoricalFocalCrossentropy
+        CategoricalGeneralizedCrossEntropy CategoricalHinge Circle CosineSimilarity Dice Hinge Huber KLDivergence
+        LogCosh MeanAbsoluteError MeanAbsolutePercentageError MeanSquaredError MeanSquaredLogarithmicError Poisson
+        SparseCategoricalCrossentropy SparseCategoricalFocalCrossentropy SquaredHinge Tversky
+    """,
+    "metrics": """
+        AUC BinaryAccuracy BinaryCrossentropy BinaryIoU CategoricalAccuracy CategoricalCrossentropy CategoricalHinge
+        ConcordanceCorrelation CosineSimilarity F1Score FBetaScore FalseNegatives FalsePositives Hinge IoU KLDivergence
+        LogCoshError Mean MeanAbsoluteError MeanAbsolutePercentageError MeanIoU MeanSquaredError
+        MeanSquaredLogarithmicError OneHotIoU OneHotMeanIoU PearsonCorrelation Poisson Precision PrecisionAtRecall
+        R2Score Recall RecallAtPrecision RootMeanSquaredError SensitivityAtSpecificity SparseCategoricalAccuracy
+        SparseCategoricalCrossentropy SparseTopKCategoricalAccuracy SpecificityAtSensitivity SquaredHinge Sum
+        TopKCategoricalAccuracy TrueNegatives TruePositives
+    """,
     "optimizers": """
         Adadelta Adafactor Adagrad Adam AdamW Adamax Ftrl Lamb Lion MultiOptimizer Muon Nadam OptimizerMap RMSprop SGD
         ScheduleFreeAdamW
     """,
 }
 # Base classes and wrappers, which a spec cannot use.
-ABSTRACT = ("Layer", "Optimizer", "LossScaleOptimizer")
+ABSTRACT = ("Layer", "Loss", "LossScaleOptimizer", "MeanMetricWrapper", "Metric", "Optimizer", "Reduction")
+# Short names. PrAUC, and Dice as a metric, are pipe's own.
+_ALIASES = {
+    "losses": {"mse": "MeanSquaredError", "mae": "MeanAbsoluteError", "mape": "MeanAbsolutePercentageError",
+               "msle": "MeanSquaredLogarithmicError", "kld": "KLDivergence"},
+    "metrics": {"mse": "MeanSquaredError", "mae": "MeanAbsoluteError", "mape": "MeanAbsolutePercentageError",
+                "rmse": "RootMeanSquaredError", "msle": "MeanSquaredLogarithmicError", "f1": "F1Score",
+                "fbeta": "FBetaScore", "r2": "R2Score", "accuracy": "SparseCategoricalAccuracy",
+                "prauc": "PrAUC", "dice": "Dice"},
+}  # fmt: skip
 
 
 def class_name(module: str, name: str) -> str:
     """The class in `keras.<module>` that a name means, in any case. Raises a validation error if there is none."""
-    if module not in CLASSES:  # SHIM
-        return _score_name(module, name)  # SHIM
-    listed = CLASSES[module].split()
-    found = _among(listed, name)
+    aliases, listed, folded = _ALIASES.get(module, {}), CLASSES[module].split(), name.replace("_", "").lower()
+    found = aliases.get(folded) or _among(listed, folded)
     if found is None and _is_other_release():
-        found = _among(installed_classes(module), name)
+        found = _among(_installed_classes(module), folded)
     if found is None:
-        raise invalid(f"'{name}' is not in keras.{module}", alternatives(name, listed, module))
+        raise invalid(f"'{name}' is not in keras.{module}", alternatives(name, [*aliases, *listed], module))
     return found
 
 
 @functools.cache
-def installed_classes(module: str) -> list[str]:
+def _installed_classes(module: str) -> list[str]:
     """Asks the installed Keras, in another process, since TensorFlow must not be loaded before it is set up."""
     # Without -P, a keras.py in the current folder would be run.
     command = [sys.executable, "-P", "-c", f"import keras; print(*dir(keras.{module}))"]
@@ -89,44 +109,11 @@ def _is_other_release() -> bool:
     return False
 
 
-def _among(classes: list[str], name: str) -> str | None:
-    return next((known for known in classes if known.lower() == name.replace("_", "").lower()), None)
+def _among(classes: list[str], folded: str) -> str | None:
+    return next((known for known in classes if known.lower() == folded), None)
 
 
 # SHIM from here on
-_ALIASES = {
-    "losses": {"mse": "MeanSquaredError", "mae": "MeanAbsoluteError", "mape": "MeanAbsolutePercentageError",
-               "msle": "MeanSquaredLogarithmicError", "kld": "KLDivergence"},
-    "metrics": {"mse": "MeanSquaredError", "mae": "MeanAbsoluteError", "mape": "MeanAbsolutePercentageError",
-                "rmse": "RootMeanSquaredError", "msle": "MeanSquaredLogarithmicError", "f1": "F1Score",
-                "fbeta": "FBetaScore", "r2": "R2Score", "accuracy": "SparseCategoricalAccuracy",
-                "prauc": "PrAUC", "dice": "Dice"},
-}  # fmt: skip
-_NO_SCORES = {"Loss", "Metric", "Optimizer", "LossScaleOptimizer", "Layer", "MeanMetricWrapper", "Reduction"}
-
-
-def _folded(name: str) -> str:
-    return name.replace("_", "").lower()
-
-
-@functools.cache
-def _classes(module: str) -> dict[str, str]:
-    keras = importlib.util.find_spec("keras")
-    assert keras is not None and keras.origin is not None
-    text = (Path(keras.origin).parent / module / "__init__.py").read_text(encoding="utf-8")
-    names = [name for name in re.findall(r" as ([A-Z]\w*)", text) if name not in _NO_SCORES]
-    return {_folded(name): name for name in names} | _ALIASES.get(module, {})
-
-
-def _score_name(module: str, name: str) -> str:
-    """The class in `keras.<module>` that a name means, in any case. Raises a validation error if there is none."""
-    classes = _classes(module)
-    if _folded(name) not in classes:
-        hint = alternatives(name, [*_ALIASES.get(module, ()), *dict.fromkeys(classes.values())], module)
-        raise invalid(f"'{name}' is not in keras.{module}", hint)
-    return classes[_folded(name)]
-
-
 def is_for_classes(loss_or_metric: str) -> bool | None:
     """True if it scores classes, False if it scores amounts, and None if its name does not tell."""
     if re.search("Error|Huber|LogCosh|R2|Correlation|Poisson", loss_or_metric):

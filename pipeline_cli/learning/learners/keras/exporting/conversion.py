@@ -17,12 +17,13 @@ import tensorflow as tf
 from pipeline_cli.core.diagnostics import PipeError, notices, refusal
 from pipeline_cli.core.frameworks import silenced_stderr
 from pipeline_cli.io.atomic_writes import WriteError, writing
+from pipeline_cli.learning.learners.keras.exporting import keras_model
 from pipeline_cli.learning.learners.keras.exporting.formats import Arrays, ModelFormat, Runtime, Signature, traced
 from pipeline_cli.learning.learners.keras.exporting.samples import one_by_one, together
 from pipeline_cli.learning.learners.keras.exporting.signatures import model_inputs, signature, tensor_names
 from pipeline_cli.learning.learners.keras.models.building import named_outputs
 from pipeline_cli.learning.learners.keras.models.parts import all_layers
-from pipeline_cli.learning.runs.trained import TrainedRun
+from pipeline_cli.learning.predicting.predictor import Predictor
 from pipeline_cli.learning.tasks.base import Task
 
 # Of a probability, or of a number's deviation in train. Another order of sums accounts for a hundredth of it.
@@ -34,25 +35,33 @@ _NAME = "exported"
 
 @dataclass(frozen=True)
 class Conversion:
-    """Its arrays go by the run's fields and targets. Only the file has the names that its format allows."""
+    """A run's model on its way into one format.
+
+    Its arrays go by the run's fields and targets. Only the file has the names that its format allows.
+    """
 
     format: ModelFormat
-    run: TrainedRun
+    predictor: Predictor
     model: keras.Model
     signature: Signature
     output_names: dict[str, str]
 
     @classmethod
-    def of(cls, run: TrainedRun, format: ModelFormat) -> Conversion:
+    def of(cls, predictor: Predictor, format: ModelFormat) -> Conversion:
+        trained = keras_model(predictor).network
         # Neither runtime computes in 16 bits on a CPU, and the weights are float32 anyway.
-        for layer in all_layers(run.model):
+        for layer in all_layers(trained):
             if layer.dtype_policy.name.startswith("mixed_"):
                 layer.dtype_policy = "float32"
-        names = tensor_names([*run.model.input, *run.supervision.targets])
-        outputs = {names[target]: it for target, it in named_outputs(run.model.output, run.tasks).items()}
-        model = keras.Model(run.model.input, outputs, name=_NAME)
-        output_names = {target: names[target] for target in run.supervision.targets}
-        return cls(format, run, model, signature(model_inputs(model)), output_names)
+        names = tensor_names([*trained.input, *predictor.supervision.targets])
+        outputs = {names[target]: it for target, it in named_outputs(trained.output, predictor.tasks).items()}
+        model = keras.Model(trained.input, outputs, name=_NAME)
+        output_names = {target: names[target] for target in predictor.supervision.targets}
+        return cls(format, predictor, model, signature(model_inputs(model)), output_names)
+
+    @property  # SHIM
+    def run(self) -> Predictor:  # SHIM
+        return self.predictor  # SHIM
 
     @property
     def takes_batches(self) -> bool:
@@ -77,7 +86,7 @@ class Conversion:
         # A file may also go wrong on a second size of batch, or keep state from one call to the next.
         for batch in (*records, together([records[0]] * 3)):
             expected, found = self.answers(batch), runtime(batch)
-            for task in self.run.tasks:
+            for task in self.predictor.tasks:
                 self._compare(task, expected[task.field], found[task.field])
 
     def quantize(self, written: Path, path: Path, records: Sequence[Arrays] | None) -> None:
@@ -86,7 +95,7 @@ class Conversion:
             self.format.quantize(self.model, self.signature, written, path, renamed)
 
     def answers(self, batch: Arrays) -> Arrays:
-        """The model's own."""
+        """What the Keras model gives, by target."""
         with _quietly():
             outputs = self.model(batch, training=False)
         return {target: outputs[name].numpy() for target, name in self.output_names.items()}
@@ -117,7 +126,7 @@ class Conversion:
             difference = f"{found[differs][0]:.6g} where the run gives {expected[differs][0]:.6g}"
         message = f"for '{task.field}', {self.format.runtime_name} gives {difference}, so nothing was written"
         hint = "Look for a layer that draws random numbers outside training, or try another --format."
-        raise refusal("export-mismatch", message, self.run.folder.model, hint=hint)
+        raise refusal("export-mismatch", message, self.predictor.folder.model, hint=hint)
 
     @contextlib.contextmanager
     def _converting(self) -> Iterator[None]:
@@ -132,7 +141,7 @@ class Conversion:
             raise self._refusal(str(error)) from None
 
     def _operation_on_text(self) -> str | None:
-        """The name of the first. A converter's error about its lookup table names none."""
+        """The name of the first one, if there is any. A converter's error about its lookup table names none."""
         operations = traced(self.model, self.signature).get_operations()
         return next((it.name for it in operations if any(given.dtype == tf.string for given in it.inputs)), None)
 
@@ -143,7 +152,7 @@ class Conversion:
         why = f"it has no operation {operations[0]}" if operations else cause.strip().partition("\n")[0][:300]
         message = f"{self.format.name} cannot hold {layer or 'this model'}: {why}"
         hint = "Train another model, or use `--format saved_model`, which holds any layer. `--verbose` shows more."
-        return refusal("unsupported-layer", message, self.run.folder.model, hint=hint)
+        return refusal("unsupported-layer", message, self.predictor.folder.model, hint=hint)
 
 
 def _layer_named_in(message: str, model: keras.Model) -> str | None:

@@ -10,9 +10,9 @@ from typing import Any
 from pipeline_cli.adapters.tensorflow.forms.served_values import served_values
 from pipeline_cli.compiler.plan.dependencies import nodes_for
 from pipeline_cli.core.safe_text import strict_json
+from pipeline_cli.learning.exports import Quantization
 from pipeline_cli.learning.learners.keras.exporting.conversion import Conversion
-from pipeline_cli.learning.learners.keras.exporting.quantizing import Quantization
-from pipeline_cli.learning.runs.trained import TrainedRun
+from pipeline_cli.learning.predicting.predictor import Predictor
 from pipeline_cli.learning.tasks.base import Task
 from pipeline_cli.learning.tasks.thresholds import thresholds_of
 from pipeline_cli.steps.base import Node
@@ -22,15 +22,15 @@ FORMAT_VERSION = 1
 
 def files_beside(conversion: Conversion, quantization: Quantization | None, model_name: str) -> dict[str, str]:
     """The text of each, by its name."""
-    run = conversion.run
-    plan = run.prediction_plan(run.engine(None))
+    predictor = conversion.predictor
+    plan = predictor.prediction_plan(predictor.engine(None))
     files, file_names = dict[str, str](), dict[str, str]()
     for node in plan.nodes:
         if (text := node.step.exported_file(node)) is not None:
             first = PurePosixPath(node.step.exported_options(node)["file"])
             file_names[node.id] = f"{first.stem}_{len(files) + 1}{first.suffix}" if files else first.name
             files[file_names[node.id]] = text
-    if classes := next((task.target.classes for task in run.tasks if task.has_classes), None):
+    if classes := next((task.target.classes for task in predictor.tasks if task.has_classes), None):
         files["classes.txt"] = "".join(" ".join(name.splitlines()) + "\n" for name in classes)
     inputs = {}
     for field, spec in conversion.signature.items():
@@ -43,12 +43,12 @@ def files_beside(conversion: Conversion, quantization: Quantization | None, mode
             "steps": [_step(node, file_names.get(node.id)) for node in nodes if node.traits.kind == "map"],
         }
     outputs = {}
-    for task in run.tasks:
+    for task in predictor.tasks:
         name = conversion.output_names[task.field]
         outputs[name] = _output(task, conversion.model.output[name].shape)
     description = {
         "format_version": FORMAT_VERSION,
-        "source_fields": _source_fields(run, plan.fields or frozenset()),
+        "source_fields": _source_fields(predictor, plan.fields or frozenset()),
         "inputs": inputs,
         "outputs": outputs,
         "quantization": asdict(quantization) if quantization else None,
@@ -56,10 +56,10 @@ def files_beside(conversion: Conversion, quantization: Quantization | None, mode
     return files | {f"{model_name}.json": strict_json(description) + "\n"}
 
 
-def _source_fields(run: TrainedRun, needed: frozenset[str]) -> dict[str, dict[str, Any]]:
-    """With what the source did to their values before any step."""
-    fields = {name: field for name, field in run.source_fields.items() if name in needed}
-    served, described = served_values(run.spec.document.source, fields), {}
+def _source_fields(predictor: Predictor, needed: frozenset[str]) -> dict[str, dict[str, Any]]:
+    """The fields that the model's inputs are made from, with what the source did to their values before any step."""
+    fields = {name: field for name, field in predictor.run.source_fields.items() if name in needed}
+    served, described = served_values(predictor.spec.document.source, fields), {}
     for name, field in fields.items():
         entry: dict[str, Any] = {"dtype": field.dtype, "kind": field.kind.name, "timezone": field.zone}
         if name in served:

@@ -1,4 +1,4 @@
-"""What each format that runs without TensorFlow must offer."""
+"""The base class of the file formats whose runtimes need no TensorFlow."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def traced(model: keras.Model, signature: Signature) -> tf.Graph:
 
 
 class ModelFormat(ABC):
-    """Its methods raise whatever its libraries do."""
+    """Writes, quantises and runs the files of one format. Its methods raise whatever its libraries do."""
 
     # Also the file's suffix, and the extra that installs the libraries.
     name: ClassVar[str]

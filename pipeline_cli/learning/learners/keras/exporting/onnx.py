@@ -18,10 +18,13 @@ from pipeline_cli.learning.learners.keras.exporting.formats import Arrays, Model
 _OPSET = 18
 # These hold the weights and do most of the work. Quantising the rest would lose accuracy for nothing.
 _QUANTIZED_OPERATIONS = ["Conv", "Gather", "Gemm", "MatMul"]
-_FEWEST_WEIGHTS, _WEIGHTS_PER_SCALE = 1024, 16
+_FEWEST_WEIGHTS = 1024  # in an array that is worth quantising
+_WEIGHTS_PER_SCALE = 16  # at least, or the scales would take much of the space that is saved
 
 
 class Onnx(ModelFormat):
+    """Converts with tf2onnx, and quantises and runs with ONNX Runtime."""
+
     name = "onnx"
     runtime_name = "ONNX Runtime"
     libraries = ("onnx", "onnxruntime", "tf2onnx")

@@ -11,9 +11,10 @@ import tensorflow as tf
 from pipeline_cli.adapters.tensorflow.failures import explaining
 from pipeline_cli.core.fields import Field
 from pipeline_cli.engine.engine import Engine
+from pipeline_cli.learning.learners.keras.exporting import keras_model
 from pipeline_cli.learning.learners.keras.exporting.formats import Arrays
 from pipeline_cli.learning.learners.keras.feed import Feed
-from pipeline_cli.learning.runs.trained import TrainedRun
+from pipeline_cli.learning.predicting.predictor import Predictor
 from pipeline_cli.learning.supervision.examples import Examples
 from pipeline_cli.steps.blocks import Record
 
@@ -21,23 +22,29 @@ _MADE_UP_SIZE = 32  # of a dimension that varies
 
 
 def held_out_split(engine: Engine) -> str:
-    """Or train, where the spec has no other."""
+    """The split to check a file on: validation, or else test, or else train."""
     return next(name for name in ("validation", "test", "train") if name in engine.planner.rows)
 
 
-def batches(run: TrainedRun, engine: Engine, split: str) -> Iterator[tuple[Arrays, Record]]:
+def batches(predictor: Predictor, engine: Engine, split: str) -> Iterator[tuple[Arrays, Record]]:
     """The features and the targets. Train comes shuffled."""
-    plan = engine.resolved_plan(lambda name: run.supervision.plan(engine.planner, name, training=True), split)
-    feed = Feed(engine, plan, Examples.from_plan(engine, run.supervision, plan).for_model, run.placement, scoring=True)
+    plan = engine.resolved_plan(lambda name: predictor.supervision.plan(engine.planner, name, training=True), split)
+    feed = Feed(
+        engine,
+        plan,
+        Examples.from_plan(engine, predictor.supervision, plan).for_model,
+        keras_model(predictor).placement,
+        scoring=True,
+    )
     with explaining():
         for features, targets, keys in feed.one_pass():
             yield tf.nest.map_structure(np.asarray, feed.widened(features, keys)), targets
 
 
-def first_records(run: TrainedRun, engine: Engine, split: str, most: int) -> list[Arrays]:
+def first_records(predictor: Predictor, engine: Engine, split: str, most: int) -> list[Arrays]:
     """Each is a batch of one."""
     records: list[Arrays] = []
-    for features, _ in batches(run, engine, split):
+    for features, _ in batches(predictor, engine, split):
         records += one_by_one(features)[: most - len(records)]
         if len(records) == most:
             break
@@ -54,7 +61,7 @@ def together(batches: list[Arrays]) -> Arrays:
 
 
 def made_up_records(fields: Mapping[str, Field], count: int) -> list[Arrays]:
-    """For a run whose data has gone."""
+    """Random records of the right types, for a run whose data has gone."""
     random = np.random.default_rng(0)
 
     def values(field: Field) -> Any:

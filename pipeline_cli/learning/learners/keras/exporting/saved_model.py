@@ -18,49 +18,51 @@ from pipeline_cli.core.frameworks import Tensor
 from pipeline_cli.core.kinds import BYTES
 from pipeline_cli.io.atomic_writes import replacing
 from pipeline_cli.io.locations.remote.mirrors import mirrored
+from pipeline_cli.learning.exports import ExportedFolder
+from pipeline_cli.learning.learners.keras.exporting import keras_model
 from pipeline_cli.learning.learners.keras.exporting.delivery import refuse_if_taken
 from pipeline_cli.learning.learners.keras.exporting.signatures import model_inputs, signature
-from pipeline_cli.learning.runs.trained import TrainedRun
+from pipeline_cli.learning.predicting.predictor import Predictor
 from pipeline_cli.steps.blocks import KEY, Record
 
 
-def export_saved_model(run: TrainedRun, address: str) -> list[str]:
-    """Returns the names of the endpoints."""
+def export_saved_model(predictor: Predictor, address: str) -> ExportedFolder:
     with mirrored(address, writes=True) as mirror:
         refuse_if_taken(address)
-        archive, endpoints = _archive(run)
+        archive, endpoints = _archive(predictor)
         with replacing(mirror.path) as temporary:
             archive.write_out(str(temporary), verbose=False)
             refuse_if_taken(address)
-    return endpoints
+    return ExportedFolder(endpoints)
 
 
-def _archive(run: TrainedRun) -> tuple[keras.export.ExportArchive, list[str]]:
-    model, archive = run.model, keras.export.ExportArchive()
+def _archive(predictor: Predictor) -> tuple[keras.export.ExportArchive, list[str]]:
+    model, archive = keras_model(predictor).network, keras.export.ExportArchive()
     archive.track(model)
     endpoints = {"serve": (lambda values: model(values, training=False), model_inputs(model))}
-    if from_records := _from_records(run):
+    if from_records := _from_records(predictor):
         endpoints["serve_records"] = from_records
     for name, (function, fields) in endpoints.items():
         archive.add_endpoint(name, without_autograph(function), [signature(fields)])
     return archive, list(endpoints)
 
 
-def _from_records(run: TrainedRun) -> tuple[Callable[[Record], Tensor], dict[str, Field]] | None:
+def _from_records(predictor: Predictor) -> tuple[Callable[[Record], Tensor], dict[str, Field]] | None:
     """The model behind the spec's own steps. A field that named a file takes the file's bytes."""
-    plan = run.prediction_plan(run.engine(None))
+    plan = predictor.prediction_plan(predictor.engine(None))
     opened = {node.traits.opens for node in plan.nodes}
     fields = {
-        name: replace(field, kind=BYTES) if name in opened else field for name, field in run.source_fields.items()
+        name: replace(field, kind=BYTES) if name in opened else field
+        for name, field in predictor.run.source_fields.items()
     }
     taken = {name: field for name, field in fields.items() if name in (plan.fields or ())}
-    served = served_values(run.spec.document.source, taken)
+    served = served_values(predictor.spec.document.source, taken)
     read = fields | {name: value.field for name, value in served.items()}
     try:
-        plan = run.prediction_plan(run.engine(None, fields=read))
+        plan = predictor.prediction_plan(predictor.engine(None, fields=read))
     except PipeError:
         # A step needs whole numbers, so they can have no gaps.
-        plan = run.prediction_plan(run.engine(None, fields=(read := fields)))
+        plan = predictor.prediction_plan(predictor.engine(None, fields=(read := fields)))
     nodes = [node for node in plan.nodes if node.traits.kind == "map"]
     if in_python := [node.step.name for node in nodes if not has_graph_form(node)]:
         notices.info("'%s' needs Python here, so the export takes only prepared features.", in_python[0])
@@ -80,6 +82,7 @@ def _from_records(run: TrainedRun) -> tuple[Callable[[Record], Tensor], dict[str
                 one, batch, fn_output_signature=tf.nest.map_structure(tf.TensorSpec.from_tensor, one.structured_outputs)
             )
         batch = in_graph(nodes[cut:], batch, plan.seed)
-        return run.model({name: batch[name] for name in run.supervision.features}, training=False)
+        features = {name: batch[name] for name in predictor.supervision.features}
+        return keras_model(predictor).network(features, training=False)
 
     return serve, taken

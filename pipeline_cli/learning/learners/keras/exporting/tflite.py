@@ -14,6 +14,8 @@ from pipeline_cli.learning.learners.keras.exporting.formats import Arrays, Model
 
 
 class TfLite(ModelFormat):
+    """Converts and quantises with TensorFlow's converter, and runs with LiteRT."""
+
     name = "tflite"
     runtime_name = "LiteRT"
     libraries = ("ai_edge_litert",)

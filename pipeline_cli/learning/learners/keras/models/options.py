@@ -63,7 +63,6 @@ class Cnn(KerasOptions):
     The default for images and sounds. It also takes tokens and windows.
     """
 
-    needs = ("image", "spectrogram", "audio", "tokens", "window")  # SHIM
     type: Literal["cnn"]
     filters: Widths | None = option(
         "Filters per block. By default for an image, enough blocks to reach about 7 x 7.", None
@@ -81,7 +80,6 @@ class Pretrained(KerasOptions):
 
     per_pixel = True
 
-    needs = ("image", "tokens")  # SHIM
     type: Literal["pretrained"]
     name: Annotated[str, BACKBONE_PATH] = option(
         "Such as hf://timm/resnet18.a1_in1k, one of KerasHub's presets, or a folder.", min_length=1
@@ -119,8 +117,6 @@ class Layers(KerasOptions):
     @property
     def scales_input(self) -> bool:
         return any("Rescaling" in layer for layer in self.layers)
-
-    rescales = scales_input  # SHIM
 
 
 class Python(KerasOptions):
