@@ -175,3 +175,13 @@ def test_json_and_sarif_report_a_fix_without_making_it(project):
     assert project.json("validate", "--set", "seed=2")["diagnostics"][0]["fix"] is None
     project.pipe("validate", "--fix", "--set", "seed=2", status=2)
     assert spec.read_text() == text
+
+
+def test_a_guess_about_the_data_is_reported_also_from_the_store_and_is_not_made(project):
+    project.write("t.csv", "name,x\na,1\nb,2\nc,3\nd,4\nTotal,10\n")
+    spec = project.write("pipe.yaml", text := "source:\n  type: csv\n  path: t.csv\n")
+    for _ in range(2):
+        [found] = project.json("validate", "--fix")["diagnostics"]
+        assert (found["file"], found["fix"]["file"]) == ("t.csv", "pipe.yaml")
+        assert (found["fix"]["path"], found["fix"]["sure"]) == (["source", "skip_footer"], False)
+    assert spec.read_text() == text

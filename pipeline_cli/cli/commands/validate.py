@@ -20,6 +20,7 @@ from pipeline_cli.cli.rendering.diagnostic_formats import (
     print_diagnostics,
 )
 from pipeline_cli.cli.rendering.terminal import print_json, say
+from pipeline_cli.compiler.rules.rule import unsilenced
 from pipeline_cli.compiler.spec.fixes import with_placed_fixes, write_fixes
 from pipeline_cli.compiler.spec.loading import default_spec
 from pipeline_cli.compiler.spec.recognition import is_yaml
@@ -95,7 +96,7 @@ def _check_one(name: str, *, overrides: list[str], with_data: bool, locked: bool
         return checked.diagnostics
     from pipeline_cli.tools.lock import check_lock
 
-    return [*checked.diagnostics, *check.unsilenced(check_lock(planner), planner.spec)]
+    return [*checked.diagnostics, *unsilenced(check_lock(planner), planner.spec)]
 
 
 def _check(

@@ -73,7 +73,7 @@ def batch_of_mixed_shapes(context: RuleContext) -> Iterator[SpecError]:
                 message = f"batches of {sizes.max()} and of {sizes.min()} records cannot be stacked in {split}"
                 yield context.error(node, message, "Give this `batch` the option `pad_shapes: true`, or remove it.")
             for name, field in node.before.schema.fields.items():
-                is_free = field.is_static or name in getattr(node.step, "pad_values", ())
+                is_free = field.is_static or name in node.step.padded_fields
                 if not is_free and (example := _two_shapes(plan, plan.nodes[:place], name)):
                     remedy = field.apparent_kind.varying_size_hint or "Drop the field"
                     message = f"'{name}' cannot be batched in {split}, since {example}"

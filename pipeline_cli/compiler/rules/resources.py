@@ -45,11 +45,9 @@ def too_large_for_memory(context: RuleContext) -> Iterator[SpecError]:
             memory = psutil.virtual_memory().total
             if held > memory / 2:
                 message = f"as written, '{node.step}' holds {size_text(held)}, and this machine has {size_text(memory)}"
-                hints = {
-                    "cache": "Use `cache: disk`, or leave it out.",
-                    "order": "Put a plain `shuffle` first instead.",
-                }
-                yield context.error(node, message, hints[node.traits.kind])
+                is_cache = node.step.effect == "cache"
+                hint = "Use `cache: disk`, or leave it out." if is_cache else "Put a plain `shuffle` first instead."
+                yield context.error(node, message, hint)
 
 
 @rule("missing-module", "warning")

@@ -31,7 +31,8 @@ def edited(text: str, edit: Edit) -> str | None:
     with contextlib.suppress(PipeError, yaml.YAMLError, LookupError):
         wanted = parse_yaml(text, "", "")[0].data()
         edit.apply(wanted)
-        node, values = yaml.compose(text, yaml.SafeLoader), wanted
+        node: Any = yaml.compose(text, yaml.SafeLoader)
+        values = wanted
         for key in edit.at[:-1]:
             node, values = _entries(node)[key][-1], values[key]
         for attempt in _Collection(text, node, newline).attempts(edit, values):
@@ -59,7 +60,7 @@ def _entries(node: yaml.Node) -> dict[Any, tuple[yaml.Node, ...]]:
 class _Collection:
     """The mapping or list in which an edit is made, within the text of its file."""
 
-    def __init__(self, text: str, node: yaml.Node, newline: str) -> None:
+    def __init__(self, text: str, node: Any, newline: str) -> None:
         self._text, self._node, self._newline = text, node, newline
         self._entries = _entries(node)
         self._spans = [(self._span(nodes[0])[0], self._span(nodes[-1])[1]) for nodes in self._entries.values()]
@@ -82,7 +83,7 @@ class _Collection:
             yield self._with_entry(int(key), inline_yaml(edit.value), "- ")
         elif self._spans:
             yield self._with_entry(len(self._spans), f"{inline_yaml(key)}: {inline_yaml(edit.value)}", "")
-        if self._node.flow_style or not values:  # type: ignore[attr-defined]
+        if self._node.flow_style or not values:
             yield self._with_value(self._node, values)
 
     def _span(self, node: yaml.Node) -> _Span:
@@ -114,7 +115,7 @@ class _Collection:
     def _with_entry(self, number: int, entry: str, dash: str) -> str:
         is_last = number >= len(self._spans)
         start, end = neighbour = self._spans[-1 if is_last else number]
-        if self._node.flow_style:  # type: ignore[attr-defined]
+        if self._node.flow_style:
             return self._replaced((end, end), f", {entry}") if is_last else self._replaced((start, start), f"{entry}, ")
         line_start = self._lines(neighbour)[0]
         indent = self._text.rfind("-", line_start, start) - line_start if dash else start - line_start

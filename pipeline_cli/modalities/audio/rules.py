@@ -24,7 +24,7 @@ def missing_sound_library(context: RuleContext) -> Iterator[SpecError]:
 def mixed_rates(context: RuleContext) -> Iterator[SpecError]:
     """Sounds differ in their rates, and `decode` has no `sample_rate`. Up to 64 are looked at."""
     for _, _, node in context.nodes():
-        if not isinstance(node.step, Decode):
+        if not (isinstance(node.step, Decode) and node.step.format == "audio"):
             continue
         examples = (node.scope.learned or {}).get("examples", ())
         if len(examples) > 1:
