@@ -1,7 +1,7 @@
 """The interface between pipe and a library that fits models, such as Keras.
 
-A `Learner` stands for the library. It makes a `Trainer` for some data, whose `fit` gives a `TrainedModel`, and it loads
-such a model again. Only NumPy arrays cross this interface, so runs, scores, folds and searches serve every learner.
+A `Learner` stands for the library. It prepares a `Training` on some batches, whose `fit` gives a `TrainedModel`, and
+it loads such a model again. NumPy arrays cross this interface, so runs, scores, folds and searches serve every learner.
 """
 
 from __future__ import annotations
@@ -10,23 +10,28 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.spec.document import Document
-from pipeline_cli.compiler.spec.models import Model
 from pipeline_cli.core.registry import ExtensionPoint
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.learning.tasks.base import Task
+from pipeline_cli.learning.tasks.scores import LearnerMetric, Score
+from pipeline_cli.learning.training_data import TrainingData
 from pipeline_cli.steps.blocks import KEY, POSITION_MASK, Record, elements
 
 if TYPE_CHECKING:
     from pipeline_cli.adapters.tensorflow.cluster.team import Team
 
+# For a spec that names no model.
+_DEFAULT_LEARNER = "keras"
 # Takes a record and NumPy, or its like for the record's tensors, and gives the features and the targets.
 Divide = Callable[[Record, Any], tuple[Record, Record]]
+# Takes a batch's targets and outputs, and gives each record's loss.
+Loss = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,9 @@ class ScoredBatch:
 
 
 class TrainedModel(ABC):
-    """A model that can predict and be saved."""
+    """A model that can predict the targets of its `tasks`, and be saved."""
+
+    tasks: Sequence[Task]
 
     @abstractmethod
     def predict(self, features: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -60,33 +67,101 @@ class TrainedModel(ABC):
             yield ScoredBatch(batch[KEY] & POSITION_MASK, features, targets, self.predict(features))
 
 
+class EpochWatcher(Protocol):
+    """Is told how training goes, for example to show it. It may raise an error to stop it."""
+
+    def stepped(self, epoch: int, steps: int, total: int | None, loss: float) -> None: ...
+
+    def finished_epoch(self, entry: dict[str, Any]) -> None: ...
+
+
+@dataclass(frozen=True)
+class ModelSpeed:
+    """How fast a model trains, and how well its input keeps up."""
+
+    # With a batch that is always ready.
+    records_per_second: float
+    # Of a step's time, in a later pass.
+    input_wait_share: float
+    # Of the input alone, in later passes.
+    input_records_per_second: float
+    input_cpu_seconds_per_record: float
+
+
+class Training(ABC):
+    """The training of one model, which has been built and checked."""
+
+    # For messages and the report: the model's name, its size, and where it trains.
+    model_name: str
+    parameters: int
+    devices: str = "CPU:0"
+    # Of any pretrained weights that a checkpoint leaves out. A run resumes only with the same.
+    backbone_digest: str | None = None
+    # For each epoch so far: `epoch` from 1, `loss`, `seconds`, `input_wait_seconds`, and any scores and `val_` scores.
+    history: list[dict[str, Any]]
+    # The epoch whose model was kept, if validation chose it.
+    best_epoch: int | None = None
+
+    @abstractmethod
+    def restore(self, checkpoint: Path) -> None:
+        """Makes `fit` go on from a checkpoint. Raises PipeError if it cannot."""
+
+    @abstractmethod
+    def fit(self, checkpoint: Path, watcher: EpochWatcher, saved: Callable[[], None]) -> TrainedModel:
+        """Trains to the end. At least once it replaces the checkpoint, and then calls `saved`."""
+
+    def input_delays(self) -> tuple[float, str | None]:
+        """The seconds that it waited while caches were filled, and what held it back after that, if anything did."""
+        return 0.0, None
+
+    def speed(self) -> ModelSpeed | None:
+        """For `pipe bench`, in place of `fit`. None for a model that does not train batch by batch."""
+        return None
+
+
 class Learner(ABC):
     """A library that fits models. A plugin lists its subclass in `LEARNERS`, and imports the library inside methods."""
 
+    # As the `learner` of its models has it.
     name: ClassVar[str]
     # The model's file in a run folder.
     model_file: ClassVar[str]
     # Whether a command should load TensorFlow, and show that it waits for it, before it makes this learner.
     uses_tensorflow: ClassVar[bool] = False
+    # How many devices of this machine it trains on.
+    device_count = 1
 
     def __init__(self, document: Document, team: Team | None = None) -> None:
         """Chooses the devices that the spec asks for. With a `team`, several machines train one model."""
         self.document, self.team = document, team
 
-    @classmethod
     @abstractmethod
-    def claims(cls, model: Model | None) -> bool:
-        """Whether it trains this model, or with None a spec that names no model."""
+    def prepare(self, data: TrainingData) -> Training:
+        """Builds the spec's model, and writes nothing. Raises PipeError."""
 
     @abstractmethod
     def load(self, path: Path, tasks: Sequence[Task]) -> TrainedModel:
         """Reads what `TrainedModel.save` wrote. Raises PipeError."""
+
+    @classmethod
+    def loss(cls, name: str) -> Loss | None:
+        """A loss that pipe has no formula for, if this library has one."""
+        return None
+
+    @classmethod
+    def score(cls, metric: LearnerMetric) -> Score | None:
+        """A metric that pipe has no formula for, if this library has one."""
+        return None
+
+    @classmethod  # noqa: B027
+    def free_memory(cls) -> None:
+        """Lets go of what the library keeps of earlier models. It is called between folds and between trials."""
 
 
 registered_learners = ExtensionPoint[type[Learner]]("learners", lambda learner: learner.name)
 
 
 def learner_for(document: Document) -> type[Learner]:
-    """The last that claims the spec's model, so any other comes before Keras, which claims all."""
+    """The learner of the spec's model."""
     model = document.train.model if document.train else None
-    return next(learner for learner in reversed(list(registered_learners)) if learner.claims(model))
+    return registered_learners.by_name[model.learner if model else _DEFAULT_LEARNER]

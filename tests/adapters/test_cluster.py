@@ -14,7 +14,6 @@ from servers import free_port
 
 import pipeline_cli
 from pipeline_cli import PipeError
-from pipeline_cli.adapters.tensorflow.cluster.agreement import check_agreement
 from pipeline_cli.adapters.tensorflow.cluster.connections import connect
 from pipeline_cli.adapters.tensorflow.cluster.layout import Layout, find_layout
 from pipeline_cli.adapters.tensorflow.cluster.team import Team, joined
@@ -24,6 +23,8 @@ from pipeline_cli.learning.learners.keras.feed import Feed
 from pipeline_cli.learning.learners.keras.fitting.trainer import Trainer
 from pipeline_cli.learning.runs.provenance import fingerprint_data
 from pipeline_cli.learning.snapshots.file_hashes import FileHashes
+from pipeline_cli.learning.training.agreement import check_agreement
+from pipeline_cli.learning.training_data import TrainingData
 
 TRAIN = {"target": "species", "model": {"type": "mlp", "units": 8, "dropout": 0}}
 MANY = {"strategy": "multi_worker"}
@@ -111,7 +112,7 @@ def test_each_machine_reads_only_its_part(project, opened):
         project.photos(7, (4, 4)), "decode", {"batch": 6}, train={"target": "label"}, runtime={"store": False}
     )
     engine = pipeline_cli.load(spec)._engine
-    trainer, parts = Trainer(engine, place(engine.planner.spec.document.runtime)), []
+    trainer, parts = Trainer(TrainingData.of(engine), place(engine.planner.spec.document.runtime)), []
     for number in range(2):
         opened.clear()
         feed = Feed(engine, trainer.plans["train"], trainer.examples.for_model, trainer.placement, rank=Rank(number, 2))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from harness import CSV, HOLD_OUT, inline, read_csv
 
-from pipeline_cli.compiler.plan.splitting.folds import divide_into_folds
+from pipeline_cli.compiler.plan.folds import divide_into_folds
 from pipeline_cli.learning.experiments import folds
 
 THREE = {"train": 0.6, "validation": 0.2, "test": 0.2}
@@ -49,12 +49,12 @@ def test_folds_refit_resume_and_find_wrong_labels(project, monkeypatch):
     project.spec(CSV, train={"target": "y", "model": "linear", "epochs": 6, "optimizer": {"learning_rate": 0.2}})
     fitted, judge = [], folds._judged
 
-    def judged(trainer, predictions, number, files):
-        planner = trainer.engine.planner
+    def judged(model, data, *rest):
+        planner = data.examples.engine.planner
         fitted.append((planner.learned["train:normalize"]["x"], xs[planner.rows["train"]]))
         if len(fitted) == 1:
             raise KeyboardInterrupt
-        return judge(trainer, predictions, number, files)
+        return judge(model, data, *rest)
 
     monkeypatch.setattr(folds, "_judged", judged)
     project.pipe("run", "--folds", 2, "--output", "out", status=130)

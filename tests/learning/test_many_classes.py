@@ -10,8 +10,8 @@ from sklearn import metrics
 
 import pipeline_cli
 from pipeline_cli.compiler.spec.targets import TargetOptions
+from pipeline_cli.learning.learner import ScoredBatch
 from pipeline_cli.learning.scoring import ranges
-from pipeline_cli.learning.scoring.scorer import ScoredBatch
 from pipeline_cli.learning.tasks.base import Target
 from pipeline_cli.learning.tasks.classification import Classification
 

@@ -8,7 +8,7 @@ from optuna.trial import TrialState
 from pipeline_cli.compiler.spec.tuning import Tune
 from pipeline_cli.learning.experiments import tuning
 from pipeline_cli.learning.experiments.studies import Study
-from pipeline_cli.learning.scoring.scorer import Scorer
+from pipeline_cli.learning.learners.keras.trained_model import ForwardPass
 
 RATE = "train.optimizer.learning_rate"
 TRAIN = {"target": "species", "model": "linear", "epochs": 3}
@@ -55,7 +55,7 @@ def test_a_key_may_need_a_choice_of_another(project):
 def test_a_search_outlives_failures_and_a_stop_and_scores_test_once(project, monkeypatch):
     split = {"train": 0.6, "validation": 0.2, "test": 0.2}
     project.spec(PENGUINS, split=split, train=TRAIN, tune={"trials": 4, "space": {RATE: [-1, 0.1, 1e-8]}})
-    epochs, scored, finish, score = [], [], tuning._Pruning.finished_epoch, Scorer.run
+    epochs, scored, finish, score = [], [], tuning._Pruning.finished_epoch, ForwardPass.batches
 
     def finished_epoch(self, entry):
         epochs.append(entry["epoch"])
@@ -64,7 +64,9 @@ def test_a_search_outlives_failures_and_a_stop_and_scores_test_once(project, mon
         finish(self, entry)
 
     monkeypatch.setattr(tuning._Pruning, "finished_epoch", finished_epoch)
-    monkeypatch.setattr(Scorer, "run", lambda self, *it: scored.append(self.feed.plan.split) or score(self, *it))
+    monkeypatch.setattr(
+        ForwardPass, "batches", lambda self, *it: scored.append(self.feed.plan.split) or score(self, *it)
+    )
     project.pipe("tune", "--output", "out", status=130)
     assert "--resume" in project.refusal("tune", "--output", "out")
     assert "train.epochs" in project.refusal("tune", "--output", "out", "--resume", "--set", "train.epochs=4")

@@ -1,3 +1,5 @@
+"""The command `pipe run`, which trains a spec's model."""
+
 from __future__ import annotations
 
 import contextlib
@@ -8,23 +10,22 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from pipeline_cli.cli.arguments import NoOptimize, OutputFormat, Overrides, PrintFormat, SpecPath, Verbose
-from pipeline_cli.cli.opening import cluster_joined, placed, validated
+from pipeline_cli.cli.opening import cluster_joined, placed, started_learner, validated
 from pipeline_cli.cli.rendering.scores import Epochs, figure, is_score, print_scores
 from pipeline_cli.cli.rendering.terminal import print_json, print_table, progress_bar, say, showing_progress
+from pipeline_cli.compiler.plan.folds import divide_into_folds
 from pipeline_cli.compiler.plan.planner import Planner
-from pipeline_cli.compiler.plan.splitting.folds import divide_into_folds
 from pipeline_cli.compiler.spec.loading import default_spec, load_spec
 from pipeline_cli.core.diagnostics import SpecError, notices
 from pipeline_cli.core.wording import counted, listing
 from pipeline_cli.io.atomic_writes import temporary_folder
 from pipeline_cli.io.locations.remote.mirrors import mirrored
-from pipeline_cli.learning.runs.run_folder import RunFolder, default_folder
-from pipeline_cli.learning.runs.upgrades import with_earlier_defaults
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
     from pipeline_cli.adapters.tensorflow.cluster.team import Team
+    from pipeline_cli.learning.runs.run_folder import RunFolder
 
 
 def run(
@@ -51,6 +52,9 @@ def run(
             raise loaded.refusal(SpecError("missing-key", "--folds needs a `train` section, which this spec lacks"))
         _pass_over(planner, format, optimize=not no_optimize)
         return
+    from pipeline_cli.learning.runs.run_folder import default_folder
+    from pipeline_cli.learning.runs.upgrades import with_earlier_defaults
+
     address = output or str(default_folder(str(loaded.document.name), resume=resume))
     with cluster_joined(loaded, format) as team, _run_folder(address, team) as folder:
         keeps_defaults = resume and folder.has_earlier_defaults
@@ -72,6 +76,8 @@ def run(
 @contextlib.contextmanager
 def _run_folder(address: str, team: Team | None) -> Iterator[RunFolder]:
     """Of several machines the chief alone writes to the address, and the others get a scratch folder."""
+    from pipeline_cli.learning.runs.run_folder import RunFolder
+
     if team and not team.is_chief:
         with temporary_folder() as scratch:
             yield RunFolder(scratch)
@@ -86,22 +92,22 @@ def _train(
     """Returns the metrics."""
     assert planner.spec.document.train is not None
     if resume and not folds and folder.is_started:
-        folds = folder.facts().get("folds")
+        folds = folder.facts()["folds"]
     divided, epochs = divide_into_folds(planner, folds) if folds else [], planner.spec.document.train.epochs
-    placement = placed(planner, team)
+    learner = started_learner(planner.spec.document, team)
     from pipeline_cli.learning.experiments.folds import cross_validate
-    from pipeline_cli.learning.runs.training import train
+    from pipeline_cli.learning.training.training import train
 
     try:
         with progress_bar() as bar:
             metrics = train(
-                planner, folder, placement, Epochs(bar, epochs), resume=resume, optimize=optimize, folds=folds
+                planner, folder, learner, Epochs(bar, epochs), resume=resume, optimize=optimize, folds=folds
             )
             if folds:
                 watchers = (_announced(bar, epochs, f"fold {number}/{folds}") for number in itertools.count(1))
-                metrics = cross_validate(planner, divided, folder, placement, watchers, optimize=optimize)
+                metrics = cross_validate(planner, divided, folder, learner, watchers, optimize=optimize)
     except KeyboardInterrupt:
-        if placement.is_chief and folder.checkpoint.exists():
+        if (team is None or team.is_chief) and folder.checkpoint.exists():
             say(f"Stopped. To go on, add: --output {folder.shown} --resume", error=True)
         raise
     if stale := folder.stale_exports():

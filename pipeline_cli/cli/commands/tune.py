@@ -1,3 +1,5 @@
+"""The command `pipe tune`, which searches for a spec's best options."""
+
 from __future__ import annotations
 
 from pathlib import Path
@@ -6,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from pipeline_cli.cli.arguments import OutputFormat, Overrides, PrintFormat, SpecPath, Verbose
-from pipeline_cli.cli.opening import placed, validated
+from pipeline_cli.cli.opening import started_learner, validated
 from pipeline_cli.cli.rendering.scores import Epochs, figure, print_scores, setting_figure
 from pipeline_cli.cli.rendering.terminal import print_json, progress_bar, say
 from pipeline_cli.compiler.spec.loading import default_spec, load_spec
@@ -40,7 +42,7 @@ def tune(
     planner = validated(as_searched(written, folder), overrides)
     metric = search_metric(planner)
     claim_search(written, planner, folder, resume=resume)
-    placed(planner)
+    started_learner(planner.spec.document)
     from pipeline_cli.learning.experiments.tuning import Search
 
     try:

@@ -1,4 +1,4 @@
-"""A model that is trained only for its scores on validation, as a fold's or a trial's is."""
+"""Trains a model only for its scores on validation, as a fold or a trial does."""
 
 from __future__ import annotations
 
@@ -7,21 +7,22 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
-import keras
-
 from pipeline_cli.core.diagnostics import notices
-from pipeline_cli.learning.learners.keras.fitting.epochs import EpochWatcher, Fitting
-from pipeline_cli.learning.learners.keras.fitting.trainer import Trainer
+from pipeline_cli.learning.learner import EpochWatcher, Learner, TrainedModel, registered_learners
 from pipeline_cli.learning.runs.run_folder import RunFolder
-from pipeline_cli.learning.runs.training import choose_thresholds
+from pipeline_cli.learning.training.training import choose_thresholds
+from pipeline_cli.learning.training_data import TrainingData
 
 
-def fit(trainer: Trainer, folder: Path, watcher: EpochWatcher) -> None:
+def fit(learner: Learner, data: TrainingData, folder: Path, watcher: EpochWatcher) -> TrainedModel:
     """The folder holds its checkpoint, from which it goes on."""
+    training, checkpoint = learner.prepare(data), RunFolder(folder).checkpoint
     folder.mkdir(parents=True, exist_ok=True)
-    with trainer.placement.scope():
-        Fitting(trainer, RunFolder(folder), watcher).run()
-        choose_thresholds(trainer)
+    if checkpoint.exists():
+        training.restore(checkpoint)
+    model = training.fit(checkpoint, watcher, lambda: None)
+    choose_thresholds(model, data)
+    return model
 
 
 @contextlib.contextmanager
@@ -33,4 +34,5 @@ def quiet_attempt() -> Iterator[None]:
         yield
     finally:
         notices.setLevel(level)
-        keras.backend.clear_session()
+        for learner in registered_learners:
+            learner.free_memory()

@@ -1,4 +1,4 @@
-"""Finished runs side by side. It needs no TensorFlow."""
+"""Compares finished runs: the settings in which they differ, and their scores."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 from pipeline_cli.core.diagnostics import refusal
 from pipeline_cli.core.wording import listing
 from pipeline_cli.io.store.fingerprints import digest
-from pipeline_cli.learning.runs.saved_runs import saved_run, snapshot_of_run
+from pipeline_cli.learning.runs.run_folder import RunFolder
 from pipeline_cli.learning.snapshots.settings import beside_variables, differing
 from pipeline_cli.learning.snapshots.snapshots import Snapshot
 
@@ -54,7 +54,7 @@ def compare(addresses: Sequence[str]) -> dict[str, Any]:
 
 
 def _read_run(address: str) -> _Run:
-    with saved_run(address) as folder:
+    with RunFolder.opened(address) as folder, folder.reporting_damage():
         if not folder.facts()["finished"]:
             raise refusal(
                 "bad-run", "this run has no scores yet", folder.path, hint="Finish it with `pipe run --resume`."
@@ -62,7 +62,7 @@ def _read_run(address: str) -> _Run:
         metrics = folder.read("metrics.json")
         results = {split: metrics.get(split) and dict(metrics[split]) for split in SCORED_SPLITS}
         results |= {key: dict(metrics.get(key, {})) for key in ("interval", "spread")}
-        return _Run(address, snapshot_of_run(folder)[1], results | {"folds": len(metrics.get("folds", ())) or None})
+        return _Run(address, folder.snapshot()[1], results | {"folds": len(metrics.get("folds", ())) or None})
 
 
 def _scoring_warnings(runs: Sequence[_Run]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Cross-validation: a model for each fold, their scores, and each record's prediction by one that never saw it."""
+"""Cross-validates a run: trains a model for each fold, scores it, and keeps its held-out predictions."""
 
 from __future__ import annotations
 
@@ -9,29 +9,27 @@ from typing import Any
 
 import numpy as np
 
-from pipeline_cli.adapters.tensorflow.devices import Placement
+from pipeline_cli.compiler.plan.folds import Fold, pooled_rows
 from pipeline_cli.compiler.plan.planner import Planner
-from pipeline_cli.compiler.plan.splitting.folds import Fold, pooled_rows
 from pipeline_cli.compiler.rules.data import empty_dataset
+from pipeline_cli.compiler.rules.rule import RuleContext, check_rules
 from pipeline_cli.core.diagnostics import raise_errors
 from pipeline_cli.engine.engine import Engine
-from pipeline_cli.learning.checking import lint
 from pipeline_cli.learning.experiments.attempts import fit, quiet_attempt
 from pipeline_cli.learning.experiments.out_of_fold import OutOfFold
-from pipeline_cli.learning.learners.keras.fitting.epochs import EpochWatcher
-from pipeline_cli.learning.learners.keras.fitting.trainer import Trainer
-from pipeline_cli.learning.runs.data_guard import DataGuard
+from pipeline_cli.learning.learner import EpochWatcher, Learner, TrainedModel
 from pipeline_cli.learning.runs.membership import Membership
-from pipeline_cli.learning.runs.overlap import Overlap, warn_of_leak
+from pipeline_cli.learning.runs.parts import baseline_outputs
 from pipeline_cli.learning.runs.provenance import data_changes, fingerprint_data
-from pipeline_cli.learning.runs.run_folder import SEEN, UNSEEN, RunFolder
-from pipeline_cli.learning.runs.training import refuse_changes
+from pipeline_cli.learning.runs.run_folder import RunFolder
+from pipeline_cli.learning.scoring.overlap import SEEN, UNSEEN, Overlap, warn_of_leak
 from pipeline_cli.learning.scoring.ranges import Evaluator, SplitScores
+from pipeline_cli.learning.scoring.scorer import score_split
 from pipeline_cli.learning.snapshots.file_hashes import FileHashes
 from pipeline_cli.learning.supervision.examples import Examples
-from pipeline_cli.modalities.time.baseline import last_values
-from pipeline_cli.steps.fields.categorize import Categorize
-from pipeline_cli.steps.fields.multi_hot import MultiHot
+from pipeline_cli.learning.training.data_guard import DataGuard
+from pipeline_cli.learning.training.training import refuse_changes
+from pipeline_cli.learning.training_data import TrainingData
 
 _WORK_FOLDER = "folds"
 
@@ -40,7 +38,7 @@ def cross_validate(
     planner: Planner,
     folds: Sequence[Fold],
     folder: RunFolder,
-    placement: Placement,
+    learner: Learner,
     watchers: Iterator[EpochWatcher],
     *,
     optimize: bool,
@@ -59,10 +57,11 @@ def cross_validate(
             pooled = Examples.of(Engine(_with_rows(planner, {"train": pooled_rows(planner)})))
         for number, fold in enumerate(folds, 1):
             with quiet_attempt():
-                trainer = Trainer(_engine_for(pooled, fold), placement, pooled.supervision, optimize=optimize)
+                data = TrainingData.of(_engine_for(pooled, fold), pooled.supervision, optimize=optimize)
                 # Each keeps its checkpoint until all are done, so a resumed run only scores it again.
-                fit(trainer, folder.path / _WORK_FOLDER / f"{number}-of-{len(folds)}", DataGuard(files, next(watchers)))
-                scores, overlap = _judged(trainer, predictions, number, files)
+                work = folder.path / _WORK_FOLDER / f"{number}-of-{len(folds)}"
+                model = fit(learner, data, work, DataGuard(files, next(watchers)))
+                scores, overlap = _judged(model, data, predictions, number, files)
                 judged.append(scores)
                 overlaps.append(overlap)
         files.check_unchanged()
@@ -84,27 +83,24 @@ def _engine_for(pooled: Examples, fold: Fold) -> Engine:
     supervision, whole = pooled.supervision, pooled.engine.planner
     planner = _with_rows(whole, fold)
     engine = Engine(planner)
-    raise_errors(lint(planner, None, [empty_dataset]))
+    raise_errors(check_rules(RuleContext(planner), rules=[empty_dataset]))
     for node in engine.resolved_plan(lambda split: supervision.plan(planner, split), "train").nodes:
-        if isinstance(node.step, Categorize | MultiHot):
+        if node.step.purpose in ("categories", "tags"):
             classes = {name: fitted for name, fitted in whole.learned[node.id].items() if name in supervision.targets}
             planner.learn(node.id, planner.learned[node.id] | classes)
     return engine
 
 
 def _judged(
-    trainer: Trainer, predictions: OutOfFold, number: int, files: FileHashes
+    model: TrainedModel, data: TrainingData, predictions: OutOfFold, number: int, files: FileHashes
 ) -> tuple[SplitScores, dict[str, float]]:
     """A fold's scores, and the results of its Overlap."""
-    membership, hashes = Membership.of(files, trainer.plans, trainer.examples.supervision)
-    with trainer.placement.scope():
-        overlap = Overlap(membership, trainer.plans["validation"], hashes["validation"], trainer.tasks)
-        evaluator = Evaluator(trainer.tasks)
-        evaluator.last_values = last_values(trainer.examples, trainer.tasks, "validation")
-        scores = trainer.scorer("validation").run(
-            evaluator.add, overlap.add, predictions.of_fold(number, trainer.tasks)
-        )
-        return evaluator.finish(scores, resamples=False), overlap.results()
+    membership, hashes = Membership.of(files, data.plans, data.examples.supervision)
+    plan, tasks = data.plans["validation"], model.tasks
+    overlap = Overlap(plan, membership.was_trained_on(hashes["validation"]), tasks)
+    evaluator = Evaluator(tasks, baseline_outputs(data.examples, tasks, "validation"))
+    scores = score_split(model, data.examples, plan, evaluator.add, overlap.add, predictions.of_fold(number, tasks))
+    return evaluator.finish(scores, resamples=False), overlap.results()
 
 
 def _overlap_of_folds(judged: Sequence[SplitScores], overlaps: Sequence[dict[str, float]]) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""Each record's prediction from the fold that held it out, and the labels that those predictions put in doubt."""
+"""Writes each record's prediction from the fold that held it out, and the labels that those put in doubt."""
 
 from __future__ import annotations
 
@@ -9,17 +9,20 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.io.tables.table import Table
+from pipeline_cli.learning.learner import ScoredBatch
 from pipeline_cli.learning.predicting.prediction_file import writing_rows
 from pipeline_cli.learning.predicting.rows import Rows, csv_cell
-from pipeline_cli.learning.scoring.scorer import ScoredBatch
 from pipeline_cli.learning.tasks.base import Task
 
-PREDICTIONS, SUSPECTS = "out_of_fold.csv", "suspect_labels.csv"
-# A number or a mask is never quite right, so its loss must be this many times the median.
+PREDICTIONS = "out_of_fold.csv"
+SUSPECTS = "suspect_labels.csv"
+# A number, or a whole array of classes, is never quite right, so its loss must be this many times the median.
 _OUTLYING_LOSS = 20
 
 
 class OutOfFold:
+    """Gathers the scored batches of all folds, and then writes the two files."""
+
     def __init__(self, table: Table) -> None:
         self._table, self._header, self._rows = table, list[Any](), list[list[Any]]()
         self._positions = list[np.ndarray]()

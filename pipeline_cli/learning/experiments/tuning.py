@@ -1,4 +1,4 @@
-"""A search: trials in one process, and then the best as an ordinary run."""
+"""Searches a spec's `tune` space: runs trials in this process, and then trains the best as an ordinary run."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from typing import Any, Protocol
 import optuna
 from optuna.trial import FrozenTrial, Trial, TrialState
 
-from pipeline_cli.adapters.tensorflow.devices import place
 from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.compiler.spec.loading import load_spec
 from pipeline_cli.core.diagnostics import PipeError, notices, raise_errors, refusal
@@ -23,15 +22,16 @@ from pipeline_cli.learning.checking import validate
 from pipeline_cli.learning.experiments.attempts import fit, quiet_attempt
 from pipeline_cli.learning.experiments.search_folder import as_searched
 from pipeline_cli.learning.experiments.studies import Study, times_cut_off
-from pipeline_cli.learning.learners.keras.fitting.epochs import EpochWatcher
-from pipeline_cli.learning.learners.keras.fitting.trainer import Trainer
-from pipeline_cli.learning.learners.keras.names import is_lower_better
+from pipeline_cli.learning.learner import EpochWatcher, learner_for
 from pipeline_cli.learning.rules.search import as_overrides
 from pipeline_cli.learning.runs.provenance import fingerprint_data
 from pipeline_cli.learning.runs.run_folder import RunFolder
-from pipeline_cli.learning.runs.training import train
+from pipeline_cli.learning.scoring.scorer import score_split
 from pipeline_cli.learning.snapshots.file_hashes import FileHashes
 from pipeline_cli.learning.snapshots.settings import settings
+from pipeline_cli.learning.tasks.scores import is_lower_better
+from pipeline_cli.learning.training.training import train
+from pipeline_cli.learning.training_data import TrainingData
 from pipeline_cli.steps.computed.user_code import describe_failure
 
 _STATES = {TrialState.COMPLETE: "complete", TrialState.PRUNED: "pruned"}
@@ -40,12 +40,16 @@ _MOST_CUT_OFF = 3
 
 
 class SearchWatcher(Protocol):
+    """Is told how a search goes, for example to show it."""
+
     def of_trial(self, number: int, epochs: int) -> EpochWatcher: ...
 
     def finished_trial(self, trial: dict[str, Any]) -> None: ...
 
 
 class Search:
+    """One process's part in a search. Its study, which says what to try next, may be shared with other processes."""
+
     def __init__(
         self, planner: Planner, overrides: Sequence[str], folder: Path, metric: str, watcher: SearchWatcher
     ) -> None:
@@ -91,14 +95,15 @@ class Search:
             if times_cut_off(trial) >= _MOST_CUT_OFF:
                 raise refusal("runtime-error", f"its process ended {_MOST_CUT_OFF} times in the middle of it")
             planner = self._planner(trial)
-            trainer = Trainer(Engine(planner), place(planner.spec.document.runtime))
-            watcher = self._watcher.of_trial(self._numbers()[trial.number], trainer.train.epochs)
-            fit(trainer, study.work_folder(trial), _Pruning(trial, self._metric, watcher))
-            with trainer.placement.scope():
-                scores = trainer.scorer("validation").run()
+            document = planner.spec.document
+            assert document.train is not None
+            learner, data = learner_for(document)(document), TrainingData.of(Engine(planner))
+            watcher = self._watcher.of_trial(self._numbers()[trial.number], document.train.epochs)
+            model = fit(learner, data, study.work_folder(trial), _Pruning(trial, self._metric, watcher))
+            scores = score_split(model, data.examples, data.plans["validation"])
             self._files.check_unchanged()
             score = _score(scores, self._metric)
-            study.tell(trial, TrialState.COMPLETE, score, validation=scores, scored=_validation_digest(trainer))
+            study.tell(trial, TrialState.COMPLETE, score, validation=scores, scored=_validation_digest(data))
         except optuna.TrialPruned:
             study.tell(trial, TrialState.PRUNED)
         except OSError:
@@ -162,9 +167,8 @@ class Search:
         number = self._numbers()[best.number]
         with quiet_attempt():
             watcher = self._watcher.of_trial(number, document.train.epochs)
-            metrics = train(
-                planner, folder, place(document.runtime), watcher, resume=True, start=start if start.exists() else None
-            )
+            learner = learner_for(document)(document)
+            metrics = train(planner, folder, learner, watcher, resume=True, start=start if start.exists() else None)
         shutil.rmtree(self._study.work_folder(best), ignore_errors=True)
         scores: dict[str, Any] = {
             key: metrics[key] for key in ("validation", "test", "baseline", "interval") if key in metrics
@@ -177,10 +181,10 @@ class Search:
         return result
 
 
-def _validation_digest(trainer: Trainer) -> str:
-    """A `filter` or a `window` that is searched changes what validation asks."""
-    targets = {name: field.shape for name, field in trainer.examples.targets.items()}
-    return digest(digest_array(trainer.plans["validation"].result.fit_rows), targets)
+def _validation_digest(data: TrainingData) -> str:
+    """A step that is searched, such as a `filter`, can change what validation asks."""
+    targets = {name: field.shape for name, field in data.examples.targets.items()}
+    return digest(digest_array(data.plans["validation"].result.fit_rows), targets)
 
 
 def _score(scores: dict[str, Any], name: str) -> float:

@@ -10,20 +10,18 @@ from pathlib import Path
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.core.diagnostics import PipeError, notices, refusal
 from pipeline_cli.engine.engine import Engine
-from pipeline_cli.learning.learners.keras.feed import Feed
+from pipeline_cli.learning.learner import ScoredBatch
 from pipeline_cli.learning.predicting.inputs import PredictionInput, read_input
 from pipeline_cli.learning.predicting.prediction_file import writing_rows
 from pipeline_cli.learning.predicting.predictor import Predictor, Progress
 from pipeline_cli.learning.predicting.rows import Rows
 from pipeline_cli.learning.runs.membership import Membership
-from pipeline_cli.learning.runs.overlap import Overlap, warn_of_leak
 from pipeline_cli.learning.runs.parts import baseline_outputs
 from pipeline_cli.learning.runs.provenance import fingerprint_data, split_changes
 from pipeline_cli.learning.runs.record_hashes import hash_records
-from pipeline_cli.learning.runs.run_folder import SEEN
-from pipeline_cli.learning.scoring.objective import Objective
+from pipeline_cli.learning.scoring.overlap import SEEN, Overlap, warn_of_leak
 from pipeline_cli.learning.scoring.ranges import Evaluator, SplitScores
-from pipeline_cli.learning.scoring.scorer import ScoredBatch, Scorer
+from pipeline_cli.learning.scoring.scorer import score_split
 from pipeline_cli.learning.supervision.examples import Examples
 
 
@@ -57,7 +55,6 @@ def evaluate(
     )
     results: dict[str, dict[str, float | None]] = {}
     judged: dict[str, SplitScores] = {}
-    evaluator = Evaluator(predictor.tasks) if judges else None
     writing = writing_rows(output, planner.table, predictor.supervision.targets) if output else contextlib.nullcontext()
     with writing as write:
         file = Rows(write, planner.table, predictor.tasks, scored_in="split") if write else None
@@ -68,12 +65,11 @@ def evaluate(
                 watchers.append(overlaps[name].add)
             if file:
                 watchers.append(functools.partial(file.add_scored, name))
-            if evaluator:
-                evaluator.last_values = baseline_outputs(examples, predictor.tasks, name)
+            if judges:
+                evaluator = Evaluator(predictor.tasks, baseline_outputs(examples, predictor.tasks, name))
                 watchers.append(evaluator.add)
-            feed = Feed(engine, plan, examples.for_model, predictor.model.placement, scoring=True)
-            scores = Scorer(predictor.model.network, Objective(predictor.tasks), feed).run(*watchers)
-            if evaluator:
+            scores = score_split(predictor.model, examples, plan, *watchers)
+            if judges:
                 judged[name] = evaluator.finish(scores)
             results[name] = {**scores, SEEN: None, **(overlaps[name].results() if name in overlaps else {})}
             if name != "train":
@@ -114,7 +110,7 @@ def _overlaps_of_own_data(predictor: Predictor, engine: Engine, plans: dict[str,
         hashes = hash_records(predictor.file_hashes, plan, predictor.supervision, fields)
         if not membership.is_split(split, hashes):
             raise _changed_splits_error(predictor, f"{split} no longer holds", _changes(predictor, engine))
-        overlaps[split] = Overlap(membership, plan, hashes, predictor.tasks)
+        overlaps[split] = Overlap(plan, membership.was_trained_on(hashes), predictor.tasks)
     return overlaps
 
 
@@ -130,7 +126,7 @@ def _overlaps_of_input(predictor: Predictor, plan: Plan) -> dict[str, Overlap]:
     if not predictor.fields_to_score.issuperset(membership.fields):
         return {}
     hashes = hash_records(predictor.file_hashes, plan, predictor.supervision, membership.fields)
-    return {"test": Overlap(membership, plan, hashes, predictor.tasks)}
+    return {"test": Overlap(plan, membership.was_trained_on(hashes), predictor.tasks)}
 
 
 def _worked_out_membership(predictor: Predictor, engine: Engine) -> Membership:

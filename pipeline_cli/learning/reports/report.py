@@ -13,14 +13,12 @@ from PIL.Image import Image
 from pipeline_cli.compiler.plan.counting import count_split
 from pipeline_cli.compiler.spec.loading import resolved, to_yaml
 from pipeline_cli.core.diagnostics import shown_path
-from pipeline_cli.learning.learners.keras.fitting.trainer import Trainer
 from pipeline_cli.learning.reports import charts
 from pipeline_cli.learning.reports.findings import Findings, Miss
-from pipeline_cli.learning.reports.input_wait import input_wait
 from pipeline_cli.learning.reports.pictures import fitted
 from pipeline_cli.learning.reports.previews import registered_previews
 from pipeline_cli.learning.reports.summary import TrainingSummary
-from pipeline_cli.learning.runs.run_folder import SEEN, UNSEEN
+from pipeline_cli.learning.scoring.overlap import SEEN, UNSEEN
 from pipeline_cli.learning.scoring.ranges import SplitScores
 from pipeline_cli.learning.supervision.examples import Examples
 from pipeline_cli.learning.tasks.base import Task, score_names
@@ -31,15 +29,12 @@ _THUMBNAIL = 144  # pixels on a side; six fit across the page
 
 
 def render_report(
-    trainer: Trainer, metrics: Mapping[str, Any], judged: Mapping[str, SplitScores], findings: Findings
+    examples: Examples,
+    summary: TrainingSummary,
+    metrics: Mapping[str, Any],
+    judged: Mapping[str, SplitScores],
+    findings: Findings,
 ) -> str:
-    examples, options = trainer.examples, trainer.options
-    summary = TrainingSummary(
-        f"{options.type} {options.backbone or ''}",
-        trainer.model.count_params(),
-        str(trainer.placement),
-        input_wait(trainer, metrics["history"]),
-    )
     planner, history, split = examples.engine.planner, metrics["history"], next(iter(judged), "train")
     has_own_baseline = any(found.forecasts for found in judged.values())
     names = ["loss", *score_names(findings.tasks)]

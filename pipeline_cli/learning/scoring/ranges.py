@@ -1,24 +1,20 @@
-"""What a score is worth: the baseline's score on the same records, and a 95% range.
+"""Tells what a score is worth, by the baseline's score on the same records and a 95% range.
 
 The range is a bootstrap. Records fall into groups at random, and since totals add up, a resample is a weighted sum.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import tensorflow as tf
 
 from pipeline_cli.core.diagnostics import notices
-from pipeline_cli.core.frameworks import Tensor
-from pipeline_cli.learning.learners.keras.names import is_lower_better
-from pipeline_cli.learning.scoring.objective import Objective
-from pipeline_cli.learning.scoring.scorer import ScoredBatch
+from pipeline_cli.learning.learner import ScoredBatch
+from pipeline_cli.learning.scoring.totals import Totals
 from pipeline_cli.learning.tasks.base import Task, score_names
-from pipeline_cli.steps.blocks import Record
+from pipeline_cli.learning.tasks.scores import is_lower_better
 from pipeline_cli.steps.randomness import hashed
 
 # Enough that the ends of a 95% range each rest on 25 of them.
@@ -28,7 +24,7 @@ _MOST_GROUPS = 256
 _MOST_TOTALS = 2**23
 # Fewer groups than this would make the range itself too uncertain.
 _FEWEST_GROUPS = 32
-# Totals that cross to or from TensorFlow in one call: 8 MB, which it copies several times.
+# Totals of resamples that are held at once, which is 8 MB.
 _TOTALS_AT_ONCE = 2**20
 # Bytes of outputs that are gathered before they are counted, since each count costs a loop over the groups.
 _MOST_BYTES_WAITING = 2**24
@@ -36,8 +32,10 @@ _MOST_BYTES_WAITING = 2**24
 
 @dataclass(frozen=True)
 class SplitScores:
+    """A model's scores on one split, with the baseline's scores and the 95% ranges, each by the score's name."""
+
     scores: dict[str, float]
-    # Empty for a run that did not save how often each class occurs.
+    # Empty for a run whose counts of classes are unknown.
     baseline: dict[str, float]
     interval: dict[str, tuple[float, float]]
     # The targets whose baseline is the last value.
@@ -99,26 +97,22 @@ class _GroupTotals:
 
 
 class Evaluator:
-    """Works out the baseline's scores and the 95% ranges. It is given one split's batches, and then the next's."""
+    """Works out the baseline's scores and the 95% ranges for one split: `add` each scored batch, and then `finish`.
 
-    def __init__(self, tasks: Sequence[Task]) -> None:
-        self._objective = Objective(tasks)
-        self._variables = self._objective.variables
-        self._sizes = [math.prod(variable.shape) for variable in self._variables]
-        # A group's totals are the objective's variables, end to end.
-        self._width = sum(self._sizes)
-        self._groups = min(_MOST_GROUPS, max(_FEWEST_GROUPS, _MOST_TOTALS // self._width))
+    The baseline ignores its input. For a target in `last_values` it gives that output for each position instead.
+    """
+
+    def __init__(self, tasks: Sequence[Task], last_values: Mapping[str, np.ndarray] | None = None) -> None:
+        # It holds one group's or one resample's totals at a time.
+        self._scratch = Totals(tasks)
+        self._groups = min(_MOST_GROUPS, max(_FEWEST_GROUPS, _MOST_TOTALS // len(self._scratch.vector)))
         self._totals, self._records = _GroupTotals(), 0
         self._waiting: list[ScoredBatch] = []
-        # For the split that comes next: by target and then by position, a baseline that is not always the same.
-        self.last_values: Mapping[str, np.ndarray] = {}
-        self._baseline = None
+        self._last_values, self._baseline = last_values or {}, None
         if all(task.target.is_learnt for task in tasks):
-            self._baseline = Objective(
+            self._baseline = Totals(
                 [replace(it, options=it.options.model_copy(update={"threshold": None})) for it in tasks]
             )
-        self._totals_of = tf.function(self._totals_of_groups, autograph=False, reduce_retracing=True)
-        self._results_of = tf.function(self._results_of_totals, autograph=False, reduce_retracing=True)
 
     def add(self, batch: ScoredBatch) -> None:
         if self._waiting and _shapes(batch) != _shapes(self._waiting[0]):
@@ -131,77 +125,54 @@ class Evaluator:
         batches, self._waiting = self._waiting, []
         positions = np.concatenate([it.positions for it in batches])
         groups = (hashed(positions, 1) % self._groups).astype(np.int64)
-        order = np.argsort(groups, kind="stable")
-        targets = _in_order([batch.targets for batch in batches], order)
-        outputs = _in_order([batch.outputs for batch in batches], order)
-        present, starts = np.unique(groups[order], return_index=True)
-        arguments = tf.nest.map_structure(tf.constant, (targets, outputs))
-        bounds, at_once = np.append(starts, len(order)), max(1, _TOTALS_AT_ONCE // self._width)
-        for first in range(0, len(present), at_once):
-            rows = self._totals_of(*arguments, tf.constant(bounds[first : first + at_once + 1])).numpy()
-            for group, row in zip(present[first : first + at_once].tolist(), rows, strict=True):
-                self._totals.add(group, row)
+        targets, outputs = _joined([it.targets for it in batches]), _joined([it.outputs for it in batches])
+        for group in np.unique(groups).tolist():
+            rows = np.flatnonzero(groups == group)
+            self._scratch.vector[:] = 0
+            self._scratch.add(*({name: values[rows] for name, values in it.items()} for it in (targets, outputs)))
+            self._totals.add(group, self._scratch.vector)
         self._records += len(positions)
         if self._baseline:
-            same = {it.field: np.broadcast_to(it.baseline(), outputs[it.field].shape) for it in self._baseline.tasks}
-            same |= {name: values[positions[order]] for name, values in self.last_values.items()}
-            blind = {name: tf.constant(values, tf.float32) for name, values in same.items()}
-            self._baseline.score_batch(arguments[0], blind)
-
-    def _totals_of_groups(self, targets: Record, outputs: Record, bounds: Tensor) -> Tensor:
-        def of_group(number: Tensor) -> Tensor:
-            self._objective.reset()
-            rows = slice(bounds[number], bounds[number + 1])
-            self._objective.score_batch(*tf.nest.map_structure(lambda values: values[rows], (targets, outputs)))
-            return tf.concat([tf.reshape(tf.cast(it, tf.float64), [-1]) for it in self._variables], 0)
-
-        return tf.map_fn(of_group, tf.range(tf.size(bounds) - 1), fn_output_signature=tf.float64, parallel_iterations=1)
-
-    def _results_of_totals(self, columns: Tensor, totals: Tensor) -> Record:
-        """The scores for each row of `totals`, which holds only the given columns."""
-
-        def of_one(used: Tensor) -> Record:
-            row = tf.scatter_nd(columns[:, None], used, tf.constant([self._width], tf.int64))
-            for variable, values in zip(self._variables, tf.split(row, self._sizes), strict=True):
-                variable.assign(tf.cast(tf.reshape(values, variable.shape), variable.dtype))
-            return self._objective.result_tensors()
-
-        kinds = dict.fromkeys(["loss", *score_names(self._objective.tasks)], tf.float64)
-        return dict(tf.map_fn(of_one, totals, fn_output_signature=kinds, parallel_iterations=1))
+            for task in self._baseline.tasks:
+                last = self._last_values.get(task.field)
+                blind = task.baseline() if last is None else last[positions]
+                outputs[task.field][:] = blind
+            self._baseline.add(targets, outputs)
 
     def finish(self, scores: Mapping[str, float], *, resamples: bool = True) -> SplitScores:
-        """`scores` are those of all the batches since the last call."""
+        """`scores` are the model's, on all the batches."""
         if self._waiting:
             self._take_waiting()
         interval = self._ranges(scores) if resamples else {}
         baseline = self._baseline.results() if self._baseline else {}
-        self._totals, self._records = _GroupTotals(), 0
-        if self._baseline:
-            self._baseline.reset()
-        return SplitScores(dict(scores), baseline, interval, tuple(self.last_values))
+        return SplitScores(dict(scores), baseline, interval, tuple(self._last_values))
 
-    def _ranges(self, scores: Mapping[str, float]) -> dict[str, tuple[float, float]]:
-        columns, totals = self._totals.take(self._width)
+    def _resampled(self) -> Iterator[dict[str, float]]:
+        """The scores of each resample, which draws as many groups as there are."""
+        columns, totals = self._totals.take(len(self._scratch.vector))
         draws = hashed(np.arange(_RESAMPLES * len(totals)), 2).reshape(_RESAMPLES, -1) % len(totals)
         weights = np.array([np.bincount(row, minlength=len(totals)) for row in draws.astype(np.int64)], np.float64)
-        used, at_once = tf.constant(columns, tf.int64), max(1, _TOTALS_AT_ONCE // len(columns))
-        parts = [
-            self._results_of(used, tf.constant(weights[first : first + at_once] @ totals))
-            for first in range(0, _RESAMPLES, at_once)
-        ]
-        named, interval = score_names(self._objective.tasks), {}
+        at_once = max(1, _TOTALS_AT_ONCE // len(columns))
+        self._scratch.vector[:] = 0
+        for first in range(0, _RESAMPLES, at_once):
+            for row in weights[first : first + at_once] @ totals:
+                self._scratch.vector[columns] = row
+                yield self._scratch.results()
+
+    def _ranges(self, scores: Mapping[str, float]) -> dict[str, tuple[float, float]]:
+        named, resampled, interval = score_names(self._scratch.tasks), list(self._resampled()), {}
         for name, value in scores.items():
             exact = None
             if name in named:
-                task, keras_class = named[name]
-                exact = task.exact_range(keras_class, value, self._records)
-            low, high = exact or np.quantile(np.concatenate([part[name] for part in parts]), [0.025, 0.975]).tolist()
+                task, metric = named[name]
+                exact = task.exact_range(metric, value, self._records)
+            low, high = exact or np.quantile([it[name] for it in resampled], [0.025, 0.975]).tolist()
             interval[name] = min(low, value), max(high, value)
         return interval
 
 
-def _in_order(parts: Sequence[Mapping[str, np.ndarray]], order: np.ndarray) -> dict[str, np.ndarray]:
-    return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+def _joined(parts: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def _shapes(batch: ScoredBatch) -> list[tuple[int, ...]]:

@@ -1,86 +1,63 @@
-"""Scores a model on a split."""
+"""Scores a model on a split, and names the record at which its loss is undefined."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NoReturn
 
-import keras
 import numpy as np
-import tensorflow as tf
 
-from pipeline_cli.adapters.tensorflow.devices import Machines
-from pipeline_cli.adapters.tensorflow.failures import explaining
+from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.core.diagnostics import PipeError, refusal
-from pipeline_cli.core.frameworks import Tensor
-from pipeline_cli.learning.learners.keras.feed import Feed
-from pipeline_cli.learning.learners.keras.models.building import named_outputs
-from pipeline_cli.learning.scoring.objective import Objective
+from pipeline_cli.learning.learner import ScoredBatch, TrainedModel
+from pipeline_cli.learning.scoring.totals import Totals, losses_of
+from pipeline_cli.learning.supervision.examples import Examples
 from pipeline_cli.learning.supervision.targets import check_targets
 from pipeline_cli.learning.tasks.base import Task
-from pipeline_cli.steps.blocks import POSITION_MASK, Record
 
 
-@dataclass(frozen=True)
-class ScoredBatch:
-    """One batch."""
-
-    positions: np.ndarray
-    features: Record
-    # Each of these is by target.
-    targets: dict[str, np.ndarray]
-    outputs: dict[str, np.ndarray]
-    losses: dict[str, np.ndarray]
-
-
-def as_arrays(tensors: Record) -> dict[str, np.ndarray]:
-    return {name: tensor.numpy() for name, tensor in tensors.items()}
+def score_split(
+    model: TrainedModel, examples: Examples, plan: Plan, *watchers: Callable[[ScoredBatch], object]
+) -> dict[str, float]:
+    """The loss and the scores on epoch 0, so that they are always of the same records. The watchers see each batch."""
+    totals = Totals(model.tasks)
+    for batch in with_finite_losses(model.predict_plan(examples.engine, plan, examples.for_model), plan, model.tasks):
+        totals.add(batch.targets, batch.outputs, batch.losses)
+        for watch in watchers:
+            watch(batch)
+    refuse_if_empty(plan, totals.records)
+    return totals.results()
 
 
-class Scorer:
-    def __init__(self, model: keras.Model, objective: Objective, feed: Feed, machines: Machines | None = None) -> None:
-        """With `machines`, the feed has this one's part of the split."""
-        self.feed, self._objective, self._machines = feed, objective, machines
+def refuse_if_empty(plan: Plan, records: int) -> None:
+    if not records:
+        raise refusal("empty-dataset", f"no record of {plan.split} is left to score")
 
-        def score(features: Record, targets: Record, keys: Tensor) -> tuple[Record, Record]:
-            outputs = named_outputs(model(feed.widened(features, keys), training=False), objective.tasks)
-            return outputs, objective.score_batch(targets, outputs)
 
-        self._score = tf.function(score, input_signature=feed.element_spec, autograph=False)
+def with_finite_losses(batches: Iterable[ScoredBatch], plan: Plan, tasks: Sequence[Task]) -> Iterator[ScoredBatch]:
+    """Gives each batch its losses. Raises PipeError at the first that is not finite."""
+    for batch in batches:
+        targets = {task.field: batch.targets[task.field] for task in tasks}
+        scored = replace(batch, targets=targets, losses=batch.losses or losses_of(tasks, targets, batch.outputs))
+        for task in tasks:
+            is_finite = np.isfinite(scored.losses[task.field])
+            if not is_finite.all():
+                _refuse(plan, task, scored, int(np.argmin(is_finite)))
+        yield scored
 
-    def run(self, *watchers: Callable[[ScoredBatch], Any]) -> dict[str, float]:
-        """Always on epoch 0, so that every score is of the same records."""
-        self._objective.reset()
-        with explaining():
-            for features, targets, keys in self.feed.first_epoch():
-                outputs, losses = self._score(features, targets, keys)
-                targets = {task.field: targets[task.field] for task in self._objective.tasks}
-                positions = keys.numpy() & POSITION_MASK
-                batch = ScoredBatch(positions, features, as_arrays(targets), as_arrays(outputs), as_arrays(losses))
-                for task in self._objective.tasks:
-                    is_finite = np.isfinite(batch.losses[task.field])
-                    if not is_finite.all():
-                        self._refuse(task, batch, int(np.argmin(is_finite)))
-                for watch in watchers:
-                    watch(batch)
-        if self._machines:
-            self._machines.add_up(self._objective.variables)
-        if not self._objective.records:
-            raise refusal("empty-dataset", f"no record of {self.feed.plan.split} is left to score")
-        return self._objective.results()
 
-    def _refuse(self, task: Task, batch: ScoredBatch, row: int) -> NoReturn:
-        plan, name = self.feed.plan, task.field
-        check_targets(plan, task, batch.positions, batch.targets[name], plan.result.schema.fields[name])
-        output, target = batch.outputs[name][row], np.max(batch.targets[name][row])
-        floats = {name: values[row] for name, values in batch.features.items() if values.dtype.is_floating}
-        unfit = [name for name, values in floats.items() if not np.isfinite(values).all()]
-        if unfit:
-            cause, hint = f"'{unfit[0]}' is not finite", "Add `fill`, or leave such records out with a `filter`."
-        else:
-            cause = f"the model gives {output.max():.4g} for a target of {target:.4g}"
-            hint = "Look for a value here that is far outside those in train, or lower the learning rate."
-        message = f"the {plan.split} loss is {batch.losses[name][row]} at this record, where {cause}"
-        advice = task.loss_advice if np.isfinite(output).all() else None
-        raise PipeError(plan.table.fault(int(batch.positions[row]), "nan-loss", message, advice or hint))
+def _refuse(plan: Plan, task: Task, batch: ScoredBatch, row: int) -> NoReturn:
+    name = task.field
+    check_targets(plan, task, batch.positions, batch.targets[name], plan.result.schema.fields[name])
+    output, target = batch.outputs[name][row], np.max(batch.targets[name][row])
+    features = {name: np.asarray(values[row]) for name, values in batch.features.items()}
+    unfit = [name for name, values in features.items() if values.dtype.kind == "f" and not np.isfinite(values).all()]
+    if unfit:
+        cause, hint = f"'{unfit[0]}' is not finite", "Add `fill`, or leave such records out with a `filter`."
+    else:
+        cause = f"the model gives {output.max():.4g} for a target of {target:.4g}"
+        hint = "Look for a value here that is far outside those in train, or lower the learning rate."
+    message = f"the {plan.split} loss is {batch.losses[name][row]} at this record, where {cause}"
+    advice = task.loss_advice if np.isfinite(output).all() else None
+    raise PipeError(plan.table.fault(int(batch.positions[row]), "nan-loss", message, advice or hint))

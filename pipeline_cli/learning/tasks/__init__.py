@@ -1,4 +1,4 @@
-"""Every kind of thing that `pipe run` can learn."""
+"""The tasks that `pipe run` can learn, and the choice of one for a target."""
 
 from __future__ import annotations
 
@@ -28,6 +28,7 @@ def _claimant(field: str, options: TargetOptions, field_spec: Field) -> type[Tas
     for kind in reversed(list(registered_tasks)):
         if kind.claims(field_spec, options):
             return kind
-    with_classes = ("classification", "multilabel", "segmentation")[min(len(field_spec.shape or ()), 2)]
+    dimensions = min(len(field_spec.shape or ()), 2)
+    with_classes = next((it.name for it in registered_tasks if it.class_dimensions == dimensions), Classification.name)
     hint = f"Add `task: {with_classes}` or `task: regression`."
     raise SpecError("missing-key", f"'{field}' holds integers, which may be classes or amounts", hint)

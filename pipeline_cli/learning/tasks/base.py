@@ -1,31 +1,33 @@
-"""What all tasks share. Their methods on tensors import TensorFlow, and the others do not."""
+"""The base class of tasks, and what a run learns of a target. Nothing here depends on a learner."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from pipeline_cli.compiler.spec.names import canonical_name
 from pipeline_cli.compiler.spec.targets import TargetOptions
 from pipeline_cli.core.accents import composed
 from pipeline_cli.core.diagnostics import KeyPath, SpecError
 from pipeline_cli.core.fields import Field, Label
-from pipeline_cli.core.frameworks import Tensor
 from pipeline_cli.core.registry import ExtensionPoint
-from pipeline_cli.learning.learners.keras.names import class_name, is_for_classes
+from pipeline_cli.learning.tasks.scores import (
+    Array,
+    LearnerMetric,
+    Ops,
+    Score,
+    is_for_classes,
+)
 from pipeline_cli.learning.tasks.sections import Observer
 from pipeline_cli.steps.base import FieldsStep
 
 if TYPE_CHECKING:
-    from PIL.Image import Image
+    from PIL.Image import Image as Picture
 
-    from pipeline_cli.learning.tasks.scores import Score
-
-# Takes a batch's targets and outputs, and gives each record's loss.
-Loss = Callable[[Tensor, Tensor], Tensor]
 # A column of predictions. A Python float is a probability, and None is no answer.
 Cells = Sequence[Any]
 _OPTIONS_OF_ALL = ("task", "loss", "loss_weight", "metrics")
@@ -33,14 +35,17 @@ _OPTIONS_OF_ALL = ("task", "loss", "loss_weight", "metrics")
 
 @dataclass(frozen=True)
 class Target:
-    """What a run has learnt of a target. Run folders hold this, so its keys must stay."""
+    """What a run has learnt from train about a field that it predicts: its classes, or its mean and deviation.
+
+    Run folders hold this, so its keys must stay.
+    """
 
     # As the data spells them.
     classes: Sequence[str] = ()
     # Of the target in train: a list for a vector, and for tags, whose mean is their share of the records.
     mean: Any = 0.0
     deviation: Any = 1.0
-    # How often train has each class. None before `learn`, and in a run that did not save them.
+    # How often train has each class. None before `learn`, and for a run whose counts are unknown.
     counts: Sequence[int] | None = None
     separator: str | None = None
     # What `threshold: auto` chose.
@@ -53,29 +58,12 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Body:
-    """The last tensor of a model, before its output layer."""
-
-    tensor: Tensor
-    # Gives it as one vector for each record.
-    flat: Callable[[], Tensor]
-    # For a model of the user's, whose last layer may be the output already: that layer's activation.
-    own_activation: str | None = None
-    # More arguments for a dense output layer.
-    arguments: Mapping[str, Any] = field(default_factory=dict)
-    # For a forecast, the standardised value to which it adds.
-    level: Tensor | None = None
-
-    def dense(self, width: int, activation: str | None) -> Tensor:
-        from keras import layers
-
-        # The output stays float32 under mixed precision.
-        return layers.Dense(width, activation, **self.arguments, dtype="float32")(self.flat())
-
-
-@dataclass(frozen=True)
 class Task(ABC):
-    """One kind of target. The defaults are for classes; a task for amounts is best derived from Regression."""
+    """What is to be predicted of one field, such as its class or its amount. A plugin lists its subclass in `TASKS`.
+
+    A task checks the field, encodes it for a model, says how outputs are scored, and decodes them into the columns of
+    `pipe predict` and a part of the report. The defaults are for classes: derive a task for amounts from `Regression`.
+    """
 
     field: str
     options: TargetOptions
@@ -86,7 +74,9 @@ class Task(ABC):
     name: ClassVar[str]
     # What a model gives for it, by which a learner picks its output layer: "one class", "tags" or "amounts".
     output_kind: ClassVar[str]
-    # Always reported. They are names in `keras.metrics`, as a spec would write them.
+    # The dimensions of a record's whole numbers that it reads as classes, for a hint when the spec names no task.
+    class_dimensions: ClassVar[int | None] = None
+    # The scores that are always reported, as a spec would name them.
     own_scores: ClassVar[tuple[str, ...]]
     # The one of them that a model which ignores its input cannot win by.
     headline: ClassVar[str]
@@ -131,7 +121,7 @@ class Task(ABC):
     def learn(self, summaries: Mapping[str, list[np.ndarray]], field_spec: Field) -> Target:
         """From each split's summaries. Raises SpecError."""
 
-    def with_goal(self, **changes: Any) -> Self:
+    def with_target(self, **changes: Any) -> Self:
         return replace(self, target=replace(self.target, **changes))
 
     def describe(self) -> str:
@@ -152,28 +142,26 @@ class Task(ABC):
         if self.options.loss:
             named.append((("loss",), "losses", self.options.loss))
         named += [(("metrics", number), "metrics", name) for number, name in enumerate(self.options.metrics)]
-        for at, module, name in named:
-            keras_class = class_name(module, name)
-            if is_for_classes(keras_class) == (not self.has_classes):
+        for at, family, name in named:
+            if is_for_classes(canonical_name(family, name)) == (not self.has_classes):
                 other = "regression" if self.has_classes else "classification"
                 message = f"'{name}' is for {other}, but '{self.field}' is a {self.name} target"
                 yield at, message, "Leave it out, or set `task`."
-            elif why := self.refuses(module, keras_class, classes):
+            elif why := self.refuses(family, canonical_name(family, name), classes):
                 yield at, f"'{name}' {why}", "Leave it out, or name one that suits it."
 
-    def refuses(self, module: str, keras_class: str, classes: Sequence[Label]) -> str | None:
-        """Why a loss or a metric does not suit it."""
+    def refuses(self, family: str, name: str, classes: Sequence[Label]) -> str | None:
+        """Why one of the family `losses` or `metrics` does not suit it, if it does not."""
         return None
 
-    # The model.
+    # Its loss and its scores.
 
     @abstractmethod
-    def head(self, body: Body) -> Tensor:
-        """The model's output, in float32. Raises SpecError if the body does not suit it."""
+    def losses(self, targets: Array, outputs: Array, ops: Ops, *, training: bool = False) -> Array:
+        """Each record's loss, in the functions of `ops`. Class weights and smoothing count only in training."""
 
-    @abstractmethod
-    def loss(self, *, training: bool) -> Loss:
-        """Class weights and smoothing count only in training."""
+    def _loss_name(self, default: str) -> str:
+        return canonical_name("losses", self.options.loss) if self.options.loss else default
 
     @property
     def loss_advice(self) -> str | None:
@@ -181,10 +169,10 @@ class Task(ABC):
         return None
 
     @abstractmethod
-    def score(self, keras_class: str) -> Score:
-        """The running totals of one of its own scores, or of a metric that the spec names."""
+    def score(self, metric: str) -> Score | LearnerMetric:
+        """How to compute one of its own scores, or one that the spec names, given its canonical name."""
 
-    def exact_range(self, keras_class: str, value: float, records: int) -> tuple[float, float] | None:
+    def exact_range(self, metric: str, value: float, records: int) -> tuple[float, float] | None:
         """A score's 95% range, where a formula does better than resampling."""
         return None
 
@@ -246,18 +234,26 @@ class Task(ABC):
     def in_words(self, target: np.ndarray, output: np.ndarray) -> tuple[str, str]:
         """One record's truth and prediction, in a few words."""
 
-    def pictures(self, image: Image, target: np.ndarray, output: np.ndarray) -> list[Image]:
-        return [image]
+    def pictures(self, picture: Picture, target: np.ndarray, output: np.ndarray) -> list[Picture]:
+        """What to show for a mistake, given the drawing of its input."""
+        return [picture]
 
 
 def score_names(tasks: Sequence[Task]) -> dict[str, tuple[Task, str]]:
-    """By the name that it is reported under, each score's task and its class in Keras."""
+    """By the name that it is reported under, each score's task and its canonical name."""
     found = {}
     for task in tasks:
         prefix = f"{task.field}/" if len(tasks) > 1 else ""
         for name in (*task.own_scores, *task.options.metrics):
-            found[prefix + name] = task, class_name("metrics", name)
+            found[prefix + name] = task, canonical_name("metrics", name)
     return found
+
+
+def total_loss(tasks: Sequence[Task], losses: Mapping[str, Array]) -> Array:
+    """Each record's sum of its targets' losses, each times its `loss_weight`."""
+    weights = {task.field: task.options.loss_weight for task in tasks}
+    parts = [values if weights[name] is None else values * weights[name] for name, values in losses.items()]
+    return sum(parts[1:], parts[0])
 
 
 def balanced_weights(counts: np.ndarray) -> np.ndarray:
@@ -267,18 +263,6 @@ def balanced_weights(counts: np.ndarray) -> np.ndarray:
 def nothing_to_learn(message: str) -> SpecError:
     hint = "If a `take` cuts sorted records, put `shuffle` before it."
     return SpecError("model-mismatch", f"{message}, so there is nothing to learn", hint)
-
-
-def keras_loss(name: str) -> Any:
-    import keras
-
-    return getattr(keras.losses, class_name("losses", name))(reduction=None, dtype="float32")
-
-
-def as_float32(tensor: Tensor) -> Tensor:
-    import keras
-
-    return tensor if tensor.dtype == "float32" else keras.ops.cast(tensor, "float32")
 
 
 registered_tasks = ExtensionPoint[type[Task]]("tasks", lambda task: task.name)

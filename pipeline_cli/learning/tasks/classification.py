@@ -1,4 +1,4 @@
-"""One class for each record."""
+"""The task of giving each record one class."""
 
 from __future__ import annotations
 
@@ -7,42 +7,45 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
 from pipeline_cli.compiler.spec.targets import TargetOptions
 from pipeline_cli.core.diagnostics import KeyPath, SpecError
 from pipeline_cli.core.fields import Field, Label, label_text
-from pipeline_cli.core.frameworks import Tensor
-from pipeline_cli.learning.tasks.base import (
-    Body,
-    Cells,
-    Loss,
-    Target,
-    Task,
-    as_float32,
-    balanced_weights,
-    keras_loss,
-    nothing_to_learn,
+from pipeline_cli.learning.tasks.base import Cells, Target, Task, balanced_weights, nothing_to_learn
+from pipeline_cli.learning.tasks.scores import (
+    COUNTED,
+    CURVES,
+    Array,
+    CountedScore,
+    CurveScore,
+    LearnerMetric,
+    MeanScore,
+    Ops,
+    Score,
+    class_counts,
 )
 from pipeline_cli.learning.tasks.sections import Section, confusion_matrix, margins, per_class, share
 from pipeline_cli.learning.tasks.thresholds import best_threshold, thresholds_of
 from pipeline_cli.steps.fields.categorize import Categorize
 
-if TYPE_CHECKING:
-    from pipeline_cli.learning.tasks.scores import Score
-
-# With two classes, these Keras classes take the second's probability alone.
+# With two classes, these losses and metrics take the second's probability alone.
 _OF_ONE_CLASS = re.compile("^Binary|AUC|Precision|Recall|Positives|Negatives|Specificity|^(Squared)?Hinge")
 # These take a decision, and so follow the threshold.
 _OF_DECISIONS = re.compile("(?<!TopKCategorical)Accuracy|Positives$|Negatives$|IoU")
-_ACCURACY, _NORMAL_95 = "SparseCategoricalAccuracy", 1.959964
+_ACCURACY = "SparseCategoricalAccuracy"
+# The standard deviations on either side of the mean that hold 95% of a normal distribution.
+_NORMAL_95 = 1.959964
 
 
 class Classification(Task):
+    """A target is a class's index, or a share for each class where records are mixed. An output is probabilities."""
+
     name = "classification"
     output_kind = "one class"
+    class_dimensions = 0
     own_scores = ("accuracy",)
     headline = "accuracy"
     takes = ("classes", "class_weight", "label_smoothing", "threshold")
@@ -92,83 +95,62 @@ class Classification(Task):
             message = f"a threshold is for two classes, but '{self.field}' has {len(classes):,}"
             yield ("threshold",), message, "Remove it."
 
-    def refuses(self, module: str, keras_class: str, classes: Sequence[Label]) -> str | None:
-        if keras_class.startswith("Binary") and len(classes) > 2:
+    def refuses(self, family: str, name: str, classes: Sequence[Label]) -> str | None:
+        if name.startswith("Binary") and len(classes) > 2:
             return f"is for two classes, but '{self.field}' has {len(classes):,}"
-        return "is for masks" if (module, keras_class) == ("metrics", "Dice") else None
+        return "is for masks" if (family, name) == ("metrics", "Dice") else None
 
-    def head(self, body: Body) -> Tensor:
-        if body.own_activation != "softmax":
-            return as_float32(body.dense(len(self.target.classes), "softmax"))
-        if body.tensor.shape[1:] != self.output_shape:
-            found, wanted = body.tensor.shape[-1], len(self.target.classes)
-            raise SpecError(
-                "model-error", f"the last layer gives {found} probabilities, but there are {wanted} classes"
-            )
-        return as_float32(body.tensor)
-
-    def _shaped(self, keras_class: str, targets: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
+    def _shaped(self, name: str, targets: Array, outputs: Array, ops: Ops) -> tuple[Array, Array]:
         """In the form that this loss or metric expects. The targets are indices or shares."""
-        import tensorflow as tf
-
-        if keras_class.startswith("Sparse"):
+        if name.startswith("Sparse"):
             return targets, outputs
-        shares = targets if targets.shape.rank == 2 else tf.one_hot(targets, len(self.target.classes))
-        is_binary = len(self.target.classes) == 2 and _OF_ONE_CLASS.search(keras_class)
+        shares = self._shares(targets, ops)
+        is_binary = len(self.target.classes) == 2 and _OF_ONE_CLASS.search(name)
         return (shares[:, 1:], outputs[:, 1:]) if is_binary else (shares, outputs)
 
-    def loss(self, *, training: bool) -> Loss:
-        import tensorflow as tf
+    def _shares(self, targets: Array, ops: Ops) -> Array:
+        return targets if len(targets.shape) == 2 else ops.one_hot(targets, len(self.target.classes))
 
+    def losses(self, targets: Array, outputs: Array, ops: Ops, *, training: bool = False) -> Array:
         smoothing, classes = self._smoothing(training), len(self.target.classes)
         weights = self._class_weights(balanced_weights) if training else None
-        criterion = keras_loss(self.options.loss or "SparseCategoricalCrossentropy")
-        if type(criterion).__name__.startswith("Sparse") and (smoothing or self.is_mixed):
-            criterion = keras_loss("CategoricalCrossentropy")
+        name = self._loss_name("SparseCategoricalCrossentropy")
+        if name.startswith("Sparse") and (smoothing or self.is_mixed):
+            name = "CategoricalCrossentropy"
+        wanted = self._shares(targets, ops) * (1 - smoothing) + smoothing / classes if smoothing else targets
+        found = ops.broadcast_to(ops.loss(name)(*self._shaped(name, wanted, outputs, ops)), ops.shape(targets)[:1])
+        return found if weights is None else found * ops.sum(self._shares(targets, ops) * weights, -1)
 
-        def losses(targets: Tensor, outputs: Tensor) -> Tensor:
-            shares = targets if self.is_mixed else tf.one_hot(targets, classes)
-            wanted = shares * (1 - smoothing) + smoothing / classes if smoothing else targets
-            pair = self._shaped(type(criterion).__name__, wanted, outputs)
-            found = tf.broadcast_to(criterion(*pair), tf.shape(targets)[:1])
-            return found if weights is None else found * tf.reduce_sum(shares * weights, -1)
+    def score(self, metric: str) -> Score | LearnerMetric:
+        classes = len(self.target.classes)
 
-        return losses
+        def actual(targets: Array, ops: Ops) -> Array:
+            return ops.argmax(targets, -1) if len(targets.shape) == 2 else ops.asarray(targets, "int64")
 
-    def score(self, keras_class: str) -> Score:
-        import tensorflow as tf
+        def counts(targets: Array, outputs: Array, ops: Ops) -> tuple[Array, ...]:
+            indices = actual(targets, ops)
+            return class_counts(indices, self.chosen(outputs, ops), ops.ones_like(indices), classes, ops)
 
-        from pipeline_cli.learning.tasks import scores
+        def shaped(name: str, targets: Array, outputs: Array, ops: Ops) -> tuple[Array, Array]:
+            if self.options.threshold is not None and _OF_DECISIONS.search(name):
+                outputs = ops.one_hot(self.chosen(outputs, ops), classes)
+            return self._shaped(name, actual(targets, ops), outputs, ops)
 
-        classes, threshold = len(self.target.classes), thresholds_of(self)
+        if metric == _ACCURACY:
+            return MeanScore(lambda targets, outputs, ops: actual(targets, ops) == self.chosen(outputs, ops))
+        if metric in COUNTED:
+            return CountedScore(metric, classes, counts, only=1 if classes == 2 else None)
+        if metric in CURVES:
+            return CurveScore(metric, 1 if classes == 2 else classes, functools.partial(shaped, "AUC"))
+        arguments = {}
+        if metric in ("MeanIoU", "OneHotMeanIoU"):
+            metric, arguments = "OneHotMeanIoU", {"num_classes": classes}
+        example = np.zeros(2, np.int64), np.ones((2, classes), np.float32)
+        return LearnerMetric(metric, functools.partial(shaped, metric), example, arguments)
 
-        def actual(targets: Tensor) -> Tensor:
-            return tf.argmax(targets, -1) if targets.shape.rank == 2 else targets
-
-        def predicted(outputs: Tensor) -> Tensor:
-            chosen = tf.argmax(outputs, -1) if threshold is None else tf.cast(outputs[:, 1] >= threshold, tf.int64)
-            return tf.one_hot(chosen, classes)
-
-        def counts(targets: Tensor, outputs: Tensor) -> tuple[Tensor, ...]:
-            return scores.counts_of(tf.one_hot(actual(targets), classes), predicted(outputs))
-
-        def shaped(name: str, targets: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
-            is_decided = threshold is not None and _OF_DECISIONS.search(name)
-            return self._shaped(name, actual(targets), predicted(outputs) if is_decided else outputs)
-
-        if keras_class in scores.COUNTED:
-            return scores.CountedScore(keras_class, classes, counts, only=1 if classes == 2 else None)
-        if keras_class in scores.CURVES:
-            return scores.CurveScore(keras_class, 1 if classes == 2 else classes, functools.partial(shaped, "AUC"))
-        name, arguments = keras_class, {}
-        if keras_class in ("MeanIoU", "OneHotMeanIoU"):
-            name, arguments = "OneHotMeanIoU", {"num_classes": classes}
-        example = tf.zeros([2], tf.int64), tf.ones([2, classes])
-        return scores.KerasScore(name, functools.partial(shaped, name), example, **arguments)
-
-    def exact_range(self, keras_class: str, value: float, records: int) -> tuple[float, float] | None:
+    def exact_range(self, metric: str, value: float, records: int) -> tuple[float, float] | None:
         """Wilson's, which does not shrink to a point when every record is right."""
-        if keras_class != _ACCURACY:
+        if metric != _ACCURACY:
             return None
         pull = _NORMAL_95**2 / records
         reach = math.sqrt(pull * value * (1 - value) + pull**2 / 4)
@@ -180,11 +162,12 @@ class Classification(Task):
         return np.where(is_given.any(1, keepdims=True), 0.9 * is_given + 0.1 * self.baseline(), np.nan)
 
     def tuned(self, targets: np.ndarray, outputs: np.ndarray) -> Self:
-        return self.with_goal(thresholds=[best_threshold(_indices(targets) == 1, outputs[:, 1])])
+        return self.with_target(thresholds=[best_threshold(_indices(targets) == 1, outputs[:, 1])])
 
-    def chosen(self, outputs: np.ndarray) -> np.ndarray:
+    def chosen(self, outputs: Array, ops: Ops = np) -> Array:
+        """Each record's predicted class, as an index."""
         threshold = thresholds_of(self)
-        return np.asarray(outputs.argmax(1) if threshold is None else outputs[:, 1] >= threshold, np.int64)
+        return ops.argmax(outputs, -1) if threshold is None else ops.asarray(outputs[:, 1] >= threshold, "int64")
 
     def columns(self, outputs: np.ndarray) -> dict[str, Cells]:
         chosen = self.chosen(outputs)

@@ -1,31 +1,39 @@
-"""Any number of tags for each record."""
+"""The task of giving each record any number of tags."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
 from pipeline_cli.compiler.spec.targets import TargetOptions
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field, Label
-from pipeline_cli.core.frameworks import Tensor
 from pipeline_cli.core.wording import listing
-from pipeline_cli.learning.tasks.base import Body, Cells, Loss, Target, Task, as_float32, keras_loss, nothing_to_learn
+from pipeline_cli.learning.tasks.base import Cells, Target, Task, nothing_to_learn
+from pipeline_cli.learning.tasks.scores import (
+    COUNTED,
+    CURVES,
+    Array,
+    CountedScore,
+    CurveScore,
+    LearnerMetric,
+    MeanScore,
+    Ops,
+    Score,
+)
 from pipeline_cli.learning.tasks.sections import Section, per_class
 from pipeline_cli.learning.tasks.thresholds import DEFAULT_THRESHOLD, best_threshold, thresholds_of
 from pipeline_cli.steps.fields.multi_hot import MultiHot
 
-if TYPE_CHECKING:
-    from pipeline_cli.learning.tasks.scores import Score
-
 
 class Multilabel(Task):
-    """The goal's mean is each tag's share of the records."""
+    """A target is 0 or 1 for each tag, and an output its probability. `Target.mean` is each tag's share of train."""
 
     name = "multilabel"
     output_kind = "tags"
+    class_dimensions = 1
     own_scores = ("f1", "auc")
     headline = "auc"
     takes = ("classes", "separator", "class_weight", "label_smoothing", "threshold")
@@ -61,74 +69,65 @@ class Multilabel(Task):
     def describe(self) -> str:
         return f"{len(self.target.classes):,} tags"
 
-    def refuses(self, module: str, keras_class: str, classes: Sequence[Label]) -> str | None:
-        if module == "losses":
-            return None if keras_class.startswith("Binary") else "is for one class per record"
-        is_fit = keras_class == "SparseCategoricalAccuracy" or not any(
-            word in keras_class for word in ("Categorical", "IoU", "Dice")
-        )
-        return None if is_fit else "is not for tags"
+    def refuses(self, family: str, name: str, classes: Sequence[Label]) -> str | None:
+        if family == "losses":
+            return None if name.startswith("Binary") else "is for one class per record"
+        is_unfit = name != "SparseCategoricalAccuracy" and any(it in name for it in ("Categorical", "IoU", "Dice"))
+        return "is not for tags" if is_unfit else None
 
-    def head(self, body: Body) -> Tensor:
-        if body.own_activation == "softmax":
-            raise SpecError("model-error", "a softmax gives one class, but a record may have several tags")
-        is_output = body.own_activation == "sigmoid" and body.tensor.shape[1:] == self.output_shape
-        return as_float32(body.tensor if is_output else body.dense(len(self.target.classes), "sigmoid"))
+    def losses(self, targets: Array, outputs: Array, ops: Ops, *, training: bool = False) -> Array:
+        name, smoothing = self._loss_name("BinaryCrossentropy"), self._smoothing(training)
+        wanted = targets * (1 - smoothing) + smoothing / 2 if smoothing else targets
+        if name == "BinaryCrossentropy":
+            # Only the outputs themselves lead a learner back to logits, from which a sure mistake can still be learnt.
+            each = ops.binary_crossentropy(wanted, outputs)
+        else:
+            each = ops.loss(name)(wanted[..., None], outputs[..., None])
+        if training and (weights := self._class_weights(self._balanced)) is not None:
+            each *= 1 + targets * (weights - 1)
+        return ops.mean(each, -1)
 
-    def loss(self, *, training: bool) -> Loss:
-        import keras
-        import tensorflow as tf
-
-        criterion = keras_loss(self.options.loss or "BinaryCrossentropy")
-        shares, smoothing = np.array(self.target.mean), self._smoothing(training)
-        # Balanced, the records with a tag weigh as much as those without it.
-        balanced = (1 - shares) / np.where(shares, shares, 1) + (shares == 1)
-        weights = self._class_weights(lambda _: balanced) if training else None
-
-        def losses(targets: Tensor, outputs: Tensor) -> Tensor:
-            wanted = targets * (1 - smoothing) + smoothing / 2 if smoothing else targets
-            if isinstance(criterion, keras.losses.BinaryCrossentropy):
-                # Only the tensor itself leads Keras back to the logits, from which a sure mistake can still be learnt.
-                each = keras.ops.binary_crossentropy(wanted, outputs)
-            else:
-                each = criterion(wanted[..., None], outputs[..., None])
-            if weights is not None:
-                each *= 1 + targets * (weights - 1)
-            return tf.reduce_mean(each, -1)
-
-        return losses
+    def _balanced(self, counts: np.ndarray) -> np.ndarray:
+        """The weights at which the records with a tag weigh as much as those without it."""
+        shares = np.array(self.target.mean)
+        return np.where(shares == 1, 1, (1 - shares) / np.where(shares, shares, 1))
 
     @property
     def _thresholds(self) -> np.ndarray:
         found = thresholds_of(self)
         return np.array([DEFAULT_THRESHOLD], np.float32) if found is None else found
 
-    def score(self, keras_class: str) -> Score:
-        import tensorflow as tf
-
-        from pipeline_cli.learning.tasks import scores
-
+    def score(self, metric: str) -> Score | LearnerMetric:
         tags = len(self.target.classes)
 
-        def chances(targets: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
-            return tf.round(targets), outputs
+        def chances(targets: Array, outputs: Array, ops: Ops) -> tuple[Array, Array]:
+            return ops.round(targets), outputs
 
-        def decided(targets: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
-            return tf.round(targets), tf.cast(outputs >= self._thresholds, tf.float32)
+        def decided(targets: Array, outputs: Array, ops: Ops) -> tuple[Array, Array]:
+            return ops.round(targets), ops.asarray(self.chosen(outputs), "float32")
 
-        if keras_class in scores.COUNTED:
-            return scores.CountedScore(keras_class, tags, lambda *pair: scores.counts_of(*decided(*pair)))
-        if keras_class in scores.CURVES:
-            return scores.CurveScore(keras_class, tags, chances)
-        name = "BinaryAccuracy" if keras_class.endswith("Accuracy") else keras_class
-        shaping = decided if name.endswith(("Accuracy", "Positives", "Negatives")) else chances
-        return scores.KerasScore(name, shaping, (tf.zeros([2, tags]), tf.ones([2, tags])))
+        def counts(targets: Array, outputs: Array, ops: Ops) -> tuple[Array, ...]:
+            actual, predicted = decided(targets, outputs, ops)
+            return tuple(ops.sum(values, 0) for values in (actual * predicted, predicted, actual))
+
+        def shares_right(targets: Array, outputs: Array, ops: Ops) -> Array:
+            actual, predicted = decided(targets, outputs, ops)
+            return ops.mean(ops.asarray(actual == predicted, "float32"), -1)
+
+        if metric in COUNTED:
+            return CountedScore(metric, tags, counts)
+        if metric in CURVES:
+            return CurveScore(metric, tags, chances)
+        if metric.endswith("Accuracy"):
+            return MeanScore(shares_right)
+        example = np.zeros((2, tags), np.float32), np.ones((2, tags), np.float32)
+        return LearnerMetric(metric, decided if metric.endswith(("Positives", "Negatives")) else chances, example)
 
     def baseline(self) -> np.ndarray:
         return np.array(self.target.mean)
 
     def tuned(self, targets: np.ndarray, outputs: np.ndarray) -> Self:
-        return self.with_goal(thresholds=list(map(best_threshold, targets.T > 0.5, outputs.T)))
+        return self.with_target(thresholds=list(map(best_threshold, targets.T > 0.5, outputs.T)))
 
     def chosen(self, outputs: np.ndarray) -> np.ndarray:
         return outputs >= self._thresholds

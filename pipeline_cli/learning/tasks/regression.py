@@ -1,29 +1,39 @@
-"""A number for each record, or a vector of them."""
+"""The task of giving each record a number, or a vector of them."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from pipeline_cli.compiler.spec.targets import TargetOptions
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
-from pipeline_cli.core.frameworks import Tensor
 from pipeline_cli.core.wording import listing
-from pipeline_cli.learning.learners.keras.names import class_name
-from pipeline_cli.learning.tasks.base import Body, Cells, Loss, Target, Task, keras_loss
+from pipeline_cli.learning.tasks.base import Cells, Target, Task
+from pipeline_cli.learning.tasks.scores import (
+    Array,
+    LearnerMetric,
+    MeanScore,
+    Ops,
+    R2Score,
+    Score,
+)
 from pipeline_cli.learning.tasks.sections import Listing, Scatter, Section, figure
 from pipeline_cli.steps.randomness import hashed
 
-if TYPE_CHECKING:
-    from pipeline_cli.learning.tasks.scores import Score
-
 # Losses of the difference alone are taken on the standardised target. The others need its real values.
 _SCALE_FREE = ("MeanSquaredError", "MeanAbsoluteError", "Huber", "LogCosh")
-_POINTS_KEPT, _MOST_CHARTS, _MOST_LISTED, _MOST_VALUES = 1500, 4, 200, 4096
+# The metrics that are the mean of the loss with the same name.
+_MEAN_LOSSES = ("MeanSquaredError", "MeanAbsoluteError", "MeanAbsolutePercentageError", "MeanSquaredLogarithmicError")
+# Numbers in one target. More would make the output layer larger than any built-in model.
+_MOST_VALUES = 4096
+# These keep the report small: the records in a chart, and a vector's numbers that get a chart and a table's row.
+_POINTS_KEPT = 1500
+_MOST_CHARTS = 4
+_MOST_LISTED = 200
 
 
 class Regression(Task):
@@ -44,7 +54,7 @@ class Regression(Task):
             raise SpecError("invalid-value", f"'{self.field}' holds classes, which cannot be regressed", at=("task",))
 
     def shape_needed(self, field: Field) -> str | None:
-        is_fit = field.is_static and not field.is_image and 0 < math.prod(field.sizes) <= _MOST_VALUES
+        is_fit = field.is_static and not field.is_raster and 0 < math.prod(field.sizes) <= _MOST_VALUES
         return None if is_fit else f"a number, or up to {_MOST_VALUES:,} of them in one shape"
 
     def as_target(self, values: Any, field: Field, arrays: Any) -> Any:
@@ -81,49 +91,33 @@ class Regression(Task):
     def output_shape(self) -> tuple[int, ...]:
         return (np.size(self.target.mean),)
 
-    def head(self, body: Body) -> Tensor:
-        from keras import layers
+    def _shaped(self, targets: Array, outputs: Array, ops: Ops) -> tuple[Array, Array]:
+        return ops.reshape(ops.asarray(targets, "float32"), [-1, *self.output_shape]), outputs
 
-        if body.own_activation == "softmax":
-            message = f"the last layer gives {body.tensor.shape[-1]} probabilities, but '{self.field}' has no classes"
-            raise SpecError("model-error", message)
-        is_output = body.own_activation is not None and body.tensor.shape[1:] == self.output_shape
-        standard = body.tensor if is_output else body.dense(self.output_shape[0], None)
-        if body.level is not None:
-            standard = layers.Add(dtype="float32")([standard, body.level])
-        return layers.Rescaling(self.target.deviation, self.target.mean, dtype="float32")(standard)
-
-    def _shaped(self, targets: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        import tensorflow as tf
-
-        return tf.reshape(tf.cast(targets, tf.float32), [-1, *self.output_shape]), outputs
-
-    def loss(self, *, training: bool) -> Loss:
-        import tensorflow as tf
-
-        criterion = keras_loss(self.options.loss or "MeanSquaredError")
-
-        def losses(targets: Tensor, outputs: Tensor) -> Tensor:
-            pair = self._shaped(targets, outputs)
-            if type(criterion).__name__ in _SCALE_FREE:
-                return criterion(*((values - self.target.mean) / self.target.deviation for values in pair))
-            return tf.broadcast_to(criterion(*pair), tf.shape(targets)[:1])
-
-        return losses
+    def losses(self, targets: Array, outputs: Array, ops: Ops, *, training: bool = False) -> Array:
+        name, pair = self._loss_name("MeanSquaredError"), self._shaped(targets, outputs, ops)
+        if name in _SCALE_FREE:
+            mean, deviation = np.float32(self.target.mean), np.float32(self.target.deviation)
+            return ops.loss(name)(*((values - mean) / deviation for values in pair))
+        return ops.broadcast_to(ops.loss(name)(*pair), ops.shape(targets)[:1])
 
     @property
     def loss_advice(self) -> str | None:
-        if self.options.loss and class_name("losses", self.options.loss) == "Poisson":
+        if self._loss_name("MeanSquaredError") == "Poisson":
             return "`loss: poisson` needs predictions above 0, and this model's can be lower. Use `msle` or `mse`."
         return None
 
-    def score(self, keras_class: str) -> Score:
-        import tensorflow as tf
+    def score(self, metric: str) -> Score | LearnerMetric:
+        name, shape = metric.removeprefix("Root"), (2, *self.output_shape)
 
-        from pipeline_cli.learning.tasks.scores import KerasScore
+        def errors(targets: Array, outputs: Array, ops: Ops) -> Array:
+            return ops.loss(name)(*self._shaped(targets, outputs, ops))
 
-        shape = [2, *self.output_shape]
-        return KerasScore(keras_class, self._shaped, (tf.zeros(shape), tf.ones(shape)))
+        if name in _MEAN_LOSSES:
+            return MeanScore(errors, root=name != metric)
+        if metric == "R2Score":
+            return R2Score(self.output_shape[0], self._shaped)
+        return LearnerMetric(metric, self._shaped, (np.zeros(shape, np.float32), np.ones(shape, np.float32)))
 
     def baseline(self) -> np.ndarray:
         return np.ravel(self.target.mean)

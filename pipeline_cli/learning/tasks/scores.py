@@ -1,17 +1,26 @@
-"""Scores as running totals in a graph. The totals of two sets of records add up to those of both."""
+"""Scores, such as accuracy, as totals that add up from batch to batch.
+
+Each is written once, in the functions of an `Ops`. So the same code scores NumPy arrays, and runs in a training step.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-import keras
-import tensorflow as tf
+import numpy as np
 
-from pipeline_cli.core.frameworks import Tensor
+from pipeline_cli.compiler.spec.names import canonical_name
 
+# A NumPy array, or a learner's tensor.
+Array = Any
+# The functions for one sort of array. `scoring/numpy_ops.py` lists them.
+Ops = Any
 # Turns a batch's targets and outputs into what a score takes.
-Shaping = Callable[[Tensor, Tensor], tuple[Tensor, ...]]
+Shaping = Callable[[Array, Array, Ops], tuple[Array, ...]]
+
 COUNTED = ("Precision", "Recall", "F1Score", "FBetaScore")
 CURVES = ("AUC", "PrAUC")
 # Probabilities are binned by their log-odds, so that small ones are told apart as well as middling ones.
@@ -28,56 +37,95 @@ _FEW_CLASSES = 32
 
 
 class Score(Protocol):
-    variables: list[Any]
+    """The totals of two sets of records add up to those of both. Checkpoints hold them, so their shapes must stay."""
 
-    def update(self, targets: Tensor, outputs: Tensor) -> None: ...
+    @property
+    def shapes(self) -> Sequence[tuple[int, ...]]:
+        """Of its totals, which are float64 and start from zero."""
 
-    def result(self) -> Tensor: ...
+    def add(self, totals: Sequence[Array], targets: Array, outputs: Array, ops: Ops) -> None:
+        """Adds a batch to the totals, in place."""
+
+    def result(self, totals: Sequence[np.ndarray]) -> float: ...
 
 
-class KerasScore:
-    def __init__(self, name: str, shaping: Shaping, example: tuple[Tensor, Tensor], **arguments: Any) -> None:
-        self._metric, self._shaping = getattr(keras.metrics, name)(**arguments, dtype="float32"), shaping
-        # Some metrics make their variables at first use, too late for a checkpoint to be loaded into them.
-        if not self._metric.variables or name == "R2Score":
-            self.update(*example)
-            self._metric.reset_state()
-        self.variables = self._metric.variables
+@dataclass(frozen=True)
+class LearnerMetric:
+    """A metric that pipe has no formula for. `Learner.score` makes a `Score` of it."""
 
-    def update(self, targets: Tensor, outputs: Tensor) -> None:
-        self._metric.update_state(*self._shaping(targets, outputs))
+    name: str
+    shaping: Shaping
+    # A batch of targets and outputs, for a metric that must see their shapes first.
+    example: tuple[np.ndarray, np.ndarray]
+    arguments: Mapping[str, Any] = field(default_factory=dict)
 
-    def result(self) -> Tensor:
-        return tf.reduce_mean(self._metric.result())
+
+@dataclass(frozen=True)
+class MeanScore:
+    """The mean of one value for each record, or its square root."""
+
+    values: Callable[[Array, Array, Ops], Array]
+    root: bool = False
+    shapes = ((), ())
+
+    def add(self, totals: Sequence[Array], targets: Array, outputs: Array, ops: Ops) -> None:
+        values = ops.asarray(self.values(targets, outputs, ops), "float64")
+        ops.add_to(totals[0], ops.sum(values))
+        ops.add_to(totals[1], ops.size(values))
+
+    def result(self, totals: Sequence[np.ndarray]) -> float:
+        mean = float(totals[0] / max(totals[1], 1))
+        return mean**0.5 if self.root else mean
+
+
+class R2Score:
+    """The share of the targets' variance that is explained, as a mean over a record's `width` numbers."""
+
+    def __init__(self, width: int, shaping: Shaping) -> None:
+        self.shapes, self._shaping = [(), *[(width,)] * 4], shaping
+
+    def add(self, totals: Sequence[Array], targets: Array, outputs: Array, ops: Ops) -> None:
+        actual, predicted = (ops.asarray(values, "float64") for values in self._shaping(targets, outputs, ops))
+        ops.add_to(totals[0], ops.shape(actual)[0])
+        parts = actual**2, actual, (actual - predicted) ** 2, ops.ones_like(actual)
+        for total, values in zip(totals[1:], parts, strict=True):
+            ops.add_to(total, ops.sum(values, 0))
+
+    def result(self, totals: Sequence[np.ndarray]) -> float:
+        _, squares, sums, errors, counts = totals
+        variation = squares - sums * ratio(sums, counts)
+        # Rounding leaves a trace of variation in targets that are all the same.
+        scores = np.where(variation > 1e-14 * squares, 1 - ratio(errors, variation), 0)
+        return float(np.where(errors == 0, 1, scores).mean())
 
 
 class CountedScore:
-    """Of one class, or else the mean over the classes that occur or are predicted. Keras counts each another way.
+    """Precision, recall, F1, IoU or accuracy: of one class, or the mean over those that occur or are predicted.
 
     For each class, `counting` gives how many were rightly given it, how many were given it, and how many have it.
     """
 
     def __init__(self, name: str, classes: int, counting: Shaping, only: int | None = None) -> None:
-        self._name, self._counting, self._only = name, counting, only
-        self._counts = tf.Variable(tf.zeros([3, classes], tf.float64), trainable=False)
-        self.variables = [self._counts]
+        self.shapes, self._name, self._counting, self._only = [(3, classes)], name, counting, only
 
-    def update(self, targets: Tensor, outputs: Tensor) -> None:
-        self._counts.assign_add(tf.cast(tf.stack(self._counting(targets, outputs)), tf.float64))
+    def add(self, totals: Sequence[Array], targets: Array, outputs: Array, ops: Ops) -> None:
+        ops.add_to(totals[0], ops.stack(self._counting(targets, outputs, ops)))
 
-    def result(self) -> Tensor:
-        right, predicted, actual = tf.unstack(self._counts)
+    def result(self, totals: Sequence[np.ndarray]) -> float:
+        right, predicted, actual = totals[0]
         if self._name == "Accuracy":
-            return tf.math.divide_no_nan(tf.reduce_sum(right), tf.reduce_sum(actual))
+            return float(ratio(right.sum(), actual.sum()))
         wholes = {"Precision": predicted, "Recall": actual, "IoU": predicted + actual - right}
         # Any other is F1.
-        scores = tf.math.divide_no_nan(right, wholes.get(self._name, (predicted + actual) / 2))
-        return _mean_where(scores, predicted + actual > 0, 0) if self._only is None else scores[self._only]
+        scores = ratio(right, wholes.get(self._name, (predicted + actual) / 2))
+        return _mean_or(scores[predicted + actual > 0], 0) if self._only is None else float(scores[self._only])
 
 
-def counts_of(actual: Tensor, predicted: Tensor) -> tuple[Tensor, ...]:
-    """From zeros and ones of [records, classes]."""
-    return tuple(tf.reduce_sum(values, 0) for values in (actual * predicted, predicted, actual))
+def class_counts(actual: Array, predicted: Array, counted: Array, classes: int, ops: Ops) -> tuple[Array, ...]:
+    """What a `CountedScore` adds up, from indices of classes. `counted` is 1 where they count, and else 0."""
+    right = counted * ops.asarray(actual == predicted, counted.dtype)
+    pairs = (right, actual), (counted, predicted), (counted, actual)
+    return tuple(ops.sum_by_index(amounts, indices, classes) for amounts, indices in pairs)
 
 
 class CurveScore:
@@ -89,41 +137,51 @@ class CurveScore:
     def __init__(self, name: str, classes: int, shaping: Shaping) -> None:
         self._name, self._classes, self._shaping = name, classes, shaping
         self._bins = min(_MOST_BINS, max(_FEWEST_BINS, _BINS_IN_ALL // classes))
-        self._counts = tf.Variable(tf.zeros([2 * classes * self._bins], tf.float64), trainable=False)
-        self.variables = [self._counts]
+        self.shapes = [(2 * classes * self._bins,)]
 
-    def update(self, targets: Tensor, outputs: Tensor) -> None:
+    def add(self, totals: Sequence[Array], targets: Array, outputs: Array, ops: Ops) -> None:
+        def count(rows: slice) -> None:
+            actual, chances = self._shaping(targets[rows], outputs[rows], ops)
+            chances = ops.where(ops.isnan(chances), 0.0, chances)
+            places = (ops.log1p(-chances) - ops.log(chances)) / (2 * _MOST_LOG_ODDS) + 0.5
+            bins = ops.asarray(ops.clip(places * self._bins, 0, self._bins - 1), "int32")
+            histograms = ops.arange(self._classes) * 2 + ops.asarray(actual, "int32")
+            ops.count_at(totals[0], histograms * self._bins + bins)
+
         if self._classes <= _FEW_CLASSES:
-            self._count(targets, outputs)
-            return
-        rows = max(1, _PROBABILITIES_AT_ONCE // self._classes)
+            count(slice(None))
+        else:
+            ops.in_parts(count, ops.shape(outputs)[0], max(1, _PROBABILITIES_AT_ONCE // self._classes))
 
-        def count_part(start: Tensor) -> list[Tensor]:
-            self._count(targets[start : start + rows], outputs[start : start + rows])
-            return [start + rows]
-
-        tf.while_loop(lambda start: start < tf.shape(outputs)[0], count_part, [tf.constant(0)], parallel_iterations=1)
-
-    def _count(self, targets: Tensor, outputs: Tensor) -> None:
-        actual, chances = self._shaping(targets, outputs)
-        chances = tf.where(tf.math.is_nan(chances), 0.0, chances)
-        places = (tf.math.log1p(-chances) - tf.math.log(chances)) / (2 * _MOST_LOG_ODDS) + 0.5
-        bins = tf.cast(tf.clip_by_value(places * self._bins, 0, self._bins - 1), tf.int32)
-        cells = tf.reshape((tf.range(tf.shape(bins)[1]) * 2 + tf.cast(actual, tf.int32)) * self._bins + bins, [-1, 1])
-        self._counts.scatter_nd_add(cells, tf.ones(tf.shape(cells)[:1], tf.float64))
-
-    def result(self) -> Tensor:
+    def result(self, totals: Sequence[np.ndarray]) -> float:
         # The likeliest come first.
-        without, having = tf.unstack(tf.reshape(self._counts, [-1, 2, self._bins]), axis=1)
-        found, lacking, total = tf.cumsum(having, 1), tf.reduce_sum(without, 1), tf.reduce_sum(having, 1)
+        counts = totals[0].reshape(-1, 2, self._bins)
+        without, having = counts[counts[:, 1].any(1)].swapaxes(0, 1)
+        found, lacking, total = having.cumsum(1), without.sum(1), having.sum(1)
         if self._name == "PrAUC":
-            precisions = tf.math.divide_no_nan(found, found + tf.cumsum(without, 1))
-            return _mean_where(tf.reduce_sum(having * precisions, 1) / total, total > 0, 0)
-        pairs = tf.reduce_sum(without * (found - having / 2), 1)
-        return _mean_where(pairs / (total * lacking), total * lacking > 0, 0.5)
+            return _mean_or((having * ratio(found, found + without.cumsum(1))).sum(1) / total, 0)
+        pairs = (without * (found - having / 2)).sum(1)
+        return _mean_or(ratio(pairs, total * lacking)[lacking > 0], 0.5)
 
 
-def _mean_where(values: Tensor, is_counted: Tensor, otherwise: float) -> Tensor:
-    count = tf.reduce_sum(tf.cast(is_counted, tf.float64))
-    total = tf.reduce_sum(tf.where(is_counted, values, tf.zeros_like(values)))
-    return tf.where(count > 0, tf.math.divide_no_nan(total, count), tf.constant(otherwise, tf.float64))
+def ratio(part: Array, whole: Array) -> np.ndarray:
+    """0 where the whole is 0."""
+    return np.divide(part, whole, out=np.zeros(np.shape(part)), where=whole != 0)
+
+
+def _mean_or(values: np.ndarray, otherwise: float) -> float:
+    return float(values.mean() if len(values) else otherwise)
+
+
+def is_for_classes(loss_or_metric: str) -> bool | None:
+    """True if it scores classes, False if it scores amounts, and None if its name does not tell."""
+    if re.search("Error|Huber|LogCosh|R2|Correlation|Poisson", loss_or_metric):
+        return False
+    names = "entropy|Hinge|Accuracy|AUC|Precision|Recall|Positives|Negatives|Score|Specificity|KL|IoU|Dice|Tversky"
+    return True if re.search(names, loss_or_metric) else None
+
+
+def is_lower_better(score: str) -> bool:
+    """The name may start with a target's, as in mass/mae."""
+    name = score.rpartition("/")[2]
+    return name == "loss" or bool(re.search("Error|entropy|Hinge|False|Poisson|KL", canonical_name("metrics", name)))

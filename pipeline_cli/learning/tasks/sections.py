@@ -1,4 +1,4 @@
-"""What a task can put in a report, and what gathers it from a split in bounded memory."""
+"""The tables and charts that a task can put in a report, as plain data."""
 
 from __future__ import annotations
 
@@ -9,11 +9,16 @@ from typing import Protocol
 
 import numpy as np
 
-_MOST_CLASSES_DRAWN, _MOST_CLASSES_LISTED = 25, 200
+# Classes in a confusion matrix, whose cells must stay legible.
+_MOST_CLASSES_DRAWN = 25
+# Rows in a table of classes, which keeps the report small.
+_MOST_CLASSES_LISTED = 200
 
 
 @dataclass(frozen=True)
 class Listing:
+    """A table of text."""
+
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     note: str = ""
@@ -23,6 +28,8 @@ class Listing:
 
 @dataclass(frozen=True)
 class Matrix:
+    """A confusion matrix: a row for each true class, and a column for each predicted one."""
+
     names: Sequence[str]
     # Each cell is its text, its share of its row, and whether it is on the diagonal.
     cells: Sequence[Sequence[tuple[str, float, bool]]]
@@ -31,6 +38,8 @@ class Matrix:
 
 @dataclass(frozen=True)
 class Scatter:
+    """A chart of points."""
+
     title: str
     x_label: str
     # Pairs of x and y.
@@ -39,11 +48,15 @@ class Scatter:
 
 @dataclass(frozen=True)
 class Section:
+    """One task's part of the report."""
+
     title: str
     parts: Sequence[Listing | Matrix | Scatter]
 
 
 class Observer(Protocol):
+    """Gathers a task's section from a split's batches, in bounded memory."""
+
     def add(self, positions: np.ndarray, targets: np.ndarray, outputs: np.ndarray) -> None: ...
 
     def section(self) -> Section: ...

@@ -1,4 +1,4 @@
-"""The probability from which a class or a tag is given."""
+"""Chooses the threshold: the probability from which a class or a tag is predicted."""
 
 from __future__ import annotations
 

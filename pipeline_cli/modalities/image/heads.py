@@ -7,7 +7,7 @@ from keras import layers
 
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.frameworks import Tensor
-from pipeline_cli.learning.learners.keras.heads import Body, Head
+from pipeline_cli.learning.learners.keras.models.heads import Body, Head
 from pipeline_cli.learning.learners.keras.models.parts import as_float32
 from pipeline_cli.learning.tasks.base import Task
 

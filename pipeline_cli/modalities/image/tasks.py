@@ -1,4 +1,4 @@
-"""One class for each pixel."""
+"""The task of giving each pixel of an image one class."""
 
 from __future__ import annotations
 
@@ -12,18 +12,23 @@ import numpy as np
 from pipeline_cli.compiler.spec.targets import TargetOptions
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field, Label
-from pipeline_cli.core.frameworks import Tensor
 from pipeline_cli.core.wording import listing
-from pipeline_cli.learning.learners.keras.names import class_name
-from pipeline_cli.learning.tasks.base import Body, Cells, Loss, Target, Task, as_float32, balanced_weights, keras_loss
+from pipeline_cli.learning.tasks.base import Cells, Target, Task, balanced_weights
+from pipeline_cli.learning.tasks.scores import (
+    Array,
+    CountedScore,
+    Ops,
+    Score,
+    class_counts,
+)
 from pipeline_cli.learning.tasks.sections import Section, confusion_matrix, margins, per_class, share
+from pipeline_cli.modalities.image.kinds import Mask
 from pipeline_cli.modalities.image.pixels.colors import class_colors
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from pipeline_cli.learning.tasks.scores import Score
-
+# A larger value in a mask is taken for a mistake, since each class costs a plane of every output.
 _MOST_CLASSES = 4096
 # Past this many unused indices in a row, a mask's values are taken for levels of grey.
 _LONGEST_GAP = 60
@@ -37,6 +42,7 @@ class Segmentation(Task):
 
     name = "segmentation"
     output_kind = "mask"
+    class_dimensions = 2
     own_scores = ("iou", "accuracy")
     headline = "iou"
     takes = ("classes", "ignore_class", "class_weight", "label_smoothing")
@@ -44,7 +50,7 @@ class Segmentation(Task):
 
     @classmethod
     def claims(cls, field: Field, options: TargetOptions) -> bool:
-        return field.kind == "mask"
+        return isinstance(field.kind, Mask)
 
     def shape_needed(self, field: Field) -> str | None:
         is_plane = len(field.shape or ()) == 2 or (field.shape or ())[2:] == (1,)
@@ -84,77 +90,46 @@ class Segmentation(Task):
             raise SpecError("unknown-class", message, f"List them under `values` in its `decode`, or add {remedy}.")
         return Target(self.options.classes or list(map(str, range(size))), counts=np.asarray(totals["train"]).tolist())
 
-    def refuses(self, module: str, keras_class: str, classes: Sequence[Label]) -> str | None:
-        known = _LOSSES if module == "losses" else _SCORES
-        return None if keras_class in known else "is not for masks"
+    def refuses(self, family: str, name: str, classes: Sequence[Label]) -> str | None:
+        known = _LOSSES if family == "losses" else _SCORES
+        return None if name in known else "is not for masks"
 
     @property
     def output_shape(self) -> tuple[int, ...]:
         return 1, 1, len(self.target.classes)
 
-    def head(self, body: Body) -> Tensor:
-        from keras import layers
+    def _pixels(self, targets: Array, dtype: str, ops: Ops) -> tuple[Array, Array]:
+        """The classes, and ones of the given type where they count."""
+        values = ops.asarray(targets[..., 0] if len(targets.shape) == 4 else targets, "int32")
+        return values, ops.asarray(self.is_scored(values), dtype)
 
-        tensor, classes = body.tensor, len(self.target.classes)
-        if len(tensor.shape) != 4 or (body.own_activation == "softmax" and tensor.shape[-1] != classes):
-            message = f"the model gives {list(tensor.shape[1:])}, but a mask needs [height, width, {classes}]"
-            raise SpecError("model-error", message)
-        if body.own_activation == "softmax":
-            return as_float32(tensor)
-        layer = layers.Conv2D(classes, 1, activation="softmax", dtype="float32")
-        output = layer(tensor)
-        # An ignored class that lies among the others has an output, which must not win.
-        layer.bias.assign(np.where(self.is_scored(np.arange(classes)), 0, -30))
-        return output
-
-    def _pixels(self, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """The classes, and ones where they count."""
-        import tensorflow as tf
-
-        values = tf.cast(targets[..., 0] if targets.shape.rank == 4 else targets, tf.int32)
-        return values, tf.cast(self.is_scored(values), tf.float32)
-
-    def loss(self, *, training: bool) -> Loss:
-        import tensorflow as tf
-
+    def losses(self, targets: Array, outputs: Array, ops: Ops, *, training: bool = False) -> Array:
         classes, smoothing = len(self.target.classes), self._smoothing(training)
         weights = self._class_weights(balanced_weights) if training else None
         # The targets are made one-hot, so that ignored pixels can be all zeros.
-        name = class_name("losses", self.options.loss or "CategoricalCrossentropy").removeprefix("Sparse")
-        criterion = keras_loss(name)
+        name = self._loss_name("CategoricalCrossentropy").removeprefix("Sparse")
+        values, counted = self._pixels(targets, "float32", ops)
+        shares = ops.one_hot(values, classes) * counted[..., None]
+        if name == "Dice":
+            both = ops.sum(shares * outputs, (1, 2))
+            either = ops.sum(shares + outputs * counted[..., None], (1, 2))
+            scales = np.ones(classes, np.float32) if weights is None else weights
+            return ops.sum((1 - (2 * both + 1) / (either + 1)) * scales, -1) / ops.sum(scales)
+        each = ops.loss(name)(shares * (1 - smoothing) + smoothing / classes if smoothing else shares, outputs)
+        each *= counted if weights is None else ops.sum(shares * weights, -1)
+        found = ops.ratio(ops.sum(each, (1, 2)), ops.sum(counted, (1, 2)))
+        # A value that is no class must not pass for an unlabelled one.
+        return ops.where(ops.all(ops.sum(shares, -1) == counted, (1, 2)), found, np.nan)
 
-        def losses(targets: Tensor, outputs: Tensor) -> Tensor:
-            values, counted = self._pixels(targets)
-            shares = tf.one_hot(values, classes) * counted[..., None]
-            if name == "Dice":
-                both = tf.reduce_sum(shares * outputs, [1, 2])
-                either = tf.reduce_sum(shares + outputs * counted[..., None], [1, 2])
-                scales = tf.ones(classes) if weights is None else weights
-                return tf.reduce_sum((1 - (2 * both + 1) / (either + 1)) * scales, -1) / tf.reduce_sum(scales)
-            each = criterion(shares * (1 - smoothing) + smoothing / classes if smoothing else shares, outputs)
-            each *= counted if weights is None else tf.reduce_sum(shares * weights, -1)
-            found = tf.math.divide_no_nan(tf.reduce_sum(each, [1, 2]), tf.reduce_sum(counted, [1, 2]))
-            # A value that is no class must not pass for an unlabelled one.
-            return tf.where(tf.reduce_all(tf.reduce_sum(shares, -1) == counted, [1, 2]), found, np.nan)
-
-        return losses
-
-    def score(self, keras_class: str) -> Score:
-        import tensorflow as tf
-
-        from pipeline_cli.learning.tasks.scores import CountedScore
-
+    def score(self, metric: str) -> Score:
         classes = len(self.target.classes)
 
-        def counts(targets: Tensor, outputs: Tensor) -> tuple[Tensor, ...]:
-            actual, counted = self._pixels(targets)
-            predicted, counted = tf.argmax(outputs, -1, tf.int32), tf.cast(counted, tf.int32)
-            actual = tf.minimum(actual, classes - 1)
-            # The sum leaves out the index -1.
-            right = tf.where(actual == predicted, actual, -1)
-            return tuple(tf.math.unsorted_segment_sum(counted, it, classes) for it in (right, predicted, actual))
+        def counts(targets: Array, outputs: Array, ops: Ops) -> tuple[Array, ...]:
+            actual, counted = self._pixels(targets, "int32", ops)
+            predicted = ops.asarray(ops.argmax(outputs, -1), "int32")
+            return class_counts(ops.clip(actual, 0, classes - 1), predicted, counted, classes, ops)
 
-        return CountedScore(_SCORES[keras_class], classes, counts)
+        return CountedScore(_SCORES[metric], classes, counts)
 
     def _areas(self, masks: np.ndarray) -> np.ndarray:
         """Each class's share of each mask."""

@@ -10,7 +10,9 @@ from pipeline_cli.adapters.tensorflow.devices import Placement
 from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.core.threads import thread_count
 from pipeline_cli.engine.engine import Engine
+from pipeline_cli.learning.learner import learner_for
 from pipeline_cli.learning.supervision.examples import Examples
+from pipeline_cli.learning.training_data import TrainingData
 from pipeline_cli.tools.bench.passes import time_passes, watching_memory
 from pipeline_cli.tools.bench.sizing import needs
 from pipeline_cli.tools.bench.steps import time_steps
@@ -41,10 +43,10 @@ class Benchmark:
 
     def time_model(self) -> None:
         """Call it last: it needs a full store, and the steps' costs."""
-        from pipeline_cli.learning.learners.keras.fitting.model_speed import time_model
-        from pipeline_cli.learning.learners.keras.fitting.trainer import Trainer
-
-        model = time_model(Trainer(self._engine, self._placement, optimize=self._optimize))
+        document, data = self._engine.planner.spec.document, TrainingData.of(self._engine, optimize=self._optimize)
+        model = learner_for(document)(document).prepare(data).speed()
+        if model is None:
+            return
         speed, wait = model.records_per_second, model.input_wait_share
         first = sum(stage["microseconds_per_record"] for stage in self.result["stages"]) / 1e6
         # The service's work is done in other processes.

@@ -1,10 +1,10 @@
-"""A split as batches for the model."""
+"""Feeds a split's batches to a Keras model, as a tf.data.Dataset."""
 
 from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -18,20 +18,23 @@ from pipeline_cli.core.fields import Field
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.engine.loader.ranks import Rank
 from pipeline_cli.engine.order import Place
+from pipeline_cli.learning.learner import Divide
 from pipeline_cli.steps.blocks import KEY, Record
 
 # Small records are scored many at a time, whatever the training batch.
-_SCORING_RECORDS, _SMALL_RECORD_BYTES = 4096, 2048
+_SCORING_RECORDS = 4096
+# A record is small if that many of them take no more than 8 MB.
+_SMALL_RECORD_BYTES = 2048
 
 
 class Feed:
-    """Gives (features, ..., keys). `finish` makes the first items from a record and NumPy's like for tensors."""
+    """The batches of one plan as tensors. Each is (features, targets, keys), of which `divide` makes the first two."""
 
     def __init__(
         self,
         engine: Engine,
         plan: Plan,
-        finish: Callable[[Record, Any], tuple[Any, ...]],
+        divide: Divide,
         placement: Placement,
         *,
         scoring: bool = False,
@@ -39,7 +42,7 @@ class Feed:
         rank: Rank | None = None,
     ) -> None:
         """With a rank it gives that machine's parts, whose records have a SHARE."""
-        self.plan, self._placement = plan, placement
+        self.plan, self.placement = plan, placement
         self._places: Iterator[Place] = iter(())
         self._passes: Iterator[Any] | None = None
         program = engine.program(plan, optimize=optimize, for_model=True)
@@ -48,16 +51,16 @@ class Feed:
         self._dataset = dataset_of(
             program,
             lambda: next(self._places),
-            lambda record: (*finish(record, tensors), record[KEY]),
+            lambda record: (*divide(record, tensors), record[KEY]),
             whole=False,
             parts=parts,
         )
         fields = plan.result.schema.fields
-        tokens = {name: field for name, field in fields.items() if field.kind == "tokens"}
+        ids = {name: field.kind for name, field in fields.items() if field.kind.holds_ids}
         trims = _trims_padding(engine.planner.spec.document, scoring=scoring)
-        self._paddings = {name: field.blank for name, field in tokens.items()} if trims else {}
-        # A text is small, but what a model makes of it is not.
-        if scoring and not tokens and _is_small(fields.values()):
+        self._paddings = {name: kind.blank for name, kind in ids.items()} if trims else {}
+        # A sequence of ids is small, but what a model makes of it is not.
+        if scoring and not ids and _is_small(fields.values()):
             self._dataset = self._dataset.rebatch(_SCORING_RECORDS)
 
     @property
@@ -67,12 +70,12 @@ class Feed:
     def one_pass(self, place: Place | None = None) -> Iterator[Any]:
         """One pass. Only the newest iterator of a feed may be read."""
         self._places = itertools.repeat(place or Place())
-        return iter(self._placement.feeding(self._dataset))
+        return iter(self.placement.feeding(self._dataset))
 
     def passes_from(self, place: Place) -> Iterator[Any]:
         """Pass after pass. Making an iterator can take as long as a small table's whole epoch."""
         self._places = itertools.chain([place], map(Place, itertools.count(place.epoch + 1)))
-        return iter(self._placement.feeding(self._dataset.repeat()))
+        return iter(self.placement.feeding(self._dataset.repeat()))
 
     def first_epoch(self) -> Iterator[Any]:
         """Epoch 0, from one iterator for all calls, in which an empty batch ends each pass."""
@@ -80,11 +83,11 @@ class Feed:
             self._places = itertools.repeat(Place())
             empty = tf.nest.map_structure(_empty_batch, self.element_spec)
             marked = self._dataset.concatenate(tf.data.Dataset.from_tensors(empty))
-            self._passes = iter(self._placement.feeding(marked.repeat()))
+            self._passes = iter(self.placement.feeding(marked.repeat()))
         return itertools.takewhile(lambda batch: len(batch[-1]), self._passes)
 
     def widened(self, features: Record, keys: Any) -> Record:
-        """Runs the steps that were left to the model's device, and cuts the padding that all texts have."""
+        """Runs the steps that were left to the model's device, and cuts the padding that all sequences have."""
         record = in_graph(self._on_device, features | {KEY: keys}, self.plan.seed)
         for name, padding in self._paddings.items():
             if name in features:
@@ -106,7 +109,7 @@ def _empty_batch(spec: tf.TensorSpec) -> Any:
     return tf.zeros([0, *(size or 0 for size in spec.shape[1:])], spec.dtype)
 
 
-def _trimmed(tokens: Any, padding: float) -> Any:
-    """Up to the last column that any text uses, and at least one."""
-    is_used = tf.cast(tf.reduce_any(tokens != padding, 0), tf.int32)
-    return tokens[:, : tf.reduce_max(tf.concat([[1], is_used * tf.range(1, tf.size(is_used) + 1)], 0))]
+def _trimmed(ids: Any, padding: float) -> Any:
+    """Up to the last column that any sequence uses, and at least one."""
+    is_used = tf.cast(tf.reduce_any(ids != padding, 0), tf.int32)
+    return ids[:, : tf.reduce_max(tf.concat([[1], is_used * tf.range(1, tf.size(is_used) + 1)], 0))]

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeline_cli.compiler.spec.document import Document
-from pipeline_cli.compiler.spec.models import Model
 from pipeline_cli.core.frameworks import import_tensorflow
-from pipeline_cli.learning.learner import Learner, TrainedModel
+from pipeline_cli.learning.learner import Learner, Loss, TrainedModel, Training
 from pipeline_cli.learning.tasks.base import Task
+from pipeline_cli.learning.tasks.scores import LearnerMetric, Score
+from pipeline_cli.learning.training_data import TrainingData
 
 if TYPE_CHECKING:
     from pipeline_cli.adapters.tensorflow.cluster.team import Team
@@ -29,16 +31,38 @@ class KerasLearner(Learner):
         from pipeline_cli.adapters.tensorflow.devices import place
 
         self.placement = place(document.runtime, team=team)
+        self.device_count = len(self.placement.devices)
 
-    @classmethod
-    def claims(cls, model: Model | None) -> bool:
-        return True
+    def prepare(self, data: TrainingData) -> Training:
+        from pipeline_cli.learning.learners.keras.fitting.epochs import Fitting
+        from pipeline_cli.learning.learners.keras.fitting.trainer import Trainer
+
+        return Fitting(Trainer(data, self.placement))
 
     def load(self, path: Path, tasks: Sequence[Task]) -> TrainedModel:
         from pipeline_cli.learning.learners.keras.trained_model import KerasModel, load_network
 
         options = self.document.train.model if self.document.train else None
         return KerasModel(load_network(path, options), tasks, self.placement)
+
+    @classmethod
+    def loss(cls, name: str) -> Loss:
+        import_tensorflow()
+        from pipeline_cli.learning.learners.keras.objective import numpy_loss
+
+        return numpy_loss(name)
+
+    @classmethod
+    def score(cls, metric: LearnerMetric) -> Score:
+        import_tensorflow()
+        from pipeline_cli.learning.learners.keras.objective import KerasScore
+
+        return KerasScore(metric)
+
+    @classmethod
+    def free_memory(cls) -> None:
+        if keras := sys.modules.get("keras"):
+            keras.backend.clear_session()
 
 
 LEARNERS = (KerasLearner,)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import collections
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import keras
@@ -12,7 +14,7 @@ import tensorflow as tf
 from pipeline_cli.adapters.tensorflow.devices import Placement
 from pipeline_cli.adapters.tensorflow.failures import explaining
 from pipeline_cli.compiler.plan.plan import Plan
-from pipeline_cli.compiler.spec.models import Model, Python
+from pipeline_cli.compiler.spec.models import Model
 from pipeline_cli.core.diagnostics import PipeError, refusal
 from pipeline_cli.core.frameworks import Tensor, has_pretrained
 from pipeline_cli.core.wording import install_hint
@@ -20,16 +22,18 @@ from pipeline_cli.engine.engine import Engine
 from pipeline_cli.learning.learner import Divide, ScoredBatch, TrainedModel
 from pipeline_cli.learning.learners.keras.feed import Feed
 from pipeline_cli.learning.learners.keras.models.building import named_outputs
-from pipeline_cli.learning.tasks.base import Task
+from pipeline_cli.learning.learners.keras.objective import Objective, tensor_losses
+from pipeline_cli.learning.scoring.scorer import refuse_if_empty, with_finite_losses
+from pipeline_cli.learning.tasks.base import Task, total_loss
 from pipeline_cli.steps.blocks import POSITION_MASK, Record
 from pipeline_cli.steps.computed.user_code import describe_failure, load_function
 
 
 def load_network(path: Path, options: Model | None) -> keras.Model:
     try:
-        if isinstance(options, Python):
+        if options and options.user_function:
             # Importing it registers any layers of its own.
-            load_function(options.function, options.folder)
+            load_function(*options.user_function)
         return keras.models.load_model(path, compile=False)
     except Exception as error:
         if options and options.backbone and not has_pretrained():
@@ -38,19 +42,63 @@ def load_network(path: Path, options: Model | None) -> keras.Model:
         raise refusal("bad-run", f"the model cannot be loaded: {describe_failure(error)}", path) from None
 
 
+class ForwardPass:
+    """Runs a network over a feed. With an objective, it also keeps the scores on the network's device."""
+
+    def __init__(
+        self, network: keras.Model, tasks: Sequence[Task], feed: Feed, objective: Objective | None = None
+    ) -> None:
+        self.feed, self._tasks, self._objective = feed, tasks, objective
+
+        def forward(features: Record, targets: Record, keys: Tensor) -> tuple[Record, Record]:
+            outputs = named_outputs(network(feed.widened(features, keys), training=False), tasks)
+            # Here a loss is taken from logits, which keeps it exact for a sure mistake.
+            losses = tensor_losses(tasks, targets, outputs) if targets else {}
+            if objective:
+                objective.record(targets, outputs, tf.reduce_mean(tf.cast(total_loss(tasks, losses), tf.float64)))
+            return outputs, losses
+
+        self._forward = tf.function(forward, autograph=False, input_signature=feed.element_spec)
+
+    def batches(self, check: Callable[[Record, int], None] | None = None) -> Iterator[ScoredBatch]:
+        """Of epoch 0. `check` sees each batch's features and first position before the network does."""
+        with explaining():
+            for features, targets, keys in self.feed.first_epoch() if self._objective else self.feed.one_pass():
+                positions = keys.numpy() & POSITION_MASK
+                if check:
+                    check(features, int(positions[0]))
+                with self.feed.placement.scope():
+                    outputs, losses = self._forward(features, targets, keys)
+                yield ScoredBatch(positions, features, *map(_as_arrays, (targets, outputs, losses)))
+
+    def scores(self) -> dict[str, float]:
+        """With several machines, each feed has a part of the split, and all get the scores of the whole."""
+        objective, machines = self._objective, self.feed.placement.machines
+        assert objective is not None
+        objective.reset()
+        collections.deque(with_finite_losses(self.batches(), self.feed.plan, self._tasks), 0)
+        if machines:
+            machines.add_up(objective.variables)
+        refuse_if_empty(self.feed.plan, int(objective.totals[1]))
+        return objective.results()
+
+
 class KerasModel(TrainedModel):
     """Runs `network`, a Keras model with one input for each feature, on the devices of `placement`."""
 
-    def __init__(self, network: keras.Model, tasks: Sequence[Task], placement: Placement) -> None:
-        self.network, self.tasks, self.placement = network, tasks, placement
-        self._input_shapes = {name: tuple(tensor.shape) for name, tensor in network.input.items()}
-        self._traced = tf.function(self._outputs, autograph=False, reduce_retracing=True)
-
-    def _outputs(self, features: Record) -> Record:
-        return named_outputs(self.network(features, training=False), self.tasks)
+    def __init__(
+        self, network: keras.Model, tasks: Sequence[Task], placement: Placement, passes: Sequence[ForwardPass] = ()
+    ) -> None:
+        """Training gives the `passes` that it has made already, so that they need not be traced again."""
+        self.network, self.tasks, self.placement, self._passes = network, tasks, placement, passes
+        self._traced = tf.function(
+            lambda features: named_outputs(network(features, training=False), tasks),
+            autograph=False,
+            reduce_retracing=True,
+        )
 
     def predict(self, features: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        with explaining():
+        with explaining(), self.placement.scope():
             return _as_arrays(self._traced({name: tf.constant(values) for name, values in features.items()}))
 
     def save(self, path: Path) -> None:
@@ -58,23 +106,14 @@ class KerasModel(TrainedModel):
 
     def predict_plan(self, engine: Engine, plan: Plan, divide: Divide) -> Iterator[ScoredBatch]:
         """Feeds the model through tf.data, which leaves the last steps to its device and regroups small records."""
-        feed = Feed(engine, plan, divide, self.placement, scoring=True)
-        forward = tf.function(
-            lambda features, _, keys: self._outputs(feed.widened(features, keys)),
-            autograph=False,
-            input_signature=feed.element_spec,
-        )
-        with explaining():
-            for features, targets, keys in feed.one_pass():
-                positions = keys.numpy() & POSITION_MASK
-                self._check_shapes(plan, features, int(positions[0]))
-                yield ScoredBatch(
-                    positions, features, _as_arrays(targets), _as_arrays(forward(features, targets, keys))
-                )
+        forward = next((it for it in self._passes if it.feed.plan is plan), None)
+        if forward is None:
+            forward = ForwardPass(self.network, self.tasks, Feed(engine, plan, divide, self.placement, scoring=True))
+        return forward.batches(functools.partial(self._check_shapes, plan))
 
     def _check_shapes(self, plan: Plan, features: Record, position: int) -> None:
-        for name, expected in self._input_shapes.items():
-            found = features[name].shape
+        for name, tensor in self.network.input.items():
+            found, expected = features[name].shape, tensor.shape
             if not tf.TensorShape(expected).is_compatible_with(found):
                 message = f"'{name}' is {list(found[1:])}, but the model takes {list(expected[1:])}"
                 raise PipeError(plan.table.fault(position, "shape-mismatch", message))

@@ -8,14 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 
 from pipeline_cli.core.diagnostics import PipeError
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.learning.learners.keras.exporting.conversion import Conversion
 from pipeline_cli.learning.learners.keras.exporting.formats import Arrays, traced
 from pipeline_cli.learning.learners.keras.exporting.samples import batches, first_records, held_out_split
-from pipeline_cli.learning.scoring.objective import Objective
+from pipeline_cli.learning.scoring.totals import Totals
 from pipeline_cli.learning.tasks.base import Task
 
 _CALIBRATING_RECORDS, _TRYING_RECORDS = 200, 50
@@ -85,8 +84,8 @@ def _largest_change(task: Task, found: np.ndarray, own: np.ndarray) -> float:
 
 def _scores(conversion: Conversion, engine: Engine, split: str, paths: Sequence[Path]) -> list[dict[str, float]]:
     """Of each file in its own runtime, in one pass."""
-    judges = [(conversion.load(path), Objective(conversion.run.tasks)) for path in paths]
+    judges = [(conversion.load(path), Totals(conversion.run.tasks)) for path in paths]
     for features, targets in batches(conversion.run, engine, split):
-        for runtime, objective in judges:
-            objective.score_batch(targets, tf.nest.map_structure(tf.constant, runtime(features)))
-    return [objective.results() for _, objective in judges]
+        for runtime, totals in judges:
+            totals.add({name: np.asarray(values) for name, values in targets.items()}, runtime(features))
+    return [totals.results() for _, totals in judges]

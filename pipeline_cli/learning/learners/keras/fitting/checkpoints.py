@@ -1,4 +1,4 @@
-"""All that a run needs to go on from a step, in one file that is replaced atomically."""
+"""Saves and loads a checkpoint: one file, replaced atomically, with all that training needs to go on from a step."""
 
 from __future__ import annotations
 

@@ -1,44 +1,46 @@
-"""The epochs of a run: their steps, validation, early stopping and checkpoints."""
+"""Runs the epochs of a Keras model: their steps, validation, early stopping and checkpoints."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from pipeline_cli.compiler.spec.models import Layers, Python
 from pipeline_cli.core.diagnostics import PipeError, notices, refusal
 from pipeline_cli.core.wording import counted
 from pipeline_cli.engine.order import Place
 from pipeline_cli.io.atomic_writes import writing
+from pipeline_cli.learning.learner import EpochWatcher, ModelSpeed, TrainedModel, Training
 from pipeline_cli.learning.learners.keras.fitting.checkpoints import RunState, load_checkpoint, save_checkpoint
+from pipeline_cli.learning.learners.keras.fitting.input_wait import input_delays
+from pipeline_cli.learning.learners.keras.fitting.model_speed import time_model
 from pipeline_cli.learning.learners.keras.fitting.stepper import Stepper
 from pipeline_cli.learning.learners.keras.fitting.trainer import Phase, Trainer
 from pipeline_cli.learning.learners.keras.models.scaling_layers import adapt_normalizations, refresh_normalizations
-from pipeline_cli.learning.learners.keras.names import is_lower_better
-from pipeline_cli.learning.runs.run_folder import RunFolder
 from pipeline_cli.learning.tasks.base import score_names
-from pipeline_cli.learning.tasks.scores import COUNTED, CURVES
+from pipeline_cli.learning.tasks.scores import COUNTED, CURVES, is_lower_better
 
 # Steps run in groups that take about this long, between which progress is shown and Ctrl-C is heard.
 _GROUP_SECONDS = 0.25
 
 
-class EpochWatcher(Protocol):
-    def stepped(self, epoch: int, steps: int, total: int | None, loss: float) -> None: ...
+class Fitting(Training):
+    """Trains a trainer's model, epoch by epoch.
 
-    def finished_epoch(self, entry: dict[str, Any]) -> None: ...
+    An epoch is groups of steps, and then a pass over validation, a look at early stopping, and a checkpoint. All that
+    tells how far it has come is in `progress`, so a run goes on from any checkpoint as if it had never stopped.
+    """
 
-
-class Fitting:
-    def __init__(self, trainer: Trainer, folder: RunFolder, watcher: EpochWatcher, start: Path | None = None) -> None:
-        """It goes on from the folder's checkpoint, or else from the one at `start`."""
+    def __init__(self, trainer: Trainer) -> None:
         self.progress = RunState()
-        self._trainer, self._folder, self._watcher, self._train = trainer, folder, watcher, trainer.train
+        self._trainer, self._train, backbone = trainer, trainer.train, trainer.network.backbone
+        self.model_name = " ".join(filter(None, [trainer.options.type, trainer.options.backbone]))
+        self.parameters, self.devices = trainer.model.count_params(), str(trainer.placement)
+        self.history, self.backbone_digest = self.progress.history, backbone.digest if backbone else None
         optimizers = [variable for phase in trainer.phases for variable in phase.stepper.optimizer.variables]
         # A model's variables include the state of its dropout, which its weights do not.
         self._variables = [*trainer.unfrozen(trainer.model.variables), *optimizers, trainer.objective.totals]
@@ -46,24 +48,31 @@ class Fitting:
         self._best: list[np.ndarray] = []
         self._batches: Iterator[Any] | None = None
         self._group_size = 1
-        if folder.checkpoint.exists():
-            self._load(folder.checkpoint)
-            notices.info(
-                "Resuming after step %s, with %s done.",
-                f"{self.progress.steps:,}",
-                counted(len(self.progress.history), "epoch"),
-            )
-        elif start:
-            self._load(start)
-        elif isinstance(trainer.options, Layers | Python):
-            adapt_normalizations(trainer.model, trainer.feeds["train"])
-        self._follow_chief()
-        refresh_normalizations(trainer.model)
-        self._score_best_again()
 
-    def _load(self, checkpoint: Path) -> None:
+    def restore(self, checkpoint: Path) -> None:
         metric_variables = self._trainer.objective.metric_variables
         self.progress, self._best = load_checkpoint(checkpoint, self._variables, metric_variables)
+        self.history = self.progress.history
+        done = counted(len(self.history), "epoch")
+        notices.info("Resuming after step %s, with %s done.", f"{self.progress.steps:,}", done)
+
+    def fit(self, checkpoint: Path, watcher: EpochWatcher, saved: Callable[[], None]) -> TrainedModel:
+        trainer, self._checkpoint, self._watcher, self._saved = self._trainer, checkpoint, watcher, saved
+        with trainer.placement.scope():
+            if trainer.options.is_custom and not self.progress.steps:
+                adapt_normalizations(trainer.model, trainer.feeds["train"])
+            self._follow_chief()
+            refresh_normalizations(trainer.model)
+            self._score_best_again()
+            self.run()
+        self.best_epoch = self.progress.best_epoch
+        return trainer.trained_model()
+
+    def input_delays(self) -> tuple[float, str | None]:
+        return input_delays(self._trainer, self.history)
+
+    def speed(self) -> ModelSpeed:
+        return time_model(self._trainer)
 
     @property
     def _phase(self) -> Phase:
@@ -93,13 +102,13 @@ class Fitting:
 
     def _score_best_again(self) -> None:
         """A checkpoint's best score may have been counted in another way than the next will be."""
-        stopping, scorer = self._train.early_stopping, self._phase.validation
-        if not (self._best and stopping and scorer) or stopping.metric == "loss":
+        stopping, validation = self._train.early_stopping, self._phase.validation
+        if not (self._best and stopping and validation) or stopping.metric == "loss":
             return
         if score_names(self._trainer.tasks)[stopping.metric][1] in (*COUNTED, *CURVES):
             latest = self._copied_weights()
             self._set_weights(self._best)
-            self.progress.best_value = -scorer.run()[stopping.metric]
+            self.progress.best_value = -validation.scores()[stopping.metric]
             self._set_weights(latest)
 
     def run(self) -> None:
@@ -112,7 +121,7 @@ class Fitting:
             self._train_epoch()
             self._end_epoch()
         self._batches = None
-        if not self._folder.checkpoint.exists():
+        if not self._checkpoint.exists():
             self._save()
         self._stepper.take_averages()
         if self._best:
@@ -140,7 +149,6 @@ class Fitting:
             if every and taken and not progress.steps % every:
                 self._check_weights()
                 self._save()
-                self._folder.publish()
 
     def _diverged(self, what: str) -> PipeError:
         progress, spec = self.progress, self._trainer.engine.planner.spec
@@ -148,7 +156,8 @@ class Fitting:
         hint = "Lower the learning rate, set `clipnorm`, or look for NaN or infinity in the features."
         if spec.document.runtime.precision == "mixed_float16":
             hint += " Under `mixed_float16`, a value above 65,504 is infinite."
-        return refusal("nan-loss", message, spec.path, hint=self._stepper.objective.loss_advice or hint)
+        advice = next(filter(None, (task.loss_advice for task in self._trainer.tasks)), None)
+        return refusal("nan-loss", message, spec.path, hint=advice or hint)
 
     def _check_weights(self) -> None:
         """A step's loss is taken before its update, so it says nothing of the last one."""
@@ -183,12 +192,12 @@ class Fitting:
         return taken
 
     def _end_epoch(self) -> None:
-        progress, objective, scorer = self.progress, self._trainer.objective, self._phase.validation
+        progress, objective, validation = self.progress, self._trainer.objective, self._phase.validation
         trained = objective.results()
         self._check_weights()
         self._follow_chief()
         with self._stepper.averaged():
-            validated = scorer.run() if scorer else {}
+            validated = validation.scores() if validation else {}
             self._watch_for_best(validated or trained)
         entry: dict[str, Any] = {"epoch": len(progress.history) + 1, "steps": progress.epoch_steps, **trained}
         entry |= {f"val_{name}": value for name, value in validated.items()}
@@ -196,13 +205,9 @@ class Fitting:
         progress.history.append(entry)
         progress.epoch_steps, progress.seconds, progress.waited = 0, 0.0, 0.0
         objective.reset()
+        if self._train.tensorboard and self._trainer.placement.is_chief:
+            self._log_for_tensorboard({"train": trained, "validation": validated})
         self._save()
-        if self._trainer.placement.is_chief:
-            self._folder.write("metrics.json", {"history": progress.history})
-            self._folder.write_history(progress.history)
-            if self._train.tensorboard:
-                self._log_for_tensorboard({"train": trained, "validation": validated})
-            self._folder.publish()
         self._watcher.finished_epoch(entry)
 
     def _watch_for_best(self, scores: dict[str, float]) -> None:
@@ -221,11 +226,12 @@ class Fitting:
     def _save(self) -> None:
         variables = [*self._variables, *self._stepper.objective.metric_variables]
         if self._trainer.placement.is_chief:
-            save_checkpoint(self._folder.checkpoint, self.progress, variables, self._best)
+            save_checkpoint(self._checkpoint, self.progress, variables, self._best)
+            self._saved()
 
     def _log_for_tensorboard(self, scores: dict[str, dict[str, float]]) -> None:
         for split, values in scores.items():
-            folder = self._folder.path / "tensorboard" / split
+            folder = self._checkpoint.parent / "tensorboard" / split
             with writing(folder):
                 writer = tf.summary.create_file_writer(str(folder))
                 with writer.as_default(len(self.progress.history)):

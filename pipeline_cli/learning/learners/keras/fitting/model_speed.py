@@ -5,28 +5,18 @@ from __future__ import annotations
 import collections
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
 
 from pipeline_cli.adapters.tensorflow.failures import explaining
 from pipeline_cli.engine.order import Place
+from pipeline_cli.learning.learner import ModelSpeed
 from pipeline_cli.learning.learners.keras.fitting.stepper import Stepper, StepsTaken
 from pipeline_cli.learning.learners.keras.fitting.trainer import Trainer
 
+# Each timing lasts this long, which spans many steps of most models.
 _SECONDS = 1.0
-
-
-@dataclass(frozen=True)
-class ModelSpeed:
-    # With a batch that is always ready.
-    records_per_second: float
-    # Of a step's time, in a later pass.
-    input_wait_share: float
-    # Of the input alone, in later passes.
-    input_records_per_second: float
-    input_cpu_seconds_per_record: float
 
 
 def time_model(trainer: Trainer) -> ModelSpeed:

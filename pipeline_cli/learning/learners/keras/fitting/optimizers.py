@@ -1,4 +1,4 @@
-"""Keras's optimisers, as a spec names them."""
+"""Builds the Keras optimiser that a spec names."""
 
 from __future__ import annotations
 

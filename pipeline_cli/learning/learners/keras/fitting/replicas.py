@@ -1,4 +1,4 @@
-"""Gradient steps on several devices or machines.
+"""Takes gradient steps on several devices or machines.
 
 Replicas only work out gradients. Those are summed, and then one plain optimiser on each machine takes them.
 Inside a replica, Keras would clip them and look for overflow before they are summed, and cannot accumulate them.
@@ -15,16 +15,18 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from pipeline_cli.adapters.tensorflow.cluster.agreement import check_batch
 from pipeline_cli.adapters.tensorflow.cluster.team import Team
 from pipeline_cli.adapters.tensorflow.devices import Placement
 from pipeline_cli.core.frameworks import Tensor
 from pipeline_cli.engine.loader.ranks import CHECKSUM, SHARE
 from pipeline_cli.learning.learners.keras.fitting.stepper import Stepper, StepSetup, StepsTaken
+from pipeline_cli.learning.training.agreement import check_batch
 from pipeline_cli.steps.blocks import Record
 
 
 class ReplicatedStepper(Stepper):
+    """A stepper that divides each batch among the devices, and sums their gradients."""
+
     def __init__(self, setup: StepSetup, placement: Placement, strategy: tf.distribute.Strategy) -> None:
         super().__init__(setup, list(map(_plain_copy, setup.variables)) if placement.mirrored else None)
         self._placement, self._strategy = placement, strategy

@@ -1,4 +1,4 @@
-"""Gradient steps on one device.
+"""Takes gradient steps on one device.
 
 Keras's `fit` is not used, since it cannot stop or start in the middle of an epoch, miscounts steps when
 they are grouped, weighs an uneven last batch wrongly across devices, and fails across machines.
@@ -20,7 +20,8 @@ from pipeline_cli.core.frameworks import Tensor
 from pipeline_cli.engine.loader.ranks import SHARE
 from pipeline_cli.learning.learners.keras.feed import Feed
 from pipeline_cli.learning.learners.keras.models.building import named_outputs
-from pipeline_cli.learning.scoring.objective import Objective
+from pipeline_cli.learning.learners.keras.objective import Objective, tensor_losses
+from pipeline_cli.learning.tasks.base import total_loss
 from pipeline_cli.steps.blocks import Record
 
 
@@ -39,6 +40,8 @@ class StepSetup:
 
 
 class StepsTaken(NamedTuple):
+    """How many steps one call took, in how many seconds."""
+
     taken: int
     seconds: float
     # For input.
@@ -46,6 +49,8 @@ class StepsTaken(NamedTuple):
 
 
 class Stepper:
+    """Trains a model on one batch after another, many steps to a call of one traced graph."""
+
     def __init__(self, setup: StepSetup, updated: Sequence[Any] | None = None) -> None:
         """The optimiser works on `updated`, which by default are the setup's variables."""
         self.model, self.optimizer = setup.model, setup.optimizer
@@ -132,10 +137,10 @@ class Stepper:
         self, features: Record, targets: Record, shares: Tensor, part: Tensor = 1.0
     ) -> tuple[Record, Tensor, list[Any]]:
         """`part` is how much of the whole batch these records are."""
-        objective = self.objective
+        tasks = self.objective.tasks
         with tf.GradientTape() as tape:
-            outputs = named_outputs(self.model(features, training=True), objective.tasks)
-            loss = tf.reduce_sum(objective.summed(objective.losses(targets, outputs)) * shares)
+            outputs = named_outputs(self.model(features, training=True), tasks)
+            loss = tf.reduce_sum(total_loss(tasks, tensor_losses(tasks, targets, outputs, training=True)) * shares)
             loss += sum(tf.cast(penalty, tf.float32) for penalty in self.model.losses) * part
             scaled = self.optimizer.scale_loss(loss)
         return outputs, loss, tape.gradient(scaled, list(self._setup.variables))

@@ -1,4 +1,4 @@
-"""Sets up everything that training needs from a spec, and checks it, before anything is written."""
+"""Builds a spec's Keras model, with its optimisers and its input, before anything is written."""
 
 from __future__ import annotations
 
@@ -18,30 +18,24 @@ from pipeline_cli.adapters.tensorflow.failures import explaining
 from pipeline_cli.compiler import passes
 from pipeline_cli.compiler.plan.counting import steps_per_epoch
 from pipeline_cli.compiler.plan.plan import Plan
-from pipeline_cli.compiler.plan.sequence import DEFAULT_BATCH, after_batch_functions, is_batched, is_shuffled
-from pipeline_cli.compiler.rules import RULES
 from pipeline_cli.compiler.spec.training import Optimizer
-from pipeline_cli.core.diagnostics import SpecError, notices, raise_errors
+from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
-from pipeline_cli.engine.engine import Engine
 from pipeline_cli.engine.loader.ranks import Rank
-from pipeline_cli.learning.checking import lint
 from pipeline_cli.learning.learners.keras.feed import Feed
 from pipeline_cli.learning.learners.keras.fitting.frozen_features import steps_with_features
 from pipeline_cli.learning.learners.keras.fitting.optimizers import build_optimizer
 from pipeline_cli.learning.learners.keras.fitting.replicas import ReplicatedStepper
 from pipeline_cli.learning.learners.keras.fitting.stepper import Stepper, StepSetup
 from pipeline_cli.learning.learners.keras.models.building import build_network, computing_in, default_model
-from pipeline_cli.learning.scoring.objective import Objective
-from pipeline_cli.learning.scoring.scorer import Scorer
-from pipeline_cli.learning.supervision.examples import Examples
-from pipeline_cli.learning.supervision.supervision import Supervision
-from pipeline_cli.learning.supervision.targets import learn_targets, mean_weight
-from pipeline_cli.learning.tasks.base import Task
-from pipeline_cli.modalities.text.audit import warn_of_cut_text
-from pipeline_cli.steps.stream.batching import Batch
+from pipeline_cli.learning.learners.keras.objective import Objective
+from pipeline_cli.learning.learners.keras.trained_model import ForwardPass, KerasModel
+from pipeline_cli.learning.training_data import TrainingData
 
-_RECORDS_SAMPLED, _BYTES_SAMPLED = 50_000, 2**26
+# A model may look at this many records of train as it is built, which is plenty for a mean or a quantile...
+_RECORDS_SAMPLED = 50_000
+# ...or at this many bytes of them, if that is fewer.
+_BYTES_SAMPLED = 2**26
 # By split, a feed and the model that takes its batches. For stored features that is only the model's end.
 _Routes = dict[str, tuple[keras.Model, Feed]]
 
@@ -53,33 +47,23 @@ class Phase:
     # How many epochs come before it.
     start: int
     stepper: Stepper
-    validation: Scorer | None
+    validation: ForwardPass | None
 
 
 class Trainer:
-    def __init__(
-        self, engine: Engine, placement: Placement, supervision: Supervision | None = None, *, optimize: bool = True
-    ) -> None:
-        """A resumed run gives its own `supervision`, and so need not read its targets again."""
-        planner, document = engine.planner, engine.planner.spec.document
+    """Everything that Keras needs to train a spec: the network, a feed for each split, and the phases.
+
+    Most runs have one phase. Fine-tuning has two: first with the pretrained network frozen, and then with all of it.
+    Making a trainer checks all of this, and trains nothing. `Fitting` then runs its epochs.
+    """
+
+    def __init__(self, data: TrainingData, placement: Placement) -> None:
+        examples, engine, plans = data.examples, data.examples.engine, data.plans
+        document = engine.planner.spec.document
         assert document.train is not None
-        self.engine, self.placement, self.train, self._optimize = engine, placement, document.train, optimize
-        if supervision:
-            plan = engine.resolved_plan(lambda split: supervision.plan(planner, split), "train")
-            examples = Examples.from_plan(engine, supervision, plan)
-        else:
-            examples = Examples.of(engine)
-        plans = {split: examples.plan(split, training=True) for split in planner.rows}
-        self.examples, self.plans = examples, plans
-        if any(node.step.learns() == "trace" for plan in plans.values() for node in plan.nodes):
-            # Only now are the fields after a function known.
-            raise_errors(lint(planner, examples.supervision, [rule for rule in RULES if rule.severity == "error"]))
-        self.steps_per_epoch, tasks = steps_per_epoch(planner), examples.supervision.tasks
-        if all(task.target.is_learnt for task in tasks):
-            self.tasks = tuple(task.with_goal(thresholds=None) for task in tasks)
-        else:
-            self.tasks = learn_targets(examples, tasks)
-        self._mean_weight = mean_weight(examples)
+        self.engine, self.placement, self.train, self._optimize = engine, placement, document.train, data.optimize
+        self.examples, self.plans, self.tasks, self._mean_weight = examples, plans, data.tasks, data.mean_weight
+        self.steps_per_epoch = steps_per_epoch(engine.planner)
         self.feeds = {split: self._feed(plan) for split, plan in plans.items()}
         self._strategy = placement.strategy()
         with self._blaming("train"), tf.device(placement.devices[0]):
@@ -87,7 +71,7 @@ class Trainer:
             keras.utils.set_random_seed(document.seed % 2**32)
             with self._building(), self._blaming("train", "model"):
                 self.network = build_network(self.options, self._input_fields(), self.tasks, self._sample)
-            self.model, self.objective = self.network.model, self._objective(self.tasks, training=True)
+            self.model, self.objective = self.network.model, self._objective()
             self.phases = list(self._phases())
 
     @contextlib.contextmanager
@@ -148,7 +132,7 @@ class Trainer:
         if "validation" not in routes:
             return Phase(epochs.start, stepper, None)
         model, feed = routes["validation"]
-        return Phase(epochs.start, stepper, Scorer(model, self._objective(self.tasks), feed, machines))
+        return Phase(epochs.start, stepper, ForwardPass(model, self.tasks, feed, self._objective()))
 
     def optimized_plan(self, phase: Phase) -> Plan:
         """The plan of train in a phase, as it really runs."""
@@ -159,17 +143,13 @@ class Trainer:
         inside = set(map(id, self.network.backbone.network.variables if self.network.backbone else ()))
         return [variable for variable in variables if id(variable) not in inside]
 
-    @property
-    def backbone_digest(self) -> str | None:
-        return self.network.backbone.digest if self.network.backbone else None
-
     def unfrozen(self, variables: Sequence[Any]) -> list[Any]:
         """Without those of a backbone that stays frozen."""
         return list(variables) if self.options.fine_tuning else self._outside_backbone(variables)
 
-    def _objective(self, tasks: Sequence[Task], *, training: bool = False) -> Objective:
+    def _objective(self) -> Objective:
         try:
-            return Objective(tasks, training=training)
+            return Objective(self.tasks)
         except (TypeError, ValueError) as error:
             message = f"the loss or a metric cannot be made from its name alone: {error}"
             raise SpecError("invalid-value", message) from None
@@ -182,12 +162,12 @@ class Trainer:
             raise self.engine.planner.spec.refusal(error.under(*keys)) from None
 
     def _input_fields(self) -> dict[str, Field]:
-        """Images that were never resized, yet share a batch, all have the size of the first."""
+        """Features of no declared size that share a batch without padding all have the size of the first."""
         features, feed = dict(self.examples.features), self.feeds["train"]
-        batches = [node.step for node in feed.plan.nodes if isinstance(node.step, Batch)]
-        padded = {name for step in batches for name in step.pad_values}
+        batches = [node.step for node in feed.plan.nodes if node.step.effect == "batch"]
+        padded = {name for step in batches for name in step.padded_fields}
         unsized = [name for name, field in features.items() if not field.is_static and name not in padded]
-        if not unsized or any(step.pad_shapes or step.size == 1 for step in batches):
+        if not unsized or any(step.pads_every_field or step.batch_size == 1 for step in batches):
             return features
         with explaining():
             first = next(feed.one_pass())[0]
@@ -207,34 +187,16 @@ class Trainer:
             for features, targets, _ in itertools.islice(self.feeds["train"].one_pass(), most):
                 for name, parts in samples.items():
                     parts.append((features | targets)[name].numpy())
-                # Texts and sounds may be far longer than is usual.
+                # Sequences may be far longer than is usual.
                 held += max(parts[-1].nbytes for parts in samples.values())
                 if held > _BYTES_SAMPLED:
                     break
         return samples
 
-    def scorer(self, split: str) -> Scorer:
-        """Of the whole model, with the tasks as they are now."""
+    def trained_model(self) -> KerasModel:
         validation = self.phases[-1].validation
-        has_thresholds = any(task.target.thresholds for task in self.tasks)
-        if validation and validation.feed is self.feeds[split] and not has_thresholds:
-            # It is traced already.
-            return validation
-        return Scorer(self.model, self._objective(self.tasks), self.feeds[split])
-
-    def announce(self) -> None:
-        steps, supervision = self.engine.planner.steps, self.examples.supervision
-        if not is_shuffled(steps):
-            where = " after the function that takes batches, which sees the records in order"
-            notices.info(
-                "The spec has no shuffle, so train is shuffled%s.", where if after_batch_functions(steps) else ""
-            )
-        if not is_batched(steps, "train"):
-            notices.info("The spec has no batch, so records are batched by %d.", DEFAULT_BATCH)
-        notices.info("Features: %s", ", ".join(supervision.features))
-        for name, why in supervision.left_out.items():
-            notices.info("'%s' is left out, since %s. To use it, list it under `features`.", name, why)
-        notices.info("Target: %s", ", ".join(f"{task.field} ({task.describe()})" for task in self.tasks))
-        name = " ".join(filter(None, [self.options.type, self.options.backbone]))
-        notices.info("Model: %s with %s parameters, on %s", name, f"{self.model.count_params():,}", self.placement)
-        warn_of_cut_text(self.engine, self.plans.values())
+        passes = [
+            validation if validation and validation.feed is feed else ForwardPass(self.model, self.tasks, feed)
+            for feed in self.feeds.values()
+        ]
+        return KerasModel(self.model, self.tasks, self.placement, passes)

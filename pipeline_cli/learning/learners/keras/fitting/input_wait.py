@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from pipeline_cli.learning.learners.keras.fitting.frozen_features import Encode
@@ -17,19 +16,7 @@ _NOTABLE_SHARE = 0.25
 _NOTABLE_SECONDS = 5
 
 
-@dataclass(frozen=True)
-class InputWait:
-    """The seconds that a run's training steps took, and how many of those went to waiting for input."""
-
-    seconds: float
-    waited: float
-    # The part of `waited` that fell in epochs which filled the store or a cache.
-    waited_while_filling: float
-    # What the other epochs had to wait for, if that was notable: "input", or "network" for a frozen one.
-    bottleneck: str | None
-
-
-def input_wait(trainer: Trainer, history: Sequence[Mapping[str, Any]]) -> InputWait:
+def input_delays(trainer: Trainer, history: Sequence[Mapping[str, Any]]) -> tuple[float, str | None]:
     """Each phase is judged by itself, since fine-tuning has an input and a speed of its own."""
     while_filling, bottleneck = 0.0, None
     ends = [*(phase.start for phase in trainer.phases[1:]), len(history)]
@@ -40,7 +27,7 @@ def input_wait(trainer: Trainer, history: Sequence[Mapping[str, Any]]) -> InputW
         if _waits_notably(epochs[filling:]):
             runs_network = any(isinstance(node.step, Encode) for node in plan.nodes)
             bottleneck = "network" if runs_network else "input"
-    return InputWait(sum(epoch["seconds"] for epoch in history), _waited(history), while_filling, bottleneck)
+    return while_filling, bottleneck
 
 
 def _epochs_for(passes: int, trainer: Trainer, phase: Phase) -> int:

@@ -1,38 +1,40 @@
-"""Held-out records that the run also trained on, and the scores without them."""
+"""Counts the held-out records that a run also trained on, and scores the split without them."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import tensorflow as tf
 
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.spec.document import Document
 from pipeline_cli.core.diagnostics import notices
 from pipeline_cli.core.wording import counted, listing
-from pipeline_cli.learning.runs.membership import Membership
-from pipeline_cli.learning.runs.run_folder import SEEN, UNSEEN
-from pipeline_cli.learning.scoring.objective import Objective
-from pipeline_cli.learning.scoring.scorer import ScoredBatch
+from pipeline_cli.learning.learner import ScoredBatch
+from pipeline_cli.learning.scoring.totals import Totals
 from pipeline_cli.learning.tasks.base import Task
+
+# Among a split's scores, how many of its records were trained on.
+SEEN = "seen_in_training"
+# The prefix of each score without those records.
+UNSEEN = "unseen_"
 
 
 class Overlap:
     """Is given one split's scored batches. It counts the records that were trained on, and scores the others."""
 
-    def __init__(self, membership: Membership, plan: Plan, hashes: np.ndarray, tasks: Sequence[Task]) -> None:
+    def __init__(self, plan: Plan, was_trained_on: np.ndarray, tasks: Sequence[Task]) -> None:
+        """`was_trained_on` has a boolean for each of the plan's rows."""
         self._is_trained, self._is_scored = np.zeros((2, plan.table.length), bool)
-        self._is_trained[plan.rows] = membership.was_trained_on(hashes)
-        self._unseen = Objective(tasks) if self._is_trained.any() else None
-        if self._unseen:
-            self._score = tf.function(self._unseen.score_batch, autograph=False, reduce_retracing=True)
+        self._is_trained[plan.rows] = was_trained_on
+        self._unseen = Totals(tasks) if self._is_trained.any() else None
 
     def add(self, batch: ScoredBatch) -> None:
         self._is_scored[batch.positions] = True
         is_unseen = ~self._is_trained[batch.positions]
         if self._unseen and is_unseen.any():
-            self._score(*tf.nest.map_structure(lambda it: tf.constant(it[is_unseen]), (batch.targets, batch.outputs)))
+            parts = batch.targets, batch.outputs
+            self._unseen.add(*({name: values[is_unseen] for name, values in part.items()} for part in parts))
 
     @property
     def count(self) -> int:

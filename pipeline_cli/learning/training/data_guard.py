@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from typing import Any
 
-from pipeline_cli.learning.learners.keras.fitting.epochs import EpochWatcher
+from pipeline_cli.learning.learner import EpochWatcher
 from pipeline_cli.learning.snapshots.file_hashes import FileHashes
 
 # Looking at every file takes at most this share of the run's time.

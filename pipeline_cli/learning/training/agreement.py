@@ -1,4 +1,4 @@
-"""What machines must share: one spec, one data set, the same batches, and where the run stands."""
+"""Makes sure that the machines of a run have one spec, one data set, the same batches, and one checkpoint."""
 
 from __future__ import annotations
 

@@ -1,0 +1,1 @@
+"""Trains a run with any learner, from a checked spec to a finished folder."""

@@ -1,0 +1,75 @@
+"""Scores a trained model on its held-out splits, and writes the metrics and the report."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from pipeline_cli.io.atomic_writes import write_text
+from pipeline_cli.learning.learner import TrainedModel, Training
+from pipeline_cli.learning.reports.findings import Findings
+from pipeline_cli.learning.reports.report import render_report
+from pipeline_cli.learning.reports.summary import InputWait, TrainingSummary
+from pipeline_cli.learning.runs.parts import baseline_outputs
+from pipeline_cli.learning.runs.run_folder import RunFolder
+from pipeline_cli.learning.scoring.overlap import Overlap, warn_of_leak
+from pipeline_cli.learning.scoring.ranges import Evaluator, SplitScores
+from pipeline_cli.learning.scoring.scorer import score_split
+from pipeline_cli.learning.snapshots.file_hashes import FileHashes
+from pipeline_cli.learning.training_data import TrainingData
+
+
+def write_results(
+    training: Training,
+    model: TrainedModel,
+    data: TrainingData,
+    folder: RunFolder,
+    overlaps: Mapping[str, Overlap],
+    files: FileHashes,
+) -> dict[str, Any]:
+    """Finishes the folder, and returns the content of metrics.json. `overlaps` has each held-out split."""
+    judged, findings = _score_splits(model, data, overlaps)
+    files.check_unchanged()
+    metrics: dict[str, Any] = {"history": training.history}
+    for split, overlap in overlaps.items():
+        scores = judged[split].scores if split in judged else {}
+        metrics[split] = scores | overlap.results()
+        warn_of_leak(split, metrics[split], data.examples.engine.planner.spec.document)
+    metrics["baseline"], metrics["interval"] = {}, {}
+    for split, found in judged.items():
+        metrics["baseline"][split] = found.baseline
+        metrics["interval"][split] = {name: list(bounds) for name, bounds in found.interval.items()}
+        found.warn(split, model.tasks)
+    if training.best_epoch:
+        metrics["best_epoch"] = training.best_epoch
+    write_text(folder.path / "report.html", render_report(data.examples, _summary(training), metrics, judged, findings))
+    folder.write_history(training.history)
+    folder.write("metrics.json", metrics)
+    folder.finish(model.tasks)
+    return metrics
+
+
+def _summary(training: Training) -> TrainingSummary:
+    seconds, waited = (sum(epoch[key] for epoch in training.history) for key in ("seconds", "input_wait_seconds"))
+    time = InputWait(seconds, waited, *training.input_delays())
+    return TrainingSummary(training.model_name, training.parameters, training.devices, time)
+
+
+def _score_splits(
+    model: TrainedModel, data: TrainingData, overlaps: Mapping[str, Overlap]
+) -> tuple[dict[str, SplitScores], Findings]:
+    """The held-out splits that have records, or train if none is held out."""
+    splits = [split for split in overlaps or ["train"] if data.plans[split].result.count.size]
+    # Looking at mistakes shapes the next model, so those of test are shown only if there is no validation.
+    shown = splits[0] if splits else "train"
+    judged = {}
+    findings = Findings(model.tasks, data.examples.features, data.plans[shown])
+    for split in splits:
+        evaluator = Evaluator(model.tasks, baseline_outputs(data.examples, model.tasks, split))
+        watchers = [evaluator.add]
+        if split == shown:
+            watchers.append(findings.add)
+        if split in overlaps:
+            watchers.append(overlaps[split].add)
+        judged[split] = evaluator.finish(score_split(model, data.examples, data.plans[split], *watchers))
+    return judged, findings
