@@ -2,9 +2,11 @@
 
 import json
 import os
+import subprocess
 from dataclasses import asdict
 
 import pytest
+from harness import PIPE
 
 from pipeline_cli.compiler.spec.editing import edited
 from pipeline_cli.compiler.spec.fixes import with_placed_fixes, write_fixes
@@ -185,3 +187,9 @@ def test_a_guess_about_the_data_is_reported_also_from_the_store_and_is_not_made(
         assert (found["file"], found["fix"]["file"]) == ("t.csv", "pipe.yaml")
         assert (found["fix"]["path"], found["fix"]["sure"]) == (["source", "skip_footer"], False)
     assert spec.read_text() == text
+
+
+def test_a_piped_spec_is_still_checked(project):
+    command = [*PIPE, "validate", "/dev/stdin", "--fix", "--format", "json"]
+    done = subprocess.run(command, input=f"{SOURCE}transforms: [shufle]", capture_output=True, text=True)
+    assert [(it["code"], it["fix"]) for it in json.loads(done.stdout)["diagnostics"]] == [("unknown-step", None)]

@@ -19,7 +19,11 @@ from pipeline_cli.io.atomic_writes import replacing
 
 def with_placed_fixes(diagnostics: Iterable[Diagnostic], spec: str) -> list[Diagnostic]:
     """Each edit gets its `file`, and the keys as that file writes them. One that cannot be made there is dropped."""
-    tree, _ = compose(os.path.expanduser(spec), (), with_data=False)
+    spec = os.path.expanduser(spec)
+    if not os.path.isfile(spec):
+        # A pipe can be read only once, and cannot be edited.
+        return [replace(found, fix=None) for found in diagnostics]
+    tree, _ = compose(spec, (), with_data=False)
     return [replace(found, fix=found.fix and _placed(found.fix, tree)) for found in diagnostics]
 
 
