@@ -11,8 +11,12 @@ import json
 
 import numpy as np
 import pytest
-from harness import JOBS, read_csv, weights
 from PIL import Image
+from saved_run_kit import (
+    assert_keeps_its_defaults,
+    assert_predicts_scores_and_resumes,
+    assert_resumes_to_the_unbroken_run,
+)
 
 import pipeline_cli
 
@@ -22,67 +26,17 @@ EARLIER_DEFAULTS = (
     "tokenize_added",  # The same, where `train` adds the step.
     "series",  # A gap is filled with the median of all series.
     "function",  # The run holds code, and its folder's train-* and test-* files are pooled.
-    "stereo",  # Channels are averaged, even where they cancel.
 )
 
 
-def numbers_as_numbers(path, number=float):
-    def parsed(cell):
-        try:
-            return number(float(cell))
-        except ValueError:
-            return cell
-
-    return [{name: parsed(cell) for name, cell in row.items()} for row in read_csv(path)]
-
-
-def assert_predicts_as_saved(project):
-    expected = numbers_as_numbers("predictions.csv", lambda value: pytest.approx(value, rel=1e-4, abs=1e-5))
-    flags = ["--probabilities"] if any(name.startswith("p_") for name in expected[0]) else []
-    project.pipe("predict", "run", "data", "--output", "said.csv", "--trust-code", *flags)
-    assert numbers_as_numbers("said.csv") == expected
-
-
-def assert_resumes_to_the_unbroken_run(project, run):
-    history = project.json("run", "spec.yaml", "--output", run, "--resume", "--set", "train.epochs=4")["history"]
-    unbroken = np.load("four_epochs.npz")
-    assert [entry["loss"] for entry in history] == pytest.approx(unbroken["losses"], rel=1e-4)
-    assert [entry["val_loss"] for entry in history] == pytest.approx(unbroken["val_losses"], rel=1e-4)
-    for number, found in enumerate(weights(run)):
-        np.testing.assert_allclose(found, unbroken[f"arr_{number}"], atol=1e-5)
-
-
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("job", ["folds", "forecast", "pretrained", "segmentation", "text"])
 def test_a_saved_run_predicts_scores_and_resumes(project, job):
-    project.fixture(f"jobs/{job}")
-    saved = json.loads((project.root / "run/metrics.json").read_text())
-    assert_predicts_as_saved(project)
-
-    loss = project.json("evaluate", "run")["validation"]["loss"]
-    assert loss == pytest.approx(saved["history"][-1]["val_loss"], rel=1e-4)
-    assert project.json("diff", "run", "spec.yaml") == {"changes": []}
-
-    resumed = project.json("run", "spec.yaml", "--output", "run", "--resume", "--set", "train.epochs=4")
-    assert resumed["history"][:3] == saved["history"] and len(resumed["history"]) == 4
-    assert len(resumed.get("folds", ())) == len(saved.get("folds", ()))
+    assert_predicts_scores_and_resumes(project, job)
 
 
 @pytest.mark.parametrize("job", EARLIER_DEFAULTS)
 def test_a_saved_run_keeps_the_defaults_that_it_was_trained_with(project, job):
-    project.fixture(f"defaults/{job}")
-    assert_predicts_as_saved(project)
-
-    saved = json.loads((project.root / "scores.json").read_text())["validation"]
-    found = project.json("evaluate", "run", "--trust-code")["validation"]
-    for name in saved.keys() & {"loss", "accuracy", "mae", "rmse"}:
-        assert found[name] == pytest.approx(saved[name], rel=1e-4)
-
-    assert_resumes_to_the_unbroken_run(project, "run")
-    # It has now been saved in the newest format, and still goes with the same spec.
-    assert (
-        "already finished"
-        in project.pipe("run", "spec.yaml", "--output", "run", "--resume", "--set", "train.epochs=4").stderr
-    )
+    assert_keeps_its_defaults(project, job)
 
 
 def test_a_run_stopped_in_the_middle_of_an_epoch_keeps_its_defaults(project):

@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -159,3 +161,8 @@ def test_an_output_that_is_no_number_is_named(project):
     project.pipe("run", "--output", "run")
     project.write("new.csv", "x\n2\n-1\n-2\n")
     assert "new.csv:3: the model gives NaN for 2 records" in project.pipe("predict", "run", "new.csv").stderr
+
+
+def test_the_predictor_itself_imports_no_framework():
+    program = "import sys, pipeline_cli.learning.predicting.api; assert not {'tensorflow', 'keras'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", program], check=True)

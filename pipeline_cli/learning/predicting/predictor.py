@@ -15,13 +15,13 @@ from pipeline_cli.compiler.plan.liveness import needed_through
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.compiler.plan.sequence import with_batch
+from pipeline_cli.compiler.rules.rule import RuleContext, check_rules
 from pipeline_cli.core.diagnostics import PipeError, SpecError, notices, refusal
 from pipeline_cli.core.fields import Field, Schema
 from pipeline_cli.core.wording import counted
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.io.store.transient import TransientStore
 from pipeline_cli.io.tables.table import Table
-from pipeline_cli.learning.checking import warn_of_series
 from pipeline_cli.learning.learner import TrainedModel, learner_for
 from pipeline_cli.learning.predicting.inputs import PredictionInput, read_input
 from pipeline_cli.learning.runs.parts import Destination, registered_parts
@@ -162,7 +162,8 @@ class Predictor:
         """Applies the checks and the rules that kinds of data have for new input."""
         for part in registered_parts:
             part.check_input(self.run.profile, self.spec.document, plan)
-        warn_of_series(engine.planner, plan)
+        for found in check_rules(RuleContext(engine.planner, only_plan=plan), "new data"):
+            notices.warning("warning[%s]: %s", found.code, replace(found, hint=None))
 
     def _drift(self, plan: Plan) -> list[str]:
         if "drift" in self.spec.document.ignore:

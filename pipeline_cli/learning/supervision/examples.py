@@ -11,12 +11,11 @@ import numpy as np
 
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.sequence import ListedStep
+from pipeline_cli.compiler.rules.rule import RuleContext, check_rules
 from pipeline_cli.core.diagnostics import SpecError, raise_errors
 from pipeline_cli.core.fields import Field
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.engine.loader.ranks import PART_FIELDS
-from pipeline_cli.learning.checking import lint
-from pipeline_cli.learning.rules import training as rules
 from pipeline_cli.learning.supervision.supervision import Supervision, supervise
 from pipeline_cli.steps.blocks import Record
 
@@ -40,7 +39,7 @@ class Examples:
         supervision = supervise(planner)
         assert supervision is not None
         plan = engine.resolved_plan(lambda split: supervision.plan(planner, split), "train")
-        raise_errors(lint(planner, supervision, (rules.target_in_features, rules.missing_target, rules.unknown_class)))
+        raise_errors(check_rules(RuleContext(planner, supervision), "examples"))
         return cls.from_plan(engine, supervision, plan)
 
     @classmethod

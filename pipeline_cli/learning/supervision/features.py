@@ -98,9 +98,3 @@ def _content_fields(plan: Plan, train: Train, names: list[str]) -> list[str]:
         name: plan.result.schema.fields[name] for name in names if name not in (*train.targets, *train.unprepared)
     }
     return [name for part in registered_parts for name in part.content_fields(plan, train, fields)]
-
-
-def is_free_text(column, rows, words):  # TEMP
-    from pipeline_cli.modalities.text.supervision import is_free_text
-
-    return is_free_text(column, rows, words)
