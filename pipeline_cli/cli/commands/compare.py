@@ -29,7 +29,7 @@ def compare(
 
 
 def _print_runs(runs: list[dict[str, Any]], splits: tuple[str, ...]) -> None:
-    from pipeline_cli.learning.runs.run_folder import SEEN
+    from pipeline_cli.learning.scoring.overlap import SEEN
 
     def cell(run: dict[str, Any], split: str, name: str) -> str:
         if name not in (run[split] or {}):

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from pipeline_cli.cli.arguments import OutputFormat, Overrides, PrintFormat, RunPath, TrustCode, Verbose
-from pipeline_cli.cli.opening import opened_run
+from pipeline_cli.cli.opening import opened_predictor
 from pipeline_cli.cli.outputs import output_path
 from pipeline_cli.cli.rendering.scores import print_scores
 from pipeline_cli.cli.rendering.terminal import print_json, showing_progress
@@ -34,14 +34,14 @@ def evaluate(
 ) -> None:
     """Score a run's model on its held-out splits, or on new labelled data."""
     with (
-        opened_run(run, overrides, trust_code) as predictor,
+        opened_predictor(run, overrides, trust_code) as predictor,
         output_path(output) as path,
         showing_progress("Scoring") as progress,
     ):
         from pipeline_cli.learning.predicting import evaluation
 
         scores, judged = evaluation.evaluate(
-            getattr(predictor, "real", predictor),
+            predictor,
             inputs or (),
             split,
             path,

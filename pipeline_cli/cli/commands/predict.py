@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from pipeline_cli.cli.arguments import OutputFormat, Overrides, PrintFormat, RunPath, TrustCode, Verbose
-from pipeline_cli.cli.opening import opened_run
+from pipeline_cli.cli.opening import opened_predictor
 from pipeline_cli.cli.outputs import output_path, shown_address
 from pipeline_cli.cli.rendering.terminal import print_json, say, showing_progress
 from pipeline_cli.cli.streams import stop_if_unread
@@ -40,7 +40,7 @@ def predict(
     """Predict each record of new data, as CSV. With no --output, to standard output."""
     if format == PrintFormat.json and output is None:
         raise typer.BadParameter("the predictions are CSV, so JSON output needs --output", param_hint="--format")
-    with opened_run(run, overrides, trust_code) as predictor, output_path(output) as path:
+    with opened_predictor(run, overrides, trust_code) as predictor, output_path(output) as path:
         from pipeline_cli.learning.predicting import predict as predicting
         from pipeline_cli.learning.predicting.inputs import PredictionInput
 

@@ -39,9 +39,7 @@ def hash_records(files: FileHashes, plan: Plan, supervision: Supervision, fields
     for name in fields:
         hashes = mix_bits(hashes ^ files.of_field(plan.table, name, plan.rows))
     nodes = _behind(plan, supervision.features)[0]
-    listed = [
-        (getattr(node.step, "root", None) or "", node.before.index[name]) for node in nodes for name in _opened(node)
-    ]
+    listed = [(node.traits.opens_from or "", node.before.index[name]) for node in nodes for name in _opened(node)]
     for root, paths in dict.fromkeys(listed):
         hashes = mix_bits(hashes ^ files.of_column(paths(), plan.rows, root))
     for node in nodes:

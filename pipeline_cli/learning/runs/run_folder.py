@@ -52,8 +52,6 @@ from pipeline_cli.learning.supervision.supervision import Supervision
 from pipeline_cli.learning.tasks.base import Task, registered_tasks
 from pipeline_cli.sources.base import ReadContext
 
-SEEN = "seen_in_training"  # TEMP
-UNSEEN = "unseen_"  # TEMP
 _RECORDS = "records.npz"
 _PROFILE = "familiar.json"
 # Where a run trained says nothing about where it is used.
@@ -340,28 +338,3 @@ def _profile_of(plan: Plan, supervision: Supervision) -> TrainingProfile:
     categories = [name for node in nodes for name in node.step.fields_for("categories")]
     additions = {key: value for part in registered_parts for key, value in part.profile(plan).items()}
     return TrainingProfile.of(plan.table, needed & plan.table.fields.keys(), categories, additions)
-
-
-# TEMP from here
-def run_facts(fields, supervision, backbone):
-    return {"backbone": backbone, "_": (fields, supervision)}
-
-
-def _start(self, document, facts, fitted, data):
-    from types import SimpleNamespace as N
-
-    fields, supervision = facts.pop("_")
-    facts = first_facts(N(spec=N(document=document), schema=N(fields=fields)), supervision) | facts
-    facts["earlier_defaults"] = self.has_earlier_defaults
-    self.write("run.json", facts)
-    write_text(self.path / "spec.yaml", to_yaml(resolved(document)))
-    write_text(self.path / "fitted.json", json.dumps(fitted, indent=1) + "\n")
-    self.write("data.json", data)
-    if code_users(document):
-        self.write("run.json", facts | {"code_signature": copy_code(document, self.path / "code")})
-
-
-RunFolder.start = _start
-RunFolder.records = property(lambda self: self.path / _RECORDS)
-RunFolder.training_profile = property(lambda self: self.path / _PROFILE)
-RunFolder.warn_of_changed_variables = RunFolder.warn_of_changed_environment

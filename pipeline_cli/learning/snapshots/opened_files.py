@@ -13,7 +13,7 @@ def opened_files(planner: Planner) -> dict[str, str]:
     files: dict[str, str] = {}
     nodes = [node for split in planner.rows for node in planner.plan(split).nodes]
     for node in nodes:
-        root = getattr(node.step, "root", None) or ""
+        root = node.traits.opens_from or ""
         for name in opened_fields(node):
             if name in node.before.index:
                 paths = node.before.index[name]().take(node.before.fit_rows).ravel()

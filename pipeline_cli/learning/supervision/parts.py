@@ -15,7 +15,6 @@ from pipeline_cli.compiler.spec.training import Train
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.registry import ExtensionPoint
 from pipeline_cli.io.tables.columns import Column
-from pipeline_cli.learning.supervision.futures import future_fields  # noqa: F401
 from pipeline_cli.steps.base import Step
 
 
