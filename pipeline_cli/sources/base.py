@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import dataclasses
 import itertools
 from abc import abstractmethod
@@ -100,7 +101,7 @@ class Source(Options):
     # Whether each record is one file, so that the new data for a run may be just files.
     lists_files: ClassVar[bool] = False
     # The format of those files, if it lists only one.
-    file_format: ClassVar[type[FileFormat] | None] = None
+    file_format: ClassVar[builtins.type[FileFormat] | None] = None
     # Whether it reads records from archives, which are else taken for folders.
     reads_archives: ClassVar[bool] = False
     # The `type` of another source whose files it reads, as a manifest is a CSV file.

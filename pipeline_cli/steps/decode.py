@@ -9,7 +9,7 @@ import os
 import statistics
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, cast
 
 import numpy as np
 import pydantic
@@ -281,6 +281,7 @@ def with_format_options() -> type[Decode]:
     names: Any = tuple(format.name for format in formats)
     options: dict[str, Any] = {
         "format": (Literal[names], option(f"What the bytes hold. {summaries}", default.name)),
+        "field": (Name, Decode.model_fields["field"]),
         "into": (Name | None, option(into, None)),
     }
     for key in _option_names(formats):
@@ -292,9 +293,10 @@ def with_format_options() -> type[Decode]:
         else:
             # The format fills in its own default, so that saved specs do not spell that out beside other formats.
             options[key] = annotation if declared[0].default is None else annotation | None, option(description, None)
-    return create_model(
-        "Decode", __base__=Decode, __doc__=f"Reads a file, or a field of bytes. {default.summary}", **options
-    )
+    # Pydantic lists options in the order of the last base that has them, so this one leaves `root` at the end.
+    ordered = create_model("Ordered", __base__=Step, **options)
+    summary = f"Reads a file, or a field of bytes. {default.summary}"
+    return cast(type[Decode], create_model("Decode", __base__=(Decode, ordered), __doc__=summary, **options))
 
 
 def _option_names(formats: list[type[FileFormat]]) -> list[str]:

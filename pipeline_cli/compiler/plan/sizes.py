@@ -19,7 +19,7 @@ def sized_decodes(plan: Plan) -> list[tuple[Node, Decode]]:
 
 
 def record_bytes(plan: Plan, flow: Flow, names: Iterable[str] | None = None) -> int:
-    """The size of one record's named fields, or of all. Names that an unfinished plan lacks so far count for nothing."""
+    """The size of one record's named fields, or of all. Names that an unfinished plan lacks count for nothing."""
     fields = flow.schema.fields
     names = fields if names is None else fields.keys() & names
     return sum(_field_bytes(plan, name, fields[name]) for name in names)

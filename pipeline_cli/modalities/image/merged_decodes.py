@@ -37,7 +37,7 @@ class DecodeRegion(DecodeWithOptions):
         format = step.file_format
         is_fast = isinstance(format, ImageFormat) and format.fast and format.palette == "colors"
         if is_fast and isinstance(following, RegionStep) and following.fields + following.masks == [step.output]:
-            return cls(**step.model_dump(), window=following, window_id=following_id)
+            return cls.model_validate(step.model_dump() | {"window": following, "window_id": following_id})
         return None
 
     @classmethod

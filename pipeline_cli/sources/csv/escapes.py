@@ -1,4 +1,4 @@
-r"""Rewrites CSV that has \" for a quote, as Spark and MySQL write it, as standard CSV, line for line."""
+"""Rewrites CSV that puts a backslash before a quote, as Spark and MySQL do, as standard CSV, line for line."""
 
 from __future__ import annotations
 
