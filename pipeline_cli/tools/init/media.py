@@ -36,6 +36,10 @@ def other_layouts() -> list[Layout]:
     return [layout for layout in registered_layouts if not layout.format.is_default]
 
 
+def layout_targets() -> list[str]:
+    return [name for layout in registered_layouts for name in layout.targets]
+
+
 def find_media(draft: SpecDraft, table: Table, target: str | None) -> tuple[Layout, Media] | None:
     """None for a plain table. It may make a manifest of the source, and leave out records that have no file."""
     if table.path_fields:
@@ -122,7 +126,7 @@ def _root(home: str, names: list[str], split: str) -> str | None:
     """The folder that holds most of the files: the table's own, one in it, the one above it, or one beside it."""
     inside, above = _folders(home), parent(home)
     deeper = [inner for folder in inside[:_FOLDERS_ENTERED] for inner in _folders(folder)]
-    # Each split's folder may number its images from 1.
+    # Each split's folder may number its files from 1.
     near = sorted([*inside, *deeper], key=lambda folder: split[:3] not in relative(folder, home).lower())
     candidates = [home, *near[:_FOLDERS_TRIED], above, *_folders(above)]
 
@@ -133,7 +137,8 @@ def _root(home: str, names: list[str], split: str) -> str | None:
             return sum(bool(status and not status.is_folder) for status in found) > len(names) / 2
         return False
 
-    ranked = sorted(candidates, key=lambda folder: "mask" in file_name(folder).lower())
+    # A folder of targets may have files of the same names, so it comes last.
+    ranked = sorted(candidates, key=lambda folder: any(name in file_name(folder).lower() for name in layout_targets()))
     return next(filter(holds_most, [home] if all(map(is_remote, names)) else ranked), None)
 
 

@@ -18,7 +18,7 @@ from pipeline_cli.learning.drafts.layout import registered_layouts
 from pipeline_cli.sources.finding.globbing import is_as_written
 from pipeline_cli.tools.init.dates import with_dates
 from pipeline_cli.tools.init.locating import find_source
-from pipeline_cli.tools.init.media import find_media
+from pipeline_cli.tools.init.media import find_media, layout_targets
 from pipeline_cli.tools.init.modelling import choose_for_table
 from pipeline_cli.tools.init.reading import read_and_adjust, read_source, without_unlabelled_test
 from pipeline_cli.tools.init.rendering import render
@@ -68,7 +68,7 @@ def _first_draft(data: str, target: str | None) -> SpecDraft:
     """A draft that has only a source."""
     if has_password(data):
         raise refusal("invalid-value", "this address holds a password", data, hint=PASSWORD_HINT)
-    wants_table = target not in (None, "label", *(name for layout in registered_layouts for name in layout.targets))
+    wants_table = target not in (None, "label", *layout_targets())
     try:
         address = absolute(data)
         layouts = registered_layouts if is_as_written(address) and not wants_table else ()

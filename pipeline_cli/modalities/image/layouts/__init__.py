@@ -52,10 +52,12 @@ class ImageLayout(Layout):
 
     def target_options(self, source: dict[str, Any], table: Table, target: str) -> dict[str, Any]:
         """Makes a manifest of a CSV file whose target names images, as another of its columns does."""
+        if source["type"] != "csv":
+            return {}
         texts = [name for name, field in table.fields.items() if field.is_text and not field.shape]
         samples = {name: sample_paths(table, name, np.arange(table.length)) for name in texts}
         named = [name for name, sample in samples.items() if sample and all(map(has_image_suffix, sample))]
-        if source["type"] != "csv" or target not in named or len(named) < 2:
+        if target not in named or len(named) < 2:
             return {}
         return {"type": "manifest", "path_column": [next(name for name in named if name != target), target]}
 
