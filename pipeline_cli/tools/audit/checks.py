@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from pipeline_cli.compiler.rules.rule import RuleContext, check_rules, unsilenced
 from pipeline_cli.core.diagnostics import Diagnostic, shown_path
 from pipeline_cli.core.wording import counted, listing, quoted
 from pipeline_cli.io.tables.columns import is_missing
 from pipeline_cli.learning.audits import AuditCheck, AuditContext, TextTable, registered_audit_checks
-from pipeline_cli.learning.checking import lint, unsilenced
 from pipeline_cli.learning.supervision.classes import class_balance, label_fields
-from pipeline_cli.modalities.time.rules import ON_SERIES
 
 # So many of each are printed. The JSON has them all.
 _CLASSES_LISTED = 40
@@ -93,4 +92,4 @@ class Rules(AuditCheck):
     rank = 90
 
     def problems(self, audit: AuditContext) -> list[Diagnostic]:
-        return lint(audit.planner, None, ON_SERIES)
+        return check_rules(RuleContext(audit.planner), "audit")

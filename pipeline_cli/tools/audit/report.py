@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from pipeline_cli.compiler.plan.planner import Planner
+from pipeline_cli.compiler.rules.rule import unsilenced
 from pipeline_cli.core.diagnostics import Diagnostic
 from pipeline_cli.learning.audits import AuditCheck, TextTable, registered_audit_checks
-from pipeline_cli.learning.checking import unsilenced
 from pipeline_cli.tools.audit.decoding import read_files
 
 
