@@ -22,7 +22,7 @@ from pipeline_cli.io.store.mapping import Guard, guarded, map_bytes
 from pipeline_cli.io.store.permissions import make_file, make_folder, prepare_root
 
 # Raise it whenever a reader or a decoder comes to give other values. Entries of earlier versions are evicted.
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 MANIFEST = "entry.json"
 LOCK = "writer.lock"
 _OWN_FILE = re.compile(rf"\d+\.bin|{MANIFEST}|{LOCK}")
