@@ -17,7 +17,7 @@ from PIL import Image
 from timing import scratch_folder
 
 from pipeline_cli.compiler.spec.loading import to_yaml
-from pipeline_cli.modalities.image.audit.lookalikes import Look, closest_copies, look_of
+from pipeline_cli.modalities.image.audit_checks.perceptual_hashes import Look, closest_copies, look_of
 from pipeline_cli.modalities.image.suffixes import has_image_suffix
 
 FILES, FLIPPED_SHARE = 200_000, 0.05
