@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pipeline_cli.core.fields import Field, Shape
+from pipeline_cli.core.fields import Field
+from pipeline_cli.core.kinds import BYTES, Shape
 from pipeline_cli.io.tables.columns import Text, objects, to_bytes
 from pipeline_cli.io.tables.markers import boolean_words
 from pipeline_cli.io.tables.tensors import serialize
@@ -66,7 +67,7 @@ class CellKind:
         gaps = self.gaps and not self.shape
         shape = (None, *self.shape[1:]) if self.gaps and self.shape else self.shape
         if self.base == "bytes":
-            return Field("string", shape, "bytes")
+            return Field("string", shape, BYTES)
         if self.base == "text":
             return Field("string", shape)
         if self.base == "bool" and gaps:

@@ -10,6 +10,7 @@ import numpy as np
 
 from pipeline_cli.core.diagnostics import Diagnostic
 from pipeline_cli.core.fields import Field, Schema
+from pipeline_cli.core.kinds import PATH
 from pipeline_cli.core.wording import quoted
 from pipeline_cli.io.tables.columns import Column, Text, at_rows, to_label
 from pipeline_cli.io.tables.dates.zones import date_text
@@ -70,7 +71,7 @@ class Table:
 
     @property
     def path_fields(self) -> list[str]:
-        return [name for name, field in self.fields.items() if field.kind == "path"]
+        return [name for name, field in self.fields.items() if field.kind == PATH]
 
     @property
     def split_rows(self) -> Mapping[str, np.ndarray]:
