@@ -1,1 +1,0 @@
-"""The old place of `audit_checks`, until the benchmarks have left it."""
