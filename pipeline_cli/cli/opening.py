@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from pipeline_cli.compiler.spec.document import Document
     from pipeline_cli.learning.learner import Learner
     from pipeline_cli.learning.predicting.predictor import Predictor
-    from pipeline_cli.learning.runs.trained import TrainedRun
     from pipeline_cli.learning.snapshots.snapshots import Snapshot
 
 
@@ -64,19 +63,6 @@ def opened_predictor(address: str, overrides: Sequence[str] | None, trust_code: 
         if learner_for(folder.saved_spec().document).uses_tensorflow:
             load_tensorflow()
         yield Predictor(folder, overrides or (), trust_code=trust_code)
-
-
-@contextlib.contextmanager
-def opened_run(address: str, overrides: Sequence[str] | None, trust_code: bool = False) -> Iterator[TrainedRun]:
-    from pipeline_cli.learning.runs.saved_runs import refuse_unless_run
-
-    # A wrong name need not wait for TensorFlow.
-    refuse_unless_run(address)
-    load_tensorflow()
-    from pipeline_cli.learning.runs import opening
-
-    with opening.opened_run(address, overrides or (), trust_code=trust_code) as run:
-        yield run
 
 
 @contextlib.contextmanager
