@@ -123,19 +123,6 @@ class Field:
         return (self.dtype or "unknown") + (shape_text(self.shape) if self.shape else "")
 
 
-# SHIM START
-def _old_init(self, dtype=None, shape=(), kind=VALUE, *, _init=Field.__init__, **rest):
-    old = {key: rest.pop(key) for key in ("follows", "blank", "tokenizer", "vocabulary", "rate") if key in rest}
-    kind = kind if isinstance(kind, Kind) else kind_named("tokens" if "vocabulary" in old else kind)()
-    _init(self, dtype, shape, replace(kind, **old) if old else kind, **rest)
-
-
-Field.__init__ = _old_init
-Field.is_image = Field.is_raster
-for _key in ("follows", "blank", "tokenizer", "vocabulary", "rate"):
-    setattr(Field, _key, property(lambda self, key=_key: getattr(self.kind, key, None)))
-SEQUENCES = ("tokens", "audio", "spectrogram")
-# SHIM END
 UNKNOWN = Field(None, None)
 # Stands for a count of which nothing is known: an upper bound that no step will exhaust.
 UNBOUNDED = 2**52
@@ -227,4 +214,5 @@ def field_on_worker(data: Mapping[str, Any]) -> Field:
     """The reverse of `field_for_worker`."""
     kind = {**data["kind"], "follows": frozenset(data["kind"]["follows"])}
     values: dict[str, Any] = {key: tuple(it) if isinstance(it, list) else it for key, it in data.items()}
-    return Field(**values | {"kind": kind_named(kind.pop("name"))(**kind)})
+    values["kind"] = kind_named(kind.pop("name"))(**kind)
+    return Field(**values)

@@ -16,20 +16,9 @@ from pipeline_cli.core.registry import ExtensionPoint
 Shape = tuple[int | None, ...]
 
 
-@dataclass(frozen=True, eq=False)
-class Kind(str):
+@dataclass(frozen=True)
+class Kind:
     """What a field's values mean. A subclass may add attributes, which need defaults and must fit in JSON."""
-
-    def __new__(cls, *_, **__):  # SHIM
-        return str.__new__(cls, cls.name)  # SHIM
-
-    def __eq__(self, it):  # SHIM
-        return type(self) is type(it) and vars(self) == vars(it) if isinstance(it, Kind) else self.name == it  # SHIM
-
-    def __ne__(self, it):  # SHIM
-        return not self == it  # SHIM
-
-    __hash__ = str.__hash__  # SHIM
 
     # The name that run folders and exports store.
     name: ClassVar[str]

@@ -13,7 +13,7 @@ _USUAL_SECONDS = 5
 _USUAL_STEPS = 128
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Sound(Kind):
     """A sound over time, in either form. `blank` is silence."""
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pipeline_cli.core.kinds import Kind
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Tokens(Kind):
     """The ids of the words or other pieces of the text that it `follows`. `blank` is the id that pads it."""
 

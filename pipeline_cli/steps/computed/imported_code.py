@@ -46,7 +46,7 @@ def import_state(function: str, folder: str | None) -> str:
 def plugin_state(item: object) -> tuple[str | None, str] | None:
     """A key for the version and the code of the installed plugin that has this step. None for a built-in one."""
     plugin = plugin_of(item)
-    return plugin and (plugin.version, import_state(plugin.module, None))
+    return (plugin.version, import_state(plugin.module, None)) if plugin else None
 
 
 def installed_code_fingerprint(function: str, folder: str | None) -> str | None:
