@@ -50,7 +50,10 @@ class ArrayStep(FieldsStep):
 
         def run(number: int, record: Record, places: Record) -> None:
             for name, field in written.items():
-                array = conformed(name, self.apply(np.asarray(record[name], given[name].array_type)), field)
+                result = self.apply(np.asarray(record[name], given[name].array_type))
+                if (field.is_integer or field.dtype == "bool") and (found := np.asarray(result).dtype).kind == "f":
+                    raise ValueError(f"'{name}' is {found}, not {field.dtype}: declare that in field_after")
+                array = conformed(name, result, field)
                 record[name] = array if array.ndim else array[()]
 
         return RecordKernel(lambda keys: run)

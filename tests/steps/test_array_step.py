@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from pipeline_cli import PipeError
 from pipeline_cli.compiler.plan.sequence import ListedStep
 from pipeline_cli.core.fields import Field
 from pipeline_cli.steps.array_step import ArrayStep
@@ -54,3 +55,12 @@ def test_an_option_may_not_hide_a_hook():
 
         class Echo(Invert):
             repeats: int = 2
+
+
+def test_floats_are_never_cut_to_integers_in_silence(project):
+    class Shrink(Invert):
+        def apply(self, value):
+            return value / 255
+
+    with pytest.raises(PipeError, match="'image' is float64, not uint8: declare that in field_after"):
+        images(project.load(project.photos(), "decode"), Shrink())
