@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
 from pipeline_cli.compiler.plan.error_limit import ErrorLimit
-from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.planner import Planner
-from pipeline_cli.compiler.rules.rule import Rule, RuleContext, check_rules, registered_rules
-from pipeline_cli.compiler.rules.rule import unsilenced as unsilenced
+from pipeline_cli.compiler.rules.rule import RuleContext, check_rules, registered_rules, unsilenced
 from pipeline_cli.compiler.spec.loading import Spec, default_spec, load_spec
-from pipeline_cli.core.diagnostics import Diagnostic, PipeError, SpecError, notices
+from pipeline_cli.core.diagnostics import Diagnostic, PipeError, SpecError
 from pipeline_cli.core.warning_codes import registered_warning_codes
 from pipeline_cli.core.wording import alternatives
 from pipeline_cli.learning.rules.search import check_search_space, check_tuned_score
@@ -60,17 +58,6 @@ def build(
         checked.diagnostics += error.diagnostics
     checked.diagnostics = list(dict.fromkeys(checked.diagnostics))
     return checked
-
-
-def lint(
-    planner: Planner, supervision: Supervision | None, rules: Iterable[Rule] = registered_rules
-) -> list[Diagnostic]:
-    return check_rules(RuleContext(planner, supervision), rules=rules)
-
-
-def warn_of_series(planner: Planner, plan: Plan) -> None:
-    for found in check_rules(RuleContext(planner, only_plan=plan), "new data"):
-        notices.warning("warning[%s]: %s", found.code, replace(found, hint=None))
 
 
 def validate(path: Spec | str | None, overrides: Sequence[str], *, with_data: bool) -> CheckedSpec:

@@ -11,7 +11,8 @@ from pipeline_cli.compiler import passes
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.sizes import record_bytes
 from pipeline_cli.compiler.rules.rule import RuleContext, rule
-from pipeline_cli.core.diagnostics import KeyPath, SpecError
+from pipeline_cli.core.diagnostics import SpecError
+from pipeline_cli.core.edits import KeyPath
 from pipeline_cli.core.wording import size_text
 from pipeline_cli.steps.base import Node
 from pipeline_cli.steps.computed.user_code import find_module

@@ -14,8 +14,8 @@ from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.planner import Planner, step_keys
 from pipeline_cli.compiler.spec.document import Document
 from pipeline_cli.compiler.spec.loading import Spec
-from pipeline_cli.core.diagnostics import Diagnostic, KeyPath, Severity, SpecError
-from pipeline_cli.core.edits import Edit
+from pipeline_cli.core.diagnostics import Diagnostic, Severity, SpecError
+from pipeline_cli.core.edits import Edit, KeyPath
 from pipeline_cli.core.registry import ExtensionPoint
 from pipeline_cli.steps.base import Node
 

@@ -10,7 +10,7 @@ from pydantic import PlainSerializer, PlainValidator, TypeAdapter
 from pipeline_cli.compiler.spec.models import AnyModel, BelowOne
 from pipeline_cli.compiler.spec.names import known_in
 from pipeline_cli.compiler.spec.targets import TargetOptions
-from pipeline_cli.core.diagnostics import KeyPath
+from pipeline_cli.core.edits import KeyPath
 from pipeline_cli.core.options import (
     DistinctNames,
     Name,

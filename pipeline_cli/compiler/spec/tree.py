@@ -11,7 +11,8 @@ from typing import Any
 import yaml
 
 from pipeline_cli.core import limits
-from pipeline_cli.core.diagnostics import Diagnostic, KeyPath, PipeError, Severity
+from pipeline_cli.core.diagnostics import Diagnostic, PipeError, Severity
+from pipeline_cli.core.edits import KeyPath
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,100}|0o[0-7]{1,100}|0x[0-9a-fA-F]{1,100}")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from pipeline_cli.compiler.rules.rule import RuleContext, rule
-from pipeline_cli.core.diagnostics import Diagnostic, KeyPath, SpecError
-from pipeline_cli.core.edits import Edit
+from pipeline_cli.core.diagnostics import Diagnostic, SpecError
+from pipeline_cli.core.edits import Edit, KeyPath
 from pipeline_cli.core.fields import Field, Label, comparable, label_text
 from pipeline_cli.core.frameworks import has_pretrained
 from pipeline_cli.core.wording import alternatives, counted, install_hint, listing, quoted

@@ -10,7 +10,8 @@ import numpy as np
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.planner import step_keys
 from pipeline_cli.compiler.rules.rule import RuleContext, rule
-from pipeline_cli.core.diagnostics import Diagnostic, KeyPath
+from pipeline_cli.core.diagnostics import Diagnostic
+from pipeline_cli.core.edits import KeyPath
 from pipeline_cli.core.fields import comparable
 from pipeline_cli.core.wording import counted, listing, quoted
 from pipeline_cli.io.tables.columns import Column, Dense, factorize, is_missing, to_label

@@ -114,5 +114,4 @@ def window_short(context: RuleContext) -> Iterator[Diagnostic]:
             yield plan.table.row_fault(position, "", message, "Lower `size`, or give the split a larger share.")
 
 
-ON_SERIES = (window_gap, window_repeat, window_order, window_short)
-RULES = (window_split, *ON_SERIES)
+RULES = [window_split, window_gap, window_repeat, window_order, window_short]
