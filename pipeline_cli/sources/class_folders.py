@@ -47,10 +47,6 @@ class ClassFolders(FileSource):
     lists_files = True
     file_format: ClassVar[type[FileFormat]]
 
-    @classmethod
-    def holds(cls, file: str) -> bool:
-        return cls.file_format.holds(file)
-
     @property
     def noun(self) -> str:
         return self.file_format.noun
@@ -128,5 +124,5 @@ class ClassFolders(FileSource):
         for file in walk(folder):
             # A bucket's keys may hold doubled slashes.
             names = [name for name in file[start:].split("/") if name]
-            label = composed(names[0]) if len(names) > 1 and self.holds(file) else None
+            label = composed(names[0]) if len(names) > 1 and self.file_format.holds(file) else None
             yield _File(file, label, composed(names[1]) if len(names) > 2 else None)

@@ -14,7 +14,7 @@ from pipeline_cli.io.locations.failures import FILE_ERRORS
 from pipeline_cli.io.tables.assembly import Chunk
 from pipeline_cli.sources.json.base import JsonSource
 from pipeline_cli.sources.json.records import JsonTabulator, Record, flat
-from pipeline_cli.sources.reading.text import UNDECODED, undecodable
+from pipeline_cli.sources.reading.table_source import UNDECODED, undecodable
 from pipeline_cli.steps.kernels import RecordError
 
 # How many records are held as Python objects before they are written to the store as columns.

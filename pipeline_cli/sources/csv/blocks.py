@@ -17,7 +17,7 @@ from pipeline_cli.io.tables.arrow import mask_to_arrow, to_numpy
 from pipeline_cli.sources.csv import quotes
 from pipeline_cli.sources.csv.escapes import refuse_escaped_quotes
 from pipeline_cli.sources.csv.layout import Layout
-from pipeline_cli.sources.reading.text import UNDECODED, undecodable
+from pipeline_cli.sources.reading.table_source import UNDECODED, undecodable
 
 BLOCK_CHARACTERS = 2**22
 PADDING = " \t\u00a0"

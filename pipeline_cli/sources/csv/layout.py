@@ -18,7 +18,7 @@ from pipeline_cli.sources.csv.escapes import Backslashes, refuse_escaped_quotes
 from pipeline_cli.sources.csv.headers import MOST_LEVELS, count_levels, joined_names
 from pipeline_cli.sources.csv.quotes import runs_away, split_lines, swallowed_rows, swallows, too_long, unclosed
 from pipeline_cli.sources.finding.stand_ins import START_LENGTH, stand_in
-from pipeline_cli.sources.reading.text import UNDECODED, undecodable
+from pipeline_cli.sources.reading.table_source import UNDECODED, undecodable
 
 _DELIMITERS = "\t;|,"
 # The start of a file from which its layout is judged ends at whichever of these comes first.

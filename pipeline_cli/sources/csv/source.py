@@ -12,7 +12,7 @@ from pipeline_cli.io.locations.compression import open_text
 from pipeline_cli.sources.base import ReadContext, ReadFile, TextCells
 from pipeline_cli.sources.csv.grid import Grid
 from pipeline_cli.sources.csv.layout import find_layout
-from pipeline_cli.sources.reading.text import TextSource
+from pipeline_cli.sources.reading.table_source import TextSource
 
 # YAML reads '\t' in single quotes as two characters.
 Delimiter = Annotated[str, BeforeValidator(lambda value: "\t" if value in ("\\t", "tab") else value)]

@@ -15,16 +15,10 @@ from pipeline_cli.io.tables.cells import CellKind
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.sources.base import ReadContext
 from pipeline_cli.sources.json import parsing
-from pipeline_cli.sources.json.records import (
-    ExcessKeys,
-    JsonTabulator,
-    Record,
-    flat,
-    keys_left_out,
-)
+from pipeline_cli.sources.json.records import ExcessKeys, JsonTabulator, Record, flat, keys_left_out
 from pipeline_cli.sources.reading.declared import DeclaredColumn
 from pipeline_cli.sources.reading.parallel import in_threads
-from pipeline_cli.sources.reading.text import TextSource
+from pipeline_cli.sources.reading.table_source import TextSource
 
 _CHUNK_CHARACTERS = 2**22
 # The first chunk is short, since Python's slower parser reads it.

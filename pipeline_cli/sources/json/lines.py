@@ -9,10 +9,7 @@ from pipeline_cli.core.diagnostics import Diagnostic, refusal
 from pipeline_cli.io.tables.assembly import Chunk
 from pipeline_cli.sources.json import layouts, parsing
 from pipeline_cli.sources.json.base import JsonSource
-from pipeline_cli.sources.json.records import (
-    JsonTabulator,
-    is_wanted_record,
-)
+from pipeline_cli.sources.json.records import JsonTabulator, is_wanted_record
 
 _USE_JSON = "Read it with `type: json`."
 

@@ -13,7 +13,7 @@ from pipeline_cli.core import limits
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError, refusal
 from pipeline_cli.io.locations.access import size_of
 from pipeline_cli.io.locations.compression import open_text
-from pipeline_cli.sources.reading.text import UNDECODED, undecodable
+from pipeline_cli.sources.reading.table_source import UNDECODED, undecodable
 
 # A pair of surrogates, one that stands alone, or any other escape.
 _ESCAPE = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(?P<half>\\u[dD][89a-fA-F])|\\.")

@@ -1,13 +1,15 @@
-"""The base class of the sources that read tables."""
+"""The base classes of the sources that read tables, from any files or from text files."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from pipeline_cli.core.diagnostics import SpecError
+from pipeline_cli.core.diagnostics import Diagnostic, SpecError
 from pipeline_cli.core.fields import Field, Schema
 from pipeline_cli.core.kinds import DATE
+from pipeline_cli.core.options import Encoding, option
 from pipeline_cli.core.wording import alternatives
 from pipeline_cli.io.locations.addresses import common_folder
 from pipeline_cli.io.tables.table import Table
@@ -15,6 +17,9 @@ from pipeline_cli.sources.base import FileSource, ReadContext
 from pipeline_cli.sources.finding.paths import find_files, left_out_note, listed_paths, passed_over
 from pipeline_cli.sources.reading.dates import with_dates
 from pipeline_cli.sources.reading.declared import DeclaredColumn
+
+# What stands in a text for a byte that its encoding could not decode.
+UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 class TableSource(FileSource):
@@ -67,3 +72,14 @@ class TableSource(FileSource):
             return table
         note = left_out_note(left_out, f"with no {self.suffixes[0]} suffix", common_folder(left_out))
         return replace(table, remarks=[*table.remarks, note])
+
+
+class TextSource(TableSource):
+    """A source of tables in text files, which have an `encoding`."""
+
+    encoding: Encoding = option("The text encoding.", "utf-8")
+
+
+def undecodable(file: str, encoding: str, line: int, column: int | None = None) -> Diagnostic:
+    hint = "Set the source's `encoding`: Windows programs often save cp1252 or utf-16."
+    return Diagnostic("bad-encoding", f"these bytes are not text in the encoding {encoding}", file, line, column, hint)
