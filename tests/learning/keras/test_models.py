@@ -5,8 +5,9 @@ from harness import inline
 
 from pipeline_cli.compiler.spec.targets import TargetOptions
 from pipeline_cli.core.fields import Field
+from pipeline_cli.core.kinds import Kind
 from pipeline_cli.learning.learners.keras.models.building import build_network, computing_in
-from pipeline_cli.learning.learners.keras.models.options import Layers, Linear, Python
+from pipeline_cli.learning.learners.keras.models.options import Cnn, Layers, Linear, Python
 from pipeline_cli.learning.learners.keras.models.tables import along_quantiles
 from pipeline_cli.learning.tasks.base import Target
 from pipeline_cli.learning.tasks.classification import Classification
@@ -98,3 +99,14 @@ def test_bins_give_each_numbers_place_along_its_quantiles():
     )
     np.testing.assert_allclose(shares + 0.5, [[0, 0, 0], [1, 0.5, 0], [1, 1, 0.25], [1, 1, 1]], atol=1e-6)
     np.testing.assert_allclose(nearness, [[0, 0], [0.5, 0.5], [0, 0.75], [0, 0]], atol=1e-6)
+
+
+def test_a_kind_with_no_network_is_plain_numbers_and_no_input_for_convolutions():
+    class Bases(Kind):
+        name = "bases"
+
+    field = Field("uint8", (5,), Bases())
+    model = build_model(Linear(type="linear"), {"x": field}, AMOUNT)
+    assert model.count_params() == 6
+    assert {"an image", "text", "a window"} <= set(Cnn(type="cnn").lacking_inputs([field]))
+    assert not Cnn(type="cnn").lacking_inputs([field, Field("uint8", (4, 4, 3))])

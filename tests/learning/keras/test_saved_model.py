@@ -5,6 +5,7 @@ from harness import read_csv
 
 from pipeline_cli.adapters.tensorflow.forms.served_values import ServedValue
 from pipeline_cli.core.fields import Field
+from pipeline_cli.learning.exports import registered_exporters
 
 OPTIONS = {"path": "t.csv", "missing": ["?", "-999"], "columns": {"z": {"default": -9}, "kind": {"default": "q"}}}
 
@@ -54,3 +55,9 @@ def test_any_field_names_are_served(project):
     project.pipe("run", "--output", "run")
     served, predicted = served_and_predicted(project, dict(zip(names, rows.T.tolist(), strict=False)))
     assert served == pytest.approx(predicted, abs=1e-4)
+
+
+def test_a_format_that_the_learner_has_no_exporter_for_is_refused(project, monkeypatch):
+    project.fixture("v2")
+    monkeypatch.delitem(registered_exporters.by_name, "keras to saved_model")
+    assert "cannot be exported as saved_model" in project.pipe("export", "run", status=1).output
