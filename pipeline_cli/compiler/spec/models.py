@@ -69,11 +69,3 @@ registered_models = ExtensionPoint[type[Model]]("models", type_name)
 AnyModel = Annotated[
     Model, PlainValidator(by_type(registered_models, "model", bare=True)), DUMPED_WHOLE, one_of("model")
 ]
-
-
-def __getattr__(name):  # SHIM
-    if name in ("Python", "Layers", "Application"):  # SHIM
-        return registered_models.by_name[name.lower()]  # SHIM
-    if name == "MODELS":  # SHIM
-        return tuple(registered_models)  # SHIM
-    raise AttributeError(name)  # SHIM

@@ -40,8 +40,7 @@ class SoundNetwork(FeatureNetwork):
         """It keeps where in pitch a pattern is, but not when, so it takes sounds of any length."""
         from keras import layers, ops
 
-        from pipeline_cli.learning.learners.keras.models.parts import flat
-        from pipeline_cli.learning.learners.keras.models.sequences import padded
+        from pipeline_cli.learning.learners.keras.models.parts import flat, padded
 
         filters, vectors = filters or _DEFAULT_FILTERS, []
         for _, bands, field in inputs.take(_is_spectrogram):

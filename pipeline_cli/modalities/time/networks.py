@@ -38,11 +38,10 @@ class WindowNetwork(FeatureNetwork):
         return [joined(channels)] if channels else []
 
     def for_cnn(self, inputs: Inputs, filters: Sequence[int] | None, kernel_size: int) -> list[Tensor]:
-        from pipeline_cli.learning.learners.keras.models.parts import flat
-        from pipeline_cli.learning.learners.keras.models.sequences import DEFAULT_FILTERS, convolved
+        from pipeline_cli.learning.learners.keras.models.parts import SEQUENCE_FILTERS, convolved, flat
 
         sequences = [] if inputs.main else self.for_layers(inputs, [])
-        return [flat(convolved(rows, filters or DEFAULT_FILTERS, kernel_size)) for rows in sequences]
+        return [flat(convolved(rows, filters or SEQUENCE_FILTERS, kernel_size)) for rows in sequences]
 
     def for_levels(self, inputs: Inputs) -> list[Tensor]:
         """A target whose own past is a feature is learnt as what a linear forecast from that leaves over."""

@@ -1,5 +1,7 @@
 """The lists of Keras's classes, by which `validate` checks names without importing it."""
 
+import functools
+
 import keras
 import pytest
 from pydantic import ValidationError
@@ -23,6 +25,9 @@ def test_a_misspelt_name_is_given_its_likely_meaning():
 
 def test_another_release_of_keras_is_asked_for_a_name_that_is_not_listed(project, monkeypatch):
     monkeypatch.setattr(names, "LISTED_VERSION", "3.0.0")
+    monkeypatch.setattr(
+        names, "_classes_of_other_release", functools.cache(names._classes_of_other_release.__wrapped__)
+    )
     monkeypatch.setitem(names.CLASSES, "optimizers", "Adam SGD")
     project.write("keras.py", "raise SystemExit('code beside a spec must not run')")
     assert names.class_name("optimizers", "lion") == "Lion"

@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import re
 import subprocess
 import sys
 from importlib import metadata
-
-from pydantic import AfterValidator
 
 from pipeline_cli.core.options import invalid
 from pipeline_cli.core.wording import alternatives
@@ -86,53 +82,20 @@ _ALIASES = {
 def class_name(module: str, name: str) -> str:
     """The class in `keras.<module>` that a name means, in any case. Raises a validation error if there is none."""
     aliases, listed, folded = _ALIASES.get(module, {}), CLASSES[module].split(), name.replace("_", "").lower()
-    found = aliases.get(folded) or _among(listed, folded)
-    if found is None and _is_other_release():
-        found = _among(_installed_classes(module), folded)
-    if found is None:
+    known = {it.lower(): it for it in listed} | aliases
+    if folded not in known:
+        known = {it.lower(): it for it in _classes_of_other_release(module)}
+    if folded not in known:
         raise invalid(f"'{name}' is not in keras.{module}", alternatives(name, [*aliases, *listed], module))
-    return found
+    return known[folded]
 
 
 @functools.cache
-def _installed_classes(module: str) -> list[str]:
-    """Asks the installed Keras, in another process, since TensorFlow must not be loaded before it is set up."""
+def _classes_of_other_release(module: str) -> list[str]:
+    """Asks the installed Keras, unless it is the listed one, in another process so that this one stays without it."""
+    if all(found.version == LISTED_VERSION for found in metadata.distributions(name="keras")):
+        return []
     # Without -P, a keras.py in the current folder would be run.
     command = [sys.executable, "-P", "-c", f"import keras; print(*dir(keras.{module}))"]
     names = subprocess.run(command, capture_output=True, text=True, check=False).stdout.split()
     return [name for name in names if name[0].isupper() and name not in ABSTRACT]
-
-
-def _is_other_release() -> bool:
-    with contextlib.suppress(metadata.PackageNotFoundError):
-        return metadata.version("keras") != LISTED_VERSION
-    return False
-
-
-def _among(classes: list[str], folded: str) -> str | None:
-    return next((known for known in classes if known.lower() == folded), None)
-
-
-# SHIM from here on
-def is_for_classes(loss_or_metric: str) -> bool | None:
-    """True if it scores classes, False if it scores amounts, and None if its name does not tell."""
-    if re.search("Error|Huber|LogCosh|R2|Correlation|Poisson", loss_or_metric):
-        return False
-    names = "entropy|Hinge|Accuracy|AUC|Precision|Recall|Positives|Negatives|Score|Specificity|KL|IoU|Dice|Tversky"
-    return True if re.search(names, loss_or_metric) else None
-
-
-def is_lower_better(score: str) -> bool:
-    """The name may start with a target's, as in mass/mae."""
-    name = score.rpartition("/")[2]
-    return name == "loss" or bool(re.search("Error|entropy|Hinge|False|Poisson|KL", class_name("metrics", name)))
-
-
-def in_keras(module: str) -> AfterValidator:
-    """A validator that checks a name, and keeps it as it was written."""
-
-    def checked(name: str) -> str:
-        class_name(module, name)
-        return name
-
-    return AfterValidator(checked)

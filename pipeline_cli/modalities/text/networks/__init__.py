@@ -51,10 +51,10 @@ class TokenNetwork(FeatureNetwork):
     def for_cnn(self, inputs: Inputs, filters: Sequence[int] | None, kernel_size: int) -> list[Tensor]:
         from keras import ops
 
-        from pipeline_cli.learning.learners.keras.models.sequences import DEFAULT_FILTERS, convolved, padded
+        from pipeline_cli.learning.learners.keras.models.parts import SEQUENCE_FILTERS, convolved, padded
         from pipeline_cli.modalities.text.networks.embeddings import embedded
 
-        filters, vectors = filters or DEFAULT_FILTERS, []
+        filters, vectors = filters or SEQUENCE_FILTERS, []
         for _, tokens, field in [] if inputs.main else inputs.take(self.takes):
             steps = embedded(padded(tokens, field.kind.blank, len(filters), kernel_size), field, masked=False)
             vectors.append(ops.max(convolved(steps, filters, kernel_size)[:, :-kernel_size], 1))

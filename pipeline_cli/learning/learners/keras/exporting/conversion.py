@@ -59,10 +59,6 @@ class Conversion:
         output_names = {target: names[target] for target in predictor.supervision.targets}
         return cls(format, predictor, model, signature(model_inputs(model)), output_names)
 
-    @property  # SHIM
-    def run(self) -> Predictor:  # SHIM
-        return self.predictor  # SHIM
-
     @property
     def takes_batches(self) -> bool:
         return all(spec.shape[0] is None for spec in self.signature.values())

@@ -4,40 +4,28 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from pipeline_cli.core.diagnostics import PipeError
 from pipeline_cli.engine.engine import Engine
+from pipeline_cli.learning.exports import Quantization
 from pipeline_cli.learning.learners.keras.exporting.conversion import Conversion
 from pipeline_cli.learning.learners.keras.exporting.formats import Arrays, traced
 from pipeline_cli.learning.learners.keras.exporting.samples import batches, first_records, held_out_split
 from pipeline_cli.learning.scoring.totals import Totals
 from pipeline_cli.learning.tasks.base import Task
 
-_CALIBRATING_RECORDS, _TRYING_RECORDS = 200, 50
+_CALIBRATING_RECORDS = 200  # from which the range of each layer's values is learnt
+_TRYING_RECORDS = 50  # more, on which the ways to quantise are compared
 # The mean over records of the largest change in a probability, or in a number counted in deviations.
 _HARMLESS_ERROR = 0.02
 
 
-@dataclass(frozen=True)
-class Quantization:
-    # Whether the values between the layers are held in 8 bits, as the weights are.
-    calibrated: bool
-    # If not, why.
-    reason: str | None
-    bytes_before: int
-    bytes_after: int
-    split: str
-    scores_before: dict[str, float]
-    scores_after: dict[str, float]
-
-
 def quantize(conversion: Conversion, engine: Engine, written: Path) -> Quantization:
     """Replaces the file. How to quantise is chosen on train alone, so that the scores stay fair."""
-    records = first_records(conversion.run, engine, "train", _CALIBRATING_RECORDS + _TRYING_RECORDS)
+    records = first_records(conversion.predictor, engine, "train", _CALIBRATING_RECORDS + _TRYING_RECORDS)
     calibrating, trying = records[:_CALIBRATING_RECORDS], records[-_TRYING_RECORDS:]
     calibrated, weights_only = (written.with_stem(stem) for stem in ("calibrated", "weights"))
     expected, errors = list(map(conversion.answers, trying)), {}
@@ -72,7 +60,7 @@ def _error(conversion: Conversion, path: Path, records: Sequence[Arrays], expect
     pairs = list(zip(map(conversion.load(path), records), expected, strict=True))
     errors = [
         np.mean([_largest_change(task, found[task.field], own[task.field]) for found, own in pairs])
-        for task in conversion.run.tasks
+        for task in conversion.predictor.tasks
     ]
     return float(np.nan_to_num(np.max(errors), nan=np.inf))
 
@@ -84,8 +72,8 @@ def _largest_change(task: Task, found: np.ndarray, own: np.ndarray) -> float:
 
 def _scores(conversion: Conversion, engine: Engine, split: str, paths: Sequence[Path]) -> list[dict[str, float]]:
     """Of each file in its own runtime, in one pass."""
-    judges = [(conversion.load(path), Totals(conversion.run.tasks)) for path in paths]
-    for features, targets in batches(conversion.run, engine, split):
+    judges = [(conversion.load(path), Totals(conversion.predictor.tasks)) for path in paths]
+    for features, targets in batches(conversion.predictor, engine, split):
         for runtime, totals in judges:
             totals.add({name: np.asarray(values) for name, values in targets.items()}, runtime(features))
     return [totals.results() for _, totals in judges]

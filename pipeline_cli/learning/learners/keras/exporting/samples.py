@@ -29,13 +29,8 @@ def held_out_split(engine: Engine) -> str:
 def batches(predictor: Predictor, engine: Engine, split: str) -> Iterator[tuple[Arrays, Record]]:
     """The features and the targets. Train comes shuffled."""
     plan = engine.resolved_plan(lambda name: predictor.supervision.plan(engine.planner, name, training=True), split)
-    feed = Feed(
-        engine,
-        plan,
-        Examples.from_plan(engine, predictor.supervision, plan).for_model,
-        keras_model(predictor).placement,
-        scoring=True,
-    )
+    examples = Examples.from_plan(engine, predictor.supervision, plan)
+    feed = Feed(engine, plan, examples.for_model, keras_model(predictor).placement, scoring=True)
     with explaining():
         for features, targets, keys in feed.one_pass():
             yield tf.nest.map_structure(np.asarray, feed.widened(features, keys)), targets
