@@ -139,12 +139,8 @@ def _worked_out_membership(predictor: Predictor, engine: Engine) -> Membership:
 
 def _changes(predictor: Predictor, engine: Engine) -> list[str]:
     planner, folder = engine.planner, predictor.folder
-    return split_changes(
-        folder.spec().document,
-        planner.spec.document,
-        folder.read("data.json"),
-        fingerprint_data(planner, predictor.file_hashes),
-    )
+    data = fingerprint_data(planner, predictor.file_hashes)
+    return split_changes(folder.spec().document, planner.spec.document, folder.read("data.json"), data)
 
 
 def _changed_splits_error(predictor: Predictor, subject: str, changes: list[str]) -> PipeError:

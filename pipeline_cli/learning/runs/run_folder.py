@@ -32,9 +32,9 @@ from pipeline_cli.io.locations.remote.mirrors import Mirror, mirrored
 from pipeline_cli.io.scratch import clear_abandoned
 from pipeline_cli.io.store.store import Store
 from pipeline_cli.learning.learner import registered_learners
-from pipeline_cli.learning.runs.code_copies import copy_code, refuse_foreign_code, with_copied_code
 from pipeline_cli.learning.runs.facts import facts_of_targets, first_facts, supervision_in
 from pipeline_cli.learning.runs.membership import Membership
+from pipeline_cli.learning.runs.own_code import copy_code, refuse_foreign_code, with_copied_code
 from pipeline_cli.learning.runs.parts import registered_parts
 from pipeline_cli.learning.runs.permissions import keep_as_private_as_data
 from pipeline_cli.learning.runs.plugins import require_plugins, warn_of_other_versions
