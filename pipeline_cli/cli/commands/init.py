@@ -30,7 +30,7 @@ def init(
         raise typer.BadParameter(
             "a spec is read from a disk, so it cannot be written to an address", param_hint="--output"
         )
-    from pipeline_cli.tools.init import write_starter
+    from pipeline_cli.tools.init.writing import write_starter
 
     _refuse_existing(output)
     with waiting("Reading the data"):

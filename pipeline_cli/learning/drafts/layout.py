@@ -7,10 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
+
 from pipeline_cli.core.registry import ExtensionPoint
+from pipeline_cli.io.tables.columns import is_missing
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.learning.drafts.draft import SpecDraft
 from pipeline_cli.steps.formats.base import FileFormat
+
+# So many values tell what a column holds. Each may be a file to fetch, so they are few.
+_VALUES_SAMPLED = 16
 
 
 @dataclass(frozen=True)
@@ -58,17 +64,13 @@ class Layout(ABC):
         """The source for data that lies in a way of its own, as with annotations. It is asked before all else."""
         return None
 
-    def source_options(self, source: dict[str, Any], table: Table) -> dict[str, Any]:
-        """The options to add to a source, once it has been read."""
+    def source_options(self, source: dict[str, Any], table: Table, target: str | None) -> dict[str, Any]:
+        """The options to change in a source. It is asked once that has been read, and again once a target is known."""
         return {}
 
     def likely_target(self, table: Table) -> str | None:
         """The field to predict if the user names none. It wins over one with a name such as `label`."""
         return None
-
-    def target_options(self, source: dict[str, Any], table: Table, target: str) -> dict[str, Any]:
-        """The options to change in a source, once the target is known."""
-        return {}
 
     @abstractmethod
     def add_steps(self, draft: SpecDraft, table: Table, media: Media, target: str | None) -> None:
@@ -84,3 +86,15 @@ class Layout(ABC):
 
 
 registered_layouts = ExtensionPoint[Layout]("layouts", lambda layout: layout.noun)
+
+
+def sample_rows(table: Table, field: str, rows: np.ndarray) -> np.ndarray:
+    """A few of the rows that have a value, evenly spread."""
+    rows = rows[~is_missing(table.columns[field], rows)]
+    return rows[:: max(1, len(rows) // _VALUES_SAMPLED)]
+
+
+def sample_paths(table: Table, field: str, rows: np.ndarray) -> list[str]:
+    """The values of those rows, as paths with forward slashes."""
+    values = (str(table.value(field, row)) for row in sample_rows(table, field, rows))
+    return [value.replace("\\", "/").replace("\0", "") for value in values]

@@ -32,36 +32,36 @@ class Duplicates(AuditCheck):
     rank = 60
 
     def problems(self, audit: AuditContext) -> Iterator[Diagnostic]:
-        return _find_duplicates(audit, next(label_fields(audit.planner), None))
-
-
-def _find_duplicates(audit: AuditContext, label: str | None) -> Iterator[Diagnostic]:
-    planner, digests, splits = audit.planner, audit.digests, audit.splits
-    table, names = planner.table, list(planner.rows)
-    are_files = bool(digests or table.path_fields)
-    if are_files:
-        rows = np.array(sorted(position for position in digests if splits[position] >= 0), np.int64)
-        content = np.array([digests[position] for position in rows.tolist()], np.uint64)
-    else:
-        rows = np.flatnonzero(splits >= 0)
-        content = _row_hashes(table, rows, label)
-    labels = _classes(table.columns[label], rows) if label in table.columns and label else np.zeros(len(rows), int)
-    # Every file is named, but a table may well have thousands of equal rows.
-    what, most = ("content", None) if are_files else ("values", _ROWS_LISTED)
-    leaks = _clashes(content if are_files else content + labels.astype(np.uint64), splits[rows])
-    for first, other in leaks[:most].tolist():
-        a, b = int(rows[first]), int(rows[other])
-        message = f"this {names[splits[b]]} record has the same {what} as {audit.record_name(a)} in {names[splits[a]]}"
-        yield replace(table.fault(b, "split-leak", message), severity="error" if are_files else "warning")
-    yield from _unlisted(planner, "split-leak", len(leaks) - len(leaks[:most]), "are also in an earlier split")
-    conflicts = _clashes(content, labels)
-    for first, other in conflicts[:most].tolist():
-        a, b = int(rows[first]), int(rows[other])
-        theirs, ours = (quoted(table.value(str(label), position)) for position in (a, b))
-        message = f"this is labelled {ours}, but {audit.record_name(a)} has the same {what} and is labelled {theirs}"
-        yield replace(table.fault(b, "conflicting-labels", message), severity="warning")
-    unlisted = len(conflicts) - len(conflicts[:most])
-    yield from _unlisted(planner, "conflicting-labels", unlisted, "have a twin with another label")
+        planner, digests, splits = audit.planner, audit.digests, audit.splits
+        table, names, label = planner.table, list(planner.rows), next(label_fields(planner), None)
+        are_files = bool(digests or table.path_fields)
+        if are_files:
+            rows = np.array(sorted(position for position in digests if splits[position] >= 0), np.int64)
+            content = np.array([digests[position] for position in rows.tolist()], np.uint64)
+        else:
+            rows = np.flatnonzero(splits >= 0)
+            content = _row_hashes(table, rows, label)
+        labels = _classes(table.columns[label], rows) if label in table.columns and label else np.zeros(len(rows), int)
+        # Every file is named, but a table may well have thousands of equal rows.
+        what, most = ("content", None) if are_files else ("values", _ROWS_LISTED)
+        leaks = _clashes(content if are_files else content + labels.astype(np.uint64), splits[rows])
+        for first, other in leaks[:most].tolist():
+            a, b = int(rows[first]), int(rows[other])
+            message = (
+                f"this {names[splits[b]]} record has the same {what} as {audit.record_name(a)} in {names[splits[a]]}"
+            )
+            yield replace(table.fault(b, "split-leak", message), severity="error" if are_files else "warning")
+        yield from _unlisted(planner, "split-leak", len(leaks) - len(leaks[:most]), "are also in an earlier split")
+        conflicts = _clashes(content, labels)
+        for first, other in conflicts[:most].tolist():
+            a, b = int(rows[first]), int(rows[other])
+            theirs, ours = (quoted(table.value(str(label), position)) for position in (a, b))
+            message = (
+                f"this is labelled {ours}, but {audit.record_name(a)} has the same {what} and is labelled {theirs}"
+            )
+            yield replace(table.fault(b, "conflicting-labels", message), severity="warning")
+        unlisted = len(conflicts) - len(conflicts[:most])
+        yield from _unlisted(planner, "conflicting-labels", unlisted, "have a twin with another label")
 
 
 def _classes(column: Column, rows: np.ndarray) -> np.ndarray:

@@ -16,8 +16,7 @@ from pipeline_cli.io.locations.failures import Unreachable
 from pipeline_cli.io.tables.columns import is_missing
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.learning.drafts.draft import SpecDraft
-from pipeline_cli.learning.drafts.layout import Layout, Media, registered_layouts
-from pipeline_cli.learning.drafts.samples import sample_paths, sample_rows
+from pipeline_cli.learning.drafts.layout import Layout, Media, registered_layouts, sample_paths, sample_rows
 from pipeline_cli.sources.finding.globbing import entries
 from pipeline_cli.steps.expressions.parse import presence_test
 

@@ -79,7 +79,7 @@ def _read_and_adjust(draft: SpecDraft, targets: Collection[str]) -> Table:
         notices.info("Left out %s, whose columns differ. `pipe predict` can take it.", files)
     options = _class_name_option(source["type"], table)
     for layout in registered_layouts:
-        options |= layout.source_options(source, table)
+        options |= layout.source_options(source, table, None)
     if options:
         source |= options
         table = read_source(source)

@@ -38,7 +38,7 @@ def write_starter(data: str, target: str | None, folder: Path) -> tuple[str, Spe
         _check_target(draft, table, target, data)
         table = without_unlabelled_test(draft, table, target)
         for layout in registered_layouts:
-            if options := layout.target_options(draft.source, table, target):
+            if options := layout.source_options(draft.source, table, target):
                 draft.source |= options
                 table = read_source(draft.source)
     table = with_dates(draft, table, target)

@@ -1,4 +1,4 @@
-"""Decodes each image and mask for an audit, counts the images' sizes, and finds drawings that vanish."""
+"""Decodes each image and mask for an audit. Counts their sizes, and finds drawings that vanish, and lookalikes."""
 
 from __future__ import annotations
 
@@ -12,8 +12,16 @@ import numpy as np
 
 from pipeline_cli.core.diagnostics import Diagnostic
 from pipeline_cli.core.wording import counted
-from pipeline_cli.learning.audits import AuditContext, FileCheck, Inspection, RecordFile, TextTable, content_hash
-from pipeline_cli.modalities.image.audit_checks.perceptual_hashes import Look, look_of
+from pipeline_cli.learning.audits import (
+    AuditCheck,
+    AuditContext,
+    FileCheck,
+    Inspection,
+    RecordFile,
+    TextTable,
+    content_hash,
+)
+from pipeline_cli.modalities.image.audit_checks.perceptual_hashes import Look, closest_copies, look_of
 from pipeline_cli.modalities.image.codecs.image import ImageCodec
 from pipeline_cli.modalities.image.codecs.pillow import transparent_pixels
 from pipeline_cli.modalities.image.codecs.transparency import vanishes_on
@@ -104,3 +112,25 @@ def _of_any_depth(content: bytes) -> np.ndarray:
         with contextlib.suppress(ValueError):
             return ImageCodec(3, dtype, background=WHITE)(content)
     return ImageCodec(3, "uint8", background=WHITE)(content)
+
+
+class Lookalikes(AuditCheck):
+    """Finds resized or recompressed copies of an image in an earlier split. An exact copy is left to `split-leak`."""
+
+    rank = 65
+
+    def problems(self, audit: AuditContext) -> Iterator[Diagnostic]:
+        splits, names, digests = audit.splits, list(audit.planner.rows), audit.digests
+        looks: dict[int, Look] = {}
+        for file in audit.opened[ImageFacts]:
+            if file.facts.look:
+                looks.setdefault(file.position, file.facts.look)
+        for number in range(1, len(names)):
+            earlier = [position for position in looks if 0 <= splits[position] < number]
+            taken = {digests[position] for position in earlier}
+            later = sorted(it for it in looks if splits[it] == number and digests[it] not in taken)
+            sought, known = ([looks[position] for position in side] for side in (later, earlier))
+            for copy, original in closest_copies(sought, known):
+                other = f"{audit.record_name(earlier[original])} in {names[splits[earlier[original]]]}"
+                message = f"this {names[number]} image looks like a copy of {other}"
+                yield replace(audit.planner.table.fault(later[copy], "near-duplicate", message), severity="warning")
