@@ -1,4 +1,4 @@
-"""What must hold before a search begins. It needs neither TensorFlow nor Optuna."""
+"""Checks a spec and claims a folder before a search begins, without importing a learner or Optuna."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A search's trials in Optuna's journal, which several processes can share and a killed one can take up again."""
+"""Keeps a search's trials in Optuna's journal, which processes can share, and a killed one can take up again."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ from pipeline_cli.core.diagnostics import refusal
 from pipeline_cli.io.atomic_writes import FOLDER_LOCK, writing
 
 JOURNAL = "study.log"
-_POLL_SECONDS, _FEWEST_TO_PRUNE_BY = 0.5, 3
+# How often a process with no trial left looks whether the others have finished theirs.
+_POLL_SECONDS = 0.5
+# The median of fewer finished trials than this is too uncertain to stop another by.
+_FEWEST_TO_PRUNE_BY = 3
 
 
 class _Journal(JournalFileBackend):
@@ -45,6 +48,8 @@ class _Journal(JournalFileBackend):
 
 
 class Study:
+    """Hands out the trials of one search, each with the values to try, and records their results."""
+
     def __init__(self, folder: Path, tune: Tune, *, seed: int, epochs: int, minimizes: bool) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._folder, self._tune, self._seed = folder, tune, seed

@@ -83,7 +83,7 @@ class Task(ABC):
     # Its options, besides those that every task takes.
     takes: ClassVar[tuple[str, ...]] = ()
     has_classes: ClassVar[bool] = True
-    # Whether a record has exactly one class, and whether each pixel has.
+    # Whether a record has exactly one class, and whether each place in a raster has.
     has_one_class: ClassVar[bool] = False
     per_pixel: ClassVar[bool] = False
 

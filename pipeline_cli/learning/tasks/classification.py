@@ -129,7 +129,7 @@ class Classification(Task):
 
         def counts(targets: Array, outputs: Array, ops: Ops) -> tuple[Array, ...]:
             indices = actual(targets, ops)
-            return class_counts(indices, self.chosen(outputs, ops), ops.ones_like(indices), classes, ops)
+            return class_counts(indices, self.chosen(outputs, ops), ops.ones_like(indices, "int32"), classes, ops)
 
         def shaped(name: str, targets: Array, outputs: Array, ops: Ops) -> tuple[Array, Array]:
             if self.options.threshold is not None and _OF_DECISIONS.search(name):

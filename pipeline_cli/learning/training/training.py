@@ -54,6 +54,7 @@ def train(
     The run remembers how many `folds` are to follow it.
     """
     document, team = planner.spec.document, learner.team
+    is_chief = team is None or team.is_chief
     assert document.train is not None
     folder.refuse_if_taken(resume=resume)
     if document.train.tensorboard and importlib.util.find_spec("tensorboard") is None:
@@ -67,7 +68,7 @@ def train(
     fingerprint = fingerprint_data(planner, files)
     if team:
         check_agreement(team, planner, fingerprint, learner.device_count)
-    metrics = _result_so_far(planner, folder, fingerprint, resume=resume) if team is None or team.is_chief else None
+    metrics = _result_so_far(planner, folder, fingerprint, resume=resume) if is_chief else None
     if team:
         metrics = team.from_chief(metrics)
     if metrics:
@@ -95,8 +96,10 @@ def train(
     refuse_changes(folder, folder.content_changes(membership, snapshot))
     with folder.claimed(planner):
         folder.refuse_if_taken(resume=resume)
-        if earlier := folder.checkpoint if folder.checkpoint.exists() else start:
-            training.restore(earlier)
+        if folder.checkpoint.exists():
+            training.restore(folder.checkpoint)
+        elif start:
+            training.restore(start)
         supervision = replace(data.examples.supervision, tasks=data.tasks)
         facts = {"backbone": training.backbone_digest, "folds": folds}
         folder.begin(planner, supervision, data.plans["train"], fingerprint, membership, snapshot, **facts)
@@ -170,9 +173,7 @@ def _announce(data: TrainingData, training: Training) -> None:
     for name, why in supervision.left_out.items():
         notices.info("'%s' is left out, since %s. To use it, list it under `features`.", name, why)
     notices.info("Target: %s", ", ".join(f"{task.field} ({task.describe()})" for task in data.tasks))
-    notices.info(
-        "Model: %s with %s parameters, on %s", training.model_name, f"{training.parameters:,}", training.devices
-    )
+    notices.info("Model: %s", f"{training.model_name} with {training.parameters:,} parameters, on {training.devices}")
     for part in registered_parts:
         part.announce(engine, data.plans.values())
 
