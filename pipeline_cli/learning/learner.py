@@ -97,7 +97,8 @@ class Training(ABC):
     devices: str = "CPU:0"
     # Of any pretrained weights that a checkpoint leaves out. A run resumes only with the same.
     backbone_digest: str | None = None
-    # For each epoch so far: `epoch` from 1, `loss`, `seconds`, `input_wait_seconds`, and any scores and `val_` scores.
+    # For each epoch so far: `epoch` from 1, `seconds`, `input_wait_seconds`, and what `Totals.results` gives on train.
+    # A search stops a poor trial early only if the same are there for validation, with `val_` before each name.
     history: list[dict[str, Any]]
     # The epoch whose model was kept, if validation chose it.
     best_epoch: int | None = None

@@ -23,6 +23,7 @@ import numpy as np
 
 from pipeline_cli.compiler.spec.models import Model
 from pipeline_cli.learning.learner import Learner, TrainedModel, Training
+from pipeline_cli.learning.scoring.totals import Totals
 
 
 class Descent(Model):
@@ -60,11 +61,12 @@ class LineTraining(Training):
 
     def fit(self, checkpoint, watcher, saved):
         for epoch in range(len(self.history), self.train.epochs):
+            totals, model = Totals(self.data.tasks), Line(self.weights, self.data.tasks)
             for features, targets in self.data.batches("train", epoch):
+                totals.add(targets, model.predict(features))
                 errors = matrix(features) @ self.weights - targets["body_mass_g"]
                 self.weights -= self.train.model.rate * errors @ matrix(features) / len(errors)
-            loss = float(np.mean(errors**2))
-            self.history.append({"epoch": epoch + 1, "steps": 1, "loss": loss, "seconds": 1, "input_wait_seconds": 0})
+            self.history.append({"epoch": epoch + 1, **totals.results(), "seconds": 1, "input_wait_seconds": 0})
             np.savez(checkpoint, weights=self.weights, history=self.history)
             saved()
             watcher.finished_epoch(self.history[-1])

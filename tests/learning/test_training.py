@@ -321,7 +321,7 @@ def test_a_table_that_is_replaced_after_planning_stops_the_run(project, monkeypa
     source = {"type": "csv", "path": "a.csv"}
     project.spec({"type": "zip", "sources": [inline(z=[1, 2]), source]} if is_zipped else source, train={"target": "y"})
     monkeypatch.setattr(
-        "pipeline_cli.learning.runs.training.fingerprint_data",
+        "pipeline_cli.learning.training.training.fingerprint_data",
         lambda *given: path.write_text("x,y\n5,b\n66,a\n") and fingerprint(*given),
     )
     [found] = project.json("run", "--output", "run", status=1)["diagnostics"]

@@ -12,7 +12,8 @@ import numpy as np
 from pipeline_cli.compiler.spec.names import canonical_name
 from pipeline_cli.compiler.spec.targets import TargetOptions
 from pipeline_cli.core.accents import composed
-from pipeline_cli.core.diagnostics import KeyPath, SpecError
+from pipeline_cli.core.diagnostics import SpecError
+from pipeline_cli.core.edits import KeyPath
 from pipeline_cli.core.fields import Field, Label
 from pipeline_cli.core.registry import ExtensionPoint
 from pipeline_cli.learning.tasks.scores import (

@@ -12,7 +12,8 @@ from typing import Any, Self
 import numpy as np
 
 from pipeline_cli.compiler.spec.targets import TargetOptions
-from pipeline_cli.core.diagnostics import KeyPath, SpecError
+from pipeline_cli.core.diagnostics import SpecError
+from pipeline_cli.core.edits import KeyPath
 from pipeline_cli.core.fields import Field, Label, label_text
 from pipeline_cli.learning.tasks.base import Cells, Target, Task, balanced_weights, nothing_to_learn
 from pipeline_cli.learning.tasks.scores import (

@@ -82,16 +82,8 @@ class Trainer:
             yield
 
     def _feed(self, plan: Plan, rank: Rank | None = None) -> Feed:
-        is_scored = plan.split != "train"
-        return Feed(
-            self.engine,
-            plan,
-            self.examples.for_model,
-            self.placement,
-            scoring=is_scored,
-            optimize=self._optimize,
-            rank=rank,
-        )
+        divide, scoring = self.examples.for_model, plan.split != "train"
+        return Feed(self.engine, plan, divide, self.placement, scoring=scoring, optimize=self._optimize, rank=rank)
 
     def _phases(self) -> Iterator[Phase]:
         tuning, options, variables = self.options.fine_tuning, self.train.optimizer, self.model.trainable_variables
