@@ -10,8 +10,8 @@ from typing import Any, Literal
 import numpy as np
 
 from pipeline_cli.core.accents import composed
-from pipeline_cli.core.diagnostics import KeyPath, SpecError
-from pipeline_cli.core.edits import respelling
+from pipeline_cli.core.diagnostics import SpecError
+from pipeline_cli.core.edits import KeyPath, respelling
 from pipeline_cli.core.kinds import DATE, VALUE, Kind, Shape, kind_named, registered_kinds
 from pipeline_cli.core.wording import alternatives
 

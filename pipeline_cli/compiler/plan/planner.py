@@ -19,7 +19,8 @@ from pipeline_cli.compiler.plan.sequence import ListedStep, numbered, with_pairs
 from pipeline_cli.compiler.plan.splitting.splits import divide, split_names
 from pipeline_cli.compiler.spec.document import Document
 from pipeline_cli.compiler.spec.loading import Spec
-from pipeline_cli.core.diagnostics import Diagnostic, KeyPath, PipeError, SpecError
+from pipeline_cli.core.diagnostics import Diagnostic, PipeError, SpecError
+from pipeline_cli.core.edits import KeyPath
 from pipeline_cli.core.fields import UNBOUNDED, UNKNOWN, Count, Schema
 from pipeline_cli.core.registry import ExtensionPoint
 from pipeline_cli.io.locations.lookup_cache import reset_lookup_cache

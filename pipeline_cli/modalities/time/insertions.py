@@ -35,14 +35,19 @@ def carry_forward(planner: Planner, plan: Plan, listed: ListedStep) -> Iterator[
     """Puts a `CarryForward` before each `fill` that has gaps in series to fill."""
     step = listed.step
     can_carry = step.applies_to(plan.split) and plan.result.length is not None and not planner.errors
-    if can_carry and isinstance(step, Fill) and step.follows_series and (found := _for(step, planner, plan, listed)):
+    if (
+        can_carry
+        and isinstance(step, Fill)
+        and step.follows_series
+        and (found := _carrying_step(step, planner, plan, listed))
+    ):
         yield ListedStep(found, f"{listed.id}:{found.name}", listed.number)
 
 
 INSERTIONS = (carry_forward,)
 
 
-def _for(step: Fill, planner: Planner, plan: Plan, listed: ListedStep) -> CarryForward | None:
+def _carrying_step(step: Fill, planner: Planner, plan: Plan, listed: ListedStep) -> CarryForward | None:
     names = [name for name, field in step.named_fields(plan.result) if _may_have_gaps(field)]
     places = [place for place, node in enumerate(plan.nodes) if isinstance(node.step, WindowEnds)]
     if places:

@@ -19,14 +19,7 @@ from pipeline_cli.core.variables import with_values
 from pipeline_cli.io.tables.dates.zones import UTC
 from pipeline_cli.steps.base import Node, ReadPass, Scope, Traits, UserFunction, map_traits
 from pipeline_cli.steps.blocks import KEY, Block, Record, concatenate, first_keys, length, pieces
-from pipeline_cli.steps.computed.functions import (
-    SEED,
-    TracedFunction,
-    call_with_numpy,
-    over_blocks,
-    seed_spec,
-    trace,
-)
+from pipeline_cli.steps.computed.functions import SEED, TracedFunction, call_with_numpy, over_blocks, seed_spec, trace
 from pipeline_cli.steps.computed.imported_code import import_state
 from pipeline_cli.steps.computed.user_code import load_function
 from pipeline_cli.steps.expressions.evaluation import index_column, on_block

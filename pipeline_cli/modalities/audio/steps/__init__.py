@@ -3,10 +3,4 @@
 from pipeline_cli.modalities.audio.steps.augment import RandomGain, RandomMask, RandomNoise, RandomShift
 from pipeline_cli.modalities.audio.steps.spectrogram import Spectrogram
 
-STEPS = (
-    Spectrogram,
-    RandomShift,
-    RandomGain,
-    RandomNoise,
-    RandomMask,
-)
+STEPS = (Spectrogram, RandomShift, RandomGain, RandomNoise, RandomMask)

@@ -176,13 +176,10 @@ class Tokenize(Step):
         }
 
     def exported_file(self, node: Node) -> str:
-        return self.definition(node.scope.learned)
-
-    def definition(self, fit: dict[str, Any]) -> str:
         """The text of a tokenizer.json that cuts a text where this step does, and does not pad it."""
         from tokenizers import Truncation
 
-        tokenizer, most = self._tokenizer(fit), cut_at(fit)
+        tokenizer, most = self._tokenizer(node.scope.learned), cut_at(node.scope.learned)
         tokenizer.padding, tokenizer.truncation = None, Truncation(most) if most else None
         return str(tokenizer.to_str())
 
