@@ -9,6 +9,7 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from pipeline_cli.adapters import Framework, adapter_for
 from pipeline_cli.compiler.plan.counting import SplitCount, count_split
 from pipeline_cli.compiler.plan.error_limit import ErrorLimit
 from pipeline_cli.compiler.plan.planner import Planner
@@ -22,7 +23,6 @@ from pipeline_cli.learning.checking import build
 if TYPE_CHECKING:
     import tensorflow as tf
 
-    from pipeline_cli.adapters.choosing import Framework
     from pipeline_cli.compiler.plan.plan import Plan
     from pipeline_cli.core.fields import Label
     from pipeline_cli.engine.engine import Engine
@@ -51,7 +51,7 @@ def load_run(folder: str | os.PathLike[str], *, overrides: Sequence[str] = (), t
 
 
 def open_planner(path: str | os.PathLike[str] | None, overrides: Sequence[str]) -> Planner:
-    """Raises PipeError unless the spec and its source are sound."""
+    """Raises PipeError unless the spec and its source are valid."""
     checked = build(path, overrides)
     raise_errors(checked.diagnostics)
     assert checked.planner is not None
@@ -84,7 +84,7 @@ class Pipeline:
 
     def count(self, split: str = "train", *, exact: bool = False) -> SplitCount:
         """The split's `records`, `elements`, `infinite` and `exact`. With `exact`, runs it if only that can tell."""
-        count = count_split(self._planner, self._known(split))
+        count = count_split(self._planner, known_split(self._planner, split))
         if not exact or count.exact:
             return count
         from pipeline_cli.engine.counting import count_by_running
@@ -143,7 +143,6 @@ class Pipeline:
         Each of `world_size` processes gets its consecutive part of every batch. Batches are copied to `device`
         ahead of their use, for CUDA from pinned memory. A bad record raises PipeError.
         """
-        from pipeline_cli.adapters.choosing import adapter_for
         from pipeline_cli.engine.loader.loader import Loader
 
         epoch = _checked_epoch(epoch)
@@ -157,7 +156,7 @@ class Pipeline:
     def _plan(self, split: str, supervised: bool) -> tuple[Plan, Examples | None]:
         from pipeline_cli.learning.supervision.examples import Examples
 
-        split = self._known(split)
+        split = known_split(self._planner, split)
         examples = Examples.of(self._engine) if supervised else None
         return examples.plan(split) if examples else self._engine.plan(split), examples
 
@@ -166,9 +165,6 @@ class Pipeline:
         from pipeline_cli.engine.engine import Engine
 
         return Engine(self._planner)
-
-    def _known(self, split: str) -> str:
-        return known_split(self._planner, split)
 
 
 def _step_with_values(step: Step) -> str:

@@ -9,15 +9,11 @@ import typer
 
 
 class PrintFormat(StrEnum):
-    """Whether a result is for people or for programs."""
-
     text = "text"
     json = "json"
 
 
 class Device(StrEnum):
-    """The values of `runtime.device`."""
-
     auto = "auto"
     cpu = "cpu"
     gpu = "gpu"

@@ -15,14 +15,10 @@ def _untyped(parameters: list[Any]) -> list[Any]:
 
 
 class Command(TyperCommand):
-    """A command with such a help page."""
-
     def get_params(self, ctx: Any) -> list[Any]:
         return _untyped(super().get_params(ctx))
 
 
 class Group(TyperGroup):
-    """A group of commands with such a help page."""
-
     def get_params(self, ctx: Any) -> list[Any]:
         return _untyped(super().get_params(ctx))

@@ -71,8 +71,8 @@ def cluster_joined(spec: Spec, format: str) -> Iterator[Team | None]:
     from pipeline_cli.adapters.tensorflow.cluster.layout import find_layout
     from pipeline_cli.adapters.tensorflow.cluster.team import joined
 
-    runtime, is_sound = spec.document.runtime, all(it.severity != "error" for it in spec.diagnostics)
-    layout = find_layout() if runtime.strategy == "multi_worker" and spec.document.train and is_sound else None
+    runtime, is_valid = spec.document.runtime, all(it.severity != "error" for it in spec.diagnostics)
+    layout = find_layout() if runtime.strategy == "multi_worker" and spec.document.train and is_valid else None
     if layout is None or len(layout.addresses) == 1:
         yield None
         return
@@ -85,6 +85,7 @@ def chosen_split(planner: Planner, split: str | None) -> str:
 
 
 def load_tensorflow() -> None:
+    """Imports it quietly, behind a spinner."""
     if "tensorflow" not in sys.modules:
         _import_tensorflow()
     import keras
@@ -109,11 +110,11 @@ def _import_tensorflow() -> None:
         gc.enable()
 
 
-def placed(planner: Planner, team: Team | None = None) -> Placement:
+def placed(planner: Planner) -> Placement:
     load_tensorflow()
     from pipeline_cli.adapters.tensorflow.devices import place
 
-    return place(planner.spec.document.runtime, team=team)
+    return place(planner.spec.document.runtime)
 
 
 def started_learner(document: Document, team: Team | None = None) -> Learner:

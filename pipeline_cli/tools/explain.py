@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import Any
 
 from pipeline_cli.compiler import passes
 from pipeline_cli.compiler.passes.common import is_recordwise
 from pipeline_cli.compiler.passes.fuse import is_fusable
 from pipeline_cli.compiler.passes.store_prefix import stored_bytes
 from pipeline_cli.compiler.plan.plan import Plan
-from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.compiler.plan.sizes import record_bytes
 from pipeline_cli.compiler.rules.resources import bytes_held
 from pipeline_cli.core.fields import shape_text
 from pipeline_cli.core.wording import listing
-from pipeline_cli.learning.supervision.supervision import supervise
 from pipeline_cli.steps.base import Node
 from pipeline_cli.steps.flow import Flow
 
@@ -23,30 +21,17 @@ _BYTES_PER_POSITION = 32  # an epoch's keys, and their sorted copy
 _BLOCKS_IN_FLIGHT = 8  # blocks and batches that are held at once
 
 
-@dataclass(frozen=True)
-class Explanation:
-    """A row for each step before and after the passes, the reasons for the differences, and the room that it needs."""
-
-    split: str
-    before: list[dict[str, str]]
-    after: list[dict[str, str]]
-    rewrites: list[str]
-    memory_bytes: int
-    store_bytes: int
-    # Whether `after` is the plan on which a model trains.
-    trains: bool
-    # The name of a step whose output only running can tell.
-    pending: str | None
-
-
-def explained(planner: Planner, split: str) -> Explanation:
-    supervision, written = supervise(planner), planner.plan(split)
-    plan = supervision.plan(planner, split, training=True) if supervision else written
-    fast = passes.optimize(plan, for_model=supervision is not None)
-    stored = _index_bytes(fast) + (stored_bytes(fast, fast.stored) if fast.stored else 0)
-    before, after, trains = list(_written_rows(written)), list(_optimized_rows(fast)), supervision is not None
-    pending = plan.pending.step.name if plan.pending else None
-    return Explanation(split, before, after, list(fast.rewrites), _memory(fast), stored, trains, pending)
+def explained(written: Plan, training: Plan | None) -> dict[str, Any]:
+    """The JSON of `pipe explain`. With a model, it is the plan for `training` that runs."""
+    fast = passes.optimize(training or written, for_model=training is not None)
+    return {
+        "split": written.split,
+        "before": list(_written_rows(written)),
+        "after": list(_optimized_rows(fast)),
+        "rewrites": list(fast.rewrites),
+        "memory_bytes": _memory(fast),
+        "store_bytes": (stored_bytes(fast, fast.stored) if fast.stored else 0) + _index_bytes(fast),
+    }
 
 
 def _fields(flow: Flow, names: list[str]) -> str:

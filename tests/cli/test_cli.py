@@ -9,9 +9,14 @@ from harness import PENGUINS, PIPE, ROOT, SHAPES, inline, numbers
 from PIL import Image
 
 from pipeline_cli.cli import app
-from pipeline_cli.tools.bench.sizing import InputNeeds, needs
+from pipeline_cli.learning.reports.previews import Preview, registered_previews
+from pipeline_cli.learning.tasks.sections import Listing
+from pipeline_cli.tools.bench.benchmark import InputNeeds, needs
 
-CONFIGS = sorted((ROOT / "configs").glob("*.yaml"))
+# The folder for sound may be deleted, and its example then cannot run.
+CONFIGS = sorted(
+    it for it in ROOT.glob("configs/*.yaml") if it.stem != "audio" or (ROOT / "pipeline_cli/modalities/audio").exists()
+)
 
 
 @pytest.mark.parametrize(
@@ -76,6 +81,24 @@ def test_inspect_shows_rows_and_summarises_tensors(project):
     assert set(shown["elements"][0]["image"]) == {"dtype", "shape", "min", "max", "mean"}
     assert Image.open("grid.png").width > 5 * 160
     assert "unknown-split" in project.refusal("inspect", "--split", "test")
+
+
+def test_a_plugins_preview_draws_and_prints(project, monkeypatch):
+    class Greys(Preview):
+        def draws(self, field):
+            return field.is_integer
+
+        def picture(self, value, field):
+            return Image.new("RGB", (1, 1), (int(value),) * 3)
+
+        def tables(self, sample, engine, split):
+            yield Listing(["doubled"], [[str(2 * record["x"])] for record in sample.records])
+
+    project.spec(inline(x=[77]))
+    assert "there is no image" in project.refusal("inspect", "--plot", "grid.png")
+    monkeypatch.setitem(registered_previews.by_name, "greys", Greys())
+    assert re.search(r"doubled\W+154", project.pipe("inspect", "--plot", "grid.png").stdout)
+    assert Image.open("grid.png").getpixel((50, 50)) == (77, 77, 77)
 
 
 def test_a_users_text_stays_text(project):

@@ -15,8 +15,6 @@ from pipeline_cli.io.store.store import Store
 
 
 class Action(StrEnum):
-    """What to do with the store."""
-
     list = "list"
     clear = "clear"
 

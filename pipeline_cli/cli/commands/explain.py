@@ -13,6 +13,7 @@ from pipeline_cli.compiler.spec.loading import default_spec, load_spec, resolved
 from pipeline_cli.core.diagnostics import raise_errors
 from pipeline_cli.core.safe_text import printable, without_ci_commands
 from pipeline_cli.core.wording import size_text
+from pipeline_cli.learning.supervision.supervision import supervise
 from pipeline_cli.tools.explain import explained
 
 
@@ -36,26 +37,28 @@ def explain(
             print(without_ci_commands(to_yaml(data)), end="")
         return
     planner = opened(spec, overrides)
-    split = chosen_split(planner, split)
-    explanation = explained(planner, split)
+    split, supervision = chosen_split(planner, split), supervise(planner)
+    written = planner.plan(split)
+    training = supervision.plan(planner, split, training=True) if supervision else None
+    result = explained(written, training)
     if format == PrintFormat.json:
-        print_json({key: it for key, it in vars(explanation).items() if key not in ("pending", "trains")})
+        print_json(result)
         return
     say(f"As written ({split})", "bold")
-    print_table(["step", "elements", "gives"], [list(row.values()) for row in explanation.before])
+    print_table(["step", "elements", "gives"], [list(row.values()) for row in result["before"]])
     say()
-    say("As `pipe run` trains on it" if explanation.trains else "As it runs", "bold")
-    print_table(["step", "works on"], [list(row.values()) for row in explanation.after])
+    say("As `pipe run` trains on it" if training else "As it runs", "bold")
+    print_table(["step", "works on"], [list(row.values()) for row in result["after"]])
     say()
     say("Why", "bold")
-    for reason in explanation.rewrites:
+    for reason in result["rewrites"]:
         console().print(printable(f"- {reason}"))
-    if explanation.pending:
-        console().print(f"- What '{explanation.pending}' gives is only known by running, so more may change.")
+    if pending := (training or written).pending:
+        console().print(f"- What '{pending.step.name}' gives is only known by running, so more may change.")
     say()
-    say(f"Memory: about {size_text(explanation.memory_bytes)}, besides TensorFlow itself and mapped files.")
+    say(f"Memory: about {size_text(result['memory_bytes'])}, besides TensorFlow itself and mapped files.")
     say(
-        f"Store: about {size_text(explanation.store_bytes)} in {planner.store.root}"
+        f"Store: about {size_text(result['store_bytes'])} in {planner.store.root}"
         if planner.store.enabled
         else "Store: off."
     )

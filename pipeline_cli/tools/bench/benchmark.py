@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from pipeline_cli.adapters.tensorflow.devices import Placement
@@ -14,8 +15,31 @@ from pipeline_cli.learning.learner import learner_for
 from pipeline_cli.learning.supervision.examples import Examples
 from pipeline_cli.learning.training_data import TrainingData
 from pipeline_cli.tools.bench.passes import time_passes, watching_memory
-from pipeline_cli.tools.bench.sizing import needs
 from pipeline_cli.tools.bench.steps import time_steps
+
+# A shorter wait is the cost of handing a batch over.
+_LEAST_WAIT = 0.05
+# Of a worker's cores, the share that is left for records once they are sent and received. See docs/scaling.md.
+_WORKER_YIELD = 0.5
+
+
+@dataclass(frozen=True)
+class InputNeeds:
+    cores: int
+    cores_needed: int
+    cores_needed_first_pass: int
+    # Each with this machine's cores. None where sending a record would cost more than making it.
+    workers_needed: int | None
+
+
+def needs(speed: float, wait: float, cores: int, *, first: float, later: float, can_serve: bool) -> InputNeeds:
+    """To keep up with `speed` records a second. `first` and `later` are CPU seconds per record in those passes."""
+    workers: int | None = None
+    if wait < _LEAST_WAIT:
+        workers = 0
+    elif can_serve:
+        workers = math.ceil(speed * later / (cores * _WORKER_YIELD))
+    return InputNeeds(cores, math.ceil(speed * later), math.ceil(speed * max(first, later)), workers)
 
 
 class Benchmark:

@@ -26,8 +26,6 @@ _CHUNK_SECONDS = 0.2  # inside the graph, between updates of the progress bar
 
 @dataclass(frozen=True)
 class Pass:
-    """The size and speed of one pass."""
-
     records: int
     seconds: float
     records_per_second: float

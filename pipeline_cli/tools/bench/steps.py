@@ -27,8 +27,6 @@ _COSTLY_SAMPLE_RECORDS = 256  # enough for slow steps, which would take minutes 
 
 @dataclass(frozen=True)
 class StepCost:
-    """A step's time, and its share of the time of all steps."""
-
     step: str
     microseconds_per_record: float
     share: float
