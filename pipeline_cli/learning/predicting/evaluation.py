@@ -15,10 +15,9 @@ from pipeline_cli.learning.predicting.inputs import PredictionInput, read_input
 from pipeline_cli.learning.predicting.prediction_file import writing_rows
 from pipeline_cli.learning.predicting.predictor import Predictor, Progress
 from pipeline_cli.learning.predicting.rows import Rows
-from pipeline_cli.learning.runs.membership import Membership
+from pipeline_cli.learning.runs.membership import Membership, hash_records
 from pipeline_cli.learning.runs.parts import baseline_outputs
 from pipeline_cli.learning.runs.provenance import fingerprint_data, split_changes
-from pipeline_cli.learning.runs.record_hashes import hash_records
 from pipeline_cli.learning.scoring.overlap import SEEN, Overlap, warn_of_leak
 from pipeline_cli.learning.scoring.ranges import Evaluator, SplitScores
 from pipeline_cli.learning.scoring.scorer import score_split

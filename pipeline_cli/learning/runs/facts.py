@@ -16,7 +16,7 @@ from pipeline_cli.core.variables import value_checks
 from pipeline_cli.io.store.fingerprints import library_versions
 from pipeline_cli.learning.runs.plugins import needed_plugins
 from pipeline_cli.learning.runs.upgrades import FORMAT_VERSION
-from pipeline_cli.learning.snapshots.user_code import code_users
+from pipeline_cli.learning.snapshots.settings import code_users
 from pipeline_cli.learning.supervision.supervision import Supervision, mixes_targets
 from pipeline_cli.learning.tasks.base import Target, Task, registered_tasks
 

@@ -23,7 +23,7 @@ from pipeline_cli.compiler.spec.loading import Spec
 from pipeline_cli.core.diagnostics import notices, refusal
 from pipeline_cli.core.wording import error_text, listing
 from pipeline_cli.io.atomic_writes import replacing
-from pipeline_cli.learning.snapshots.user_code import code_users
+from pipeline_cli.learning.snapshots.settings import code_users
 from pipeline_cli.steps.computed.user_code import code_files
 
 _KEY_BYTES = 32

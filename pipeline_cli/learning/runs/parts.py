@@ -68,7 +68,7 @@ class RunPart:
         return ()
 
     def check_input(self, profile: TrainingProfile, document: Document, plan: Plan) -> None:
-        """Raises PipeError if the model cannot give a sound answer for the plan's new data."""
+        """Raises PipeError if the model cannot give a fair answer for the plan's new data."""
 
     def drift_scope(self, plan: Plan, table: Table, names: set[str]) -> tuple[Table, set[str]]:
         """Those of the rows and fields of new data that should be like training's."""

@@ -58,6 +58,6 @@ def require_plugins(needed: Mapping[str, str | None], folder: Path) -> None:
 
 def warn_of_other_versions(needed: Mapping[str, str | None]) -> None:
     for plugin in plugins():
-        if plugin.distribution in needed and (version := needed[plugin.distribution]) != plugin.version:
+        if (version := needed.get(plugin.distribution or "", plugin.version)) != plugin.version:
             message = "warning: this run was trained with version %s of the plugin %s, and %s is installed."
             notices.warning(message, version, plugin.distribution, plugin.version)

@@ -14,12 +14,10 @@ from pipeline_cli.core.wording import listing, quoted
 from pipeline_cli.io.locations.access import check_stamps, size_of, statuses_of
 from pipeline_cli.io.locations.addresses import common_folder, is_remote, relative
 from pipeline_cli.io.locations.contents import Status
-from pipeline_cli.learning.snapshots.file_hashes import FileHashes
-from pipeline_cli.learning.snapshots.opened_files import opened_files
+from pipeline_cli.learning.snapshots.file_hashes import FileHashes, opened_files
 from pipeline_cli.learning.snapshots.record_lists import count_changes
-from pipeline_cli.learning.snapshots.settings import NEUTRAL_KEYS, beside_variables
+from pipeline_cli.learning.snapshots.settings import NEUTRAL_KEYS, beside_variables, code_users
 from pipeline_cli.learning.snapshots.snapshots import Snapshot, take_snapshot
-from pipeline_cli.learning.snapshots.user_code import code_users
 from pipeline_cli.steps.computed.imported_code import installed_code_fingerprint
 from pipeline_cli.steps.computed.user_code import code_fingerprint
 

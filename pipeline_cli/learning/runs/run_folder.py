@@ -45,9 +45,8 @@ from pipeline_cli.learning.runs.upgrades import upgrade, with_earlier_defaults, 
 from pipeline_cli.learning.snapshots.file_lists import FileList, file_changes
 from pipeline_cli.learning.snapshots.locks import LOCK, read_lock, write_lock
 from pipeline_cli.learning.snapshots.profiles import Profile, type_text
-from pipeline_cli.learning.snapshots.settings import settings
+from pipeline_cli.learning.snapshots.settings import code_users, settings
 from pipeline_cli.learning.snapshots.snapshots import Snapshot
-from pipeline_cli.learning.snapshots.user_code import code_users
 from pipeline_cli.learning.supervision.supervision import Supervision
 from pipeline_cli.learning.tasks.base import Task, registered_tasks
 from pipeline_cli.sources.base import ReadContext

@@ -52,7 +52,8 @@ def upgrade(facts: dict[str, Any], folder: Path) -> dict[str, Any]:
 
     Nothing is written, since the folder may be read-only, or another's.
     """
-    if (version := facts.get("format_version")) not in range(1, FORMAT_VERSION + 1):
+    version: Any = facts.get("format_version")
+    if version not in range(1, FORMAT_VERSION + 1):
         message = f"this run has format version {version}, and this pipe reads up to {FORMAT_VERSION}"
         raise refusal("bad-run", message, folder, hint="Upgrade pipe.")
     added = _ADDED_KEYS | {"earlier_defaults": version < 3}

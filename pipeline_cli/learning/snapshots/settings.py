@@ -6,14 +6,13 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 from pipeline_cli.compiler.spec.document import Document
 from pipeline_cli.core.markers import PathOption, marker_of
 from pipeline_cli.core.options import Options
 from pipeline_cli.core.variables import references_in
 from pipeline_cli.io.store.fingerprints import digest
-from pipeline_cli.learning.snapshots.user_code import code_users
 from pipeline_cli.sources.base import Source
 from pipeline_cli.steps.base import Step
 from pipeline_cli.steps.computed.user_code import code_fingerprint
@@ -23,6 +22,19 @@ NEUTRAL_KEYS = frozenset({
     "ignore", "runtime.cluster_timeout", "runtime.device", "runtime.service", "runtime.service_timeout",
     "runtime.store", "runtime.strategy", "runtime.xla",
 })  # fmt: skip
+
+
+class CodeUser(Protocol):
+    """The options of a step or a model that has a `user_function`."""
+
+    function: str
+    folder: str | None
+    args: dict[str, Any]
+
+
+def code_users(document: Document) -> list[CodeUser]:
+    users: list[Any] = [*document.transforms, document.train.model if document.train else None]
+    return [user for user in users if user and user.user_function]
 
 
 def settings(document: Document, *, with_defaults: bool = False) -> dict[str, Any]:
@@ -81,7 +93,7 @@ def _of_steps(document: Document) -> Iterator[tuple[str, Any, bool]]:
 
 def _defaults_for_pretrained_network(step: Step) -> dict[str, Any]:
     """Those that differ from the step's usual ones."""
-    adapted = step.model_construct(set(), **vars(step)).for_pretrained_network()
+    adapted = type(step).model_construct(_fields_set=set(), **vars(step)).for_pretrained_network()
     return {name: getattr(adapted, name) for name in adapted.model_fields_set}
 
 

@@ -13,9 +13,8 @@ from pipeline_cli.io.locations.access import check_stamps
 from pipeline_cli.io.store.fingerprints import digest_array
 from pipeline_cli.io.tables.columns import Dense
 from pipeline_cli.io.tables.hashing import mix_bits
-from pipeline_cli.learning.snapshots.file_hashes import FileHashes
+from pipeline_cli.learning.snapshots.file_hashes import FileHashes, opened_files
 from pipeline_cli.learning.snapshots.file_lists import ABSENT, FileList
-from pipeline_cli.learning.snapshots.opened_files import opened_files
 from pipeline_cli.learning.snapshots.profiles import Profile, profile
 from pipeline_cli.learning.snapshots.record_lists import BITS, RecordList
 from pipeline_cli.learning.snapshots.settings import settings

@@ -36,26 +36,26 @@ class Masks(ArrayOutput):
     plural = "masks"
 
     def array(self, plan: Plan, task: Task, position: int, output: np.ndarray) -> np.ndarray:
-        return full_size_mask(plan, task, position, output)
+        """Pixels that a crop kept from the model are the ignored class, or else 0."""
+        (height, width), placement = _geometry(plan, position, output.shape[:2])
+        matrix, flags = between_centres(placement), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        mask, best = np.zeros((height, width), np.uint16), np.full((height, width), -1, np.float32)
+        # A class that wins no pixel here could win next to none there.
+        for index in np.unique(output.argmax(-1)).tolist():
+            plane = cv2.warpAffine(
+                output[..., index].copy(), matrix, (width, height), None, flags, cv2.BORDER_REPLICATE
+            )
+            mask[plane > best], best = index, np.maximum(plane, best)
+        columns, rows = np.arange(width)[None] + 0.5, np.arange(height)[:, None] + 0.5
+        for (across, down, shift), size in zip(placement[:2], output.shape[1::-1], strict=True):
+            place = across * columns + down * rows + shift
+            mask[(place < 0) | (place > size)] = task.options.ignore_class or 0
+        return (
+            mask.astype(np.uint8) if max(len(task.target.classes) - 1, task.options.ignore_class or 0) < 256 else mask
+        )
 
     def files(self, folder: Path, plan: Plan, task: Task) -> Destination:
         return _MaskFiles(folder, plan, task)
-
-
-def full_size_mask(plan: Plan, task: Task, position: int, chances: np.ndarray) -> np.ndarray:
-    """Pixels that a crop kept from the model are the ignored class, or else 0."""
-    (height, width), placement = _geometry(plan, position, chances.shape[:2])
-    matrix, flags = between_centres(placement), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    mask, best = np.zeros((height, width), np.uint16), np.full((height, width), -1, np.float32)
-    # A class that wins no pixel here could win next to none there.
-    for index in np.unique(chances.argmax(-1)).tolist():
-        plane = cv2.warpAffine(chances[..., index].copy(), matrix, (width, height), None, flags, cv2.BORDER_REPLICATE)
-        mask[plane > best], best = index, np.maximum(plane, best)
-    columns, rows = np.arange(width)[None] + 0.5, np.arange(height)[:, None] + 0.5
-    for (across, down, shift), size in zip(placement[:2], chances.shape[1::-1], strict=True):
-        place = across * columns + down * rows + shift
-        mask[(place < 0) | (place > size)] = task.options.ignore_class or 0
-    return mask.astype(np.uint8) if max(len(task.target.classes) - 1, task.options.ignore_class or 0) < 256 else mask
 
 
 def _geometry(plan: Plan, position: int, size: tuple[int, ...]) -> tuple[tuple[int, int], np.ndarray]:
@@ -103,7 +103,7 @@ class _MaskFiles:
         notes = PngImagePlugin.PngInfo()
         notes.add_text(*_MARK)
         for position, chances in zip(positions.tolist(), outputs[self._task.field], strict=True):
-            picture = Image.fromarray(full_size_mask(self._plan, self._task, position, chances))
+            picture = Image.fromarray(Masks().array(self._plan, self._task, position, chances))
             if picture.mode == "L":
                 picture.putpalette(class_colors(256).tobytes())
             file = self._files[position]

@@ -112,4 +112,4 @@ def test_a_trained_forecast_and_its_new_data(project):
     # As an earlier release wrote it.
     training_profile = json.loads((project.root / "run/familiar.json").read_text())
     project.write("run/familiar.json", json.dumps({"fields": training_profile["fields"]}))
-    assert run.predict(weeks)["prediction"].notna().sum() == 6
+    assert pipeline_cli.load_run("run").predict(weeks)["prediction"].notna().sum() == 6
