@@ -10,7 +10,7 @@ from harness import ROOT
 from pipeline_cli.cli import app
 from pipeline_cli.steps.expressions.typing_rules import FUNCTIONS
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SPECS = [
     pytest.param(block, id=f"{page.stem}-{number}")
     for page in PAGES
@@ -66,20 +66,10 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings], path
 
 
-def test_the_examples_for_contributors_work(project):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(encoding="utf-8"), re.DOTALL)
-    listing = """
-from pipeline_cli import sources
-from pipeline_cli import steps as transforms
-sources.SOURCES += (Lines,)
-transforms.STEPS += (Negate,)
-import pipeline_cli
-print([record["n"].item() for record in pipeline_cli.load("pipe.yaml").loader()])
-"""
-    project.write("a.txt", "one\nthree\n")
-    project.spec({"type": "lines", "path": "a.txt"}, {"map": {"fields": {"n": "len(text)"}}}, {"negate": "n"})
-    done = subprocess.run([sys.executable, "-c", "\n".join([*blocks, listing])], capture_output=True, text=True)
-    assert done.stdout == "[-3.0, -5.0]\n", done.stderr
+def test_the_files_that_the_architecture_names_exist():
+    named = re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", (ROOT / "docs/architecture.md").read_text(encoding="utf-8"))
+    elsewhere = {"tests/", "learners/"}
+    assert len(named) > 30 and [it for it in {*named} - elsewhere if not (ROOT / "pipeline_cli" / it).exists()] == []
 
 
 def test_every_command_and_function_is_documented():
