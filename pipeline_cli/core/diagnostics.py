@@ -8,8 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from pipeline_cli.core.edits import Edit
-from pipeline_cli.core.edits import KeyPath as KeyPath
+from pipeline_cli.core.edits import Edit, KeyPath
 from pipeline_cli.core.redaction import redacted
 from pipeline_cli.core.safe_text import printable
 
