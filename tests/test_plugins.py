@@ -88,6 +88,8 @@ def test_a_step_is_listed_and_checked_and_a_run_names_its_plugin(project, site):
     [
         ("import not_there", "ModuleNotFoundError: No module named 'not_there'"),
         ("from pipeline_cli.extend import Step\nclass B(Step):\n    name = 'batch'\nSTEPS = [B]", "'batch' is already"),
+        ("from pipeline_cli.extend import Step\nclass B(Step): ...\nSTEPS = [B]", "B has no name"),
+        ("from pipeline_cli.extend import ArrayStep as A\nSTEPS = [A]", "ArrayStep lacks the method apply"),
     ],
 )
 def test_a_broken_plugin_is_named_and_stops_only_its_own_specs(project, site, code, cause):
@@ -109,3 +111,6 @@ def test_the_guide_names_all_of_the_api_and_its_examples_work(project, site):
     found = elements(site)
     assert [it["name"] for it in found] == ["tea", "milk"] and found == elements(site)
     assert 0 < abs(found[0]["amount"] - 4) <= 0.5 and 0 < abs(found[1]["amount"] + 5) <= 0.5
+    project.write("a.xyz", "1 2.5 3")
+    project.spec({"type": "files", "path": "a.xyz"}, {"decode": {"format": "point", "into": "position"}})
+    assert elements(site)[0]["position"] == [1, 2.5, 3]

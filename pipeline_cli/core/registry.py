@@ -14,6 +14,7 @@ from __future__ import annotations
 import functools
 import importlib
 import importlib.util
+import inspect
 import pkgutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -85,7 +86,7 @@ class ExtensionPoint(Generic[Item]):
         found: dict[Any, Item] = {}
         for plugin in plugins():
             try:
-                added = {self._name_of(item): item for item in self._list_of(plugin)}
+                added = {self._checked_name(item): item for item in self._list_of(plugin)}
                 if taken := added.keys() & found.keys():
                     raise ValueError(f"'{taken.pop()}' is already among the {self._name}")
                 found |= added
@@ -107,4 +108,16 @@ class ExtensionPoint(Generic[Item]):
         submodule = f"{plugin.module}.{self._name}"
         if not hasattr(module, list_name) and hasattr(module, "__path__") and importlib.util.find_spec(submodule):
             module = importlib.import_module(submodule)
-        return list(getattr(module, list_name, ()))
+        items = getattr(module, list_name, ())
+        if not isinstance(items, list | tuple):
+            raise TypeError(f"{list_name} should be a list")
+        return list(items)
+
+    def _checked_name(self, item: Item) -> object:
+        title = getattr(item, "__name__", repr(item))
+        if inspect.isabstract(item):
+            raise TypeError(f"{title} lacks the method {', '.join(sorted(item.__abstractmethods__))}")  # type: ignore[attr-defined]
+        try:
+            return self._name_of(item)
+        except (AttributeError, LookupError):
+            raise TypeError(f"{title} has no name: give a source `type: Literal[...]`, and all else `name`") from None
