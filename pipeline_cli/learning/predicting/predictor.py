@@ -49,7 +49,10 @@ class CheckedInput:
 
 
 class Predictor:
-    """A run's fitted steps, its model and its tasks. It is built once, and then serves any number of inputs."""
+    """A run's fitted steps, its model and its tasks. It is built once, and then serves any number of inputs.
+
+    `supervision` names the features and the targets, and has the steps that training added to prepare them.
+    """
 
     def __init__(self, folder: RunFolder, overrides: Sequence[str] = (), *, trust_code: bool = False) -> None:
         """Raises PipeError for a run whose code is not this user's, unless it is to be trusted."""
@@ -65,6 +68,7 @@ class Predictor:
 
     def read(self, given: PredictionInput) -> CheckedInput:
         """Reads records to predict, and warns of drift. Raises PipeError."""
+        # The first reading lets a field of whole numbers have gaps and fractions, which most steps can take.
         for strict in (False, True):
             table, kept = read_input(self.run, given, self._fields_to_predict, labelled=False, strict=strict)
             self.check_table(table, given.paths[0])
@@ -72,7 +76,7 @@ class Predictor:
                 plan = self.prediction_plan(engine := self.engine(table))
                 break
             except PipeError:
-                # A step needs whole numbers where the input has gaps. Reading it strictly names them, or skips them.
+                # Some step cannot, so the second reading makes bad records of them.
                 if strict:
                     raise
         self.check_plan(engine, plan)
@@ -115,7 +119,7 @@ class Predictor:
     def prediction_plan(self, engine: Engine) -> Plan:
         """Without steps that drop, repeat or reorder records, and without work that only the target needs."""
         own, features = engine.planner.steps, self.supervision.features
-        # A filter decides which rows are neighbours, so it stays if a later step looks those up.
+        # A filter stays if a later step looks up the rows around each one, as a window of the last 7 days does.
         last_lookup = max((number for number, listed in enumerate(own) if listed.step.neighbourhood), default=0)
         steps = [
             listed
@@ -159,7 +163,7 @@ class Predictor:
             ErrorLimit.announce(fault)
 
     def check_plan(self, engine: Engine, plan: Plan) -> None:
-        """Applies the checks and the rules that kinds of data have for new input."""
+        """Lets each kind of data check new input, through the `RunPart` that it has registered, and its rules."""
         for part in registered_parts:
             part.check_input(self.run.profile, self.spec.document, plan)
         for found in check_rules(RuleContext(engine.planner, only_plan=plan), "new data"):
@@ -175,5 +179,5 @@ class Predictor:
 
 
 def _has_nan(outputs: Mapping[str, np.ndarray]) -> np.ndarray:
-    """For each record."""
+    """For each record, whether any of its outputs is NaN."""
     return np.any([np.isnan(values).reshape(len(values), -1).any(1) for values in outputs.values()], 0)
