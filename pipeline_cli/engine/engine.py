@@ -85,10 +85,13 @@ class Engine:
             with self._placing_errors(node.step, node.number):
                 node.step.prepare()
         plan = passes.optimize(plan, for_model=for_model) if optimize else plan
-        if not plan.on_service:
-            return Program(plan, store, self.log, codes=_codes(plan) if coding else None)
-        connect = next(iter(registered_remotes))
-        return Program(plan, store, self.log, connect(plan, store, str(runtime.service), runtime.service_timeout))
+        remote = None
+        if plan.on_service:
+            remote = next(iter(registered_remotes))(plan, store, str(runtime.service), runtime.service_timeout)
+        try:
+            return Program(plan, store, self.log, remote, _codes(plan) if coding and not remote else None)
+        except SpecError as error:
+            raise self.planner.spec.refusal(error) from None
 
     def first(self, plan: Plan, count: int, *, optimize: bool) -> list[Record]:
         """The first elements. So few are not worth storing."""

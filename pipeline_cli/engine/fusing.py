@@ -15,6 +15,7 @@ from pipeline_cli.core import buffers
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.threads import Stopped
 from pipeline_cli.engine.bad_records import RecordFailure
+from pipeline_cli.engine.plugin_kernels import kernel_of
 from pipeline_cli.engine.work import Op, Work, allocate_new, chained
 from pipeline_cli.io.tables.columns import Column, Dense
 from pipeline_cli.io.tables.tensors import parse
@@ -101,7 +102,7 @@ def fused(nodes: Sequence[Node], seed: int, later: Sequence[Node] = ()) -> Op:
 
 def _runs(nodes: Sequence[Node], seed: int) -> Iterator[list[tuple[Node, Any]]]:
     """The nodes with their kernels. Neighbouring record kernels form one run, and a block kernel is its own."""
-    kernels = [(node, node.step.kernel(node, seed)) for node in nodes]
+    kernels = [(node, kernel_of(node, seed)) for node in nodes]
     groups = itertools.groupby(kernels, lambda pair: (isinstance(pair[1], RecordKernel), is_recordwise(pair[0])))
     for (is_by_record, _), group in groups:
         if is_by_record:

@@ -1,4 +1,9 @@
-"""A stage is the part of a program that runs in parallel."""
+"""A stage is the part of a program that runs in parallel.
+
+A program is a plan that is ready to run. Records pass through it in blocks: dicts of arrays, with a row for each
+element. Each record has a key, an integer whose high bits hold its epoch, and whose low bits its position in the
+source. An op is a function from a block to a block, made of the kernels of neighbouring steps.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +40,7 @@ from pipeline_cli.steps.kernels import RecordError
 # Long enough to outweigh a part's own cost, and short enough for threads to share one batch.
 _PART_SECONDS = 0.06
 _FIRST_PART_RECORDS = 4  # few, so that slow steps give a result, and are timed, soon
-_PARTS_PER_THREAD = 3  # under way at once, so that no thread waits for the reader
+_PARTS_PER_THREAD = 3  # under way at once, so that no thread waits for the consumer
 
 
 class _Stacks(Protocol):
@@ -55,7 +60,7 @@ class Stacking:
 
 
 class Stage:
-    """Calls one op on threads, a little ahead of the reader, and gives the results in order.
+    """Calls one op on threads, a little ahead of the consumer, and gives the results in order.
 
     It cuts the incoming blocks into jobs, and a job that is a large batch into parts, one for each call. It times the
     calls, and sizes later parts by that. Bad records are reported in the order of the records, whichever thread met
@@ -87,7 +92,7 @@ class Stage:
             if job.results or patience is None:
                 empty_since = None
                 continue
-            # Repeating what is dropped whole would never give anything.
+            # If the steps drop every record of several epochs in a row, an endless stream would never give any.
             epochs = job.keys >> EPOCH_SHIFT
             empty_since = epochs.max() if empty_since is None else empty_since
             if epochs.min() > empty_since + patience:
@@ -102,7 +107,7 @@ class Stage:
                 job = _Job(self, block, threads)
                 pending.append(job)
                 parts, records, added = parts + job.parts, records + job.records, added + 1
-                # A finished job does not wait for the queue to fill, but lets it grow by one each turn.
+                # A finished job is given at once, but only after two more have started, so the queue still fills.
                 while pending and (
                     not threads.count
                     or (added > 1 and pending[0].done.is_set())

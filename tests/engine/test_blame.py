@@ -1,10 +1,11 @@
 """A failure names the record that caused it, whatever other records have failed meanwhile."""
 
 import os
+import subprocess
 
 import pytest
 import tensorflow as tf
-from harness import PHOTOS
+from harness import CSV, PHOTOS, PIPE
 
 from pipeline_cli import PipeError
 from pipeline_cli.adapters.tensorflow.failures import explaining, remember
@@ -34,3 +35,40 @@ def test_an_earlier_error_is_not_taken_for_the_cause(text, code, file):
     with pytest.raises(PipeError) as raised, explaining():
         raise tf.errors.UnknownError(None, None, text)
     assert [(it.code, it.file) for it in raised.value.diagnostics] == [(code, file)]
+
+
+PLUGIN = """from pipeline_cli.steps.array_step import ArrayStep
+from pipeline_cli.steps.kernels import BlockKernel
+class ByRecord(ArrayStep):
+    name = "by_record"
+    def apply(self, value):
+        return {1: 1}[int(value)]
+class ByBlock(ByRecord):
+    name = "by_block"
+    def kernel(self, node, seed):
+        return BlockKernel(lambda block, _: {"x": block["x"] if block["x"].max() < 2 else [][0]})
+class Bare(ByRecord):
+    name = "bare"
+    def kernel(self, node, seed):
+        return lambda block: block
+STEPS = [ByRecord, ByBlock, Bare]
+"""
+
+
+@pytest.mark.parametrize(
+    ("step", "said"),
+    [
+        ("by_record", ["t.csv:3", "'by_record' failed: KeyError: 2 (site/buggy.py, line 6)"]),
+        ("by_block", ["t.csv:3", "IndexError: list index out of range (site/buggy.py, line 10)"]),
+        ("bare", ["pipe.yaml:", "should return a RecordKernel or a BlockKernel, but returned a function"]),
+    ],
+)
+def test_a_bug_in_a_plugins_kernel_is_named(project, monkeypatch, step, said):
+    project.write("site/buggy-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: buggy\nVersion: 1\n")
+    project.write("site/buggy-1.dist-info/entry_points.txt", "[pipeline_cli.plugins]\nbuggy = buggy\n")
+    monkeypatch.setenv("PYTHONPATH", str(project.write("site/buggy.py", PLUGIN).parent), os.pathsep)
+    project.write("t.csv", "x\n1\n2\n")
+    project.spec(CSV, {step: "x"})
+    done = subprocess.run([*PIPE, "inspect"], capture_output=True, text=True, timeout=120)
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert all(part in done.stderr for part in said), done.stderr
