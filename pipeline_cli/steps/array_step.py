@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -26,7 +27,7 @@ class ArrayStep(FieldsStep):
 
     @abstractmethod
     def apply(self, value: np.ndarray) -> np.ndarray:
-        """The new value of one field in one record. It must leave `value` as it is."""
+        """The new value of one field in one record. `value` is read-only, since a cache may share it."""
 
     def field_after(self, field: Field) -> Field:
         """The type and shape that `apply` gives: by default those that it was given. Raises SpecError to refuse one."""
@@ -40,7 +41,12 @@ class ArrayStep(FieldsStep):
         if not self.fields and all(field.dtype for field in flow.schema.fields.values()):
             hint = "Put `decode` before it, or give `fields`."
             raise SpecError("missing-key", f"'{self.name}' has no field to work on", hint)
-        return flow.writing({name: self.field_after(it) if it.dtype else it for name, it in self.named_fields(flow)})
+        return flow.writing({name: self._declared(it) if it.dtype else it for name, it in self.named_fields(flow)})
+
+    def _declared(self, field: Field) -> Field:
+        after = self.field_after(field)
+        # NumPy's own types, such as np.float32, stand for their names.
+        return after if isinstance(after.dtype, str) else replace(after, dtype=np.dtype(after.dtype).name)
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         return map_traits(self.fields, self.fields)
@@ -50,10 +56,12 @@ class ArrayStep(FieldsStep):
 
         def run(number: int, record: Record, places: Record) -> None:
             for name, field in written.items():
-                result = self.apply(np.asarray(record[name], given[name].array_type))
+                value = np.asarray(record[name], given[name].array_type).view()
+                value.flags.writeable = False
+                result = self.apply(value)
                 if (field.is_integer or field.dtype == "bool") and (found := np.asarray(result).dtype).kind == "f":
                     raise ValueError(f"'{name}' is {found}, not {field.dtype}: declare that in field_after")
-                array = conformed(name, result, field)
+                array = np.require(conformed(name, result, field), requirements="W")
                 record[name] = array if array.ndim else array[()]
 
         return RecordKernel(lambda keys: run)

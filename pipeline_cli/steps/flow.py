@@ -23,9 +23,13 @@ class Flow:
     The source's columns are the index, in which each record has a position. As long as steps can be worked out on
     the index, the flow knows which records pass and what they hold. That keeps counts exact and lets steps be fitted
     with no record read. Each method gives the flow after some change, and leaves this one as it is.
+
+    A field may follow others, its leaders, as a mask is cropped with its image. See `Kind` for that, for rasters
+    (large grids, such as images) and for `blank` (the value that stands for nothing).
     """
 
     schema: Schema
+    # Its `size` is None if the stream is endless.
     count: Count
     # The leading dimensions that batching has added to every field, and their sizes when full.
     batch: Shape = ()
@@ -114,6 +118,7 @@ class Flow:
         return replace(self, count=Count(len(positions), self.count.exact), positions=positions)
 
     def sliced(self, part: slice) -> Flow:
+        """With only this slice of the elements, of which there may be no end."""
         size, lengths = self.count.size, self.batch_lengths
         if size is None:
             if lengths is not None and part.stop is not None:
@@ -131,7 +136,10 @@ class Flow:
 
 
 def _with_kind_kept(old: Field | None, new: Field) -> Field:
-    """Plain values that replace a field keep its kind, if the kind allows it. So a recoded follower still follows."""
+    """Plain values that replace a field keep its kind, if the kind allows it.
+
+    So a mask whose classes are renumbered is still a mask, and is still cropped with its image.
+    """
     if old and new.kind == VALUE and old.kind.survives(new.dtype, new.shape or ()):
         return replace(new, kind=old.kind)
     return new

@@ -1,9 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from pipeline_cli import PipeError
 from pipeline_cli.compiler.plan.sequence import ListedStep
 from pipeline_cli.core.fields import Field
+from pipeline_cli.core.registry import Plugin
+from pipeline_cli.steps import plugin_errors
 from pipeline_cli.steps.array_step import ArrayStep
 
 
@@ -21,7 +25,7 @@ class Brightness(ArrayStep):
         return value.mean()
 
     def field_after(self, field):
-        return Field("float32")
+        return Field(np.float32)
 
 
 def images(pipeline, *steps):
@@ -64,3 +68,31 @@ def test_floats_are_never_cut_to_integers_in_silence(project):
 
     with pytest.raises(PipeError, match="'image' is float64, not uint8: declare that in field_after"):
         images(project.load(project.photos(), "decode"), Shrink())
+
+
+def test_the_given_array_cannot_be_changed(project):
+    class Double(Invert):
+        def apply(self, value):
+            value *= 2
+            return value
+
+    with pytest.raises(PipeError, match="read-only"):
+        images(project.load(project.photos(), "decode"), Double())
+
+
+class Broken(Invert):
+    def field_after(self, field):
+        return Field("uint8", (field.shape[7],))
+
+    def kernel(self, node, seed):
+        raise KeyError("weights")
+
+
+def test_an_exception_in_a_plugin_is_an_error_that_names_it(project, monkeypatch):
+    monkeypatch.setattr(plugin_errors, "plugin_of", lambda step: Plugin("extra", "pipe-extra"))
+    planner = project.load(project.photos(), "decode")._engine.planner
+    node = planner.plan("train", [*planner.steps, ListedStep(Broken(), "invert", 0)]).nodes[0]
+    (error,) = planner.errors
+    assert error.message.startswith("'invert' of the plugin pipe-extra failed: IndexError") and error.line
+    with pytest.raises(PipeError, match="pipe-extra failed: KeyError: 'weights'"):
+        plugin_errors.kernel_of(replace(node, step=Broken()), 0)

@@ -1,5 +1,7 @@
 """The planner, which builds each split's plan from a spec and the index of its source.
 
+The index is the source's table of columns, such as paths and labels, which can be had without opening any record.
+
 It goes through the steps in order, and asks each what the stream will be after it. No record is read. A step that
 can only be fitted by running is left `pending` in the plan: the engine runs it, calls `Planner.learn`, and asks for
 the plan again.
@@ -31,6 +33,7 @@ from pipeline_cli.steps.base import Node, Scope, Step
 from pipeline_cli.steps.computed.filter import LeaveOutUnreadable
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.kernels import RecordError
+from pipeline_cli.steps.plugin_errors import plugin_errors
 
 
 def step_keys(step: Step, number: int | None) -> KeyPath:
@@ -97,6 +100,7 @@ class Planner:
 
     @functools.cached_property
     def _has_followers(self) -> bool:
+        """Whether some field must move when another is cropped or turned, as a mask must with its image."""
         in_source = any(field.kind.follows_geometry for field in self.schema.fields.values())
         return in_source or any(listed.step.adds_follower for listed in self.steps)
 
@@ -119,7 +123,7 @@ class Planner:
 
     def _arranged(self, steps: Sequence[ListedStep], split: str) -> list[ListedStep]:
         steps = with_shuffles_before_repeats(steps, split)
-        # A merged pair changes one field alone, and would leave behind those that follow its geometry.
+        # Two steps that run as one, such as a fast decode and its crop, would not crop those fields too.
         return steps if self._has_followers else with_pairs_merged(steps, split)
 
 
@@ -173,30 +177,37 @@ class _PlanBuilder:
         return self._plan
 
     def _add_step(self, listed: ListedStep) -> None:
-        listed = replace(listed, step=listed.step.within(self._scope))
-        planner, step, flow = self._planner, listed.step, self._plan.result
+        planner, step = self._planner, listed.step
         try:
-            learned = self._learned(listed)
-            for insertion in registered_insertions:
-                for inserted in insertion(planner, self._plan, listed):
-                    self._add_step(inserted)
-            flow = self._plan.result
-            if step.applies_to(self._scope.split):
-                settled, scope = step.settled(flow), replace(self._scope, learned=learned)
-                if first := settled.preceded_by(flow, scope):
-                    self._add_node(ListedStep(first, f"{listed.id}:{first.name}", listed.number), self._scope)
-                self._add_node(replace(listed, step=settled), scope)
-            self._plan = replace(self._plan, result=step.declare(self._plan.result))
+            with plugin_errors(step):
+                # The step learns of `train` first, since that may decide what it has to fit.
+                self._add_nodes_of(replace(listed, step=step.within(self._scope)))
             return
         except SpecError as error:
             planner.errors[planner.spec.locate(error.under(*step_keys(step, listed.number)))] = None
         except RecordError as bad:
             planner.errors[planner.table.fault(bad.key or 0, str(bad.code), bad.message, bad.hint)] = None
-        self._plan = replace(self._plan, result=_after_error(flow, step))
+        self._plan = replace(self._plan, result=_after_error(self._plan.result, step))
+
+    def _add_nodes_of(self, listed: ListedStep) -> None:
+        step, learned = listed.step, self._learned(listed)
+        for insertion in registered_insertions:
+            for inserted in insertion(self._planner, self._plan, listed):
+                self._add_step(inserted)
+        if step.applies_to(self._scope.split):
+            # Defaults that depend on the input, such as the fields to work on, are filled in here.
+            flow = self._plan.result
+            settled, scope = step.settled(flow), replace(self._scope, learned=learned)
+            if first := settled.preceded_by(flow, scope):
+                self._add_node(ListedStep(first, f"{listed.id}:{first.name}", listed.number), self._scope)
+            self._add_node(replace(listed, step=settled), scope)
+        # What a step says of its fields, such as that one is a mask, holds also in splits that it skips.
+        self._plan = replace(self._plan, result=step.declare(self._plan.result))
 
     def _learned(self, listed: ListedStep) -> Any:
         """The step's fitted values. If only running can find them, the step is marked as pending."""
         step, planner, split, flow = listed.step, self._planner, self._scope.split, self._plan.result
+        # "values" are fitted once, on train. A "trace" runs a user's function on each split's own types and shapes.
         what = step.learns()
         key = f"{listed.id}@{split}" if what == "trace" else listed.id
         if not what or key in planner.learned:
@@ -225,6 +236,7 @@ class _PlanBuilder:
                 self._plan = replace(self._plan, left_out=(*self._plan.left_out, *bad.items()))
                 flow = self._plan.result
         after = step.infer(flow, scope)
+        # For a filter that the index can answer, `keep` says which records pass, and so keeps the count exact.
         node = Node(step, listed.id, listed.number, scope, flow, after, step.traits(flow, scope), step.keep(flow))
         self._plan = replace(self._plan, nodes=(*self._plan.nodes, node), result=after)
 
