@@ -15,7 +15,7 @@ from pydantic import BeforeValidator, PlainValidator
 
 from pipeline_cli.core.accents import as_on_disk
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError, SpecError, shown_path
-from pipeline_cli.core.fields import Field, Schema
+from pipeline_cli.core.fields import UNBOUNDED, Field, Schema
 from pipeline_cli.core.kinds import CONSTANT
 from pipeline_cli.core.markers import PathOption
 from pipeline_cli.core.options import (
@@ -96,7 +96,7 @@ class Source(Options):
     type: str
     constants: dict[str, Scalar] = option("Fields with the same value in every record.", {})
 
-    # Suffixes that say by themselves that a file is of this source. Unlike `.csv`, `.txt` or `.tar` would not.
+    # Suffixes that alone show a file to be of this source, as `.csv` does. `.txt` and `.tar` could hold anything.
     claimed_suffixes: ClassVar[tuple[str, ...]] = ()
     # Whether each record is one file, so that the new data for a run may be just files.
     lists_files: ClassVar[bool] = False
@@ -123,7 +123,7 @@ class Source(Options):
         return Schema(open=True)
 
     def left_out(self) -> list[str]:
-        """The files that lie in the source's folders but are not read, clutter excepted."""
+        """The files that lie in the source's folders but are not read, other than system files such as .DS_Store."""
         return []
 
     def roots(self) -> list[str]:
@@ -143,7 +143,7 @@ class Source(Options):
         return None
 
     def without_partners(self, files: list[str]) -> list[str]:
-        """The files, less those that only go with another one."""
+        """The files, less those that are a field of another's record, as `a.json` may be beside `a.npy`."""
         return files
 
     def for_new_data(self, paths: list[str]) -> Source | None:
@@ -263,6 +263,7 @@ class FileSource(Source):
         return tuple(split for split in SPLITS if split in self.path)
 
     def read_table(self, context: ReadContext) -> Table:
+        # A file that fails may be a "stand-in", such as a sign-in page saved as data.csv. Its error then says so.
         try:
             table = self._read_splits(context)
         except Unreachable:
@@ -285,14 +286,34 @@ class FileSource(Source):
         listed = [file for files in found.values() for file in files]
         if not own_splits:
             self.refuse_pooled_splits(listed, context)
+        # A stamp is a file's size and times, by which a change to it is noticed.
         stamps = current_stamps(listed) if self.reads_content else {}
         table, sizes = self.read_files(listed, context)
-        table = replace(table, lost=_lost_records(table.faults, listed, sizes), stamps=stamps)
+        table = replace(table, lost=self._lost_records(table.faults, listed, sizes), stamps=stamps)
         if not (self.named_splits() or own_splits):
             return table
         bounds = np.cumsum([0, *sizes])[np.cumsum([0, *map(len, found.values())])]
         splits = {split: np.arange(bounds[number], bounds[number + 1]) for number, split in enumerate(found)}
         return replace(table, splits=splits, remarks=[*table.remarks, *_shared_files(found)])
+
+    def _lost_records(self, faults: Sequence[Diagnostic], files: Sequence[str], sizes: Sequence[int]) -> int:
+        """An estimate of the records that follow the faults which ended files. UNBOUNDED if nothing tells."""
+        ended = {fault.file: fault for fault in faults if fault.ends_file}
+        if ended.keys().isdisjoint(files):
+            return 0
+        is_whole = np.array([file not in ended for file in files])
+        if not np.dot(sizes, is_whole):
+            shares = [(size, self.share_before(ended[file])) for file, size in zip(files, sizes, strict=True) if size]
+            return sum(round(size / share) - size if share else UNBOUNDED for size, share in shares)
+        lengths = np.array(list(map(size_of, files)))
+        records_per_byte = np.dot(sizes, is_whole) / max(np.dot(lengths, is_whole), 1)
+        # The fault itself counts for one.
+        unread = np.maximum(lengths * records_per_byte - sizes - 1, 0)
+        return int(unread @ ~is_whole)
+
+    def share_before(self, fault: Diagnostic) -> float | None:
+        """How much of its file was read when a fault ended the reading, from 0 to 1. None if that is not known."""
+        return None
 
     def store_key(self, files: list[str], *more: object) -> str:
         """The key of its table in the store. It changes with the options, the files, and a plugin's code."""
@@ -333,7 +354,7 @@ class FileSource(Source):
 def check_fault_count(
     count: int, rows: int, context: ReadContext, faults: Iterable[Diagnostic], file: str | None = None
 ) -> None:
-    """Raises PipeError with the first of so many faults that reading on is of no use."""
+    """Stops the reading once there are too many bad records, by raising PipeError with the first few."""
     if count > (max(rows, _FAULTS_WORTH_HOLDING) if context.tolerant else _FAULTS_WORTH_SHOWING):
         first = list(itertools.islice(faults, 5))
         message = "there are more bad records, which are not shown"
@@ -365,19 +386,6 @@ def _ending_at_failure(chunks: Iterator[Chunk], number: int, file: str) -> Itera
         yield Chunk.of_diagnostics(number, *(replace(fault, ends_file=True) for fault in error.diagnostics))
     except FILE_ERRORS as error:
         yield Chunk.of_diagnostics(number, unreadable(file, error))
-
-
-def _lost_records(faults: Sequence[Diagnostic], files: Sequence[str], sizes: Sequence[int]) -> int:
-    """An estimate of the records that follow the faults which ended files, by the records per byte of the others."""
-    ended = {fault.file for fault in faults if fault.ends_file}
-    if ended.isdisjoint(files):
-        return 0
-    lengths = np.array(list(map(size_of, files)))
-    is_whole = np.array([file not in ended for file in files])
-    records_per_byte = np.dot(sizes, is_whole) / max(np.dot(lengths, is_whole), 1)
-    # The fault itself counts for one.
-    unread = np.maximum(lengths * records_per_byte - sizes - 1, 0)
-    return int(unread @ ~is_whole)
 
 
 def _shared_files(found: Mapping[str, list[str]]) -> Iterator[Diagnostic]:

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError, SpecError, refusal
+from pipeline_cli.core.wording import quoted
 from pipeline_cli.io.locations.compression import open_text
 from pipeline_cli.io.locations.failures import FILE_ERRORS
 from pipeline_cli.io.tables.assembly import Chunk
 from pipeline_cli.sources.json.base import JsonSource
 from pipeline_cli.sources.json.records import JsonTabulator, Record, flat
 from pipeline_cli.sources.reading.table_source import UNDECODED, undecodable
+from pipeline_cli.steps.computed.user_code import describe_failure
 from pipeline_cli.steps.kernels import RecordError
 
 # How many records are held as Python objects before they are written to the store as columns.
@@ -67,7 +69,13 @@ class RecordSource(JsonSource):
     def _checked_records(self, file: str) -> Iterator[tuple[int, Record | Diagnostic]]:
         line = None
         try:
-            for line, record in self.read_records(file):
+            for item in self.read_records(file):
+                match item:
+                    case (int() | np.integer() as number, Mapping() | RecordError() as record):
+                        line = int(number)
+                    case _:
+                        message = f"the source '{self.type}' should yield (line, record), but gave {quoted(item)}"
+                        raise SpecError("invalid-value", message, at=("type",))
                 if isinstance(record, RecordError):
                     yield line, Diagnostic(record.code or "bad-row", record.message, file, line, hint=record.hint)
                 else:
@@ -78,7 +86,7 @@ class RecordSource(JsonSource):
             raise refusal(error.code or "bad-file", error.message, file, hint=error.hint) from None
         except Exception as error:
             place = f" after line {line}" if line else ""
-            message = f"the source '{self.type}' failed{place}: {type(error).__name__}: {error}"
+            message = f"the source '{self.type}' failed{place}: {describe_failure(error)}"
             raise refusal("unreadable-file", message, file) from None
 
 

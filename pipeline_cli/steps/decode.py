@@ -41,12 +41,10 @@ from pipeline_cli.steps.blocks import Block, Record, elements, sliced
 from pipeline_cli.steps.computed.imported_code import plugin_state
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.formats.base import (
-    Codec,
     FileFormat,
     FileHeader,
     Reader,
     all_formats,
-    bytes_of,
     registered_formats,
 )
 from pipeline_cli.steps.kernels import RecordError, RecordFunction, RecordKernel
@@ -117,9 +115,6 @@ class Decode(Step):
 
     def result(self, scope: Scope) -> Field:
         return self.file_format.result(scope)
-
-    def codec(self, scope: Scope) -> Codec:
-        return self.file_format.codec(scope)
 
     def fingerprint(self) -> object:
         format = self.file_format
@@ -241,8 +236,7 @@ class Decode(Step):
         raise SpecError("unreadable-file", message, "`pipe audit` says what is wrong with each.")
 
     def kernel(self, node: Node, seed: int) -> RecordKernel:
-        read = self.file_format.partial_reader(node.scope) or _whole_file_reader(self.codec(node.scope))
-        run = self._record_function(node, read)
+        run = self._record_function(node, self.file_format.reader(node.scope))
         return RecordKernel(lambda _: run, self._fetching_ahead(node))
 
     def _fetching_ahead(self, node: Node) -> Callable[[Block], None]:
@@ -326,7 +320,3 @@ def file_headers(node: Node, most: int | None = _HEADERS_SAMPLED) -> dict[int, F
 def path_of(root: str | None, value: bytes) -> str:
     """The address that a value of a field names."""
     return joined(root, os.fsdecode(value))
-
-
-def _whole_file_reader(codec: Codec) -> Reader:
-    return lambda source, *_: codec(bytes_of(source))

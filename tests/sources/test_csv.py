@@ -229,6 +229,12 @@ def test_names_and_markers_keep_their_spelling(project):
     assert project.json("inspect")["elements"][0] == {"x": None, "zip": "000"}
 
 
+def test_a_lone_file_counts_for_the_lines_after_its_fault(project):
+    project.write("a.csv", "a,b\n" + "1,x\n" * 50 + '2,"open\n' + "1,x\n" * 50)
+    project.spec(CSV, on_error="skip")
+    assert "49 bad records among 99" in project.refusal("count")
+
+
 def test_a_skipped_file_counts_for_all_of_its_rows(project):
     project.write("1.csv", "a,b\n" + "1,2\n" * 100)
     project.write("2.csv", "a,B\n" + "1,2\n" * 100)

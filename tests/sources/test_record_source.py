@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from pipeline_cli import PipeError
+from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.io.store.store import Store
-from pipeline_cli.sources.base import ReadContext
+from pipeline_cli.sources.base import ReadContext, registered_sources
 from pipeline_cli.sources.records import RecordSource
 from pipeline_cli.steps.kernels import RecordError
 
@@ -58,6 +59,7 @@ def test_records_are_typed_and_keep_their_lines(read):
         (b"\xff=2", 1, 2, "not text in the encoding utf-8"),
         (b"stop", 1, None, "this is no file of pairs"),
         (b"b=x", 1, None, "the source 'pairs' failed after line 1: ValueError"),
+        (b"b=x", 1, None, "test_record_source.py, line"),
     ],
 )
 def test_a_bad_record_is_a_fault_with_its_place(read, bad, length, line, cause):
@@ -75,3 +77,18 @@ def test_the_files_are_read_again_only_when_the_plugin_changes(read, project, mo
     monkeypatch.setattr("pipeline_cli.sources.base.plugin_state", lambda _: ("2.0", "code"))
     with pytest.raises(PipeError, match="changed"):
         source.read(context)
+
+
+def test_a_record_without_its_line_is_explained(read, monkeypatch):
+    monkeypatch.setattr(Pairs, "read_records", lambda self, file: [{"label": "a", "size": 1}])
+    with pytest.raises(SpecError, match=r"should yield \(line, record\)"):
+        read("a=1")
+
+
+def test_a_lone_file_that_ends_early_passes_no_share(project, monkeypatch):
+    monkeypatch.setitem(registered_sources.by_name, "pairs", Pairs)
+    project.write("a.pairs", "a=1\n" * 50 + "stop\n" + "a=1\n" * 50)
+    source = {"type": "pairs", "path": "a.pairs"}
+    with pytest.raises(PipeError, match="max_errors"):
+        project.load(source, on_error="skip")
+    assert len(project.records(source, on_error="skip", max_errors=1)) == 50

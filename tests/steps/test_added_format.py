@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 
+import pytest
 from harness import PIPE, inline
 
 PLUGIN = """
@@ -26,24 +27,39 @@ class Digits(FileFormat):
         return lambda content: np.frombuffer(content, np.uint8)[:: self.every] - ord("0")
 
 
-FORMATS = [Digits]
+class Triple(FileFormat):
+    name = "triple"
+
+    def result(self, scope):
+        return Field("float32", (3,))
+
+    def codec(self, scope):
+        return lambda content: {b"good": [1, 2, 3], b"short": [7]}[content]
+
+
+FORMATS = [Digits, Triple]
 """
 
 
-def test_a_plugin_adds_a_format_with_its_options(project):
+@pytest.fixture
+def pipe(project):
     project.write("site/digits.py", PLUGIN)
     project.write("site/digits-1.dist-info/METADATA", "Name: digits\nVersion: 1\n")
     project.write("site/digits-1.dist-info/entry_points.txt", "[pipeline_cli.plugins]\ndigits = digits\n")
     project.write("a.txt", "123456")
     paths = os.pathsep.join([str(project.root / "site"), os.environ.get("PYTHONPATH", "")])
 
-    def pipe(command, *decodes):
-        project.spec(inline(path=["a.txt"]), *({"decode": options} for options in decodes))
+    def run(command, *decodes, files=("a.txt",), **rest):
+        project.spec(inline(path=list(files)), *({"decode": options} for options in decodes), **rest)
         done = subprocess.run(
             [*PIPE, command, "--format", "json"], env={**os.environ, "PYTHONPATH": paths}, capture_output=True
         )
         return json.loads(done.stdout)
 
+    return run
+
+
+def test_a_plugin_adds_a_format_with_its_options(project, pipe):
     [element] = pipe("inspect", "digits", {"format": "digits", "every": 3, "into": "few"})["elements"]
     assert (element["data"], element["few"]) == ([1, 3, 5], [1, 4])
     [found] = pipe("validate", {"format": "raw", "every": 3})["diagnostics"]
@@ -52,3 +68,9 @@ def test_a_plugin_adds_a_format_with_its_options(project):
     project.write("site/digits.py", "import absent")
     [found] = pipe("validate", "digits")["diagnostics"]
     assert found["message"] == "unknown format 'digits'" and "The plugin digits cannot be loaded" in found["hint"]
+
+
+def test_a_wrong_value_or_a_failure_of_its_codec_is_a_bad_record(project, pipe):
+    files = [project.write(name, name).name for name in ("good", "short", "other")]
+    elements = pipe("inspect", "triple", files=files, on_error="skip", max_errors=2)["elements"]
+    assert [element["data"] for element in elements] == [[1, 2, 3]]

@@ -12,6 +12,8 @@ from pipeline_cli.core.kinds import DATE
 from pipeline_cli.core.options import Encoding, option
 from pipeline_cli.core.wording import alternatives
 from pipeline_cli.io.locations.addresses import common_folder
+from pipeline_cli.io.locations.compression import open_text
+from pipeline_cli.io.locations.failures import ignoring_bad_data
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.sources.base import FileSource, ReadContext
 from pipeline_cli.sources.finding.paths import find_files, left_out_note, listed_paths, passed_over
@@ -78,6 +80,14 @@ class TextSource(TableSource):
     """A source of tables in text files, which have an `encoding`."""
 
     encoding: Encoding = option("The text encoding.", "utf-8")
+
+    def share_before(self, fault: Diagnostic) -> float | None:
+        if fault.file and fault.line and not self.reads_archives:
+            with ignoring_bad_data(), open_text(fault.file, self.encoding) as text:
+                # In pieces, since one line may be longer than memory.
+                lines = sum(piece.count("\n") for piece in iter(lambda: text.read(2**20), ""))
+                return fault.line / max(lines, fault.line)
+        return None
 
 
 def undecodable(file: str, encoding: str, line: int, column: int | None = None) -> Diagnostic:

@@ -11,15 +11,18 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from pydantic import ValidationError
 
+from pipeline_cli.core.diagnostics import PipeError
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.options import Options, invalid
-from pipeline_cli.core.registry import ExtensionPoint
+from pipeline_cli.core.registry import ExtensionPoint, plugin_of
 from pipeline_cli.core.wording import error_text
 from pipeline_cli.io.locations.access import read_bytes
 from pipeline_cli.io.locations.addresses import file_name
 from pipeline_cli.steps.base import Scope
 from pipeline_cli.steps.blocks import Record
+from pipeline_cli.steps.computed.user_code import describe_failure
 from pipeline_cli.steps.flow import Flow
+from pipeline_cli.steps.kernels import RecordError, conformed
 
 # Turns the bytes of a file into a value. Raises ValueError with the cause.
 Codec = Callable[[bytes], np.ndarray | bytes]
@@ -105,7 +108,35 @@ class FileFormat(Options):
         """The field that it writes."""
 
     @abstractmethod
-    def codec(self, scope: Scope) -> Codec: ...
+    def codec(self, scope: Scope) -> Codec:
+        """The function that turns one file's bytes into the value that `result` describes.
+
+        It is called on several threads at once, and raises ValueError with the cause for a bad file.
+        """
+
+    def reader(self, scope: Scope, *, whole: bool = False) -> Reader:
+        """What `decode` calls for each record. With `whole` it is always the codec, which needs no record.
+
+        A plugin's value is held to `result`, and any failure of its code becomes a ValueError.
+        """
+        partial = None if whole else self.partial_reader(scope)
+        read = partial or _whole_file_reader(self.codec(scope))
+        if plugin_of(self) is None:
+            return read
+        output, field = self.output, self.result(scope)
+
+        def checked(*arguments: Any) -> Any:
+            try:
+                value = conformed(output, read(*arguments), field)
+            except (PipeError, ValueError):
+                raise
+            except RecordError as error:
+                raise ValueError(error.message) from None
+            except Exception as error:
+                raise ValueError(f"the format '{self.name}' failed: {describe_failure(error)}") from None
+            return value[()]
+
+        return checked
 
     def partial_reader(self, scope: Scope) -> Reader | None:
         """For a format that opens files itself, to read only a part of each. It then stands in for the codec."""
@@ -174,3 +205,7 @@ def bytes_of(source: str | bytes) -> bytes:
         return read_bytes(source)
     except OSError as error:
         raise ValueError(f"the file cannot be read: {error_text(error)}") from None
+
+
+def _whole_file_reader(codec: Codec) -> Reader:
+    return lambda source, *_: codec(bytes_of(source))
