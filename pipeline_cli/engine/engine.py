@@ -16,6 +16,7 @@ from pipeline_cli.engine.program import Program, registered_remotes
 from pipeline_cli.io.tables.columns import Dense, Text
 from pipeline_cli.steps.base import Scope, Step
 from pipeline_cli.steps.blocks import Block, Record, elements, length, sliced
+from pipeline_cli.steps.plugin_errors import plugin_errors
 
 
 class Engine:
@@ -62,7 +63,8 @@ class Engine:
     def _placing_errors(self, step: Step, number: int | None) -> Iterator[None]:
         """Reports a SpecError at the step's place in the spec."""
         try:
-            yield
+            with plugin_errors(step):
+                yield
         except SpecError as error:
             raise self.planner.spec.refusal(error.under(*step_keys(step, number))) from None
 

@@ -12,6 +12,7 @@ from pipeline_cli.core.registry import plugin_of
 from pipeline_cli.steps.base import Node
 from pipeline_cli.steps.computed.user_code import describe_failure
 from pipeline_cli.steps.kernels import BlockKernel, Kernel, RecordError, RecordKernel
+from pipeline_cli.steps.plugin_errors import plugin_errors
 
 
 def kernel_of(node: Node, seed: int) -> Kernel:
@@ -21,15 +22,16 @@ def kernel_of(node: Node, seed: int) -> Kernel:
         return step.kernel(node, seed)
     package = step.__module__.partition(".")[0]
     try:
-        kernel = _guarded(step.kernel, package)(node, seed)
+        with plugin_errors(step):
+            kernel = step.kernel(node, seed)
         if isinstance(kernel, BlockKernel):
             return BlockKernel(_guarded(kernel.run, package))
         if isinstance(kernel, RecordKernel):
             return RecordKernel(lambda keys: _guarded(kernel.start(keys), package), kernel.fetch_ahead)
-        cause = f"should return a RecordKernel or a BlockKernel, but returned a {type(kernel).__name__}"
-    except RecordError as error:
-        cause = f"failed: {error.message}"
-    raise SpecError("invalid-value", f"`kernel` of '{step.name}' {cause}").under(*step_keys(step, node.number))
+        wanted = f"`kernel` of '{step.name}' should return a RecordKernel or a BlockKernel"
+        raise SpecError("function-error", f"{wanted}, but returned a {type(kernel).__name__}")
+    except SpecError as error:
+        raise error.under(*step_keys(step, node.number)) from None
 
 
 def _guarded(function: Callable[..., Any], package: str) -> Callable[..., Any]:
