@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from pipeline_cli.compiler.spec.document import Document
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError, notices
+from pipeline_cli.core.fields import UNBOUNDED
 from pipeline_cli.core.wording import counted
 from pipeline_cli.io.tables.table import Table
 
@@ -36,6 +37,9 @@ class ErrorLimit:
                 f"that `max_errors: {self.document.max_errors}` allows"
             )
             hint = "`pipe audit` lists them all. Mend them, or raise `max_errors`."
+            if records >= UNBOUNDED:
+                message = "a file cannot be read to its end, and nothing tells what share of the records is lost"
+                hint = "Mend it, or give `max_errors` a count, such as 1, to go on with what was read."
             raise PipeError(example, Diagnostic("too-many-errors", message, hint=hint))
 
     @staticmethod
