@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from pipeline_cli.core.diagnostics import PipeError, SpecError, refusal
+from pipeline_cli.core.diagnostics import PipeError, SpecError
 from pipeline_cli.core.registry import plugin_of
-from pipeline_cli.steps.base import Node, Step
+from pipeline_cli.steps.base import Step
 from pipeline_cli.steps.computed.user_code import describe_failure
-from pipeline_cli.steps.kernels import Kernel, RecordError
+from pipeline_cli.steps.kernels import RecordError
 
 
 @contextlib.contextmanager
@@ -24,12 +24,3 @@ def plugin_errors(step: Step) -> Iterator[None]:
             raise
         message = f"'{step.name}' of the plugin {plugin.distribution} failed: {describe_failure(error)}"
         raise SpecError("function-error", message) from None
-
-
-def kernel_of(node: Node, seed: int) -> Kernel:
-    """Raises PipeError, since kernels are built where the spec's lines are no longer known."""
-    try:
-        with plugin_errors(node.step):
-            return node.step.kernel(node, seed)
-    except SpecError as error:
-        raise refusal(error.code, error.message, hint=error.hint) from None

@@ -5,8 +5,10 @@ import pytest
 
 from pipeline_cli import PipeError
 from pipeline_cli.compiler.plan.sequence import ListedStep
+from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.registry import Plugin
+from pipeline_cli.engine import plugin_kernels
 from pipeline_cli.steps import plugin_errors
 from pipeline_cli.steps.array_step import ArrayStep
 
@@ -89,10 +91,11 @@ class Broken(Invert):
 
 
 def test_an_exception_in_a_plugin_is_an_error_that_names_it(project, monkeypatch):
-    monkeypatch.setattr(plugin_errors, "plugin_of", lambda step: Plugin("extra", "pipe-extra"))
+    for module in (plugin_errors, plugin_kernels):
+        monkeypatch.setattr(module, "plugin_of", lambda step: Plugin("extra", "pipe-extra"))
     planner = project.load(project.photos(), "decode")._engine.planner
     node = planner.plan("train", [*planner.steps, ListedStep(Broken(), "invert", 0)]).nodes[0]
     (error,) = planner.errors
     assert error.message.startswith("'invert' of the plugin pipe-extra failed: IndexError") and error.line
-    with pytest.raises(PipeError, match="pipe-extra failed: KeyError: 'weights'"):
-        plugin_errors.kernel_of(replace(node, step=Broken()), 0)
+    with pytest.raises(SpecError, match="pipe-extra failed: KeyError: 'weights'"):
+        plugin_kernels.kernel_of(replace(node, step=Broken()), 0)
