@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 FRAMEWORKS := .venv/.frameworks
 
-.PHONY: run test lint wheel installs docs bench
+.PHONY: run quick test lint wheel installs docs bench
 
 run: $(READY)
 	$(BIN)/pipe run configs/shapes.yaml
@@ -12,6 +12,11 @@ run: $(READY)
 test: $(FRAMEWORKS)
 	$(BIN)/python -m compileall -q pipeline_cli
 	$(BIN)/python -m pytest -n 2 --dist worksteal
+
+# The core, and the released splits and orders. Little of it trains a model or starts a process.
+quick: $(READY)
+	$(BIN)/python -m pytest -n 2 --dist worksteal tests/compiler tests/steps tests/sources tests/tools \
+		tests/engine/test_store.py tests/engine/test_blame.py tests/test_release.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

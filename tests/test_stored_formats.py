@@ -15,6 +15,7 @@ import pytest
 from PIL import Image
 from saved_run_kit import (
     assert_keeps_its_defaults,
+    assert_predicts_as_saved,
     assert_predicts_scores_and_resumes,
     assert_resumes_to_the_unbroken_run,
 )

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pipeline_cli.io.locations.addresses import absolute
-from pipeline_cli.io.locations.remote.mirrors import mirrored
+from pipeline_cli.io.locations.mirrors import mirrored
 
 
 @contextlib.contextmanager

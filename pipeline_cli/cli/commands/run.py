@@ -19,7 +19,7 @@ from pipeline_cli.compiler.spec.loading import default_spec, load_spec
 from pipeline_cli.core.diagnostics import SpecError, notices
 from pipeline_cli.core.wording import counted, listing
 from pipeline_cli.io.atomic_writes import temporary_folder
-from pipeline_cli.io.locations.remote.mirrors import mirrored
+from pipeline_cli.io.locations.mirrors import mirrored
 
 if TYPE_CHECKING:
     from rich.progress import Progress

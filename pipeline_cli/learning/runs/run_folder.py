@@ -28,7 +28,7 @@ from pipeline_cli.engine.engine import Engine
 from pipeline_cli.io.atomic_writes import FOLDER_LOCK, is_scratch, replacing, write_text
 from pipeline_cli.io.locations.access import exists, is_file
 from pipeline_cli.io.locations.addresses import absolute
-from pipeline_cli.io.locations.remote.mirrors import Mirror, mirrored
+from pipeline_cli.io.locations.mirrors import Mirror, mirrored
 from pipeline_cli.io.scratch import clear_abandoned
 from pipeline_cli.io.store.store import Store
 from pipeline_cli.learning.learner import registered_learners

@@ -12,7 +12,7 @@ from pipeline_cli.core.diagnostics import refusal
 from pipeline_cli.io.atomic_writes import replacing
 from pipeline_cli.io.locations.access import exists
 from pipeline_cli.io.locations.addresses import absolute
-from pipeline_cli.io.locations.remote.mirrors import mirrored
+from pipeline_cli.io.locations.mirrors import mirrored
 
 
 def refuse_if_taken(address: str) -> None:

@@ -17,7 +17,7 @@ from pipeline_cli.core.fields import Field
 from pipeline_cli.core.frameworks import Tensor
 from pipeline_cli.core.kinds import BYTES
 from pipeline_cli.io.atomic_writes import replacing
-from pipeline_cli.io.locations.remote.mirrors import mirrored
+from pipeline_cli.io.locations.mirrors import mirrored
 from pipeline_cli.learning.exports import ExportedFolder
 from pipeline_cli.learning.learners.keras.exporting import keras_model
 from pipeline_cli.learning.learners.keras.exporting.delivery import refuse_if_taken
