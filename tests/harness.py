@@ -22,7 +22,6 @@ from pipeline_cli.compiler.spec.loading import to_yaml
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = Path(__file__).parent / "fixtures"
-JOBS = ("audio", "folds", "forecast", "pretrained", "segmentation", "text")
 PIPE = [sys.executable, "-m", "pipeline_cli"]
 PENGUINS = {"type": "csv", "path": str(ROOT / "sample_data/penguins/penguins.csv")}
 SHAPES = {"type": "image_folder", "path": str(ROOT / "sample_data/shapes")}

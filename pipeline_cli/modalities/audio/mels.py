@@ -51,7 +51,7 @@ class LogMel:
 
     def __call__(self, sounds: np.ndarray, allocate: Callable[..., np.ndarray] = np.empty) -> np.ndarray:
         """From [sounds, samples] to [sounds, frames, mels, 1]. A sound that is shorter than the window is padded."""
-        from pipeline_cli.modalities.image.pixels.opencv import cv2
+        from pipeline_cli.core.opencv import cv2
 
         sounds, width = sounds.astype(np.float32, copy=False), len(self._window)
         if sounds.shape[1] < width:

@@ -12,6 +12,7 @@ from PIL import Image, PngImagePlugin
 
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.core.diagnostics import refusal
+from pipeline_cli.core.opencv import cv2
 from pipeline_cli.io.atomic_writes import replacing
 from pipeline_cli.io.locations.addresses import common_folder, relative
 from pipeline_cli.io.tables.table import Table
@@ -21,7 +22,6 @@ from pipeline_cli.modalities.image.codecs.pillow import read_header
 from pipeline_cli.modalities.image.merged_decodes import DecodeRegion
 from pipeline_cli.modalities.image.pixels.boxes import between_centres, onto
 from pipeline_cli.modalities.image.pixels.colors import class_colors
-from pipeline_cli.modalities.image.pixels.opencv import cv2
 from pipeline_cli.modalities.image.steps.base import ImageStep
 from pipeline_cli.modalities.image.steps.crops import RegionStep
 from pipeline_cli.steps.decode import Decode

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline_cli.modalities.image.pixels.opencv import cv2
+from pipeline_cli.core.opencv import cv2
 
 # In pixels: the side that an image is shrunk to for its hash, and that of its thumbnail.
 _HASHED_SIDE = 32

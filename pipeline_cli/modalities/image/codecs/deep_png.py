@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from pipeline_cli.core.opencv import cv2
 from pipeline_cli.modalities.image.pixels.geometry import upright
-from pipeline_cli.modalities.image.pixels.opencv import cv2
 
 
 def decode(content: bytes, orientation: int) -> np.ndarray:

@@ -39,8 +39,8 @@ def decode(content: bytes, channels: int, shrink: int = 1) -> np.ndarray | None:
     except ValueError:
         return None
     # `validate` reads headers through this module, and must not wait for OpenCV.
+    from pipeline_cli.core.opencv import cv2
     from pipeline_cli.modalities.image.pixels.geometry import upright
-    from pipeline_cli.modalities.image.pixels.opencv import cv2
 
     if channels == 1:
         image = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)[..., None]

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from pipeline_cli.modalities.image.pixels.opencv import cv2
+from pipeline_cli.core.opencv import cv2
 
 Color = tuple[int, ...]
 _PACKING = np.array([2**16, 2**8, 1], np.int32)

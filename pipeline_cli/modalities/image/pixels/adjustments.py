@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pipeline_cli.modalities.image.pixels.opencv import cv2
+from pipeline_cli.core.opencv import cv2
 
 _LEVELS = np.arange(256, dtype=np.uint8)
 _SMOOTHING = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13

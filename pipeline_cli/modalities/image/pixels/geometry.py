@@ -7,7 +7,8 @@ import math
 import numpy as np
 
 from pipeline_cli.core import buffers
-from pipeline_cli.modalities.image.pixels.opencv import cv2, in_type, is_native, with_axes_of
+from pipeline_cli.core.opencv import cv2
+from pipeline_cli.modalities.image.pixels.opencv import in_type, is_native, with_axes_of
 
 _BORDERS = {"reflect": cv2.BORDER_REFLECT, "nearest": cv2.BORDER_REPLICATE, "constant": cv2.BORDER_CONSTANT}
 

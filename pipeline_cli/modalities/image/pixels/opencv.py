@@ -1,18 +1,13 @@
-"""OpenCV, set up for the engine, and what it takes."""
+"""Which arrays OpenCV takes as they are, and the way back from those that it gives."""
 
 from __future__ import annotations
 
 from typing import Any
 
-import cv2
 import numpy as np
 
 from pipeline_cli.core.fields import Field
 
-__all__ = ["cv2", "in_type", "is_native", "is_plain_rgb", "with_axes_of"]
-
-# The engine has a thread for each core already.
-cv2.setNumThreads(1)
 _TYPES = frozenset(map(np.dtype, ("uint8", "uint16", "int16", "float32", "float64")))
 
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pipeline_cli.modalities.image.pixels.opencv import cv2, in_type, is_native, with_axes_of
+from pipeline_cli.core.opencv import cv2
+from pipeline_cli.modalities.image.pixels.opencv import in_type, is_native, with_axes_of
 
 LUMA = (0.299, 0.587, 0.114)
 # The changes of brightness, contrast, saturation and hue, with their matrix.

@@ -11,7 +11,8 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image
 
-from pipeline_cli.modalities.image.pixels.opencv import cv2, in_type, is_native, with_axes_of
+from pipeline_cli.core.opencv import cv2
+from pipeline_cli.modalities.image.pixels.opencv import in_type, is_native, with_axes_of
 
 
 def _keys_cubic(x: np.ndarray) -> np.ndarray:

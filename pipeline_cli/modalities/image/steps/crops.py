@@ -118,7 +118,8 @@ class Resampling(RegionStep):
         return "nearest" if isinstance(field.kind, Mask) else self.method
 
     def finish(self, field: Field) -> Finish:
-        from pipeline_cli.modalities.image.pixels.opencv import cv2, is_plain_rgb
+        from pipeline_cli.core.opencv import cv2
+        from pipeline_cli.modalities.image.pixels.opencv import is_plain_rgb
         from pipeline_cli.modalities.image.pixels.resampling import resized
 
         (height, width), method, antialias = self.size, self.method_for(field), self.antialias

@@ -108,7 +108,8 @@ class Mixup(Mixing):
         return super().infer(flow, scope)
 
     def _mix(self, flow: Flow) -> Mix:
-        from pipeline_cli.modalities.image.pixels.opencv import cv2, in_type
+        from pipeline_cli.core.opencv import cv2
+        from pipeline_cli.modalities.image.pixels.opencv import in_type
 
         def mix(batch: Record, shares: np.ndarray, _: np.ndarray) -> np.ndarray:
             # The fields that are not mixed should belong to the larger part.
