@@ -6,6 +6,7 @@ The server runs on this machine and shares its cores. It speaks HTTP, and as muc
 import argparse
 import asyncio
 import contextlib
+import functools
 import io
 import multiprocessing
 import os
@@ -15,12 +16,14 @@ import tarfile
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
 
 from aiohttp import web
 from data import write_photos
 from timing import empty_store, scratch_folder, seconds, write_spec
 
 import pipeline_cli
+from pipeline_cli.io.locations.remote.direct_requests import DirectRequests
 
 DELAY_SECONDS, PHOTOS, SHARDS, PAGE, ROUNDS = 0.05, 4800, 4, 1000, 3
 
@@ -88,6 +91,12 @@ def first_pass(spec: Path) -> float:
     return seconds(lambda: deque(pipeline_cli.load(spec).loader(), maxlen=0))
 
 
+def without_direct_requests(spec: Path) -> float:
+    """The same by the general way to fetch alone, which shows what the fast path is worth."""
+    with mock.patch.object(DirectRequests, "begin", return_value=None):
+        return first_pass(spec)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, help="Class folders of JPEGs, in place of generated ones.")
@@ -112,8 +121,13 @@ if __name__ == "__main__":
                 steps += [{"resize": 224}, "shuffle", {"batch": 64}]
                 roots = {"disk": scratch / "data", "HTTP": f"{url}/data", "S3": "s3://data"}
                 specs = {it: write_spec(scratch / f"{it}.yaml", kind, f"{roots[it]}/{name}", *steps) for it in roots}
-                rounds = [{place: first_pass(spec) for place, spec in specs.items()} for _ in range(ROUNDS)]
-                for place in roots:
+                timers = {place: functools.partial(first_pass, spec) for place, spec in specs.items()}
+                for place in ("HTTP", "S3") if kind == "manifest" else ():
+                    timers[f"{place}, with no direct requests"] = functools.partial(
+                        without_direct_requests, specs[place]
+                    )
+                rounds = [{place: timer() for place, timer in timers.items()} for _ in range(ROUNDS)]
+                for place in timers:
                     speed = PHOTOS / statistics.median(times[place] for times in rounds)
                     ratio = statistics.median(times["disk"] / times[place] for times in rounds)
                     print(f"{title} from {place}: {speed:,.0f}/s, {ratio:.2f}x")

@@ -74,3 +74,5 @@ def test_a_wrong_value_or_a_failure_of_its_codec_is_a_bad_record(project, pipe):
     files = [project.write(name, name).name for name in ("good", "short", "other")]
     elements = pipe("inspect", "triple", files=files, on_error="skip", max_errors=2)["elements"]
     assert [element["data"] for element in elements] == [[1, 2, 3]]
+    problems = pipe("audit", "triple", files=files)["problems"]
+    assert sorted(found["file"] for found in problems if found["severity"] == "error") == ["other", "short"]

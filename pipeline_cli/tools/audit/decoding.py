@@ -77,7 +77,7 @@ def _inspect(file: RecordFile, checks: dict[str, FileCheck]) -> Inspection:
         if check := checks.get(file.format.name):
             return check.inspect(file)
         content = file.read()
-        file.format.codec(file.scope)(content)
+        file.format.reader(file.scope, whole=True)(content, {}, 0, None)
         return Inspection(content_hash(content))
     except (ValueError, TypeError, EOFError) as error:
         return Inspection(error=str(error))

@@ -1,6 +1,6 @@
 """Resizing with `tf.image.resize`'s definitions, in the fastest library that has each.
 
-`training/serving/resampling.py` must give the same pixels, and so follows each choice of library here.
+`forms/resampling.py` must give the same pixels, and so follows each choice of library here.
 """
 
 from __future__ import annotations
