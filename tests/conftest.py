@@ -7,7 +7,7 @@ from harness import Project
 from hypothesis.internal.conjecture import providers
 
 from pipeline_cli.core.frameworks import import_tensorflow
-from pipeline_cli.steps import decode
+from pipeline_cli.steps.formats import base as formats
 
 import_tensorflow()
 import tensorflow as tf  # noqa: E402
@@ -111,6 +111,6 @@ def hub(monkeypatch):
 @pytest.fixture
 def opened(monkeypatch):
     """The files that `decode` reads, as it reads them."""
-    paths, read = [], decode.bytes_of
-    monkeypatch.setattr(decode, "bytes_of", lambda source: paths.append(source) or read(source))
+    paths, read = [], formats.bytes_of
+    monkeypatch.setattr(formats, "bytes_of", lambda source: paths.append(source) or read(source))
     return paths

@@ -22,6 +22,9 @@ from pipeline_cli.compiler.spec.loading import to_yaml
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = Path(__file__).parent / "fixtures"
+# The folder for sound may be deleted whole, and its example and its page then cannot work.
+ABSENT = () if (ROOT / "pipeline_cli/modalities/audio").exists() else ("audio",)
+CONFIGS = sorted(path for path in ROOT.glob("configs/*.yaml") if path.stem not in ABSENT)
 PIPE = [sys.executable, "-m", "pipeline_cli"]
 PENGUINS = {"type": "csv", "path": str(ROOT / "sample_data/penguins/penguins.csv")}
 SHAPES = {"type": "image_folder", "path": str(ROOT / "sample_data/shapes")}

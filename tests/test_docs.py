@@ -5,12 +5,13 @@ import subprocess
 import sys
 
 import pytest
-from harness import ROOT
+from harness import ABSENT, ROOT
 
 from pipeline_cli.cli import app
 from pipeline_cli.steps.expressions.typing_rules import FUNCTIONS
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [page for page in PAGES if page.stem not in ABSENT]
 SPECS = [
     pytest.param(block, id=f"{page.stem}-{number}")
     for page in PAGES

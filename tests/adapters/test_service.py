@@ -30,7 +30,7 @@ from harness import (
 
 import pipeline_cli
 from pipeline_cli.adapters.tensorflow.service import client, recipes, servers
-from pipeline_cli.steps import decode
+from pipeline_cli.steps.formats import base as formats
 
 PATIENCE = 90
 # A step that marks its field with a new kind, and gives the process that it ran in.
@@ -208,7 +208,7 @@ def check_workers_read_every_format_keep_a_store_and_leave_what_they_cannot_do(
     expected = list(project.load(PHOTOS, "decode", {"resize": 5}, runtime={"store": False}).loader())
     runtime = {"service": address}
     with monkeypatch.context() as patch:
-        patch.setattr(decode, "bytes_of", None)
+        patch.setattr(formats, "bytes_of", None)
         np.testing.assert_equal(list(project.load(PHOTOS, "decode", {"resize": 5}, runtime=runtime).loader()), expected)
     assert [entry["holds"] for entry in project.json("cache")["entries"]] == ["'pipe' after decode + resize"]
     assert project.columns(PHOTOS, {"map": where}, runtime=runtime)["process"] == [worker.pid] * 4

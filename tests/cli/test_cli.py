@@ -5,18 +5,13 @@ import subprocess
 import sys
 
 import pytest
-from harness import PENGUINS, PIPE, ROOT, SHAPES, inline, numbers
+from harness import CONFIGS, PENGUINS, PIPE, ROOT, SHAPES, inline, numbers
 from PIL import Image
 
 from pipeline_cli.cli import app
 from pipeline_cli.learning.reports.previews import Preview, registered_previews
 from pipeline_cli.learning.tasks.sections import Listing
 from pipeline_cli.tools.bench.benchmark import InputNeeds, needs
-
-# The folder for sound may be deleted, and its example then cannot run.
-CONFIGS = sorted(
-    it for it in ROOT.glob("configs/*.yaml") if it.stem != "audio" or (ROOT / "pipeline_cli/modalities/audio").exists()
-)
 
 
 @pytest.mark.parametrize(

@@ -3,14 +3,13 @@ import json
 import jsonschema
 import pytest
 import yaml
-from harness import ROOT, numbers
+from harness import CONFIGS, numbers
 
 import pipeline_cli
 from pipeline_cli.compiler.spec.json_schema import spec_schema
 from pipeline_cli.compiler.spec.loading import load_spec
 
 HEAD = "source: {type: inline, fields: {x: [1.5, 2.5]}}\n"
-CONFIGS = sorted((ROOT / "configs").glob("*.yaml"))
 
 
 def faults(project, text):

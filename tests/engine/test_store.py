@@ -14,7 +14,7 @@ from PIL import Image
 from pipeline_cli.io.store import entries, fingerprints, mapping, records
 from pipeline_cli.io.store.store import Store
 from pipeline_cli.sources import base
-from pipeline_cli.steps import decode
+from pipeline_cli.steps.formats import base as formats
 
 STEPS = ["decode", {"resize": 8}, "shuffle", {"batch": 4}]
 
@@ -41,7 +41,7 @@ def test_a_later_run_decodes_nothing_and_says_nothing(project, monkeypatch):
     project.spec(project.photos(), *STEPS)
     assert project.pipe("run").stderr.count(str(project.store)) == 1
     expected = rows(project.load(PHOTOS, *STEPS).dataset(optimize=False))
-    monkeypatch.setattr(decode, "bytes_of", None)
+    monkeypatch.setattr(formats, "bytes_of", None)
     assert project.pipe("run").stderr == ""
     np.testing.assert_equal(rows(project.load(PHOTOS, *STEPS).dataset()), expected)
 

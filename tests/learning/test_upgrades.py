@@ -22,7 +22,8 @@ def test_each_saved_run_is_upgraded_once_and_for_all(name):
     old = saved(folder)
     new = upgrade(old, folder)
     assert old == saved(folder) and upgrade(new, folder) == new
-    assert (new["format_version"], new["earlier_defaults"], new["plugins"]) == (FORMAT_VERSION, True, {})
+    assert (new["format_version"], new["plugins"]) == (FORMAT_VERSION, {})
+    assert new["earlier_defaults"] == (not name.startswith("v3/"))
     assert not new.keys() & KEYS_OF_VERSION_1
     first = new["targets"][0]
     assert (first["field"], first["task"], first["goal"]["classes"]) == (old["target"], old["task"], old["classes"])

@@ -207,7 +207,7 @@ def test_another_output_loses_nothing(project):
 
 
 def test_training_further_says_that_an_export_is_old(project):
-    project.fixture("jobs/audio")
+    project.fixture("jobs/forecast")
     project.pipe("export", "run", "--format", "onnx")
     said = project.pipe("run", "spec.yaml", "--output", "run", "--resume", "--set", "train.epochs=4").output
     assert "since the export of model.onnx" in said

@@ -308,7 +308,6 @@ def test_fast_decoding_draws_the_same_crops(project, crop):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"format": "audio", "dtype": "int16"}, "the format 'audio' cannot give int16"),
         ({"format": "raw", "dtype": "string"}, "the format 'raw' cannot give string"),
         ({"shape": [2]}, "'shape' is for the formats npy and raw"),
         ({"format": "npy", "encoding": "utf-8"}, "'encoding' is for the format text"),

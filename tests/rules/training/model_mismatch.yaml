@@ -1,2 +1,2 @@
 source: {type: csv, path: ../../../sample_data/penguins/penguins.csv}
-train: {target: species, model: cnn}
+train: {target: species, model: {type: application, name: MobileNetV2}}
