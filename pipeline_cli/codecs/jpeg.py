@@ -9,8 +9,6 @@ import simplejpeg
 
 from pipeline_cli import buffers, limits
 from pipeline_cli.codecs import pillow
-from pipeline_cli.images.geometry import upright
-from pipeline_cli.images.opencv import cv2
 
 _METADATA, _SCAN = 0xE1, 0xDA
 _EXIF, _BYTE_ORDERS = b"Exif\0\0", {b"II*\0": "<", b"MM\0*": ">"}
@@ -35,6 +33,10 @@ def decode(content: bytes, channels: int, shrink: int = 1) -> np.ndarray | None:
         image = simplejpeg.decode_jpeg(content, colours, False, False, *least, buffer=buffer)
     except ValueError:
         return None
+    # `validate` reads headers through this module, and must not wait for OpenCV.
+    from pipeline_cli.images.geometry import upright
+    from pipeline_cli.images.opencv import cv2
+
     if channels == 1:
         image = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)[..., None]
     return upright(image, orientation(content))

@@ -130,10 +130,11 @@ def test_an_archive_that_expands_too_far_is_refused(project, monkeypatch, suffix
 @pytest.mark.parametrize("suffix", ["zip", "tar", "tar.gz", "tar.xz", "tar.zst"])
 def test_a_damaged_archive_is_one_error_even_where_errors_are_skipped(project, suffix):
     whole = PACKERS[suffix](IMAGES)
-    for content in (whole[: len(whole) // 2], b"<html>Sign in</html>", b""):
+    codes = {whole[: len(whole) // 2]: "bad-archive", b"": "bad-archive", b"<html>Sign in</html>": "not-data"}
+    for content, code in codes.items():
         project.write(f"a.{suffix}", content)
         found = project.fault({"type": "image_folder", "path": f"a.{suffix}/set"}, "decode", on_error="skip")
-        assert (found.code, found.file) == ("bad-archive", str(project.root / f"a.{suffix}"))
+        assert (found.code, found.file) == (code, str(project.root / f"a.{suffix}"))
 
 
 def test_a_damaged_member_is_a_bad_record_with_its_name(project):
