@@ -8,6 +8,7 @@ and losses of an unbroken run that was one epoch longer.
 """
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -135,3 +136,12 @@ def test_a_saved_state_of_a_loader_resumes(project):
     loader = pipeline_cli.load("spec.yaml").loader()
     loader.load_state_dict(json.loads((project.root / "state.json").read_text()))
     assert [batch["x"].tolist() for batch in loader] == json.loads((project.root / "rest.json").read_text())
+
+
+def test_a_run_and_a_search_of_the_present_defaults_keep_those(project):
+    project.fixture("v3")
+    shutil.copytree("search/best", "run")
+    assert_predicts_as_saved(project)
+    saved = json.loads((project.root / "search/search.json").read_text())["trials"]
+    found = project.json("tune", "spec.yaml", "--output", "search", "--resume", "--set", "tune.trials=3")["trials"]
+    assert found[:2] == saved and [trial["state"] for trial in found] == ["complete"] * 3
