@@ -1,3 +1,5 @@
+"""The entry point of the `pipe` command, and of `python -m pipeline_cli`."""
+
 import gc
 
 

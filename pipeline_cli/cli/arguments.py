@@ -9,11 +9,15 @@ import typer
 
 
 class PrintFormat(StrEnum):
+    """The values of `--format`, for a command that prints a result."""
+
     text = "text"
     json = "json"
 
 
 class Device(StrEnum):
+    """The values of `--device`."""
+
     auto = "auto"
     cpu = "cpu"
     gpu = "gpu"

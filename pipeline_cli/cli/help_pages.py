@@ -15,10 +15,14 @@ def _untyped(parameters: list[Any]) -> list[Any]:
 
 
 class Command(TyperCommand):
+    """A command whose help page leaves out its parameters' types."""
+
     def get_params(self, ctx: Any) -> list[Any]:
         return _untyped(super().get_params(ctx))
 
 
 class Group(TyperGroup):
+    """A group of commands whose help page leaves out its parameters' types."""
+
     def get_params(self, ctx: Any) -> list[Any]:
         return _untyped(super().get_params(ctx))

@@ -16,6 +16,8 @@ from pipeline_cli.modalities.text.steps.tokenize import Tokenize, cut_at
 
 @dataclass(frozen=True)
 class FittedTokenizer:
+    """A `tokenize` step of a plan, with its vocabulary fitted or loaded."""
+
     step: Tokenize
     encoder: Encoder
     # Where it cuts a text, if anywhere.

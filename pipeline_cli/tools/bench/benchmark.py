@@ -25,6 +25,8 @@ _WORKER_YIELD = 0.5
 
 @dataclass(frozen=True)
 class InputNeeds:
+    """How many cores or workers the input would need to keep up with the model."""
+
     cores: int
     cores_needed: int
     cores_needed_first_pass: int

@@ -26,6 +26,8 @@ _CHUNK_SECONDS = 0.2  # inside the graph, between updates of the progress bar
 
 @dataclass(frozen=True)
 class Pass:
+    """The timings of one whole pass over a split."""
+
     records: int
     seconds: float
     records_per_second: float

@@ -27,6 +27,8 @@ _COSTLY_SAMPLE_RECORDS = 256  # enough for slow steps, which would take minutes 
 
 @dataclass(frozen=True)
 class StepCost:
+    """The time that one step takes for a record, and its share of all steps' time."""
+
     step: str
     microseconds_per_record: float
     share: float
