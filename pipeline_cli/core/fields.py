@@ -88,6 +88,11 @@ class Field:
         return self._is_one_array and self.apparent_kind.is_raster
 
     @property
+    def has_channels_first(self) -> bool:
+        """Whether it is known to end in [channels, height, width]."""
+        return self.kind.channel_axis == -3 and len(self.shape or ()) >= 3
+
+    @property
     def nbytes(self) -> int:
         """Bytes per record, taking an unknown dimension as 1 and text as short."""
         width = 32 if self.dtype in (None, "string") else np.dtype(self.dtype).itemsize

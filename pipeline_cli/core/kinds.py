@@ -30,6 +30,8 @@ class Kind:
     is_annotation_list: ClassVar[bool] = False
     # Whether it is a large grid of intensities. Those stay in a narrow type for long, and a model scales them itself.
     is_raster: ClassVar[bool] = False
+    # Where its channels are, counted from the end: last, or at -3, before a height and a width.
+    channel_axis: ClassVar[int] = -1
     # Whether it marks places in a raster, and so must move when that is cropped or turned.
     follows_geometry: ClassVar[bool] = False
     # Whether its numbers are ids, which cannot be scaled. As a feature, it stands for the field that it `follows`.
@@ -60,7 +62,7 @@ class Kind:
         return self
 
     def has_channels(self, shape: Shape) -> bool:
-        """Whether the last dimension goes over different quantities, so that each is normalised by itself."""
+        """Whether its `channel_axis` goes over different quantities, so that each is normalised by itself."""
         return True
 
     @property

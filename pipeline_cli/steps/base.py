@@ -78,6 +78,8 @@ class Traits:
     # Whether it treats every number of an array alike, and whether it only moves them. One of each may swap places.
     pointwise: bool = False
     rearranges: bool = False
+    # Whether it only changes the order of an array's axes, and so could give a view in place of a copy.
+    transposes: bool = False
     # For an order step: whether dropping records commutes with it.
     sorts_by_key: bool = False
     # For a batch: whether it pads. A step moved across it would see the zeros.
@@ -128,6 +130,8 @@ class Node:
     keep: np.ndarray | None = None
     # Set by passes: the fields that are still needed after it.
     live: frozenset[str] | None = None
+    # Set by passes: whether the next step copies all that it writes, so that this need not be contiguous.
+    may_give_views: bool = False
 
     def narrowed(self, wanted: frozenset[str]) -> Node:
         """Without its work on fields that are not wanted afterwards."""

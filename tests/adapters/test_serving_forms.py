@@ -88,7 +88,7 @@ def test_every_form_is_tried():
     ("package", "formless"),
     [
         ("steps", {"filter", "multi_hot", "drop", "select"}),
-        ("modalities.image", {"rand_augment", "random_erase", "mixup", "cutmix"}),
+        ("modalities.image", {"rand_augment", "random_erase", "mixup", "cutmix", "channels_first"}),
         ("modalities.text", {"tokenize"}),
         ("modalities.time", {"window"}),
     ],

@@ -27,6 +27,7 @@ EVERY_STEP = {
     "balance": [{"balance": {"field": "label", "shares": {"a": 0.8}}}, "decode", "random_flip"],
     "multi_hot": [{"multi_hot": "label"}],
     "rescale": ["decode", {"rescale": {"scale": 2 / 255, "offset": -1}}],
+    "channels_first": ["decode", "channels_first"],
     "map": ["decode", {"map": {"fields": {"light": "mean(image) / height(image)", "half": "image // 2"}}}],
     "filter": ["decode", {"filter": "height(image) > 11"}],
     "select": [{"select": "label"}],

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from pipeline_cli.compiler.passes.defer_widening import defer_widening
 from pipeline_cli.compiler.passes.drop_unused import drop_unused_fields, drop_unused_steps
-from pipeline_cli.compiler.passes.fuse import fuse, prefetch_last, stack_late
+from pipeline_cli.compiler.passes.fuse import fuse, merge_copies, prefetch_last, stack_late
 from pipeline_cli.compiler.passes.positions_first import positions_first
 from pipeline_cli.compiler.passes.replace_caches import replace_caches
 from pipeline_cli.compiler.passes.store_prefix import store_prefix
@@ -25,6 +25,7 @@ PASSES: tuple[Callable[[Plan], Plan], ...] = (
     store_prefix,
     stack_late,
     drop_unused_fields,
+    merge_copies,
     fuse,
 )
 

@@ -41,6 +41,17 @@ def stack_late(plan: Plan) -> Plan:
     return replace(plan, nodes=tuple(nodes))
 
 
+def merge_copies(plan: Plan) -> Plan:
+    """Lets a step that only reorders axes give a view, where the next one copies every number anyway."""
+    for place, (node, following) in enumerate(itertools.pairwise(plan.nodes)):
+        first, second = node.traits, following.traits
+        if first.transposes and second.pointwise and first.writes and first.writes <= (second.writes or frozenset()):
+            nodes = (*plan.nodes[:place], replace(node, may_give_views=True), *plan.nodes[place + 1 :])
+            reason = f"Merged {node.step.name} and {following.step.name} into one copy: the result is written once."
+            plan = plan.rewritten(reason, nodes=nodes)
+    return plan
+
+
 def fuse(plan: Plan) -> Plan:
     """Makes one function of each run of maps, and sizes the blocks that threads call it on."""
     nodes = (*plan.stored, *plan.nodes)

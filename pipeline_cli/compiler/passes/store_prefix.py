@@ -103,7 +103,7 @@ def _is_worth_storing(node: Node) -> bool:
     outputs = node.written().values()
     if node.traits.costly or (node.traits.kind == "filter" and any(field.shape for field in inputs)):
         return True
-    if node.traits.widens or not any(field.shape for field in inputs) or not outputs:
+    if node.traits.widens or node.traits.transposes or not any(field.shape for field in inputs) or not outputs:
         return False
     if not all(field.is_static for field in inputs):
         return True

@@ -5,6 +5,9 @@ from __future__ import annotations
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.kinds import Kind, Shape
 
+# Grey, colour, and colour with alpha.
+USUAL_CHANNELS = (1, 3, 4)
+
 
 class Image(Kind):
     """Pixels, as [height, width, channels] or [height, width]."""
@@ -17,10 +20,27 @@ class Image(Kind):
     @classmethod
     def recognises(cls, dtype: str | None, shape: Shape, scaled: str | None) -> bool:
         is_grey = len(shape) == 2 and (dtype == "uint8" or scaled == "rescale")
-        return is_grey or (len(shape) == 3 and shape[2] in (1, 3, 4))
+        return is_grey or (len(shape) == 3 and shape[2] in USUAL_CHANNELS)
 
     def has_channels(self, shape: Shape) -> bool:
         return len(shape) != 2
+
+
+class PlanarImage(Image):
+    """Pixels as `channels_first` leaves them: [channels, height, width], perhaps after a dimension of frames."""
+
+    name = "planar_image"
+    channel_axis = -3
+
+    @classmethod
+    def recognises(cls, dtype: str | None, shape: Shape, scaled: str | None) -> bool:
+        return False
+
+    def survives(self, dtype: str | None, shape: Shape) -> bool:
+        if dtype == "string" or len(shape) < 3:
+            return False
+        # A function may have moved the channels back.
+        return shape[-3] in USUAL_CHANNELS or shape[-1] not in USUAL_CHANNELS
 
 
 class Mask(Kind):
@@ -60,4 +80,4 @@ def is_image(field: Field) -> bool:
     return field.is_raster and isinstance(field.apparent_kind, Image)
 
 
-KINDS = (Image, Mask, Boxes, PerBox)
+KINDS = (Image, PlanarImage, Mask, Boxes, PerBox)

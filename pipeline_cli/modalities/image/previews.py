@@ -26,10 +26,16 @@ class ImagePreview(Preview):
         return is_image(field)
 
     def picture(self, value: np.ndarray, field: Field) -> Image:
-        return to_picture(value)
+        return to_picture(_channels_last(value, field))
 
     def tile(self, name: str, record: Record, sample: Sample) -> Image:
-        return to_picture(record[name], sample.flow.schema.fields[name].bounds)
+        field = sample.flow.schema.fields[name]
+        return to_picture(_channels_last(record[name], field), field.bounds)
+
+
+def _channels_last(value: np.ndarray, field: Field) -> np.ndarray:
+    """Of several frames, the first."""
+    return np.moveaxis(value.reshape(-1, *value.shape[-3:])[0], 0, -1) if field.has_channels_first else value
 
 
 class MaskPreview(Preview):

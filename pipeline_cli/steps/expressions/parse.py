@@ -114,7 +114,7 @@ class _Parser:
                 if awkward.startswith(name) and awkward in self._text and not awkward.isidentifier():
                     raise invalid_expression(f"'{awkward}' is not a plain name", f"Write it as col('{awkward}').")
         field = self._schema.need(name)
-        return Term("field", (), field.dtype, field.shape, name, field.zone)
+        return Term("field", (), field.dtype, field.shape, name, field.zone, field.has_channels_first)
 
     def _comparison(self, op: ast.cmpop, left: ast.expr, right: ast.expr, depth: int) -> Term:
         if type(op) in _COMPARISONS:

@@ -27,6 +27,8 @@ class Term:
     value: Any = None
     # For a date, its time zone. A literal that names none has "", and takes the zone of what it meets.
     zone: str | None = None
+    # For a field, whether it ends in [channels, height, width].
+    has_channels_first: bool = False
 
     @property
     def is_constant(self) -> bool:

@@ -163,6 +163,8 @@ def _dimension(name: str, axis: int, term: Term) -> Term:
         return apply("text_length", [term], "int64")
     if term.shape is not None and len(term.shape) <= axis:
         raise invalid_expression(f"{name}() needs a tensor, but was given a value of shape {list(term.shape)}")
+    if name != "len" and term.shape and any(it.has_channels_first and it.shape == term.shape for it in term.walk()):
+        axis += len(term.shape) - 2
     return Term("dimension", (term,), "int64", value=axis)
 
 

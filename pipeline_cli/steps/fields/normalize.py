@@ -19,8 +19,8 @@ from pipeline_cli.steps.kernels import FieldAllocator
 class Normalize(FittedStep):
     """Scales numbers to float32 with mean 0 and deviation 1 in training. Tensors go by their last axis.
 
-    A window's rows share one mean and deviation. A number that never varied in training is always 0,
-    since a model has learnt nothing of it.
+    An image goes by its channels, also after `channels_first`. A window's rows share one mean and deviation.
+    A number that never varied in training is always 0, since a model has learnt nothing of it.
     """
 
     name = "normalize"
@@ -39,10 +39,12 @@ class Normalize(FittedStep):
 
     def _fit(self, field: Field, chunks: Iterable[np.ndarray]) -> dict[str, Any]:
         has_channels = field.apparent_kind.has_channels(field.shape or ()) and not holds_single_values(field)
-        width = field.shape[-1] if field.shape and has_channels else None
+        axis = field.kind.channel_axis if field.has_channels_first else -1
+        width = field.shape[axis] if field.shape and has_channels else None
         count, mean, squares = np.zeros((3, width or 1))
         for chunk in chunks:
-            values = np.ma.masked_invalid(chunk.reshape(-1, width or 1).astype(np.float64), copy=False)
+            by_channel = np.moveaxis(chunk, axis, -1) if width else chunk
+            values = np.ma.masked_invalid(by_channel.reshape(-1, width or 1).astype(np.float64), copy=False)
             added, their_mean = values.count(0), values.mean(0).filled(0)
             # Merging deviations about each chunk's own mean keeps large values, such as times, accurate.
             share, shift = added / np.maximum(count + added, 1), their_mean - mean
@@ -72,10 +74,12 @@ class Normalize(FittedStep):
 
     def _block_function(self, name: str, fit: Any, node: Node) -> Callable[[np.ndarray, FieldAllocator], np.ndarray]:
         mean, factor = self.constants(str(node.before.schema.fields[name].dtype), fit)
+        if mean.ndim and node.after.schema.fields[name].has_channels_first:
+            mean, factor = mean[:, None, None], factor[:, None, None]
 
         def normalized(values: np.ndarray, allocate: FieldAllocator) -> np.ndarray:
             result, means, factors = allocate(name, values.shape, np.float32), mean, factor
-            if mean.ndim and values.ndim > 2 and values.size:
+            if mean.ndim == 1 and values.ndim > 2 and values.size:
                 # NumPy is several times slower along three channels than along a whole row.
                 means, factors = np.tile(mean, values.shape[-2]), np.tile(factor, values.shape[-2])
                 values = values.reshape(-1, len(means))

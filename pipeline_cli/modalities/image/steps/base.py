@@ -194,11 +194,16 @@ def _check_not_turned(record: Record, image: str, masks: list[str]) -> None:
             raise ValueError(f"'{name}' is {width} x {height}, but '{image}' is {height} x {width}: one was turned")
 
 
-def need_image(flow: Flow, name: str, at: tuple[str, int]) -> Field:
+def need_image(flow: Flow, name: str, at: tuple[str, int], *, takes_frames: bool = False) -> Field:
+    """The field, if it is [height, width] or [height, width, channels], or perhaps several frames of the latter."""
     if name not in flow.schema.fields and not flow.schema.open and "path" in flow.schema.fields and name == "image":
         raise SpecError("unknown-field", "there is no 'image' yet at this step", "Put `decode` before it.", at)
     field = flow.schema.need(name, at)
-    if field.is_text or (field.shape is not None and len(field.shape) not in (2, 3)):
+    if field.has_channels_first:
+        message = f"'{name}' is {field} here, with its channels first, and this step needs them last"
+        raise SpecError("invalid-order", message, "Put `channels_first` once, after the other steps on images.", at)
+    ranks = (2, 3, 4) if takes_frames else (2, 3)
+    if field.is_text or (field.shape is not None and len(field.shape) not in ranks):
         hint = "Put `decode` before this step." if field.is_text else None
         raise SpecError("shape-mismatch", f"'{name}' is {field}, not an image of [height, width, channels]", hint, at)
     return field

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
+from pipeline_cli.core import buffers
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.options import Finite, Names, option
@@ -73,10 +75,26 @@ class Rescale(Step):
 
         def run(block: Block, allocate: FieldAllocator) -> Block:
             scaled = {name: allocate(name, block[name].shape, np.float32) for name in factors}
-            for name, values in scaled.items():
-                np.multiply(block[name], factors[name], values, dtype=np.float32, casting="unsafe")
-                if self.offset:
-                    values += np.float32(self.offset)
+            for name, factor in factors.items():
+                for given, written in _parts(block[name], scaled[name]):
+                    np.multiply(given, factor, written, dtype=np.float32, casting="unsafe")
+                    if self.offset:
+                        written += np.float32(self.offset)
             return scaled
 
         return BlockKernel(run)
+
+
+def _parts(values: np.ndarray, out: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The values with their places: all at once, or from a view with the channels first, one image at a time.
+
+    NumPy is twice as slow on such a view. One image's planes stay in the processor's cache, so splitting them is cheap.
+    """
+    if not values.flags.c_contiguous:
+        from pipeline_cli.modalities.image.pixels.planes import is_worth_splitting, split
+
+        if is_worth_splitting(values):
+            planes = buffers.empty(values.shape[-3:], values.dtype)
+            yield from ((split(values[index], planes), out[index]) for index in np.ndindex(values.shape[:-3]))
+            return
+    yield values, out
