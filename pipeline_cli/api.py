@@ -117,11 +117,13 @@ class Pipeline:
         (features, target), prepared as for `pipe run`. A bad record raises a tf.errors.OpError that names it.
         """
         import_tensorflow()
+        from pipeline_cli.adapters.jobs import warn_if_unshared
         from pipeline_cli.adapters.tensorflow.datasets import dataset_of, tensors
         from pipeline_cli.engine.order import Place
 
         epoch = _checked_epoch(epoch)
         plan, examples = self._plan(split, supervised)
+        warn_if_unshared(plan)
         starts = map(Place, itertools.count() if epoch is None else itertools.repeat(epoch)).__next__
         program = self._engine.program(plan, optimize=optimize, coding=True)
         finish = functools.partial(examples.as_given, arrays=tensors) if examples else None
@@ -134,15 +136,18 @@ class Pipeline:
         epoch: int | None = None,
         supervised: bool = False,
         framework: Framework = "numpy",
-        rank: int = 0,
-        world_size: int = 1,
+        rank: int | None = None,
+        world_size: int | None = None,
         device: Any = None,
+        pad: bool = False,
     ) -> Loader:
         """The elements of `dataset` as arrays of `framework`, with no TensorFlow unless a function needs it.
 
-        Each of `world_size` processes gets its consecutive part of every batch. Batches are copied to `device`
-        ahead of their use, for CUDA from pinned memory. A bad record raises PipeError.
+        Each of `world_size` processes gets its consecutive part of every batch. For `train`, `rank` and `world_size`
+        default to the job's. Batches are copied to `device` ahead of their use, for CUDA from pinned memory. With
+        `pad`, each is filled to its full size, and comes as (batch, mask). A bad record raises PipeError.
         """
+        from pipeline_cli.adapters.jobs import CurrentJob
         from pipeline_cli.engine.loader.loader import Loader
 
         epoch = _checked_epoch(epoch)
@@ -151,7 +156,8 @@ class Pipeline:
         steps = [(node.id, _step_with_values(node.step)) for node in plan.nodes if not node.id.endswith(":audit")]
         finish = examples.as_given if examples else dict
         adapter = adapter_for(framework, device)
-        return Loader(self._engine.program(plan), steps, finish, epoch, adapter, rank, world_size)
+        job = CurrentJob(plan, adapter, rank, world_size)
+        return Loader(self._engine.program(plan), steps, finish, epoch, adapter, job, pad)
 
     def _plan(self, split: str, supervised: bool) -> tuple[Plan, Examples | None]:
         from pipeline_cli.learning.supervision.examples import Examples

@@ -46,8 +46,8 @@ def test_a_spec_in_the_docs_is_sound_and_gives_what_it_says(project, text):
 
 @pytest.mark.parametrize("framework", ["torch", "jax"])
 def test_a_training_loop_in_the_docs_learns(project, framework):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(encoding="utf-8"), re.DOTALL)
-    [loop] = [block for block in blocks if f'framework="{framework}"' in block]
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/loops.md").read_text(encoding="utf-8"), re.DOTALL)
+    [loop] = [block for block in blocks if block.startswith(f"import {framework}")]
     seeded = "import torch; torch.manual_seed(0)\n" * (framework == "torch")
     report = "import sys; print(loss.item(), 'tensorflow' in sys.modules)"
     done = subprocess.run([sys.executable, "-c", seeded + loop + report], cwd=ROOT, capture_output=True, text=True)

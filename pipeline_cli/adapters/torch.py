@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from pipeline_cli.engine.loader.adapter import Adapter, map_arrays
+from pipeline_cli.engine.loader.ranks import Rank
 
 
 class _Tensors(Adapter):
@@ -22,17 +23,24 @@ class _Tensors(Adapter):
 class _CudaTensors(_Tensors):
     """Only a copy from pinned memory, on a stream of its own, can run beside the model's kernels."""
 
-    def __init__(self, device: Any) -> None:
-        super().__init__(device)
-        self._stream = torch.cuda.Stream(device)
+    _stream: Any = None
+
+    def begin(self, rank: Rank) -> None:
+        # A plain "cuda" is the caller's current GPU, which a trainer may choose only after the loader is made.
+        index = torch.cuda.current_device() if self.device.index is None else self.device.index
+        if self._stream is None or self._stream.device.index != index:
+            self._stream = torch.cuda.Stream(index)
 
     def send(self, batch: Any) -> Any:
+        gpu = self._stream.device
+        # A new thread is on GPU 0, where pinning memory, or leaving the stream, would open a context.
+        torch.cuda.set_device(gpu)
         with torch.cuda.stream(self._stream):
-            copies = _each_tensor(lambda tensor: tensor.pin_memory().to(self.device, non_blocking=True), batch)
+            copies = _each_tensor(lambda tensor: tensor.pin_memory().to(gpu, non_blocking=True), batch)
             return copies, self._stream.record_event()
 
     def receive(self, sent: Any) -> Any:
-        (copies, done), stream = sent, torch.cuda.current_stream(self.device)
+        (copies, done), stream = sent, torch.cuda.current_stream(self._stream.device)
         stream.wait_event(done)
         # Or their memory could be given to the next copy while the model still reads it.
         _each_tensor(lambda tensor: tensor.record_stream(stream), copies)
@@ -47,8 +55,10 @@ def adapter(device: Any) -> Adapter:
     if device is None:
         return _Tensors()
     try:
-        # This also names the caller's current GPU, which is not that of the thread that copies.
-        device = torch.empty(0, device=device).device
+        chosen = torch.device(device)
+        # To try a GPU that is there would open a context on it.
+        if chosen.type != "cuda" or (chosen.index or 0) >= torch.cuda.device_count():
+            torch.empty(0, device=chosen)
     except (RuntimeError, AssertionError) as error:
         raise ValueError(f"PyTorch cannot use the device {device!r}: {str(error).splitlines()[0]}") from None
-    return _CudaTensors(device) if device.type == "cuda" else _Tensors(device)
+    return _CudaTensors(chosen) if chosen.type == "cuda" else _Tensors(chosen)

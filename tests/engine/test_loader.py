@@ -127,10 +127,15 @@ def test_ranks_share_every_batch_even_one_too_small_for_all(project, opened, ste
     whole = list(pipeline.loader())
     opened.clear()
     parts = [list(pipeline.loader(rank=rank, world_size=3)) for rank in range(3)]
-    assert [[len(batch["image"]) for batch in part] for part in parts] == [[2, 2, 2, 1], [2, 2, 2, 1], [1, 1, 1, 0]]
+    assert [[len(batch["image"]) for batch in part] for part in parts] == [[2, 2, 3], [2, 2, 2], [1, 1, 2]]
+    assert len(opened) == (17 if reads_only_its_part else 51)
+    # The last two batches are joined, and so padded alike.
+    height = max(batch["image"].shape[1] for batch in whole[2:])
+    for batch in whole[2:]:
+        batch["image"] = np.pad(batch["image"], [(0, 0), (0, height - batch["image"].shape[1]), (0, 0), (0, 0)])
+    whole[2:] = [{name: np.concatenate([batch[name] for batch in whole[2:]]) for name in whole[2]}]
     for batch, *shares in zip(whole, *parts, strict=True):
         np.testing.assert_equal({name: np.concatenate([share[name] for share in shares]) for name in batch}, batch)
-    assert len(opened) == (18 if reads_only_its_part else 51)
 
 
 @pytest.mark.parametrize(

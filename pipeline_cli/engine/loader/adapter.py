@@ -1,12 +1,25 @@
-"""What a loader needs of a framework, so that it need know none."""
+"""What a loader needs of a framework and of the job that it runs in, so that it need know neither."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
+
+from pipeline_cli.engine.loader.ranks import Rank
+from pipeline_cli.steps.flow import Flow
+
+
+class Job(Protocol):
+    """The processes that train together. Both methods are asked late, since a loader may be made before they meet."""
+
+    def rank(self) -> Rank:
+        """This process's place among those that share the loader's batches."""
+
+    def epoch_read_ahead(self) -> int | None:
+        """If the caller is a trainer that stays one batch ahead of the one it trains on, the epoch that it is in."""
 
 
 class Adapter(ABC):
@@ -17,6 +30,16 @@ class Adapter(ABC):
 
     def __init__(self, device: Any = None) -> None:
         self.device = device
+
+    def required_rank(self) -> Rank | None:
+        """The part of each batch that this process must give, if the device spans several processes."""
+        return None
+
+    def check(self, flow: Flow, *, pad: bool) -> None:  # noqa: B027
+        """Raises PipeError if some of these batches would not fit the device."""
+
+    def begin(self, rank: Rank) -> None:  # noqa: B027
+        """Is called on the caller's thread as an iteration starts."""
 
     @abstractmethod
     def convert(self, array: np.ndarray, name: str) -> Any:

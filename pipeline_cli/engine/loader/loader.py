@@ -6,13 +6,15 @@ import operator
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
-from typing import Any
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline_cli.engine.loader.adapter import Adapter, map_arrays
-from pipeline_cli.engine.loader.ranks import Rank
+from pipeline_cli.core.diagnostics import notices
+from pipeline_cli.engine.loader.adapter import Adapter, Job, map_arrays
+from pipeline_cli.engine.loader.ranks import Part, Rank
+from pipeline_cli.engine.loader.short_batches import ShortBatches
 from pipeline_cli.engine.order import Place
 from pipeline_cli.engine.program import Program
 from pipeline_cli.io.store.fingerprints import digest, digest_array
@@ -20,12 +22,25 @@ from pipeline_cli.steps.blocks import KEY, Block, Record, elements
 
 _STATE_VERSION = 1  # of what `state_dict` gives, which users keep in their checkpoints
 _BATCHES_AHEAD = 2  # one being copied to the device, and one ready
+_REPEATED = (
+    "This batch has no record left for rank %d, and cannot join another. "
+    "So the rank repeats the batch's first record, with a `loss_weight` of 0."
+)
+
+
+class _Step(NamedTuple):
+    """An element, with the place after it and its `loss_weight`."""
+
+    place: Place
+    loss_weight: float
+    element: Any
 
 
 class Loader:
     """Iterates over a split, one epoch each time. Get one from `Pipeline.loader`.
 
-    It keeps its place in the epoch, which `state_dict` saves and `load_state_dict` restores.
+    It keeps its place in the epoch, which `state_dict` saves and `load_state_dict` restores. `loss_weight` is what
+    to multiply the current batch's mean loss by, so that the mean over all ranks is that of the whole batch.
     """
 
     def __init__(
@@ -35,23 +50,26 @@ class Loader:
         finish: Callable[[Record], Any],
         epoch: int | None,
         adapter: Adapter | None,
-        rank: int,
-        world_size: int,
+        job: Job,
+        pad: bool,
     ) -> None:
         """`steps` describes the plan, so that another's state is refused. `finish` makes an element of a record.
 
         With no adapter, the arrays stay NumPy's.
         """
         plan = program.plan
-        if not 0 <= operator.index(rank) < operator.index(world_size):
-            raise ValueError(f"rank should be from 0 to world_size - 1; got {rank} of {world_size}")
-        if world_size > 1 and not plan.result.batch:
-            raise ValueError("each rank gets a part of every batch, so the spec needs a `batch` step")
+        if pad and not plan.result.batch:
+            raise ValueError("`pad` fills up batches, so the spec needs a `batch` step")
+        if adapter:
+            adapter.check(plan.result, pad=pad)
         self._program, self._finish, self._adapter = program, finish, adapter
-        self._fixed_epoch, self._rank = epoch, Rank(rank, world_size)
+        self._fixed_epoch, self._job, self._pad = epoch, job, pad
         self._fingerprint = digest(plan.seed, plan.split, digest_array(plan.rows), steps)
+        self.loss_weight = 1.0
         # Where the newest iteration stands, and where the next one starts.
         self._place = self._start = Place(epoch or 0)
+        # A loaded state's place. It holds until its epoch is over, since a trainer may begin that more than once.
+        self._loaded: Place | None = None
         # Only the newest iteration moves the place.
         self._newest = object()
 
@@ -61,40 +79,71 @@ class Loader:
             raise TypeError("this split repeats without end, so it has no length")
         if not count.exact:
             raise TypeError("only running can tell this split's length: call `count(split, exact=True)`")
-        return count.size
+        short_batches = self._short_batches(self._job.rank())
+        return short_batches.count() if short_batches else count.size
 
     def __bool__(self) -> bool:
         return True
 
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next iteration this epoch, from a loaded state's place if that is in it."""
+        if operator.index(epoch) < 0:
+            raise ValueError(f"epoch should be 0 or more; got {epoch}")
+        loaded = self._loaded
+        self._place = self._start = loaded if loaded and loaded.epoch == epoch else Place(operator.index(epoch))
+
+    @property
+    def sampler(self) -> Loader | None:
+        """The loader itself, for trainers that call `sampler.set_epoch`. None if `epoch` fixes one."""
+        return self if self._fixed_epoch is None else None
+
     def __iter__(self) -> Iterator[Any]:
-        place, iteration = self._start, object()
-        following = Place(place.epoch + 1 if self._fixed_epoch is None else self._fixed_epoch)
-        self._place, self._start, self._newest = place, following, iteration
-        results = self._results(place)
-        if self._adapter and self._adapter.device is not None:
-            results = _sent_ahead(results, self._adapter)
-        for after, result in results:
+        rank, trainers_epoch = self._job.rank(), self._job.epoch_read_ahead()
+        if trainers_epoch is not None and trainers_epoch > self._start.epoch and self._fixed_epoch is None:
+            # Its `set_epoch` comes only after this first batch.
+            self.set_epoch(trainers_epoch)
+        start, iteration = self._start, object()
+        following = Place(start.epoch + 1 if self._fixed_epoch is None else self._fixed_epoch)
+        self._place, self._start, self._newest = start, following, iteration
+        if self._loaded is not start:
+            self._loaded = None
+        steps = self._steps(start, rank)
+        if self._adapter:
+            self._adapter.begin(rank)
+            if self._adapter.device is not None:
+                steps = _sent_ahead(steps, self._adapter)
+        before = start, 1.0
+        for place, weight, element in steps:
             if self._newest is iteration:
-                self._place = after
-            yield result
+                self._place, self.loss_weight = (place, weight) if trainers_epoch is None else before
+            before = place, weight
+            yield element
         if self._newest is iteration:
-            self._place = following
+            self._place, self.loss_weight, self._loaded = following, before[1], None
 
-    def _results(self, place: Place) -> Iterator[tuple[Place, Any]]:
-        """The finished elements from this place on, each with the place after it."""
-        names = list(self._program.plan.result.schema.fields)
-        for done, (element, last_key) in enumerate(self._elements(place), place.elements + 1):
-            result = self._finish({name: element[name] for name in names})
-            yield Place(place.epoch, done, last_key), map_arrays(self._converted, result)
+    def _short_batches(self, rank: Rank) -> ShortBatches | None:
+        return None if self._pad or rank.count == 1 else ShortBatches.of(self._program.plan, rank.count)
 
-    def _elements(self, place: Place) -> Iterator[tuple[Record, int | None]]:
-        if self._rank.count == 1:
+    def _steps(self, place: Place, rank: Rank) -> Iterator[_Step]:
+        """The finished elements from this place on."""
+        flow, done = self._program.plan.result, place.elements
+        for part in self._parts(place, rank):
+            element = self._finish({name: part.batch[name] for name in flow.schema.fields})
+            element = map_arrays(self._converted, element)
+            if self._pad:
+                element = element, self._converted(np.arange(len(part.batch[KEY])) < part.size, "the mask")
+            elif not part.size:
+                notices.warning(_REPEATED, rank.number)
+            done += part.batches
+            yield _Step(Place(place.epoch, done, part.last_key), part.size * rank.count / part.whole_size, element)
+
+    def _parts(self, place: Place, rank: Rank) -> Iterator[Part]:
+        if rank.count == 1 and not self._pad:
             blocks = map(_owned, self._program.blocks(place))
-            return ((element, int(element[KEY].flat[-1])) for element in elements(blocks))
-        return (
-            (_owned({name: values[: part.size] for name, values in part.batch.items()}), part.last_key)
-            for part in self._rank.parts(self._program, place)
-        )
+            return (Part(element, 1, 1, element[KEY]) for element in elements(blocks))
+        parts = rank.parts(self._program, place, short_batches=self._short_batches(rank))
+        rows = -(-self._program.plan.result.batch_sizes[0] // rank.count) if self._pad else 0
+        return (replace(part, batch=_owned(_filled(part.batch, rows))) for part in parts)
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last element that was given, as JSON can hold it. It is the same on every rank."""
@@ -111,13 +160,19 @@ class Loader:
             if place.elements:
                 raise ValueError(f"this state is within epoch {place.epoch}, but the loader gives {self._fixed_epoch}")
             place = Place(self._fixed_epoch or 0)
-        self._place, self._start, self._newest = place, place, object()
+        self._place, self._start, self._loaded, self._newest = place, place, place, object()
 
     def _converted(self, value: Any, name: str) -> Any:
         # Only NumPy has arrays of text.
         if self._adapter is None or isinstance(value, bytes) or value.dtype == object:
             return value
         return self._adapter.convert(np.asarray(value), name)
+
+
+def _filled(batch: Record, rows: int) -> Record:
+    """With at least this many rows. Those added repeat real records, since zeros could make a model give NaN."""
+    size = len(batch[KEY])
+    return batch if size >= rows else {name: values[np.arange(rows) % size] for name, values in batch.items()}
 
 
 def _owned(block: Block) -> Block:
@@ -135,19 +190,18 @@ def _owned(block: Block) -> Block:
     return result
 
 
-def _sent_ahead(results: Iterator[tuple[Place, Any]], adapter: Adapter) -> Iterator[tuple[Place, Any]]:
+def _sent_ahead(steps: Iterator[_Step], adapter: Adapter) -> Iterator[_Step]:
     """Copies batches to the adapter's device while the ones before them are in use."""
 
-    def send_next() -> tuple[Place, Any] | None:
-        found = next(results, None)
-        return None if found is None else (found[0], adapter.send(found[1]))
+    def send_next() -> _Step | None:
+        step = next(steps, None)
+        return step and step._replace(element=adapter.send(step.element))
 
     thread = ThreadPoolExecutor(1)
     try:
         sent = deque(thread.submit(send_next) for _ in range(_BATCHES_AHEAD))
-        while found := sent.popleft().result():
+        while step := sent.popleft().result():
             sent.append(thread.submit(send_next))
-            place, batch = found
-            yield place, adapter.receive(batch)
+            yield step._replace(element=adapter.receive(step.element))
     finally:
         thread.shutdown(wait=False, cancel_futures=True)

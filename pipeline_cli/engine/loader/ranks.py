@@ -10,9 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline_cli.core.fields import Field
+from pipeline_cli.engine.loader.short_batches import ShortBatches
 from pipeline_cli.engine.order import Place
 from pipeline_cli.engine.program import Program
-from pipeline_cli.steps.blocks import KEY, Block, Record, elements, uniform_runs
+from pipeline_cli.steps.blocks import KEY, Block, Record, elements, length, uniform_runs
 
 SHARE = "__share__"  # a hidden field: each record's share in the whole batch
 CHECKSUM = "__checksum__"  # a hidden field: of the whole batch's keys
@@ -29,6 +30,8 @@ class Part:
     whole_size: int
     # Of the whole batch, if that was read.
     keys: np.ndarray | None
+    # How many of the plan's batches were joined into the whole one.
+    batches: int = 1
 
     @property
     def last_key(self) -> int | None:
@@ -50,24 +53,37 @@ class Rank:
         return slice(start, start + (each + 1 if self.number < more else each))
 
     def parts(
-        self, program: Program, place: Place, check_interrupt: Callable[[], None] = lambda: None
+        self,
+        program: Program,
+        place: Place,
+        check_interrupt: Callable[[], None] = lambda: None,
+        short_batches: ShortBatches | None = None,
     ) -> Iterator[Part]:
         """This rank's part of each batch. Where the steps allow it, the other ranks' records are not read."""
-        sizes: deque[int] = deque()
+        wholes: deque[tuple[int, int]] = deque()
+
+        def joined(blocks: Iterator[Block]) -> Iterator[tuple[Block, int]]:
+            return short_batches.joined(blocks, place) if short_batches else ((block, 1) for block in blocks)
 
         def narrowed(blocks: Iterator[Block]) -> Iterator[Block]:
-            for keys in (run[KEY] for block in blocks for run in uniform_runs(block)):
-                sizes.extend([keys.shape[1]] * len(keys))
-                yield {KEY: keys[:, self._rows(keys.shape[1])]}
+            for run, batches in joined(run for block in blocks for run in uniform_runs(block)):
+                size = run[KEY].shape[1]
+                wholes.extend([(size, batches)] * length(run))
+                yield {KEY: run[KEY][:, self._rows(size)]}
 
-        narrow = narrowed if program.can_narrow else iter
-        for batch in elements(program.blocks(place, narrow=narrow, check_interrupt=check_interrupt)):
-            if program.can_narrow:
-                whole, keys = sizes.popleft(), None
-            else:
-                whole, keys = len(batch[KEY]), batch[KEY]
-                batch = {name: values[self._rows(whole)] for name, values in batch.items()}
-            yield Part(batch, len(batch[KEY]) if self.number < whole else 0, whole, keys)
+        if program.can_narrow:
+            for batch in elements(program.blocks(place, narrow=narrowed, check_interrupt=check_interrupt)):
+                whole, batches = wholes.popleft()
+                yield Part(batch, len(batch[KEY]) if self.number < whole else 0, whole, None, batches)
+            return
+        one_by_one = (
+            {name: values[None] for name, values in batch.items()}
+            for batch in elements(program.blocks(place, check_interrupt=check_interrupt))
+        )
+        for block, batches in joined(one_by_one):
+            keys = block[KEY][0]
+            batch = {name: values[0, self._rows(len(keys))] for name, values in block.items()}
+            yield Part(batch, len(batch[KEY]) if self.number < len(keys) else 0, len(keys), keys, batches)
 
     def blocks(
         self, program: Program, place: Place, check_interrupt: Callable[[], None], *, in_step: bool
