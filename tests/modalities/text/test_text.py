@@ -52,7 +52,7 @@ def test_the_vocabulary_is_that_of_train_by_frequency(project):
 )
 def test_how_text_is_cut(text, unit, pieces):
     cutting = TextSplitter(unit, lowercase=True)
-    encoder = Encoder(cutting.tokenizer(list(cutting.counted([[text]])[0])))
+    encoder = Encoder(cutting.definition(list(cutting.counted([[text]])[0])))
     assert "|".join(encoder.pieces(encoder.encode([text])[0])) == pieces
 
 
@@ -63,7 +63,7 @@ def test_how_text_is_cut(text, unit, pieces):
 def test_counting_and_encoding_cut_alike(texts, by_word):
     cutting = TextSplitter("word" if by_word else "char", lowercase=True)
     counts, longest = cutting.counted([texts])
-    ids, lengths = Encoder(cutting.tokenizer(list(counts))).encode(texts)
+    ids, lengths = Encoder(cutting.definition(list(counts))).encode(texts)
     assert np.bincount(ids, minlength=2).tolist() == [0, 0, *counts.values()] and lengths.max() == longest
 
 
@@ -201,11 +201,14 @@ def test_with_no_length_nothing_is_cut_and_a_huge_text_widens_only_its_own_batch
 
 def publish(project, words, **files):
     """A folder with a tokenizer whose ids are the words' places, and which was saved to cut at 3 tokens."""
-    from tokenizers import Tokenizer, Truncation, models, pre_tokenizers
-
-    tokenizer = Tokenizer(models.WordLevel({word: number for number, word in enumerate(words.split())}, "?"))
-    tokenizer.pre_tokenizer, tokenizer.truncation = pre_tokenizers.WhitespaceSplit(), Truncation(3)
-    project.write("published/tokenizer.json", tokenizer.to_str())
+    definition = {
+        "version": "1.0",
+        "added_tokens": [],
+        "truncation": {"max_length": 3, "direction": "Right", "strategy": "LongestFirst", "stride": 0},
+        "pre_tokenizer": {"type": "WhitespaceSplit"},
+        "model": {"type": "WordLevel", "unk_token": "?", "vocab": {it: n for n, it in enumerate(words.split())}},
+    }
+    project.write("published/tokenizer.json", json.dumps(definition))
     for name, content in files.items():
         project.write(f"published/{name}.json", json.dumps(content))
     return {"tokenize": {"tokenizer": "published"}}
@@ -310,7 +313,8 @@ def test_an_encoder_from_a_folder_is_stored_frozen_and_fine_tuned(project):
     import keras_hub
 
     keras_hub.models.DistilBertBackbone(64, 1, 1, 8, 8, 0.0).save_to_preset("tiny")
-    TextSplitter("word", lowercase=True).tokenizer(["not", "good", "bad", "cheap", "solid"]).save("tiny/tokenizer.json")
+    words = ["not", "good", "bad", "cheap", "solid"]
+    project.write("tiny/tokenizer.json", TextSplitter("word", lowercase=True).definition(words))
     model = {"type": "pretrained", "name": "tiny"}
     project.spec(REVIEWS, {"take": 40}, split=HOLD_OUT, train={"target": "verdict", "model": model, "epochs": 2})
     stored = project.json("run", "--output", "run")

@@ -1,4 +1,4 @@
-"""A tokenizer that is ready for use, be it fitted or published."""
+"""A tokenizer that is ready for use, be it fitted or published, on any release of `tokenizers` from 0.22."""
 
 from __future__ import annotations
 
@@ -8,33 +8,79 @@ from typing import Any
 
 import numpy as np
 
+from pipeline_cli.modalities.text.encoders.definitions import in_first_format
+
 _UNKNOWN_TOKENS = ("[UNK]", "<unk>")
 
 
 class Encoder:
     """Turns texts into ids. Any padding or truncation that the tokenizer was saved with is left off."""
 
-    def __init__(self, tokenizer: Any) -> None:
-        self._compiled = tokenizer.compile()
+    def __init__(self, definition: str) -> None:
+        """`definition` is the text of a tokenizer.json. Raises ValueError."""
+        from tokenizers import Tokenizer
+
+        self._library = _Compiled(definition) if hasattr(Tokenizer, "compile") else _Configured(definition)
         self.unknown = self.first_id(_UNKNOWN_TOKENS)
-        self.size: int = self._compiled.get_vocab_size()
+        self.size: int = self._library.tokenizer.get_vocab_size()
         # How many tokens it adds to every text.
         self.special_token_count = int(self.encode([""])[1][0])
 
     def first_id(self, tokens: Sequence[str]) -> int | None:
         """The id of the first of these tokens that the vocabulary has."""
-        ids = map(self._compiled.token_to_id, tokens)
+        ids = map(self._library.tokenizer.token_to_id, tokens)
         return next((found for found in ids if found is not None), None)
 
     def encode(self, texts: Sequence[str], most: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The ids of all the texts end to end, and how many each has."""
-        from tokenizers import Truncation
-
-        encodings = self._compiled.encode_batch(texts, padding=None, truncation=Truncation(most) if most else None)
+        encodings = self._library.encodings(texts, most)
         lengths = np.fromiter(map(len, encodings), np.int64, len(encodings))
         ids = itertools.chain.from_iterable(encoding.ids for encoding in encodings)
         return np.fromiter(ids, np.int32, lengths.sum()), lengths
 
     def pieces(self, ids: np.ndarray) -> list[str]:
         """The text of each token. An id past the vocabulary has none."""
-        return list(self._compiled.decode_tokens(ids[ids < self.size].tolist()))
+        return [piece for piece in map(self._library.tokenizer.id_to_token, ids.tolist()) if piece is not None]
+
+
+class _Compiled:
+    """From release 1.0, a tokenizer is compiled once, and each call says where to cut."""
+
+    def __init__(self, definition: str) -> None:
+        from tokenizers import Tokenizer
+
+        self.tokenizer = Tokenizer.from_str(definition).compile()
+
+    def encodings(self, texts: Sequence[str], most: int | None) -> Sequence[Any]:
+        from tokenizers import Truncation
+
+        return self.tokenizer.encode_batch(texts, padding=None, truncation=Truncation(most) if most else None)
+
+
+class _Configured:
+    """Before release 1.0, where to cut is a tokenizer's setting. Threads share it, so each length gets its own."""
+
+    def __init__(self, definition: str) -> None:
+        self._definition = in_first_format(definition)
+        self.tokenizer = self._cutting_at(None)
+        self._by_length: dict[int | None, Any] = {None: self.tokenizer}
+
+    def _cutting_at(self, most: int | None) -> Any:
+        from tokenizers import Tokenizer
+
+        try:
+            tokenizer: Any = Tokenizer.from_str(self._definition)
+        except Exception as error:
+            # These releases raise no narrower class.
+            raise ValueError(str(error)) from None
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        if most:
+            tokenizer.enable_truncation(most)
+        return tokenizer
+
+    def encodings(self, texts: Sequence[str], most: int | None) -> Sequence[Any]:
+        if most not in self._by_length:
+            self._by_length[most] = self._cutting_at(most)
+        # Unlike `encode_batch`, it does not work out where each token lies in its text.
+        return list(self._by_length[most].encode_batch_fast(texts))

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import json
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -73,16 +74,22 @@ class TextSplitter:
         is_real = to_numpy(pc.binary_length(lists.flatten())) > 0
         return lists.flatten().filter(mask_to_arrow(is_real)), to_numpy(pc.list_parent_indices(lists))[is_real]
 
-    def tokenizer(self, words: Sequence[str]) -> Any:
-        from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
-
-        tokenizer = Tokenizer(models.WordLevel({word: n for n, word in enumerate([PADDING, UNKNOWN, *words])}, UNKNOWN))
-        cleaning = [normalizers.Replace(Regex(pattern), replacement) for pattern, replacement in _CLEANING]
-        lowering = [normalizers.Lowercase()] if self.lowercase else []
-        tokenizer.normalizer = normalizers.Sequence([normalizers.NFKC(), *cleaning, *lowering, normalizers.Strip()])
-        tokenizer.pre_tokenizer = (
-            pre_tokenizers.Sequence([pre_tokenizers.Split(Regex(_ALONE)), pre_tokenizers.WhitespaceSplit()])
-            if self.unit == "word"
-            else pre_tokenizers.FixedLength(1)
-        )
-        return tokenizer
+    def definition(self, words: Sequence[str]) -> str:
+        """The text of a tokenizer.json that gives each of these words its id, from 2."""
+        cleaning = [{"type": "Replace", "pattern": {"Regex": old}, "content": new} for old, new in _CLEANING]
+        lowering = [{"type": "Lowercase"}] if self.lowercase else []
+        stripping = {"type": "Strip", "strip_left": True, "strip_right": True}
+        signs = {"type": "Split", "pattern": {"Regex": _ALONE}, "behavior": "Isolated", "invert": False}
+        splitting = {
+            "word": {"type": "Sequence", "pretokenizers": [signs, {"type": "WhitespaceSplit"}]},
+            "char": {"type": "FixedLength", "length": 1},
+        }
+        ids = {word: number for number, word in enumerate([PADDING, UNKNOWN, *words])}
+        parts = {
+            "version": "1.0",
+            "added_tokens": [],
+            "normalizer": {"type": "Sequence", "normalizers": [{"type": "NFKC"}, *cleaning, *lowering, stripping]},
+            "pre_tokenizer": splitting[self.unit],
+            "model": {"type": "WordLevel", "unk_token": UNKNOWN, "vocab": ids},
+        }
+        return json.dumps(parts)

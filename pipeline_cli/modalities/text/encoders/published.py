@@ -45,14 +45,11 @@ def load_published(name: str) -> PublishedTokenizer:
     network = model_settings(folder, "config.json")
     named = {key: value for key, value in model_settings(folder, "tokenizer_config.json").items() if value is not None}
     settings = model_settings(folder, "special_tokens_map.json") | named
-    from tokenizers import Tokenizer
-
     try:
         text = Path(path).read_text(encoding="utf-8-sig")
         definition = _word_piece(text, settings, network) if path.endswith("vocab.txt") else text
-        tokenizer = Tokenizer.from_str(definition)
-        own_padding = tokenizer.padding.pad_id if tokenizer.padding else None
-        encoder = Encoder(tokenizer)
+        encoder = Encoder(definition)
+        own_padding = (json.loads(definition).get("padding") or {}).get("pad_id")
     except (OSError, ValueError) as error:
         raise SpecError("bad-model", f"the tokenizer '{name}' cannot be loaded: {error_text(error)}") from None
     # The tokenizer's own files come before the network's, which may be left over from another vocabulary.

@@ -14,6 +14,7 @@ from pipeline_cli.core.kinds import PATH
 from pipeline_cli.core.markers import PathOption
 from pipeline_cli.core.options import Name, Positive, invalid, option
 from pipeline_cli.io.store.fingerprints import library_versions
+from pipeline_cli.modalities.text.encoders.definitions import with_cut
 from pipeline_cli.modalities.text.encoders.encoding import Encoder
 from pipeline_cli.modalities.text.encoders.fitting import TextSplitter
 from pipeline_cli.modalities.text.encoders.published import load_published
@@ -177,21 +178,15 @@ class Tokenize(Step):
 
     def exported_file(self, node: Node) -> str:
         """The text of a tokenizer.json that cuts a text where this step does, and does not pad it."""
-        from tokenizers import Truncation
-
-        tokenizer, most = self._tokenizer(node.scope.learned), cut_at(node.scope.learned)
-        tokenizer.padding, tokenizer.truncation = None, Truncation(most) if most else None
-        return str(tokenizer.to_str())
+        return with_cut(self._definition(node.scope.learned), cut_at(node.scope.learned))
 
     def encoder(self, fit: dict[str, Any]) -> Encoder:
-        return Encoder(self._tokenizer(fit))
+        return Encoder(self._definition(fit))
 
-    def _tokenizer(self, fit: dict[str, Any]) -> Any:
-        from tokenizers import Tokenizer
-
+    def _definition(self, fit: dict[str, Any]) -> str:
         if self.tokenizer:
-            return Tokenizer.from_str(fit["definition"])
-        return TextSplitter(self.unit, self.lowercase).tokenizer(fit["words"])
+            return str(fit["definition"])
+        return TextSplitter(self.unit, self.lowercase).definition(fit["words"])
 
     def kernel(self, node: Node, seed: int) -> BlockKernel:
         fit = node.scope.learned
