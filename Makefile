@@ -38,7 +38,7 @@ bench: $(READY)
 
 # Only the loader's tests need these, and they are large.
 $(FRAMEWORKS): $(READY)
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt torch jax
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt torch jax lightning
 	touch $@
 
 # Without bytecode, importing TensorFlow takes four times as long.
