@@ -29,6 +29,7 @@ from pipeline_cli.cli.commands import (
 )  # fmt: skip
 from pipeline_cli.cli.help_pages import Command, Group
 from pipeline_cli.cli.process import reporting_errors
+from pipeline_cli.core.installation import own_version
 
 _COMMANDS_BY_HEADING: dict[str, tuple[Callable[..., None], ...]] = {
     "Write and check a spec": (init.init, validate.validate, schema.schema),
@@ -50,9 +51,7 @@ app = typer.Typer(
 
 def _show_version(asked: bool) -> None:
     if asked:
-        from importlib import metadata
-
-        print(f"pipe {metadata.version('pipeline-cli')}")
+        print(f"pipe {own_version()}")
         raise typer.Exit
 
 

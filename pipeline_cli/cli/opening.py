@@ -16,7 +16,7 @@ from pipeline_cli.cli.rendering.terminal import waiting
 from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.compiler.spec.loading import Spec
 from pipeline_cli.core.diagnostics import PipeError, refusal
-from pipeline_cli.core.frameworks import import_tensorflow
+from pipeline_cli.core.frameworks import import_tensorflow, require_tensorflow
 from pipeline_cli.learning.checking import validate
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def opened_predictor(address: str, overrides: Sequence[str] | None, trust_code: 
 
     with RunFolder.opened(address) as folder:
         if learner_for(folder.saved_spec().document).uses_tensorflow:
-            load_tensorflow()
+            load_tensorflow("this run's model")
         yield Predictor(folder, overrides or (), trust_code=trust_code)
 
 
@@ -84,8 +84,18 @@ def chosen_split(planner: Planner, split: str | None) -> str:
     return known_split(planner, split or next(iter(planner.rows)))
 
 
-def load_tensorflow() -> None:
-    """Imports it quietly, behind a spinner."""
+def require_libraries(spec: Spec) -> None:
+    """Before any data is read or any folder made, refuses to train a model whose library is not installed."""
+    from pipeline_cli.learning.learner import learner_for
+
+    is_valid = all(it.severity != "error" for it in spec.diagnostics)
+    if is_valid and spec.document.train and learner_for(spec.document).uses_tensorflow:
+        require_tensorflow("training this model")
+
+
+def load_tensorflow(user: str) -> None:
+    """Imports it quietly, behind a spinner. `user` is what needs it, for the error if it is not installed."""
+    require_tensorflow(user)
     if "tensorflow" not in sys.modules:
         _import_tensorflow()
     import keras
@@ -111,7 +121,7 @@ def _import_tensorflow() -> None:
 
 
 def placed(planner: Planner) -> Placement:
-    load_tensorflow()
+    load_tensorflow("a GPU")
     from pipeline_cli.adapters.tensorflow.devices import place
 
     return place(planner.spec.document.runtime)
@@ -122,5 +132,5 @@ def started_learner(document: Document, team: Team | None = None) -> Learner:
 
     learner = learner_for(document)
     if learner.uses_tensorflow:
-        load_tensorflow()
+        load_tensorflow("training this model")
     return learner(document, team)

@@ -1,4 +1,4 @@
-"""Imports TensorFlow without its start-up noise, and words its errors."""
+"""Imports TensorFlow without its start-up noise, or says how to install it, and words its errors."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from pipeline_cli.core.diagnostics import notices
+from pipeline_cli.core.diagnostics import notices, refusal
+from pipeline_cli.core.wording import install_hint
 
 Tensor = Any
 Dataset = Any
@@ -37,9 +38,25 @@ def let_gpu_memory_grow() -> None:
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 
-def import_tensorflow() -> None:
-    if "tensorflow" in sys.modules:
+def has_tensorflow() -> bool:
+    """Whether it is installed, with Keras. Neither is imported."""
+    # A mere folder of that name, as an uninstall may leave, has no origin.
+    specs = map(importlib.util.find_spec, ("tensorflow", "keras"))
+    return all(spec and spec.origin for spec in specs)
+
+
+def require_tensorflow(user: str) -> None:
+    """Raises PipeError unless it is installed. `user` is what needs it, such as "a Keras model"."""
+    if not has_tensorflow():
+        message = f"{user} needs TensorFlow, which is not installed"
+        raise refusal("missing-library", message, hint=install_hint("tensorflow"))
+
+
+def import_tensorflow(user: str = "this") -> None:
+    """Raises PipeError, which names `user`, if it is not installed."""
+    if sys.modules.get("tensorflow"):
         return
+    require_tensorflow(user)
     let_gpu_memory_grow()
     if not notices.isEnabledFor(logging.DEBUG):
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

@@ -5,6 +5,8 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable, Sequence
 
+from pipeline_cli.core.installation import requirement_for
+
 
 def error_text(error: BaseException) -> str:
     """For an OSError, without its number and its file's name."""
@@ -12,7 +14,7 @@ def error_text(error: BaseException) -> str:
 
 
 def install_command(extra: str) -> str:
-    return f"`pip install 'pipeline-cli[{extra}]'`"
+    return f"`pip install '{requirement_for(extra)}'`"
 
 
 def install_hint(extra: str) -> str:

@@ -2,7 +2,7 @@
 
 from pipeline_cli.core.frameworks import import_tensorflow
 
-import_tensorflow()
+import_tensorflow("`runtime.service`")
 
 from pipeline_cli.adapters.tensorflow.service.client import Workers  # noqa: E402
 

@@ -23,8 +23,9 @@ from pipeline_cli.cli.opening import chosen_split, placed, validated
 from pipeline_cli.cli.rendering.terminal import print_json, print_table, say, showing_progress, waiting
 from pipeline_cli.compiler.plan.counting import count_split
 from pipeline_cli.compiler.plan.planner import Planner
-from pipeline_cli.core.diagnostics import refusal
-from pipeline_cli.core.wording import counted, size_text
+from pipeline_cli.core.diagnostics import notices, refusal
+from pipeline_cli.core.frameworks import has_tensorflow
+from pipeline_cli.core.wording import counted, install_hint, size_text
 
 
 def _share(text: str) -> float:
@@ -88,7 +89,9 @@ def _baseline_speed(path: Path) -> float:
 
 
 def _measure(planner: Planner, split: str, epochs: int, *, optimize: bool) -> dict[str, Any]:
-    placement = placed(planner)
+    needs_tensorflow = planner.spec.document.runtime.device == "gpu"
+    placement = placed(planner) if needs_tensorflow or has_tensorflow() else None
+    from pipeline_cli.learning.learner import learner_for
     from pipeline_cli.tools.bench.benchmark import Benchmark
 
     benchmark = Benchmark(planner, placement, split, optimize=optimize)
@@ -96,7 +99,9 @@ def _measure(planner: Planner, split: str, epochs: int, *, optimize: bool) -> di
         benchmark.time_passes(epochs, progress)
     with waiting("Timing each step"):
         benchmark.time_steps()
-    if benchmark.trains:
+    if benchmark.trains and not placement and learner_for(planner.spec.document).uses_tensorflow:
+        notices.info("The model is not timed, since it needs TensorFlow. %s", install_hint("tensorflow"))
+    elif benchmark.trains:
         with waiting("Timing the model"):
             benchmark.time_model()
     return benchmark.result

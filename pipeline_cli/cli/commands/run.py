@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from pipeline_cli.cli.arguments import NoOptimize, OutputFormat, Overrides, PrintFormat, SpecPath, Verbose
-from pipeline_cli.cli.opening import cluster_joined, placed, started_learner, validated
+from pipeline_cli.cli.opening import cluster_joined, placed, require_libraries, started_learner, validated
 from pipeline_cli.cli.rendering.scores import Epochs, figure, is_score, print_scores
 from pipeline_cli.cli.rendering.terminal import print_json, print_table, progress_bar, say, showing_progress
 from pipeline_cli.compiler.plan.folds import divide_into_folds
@@ -52,6 +52,7 @@ def run(
             raise loaded.refusal(SpecError("missing-key", "--folds needs a `train` section, which this spec lacks"))
         _pass_over(planner, format, optimize=not no_optimize)
         return
+    require_libraries(loaded)
     from pipeline_cli.learning.runs.run_folder import default_folder
     from pipeline_cli.learning.runs.upgrades import with_earlier_defaults
 

@@ -17,6 +17,7 @@ from pipeline_cli.cli.help_pages import Command, Group
 from pipeline_cli.cli.opening import load_tensorflow
 from pipeline_cli.cli.process import reporting_errors
 from pipeline_cli.cli.rendering.terminal import say
+from pipeline_cli.core.frameworks import require_tensorflow
 
 app = typer.Typer(
     cls=Group, help="Start tf.data service servers. They need PIPE_TRUSTED_NETWORK=1.", no_args_is_help=True
@@ -53,9 +54,10 @@ def worker(
 
 
 def _serve(role: str, start: Callable[[Any], tuple[Any, str]]) -> None:
+    require_tensorflow("`pipe service`")
     require_trusted_network("`pipe service`")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    load_tensorflow()
+    load_tensorflow("`pipe service`")
     from pipeline_cli.adapters.tensorflow.devices import share_gpus
     from pipeline_cli.adapters.tensorflow.service import servers
 

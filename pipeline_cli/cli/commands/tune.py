@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from pipeline_cli.cli.arguments import OutputFormat, Overrides, PrintFormat, SpecPath, Verbose
-from pipeline_cli.cli.opening import started_learner, validated
+from pipeline_cli.cli.opening import require_libraries, started_learner, validated
 from pipeline_cli.cli.rendering.scores import Epochs, figure, print_scores, setting_figure
 from pipeline_cli.cli.rendering.terminal import print_json, progress_bar, say
 from pipeline_cli.compiler.spec.loading import default_spec, load_spec
@@ -38,6 +38,7 @@ def tune(
     if output and is_remote(output):
         raise refusal("invalid-value", "a search needs a folder on a disk", output, hint="Copy its `best` afterwards.")
     written = load_spec(spec or default_spec(), overrides or ())
+    require_libraries(written)
     folder = Path(output) if output else default_folder(f"{written.document.name}-search", resume=resume)
     planner = validated(as_searched(written, folder), overrides)
     metric = search_metric(planner)

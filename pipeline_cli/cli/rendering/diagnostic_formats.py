@@ -11,6 +11,7 @@ from pipeline_cli.cli.rendering.terminal import say, say_parts
 from pipeline_cli.compiler.spec.fixes import texts_around
 from pipeline_cli.core.diagnostics import Diagnostic, shown_path
 from pipeline_cli.core.edits import Edit
+from pipeline_cli.core.installation import own_version
 from pipeline_cli.core.redaction import redacted
 from pipeline_cli.core.safe_text import printable
 
@@ -75,8 +76,6 @@ def as_github(found: Diagnostic) -> str:
 
 
 def as_sarif(diagnostics: Sequence[Diagnostic]) -> dict[str, Any]:
-    from importlib import metadata
-
     def result(found: Diagnostic) -> dict[str, Any]:
         entry: dict[str, Any] = {"ruleId": found.code, "level": found.severity, "message": {"text": _with_hint(found)}}
         if found.file:
@@ -87,7 +86,7 @@ def as_sarif(diagnostics: Sequence[Diagnostic]) -> dict[str, Any]:
         return entry
 
     rules = [{"id": code} for code in sorted({found.code for found in diagnostics})]
-    driver = {"name": "pipe", "version": metadata.version("pipeline-cli"), "rules": rules}
+    driver = {"name": "pipe", "version": own_version(), "rules": rules}
     return {
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
         "version": "2.1.0",

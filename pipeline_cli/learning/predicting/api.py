@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import os
 import weakref
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from pipeline_cli.core.diagnostics import refusal
 from pipeline_cli.io.locations.lookup_cache import lookup_cache, reset_lookup_cache
-from pipeline_cli.learning.predicting.frames import FRAME
 from pipeline_cli.learning.predicting.inputs import PredictionInput
 from pipeline_cli.learning.predicting.prediction_file import WriteRows
 from pipeline_cli.learning.predicting.predictor import CheckedInput, Predictor
@@ -21,6 +20,9 @@ from pipeline_cli.learning.predicting.rows import Rows, column_name
 from pipeline_cli.learning.runs.parts import array_output
 from pipeline_cli.learning.runs.run_folder import RunFolder
 from pipeline_cli.learning.tasks.base import Task
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Address = str | os.PathLike[str]
 
@@ -33,6 +35,9 @@ class Run:
         stack = contextlib.ExitStack()
         weakref.finalize(self, stack.close)
         self._predictor = Predictor(stack.enter_context(RunFolder.opened(folder)), overrides, trust_code=trust_code)
+        if importlib.util.find_spec("pandas") is None:
+            message = "`load_run` predicts into a DataFrame, and pandas is not installed"
+            raise refusal("missing-library", message, hint="Run `pip install pandas`.")
 
     def predict(
         self,
@@ -42,6 +47,10 @@ class Run:
         probabilities: bool = False,
     ) -> pd.DataFrame:
         """The columns of `pipe predict`, with a DataFrame's own index. A mask is an array. Raises PipeError."""
+        import pandas as pd
+
+        from pipeline_cli.learning.predicting.frames import FRAME
+
         keep = [keep] if isinstance(keep, str) else list(keep)
         if not isinstance(data, pd.DataFrame):
             paths = [data] if isinstance(data, str | os.PathLike) else data
@@ -52,6 +61,8 @@ class Run:
         return self._predicted(PredictionInput([FRAME], keep, data), probabilities).set_axis(data.index)
 
     def _predicted(self, given: PredictionInput, probabilities: bool) -> pd.DataFrame:
+        import pandas as pd
+
         predictor, store, written = self._predictor, lookup_cache().store, list[list[Any]]()
         tasks = predictor.tasks
         try:
@@ -74,6 +85,8 @@ class Run:
 
 
 def _typed(classes: Sequence[str]) -> Sequence[Any]:
+    import pandas as pd
+
     if {name.lower() for name in classes} <= {"true", "false"}:
         return [name.lower() == "true" for name in classes]
     with contextlib.suppress(ValueError):

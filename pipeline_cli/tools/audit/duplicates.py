@@ -19,6 +19,7 @@ from pipeline_cli.learning.audits import (
     AuditContext,
 )
 from pipeline_cli.learning.supervision.classes import label_fields
+from pipeline_cli.steps.randomness import hashed
 
 # So many equal rows of a table are named, and the rest are counted.
 _ROWS_LISTED = 20
@@ -98,12 +99,10 @@ def _row_hashes(table: Table, rows: np.ndarray, label: str | None) -> np.ndarray
 
 def _value_hashes(column: Column, rows: np.ndarray) -> np.ndarray:
     """They last only for this process, so they need not pay for SHA-256 as those of `tables.hashing` do."""
-    from pandas.util import hash_array
-
     values = column.take(rows)
     if values.ndim > 1:
         joined = (repr(value.tolist()).encode() if isinstance(column, Text) else value.tobytes() for value in values)
         return np.array([hash(value) for value in joined], np.int64).view(np.uint64)
     if isinstance(column, Text):
         return np.fromiter(map(hash, values), np.int64, len(values)).view(np.uint64)
-    return np.asarray(hash_array(values))
+    return hashed(values.view(f"u{values.itemsize}"), 0)

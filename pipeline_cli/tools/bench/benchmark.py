@@ -5,17 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pipeline_cli.adapters.tensorflow.devices import Placement
 from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.core.threads import thread_count
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.learning.learner import learner_for
 from pipeline_cli.learning.supervision.examples import Examples
 from pipeline_cli.learning.training_data import TrainingData
-from pipeline_cli.tools.bench.passes import time_passes, watching_memory
+from pipeline_cli.tools.bench.passes import engine_pass, time_passes, watching_memory
 from pipeline_cli.tools.bench.steps import time_steps
+
+if TYPE_CHECKING:
+    from pipeline_cli.adapters.tensorflow.devices import Placement
 
 # A shorter wait is the cost of handing a batch over.
 _LEAST_WAIT = 0.05
@@ -47,7 +49,8 @@ def needs(speed: float, wait: float, cores: int, *, first: float, later: float, 
 class Benchmark:
     """Times one split, as `pipe run` would read it: whole passes, then each step, and then any model."""
 
-    def __init__(self, planner: Planner, placement: Placement, split: str, *, optimize: bool) -> None:
+    def __init__(self, planner: Planner, placement: Placement | None, split: str, *, optimize: bool) -> None:
+        """With no `placement`, the passes are read as a loader reads them, and not through tf.data."""
         self._engine = engine = Engine(planner)
         self._placement, self._optimize = placement, optimize
         self.trains = planner.spec.document.train is not None and split == "train"
@@ -55,12 +58,20 @@ class Benchmark:
             self._plan = Examples.of(engine).plan(split, training=True)
         else:
             self._plan = engine.plan(split, one_pass=True)
-        self.result: dict[str, Any] = {"device": placement.kind, "split": split}
+        self.result: dict[str, Any] = {"device": placement.kind if placement else "cpu", "split": split}
 
     def time_passes(self, epochs: int, progress: Callable[[int], None]) -> None:
         with watching_memory() as peak:
-            program = self._engine.program(self._plan, optimize=self._optimize, for_model=self.trains, coding=True)
-            passes = time_passes(program, self._placement, epochs, progress)
+            program = self._engine.program(
+                self._plan, optimize=self._optimize, for_model=self.trains, coding=self._placement is not None
+            )
+            if self._placement:
+                from pipeline_cli.tools.bench.dataset_pass import dataset_pass
+
+                read_pass = dataset_pass(program, self._placement)
+            else:
+                read_pass = engine_pass(program)
+            passes = time_passes(program, read_pass, epochs, progress)
         self.result |= {"epochs": list(map(asdict, passes)), "peak_memory_bytes": peak[0]}
 
     def time_steps(self) -> None:

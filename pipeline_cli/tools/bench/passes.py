@@ -9,19 +9,17 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import psutil
-import tensorflow as tf
 
-from pipeline_cli.adapters.tensorflow.datasets import dataset_of
-from pipeline_cli.adapters.tensorflow.devices import Placement
-from pipeline_cli.adapters.tensorflow.failures import explaining
-from pipeline_cli.core.frameworks import Tensor
 from pipeline_cli.engine.order import Place
 from pipeline_cli.engine.program import Program
-from pipeline_cli.steps.blocks import KEY, Record
+from pipeline_cli.steps.blocks import KEY
 
-_CHUNK_SECONDS = 0.2  # inside the graph, between updates of the progress bar
+# Reads the next epoch. Now and then, and at the end, it gives the records and the bytes so far.
+PassReader = Callable[[], Iterator[tuple[int, int]]]
 
 
 @dataclass(frozen=True)
@@ -56,39 +54,15 @@ def watching_memory() -> Iterator[list[int]]:
         watcher.join()
 
 
-def time_passes(program: Program, placement: Placement, epochs: int, progress: Callable[[int], None]) -> list[Pass]:
-    starts = map(Place, itertools.count()).__next__
-    dataset = placement.feeding(dataset_of(program, starts, _numbers_only if placement.kind == "gpu" else dict))
-    records, size = tf.Variable(0, dtype=tf.int64), tf.Variable(0, dtype=tf.int64)
-
-    @tf.function(autograph=False)
-    def advance(iterator: Iterator[Record], most: Tensor) -> None:
-        def consume(done: Tensor) -> list[Tensor]:
-            element = next(iterator)
-            records.assign_add(tf.size(element.pop(KEY), tf.int64))
-            if element:
-                size.assign_add(tf.add_n(list(map(_bytes, element.values()))))
-            return [done + 1]
-
-        tf.while_loop(lambda done: done < most, consume, [0], parallel_iterations=1)
-
-    advance.get_concrete_function(iter(dataset), tf.constant(1))
+def time_passes(program: Program, read_pass: PassReader, epochs: int, progress: Callable[[int], None]) -> list[Pass]:
     results: list[Pass] = []
     for _ in range(epochs):
-        records.assign(0)
-        size.assign(0)
-        start, first, most = time.perf_counter(), None, 1
-        iterator = iter(dataset)
-        with explaining(), contextlib.suppress(tf.errors.OutOfRangeError):
-            while True:
-                began = time.perf_counter()
-                advance(iterator, tf.constant(most))
-                first = first or time.perf_counter() - start
-                if time.perf_counter() - began < _CHUNK_SECONDS / 4:
-                    most *= 4
-                progress(sum(done.records for done in results) + int(records))
-        seconds, count = time.perf_counter() - start, int(records)
-        results.append(Pass(count, seconds, count / seconds, int(size) / 1e6 / seconds, first or seconds))
+        start, first, totals = time.perf_counter(), None, (0, 0)
+        for totals in read_pass():
+            first = first or time.perf_counter() - start
+            progress(sum(done.records for done in results) + totals[0])
+        seconds, (count, size) = time.perf_counter() - start, totals
+        results.append(Pass(count, seconds, count / seconds, size / 1e6 / seconds, first or seconds))
         if len(results) == 1 and epochs > 1:
             # The store may take several passes to fill. Those are not timed, so the later ones show the usual speed.
             for epoch in range(1, program.plan.filling_passes):
@@ -96,12 +70,24 @@ def time_passes(program: Program, placement: Placement, epochs: int, progress: C
     return results
 
 
-def _numbers_only(record: Record) -> Record:
-    """Text cannot be copied to a GPU."""
-    return {name: value for name, value in record.items() if value.dtype != tf.string}
+def engine_pass(program: Program) -> PassReader:
+    """Reads the engine's blocks themselves, with no framework."""
+    epochs = itertools.count()
+
+    def read() -> Iterator[tuple[int, int]]:
+        records = size = 0
+        for block in program.blocks(Place(next(epochs))):
+            records += sum(map(np.size, block[KEY])) if isinstance(block[KEY], list) else block[KEY].size
+            size += sum(_bytes(values) for name, values in block.items() if name != KEY)
+            yield records, size
+
+    return read
 
 
-def _bytes(value: Tensor) -> Tensor:
-    if value.dtype == tf.string:
-        return tf.reduce_sum(tf.cast(tf.strings.length(value), tf.int64))
-    return tf.size(value, tf.int64) * value.dtype.size
+def _bytes(values: Any) -> int:
+    """Of an array, a list of arrays that differ in shape, or a text."""
+    if isinstance(values, bytes):
+        return len(values)
+    if isinstance(values, list) or values.dtype == object:
+        return sum(map(_bytes, values if isinstance(values, list) else values.flat))
+    return int(values.nbytes)

@@ -27,7 +27,7 @@ class KerasLearner(Learner):
 
     def __init__(self, document: Document, team: Team | None = None) -> None:
         super().__init__(document, team)
-        import_tensorflow()
+        import_tensorflow("a Keras model")
         from pipeline_cli.adapters.tensorflow.devices import place
 
         self.placement = place(document.runtime, team=team)
@@ -47,14 +47,14 @@ class KerasLearner(Learner):
 
     @classmethod
     def loss(cls, name: str) -> Loss:
-        import_tensorflow()
+        import_tensorflow(f"the loss '{name}'")
         from pipeline_cli.learning.learners.keras.objective import numpy_loss
 
         return numpy_loss(name)
 
     @classmethod
     def score(cls, metric: LearnerMetric) -> Score:
-        import_tensorflow()
+        import_tensorflow("a metric of Keras")
         from pipeline_cli.learning.learners.keras.objective import KerasScore
 
         return KerasScore(metric)
