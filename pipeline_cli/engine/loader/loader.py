@@ -43,6 +43,9 @@ class Loader:
     to multiply the current batch's mean loss by, so that the mean over all ranks is that of the whole batch.
     """
 
+    # Lightning reads this of whatever has a `sampler`.
+    batch_sampler = None
+
     def __init__(
         self,
         program: Program,
