@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
@@ -9,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from pipeline_cli.core.diagnostics import SpecError
+from pipeline_cli.core.diagnostics import SpecError, notices
 from pipeline_cli.core.fields import DType, Field, field_from_json, field_to_json, shape_text
 from pipeline_cli.core.frameworks import Tensor, import_tensorflow
 from pipeline_cli.core.kinds import DATE, PATH
@@ -21,6 +22,7 @@ from pipeline_cli.steps.base import Node, ReadPass, Scope, Traits, UserFunction,
 from pipeline_cli.steps.blocks import KEY, Block, Record, concatenate, first_keys, length, pieces
 from pipeline_cli.steps.computed.functions import SEED, TracedFunction, call_with_numpy, over_blocks, seed_spec, trace
 from pipeline_cli.steps.computed.imported_code import import_state
+from pipeline_cli.steps.computed.random_state import shared_generator
 from pipeline_cli.steps.computed.user_code import load_function
 from pipeline_cli.steps.expressions.evaluation import index_column, on_block
 from pipeline_cli.steps.expressions.parse import parse
@@ -49,6 +51,16 @@ def _field_of(term: Term, flow: Flow) -> Field:
     )
     field = Field(term.dtype, term.shape, over_rows=over_rows)
     return field if term.zone is None else replace(field, kind=DATE, zone=term.zone or UTC)
+
+
+@functools.cache
+def _warn_of_random_state(function: str, generator: str) -> None:
+    """Cached, so that it is said once and not for every split."""
+    message = (
+        "%s uses %s, whose random state all threads share, so its results will differ from run to run. "
+        "Set `random: true`, and draw from a generator that the call or its thread owns, seeded with `seed`."
+    )
+    notices.warning(message, function, generator)
 
 
 class Map(MappingStep):
@@ -233,6 +245,8 @@ class Map(MappingStep):
     def _of_numpy(self, node: Node, seeds: Callable[[np.ndarray], np.ndarray]) -> RecordKernel:
         function, inputs, outputs = self._load(), self._inputs(node.before), node.written_elements()
         names, args = list(self.outputs or ()), with_values(self.args)
+        if generator := shared_generator(function):
+            _warn_of_random_state(str(self.function), generator)
 
         def start(keys: np.ndarray) -> RecordFunction:
             drawn = seeds(keys) if self.random else None
