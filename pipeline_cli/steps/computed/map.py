@@ -12,11 +12,12 @@ from pydantic import model_validator
 
 from pipeline_cli.core.diagnostics import SpecError, notices
 from pipeline_cli.core.fields import DType, Field, field_from_json, field_to_json, shape_text
-from pipeline_cli.core.frameworks import Tensor, import_tensorflow
+from pipeline_cli.core.frameworks import Tensor, has_tensorflow, import_tensorflow
 from pipeline_cli.core.kinds import DATE, PATH
 from pipeline_cli.core.markers import PathOption
 from pipeline_cli.core.options import FunctionName, Name, Names, Natural, Options, invalid, option
 from pipeline_cli.core.variables import with_values
+from pipeline_cli.core.wording import install_command
 from pipeline_cli.io.tables.dates.zones import UTC
 from pipeline_cli.steps.base import Node, ReadPass, Scope, Traits, UserFunction, map_traits
 from pipeline_cli.steps.blocks import KEY, Block, Record, concatenate, first_keys, length, pieces
@@ -219,6 +220,10 @@ class Map(MappingStep):
         return specs | ({SEED: seed_spec()} if self.random else {})
 
     def traced(self, flow: Flow) -> TracedFunction:
+        if not has_tensorflow():
+            hint = f"Write it for NumPy and set `numpy: true`, or run {install_command('tensorflow')}."
+            message = "this function needs TensorFlow, which is not installed"
+            raise SpecError("missing-library", message, hint, ("function",))
         specs = self._specs(flow)
         return trace(self._load(), with_values(self.args), specs)
 
