@@ -66,7 +66,8 @@ class _ShardedArrays(_Arrays):
             raise refusal("bad-value", f"a batch of {flow.batch_sizes[0]} does not {among}", hint=hint)
         if pad or flow.batch[0]:
             return
-        if lengths is None and flow.count.size is not None:
+        # An endless stream's batches are most often full. Should one not be, only a lone process can notice.
+        if lengths is None and (flow.count.size is not None or self._rank.count > 1):
             raise refusal("bad-value", f"the last batch may not {among}", hint=_UNEVEN_HINT)
         if lengths is not None and len(uneven := lengths[lengths % self._shards != 0]):
             raise refusal("bad-value", f"the last batch, of {uneven[0]}, does not {among}", hint=_UNEVEN_HINT)

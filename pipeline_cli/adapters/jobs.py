@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 import operator
 import os
 import sys
 
+from pipeline_cli.adapters.lightning import epoch_read_ahead
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.core.diagnostics import notices
 from pipeline_cli.engine.loader.adapter import Adapter
@@ -40,7 +40,7 @@ class CurrentJob:
         rank, origin = _rank_in_job()
         if _has_shard(self._plan):
             if rank.count > 1:
-                self._say("The spec has a `shard` step, so the loader leaves it to that to share 'train' among ranks.")
+                self._say("The spec shares out 'train' with `shard`, so the loader does not divide it again.")
             return _ALONE
         if rank.count > 1:
             self._check(rank)
@@ -53,16 +53,7 @@ class CurrentJob:
         return rank
 
     def epoch_read_ahead(self) -> int | None:
-        """Lightning reads ahead of a loader that has no length. Only its calls show that, so they are looked at."""
-        frame = inspect.currentframe()
-        is_ahead = False
-        while frame := frame.f_back if frame else None:
-            if frame.f_globals.get("__name__", "").endswith(("loops.fetchers", "loops.fit_loop")):
-                caller = frame.f_locals.get("self")
-                is_ahead = is_ahead or (frame.f_code.co_name == "__iter__" and hasattr(caller, "prefetch_batches"))
-                if is_ahead and (trainer := getattr(caller, "trainer", None)):
-                    return int(trainer.current_epoch)
-        return 0 if is_ahead else None
+        return epoch_read_ahead()
 
     def _check(self, rank: Rank) -> None:
         if rank.count > 1 and not self._plan.result.batch:

@@ -40,10 +40,12 @@ class ShortBatches:
             # The number of batches is promised, and nothing tells how many of them are short.
             return None
         pad_values: dict[str, Scalar] = {}
+        shapes_vary = False
         for node in plan.nodes:
+            shapes_vary |= node.traits.pads or bool(node.before.batch and node.traits.may_reshape)
             if node.traits.pads:
                 pad_values |= getattr(node.step, "pad_values", {})
-            elif node.before.batch and not all(field.is_static for field in node.written().values()):
+            elif shapes_vary and not all(field.is_static for field in node.written().values()):
                 # Nothing tells what this step would have made of more padding.
                 return None
         return cls(plan, ranks, pad_values)
