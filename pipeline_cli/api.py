@@ -6,7 +6,7 @@ import functools
 import itertools
 import operator
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pipeline_cli.adapters import Framework, adapter_for
@@ -14,6 +14,7 @@ from pipeline_cli.compiler.plan.counting import SplitCount, count_split
 from pipeline_cli.compiler.plan.error_limit import ErrorLimit
 from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.compiler.rules.rule import unsilenced
+from pipeline_cli.compiler.spec.loading import Spec, default_spec, load_spec
 from pipeline_cli.core.diagnostics import notices, raise_errors, refusal
 from pipeline_cli.core.frameworks import import_tensorflow
 from pipeline_cli.core.variables import with_values
@@ -32,12 +33,20 @@ if TYPE_CHECKING:
     from pipeline_cli.steps.base import Step
 
 
-def load(spec: str | os.PathLike[str] | None = None, *, overrides: Sequence[str] = ()) -> Pipeline:
-    """Reads and checks a spec and its source's index, without importing TensorFlow.
+def load(
+    spec: str | os.PathLike[str] | Mapping[str, Any] | None = None, *, overrides: Sequence[str] = (), data: Any = None
+) -> Pipeline:
+    """Reads and checks a spec, which is a file or a dict, and its source's index, without importing TensorFlow.
 
+    `data` stands in for the source: a DataFrame, an Arrow table, a dict of arrays, a sequence of dicts such as a
+    PyTorch or Hugging Face data set, or a mapping from split to one of those.
     `overrides` are as for `--set`, such as "train.epochs=3". Raises PipeError with every error that it finds.
     """
-    return Pipeline(open_planner(spec, overrides))
+    if not isinstance(spec, str | os.PathLike | Mapping | None):
+        message = f"a spec should be a path or a dict; got a {type(spec).__name__}"
+        raise refusal("invalid-value", message, hint='Steps go in {"transforms": [...]}, and records in `data=`.')
+    read = load_spec(spec if isinstance(spec, Mapping) else spec or default_spec(), overrides, data=data)
+    return Pipeline(open_planner(read, overrides))
 
 
 def load_run(folder: str | os.PathLike[str], *, overrides: Sequence[str] = (), trust_code: bool = False) -> Run:
@@ -50,7 +59,7 @@ def load_run(folder: str | os.PathLike[str], *, overrides: Sequence[str] = (), t
     return Run(os.fspath(folder), overrides, trust_code=trust_code)
 
 
-def open_planner(path: str | os.PathLike[str] | None, overrides: Sequence[str]) -> Planner:
+def open_planner(path: Spec | str | os.PathLike[str] | None, overrides: Sequence[str]) -> Planner:
     """Raises PipeError unless the spec and its source are valid."""
     checked = build(path, overrides)
     raise_errors(checked.diagnostics)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import codecs
+import functools
 import re
+import secrets
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
@@ -16,6 +18,7 @@ from pydantic import (
     PlainSerializer,
     ValidationError,
     WithJsonSchema,
+    WrapValidator,
     model_validator,
 )
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
@@ -189,4 +192,26 @@ def _known_encoding(name: str) -> str:
 
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
 DistinctNames = Annotated[Names, AfterValidator(_distinct)]
-FunctionName = Annotated[str, pydantic.Field(pattern=r"^[\w.-]+:\w+$")]
+
+
+class GivenFunction(str):
+    """The `module:name` of a function that a dict spec holds itself, and that is never looked for by this name."""
+
+    call: Callable[..., Any]
+    # Stands for its code in the store's keys. No hash could cover what it closes over, so each is a new one.
+    token: str
+
+    @classmethod
+    def of(cls, call: Callable[..., Any]) -> GivenFunction:
+        named = call.func if isinstance(call, functools.partial) else call
+        # With no module's name, since a loader's state holds this, and a notebook's differs from a script's.
+        given = cls("given:" + re.sub(r"\W", "", getattr(named, "__name__", type(named).__name__)))
+        given.call, given.token = call, secrets.token_hex(16)
+        return given
+
+
+def _keeping_given(value: Any, handler: Callable[[Any], str]) -> str:
+    return value if isinstance(value, GivenFunction) else handler(value)
+
+
+FunctionName = Annotated[str, pydantic.Field(pattern=r"^[\w.-]+:\w+$"), WrapValidator(_keeping_given)]

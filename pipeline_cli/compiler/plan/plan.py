@@ -92,6 +92,9 @@ class Plan:
 
     @property
     def fields_read(self) -> dict[str, Field]:
+        """Those that come from the table's columns. If it has a `fetch`, the first node reads them all instead."""
+        if self.table.fetch:
+            return {}
         return {name: it for name, it in self.table.fields.items() if self.fields is None or name in self.fields}
 
     def locally(self) -> Plan:

@@ -34,6 +34,7 @@ from pipeline_cli.steps.computed.filter import LeaveOutUnreadable
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.kernels import RecordError
 from pipeline_cli.steps.plugin_errors import plugin_errors
+from pipeline_cli.steps.read_records import ReadRecords, indexed_fields
 
 
 def step_keys(step: Step, number: int | None) -> KeyPath:
@@ -85,6 +86,9 @@ class Planner:
             raise spec.refusal(error.under("source")) from None
         if table.faults and not table.length:
             raise PipeError(*table.faults[:20])
+        if table.fetch and document.runtime.service:
+            message, hint = "the service's workers cannot read this program's data set", "Give a table, or files."
+            raise spec.refusal(SpecError("not-on-service", message, hint, ("runtime", "service")))
         planner = cls(spec, store, table, schema, {})
         try:
             names = split_names(document.split, list(table.splits or source.named_splits()), schema)
@@ -118,11 +122,22 @@ class Planner:
         if key not in self.plans:
             if split != "train" and "train" in self.rows:
                 self.plan("train", steps)
-            self.plans[key] = _PlanBuilder(self, split).build(self._arranged(steps, split))
+            plan = _PlanBuilder(self, split).build(self._arranged(steps, split))
+            self.plans[key] = plan if self._may_store(plan) else plan.without_store()
         return self.plans[key]
+
+    def _may_store(self, plan: Plan) -> bool:
+        """What is made of a program's own objects reaches the disk only if it comes from files, or the spec asks."""
+        if not self.table.is_in_memory:
+            return True
+        is_asked = "store" in self.spec.document.runtime.model_fields_set
+        is_due = is_asked or any(node.traits.opens or node.traits.persists for node in plan.nodes)
+        return is_due and not self.table.may_change
 
     def _arranged(self, steps: Sequence[ListedStep], split: str) -> list[ListedStep]:
         steps = with_shuffles_before_repeats(steps, split)
+        if self.table.fetch:
+            steps = [ListedStep(ReadRecords.fetching(self.table.fetch), "source:read"), *steps]
         # Two steps that run as one, such as a fast decode and its crop, would not crop those fields too.
         return steps if self._has_followers else with_pairs_merged(steps, split)
 
@@ -150,7 +165,8 @@ class _PlanBuilder:
         self._scope = Scope(split, document.on_error == "skip", ignored, order_by, backbone)
         flow = Flow(planner.schema, Count(UNBOUNDED, exact=False))
         if rows is not None:
-            index = {name: functools.partial(table.columns.__getitem__, name) for name in table.columns}
+            indexed = indexed_fields(table, document.transforms)
+            index = {name: functools.partial(table.columns.__getitem__, name) for name in indexed}
             flow = replace(
                 flow, count=Count(len(rows)), index=index, positions=rows, fit_rows=rows, length=table.length
             )

@@ -1,18 +1,20 @@
-"""Puts a spec's tree together from its file, the files that it extends, and `--set`."""
+"""Puts a spec's tree together from its file or dict, the files that it extends, and `--set`."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
+from pipeline_cli.compiler.spec.dicts import tree_of
 from pipeline_cli.compiler.spec.document import Document
 from pipeline_cli.compiler.spec.models import registered_models
 from pipeline_cli.compiler.spec.substitution import Substitution
 from pipeline_cli.compiler.spec.training import EarlyStopping, Optimizer
 from pipeline_cli.compiler.spec.tree import Item, Origin, Place, parse_yaml, resolve_scalar
 from pipeline_cli.core import limits
-from pipeline_cli.core.diagnostics import Diagnostic, PipeError, refusal, shown_path
+from pipeline_cli.core.diagnostics import Diagnostic, PipeError, notices, refusal, shown_path
 from pipeline_cli.core.markers import NullIsValue, marker_of
 from pipeline_cli.core.wording import size_text
 from pipeline_cli.steps.base import registered_steps
@@ -30,11 +32,23 @@ def _takes_null(key: str) -> bool:
     return any(marker_of(it.model_fields[key], NullIsValue) for it in registered_models if key in it.model_fields)
 
 
-def compose(path: str, overrides: Sequence[str], *, with_data: bool) -> tuple[Item, list[Diagnostic]]:
-    """The tree with its variables expanded and its paths absolute, and the errors that do not stop its reading."""
+def compose(
+    spec: str | Mapping[str, Any], overrides: Sequence[str], *, with_data: bool, replaces_source: bool = False
+) -> tuple[Item, list[Diagnostic]]:
+    """The tree with its variables expanded and its paths absolute, and the errors that do not stop its reading.
+
+    `replaces_source` leaves out a source that has a `type`, with its variables.
+    """
     substitution = Substitution(with_data)
     faults = substitution.diagnostics
-    tree = _with_bases(os.path.abspath(path), (), substitution, None)
+    if isinstance(spec, str):
+        tree = _with_bases(os.path.abspath(spec), (), substitution, None)
+    else:
+        tree = _on_its_base(tree_of(spec), (), substitution)
+    source = tree.value.get("source")
+    if replaces_source and source and isinstance(source.value, dict) and "type" in source.value:
+        notices.info("Reading `data` in the place of the spec's source")
+        tree = replace(tree, value={key: item for key, item in tree.value.items() if key != "source"})
     for override in overrides:
         key, _, text = override.partition("=")
         place = Place(Origin("--set", os.getcwd(), [override]), width=len(override))
@@ -98,6 +112,10 @@ def _with_bases(path: str, children: tuple[str, ...], substitution: Substitution
     if not isinstance(tree.value, dict):
         message = "the spec is empty" if tree.value is None else "a spec should be a mapping"
         raise PipeError(tree.place.diagnostic("invalid-value", message, "It needs a `source`; `pipe init` writes one."))
+    return _on_its_base(tree, (*children, path), substitution)
+
+
+def _on_its_base(tree: Item, children: tuple[str, ...], substitution: Substitution) -> Item:
     base = tree.value.get("extends")
     tree = replace(tree, value={key: item for key, item in tree.value.items() if key != "extends"})
     if base is None or base.value is None:
@@ -105,7 +123,7 @@ def _with_bases(path: str, children: tuple[str, ...], substitution: Substitution
     if not isinstance(base.value, str):
         raise PipeError(base.place.diagnostic("invalid-value", "'extends' should be the path of one spec"))
     base_path = substitution.absolute(substitution.expand_variables(base)).value
-    return _merged(_with_bases(base_path, (*children, path), substitution, base.place), tree)
+    return _merged(_with_bases(base_path, children, substitution, base.place), tree)
 
 
 def _merged(base: Item | None, top: Item, own_key: str = "") -> Item:

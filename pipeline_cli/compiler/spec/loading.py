@@ -1,9 +1,9 @@
-"""Reads a spec file into a validated document, finds the line of a key in it, and writes values as YAML."""
+"""Reads a spec's file or dict into a validated document, finds the line of a key in it, and writes values as YAML."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,14 @@ import yaml
 from pydantic import ValidationError
 
 from pipeline_cli.compiler.spec.compose import compose
+from pipeline_cli.compiler.spec.dicts import DICT_NAME
 from pipeline_cli.compiler.spec.document import Document
 from pipeline_cli.compiler.spec.substitution import escape_variables
 from pipeline_cli.compiler.spec.tree import Item, resolve_scalar
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError, Severity, SpecError, raise_errors, refusal
+from pipeline_cli.core.options import errors_under
 from pipeline_cli.core.variables import Reference, references_in
+from pipeline_cli.sources.base import Source
 from pipeline_cli.steps.base import Scope, Step
 from pipeline_cli.steps.flow import Flow
 
@@ -62,24 +65,43 @@ def default_spec() -> str:
     raise refusal("no-spec", "there is no pipe.yaml or config.yaml in this folder", hint=hint)
 
 
-def load_spec(path: str | os.PathLike[str], overrides: Sequence[str] = (), *, with_data: bool = True) -> Spec:
-    """Raises PipeError only if nothing more can be checked."""
-    path = os.path.abspath(os.path.expanduser(path))
-    tree, diagnostics = compose(path, overrides, with_data=with_data)
-    data = {key: value for key, value in tree.data().items() if value is not None}
-    data.setdefault("name", Path(path).stem)
+def load_spec(
+    spec: str | os.PathLike[str] | Mapping[str, Any],
+    overrides: Sequence[str] = (),
+    *,
+    with_data: bool = True,
+    data: Any = None,
+) -> Spec:
+    """Raises PipeError only if nothing more can be checked. `data` is a program's objects, in the source's place."""
+    given = spec if isinstance(spec, Mapping) else os.path.abspath(os.path.expanduser(spec))
+    path = given if isinstance(given, str) else DICT_NAME
+    tree, diagnostics = compose(given, overrides, with_data=with_data, replaces_source=data is not None)
+    values = {key: value for key, value in tree.data().items() if value is not None}
+    values.setdefault("name", Path(path).stem)
     has_unset = any(found.code == "unset-variable" and found.severity == "error" for found in diagnostics)
     try:
-        document = Document.model_validate(data)
+        if data is not None:
+            values["source"] = _source_of(data, values.get("source", {}))
+        document = Document.model_validate(values)
     except ValidationError as failure:
         errors = failure.errors()
         diagnostics += dict.fromkeys(_located(tree, error) for error in errors)
         if has_unset or any(error["loc"][0] == "source" for error in errors):
             raise PipeError(*diagnostics) from None
-        document = Document.model_validate(_without_faulty_parts(data, [error["loc"] for error in errors]))
+        document = Document.model_validate(_without_faulty_parts(values, [error["loc"] for error in errors]))
     if has_unset:
         raise_errors(diagnostics)
     return Spec(path, document, tree, diagnostics)
+
+
+def _source_of(data: Any, options: Any) -> Source:
+    # This imports pyarrow, which `validate` does without.
+    from pipeline_cli.sources.objects.source import Data
+
+    try:
+        return Data.of(data, options)
+    except ValidationError as failure:
+        raise errors_under("source", failure) from None
 
 
 def _located(tree: Item, error: Any) -> Diagnostic:

@@ -27,7 +27,7 @@ _WORDS = {
 
 @dataclass(frozen=True)
 class Origin:
-    """A text that values came from, and the folder that their paths start in."""
+    """A text that values came from, and the folder that their paths start in. A dict has no lines."""
 
     name: str
     folder: str
@@ -45,6 +45,8 @@ class Place:
 
     def diagnostic(self, code: str, message: str, hint: str | None = None, severity: Severity = "error") -> Diagnostic:
         lines = self.origin.lines
+        if not lines:
+            return Diagnostic(code, message, self.origin.name, hint=hint, severity=severity)
         excerpt = lines[self.line - 1] if self.line <= len(lines) else None
         return Diagnostic(code, message, self.origin.name, self.line, self.column, hint, severity, excerpt, self.width)
 

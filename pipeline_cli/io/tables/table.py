@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +14,9 @@ from pipeline_cli.core.kinds import PATH
 from pipeline_cli.core.wording import quoted
 from pipeline_cli.io.tables.columns import Column, Text, at_rows, to_label
 from pipeline_cli.io.tables.dates.zones import date_text
+
+# Given a position and some fields, reads that record's values. Raises RecordError.
+Fetch = Callable[[int, Collection[str]], dict[str, np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,12 @@ class Table:
     inputs: Sequence[str] = ()
     # The state of each of those files before it was read, to tell whether it has changed since.
     stamps: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    # Whether the records are a program's own objects, and come from no file.
+    is_in_memory: bool = False
+    # Whether its values may change while `key` does not, so that nothing made of them may be stored.
+    may_change: bool = False
+    # If it is given, records are read through it. `columns` then has only single values, each at the cost of a pass.
+    fetch: Fetch | None = None
 
     @property
     def schema(self) -> Schema:
@@ -126,7 +135,7 @@ class Table:
         """The file and row that a message about this record should name."""
         if position >= self.length:
             return None, None
-        if self.path_fields and isinstance(self.columns[self.path_fields[0]], Text):
+        if self.path_fields and not self.fetch and isinstance(self.columns[self.path_fields[0]], Text):
             path = str(self.value(self.path_fields[0], position))
             if path:
                 return path, None
@@ -143,4 +152,10 @@ class Table:
             message = f"record {quoted(to_label(self.origins.names.take(np.array([position]))[0]))}: {message}"
         if file is None and row is not None:
             return Diagnostic(code, f"record {row}: {message}", hint=hint)
-        return Diagnostic(code, message, file, row, hint=hint)
+        found = Diagnostic(code, message, file, row, hint=hint)
+        return at_index(found) if self.is_in_memory else found
+
+
+def at_index(found: Diagnostic) -> Diagnostic:
+    """With its row as a program would write it, from 0: `data[7]` for the eighth."""
+    return found if found.line is None else replace(found, file=f"{found.file}[{found.line - 1}]", line=None)

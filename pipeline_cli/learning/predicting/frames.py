@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import numbers
 import os
-import secrets
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -16,16 +15,12 @@ from pipeline_cli.core.diagnostics import refusal
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.kinds import DATE, PATH
 from pipeline_cli.io.locations.addresses import absolute
-from pipeline_cli.io.store.entries import Draft
-from pipeline_cli.io.tables.assembly import Chunk, assemble, assembled_table
-from pipeline_cli.io.tables.cells import CellKind, Cells
 from pipeline_cli.io.tables.columns import Dense
 from pipeline_cli.io.tables.table import Table
-from pipeline_cli.io.tables.values import UnfitValue
 from pipeline_cli.learning.predicting.codes import Codes
 from pipeline_cli.learning.runs.trained import TrainedRun
 from pipeline_cli.sources.base import ReadContext
-from pipeline_cli.sources.parquet.arrow_cells import arrow_cells
+from pipeline_cli.sources.objects.arrow import ARROW_ERRORS, series_to_arrow, table_of_arrow
 from pipeline_cli.sources.reading.dates import with_dates
 from pipeline_cli.sources.reading.declared import DeclaredColumn
 
@@ -41,19 +36,13 @@ def read_frame(run: TrainedRun, frame: pd.DataFrame, keep: Collection[str], cont
         if (name := str(label)) in run.source_fields or name in keep:
             try:
                 arrays[name] = _as_arrow(run, name, values)
-            except (pa.ArrowException, TypeError, OverflowError) as error:
+            except ARROW_ERRORS as error:
                 raise refusal("bad-value", f"the column '{name}' is not of one type: {error}", FRAME) from None
         else:
             # It is not read, but a message about a missing field can suggest its name.
             unread.append(name)
 
-    def read(kinds: Mapping[str, CellKind]) -> Iterator[Chunk]:
-        if len(frame):
-            columns = {name: _cells(name, array, kinds.get(name, CellKind())) for name, array in arrays.items()}
-            yield Chunk(0, np.arange(1, len(frame) + 1), columns)
-
-    draft = Draft()
-    table = assembled_table(draft.commit(assemble([FRAME], read, draft)), [FRAME], secrets.token_hex(16))
+    table = table_of_arrow(arrays, len(frame), FRAME)
     dates = {
         name: DeclaredColumn(dtype="date", timezone=field.zone)
         for name, field in context.expected.items()
@@ -62,15 +51,6 @@ def read_frame(run: TrainedRun, frame: pd.DataFrame, keep: Collection[str], cont
     for name in unread:
         table = table.plus(name, Field("float32"), Dense(np.broadcast_to(np.float32("nan"), len(frame))))
     return with_dates(table, dates, context)
-
-
-def _cells(name: str, array: pa.Array, kind: CellKind) -> Cells:
-    try:
-        return arrow_cells(array, kind.field.is_text)
-    except UnfitValue as unfit:
-        raise refusal("bad-value", f"'{name}' {unfit}", FRAME, unfit.row + 1) from None
-    except (pa.ArrowException, ValueError, OverflowError) as error:
-        raise refusal("bad-value", f"the column '{name}' cannot be read: {error}", FRAME) from None
 
 
 def _as_arrow(run: TrainedRun, name: str, values: pd.Series) -> pa.Array:
@@ -88,9 +68,7 @@ def _as_arrow(run: TrainedRun, name: str, values: pd.Series) -> pa.Array:
         spell = Codes(run, name).of_number if field.is_text else str
         cells = (_spelled(cell, spell, row) for row, cell in enumerate(values, 1))
         values = pd.Series(list(cells), dtype=object)
-    array = pa.array(values, from_pandas=True)
-    array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
-    array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+    array = series_to_arrow(values)
     is_text = pa.types.is_string(array.type) or pa.types.is_large_string(array.type)
     if field and field.is_text and array.null_count and (is_text or array.null_count == len(array)):
         return (array if is_text else pa.nulls(len(array), pa.string())).fill_null(Codes(run, name).gap)

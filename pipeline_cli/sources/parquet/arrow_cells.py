@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +18,7 @@ def arrow_cells(array: pa.Array, as_text: bool) -> Cells:
     if isinstance(array, pa.ExtensionArray):
         array = array.storage
     if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
+        array = decoded(array)
     if pa.types.is_null(array.type):
         return Cells.absent(len(array))
     if pa.types.is_nested(array.type):
@@ -36,6 +37,21 @@ def arrow_cells(array: pa.Array, as_text: bool) -> Cells:
     wide = pa.large_binary() if is_bytes else pa.large_string()
     encoded = array.cast(wide).fill_null(strings_to_arrow([""]).cast(wide)[0]).dictionary_encode()
     return Cells(to_text(to_numpy(encoded.indices), encoded.dictionary), CellKind("bytes" if is_bytes else "text"))
+
+
+def decoded(array: pa.DictionaryArray) -> pa.Array:
+    words = array.dictionary
+    # Arrow cannot take from the views that Polars gives.
+    return (words.cast(pa.large_string()) if pa.types.is_string_view(words.type) else words).take(array.indices)
+
+
+def flattened(arrays: Mapping[str, pa.Array], prefix: str = "") -> Iterator[tuple[str, pa.Array]]:
+    """With each member of a struct as `outer.inner`."""
+    for name, array in arrays.items():
+        if pa.types.is_struct(array.type):
+            yield from flattened(dict(zip(array.type.names, array.flatten(), strict=True)), f"{prefix}{name}.")
+        else:
+            yield prefix + name, array
 
 
 def _nested(array: pa.Array, as_text: bool) -> Cells:

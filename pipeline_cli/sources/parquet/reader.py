@@ -19,7 +19,7 @@ from pipeline_cli.io.locations.compression import open_seekable
 from pipeline_cli.io.tables.assembly import Chunk
 from pipeline_cli.io.tables.cells import CellKind, Cells
 from pipeline_cli.io.tables.values import UnfitValue
-from pipeline_cli.sources.parquet.arrow_cells import arrow_cells
+from pipeline_cli.sources.parquet.arrow_cells import arrow_cells, flattened
 from pipeline_cli.sources.parquet.delta import DeltaFile
 from pipeline_cli.sources.parquet.partitions import Partitions, partitions_of
 
@@ -112,7 +112,7 @@ class ParquetReader:
         self, arrays: dict[str, pa.Array], kinds: Mapping[str, CellKind], file: str, rows: np.ndarray
     ) -> dict[str, Cells]:
         columns, faults = {}, {}
-        for name, array in _flattened(arrays):
+        for name, array in flattened(arrays):
             if name in self._left_out:
                 continue
             kind = kinds.get(name, CellKind())
@@ -152,14 +152,6 @@ def _failure(parquet: pq.ParquetFile, name: str, size: int) -> str | None:
     except (pa.ArrowException, OSError) as error:
         return str(error)
     return None
-
-
-def _flattened(arrays: Mapping[str, pa.Array], prefix: str = "") -> Iterator[tuple[str, pa.Array]]:
-    for name, array in arrays.items():
-        if pa.types.is_struct(array.type):
-            yield from _flattened(dict(zip(array.type.names, array.flatten(), strict=True)), f"{prefix}{name}.")
-        else:
-            yield prefix + name, array
 
 
 def _rows_per_chunk(metadata: pq.FileMetaData) -> int:

@@ -15,7 +15,7 @@ from pipeline_cli.core.fields import DType, Field, field_from_json, field_to_jso
 from pipeline_cli.core.frameworks import Tensor, has_tensorflow, import_tensorflow
 from pipeline_cli.core.kinds import DATE, PATH
 from pipeline_cli.core.markers import PathOption
-from pipeline_cli.core.options import FunctionName, Name, Names, Natural, Options, invalid, option
+from pipeline_cli.core.options import FunctionName, GivenFunction, Name, Names, Natural, Options, invalid, option
 from pipeline_cli.core.variables import with_values
 from pipeline_cli.core.wording import install_command
 from pipeline_cli.io.tables.dates.zones import UTC
@@ -107,6 +107,8 @@ class Map(MappingStep):
         return self.model_copy(update={"fields": kept})
 
     def fingerprint(self) -> object:
+        if isinstance(self.function, GivenFunction):
+            return [with_values(super().fingerprint()), self.function.token]
         return [with_values(super().fingerprint()), self.function and import_state(self.function, self.folder)]
 
     @classmethod
@@ -208,7 +210,7 @@ class Map(MappingStep):
 
     def _load(self) -> Callable[..., Any]:
         try:
-            return load_function(str(self.function), self.folder)
+            return load_function(self.function or "", self.folder)
         except SpecError as error:
             raise error.under("function") from None
 

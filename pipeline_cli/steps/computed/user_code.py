@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline_cli.core.diagnostics import SpecError, shown_path
+from pipeline_cli.core.options import GivenFunction
 from pipeline_cli.core.redaction import without_hidden_values
 from pipeline_cli.core.wording import alternatives
 from pipeline_cli.io.store.fingerprints import digest
@@ -84,6 +85,8 @@ def _importing_from(folder: str) -> Iterator[None]:
 
 
 def load_function(function: str, folder: str | None) -> Callable[..., Any]:
+    if isinstance(function, GivenFunction):
+        return function.call
     module_name, _, name = function.partition(":")
     module_name, folder = module_name.removesuffix(".py"), os.path.abspath(folder or ".")
     file = find_module(function, folder, anywhere=False)

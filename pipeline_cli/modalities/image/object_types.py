@@ -1,0 +1,51 @@
+"""Reads the PIL images that a program's records may hold."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pipeline_cli.core.fields import Field
+from pipeline_cli.modalities.image.kinds import Image
+from pipeline_cli.sources.objects.values import ObjectType
+
+# Pillow's modes whose one channel has more than 8 bits, which a conversion would clip.
+_DEEP_MODES = {"I": "int32", "F": "float32", "I;16": "uint16", "I;16B": "uint16", "I;16L": "uint16"}
+_GREY_MODES = {"1", "L", "LA", *_DEEP_MODES}
+
+
+class PillowImages(ObjectType):
+    """Upright and on white, as `decode` gives them. They have one channel if all are grey, and else three."""
+
+    def matches(self, value: Any) -> bool:
+        return "PIL.Image" in sys.modules and isinstance(value, sys.modules["PIL.Image"].Image)
+
+    def field(self, values: Sequence[Any]) -> Field:
+        modes = {image.mode for image in values}
+        dtype = np.result_type(*(_DEEP_MODES.get(mode, "uint8") for mode in modes)).name
+        return Field(dtype, (None, None, 1 if modes <= _GREY_MODES else 3), Image())
+
+    def array(self, value: Any, field: Field) -> np.ndarray:
+        from PIL import ImageOps
+
+        from pipeline_cli.modalities.image.codecs.transparency import on_ground
+
+        image, channels = ImageOps.exif_transpose(value), (field.shape or (3,))[-1] or 3
+        if image.mode in _DEEP_MODES:
+            pixels = np.asarray(image)[..., None]
+        elif image.has_transparency_data:
+            pixels = on_ground(np.array(image.convert("RGBA")), (255, 255, 255))[
+                ..., : 1 if image.mode in _GREY_MODES else 3
+            ]
+        else:
+            mode = "L" if image.mode in _GREY_MODES else "RGB"
+            pixels = np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
+        if pixels.shape[2] > channels or not np.can_cast(pixels.dtype, str(field.dtype)):
+            raise ValueError(f"its mode is {image.mode}, which {field} cannot hold")
+        return np.array(np.broadcast_to(pixels, (*pixels.shape[:2], channels)), field.dtype, order="C")
+
+
+OBJECT_TYPES = [PillowImages()]

@@ -1,0 +1,193 @@
+"""The source that stands in a spec for the `data` that a program gives to `load`."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import secrets
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Literal
+
+from pydantic import PrivateAttr
+
+from pipeline_cli.core.diagnostics import PipeError, SpecError, refusal
+from pipeline_cli.core.fields import Field
+from pipeline_cli.core.kinds import DATE
+from pipeline_cli.core.options import SPLIT_NAMES, SPLITS, DistinctNames, Natural, option
+from pipeline_cli.core.wording import alternatives
+from pipeline_cli.io.store.fingerprints import digest
+from pipeline_cli.io.tables.columns import digest_column
+from pipeline_cli.io.tables.table import Table, at_index
+from pipeline_cli.sources.base import ReadContext, Source
+from pipeline_cli.sources.objects import hugging_face
+from pipeline_cli.sources.objects.columns import Borrowed, has_columns, table_of_columns
+from pipeline_cli.sources.objects.sequences import Part, SequenceReader
+from pipeline_cli.sources.objects.splits import joined
+from pipeline_cli.sources.objects.tables import left_out_note, table_of_records
+from pipeline_cli.sources.reading.dates import with_dates
+from pipeline_cli.sources.reading.declared import DeclaredColumn
+from pipeline_cli.steps.blocks import KEY, OK
+
+# What messages call it, in the place of a file's name.
+_NAME = "data"
+# Fields that the engine keeps for itself. WebDataset's records have the first.
+_RESERVED = (KEY, OK)
+
+
+class DataColumn(DeclaredColumn):
+    """How to read one field of a program's data."""
+
+    shape: list[Natural | None] | None = option("Its dimensions in one record; `null` for one that varies.", None)
+
+
+class Data(Source):
+    """A program's own objects. A spec gives these options as a `source` with no `type`."""
+
+    type: Literal["data"] = "data"
+    columns: dict[str, DataColumn] = option("The dates in a table, or a data set's types and shapes.", {})
+    names: DistinctNames | None = option("Where a record is a tuple, the field for each of its items.", None)
+    thread_safe: bool = option("Promise that several threads may read the data set at once.", False)
+
+    _data: Any = PrivateAttr()
+
+    @classmethod
+    def of(cls, data: Any, options: Mapping[str, Any]) -> Data:
+        source = cls.model_validate(options)
+        source._data = data
+        return source
+
+    def read_table(self, context: ReadContext) -> Table:
+        # The records are in memory already, and may be meant to stay there.
+        context = replace(context, store=replace(context.store, budget=0))
+        parts = _parts(self._data)
+        is_lazy = [not (has_columns(part.records) or isinstance(part.records, list | tuple)) for part in parts.values()]
+        table = self._read_lazily(parts, context) if any(is_lazy) else self._read_whole(parts, context)
+        for name in table.fields.keys() & _RESERVED:
+            note = left_out_note(name, "pipe uses that name", _NAME)
+            table = replace(table.minus(name), remarks=[*table.remarks, note])
+        splits = table.splits if _is_by_split(self._data) else None
+        return replace(table, splits=splits, inputs=(), is_in_memory=True)
+
+    def _read_whole(self, parts: dict[str, Part], context: ReadContext) -> Table:
+        for name, column in self.columns.items():
+            if column.dtype != "date" or column.shape is not None:
+                message = "this data has its own types, so only a date can be declared"
+                raise SpecError("invalid-value", message, "Change a type with the step `cast`.", ("columns", name))
+        try:
+            tables = {split: self._table_of(part, context) for split, part in parts.items()}
+        except PipeError as error:
+            raise PipeError(*map(at_index, error.diagnostics)) from None
+        if not any(table.length for table in tables.values()):
+            faults = [fault for table in tables.values() for fault in table.faults]
+            raise PipeError(faults[0]) if faults else _no_records()
+        is_borrowed = any(isinstance(it, Borrowed) for table in tables.values() for it in table.columns.values())
+        table = joined(tables, [part.name for part in parts.values()])
+        for name in self.columns.keys() - table.fields.keys():
+            hint = alternatives(name, table.fields, "columns")
+            raise SpecError("unknown-field", f"the data has no column '{name}'", hint, ("columns", name))
+        dates: dict[str, DeclaredColumn] = {
+            name: it for name, it in self.columns.items() if table.fields[name].kind != DATE
+        }
+        table = with_dates(replace(table, is_in_memory=True), dates, context)
+        if is_borrowed:
+            return replace(table, key=secrets.token_hex(16), may_change=True)
+        content = [(name, repr(field), digest_column(table.columns[name])) for name, field in table.fields.items()]
+        return replace(table, key=digest(content))
+
+    def _table_of(self, part: Part, context: ReadContext) -> Table:
+        if has_columns(part.records):
+            table = table_of_columns(part.records, part.name, context, list(self.columns))
+        else:
+            table = table_of_records(part.records, part.name, context, self.names)
+        return replace(table, faults=list(map(at_index, table.faults)), remarks=list(map(at_index, table.remarks)))
+
+    def _read_lazily(self, parts: dict[str, Part], context: ReadContext) -> Table:
+        for part in parts.values():
+            if has_columns(part.records):
+                message = "this is a table, but another split is a data set"
+                raise refusal("invalid-value", message, part.name, hint="Give all splits in the same way.")
+        if not any(len(part.records) for part in parts.values()):
+            raise _no_records()
+        if self.constants:
+            raise SpecError(
+                "invalid-value", "a data set takes no `constants`", "Add a field with `map`.", ("constants",)
+            )
+
+        def settle(fields: dict[str, Field]) -> dict[str, Field]:
+            for part in parts.values():
+                if hugging_face.is_plain_dataset(part.records):
+                    fields = {name: hugging_face.widened(part.records, name, field) for name, field in fields.items()}
+            return fields | {name: _as_declared(name, it, fields.get(name)) for name, it in self.columns.items()}
+
+        if self.thread_safe:
+            parts = {split: replace(part, is_thread_safe=True) for split, part in parts.items()}
+        return replace(SequenceReader(parts, self.names, context).table(settle), may_change=True)
+
+
+def _no_records() -> PipeError:
+    return refusal("empty-dataset", "there are no records", _NAME)
+
+
+def _as_declared(name: str, column: DataColumn, seen: Field | None) -> Field:
+    if column.dtype == "date" or column.default is not None:
+        message = "a data set's field takes only a `dtype` of numbers or text, and a `shape`"
+        raise SpecError("invalid-value", message, "Give dates as `datetime` objects.", ("columns", name))
+    if seen is None and column.dtype is None:
+        raise SpecError("unknown-field", f"no sampled record has '{name}'", "Give its `dtype` too.", ("columns", name))
+    seen = seen or Field()
+    return replace(
+        seen, dtype=column.dtype or seen.dtype, shape=seen.shape if column.shape is None else tuple(column.shape)
+    )
+
+
+def _is_by_split(data: Any) -> bool:
+    """Tells a mapping of splits from one of columns, which may well be named `train` or `test`."""
+
+    def may_be_split(key: Any, value: Any) -> bool:
+        if has_columns(value):
+            return True
+        if hasattr(value, "__array__") or isinstance(value, str | bytes | range):
+            return False
+        if not _is_sequence(value):
+            return key in SPLIT_NAMES
+        # A data set is not read here if its key tells enough.
+        is_named = key in SPLIT_NAMES and not isinstance(value, list | tuple)
+        return is_named or not len(value) or isinstance(value[0], Mapping | tuple)
+
+    if not isinstance(data, Mapping) or not all(itertools.starmap(may_be_split, data.items())):
+        return False
+    # Under other keys, lists of dicts and mappings are nested columns.
+    return any(key in SPLIT_NAMES or not isinstance(value, list | tuple | Mapping) for key, value in data.items())
+
+
+def _is_sequence(value: Any) -> bool:
+    is_indexed = hasattr(value, "__len__") and hasattr(value, "__getitem__")
+    return is_indexed and not isinstance(value, str | bytes) and not hasattr(value, "__array__")
+
+
+def _parts(data: Any) -> dict[str, Part]:
+    """By split, in the order in which a file source has them."""
+    if not _is_by_split(data):
+        return {"train": _part(_NAME, data)}
+    parts: dict[str, Part] = {}
+    for key, records in data.items():
+        if (split := SPLIT_NAMES.get(key)) is None or split in parts:
+            message = (
+                f"'{key}' is not a split" if split is None else f"{parts[split].name} is the {split} split already"
+            )
+            raise refusal("unknown-split", message, f'{_NAME}["{key}"]', hint=alternatives(key, SPLITS, "splits"))
+        parts[split] = _part(f'{_NAME}["{key}"]', records)
+    return {split: parts[split] for split in SPLITS if split in parts}
+
+
+def _part(name: str, records: Any) -> Part:
+    if hugging_face.is_plain_dataset(records):
+        return Part(name, records, True, functools.partial(hugging_face.with_columns, records))
+    if has_columns(records) or _is_sequence(records):
+        return Part(name, records)
+    hint = "Records are read by position, so make a list of a stream. A file is named under `source`."
+    if hasattr(records, "__array__"):
+        hint = 'Give an array a name, as in {"x": array}.'
+    message = f"this {type(records).__name__} is no table, dict of columns or sequence of dicts"
+    raise refusal("invalid-value", message, name, hint=hint)
