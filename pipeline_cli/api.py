@@ -125,7 +125,7 @@ class Pipeline:
         `optimize=False` runs the steps as written, to the same elements. `supervised=True` gives batches of
         (features, target), prepared as for `pipe run`. A bad record raises a tf.errors.OpError that names it.
         """
-        import_tensorflow()
+        import_tensorflow("`dataset`, unlike `loader`,")
         from pipeline_cli.adapters.jobs import warn_if_unshared
         from pipeline_cli.adapters.tensorflow.datasets import dataset_of, tensors
         from pipeline_cli.engine.order import Place
