@@ -119,6 +119,11 @@ def uniform_runs(block: Block) -> Iterator[Block]:
 
 def elements(blocks: Iterable[Block]) -> Iterator[Record]:
     for block in blocks:
+        if len(block) == 1:
+            # This is the usual case for a kernel on single records, and several times faster.
+            ((name, column),) = block.items()
+            yield from ({name: value} for value in column)
+            continue
         for values in zip(*block.values(), strict=True):
             yield dict(zip(block, values, strict=True))
 

@@ -13,6 +13,9 @@ from pipeline_cli.io.store.fingerprints import digest
 
 GAMMA = 0x9E3779B97F4A7C15
 ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
+# The same in NumPy's type, which takes longer to make than a small block takes to hash.
+_GAMMA = np.uint64(GAMMA)
+_ROUNDS = [(np.uint64(shift), np.uint64(factor)) for shift, factor in ROUNDS]
 _KEYS_IN_CACHE = 2**15
 # The mask and the shift that give the halves of a 64-bit number.
 _LOW = np.uint64(2**32 - 1)
@@ -29,10 +32,10 @@ def salts(seed: int, purpose: str, count: int) -> np.ndarray:
 
 
 def hashed(keys: np.ndarray, salted: int | np.ndarray) -> np.ndarray:
-    bits = keys.astype(np.uint64) * np.uint64(GAMMA) + np.asarray(salted, np.uint64)
-    for shift, factor in ROUNDS:
-        bits ^= bits >> np.uint64(shift)
-        bits *= np.uint64(factor)
+    bits = keys.astype(np.uint64) * _GAMMA + np.asarray(salted, np.uint64)
+    for shift, factor in _ROUNDS:
+        bits ^= bits >> shift
+        bits *= factor
     return bits
 
 
@@ -62,10 +65,16 @@ def random_bits(keys: np.ndarray, salted: np.ndarray) -> np.ndarray:
     return (hashed(keys[:, None], salted) >> np.uint64(11)).view(np.int64)
 
 
-def drawing(seed: int, purpose: str, count: int) -> Callable[[np.ndarray], list[list[float]]]:
-    """Gives `count` numbers in [0, 1) for each key."""
+def drawing_arrays(seed: int, purpose: str, count: int) -> Callable[[np.ndarray], np.ndarray]:
+    """Gives a row of `count` numbers in [0, 1) for each key."""
     salted = salts(seed, purpose, count)
-    return lambda keys: (random_bits(keys, salted) * 2.0**-53).tolist() if count else [[]] * len(keys)
+    return lambda keys: random_bits(keys, salted) * 2.0**-53
+
+
+def drawing(seed: int, purpose: str, count: int) -> Callable[[np.ndarray], list[list[float]]]:
+    """The same as lists, which are faster to use one by one."""
+    draw = drawing_arrays(seed, purpose, count)
+    return lambda keys: draw(keys).tolist() if count else [[]] * len(keys)
 
 
 def beta_quantiles(alpha: float) -> Callable[[np.ndarray], np.ndarray]:

@@ -139,3 +139,21 @@ def test_a_resize_does_not_hide_a_mask_that_lies_on_its_side(project):
     with pytest.raises(pipeline_cli.PipeError, match=r"'mask' is 12 x 8, but 'image' is 8 x 12"):
         list(project.load(*steps).loader())
     assert len(project.records(*steps, on_error="skip", max_errors=1)) == 1
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        {"random_resized_crop": [9, 14]},
+        {"random_resized_crop": {"size": 8, "scale": [0.001, 3], "ratio": [0.05, 20], "method": "bicubic"}},
+        "random_flip",
+        {"random_color": {"brightness": 0.9, "contrast": 0.5, "saturation": 1}},
+    ],
+    ids=str,
+)
+def test_knowing_the_size_beforehand_changes_no_pixel(project, step):
+    photos = project.photos(4, (21, 34))
+    loaders = [
+        project.load(photos, "decode", *it, step, {"repeat": 30}).loader() for it in ([], [{"resize": [21, 34]}])
+    ]
+    np.testing.assert_equal(*map(list, loaders))

@@ -22,6 +22,13 @@ def flipped(image: np.ndarray, rows: bool, columns: bool, out: np.ndarray | None
     return image[:: -1 if rows else 1, :: -1 if columns else 1]
 
 
+def mirrored_rgb(image: np.ndarray, is_mirrored: bool, out: np.ndarray | None) -> np.ndarray:
+    """From left to right, for an image that OpenCV is known to take as it is."""
+    if not is_mirrored:
+        return image
+    return cv2.flip(image, 1, np.empty(image.shape, image.dtype) if out is None else out)
+
+
 def upright(image: np.ndarray, orientation: int) -> np.ndarray:
     """By the EXIF tag's number."""
     if orientation not in (5, 6, 7, 8):

@@ -12,13 +12,35 @@ from pipeline_cli.modalities.image.pixels.opencv import in_type, is_native, with
 LUMA = (0.299, 0.587, 0.114)
 # The changes of brightness, contrast, saturation and hue, with their matrix.
 Recolouring = tuple[Sequence[float], np.ndarray]
+# A matrix, a view of its column of offsets, and the offset for each unit of the image's sum.
+RgbMix = tuple[np.ndarray, np.ndarray, float]
+# The matrices that keep a colour and that make it grey, each as one row.
+_KEEPING_AND_GREYING = np.array([np.eye(3, 4), [[*LUMA, 0]] * 3]).reshape(2, -1)
 
 
-def matrices(amounts: np.ndarray) -> np.ndarray:
+def _matrices(amounts: np.ndarray) -> np.ndarray:
     """For rows that start with brightness, contrast and saturation, all of each matrix but the offset."""
-    brightness, contrast, saturation = amounts.T[:3, :, None, None]
-    mixing = np.eye(3, 4) * (1 + saturation) - np.array([*LUMA, 0]) * saturation
-    return mixing * (1 + brightness) * (1 + contrast)
+    brightness, contrast, saturation = (1 + amounts).T[:3]
+    weights = np.array([saturation, 1 - saturation]) * (brightness * contrast)
+    return np.asarray(weights.T @ _KEEPING_AND_GREYING).reshape(-1, 3, 4)
+
+
+def recolourings(amounts: np.ndarray) -> list[Recolouring]:
+    """What `recolored` takes, for each row of amounts."""
+    return list(zip(amounts.tolist(), _matrices(amounts), strict=True))
+
+
+def rgb_mixes(amounts: np.ndarray, size: int) -> list[RgbMix]:
+    """What `mixed_rgb` takes, for images of `size` values."""
+    matrices, offsets = _matrices(amounts), -(1 + amounts[:, 0]) * amounts[:, 1] / size
+    return list(zip(matrices, matrices[..., 3], offsets.tolist(), strict=True))
+
+
+def mixed_rgb(image: np.ndarray, mix: RgbMix, out: np.ndarray | None) -> np.ndarray:
+    """The same as `mixed` for uint8 RGB, in the least Python."""
+    matrix, offsets, offset_per_unit = mix
+    offsets.fill(sum(cv2.sumElems(image)) * offset_per_unit)
+    return cv2.transform(image, matrix, np.empty(image.shape, image.dtype) if out is None else out)
 
 
 def mixed(image: np.ndarray, change: Recolouring, out: np.ndarray | None = None, black: float = 0.0) -> np.ndarray:

@@ -13,8 +13,9 @@ from pipeline_cli.core.fields import Field
 from pipeline_cli.core.options import Share, option
 from pipeline_cli.modalities.image.kinds import Mask
 from pipeline_cli.modalities.image.pixels.boxes import about_centre
-from pipeline_cli.modalities.image.steps.base import Change, ImageStep
+from pipeline_cli.modalities.image.steps.base import Change, ImageStep, PreparedChange
 from pipeline_cli.modalities.image.steps.crops import Range, cut, random_window
+from pipeline_cli.steps.randomness import drawing_arrays
 
 
 class RandomFlip(ImageStep):
@@ -41,6 +42,15 @@ class RandomFlip(ImageStep):
 
         mirrors = self._mirrors
         return lambda image, draws, out: flipped(image, *mirrors(draws), out)
+
+    def prepared_change(self, field: Field, seed: int, purpose: str) -> PreparedChange:
+        from pipeline_cli.modalities.image.pixels.geometry import mirrored_rgb
+        from pipeline_cli.modalities.image.pixels.opencv import is_plain_rgb
+
+        if not is_plain_rgb(field) or self.direction != "horizontal":
+            return super().prepared_change(field, seed, purpose)
+        draw = drawing_arrays(seed, purpose, 1)
+        return lambda keys: (draw(keys)[:, 0] < 0.5).tolist(), mirrored_rgb
 
 
 class RandomRotate(ImageStep):
@@ -86,26 +96,32 @@ class RandomColor(ImageStep):
     def limits(self) -> tuple[float, ...]:
         return self.brightness, self.contrast, self.saturation, self.hue
 
+    def _amounts(self, seed: int, purpose: str) -> Callable[[np.ndarray], np.ndarray]:
+        """Gives each key's changes of brightness, contrast, saturation and hue."""
+        draw, limits = drawing_arrays(seed, purpose, self.draws), np.array(self.limits)
+        return lambda keys: (2 * draw(keys) - 1) * limits
+
     def drawing(self, seed: int, purpose: str) -> Callable[[np.ndarray], Sequence[Any]]:
-        from pipeline_cli.modalities.image.pixels.recoloring import matrices
+        from pipeline_cli.modalities.image.pixels.recoloring import recolourings
 
-        draw = super().drawing(seed, purpose)
-
-        def with_matrices(keys: np.ndarray) -> list[tuple[list[float], np.ndarray]]:
-            amounts = (2 * np.array(draw(keys)) - 1) * self.limits
-            return list(zip(amounts.tolist(), matrices(amounts), strict=True))
-
-        return with_matrices
+        amounts = self._amounts(seed, purpose)
+        return lambda keys: recolourings(amounts(keys))
 
     def change(self, field: Field) -> Change:
-        from pipeline_cli.modalities.image.pixels.opencv import is_plain_rgb
-        from pipeline_cli.modalities.image.pixels.recoloring import mixed, recolored
+        from pipeline_cli.modalities.image.pixels.recoloring import recolored
 
         if isinstance(field.kind, Mask):
             return lambda mask, *_: mask
-        if is_plain_rgb(field) and not self.hue and field.bounds is None:
-            return mixed
         return functools.partial(recolored, bounds=field.bounds)
+
+    def prepared_change(self, field: Field, seed: int, purpose: str) -> PreparedChange:
+        from pipeline_cli.modalities.image.pixels.opencv import is_plain_rgb
+        from pipeline_cli.modalities.image.pixels.recoloring import mixed_rgb, rgb_mixes
+
+        if isinstance(field.kind, Mask) or not is_plain_rgb(field) or self.hue or field.bounds:
+            return super().prepared_change(field, seed, purpose)
+        amounts, size = self._amounts(seed, purpose), math.prod(field.sizes)
+        return lambda keys: rgb_mixes(amounts(keys), size), mixed_rgb
 
 
 class RandomErase(ImageStep):

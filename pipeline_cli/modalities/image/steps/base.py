@@ -32,6 +32,8 @@ Size = Annotated[
 ]
 # Takes an image, its record's draws, and perhaps an array to write into. It leaves the image as it is.
 Change = Callable[[np.ndarray, Any, np.ndarray | None], np.ndarray]
+# What gives an argument for each key of a block, and the change that takes this in place of the draws.
+PreparedChange = tuple[Callable[[np.ndarray], Sequence[Any]], Change]
 
 
 class ImageStep(Step):
@@ -61,6 +63,13 @@ class ImageStep(Step):
     @abstractmethod
     def change(self, field: Field) -> Change:
         """What it does to a field of this kind."""
+
+    def prepared_change(self, field: Field, seed: int, purpose: str) -> PreparedChange:
+        """The same result as `change`, with all that needs no pixels worked out for a whole block first.
+
+        Python runs several times slower between two images, which push it out of the CPU's cache, and holds the GIL.
+        """
+        return self.drawing(seed, purpose), self.change(field)
 
     def drawing(self, seed: int, purpose: str) -> Callable[[np.ndarray], Sequence[Any]]:
         """Gives each key's draws, in the form that `change` takes."""
@@ -141,31 +150,35 @@ class ImageStep(Step):
     def kernel(self, node: Node, seed: int) -> RecordKernel:
         draw, fields = self.drawing(seed, node.id), node.before.schema.fields
         changes = [
-            (name, self.change(replace(fields[name], kind=Image(blank=fields[name].kind.blank))))
-            for name in self.fields
+            (
+                name,
+                *self.prepared_change(replace(fields[name], kind=kind(blank=fields[name].kind.blank)), seed, node.id),
+            )
+            for kind, names in ((Image, self.fields), (Mask, self.masks))
+            for name in names
         ]
-        changes += [
-            (name, self.change(replace(fields[name], kind=Mask(blank=fields[name].kind.blank)))) for name in self.masks
-        ]
-
         same_sized = [*self.fields[:1], *self.masks] if self.masks and self.needs_one_size else []
         may_be_turned = self._mask_may_be_turned(node.before)
 
         def start(keys: np.ndarray) -> RecordFunction:
-            draws = draw(keys)
+            draws = draw(keys) if self.boxes else []
+            prepared = [(name, change, prepare(keys)) for name, prepare, change in changes]
 
-            def run(number: int, record: Record, places: Record) -> None:
+            def change_pixels(number: int, record: Record, places: Record) -> None:
+                for name, change, arguments in prepared:
+                    record[name] = change(record[name], arguments[number], places.get(name))
+
+            def with_followers(number: int, record: Record, places: Record) -> None:
                 size = record[self.fields[0]].shape[:2] if self.boxes else None
                 if same_sized:
                     _check_sizes(record, same_sized)
                 elif may_be_turned:
                     _check_not_turned(record, self.fields[0], self.masks)
-                for name, change in changes:
-                    record[name] = change(record[name], draws[number], places.get(name))
+                change_pixels(number, record, places)
                 if size:
                     self._move_boxes(record, self.placement(size[0], size[1], draws[number]))
 
-            return run
+            return with_followers if self.masks or self.boxes else change_pixels
 
         return RecordKernel(start)
 

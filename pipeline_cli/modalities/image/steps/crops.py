@@ -16,9 +16,10 @@ from pipeline_cli.core.fields import Field
 from pipeline_cli.core.options import invalid, option
 from pipeline_cli.modalities.image.kinds import Mask
 from pipeline_cli.modalities.image.pixels.boxes import onto
-from pipeline_cli.modalities.image.steps.base import Change, ImageStep, Size
+from pipeline_cli.modalities.image.steps.base import Change, ImageStep, PreparedChange, Size
 from pipeline_cli.steps.base import Scope
 from pipeline_cli.steps.flow import Flow
+from pipeline_cli.steps.randomness import drawing_arrays
 
 Method = Literal["bilinear", "nearest", "bicubic", "area", "lanczos3"]
 # Top, left, height and width.
@@ -101,6 +102,18 @@ def random_window(
     return _placed_window(tall, wide, height, width, draws)
 
 
+def random_windows(
+    height: int, width: int, scale: Sequence[float], ratio: Sequence[float], draws: np.ndarray
+) -> list[tuple[slice, slice]]:
+    """The rows and columns of `random_window`, for many images of one size at once."""
+    (least, most), low, high, size = scale, math.log(ratio[0]), math.log(ratio[1]), np.array([[height], [width]])
+    area, aspect = (least + draws[:, 2] * (most - least)) * (height * width), np.exp(low + draws[:, 3] * (high - low))
+    sides = np.minimum(np.maximum(np.rint(np.sqrt([area / aspect, area * aspect])), 1), size).astype(int)
+    starts = (draws.T[:2] * (size - sides + 1)).astype(int)
+    (tops, lefts), (bottoms, rights) = starts.tolist(), (starts + sides).tolist()
+    return list(zip(map(slice, tops, bottoms), map(slice, lefts, rights), strict=True))
+
+
 class Resampling(RegionStep):
     """The base of steps that resize their window."""
 
@@ -124,7 +137,9 @@ class Resampling(RegionStep):
 
         (height, width), method, antialias = self.size, self.method_for(field), self.antialias
         if is_plain_rgb(field) and method == "bilinear" and not antialias:
-            return lambda image, out: cv2.resize(image, (width, height), out)
+            size, shape = (width, height), (height, width, 3)
+            # To allocate its own result, OpenCV would wait for the GIL once more.
+            return lambda image, out: cv2.resize(image, size, np.empty(shape, np.uint8) if out is None else out)
         return lambda image, out: resized(image, height, width, method, antialias, out)
 
 
@@ -171,6 +186,15 @@ class RandomResizedCrop(Resampling):
 
     def window(self, height: int, width: int, draws: Sequence[float]) -> Box:
         return random_window(height, width, self.scale, self.ratio, draws)
+
+    def prepared_change(self, field: Field, seed: int, purpose: str) -> PreparedChange:
+        if not field.is_static:
+            return super().prepared_change(field, seed, purpose)
+        draw, finish = drawing_arrays(seed, purpose, self.draws), self.finish(field)
+        return (
+            lambda keys: random_windows(field.sizes[0], field.sizes[1], self.scale, self.ratio, draw(keys)),
+            lambda image, window, out: finish(image[window], out),
+        )
 
 
 class Crop(RegionStep):
