@@ -6,7 +6,7 @@ import operator
 import os
 import sys
 
-from pipeline_cli.adapters.lightning import epoch_read_ahead
+from pipeline_cli.adapters.lightning import epoch_read_ahead, hand_over_saved_states
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.core.diagnostics import notices
 from pipeline_cli.engine.loader.adapter import Adapter
@@ -54,6 +54,9 @@ class CurrentJob:
 
     def epoch_read_ahead(self) -> int | None:
         return epoch_read_ahead()
+
+    def before_epoch(self) -> None:
+        hand_over_saved_states()
 
     def _check(self, rank: Rank) -> None:
         if rank.count > 1 and not self._plan.result.batch:

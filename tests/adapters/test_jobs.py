@@ -67,9 +67,10 @@ def test_other_processes_count_only_once_they_form_a_group(project, monkeypatch,
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("counts_steps", [False, True])
 @pytest.mark.parametrize("has_length", [True, False])
 @pytest.mark.parametrize("when", [{"every_n_train_steps": 1}, {"save_on_train_epoch_end": True}, {}])
-def test_lightning_resumes_from_every_checkpoint(project, has_length, when):
+def test_lightning_resumes_from_every_checkpoint(project, has_length, when, counts_steps):
     """They are saved after each batch, after each epoch, or after each validation."""
     import lightning
     import torch
@@ -92,6 +93,9 @@ def test_lightning_resumes_from_every_checkpoint(project, has_length, when):
             pass
 
         def configure_optimizers(self):
+            if counts_steps:
+                # As a schedule does. Lightning then starts the loader before it reads the checkpoint.
+                assert self.trainer.estimated_stepping_batches == (9 if has_length else -1)
             return torch.optim.SGD(self.parameters())
 
     def fit(folder, checkpoint=None):

@@ -13,13 +13,16 @@ from pipeline_cli.steps.flow import Flow
 
 
 class Job(Protocol):
-    """The processes that train together. Both methods are asked late, since a loader may be made before they meet."""
+    """The processes that train together. Its methods are called late, since a loader may be made before they meet."""
 
     def rank(self) -> Rank:
         """This process's place among those that share the loader's batches."""
 
     def epoch_read_ahead(self) -> int | None:
         """If the caller is a trainer that stays one batch ahead of the one it trains on, the epoch that it is in."""
+
+    def before_epoch(self) -> None:
+        """Is called as a trainer sets the epoch, which is the last moment to give the loader a saved state."""
 
 
 class Adapter(ABC):

@@ -92,8 +92,12 @@ class Loader:
         """Makes the next iteration this epoch, from a loaded state's place if that is in it."""
         if operator.index(epoch) < 0:
             raise ValueError(f"epoch should be 0 or more; got {epoch}")
+        self._job.before_epoch()
+        self._go_to(operator.index(epoch))
+
+    def _go_to(self, epoch: int) -> None:
         loaded = self._loaded
-        self._place = self._start = loaded if loaded and loaded.epoch == epoch else Place(operator.index(epoch))
+        self._place = self._start = loaded if loaded and loaded.epoch == epoch else Place(epoch)
 
     @property
     def sampler(self) -> Loader | None:
@@ -102,9 +106,9 @@ class Loader:
 
     def __iter__(self) -> Iterator[Any]:
         rank, trainers_epoch = self._job.rank(), self._job.epoch_read_ahead()
-        if trainers_epoch is not None and trainers_epoch > self._start.epoch and self._fixed_epoch is None:
-            # Its `set_epoch` comes only after this first batch.
-            self.set_epoch(trainers_epoch)
+        if trainers_epoch is not None and self._fixed_epoch is None:
+            # Its `set_epoch` comes only after this first batch. A state may be past the epoch that it counts.
+            self._go_to(max(trainers_epoch, self._loaded.epoch if self._loaded else 0))
         start, iteration = self._start, object()
         following = Place(start.epoch + 1 if self._fixed_epoch is None else self._fixed_epoch)
         self._place, self._start, self._newest = start, following, iteration
