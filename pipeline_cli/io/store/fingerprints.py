@@ -5,8 +5,11 @@ from __future__ import annotations
 import functools
 import hashlib
 import json
+from importlib import metadata
 
 import numpy as np
+
+from pipeline_cli.core.installation import COMPLETE, own_version
 
 
 def digest(*parts: object) -> str:
@@ -20,8 +23,8 @@ def library_versions(*names: str) -> dict[str, str | None]:
 
 @functools.cache
 def _version(library: str) -> str | None:
-    from importlib import metadata
-
+    if library == COMPLETE:
+        return own_version()
     try:
         return metadata.version(library)
     except metadata.PackageNotFoundError:
