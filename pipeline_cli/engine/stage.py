@@ -73,6 +73,7 @@ class Stage:
         """The op is given at most `most_records` at once, and at first only a few if it `is_slow`."""
         self.op, self.stacking, self._most_records, self._log = op, stacking, most_records, log
         self.part_size = min(most_records, _FIRST_PART_RECORDS) if is_slow else most_records
+        self._is_size_a_guess = is_slow
 
     def blocks(self, upstream: Iterable[Block], threads: Threads, ahead: int, patience: int | None) -> Iterator[Block]:
         """Works on at least `ahead` records that have not been asked for.
@@ -107,6 +108,9 @@ class Stage:
                 job = _Job(self, block, threads)
                 pending.append(job)
                 parts, records, added = parts + job.parts, records + job.records, added + 1
+                if self._is_size_a_guess and parts > _PARTS_PER_THREAD * threads.count:
+                    # The threads have enough to do, and more parts of the first, small size would only cost time.
+                    threads.wait(pending[0].has_timing)
                 # A finished job is given at once, but only after two more have started, so the queue still fills.
                 while pending and (
                     not threads.count
@@ -137,13 +141,14 @@ class Stage:
         """Sizes later parts so that their slow steps take long enough to outweigh the rest."""
         wanted = max(_PART_SECONDS, 4 * (seconds - slow_seconds))
         self.part_size = max(1, min(self._most_records, int(records * wanted / max(slow_seconds, 1e-9))))
+        self._is_size_a_guess = False
 
 
 class _Job:
     """The work on some elements, or on one batch in several parts. The thread that ends last joins the parts."""
 
     def __init__(self, stage: Stage, block: Block, threads: Threads) -> None:
-        self.done, self.keys = Latch(), first_keys(block)
+        self.done, self.has_timing, self.keys = Latch(), Latch(), first_keys(block)
         self.results: list[Block] = []
         self.skipped: list[RecordFailure] = []
         self.failure: RecordFailure | BaseException | None = None
@@ -165,6 +170,8 @@ class _Job:
         except BaseException as error:
             self._outcomes[number] = error
         with self._lock:
+            if not self.has_timing.is_set():
+                self.has_timing.set()
             self._unfinished -= 1
             if self._unfinished:
                 return
@@ -216,7 +223,8 @@ class _Job:
         if stacking is None:
             self.results = parts
         elif count := sum(map(length, parts)) // self._batch_size * self._batch_size:
-            self._stack(select(concatenate(parts, buffers.empty) | self._arrays, slice(count)), stacking)
+            block = concatenate(parts, buffers.empty) | self._arrays
+            self._stack(block if count == self.records else select(block, slice(count)), stacking)
 
     def _stack(self, block: Block, stacking: Stacking) -> None:
         step, work = cast(_Stacks, stacking.node.step), Work(self._threads)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import functools
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -69,6 +68,8 @@ class StoredOp:
     ) -> None:
         self._entry, self._files, self._store = entry, files, store
         self._fields = _fields_kept(nodes)
+        # The shape, type and bytes of each field whose values have no header.
+        self._raw = {name: (it.sizes, it.array_type, it.nbytes) for name, it in self._fields.items() if _is_raw(it)}
         self._gone = {*nodes[0].before.schema.fields} - (nodes[-1].passed_on().keys() - self._fields.keys())
         inputs = {name: field for name, field in fields_read.items() if name in self._gone}
         others = {name: field for name, field in fields_read.items() if name not in inputs}
@@ -89,11 +90,18 @@ class StoredOp:
         return cls(columns, plan.fields_read, plan.stored, plan.seed, later, PlannedEntry.of(plan), files, store)
 
     def lacking(self, positions: np.ndarray) -> np.ndarray:
+        if (log := self._log) and log.has_verified(positions):
+            return positions[:0]
         return positions[~self._held(positions)[1]]
 
     def __call__(self, block: Block, work: Work) -> Block:
         block = self._read_others(block, work)
-        log, is_held = self._held(block[KEY] & POSITION_MASK)
+        positions = block[KEY] & POSITION_MASK
+        if (log := self._log) and log.has_verified(positions):
+            # The way of later passes, where NumPy's cost for each call is most of what holds the GIL.
+            self._allowed(len(positions), 0)
+            return self._read(log, block, work.allocator(self._final))
+        log, is_held = self._held(positions)
         most = self._allowed(length(block), int((~is_held).sum()))
         if log is None or not is_held.any():
             return self._computed(block, work, most)
@@ -142,26 +150,30 @@ class StoredOp:
 
     def _read(self, log: RecordLog, block: Block, allocate: FieldAllocator) -> Block:
         block = {name: values for name, values in block.items() if name not in self._gone}
-        is_kept = log.is_kept(block[KEY] & POSITION_MASK)
-        if not is_kept.all():
-            block = select(block, np.flatnonzero(is_kept))
         positions = block[KEY] & POSITION_MASK
+        if (is_kept := log.are_kept(positions)) is not None and not is_kept.all():
+            block, positions = select(block, np.flatnonzero(is_kept)), positions[is_kept]
         for number, (name, field) in enumerate(self._fields.items()):
             data, starts, ends = log.spans(number, positions)
-            if _is_run_of_integers(field) and (rows := _same_length(data, starts, ends)) is not None:
+            if name in self._raw:
+                block[name] = self._raw_values(name, data, starts, allocate)
+            elif _is_run_of_integers(field) and (rows := _same_length(data, starts, ends)) is not None:
                 block[name] = rows
-            elif not _is_raw(field):
+            else:
                 view = data.data
                 values = [parse(view[start:end]) for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
                 block[name] = np.stack(values) if field.is_static and values else values
-            elif name in self._viewed or (starts % field.nbytes).any():
-                at_offset = functools.partial[np.ndarray](np.ndarray, field.sizes, np.dtype(field.dtype), data)
-                block[name] = list(map(at_offset, starts.tolist()))
-            else:
-                records = np.ndarray((len(data) // field.nbytes, *field.sizes), field.dtype, data)
-                out = allocate(name, (len(starts), *field.sizes), field.dtype)
-                block[name] = records.take(starts // field.nbytes, 0, out, "clip")
         return block
+
+    def _raw_values(self, name: str, data: np.ndarray, starts: np.ndarray, allocate: FieldAllocator) -> Any:
+        shape, dtype, size = self._raw[name]
+        rows, offsets = np.divmod(starts, size)
+        if np.count_nonzero(offsets):
+            return [np.ndarray(shape, dtype, data, start) for start in starts.tolist()]
+        records = np.ndarray((len(data) // size, *shape), dtype, data)
+        if name in self._viewed:
+            return [records[row, ...] for row in rows.tolist()]
+        return records.take(rows, 0, allocate(name, (len(rows), *shape), dtype), "clip")
 
     def _computed(self, block: Block, work: Work, count: int) -> Block:
         """Also stores the first `count` records."""
@@ -190,7 +202,8 @@ class StoredOp:
         assert log is not None
         if self._bytes_left < 0:
             raise OSError(errno.ENOSPC, "it does not fit the store's budget or the disk")
-        is_kept = np.isin(keys, result[KEY])
+        # Seldom is a record dropped, and looking for one holds the GIL.
+        is_kept = keys == result[KEY] if np.array_equal(keys, result[KEY]) else np.isin(keys, result[KEY])
         if count := int(is_kept.sum()):
             values = [_as_bytes(result[name][:count], field) for name, field in self._fields.items()]
             size += log.append(positions[is_kept], stamps[is_kept], values)

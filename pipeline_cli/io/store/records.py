@@ -47,6 +47,7 @@ class RecordLog:
         # The checksums of the rows that this log wrote itself.
         self._written = np.full(length, -1)
         self._mapped = [np.zeros(0, np.uint8)] * width
+        self._has_dropped = False
         for file in (*self._files, self._index):
             make_file(file)
 
@@ -60,12 +61,13 @@ class RecordLog:
 
     def holds(self, positions: np.ndarray, stamps: Stamps) -> np.ndarray:
         """Which of the records are here, sound and up to date. Raises Damaged or OSError."""
-        is_verified = self._states[positions] == _VERIFIED
-        if is_verified.all():
-            return is_verified
         self._read_new_rows()
         self._verify(positions, stamps)
         return np.asarray(self._states[positions] == _VERIFIED)
+
+    def has_verified(self, positions: np.ndarray) -> bool:
+        """Whether `holds` has found all these before."""
+        return self._states.take(positions).tobytes().count(_VERIFIED) == len(positions)
 
     def _verify(self, positions: np.ndarray, stamps: Stamps) -> None:
         """Marks each unchecked record as verified, or as absent if its files have changed since."""
@@ -86,14 +88,14 @@ class RecordLog:
             stale = unchecked[~is_fresh]
             self._states[stale[self._states[stale] != _VERIFIED]] = _ABSENT
 
-    def is_kept(self, positions: np.ndarray) -> np.ndarray:
-        """False for a record of which the log only knows that a filter drops it."""
-        return self._rows[positions, _IS_KEPT] > 0
+    def are_kept(self, positions: np.ndarray) -> np.ndarray | None:
+        """False for a record of which the log only knows that a filter drops it. None if it knows of no such."""
+        return self._rows[positions, _IS_KEPT] > 0 if self._has_dropped else None
 
     def spans(self, field: int, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For records that it holds: the field's file, and where in it each starts and ends."""
-        column = _SPANS + 2 * field
-        return self._mapped[field], self._rows[positions, column], self._rows[positions, column + 1]
+        column, rows = _SPANS + 2 * field, self._rows.take(positions, 0)
+        return self._mapped[field], rows[:, column], rows[:, column + 1]
 
     def append(
         self, positions: np.ndarray, stamps: np.ndarray, fields: Sequence[tuple[np.ndarray, list[int]]] | None
@@ -125,6 +127,7 @@ class RecordLog:
             self._bytes_read += rows.nbytes
             if count < 0 or not (rows[:, _POSITION].view(np.uint64) < len(self._rows)).all():
                 raise self._damaged()
+            self._has_dropped |= not rows[:, _IS_KEPT].all()
             # Where a record was written twice, the later row counts.
             rows = rows[self._states[rows[:, _POSITION]] != _VERIFIED]
             self._rows[rows[:, _POSITION]], self._states[rows[:, _POSITION]] = rows, _UNCHECKED
