@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,7 @@ from pipeline_cli.steps.blocks import (
     select,
     uniform_runs,
 )
-from pipeline_cli.steps.kernels import BlockKernel, FieldAllocator, RecordError, RecordKernel
+from pipeline_cli.steps.kernels import BlockKernel, FieldAllocator, RecordError, RecordFunction, RecordKernel
 
 _LARGE_BYTES = 2**22  # per value; a block of such would take a gigabyte
 # What a kernel raises because of a record's values.
@@ -149,6 +149,7 @@ def _by_record(run: Sequence[tuple[Node, RecordKernel]], final: frozenset[str]) 
     ]
     reads = [node.before.schema.fields if node.traits.reads is None else node.traits.reads for node in nodes]
     inputs = frozenset[str]().union(*reads)
+    starts = [_start_of(kernel, nodes, place) for place, (_, kernel) in enumerate(run)]
 
     def apply(block: Block, work: Work) -> Block:
         began, count, allocate = time.perf_counter(), length(block), work.allocator(final)
@@ -161,7 +162,7 @@ def _by_record(run: Sequence[tuple[Node, RecordKernel]], final: frozenset[str]) 
         # These are made at once, since each large value in between would push Python out of the CPU's cache.
         records = _rows({name: values for name, values in block.items() if name in inputs}, count)[::-1]
         slots = [_rows({name: written[name] for name in names}, count) for names in last_writes]
-        steps = list(zip(nodes, [kernel.start(block[KEY]) for _, kernel in run], slots, strict=True))
+        steps = list(zip(nodes, [start(block) for start in starts], slots, strict=True))
         kept: list[int] = []
         for number in range(count):
             if work.threads.is_closed:
@@ -187,6 +188,20 @@ def _by_record(run: Sequence[tuple[Node, RecordKernel]], final: frozenset[str]) 
         return select(rest, np.array(kept, np.int64)) | select(written, slice(len(kept)))
 
     return apply
+
+
+def _start_of(kernel: RecordKernel, nodes: Sequence[Node], place: int) -> Callable[[Block], RecordFunction]:
+    """A kernel may do less if its inputs are in the block, and the first node to use its result also replaces that."""
+    node, written = nodes[place], nodes[place].written().keys()
+    has_inputs = not any(_uses(node, earlier.written()) for earlier in nodes[:place])
+    user = next((later for later in nodes[place + 1 :] if _uses(later, written)), None)
+    if has_inputs and user and written <= user.written().keys() and (start := kernel.before(user)):
+        return start
+    return lambda block: kernel.start(block[KEY])
+
+
+def _uses(node: Node, names: Iterable[str]) -> bool:
+    return node.traits.reads is None or not {*node.traits.reads, *node.written()}.isdisjoint(names)
 
 
 def _rows(block: Block, count: int) -> list[Record]:

@@ -37,14 +37,16 @@ from pipeline_cli.steps.base import (
     refuse_after_batch,
     registered_steps,
 )
-from pipeline_cli.steps.blocks import Block, Record, elements, sliced
+from pipeline_cli.steps.blocks import KEY, Block, Record, elements, sliced
 from pipeline_cli.steps.computed.imported_code import plugin_state
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.formats.base import (
+    BlockReader,
     FileFormat,
     FileHeader,
     Reader,
     all_formats,
+    contents_of,
     registered_formats,
 )
 from pipeline_cli.steps.kernels import RecordError, RecordFunction, RecordKernel
@@ -237,7 +239,12 @@ class Decode(Step):
 
     def kernel(self, node: Node, seed: int) -> RecordKernel:
         run = self._record_function(node, self.file_format.reader(node.scope))
-        return RecordKernel(lambda _: run, self._fetching_ahead(node))
+
+        def before(following: Node) -> Callable[[Block], RecordFunction] | None:
+            reader = self.file_format.reader_before(following, node.scope, seed)
+            return functools.partial(self._block_function, node, reader) if reader else None
+
+        return RecordKernel(lambda _: run, self._fetching_ahead(node), before)
 
     def _fetching_ahead(self, node: Node) -> Callable[[Block], None]:
         def start_fetching(block: Block) -> None:
@@ -254,10 +261,26 @@ class Decode(Step):
             try:
                 record[output] = read(record[field] if path is None else path, record, number, places.get(output))
             except (ValueError, TypeError) as error:
-                cause = self.file_format.explained(str(error), path) if path else str(error)
-                raise RecordError(cause, "unreadable-file", file=path if record[field] else None) from None
+                raise self._unreadable(error, path, record[field]) from None
 
         return run
+
+    def _block_function(self, node: Node, reader: BlockReader, block: Block) -> RecordFunction:
+        values, output = block[self.field], self.output
+        paths = [path_of(self.root, value) for value in values] if node.traits.opens else None
+        read = reader(block[KEY], contents_of(paths or values))
+
+        def run(number: int, record: Record, _: Record) -> None:
+            try:
+                record[output] = read(number)
+            except (ValueError, TypeError) as error:
+                raise self._unreadable(error, paths[number] if paths else None, values[number]) from None
+
+        return run
+
+    def _unreadable(self, error: Exception, path: str | None, value: object) -> RecordError:
+        cause = self.file_format.explained(str(error), path) if path else str(error)
+        return RecordError(cause, "unreadable-file", file=path if value else None)
 
 
 # Subclasses of the registered step that also do the work of the step after them. Each has its own `merging`.

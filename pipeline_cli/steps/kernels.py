@@ -33,6 +33,9 @@ class RecordKernel:
     start: Callable[[np.ndarray], RecordFunction]
     # Sees each block first, so that it can ask for all its files at once.
     fetch_ahead: Callable[[Block], None] = lambda block: None
+    # Given the only node that will see what it writes, it may offer to skip what that node ignores. The offer stands in
+    # for `start`, and takes the whole block.
+    before: Callable[[Any], Callable[[Block], RecordFunction] | None] = lambda node: None
 
 
 Kernel = BlockKernel | RecordKernel

@@ -18,7 +18,7 @@ from pipeline_cli.core.registry import ExtensionPoint, plugin_of
 from pipeline_cli.core.wording import error_text
 from pipeline_cli.io.locations.access import read_bytes
 from pipeline_cli.io.locations.addresses import file_name
-from pipeline_cli.steps.base import Scope
+from pipeline_cli.steps.base import Node, Scope
 from pipeline_cli.steps.blocks import Record
 from pipeline_cli.steps.computed.user_code import describe_failure
 from pipeline_cli.steps.flow import Flow
@@ -28,6 +28,9 @@ from pipeline_cli.steps.kernels import RecordError, conformed
 Codec = Callable[[bytes], np.ndarray | bytes]
 # The same from a path or bytes, its record, the record's number in the block, and perhaps an array to write into.
 Reader = Callable[[str | bytes, Record, int, np.ndarray | None], Any]
+# The same for a block, from its keys and a function that gives a record's bytes by its number. The function that it
+# returns is given those numbers in order.
+BlockReader = Callable[[np.ndarray, Callable[[int], bytes]], Callable[[int], Any]]
 
 
 class FileHeader(NamedTuple):
@@ -142,6 +145,13 @@ class FileFormat(Options):
         """For a format that opens files itself, to read only a part of each. It then stands in for the codec."""
         return None
 
+    def reader_before(self, following: Node, scope: Scope, seed: int) -> BlockReader | None:
+        """For a format that can skip the parts of a value that `following`, the only step to see it, ignores.
+
+        Its values have their whole shape, with anything in those parts.
+        """
+        return None
+
     def explained(self, cause: str, path: str) -> str:
         """What to tell the user of a file that could not be decoded for this cause."""
         return cause
@@ -205,6 +215,11 @@ def bytes_of(source: str | bytes) -> bytes:
         return read_bytes(source)
     except OSError as error:
         raise ValueError(f"the file cannot be read: {error_text(error)}") from None
+
+
+def contents_of(sources: Any) -> Callable[[int], bytes]:
+    """`bytes_of` for several paths or bytes, by their number."""
+    return lambda number: bytes_of(sources[number])
 
 
 def _whole_file_reader(codec: Codec) -> Reader:

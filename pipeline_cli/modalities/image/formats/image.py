@@ -12,8 +12,8 @@ from pipeline_cli.core.options import invalid, option
 from pipeline_cli.modalities.image.kinds import Image
 from pipeline_cli.modalities.image.pixels.colors import checked_color, to_rgb
 from pipeline_cli.modalities.image.suffixes import IMAGE_SUFFIXES, is_image
-from pipeline_cli.steps.base import Scope
-from pipeline_cli.steps.formats.base import FileFormat, FileHeader, format_of
+from pipeline_cli.steps.base import Node, Scope
+from pipeline_cli.steps.formats.base import BlockReader, FileFormat, FileHeader, format_of
 
 if TYPE_CHECKING:
     from pipeline_cli.modalities.image.codecs.image import ImageCodec
@@ -106,3 +106,8 @@ class ImageFormat(PictureFormat):
         from pipeline_cli.modalities.image.codecs.image import ImageCodec
 
         return ImageCodec(self.channels, self.dtype, self.palette == "indices", self.ground)
+
+    def reader_before(self, following: Node, scope: Scope, seed: int) -> BlockReader | None:
+        from pipeline_cli.modalities.image.codecs.windows import window_reader
+
+        return window_reader(self.codec(scope), self.output, following, seed)
