@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
-from PIL import Image
+from PIL import ExifTags, Image
 
 FLOATS, INTEGERS, WORDS = 12, 4, 4
 _ROWS_PER_FILE = 250_000
@@ -40,6 +40,22 @@ def write_photos(folder: Path, count: int, size: tuple[int, int] = (500, 375)) -
         path = folder / str(number % 10) / f"{number}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(contents[number % len(contents)])
+
+
+def jpegs_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if path.suffix.lower() in (".jpg", ".jpeg"))
+
+
+def write_rotated(folder: Path, photos: Path) -> None:
+    """Copies of the JPEGs, marked as a phone marks those that it takes while held upright."""
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    segment = exif.tobytes()
+    start = b"\xff\xd8\xff\xe1" + (len(segment) + 2).to_bytes(2) + segment
+    for file in jpegs_in(photos):
+        path = folder / file.relative_to(photos)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(start + file.read_bytes()[2:])
 
 
 def cropped(path: Path, random: np.random.Generator, side: int) -> np.ndarray:

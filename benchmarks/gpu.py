@@ -6,14 +6,13 @@ Each gives shuffled random crops as uint8, which the device scales. With no GPU 
 import argparse
 import functools
 import os
-import statistics
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 import torch
-from data import cropped, write_photos
-from timing import empty_store, scratch_folder, seconds, write_spec
+from data import cropped, jpegs_in, write_photos
+from timing import ROUNDS, empty_store, in_turns, print_table, scratch_folder, seconds, write_spec
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
@@ -90,7 +89,7 @@ def from_pipe(spec: Path, *, is_first: bool) -> Iterator[Batch]:
 
 
 def compare(scratch: Path, photos: Path, options: argparse.Namespace) -> None:
-    files = sorted(path for path in photos.rglob("*") if path.suffix.lower() in (".jpg", ".jpeg"))
+    files = jpegs_in(photos)
     side, size, steps = options.side, options.batch, len(files) // options.batch
     crops = ({"random_resized_crop": side}, "random_flip", "shuffle", {"batch": {"size": size, "drop_remainder": True}})
     write = functools.partial(write_spec, train={"target": "label"})
@@ -107,11 +106,9 @@ def compare(scratch: Path, photos: Path, options: argparse.Namespace) -> None:
     }
     # The first steps choose cuDNN's kernels.
     training.one_pass(lambda: [ready] * 3)
-    rounds = [{name: seconds(training.one_pass, it) for name, it in entrants.items()} for _ in range(options.rounds)]
-    speeds = {name: steps * size / statistics.median(times[name] for times in rounds) for name in entrants}
-    print(f"{torch.cuda.get_device_name() if ON_GPU else 'CPU'}: {steps} batches of {size}, at {side} x {side}")
-    for name, speed in speeds.items():
-        print(f"{name:38}{speed:10,.1f} images/s{speed / speeds[READY]:7.0%}")
+    timers = {name: functools.partial(seconds, training.one_pass, batches) for name, batches in entrants.items()}
+    title = f"{torch.cuda.get_device_name() if ON_GPU else 'CPU'}: {steps} batches of {size}, at {side} x {side}"
+    print_table(title, steps * size, in_turns(timers, options.rounds))
 
 
 if __name__ == "__main__":
@@ -121,7 +118,7 @@ if __name__ == "__main__":
     parser.add_argument("--batch", type=int, default=256 if ON_GPU else 8)
     parser.add_argument("--side", type=int, default=224 if ON_GPU else 64, help="of the crop, in pixels")
     parser.add_argument("--workers", type=int, default=len(os.sched_getaffinity(0)), help="of the DataLoader")
-    parser.add_argument("--rounds", type=int, default=3 if ON_GPU else 1)
+    parser.add_argument("--rounds", type=int, default=ROUNDS if ON_GPU else 1)
     arguments = parser.parse_args()
     with scratch_folder() as folder:
         if not arguments.folder:

@@ -6,19 +6,22 @@ batches of 64 as uint8. A rival's figure is for its best settings.
 
 import argparse
 import functools
-import math
 import os
 import statistics
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from data import cropped, write_photos
-from timing import empty_store, scratch_folder, seconds, write_spec
+from data import cropped, jpegs_in, write_photos
+from timing import empty_store, in_turns, print_table, scratch_folder, seconds, speedup, write_spec
 
 import pipeline_cli
 
-ROUNDS, SIDE, BATCH = 3, 224, 64
+SIDE = 224
+BATCH = 64
+RIVALS = ("torch", "grain", "dali")
+FIRST_PASS = "pipe, first pass"
+DALI_CROP = "DALI, decoding only the crop"
 CORES = len(os.sched_getaffinity(0))
 WORKERS = sorted({0, CORES, 2 * CORES})
 # A name, its settings, and a function that gives one pass.
@@ -68,7 +71,7 @@ def with_dali(files: list[Path]) -> Iterator[Entrant]:
         pipeline = pipeline_def(augmented)(is_partial, batch_size=BATCH, num_threads=threads, device_id=None)
         return (pipeline.run()[0].as_array() for _ in range(-(-len(files) // BATCH)))
 
-    for name, is_partial in (("DALI", False), ("DALI, decoding only the crop", True)):
+    for name, is_partial in (("DALI", False), (DALI_CROP, True)):
         for threads in WORKERS[1:]:
             yield name, f"{threads} threads", functools.partial(one_pass, threads, is_partial)
 
@@ -82,28 +85,37 @@ def with_pipe(scratch: Path, photos: Path) -> Iterator[Entrant]:
     steps = ({"random_resized_crop": SIDE}, "random_flip", "shuffle", {"batch": BATCH})
     plain = write_spec(scratch / "plain.yaml", "image_folder", photos, "decode", *steps)
     small = write_spec(scratch / "small.yaml", "image_folder", photos, "decode", {"resize": 256}, *steps)
-    yield "pipe, first pass", "", functools.partial(one_pass, plain)
+    yield FIRST_PASS, "", functools.partial(one_pass, plain)
     yield "pipe with `resize: 256`, first pass", "", functools.partial(one_pass, small)
     yield "pipe with `resize: 256`, from the store", "", functools.partial(one_pass, small, is_first=False)
 
 
-def compare(scratch: Path, photos: Path) -> None:
-    files = sorted(path for path in photos.rglob("*") if path.suffix.lower() in (".jpg", ".jpeg"))
-    entrants = [*with_torch(photos), *with_grain(files), *with_dali(files), *with_pipe(scratch, photos)]
-    times = [[seconds(lambda start=start: sum(1 for _ in start())) for *_, start in entrants] for _ in range(ROUNDS)]
-    best: dict[str, tuple[float, str]] = {}
-    for (name, settings, _), rounds in zip(entrants, zip(*times, strict=True), strict=True):
-        best[name] = min(best.get(name, (math.inf, "")), (statistics.median(rounds), settings))
-    for name, (median, settings) in best.items():
-        print(f"{name:42}{settings:12}{len(files) / median:9,.0f} images/s{best[entrants[0][0]][0] / median:7.2f}x")
+def compare(scratch: Path, photos: Path, rivals: Iterable[str]) -> None:
+    files = jpegs_in(photos)
+    offered = {"torch": with_torch(photos), "grain": with_grain(files), "dali": with_dali(files)}
+    entrants = [*(entrant for name in rivals for entrant in offered[name]), *with_pipe(scratch, photos)]
+    timers = {
+        f"{name}; {settings}".removesuffix("; "): functools.partial(
+            seconds, lambda start=start: sum(1 for _ in start())
+        )
+        for name, settings, start in entrants
+    }
+    times, best = in_turns(timers), dict[str, str]()
+    for (name, *_), label in zip(entrants, times, strict=True):
+        best[name] = min(best.get(name, label), label, key=lambda it: statistics.median(times[it]))
+    title = "Decode, random resized crop to 224 x 224, flip"
+    print_table(title, len(files), {label: times[label] for label in best.values()})
+    if DALI_CROP in best:
+        print(f"\nThe first pass beside {DALI_CROP}: {speedup(times[best[DALI_CROP]], times[FIRST_PASS])}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--photos", type=int, default=4000, help="JPEGs to generate")
     parser.add_argument("--folder", type=Path, help="class folders of your own JPEGs, in place of generated ones")
+    parser.add_argument("--rival", action="append", choices=RIVALS, help="one to run; by default, all")
     options = parser.parse_args()
     with scratch_folder() as folder:
         if not options.folder:
             write_photos(folder / "photos", options.photos)
-        compare(folder, (options.folder or folder / "photos").absolute())
+        compare(folder, (options.folder or folder / "photos").absolute(), options.rival or RIVALS)

@@ -1,14 +1,19 @@
-"""Time and memory of whole commands, at two sizes of data. It needs 10 GB of disk."""
+"""Time and memory of whole commands, at two sizes of data. It needs 10 GB of disk, and some minutes for each round."""
 
+import argparse
 import contextlib
 import shutil
 import subprocess
 import sys
 import time
+from collections import defaultdict
 
 import psutil
 from data import write_photos, write_table
-from timing import empty_store, scratch_folder, write_spec
+from timing import ROUNDS, empty_store, scratch_folder, spread, write_spec
+
+# By title, each round's seconds and bytes.
+FOUND: dict[str, list[tuple[float, int]]] = defaultdict(list)
 
 
 def measure(title: str, *arguments: object) -> None:
@@ -22,14 +27,14 @@ def measure(title: str, *arguments: object) -> None:
         time.sleep(0.01)
     if process.returncode:
         sys.exit(f"{title} failed")
-    print(f"{title:52}{time.perf_counter() - start:7.2f} s{peak / 1e6:7,.0f} MB", flush=True)
+    FOUND[title].append((time.perf_counter() - start, peak))
 
 
 def pipe(title: str, *arguments: object) -> None:
     measure(title, "-m", "pipeline_cli", *arguments)
 
 
-if __name__ == "__main__":
+def one_round() -> None:
     with scratch_folder() as scratch:
         data, spec = scratch / "data", scratch / "pipe.yaml"
         measure("import tensorflow", "-c", "import tensorflow")
@@ -61,3 +66,13 @@ if __name__ == "__main__":
             write_spec(specs / f"{number}.yaml", "image_folder", data, "decode", {"resize": 32 + number}, {"batch": 32})
         pipe("validate 1 spec over 300 files", "validate", specs / "0.yaml")
         pipe("validate 100 such specs", "validate", specs)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=ROUNDS)
+    for _ in range(parser.parse_args().rounds):
+        one_round()
+    for title, rounds in FOUND.items():
+        times, peaks = zip(*rounds, strict=True)
+        print(f"{title:52}{spread(times, '.1f'):>24} s{max(peaks) / 1e6:7,.0f} MB")

@@ -4,12 +4,13 @@ Like `pipe service` itself, it needs PIPE_TRUSTED_NETWORK=1.
 """
 
 import contextlib
+import functools
 import subprocess
 import sys
 from collections.abc import Iterator
 
 from data import write_photos, write_table
-from timing import drain, scratch_folder, seconds, write_spec
+from timing import drain, in_turns, print_table, scratch_folder, seconds, write_spec
 
 import pipeline_cli
 
@@ -37,10 +38,8 @@ if __name__ == "__main__":
         photos = ("image_folder", scratch / "photos", "decode", {"resize": 224}, "shuffle", {"batch": 64})
         table = ("csv", scratch / "table", "shuffle", {"batch": 256})
         for title, records, plan, store in (("photos", PHOTOS, photos, False), ("rows", ROWS, table, True)):
-            speeds = []
-            for runtime in ({"store": store}, {"store": store, "service": address}):
-                dataset = pipeline_cli.load(write_spec(scratch / "pipe.yaml", *plan, runtime=runtime)).dataset()
-                speeds.append(records / min(seconds(drain, dataset) for _ in range(3)))
-            print(
-                f"{title}: {speeds[0]:,.0f}/s locally, {speeds[1]:,.0f}/s on the service: {speeds[1] / speeds[0]:.2f}x"
-            )
+            timers = {}
+            for name, runtime in (("Locally", {}), ("On the service", {"service": address})):
+                spec = write_spec(scratch / "pipe.yaml", *plan, runtime={"store": store, **runtime})
+                timers[name] = functools.partial(seconds, drain, pipeline_cli.load(spec).dataset())
+            print_table(title, records, in_turns(timers))
