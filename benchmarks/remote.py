@@ -1,6 +1,7 @@
 """A first pass over data on a server that adds 50 ms to each request, beside the same pass from a disk.
 
 The server runs on this machine and shares its cores. It speaks HTTP, and as much of S3 as reading needs.
+It refuses a request for S3 that is not signed, but does not check the signature.
 """
 
 import argparse
@@ -11,21 +12,27 @@ import io
 import multiprocessing
 import os
 import socket
-import statistics
 import tarfile
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
-from unittest import mock
 
 from aiohttp import web
 from data import write_photos
-from timing import empty_store, scratch_folder, seconds, write_spec
+from timing import empty_store, in_turns, print_table, scratch_folder, seconds, write_spec
 
 import pipeline_cli
-from pipeline_cli.io.locations.remote.direct_requests import DirectRequests
 
-DELAY_SECONDS, PHOTOS, SHARDS, PAGE, ROUNDS = 0.05, 4800, 4, 1000, 3
+DELAY_SECONDS = 0.05  # about what S3 takes to begin an answer
+PHOTOS = 4800
+SHARDS = 4
+PAGE = 1000  # keys in a page of a listing, as S3 gives
+PLACES = ("HTTP", "S3")
+# Each is a source's type, its path, and the steps that give decoded photos.
+SOURCES = {
+    "JPEGs": ("manifest", "list.csv", "decode", {"drop": ["path"]}),
+    "shards": ("webdataset", f"{{0..{SHARDS - 1}}}.tar", {"decode": {"field": "jpg"}}, {"drop": ["jpg"]}),
+}
 
 
 def serve(folder: Path, listener: socket.socket) -> None:
@@ -48,9 +55,12 @@ def serve(folder: Path, listener: socket.socket) -> None:
 
     async def answer(request: web.BaseRequest) -> web.Response:
         await asyncio.sleep(DELAY_SECONDS)
+        top, _, name = request.path[1:].partition("/")
+        if top != "web" and not request.headers.get("Authorization", "").startswith("AWS4-HMAC-SHA256"):
+            return web.Response(status=403)
         if "list-type" in request.query:
             return web.Response(text=listing(dict(request.query)))
-        if (content := files.get(request.path.removeprefix("/data/"))) is None:
+        if (content := files.get(name)) is None:
             return web.Response(status=200 if request.path == "/data" else 404)
         headers = {"ETag": "1", "Accept-Ranges": "bytes", "Last-Modified": "Mon, 01 Jan 2024 00:00:00 GMT"}
         if "Range" not in request.headers:
@@ -91,43 +101,24 @@ def first_pass(spec: Path) -> float:
     return seconds(lambda: deque(pipeline_cli.load(spec).loader(), maxlen=0))
 
 
-def without_direct_requests(spec: Path) -> float:
-    """The same by the general way to fetch alone, which shows what the fast path is worth."""
-    with mock.patch.object(DirectRequests, "begin", return_value=None):
-        return first_pass(spec)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, help="Class folders of JPEGs, in place of generated ones.")
-    own = parser.parse_args().folder
+    parser.add_argument("--data", choices=SOURCES, nargs="+", default=SOURCES)
+    parser.add_argument("--places", choices=PLACES, nargs="+", default=PLACES)
+    arguments = parser.parse_args()
     with scratch_folder() as scratch:
-        if not own:
+        if not arguments.folder:
             write_photos(scratch / "drawn", 100)
-        write_data(scratch / "data", sorted((own or scratch / "drawn").glob("*/*.jpg")))
+        write_data(scratch / "data", sorted((arguments.folder or scratch / "drawn").glob("*/*.jpg")))
         with server(scratch / "data") as url:
             settings = {"ENDPOINT_URL": url, "ACCESS_KEY_ID": "a", "SECRET_ACCESS_KEY": "b", "DEFAULT_REGION": "c"}
             os.environ |= {f"AWS_{name}": value for name, value in settings.items()}
-            cases = {
-                "JPEGs": ("manifest", "list.csv", "decode", {"drop": ["path"]}),
-                "tar shards": (
-                    "webdataset",
-                    f"{{0..{SHARDS - 1}}}.tar",
-                    {"decode": {"field": "jpg"}},
-                    {"drop": ["jpg"]},
-                ),
-            }
-            for title, (kind, name, *steps) in cases.items():
-                steps += [{"resize": 224}, "shuffle", {"batch": 64}]
-                roots = {"disk": scratch / "data", "HTTP": f"{url}/data", "S3": "s3://data"}
-                specs = {it: write_spec(scratch / f"{it}.yaml", kind, f"{roots[it]}/{name}", *steps) for it in roots}
-                timers = {place: functools.partial(first_pass, spec) for place, spec in specs.items()}
-                for place in ("HTTP", "S3") if kind == "manifest" else ():
-                    timers[f"{place}, with no direct requests"] = functools.partial(
-                        without_direct_requests, specs[place]
-                    )
-                rounds = [{place: timer() for place, timer in timers.items()} for _ in range(ROUNDS)]
-                for place in timers:
-                    speed = PHOTOS / statistics.median(times[place] for times in rounds)
-                    ratio = statistics.median(times["disk"] / times[place] for times in rounds)
-                    print(f"{title} from {place}: {speed:,.0f}/s, {ratio:.2f}x")
+            roots = {"disk": scratch / "data", "HTTP": f"{url}/web", "S3": "s3://data"}
+            for title in arguments.data:
+                kind, name, *steps = *SOURCES[title], {"resize": 224}, "shuffle", {"batch": 64}
+                timers = {}
+                for place in ("disk", *arguments.places):
+                    spec = write_spec(scratch / f"{place}.yaml", kind, f"{roots[place]}/{name}", *steps)
+                    timers[place] = functools.partial(first_pass, spec)
+                print_table(title, PHOTOS, in_turns(timers))

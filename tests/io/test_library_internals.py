@@ -1,15 +1,12 @@
 """What `locations` uses of other libraries that they do not promise. Each test fails when one of these moves."""
 
-import asyncio
 import tarfile
 import zipfile
 from io import BytesIO
 
 import fsspec
-from fsspec.implementations.http import HTTPFileSystem
+import pytest
 from harness import tarred, zipped
-
-from pipeline_cli.io.locations.remote.providers import Provider
 
 
 def test_an_fsspec_driver_takes_its_options_from_an_address():
@@ -17,13 +14,13 @@ def test_an_fsspec_driver_takes_its_options_from_an_address():
     assert driver._get_kwargs_from_urls("ftp://127.0.0.1:21/a::b.csv") == {"host": "127.0.0.1", "port": 21}
 
 
-def test_s3fs_signs_a_link_on_its_event_loop(bucket):
-    # Reading would hide a failure here, since it falls back on the slower way.
-    provider = Provider(bucket.root)
-    loop = HTTPFileSystem(skip_instance_cache=True).loop
-    link = asyncio.run_coroutine_threadsafe(provider.link(f"{bucket.root}/a.csv"), loop).result(30)
-    assert link.startswith(f"{bucket.url}/{bucket.name}/a.csv?") and "X-Amz-Signature=" in link
-    assert bucket.requests == []
+@pytest.mark.usefixtures("bucket")
+def test_the_client_of_s3fs_tells_its_credentials_proxy_and_certificates():
+    options = {"client_kwargs": {"verify": "mine.pem"}, "config_kwargs": {"proxies": {"http": "http://127.0.0.1:2"}}}
+    client = fsspec.filesystem("s3", key="id", secret="hush", endpoint_url="http://127.0.0.1:1", **options).s3
+    session = client._endpoint.http_session
+    assert client._get_credentials().secret_key == "hush" and session._verify == "mine.pem"
+    assert session._proxy_config.proxy_url_for("http://127.0.0.1:1/a") == "http://127.0.0.1:2"
 
 
 def test_zipfile_unpacks_a_member_from_a_stream_of_its_packed_bytes():

@@ -55,9 +55,9 @@ def status_of(address: str) -> Status | None:
 def statuses_of(addresses: Sequence[str]) -> list[Status | None]:
     """With few requests, or else with many at once."""
     if remote := [it for it in addresses if is_remote(it) and not archives_above(it)]:
-        listings = lookup_cache().fetcher.listings
-        listings.list_folders_of(remote)
-        list(in_parallel(status_of, [it for it in remote if it not in listings.known]))
+        fetcher = lookup_cache().fetcher
+        fetcher.list_folders_of(remote)
+        list(in_parallel(status_of, [it for it in remote if it not in fetcher.listings.known]))
     return list(map(status_of, addresses))
 
 
@@ -204,8 +204,7 @@ def expect(addresses: Sequence[str]) -> None:
     """Starts to fetch those that are remote. Whatever fails is raised when the file is read."""
     if not (remote := list(filter(is_remote, addresses))):
         return
-    fetcher = lookup_cache().fetcher
-    fetcher.listings.list_folders_of(it for it in remote if not archives_above(it))
+    files = []
     for address in remote:
         if inside := _in_archive(address):
             archive, name = inside
@@ -213,7 +212,8 @@ def expect(addresses: Sequence[str]) -> None:
             if status and not status.is_folder:
                 archive.expect(name)
         else:
-            fetcher.expect(address)
+            files.append(address)
+    lookup_cache().fetcher.expect(files)
 
 
 def with_prefetch(addresses: Sequence[str]) -> Iterator[str]:

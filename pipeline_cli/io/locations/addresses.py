@@ -166,4 +166,7 @@ def names_archive(address: str) -> bool:
 def archives_above(address: str) -> list[str]:
     """The parents that are named as archives are, the innermost first. A bucket or a host is none."""
     start = len(split_origin(address)[0]) if is_remote(address) else 0
+    if address.find(".", start, address.rfind("/")) < 0:
+        # This is asked several times of each file, and the pattern is slow.
+        return []
     return [address[: match.end()] for match in _ARCHIVE.finditer(address, start) if match.end() < len(address)][::-1]

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import xxhash
 
@@ -18,8 +19,7 @@ from pipeline_cli.io.store.store import Store
 _EVICTIONS_PER_BUDGET = 20
 
 
-@dataclass(frozen=True, slots=True)
-class Piece:
+class Piece(NamedTuple):
     """A range of one version of a remote file: the unit that is fetched and kept."""
 
     # What the store lists and evicts it with: a large file, or a folder of small ones. Empty if it is not to be kept.
@@ -54,6 +54,12 @@ class Copies:
     def had_group(self, group: str) -> bool:
         """Whether the store had an entry for it before this process wrote any."""
         return self._folder(group)[1]
+
+    def note_group(self, group: str) -> None:
+        """Makes `had_group` true, now and in later runs."""
+        self._folders[group] = self._folder(group)[0], True
+        with contextlib.suppress(OSError):
+            self._reserve(group, 0)
 
     def may_hold(self, piece: Piece) -> bool:
         return piece in self._verified or (
@@ -120,17 +126,16 @@ class Copies:
                     notices.info(message, size_text(store.budget // 2))
                 self._has_warned = True
                 return False
-            key = _key(group)
             if self._bytes_until_eviction < size:
                 self._bytes_until_eviction = max(size, store.budget // _EVICTIONS_PER_BUDGET)
-                store.evict(store.budget - self._bytes_until_eviction, sparing=key)
+                store.evict(store.budget - self._bytes_until_eviction, sparing=_key(group))
                 self._bytes_left = min(self._bytes_left, store.free_disk())
             self._bytes_left -= size
             self._bytes_until_eviction -= size
             if group not in self._started_groups:
                 # This notes for `had_group` whether the entry was there, before it is made.
                 self._folder(group)
-                if not store.open(key):
+                if not store.open(key := _key(group)):
                     DiskDraft(store.root / key, f"a copy of {group}", 0).commit({})
                 self._started_groups.add(group)
         return True

@@ -7,9 +7,8 @@ import itertools
 import os
 import threading
 import time
-from collections.abc import Callable
-from dataclasses import replace
-from typing import IO, cast
+from collections.abc import Callable, Iterable, Sequence
+from typing import IO, TYPE_CHECKING, cast
 
 from pipeline_cli.io.locations.addresses import is_web, parent, split_origin
 from pipeline_cli.io.locations.contents import Content, Status
@@ -17,11 +16,13 @@ from pipeline_cli.io.locations.decompression import MAGIC_BYTES, Opener, compres
 from pipeline_cli.io.locations.failures import changed_object, is_a_directory, network_failure, no_such_file
 from pipeline_cli.io.locations.remote.background import Task
 from pipeline_cli.io.locations.remote.copies import Copies, Piece
-from pipeline_cli.io.locations.remote.direct_requests import WHOLE_FILE, DirectRequests
 from pipeline_cli.io.locations.remote.encodings import decoder
-from pipeline_cli.io.locations.remote.listings import Listings
-from pipeline_cli.io.locations.remote.providers import Provider
+from pipeline_cli.io.locations.remote.listings import Listings, has_one_spelling
+from pipeline_cli.io.locations.remote.providers import Provider, missing_extra
 from pipeline_cli.io.store.store import Store
+
+if TYPE_CHECKING:
+    from pipeline_cli.io.locations.remote.direct_requests import DirectRequests
 
 # Large enough that a request's delay is small beside its transfer.
 PIECE_BYTES = 2**22
@@ -31,6 +32,11 @@ _MOST_BYTES_UNSTORED = 2**29
 # The memory for small files that have been fetched and not yet read.
 _MOST_BYTES_UNREAD = 2**26
 _SECONDS_BETWEEN_CHECKS = 10
+# Enough for most data sets' classes.
+_FOLDERS_REMEMBERED = 4096
+# In place of a range, asks for all of a file.
+_WHOLE_FILE = range(0)
+_DIRECT_SCHEMES = ("s3://", "s3a://", "http://", "https://")
 
 
 class Fetcher:
@@ -40,7 +46,8 @@ class Fetcher:
         """`current` gives the calling process's own fetcher, since connections do not survive a fork."""
         self.current = current
         self.listings, self.copies = Listings(), Copies(store)
-        self._direct, self._lock = DirectRequests(self.listings, PIECE_BYTES), threading.Lock()
+        self._direct: DirectRequests | None = None
+        self._lock = threading.Lock()
         # By the piece, or by the address of a file that is downloaded whole because its version is not known.
         self._under_way: dict[Piece | str, Task[None]] = {}
         self._unstored, self._unread = _PiecesInMemory(_MOST_BYTES_UNSTORED), _PiecesInMemory(_MOST_BYTES_UNREAD)
@@ -72,7 +79,7 @@ class Fetcher:
         if not (status and status.has_ranges and status.size > size > 0) or self.has(file.pieces(0, 1)[0]):
             return None
         # It is kept as any other piece is, so that a later run need not ask again.
-        piece = replace(file.pieces(0, 1)[0], end=size)
+        piece = file.pieces(0, 1)[0]._replace(end=size)
         self.start(piece, status)
         start = self.read(piece, status, 0, size)
         # It may have a `Content-Encoding`.
@@ -84,15 +91,33 @@ class Fetcher:
             self._encodings[address] = cast(Provider, self.listings.provider(address)).encoding(address)
         return self._encodings[address]
 
-    def expect(self, address: str) -> None:
-        """Starts on a file that will be read from its start."""
-        if address not in self.listings.known and is_web(address) and not self.copies.had_group(_folder_group(address)):
-            # There is no copy that asking for its status first could save.
-            self._begin(address, functools.partial(self._download, address), direct_range=WHOLE_FILE)
-        elif (status := self.listings.known.get(address)) and status.stamp and not status.is_folder:
-            RemoteFile(self, address, status).start()
-        else:
-            Task(lambda: self.file(address).start()).start()
+    def list_folders_of(self, addresses: Iterable[str]) -> None:
+        """Where that is the cheapest way to their statuses."""
+        self.listings.list_folders_of([it for it in addresses if it not in self._under_way])
+
+    def expect(self, addresses: Sequence[str]) -> None:
+        """Starts on files that will be read from their starts."""
+        known = self.listings.known
+        for address in addresses:
+            if address not in known and address not in self._under_way and self._needs_no_status(address):
+                self._begin(address, functools.partial(self._download, address), direct_range=_WHOLE_FILE)
+        waiting = [it for it in addresses if it not in self._under_way]
+        self.listings.list_folders_of(waiting)
+        for address in waiting:
+            if (status := known.get(address)) and status.stamp and not status.is_folder:
+                RemoteFile(self, address, status).start()
+            else:
+                Task(functools.partial(self._start_file, address)).start()
+
+    def _needs_no_status(self, address: str) -> bool:
+        """Whether to fetch it at once, since the answer tells its status, and no copy could save the request."""
+        if not address.startswith(_DIRECT_SCHEMES) or self.copies.had_group(_folder_group(address)):
+            return False
+        provider = self.listings.provider(address)
+        return not isinstance(provider, Provider) or (provider.has_answered and has_one_spelling(address))
+
+    def _start_file(self, address: str) -> None:
+        self.file(address).start()
 
     def has(self, piece: Piece) -> bool:
         is_here = piece in self._unstored.pieces or piece in self._unread.pieces
@@ -101,7 +126,7 @@ class Fetcher:
     def start(self, piece: Piece, status: Status) -> None:
         if self.has(piece):
             return
-        direct_range: range | None = WHOLE_FILE
+        direct_range: range | None = _WHOLE_FILE
         if piece.size < status.size:
             direct_range = range(piece.start, piece.end) if status.has_ranges else None
         self._begin(piece, functools.partial(self._fetch, piece, status), direct_range=direct_range)
@@ -132,7 +157,7 @@ class Fetcher:
             with self._lock:
                 earlier = direct_request
             if earlier:
-                earlier.result()
+                earlier.wait()
             work()
             self._under_way.pop(key, None)
 
@@ -145,12 +170,24 @@ class Fetcher:
         with self._lock:
             if running := self._under_way.get(key):
                 return running
+            address, direct_request = key if isinstance(key, str) else key.address, None
+            direct = self._direct_requests(address)
             task = self._under_way[key] = Task(run)
-            direct_request = None
-            if direct_range is not None:
-                address = key if isinstance(key, str) else key.address
-                direct_request = self._direct.begin(address, direct_range, on_answer)
+            if direct and direct_range is not None:
+                direct_request = direct.begin(address, direct_range, on_answer)
         return task if direct_request else task.start()
+
+    def _direct_requests(self, address: str) -> DirectRequests | None:
+        """Only the extras for S3 and the web bring their libraries."""
+        if not address.startswith(_DIRECT_SCHEMES):
+            return None
+        if self._direct is None:
+            try:
+                from pipeline_cli.io.locations.remote.direct_requests import DirectRequests
+            except ImportError as error:
+                raise missing_extra(address, error) from None
+            self._direct = DirectRequests(self.listings, PIECE_BYTES)
+        return self._direct
 
     def _keep_direct_answer(self, key: Piece | str, status: Status, data: bytes) -> bool:
         """Returns whether it is the version that was wanted."""
@@ -203,6 +240,12 @@ class Fetcher:
 
     def _download(self, address: str, wanted: Piece | None = None) -> None:
         if self._has_downloaded(address, wanted):
+            return
+        if not is_web(address):
+            # The direct request did not do. Where objects are large or missing, a listing serves better.
+            self.copies.note_group(_folder_group(address))
+            if (found := self.listings.status(address)) and not found.is_folder:
+                RemoteFile(self, address, found).start()
             return
         try:
             status, file = self.listings.web(address).download(address)
@@ -328,5 +371,10 @@ class RemoteFile(Content):
 
 def _folder_group(address: str) -> str:
     """At most two folders deep, so that a data set is one entry of the store however it is laid out."""
-    origin, path = split_origin(parent(address))
+    return _group_of_folder(address[: address.rfind("/") + 1] if address.count("/") > 2 else f"{address}/")
+
+
+@functools.lru_cache(_FOLDERS_REMEMBERED)
+def _group_of_folder(folder: str) -> str:
+    origin, path = split_origin(parent(folder))
     return origin + "/".join(path.split("/")[:3]) + "/"

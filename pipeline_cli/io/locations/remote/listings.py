@@ -49,7 +49,7 @@ class Listings:
 
     def spelled(self, address: str) -> str:
         """In the Unicode form that exists. Doubled slashes count as one, unless a key really has them."""
-        if address.isascii() and address.count("//") == 1:
+        if has_one_spelling(address):
             return address
         forms = list(spellings(address))
         if not is_web(address):
@@ -124,6 +124,10 @@ class Listings:
                 if status and not is_folder:
                     self.known.setdefault(f"{inside}/{name}", status)
         self._children.update(found)
+
+
+def has_one_spelling(address: str) -> bool:
+    return address.isascii() and address.count("//") == 1
 
 
 def _folder_and_name(address: str) -> tuple[str, str]:

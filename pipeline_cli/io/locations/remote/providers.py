@@ -70,6 +70,8 @@ class Provider:
         self._filesystems: dict[tuple[bool, bool], Any] = {}
         self._existing_buckets: set[str] = set()
         self._ask(address, lambda filesystem: None)
+        # Once it has, the credentials are known to work, and botocore has found the bucket's region.
+        self.has_answered = False
 
     def _filesystem(self, *, versioned: bool = False, decodes: bool = True) -> Any:
         """A driver that takes versions also lists by version, which needs other rights, so it is one of its own."""
@@ -91,7 +93,9 @@ class Provider:
             filesystem = self._filesystem(versioned=is_versioned(address), decodes=decodes)
             for _ in range(stalls.STALLED_ATTEMPTS):
                 with contextlib.suppress(stalls.Stalled):
-                    return request(filesystem)
+                    result = request(filesystem)
+                    self.has_answered = True
+                    return result
             raise TimeoutError
 
     def status(self, address: str) -> Status:
@@ -146,14 +150,9 @@ class Provider:
         # A server may ignore the range of an object that has an encoding.
         return bytes(data[start:end] if status.encoding and len(data) == status.size else data)
 
-    @property
-    def has_links(self) -> bool:
-        return self._extra == "s3"
-
-    async def link(self, address: str) -> str:
-        """A signed web address for the object. It takes no request. Raises KeyError until its driver is open."""
-        # Opening a driver and its public `url` both block, which the event loop's own thread must not.
-        return str(await self._filesystems[is_versioned(address), True]._url(address))
+    def driver(self, address: str) -> Any:
+        """The fsspec filesystem that reads it. Unlike the other methods, this raises the library's own errors."""
+        return self._filesystem(versioned=is_versioned(address))
 
     def write(self, path: str, address: str) -> None:
         with self._translated(address):

@@ -27,7 +27,7 @@ class Stalled(Exception):
     """A request's server went silent. The drivers would retry their own errors for that, for minutes."""
 
 
-class _Watch:
+class Watch:
     """The requests that are under way, and a thread that lives while there are any."""
 
     def __init__(self) -> None:
@@ -64,19 +64,19 @@ class _Watch:
 
 
 @functools.cache
-def _watch(process: int) -> _Watch:
+def watch_of(process: int) -> Watch:
     """The process's id is only the cache's key, since threads and locks do not survive a fork."""
-    return _Watch()
+    return Watch()
 
 
 def note_progress() -> None:
-    _watch(os.getpid()).last_progress = time.monotonic()
+    watch_of(os.getpid()).last_progress = time.monotonic()
 
 
 @contextlib.contextmanager
 def awaiting(address: str) -> Iterator[None]:
     """Surrounds a request. If no request makes progress for some seconds, a notice names the oldest."""
-    watch, request = _watch(os.getpid()), object()
+    watch, request = watch_of(os.getpid()), object()
     watch.add(request, address)
     try:
         yield

@@ -5,15 +5,13 @@ Its own methods take any failure for a missing file, never retry, and do not not
 
 from __future__ import annotations
 
-import asyncio
 import hashlib
 import os
 import re
 import string
 import tempfile
 import urllib.request
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from concurrent.futures import Future
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from email.utils import parsedate_to_datetime
 from typing import IO, Any, TypeVar
 from urllib.parse import quote
@@ -46,7 +44,7 @@ ATTEMPTS = 6
 # The wait after the first of those. It doubles with each, up to the longest.
 FIRST_WAIT_SECONDS = 0.2
 _LONGEST_WAIT_SECONDS = 30
-_MOST_REDIRECTS = 10
+MOST_REDIRECTS = 10
 # A larger download goes to a temporary file.
 _MOST_BYTES_IN_MEMORY = 2**23
 Result = TypeVar("Result")
@@ -57,7 +55,7 @@ class Web:
 
     def __init__(self) -> None:
         # aiohttp looks for proxies and passwords at each request, which takes longer than the request does.
-        has_settings = urllib.request.getproxies() or os.path.exists(os.getenv("NETRC", os.path.expanduser("~/.netrc")))
+        has_settings = urllib.request.getproxies() or os.path.exists(netrc_path())
         options = {"trust_env": bool(has_settings), "headers": {"Accept-Encoding": "identity"}}
         # Its own decoding knows no limit, and cannot tell a file's compression from the server's.
         options["auto_decompress"] = False
@@ -96,7 +94,7 @@ class Web:
 
     def read(self, address: str, status: Status, start: int, end: int) -> bytes:
         async def handle(response: aiohttp.ClientResponse) -> bytes | None:
-            if _is_encoded(response):
+            if is_encoded(response.headers):
                 return None
             if _status(address, response).stamp not in ("", status.stamp):
                 raise changed_object(address)
@@ -104,7 +102,7 @@ class Web:
                 raise network_failure("the server offers ranges, but sent the whole file", address)
             return b"".join([piece async for piece in _pieces(response)])
 
-        headers = _range_header(range(start, end)) if end - start < status.size else {}
+        headers = {"Range": f"bytes={start}-{end - 1}"} if end - start < status.size else {}
         if (data := self._request_with_retries("GET", address, handle, **headers)) is not None:
             return data
         # The server compresses what it sends, although its answer to HEAD did not say so.
@@ -130,35 +128,11 @@ class Web:
         version = hashlib.file_digest(body.file, "sha256").hexdigest()  # type: ignore[call-overload]
         return Status(body.size, version, has_ranges=False), body.file
 
-    def soon(self, work: Coroutine[Any, Any, None]) -> Future[None]:
-        return asyncio.run_coroutine_threadsafe(work, self._filesystem.loop)
-
-    async def try_once(self, address: str, link: str | None, part: range, most: int) -> tuple[Status, bytes] | None:
-        """A part of a file, or with an empty range all of it. None if that is large. Raises the client's own errors.
-
-        Through a bucket's `link` come the bytes as they are stored. A web server's must need no decoding.
-        """
-        with stalls.awaiting(address):
-            headers, silence = _range_header(part), stalls.DIRECT_SILENCE_SECONDS
-            async with await self._request("GET", link or as_written(address), address, headers, silence) as response:
-                response.raise_for_status()
-                status, size = _status(address, response, as_stored=link is not None), response.content_length
-                if response.status != (206 if part else 200) or status.is_folder or size is None or size > most:
-                    return None
-                if link is None and _is_encoded(response):
-                    return None
-                data = b"".join([piece async for piece in _pieces(response)])
-        if not status.stamp:
-            status = Status(len(data), hashlib.sha256(data).hexdigest(), has_ranges=False)
-        return status, data
-
-    async def _request(
-        self, method: str, signed: str | None, address: str, headers: dict[str, str], silence: float
-    ) -> aiohttp.ClientResponse:
+    async def _request(self, method: str, address: str, headers: dict[str, str]) -> aiohttp.ClientResponse:
         """The answer after any redirects. aiohttp would quote their addresses anew, or else not even their spaces."""
-        session, url = await self._filesystem.set_session(), _letter_for_letter(signed) if signed else URL(address)
-        timeout = aiohttp.ClientTimeout(sock_connect=silence, sock_read=silence)
-        for _ in range(_MOST_REDIRECTS + 1):
+        session, url = await self._filesystem.set_session(), url_to_send(address)
+        timeout = aiohttp.ClientTimeout(sock_connect=stalls.SILENCE_SECONDS, sock_read=stalls.SILENCE_SECONDS)
+        for _ in range(MOST_REDIRECTS + 1):
             response: aiohttp.ClientResponse = await session.request(
                 method, url, headers=headers, timeout=timeout, allow_redirects=False
             )
@@ -181,8 +155,7 @@ class Web:
             return stalled < stalls.STALLED_ATTEMPTS
 
         async def attempt() -> Result:
-            signed = as_written(address)
-            async with await self._request(method, signed, address, headers, stalls.SILENCE_SECONDS) as response:
+            async with await self._request(method, address, headers) as response:
                 if response.status in (404, 410):
                     raise no_such_file(address)
                 if method == "HEAD" and response.status in (400, 401, 403, 405, 501):
@@ -265,6 +238,15 @@ async def _pieces(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
         yield piece
 
 
+def netrc_path() -> str:
+    return os.getenv("NETRC", os.path.expanduser("~/.netrc"))
+
+
+def url_to_send(address: str) -> URL:
+    """With any secrets that it came with."""
+    return _letter_for_letter(signed) if (signed := as_written(address)) else URL(address)
+
+
 def _letter_for_letter(address: str) -> URL:
     """A signature covers the address as it is written, so only what cannot be sent at all is escaped."""
     origin = found[0] if (found := re.match(r"(\w+:)?//[^/?#]*", address)) else ""
@@ -272,14 +254,10 @@ def _letter_for_letter(address: str) -> URL:
     return URL(str(URL(origin)).rstrip("/") + rest, encoded=True)
 
 
-def _is_encoded(response: aiohttp.ClientResponse) -> bool:
+def is_encoded(headers: Mapping[str, str]) -> bool:
     """Whether the bytes that are sent may differ from the file's. Google's storage may have unpacked them."""
-    names = ("Content-Encoding", "x-goog-stored-content-encoding")
-    return any(compression_of_encoding(response.headers.get(name)) for name in names)
-
-
-def _range_header(part: range) -> dict[str, str]:
-    return {"Range": f"bytes={part.start}-{part.stop - 1}"} if part else {}
+    names = ("content-encoding", "x-goog-stored-content-encoding")
+    return any(compression_of_encoding(headers[name]) for name in names if name in headers)
 
 
 def _is_passing(error: BaseException) -> bool:
@@ -297,22 +275,29 @@ def _seconds_to_wait(state: tenacity.RetryCallState) -> float:
     return min(max(asked, growing(state)), _LONGEST_WAIT_SECONDS)
 
 
-def _status(address: str, response: aiohttp.ClientResponse, *, as_stored: bool = False) -> Status:
-    headers = response.headers
-    if response.url.raw_path.endswith("/") and response.content_type == "text/html" and "?" not in address:
+def _status(address: str, response: aiohttp.ClientResponse) -> Status:
+    return status_of_answer(address, response.url.raw_path, response.status, response.headers)
+
+
+def status_of_answer(
+    address: str, path: str, code: int, headers: Mapping[str, str], *, as_stored: bool = False
+) -> Status:
+    """`path` is that of the last request, after any redirects. Headers are looked up in lower case."""
+    is_page = headers.get("content-type", "").lower().startswith("text/html")
+    if is_page and path.endswith("/") and "?" not in address:
         return FOLDER
-    is_part = response.status == 206
-    size = headers.get("Content-Range", "").rpartition("/")[2] if is_part else headers.get("Content-Length", "")
-    version = headers.get("ETag", "").strip('"') or _settled_time(headers)
-    if not (size.isdecimal() and version) or (_is_encoded(response) and not as_stored):
+    is_part = code == 206
+    size = headers.get("content-range", "").rpartition("/")[2] if is_part else headers.get("content-length", "")
+    version = headers.get("etag", "").strip('"') or _settled_time(headers)
+    if not (size.isdecimal() and version) or (not as_stored and is_encoded(headers)):
         return Status(0, "", has_ranges=False)
-    return Status(int(size), f"{size},{version}", has_ranges=is_part or headers.get("Accept-Ranges") == "bytes")
+    return Status(int(size), f"{size},{version}", has_ranges=is_part or headers.get("accept-ranges") == "bytes")
 
 
-def _settled_time(headers: Any) -> str | None:
+def _settled_time(headers: Mapping[str, str]) -> str | None:
     """Times are whole seconds, so a file that has just been written may change again under the same one."""
     try:
-        age = parsedate_to_datetime(headers["Date"]) - parsedate_to_datetime(headers["Last-Modified"])
+        age = parsedate_to_datetime(headers["date"]) - parsedate_to_datetime(headers["last-modified"])
     except (KeyError, ValueError, TypeError):
         return None
-    return str(headers["Last-Modified"]) if age.total_seconds() > 1 else None
+    return headers["last-modified"] if age.total_seconds() > 1 else None
