@@ -2,8 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 FRAMEWORKS := .venv/.frameworks
+SLIM_READY := .venv-slim/.ready
+SLIM_TORCH := .venv-slim/.torch
 
-.PHONY: run quick test lint wheel installs docs bench
+.PHONY: run quick test slim lint wheel installs docs bench
 
 run: $(READY)
 	$(BIN)/pipe run configs/shapes.yaml
@@ -17,6 +19,10 @@ test: $(FRAMEWORKS)
 quick: $(READY)
 	$(BIN)/python -m pytest -n 2 --dist worksteal tests/compiler tests/steps tests/sources tests/tools \
 		tests/engine/test_store.py tests/engine/test_blame.py tests/test_release.py
+
+# tests/conftest.py imports TensorFlow, so it is left out.
+slim: $(SLIM_TORCH)
+	.venv-slim/bin/python -m pytest --confcutdir tests/slim tests/slim
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -39,6 +45,22 @@ bench: $(READY)
 # Only the loader's tests need these, and they are large.
 $(FRAMEWORKS): $(READY)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt torch jax lightning
+	touch $@
+
+# PyTorch and what it alone needs are linked from .venv, and not installed a second time.
+$(SLIM_TORCH): $(SLIM_READY) $(FRAMEWORKS)
+	for name in torch 'torch-*' torchgen functorch 'sympy*' 'mpmath*' 'networkx*'; do \
+		ln -sf "$(CURDIR)"/.venv/lib/*/site-packages/$$name .venv-slim/lib/*/site-packages/; \
+	done
+	touch $@
+
+# uv would take a CUDA build of PyTorch for any package that needs it, so that is excluded.
+$(SLIM_READY): $(READY) slim/pyproject.toml slim/hatch_build.py tests/slim/requirements.txt
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-slim
+	grep -v '^tokenizers==' constraints.txt > .venv-slim/constraints.txt
+	echo torch > .venv-slim/excludes.txt
+	$(BIN)/uv pip install --quiet --python .venv-slim/bin/python --constraint .venv-slim/constraints.txt \
+		--excludes .venv-slim/excludes.txt --requirements tests/slim/requirements.txt
 	touch $@
 
 # Without bytecode, importing TensorFlow takes four times as long.

@@ -3,11 +3,14 @@ import gc
 import hypothesis
 import pytest
 import servers
-from harness import Project
+from harness import project  # noqa: F401
 from hypothesis.internal.conjecture import providers
 
 from pipeline_cli.core.frameworks import import_tensorflow
 from pipeline_cli.steps.formats import base as formats
+
+# They run where TensorFlow is not installed: see `make slim`.
+collect_ignore = ["slim"]
 
 import_tensorflow()
 import tensorflow as tf  # noqa: E402
@@ -42,18 +45,6 @@ def _own_signing_key(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         yield
-
-
-@pytest.fixture
-def project(tmp_path, monkeypatch):
-    root = tmp_path / "my data [1]"
-    root.mkdir()
-    monkeypatch.chdir(root)
-    monkeypatch.setenv("PIPE_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setenv("COLUMNS", "120")
-    for name in ("PIPE_CONFIG", "PIPE_CACHE_SIZE"):
-        monkeypatch.delenv(name, raising=False)
-    return Project(root)
 
 
 @pytest.fixture(scope="session")

@@ -193,3 +193,15 @@ class Project:
     def codes(self, *args):
         result = CliRunner().invoke(app, ["validate", *args, "--format", "json"], catch_exceptions=False)
         return [found["code"] for found in json.loads(result.stdout)["diagnostics"]]
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    root = tmp_path / "my data [1]"
+    root.mkdir()
+    monkeypatch.chdir(root)
+    monkeypatch.setenv("PIPE_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("COLUMNS", "120")
+    for name in ("PIPE_CONFIG", "PIPE_CACHE_SIZE"):
+        monkeypatch.delenv(name, raising=False)
+    return Project(root)

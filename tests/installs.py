@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 import tomllib
@@ -11,13 +12,18 @@ import deltalake
 import pillow_heif
 import pyarrow as pa
 import pytest
-from harness import FIXTURES, PENGUINS, ROOT
+from harness import FIXTURES, PENGUINS, ROOT, SHAPES
 from PIL import Image
 
 UV = Path(sys.executable).with_name("uv")
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 EXTRAS = sorted(PROJECT["optional-dependencies"].keys() - {"all", "benchmarks", "dev", "gpu"})
 SERVERS = {"s3": "bucket", "gcs": "google", "hf": "hub", "http": "web"}
+SLIM = "pipeline-cli-slim"
+# In bytes, with the bytecode that pip writes.
+SLIM_LIMIT = 600e6
+# Their commands train or export a Keras model.
+NEED_TENSORFLOW = {"onnx", "pretrained", "tensorboard", "tflite", "tune"}
 
 
 @pytest.fixture(scope="module")
@@ -27,11 +33,18 @@ def wheel(tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
-def install(folder, origin, extras=()):
+@pytest.fixture(scope="module")
+def slim_files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("slim")
+    subprocess.run([UV, "build", "--python", sys.executable, "--out-dir", folder, ROOT / "slim"], check=True)
+    return {"wheel": next(folder.glob("*.whl")), "sdist": next(folder.glob("*.tar.gz"))}
+
+
+def install(folder, origin, extras=(), name="pipeline-cli"):
     """Gives the command."""
     subprocess.run([UV, "venv", "--python", os.environ.get("PYTHON", "python3"), folder], check=True)
-    wanted = [f"pipeline-cli[{','.join(extras)}] @ {origin}" if extras else f"pipeline-cli @ {origin}"]
-    if os.environ.get("LOWEST"):
+    wanted = [f"{name}[{','.join(extras)}] @ {origin}" if extras else f"{name} @ {origin}"]
+    if os.environ.get("LOWEST") and name != SLIM:
         # Only what is named here counts as direct.
         optional = [it for extra in extras for it in PROJECT["optional-dependencies"][extra]]
         wanted += ["--resolution=lowest-direct", *PROJECT["dependencies"], *(it for it in optional if "[" not in it)]
@@ -116,3 +129,63 @@ def test_each_extra_works_alone(tmp_path, wheel, use):
 
 def test_each_extra_works_among_all(everything, use):
     call(everything, *use[1])
+
+
+def packages_of(folder):
+    return next(folder.glob("lib/*/site-packages"))
+
+
+def has_tensorflow(folder):
+    return any((packages_of(folder) / name).exists() for name in ("tensorflow", "keras"))
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+@pytest.mark.parametrize("origin", ["folder", "editable", "wheel", "sdist", "git"])
+def test_slim_installs_small_and_works(project, tmp_path, slim_files, installer, origin):
+    folder = tmp_path / "env"
+    subprocess.run([UV, "venv", "--python", os.environ.get("PYTHON", "python3"), folder], check=True)
+    wanted = {
+        "folder": [ROOT / "slim"],
+        "editable": ["--editable", ROOT / "slim"],
+        "git": [f"git+{ROOT.as_uri()}#subdirectory=slim"],
+    }.get(origin) or [slim_files[origin]]
+    python = ["--python", folder / "bin/python"]
+    command = (
+        [UV, "pip", "install", *python] if installer == "uv" else [sys.executable, "-m", "pip", *python, "install"]
+    )
+    call(*command, *wanted)
+    assert not has_tensorflow(folder)
+    assert sum(file.lstat().st_size for file in folder.rglob("*")) < SLIM_LIMIT
+    assert call(folder / "bin/pipe", "--version").stdout == f"pipe {PROJECT['version']}\n"
+    for config in ("shapes", "text"):
+        call(folder / "bin/pipe", "inspect", ROOT / f"configs/{config}.yaml")
+
+
+@pytest.fixture(scope="module")
+def slim_everything(tmp_path_factory, slim_files):
+    return install(tmp_path_factory.mktemp("slim-all"), slim_files["wheel"].as_uri(), ["all"], SLIM)
+
+
+def test_slims_extras_work_without_tensorflow(slim_everything, use):
+    extra, arguments = use
+    assert not has_tensorflow(slim_everything.parents[1])
+    if extra in NEED_TENSORFLOW:
+        assert f"pip install '{SLIM}[tensorflow]'" in call(slim_everything, *arguments, status=1).stderr
+    else:
+        call(slim_everything, *(["inspect", *arguments[1:]] if extra == "audio" else arguments))
+
+
+def test_slim_trains_once_its_hint_is_followed(project, tmp_path, slim_files):
+    pipe = install(tmp_path / "env", slim_files["wheel"].as_uri(), name=SLIM)
+    arguments = ["run", ROOT / "configs/text.yaml", "--output=run", "--set=train.epochs=1"]
+    hinted = shlex.split(call(pipe, *arguments, status=1).stderr.split("`")[1])
+    call(sys.executable, "-m", "pip", "--python", pipe.with_name("python"), *hinted[1:])
+    call(pipe, *arguments)
+    assert json.loads(Path("run/run.json").read_text())["versions"]["pipeline-cli"] == PROJECT["version"]
+
+
+def test_a_plugin_installs_and_works_beside_slim(project, tmp_path, slim_files):
+    pipe = install(tmp_path / "env", slim_files["wheel"].as_uri(), name=SLIM)
+    call(UV, "pip", "install", "--python", pipe.with_name("python"), ROOT / "examples/plugin")
+    call(pipe, "inspect", project.spec(SHAPES, "decode", {"posterize": {"bits": 4}}))
+    assert not has_tensorflow(tmp_path / "env")
