@@ -179,7 +179,7 @@ def test_slim_trains_once_its_hint_is_followed(project, tmp_path, slim_files):
     pipe = install(tmp_path / "env", slim_files["wheel"].as_uri(), name=SLIM)
     arguments = ["run", ROOT / "configs/text.yaml", "--output=run", "--set=train.epochs=1"]
     hinted = shlex.split(call(pipe, *arguments, status=1).stderr.split("`")[1])
-    call(sys.executable, "-m", "pip", "--python", pipe.with_name("python"), *hinted[1:])
+    call(sys.executable, "-m", "pip", "--python", pipe.with_name("python"), *hinted[1:], "--no-compile")
     call(pipe, *arguments)
     assert json.loads(Path("run/run.json").read_text())["versions"]["pipeline-cli"] == PROJECT["version"]
 
