@@ -19,7 +19,7 @@ from pipeline_cli.engine.caching.entry_keys import PathColumn, path_columns, ste
 from pipeline_cli.engine.fusing import fused, left_alone, reading
 from pipeline_cli.engine.work import Work, allocate_new, chained
 from pipeline_cli.io.locations.access import stamps_of
-from pipeline_cli.io.store.records import Damaged, RecordLog
+from pipeline_cli.io.store.records import Damaged, RecordLog, Values
 from pipeline_cli.io.store.store import Store
 from pipeline_cli.io.tables.columns import Column
 from pipeline_cli.io.tables.tensors import padded_parts, parse
@@ -245,17 +245,12 @@ def _same_length(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.n
     return np.ascontiguousarray(rows[:, head : head + first.nbytes]).view(first.dtype)
 
 
-def _as_bytes(values: Any, field: Field) -> tuple[np.ndarray, list[int]]:
-    """The values end to end, and the length of each."""
+def _as_bytes(values: Any, field: Field) -> Values:
     if _is_raw(field):
-        return np.ascontiguousarray(values).reshape(-1).view(np.uint8), [field.nbytes] * len(values)
+        return np.ascontiguousarray(values).reshape(len(values), -1).view(np.uint8)
     if _is_run_of_integers(field) and isinstance(values, np.ndarray) and values.dtype == field.dtype and values.size:
         # Runs of one length share their header and their alignment.
         head, _, tail = padded_parts(values[0])
         data = np.ascontiguousarray(values).view(np.uint8)
-        rows = np.hstack([np.tile(head, (len(data), 1)), data, np.tile(tail, (len(data), 1))])
-        return rows.reshape(-1), [rows.shape[1]] * len(rows)
-    records = [padded_parts(np.asarray(value, field.array_type)) for value in values]
-    lengths = [sum(map(len, parts)) for parts in records]
-    out = buffers.empty((sum(lengths),), np.uint8)
-    return np.concatenate([part for parts in records for part in parts], out=out), lengths
+        return np.hstack([np.tile(head, (len(data), 1)), data, np.tile(tail, (len(data), 1))])
+    return [padded_parts(np.asarray(value, field.array_type)) for value in values]

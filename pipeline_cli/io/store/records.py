@@ -11,8 +11,9 @@ import itertools
 import os
 import secrets
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -27,6 +28,12 @@ _CHECKSUM, _POSITION, _STAMP, _IS_KEPT, _SPANS = range(5)
 # What this process knows of a record.
 _ABSENT, _UNCHECKED, _VERIFIED = range(3)
 
+_MOST_PIECES = 1024 if hasattr(os, "writev") else 1  # that one write call takes
+_NOTHING = np.zeros(0, np.uint8)
+
+# One field of some records, as bytes: a row for each, or for each a list of pieces. Those are written from where they
+# lie, which saves a copy.
+Values = np.ndarray | list[list[np.ndarray]]
 # For some positions, numbers that change with the files that those records were made from.
 Stamps = Callable[[np.ndarray], np.ndarray]
 
@@ -97,22 +104,25 @@ class RecordLog:
         column, rows = _SPANS + 2 * field, self._rows.take(positions, 0)
         return self._mapped[field], rows[:, column], rows[:, column + 1]
 
-    def append(
-        self, positions: np.ndarray, stamps: np.ndarray, fields: Sequence[tuple[np.ndarray, list[int]]] | None
-    ) -> int:
-        """Each field is its bytes and each record's length. None notes them as dropped. Returns the bytes written."""
+    def append(self, positions: np.ndarray, stamps: np.ndarray, fields: Sequence[Values] | None) -> int:
+        """None notes the records as dropped. Returns the bytes written."""
         rows = np.zeros((len(positions), self._rows.shape[1]), np.int64)
         rows[:, _POSITION], rows[:, _STAMP], rows[:, _IS_KEPT] = positions, stamps, fields is not None
-        size, pieces = rows.nbytes, []
-        for number, (data, lengths) in enumerate(fields or ()):
-            bounds = np.cumsum([0, *lengths])
-            pieces.append([data[start:end] for start, end in itertools.pairwise(bounds.tolist())])
-            bounds += _appended(self._files[number], data.data)
+        size, columns = rows.nbytes, list[Iterable[np.ndarray]]()
+        for number, values in enumerate(fields or ()):
+            if isinstance(values, np.ndarray):
+                pieces, bounds = [values.reshape(-1)], np.arange(len(values) + 1) * values.shape[1]
+                columns.append(values)
+            else:
+                pieces = list(itertools.chain.from_iterable(values))
+                bounds = np.cumsum([0, *(sum(map(len, value)) for value in values)])
+                columns += itertools.zip_longest(*values, fillvalue=_NOTHING)
+            size += int(bounds[-1])
+            bounds += _appended(self._files[number], pieces)
             rows[:, _SPANS + 2 * number], rows[:, _SPANS + 2 * number + 1] = bounds[:-1], bounds[1:]
-            size += len(data)
-        rows[:, _CHECKSUM] = [_checksum(row, *values) for row, *values in zip(rows, *pieces, strict=True)]
+        rows[:, _CHECKSUM] = list(map(_checksum, rows, *columns))
         self._written[positions] = rows[:, _CHECKSUM]
-        _appended(self._index, rows.tobytes())
+        _appended(self._index, [rows.reshape(-1).view(np.uint8)])
         return size
 
     def _read_new_rows(self) -> None:
@@ -161,9 +171,12 @@ def _checksum(row: np.ndarray, *values: bytes | memoryview | np.ndarray) -> int:
     return state.intdigest() >> 1
 
 
-def _appended(path: Path, data: bytes | memoryview) -> int:
-    """Where the data now starts. One write call is never interleaved with another writer's."""
+def _appended(path: Path, pieces: Sequence[Any]) -> int:
+    """Where these arrays of bytes now start. One write call is never interleaved with another writer's."""
+    if len(pieces) > _MOST_PIECES:
+        pieces = [np.concatenate(pieces)]
+    size = sum(map(len, pieces))
     with open(path, "ab", buffering=0, opener=lambda name, flags: os.open(name, flags & ~os.O_CREAT)) as file:
-        if file.write(data) != len(data):
+        if (file.write(pieces[0]) if len(pieces) == 1 else os.writev(file.fileno(), pieces)) != size:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        return file.tell() - len(data)
+        return file.tell() - size
