@@ -118,7 +118,7 @@ def _as_photo(content: bytes, step: RegionStep, draws: Any) -> _Photo | None:
 
 def _empty(height: int, width: int) -> np.ndarray:
     allocate: Any = np.empty if height * width * 3 <= _MOST_BYTES_MALLOCED else buffers.empty
-    return allocate((height, width, 3), np.uint8)  # type: ignore[no-any-return]
+    return allocate((height, width, 3), np.uint8)
 
 
 def _as_stored(box: Box, header: jpeg.Header) -> Box:
