@@ -69,7 +69,7 @@ def test_dates_in_a_zone_and_in_order(project):
     source = {"type": "csv", "path": "t.csv"}
     earlier = project.load(source, split={"train": 0.5, "test": 0.5, "order_by": "at"}).loader()
     assert [record["at"] for record in earlier] == [b"2024-07-01T13:00:00.25+01:00"]
-    source["columns"] = {"at": {"type": "date", "zone": "Asia/Tokyo"}}
+    source["columns"] = {"at": {"dtype": "date", "timezone": "Asia/Tokyo"}}
     assert [it["h"] for it in project.load(source, {"map": {"fields": {"h": "hour(at)"}}}).loader()] == [21, 21]
 
 
