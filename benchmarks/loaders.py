@@ -86,6 +86,8 @@ def with_pipe(scratch: Path, photos: Path) -> Iterator[Entrant]:
     plain = write_spec(scratch / "plain.yaml", "image_folder", photos, "decode", *steps)
     small = write_spec(scratch / "small.yaml", "image_folder", photos, "decode", {"resize": 256}, *steps)
     yield FIRST_PASS, "", functools.partial(one_pass, plain)
+    unstored = write_spec(scratch / "unstored.yaml", "image_folder", photos, "decode", *steps, runtime={"store": False})
+    yield "pipe with no store", "", functools.partial(one_pass, unstored)
     yield "pipe with `resize: 256`, first pass", "", functools.partial(one_pass, small)
     yield "pipe with `resize: 256`, from the store", "", functools.partial(one_pass, small, is_first=False)
 
