@@ -2,17 +2,18 @@
 
 import argparse
 import os
-import statistics
 import subprocess
 import sys
 from pathlib import Path
 
 from data import write_photos, write_table
-from timing import empty_store, scratch_folder, seconds, write_spec
+from timing import ROUNDS, empty_store, scratch_folder, seconds, spread, write_spec
 
 import pipeline_cli
 
-ROUNDS, SAMPLES_PER_SECOND, SAMPLED_SECONDS = 7, 200, 10
+SAMPLES_PER_SECOND = 500
+SAMPLED_SECONDS = 2  # in each round
+JOBS = ("decode", "decode-augment", "stored", "stored-augment", "table", "filling")
 ENDLESS = """
 import sys, pipeline_cli
 loader = pipeline_cli.load(sys.argv[1]).loader()
@@ -26,19 +27,21 @@ def one_pass(loader: object) -> float:
     return seconds(lambda: sum(1 for _ in loader))
 
 
-def gil_share(spec: Path) -> float:
+def gil_share(spec: Path) -> str:
     """With one thread that is never idle: the share of py-spy's samples in which that thread holds the GIL."""
     command, environment = [sys.executable, "-c", ENDLESS, spec], os.environ | {"PIPE_THREADS": "1"}
+    spy, stacks, shares = Path(sys.executable).with_name("py-spy"), spec.with_suffix(".stacks"), []
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
         try:
             process.stdout.readline()
             options = f"--gil --nonblocking --format raw -r {SAMPLES_PER_SECOND} -d {SAMPLED_SECONDS} -p {process.pid}"
-            spy, stacks = Path(sys.executable).with_name("py-spy"), spec.with_suffix(".stacks")
-            subprocess.run([spy, "record", *options.split(), "-o", stacks], check=True, capture_output=True)
+            for _ in range(ROUNDS):
+                subprocess.run([spy, "record", *options.split(), "-o", stacks], check=True, capture_output=True)
+                held = sum(int(line.split()[-1]) for line in stacks.read_text().splitlines() if "_work (" in line)
+                shares.append(held / SAMPLES_PER_SECOND / SAMPLED_SECONDS)
         finally:
             process.kill()
-    held = sum(int(line.split()[-1]) for line in stacks.read_text().splitlines() if "_work (" in line)
-    return held / SAMPLES_PER_SECOND / SAMPLED_SECONDS
+    return spread(shares, ".1%")
 
 
 def store_costs(title: str, spec: Path, passes: int) -> None:
@@ -50,32 +53,36 @@ def store_costs(title: str, spec: Path, passes: int) -> None:
         loader = pipeline_cli.load(spec).loader()
         times = [*(one_pass(loader) for _ in range(passes)), one_pass(pipeline_cli.load(spec).loader())]
         ratios.append([time / without for time in times])
-    print(f"{title:44}", *(f"{statistics.median(column):6.3f}" for column in zip(*ratios, strict=True)), flush=True)
+    print(f"{title:44}", *map(spread, zip(*ratios, strict=True)), sep="  ", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, help="class folders of your own JPEGs, in place of generated ones")
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=JOBS)
     options = parser.parse_args()
     with scratch_folder() as scratch:
         photos, last = (options.folder or scratch / "photos").absolute(), ("shuffle", {"batch": 64})
-        write_photos(scratch / "photos", 2000)
+        if not options.folder:
+            write_photos(photos, 2000)
         write_table(scratch / "table", 500_000)
         augment = ({"random_resized_crop": 224}, "random_flip", "random_color")
 
         def spec(*steps: object, **rest: object) -> Path:
             return write_spec(scratch / "pipe.yaml", "image_folder", photos, "decode", *steps, *last, **rest)
 
+        jobs = {
+            "decode": lambda: spec({"resize": 224}, runtime={"store": False}),
+            "decode-augment": lambda: spec(*augment, runtime={"store": False}),
+            "stored": lambda: spec({"resize": 224}),
+            "stored-augment": lambda: spec({"resize": 256}, *augment),
+            "table": lambda: write_spec(scratch / "table.yaml", "csv", scratch / "table", "shuffle", {"batch": 256}),
+        }
         print("Share of the time that holds the GIL")
-        for title, steps, store in (
-            ("decode, resize", [{"resize": 224}], False),
-            ("decode, crop, flip, colour", augment, False),
-            ("from the store", [{"resize": 224}], True),
-            ("from the store, crop, flip, colour", [{"resize": 256}, *augment], True),
-        ):
-            print(f"{title:44}{gil_share(spec(*steps, runtime={'store': store})):7.1%}", flush=True)
-        table = write_spec(scratch / "table.yaml", "csv", scratch / "table", "shuffle", {"batch": 256})
-        print(f"{'table rows':44}{gil_share(table):7.1%}")
-        print("\nTime of each pass, where one with no store takes 1")
-        store_costs("decode, resize", spec({"resize": 224}), 3)
-        store_costs("decode, crop, flip, colour", spec(*augment), 6)
+        for name, job in jobs.items():
+            if name in options.jobs:
+                print(f"{name:44}{gil_share(job())}", flush=True)
+        if "filling" in options.jobs:
+            print("\nTime of each pass, where one with no store takes 1")
+            store_costs("decode, resize", spec({"resize": 224}), 3)
+            store_costs("decode, crop, flip, colour", spec(*augment), 6)

@@ -5,10 +5,8 @@ from __future__ import annotations
 import contextlib
 import io
 import math
-import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -19,6 +17,7 @@ from pipeline_cli.core.wording import error_text
 from pipeline_cli.io.locations.access import content_of, read_bytes, size_of
 from pipeline_cli.io.locations.addresses import is_remote
 from pipeline_cli.modalities.audio.codecs import unmeasured
+from pipeline_cli.modalities.audio.codecs.libsndfile import SoundReader
 
 # Resampling a part then gives what it gives within the whole.
 _MARGIN_SECONDS = 0.05
@@ -35,8 +34,7 @@ _READ_AHEAD = 1
 _LEAST_ENERGY_KEPT = 0.5
 
 
-@dataclass(frozen=True)
-class RawSound:
+class RawSound(NamedTuple):
     """A part of a file, at its own rate and with all its channels."""
 
     # [frames, channels]
@@ -44,6 +42,8 @@ class RawSound:
     rate: int
     # The frames that were read before the wanted ones.
     margin: int = 0
+    # Whether they were stored as integers, and so lie from -1 to 1.
+    is_bounded: bool = False
 
 
 class Header(NamedTuple):
@@ -64,8 +64,14 @@ def rate_of(source: str | bytes) -> int:
         return int(sound.samplerate)
 
 
-def read(source: str | bytes, offset: float = 0, seconds: float | None = None, rate: int | None = None) -> RawSound:
-    """With a margin if it is to be resampled to `rate`. Raises ValueError with the cause."""
+def read(
+    source: str | bytes,
+    offset: float = 0,
+    seconds: float | None = None,
+    rate: int | None = None,
+    out: np.ndarray | None = None,
+) -> RawSound:
+    """With a margin if it is to be resampled to `rate`, and in `out` if it fits. Raises ValueError with the cause."""
     with _opened(source, math.inf if seconds is None else offset + seconds + _READ_AHEAD) as sound:
         own, frames = sound.samplerate, sound.frames
         if not frames:
@@ -85,12 +91,14 @@ def read(source: str | bytes, offset: float = 0, seconds: float | None = None, r
             raise ValueError(f"the sound is over the limit of {limits.SOUND_SAMPLES:,} samples; give `seconds`")
         if first := _where_to_seek(sound, start - before):
             sound.seek(first)
-        samples = sound.read(start - before - first + count, "float32", always_2d=True)[start - before - first :]
+        passed = start - before - first
+        fits = out is not None and (passed + count) * sound.channels <= len(out) and out.flags.c_contiguous
+        samples = sound.floats(passed + count, out if fits else None)[passed:]
         # Such a length may count the encoder's own delay and padding, which are not decoded.
         is_rough = sound.format == "MP3" or isinstance(sound, unmeasured.UnmeasuredSound)
         if len(samples) <= before or len(samples) < count - (0.1 * frames if is_rough else 0):
             raise ValueError("the file is cut short")
-    return RawSound(samples, own, before)
+        return RawSound(samples, own, before, sound.is_bounded)
 
 
 def _where_to_seek(sound: Any, frame: int) -> int:
@@ -99,7 +107,7 @@ def _where_to_seek(sound: Any, frame: int) -> int:
         frame = min(frame, sound.frames - _LONGEST_OGG_PAGE)
     elif sound.format == "MP3":
         frame -= sound.samplerate
-    return max(frame, 0) if sound.seekable() else 0
+    return max(frame, 0) if sound.can_seek else 0
 
 
 def _lacks_its_end(log: str) -> bool:
@@ -126,11 +134,14 @@ def prepared(
     sound: RawSound, rate: int, length: int | None, out: np.ndarray | None = None, *, aligned: bool
 ) -> np.ndarray:
     """Mono, from -1 to 1, at the rate, and cut or padded to the length."""
-    with np.errstate(invalid="ignore", over="ignore"):
-        samples = _mono(sound.samples, aligned=aligned)
-    peak = np.abs(samples).max()
-    if np.isnan(peak) or peak > _LOUDEST:
-        raise ValueError(f"a sample is {peak:g}, far outside -1 to 1")
+    if sound.is_bounded and sound.samples.shape[1] == 1:
+        samples, peak = sound.samples[:, 0], 1.0
+    else:
+        with np.errstate(invalid="ignore", over="ignore"):
+            samples = _mono(sound.samples, aligned=aligned)
+        peak = np.abs(samples).max()
+        if np.isnan(peak) or peak > _LOUDEST:
+            raise ValueError(f"a sample is {peak:g}, far outside -1 to 1")
     if sound.rate != rate:
         # Checking a spec reads headers, and never gets here.
         import soxr
@@ -147,16 +158,22 @@ def prepared(
 
 @contextlib.contextmanager
 def _opened(source: str | bytes, until: float = math.inf) -> Iterator[Any]:
-    """A `soundfile.SoundFile` or its like. Nothing past `until` seconds will be asked of it."""
+    """A `SoundReader` or its like. Nothing past `until` seconds will be asked of it."""
     stream = None
     try:
-        stream = _stream(source)
-        with soundfile.SoundFile(stream) as sound, contextlib.ExitStack() as stack:
+        try:
+            stream = source if isinstance(source, str) and not is_remote(source) else _stream(source)
+            sound = SoundReader(stream)
+        except NotADirectoryError:
+            # A path into an archive is no path on the disk.
+            sound = SoundReader(stream := _stream(source))
+        with sound:
             if sound.format in ("MP3", "OGG"):
-                file = stack.enter_context(_second_file(source, stream))
-                if unmeasured.is_unmeasured(file, sound.format):
-                    yield stack.enter_context(unmeasured.opened(file, sound.format, until))
-                    return
+                with _second_file(source, stream) as file:
+                    if unmeasured.is_unmeasured(file, sound.format):
+                        with unmeasured.opened(file, sound.format, until) as measured:
+                            yield measured
+                        return
             yield sound
     except OSError as error:
         raise ValueError(f"the file cannot be read: {error_text(error)}") from None
@@ -171,16 +188,12 @@ def _second_file(source: str | bytes, stream: Any) -> IO[bytes]:
     """The same content as libsndfile's stream, with a position of its own."""
     if isinstance(stream, io.BytesIO):
         return io.BytesIO(stream.getvalue())
-    return open(source, "rb") if isinstance(stream, int) else content_of(str(source)).open()
+    return open(source, "rb") if isinstance(stream, str) else content_of(str(source)).open()
 
 
 def _stream(source: str | bytes) -> Any:
     if isinstance(source, bytes):
         return io.BytesIO(source)
-    if not is_remote(source):
-        # A path into an archive is no path on the disk.
-        with contextlib.suppress(NotADirectoryError):
-            return os.open(source, os.O_RDONLY | getattr(os, "O_BINARY", 0))
     if size_of(source) > _LARGEST_READ_WHOLE:
         return _FailureKeepingFile(content_of(source).open())
     return io.BytesIO(read_bytes(source))

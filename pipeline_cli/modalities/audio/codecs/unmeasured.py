@@ -54,9 +54,11 @@ def _is_chained(ogg: IO[bytes]) -> bool:
 
 
 class UnmeasuredSound:
-    """Offers what `audio.read` uses of a `soundfile.SoundFile`. The sound ends for it at `until` seconds."""
+    """Offers what `audio.read` uses of a `SoundReader`. The sound ends for it at `until` seconds."""
 
     extra_info = ""
+    can_seek = True
+    is_bounded = False
 
     def __init__(self, container: Any, format: str, until: float) -> None:
         stream = container.streams.audio[0]
@@ -71,15 +73,12 @@ class UnmeasuredSound:
             if self.frames > until * self.samplerate:
                 break
 
-    def seekable(self) -> bool:
-        return True
-
     def seek(self, frame: int) -> None:
         self._start = frame
 
-    def read(self, count: int, dtype: str, *, always_2d: bool) -> np.ndarray:
-        """Up to `count` frames, as [frames, channels]. It can be called once."""
-        parts, place = [np.zeros((0, self.channels), dtype)], 0
+    def floats(self, count: int, out: np.ndarray | None = None) -> np.ndarray:
+        """Up to `count` frames, as [frames, channels]. It can be called once, and leaves `out` alone."""
+        parts, place = [np.zeros((0, self.channels), np.float32)], 0
         for number, (packet, frames) in enumerate(self._packets):
             if place >= self._start + count:
                 break
@@ -89,7 +88,7 @@ class UnmeasuredSound:
             samples = self._decoded(packet, frames)
             parts.append(samples[max(self._start - place, 0) :])
             place += len(samples)
-        return np.concatenate(parts, dtype=dtype)[:count]
+        return np.concatenate(parts, dtype=np.float32)[:count]
 
     def _decoded(self, packet: Any, frames: int) -> np.ndarray:
         import av

@@ -1,6 +1,6 @@
 """Reads the commonest kind of sound, mono 16-bit WAV with the shortest header, without a library.
 
-soundfile gives up the GIL a dozen times for each file, which keeps a second thread from being of any use.
+libsndfile takes longer to open such a file than this takes to read it.
 """
 
 from __future__ import annotations
@@ -12,6 +12,23 @@ import numpy as np
 
 _HEADER = struct.Struct("<4s4x8sIHHI4xHH4sI")
 _SCALE = np.float32(2**-15)
+_PASSED_OVER = 31  # files after one of another kind; most are alike, and a look in vain costs a quarter of a read
+
+
+class WavReader:
+    """Tries `read_start` only as long as the files suit it. libsndfile gives the same samples, so threads may race."""
+
+    def __init__(self) -> None:
+        self._to_pass_over = 0
+
+    def __call__(self, source: str | bytes, rate: int, out: np.ndarray) -> bool:
+        if self._to_pass_over > 0:
+            self._to_pass_over -= 1
+            return False
+        is_read = read_start(source, rate, out)
+        if not is_read and isinstance(source, str):
+            self._to_pass_over = _PASSED_OVER
+        return is_read
 
 
 def read_start(source: str | bytes, rate: int, out: np.ndarray) -> bool:

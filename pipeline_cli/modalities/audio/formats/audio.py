@@ -130,7 +130,18 @@ class SoundReading:
     # Whether channels that would cancel the others are inverted before they are mixed.
     aligns_channels: bool
 
-    @property
+    @functools.cached_property
+    def _read_wav(self) -> wav.WavReader:
+        return wav.WavReader()
+
+    @functools.cached_property
+    def _decoder(self) -> Any:
+        """Imported once it is needed, since checking a spec must work without soundfile."""
+        from pipeline_cli.modalities.audio.codecs import audio
+
+        return audio
+
+    @functools.cached_property
     def length(self) -> int | None:
         return max(1, round(self.seconds * self.rate)) if self.seconds and self.rate else None
 
@@ -141,10 +152,9 @@ class SoundReading:
 
     def __call__(self, source: str | bytes, offset: float, out: np.ndarray | None = None) -> np.ndarray:
         """Raises ValueError with the cause."""
-        if out is not None and self.rate and not offset and wav.read_start(source, self.rate, out):
+        if out is not None and self.rate and not offset and self._read_wav(source, self.rate, out):
             return out
-        from pipeline_cli.modalities.audio.codecs import audio
-
-        sound = audio.read(source, offset, self.seconds, self.rate)
+        audio = self._decoder
+        sound = audio.read(source, offset, self.seconds, self.rate, out)
         self.check_rate(sound.rate)
         return audio.prepared(sound, self.rate or sound.rate, self.length, out, aligned=self.aligns_channels)
