@@ -20,6 +20,8 @@ DType = Literal[
     "float16", "float32", "float64", "string",
 ]  # fmt: skip
 Label = str | int | float | bool
+# One number, or one for each channel.
+Level = float | tuple[float, ...]
 
 
 def comparable(label: Label) -> Label:
@@ -41,7 +43,7 @@ class Field:
     filled: bool = False
     # The step that has scaled its numbers, and the least and greatest that it can then hold.
     scaled: Literal["rescale", "normalize"] | None = None
-    bounds: tuple[float, float] | None = None
+    bounds: tuple[Level, Level] | None = None
     # What its indices stand for. If it is one-hot or multi-hot, what the places of its vector stand for.
     classes: tuple[Label, ...] | None = None
     one_hot: bool = False
@@ -91,6 +93,15 @@ class Field:
     def has_channels_first(self) -> bool:
         """Whether it is known to end in [channels, height, width]."""
         return self.kind.channel_axis == -3 and len(self.shape or ()) >= 3
+
+    @property
+    def has_channel_bounds(self) -> bool:
+        """Whether its channels have been scaled differently, so that each has bounds of its own."""
+        return self.bounds is not None and np.ndim(self.bounds) > 1
+
+    def along_channels(self, values: np.ndarray) -> np.ndarray:
+        """One value, or one for each channel, shaped to broadcast over the field."""
+        return values[:, None, None] if values.ndim and self.has_channels_first else values
 
     @property
     def nbytes(self) -> int:

@@ -31,6 +31,12 @@ IMAGE_STEPS = [
     {"rescale": {"scale": 2, "offset": -1}},
     {"normalize": "image"},
 ]
+BY_CHANNEL = {"rescale": {"mean": [0.2, 0.4, 0.6], "std": [0.1, 0.2, 0.3]}}
+CHANNEL_STEPS = [
+    [BY_CHANNEL],
+    ["channels_first", BY_CHANNEL, "channels_last"],
+    ["channels_first", {"normalize": "image"}],
+]
 TABLE_STEPS = [
     {"map": {"fields": {"y": "n * 2 + len(word)"}}},
     {"map": {"function": "steps:draw", "random": True}},
@@ -79,6 +85,7 @@ def photos(project):
 
 def test_every_form_is_tried():
     tried = {next(iter(step)) for step in (*IMAGE_STEPS, *TABLE_STEPS)} | {"decode"}
+    tried |= {step for steps in CHANNEL_STEPS for step in steps if isinstance(step, str)}
     with_form = {step.name for step in registered_steps if any(issubclass(step, it.of) for it in registered_forms)}
     # A step that only removes fields needs no form.
     assert with_form | {"drop", "select"} == tried
@@ -88,7 +95,7 @@ def test_every_form_is_tried():
     ("package", "formless"),
     [
         ("steps", {"filter", "multi_hot", "drop", "select"}),
-        ("modalities.image", {"rand_augment", "random_erase", "mixup", "cutmix", "channels_first"}),
+        ("modalities.image", {"rand_augment", "random_erase", "mixup", "cutmix"}),
         ("modalities.text", {"tokenize"}),
         ("modalities.time", {"window"}),
     ],
@@ -102,6 +109,11 @@ def test_which_maps_have_no_form(package, formless):
 @pytest.mark.parametrize("step", IMAGE_STEPS, ids=str)
 def test_image_steps(project, photos, step):
     assert_close(both_forms(project, photos, "decode", step))
+
+
+@pytest.mark.parametrize("steps", CHANNEL_STEPS, ids=str)
+def test_steps_on_channels(project, steps):
+    assert_same(both_forms(project, project.photos(2), "decode", *steps))
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,7 @@ EVERY_STEP = {
     "multi_hot": [{"multi_hot": "label"}],
     "rescale": ["decode", {"rescale": {"scale": 2 / 255, "offset": -1}}],
     "channels_first": ["decode", "channels_first"],
+    "channels_last": ["decode", "channels_first", "channels_last"],
     "map": ["decode", {"map": {"fields": {"light": "mean(image) / height(image)", "half": "image // 2"}}}],
     "filter": ["decode", {"filter": "height(image) > 11"}],
     "select": [{"select": "label"}],

@@ -5,16 +5,18 @@ from __future__ import annotations
 import numpy as np
 from PIL import Image
 
+from pipeline_cli.core.fields import Level
+
 TILE = 160  # pixels on a side; eight fit across a screen
 LARGE_TILE = 320  # pixels on a side, which leaves room for names drawn on the picture
 
 
-def to_picture(pixels: np.ndarray, bounds: tuple[float, float] | None = None, *, stretch: bool = False) -> Image.Image:
+def to_picture(pixels: np.ndarray, bounds: tuple[Level, Level] | None = None, *, stretch: bool = False) -> Image.Image:
     """Values other than uint8 are spread over their `bounds`, or else over their own range."""
     if stretch or pixels.dtype != np.uint8:
         pixels = np.nan_to_num(pixels.astype(np.float64))
-        low, high = bounds or (pixels.min(), pixels.max())
-        pixels = np.clip((pixels - low) / ((high - low) or 1) * 255 + 0.5, 0, 255).astype(np.uint8)
+        low, high = np.array(bounds or (pixels.min(), pixels.max()))
+        pixels = np.clip((pixels - low) / np.where(high > low, high - low, 1) * 255 + 0.5, 0, 255).astype(np.uint8)
     if pixels.ndim == 3:
         pixels = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0]
     return Image.fromarray(pixels).convert("RGB")

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from pipeline_cli.core.fields import Field
-from pipeline_cli.core.kinds import Kind, Shape
+from pipeline_cli.core.kinds import VALUE, Kind, Shape
 
 # Grey, colour, and colour with alpha.
 USUAL_CHANNELS = (1, 3, 4)
+_SHORTEST_SIDE = 8  # pixels; with less, [3, 3, 200] or [4, 6, 13] may well be a small patch of many bands
 
 
 class Image(Kind):
@@ -78,6 +79,17 @@ class PerBox(Kind):
 def is_image(field: Field) -> bool:
     """Whether it is declared as an image, or is shaped like one."""
     return field.is_raster and isinstance(field.apparent_kind, Image)
+
+
+def seems_planar(field: Field) -> bool:
+    """Whether nothing says where its channels are, and its shape plainly ends in [channels, height, width]."""
+    if not (field.kind == VALUE or isinstance(field.kind, Mask)) or field.shape is None or len(field.shape) < 3:
+        return False
+    channels, height, width = field.shape[-3:]
+    if channels is None or any(side is not None and side < _SHORTEST_SIDE for side in (height, width)):
+        return False
+    # Any other number of bands shows beside a width that varies, or beside a square that is far larger.
+    return channels in USUAL_CHANNELS or width is None or (height == width and width >= 4 * channels)
 
 
 KINDS = (Image, PlanarImage, Mask, Boxes, PerBox)

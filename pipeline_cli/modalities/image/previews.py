@@ -26,7 +26,8 @@ class ImagePreview(Preview):
         return is_image(field)
 
     def picture(self, value: np.ndarray, field: Field) -> Image:
-        return to_picture(_channels_last(value, field))
+        # One range for channels that were scaled differently would tint the picture.
+        return to_picture(_channels_last(value, field), field.bounds if field.has_channel_bounds else None)
 
     def tile(self, name: str, record: Record, sample: Sample) -> Image:
         field = sample.flow.schema.fields[name]

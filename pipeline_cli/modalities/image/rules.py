@@ -6,15 +6,15 @@ import importlib.util
 import os
 from collections.abc import Iterator
 
+import numpy as np
+
 from pipeline_cli.compiler.plan.sizes import sized_decodes
 from pipeline_cli.compiler.rules.rule import RuleContext, rule
 from pipeline_cli.core.diagnostics import Diagnostic, SpecError, shown_path
 from pipeline_cli.core.wording import install_hint
-from pipeline_cli.learning.learner import learner_for
 from pipeline_cli.learning.rules.training import target_keys
 from pipeline_cli.modalities.image.kinds import is_image
 from pipeline_cli.modalities.image.steps.base import ImageStep
-from pipeline_cli.modalities.image.steps.channels_first import ChannelsFirst
 from pipeline_cli.modalities.image.steps.crops import Resize
 from pipeline_cli.modalities.image.steps.rescale import Rescale
 from pipeline_cli.modalities.image.suffixes import HEIC_SUFFIXES
@@ -36,7 +36,7 @@ def double_rescale(context: RuleContext) -> Iterator[SpecError]:
         for name in node.step.fields:
             if node.before.schema.need(name).scaled:
                 bounds = node.after.schema.need(name).bounds
-                result = f"between {bounds[0]:.3g} and {bounds[1]:.3g}" if bounds else "near zero"
+                result = f"between {np.min(bounds):.3g} and {np.max(bounds):.3g}" if bounds else "near zero"
                 message = f"'{name}' is already scaled, so this leaves all its values {result}"
                 yield context.error(node, message, "Remove one of the two steps.")
 
@@ -111,21 +111,6 @@ def unfit_images(context: RuleContext) -> Iterator[SpecError]:
             yield context.error(target_keys(context, task.field), message, hint)
 
 
-@rule("model-mismatch", "error")
-def channels_first_for_keras(context: RuleContext) -> Iterator[SpecError]:
-    """A Keras model is given images with their channels first."""
-    if not context.supervision or learner_for(context.document).name != "keras":
-        return
-    for plan in context.plans.values():
-        fields = plan.result.schema.fields
-        given = [name for name in context.supervision.features if name in fields and fields[name].has_channels_first]
-        steps = [node for node in plan.nodes if isinstance(node.step, ChannelsFirst)]
-        if given and steps:
-            message = f"'{given[0]}' has its channels first, and a Keras model takes them last"
-            hint = "Remove `channels_first` for `pipe run`. It is for a loader in a loop of your own."
-            yield context.error(steps[-1], message, hint)
-
-
 @rule("missing-library", "error", needs_data=True)
 def missing_heic_library(context: RuleContext) -> Iterator[SpecError]:
     """Files to decode are named as HEIC images, and the library that reads them is not installed."""
@@ -149,6 +134,5 @@ RULES = [
     rescaled_for_model,
     mask_of_another_shape,
     unfit_images,
-    channels_first_for_keras,
     missing_heic_library,
 ]

@@ -26,6 +26,12 @@ class Normalize(FittedStep):
     name = "normalize"
     purpose = "scale"
 
+    @classmethod
+    def unknown_key_hint(cls, key: str) -> str:
+        if key in ("mean", "std"):
+            return "`normalize` finds these in train. To give your own, use `rescale: {mean: ..., std: ...}`."
+        return super().unknown_key_hint(key)
+
     def _field_after(self, name: str, field: Field, fit: Any, scope: Scope) -> Field:
         if field.is_text:
             raise SpecError("invalid-value", f"'{name}' is text, which cannot be normalised", "Use `categorize`.")
@@ -73,9 +79,8 @@ class Normalize(FittedStep):
         return Dense(((column.whole().astype(mean.dtype) - mean) * factor).astype(np.float32))
 
     def _block_function(self, name: str, fit: Any, node: Node) -> Callable[[np.ndarray, FieldAllocator], np.ndarray]:
-        mean, factor = self.constants(str(node.before.schema.fields[name].dtype), fit)
-        if mean.ndim and node.after.schema.fields[name].has_channels_first:
-            mean, factor = mean[:, None, None], factor[:, None, None]
+        constants = self.constants(str(node.before.schema.fields[name].dtype), fit)
+        mean, factor = map(node.after.schema.fields[name].along_channels, constants)
 
         def normalized(values: np.ndarray, allocate: FieldAllocator) -> np.ndarray:
             result, means, factors = allocate(name, values.shape, np.float32), mean, factor

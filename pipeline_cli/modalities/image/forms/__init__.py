@@ -12,6 +12,7 @@ from pipeline_cli.modalities.image.formats.image import ImageFormat
 from pipeline_cli.modalities.image.forms import files, steps
 from pipeline_cli.modalities.image.merged_decodes import DecodeRegion
 from pipeline_cli.modalities.image.steps.augment import RandomColor, RandomFlip, RandomRotate
+from pipeline_cli.modalities.image.steps.channels_first import ChannelsFirst, ChannelsLast
 from pipeline_cli.modalities.image.steps.crops import RegionStep
 from pipeline_cli.modalities.image.steps.rescale import Rescale
 from pipeline_cli.steps.base import Node
@@ -36,14 +37,35 @@ def _decode(step: Decode, node: Node, record: Record, seed: int) -> Record:
 
 
 def _rescale(step: Rescale, node: Node, record: Record, seed: int) -> Record:
-    fields = node.before.schema.fields
-    scaled = {name: tf.cast(record[name], tf.float32) * step.factor(fields[name]) for name in step.fields}
-    return {name: values + step.offset for name, values in scaled.items()} if step.offset else scaled
+    scaled = {}
+    for name in step.fields:
+        factor, offset = step.constants(name, node)
+        values = tf.cast(record[name], tf.float32) * factor
+        scaled[name] = values + offset if offset.any() else values
+    return scaled
+
+
+def _moved(values: Tensor, source: int, destination: int) -> Tensor:
+    """As `np.moveaxis`, for axes that are counted from the end."""
+    axes = list(range(values.shape.rank))
+    axes.insert(len(axes) + destination, axes.pop(source))
+    return tf.transpose(values, axes)
+
+
+def _channels_first(step: ChannelsFirst, node: Node, record: Record, seed: int) -> Record:
+    images = {name: record[name][..., None] if record[name].shape.rank == 3 else record[name] for name in step.fields}
+    return {name: _moved(values, -1, -3) for name, values in images.items()}
+
+
+def _channels_last(step: ChannelsLast, node: Node, record: Record, seed: int) -> Record:
+    return {name: _moved(record[name], -3, -1) for name in step.fields}
 
 
 FORMS = [
     Form(ImageFormat, _decode, lambda step, node: step.file_format.palette == "colors"),
     Form(Rescale, _rescale),
+    Form(ChannelsFirst, _channels_first),
+    Form(ChannelsLast, _channels_last),
     *(
         Form(step_class, steps.apply, lambda step, node: not step.boxes)
         for step_class in (RegionStep, RandomFlip, RandomRotate, RandomColor)

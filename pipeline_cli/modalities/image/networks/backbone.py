@@ -14,9 +14,10 @@ from pipeline_cli.core.diagnostics import SpecError, notices
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.frameworks import Tensor
 from pipeline_cli.io.hub import model_settings
-from pipeline_cli.learning.learners.keras.models.parts import all_layers, as_float32
+from pipeline_cli.learning.learners.keras.models.parts import all_layers
 from pipeline_cli.learning.learners.keras.models.pretrained import Backbone, loading
 from pipeline_cli.learning.learners.keras.models.published_weights import load_network
+from pipeline_cli.modalities.image.networks.classifiers import with_channels_last
 from pipeline_cli.modalities.image.pixels.resampling import resizing_matrix
 
 _EXAMPLE = "Name a network for images that KerasHub can load, such as hf://timm/resnet18.a1_in1k."
@@ -45,14 +46,15 @@ class ImageBackbone(Backbone):
 
     def scaled(self, image: Tensor, field: Field) -> Tensor:
         """Any `rescale` is undone, grey is repeated, and alpha is dropped."""
-        image = as_float32(keras.ops.expand_dims(image, -1) if len(image.shape) == 3 else image)
+        image = with_channels_last(image, field)
         if image.shape[-1] == 1:
             image = keras.ops.repeat(image, 3, -1)
         elif image.shape[-1] > 3:
             image = image[..., :3]
         if None not in (size := self.network.input.shape[1:3]) and size != image.shape[1:3]:
             image = _resized(image, size)
-        low, high = field.bounds or (0, 65535 if field.dtype == "uint16" else 255)
+        bounds = field.bounds or (0, 65535 if field.dtype == "uint16" else 255)
+        low, high = (np.resize(bound, 3) for bound in bounds)
         scale = self.scale * 255 / (high - low)
         return layers.Rescaling(scale.tolist(), (self.offset - low * scale).tolist(), dtype="float32")(image)
 

@@ -11,6 +11,7 @@ import keras
 import numpy as np
 from keras import layers
 
+from pipeline_cli.core.fields import Field
 from pipeline_cli.core.frameworks import Tensor
 from pipeline_cli.learning.learners.keras.models.bodies import table_vectors
 from pipeline_cli.learning.learners.keras.models.networks import Feature, Inputs
@@ -23,13 +24,23 @@ _SMALLEST_FEATURE_MAP = 7  # pixels a side, at which the usual networks for Imag
 _IMAGENET_DEVIATIONS = np.array([0.229, 0.224, 0.225])
 
 
+def with_channels_last(image: Tensor, field: Field) -> Tensor:
+    """Floats of [height, width, channels], the only order that Keras's convolutions take on a CPU."""
+    if not field.has_channels_first:
+        return as_float32(keras.ops.expand_dims(image, -1) if len(image.shape) == 3 else image)
+    *frames, channels, height, width = range(1, len(image.shape))
+    return layers.Permute((*frames, height, width, channels), dtype="float32")(as_float32(image))
+
+
 def as_pixels(feature: Feature, *, scale: bool) -> Tensor:
     """Floats of [height, width, channels]. Pixels as they were decoded go from 0 to 1 with `scale`, else to 255."""
     _, image, field = feature
-    image = keras.ops.expand_dims(image, -1) if len(image.shape) == 3 else image
-    is_raw = field.is_integer or (isinstance(field.kind, Image) and not field.scaled)
+    image = with_channels_last(image, field)
+    # Any array may have gone through `channels_first`, so its floats need not be those of a decoded file.
+    is_decoded = isinstance(field.kind, Image) and not field.has_channels_first
+    is_raw = field.is_integer or (is_decoded and not field.scaled)
     factor = (1 / 257 if field.dtype == "uint16" else 1) / (255 if scale and is_raw else 1)
-    return as_float32(image) if factor == 1 else layers.Rescaling(factor)(as_float32(image))
+    return image if factor == 1 else layers.Rescaling(factor)(image)
 
 
 def convolved(image: Tensor, filters: Sequence[int] | None, kernel_size: int) -> Tensor:

@@ -1,7 +1,7 @@
 """The steps for images, masks and boxes, as the registry finds them."""
 
 from pipeline_cli.modalities.image.steps.augment import RandomColor, RandomErase, RandomFlip, RandomRotate
-from pipeline_cli.modalities.image.steps.channels_first import ChannelsFirst
+from pipeline_cli.modalities.image.steps.channels_first import ChannelsFirst, ChannelsLast
 from pipeline_cli.modalities.image.steps.crops import CenterCrop, RandomCrop, RandomResizedCrop, Resize
 from pipeline_cli.modalities.image.steps.mixing import Cutmix, Mixup
 from pipeline_cli.modalities.image.steps.rand_augment import RandAugment
@@ -19,6 +19,7 @@ STEPS = (
     RandomErase,
     Rescale,
     ChannelsFirst,
+    ChannelsLast,
     Mixup,
     Cutmix,
 )

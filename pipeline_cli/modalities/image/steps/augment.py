@@ -9,12 +9,15 @@ from typing import Any, Literal
 
 import numpy as np
 
+from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.options import Share, option
 from pipeline_cli.modalities.image.kinds import Mask
 from pipeline_cli.modalities.image.pixels.boxes import about_centre
 from pipeline_cli.modalities.image.steps.base import Change, ImageStep, PreparedChange
 from pipeline_cli.modalities.image.steps.crops import Range, cut, random_window
+from pipeline_cli.steps.base import Scope
+from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.randomness import drawing_arrays
 
 
@@ -95,6 +98,13 @@ class RandomColor(ImageStep):
     @property
     def limits(self) -> tuple[float, ...]:
         return self.brightness, self.contrast, self.saturation, self.hue
+
+    def infer(self, flow: Flow, scope: Scope) -> Flow:
+        for number, name in enumerate(self.fields):
+            if name in flow.schema.fields and flow.schema.fields[name].has_channel_bounds:
+                message = f"the channels of '{name}' have been scaled differently, so they are no longer colours"
+                raise SpecError("invalid-order", message, "Put `random_color` before `rescale`.", ("fields", number))
+        return super().infer(flow, scope)
 
     def _amounts(self, seed: int, purpose: str) -> Callable[[np.ndarray], np.ndarray]:
         """Gives each key's changes of brightness, contrast, saturation and hue."""

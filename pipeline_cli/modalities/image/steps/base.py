@@ -14,7 +14,7 @@ from pydantic import BeforeValidator
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.options import Names, option
-from pipeline_cli.modalities.image.kinds import Boxes, Image, Mask, PerBox
+from pipeline_cli.modalities.image.kinds import Boxes, Image, Mask, PerBox, seems_planar
 from pipeline_cli.modalities.image.pixels.boxes import moved
 from pipeline_cli.steps.base import Node, Scope, Step, Traits, map_traits
 from pipeline_cli.steps.blocks import Record
@@ -214,9 +214,17 @@ def need_image(flow: Flow, name: str, at: tuple[str, int], *, takes_frames: bool
     field = flow.schema.need(name, at)
     if field.has_channels_first:
         message = f"'{name}' is {field} here, with its channels first, and this step needs them last"
-        raise SpecError("invalid-order", message, "Put `channels_first` once, after the other steps on images.", at)
+        hint = "Put `channels_first` once, after the other steps on images, or `channels_last` before this step."
+        raise SpecError("invalid-order", message, hint, at)
     ranks = (2, 3, 4) if takes_frames else (2, 3)
     if field.is_text or (field.shape is not None and len(field.shape) not in ranks):
         hint = "Put `decode` before this step." if field.is_text else None
         raise SpecError("shape-mismatch", f"'{name}' is {field}, not an image of [height, width, channels]", hint, at)
+    if seems_planar(field):
+        message = f"'{name}' is {field}, so its channels seem to be first, and this step needs them last"
+        hint = (
+            f"Put `channels_last: {name}` before this step, and `channels_first` after the steps on images. "
+            "Or give [height, width, channels] in the data, as a PIL image or `permute(1, 2, 0)` does."
+        )
+        raise SpecError("shape-mismatch", message, hint, at)
     return field

@@ -1,4 +1,4 @@
-"""The step that puts an image's channels before its height and width."""
+"""The steps that put an image's channels before its height and width, or after them."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ import numpy as np
 
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
-from pipeline_cli.core.kinds import VALUE
+from pipeline_cli.core.kinds import Shape
 from pipeline_cli.core.options import Names, option
-from pipeline_cli.modalities.image.kinds import USUAL_CHANNELS, PlanarImage
+from pipeline_cli.modalities.image.kinds import USUAL_CHANNELS, Image, PlanarImage, seems_planar
 from pipeline_cli.modalities.image.steps.base import need_image
 from pipeline_cli.steps.base import FieldsStep, Node, Scope, Traits, map_traits
 from pipeline_cli.steps.blocks import Block
@@ -32,8 +32,9 @@ class ChannelsFirst(FieldsStep):
         written = {}
         for number, name in enumerate(self.fields):
             at = ("fields", number)
+            if name in flow.schema.fields:
+                _check_movable(name, flow.schema.fields[name], flow, at)
             field = need_image(flow, name, at, takes_frames=True)
-            _check_movable(name, field, flow, at)
             shape = field.shape
             if shape is not None:
                 shape = (1, *shape) if len(shape) == 2 else (*shape[:-3], shape[-1], *shape[-3:-1])
@@ -60,6 +61,49 @@ class ChannelsFirst(FieldsStep):
         return BlockKernel(run)
 
 
+class ChannelsLast(FieldsStep):
+    """Turns [channels, height, width], as PyTorch's `ToTensor` gives it, into what the steps on images take."""
+
+    name = "channels_last"
+
+    fields: Names = option("The images, and any masks of [1, height, width].", ["image"], min_length=1)
+
+    def infer(self, flow: Flow, scope: Scope) -> Flow:
+        written = {}
+        for number, (name, field) in enumerate(self.named_fields(flow)):
+            shape = field.shape
+            if shape is not None:
+                if field.is_text or len(shape) < 3 or _has_channels_last(field, shape):
+                    message = f"'{name}' is {field}, not an image of [channels, height, width]"
+                    raise SpecError("shape-mismatch", message, "Leave it out of `channels_last`.", ("fields", number))
+                shape = (*shape[:-3], *shape[-2:], shape[-3])
+            kind = Image(blank=field.kind.blank) if isinstance(field.kind, PlanarImage) else field.kind
+            written[name] = replace(field, shape=shape, kind=kind)
+        return flow.writing(written)
+
+    def traits(self, flow: Flow, scope: Scope) -> Traits:
+        return map_traits(self.fields, self.fields, takes="batch", rearranges=True)
+
+    def kernel(self, node: Node, seed: int) -> BlockKernel:
+        def run(block: Block, allocate: FieldAllocator) -> Block:
+            moved = {}
+            for name in self.fields:
+                view = np.moveaxis(block[name], -3, -1)
+                moved[name] = allocate(name, view.shape, view.dtype)
+                # NumPy copies a whole plane several times faster than each pixel's few channels.
+                for channel in range(view.shape[-1]):
+                    moved[name][..., channel] = view[..., channel]
+            return moved
+
+        return BlockKernel(run)
+
+
+def _has_channels_last(field: Field, shape: Shape) -> bool:
+    if field.has_channels_first:
+        return False
+    return isinstance(field.kind, Image) or (shape[-1] in USUAL_CHANNELS and shape[-3] not in USUAL_CHANNELS)
+
+
 def _check_movable(name: str, field: Field, flow: Flow, at: tuple[str, int]) -> None:
     kind, shape = field.kind, field.shape or ()
     if kind.follows_geometry:
@@ -68,6 +112,6 @@ def _check_movable(name: str, field: Field, flow: Flow, at: tuple[str, int]) -> 
     if kind.is_sequence and None in shape and not flow.batch:
         message = f"'{name}' varies in length, and `batch` pads it only as long as that is its first dimension"
         raise SpecError("invalid-order", message, "Move `channels_first` after `batch`.", at)
-    if kind == VALUE and len(shape) > 2 and shape[-3] in USUAL_CHANNELS and shape[-1] not in (None, *USUAL_CHANNELS):
+    if seems_planar(field):
         message = f"'{name}' is {field}, so its channels seem to be first already"
         raise SpecError("shape-mismatch", message, "Remove `channels_first`.", at)

@@ -54,8 +54,9 @@ class Backbone(ABC):
 
     def frozen(self, model: keras.Model, field: Field) -> Encoder:
         """`model` goes from one input to its `features`."""
-        # One trace serves every size of batch, and every size of a record's first two dimensions.
-        sizes = [None if axis < 3 else size for axis, size in enumerate(model.input.shape)]
+        # One trace serves every size of batch, and every length, height and width.
+        free = (0, 2, 3) if field.has_channels_first else (0, 1, 2)
+        sizes = [None if axis in free else size for axis, size in enumerate(model.input.shape)]
         signature = [tf.TensorSpec(sizes, model.input.dtype)]
         run = tf.function(lambda given: tf.cast(model(given, training=False), tf.float32), signature, autograph=False)
         return Encoder(model.output.shape[1], lambda values: np.asarray(run(values)))
