@@ -20,6 +20,8 @@ DType = Literal[
     "float16", "float32", "float64", "string",
 ]  # fmt: skip
 Label = str | int | float | bool
+# Among numbered classes, the number of a record that has none, as in a published test set.
+UNLABELLED = -1
 # One number, or one for each channel.
 Level = float | tuple[float, ...]
 
@@ -48,6 +50,9 @@ class Field:
     classes: tuple[Label, ...] | None = None
     one_hot: bool = False
     multi_hot: bool = False
+    # Whether the source says that its numbers are categories, and the names of 0, 1, 2 and so on, if it has those.
+    is_category: bool = False
+    class_names: tuple[str, ...] | None = None
     # For a date, the time zone of its calendar.
     zone: str | None = None
     # Whether its first dimension goes over consecutive rows of the source.
@@ -223,7 +228,7 @@ def field_from_json(data: Mapping[str, Any]) -> Field:
 def field_for_worker(field: Field) -> dict[str, Any]:
     """All that a kernel may ask of a field, as JSON. That leaves out its classes, of which there may be millions."""
     kind = {**vars(field.kind), "name": field.kind.name, "follows": sorted(field.kind.follows)}
-    return {**vars(field), "kind": kind, "classes": None}
+    return {**vars(field), "kind": kind, "classes": None, "class_names": None}
 
 
 def field_on_worker(data: Mapping[str, Any]) -> Field:
