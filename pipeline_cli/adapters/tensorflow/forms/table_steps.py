@@ -58,11 +58,12 @@ def _fill(step: Fill, node: Node, record: Record, seed: int) -> Record:
 
 
 def _normalize(step: Normalize, node: Node, record: Record, seed: int) -> Record:
-    def normalized(values: Tensor, fit: Any) -> Tensor:
-        mean, factor = step.constants(values.dtype.name, fit)
+    def normalized(name: str, values: Tensor) -> Tensor:
+        constants = step.constants(values.dtype.name, node.scope.learned[name])
+        mean, factor = map(node.after.schema.fields[name].along_channels, constants)
         return tf.cast((tf.cast(values, mean.dtype) - mean) * factor, tf.float32)
 
-    return {name: normalized(record[name], node.scope.learned[name]) for name in step.fields}
+    return {name: normalized(name, record[name]) for name in step.fields}
 
 
 def _categorize(step: Categorize, node: Node, record: Record, seed: int) -> Record:

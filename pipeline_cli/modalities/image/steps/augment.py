@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -122,7 +122,8 @@ class RandomColor(ImageStep):
 
         if isinstance(field.kind, Mask):
             return lambda mask, *_: mask
-        return functools.partial(recolored, bounds=field.bounds)
+        # `infer` has refused bounds that differ by channel.
+        return functools.partial(recolored, bounds=cast("tuple[float, float] | None", field.bounds))
 
     def prepared_change(self, field: Field, seed: int, purpose: str) -> PreparedChange:
         from pipeline_cli.modalities.image.pixels.opencv import is_plain_rgb

@@ -218,8 +218,8 @@ def need_image(flow: Flow, name: str, at: tuple[str, int], *, takes_frames: bool
         raise SpecError("invalid-order", message, hint, at)
     ranks = (2, 3, 4) if takes_frames else (2, 3)
     if field.is_text or (field.shape is not None and len(field.shape) not in ranks):
-        hint = "Put `decode` before this step." if field.is_text else None
-        raise SpecError("shape-mismatch", f"'{name}' is {field}, not an image of [height, width, channels]", hint, at)
+        message = f"'{name}' is {field}, not an image of [height, width, channels]"
+        raise SpecError("shape-mismatch", message, "Put `decode` before this step." if field.is_text else None, at)
     if seems_planar(field):
         message = f"'{name}' is {field}, so its channels seem to be first, and this step needs them last"
         hint = (

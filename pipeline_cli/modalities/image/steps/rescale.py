@@ -99,12 +99,12 @@ class Rescale(Step):
         counts = {key: len(it) for key, it in (("mean", self.mean), ("std", self.std)) if it and len(it) > 1}
         if len(set(counts.values())) > 1:
             raise SpecError("invalid-value", "`mean` and `std` differ in length", at=("std",))
-        if not counts or field.shape is None:
+        if not counts or (shape := field.shape) is None:
             return field
         if seems_planar(field):
             field = replace(field, kind=PlanarImage())
         key, count = counts.popitem()
-        if len(field.shape) < 3 or field.shape[field.kind.channel_axis] != count:
+        if len(shape) < 3 or shape[field.kind.channel_axis] != count:
             message = f"`{key}` is for {count} channels, but '{name}' is {field}"
             raise SpecError("shape-mismatch", message, "Give one number, or one for each channel.", (key,))
         return field
