@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import os
 import sys
+from typing import Any
 
 from pipeline_cli.adapters.lightning import epoch_read_ahead, hand_over_saved_states
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.core.diagnostics import notices
 from pipeline_cli.engine.loader.adapter import Adapter
+from pipeline_cli.engine.loader.loader import what_is_read
 from pipeline_cli.engine.loader.ranks import Rank
+from pipeline_cli.io.store.fingerprints import digest
 
 _ALONE = Rank(0, 1)
 # These tell of other processes, but not that they train one model: Slurm and MPI also start the trials of a search.
 # Lightning sets WORLD_SIZE with no RANK, in some of its processes, before it forms their group.
 _PROCESS_COUNTS = ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
+# For each split and chain of steps, a digest of each set of records that this process has shared out, in turn.
+_shared_out: dict[str, list[str]] = {}
 
 
 class CurrentJob:
     """Tells one loader its rank: from its arguments, or else its sharding, or else for `train` from the job."""
 
     def __init__(self, plan: Plan, adapter: Adapter | None, rank: int | None, world_size: int | None) -> None:
-        self._plan, self._said = plan, set[str]()
+        self._plan, self._said, self._is_compared = plan, set[str](), False
         self._given, required = _given_rank(rank, world_size), adapter.required_rank() if adapter else None
         if required and self._given is None:
             # Each process holds the same global array, so a held-out split is still whole.
@@ -35,6 +41,18 @@ class CurrentJob:
             self._check(self._given)
 
     def rank(self) -> Rank:
+        rank = self._find_rank()
+        if rank.count > 1 and not self._is_compared and (store := _store_of_group(rank)) is not None:
+            self._is_compared = True
+            if _differs_from_first_rank(self._plan, store):
+                self._say(
+                    f"Rank {rank.number} has other records in '{self._plan.split}' than another rank, or another order "
+                    "or seed, so their parts will repeat some records and miss others. Load the same on every rank: "
+                    "seed any shuffle of `data`. If each rank is meant to load its own, pass `world_size=1`."
+                )
+        return rank
+
+    def _find_rank(self) -> Rank:
         if self._given or self._plan.split != "train":
             return self._given or _ALONE
         rank, origin = _rank_in_job()
@@ -111,6 +129,35 @@ def _rank_in_job() -> tuple[Rank, str]:
     if rank.number >= rank.count > 0:
         raise ValueError(f"RANK should be from 0 to WORLD_SIZE - 1; got {rank.number} of {rank.count}")
     return (rank, "RANK and WORLD_SIZE") if 0 <= rank.number < rank.count else (_ALONE, "")
+
+
+def _store_of_group(rank: Rank) -> Any:
+    """The key-value store of torch.distributed, if its processes are the ones that share the batches."""
+    if _rank_in_job() != (rank, "torch.distributed"):
+        return None
+    torch = sys.modules["torch"]
+    # A DataLoader's forked worker would talk over its parent's connection.
+    if torch.utils.data.get_worker_info() is None:
+        with contextlib.suppress(AttributeError, RuntimeError):
+            return torch.distributed.group.WORLD.get_group_store()
+    return None
+
+
+def _differs_from_first_rank(plan: Plan, store: Any) -> bool:
+    """The first rank to come leaves a digest of its records, and later ones compare. No rank waits for another.
+
+    Loaders are paired by their turn, which a rank that reads other data alone can upset. So this is no ground to stop.
+    """
+    # torchrun's store outlives the processes that it restarts.
+    name = digest(_number("TORCHELASTIC_RESTART_COUNT"), plan.split, [node.id for node in plan.nodes])
+    records, turns = digest(*what_is_read(plan)), _shared_out.setdefault(name, [])
+    if records not in turns:
+        turns.append(records)
+    try:
+        return bool(store.compare_set(f"pipe/{name}/{turns.index(records)}", "", records) != records.encode())
+    except RuntimeError:
+        # The process that held the store has ended.
+        return False
 
 
 def _number(variable: str) -> int:

@@ -1,4 +1,4 @@
-"""A loader's batches on a JAX mesh, and on a stand-in for CUDA."""
+"""A loader's batches in each framework, on a JAX mesh, and on a stand-in for CUDA."""
 
 import contextlib
 import os
@@ -7,6 +7,8 @@ import sys
 import threading
 import types
 
+import numpy as np
+import pytest
 from harness import inline, numbers
 
 ON_A_MESH = """
@@ -35,6 +37,17 @@ def test_a_mesh_gets_batches_that_it_divides_and_others_are_refused_at_once(proj
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
     done = subprocess.run([sys.executable, "-c", ON_A_MESH], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_a_framework_gets_channels_first(project, framework):
+    photos, steps = project.photos(), ["decode", {"resize": [5, 7]}]
+    expected = [batch["image"].transpose(0, 3, 1, 2) for batch in project.load(photos, *steps, {"batch": 4}).loader()]
+    loader = project.load(photos, *steps, "channels_first", {"batch": 4}).loader(framework=framework)
+    images = [batch["image"] for batch in loader]
+    assert [image.shape for image in images] == [(4, 3, 5, 7), (2, 3, 5, 7)]
+    assert all(image.is_contiguous() if framework == "torch" else image.devices() for image in images)
+    np.testing.assert_equal(list(map(np.asarray, images)), expected)
 
 
 class Cuda(threading.local):

@@ -7,10 +7,11 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.core.diagnostics import notices
 from pipeline_cli.engine.loader.adapter import Adapter, Job, map_arrays
 from pipeline_cli.engine.loader.ranks import Part, Rank
@@ -18,6 +19,7 @@ from pipeline_cli.engine.loader.short_batches import ShortBatches
 from pipeline_cli.engine.order import Place
 from pipeline_cli.engine.program import Program
 from pipeline_cli.io.store.fingerprints import digest, digest_array
+from pipeline_cli.io.tables.table import Table
 from pipeline_cli.steps.blocks import KEY, Block, Record, elements
 
 _STATE_VERSION = 1  # of what `state_dict` gives, which users keep in their checkpoints
@@ -67,7 +69,7 @@ class Loader:
             adapter.check(plan.result, pad=pad)
         self._program, self._finish, self._adapter = program, finish, adapter
         self._fixed_epoch, self._job, self._pad = epoch, job, pad
-        self._fingerprint = digest(plan.seed, plan.split, digest_array(plan.rows), steps)
+        self._fingerprint = digest(*what_is_read(plan), steps)
         self.loss_weight = 1.0
         # Where the newest iteration stands, and where the next one starts.
         self._place = self._start = Place(epoch or 0)
@@ -103,6 +105,15 @@ class Loader:
     def sampler(self) -> Loader | None:
         """The loader itself, for trainers that call `sampler.set_epoch`. None if `epoch` fixes one."""
         return self if self._fixed_epoch is None else None
+
+    @property
+    def dataset(self) -> NoReturn:
+        # Trainers ask for it in passing, and go on after an AttributeError. `skip_first_batches` does not.
+        raise AttributeError(
+            "a loader is no DataLoader, and has no `dataset`; `Pipeline.count` tells its number of records. "
+            "To resume, in place of Accelerate's `skip_first_batches`, call "
+            "`accelerator.register_for_checkpointing(loader)` before `save_state` and `load_state`."
+        )
 
     def __iter__(self) -> Iterator[Any]:
         rank, trainers_epoch = self._job.rank(), self._job.epoch_read_ahead()
@@ -161,7 +172,10 @@ class Loader:
         if state.keys() != self.state_dict().keys() or state["version"] != _STATE_VERSION:
             raise ValueError("this is not what a loader's `state_dict` gives")
         if state["fingerprint"] != self._fingerprint:
-            raise ValueError("this state is of a loader with another split, seed, steps or number of records")
+            message = "this state is of a loader with another split, seed, steps or number of records"
+            if _is_hashed(self._program.plan.table):
+                message += ", or whose `data` had other values or another order"
+            raise ValueError(message)
         place = Place(state["epoch"], state["elements"], state["last_key"])
         if self._fixed_epoch not in (None, place.epoch):
             if place.elements:
@@ -174,6 +188,17 @@ class Loader:
         if self._adapter is None or isinstance(value, bytes) or value.dtype == object:
             return value
         return self._adapter.convert(np.asarray(value), name)
+
+
+def what_is_read(plan: Plan) -> tuple[object, ...]:
+    """What decides the records that the steps are given. It is equal in all processes that load the same."""
+    content = [plan.table.key] if _is_hashed(plan.table) else []
+    return plan.seed, plan.split, digest_array(plan.rows), *content
+
+
+def _is_hashed(table: Table) -> bool:
+    """Whether its key tells its content alone. That of files changes when they are merely moved or copied."""
+    return table.is_in_memory and not table.may_change
 
 
 def _filled(batch: Record, rows: int) -> Record:
