@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import logging
 import operator
 import os
 from collections.abc import Mapping, Sequence
@@ -102,10 +103,9 @@ class Pipeline:
 
     def classes(self, target: str | None = None) -> list[Label]:
         """The target's classes or tags, in the order of their indices. Of several targets, name one."""
-        from pipeline_cli.learning.supervision.examples import Examples
         from pipeline_cli.learning.supervision.targets import learn_targets
 
-        examples = Examples.of(self._engine)
+        examples = self._examples
         tasks = {task.field: task for task in examples.supervision.tasks if task.has_classes}
         if target not in tasks and (target is not None or len(tasks) != 1):
             message = "name one of the targets that have classes" if tasks else "no target has classes"
@@ -114,6 +114,9 @@ class Pipeline:
         task = tasks[target or next(iter(tasks))]
         if labels := task.labels(examples.targets[task.field]):
             return list(labels)
+        if task.has_one_class and (needed := task.shape_needed(examples.targets[task.field])):
+            message = f"'{task.field}' is {examples.targets[task.field]}, not {needed}, so its classes are not known"
+            raise refusal("shape-mismatch", message, self._planner.spec.path)
         [learnt] = learn_targets(examples, [task])
         return list(range(len(learnt.target.classes)))
 
@@ -169,11 +172,22 @@ class Pipeline:
         return Loader(self._engine.program(plan), steps, finish, epoch, adapter, job, pad)
 
     def _plan(self, split: str, supervised: bool) -> tuple[Plan, Examples | None]:
+        split = known_split(self._planner, split)
+        examples = self._examples if supervised else None
+        return examples.plan(split) if examples else self._engine.plan(split), examples
+
+    @functools.cached_property
+    def _examples(self) -> Examples:
         from pipeline_cli.learning.supervision.examples import Examples
 
-        split = known_split(self._planner, split)
-        examples = Examples.of(self._engine) if supervised else None
-        return examples.plan(split) if examples else self._engine.plan(split), examples
+        examples = Examples.of(self._engine)
+        # Python shows only warnings by default, and no `pipe explain` can list the features of a program's data.
+        level = logging.WARNING if self._planner.table.is_in_memory else logging.INFO
+        for name, why in examples.supervision.left_out.items():
+            notices.log(
+                level, "'%s' is left out, since %s. To choose the features, list them under `features`.", name, why
+            )
+        return examples
 
     @functools.cached_property
     def _engine(self) -> Engine:

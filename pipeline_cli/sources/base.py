@@ -72,6 +72,8 @@ class ReadContext:
     optional: tuple[str, ...] = ()
     # Columns of tags, in which 1,2 is no number.
     tags: tuple[str, ...] = ()
+    # Columns that are to hold one class for each record.
+    labels: tuple[str, ...] = ()
 
 
 class TextCells(NamedTuple):

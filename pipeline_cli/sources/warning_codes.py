@@ -12,6 +12,8 @@ _OF_SOURCE = {
     "totals-row": "A table's last row looks like totals, and is read as a record.",
     "unworked-formula": "A workbook was saved with formulas whose values were never worked out. It is an error.",
     "split-leak": "`path` gives one file to two splits. `pipe audit` also compares the splits' content.",
+    "unused-split": "A program's `data` has a split that is not train, validation or test, which is left out.",
+    "unlabelled": "In a program's `data`, some records of a split have the class -1, which stands for none.",
     "doubtful-class": "A folder among the class folders is left out as no class, or is read although it may be none.",
 }
 WARNING_CODES = [WarningCodes("source", _OF_SOURCE)]

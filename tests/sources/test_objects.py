@@ -234,7 +234,7 @@ def test_a_bad_record_in_a_list(project):
 
 
 @pytest.mark.parametrize("form", [list, lazily, pd.DataFrame])
-def test_a_mapping_gives_the_splits(project, form):
+def test_a_mapping_gives_the_splits(project, form, caplog):
     train, test = [{"x": 1, "v": [1, 2], "s": "a"}] * 3, [{"x": 0.5, "v": [3], "s": None}]
     pipeline = load({"val": form(test), "train": form(train)})
     assert pipeline.splits == ("train", "validation") and values(pipeline, "v") == [[1, 2]] * 3
@@ -243,7 +243,9 @@ def test_a_mapping_gives_the_splits(project, form):
     assert """'x' is string in data["test"], but int64 in data["train"]""" in message
     message = error({"train": form(train), "test": form([{"x": 1, "v": [1]}])})
     assert """data["train"] has 's', but data["test"] does not""" in message
-    assert "'extra' is not a split" in error({"train": form(train), "extra": form(test)})
+    assert load({"train": form(train), "extra": form([{"other": 1}])}).splits == ("train",)
+    assert "'extra' is not a split, and is left out" in caplog.text
+    assert "'extra' is not a split" in error({"extra": lazily(train)})
 
 
 @pytest.mark.parametrize(
@@ -254,6 +256,8 @@ def test_a_mapping_gives_the_splits(project, form):
         (iter([{"x": 1}]), "make a list of a stream"),
         ("t.csv", "named under `source`"),
         (np.zeros((2, 2)), "Give an array a name"),
+        ((np.zeros((2, 2)), [0, 1]), "holds arrays with no names"),
+        ({"train": (pd.DataFrame({"x": [1]}), pd.Series([0]))}, 'data["train"]: this tuple holds arrays'),
         ({"x": 1}, "data=[record]"),
         ({"x": [1], "y": np.zeros(2)}, "'y' has 2 values, but 'x' has 1"),
         ([{"x": 1}, {"x": object()}], "data[1]: 'x' cannot be read"),

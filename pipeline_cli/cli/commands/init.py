@@ -12,6 +12,8 @@ from pipeline_cli.cli.arguments import OutputFormat, PrintFormat
 from pipeline_cli.cli.rendering.diagnostic_formats import print_diagnostics
 from pipeline_cli.cli.rendering.terminal import print_json, say, waiting
 from pipeline_cli.core.diagnostics import PipeError, refusal
+from pipeline_cli.core.frameworks import has_tensorflow
+from pipeline_cli.core.wording import install_command
 from pipeline_cli.io.atomic_writes import write_text
 from pipeline_cli.learning.checking import validate
 
@@ -49,6 +51,9 @@ def init(
         say(f"Wrote {output}. {draft.next_step.format(spec=output)}")
     elif not draft.train:
         say(f"Wrote {output}. To train, name a target in it, or run init with --target.")
+    elif not has_tensorflow():
+        say(f"Wrote {output}. Next, in Python: pipeline_cli.load({str(output)!r}).loader(supervised=True)")
+        say(f"Training with pipe itself needs TensorFlow: {install_command('tensorflow')}")
     else:
         say(f"Wrote {output}. Next: pipe run{'' if output == Path('pipe.yaml') else f' {output}'}")
 

@@ -49,6 +49,13 @@ def _tag_fields(document: Document) -> tuple[str, ...]:
     return *encoded, *(name for name, options in targets.items() if options.separator or options.task == "multilabel")
 
 
+def _label_fields(document: Document) -> tuple[str, ...]:
+    """The targets that the spec calls classes, and takes from the source as they are."""
+    targets = document.train.targets if document.train else {}
+    written = {name for step in document.transforms for name in step.adds() or ()}
+    return tuple(name for name, options in targets.items() if options.task == "classification" and name not in written)
+
+
 @dataclass(eq=False)
 class Planner:
     """A spec whose source has been opened and split, and from which plans are built. Start with `Planner.open`.
@@ -78,9 +85,9 @@ class Planner:
         try:
             if with_data:
                 reset_lookup_cache(store)
-                table = source.read(
-                    ReadContext(store, tolerant or document.on_error == "skip", tags=_tag_fields(document))
-                )
+                tolerant = tolerant or document.on_error == "skip"
+                context = ReadContext(store, tolerant, tags=_tag_fields(document), labels=_label_fields(document))
+                table = source.read(context)
             schema = table.schema if with_data else source.outline()
         except SpecError as error:
             raise spec.refusal(error.under("source")) from None

@@ -10,7 +10,7 @@ import numpy as np
 from pipeline_cli.compiler.rules.rule import RuleContext, rule
 from pipeline_cli.core.diagnostics import Diagnostic, SpecError
 from pipeline_cli.core.edits import Edit, KeyPath
-from pipeline_cli.core.fields import Field, Label, comparable, label_text
+from pipeline_cli.core.fields import UNLABELLED, Field, Label, comparable, label_text
 from pipeline_cli.core.frameworks import has_pretrained
 from pipeline_cli.core.wording import alternatives, counted, install_hint, listing, quoted
 from pipeline_cli.io.tables.columns import Dense, factorize, is_missing
@@ -140,8 +140,11 @@ def _unknown_weights(context: RuleContext, task: Task, field: Field, labels: Seq
 
 
 def _unknown_labels(context: RuleContext, task: Task, labels: Sequence[Label]) -> Iterator[Diagnostic]:
-    known, owner = {*map(comparable, labels), ""}, "`classes`" if task.options.classes else "train"
+    owner = "`classes`" if task.options.classes else "train"
     for split, flow in _raw_targets(context, task):
+        known = {*map(comparable, labels), ""}
+        if names := flow.schema.fields[task.field].class_names:
+            known |= {UNLABELLED, *(number for number, name in enumerate(names) if comparable(name) in known)}
         rows = _rows_kept(context, split, flow)
         indices, values = factorize(flow.index[task.field](), rows)
         unseen = [index for index, value in enumerate(values) if comparable(value) not in known and value == value]

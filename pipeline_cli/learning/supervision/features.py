@@ -81,6 +81,7 @@ def _why_left_out(planner: Planner, flow: Flow, name: str, is_alone: bool) -> st
     if (
         field_spec.shape
         or field_spec.scaled
+        or field_spec.is_category
         or field_spec.classes is not None
         or name in planner.learned.get("train:normalize", ())
     ):

@@ -29,6 +29,10 @@ class SupervisionPart:
         """Those of the fields that hold such content, for which it then has `encodings`."""
         return []
 
+    def ready_fields(self, plan: Plan, fields: Mapping[str, Field]) -> list[str]:
+        """Those of the fields that come already encoded for a model, and so get no step."""
+        return []
+
     def encodings(self, document: Document, fields: Mapping[str, Field], content: Sequence[str]) -> dict[str, Step]:
         """By feature, a step that turns it into what a model takes, under the same name. The store keeps the result."""
         return {}

@@ -102,7 +102,7 @@ def supervise(planner: Planner) -> Supervision | None:
             return None
         features = choose_features(planner, train)
         _check_roles(flow, train, features.names)
-        preparation = _preparation(document, flow, train, tasks, features)
+        preparation = _preparation(document, planner.plan("train"), train, tasks, features)
         return Supervision(tasks, tuple(features.names), preparation, features.left_out, train.weight)
     except SpecError as error:
         raise planner.spec.refusal(error.under("train")) from None
@@ -185,19 +185,21 @@ def _is_encoding(listed: ListedStep) -> bool:
 
 
 def _preparation(
-    document: Document, flow: Flow, train: Train, tasks: Sequence[Task], chosen: Features
+    document: Document, plan: Plan, train: Train, tasks: Sequence[Task], chosen: Features
 ) -> tuple[ListedStep, ...]:
     """The steps that `train` adds. A run's fitted values are kept by their ids."""
-    features = [name for name in chosen.names if name not in train.targets]
+    flow, features = plan.result, [name for name in chosen.names if name not in train.targets]
     fields = {name: flow.schema.fields[name] for name in features if name not in train.unprepared}
+    ready = {name for part in registered_parts for name in part.ready_fields(plan, fields)}
     raw = {
         name: field_spec
         for name, field_spec in fields.items()
         if field_spec.classes is None
         and not (field_spec.is_raster or field_spec.kind.holds_ids)
         and name not in chosen.content
+        and name not in ready
     }
-    numbers = {name: field_spec for name, field_spec in raw.items() if not field_spec.is_text}
+    numbers = {name: it for name, it in raw.items() if not it.is_text and (it.scaled or not it.is_category)}
     of_targets = [step for task in tasks if (step := task.encoding(flow.schema.fields[task.field]))]
     labels = [it.fields[0] for it in of_targets if it == Categorize(fields=it.fields, values=None, one_hot=False)]
     others = [ListedStep(it, f"train:target#{n}") for n, it in enumerate(of_targets, 1) if it.fields[0] not in labels]

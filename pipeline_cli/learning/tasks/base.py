@@ -130,7 +130,7 @@ class Task(ABC):
 
     def labels(self, field_spec: Field) -> Sequence[Label]:
         """The classes, where the prepared field tells them."""
-        return field_spec.classes or ()
+        return field_spec.classes or field_spec.class_names or ()
 
     # Its options.
 

@@ -54,7 +54,8 @@ class Classification(Task):
 
     @classmethod
     def claims(cls, field: Field, options: TargetOptions) -> bool:
-        return field.is_text or field.dtype == "bool" or field.classes is not None or options.classes is not None
+        has_classes = field.is_category or field.classes is not None or options.classes is not None
+        return field.is_text or field.dtype == "bool" or has_classes
 
     def check_kind(self, field: Field) -> None:
         given, found = self.options.classes, field.classes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -28,6 +29,8 @@ _BYTES_READ = 400
 _SHARE_OF_THEIR_OWN = 0.2
 # The least mean number of words. Names and codes have one.
 _FEWEST_WORDS = 1.8
+# What tokenizers, and programs that tokenise by hand, call their arrays, as in `input_ids` and `attention_mask`.
+_TOKENISED_NAME = re.compile(r"(.*[\W_])?(ids|tokens|masks?)([\W_].*|\d*)", re.IGNORECASE)
 
 
 class TextFeatures(SupervisionPart):
@@ -50,6 +53,18 @@ class TextFeatures(SupervisionPart):
         # A pretrained network must be given something.
         has_input = free or any(it.is_raster or it.kind.holds_ids for it in fields.values())
         return strings if train.model and train.model.backbone and not has_input else free
+
+    def ready_fields(self, plan: Plan, fields: Mapping[str, Field]) -> list[str]:
+        """The ids and masks that a program has made, and any whole numbers that go with them token by token."""
+        # Runs on files have been fitted with these as numbers, and must resume so.
+        if not plan.table.is_in_memory:
+            return []
+        arrays = {name: it for name, it in fields.items() if it.shape and not it.is_text and not it.over_rows}
+        named = [name for name in arrays if _TOKENISED_NAME.fullmatch(name)]
+        lengths = {(arrays[name].shape or ())[:1] for name in named}
+        return [
+            name for name, it in arrays.items() if name in named or (it.is_integer and (it.shape or ())[:1] in lengths)
+        ]
 
     def encodings(self, document: Document, fields: Mapping[str, Field], content: Sequence[str]) -> dict[str, Step]:
         model = document.train.model if document.train else None

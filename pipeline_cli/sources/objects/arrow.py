@@ -18,7 +18,7 @@ from pipeline_cli.io.tables.cells import CellKind, Cells
 from pipeline_cli.io.tables.columns import Dense
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.io.tables.values import UnfitValue
-from pipeline_cli.sources.objects.values import date_field
+from pipeline_cli.sources.objects.values import DATE_WITH_GAPS, date_field
 from pipeline_cli.sources.parquet.arrow_cells import arrow_cells, decoded, flattened
 
 if TYPE_CHECKING:
@@ -77,25 +77,27 @@ def _cells(key: str, array: pa.Array, kind: CellKind, name: str, rows: np.ndarra
 def table_with_dates(
     arrays: Mapping[str, pa.Array | pa.ChunkedArray], length: int, name: str, as_text: list[str]
 ) -> Table:
-    """As `table_of_arrow`, but a column of dates stays one, unless it has gaps or is to be read `as_text`."""
+    """As `table_of_arrow`, but a column of dates stays one, unless it is to be read `as_text`."""
     is_date = {key: pa.types.is_timestamp(it.type) or pa.types.is_date(it.type) for key, it in arrays.items()}
-    timed = {key: array for key, array in arrays.items() if is_date[key] and key not in as_text}
-    dates = {key: array for key, array in timed.items() if not array.null_count}
+    dates = {key: array for key, array in arrays.items() if is_date[key] and key not in as_text}
     table = table_of_arrow({key: pa.nulls(length) if key in dates else it for key, it in arrays.items()}, length, name)
     notes = []
-    for key, array in timed.items():
-        if key not in dates:
+    for key, array in dates.items():
+        times = _in_one_piece(array).to_numpy(zero_copy_only=False)
+        seconds, zone = times.astype("datetime64[s]"), getattr(array.type, "tz", None)
+        if (seconds < times).any():
+            message = f"'{key}' loses its fractions of a second, since a date is whole seconds"
+            notes.append(Diagnostic("date-column", message, name, severity="note"))
+        if array.null_count:
             hint = (
                 f"Fill them, or give the source's `columns` {{'{key}': {{'dtype': 'date', 'default': '2024-01-31'}}}}."
             )
-            message = f"'{key}' is read as text, since some of its dates are missing"
+            message = f"some dates of '{key}' are missing, so it is seconds or NaN, and has no parts such as weekday()"
             notes.append(Diagnostic("date-column", message, name, hint=hint, severity="note"))
+            table = table.plus(
+                key, DATE_WITH_GAPS, Dense(np.where(np.isnat(seconds), np.nan, seconds.astype(np.int64)))
+            )
             continue
-        times = _in_one_piece(array).to_numpy(zero_copy_only=False)
-        seconds, zone = times.astype("datetime64[s]"), getattr(array.type, "tz", None)
-        if (seconds != times).any():
-            message = f"'{key}' loses its fractions of a second, since a date is whole seconds"
-            notes.append(Diagnostic("date-column", message, name, severity="note"))
         if zone and not _is_named_zone(zone):
             notes.append(
                 Diagnostic(

@@ -46,10 +46,13 @@ def has_columns(data: Any) -> bool:
 def table_of_columns(data: Any, name: str, context: ReadContext, dates_as_text: list[str]) -> Table:
     """Raises PipeError. Rows that do not fit their columns are its faults."""
     columns: dict[str, _Values] = {}
+    categories = set()
     for key, values in _labelled(data, name):
         if key in columns:
             raise refusal("column-mismatch", f"two columns are named '{key}'", name, hint="Rename one, or drop it.")
         columns[key] = _readable(key, values, name)
+        if _is_categorical(values) or _is_categorical(columns[key]):
+            categories.add(key)
     first = next(iter(columns), "")
     length = len(columns.get(first, ()))
     for key, values in columns.items():
@@ -75,7 +78,18 @@ def table_of_columns(data: Any, name: str, context: ReadContext, dates_as_text: 
     # A nested key, named `outer.inner`, takes the place of its column.
     places = {key: place for place, key in enumerate(columns)}
     in_order = sorted(table.fields, key=lambda key: places.get(key, places.get(key.partition(".")[0], len(places))))
-    return replace(table, fields={key: table.fields[key] for key in in_order})
+    fields = {key: table.fields[key] for key in in_order}
+    for key in categories & fields.keys():
+        fields[key] = replace(fields[key], is_category=not fields[key].is_text)
+    return replace(table, fields=fields)
+
+
+def _is_categorical(values: Any) -> bool:
+    arrow_type = getattr(values, "type", None) if isinstance(values, pa.Array | pa.ChunkedArray) else None
+    dtype = getattr(values, "dtype", None)
+    return _is_pandas(dtype, "CategoricalDtype") or isinstance(
+        getattr(dtype, "pyarrow_dtype", arrow_type), pa.DictionaryType
+    )
 
 
 def _is_pandas(value: Any, class_name: str) -> bool:
@@ -113,6 +127,8 @@ def _labelled(data: Any, name: str) -> Iterator[tuple[str, Any]]:
 def _readable(key: str, values: Any, name: str) -> _Values:
     if _is_pandas(values, "Series"):
         return _of_series(values)
+    if _is_pandas(values, "Categorical"):
+        return _of_series(sys.modules["pandas"].Series(values))
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     if hasattr(values, "__arrow_c_stream__") and not has_columns(values):
@@ -134,6 +150,9 @@ def _readable(key: str, values: Any, name: str) -> _Values:
 def _of_series(values: Any) -> _Values:
     if _is_pandas(values.dtype, "PeriodDtype"):
         values = values.dt.to_timestamp()
+    # Arrow would make two numbers of each of `cut`'s bins.
+    if _is_pandas(getattr(values.dtype, "categories", None), "IntervalIndex"):
+        values = values.cat.rename_categories(str)
     # Arrow would take arrays apart into Python's numbers.
     if not (values.dtype == object and any(hasattr(cell, "__array__") for cell in values.dropna().head(1))):
         try:

@@ -9,8 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from pipeline_cli.core.fields import Field
+from pipeline_cli.core.fields import UNLABELLED, Field
 from pipeline_cli.core.kinds import VALUE
+
+
+def is_dataset(data: Any) -> bool:
+    return isinstance(data, getattr(sys.modules.get("datasets"), "Dataset", ()))
 
 
 def is_plain_dataset(data: Any) -> bool:
@@ -23,6 +27,15 @@ def with_columns(data: Any, fields: Collection[str]) -> Any:
     """The data set with only the columns that these fields come from, so that no other is decoded."""
     wanted = [key for key in data.column_names if any(name == key or name.startswith(f"{key}.") for name in fields)]
     return data.select_columns(wanted)
+
+
+def count_unlabelled(data: Any, name: str) -> int:
+    """The records that have no class in this column, or 0 if only reading them can tell."""
+    if not is_plain_dataset(data) or name not in data.column_names:
+        return 0
+    # Unlike `data.data`, this has only the rows that `filter` or `select` has left.
+    column = data.select_columns([name]).with_format("arrow")[:].column(name)
+    return int(np.sum(column.fill_null(UNLABELLED).to_numpy() == UNLABELLED))
 
 
 def widened(data: Any, name: str, field: Field) -> Field:

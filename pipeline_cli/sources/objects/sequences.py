@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError, notices
-from pipeline_cli.core.fields import Field, shape_text
+from pipeline_cli.core.fields import UNLABELLED, Field, shape_text
 from pipeline_cli.core.kinds import BYTES, VALUE
 from pipeline_cli.core.wording import quoted
 from pipeline_cli.io.tables.cells import spelling
@@ -232,6 +232,8 @@ def _conformed(name: str, value: Any, field: Field) -> np.ndarray:
         and not field.zone
     ):
         return np.array(value, field.dtype)
+    if field.class_names and not shape and (value is None or np.any(value != value)):
+        return np.array(UNLABELLED)
     if field.kind not in (VALUE, BYTES):
         array = object_array(name, value, field)
     elif shape[:1] == (None,) and (value is None or (isinstance(value, list) and not value)):
@@ -240,6 +242,8 @@ def _conformed(name: str, value: Any, field: Field) -> np.ndarray:
         array = _as_text(name, value)
     else:
         array = _as_numbers(name, value, field)
+    if not shape and array.shape == (1,):
+        return array.reshape(())
     if array.shape != shape and (
         array.ndim != len(shape) or any(size not in (None, own) for size, own in zip(shape, array.shape, strict=True))
     ):

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from pydantic import PrivateAttr
 
-from pipeline_cli.core.diagnostics import PipeError, SpecError, refusal
+from pipeline_cli.core.diagnostics import Diagnostic, PipeError, SpecError, refusal
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.kinds import DATE
 from pipeline_cli.core.options import SPLIT_NAMES, SPLITS, DistinctNames, Natural, option
@@ -22,6 +22,7 @@ from pipeline_cli.io.tables.table import Table, at_index
 from pipeline_cli.sources.base import ReadContext, Source
 from pipeline_cli.sources.objects import hugging_face
 from pipeline_cli.sources.objects.columns import Borrowed, has_columns, table_of_columns
+from pipeline_cli.sources.objects.labels import unlabelled_warnings, with_named_classes, with_single_labels
 from pipeline_cli.sources.objects.sequences import Part, SequenceReader
 from pipeline_cli.sources.objects.splits import joined
 from pipeline_cli.sources.objects.tables import left_out_note, table_of_records
@@ -33,6 +34,8 @@ from pipeline_cli.steps.blocks import KEY, OK
 _NAME = "data"
 # Fields that the engine keeps for itself. WebDataset's records have the first.
 _RESERVED = (KEY, OK)
+# Items of a tuple that may be whole columns: features, targets and weights.
+_MOST_IN_TUPLE = 3
 
 
 class DataColumn(DeclaredColumn):
@@ -67,7 +70,9 @@ class Data(Source):
             note = left_out_note(name, "pipe uses that name", _NAME)
             table = replace(table.minus(name), remarks=[*table.remarks, note])
         splits = table.splits if _is_by_split(self._data) else None
-        return replace(table, splits=splits, inputs=(), is_in_memory=True)
+        unused = [_unused_split(key) for key in self._data if key not in SPLIT_NAMES] if splits else []
+        remarks = [*table.remarks, *unused, *unlabelled_warnings(table.fields, parts)]
+        return replace(table, splits=splits, remarks=remarks, inputs=(), is_in_memory=True)
 
     def _read_whole(self, parts: dict[str, Part], context: ReadContext) -> Table:
         for name, column in self.columns.items():
@@ -100,6 +105,7 @@ class Data(Source):
             table = table_of_columns(part.records, part.name, context, list(self.columns))
         else:
             table = table_of_records(part.records, part.name, context, self.names)
+        table = with_single_labels(table, context.labels)
         return replace(table, faults=list(map(at_index, table.faults)), remarks=list(map(at_index, table.remarks)))
 
     def _read_lazily(self, parts: dict[str, Part], context: ReadContext) -> Table:
@@ -118,6 +124,12 @@ class Data(Source):
             for part in parts.values():
                 if hugging_face.is_plain_dataset(part.records):
                     fields = {name: hugging_face.widened(part.records, name, field) for name, field in fields.items()}
+            fields = fields | {
+                name: replace(it, shape=())
+                for name, it in fields.items()
+                if name in context.labels and it.shape == (1,)
+            }
+            fields = with_named_classes(fields, parts.values(), self.names or ())
             return fields | {name: _as_declared(name, it, fields.get(name)) for name, it in self.columns.items()}
 
         if self.thread_safe:
@@ -127,6 +139,11 @@ class Data(Source):
 
 def _no_records() -> PipeError:
     return refusal("empty-dataset", "there are no records", _NAME)
+
+
+def _unused_split(key: Any) -> Diagnostic:
+    message, hint = f"'{key}' is not a split, and is left out", alternatives(str(key), SPLITS, "splits")
+    return Diagnostic("unused-split", message, f'{_NAME}["{key}"]', hint=hint, severity="warning")
 
 
 def _as_declared(name: str, column: DataColumn, seen: Field | None) -> Field:
@@ -152,13 +169,21 @@ def _is_by_split(data: Any) -> bool:
         if not _is_sequence(value):
             return key in SPLIT_NAMES
         # A data set is not read here if its key tells enough.
-        is_named = key in SPLIT_NAMES and not isinstance(value, list | tuple)
-        return is_named or not len(value) or isinstance(value[0], Mapping | tuple)
+        is_named = key in SPLIT_NAMES and (not isinstance(value, list | tuple) or _is_tuple_of_columns(value))
+        return is_named or hugging_face.is_dataset(value) or not len(value) or isinstance(value[0], Mapping | tuple)
 
     if not isinstance(data, Mapping) or not all(itertools.starmap(may_be_split, data.items())):
         return False
     # Under other keys, lists of dicts and mappings are nested columns.
     return any(key in SPLIT_NAMES or not isinstance(value, list | tuple | Mapping) for key, value in data.items())
+
+
+def _is_tuple_of_columns(value: Any) -> bool:
+    """Whether it is like (X, y), as scikit-learn and Keras take their data."""
+    if not isinstance(value, list | tuple) or not 0 < len(value) <= _MOST_IN_TUPLE:
+        return False
+    arrays = [it for it in value if not isinstance(it, list)]
+    return bool(arrays) and all(hasattr(it, "__array__") and len(getattr(it, "shape", ())) for it in arrays)
 
 
 def _is_sequence(value: Any) -> bool:
@@ -172,6 +197,8 @@ def _parts(data: Any) -> dict[str, Part]:
         return {"train": _part(_NAME, data)}
     parts: dict[str, Part] = {}
     for key, records in data.items():
+        if key not in SPLIT_NAMES and data.keys() & SPLIT_NAMES.keys():
+            continue
         if (split := SPLIT_NAMES.get(key)) is None or split in parts:
             message = (
                 f"'{key}' is not a split" if split is None else f"{parts[split].name} is the {split} split already"
@@ -184,6 +211,9 @@ def _parts(data: Any) -> dict[str, Part]:
 def _part(name: str, records: Any) -> Part:
     if hugging_face.is_plain_dataset(records):
         return Part(name, records, True, functools.partial(hugging_face.with_columns, records))
+    if _is_tuple_of_columns(records):
+        message = f"this {type(records).__name__} holds arrays with no names"
+        raise refusal("invalid-value", message, name, hint='Name them, as in {"x": X, "y": y}, or give one DataFrame.')
     if has_columns(records) or _is_sequence(records):
         return Part(name, records)
     hint = "Records are read by position, so make a list of a stream. A file is named under `source`."

@@ -10,11 +10,12 @@ import numpy as np
 
 from pipeline_cli.core.diagnostics import refusal
 from pipeline_cli.core.fields import Field
-from pipeline_cli.core.kinds import VALUE
+from pipeline_cli.core.kinds import DATE, VALUE
 from pipeline_cli.core.wording import listing
 from pipeline_cli.io.tables.columns import Column, Dense, Text, join
 from pipeline_cli.io.tables.table import Origins, Table
 from pipeline_cli.io.tables.tensors import parse, serialize
+from pipeline_cli.sources.objects.values import DATE_WITH_GAPS
 
 
 def positions_by_split(sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
@@ -43,7 +44,7 @@ def common_fields(tables: Mapping[str, Table]) -> dict[str, Field]:
             field = wider
         if len(holders) <= len(others) and not (field.is_text or field.is_float):
             field = replace(field, dtype="float64")
-        fields[key] = field
+        fields[key] = DATE_WITH_GAPS if field.kind == DATE and field.is_float else field
     return fields
 
 
@@ -63,7 +64,8 @@ def _widened(one: Field, other: Field) -> Field | None:
     if not is_alike or one.kind != other.kind or len(first) != len(second):
         return None
     dtype = one.dtype if one.is_text else np.result_type(str(one.dtype), str(other.dtype)).name
-    return replace(one, dtype=dtype, shape=tuple(a if a == b else None for a, b in zip(first, second, strict=True)))
+    shape = tuple(a if a == b else None for a, b in zip(first, second, strict=True))
+    return replace(one, dtype=dtype, shape=shape, is_category=one.is_category or other.is_category)
 
 
 def joined(splits: Mapping[str, Table], names: list[str]) -> Table:

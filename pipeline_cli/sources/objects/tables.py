@@ -24,7 +24,10 @@ from pipeline_cli.sources.objects.values import JSON_SCALARS, flat_record, objec
 
 # For each row that does not fit its column, a message and a hint.
 _Unfit = dict[int, tuple[str, str | None]]
-NOT_A_RECORD_HINT = 'Give dicts, or name the items of a tuple with {"source": {"names": ["image", "label"]}}.'
+NOT_A_RECORD_HINT = (
+    'Give dicts, or name the items of each record with {"source": {"names": ["image", "label"]}}. '
+    'Whole columns go in a dict, as in {"x": X, "y": y}.'
+)
 
 
 def as_record(item: Any, names: Sequence[str] | None) -> Record:

@@ -24,6 +24,8 @@ from pipeline_cli.io.tables.dates.zones import UTC
 from pipeline_cli.sources.json.records import Record, flat
 
 JSON_SCALARS = frozenset({type(None), bool, int, float, str, bytes})
+# Seconds, or NaN. It has no time zone, so that no expression takes a NaN for a day of the calendar.
+DATE_WITH_GAPS = Field("float64", kind=DATE)
 # Classes whose values are as good as those, each with the one that it becomes.
 _LIKE_SCALARS: list[tuple[Any, type]] = [
     (str, str),

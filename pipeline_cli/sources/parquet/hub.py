@@ -39,17 +39,18 @@ def classes_of(file: str) -> dict[str, list[str]]:
         metadata = pq.read_schema(stream).metadata or {}
     # The metadata is optional, and may be of another form.
     with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
-        return dict(_classes(json.loads(metadata[b"huggingface"])["info"]["features"], ""))
+        return dict(class_labels(json.loads(metadata[b"huggingface"])["info"]["features"], ""))
     return {}
 
 
-def _classes(feature: Any, name: str) -> Iterator[tuple[str, list[str]]]:
+def class_labels(feature: Any, name: str) -> Iterator[tuple[str, list[str]]]:
+    """Each field that has named classes, with the names, from a data set's features as JSON holds them."""
     if isinstance(feature, list):
-        yield from _classes(feature[0], name)
+        yield from class_labels(feature[0], name)
     elif feature.get("_type") == "ClassLabel":
         yield name, list(map(str, feature["names"]))
     elif isinstance(feature.get("_type"), str):
-        yield from _classes(feature.get("feature", {}), name)
+        yield from class_labels(feature.get("feature", {}), name)
     else:
         for key, inner in feature.items():
-            yield from _classes(inner, f"{name}.{key}" if name else key)
+            yield from class_labels(inner, f"{name}.{key}" if name else key)

@@ -8,14 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline_cli.core.diagnostics import PipeError, SpecError
-from pipeline_cli.core.fields import Field
+from pipeline_cli.core.fields import UNLABELLED, Field
 from pipeline_cli.io.store.fingerprints import digest
 from pipeline_cli.io.tables.columns import Dense, Text, objects, to_bytes
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.io.tables.tensors import parse, serialize
-
-# Published test sets give this for a label that is kept secret.
-_UNLABELLED = -1
 
 
 def with_class_names(table: Table, classes: Mapping[str, Sequence[str]]) -> Table:
@@ -34,8 +31,8 @@ def _named(table: Table, name: str, words: list[bytes]) -> Text:
     """The last of the words is for a record with no label."""
 
     def codes(values: np.ndarray, position: int | None = None) -> np.ndarray:
-        numbers = np.nan_to_num(values, nan=_UNLABELLED).astype(np.int64)
-        wrong = np.argwhere((numbers < _UNLABELLED) | (numbers >= len(words) - 1))
+        numbers = np.nan_to_num(values, nan=UNLABELLED).astype(np.int64)
+        wrong = np.argwhere((numbers < UNLABELLED) | (numbers >= len(words) - 1))
         if len(wrong):
             message = f"'{name}' is {numbers[tuple(wrong[0])]}, but only {len(words) - 1} classes are named"
             raise PipeError(table.fault(int(wrong[0, 0]) if position is None else position, "bad-value", message))

@@ -11,10 +11,10 @@ import numpy as np
 
 from pipeline_cli.core.accents import spellings
 from pipeline_cli.core.diagnostics import SpecError
-from pipeline_cli.core.fields import Field, Label, comparable
+from pipeline_cli.core.fields import UNLABELLED, Field, Label, comparable
 from pipeline_cli.core.markers import AsWritten
 from pipeline_cli.core.options import DistinctNames, option
-from pipeline_cli.core.wording import quoted
+from pipeline_cli.core.wording import alternatives, quoted
 from pipeline_cli.io.tables.columns import Column, Dense, factorize, natural_key, to_bytes, to_label
 from pipeline_cli.steps.base import Node, Scope
 from pipeline_cli.steps.fields.fitting import FittedStep
@@ -49,18 +49,20 @@ class Categorize(FittedStep):
         return Field(
             dtype,
             shape,
-            classes=tuple(fit or ()),
+            classes=tuple(field.class_names[it] if field.class_names else it for it in fit or ()),
             one_hot=self.one_hot,
             over_rows=field.over_rows,
             spelling=field.undated().spelling,
         )
 
     def _fit_column(self, field: Field, column: Column, rows: np.ndarray) -> Any:
-        if field.shape:
+        if field.shape or field.class_names:
             return super()._fit_column(field, column, rows)
         return _one_form_each([value for value in factorize(column, rows)[1] if value == value])
 
     def _fit(self, field: Field, chunks: Iterable[np.ndarray]) -> list[Label]:
+        if field.class_names:
+            return list(range(len(field.class_names)))
         values = {to_label(value) for chunk in chunks for value in set(chunk.ravel().tolist()) if value == value}
         return _one_form_each(sorted(values, key=lambda value: natural_key(value) if isinstance(value, str) else value))
 
@@ -70,10 +72,13 @@ class Categorize(FittedStep):
         return Dense(np.array([known.get(value, len(fit)) for value in values], np.int64)[indices])
 
     def _block_function(self, name: str, fit: Any, node: Node) -> Callable[[np.ndarray, FieldAllocator], np.ndarray]:
-        look_up, is_target = _index_lookup(fit, node.before.schema.fields[name]), name in node.scope.targets
+        field = node.before.schema.fields[name]
+        look_up, is_target = _index_lookup(fit, field), name in node.scope.targets
 
         def categorized(values: np.ndarray, _: FieldAllocator) -> np.ndarray:
             indices = look_up(values)
+            if is_target and field.class_names:
+                indices = np.where(values == UNLABELLED, UNLABELLED, indices)
             if is_target and values.ndim == 1:
                 unseen = values[indices == len(fit)]
                 if len(unseen):
@@ -94,11 +99,21 @@ def _one_hot_width(name: str, classes: list[Label], scope: Scope) -> int:
 def _parsed_label(text: str, name: str, field: Field) -> Label:
     if field.is_text:
         return text
+    if field.class_names:
+        return named_class(text, field.class_names)
     with contextlib.suppress(KeyError, ValueError, OverflowError):
         if field.dtype == "bool":
             return {"true": True, "false": False}[text.lower()]
         return to_label(field.array_type.type(text))
     raise SpecError("unknown-class", f"'{name}' is {field.dtype}, so it cannot be {quoted(text)}", at=("values",))
+
+
+def named_class(text: str, names: tuple[str, ...]) -> int:
+    """The number that the source gives the class of this name. Raises SpecError."""
+    if text not in names:
+        hint = alternatives(text, names, "classes")
+        raise SpecError("unknown-class", f"the data has no class {quoted(text)}", hint, ("values",))
+    return names.index(text)
 
 
 def _one_form_each(classes: list[Label]) -> list[Label]:

@@ -18,6 +18,7 @@ from pipeline_cli.core.wording import quoted
 from pipeline_cli.io.tables.columns import Column, natural_key, to_label
 from pipeline_cli.io.tables.tensors import parse
 from pipeline_cli.steps.base import Node, ReadPass, Scope
+from pipeline_cli.steps.fields.categorize import named_class
 from pipeline_cli.steps.fields.fitting import FittedStep
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.kernels import FieldAllocator, RecordError
@@ -74,6 +75,9 @@ class MultiHot(FittedStep):
         return {name: self._fit(field, [records(name)]) for name, field in self.named_fields(flow)}
 
     def _fit(self, field: Field, chunks: Iterable[Any]) -> dict[str, Any]:
+        if names := field.class_names:
+            numbers = [named_class(it, names) for it in self.values] if self.values else range(len(names))
+            return {"tags": list(map(str, numbers)), "separator": " ", "is_vector": False}
         tags, separators, lengths, repeating = set[str](), Counter[str](), Counter[int](), 0
         marks = _USUAL_MARKS
         if field.shape == ():
@@ -111,6 +115,7 @@ class MultiHot(FittedStep):
         if len(field.shape or ()) > 1:
             raise SpecError("shape-mismatch", f"'{name}' is {field}, not text or a list of tags")
         tags, separator = (tuple(fit["tags"]), fit["separator"]) if fit else ((), None)
+        tags = tuple(field.class_names[int(it)] for it in tags) if field.class_names else tags
         return Field("float32", (len(tags) if fit else None,), classes=tags, multi_hot=True, spelling=separator)
 
     def _apply_to_column(self, column: Column, fit: Any) -> Column:
