@@ -22,12 +22,14 @@ def test_a_state_fits_equal_data_and_refuses_another_order(project):
         loader_of(BACKWARDS).load_state_dict(first.state_dict())
 
 
-def test_a_state_fits_an_array_that_is_too_large_to_hash(project, monkeypatch):
+def test_a_state_goes_by_some_rows_of_a_large_array(project, monkeypatch):
     monkeypatch.setattr("pipeline_cli.sources.objects.columns._LARGEST_COPIED_BYTES", 0)
-    first, resumed = loader_of(np.eye(8)), loader_of(np.eye(8))
+    first, resumed = loader_of(np.eye(40)), loader_of(np.eye(40))
     next(iter(first))
     resumed.load_state_dict(first.state_dict())
-    np.testing.assert_equal([batch["x"] for batch in resumed], [np.eye(8)[4:]])
+    np.testing.assert_equal(np.concatenate([batch["x"] for batch in resumed]), np.eye(40)[4:])
+    with pytest.raises(ValueError, match="another order"):
+        loader_of(np.eye(40)[::-1]).load_state_dict(first.state_dict())
 
 
 @pytest.mark.parametrize(

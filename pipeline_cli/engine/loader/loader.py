@@ -19,7 +19,6 @@ from pipeline_cli.engine.loader.short_batches import ShortBatches
 from pipeline_cli.engine.order import Place
 from pipeline_cli.engine.program import Program
 from pipeline_cli.io.store.fingerprints import digest, digest_array
-from pipeline_cli.io.tables.table import Table
 from pipeline_cli.steps.blocks import KEY, Block, Record, elements
 
 _STATE_VERSION = 1  # of what `state_dict` gives, which users keep in their checkpoints
@@ -173,7 +172,7 @@ class Loader:
             raise ValueError("this is not what a loader's `state_dict` gives")
         if state["fingerprint"] != self._fingerprint:
             message = "this state is of a loader with another split, seed, steps or number of records"
-            if _is_hashed(self._program.plan.table):
+            if self._program.plan.table.content_hash:
                 message += ", or whose `data` had other values or another order"
             raise ValueError(message)
         place = Place(state["epoch"], state["elements"], state["last_key"])
@@ -192,13 +191,8 @@ class Loader:
 
 def what_is_read(plan: Plan) -> tuple[object, ...]:
     """What decides the records that the steps are given. It is equal in all processes that load the same."""
-    content = [plan.table.key] if _is_hashed(plan.table) else []
+    content = [plan.table.content_hash] if plan.table.content_hash else []
     return plan.seed, plan.split, digest_array(plan.rows), *content
-
-
-def _is_hashed(table: Table) -> bool:
-    """Whether its key tells its content alone. That of files changes when they are merely moved or copied."""
-    return table.is_in_memory and not table.may_change
 
 
 def _filled(batch: Record, rows: int) -> Record:

@@ -71,6 +71,8 @@ class Table:
     is_in_memory: bool = False
     # Whether its values may change while `key` does not, so that nothing made of them may be stored.
     may_change: bool = False
+    # Of a table in memory, to tell whether another process has the same records. Files have none: they may be moved.
+    content_hash: str | None = None
     # If it is given, records are read through it. `columns` then has only single values, each at the cost of a pass.
     fetch: Fetch | None = None
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
+import numpy as np
 from pydantic import PrivateAttr
 
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError, SpecError, refusal
@@ -17,7 +18,7 @@ from pipeline_cli.core.kinds import DATE
 from pipeline_cli.core.options import SPLIT_NAMES, SPLITS, DistinctNames, Natural, option
 from pipeline_cli.core.wording import alternatives
 from pipeline_cli.io.store.fingerprints import digest
-from pipeline_cli.io.tables.columns import digest_column
+from pipeline_cli.io.tables.columns import Column, at_rows, digest_column
 from pipeline_cli.io.tables.table import Table, at_index
 from pipeline_cli.sources.base import ReadContext, Source
 from pipeline_cli.sources.objects import hugging_face
@@ -36,6 +37,8 @@ _NAME = "data"
 _RESERVED = (KEY, OK)
 # Items of a tuple that may be whole columns: features, targets and weights.
 _MOST_IN_TUPLE = 3
+# Rows of a large array that stand for all. Another order changes nearly every one.
+_ROWS_HASHED = 16
 
 
 class DataColumn(DeclaredColumn):
@@ -86,7 +89,7 @@ class Data(Source):
         if not any(table.length for table in tables.values()):
             faults = [fault for table in tables.values() for fault in table.faults]
             raise PipeError(faults[0]) if faults else _no_records()
-        is_borrowed = any(isinstance(it, Borrowed) for table in tables.values() for it in table.columns.values())
+        borrowed = {name for table in tables.values() for name, it in table.columns.items() if isinstance(it, Borrowed)}
         table = joined(tables, [part.name for part in parts.values()])
         for name in self.columns.keys() - table.fields.keys():
             hint = alternatives(name, table.fields, "columns")
@@ -95,10 +98,11 @@ class Data(Source):
             name: it for name, it in self.columns.items() if table.fields[name].kind != DATE
         }
         table = with_dates(replace(table, is_in_memory=True), dates, context)
-        if is_borrowed:
-            return replace(table, key=secrets.token_hex(16), may_change=True)
-        content = [(name, repr(field), digest_column(table.columns[name])) for name, field in table.fields.items()]
-        return replace(table, key=digest(content))
+        content = digest(
+            [(name, repr(it), _digest_of(table.columns[name], name in borrowed)) for name, it in table.fields.items()]
+        )
+        key = secrets.token_hex(16) if borrowed else content
+        return replace(table, key=key, content_hash=content, may_change=bool(borrowed))
 
     def _table_of(self, part: Part, context: ReadContext) -> Table:
         if has_columns(part.records):
@@ -139,6 +143,13 @@ class Data(Source):
 
 def _no_records() -> PipeError:
     return refusal("empty-dataset", "there are no records", _NAME)
+
+
+def _digest_of(column: Column, is_borrowed: bool) -> str:
+    """Of an array that is not copied, only some rows are read, since it may be a large memory map."""
+    if is_borrowed and len(column) > _ROWS_HASHED:
+        column = at_rows(column, np.linspace(0, len(column) - 1, _ROWS_HASHED).astype(np.int64))
+    return digest_column(column)
 
 
 def _unused_split(key: Any) -> Diagnostic:
