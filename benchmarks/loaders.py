@@ -24,8 +24,13 @@ FIRST_PASS = "pipe, first pass"
 DALI_CROP = "DALI, decoding only the crop"
 CORES = len(os.sched_getaffinity(0))
 WORKERS = sorted({0, CORES, 2 * CORES})
-# A name, its settings, and a function that gives one pass.
+PASSES_TO_FILL = 4  # the most over which pipe spreads its writing to the store
+# A name, its settings, and a function that gives one pass. Only reading the pass is timed.
 Entrant = tuple[str, str, Callable[[], Iterable[Any]]]
+
+
+def count(batches: Iterable[Any]) -> int:
+    return sum(1 for _ in batches)
 
 
 def with_torch(photos: Path) -> Iterator[Entrant]:
@@ -69,7 +74,8 @@ def with_dali(files: list[Path]) -> Iterator[Entrant]:
 
     def one_pass(threads: int, is_partial: bool) -> Iterator[Any]:
         pipeline = pipeline_def(augmented)(is_partial, batch_size=BATCH, num_threads=threads, device_id=None)
-        return (pipeline.run()[0].as_array() for _ in range(-(-len(files) // BATCH)))
+        for _ in range(-(-len(files) // BATCH)):
+            yield pipeline.run()[0].as_array()
 
     for name, is_partial in (("DALI", False), (DALI_CROP, True)):
         for threads in WORKERS[1:]:
@@ -77,19 +83,27 @@ def with_dali(files: list[Path]) -> Iterator[Entrant]:
 
 
 def with_pipe(scratch: Path, photos: Path) -> Iterator[Entrant]:
-    def one_pass(spec: Path, *, is_first: bool = True) -> Iterable[Any]:
-        if is_first:
-            empty_store()
-        return pipeline_cli.load(spec).loader(framework="torch")
+    def first_pass(spec: Path) -> Iterator[Any]:
+        yield from pipeline_cli.load(spec).loader(framework="torch")
+
+    def from_empty_store(spec: Path) -> Iterable[Any]:
+        empty_store()
+        return first_pass(spec)
+
+    def from_full_store(spec: Path) -> Iterable[Any]:
+        loader = pipeline_cli.load(spec).loader(framework="torch")
+        for _ in range(PASSES_TO_FILL):
+            count(loader)
+        return loader
 
     steps = ({"random_resized_crop": SIDE}, "random_flip", "shuffle", {"batch": BATCH})
     plain = write_spec(scratch / "plain.yaml", "image_folder", photos, "decode", *steps)
     small = write_spec(scratch / "small.yaml", "image_folder", photos, "decode", {"resize": 256}, *steps)
-    yield FIRST_PASS, "", functools.partial(one_pass, plain)
+    yield FIRST_PASS, "", functools.partial(from_empty_store, plain)
     unstored = write_spec(scratch / "unstored.yaml", "image_folder", photos, "decode", *steps, runtime={"store": False})
-    yield "pipe with no store", "", functools.partial(one_pass, unstored)
-    yield "pipe with `resize: 256`, first pass", "", functools.partial(one_pass, small)
-    yield "pipe with `resize: 256`, from the store", "", functools.partial(one_pass, small, is_first=False)
+    yield "pipe with no store", "", functools.partial(from_empty_store, unstored)
+    yield "pipe with `resize: 256`, first pass", "", functools.partial(from_empty_store, small)
+    yield "pipe with `resize: 256`, from the store", "", functools.partial(from_full_store, small)
 
 
 def compare(scratch: Path, photos: Path, rivals: Iterable[str]) -> None:
@@ -97,9 +111,7 @@ def compare(scratch: Path, photos: Path, rivals: Iterable[str]) -> None:
     offered = {"torch": with_torch(photos), "grain": with_grain(files), "dali": with_dali(files)}
     entrants = [*(entrant for name in rivals for entrant in offered[name]), *with_pipe(scratch, photos)]
     timers = {
-        f"{name}; {settings}".removesuffix("; "): functools.partial(
-            seconds, lambda start=start: sum(1 for _ in start())
-        )
+        f"{name}; {settings}".removesuffix("; "): lambda start=start: seconds(count, start())
         for name, settings, start in entrants
     }
     times, best = in_turns(timers), dict[str, str]()
