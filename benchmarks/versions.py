@@ -6,6 +6,7 @@ python benchmarks/versions.py labels FOLDER      # class folders of images
 """
 
 import csv
+import functools
 import io
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from timing import scratch_folder
+from timing import empty_store, in_turns, scratch_folder, seconds, spread
 
 from pipeline_cli.compiler.spec.loading import to_yaml
 from pipeline_cli.modalities.image.audit_checks.perceptual_hashes import Look, closest_copies, look_of
@@ -42,10 +43,20 @@ def lock(folder: Path) -> None:
     (spec := folder / "pipe.yaml").write_text(
         to_yaml({"source": {"type": "image_folder", "path": "photos"}, "split": split})
     )
-    print(f"{FILES:,} files: lock {pipe('lock', spec):.1f} s, then check {pipe('validate', '--locked', spec):.1f} s")
-    print(
-        f"validate alone {pipe('validate', spec):.1f} s; the lock has {(folder / 'pipe.lock').stat().st_size:,} bytes"
-    )
+
+    def first_lock() -> float:
+        empty_store()
+        (folder / "pipe.lock").unlink(missing_ok=True)
+        return pipe("lock", spec)
+
+    timers = {
+        "first lock": first_lock,
+        "validate --locked": functools.partial(pipe, "validate", "--locked", spec),
+        "validate": functools.partial(pipe, "validate", spec),
+    }
+    for name, times in in_turns(timers).items():
+        print(f"{FILES:,} files, {name}: {spread(times, '.1f')} s")
+    print(f"The lock has {(folder / 'pipe.lock').stat().st_size:,} bytes")
 
 
 def copies(folders: list[str]) -> None:
@@ -66,9 +77,9 @@ def copies(folders: list[str]) -> None:
     base = random.normal(128, 30, (8, 8))
     for count in (FILES // 4, FILES):
         fields = (Image.fromarray(np.uint8(np.clip(base + random.normal(0, 15, (8, 8)), 0, 255))) for _ in range(count))
-        alike, start = looks([field.resize((32, 32)) for field in fields]), time.perf_counter()
-        closest_copies(alike[: count // 5], alike[count // 5 :])
-        print(f"{count:,} alike images are searched in {time.perf_counter() - start:.1f} s")
+        alike = looks([field.resize((32, 32)) for field in fields])
+        search = functools.partial(seconds, closest_copies, alike[: count // 5], alike[count // 5 :])
+        print(f"{count:,} alike images are searched in {spread(in_turns({'search': search})['search'], '.1f')} s")
 
 
 def labels(folder: Path, photos: str) -> None:
