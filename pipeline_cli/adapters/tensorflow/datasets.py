@@ -60,7 +60,9 @@ def dataset_of(
     iterations = _Iterations(parts or program.blocks, start, fields, is_stacked, for_user)
 
     def fetch(token: Tensor) -> tuple[Tensor, ...]:
-        return tuple(tf.numpy_function(iterations.fetch, [token], [tf.bool, *(it.dtype for it in fields.values())]))
+        more, *values = tf.numpy_function(iterations.fetch, [token], [tf.bool, *(it.dtype for it in fields.values())])
+        more.set_shape([])
+        return more, *values
 
     def shaped(_: Tensor, *values: Tensor) -> Any:
         record = dict(zip(fields, values, strict=True))
@@ -72,15 +74,14 @@ def dataset_of(
                 record[name] = tf.gather(tf.constant(text.words(), tf.string), tf.cast(value, tf.int32))
         return finish(record) if finish else {name: record[name] for name in flow.schema.fields}
 
-    def blocks(token: Tensor) -> Dataset:
-        fetched = map_on_reader_thread(tf.data.Dataset.from_tensors(token).repeat(), fetch)
-        return fetched.take_while(lambda more, *_: tf.reshape(more, []))
-
     # An iteration begins at the first read, which matters since Keras makes iterators that it never reads.
     tokens = map_on_reader_thread(tf.data.Dataset.range(1), lambda _: tf.py_function(iterations.begin, [], tf.int64))
     # TensorFlow never lets go of a Python function, and so not of the program either.
     weakref.finalize(tokens, program.release).atexit = False
-    dataset = tokens.flat_map(blocks).map(shaped)
+    # A dataset inside `flat_map` is set up anew in each epoch, so that holds nothing but the token.
+    repeated = tokens.flat_map(lambda token: tf.data.Dataset.from_tensors(token).repeat())
+    fetched = map_on_reader_thread(repeated, fetch).take_while(lambda more, *_: more)
+    dataset = map_on_reader_thread(fetched, shaped)
     if any(node.traits.kind == "prefetch" for node in plan.nodes):
         dataset = dataset.prefetch(2 if is_stacked else 1)
     if is_stacked:
