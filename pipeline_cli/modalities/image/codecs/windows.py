@@ -133,9 +133,13 @@ def _as_stored(box: Box, header: jpeg.Header) -> Box:
 
 
 def _turn(stored: np.ndarray, orientation: int, out: np.ndarray) -> None:
+    """May change `stored`."""
     rows, columns = _REVERSED[orientation]
     if orientation >= 5:
-        stored, rows, columns = cv2.transpose(stored, out), columns, rows
+        if rows:
+            # Once transposed they would be columns, which are slower to reverse.
+            cv2.flip(stored, 0, stored)
+        stored, rows, columns = cv2.transpose(stored, out), columns, False
     if rows or columns:
         cv2.flip(stored, -1 if rows and columns else int(columns), out)
 
