@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from data import write_photos, write_table
-from timing import ROUNDS, empty_store, scratch_folder, seconds, spread, write_spec
+from timing import ROUNDS, count, empty_store, scratch_folder, seconds, spread, write_spec
 
 import pipeline_cli
 
@@ -24,7 +24,7 @@ while True: sum(1 for _ in loader)
 
 
 def one_pass(loader: object) -> float:
-    return seconds(lambda: sum(1 for _ in loader))
+    return seconds(count, loader)
 
 
 def gil_share(spec: Path) -> str:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from data import cropped, jpegs_in, write_photos
-from timing import empty_store, in_turns, print_table, scratch_folder, seconds, speedup, write_spec
+from timing import count, empty_store, in_turns, print_table, scratch_folder, seconds, speedup, write_spec
 
 import pipeline_cli
 
@@ -27,10 +27,6 @@ WORKERS = sorted({0, CORES, 2 * CORES})
 PASSES_TO_FILL = 4  # the most over which pipe spreads its writing to the store
 # A name, its settings, and a function that gives one pass. Only reading the pass is timed.
 Entrant = tuple[str, str, Callable[[], Iterable[Any]]]
-
-
-def count(batches: Iterable[Any]) -> int:
-    return sum(1 for _ in batches)
 
 
 def with_torch(photos: Path) -> Iterator[Entrant]:
@@ -84,6 +80,7 @@ def with_dali(files: list[Path]) -> Iterator[Entrant]:
 
 def with_pipe(scratch: Path, photos: Path) -> Iterator[Entrant]:
     def first_pass(spec: Path) -> Iterator[Any]:
+        """A generator, so that loading the spec is timed with the pass."""
         yield from pipeline_cli.load(spec).loader(framework="torch")
 
     def from_empty_store(spec: Path) -> Iterable[Any]:

@@ -44,6 +44,10 @@ def drain(dataset: Any) -> None:
     dataset.reduce(0, lambda count, _: count + 1)
 
 
+def count(batches: Iterable[Any]) -> int:
+    return sum(1 for _ in batches)
+
+
 def in_turns(timers: Mapping[str, Timer], rounds: int = ROUNDS) -> dict[str, list[float]]:
     """Each timer's seconds in each round. A round calls them all in order, so a slow minute slows them all."""
     times: dict[str, list[float]] = {name: [] for name in timers}
