@@ -7,7 +7,7 @@ import re
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
-from pydantic import BeforeValidator, PlainSerializer, PlainValidator, model_validator
+from pydantic import BeforeValidator, model_validator
 
 from pipeline_cli.compiler.spec.training import Train
 from pipeline_cli.compiler.spec.tuning import Tune
@@ -17,55 +17,12 @@ from pipeline_cli.core.options import (
     Names,
     Options,
     Share,
-    errors_under,
     invalid,
-    one_of,
     option,
-    unknown_name,
 )
-from pipeline_cli.core.wording import alternatives, quoted
+from pipeline_cli.core.wording import quoted
 from pipeline_cli.sources.base import AnySource
-from pipeline_cli.steps.base import Step, registered_steps
-
-
-def parse_step(value: Any) -> Step:
-    """A step from any form that a spec may give it: `shuffle`, `{batch: 32}` or `{batch: {size: 32}}`."""
-    if isinstance(value, Step):
-        return value
-    written: dict[Any, Any] = {}
-    if isinstance(value, dict):
-        written = dict(value)
-    elif isinstance(value, str):
-        written = {value: None}
-    beside = {"splits": written.pop("splits")} if "splits" in written and len(written) > 1 else {}
-    if len(written) != 1:
-        hint = "Start each step with its own '- ', and indent its options below its name."
-        raise invalid(f"a step is a name, or one name with its options; got {quoted(value)}", hint)
-    [(name, options)] = written.items()
-    if name not in registered_steps.by_name:
-        raise unknown_name(
-            f"unknown step '{name}'", name, registered_steps.by_name, "steps", code="unknown-step", at=(name,)
-        )
-    step = registered_steps.by_name[name]
-    if options is None:
-        options = {}
-    elif not isinstance(options, dict):
-        if step.main is None:
-            hint = alternatives("", step.model_fields, "keys")
-            raise invalid(f"'{name}' takes a mapping of options", hint, at=(name,))
-        options = {step.main: options}
-    try:
-        return step.model_validate(options | beside)
-    except pydantic.ValidationError as failure:
-        raise errors_under(name, failure) from None
-
-
-AnyStep = Annotated[
-    Step,
-    PlainValidator(parse_step),
-    PlainSerializer(lambda step: {step.name: step.model_dump(exclude_none=True)}),
-    one_of("step"),
-]
+from pipeline_cli.steps.parsing import AnyStep
 
 
 class Split(Options):

@@ -9,7 +9,7 @@ from typing import Any
 
 from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.compiler.plan.sequence import ListedStep
-from pipeline_cli.compiler.spec.document import Document, parse_step
+from pipeline_cli.compiler.spec.document import Document
 from pipeline_cli.core.diagnostics import refusal
 from pipeline_cli.core.fields import field_to_json
 from pipeline_cli.core.variables import value_checks
@@ -19,6 +19,7 @@ from pipeline_cli.learning.runs.upgrades import FORMAT_VERSION
 from pipeline_cli.learning.snapshots.settings import code_users
 from pipeline_cli.learning.supervision.supervision import Supervision, mixes_targets
 from pipeline_cli.learning.tasks.base import Target, Task, registered_tasks
+from pipeline_cli.steps.parsing import parse_step
 
 _LIBRARIES = ("pipeline-cli", "tensorflow", "keras", "numpy", "pyarrow", "pillow")
 
