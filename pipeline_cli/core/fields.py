@@ -95,6 +95,11 @@ class Field:
         return self._is_one_array and self.apparent_kind.is_raster
 
     @property
+    def has_frames(self) -> bool:
+        """Whether it is several rasters of one size, with a dimension of frames before the three of each."""
+        return len(self.shape or ()) == 4 and self.is_raster
+
+    @property
     def has_channels_first(self) -> bool:
         """Whether it is known to end in [channels, height, width]."""
         return self.kind.channel_axis == -3 and len(self.shape or ()) >= 3

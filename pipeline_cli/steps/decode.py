@@ -50,6 +50,7 @@ from pipeline_cli.steps.formats.base import (
     registered_formats,
 )
 from pipeline_cli.steps.kernels import RecordError, RecordFunction, RecordKernel
+from pipeline_cli.steps.randomness import drawing
 
 # How many files a format sees, to learn what they have in common.
 _FILES_SAMPLED = 64
@@ -135,6 +136,7 @@ class Decode(Step):
         return map_traits(
             self.fields_read,
             [self.output],
+            random=self.file_format.draws(scope) > 0,
             may_fail=True,
             may_drop=scope.skip_errors,
             costly=True,
@@ -238,10 +240,17 @@ class Decode(Step):
         raise SpecError("unreadable-file", message, "`pipe audit` says what is wrong with each.")
 
     def kernel(self, node: Node, seed: int) -> RecordKernel:
-        run = self._record_function(node, self.file_format.reader(node.scope))
+        format = self.file_format
+        if count := format.draws(node.scope):
+            draw = drawing(seed, node.id, count)
+            return RecordKernel(
+                lambda keys: self._record_function(node, format.reader(node.scope, drawn=draw(keys))),
+                self._fetching_ahead(node),
+            )
+        run = self._record_function(node, format.reader(node.scope))
 
         def before(following: Node) -> Callable[[Block], RecordFunction] | None:
-            reader = self.file_format.reader_before(following, node.scope, seed)
+            reader = format.reader_before(following, node.scope, seed)
             return functools.partial(self._block_function, node, reader) if reader else None
 
         return RecordKernel(lambda _: run, self._fetching_ahead(node), before)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.kinds import VALUE, Kind, Shape
 
@@ -79,6 +81,19 @@ class PerBox(Kind):
 def is_image(field: Field) -> bool:
     """Whether it is declared as an image, or is shaped like one."""
     return field.is_raster and isinstance(field.apparent_kind, Image)
+
+
+def has_pixels(field: Field) -> bool:
+    """Whether it is an image, or several frames that are each one."""
+    return is_image(field) or field.has_frames
+
+
+def one_frame(field: Field) -> Field:
+    """The field of each of its frames. A field with no frames is its own."""
+    if not (field.has_frames and field.shape):
+        return field
+    kind = PlanarImage if field.has_channels_first else Image
+    return replace(field, shape=field.shape[1:], kind=kind(blank=field.kind.blank))
 
 
 def seems_planar(field: Field) -> bool:

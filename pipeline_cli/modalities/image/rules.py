@@ -13,7 +13,7 @@ from pipeline_cli.compiler.rules.rule import RuleContext, rule
 from pipeline_cli.core.diagnostics import Diagnostic, SpecError, shown_path
 from pipeline_cli.core.wording import install_hint
 from pipeline_cli.learning.rules.training import target_keys
-from pipeline_cli.modalities.image.kinds import is_image
+from pipeline_cli.modalities.image.kinds import has_pixels
 from pipeline_cli.modalities.image.steps.base import ImageStep
 from pipeline_cli.modalities.image.steps.crops import Resize
 from pipeline_cli.modalities.image.steps.rescale import Rescale
@@ -64,7 +64,7 @@ def rescaled_for_model(context: RuleContext) -> Iterator[SpecError]:
         return
     for node in context.plans["train"].nodes:
         for name, field in node.written().items():
-            if is_image(field) and field.scaled and not node.before.schema.need(name).scaled:
+            if has_pixels(field) and field.scaled and not node.before.schema.need(name).scaled:
                 message = f"the model scales '{name}' itself from 0-255, so after this it would see a black image"
                 yield context.error(node, message, f"Remove `{node.step.name}`.")
 
@@ -99,7 +99,7 @@ def unfit_images(context: RuleContext) -> Iterator[SpecError]:
         return
     model, tasks = context.document.train.model, context.supervision.tasks
     fields = context.plans["train"].result.schema.fields
-    images = [name for name in context.supervision.features if is_image(fields[name])]
+    images = [name for name in context.supervision.features if has_pixels(fields[name])]
     for name in images:
         if model and model.backbone and fields[name].scaled and not fields[name].bounds:
             message = f"a pretrained model scales '{name}' itself, and cannot tell how it has been scaled"

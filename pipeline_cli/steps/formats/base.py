@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -117,12 +117,15 @@ class FileFormat(Options):
         It is called on several threads at once, and raises ValueError with the cause for a bad file.
         """
 
-    def reader(self, scope: Scope, *, whole: bool = False) -> Reader:
+    def reader(self, scope: Scope, *, whole: bool = False, drawn: Sequence[Sequence[float]] = ()) -> Reader:
         """What `decode` calls for each record. With `whole` it is always the codec, which needs no record.
 
+        `drawn` has the `draws` of each record of a block.
         A plugin's value is held to `result`, and any failure of its code becomes a ValueError.
         """
-        partial = None if whole else self.partial_reader(scope)
+        partial = None
+        if not whole:
+            partial = self.random_reader(scope, drawn) if drawn else self.partial_reader(scope)
         read = partial or _whole_file_reader(self.codec(scope))
         if plugin_of(self) is None:
             return read
@@ -144,6 +147,14 @@ class FileFormat(Options):
     def partial_reader(self, scope: Scope) -> Reader | None:
         """For a format that opens files itself, to read only a part of each. It then stands in for the codec."""
         return None
+
+    def draws(self, scope: Scope) -> int:
+        """How many random numbers it needs for each record of this split. With any, its result is never stored."""
+        return 0
+
+    def random_reader(self, scope: Scope, drawn: Sequence[Sequence[float]]) -> Reader:
+        """For a format that `draws`, the reader of one block. `drawn` has each record's numbers, from 0 up to 1."""
+        raise NotImplementedError
 
     def reader_before(self, following: Node, scope: Scope, seed: int) -> BlockReader | None:
         """For a format that can skip the parts of a value that `following`, the only step to see it, ignores.

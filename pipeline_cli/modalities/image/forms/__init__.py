@@ -12,6 +12,7 @@ from pipeline_cli.modalities.image.formats.image import ImageFormat
 from pipeline_cli.modalities.image.forms import files, steps
 from pipeline_cli.modalities.image.merged_decodes import DecodeRegion
 from pipeline_cli.modalities.image.steps.augment import RandomColor, RandomFlip, RandomRotate
+from pipeline_cli.modalities.image.steps.base import ImageStep, is_clip
 from pipeline_cli.modalities.image.steps.channels_first import ChannelsFirst, ChannelsLast
 from pipeline_cli.modalities.image.steps.crops import RegionStep
 from pipeline_cli.modalities.image.steps.rescale import Rescale
@@ -61,13 +62,17 @@ def _channels_last(step: ChannelsLast, node: Node, record: Record, seed: int) ->
     return {name: _moved(record[name], -3, -1) for name in step.fields}
 
 
+def _is_on_plain_images(step: ImageStep, node: Node) -> bool:
+    return not step.boxes and not any(is_clip(node.before, name) for name in step.fields)
+
+
 FORMS = [
     Form(ImageFormat, _decode, lambda step, node: step.file_format.palette == "colors"),
     Form(Rescale, _rescale),
     Form(ChannelsFirst, _channels_first),
     Form(ChannelsLast, _channels_last),
     *(
-        Form(step_class, steps.apply, lambda step, node: not step.boxes)
+        Form(step_class, steps.apply, _is_on_plain_images)
         for step_class in (RegionStep, RandomFlip, RandomRotate, RandomColor)
     ),
 ]

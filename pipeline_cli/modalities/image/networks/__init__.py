@@ -12,7 +12,7 @@ from pipeline_cli.core.frameworks import Tensor
 from pipeline_cli.learning.learners.keras.models.networks import FeatureNetwork, Inputs
 from pipeline_cli.learning.learners.keras.models.options import Python
 from pipeline_cli.learning.tasks.base import Task
-from pipeline_cli.modalities.image.kinds import is_image
+from pipeline_cli.modalities.image.kinds import has_pixels
 from pipeline_cli.modalities.image.models import Application
 
 if TYPE_CHECKING:
@@ -20,14 +20,14 @@ if TYPE_CHECKING:
 
 
 class ImageNetwork(FeatureNetwork):
-    """Images are a model's main input. It also builds the models that give an answer for each pixel."""
+    """Images and clips are a model's main input. It also builds the models that give an answer for each pixel."""
 
     noun = "an image"
     model_types = ("cnn", "pretrained", "application", "unet")
     is_main = True
 
     def takes(self, field: Field) -> bool:
-        return is_image(field)
+        return has_pixels(field)
 
     def default_model(self, features: Collection[Field], tasks: Sequence[Task]) -> str | None:
         if any(task.per_pixel for task in tasks):
@@ -42,9 +42,9 @@ class ImageNetwork(FeatureNetwork):
         ]
 
     def for_cnn(self, inputs: Inputs, filters: Sequence[int] | None, kernel_size: int) -> list[Tensor]:
-        from pipeline_cli.modalities.image.networks.classifiers import convolved
+        from pipeline_cli.modalities.image.networks.classifiers import convolved, with_frames_as_channels
 
-        return [convolved(image, filters, kernel_size) for image in self.for_layers(inputs, [])]
+        return [convolved(with_frames_as_channels(it), filters, kernel_size) for it in self.for_layers(inputs, [])]
 
     def load_backbone(self, name: str, *, trainable: bool) -> Backbone:
         from pipeline_cli.modalities.image.networks.backbone import load_backbone
@@ -61,6 +61,8 @@ class ImageNetwork(FeatureNetwork):
             return None
         if others := [it.name for it in inputs.left.values() if not self.takes(it.field)]:
             raise SpecError("model-mismatch", f"a mask is learnt from images alone, and '{min(others)}' is none")
+        if not options.is_custom and inputs.has(lambda field: field.has_frames):
+            raise SpecError("model-mismatch", "a `unet` takes single images, and no clips", "Give your own `layers`.")
         return None if options.is_custom else unet(options, inputs.take(self.takes), inputs.backbone)
 
 

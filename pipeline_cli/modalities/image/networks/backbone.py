@@ -17,7 +17,8 @@ from pipeline_cli.io.hub import model_settings
 from pipeline_cli.learning.learners.keras.models.parts import all_layers
 from pipeline_cli.learning.learners.keras.models.pretrained import Backbone, loading
 from pipeline_cli.learning.learners.keras.models.published_weights import load_network
-from pipeline_cli.modalities.image.networks.classifiers import with_channels_last
+from pipeline_cli.modalities.image.kinds import one_frame
+from pipeline_cli.modalities.image.networks.classifiers import mean_over_frames, with_channels_last
 from pipeline_cli.modalities.image.pixels.resampling import resizing_matrix
 
 _EXAMPLE = "Name a network for images that KerasHub can load, such as hf://timm/resnet18.a1_in1k."
@@ -37,7 +38,10 @@ class ImageBackbone(Backbone):
     def _scaling(self) -> list[list[float]]:
         return [self.scale.tolist(), self.offset.tolist()]
 
-    def features(self, image: Tensor, field: Field) -> Tensor:
+    def features(self, pixels: Tensor, field: Field) -> Tensor:
+        return mean_over_frames(lambda image: self._vector(image, one_frame(field)), pixels)
+
+    def _vector(self, image: Tensor, field: Field) -> Tensor:
         found = self.network(self.scaled(image, field))
         if len(found.shape) == 4:
             return layers.GlobalAveragePooling2D()(found)

@@ -5,19 +5,20 @@ from __future__ import annotations
 import contextlib
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import keras
 import numpy as np
 from keras import layers
 
+from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.frameworks import Tensor
 from pipeline_cli.learning.learners.keras.models.bodies import table_vectors
 from pipeline_cli.learning.learners.keras.models.networks import Feature, Inputs
 from pipeline_cli.learning.learners.keras.models.parts import as_float32, flat, joined
 from pipeline_cli.learning.learners.keras.names import class_name
-from pipeline_cli.modalities.image.kinds import Image
+from pipeline_cli.modalities.image.kinds import Image, one_frame
 from pipeline_cli.modalities.image.models import Application
 
 _SMALLEST_FEATURE_MAP = 7  # pixels a side, at which the usual networks for ImageNet end
@@ -37,10 +38,33 @@ def as_pixels(feature: Feature, *, scale: bool) -> Tensor:
     _, image, field = feature
     image = with_channels_last(image, field)
     # Any array may have gone through `channels_first`, so its floats need not be those of a decoded file.
-    is_decoded = isinstance(field.kind, Image) and not field.has_channels_first
+    is_decoded = isinstance(one_frame(field).kind, Image) and not field.has_channels_first
     is_raw = field.is_integer or (is_decoded and not field.scaled)
     factor = (1 / 257 if field.dtype == "uint16" else 1) / (255 if scale and is_raw else 1)
     return image if factor == 1 else layers.Rescaling(factor)(image)
+
+
+def _clip_shape(clip: Tensor) -> tuple[int, ...]:
+    if None in clip.shape[1:]:
+        raise SpecError("model-mismatch", "this model needs clips of one size", "Put a `resize` after `decode`.")
+    return tuple(clip.shape[1:])
+
+
+def with_frames_as_channels(pixels: Tensor) -> Tensor:
+    """A clip as one image with the colours of all its frames, in which a convolution sees motion. An image stays."""
+    if len(pixels.shape) == 4:
+        return pixels
+    frames, height, width, channels = _clip_shape(pixels)
+    return layers.Reshape((height, width, frames * channels))(layers.Permute((2, 3, 1, 4))(pixels))
+
+
+def mean_over_frames(vector_of: Callable[[Tensor], Tensor], pixels: Tensor) -> Tensor:
+    """The vector of an image, or the mean of those of a clip's frames, which all go through in one batch."""
+    if len(pixels.shape) < 5:
+        return vector_of(pixels)
+    frames, *frame = _clip_shape(pixels)
+    vectors = vector_of(keras.ops.reshape(pixels, (-1, *frame)))
+    return keras.ops.mean(keras.ops.reshape(vectors, (-1, frames, vectors.shape[-1])), 1)
 
 
 def convolved(image: Tensor, filters: Sequence[int] | None, kernel_size: int) -> Tensor:
@@ -57,7 +81,7 @@ def application(options: Application, images: Sequence[Feature], others: Inputs)
     table = table_vectors(others, with_levels=True)
     pictures = [as_pixels(image, scale=False) for image in images]
     build = getattr(keras.applications, class_name("applications", options.name))
-    sizes = {picture.shape[1:3] for picture in pictures}
+    sizes = {picture.shape[-3:-1] for picture in pictures}
     shape = (*(sizes.pop() if len(sizes) == 1 else (None, None)), 3)
     # Keras prints the progress of a download where a command's own result belongs.
     with contextlib.redirect_stdout(sys.stderr):
@@ -77,7 +101,7 @@ def application(options: Application, images: Sequence[Feature], others: Inputs)
     for picture in pictures:
         kernel = mixing.sum(0, keepdims=True) if picture.shape[-1] == 1 else np.eye(picture.shape[-1], 3) @ mixing
         scaling = layers.Conv2D(3, 1, trainable=False)
-        results.append(network(scaling(picture)))
+        results.append(mean_over_frames(lambda it, scaling=scaling: network(scaling(it)), picture))  # type: ignore[misc]
         scaling.set_weights([kernel[None, None], np.array(black)])
     return layers.Dropout(options.dropout)(joined([*results, *table]))
 

@@ -11,14 +11,16 @@ import numpy as np
 import pydantic
 from pydantic import BeforeValidator
 
+from pipeline_cli.core import buffers
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.options import Names, option
-from pipeline_cli.modalities.image.kinds import Boxes, Image, Mask, PerBox, seems_planar
+from pipeline_cli.modalities.image.kinds import Boxes, Image, Mask, PerBox, one_frame, seems_planar
 from pipeline_cli.modalities.image.pixels.boxes import moved
 from pipeline_cli.steps.base import Node, Scope, Step, Traits, map_traits
 from pipeline_cli.steps.blocks import Record
 from pipeline_cli.steps.flow import Flow
+from pipeline_cli.steps.formats.base import all_formats
 from pipeline_cli.steps.kernels import RecordFunction, RecordKernel
 from pipeline_cli.steps.randomness import drawing
 
@@ -36,8 +38,27 @@ Change = Callable[[np.ndarray, Any, np.ndarray | None], np.ndarray]
 PreparedChange = tuple[Callable[[np.ndarray], Sequence[Any]], Change]
 
 
-class ImageStep(Step):
-    """A step that changes images, each [height, width, channels] or [height, width], and keeps their dtype."""
+class PixelStep(Step):
+    """A step whose option `fields` is `image` by default. Records with no such field have their clips taken."""
+
+    def settled(self, flow: Flow) -> Self:
+        fields = flow.schema.fields
+        # A run's saved spec spells the default out, so it is told by its value.
+        if dict(self)["fields"] != ["image"] or "image" in fields:
+            return self
+        clips = [name for name, field in fields.items() if field.has_frames]
+        if not clips and not flow.schema.open:
+            # After a step with an error only names are known, and that error should not be echoed.
+            decoded = {format.default_output for format in all_formats() if format.is_media}
+            clips = [name for name, field in fields.items() if field.shape is None and name in decoded]
+        return self.model_copy(update={"fields": clips}) if clips else self
+
+
+class ImageStep(PixelStep):
+    """A step that changes images, each [height, width, channels] or [height, width], and keeps their dtype.
+
+    A subclass sees only single images. Each frame of a clip is given to it in turn, with the same draws.
+    """
 
     # How many random numbers it draws per record.
     draws: ClassVar[int] = 0
@@ -45,7 +66,7 @@ class ImageStep(Step):
     # Whether it counts in pixels, so that a mask of another size would slip against its image.
     needs_one_size: ClassVar[bool] = False
 
-    fields: Names = option("The images. A random step gives them all one draw.", ["image"], min_length=1)
+    fields: Names = option("The images or clips. A random step gives them all one draw.", ["image"], min_length=1)
     masks: Names = option(
         "Fields that follow the images' geometry, here and in every later step, and keep their values.", []
     )
@@ -90,27 +111,40 @@ class ImageStep(Step):
         return self.model_copy(update=kept)
 
     def declare(self, flow: Flow) -> Flow:
-        flow = flow.following(self.masks, Mask, self.fields).following(self.boxes, Boxes, self.fields)
+        images = super().settled(flow).fields
+        flow = flow.following(self.masks, Mask, images).following(self.boxes, Boxes, images)
         return flow.following(self.per_box, PerBox, self.boxes)
 
     def settled(self, flow: Flow) -> Self:
-        flow = self.declare(flow)
-        masks = [name for name in flow.followers(Mask, self.fields) if name not in self.fields]
-        boxes = flow.followers(Boxes, self.fields) if self.moves_points else []
+        step, flow = super().settled(flow), self.declare(flow)
+        masks = [name for name in flow.followers(Mask, step.fields) if name not in step.fields]
+        boxes = flow.followers(Boxes, step.fields) if self.moves_points else []
         found = {"masks": masks, "boxes": boxes, "per_box": flow.followers(PerBox, boxes)}
-        return self.model_copy(update={key: list(dict.fromkeys(getattr(self, key) + it)) for key, it in found.items()})
+        return step.model_copy(update={key: list(dict.fromkeys(getattr(self, key) + it)) for key, it in found.items()})
 
     def infer(self, flow: Flow, scope: Scope) -> Flow:
         written = {}
         for key in ("fields", "masks"):
             for number, name in enumerate(getattr(self, key)):
-                field = need_image(flow, name, (key, number))
+                field = need_image(flow, name, (key, number), takes_frames=is_clip(flow, name))
                 kind = Mask(field.kind.follows, field.kind.blank) if key == "masks" else field.kind
                 if field.shape is not None:
-                    field = replace(field, shape=(*self.size_after(name, field), *field.shape[2:]))
+                    frames = field.shape[:1] if field.has_frames else ()
+                    size = self.size_after(name, one_frame(field))
+                    field = replace(field, shape=(*frames, *size, *field.shape[len(frames) + 2 :]))
                 written[name] = replace(field, kind=kind)
+        self._refuse_masks_of_frames(flow)
         after = flow.writing(written | self._boxes_after(flow))
         return after.thinned() if self.traits(flow, scope).may_drop else after
+
+    def _refuse_masks_of_frames(self, flow: Flow) -> None:
+        """A mask of [frames, height, width] would be taken for [height, width, channels]."""
+        if not any(is_clip(flow, name) for name in self.fields):
+            return
+        for number, name in enumerate(self.masks):
+            if (field := flow.schema.need(name)).shape and field.shape[2:] not in ((), (1,)):
+                message = f"'{name}' is {field}, but a clip's mask is one [height, width] for all of its frames"
+                raise SpecError("shape-mismatch", message, at=("masks", number))
 
     def _boxes_after(self, flow: Flow) -> dict[str, Field]:
         if self.per_box and len(self.boxes) != 1:
@@ -149,14 +183,13 @@ class ImageStep(Step):
 
     def kernel(self, node: Node, seed: int) -> RecordKernel:
         draw, fields = self.drawing(seed, node.id), node.before.schema.fields
-        changes = [
-            (
-                name,
-                *self.prepared_change(replace(fields[name], kind=kind(blank=fields[name].kind.blank)), seed, node.id),
-            )
-            for kind, names in ((Image, self.fields), (Mask, self.masks))
-            for name in names
-        ]
+        changes = []
+        for kind, names in ((Image, self.fields), (Mask, self.masks)):
+            for name in names:
+                field = fields[name]
+                image = replace(one_frame(field), kind=kind(blank=field.kind.blank))
+                prepare, change = self.prepared_change(image, seed, node.id)
+                changes.append((name, prepare, _for_each_frame(change) if field.has_frames else change))
         same_sized = [*self.fields[:1], *self.masks] if self.masks and self.needs_one_size else []
         may_be_turned = self._mask_may_be_turned(node.before)
 
@@ -169,7 +202,7 @@ class ImageStep(Step):
                     record[name] = change(record[name], arguments[number], places.get(name))
 
             def with_followers(number: int, record: Record, places: Record) -> None:
-                size = record[self.fields[0]].shape[:2] if self.boxes else None
+                size = _size(record[self.fields[0]]) if self.boxes else None
                 if same_sized:
                     _check_sizes(record, same_sized)
                 elif may_be_turned:
@@ -186,25 +219,51 @@ class ImageStep(Step):
         if placement is None:
             return
         for name in self.boxes:
-            record[name], is_kept = moved(record[name], placement, *record[self.fields[0]].shape[:2])
+            record[name], is_kept = moved(record[name], placement, *_size(record[self.fields[0]]))
         for name in self.per_box:
             if len(record[name]) != len(is_kept):
                 raise ValueError(f"'{name}' has {len(record[name]):,} entries for {len(is_kept):,} boxes")
             record[name] = record[name][is_kept]
 
 
+def _for_each_frame(change: Change) -> Change:
+    def run(frames: np.ndarray, draws: Any, out: np.ndarray | None) -> np.ndarray:
+        if not len(frames):
+            raise ValueError("the clip has no frames")
+        for number, frame in enumerate(frames):
+            place = None if out is None else out[number]
+            changed = change(frame, draws, place)
+            if out is None:
+                out = buffers.empty((len(frames), *changed.shape), changed.dtype)
+            if changed is not place:
+                out[number] = changed
+        assert out is not None
+        return out
+
+    return run
+
+
+def _size(pixels: np.ndarray) -> tuple[int, ...]:
+    """The height and width of an image, or of a clip's frames."""
+    return pixels.shape[1:3] if pixels.ndim == 4 else pixels.shape[:2]
+
+
 def _check_sizes(record: Record, names: list[str]) -> None:
-    sizes = {name: " x ".join(map(str, record[name].shape[:2])) for name in names}
+    sizes = {name: " x ".join(map(str, _size(record[name]))) for name in names}
     if len(set(sizes.values())) > 1:
         raise ValueError(", but ".join(f"'{name}' is {size}" for name, size in sizes.items()))
 
 
 def _check_not_turned(record: Record, image: str, masks: list[str]) -> None:
     """A resize would hide that a mask lies on its side, as when EXIF turns only the photo."""
-    height, width = record[image].shape[:2]
+    height, width = _size(record[image])
     for name in masks:
         if height != width and record[name].shape[:2] == (width, height):
             raise ValueError(f"'{name}' is {width} x {height}, but '{image}' is {height} x {width}: one was turned")
+
+
+def is_clip(flow: Flow, name: str) -> bool:
+    return name in flow.schema.fields and flow.schema.fields[name].has_frames
 
 
 def need_image(flow: Flow, name: str, at: tuple[str, int], *, takes_frames: bool = False) -> Field:

@@ -11,14 +11,14 @@ from pipeline_cli.core.fields import Field
 from pipeline_cli.core.kinds import Shape
 from pipeline_cli.core.options import Names, option
 from pipeline_cli.modalities.image.kinds import USUAL_CHANNELS, Image, PlanarImage, seems_planar
-from pipeline_cli.modalities.image.steps.base import need_image
+from pipeline_cli.modalities.image.steps.base import PixelStep, need_image
 from pipeline_cli.steps.base import FieldsStep, Node, Scope, Traits, map_traits
 from pipeline_cli.steps.blocks import Block
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.kernels import BlockKernel, FieldAllocator
 
 
-class ChannelsFirst(FieldsStep):
+class ChannelsFirst(PixelStep, FieldsStep):
     """Gives images as contiguous [channels, height, width], as PyTorch takes them. Masks and boxes stay as they are.
 
     A grey [height, width] gets one channel, and frames become [frames, channels, height, width].
@@ -61,7 +61,7 @@ class ChannelsFirst(FieldsStep):
         return BlockKernel(run)
 
 
-class ChannelsLast(FieldsStep):
+class ChannelsLast(PixelStep, FieldsStep):
     """Turns [channels, height, width], as PyTorch's `ToTensor` gives it, into what the steps on images take."""
 
     name = "channels_last"
@@ -101,7 +101,8 @@ class ChannelsLast(FieldsStep):
 def _has_channels_last(field: Field, shape: Shape) -> bool:
     if field.has_channels_first:
         return False
-    return isinstance(field.kind, Image) or (shape[-1] in USUAL_CHANNELS and shape[-3] not in USUAL_CHANNELS)
+    is_declared = isinstance(field.kind, Image) or field.has_frames
+    return is_declared or (shape[-1] in USUAL_CHANNELS and shape[-3] not in USUAL_CHANNELS)
 
 
 def _check_movable(name: str, field: Field, flow: Flow, at: tuple[str, int]) -> None:

@@ -14,7 +14,7 @@ from pydantic import AfterValidator
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.options import invalid, option
-from pipeline_cli.modalities.image.kinds import Mask
+from pipeline_cli.modalities.image.kinds import Mask, one_frame
 from pipeline_cli.modalities.image.pixels.boxes import onto
 from pipeline_cli.modalities.image.steps.base import Change, ImageStep, PreparedChange, Size
 from pipeline_cli.steps.base import Scope
@@ -208,7 +208,7 @@ class Crop(RegionStep):
 
     def infer(self, flow: Flow, scope: Scope) -> Flow:
         after = super().infer(flow, scope)
-        sizes = {name: (flow.schema.need(name).shape or ())[:2] for name in self.fields + self.masks}
+        sizes = {name: (one_frame(flow.schema.need(name)).shape or ())[:2] for name in self.fields + self.masks}
         known = {name: size for name, size in sizes.items() if size and None not in size}
         for name, size in known.items():
             if any(have and have < want for have, want in zip(size, self.size, strict=True)):

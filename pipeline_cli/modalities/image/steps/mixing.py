@@ -12,9 +12,9 @@ import numpy as np
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.options import Names, Share, option
-from pipeline_cli.modalities.image.kinds import Boxes, Mask
-from pipeline_cli.modalities.image.steps.base import need_image
-from pipeline_cli.steps.base import Node, Scope, Step, Traits, map_traits
+from pipeline_cli.modalities.image.kinds import Boxes, Mask, one_frame
+from pipeline_cli.modalities.image.steps.base import PixelStep, is_clip, need_image
+from pipeline_cli.steps.base import Node, Scope, Traits, map_traits
 from pipeline_cli.steps.blocks import Record
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.kernels import RecordFunction, RecordKernel
@@ -24,7 +24,7 @@ from pipeline_cli.steps.randomness import beta_quantiles, random_bits, salts
 Mix = Callable[[Record, np.ndarray, np.ndarray], np.ndarray]
 
 
-class Mixing(Step):
+class Mixing(PixelStep):
     """The base of `mixup` and `cutmix`."""
 
     mixes_records = True
@@ -135,22 +135,27 @@ class Cutmix(Mixing):
     alpha: float = option("The share of the area comes from Beta(alpha, alpha).", 1.0, ge=0.01, le=100)
 
     def infer(self, flow: Flow, scope: Scope) -> Flow:
-        images = {name: need_image(flow, name, ("fields", 0)) for name in (*self.fields, *self._masks(flow))}
-        if len({field.shape[:2] for field in images.values() if field.is_static and field.shape}) > 1:
+        names = [*self.fields, *self._masks(flow)]
+        images = [one_frame(need_image(flow, it, ("fields", 0), takes_frames=is_clip(flow, it))) for it in names]
+        if len({field.shape[:2] for field in images if field.is_static and field.shape}) > 1:
             raise SpecError("shape-mismatch", "the fields that share a rectangle need one size", "Resize them.")
         return super().infer(flow, scope)
 
     def _mix(self, flow: Flow) -> Mix:
-        names = [*self.fields, *self._masks(flow)]
+        # By field, the index of all its frames, or nothing for an image.
+        frames = {name: (slice(None),) if is_clip(flow, name) else () for name in (*self.fields, *self._masks(flow))}
+        first = self.fields[0]
 
         def mix(batch: Record, shares: np.ndarray, places: np.ndarray) -> np.ndarray:
-            given, size = {name: batch[name] for name in names}, np.array(batch[names[0]].shape[1:3])
+            given = {name: batch[name] for name in frames}
+            size = np.array(given[first].shape[1 + len(frames[first]) :][:2])
             sides = np.rint(np.sqrt(1 - shares)[:, None] * size).astype(int)
             starts = (places * (size - sides + 1)).astype(int)
             for name, values in given.items():
                 batch[name] = values.copy()
                 for row, (top, left, bottom, right) in enumerate(np.hstack([starts, starts + sides]).tolist()):
-                    batch[name][row, top:bottom, left:right] = values[row - 1, top:bottom, left:right]
+                    part = (*frames[name], slice(top, bottom), slice(left, right))
+                    batch[name][row][part] = values[row - 1][part]
             return np.asarray(1 - sides.prod(1) / math.prod(size))
 
         return mix

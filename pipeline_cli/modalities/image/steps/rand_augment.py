@@ -12,7 +12,7 @@ from pydantic import BeforeValidator
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.options import as_list, option
-from pipeline_cli.modalities.image.kinds import Mask, is_image
+from pipeline_cli.modalities.image.kinds import Mask, has_pixels
 from pipeline_cli.modalities.image.pixels.boxes import about_centre, between_centres
 from pipeline_cli.modalities.image.steps.base import Change, ImageStep
 from pipeline_cli.steps.base import Scope
@@ -51,7 +51,7 @@ class RandAugment(ImageStep):
         after = super().infer(flow, scope)
         for number, name in enumerate(self.fields):
             field = flow.schema.need(name)
-            if field.dtype is not None and not (field.dtype == "uint8" and is_image(field)):
+            if field.dtype is not None and not (field.dtype == "uint8" and has_pixels(field)):
                 message = f"'{name}' is {field}, and `rand_augment` takes uint8 images"
                 raise SpecError("invalid-value", message, "Put it before `rescale`.", ("fields", number))
         return after

@@ -14,7 +14,8 @@ from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field, Level
 from pipeline_cli.core.options import Finite, Names, as_list, option
 from pipeline_cli.modalities.image.kinds import Mask, PlanarImage, seems_planar
-from pipeline_cli.steps.base import Node, Scope, Step, Traits, map_traits
+from pipeline_cli.modalities.image.steps.base import PixelStep
+from pipeline_cli.steps.base import Node, Scope, Traits, map_traits
 from pipeline_cli.steps.blocks import Block
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.kernels import BlockKernel, FieldAllocator
@@ -36,7 +37,7 @@ def _default_factor(field: Field) -> float:
     return 1 / (65535 if field.dtype == "uint16" else 255)
 
 
-class Rescale(Step):
+class Rescale(PixelStep):
     """Gives `value * scale + offset` as float32, less any `mean` and divided by any `std`.
 
     With those two, it is torchvision's `ToTensor` and `Normalize`.
@@ -74,7 +75,7 @@ class Rescale(Step):
         return super().exported_options(node) | {"scale": self.factor(node.before.schema.fields[self.fields[0]])}
 
     def declare(self, flow: Flow) -> Flow:
-        return flow.following(self.masks, Mask, self.fields)
+        return flow.following(self.masks, Mask, self.settled(flow).fields)
 
     def narrow(self, wanted: frozenset[str], flow: Flow) -> Self:
         return self.model_copy(update={"fields": [name for name in self.fields if name in wanted]})
