@@ -7,7 +7,7 @@ import itertools
 import logging
 import operator
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pipeline_cli.adapters import Framework, adapter_for
@@ -69,6 +69,15 @@ def open_planner(path: Spec | str | os.PathLike[str] | None, overrides: Sequence
     return checked.planner
 
 
+def count_children(planner: Planner, splits: Iterable[str]) -> None:
+    """Runs the steps that must read records to tell how many they make, such as `flat_map`."""
+    for split in splits:
+        if planner.plan(split).is_uncounted:
+            from pipeline_cli.engine.engine import Engine
+
+            Engine(planner).plan(split)
+
+
 def announce_source(planner: Planner, *, warnings: bool = True, faults: bool = True) -> None:
     """Says what the source left out, or had to guess."""
     for remark in unsilenced(planner.table.remarks, planner.spec):
@@ -94,7 +103,8 @@ class Pipeline:
 
     def count(self, split: str = "train", *, exact: bool = False) -> SplitCount:
         """The split's `records`, `elements`, `infinite` and `exact`. With `exact`, runs it if only that can tell."""
-        count = count_split(self._planner, known_split(self._planner, split))
+        count_children(self._planner, [known_split(self._planner, split)])
+        count = count_split(self._planner, split)
         if not exact or count.exact:
             return count
         from pipeline_cli.engine.counting import count_by_running

@@ -5,11 +5,13 @@ from __future__ import annotations
 import threading
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from pipeline_cli.compiler.plan.error_limit import ErrorLimit
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.steps.base import Node
-from pipeline_cli.steps.blocks import POSITION_MASK
+from pipeline_cli.steps.blocks import POSITION_BITS, POSITION_MASK
 from pipeline_cli.steps.kernels import RecordError
 
 
@@ -25,12 +27,24 @@ class RecordFailure:
 
     @property
     def position(self) -> int:
-        return self.key & POSITION_MASK
+        """In the source: the record's own, or that of the record from which it was made."""
+        return int(self.node.after.source_positions(np.array([self.key & POSITION_MASK]))[0])
+
+    @property
+    def identity(self) -> int:
+        """Its position, with high bits that tell apart the records that were made of one."""
+        own = self.key & POSITION_MASK
+        return own if own == self.position else self.position + (own << POSITION_BITS)
+
+    def _which_child(self) -> str:
+        own = self.key & POSITION_MASK
+        made = [expansion for expansion in self.node.after.expansions if expansion.first <= own]
+        return f" on part {made[-1].origins(np.array([own]))[1][0] + 1} of this record" if made else ""
 
     def diagnostic(self, table: Table) -> Diagnostic:
         cause = self.cause if isinstance(self.cause, RecordError) else RecordError(str(self.cause))
         if cause.code is None:
-            where = " in the batch that starts here" if self.in_batch else ""
+            where = " in the batch that starts here" if self.in_batch else self._which_child()
             return table.fault(self.position, "bad-record", f"'{self.node.step.name}' failed{where}: {cause.message}")
         hint = cause.hint
         if cause.code == "unreadable-file" and not self.node.scope.skip_errors:
@@ -39,11 +53,19 @@ class RecordFailure:
         return replace(found, file=cause.file, line=None, message=cause.message) if cause.file else found
 
 
+class EarlierFailure(RecordError):
+    """What a reader raises: an earlier step has failed on a record that a kernel asked for."""
+
+    def __init__(self, failure: RecordFailure) -> None:
+        super().__init__(str(failure.cause))
+        self.failure = failure
+
+
 class ErrorLog:
     """The records that `on_error: skip` has left out, in any epoch and on any thread."""
 
     def __init__(self, limit: ErrorLimit) -> None:
-        # By position: the id of the step that failed, and the cause.
+        # By position, or by a failure's `identity`: the id of the step that failed, and the cause.
         self.skipped: dict[int, tuple[str, Diagnostic]] = {}
         self._limit, self._lock = limit, threading.Lock()
 
@@ -57,7 +79,7 @@ class ErrorLog:
                 self._limit.announce(diagnostic)
 
     def skip_failed(self, failure: RecordFailure) -> None:
-        self.skip(failure.position, failure.node.id, failure.diagnostic(self._limit.table))
+        self.skip(failure.identity, failure.node.id, failure.diagnostic(self._limit.table))
 
     def error_for(self, failure: RecordFailure) -> PipeError:
         return PipeError(failure.diagnostic(self._limit.table))

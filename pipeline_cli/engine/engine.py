@@ -12,6 +12,7 @@ from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.planner import Planner, step_keys
 from pipeline_cli.core.diagnostics import SpecError, notices, raise_errors
 from pipeline_cli.engine.bad_records import ErrorLog
+from pipeline_cli.engine.expanding import expansion_by_reading
 from pipeline_cli.engine.program import Program, registered_remotes
 from pipeline_cli.io.tables.columns import Dense, Text
 from pipeline_cli.steps.base import Scope, Step
@@ -57,7 +58,12 @@ class Engine:
             return self.given_to(pending.step, replace(plan, nodes=pending.nodes_before, result=pending.flow))
 
         with self._placing_errors(pending.step, pending.number):
-            self.planner.learn(pending.key, pending.step.learn_by_running(pending.flow, one_pass))
+            if pending.expanding:
+                parents = replace(plan, nodes=pending.nodes_before)
+                found = expansion_by_reading(parents, pending.expanding, self.planner.store, self.log, self.program)
+            else:
+                found = pending.step.learn_by_running(pending.flow, one_pass)
+            self.planner.learn(pending.key, found)
 
     @contextlib.contextmanager
     def _placing_errors(self, step: Step, number: int | None) -> Iterator[None]:
@@ -86,8 +92,12 @@ class Engine:
         for node in plan.nodes:
             with self._placing_errors(node.step, node.number):
                 node.step.prepare()
-        plan = passes.optimize(plan, for_model=for_model) if optimize else plan
+        plan = passes.optimize(plan, for_model=for_model) if optimize else passes.runnable(plan)
         remote = None
+        if plan.on_service and any(node.traits.reads_others for node in (*plan.stored, *plan.nodes)):
+            name = next(node.step.name for node in (*plan.stored, *plan.nodes) if node.traits.reads_others)
+            message = f"the service's workers cannot run '{name}', which reads other records than its own"
+            raise self.planner.spec.refusal(SpecError("not-on-service", message, at=("runtime", "service")))
         if plan.on_service:
             remote = next(iter(registered_remotes))(plan, store, str(runtime.service), runtime.service_timeout)
         try:

@@ -30,10 +30,13 @@ def order(plan: Plan, running: StreamContext) -> Stream:
     """Blocks of keys alone, after the steps that work on positions."""
 
     def every_row(epoch: int) -> Iterator[Block]:
-        if len(plan.rows):
-            yield {KEY: plan.rows + (epoch % EPOCHS << EPOCH_SHIFT)}
+        if len(rows := plan.rows if plan.only is None else plan.only):
+            yield {KEY: rows + (epoch % EPOCHS << EPOCH_SHIFT)}
 
     stream: Stream = every_row
+    if (expanding := plan.expanded_by) and plan.only is None:
+        (parents,) = plan.upstream[expanding.id]
+        stream = expanding.step.stream(order(parents, running), expanding, running)
     for node in plan.on_positions:
         if node.keep is None:
             stream = node.step.stream(stream, node, running)

@@ -22,6 +22,7 @@ from pipeline_cli.engine.caching.storing import StoredOp
 from pipeline_cli.engine.fetching_ahead import FetchAhead
 from pipeline_cli.engine.fusing import fused, reading
 from pipeline_cli.engine.order import Place, after_key, order
+from pipeline_cli.engine.readers import first_op, release_readers, with_readers
 from pipeline_cli.engine.stage import Stacking, Stage
 from pipeline_cli.engine.work import Op, chained
 from pipeline_cli.io.store.store import Store
@@ -82,6 +83,7 @@ class Program:
         codes: Mapping[str, Dense] | None = None,
     ) -> None:
         """`codes` are read in place of some text columns that no step touches."""
+        plan = with_readers(plan, store)
         self.plan, self._log, self._store, self._remote, self.codes = plan, log, store, remote, codes or {}
         caches = {node.id: cache_for(plan, node, store, log) for node in plan.nodes if node.traits.kind == "cache"}
         self.running = _Running(plan.seed, _patience(plan), caches, buffers.empty)
@@ -109,11 +111,12 @@ class Program:
                 break
         remote_nodes = self._remote.nodes if self._remote else ()
         columns = {**plan.table.columns, **self.codes}
-        op = reading(columns, plan.fields_read, [*plan.stored, *remote_nodes, *nodes])
         if self._remote:
+            op = reading(columns, plan.fields_read, [*plan.stored, *remote_nodes, *nodes])
             op = self._remote.completing(chained([op, fused([*plan.stored, *remote_nodes], plan.seed)]))
-        elif plan.stored:
-            op = self._stored = StoredOp.of(plan, columns, nodes, self._store)
+        else:
+            op = first_op(plan, columns, nodes, self._store)
+            self._stored = op if isinstance(op, StoredOp) else None
         return self._stage(chained([op, fused(nodes, plan.seed)]), [*plan.stored, *nodes], stacking)
 
     def _stage(self, op: Op, nodes: Sequence[Node], stacking: Stacking | None = None) -> Stage:
@@ -180,7 +183,8 @@ class Program:
         plan = self.plan
         ahead = self.prefetch_elements * math.prod(plan.result.batch_sizes) if plan.threaded else 0
         earlier = (*plan.on_positions, *plan.nodes[: plan.nodes.index(nodes[0]) if nodes else 0])
-        patience = self.running.patience if any(node.after.count.size is None for node in earlier) else None
+        is_endless = any(flow.count.size is None for flow in (plan.source, *(node.after for node in earlier)))
+        patience = self.running.patience if is_endless else None
         return lambda epoch: stage.blocks(upstream(epoch), threads, ahead, patience)
 
     @property
@@ -190,6 +194,7 @@ class Program:
 
     def release(self) -> None:
         """Lets go of what is held between epochs. The program can still run."""
+        release_readers(self.plan)
         for holder in (*self.running.caches.values(), self._stored):
             if holder:
                 holder.release()

@@ -11,9 +11,9 @@ import numpy as np
 
 from pipeline_cli.core import buffers
 from pipeline_cli.core.threads import Threads
-from pipeline_cli.engine.bad_records import RecordFailure
+from pipeline_cli.engine.bad_records import EarlierFailure, RecordFailure
 from pipeline_cli.steps.blocks import Block, length
-from pipeline_cli.steps.kernels import FieldAllocator
+from pipeline_cli.steps.kernels import FieldAllocator, LeftOut
 
 
 def allocate_new(name: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -52,6 +52,10 @@ class Work:
 
     def survives(self, failure: RecordFailure) -> bool:
         """Notes the failure, and says whether the records after it are still wanted."""
+        if isinstance(failure.cause, LeftOut):
+            return True
+        if isinstance(failure.cause, EarlierFailure):
+            failure = failure.cause.failure
         if failure.node.traits.may_drop and failure.node.traits.kind == "map":
             self.skipped.append(failure)
             return True

@@ -82,7 +82,7 @@ class AuditContext:
         """By position, the number of the record's split, or -1 if the steps leave it out."""
         splits = np.full(self.planner.table.length, -1, np.int8)
         for number, split in enumerate(self.planner.rows):
-            splits[self.planner.plan(split).result.fit_rows] = number
+            splits[self.planner.plan(split).source_rows] = number
         return splits
 
     def record_name(self, position: int) -> str:

@@ -22,8 +22,9 @@ from pipeline_cli.core.registry import ExtensionPoint
 from pipeline_cli.io.store.store import Store
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.steps.blocks import Allocator, Block, Stream
+from pipeline_cli.steps.expansion import Expansion
 from pipeline_cli.steps.flow import Flow
-from pipeline_cli.steps.kernels import Kernel
+from pipeline_cli.steps.kernels import Kernel, Reader
 
 # The split of new records that are to be predicted.
 PREDICT = "predict"
@@ -31,8 +32,8 @@ PREDICT = "predict"
 ReadPass = Callable[[], Iterator[Block]]
 
 # What a step does to the order and number of elements. A `slice` keeps some by their place in the stream, and
-# `resample` draws them anew.
-Effect = Literal["filter", "shuffle", "resample", "slice", "repeat", "batch", "unbatch", "cache", "prefetch"]
+# `resample` draws them anew, and `expand` makes any number of each.
+Effect = Literal["filter", "shuffle", "resample", "expand", "slice", "repeat", "batch", "unbatch", "cache", "prefetch"]
 # What a step does to fields in place, so that a model can take them: it fills gaps, scales numbers, or numbers classes.
 Purpose = Literal["fill", "scale", "categories", "tags"]
 
@@ -54,7 +55,10 @@ class Traits:
 
     # A `map` sets fields, and a `filter` drops records by their values. An `order` step chooses or reorders records
     # without reading them. A `stack` copies records into a batch whose members were chosen before they were read.
-    kind: Literal["map", "filter", "order", "repeat", "batch", "stack", "cache", "prefetch", "other"] = "other"
+    # An `expand` makes any number of records of each: see `Expanding`.
+    kind: Literal["map", "filter", "expand", "order", "repeat", "batch", "stack", "cache", "prefetch", "other"] = (
+        "other"
+    )
     # The fields that it reads and sets. None is all fields, or fields that are not known yet.
     reads: frozenset[str] | None = frozenset()
     writes: frozenset[str] | None = frozenset()
@@ -94,6 +98,8 @@ class Traits:
     may_open_paths: bool = False
     # The columns of the index in which its kernel looks up other records.
     looks_up: frozenset[str] = frozenset()
+    # Whether its kernel asks the node's reader for the same fields of other records.
+    reads_others: bool = False
 
 
 @dataclass(frozen=True)
@@ -111,6 +117,9 @@ class Scope:
     backbone: str | None = None
     # What `learn` returned.
     learned: Any = None
+    # For a step that expands: its children, once they are counted, and the positions that every epoch brings to it.
+    expansion: Expansion | None = None
+    reaching: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +141,8 @@ class Node:
     live: frozenset[str] | None = None
     # Set by passes: whether the next step copies all that it writes, so that this need not be contiguous.
     may_give_views: bool = False
+    # Set by the engine: one for each plan from which its kernel reads other records.
+    readers: tuple[Reader, ...] = ()
 
     def narrowed(self, wanted: frozenset[str]) -> Node:
         """Without its work on fields that are not wanted afterwards."""

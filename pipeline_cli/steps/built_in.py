@@ -3,6 +3,8 @@
 from pipeline_cli.steps.computed.filter import Filter
 from pipeline_cli.steps.computed.map import Map
 from pipeline_cli.steps.decode import with_format_options
+from pipeline_cli.steps.expanding.explode import Explode
+from pipeline_cli.steps.expanding.flat_map import FlatMap
 from pipeline_cli.steps.fields.categorize import Categorize
 from pipeline_cli.steps.fields.columns import Cast, Drop, Rename, Select
 from pipeline_cli.steps.fields.fill import Fill
@@ -23,6 +25,8 @@ STEPS = (
     with_format_options(),
     Map,
     Filter,
+    Explode,
+    FlatMap,
     Select,
     Drop,
     Rename,

@@ -12,6 +12,7 @@ import numpy as np
 from pipeline_cli.core.fields import Count, Field, Schema
 from pipeline_cli.core.kinds import VALUE, Kind, Shape
 from pipeline_cli.io.tables.columns import Column
+from pipeline_cli.steps.expansion import Expansion
 
 LazyColumn = Callable[[], Column]
 
@@ -49,8 +50,16 @@ class Flow:
     fits_on_index: bool = True
     # How many passes over the split one iteration makes.
     passes: int = 1
-    # The source's length, or None when the data is not opened.
+    # How many positions there are, or None when the data is not opened, or a step has yet to count its records.
     length: int | None = None
+    # What the steps so far have made of the source's records. Each adds positions, and so adds to `length`.
+    expansions: tuple[Expansion, ...] = ()
+
+    def source_positions(self, positions: np.ndarray) -> np.ndarray:
+        """Those of the source's records that these were made from, or are."""
+        for expansion in reversed(self.expansions):
+            positions = expansion.parent_or_own(positions)
+        return positions
 
     @property
     def has_even_batches(self) -> bool:

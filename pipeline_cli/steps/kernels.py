@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -55,6 +55,25 @@ class RecordError(Exception):
     ) -> None:
         super().__init__(message)
         self.message, self.code, self.hint, self.file, self.key = message, code, hint, file, key
+
+
+class LeftOut(RecordError):
+    """A reader's answer for a record that an earlier filter leaves out. What is made of it goes too, with no word."""
+
+
+class Reader(Protocol):
+    """Gives records by key, as the steps before some node give them. See `Traits.reads_others`.
+
+    Both methods raise RecordError for a bad record, which a kernel may let pass: it is then reported as that record's.
+    """
+
+    def block(self, keys: np.ndarray) -> Block:
+        """A large value may come as a view, in a list."""
+
+    def record(self, key: int) -> Record:
+        """It is held for a while, so asking again is cheap. Its arrays are read-only."""
+
+    def release(self) -> None: ...
 
 
 def conformed(name: str, value: Any, field: Field) -> np.ndarray:

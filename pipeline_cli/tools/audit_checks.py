@@ -127,7 +127,7 @@ def _leaks_of(planner: Planner, task: Task, features: Sequence[str]) -> Iterator
     }
     if (column := columns.pop(target, None)) is None:
         return
-    rows = np.concatenate([planner.plan(split).result.fit_rows for split in planner.rows])
+    rows = np.concatenate([planner.plan(split).source_rows for split in planner.rows])
     for leak in find_leaks(target, column, columns, rows, is_class=task.has_one_class):
         message = f"{leak.reason}, so scores will flatter unless that is known at prediction too"
         yield planner.spec.locate(SpecError("target-leak", message, at=("train", "target")), "warning")

@@ -31,6 +31,8 @@ EVERY_STEP = {
     "channels_last": ["decode", "channels_first", "channels_last"],
     "map": ["decode", {"map": {"fields": {"light": "mean(image) / height(image)", "half": "image // 2"}}}],
     "filter": ["decode", {"filter": "height(image) > 11"}],
+    "explode": ["decode", {"center_crop": 4}, {"explode": "image"}],
+    "flat_map": ["decode", {"flat_map": "parts:halves"}],
     "select": [{"select": "label"}],
     "drop": [{"drop": "label"}],
     "rename": [{"rename": {"fields": {"label": "path", "path": "label"}}}],
@@ -59,6 +61,9 @@ def names_without_own_tests(items):
 
 @pytest.mark.parametrize("name", names_without_own_tests(registered_steps))
 def test_every_step_does_what_it_infers(project, name):
+    project.write(
+        "parts.py", "def halves(record):\n    return [{'image': record['image'][half::2]} for half in (0, 1)]\n"
+    )
     assert project.records(project.photos(), *EVERY_STEP[name])
 
 

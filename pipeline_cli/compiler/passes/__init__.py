@@ -10,6 +10,7 @@ from pipeline_cli.compiler.passes.fuse import fuse, merge_copies, prefetch_last,
 from pipeline_cli.compiler.passes.positions_first import positions_first
 from pipeline_cli.compiler.passes.replace_caches import replace_caches
 from pipeline_cli.compiler.passes.store_prefix import store_prefix
+from pipeline_cli.compiler.passes.upstream import with_upstream_plans
 from pipeline_cli.compiler.passes.widen_late import widen_late
 from pipeline_cli.compiler.plan.plan import Plan
 
@@ -30,8 +31,14 @@ PASSES: tuple[Callable[[Plan], Plan], ...] = (
 )
 
 
+def runnable(plan: Plan) -> Plan:
+    """With only what a plan needs in order to run at all."""
+    return with_upstream_plans(plan, optimize)
+
+
 def optimize(plan: Plan, *, for_model: bool = False) -> Plan:
     """With `for_model`, the last casts are left in `Plan.on_device` for the trainer to run."""
+    plan = runnable(plan)
     for rewrite in PASSES:
         if for_model or rewrite is not defer_widening:
             plan = rewrite(plan)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,6 +29,8 @@ class PendingStep:
     number: int | None
     nodes_before: tuple[Node, ...]
     flow: Flow
+    # For a step that has to count its children: its node so far.
+    expanding: Node | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +56,12 @@ class Plan:
     store_budget: int = 0
     # Whether the first steps run on workers of the tf.data service.
     on_service: bool = False
+    # If it is given, these positions come, each once, in place of the split's.
+    only: np.ndarray | None = None
+    # By a node's id, the plans from which its kernel reads records.
+    upstream: Mapping[str, tuple[Plan, ...]] = dataclasses.field(default_factory=dict)
+    # Set by a pass: the node whose children the table holds. They come in the order that its upstream plan gives.
+    expanded_by: Node | None = None
 
     # Passes fill in the rest, and move some of `nodes` to other stages. The positions of records go through
     # `on_positions`. The records are then read and go through `stored`, or come from the store. They then go through
@@ -76,6 +86,17 @@ class Plan:
         return replace(self, rewrites=(*self.rewrites, reason), **changes)
 
     @property
+    def source_rows(self) -> np.ndarray:
+        """The source's records that the steps keep, as far as the index tells, up to a step that expands them."""
+        flows = (node.before for node in self.nodes if node.traits.kind == "expand")
+        return next(flows, self.result).fit_rows
+
+    @property
+    def is_uncounted(self) -> bool:
+        """Whether a step has yet to read records to count its children."""
+        return any(node.traits.kind == "expand" and not node.scope.expansion for node in self.nodes)
+
+    @property
     def filters_by_running(self) -> bool:
         return any(node.filters_by_running for node in self.nodes)
 
@@ -86,9 +107,8 @@ class Plan:
     @property
     def filling_passes(self) -> int:
         """How many passes of an optimised plan fill an empty store or cache, and so are slower than later ones."""
-        if self.stored:
-            return round(1 / self.stored_share)
-        return 1 if self.has_cache else 0
+        own = round(1 / self.stored_share) if self.stored else int(self.has_cache)
+        return max([own, *(plan.filling_passes for plans in self.upstream.values() for plan in plans)])
 
     @property
     def fields_read(self) -> dict[str, Field]:

@@ -26,11 +26,14 @@ from pipeline_cli.core.edits import KeyPath
 from pipeline_cli.core.fields import UNBOUNDED, UNKNOWN, Count, Schema
 from pipeline_cli.core.registry import ExtensionPoint
 from pipeline_cli.io.locations.lookup_cache import reset_lookup_cache
+from pipeline_cli.io.store.fingerprints import digest_array
 from pipeline_cli.io.store.store import Store
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.sources.base import ReadContext
 from pipeline_cli.steps.base import Node, Scope, Step
 from pipeline_cli.steps.computed.filter import LeaveOutUnreadable
+from pipeline_cli.steps.expanding.base import Expanding, records_reaching
+from pipeline_cli.steps.expansion import Expansion
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.kernels import RecordError
 from pipeline_cli.steps.plugin_errors import plugin_errors
@@ -118,6 +121,8 @@ class Planner:
     def learn(self, key: str, value: Any) -> None:
         """Records what a pending step has found by running."""
         self.learned[key] = value
+        if isinstance(value, Expansion) and value.learned is not None:
+            self.learned.setdefault(key.partition("@")[0], value.learned)
         self.plans.clear()
 
     def plan(self, split: str, steps: Sequence[ListedStep] | None = None, *, one_pass: bool = False) -> Plan:
@@ -209,7 +214,7 @@ class _PlanBuilder:
         except SpecError as error:
             planner.errors[planner.spec.locate(error.under(*step_keys(step, listed.number)))] = None
         except RecordError as bad:
-            planner.errors[planner.table.fault(bad.key or 0, str(bad.code), bad.message, bad.hint)] = None
+            planner.errors[self._plan.table.fault(bad.key or 0, str(bad.code), bad.message, bad.hint)] = None
         self._plan = replace(self._plan, result=_after_error(self._plan.result, step))
 
     def _add_nodes_of(self, listed: ListedStep) -> None:
@@ -223,9 +228,31 @@ class _PlanBuilder:
             settled, scope = step.settled(flow), replace(self._scope, learned=learned)
             if first := settled.preceded_by(flow, scope):
                 self._add_node(ListedStep(first, f"{listed.id}:{first.name}", listed.number), self._scope)
-            self._add_node(replace(listed, step=settled), scope)
+            if isinstance(settled, Expanding):
+                self._add_expanding(replace(listed, step=settled), settled)
+            else:
+                self._add_node(replace(listed, step=settled), scope)
         # What a step says of its fields, such as that one is a mask, holds also in splits that it skips.
         self._plan = replace(self._plan, result=step.declare(self._plan.result))
+
+    def _add_expanding(self, listed: ListedStep, step: Expanding) -> None:
+        """If only running can count its children, the step is marked as pending."""
+        planner, earlier, flow = self._planner, self._plan.nodes, self._plan.result
+        scope = replace(self._scope, learned=planner.learned.get(listed.id), reaching=records_reaching(earlier, flow))
+        step.check_place(earlier, flow, scope)
+        # Prediction and folds bring other records to the same step.
+        key = f"{listed.id}@{scope.split}:{digest_array(flow.fit_rows)}"
+        can_count = flow.length is not None and not planner.errors
+        if can_count and key not in planner.learned and (found := step.expand(flow, scope, planner.store)):
+            planner.learned[key] = found
+        expansion = planner.learned.get(key) if can_count else None
+        self._add_node(listed, replace(scope, expansion=expansion))
+        plan = self._plan
+        if expansion:
+            table = replace(plan.table, source_positions=plan.result.source_positions)
+            self._plan = replace(plan, table=table, left_out=(*plan.left_out, *expansion.left_out))
+        elif can_count and plan.pending is None:
+            self._plan = replace(plan, pending=PendingStep(step, key, listed.number, earlier, flow, plan.nodes[-1]))
 
     def _learned(self, listed: ListedStep) -> Any:
         """The step's fitted values. If only running can find them, the step is marked as pending."""
@@ -249,10 +276,10 @@ class _PlanBuilder:
 
     def _add_node(self, listed: ListedStep, scope: Scope) -> None:
         step, flow, planner = listed.step, self._plan.result, self._planner
-        if scope.skip_errors and flow.positions is not None:
+        if scope.skip_errors and flow.positions is not None and not flow.expansions:
             bad = step.known_bad_records(planner.store, planner.table, flow)
             if bad is not None and np.isin(flow.positions, flow.fit_rows).all():
-                keep = np.ones(planner.table.length, bool)
+                keep = np.ones(flow.length or 0, bool)
                 keep[list(bad)] = False
                 scope = replace(scope, skip_errors=False)
                 self._add_node(ListedStep(LeaveOutUnreadable.keeping(keep), f"{listed.id}:audit"), scope)

@@ -38,7 +38,7 @@ def too_large_for_memory(context: RuleContext) -> Iterator[SpecError]:
     is_unfinished = bool(context.planner.errors) or any(plan.pending for plan in context.plans.values())
     for plan, _, node in context.nodes():
         is_whole_shuffle = node.traits.sorts_by_key
-        if is_whole_shuffle and (is_unfinished or node.id in [it.id for it in passes.optimize(plan).on_positions]):
+        if is_whole_shuffle and (is_unfinished or node.id not in [it.id for it in passes.optimize(plan).nodes]):
             continue
         if (held := bytes_held(plan, node)) > _FEW_BYTES:
             import psutil

@@ -29,6 +29,8 @@ from pipeline_cli.steps.kernels import FieldAllocator
 
 # A hidden field: a record's place in the block before any were dropped.
 _ROW = "__row__"
+# Smaller values are cheaper to copy than to give one by one.
+_SMALLEST_VIEWED_BYTES = 2**12
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,10 @@ class StoredOp:
         entry: PlannedEntry,
         files: list[PathColumn],
         store: Store,
+        *,
+        views: bool = False,
     ) -> None:
+        """With `views`, and no later node, large values are given where they lie."""
         self._entry, self._files, self._store = entry, files, store
         self._fields = _fields_kept(nodes)
         # The shape, type and bytes of each field whose values have no header.
@@ -78,6 +83,8 @@ class StoredOp:
         self._final = left_alone(self._fields, later)
         # A step on single records reads these where they lie, and gives a new value.
         self._viewed = set(later[0].written()) if later and later[0].traits.takes == "record" else set()
+        if views and not later:
+            self._viewed = {name for name, field in self._fields.items() if field.nbytes >= _SMALLEST_VIEWED_BYTES}
         self._log: RecordLog | None = None
         self._lock, self._gave_up = threading.Lock(), not store.enabled
         # How many records may be written, where the budget holds only a share of them.
@@ -85,9 +92,11 @@ class StoredOp:
         self._bytes_left: int | None = None
 
     @classmethod
-    def of(cls, plan: Plan, columns: Mapping[str, Column], later: Sequence[Node], store: Store) -> StoredOp:
-        files = path_columns(plan.stored)
-        return cls(columns, plan.fields_read, plan.stored, plan.seed, later, PlannedEntry.of(plan), files, store)
+    def of(
+        cls, plan: Plan, columns: Mapping[str, Column], later: Sequence[Node], store: Store, *, views: bool = False
+    ) -> StoredOp:
+        entry, files = PlannedEntry.of(plan), path_columns(plan.stored)
+        return cls(columns, plan.fields_read, plan.stored, plan.seed, later, entry, files, store, views=views)
 
     def lacking(self, positions: np.ndarray) -> np.ndarray:
         if (log := self._log) and log.has_verified(positions):

@@ -28,6 +28,14 @@ def map_bytes(path: str | os.PathLike[str]) -> np.ndarray:
         return np.frombuffer(file.read_buffer(), np.uint8)
 
 
+def is_mapped(array: np.ndarray) -> bool:
+    """Whether it lies in a file that `map_bytes` has mapped, and so takes no memory."""
+    owner: object = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.obj if isinstance(owner, memoryview) else owner.base
+    return type(owner).__module__.startswith("pyarrow")
+
+
 class Guard:
     """Checks the part of a mapped file that is about to be read. Ranges count bytes from the array's start."""
 

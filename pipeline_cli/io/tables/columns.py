@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -48,6 +48,25 @@ class Dense:
         parts = list(map(_whole, self.parts))
         joined = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return joined.astype(self.dtype, copy=False)
+
+
+class _LookedUp(Dense):
+    """A column whose every row is some row of another. Values are copied only as they are taken."""
+
+    def __init__(self, column: Dense, length: int, rows_there: Callable[[np.ndarray], np.ndarray]) -> None:
+        self._column, self._rows_there = column, rows_there
+        self.dtype, self._firsts = column.dtype, np.array([0, length])
+
+    @cached_property
+    def parts(self) -> tuple[np.ndarray, ...]:  # type: ignore[override]
+        return (self.take(np.arange(len(self))),)
+
+    @property
+    def nbytes(self) -> int:
+        return self._column.nbytes
+
+    def take(self, rows: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        return self._column.take(self._rows_there(rows), out)
 
 
 class Bytes:
@@ -217,6 +236,13 @@ def objects(values: Sequence[object]) -> np.ndarray:
 
 def at_rows(column: Column, rows: np.ndarray) -> Column:
     return column.recoded(column.codes[rows]) if isinstance(column, Text) else Dense(column.take(rows))
+
+
+def looked_up(column: Column, length: int, rows_there: Callable[[np.ndarray], np.ndarray]) -> Column:
+    """A column of this length. `rows_there` tells where some of its rows are in the given one."""
+    if isinstance(column, Text):
+        return column.recoded(column.codes[rows_there(np.arange(length))])
+    return _LookedUp(column, length, rows_there)
 
 
 def join(columns: Sequence[Column], dtype: str | None = None) -> Column:

@@ -75,6 +75,8 @@ class Table:
     content_hash: str | None = None
     # If it is given, records are read through it. `columns` then has only single values, each at the cost of a pass.
     fetch: Fetch | None = None
+    # Steps such as `explode` make records with positions past `length`. This gives the ones that they were made from.
+    source_positions: Callable[[np.ndarray], np.ndarray] = np.asarray
 
     @property
     def schema(self) -> Schema:
@@ -135,6 +137,7 @@ class Table:
 
     def locate(self, position: int) -> tuple[str | None, int | None]:
         """The file and row that a message about this record should name."""
+        position = int(self.source_positions(np.array([position]))[0])
         if position >= self.length:
             return None, None
         if self.path_fields and not self.fetch and isinstance(self.columns[self.path_fields[0]], Text):
@@ -149,6 +152,7 @@ class Table:
         return without_paths.fault(position, code, message, hint)
 
     def fault(self, position: int, code: str, message: str, hint: str | None = None) -> Diagnostic:
+        position = int(self.source_positions(np.array([position]))[0])
         file, row = self.locate(position)
         if row is not None and self.origins and self.origins.names:
             message = f"record {quoted(to_label(self.origins.names.take(np.array([position]))[0]))}: {message}"
@@ -156,6 +160,19 @@ class Table:
             return Diagnostic(code, f"record {row}: {message}", hint=hint)
         found = Diagnostic(code, message, file, row, hint=hint)
         return at_index(found) if self.is_in_memory else found
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DerivedTable(Table):
+    """The records that a step such as `explode` has made. Messages name those of the `source` that they came from."""
+
+    source: Table
+
+    def locate(self, position: int) -> tuple[str | None, int | None]:
+        return self.source.locate(position)
+
+    def fault(self, position: int, code: str, message: str, hint: str | None = None) -> Diagnostic:
+        return self.source.fault(position, code, message, hint)
 
 
 def at_index(found: Diagnostic) -> Diagnostic:

@@ -45,7 +45,7 @@ class Membership:
         # Steps for train alone may read fields that labelled input need not have.
         fields = _identifying_fields(list(plans.values())[-1], supervision)
         hashes = {split: hash_records(files, plan, supervision, fields) for split, plan in plans.items()}
-        is_trained = np.isin(plans["train"].rows, plans["train"].result.fit_rows, kind="table")
+        is_trained = np.isin(plans["train"].rows, plans["train"].source_rows, kind="table")
         splits = {split: _digest(values) for split, values in hashes.items()}
         return cls(fields, np.sort(hashes["train"][is_trained]), splits), hashes
 

@@ -53,7 +53,7 @@ def take_snapshot(planner: Planner, hashes: FileHashes) -> Snapshot:
     if document.on_error == "skip":
         # What an audit has left in one machine's store must not count.
         planner = replace(planner, store=replace(planner.store, budget=0), plans={})
-    rows, labels = {split: planner.plan(split).result.fit_rows for split in planner.rows}, list(label_fields(planner))
+    rows, labels = {split: planner.plan(split).source_rows for split in planner.rows}, list(label_fields(planner))
     balances = {name: class_balance(planner, name) for name in labels}
     # Classes that are nearly one to a record would be the records themselves.
     most_classes = min(_MOST_CLASSES, max(_FEW_CLASSES, table.length // 2))

@@ -140,7 +140,7 @@ def call_with_numpy(
 ) -> dict[str, Any]:
     seed = {"seed": values[SEED]} if SEED in values else {}
     try:
-        returned = function(*(_for_user(values[name], field) for name, field in inputs.items()), **args, **seed)
+        returned = function(*(for_user(values[name], field) for name, field in inputs.items()), **args, **seed)
     except Exception as error:
         raise ValueError(f"{getattr(function, '__name__', 'the function')} raised {describe_failure(error)}") from None
     if isinstance(returned, Mapping) and returned.keys() >= set(outputs):
@@ -159,7 +159,7 @@ class _Text(str):
         return str(self)
 
 
-def _for_user(value: Any, field: Field) -> Any:
+def for_user(value: Any, field: Field) -> Any:
     if isinstance(value, np.ndarray) and value.ndim:
         # Its memory may be shared with a cache.
         return value.copy()

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from importlib.machinery import all_suffixes
 from pathlib import Path
 
+from pipeline_cli.core.options import GivenFunction
 from pipeline_cli.core.registry import plugin_of
 from pipeline_cli.io.store.fingerprints import digest
 from pipeline_cli.steps.computed.user_code import code_files, code_fingerprint, imported_names
@@ -41,6 +42,11 @@ def import_state(function: str, folder: str | None) -> str:
         if package == own or not any("-packages" in file for file in files):
             pending += [name for file in files if file.endswith(".py") for name in _imports(_stamp(file))]
     return digest(code_fingerprint(function, folder), sorted(states.items()))
+
+
+def function_state(function: str, folder: str | None) -> object:
+    """The same, also for a function that a program has given as an object."""
+    return function.token if isinstance(function, GivenFunction) else import_state(function, folder)
 
 
 def plugin_state(item: object) -> tuple[str | None, str] | None:

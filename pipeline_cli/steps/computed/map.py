@@ -15,14 +15,14 @@ from pipeline_cli.core.fields import DType, Field, field_from_json, field_to_jso
 from pipeline_cli.core.frameworks import Tensor, has_tensorflow, import_tensorflow
 from pipeline_cli.core.kinds import DATE, PATH
 from pipeline_cli.core.markers import PathOption
-from pipeline_cli.core.options import FunctionName, GivenFunction, Name, Names, Natural, Options, invalid, option
+from pipeline_cli.core.options import FunctionName, Name, Names, Natural, Options, invalid, option
 from pipeline_cli.core.variables import with_values
 from pipeline_cli.core.wording import install_command
 from pipeline_cli.io.tables.dates.zones import UTC
 from pipeline_cli.steps.base import Node, ReadPass, Scope, Traits, UserFunction, map_traits
 from pipeline_cli.steps.blocks import KEY, Block, Record, concatenate, first_keys, length, pieces
 from pipeline_cli.steps.computed.functions import SEED, TracedFunction, call_with_numpy, over_blocks, seed_spec, trace
-from pipeline_cli.steps.computed.imported_code import import_state
+from pipeline_cli.steps.computed.imported_code import function_state
 from pipeline_cli.steps.computed.random_state import shared_generator
 from pipeline_cli.steps.computed.user_code import load_function
 from pipeline_cli.steps.expressions.evaluation import index_column, on_block
@@ -107,9 +107,7 @@ class Map(MappingStep):
         return self.model_copy(update={"fields": kept})
 
     def fingerprint(self) -> object:
-        if isinstance(self.function, GivenFunction):
-            return [with_values(super().fingerprint()), self.function.token]
-        return [with_values(super().fingerprint()), self.function and import_state(self.function, self.folder)]
+        return [with_values(super().fingerprint()), self.function and function_state(self.function, self.folder)]
 
     @classmethod
     def rebuilt(cls, options: dict[str, Any]) -> Self:

@@ -37,7 +37,7 @@ class StepCost:
 def time_steps(engine: Engine, plan: Plan, *, optimize: bool) -> list[StepCost]:
     """For a first pass, each on a sample of its own input held in memory."""
     plan = plan.without_store().locally()
-    plan = passes.optimize(plan) if optimize else plan
+    plan = passes.optimize(plan) if optimize else passes.runnable(plan)
     on_positions = [node for node in plan.on_positions if node.keep is not None or _is_timed(node, "order")]
     nodes = [
         replace(node, traits=replace(node.traits, kind="batch")) if node.traits.kind == "stack" else node

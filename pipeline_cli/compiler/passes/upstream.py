@@ -1,0 +1,113 @@
+"""Takes a plan apart where a step reads other records than its own. Every plan needs this, optimised or not.
+
+What comes before such a step becomes a plan of its own, upstream, from which the step's kernel reads records by key.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from pipeline_cli.compiler.passes.common import is_recordwise, is_repeatable
+from pipeline_cli.compiler.plan.liveness import needed_through
+from pipeline_cli.compiler.plan.plan import Plan
+from pipeline_cli.core.fields import Schema
+from pipeline_cli.io.store.fingerprints import digest
+from pipeline_cli.io.tables.table import DerivedTable
+from pipeline_cli.steps.base import Node
+
+Optimize = Callable[[Plan], Plan]
+
+
+def with_upstream_plans(plan: Plan, optimize: Optimize) -> Plan:
+    """The plan from its last expanding step on. Its `upstream` plans have gone through `optimize`."""
+    if places := [place for place, node in enumerate(plan.nodes) if node.traits.kind == "expand"]:
+        plan = _from_children(plan, places[-1], optimize)
+    upstream = dict(plan.upstream)
+    for place, node in enumerate(plan.nodes):
+        if node.traits.reads_others and node.id not in upstream:
+            earlier = [it for it in plan.nodes[:place] if is_recordwise(it)]
+            upstream[node.id] = (for_reading(_up_to(plan, earlier, node), node.traits.reads, optimize),)
+    return replace(plan, upstream=upstream)
+
+
+def _up_to(plan: Plan, earlier: Sequence[Node], node: Node) -> Plan:
+    return replace(plan, nodes=tuple(earlier), result=node.before, pending=None, only=None, rewrites=()).locally()
+
+
+def for_reading(plan: Plan, fields: Iterable[str] | None, optimize: Optimize) -> Plan:
+    """With its order worked out on positions, and only maps and filters left to give these fields, or all."""
+    wanted = plan.result.schema.fields if fields is None else frozenset(fields)
+    schema = Schema({name: field for name, field in plan.result.schema.fields.items() if name in wanted})
+    nodes = tuple(node for node in plan.nodes if node.traits.kind not in ("cache", "prefetch"))
+    plan = optimize(replace(plan, nodes=nodes, result=replace(plan.result, schema=schema)))
+    return replace(plan, nodes=tuple(node for node in plan.nodes if node.traits.kind != "prefetch"))
+
+
+def _from_children(plan: Plan, place: int, optimize: Optimize) -> Plan:
+    """The children are a table, with the columns that the index has. The step's kernel sets the other fields."""
+    earlier, node, later = plan.nodes[:place], plan.nodes[place], plan.nodes[place + 1 :]
+    flow, expansion = node.after, node.scope.expansion
+    if expansion is None or flow.length is None:
+        # The plan is not complete, and is only looked at.
+        return plan
+    if expansion.has_read:
+        earlier = tuple(_never_dropping(it) for it in earlier if not it.filters_by_running)
+    # The index has a value also where a kernel would find a bad record.
+    checked = {name for it in earlier if it.traits.may_fail for name in it.written()} - expansion.columns.keys()
+    needed = needed_through(later, plan.result.schema.fields)[0]
+    fields = {name: field for name, field in flow.schema.fields.items() if name in needed}
+    indexed = {name: field for name, field in fields.items() if name in flow.index and name not in checked}
+    computed = frozenset(fields) - indexed.keys()
+    table = DerivedTable(
+        indexed,
+        {name: flow.index[name]() for name in indexed},
+        flow.length,
+        digest(plan.table.key, [_identity(it) for it in (*earlier, node)]),
+        is_in_memory=plan.table.is_in_memory,
+        content_hash=plan.table.content_hash,
+        source_positions=flow.source_positions,
+        source=plan.table,
+    )
+    nodes, asked = later, frozenset[str]()
+    may_drop = node.traits.may_drop or any(it.traits.may_drop and it.keep is None for it in _since_counted(earlier))
+    if computed or may_drop:
+        changed = computed & (node.traits.writes or frozenset())
+        asked = computed - changed | ((node.traits.reads or frozenset()) if changed else frozenset())
+        # It is not pure, since the store's keys do not cover the files that are opened upstream.
+        traits = replace(node.traits, kind="map", reads=frozenset(), writes=computed, pure=False, may_drop=may_drop)
+        nodes = (replace(node, traits=replace(traits, may_fail=True, reads_others=True, looks_up=frozenset())), *later)
+    # Each parent is asked for once for every child, so storing it pays whatever its size.
+    kept = [replace(it, traits=replace(it.traits, persists=is_repeatable(it))) for it in earlier]
+    parents = for_reading(_up_to(plan, kept, node), asked, optimize)
+    may_change = any(it.scope.expansion and it.scope.expansion.columns_key is None for it in (*earlier, node))
+    return replace(
+        plan,
+        table=table,
+        rows=flow.fit_rows,
+        source=replace(flow, schema=Schema(indexed)),
+        nodes=nodes,
+        fields=None,
+        expanded_by=node,
+        upstream={node.id: (parents,)},
+        store_budget=0 if may_change else plan.store_budget,
+    )
+
+
+def _never_dropping(node: Node) -> Node:
+    """For a step that every parent with a child has passed before."""
+    return replace(node, traits=replace(node.traits, may_drop=False)) if node.traits.kind == "map" else node
+
+
+def _since_counted(nodes: Sequence[Node]) -> Sequence[Node]:
+    """The nodes after the last that read its records to count their children."""
+    places = [place for place, it in enumerate(nodes) if it.scope.expansion and it.scope.expansion.has_read]
+    return nodes[places[-1] :] if places else nodes
+
+
+def _identity(node: Node) -> object:
+    """What decides the columns that the index has after it."""
+    if node.scope.expansion:
+        return [node.step.name, sorted(node.written()), node.scope.expansion.key]
+    is_indexed = node.written().keys() & node.after.index.keys()
+    return [node.step.fingerprint(), node.scope.learned] if is_indexed else None

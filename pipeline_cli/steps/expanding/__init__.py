@@ -1,0 +1,1 @@
+"""Steps that make any number of records of each one."""
