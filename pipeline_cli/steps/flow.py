@@ -12,6 +12,7 @@ import numpy as np
 from pipeline_cli.core.fields import Count, Field, Schema
 from pipeline_cli.core.kinds import VALUE, Kind, Shape
 from pipeline_cli.io.tables.columns import Column
+from pipeline_cli.io.tables.table import Table
 from pipeline_cli.steps.expansion import Expansion
 
 LazyColumn = Callable[[], Column]
@@ -37,6 +38,8 @@ class Flow:
     batch_sizes: tuple[int, ...] = ()
     # Fields whose value for each of the source's records follows from the index alone.
     index: Mapping[str, LazyColumn] = dataclasses.field(default_factory=dict)
+    # The source's own table, which tells what file each record lies in. None when the data is not opened.
+    source_table: Table | None = None
     # Each record's position in the source. None after a batch, or if only running can tell.
     positions: np.ndarray | None = None
     # How many elements each batch really holds. None before a batch, or if only running can tell.

@@ -177,7 +177,7 @@ class _PlanBuilder:
         self._scope = Scope(split, document.on_error == "skip", ignored, order_by, backbone)
         flow = Flow(planner.schema, Count(UNBOUNDED, exact=False))
         if rows is not None:
-            indexed = indexed_fields(table, document.transforms)
+            flow, indexed = replace(flow, source_table=table), indexed_fields(table, document.transforms)
             index = {name: functools.partial(table.columns.__getitem__, name) for name in indexed}
             flow = replace(
                 flow, count=Count(len(rows)), index=index, positions=rows, fit_rows=rows, length=table.length
