@@ -26,6 +26,7 @@ from pipeline_cli.cli.commands import (
     service,
     tune,
     validate,
+    write,
 )  # fmt: skip
 from pipeline_cli.cli.help_pages import Command, Group
 from pipeline_cli.cli.process import reporting_errors
@@ -36,7 +37,7 @@ _COMMANDS_BY_HEADING: dict[str, tuple[Callable[..., None], ...]] = {
     "Look at the data": (count.count, inspect.inspect, audit.audit, lock.lock, diff.diff),
     "Train": (run.run, tune.tune, compare.compare),
     "Use a run": (evaluate.evaluate, predict.predict, export.export),
-    "Speed": (explain.explain, bench.bench, cache.cache),
+    "Speed": (explain.explain, bench.bench, cache.cache, write.write),
 }
 
 app = typer.Typer(

@@ -1,4 +1,4 @@
-"""Cuts a TFRecord file into its records, and verifies their checksums."""
+"""The frames of a TFRecord file, each of which holds one record between its length and its checksum."""
 
 from __future__ import annotations
 
@@ -33,6 +33,12 @@ def read_frames(stream: IO[bytes], file: str) -> Iterator[tuple[int, bytes | Non
             raise _cut_short(file, row)
         yield offset + _HEAD.size, content if _checksum(content) == int.from_bytes(tail, "little") else None
         offset, row = offset + _HEAD.size + length + 4, row + 1
+
+
+def framed(content: bytes) -> tuple[bytes, bytes, bytes]:
+    """The three parts of a record's frame."""
+    head = _HEAD.pack(len(content), _checksum(len(content).to_bytes(8, "little")))
+    return head, content, _checksum(content).to_bytes(4, "little")
 
 
 def _cut_short(file: str, row: int) -> PipeError:

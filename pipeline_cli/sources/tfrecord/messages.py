@@ -1,8 +1,9 @@
-"""Parses one Example or SequenceExample at a time, with protobuf's own parser."""
+"""Parses or makes one Example or SequenceExample at a time, with protobuf's own code."""
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 
@@ -18,6 +19,15 @@ def parse_message(content: bytes) -> tuple[dict[str, list[Any]], dict[str, list[
         raise ValueError("the record is not a tf.train.Example or SequenceExample")
     features = {entry.key: _values(entry.value) for entry in message.features.entry}
     return features, {entry.key: list(map(_values, entry.value.step)) for entry in message.lists.entry}
+
+
+def example_message(features: Iterable[tuple[str, str, list[Any]]]) -> bytes:
+    """Each feature is a name, the list that holds it, such as `float_list`, and its values. Their order is kept."""
+    message = _message_class()()
+    add = message.features.entry.add
+    for name, list_name, values in features:
+        getattr(add(key=name).value, list_name).value.extend(values)
+    return bytes(message.SerializeToString())
 
 
 def _values(feature: Any) -> list[Any]:

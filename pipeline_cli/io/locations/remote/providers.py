@@ -160,6 +160,15 @@ class Provider:
                 self._filesystem().makedirs(address.rpartition("/")[0], exist_ok=True)
             self._filesystem().put_file(path, address)
 
+    def copy(self, address: str, target: str) -> None:
+        """Within one bucket, so that no byte passes through this machine."""
+        with self._translated(address):
+            self._filesystem().cp_file(address, target)
+
+    def delete(self, address: str) -> None:
+        with self._translated(address):
+            self._filesystem().rm_file(address)
+
     def _status(self, info: dict[str, Any]) -> Status:
         if info["type"] == "directory":
             return FOLDER
