@@ -52,10 +52,13 @@ class Job:
             if self.fields.get(name, Field()).is_static:
                 values = [np.asarray(values)]
             for value in values:
-                for part in value.flat if value.dtype == object else [np.ascontiguousarray(value).ravel().data]:
-                    state.update(b"%d," % len(part))
-                    state.update(part)
                 state.update(str(value.shape).encode())
+                if value.dtype == object:
+                    state.update(np.fromiter(map(len, value.flat), np.int64, value.size).data)
+                    for word in value.flat:
+                        state.update(word)
+                else:
+                    state.update(np.ascontiguousarray(value).ravel().data)
         fields = {name: field_as_json(field) for name, field in self.fields.items()}
         return digest(VERSION, self.format, fields, self.split, self.first, state.hexdigest())
 
