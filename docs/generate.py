@@ -21,8 +21,9 @@ from pipeline_cli.sources.base import registered_sources
 from pipeline_cli.sources.fixed_length import PackedField
 from pipeline_cli.sources.reading.declared import DeclaredColumn
 from pipeline_cli.sources.tfrecord.features import Feature
-from pipeline_cli.steps.base import registered_steps
+from pipeline_cli.steps.base import Step, registered_steps
 from pipeline_cli.steps.computed.map import Output
+from pipeline_cli.steps.views import ViewGroup
 
 FOLDER = Path(__file__).parent / "reference"
 NOTICE = "<!-- Written by `make docs`; edit the models instead. -->"
@@ -49,6 +50,11 @@ def _section(title: str, model: type[Options], hidden: Iterable[str] = ()) -> It
         meaning = f"{field.description}{among}".replace("|", "\\|")
         yield f"| {key} | {default} | {meaning} |"
     yield ""
+
+
+def _shared_options(step: type[Step]) -> list[str]:
+    """Those that every step has, unless it gives one a meaning of its own."""
+    return [name for name, it in Step.model_fields.items() if step.model_fields[name].description == it.description]
 
 
 def _value(value: object) -> str:
@@ -107,8 +113,10 @@ def pages() -> dict[str, str]:
         ),
         "steps.md": _page(
             "Step reference",
-            f"Every step also takes `splits`, as [Writing a spec](../spec.md#steps) explains. {bare}",
-            *(_section(f"`{step.name}`", step, ["splits"]) for step in registered_steps),
+            "Every step also takes `splits`, and a random one `chance`, "
+            f"as [Writing a spec](../spec.md#steps) explains. {bare}",
+            *(_section(f"`{step.name}`", step, _shared_options(step)) for step in registered_steps),
+            _section("An entry of `views`'s `groups`", ViewGroup),
             _section("An entry of `map`'s `outputs`", Output),
         ),
         "rules.md": _page(

@@ -10,12 +10,18 @@ from pipeline_cli.compiler.plan.planner import step_keys
 from pipeline_cli.core.diagnostics import PipeError, SpecError, shown_path
 from pipeline_cli.core.registry import plugin_of
 from pipeline_cli.steps.base import Node
+from pipeline_cli.steps.chance import kernel_with_chance
 from pipeline_cli.steps.computed.user_code import describe_failure
 from pipeline_cli.steps.kernels import BlockKernel, Kernel, RecordError, RecordKernel
 from pipeline_cli.steps.plugin_errors import plugin_errors
 
 
 def kernel_of(node: Node, seed: int) -> Kernel:
+    """The kernel as the engine runs it: guarded, and only on the records that the step's `chance` chooses."""
+    return kernel_with_chance(_own_kernel(node, seed), node, seed)
+
+
+def _own_kernel(node: Node, seed: int) -> Kernel:
     """Whatever a plugin's kernel raises becomes a RecordError. Raises SpecError if the plugin gives no kernel."""
     step = node.step
     if not plugin_of(step):

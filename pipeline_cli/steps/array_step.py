@@ -20,7 +20,8 @@ from pipeline_cli.steps.kernels import RecordKernel, conformed
 class ArrayStep(FieldsStep):
     """Replaces each of its `fields` with what `apply` makes of it. A subclass needs only a `name` and `apply`.
 
-    The same array must always give the same result, since that may be stored.
+    The same array must always give the same result, since that may be stored. With a `chance` it is an
+    augmentation, and so by default for train alone.
     """
 
     fields: Names = option("The fields. By default, the images.", [])
@@ -32,6 +33,11 @@ class ArrayStep(FieldsStep):
     def field_after(self, field: Field) -> Field:
         """The type and shape that `apply` gives: by default those that it was given. Raises SpecError to refuse one."""
         return field
+
+    def applies_to(self, split: str) -> bool:
+        if self.outer_chance is not None and self.splits is None:
+            return split == "train"
+        return super().applies_to(split)
 
     def settled(self, flow: Flow) -> Self:
         rasters = [name for name, field in flow.schema.fields.items() if field.is_raster]
@@ -49,7 +55,7 @@ class ArrayStep(FieldsStep):
         return after if isinstance(after.dtype, str) else replace(after, dtype=np.dtype(after.dtype).name)
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
-        return map_traits(self.fields, self.fields)
+        return map_traits(self.fields, self.fields, random=self.outer_chance is not None)
 
     def kernel(self, node: Node, seed: int) -> RecordKernel:
         given, written = node.before.schema.fields, node.written()

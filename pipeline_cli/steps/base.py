@@ -7,17 +7,19 @@ does the work (`kernel` or `stream`). Whatever else needs to know about a step a
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, PrivateAttr
 
 from pipeline_cli.core.diagnostics import Diagnostic, SpecError
+from pipeline_cli.core.edits import KeyPath
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.kinds import VALUE
-from pipeline_cli.core.options import Names, Options, as_list, option
+from pipeline_cli.core.options import Names, Options, Share, as_list, option
 from pipeline_cli.core.registry import ExtensionPoint
 from pipeline_cli.io.store.store import Store
 from pipeline_cli.io.tables.table import Table
@@ -223,6 +225,9 @@ class Step(Options):
     skipped_when_fitting: ClassVar[bool] = False
 
     splits: _SplitChoices | None = option("Where the step applies; `eval` is validation, test and prediction.", None)
+    # A subclass that declares this again, as for another default, applies it in its own kernel.
+    chance: Share | None = option("For a random step, the share of records that it applies to.", None)
+    _outer_keys: KeyPath = PrivateAttr(())
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
@@ -234,6 +239,38 @@ class Step(Options):
         if self.splits is None:
             return split == "train" or not self.train_only
         return split in self.splits or (split != "train" and "eval" in self.splits)
+
+    @property
+    def outer_chance(self) -> float | None:
+        """The `chance` that the engine applies around the step's kernel."""
+        owner = next(it for it in type(self).__mro__ if "chance" in inspect.get_annotations(it))
+        return self.chance if owner is Step else None
+
+    # Steps within steps.
+
+    @property
+    def inner_steps(self) -> Mapping[KeyPath, Step]:
+        """The steps among its options, by their keys there."""
+        return {}
+
+    def with_inner_steps(self, change: Callable[[Step], Step]) -> Self:
+        """The step with each of those replaced by what `change` makes of it."""
+        return self
+
+    @property
+    def outer_keys(self) -> KeyPath:
+        """In a plan, the keys that lead to it from the item of `transforms` that it lies within, if any."""
+        return self._outer_keys
+
+    def placed_in(self, keys: KeyPath) -> Self:
+        """A copy with these `outer_keys`."""
+        placed = self.model_copy()
+        placed._outer_keys = keys
+        return placed
+
+    def without_draws(self) -> Step | None:
+        """For a random step that changes shapes, a fixed step that gives the same shapes, in any split."""
+        return None
 
     # Planning. The planner calls these in this order.
 
@@ -302,7 +339,7 @@ class Step(Options):
 
     def fingerprint(self) -> object:
         """Whatever decides its output, besides its input."""
-        return [self.name, self.model_dump(exclude={"splits"})]
+        return [self.name, self.model_dump(exclude={"splits", "chance"} if self.chance is None else {"splits"})]
 
     @classmethod
     def rebuilt(cls, options: dict[str, Any]) -> Step:
@@ -424,6 +461,15 @@ class FieldsStep(Step):
     def named_fields(self, flow: Flow) -> list[tuple[str, Field]]:
         """Raises SpecError for one that is not there."""
         return [(name, flow.schema.need(name, ("fields", number))) for number, name in enumerate(self.fields)]
+
+
+def all_steps(steps: Iterable[Step]) -> dict[KeyPath, Step]:
+    """The steps of a list and those within them, each by its keys from the list to its name."""
+    found: dict[KeyPath, Step] = {}
+    for number, step in enumerate(steps):
+        found[number, step.name] = step
+        found |= {(number, step.name, *keys, inner.name): inner for keys, inner in step.inner_steps.items()}
+    return found
 
 
 def map_traits(reads: Iterable[str], writes: Iterable[str], **more: Any) -> Traits:

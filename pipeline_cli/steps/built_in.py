@@ -18,6 +18,7 @@ from pipeline_cli.steps.stream.buffering import Cache, Prefetch
 from pipeline_cli.steps.stream.repeat import Repeat
 from pipeline_cli.steps.stream.shuffle import Shuffle
 from pipeline_cli.steps.stream.slicing import Shard, Skip, Take
+from pipeline_cli.steps.views import Views
 
 # Before STEPS, since `with_format_options` asks the registry for these.
 FORMATS = (NpyFormat, RawFormat)
@@ -35,6 +36,7 @@ STEPS = (
     Normalize,
     Categorize,
     MultiHot,
+    Views,
     Shuffle,
     Balance,
     Batch,

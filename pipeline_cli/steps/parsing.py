@@ -21,7 +21,8 @@ def parse_step(value: Any) -> Step:
         written = dict(value)
     elif isinstance(value, str):
         written = {value: None}
-    beside = {"splits": written.pop("splits")} if "splits" in written and len(written) > 1 else {}
+    # The options that every step has may stand beside its name.
+    beside = {key: written.pop(key) for key in Step.model_fields if key in written and len(written) > 1}
     if len(written) != 1:
         hint = "Start each step with its own '- ', and indent its options below its name."
         raise invalid(f"a step is a name, or one name with its options; got {quoted(value)}", hint)

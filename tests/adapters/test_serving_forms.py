@@ -88,14 +88,17 @@ def test_every_form_is_tried():
     tried |= {step for steps in CHANNEL_STEPS for step in steps if isinstance(step, str)}
     with_form = {step.name for step in registered_steps if any(issubclass(step, it.of) for it in registered_forms)}
     # A step that only removes fields needs no form.
-    assert with_form | {"drop", "select"} == tried
+    assert with_form | {"drop", "select", "views"} == tried
 
 
 @pytest.mark.parametrize(
     ("package", "formless"),
     [
-        ("steps", {"filter", "multi_hot", "drop", "select"}),
-        ("modalities.image", {"rand_augment", "random_erase", "mixup", "cutmix"}),
+        ("steps", {"filter", "multi_hot", "drop", "select", "views"}),
+        (
+            "modalities.image",
+            {"rand_augment", "random_erase", "mixup", "cutmix", "random_affine", "random_blur", "random_grayscale"},
+        ),
         ("modalities.text", {"tokenize"}),
         ("modalities.time", {"window"}),
     ],

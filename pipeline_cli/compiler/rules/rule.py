@@ -54,7 +54,8 @@ class RuleContext:
     def error(self, at: Node | KeyPath, message: str, hint: str, fix: Edit | None = None) -> SpecError:
         """What a rule yields for a step or a key. A step that another has added is found at that one."""
         if isinstance(at, Node):
-            at = step_keys(at.step if at.number is None else self.document.transforms[at.number], at.number)
+            step = at.step if at.number is None or at.step.outer_keys else self.document.transforms[at.number]
+            at = step_keys(step, at.number)
         return SpecError("", message, hint, at, fix)
 
     def nodes(self) -> Iterator[tuple[Plan, int, Node]]:

@@ -89,10 +89,10 @@ def _step() -> dict[str, Any]:
             forms.append({"type": "null"})
         return {"description": step.__doc__, "anyOf": forms}
 
-    splits = Step.model_json_schema()["properties"]["splits"]
+    beside = Step.model_json_schema()["properties"]
     named = {
         "type": "object",
-        "properties": {step.name: options(step) for step in registered_steps} | {"splits": splits},
+        "properties": {step.name: options(step) for step in registered_steps} | beside,
         "additionalProperties": False,
         "oneOf": [{"required": [step.name]} for step in registered_steps],
     }

@@ -36,7 +36,9 @@ class DecodeRegion(DecodeWithOptions):
     def merging(cls, step: Decode, following: Step, following_id: str) -> Step | None:
         format = step.file_format
         is_fast = isinstance(format, ImageFormat) and format.fast and format.palette == "colors"
-        if is_fast and isinstance(following, RegionStep) and following.fields + following.masks == [step.output]:
+        if not is_fast or following.chance is not None:
+            return None
+        if isinstance(following, RegionStep) and following.fields + following.masks == [step.output]:
             return cls.model_validate(step.model_dump() | {"window": following, "window_id": following_id})
         return None
 

@@ -24,6 +24,7 @@ from pipeline_cli.modalities.image.pixels.boxes import between_centres, onto
 from pipeline_cli.modalities.image.pixels.colors import class_colors
 from pipeline_cli.modalities.image.steps.base import ImageStep
 from pipeline_cli.modalities.image.steps.crops import RegionStep
+from pipeline_cli.steps.chance import choosing
 from pipeline_cli.steps.decode import Decode
 
 # Tells a file that may be replaced from a mask that somebody drew.
@@ -70,7 +71,7 @@ def _geometry(plan: Plan, position: int, size: tuple[int, ...]) -> tuple[tuple[i
                 own_size = current_size = header.height, header.width
         if isinstance(step, DecodeRegion):
             purpose, step = step.window_id, step.window
-        if isinstance(step, ImageStep):
+        if isinstance(step, ImageStep) and choosing(node, plan.seed)(np.array([position]))[0]:
             if not own_size:
                 own_size = current_size = _static_size(node.before.schema.fields[step.fields[0]].shape, size)
             draws = step.drawing(plan.seed, purpose)(np.array([position]))[0]

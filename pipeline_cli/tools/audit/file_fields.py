@@ -17,7 +17,7 @@ from pipeline_cli.io.locations.addresses import is_remote, joined, parent
 from pipeline_cli.io.tables.columns import is_missing
 from pipeline_cli.io.tables.tensors import parse
 from pipeline_cli.sources.finding.globbing import entries
-from pipeline_cli.steps.base import Node, Scope
+from pipeline_cli.steps.base import Node, Scope, all_steps
 from pipeline_cli.steps.decode import Decode
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.formats.base import format_of
@@ -70,7 +70,7 @@ def file_fields(planner: Planner) -> tuple[list[FileField], list[Diagnostic]]:
 
 
 def _functions(planner: Planner) -> list[str]:
-    steps = planner.spec.document.transforms
+    steps = all_steps(planner.spec.document.transforms).values()
     return list(dict.fromkeys(step.user_function[0] for step in steps if step.user_function))
 
 

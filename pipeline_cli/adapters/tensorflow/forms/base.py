@@ -29,5 +29,7 @@ registered_forms = ExtensionPoint[Form]("forms", lambda form: form.of)
 
 def form_of(item: Step | FileFormat, node: Node) -> Form | None:
     """The form of a node's step or of its format, if there is one that covers the step."""
+    if node.step.outer_chance is not None:
+        return None
     form = next(filter(None, map(registered_forms.by_name.get, type(item).__mro__)), None)
     return form if form and form.covers(node.step, node) else None

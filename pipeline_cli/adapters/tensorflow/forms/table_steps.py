@@ -22,6 +22,11 @@ from pipeline_cli.steps.fields.categorize import Categorize, indices_of
 from pipeline_cli.steps.fields.columns import Cast, Rename
 from pipeline_cli.steps.fields.fill import Fill
 from pipeline_cli.steps.fields.normalize import Normalize
+from pipeline_cli.steps.views import CopyFields
+
+
+def _copy_fields(step: CopyFields, node: Node, record: Record, seed: int) -> Record:
+    return {name: record[source] for name, source in step.sources.items()}
 
 
 def _rename(step: Rename, node: Node, record: Record, seed: int) -> Record:
@@ -127,6 +132,7 @@ def _fits(step: Cast, name: str, field: Field, given: Tensor, number: Tensor) ->
 
 TABLE_FORMS = [
     Form(Rename, _rename),
+    Form(CopyFields, _copy_fields),
     Form(Map, _map, _covers_map),
     Form(Fill, _fill),
     Form(Normalize, _normalize),

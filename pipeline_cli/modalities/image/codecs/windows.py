@@ -47,9 +47,11 @@ class _Photo(NamedTuple):
 
 
 def window_reader(codec: ImageCodec, name: str, following: Node, seed: int) -> BlockReader | None:
-    """None unless the field `name` is 8-bit RGB, and `following` cuts a window out of it."""
+    """None unless the field `name` is 8-bit RGB, and `following` cuts a window out of it in every record."""
     step = following.step
     if not isinstance(step, RegionStep) or codec.channels != 3 or codec.dtype not in (None, "uint8"):
+        return None
+    if step.chance is not None:
         return None
     is_bilinear = isinstance(step, Resampling) and step.method == "bilinear" and not step.antialias
     is_sparse, draw = is_bilinear and name not in step.masks, step.drawing(seed, following.id)

@@ -11,6 +11,7 @@ import numpy as np
 
 # Of a box's left, top, right and bottom, the x and the y of each corner.
 _CORNERS = np.array([[0, 1], [2, 1], [0, 3], [2, 3]])
+_ROUNDING = 1e-4  # of an area, by which float32 may shrink a box that is whole
 
 
 def onto(source: Sequence[int], target: Sequence[int]) -> np.ndarray:
@@ -33,10 +34,17 @@ def between_centres(placement: np.ndarray) -> np.ndarray:
     return matrix
 
 
-def moved(boxes: np.ndarray, placement: np.ndarray, height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """The upright boxes around the moved ones, cut to an image of this size, and which still have an area in it."""
+def moved(
+    boxes: np.ndarray, placement: np.ndarray, height: int, width: int, least_visible: float = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """The upright boxes around the moved ones, cut to an image of this size, and which still have an area in it.
+
+    That area must be at least the share `least_visible` of the moved box's.
+    """
     corners = boxes[:, _CORNERS] @ placement[:2, :2].T + placement[:2, 2]
     low, high = corners.min(1), corners.max(1)
     cut = np.clip(np.hstack([low, high]), 0, (width, height) * 2).astype(np.float32)
     is_kept = (cut[:, 2:] > cut[:, :2]).all(1) & (boxes[:, 2:] != boxes[:, :2]).all(1)
+    if least_visible:
+        is_kept &= (cut[:, 2:] - cut[:, :2]).prod(1) >= (least_visible - _ROUNDING) * (high - low).prod(1)
     return cut[is_kept], is_kept

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -49,19 +50,26 @@ def rotated(
 
 
 def warped(
-    image: np.ndarray, matrix: np.ndarray, fill: str, *, is_mask: bool, blank: int = 0, out: np.ndarray | None = None
+    image: np.ndarray,
+    matrix: np.ndarray,
+    fill: str,
+    *,
+    is_mask: bool,
+    blank: float = 0,
+    out: np.ndarray | None = None,
+    size: Sequence[int] | None = None,
 ) -> np.ndarray:
-    """The matrix gives the place that each pixel comes from. `blank` is the constant fill."""
-    height, width = image.shape[:2]
+    """The matrix gives the place that each pixel comes from. `blank` is the constant fill, and `size` the result's."""
+    height, width = size or image.shape[:2]
     flags = cv2.WARP_INVERSE_MAP | (cv2.INTER_NEAREST if is_mask else cv2.INTER_LINEAR)
 
     def warp(plane: np.ndarray, into: np.ndarray | None = None) -> np.ndarray:
         try:
             return cv2.warpAffine(plane, matrix, (width, height), into, flags, _BORDERS[fill], (blank,) * 4)
         except cv2.error:
-            raise ValueError(f"an image of {height} x {width} cannot be rotated") from None
+            raise ValueError(f"an image of {image.shape[0]} x {image.shape[1]} cannot be rotated") from None
 
     if is_native(image):
         return with_axes_of(image, warp(image, out))
     planes = np.atleast_3d(image).transpose(2, 0, 1).astype(np.float64 if is_mask else np.float32, order="C")
-    return in_type(np.stack(list(map(warp, planes)), -1), image.dtype).reshape(image.shape)
+    return in_type(np.stack(list(map(warp, planes)), -1), image.dtype).reshape(height, width, *image.shape[2:])

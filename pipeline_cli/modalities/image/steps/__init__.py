@@ -1,6 +1,14 @@
 """The steps for images, masks and boxes, as the registry finds them."""
 
-from pipeline_cli.modalities.image.steps.augment import RandomColor, RandomErase, RandomFlip, RandomRotate
+from pipeline_cli.modalities.image.steps.affine import RandomAffine
+from pipeline_cli.modalities.image.steps.augment import (
+    RandomBlur,
+    RandomColor,
+    RandomErase,
+    RandomFlip,
+    RandomGrayscale,
+    RandomRotate,
+)
 from pipeline_cli.modalities.image.steps.channels_first import ChannelsFirst, ChannelsLast
 from pipeline_cli.modalities.image.steps.crops import CenterCrop, RandomCrop, RandomResizedCrop, Resize
 from pipeline_cli.modalities.image.steps.mixing import Cutmix, Mixup
@@ -14,7 +22,10 @@ STEPS = (
     RandomResizedCrop,
     RandomFlip,
     RandomRotate,
+    RandomAffine,
     RandomColor,
+    RandomGrayscale,
+    RandomBlur,
     RandAugment,
     RandomErase,
     Rescale,

@@ -5,20 +5,34 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, cast
+from typing import Annotated, Any, Literal, cast
 
 import numpy as np
+from pydantic import AfterValidator, BeforeValidator
 
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
-from pipeline_cli.core.options import Share, option
-from pipeline_cli.modalities.image.kinds import Mask
+from pipeline_cli.core.options import Positive, Share, invalid, option
+from pipeline_cli.modalities.image.kinds import USUAL_CHANNELS, Mask
 from pipeline_cli.modalities.image.pixels.boxes import about_centre
 from pipeline_cli.modalities.image.steps.base import Change, ImageStep, PreparedChange
 from pipeline_cli.modalities.image.steps.crops import Range, cut, random_window
 from pipeline_cli.steps.base import Scope
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.randomness import drawing_arrays
+
+
+def _odd(number: int) -> int:
+    if number % 2 == 0:
+        raise invalid(f"a window needs a middle, so its side should be odd; got {number}")
+    return number
+
+
+_Odd = Annotated[Positive, AfterValidator(_odd)]
+_RangeOrNumber = Annotated[
+    Range,
+    BeforeValidator(lambda it: [it, it] if type(it) in (int, float) else it, json_schema_input_type=float | Range),
+]
 
 
 class RandomFlip(ImageStep):
@@ -83,6 +97,13 @@ class RandomRotate(ImageStep):
         return lambda image, draws, out: turn(image, self._angle(draws), out=out)
 
 
+def _refuse_scaled_channels(step: ImageStep, flow: Flow) -> None:
+    for number, name in enumerate(step.fields):
+        if name in flow.schema.fields and flow.schema.fields[name].has_channel_bounds:
+            message = f"the channels of '{name}' have been scaled differently, so they are no longer colours"
+            raise SpecError("invalid-order", message, f"Put `{step.name}` before `rescale`.", ("fields", number))
+
+
 class RandomColor(ImageStep):
     """Varies brightness, contrast, saturation and hue. Masks and an alpha channel stay as they are."""
 
@@ -100,10 +121,7 @@ class RandomColor(ImageStep):
         return self.brightness, self.contrast, self.saturation, self.hue
 
     def infer(self, flow: Flow, scope: Scope) -> Flow:
-        for number, name in enumerate(self.fields):
-            if name in flow.schema.fields and flow.schema.fields[name].has_channel_bounds:
-                message = f"the channels of '{name}' have been scaled differently, so they are no longer colours"
-                raise SpecError("invalid-order", message, "Put `random_color` before `rescale`.", ("fields", number))
+        _refuse_scaled_channels(self, flow)
         return super().infer(flow, scope)
 
     def _amounts(self, seed: int, purpose: str) -> Callable[[np.ndarray], np.ndarray]:
@@ -133,6 +151,53 @@ class RandomColor(ImageStep):
             return super().prepared_change(field, seed, purpose)
         amounts, size = self._amounts(seed, purpose), math.prod(field.sizes)
         return lambda keys: rgb_mixes(amounts(keys), size), mixed_rgb
+
+
+class RandomGrayscale(ImageStep):
+    """Takes the colour out of some of the images, which keep their channels. Masks and alpha stay as they are."""
+
+    name = "random_grayscale"
+    main = "chance"
+    train_only = True
+    draws = 1
+
+    chance: Share = option("The share of images that turn grey.", 0.1)
+
+    def infer(self, flow: Flow, scope: Scope) -> Flow:
+        _refuse_scaled_channels(self, flow)
+        after = super().infer(flow, scope)
+        for number, name in enumerate(self.fields):
+            field = flow.schema.need(name)
+            if field.shape and len(field.shape) > 2 and field.shape[-1] not in (None, *USUAL_CHANNELS):
+                message = f"'{name}' is {field}, whose channels are not red, green and blue"
+                raise SpecError("shape-mismatch", message, at=("fields", number))
+        return after
+
+    def change(self, field: Field) -> Change:
+        from pipeline_cli.modalities.image.pixels.filters import greyed
+
+        chance = 0 if isinstance(field.kind, Mask) else self.chance
+        return lambda image, draws, out: greyed(image, out) if draws[0] < chance else image
+
+
+class RandomBlur(ImageStep):
+    """Blurs each image with a Gaussian of random width, as torchvision's `GaussianBlur`. Masks stay as they are."""
+
+    name = "random_blur"
+    main = "sigma"
+    train_only = True
+    draws = 1
+
+    sigma: _RangeOrNumber = option("The least and most standard deviation in pixels, or one for all.", [0.1, 2.0])
+    kernel_size: _Odd | None = option("The window's largest side. By default it reaches 3 deviations.", None)
+
+    def change(self, field: Field) -> Change:
+        from pipeline_cli.modalities.image.pixels.filters import blurred
+
+        if isinstance(field.kind, Mask):
+            return lambda mask, *_: mask
+        (least, most), widest = self.sigma, self.kernel_size
+        return lambda image, draws, out: blurred(image, least + draws[0] * (most - least), widest, out)
 
 
 class RandomErase(ImageStep):
