@@ -11,7 +11,7 @@ from pipeline_cli.compiler.plan.error_limit import ErrorLimit
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.steps.base import Node
-from pipeline_cli.steps.blocks import POSITION_BITS, POSITION_MASK
+from pipeline_cli.steps.blocks import POSITION_MASK
 from pipeline_cli.steps.kernels import RecordError
 
 
@@ -26,15 +26,13 @@ class RecordFailure:
     in_batch: bool = False
 
     @property
-    def position(self) -> int:
-        """In the source: the record's own, or that of the record from which it was made."""
-        return int(self.node.after.source_positions(np.array([self.key & POSITION_MASK]))[0])
+    def identity(self) -> int:
+        return self.node.after.identity(self.key & POSITION_MASK)
 
     @property
-    def identity(self) -> int:
-        """Its position, with high bits that tell apart the records that were made of one."""
-        own = self.key & POSITION_MASK
-        return own if own == self.position else self.position + (own << POSITION_BITS)
+    def position(self) -> int:
+        """In the source: the record's own, or that of the record from which it was made."""
+        return self.identity & POSITION_MASK
 
     def _which_child(self) -> str:
         own = self.key & POSITION_MASK
@@ -65,7 +63,7 @@ class ErrorLog:
     """The records that `on_error: skip` has left out, in any epoch and on any thread."""
 
     def __init__(self, limit: ErrorLimit) -> None:
-        # By position, or by a failure's `identity`: the id of the step that failed, and the cause.
+        # By position, or by `Flow.identity`: the id of the step that failed, and the cause.
         self.skipped: dict[int, tuple[str, Diagnostic]] = {}
         self._limit, self._lock = limit, threading.Lock()
 

@@ -60,6 +60,8 @@ class OpenedFile(NamedTuple):
     # None for bytes in a table.
     path: str | None
     facts: Any
+    # Its key in `digests`.
+    identity: int
 
 
 @dataclass
@@ -69,7 +71,7 @@ class AuditContext:
     planner: Planner
     # By the class of their facts, in the order in which they were opened.
     opened: defaultdict[type, list[OpenedFile]] = field(default_factory=lambda: defaultdict(list))
-    # By position, the hash of the record's first file.
+    # By `Flow.identity`, which for a record of the source is its position, the hash of its first file.
     digests: dict[int, int] = field(default_factory=dict)
     unreadable: list[Diagnostic] = field(default_factory=list)
     # What was not opened or not decoded, and why.

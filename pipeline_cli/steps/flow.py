@@ -13,6 +13,7 @@ from pipeline_cli.core.fields import Count, Field, Schema
 from pipeline_cli.core.kinds import VALUE, Kind, Shape
 from pipeline_cli.io.tables.columns import Column
 from pipeline_cli.io.tables.table import Table
+from pipeline_cli.steps.blocks import POSITION_BITS
 from pipeline_cli.steps.expansion import Expansion
 
 LazyColumn = Callable[[], Column]
@@ -63,6 +64,11 @@ class Flow:
         for expansion in reversed(self.expansions):
             positions = expansion.parent_or_own(positions)
         return positions
+
+    def identity(self, position: int) -> int:
+        """The position in the source, with high bits that tell apart the records that were made of one."""
+        source = int(self.source_positions(np.array([position]))[0]) if self.expansions else position
+        return source if source == position else source + (position << POSITION_BITS)
 
     @property
     def has_even_batches(self) -> bool:

@@ -24,14 +24,22 @@ _BLOCKS_IN_FLIGHT = 8  # blocks and batches that are held at once
 def explained(written: Plan, training: Plan | None) -> dict[str, Any]:
     """The JSON of `pipe explain`. With a model, it is the plan for `training` that runs."""
     fast = passes.optimize(training or written, for_model=training is not None)
+    plans = list(_with_upstream(fast))
     return {
         "split": written.split,
         "before": list(_written_rows(written)),
         "after": list(_optimized_rows(fast)),
-        "rewrites": list(fast.rewrites),
+        "rewrites": list(dict.fromkeys(reason for plan in plans for reason in plan.rewrites)),
         "memory_bytes": _memory(fast),
-        "store_bytes": (stored_bytes(fast, fast.stored) if fast.stored else 0) + _index_bytes(fast),
+        "store_bytes": sum(stored_bytes(it, it.stored) for it in plans if it.stored) + _index_bytes(written),
     }
+
+
+def _with_upstream(plan: Plan) -> Iterator[Plan]:
+    """The plans whose records it is made from, and then itself."""
+    for parents in plan.upstream[plan.expanded_by.id] if plan.expanded_by else ():
+        yield from _with_upstream(parents)
+    yield plan
 
 
 def _fields(flow: Flow, names: list[str]) -> str:
@@ -68,9 +76,14 @@ def _optimized_rows(plan: Plan) -> Iterator[dict[str, str]]:
         single = "records" if is_recordwise(node) else "batches"
         return f"{'blocks' if node.traits.takes == 'batch' else single}, in parallel"
 
+    if expanding := plan.expanded_by:
+        for parents in plan.upstream[expanding.id]:
+            yield from _optimized_rows(parents)
+        yield {"step": str(expanding.step), "on": "positions"}
     yield from ({"step": str(node.step), "on": "positions"} for node in plan.on_positions)
     fields = [name for name in plan.source.schema.fields if plan.fields is None or name in plan.fields]
-    yield {"step": f"read {listing(fields, 6)}", "on": f"blocks of up to {plan.block:,}"}
+    if fields:
+        yield {"step": f"read {listing(fields, 6)}", "on": f"blocks of up to {plan.block:,}"}
     yield from ({"step": str(node.step), "on": f"{unit(node)}; then from the store"} for node in plan.stored)
     yield from ({"step": str(node.step), "on": unit(node)} for node in plan.nodes if node.traits.kind != "stack")
     yield from ({"step": str(node.step), "on": "the model's device"} for node in plan.on_device)

@@ -305,3 +305,15 @@ def test_every_command_takes_them(project, command):
     source = lists(project, [[1, 2], [3], [4, 5, 6], [7]], x=[1, 2, 0, 1])
     project.spec(source, EXPLODE, flat_map(project, "copies"), "shuffle", {"batch": 2}, split=HOLD_OUT)
     assert project.pipe(command).output
+
+
+def test_an_audit_opens_each_exploded_file(project):
+    for name, seed in zip("abcd", (0, 1, 2, 1), strict=True):
+        project.image(f"{name}.png", noise(4, 4, seed=seed))
+    project.write("train.jsonl", '{"v": ["a.png", "b.png"]}\n{"v": ["c.png", "absent.png"]}\n')
+    project.write("test.jsonl", '{"v": ["junk.png", "d.png"]}\n{"v": []}\n')
+    project.write("junk.png", b"no image")
+    source = {"type": "jsonl", "path": {"train": "train.jsonl", "test": "test.jsonl"}}
+    project.spec(source, EXPLODE, {"decode": {"field": "v", "format": "image"}})
+    problems = {(it["code"], it["file"].rpartition("/")[2]) for it in project.json("audit", status=1)["problems"]}
+    assert problems == {("missing-file", "train.jsonl"), ("unreadable-file", "junk.png"), ("split-leak", "test.jsonl")}

@@ -24,6 +24,7 @@ from pipeline_cli.learning.audits import (
     content_hash,
     registered_audit_checks,
 )
+from pipeline_cli.steps.blocks import POSITION_MASK
 from pipeline_cli.steps.formats.base import all_formats, format_of
 from pipeline_cli.tools.audit.file_fields import file_fields, not_checked
 
@@ -44,20 +45,23 @@ def read_files(planner: Planner, progress: Callable[[int, int], None]) -> AuditC
             while part := list(itertools.islice(inputs, _FILES_AT_ONCE)):
                 batch = [RecordFile(*it, format, files.scope, flow, files.is_decoded) for it in part]
                 results = threads.map(_inspect, batch, itertools.repeat(checks))
-                for (position, source), found in zip(part, results, strict=True):
+                for (own, source), found in zip(part, results, strict=True):
+                    # After `explode`, one of the source's records may have many files.
+                    identity = flow.identity(own)
+                    position = identity & POSITION_MASK
                     if found.facts is not None:
                         path = source if isinstance(source, str) else None
-                        audit.opened[type(found.facts)].append(OpenedFile(name, position, path, found.facts))
+                        audit.opened[type(found.facts)].append(OpenedFile(name, position, path, found.facts, identity))
                     if found.digest is not None:
-                        audit.digests.setdefault(position, found.digest)
+                        audit.digests.setdefault(identity, found.digest)
                     if found.undecoded:
                         undecoded[step.field, found.undecoded] += 1
                     if found.error:
-                        bad[position] = _fault(planner.table, position, source, found.error)
+                        bad[own] = _fault(planner.table, position, source, found.error)
                 done += len(part)
                 progress(done, total)
             audit.unreadable += bad.values()
-            if files.is_exact and step.can_be_audited(flow):
+            if files.is_exact and not flow.expansions and step.can_be_audited(flow):
                 step.save_bad_records(planner.store, planner.table, flow, bad)
     for (name, reason), count in undecoded.items():
         message = f"{counted(count, 'file')} of '{name}' could be read but not decoded, since {reason}"

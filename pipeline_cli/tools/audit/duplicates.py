@@ -19,6 +19,7 @@ from pipeline_cli.learning.audits import (
     AuditContext,
 )
 from pipeline_cli.learning.supervision.classes import label_fields
+from pipeline_cli.steps.blocks import POSITION_MASK
 from pipeline_cli.steps.randomness import hashed
 
 # So many equal rows of a table are named, and the rest are counted.
@@ -37,8 +38,8 @@ class Duplicates(AuditCheck):
         table, names, label = planner.table, list(planner.rows), next(label_fields(planner), None)
         are_files = bool(digests or table.path_fields)
         if are_files:
-            rows = np.array(sorted(position for position in digests if splits[position] >= 0), np.int64)
-            content = np.array([digests[position] for position in rows.tolist()], np.uint64)
+            kept = sorted(identity for identity in digests if splits[identity & POSITION_MASK] >= 0)
+            rows, content = np.array(kept, np.int64) & POSITION_MASK, np.array([digests[it] for it in kept], np.uint64)
         else:
             rows = np.flatnonzero(splits >= 0)
             content = _row_hashes(table, rows, label)

@@ -110,7 +110,7 @@ def _undecoded(planner: Planner, plan: Plan, name: str) -> Iterator[FileField | 
     is_used = name in plan.result.schema.fields or any(name in (node.traits.reads or ()) for node in plan.nodes)
     if not field_spec.is_text or field_spec.kind not in (VALUE, BYTES) or not (is_used or _functions(planner)):
         return
-    column, rows = plan.table.columns[name], plan.result.fit_rows
+    column, rows = plan.table.columns[name], plan.source_rows
     if field_spec.shape == ():
         rows = rows[~is_missing(column, rows)]
     values = column.take(rows[:: len(rows) // _VALUES_SAMPLED + 1])

@@ -17,6 +17,7 @@ from pipeline_cli.learning.audits import (
     AuditContext,
     FileCheck,
     Inspection,
+    OpenedFile,
     RecordFile,
     TextTable,
     content_hash,
@@ -121,16 +122,20 @@ class Lookalikes(AuditCheck):
 
     def problems(self, audit: AuditContext) -> Iterator[Diagnostic]:
         splits, names, digests = audit.splits, list(audit.planner.rows), audit.digests
-        looks: dict[int, Look] = {}
+        firsts: dict[int, OpenedFile] = {}
         for file in audit.opened[ImageFacts]:
             if file.facts.look:
-                looks.setdefault(file.position, file.facts.look)
+                firsts.setdefault(file.identity, file)
         for number in range(1, len(names)):
-            earlier = [position for position in looks if 0 <= splits[position] < number]
-            taken = {digests[position] for position in earlier}
-            later = sorted(it for it in looks if splits[it] == number and digests[it] not in taken)
-            sought, known = ([looks[position] for position in side] for side in (later, earlier))
+            earlier = [file for file in firsts.values() if 0 <= splits[file.position] < number]
+            taken = {digests[file.identity] for file in earlier}
+            in_split = (file for _, file in sorted(firsts.items()) if splits[file.position] == number)
+            later = [file for file in in_split if digests[file.identity] not in taken]
+            sought, known = ([file.facts.look for file in side] for side in (later, earlier))
             for copy, original in closest_copies(sought, known):
-                other = f"{audit.record_name(earlier[original])} in {names[splits[earlier[original]]]}"
+                position = earlier[original].position
+                other = f"{audit.record_name(position)} in {names[splits[position]]}"
                 message = f"this {names[number]} image looks like a copy of {other}"
-                yield replace(audit.planner.table.fault(later[copy], "near-duplicate", message), severity="warning")
+                yield replace(
+                    audit.planner.table.fault(later[copy].position, "near-duplicate", message), severity="warning"
+                )
