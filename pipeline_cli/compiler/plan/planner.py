@@ -9,6 +9,7 @@ the plan again.
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,6 +20,7 @@ import numpy as np
 from pipeline_cli.compiler.plan.plan import PendingStep, Plan
 from pipeline_cli.compiler.plan.sequence import ListedStep, numbered, with_pairs_merged, with_shuffles_before_repeats
 from pipeline_cli.compiler.plan.splitting.splits import divide, split_names
+from pipeline_cli.compiler.plan.views import with_views
 from pipeline_cli.compiler.spec.document import Document
 from pipeline_cli.compiler.spec.loading import Spec
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError, SpecError
@@ -31,6 +33,7 @@ from pipeline_cli.io.store.store import Store
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.sources.base import ReadContext
 from pipeline_cli.steps.base import Node, Scope, Step
+from pipeline_cli.steps.chance import node_with_chance
 from pipeline_cli.steps.computed.filter import LeaveOutUnreadable
 from pipeline_cli.steps.expanding.base import Expanding, records_reaching
 from pipeline_cli.steps.expansion import Expansion
@@ -38,11 +41,12 @@ from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.kernels import RecordError
 from pipeline_cli.steps.plugin_errors import plugin_errors
 from pipeline_cli.steps.read_records import ReadRecords, indexed_fields
+from pipeline_cli.steps.views import Views
 
 
 def step_keys(step: Step, number: int | None) -> KeyPath:
     """Where the spec has the step. Added steps are there because of `train`."""
-    return ("train",) if number is None else ("transforms", number, step.name)
+    return ("train",) if number is None else ("transforms", number, *step.outer_keys, step.name)
 
 
 def _tag_fields(document: Document) -> tuple[str, ...]:
@@ -222,7 +226,9 @@ class _PlanBuilder:
         for insertion in registered_insertions:
             for inserted in insertion(self._planner, self._plan, listed):
                 self._add_step(inserted)
-        if step.applies_to(self._scope.split):
+        if isinstance(step, Views) and step.applies_to(self._scope.split):
+            self._plan = with_views(self._plan, listed, self._scope, self._extended, self._planner.learned)
+        elif step.applies_to(self._scope.split):
             # Defaults that depend on the input, such as the fields to work on, are filled in here.
             flow = self._plan.result
             settled, scope = step.settled(flow), replace(self._scope, learned=learned)
@@ -253,6 +259,14 @@ class _PlanBuilder:
             self._plan = replace(plan, table=table, left_out=(*plan.left_out, *expansion.left_out))
         elif can_count and plan.pending is None:
             self._plan = replace(plan, pending=PendingStep(step, key, listed.number, earlier, flow, plan.nodes[-1]))
+
+    def _extended(self, plan: Plan, steps: Sequence[ListedStep]) -> Plan:
+        """Another plan with these steps after its own. The plan that is being built stays as it is."""
+        branch = copy.copy(self)
+        branch._plan = plan
+        for listed in steps:
+            branch._add_step(listed)
+        return branch._plan
 
     def _learned(self, listed: ListedStep) -> Any:
         """The step's fitted values. If only running can find them, the step is marked as pending."""
@@ -288,7 +302,12 @@ class _PlanBuilder:
         after = step.infer(flow, scope)
         # For a filter that the index can answer, `keep` says which records pass, and so keeps the count exact.
         node = Node(step, listed.id, listed.number, scope, flow, after, step.traits(flow, scope), step.keep(flow))
-        self._plan = replace(self._plan, nodes=(*self._plan.nodes, node), result=after)
+        node = node_with_chance(node)
+        regrouping = [it.step.name for it in self._plan.nodes if it.traits.kind in ("batch", "other")]
+        if node.traits.reads_others and regrouping:
+            message = f"'{step.name}' cannot find single records after '{regrouping[-1]}'"
+            raise SpecError("invalid-order", message, f"Move `{step.name}` before `{regrouping[0]}`.")
+        self._plan = replace(self._plan, nodes=(*self._plan.nodes, node), result=node.after)
 
 
 def _after_error(flow: Flow, step: Step) -> Flow:

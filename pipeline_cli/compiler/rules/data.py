@@ -12,6 +12,7 @@ from pipeline_cli.compiler.plan.sequence import DEFAULT_BATCH
 from pipeline_cli.compiler.plan.sizes import sized_decodes
 from pipeline_cli.compiler.rules.rule import RuleContext, rule
 from pipeline_cli.core.diagnostics import Diagnostic, SpecError, shown_path
+from pipeline_cli.core.fields import UNKNOWN
 from pipeline_cli.core.wording import counted
 from pipeline_cli.io.locations.access import is_folder, statuses_of
 from pipeline_cli.io.tables.columns import Text, factorize
@@ -73,7 +74,8 @@ def batch_of_mixed_shapes(context: RuleContext) -> Iterator[SpecError]:
                 message = f"batches of {sizes.max()} and of {sizes.min()} records cannot be stacked in {split}"
                 yield context.error(node, message, "Give this `batch` the option `pad_shapes: true`, or remove it.")
             for name, field in node.before.schema.fields.items():
-                is_free = field.is_static or name in node.step.padded_fields
+                # After a step with an error no shape is known.
+                is_free = field.is_static or field.shape is None or name in node.step.padded_fields
                 if not is_free and (example := _two_shapes(plan, plan.nodes[:place], name)):
                     remedy = field.apparent_kind.varying_size_hint or "Drop the field"
                     message = f"'{name}' cannot be batched in {split}, since {example}"
@@ -88,6 +90,11 @@ def _two_shapes(plan: Plan, earlier: tuple[Node, ...], name: str) -> str | None:
     if isinstance(column, Text) and not flow.schema.fields[name].is_text:
         lengths = (column.ends - column.starts)[column.codes[flow.fit_rows]]
         return "its lists differ in length" if len(np.unique(lengths)) > 1 else None
+    last_fixed = next(
+        (node for node in reversed(earlier) if node.before.schema.fields.get(name, UNKNOWN).is_static), None
+    )
+    if last_fixed and 0 < (last_fixed.step.outer_chance or 0) < 1 and not last_fixed.traits.may_reshape:
+        return f"'{last_fixed.step.name}' changes the size of only the records that its `chance` chooses"
     for node, step in sized_decodes(plan):
         reshapers = [other for other in earlier if other.traits.may_reshape and other is not node]
         is_reshaped = any(not other.traits.writes or name in other.traits.writes for other in reshapers)

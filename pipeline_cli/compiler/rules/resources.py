@@ -14,7 +14,7 @@ from pipeline_cli.compiler.rules.rule import RuleContext, rule
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.edits import KeyPath
 from pipeline_cli.core.wording import size_text
-from pipeline_cli.steps.base import Node
+from pipeline_cli.steps.base import Node, all_steps
 from pipeline_cli.steps.computed.user_code import find_module
 
 # Bytes. Any machine has this much, so psutil need not be imported.
@@ -57,7 +57,7 @@ def missing_module(context: RuleContext) -> Iterator[SpecError]:
     document = context.document
     model = document.train.model if document.train else None
     users: dict[KeyPath, Any] = {("train", "model"): model and model.user_function}
-    users |= {("transforms", number, step.name): step.user_function for number, step in enumerate(document.transforms)}
+    users |= {("transforms", *keys): step.user_function for keys, step in all_steps(document.transforms).items()}
     for at, named in users.items():
         if named and not find_module(*named):
             module = named[0].partition(":")[0]

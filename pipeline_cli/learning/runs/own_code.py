@@ -63,7 +63,7 @@ def with_copied_code(spec: Spec, code: Path) -> Spec:
         return user.model_copy(update={"folder": str(copy)}) if copy and copy.is_dir() else user
 
     train = document.train and document.train.model_copy(update={"model": local(document.train.model)})
-    changes = {"transforms": list(map(local, document.transforms)), "train": train}
+    changes = {"transforms": [local(step).with_inner_steps(local) for step in document.transforms], "train": train}
     return replace(spec, document=document.model_copy(update=changes))
 
 

@@ -14,7 +14,7 @@ from pipeline_cli.core.options import Options
 from pipeline_cli.core.variables import references_in
 from pipeline_cli.io.store.fingerprints import digest
 from pipeline_cli.sources.base import Source
-from pipeline_cli.steps.base import Step
+from pipeline_cli.steps.base import Step, all_steps
 from pipeline_cli.steps.computed.user_code import code_fingerprint
 
 # These say where and how fast the work is done, or what is said of it, so a run or a search goes on under others.
@@ -33,7 +33,7 @@ class CodeUser(Protocol):
 
 
 def code_users(document: Document) -> list[CodeUser]:
-    users: list[Any] = [*document.transforms, document.train.model if document.train else None]
+    users: list[Any] = [*all_steps(document.transforms).values(), document.train.model if document.train else None]
     return [user for user in users if user and user.user_function]
 
 
@@ -98,6 +98,8 @@ def _defaults_for_pretrained_network(step: Step) -> dict[str, Any]:
 
 
 def _of_value(value: Any, key: str, is_default: bool) -> Iterator[tuple[str, Any, bool]]:
+    if isinstance(value, list) and value and isinstance(value[0], Step):
+        yield key, [step.name for step in value], False
     if (
         isinstance(value, list)
         and not key.startswith("tune.")

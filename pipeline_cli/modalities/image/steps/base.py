@@ -81,6 +81,16 @@ class ImageStep(PixelStep):
     def moves_points(self) -> bool:
         return type(self).placement is not ImageStep.placement
 
+    @property
+    def least_visible(self) -> float:
+        """The share of a box's area that must stay in the image, or the box goes."""
+        return 0
+
+    @property
+    def field_options(self) -> dict[str, Any]:
+        """The options that name its fields, for a step that stands in for it."""
+        return self.model_dump(include={"fields", "masks", "boxes", "per_box"})
+
     @abstractmethod
     def change(self, field: Field) -> Change:
         """What it does to a field of this kind."""
@@ -219,7 +229,8 @@ class ImageStep(PixelStep):
         if placement is None:
             return
         for name in self.boxes:
-            record[name], is_kept = moved(record[name], placement, *_size(record[self.fields[0]]))
+            height, width = _size(record[self.fields[0]])
+            record[name], is_kept = moved(record[name], placement, height, width, self.least_visible)
         for name in self.per_box:
             if len(record[name]) != len(is_kept):
                 raise ValueError(f"'{name}' has {len(record[name]):,} entries for {len(is_kept):,} boxes")
@@ -268,6 +279,9 @@ def is_clip(flow: Flow, name: str) -> bool:
 
 def need_image(flow: Flow, name: str, at: tuple[str, int], *, takes_frames: bool = False) -> Field:
     """The field, if it is [height, width] or [height, width, channels], or perhaps several frames of the latter."""
+    if name not in flow.schema.fields and f"{name}_0" in flow.schema.fields:
+        hint = f"Put this step within `views`, or give it `fields: [{name}_0, ...]`."
+        raise SpecError("unknown-field", f"there is no '{name}' at this step, only its views", hint, at)
     if name not in flow.schema.fields and not flow.schema.open and "path" in flow.schema.fields and name == "image":
         raise SpecError("unknown-field", "there is no 'image' yet at this step", "Put `decode` before it.", at)
     field = flow.schema.need(name, at)

@@ -187,6 +187,9 @@ class RandomResizedCrop(Resampling):
     def window(self, height: int, width: int, draws: Sequence[float]) -> Box:
         return random_window(height, width, self.scale, self.ratio, draws)
 
+    def without_draws(self) -> Resize:
+        return Resize(size=self.size, fit="crop", method=self.method, antialias=self.antialias, **self.field_options)
+
     def prepared_change(self, field: Field, seed: int, purpose: str) -> PreparedChange:
         if not field.is_static:
             return super().prepared_change(field, seed, purpose)
@@ -240,3 +243,6 @@ class RandomCrop(Crop):
     name = "random_crop"
     train_only = True
     draws = 2
+
+    def without_draws(self) -> CenterCrop:
+        return CenterCrop(size=self.size, **self.field_options)
