@@ -12,10 +12,13 @@ from pipeline_cli.sources.json.lines import Jsonl
 from pipeline_cli.sources.manifest import Manifest
 from pipeline_cli.sources.numpy import Numpy
 from pipeline_cli.sources.parquet.source import Parquet
+from pipeline_cli.sources.shards.index import FileName
+from pipeline_cli.sources.shards.source import Shards
 from pipeline_cli.sources.tfrecord.source import TfRecord
 from pipeline_cli.sources.warning_codes import WARNING_CODES as WARNING_CODES
 from pipeline_cli.sources.webdataset import WebDataset
 
+KINDS = (FileName,)
 SOURCES = (
     Inline,
     Csv,
@@ -25,6 +28,7 @@ SOURCES = (
     FixedLength,
     TfRecord,
     WebDataset,
+    Shards,
     Parquet,
     Json,
     Jsonl,
