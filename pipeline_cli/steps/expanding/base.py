@@ -50,7 +50,7 @@ class Expanding(Step):
         """The flow with the fields of a child. Raises SpecError if the step does not fit."""
         raise NotImplementedError
 
-    def expand(self, flow: Flow, scope: Scope, store: Store) -> Expansion | None:
+    def expand(self, flow: Flow, scope: Scope, store: Store, earlier: Sequence[Node] = ()) -> Expansion | None:
         """The children of the flow's `fit_rows`, or None if the records must be read for that."""
         return None
 
@@ -66,6 +66,10 @@ class Expanding(Step):
     def child(self, node: Node) -> Callable[[Record, int], Record]:
         """A function that gives the changed fields of a parent's child with some number. It may give views."""
         return lambda parent, number: {}
+
+    def place_of_children(self, node: Node, positions: np.ndarray) -> dict[str, np.ndarray]:
+        """Columns that tell a reader of predictions where in its parent each of these children lies."""
+        return {}
 
     def check_place(self, earlier: Sequence[Node], flow: Flow, scope: Scope) -> None:
         """Raises SpecError unless the earlier steps can give any one record by its key."""

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -61,10 +61,13 @@ class Explode(Expanding):
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         return Traits("expand", frozenset(self.fields), frozenset(self.fields))
 
+    def narrow(self, wanted: frozenset[str], flow: Flow) -> Self:
+        return self.model_copy(update={"fields": [name for name in self.fields if name in wanted] or self.fields[:1]})
+
     def lineage(self, node: Node) -> Mapping[str, frozenset[str]]:
         return {name: frozenset([name]) for name in self.fields}
 
-    def expand(self, flow: Flow, scope: Scope, store: Store) -> Expansion | None:
+    def expand(self, flow: Flow, scope: Scope, store: Store, earlier: Sequence[Node] = ()) -> Expansion | None:
         lists, rows = self._lists(flow), np.sort(flow.fit_rows)
         lengths = {field.shape[0] if field.shape else None for field in lists.values()}
         if None not in lengths:
