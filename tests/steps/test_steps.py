@@ -14,6 +14,7 @@ ONE_HOT_BATCHES = ["decode", {"resize": 6}, {"categorize": {"fields": "label", "
 EVERY_STEP = {
     "decode": ["decode"],
     "resize": ["decode", {"resize": [6, 8]}],
+    "tile": ["decode", {"tile": {"size": 8, "stride": 5}}],
     "center_crop": ["decode", {"center_crop": 6}],
     "random_crop": ["decode", {"random_crop": 6}],
     "random_resized_crop": ["decode", {"random_resized_crop": 6}],

@@ -249,7 +249,7 @@ class _PlanBuilder:
         # Prediction and folds bring other records to the same step.
         key = f"{listed.id}@{scope.split}:{digest_array(flow.fit_rows)}"
         can_count = flow.length is not None and not planner.errors
-        if can_count and key not in planner.learned and (found := step.expand(flow, scope, planner.store)):
+        if can_count and key not in planner.learned and (found := step.expand(flow, scope, planner.store, earlier)):
             planner.learned[key] = found
         expansion = planner.learned.get(key) if can_count else None
         self._add_node(listed, replace(scope, expansion=expansion))

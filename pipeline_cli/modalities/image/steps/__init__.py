@@ -14,12 +14,14 @@ from pipeline_cli.modalities.image.steps.crops import CenterCrop, RandomCrop, Ra
 from pipeline_cli.modalities.image.steps.mixing import Cutmix, Mixup
 from pipeline_cli.modalities.image.steps.rand_augment import RandAugment
 from pipeline_cli.modalities.image.steps.rescale import Rescale
+from pipeline_cli.modalities.image.steps.tile import Tile
 
 STEPS = (
     Resize,
     CenterCrop,
     RandomCrop,
     RandomResizedCrop,
+    Tile,
     RandomFlip,
     RandomRotate,
     RandomAffine,
