@@ -436,7 +436,10 @@ class Step(Options):
 
     def __str__(self) -> str:
         options = self.model_dump(exclude_defaults=True, exclude=_LOCAL_OPTIONS)
-        words = [_brief(value) if key == self.main else f"{key}={_brief(value)}" for key, value in options.items()]
+        # Loader states hold this text, so an own `chance` keeps its place among the options of its class.
+        declared = [name for it in type(self).__mro__[::-1] if it is not Step for name in inspect.get_annotations(it)]
+        keys = [key for key in dict.fromkeys([*declared, *options]) if key in options]
+        words = [_brief(options[key]) if key == self.main else f"{key}={_brief(options[key])}" for key in keys]
         return " ".join([self.name, *words])
 
 

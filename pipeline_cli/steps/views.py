@@ -5,7 +5,7 @@ It has no kernel: `compiler/plan/views.py` puts its inner steps into the plan, o
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Self
 
 from pydantic import model_validator
@@ -80,6 +80,10 @@ class Views(Step):
     @property
     def adds_follower(self) -> bool:
         return any(step.adds_follower for step in self.inner_steps.values())
+
+    def __str__(self) -> str:
+        groups: Sequence[ViewGroup | Views] = self.groups or [self]
+        return "views " + ", ".join(f"{it.count} x [{', '.join(map(str, it.transforms))}]" for it in groups)
 
 
 def unfit_for_views(step: Step) -> tuple[str, str]:

@@ -88,7 +88,7 @@ def test_every_form_is_tried():
     tried |= {step for steps in CHANNEL_STEPS for step in steps if isinstance(step, str)}
     with_form = {step.name for step in registered_steps if any(issubclass(step, it.of) for it in registered_forms)}
     # A step that only removes fields needs no form.
-    assert with_form | {"drop", "select", "views"} == tried
+    assert with_form | {"drop", "select"} == tried
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,16 @@ def test_every_form_is_tried():
         ("steps", {"filter", "multi_hot", "drop", "select", "views"}),
         (
             "modalities.image",
-            {"rand_augment", "random_erase", "mixup", "cutmix", "random_affine", "random_blur", "random_grayscale"},
+            {
+                "rand_augment",
+                "random_erase",
+                "mixup",
+                "cutmix",
+                "mosaic",
+                "random_affine",
+                "random_blur",
+                "random_grayscale",
+            },
         ),
         ("modalities.text", {"tokenize"}),
         ("modalities.time", {"window"}),

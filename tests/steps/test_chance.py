@@ -3,6 +3,7 @@ import pytest
 from harness import BOARDS, FEW_WHISTLES, HOLD_OUT, inline, noise
 
 from pipeline_cli.extend import ArrayStep, BlockKernel, Step, check_step, map_traits
+from pipeline_cli.steps.parsing import parse_step
 
 BOXED = {"type": "coco", "path": str(BOARDS / "coco.json"), "root": str(BOARDS / "images")}
 
@@ -111,6 +112,11 @@ def test_the_steps_of_plugins(project, step):
 def test_it_makes_an_array_step_an_augmentation():
     assert Negate().applies_to("test")
     assert not Negate(chance=0.5).applies_to("test")
+
+
+def test_steps_keep_the_text_that_loader_states_hold():
+    assert str(parse_step({"mixup": {"alpha": 0.4, "chance": 0.5}})) == "mixup 0.4 chance=0.5"
+    assert str(parse_step({"random_erase": {"chance": 0.2, "fields": "a"}})) == "random_erase fields=[a] 0.2"
 
 
 def test_a_step_with_its_own_chance_is_not_chosen_twice(project):

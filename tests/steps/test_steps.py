@@ -27,6 +27,7 @@ EVERY_STEP = {
     "views": ["decode", {"views": {"transforms": [{"random_crop": 6}, "rescale"]}}],
     "rand_augment": ["decode", {"rand_augment": {"count": 4}}],
     "random_erase": ["decode", "random_erase"],
+    "mosaic": ["decode", "mosaic"],
     "mixup": [*ONE_HOT_BATCHES, {"mixup": {"targets": "label"}}],
     "cutmix": [*ONE_HOT_BATCHES, {"cutmix": {"targets": "label"}}],
     "balance": [{"balance": {"field": "label", "shares": {"a": 0.8}}}, "decode", "random_flip"],

@@ -129,4 +129,5 @@ def _joined(
         else:
             after = _carrying(flow.removing(names), finished)
         chain.append(copying(number, sources, _carrying(flow, carried), after))
-    return chain
+    # The last gives the result of the whole step, and so goes by its id.
+    return [*chain[:-1], replace(chain[-1], id=listed.id)]

@@ -29,6 +29,7 @@ from pipeline_cli.steps.blocks import pack, unpack
 from pipeline_cli.steps.computed.imported_code import installed_code_fingerprint
 from pipeline_cli.steps.computed.user_code import code_fingerprint
 from pipeline_cli.steps.flow import Flow
+from pipeline_cli.steps.views import CopyFields
 
 # Smaller columns travel in the recipe. Larger ones are written to the store, for workers to map.
 LARGEST_EMBEDDED = 2**22
@@ -50,8 +51,11 @@ class Recipe:
 
 
 def can_travel(node: Node) -> bool:
-    """A step that pipe adds for itself may hold more than its options, unless it refines one that a spec can name."""
-    return isinstance(node.step, tuple(registered_steps))
+    """A step that pipe adds for itself may hold more than its options, unless it refines one that a spec can name.
+
+    A worker has no reader for other records than those that it is sent.
+    """
+    return isinstance(node.step, (*registered_steps, CopyFields)) and not node.traits.reads_others
 
 
 def write_recipe(plan: Plan, nodes: Sequence[Node], store: Store) -> bytes:

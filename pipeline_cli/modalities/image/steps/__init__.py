@@ -12,6 +12,7 @@ from pipeline_cli.modalities.image.steps.augment import (
 from pipeline_cli.modalities.image.steps.channels_first import ChannelsFirst, ChannelsLast
 from pipeline_cli.modalities.image.steps.crops import CenterCrop, RandomCrop, RandomResizedCrop, Resize
 from pipeline_cli.modalities.image.steps.mixing import Cutmix, Mixup
+from pipeline_cli.modalities.image.steps.mosaic import Mosaic
 from pipeline_cli.modalities.image.steps.rand_augment import RandAugment
 from pipeline_cli.modalities.image.steps.rescale import Rescale
 from pipeline_cli.modalities.image.steps.tile import Tile
@@ -30,6 +31,7 @@ STEPS = (
     RandomBlur,
     RandAugment,
     RandomErase,
+    Mosaic,
     Rescale,
     ChannelsFirst,
     ChannelsLast,
