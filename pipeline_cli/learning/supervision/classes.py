@@ -11,7 +11,7 @@ from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.compiler.spec.targets import TargetOptions
 from pipeline_cli.core.accents import composed
 from pipeline_cli.core.fields import label_text
-from pipeline_cli.core.kinds import PATH
+from pipeline_cli.core.kinds import BYTES, PATH
 from pipeline_cli.io.tables.columns import factorize, natural_key
 from pipeline_cli.learning.tasks.base import registered_tasks
 
@@ -24,7 +24,7 @@ def label_fields(planner: Planner) -> Iterator[str]:
     unsupervised = {(document.split and document.split.stratify) or "label": TargetOptions()}
     for name, options in (document.train.targets if document.train else unsupervised).items():
         field = planner.schema.fields.get(name) or planner.plan(next(iter(planner.rows))).result.schema.fields.get(name)
-        if field is None or field.shape or field.kind == PATH or options.separator:
+        if field is None or field.shape or field.kind in (PATH, BYTES) or options.separator:
             continue
         has_one_class = registered_tasks.by_name[options.task].has_one_class if options.task else not field.is_float
         if has_one_class:

@@ -38,6 +38,8 @@ from pipeline_cli.sources.shards.layout import (
     shape_column,
 )
 
+# A message cuts a longer name short, and would lose the part that matters.
+_NAME_BYTES = 48
 _WRITE_AGAIN = "Run `pipe write` again, which makes only what is missing."
 
 
@@ -87,10 +89,15 @@ class Shards(FileSource):
             if format.gives_spans and is_content(field):
                 spans = column.take(np.arange(table.length))
                 columns[name] = Text(np.arange(table.length), spans[:, 0], spans[:, 1], Bytes(*map(content_of, files)))
-        # A bad record is then named as its file was, besides its shard and its row.
-        names = [columns[name] for name, field in fields.items() if field.kind == FileName() and not field.shape]
-        origins = Origins(files, sizes, names=next((it for it in names if isinstance(it, Text)), None))
-        return replace(table, columns=columns, origins=origins), sizes
+        return replace(table, columns=columns, origins=Origins(files, sizes, names=_names(fields, columns))), sizes
+
+
+def _names(fields: Mapping[str, Field], columns: Mapping[str, Column]) -> Text | None:
+    """The ends of the names that the records' files had, for a message to give besides the shard and the row."""
+    for name, field in fields.items():
+        if field.kind == FileName() and not field.shape and isinstance(column := columns[name], Text):
+            return Text(column.codes, np.maximum(column.starts, column.ends - _NAME_BYTES), column.ends, column.data)
+    return None
 
 
 def _index_in(folder: str) -> ShardIndex:
