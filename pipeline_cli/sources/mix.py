@@ -1,0 +1,226 @@
+"""The source `mix`, which reads its parts' tables. The planner runs each part's steps, and draws from the results."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from pipeline_cli.core.diagnostics import Diagnostic, PipeError, SpecError
+from pipeline_cli.core.edits import Edit
+from pipeline_cli.core.fields import Field, Schema
+from pipeline_cli.core.kinds import CONSTANT
+from pipeline_cli.core.options import Name, Options, SplitName, Weight, invalid, option
+from pipeline_cli.core.wording import alternatives
+from pipeline_cli.io.locations.failures import Unreachable
+from pipeline_cli.io.store.fingerprints import digest
+from pipeline_cli.io.tables.columns import Column, Dense, Text, join
+from pipeline_cli.io.tables.table import Table
+from pipeline_cli.io.tables.tensors import serialize
+from pipeline_cli.sources.base import AnySource, ReadContext, Source
+from pipeline_cli.sources.combined import Concat
+from pipeline_cli.steps.blocks import POSITION_MASK
+from pipeline_cli.steps.parsing import AnyStep
+
+# The field that names each record's part. It is of a kind that is no model's feature by default.
+PART = "part"
+_PART_FIELD = Field("string", kind=CONSTANT)
+
+
+class Part(Options):
+    """One part of a mix."""
+
+    source: AnySource = option("Where its records come from.")
+    weight: Weight = option("Its share of train, relative to the other weights. With 0, it is only held out.", 1.0)
+    transforms: list[AnyStep] = option("Steps for its records alone, which run before they are mixed.", [])
+
+
+class Mix(Source):
+    """Records of several parts, in the shares of their weights, with the field `part`. Each part is split first."""
+
+    type: Literal["mix"]
+    parts: dict[Name, Part] = option("Each part, by its name.", min_length=1)
+    records: int | None = option(
+        "The records in an epoch of train. By default, as many as the parts have.", None, gt=0, le=POSITION_MASK
+    )
+    predict_as: Name | None = option("The part whose source and steps read new data. By default, the first.", None)
+
+    @model_validator(mode="after")
+    def _is_sound(self) -> Self:
+        if not any(part.weight for part in self.parts.values()):
+            raise invalid("all the weights are 0", at=("parts",))
+        if self.predict_as is not None and self.predict_as not in self.parts:
+            hint = alternatives(self.predict_as, self.parts, "parts")
+            raise invalid(f"there is no part '{self.predict_as}'", hint, at=("predict_as",))
+        return self
+
+    @property
+    def predicted_part(self) -> str:
+        """The part that new data is taken to be of."""
+        return self.predict_as or next(name for name, part in self.parts.items() if part.weight)
+
+    def _as_concat(self) -> Concat:
+        """The parts' sources end to end, that for new data first."""
+        names = sorted(self.parts, key=lambda name: name != self.predicted_part)
+        return Concat(type="concat", sources=[self.parts[name].source for name in names])
+
+    def named_splits(self) -> tuple[SplitName, ...]:
+        return self._as_concat().named_splits()
+
+    def left_out(self) -> list[str]:
+        return self._as_concat().left_out()
+
+    def roots(self) -> list[str]:
+        return self._as_concat().roots()
+
+    def databases(self) -> list[str]:
+        return self._as_concat().databases()
+
+    def main_parts(self) -> list[Source]:
+        """Only those of the part that new data is taken to be of, since its steps are the ones that follow."""
+        added = self.constants | {PART: self.predicted_part}
+        sources = self.parts[self.predicted_part].source.main_parts()
+        return [source.model_copy(update={"constants": source.constants | added}) for source in sources]
+
+    def reader_of(self, name: str, fields: Mapping[str, Field]) -> Source:
+        return self.parts[self.predicted_part].source.reader_of(name, fields)
+
+    def known_fields(self) -> Schema:
+        return self._as_concat().known_fields().plus({PART: _PART_FIELD})
+
+    def unread_table(self) -> MixedTable:
+        """What stands for its table where the data is not opened."""
+        return MixedTable({}, {}, 0, "", parts={name: Table({}, {}, 0, "") for name in self.parts})
+
+    def read_table(self, context: ReadContext) -> MixedTable:
+        if context.is_part:
+            hint = "Make the mix the spec's `source`, and list everything under its `parts`."
+            raise SpecError("invalid-value", "a mix cannot lie within another source", hint, ("type",))
+        tables = {name: self._read_part(name, context) for name in self.parts}
+        parts = list(tables.values())
+        fields, columns = _all_columns(tables, self.predicted_part)
+        numbers = np.arange(len(parts), dtype=np.min_scalar_type(len(parts)))
+        names = Text.of(tables).recoded(np.repeat(numbers, [part.length for part in parts]))
+        hashes = [part.content_hash for part in parts]
+        return MixedTable(
+            fields | {PART: _PART_FIELD},
+            columns | {PART: names},
+            len(names),
+            digest(self.type, [(name, table.key) for name, table in tables.items()]),
+            faults=[fault for part in parts for fault in part.faults],
+            lost=sum(part.lost for part in parts),
+            remarks=[remark for part in parts for remark in part.remarks],
+            inputs=list(dict.fromkeys(file for part in parts for file in part.inputs)),
+            stamps={file: stamp for part in reversed(parts) for file, stamp in part.stamps.items()},
+            may_change=any(part.may_change for part in parts),
+            content_hash=digest(hashes) if any(hashes) else None,
+            parts=tables,
+        )
+
+    def _read_part(self, name: str, context: ReadContext) -> Table:
+        def moved(found: Diagnostic) -> Diagnostic:
+            return replace(found, fix=edit_in_part(name, found.fix))
+
+        part = self.parts[name]
+        tags = [field for step in part.transforms for field in step.fields_for("tags")]
+        # A target that the part's steps make is not the source's field of that name.
+        written = {field for step in part.transforms for field in step.adds() or ()}
+        labels = tuple(field for field in context.labels if field not in written)
+        try:
+            table = part.source.read(replace(context, tags=(*context.tags, *tags), labels=labels, is_part=True))
+        except SpecError as error:
+            raise error.under("parts", name, "source") from None
+        except Unreachable:
+            raise
+        except PipeError as error:
+            raise PipeError(*map(moved, error.diagnostics)) from None
+        if table.faults and not table.length:
+            raise PipeError(*map(moved, table.faults[:20]))
+        return replace(table, faults=list(map(moved, table.faults)), remarks=list(map(moved, table.remarks)))
+
+
+def edit_in_part(name: str, edit: Edit | None) -> Edit | None:
+    """An edit of a spec's `source` or `transforms`, as one of those of a part."""
+    is_own = edit is not None and edit.at[:1] in (("source",), ("transforms",))
+    return edit.under("source", "parts", name) if edit and is_own else edit
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MixedTable(Table):
+    """The parts' tables end to end, as their sources give them. A field is blank in a part that lacks it."""
+
+    parts: Mapping[str, Table]
+
+    @cached_property
+    def firsts(self) -> dict[str, int]:
+        """The position of each part's first record."""
+        lengths = (part.length for part in self.parts.values())
+        return dict(zip(self.parts, itertools.accumulate(lengths, initial=0), strict=False))
+
+    def rows_in(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """Those of some sorted positions that lie in a part, as positions in its own table."""
+        first = self.firsts[name]
+        start, end = np.searchsorted(rows, [first, first + self.parts[name].length])
+        return rows[start:end] - first
+
+    def column_of(self, part: str, name: str) -> str:
+        """What a part's field is called here."""
+        return _apart(part, name) if _apart(part, name) in self.fields else name
+
+    def _found(self, position: int) -> tuple[str, int]:
+        """The record's part, and its position there."""
+        position = int(self.source_positions(np.array([position]))[0])
+        name = next(name for name, first in reversed(self.firsts.items()) if first <= position)
+        return name, position - self.firsts[name]
+
+    def locate(self, position: int) -> tuple[str | None, int | None]:
+        name, position = self._found(position)
+        return self.parts[name].locate(position)
+
+    def row_fault(self, position: int, code: str, message: str, hint: str | None = None) -> Diagnostic:
+        name, position = self._found(position)
+        return _naming(name, self.parts[name].row_fault(position, code, message, hint))
+
+    def fault(self, position: int, code: str, message: str, hint: str | None = None) -> Diagnostic:
+        name, position = self._found(position)
+        return _naming(name, self.parts[name].fault(position, code, message, hint))
+
+
+def _naming(part: str, found: Diagnostic) -> Diagnostic:
+    return found if found.file else replace(found, message=f"part '{part}', {found.message}")
+
+
+def _apart(part: str, name: str) -> str:
+    """The name for a field that has another type in another part."""
+    return f"{part}.{name}"
+
+
+def _all_columns(tables: Mapping[str, Table], leading: str) -> tuple[dict[str, Field], dict[str, Column]]:
+    """Every field of any part. Where parts differ in a field's type, the `leading` one keeps its name."""
+    fields: dict[str, Field] = {}
+    held: dict[str, dict[str, Column]] = {}
+    for part in sorted(tables, key=lambda part: part != leading):
+        for name, field in tables[part].fields.items():
+            there = fields.get(name, field)
+            is_alike = name != PART and (there.dtype, there.shape, there.kind) == (field.dtype, field.shape, field.kind)
+            title = name if is_alike else _apart(part, name)
+            fields.setdefault(title, field)
+            held.setdefault(title, {})[part] = tables[part].columns[name]
+    return fields, {
+        name: join([held[name][it] if it in held[name] else _blank(field, tables[it].length) for it in tables])
+        for name, field in fields.items()
+    }
+
+
+def _blank(field: Field, length: int) -> Column:
+    if not field.is_static:
+        return Text.coded(np.zeros(length, np.uint8), [serialize(field.placeholder())])
+    shape = (length, *field.sizes)
+    if field.is_text:
+        return Text.coded(np.zeros(shape, np.uint8), [b""])
+    return Dense(np.broadcast_to(np.array(np.nan if field.is_float else 0, field.dtype), shape))
