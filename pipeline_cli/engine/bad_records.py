@@ -24,10 +24,12 @@ class RecordFailure:
     cause: Exception
     # Whether the step was given a whole batch, of which the key is the first record's.
     in_batch: bool = False
+    # For a step of a mix's part, where the part's records begin in the mix's table.
+    first: int = 0
 
     @property
     def identity(self) -> int:
-        return self.node.after.identity(self.key & POSITION_MASK)
+        return self.first + self.node.after.identity(self.key & POSITION_MASK)
 
     @property
     def position(self) -> int:
@@ -58,6 +60,9 @@ class EarlierFailure(RecordError):
         super().__init__(str(failure.cause))
         self.failure = failure
 
+    def shifted(self, first: int) -> RecordError:
+        return EarlierFailure(replace(self.failure, first=first))
+
 
 class ErrorLog:
     """The records that `on_error: skip` has left out, in any epoch and on any thread."""
@@ -81,3 +86,21 @@ class ErrorLog:
 
     def error_for(self, failure: RecordFailure) -> PipeError:
         return PipeError(failure.diagnostic(self._limit.table))
+
+
+class PartLog(ErrorLog):
+    """The log of passes over one part of a mix, by the part's own positions. `max_errors` holds for the whole mix."""
+
+    def __init__(self, whole: ErrorLog, first: int) -> None:
+        super().__init__(whole._limit)
+        self._whole, self._first = whole, first
+
+    def skip(self, position: int, step: str, diagnostic: Diagnostic) -> None:
+        self.skipped.setdefault(position, (step, diagnostic))
+        self._whole.skip(self._first + position, step, diagnostic)
+
+    def skip_failed(self, failure: RecordFailure) -> None:
+        self.skip(failure.identity, failure.node.id, self.error_for(failure).diagnostics[0])
+
+    def error_for(self, failure: RecordFailure) -> PipeError:
+        return self._whole.error_for(replace(failure, first=self._first))

@@ -11,10 +11,11 @@ from pipeline_cli.compiler.plan.error_limit import ErrorLimit
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.planner import Planner, step_keys
 from pipeline_cli.core.diagnostics import SpecError, notices, raise_errors
-from pipeline_cli.engine.bad_records import ErrorLog
+from pipeline_cli.engine.bad_records import ErrorLog, PartLog
 from pipeline_cli.engine.expanding import expansion_by_reading
 from pipeline_cli.engine.program import Program, registered_remotes
 from pipeline_cli.io.tables.columns import Dense, Text
+from pipeline_cli.sources.mix import MixedTable
 from pipeline_cli.steps.base import Scope, Step
 from pipeline_cli.steps.blocks import Block, Record, elements, length, sliced
 from pipeline_cli.steps.plugin_errors import plugin_errors
@@ -28,9 +29,14 @@ class Engine:
     `program` optimises a complete plan and makes it ready to run. All programs note their bad records in one `log`.
     """
 
-    def __init__(self, planner: Planner) -> None:
+    def __init__(self, planner: Planner, log: ErrorLog | None = None) -> None:
         self.planner = planner
-        self.log = ErrorLog(ErrorLimit(planner.spec.document, planner.table))
+        self.log = log or ErrorLog(ErrorLimit(planner.spec.document, planner.table))
+
+    def _of_part(self, name: str) -> Engine:
+        table = self.planner.table
+        assert isinstance(table, MixedTable)
+        return Engine(self.planner.parts[name], PartLog(self.log, table.firsts[name]))
 
     def resolved_plan(self, build: Callable[[str], Plan], split: str) -> Plan:
         """The split's plan, once its steps and those of train have learnt all that they need."""
@@ -47,6 +53,10 @@ class Engine:
     def _learn(self, plan: Plan) -> None:
         pending = plan.pending
         assert pending is not None
+        if pending.part is not None:
+            self._of_part(pending.part)._learn(plan.parts[pending.part])
+            self.planner.plans.clear()
+            return
 
         is_announced = False
 
@@ -77,6 +87,10 @@ class Engine:
     def given_to(self, step: Step, plan: Plan) -> Iterator[Block]:
         """One pass of what the step would read, if it followed the plan."""
         nodes = tuple(node for node in plan.nodes if not node.step.skipped_when_fitting)
+        if plan.parts:
+            # Each record counts once, whatever an epoch of the mix draws, and whichever of those a slice keeps.
+            nodes = tuple(node for node in nodes if node.step.effect != "slice")
+            plan = replace(plan, only=plan.result.fit_rows)
         flow, reads = plan.result, step.settled(plan.result).traits(plan.result, Scope()).reads
         flow = flow.removing([name for name in flow.schema.fields if reads is not None and name not in reads])
         return self.program(replace(plan, nodes=nodes, result=flow.thinned(), pending=None).locally()).blocks()
@@ -89,9 +103,7 @@ class Engine:
         runtime, store = self.planner.spec.document.runtime, self.planner.store
         for position, diagnostic in plan.left_out:
             self.log.skip(position, "audit", diagnostic)
-        for node in plan.nodes:
-            with self._placing_errors(node.step, node.number):
-                node.step.prepare()
+        self._prepare(plan)
         plan = passes.optimize(plan, for_model=for_model) if optimize else passes.runnable(plan)
         remote = None
         if plan.on_service and any(node.traits.reads_others for node in (*plan.stored, *plan.nodes)):
@@ -104,6 +116,13 @@ class Engine:
             return Program(plan, store, self.log, remote, _codes(plan) if coding and not remote else None)
         except SpecError as error:
             raise self.planner.spec.refusal(error) from None
+
+    def _prepare(self, plan: Plan) -> None:
+        for name, part in plan.parts.items():
+            self._of_part(name)._prepare(part)
+        for node in plan.nodes:
+            with self._placing_errors(node.step, node.number):
+                node.step.prepare()
 
     def first(self, plan: Plan, count: int, *, optimize: bool) -> list[Record]:
         """The first elements. So few are not worth storing."""

@@ -14,6 +14,8 @@ import numpy as np
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.steps.base import StreamContext
 from pipeline_cli.steps.blocks import EPOCH_SHIFT, EPOCHS, KEY, POSITION_MASK, Block, Stream, length
+from pipeline_cli.steps.mixing.mix_parts import MixParts
+from pipeline_cli.steps.mixing.shares import Shares
 
 
 @dataclass(frozen=True)
@@ -35,14 +37,24 @@ def order(plan: Plan, running: StreamContext) -> Stream:
 
     stream: Stream = every_row
     if (expanding := plan.expanded_by) and plan.only is None:
-        (parents,) = plan.upstream[expanding.id]
-        stream = expanding.step.stream(order(parents, running), expanding, running)
+        if not isinstance(expanding.step, MixParts):
+            (parents,) = plan.upstream[expanding.id]
+            stream = expanding.step.stream(order(parents, running), expanding, running)
+        elif shares := expanding.step.mixture.shares:
+            stream = _drawn(shares, plan)
     for node in plan.on_positions:
         if node.keep is None:
             stream = node.step.stream(stream, node, running)
         else:
             stream = functools.partial(_kept, stream, node.keep)
     return stream
+
+
+def _drawn(shares: Shares, plan: Plan) -> Stream:
+    """Spreading the parts over the epoch is wasted on a shuffle that sorts all keys anew."""
+    following = next((node for node in plan.on_positions if node.keep is None), None)
+    spread = not (following and following.traits.sorts_by_key)
+    return lambda epoch: iter([{KEY: shares.keys(epoch, spread=spread)}])
 
 
 def _kept(upstream: Stream, keep: np.ndarray, epoch: int) -> Iterator[Block]:

@@ -203,6 +203,9 @@ class Program:
 def _patience(plan: Plan) -> int:
     """How many empty passes end a `repeat`. One is enough, unless a step draws anew in each."""
     varies = any(node.traits.random or not node.traits.pure for node in (*plan.on_positions, *plan.nodes))
+    if plan.parts:
+        # Each epoch of a mix has other records.
+        return 1 + max(_RECORDS_TRIED, len(plan.rows)) // max(plan.source.count.bound, 1)
     return 1 + _RECORDS_TRIED // max(len(plan.rows), 1) if varies else 1
 
 

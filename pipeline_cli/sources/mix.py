@@ -12,14 +12,16 @@ import numpy as np
 from pydantic import model_validator
 
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError, SpecError
-from pipeline_cli.core.edits import Edit
+from pipeline_cli.core.edits import Edit, KeyPath
 from pipeline_cli.core.fields import Field, Schema
 from pipeline_cli.core.kinds import CONSTANT
 from pipeline_cli.core.options import Name, Options, SplitName, Weight, invalid, option
 from pipeline_cli.core.wording import alternatives
 from pipeline_cli.io.locations.failures import Unreachable
 from pipeline_cli.io.store.fingerprints import digest
-from pipeline_cli.io.tables.columns import Column, Dense, Text, join
+from pipeline_cli.io.store.store import Store
+from pipeline_cli.io.tables.columns import Column, Dense, Text, join, to_bytes
+from pipeline_cli.io.tables.joining import WIDEST_COPIED, Piece, joined
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.io.tables.tensors import serialize
 from pipeline_cli.sources.base import AnySource, ReadContext, Source
@@ -83,9 +85,8 @@ class Mix(Source):
 
     def main_parts(self) -> list[Source]:
         """Only those of the part that new data is taken to be of, since its steps are the ones that follow."""
-        added = self.constants | {PART: self.predicted_part}
         sources = self.parts[self.predicted_part].source.main_parts()
-        return [source.model_copy(update={"constants": source.constants | added}) for source in sources]
+        return [source.model_copy(update={"constants": source.constants | self.constants}) for source in sources]
 
     def reader_of(self, name: str, fields: Mapping[str, Field]) -> Source:
         return self.parts[self.predicted_part].source.reader_of(name, fields)
@@ -103,21 +104,22 @@ class Mix(Source):
             raise SpecError("invalid-value", "a mix cannot lie within another source", hint, ("type",))
         tables = {name: self._read_part(name, context) for name in self.parts}
         parts = list(tables.values())
-        fields, columns = _all_columns(tables, self.predicted_part)
-        numbers = np.arange(len(parts), dtype=np.min_scalar_type(len(parts)))
-        names = Text.of(tables).recoded(np.repeat(numbers, [part.length for part in parts]))
-        hashes = [part.content_hash for part in parts]
+        key = digest(self.type, [(name, table.key) for name, table in tables.items()])
+        may_change, hashes = any(part.may_change for part in parts), [part.content_hash for part in parts]
+        fields, pieces = _all_columns(tables, self.predicted_part)
+        # A program's own objects reach the disk only if the spec asks.
+        is_stored = not may_change and not any(part.is_in_memory for part in parts)
         return MixedTable(
-            fields | {PART: _PART_FIELD},
-            columns | {PART: names},
-            len(names),
-            digest(self.type, [(name, table.key) for name, table in tables.items()]),
+            fields,
+            _end_to_end(fields, pieces, context.store, digest(key, self.predicted_part) if is_stored else None),
+            sum(part.length for part in parts),
+            key,
             faults=[fault for part in parts for fault in part.faults],
             lost=sum(part.lost for part in parts),
             remarks=[remark for part in parts for remark in part.remarks],
             inputs=list(dict.fromkeys(file for part in parts for file in part.inputs)),
             stamps={file: stamp for part in reversed(parts) for file, stamp in part.stamps.items()},
-            may_change=any(part.may_change for part in parts),
+            may_change=may_change,
             content_hash=digest(hashes) if any(hashes) else None,
             parts=tables,
         )
@@ -144,10 +146,13 @@ class Mix(Source):
         return replace(table, faults=list(map(moved, table.faults)), remarks=list(map(moved, table.remarks)))
 
 
+def keys_in_part(name: str, at: KeyPath) -> KeyPath:
+    """Keys that lead into a spec's `source` or `transforms`, as those that lead into a part's."""
+    return ("source", "parts", name, *at) if at[:1] in (("source",), ("transforms",)) else at
+
+
 def edit_in_part(name: str, edit: Edit | None) -> Edit | None:
-    """An edit of a spec's `source` or `transforms`, as one of those of a part."""
-    is_own = edit is not None and edit.at[:1] in (("source",), ("transforms",))
-    return edit.under("source", "parts", name) if edit and is_own else edit
+    return edit and replace(edit, at=keys_in_part(name, edit.at))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -200,8 +205,11 @@ def _apart(part: str, name: str) -> str:
     return f"{part}.{name}"
 
 
-def _all_columns(tables: Mapping[str, Table], leading: str) -> tuple[dict[str, Field], dict[str, Column]]:
-    """Every field of any part. Where parts differ in a field's type, the `leading` one keeps its name."""
+def _all_columns(tables: Mapping[str, Table], leading: str) -> tuple[dict[str, Field], dict[str, list[Column]]]:
+    """Every field of any part, with each part's column.
+
+    Where parts differ in a field's type, the `leading` one keeps its name.
+    """
     fields: dict[str, Field] = {}
     held: dict[str, dict[str, Column]] = {}
     for part in sorted(tables, key=lambda part: part != leading):
@@ -211,16 +219,34 @@ def _all_columns(tables: Mapping[str, Table], leading: str) -> tuple[dict[str, F
             title = name if is_alike else _apart(part, name)
             fields.setdefault(title, field)
             held.setdefault(title, {})[part] = tables[part].columns[name]
-    return fields, {
-        name: join([held[name][it] if it in held[name] else _blank(field, tables[it].length) for it in tables])
+    columns = {
+        name: [held[name][it] if it in held[name] else _blank(field, tables[it].length) for it in tables]
         for name, field in fields.items()
     }
+    columns[PART] = [_repeated(to_bytes(name), (table.length,)) for name, table in tables.items()]
+    return fields | {PART: _PART_FIELD}, columns
+
+
+def _end_to_end(
+    fields: Mapping[str, Field], columns: Mapping[str, list[Column]], store: Store, key: str | None
+) -> dict[str, Column]:
+    narrow = {
+        name: [Piece(column, range(len(column))) for column in columns[name]]
+        for name, field in fields.items()
+        if isinstance(columns[name][0], Text) or field.nbytes <= WIDEST_COPIED
+    }
+    copied = joined(narrow, store, key, "the records of a mix")
+    return {name: copied[name] if name in copied else join(columns[name]) for name in fields}
+
+
+def _repeated(word: bytes, shape: tuple[int, ...]) -> Text:
+    return Text.coded(np.broadcast_to(0, shape), [word])
 
 
 def _blank(field: Field, length: int) -> Column:
     if not field.is_static:
-        return Text.coded(np.zeros(length, np.uint8), [serialize(field.placeholder())])
+        return _repeated(serialize(field.placeholder()), (length,))
     shape = (length, *field.sizes)
     if field.is_text:
-        return Text.coded(np.zeros(shape, np.uint8), [b""])
+        return _repeated(b"", shape)
     return Dense(np.broadcast_to(np.array(np.nan if field.is_float else 0, field.dtype), shape))

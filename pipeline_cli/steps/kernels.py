@@ -56,6 +56,10 @@ class RecordError(Exception):
         super().__init__(message)
         self.message, self.code, self.hint, self.file, self.key = message, code, hint, file, key
 
+    def shifted(self, first: int) -> RecordError:
+        """For a reader's error, as it is in a table in which the reader's own begins at the position `first`."""
+        return self
+
 
 class LeftOut(RecordError):
     """A reader's answer for a record that an earlier filter leaves out. What is made of it goes too, with no word."""

@@ -5,12 +5,12 @@ What comes before such a step becomes a plan of its own, upstream, from which th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
-from pipeline_cli.compiler.passes.common import is_recordwise, is_repeatable
+from pipeline_cli.compiler.passes.common import are_independent, is_recordwise, is_repeatable
 from pipeline_cli.compiler.plan.liveness import needed_through
-from pipeline_cli.compiler.plan.plan import Plan
+from pipeline_cli.compiler.plan.plan import Plan, index_identity
 from pipeline_cli.core.fields import Schema
 from pipeline_cli.io.store.fingerprints import digest
 from pipeline_cli.io.tables.table import DerivedTable
@@ -22,7 +22,8 @@ Optimize = Callable[[Plan], Plan]
 def with_upstream_plans(plan: Plan, optimize: Optimize) -> Plan:
     """The plan from its last expanding step on. Its `upstream` plans have gone through `optimize`."""
     if places := [place for place, node in enumerate(plan.nodes) if node.traits.kind == "expand"]:
-        plan = _from_children(plan, places[-1], optimize)
+        is_mix = plan.parts and places == [0]
+        plan = _from_parts(plan, optimize) if is_mix else _from_children(plan, places[-1], optimize)
     upstream = dict(plan.upstream)
     for place, node in enumerate(plan.nodes):
         if node.traits.reads_others and node.id not in upstream:
@@ -55,43 +56,84 @@ def _from_children(plan: Plan, place: int, optimize: Optimize) -> Plan:
         earlier = tuple(_never_dropping(it) for it in earlier if not it.filters_by_running)
     # The index has a value also where a kernel would find a bad record.
     checked = {name for it in earlier if it.traits.may_fail for name in it.written()} - expansion.columns.keys()
-    needed = needed_through(later, plan.result.schema.fields)[0]
-    fields = {name: field for name, field in flow.schema.fields.items() if name in needed}
-    indexed = {name: field for name, field in fields.items() if name in flow.index and name not in checked}
-    computed = frozenset(fields) - indexed.keys()
-    table = DerivedTable(
-        indexed,
-        {name: flow.index[name]() for name in indexed},
-        flow.length,
-        digest(plan.table.key, [_identity(it) for it in (*earlier, node)]),
-        is_in_memory=plan.table.is_in_memory,
-        content_hash=plan.table.content_hash,
-        source_positions=flow.source_positions,
-        source=plan.table,
-    )
+    children, computed = _on_table_after(plan, node, later, checked, (*earlier, node))
     nodes, asked = later, frozenset[str]()
     may_drop = node.traits.may_drop or any(it.traits.may_drop and it.keep is None for it in _since_counted(earlier))
     if computed or may_drop:
         changed = computed & (node.traits.writes or frozenset())
         asked = computed - changed | ((node.traits.reads or frozenset()) if changed else frozenset())
-        # It is not pure, since the store's keys do not cover the files that are opened upstream.
-        traits = replace(node.traits, kind="map", reads=frozenset(), writes=computed, pure=False, may_drop=may_drop)
-        nodes = (replace(node, traits=replace(traits, may_fail=True, reads_others=True, looks_up=frozenset())), *later)
+        nodes = (_reading(node, computed, may_drop=may_drop), *later)
     # Each parent is asked for once for every child, so storing it pays whatever its size.
     kept = [replace(it, traits=replace(it.traits, persists=is_repeatable(it))) for it in earlier]
     parents = for_reading(_up_to(plan, kept, node), asked, optimize)
-    may_change = any(it.scope.expansion and it.scope.expansion.columns_key is None for it in (*earlier, node))
-    return replace(
+    return replace(children, nodes=nodes, upstream={node.id: (parents,)})
+
+
+def _from_parts(plan: Plan, optimize: Optimize) -> Plan:
+    """A mix is a table of the columns that all its parts have in their index. Its kernel reads the other fields."""
+    node, later = plan.nodes[0], plan.nodes[1:]
+    if node.after.length is None:
+        return plan
+    own = [it for part in plan.parts.values() for it in part.nodes]
+    checked = {name for it in own if it.traits.may_fail for name in it.written()}
+    mix, computed = _on_table_after(plan, node, later, checked, own)
+    if not (computed or node.traits.may_drop):
+        return replace(mix, nodes=later, upstream={node.id: ()})
+    # Nothing after the reading is stored, so the steps that can do without it go first.
+    reading, place = _reading(node, computed, may_drop=node.traits.may_drop), 0
+    while place < len(later) and not node.traits.may_drop and _can_precede(later[place], reading):
+        place += 1
+    if place:
+        reading = replace(reading, before=later[place - 1].after, after=later[place - 1].after)
+    parts = (replace(part, store_budget=min(part.store_budget, plan.store_budget)) for part in plan.parts.values())
+    upstream = {node.id: tuple(for_reading(part.locally(), computed, optimize) for part in parts)}
+    return replace(mix, nodes=(*later[:place], reading, *later[place:]), upstream=upstream)
+
+
+def _can_precede(node: Node, reading: Node) -> bool:
+    is_plain = node.traits.kind in ("map", "filter", "order") and not node.traits.reads_others
+    return is_plain and are_independent(node, reading)
+
+
+def _on_table_after(
+    plan: Plan, node: Node, later: Sequence[Node], checked: Collection[str], made_by: Sequence[Node]
+) -> tuple[Plan, frozenset[str]]:
+    """The plan with a table of the node's records, and the fields that the later nodes need but the table lacks.
+
+    It leaves out the `checked` fields. `made_by` are the nodes that decide its columns.
+    """
+    flow, needed = node.after, needed_through(later, plan.result.schema.fields)[0]
+    fields = {name: field for name, field in flow.schema.fields.items() if name in needed}
+    indexed = {name: field for name, field in fields.items() if name in flow.index and name not in checked}
+    identities = [(it.id, index_identity(it)) for it in made_by if index_identity(it)]
+    table = DerivedTable(
+        indexed,
+        {name: flow.index[name]() for name in indexed},
+        flow.length or 0,
+        digest(plan.table.key, identities),
+        is_in_memory=plan.table.is_in_memory,
+        content_hash=plan.table.content_hash,
+        source_positions=flow.source_positions,
+        source=plan.table,
+    )
+    plan = replace(
         plan,
         table=table,
         rows=flow.fit_rows,
         source=replace(flow, schema=Schema(indexed)),
-        nodes=nodes,
         fields=None,
         expanded_by=node,
-        upstream={node.id: (parents,)},
-        store_budget=0 if may_change else plan.store_budget,
+        store_budget=0 if any(it.columns_key is None for it in flow.expansions) else plan.store_budget,
     )
+    return plan, frozenset(fields) - indexed.keys()
+
+
+def _reading(node: Node, fields: frozenset[str], *, may_drop: bool) -> Node:
+    """The node as a map that sets these fields from its readers."""
+    # It is not pure, since the store's keys do not cover the files that are opened upstream.
+    traits = replace(node.traits, kind="map", reads=frozenset(), writes=fields, pure=False, may_drop=may_drop)
+    traits = replace(traits, removes=frozenset(), may_fail=True, reads_others=True, looks_up=frozenset())
+    return replace(node, traits=traits)
 
 
 def _never_dropping(node: Node) -> Node:
@@ -103,11 +145,3 @@ def _since_counted(nodes: Sequence[Node]) -> Sequence[Node]:
     """The nodes after the last that read its records to count their children."""
     places = [place for place, it in enumerate(nodes) if it.scope.expansion and it.scope.expansion.has_read]
     return nodes[places[-1] :] if places else nodes
-
-
-def _identity(node: Node) -> object:
-    """What decides the columns that the index has after it."""
-    if node.scope.expansion:
-        return [node.step.name, sorted(node.written()), node.scope.expansion.key]
-    is_indexed = node.written().keys() & node.after.index.keys()
-    return [node.step.fingerprint(), node.scope.learned] if is_indexed else None

@@ -11,6 +11,7 @@ import numpy as np
 
 from pipeline_cli.core.diagnostics import Diagnostic
 from pipeline_cli.core.fields import Field
+from pipeline_cli.io.store.fingerprints import digest_array
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.steps.base import Node, Step
 from pipeline_cli.steps.flow import Flow
@@ -31,6 +32,8 @@ class PendingStep:
     flow: Flow
     # For a step that has to count its children: its node so far.
     expanding: Node | None = None
+    # The part of a mix that has the step, in whose own plan it is pending.
+    part: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,9 +61,12 @@ class Plan:
     on_service: bool = False
     # If it is given, these positions come, each once, in place of the split's.
     only: np.ndarray | None = None
+    # For a mix, each part's own plan, by its name. The first node stands for them all.
+    parts: Mapping[str, Plan] = dataclasses.field(default_factory=dict)
     # By a node's id, the plans from which its kernel reads records.
     upstream: Mapping[str, tuple[Plan, ...]] = dataclasses.field(default_factory=dict)
-    # Set by a pass: the node whose children the table holds. They come in the order that its upstream plan gives.
+    # Set by a pass: the node whose children the table holds. They come in the order that its upstream plan gives,
+    # or for a mix in that of its shares.
     expanded_by: Node | None = None
 
     # Passes fill in the rest, and move some of `nodes` to other stages. The positions of records go through
@@ -88,13 +94,18 @@ class Plan:
     @property
     def source_rows(self) -> np.ndarray:
         """The source's records that the steps keep, as far as the index tells, up to a step that expands them."""
-        flows = (node.before for node in self.nodes if node.traits.kind == "expand")
-        return next(flows, self.result).fit_rows
+        nodes = self.nodes[1:] if self.parts else self.nodes
+        flow = next((node.before for node in nodes if node.traits.kind == "expand"), self.result)
+        if not self.parts or (flow.length is not None and not flow.expansions):
+            return flow.fit_rows
+        firsts = np.cumsum([0, *(part.table.length for part in self.parts.values())])
+        rows = [first + part.source_rows for first, part in zip(firsts, self.parts.values(), strict=False)]
+        return np.sort(np.concatenate(rows))
 
     @property
     def is_uncounted(self) -> bool:
         """Whether a step has yet to read records to count its children."""
-        return any(node.traits.kind == "expand" and not node.scope.expansion for node in self.nodes)
+        return any(node.traits.kind == "expand" and node.after.length is None for node in self.nodes)
 
     @property
     def filters_by_running(self) -> bool:
@@ -122,3 +133,13 @@ class Plan:
 
     def without_store(self) -> Plan:
         return replace(self, store_budget=0)
+
+
+def index_identity(node: Node) -> object:
+    """What decides the columns that the index has after the node."""
+    if node.scope.expansion:
+        return [node.step.name, sorted(node.written()), node.scope.expansion.key]
+    if node.traits.kind != "expand" and not node.written().keys() & node.after.index.keys():
+        return None
+    neighbours = [digest_array(node.before.fit_rows)] if node.traits.looks_up else []
+    return [node.step.fingerprint(), node.scope.learned, *neighbours]

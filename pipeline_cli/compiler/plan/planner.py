@@ -17,9 +17,11 @@ from typing import Any
 
 import numpy as np
 
+from pipeline_cli.compiler.plan.mixing import mixed
+from pipeline_cli.compiler.plan.parts import SOURCE_FIELDS, spec_of_part, steps_for_new_data, steps_of_part, with_filter_answered
 from pipeline_cli.compiler.plan.plan import PendingStep, Plan
 from pipeline_cli.compiler.plan.sequence import ListedStep, numbered, with_pairs_merged, with_shuffles_before_repeats
-from pipeline_cli.compiler.plan.splitting.splits import divide, split_names
+from pipeline_cli.compiler.plan.splitting.splits import divide, splits_of
 from pipeline_cli.compiler.plan.views import with_views
 from pipeline_cli.compiler.spec.document import Document
 from pipeline_cli.compiler.spec.loading import Spec
@@ -32,6 +34,7 @@ from pipeline_cli.io.store.fingerprints import digest_array
 from pipeline_cli.io.store.store import Store
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.sources.base import ReadContext
+from pipeline_cli.sources.mix import Mix, MixedTable
 from pipeline_cli.steps.base import Node, Scope, Step
 from pipeline_cli.steps.chance import node_with_chance
 from pipeline_cli.steps.computed.filter import LeaveOutUnreadable
@@ -39,6 +42,7 @@ from pipeline_cli.steps.expanding.base import Expanding, records_reaching
 from pipeline_cli.steps.expansion import Expansion
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.kernels import RecordError
+from pipeline_cli.steps.mixing.in_parts import refuse_in_part
 from pipeline_cli.steps.plugin_errors import plugin_errors
 from pipeline_cli.steps.read_records import ReadRecords, indexed_fields
 from pipeline_cli.steps.views import Views
@@ -88,7 +92,8 @@ class Planner:
     def open(cls, spec: Spec, *, with_data: bool = True, tolerant: bool = False) -> Planner:
         """Reads the source's index and divides it. Raises PipeError if the source cannot be read."""
         document, store = spec.document, Store.from_environment(enabled=spec.document.runtime.store)
-        source, table = document.source, Table({}, {}, 0, "")
+        source = document.source
+        table = source.unread_table() if isinstance(source, Mix) else Table({}, {}, 0, "")
         try:
             if with_data:
                 reset_lookup_cache(store)
@@ -105,7 +110,7 @@ class Planner:
             raise spec.refusal(SpecError("not-on-service", message, hint, ("runtime", "service")))
         planner = cls(spec, store, table, schema, {})
         try:
-            names = split_names(document.split, list(table.splits or source.named_splits()), schema)
+            names = splits_of(table, source, document.split, with_data=with_data)
             planner.rows = divide(table, source, document.split, document.seed) if with_data else dict.fromkeys(names)
         except SpecError as error:
             planner.errors[spec.locate(error.under("split"))] = None
@@ -114,7 +119,25 @@ class Planner:
 
     @functools.cached_property
     def steps(self) -> list[ListedStep]:
-        return numbered(self.spec.document.transforms)
+        if self.spec.part is not None:
+            return steps_of_part(self.spec)
+        own = numbered(self.spec.document.transforms)
+        if isinstance(self.spec.document.source, Mix) and not self.parts:
+            return [*steps_for_new_data(self.spec, self.schema.fields, self.learned), *own]
+        return own
+
+    @functools.cached_property
+    def parts(self) -> dict[str, Planner]:
+        """For a mix, a planner of each part by itself. They share this one's fitted values and errors."""
+        if not isinstance(whole := self.table, MixedTable):
+            return {}
+        parts = {}
+        for name, table in whole.parts.items():
+            spec = spec_of_part(self.spec, name)
+            rows = {split: None if it is None else whole.rows_in(name, it) for split, it in self.rows.items()}
+            schema = table.schema if whole.fields else spec.document.source.outline()
+            parts[name] = Planner(spec, self.store, table, schema, rows, self.learned, self.errors)
+        return parts
 
     @functools.cached_property
     def _has_followers(self) -> bool:
@@ -201,12 +224,27 @@ class _PlanBuilder:
 
     def build(self, steps: Sequence[ListedStep]) -> Plan:
         key: tuple[Any, ...] = (self._scope.split,)
+        if self._planner.parts:
+            self._plan = self._planner.plans.get(key) or self._planner.plans.setdefault(key, self._mixed())
         for listed in steps:
             key = (*key, _plan_key(listed))
             if key not in self._planner.plans:
                 self._add_step(listed)
             self._plan = self._planner.plans.setdefault(key, self._plan)
         return self._plan
+
+    def _mixed(self) -> Plan:
+        planner, mix = self._planner, self._planner.spec.document.source
+        assert isinstance(mix, Mix)
+        planner.learned[SOURCE_FIELDS] = {name: list(part.schema.fields) for name, part in planner.parts.items()}
+        parts = {name: part.plan(self._scope.split) for name, part in planner.parts.items()}
+        # A part that has an error is not worth comparing with the others.
+        if not planner.errors:
+            try:
+                return mixed(self._plan, mix, parts, self._scope, planner.store)
+            except SpecError as error:
+                planner.errors[planner.spec.locate(error.under("source", "parts"))] = None
+        return replace(self._plan, result=self._plan.result.opaque().thinned())
 
     def _add_step(self, listed: ListedStep) -> None:
         planner, step = self._planner, listed.step
@@ -222,7 +260,13 @@ class _PlanBuilder:
         self._plan = replace(self._plan, result=_after_error(self._plan.result, step))
 
     def _add_nodes_of(self, listed: ListedStep) -> None:
-        step, learned = listed.step, self._learned(listed)
+        step, is_part = listed.step, self._planner.spec.part is not None
+        if is_part and step.applies_to(self._scope.split):
+            refuse_in_part(step, self._plan.result, is_complete=not (self._plan.pending or self._planner.errors))
+        if self._plan.parts and step.effect == "cache" and self._scope.split == "train" and step.applies_to("train"):
+            message = "'cache' would give the first epoch of the mix again and again"
+            raise SpecError("invalid-order", message, "Remove it: the store keeps decoded records without being asked.")
+        learned = self._learned(listed)
         for insertion in registered_insertions:
             for inserted in insertion(self._planner, self._plan, listed):
                 self._add_step(inserted)
@@ -238,6 +282,8 @@ class _PlanBuilder:
                 self._add_expanding(replace(listed, step=settled), settled)
             else:
                 self._add_node(replace(listed, step=settled), scope)
+                if is_part and self._plan.nodes[-1].filters_by_running and flow.length is not None:
+                    self._plan = with_filter_answered(self._plan, self._planner.learned)
         # What a step says of its fields, such as that one is a mask, holds also in splits that it skips.
         self._plan = replace(self._plan, result=step.declare(self._plan.result))
 
@@ -290,7 +336,8 @@ class _PlanBuilder:
 
     def _add_node(self, listed: ListedStep, scope: Scope) -> None:
         step, flow, planner = listed.step, self._plan.result, self._planner
-        if scope.skip_errors and flow.positions is not None and not flow.expansions:
+        # In a part of a mix, leaving records out beforehand would change the turns of the others.
+        if scope.skip_errors and flow.positions is not None and not flow.expansions and planner.spec.part is None:
             bad = step.known_bad_records(planner.store, planner.table, flow)
             if bad is not None and np.isin(flow.positions, flow.fit_rows).all():
                 keep = np.ones(flow.length or 0, bool)

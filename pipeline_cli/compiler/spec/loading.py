@@ -20,6 +20,7 @@ from pipeline_cli.core.diagnostics import Diagnostic, PipeError, Severity, SpecE
 from pipeline_cli.core.options import errors_under
 from pipeline_cli.core.variables import Reference, references_in
 from pipeline_cli.sources.base import Source
+from pipeline_cli.sources.mix import edit_in_part, keys_in_part
 from pipeline_cli.steps.base import Scope, Step
 from pipeline_cli.steps.flow import Flow
 
@@ -35,12 +36,17 @@ class Spec:
     tree: Item
     # Errors here mean that `document` is only what could be saved of the file.
     diagnostics: Sequence[Diagnostic] = ()
+    # If `document` has the source and the steps of one part of a mix, its name.
+    part: str | None = None
 
     def locate(self, error: SpecError, severity: Severity = "error") -> Diagnostic:
         """The error with the file, the line and the text of its key."""
         names_step = len(error.at) == 3 and error.at[0] == "transforms"
-        place = self.tree.find(error.at, key=names_step or "class_weight" in error.at)
-        return replace(place.diagnostic(error.code, error.message, error.hint, severity), fix=error.fix)
+        at, fix = error.at, error.fix
+        if self.part is not None:
+            at, fix = keys_in_part(self.part, at), edit_in_part(self.part, fix)
+        place = self.tree.find(at, key=names_step or "class_weight" in at)
+        return replace(place.diagnostic(error.code, error.message, error.hint, severity), fix=fix)
 
     def refusal(self, error: SpecError) -> PipeError:
         return PipeError(self.locate(error))

@@ -91,7 +91,9 @@ class Balance(Step):
             whole = concatenate(blocks)
             keys = whole[KEY]
             rows, copies = _draw(groups[keys & POSITION_MASK], shares, hashed(keys, salted))
-            keys = keys[rows] + (copies % PARTS << POSITION_BITS)
+            # A mix may have made copies already, whose numbers must not be given again.
+            taken = int((keys >> POSITION_BITS & PARTS - 1).max()) + 1
+            keys = keys[rows] + (copies % (PARTS // taken) * taken << POSITION_BITS)
             order = np.argsort(hashed(keys, salted + 1), kind="stable")
             for block, chosen in zip(in_order(whole, rows[order]), in_order({KEY: keys}, order), strict=True):
                 yield block | chosen

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from pipeline_cli.compiler.plan.splitting.across_parts import NOWHERE, make_agree
 from pipeline_cli.compiler.plan.splitting.keys import key_places
 from pipeline_cli.compiler.spec.document import Split
 from pipeline_cli.core.diagnostics import PipeError, SpecError
@@ -17,11 +18,41 @@ from pipeline_cli.io.tables.table import Table
 from pipeline_cli.io.tables.values import UnfitValue
 from pipeline_cli.sources.base import Source
 from pipeline_cli.sources.finding.roots import Roots
+from pipeline_cli.sources.mix import PART, Mix, MixedTable
 from pipeline_cli.steps.base import Step
 from pipeline_cli.steps.randomness import hashed, salt, sorted_by_hash
 
 # A number with many values is stratified by this many quantiles.
 _QUANTILES = 10
+
+
+def splits_of(table: Table, source: Source, split: Split | None, *, with_data: bool) -> list[str]:
+    """The splits that there will be. Raises SpecError if `split` does not suit the source, or a part of a mix."""
+    if not (isinstance(table, MixedTable) and isinstance(source, Mix)):
+        named = list(table.splits or source.named_splits())
+        return split_names(split, named, table.schema if with_data else source.outline())
+    found = set[str]()
+    for name, part in table.parts.items():
+        own = source.parts[name].source
+        try:
+            found.update(splits_of(part, own, rule_for_part(split, part.splits or own.named_splits()), with_data=with_data))
+        except SpecError as error:
+            raise SpecError(error.code, f"in part '{name}', {error.message}", error.hint, error.at) from None
+    return [name for name in SPLITS if name in found]
+
+
+def rule_for_part(split: Split | None, named: Collection[str]) -> Split | None:
+    """`split`, less the splits that a part of a mix names itself. None if nothing is left to divide."""
+    if split is None or (named and "train" not in named):
+        return None
+    fractions = {name: share for name, share in split.fractions.items() if name == "train" or name not in named}
+    if fractions.keys() <= {"train"}:
+        return None
+    changes: dict[str, object] = {name: fractions.get(name, 0.0) for name in SPLITS}
+    if len(fractions) < len(split.fractions):
+        changes = {name: fractions.get(name, 0.0) / sum(fractions.values()) for name in SPLITS}
+    # Each part is divided by itself, which is all that stratifying by the part asks for.
+    return split.model_copy(update=changes | {"stratify": None} if split.stratify == PART else changes)
 
 
 def split_names(split: Split | None, named: Sequence[str], schema: Schema) -> list[str]:
@@ -47,6 +78,8 @@ def is_random_for(step: Step, split: Split) -> bool:
 
 
 def divide(table: Table, source: Source, split: Split | None, seed: int) -> dict[str, np.ndarray]:
+    if isinstance(table, MixedTable) and isinstance(source, Mix):
+        return _divide_parts(table, source, split, seed)
     rows = dict(table.split_rows)
     if split is not None:
         whole, fractions = rows.pop("train"), list(split.fractions.values())
@@ -60,6 +93,22 @@ def divide(table: Table, source: Source, split: Split | None, seed: int) -> dict
     return {name: rows[name] for name in SPLITS if name in rows}
 
 
+def _divide_parts(table: MixedTable, mix: Mix, split: Split | None, seed: int) -> dict[str, np.ndarray]:
+    """Each part is divided as it would be alone, but for what it shares with another."""
+    numbers, is_named, found = {}, {}, set[str]()
+    for name, part in table.parts.items():
+        rows = divide(part, mix.parts[name].source, rule_for_part(split, part.splits or ()), seed)
+        numbers[name], is_named[name] = np.full(part.length, NOWHERE, np.int8), np.ones(part.length, bool)
+        is_named[name][part.split_rows.get("train", [])] = False
+        for own, positions in rows.items():
+            numbers[name][positions] = SPLITS.index(own)
+        found.update(rows)
+    if len(found) > 1:
+        make_agree(table.parts, numbers, split and split.unit, is_named)
+    every = np.concatenate(list(numbers.values()))
+    return {name: np.flatnonzero(every == number) for number, name in enumerate(SPLITS) if name in found}
+
+
 def _by_key(table: Table, rows: np.ndarray, split: Split, roots: Roots, salted: int) -> np.ndarray:
     """No other record has a say, so `stratify` holds only on average. A group goes by its own value."""
     name = str(split.unit)
@@ -70,6 +119,8 @@ def _by_key(table: Table, rows: np.ndarray, split: Split, roots: Roots, salted: 
 
 def fold_numbers(table: Table, rows: np.ndarray, split: Split, count: int, salted: int) -> np.ndarray:
     """Each row's fold. Single records are dealt in turn, which spreads even a rare class over the folds."""
+    if isinstance(table, MixedTable):
+        return _fold_numbers_of_parts(table, rows, split, count, salted)
     if split.group or split.order_by:
         return _assign(table, rows, split, [1 / count] * count, salted)
     order = sorted_by_hash(np.arange(len(rows)), salted)
@@ -78,6 +129,16 @@ def fold_numbers(table: Table, rows: np.ndarray, split: Split, count: int, salte
     numbers = np.empty(len(rows), np.int64)
     numbers[order] = np.arange(len(rows)) % count
     return numbers
+
+
+def _fold_numbers_of_parts(table: MixedTable, rows: np.ndarray, split: Split, count: int, salted: int) -> np.ndarray:
+    numbers = {name: np.full(part.length, NOWHERE) for name, part in table.parts.items()}
+    for name, part in table.parts.items():
+        if len(own := table.rows_in(name, rows)):
+            rule = split if split.stratify in part.fields else split.model_copy(update={"stratify": None})
+            numbers[name][own] = fold_numbers(part, own, rule, count, salted)
+    make_agree(table.parts, numbers, split.group)
+    return np.concatenate(list(numbers.values()))[rows]
 
 
 def _assign(table: Table, rows: np.ndarray, split: Split, fractions: list[float], salted: int) -> np.ndarray:
