@@ -18,7 +18,13 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.compiler.plan.mixing import mixed
-from pipeline_cli.compiler.plan.parts import SOURCE_FIELDS, spec_of_part, steps_for_new_data, steps_of_part, with_filter_answered
+from pipeline_cli.compiler.plan.parts import (
+    SOURCE_FIELDS,
+    spec_of_part,
+    steps_for_new_data,
+    steps_of_part,
+    with_filter_answered,
+)
 from pipeline_cli.compiler.plan.plan import PendingStep, Plan
 from pipeline_cli.compiler.plan.sequence import ListedStep, numbered, with_pairs_merged, with_shuffles_before_repeats
 from pipeline_cli.compiler.plan.splitting.splits import divide, splits_of

@@ -56,7 +56,10 @@ def _identities(tables: Mapping[str, Table], unit: str | None) -> dict[str, tupl
         field = unit if unit in table.fields else next(iter(table.path_fields), None)
         if field and not table.fields[field].shape and (field == unit or isinstance(table.columns[field], Text)):
             rows = rows[~is_missing(table.columns[field], rows)]
-            found[name] = rows, key_places(table.columns[field], table.fields[field], rows, Roots([]), 0).view(np.uint64)
+            found[name] = (
+                rows,
+                key_places(table.columns[field], table.fields[field], rows, Roots([]), 0).view(np.uint64),
+            )
         elif origins and any(files[file] > 1 for file in origins.files):
             salts = np.array([salt(0, file) for file in origins.files], np.uint64)
             found[name] = rows, hashed(origins.rows(), np.repeat(salts, origins.sizes))

@@ -35,7 +35,9 @@ def splits_of(table: Table, source: Source, split: Split | None, *, with_data: b
     for name, part in table.parts.items():
         own = source.parts[name].source
         try:
-            found.update(splits_of(part, own, rule_for_part(split, part.splits or own.named_splits()), with_data=with_data))
+            found.update(
+                splits_of(part, own, rule_for_part(split, part.splits or own.named_splits()), with_data=with_data)
+            )
         except SpecError as error:
             raise SpecError(error.code, f"in part '{name}', {error.message}", error.hint, error.at) from None
     return [name for name in SPLITS if name in found]
