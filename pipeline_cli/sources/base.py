@@ -74,6 +74,8 @@ class ReadContext:
     tags: tuple[str, ...] = ()
     # Columns that are to hold one class for each record.
     labels: tuple[str, ...] = ()
+    # Whether another source will combine the table with others, and so needs all of it in columns.
+    is_part: bool = False
 
 
 class TextCells(NamedTuple):
@@ -130,6 +132,10 @@ class Source(Options):
 
     def roots(self) -> list[str]:
         """The folders that its files are named from."""
+        return []
+
+    def databases(self) -> list[str]:
+        """The files or servers that it queries. They hold more than its records, so they are no inputs of its table."""
         return []
 
     def main_parts(self) -> list[Source]:

@@ -10,6 +10,7 @@ from pipeline_cli.sources.join import Join
 from pipeline_cli.sources.json.document import Json
 from pipeline_cli.sources.json.lines import Jsonl
 from pipeline_cli.sources.manifest import Manifest
+from pipeline_cli.sources.mix import Mix
 from pipeline_cli.sources.numpy import Numpy
 from pipeline_cli.sources.parquet.source import Parquet
 from pipeline_cli.sources.shards.index import FileName
@@ -36,4 +37,5 @@ SOURCES = (
     Concat,
     Zip,
     Join,
+    Mix,
 )

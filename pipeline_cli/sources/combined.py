@@ -37,6 +37,9 @@ class Combination(Source):
     def roots(self) -> list[str]:
         return [folder for part in self.sources for folder in part.roots()]
 
+    def databases(self) -> list[str]:
+        return [database for part in self.sources for database in part.databases()]
+
     def main_parts(self) -> list[Source]:
         parts = [part for source in self.sources for part in source.main_parts()]
         return [part.model_copy(update={"constants": part.constants | self.constants}) for part in parts]
@@ -55,7 +58,7 @@ class Combination(Source):
         tables = []
         for number, part in enumerate(self.sources):
             try:
-                table = part.read(context)
+                table = part.read(replace(context, is_part=True))
             except SpecError as error:
                 raise error.under("sources", number) from None
             except Unreachable:
@@ -69,10 +72,13 @@ class Combination(Source):
 
     def _merged(self, parts: list[Table]) -> Table:
         """The first part's records, with the faults, remarks and files of all."""
+        hashes = [part.content_hash for part in parts]
         return replace(
             parts[0],
             key=digest(self.type, [part.key for part in parts]),
             faults=[fault for part in parts for fault in part.faults],
+            content_hash=digest(hashes) if any(hashes) else None,
+            may_change=any(part.may_change for part in parts),
             lost=sum(part.lost for part in parts),
             remarks=[remark for part in parts for remark in part.remarks],
             inputs=[file for part in parts for file in part.inputs],
