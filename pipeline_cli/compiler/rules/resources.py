@@ -5,16 +5,15 @@ from __future__ import annotations
 import importlib.util
 import math
 from collections.abc import Iterator
-from typing import Any
 
 from pipeline_cli.compiler import passes
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.sizes import record_bytes
 from pipeline_cli.compiler.rules.rule import RuleContext, rule
+from pipeline_cli.compiler.spec.functions import users_of_code
 from pipeline_cli.core.diagnostics import SpecError
-from pipeline_cli.core.edits import KeyPath
 from pipeline_cli.core.wording import size_text
-from pipeline_cli.steps.base import Node, all_steps
+from pipeline_cli.steps.base import Node
 from pipeline_cli.steps.computed.user_code import find_module
 
 # Bytes. Any machine has this much, so psutil need not be imported.
@@ -54,13 +53,9 @@ def too_large_for_memory(context: RuleContext) -> Iterator[SpecError]:
 @rule("missing-module", "warning")
 def missing_module(context: RuleContext) -> Iterator[SpecError]:
     """A function's module is neither beside the spec nor on the Python path. It is looked for, and not imported."""
-    document = context.document
-    model = document.train.model if document.train else None
-    users: dict[KeyPath, Any] = {("train", "model"): model and model.user_function}
-    users |= {("transforms", *keys): step.user_function for keys, step in all_steps(document.transforms).items()}
-    for at, named in users.items():
-        if named and not find_module(*named):
-            module = named[0].partition(":")[0]
+    for at, user in users_of_code(context.document):
+        if not find_module(*user.user_function):
+            module = user.function.partition(":")[0]
             package = module.partition(".")[0]
             if not package or importlib.util.find_spec(package) is None:
                 hint = f"Put {module.replace('.', '/')}.py beside the spec, or install its package."

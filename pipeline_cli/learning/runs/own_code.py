@@ -19,6 +19,7 @@ from typing import Any
 import platformdirs
 
 from pipeline_cli.compiler.spec.document import Document
+from pipeline_cli.compiler.spec.functions import with_users_of_code
 from pipeline_cli.compiler.spec.loading import Spec
 from pipeline_cli.core.diagnostics import notices, refusal
 from pipeline_cli.core.wording import error_text, listing
@@ -62,9 +63,7 @@ def with_copied_code(spec: Spec, code: Path) -> Spec:
         copy = copies.get(id(user))
         return user.model_copy(update={"folder": str(copy)}) if copy and copy.is_dir() else user
 
-    train = document.train and document.train.model_copy(update={"model": local(document.train.model)})
-    changes = {"transforms": [local(step).with_inner_steps(local) for step in document.transforms], "train": train}
-    return replace(spec, document=document.model_copy(update=changes))
+    return replace(spec, document=with_users_of_code(document, local))
 
 
 def _calls(document: Document) -> list[tuple[str, str | None, dict[str, Any]]]:

@@ -9,12 +9,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
 from pipeline_cli.compiler.spec.document import Document
+from pipeline_cli.compiler.spec.functions import users_of_code
 from pipeline_cli.core.markers import PathOption, marker_of
 from pipeline_cli.core.options import Options
 from pipeline_cli.core.variables import references_in
 from pipeline_cli.io.store.fingerprints import digest
 from pipeline_cli.sources.base import Source
-from pipeline_cli.steps.base import Step, all_steps
+from pipeline_cli.steps.base import Step
 from pipeline_cli.steps.computed.user_code import code_fingerprint
 
 # These say where and how fast the work is done, or what is said of it, so a run or a search goes on under others.
@@ -25,7 +26,7 @@ NEUTRAL_KEYS = frozenset({
 
 
 class CodeUser(Protocol):
-    """The options of a step or a model that has a `user_function`."""
+    """The options of a source, a step or a model that has a `user_function`."""
 
     function: str
     folder: str | None
@@ -33,8 +34,9 @@ class CodeUser(Protocol):
 
 
 def code_users(document: Document) -> list[CodeUser]:
-    users: list[Any] = [*all_steps(document.transforms).values(), document.train.model if document.train else None]
-    return [user for user in users if user and user.user_function]
+    """A run's copies of their code go by their places in this list, so the steps and the model stay first."""
+    model = document.train.model if document.train else None
+    return [user for _, user in users_of_code([document.transforms, model, document.source])]
 
 
 def settings(document: Document, *, with_defaults: bool = False) -> dict[str, Any]:
