@@ -8,12 +8,15 @@ import sys
 import tomllib
 from pathlib import Path
 
+import av
 import deltalake
+import numpy as np
 import pillow_heif
 import pyarrow as pa
 import pytest
 from harness import FIXTURES, PENGUINS, ROOT, SHAPES
 from PIL import Image
+from postgres import PASSWORD, USER, running_server
 
 UV = Path(sys.executable).with_name("uv")
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -64,6 +67,12 @@ def everything(tmp_path_factory, wheel):
     )
 
 
+@pytest.fixture(scope="module")
+def socket_folder():
+    with running_server() as folder:
+        yield folder
+
+
 @pytest.fixture(params=EXTRAS)
 def use(request, project, monkeypatch):
     """An extra, and the arguments of a command that needs it."""
@@ -83,12 +92,24 @@ def use(request, project, monkeypatch):
     if extra == "delta":
         deltalake.write_deltalake(project.root.parent / "table", pa.table({"x": [1]}))
         return extra, ["count", project.spec({"type": "parquet", "path": "../table"})]
+    if extra == "sql":
+        url = f"postgresql://{USER}:{PASSWORD}@/postgres?host={request.getfixturevalue('socket_folder')}"
+        return extra, ["count", project.spec({"type": "sql", "url": url, "query": "SELECT 1 AS x"})]
+    if extra == "video":
+        with av.open(str(project.write("clips/a/1.mp4", b"")), "w") as file:
+            stream = file.add_stream("mpeg4", 8, width=32, height=32)
+            for _ in range(8):
+                file.mux(stream.encode(av.VideoFrame.from_ndarray(np.zeros((32, 32, 3), np.uint8))))
+            file.mux(stream.encode())
+        decode = {"decode": {"format": "video", "frames": 2}}
+        return extra, ["run", project.spec({"type": "video_folder", "path": "clips"}, decode)]
     if extra == "heic":
         pillow_heif.from_pillow(Image.new("RGB", (8, 8))).save("a.heic")
         return extra, ["run", project.spec({"type": "files", "path": "a.heic"}, "decode")]
     return extra, {
         "audio": ["run", FIXTURES / "jobs/audio/spec.yaml"],
         "excel": ["count", ROOT / "configs/excel.yaml"],
+        "ray": ["write", penguins, "--to=parquet", "--output=shards", "--ray=local"],
         "pretrained": [
             "run",
             ROOT / "configs/pretrained.yaml",

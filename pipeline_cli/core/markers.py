@@ -27,6 +27,11 @@ class PathOption:
 
 
 @dataclass(frozen=True)
+class DatabaseUrl(PathOption):
+    """Marks a database's URL. A SQLite file is found as a path is. Any other URL is kept without its password."""
+
+
+@dataclass(frozen=True)
 class AsWritten:
     """Marks text that YAML must not read as a number, so that the class 007 is not 7."""
 

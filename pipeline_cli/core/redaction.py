@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import re
 
+from pipeline_cli.core.database_urls import with_passwords
+
 _SHORTEST_SECRET = 16
 _PLAIN_PARAMETERS = re.compile(
     r"id|name|file|filename|path|version(id)?|generation|revision|ref|hidden|[^=]*\.\w+", re.I
 )
+_DATABASE_LOGIN = re.compile(r"(\b(postgres|mysql|mariadb|mssql)[\w+]*:/|\b(url:|url=|dbname=|host=)).*", re.I)
 # A shorter value, such as 2 or true, would be found in many places where it is not meant.
 _SHORTEST_HIDDEN_VALUE = 6
 # The names of variables, by the values that they gave to a function.
@@ -44,4 +47,6 @@ def redacted(text: str) -> str:
             query = "*" * len(query)
         return start + mark + query
 
+    # A database's password is seldom escaped, and may hold the very characters that end an address.
+    text = _DATABASE_LOGIN.sub(lambda login: with_passwords(login[0], lambda password: "*" * len(password)), text)
     return re.sub(r"""\b[a-zA-Z][a-zA-Z0-9+]+://?[^\s"']+""", starred, text) if ":/" in text else text

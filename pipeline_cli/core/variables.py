@@ -1,7 +1,7 @@
-"""A function's arguments that come from environment variables, such as `api_key: ${API_KEY}`.
+"""A function's arguments, or a database's URL, that come from environment variables, as in `key: ${API_KEY}`.
 
 Any of them may be a secret. So the spec keeps the text as written, which is what locks, runs and messages show, and
-the value is filled in only where the function is called.
+the value is filled in only where it is used.
 """
 
 from __future__ import annotations
@@ -11,17 +11,23 @@ import secrets
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from pydantic import WrapValidator
+
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError
 
 
 class Reference(str):
-    """Text with `${VAR}` in it, which also knows the value that it stands for."""
+    """Text with `${VAR}` in it, or with a password left out, which also knows the value that it stands for."""
 
     value: Any = None
     # Without quotes, the value's type follows from its text, so it must be saved without quotes too.
     is_quoted: bool = False
     # Set if a variable has no value, which is an error only once the value is needed.
     unset: Diagnostic | None = None
+
+
+# For an option of the type `str`, whose validation would make plain text of a reference.
+KEEPING_REFERENCE = WrapValidator(lambda value, handler: value if isinstance(value, Reference) else handler(value))
 
 
 def map_references(data: Any, change: Callable[[Reference], Any]) -> Any:

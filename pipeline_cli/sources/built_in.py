@@ -12,9 +12,11 @@ from pipeline_cli.sources.json.lines import Jsonl
 from pipeline_cli.sources.manifest import Manifest
 from pipeline_cli.sources.mix import Mix
 from pipeline_cli.sources.numpy import Numpy
+from pipeline_cli.sources.objects.python import PythonSource
 from pipeline_cli.sources.parquet.source import Parquet
 from pipeline_cli.sources.shards.index import FileName
 from pipeline_cli.sources.shards.source import Shards
+from pipeline_cli.sources.sql.source import Sql
 from pipeline_cli.sources.tfrecord.source import TfRecord
 from pipeline_cli.sources.warning_codes import WARNING_CODES as WARNING_CODES
 from pipeline_cli.sources.webdataset import WebDataset
@@ -34,6 +36,8 @@ SOURCES = (
     Json,
     Jsonl,
     Numpy,
+    Sql,
+    PythonSource,
     Concat,
     Zip,
     Join,

@@ -21,7 +21,11 @@ from pipeline_cli.learning.checking import validate
 def init(
     data: Annotated[
         str,
-        typer.Argument(metavar="DATA", help="A table, an archive or a folder, at any address.", show_default=False),
+        typer.Argument(
+            metavar="DATA",
+            help="A table, an archive or a folder, at any address, or a SQLite file.",
+            show_default=False,
+        ),
     ],
     target: Annotated[str | None, typer.Option(metavar="FIELD", help="The column to predict.")] = None,
     output: Annotated[Path, typer.Option(metavar="SPEC", help="Where to write the spec.")] = Path("pipe.yaml"),

@@ -16,8 +16,9 @@ from pydantic.fields import FieldInfo
 
 from pipeline_cli.compiler.spec.models import Model, registered_models
 from pipeline_cli.compiler.spec.tree import Item, resolve_scalar
+from pipeline_cli.core.database_urls import SQLITE, sqlite_file, without_passwords
 from pipeline_cli.core.diagnostics import Diagnostic
-from pipeline_cli.core.markers import AsWritten, PathOption, marker_of
+from pipeline_cli.core.markers import AsWritten, DatabaseUrl, PathOption, marker_of
 from pipeline_cli.core.options import Options
 from pipeline_cli.core.redaction import hide_in_messages
 from pipeline_cli.core.registry import ExtensionPoint
@@ -58,8 +59,8 @@ class Substitution:
         unset: list[Diagnostic] = []
 
         def expand(match: re.Match[str]) -> str:
-            escaped, name, default = match.groups()
-            if escaped:
+            is_escaped, name, default = match.groups()
+            if is_escaped:
                 return match[0][1:]
             if in_args and os.environ.get(name):
                 hide_in_messages(os.environ[name], name)
@@ -97,6 +98,22 @@ class Substitution:
         path = str(_as_written(item).value).replace("\\", "/").replace("\0", "")
         path = addresses.absolute(path, item.place.origin.folder)
         return item if mark.is_name and mark.is_name(str(item.value), path) else replace(item, value=path)
+
+    def _database_url(self, item: Item) -> Item:
+        """A server's URL becomes a Reference if it has a variable or a password, so that neither is ever saved."""
+        if not isinstance(item.value, str):
+            return item
+        expanded = self.expand_variables(item, in_path=True, in_args=True).value
+        url, unset = (expanded.value, expanded.unset) if isinstance(expanded, Reference) else (expanded, None)
+        if file := sqlite_file(url):
+            url = SQLITE + self.absolute(Item(file, item.place), PathOption(on_disk=True)).value
+            if not unset:
+                return replace(item, value=url)
+        reference = Reference(without_passwords(item.value))
+        if reference == url and not unset:
+            return replace(item, value=url)
+        reference.value, reference.is_quoted, reference.unset = url, True, unset
+        return replace(item, value=reference)
 
     def resolve(self, item: Item, annotation: Any) -> Item:
         """The item as a value of that type. Whatever does not fit the type is left for validation to refuse."""
@@ -139,6 +156,8 @@ class Substitution:
     def _option(self, item: Item, option: FieldInfo | None, key: str, beside: Mapping[str, Any]) -> Item:
         if option is None or key == "args":
             return self.expand_variables(item, in_args=key == "args" and "function" in beside)
+        if marker_of(option, DatabaseUrl):
+            return self._database_url(item)
         if path := marker_of(option, PathOption):
             return self.absolute(self.expand_variables(item, in_path=True), path)
         item, as_written = self.resolve(item, option.annotation), marker_of(option, AsWritten)

@@ -18,7 +18,8 @@ _GROUP_AND_OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
 def keep_as_private_as_data(folder: Path, planner: Planner) -> None:
     """Takes from the folder, and from all in it, the permissions of those who cannot read the spec or its data."""
-    denied = _denied_bits([planner.spec.path, *planner.table.inputs, *opened_files(planner)], folder)
+    data = [*planner.table.inputs, *planner.spec.document.source.databases(), *opened_files(planner)]
+    denied = _denied_bits([planner.spec.path, *data], folder)
     for path in [folder, *folder.rglob("*")] if denied else ():
         # Some file systems have no modes, and in a shared search a file may be another user's, or gone.
         with contextlib.suppress(OSError):
@@ -51,7 +52,7 @@ def _denied_bits(files: Iterable[str], folder: Path) -> int:
     denied = 0
     for file in files:
         if is_remote(file) or denied == _GROUP_AND_OTHERS:
-            # Nothing here can tell who else has a bucket's credentials.
+            # Nothing here can tell who else has the credentials of a bucket or a server.
             return _GROUP_AND_OTHERS
         real = os.path.realpath(file) if os.path.islink(file) else file
         denied |= denied_by(real, stat.S_IRGRP, stat.S_IROTH) | denied_by_parents(os.path.dirname(real))

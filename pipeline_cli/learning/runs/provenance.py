@@ -25,7 +25,7 @@ from pipeline_cli.steps.computed.user_code import code_fingerprint
 MOST_BYTES_HASHED = 2 * 10**9
 _NO_CHECKSUM = "-"
 # What a resumed run may change: its paths, since files are compared by content, and these settings.
-_PATH_KEYS = ("path", "root", "folder")
+_PATH_KEYS = ("path", "root", "folder", "url")
 _FREE_KEYS = NEUTRAL_KEYS | {"name", "max_errors", "train.epochs", "train.checkpoint_every", "train.tensorboard"}
 
 
@@ -45,6 +45,8 @@ def fingerprint_data(planner: Planner, hashes: FileHashes) -> dict[str, Any]:
         "records": {split: len(planner.plan(split).rows) for split in planner.rows},
         "code": dict(_code_fingerprints(planner.spec.document)),
         "files": files,
+        # Records that come from no file, as a query's do.
+        **({"content": planner.table.content_hash} if planner.table.content_hash else {}),
     }
 
 
@@ -82,6 +84,8 @@ def data_changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[
     yield from (f"{kind}: {listing(files, 5)}" for kind, files in groups.items() if files)
     if old.keys() == new.keys() and not groups["changed"] and list(old) != list(new):
         yield "the files are in another order, or in other splits"
+    if before.get("content", now.get("content")) != now.get("content"):
+        yield "the source gives other records, or gives them in another order"
 
 
 def _is_same_file(before: str, now: str) -> bool:

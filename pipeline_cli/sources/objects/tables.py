@@ -55,12 +55,12 @@ def table_of_records(
         except ValueError as error:
             hint = None if isinstance(item, Mapping) else NOT_A_RECORD_HINT
             records[row] = Diagnostic("bad-row", str(error), name, row, hint=hint)
-    tabulator, remarks = _Tabulator({}, context, {}), []
+    tabulator, remarks = ObjectTabulator({}, context, {}), []
     try:
         chunk = tabulator.chunk(0, name, records)
     except ExcessKeys:
         remarks.append(replace(keys_left_out(excess := tabulator.excess_keys(), name), hint=None))
-        tabulator = _Tabulator({}, context, {}, frozenset(excess))
+        tabulator = ObjectTabulator({}, context, {}, frozenset(excess))
         chunk = tabulator.chunk(0, name, records)
     remarks += [*tabulator.warnings(), *(left_out_note(key, why, name) for key, why in tabulator.unreadable.items())]
     fields: dict[str, Field] = {}
@@ -80,7 +80,7 @@ def left_out_note(field: str, cause: str, name: str) -> Diagnostic:
 
 
 @dataclass
-class _Tabulator(JsonTabulator):
+class ObjectTabulator(JsonTabulator):
     """Takes arrays and objects too."""
 
     # The fields of the columns that hold objects of an ObjectType, which cells cannot tell.
@@ -99,10 +99,9 @@ class _Tabulator(JsonTabulator):
 
     def cells(self, name: str, values: list[Any]) -> Cells | _Unfit:
         others = [value for value in values if type(value) not in JSON_SCALARS and not isinstance(value, list)]
-        if not others:
-            return super().cells(name, values)
-        if known := object_type_of(others[0]):
-            field = self.object_fields[name] = known.field(list(filter(known.matches, others)))
+        if others and name not in self.object_fields and (known := object_type_of(others[0])):
+            self.object_fields[name] = known.field(list(filter(known.matches, others)))
+        if field := self.object_fields.get(name):
             arrays, unfit = [], _Unfit()
             for row, value in enumerate(values):
                 try:
@@ -110,6 +109,8 @@ class _Tabulator(JsonTabulator):
                 except ValueError as error:
                     unfit[row] = str(error), None
             return unfit or _cells_of_arrays(arrays, field)
+        if not others:
+            return super().cells(name, values)
         if unknown := [value for value in others if not isinstance(value, np.ndarray)]:
             cause = f"it is of the type {type(unknown[0]).__name__}, which is neither text nor numbers"
             if len(unknown) == sum(value is not None for value in values):

@@ -22,7 +22,7 @@ from pipeline_cli.tools.init.reading import read_source
 
 # So many values tell whether a column holds dates.
 _ROWS_SAMPLED = 100
-_DATED_SOURCES = ("csv", "excel", "json", "jsonl", "manifest", "parquet")
+_DATED_SOURCES = ("csv", "excel", "json", "jsonl", "manifest", "parquet", "sql")
 # A day, a month and a year, or a year and a month. Less than that may as well be a code or a version.
 _WHOLE_DATE = re.compile(r"(?i)\d{4}([./-])\d\d?\1\d|\d\d?([./-])\d\d?\2\d\d|\d{4}-\d\d$|.*\b[a-z]{3,9}\b.*\d\d")
 # As 20240131, or as seconds or milliseconds since 1970.

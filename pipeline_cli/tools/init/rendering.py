@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline_cli.compiler.spec.loading import to_yaml
+from pipeline_cli.core.database_urls import SQLITE, sqlite_file
 from pipeline_cli.core.kinds import DATE
 from pipeline_cli.core.wording import counted, listing
 from pipeline_cli.io.locations.addresses import is_remote
@@ -89,6 +90,8 @@ def _commented(line: str, comment: str) -> str:
 
 def _with_relative_paths(options: dict[str, Any], folder: Path) -> dict[str, Any]:
     changed: dict[str, Any] = {key: _relative(options[key], folder) for key in ("path", "root") if key in options}
+    if file := sqlite_file(options.get("url", "")):
+        changed["url"] = SQLITE + _relative(file, folder)
     if "sources" in options:
         changed["sources"] = [_with_relative_paths(part, folder) for part in options["sources"]]
     if isinstance(options.get("decode"), dict):

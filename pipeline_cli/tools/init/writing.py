@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from pipeline_cli.core.database_urls import POSTGRESQL, sqlite_file
 from pipeline_cli.core.diagnostics import SpecError, notices, refusal
 from pipeline_cli.core.kinds import VALUE
 from pipeline_cli.core.redaction import is_secret
@@ -16,6 +17,8 @@ from pipeline_cli.io.tables.table import Table
 from pipeline_cli.learning.drafts.draft import SpecDraft
 from pipeline_cli.learning.drafts.layout import registered_layouts
 from pipeline_cli.sources.finding.globbing import is_as_written
+from pipeline_cli.sources.sql.sqlite import is_sqlite_file
+from pipeline_cli.tools.init.databases import draft_for_sqlite
 from pipeline_cli.tools.init.dates import with_dates
 from pipeline_cli.tools.init.locating import find_source
 from pipeline_cli.tools.init.media import find_media, layout_targets
@@ -66,11 +69,16 @@ def write_starter(data: str, target: str | None, folder: Path) -> tuple[str, Spe
 
 def _first_draft(data: str, target: str | None) -> SpecDraft:
     """A draft that has only a source."""
+    if POSTGRESQL.match(data):
+        hint = "Write the source by hand: {type: sql, url: URL, query: SELECT * FROM TABLE}."
+        raise refusal("invalid-value", "`init` takes a SQLite file, but no database on a server", hint=hint)
     if has_password(data):
         raise refusal("invalid-value", "this address holds a password", data, hint=PASSWORD_HINT)
     wants_table = target not in (None, "label", *layout_targets())
     try:
-        address = absolute(data)
+        address = absolute(sqlite_file(data) or data)
+        if sqlite_file(data) or is_sqlite_file(address):
+            return draft_for_sqlite(address, target)
         layouts = registered_layouts if is_as_written(address) and not wants_table else ()
         special = next(filter(None, (layout.find_source(address) for layout in layouts)), None)
         source = special or find_source(address, wants_table=wants_table)

@@ -1,0 +1,1 @@
+"""The `sql` source, with a module for each database."""

@@ -1,0 +1,107 @@
+"""The `sql` source: its options, and which database answers."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from typing import Annotated, Literal
+
+from pydantic import field_validator
+
+from pipeline_cli.core.database_urls import POSTGRESQL, SQLITE, sqlite_file
+from pipeline_cli.core.diagnostics import SpecError, refusal
+from pipeline_cli.core.fields import Schema
+from pipeline_cli.core.kinds import DATE
+from pipeline_cli.core.markers import DatabaseUrl
+from pipeline_cli.core.options import invalid, option
+from pipeline_cli.core.variables import KEEPING_REFERENCE, Reference, with_values
+from pipeline_cli.core.wording import alternatives, error_text
+from pipeline_cli.io.store.fingerprints import digest
+from pipeline_cli.io.tables.table import Table
+from pipeline_cli.sources.base import ReadContext, Source
+from pipeline_cli.sources.reading.dates import with_dates
+from pipeline_cli.sources.reading.declared import DeclaredColumn
+
+# Text in quotes and comments, in which a semicolon ends nothing, or else any one character.
+_TOKEN = re.compile(r"""(?P<comment>--[^\n]*|/\*.*?\*/)|'[^']*'|"[^"]*"|(\$\w*\$).*?\2|\S""", re.DOTALL)
+_URL_HINT = "Write sqlite:///shop.db, or postgresql://user@host/database."
+
+
+class Sql(Source):
+    """The rows of a query, on SQLite or PostgreSQL. It only reads, and asks again each time that the data is opened.
+
+    Rows are sorted by their columns from left to right, so that no split depends on the order in which they come.
+    """
+
+    type: Literal["sql"]
+    url: Annotated[str, KEEPING_REFERENCE, DatabaseUrl()] = option(
+        "`sqlite:///shop.db`, from the spec's folder, or `postgresql://user@host/database`. No password is saved."
+    )
+    query: str = option("One SELECT, which may begin with WITH.", pattern=r"\S")
+    columns: dict[str, DeclaredColumn] = option("Dates, as in {day: date}. For SQLite, also types and defaults.", {})
+
+    @field_validator("url")
+    @classmethod
+    def _is_known_database(cls, url: str) -> str:
+        value = url.value if isinstance(url, Reference) else url
+        if not (sqlite_file(value) or POSTGRESQL.match(value) or (isinstance(url, Reference) and url.unset)):
+            raise invalid("this is not the URL of a SQLite file or of a PostgreSQL database", _URL_HINT)
+        return url
+
+    def known_fields(self) -> Schema:
+        return Schema({name: column.field for name, column in self.columns.items()}, open=True)
+
+    def databases(self) -> list[str]:
+        return [sqlite_file(self.url) or "postgresql://"]
+
+    def for_new_data(self, paths: list[str]) -> Sql | None:
+        """Another SQLite file is asked the same query."""
+        from pipeline_cli.sources.sql.sqlite import is_sqlite_file
+
+        is_one_database = len(paths) == 1 and is_sqlite_file(paths[0])
+        return self.model_copy(update={"url": SQLITE + paths[0]}) if is_one_database else None
+
+    def read_table(self, context: ReadContext) -> Table:
+        dates = {
+            name: DeclaredColumn(dtype="date", timezone=field.zone)
+            for name, field in context.expected.items()
+            if field.kind == DATE
+        }
+        dates |= {name: it for name, it in self.columns.items() if it.dtype == "date" and name not in context.optional}
+        try:
+            table = self._ask(with_values(self.url), dates, context)
+        except OSError as error:
+            hint = "Point PIPE_CACHE_DIR at a disk with room."
+            raise refusal("limit-exceeded", f"the rows cannot be kept: {error_text(error)}", hint=hint) from None
+        if not (table.length or table.faults):
+            raise SpecError("empty-dataset", "the query gives no rows", at=("query",))
+        for name in self.columns:
+            if table.length and name not in table.fields and not context.expected:
+                hint = alternatives(name, table.fields, "columns")
+                raise SpecError("unknown-field", f"the query has no column '{name}'", hint, ("columns", name))
+        table = replace(table, key=digest("sql", table.content_hash))
+        texts = {name: it for name, it in dates.items() if name in table.fields and table.fields[name].kind != DATE}
+        return with_dates(table, texts, context)
+
+    def _ask(self, url: str, dates: dict[str, DeclaredColumn], context: ReadContext) -> Table:
+        query = _as_subquery(self.query)
+        if file := sqlite_file(url):
+            from pipeline_cli.sources.sql.sqlite import read_sqlite
+
+            return read_sqlite(file, query, self.columns | dates, context)
+        from pipeline_cli.sources.sql.postgresql import read_postgresql
+
+        for name, column in self.columns.items():
+            if column.dtype != "date":
+                message = "PostgreSQL has its own types, so only a date can be declared"
+                raise SpecError("invalid-value", message, "Change a type in the query.", ("columns", name))
+        as_text = {*self.columns, *(name for name, field in context.expected.items() if field.is_text)}
+        return read_postgresql(url, query, as_text, context)
+
+
+def _as_subquery(query: str) -> str:
+    """In brackets, where no database takes a statement that writes, or a second one."""
+    tokens = [token for token in _TOKEN.finditer(query) if not token["comment"]]
+    while tokens and tokens[-1][0] == ";":
+        query = query[: tokens.pop().start()]
+    return f"(\n{query}\n)"
