@@ -17,6 +17,8 @@ def nodes_for(nodes: Sequence[Node], wanted: Iterable[str]) -> tuple[tuple[Node,
             if not needed & (node.traits.writes or frozenset()):
                 continue
             node = node.narrowed(needed)
+        elif node.traits.kind == "expand":
+            node = node.narrowed(needed)
         kept.insert(0, node)
         needed = needed_before(node, needed)
     return tuple(kept), needed

@@ -99,7 +99,8 @@ def _judged(
     plan, tasks = data.plans["validation"], model.tasks
     overlap = Overlap(plan, membership.was_trained_on(hashes["validation"]), tasks)
     evaluator = Evaluator(tasks, baseline_outputs(data.examples, tasks, "validation"))
-    scores = score_split(model, data.examples, plan, evaluator.add, overlap.add, predictions.of_fold(number, tasks))
+    gather = predictions.of_fold(number, plan, tasks)
+    scores = score_split(model, data.examples, plan, evaluator.add, overlap.add, gather)
     return evaluator.finish(scores, resamples=False), overlap.results()
 
 

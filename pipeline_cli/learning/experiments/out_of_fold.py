@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.learning.learner import ScoredBatch
+from pipeline_cli.learning.predicting.parts import Parts
 from pipeline_cli.learning.predicting.prediction_file import writing_rows
 from pipeline_cli.learning.predicting.rows import Rows, csv_cell
 from pipeline_cli.learning.tasks.base import Task
@@ -30,14 +32,21 @@ class OutOfFold:
         self._losses, self._is_wrong = dict[str, list[np.ndarray]](), dict[str, list[np.ndarray]]()
         self._tasks: Sequence[Task] = ()
 
-    def of_fold(self, number: int, tasks: Sequence[Task]) -> Callable[[ScoredBatch], None]:
-        rows = Rows(lambda more: self._rows.extend(map(list, more)), self._table, tasks, scored_in="fold")
+    def of_fold(self, number: int, plan: Plan, tasks: Sequence[Task]) -> Callable[[ScoredBatch], None]:
+        parts = Parts.of(plan)
+        rows = Rows(
+            lambda more: self._rows.extend(map(list, more)),
+            self._table,
+            tasks,
+            scored_in="fold",
+            part_columns=parts.column_names,
+        )
         # `Rows` has just written the header.
         self._header, self._tasks = self._rows.pop(), tasks
 
         def add(batch: ScoredBatch) -> None:
-            rows.add_scored(number, batch)
-            self._positions.append(batch.positions)
+            rows.add_scored(number, parts, batch)
+            self._positions.append(parts.sources(batch.positions))
             for task in tasks:
                 is_wrong = task.is_wrong(batch.targets[task.field], batch.outputs[task.field])
                 self._is_wrong.setdefault(task.field, []).append(is_wrong)

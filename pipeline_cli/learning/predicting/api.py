@@ -14,6 +14,7 @@ import numpy as np
 from pipeline_cli.core.diagnostics import refusal
 from pipeline_cli.io.locations.lookup_cache import lookup_cache, reset_lookup_cache
 from pipeline_cli.learning.predicting.inputs import PredictionInput
+from pipeline_cli.learning.predicting.parts import PART
 from pipeline_cli.learning.predicting.prediction_file import WriteRows
 from pipeline_cli.learning.predicting.predictor import CheckedInput, Predictor
 from pipeline_cli.learning.predicting.rows import Rows, column_name
@@ -58,7 +59,11 @@ class Run:
                 hint = "One row of a DataFrame is `frame.iloc[[0]]`."
                 raise refusal("invalid-value", "the data should be a DataFrame, or paths", hint=hint)
             return self._predicted(PredictionInput([os.fspath(path) for path in paths], keep), probabilities)
-        return self._predicted(PredictionInput([FRAME], keep, data), probabilities).set_axis(data.index)
+        frame = self._predicted(PredictionInput([FRAME], keep, data), probabilities)
+        if len(frame) == len(data):
+            return frame.set_axis(data.index)
+        # The rows of a record's parts all have its label.
+        return frame.set_axis(data.index[(frame[PART].fillna(1) == 1).cumsum().to_numpy() - 1])
 
     def _predicted(self, given: PredictionInput, probabilities: bool) -> pd.DataFrame:
         import pandas as pd
@@ -98,7 +103,13 @@ class _RowsWithArrays(Rows):
     def __init__(self, checked: CheckedInput, write: WriteRows, tasks: Sequence[Task], probabilities: bool) -> None:
         self._plan = checked.plan
         super().__init__(
-            write, self._plan.table, tasks, kept=checked.kept, probabilities=probabilities, cell=lambda it: it
+            write,
+            self._plan.table,
+            tasks,
+            kept=checked.kept,
+            parts=checked.parts,
+            probabilities=probabilities,
+            cell=lambda it: it,
         )
         self._array_outputs = [(task, found) for task in tasks if (found := array_output(task))]
         self.arrays = {task.field: list[np.ndarray]() for task, _ in self._array_outputs}

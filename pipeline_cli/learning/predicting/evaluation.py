@@ -12,6 +12,7 @@ from pipeline_cli.core.diagnostics import PipeError, notices, refusal
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.learning.learner import ScoredBatch
 from pipeline_cli.learning.predicting.inputs import PredictionInput, read_input
+from pipeline_cli.learning.predicting.parts import Parts
 from pipeline_cli.learning.predicting.prediction_file import writing_rows
 from pipeline_cli.learning.predicting.predictor import Predictor, Progress
 from pipeline_cli.learning.predicting.rows import Rows
@@ -56,16 +57,19 @@ def evaluate(
     judged: dict[str, SplitScores] = {}
     writing = writing_rows(output, planner.table, predictor.supervision.targets) if output else contextlib.nullcontext()
     with writing as write:
-        file = Rows(write, planner.table, predictor.tasks, scored_in="split") if write else None
+        parts = {name: Parts.of(plan) for name, plan in plans.items()}
+        columns = list(dict.fromkeys(column for it in parts.values() for column in it.column_names))
+        file = Rows(write, planner.table, predictor.tasks, scored_in="split", part_columns=columns) if write else None
         for name, plan in plans.items():
             examples = Examples.from_plan(engine, predictor.supervision, plan)
-            watchers = [_counting(progress, len(plan.rows))]
+            watchers = [_counting(progress, len(plan.result.fit_rows if parts[name].nodes else plan.rows))]
             if name in overlaps:
                 watchers.append(overlaps[name].add)
             if file:
-                watchers.append(functools.partial(file.add_scored, name))
+                watchers.append(functools.partial(file.add_scored, name, parts[name]))
             if judges:
-                evaluator = Evaluator(predictor.tasks, baseline_outputs(examples, predictor.tasks, name))
+                last_values = baseline_outputs(examples, predictor.tasks, name)
+                evaluator = Evaluator(predictor.tasks, last_values, plan.table.source_positions)
                 watchers.append(evaluator.add)
             scores = score_split(predictor.model, examples, plan, *watchers)
             if judges:

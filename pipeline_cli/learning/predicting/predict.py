@@ -28,5 +28,7 @@ def predict(
         return predictor.predict(checked, arrays.files(output, checked.plan, tasks[0]), progress)
     checked = predictor.read(given)
     with writing_rows(output, checked.plan.table, predictor.supervision.targets) as write:
-        rows = Rows(write, checked.plan.table, tasks, kept=checked.kept, probabilities=probabilities)
+        rows = Rows(
+            write, checked.plan.table, tasks, kept=checked.kept, parts=checked.parts, probabilities=probabilities
+        )
         return predictor.predict(checked, rows, progress)

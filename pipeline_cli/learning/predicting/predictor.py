@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from pipeline_cli.compiler.plan.error_limit import ErrorLimit
 from pipeline_cli.compiler.plan.liveness import needed_through
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.planner import Planner
-from pipeline_cli.compiler.plan.sequence import with_batch
+from pipeline_cli.compiler.plan.sequence import ListedStep, with_batch
 from pipeline_cli.compiler.rules.rule import RuleContext, check_rules
 from pipeline_cli.core.diagnostics import PipeError, SpecError, notices, refusal
 from pipeline_cli.core.fields import Field, Schema
@@ -24,7 +24,9 @@ from pipeline_cli.io.store.transient import TransientStore
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.learning.learner import TrainedModel, learner_for
 from pipeline_cli.learning.predicting.inputs import PredictionInput, read_input
-from pipeline_cli.learning.runs.parts import Destination, registered_parts
+from pipeline_cli.learning.predicting.parts import Parts
+from pipeline_cli.learning.predicting.unlabelled import expanding_only
+from pipeline_cli.learning.runs.parts import Destination, Joiner, array_output, registered_parts
 from pipeline_cli.learning.runs.run_folder import RunFolder
 from pipeline_cli.learning.snapshots.file_hashes import FileHashes
 from pipeline_cli.steps.base import PREDICT
@@ -46,6 +48,9 @@ class CheckedInput:
     kept: Table | None
     # A sentence for each way in which it is unlike the run's data.
     drift: list[str]
+    # What gets a prediction, and what makes those of the model's outputs where they are of smaller pieces.
+    parts: Parts
+    joiner: Joiner | None
 
 
 class Predictor:
@@ -68,6 +73,8 @@ class Predictor:
 
     def read(self, given: PredictionInput) -> CheckedInput:
         """Reads records to predict, and warns of drift. Raises PipeError."""
+        # Steps set these for each part of a record, so the input need not have them.
+        asked, given = given.keep, replace(given, keep=[name for name in given.keep if name not in self._part_fields])
         # The first reading lets a field of whole numbers have gaps and fractions, which most steps can take.
         for strict in (False, True):
             table, kept = read_input(self.run, given, self._fields_to_predict, labelled=False, strict=strict)
@@ -83,7 +90,15 @@ class Predictor:
         drift = self._drift(plan)
         for claim in drift:
             notices.warning("warning[drift]: %s", claim)
-        return CheckedInput(engine, plan, kept, drift)
+        arrays = array_output(self.tasks[0])
+        joiner = arrays.joiner(plan, self.tasks[0]) if arrays else None
+        parts = Parts.of(plan, is_joined=joiner is not None)
+        if self._part_fields & {*asked}:
+            if unknown := sorted(self._part_fields & {*asked} - parts.own_fields):
+                raise refusal("invalid-value", f"'{unknown[0]}' is made while predicting, and cannot be kept")
+            fields = {**parts.table.fields, **(kept.fields if kept else {})}
+            kept = replace(kept or table, fields={name: fields[name] for name in asked})
+        return CheckedInput(engine, plan, kept, drift, parts, joiner)
 
     def predict(self, checked: CheckedInput, destination: Destination, progress: Progress) -> dict[str, Any]:
         """Returns how many records were predicted and skipped, and any drift."""
@@ -92,15 +107,23 @@ class Predictor:
         def features_alone(record: Record, _: Any) -> tuple[Record, Record]:
             return {name: record[name] for name in self.supervision.features}, {}
 
-        for batch in self.model.predict_plan(checked.engine, checked.plan, features_alone):
-            undefined += batch.positions[_has_nan(batch.outputs)].tolist()
-            destination.add(batch.positions, batch.outputs)
-            progress(int(batch.positions[-1]) + 1, table.length)
+        def batches() -> Iterator[tuple[np.ndarray, Mapping[str, np.ndarray]]]:
+            for batch in self.model.predict_plan(checked.engine, checked.plan, features_alone):
+                undefined.extend(batch.positions[_has_nan(batch.outputs)].tolist())
+                yield batch.positions, batch.outputs
+                progress(int(table.source_positions(batch.positions)[-1]) + 1, table.length)
+
+        answers, target = batches(), self.tasks[0].field
+        if checked.joiner:
+            joined = checked.joiner((positions, outputs[target]) for positions, outputs in answers)
+            answers = ((positions, {target: outputs}) for positions, outputs in joined)
+        for positions, outputs in answers:
+            destination.add(positions, outputs)
         destination.finish()
         if undefined:
             message = f"the model gives NaN for {counted(len(undefined), 'record')}, of which this is the first"
             notices.warning("warning: %s", table.fault(undefined[0], "nan-loss", message))
-        skipped = table.length + len(table.faults) - destination.predicted
+        skipped = checked.parts.count + len(table.faults) - destination.predicted
         counts = {"predicted": destination.predicted, "skipped": skipped}
         return {**counts, "drift": checked.drift} if checked.drift else counts
 
@@ -118,7 +141,19 @@ class Predictor:
 
     def prediction_plan(self, engine: Engine) -> Plan:
         """Without steps that drop, repeat or reorder records, and without work that only the target needs."""
-        own, features = engine.planner.steps, self.supervision.features
+        steps, features = self._steps_to_predict(engine), self.supervision.features
+        if any(listed.step.effect == "expand" for listed in steps):
+            steps = expanding_only(features, steps, self._planned(self.engine(None), steps))
+        plan = self._planned(engine, steps)
+        nodes, needed = nodes_for(plan.nodes, features)
+        schema = Schema({name: plan.result.schema.fields[name] for name in features})
+        return replace(plan, nodes=nodes, result=replace(plan.result, schema=schema), fields=needed, store_budget=0)
+
+    def _steps_to_predict(self, engine: Engine) -> list[ListedStep]:
+        # Placing the added steps plans the spec's own, and counting their records could need the targets.
+        if any(listed.step.effect == "expand" for listed in engine.planner.steps):
+            engine = self.engine(None)
+        own = engine.planner.steps
         # A filter stays if a later step looks up the rows around each one, as a window of the last 7 days does.
         last_lookup = max((number for number, listed in enumerate(own) if listed.step.neighbourhood), default=0)
         steps = [
@@ -126,18 +161,24 @@ class Predictor:
             for number, listed in enumerate(own)
             if not listed.step.selects_records or (number < last_lookup and listed.step.effect == "filter")
         ]
-        steps = with_batch(self.supervision.prepared(engine.planner, steps), PREDICT)
+        return with_batch(self.supervision.prepared(engine.planner, steps), PREDICT)
+
+    def _planned(self, engine: Engine, steps: Sequence[ListedStep]) -> Plan:
         plan = engine.resolved_plan(lambda split: engine.planner.plan(split, steps), PREDICT)
-        for name in features:
+        for name in self.supervision.features:
             try:
                 plan.result.schema.need(name)
             except SpecError:
                 raise refusal("unknown-field", f"the feature '{name}' is made only in train", self.spec.path) from None
         if any(node.step.effect == "unbatch" and not node.before.batch for node in plan.nodes):
             raise refusal("invalid-order", "`unbatch` splits each record, so none has one prediction", self.spec.path)
-        nodes, needed = nodes_for(plan.nodes, features)
-        schema = Schema({name: plan.result.schema.fields[name] for name in features})
-        return replace(plan, nodes=nodes, result=replace(plan.result, schema=schema), fields=needed, store_budget=0)
+        return plan
+
+    @functools.cached_property
+    def _part_fields(self) -> frozenset[str]:
+        """The fields that a step such as `explode` sets."""
+        nodes = self.prediction_plan(self.engine(None)).nodes
+        return frozenset(name for node in nodes if node.traits.kind == "expand" for name in node.written())
 
     @functools.cached_property
     def _fields_to_predict(self) -> frozenset[str]:

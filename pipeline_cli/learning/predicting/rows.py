@@ -1,4 +1,7 @@
-"""Lays predictions out as rows, one for each record of the input and in its order."""
+"""Lays predictions out as rows, one for each record of the input and in its order.
+
+Where a step makes several records of one, each of those parts has a row.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +19,7 @@ from pipeline_cli.io.tables.dates.zones import date_text
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.io.tables.tensors import parse
 from pipeline_cli.learning.learner import ScoredBatch
+from pipeline_cli.learning.predicting.parts import Parts
 from pipeline_cli.learning.predicting.prediction_file import WriteRows
 from pipeline_cli.learning.tasks.base import Cells, Task
 
@@ -57,11 +61,18 @@ class Rows:
         tasks: Sequence[Task],
         *,
         kept: Table | None = None,
+        parts: Parts | None = None,
         probabilities: bool = False,
         scored_in: str | None = None,
+        part_columns: Sequence[str] = (),
         cell: Callable[[Any], Any] = csv_cell,
     ) -> None:
-        """`kept` has fields to pass on. Scored records also get their targets, and a last column titled `scored_in`."""
+        """`kept` has fields to pass on. Scored records also get their targets, and a last column titled `scored_in`.
+
+        Those come with the `parts` of their own split, so `part_columns` names the columns that any of them has.
+        """
+        self._parts = parts = parts or Parts(table)
+        self._part_columns = part_columns or parts.column_names
         self.predicted = 0
         self._write, self._table, self._tasks, self._kept = write, table, tasks, kept
         self._probabilities, self._cell = probabilities, cell
@@ -77,7 +88,7 @@ class Rows:
         )
         no_records = {task.field: np.zeros((0, *task.output_shape), np.float32) for task in tasks}
         place, answers = self._place_names(), [name for name, _ in self._answers(no_records)]
-        header = [*place, *answers]
+        header = [*place, *self._part_columns, *answers]
         if scored_in:
             header += [*(name for name, _ in self._targets(no_records)), scored_in]
         if kept:
@@ -89,15 +100,16 @@ class Rows:
         """Positions come in order. Any that were passed over get an empty prediction."""
         self.predicted += len(positions)
         answers = dict(zip(positions.tolist(), self._in_rows(self._answers(outputs)), strict=True))
-        self._fill(int(positions[-1]) + 1, answers)
+        self._fill(self._parts.rows_up_to(int(positions[-1])), answers)
 
     def finish(self) -> None:
-        self._fill(self._table.length, {})
+        self._fill(len(self._parts.in_order), {})
         self._write([*self._unread_place(fault), *self._nothing] for fault in self._unread)
 
-    def add_scored(self, part: str | int, batch: ScoredBatch) -> None:
+    def add_scored(self, split: str | int, parts: Parts, batch: ScoredBatch) -> None:
         cells = self._in_rows([*self._answers(batch.outputs), *self._targets(batch.targets)])
-        self._write([*place, *row, part] for place, row in zip(self._places(batch.positions), cells, strict=True))
+        places = self._places_of_parts(parts, batch.positions)
+        self._write([*place, *row, split] for place, row in zip(places, cells, strict=True))
 
     def _answers(self, outputs: Mapping[str, np.ndarray]) -> list[tuple[str, Cells]]:
         found = [(task, task.columns(outputs[task.field])) for task in self._tasks]
@@ -120,12 +132,12 @@ class Rows:
         return list(zip(*(map(self._cell, cells) for _, cells in columns), strict=True))
 
     def _fill(self, end: int, answers: dict[int, tuple[Any, ...]]) -> None:
-        positions = np.arange(self._next, end)
-        self._next = end
-        places = zip(positions.tolist(), self._places(positions), strict=True)
+        parts, own = self._parts, self._parts.in_order[self._next : end]
+        self._next, positions = end, parts.sources(own)
+        places = zip(own.tolist(), self._places_of_parts(parts, own), strict=True)
         rows = [[*place, *answers.get(at, self._no_answer)] for at, place in places]
         if kept := self._kept:
-            passed = self._in_rows([(name, _values(kept, name, positions)) for name in kept.fields])
+            passed = self._in_rows([(name, self._kept_values(kept, name, own)) for name in kept.fields])
             rows = [[*row, *more] for row, more in zip(rows, passed, strict=True)]
         if self._unread and rows:
             order = list(zip(self._file_numbers(positions), self._lines[positions].tolist(), strict=True))
@@ -134,6 +146,22 @@ class Rows:
             blanks = [(fault.order, [*self._unread_place(fault), *self._nothing]) for fault in due]
             rows = [row for _, row in heapq.merge(zip(order, rows, strict=True), blanks, key=lambda pair: pair[0])]
         self._write(rows)
+
+    def _kept_values(self, kept: Table, name: str, positions: np.ndarray) -> Cells:
+        """A field that a step has set for each part, such as the item of a list, has the part's own value."""
+        parts, sources = self._parts, self._parts.sources(positions)
+        if name not in parts.own_fields:
+            return _values(kept, name, sources)
+        values = zip(_values(parts.table, name, positions), (positions != sources).tolist(), strict=True)
+        return [value if is_part else None for value, is_part in values]
+
+    def _places_of_parts(self, parts: Parts, positions: np.ndarray) -> list[list[Any]]:
+        places = self._places(parts.sources(positions))
+        if not self._part_columns:
+            return places
+        columns, nothing = parts.columns(positions), [None] * len(positions)
+        cells = zip(*(columns.get(name, nothing) for name in self._part_columns), strict=True)
+        return [[*place, *more] for place, more in zip(places, cells, strict=True)]
 
     def _file_numbers(self, positions: np.ndarray) -> list[int]:
         return list(np.searchsorted(self._ends, positions, side="right").tolist())

@@ -10,6 +10,7 @@ import numpy as np
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.core.fields import Field
 from pipeline_cli.learning.learner import ScoredBatch
+from pipeline_cli.learning.predicting.parts import Parts
 from pipeline_cli.learning.reports.previews import registered_previews
 from pipeline_cli.learning.tasks.base import Task
 
@@ -37,7 +38,7 @@ class Findings:
         }
         self.observers = {task.field: task.observer() for task in tasks}
         self.worst: dict[str, list[Miss]] = {task.field: [] for task in tasks}
-        self.tasks = tasks
+        self.tasks, self.parts = tasks, Parts.of(plan)
         previews = [preview for preview in registered_previews if preview.is_thumbnail]
         # The feature that is drawn for each mistake, and its preview.
         self.thumbnail = next(((name, it) for name in features for it in previews if it.draws(features[name])), None)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import jinja2
+import numpy as np
 from PIL.Image import Image
 
 from pipeline_cli.compiler.plan.counting import count_split
@@ -92,22 +93,25 @@ def _target(examples: Examples, task: Task, findings: Findings, split: str) -> d
 
 
 def _mistake(examples: Examples, task: Task, miss: Miss, findings: Findings) -> dict[str, Any]:
-    table = examples.engine.planner.table
+    table, parts = examples.engine.planner.table, findings.parts
+    positions = np.array([miss.position])
+    position, own = int(parts.sources(positions)[0]), parts.table
     features = examples.features
     # A record is known by its dates, and a feature that was made from another field by that field.
     sources = [
         *(name for name, it in table.fields.items() if it.zone),
         *(min(it.kind.follows or [name]) for name, it in features.items()),
     ]
-    names = [name for name in dict.fromkeys(sources) if name in table.fields and table.fields[name].shape == ()]
-    values = {name: table.shown(name, miss.position) for name in names[:_FIELDS_SHOWN]}
+    names = [name for name in dict.fromkeys(sources) if name in own.fields and own.fields[name].shape == ()]
+    values: dict[str, object] = {name: cells[0] for name, cells in parts.columns(positions).items()}
+    values |= {name: own.shown(name, miss.position) for name in names[:_FIELDS_SHOWN]}
     pictures = []
     if findings.thumbnail and miss.drawn is not None:
         name, preview = findings.thumbnail
         picture = fitted(preview.picture(miss.drawn, features[name]), _THUMBNAIL)
         pictures = task.pictures(picture, miss.target, miss.output)
     return {
-        "where": _where(*table.locate(miss.position)),
+        "where": _where(*table.locate(position)),
         "in_words": task.in_words(miss.target, miss.output),
         "thumbnails": list(map(_base64_jpeg, pictures)),
         "fields": {name: figure(it) if isinstance(it, float) else str(it)[:60] for name, it in values.items()},

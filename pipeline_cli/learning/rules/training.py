@@ -114,7 +114,7 @@ def _missing_values(context: RuleContext, task: Task) -> Iterator[Diagnostic]:
         has_infinity = any(other == "infinite" for _, other, _ in faults)
         test = finite_test(target) if has_infinity else presence_test(target, is_text=not isinstance(column, Dense))
         message = f"the target '{target}' is {state} in {counted(len(bad), 'record')} of {split}, first {where}"
-        yield context.planner.table.fault(int(bad[0]), "", message, f'Leave them out with `filter: "{test}"`.')
+        yield context.plans[split].table.fault(int(bad[0]), "", message, f'Leave them out with `filter: "{test}"`.')
 
 
 @rule("unknown-class", "error", needs_data=True, also_on=["examples"])
@@ -152,7 +152,7 @@ def _unknown_labels(context: RuleContext, task: Task, labels: Sequence[Label]) -
             bad, shown = rows[np.isin(indices, unseen)], listing([quoted(values[index]) for index in unseen], 5)
             message = f"{counted(len(bad), 'record')} of {split} have a '{task.field}' that {owner} lacks: {shown}"
             hint = f"{owner.capitalize()} has {listing([quoted(name) for name in labels])}. {UNSEEN_HINT}"
-            yield context.planner.table.fault(int(bad[0]), "", message, hint)
+            yield context.plans[split].table.fault(int(bad[0]), "", message, hint)
 
 
 @rule("shape-mismatch", "error")

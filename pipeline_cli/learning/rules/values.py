@@ -40,7 +40,7 @@ def infinite_value(context: RuleContext) -> Iterator[Diagnostic]:
     if context.supervision:
         names += context.supervision.features
     for name in dict.fromkeys(names):
-        bad = np.concatenate([_infinite_rows(plan, name) for plan in context.plans.values()])
+        bad = np.concatenate([it.table.source_positions(_infinite_rows(it, name)) for it in context.plans.values()])
         if len(bad) and not (train and name in train.targets):
             message = f"'{name}' is infinite in {counted(len(bad), 'record')}, first here, which counts as missing"
             hint = "`fill` replaces such values. To keep them as extremes, `clip` them in a `map` first."
@@ -72,6 +72,7 @@ def lossy_cast(context: RuleContext) -> Iterator[Diagnostic]:
             rows = _rows_reaching(plan, place)
             for name in node.written():
                 if found := _first_lossy_value(node.step, node.before, name, rows):
+                    found = int(plan.table.source_positions(np.array(found[:1]))[0]), found[1]
                     firsts[node.id, name] = min(found, firsts.get((node.id, name), found), key=lambda it: it[0])
     for row, bad in firsts.values():
         yield context.planner.table.row_fault(row, "", bad.message, bad.hint)
@@ -80,8 +81,9 @@ def lossy_cast(context: RuleContext) -> Iterator[Diagnostic]:
 def _rows_reaching(plan: Plan, place: int) -> np.ndarray:
     """The rows that may reach a node. A batch hides their positions, so those are the last that were known."""
     flows = (node.before for node in reversed(plan.nodes[: place + 1]))
-    known = next((flow.positions for flow in flows if flow.positions is not None), plan.rows)
-    return np.asarray(np.intersect1d(known, plan.nodes[place].before.fit_rows))
+    here = plan.nodes[place].before
+    known = next((it.positions for it in flows if it.positions is not None and it.length == here.length), here.fit_rows)
+    return np.asarray(np.intersect1d(known, here.fit_rows))
 
 
 def _first_lossy_value(step: Any, flow: Flow, name: str, rows: np.ndarray) -> tuple[int, RecordError] | None:

@@ -93,9 +93,15 @@ def hash_records(files: FileHashes, plan: Plan, supervision: Supervision, fields
     for name in fields:
         hashes = mix_bits(hashes ^ files.of_field(plan.table, name, plan.rows))
     nodes = _behind(plan, supervision.features)[0]
-    listed = [(node.traits.opens_from or "", node.before.index[name]) for node in nodes for name in _opened(node)]
-    for root, paths in dict.fromkeys(listed):
-        hashes = mix_bits(hashes ^ files.of_column(paths(), plan.rows, root))
+    listed = {(it.traits.opens_from or "", it.before.index[name]): it.before for it in nodes for name in _opened(it)}
+    for (root, paths), flow in listed.items():
+        if flow.expansions:
+            # A record stands for the files of all that were made of it.
+            sums = np.zeros(plan.table.length, np.uint64)
+            np.add.at(sums, flow.source_positions(flow.fit_rows), files.of_column(paths(), flow.fit_rows, root))
+            hashes = mix_bits(hashes ^ sums[plan.rows])
+        else:
+            hashes = mix_bits(hashes ^ files.of_column(paths(), plan.rows, root))
     for node in nodes:
         for part in registered_parts:
             hashes = part.record_hashes(plan, node, hashes)

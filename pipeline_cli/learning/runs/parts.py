@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
@@ -30,6 +30,10 @@ class Destination(Protocol):
     def finish(self) -> None: ...
 
 
+# Takes batches of the positions and outputs of a step's children, in order, and gives those of their parents.
+Joiner = Callable[[Iterable[tuple[np.ndarray, np.ndarray]]], Iterator[tuple[np.ndarray, np.ndarray]]]
+
+
 class ArrayOutput(ABC):
     """A prediction that is too large for a cell. Python gets it as an array, and the command writes it as a file."""
 
@@ -39,6 +43,10 @@ class ArrayOutput(ABC):
     @abstractmethod
     def array(self, plan: Plan, task: Task, position: int, output: np.ndarray) -> np.ndarray:
         """One record's prediction, from the model's output for it."""
+
+    def joiner(self, plan: Plan, task: Task) -> Joiner | None:
+        """For a plan whose last expanding step cuts up what should be predicted whole."""
+        return None
 
     @abstractmethod
     def files(self, folder: Path, plan: Plan, task: Task) -> Destination:

@@ -21,17 +21,22 @@ UNSEEN = "unseen_"
 
 
 class Overlap:
-    """Is given one split's scored batches. It counts the records that were trained on, and scores the others."""
+    """Is given one split's scored batches. It counts the records that were trained on, and scores the others.
+
+    It counts the source's records, however many a step has made of each.
+    """
 
     def __init__(self, plan: Plan, was_trained_on: np.ndarray, tasks: Sequence[Task]) -> None:
         """`was_trained_on` has a boolean for each of the plan's rows."""
         self._is_trained, self._is_scored = np.zeros((2, plan.table.length), bool)
         self._is_trained[plan.rows] = was_trained_on
+        self._source_positions = plan.table.source_positions
         self._unseen = Totals(tasks) if self._is_trained.any() else None
 
     def add(self, batch: ScoredBatch) -> None:
-        self._is_scored[batch.positions] = True
-        is_unseen = ~self._is_trained[batch.positions]
+        positions = self._source_positions(batch.positions)
+        self._is_scored[positions] = True
+        is_unseen = ~self._is_trained[positions]
         if self._unseen and is_unseen.any():
             parts = batch.targets, batch.outputs
             self._unseen.add(*({name: values[is_unseen] for name, values in part.items()} for part in parts))

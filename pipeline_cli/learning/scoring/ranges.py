@@ -5,7 +5,7 @@ The range is a bootstrap. Records fall into groups at random, and since totals a
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,6 +24,8 @@ _MOST_GROUPS = 256
 _MOST_TOTALS = 2**23
 # Fewer groups than this would make the range itself too uncertain.
 _FEWEST_GROUPS = 32
+# Of the source's records, where steps have made several of each. Resampling fewer would claim far too narrow a range.
+_FEWEST_PARENTS = 5
 # Totals of resamples that are held at once, which is 8 MB.
 _TOTALS_AT_ONCE = 2**20
 # Bytes of outputs that are gathered before they are counted, since each count costs a loop over the groups.
@@ -100,9 +102,19 @@ class Evaluator:
     """Works out the baseline's scores and the 95% ranges for one split: `add` each scored batch, and then `finish`.
 
     The baseline ignores its input. For a target in `last_values` it gives that output for each position instead.
+    Records that were made of one, as an image's tiles are, are much alike, so they are resampled together: by their
+    `source_positions`.
     """
 
-    def __init__(self, tasks: Sequence[Task], last_values: Mapping[str, np.ndarray] | None = None) -> None:
+    def __init__(
+        self,
+        tasks: Sequence[Task],
+        last_values: Mapping[str, np.ndarray] | None = None,
+        source_positions: Callable[[np.ndarray], np.ndarray] = np.asarray,
+    ) -> None:
+        self._source_positions = source_positions
+        # The first few of the source's records that others were made of. Empty if each is scored by itself.
+        self._parents = set[int]()
         # It holds one group's or one resample's totals at a time.
         self._scratch = Totals(tasks)
         self._groups = min(_MOST_GROUPS, max(_FEWEST_GROUPS, _MOST_TOTALS // len(self._scratch.vector)))
@@ -124,7 +136,10 @@ class Evaluator:
     def _take_waiting(self) -> None:
         batches, self._waiting = self._waiting, []
         positions = np.concatenate([it.positions for it in batches])
-        groups = (hashed(positions, 1) % self._groups).astype(np.int64)
+        sources = self._source_positions(positions)
+        if len(self._parents) < _FEWEST_PARENTS:
+            self._parents.update(sources[sources != positions].tolist())
+        groups = (hashed(sources, 1) % self._groups).astype(np.int64)
         targets, outputs = _joined([it.targets for it in batches]), _joined([it.outputs for it in batches])
         for group in np.unique(groups).tolist():
             rows = np.flatnonzero(groups == group)
@@ -143,7 +158,8 @@ class Evaluator:
         """`scores` are the model's, on all the batches."""
         if self._waiting:
             self._take_waiting()
-        interval = self._ranges(scores) if resamples else {}
+        has_too_few = 0 < len(self._parents) < _FEWEST_PARENTS
+        interval = self._ranges(scores) if resamples and not has_too_few else {}
         baseline = self._baseline.results() if self._baseline else {}
         return SplitScores(dict(scores), baseline, interval, tuple(self._last_values))
 
@@ -163,7 +179,8 @@ class Evaluator:
         named, resampled, interval = score_names(self._scratch.tasks), list(self._resampled()), {}
         for name, value in scores.items():
             exact = None
-            if name in named:
+            # An exact range takes the records to be independent.
+            if name in named and not self._parents:
                 task, metric = named[name]
                 exact = task.exact_range(metric, value, self._records)
             low, high = exact or np.quantile([it[name] for it in resampled], [0.025, 0.975]).tolist()

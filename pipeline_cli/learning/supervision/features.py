@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.compiler.spec.training import Train
@@ -86,6 +88,16 @@ def _why_left_out(planner: Planner, flow: Flow, name: str, is_alone: bool) -> st
         or name in planner.learned.get("train:normalize", ())
     ):
         return None
+    # Records that were made of one share its values, so those are judged among the source's records.
+    for node in reversed(planner.plan("train").nodes):
+        if node.traits.kind == "expand":
+            if name not in node.written() and name in node.before.index and name in flow.index:
+                flow = node.before
+            elif name in table.fields and table.fields[name] == field_spec and name in node.written():
+                rows = np.unique(flow.source_positions(flow.fit_rows))
+                return why_identifier(table, name, table.columns[name], rows, is_alone=is_alone)
+            elif not field_spec.is_text:
+                return None
     if name in flow.index:
         return why_identifier(table, name, flow.index[name](), flow.fit_rows, is_alone=is_alone)
     # A function hides the values, but a row index that comes out of it is still one.

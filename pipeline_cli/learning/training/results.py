@@ -65,7 +65,8 @@ def _score_splits(
     judged = {}
     findings = Findings(model.tasks, data.examples.features, data.plans[shown])
     for split in splits:
-        evaluator = Evaluator(model.tasks, baseline_outputs(data.examples, model.tasks, split))
+        last_values = baseline_outputs(data.examples, model.tasks, split)
+        evaluator = Evaluator(model.tasks, last_values, data.plans[split].table.source_positions)
         watchers = [evaluator.add]
         if split == shown:
             watchers.append(findings.add)

@@ -35,6 +35,9 @@ _LONGEST_GAP = 60
 _SCORES = {"SparseCategoricalAccuracy": "Accuracy", "IoU": "IoU", "MeanIoU": "IoU", "Dice": "F1Score"}
 _SCORES |= {name: name for name in ("Precision", "Recall", "F1Score")}
 _LOSSES = ("SparseCategoricalCrossentropy", "CategoricalCrossentropy", "CategoricalFocalCrossentropy", "Dice")
+# Of a pixel, only the likeliest class and its chance. Outputs that are joined from tiles have this type, since all the
+# chances of a large image would not fit in memory.
+WINNERS = np.dtype([("class", np.uint16), ("chance", np.float32)])
 
 
 class Segmentation(Task):
@@ -142,14 +145,14 @@ class Segmentation(Task):
         return [";".join(self.target.classes[index] for index in indices) for indices in order]
 
     def columns(self, outputs: np.ndarray) -> dict[str, Cells]:
-        chances = outputs.max(-1).mean((1, 2)).tolist()
-        return {"prediction": self._present(outputs.argmax(-1)), "probability": chances}
+        chances = (outputs["chance"] if outputs.dtype == WINNERS else outputs.max(-1)).mean((1, 2)).tolist()
+        return {"prediction": self._present(_classes(outputs)), "probability": chances}
 
     def target_columns(self, targets: np.ndarray) -> dict[str, Cells]:
         return {"target": self._present(_planes(targets)) if len(targets) else []}
 
     def probabilities(self, outputs: np.ndarray) -> dict[str, Cells]:
-        return super().probabilities(self._areas(outputs.argmax(-1)))
+        return super().probabilities(self._areas(_classes(outputs)))
 
     def observer(self) -> _Pixels:
         return _Pixels(self)
@@ -177,6 +180,10 @@ def numbered_classes(values: Sequence[int]) -> int:
         if 0 <= value < count + _LONGEST_GAP:
             count = value + 1
     return count
+
+
+def _classes(outputs: np.ndarray) -> np.ndarray:
+    return outputs["class"] if outputs.dtype == WINNERS else np.asarray(outputs.argmax(-1))
 
 
 def _planes(targets: np.ndarray) -> np.ndarray:

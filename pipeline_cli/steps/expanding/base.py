@@ -50,7 +50,7 @@ class Expanding(Step):
         """The flow with the fields of a child. Raises SpecError if the step does not fit."""
         raise NotImplementedError
 
-    def expand(self, flow: Flow, scope: Scope, store: Store, earlier: Sequence[Node] = ()) -> Expansion | None:
+    def expand(self, flow: Flow, scope: Scope, store: Store, earlier: Sequence[Node]) -> Expansion | None:
         """The children of the flow's `fit_rows`, or None if the records must be read for that."""
         return None
 

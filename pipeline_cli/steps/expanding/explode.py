@@ -67,7 +67,7 @@ class Explode(Expanding):
     def lineage(self, node: Node) -> Mapping[str, frozenset[str]]:
         return {name: frozenset([name]) for name in self.fields}
 
-    def expand(self, flow: Flow, scope: Scope, store: Store, earlier: Sequence[Node] = ()) -> Expansion | None:
+    def expand(self, flow: Flow, scope: Scope, store: Store, earlier: Sequence[Node]) -> Expansion | None:
         lists, rows = self._lists(flow), np.sort(flow.fit_rows)
         lengths = {field.shape[0] if field.shape else None for field in lists.values()}
         if None not in lengths:

@@ -15,8 +15,7 @@ from pipeline_cli.io.store.entries import FORMAT_VERSION, Draft
 from pipeline_cli.io.store.fingerprints import digest, digest_array
 from pipeline_cli.io.store.store import Store
 from pipeline_cli.io.tables.columns import digest_column
-from pipeline_cli.modalities.image.formats.image import PictureFormat
-from pipeline_cli.modalities.image.kinds import one_frame
+from pipeline_cli.modalities.image.kinds import Image, Mask, one_frame
 from pipeline_cli.modalities.image.steps.base import ImageStep
 from pipeline_cli.steps.base import Node
 from pipeline_cli.steps.decode import Decode
@@ -50,9 +49,10 @@ def known_sizes(name: str, flow: Flow, rows: np.ndarray, earlier: Sequence[Node]
             return None
         if name not in traits.writes or _keeps_size(node):
             continue
-        if isinstance(step, Decode) and isinstance(step.file_format, PictureFormat) and step.field in node.before.index:
-            return _from_headers(step, node, rows, store)
-        return None
+        if not (isinstance(step, Decode) and step.file_format.has_headers and step.field in node.before.index):
+            return None
+        is_picture = type(node.after.schema.fields[name].kind) in (Image, Mask)
+        return _from_headers(step, node, rows, store) if is_picture else None
     return None
 
 

@@ -93,7 +93,7 @@ class Tile(Expanding, ImageStep):
         may_fail = bool(self.per_box) or not all(flow.schema.need(name).is_static for name in self._grids)
         return Traits("expand", names, names, may_fail=may_fail, may_drop=may_fail and scope.skip_errors)
 
-    def expand(self, flow: Flow, scope: Scope, store: Store, earlier: Sequence[Node] = ()) -> Expansion | None:
+    def expand(self, flow: Flow, scope: Scope, store: Store, earlier: Sequence[Node]) -> Expansion | None:
         self.changed(flow, scope)
         # Only a pass tells which records a filter keeps, and no pass can stand for all draws.
         if not flow.fits_on_index and not any(node.traits.random for node in earlier):

@@ -40,7 +40,7 @@ def files_beside(conversion: Conversion, quantization: Quantization | None, mode
             "dtype": spec.dtype.name,
             "shape": spec.shape.as_list(),
             "from": sorted(sources),
-            "steps": [_step(node, file_names.get(node.id)) for node in nodes if node.traits.kind == "map"],
+            "steps": [_step(node, file_names.get(node.id)) for node in nodes if node.traits.kind in ("map", "expand")],
         }
     outputs = {}
     for task in predictor.tasks:

@@ -63,6 +63,9 @@ def _from_records(predictor: Predictor) -> tuple[Callable[[Record], Tensor], dic
     except PipeError:
         # A step needs whole numbers, so they can have no gaps.
         plan = predictor.prediction_plan(predictor.engine(None, fields=(read := fields)))
+    if expanding := [node.step.name for node in plan.nodes if node.traits.kind == "expand"]:
+        notices.info("'%s' makes several records of one, so the export takes only prepared features.", expanding[0])
+        return None
     nodes = [node for node in plan.nodes if node.traits.kind == "map"]
     if in_python := [node.step.name for node in nodes if not has_graph_form(node)]:
         notices.info("'%s' needs Python here, so the export takes only prepared features.", in_python[0])
