@@ -11,7 +11,7 @@ from timing import count, in_turns, print_table, scratch_folder, seconds, write_
 
 import pipeline_cli
 
-PHOTOS = 320
+PHOTOS = 192
 SIDE = 224
 BATCH = 32
 PASSES_TO_FILL = 4  # the most over which pipe spreads its writing to the store

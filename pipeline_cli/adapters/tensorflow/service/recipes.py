@@ -51,11 +51,8 @@ class Recipe:
 
 
 def can_travel(node: Node) -> bool:
-    """A step that pipe adds for itself may hold more than its options, unless it refines one that a spec can name.
-
-    A worker has no reader for other records than those that it is sent.
-    """
-    return isinstance(node.step, (*registered_steps, CopyFields)) and not node.traits.reads_others
+    """A step that pipe adds for itself may hold more than its options, unless it refines one that a spec can name."""
+    return isinstance(node.step, (*registered_steps, CopyFields))
 
 
 def write_recipe(plan: Plan, nodes: Sequence[Node], store: Store) -> bytes:
