@@ -7,6 +7,7 @@ import json
 import tarfile
 from pathlib import Path
 
+import av
 import numpy as np
 import openpyxl
 import pyarrow as pa
@@ -193,6 +194,18 @@ def shops() -> None:
     made("shops/shops.csv").write_text("shop,floor_m2\nharbour,310\nnorth,180\n")
 
 
+def moves() -> None:
+    for number in range(24):
+        name, way = [("left", -1), ("right", 1)][number % 2]
+        # The shape comes round again, so no single frame tells which way it goes.
+        picture = np.roll(np.asarray(draw(SHAPES[number % 3], 32, 32)[0]), random.integers(32), 1)
+        with av.open(made(f"moves/{name}/{number}.mp4"), "w") as file:
+            stream = file.add_stream("mpeg4", 12, width=32, height=32)
+            for time in range(24):
+                file.mux(stream.encode(av.VideoFrame.from_ndarray(np.roll(picture, way * time, 1), "rgb24")))
+            file.mux(stream.encode())
+
+
 if __name__ == "__main__":
     image_sets()
     signals()
@@ -202,3 +215,4 @@ if __name__ == "__main__":
     reviews()
     whistles()
     shops()
+    moves()

@@ -22,8 +22,8 @@ from pipeline_cli.compiler.spec.loading import to_yaml
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = Path(__file__).parent / "fixtures"
-# The folder for sound may be deleted whole, and its example and its page then cannot work.
-ABSENT = () if (ROOT / "pipeline_cli/modalities/audio").exists() else ("audio",)
+# The folders for sound and video may be deleted whole, and their examples and their pages then cannot work.
+ABSENT = tuple(name for name in ("audio", "video") if not (ROOT / "pipeline_cli/modalities" / name).exists())
 CONFIGS = sorted(path for path in ROOT.glob("configs/*.yaml") if path.stem not in ABSENT)
 PIPE = [sys.executable, "-m", "pipeline_cli"]
 PENGUINS = {"type": "csv", "path": str(ROOT / "sample_data/penguins/penguins.csv")}

@@ -1,0 +1,1 @@
+"""Reads clips out of video files, through PyAV."""

@@ -1,0 +1,87 @@
+"""The format `video`: a clip of a few frames out of a video file."""
+
+from __future__ import annotations
+
+import importlib.util
+import re
+from collections.abc import Sequence
+
+from pipeline_cli.core.diagnostics import SpecError
+from pipeline_cli.core.fields import Field
+from pipeline_cli.core.options import Positive, option
+from pipeline_cli.core.wording import install_hint
+from pipeline_cli.modalities.video.kinds import Video
+from pipeline_cli.steps.base import Scope
+from pipeline_cli.steps.formats.base import Codec, FileFormat, FileHeader, Reader
+
+NEEDS_LIBRARY = "videos need another library"
+# For each pixel of a frame, with the hundred or so frames that are decoded on the way from a keyframe to a clip.
+_NANOSECONDS_PER_PIXEL = 200
+
+
+def has_video() -> bool:
+    """Whether the extra of that name is installed."""
+    return importlib.util.find_spec("av") is not None
+
+
+class VideoFormat(FileFormat):
+    """Reads a clip, upright and as RGB. It starts at random in `train`, and is the video's middle elsewhere."""
+
+    name = noun = default_output = "video"
+    summary = (
+        "`video` is a clip of uint8 [frames, height, width, 3], which starts at random in `train` and is centred "
+        "elsewhere. It needs the `video` extra."
+    )
+    dtypes = ("uint8",)
+    libraries = ("av",)
+    suffixes = tuple(
+        ".mp4 .m4v .mov .qt .3gp .mkv .webm .avi .wmv .flv .ogv .mpg .mpeg .ts .mts .m2ts .mxf .y4m".split()
+    )
+    # Matroska, AVI, and those brands of MP4 that are not for photos or sounds.
+    signature = re.compile(rb"\x1aE\xdf\xa3|RIFF....AVI |....ftyp(iso|mp4|avc1|qt|M4V|3gp|dash|XAVC|MSNV)", re.DOTALL)
+    is_media = True
+    folder_source = "video_folder"
+    has_headers = has_video()
+    is_fully_audited = True
+
+    frames: Positive = option(
+        "For video, the frames of a clip, 8 by default. A video that is too short repeats its last.", 8, le=10_000
+    )
+    every: Positive = option(
+        "For video, the step from one of those to the next: 1 by default, and 3 for every third frame.", 1, le=10**6
+    )
+
+    @classmethod
+    def read_header(cls, source: str | bytes) -> FileHeader:
+        from pipeline_cli.modalities.video.codecs.clips import frame_size
+
+        height, width = frame_size(source)
+        return FileHeader((height, width), _NANOSECONDS_PER_PIXEL * height * width)
+
+    def prepare(self) -> None:
+        if not has_video():
+            raise SpecError("missing-library", NEEDS_LIBRARY, install_hint("video"), ("format",))
+
+    def result(self, scope: Scope) -> Field:
+        return Field("uint8", (self.frames, None, None, 3), Video())
+
+    def codec(self, scope: Scope) -> Codec:
+        from pipeline_cli.modalities.video.codecs.clips import Clip, read_clip
+
+        return lambda content: read_clip(content, Clip(self.frames, self.every))
+
+    def partial_reader(self, scope: Scope) -> Reader:
+        from pipeline_cli.modalities.video.codecs.clips import Clip, read_clip
+
+        return lambda source, *_: read_clip(source, Clip(self.frames, self.every))
+
+    def draws(self, scope: Scope) -> int:
+        return 1 if scope.split == "train" else 0
+
+    def random_reader(self, scope: Scope, drawn: Sequence[Sequence[float]]) -> Reader:
+        from pipeline_cli.modalities.video.codecs.clips import Clip, read_clip
+
+        return lambda source, _, number, __: read_clip(source, Clip(self.frames, self.every, drawn[number][0]))
+
+
+FORMATS = (VideoFormat,)
