@@ -46,13 +46,18 @@ class OpenVideo:
 
     def packets(self) -> Iterator[Any]:
         """From where the container stands, in the order of decoding. Each holds one frame."""
-        return (packet for packet in self.container.demux(self.stream) if packet.size)
+        for packet in self.container.demux(self.stream):
+            if packet.size:
+                yield packet
+            elif packet.dts is None and packet.pos is None:
+                # This is PyAV's mark of the end. Past it, PyAV fails on any stream that began inside the file.
+                return
 
     def decoder(self, keyframe: Any) -> Any:
         """For the packets from this one on. It raises for a damaged frame, which it would by default paint over."""
         decoder = self.stream.codec_context
         if not decoder.is_open:
-            # After any other keyframe of H.264, sound frames name earlier ones, which would count as damage too.
+            # After any other keyframe of H.264, intact frames name earlier ones, which would count as damage too.
             is_strict = decoder.name != "h264" or _is_idr(bytes(keyframe))
             decoder.options = {"max_pixels": str(limits.IMAGE_PIXELS), "err_detect": "explode" if is_strict else "0"}
             # Each thread of the engine has a file of its own.

@@ -46,7 +46,7 @@ class Display:
 
     def write(self, frame: Any, out: np.ndarray) -> None:
         """By the frame's own colour range and matrix. One of another size than the first is scaled to that."""
-        pixels = _own.converter.reformat(frame, self._width, self._height, "rgb24", threads=1).to_ndarray()
+        pixels: np.ndarray = _own.converter.reformat(frame, self._width, self._height, "rgb24", threads=1).to_ndarray()
         if self._is_transposed:
             pixels = cv2.transpose(pixels, out)
         if self._mirrors_rows or self._mirrors_columns:
