@@ -18,13 +18,13 @@ from pipeline_cli.steps.formats.base import FileFormat
 class Digits(FileFormat):
     name = "digits"
 
-    every: Positive = option("Keep one digit in so many.", 2)
+    one_in: Positive = option("Keep one digit in so many.", 2)
 
     def result(self, scope):
         return Field("uint8", (None,))
 
     def codec(self, scope):
-        return lambda content: np.frombuffer(content, np.uint8)[:: self.every] - ord("0")
+        return lambda content: np.frombuffer(content, np.uint8)[:: self.one_in] - ord("0")
 
 
 class Triple(FileFormat):
@@ -60,10 +60,10 @@ def pipe(project):
 
 
 def test_a_plugin_adds_a_format_with_its_options(project, pipe):
-    [element] = pipe("inspect", "digits", {"format": "digits", "every": 3, "into": "few"})["elements"]
+    [element] = pipe("inspect", "digits", {"format": "digits", "one_in": 3, "into": "few"})["elements"]
     assert (element["data"], element["few"]) == ([1, 3, 5], [1, 4])
-    [found] = pipe("validate", {"format": "raw", "every": 3})["diagnostics"]
-    assert (found["message"], found["hint"]) == ("'every' is for the format digits", "Add `format: digits`.")
+    [found] = pipe("validate", {"format": "raw", "one_in": 3})["diagnostics"]
+    assert (found["message"], found["hint"]) == ("'one_in' is for the format digits", "Add `format: digits`.")
 
     project.write("site/digits.py", "import absent")
     [found] = pipe("validate", "digits")["diagnostics"]

@@ -62,7 +62,8 @@ class Videos(FileCheck):
         return {"videos": summary}
 
     def problems(self, audit: AuditContext) -> Iterator[Diagnostic]:
-        for _, position, path, video in sorted(audit.opened[VideoFacts], key=lambda file: file.position):
+        for file in sorted(audit.opened[VideoFacts], key=lambda file: file.position):
+            position, path, video = file.position, file.path, file.facts
             if video.frames < video.span:
                 message = (
                     f"this has {counted(video.frames, 'frame')} and a clip spans {video.span:,}, so its last repeats"

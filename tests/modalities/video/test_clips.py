@@ -8,6 +8,7 @@ from video_kit import FOLDER, clip, decoded, pictures, video
 
 MOVES = ROOT / "sample_data/moves"
 TONES = ["random_color", {"random_color": {"hue": 0.2}}, "rand_augment", {"random_erase": 1}, "channels_first"]
+TONES += ["random_blur", {"random_grayscale": {"chance": 0.5}}, {"random_affine": {"chance": 0.5}}]
 STANDARDIZED = {"rescale": {"mean": [0.4, 0.5, 0.6], "std": 0.2}}
 
 
