@@ -149,6 +149,20 @@ def test_which_steps_are_done(project, steps, rest, done):
     assert sorted(map(str, records("out/pipe.yaml"))) == sorted(map(str, records(spec)))
 
 
+@pytest.mark.parametrize("rest", [{}, {"train": {"target": "label"}}])
+def test_records_that_steps_make_are_written(project, rest):
+    project.photos(4)
+    rows = [{"files": [f"photos/{label}/{n}.png" for n in own], "label": label} for label, *own in ("a02", "b13")]
+    project.write("rows.jsonl", "\n".join(map(json.dumps, rows)))
+    project.write("own.py", "def twice(record):\n    yield from (record | {'copy': n} for n in range(2))")
+    steps = [{"explode": "files"}, {"flat_map": "own:twice"}, {"decode": {"field": "files"}}, {"resize": 8}]
+    spec = project.spec({"type": "jsonl", "path": "rows.jsonl"}, *steps, **rest)
+    expected = sorted(map(str, map(sorted, map(dict.items, records(spec)))))
+    assert write(project, "webdataset")["steps_done"] == ["explode", "flat_map"]
+    (project.root / "photos").rename(project.root / "gone")
+    assert len(expected) == 8 and sorted(map(str, map(sorted, map(dict.items, records("out/pipe.yaml"))))) == expected
+
+
 def test_windows_and_groups_keep_their_fields(project):
     window = {"window": {"size": 3, "fields": ["sold"], "target": "sold", "group": "shop"}}
     train = {"target": "sold_next", "task": "regression"}

@@ -40,7 +40,8 @@ def plan_to_write(engine: Engine, steps: DividedSteps, split: str) -> Plan:
     plan = engine.resolved_plan(lambda name: planner.plan(name, steps.done), split).locally()
     if split != "train" or not steps.may_shuffle:
         return plan
-    shuffled = planner.plan(split, [*steps.done, ListedStep(Shuffle(), "write:shuffle")]).locally()
+    with_shuffle = [*steps.done, ListedStep(Shuffle(), "write:shuffle")]
+    shuffled = engine.resolved_plan(lambda name: planner.plan(name, with_shuffle), split).locally()
     # A shuffle that cannot be done on positions would hold every record in memory.
     holds_records = any(node.id == "write:shuffle" for node in passes.optimize(shuffled).nodes)
     return plan if holds_records else shuffled

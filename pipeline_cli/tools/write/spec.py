@@ -11,7 +11,7 @@ from pipeline_cli.core.diagnostics import notices, shown_path
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.kinds import BYTES
 from pipeline_cli.io.locations.addresses import is_remote
-from pipeline_cli.steps.base import UserFunction
+from pipeline_cli.steps.base import Step, UserFunction
 from pipeline_cli.steps.computed.user_code import code_files
 from pipeline_cli.tools.write.files import Embedding
 from pipeline_cli.tools.write.steps import DividedSteps
@@ -72,9 +72,14 @@ class NewSpec:
         if field := self._embedding.decoded.get(listed.number):
             options = step.model_dump(exclude_unset=True, exclude_none=True, exclude={"root"})
             return {step.name: options | {"field": field, "into": field}}
-        if step.user_function:
-            return {step.name: step.model_dump(exclude_unset=True) | self._located(step.user_function)}
+        if any(it.user_function for it in (step, *step.inner_steps.values())):
+            return {step.name: self._with_own_code(step).model_dump(exclude_unset=True)}
         return self._written["transforms"][listed.number]
+
+    def _with_own_code(self, step: Step) -> Step:
+        if step.user_function:
+            return step.model_copy(update=self._located(step.user_function))
+        return step.with_inner_steps(self._with_own_code)
 
     def _located(self, user: UserFunction) -> dict[str, str]:
         """The option that finds a function: in a copy of its modules, so that the folder can be moved."""

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.compiler.plan.sequence import ListedStep
 from pipeline_cli.core.fields import Schema
+from pipeline_cli.engine.engine import Engine
 from pipeline_cli.steps.base import Node, Step
 from pipeline_cli.steps.decode import Decode
+from pipeline_cli.steps.expanding.flat_map import FlatMap
 
 # These say how the stream is delivered, and so belong to each run.
 _DELIVERY = ("shuffle", "resample", "repeat", "batch", "unbatch", "cache", "prefetch")
@@ -27,32 +30,44 @@ class DividedSteps:
     may_shuffle: bool
 
 
-def divide_steps(planner: Planner) -> DividedSteps:
+def divide_steps(engine: Engine) -> DividedSteps:
     """The steps up to the first that decodes, draws, batches, or must remain for another reason."""
-    steps = planner.steps
-    count = next((place for place in range(len(steps)) if _must_remain(planner, place)), len(steps))
-    return DividedSteps(steps[:count], steps[count:], _hides_order(planner, steps[count:]))
+    steps = engine.planner.steps
+    count = next((place for place in range(len(steps)) if _must_remain(engine, place)), len(steps))
+    return DividedSteps(steps[:count], steps[count:], _hides_order(engine.planner, steps[count:]))
 
 
-def nodes_of(plan: Plan, listed: ListedStep) -> list[Node]:
-    """The step's node, and any that the planner has put before it. Empty in a split that it skips."""
-    return [node for node in plan.nodes if node.number == listed.number]
-
-
-def _must_remain(planner: Planner, place: int) -> bool:
-    listed = planner.steps[place]
+def _must_remain(engine: Engine, place: int) -> bool:
+    planner, listed = engine.planner, engine.planner.steps[place]
     step = listed.step
     # `shard` differs between trainers, windows overlap, and only TensorFlow can run a function that is traced.
     if step.effect in _DELIVERY or step.skipped_when_fitting or step.neighbourhood or step.learns() == "trace":
         return True
-    plans = [planner.plan(split, planner.steps[: place + 1]) for split in planner.rows]
-    nodes = [node for plan in plans for node in nodes_of(plan, listed)]
-    # A function that is not `pure` may draw.
-    if isinstance(step, Decode) or any(it.traits.opens or it.traits.random or not it.traits.pure for it in nodes):
+    build = functools.partial(planner.plan, steps=planner.steps[: place + 1])
+    if isinstance(step, Decode) or any(map(_decodes_or_draws, _nodes_of(listed, map(build, planner.rows)))):
         return True
+    # Only running tells which fields a function such as that of `flat_map` gives.
+    plans = [engine.resolved_plan(build, split) for split in planner.rows]
+    nodes = _nodes_of(listed, plans)
     if not _are_alike([plan.result.schema for plan in plans]):
         return True
     return _is_part_of_model(planner, step, nodes) or _changes_split_field(planner, nodes)
+
+
+def _nodes_of(listed: ListedStep, plans: Iterable[Plan]) -> list[Node]:
+    return [node for plan in plans for node in plan.nodes if node.number == listed.number]
+
+
+def _decodes_or_draws(node: Node) -> bool:
+    # A function that is not `pure` may draw anew in each epoch, unless it makes records, which it does only once.
+    may_draw = not node.traits.pure and node.traits.kind != "expand"
+    return bool(node.traits.opens) or node.traits.random or may_draw
+
+
+def _changed(node: Node) -> set[str]:
+    """The fields that it was given, and that it replaces."""
+    passed_on = node.scope.learned["passed_on"] if isinstance(node.step, FlatMap) and node.scope.learned else ()
+    return (node.written().keys() & node.before.schema.fields.keys()).difference(passed_on)
 
 
 def _are_alike(schemas: Sequence[Schema]) -> bool:
@@ -65,7 +80,7 @@ def _is_part_of_model(planner: Planner, step: Step, nodes: Sequence[Node]) -> bo
     if not planner.spec.document.train:
         return False
     written = {name: field for node in nodes for name, field in node.written().items()}
-    in_place = {name for node in nodes for name in node.written() if name in node.before.schema.fields}
+    in_place = {name for node in nodes for name in _changed(node)}
     # New data names its own files, so a step that mends their names is no part of the model.
     in_place -= {it.field for it in planner.spec.document.transforms if isinstance(it, Decode)}
     return bool(in_place) or step.learns() == "values" or any(field.kind.holds_ids for field in written.values())
@@ -77,7 +92,8 @@ def _changes_split_field(planner: Planner, nodes: Sequence[Node]) -> bool:
     if not document.split or not (document.train or any(step.neighbourhood for step in document.transforms)):
         return False
     needed = {document.split.group, document.split.order_by}
-    return any(needed & {*node.written(), *node.traits.removes} for node in nodes)
+    lost = (_changed(node) | (node.before.schema.fields.keys() - node.after.schema.fields.keys()) for node in nodes)
+    return any(needed & names for names in lost)
 
 
 def _hides_order(planner: Planner, remaining: Sequence[ListedStep]) -> bool:

@@ -51,8 +51,9 @@ def write_shards(
     progress: Callable[[int, int | None], None] = lambda done, total: None,
 ) -> Written:
     """Raises PipeError or OSError. `progress` is told how many records are written, and of how many."""
-    output, engine, steps = absolute(output), Engine(planner), divide_steps(planner)
+    output, engine = absolute(output), Engine(planner)
     _refuse_own_source(planner, output)
+    steps = divide_steps(engine)
     plans = [plan_to_write(engine, steps, split) for split in planner.rows]
     embedding = embed_files(planner, steps, plans[0].result.schema.fields)
     records = Records(engine, embedding, format_named(format)(embedding.fields))
