@@ -28,6 +28,8 @@ PHOTOS = 4800
 SHARDS = 4
 PAGE = 1000  # keys in a page of a listing, as S3 gives
 PLACES = ("HTTP", "S3")
+# The bytes of content that the server's process has sent, and in how many answers.
+SENT = multiprocessing.RawArray("q", 2)
 # Each is a source's type, its path, and the steps that give decoded photos.
 SOURCES = {
     "JPEGs": ("manifest", "list.csv", "decode", {"drop": ["path"]}),
@@ -63,9 +65,11 @@ def serve(folder: Path, listener: socket.socket) -> None:
         if (content := files.get(name)) is None:
             return web.Response(status=200 if request.path == "/data" else 404)
         headers = {"ETag": "1", "Accept-Ranges": "bytes", "Last-Modified": "Mon, 01 Jan 2024 00:00:00 GMT"}
+        wanted = request.http_range
+        if request.method == "GET":
+            SENT[:] = SENT[0] + len(memoryview(content)[wanted]), SENT[1] + 1
         if "Range" not in request.headers:
             return web.Response(body=content, headers=headers)
-        wanted = request.http_range
         headers["Content-Range"] = f"bytes {wanted.start}-{wanted.stop - 1}/{len(content)}"
         return web.Response(status=206, body=memoryview(content)[wanted], headers=headers)
 

@@ -8,15 +8,13 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from pipeline_cli.compiler.plan.plan import Plan
-from pipeline_cli.engine.caching.entry_keys import PathColumn, path_columns
+from pipeline_cli.engine.holding_shards import RemoteShards, ShardHolder, remote_files, scattering_node
 from pipeline_cli.io.locations.access import expect
-from pipeline_cli.io.locations.addresses import is_remote
 from pipeline_cli.io.tables.columns import Text
 from pipeline_cli.steps.blocks import KEY, POSITION_MASK, Block, pieces, uniform_runs
 
 _RECORDS_AHEAD = 256  # enough requests under way to hide a bucket's latency
 _RECORDS_AT_ONCE = 64  # asked for together, so that the lead stays even
-_PATHS_SAMPLED = 64  # to tell whether any is remote, without reading them all
 
 
 class FetchAhead:
@@ -25,12 +23,15 @@ class FetchAhead:
     def __init__(self, plan: Plan, lacking: Callable[[np.ndarray], np.ndarray]) -> None:
         """`lacking` gives those of some positions that the store does not hold."""
         self._lacking = lacking
-        openers = [node for node in (*plan.stored, *plan.nodes) if node.traits.opens]
-        self._files = [paths for paths in path_columns(openers) if _has_remote(paths, plan.rows)]
+        self._files = remote_files(plan)
+        shards = None if scattering_node(plan) else RemoteShards.of(plan)
+        self._holder = ShardHolder(shards, lacking) if shards else None
         columns = [plan.table.columns[name] for name in plan.fields_read]
         self._columns = [column for column in columns if isinstance(column, Text) and column.data.is_remote]
 
     def __call__(self, keys: Iterator[Block]) -> Iterator[Block]:
+        if self._holder:
+            keys = self._holder(keys)
         return self._delayed(keys) if self._files or self._columns else keys
 
     def _delayed(self, keys: Iterator[Block]) -> Iterator[Block]:
@@ -51,8 +52,3 @@ class FetchAhead:
             expect(paths.addresses(paths.column.take(positions).flat))
         for column in self._columns:
             column.expect(positions)
-
-
-def _has_remote(paths: PathColumn, rows: np.ndarray) -> bool:
-    sample = paths.column.take(rows[:: len(rows) // _PATHS_SAMPLED + 1])
-    return any(map(is_remote, paths.addresses(sample.flat)))

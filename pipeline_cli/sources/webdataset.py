@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import json
 from collections.abc import Iterator, Sequence
@@ -16,9 +15,10 @@ from pipeline_cli.core.diagnostics import Diagnostic, PipeError
 from pipeline_cli.core.options import Names, option
 from pipeline_cli.core.wording import quoted, size_text
 from pipeline_cli.io.locations.access import content_of, packed_size, stamp_file
-from pipeline_cli.io.locations.archives.tars import Span, plain_tar, tar_members
-from pipeline_cli.io.locations.contents import Content, Deferred
+from pipeline_cli.io.locations.archives.tars import Span, tar_members, tar_shard
+from pipeline_cli.io.locations.contents import Content
 from pipeline_cli.io.locations.failures import Unreachable
+from pipeline_cli.io.locations.shards import Shard
 from pipeline_cli.io.store.store import Store
 from pipeline_cli.io.tables.assembly import Chunk
 from pipeline_cli.io.tables.cells import CellKind, Cells
@@ -73,7 +73,7 @@ class WebDataset(JsonSource):
         return with_spans_resolved(table, sizes, opened), sizes
 
     def _chunks(self, number: int, file: str, tabulator: JsonTabulator) -> Iterator[Chunk]:
-        shard = _shard(file, tabulator.reading.store).opened()
+        shard = _shard(file, tabulator.reading.store).for_indexing()
         samples: dict[str, _Sample] = {}
         failure = None
         try:
@@ -128,10 +128,8 @@ class WebDataset(JsonSource):
         return json.loads(text) if kind == "json" else text
 
 
-def _shard(file: str, store: Store, size: int = 0) -> Deferred:
-    content = content_of(file)
-    opener = functools.partial(plain_tar, file, content, stamp_file(file), store, packed_size(file))
-    return Deferred(opener, size, is_remote=content.is_remote)
+def _shard(file: str, store: Store, size: int = 0) -> Shard:
+    return tar_shard(file, content_of(file), stamp_file(file), store, packed_size(file), size)
 
 
 def _chunk(number: int, file: str, piece: dict[int, tuple[str, _Sample]], tabulator: JsonTabulator) -> Chunk:

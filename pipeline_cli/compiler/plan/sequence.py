@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from pipeline_cli.steps.base import Step
@@ -28,10 +28,17 @@ def numbered(steps: Iterable[Step]) -> list[ListedStep]:
     """A step's id counts only its like, so that adding another kind of step changes no random draw."""
     seen: Counter[str] = Counter()
     listed = []
-    for number, step in enumerate(steps):
+    for number, step in enumerate(_with_batches_known(list(steps))):
         seen[step.name] += 1
         listed.append(ListedStep(step, f"{step.name}#{seen[step.name]}", number))
     return listed
+
+
+def _with_batches_known(steps: Sequence[Step]) -> Iterator[Step]:
+    """A shuffle by shards arranges each batch for the ranks that share it."""
+    for place, step in enumerate(steps):
+        size = next((it.batch_size for it in steps[place:] if it.batch_size and it.applies_to("train")), None)
+        yield step.before_batches_of(size) if isinstance(step, Shuffle) and step.shards and size else step
 
 
 def _open_batches(steps: Iterable[ListedStep], split: str) -> list[ListedStep]:

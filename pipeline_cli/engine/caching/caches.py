@@ -21,7 +21,7 @@ from pipeline_cli.io.store.store import Store
 from pipeline_cli.io.tables.columns import Text
 from pipeline_cli.io.tables.stored import ColumnWriter, stored_column
 from pipeline_cli.steps.base import Node, ReadPass
-from pipeline_cli.steps.blocks import Block, pack, unpack
+from pipeline_cli.steps.blocks import KEY, Block, pack, unpack
 
 
 def cache_for(plan: Plan, cache: Node, store: Store, log: ErrorLog) -> InMemory | OnDisk:
@@ -47,7 +47,9 @@ class InMemory:
             return
         held = []
         for block in first():
-            held.append({name: _read_only(values) for name, values in block.items()})
+            # Keys that are held would keep the working copies of their shards.
+            own = block | {KEY: block[KEY].copy()}
+            held.append({name: _read_only(values) for name, values in own.items()})
             yield held[-1]
         self._blocks = held
 

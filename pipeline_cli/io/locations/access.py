@@ -23,10 +23,13 @@ from pipeline_cli.io.locations.decompression import Opener
 from pipeline_cli.io.locations.failures import FILE_ERRORS, is_a_directory, no_such_file
 from pipeline_cli.io.locations.lookup_cache import lookup_cache
 from pipeline_cli.io.locations.remote.background import IN_FLIGHT, Task, in_parallel
+from pipeline_cli.io.locations.shards import Shard
 from pipeline_cli.io.locations.unpacking import unpacked
 from pipeline_cli.io.store.mapping import changed_file
 
 _BYTES_AHEAD = 2**26
+# Of files that are larger than this together, what the store has no room for leaves memory once it has been read.
+_MOST_BYTES_REMEMBERED = 2**27
 # An object with a `Content-Encoding` that is larger than this, in bytes, is decoded into the store.
 _MOST_DECODED_IN_MEMORY = 2**20
 
@@ -216,6 +219,15 @@ def expect(addresses: Sequence[str]) -> None:
     lookup_cache().fetcher.expect(files)
 
 
+def member_range(address: str) -> tuple[Shard, int, int] | None:
+    """The archive that holds a file, and where the file starts and ends in it. None if there is no such file."""
+    if not (inside := _in_archive(address)):
+        return None
+    archive, name = inside
+    status = archive.status(name)
+    return (archive.shard, *archive.bounds(name)) if status and not status.is_folder else None
+
+
 def with_prefetch(addresses: Sequence[str]) -> Iterator[str]:
     """Each address, while the starts of the next ones are fetched."""
     if not any(map(is_remote, addresses)):
@@ -223,13 +235,15 @@ def with_prefetch(addresses: Sequence[str]) -> Iterator[str]:
         return
     sizes_ahead: deque[int] = deque()
     statuses = statuses_of(addresses)
+    is_large = sum(status.size for status in statuses if status) > _MOST_BYTES_REMEMBERED
     for number, address in enumerate(addresses):
         most_files = min(2 * IN_FLIGHT, len(addresses) - number)
         while len(sizes_ahead) < most_files and sum(sizes_ahead) < _BYTES_AHEAD:
             following = number + len(sizes_ahead)
             sizes_ahead.append(_fetch_start(addresses[following], statuses[following]))
         yield address
-        sizes_ahead.popleft()
+        if sizes_ahead.popleft() and is_large and not _in_archive(address):
+            lookup_cache().fetcher.file(address).forget()
 
 
 def _fetch_start(address: str, status: Status | None) -> int:

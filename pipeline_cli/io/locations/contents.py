@@ -6,13 +6,15 @@ import io
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from pipeline_cli.io.store.mapping import changed_file, guard_of
+
+_BYTES_AT_ONCE = 2**22  # of a long range, which bounds the memory
 
 
 # Not frozen, which would double the cost of making one for each file.
@@ -51,6 +53,12 @@ class Content(ABC):
 
     def read_ahead(self, before: int, place: int) -> None:  # noqa: B027
         """Says that a stream has moved from one place to another."""
+
+    def read_once(self, ranges: Iterable[range]) -> Iterator[bytes]:
+        """The bytes of some ranges, in pieces. Nothing is kept for a later reading."""
+        for wanted in ranges:
+            for start in wanted[::_BYTES_AT_ONCE]:
+                yield self.read(start, min(start + _BYTES_AT_ONCE, wanted.stop))
 
     def open(self) -> io.BufferedReader:
         return io.BufferedReader(_Stream(self), 2**16)

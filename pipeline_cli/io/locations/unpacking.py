@@ -21,8 +21,24 @@ def unpacked(
 ) -> np.ndarray:
     """The stream's bytes. If `check_at_end` raises, nothing is kept. Raises EOFError for a bad file."""
 
+    def pieces() -> Iterator[bytes]:
+        with opener() as stream:
+            yield from iter(lambda: stream.read(2**24), b"")
+
+    return stored_pieces(address, stamp, store, pieces, check_at_end)
+
+
+def stored_pieces(
+    address: str,
+    stamp: str,
+    store: Store,
+    pieces: Callable[[], Iterator[bytes]],
+    check_at_end: Callable[[], None] = lambda: None,
+) -> np.ndarray:
+    """The same, for bytes that come in pieces."""
+
     def unpack(draft: Draft) -> dict[str, Any]:
-        for piece in _pieces(opener):
+        for piece in _with_errors_told_apart(pieces()):
             draft.append("bytes", np.frombuffer(piece, np.uint8), by_block=True)
         check_at_end()
         return {}
@@ -31,11 +47,10 @@ def unpacked(
     return store.remember(key, f"{shown_path(address)}, unpacked", unpack).arrays["bytes"]
 
 
-def _pieces(opener: Opener) -> Iterator[bytes]:
+def _with_errors_told_apart(pieces: Iterator[bytes]) -> Iterator[bytes]:
     """The last is empty."""
     try:
-        with opener() as stream:
-            yield from iter(lambda: stream.read(2**24), b"")
+        yield from pieces
     except FILE_ERRORS as error:
         # The store would take an OSError for a fault of its own disk.
         raise EOFError(error_text(error)) from None

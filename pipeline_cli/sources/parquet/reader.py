@@ -21,6 +21,7 @@ from pipeline_cli.io.tables.cells import CellKind, Cells
 from pipeline_cli.io.tables.values import UnfitValue
 from pipeline_cli.sources.parquet.arrow_cells import arrow_cells, flattened
 from pipeline_cli.sources.parquet.delta import DeltaFile
+from pipeline_cli.sources.parquet.long_bytes import Spans, long_names
 from pipeline_cli.sources.parquet.partitions import Partitions, partitions_of
 
 _CHUNK_BYTES = 2**25
@@ -39,6 +40,9 @@ class ParquetReader:
     expected: Mapping[str, Field]
     # Those of the files that are part of a Delta table.
     delta_files: Mapping[str, DeltaFile]
+    # Whether long values of bytes stay in the files, and the chunks have only their spans.
+    leaves_bytes: bool = False
+    _long_names: list[str] | None = None
     _first_names: list[str] | None = None
     _partitions: Partitions | None = None
     _left_out: dict[str, Diagnostic] = dataclasses.field(default_factory=dict)
@@ -49,7 +53,12 @@ class ParquetReader:
         file = self.files[number]
         try:
             with open_seekable(file) as stream:
-                for rows, arrays in self._arrays(pq.ParquetFile(stream), file):
+                spans = Spans()
+                for rows, nested in self._arrays(pq.ParquetFile(stream), file):
+                    arrays = dict(flattened(nested))
+                    if self.leaves_bytes:
+                        self._long_names = long_names(arrays) if self._long_names is None else self._long_names
+                        arrays = spans.in_place_of(self._long_names, arrays)
                     yield Chunk(number, rows, self._columns(arrays, kinds, file, rows))
         except pa.ArrowException as error:
             raise refusal("unreadable-file", f"the file cannot be read as Parquet: {error}", file) from None
@@ -112,7 +121,7 @@ class ParquetReader:
         self, arrays: dict[str, pa.Array], kinds: Mapping[str, CellKind], file: str, rows: np.ndarray
     ) -> dict[str, Cells]:
         columns, faults = {}, {}
-        for name, array in flattened(arrays):
+        for name, array in arrays.items():
             if name in self._left_out:
                 continue
             kind = kinds.get(name, CellKind())

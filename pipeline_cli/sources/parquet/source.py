@@ -12,11 +12,13 @@ from pydantic import model_validator
 from pipeline_cli.core.options import Names, invalid, option
 from pipeline_cli.io.locations.access import is_file, open_file, stamp_files
 from pipeline_cli.io.locations.addresses import file_name, parent, plain_name
+from pipeline_cli.io.locations.compression import is_compressed
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.sources.base import ReadContext
 from pipeline_cli.sources.parquet.present_files import delta_tables, present_files
 from pipeline_cli.sources.reading.class_names import no_class_names, with_class_names
 from pipeline_cli.sources.reading.declared import DeclaredColumn
+from pipeline_cli.sources.reading.spans import SPAN, are_too_large_to_store
 from pipeline_cli.sources.reading.table_source import TableSource
 
 
@@ -85,18 +87,24 @@ class Parquet(TableSource):
         return [file for file in files if parent(file) not in tables]
 
     def read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
+        from pipeline_cli.sources.parquet.long_bytes import with_long_bytes
         from pipeline_cli.sources.parquet.reader import ColumnsLeftOut, ParquetReader
 
         tables = {} if self.plain_files else delta_tables(files)
         delta_files = {file: tables[parent(file)].files[file] for file in files if parent(file) in tables}
         # A commit may delete rows or rename columns, and leave every file as it is.
         logs = sorted({version.log for version in tables.values()})
-        reader = ParquetReader(files, self.fields, context.expected, delta_files)
+        leaves_bytes = not (delta_files or any(map(is_compressed, files))) and are_too_large_to_store(
+            files, context.store
+        )
+        reader = ParquetReader(files, self.fields, context.expected, delta_files, leaves_bytes)
+        extra_key = [SPAN] if leaves_bytes else list(map(stamp_files, logs))
         while True:
             try:
-                table, sizes = self.assemble(files, context, reader.read_file, *map(stamp_files, logs))
+                table, sizes = self.assemble(files, context, reader.read_file, *extra_key)
             except ColumnsLeftOut:
                 continue
+            table = with_long_bytes(table, files, sizes)
             self._check_declared(table, context)
             if self.class_names:
                 table = self._with_class_names(table, sizes, context)

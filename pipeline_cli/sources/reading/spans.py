@@ -9,7 +9,11 @@ import numpy as np
 
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.kinds import BYTES
+from pipeline_cli.io.locations.access import size_of
+from pipeline_cli.io.locations.addresses import is_remote
 from pipeline_cli.io.locations.contents import Content
+from pipeline_cli.io.locations.shards import outgrows_store
+from pipeline_cli.io.store.store import Store
 from pipeline_cli.io.tables.columns import Bytes, Text
 from pipeline_cli.io.tables.table import Table
 
@@ -17,6 +21,11 @@ LONGEST_COPIED = 1024
 # These begin the names of the columns that hold each value's start and end in its file.
 SPAN = "\0span:"
 SPAN_END = "\0end:"
+
+
+def are_too_large_to_store(files: Sequence[str], store: Store) -> bool:
+    """Whether these are remote files of which even values that are costly to get at are better left where they lie."""
+    return all(map(is_remote, files)) and outgrows_store(sum(map(size_of, files)), store.budget)
 
 
 def with_spans_resolved(

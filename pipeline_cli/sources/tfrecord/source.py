@@ -14,10 +14,11 @@ from pipeline_cli.core.diagnostics import SpecError, notices
 from pipeline_cli.core.fields import Field, Schema
 from pipeline_cli.core.options import SPLIT_NAMES, SPLITS, option
 from pipeline_cli.core.wording import listing
-from pipeline_cli.io.locations.access import content_of
+from pipeline_cli.io.locations.access import content_of, packed_size, stamp_file
 from pipeline_cli.io.locations.addresses import compression_of, plain_name
 from pipeline_cli.io.locations.compression import open_unpacked
 from pipeline_cli.io.locations.contents import Content
+from pipeline_cli.io.locations.shards import Shard, decompressing
 from pipeline_cli.io.store.mapping import source_bytes
 from pipeline_cli.io.tables.assembly import Chunk
 from pipeline_cli.io.tables.cells import CellKind
@@ -28,7 +29,7 @@ from pipeline_cli.sources.finding.globbing import names_folder
 from pipeline_cli.sources.finding.paths import find_files
 from pipeline_cli.sources.reading.binary import total_size
 from pipeline_cli.sources.reading.class_names import no_class_names, with_class_names
-from pipeline_cli.sources.reading.spans import with_spans_resolved
+from pipeline_cli.sources.reading.spans import SPAN, are_too_large_to_store, with_spans_resolved
 from pipeline_cli.sources.tfrecord import tfds
 from pipeline_cli.sources.tfrecord.features import Feature
 from pipeline_cli.sources.tfrecord.tabulating import ExampleTabulator
@@ -80,22 +81,27 @@ class TfRecord(FileSource):
 
         description = tfds.description_beside(files[0])
         declared, seekable = self.fields or description.features, not any(map(self._compression, files))
-        tabulator = ExampleTabulator(declared, not self.fields, seekable, context.optional)
+        stays_packed = not seekable and are_too_large_to_store(files, context.store)
+        tabulator = ExampleTabulator(declared, not self.fields, seekable or stays_packed, context.optional)
 
         def read_file(number: int, kinds: Mapping[str, CellKind]) -> Iterator[Chunk]:
             file = files[number]
             with open_unpacked(file, self._compression(file)) as stream:
                 yield from tabulator.chunks(number, file, read_frames(stream, file), kinds)
 
-        table, sizes = self.assemble(files, context, read_file, description.features)
+        extra_key = [SPAN] if stays_packed else []
+        table, sizes = self.assemble(files, context, read_file, description.features, *extra_key)
         for name, feature in (self.fields or {}).items():
             if feature.shape and name in table.fields and not table.fields[name].shape:
                 raise SpecError("unknown-field", f"no record has a value for '{name}'", at=("fields", name))
         source_size = total_size(files)
 
-        def opened(number: int, _: int) -> np.ndarray | Content:
+        def opened(number: int, size: int) -> np.ndarray | Content:
             file = files[number]
-            return source_bytes(file, source_size) if os.path.isfile(file) else content_of(file)
+            if compression := self._compression(file):
+                unpack = decompressing(compression, file, packed_size(file))
+                return Shard.packed(file, f"{stamp_file(file)},{compression}", content_of(file), unpack, size)
+            return source_bytes(file, source_size) if os.path.isfile(file) else Shard.plain(content_of(file))
 
         table = _with_single_values(with_spans_resolved(table, sizes, opened), declared)
         if not self.class_names:

@@ -4,22 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
+from pydantic import PrivateAttr, model_validator
 
 from pipeline_cli.core.diagnostics import SpecError
-from pipeline_cli.core.options import Positive, option
-from pipeline_cli.steps.base import Node, Scope, Step, StreamContext, Traits
+from pipeline_cli.core.options import Positive, invalid, option
+from pipeline_cli.io.tables.shards import sharding_of
+from pipeline_cli.steps.base import Node, Scope, Step, StreamContext, Traits, refuse_after_batch
 from pipeline_cli.steps.blocks import KEY, Block, Stream, concatenate, first_keys, in_order, length, select
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.randomness import hashed, philox, salt, sorted_by_hash
+from pipeline_cli.steps.stream.shard_order import ShardOrder
 
 # A value of this many bytes is held by itself, and not as a row of an array.
 _LARGE_BYTES = 2**10
 
 
 class Shuffle(Step):
-    """A new order in each epoch. With no `buffer` it permutes the whole split, at no cost in memory."""
+    """A new order in each epoch. With no `buffer` it permutes the whole split, at no cost in memory.
+
+    With `shards` it draws from a few files at a time, which suits remote data that is larger than the store.
+    """
 
     name = "shuffle"
     effect = "shuffle"
@@ -28,12 +35,41 @@ class Shuffle(Step):
     selects_records = True
 
     buffer: Positive | None = option("Draw from a window of this many elements, as tf.data's shuffle does.", None)
+    shards: Positive | None = option(
+        "Draw from this many of the source's files, or of the archives that hold them, at a time.", None
+    )
+    _batch: int = PrivateAttr(1)
+
+    @model_validator(mode="after")
+    def _draws_in_one_way(self) -> Self:
+        if self.buffer and self.shards:
+            hint = "Leave `buffer` out: the records of those shards are permuted whole, and none is held."
+            raise invalid("a shuffle takes `buffer` or `shards`, and not both", hint, at=("buffer",))
+        return self
+
+    def before_batches_of(self, size: int) -> Self:
+        """The step, knowing the size of the batches that ranks will share."""
+        step = self.model_copy()
+        step._batch = size
+        return step
+
+    def shard_order(self, node: Node, seed: int) -> ShardOrder | None:
+        """None without `shards`, and where the records lie in no shards, so that it permutes them all."""
+        flow = node.before
+        if not (self.shards and flow.source_table and flow.length and (sharding := sharding_of(flow.source_table))):
+            return None
+        rows = flow.fit_rows if flow.positions is None else flow.positions
+        is_due = np.zeros(flow.length, bool)
+        is_due[rows] = True
+        return ShardOrder(np.flatnonzero(is_due), sharding.numbers, self.shards, self._batch, salt(seed, node.id))
 
     @property
     def buffer_size(self) -> int | None:
         return self.buffer
 
     def infer(self, flow: Flow, scope: Scope) -> Flow:
+        if self.shards:
+            refuse_after_batch(self, flow)
         if self.buffer is None and flow.count.size is None:
             raise SpecError("invalid-order", "an endless stream cannot be permuted whole", "Shuffle before `repeat`.")
         return replace(flow, in_order=False)
@@ -43,6 +79,8 @@ class Shuffle(Step):
 
     def stream(self, upstream: Stream, node: Node, running: StreamContext) -> Stream:
         salted, window = salt(running.seed, node.id), self.buffer
+        if order := self.shard_order(node, running.seed):
+            return lambda epoch: _by_shards(upstream(epoch), order, epoch)
         if window is None:
             return lambda epoch: _sorted(upstream(epoch), salted)
         return lambda epoch: _through_buffer(upstream(epoch), window, salted, epoch)
@@ -66,6 +104,14 @@ def _sorted(blocks: Iterable[Block], salted: int) -> Iterator[Block]:
         yield {KEY: sorted_by_hash(whole[KEY], salted)}
         return
     yield from in_order(whole, np.argsort(hashed(first_keys(whole), salted), kind="stable"))
+
+
+def _by_shards(blocks: Iterable[Block], order: ShardOrder, epoch: int) -> Iterator[Block]:
+    """Holds all elements, which are mostly keys alone, and yields them a few shards at a time."""
+    if held := list(map(_with_large_values_apart, blocks)):
+        whole = concatenate(held)
+        held.clear()
+        yield from in_order(whole, np.argsort(order.ranks(first_keys(whole), epoch), kind="stable"))
 
 
 def _through_buffer(blocks: Iterable[Block], window: int, salted: int, epoch: int) -> Iterator[Block]:

@@ -10,17 +10,18 @@ from pipeline_cli.core.accents import composed
 from pipeline_cli.core.diagnostics import PipeError, refusal
 from pipeline_cli.core.wording import quoted
 from pipeline_cli.io.locations.contents import FOLDER, Content, Status
+from pipeline_cli.io.locations.shards import Shard
 
 Member = TypeVar("Member")
 # How much of a member `expect` begins to fetch.
-MEMBER_BYTES_AHEAD = 2**24
+_MEMBER_BYTES_AHEAD = 2**24
 
 
 class Archive(ABC, Generic[Member]):
     """A zip or tar file read as a folder. A member's name is its path from the top, which is the empty name."""
 
-    def __init__(self, address: str) -> None:
-        self.address = address
+    def __init__(self, address: str, shard: Shard) -> None:
+        self.address, self.shard = address, shard
         self._members: dict[str, Member] = {}
         self._children: dict[str, dict[str, bool]] = {"": {}}
 
@@ -38,7 +39,12 @@ class Archive(ABC, Generic[Member]):
     def read(self, name: str) -> bytes: ...
 
     @abstractmethod
-    def expect(self, name: str) -> None: ...
+    def bounds(self, name: str) -> tuple[int, int]:
+        """Where in `shard` the bytes start and end that a member is read from."""
+
+    def expect(self, name: str) -> None:
+        start, end = self.bounds(name)
+        self.shard.expect(start, min(end, start + _MEMBER_BYTES_AHEAD))
 
     def status(self, name: str) -> Status | None:
         if (name := composed(name)) in self._children:

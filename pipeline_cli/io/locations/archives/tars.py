@@ -13,10 +13,11 @@ import numpy as np
 
 from pipeline_cli.core.diagnostics import refusal, shown_path
 from pipeline_cli.core.wording import quoted
-from pipeline_cli.io.locations.archives.base import MEMBER_BYTES_AHEAD, Archive, damaged, member_name
-from pipeline_cli.io.locations.contents import ArrayContent, Content, Deferred, Part, Status
+from pipeline_cli.io.locations.archives.base import Archive, damaged, member_name
+from pipeline_cli.io.locations.contents import ArrayContent, Content, Part, Status
 from pipeline_cli.io.locations.decompression import MAGIC_BYTES, compression_by_content, decompressed
 from pipeline_cli.io.locations.failures import FILE_ERRORS
+from pipeline_cli.io.locations.shards import Shard, Unpack, decompressing
 from pipeline_cli.io.locations.unpacking import unpacked
 from pipeline_cli.io.store.entries import FORMAT_VERSION, Draft
 from pipeline_cli.io.store.fingerprints import digest
@@ -33,7 +34,19 @@ class Span:
     size: int
 
 
-def plain_tar(address: str, content: Content, stamp: str, store: Store, packed_size: int) -> Content:
+def tar_shard(address: str, content: Content, stamp: str, store: Store, packed_size: int, size: int) -> Shard:
+    """The first `size` bytes of the uncompressed tar file. Nothing is read yet."""
+
+    def find_unpack() -> Unpack | None:
+        head = b"".join(content.read_once([range(min(MAGIC_BYTES, content.size))]))
+        compression = compression_by_content(head)
+        return decompressing(compression, address, packed_size) if compression else None
+
+    opener = functools.partial(_plain_tar, address, content, stamp, store, packed_size)
+    return Shard(content, opener, size, find_unpack)
+
+
+def _plain_tar(address: str, content: Content, stamp: str, store: Store, packed_size: int) -> Content:
     if not (compression := compression_by_content(content.read(0, min(MAGIC_BYTES, content.size)))):
         return content
     opener = functools.partial(decompressed, content.open, compression, address, packed_size)
@@ -90,14 +103,12 @@ class Tar(Archive[Span]):
     """A tar file read as a folder. Its index, and its bytes if they are compressed, are kept in the store."""
 
     def __init__(self, address: str, content: Content, stamp: str, store: Store, packed_size: int) -> None:
-        super().__init__(address)
-        self._stamp = stamp
         # Its size is not known until it is unpacked, and only its parts are read.
-        opener = functools.partial(plain_tar, address, content, stamp, store, packed_size)
-        self._content = Deferred(opener, 0, is_remote=content.is_remote)
+        super().__init__(address, tar_shard(address, content, stamp, store, packed_size, 0))
+        self._stamp = stamp
 
         def index(draft: Draft) -> dict[str, Any]:
-            members = list(tar_members(address, self._content.opened()))
+            members = list(tar_members(address, self.shard.for_indexing()))
             names = "\0".join(name for name, _ in members).encode(errors="surrogateescape")
             draft.append("names", np.frombuffer(names, np.uint8))
             draft.append("spans", np.array([(span.start, span.size) for _, span in members], np.int64).reshape(-1, 2))
@@ -114,7 +125,7 @@ class Tar(Archive[Span]):
 
     def content(self, name: str) -> Content:
         member = self._member(name)
-        return Part(self._content, member.start, member.size)
+        return Part(self.shard, member.start, member.size)
 
     def open(self, name: str) -> IO[bytes]:
         return self.content(name).open()
@@ -122,6 +133,6 @@ class Tar(Archive[Span]):
     def read(self, name: str) -> bytes:
         return self.content(name).read_all()
 
-    def expect(self, name: str) -> None:
-        content = self.content(name)
-        content.expect(0, min(content.size, MEMBER_BYTES_AHEAD))
+    def bounds(self, name: str) -> tuple[int, int]:
+        member = self._member(name)
+        return member.start, member.start + member.size

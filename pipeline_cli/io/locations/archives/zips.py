@@ -14,10 +14,11 @@ from typing import IO, Any, NamedTuple
 
 from pipeline_cli.core.diagnostics import refusal
 from pipeline_cli.core.wording import quoted
-from pipeline_cli.io.locations.archives.base import MEMBER_BYTES_AHEAD, Archive, damaged
+from pipeline_cli.io.locations.archives.base import Archive, damaged
 from pipeline_cli.io.locations.contents import Content, Deferred, Part, Status
 from pipeline_cli.io.locations.decompression import check_expansion
 from pipeline_cli.io.locations.failures import FILE_ERRORS
+from pipeline_cli.io.locations.shards import Shard
 
 # Bits of a member's flags.
 _ENCRYPTED = 0x1
@@ -41,8 +42,7 @@ class Zip(Archive[_Member]):
 
     def __init__(self, address: str, content: Content, packed_size: int | None = None) -> None:
         """`packed_size` is what its expansion is judged by, if that is not its own size."""
-        super().__init__(address)
-        self._content = content
+        super().__init__(address, Shard.plain(content))
         try:
             with content.open() as stream, zipfile.ZipFile(stream) as archive:
                 members = sorted(archive.infolist(), key=lambda member: member.header_offset)
@@ -80,7 +80,7 @@ class Zip(Archive[_Member]):
                     pass
             return self._packed(member)
 
-        return Deferred(checked, member.file_size, is_remote=self._content.is_remote)
+        return Deferred(checked, member.file_size, is_remote=self.shard.is_remote)
 
     def open(self, name: str) -> IO[bytes]:
         member = self._member(name).info
@@ -88,19 +88,19 @@ class Zip(Archive[_Member]):
 
     def read(self, name: str) -> bytes:
         member, end = self._member(name)
-        stream = io.BytesIO(self._content.read(member.header_offset, end))
+        stream = io.BytesIO(self.shard.read(member.header_offset, end))
         stream.seek(_header_length(stream.read(_HEADER.size)))
         with _damage_as_os_error():
             return _unpacking(stream, member).read(member.file_size + 1)
 
-    def expect(self, name: str) -> None:
+    def bounds(self, name: str) -> tuple[int, int]:
         member, end = self._member(name)
-        self._content.expect(member.header_offset, min(end, member.header_offset + MEMBER_BYTES_AHEAD))
+        return member.header_offset, end
 
     def _packed(self, member: zipfile.ZipInfo) -> Part:
         start = member.header_offset
-        start += _header_length(self._content.read(start, start + _HEADER.size))
-        return Part(self._content, start, max(0, min(member.compress_size, self._content.size - start)))
+        start += _header_length(self.shard.read(start, start + _HEADER.size))
+        return Part(self.shard, start, max(0, min(member.compress_size, self.shard.size - start)))
 
 
 class _MemberStream(io.RawIOBase):

@@ -7,7 +7,8 @@ import itertools
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, TYPE_CHECKING, cast
 
 from pipeline_cli.io.locations.addresses import is_web, parent, split_origin
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 # Large enough that a request's delay is small beside its transfer.
 PIECE_BYTES = 2**22
 _PIECES_AHEAD = 16
+# For each shard that is being copied. Several are at once.
+_BYTES_AHEAD_OF_A_COPY = 2**23
 # The memory for pieces that the store does not keep.
 _MOST_BYTES_UNSTORED = 2**29
 # The memory for small files that have been fetched and not yet read.
@@ -145,6 +148,10 @@ class Fetcher:
             if next(attempts) > 2:
                 self.copies.give_up(OSError("what is written there cannot be read back"))
             self._finish(piece, fetch)
+
+    def forget(self, pieces: Iterable[Piece]) -> None:
+        for piece in pieces:
+            self._unstored.pop(piece)
 
     def _begin(self, key: Piece | str, work: Callable[[], None], *, direct_range: range | None = None) -> Task[None]:
         """Starts the work, unless it is under way. With `direct_range`, a direct request is tried first.
@@ -367,6 +374,33 @@ class RemoteFile(Content):
             first, last = max(start, piece.start) - piece.start, min(end, piece.end) - piece.start
             parts.append(self._fetcher.read(piece, self._status, first, last))
         return b"".join(parts)
+
+    def read_once(self, ranges: Iterable[range]) -> Iterator[bytes]:
+        fetcher = self._fetcher
+        # Each piece that is under way, with the range of it that is wanted.
+        waiting: deque[tuple[Piece, int, int]] = deque()
+        for wanted in ranges:
+            for whole in self.pieces(wanted.start, wanted.stop):
+                start, end = max(wanted.start, whole.start), min(wanted.stop, whole.end)
+                piece = whole
+                if self._status.has_ranges and not fetcher.has(whole):
+                    piece = whole._replace(group="", start=start, end=end)
+                fetcher.start(piece, self._status)
+                waiting.append((piece, start - piece.start, end - piece.start))
+                while len(waiting) > _PIECES_AHEAD or sum(it.size for it, *_ in waiting) > _BYTES_AHEAD_OF_A_COPY:
+                    yield self._taken(*waiting.popleft())
+        while waiting:
+            yield self._taken(*waiting.popleft())
+
+    def _taken(self, piece: Piece, start: int, end: int) -> bytes:
+        data = self._fetcher.read(piece, self._status, start, end)
+        if not piece.group:
+            self._fetcher.forget([piece])
+        return data
+
+    def forget(self) -> None:
+        """Frees the memory of those of its pieces that the store has not taken."""
+        self._fetcher.forget(self.pieces(0, self.size))
 
 
 def _folder_group(address: str) -> str:

@@ -1,0 +1,200 @@
+"""A shard is a file that holds many records. While an epoch draws from a remote one, it has a working copy.
+
+The store keeps copies from one epoch to the next, which is of no use for more data than it can hold. A working copy
+is fetched in large requests, lies in a file with no name, and is gone once it is released or the process ends.
+"""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import itertools
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from pipeline_cli.core.diagnostics import notices
+from pipeline_cli.core.wording import error_text
+from pipeline_cli.io.locations.contents import ArrayContent, Content, Deferred
+from pipeline_cli.io.locations.decompression import decompressed
+from pipeline_cli.io.locations.failures import FILE_ERRORS
+from pipeline_cli.io.locations.lookup_cache import lookup_cache
+from pipeline_cli.io.locations.remote.background import Task
+from pipeline_cli.io.locations.unpacking import stored_pieces
+from pipeline_cli.io.store.permissions import prepare_root
+from pipeline_cli.io.store.store import Store
+
+_LARGEST_GAP_BYTES = 2**17  # between wanted ranges; fetching it costs less than another request
+_MOST_BYTES_IN_MEMORY = 2**18  # of one copy, so that very many small shards do not each hold an open file
+_UNPACKED_AT_ONCE = 2**20  # bytes
+
+# Given a file as it is stored, gives the bytes that its records' ranges are counted in. Raises one of FILE_ERRORS.
+Unpack = Callable[[Content], Iterator[bytes]]
+
+
+def outgrows_store(size: int, budget: int) -> bool:
+    """Whether remote files of this size are more than a store keeps copies of."""
+    return size > budget // 2
+
+
+def decompressing(compression: str, address: str, packed_size: int) -> Unpack:
+    def unpack(stored: Content) -> Iterator[bytes]:
+        with decompressed(stored.open, compression, address, packed_size) as stream:
+            yield from iter(lambda: stream.read(_UNPACKED_AT_ONCE), b"")
+
+    return unpack
+
+
+class Shard(Deferred):
+    """A shard's bytes, from a working copy that has them, and else from what `opener` gives."""
+
+    def __init__(
+        self,
+        stored: Content,
+        opener: Callable[[], Content],
+        size: int,
+        find_unpack: Callable[[], Unpack | None] = lambda: None,
+    ) -> None:
+        """`find_unpack` gives None if the records lie in the stored file as they are. It may make a request."""
+        super().__init__(opener, size, is_remote=stored.is_remote)
+        self.stored, self.unpack = stored, Task(find_unpack).result
+        self._copies: tuple[WorkingCopy, ...] = ()
+        self._copies_lock = threading.Lock()
+
+    @classmethod
+    def plain(cls, stored: Content) -> Shard:
+        return cls(stored, lambda: stored, stored.size)
+
+    @classmethod
+    def packed(cls, address: str, stamp: str, stored: Content, unpack: Unpack, size: int) -> Shard:
+        """Without a working copy it is unpacked into the store, under its address and stamp."""
+
+        def opener() -> Content:
+            return ArrayContent(stored_pieces(address, stamp, lookup_cache().store, lambda: unpack(stored)))
+
+        return cls(stored, opener, size, lambda: unpack)
+
+    def hold(self, starts: np.ndarray, ends: np.ndarray) -> Callable[[], None]:
+        """Starts on a working copy of these ranges. Returns what releases it."""
+        copy = WorkingCopy(self, _joined(starts, ends))
+        with self._copies_lock:
+            self._copies = (*(it for it in self._copies if not it.is_released), copy)
+        return copy.release
+
+    def _copies_of(self, start: int, end: int) -> Iterator[WorkingCopy]:
+        return (copy for copy in self._copies if copy.covers(start, end))
+
+    def read(self, start: int, end: int) -> bytes:
+        if start >= end:
+            return b""
+        for copy in self._copies_of(start, end):
+            if (data := copy.read(start, end)) is not None:
+                return data
+        return super().read(start, end)
+
+    def expect(self, start: int, end: int) -> None:
+        if start < end and not any(self._copies_of(start, end)):
+            super().expect(start, end)
+
+    def read_ahead(self, before: int, place: int) -> None:
+        if not any(self._copies_of(place, place + 1)):
+            super().read_ahead(before, place)
+
+    def for_indexing(self) -> Content:
+        """All of it, to be read once. Where the store is full, it is unpacked without pushing other entries out."""
+        if self.is_remote and not lookup_cache().fetcher.copies.has_room(self.stored.size) and self.unpack():
+            # The usual way explains what fails.
+            with contextlib.suppress(*FILE_ERRORS):
+                return _Scratch(self.pieces(None))
+        return self.opened()
+
+    def pieces(self, ranges: Sequence[range] | None) -> Iterator[bytes]:
+        """The bytes of these ranges, or all. None of them goes to the store."""
+        whole = [range(self.stored.size)]
+        if not (unpack := self.unpack()):
+            return self.stored.read_once(ranges or whole)
+        pieces = unpack(_Scratch(self.stored.read_once(whole)))
+        return pieces if ranges is None else _within(pieces, ranges)
+
+
+class WorkingCopy:
+    """Some ranges of a shard, which are fetched in the background. A read waits for them."""
+
+    def __init__(self, shard: Shard, ranges: list[range]) -> None:
+        self.is_released = False
+        self._ranges, self._starts = ranges, [it.start for it in ranges]
+        self._places = [0, *itertools.accumulate(map(len, ranges))]
+        self._task: Task[Content | None] | None = Task(lambda: self._fetched(shard, ranges)).start()
+
+    def _fetched(self, shard: Shard, ranges: list[range]) -> Content | None:
+        try:
+            if self.is_released:
+                return None
+            return _Scratch(itertools.takewhile(lambda _: not self.is_released, shard.pieces(ranges)))
+        except FILE_ERRORS as error:
+            notices.warning("Going on without a working copy of a shard: %s", error_text(error))
+            return None
+
+    def covers(self, start: int, end: int) -> bool:
+        ranges, number = self._ranges, bisect.bisect(self._starts, start) - 1
+        return number >= 0 and end <= ranges[number].stop and not self.is_released
+
+    def read(self, start: int, end: int) -> bytes | None:
+        """A range that it covers. None if it could not be made, or has been released meanwhile."""
+        number = bisect.bisect(self._starts, start) - 1
+        shift = self._places[number] - self._starts[number]
+        content = task.result() if (task := self._task) else None
+        return content.read(start + shift, end + shift) if content and end + shift <= content.size else None
+
+    def release(self) -> None:
+        """Takes no lock, since the garbage collector may call it on any thread."""
+        self.is_released, self._task = True, None
+
+
+class _Scratch(Content):
+    """Bytes in a file with no name, which lasts as long as this does."""
+
+    def __init__(self, pieces: Iterable[bytes]) -> None:
+        self._lock, folder = threading.Lock(), _scratch_folder(lookup_cache().store)
+        self._file = tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY, dir=folder)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self.size = sum(map(self._file.write, pieces))
+        self._file.flush()
+
+    def read(self, start: int, end: int) -> bytes:
+        with self._lock:
+            self._file.seek(start)
+            return self._file.read(end - start)
+
+
+def _scratch_folder(store: Store) -> str | None:
+    """The store's disk was chosen for large files, and the temporary folder may lie in memory."""
+    if not store.enabled:
+        return None
+    prepare_root(store.root)
+    return str(store.root)
+
+
+def _joined(starts: np.ndarray, ends: np.ndarray) -> list[range]:
+    """Ranges in order that cover all of these, and any small gaps between them."""
+    order = np.argsort(starts)
+    starts, ends = starts[order], np.maximum.accumulate(ends[order])
+    breaks = np.flatnonzero(starts[1:] - ends[:-1] > _LARGEST_GAP_BYTES)
+    return list(map(range, starts[[0, *breaks + 1]].tolist(), ends[[*breaks, -1]].tolist()))
+
+
+def _within(pieces: Iterator[bytes], ranges: Sequence[range]) -> Iterator[bytes]:
+    """The parts of a stream that lie in some ranges, which come in order."""
+    piece, place = b"", 0
+    for wanted in ranges:
+        while True:
+            yield piece[max(wanted.start - place, 0) : wanted.stop - place]
+            if wanted.stop <= place + len(piece):
+                break
+            place += len(piece)
+            if (following := next(pieces, None)) is None:
+                return
+            piece = following
