@@ -16,8 +16,10 @@ import numpy as np
 
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.engine.caching.entry_keys import PathColumn, path_columns
+from pipeline_cli.engine.caching.storing import StoredOp
 from pipeline_cli.io.locations.access import member_range, size_of
 from pipeline_cli.io.locations.addresses import is_remote
+from pipeline_cli.io.locations.lookup_cache import lookup_cache
 from pipeline_cli.io.locations.shards import Shard, outgrows_store
 from pipeline_cli.io.tables.columns import Text
 from pipeline_cli.io.tables.shards import sharding_of
@@ -36,7 +38,7 @@ _BYTES_HELD_IN_ORDER = 2**25  # at a time, of a shard that is read from its star
 class RemoteShards:
     """The remote shards that a plan reads as it runs."""
 
-    # By position, the number of the record's shard.
+    # By position in the source, the number of the record's shard.
     numbers: np.ndarray
     # The columns whose values lie in them, and those that name files in them.
     columns: Sequence[Text]
@@ -48,15 +50,16 @@ class RemoteShards:
     @classmethod
     def of(cls, plan: Plan) -> RemoteShards | None:
         """None unless there are some, and they are more than the store keeps."""
-        columns = [plan.table.columns[name] for name in plan.fields_read]
+        plans = with_parent_plans(plan)
+        columns = [it.table.columns[name] for it in plans for name in it.fields_read]
         texts = [column for column in columns if isinstance(column, Text) and column.data.is_remote]
-        files = remote_files(plan)
-        if not (texts or files) or not (sharding := sharding_of(plan.table)):
+        files = remote_files(plans[0])
+        if not (texts or files) or not (sharding := sharding_of(plans[0].table)):
             return None
         shards = {part for column in texts for part in column.data.parts if isinstance(part, Shard) and part.is_remote}
         archives = list(filter(is_remote, sharding.archives)) if files else []
         sizes = [*(max(shard.size, shard.stored.size) for shard in shards), *map(size_of, archives)]
-        if not outgrows_store(sum(sizes), plan.store_budget):
+        if not outgrows_store(sum(sizes), plans[0].store_budget):
             return None
         return cls(sharding.numbers, texts, files if archives else [], len(sizes), sum(sizes))
 
@@ -80,6 +83,11 @@ class RemoteShards:
         return {shard: np.concatenate(rows) for shard, rows in found.items() if shard.is_remote}
 
 
+def with_parent_plans(plan: Plan) -> list[Plan]:
+    """From the plan that reads the source to this one. There are several after a step such as `explode`."""
+    return [*with_parent_plans(plan.upstream[plan.expanded_by.id][0]), plan] if plan.expanded_by else [plan]
+
+
 def remote_files(plan: Plan) -> list[PathColumn]:
     """The columns that name remote files for the plan's steps to open."""
     openers = [node for node in (*plan.stored, *plan.nodes) if node.traits.opens]
@@ -89,7 +97,7 @@ def remote_files(plan: Plan) -> list[PathColumn]:
 
 def scattering_node(plan: Plan) -> Node | None:
     """The step after which records are read from all shards at once, if there is one."""
-    for node in reversed(plan.on_positions):
+    for node in reversed([node for it in with_parent_plans(plan) for node in it.on_positions]):
         if node.traits.random and node.step.buffer_size is None:
             return None if isinstance(node.step, Shuffle) and node.step.shards else node
     return None
@@ -111,9 +119,12 @@ class _Visit:
 class ShardHolder:
     """Passes a stream of keys on, and sees that their shards have working copies for as long as they are needed."""
 
-    def __init__(self, shards: RemoteShards, lacking: Callable[[np.ndarray], np.ndarray]) -> None:
+    def __init__(self, plan: Plan, shards: RemoteShards, lacking: Callable[[np.ndarray], np.ndarray]) -> None:
         """`lacking` gives those of some positions that have to be read."""
-        self._shards, self._lacking = shards, lacking
+        self._shards, self._lacking, self._in_source = shards, lacking, plan.table.source_positions
+        self._lacking_in_source: Callable[[np.ndarray], np.ndarray] = np.asarray
+        if (first := with_parent_plans(plan)[0]) is not plan and first.stored:
+            self._lacking_in_source = StoredOp.of(first, first.table.columns, (), lookup_cache().store).lacking
 
     def __call__(self, keys: Iterator[Block]) -> Iterator[Block]:
         due: deque[_Visit] = deque()
@@ -127,7 +138,8 @@ class ShardHolder:
                     place += block[KEY].size
                     while due and due[0].fetched_from < place:
                         visit = due.popleft()
-                        ranges = self._shards.ranges(self._lacking(visit.positions))
+                        parents = np.unique(self._in_source(self._lacking(visit.positions)))
+                        ranges = self._shards.ranges(self._lacking_in_source(parents))
                         held += [(visit.last, shard.hold(*bounds.T)) for shard, bounds in ranges.items()]
                     if ended := [release for last, release in held if last < place]:
                         # Threads read these records later. Their keys are dropped once they and all before are done.
@@ -163,10 +175,11 @@ class ShardHolder:
         visits = []
         for start, end in itertools.pairwise([0, *np.flatnonzero(np.diff(keys >> EPOCH_SHIFT)) + 1, len(keys)]):
             positions = keys[start:end] & POSITION_MASK
-            numbers = self._shards.numbers[positions]
+            in_source = self._in_source(positions)
+            numbers = self._shards.numbers[in_source]
             order = np.argsort(numbers, kind="stable")
             for places in filter(len, np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)):
-                for part in self._parts(places, positions[places]):
+                for part in self._parts(places, in_source[places]):
                     first, last = (part[[0, -1]] + before + start).tolist()
                     visits.append(_Visit(positions[part], first, last))
         return visits

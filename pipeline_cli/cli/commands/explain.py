@@ -58,6 +58,8 @@ def explain(
     if pending := (training or written).pending:
         console().print(f"- What '{pending.step.name}' gives is only known by running, so more may change.")
     say()
+    if result["fetching"]:
+        say(f"Remote data: {result['fetching']}")
     say(f"Memory: about {size_text(result['memory_bytes'])}, besides TensorFlow itself and mapped files.")
     say(
         f"Store: about {size_text(result['store_bytes'])} in {planner.store.root}"

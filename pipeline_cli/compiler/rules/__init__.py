@@ -10,6 +10,7 @@ RULES = (
     ordering.random_in_eval,
     ordering.prefetch_not_last,
     data.small_shuffle_buffer,
+    data.unmixed_shards,
     data.batch_of_mixed_shapes,
     data.empty_dataset,
     data.missing_file,

@@ -15,14 +15,17 @@ from pipeline_cli.core.diagnostics import Diagnostic, SpecError, shown_path
 from pipeline_cli.core.fields import UNKNOWN
 from pipeline_cli.core.wording import counted
 from pipeline_cli.io.locations.access import is_folder, statuses_of
-from pipeline_cli.io.tables.columns import Text, factorize
+from pipeline_cli.io.tables.columns import Column, Text, factorize
 from pipeline_cli.steps.base import Node
 from pipeline_cli.steps.decode import file_headers
+from pipeline_cli.steps.stream.shuffle import Shuffle
 
 # A label with more classes than this is judged by its tenths.
 _MOST_CLASSES = 25_000
 # How many stretches of records are compared with a fair sample.
 _WINDOWS_SAMPLED = 64
+# The shortest stretch of a shuffle by shards that is compared. In a shorter one, chance would hide the skew.
+_RECORDS_JUDGED_TOGETHER = 128
 # How many files have their sizes read: a few at first, since sizes mostly differ at once, and then more.
 _HEADERS_SAMPLED = (16, 5000)
 # How much further than a fair sample a window's class shares may be from the split's.
@@ -32,7 +35,7 @@ _TOLERATED_SKEW = 0.2
 @rule("small-shuffle-buffer", "warning", needs_data=True)
 def small_shuffle_buffer(context: RuleContext) -> Iterator[SpecError]:
     """The buffer is too small to mix records that are sorted by their label, or is no larger than a batch."""
-    label = next(iter(context.document.train.targets)) if context.document.train else "label"
+    label = _label_of(context)
     for plan, place, node in context.nodes():
         flow, buffer = node.before, node.step.buffer_size if node.step.effect == "shuffle" else None
         records = len(flow.fit_rows)
@@ -42,14 +45,41 @@ def small_shuffle_buffer(context: RuleContext) -> Iterator[SpecError]:
         start = f"a buffer of {buffer:,} over {records:,} records"
         hint = "Leave the buffer out: a plain `shuffle` permutes the whole split, and needs no memory."
         if label in flow.index and not flow.schema.fields[label].shape:
-            indices, classes = factorize(flow.index[label](), flow.fit_rows)
-            if len(classes) > min(_MOST_CLASSES, records // 2):
-                indices, classes = indices * 10 // len(classes), list(range(10))
+            indices, classes = _classes(flow.index[label](), flow.fit_rows)
             if (seen := _classes_per_window(indices, buffer + (batch or DEFAULT_BATCH))) is not None:
-                message = f"{start} sorted by '{label}' gives batches of about {seen} of the {len(classes):,} classes"
+                message = f"{start} sorted by '{label}' gives batches of about {seen} of the {classes:,} classes"
                 yield context.error(node, message, hint)
         elif batch and buffer <= batch:
             yield context.error(node, f"{start} hardly changes which of them share a batch of {batch:,}", hint)
+
+
+@rule("unmixed-shards", "warning", needs_data=True)
+def unmixed_shards(context: RuleContext) -> Iterator[SpecError]:
+    """The shards are sorted by label, and a shuffle draws from too few of them at a time to mix the classes."""
+    for plan, _, node in context.nodes():
+        flow, step = node.before, node.step
+        # WebDataset calls the label `cls`.
+        label = next((name for name in (_label_of(context), "cls") if name in flow.index), None)
+        if not (label and isinstance(step, Shuffle)) or flow.schema.fields[label].shape:
+            continue
+        if (order := step.shard_order(node, plan.seed)) and len(order.rows):
+            indices, classes = _classes(flow.index[label](), order.positions(0))
+            if (seen := _classes_per_window(indices, max(order.batch, _RECORDS_JUDGED_TOGETHER))) is not None:
+                message = f"the shards differ in '{label}', so {counted(order.lanes, 'shard')} at a time"
+                message += f" give batches of about {seen} of the {classes:,} classes"
+                yield context.error(node, message, "Draw from more shards, or write them again in a random order.")
+
+
+def _label_of(context: RuleContext) -> str:
+    return next(iter(context.document.train.targets)) if context.document.train else "label"
+
+
+def _classes(column: Column, rows: np.ndarray) -> tuple[np.ndarray, int]:
+    """Each row's class, and how many there are."""
+    indices, classes = factorize(column, rows)
+    if len(classes) > min(_MOST_CLASSES, len(rows) // 2):
+        return indices * 10 // len(classes), 10
+    return indices, len(classes)
 
 
 def _classes_per_window(labels: np.ndarray, width: int) -> int | None:

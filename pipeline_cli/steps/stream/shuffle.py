@@ -61,7 +61,10 @@ class Shuffle(Step):
         rows = flow.fit_rows if flow.positions is None else flow.positions
         is_due = np.zeros(flow.length, bool)
         is_due[rows] = True
-        return ShardOrder(np.flatnonzero(is_due), sharding.numbers, self.shards, self._batch, salt(seed, node.id))
+        shards = (
+            sharding.numbers[flow.source_positions(np.arange(flow.length))] if flow.expansions else sharding.numbers
+        )
+        return ShardOrder(np.flatnonzero(is_due), shards, self.shards, self._batch, salt(seed, node.id))
 
     @property
     def buffer_size(self) -> int | None:

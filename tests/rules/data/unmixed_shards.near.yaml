@@ -1,0 +1,2 @@
+source: {type: csv, path: by_class}
+transforms: [shuffle: {shards: 4}, batch: 16]
