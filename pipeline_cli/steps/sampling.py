@@ -9,7 +9,6 @@ import numpy as np
 from pipeline_cli.core.kinds import PATH
 from pipeline_cli.io.locations.access import member_range
 from pipeline_cli.io.locations.addresses import is_remote
-from pipeline_cli.io.locations.lookup_cache import lookup_cache
 from pipeline_cli.io.locations.shards import Shard, outgrows_store
 from pipeline_cli.io.tables.columns import Text
 from pipeline_cli.io.tables.shards import sharding_of
@@ -22,8 +21,8 @@ def rows_to_sample(flow: Flow, field: str) -> np.ndarray:
     if not (shard and flow.source_table and (sharding := sharding_of(flow.source_table))):
         return rows
     numbers = sharding.numbers[flow.source_positions(rows)]
-    size = shard.stored.size * np.count_nonzero(np.bincount(sharding.numbers))
-    return rows[numbers == numbers[0]] if outgrows_store(size, lookup_cache().store.budget) and shard.unpack() else rows
+    size = shard.stored.size * int(np.count_nonzero(np.bincount(sharding.numbers)))
+    return rows[numbers == numbers[0]] if outgrows_store(size, shard.store.budget) and shard.unpack() else rows
 
 
 def _remote_shard(flow: Flow, field: str) -> Shard | None:

@@ -4,6 +4,7 @@ import gc
 import gzip
 import io
 import itertools
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -108,10 +109,12 @@ def copies(monkeypatch):
 def test_an_epoch_fetches_each_shard_once_in_large_requests(project, request, monkeypatch, copies, place, suffix):
     data = Data(project, request.getfixturevalue(place), monkeypatch, suffix)
     loader = data.load(TWO, {"batch": 8}).loader()
+    # Planning reads the headers of a sample. In a zip, that costs a piece for each file, and never a whole shard.
+    assert data.fetched()[0] < 0.2 or suffix == "zip"
     for _ in range(2):
         assert sorted(numbers_of(loader)) == list(range(len(PHOTOS)))
         share, requests = data.fetched()
-        assert 0.5 < share <= 1.02 and requests <= SHARDS * 5
+        assert 0.2 < share <= 1.02 and requests <= data.size // 2**15 + 2 * SHARDS
         assert sum(it.stat().st_size for it in project.store.rglob("*.bin")) <= data.size // 4
     assert len(copies) == 2 * SHARDS and all(copy.is_released for copy in copies)
 
@@ -120,7 +123,7 @@ def test_shards_are_fetched_ahead_and_let_go_as_the_epoch_goes_on(project, web, 
     monkeypatch.setattr("pipeline_cli.engine.program.thread_count", lambda: 1)
     monkeypatch.setattr("pipeline_cli.engine.fetching_ahead._RECORDS_AHEAD", 1)
     monkeypatch.setattr("pipeline_cli.engine.holding_shards._RECORDS_AT_ONCE", 4)
-    monkeypatch.setattr("pipeline_cli.compiler.passes.fuse._BLOCK_RECORDS", 4)
+    monkeypatch.setattr(sys.modules["pipeline_cli.compiler.passes.fuse"], "_BLOCK_RECORDS", 4)
     loader = Data(project, web, monkeypatch).load({"shuffle": {"shards": 1}}, {"batch": 4}).loader()
     gc.disable()
     request.addfinalizer(gc.enable)

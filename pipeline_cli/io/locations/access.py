@@ -294,7 +294,7 @@ def _open_archive(address: str) -> Archive[Any] | None:
         return None
     try:
         if file_name(address).lower().endswith(".zip"):
-            return Zip(address, content_of(address), packed_size(address))
+            return Zip(address, content_of(address), lookup_cache().store, packed_size(address))
         return Tar(address, content_of(address), stamp_file(address), lookup_cache().store, packed_size(address))
     except (OSError, EOFError) as error:
         raise refusal("unreadable-file", f"the archive cannot be read: {error_text(error)}", address) from None

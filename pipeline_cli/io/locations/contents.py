@@ -54,6 +54,10 @@ class Content(ABC):
     def read_ahead(self, before: int, place: int) -> None:  # noqa: B027
         """Says that a stream has moved from one place to another."""
 
+    def can_be_kept(self) -> bool:
+        """False for a remote file that the store has no more room for."""
+        return True
+
     def read_once(self, ranges: Iterable[range]) -> Iterator[bytes]:
         """The bytes of some ranges, in pieces. Nothing is kept for a later reading."""
         for wanted in ranges:

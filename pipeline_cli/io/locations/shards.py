@@ -21,7 +21,6 @@ from pipeline_cli.core.wording import error_text
 from pipeline_cli.io.locations.contents import ArrayContent, Content, Deferred
 from pipeline_cli.io.locations.decompression import decompressed
 from pipeline_cli.io.locations.failures import FILE_ERRORS
-from pipeline_cli.io.locations.lookup_cache import lookup_cache
 from pipeline_cli.io.locations.remote.background import Task
 from pipeline_cli.io.locations.unpacking import stored_pieces
 from pipeline_cli.io.store.permissions import prepare_root
@@ -56,26 +55,27 @@ class Shard(Deferred):
         stored: Content,
         opener: Callable[[], Content],
         size: int,
+        store: Store,
         find_unpack: Callable[[], Unpack | None] = lambda: None,
     ) -> None:
         """`find_unpack` gives None if the records lie in the stored file as they are. It may make a request."""
         super().__init__(opener, size, is_remote=stored.is_remote)
-        self.stored, self.unpack = stored, Task(find_unpack).result
+        self.stored, self.store, self.unpack = stored, store, Task(find_unpack).result
         self._copies: tuple[WorkingCopy, ...] = ()
         self._copies_lock = threading.Lock()
 
     @classmethod
-    def plain(cls, stored: Content) -> Shard:
-        return cls(stored, lambda: stored, stored.size)
+    def plain(cls, stored: Content, store: Store) -> Shard:
+        return cls(stored, lambda: stored, stored.size, store)
 
     @classmethod
-    def packed(cls, address: str, stamp: str, stored: Content, unpack: Unpack, size: int) -> Shard:
+    def packed(cls, address: str, stamp: str, stored: Content, unpack: Unpack, size: int, store: Store) -> Shard:
         """Without a working copy it is unpacked into the store, under its address and stamp."""
 
         def opener() -> Content:
-            return ArrayContent(stored_pieces(address, stamp, lookup_cache().store, lambda: unpack(stored)))
+            return ArrayContent(stored_pieces(address, stamp, store, lambda: unpack(stored)))
 
-        return cls(stored, opener, size, lambda: unpack)
+        return cls(stored, opener, size, store, lambda: unpack)
 
     def hold(self, starts: np.ndarray, ends: np.ndarray) -> Callable[[], None]:
         """Starts on a working copy of these ranges. Returns what releases it."""
@@ -105,10 +105,10 @@ class Shard(Deferred):
 
     def for_indexing(self) -> Content:
         """All of it, to be read once. Where the store is full, it is unpacked without pushing other entries out."""
-        if self.is_remote and not lookup_cache().fetcher.copies.has_room(self.stored.size) and self.unpack():
+        if not self.stored.can_be_kept() and self.unpack():
             # The usual way explains what fails.
             with contextlib.suppress(*FILE_ERRORS):
-                return _Scratch(self.pieces(None))
+                return _Scratch(self.pieces(None), self.store)
         return self.opened()
 
     def pieces(self, ranges: Sequence[range] | None) -> Iterator[bytes]:
@@ -116,7 +116,7 @@ class Shard(Deferred):
         whole = [range(self.stored.size)]
         if not (unpack := self.unpack()):
             return self.stored.read_once(ranges or whole)
-        pieces = unpack(_Scratch(self.stored.read_once(whole)))
+        pieces = unpack(_Scratch(self.stored.read_once(whole), self.store))
         return pieces if ranges is None else _within(pieces, ranges)
 
 
@@ -133,7 +133,7 @@ class WorkingCopy:
         try:
             if self.is_released:
                 return None
-            return _Scratch(itertools.takewhile(lambda _: not self.is_released, shard.pieces(ranges)))
+            return _Scratch(itertools.takewhile(lambda _: not self.is_released, shard.pieces(ranges)), shard.store)
         except FILE_ERRORS as error:
             notices.warning("Going on without a working copy of a shard: %s", error_text(error))
             return None
@@ -157,8 +157,8 @@ class WorkingCopy:
 class _Scratch(Content):
     """Bytes in a file with no name, which lasts as long as this does."""
 
-    def __init__(self, pieces: Iterable[bytes]) -> None:
-        self._lock, folder = threading.Lock(), _scratch_folder(lookup_cache().store)
+    def __init__(self, pieces: Iterable[bytes], store: Store) -> None:
+        self._lock, folder = threading.Lock(), _scratch_folder(store)
         self._file = tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY, dir=folder)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self.size = sum(map(self._file.write, pieces))

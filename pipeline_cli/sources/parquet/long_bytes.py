@@ -19,6 +19,7 @@ from pipeline_cli.core.diagnostics import refusal
 from pipeline_cli.io.locations.access import content_of, stamp_file
 from pipeline_cli.io.locations.contents import Content
 from pipeline_cli.io.locations.shards import Shard
+from pipeline_cli.io.store.store import Store
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.sources.parquet.arrow_cells import flattened
 from pipeline_cli.sources.reading.spans import LONGEST_COPIED, SPAN, SPAN_END, with_spans_resolved
@@ -68,14 +69,14 @@ class Spans:
         return result
 
 
-def with_long_bytes(table: Table, files: Sequence[str], sizes: Sequence[int]) -> Table:
+def with_long_bytes(table: Table, files: Sequence[str], sizes: Sequence[int], store: Store) -> Table:
     """With a column of bytes for each pair of columns that `Spans` gave."""
     names = [name.removeprefix(SPAN) for name in table.fields if name.startswith(SPAN)]
 
     def opened(number: int, size: int) -> Content:
         file = files[number]
         unpack = functools.partial(_unpacked, file, names)
-        return Shard.packed(file, f"{stamp_file(file)},{names}", content_of(file), unpack, size)
+        return Shard.packed(file, f"{stamp_file(file)},{names}", content_of(file), unpack, size, store)
 
     return with_spans_resolved(table, sizes, opened)
 

@@ -104,7 +104,7 @@ class Parquet(TableSource):
                 table, sizes = self.assemble(files, context, reader.read_file, *extra_key)
             except ColumnsLeftOut:
                 continue
-            table = with_long_bytes(table, files, sizes)
+            table = with_long_bytes(table, files, sizes, context.store)
             self._check_declared(table, context)
             if self.class_names:
                 table = self._with_class_names(table, sizes, context)

@@ -43,7 +43,7 @@ def tar_shard(address: str, content: Content, stamp: str, store: Store, packed_s
         return decompressing(compression, address, packed_size) if compression else None
 
     opener = functools.partial(_plain_tar, address, content, stamp, store, packed_size)
-    return Shard(content, opener, size, find_unpack)
+    return Shard(content, opener, size, store, find_unpack)
 
 
 def _plain_tar(address: str, content: Content, stamp: str, store: Store, packed_size: int) -> Content:

@@ -19,6 +19,7 @@ from pipeline_cli.io.locations.contents import Content, Deferred, Part, Status
 from pipeline_cli.io.locations.decompression import check_expansion
 from pipeline_cli.io.locations.failures import FILE_ERRORS
 from pipeline_cli.io.locations.shards import Shard
+from pipeline_cli.io.store.store import Store
 
 # Bits of a member's flags.
 _ENCRYPTED = 0x1
@@ -40,9 +41,9 @@ class _Member(NamedTuple):
 class Zip(Archive[_Member]):
     """A zip file read as a folder, by the directory at its end."""
 
-    def __init__(self, address: str, content: Content, packed_size: int | None = None) -> None:
+    def __init__(self, address: str, content: Content, store: Store, packed_size: int | None = None) -> None:
         """`packed_size` is what its expansion is judged by, if that is not its own size."""
-        super().__init__(address, Shard.plain(content))
+        super().__init__(address, Shard.plain(content, store))
         try:
             with content.open() as stream, zipfile.ZipFile(stream) as archive:
                 members = sorted(archive.infolist(), key=lambda member: member.header_offset)

@@ -375,6 +375,9 @@ class RemoteFile(Content):
             parts.append(self._fetcher.read(piece, self._status, first, last))
         return b"".join(parts)
 
+    def can_be_kept(self) -> bool:
+        return self._fetcher.copies.has_room(self.size)
+
     def read_once(self, ranges: Iterable[range]) -> Iterator[bytes]:
         fetcher = self._fetcher
         # Each piece that is under way, with the range of it that is wanted.
