@@ -224,8 +224,8 @@ def member_range(address: str) -> tuple[Shard, int, int] | None:
     if not (inside := _in_archive(address)):
         return None
     archive, name = inside
-    status = archive.status(name)
-    return (archive.shard, *archive.bounds(name)) if status and not status.is_folder else None
+    status, shard = archive.status(name), archive.whole
+    return (shard, *archive.bounds(name)) if isinstance(shard, Shard) and status and not status.is_folder else None
 
 
 def with_prefetch(addresses: Sequence[str]) -> Iterator[str]:
@@ -294,7 +294,7 @@ def _open_archive(address: str) -> Archive[Any] | None:
         return None
     try:
         if file_name(address).lower().endswith(".zip"):
-            return Zip(address, content_of(address), lookup_cache().store, packed_size(address))
+            return Zip(address, Shard.plain(content_of(address), lookup_cache().store), packed_size(address))
         return Tar(address, content_of(address), stamp_file(address), lookup_cache().store, packed_size(address))
     except (OSError, EOFError) as error:
         raise refusal("unreadable-file", f"the archive cannot be read: {error_text(error)}", address) from None

@@ -23,8 +23,8 @@ from pipeline_cli.io.locations.decompression import decompressed
 from pipeline_cli.io.locations.failures import FILE_ERRORS
 from pipeline_cli.io.locations.remote.background import Task
 from pipeline_cli.io.locations.unpacking import stored_pieces
-from pipeline_cli.io.store.permissions import prepare_root
 from pipeline_cli.io.store.store import Store
+from pipeline_cli.io.store.transient import TransientStore
 
 _LARGEST_GAP_BYTES = 2**17  # between wanted ranges; fetching it costs less than another request
 _MOST_BYTES_IN_MEMORY = 2**18  # of one copy, so that very many small shards do not each hold an open file
@@ -158,7 +158,7 @@ class _Scratch(Content):
     """Bytes in a file with no name, which lasts as long as this does."""
 
     def __init__(self, pieces: Iterable[bytes], store: Store) -> None:
-        self._lock, folder = threading.Lock(), _scratch_folder(store)
+        self._lock, folder = threading.Lock(), TransientStore.on_disk_of(store).folder
         self._file = tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY, dir=folder)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self.size = sum(map(self._file.write, pieces))
@@ -168,14 +168,6 @@ class _Scratch(Content):
         with self._lock:
             self._file.seek(start)
             return self._file.read(end - start)
-
-
-def _scratch_folder(store: Store) -> str | None:
-    """The store's disk was chosen for large files, and the temporary folder may lie in memory."""
-    if not store.enabled:
-        return None
-    prepare_root(store.root)
-    return str(store.root)
 
 
 def _joined(starts: np.ndarray, ends: np.ndarray) -> list[range]:

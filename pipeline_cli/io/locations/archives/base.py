@@ -10,7 +10,6 @@ from pipeline_cli.core.accents import composed
 from pipeline_cli.core.diagnostics import PipeError, refusal
 from pipeline_cli.core.wording import quoted
 from pipeline_cli.io.locations.contents import FOLDER, Content, Status
-from pipeline_cli.io.locations.shards import Shard
 
 Member = TypeVar("Member")
 # How much of a member `expect` begins to fetch.
@@ -20,8 +19,8 @@ _MEMBER_BYTES_AHEAD = 2**24
 class Archive(ABC, Generic[Member]):
     """A zip or tar file read as a folder. A member's name is its path from the top, which is the empty name."""
 
-    def __init__(self, address: str, shard: Shard) -> None:
-        self.address, self.shard = address, shard
+    def __init__(self, address: str, whole: Content) -> None:
+        self.address, self.whole = address, whole
         self._members: dict[str, Member] = {}
         self._children: dict[str, dict[str, bool]] = {"": {}}
 
@@ -40,11 +39,11 @@ class Archive(ABC, Generic[Member]):
 
     @abstractmethod
     def bounds(self, name: str) -> tuple[int, int]:
-        """Where in `shard` the bytes start and end that a member is read from."""
+        """Where in `whole` the bytes start and end that a member is read from."""
 
     def expect(self, name: str) -> None:
         start, end = self.bounds(name)
-        self.shard.expect(start, min(end, start + _MEMBER_BYTES_AHEAD))
+        self.whole.expect(start, min(end, start + _MEMBER_BYTES_AHEAD))
 
     def status(self, name: str) -> Status | None:
         if (name := composed(name)) in self._children:

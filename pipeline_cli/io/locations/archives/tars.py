@@ -104,11 +104,12 @@ class Tar(Archive[Span]):
 
     def __init__(self, address: str, content: Content, stamp: str, store: Store, packed_size: int) -> None:
         # Its size is not known until it is unpacked, and only its parts are read.
-        super().__init__(address, tar_shard(address, content, stamp, store, packed_size, 0))
+        shard = tar_shard(address, content, stamp, store, packed_size, 0)
+        super().__init__(address, shard)
         self._stamp = stamp
 
         def index(draft: Draft) -> dict[str, Any]:
-            members = list(tar_members(address, self.shard.for_indexing()))
+            members = list(tar_members(address, shard.for_indexing()))
             names = "\0".join(name for name, _ in members).encode(errors="surrogateescape")
             draft.append("names", np.frombuffer(names, np.uint8))
             draft.append("spans", np.array([(span.start, span.size) for _, span in members], np.int64).reshape(-1, 2))
@@ -125,7 +126,7 @@ class Tar(Archive[Span]):
 
     def content(self, name: str) -> Content:
         member = self._member(name)
-        return Part(self.shard, member.start, member.size)
+        return Part(self.whole, member.start, member.size)
 
     def open(self, name: str) -> IO[bytes]:
         return self.content(name).open()

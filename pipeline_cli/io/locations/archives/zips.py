@@ -18,8 +18,6 @@ from pipeline_cli.io.locations.archives.base import Archive, damaged
 from pipeline_cli.io.locations.contents import Content, Deferred, Part, Status
 from pipeline_cli.io.locations.decompression import check_expansion
 from pipeline_cli.io.locations.failures import FILE_ERRORS
-from pipeline_cli.io.locations.shards import Shard
-from pipeline_cli.io.store.store import Store
 
 # Bits of a member's flags.
 _ENCRYPTED = 0x1
@@ -41,9 +39,9 @@ class _Member(NamedTuple):
 class Zip(Archive[_Member]):
     """A zip file read as a folder, by the directory at its end."""
 
-    def __init__(self, address: str, content: Content, store: Store, packed_size: int | None = None) -> None:
+    def __init__(self, address: str, content: Content, packed_size: int | None = None) -> None:
         """`packed_size` is what its expansion is judged by, if that is not its own size."""
-        super().__init__(address, Shard.plain(content, store))
+        super().__init__(address, content)
         try:
             with content.open() as stream, zipfile.ZipFile(stream) as archive:
                 members = sorted(archive.infolist(), key=lambda member: member.header_offset)
@@ -81,7 +79,7 @@ class Zip(Archive[_Member]):
                     pass
             return self._packed(member)
 
-        return Deferred(checked, member.file_size, is_remote=self.shard.is_remote)
+        return Deferred(checked, member.file_size, is_remote=self.whole.is_remote)
 
     def open(self, name: str) -> IO[bytes]:
         member = self._member(name).info
@@ -89,7 +87,7 @@ class Zip(Archive[_Member]):
 
     def read(self, name: str) -> bytes:
         member, end = self._member(name)
-        stream = io.BytesIO(self.shard.read(member.header_offset, end))
+        stream = io.BytesIO(self.whole.read(member.header_offset, end))
         stream.seek(_header_length(stream.read(_HEADER.size)))
         with _damage_as_os_error():
             return _unpacking(stream, member).read(member.file_size + 1)
@@ -100,8 +98,8 @@ class Zip(Archive[_Member]):
 
     def _packed(self, member: zipfile.ZipInfo) -> Part:
         start = member.header_offset
-        start += _header_length(self.shard.read(start, start + _HEADER.size))
-        return Part(self.shard, start, max(0, min(member.compress_size, self.shard.size - start)))
+        start += _header_length(self.whole.read(start, start + _HEADER.size))
+        return Part(self.whole, start, max(0, min(member.compress_size, self.whole.size - start)))
 
 
 class _MemberStream(io.RawIOBase):
