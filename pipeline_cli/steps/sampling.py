@@ -22,7 +22,7 @@ def rows_to_sample(flow: Flow, field: str) -> np.ndarray:
         return rows
     numbers = sharding.numbers[flow.source_positions(rows)]
     size = shard.stored.size * int(np.count_nonzero(np.bincount(sharding.numbers)))
-    return rows[numbers == numbers[0]] if outgrows_store(size, shard.store.budget) and shard.unpack() else rows
+    return rows[numbers == numbers[0]] if outgrows_store(size, shard.store.budget) else rows
 
 
 def _remote_shard(flow: Flow, field: str) -> Shard | None:

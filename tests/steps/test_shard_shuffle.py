@@ -46,7 +46,20 @@ def test_each_epoch_draws_from_so_many_shards_at_a_time(project, sizes, count, b
 
 def test_the_order_stays_as_released(project):
     shards(project, [3, 2, 4, 3])
-    assert epoch(project.load(CSV, {"shuffle": {"shards": 2}}, {"batch": 4}).loader()) == "PIN"
+    assert epoch(project.load(CSV, {"shuffle": {"shards": 2}}, {"batch": 4}).loader()) == [
+        0,
+        2,
+        302,
+        301,
+        1,
+        201,
+        200,
+        300,
+        202,
+        203,
+        100,
+        101,
+    ]
 
 
 def test_ranks_share_one_order_and_keep_to_their_own_shards(project):

@@ -102,7 +102,11 @@ class TfRecord(FileSource):
                 unpack = decompressing(compression, file, packed_size(file))
                 stamp = f"{stamp_file(file)},{compression}"
                 return Shard.packed(file, stamp, content_of(file), unpack, size, context.store)
-            return source_bytes(file, source_size) if os.path.isfile(file) else Shard.plain(content_of(file), context.store)
+            return (
+                source_bytes(file, source_size)
+                if os.path.isfile(file)
+                else Shard.plain(content_of(file), context.store)
+            )
 
         table = _with_single_values(with_spans_resolved(table, sizes, opened), declared)
         if not self.class_names:
