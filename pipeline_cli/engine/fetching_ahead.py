@@ -25,7 +25,7 @@ class FetchAhead:
         self._lacking = lacking
         self._files = remote_files(plan)
         shards = None if scattering_node(plan) else RemoteShards.of(plan)
-        self._holder = ShardHolder(plan, shards, lacking) if shards else None
+        self._holder = ShardHolder(shards, lacking) if shards else None
         columns = [plan.table.columns[name] for name in plan.fields_read]
         self._columns = [column for column in columns if isinstance(column, Text) and column.data.is_remote]
 

@@ -6,6 +6,7 @@ far as this rank has yet to read it, and is let go after its last.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import weakref
 from collections import defaultdict, deque
@@ -25,6 +26,7 @@ from pipeline_cli.io.tables.columns import Text
 from pipeline_cli.io.tables.shards import sharding_of
 from pipeline_cli.steps.base import Node
 from pipeline_cli.steps.blocks import EPOCH_SHIFT, KEY, POSITION_MASK, Block, pieces, uniform_runs
+from pipeline_cli.steps.mixing.mix_parts import MixParts
 from pipeline_cli.steps.stream.shuffle import Shuffle
 
 _PATHS_SAMPLED = 64  # to tell whether any is remote, without reading them all
@@ -35,37 +37,45 @@ _BYTES_HELD_IN_ORDER = 2**25  # at a time, of a shard that is read from its star
 
 
 @dataclass(frozen=True)
-class RemoteShards:
-    """The remote shards that a plan reads as it runs."""
+class _Reading:
+    """What one plan reads from remote shards. A step such as `explode`, and each part of a mix, has a plan upstream."""
 
-    # By position in the source, the number of the record's shard.
-    numbers: np.ndarray
-    # The columns whose values lie in them, and those that name files in them.
+    plan: Plan
+    # Where the positions of its source lie among those of the spec's.
+    positions: range
+    # The columns whose values lie in shards, and those that name files in them.
     columns: Sequence[Text]
     files: Sequence[PathColumn]
-    count: int
-    # In bytes, for the whole source.
-    size: int
 
     @classmethod
-    def of(cls, plan: Plan) -> RemoteShards | None:
-        """None unless there are some, and they are more than the store keeps."""
-        plans = with_parent_plans(plan)
-        columns = [it.table.columns[name] for it in plans for name in it.fields_read]
+    def of(cls, plan: Plan, first: int) -> _Reading:
+        columns = [plan.table.columns[name] for name in plan.fields_read]
         texts = [column for column in columns if isinstance(column, Text) and column.data.is_remote]
-        files = remote_files(plans[0])
-        if not (texts or files) or not (sharding := sharding_of(plans[0].table)):
-            return None
-        shards = {part for column in texts for part in column.data.parts if isinstance(part, Shard) and part.is_remote}
-        archives = list(filter(is_remote, sharding.archives)) if files else []
-        sizes = [*(max(shard.size, shard.stored.size) for shard in shards), *map(size_of, archives)]
-        if not outgrows_store(sum(sizes), plans[0].store_budget):
-            return None
-        return cls(sharding.numbers, texts, files if archives else [], len(sizes), sum(sizes))
+        length = (plan.source.source_table or plan.table).length
+        return cls(plan, range(first, first + length), texts, remote_files(plan))
 
-    def ranges(self, positions: np.ndarray) -> dict[Shard, np.ndarray]:
-        """For each shard that these records lie in, a row with the start and the end of each of their values."""
-        found = defaultdict[Shard, list[np.ndarray]](list)
+    def sizes(self) -> dict[object, int]:
+        """The bytes of each shard."""
+        parts = (part for column in self.columns for part in column.data.parts)
+        sizes: dict[object, int] = {
+            it: max(it.size, it.stored.size) for it in parts if isinstance(it, Shard) and it.is_remote
+        }
+        if self.files and (sharding := sharding_of(self.plan.source.source_table or self.plan.table)):
+            sizes |= {archive: size_of(archive) for archive in filter(is_remote, sharding.archives)}
+        return sizes
+
+    @functools.cached_property
+    def _stored(self) -> StoredOp | None:
+        """For a plan upstream, whose results the program does not know of."""
+        plan = self.plan
+        return StoredOp.of(plan, plan.table.columns, (), lookup_cache().store) if plan.stored else None
+
+    def ranges(self, positions: np.ndarray, *, is_upstream: bool) -> Iterator[tuple[Shard, np.ndarray]]:
+        """Shards, each with a row for the start and the end of some values of these records."""
+        positions = positions[(positions >= self.positions.start) & (positions < self.positions.stop)]
+        positions = positions - self.positions.start
+        if is_upstream and not self.plan.expanded_by and self._stored:
+            positions = self._stored.lacking(positions)
         for column in self.columns:
             codes, parts = column.codes[positions].ravel(), column.data.parts
             bounds = np.stack([column.starts[codes], column.ends[codes]], 1)
@@ -74,18 +84,59 @@ class RemoteShards:
             owners = np.searchsorted(firsts, bounds[:, 0], side="right") - 1
             for owner in np.unique(owners).tolist():
                 if isinstance(part := parts[owner], Shard):
-                    found[part].append(bounds[owners == owner] - firsts[owner])
+                    yield part, bounds[owners == owner] - firsts[owner]
         for paths in self.files:
-            for shard, start, end in filter(
-                None, map(member_range, paths.addresses(paths.column.take(positions).flat))
-            ):
-                found[shard].append(np.array([[start, end]]))
+            members = map(member_range, paths.addresses(paths.column.take(positions).flat))
+            yield from ((shard, np.array([bounds])) for shard, *bounds in filter(None, members))
+
+
+@dataclass(frozen=True)
+class RemoteShards:
+    """The remote shards that a plan reads as it runs."""
+
+    plan: Plan
+    readings: Sequence[_Reading]
+    # By position in the source, the number of the record's shard.
+    numbers: np.ndarray
+    count: int
+    # In bytes: of all the source's shards, and of the store.
+    size: int
+    budget: int
+
+    @classmethod
+    def of(cls, plan: Plan) -> RemoteShards | None:
+        """None unless there are some, and they are more than the store keeps."""
+        readings = [it for it in _readings(plan, 0) if it.sizes()]
+        sizes = {shard: size for reading in readings for shard, size in reading.sizes().items()}
+        if not (readings and outgrows_store(sum(sizes.values()), budget := readings[0].plan.store_budget)):
+            return None
+        sharding = sharding_of(plan.source.source_table or plan.table)
+        return sharding and cls(plan, readings, sharding.numbers, len(sizes), sum(sizes.values()), budget)
+
+    def ranges(self, positions: np.ndarray) -> dict[Shard, np.ndarray]:
+        """For each shard that these records of the source lie in, a row with the start and the end of each value."""
+        found = defaultdict[Shard, list[np.ndarray]](list)
+        for reading in self.readings:
+            for shard, bounds in reading.ranges(positions, is_upstream=reading.plan is not self.plan):
+                found[shard].append(bounds)
         return {shard: np.concatenate(rows) for shard, rows in found.items() if shard.is_remote}
 
 
-def with_parent_plans(plan: Plan) -> list[Plan]:
-    """From the plan that reads the source to this one. There are several after a step such as `explode`."""
-    return [*with_parent_plans(plan.upstream[plan.expanded_by.id][0]), plan] if plan.expanded_by else [plan]
+def _upstream(plan: Plan) -> Sequence[Plan]:
+    return plan.upstream[plan.expanded_by.id] if plan.expanded_by else ()
+
+
+def _is_mix(plan: Plan) -> bool:
+    return plan.expanded_by is not None and isinstance(plan.expanded_by.step, MixParts)
+
+
+def _readings(plan: Plan, first: int) -> Iterator[_Reading]:
+    """The sources of a mix's parts lie end to end."""
+    start = first
+    for parents in _upstream(plan):
+        yield from _readings(parents, start)
+        start += (parents.source.source_table or parents.table).length
+    yield _Reading.of(plan, first)
 
 
 def remote_files(plan: Plan) -> list[PathColumn]:
@@ -97,10 +148,12 @@ def remote_files(plan: Plan) -> list[PathColumn]:
 
 def scattering_node(plan: Plan) -> Node | None:
     """The step after which records are read from all shards at once, if there is one."""
-    for node in reversed([node for it in with_parent_plans(plan) for node in it.on_positions]):
+    for node in reversed(plan.on_positions):
         if node.traits.random and node.step.buffer_size is None:
             return None if isinstance(node.step, Shuffle) and node.step.shards else node
-    return None
+    if _is_mix(plan):
+        return plan.expanded_by if plan.split == "train" else None
+    return next(map(scattering_node, _upstream(plan)), None)
 
 
 @dataclass(frozen=True)
@@ -119,12 +172,9 @@ class _Visit:
 class ShardHolder:
     """Passes a stream of keys on, and sees that their shards have working copies for as long as they are needed."""
 
-    def __init__(self, plan: Plan, shards: RemoteShards, lacking: Callable[[np.ndarray], np.ndarray]) -> None:
+    def __init__(self, shards: RemoteShards, lacking: Callable[[np.ndarray], np.ndarray]) -> None:
         """`lacking` gives those of some positions that have to be read."""
-        self._shards, self._lacking, self._in_source = shards, lacking, plan.table.source_positions
-        self._lacking_in_source: Callable[[np.ndarray], np.ndarray] = np.asarray
-        if (first := with_parent_plans(plan)[0]) is not plan and first.stored:
-            self._lacking_in_source = StoredOp.of(first, first.table.columns, (), lookup_cache().store).lacking
+        self._shards, self._lacking, self._in_source = shards, lacking, shards.plan.table.source_positions
 
     def __call__(self, keys: Iterator[Block]) -> Iterator[Block]:
         due: deque[_Visit] = deque()
@@ -138,8 +188,7 @@ class ShardHolder:
                     place += block[KEY].size
                     while due and due[0].fetched_from < place:
                         visit = due.popleft()
-                        parents = np.unique(self._in_source(self._lacking(visit.positions)))
-                        ranges = self._shards.ranges(self._lacking_in_source(parents))
+                        ranges = self._shards.ranges(np.unique(self._in_source(self._lacking(visit.positions))))
                         held += [(visit.last, shard.hold(*bounds.T)) for shard, bounds in ranges.items()]
                     if ended := [release for last, release in held if last < place]:
                         # Threads read these records later. Their keys are dropped once they and all before are done.

@@ -14,7 +14,7 @@ from pipeline_cli.compiler.plan.sizes import record_bytes
 from pipeline_cli.compiler.rules.resources import bytes_held
 from pipeline_cli.core.fields import shape_text
 from pipeline_cli.core.wording import counted, listing, size_text
-from pipeline_cli.engine.holding_shards import RemoteShards, scattering_node, with_parent_plans
+from pipeline_cli.engine.holding_shards import RemoteShards, scattering_node
 from pipeline_cli.io.tables.columns import Text
 from pipeline_cli.steps.base import Node
 from pipeline_cli.steps.flow import Flow
@@ -27,7 +27,7 @@ _SHARDS_SUGGESTED = 8  # to draw from at a time: enough to mix well, and one for
 def explained(written: Plan, training: Plan | None) -> dict[str, Any]:
     """The JSON of `pipe explain`. With a model, it is the plan for `training` that runs."""
     fast = passes.optimize(training or written, for_model=training is not None)
-    plans = with_parent_plans(fast)
+    plans = list(_with_upstream(fast))
     return {
         "split": written.split,
         "before": list(_written_rows(written)),
@@ -39,17 +39,24 @@ def explained(written: Plan, training: Plan | None) -> dict[str, Any]:
     }
 
 
+def _with_upstream(plan: Plan) -> Iterator[Plan]:
+    """The plans whose records it is made from, and then itself."""
+    for parents in plan.upstream[plan.expanded_by.id] if plan.expanded_by else ():
+        yield from _with_upstream(parents)
+    yield plan
+
+
 def _fetching(plan: Plan) -> str | None:
     """How remote shards that are too large for the store are read, and what to do if that is slow."""
     if not (shards := RemoteShards.of(plan)):
         return None
-    budget = with_parent_plans(plan)[0].store_budget
+    budget = shards.budget
     room = f"the store keeps {size_text(budget // 2)} of remote files" if budget else "the store is off"
     start = f"The source has {size_text(shards.size)} in {counted(shards.count, 'remote shard')}, and {room}."
     if not (node := scattering_node(plan)):
         return f"{start} An epoch fetches each once, and keeps it on disk only while it is in use."
     by_shards = f"`shuffle: {{shards: {min(_SHARDS_SUGGESTED, max(1, shards.count // 2))}}}`"
-    remedy = f"Write {by_shards}" if node.step.effect == "shuffle" else f"Put {by_shards} after it"
+    remedy = f"Write {by_shards}" if node.step.effect == "shuffle" else f"Put {by_shards} after it in `transforms`"
     cost = "they are fetched record by record, or else all unpacked at once"
     return f"{start} '{node.step.name}' draws from all at once, so {cost}. {remedy} to fetch each once an epoch."
 

@@ -109,8 +109,8 @@ def copies(monkeypatch):
 def test_an_epoch_fetches_each_shard_once_in_large_requests(project, request, monkeypatch, copies, place, suffix):
     data = Data(project, request.getfixturevalue(place), monkeypatch, suffix)
     loader = data.load(TWO, {"batch": 8}).loader()
-    # Planning reads the headers of a sample. In a zip, that costs a piece for each file, and never a whole shard.
-    assert data.fetched()[0] < 0.2 or suffix == "zip"
+    # Planning reads the headers of a sample.
+    assert data.fetched()[0] < 0.2
     for _ in range(2):
         assert sorted(numbers_of(loader)) == list(range(len(PHOTOS)))
         share, requests = data.fetched()
@@ -210,3 +210,23 @@ def test_explain_says_when_a_shuffle_by_shards_is_needed(project, web, monkeypat
     monkeypatch.setenv("PIPE_CACHE_SIZE", "1GB")
     project.spec(data.source, data.decode, "shuffle")
     assert project.json("explain")["fetching"] is None
+
+
+@pytest.mark.parametrize("decodes_in_parts", [True, False])
+def test_each_part_of_a_mix_is_evenly_spread_and_fetched_once(project, web, monkeypatch, copies, decodes_in_parts):
+    data = Data(project, web, monkeypatch, "tgz")
+    paths, own = data.source["path"], [data.decode, {"drop": ["png"]}]
+    parts = {
+        name: {"source": data.source | {"path": some}, "weight": 1, "transforms": own * decodes_in_parts}
+        for name, some in {"many": paths[:10], "few": paths[10:]}.items()
+    }
+    mix, steps = {"type": "mix", "parts": parts}, own * (not decodes_in_parts)
+    project.spec(mix, *steps)
+    assert "'mix' draws from all" in project.json("explain")["fetching"]
+    loader = project.load(mix, *steps, {"shuffle": {"shards": 1}}).loader()
+    for _ in range(3):
+        data.fetched(), copies.clear()
+        is_few = np.array(numbers_of(loader)) >= 10 * RECORDS
+        assert np.allclose(is_few.reshape(4, -1).mean(1), 0.5, atol=0.15)
+        # The small part may be stored decoded, and is then fetched no more.
+        assert data.fetched()[0] <= 1.02 and len(copies) in (10, SHARDS)

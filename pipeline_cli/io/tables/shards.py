@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import weakref
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,8 @@ class Sharding(NamedTuple):
     numbers: np.ndarray
     # The archives that hold the records' files. Empty where the shards are the source's own files.
     archives: list[str]
+    # For a mix, the number of each part's first shard.
+    firsts: Sequence[int] = (0,)
 
 
 _known = weakref.WeakKeyDictionary[Table, Sharding | None]()
@@ -31,8 +34,20 @@ _known = weakref.WeakKeyDictionary[Table, Sharding | None]()
 def sharding_of(table: Table) -> Sharding | None:
     """None where each record is a file of its own, or comes from no file."""
     if table not in _known:
-        _known[table] = _by_archive(table) or _by_origin(table)
+        # A mix's table has `parts`.
+        parts: list[Table] = list(getattr(table, "parts", {}).values())
+        _known[table] = _of_parts(parts) if parts else _by_archive(table) or _by_origin(table)
     return _known[table]
+
+
+def _of_parts(parts: Sequence[Table]) -> Sharding | None:
+    """A part that lies in no shards counts as one."""
+    if not any(map(sharding_of, parts)):
+        return None
+    own = [sharding_of(part) or Sharding(np.zeros(part.length, np.int32), []) for part in parts]
+    firsts = np.cumsum([0, *(it.numbers.max(initial=0) + 1 for it in own[:-1])]).tolist()
+    numbers = np.concatenate([it.numbers + first for it, first in zip(own, firsts, strict=True)])
+    return Sharding(numbers, [archive for it in own for archive in it.archives], firsts)
 
 
 def _by_origin(table: Table) -> Sharding | None:

@@ -13,6 +13,7 @@ keeps to its own lanes, and needs only their shards.
 from __future__ import annotations
 
 import heapq
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,6 +34,8 @@ class ShardOrder:
     rows: np.ndarray
     # By position, the number of the record's shard.
     shards: np.ndarray
+    # The number of the first shard of each part of a mix. A part has lanes of its own, and so is evenly spread.
+    firsts: Sequence[int]
     lanes: int
     # The size of the batches that follow, or 1.
     batch: int
@@ -43,7 +46,9 @@ class ShardOrder:
         epoch_bits = epoch % EPOCHS << EPOCH_SHIFT
         sizes = np.bincount(self.shards[self.rows])
         dealt = sorted_by_hash(np.flatnonzero(sizes) + epoch_bits, self.salted + 1) & POSITION_MASK
-        lanes = _lanes_of(sizes[dealt], min(self.lanes, len(dealt)))
+        parts, lanes = np.searchsorted(self.firsts, dealt, side="right"), np.full(len(dealt), -1)
+        for part in np.unique(parts):
+            lanes[parts == part] = lanes.max() + 1 + _lanes_of(sizes[dealt[parts == part]], self.lanes)
         # The lanes are first laid end to end. NumPy sorts narrow integers fastest.
         places = np.zeros(len(sizes), np.min_scalar_type(len(dealt)))
         places[dealt[np.argsort(lanes, kind="stable")]] = np.arange(len(dealt))
@@ -73,7 +78,7 @@ class ShardOrder:
 
 def _lanes_of(sizes: np.ndarray, count: int) -> np.ndarray:
     """For each shard in turn, the lane that has the fewest records so far."""
-    totals, lanes = [(0, lane) for lane in range(count)], []
+    totals, lanes = [(0, lane) for lane in range(min(count, len(sizes)))], []
     for size in sizes.tolist():
         total, lane = totals[0]
         heapq.heapreplace(totals, (total + size, lane))

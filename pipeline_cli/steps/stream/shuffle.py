@@ -64,7 +64,9 @@ class Shuffle(Step):
         shards = (
             sharding.numbers[flow.source_positions(np.arange(flow.length))] if flow.expansions else sharding.numbers
         )
-        return ShardOrder(np.flatnonzero(is_due), shards, self.shards, self._batch, salt(seed, node.id))
+        return ShardOrder(
+            np.flatnonzero(is_due), shards, sharding.firsts, self.shards, self._batch, salt(seed, node.id)
+        )
 
     @property
     def buffer_size(self) -> int | None:
