@@ -51,6 +51,7 @@ from pipeline_cli.steps.formats.base import (
 )
 from pipeline_cli.steps.kernels import RecordError, RecordFunction, RecordKernel
 from pipeline_cli.steps.randomness import drawing
+from pipeline_cli.steps.sampling import rows_to_sample
 
 # How many files a format sees, to learn what they have in common.
 _FILES_SAMPLED = 64
@@ -343,7 +344,8 @@ def file_headers(node: Node, most: int | None = _HEADERS_SAMPLED) -> dict[int, F
     """By position, the readable ones among `most` of a `decode`'s files. Empty for other nodes, or other formats."""
     headers = {}
     if isinstance(node.step, Decode) and (format := node.step.file_format).has_headers:
-        for position, source in node.step.inputs_to_read(node.before, node.before.fit_rows, most):
+        rows = node.before.fit_rows if most is None else rows_to_sample(node.before, node.step.field)
+        for position, source in node.step.inputs_to_read(node.before, rows, most):
             with contextlib.suppress(ValueError):
                 headers[position] = format.read_header(source)
     return headers
