@@ -22,6 +22,7 @@ from pipeline_cli.core.options import (
 )
 from pipeline_cli.core.wording import quoted
 from pipeline_cli.sources.base import AnySource
+from pipeline_cli.steps.decode import Decode
 from pipeline_cli.steps.parsing import AnyStep
 
 
@@ -121,6 +122,16 @@ class Document(Options):
     def _suit_steps_to_a_pretrained_network(self) -> Self:
         if self.has_backbone:
             self.transforms[:] = [step.for_pretrained_network() for step in self.transforms]
+        return self
+
+    @model_validator(mode="after")
+    def _decode_the_sources_own_format(self) -> Self:
+        """A `decode` that names no format reads that of the source's files, where it lists only one."""
+        first, *others = (part.file_format for part in self.source.main_parts())
+        if first and not first.is_default and all(format is first for format in others):
+            for number, step in enumerate(self.transforms):
+                if isinstance(step, Decode) and step.field == "path" and "format" not in step.model_fields_set:
+                    self.transforms[number] = step.model_copy(update={"format": first.name})
         return self
 
     def errors_allowed(self, records: int) -> int:
