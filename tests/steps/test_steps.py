@@ -61,8 +61,8 @@ EVERY_STEP = {
 
 
 def names_without_own_tests(items):
-    """Those of sound go through the same checks in its own folder."""
-    return [item.name for item in items if ".modalities.audio." not in item.__module__]
+    """Those of sound and video go through the same checks in their own folders."""
+    return [item.name for item in items if not {"audio", "video"} & {*item.__module__.split(".")}]
 
 
 @pytest.mark.parametrize("name", names_without_own_tests(registered_steps))
