@@ -94,7 +94,8 @@ def test_a_sequence_may_be_a_part_of_another_source(project):
 
 
 def test_a_mapping_gives_splits(project):
-    pipeline = load(lambda: {"test": Squares(3), "train": ({"x": -n} for n in range(4)), "val": iter([{"x": 9}])})
+    splits = {"test": Squares(3), "train": ({"x": -n} for n in range(4)), "val": iter([{"x": 9}]), "spare": iter([])}
+    pipeline = load(lambda: splits)
     got = {split: column(pipeline.dataset(split), "x") for split in ("train", "validation", "test")}
     assert got == {"train": [0, -1, -2, -3], "validation": [9], "test": [0, 1, 4]}
 

@@ -8,12 +8,14 @@ from pathlib import Path
 from urllib.parse import quote
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from adbc_driver_postgresql import dbapi
 from harness import HOLD_OUT, read_csv
 from postgres import PASSWORD, USER, running_server
 
 import pipeline_cli
+from pipeline_cli.io.store.store import Store
 from pipeline_cli.sources.sql import arrow_rows, sqlite
 
 SQLITE = "sqlite:///shop.db"
@@ -90,10 +92,6 @@ def test_the_order_of_the_rows_changes_nothing(project, url, monkeypatch):
 
 
 def test_rows_from_many_batches_are_sorted_whole(project):
-    import pyarrow as pa
-
-    from pipeline_cli.io.store.store import Store
-
     rng = np.random.default_rng(0)
     rows = [(int(rng.integers(-3, 3)), "é" * int(rng.integers(9)), float(rng.normal())) for _ in range(500)]
     given = pa.table(list(map(list, zip(*rows, strict=True))), names=["n", "word", "x"])
@@ -136,6 +134,8 @@ def test_postgresqls_types_arrive_right(project, postgresql):
         "'calm'::mood": ("string", b"calm"),
         "'10.0.0.0/8'::cidr": ("string", b"10.0.0.0/8"),
         "ARRAY[1, 2]": ("int32", [1, 2]),
+        "'{}'::int[]": ("int32", []),
+        "NULL::text[]": ("string", []),
         "ARRAY[0.1]::numeric[]": ("float64", [0.1]),
         "ARRAY['a', 'b']": ("string", [b"a", b"b"]),
         "ARRAY[date '2024-01-31']": ("string", [b"2024-01-31"]),

@@ -198,7 +198,7 @@ def _is_by_split(data: Any) -> bool:
         if hasattr(value, "__array__") or isinstance(value, str | bytes | range):
             return False
         if not _is_sequence(value):
-            return key in SPLIT_NAMES
+            return key in SPLIT_NAMES or (is_stream(value) and not SPLIT_NAMES.keys().isdisjoint(data))
         # A data set is not read here if its key tells enough.
         is_named = key in SPLIT_NAMES and (not isinstance(value, list | tuple) or _is_tuple_of_columns(value))
         return is_named or hugging_face.is_dataset(value) or not len(value) or isinstance(value[0], Mapping | tuple)

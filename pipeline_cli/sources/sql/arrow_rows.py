@@ -54,6 +54,8 @@ def table_of_batches(given: Iterable[pa.RecordBatch], name: str, as_text: Collec
                 return Cells.of_numbers(numbers, dtype=numbers.dtype.name)
         if key in decimals and not is_text:
             return arrow_cells(array.storage.cast(pa.float64()), False) if key in fractions else _whole(array.storage)
+        if pa.types.is_list(array.type) and not len(array.flatten()):
+            return _empty_lists(array)
         return arrow_cells(array, is_text or kind.field.is_text)
 
     def read(kinds: Mapping[str, CellKind]) -> Iterator[Chunk]:
@@ -94,7 +96,7 @@ def _blocks(batches: Sequence[pa.RecordBatch], order: np.ndarray) -> Iterator[tu
     size = sum(_payload_bytes(array) for batch in batches for array in batch.columns)
     length = max(1, _BLOCK_BYTES * len(order) // size)
     for start in range(0, len(order), length):
-        positions = order[start : start + length]
+        positions = order[start : start + length].astype(np.int64)
         moves = np.argsort(positions)
         runs = np.split(positions[moves], np.searchsorted(positions[moves], firsts[1:-1]))
         pieces = [taken(batch, run - first) for batch, run, first in zip(batches, runs, firsts, strict=False)]
@@ -120,6 +122,12 @@ def _has_fraction(decimals: pa.Array) -> bool:
 
 def _has_microseconds(times: pa.Array) -> bool:
     return bool((filled(times.view(pa.int64())) % _MICROSECONDS).any())
+
+
+def _empty_lists(lists: pa.Array) -> Cells:
+    """They keep the type of their items, which no value tells."""
+    kind = arrow_cells(pa.nulls(0, lists.type.value_type), False).kind
+    return Cells([np.zeros(0)] * len(lists), replace(kind, shape=(None,)))
 
 
 def _whole(decimals: pa.Array) -> Cells:

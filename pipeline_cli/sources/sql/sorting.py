@@ -32,24 +32,26 @@ def is_decimal(type: pa.DataType) -> bool:
 def sorted_positions(batches: Sequence[pa.RecordBatch]) -> np.ndarray:
     """The rows' positions in all batches end to end, in order. NULL comes first, and NaN after all numbers."""
     firsts = np.cumsum([0, *map(len, batches)])
-    order = np.arange(firsts[-1])
+    order = np.arange(firsts[-1], dtype=np.min_scalar_type(-firsts[-1]))
     # Whether each place in `order` holds another row than the place before it, by the keys so far.
     is_new = np.zeros(len(order) + 1, bool)
     is_new[[0, -1]] = True
     for arrays, key in _rounds(batches):
-        is_tied = ~(is_new[:-1] & is_new[1:])
-        if not is_tied.any():
+        if is_new.all():
             break
-        # In the first rounds all rows tie, and a slice saves copying them.
-        places = slice(None) if is_tied.all() else is_tied
-        rows = order[places]
-        keys = _keys_at(rows, arrays, firsts, key)
-        starts = is_new[:-1][places]
-        if not ((keys[1:] >= keys[:-1]) | starts[1:]).all():
-            moves = np.lexsort((keys, np.cumsum(starts))) if starts[1:].any() else np.argsort(keys)
-            keys = keys[moves]
-            order[places] = rows[moves]
-        is_new[:-1][places] = starts | np.r_[True, keys[1:] != keys[:-1]]
+        if is_new[1:-1].any():
+            places = ~(is_new[:-1] & is_new[1:])
+            rows, starts = order[places], is_new[:-1][places]
+            keys = _keys_at(rows, arrays, firsts, key)[rows]
+            moves = np.lexsort((keys, np.cumsum(starts, dtype=np.min_scalar_type(len(starts)))))
+            order[places], keys = rows[moves], keys[moves]
+            is_new[:-1][places] = starts | np.r_[True, keys[1:] != keys[:-1]]
+        else:
+            # All rows tie so far, as in the first round. Sorting in place takes a third of the memory.
+            keys = _keys_at(order, arrays, firsts, key)
+            order[:] = np.argsort(keys)
+            keys.sort()
+            is_new[1:-1] = keys[1:] != keys[:-1]
     return order
 
 
@@ -75,13 +77,14 @@ def _rounds(batches: Sequence[pa.RecordBatch]) -> Iterator[tuple[list[pa.Array],
 
 
 def _keys_at(rows: np.ndarray, arrays: list[pa.Array], firsts: np.ndarray, key: _Key) -> np.ndarray:
+    """A key for each position. It is 0 at those that are not among `rows`."""
     is_wanted, keys = np.zeros(firsts[-1], bool), np.zeros(firsts[-1], np.uint64)
     is_wanted[rows] = True
     for array, first in zip(arrays, firsts, strict=False):
         wanted = np.flatnonzero(is_wanted[first : first + len(array)])
         if len(wanted):
             keys[first + wanted] = key(array if len(wanted) == len(array) else taken(array, wanted))
-    return keys[rows]
+    return keys
 
 
 def taken(values: pa.Array | pa.RecordBatch, positions: np.ndarray) -> pa.Array | pa.RecordBatch:

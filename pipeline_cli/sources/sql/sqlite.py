@@ -93,8 +93,9 @@ def read_sqlite(file: str, subquery: str, declared: Mapping[str, DeclaredColumn]
 
 def _column_names(database: sqlite3.Connection, subquery: str) -> list[str]:
     names = [column[0] for column in database.execute(f"SELECT * FROM {subquery} LIMIT 0").description]
-    # In a subquery, SQLite renames a second `id` to `id:1`.
-    refuse_repeated_names(re.sub(r":\d+$", "", name) if name.rpartition(":")[0] in names else name for name in names)
+    # In a subquery, SQLite renames a second `id`, or `ID`, to `id:1`.
+    by_case = {name.lower(): name for name in names}
+    refuse_repeated_names(by_case.get(re.sub(r":\d+$", "", name).lower(), name) for name in names)
     return names
 
 
