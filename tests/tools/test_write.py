@@ -163,6 +163,24 @@ def test_records_that_steps_make_are_written(project, rest):
     assert len(expected) == 8 and sorted(map(str, map(sorted, map(dict.items, records("out/pipe.yaml"))))) == expected
 
 
+def test_a_mix_is_refused_but_its_parts_shards_can_be_mixed(project):
+    project.spec({"type": "mix", "parts": {"a": {"source": numbers(8)}}})
+    assert "Write each part" in project.refusal("write", "--to", "parquet", "--output", "out")
+    for to in FORMATS:
+        project.spec(numbers(8), split=HOLD_OUT)
+        write(project, to, output=to)
+    spec = project.spec({"type": "mix", "parts": {to: {"source": {"type": "shards", "path": to}} for to in FORMATS}})
+    assert [len(records(spec, split)) for split in HOLD_OUT] == [18, 6]
+
+
+@pytest.mark.parametrize("body", ["return [{'x': n} for n in range(5)]", "yield from ({'x': n} for n in range(5))"])
+def test_a_programs_records_are_written(project, body):
+    project.write("own.py", f"def data():\n    {body}")
+    project.spec({"type": "python", "function": "own:data"}, {"filter": "x > 1"})
+    write(project)
+    assert pd.read_parquet("out/train-00000-of-00001.parquet")["x"].tolist() == [2, 3, 4]
+
+
 def test_windows_and_groups_keep_their_fields(project):
     window = {"window": {"size": 3, "fields": ["sold"], "target": "sold", "group": "shop"}}
     train = {"target": "sold_next", "task": "regression"}

@@ -11,11 +11,12 @@ from pathlib import Path
 
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.planner import Planner
-from pipeline_cli.core.diagnostics import Diagnostic, notices, refusal
+from pipeline_cli.core.diagnostics import Diagnostic, SpecError, notices, refusal
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.io.locations.access import check_stamps, read_bytes
 from pipeline_cli.io.locations.addresses import absolute, child, is_remote
 from pipeline_cli.learning.runs.permissions import keep_as_private_as_data
+from pipeline_cli.sources.mix import Mix
 from pipeline_cli.sources.shards.index import FormatName, Shard, ShardIndex, field_as_json
 from pipeline_cli.sources.shards.layout import SUFFIXES, format_named
 from pipeline_cli.steps.blocks import KEY, length
@@ -52,6 +53,7 @@ def write_shards(
 ) -> Written:
     """Raises PipeError or OSError. `progress` is told how many records are written, and of how many."""
     output, engine = absolute(output), Engine(planner)
+    _refuse_mix(planner)
     _refuse_own_source(planner, output)
     steps = divide_steps(engine)
     plans = [plan_to_write(engine, steps, split) for split in planner.rows]
@@ -84,6 +86,13 @@ def write_shards(
         folder.finish(index, other_files)
     skipped = len(planner.table.faults) + len(engine.log.skipped)
     return Written(child(output, SPEC), shards, maker.kept, skipped, [listed.step.name for listed in steps.done])
+
+
+def _refuse_mix(planner: Planner) -> None:
+    if isinstance(planner.spec.document.source, Mix):
+        message = "a mix draws other records in each epoch, so it cannot be written as one set of shards"
+        hint = "Write each part from a spec of its own, and mix those folders as `{type: shards, path: DIR}`."
+        raise planner.spec.refusal(SpecError("invalid-value", message, hint, ("source", "type")))
 
 
 def _refuse_own_source(planner: Planner, output: str) -> None:
