@@ -67,7 +67,7 @@ def first_op(
 class PlanReader:
     """Gives any of a plan's records by key, on the caller's thread. The plan's nodes are maps and filters.
 
-    It holds the records that it gave last. A reader that `is_scattered` is asked for each record many times, spread
+    It holds the records that it read last. A reader that `is_scattered` is asked for each record many times, spread
     over the whole epoch, as when tiles are shuffled. Large records that neither memory nor the store can hold then go
     to temporary files, so that each is still computed once.
     """
@@ -78,7 +78,7 @@ class PlanReader:
         self._op = chained([self._first, fused(plan.nodes, plan.seed)])
         self._is_repeatable = all(map(is_repeatable, plan.nodes))
         self._in_memory = _arrays_in_memory(plan)
-        # The most recently used last, each with its bytes.
+        # The newest last, each with its bytes.
         self._held: OrderedDict[int, tuple[Record, int]] = OrderedDict()
         self._bytes_held = self._computed = self._epoch = 0
         # Records in temporary files, and the failures of bad ones, which each child would otherwise meet anew.
@@ -116,11 +116,10 @@ class PlanReader:
         return {name: _shared(values[0]) for name, values in self.block(np.array([key])).items()}
 
     def _recalled(self, name: int) -> Record | None:
-        with self._lock:
-            if name in self._held:
-                self._held.move_to_end(name)
-                return self._held[name][0]
-            found = self._lasting.get(name)
+        # It takes no lock, since every tile comes this way.
+        if held := self._held.get(name):
+            return held[0]
+        found = self._lasting.get(name)
         if isinstance(found, RecordFailure):
             raise EarlierFailure(found)
         return found
@@ -130,7 +129,7 @@ class PlanReader:
         with self._lock:
             if epoch != self._epoch:
                 self._epoch = epoch
-                self._lasting = {name: it for name, it in self._lasting.items() if _is_near(name, epoch)}
+                self._lasting = {name: it for name, it in self._lasting.copy().items() if _is_near(name, epoch)}
                 self._forget([name for name in self._held if not _is_near(name, epoch)])
 
     def _kept(self, name: int, record: Record) -> Record:

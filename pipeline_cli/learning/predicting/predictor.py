@@ -214,6 +214,9 @@ class Predictor:
         if "drift" in self.spec.document.ignore:
             return []
         table, names = plan.table, set(plan.fields or ()) & plan.table.fields.keys()
+        if any(node.traits.kind == "expand" and node.traits.reads is None for node in plan.nodes):
+            # A function that yields records is given the targets only to pass them on, and they may be placeholders.
+            names -= {*self.supervision.targets}
         for part in registered_parts:
             table, names = part.drift_scope(plan, table, names)
         return list(self.run.profile.drift(table, names)) if table.length else []

@@ -103,15 +103,15 @@ def _mistake(examples: Examples, task: Task, miss: Miss, findings: Findings) -> 
         *(min(it.kind.follows or [name]) for name, it in features.items()),
     ]
     names = [name for name in dict.fromkeys(sources) if name in own.fields and own.fields[name].shape == ()]
-    values: dict[str, object] = {name: cells[0] for name, cells in parts.columns(positions).items()}
-    values |= {name: own.shown(name, miss.position) for name in names[:_FIELDS_SHOWN]}
+    values = {name: own.shown(name, miss.position) for name in names[:_FIELDS_SHOWN]}
+    place = [f"{name} {cells[0]}" for name, cells in parts.columns(positions).items()]
     pictures = []
     if findings.thumbnail and miss.drawn is not None:
         name, preview = findings.thumbnail
         picture = fitted(preview.picture(miss.drawn, features[name]), _THUMBNAIL)
         pictures = task.pictures(picture, miss.target, miss.output)
     return {
-        "where": _where(*table.locate(position)),
+        "where": ", ".join([_where(*table.locate(position)), *place]),
         "in_words": task.in_words(miss.target, miss.output),
         "thumbnails": list(map(_base64_jpeg, pictures)),
         "fields": {name: figure(it) if isinstance(it, float) else str(it)[:60] for name, it in values.items()},

@@ -67,6 +67,10 @@ class Expanding(Step):
         """A function that gives the changed fields of a parent's child with some number. It may give views."""
         return lambda parent, number: {}
 
+    def for_parents(self, node: Node) -> Step | None:
+        """A map that each parent goes through once, before it is stored or held, where the kernel reads its fields."""
+        return None
+
     def place_of_children(self, node: Node, positions: np.ndarray) -> dict[str, np.ndarray]:
         """Columns that tell a reader of predictions where in its parent each of these children lies."""
         return {}
