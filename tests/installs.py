@@ -109,7 +109,7 @@ def use(request, project, monkeypatch):
     return extra, {
         "audio": ["run", FIXTURES / "jobs/audio/spec.yaml"],
         "excel": ["count", ROOT / "configs/excel.yaml"],
-        "ray": ["write", penguins, "--to=parquet", "--output=shards", "--ray=local"],
+        "ray": ["write", penguins, "--to=parquet", "--output=shards", "--ray=auto"],
         "pretrained": [
             "run",
             ROOT / "configs/pretrained.yaml",
@@ -126,6 +126,16 @@ def call(*words, status=0):
     done = subprocess.run(words, capture_output=True, text=True, env=environment)
     assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
     return done
+
+
+def call_with_extra(pipe, extra, arguments):
+    """A Ray cluster takes only clients of its own version, so the install starts one itself."""
+    in_cluster = (
+        "import os, subprocess, sys, ray\n"
+        "os.environ['RAY_ADDRESS'] = ray.init('local', num_cpus=1, include_dashboard=False).address_info['address']\n"
+        "sys.exit(subprocess.call(sys.argv[1:]))"
+    )
+    call(*([pipe.with_name("python"), "-c", in_cluster] if extra == "ray" else []), pipe, *arguments)
 
 
 @pytest.mark.parametrize("config", ["shapes", "penguins", "text", "forecast"])
@@ -145,11 +155,11 @@ def test_a_missing_extra_names_its_command(base, use):
 
 def test_each_extra_works_alone(tmp_path, wheel, use):
     extra, arguments = use
-    call(install(tmp_path / "env", wheel.as_uri(), [extra]), *arguments)
+    call_with_extra(install(tmp_path / "env", wheel.as_uri(), [extra]), extra, arguments)
 
 
 def test_each_extra_works_among_all(everything, use):
-    call(everything, *use[1])
+    call_with_extra(everything, *use)
 
 
 def packages_of(folder):
@@ -193,7 +203,7 @@ def test_slims_extras_work_without_tensorflow(slim_everything, use):
     if extra in NEED_TENSORFLOW:
         assert f"pip install '{SLIM}[tensorflow]'" in call(slim_everything, *arguments, status=1).stderr
     else:
-        call(slim_everything, *(["inspect", *arguments[1:]] if extra == "audio" else arguments))
+        call_with_extra(slim_everything, extra, ["inspect", *arguments[1:]] if extra == "audio" else arguments)
 
 
 def test_slim_trains_once_its_hint_is_followed(project, tmp_path, slim_files):
