@@ -15,6 +15,7 @@ from pipeline_cli.core.fields import Schema
 from pipeline_cli.io.store.fingerprints import digest
 from pipeline_cli.io.tables.table import DerivedTable
 from pipeline_cli.steps.base import Node
+from pipeline_cli.steps.expanding.base import Expanding
 
 Optimize = Callable[[Plan], Plan]
 
@@ -63,6 +64,11 @@ def _from_children(plan: Plan, place: int, optimize: Optimize) -> Plan:
         changed = computed & (node.traits.writes or frozenset())
         asked = computed - changed | ((node.traits.reads or frozenset()) if changed else frozenset())
         nodes = (_reading(node, computed, may_drop=may_drop), *later)
+        if changed and isinstance(node.step, Expanding) and (last := node.step.for_parents(node)):
+            scope, before = replace(node.scope, expansion=None), node.before
+            traits = replace(last.traits(before, scope), may_drop=node.traits.may_drop)
+            last_id, after = f"{node.id}:{last.name}", last.infer(before, scope)
+            earlier = (*earlier, Node(last, last_id, node.number, scope, before, after, traits))
     # Each parent is asked for once for every child, so storing it pays whatever its size.
     kept = [replace(it, traits=replace(it.traits, persists=is_repeatable(it))) for it in earlier]
     parents = for_reading(_up_to(plan, kept, node), asked, optimize)

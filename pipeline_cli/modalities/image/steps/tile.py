@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -18,7 +19,8 @@ from pipeline_cli.modalities.image.kinds import one_frame
 from pipeline_cli.modalities.image.pixels.boxes import onto
 from pipeline_cli.modalities.image.steps.base import Change, ImageStep, Size
 from pipeline_cli.modalities.image.steps.sizes import known_sizes
-from pipeline_cli.steps.base import Node, Scope, Traits
+from pipeline_cli.modalities.image.steps.strips import Strips
+from pipeline_cli.steps.base import Node, Scope, Step, Traits
 from pipeline_cli.steps.blocks import KEY, POSITION_MASK, Record, elements
 from pipeline_cli.steps.expanding.base import CountingPass, Expanding
 from pipeline_cli.steps.expansion import Expansion
@@ -52,14 +54,18 @@ class Tile(Expanding, ImageStep):
         """The fields that are cut. All have the first one's size."""
         return [*self.fields, *self.masks]
 
+    @property
+    def _stride(self) -> list[int]:
+        return self.stride or self.size
+
     def _shape_of_grid(self, sizes: np.ndarray) -> np.ndarray:
         """The rows and columns of tiles in images of these sizes."""
-        return np.asarray(1 - np.minimum(np.array(self.size) - sizes, 0) // np.array(self.stride or self.size))
+        return np.asarray(1 - np.minimum(np.array(self.size) - sizes, 0) // np.array(self._stride))
 
     def corners(self, sizes: np.ndarray, numbers: np.ndarray) -> np.ndarray:
         """The top and left of the tiles with these numbers, in images of these sizes."""
         cells = np.stack(np.divmod(numbers, self._shape_of_grid(sizes)[..., 1]), -1)
-        return np.asarray(np.minimum(cells * (self.stride or self.size), np.maximum(sizes - self.size, 0)))
+        return np.asarray(np.minimum(cells * self._stride, np.maximum(sizes - self.size, 0)))
 
     def place_of_children(self, node: Node, positions: np.ndarray) -> dict[str, np.ndarray]:
         parents, numbers = tiling_of(node).origins(positions)
@@ -82,7 +88,7 @@ class Tile(Expanding, ImageStep):
         if len(set(map(tuple, known.values()))) > 1:
             message = f"fields that are tiled together need one size, but have {known}"
             raise SpecError("shape-mismatch", message, "Resize them.")
-        has_gaps = any(step > side for step, side in zip(self.stride or self.size, self.size, strict=True))
+        has_gaps = any(step > side for step, side in zip(self._stride, self.size, strict=True))
         if has_gaps and scope.split != "train" and (targets := scope.targets.keys() & self.masks):
             message = f"a stride over the size leaves gaps, where '{min(targets)}' would not be predicted"
             raise SpecError("invalid-value", message, f"Give a stride of at most {self.size}.", ("stride",))
@@ -170,37 +176,62 @@ class Tile(Expanding, ImageStep):
 
         return cut
 
+    def _check_size(self, node: Node, record: Record, position: int) -> None:
+        found, counted = self._one_size(record, node.before), tiling_of(node).sizes[position].tolist()
+        if found != counted:
+            message = f"'{self.fields[0]}' is {_shown(found)}, but was {_shown(counted)} when its tiles were counted"
+            raise RecordError(message, "shape-mismatch", "Its file has changed, or has a wrong header.")
+
+    def _takes_strips(self, flow: Flow) -> bool:
+        """Not of the source's own arrays, which need no copy, nor where strips would take over twice the room."""
+        fields = [flow.schema.fields[name] for name in self._grids]
+        is_plain = all(field.shape and not field.has_frames for field in fields)
+        return is_plain and flow.index.keys().isdisjoint(self._grids) and 2 * self._stride[1] >= self.size[1]
+
+    def for_parents(self, node: Node) -> Step | None:
+        if not self._takes_strips(node.before):
+            return None
+        check = functools.partial(self._check_size, node)
+        return Strips(fields=self._grids, width=self.size[1], stride=self._stride[1], check=check)
+
     def kernel(self, node: Node, seed: int) -> RecordKernel:
         """Gives views of the parent, which a reader holds for all its tiles."""
         tiling, (reader,), fields = tiling_of(node), node.readers, node.before.schema.fields
-        written = node.written().keys()
+        written, in_strips = node.written().keys(), self._takes_strips(node.before)
         moves_boxes = not written.isdisjoint([*self.boxes, *self.per_box])
         cuts = [
-            (name, self.change(fields[name]), int(fields[name].has_frames))
+            (name, self.change(fields[name]))
             for name in self._grids
             if name in written or (moves_boxes and name == self.fields[0])
         ]
         copied = written - {*self._grids} | ({*self.boxes, *self.per_box} if moves_boxes else set())
+        # These are worked out for all tiles at once, since NumPy's cost for each call would add up over the blocks.
+        parents, numbers = tiling.origins(tiling.first + np.arange(len(tiling.parents)))
+        sizes = tiling.sizes[parents]
+        strips, is_whole = numbers % self._shape_of_grid(sizes)[:, 1], (sizes >= self.size).all(1)
+        places = np.column_stack([parents, *self.corners(sizes, numbers).T, strips, is_whole]).astype(np.int32)
+        tall = self.size[0]
 
         def start(keys: np.ndarray) -> RecordFunction:
-            parents, numbers = tiling.origins(keys)
-            sizes = tiling.sizes[parents & POSITION_MASK]
-            places = list(zip(parents.tolist(), sizes.tolist(), self.corners(sizes, numbers).tolist(), strict=True))
+            positions = keys & POSITION_MASK
+            epochs, rows = (keys - positions).tolist(), places.take(positions - tiling.first, 0).tolist()
 
             def run(row: int, record: Record, _: Record) -> None:
-                key, (height, width), corner = places[row]
-                parent = reader.record(key)
-                for name, cut, axis in cuts:
-                    image = parent[name]
-                    if (size := image.shape[axis : axis + 2]) != (height, width):
-                        self._one_size(parent, node.before)
-                        message = f"'{name}' is {_shown(size)}, but was {height} x {width} when its tiles were counted"
-                        raise RecordError(message, "shape-mismatch", "Its file has changed, or has a wrong header.")
-                    record[name] = cut(image, corner, None)
+                position, top, left, strip, is_whole = rows[row]
+                parent = reader.record(epochs[row] + position)
+                for name, cut in cuts:
+                    if not in_strips:
+                        self._check_size(node, parent, position)
+                        record[name] = cut(parent[name], (top, left), None)
+                    elif is_whole:
+                        record[name] = parent[name][strip, top : top + tall]
+                    else:
+                        record[name] = cut(parent[name][strip], (top, 0), None)
                 for name in copied:
                     record[name] = parent[name]
                 if moves_boxes:
-                    self._move_boxes(record, self.placement(height, width, corner))
+                    height, width = tiling.sizes[position]
+                    self._move_boxes(record, self.placement(height, width, (top, left)))
 
             return run
 
