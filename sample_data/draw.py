@@ -1,9 +1,11 @@
 """Draws the synthetic sample data into the folder that holds this script."""
 
+import contextlib
 import datetime
 import gzip
 import io
 import json
+import sqlite3
 import tarfile
 from pathlib import Path
 
@@ -206,6 +208,19 @@ def moves() -> None:
             file.mux(stream.encode())
 
 
+def shops_database() -> None:
+    """The two tables of the shops, with dates as SQLite's own functions read them."""
+    made("shops/shops.db").unlink(missing_ok=True)
+    with contextlib.closing(sqlite3.connect(ROOT / "shops/shops.db")) as database, database:
+        database.execute("CREATE TABLE sales (day TEXT, shop TEXT, offer INTEGER, sold INTEGER)")
+        database.execute("CREATE TABLE shops (shop TEXT PRIMARY KEY, floor_m2 INTEGER)")
+        for table in ("sales", "shops"):
+            rows = [line.split(",") for line in (ROOT / f"shops/{table}.csv").read_text().split()[1:]]
+            database.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+        iso = "substr(day, 7) || '-' || substr(day, 4, 2) || '-' || substr(day, 1, 2)"
+        database.execute(f"UPDATE sales SET day = {iso}")
+
+
 if __name__ == "__main__":
     image_sets()
     signals()
@@ -215,4 +230,5 @@ if __name__ == "__main__":
     reviews()
     whistles()
     shops()
+    shops_database()
     moves()
