@@ -108,7 +108,8 @@ class Sounds(FileCheck):
         return {"sounds": summary}
 
     def problems(self, audit: AuditContext) -> Iterator[Diagnostic]:
-        for position, (_, _, path, sound) in sorted(_sounds(audit).items()):
+        for position, file in sorted(_sounds(audit).items()):
+            path, sound = file.path, file.facts
             if sound.is_silent:
                 code, message = "silent-sound", "all that is read of this is silent"
             elif sound.clipped > _MOST_CLIPPED:

@@ -1,0 +1,2 @@
+source: {type: video_folder, path: ../../../../sample_data/moves}
+transforms: [decode: video]

@@ -1,0 +1,3 @@
+source: {type: video_folder, path: ../../../../sample_data/moves}
+transforms: [decode: video]
+# Without av
