@@ -14,7 +14,7 @@ from pydantic import model_validator
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError, SpecError
 from pipeline_cli.core.edits import Edit, KeyPath
 from pipeline_cli.core.fields import Field, Schema
-from pipeline_cli.core.kinds import CONSTANT
+from pipeline_cli.core.kinds import CONSTANT, VALUE
 from pipeline_cli.core.options import Name, Options, SplitName, Weight, invalid, option
 from pipeline_cli.core.wording import alternatives
 from pipeline_cli.io.locations.failures import Unreachable
@@ -26,6 +26,7 @@ from pipeline_cli.io.tables.table import Table
 from pipeline_cli.io.tables.tensors import serialize
 from pipeline_cli.sources.base import AnySource, ReadContext, Source
 from pipeline_cli.sources.combined import Concat
+from pipeline_cli.steps.base import PREDICT
 from pipeline_cli.steps.blocks import POSITION_MASK
 from pipeline_cli.steps.parsing import AnyStep
 
@@ -65,6 +66,14 @@ class Mix(Source):
     def predicted_part(self) -> str:
         """The part that new data is taken to be of."""
         return self.predict_as or next(name for name, part in self.parts.items() if part.weight)
+
+    @property
+    def has_unlike_steps(self) -> bool:
+        """Whether it matters which part new data is of, and the spec does not say."""
+        used = [[step for step in part.transforms if step.applies_to(PREDICT)] for part in self.parts.values()]
+        used = [[step for step in steps if not step.selects_records] for steps in used]
+        is_fitted = any(step.learns() == "values" for steps in used for step in steps)
+        return self.predict_as is None and len(used) > 1 and (is_fitted or any(steps != used[0] for steps in used))
 
     def _as_concat(self) -> Concat:
         """The parts' sources end to end, that for new data first."""
@@ -205,6 +214,10 @@ def _apart(part: str, name: str) -> str:
     return f"{part}.{name}"
 
 
+def _type_of(field: Field) -> object:
+    return field.dtype, field.shape, VALUE if field.kind == CONSTANT else field.kind
+
+
 def _all_columns(tables: Mapping[str, Table], leading: str) -> tuple[dict[str, Field], dict[str, list[Column]]]:
     """Every field of any part, with each part's column.
 
@@ -215,9 +228,9 @@ def _all_columns(tables: Mapping[str, Table], leading: str) -> tuple[dict[str, F
     for part in sorted(tables, key=lambda part: part != leading):
         for name, field in tables[part].fields.items():
             there = fields.get(name, field)
-            is_alike = name != PART and (there.dtype, there.shape, there.kind) == (field.dtype, field.shape, field.kind)
-            title = name if is_alike else _apart(part, name)
-            fields.setdefault(title, field)
+            title = name if name != PART and _type_of(there) == _type_of(field) else _apart(part, name)
+            if title not in fields or fields[title].kind == CONSTANT:
+                fields[title] = field
             held.setdefault(title, {})[part] = tables[part].columns[name]
     columns = {
         name: [held[name][it] if it in held[name] else _blank(field, tables[it].length) for it in tables]

@@ -10,9 +10,12 @@ import typer
 from pipeline_cli.api import Pipeline
 from pipeline_cli.cli.arguments import OutputFormat, Overrides, PrintFormat, SpecPath, Verbose
 from pipeline_cli.cli.opening import opened
+from pipeline_cli.cli.rendering.diagnostic_formats import print_diagnostics
 from pipeline_cli.cli.rendering.terminal import print_json, print_table, say, waiting
-from pipeline_cli.compiler.plan.counting import steps_per_epoch
+from pipeline_cli.compiler.plan.counting import PartCount, count_parts, steps_per_epoch
 from pipeline_cli.compiler.plan.planner import Planner
+from pipeline_cli.compiler.rules.mixing import repeated_part
+from pipeline_cli.compiler.rules.rule import RuleContext, check_rules
 from pipeline_cli.core.fields import Count
 
 
@@ -34,10 +37,16 @@ def count(
         from pipeline_cli.engine.engine import Engine
 
         steps = steps_by_running(Engine(planner))
+    parts = {split: count_parts(planner.plan(split)) for split in counts} if planner.parts else {}
+    print_diagnostics(check_rules(RuleContext(planner), rules=[repeated_part]), error=True)
     if format == PrintFormat.json:
         result: dict[str, Any] = {"splits": {split: asdict(found) for split, found in counts.items()}}
+        for split, own in parts.items():
+            result["splits"][split]["parts"] = {name: asdict(found) for name, found in own.items()}
         print_json(result | ({"steps_per_epoch": steps.size} if steps else {}))
         return
+    if parts:
+        _print_parts(parts)
     print_table(["after", *counts], _rows(planner))
     say()
     for split, found in counts.items():
@@ -53,9 +62,21 @@ def _amount(count: Count, noun: str) -> str:
     return f"{count} {noun}" if count.size == 1 else f"{count} {noun}s"
 
 
+def _print_parts(parts: dict[str, dict[str, PartCount]]) -> None:
+    """Each part's records in each split, and what an epoch of train takes of it."""
+    train, rows = parts.get("train", {}), []
+    for name in next(iter(parts.values())):
+        drawn = [f"{round(train[name].per_epoch, 2):,}", f"{train[name].passes:.3g}"] if train else []
+        rows.append([name, *(f"{own[name].records:,}" for own in parts.values()), *drawn])
+    print_table(["part", *parts, *(["per epoch", "passes"] if train else [])], rows)
+    say()
+
+
 def _rows(planner: Planner) -> list[list[str]]:
     plans = [planner.plan(split) for split in planner.rows]
     rows = [["source", *(str(plan.source.count) for plan in plans)]]
+    if planner.parts:
+        rows.append(["mix", *(str(plan.nodes[0].after.count) for plan in plans)])
     for listed in planner.steps:
         counts = [next((str(node.after.count) for node in plan.nodes if node.id == listed.id), "") for plan in plans]
         rows.append([str(listed.step), *counts])

@@ -9,6 +9,7 @@ from pipeline_cli.compiler.passes.drop_unused import drop_unused_fields, drop_un
 from pipeline_cli.compiler.passes.fuse import fuse, merge_copies, prefetch_last, stack_late
 from pipeline_cli.compiler.passes.positions_first import positions_first
 from pipeline_cli.compiler.passes.replace_caches import replace_caches
+from pipeline_cli.compiler.passes.store_mix import store_mix_once
 from pipeline_cli.compiler.passes.store_prefix import store_prefix
 from pipeline_cli.compiler.passes.upstream import with_upstream_plans
 from pipeline_cli.compiler.passes.widen_late import widen_late
@@ -24,6 +25,7 @@ PASSES: tuple[Callable[[Plan], Plan], ...] = (
     defer_widening,
     # These schedule what is left.
     store_prefix,
+    store_mix_once,
     stack_late,
     drop_unused_fields,
     merge_copies,

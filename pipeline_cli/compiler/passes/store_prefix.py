@@ -43,13 +43,13 @@ def _passes_to_fill(plan: Plan, stored: tuple[Node, ...]) -> int:
     if stored[-1].traits.persists or stored_bytes(plan, stored) < _FEW_BYTES:
         return 1
     size = record_bytes(plan, stored[-1].after, written_by(stored))
-    computing = sum(_nanoseconds_to_compute(plan, node) for node in stored if node.traits.costly)
+    computing = sum(nanoseconds_to_compute(plan, node) for node in stored if node.traits.costly)
     writing = 10_000 + 0.55 * size
     # Both are rough guesses in nanoseconds, so a near miss is not worth another pass.
     return max(1, math.ceil(writing / computing / _SLOWDOWN - 0.3))
 
 
-def _nanoseconds_to_compute(plan: Plan, node: Node) -> float:
+def nanoseconds_to_compute(plan: Plan, node: Node) -> float:
     """Roughly, for one record. Only the ratio to a write matters, and that varies little between machines."""
     if node.traits.takes == "element":
         # A function is only stored because the spec calls it pure.

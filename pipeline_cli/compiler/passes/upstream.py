@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 from pipeline_cli.compiler.passes.common import are_independent, is_recordwise, is_repeatable
+from pipeline_cli.compiler.passes.store_mix import can_be_stored, with_files_declared
 from pipeline_cli.compiler.plan.liveness import needed_through
 from pipeline_cli.compiler.plan.plan import Plan, index_identity
 from pipeline_cli.core.fields import Schema
@@ -85,15 +86,17 @@ def _from_parts(plan: Plan, optimize: Optimize) -> Plan:
     mix, computed = _on_table_after(plan, node, later, checked, own)
     if not (computed or node.traits.may_drop):
         return replace(mix, nodes=later, upstream={node.id: ()})
-    # Nothing after the reading is stored, so the steps that can do without it go first.
+    parts = (replace(part, store_budget=min(part.store_budget, plan.store_budget)) for part in plan.parts.values())
+    mix = replace(mix, upstream={node.id: tuple(for_reading(part.locally(), computed, optimize) for part in parts)})
     reading, place = _reading(node, computed, may_drop=node.traits.may_drop), 0
+    if all(map(can_be_stored, own)) and all(part.store_budget for part in plan.parts.values()):
+        return with_files_declared(replace(mix, nodes=(reading, *later)))
+    # Nothing after the reading is stored, so the steps that can do without it go first.
     while place < len(later) and not node.traits.may_drop and _can_precede(later[place], reading):
         place += 1
     if place:
         reading = replace(reading, before=later[place - 1].after, after=later[place - 1].after)
-    parts = (replace(part, store_budget=min(part.store_budget, plan.store_budget)) for part in plan.parts.values())
-    upstream = {node.id: tuple(for_reading(part.locally(), computed, optimize) for part in parts)}
-    return replace(mix, nodes=(*later[:place], reading, *later[place:]), upstream=upstream)
+    return replace(mix, nodes=(*later[:place], reading, *later[place:]))
 
 
 def _can_precede(node: Node, reading: Node) -> bool:

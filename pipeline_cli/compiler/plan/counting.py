@@ -9,6 +9,7 @@ from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.compiler.plan.sequence import ListedStep, with_batch
 from pipeline_cli.core.fields import Count
+from pipeline_cli.steps.mixing.mix_parts import MixParts
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,27 @@ class SplitCount:
     elements: int | None
     infinite: bool
     exact: bool
+
+
+@dataclass(frozen=True)
+class PartCount:
+    """What a part of a mix has in a split after its own steps, how many of those an epoch gives, and their ratio."""
+
+    records: int
+    per_epoch: float
+    passes: float
+
+
+def count_parts(plan: Plan) -> dict[str, PartCount]:
+    """Nothing unless the plan is of a mix, and all its parts are counted."""
+    step = plan.nodes[0].step if plan.nodes else None
+    if not isinstance(step, MixParts) or plan.nodes[0].after.length is None:
+        return {}
+    sizes, shares = [len(part.result.fit_rows) for part in plan.parts.values()], step.mixture.shares
+    drawn = [int(it) if it.denominator == 1 else float(it) for it in shares.per_epoch] if shares else sizes
+    return {
+        name: PartCount(size, it, it / max(size, 1)) for name, size, it in zip(plan.parts, sizes, drawn, strict=True)
+    }
 
 
 def before_batching(plan: Plan) -> Plan:

@@ -7,7 +7,7 @@ does, comes after all of those, as the children of any step do.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -23,6 +23,7 @@ from pipeline_cli.io.tables.columns import Column, looked_up
 from pipeline_cli.io.tables.joining import WIDEST_COPIED, Piece, joined
 from pipeline_cli.sources.mix import PART, Mix, MixedTable
 from pipeline_cli.steps.base import Node, Scope, Traits
+from pipeline_cli.steps.computed.imported_code import plugin_state
 from pipeline_cli.steps.expansion import Expansion
 from pipeline_cli.steps.flow import Flow, LazyColumn
 from pipeline_cli.steps.mixing.mix_parts import MixParts, Mixture, PlacedPart
@@ -36,8 +37,8 @@ def mixed(plan: Plan, mix: Mix, parts: Mapping[str, Plan], scope: Scope, store: 
     assert isinstance(table, MixedTable)
     schema = _schema(given, mix, parts, plan.split)
     changed = frozenset(name for name in schema.fields if _is_changed(name, table, parts))
-    described = {name: [f"{part.weight:.15g}", *map(str, part.transforms)] for name, part in mix.parts.items()}
-    step = MixParts(parts=described, records=mix.records)
+    described = {name: [f"weight {part.weight:.15g}", *map(str, part.transforms)] for name, part in mix.parts.items()}
+    mixture = Mixture()
     if any(part.result.length is None or part.filters_by_running for part in parts.values()):
         # The data is not opened, or a part has yet to count its records.
         count = Count(mix.records if mix.records and plan.split == "train" else UNBOUNDED, exact=False)
@@ -46,10 +47,12 @@ def mixed(plan: Plan, mix: Mix, parts: Mapping[str, Plan], scope: Scope, store: 
     else:
         places = _places(table, parts)
         shares = _shares(mix, parts, places, plan.seed) if plan.split == "train" else None
-        step = step.of(Mixture(places, shares, functools.partial(_fingerprint, parts.values())))
+        mixture = Mixture(places, shares, functools.partial(_fingerprint, parts.values()))
         after = _records(replace(given, schema=schema), parts, places, shares)
         after = replace(after, index=_index(given, after, changed, table, parts, places, store))
-    node = Node(step, "source:mix", None, scope, given, after, _traits(given, after, changed, table, parts))
+    traits = _traits(given, after, changed, table, parts)
+    step = MixParts(parts=described, records=mix.records).of(mixture, traits)
+    node = Node(step, "source:mix", None, scope, given, after, traits)
     waiting = next(((name, part.pending) for name, part in parts.items() if part.pending), None)
     return replace(
         plan,
@@ -177,10 +180,12 @@ def _index_key(parts: Iterable[Plan]) -> str | None:
     return digest([list(map(index_identity, own)) for own in nodes])
 
 
-def _fingerprint(parts: Iterable[Plan]) -> object:
-    return [
-        [(node.step.fingerprint(), node.scope.learned, node.scope.skip_errors) for node in part.nodes] for part in parts
-    ] + [_index_key(parts)]
+def _fingerprint(parts: Collection[Plan]) -> object:
+    steps = [
+        [(it.step.fingerprint(), it.scope.learned, it.scope.skip_errors, plugin_state(it.step)) for it in part.nodes]
+        for part in parts
+    ]
+    return [steps, _index_key(parts)]
 
 
 def _traits(given: Flow, after: Flow, changed: frozenset[str], table: MixedTable, parts: Mapping[str, Plan]) -> Traits:

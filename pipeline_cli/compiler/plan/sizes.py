@@ -31,4 +31,4 @@ def _field_bytes(plan: Plan, name: str, field: Field) -> int:
     for node, step in reversed(sized_decodes(plan)):
         if step.output == name and (headers := file_headers(node).values()):
             return field.nbytes * sum(math.prod(header.size) for header in headers) // len(headers)
-    return field.usual_bytes
+    return max([field.usual_bytes, *(record_bytes(part, part.result, [name]) for part in plan.parts.values())])

@@ -106,7 +106,12 @@ def check_rules(
     if context.planner.errors:
         context = replace(context, supervision=None)
     due = [rule for rule in rules if (has_data or not rule.needs_data) and occasion in (None, *rule.also_on)]
-    return unsilenced((found for rule in due for found in rule.check(context)), context.planner.spec)
+    found = [it for rule in due for it in rule.check(context)]
+    if not context.only_plan:
+        # Each part of a mix is checked as a spec of its own. A small one may well have no record in some split.
+        parts = [RuleContext(part) for part in context.planner.parts.values()]
+        found += [it for part in parts for rule in due if rule.code != "empty-dataset" for it in rule.check(part)]
+    return unsilenced(dict.fromkeys(found), context.planner.spec)
 
 
 def unsilenced(diagnostics: Iterable[Diagnostic], spec: Spec) -> list[Diagnostic]:

@@ -120,7 +120,7 @@ class StoredOp:
         with work.in_new_arrays():
             computed = self._computed(select(block, np.flatnonzero(~is_held)), work, most)
         if work.fatal:
-            is_held[np.argmax(block[KEY] == work.fatal.key) :] = False
+            is_held[np.argmax(block[KEY] == work.fatal.first + work.fatal.key) :] = False
         read = self._read(log, select(block, np.flatnonzero(is_held)), allocate_new)
         both = concatenate([part for part in (computed, read) if length(part)] or [read], buffers.empty)
         return select(both, np.argsort(both.pop(_ROW)))
@@ -193,7 +193,7 @@ class StoredOp:
         stamps, result = self._stamps(keys & POSITION_MASK), self._compute(block, work)
         if not work.fatal:
             try:
-                self._write(keys, stamps, result, [failure.key for failure in work.skipped])
+                self._write(keys, stamps, result, [it.first + it.key for it in work.skipped])
             except (Damaged, FileNotFoundError):
                 # The entry was cleared, and the next block begins it again.
                 self._log = None

@@ -122,7 +122,8 @@ class FileHashes:
 def opened_files(planner: Planner) -> dict[str, str]:
     """The files that a spec's steps open, each with the step's `root`, or "" if the source gave the whole path."""
     files: dict[str, str] = {}
-    nodes = [node for split in planner.rows for node in planner.plan(split).nodes]
+    plans = [planner.plan(split) for split in planner.rows]
+    nodes = [node for plan in plans for own in (*plan.parts.values(), plan) for node in own.nodes]
     for node in nodes:
         root = node.traits.opens_from or ""
         for name in opened_fields(node):

@@ -11,8 +11,9 @@ import numpy as np
 from pydantic import PrivateAttr
 
 from pipeline_cli.core.fields import Field
-from pipeline_cli.steps.base import Node, Step
+from pipeline_cli.steps.base import Node, Scope, Step, Traits
 from pipeline_cli.steps.blocks import KEY, POSITION_MASK, Block
+from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.kernels import BlockKernel, FieldAllocator, RecordError
 from pipeline_cli.steps.mixing.shares import Shares
 
@@ -42,6 +43,8 @@ class Mixture:
     shares: Shares | None = None
     # Gives whatever decides the parts' results.
     fingerprint: Callable[[], object] = list
+    # Roughly how long the parts' costly steps take for a record.
+    nanoseconds: float = 0.0
 
     @cached_property
     def _by_start(self) -> tuple[np.ndarray, np.ndarray]:
@@ -58,16 +61,21 @@ class MixParts(Step):
     """Gives the records of all parts, as their own steps leave them. The node has a reader for each part."""
 
     name = "mix"
+    main = "parts"
 
     # Each part's weight and steps, as text. A loader's state holds them, and so fits no other mix.
     parts: dict[str, list[str]]
     records: int | None = None
-    _mixture: Mixture = PrivateAttr(Mixture())
+    _mixture: Mixture = PrivateAttr()
+    _traits: Traits = PrivateAttr()
 
-    def of(self, mixture: Mixture) -> MixParts:
+    def of(self, mixture: Mixture, traits: Traits) -> MixParts:
         step = self.model_copy()
-        step._mixture = mixture
+        step._mixture, step._traits = mixture, traits
         return step
+
+    def traits(self, flow: Flow, scope: Scope) -> Traits:
+        return self._traits
 
     @property
     def mixture(self) -> Mixture:
@@ -75,6 +83,9 @@ class MixParts(Step):
 
     def fingerprint(self) -> object:
         return [self.name, self._mixture.fingerprint()]
+
+    def nanoseconds(self, node: Node, size: int) -> float:
+        return self._mixture.nanoseconds
 
     def kernel(self, node: Node, seed: int) -> BlockKernel:
         """Sets the fields that some part's index lacks."""

@@ -47,7 +47,7 @@ def read_files(planner: Planner, progress: Callable[[int, int], None]) -> AuditC
                 results = threads.map(_inspect, batch, itertools.repeat(checks))
                 for (own, source), found in zip(part, results, strict=True):
                     # After `explode`, one of the source's records may have many files.
-                    identity = flow.identity(own)
+                    identity = files.first + flow.identity(own)
                     position = identity & POSITION_MASK
                     if found.facts is not None:
                         path = source if isinstance(source, str) else None

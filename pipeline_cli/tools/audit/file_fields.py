@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from pipeline_cli.compiler.plan.plan import Plan
@@ -17,6 +17,7 @@ from pipeline_cli.io.locations.addresses import is_remote, joined, parent
 from pipeline_cli.io.tables.columns import is_missing
 from pipeline_cli.io.tables.tensors import parse
 from pipeline_cli.sources.finding.globbing import entries
+from pipeline_cli.sources.mix import MixedTable
 from pipeline_cli.steps.base import Node, Scope, all_steps
 from pipeline_cli.steps.decode import Decode
 from pipeline_cli.steps.flow import Flow
@@ -44,6 +45,8 @@ class FileField:
     scope: Scope = field(default_factory=Scope)
     # Whether these are just the files that a run will give the step, so that a run may rely on what is found.
     is_exact: bool = False
+    # For a part of a mix, where its records begin in the mix's table.
+    first: int = 0
 
 
 def not_checked(planner: Planner, message: str) -> Diagnostic:
@@ -54,14 +57,7 @@ def file_fields(planner: Planner) -> tuple[list[FileField], list[Diagnostic]]:
     """The fields to open, and what is left unchecked."""
     found: list[FileField | str] = []
     for split in planner.rows:
-        plan, covered = planner.plan(split), set[str]()
-        for place, node in enumerate(plan.nodes):
-            if isinstance(node.step, Decode):
-                found.append(_decoded(node.step, node, plan.nodes[:place]))
-                covered |= _sources_of(node.step.field, plan.nodes[:place])
-        for name in plan.table.fields:
-            if name not in covered:
-                found += _undecoded(planner, plan, name)
+        found += _of_plan(planner, planner.plan(split))
     unchecked = [not_checked(planner, it) for it in dict.fromkeys(it for it in found if isinstance(it, str))]
     if functions := _functions(planner):
         message = f"an audit does not run {listing(functions)}, and cannot tell what your functions open or refuse"
@@ -69,8 +65,25 @@ def file_fields(planner: Planner) -> tuple[list[FileField], list[Diagnostic]]:
     return [it for it in found if isinstance(it, FileField)], unchecked
 
 
+def _of_plan(planner: Planner, plan: Plan, decoded_later: Collection[str] = ()) -> Iterator[FileField | str]:
+    covered = set(decoded_later)
+    for place, node in enumerate(plan.nodes):
+        if isinstance(node.step, Decode):
+            yield _decoded(node.step, node, plan.nodes[:place])
+            covered |= _sources_of(node.step.field, plan.nodes[:place])
+    if isinstance(table := plan.table, MixedTable):
+        for name, part in plan.parts.items():
+            for it in _of_plan(planner.parts[name], part, covered):
+                yield it if isinstance(it, str) else replace(it, is_exact=False, first=table.firsts[name])
+        return
+    for name in table.fields:
+        if name not in covered:
+            yield from _undecoded(planner, plan, name)
+
+
 def _functions(planner: Planner) -> list[str]:
-    steps = all_steps(planner.spec.document.transforms).values()
+    specs = [it.spec for it in (*planner.parts.values(), planner)]
+    steps = [step for spec in specs for step in all_steps(spec.document.transforms).values()]
     return list(dict.fromkeys(step.user_function[0] for step in steps if step.user_function))
 
 

@@ -106,7 +106,7 @@ def _divide_parts(table: MixedTable, mix: Mix, split: Split | None, seed: int) -
             numbers[name][positions] = SPLITS.index(own)
         found.update(rows)
     if len(found) > 1:
-        make_agree(table.parts, numbers, split and split.unit, is_named)
+        make_agree(table.parts, numbers, split.unit if split else None, is_named)
     every = np.concatenate(list(numbers.values()))
     return {name: np.flatnonzero(every == number) for number, name in enumerate(SPLITS) if name in found}
 

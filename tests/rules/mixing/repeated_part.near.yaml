@@ -1,0 +1,6 @@
+source:
+  type: mix
+  records: 16
+  parts:
+    many: {source: {type: inline, fields: {x: [1, 2, 3, 4, 5, 6]}}, weight: 1}
+    few: {source: {type: inline, fields: {x: [7, 8]}}, weight: 1}
