@@ -1,6 +1,6 @@
 """The rules that hold for any spec. Learning and each kind of data add their own."""
 
-from pipeline_cli.compiler.rules import data, ordering, resources
+from pipeline_cli.compiler.rules import data, mixing, ordering, resources
 
 RULES = (
     ordering.shuffle_after_batch,
@@ -14,6 +14,7 @@ RULES = (
     data.batch_of_mixed_shapes,
     data.empty_dataset,
     data.missing_file,
+    mixing.repeated_part,
     resources.too_large_for_memory,
     resources.missing_module,
 )

@@ -29,6 +29,7 @@ from pipeline_cli.learning.predicting.unlabelled import expanding_only
 from pipeline_cli.learning.runs.parts import Destination, Joiner, array_output, registered_parts
 from pipeline_cli.learning.runs.run_folder import RunFolder
 from pipeline_cli.learning.snapshots.file_hashes import FileHashes
+from pipeline_cli.sources.mix import Mix
 from pipeline_cli.steps.base import PREDICT
 from pipeline_cli.steps.blocks import Record
 
@@ -205,6 +206,9 @@ class Predictor:
 
     def check_plan(self, engine: Engine, plan: Plan) -> None:
         """Lets each kind of data check new input, through the `RunPart` that it has registered, and its rules."""
+        if isinstance(mix := self.spec.document.source, Mix) and mix.has_unlike_steps:
+            other = "`--set source.predict_as=NAME` chooses another"
+            notices.warning("The input goes through the steps of part '%s'; %s.", mix.predicted_part, other)
         for part in registered_parts:
             part.check_input(self.run.profile, self.spec.document, plan)
         for found in check_rules(RuleContext(engine.planner, only_plan=plan), "new data"):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +24,7 @@ from pipeline_cli.io.tables.hashing import mix_bits
 from pipeline_cli.learning.runs.parts import registered_parts
 from pipeline_cli.learning.snapshots.file_hashes import FileHashes
 from pipeline_cli.learning.supervision.supervision import Supervision
-from pipeline_cli.steps.base import Node
+from pipeline_cli.steps.base import PREDICT, Node
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,8 @@ def _digest(hashes: np.ndarray) -> str:
 
 def _identifying_fields(plan: Plan, supervision: Supervision) -> list[str]:
     """The source's fields behind the features and the target. A file is the same one under any name or label."""
+    if plan.parts:
+        return _identifying_fields(_as_part(plan, next(iter(plan.parts.values()))), supervision)
     nodes, fields = _behind(plan, supervision.features)
     opening = [node for node in nodes if _opened(node)]
     if opening:
@@ -87,12 +89,33 @@ def _identifying_fields(plan: Plan, supervision: Supervision) -> list[str]:
     return sorted(fields & plan.table.fields.keys())
 
 
+def _as_part(mix: Plan, part: Plan) -> Plan:
+    """The steps that a part's records go through, in any split."""
+    return replace(part, nodes=tuple(node for node in (*part.nodes, *mix.nodes[1:]) if node.step.applies_to(PREDICT)))
+
+
 def hash_records(files: FileHashes, plan: Plan, supervision: Supervision, fields: Sequence[str]) -> np.ndarray:
     """One for each of the plan's rows, from these fields and from the files that the features are read from."""
+    if not plan.parts:
+        return _hashes(files, plan, _behind(plan, supervision.features)[0], fields)
+    # A record of a mix has the hash that it has in its part alone, and so the same as when it comes as new data.
+    of_parts = []
+    for part in plan.parts.values():
+        whole, ids = _as_part(plan, part), {node.id for node in part.nodes}
+        nodes = [node for node in _behind(whole, supervision.features)[0] if node.id in ids]
+        of_parts.append(_hashes(files, part, nodes, _identifying_fields(whole, supervision)))
+    return _with_files(files, plan, _behind(plan, supervision.features)[0], np.concatenate(of_parts))
+
+
+def _hashes(files: FileHashes, plan: Plan, nodes: Sequence[Node], fields: Sequence[str]) -> np.ndarray:
     hashes = np.zeros(len(plan.rows), np.uint64)
     for name in fields:
         hashes = mix_bits(hashes ^ files.of_field(plan.table, name, plan.rows))
-    nodes = _behind(plan, supervision.features)[0]
+    return _with_files(files, plan, nodes, hashes)
+
+
+def _with_files(files: FileHashes, plan: Plan, nodes: Sequence[Node], hashes: np.ndarray) -> np.ndarray:
+    """The hashes of the plan's rows, with what these nodes open or look up."""
     listed = {(it.traits.opens_from or "", it.before.index[name]): it.before for it in nodes for name in _opened(it)}
     for (root, paths), flow in listed.items():
         if flow.expansions:
