@@ -4,6 +4,7 @@ import gc
 import gzip
 import io
 import itertools
+import mmap
 import sys
 
 import numpy as np
@@ -230,3 +231,16 @@ def test_each_part_of_a_mix_is_evenly_spread_and_fetched_once(project, web, monk
         assert np.allclose(is_few.reshape(4, -1).mean(1), 0.5, atol=0.15)
         # The small part may be stored decoded, and is then fetched no more.
         assert data.fetched()[0] <= 1.02 and len(copies) in (10, SHARDS)
+
+
+def test_a_table_that_is_too_large_for_the_store_is_read_once_and_not_held_in_memory(project, web, monkeypatch):
+    monkeypatch.setattr("pipeline_cli.io.locations.access._MOST_BYTES_REMEMBERED", 0)
+    monkeypatch.setenv("PIPE_CACHE_SIZE", "30kB")
+    texts = [f"{number:400}" for number in range(200)]
+    paths = [web.put(f"{n}.jsonl", "".join(f'{{"text": "{text}"}}\n' for text in texts[n::4])) for n in range(4)]
+    pipeline = project.load({"type": "jsonl", "path": paths}, TWO)
+    assert sorted(record["text"].decode() for record in pipeline.loader()) == texts and len(web.fetched()) == 4
+    (data,) = pipeline._engine.plan("train").table.columns["text"].data.parts
+    while isinstance(data, np.ndarray):
+        data = data.base
+    assert isinstance(data, mmap.mmap) and sum(it.stat().st_size for it in project.store.rglob("*.bin")) <= 30_000

@@ -100,6 +100,10 @@ class Draft:
         return Entry({name: np.concatenate(self._pieces.pop(name)) for name in list(self._pieces)}, facts, {})
 
 
+def no_room() -> OSError:
+    return OSError(errno.ENOSPC, "it does not fit the store's budget or the disk")
+
+
 class DiskDraft(Draft):
     """An entry that is being written to disk. Any method raises OSError when the disk or the budget runs out."""
 
@@ -122,16 +126,18 @@ class DiskDraft(Draft):
     def append(self, name: str, piece: np.ndarray, *, by_block: bool = False) -> None:
         self.size += piece.nbytes
         if self.size > self._most_bytes:
-            raise OSError(errno.ENOSPC, "it does not fit the store's budget or the disk")
-        is_new = name not in self._numbers
-        path = self._folder / f"{self._numbers.setdefault(name, len(self._numbers))}.bin"
-        if is_new:
-            make_file(path)
+            raise no_room()
         _, shape = self._layouts.setdefault(name, (piece.dtype.str, [0, *piece.shape[1:]]))
         shape[0] += len(piece)
         if by_block:
             self._by_block.add(name)
-        data = np.ascontiguousarray(piece).reshape(-1).view(np.uint8).data
+        self._write(name, np.ascontiguousarray(piece).reshape(-1).view(np.uint8).data)
+
+    def _write(self, name: str, data: memoryview) -> None:
+        is_new = name not in self._numbers
+        path = self._folder / f"{self._numbers.setdefault(name, len(self._numbers))}.bin"
+        if is_new:
+            make_file(path)
         self._hashers.setdefault(name, BlockHasher()).add(data)
         with open(path, "ab") as file:
             file.write(data)

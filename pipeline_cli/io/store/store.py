@@ -21,9 +21,11 @@ from pipeline_cli.io.store.entries import (
     DiskDraft,
     Draft,
     Entry,
+    no_room,
     read_entry,
     remove_entry,
 )
+from pipeline_cli.io.store.overflow import OverflowingDraft
 from pipeline_cli.io.store.permissions import ENTRY_NAME, prepare_root
 
 DEFAULT_BUDGET = 50 * 10**9
@@ -94,18 +96,20 @@ class Store:
         return int(shutil.disk_usage(self.root).free * _DISK_SHARE)
 
     def remember(self, key: str, label: str, fill: Callable[[Draft], dict[str, Any]]) -> Entry:
-        """The entry under `key`, made by `fill` if need be: on disk where it can be, or else in memory."""
+        """The entry under `key`, made by `fill` if need be: in the store if it fits, or else for this process alone."""
         if entry := self.open(key):
             return entry
         if self.enabled:
             try:
-                draft = self.draft(key, label)
+                draft = OverflowingDraft(self.root / key, label, self.make_room(key, 0), self.free_disk())
                 entry = draft.commit(fill(draft))
             except OSError as error:
                 self.report_failure(label, error)
             else:
                 self.evict(self.budget)
-                if draft.size >= _SMALLEST_ANNOUNCED:
+                if draft.has_overflowed:
+                    self.report_failure(label, no_room())
+                elif draft.size >= _SMALLEST_ANNOUNCED:
                     notices.info("Stored %s (%s) in %s", label, size_text(draft.size), self.root)
                 return entry
         in_memory = Draft()
