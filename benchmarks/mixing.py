@@ -90,6 +90,9 @@ def photos(scratch: Path) -> None:
             "A mix, `decode` after it": (mix(folder, "image_folder"), [*DECODING, *steps]),
             "A mix, `decode` in the parts": (mix(folder, "image_folder", *DECODING), steps),
         }
+        if augmenting:
+            inside = mix(folder, "image_folder", *DECODING, augmenting[0])
+            specs["A mix, `decode` and `random_flip` in the parts"] = (inside, steps[1:])
         compare(title, PHOTOS, specs, PHOTO_PASSES)
 
 

@@ -117,6 +117,9 @@ def _records(flow: Flow, parts: Mapping[str, Plan], places: Sequence[PlacedPart]
     used = [(result, place) for result, place, uses in zip(results, places, is_used, strict=True) if uses]
     rows = np.concatenate([result.fit_rows + place.shift for result, place in used])
     rows.sort(kind="stable")
+    if np.array_equal(rows, flow.fit_rows):
+        # The usual case, in which a second copy need not be held.
+        rows = flow.fit_rows
     is_exact = all(result.count.exact for result, _ in used)
     flow = replace(
         flow,
