@@ -9,12 +9,14 @@ from dataclasses import dataclass, field
 from pipeline_cli.compiler.plan.error_limit import ErrorLimit
 from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.compiler.rules.rule import RuleContext, check_rules, registered_rules, unsilenced
+from pipeline_cli.compiler.spec.functions import users_of_code
 from pipeline_cli.compiler.spec.loading import Spec, default_spec, load_spec
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError, SpecError
 from pipeline_cli.core.warning_codes import registered_warning_codes
 from pipeline_cli.core.wording import alternatives
 from pipeline_cli.learning.rules.search import check_search_space, check_tuned_score
 from pipeline_cli.learning.supervision.supervision import Supervision, supervise
+from pipeline_cli.sources.base import Source
 
 
 @dataclass
@@ -24,6 +26,8 @@ class CheckedSpec:
     planner: Planner | None = None
     supervision: Supervision | None = None
     diagnostics: list[Diagnostic] = field(default_factory=list)
+    # Whether the data was left unopened because its source is code that was not to be run.
+    is_withheld: bool = False
 
 
 def build(
@@ -32,14 +36,20 @@ def build(
     *,
     with_data: bool = True,
     tolerant: bool = False,
+    trust_code: bool = True,
 ) -> CheckedSpec:
-    """Everything but the rules. With `tolerant`, bad records stay in the table's faults, whatever the spec allows."""
+    """Everything but the rules. With `tolerant`, bad records stay in the table's faults, whatever the spec allows.
+
+    Without `trust_code`, the data is left unopened if that would call a function of the spec's.
+    """
     checked = CheckedSpec()
     try:
         spec = path if isinstance(path, Spec) else load_spec(path or default_spec(), overrides, with_data=with_data)
         checked.diagnostics += [*spec.diagnostics, *_unknown_codes(spec)]
+        calls_code = any(isinstance(user, Source) for _, user in users_of_code(spec.document.source))
+        checked.is_withheld = with_data and calls_code and not trust_code
         try:
-            planner = Planner.open(spec, with_data=with_data, tolerant=tolerant)
+            planner = Planner.open(spec, with_data=with_data and not checked.is_withheld, tolerant=tolerant)
             if not tolerant:
                 ErrorLimit(spec.document, planner.table).check_source()
             checked.planner = planner
@@ -60,9 +70,11 @@ def build(
     return checked
 
 
-def validate(path: Spec | str | None, overrides: Sequence[str], *, with_data: bool) -> CheckedSpec:
+def validate(
+    path: Spec | str | None, overrides: Sequence[str], *, with_data: bool, trust_code: bool = True
+) -> CheckedSpec:
     """`build` and then all rules, with the diagnostics in the order of their places."""
-    checked = build(path, overrides, with_data=with_data)
+    checked = build(path, overrides, with_data=with_data, trust_code=trust_code)
     if planner := checked.planner:
         spec = planner.spec
         warnings = [remark for remark in planner.table.remarks if remark.severity == "warning"]
@@ -72,10 +84,11 @@ def validate(path: Spec | str | None, overrides: Sequence[str], *, with_data: bo
             *planner.errors,
         ]
         checked.diagnostics += [*check_search_space(spec, overrides), *check_tuned_score(spec, checked.supervision)]
-        if not with_data:
+        if not with_data or checked.is_withheld:
             codes = ", ".join(dict.fromkeys(rule.code for rule in registered_rules if rule.needs_data))
             message = f"without the data, these were not checked: files, column names and types, counts, {codes}"
-            checked.diagnostics.append(spec.locate(SpecError("not-checked", message, at=("source",)), "note"))
+            hint = "The source is Python code, which only `--trust-code` runs." if checked.is_withheld else None
+            checked.diagnostics.append(spec.locate(SpecError("not-checked", message, hint, ("source",)), "note"))
     distinct = dict.fromkeys(checked.diagnostics)
     checked.diagnostics = sorted(
         distinct, key=lambda it: (it.excerpt is None, it.file or "", it.line or 0, it.column or 0)

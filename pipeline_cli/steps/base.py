@@ -253,10 +253,6 @@ class Step(Options):
         """The steps among its options, by their keys there."""
         return {}
 
-    def with_inner_steps(self, change: Callable[[Step], Step]) -> Self:
-        """The step with each of those replaced by what `change` makes of it."""
-        return self
-
     @property
     def outer_keys(self) -> KeyPath:
         """In a plan, the keys that lead to it from the item of `transforms` that it lies within, if any."""

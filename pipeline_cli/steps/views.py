@@ -5,7 +5,7 @@ It has no kernel: `compiler/plan/views.py` puts its inner steps into the plan, o
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 from pydantic import model_validator
@@ -67,12 +67,12 @@ class Views(Step):
     def inner_steps(self) -> Mapping[KeyPath, Step]:
         return {keys: step for steps in self.steps_of_views() for keys, step in steps.items()}
 
-    def with_inner_steps(self, change: Callable[[Step], Step]) -> Self:
-        groups = [it.model_copy(update={"transforms": list(map(change, it.transforms))}) for it in self.groups]
-        return self.model_copy(update={"transforms": list(map(change, self.transforms)), "groups": groups})
-
     def for_pretrained_network(self) -> Self:
-        return self.with_inner_steps(lambda step: step.for_pretrained_network())
+        def changed(steps: list[Step]) -> dict[str, list[Step]]:
+            return {"transforms": [step.for_pretrained_network() for step in steps]}
+
+        groups = [it.model_copy(update=changed(it.transforms)) for it in self.groups]
+        return self.model_copy(update={**changed(self.transforms), "groups": groups})
 
     def adds(self) -> None:
         return None

@@ -165,10 +165,12 @@ def test_bad_records_are_named_or_skipped(project, small_blocks):
     assert "should return the records" in fault(lambda: None).hint
 
 
-def test_checking_without_data_runs_nothing(project):
+def test_validate_runs_no_code_unless_it_is_trusted(project):
     project.write("mine.py", "open('ran', 'w').close()\n")
     project.spec(python("mine:read"))
-    assert project.codes("--no-data") == ["not-checked"] and not Path("ran").exists()
+    assert project.codes("--no-data") == ["not-checked"] and project.codes() == ["not-checked"]
+    assert "Add --trust-code" in project.refusal("validate", "--locked") and not Path("ran").exists()
+    assert project.codes("--trust-code") == ["function-error"] and Path("ran").exists()
     project.spec({"type": "concat", "sources": [python("absent:read")]})
     found = next(it for it in project.json("validate", "--no-data")["diagnostics"] if it["severity"] == "warning")
     assert (
@@ -187,7 +189,7 @@ def test_a_run_keeps_its_code_and_not_its_variables(project, monkeypatch):
     scores = project.json("run", "--output", "run")["validation"]
     assert not [it for it in project.root.rglob("*") if it.is_file() and b"0000040" in it.read_bytes()]
     project.write("mine.py", UPTO.replace("'ab'", "'ba'"))
-    assert "code of mine:upto changed" in project.refusal("validate", "--locked")
+    assert "code of mine:upto changed" in project.refusal("validate", "--locked", "--trust-code")
     assert project.json("evaluate", "run")["validation"]["loss"] == pytest.approx(scores["loss"], rel=1e-4)
     monkeypatch.delenv("COUNT")
     new = project.write("new.csv", "x\n3\n")

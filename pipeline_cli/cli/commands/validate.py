@@ -24,7 +24,7 @@ from pipeline_cli.compiler.rules.rule import unsilenced
 from pipeline_cli.compiler.spec.fixes import with_placed_fixes, write_fixes
 from pipeline_cli.compiler.spec.loading import default_spec
 from pipeline_cli.compiler.spec.recognition import is_yaml
-from pipeline_cli.core.diagnostics import Diagnostic
+from pipeline_cli.core.diagnostics import Diagnostic, SpecError
 from pipeline_cli.core.edits import Edit
 from pipeline_cli.core.wording import counted
 from pipeline_cli.learning import checking as check
@@ -52,6 +52,9 @@ def validate(
     ] = False,
     locked: Annotated[bool, typer.Option("--locked", help="Fail if the data is not that of pipe.lock.")] = False,
     fix: Annotated[bool, typer.Option("--fix", help="Mend plain slips in the specs, and check again.")] = False,
+    trust_code: Annotated[
+        bool, typer.Option("--trust-code", help="Call a `python` source, to check its data.")
+    ] = False,
     overrides: Overrides = None,
     format: Annotated[ReportFormat, typer.Option("--format", help="How to print the findings.")] = ReportFormat.text,
 ) -> None:
@@ -60,7 +63,9 @@ def validate(
         raise typer.BadParameter("the lock is checked against the data, so leave out --no-data", param_hint="--locked")
     if fix and overrides:
         raise typer.BadParameter("it mends the files as they are written, so leave out --set", param_hint="--fix")
-    check_one = functools.partial(_check_one, overrides=overrides or [], with_data=not no_data, locked=locked)
+    check_one = functools.partial(
+        _check_one, overrides=overrides or [], with_data=not no_data, locked=locked, trust_code=trust_code
+    )
     total, found = _check(specs or [""], check_one, specs_only=specs_only)
     fixed: list[Diagnostic] = []
     tried: set[tuple[Edit, str]] = set()
@@ -87,13 +92,16 @@ def validate(
         raise typer.Exit(1)
 
 
-def _check_one(name: str, *, overrides: list[str], with_data: bool, locked: bool) -> list[Diagnostic]:
-    checked = check.validate(name or None, overrides, with_data=with_data)
+def _check_one(name: str, *, overrides: list[str], with_data: bool, locked: bool, trust_code: bool) -> list[Diagnostic]:
+    checked = check.validate(name or None, overrides, with_data=with_data, trust_code=trust_code)
     # `--set` can add and remove steps, after which an edit's keys are not those of any file.
     if not overrides and any(found.fix for found in checked.diagnostics):
         checked.diagnostics = with_placed_fixes(checked.diagnostics, name or default_spec())
     if not (locked and (planner := checked.planner)) or planner.errors or planner.spec.diagnostics:
         return checked.diagnostics
+    if checked.is_withheld:
+        error = SpecError("not-checked", "the lock cannot be checked without calling the source", "Add --trust-code.")
+        return [*checked.diagnostics, planner.spec.locate(error.under("source"))]
     from pipeline_cli.tools.lock import check_lock
 
     return [*checked.diagnostics, *unsilenced(check_lock(planner), planner.spec)]

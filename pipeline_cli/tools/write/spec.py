@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pipeline_cli.compiler.plan.sequence import ListedStep
+from pipeline_cli.compiler.spec.functions import users_of_code, with_users_of_code
 from pipeline_cli.compiler.spec.loading import Spec, to_yaml
 from pipeline_cli.core.diagnostics import notices, shown_path
 from pipeline_cli.core.fields import Field
@@ -72,14 +73,12 @@ class NewSpec:
         if field := self._embedding.decoded.get(listed.number):
             options = step.model_dump(exclude_unset=True, exclude_none=True, exclude={"root"})
             return {step.name: options | {"field": field, "into": field}}
-        if any(it.user_function for it in (step, *step.inner_steps.values())):
-            return {step.name: self._with_own_code(step).model_dump(exclude_unset=True)}
+        if any(users_of_code(step)):
+            return {step.name: with_users_of_code(step, self._with_own_code).model_dump(exclude_unset=True)}
         return self._written["transforms"][listed.number]
 
     def _with_own_code(self, step: Step) -> Step:
-        if step.user_function:
-            return step.model_copy(update=self._located(step.user_function))
-        return step.with_inner_steps(self._with_own_code)
+        return step.model_copy(update=self._located(step.user_function)) if step.user_function else step
 
     def _located(self, user: UserFunction) -> dict[str, str]:
         """The option that finds a function: in a copy of its modules, so that the folder can be moved."""
