@@ -7,7 +7,7 @@ import itertools
 import logging
 import operator
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pipeline_cli.adapters import Framework, adapter_for
@@ -69,15 +69,6 @@ def open_planner(path: Spec | str | os.PathLike[str] | None, overrides: Sequence
     return checked.planner
 
 
-def count_children(planner: Planner, splits: Iterable[str]) -> None:
-    """Runs the steps that must read records to tell how many they make, such as `flat_map`."""
-    for split in splits:
-        if planner.plan(split).is_uncounted:
-            from pipeline_cli.engine.engine import Engine
-
-            Engine(planner).plan(split)
-
-
 def announce_source(planner: Planner, *, warnings: bool = True, faults: bool = True) -> None:
     """Says what the source left out, or had to guess."""
     for remark in unsilenced(planner.table.remarks, planner.spec):
@@ -103,7 +94,9 @@ class Pipeline:
 
     def count(self, split: str = "train", *, exact: bool = False) -> SplitCount:
         """The split's `records`, `elements`, `infinite` and `exact`. With `exact`, runs it if only that can tell."""
-        count_children(self._planner, [known_split(self._planner, split)])
+        if self._planner.plan(known_split(self._planner, split)).is_uncounted:
+            # A step such as `flat_map` must read the records to tell how many it makes.
+            self._engine.plan(split)
         count = count_split(self._planner, split)
         if not exact or count.exact:
             return count

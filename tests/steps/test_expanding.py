@@ -268,6 +268,7 @@ def test_a_record_on_which_the_function_fails_leaves_no_child(project, pure):
     assert "record 3" in message and "ZeroDivisionError" in message and "mine.py, line" in message
     for _ in range(2):
         pipeline = project.load(numbers(4), step, on_error="skip", max_errors=1)
+        assert pipeline.count().records == 6 and list(pipeline._engine.log.skipped) == [2]
         assert values(pipeline.loader(), "x") == [0, -1, 1, -1, 3, 1] and list(pipeline._engine.log.skipped) == [2]
 
 
@@ -281,6 +282,8 @@ def test_a_record_on_which_the_function_fails_leaves_no_child(project, pure):
         ([[{"a": 1}], [{"a": "x"}]], {}, "'a' is string here, but was int64 before"),
         ([[{"a": 1}], [{"a": [1]}]], {}, "but was int64 before"),
         ([[{"a": 1}], [{"a": {"b": 1}}]], {}, "neither text nor a number"),
+        ([[{"a": 2**53 + 1}], [{"a": None}]], {}, "would round 9007199254740993"),
+        ([[{"a": 0.5}], [{"a": 2**53 + 1}]], {}, "would round"),
         ([[{"a": 1}], [{"a": 1.5}]], {"outputs": {"a": "int32"}}, "not int32"),
         ([[{"a": 1}], [{"a": 300}]], {"outputs": {"a": "uint8"}}, "uint8 cannot hold"),
     ],

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from pipeline_cli.api import count_children
+from pipeline_cli.api import Pipeline
 from pipeline_cli.cli.arguments import OutputFormat, Overrides, PrintFormat, SpecPath, SplitOption
 from pipeline_cli.cli.opening import chosen_split, opened
 from pipeline_cli.cli.rendering.terminal import console, print_json, print_table, say
@@ -38,7 +38,8 @@ def explain(
             print(without_ci_commands(to_yaml(data)), end="")
         return
     planner = opened(spec, overrides)
-    count_children(planner, [split := chosen_split(planner, split)])
+    # That runs any step which must read records to tell what it makes.
+    Pipeline(planner).count(split := chosen_split(planner, split))
     supervision = supervise(planner)
     written = planner.plan(split)
     training = supervision.plan(planner, split, training=True) if supervision else None

@@ -26,6 +26,8 @@ from pipeline_cli.steps.kernels import RecordError, conformed
 _CHUNK_BYTES = 2**22
 # What a value costs beside its content.
 _VALUE_BYTES = 64
+# Past this, float64 lacks some whole numbers.
+_LARGEST_EXACT_FLOAT = 2**53
 
 
 class _FieldValues:
@@ -36,11 +38,23 @@ class _FieldValues:
         # The types of single values that are sure to fit, and so need no look.
         self._fitting: set[type] = set()
         self._has_gaps = self._has_items = False
+        # A whole number that a float would round, if there has been one.
+        self._large: int | None = None
 
     def checked(self, value: Any) -> Any:
         """The value to keep, which the function can no longer change. Raises ValueError, TypeError or OverflowError."""
-        if type(value) in self._fitting and (type(value) is not int or value.bit_length() < 64):
+        is_large = isinstance(value, int | np.integer) and abs(int(value)) > _LARGEST_EXACT_FLOAT
+        if type(value) in self._fitting and not is_large:
             return value
+        kept = self._examined(value)
+        self._large = int(value) if is_large else self._large
+        if self._large and (self._has_gaps or self.final().is_float):
+            message = f"'{self.name}' has gaps or fractions, so it is a float, and that would round {self._large}"
+            self._large = None if is_large else self._large
+            raise ValueError(f"{message}; yield such numbers as text")
+        return kept
+
+    def _examined(self, value: Any) -> Any:
         if value is None and (self.field is None or self.field.shape == ()):
             if self._is_known and self.field and not (self.field.is_text or self.field.is_float):
                 raise ValueError(f"'{self.name}' is None, which {self.field} cannot hold")
@@ -129,7 +143,9 @@ class YieldedRecords:
             try:
                 row.append(value := values.checked(value))
             except (ValueError, TypeError, OverflowError) as error:
-                raise RecordError(str(error) if name in str(error) else f"'{name}' is no array: {error}") from None
+                cause = str(error) if name in str(error) else f"'{name}' is no array: {error}"
+                hint = "Types follow from train, unless `outputs` declares them." if name in self._known else None
+                raise RecordError(f"'flat_map' failed: {cause}", "bad-record", hint) from None
             self._chunk_bytes += _VALUE_BYTES + (
                 len(value) if isinstance(value, str | bytes) else getattr(value, "nbytes", 0)
             )
