@@ -268,7 +268,7 @@ def test_a_record_on_which_the_function_fails_leaves_no_child(project, pure):
     assert "record 3" in message and "ZeroDivisionError" in message and "mine.py, line" in message
     for _ in range(2):
         pipeline = project.load(numbers(4), step, on_error="skip", max_errors=1)
-        assert pipeline.count().records == 6 and list(pipeline._engine.log.skipped) == [2]
+        assert pipeline.count().records == 6
         assert values(pipeline.loader(), "x") == [0, -1, 1, -1, 3, 1] and list(pipeline._engine.log.skipped) == [2]
 
 
