@@ -5,6 +5,7 @@ import gzip
 import io
 import itertools
 import mmap
+import subprocess
 import sys
 
 import numpy as np
@@ -244,3 +245,25 @@ def test_a_table_that_is_too_large_for_the_store_is_read_once_and_not_held_in_me
     while isinstance(data, np.ndarray):
         data = data.base
     assert isinstance(data, mmap.mmap) and sum(it.stat().st_size for it in project.store.rglob("*.bin")) <= 30_000
+
+
+def test_unpacking_stops_before_python_shuts_down(project):
+    code = (
+        "import atexit, threading, numpy as np\n"
+        "begun, stopped = threading.Event(), threading.Event()\n"
+        "atexit.register(lambda: print(stopped.is_set()))\n"
+        "from pipeline_cli.io.locations.contents import ArrayContent\n"
+        "from pipeline_cli.io.locations.shards import Shard\n"
+        "from pipeline_cli.io.store.store import Store\n"
+        "def endless(stored):\n"
+        "    try:\n"
+        "        while True:\n"
+        "            begun.set()\n"
+        "            yield b'x'\n"
+        "    finally:\n"
+        "        stopped.set()\n"
+        "shard = Shard.packed('a', '', ArrayContent(np.zeros(1, np.uint8)), endless, 2**50, Store.from_environment())\n"
+        "shard.hold(np.array([2**49]), np.array([2**50]))\n"
+        "begun.wait()\n"
+    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60).stdout == "True\n"

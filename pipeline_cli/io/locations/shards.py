@@ -6,6 +6,7 @@ is fetched in large requests, lies in a file with no name, and is gone once it i
 
 from __future__ import annotations
 
+import atexit
 import bisect
 import contextlib
 import itertools
@@ -29,6 +30,7 @@ from pipeline_cli.io.store.transient import TransientStore
 _LARGEST_GAP_BYTES = 2**17  # between wanted ranges; fetching it costs less than another request
 _MOST_BYTES_IN_MEMORY = 2**18  # of one copy, so that very many small shards do not each hold an open file
 _UNPACKED_AT_ONCE = 2**20  # bytes
+_SECONDS_TO_STOP = 2  # that the end of the process waits for an unpacking
 
 # Given a file as it is stored, gives the bytes that its records' ranges are counted in. Raises one of FILE_ERRORS.
 Unpack = Callable[[Content], Iterator[bytes]]
@@ -116,7 +118,7 @@ class Shard(Deferred):
         whole = [range(self.stored.size)]
         if not (unpack := self.unpack()):
             return self.stored.read_once(ranges or whole)
-        pieces = unpack(_Scratch(self.stored.read_once(whole), self.store))
+        pieces = _until_exit(unpack(_Scratch(self.stored.read_once(whole), self.store)))
         return pieces if ranges is None else _within(pieces, ranges)
 
 
@@ -168,6 +170,34 @@ class _Scratch(Content):
         with self._lock:
             self._file.seek(start)
             return self._file.read(end - start)
+
+
+_is_exiting = threading.Event()
+# For each unpacking that is under way, what tells that it has stopped.
+_unpackings: set[threading.Event] = set()
+
+
+def _until_exit(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """A thread that is inside Arrow when Python shuts down aborts the process, so it is stopped before that."""
+    _unpackings.add(stopped := threading.Event())
+    try:
+        while not _is_exiting.is_set():
+            if (piece := next(pieces, None)) is None:
+                return
+            yield piece
+        raise RuntimeError("the process is ending")
+    finally:
+        # Its files are closed now, and not later.
+        del pieces
+        stopped.set()
+        _unpackings.discard(stopped)
+
+
+@atexit.register
+def _stop_unpacking() -> None:
+    _is_exiting.set()
+    for stopped in list(_unpackings):
+        stopped.wait(_SECONDS_TO_STOP)
 
 
 def _joined(starts: np.ndarray, ends: np.ndarray) -> list[range]:
