@@ -127,3 +127,10 @@ def test_before_and_after(project, title):
 def test_only_needed_fields_are_read(project):
     plan = project.load(TABLE, {"map": {"fields": {"z": "x + 1"}}}, {"select": ["z", "y"]})._planner.plan("train")
     assert passes.optimize(plan).fields == {"x", "y"}
+
+
+def test_a_block_of_long_texts_has_few_records(project):
+    project.write("t.jsonl", "".join(f'{{"text": "{number}{"x" * 100_000}"}}\n' for number in range(100)))
+    pipeline = project.load({"type": "jsonl", "path": "t.jsonl"})
+    sizes = [len(block["text"]) for block in pipeline._engine.program(pipeline._engine.plan("train")).blocks()]
+    assert sum(sizes) == 100 and max(sizes) * 100_000 < 5_000_000

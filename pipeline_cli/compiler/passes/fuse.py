@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from pipeline_cli.compiler.passes.common import is_recordwise
 from pipeline_cli.compiler.plan.plan import Plan
-from pipeline_cli.compiler.plan.sizes import record_bytes
+from pipeline_cli.compiler.plan.sizes import record_bytes, text_bytes_read
 from pipeline_cli.steps.base import Node, Scope
 from pipeline_cli.steps.stream.buffering import Prefetch
 
@@ -57,7 +57,7 @@ def fuse(plan: Plan) -> Plan:
     nodes = (*plan.stored, *plan.nodes)
     # What lies between two steps on single records is held for one record at a time, and so does not count.
     held = [record_bytes(plan, node.after, node.passed_on()) for node in nodes if _gives_whole_blocks(node)]
-    widest = max(record_bytes(plan, plan.source, plan.fields), *held, 1)
+    widest = max(record_bytes(plan, plan.source, plan.fields), text_bytes_read(plan), *held, 1)
     batch = next((node.after.batch_sizes[0] for node in nodes if node.traits.kind == "stack"), 1)
     plan = replace(plan, fused=True, threaded=True, block=max(batch, min(_BLOCK_RECORDS, _BLOCK_BYTES // widest)))
     runs = [" + ".join(node.step.name for node in run) for run in fused_runs(nodes) if is_fusable(run[0])]
