@@ -25,7 +25,8 @@ class Device(StrEnum):
 
 def _assignments(values: list[str] | None) -> list[str] | None:
     for value in values or ():
-        if "=" not in value or not all(value.partition("=")[0].strip().split(".")):
+        key, equals, _ = value.partition("=")
+        if not equals or "://" in key or not all(key.strip().split(".")):
             raise typer.BadParameter(f"'{value}' should be KEY=VALUE, as in train.epochs=3")
     return values
 

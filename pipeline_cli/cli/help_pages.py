@@ -1,10 +1,13 @@
-"""Help pages without Python's types beside each flag and argument."""
+"""Help pages without Python's types beside each flag and argument, and usage errors without passwords."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from typer import TyperException
 from typer.core import TyperArgument, TyperCommand, TyperGroup
+
+from pipeline_cli.core.redaction import redacted
 
 
 def _untyped(parameters: list[Any]) -> list[Any]:
@@ -26,3 +29,11 @@ class Group(TyperGroup):
 
     def get_params(self, ctx: Any) -> list[Any]:
         return _untyped(super().get_params(ctx))
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except TyperException as error:
+            # It may quote an argument.
+            error.message = redacted(error.message)
+            raise

@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 import typer
 
 from pipeline_cli.cli.rendering.diagnostic_formats import as_json, print_diagnostics
-from pipeline_cli.cli.rendering.terminal import print_json, say
+from pipeline_cli.cli.rendering.terminal import only_json_on_stdout, print_json, say
 from pipeline_cli.cli.streams import outlive_readers
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError, notices, refusal
 from pipeline_cli.core.frameworks import let_gpu_memory_grow
@@ -49,7 +49,8 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
         notices.setLevel(logging.DEBUG if arguments.get("verbose") else logging.INFO)
         try:
             try:
-                command(**arguments)
+                with only_json_on_stdout() if arguments.get("format") == "json" else contextlib.nullcontext():
+                    command(**arguments)
                 sys.stdout.flush()
             except BrokenPipeError:
                 # Standard output and error never raise this.

@@ -115,7 +115,8 @@ def temporary_folder(output: str | None = None) -> Iterator[Path]:
 
 def standard_stream(path: Path) -> TextIO | None:
     """Standard output or error, if the path is another name for it, as /dev/stdout is."""
-    for stream in (sys.stdout, sys.stderr):
+    # `sys.stdout` may lead to standard error for a while.
+    for stream in filter(None, (sys.stdout, sys.stderr, sys.__stdout__)):
         with contextlib.suppress(OSError):
             if os.path.samestat(path.stat(), os.fstat(stream.fileno())):
                 return stream

@@ -46,7 +46,8 @@ class Records(AuditCheck):
         }
 
     def problems(self, audit: AuditContext) -> list[Diagnostic]:
-        return [*audit.planner.table.faults, *audit.unreadable]
+        table = audit.planner.table
+        return [*table.faults, *(table.scan().faults if table.scan else ()), *audit.unreadable]
 
     def lines(self, summary: dict[str, Any]) -> Iterator[str | TextTable]:
         records, classes = summary["records"], list(summary["classes"].items())

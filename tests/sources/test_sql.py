@@ -127,6 +127,8 @@ def test_postgresqls_types_arrive_right(project, postgresql):
         "timestamptz '2024-03-01 12:00+02'": ("int64", seconds("2024-03-01 10:00Z")),
         "time '08:30'": ("string", b"08:30:00"),
         "interval '1 day 1.5 s'": ("float64", 86401.5),
+        "'10.0.0.1'::inet": ("string", b"10.0.0.1"),
+        "'10.0.0.1/8'::inet": ("string", b"10.0.0.1/8"),
         f"'{uuid}'::uuid": ("string", uuid.encode()),
         """'{"a": ["é"]}'::jsonb""": ("string", '{"a": ["é"]}'.encode()),
         "'\\x00ff00'::bytea": ("string", b"\0\xff\0"),

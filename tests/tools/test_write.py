@@ -263,6 +263,7 @@ def test_what_a_format_cannot_hold_is_refused_by_name(project):
     assert "record 3: 'raw' is not UTF-8" in project.refusal("write", "--to", "parquet", "--output", "out")
     write(project, "webdataset")
     assert [it["raw"] for it in records("out/pipe.yaml")] == [it["raw"] for it in records(spec)]
+    assert "needs a unit" in project.pipe("write", "--to=parquet", "--output=o", "--shard-size=256", status=2).output
     assert "should be a size" in project.pipe("write", "--to=parquet", "--output=o", "--shard-size=0", status=2).output
 
 

@@ -13,6 +13,9 @@ from pipeline_cli.cli.rendering.terminal import print_json, print_table, say, sh
 from pipeline_cli.core.diagnostics import shown_path
 from pipeline_cli.core.wording import counted, size_text
 
+# A smaller size with no unit was surely not meant as bytes.
+_FEWEST_BARE_BYTES = 10**5
+
 
 class ShardFormatName(StrEnum):
     """The values of `--to`."""
@@ -31,6 +34,8 @@ def _size(text: str) -> int:
         size = 0
     if not 0 < size < 2**62:
         raise typer.BadParameter(f"'{text}' should be a size, such as 256MB", param_hint="--shard-size")
+    if size < _FEWEST_BARE_BYTES and not any(map(str.isalpha, text)):
+        raise typer.BadParameter(f"'{text}' needs a unit, as in {text}MB", param_hint="--shard-size")
     return size
 
 

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _NUMERIC = re.compile(r"(at most )?[-+]?[\d,.]+(e[-+]?\d+)?( ?(%|[kMGT]?B))?|nan|endless|")
+# Standard output itself, while `sys.stdout` leads to standard error.
+_json_streams: list[TextIO] = []
 
 
 class _LogStream:
@@ -65,8 +67,19 @@ def say_parts(parts: Iterable[tuple[str, str | None]], *, error: bool = False) -
     )
 
 
+@contextlib.contextmanager
+def only_json_on_stdout() -> Iterator[None]:
+    """Whatever else is printed within, as by a user's function, goes to standard error."""
+    _json_streams.append(sys.stdout)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        _json_streams.pop()
+
+
 def print_json(data: Any) -> None:
-    print(strict_json(data))
+    print(strict_json(data), file=_json_streams[-1] if _json_streams else sys.stdout, flush=bool(_json_streams))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, wraps: bool = True) -> None:

@@ -14,9 +14,19 @@ from pipeline_cli.core.kinds import PATH
 from pipeline_cli.core.wording import quoted
 from pipeline_cli.io.tables.columns import Column, Text, at_rows, to_label
 from pipeline_cli.io.tables.dates.zones import date_text
+from pipeline_cli.io.tables.hashing import hash_values
 
 # Given a position and some fields, reads that record's values. Raises RecordError.
 Fetch = Callable[[int, Collection[str]], dict[str, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Scan:
+    """What one reading of all of a data set's records has shown."""
+
+    # For each field that has no column, the `hash_values` of every record.
+    hashes: Mapping[str, np.ndarray]
+    faults: Sequence[Diagnostic]
 
 
 @dataclass(frozen=True)
@@ -75,6 +85,8 @@ class Table:
     content_hash: str | None = None
     # If it is given, records are read through it. `columns` then has only single values, each at the cost of a pass.
     fetch: Fetch | None = None
+    # It comes with `fetch`, and reads every record when it is first called.
+    scan: Callable[[], Scan] | None = None
     # Steps such as `explode` make records with positions past `length`. This gives the ones that they were made from.
     source_positions: Callable[[np.ndarray], np.ndarray] = np.asarray
 
@@ -96,7 +108,7 @@ class Table:
 
     def minus(self, name: str) -> Table:
         fields = {other: field for other, field in self.fields.items() if other != name}
-        return replace(self, fields=fields, columns={other: self.columns[other] for other in fields})
+        return replace(self, fields=fields, columns={other: it for other, it in self.columns.items() if other != name})
 
     def only(self, kept: np.ndarray) -> Table:
         """With just these rows, which come in order."""
@@ -123,6 +135,12 @@ class Table:
             return self
         table = self.only(np.delete(np.arange(self.length), list(faults)))
         return replace(table, faults=[*self.faults, *(faults[position] for position in sorted(faults))])
+
+    def hashes(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """One number for each of these rows, from its value."""
+        if self.scan and name not in self.columns:
+            return self.scan().hashes[name][rows]
+        return hash_values(self.columns[name], rows, self.fields[name].nbytes)
 
     def all_values(self, name: str) -> np.ndarray:
         return self.columns[name].take(np.arange(self.length))

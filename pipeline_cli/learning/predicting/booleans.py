@@ -13,7 +13,8 @@ FALSE = 0
 TRUE = 1
 GAP = 2
 OTHER = 3
-_MEANINGS = dict.fromkeys(FALSE_WORDS, FALSE) | dict.fromkeys(TRUE_WORDS, TRUE)
+# PostgreSQL exports booleans as f and t.
+_MEANINGS = dict.fromkeys((*FALSE_WORDS, "f"), FALSE) | dict.fromkeys((*TRUE_WORDS, "t"), TRUE)
 
 
 def meanings(column: Column) -> np.ndarray:

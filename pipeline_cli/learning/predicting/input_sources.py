@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from pipeline_cli.core.diagnostics import notices, refusal
+from pipeline_cli.core.diagnostics import SpecError, notices, refusal, shown_path
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.kinds import BYTES, PATH, VALUE
 from pipeline_cli.core.wording import listing
@@ -19,6 +19,7 @@ from pipeline_cli.io.locations.contents import Deferred
 from pipeline_cli.io.store.fingerprints import digest
 from pipeline_cli.io.tables.columns import Bytes, Text
 from pipeline_cli.io.tables.table import Origins, Table
+from pipeline_cli.learning.predicting.databases import database_input
 from pipeline_cli.learning.runs.trained import TrainedRun
 from pipeline_cli.sources.base import ReadContext, Source, parse_source, source_for_file
 from pipeline_cli.sources.files import Files
@@ -34,15 +35,30 @@ def own_source(run: TrainedRun, needed: Mapping[str, Field]) -> Source:
     return next((part for part in parts if needed.keys() <= part.outline().fields.keys()), parts[0])
 
 
+def key_columns(run: TrainedRun, paths: Sequence[str], names: Collection[str]) -> Sequence[str]:
+    """The columns that tell a database's rows apart. A file has none, since its rows have numbers."""
+    needed = {name: field for name, field in run.source_fields.items() if name in names}
+    database = database_input(run, own_source(run, needed), paths, needed)
+    return database.keys if database else ()
+
+
 def read_paths(
     run: TrainedRun, paths: list[str], context: ReadContext, needed: Mapping[str, Field], *, labelled: bool
 ) -> Table:
-    source, files = own_source(run, needed), find_files(paths)
+    source = own_source(run, needed)
     constants = {
         name: value
         for name, value in source.constants.items()
         if name in needed and name not in run.supervision.targets
     }
+    if database := database_input(run, source, paths, needed):
+        notices.info("Asking %s: %s", shown_path(paths[0]), " ".join(database.source.query.split()))
+        try:
+            return database.source.model_copy(update={"constants": constants}).read(context)
+        except SpecError as error:
+            hint = 'Choose another query with --set source.query="SELECT ...", or a table with FILE#TABLE.'
+            raise refusal(error.code, error.message, paths[0], hint=error.hint or hint) from None
+    files = find_files(paths)
     kind = source_for_file(files[0]) if all(map(source_for_file, files)) else None
     if kind is None and any(source_for_file(file) == "parquet" for file in files) and tables_around(files):
         # A Delta table keeps files of its own beside the Parquet ones.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +28,13 @@ def predict(
             raise refusal("invalid-value", f"{arrays.plural} have no columns to add to", hint=hint)
         checked = predictor.read(given)
         return predictor.predict(checked, arrays.files(output, checked.plan, tasks[0]), progress)
-    checked = predictor.read(given)
-    with writing_rows(output, checked.plan.table, predictor.supervision.targets) as write:
+    # What a function of the run prints must not land among the rows.
+    with contextlib.redirect_stdout(sys.stderr):
+        checked = predictor.read(given)
+    with (
+        writing_rows(output, checked.plan.table, predictor.supervision.targets) as write,
+        contextlib.redirect_stdout(sys.stderr),
+    ):
         rows = Rows(
             write, checked.plan.table, tasks, kept=checked.kept, parts=checked.parts, probabilities=probabilities
         )

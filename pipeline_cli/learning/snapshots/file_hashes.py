@@ -25,7 +25,7 @@ from pipeline_cli.io.store.entries import Draft, remove_entry
 from pipeline_cli.io.store.fingerprints import digest
 from pipeline_cli.io.store.store import Store
 from pipeline_cli.io.tables.columns import Column
-from pipeline_cli.io.tables.hashing import hash_bytes, hash_values
+from pipeline_cli.io.tables.hashing import hash_bytes
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.steps.decode import path_of
 
@@ -79,8 +79,9 @@ class FileHashes:
 
     def of_field(self, table: Table, name: str, rows: np.ndarray) -> np.ndarray:
         """One number for each row, from its value or, for a path, from the file."""
-        column, field = table.columns[name], table.fields[name]
-        return self.of_column(column, rows) if field.kind == PATH else hash_values(column, rows, field.nbytes)
+        if table.fields[name].kind == PATH and name in table.columns:
+            return self.of_column(table.columns[name], rows)
+        return table.hashes(name, rows)
 
     def of_column(self, column: Column, rows: np.ndarray, root: str = "") -> np.ndarray:
         """One number for each row, from the files that it names. Run folders keep these."""

@@ -15,7 +15,7 @@ from pipeline_cli.io.tables.columns import Dense
 from pipeline_cli.io.tables.hashing import mix_bits
 from pipeline_cli.learning.snapshots.file_hashes import FileHashes, opened_files
 from pipeline_cli.learning.snapshots.file_lists import ABSENT, FileList
-from pipeline_cli.learning.snapshots.profiles import Profile, profile
+from pipeline_cli.learning.snapshots.profiles import Profile, profile, type_text
 from pipeline_cli.learning.snapshots.record_lists import BITS, RecordList
 from pipeline_cli.learning.snapshots.settings import settings
 from pipeline_cli.learning.supervision.classes import ClassCounts, class_balance, label_fields
@@ -60,6 +60,9 @@ def take_snapshot(planner: Planner, hashes: FileHashes) -> Snapshot:
     classes = {name: balance for name, balance in balances.items() if 0 < len(balance) <= most_classes}
     profiles = {}
     for name, column_field in table.fields.items():
+        if name not in table.columns:
+            profiles[name] = Profile(type=type_text(column_field))
+            continue
         describes = name not in classes and _is_measured(planner, name)
         profiles[name] = profile(column_field, table.columns[name], describes=describes)
     snapshot = Snapshot(
@@ -88,7 +91,8 @@ def _is_measured(planner: Planner, name: str) -> bool:
 
 def _files(planner: Planner, hashes: FileHashes) -> FileList:
     table, opened = planner.table, opened_files(planner)
-    cells = (path for name in table.path_fields for path in table.columns[name].take(np.arange(table.length)).flat)
+    columns = [table.columns[name] for name in table.path_fields if name in table.columns]
+    cells = (path for column in columns for path in column.take(np.arange(table.length)).flat)
     found = hashes.of([*table.inputs, *(path_of("", path) for path in cells if path), *opened])
     roots = Roots([*planner.spec.document.source.roots(), *filter(None, set(opened.values()))])
     named = {

@@ -12,7 +12,7 @@ from pipeline_cli.io.tables.table import Table
 from pipeline_cli.sources.base import ReadContext
 from pipeline_cli.sources.objects.options import ObjectSource
 from pipeline_cli.steps.base import UserFunction
-from pipeline_cli.steps.computed.user_code import describe_failure, load_function
+from pipeline_cli.steps.computed.user_code import USER_FAILURES, describe_failure, load_function
 
 
 class PythonSource(ObjectSource):
@@ -43,7 +43,7 @@ class PythonSource(ObjectSource):
             raise error.under("function") from None
         try:
             records = function(**args)
-        except Exception as error:
+        except USER_FAILURES as error:
             message = f"{self.function} raised {describe_failure(error)}"
             raise SpecError("function-error", message, at=("function",)) from None
         options = {name: getattr(self, name) for name in ObjectSource.model_fields if name != "type"}

@@ -24,13 +24,15 @@ from pipeline_cli.core.kinds import BYTES, VALUE
 from pipeline_cli.core.wording import quoted
 from pipeline_cli.io.tables.cells import spelling
 from pipeline_cli.io.tables.columns import Column, Dense, Text, objects, to_label
-from pipeline_cli.io.tables.table import Origins, Table, at_index
+from pipeline_cli.io.tables.hashing import hash_values
+from pipeline_cli.io.tables.table import Origins, Scan, Table, at_index
+from pipeline_cli.io.tables.tensors import serialize
 from pipeline_cli.sources.base import ReadContext
 from pipeline_cli.sources.json.records import Record
 from pipeline_cli.sources.objects.splits import common_fields, positions_by_split
 from pipeline_cli.sources.objects.tables import NOT_A_RECORD_HINT, as_record, object_array, table_of_records
 from pipeline_cli.sources.reading.parallel import in_threads
-from pipeline_cli.steps.computed.user_code import describe_failure
+from pipeline_cli.steps.computed.user_code import USER_FAILURES, describe_failure
 from pipeline_cli.steps.kernels import RecordError
 
 # The records of each split that tell the fields' types: the first few, and some spread up to the last.
@@ -40,6 +42,8 @@ _SPREAD_SAMPLED = 5
 _SHORT_TEXT_BYTES = 256
 # Records that one thread reads at a time, in such a pass.
 _RECORDS_AT_ONCE = 64
+# A scan reads up to so many records again, to find the fields that a data set augments at random.
+_RECORDS_READ_TWICE = 256
 # From this size on, float32 may change the whole part of a number.
 _FLOAT32_WHOLE = 2**24
 # By dtype, the classes of the numbers below that size which it takes as they are.
@@ -97,7 +101,8 @@ class SequenceReader:
         }
         origins = Origins([part.name for part in self._parts], list(self._sizes.values()))
         splits = positions_by_split(self._sizes)
-        table = Table(self._fields, columns, self._firsts[-1], secrets.token_hex(16), origins, splits, fetch=self.fetch)
+        table = Table(self._fields, columns, self._firsts[-1], secrets.token_hex(16), origins, splits)
+        table = replace(table, fetch=self.fetch, scan=functools.cache(self._scan))
         # A sample's rows are not the data set's.
         return replace(table, remarks=[replace(it, line=None) for sample in tables.values() for it in sample.remarks])
 
@@ -120,7 +125,7 @@ class SequenceReader:
     def _record(self, records: Any, index: int) -> Record:
         try:
             item = records[index]
-        except Exception as error:
+        except USER_FAILURES as error:
             raise RecordError(f"reading it raised {describe_failure(error)}", "bad-record") from None
         try:
             return as_record(item, self._names)
@@ -172,6 +177,31 @@ class SequenceReader:
         values = self._gathered[name]
         return Text.of(values) if self._fields[name].is_text else Dense(values)
 
+    def _scan(self) -> Scan:
+        """Keeps only a hash of each array, so that memory stays flat. Raises PipeError unless faults are tolerated."""
+        notices.info("Reading every record once, to check and hash it")
+        length, names = self._firsts[-1], [name for name, field in self._fields.items() if field.shape]
+        # A value that cannot be known has its position for a hash, and so is no other record's twin.
+        hashes = {name: np.arange(length, dtype=np.uint64) for name in names}
+        faults, varying = [], set[str]()
+        for position in range(length):
+            try:
+                values = self._read(position, self._fields)
+                for name in names:
+                    hashes[name][position] = _hash(values[name], self._fields[name])
+                if names and position % (length // _RECORDS_READ_TWICE + 1) == 0:
+                    again = self._read(position, names)
+                    varying |= {it for it in names if _hash(again[it], self._fields[it]) != hashes[it][position]}
+            except RecordError as bad:
+                faults.append(Diagnostic(str(bad.code), bad.message, self._place(position), hint=bad.hint))
+                if not self._context.tolerant:
+                    raise PipeError(faults[0]) from None
+        for name in sorted(varying):
+            hashes[name] = np.arange(length, dtype=np.uint64)
+            unseen = "so no lock, resume or search for copies can see its values"
+            notices.warning("warning: '%s' differs from one reading to the next, %s.", name, unseen)
+        return Scan(hashes, faults)
+
     def _is_small(self, name: str, example: Any) -> bool:
         return not isinstance(example, bytes) or (
             self._fields[name].kind != BYTES and len(example) <= _SHORT_TEXT_BYTES
@@ -219,6 +249,18 @@ class _LazyDense(_Lazy, Dense):
 
 class _LazyText(_Lazy, Text):
     pass
+
+
+def _hash(array: np.ndarray, field: Field) -> np.uint64:
+    """The same as the value has in a file's column."""
+    column: Column
+    if not field.is_static:
+        column = Text.of([serialize(array)])
+    elif field.is_text:
+        column = Text.of(array.flat, (1, *array.shape))
+    else:
+        column = Dense(array[None])
+    return np.uint64(hash_values(column, np.zeros(1, np.int64), 1)[0])
 
 
 def _conformed(name: str, value: Any, field: Field) -> np.ndarray:

@@ -37,7 +37,7 @@ from pipeline_cli.sources.objects.splits import positions_by_split
 from pipeline_cli.sources.objects.tables import NOT_A_RECORD_HINT, ObjectTabulator, as_record
 from pipeline_cli.sources.objects.values import JSON_SCALARS, object_type_of
 from pipeline_cli.sources.reading.spool import Spool, hashed_table
-from pipeline_cli.steps.computed.user_code import describe_failure
+from pipeline_cli.steps.computed.user_code import USER_FAILURES, describe_failure
 
 # Records are turned into columns so many at a time, or fewer if they have this many bytes.
 _BLOCK_RECORDS = 2**14
@@ -187,8 +187,14 @@ def _items(part: Part) -> Iterator[Any]:
     records, given = part.records, 0
     try:
         for item in records if is_stream(records) else map(records.__getitem__, range(len(records))):
-            given += 1
-            yield item
-    except Exception as error:
+            for record in _rows_of(item) if hasattr(item, "itertuples") else [item]:
+                given += 1
+                yield record
+    except USER_FAILURES as error:
         message = f"after {counted(given, 'record')}, this raised {describe_failure(error)}"
         raise refusal("function-error", message, part.name) from None
+
+
+def _rows_of(frame: Any) -> Any:
+    """The records of a DataFrame, such as a chunk of `read_sql`. An index that has a name is a field."""
+    return (frame.reset_index() if any(frame.index.names) else frame).to_dict("records")

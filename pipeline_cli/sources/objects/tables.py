@@ -25,8 +25,8 @@ from pipeline_cli.sources.objects.values import JSON_SCALARS, flat_record, objec
 # For each row that does not fit its column, a message and a hint.
 _Unfit = dict[int, tuple[str, str | None]]
 NOT_A_RECORD_HINT = (
-    'Give dicts, or name the items of each record with {"source": {"names": ["image", "label"]}}. '
-    'Whole columns go in a dict, as in {"x": X, "y": y}.'
+    'Give dicts, or name the items of each record under `source`, as in "names": ["image", "label"]. '
+    'Whole columns go in one dict, as in {"x": X, "y": y}.'
 )
 
 

@@ -34,6 +34,9 @@ _CONVERSIONS = {
     "money": "{}::numeric",
     "oid": "{}::int8",
     "interval": "extract(epoch FROM {})::float8",
+    # A cast to text would add /32 to a host's address.
+    "inet": "abbrev({})",
+    "_inet": "{}::text::text[]",
     "_numeric": "{}::float8[]",
     "_money": "{}::numeric[]::float8[]",
 }

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import field_validator
 
-from pipeline_cli.core.database_urls import POSTGRESQL, SQLITE, sqlite_file
+from pipeline_cli.core.database_urls import POSTGRESQL, sqlite_file
 from pipeline_cli.core.diagnostics import SpecError, refusal
 from pipeline_cli.core.fields import Schema
 from pipeline_cli.core.kinds import DATE
@@ -54,13 +54,6 @@ class Sql(Source):
     def databases(self) -> list[str]:
         return [sqlite_file(self.url) or "postgresql://"]
 
-    def for_new_data(self, paths: list[str]) -> Sql | None:
-        """Another SQLite file is asked the same query."""
-        from pipeline_cli.sources.sql.sqlite import is_sqlite_file
-
-        is_one_database = len(paths) == 1 and is_sqlite_file(paths[0])
-        return self.model_copy(update={"url": SQLITE + paths[0]}) if is_one_database else None
-
     def read_table(self, context: ReadContext) -> Table:
         dates = {
             name: DeclaredColumn(dtype="date", timezone=field.zone)
@@ -84,7 +77,7 @@ class Sql(Source):
         return with_dates(table, texts, context)
 
     def _ask(self, url: str, dates: dict[str, DeclaredColumn], context: ReadContext) -> Table:
-        query = _as_subquery(self.query)
+        query = as_subquery(self.query)
         if file := sqlite_file(url):
             from pipeline_cli.sources.sql.sqlite import read_sqlite
 
@@ -99,7 +92,7 @@ class Sql(Source):
         return read_postgresql(url, query, as_text, context)
 
 
-def _as_subquery(query: str) -> str:
+def as_subquery(query: str) -> str:
     """In brackets, where no database takes a statement that writes, or a second one."""
     tokens = [token for token in _TOKEN.finditer(query) if not token["comment"]]
     while tokens and tokens[-1][0] == ";":

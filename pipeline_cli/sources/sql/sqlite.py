@@ -29,6 +29,7 @@ from pipeline_cli.sources.json.records import JsonTabulator
 from pipeline_cli.sources.reading.declared import DeclaredColumn
 from pipeline_cli.sources.reading.spool import Spool, hashed_table
 from pipeline_cli.sources.sql.errors import failed_query, refuse_repeated_names
+from pipeline_cli.sources.sql.sqlite_tables import identifier
 
 _SIGNATURE = b"SQLite format 3\0"
 # Rows are turned into columns about this many bytes at a time. As Python's objects, they take ten times as much.
@@ -101,7 +102,7 @@ def _column_names(database: sqlite3.Connection, subquery: str) -> list[str]:
 
 def _sorted_rows(database: sqlite3.Connection, subquery: str, names: list[str]) -> sqlite3.Cursor:
     """SQLite sorts on disk where it must. Rows tie only if they are the same: 'a' is not 'A', nor 1 the same as 1.0."""
-    columns = ['"{}"'.format(name.replace('"', '""')) for name in names]
+    columns = list(map(identifier, names))
     terms = [*(f"{column} COLLATE BINARY" for column in columns), *(f"typeof({column})" for column in columns)]
     order = ", ".join(terms[: database.getlimit(sqlite3.SQLITE_LIMIT_COLUMN)])
     return database.execute(f"SELECT * FROM {subquery} ORDER BY {order}")

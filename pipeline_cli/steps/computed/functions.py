@@ -15,7 +15,7 @@ from pipeline_cli.core.kinds import BYTES
 from pipeline_cli.core.redaction import without_hidden_values
 from pipeline_cli.io.tables.columns import to_label
 from pipeline_cli.steps.blocks import Block, Record
-from pipeline_cli.steps.computed.user_code import describe_failure
+from pipeline_cli.steps.computed.user_code import USER_FAILURES, describe_failure
 
 SEED = "__seed__"
 # Ops that no value can make fail. A function made of these alone leaves the count exact under `skip`.
@@ -64,7 +64,7 @@ def trace(function: Callable[..., Any], args: Mapping[str, Any], specs: Mapping[
     try:
         with tf.init_scope():
             concrete = tf.function(call, autograph=False).get_concrete_function(list(specs.values()))
-    except Exception as error:
+    except USER_FAILURES as error:
         hint = f"It is given the tensors {', '.join(name for name in specs if name != SEED)}."
         raise SpecError(
             "function-error", f"the function failed: {describe_failure(error)}", hint, ("function",)
@@ -141,7 +141,7 @@ def call_with_numpy(
     seed = {"seed": values[SEED]} if SEED in values else {}
     try:
         returned = function(*(for_user(values[name], field) for name, field in inputs.items()), **args, **seed)
-    except Exception as error:
+    except USER_FAILURES as error:
         raise ValueError(f"{getattr(function, '__name__', 'the function')} raised {describe_failure(error)}") from None
     if isinstance(returned, Mapping) and returned.keys() >= set(outputs):
         return {name: returned[name] for name in outputs}

@@ -20,6 +20,8 @@ from pipeline_cli.core.redaction import without_hidden_values
 from pipeline_cli.core.wording import alternatives
 from pipeline_cli.io.store.fingerprints import digest
 
+# What a user's code may fail with. Left alone, its sys.exit(0) would end a command as if all were well.
+USER_FAILURES = (Exception, SystemExit)
 _LIBRARY_FOLDERS = (str(importlib.resources.files("pipeline_cli")), sys.base_prefix, sys.prefix)
 # For each module imported from beside a spec, the version of the code that it was imported with.
 _VERSIONS: dict[str, str] = {}
@@ -95,7 +97,7 @@ def load_function(function: str, folder: str | None) -> Callable[..., Any]:
             version = _forget_stale_modules(function, folder)
             is_lone_file = file is not None and str(file.parent) == folder
             module = _load_file(file, version) if file and is_lone_file else importlib.import_module(module_name)
-    except Exception as error:
+    except USER_FAILURES as error:
         message = f"importing '{module_name}' failed: {describe_failure(error)}"
         raise SpecError("function-error", message, f"It is looked for in {folder}, then on the Python path.") from None
     found = getattr(module, name, None)

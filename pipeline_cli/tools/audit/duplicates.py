@@ -26,6 +26,8 @@ from pipeline_cli.steps.randomness import hashed
 _ROWS_LISTED = 20
 # So much of a column is hashed at once, which bounds the memory.
 _CHUNK_BYTES = 2**26
+# Odd, and with no pattern in its bits, so that the order of the fields counts.
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Duplicates(AuditCheck):
@@ -90,10 +92,13 @@ def _row_hashes(table: Table, rows: np.ndarray, label: str | None) -> np.ndarray
     hashes = np.zeros(len(rows), np.uint64)
     names = [name for name, field in table.fields.items() if name != label and field.kind != CONSTANT]
     for name in names:
+        if name not in table.columns:
+            hashes = hashes * _MIXER ^ table.hashes(name, rows)
+            continue
         step = max(1, _CHUNK_BYTES * table.length // max(table.columns[name].nbytes, 1))
         for start in range(0, len(rows), step):
             part = slice(start, start + step)
-            hashes[part] = hashes[part] * np.uint64(0x9E3779B97F4A7C15) ^ _value_hashes(table.columns[name], rows[part])
+            hashes[part] = hashes[part] * _MIXER ^ _value_hashes(table.columns[name], rows[part])
     # With no field but the label, no two records are known to be the same.
     return hashes if names else np.arange(len(rows), dtype=np.uint64) << np.uint64(24)
 

@@ -117,6 +117,10 @@ def _sources_of(name: str, earlier: Sequence[Node]) -> set[str]:
 def _undecoded(planner: Planner, plan: Plan, name: str) -> Iterator[FileField | str]:
     """For a field of the source that no step decodes: its files if it has any, or why they cannot be opened."""
     field_spec, step = plan.table.fields[name], Decode(field=name)
+    if plan.table.fetch and name not in plan.source.index:
+        if field_spec.kind in (PATH, BYTES):
+            yield f"the files of '{name}' were not opened, since a data set gives them one record at a time"
+        return
     if field_spec.kind == PATH:
         yield FileField(step, plan.source, False)
         return
