@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -166,6 +167,11 @@ class Schema:
             return self.fields[name]
         if self.open:
             return UNKNOWN
+        views = list(itertools.takewhile(self.fields.__contains__, (f"{name}_{n}" for n in itertools.count())))
+        # Numbered columns of a table are no views.
+        if views and self.fields[views[0]].shape != ():
+            hint = f"Name them, as in `fields: [{', '.join(views)}]`, or put this step within `views`."
+            raise SpecError("unknown-field", f"there is no '{name}' at this step, only its views", hint, at)
         hint = alternatives(name, self.fields, "fields here")
         raise SpecError(
             "unknown-field", f"no field named '{name}' at this step", hint, at, respelling(name, self.fields, at)

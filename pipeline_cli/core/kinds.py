@@ -57,6 +57,10 @@ class Kind:
         """Whether a field keeps this kind when a step replaces it with plain values of this type and shape."""
         return False
 
+    def of_item(self, shape: Shape) -> Kind:
+        """The kind of one item, when a field of this shape is taken apart along its first dimension."""
+        return VALUE
+
     def rescaled(self, scale: Callable[[float], float]) -> Self:
         """The kind once each value has gone through `scale`."""
         return self
@@ -84,15 +88,22 @@ class _Constant(Kind):
     name = "constant"
 
 
-class _Path(Kind):
+class _OfEachItem(Kind):
+    """A kind that says what each item of a list is, and nothing of the whole."""
+
+    def of_item(self, shape: Shape) -> Kind:
+        return self
+
+
+class _Path(_OfEachItem):
     name = noun = "path"
 
 
-class _Bytes(Kind):
+class _Bytes(_OfEachItem):
     name = "bytes"
 
 
-class _Date(Kind):
+class _Date(_OfEachItem):
     name = noun = "date"
 
 

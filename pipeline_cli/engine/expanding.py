@@ -35,9 +35,16 @@ def expansion_by_reading(
     assert isinstance(step, Expanding)
     # Any record that an epoch could bring is read, whatever a shuffle or a shard does with it.
     nodes = tuple(it for it in plan.nodes if is_recordwise(it) or it.traits.kind == "expand")
-    if drawing := next((it.step.name for it in nodes if it.traits.random), None):
+    if random := next((it for it in nodes if it.traits.random), None):
+        drawing = random.step.name
         message = f"'{step.name}' runs once, so the draws of '{drawing}' before it would be the same in every epoch"
-        raise SpecError("invalid-order", message, f"Move `{drawing}` after `{step.name}`.")
+        hint = f"Move `{drawing}` after `{step.name}`."
+        if needed := (random.written().keys() - random.before.schema.fields.keys()) & (reads or set()):
+            hint = (
+                f"`{drawing}` makes '{min(needed)}', so it cannot come later. Give `{step.name}` the option "
+                "`splits: [eval]`, and train on a random part, as `random_crop` gives."
+            )
+        raise SpecError("invalid-order", message, hint)
     result = flow.removing([name for name in flow.schema.fields if reads is not None and name not in reads]).thinned()
     parents = replace(plan, nodes=nodes, result=result, pending=None, only=np.sort(flow.fit_rows)).locally()
     ids = {it.id for it in (*nodes, node)}

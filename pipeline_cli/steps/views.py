@@ -6,7 +6,7 @@ It has no kernel: `compiler/plan/views.py` puts its inner steps into the plan, o
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Self
+from typing import Any, Self
 
 from pydantic import model_validator
 
@@ -36,6 +36,19 @@ class Views(Step):
     count: int = option("How many views.", 2, ge=1, le=_MOST_VIEWS)
     transforms: list[AnyStep] = option("The steps that make each view.", [])
     groups: list[ViewGroup] = option("For views that differ, a list of `count` and `transforms` instead.", [])
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_no_bare_count_or_steps(cls, value: Any) -> Any:
+        """A bare value stands for `groups`, whose errors would not show the form that was meant."""
+        given = value.get("groups", []) if isinstance(value, dict) else []
+        if type(given) is int:
+            hint = f"Write `views: {{count: {given}, transforms: [random_resized_crop: 96, random_flip]}}`."
+            raise invalid("`views` needs the steps that make each view, and not only a count", hint, at=("groups",))
+        if given and all(map(_names_a_step, given if isinstance(given, list) else [given])):
+            hint = "Write `views: {count: 2, transforms: [...]}`, with these steps as the list."
+            raise invalid("the steps of `views` go under `transforms`", hint, at=("groups",))
+        return value
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -84,6 +97,10 @@ class Views(Step):
     def __str__(self) -> str:
         groups: Sequence[ViewGroup | Views] = self.groups or [self]
         return "views " + ", ".join(f"{it.count} x [{', '.join(map(str, it.transforms))}]" for it in groups)
+
+
+def _names_a_step(value: Any) -> bool:
+    return isinstance(value, str) or (isinstance(value, dict) and value.keys().isdisjoint(ViewGroup.model_fields))
 
 
 def unfit_for_views(step: Step) -> tuple[str, str]:

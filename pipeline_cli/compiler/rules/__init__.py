@@ -1,6 +1,6 @@
 """The rules that hold for any spec. Learning and each kind of data add their own."""
 
-from pipeline_cli.compiler.rules import data, mixing, ordering, resources
+from pipeline_cli.compiler.rules import data, mixing, ordering, resources, views
 
 RULES = (
     ordering.shuffle_after_batch,
@@ -15,6 +15,7 @@ RULES = (
     data.empty_dataset,
     data.missing_file,
     mixing.repeated_part,
+    views.identical_views,
     resources.too_large_for_memory,
     resources.missing_module,
 )

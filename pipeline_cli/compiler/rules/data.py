@@ -112,6 +112,18 @@ def batch_of_mixed_shapes(context: RuleContext) -> Iterator[SpecError]:
                     yield context.error(node, message, f"{remedy}, or give `batch` the option `pad_shapes: true`.")
 
 
+def _by_chance(node: Node) -> str:
+    return f"'{node.step.name}' changes the size of only the records that its `chance` chooses"
+
+
+def _size_if_chosen(node: Node, name: str) -> tuple[int, ...] | None:
+    """The one height and width, if any, that a step with a `chance` gives a raster in the records that it changes."""
+    if not 0 < (node.step.outer_chance or 0) < 1 or name not in node.written():
+        return None
+    field = node.step.infer(node.before, node.scope).schema.fields[name]
+    return field.sizes[int(field.has_frames) :][:2] if field.is_static and field.is_raster else None
+
+
 def _two_shapes(plan: Plan, earlier: tuple[Node, ...], name: str) -> str | None:
     flow = earlier[-1].after if earlier else plan.source
     if any(node.filters_by_running for node in earlier):
@@ -124,12 +136,16 @@ def _two_shapes(plan: Plan, earlier: tuple[Node, ...], name: str) -> str | None:
         (node for node in reversed(earlier) if node.before.schema.fields.get(name, UNKNOWN).is_static), None
     )
     if last_fixed and 0 < (last_fixed.step.outer_chance or 0) < 1 and not last_fixed.traits.may_reshape:
-        return f"'{last_fixed.step.name}' changes the size of only the records that its `chance` chooses"
+        return _by_chance(last_fixed)
     for node, step in sized_decodes(plan):
         reshapers = [other for other in earlier if other.traits.may_reshape and other is not node]
         is_reshaped = any(not other.traits.writes or name in other.traits.writes for other in reshapers)
         if step.output != name or node not in earlier or is_reshaped:
             continue
+        for other in earlier[earlier.index(node) + 1 :]:
+            size = _size_if_chosen(other, name)
+            if size and any(header.size != size for header in file_headers(node).values()):
+                return _by_chance(other)
         for most in _HEADERS_SAMPLED:
             sizes = {
                 " x ".join(map(str, header.size)): position for position, header in file_headers(node, most).items()

@@ -28,6 +28,9 @@ class Image(Kind):
     def has_channels(self, shape: Shape) -> bool:
         return len(shape) != 2
 
+    def of_item(self, shape: Shape) -> Kind:
+        return self if len(shape) > 3 else VALUE
+
 
 class PlanarImage(Image):
     """Pixels as `channels_first` leaves them: [channels, height, width], perhaps after a dimension of frames."""
@@ -54,7 +57,12 @@ class Mask(Kind):
     varying_size_hint = Image.varying_size_hint
 
     def survives(self, dtype: str | None, shape: Shape) -> bool:
-        return dtype != "string" and len(shape) in (2, 3)
+        # With four dimensions it is a stack of masks of [height, width, 1].
+        return dtype != "string" and (len(shape) in (2, 3) or shape[3:] == (1,))
+
+    def of_item(self, shape: Shape) -> Kind:
+        # The items of [height, width] and of [height, width, 1] are only rows.
+        return VALUE if shape[2:] in ((), (1,)) else self
 
 
 class Boxes(Kind):
@@ -66,6 +74,20 @@ class Boxes(Kind):
 
     def survives(self, dtype: str | None, shape: Shape) -> bool:
         return dtype != "string" and shape[1:] == (4,)
+
+    def of_item(self, shape: Shape) -> Kind:
+        return SingleBox(self.follows) if len(shape) == 2 else VALUE
+
+
+class SingleBox(Boxes):
+    """One rectangle, as [4]. Once nothing of it is left in its image, all four numbers are -1, as in padding."""
+
+    name = noun = "box"
+    is_annotation_list = False
+    is_table_feature = True
+
+    def survives(self, dtype: str | None, shape: Shape) -> bool:
+        return dtype != "string" and shape == (4,)
 
 
 class PerBox(Kind):
@@ -81,6 +103,11 @@ class PerBox(Kind):
 def is_image(field: Field) -> bool:
     """Whether it is declared as an image, or is shaped like one."""
     return field.is_raster and isinstance(field.apparent_kind, Image)
+
+
+def is_single_box(field: Field) -> bool:
+    """Whether a field of boxes holds one, and not a list."""
+    return isinstance(field.kind, SingleBox) if field.shape is None else field.shape == (4,)
 
 
 def has_pixels(field: Field) -> bool:
@@ -107,4 +134,4 @@ def seems_planar(field: Field) -> bool:
     return channels in USUAL_CHANNELS or width is None or (height == width and width >= 4 * channels)
 
 
-KINDS = (Image, PlanarImage, Mask, Boxes, PerBox)
+KINDS = (Image, PlanarImage, Mask, Boxes, SingleBox, PerBox)

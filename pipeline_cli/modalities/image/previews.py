@@ -65,13 +65,16 @@ class BoxesPreview(Preview):
         boxes, every = flow.followers(Boxes, [name])[0], flow.followers(Boxes, flow.schema.fields)
         known = sorted({label for it in sample.records for each in every for label in _labels(it, each, flow)})
         # A batch pads with boxes of -1.
-        is_real = (record[boxes] != -1).any(1)
+        rectangles = record[boxes].reshape(-1, 4)
+        is_real = (rectangles != -1).any(1)
         labels = list(itertools.compress(_labels(record, boxes, flow), is_real))
-        return with_boxes(tile, record[boxes][is_real], labels, known)
+        return with_boxes(tile, rectangles[is_real], labels, known)
 
 
 def _labels(record: Record, boxes: str, flow: Flow) -> list[str]:
     """The words to write on each box."""
+    if record[boxes].ndim == 1:
+        return [""]
     for name in flow.followers(PerBox, [boxes]):
         if record[name].ndim == 1 or flow.schema.fields[name].one_hot:
             return [caption(value, flow.schema.fields[name]) for value in record[name]]

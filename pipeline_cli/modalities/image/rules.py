@@ -16,10 +16,12 @@ from pipeline_cli.learning.rules.training import target_keys
 from pipeline_cli.modalities.image.kinds import has_pixels
 from pipeline_cli.modalities.image.steps.base import ImageStep
 from pipeline_cli.modalities.image.steps.crops import Resize
+from pipeline_cli.modalities.image.steps.mosaic import Mosaic
 from pipeline_cli.modalities.image.steps.rescale import Rescale
 from pipeline_cli.modalities.image.suffixes import HEIC_SUFFIXES
 from pipeline_cli.steps.base import Node
 from pipeline_cli.steps.decode import Decode, file_headers
+from pipeline_cli.steps.views import CopyFields
 
 # How many masks of each split are compared with their images.
 _MASKS_SAMPLED = 32
@@ -48,12 +50,31 @@ def mask_after_geometry(context: RuleContext) -> Iterator[SpecError]:
         if not (isinstance(node.step, Decode) and node.step.format == "mask"):
             continue
         images = node.after.schema.fields[node.step.output].kind.follows
-        for step in (earlier.step for earlier in plan.nodes[:place]):
+        steps = [earlier.step for earlier in plan.nodes[:place]]
+        # Within `views`, every view goes by the name of the image that it is made from.
+        images |= {it.sources[name] for it in steps if isinstance(it, CopyFields) for name in images & {*it.sources}}
+        for step in steps:
             # A mask can still be stretched to the same size.
             is_stretch = isinstance(step, Resize) and step.fit == "stretch"
             if isinstance(step, ImageStep) and step.moves_points and images & {*step.fields} and not is_stretch:
                 message = f"'{node.step.output}' misses the '{step.name}' that its image has had"
-                yield context.error(node, message, f"Decode it before `{step.name}`.")
+                yield context.error(node, message, f"Decode it before `{(*step.outer_keys, step.name)[0]}`.")
+
+
+@rule("model-mismatch", "error")
+def mosaic_with_one_label(context: RuleContext) -> Iterator[SpecError]:
+    """A `mosaic` shows four records, while the target, such as a class, stays that of one."""
+    for plan, place, node in context.nodes():
+        if not (context.supervision and isinstance(node.step, Mosaic)) or node.step.outer_chance == 0:
+            continue
+        joined = set(node.written())
+        for later in plan.nodes[place + 1 :]:
+            if later.traits.reads is None or joined & later.traits.reads:
+                joined |= later.written().keys()
+        for task in context.supervision.tasks:
+            if task.field not in joined:
+                message = f"'mosaic' shows four records in each image, but '{task.field}' stays that of one"
+                yield context.error(node, message, "It is for masks and boxes. `cutmix` and `mixup` mix classes too.")
 
 
 @rule("double-rescale", "warning")
@@ -131,6 +152,7 @@ def missing_heic_library(context: RuleContext) -> Iterator[SpecError]:
 RULES = [
     double_rescale,
     mask_after_geometry,
+    mosaic_with_one_label,
     rescaled_for_model,
     mask_of_another_shape,
     unfit_images,

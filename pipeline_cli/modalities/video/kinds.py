@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pipeline_cli.core.kinds import Kind, Shape
+from pipeline_cli.modalities.image.kinds import Image
 
 
 class Video(Kind):
@@ -17,6 +18,9 @@ class Video(Kind):
     def survives(self, dtype: str | None, shape: Shape) -> bool:
         # A function may have moved the channels, or made something else of the clip.
         return dtype != "string" and len(shape) == 4 and shape[-1] in (1, 3)
+
+    def of_item(self, shape: Shape) -> Kind:
+        return Image(blank=self.blank)
 
 
 KINDS = (Video,)

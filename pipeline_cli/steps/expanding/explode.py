@@ -10,7 +10,6 @@ import numpy as np
 
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import UNKNOWN, Field
-from pipeline_cli.core.kinds import BYTES, DATE, PATH, VALUE
 from pipeline_cli.core.options import Names, option
 from pipeline_cli.core.wording import counted
 from pipeline_cli.io.store.entries import FORMAT_VERSION, Draft
@@ -134,9 +133,7 @@ class Explode(Expanding):
 def _item_of(field: Field) -> Field:
     if field.shape is None:
         return UNKNOWN
-    # Any other kind says what the whole list is, such as a sound or boxes.
-    kind = field.kind if field.kind in (PATH, BYTES, DATE) else VALUE
-    shape = field.shape[1:]
+    kind, shape = field.kind.of_item(field.shape), field.shape[1:]
     if not shape and (field.one_hot or field.multi_hot):
         field = replace(field, classes=None, one_hot=False, multi_hot=False)
     return replace(field, shape=shape, kind=kind, over_rows=False)

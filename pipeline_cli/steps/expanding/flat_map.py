@@ -11,6 +11,7 @@ import numpy as np
 
 from pipeline_cli.core.diagnostics import PipeError, SpecError
 from pipeline_cli.core.fields import Field, Schema, field_from_json, field_to_json
+from pipeline_cli.core.kinds import VALUE
 from pipeline_cli.core.markers import PathOption
 from pipeline_cli.core.options import FunctionName, option
 from pipeline_cli.core.variables import with_values
@@ -66,10 +67,12 @@ class FlatMap(Expanding):
 
     def changed(self, flow: Flow, scope: Scope) -> Flow:
         if scope.learned is None:
-            return replace(flow.writing(self._declared()), index={}) if self.outputs else flow.opaque()
+            return replace(_yielding(flow, self._declared()), index={}) if self.outputs else flow.opaque()
         fields = {name: field_from_json(field) for name, field in scope.learned["outputs"].items()}
         # A field that is only passed on keeps all that is known of it.
-        typed = flow.writing({name: field for name, field in fields.items() if name not in scope.learned["passed_on"]})
+        typed = _yielding(
+            flow, {name: field for name, field in fields.items() if name not in scope.learned["passed_on"]}
+        )
         return replace(
             flow, schema=Schema({name: typed.schema.fields.get(name, it) for name, it in fields.items()}), index={}
         )
@@ -111,6 +114,23 @@ class FlatMap(Expanding):
         draft.append("counts", counts)
         outputs = {name: field_to_json(field) for name, field in fields.items()}
         return {"columns": list(fields), "learned": learned or {"outputs": outputs, "passed_on": records.passed_on}}
+
+
+def _yielding(flow: Flow, fields: Mapping[str, Field]) -> Flow:
+    given = flow.schema.fields
+    return flow.writing({name: _as_part_of(given[name], it) if name in given else it for name, it in fields.items()})
+
+
+def _as_part_of(whole: Field, field: Field) -> Field:
+    """A yielded field has the kind of the given one if it could be some of its items, or else that of one item."""
+    if field.kind != VALUE or not (whole.shape and field.shape):
+        return field
+    # Every record may happen to have as many annotations.
+    shape = (None, *field.shape[1:]) if whole.kind.is_annotation_list else field.shape
+    if len(shape) == len(whole.shape) and whole.kind.survives(field.dtype, shape):
+        return replace(field, kind=whole.kind)
+    item = whole.kind.of_item(whole.shape)
+    return replace(field, kind=item) if item.survives(field.dtype, field.shape) else field
 
 
 def _called(function: Callable[..., Any], record: Record, args: Mapping[str, Any]) -> Iterator[Any]:

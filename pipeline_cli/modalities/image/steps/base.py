@@ -15,7 +15,17 @@ from pipeline_cli.core import buffers
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.options import Names, option
-from pipeline_cli.modalities.image.kinds import Boxes, Image, Mask, PerBox, one_frame, seems_planar
+from pipeline_cli.modalities.image.kinds import (
+    Boxes,
+    Image,
+    Mask,
+    PerBox,
+    SingleBox,
+    is_image,
+    is_single_box,
+    one_frame,
+    seems_planar,
+)
 from pipeline_cli.modalities.image.pixels.boxes import moved
 from pipeline_cli.steps.base import Node, Scope, Step, Traits, map_traits
 from pipeline_cli.steps.blocks import Record
@@ -46,10 +56,12 @@ class PixelStep(Step):
         # A run's saved spec spells the default out, so it is told by its value.
         if dict(self)["fields"] != ["image"] or "image" in fields:
             return self
+        decoded = {format.default_output for format in all_formats() if format.is_media}
         clips = [name for name, field in fields.items() if field.has_frames]
+        # A clip that has been taken apart leaves one frame under its name.
+        clips = clips or [name for name, field in fields.items() if name in decoded and _is_frame(field)]
         if not clips and not flow.schema.open:
             # After a step with an error only names are known, and that error should not be echoed.
-            decoded = {format.default_output for format in all_formats() if format.is_media}
             clips = [name for name, field in fields.items() if field.shape is None and name in decoded]
         return self.model_copy(update={"fields": clips}) if clips else self
 
@@ -70,7 +82,7 @@ class ImageStep(PixelStep):
     masks: Names = option(
         "Fields that follow the images' geometry, here and in every later step, and keep their values.", []
     )
-    boxes: Names = option("The same for fields of [n, 4]: left, top, right and bottom, in pixels.", [])
+    boxes: Names = option("The same for fields of [n, 4] or [4]: left, top, right and bottom, in pixels.", [])
     per_box: Names = option("Fields with an entry for each box, which goes when its box leaves the image.", [])
 
     def placement(self, height: int, width: int, draws: Any) -> np.ndarray | None:
@@ -122,14 +134,17 @@ class ImageStep(PixelStep):
 
     def declare(self, flow: Flow) -> Flow:
         images = super().settled(flow).fields
-        flow = flow.following(self.masks, Mask, images).following(self.boxes, Boxes, images)
+        flow = flow.following(self.masks, Mask, images)
+        for name in self.boxes:
+            flow = flow.following([name], SingleBox if _has_single_box(flow, name) else Boxes, images)
         return flow.following(self.per_box, PerBox, self.boxes)
 
     def settled(self, flow: Flow) -> Self:
         step, flow = super().settled(flow), self.declare(flow)
         masks = [name for name in flow.followers(Mask, step.fields) if name not in step.fields]
         boxes = flow.followers(Boxes, step.fields) if self.moves_points else []
-        found = {"masks": masks, "boxes": boxes, "per_box": flow.followers(PerBox, boxes)}
+        lists = [name for name in boxes if not _has_single_box(flow, name)]
+        found = {"masks": masks, "boxes": boxes, "per_box": flow.followers(PerBox, lists)}
         return step.model_copy(update={key: list(dict.fromkeys(getattr(self, key) + it)) for key, it in found.items()})
 
     def infer(self, flow: Flow, scope: Scope) -> Flow:
@@ -157,8 +172,8 @@ class ImageStep(PixelStep):
                 raise SpecError("shape-mismatch", message, at=("masks", number))
 
     def _boxes_after(self, flow: Flow) -> dict[str, Field]:
-        if self.per_box and len(self.boxes) != 1:
-            raise SpecError("invalid-value", "`per_box` needs exactly one field of `boxes`", at=("per_box",))
+        if self.per_box and (len(self.boxes) != 1 or _has_single_box(flow, self.boxes[0])):
+            raise SpecError("invalid-value", "`per_box` needs exactly one field of `boxes`, of [n, 4]", at=("per_box",))
         if self.boxes and flow.batch:
             message = f"'{self.name}' cannot move boxes that have been padded"
             raise SpecError("invalid-order", message, "Move it before `batch`.")
@@ -166,6 +181,9 @@ class ImageStep(PixelStep):
         for key in ("boxes", "per_box"):
             for number, name in enumerate(getattr(self, key)):
                 field, is_boxes = flow.schema.need(name, (key, number)), key == "boxes"
+                if is_boxes and is_single_box(field) and not field.is_text:
+                    written[name] = replace(field, dtype="float32")
+                    continue
                 if field.shape == () or (is_boxes and field.shape and (field.is_text or field.shape[1:] != (4,))):
                     message = f"'{name}' is {field}, not {'[n, 4] numbers' if is_boxes else 'a list'}"
                     raise SpecError("shape-mismatch", message, at=(key, number))
@@ -230,11 +248,18 @@ class ImageStep(PixelStep):
             return
         for name in self.boxes:
             height, width = _size(record[self.fields[0]])
-            record[name], is_kept = moved(record[name], placement, height, width, self.least_visible)
+            boxes, is_kept = moved(record[name].reshape(-1, 4), placement, height, width, self.least_visible)
+            if record[name].shape == (4,):
+                boxes = boxes[0] if is_kept[0] else np.full(4, -1, np.float32)
+            record[name] = boxes
         for name in self.per_box:
             if len(record[name]) != len(is_kept):
                 raise ValueError(f"'{name}' has {len(record[name]):,} entries for {len(is_kept):,} boxes")
             record[name] = record[name][is_kept]
+
+
+def _is_frame(field: Field) -> bool:
+    return is_image(field) and len(field.shape or ()) == 3
 
 
 def _for_each_frame(change: Change) -> Change:
@@ -273,16 +298,18 @@ def _check_not_turned(record: Record, image: str, masks: list[str]) -> None:
             raise ValueError(f"'{name}' is {width} x {height}, but '{image}' is {height} x {width}: one was turned")
 
 
+def _has_single_box(flow: Flow, name: str) -> bool:
+    return name in flow.schema.fields and is_single_box(flow.schema.fields[name])
+
+
 def is_clip(flow: Flow, name: str) -> bool:
     return name in flow.schema.fields and flow.schema.fields[name].has_frames
 
 
 def need_image(flow: Flow, name: str, at: tuple[str, int], *, takes_frames: bool = False) -> Field:
     """The field, if it is [height, width] or [height, width, channels], or perhaps several frames of the latter."""
-    if name not in flow.schema.fields and f"{name}_0" in flow.schema.fields:
-        hint = f"Put this step within `views`, or give it `fields: [{name}_0, ...]`."
-        raise SpecError("unknown-field", f"there is no '{name}' at this step, only its views", hint, at)
-    if name not in flow.schema.fields and not flow.schema.open and "path" in flow.schema.fields and name == "image":
+    fields = flow.schema.fields
+    if name == "image" and "path" in fields and not flow.schema.open and fields.keys().isdisjoint([name, "image_0"]):
         raise SpecError("unknown-field", "there is no 'image' yet at this step", "Put `decode` before it.", at)
     field = flow.schema.need(name, at)
     if field.has_channels_first:
