@@ -97,7 +97,7 @@ def test_a_bad_record_is_named_or_left_out(project):
 )
 def test_an_inner_step_is_blamed_at_its_own_line(project, line, code):
     start = f"source: {json.dumps(project.photos())}\ntransforms:\n- decode\n- resize: 8\n- views:\n    transforms:\n"
-    project.write("pipe.yaml", f"{start}    - rescale\n    - {line}\n- batch: 2\n")
+    project.write("pipe.yaml", f"{start}    - rescale\n    - {line}\n    - random_flip\n- batch: 2\n")
     status = 0 if code in ("double-rescale", "missing-module") else 1
     found = project.json("validate", status=status)["diagnostics"]
     assert [(it["code"], it["line"]) for it in found] == [(code, 8)]

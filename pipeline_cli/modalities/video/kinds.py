@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from pipeline_cli.core.kinds import Kind, Shape
-from pipeline_cli.modalities.image.kinds import Image
+from pipeline_cli.core.kinds import Kind, Shape, kind_named
 
 
 class Video(Kind):
@@ -20,7 +19,7 @@ class Video(Kind):
         return dtype != "string" and len(shape) == 4 and shape[-1] in (1, 3)
 
     def of_item(self, shape: Shape) -> Kind:
-        return Image(blank=self.blank)
+        return kind_named("image")(blank=self.blank)
 
 
 KINDS = (Video,)
