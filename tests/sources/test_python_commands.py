@@ -1,7 +1,7 @@
 """The commands on a `python` source that is read by position, and on code that exits or prints."""
 
 import pytest
-from harness import HOLD_OUT, read_csv
+from harness import HOLD_OUT, numbers, read_csv
 
 CODE = """
 import os, sys
@@ -92,6 +92,11 @@ def test_an_audit_names_every_bad_record_and_compares_arrays(project):
 def test_a_source_that_exits_has_failed(project, name):
     project.spec(python(name))
     assert "SystemExit" in project.refusal("count")
+
+
+def test_a_flat_map_that_exits_has_failed(project):
+    project.spec(numbers(2), {"flat_map": {"function": "own:exits_later"}})
+    assert "SystemExit" in project.refusal("run")
 
 
 def test_a_module_that_exits_has_failed(project):

@@ -24,7 +24,7 @@ def train(project, query):
 
 
 def predicted(project, key, *args):
-    assert "SELECT" in project.pipe("predict", "run", *args, "--keep", key, "--output", "out.csv").stderr
+    assert "SELECT" in project.pipe("predict", "run", *args, "--output", "out.csv").stderr
     return [row[key] for row in read_csv("out.csv")]
 
 

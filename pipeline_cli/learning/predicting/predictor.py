@@ -23,6 +23,7 @@ from pipeline_cli.engine.engine import Engine
 from pipeline_cli.io.store.transient import TransientStore
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.learning.learner import TrainedModel, learner_for
+from pipeline_cli.learning.predicting.input_sources import key_columns
 from pipeline_cli.learning.predicting.inputs import PredictionInput, read_input
 from pipeline_cli.learning.predicting.parts import Parts
 from pipeline_cli.learning.predicting.unlabelled import expanding_only
@@ -74,6 +75,8 @@ class Predictor:
 
     def read(self, given: PredictionInput) -> CheckedInput:
         """Reads records to predict, and warns of drift. Raises PipeError."""
+        if not given.keep and given.frame is None:
+            given = replace(given, keep=key_columns(self.run, given.paths, self._fields_to_predict))
         # Steps set these for each part of a record, so the input need not have them.
         asked, given = given.keep, replace(given, keep=[name for name in given.keep if name not in self._part_fields])
         # The first reading lets a field of whole numbers have gaps and fractions, which most steps can take.

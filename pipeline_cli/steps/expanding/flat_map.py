@@ -22,7 +22,7 @@ from pipeline_cli.steps.blocks import KEY, POSITION_MASK, Record, elements
 from pipeline_cli.steps.computed.functions import for_user
 from pipeline_cli.steps.computed.imported_code import function_state
 from pipeline_cli.steps.computed.map import Output
-from pipeline_cli.steps.computed.user_code import describe_failure, load_function
+from pipeline_cli.steps.computed.user_code import USER_FAILURES, describe_failure, load_function
 from pipeline_cli.steps.expanding.base import CountingPass, Expanding
 from pipeline_cli.steps.expanding.yielded import YieldedRecords
 from pipeline_cli.steps.flow import Flow
@@ -143,7 +143,7 @@ def _called(function: Callable[..., Any], record: Record, args: Mapping[str, Any
             return
     except PipeError:
         raise
-    except Exception as error:
+    except USER_FAILURES as error:
         raise RecordError(f"{name} raised {describe_failure(error)}") from None
     found = "one dict" if isinstance(returned, Mapping) else quoted(returned)
     raise RecordError(f"{name} should yield dicts, or return a list of them, but returned {found}")
