@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from pipeline_cli.core import buffers
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.options import Finite, option
-from pipeline_cli.modalities.image.kinds import Mask
+from pipeline_cli.modalities.image.kinds import Mask, is_single_box
 from pipeline_cli.modalities.image.pixels.boxes import moved, onto
 from pipeline_cli.modalities.image.steps.base import Change, ImageStep, Size, is_clip
 from pipeline_cli.modalities.image.steps.crops import Box
@@ -49,9 +50,16 @@ class Mosaic(ImageStep):
     def may_fail(self, flow: Flow) -> bool:
         return not all(flow.schema.need(name).is_static for name in self.fields + self.masks + self.per_box)
 
+    def narrow(self, wanted: frozenset[str], flow: Flow) -> Self:
+        # The image's size places the four, and any of the fields may make a partner unfit.
+        return self
+
     def infer(self, flow: Flow, scope: Scope) -> Flow:
         refuse_after_batch(self, flow)
         after = super().infer(flow, scope)
+        if single := [name for name in self.boxes if is_single_box(flow.schema.need(name))]:
+            message = f"'{single[0]}' is one box, and cannot hold those of four records"
+            raise SpecError("shape-mismatch", message, "Put `mosaic` before the step that takes the boxes apart.")
         for number, name in enumerate(self.fields):
             if is_clip(flow, name):
                 raise SpecError("shape-mismatch", f"'{name}' is a clip, and not one image", at=("fields", number))
