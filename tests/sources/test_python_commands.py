@@ -72,7 +72,7 @@ def test_a_lock_says_that_it_cannot_see_random_arrays(project):
 @pytest.mark.parametrize("noise", [0, 1])
 def test_a_run_on_arrays_resumes_scores_and_predicts(project, noise):
     project.spec(python("Records", noise=noise), split=HOLD_OUT, train=TRAIN)
-    project.pipe("run", "--output", "run")
+    assert "seen_in_training 0 " in " ".join(project.pipe("run", "--output", "run").stdout.split())
     project.pipe("run", "--output", "run", "--resume", "--set", "train.epochs=2")
     project.pipe("evaluate", "run")
     project.pipe("predict", "run", project.write("new.jsonl", '{"x": [1.0, 2.0]}\n'), "--output", "out.csv")

@@ -25,6 +25,7 @@ from pipeline_cli.learning.runs.parts import registered_parts
 from pipeline_cli.learning.snapshots.file_hashes import FileHashes
 from pipeline_cli.learning.supervision.supervision import Supervision
 from pipeline_cli.steps.base import PREDICT, Node
+from pipeline_cli.steps.read_records import ReadRecords
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,9 @@ def _with_files(files: FileHashes, plan: Plan, nodes: Sequence[Node], hashes: np
 
 
 def _behind(plan: Plan, wanted: Iterable[str]) -> tuple[tuple[Node, ...], frozenset[str]]:
-    return nodes_for([node for node in plan.nodes if not node.step.selects_records], wanted)
+    # What reads a data set's records sets every field, but those are the source's own.
+    nodes = [node for node in plan.nodes if not (node.step.selects_records or isinstance(node.step, ReadRecords))]
+    return nodes_for(nodes, wanted)
 
 
 def _opened(node: Node) -> list[str]:
