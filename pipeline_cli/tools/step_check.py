@@ -67,7 +67,7 @@ def _planner_of_arrays(step: Step, data: Mapping[str, ArrayLike]) -> Planner:
             table = table.plus(name, Field("string", array.shape[1:]), Text.of(array.ravel().tolist(), array.shape))
         else:
             table = table.plus(name, Field(array.dtype.name, array.shape[1:]), Dense(array))
-    document = Document.model_construct(name="check_step", transforms=[step])
+    document = Document.model_construct(name="check_step", source=None, transforms=[step])
     spec = Spec("check_step", document, Item(None, Place(Origin("check_step", ".", []))))
     return Planner(spec, Store(Path(), budget=0), table, table.schema, {"train": np.arange(table.length)})
 
