@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pipeline_cli.compiler.plan.counting import SplitCount, before_batching, count_split, one_epoch
+from pipeline_cli.compiler.plan.counting import SplitCount, before_batching, count_may_vary, count_split, one_epoch
 from pipeline_cli.compiler.plan.sequence import with_batch
 from pipeline_cli.core.fields import Count
 from pipeline_cli.engine.engine import Engine
@@ -14,10 +14,10 @@ def count_by_running(engine: Engine, split: str) -> SplitCount:
     known = count_split(engine.planner, split)
     if known.exact:
         return known
-    records = engine.drain(once)
+    records, varies = engine.drain(once), count_may_vary(plan)
     if known.infinite and records:
-        return SplitCount(records, None, infinite=True, exact=True)
-    return SplitCount(records, engine.drain(plan), infinite=False, exact=True)
+        return SplitCount(records, None, infinite=True, exact=not varies, varies=varies)
+    return SplitCount(records, engine.drain(plan), infinite=False, exact=not varies, varies=varies)
 
 
 def steps_by_running(engine: Engine) -> Count:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Self
@@ -74,6 +74,10 @@ class Mix(Source):
         used = [[step for step in steps if not step.selects_records] for steps in used]
         is_fitted = any(step.learns() == "values" for steps in used for step in steps)
         return self.predict_as is None and len(used) > 1 and (is_fitted or any(steps != used[0] for steps in used))
+
+    def retyped_in_new_data(self, fields: Collection[str]) -> dict[str, str]:
+        """Of a run's fields, those whose type in the part for new data is another, each with the name that has it."""
+        return {name: own for name in fields if name != PART and (own := _apart(self.predicted_part, name)) in fields}
 
     def _as_concat(self) -> Concat:
         """The parts' sources end to end, that for new data first."""

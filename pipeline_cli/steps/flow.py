@@ -58,6 +58,8 @@ class Flow:
     length: int | None = None
     # What the steps so far have made of the source's records. Each adds positions, and so adds to `length`.
     expansions: tuple[Expansion, ...] = ()
+    # After a mix: for positions in the source, how often an epoch has each on average. None if all come equally often.
+    how_often: Callable[[np.ndarray], np.ndarray] | None = None
 
     def source_positions(self, positions: np.ndarray) -> np.ndarray:
         """Those of the source's records that these were made from, or are."""

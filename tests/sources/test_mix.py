@@ -400,3 +400,97 @@ def test_folds_keep_what_two_parts_share_together(project):
     folds = divide_into_folds(planner, 3)
     assert sorted(itertools.chain(*(fold["validation"] for fold in folds))) == list(range(71))
     assert all(not set(x[fold["train"]]) & set(x[fold["validation"]]) for fold in folds)
+
+
+def _baskets(project, count=12):
+    rows = [{"id": n, "item": [10 * n + k for k in range(1 + n % 3)], "y": "pq"[n % 2]} for n in range(count)]
+    project.write("baskets.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
+    return {"type": "jsonl", "path": "baskets.jsonl"}
+
+
+def test_a_run_on_parts_that_make_many_records_of_one(project):
+    project.write("mine.py", "def twice(record):\n    yield record\n    yield record\n")
+    single = table(project, "single.csv", id=range(4), item=[7] * 4, y="pqpq")
+    parts = {
+        "a": part(_baskets(project, 3), 1, {"explode": "item"}),
+        "b": part(single, 1, {"flat_map": "mine:twice"}),
+        "c": part(single),
+    }
+    project.spec(mix(90, **parts), train={"target": "y", "features": ["item"], "epochs": 1})
+    project.pipe("run", "--output=run")
+    places = re.findall(r"single\.csv[^<]*", (project.root / "run/report.html").read_text())
+    assert len(set(places)) == len(places) > 0 and any(place.endswith("part 2") for place in places)
+    project.pipe("predict", "run", "single.csv", "--output=out.csv", "--set=source.predict_as=b")
+    assert [(row["row"], row["part"]) for row in read_csv("out.csv")] == [*itertools.product("2345", "12")]
+    project.pipe("evaluate", "run", "single.csv", "--set=source.predict_as=b")
+
+
+def test_scored_records_of_a_mix_have_their_own_file_row_and_number(project):
+    project.write("mine.py", "def twice(record):\n    yield record\n    yield record\n")
+    single = table(project, "single.csv", id=range(8), item=range(8), y="pq" * 4)
+    source = mix(a=part(_baskets(project), 1, {"explode": "item"}), b=part(single))
+    train = {"target": "y", "features": ["item"], "epochs": 1}
+    project.spec(source, {"flat_map": "mine:twice"}, split=HOLD_OUT, train=train)
+    project.pipe("run", "--output=run")
+    project.pipe("evaluate", "run", "--output=scored.csv")
+    numbers = {}
+    for row in read_csv("scored.csv"):
+        numbers.setdefault((row["file"], int(row["row"])), []).append(int(row["part"]))
+    assert {file for file, _ in numbers} == {"baskets.jsonl", "single.csv"}
+    for (file, line), own in numbers.items():
+        assert own == list(range(1, 1 + 2 * (1 if file == "single.csv" else 1 + (line - 1) % 3)))
+    project.pipe("predict", "run", "baskets.jsonl", "--output=out.csv")
+    assert len(read_csv("out.csv")) == 48
+
+
+@pytest.mark.parametrize("way", ["in the part", "after the mix", "computed", "with keys"])
+def test_a_file_that_a_step_opens_is_in_one_split(project, way):
+    from pipeline_cli.compiler.plan.folds import divide_into_folds
+
+    photos, names = folder(project, "photos", 20), [f"{'ab'[n % 2]}/{n}.png" for n in range(20)]
+    listed = table(project, "listed.csv", own=names[::-1], file=[f"./photos/{it}" for it in names[::-1]], id=range(20))
+    own, split, only = [{"decode": {"field": "own", "root": "photos"}}], HOLD_OUT, {"select": "image"}
+    if way == "computed":
+        own = [{"map": {"fields": {"whole": "'photos/' + own"}}}, {"decode": {"field": "whole"}}]
+    steps, parts = [], [part(photos, 1, "decode", only), part(listed, 1, *own, only)]
+    if way == "after the mix":
+        renamed = [{"rename": {"fields": {"file": "path"}}}, {"select": "path"}]
+        other = table(project, "other.csv", path=[f"photos/{it}" for it in names])
+        steps, parts = ["decode"], [part(other), part(listed, 1, *renamed)]
+    if way == "with keys":
+        parts[0], split = (
+            part(table(project, "other.csv", own=names, id=range(20)), 1, *own, only),
+            split | {"key": "id"},
+        )
+    pipeline = project.load(mix(a=parts[0], b=parts[1]), *steps, split=split)
+    trained, held = ({it["image"].tobytes() for it in pipeline.loader(split)} for split in pipeline.splits)
+    assert trained and held and not trained & held
+    if way != "with keys":
+        fold = divide_into_folds(pipeline._planner, 2)[0]
+        assert len(fold["train"]) == 2 * sum(fold["train"] < 20) == 2 * sum(fold["train"] >= 20)
+        table_of, rows = pipeline._planner.table.parts["a"], fold["train"]
+        first = {str(table_of.value("path", row)).rpartition("photos/")[2] for row in rows[rows < 20]}
+        assert first == {names[39 - row] for row in rows[rows >= 20]}
+
+
+@pytest.mark.parametrize("step", [{"explode": "item"}, {"filter": "id < 5"}])
+def test_a_count_that_differs_between_epochs_is_not_called_exact(project, step):
+    source = mix(7, a=part(_baskets(project)))
+    pipeline = project.load(source, step)
+    sizes, count = [len(values(pipeline, "id", epoch=epoch)) for epoch in range(6)], pipeline.count(exact=True)
+    assert len(set(sizes)) > 1 and (count.records, count.exact) == (sizes[0], False)
+    with pytest.raises(TypeError):
+        len(pipeline.loader())
+    project.spec(source, step)
+    assert f"{sizes[0]} elements in epoch 0" in project.pipe("count", "--exact").stdout
+    assert project.load(mix(24, a=part(_baskets(project))), step).count(exact=True).exact
+
+
+def test_a_mosaics_partners_follow_the_shares(project):
+    for name, count, shade in [("rare", 9, 100), ("common", 1, 200)]:
+        for number in range(count):
+            project.image(f"{name}/{number}.png", np.full((8, 8, 3), shade, np.uint8))
+    common, rare = ({"type": "files", "path": name} for name in ("common", "rare"))
+    pipeline = project.load(mix(200, a=part(common, 9), b=part(rare)), "decode", "mosaic")
+    pixels = np.stack([it["image"] for it in pipeline.loader()])
+    assert (pixels == 200).sum() / (pixels > 0).sum() == pytest.approx(0.9, abs=0.04)

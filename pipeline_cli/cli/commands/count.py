@@ -12,7 +12,7 @@ from pipeline_cli.cli.arguments import OutputFormat, Overrides, PrintFormat, Spe
 from pipeline_cli.cli.opening import opened
 from pipeline_cli.cli.rendering.diagnostic_formats import print_diagnostics
 from pipeline_cli.cli.rendering.terminal import print_json, print_table, say, waiting
-from pipeline_cli.compiler.plan.counting import PartCount, count_parts, steps_per_epoch
+from pipeline_cli.compiler.plan.counting import PartCount, SplitCount, count_parts, steps_per_epoch
 from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.compiler.rules.mixing import repeated_part
 from pipeline_cli.compiler.rules.rule import RuleContext, check_rules
@@ -40,7 +40,7 @@ def count(
     parts = {split: count_parts(planner.plan(split)) for split in counts} if planner.parts else {}
     print_diagnostics(check_rules(RuleContext(planner), rules=[repeated_part]), error=True)
     if format == PrintFormat.json:
-        result: dict[str, Any] = {"splits": {split: asdict(found) for split, found in counts.items()}}
+        result: dict[str, Any] = {"splits": {split: _as_json(found) for split, found in counts.items()}}
         for split, own in parts.items():
             result["splits"][split]["parts"] = {name: asdict(found) for name, found in own.items()}
         print_json(result | ({"steps_per_epoch": steps.size} if steps else {}))
@@ -50,12 +50,19 @@ def count(
     print_table(["after", *counts], _rows(planner))
     say()
     for split, found in counts.items():
-        records, elements = Count(found.records, found.exact), Count(found.elements, found.exact)
-        say(f"{split}: {_amount(records, 'record')}, {_amount(elements, 'element')}")
+        is_run = found.exact or found.varies
+        records, elements = Count(found.records, is_run), Count(found.elements, is_run)
+        when = " in epoch 0. Other epochs may have more or fewer." if found.varies else ""
+        say(f"{split}: {_amount(records, 'record')}, {_amount(elements, 'element')}{when}")
     if steps:
-        say(f"Training runs {steps} steps per epoch.")
-    if not all(found.exact for found in counts.values()):
+        is_first = counts["train"].varies and not steps_per_epoch(planner).exact
+        say(f"Training runs {steps} steps {'in epoch 0' if is_first else 'per epoch'}.")
+    if not all(found.exact or found.varies for found in counts.values()):
         say("Only running can tell the exact counts: add --exact.", "dim", error=True)
+
+
+def _as_json(count: SplitCount) -> dict[str, Any]:
+    return {name: value for name, value in asdict(count).items() if name != "varies" or value}
 
 
 def _amount(count: Count, noun: str) -> str:

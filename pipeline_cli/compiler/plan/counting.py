@@ -14,12 +14,16 @@ from pipeline_cli.steps.mixing.mix_parts import MixParts
 
 @dataclass(frozen=True)
 class SplitCount:
-    """`records` reach the first batch in one pass, and iterating yields `elements`. Both are bounds unless `exact`."""
+    """`records` reach the first batch in one pass, and iterating yields `elements`. Both are bounds unless `exact`.
+
+    With `varies`, they are the counts of epoch 0, and other epochs may have more or fewer.
+    """
 
     records: int
     elements: int | None
     infinite: bool
     exact: bool
+    varies: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,16 @@ def count_parts(plan: Plan) -> dict[str, PartCount]:
     return {
         name: PartCount(size, it, it / max(size, 1)) for name, size, it in zip(plan.parts, sizes, drawn, strict=True)
     }
+
+
+def count_may_vary(plan: Plan) -> bool:
+    """For a count that only running can tell: whether other records come in each epoch to the steps that decide it."""
+    is_sliced = any(node.step.effect == "slice" for node in plan.nodes)
+    step = plan.nodes[0].step if plan.nodes else None
+    if isinstance(step, MixParts) and (shares := step.mixture.shares):
+        quotas = zip(shares.per_epoch, shares.parts, strict=True)
+        return is_sliced or any(quota and quota % len(part.rows) for quota, part in quotas)
+    return is_sliced and any(node.scope.expansion and node.scope.reaching is None for node in plan.nodes)
 
 
 def before_batching(plan: Plan) -> Plan:

@@ -60,6 +60,8 @@ def _fold_rule(document: Document) -> tuple[Split, bool]:
 
 def _fold_numbers(planner: Planner, rows: np.ndarray, rule: Split, parts: int) -> np.ndarray:
     try:
-        return fold_numbers(planner.table, rows, rule, parts, salt(planner.spec.document.seed, "folds"))
+        return fold_numbers(
+            planner.table, rows, rule, parts, salt(planner.spec.document.seed, "folds"), planner.files_of_parts
+        )
     except SpecError as error:
         raise planner.spec.refusal(error.under("split")) from None

@@ -126,6 +126,7 @@ def _records(flow: Flow, parts: Mapping[str, Plan], places: Sequence[PlacedPart]
         count=Count(shares.records if shares else len(rows), is_exact or not len(rows)),
         positions=rows if is_exact and not shares else None,
         in_order=not shares,
+        how_often=functools.partial(_how_often, shares, places) if shares else None,
         fit_rows=rows,
         fits_on_index=all(result.fits_on_index for result, _ in used),
     )
@@ -138,6 +139,11 @@ def _records(flow: Flow, parts: Mapping[str, Plan], places: Sequence[PlacedPart]
             counts[place.first : place.first + len(made)] = made
     expansion = Expansion(counts, columns_key=_index_key(parts.values()))
     return replace(flow, length=length + int(counts.sum()), expansions=(expansion,))
+
+
+def _how_often(shares: Shares, places: Sequence[PlacedPart], positions: np.ndarray) -> np.ndarray:
+    passes = [float(quota / max(len(part.rows), 1)) for quota, part in zip(shares.per_epoch, shares.parts, strict=True)]
+    return np.array(passes)[np.searchsorted([place.first for place in places], positions, "right") - 1]
 
 
 def _index(

@@ -12,6 +12,7 @@ from pipeline_cli.compiler.spec.loading import Spec
 from pipeline_cli.io.store.fingerprints import digest_array
 from pipeline_cli.sources.mix import PART, Mix
 from pipeline_cli.steps.base import Node, Traits
+from pipeline_cli.steps.computed.map import Map
 from pipeline_cli.steps.fields.columns import Select
 from pipeline_cli.steps.mixing.in_parts import CountPassing, KeepPassing, ShuffleOnce
 from pipeline_cli.steps.randomness import salt
@@ -40,6 +41,12 @@ def steps_of_part(spec: Spec) -> list[ListedStep]:
     return steps
 
 
+def adding_constants(mix: Mix, part: str) -> ListedStep:
+    """A step that sets what the mix adds to a part's records."""
+    fields = {name: repr(value) for name, value in {PART: part, **mix.constants}.items()}
+    return ListedStep(Map.model_validate({"fields": fields}), "mix:constants")
+
+
 def steps_for_new_data(spec: Spec, fields: Collection[str], learned: Mapping[str, Any]) -> list[ListedStep]:
     """A run's new data is of one part, whose steps come before the spec's own. `fields` may be those of all parts."""
     mix = spec.document.source
@@ -47,6 +54,9 @@ def steps_for_new_data(spec: Spec, fields: Collection[str], learned: Mapping[str
     added = [name for name in (PART, *mix.constants) if name in fields]
     own = [name for name in learned.get(SOURCE_FIELDS, {}).get(mix.predicted_part, fields) if name in fields]
     steps = [ListedStep(Select(fields=own), "mix:select"), *steps_of_part(spec_of_part(spec, mix.predicted_part))]
+    if any(listed.step.user_function for listed in steps):
+        # In training, a part's function is not given what the mix adds, and so cannot pass it on.
+        return [*(replace(listed, number=None) for listed in steps), adding_constants(mix, mix.predicted_part)]
     return [
         ListedStep(Select(fields=[*step.fields, *added], splits=step.splits) if isinstance(step, Select) else step, id_)
         for step, id_ in ((listed.step, listed.id) for listed in steps)

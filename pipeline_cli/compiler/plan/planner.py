@@ -20,6 +20,7 @@ import numpy as np
 from pipeline_cli.compiler.plan.mixing import mixed
 from pipeline_cli.compiler.plan.parts import (
     SOURCE_FIELDS,
+    adding_constants,
     spec_of_part,
     steps_for_new_data,
     steps_of_part,
@@ -27,6 +28,7 @@ from pipeline_cli.compiler.plan.parts import (
 )
 from pipeline_cli.compiler.plan.plan import PendingStep, Plan
 from pipeline_cli.compiler.plan.sequence import ListedStep, numbered, with_pairs_merged, with_shuffles_before_repeats
+from pipeline_cli.compiler.plan.splitting.opened_files import Identities, opened_files
 from pipeline_cli.compiler.plan.splitting.splits import divide, splits_of
 from pipeline_cli.compiler.plan.views import with_views
 from pipeline_cli.compiler.spec.document import Document
@@ -117,7 +119,10 @@ class Planner:
         planner = cls(spec, store, table, schema, {})
         try:
             names = splits_of(table, source, document.split, with_data=with_data)
-            planner.rows = divide(table, source, document.split, document.seed) if with_data else dict.fromkeys(names)
+            if with_data:
+                planner.rows = divide(table, source, document.split, document.seed, planner.files_of_parts)
+            else:
+                planner.rows = dict.fromkeys(names)
         except SpecError as error:
             planner.errors[spec.locate(error.under("split"))] = None
             planner.rows = divide(table, source, None, 0) if with_data else {"train": None}
@@ -144,6 +149,18 @@ class Planner:
             schema = table.schema if whole.fields else spec.document.source.outline()
             parts[name] = Planner(spec, self.store, table, schema, rows, self.learned, self.errors)
         return parts
+
+    def files_of_parts(self) -> dict[str, list[Identities]]:
+        """For a mix, the files that are opened for each part's records, in the part or after the mix."""
+        mix, found = self.spec.document.source, {}
+        assert isinstance(mix, Mix) and isinstance(self.table, MixedTable)
+        for name, table in self.table.parts.items():
+            # The splits depend on the answer, so all records are planned as one, and errors are left to the real plans.
+            spec, rows = spec_of_part(self.spec, name), {"train": np.arange(table.length)}
+            part = Planner(spec, self.store, table, table.schema, rows)
+            steps = [*part.steps, adding_constants(mix, name), *numbered(self.spec.document.transforms)]
+            found[name] = list(opened_files(steps, functools.partial(part.plan, "train")))
+        return found
 
     @functools.cached_property
     def _has_followers(self) -> bool:

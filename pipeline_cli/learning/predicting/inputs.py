@@ -32,6 +32,7 @@ from pipeline_cli.learning.runs.parts import registered_parts
 from pipeline_cli.learning.runs.trained import TrainedRun
 from pipeline_cli.sources.base import ReadContext, source_for_file
 from pipeline_cli.sources.join import Join
+from pipeline_cli.sources.mix import PART, Mix
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -68,6 +69,12 @@ def read_input(
         raise error.unlocated() from None
     if not table.length:
         return table, None
+    if isinstance(mix := run.spec.document.source, Mix) and PART in needed and PART not in table.fields:
+        if PART in run.supervision.features:
+            notices.warning("The input has no '%s', so all of it is taken to be of '%s'.", PART, mix.predicted_part)
+        table = table.plus(
+            PART, fields[PART], Text.coded(np.zeros(table.length, np.int64), [mix.predicted_part.encode()])
+        )
     absent = [name for name in expected if name in needed and name not in table.fields]
     if absent and set(absent) <= set(run.supervision.targets) and not labelled:
         notices.warning("A function reads '%s', which the input lacks; it is given a placeholder.", absent[0])

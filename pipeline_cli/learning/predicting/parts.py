@@ -31,7 +31,8 @@ class Parts:
     @classmethod
     def of(cls, plan: Plan, *, is_joined: bool = False) -> Parts:
         """With `is_joined`, the parts that the last such step makes are put together again."""
-        nodes = [node for node in plan.nodes if isinstance(node.step, Expanding)]
+        # A mix is among them if a step in one of its parts is.
+        nodes = [node for node in plan.nodes if node.traits.kind == "expand" and node.after.expansions]
         nodes = nodes[:-1] if is_joined else nodes
         return cls(plan.table, nodes, sum(len(it.after.expansions[-1].left_out) for it in nodes))
 
@@ -42,7 +43,7 @@ class Parts:
 
     @functools.cached_property
     def _positions(self) -> np.ndarray:
-        """Those of the parts. They ascend with those of their records."""
+        """Those of the parts. Those of one record follow each other."""
         if not self.nodes:
             return np.arange(self.source.length)
         expansion = self.nodes[-1].after.expansions[-1]
@@ -51,6 +52,11 @@ class Parts:
     @functools.cached_property
     def _sources(self) -> np.ndarray:
         return self.sources(self._positions)
+
+    @functools.cached_property
+    def _starts(self) -> np.ndarray:
+        """The position of each record's first part."""
+        return self._positions[np.diff(self._sources, prepend=-1) != 0]
 
     def sources(self, positions: np.ndarray) -> np.ndarray:
         """The positions in the table of the records that these are parts of."""
@@ -82,12 +88,12 @@ class Parts:
         if not self.nodes:
             return {}
         node, first = self.nodes[-1], self.nodes[-1].after.expansions[-1].first
-        assert isinstance(node.step, Expanding)
         is_part = positions >= first
         parts = positions[is_part]
-        numbers = parts - first - np.searchsorted(self._sources, self.sources(parts).astype(self._sources.dtype)) + 1
+        numbers = parts - self._starts[np.searchsorted(self._starts, parts, "right") - 1] + 1
+        places = node.step.place_of_children(node, parts) if isinstance(node.step, Expanding) else {}
         columns: dict[str, Cells] = {}
-        for name, values in {PART: numbers, **node.step.place_of_children(node, parts)}.items():
+        for name, values in {PART: numbers, **places}.items():
             cells = np.full(len(positions), None)
             cells[is_part] = values.tolist()
             columns[name] = cells.tolist()

@@ -22,6 +22,7 @@ from pipeline_cli.learning.learner import ScoredBatch
 from pipeline_cli.learning.predicting.parts import Parts
 from pipeline_cli.learning.predicting.prediction_file import WriteRows
 from pipeline_cli.learning.tasks.base import Cells, Task
+from pipeline_cli.sources.mix import MixedTable
 
 _as_text = functools.lru_cache(2**12)(spreadsheet_cell)
 
@@ -77,6 +78,8 @@ class Rows:
         self._write, self._table, self._tasks, self._kept = write, table, tasks, kept
         self._probabilities, self._cell = probabilities, cell
         self._by_path, origins = bool(table.path_fields), table.origins
+        if isinstance(table, MixedTable):
+            self._by_path = self._by_path and all(table.path_fields[0] in it.path_fields for it in table.parts.values())
         self._files = list(origins.files) if origins else []
         self._lines = origins.rows() if origins else np.arange(table.length) + 1
         self._ends = np.cumsum(origins.sizes if origins else [table.length])
@@ -169,12 +172,15 @@ class Rows:
     def _place_names(self) -> list[str]:
         if self._by_path:
             return ["path"]
-        return ["file", "row"] if len(self._files) > 1 else ["row"]
+        return ["file", "row"] if len(self._files) > 1 or isinstance(self._table, MixedTable) else ["row"]
 
     def _places(self, positions: np.ndarray) -> list[list[Any]]:
         if self._by_path:
             paths = self._table.columns[self._table.path_fields[0]].take(positions)
             return [[self._cell(shown_path(path.decode(errors="surrogateescape")))] for path in paths]
+        if isinstance(self._table, MixedTable):
+            found = map(self._table.locate, positions.tolist())
+            return [[file and self._cell(shown_path(file)), line] for file, line in found]
         lines = self._lines[positions].tolist()
         if len(self._files) < 2:
             return [[line] for line in lines]

@@ -52,8 +52,14 @@ class Findings:
             worst = self.worst[task.field]
             least_loss = worst[-1].loss if len(worst) == _WORST_KEPT else -np.inf
             wrong = np.flatnonzero(task.is_wrong(targets, outputs) & (losses > least_loss))
-            for row in wrong[np.argsort(-losses[wrong])[:_WORST_KEPT]].tolist():
+            wrong = wrong[np.argsort(-losses[wrong])]
+            # A record that comes several times, as in a mix, is listed once, with its worst loss.
+            firsts = np.sort(np.unique(batch.positions[wrong], return_index=True)[1])
+            for row in wrong[firsts[:_WORST_KEPT]].tolist():
                 drawn = np.array(batch.features[self.thumbnail[0]][row]) if self.thumbnail else None
                 pair = np.array(targets[row]), np.array(outputs[row])
                 worst.append(Miss(float(losses[row]), int(batch.positions[row]), *pair, drawn))
-            worst[:] = sorted(worst, key=lambda miss: -miss.loss)[:_WORST_KEPT]
+            by_position: dict[int, Miss] = {}
+            for miss in sorted(worst, key=lambda miss: -miss.loss):
+                by_position.setdefault(miss.position, miss)
+            worst[:] = list(by_position.values())[:_WORST_KEPT]

@@ -50,6 +50,7 @@ from pipeline_cli.learning.snapshots.snapshots import Snapshot
 from pipeline_cli.learning.supervision.supervision import Supervision
 from pipeline_cli.learning.tasks.base import Task, registered_tasks
 from pipeline_cli.sources.base import ReadContext
+from pipeline_cli.sources.mix import Mix
 
 _RECORDS = "records.npz"
 _PROFILE = "familiar.json"
@@ -267,6 +268,11 @@ class RunFolder:
             # Weights count only in training.
             supervision, fields = replace(self.supervision(spec.document), weight=None), self.source_fields()
         profile = TrainingProfile.load(self.path / _PROFILE)
+        if isinstance(mix := spec.document.source, Mix):
+            for name, own in mix.retyped_in_new_data(fields).items():
+                fields[name] = fields[own]
+                # It tells of another part's values.
+                profile.fields.pop(name, None)
         store = Store.from_environment(enabled=spec.document.runtime.store)
         return TrainedRun(spec, supervision, fields, self.read("fitted.json"), profile, store)
 
@@ -288,7 +294,8 @@ class RunFolder:
         if retyped:
             try:
                 table = document.source.read(ReadContext(planner.store, document.on_error == "skip", retyped))
-                rows = divide(table, document.source, document.split, document.seed)
+                opened = Planner(spec, planner.store, table, table.schema, {}).files_of_parts
+                rows = divide(table, document.source, document.split, document.seed, opened)
             except SpecError as error:
                 raise spec.refusal(error.under("source")) from None
         return Planner(spec, planner.store, table, table.schema, rows, self.read("fitted.json"))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
 from pipeline_cli.compiler.plan.splitting.across_parts import NOWHERE, make_agree
 from pipeline_cli.compiler.plan.splitting.keys import key_places
+from pipeline_cli.compiler.plan.splitting.opened_files import Identities
 from pipeline_cli.compiler.spec.document import Split
 from pipeline_cli.core.diagnostics import PipeError, SpecError
 from pipeline_cli.core.fields import Schema
@@ -24,6 +25,8 @@ from pipeline_cli.steps.randomness import hashed, salt, sorted_by_hash
 
 # A number with many values is stratified by this many quantiles.
 _QUANTILES = 10
+# Gives the files that are opened for the records of each part of a mix.
+Opened = Callable[[], Mapping[str, Sequence[Identities]]]
 
 
 def splits_of(table: Table, source: Source, split: Split | None, *, with_data: bool) -> list[str]:
@@ -79,9 +82,11 @@ def is_random_for(step: Step, split: Split) -> bool:
     return near is not None and not split.order_by and (split.unit is None or split.unit != near.group)
 
 
-def divide(table: Table, source: Source, split: Split | None, seed: int) -> dict[str, np.ndarray]:
+def divide(
+    table: Table, source: Source, split: Split | None, seed: int, opened: Opened = dict
+) -> dict[str, np.ndarray]:
     if isinstance(table, MixedTable) and isinstance(source, Mix):
-        return _divide_parts(table, source, split, seed)
+        return _divide_parts(table, source, split, seed, opened)
     rows = dict(table.split_rows)
     if split is not None:
         whole, fractions = rows.pop("train"), list(split.fractions.values())
@@ -95,7 +100,7 @@ def divide(table: Table, source: Source, split: Split | None, seed: int) -> dict
     return {name: rows[name] for name in SPLITS if name in rows}
 
 
-def _divide_parts(table: MixedTable, mix: Mix, split: Split | None, seed: int) -> dict[str, np.ndarray]:
+def _divide_parts(table: MixedTable, mix: Mix, split: Split | None, seed: int, opened: Opened) -> dict[str, np.ndarray]:
     """Each part is divided as it would be alone, but for what it shares with another."""
     numbers, is_named, found = {}, {}, set[str]()
     for name, part in table.parts.items():
@@ -106,7 +111,7 @@ def _divide_parts(table: MixedTable, mix: Mix, split: Split | None, seed: int) -
             numbers[name][positions] = SPLITS.index(own)
         found.update(rows)
     if len(found) > 1:
-        make_agree(table.parts, numbers, split.unit if split else None, is_named)
+        make_agree(table.parts, numbers, split.unit if split else None, opened(), is_named)
     every = np.concatenate(list(numbers.values()))
     return {name: np.flatnonzero(every == number) for number, name in enumerate(SPLITS) if name in found}
 
@@ -119,10 +124,12 @@ def _by_key(table: Table, rows: np.ndarray, split: Split, roots: Roots, salted: 
     return np.searchsorted(np.cumsum(list(split.fractions.values()))[:-1], places, "right")
 
 
-def fold_numbers(table: Table, rows: np.ndarray, split: Split, count: int, salted: int) -> np.ndarray:
+def fold_numbers(
+    table: Table, rows: np.ndarray, split: Split, count: int, salted: int, opened: Opened = dict
+) -> np.ndarray:
     """Each row's fold. Single records are dealt in turn, which spreads even a rare class over the folds."""
     if isinstance(table, MixedTable):
-        return _fold_numbers_of_parts(table, rows, split, count, salted)
+        return _fold_numbers_of_parts(table, rows, split, count, salted, opened)
     if split.group or split.order_by:
         return _assign(table, rows, split, [1 / count] * count, salted)
     order = sorted_by_hash(np.arange(len(rows)), salted)
@@ -133,13 +140,15 @@ def fold_numbers(table: Table, rows: np.ndarray, split: Split, count: int, salte
     return numbers
 
 
-def _fold_numbers_of_parts(table: MixedTable, rows: np.ndarray, split: Split, count: int, salted: int) -> np.ndarray:
+def _fold_numbers_of_parts(
+    table: MixedTable, rows: np.ndarray, split: Split, count: int, salted: int, opened: Opened
+) -> np.ndarray:
     numbers = {name: np.full(part.length, NOWHERE) for name, part in table.parts.items()}
     for name, part in table.parts.items():
         if len(own := table.rows_in(name, rows)):
             rule = split if split.stratify in part.fields else split.model_copy(update={"stratify": None})
             numbers[name][own] = fold_numbers(part, own, rule, count, salted)
-    make_agree(table.parts, numbers, split.group)
+    make_agree(table.parts, numbers, split.group, opened())
     return np.concatenate(list(numbers.values()))[rows]
 
 

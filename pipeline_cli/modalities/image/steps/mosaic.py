@@ -112,14 +112,14 @@ class Mosaic(ImageStep):
     def _finding(self, node: Node, seed: int) -> Callable[[Record, int], list[Record]]:
         """Gives a record and its three partners, which follow from its key alone."""
         [reader], flow = node.readers, node.before
-        candidates = flow.fit_rows if flow.positions is None else flow.positions
+        choose = _choosing(flow)
         draw = drawing_arrays(seed, f"{node.id}:partners", _MOST_TRIES)
         # A bad record that may be left out is reported in its own turn.
         passed_over = RecordError if node.scope.skip_errors else LeftOut
 
         def with_partners(record: Record, key: int) -> list[Record]:
             parts = [record]
-            for position in candidates[(draw(np.array([key]))[0] * len(candidates)).astype(np.int64)]:
+            for position in choose(draw(np.array([key]))[0]):
                 try:
                     partner = reader.record(key & ~POSITION_MASK | int(position))
                 except passed_over:
@@ -154,6 +154,15 @@ class Mosaic(ImageStep):
             joined[name], is_kept = (np.concatenate(each) for each in zip(*found, strict=True))
             joined |= {other: np.concatenate([part[other] for part in parts])[is_kept] for other in self.per_box}
         return joined
+
+
+def _choosing(flow: Flow) -> Callable[[np.ndarray], np.ndarray]:
+    """Turns draws in [0, 1) into positions. Each is as likely as it is common in an epoch, as of a mix."""
+    candidates = flow.fit_rows if flow.positions is None else flow.positions
+    if flow.how_often is None:
+        return lambda draws: candidates[(draws * len(candidates)).astype(np.int64)]
+    ends = np.cumsum(flow.how_often(flow.source_positions(candidates)))
+    return lambda draws: candidates[ends[:-1].searchsorted(draws * ends[-1], "right")]
 
 
 def _holds(field: Field, value: float) -> bool:
