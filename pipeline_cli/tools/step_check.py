@@ -22,6 +22,7 @@ from pipeline_cli.engine.engine import Engine
 from pipeline_cli.io.store.store import Store
 from pipeline_cli.io.tables.columns import Dense, Text
 from pipeline_cli.io.tables.table import Table
+from pipeline_cli.sources.inline import Inline
 from pipeline_cli.steps.base import Step
 from pipeline_cli.steps.blocks import Record, elements
 
@@ -67,7 +68,9 @@ def _planner_of_arrays(step: Step, data: Mapping[str, ArrayLike]) -> Planner:
             table = table.plus(name, Field("string", array.shape[1:]), Text.of(array.ravel().tolist(), array.shape))
         else:
             table = table.plus(name, Field(array.dtype.name, array.shape[1:]), Dense(array))
-    document = Document.model_construct(name="check_step", source=None, transforms=[step])
+    # The table stands for the source's records.
+    source = Inline.model_construct(type="inline", fields={})
+    document = Document.model_construct(name="check_step", source=source, transforms=[step])
     spec = Spec("check_step", document, Item(None, Place(Origin("check_step", ".", []))))
     return Planner(spec, Store(Path(), budget=0), table, table.schema, {"train": np.arange(table.length)})
 
