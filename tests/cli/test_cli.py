@@ -19,7 +19,7 @@ from pipeline_cli.tools.bench.benchmark import InputNeeds, needs
     [pytest.param(it, marks=[pytest.mark.network] * ("hf://" in it.read_text()), id=it.stem) for it in CONFIGS],
 )
 def test_every_config_is_sound_and_runs(project, config):
-    assert project.codes(str(config)) == []
+    assert project.codes(str(config), "--trust-code") == []
     trains = "train" in project.json("explain", config, "--resolved")
     is_quick_start = config.stem in ("shapes", "penguins")
     briefly = ["--set", "train.epochs=1", *["--set", "train.model.fine_tune=null"] * (config.stem == "pretrained")]
