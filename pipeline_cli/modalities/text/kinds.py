@@ -1,4 +1,4 @@
-"""The kind of field for tokenised text."""
+"""The kinds of field for tokenised text."""
 
 from __future__ import annotations
 
@@ -21,10 +21,25 @@ class Tokens(Kind):
     tokenizer: str | None = None
     # How many ids there are, once that is known.
     vocabulary: int | None = None
+    # The id of the mark that ends a text, if the tokenizer has one.
+    end: int | None = None
 
     @property
     def usual_length(self) -> int:
         return 128
 
 
-KINDS = (Tokens,)
+@dataclass(frozen=True)
+class LossMask(Kind):
+    """For each of the tokens that it `follows`: 1 if a language model is to learn it, and 0 if not."""
+
+    name = "loss_mask"
+    noun = "loss mask"
+    is_sequence = True
+
+    @property
+    def usual_length(self) -> int:
+        return 128
+
+
+KINDS = (Tokens, LossMask)
