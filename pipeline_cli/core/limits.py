@@ -5,6 +5,8 @@ IMAGE_PIXELS = 175_000_000
 SOUND_SAMPLES = 2**29
 CSV_FIELD_BYTES = 16 * 2**20
 JSON_LINE_CHARACTERS = 16 * 2**20
+# One line, paragraph or file of the `text` source. The corpus text8 is a single line of 100 MB.
+TEXT_RECORD_BYTES = 128 * 2**20
 # One JSON value is parsed whole, into objects several times its size.
 JSON_FILE_BYTES = 256 * 2**20
 # A key is rare if fewer than one record in this many has it.

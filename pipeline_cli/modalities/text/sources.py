@@ -1,9 +1,34 @@
-"""The `text_folder` source."""
+"""The sources of plain text: `text` for a corpus, and `text_folder` for documents in class folders."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from typing import Literal
 
+from pipeline_cli.core.fields import Field, Schema
+from pipeline_cli.core.options import option
+from pipeline_cli.io.tables.table import Table
 from pipeline_cli.modalities.text.formats import TextFormat
+from pipeline_cli.sources.base import ReadContext
 from pipeline_cli.sources.class_folders import ClassFolders
+from pipeline_cli.sources.reading.table_source import TextSource
+
+
+class PlainText(TextSource):
+    """Plain text, with a record for each line, paragraph or file. Gives `text`. Blank ones are no records."""
+
+    suffixes = (".txt", ".text")
+
+    type: Literal["text"]
+    unit: Literal["line", "paragraph", "file"] = option("What one record is. A blank line ends a paragraph.", "line")
+
+    def known_fields(self) -> Schema:
+        return Schema({"text": Field("string")})
+
+    def read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
+        from pipeline_cli.modalities.text.corpus_files import text_chunks
+
+        return self.assemble(files, context, lambda at, _: text_chunks(at, files[at], self.encoding, self.unit))
 
 
 class TextFolder(ClassFolders):
@@ -14,4 +39,4 @@ class TextFolder(ClassFolders):
     file_format = TextFormat
 
 
-SOURCES = (TextFolder,)
+SOURCES = (PlainText, TextFolder)
