@@ -13,6 +13,8 @@ class SpecDraft:
     """The sections of a first spec as plain values, with the comments that will explain them."""
 
     source: dict[str, Any]
+    # The comment on the spec's first line.
+    heading: str = "Check with `pipe validate`, look with `pipe inspect`, train with `pipe run`."
     # Comments, by the key of the source that they explain.
     option_comments: dict[str, str] = field(default_factory=dict)
     split: dict[str, Any] | None = None

@@ -84,6 +84,18 @@ class Layout(ABC):
         """Adds the steps for some of `columns_in`, and says how long to train, in batches of what size."""
         return None
 
+    def tokenized_source(self, address: str) -> dict[str, Any] | None:
+        """With `--tokenizer`, the source for data that is no table."""
+        return None
+
+    def add_tokenized_steps(self, draft: SpecDraft, table: Table, tokenizer: str, written: str) -> bool:
+        """With `--tokenizer`, adds all the steps, and returns whether it did. The spec names it as `written`."""
+        return False
+
+    def hint_without_target(self, table: Table) -> str | None:
+        """What to tell the user of a table that has nothing to predict, if it suits another use."""
+        return None
+
 
 registered_layouts = ExtensionPoint[Layout]("layouts", lambda layout: layout.noun)
 

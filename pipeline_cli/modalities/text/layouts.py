@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from pipeline_cli.core.kinds import VALUE
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.learning.drafts.draft import SpecDraft
 from pipeline_cli.learning.drafts.layout import Layout, Media
+from pipeline_cli.modalities.text import language_drafts
 from pipeline_cli.modalities.text.formats import TextFormat
 from pipeline_cli.modalities.text.supervision import is_free_text
 
@@ -16,7 +19,7 @@ _FEWEST_WORDS = 4
 
 
 class TextLayout(Layout):
-    """Documents in class folders, and free text in a table's columns."""
+    """Documents in class folders, free text in a table's columns, and data for language models."""
 
     noun = "text"
     format = TextFormat
@@ -45,6 +48,16 @@ class TextLayout(Layout):
             draft.add_step({"tokenize": options}, "free text, as words")
         draft.train["epochs"] = 20
         draft.batch_size = 32 if table.length < 20_000 else 128
+
+    def tokenized_source(self, address: str) -> dict[str, Any] | None:
+        return language_drafts.corpus_source(address)
+
+    def add_tokenized_steps(self, draft: SpecDraft, table: Table, tokenizer: str, written: str) -> bool:
+        language_drafts.add_language_steps(draft, table, tokenizer, written)
+        return True
+
+    def hint_without_target(self, table: Table) -> str | None:
+        return language_drafts.tokenizer_hint(table)
 
 
 LAYOUTS = [TextLayout()]

@@ -45,7 +45,10 @@ def find_source(path: str, *, wants_table: bool) -> dict[str, Any]:
         return _in_folder(_unwrapped(path), wants_table)
     kinds = "CSV, Excel, Parquet, JSON or TFRecord file, an archive"
     *nouns, last = (f"{layout.noun}s" for layout in (default_layout(), *other_layouts()))
-    raise refusal("invalid-value", f"this is not a {kinds}, nor a folder of {', '.join(nouns)} or {last}", path)
+    message = f"this is not a {kinds}, nor a folder of {', '.join(nouns)} or {last}"
+    is_corpus = any(layout.tokenized_source(path) for layout in registered_layouts)
+    hint = "For a language model's corpus, give --tokenizer hf://NAME." if is_corpus else None
+    raise refusal("invalid-value", message, path, hint=hint)
 
 
 def _source_type(file: str) -> str | None:

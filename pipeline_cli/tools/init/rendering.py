@@ -14,13 +14,11 @@ from pipeline_cli.io.locations.addresses import is_remote
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.learning.drafts.draft import SpecDraft
 
-_HEAD = ["# Check with `pipe validate`, look with `pipe inspect`, train with `pipe run`.", "version: 1"]
-
 
 def render(draft: SpecDraft, table: Table, folder: Path) -> str:
     """The text of a spec that will be saved in `folder`."""
     sections = [
-        _HEAD,
+        [_comment(draft.heading), "version: 1"],
         _source_lines(draft, table, folder),
         _split_lines(draft, table),
         _step_lines(draft, folder),
@@ -89,9 +87,9 @@ def _commented(line: str, comment: str) -> str:
 
 
 def _with_relative_paths(options: dict[str, Any], folder: Path) -> dict[str, Any]:
-    changed: dict[str, Any] = {key: _relative(options[key], folder) for key in ("path", "root") if key in options}
+    changed: dict[str, Any] = {key: relative_path(options[key], folder) for key in ("path", "root") if key in options}
     if file := sqlite_file(options.get("url", "")):
-        changed["url"] = SQLITE + _relative(file, folder)
+        changed["url"] = SQLITE + relative_path(file, folder)
     if "sources" in options:
         changed["sources"] = [_with_relative_paths(part, folder) for part in options["sources"]]
     if isinstance(options.get("decode"), dict):
@@ -99,11 +97,12 @@ def _with_relative_paths(options: dict[str, Any], folder: Path) -> dict[str, Any
     return options | changed
 
 
-def _relative(path: Any, folder: Path) -> Any:
+def relative_path(path: Any, folder: Path) -> Any:
+    """A path, or a list or mapping of them, as a spec in `folder` should have it."""
     if isinstance(path, dict):
-        return {split: _relative(inner, folder) for split, inner in path.items()}
+        return {split: relative_path(inner, folder) for split, inner in path.items()}
     if isinstance(path, list):
-        return [_relative(inner, folder) for inner in path]
+        return [relative_path(inner, folder) for inner in path]
     if is_remote(path):
         return path
     relative = Path(os.path.relpath(path, folder))

@@ -1,0 +1,211 @@
+"""What `pipe init --tokenizer` writes: the source of a corpus, and the steps from chats or texts to packed batches."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pipeline_cli.core.diagnostics import SpecError, notices, refusal
+from pipeline_cli.core.kinds import VALUE
+from pipeline_cli.core.wording import counted, listing
+from pipeline_cli.io.locations.access import size_of
+from pipeline_cli.io.locations.addresses import plain_name
+from pipeline_cli.io.locations.compression import open_text
+from pipeline_cli.io.locations.failures import ignoring_bad_data
+from pipeline_cli.io.tables.columns import Text, is_missing
+from pipeline_cli.io.tables.table import Table
+from pipeline_cli.io.tables.tensors import parse
+from pipeline_cli.learning.drafts.draft import SpecDraft
+from pipeline_cli.modalities.text.encoders.published import load_published
+from pipeline_cli.modalities.text.sources import PlainText
+from pipeline_cli.modalities.text.supervision import is_free_text
+from pipeline_cli.sources.base import source_for_file
+from pipeline_cli.sources.finding.paths import find_files
+from pipeline_cli.sources.reading.table_source import UNDECODED
+from pipeline_cli.steps.expressions.parse import field_term, presence_test
+
+# In tokens, unless the model reads fewer.
+_ROW_LENGTH = 2048
+# In rows. With a usual vocabulary, the logits of each row take a gigabyte in training.
+_BATCH_SIZE = 4
+# So many files or more, none of them large, are taken to be a document each.
+_FEWEST_DOCUMENTS = 10
+_LARGEST_DOCUMENT_BYTES = 2**20
+# So many characters at the start of a corpus tell whether it has paragraphs.
+_CHARACTERS_SAMPLED = 2**18
+# So many cells tell whether a column holds conversations.
+_CELLS_SAMPLED = 64
+# With fewer blank lines than one in this many, they are strays.
+_LONGEST_PARAGRAPH_LINES = 200
+
+# The usual names of columns, the likeliest first.
+_CHATS = ("messages", "conversations", "conversation", "chosen")
+_TEXTS = ("text", "content", "document", "body", "code")
+_RESPONSES = ("response", "completion", "output", "solution", "answer", "chosen", "assistant", "summary", "target")
+# All of these that a table has make up the prompt, in this order. One of them must be a request.
+_PROMPT_PARTS = (
+    *("system", "system_prompt", "instruction", "context", "passage", "article", "document", "dialogue"),
+    *("prompt", "question", "query", "problem", "user", "input"),
+)
+_NO_REQUESTS = ("system", "system_prompt", "context", "passage")
+
+
+def corpus_source(address: str) -> dict[str, Any] | None:
+    """The `text` source for a file, a folder, a glob or an archive, unless it holds more in tables than in text."""
+    files = find_files([address], ())
+    texts = [file for file in files if plain_name(file).endswith(PlainText.suffixes)]
+    # A corpus that is named outright may have any suffix, or none.
+    if files == [address] and not source_for_file(address) and _is_plain_text(address):
+        texts = files
+    sizes = list(map(size_of, texts))
+    if not texts or sum(size_of(file) for file in files if source_for_file(file)) > sum(sizes):
+        return None
+    if len(texts) >= _FEWEST_DOCUMENTS and max(sizes) <= _LARGEST_DOCUMENT_BYTES:
+        unit = "file"
+    else:
+        unit = "paragraph" if _has_paragraphs(texts[int(np.argmax(sizes))]) else "line"
+    return {"type": "text", "path": address, "unit": unit}
+
+
+def _head(file: str) -> str:
+    """Empty for a file that cannot be read, which the source will report."""
+    with ignoring_bad_data(), open_text(file, "utf-8") as stream:
+        return stream.read(_CHARACTERS_SAMPLED).strip()
+    return ""
+
+
+def _is_plain_text(file: str) -> bool:
+    head = _head(file)
+    return bool(head) and "\0" not in head and not UNDECODED.search(head)
+
+
+def _has_paragraphs(file: str) -> bool:
+    lines = _head(file).split("\n")
+    return sum(not line.strip() for line in lines) * _LONGEST_PARAGRAPH_LINES >= len(lines)
+
+
+def chat_columns(table: Table) -> list[str]:
+    """The columns that hold conversations, those with a usual name first."""
+    found = [name for name in table.fields if _roles_in(table, name)]
+    return sorted(found, key=lambda name: (*_CHATS, name.lower()).index(name.lower()))
+
+
+def _roles_in(table: Table, name: str) -> set[str]:
+    """Who speaks in some of a column's cells. Empty unless they are lists of messages."""
+    field, column = table.fields[name], table.columns[name]
+    if not (isinstance(column, Text) and field.is_text and field.kind == VALUE) or len(field.shape or ()) > 1:
+        return set()
+    roles = set()
+    for cell in column.take(np.arange(0, table.length, table.length // _CELLS_SAMPLED + 1)):
+        try:
+            # JSON Lines gives a list of objects as a list of JSON texts, and Parquet as one.
+            items = cell if field.is_static else parse(cell)
+            messages = list(map(json.loads, items)) if field.shape else json.loads(cell)
+            roles |= {str(message.get("role") or message["from"]) for message in messages}
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            continue
+    return roles
+
+
+def add_language_steps(draft: SpecDraft, table: Table, tokenizer: str, written: str) -> None:
+    """`written` is how the spec names the tokenizer. Raises PipeError if no column is known to be the text."""
+    try:
+        length = min(_ROW_LENGTH, load_published(tokenizer).limit or _ROW_LENGTH)
+    except SpecError as error:
+        raise error.unlocated() from None
+    if chats := chat_columns(table):
+        used, options = _conversation(table, chats)
+    else:
+        used, options = _prompt_and_response(draft, table)
+    if options:
+        draft.add_step({"chat": options | {"tokenizer": written}}, "only the assistant's turns are learnt")
+        draft.add_step({"pack": {"length": length, "mode": "best_fit"}}, "cuts only what is longer than a row")
+    else:
+        used = [_text_column(table)]
+        _filter_blanks(draft, table, used[0])
+        draft.add_step({"tokenize": {"field": used[0], "tokenizer": written}})
+        draft.add_step({"pack": {"length": length}}, "the texts end to end, each with the end mark")
+    draft.add_step("shuffle", "all of train, anew in each epoch")
+    draft.add_step({"batch": _BATCH_SIZE})
+    draft.add_step("causal_lm", "input_ids, labels and position_ids")
+    if unused := [name for name in table.fields if name not in used]:
+        message = f"The model learns from {listing(used, 5)}, and never sees {listing(unused, 20)}."
+        draft.source_comments.append(message)
+        notices.info("%s", message)
+    if draft.source["type"] == "text":
+        draft.option_comments["unit"] = "line, paragraph or file: no text attends to another"
+    draft.heading = "Check with `pipe validate`, look with `pipe inspect`, count its tokens with `pipe count`."
+    draft.untrained_comments = ('In your own loop: for batch in pipeline.loader(framework="torch"): model(**batch)',)
+    draft.next_step = "Next: pipe inspect {spec}"
+
+
+def _conversation(table: Table, chats: list[str]) -> tuple[list[str], dict[str, Any]]:
+    """The columns that are read, and the options of `chat` for them."""
+    whole = [name for name in chats if len(_roles_in(table, name)) > 1]
+    # A column such as `prompt` may hold earlier turns of both sides, with the answer to learn in another.
+    if not whole or whole[0].lower() in _PROMPT_PARTS:
+        message = f"no column holds whole conversations: {listing(chats, 5)} would have to be joined with others"
+        raise refusal("invalid-value", message, table.inputs[0], hint="Give each record one list of all its messages.")
+    return whole[:1], {"field": whole[0]}
+
+
+def _prompt_and_response(draft: SpecDraft, table: Table) -> tuple[list[str], dict[str, Any]]:
+    """The columns that are read, and the options of `chat` for them. Both are empty if there is no such pair."""
+    parts, responses = _named(table, _PROMPT_PARTS), _named(table, _RESPONSES)
+    if not responses or all(name.lower() in _NO_REQUESTS for name in parts):
+        return [], {}
+    _filter_blanks(draft, table, responses[0])
+    prompt = parts[0]
+    if len(parts) > 1:
+        prompt = "whole_prompt"
+        draft.add_step({"map": {"fields": {prompt: _joined(parts)}}}, "with a blank line between the parts")
+    return [*parts, responses[0]], {"prompt": prompt, "response": responses[0]}
+
+
+def _joined(parts: Sequence[str]) -> str:
+    """An expression for the texts with a blank line between them, where any of them may be empty."""
+    first, *others = map(field_term, parts)
+    terms, before = [first], [first]
+    for part in others:
+        terms.append(f'("\\n\\n" if {part} != "" and {" + ".join(before)} != "" else "") + {part}')
+        before.append(part)
+    return " + ".join(terms)
+
+
+def _named(table: Table, names: Sequence[str]) -> list[str]:
+    """The columns of single texts that have these names, in any case."""
+    return [name for usual in names for name in _single_texts(table) if name.lower() == usual]
+
+
+def _single_texts(table: Table) -> list[str]:
+    return [name for name, field in table.fields.items() if field.is_text and field.kind == VALUE and not field.shape]
+
+
+def _text_column(table: Table) -> str:
+    if named := _named(table, _TEXTS):
+        return named[0]
+    free = [name for name in _single_texts(table) if is_free_text(table.columns[name], np.arange(table.length))]
+    if len(free) == 1:
+        return free[0]
+    message = f"it is not clear what a language model should learn from the fields {listing(list(table.fields), 10)}"
+    hint = (
+        "Name a column `text`, or two `prompt` and `response`. "
+        "Or run init without --tokenizer, and add the step `chat: {prompt: FIELD, response: FIELD, tokenizer: NAME}`."
+    )
+    raise refusal("invalid-value", message, table.inputs[0], hint=hint)
+
+
+def _filter_blanks(draft: SpecDraft, table: Table, name: str) -> None:
+    if blanks := int(is_missing(table.columns[name], np.arange(table.length)).sum()):
+        draft.add_step({"filter": presence_test(name, is_text=True)}, f"{counted(blanks, 'record')} with no {name}")
+
+
+def tokenizer_hint(table: Table) -> str | None:
+    """What to tell a user who has given chats, and no tokenizer."""
+    is_pair = _named(table, _RESPONSES) and _named(table, _PROMPT_PARTS)
+    if not (is_pair or chat_columns(table)):
+        return None
+    return "This looks like data for a language model. For its packed batches, run init with --tokenizer hf://NAME."
