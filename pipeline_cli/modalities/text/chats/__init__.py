@@ -1,0 +1,1 @@
+"""What `chat` needs: conversations, the templates that write them out, and where the answers then lie."""
