@@ -270,6 +270,10 @@ class Step(Options):
 
     # Planning. The planner calls these in this order.
 
+    def followed_by(self, later: Sequence[Step]) -> Self:
+        """The step with any defaults that depend on the steps after it in the spec."""
+        return self
+
     def within(self, scope: Scope) -> Self:
         """The step with whatever it must know of `train` in order to learn."""
         return self

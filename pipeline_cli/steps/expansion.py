@@ -38,6 +38,8 @@ class Expansion:
     learned: Any = None
     # The bad records that were left out in counting, by position.
     left_out: tuple[tuple[int, Diagnostic], ...] = ()
+    # For children whose positions say little of what they hold: a hash of that, by which a loader knows its state.
+    content_hash: str | None = None
 
     def __post_init__(self) -> None:
         if (total := len(self.counts) + int(self.counts.sum())) > POSITION_MASK:

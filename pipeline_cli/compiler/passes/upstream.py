@@ -61,7 +61,9 @@ def _from_children(plan: Plan, place: int, optimize: Optimize) -> Plan:
     children, computed = _on_table_after(plan, node, later, checked, (*earlier, node))
     nodes, asked = later, frozenset[str]()
     may_drop = node.traits.may_drop or any(it.traits.may_drop and it.keep is None for it in _since_counted(earlier))
-    if computed or may_drop:
+    if isinstance(node.step, Expanding) and node.step.keeps_parents:
+        nodes = (_reading(node, computed, may_drop=False), *later)
+    elif computed or may_drop:
         changed = computed & (node.traits.writes or frozenset())
         asked = computed - changed | ((node.traits.reads or frozenset()) if changed else frozenset())
         nodes = (_reading(node, computed, may_drop=may_drop), *later)
@@ -115,13 +117,14 @@ def _on_table_after(
     fields = {name: field for name, field in flow.schema.fields.items() if name in needed}
     indexed = {name: field for name, field in fields.items() if name in flow.index and name not in checked}
     identities = [(it.id, index_identity(it)) for it in made_by if index_identity(it)]
+    hashes = [it.scope.expansion.content_hash for it in made_by if it.scope.expansion]
     table = DerivedTable(
         indexed,
         {name: flow.index[name]() for name in indexed},
         flow.length or 0,
         digest(plan.table.key, identities),
         is_in_memory=plan.table.is_in_memory,
-        content_hash=plan.table.content_hash,
+        content_hash=digest(plan.table.content_hash, hashes) if any(hashes) else plan.table.content_hash,
         source_positions=flow.source_positions,
         source=plan.table,
     )

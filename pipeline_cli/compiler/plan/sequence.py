@@ -28,10 +28,15 @@ def numbered(steps: Iterable[Step]) -> list[ListedStep]:
     """A step's id counts only its like, so that adding another kind of step changes no random draw."""
     seen: Counter[str] = Counter()
     listed = []
-    for number, step in enumerate(_with_batches_known(list(steps))):
+    for number, step in enumerate(_with_batches_known(with_later_steps_known(list(steps)))):
         seen[step.name] += 1
         listed.append(ListedStep(step, f"{step.name}#{seen[step.name]}", number))
     return listed
+
+
+def with_later_steps_known(steps: Sequence[Step], afterwards: Sequence[Step] = ()) -> list[Step]:
+    """`afterwards` are any steps that follow them all, as a mix's own follow those of a part."""
+    return [step.followed_by([*steps[place + 1 :], *afterwards]) for place, step in enumerate(steps)]
 
 
 def _with_batches_known(steps: Sequence[Step]) -> Iterator[Step]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -45,6 +45,8 @@ class Expanding(Step):
     """
 
     effect = "expand"
+    # Whether `write_children` keeps all that the children are made of, so that no parent is stored or read again.
+    keeps_parents: ClassVar[bool] = False
 
     def changed(self, flow: Flow, scope: Scope) -> Flow:
         """The flow with the fields of a child. Raises SpecError if the step does not fit."""
@@ -62,6 +64,14 @@ class Expanding(Step):
         """From what `write_children` wrote."""
         columns = {name: stored_column(entry, name) for name in entry.facts["columns"]}
         return Expansion(entry.arrays["counts"], columns, key, has_read=True, learned=entry.facts.get("learned"))
+
+    def for_counting(self, node: Node) -> Node:
+        """The node with only what decides what `write_children` writes. The store's key covers no more."""
+        return node
+
+    def arranged(self, stored: Expansion, node: Node, seed: int, store: Store) -> Expansion:
+        """The children, from what `stored_children` gave and the options that `for_counting` left out."""
+        return stored
 
     def child(self, node: Node) -> Callable[[Record, int], Record]:
         """A function that gives the changed fields of a parent's child with some number. It may give views."""
