@@ -35,8 +35,7 @@ class Encoder:
         """The ids of all the texts end to end, and how many each has."""
         encodings = self._library.encodings(texts, most)
         lengths = np.fromiter(map(len, encodings), np.int64, len(encodings))
-        ids = itertools.chain.from_iterable(encoding.ids for encoding in encodings)
-        return np.fromiter(ids, np.int32, lengths.sum()), lengths
+        return self._library.ids(encodings, int(lengths.sum())), lengths
 
     def pieces(self, ids: np.ndarray) -> list[str]:
         """The text of each token. An id past the vocabulary has none."""
@@ -55,6 +54,11 @@ class _Compiled:
         from tokenizers import Truncation
 
         return self.tokenizer.encode_batch(texts, padding=None, truncation=Truncation(most) if most else None)
+
+    def ids(self, encodings: Sequence[Any], count: int) -> np.ndarray:
+        """No id becomes a Python object on this way."""
+        arrays = [np.from_dlpack(encoding.ids_dlpack) for encoding in encodings]
+        return np.concatenate(arrays, dtype=np.int32, casting="unsafe") if count else np.zeros(0, np.int32)
 
 
 class _Configured:
@@ -84,3 +88,6 @@ class _Configured:
             self._by_length[most] = self._cutting_at(most)
         # Unlike `encode_batch`, it does not work out where each token lies in its text.
         return list(self._by_length[most].encode_batch_fast(texts))
+
+    def ids(self, encodings: Sequence[Any], count: int) -> np.ndarray:
+        return np.fromiter(itertools.chain.from_iterable(encoding.ids for encoding in encodings), np.int32, count)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from pipeline_cli.modalities.text.encoders.encoding import Encoder
 
 # In tokens. Transformers writes 1e30 for a tokenizer that has no limit.
 _LARGEST_REAL_LIMIT = 10**9
+# What ends a text, where the files beside a tokenizer do not say.
+_END_MARKS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[SEP]")
 _BERT_MARKS = {
     "pad_token": "[PAD]",
     "unk_token": "[UNK]",
@@ -35,6 +38,8 @@ class PublishedTokenizer:
     padding: int | None
     # The most tokens that its network reads, if its files say.
     limit: int | None
+    # The id of the mark that ends a text, if it has one.
+    end: int | None
 
 
 def load_published(name: str) -> PublishedTokenizer:
@@ -62,8 +67,17 @@ def load_published(name: str) -> PublishedTokenizer:
         encoder.first_id([_token(settings, "eos_token")]),
         network.get("eos_token_id"),
     )
-    padding = next((it for it in paddings if isinstance(it, int) and 0 <= it < encoder.size), None)
-    return PublishedTokenizer(definition, encoder, padding, _limit(settings, network))
+    ends = (
+        encoder.first_id([_token(settings, "eos_token")]),
+        network.get("eos_token_id"),
+        encoder.first_id(_END_MARKS),
+    )
+    padding, end = (_first_valid(ids, encoder.size) for ids in (paddings, ends))
+    return PublishedTokenizer(definition, encoder, padding, _limit(settings, network), end)
+
+
+def _first_valid(ids: Iterable[object], size: int) -> int | None:
+    return next((it for it in ids if isinstance(it, int) and 0 <= it < size), None)
 
 
 def _tokenizer_file(name: str) -> str:

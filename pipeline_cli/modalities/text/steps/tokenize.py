@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -19,6 +20,7 @@ from pipeline_cli.modalities.text.encoders.encoding import Encoder
 from pipeline_cli.modalities.text.encoders.fitting import TextSplitter
 from pipeline_cli.modalities.text.encoders.published import load_published
 from pipeline_cli.modalities.text.kinds import Tokens
+from pipeline_cli.modalities.text.steps.whole_texts import TakesWholeTexts
 from pipeline_cli.steps.base import Node, ReadPass, Scope, Step, Traits, map_traits
 from pipeline_cli.steps.blocks import Block
 from pipeline_cli.steps.flow import Flow
@@ -43,7 +45,7 @@ class Tokenize(Step):
     )
     pad: bool = option(
         f"Whether to pad each text: to `length`, or else to the longest in train, up to {_WIDEST_PADDING} tokens. "
-        "`batch` pads whatever still differs.",
+        "`batch` pads whatever still differs. For `pack` nothing is padded, and for `causal_lm` only to a `length`.",
         True,
     )
     unit: Literal["word", "char"] = option("A sign is a word, as is each character of Chinese or Thai.", "word")
@@ -57,6 +59,9 @@ class Tokenize(Step):
     # Whether the spec trains a model, and whether that is the pretrained network of this tokenizer.
     _feeds_model: bool = PrivateAttr(False)
     _feeds_own_network: bool = PrivateAttr(False)
+    # Whether a later step prepares the ids for a language model, and the length that this is then to pad them to.
+    _feeds_language_model: bool = PrivateAttr(False)
+    _width: int | None = PrivateAttr(None)
 
     @model_validator(mode="after")
     def _is_fitted_or_published(self) -> Self:
@@ -67,6 +72,14 @@ class Tokenize(Step):
 
     def fingerprint(self) -> object:
         return [super().fingerprint(), library_versions("tokenizers")]
+
+    def followed_by(self, later: Sequence[Step]) -> Self:
+        is_taken = any(isinstance(it, TakesWholeTexts) and it.field in (None, self.into) for it in later)
+        if self._feeds_language_model or not is_taken:
+            return self
+        step = self.model_copy(update={"pad": False})
+        step._feeds_language_model, step._width = True, self.length if self.pad else None
+        return step
 
     def within(self, scope: Scope) -> Self:
         step = self.model_copy()
@@ -95,9 +108,8 @@ class Tokenize(Step):
             )
         if flow.batch and not self.pad:
             raise SpecError("invalid-order", "texts in a batch must be padded", "Move `tokenize` before `batch`.")
-        kind = Tokens(
-            frozenset({name} - {self.into}), fit.get("padding", 0), self.tokenizer or self.unit, fit.get("size")
-        )
+        follows, tokenizer = frozenset({name} - {self.into}), self.tokenizer or self.unit
+        kind = Tokens(follows, fit.get("padding", 0), tokenizer, fit.get("size"), fit.get("end"), self._width)
         length = (self.length or fit.get("length")) if self.pad else None
         return flow.writing({self.into: Field("int32", (length,), kind)})
 
@@ -130,7 +142,10 @@ class Tokenize(Step):
         words = [word for word, count in counts.items() if count >= self.min_count]
         words.sort(key=lambda word: (-counts[word], word))
         fit = {"words": words[: self.vocabulary]}
-        return {"size": self.encoder(fit).size, "padding": 0, **fit}, longest
+        size = self.encoder(fit).size
+        # A language model needs one more id, for the mark that ends a text.
+        ids = {"size": size + 1, "end": size} if self._feeds_language_model else {"size": size}
+        return {**ids, "padding": 0, **fit}, longest
 
     def _published(self, name: str, chunks: Iterator[list[str]]) -> tuple[dict[str, Any], int]:
         """The published tokenizer, and the most tokens in one text."""
@@ -154,6 +169,10 @@ class Tokenize(Step):
                 notices.info("The texts hold the padding token of '%s', so they are padded with a new id.", name)
                 padding = None
         size = encoder.size
+        if self._feeds_language_model:
+            # Its padding is masked, so any id will do that the model has.
+            fit = {"limit": None, "size": size, "padding": padding or 0, "end": published.end}
+            return fit | {"definition": published.definition}, longest
         if padding is None:
             padding, size = size, size + 1
         return {"limit": limit, "size": size, "padding": padding, "definition": published.definition}, longest
@@ -203,7 +222,7 @@ class Tokenize(Step):
             ids, lengths = encoded(block[str(self.field)])
             if self.pad and lengths.max(initial=0) <= width:
                 return {self.into: _padded(ids, lengths, padding, allocate(self.into, (len(lengths), width), np.int32))}
-            texts = np.split(ids, np.cumsum(lengths)[:-1])
+            texts = [ids[start:end] for start, end in itertools.pairwise([0, *np.cumsum(lengths).tolist()])]
             if self.pad:
                 blank = np.full(width, padding, np.int32)
                 texts = [np.concatenate([text, blank[len(text) :]]) for text in texts]

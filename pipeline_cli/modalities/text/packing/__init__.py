@@ -1,0 +1,1 @@
+"""How `pack` keeps tokens, arranges them in rows, and reads those."""
