@@ -45,7 +45,7 @@ def validated(spec: Spec | str | None, overrides: Sequence[str] | None) -> Plann
 
 
 def snapshot_of_spec(spec: str, overrides: Sequence[str] | None) -> Snapshot:
-    from pipeline_cli.learning.snapshots.file_hashes import FileHashes
+    from pipeline_cli.engine.file_hashes import FileHashes
     from pipeline_cli.learning.snapshots.snapshots import take_snapshot
 
     planner = opened(spec, overrides)

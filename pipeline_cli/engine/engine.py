@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from pipeline_cli.compiler import passes
+from pipeline_cli.compiler.plan.duplicates import held_out_for
 from pipeline_cli.compiler.plan.error_limit import ErrorLimit
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.planner import Planner, step_keys
 from pipeline_cli.core.diagnostics import SpecError, notices, raise_errors
 from pipeline_cli.engine.bad_records import ErrorLog, PartLog
+from pipeline_cli.engine.duplicates import find_repeats
 from pipeline_cli.engine.expanding import expansion_by_reading
 from pipeline_cli.engine.program import Program, registered_remotes
 from pipeline_cli.io.tables.columns import Dense, Text
 from pipeline_cli.sources.mix import MixedTable
 from pipeline_cli.steps.base import Scope, Step
 from pipeline_cli.steps.blocks import Block, Record, elements, length, sliced
+from pipeline_cli.steps.duplicates.dedupe import Dedupe
 from pipeline_cli.steps.plugin_errors import plugin_errors
 
 
@@ -33,7 +37,7 @@ class Engine:
         self.planner = planner
         self.log = log or ErrorLog(ErrorLimit(planner.spec.document, planner.table))
 
-    def _of_part(self, name: str) -> Engine:
+    def of_part(self, name: str) -> Engine:
         table = self.planner.table
         assert isinstance(table, MixedTable)
         return Engine(self.planner.parts[name], PartLog(self.log, table.firsts[name]))
@@ -50,12 +54,26 @@ class Engine:
         """The split's complete plan, with the spec's own steps. `one_pass` leaves out their repeating."""
         return self.resolved_plan(lambda name: self.planner.plan(name, one_pass=one_pass), split)
 
+    def find_repeats(self) -> None:
+        """Completes the spec's plans as far as their last `dedupe`, for those who look at them and run nothing."""
+        for split in sorted(self.planner.rows, key=lambda name: name != "train"):
+            while (plan := self.planner.plan(split)).awaits_repeats and plan.pending and not self.planner.errors:
+                self._learn(plan)
+
     def _learn(self, plan: Plan) -> None:
         pending = plan.pending
         assert pending is not None
         if pending.part is not None:
-            self._of_part(pending.part)._learn(plan.parts[pending.part])
+            self.of_part(pending.part)._learn(plan.parts[pending.part])
             self.planner.plans.clear()
+            return
+
+        if isinstance(pending.step, Dedupe):
+            plans = [replace(plan, nodes=pending.nodes_before, result=pending.flow)]
+            up_to_step = functools.partial(self.planner.plan, steps=pending.steps_before)
+            plans += [self.resolved_plan(up_to_step, split) for split in held_out_for(plan.split, self.planner.rows)]
+            with self._placing_errors(pending.step, pending.number):
+                self.planner.learn(pending.key, find_repeats(pending.step, plans, self.planner.store, self.program))
             return
 
         is_announced = False
@@ -119,7 +137,7 @@ class Engine:
 
     def _prepare(self, plan: Plan) -> None:
         for name, part in plan.parts.items():
-            self._of_part(name)._prepare(part)
+            self.of_part(name)._prepare(part)
         for node in plan.nodes:
             with self._placing_errors(node.step, node.number):
                 node.step.prepare()

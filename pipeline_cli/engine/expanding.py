@@ -65,15 +65,15 @@ def expansion_by_reading(
         ]
         return facts | {"skipped": skipped}
 
-    key = _key(parents, node)
+    key = reading_key(parents, node)
     label = f"{plan.split} of {steps_label(plan, [*nodes, node])}"
     entry = (store if key else TransientStore.in_place_of(store)).remember(key or "", label, fill)
     left_out = tuple((position, Diagnostic(**found)) for position, found in entry.facts["skipped"])
     return replace(step.stored_children(entry, key), left_out=left_out)
 
 
-def _key(plan: Plan, node: Node) -> str | None:
-    """None unless the same spec and files are sure to give the same children."""
+def reading_key(plan: Plan, node: Node) -> str | None:
+    """None unless the same spec and files are sure to bring the same records to the node, which follows the plan."""
     nodes = (*plan.nodes, node)
     earlier = [it.scope.expansion for it in plan.nodes if it.scope.expansion]
     are_files_known = all(name in it.before.index for it in nodes for name in opened_fields(it))

@@ -3,6 +3,7 @@
 from pipeline_cli.steps.computed.filter import Filter
 from pipeline_cli.steps.computed.map import Map
 from pipeline_cli.steps.decode import with_format_options
+from pipeline_cli.steps.duplicates.dedupe import Dedupe
 from pipeline_cli.steps.expanding.explode import Explode
 from pipeline_cli.steps.expanding.flat_map import FlatMap
 from pipeline_cli.steps.fields.categorize import Categorize
@@ -26,6 +27,7 @@ STEPS = (
     with_format_options(),
     Map,
     Filter,
+    Dedupe,
     Explode,
     FlatMap,
     Select,

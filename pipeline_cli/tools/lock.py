@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError, Severity
+from pipeline_cli.engine.file_hashes import FileHashes
 from pipeline_cli.learning.snapshots.changes import changes_between
-from pipeline_cli.learning.snapshots.file_hashes import FileHashes
 from pipeline_cli.learning.snapshots.locks import lock_beside, read_lock
 from pipeline_cli.learning.snapshots.snapshots import take_snapshot
 

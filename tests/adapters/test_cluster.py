@@ -18,11 +18,11 @@ from pipeline_cli.adapters.tensorflow.cluster.connections import connect
 from pipeline_cli.adapters.tensorflow.cluster.layout import Layout, find_layout
 from pipeline_cli.adapters.tensorflow.cluster.team import Team, joined
 from pipeline_cli.adapters.tensorflow.devices import place
+from pipeline_cli.engine.file_hashes import FileHashes
 from pipeline_cli.engine.loader.ranks import SHARE, Rank
 from pipeline_cli.learning.learners.keras.feed import Feed
 from pipeline_cli.learning.learners.keras.fitting.trainer import Trainer
 from pipeline_cli.learning.runs.provenance import fingerprint_data
-from pipeline_cli.learning.snapshots.file_hashes import FileHashes
 from pipeline_cli.learning.training.agreement import check_agreement
 from pipeline_cli.learning.training_data import TrainingData
 

@@ -8,7 +8,8 @@ import pytest
 from harness import CSV, FIXTURES, HOLD_OUT, PHOTOS, column, inline
 
 from pipeline_cli.cli.rendering.markdown import markdown_text
-from pipeline_cli.learning.snapshots import file_hashes, locks
+from pipeline_cli.engine import file_hashes
+from pipeline_cli.learning.snapshots import locks
 
 KEYED = {"train": 0.8, "test": 0.2, "key": "id"}
 

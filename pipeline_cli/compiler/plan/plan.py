@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from pipeline_cli.compiler.plan.sequence import ListedStep
 from pipeline_cli.core.diagnostics import Diagnostic
 from pipeline_cli.core.fields import Field
 from pipeline_cli.io.store.fingerprints import digest_array
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.steps.base import Node, Step
+from pipeline_cli.steps.duplicates.dedupe import Dedupe
 from pipeline_cli.steps.flow import Flow
 
 # Records in a block, for a plan that has not been optimised.
@@ -34,6 +36,8 @@ class PendingStep:
     expanding: Node | None = None
     # The part of a mix that has the step, in whose own plan it is pending.
     part: str | None = None
+    # For `dedupe`: the steps before it, with which the held-out splits are planned up to the same place.
+    steps_before: Sequence[ListedStep] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,8 +108,14 @@ class Plan:
 
     @property
     def is_uncounted(self) -> bool:
-        """Whether a step has yet to read records to count its children."""
-        return any(node.traits.kind == "expand" and node.after.length is None for node in self.nodes)
+        """Whether a step has yet to read records to count its children, or to find the repeats among them."""
+        return self.awaits_repeats or any(it.traits.kind == "expand" and it.after.length is None for it in self.nodes)
+
+    @property
+    def awaits_repeats(self) -> bool:
+        """Whether a `dedupe` still lets every record pass, since the engine has yet to compare them."""
+        is_waiting = any(isinstance(node.step, Dedupe) and not node.step.is_answered for node in self.nodes)
+        return is_waiting or any(part.awaits_repeats for part in self.parts.values())
 
     @property
     def filters_by_running(self) -> bool:

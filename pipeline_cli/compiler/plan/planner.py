@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from pipeline_cli.compiler.plan import duplicates
 from pipeline_cli.compiler.plan.mixing import mixed
 from pipeline_cli.compiler.plan.parts import (
     SOURCE_FIELDS,
@@ -46,6 +47,7 @@ from pipeline_cli.sources.mix import Mix, MixedTable
 from pipeline_cli.steps.base import Node, Scope, Step
 from pipeline_cli.steps.chance import node_with_chance
 from pipeline_cli.steps.computed.filter import LeaveOutUnreadable
+from pipeline_cli.steps.duplicates.dedupe import Dedupe
 from pipeline_cli.steps.expanding.base import Expanding, records_reaching
 from pipeline_cli.steps.expansion import Expansion
 from pipeline_cli.steps.flow import Flow
@@ -184,7 +186,7 @@ class Planner:
         if key not in self.plans:
             if split != "train" and "train" in self.rows:
                 self.plan("train", steps)
-            plan = _PlanBuilder(self, split).build(self._arranged(steps, split))
+            plan = _PlanBuilder(self, split, steps).build(self._arranged(steps, split))
             self.plans[key] = plan if self._may_store(plan) else plan.without_store()
         return self.plans[key]
 
@@ -217,9 +219,10 @@ def _plan_key(listed: ListedStep) -> tuple[Any, ...]:
 class _PlanBuilder:
     """One plan, as it grows step by step."""
 
-    def __init__(self, planner: Planner, split: str) -> None:
+    def __init__(self, planner: Planner, split: str, written: Sequence[ListedStep]) -> None:
+        """`written` are the steps before they were arranged for this split."""
         document, table, rows = planner.spec.document, planner.table, planner.rows[split]
-        self._planner = planner
+        self._planner, self._written = planner, written
         targets = document.train.targets if document.train else {}
         ignored = {name: options.ignore_class for name, options in targets.items()}
         order_by = document.split.order_by if document.split else None
@@ -244,6 +247,8 @@ class _PlanBuilder:
             store_budget=planner.store.budget,
             on_service=bool(document.runtime.service),
         )
+        self._unmixed = self._plan
+        self._added: tuple[ListedStep, ...] = ()
 
     def build(self, steps: Sequence[ListedStep]) -> Plan:
         key: tuple[Any, ...] = (self._scope.split,)
@@ -254,6 +259,7 @@ class _PlanBuilder:
             if key not in self._planner.plans:
                 self._add_step(listed)
             self._plan = self._planner.plans.setdefault(key, self._plan)
+            self._added = (*self._added, listed)
         return self._plan
 
     def _mixed(self) -> Plan:
@@ -295,6 +301,8 @@ class _PlanBuilder:
                 self._add_step(inserted)
         if isinstance(step, Views) and step.applies_to(self._scope.split):
             self._plan = with_views(self._plan, listed, self._scope, self._extended, self._planner.learned)
+        elif isinstance(step, Dedupe) and step.applies_to(self._scope.split):
+            self._add_dedupe(listed, duplicates.in_spec(step, listed.number, self._planner.spec.document))
         elif step.applies_to(self._scope.split):
             # Defaults that depend on the input, such as the fields to work on, are filled in here.
             flow = self._plan.result
@@ -329,12 +337,46 @@ class _PlanBuilder:
         elif can_count and plan.pending is None:
             self._plan = replace(plan, pending=PendingStep(step, key, listed.number, earlier, flow, plan.nodes[-1]))
 
+    def _add_dedupe(self, listed: ListedStep, step: Dedupe) -> None:
+        """Unless the repeats are known or quickly found, the step is marked as pending."""
+        planner, plan, flow = self._planner, self._plan, self._plan.result
+        step = step.settled(flow)
+        step.infer(flow, self._scope)
+        duplicates.check_place(step, plan)
+        key = f"{listed.id}@{plan.split}:{digest_array(flow.fit_rows)}"
+        can_compare = flow.length is not None and not planner.errors and plan.pending is None
+        earlier = duplicates.steps_before(self._written, listed.id)
+        if can_compare and key not in planner.learned:
+            held_out = [planner.plan(split, earlier) for split in duplicates.held_out_for(plan.split, planner.rows)]
+            if (found := duplicates.repeats_in_small_index(step, [plan, *held_out])) is not None:
+                planner.learned[key] = found
+        if can_compare and key in planner.learned:
+            repeats = planner.learned[key]
+            step = step.leaving_out(repeats)
+            if parts := duplicates.parts_without(plan, step, listed.id, repeats):
+                self._mix_again(parts)
+        elif can_compare:
+            pending = PendingStep(step, key, listed.number, plan.nodes, flow, steps_before=earlier)
+            self._plan = replace(plan, pending=pending)
+        self._add_node(replace(listed, step=step), self._scope)
+
+    def _mix_again(self, parts: Mapping[str, Plan]) -> None:
+        """Plans the steps so far once more, on these plans of the parts."""
+        mix = self._planner.spec.document.source
+        assert isinstance(mix, Mix)
+        try:
+            plan = mixed(self._unmixed, mix, parts, self._scope, self._planner.store)
+        except SpecError as error:
+            raise SpecError(error.code, f"without its repeats, {error.message}", error.hint) from None
+        self._plan = self._extended(plan, self._added)
+
     def _extended(self, plan: Plan, steps: Sequence[ListedStep]) -> Plan:
         """Another plan with these steps after its own. The plan that is being built stays as it is."""
         branch = copy.copy(self)
-        branch._plan = plan
+        branch._plan, branch._added = plan, ()
         for listed in steps:
             branch._add_step(listed)
+            branch._added = (*branch._added, listed)
         return branch._plan
 
     def _learned(self, listed: ListedStep) -> Any:

@@ -15,6 +15,7 @@ from pipeline_cli.compiler.rules.data import empty_dataset
 from pipeline_cli.compiler.rules.rule import RuleContext, check_rules
 from pipeline_cli.core.diagnostics import raise_errors
 from pipeline_cli.engine.engine import Engine
+from pipeline_cli.engine.file_hashes import FileHashes
 from pipeline_cli.learning.experiments.attempts import fit, quiet_attempt
 from pipeline_cli.learning.experiments.out_of_fold import OutOfFold
 from pipeline_cli.learning.learner import EpochWatcher, Learner, TrainedModel
@@ -25,7 +26,6 @@ from pipeline_cli.learning.runs.run_folder import RunFolder
 from pipeline_cli.learning.scoring.overlap import SEEN, UNSEEN, Overlap, warn_of_leak
 from pipeline_cli.learning.scoring.ranges import Evaluator, SplitScores
 from pipeline_cli.learning.scoring.scorer import score_split
-from pipeline_cli.learning.snapshots.file_hashes import FileHashes
 from pipeline_cli.learning.supervision.examples import Examples
 from pipeline_cli.learning.training.data_guard import DataGuard
 from pipeline_cli.learning.training.training import refuse_changes

@@ -14,12 +14,12 @@ from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.compiler.spec.loading import Spec
 from pipeline_cli.core.diagnostics import SpecError, refusal
 from pipeline_cli.core.wording import install_hint
+from pipeline_cli.engine.file_hashes import FileHashes
 from pipeline_cli.io.atomic_writes import FOLDER_LOCK, is_scratch, write_text
 from pipeline_cli.learning.rules.search import tuned_score
 from pipeline_cli.learning.runs.permissions import keep_as_private_as_data
 from pipeline_cli.learning.runs.upgrades import with_earlier_defaults
 from pipeline_cli.learning.snapshots.changes import changes_between
-from pipeline_cli.learning.snapshots.file_hashes import FileHashes
 from pipeline_cli.learning.snapshots.locks import read_lock, write_lock
 from pipeline_cli.learning.snapshots.settings import NEUTRAL_KEYS, differing, settings
 from pipeline_cli.learning.snapshots.snapshots import Snapshot, take_snapshot

@@ -17,6 +17,7 @@ from pipeline_cli.compiler.spec.loading import load_spec
 from pipeline_cli.core.diagnostics import PipeError, notices, raise_errors, refusal
 from pipeline_cli.core.wording import listing
 from pipeline_cli.engine.engine import Engine
+from pipeline_cli.engine.file_hashes import FileHashes
 from pipeline_cli.io.store.fingerprints import digest, digest_array
 from pipeline_cli.learning.checking import validate
 from pipeline_cli.learning.experiments.attempts import fit, quiet_attempt
@@ -27,7 +28,6 @@ from pipeline_cli.learning.rules.search import as_overrides
 from pipeline_cli.learning.runs.provenance import fingerprint_data
 from pipeline_cli.learning.runs.run_folder import RunFolder
 from pipeline_cli.learning.scoring.scorer import score_split
-from pipeline_cli.learning.snapshots.file_hashes import FileHashes
 from pipeline_cli.learning.snapshots.settings import settings
 from pipeline_cli.learning.tasks.scores import is_lower_better
 from pipeline_cli.learning.training.training import train

@@ -20,6 +20,7 @@ from pipeline_cli.core.diagnostics import PipeError, SpecError, notices, refusal
 from pipeline_cli.core.fields import Field, Schema
 from pipeline_cli.core.wording import counted
 from pipeline_cli.engine.engine import Engine
+from pipeline_cli.engine.file_hashes import FileHashes
 from pipeline_cli.io.store.transient import TransientStore
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.learning.learner import TrainedModel, learner_for
@@ -29,7 +30,6 @@ from pipeline_cli.learning.predicting.parts import Parts
 from pipeline_cli.learning.predicting.unlabelled import expanding_only
 from pipeline_cli.learning.runs.parts import Destination, Joiner, array_output, registered_parts
 from pipeline_cli.learning.runs.run_folder import RunFolder
-from pipeline_cli.learning.snapshots.file_hashes import FileHashes
 from pipeline_cli.sources.mix import Mix
 from pipeline_cli.steps.base import PREDICT
 from pipeline_cli.steps.blocks import Record

@@ -18,11 +18,11 @@ from pipeline_cli.compiler.passes.store_prefix import opened_fields
 from pipeline_cli.compiler.plan.dependencies import nodes_for
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.core.diagnostics import refusal
+from pipeline_cli.engine.file_hashes import FileHashes
 from pipeline_cli.io.atomic_writes import replacing
 from pipeline_cli.io.store.fingerprints import digest_array
 from pipeline_cli.io.tables.hashing import mix_bits
 from pipeline_cli.learning.runs.parts import registered_parts
-from pipeline_cli.learning.snapshots.file_hashes import FileHashes
 from pipeline_cli.learning.supervision.supervision import Supervision
 from pipeline_cli.steps.base import PREDICT, Node
 from pipeline_cli.steps.read_records import ReadRecords

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.io.locations.addresses import is_remote
-from pipeline_cli.learning.snapshots.file_hashes import opened_files
+from pipeline_cli.learning.snapshots.opened_files import opened_files
 
 _GROUP_AND_OTHERS = stat.S_IRWXG | stat.S_IRWXO
 

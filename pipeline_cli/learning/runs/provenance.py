@@ -11,10 +11,11 @@ from pipeline_cli.compiler.spec.document import Document
 from pipeline_cli.compiler.spec.loading import resolved
 from pipeline_cli.core.variables import is_same_setting
 from pipeline_cli.core.wording import listing, quoted
+from pipeline_cli.engine.file_hashes import FileHashes
 from pipeline_cli.io.locations.access import check_stamps, size_of, statuses_of
 from pipeline_cli.io.locations.addresses import common_folder, is_remote, relative
 from pipeline_cli.io.locations.contents import Status
-from pipeline_cli.learning.snapshots.file_hashes import FileHashes, opened_files
+from pipeline_cli.learning.snapshots.opened_files import opened_files
 from pipeline_cli.learning.snapshots.record_lists import count_changes
 from pipeline_cli.learning.snapshots.settings import NEUTRAL_KEYS, beside_variables, code_users
 from pipeline_cli.learning.snapshots.snapshots import Snapshot, take_snapshot

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.compiler.plan.planner import Planner
+from pipeline_cli.engine.engine import Engine
+from pipeline_cli.engine.file_hashes import FileHashes
 from pipeline_cli.io.locations.access import check_stamps
 from pipeline_cli.io.store.fingerprints import digest_array
 from pipeline_cli.io.tables.columns import Dense
 from pipeline_cli.io.tables.hashing import mix_bits
-from pipeline_cli.learning.snapshots.file_hashes import FileHashes, opened_files
 from pipeline_cli.learning.snapshots.file_lists import ABSENT, FileList
+from pipeline_cli.learning.snapshots.opened_files import opened_files
 from pipeline_cli.learning.snapshots.profiles import Profile, profile, type_text
 from pipeline_cli.learning.snapshots.record_lists import BITS, RecordList
 from pipeline_cli.learning.snapshots.settings import settings
@@ -53,6 +55,7 @@ def take_snapshot(planner: Planner, hashes: FileHashes) -> Snapshot:
     if document.on_error == "skip":
         # What an audit has left in one machine's store must not count.
         planner = replace(planner, store=replace(planner.store, budget=0), plans={})
+    Engine(planner).find_repeats()
     rows, labels = {split: planner.plan(split).source_rows for split in planner.rows}, list(label_fields(planner))
     balances = {name: class_balance(planner, name) for name in labels}
     # Classes that are nearly one to a record would be the records themselves.

@@ -5,8 +5,8 @@ from __future__ import annotations
 import time
 from typing import Any
 
+from pipeline_cli.engine.file_hashes import FileHashes
 from pipeline_cli.learning.learner import EpochWatcher
-from pipeline_cli.learning.snapshots.file_hashes import FileHashes
 
 # Looking at every file takes at most this share of the run's time.
 _SHARE_OF_TIME = 0.01

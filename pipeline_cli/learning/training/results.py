@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from pipeline_cli.engine.file_hashes import FileHashes
 from pipeline_cli.io.atomic_writes import write_text
 from pipeline_cli.learning.learner import TrainedModel, Training
 from pipeline_cli.learning.reports.findings import Findings
@@ -15,7 +16,6 @@ from pipeline_cli.learning.runs.run_folder import RunFolder
 from pipeline_cli.learning.scoring.overlap import Overlap, warn_of_leak
 from pipeline_cli.learning.scoring.ranges import Evaluator, SplitScores
 from pipeline_cli.learning.scoring.scorer import score_split
-from pipeline_cli.learning.snapshots.file_hashes import FileHashes
 from pipeline_cli.learning.training_data import TrainingData
 
 

@@ -15,6 +15,7 @@ from pipeline_cli.compiler.plan.sequence import DEFAULT_BATCH, after_batch_funct
 from pipeline_cli.core.diagnostics import SpecError, notices, refusal
 from pipeline_cli.core.wording import install_hint, listing
 from pipeline_cli.engine.engine import Engine
+from pipeline_cli.engine.file_hashes import FileHashes
 from pipeline_cli.io.atomic_writes import replacing
 from pipeline_cli.learning.learner import EpochWatcher, Learner, ScoredBatch, TrainedModel, Training
 from pipeline_cli.learning.runs.membership import Membership
@@ -29,7 +30,6 @@ from pipeline_cli.learning.runs.provenance import (
 from pipeline_cli.learning.runs.run_folder import RunFolder, fitted_values
 from pipeline_cli.learning.scoring.overlap import Overlap
 from pipeline_cli.learning.scoring.scorer import score_split
-from pipeline_cli.learning.snapshots.file_hashes import FileHashes
 from pipeline_cli.learning.supervision.examples import Examples
 from pipeline_cli.learning.tasks.base import Task
 from pipeline_cli.learning.training.agreement import check_agreement, share_checkpoint

@@ -54,6 +54,8 @@ class Duplicates(AuditCheck):
             message = (
                 f"this {names[splits[b]]} record has the same {what} as {audit.record_name(a)} in {names[splits[a]]}"
             )
+            if names[splits[a]] == "train":
+                message += "; the step `dedupe` leaves such copies out of train"
             yield replace(table.fault(b, "split-leak", message), severity="error" if are_files else "warning")
         yield from _unlisted(planner, "split-leak", len(leaks) - len(leaks[:most]), "are also in an earlier split")
         conflicts = _clashes(content, labels)

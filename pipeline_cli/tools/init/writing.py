@@ -20,6 +20,7 @@ from pipeline_cli.sources.finding.globbing import is_as_written
 from pipeline_cli.sources.sql.sqlite import is_sqlite_file
 from pipeline_cli.tools.init.databases import draft_for_sqlite
 from pipeline_cli.tools.init.dates import with_dates
+from pipeline_cli.tools.init.duplicates import add_dedupe
 from pipeline_cli.tools.init.locating import find_source
 from pipeline_cli.tools.init.media import find_media, layout_targets
 from pipeline_cli.tools.init.modelling import choose_for_table
@@ -62,6 +63,7 @@ def write_starter(data: str, target: str | None, folder: Path) -> tuple[str, Spe
     _add_batching(draft, table, target)
 
     draft.split = choose_split(draft, table, target, stratify)
+    add_dedupe(draft)
     if target and (draft.split or "validation" in table.split_rows):
         draft.train["early_stopping"] = {"patience": 5 if found or claimed else 10}
     return render(draft, table, folder), draft

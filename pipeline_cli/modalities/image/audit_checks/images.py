@@ -55,7 +55,7 @@ class Images(FileCheck):
 
     def inspect(self, file: RecordFile) -> Inspection:
         format, content = file.format, file.read()
-        pixels = np.asarray(format.codec(file.scope)(content)) if file.is_decoded else _of_any_depth(content)
+        pixels = np.asarray(format.codec(file.scope)(content)) if file.is_decoded else of_any_depth(content)
         size = (pixels.shape[0], pixels.shape[1])
         if not isinstance(format, ImageFormat):
             return Inspection(facts=MaskFacts(size, tuple(np.unique(pixels).tolist())))
@@ -107,7 +107,7 @@ class Images(FileCheck):
             yield f"{counted(transparent, 'image')} with transparent pixels, which `decode` lays on white by default"
 
 
-def _of_any_depth(content: bytes) -> np.ndarray:
+def of_any_depth(content: bytes) -> np.ndarray:
     """An image as uint8 if it is that, else with its stored values, or else with its high bytes."""
     for dtype in (None, "float32"):
         with contextlib.suppress(ValueError):
@@ -136,6 +136,8 @@ class Lookalikes(AuditCheck):
                 position = earlier[original].position
                 other = f"{audit.record_name(position)} in {names[splits[position]]}"
                 message = f"this {names[number]} image looks like a copy of {other}"
+                if names[splits[position]] == "train":
+                    message += "; the step `dedupe: {near: 0.8}` leaves such copies out of train"
                 yield replace(
                     audit.planner.table.fault(later[copy].position, "near-duplicate", message), severity="warning"
                 )

@@ -58,15 +58,15 @@ def closest_copies(sought: list[Look], known: list[Look]) -> list[tuple[int, int
     """For each of the sought that has a copy among the known, the two indices."""
     if not (sought and known):
         return []
-    pairs = _candidates(*(np.array([look.hash for look in side], np.uint64) for side in (sought, known)))
+    pairs = candidate_pairs(*(np.array([look.hash for look in side], np.uint64) for side in (sought, known)))
     parts = np.array_split(pairs, len(pairs) // _PAIRS_AT_ONCE + 1)
-    unlike = np.concatenate([_unlikeness(_stacked(sought, part[:, 0]), _stacked(known, part[:, 1])) for part in parts])
+    unlike = np.concatenate([unlikeness(_stacked(sought, part[:, 0]), _stacked(known, part[:, 1])) for part in parts])
     # A dict keeps the last of each, which is then the closest.
     order = np.argsort(-unlike, kind="stable")
     return sorted(dict(pairs[order[unlike[order] <= 1]].tolist()).items())
 
 
-def _candidates(sought: np.ndarray, known: np.ndarray) -> np.ndarray:
+def candidate_pairs(sought: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Hashes a few bits apart share a long start in some order. The work is n log n, however alike they are."""
     bits = [np.unpackbits(side.view(np.uint8).reshape(-1, 8), axis=1) for side in (sought, known)]
     generator, steps, found = np.random.default_rng(0), np.arange(-_NEIGHBOURS, _NEIGHBOURS), []
@@ -85,7 +85,7 @@ def _stacked(looks: list[Look], indices: np.ndarray) -> np.ndarray:
     return np.frombuffer(pixels, np.uint8).reshape(-1, _SIDE, _SIDE).astype(np.float32)
 
 
-def _unlikeness(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def unlikeness(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """For each pair, 1 at the most that a copy may differ."""
     difference, contrast = first - second, np.maximum(first.std((1, 2)), _LEAST_CONTRAST)
     shift = difference.mean((1, 2), keepdims=True)

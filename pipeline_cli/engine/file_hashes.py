@@ -13,8 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-from pipeline_cli.compiler.passes.store_prefix import opened_fields
-from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.core.diagnostics import refusal, shown_path
 from pipeline_cli.core.kinds import PATH
 from pipeline_cli.core.threads import thread_count
@@ -118,21 +116,6 @@ class FileHashes:
         if self._store.enabled:
             remove_entry(self._store.root / key)
             self._store.remember(key, f"the hashes of the files in {shown_path(folder)}", fill)
-
-
-def opened_files(planner: Planner) -> dict[str, str]:
-    """The files that a spec's steps open, each with the step's `root`, or "" if the source gave the whole path."""
-    files: dict[str, str] = {}
-    plans = [planner.plan(split) for split in planner.rows]
-    nodes = [node for plan in plans for own in (*plan.parts.values(), plan) for node in own.nodes]
-    for node in nodes:
-        root = node.traits.opens_from or ""
-        for name in opened_fields(node):
-            if name in node.before.index:
-                paths = node.before.index[name]().take(node.before.fit_rows).ravel()
-                is_whole = node.before.schema.fields[name].kind == PATH
-                files |= dict.fromkeys((path_of(root, path) for path in paths), "" if is_whole else root)
-    return files
 
 
 def _read(files: Mapping[str, Status]) -> dict[str, FileHash | None]:

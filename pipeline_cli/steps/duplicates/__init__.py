@@ -1,0 +1,1 @@
+"""The step `dedupe`, and how it tells that one record repeats another."""
