@@ -20,6 +20,7 @@ from pipeline_cli.core.diagnostics import notices, raise_errors, refusal
 from pipeline_cli.core.frameworks import import_tensorflow
 from pipeline_cli.core.variables import with_values
 from pipeline_cli.core.wording import alternatives
+from pipeline_cli.engine.token_counts import with_tokens
 from pipeline_cli.learning.checking import build
 
 if TYPE_CHECKING:
@@ -93,16 +94,20 @@ class Pipeline:
         return tuple(self._planner.rows)
 
     def count(self, split: str = "train", *, exact: bool = False) -> SplitCount:
-        """The split's `records`, `elements`, `infinite` and `exact`. With `exact`, runs it if only that can tell."""
+        """The split's `records`, `elements`, `infinite` and `exact`. With `exact`, runs it if only that can tell.
+
+        For a language model, it also has the `tokens`, `trained_tokens` and `padding` of epoch 0, and in `parts` those
+        of each part of a mix.
+        """
         if self._planner.plan(known_split(self._planner, split)).is_uncounted:
             # A step such as `flat_map` must read the records to tell how many it makes.
             self._engine.plan(split)
         count = count_split(self._planner, split)
-        if not exact or count.exact:
-            return count
-        from pipeline_cli.engine.counting import count_by_running
+        if exact and not count.exact:
+            from pipeline_cli.engine.counting import count_by_running
 
-        return count_by_running(self._engine, split)
+            count = count_by_running(self._engine, split)
+        return with_tokens(count, self._planner.plan(split), lambda: self._engine, exact=exact)
 
     def classes(self, target: str | None = None) -> list[Label]:
         """The target's classes or tags, in the order of their indices. Of several targets, name one."""

@@ -17,6 +17,7 @@ from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.compiler.rules.mixing import repeated_part
 from pipeline_cli.compiler.rules.rule import RuleContext, check_rules
 from pipeline_cli.core.fields import Count
+from pipeline_cli.engine.token_counts import SplitTokenCount
 
 
 def count(
@@ -26,7 +27,7 @@ def count(
     format: OutputFormat = PrintFormat.text,
     verbose: Verbose = False,
 ) -> None:
-    """Count each split's records and batches, without running the steps."""
+    """Count each split's records and batches, without running the steps, and a language model's tokens."""
     planner = opened(spec, overrides)
     pipeline = Pipeline(planner)
     with waiting("Counting"):
@@ -42,13 +43,15 @@ def count(
     if format == PrintFormat.json:
         result: dict[str, Any] = {"splits": {split: _as_json(found) for split, found in counts.items()}}
         for split, own in parts.items():
-            result["splits"][split]["parts"] = {name: asdict(found) for name, found in own.items()}
+            tokens = result["splits"][split].pop("parts", {})
+            result["splits"][split]["parts"] = {name: asdict(it) | tokens.get(name, {}) for name, it in own.items()}
         print_json(result | ({"steps_per_epoch": steps.size} if steps else {}))
         return
     if parts:
         _print_parts(parts)
     print_table(["after", *counts], _rows(planner))
     say()
+    _print_tokens({split: found for split, found in counts.items() if isinstance(found, SplitTokenCount)})
     for split, found in counts.items():
         is_run = found.exact or found.varies
         records, elements = Count(found.records, is_run), Count(found.elements, is_run)
@@ -62,7 +65,7 @@ def count(
 
 
 def _as_json(count: SplitCount) -> dict[str, Any]:
-    return {name: value for name, value in asdict(count).items() if name != "varies" or value}
+    return {name: value for name, value in asdict(count).items() if name not in ("varies", "parts") or value}
 
 
 def _amount(count: Count, noun: str) -> str:
@@ -77,6 +80,17 @@ def _print_parts(parts: dict[str, dict[str, PartCount]]) -> None:
         rows.append([name, *(f"{own[name].records:,}" for own in parts.values()), *drawn])
     print_table(["part", *parts, *(["per epoch", "passes"] if train else [])], rows)
     say()
+
+
+def _print_tokens(counts: dict[str, SplitTokenCount]) -> None:
+    """An epoch of each split, and under it what each part of a mix adds to that."""
+    rows = []
+    for split, count in counts.items():
+        for name, it in [(split, count), *((f"{split}: {part}", totals) for part, totals in count.parts.items())]:
+            rows.append([name, f"{it.tokens:,}", f"{it.trained_tokens:,}", f"{it.padding:.1%}"])
+    if rows:
+        print_table(["epoch 0", "tokens", "trained tokens", "padding"], rows)
+        say()
 
 
 def _rows(planner: Planner) -> list[list[str]]:
