@@ -159,7 +159,8 @@ def test_parquet_from_the_hub_gives_images_and_class_names(project):
     save_for_the_hub(project, "test", [-1] * 2)
     project.write("hub/README.md", "")
     project.pipe("init", "hub")
-    assert records(project) == {"train": 6, "validation": 3}
+    # Validation has the first three images of train, which `dedupe` leaves out there.
+    assert records(project) == {"train": 3, "validation": 3}
     [batch] = pipeline_cli.load("pipe.yaml").loader("validation")
     assert batch["label"].tolist() == [b"daisy", b"daisy", b"rose"]
     np.testing.assert_allclose(batch["image"][2], noise(6, 6, seed=2) / 255, atol=1e-6)

@@ -20,6 +20,7 @@ from pipeline_cli.core.kinds import VALUE
 from pipeline_cli.engine.duplicates import each_record_once
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.learning.audits import AuditCheck, AuditContext
+from pipeline_cli.learning.supervision.classes import label_fields
 from pipeline_cli.modalities.text.kinds import Tokens
 from pipeline_cli.modalities.text.words import Words, batches, folded, text_of
 from pipeline_cli.sources.mix import MixedTable
@@ -195,7 +196,8 @@ def _read(engine: Engine, split: str, *, may_read: bool) -> Iterator[_Batch]:
     before = up_to_texts(split)
     made_from = {name for node in plan.nodes for kind in _token_kinds(node.written().values()) for name in kind.follows}
     fields = {name: it for name, it in before.result.schema.fields.items() if it.is_text and it.kind == VALUE}
-    names = [name for name in fields if name in made_from] or list(fields)
+    labels = set(label_fields(planner))
+    names = [name for name in fields if name in made_from] or [name for name in fields if name not in labels]
     if not names or before.result.batch:
         return
     if before.pending or not is_indexed(before, names):
