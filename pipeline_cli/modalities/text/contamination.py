@@ -28,8 +28,8 @@ from pipeline_cli.steps.blocks import KEY, POSITION_MASK
 
 # In words: the shortest passage that counts. Unrelated texts seldom share so many in a row.
 _PASSAGE = 13
-# How much of a word a symbol counts for, or a character of a script without spaces.
-_WEIGHT_OF_CHARACTER = 0.5
+# How much of a word a number, a symbol or a Chinese character counts for. Texts share short sums by chance.
+_SLIGHT_WEIGHT = 0.5
 # In words: the shortest phrase that can be boilerplate, such as an instruction before every question.
 _PHRASE = 6
 # A phrase is boilerplate if so many train records have it, and either most of train or as many held-out texts.
@@ -144,7 +144,7 @@ class _Overlap:
         starts = np.flatnonzero(np.concatenate([[True], (np.diff(firsts) != 1) | (np.diff(holders) != 0)]))
         lasts = firsts[np.append(starts[1:], len(firsts)) - 1] + _PASSAGE - 1
         firsts, holders = firsts[starts], holders[starts]
-        weight_before = np.concatenate([[0], np.cumsum(np.where(words.is_alone, _WEIGHT_OF_CHARACTER, 1))])
+        weight_before = np.concatenate([[0], np.cumsum(np.where(words.is_slight, _SLIGHT_WEIGHT, 1))])
         weights = weight_before[lasts + 1] - weight_before[firsts]
         # A dict keeps the last of each, which is then the longest.
         longest = {int(words.owners[firsts[run]]): run for run in np.argsort(weights) if weights[run] >= _PASSAGE}

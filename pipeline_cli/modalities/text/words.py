@@ -39,8 +39,8 @@ class Words:
     # Where each word starts and ends among the characters of its `folded` text.
     starts: np.ndarray
     ends: np.ndarray
-    # Whether each is a single character of a script without spaces, or a symbol.
-    is_alone: np.ndarray
+    # Whether each says less than a word does: it is a number, a symbol, or a character of a script without spaces.
+    is_slight: np.ndarray
 
     @classmethod
     def of(cls, texts: Sequence[str]) -> Words:
@@ -60,7 +60,8 @@ class Words:
         offsets = np.cumsum([0, *(len(text) + 1 for text in texts)])
         bounds = np.searchsorted(starts, offsets)
         own = np.repeat(offsets[:-1], np.diff(bounds))
-        return cls(hashes, bounds, starts - own, ends - own, classes[starts] == _ALONE)
+        is_number = (codes[starts] >= ord("0")) & (codes[starts] <= ord("9"))
+        return cls(hashes, bounds, starts - own, ends - own, is_number | (classes[starts] == _ALONE))
 
     @functools.cached_property
     def owners(self) -> np.ndarray:
