@@ -57,7 +57,8 @@ def expansion_by_reading(
 
     def fill(draft: Draft) -> dict[str, Any]:
         notices.info("Reading %s once to count the records that '%s' makes", plan.split, step.name)
-        reading = CountingPass(program_of(parents).blocks(), reject, store.budget or DEFAULT_BUDGET)
+        program = program_of(parents.without_store() if step.keeps_parents else parents)
+        reading = CountingPass(program.blocks(), reject, store.budget or DEFAULT_BUDGET)
         facts = step.write_children(node, reading, draft)
         own = set(plan.rows.tolist()) if log.skipped else set()
         skipped = [
@@ -65,11 +66,12 @@ def expansion_by_reading(
         ]
         return facts | {"skipped": skipped}
 
-    key = reading_key(parents, node)
+    key = reading_key(parents, step.for_counting(node))
     label = f"{plan.split} of {steps_label(plan, [*nodes, node])}"
-    entry = (store if key else TransientStore.in_place_of(store)).remember(key or "", label, fill)
+    store_in_use = store if key else TransientStore.in_place_of(store)
+    entry = store_in_use.remember(key or "", label, fill)
     left_out = tuple((position, Diagnostic(**found)) for position, found in entry.facts["skipped"])
-    return replace(step.stored_children(entry, key), left_out=left_out)
+    return replace(step.arranged(step.stored_children(entry, key), node, plan.seed, store_in_use), left_out=left_out)
 
 
 def reading_key(plan: Plan, node: Node) -> str | None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from pipeline_cli.compiler.plan.plan import PendingStep, Plan
-from pipeline_cli.compiler.plan.sequence import ListedStep, numbered
+from pipeline_cli.compiler.plan.sequence import ListedStep, numbered, with_later_steps_known
 from pipeline_cli.compiler.spec.loading import Spec
 from pipeline_cli.io.store.fingerprints import digest_array
 from pipeline_cli.sources.mix import PART, Mix
@@ -26,6 +26,7 @@ def spec_of_part(spec: Spec, name: str) -> Spec:
     assert isinstance(document.source, Mix)
     part = document.source.parts[name]
     steps = [step.for_pretrained_network() if document.has_backbone else step for step in part.transforms]
+    steps = with_later_steps_known(steps, document.transforms)
     return replace(spec, document=document.model_copy(update={"source": part.source, "transforms": steps}), part=name)
 
 
