@@ -23,6 +23,8 @@ class SpecDraft:
     train: dict[str, Any] = field(default_factory=dict)
     train_comments: list[str] = field(default_factory=list)
     source_comments: list[str] = field(default_factory=list)
+    # The columns that the model learns from, where those are known. Records that agree in them are copies.
+    learned_from: list[str] = field(default_factory=list)
     # In records.
     batch_size: int = 32
     # The comments that stand in place of `train` if that stays empty.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,12 +45,13 @@ _LONGEST_PARAGRAPH_LINES = 200
 _CHATS = ("messages", "conversations", "conversation", "chosen")
 _TEXTS = ("text", "content", "document", "body", "code")
 _RESPONSES = ("response", "completion", "output", "solution", "answer", "chosen", "assistant", "summary", "target")
-# All of these that a table has make up the prompt, in this order. One of them must be a request.
+# All of these that a table has make up the prompt, in this order. A background alone asks for nothing.
 _PROMPT_PARTS = (
-    *("system", "system_prompt", "instruction", "context", "passage", "article", "document", "dialogue"),
+    *("instruction", "context", "passage", "article", "document", "dialogue"),
     *("prompt", "question", "query", "problem", "user", "input"),
 )
-_NO_REQUESTS = ("system", "system_prompt", "context", "passage")
+_BACKGROUNDS = ("context", "passage")
+_SYSTEMS = ("system", "system_prompt")
 
 
 def corpus_source(address: str) -> dict[str, Any] | None:
@@ -116,10 +117,7 @@ def add_language_steps(draft: SpecDraft, table: Table, tokenizer: str, written: 
         length = min(_ROW_LENGTH, load_published(tokenizer).limit or _ROW_LENGTH)
     except SpecError as error:
         raise error.unlocated() from None
-    if chats := chat_columns(table):
-        used, options = _conversation(table, chats)
-    else:
-        used, options = _prompt_and_response(draft, table)
+    used, options = _chat_options(draft, table)
     if options:
         draft.add_step({"chat": options | {"tokenizer": written}}, "only the assistant's turns are learnt")
         draft.add_step({"pack": {"length": length, "mode": "best_fit"}}, "cuts only what is longer than a row")
@@ -131,6 +129,7 @@ def add_language_steps(draft: SpecDraft, table: Table, tokenizer: str, written: 
     draft.add_step("shuffle", "all of train, anew in each epoch")
     draft.add_step({"batch": _BATCH_SIZE})
     draft.add_step("causal_lm", "input_ids, labels and position_ids")
+    draft.learned_from = used
     if unused := [name for name in table.fields if name not in used]:
         message = f"The model learns from {listing(used, 5)}, and never sees {listing(unused, 20)}."
         draft.source_comments.append(message)
@@ -142,27 +141,43 @@ def add_language_steps(draft: SpecDraft, table: Table, tokenizer: str, written: 
     draft.next_step = "Next: pipe inspect {spec}"
 
 
-def _conversation(table: Table, chats: list[str]) -> tuple[list[str], dict[str, Any]]:
-    """The columns that are read, and the options of `chat` for them."""
+def _chat_options(draft: SpecDraft, table: Table) -> tuple[list[str], dict[str, str]]:
+    """The columns that are read, and the options of `chat` for them. Both are empty if the table has no chats."""
+    chats = chat_columns(table)
     whole = [name for name in chats if len(_roles_in(table, name)) > 1]
+    parts, response = _prompt_and_response(table, chats)
     # A column such as `prompt` may hold earlier turns of both sides, with the answer to learn in another.
-    if not whole or whole[0].lower() in _PROMPT_PARTS:
-        message = f"no column holds whole conversations: {listing(chats, 5)} would have to be joined with others"
-        raise refusal("invalid-value", message, table.inputs[0], hint="Give each record one list of all its messages.")
-    return whole[:1], {"field": whole[0]}
-
-
-def _prompt_and_response(draft: SpecDraft, table: Table) -> tuple[list[str], dict[str, Any]]:
-    """The columns that are read, and the options of `chat` for them. Both are empty if there is no such pair."""
-    parts, responses = _named(table, _PROMPT_PARTS), _named(table, _RESPONSES)
-    if not responses or all(name.lower() in _NO_REQUESTS for name in parts):
+    if whole := [name for name in whole if name not in parts]:
+        used, options = whole[:1], {"field": whole[0]}
+    elif response:
+        used, options = [*parts, response], {"prompt": parts[0], "response": response}
+        if response not in chats:
+            _filter_blanks(draft, table, response)
+        if len(parts) > 1:
+            options["prompt"] = "whole_prompt"
+            draft.add_step({"map": {"fields": {"whole_prompt": _joined(parts)}}}, "with blank lines between")
+    elif chats:
+        message = f"'{chats[0]}' has only one side's messages, and no column such as `response` has the answers"
+        raise refusal("invalid-value", message, table.inputs[0])
+    else:
         return [], {}
-    _filter_blanks(draft, table, responses[0])
-    prompt = parts[0]
-    if len(parts) > 1:
-        prompt = "whole_prompt"
-        draft.add_step({"map": {"fields": {prompt: _joined(parts)}}}, "with a blank line between the parts")
-    return [*parts, responses[0]], {"prompt": prompt, "response": responses[0]}
+    if systems := _named(_single_texts(table), _SYSTEMS):
+        options["system"] = systems[0]
+    if "tools" in table.fields and table.fields["tools"].is_text:
+        options["tools"] = "tools"
+    return [*used, *(options[key] for key in ("system", "tools") if key in options)], options
+
+
+def _prompt_and_response(table: Table, chats: list[str]) -> tuple[list[str], str | None]:
+    """The columns that make up the prompt, and the one that answers it. Neither, unless the table has both."""
+    texts = _single_texts(table)
+    parts = _named(chats, _PROMPT_PARTS)[:1] or _named(texts, _PROMPT_PARTS)
+    # Answers to sums are read as whole numbers.
+    numbers = [name for name in _named(table.fields, ["answer"]) if table.fields[name].is_integer]
+    responses = _named([*texts, *chats, *numbers], _RESPONSES)
+    if not responses or all(name.lower() in _BACKGROUNDS for name in parts):
+        return [], None
+    return parts, responses[0]
 
 
 def _joined(parts: Sequence[str]) -> str:
@@ -175,9 +190,9 @@ def _joined(parts: Sequence[str]) -> str:
     return " + ".join(terms)
 
 
-def _named(table: Table, names: Sequence[str]) -> list[str]:
-    """The columns of single texts that have these names, in any case."""
-    return [name for usual in names for name in _single_texts(table) if name.lower() == usual]
+def _named(columns: Collection[str], names: Sequence[str]) -> list[str]:
+    """Those of the columns that have these names in any case, in the order of the names."""
+    return [column for name in names for column in columns if column.lower() == name]
 
 
 def _single_texts(table: Table) -> list[str]:
@@ -185,7 +200,7 @@ def _single_texts(table: Table) -> list[str]:
 
 
 def _text_column(table: Table) -> str:
-    if named := _named(table, _TEXTS):
+    if named := _named(_single_texts(table), _TEXTS):
         return named[0]
     free = [name for name in _single_texts(table) if is_free_text(table.columns[name], np.arange(table.length))]
     if len(free) == 1:
@@ -205,7 +220,6 @@ def _filter_blanks(draft: SpecDraft, table: Table, name: str) -> None:
 
 def tokenizer_hint(table: Table) -> str | None:
     """What to tell a user who has given chats, and no tokenizer."""
-    is_pair = _named(table, _RESPONSES) and _named(table, _PROMPT_PARTS)
-    if not (is_pair or chat_columns(table)):
+    if not (chat_columns(table) or _prompt_and_response(table, [])[1]):
         return None
     return "This looks like data for a language model. For its packed batches, run init with --tokenizer hf://NAME."

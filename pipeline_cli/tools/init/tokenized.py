@@ -11,6 +11,7 @@ from pipeline_cli.io.locations.addresses import absolute
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.learning.drafts.draft import SpecDraft
 from pipeline_cli.learning.drafts.layout import registered_layouts
+from pipeline_cli.tools.init.duplicates import add_dedupe
 from pipeline_cli.tools.init.locating import find_source
 from pipeline_cli.tools.init.rendering import relative_path
 from pipeline_cli.tools.init.splitting import choose_split
@@ -38,6 +39,7 @@ def fill_tokenized(draft: SpecDraft, table: Table, tokenizer: str, folder: Path)
     if draft.split and table.length >= _FEWEST_IN_LARGE_CORPUS:
         held_out = {name: _LARGE_CORPUS_SHARE for name in ("validation", "test") if name in draft.split}
         draft.split |= {"train": 1 - sum(held_out.values()), **held_out}
+    add_dedupe(draft)
 
 
 def hint_at_other_uses(table: Table) -> None:
