@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.learning.reports.previews import Preview, Sample, shortened
 from pipeline_cli.learning.tasks.sections import Listing
+from pipeline_cli.modalities.text.passages import PassagesPreview, is_for_language_model
 from pipeline_cli.modalities.text.tokenizing import tokenizers_of
 
 _LONGEST_PASSAGE = 300  # characters; a few lines of a table
@@ -16,6 +17,8 @@ class TokensPreview(Preview):
     """Prints a table for each tokenizer. The tokens of one that `train` adds are not in the records yet."""
 
     def tables(self, sample: Sample, engine: Engine, split: str) -> Iterator[Listing]:
+        if is_for_language_model(sample.flow):
+            return
         fields = sample.flow.schema.fields
         for fitted in tokenizers_of(engine, split):
             name, into, rows = str(fitted.step.field), fitted.step.into, []
@@ -29,4 +32,4 @@ class TokensPreview(Preview):
                 yield Listing([name, "tokens that `train` makes" if fitted.is_added else into, "count"], rows)
 
 
-PREVIEWS = (TokensPreview(),)
+PREVIEWS = (TokensPreview(), PassagesPreview())

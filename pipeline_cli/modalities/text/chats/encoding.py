@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime
 import functools
-import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -79,5 +78,4 @@ def _bytes_before(text: str, spans: list[Span]) -> list[int]:
 @functools.lru_cache(maxsize=2)
 def _tokenizer(definition: str) -> tuple[Encoder, Vocabulary]:
     """Every split and every pass asks for it again."""
-    # A template writes all the special tokens itself, so the tokenizer must add none.
-    return Encoder(json.dumps(json.loads(definition) | {"post_processor": None})), Vocabulary(definition)
+    return Encoder(definition), Vocabulary(definition)

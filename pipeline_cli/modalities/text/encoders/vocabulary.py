@@ -31,8 +31,9 @@ class Vocabulary:
         is_byte_level = model.get("byte_level") or '"ByteLevel"' in json.dumps(parts.get("pre_tokenizer"))
         # Whether its tokens are words, or parts of them, with the spaces between words left out.
         self._drops_spaces = not is_byte_level and model.get("type") in ("WordPiece", "WordLevel")
+        self.size: int = max([*ids.values(), *(token["id"] for token in added)], default=0) + 1
         # The last one is for any id past the vocabulary, such as one made for padding.
-        self._spellings = np.full(max([*ids.values(), *(it["id"] for it in added)], default=0) + 2, b"", object)
+        self._spellings = np.full(self.size + 1, b"", object)
         self._spellings[list(ids.values())] = list(map(_of_bytes if is_byte_level else _of_characters, ids))
         for token in added:
             self._spellings[token["id"]] = token["content"].encode()

@@ -13,6 +13,7 @@ from pipeline_cli.core.fields import Field
 from pipeline_cli.core.kinds import PATH
 from pipeline_cli.core.markers import AsWritten, PathOption
 from pipeline_cli.core.options import Name, invalid, option
+from pipeline_cli.core.wording import error_text
 from pipeline_cli.io.hub import model_settings
 from pipeline_cli.io.store.fingerprints import library_versions
 from pipeline_cli.modalities.text.chats.conversations import (
@@ -25,6 +26,7 @@ from pipeline_cli.modalities.text.chats.conversations import (
     text_of,
 )
 from pipeline_cli.modalities.text.chats.published import chat_templates, folder_of, is_template_name, special_tokens
+from pipeline_cli.modalities.text.chats.tokenizer_classes import as_transformers_loads
 from pipeline_cli.modalities.text.encoders.published import load_published
 from pipeline_cli.modalities.text.kinds import LossMask, Tokens
 from pipeline_cli.steps.base import Node, ReadPass, Scope, Step, Traits, map_traits, refuse_after_batch
@@ -124,11 +126,12 @@ class Chat(Step):
         made_from = frozenset(self._read_fields.values()) - set(self.adds())
         tokens = Tokens(made_from, fit.get("padding", 0), self.tokenizer, fit.get("size"), fit.get("end"))
         mask = LossMask(frozenset(["tokens"]))
-        return flow.writing({"tokens": Field("int32", (None,), tokens), "loss_mask": Field("uint8", (None,), mask)})
+        after = flow.writing({"tokens": Field("int32", (None,), tokens), "loss_mask": Field("uint8", (None,), mask)})
+        return after.thinned() if scope.skip_errors else after
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         reads = self._read_fields.values()
-        return map_traits(reads, self.adds(), takes="batch", may_fail=True, costly=True, may_reshape=True)
+        return map_traits(reads, self.adds(), takes="batch", may_fail=True, may_drop=scope.skip_errors, costly=True, may_reshape=True)
 
     def learns(self) -> Literal["types"]:
         return "types"
@@ -139,26 +142,24 @@ class Chat(Step):
         try:
             published = load_published(self.tokenizer)
             settings = model_settings(folder, "tokenizer_config.json")
-            marks = special_tokens(folder, settings)
+            marks, network = special_tokens(folder, settings), model_settings(folder, "config.json")
         except SpecError as error:
             raise error.under("tokenizer") from None
         templates = chat_templates(folder, settings, self.template)
-        size = published.encoder.size
         fit = {
-            "definition": published.definition,
-            "size": size + (published.padding is None),
-            "padding": size if published.padding is None else published.padding,
-            "end": published.encoder.first_id([marks.get("eos_token", "")]),
+            "definition": as_transformers_loads(published.definition, settings, network, marks),
             "templates": templates,
             "variables": marks | self.variables,
             "date": self._day() if any("strftime_now" in source for source in templates.values()) else None,
         }
         # A template that cannot be used is the spec's fault, and not that of each record.
-        self.encoder(fit)
+        vocabulary = self.encoder(fit).vocabulary
+        end = vocabulary.special.get(marks.get("eos_token", ""))
+        padding = next(it for it in (published.padding, end, vocabulary.size) if it is not None)
         tools = self.settled(flow).tools
         if tools and not any("tools" in source for source in templates.values()):
             notices.warning("warning: the chat template does not write tools, so a model will not see '%s'.", tools)
-        return fit
+        return fit | {"size": max(vocabulary.size, padding + 1), "padding": padding, "end": end}
 
     def _day(self) -> str:
         if self.date:
@@ -174,6 +175,9 @@ class Chat(Step):
 
         try:
             return ChatEncoder(fit)
+        except ValueError as error:
+            message = f"the tokenizer '{self.tokenizer}' cannot be loaded: {error_text(error)}"
+            raise SpecError("bad-model", message, at=("tokenizer",)) from None
         except TemplateFailure as error:
             at = ("template" if self.template else "tokenizer",)
             raise SpecError("bad-model", f"the chat template cannot be used: {error}", at=at) from None
