@@ -53,7 +53,9 @@ STYLES = {
         EACH + "«{{ m.content }}" + CALLS + "<|end|>»" + OTHER + "{% if add_generation_prompt %}<|go|>assistant\n"
         "{% else %}{{ eos_token }}{% endif %}"
     ),
-    "a prompt that is always there": (EACH + "«{{ m.content }}" + CALLS + "<|end|>»" + OTHER + "<|go|>assistant{{ '\\n' }}"),
+    "a prompt that is always there": (
+        EACH + "«{{ m.content }}" + CALLS + "<|end|>»" + OTHER + "<|go|>assistant{{ '\\n' }}"
+    ),
     "channels, and results that name their call": (
         "{% set ns = namespace(called=none) %}{% for m in messages %}{% if m.role == 'assistant' %}"
         "{% set later = messages[loop.index:] | selectattr('role', 'eq', 'assistant') | rejectattr('tool_calls') %}"

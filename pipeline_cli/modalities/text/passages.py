@@ -8,70 +8,63 @@ from collections.abc import Iterator
 import numpy as np
 
 from pipeline_cli.compiler.plan.plan import Plan
+from pipeline_cli.core.kinds import Kind
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.learning.reports.previews import Preview, Sample
 from pipeline_cli.learning.tasks.sections import Listing
 from pipeline_cli.modalities.text.encoders.vocabulary import Vocabulary
-from pipeline_cli.modalities.text.kinds import LossMask, Tokens
-from pipeline_cli.steps.base import Node
-from pipeline_cli.steps.blocks import Record
+from pipeline_cli.modalities.text.kinds import NO_LABEL, AttentionMask, Labels, LossMask, Positions, Segments, Tokens
+from pipeline_cli.modalities.text.steps.chat import Chat
+from pipeline_cli.modalities.text.steps.tokenize import Tokenize
 from pipeline_cli.steps.flow import Flow
 
 # In characters. A longer passage keeps both its ends, which is where a mask goes wrong.
 _LONGEST_PASSAGE = 320
 # Rows of the table for one record. A packed row may have hundreds.
 _MOST_PASSAGES = 24
-# The label that transformers leaves out of the loss.
-_NO_LOSS = -100
 
 
 def is_for_language_model(flow: Flow) -> bool:
     """Whether the records have a loss mask, or the labels that `causal_lm` makes of one."""
-    fields = flow.schema.fields
-    return {"input_ids", "labels"} <= fields.keys() or any(isinstance(it.kind, LossMask) for it in fields.values())
+    return any(isinstance(field.kind, LossMask | Labels) for field in flow.schema.fields.values())
 
 
 class PassagesPreview(Preview):
     """Prints a table for each record. The marks are in columns of their own, so no text can pass for one."""
 
     def tables(self, sample: Sample, engine: Engine, split: str) -> Iterator[Listing]:
-        if not is_for_language_model(sample.flow) or not (names := _ids_and_loss(sample.flow)):
+        names = {type(field.kind): name for name, field in sample.flow.schema.fields.items()}
+        if not is_for_language_model(sample.flow) or Tokens not in names:
             return
-        fits = (node.scope.learned for node in _nodes(engine.plan(split)) if _writes_tokens(node))
-        fit = next((it for it in fits if isinstance(it, dict) and "definition" in it), None)
-        if fit is None:
+        if not (definition := next(_definitions(engine.plan(split)), None)):
             return
-        vocabulary = Vocabulary(fit["definition"])
+        vocabulary, padding = Vocabulary(definition), sample.flow.schema.fields[names[Tokens]].kind.blank
         for number, record in enumerate(sample.records, 1):
-            ids, loss = (np.asarray(record[name]) for name in names)
-            is_trained = loss != (_NO_LOSS if names[1] == "labels" else 0)
-            rows = _rows(vocabulary, ids, is_trained, _pieces(record, ids, is_trained, fit["padding"]))
-            yield Listing(
-                ["piece", "loss", "tokens", f"text of {'row' if sample.flow.batch else 'record'} {number}"], rows
-            )
+            by_kind = {kind: np.asarray(record[name]) for kind, name in names.items()}
+            is_trained = by_kind[Labels] != NO_LABEL if Labels in by_kind else by_kind[LossMask] != 0
+            if is_trained.shape == by_kind[Tokens].shape:
+                rows = _rows(vocabulary, by_kind[Tokens], is_trained, _pieces(by_kind, is_trained, padding))
+                yield Listing(["piece", "loss", "tokens", f"text of record {number}"], rows)
 
 
-def _ids_and_loss(flow: Flow) -> tuple[str, str] | None:
-    fields = flow.schema.fields
-    pairs = [(ids, name) for name, it in fields.items() if isinstance(it.kind, LossMask) for ids in it.kind.follows]
-    return next((pair for pair in [*pairs, ("input_ids", "labels")] if set(pair) <= fields.keys()), None)
+def _definitions(plan: Plan) -> Iterator[str | None]:
+    """The tokenizer.json of each step that makes tokens, in a mix's parts too."""
+    for node in reversed(plan.nodes):
+        if isinstance(node.step, Chat):
+            yield node.scope.learned["definition"]
+        elif isinstance(node.step, Tokenize):
+            yield node.step.exported_file(node)
+    for part in plan.parts.values():
+        yield from _definitions(part)
 
 
-def _nodes(plan: Plan) -> list[Node]:
-    return [*plan.nodes, *(node for part in plan.parts.values() for node in _nodes(part))]
-
-
-def _writes_tokens(node: Node) -> bool:
-    return any(isinstance(field.kind, Tokens) for field in node.written().values())
-
-
-def _pieces(record: Record, ids: np.ndarray, is_trained: np.ndarray, padding: int) -> np.ndarray:
+def _pieces(by_kind: dict[type[Kind], np.ndarray], is_trained: np.ndarray, padding: float) -> np.ndarray:
     """For each token the number of its piece, from 1, or 0 for padding."""
-    if "segments" in record:
-        return np.asarray(record["segments"])
-    if "attention_mask" in record:
-        return np.asarray(record["attention_mask"])
-    pieces = np.cumsum(record["position_ids"] == 0) if "position_ids" in record else np.ones(len(ids), np.int64)
+    for kind in (Segments, AttentionMask):
+        if kind in by_kind:
+            return by_kind[kind]
+    ids = by_kind[Tokens]
+    pieces = np.cumsum(by_kind[Positions] == 0) if Positions in by_kind else np.ones(len(ids), np.int64)
     # Many tokenizers pad with their end mark, but that is trained.
     pieces[np.flatnonzero((ids != padding) | is_trained).max(initial=-1) + 1 :] = 0
     return pieces

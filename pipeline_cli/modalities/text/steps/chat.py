@@ -131,7 +131,9 @@ class Chat(Step):
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         reads = self._read_fields.values()
-        return map_traits(reads, self.adds(), takes="batch", may_fail=True, may_drop=scope.skip_errors, costly=True, may_reshape=True)
+        return map_traits(
+            reads, self.adds(), takes="batch", may_fail=True, may_drop=scope.skip_errors, costly=True, may_reshape=True
+        )
 
     def learns(self) -> Literal["types"]:
         return "types"
@@ -153,13 +155,12 @@ class Chat(Step):
             "date": self._day() if any("strftime_now" in source for source in templates.values()) else None,
         }
         # A template that cannot be used is the spec's fault, and not that of each record.
-        vocabulary = self.encoder(fit).vocabulary
-        end = vocabulary.special.get(marks.get("eos_token", ""))
-        padding = next(it for it in (published.padding, end, vocabulary.size) if it is not None)
+        size = self.encoder(fit).vocabulary.size
         tools = self.settled(flow).tools
         if tools and not any("tools" in source for source in templates.values()):
             notices.warning("warning: the chat template does not write tools, so a model will not see '%s'.", tools)
-        return fit | {"size": max(vocabulary.size, padding + 1), "padding": padding, "end": end}
+        # Padding is not learnt, so any id will do that the model has.
+        return fit | {"size": size, "padding": published.padding or 0, "end": published.end}
 
     def _day(self) -> str:
         if self.date:
