@@ -51,7 +51,7 @@ def test_jinja_is_set_up_alike(project):
     head = """
         {% for n in range(9) %}
             {% if n == 1 %}{% continue %}{% elif n == 3 %}{% break %}{% endif %}
-          {{ dict(z='é<', a=n * 2 ** 2) | tojson }}{{ strftime_now('%d %b %Y') }}{{ image_token }}{{ mood }}{{ documents }}
+          {{ dict(z='é<', a=n * 2 ** 2) | tojson }}{{ strftime_now('%Y') }}{{ image_token }}{{ mood }}{{ documents }}
         {% endfor %}
         {% macro twice(x) %}{{ x }}{{ x }}{% endmacro %}{% set kept | upper %}{{ twice(x='a') }}{% endset %}{{ kept }}
     """

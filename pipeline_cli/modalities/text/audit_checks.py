@@ -15,7 +15,8 @@ from pipeline_cli.learning.audits import (
     AuditContext,
     TextTable,
 )
-from pipeline_cli.modalities.text.chats.audit import Conversations
+from pipeline_cli.modalities.text.chat_audit import Conversations
+from pipeline_cli.modalities.text.contamination import Contamination
 from pipeline_cli.modalities.text.tokenizing import FittedTokenizer, tokenizers_in, tokenizers_of
 
 # The share of a held-out split's tokens that may be unknown with no warning.
@@ -107,4 +108,4 @@ def _percent(share: float) -> str:
     return f"{share:.0%}" if share >= 0.01 else "under 1%"
 
 
-AUDIT_CHECKS = [Texts(), Conversations()]
+AUDIT_CHECKS = [Texts(), Conversations(), Contamination()]
