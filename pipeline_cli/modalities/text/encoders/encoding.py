@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -18,9 +19,7 @@ class Encoder:
 
     def __init__(self, definition: str) -> None:
         """`definition` is the text of a tokenizer.json. Raises ValueError."""
-        from tokenizers import Tokenizer
-
-        self._library = _Compiled(definition) if hasattr(Tokenizer, "compile") else _Configured(definition)
+        self._library = _loaded(definition)
         self.unknown = self.first_id(_UNKNOWN_TOKENS)
         self.size: int = self._library.tokenizer.get_vocab_size()
         # How many tokens it adds to every text.
@@ -40,6 +39,14 @@ class Encoder:
     def pieces(self, ids: np.ndarray) -> list[str]:
         """The text of each token. An id past the vocabulary has none."""
         return [piece for piece in map(self._library.tokenizer.id_to_token, ids.tolist()) if piece is not None]
+
+
+@functools.lru_cache(maxsize=1)
+def _loaded(definition: str) -> _Compiled | _Configured:
+    """Loading takes some tenths of a second, and a spec's tokenizer is asked for by each split and each part."""
+    from tokenizers import Tokenizer
+
+    return _Compiled(definition) if hasattr(Tokenizer, "compile") else _Configured(definition)
 
 
 class _Compiled:

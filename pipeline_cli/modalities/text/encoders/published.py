@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ from pipeline_cli.modalities.text.encoders.encoding import Encoder
 
 # In tokens. Transformers writes 1e30 for a tokenizer that has no limit.
 _LARGEST_REAL_LIMIT = 10**9
+_SETTINGS_FILES = ("config.json", "tokenizer_config.json", "special_tokens_map.json")
 # What ends a text, where the files beside a tokenizer do not say.
 _END_MARKS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[SEP]")
 _BERT_MARKS = {
@@ -47,9 +50,10 @@ def load_published(name: str) -> PublishedTokenizer:
     is_file = name.endswith(".json") and "://" not in name
     folder = os.path.dirname(name) if is_file else name
     path = name if is_file else _tokenizer_file(name)
-    network = model_settings(folder, "config.json")
-    named = {key: value for key, value in model_settings(folder, "tokenizer_config.json").items() if value is not None}
-    settings = model_settings(folder, "special_tokens_map.json") | named
+    # Each of these is a request to the hub, even once it is in the cache.
+    with ThreadPoolExecutor(len(_SETTINGS_FILES)) as pool:
+        network, own, marks = pool.map(functools.partial(model_settings, folder), _SETTINGS_FILES)
+    settings = marks | {key: value for key, value in own.items() if value is not None}
     try:
         text = Path(path).read_text(encoding="utf-8-sig")
         definition = _word_piece(text, settings, network) if path.endswith("vocab.txt") else text
