@@ -94,6 +94,15 @@ def test_a_response_may_be_a_number_json_or_messages(project):
         assert found == (f"<|go|>user:Sum<|end|><|go|>assistant:{learnt}<|end|>", f"{learnt}<|end|>")
 
 
+def test_a_template_may_insist_on_tools_a_system_message_or_text(project):
+    needing_tools = "{% for tool in tools %}{% endfor %}" + USUAL.replace("{{ m.content }}", "{{ m.content + '' }}")
+    [(_, learnt)] = chatted(project, [WITH_TOOLS], needing_tools)
+    assert learnt.count("</call><|end|>") == 2 and learnt.endswith("yes<|end|>Any time.<|end|>")
+    needing_system = "{% if messages[0].role != 'system' %}{{ raise_exception('No system') }}{% endif %}" + SIMPLE
+    found = refusal(project, [RECORDS[1], GOOD], needing_system)
+    assert found.line == 2 and "No system" in found.message
+
+
 def test_an_answer_of_no_weight_is_not_learnt(project):
     messages = turns("a", "b", "c", "d")
     messages[1]["weight"] = 0
@@ -205,6 +214,16 @@ def test_inspect_marks_what_is_learnt_and_escapes_text(project):
         ["trained", "5", "é\\nb<|end|>"],
         ["-", "23", "(padding)"],
     ]
+
+
+@pytest.mark.parametrize("later", [[], [{"batch": 1}, "causal_lm"]])
+def test_inspect_marks_packed_pieces(project, later):
+    write_tokenizer(project, SIMPLE)
+    project.write("chats.jsonl", json_lines([{"messages": turns("a", "b")}] * 2))
+    project.spec(SOURCE, CHAT, {"pack": {"length": 50, "mode": "best_fit"}}, *later)
+    asked, answered = ["-", "19", "<|go|>user:a<|end|><|go|>assistant:"], ["trained", "2", "b<|end|>"]
+    expected = [["1", *asked], answered, ["2", *asked], answered, ["-", "8", "(padding)"]]
+    assert table_rows(project.pipe("inspect").stdout)[2:] == expected
 
 
 @pytest.mark.parametrize(

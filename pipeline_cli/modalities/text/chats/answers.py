@@ -35,6 +35,8 @@ _Outline = tuple[list[str], list[tuple[int, int]]]
 # Digits, since no filter of a template changes those.
 _PROBE = "7305918264"
 _QUESTION = {"role": "user", "content": "2846019537"}
+_ARGUMENTS = {"type": "object", "properties": {"x": {"type": "string", "description": "X"}}, "required": ["x"]}
+_TOOL = {"type": "function", "function": {"name": "f", "description": "F", "parameters": _ARGUMENTS}}
 # Sequences of roles. Most data sets have a few dozen.
 _MOST_OUTLINES = 512
 
@@ -51,7 +53,7 @@ class ChatTemplate:
         self._takes_parts = self._writes_plainly([{"type": "text", "text": _PROBE}])
         self._needs_parts = self._takes_parts and not self._writes_plainly(_PROBE)
         answered = [_QUESTION, {"role": "assistant", "content": _PROBE}]
-        before, found, self._tail = self._render(answered).rpartition(_PROBE)
+        before, found, self._tail = self._tried(self._in_parts(answered)).rpartition(_PROBE)
         if not found:
             raise TemplateFailure("it does not write what the assistant says")
         self._opening = self._opening_in(before)
@@ -67,6 +69,9 @@ class ChatTemplate:
         try:
             text = self._render(messages if is_plain else self._with_content_that_suits(messages), tools)
         except TemplateFailure as error:
+            if any("content" not in message for message in messages):
+                # A call may come with no text, which not every template allows for.
+                return self.written(Conversation([{"content": ""} | message for message in messages], tools))
             raise bad_conversation(f"the chat template fails on this conversation: {error}") from None
         spans = self._spans_by_outline(text, messages) if is_plain else None
         spans = spans or self._spans(text, self._with_content_that_suits(messages), tools)
@@ -76,14 +81,17 @@ class ChatTemplate:
         return text, spans
 
     def _render(self, messages: list[Message], tools: list[Any] | None = None, *, prompting: bool = False) -> str:
-        if self._needs_parts:
-            messages = [
-                it | {"content": [{"type": "text", "text": it["content"]}]}
-                if isinstance(it.get("content"), str)
-                else it
-                for it in messages
-            ]
+        messages = self._in_parts(messages)
         return self._template.render(messages=messages, tools=tools, documents=None, add_generation_prompt=prompting)
+
+    def _in_parts(self, messages: list[Message]) -> list[Message]:
+        """With each text as a list of one part, for a template that reads nothing else."""
+        if not self._needs_parts:
+            return messages
+        return [
+            it | {"content": [{"type": "text", "text": it["content"]}]} if isinstance(it.get("content"), str) else it
+            for it in messages
+        ]
 
     def _with_content_that_suits(self, messages: list[Message]) -> list[Message]:
         """A template that knows no parts would print them as Python does."""
@@ -96,20 +104,30 @@ class ChatTemplate:
 
     # Trial conversations.
 
+    def _tried(self, messages: list[Message], *, prompting: bool = False) -> str:
+        """Some templates fail with no tools, or with no system message."""
+        render = functools.partial(self._template.render, documents=None, add_generation_prompt=prompting)
+        with contextlib.suppress(TemplateFailure):
+            return render(messages=messages, tools=None)
+        with contextlib.suppress(TemplateFailure):
+            return render(messages=messages, tools=[_TOOL])
+        return render(messages=[{"role": "system", "content": "0"}, *messages], tools=None)
+
     def _writes_plainly(self, content: Any) -> bool:
         messages = [{"role": role, "content": content} for role in ("user", "assistant")]
         try:
-            text = self._template.render(messages=messages, tools=None, documents=None, add_generation_prompt=False)
+            text = self._tried(messages)
         except TemplateFailure:
             return False
         return text.count(_PROBE) >= 2 and not re.search(rf"text['\"]: ['\"]{_PROBE}", text)
 
     def _opening_in(self, before: str) -> str:
         """What comes between the generation prompt and an answer, such as an empty thought. The model writes that."""
-        prompt = self._render([_QUESTION], prompting=True)
+        asked = self._in_parts([_QUESTION])
+        prompt = self._tried(asked, prompting=True)
         opening = before[_common_length(prompt, before) :]
         # With no generation prompt, what follows the question may be the assistant's header.
-        has_prompt = prompt != self._render([_QUESTION])
+        has_prompt = prompt != self._tried(asked)
         is_header = not has_prompt and not opening.isspace()
         return "" if is_header or _QUESTION["content"] in opening else opening
 
@@ -117,7 +135,7 @@ class ChatTemplate:
         """What closes the last answer, and what closes an earlier one. The longer comes first."""
         tail = earlier_tail = self._tail
         with contextlib.suppress(TemplateFailure):
-            text = self._render([*answered, _QUESTION, {"role": "assistant", "content": "0"}])
+            text = self._tried(self._in_parts([*answered, _QUESTION, {"role": "assistant", "content": "0"}]))
             earlier_tail = text.partition(_PROBE)[2].partition(_QUESTION["content"])[0] or tail
         shared = tail[: _common_length(tail, earlier_tail)]
         if mark := self._special.search(shared):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -46,10 +47,11 @@ class ChatEncoder:
         bounds = np.concatenate([[0], np.cumsum(lengths)])
         # Where each token begins among the bytes of all the tokens, and lastly where they end.
         offsets = np.concatenate([[0], np.cumsum(self.vocabulary.widths(ids))])
-        if self.vocabulary.spelt(ids) == b"".join(encoded):
-            edges = [_bytes_before(text, spans) for text, spans in written]
-        else:
-            edges = [self._token_bytes_before(text, spans) for text, spans in written]
+        spelt, starts = self.vocabulary.spelt(ids), offsets[bounds].tolist()
+        edges = [
+            _bytes_before(text, spans) if spelt[start:stop] == data else self._token_bytes_before(text, spans)
+            for (text, spans), data, (start, stop) in zip(written, encoded, itertools.pairwise(starts), strict=True)
+        ]
         places = np.concatenate(edges) + np.repeat(offsets[bounds[:-1]], list(map(len, edges)))
         # A token that straddles an edge belongs to the answer, since the model has to write it.
         firsts = np.searchsorted(offsets, places[::2], "right") - 1
@@ -62,11 +64,9 @@ class ChatEncoder:
 
     def _token_bytes_before(self, text: str, spans: list[Span]) -> list[int]:
         """For a tokenizer that adds, drops or changes characters, the text before each edge is tokenised."""
-        ids, lengths = self._encoder.encode([text, *(text[:edge] for span in spans for edge in span)])
-        whole, *before = np.diff(
-            np.concatenate([[0], np.cumsum(self.vocabulary.widths(ids))])[np.cumsum([0, *lengths])]
-        )
-        return [min(int(size), int(whole)) for size in before]
+        ids, lengths = self._encoder.encode([*(text[:edge] for span in spans for edge in span), text])
+        *sizes, whole = (int(it.sum()) for it in np.split(self.vocabulary.widths(ids), np.cumsum(lengths)[:-1]))
+        return [min(size, whole) for size in sizes]
 
 
 def _bytes_before(text: str, spans: list[Span]) -> list[int]:

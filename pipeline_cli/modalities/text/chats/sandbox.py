@@ -14,7 +14,7 @@ import jinja2
 from jinja2 import nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
-from jinja2.runtime import Context
+from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from pipeline_cli.core.wording import error_text
@@ -27,6 +27,7 @@ _LARGEST_SIZE = 2**25
 _MOST_BITS = 2**14
 # Turns of loops and macros between two looks at the clock, which is slow to read.
 _TURNS_PER_LOOK = 64
+_LOOP_COUNTERS = frozenset(["first", "last", "index", "index0"])
 # The variable that holds a rendering's clock. No template can spell it.
 _CLOCK = "pipe clock"
 
@@ -101,6 +102,14 @@ class _Environment(ImmutableSandboxedEnvironment):
         )
         self.filters |= {"tojson": _to_json, "pipe_tick": _tick, "pipe_sized": _sized}
         self.globals["raise_exception"] = _raise_exception
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """The sandbox's checks take a third of a template's time, and most templates ask only for these."""
+        if type(obj) is LoopContext and attribute in _LOOP_COUNTERS:
+            return getattr(obj, attribute)
+        if type(obj) is dict and attribute in obj and not hasattr(dict, attribute):
+            return obj[attribute]
+        return super().getattr(obj, attribute)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         if isinstance(left, int) and isinstance(right, int):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import itertools
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
@@ -39,6 +40,8 @@ if TYPE_CHECKING:
 
 _FIELD_OPTIONS = ("field", "prompt", "response", "system", "tools")
 _USUAL_FIELDS = ("messages", "conversations", "conversation")
+# Enough for the tokenizer's threads, while the working arrays of long conversations stay small.
+_CONVERSATIONS_AT_ONCE = 256
 # The variables that `chat` gives a template itself.
 _OWN_VARIABLES = ("messages", "tools", "documents", "add_generation_prompt")
 
@@ -202,10 +205,14 @@ class Chat(Step):
         encoder, names = self.encoder(node.scope.learned), list(self._read_fields.values())
 
         def run(block: Block, _: FieldAllocator) -> Block:
-            records = elements([{name: block[name] for name in names}])
-            ids, mask, lengths = encoder.encode(list(map(self.conversation, records)))
-            ends = np.cumsum(lengths).tolist()
-            parts = list(map(slice, [0, *ends], ends))
-            return {"tokens": [ids[part] for part in parts], "loss_mask": [mask[part] for part in parts]}
+            records = list(elements([{name: block[name] for name in names}]))
+            written: Block = {"tokens": [], "loss_mask": []}
+            for first in range(0, len(records), _CONVERSATIONS_AT_ONCE):
+                some = records[first : first + _CONVERSATIONS_AT_ONCE]
+                ids, mask, lengths = encoder.encode(list(map(self.conversation, some)))
+                for start, stop in itertools.pairwise([0, *np.cumsum(lengths).tolist()]):
+                    written["tokens"].append(ids[start:stop])
+                    written["loss_mask"].append(mask[start:stop])
+            return written
 
         return BlockKernel(run)
