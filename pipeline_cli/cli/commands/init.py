@@ -23,11 +23,18 @@ def init(
         str,
         typer.Argument(
             metavar="DATA",
-            help="A table, an archive or a folder, at any address, or a SQLite file.",
+            help="A table, a text file, an archive or a folder, at any address, or a SQLite file.",
             show_default=False,
         ),
     ],
     target: Annotated[str | None, typer.Option(metavar="FIELD", help="The column to predict.")] = None,
+    tokenizer: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Write a language model's batches, from chats or plain text: hf://NAME, a folder or a tokenizer.json.",
+        ),
+    ] = None,
     output: Annotated[Path, typer.Option(metavar="SPEC", help="Where to write the spec.")] = Path("pipe.yaml"),
     format: OutputFormat = PrintFormat.text,
 ) -> None:
@@ -36,11 +43,13 @@ def init(
         raise typer.BadParameter(
             "a spec is read from a disk, so it cannot be written to an address", param_hint="--output"
         )
+    if tokenizer and target:
+        raise typer.BadParameter("a language model learns its texts, so it takes no --target", param_hint="--tokenizer")
     from pipeline_cli.tools.init.writing import write_starter
 
     _refuse_existing(output)
     with waiting("Reading the data"):
-        text, draft = write_starter(data, target, output.absolute().parent)
+        text, draft = write_starter(data, target, output.absolute().parent, tokenizer)
     # Reading may have taken minutes.
     _refuse_existing(output)
     write_text(output, text)

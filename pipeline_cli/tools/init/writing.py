@@ -28,15 +28,21 @@ from pipeline_cli.tools.init.reading import read_and_adjust, read_source, withou
 from pipeline_cli.tools.init.rendering import render
 from pipeline_cli.tools.init.splitting import choose_split
 from pipeline_cli.tools.init.target import add_target, leave_out_leaks
+from pipeline_cli.tools.init.tokenized import fill_tokenized, find_tokenized_source, hint_at_other_uses
 
 _TARGET_NAMES = ("label", "target", "class", "y", "cls")
 
 
-def write_starter(data: str, target: str | None, folder: Path) -> tuple[str, SpecDraft]:
+def write_starter(data: str, target: str | None, folder: Path, tokenizer: str | None = None) -> tuple[str, SpecDraft]:
     """The text of a spec that will be saved in `folder`, and the draft that it was made from."""
     reset_lookup_cache(Store.from_environment())
-    draft = _first_draft(data, target)
+    draft = _first_draft(data, target, is_tokenized=bool(tokenizer))
     table = read_and_adjust(draft, [target] if target else _TARGET_NAMES)
+    if tokenizer:
+        fill_tokenized(draft, table, tokenizer, folder)
+        return render(draft, table, folder), draft
+    if not target:
+        hint_at_other_uses(table)
     target = target or _likely_target(table)
     if target:
         _check_target(draft, table, target, data)
@@ -69,7 +75,7 @@ def write_starter(data: str, target: str | None, folder: Path) -> tuple[str, Spe
     return render(draft, table, folder), draft
 
 
-def _first_draft(data: str, target: str | None) -> SpecDraft:
+def _first_draft(data: str, target: str | None, *, is_tokenized: bool) -> SpecDraft:
     """A draft that has only a source."""
     if POSTGRESQL.match(data):
         hint = "Write the source by hand: {type: sql, url: URL, query: SELECT * FROM TABLE}."
@@ -82,7 +88,8 @@ def _first_draft(data: str, target: str | None) -> SpecDraft:
         if sqlite_file(data) or is_sqlite_file(address):
             return draft_for_sqlite(address, target)
         layouts = registered_layouts if is_as_written(address) and not wants_table else ()
-        special = next(filter(None, (layout.find_source(address) for layout in layouts)), None)
+        specials = (layout.find_source(address) for layout in layouts)
+        special = find_tokenized_source(address) if is_tokenized else next(filter(None, specials), None)
         source = special or find_source(address, wants_table=wants_table)
     except SpecError as error:
         raise error.unlocated() from None
