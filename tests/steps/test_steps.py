@@ -37,6 +37,7 @@ EVERY_STEP = {
     "channels_last": ["decode", "channels_first", "channels_last"],
     "map": ["decode", {"map": {"fields": {"light": "mean(image) / height(image)", "half": "image // 2"}}}],
     "filter": ["decode", {"filter": "height(image) > 11"}],
+    "dedupe": ["decode", {"dedupe": "label"}],
     "explode": ["decode", {"center_crop": 4}, {"explode": "image"}],
     "flat_map": ["decode", {"flat_map": "parts:halves"}],
     "select": [{"select": "label"}],

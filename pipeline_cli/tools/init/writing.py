@@ -40,6 +40,7 @@ def write_starter(data: str, target: str | None, folder: Path, tokenizer: str | 
     table = read_and_adjust(draft, [target] if target else _TARGET_NAMES)
     if tokenizer:
         fill_tokenized(draft, table, tokenizer, folder)
+        add_dedupe(draft)
         return render(draft, table, folder), draft
     if not target:
         hint_at_other_uses(table)
