@@ -42,7 +42,7 @@ def add_dedupe(draft: SpecDraft) -> None:
     if planner.errors or "train" not in planner.rows or len(planner.rows) < 2 or planner.table.length > _MOST_RECORDS:
         return
     decode = _first_decode(draft)
-    if not (found := _hashes_of_rows(planner) if decode is None else _hashes_of_files(planner, decode)):
+    if not (found := _hashes_of_rows(planner, draft) if decode is None else _hashes_of_files(planner, decode)):
         return
     step, hashes = found
     train = hashes[planner.rows["train"]]
@@ -61,11 +61,11 @@ def _first_decode(draft: SpecDraft) -> dict[str, Any] | None:
     return None
 
 
-def _hashes_of_rows(planner: Planner) -> tuple[Any, np.ndarray] | None:
+def _hashes_of_rows(planner: Planner, draft: SpecDraft) -> tuple[Any, np.ndarray] | None:
     """The step, and what it would make of each record. A copy may well have an id of its own."""
     table, rows = planner.table, np.arange(planner.table.length)
     usual = [name for name, field in table.fields.items() if field.kind != CONSTANT]
-    names = [name for name in usual if not is_lasting_id(table, name, rows)]
+    names = draft.learned_from or [name for name in usual if not is_lasting_id(table, name, rows)]
     if not names or table.path_fields or sum(table.columns[name].nbytes for name in names) > _MOST_BYTES_HASHED:
         return None
     hashes = [column_hashes(table.columns[name], table.fields[name], rows) for name in names]
