@@ -10,6 +10,7 @@ from pipeline_cli.core.diagnostics import Diagnostic, SpecError, shown_path
 from pipeline_cli.modalities.text.chats.conversations import text_of
 from pipeline_cli.modalities.text.chats.published import folder_of
 from pipeline_cli.modalities.text.kinds import Tokens
+from pipeline_cli.modalities.text.padding_rules import cut_before_pack, heavy_padding
 from pipeline_cli.modalities.text.start_marks import doubled_by_template, doubled_by_tokenizer
 from pipeline_cli.modalities.text.steps.chat import Chat
 from pipeline_cli.modalities.text.steps.tokenize import Tokenize
@@ -86,4 +87,4 @@ def two_tokenizers(context: RuleContext) -> Iterator[Diagnostic]:
                     yield within.planner.spec.locate(within.error(node, message, hint))
 
 
-RULES = [foreign_tokenizer, doubled_start, two_tokenizers]
+RULES = [foreign_tokenizer, doubled_start, two_tokenizers, heavy_padding, cut_before_pack]
