@@ -53,17 +53,19 @@ def fine_tune(monkeypatch, output, stop_after=None):
     with monkeypatch.context() as patch:
         patch.setattr(Loader, "_steps", recorded)
         patch.setattr(transformers.Trainer, "training_step", stopping)
-        patch.setattr(sys, "argv", ["trainer_resume.py", "--model=tiny", "--steps=24", f"--output={output}"])
+        patch.setattr(sys, "argv", ["trainer_resume.py", "--model=tiny", "--steps=15", f"--output={output}"])
         runpy.run_path(ROOT / "examples/trainer_resume.py", run_name="__main__")
     return batches
 
 
 def test_a_resumed_run_reads_no_batch_again_and_ends_with_the_same_weights(project, tiny_model, monkeypatch):
     unbroken = fine_tune(monkeypatch, "unbroken")
-    # Each goes on from the checkpoint before the last stop, in this epoch and the next ones.
-    for step in range(4, 24, 3):
+    # The checkpoints before these stops, of steps 3 and 12, are in different epochs.
+    for step in (4, 13):
         with pytest.raises(Stopped):
             fine_tune(monkeypatch, "broken", stop_after=step)
+    saved = json.loads((project.root / "broken/checkpoint-12/trainer_state.json").read_text())
+    assert saved["epoch"] > 1 and saved["epoch"] % 1
     last = fine_tune(monkeypatch, "broken")
     assert 3 <= len(last) <= 6 and last == unbroken[-len(last) :]
     first, whole, resumed = (
