@@ -77,7 +77,7 @@ def main():
         eval_dataset=pipeline.loader("validation", framework="torch"),
     )
     trainer.train(resume_from_checkpoint=get_last_checkpoint(options.output) if options.output.exists() else None)
-    trainer.evaluate()
+    print("Validation loss:", trainer.evaluate()["eval_loss"])
     trainer.save_model()
 
 
