@@ -76,7 +76,9 @@ def evaluate(
                 judged[name] = evaluator.finish(scores)
             results[name] = {**scores, SEEN: None, **(overlaps[name].results() if name in overlaps else {})}
             if name != "train":
-                warn_of_leak("this input" if paths else name, results[name], predictor.spec.document)
+                warn_of_leak(
+                    "this input" if paths else name, results[name], predictor.spec.document, is_new_data=bool(paths)
+                )
     return results, judged
 
 

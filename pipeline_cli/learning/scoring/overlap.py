@@ -51,14 +51,17 @@ class Overlap:
         return {SEEN: self.count} | {UNSEEN + name: value for name, value in scores.items()}
 
 
-def warn_of_leak(subject: str, results: Mapping[str, float | None], document: Document) -> None:
+def warn_of_leak(
+    subject: str, results: Mapping[str, float | None], document: Document, *, is_new_data: bool = False
+) -> None:
     """`results` are those of an Overlap, and `subject` names what was scored."""
     if not results.get(SEEN) or "split-leak" in document.ignore:
         return
     unseen = [f"{name.removeprefix(UNSEEN)} {it:.4g}" for name, it in results.items() if name.startswith(UNSEEN)]
     notices.warning(
-        "warning[split-leak]: the run trained on %s of %s, so its scores flatter the model. %s",
+        "warning[split-leak]: the run trained on %s of %s, so its scores flatter the model. %s%s",
         counted(int(results[SEEN] or 0), "record"),
         subject,
         f"Without them: {listing(unseen)}." if unseen else "It has no others.",
+        "" if is_new_data else " The step `dedupe` leaves such copies out of train.",
     )
