@@ -57,6 +57,8 @@ EVERY_STEP = {
     "cache": ["decode", "random_flip", {"cache": "disk"}],
     "prefetch": [{"prefetch": 2}],
     "tokenize": [{"tokenize": "label"}],
+    "pack": [{"tokenize": "label"}, {"pack": 3}],
+    "causal_lm": [{"tokenize": "label"}, {"batch": 4}, "causal_lm"],
     "window": [{"window": {"size": 2, "fields": "label", "target": "path", "order_by": "label"}}, "decode"],
 }
 

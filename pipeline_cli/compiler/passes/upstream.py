@@ -61,7 +61,8 @@ def _from_children(plan: Plan, place: int, optimize: Optimize) -> Plan:
     children, computed = _on_table_after(plan, node, later, checked, (*earlier, node))
     nodes, asked = later, frozenset[str]()
     may_drop = node.traits.may_drop or any(it.traits.may_drop and it.keep is None for it in _since_counted(earlier))
-    if isinstance(node.step, Expanding) and node.step.keeps_parents:
+    keeps_parents = isinstance(node.step, Expanding) and node.step.keeps_parents
+    if keeps_parents:
         nodes = (_reading(node, computed, may_drop=False), *later)
     elif computed or may_drop:
         changed = computed & (node.traits.writes or frozenset())
@@ -75,6 +76,9 @@ def _from_children(plan: Plan, place: int, optimize: Optimize) -> Plan:
     # Each parent is asked for once for every child, so storing it pays whatever its size.
     kept = [replace(it, traits=replace(it.traits, persists=is_repeatable(it))) for it in earlier]
     parents = for_reading(_up_to(plan, kept, node), asked, optimize)
+    if keeps_parents:
+        reason = f"Ran the steps before {node.step.name} once: it keeps what they gave, and no epoch runs them again."
+        parents = replace(parents, rewrites=(reason,))
     return replace(children, nodes=nodes, upstream={node.id: (parents,)})
 
 

@@ -88,6 +88,3 @@ def cut_before_pack(context: RuleContext) -> Iterator[SpecError]:
             yield context.error(
                 node, message, "Leave out this `length`: `pack` goes on with a long text in another row."
             )
-
-
-RULES = [heavy_padding, cut_before_pack]
