@@ -113,8 +113,20 @@ def test_a_held_out_text_is_not_learnt_under_another_address(project):
     for split, numbers in {"train": range(COUNT), "validation": [3, 99]}.items():
         records = [{"text": f"a sentence that is long enough, number {n}.", "site": split} for n in numbers]
         project.write(f"web/{split}.jsonl", "\n".join(map(json.dumps, records)))
-    init(project, "web")
+    spec, _ = init(project, "web")
+    assert [step for step in spec["transforms"] if "dedupe" in step] == [{"dedupe": {"fields": ["text"]}}]
     assert [decoded("input_ids", ["train"]).count(f"number {n}.") for n in (2, 3)] == [1, 0]
+
+
+def test_a_tokenizer_with_no_template_is_warned_of(project):
+    project.write("tiny/tokenizer_config.json", "{}")
+    assert "no chat template" in init(project, jsonl(project, lambda n: {"messages": turns(n)}))[1]
+
+
+def test_the_notes_beside_photos_are_no_corpus(project):
+    project.photos()
+    project.write("photos/LICENSE.txt", "Free to use.\n")
+    assert "not clear" in project.refusal("init", "photos", "--tokenizer", "tiny")
 
 
 def test_what_cannot_be_told_is_refused(project):
@@ -127,4 +139,6 @@ def test_what_cannot_be_told_is_refused(project):
 
 def test_chats_and_corpora_get_a_hint_without_a_tokenizer(project):
     assert "--tokenizer" in project.refusal("init", project.write("book.txt", "Once upon a time\n"))
+    assert "--tokenizer" in project.refusal("init", project.write("books/a.txt", "Once\n").parent)
+    assert "--tokenizer" in project.refusal("init", jsonl(project, lambda n: {"messages": turns(n) * (1 + n % 2)}))
     assert "--tokenizer" in project.pipe("init", jsonl(project, lambda n: {"id": n, "messages": turns(n)})).output

@@ -11,6 +11,7 @@ import numpy as np
 from pipeline_cli.core.diagnostics import SpecError, notices, refusal
 from pipeline_cli.core.kinds import VALUE
 from pipeline_cli.core.wording import counted, listing
+from pipeline_cli.io.hub import model_settings
 from pipeline_cli.io.locations.access import size_of
 from pipeline_cli.io.locations.addresses import plain_name
 from pipeline_cli.io.locations.compression import open_text
@@ -19,6 +20,7 @@ from pipeline_cli.io.tables.columns import Text, is_missing
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.io.tables.tensors import parse
 from pipeline_cli.learning.drafts.draft import SpecDraft
+from pipeline_cli.modalities.text.chats.published import chat_templates, folder_of
 from pipeline_cli.modalities.text.encoders.published import load_published
 from pipeline_cli.modalities.text.sources import PlainText
 from pipeline_cli.modalities.text.supervision import is_free_text
@@ -55,14 +57,17 @@ _SYSTEMS = ("system", "system_prompt")
 
 
 def corpus_source(address: str) -> dict[str, Any] | None:
-    """The `text` source for a file, a folder, a glob or an archive, unless it holds more in tables than in text."""
+    """The `text` source for a file, a folder, a glob or an archive, unless most of it is other data."""
     files = find_files([address], ())
     texts = [file for file in files if plain_name(file).endswith(PlainText.suffixes)]
     # A corpus that is named outright may have any suffix, or none.
     if files == [address] and not source_for_file(address) and _is_plain_text(address):
         texts = files
     sizes = list(map(size_of, texts))
-    if not texts or sum(size_of(file) for file in files if source_for_file(file)) > sum(sizes):
+    # Text files are often only the notes on a table, or on many files of another kind.
+    others = set(files).difference(texts)
+    rivals = others if len(others) > len(texts) else filter(source_for_file, others)
+    if not texts or sum(map(size_of, rivals)) > sum(sizes):
         return None
     if len(texts) >= _FEWEST_DOCUMENTS and max(sizes) <= _LARGEST_DOCUMENT_BYTES:
         unit = "file"
@@ -119,6 +124,7 @@ def add_language_steps(draft: SpecDraft, table: Table, tokenizer: str, written: 
         raise error.unlocated() from None
     used, options = _chat_options(draft, table)
     if options:
+        _warn_of_no_template(tokenizer)
         draft.add_step({"chat": options | {"tokenizer": written}}, "only the assistant's turns are learnt")
         draft.add_step({"pack": {"length": length, "mode": "best_fit"}}, "cuts only what is longer than a row")
     else:
@@ -141,6 +147,15 @@ def add_language_steps(draft: SpecDraft, table: Table, tokenizer: str, written: 
     draft.next_step = "Next: pipe inspect {spec}"
 
 
+def _warn_of_no_template(tokenizer: str) -> None:
+    """The spec is written all the same, since a base model is tuned with a template of the user's own."""
+    folder = folder_of(tokenizer)
+    try:
+        chat_templates(folder, model_settings(folder, "tokenizer_config.json"), None)
+    except SpecError as error:
+        notices.warning("warning[%s]: %s. %s", error.code, error.message, error.hint or "")
+
+
 def _chat_options(draft: SpecDraft, table: Table) -> tuple[list[str], dict[str, str]]:
     """The columns that are read, and the options of `chat` for them. Both are empty if the table has no chats."""
     chats = chat_columns(table)
@@ -158,7 +173,7 @@ def _chat_options(draft: SpecDraft, table: Table) -> tuple[list[str], dict[str, 
             draft.add_step({"map": {"fields": {"whole_prompt": _joined(parts)}}}, "with blank lines between")
     elif chats:
         message = f"'{chats[0]}' has only one side's messages, and no column such as `response` has the answers"
-        raise refusal("invalid-value", message, table.inputs[0])
+        raise refusal("invalid-value", message, next(iter(table.inputs), None))
     else:
         return [], {}
     if systems := _named(_single_texts(table), _SYSTEMS):
@@ -210,7 +225,7 @@ def _text_column(table: Table) -> str:
         "Name a column `text`, or two `prompt` and `response`. "
         "Or run init without --tokenizer, and add the step `chat: {prompt: FIELD, response: FIELD, tokenizer: NAME}`."
     )
-    raise refusal("invalid-value", message, table.inputs[0], hint=hint)
+    raise refusal("invalid-value", message, next(iter(table.inputs), None), hint=hint)
 
 
 def _filter_blanks(draft: SpecDraft, table: Table, name: str) -> None:

@@ -28,6 +28,7 @@ _DESCRIPTIONS = {"dataset_info.json", "dataset_infos.json", "features.json", "st
 _FOLDERS_IN_ARCHIVE = 3
 # So many files of each folder tell what it holds.
 _FILES_SAMPLED = 32
+_CORPUS_HINT = "For a language model's corpus, give --tokenizer hf://NAME."
 
 
 def find_source(path: str, *, wants_table: bool) -> dict[str, Any]:
@@ -46,9 +47,11 @@ def find_source(path: str, *, wants_table: bool) -> dict[str, Any]:
     kinds = "CSV, Excel, Parquet, JSON or TFRecord file, an archive"
     *nouns, last = (f"{layout.noun}s" for layout in (default_layout(), *other_layouts()))
     message = f"this is not a {kinds}, nor a folder of {', '.join(nouns)} or {last}"
-    is_corpus = any(layout.tokenized_source(path) for layout in registered_layouts)
-    hint = "For a language model's corpus, give --tokenizer hf://NAME." if is_corpus else None
-    raise refusal("invalid-value", message, path, hint=hint)
+    raise refusal("invalid-value", message, path, hint=_CORPUS_HINT if _is_corpus(path) else None)
+
+
+def _is_corpus(path: str) -> bool:
+    return any(layout.tokenized_source(path) for layout in registered_layouts)
 
 
 def _source_type(file: str) -> str | None:
@@ -119,6 +122,8 @@ def _in_folder(path: str, wants_table: bool) -> dict[str, Any]:
         return _source_of_tables(path, tables)
     if layout.reads_flat_folders and not folders:
         return _flat_source(path, layout)
+    if inside and not folders and not any(map(layout.format.holds, inside)) and _is_corpus(path):
+        raise refusal("invalid-value", "this folder has neither tables nor class folders", path, hint=_CORPUS_HINT)
     return {"type": layout.format.folder_source, "path": path}
 
 

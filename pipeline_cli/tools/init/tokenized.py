@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from pipeline_cli.core.diagnostics import notices, refusal
+from pipeline_cli.core.options import SPLITS
 from pipeline_cli.io.locations.addresses import absolute
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.learning.drafts.draft import SpecDraft
 from pipeline_cli.learning.drafts.layout import registered_layouts
-from pipeline_cli.tools.init.duplicates import add_dedupe
 from pipeline_cli.tools.init.locating import find_source
 from pipeline_cli.tools.init.rendering import relative_path
 from pipeline_cli.tools.init.splitting import choose_split
@@ -37,12 +37,16 @@ def fill_tokenized(draft: SpecDraft, table: Table, tokenizer: str, folder: Path)
         raise refusal("invalid-value", "no installed kind of data takes a tokenizer")
     draft.split = choose_split(draft, table, None, None)
     if draft.split and table.length >= _FEWEST_IN_LARGE_CORPUS:
-        held_out = {name: _LARGE_CORPUS_SHARE for name in ("validation", "test") if name in draft.split}
+        held_out: dict[str, float] = {name: _LARGE_CORPUS_SHARE for name in draft.split if name in SPLITS[1:]}
         draft.split |= {"train": 1 - sum(held_out.values()), **held_out}
-    add_dedupe(draft)
 
 
 def hint_at_other_uses(table: Table) -> None:
     for layout in registered_layouts:
         if hint := layout.hint_without_target(table):
+            # A first spec drops lists whose lengths vary. One with nothing left would only be in the next one's way.
+            if not any(field.is_static for field in table.fields.values()):
+                raise refusal(
+                    "invalid-value", "no field can be batched as it is", next(iter(table.inputs), None), hint=hint
+                )
             notices.info("%s", hint)
