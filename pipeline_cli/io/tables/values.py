@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -113,6 +115,7 @@ def _lists(values: Sequence[Any], as_text: bool) -> Cells:
             return Cells(content.recoded(content.codes.reshape(shape)), kind)
         return Cells(np.reshape(content, shape), kind)
     joined = content.words(content.codes) if isinstance(content, Text) else np.asarray(content)
-    pieces = np.split(joined, np.cumsum([np.prod(shape) for shape in shapes.values()])[:-1])
+    bounds = itertools.accumulate(map(math.prod, shapes.values()), initial=0)
+    pieces = (joined[start:end] for start, end in itertools.pairwise(bounds))
     arrays = {row: piece.reshape(shape) for (row, shape), piece in zip(shapes.items(), pieces, strict=True)}
-    return Cells([arrays.get(row, objects([])) for row in range(len(values))], kind)
+    return Cells([arrays[row] if row in arrays else objects([]) for row in range(len(values))], kind)

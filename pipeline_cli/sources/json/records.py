@@ -30,6 +30,8 @@ Record = dict[str, Any]
 _QUOTED_NUMBER = re.compile(
     r"\s*[-+(]?[$€£]?(?!0\d|\d{16})(\d{1,3}(,\d{3})+|\d+|(?=\.\d))(\.\d*)?([eE][-+]?\d+)?[%)]?\s*"
 )
+# `json.dumps` would make an encoder for each item.
+_to_json = json.JSONEncoder(ensure_ascii=False).encode
 _DECLARE = "Declare it under `columns`, as float32 for numbers or as string for text."
 
 
@@ -41,7 +43,7 @@ def flat(record: Record, prefix: str = "") -> Record:
             found |= flat(value, f"{prefix}{key}.")
         elif isinstance(value, list) and any(isinstance(item, dict) for item in value):
             # No tensor can hold a list of objects, so it stays JSON for a function to read.
-            found[prefix + key] = [json.dumps(item, ensure_ascii=False) for item in value]
+            found[prefix + key] = list(map(_to_json, value))
         else:
             found[prefix + key] = value
     return found

@@ -63,7 +63,7 @@ def conversation_of(items: list[Any], tools: list[Any]) -> Conversation:
     if not any(is_answer(message) and _says_something(message) for message in messages):
         hint = "A model learns from the assistant's messages alone."
         raise bad_conversation("the conversation has no answer", hint)
-    if not all(isinstance(tool, dict) for tool in tools):
+    if tools and not all(isinstance(tool, dict) for tool in tools):
         raise bad_conversation(f"the tools should be JSON objects, but are {quoted(tools)}")
     if tools and (is_padded or _has_null_property(tools)):
         tools = _without_nulls(tools)
@@ -74,10 +74,10 @@ def items_in(value: Any, name: str) -> list[Any]:
     """The list that a field holds: as one JSON text, or as a JSON text for each item. Raises RecordError."""
     try:
         if isinstance(value, np.ndarray) and value.ndim:
-            return [json.loads(item.decode()) for item in value.tolist()]
+            return list(json.loads(f"[{b','.join(value.tolist()).decode()}]"))
         text = text_in(value, name)
         items = json.loads(text) if text.strip() else None
-    except (ValueError, RecursionError, AttributeError):
+    except (ValueError, RecursionError, TypeError):
         shown = value.tolist()[0] if isinstance(value, np.ndarray) and value.ndim else value
         hint = "For plain text, give `chat` a `prompt` and a `response`."
         raise bad_conversation(f"'{name}' should be a list of JSON objects, but has {quoted(shown)}", hint) from None
@@ -125,6 +125,8 @@ def text_of(message: Message) -> str:
 def _message(item: Any, number: int) -> Message:
     if not isinstance(item, dict):
         raise bad_conversation(f"message {number} should be an object with a role, but is {quoted(item)}")
+    if len(item) == 2 and item.get("role") in ("user", "assistant", "system") and type(item.get("content")) is str:
+        return item
     # As in transformers, a template never sees a null, which it would print as "None".
     message = {key: value for key, value in item.items() if value is not None}
     if "role" not in message and "from" in message:
@@ -139,8 +141,6 @@ def _message(item: Any, number: int) -> Message:
     message["role"] = _ROLES[written.lower()]
     if written == "function_call":
         message = {"role": "assistant", "content": "", "tool_calls": _calls(message.get("content"), number)}
-    if len(message) == 2 and isinstance(message.get("content"), str):
-        return message
     return _with_checked_content(message, number)
 
 
