@@ -17,7 +17,7 @@ from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.compiler.rules.mixing import repeated_part
 from pipeline_cli.compiler.rules.rule import RuleContext, check_rules
 from pipeline_cli.core.fields import Count
-from pipeline_cli.engine.token_counts import SplitTokenCount
+from pipeline_cli.engine.token_counts import SplitTokenCount, TokenTotals
 
 
 def count(
@@ -86,11 +86,15 @@ def _print_tokens(counts: dict[str, SplitTokenCount]) -> None:
     """An epoch of each split, and under it what each part of a mix adds to that."""
     rows = []
     for split, count in counts.items():
-        for name, it in [(split, count), *((f"{split}: {part}", totals) for part, totals in count.parts.items())]:
-            rows.append([name, f"{it.tokens:,}", f"{it.trained_tokens:,}", f"{it.padding:.1%}"])
+        rows.append([split, *_token_cells(count)])
+        rows += [[f"{split}: {part}", *_token_cells(totals)] for part, totals in count.parts.items()]
     if rows:
         print_table(["epoch 0", "tokens", "trained tokens", "padding"], rows)
         say()
+
+
+def _token_cells(totals: SplitTokenCount | TokenTotals) -> list[str]:
+    return [f"{totals.tokens:,}", f"{totals.trained_tokens:,}", f"{totals.padding:.1%}"]
 
 
 def _rows(planner: Planner) -> list[list[str]]:

@@ -1,5 +1,6 @@
 """Packed rows, a language model's batches, and the counts of their tokens."""
 
+import itertools
 import json
 
 import numpy as np
@@ -24,7 +25,7 @@ def made_up(count=60, longest=40, first=10):
     """Each text has ids of its own, and a random mask."""
     rng = np.random.default_rng(count)
     ends = np.cumsum([first, *rng.integers(1, longest, count)])
-    texts = [list(range(start, end)) for start, end in zip(ends, ends[1:], strict=False)]
+    texts = [list(range(start, end)) for start, end in itertools.pairwise(ends)]
     return [{"tokens": text, "loss_mask": rng.integers(0, 2, len(text)).tolist()} for text in texts]
 
 
@@ -63,8 +64,9 @@ def test_concat_ends_each_text_once_and_cuts_across_rows(project):
 def test_concat_carries_the_mask_along(project, length):
     records = made_up(700, 9)
     rows = list(project.load(jsonl(project, records), pack(length)).loader())
-    assert sum(pieces(rows), []) == [id_ for it in records for id_ in [*it["tokens"], END]]
-    assert sum(pieces(rows, "loss_mask"), []) == [b for it in records for b in [*it["loss_mask"], it["loss_mask"][-1]]]
+    assert np.concatenate(pieces(rows)).tolist() == [id_ for it in records for id_ in [*it["tokens"], END]]
+    mask = np.concatenate(pieces(rows, "loss_mask")).tolist()
+    assert mask == [b for it in records for b in [*it["loss_mask"], it["loss_mask"][-1]]]
     assert all(row["segments"].all() for row in rows[:-1])
 
 

@@ -81,7 +81,7 @@ class CausalLm(TakesWholeTexts):
         width = node.after.schema.fields["input_ids"].sizes[0] if kind.width else 0
 
         def of_packed(block: Block, allocate: FieldAllocator) -> Block:
-            return _inputs(block[name], block[mask_name], block[positions_name], allocate)
+            return _inputs(block[name], block[str(mask_name)], block[str(positions_name)], allocate)
 
         def of_texts(block: Block, allocate: FieldAllocator) -> Block:
             ids = block[name]
