@@ -44,6 +44,10 @@ class Packing(Expansion):
 
     rows: PackedRows
 
+    def children(self, keys: np.ndarray) -> np.ndarray:
+        # Most texts begin no row, and there may be many millions.
+        return super().children(keys[(self.counts > 0)[keys & POSITION_MASK]])
+
 
 class Pack(TakesWholeTexts, Expanding):
     """Fills rows of one length with texts, and loses no token. No other field is left than these four.
