@@ -121,7 +121,8 @@ class Batch(Step):
         if size is not None:
             full, rest = divmod(size, self.size)
             size = full + 1 if rest and not self.drops(scope) else full
-            sizes = np.full(min(size, _MOST_BATCHES_LISTED), self.size)
+            # A count that is not known yet has a huge bound, and no lengths to list.
+            sizes = np.full(min(size, _MOST_BATCHES_LISTED) if flow.count.exact else 0, self.size)
             sizes[full:] = rest
         is_known = flow.count.exact and (size is None or len(sizes) == size)
         return replace(
