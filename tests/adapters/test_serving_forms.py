@@ -108,7 +108,7 @@ def test_every_form_is_tried():
                 "random_grayscale",
             },
         ),
-        ("modalities.text", {"tokenize"}),
+        ("modalities.text", {"tokenize", "chat", "causal_lm"}),
         ("modalities.time", {"window"}),
     ],
 )

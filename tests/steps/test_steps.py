@@ -64,8 +64,8 @@ EVERY_STEP = {
 
 
 def names_without_own_tests(items):
-    """Those of sound and video go through the same checks in their own folders."""
-    return [item.name for item in items if not {"audio", "video"} & {*item.__module__.split(".")}]
+    """Those of sound and video, and `chat`, go through the same checks in their own folders."""
+    return [item.name for item in items if not {"audio", "video", "chat"} & {*item.__module__.split(".")}]
 
 
 @pytest.mark.parametrize("name", names_without_own_tests(registered_steps))
