@@ -12,6 +12,8 @@ import numpy as np
 from pipeline_cli.modalities.text.encoders.definitions import in_first_format
 
 _UNKNOWN_TOKENS = ("[UNK]", "<unk>")
+# Their ids, at 8 bytes each, stay in the processor's cache.
+_TEXTS_COPIED_AT_ONCE = 128
 
 
 class Encoder:
@@ -64,8 +66,14 @@ class _Compiled:
 
     def ids(self, encodings: Sequence[Any], count: int) -> np.ndarray:
         """No id becomes a Python object on this way."""
-        arrays = [np.from_dlpack(encoding.ids_dlpack) for encoding in encodings]
-        return np.concatenate(arrays, dtype=np.int32, casting="unsafe") if count else np.zeros(0, np.int32)
+        ids, done = np.empty(count, np.int32), 0
+        for first in range(0, len(encodings), _TEXTS_COPIED_AT_ONCE):
+            arrays = [np.from_dlpack(it.ids_dlpack) for it in encodings[first : first + _TEXTS_COPIED_AT_ONCE]]
+            # NumPy's `concatenate` takes several times as long for each array, and lets go of the GIL for each.
+            joined = np.frombuffer(b"".join(arrays), arrays[0].dtype)  # type: ignore[arg-type]
+            ids[done : done + len(joined)] = joined
+            done += len(joined)
+        return ids
 
 
 class _Configured:

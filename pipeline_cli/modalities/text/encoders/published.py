@@ -49,10 +49,11 @@ def load_published(name: str) -> PublishedTokenizer:
     """`name` is hf://NAME, a folder, or a tokenizer.json. Raises SpecError."""
     is_file = name.endswith(".json") and "://" not in name
     folder = os.path.dirname(name) if is_file else name
-    path = name if is_file else _tokenizer_file(name)
     # Each of these is a request to the hub, even once it is in the cache.
     with ThreadPoolExecutor(len(_SETTINGS_FILES)) as pool:
-        network, own, marks = pool.map(functools.partial(model_settings, folder), _SETTINGS_FILES)
+        answers = pool.map(functools.partial(model_settings, folder), _SETTINGS_FILES)
+        path = name if is_file else _tokenizer_file(name)
+        network, own, marks = answers
     settings = marks | {key: value for key, value in own.items() if value is not None}
     try:
         text = Path(path).read_text(encoding="utf-8-sig")

@@ -40,10 +40,18 @@ class Vocabulary:
         # By their text.
         self.special: dict[str, int] = {token["content"]: token["id"] for token in added if token.get("special")}
         self._widths = np.fromiter(map(len, self._spellings), np.int64, len(self._spellings))
+        self._end_to_end = np.cumsum(np.append(0, self._widths)), b"".join(self._spellings.tolist())
 
     def spelt(self, ids: np.ndarray) -> bytes:
         """The tokens end to end."""
-        return b"".join(self._spellings.take(ids, mode="clip").tolist())
+        import pyarrow as pa
+
+        # Arrow copies them without the GIL. `pa.array` would import pandas.
+        bounds, data = map(pa.py_buffer, self._end_to_end)
+        spellings = pa.Array.from_buffers(pa.large_binary(), len(self._spellings), [None, bounds, data])
+        numbers = pa.py_buffer(np.clip(ids, 0, self.size).astype(np.int32, copy=False))
+        spelt = spellings.take(pa.Array.from_buffers(pa.int32(), len(ids), [None, numbers]))
+        return bytes(memoryview(spelt.buffers()[2])[: spelt.total_values_length])
 
     def widths(self, ids: np.ndarray) -> np.ndarray:
         """How many bytes each has in `spelt`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,7 @@ import xxhash
 
 from pipeline_cli.io.store.entries import Draft, Entry
 from pipeline_cli.io.store.fingerprints import digest, digest_array
-from pipeline_cli.io.tables.columns import Bytes
+from pipeline_cli.io.store.mapping import guard_of
 
 _BITS = 8  # in a byte
 
@@ -101,4 +102,14 @@ class FlatTokens:
 
 
 def _joined(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    return np.frombuffer(b"".join(Bytes(data).spans(starts, ends)), np.uint8)
+    """These spans of bytes, end to end. Arrow copies them without the GIL."""
+    import pyarrow as pa
+
+    def array(values: np.ndarray) -> Any:
+        # `pa.array` would import pandas.
+        return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])
+
+    starts, guard = starts.astype(np.int64), guard_of(data)
+    with guard.watching(starts, ends) if guard else contextlib.nullcontext():
+        spans = pa.LargeListViewArray.from_arrays(array(starts), array(ends - starts), array(data)).flatten()
+    return np.frombuffer(spans.buffers()[1] or b"", np.uint8, len(spans), spans.offset)
