@@ -72,6 +72,8 @@ class ReadContext:
     optional: tuple[str, ...] = ()
     # Columns of tags, in which 1,2 is no number.
     tags: tuple[str, ...] = ()
+    # Columns that a step takes as words, in which 2.50 must keep its spelling.
+    texts: tuple[str, ...] = ()
     # Columns that are to hold one class for each record.
     labels: tuple[str, ...] = ()
     # Whether another source will combine the table with others, and so needs all of it in columns.
@@ -354,7 +356,8 @@ class FileSource(Source):
 
         stamps = current_stamps(files)
         expected = {name: (field.dtype, field.spelling) for name, field in context.expected.items()}
-        key = self.store_key(files, expected, context.optional, *context.tags, *extra_key)
+        texts = [("text", name) for name in context.texts]
+        key = self.store_key(files, expected, context.optional, *context.tags, *texts, *extra_key)
         entry = context.store.remember(key, describe_files(files), fill)
         return assembled_table(entry, files, key), entry.facts["sizes"]
 

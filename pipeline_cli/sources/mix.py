@@ -146,8 +146,10 @@ class Mix(Source):
         # A target that the part's steps make is not the source's field of that name.
         written = {field for step in part.transforms for field in step.adds() or ()}
         labels = tuple(field for field in context.labels if field not in written)
+        texts = (*context.texts, *(field for step in part.transforms for field in step.takes_as_text()))
+        context = replace(context, tags=(*context.tags, *tags), texts=texts, labels=labels, is_part=True)
         try:
-            table = part.source.read(replace(context, tags=(*context.tags, *tags), labels=labels, is_part=True))
+            table = part.source.read(context)
         except SpecError as error:
             raise error.under("parts", name, "source") from None
         except Unreachable:

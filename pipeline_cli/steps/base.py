@@ -413,6 +413,10 @@ class Step(Options):
         """The fields that it changes in place, if its `purpose` is one of these."""
         return ()
 
+    def takes_as_text(self) -> Sequence[str]:
+        """The fields that it reads as words, so that a source should not turn them into numbers."""
+        return ()
+
     def lineage(self, node: Node) -> Mapping[str, frozenset[str]]:
         """For each field that it sets, the fields of its input that this is computed from, as far as can be told."""
         reads = node.traits.reads or frozenset()

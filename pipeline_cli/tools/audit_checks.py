@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -22,6 +23,7 @@ from pipeline_cli.learning.supervision.classes import class_balance, label_field
 from pipeline_cli.learning.supervision.leaks import find_leaks
 from pipeline_cli.learning.supervision.supervision import supervise, unprepared
 from pipeline_cli.learning.tasks.base import Task
+from pipeline_cli.sources.mix import MixedTable
 from pipeline_cli.tools.audit.duplicates import Duplicates
 
 # So many of each are printed. The JSON has them all.
@@ -36,9 +38,12 @@ class Records(AuditCheck):
 
     def summary(self, audit: AuditContext) -> dict[str, Any]:
         planner, table = audit.planner, audit.planner.table
-        rows = np.arange(table.length)
-        scalars = [name for name, field in table.fields.items() if field.shape == ()]
-        gaps = {name: int(is_missing(table.columns[name], rows).sum()) for name in scalars}
+        gaps: Counter[str] = Counter()
+        # A part of a mix has no gaps in a field that only other parts have.
+        for part in table.parts.values() if isinstance(table, MixedTable) else [table]:
+            for name, field in part.fields.items():
+                if field.shape == ():
+                    gaps[name] += int(is_missing(part.columns[name], np.arange(part.length)).sum())
         return {
             "records": {split: len(planner.plan(split).rows) for split in planner.rows},
             "classes": class_balance(planner, next(label_fields(planner), None)),

@@ -142,3 +142,44 @@ def test_chats_and_corpora_get_a_hint_without_a_tokenizer(project):
     assert "--tokenizer" in project.refusal("init", project.write("books/a.txt", "Once\n").parent)
     assert "--tokenizer" in project.refusal("init", jsonl(project, lambda n: {"messages": turns(n) * (1 + n % 2)}))
     assert "--tokenizer" in project.pipe("init", jsonl(project, lambda n: {"id": n, "messages": turns(n)})).output
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+@pytest.mark.parametrize("answers", [["2.5", "1234567.89", "3", ""], ["true", "false"], ["7", ""]])
+def test_answers_that_are_no_words_are_learnt_as_written(project, suffix, answers):
+    rows = [(f"Q{number}", answers[number % len(answers)]) for number in range(COUNT)]
+    project.write("data.csv", "question,answer\n" + "".join(f"{question},{answer}\n" for question, answer in rows))
+    project.write(
+        "data.jsonl", "".join(f'{{"question": "{it}", "answer": {answer or "null"}}}\n' for it, answer in rows)
+    )
+    init(project, f"data.{suffix}")
+    assert sorted(decoded("labels").split("|")) == sorted(["", *(answer for _, answer in rows if answer)])
+
+
+def test_conversations_that_all_come_twice_are_in_one_split(project):
+    question = "What is the best month to sow runner beans outside? " * 2
+    init(
+        project,
+        jsonl(project, lambda n: {"id": f"c{n}", "prompt": f"{question}{n // 2}", "response": f"A{n // 2}"}, 80),
+    )
+    train, validation = (set(decoded("labels", [split]).split("|")) for split in ("train", "validation"))
+    assert train & validation == {""} and len(train | validation) == 41
+
+
+def test_audit_compares_a_part_of_chats_with_a_part_of_text(project):
+    passage = " ".join(f"word{letter}" for letter in "abcdefghijklmnop")
+    for split, question, text in [("train", passage, "Peas."), ("validation", "Why?", f"Beans. {passage}")]:
+        project.write(f"{split}.jsonl", json.dumps({"prompt": question, "response": split}) + "\n")
+        project.write(f"{split}.txt", text)
+    chat = {"chat": {"prompt": "prompt", "response": "response", "tokenizer": "tiny"}}
+    steps = {"jsonl": chat, "txt": {"tokenize": {"tokenizer": "tiny"}}}
+    parts = {
+        suffix: {
+            "source": {"type": kind, "path": {split: f"{split}.{suffix}" for split in ("train", "validation")}},
+            "transforms": [steps[suffix], {"pack": {"length": 512}}],
+        }
+        for suffix, kind in [("jsonl", "jsonl"), ("txt", "text")]
+    }
+    project.spec({"type": "mix", "parts": parts}, {"batch": 1}, "causal_lm")
+    found = project.json("audit")
+    assert [it["code"] for it in found["problems"]] == ["contamination"] and not found["missing"]

@@ -108,8 +108,9 @@ class Planner:
             if with_data:
                 reset_lookup_cache(store)
                 tolerant = tolerant or document.on_error == "skip"
-                context = ReadContext(store, tolerant, tags=_tag_fields(document), labels=_label_fields(document))
-                table = source.read(context)
+                tags, labels = _tag_fields(document), _label_fields(document)
+                texts = tuple(name for step in document.transforms for name in step.takes_as_text())
+                table = source.read(ReadContext(store, tolerant, tags=tags, texts=texts, labels=labels))
             schema = table.schema if with_data else source.outline()
         except SpecError as error:
             raise spec.refusal(error.under("source")) from None

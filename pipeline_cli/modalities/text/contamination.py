@@ -175,7 +175,7 @@ def _texts(audit: AuditContext, split: str) -> Iterator[_Batch]:
     engine = Engine(audit.planner)
     plan, table = audit.planner.plan(split), audit.planner.table
     readers = [(engine, 0)]
-    if isinstance(table, MixedTable) and not _tokenized(plan) and any(map(_tokenized, plan.parts.values())):
+    if isinstance(table, MixedTable) and any(map(_tokenized, plan.parts.values())):
         readers = [(engine.of_part(name), table.firsts[name]) for name in plan.parts]
     # A bad file would stop the reading, and has been reported already.
     may_read = not audit.unreadable or audit.planner.spec.document.on_error == "skip"

@@ -16,6 +16,7 @@ from pipeline_cli.io.locations.access import size_of
 from pipeline_cli.io.locations.addresses import plain_name
 from pipeline_cli.io.locations.compression import open_text
 from pipeline_cli.io.locations.failures import ignoring_bad_data
+from pipeline_cli.io.locations.lookup_cache import lookup_cache
 from pipeline_cli.io.tables.columns import Text, is_missing
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.io.tables.tensors import parse
@@ -24,7 +25,7 @@ from pipeline_cli.modalities.text.chats.published import chat_templates, folder_
 from pipeline_cli.modalities.text.encoders.published import load_published
 from pipeline_cli.modalities.text.sources import PlainText
 from pipeline_cli.modalities.text.supervision import is_free_text
-from pipeline_cli.sources.base import source_for_file
+from pipeline_cli.sources.base import ReadContext, parse_source, source_for_file
 from pipeline_cli.sources.finding.paths import find_files
 from pipeline_cli.sources.reading.table_source import UNDECODED
 from pipeline_cli.steps.expressions.parse import field_term, presence_test
@@ -187,9 +188,9 @@ def _prompt_and_response(table: Table, chats: list[str]) -> tuple[list[str], str
     """The columns that make up the prompt, and the one that answers it. Neither, unless the table has both."""
     texts = _single_texts(table)
     parts = _named(chats, _PROMPT_PARTS)[:1] or _named(texts, _PROMPT_PARTS)
-    # Answers to sums are read as whole numbers.
-    numbers = [name for name in _named(table.fields, ["answer"]) if table.fields[name].is_integer]
-    responses = _named([*texts, *chats, *numbers], _RESPONSES)
+    # An answer may be a number, or true or false. A `target` of those is more likely a label.
+    others = [name for name, field in table.fields.items() if field.kind == VALUE and field.shape == ()]
+    responses = _named([*texts, *chats], _RESPONSES) or _named(others, _RESPONSES[:-1])
     if not responses or all(name.lower() in _BACKGROUNDS for name in parts):
         return [], None
     return parts, responses[0]
@@ -229,8 +230,12 @@ def _text_column(table: Table) -> str:
 
 
 def _filter_blanks(draft: SpecDraft, table: Table, name: str) -> None:
+    if not table.fields[name].is_text:
+        # The step will ask for it as text, which some formats can give.
+        table = parse_source(draft.source).read(ReadContext(lookup_cache().store, tolerant=True, texts=(name,)))
     if blanks := int(is_missing(table.columns[name], np.arange(table.length)).sum()):
-        draft.add_step({"filter": presence_test(name, is_text=True)}, f"{counted(blanks, 'record')} with no {name}")
+        test = presence_test(name, is_text=table.fields[name].is_text)
+        draft.add_step({"filter": test}, f"{counted(blanks, 'record')} with no {name}")
 
 
 def tokenizer_hint(table: Table) -> str | None:

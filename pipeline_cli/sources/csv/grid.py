@@ -78,7 +78,8 @@ class Grid(TableSource):
         # In new data, a column that the run does not need makes no record bad.
         is_unused = bool(context.expected) and name not in context.expected
         declared = column.read_as if column and not is_unused else None
-        is_text = name in self._text_columns() or name in layout.text_columns or (name in context.tags and not declared)
+        is_wanted_as_text = name in (*context.tags, *context.texts) and not declared
+        is_text = name in self._text_columns() or name in layout.text_columns or is_wanted_as_text
         return ColumnRule(
             "string" if is_text else expected or declared,
             column.default if column else None,

@@ -103,7 +103,9 @@ class ArrowParser:
         declared, expected = tabulator.declared.get(name), tabulator.reading.expected.get(name, UNKNOWN)
         while pa.types.is_list(values.type):
             values = values.flatten()
-        is_text = expected.is_text or tabulator.kinds.get(name, CellKind()).field.is_text
+        is_text = (
+            expected.is_text or name in tabulator.reading.texts or tabulator.kinds.get(name, CellKind()).field.is_text
+        )
         is_text = is_text or bool(declared and (declared.read_as == "string" or isinstance(declared.default, str)))
         is_spelled = is_text and values.type != pa.string()
         if values.type == pa.float64() and (is_spelled or (np.abs(filled(values)) >= _LARGEST_FLOAT).any()):

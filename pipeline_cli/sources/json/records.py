@@ -198,7 +198,7 @@ class JsonTabulator:
         kind = self.kinds.get(name, CellKind())
         depth = None if kind.base == "empty" else len(kind.shape)
         try:
-            cells = cells_of(values, as_text=kind.field.is_text or expected.is_text)
+            cells = cells_of(values, as_text=kind.field.is_text or expected.is_text or name in self.reading.texts)
             if depth is None or cells.kind.base == "empty" or len(cells.kind.shape) == depth:
                 return cells
         except UnfitValue:
@@ -211,7 +211,7 @@ class JsonTabulator:
     def note_types(self, name: str, values: list[Any], file: str, lines: list[int]) -> None:
         """Gathers what `warnings` needs to know of a column."""
         is_declared = name in self.declared and self.declared[name].dtype
-        if is_declared or name in self.reading.expected or name in self.reading.optional:
+        if is_declared or name in (*self.reading.expected, *self.reading.optional, *self.reading.texts):
             return
         seen, types = self._seen_types[name], set(map(type, values))
         seen.has_numbers |= not types.isdisjoint((int, float))

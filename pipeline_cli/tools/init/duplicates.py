@@ -27,7 +27,7 @@ _MOST_BYTES_HASHED = 2**28
 _MOST_RECORDS = 2_000_000
 # Where more of a table's rows would have a twin by chance alone, equal rows are separate observations, and no copies.
 _MOST_TWINS_BY_CHANCE = 0.02
-# Leaving out more of train than this share is for the user to decide.
+# Leaving out more of train's distinct records than this share is for the user to decide.
 _MOST_LEFT_OUT = 0.6
 # In bytes, on average.
 _SHORTEST_SENTENCE = 30
@@ -48,7 +48,7 @@ def add_dedupe(draft: SpecDraft) -> None:
     train = hashes[planner.rows["train"]]
     held_out = np.concatenate([hashes[rows] for split, rows in planner.rows.items() if split != "train"])
     is_shared = np.isin(train, held_out)
-    if is_shared.any() and len(np.unique(train[~is_shared])) >= (1 - _MOST_LEFT_OUT) * len(train):
+    if is_shared.any() and len(np.unique(train[~is_shared])) >= (1 - _MOST_LEFT_OUT) * len(np.unique(train)):
         place = next(number for number, (it, _) in enumerate(draft.steps) if "filter" not in it)
         comment = f"train has {counted(int(is_shared.sum()), 'record')} that a held-out split has too"
         draft.steps.insert(place, (step, comment))

@@ -64,7 +64,7 @@ class ChatTemplate:
         messages, tools = conversation.messages, conversation.tools
         is_plain = not tools and all(len(it) == 2 and isinstance(it.get("content"), str) for it in messages)
         if not is_plain and not self._writes_calls and any("tool_calls" in message for message in messages):
-            hint = "Give `chat` a `template` that writes them, or filter out such conversations."
+            hint = "Give `chat` a `template` that writes them, or skip these with `on_error: skip` and `max_errors`."
             raise bad_conversation("the chat template would leave out this conversation's tool calls", hint)
         try:
             text = self._render(messages if is_plain else self._with_content_that_suits(messages), tools)

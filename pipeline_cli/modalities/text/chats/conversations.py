@@ -62,7 +62,8 @@ def conversation_of(items: list[Any], tools: list[Any]) -> Conversation:
         messages = _without_nulls(messages)
     if not any(is_answer(message) and _says_something(message) for message in messages):
         hint = "A model learns from the assistant's messages alone."
-        raise bad_conversation("the conversation has no answer", hint)
+        is_blank = any(map(is_answer, messages))
+        raise bad_conversation("the conversation has no answer" + (" but an empty one" if is_blank else ""), hint)
     if tools and not all(isinstance(tool, dict) for tool in tools):
         raise bad_conversation(f"the tools should be JSON objects, but are {quoted(tools)}")
     if tools and (is_padded or _has_null_property(tools)):
@@ -154,7 +155,7 @@ def _with_checked_content(message: Message, number: int) -> Message:
         message = {"thinking": reasoning[0], **message, "reasoning_content": reasoning[0]}
     content = message.get("content")
     if content is None and "tool_calls" not in message:
-        raise bad_conversation(f"message {number} has no 'content' or 'value'")
+        raise bad_conversation(f"message {number} has no 'content' or 'value', or a null one")
     is_result = message["role"] not in ("system", "developer", "user", "assistant")
     if isinstance(content, list) and not all(map(_is_text_part, content)):
         if not is_result:

@@ -108,6 +108,9 @@ class Chat(Step):
     def adds(self) -> list[str]:
         return ["tokens", "loss_mask"]
 
+    def takes_as_text(self) -> list[str]:
+        return [name for name in (self.prompt, self.response, self.system) if name]
+
     @property
     def _read_fields(self) -> dict[str, str]:
         """By the option that names each."""
