@@ -144,8 +144,15 @@ def test_chats_and_corpora_get_a_hint_without_a_tokenizer(project):
     assert "--tokenizer" in project.pipe("init", jsonl(project, lambda n: {"id": n, "messages": turns(n)})).output
 
 
-@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
-@pytest.mark.parametrize("answers", [["2.5", "1234567.89", "3", ""], ["true", "false"], ["7", ""]])
+@pytest.mark.parametrize(
+    ("suffix", "answers"),
+    [
+        ("csv", ["2.50", "1234567.89", "3", ""]),
+        ("csv", ["true", "FALSE"]),
+        ("jsonl", ["2.5", "1234567.89", "3", ""]),
+        ("jsonl", ["true", "false"]),
+    ],
+)
 def test_answers_that_are_no_words_are_learnt_as_written(project, suffix, answers):
     rows = [(f"Q{number}", answers[number % len(answers)]) for number in range(COUNT)]
     project.write("data.csv", "question,answer\n" + "".join(f"{question},{answer}\n" for question, answer in rows))
@@ -156,11 +163,11 @@ def test_answers_that_are_no_words_are_learnt_as_written(project, suffix, answer
     assert sorted(decoded("labels").split("|")) == sorted(["", *(answer for _, answer in rows if answer)])
 
 
-def test_conversations_that_all_come_twice_are_in_one_split(project):
+def test_conversations_that_all_come_three_times_are_in_one_split(project):
     question = "What is the best month to sow runner beans outside? " * 2
     init(
         project,
-        jsonl(project, lambda n: {"id": f"c{n}", "prompt": f"{question}{n // 2}", "response": f"A{n // 2}"}, 80),
+        jsonl(project, lambda n: {"id": f"c{n}", "prompt": f"{question}{n // 3}", "response": f"A{n // 3}"}, 120),
     )
     train, validation = (set(decoded("labels", [split]).split("|")) for split in ("train", "validation"))
     assert train & validation == {""} and len(train | validation) == 41
