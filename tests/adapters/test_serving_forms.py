@@ -94,7 +94,7 @@ def test_every_form_is_tried():
 @pytest.mark.parametrize(
     ("package", "formless"),
     [
-        ("steps", {"filter", "multi_hot", "drop", "select", "views"}),
+        ("steps", {"dedupe", "filter", "multi_hot", "drop", "select", "views"}),
         (
             "modalities.image",
             {
