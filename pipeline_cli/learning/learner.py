@@ -10,14 +10,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.spec.document import Document
+from pipeline_cli.core.diagnostics import PipeError
 from pipeline_cli.core.registry import ExtensionPoint
 from pipeline_cli.engine.engine import Engine
+from pipeline_cli.learning.padding import paddings_to_trim, trimmed
 from pipeline_cli.learning.tasks.base import Task
 from pipeline_cli.learning.tasks.scores import LearnerMetric, Score
 from pipeline_cli.learning.training_data import TrainingData
@@ -51,10 +54,30 @@ class TrainedModel(ABC):
     """A model that can predict the targets of its `tasks`, and be saved."""
 
     tasks: Sequence[Task]
+    # By feature, the shape that one record must have, with None for a size that may vary.
+    shapes: Mapping[str, Sequence[int | None]] = MappingProxyType({})
 
     @abstractmethod
     def predict(self, features: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """For a batch of prepared features, each target's outputs: float32, with the task's `output_shape`."""
+        """For a batch of prepared features, each target's outputs: float32, with the task's `output_shape`.
+
+        Several threads may call it at once.
+        """
+
+    def shape_mismatch(self, features: Record) -> str | None:
+        """A sentence about the first feature of a batch that has a shape which the model cannot take."""
+        for name, expected in self.shapes.items():
+            found = features[name].shape[1:]
+            if len(found) != len(expected) or any(
+                size not in (it, None) for it, size in zip(found, expected, strict=True)
+            ):
+                return f"'{name}' is {list(found)}, but the model takes {list(expected)}"
+        return None
+
+    def check_shapes(self, plan: Plan, features: Record, position: int) -> None:
+        """Raises PipeError for such a batch, and names the record of the plan's table at which it begins."""
+        if message := self.shape_mismatch(features):
+            raise PipeError(plan.table.fault(position, "shape-mismatch", message))
 
     @abstractmethod
     def save(self, path: Path) -> None:
@@ -62,9 +85,11 @@ class TrainedModel(ABC):
 
     def predict_plan(self, engine: Engine, plan: Plan, divide: Divide) -> Iterator[ScoredBatch]:
         """Predicts the first epoch of a batched plan. A learner overrides this if it has a faster way to be fed."""
+        paddings = paddings_to_trim(engine.planner.spec.document, plan.result.schema.fields)
         for batch in elements(engine.program(plan).blocks()):
-            features, targets = divide(batch, np)
-            yield ScoredBatch(batch[KEY] & POSITION_MASK, features, targets, self.predict(features))
+            (features, targets), positions = divide(batch, np), batch[KEY] & POSITION_MASK
+            self.check_shapes(plan, features, int(positions[0]))
+            yield ScoredBatch(positions, features, targets, self.predict(trimmed(features, paddings)))
 
 
 class EpochWatcher(Protocol):

@@ -13,12 +13,12 @@ from pipeline_cli.adapters.tensorflow.datasets import dataset_of, tensors
 from pipeline_cli.adapters.tensorflow.devices import Placement
 from pipeline_cli.adapters.tensorflow.forms.nodes import in_graph
 from pipeline_cli.compiler.plan.plan import Plan
-from pipeline_cli.compiler.spec.document import Document
 from pipeline_cli.core.fields import Field
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.engine.loader.ranks import Rank
 from pipeline_cli.engine.order import Place
 from pipeline_cli.learning.learner import Divide
+from pipeline_cli.learning.padding import paddings_to_trim
 from pipeline_cli.steps.blocks import KEY, Record
 
 # Small records are scored many at a time, whatever the training batch.
@@ -56,11 +56,11 @@ class Feed:
             parts=parts,
         )
         fields = plan.result.schema.fields
-        ids = {name: field.kind for name, field in fields.items() if field.kind.holds_ids}
-        trims = _trims_padding(engine.planner.spec.document, scoring=scoring)
-        self._paddings = {name: kind.blank for name, kind in ids.items()} if trims else {}
+        document = engine.planner.spec.document
+        # XLA compiles anew for each length.
+        self._paddings = paddings_to_trim(document, fields) if scoring or not document.runtime.xla else {}
         # A sequence of ids is small, but what a model makes of it is not.
-        if scoring and not ids and _is_small(fields.values()):
+        if scoring and not any(field.kind.holds_ids for field in fields.values()) and _is_small(fields.values()):
             self._dataset = self._dataset.rebatch(_SCORING_RECORDS)
 
     @property
@@ -93,12 +93,6 @@ class Feed:
             if name in features:
                 record[name] = _trimmed(record[name], padding)
         return {name: record[name] for name in features}
-
-
-def _trims_padding(document: Document, *, scoring: bool) -> bool:
-    model = document.train.model if document.train else None
-    # XLA compiles anew for each length.
-    return (model is None or model.any_length) and (scoring or not document.runtime.xla)
 
 
 def _is_small(fields: Collection[Field]) -> bool:

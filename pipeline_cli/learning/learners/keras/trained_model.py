@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from pipeline_cli.adapters.tensorflow.devices import Placement
 from pipeline_cli.adapters.tensorflow.failures import explaining
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.spec.models import Model
-from pipeline_cli.core.diagnostics import PipeError, refusal
+from pipeline_cli.core.diagnostics import refusal
 from pipeline_cli.core.frameworks import Tensor, has_pretrained
 from pipeline_cli.core.wording import install_hint
 from pipeline_cli.engine.engine import Engine
@@ -91,15 +92,30 @@ class KerasModel(TrainedModel):
     ) -> None:
         """Training gives the `passes` that it has made already, so that they need not be traced again."""
         self.network, self.tasks, self.placement, self._passes = network, tasks, placement, passes
-        self._traced = tf.function(
-            lambda features: named_outputs(network(features, training=False), tasks),
-            autograph=False,
-            reduce_retracing=True,
-        )
+        self._inputs = dict(network.input)
+        self.shapes = {name: tensor.shape[1:] for name, tensor in self._inputs.items()}
+        self._tracing = threading.Lock()
+        self._graph: Callable[..., Record] | None = None
 
     def predict(self, features: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        with explaining(), self.placement.scope():
-            return _as_arrays(self._traced({name: tf.constant(values) for name, values in features.items()}))
+        if message := self.shape_mismatch(dict(features)):
+            raise refusal("shape-mismatch", message)
+        with self._tracing:
+            graph = self._graph = self._graph or self._traced()
+        with explaining():
+            return _as_arrays(graph(*(tf.constant(features[name], it.dtype) for name, it in self._inputs.items())))
+
+    def _traced(self) -> Callable[..., Record]:
+        """One graph for every size of batch and every length. It takes the features in a row, which is quickest."""
+
+        def forward(*values: Tensor) -> Record:
+            with self.placement.scope():
+                outputs = self.network(dict(zip(self._inputs, values, strict=True)), training=False)
+            return named_outputs(outputs, self.tasks)
+
+        signature = [tf.TensorSpec([None, *it.shape[1:]], it.dtype) for it in self._inputs.values()]
+        graph: Callable[..., Record] = tf.function(forward, autograph=False).get_concrete_function(*signature)
+        return graph
 
     def save(self, path: Path) -> None:
         self.network.save(path)
@@ -109,14 +125,7 @@ class KerasModel(TrainedModel):
         forward = next((it for it in self._passes if it.feed.plan is plan), None)
         if forward is None:
             forward = ForwardPass(self.network, self.tasks, Feed(engine, plan, divide, self.placement, scoring=True))
-        return forward.batches(functools.partial(self._check_shapes, plan))
-
-    def _check_shapes(self, plan: Plan, features: Record, position: int) -> None:
-        for name, tensor in self.network.input.items():
-            found, expected = features[name].shape, tensor.shape
-            if not tf.TensorShape(expected).is_compatible_with(found):
-                message = f"'{name}' is {list(found[1:])}, but the model takes {list(expected[1:])}"
-                raise PipeError(plan.table.fault(position, "shape-mismatch", message))
+        return forward.batches(functools.partial(self.check_shapes, plan))
 
 
 def _as_arrays(tensors: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
