@@ -64,7 +64,7 @@ class TrainedModel(ABC):
         Several threads may call it at once.
         """
 
-    def shape_mismatch(self, features: Record) -> str | None:
+    def shape_mismatch(self, features: Mapping[str, Any]) -> str | None:
         """A sentence about the first feature of a batch that has a shape which the model cannot take."""
         for name, expected in self.shapes.items():
             found = features[name].shape[1:]
@@ -154,6 +154,9 @@ class Learner(ABC):
     model_file: ClassVar[str]
     # Whether a command should load TensorFlow, and show that it waits for it, before it makes this learner.
     uses_tensorflow: ClassVar[bool] = False
+    # For a learner that may not be installed: the name of its library, and the extra that brings it.
+    library: ClassVar[str]
+    extra: ClassVar[str]
     # How many devices of this machine it trains on.
     device_count = 1
 
@@ -168,6 +171,11 @@ class Learner(ABC):
     @abstractmethod
     def load(self, path: Path, tasks: Sequence[Task]) -> TrainedModel:
         """Reads what `TrainedModel.save` wrote. Raises PipeError."""
+
+    @classmethod
+    def is_installed(cls) -> bool:
+        """Whether its library is here, which this must not import. If not, a run predicts with its ONNX file."""
+        return True
 
     @classmethod
     def loss(cls, name: str) -> Loss | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeline_cli.compiler.spec.document import Document
-from pipeline_cli.core.frameworks import import_tensorflow
+from pipeline_cli.core.frameworks import has_tensorflow, import_tensorflow
 from pipeline_cli.learning.learner import Learner, Loss, TrainedModel, Training
 from pipeline_cli.learning.tasks.base import Task
 from pipeline_cli.learning.tasks.scores import LearnerMetric, Score
@@ -24,6 +24,8 @@ class KerasLearner(Learner):
     name = "keras"
     model_file = "model.keras"
     uses_tensorflow = True
+    library = "TensorFlow"
+    extra = "tensorflow"
 
     def __init__(self, document: Document, team: Team | None = None) -> None:
         super().__init__(document, team)
@@ -44,6 +46,10 @@ class KerasLearner(Learner):
 
         options = self.document.train.model if self.document.train else None
         return KerasModel(load_network(path, options), tasks, self.placement)
+
+    @classmethod
+    def is_installed(cls) -> bool:
+        return has_tensorflow()
 
     @classmethod
     def loss(cls, name: str) -> Loss:

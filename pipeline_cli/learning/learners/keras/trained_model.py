@@ -98,7 +98,7 @@ class KerasModel(TrainedModel):
         self._graph: Callable[..., Record] | None = None
 
     def predict(self, features: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        if message := self.shape_mismatch(dict(features)):
+        if message := self.shape_mismatch(features):
             raise refusal("shape-mismatch", message)
         with self._tracing:
             graph = self._graph = self._graph or self._traced()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import PurePosixPath
 from typing import Any
@@ -13,14 +13,15 @@ from pipeline_cli.core.safe_text import strict_json
 from pipeline_cli.learning.exports import Quantization
 from pipeline_cli.learning.learners.keras.exporting.conversion import Conversion
 from pipeline_cli.learning.predicting.predictor import Predictor
+from pipeline_cli.learning.runs.models import DESCRIPTION_VERSION
 from pipeline_cli.learning.tasks.base import Task
 from pipeline_cli.learning.tasks.thresholds import thresholds_of
 from pipeline_cli.steps.base import Node
 
-FORMAT_VERSION = 1
 
-
-def files_beside(conversion: Conversion, quantization: Quantization | None, model_name: str) -> dict[str, str]:
+def files_beside(
+    conversion: Conversion, quantization: Quantization | None, model_name: str, checksums: Mapping[str, str]
+) -> dict[str, str]:
     """The text of each, by its name."""
     predictor = conversion.predictor
     plan = predictor.prediction_plan(predictor.engine(None))
@@ -47,11 +48,12 @@ def files_beside(conversion: Conversion, quantization: Quantization | None, mode
         name = conversion.output_names[task.field]
         outputs[name] = _output(task, conversion.model.output[name].shape)
     description = {
-        "format_version": FORMAT_VERSION,
+        "format_version": DESCRIPTION_VERSION,
         "source_fields": _source_fields(predictor, plan.fields or frozenset()),
         "inputs": inputs,
         "outputs": outputs,
         "quantization": asdict(quantization) if quantization else None,
+        "checksums": checksums,
     }
     return files | {f"{model_name}.json": strict_json(description) + "\n"}
 

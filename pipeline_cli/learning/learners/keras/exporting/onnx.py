@@ -13,6 +13,7 @@ import keras
 import numpy as np
 
 from pipeline_cli.learning.learners.keras.exporting.formats import Arrays, ModelFormat, Runtime, Signature, traced
+from pipeline_cli.learning.onnx_model import open_session
 
 # The newest that tf2onnx writes. ONNX Runtime has read it since 1.14.
 _OPSET = 18
@@ -49,9 +50,7 @@ class Onnx(ModelFormat):
         )
 
     def load(self, path: Path) -> Runtime:
-        import onnxruntime
-
-        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+        session = open_session(path)
         names = [output.name for output in session.get_outputs()]
         return lambda batch: dict(zip(names, session.run(names, batch), strict=True))
 

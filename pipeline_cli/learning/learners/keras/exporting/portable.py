@@ -22,6 +22,7 @@ from pipeline_cli.learning.learners.keras.exporting.samples import first_records
 from pipeline_cli.learning.learners.keras.exporting.signatures import model_inputs
 from pipeline_cli.learning.learners.keras.exporting.tflite import TfLite
 from pipeline_cli.learning.predicting.predictor import Predictor
+from pipeline_cli.learning.runs.models import checksum
 
 _FORMATS: dict[str, ModelFormat] = {format.name: format for format in (TfLite(), Onnx())}
 _CHECKED_RECORDS = 8  # on which the file must agree with the model; a wrong conversion shows on any
@@ -34,6 +35,8 @@ def export_portable(predictor: Predictor, request: ExportRequest) -> ExportedFil
         raise refusal("missing-library", f"{format.name} needs other libraries", hint=install_hint(format.name))
     if not request.replaces:
         refuse_if_taken(address)
+    # Taken first, so that an export is never taken for that of a model which was saved meanwhile.
+    of_model = checksum(predictor.folder.model)
     engine, records = _own_records(predictor, needed=request.quantized)
     with temporary_folder(address) as scratch:
         written = Path(scratch, f"model.{format.name}")
@@ -43,7 +46,7 @@ def export_portable(predictor: Predictor, request: ExportRequest) -> ExportedFil
             notices.info("Quantising, and scoring %s", held_out_split(engine))
             quantization = quantize(conversion, engine, written)
         name = posixpath.basename(address)
-        texts = files_beside(conversion, quantization, name)
+        texts = files_beside(conversion, quantization, name, {"model": of_model, "file": checksum(written)})
         files = {address.removesuffix(name) + other: Path(scratch, str(number)) for number, other in enumerate(texts)}
         for file, text in zip(files.values(), texts.values(), strict=True):
             write_text(file, text)
