@@ -54,15 +54,20 @@ def snapshot_of_spec(spec: str, overrides: Sequence[str] | None) -> Snapshot:
 
 
 @contextlib.contextmanager
-def opened_predictor(address: str, overrides: Sequence[str] | None, trust_code: bool = False) -> Iterator[Predictor]:
+def opened_predictor(
+    address: str, overrides: Sequence[str] | None, trust_code: bool = False, *, own_model: bool = False
+) -> Iterator[Predictor]:
+    """Loads TensorFlow only if the model needs it. With `own_model`, the run's ONNX file does not stand in for that."""
     from pipeline_cli.learning.learner import learner_for
     from pipeline_cli.learning.predicting.predictor import Predictor
+    from pipeline_cli.learning.runs.models import uses_onnx
     from pipeline_cli.learning.runs.run_folder import RunFolder
 
     with RunFolder.opened(address) as folder:
-        if learner_for(folder.saved_spec().document).uses_tensorflow:
+        document = folder.saved_spec().document
+        if learner_for(document).uses_tensorflow and (own_model or not uses_onnx(document)):
             load_tensorflow("this run's model")
-        yield Predictor(folder, overrides or (), trust_code=trust_code)
+        yield Predictor(folder, overrides or (), trust_code=trust_code, own_model=own_model)
 
 
 @contextlib.contextmanager

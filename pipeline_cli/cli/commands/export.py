@@ -58,7 +58,7 @@ def export(
         overrides = [*(overrides or []), "runtime.device=cpu"]
     elif not output:
         address = shown_address(f"{address}/{format}")
-    with opened_predictor(run, overrides, trust_code) as predictor, waiting("Exporting"):
+    with opened_predictor(run, overrides, trust_code, own_model=True) as predictor, waiting("Exporting"):
         from pipeline_cli.learning.exports import ExportedFolder, ExportRequest, export_run
 
         replaces = is_file and output is None

@@ -23,11 +23,12 @@ from pipeline_cli.engine.engine import Engine
 from pipeline_cli.engine.file_hashes import FileHashes
 from pipeline_cli.io.store.transient import TransientStore
 from pipeline_cli.io.tables.table import Table
-from pipeline_cli.learning.learner import TrainedModel, learner_for
+from pipeline_cli.learning.learner import TrainedModel
 from pipeline_cli.learning.predicting.input_sources import key_columns
 from pipeline_cli.learning.predicting.inputs import PredictionInput, read_input
 from pipeline_cli.learning.predicting.parts import Parts
 from pipeline_cli.learning.predicting.unlabelled import expanding_only
+from pipeline_cli.learning.runs.models import model_loader
 from pipeline_cli.learning.runs.parts import Destination, Joiner, array_output, registered_parts
 from pipeline_cli.learning.runs.run_folder import RunFolder
 from pipeline_cli.sources.mix import Mix
@@ -61,17 +62,22 @@ class Predictor:
     `supervision` names the features and the targets, and has the steps that training added to prepare them.
     """
 
-    def __init__(self, folder: RunFolder, overrides: Sequence[str] = (), *, trust_code: bool = False) -> None:
-        """Raises PipeError for a run whose code is not this user's, unless it is to be trusted."""
+    def __init__(
+        self, folder: RunFolder, overrides: Sequence[str] = (), *, trust_code: bool = False, own_model: bool = False
+    ) -> None:
+        """Raises PipeError for a run whose code is not this user's, unless it is to be trusted.
+
+        With `own_model`, the run's ONNX file never stands in for its learner's model.
+        """
         self.folder, self.run = folder, folder.load(overrides, trust_code=trust_code)
         self.spec, self.supervision, self.tasks = self.run.spec, self.run.supervision, self.run.supervision.tasks
         self.file_hashes = FileHashes(self.run.store)
-        self._learner = learner_for(self.spec.document)(self.spec.document)
+        self._load_model = model_loader(folder, self.run, own=own_model)
 
     @functools.cached_property
     def model(self) -> TrainedModel:
         """Loaded on first use, so that a fault in the input need not wait for it."""
-        return self._learner.load(self.folder.model, self.tasks)
+        return self._load_model()
 
     def read(self, given: PredictionInput) -> CheckedInput:
         """Reads records to predict, and warns of drift. Raises PipeError."""
