@@ -1,4 +1,4 @@
-"""The functions that losses and scores are written in, for NumPy arrays, and the formulas of the common losses."""
+"""The functions that losses and scores are written in, for NumPy arrays."""
 
 from __future__ import annotations
 
@@ -9,53 +9,14 @@ from types import SimpleNamespace
 import numpy as np
 
 from pipeline_cli.learning.learner import Loss, registered_learners
+from pipeline_cli.learning.scoring.formulas import LOSSES, binary_crossentropy
 from pipeline_cli.learning.tasks.scores import ratio
-
-# Keeps logarithms and quotients finite. It is Keras's value, so that a loss is the same with every learner.
-_EPSILON = 1e-7
-
-
-def _clipped(chances: np.ndarray) -> np.ndarray:
-    return np.clip(chances, _EPSILON, 1 - _EPSILON)
-
-
-def _sparse_crossentropy(indices: np.ndarray, chances: np.ndarray) -> np.ndarray:
-    chances = _clipped(chances)
-    return np.asarray(np.log(chances.sum(-1)) - np.log(chances[np.arange(len(indices)), indices]))
-
-
-def _crossentropy(shares: np.ndarray, chances: np.ndarray) -> np.ndarray:
-    return np.asarray(-(shares * np.log(_clipped(chances / chances.sum(-1, keepdims=True)))).sum(-1))
-
-
-def _binary_crossentropy(shares: np.ndarray, chances: np.ndarray) -> np.ndarray:
-    return np.asarray(-shares * np.log(_clipped(chances)) - (1 - shares) * np.log(1 - _clipped(chances)))
-
-
-def _log(values: np.ndarray) -> np.ndarray:
-    return np.asarray(np.log1p(np.maximum(values, _EPSILON)))
-
-
-def _mean_of(errors: Loss) -> Loss:
-    return lambda actual, predicted: errors(actual, predicted).mean(-1)
-
-
-_LOSSES: dict[str, Loss] = {
-    "SparseCategoricalCrossentropy": _sparse_crossentropy,
-    "CategoricalCrossentropy": _crossentropy,
-    "BinaryCrossentropy": _mean_of(_binary_crossentropy),
-    "MeanSquaredError": _mean_of(lambda a, b: (a - b) ** 2),
-    "MeanAbsoluteError": _mean_of(lambda a, b: abs(a - b)),
-    "MeanAbsolutePercentageError": _mean_of(lambda a, b: 100 * abs(a - b) / np.maximum(abs(a), _EPSILON)),
-    "MeanSquaredLogarithmicError": _mean_of(lambda a, b: (_log(a) - _log(b)) ** 2),
-    "Huber": _mean_of(lambda a, b: np.where(abs(a - b) <= 1, (a - b) ** 2 / 2, abs(a - b) - 0.5)),
-}
 
 
 @functools.cache
 def _loss(name: str) -> Loss:
-    if name in _LOSSES:
-        return _LOSSES[name]
+    if name in LOSSES:
+        return LOSSES[name]
     return next(filter(None, (learner.loss(name) for learner in registered_learners)))
 
 
@@ -78,5 +39,5 @@ NUMPY_OPS = SimpleNamespace(
     # By a loss's name, the function that gives it for each record.
     loss=_loss,
     # For each probability.
-    binary_crossentropy=_binary_crossentropy,
+    binary_crossentropy=binary_crossentropy,
 )
