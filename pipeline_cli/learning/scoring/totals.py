@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from pipeline_cli.learning.learner import registered_learners
+from pipeline_cli.learning.scoring.formulas import formula_for
 from pipeline_cli.learning.scoring.numpy_ops import NUMPY_OPS
 from pipeline_cli.learning.tasks.base import Task, score_names, total_loss
 from pipeline_cli.learning.tasks.scores import LearnerMetric, Score
@@ -56,5 +57,5 @@ class Totals:
 
 def _computable(score: Score | LearnerMetric) -> Score:
     if isinstance(score, LearnerMetric):
-        return next(filter(None, (learner.score(score) for learner in registered_learners)))
+        return formula_for(score) or next(filter(None, (learner.score(score) for learner in registered_learners)))
     return score
