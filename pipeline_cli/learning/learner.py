@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import MappingProxyType
@@ -186,6 +187,11 @@ class Learner(ABC):
     def score(cls, metric: LearnerMetric) -> Score | None:
         """A metric that pipe has no formula for, if this library has one."""
         return None
+
+    @classmethod
+    def isolated(cls, *, in_cluster: bool) -> AbstractContextManager[None]:
+        """For training inside a user's program: sets aside its seeds and settings, and puts them back afterwards."""
+        return nullcontext()
 
     @classmethod  # noqa: B027
     def free_memory(cls) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -64,6 +65,13 @@ class KerasLearner(Learner):
         from pipeline_cli.learning.learners.keras.objective import KerasScore
 
         return KerasScore(metric)
+
+    @classmethod
+    def isolated(cls, *, in_cluster: bool) -> AbstractContextManager[None]:
+        import_tensorflow("training this model")
+        from pipeline_cli.learning.learners.keras.isolation import isolated_keras
+
+        return isolated_keras(in_cluster=in_cluster)
 
     @classmethod
     def free_memory(cls) -> None:
