@@ -30,9 +30,9 @@ if TYPE_CHECKING:
     from pipeline_cli.core.fields import Label
     from pipeline_cli.engine.engine import Engine
     from pipeline_cli.engine.loader.loader import Loader
-    from pipeline_cli.learning.predicting.api import Run
     from pipeline_cli.learning.supervision.examples import Examples
     from pipeline_cli.steps.base import Step
+    from pipeline_cli.tools.run import Run
 
 
 def load(
@@ -56,7 +56,7 @@ def load_run(folder: str | os.PathLike[str], *, overrides: Sequence[str] = (), t
 
     A run that holds Python code, and that this user did not train, opens only with `trust_code`.
     """
-    from pipeline_cli.learning.predicting.api import Run
+    from pipeline_cli.tools.run import Run
 
     return Run(os.fspath(folder), overrides, trust_code=trust_code)
 
@@ -178,6 +178,40 @@ class Pipeline:
         adapter = adapter_for(framework, device)
         job = CurrentJob(plan, adapter, rank, world_size)
         return Loader(self._engine.program(plan), steps, finish, epoch, adapter, job, pad)
+
+    def train(
+        self,
+        *,
+        output: str | os.PathLike[str] | None = None,
+        resume: bool = False,
+        folds: int | None = None,
+        progress: bool = True,
+    ) -> Run:
+        """Trains the spec's model as `pipe run` does, and gives the finished run. Raises PipeError.
+
+        `output` is the run's folder, on a disk or in a bucket, and by default under runs/. `resume` goes on from its
+        last checkpoint, and `folds` also cross-validates. Without `progress`, only warnings are shown.
+        """
+        from pipeline_cli.tools.training.in_program import train_in_program
+
+        if folds is not None and not 2 <= (folds := operator.index(folds)) <= 100:
+            raise ValueError(f"folds should be from 2 to 100; got {folds}")
+        if self._planner.spec.document.train is None:
+            hint = 'Name the target, as in "train": {"target": "label"}.'
+            raise refusal("missing-key", "this spec has no `train` section", self._planner.spec.path, hint=hint)
+        address = None if output is None else os.path.expanduser(output)
+        address, is_own = train_in_program(self._planner, address, resume=resume, folds=folds, progress=progress)
+        return load_run(address, trust_code=is_own)
+
+    def __repr__(self) -> str:
+        from pipeline_cli.tools.displays.pipeline import pipeline_text
+
+        return pipeline_text(self._planner)
+
+    def _repr_html_(self) -> str:
+        from pipeline_cli.tools.displays.pipeline import pipeline_html
+
+        return pipeline_html(self._planner)
 
     def _plan(self, split: str, supervised: bool) -> tuple[Plan, Examples | None]:
         split = known_split(self._planner, split)

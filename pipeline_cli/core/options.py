@@ -200,13 +200,15 @@ class GivenFunction(str):
     call: Callable[..., Any]
     # Stands for its code in the store's keys. No hash could cover what it closes over, so each is a new one.
     token: str
+    # The modules that a run keeps for it, by their relative names. They are written as training begins.
+    files: dict[str, bytes]
 
     @classmethod
     def of(cls, call: Callable[..., Any]) -> GivenFunction:
         named = call.func if isinstance(call, functools.partial) else call
         # With no module's name, since a loader's state holds this, and a notebook's differs from a script's.
         given = cls("given:" + re.sub(r"\W", "", getattr(named, "__name__", type(named).__name__)))
-        given.call, given.token = call, secrets.token_hex(16)
+        given.call, given.token, given.files = call, secrets.token_hex(16), {}
         return given
 
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from pipeline_cli.compiler.plan.error_limit import ErrorLimit
 from pipeline_cli.compiler.plan.planner import Planner
-from pipeline_cli.compiler.rules.rule import RuleContext, check_rules, registered_rules, unsilenced
+from pipeline_cli.compiler.rules.rule import Rule, RuleContext, check_rules, registered_rules, unsilenced
 from pipeline_cli.compiler.spec.functions import users_of_code
 from pipeline_cli.compiler.spec.loading import Spec, default_spec, load_spec
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError, SpecError
@@ -77,12 +77,7 @@ def validate(
     checked = build(path, overrides, with_data=with_data, trust_code=trust_code)
     if planner := checked.planner:
         spec = planner.spec
-        warnings = [remark for remark in planner.table.remarks if remark.severity == "warning"]
-        checked.diagnostics += [
-            *unsilenced(warnings, spec),
-            *check_rules(RuleContext(planner, checked.supervision)),
-            *planner.errors,
-        ]
+        checked.diagnostics += _findings(planner, checked.supervision)
         checked.diagnostics += [*check_search_space(spec, overrides), *check_tuned_score(spec, checked.supervision)]
         if not with_data or checked.is_withheld:
             codes = ", ".join(dict.fromkeys(rule.code for rule in registered_rules if rule.needs_data))
@@ -94,6 +89,20 @@ def validate(
         distinct, key=lambda it: (it.excerpt is None, it.file or "", it.line or 0, it.column or 0)
     )
     return checked
+
+
+def validate_open(planner: Planner, rules: Iterable[Rule] = registered_rules) -> CheckedSpec:
+    """The rules, for a spec whose data `build` has opened without an error."""
+    supervision = supervise(planner)
+    return CheckedSpec(planner, supervision, list(dict.fromkeys(_findings(planner, supervision, rules))))
+
+
+def _findings(
+    planner: Planner, supervision: Supervision | None, rules: Iterable[Rule] = registered_rules
+) -> list[Diagnostic]:
+    warnings = [remark for remark in planner.table.remarks if remark.severity == "warning"]
+    found = check_rules(RuleContext(planner, supervision), rules=rules)
+    return [*unsilenced(warnings, planner.spec), *found, *planner.errors]
 
 
 def _unknown_codes(spec: Spec) -> Iterator[Diagnostic]:

@@ -30,7 +30,7 @@ def explained(written: Plan, training: Plan | None) -> dict[str, Any]:
     plans = list(_with_upstream(fast))
     return {
         "split": written.split,
-        "before": list(_written_rows(written)),
+        "before": list(written_rows(written)),
         "after": list(_optimized_rows(fast)),
         "rewrites": list(dict.fromkeys(reason for plan in plans for reason in plan.rewrites)),
         "fetching": _fetching(fast),
@@ -72,7 +72,8 @@ def _fields(flow: Flow, names: list[str]) -> str:
     )
 
 
-def _written_rows(plan: Plan) -> Iterator[dict[str, str]]:
+def written_rows(plan: Plan) -> Iterator[dict[str, str]]:
+    """The source and each step, with the count after it and the fields that it changes."""
     yield {
         "step": "source",
         "elements": str(plan.source.count),

@@ -3,29 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from pipeline_cli.cli.arguments import NoOptimize, OutputFormat, Overrides, PrintFormat, SpecPath, Verbose
-from pipeline_cli.cli.opening import cluster_joined, placed, require_libraries, started_learner, validated
-from pipeline_cli.cli.rendering.scores import Epochs, figure, is_score, print_scores
+from pipeline_cli.cli.opening import placed, require_libraries, started_learner, validated
+from pipeline_cli.cli.process import stop_process
+from pipeline_cli.cli.rendering.scores import print_scores
 from pipeline_cli.cli.rendering.terminal import print_json, print_table, progress_bar, say, showing_progress
-from pipeline_cli.compiler.plan.folds import divide_into_folds
 from pipeline_cli.compiler.plan.planner import Planner
-from pipeline_cli.compiler.spec.loading import default_spec, load_spec
-from pipeline_cli.core.diagnostics import SpecError, notices
-from pipeline_cli.core.wording import counted, listing
-from pipeline_cli.io.atomic_writes import temporary_folder
-from pipeline_cli.io.locations.mirrors import mirrored
+from pipeline_cli.compiler.spec.document import Document
+from pipeline_cli.compiler.spec.loading import Spec, default_spec, load_spec
+from pipeline_cli.core.diagnostics import PipeError, SpecError
+from pipeline_cli.core.wording import counted
+from pipeline_cli.tools.displays.terminal import Epochs, figure, is_score
 
 if TYPE_CHECKING:
-    from rich.progress import Progress
-
     from pipeline_cli.adapters.tensorflow.cluster.team import Team
-    from pipeline_cli.learning.runs.run_folder import RunFolder
+    from pipeline_cli.learning.learner import Learner
 
 
 def run(
@@ -53,16 +50,13 @@ def run(
         _pass_over(planner, format, optimize=not no_optimize)
         return
     require_libraries(loaded)
-    from pipeline_cli.learning.runs.run_folder import default_folder
-    from pipeline_cli.learning.runs.upgrades import with_earlier_defaults
+    from pipeline_cli.tools.training.job import trained_run
 
-    address = output or str(default_folder(str(loaded.document.name), resume=resume))
-    with cluster_joined(loaded, format) as team, _run_folder(address, team) as folder:
-        keeps_defaults = resume and folder.has_earlier_defaults
-        if team.from_chief(keeps_defaults) if team else keeps_defaults:
-            loaded = with_earlier_defaults(loaded)
-        metrics = _train(validated(loaded, overrides), team, folder, folds, resume=resume, optimize=not no_optimize)
-    place = folder.shown if team is None or team.is_chief else "the chief's run folder"
+    with (
+        contextlib.closing(_Command(overrides, format)) as command,
+        trained_run(loaded, command, output, resume=resume, folds=folds, optimize=not no_optimize) as trained,
+    ):
+        metrics, place = trained.metrics, trained.folder.shown if trained.is_chief else "the chief's run folder"
     if format == PrintFormat.json:
         print_json(metrics)
     else:
@@ -74,51 +68,29 @@ def run(
         say(f"Beside them, out_of_fold.csv has each record's prediction. {doubted}.", error=format == PrintFormat.json)
 
 
-@contextlib.contextmanager
-def _run_folder(address: str, team: Team | None) -> Iterator[RunFolder]:
-    """Of several machines the chief alone writes to the address, and the others get a scratch folder."""
-    from pipeline_cli.learning.runs.run_folder import RunFolder
+class _Command:
+    """The `Caller` that shows a run's training in a terminal, and has the process to itself."""
 
-    if team and not team.is_chief:
-        with temporary_folder() as scratch:
-            yield RunFolder(scratch)
-        return
-    with mirrored(address, writes=True) as mirror:
-        yield RunFolder.of(mirror, with_checkpoint=True)
+    def __init__(self, overrides: Sequence[str] | None, format: PrintFormat) -> None:
+        self._overrides, self._format, self._bar = overrides, format, progress_bar()
 
+    def validated(self, spec: Spec) -> Planner:
+        return validated(spec, self._overrides)
 
-def _train(
-    planner: Planner, team: Team | None, folder: RunFolder, folds: int | None, *, resume: bool, optimize: bool
-) -> dict[str, Any]:
-    """Returns the metrics."""
-    assert planner.spec.document.train is not None
-    if resume and not folds and folder.is_started:
-        folds = folder.facts()["folds"]
-    divided, epochs = divide_into_folds(planner, folds) if folds else [], planner.spec.document.train.epochs
-    learner = started_learner(planner.spec.document, team)
-    from pipeline_cli.learning.experiments.folds import cross_validate
-    from pipeline_cli.learning.training.training import train
+    def learner(self, document: Document, team: Team | None) -> Learner:
+        return started_learner(document, team)
 
-    try:
-        with progress_bar() as bar:
-            metrics = train(
-                planner, folder, learner, Epochs(bar, epochs), resume=resume, optimize=optimize, folds=folds
-            )
-            if folds:
-                watchers = (_announced(bar, epochs, f"fold {number}/{folds}") for number in itertools.count(1))
-                metrics = cross_validate(planner, divided, folder, learner, watchers, optimize=optimize)
-    except KeyboardInterrupt:
-        if (team is None or team.is_chief) and folder.checkpoint.exists():
-            say(f"Stopped. To go on, add: --output {folder.shown} --resume", error=True)
-        raise
-    if stale := folder.stale_exports():
-        notices.warning("The run has trained further since the export of %s. Export again.", listing(stale))
-    return metrics
+    def watcher(self, epochs: int, fold: str | None) -> Epochs:
+        return Epochs.of_run(self._bar, epochs, fold)
 
+    def interrupted(self, interrupt: KeyboardInterrupt, address: str) -> None:
+        say(f"Stopped. To go on, add: --output {address} --resume", error=True)
 
-def _announced(bar: Progress, epochs: int, title: str) -> Epochs:
-    say(f"Training {title}", "dim", error=True)
-    return Epochs(bar, epochs, title)
+    def stop_process(self, error: PipeError) -> None:
+        stop_process(error, self._format)
+
+    def close(self) -> None:
+        self._bar.stop()
 
 
 def _print_results(metrics: dict[str, Any]) -> None:

@@ -9,11 +9,12 @@ import typer
 
 from pipeline_cli.cli.arguments import OutputFormat, Overrides, PrintFormat, SpecPath, Verbose
 from pipeline_cli.cli.opening import require_libraries, started_learner, validated
-from pipeline_cli.cli.rendering.scores import Epochs, figure, print_scores, setting_figure
+from pipeline_cli.cli.rendering.scores import print_scores, setting_figure
 from pipeline_cli.cli.rendering.terminal import print_json, progress_bar, say
 from pipeline_cli.compiler.spec.loading import default_spec, load_spec
 from pipeline_cli.core.diagnostics import refusal
 from pipeline_cli.io.locations.addresses import is_remote
+from pipeline_cli.tools.displays.terminal import Epochs, figure
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TextIO, cast
 
 from pipeline_cli.core.safe_text import printable, strict_json, without_ci_commands
+from pipeline_cli.tools.displays.terminal import bar_on
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -31,6 +32,9 @@ class _LogStream:
 
     def flush(self) -> None:
         self._stream.flush()
+
+    def isatty(self) -> bool:
+        return False
 
 
 def console(*, error: bool = False) -> Console:
@@ -101,14 +105,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, wraps: 
 
 
 def progress_bar() -> Progress:
-    """Drawn only on a terminal, and gone once it is done."""
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
-
-    columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-    is_terminal = sys.stderr.isatty()
-    return Progress(
-        *columns, console=console(error=True), transient=True, disable=not is_terminal, redirect_stdout=False
-    )
+    return bar_on(console(error=True))
 
 
 @contextlib.contextmanager

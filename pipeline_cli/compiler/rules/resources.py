@@ -12,6 +12,7 @@ from pipeline_cli.compiler.plan.sizes import record_bytes
 from pipeline_cli.compiler.rules.rule import RuleContext, rule
 from pipeline_cli.compiler.spec.functions import users_of_code
 from pipeline_cli.core.diagnostics import SpecError
+from pipeline_cli.core.options import GivenFunction
 from pipeline_cli.core.wording import size_text
 from pipeline_cli.steps.base import Node
 from pipeline_cli.steps.computed.user_code import find_module
@@ -54,7 +55,7 @@ def too_large_for_memory(context: RuleContext) -> Iterator[SpecError]:
 def missing_module(context: RuleContext) -> Iterator[SpecError]:
     """A function's module is neither beside the spec nor on the Python path. It is looked for, and not imported."""
     for at, user in users_of_code(context.document):
-        if not find_module(*user.user_function):
+        if not isinstance(user.function, GivenFunction) and not find_module(*user.user_function):
             module = user.function.partition(":")[0]
             package = module.partition(".")[0]
             if not package or importlib.util.find_spec(package) is None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import json
 import os
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -33,6 +34,9 @@ def _item(given: Any, keys: str, depth: int) -> Item:
         items = {}
         for key, inner in value.items():
             name = _key_text(_plain(key))
+            if name == "function" and isinstance(inner, str) and inner.startswith("__main__:"):
+                # In any other process, that is another module.
+                inner = getattr(sys.modules["__main__"], inner.partition(":")[2], inner)
             if name == "function" and callable(inner):
                 inner = GivenFunction.of(inner)
             items[name] = _item(inner, f"{keys}[{json.dumps(name, ensure_ascii=False)}]", depth + 1)

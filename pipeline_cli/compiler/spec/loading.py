@@ -17,7 +17,7 @@ from pipeline_cli.compiler.spec.document import Document
 from pipeline_cli.compiler.spec.substitution import escape_variables
 from pipeline_cli.compiler.spec.tree import Item, resolve_scalar
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError, Severity, SpecError, raise_errors, refusal
-from pipeline_cli.core.options import errors_under
+from pipeline_cli.core.options import GivenFunction, errors_under
 from pipeline_cli.core.variables import Reference, references_in
 from pipeline_cli.sources.base import Source
 from pipeline_cli.sources.mix import edit_in_part, keys_in_part
@@ -150,6 +150,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Dumper.add_representer(str, _Dumper.represent_text)
+_Dumper.add_representer(GivenFunction, _Dumper.represent_text)
 _Dumper.add_representer(Reference, _Dumper.represent_reference)
 
 

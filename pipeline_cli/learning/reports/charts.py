@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -57,6 +58,15 @@ def chart(
     x_ticks = [(place(tick, xs, LEFT, RIGHT), dates.get(tick) or f"{tick:,.6g}") for tick in xs]
     y_ticks = [(place(tick, ys, BOTTOM, TOP), f"{tick:,.6g}") for tick in ys]
     return Chart(title, x_label, x_ticks, y_ticks, placed, joined)
+
+
+def learning_curve(history: Sequence[Mapping[str, Any]], name: str) -> Chart:
+    """A score after each epoch, on train and on any validation."""
+    keys = {"train": name, "validation": f"val_{name}"}
+    series = {
+        split: [(entry["epoch"], entry[key]) for entry in history] for split, key in keys.items() if key in history[0]
+    }
+    return chart(name, "epoch", series, joined=True)
 
 
 def _date_ticks(low: float, high: float, zone: str) -> dict[float, str]:

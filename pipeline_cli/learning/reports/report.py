@@ -7,7 +7,6 @@ import io
 from collections.abc import Mapping
 from typing import Any
 
-import jinja2
 import numpy as np
 from PIL.Image import Image
 
@@ -19,11 +18,12 @@ from pipeline_cli.learning.reports.findings import Findings, Miss
 from pipeline_cli.learning.reports.pictures import fitted
 from pipeline_cli.learning.reports.previews import registered_previews
 from pipeline_cli.learning.reports.summary import TrainingSummary
+from pipeline_cli.learning.reports.templates import template
 from pipeline_cli.learning.scoring.overlap import SEEN, UNSEEN
 from pipeline_cli.learning.scoring.ranges import SplitScores
 from pipeline_cli.learning.supervision.examples import Examples
 from pipeline_cli.learning.tasks.base import Task, score_names
-from pipeline_cli.learning.tasks.sections import Listing, Matrix, Scatter, figure, share
+from pipeline_cli.learning.tasks.sections import Listing, Matrix, Scatter, figure
 
 _FIELDS_SHOWN = 6  # beside each mistake; more would not fit the page
 _THUMBNAIL = 144  # pixels on a side; six fit across the page
@@ -39,11 +39,7 @@ def render_report(
     planner, history, split = examples.engine.planner, metrics["history"], next(iter(judged), "train")
     has_own_baseline = any(found.forecasts for found in judged.values())
     names = ["loss", *score_names(findings.tasks)]
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters |= {"figure": figure, "share": share}
-    return environment.get_template("report.html.j2").render(
+    return template("report.html.j2").render(
         name=planner.spec.document.name,
         summary=summary,
         supervision=examples.supervision,
@@ -53,9 +49,8 @@ def render_report(
         seen={part: count for part in judged if (count := metrics.get(part, {}).get(SEEN))},
         unseen={part: scores for part in judged if (scores := _unseen_scores(metrics.get(part, {})))},
         failures=[f"On {name}, {it}." for name, found in judged.items() for it in found.failures(findings.tasks)],
-        frame=charts,
         baseline=next((it.baseline for it in registered_previews if it.baseline and has_own_baseline), None),
-        curves=[_curve(history, name) for name in names],
+        curves=[charts.learning_curve(history, name) for name in names],
         split=split,
         targets=[_target(examples, task, findings, split) for task in findings.tasks] if judged else [],
         splits={name: count_split(planner, name) for name in planner.rows},
@@ -68,14 +63,6 @@ def render_report(
 def _unseen_scores(results: Mapping[str, Any]) -> dict[str, float]:
     """A split's scores without the records that were trained on. Empty if it has no such record, or no other."""
     return {name: results[UNSEEN + name] for name in results if UNSEEN + name in results}
-
-
-def _curve(history: list[dict[str, Any]], name: str) -> charts.Chart:
-    keys = {"train": name, "validation": f"val_{name}"}
-    series = {
-        split: [(entry["epoch"], entry[key]) for entry in history] for split, key in keys.items() if key in history[0]
-    }
-    return charts.chart(name, "epoch", series, joined=True)
 
 
 def _target(examples: Examples, task: Task, findings: Findings, split: str) -> dict[str, Any]:

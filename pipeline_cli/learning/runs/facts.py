@@ -14,7 +14,9 @@ from pipeline_cli.core.diagnostics import refusal
 from pipeline_cli.core.fields import field_to_json
 from pipeline_cli.core.variables import value_checks
 from pipeline_cli.io.store.fingerprints import library_versions
+from pipeline_cli.learning.runs.given_code import unwritten_tokens
 from pipeline_cli.learning.runs.plugins import needed_plugins
+from pipeline_cli.learning.runs.provenance import has_given_data
 from pipeline_cli.learning.runs.upgrades import FORMAT_VERSION
 from pipeline_cli.learning.snapshots.settings import code_users
 from pipeline_cli.learning.supervision.supervision import Supervision, mixes_targets
@@ -28,6 +30,7 @@ def first_facts(planner: Planner, supervision: Supervision) -> dict[str, Any]:
     """Those of a run that is about to train."""
     document, versions = planner.spec.document, library_versions(*_LIBRARIES)
     checks = value_checks([user.args for user in code_users(document)])
+    unwritten = unwritten_tokens(document)
     return {
         "format_version": FORMAT_VERSION,
         "finished": False,
@@ -39,6 +42,8 @@ def first_facts(planner: Planner, supervision: Supervision) -> dict[str, Any]:
         "weight": supervision.weight,
         "preparation": {it.id: {it.step.name: it.step.model_dump(exclude_none=True)} for it in supervision.preparation},
         **({"variables": checks} if checks else {}),
+        **({"unwritten_functions": unwritten} if unwritten else {}),
+        **({"data_in_memory": True} if has_given_data(document) else {}),
     }
 
 

@@ -25,7 +25,7 @@ from pipeline_cli.core.diagnostics import notices, refusal
 from pipeline_cli.core.wording import error_text, listing
 from pipeline_cli.io.atomic_writes import replacing
 from pipeline_cli.learning.snapshots.settings import code_users
-from pipeline_cli.steps.computed.user_code import code_files
+from pipeline_cli.steps.computed.user_code import code_contents, find_module
 
 _KEY_BYTES = 32
 
@@ -33,9 +33,9 @@ _KEY_BYTES = 32
 def copy_code(document: Document, code: Path) -> str | None:
     """Returns the signature of the copies. They replace all that is there, which would otherwise be signed too."""
     sources = {
-        code / str(number) / name: file.read_bytes()
+        code / str(number) / name: content
         for number, user in enumerate(code_users(document))
-        for name, file in code_files(user.function, user.folder).items()
+        for name, content in code_contents(user.function, user.folder).items()
     }
     shutil.rmtree(code, ignore_errors=True)
     for copy, content in sources.items():
@@ -61,7 +61,9 @@ def with_copied_code(spec: Spec, code: Path) -> Spec:
 
     def local(user: Any) -> Any:
         copy = copies.get(id(user))
-        return user.model_copy(update={"folder": str(copy)}) if copy and copy.is_dir() else user
+        # An override may name a function of another module.
+        is_copied = copy and find_module(user.function, str(copy), anywhere=False)
+        return user.model_copy(update={"folder": str(copy)}) if is_copied else user
 
     return replace(spec, document=with_users_of_code(document, local))
 

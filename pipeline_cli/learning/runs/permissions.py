@@ -10,8 +10,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pipeline_cli.compiler.plan.planner import Planner
+from pipeline_cli.core.options import GivenFunction
 from pipeline_cli.io.locations.addresses import is_remote
+from pipeline_cli.learning.runs.provenance import has_given_data
 from pipeline_cli.learning.snapshots.opened_files import opened_files
+from pipeline_cli.learning.snapshots.settings import code_users
 
 _GROUP_AND_OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
@@ -19,7 +22,12 @@ _GROUP_AND_OTHERS = stat.S_IRWXG | stat.S_IRWXO
 def keep_as_private_as_data(folder: Path, planner: Planner) -> None:
     """Takes from the folder, and from all in it, the permissions of those who cannot read the spec or its data."""
     data = [*planner.table.inputs, *planner.spec.document.source.databases(), *opened_files(planner)]
-    denied = _denied_bits([planner.spec.path, *data], folder)
+    document = planner.spec.document
+    # Only its owner can read a program's memory, from which a given function takes values too.
+    is_from_memory = has_given_data(document) or any(
+        isinstance(it.function, GivenFunction) for it in code_users(document)
+    )
+    denied = _GROUP_AND_OTHERS if is_from_memory else _denied_bits([planner.spec.path, *data], folder)
     for path in [folder, *folder.rglob("*")] if denied else ():
         # Some file systems have no modes, and in a shared search a file may be another user's, or gone.
         with contextlib.suppress(OSError):

@@ -6,6 +6,8 @@ import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.compiler.spec.document import Document
 from pipeline_cli.compiler.spec.loading import resolved
@@ -15,6 +17,7 @@ from pipeline_cli.engine.file_hashes import FileHashes
 from pipeline_cli.io.locations.access import check_stamps, size_of, statuses_of
 from pipeline_cli.io.locations.addresses import common_folder, is_remote, relative
 from pipeline_cli.io.locations.contents import Status
+from pipeline_cli.io.store.fingerprints import digest, digest_array
 from pipeline_cli.learning.snapshots.opened_files import opened_files
 from pipeline_cli.learning.snapshots.record_lists import count_changes
 from pipeline_cli.learning.snapshots.settings import NEUTRAL_KEYS, beside_variables, code_users
@@ -30,6 +33,11 @@ _PATH_KEYS = ("path", "root", "folder", "url")
 _FREE_KEYS = NEUTRAL_KEYS | {"name", "max_errors", "train.epochs", "train.checkpoint_every", "train.tensorboard"}
 
 
+def has_given_data(document: Document) -> bool:
+    """Whether a program's `data` stands in for its source."""
+    return document.source.type == "data"
+
+
 def fingerprint_data(planner: Planner, hashes: FileHashes) -> dict[str, Any]:
     """Each file's size and checksum. Times are left out, so that a copy of the data is the same data."""
     named = list(dict.fromkeys([*planner.table.inputs, *opened_files(planner)]))
@@ -42,13 +50,20 @@ def fingerprint_data(planner: Planner, hashes: FileHashes) -> dict[str, Any]:
     }
     # The run trains on the table as it was planned, so the checksums must be of those bytes.
     check_stamps(planner.table.stamps)
+    content = _hash_of_records(planner, hashes) if has_given_data(planner.spec.document) else planner.table.content_hash
     return {
         "records": {split: len(planner.plan(split).rows) for split in planner.rows},
         "code": dict(_code_fingerprints(planner.spec.document)),
         "files": files,
         # Records that come from no file, as a query's do.
-        **({"content": planner.table.content_hash} if planner.table.content_hash else {}),
+        **({"content": content} if content else {}),
     }
+
+
+def _hash_of_records(planner: Planner, hashes: FileHashes) -> str:
+    """A table's own hash only samples a large array, and a data set has none."""
+    table, every = planner.table, np.arange(planner.table.length)
+    return digest([(name, digest_array(hashes.of_field(table, name, every))) for name in table.fields])
 
 
 def snapshot_for_run(planner: Planner, hashes: FileHashes) -> Snapshot | None:

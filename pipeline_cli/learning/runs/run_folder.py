@@ -33,12 +33,13 @@ from pipeline_cli.io.scratch import clear_abandoned
 from pipeline_cli.io.store.store import Store
 from pipeline_cli.learning.learner import registered_learners
 from pipeline_cli.learning.runs.facts import facts_of_targets, first_facts, supervision_in
+from pipeline_cli.learning.runs.given_code import with_unwritten
 from pipeline_cli.learning.runs.membership import Membership
 from pipeline_cli.learning.runs.own_code import copy_code, refuse_foreign_code, with_copied_code
 from pipeline_cli.learning.runs.parts import registered_parts
 from pipeline_cli.learning.runs.permissions import keep_as_private_as_data
 from pipeline_cli.learning.runs.plugins import require_plugins, warn_of_other_versions
-from pipeline_cli.learning.runs.provenance import has_unhashed_files
+from pipeline_cli.learning.runs.provenance import has_given_data, has_unhashed_files
 from pipeline_cli.learning.runs.trained import TrainedRun
 from pipeline_cli.learning.runs.training_profile import TrainingProfile
 from pipeline_cli.learning.runs.upgrades import upgrade, with_earlier_defaults, without_earlier_defaults
@@ -186,7 +187,7 @@ class RunFolder:
         document, facts = planner.spec.document, first_facts(planner, supervision) | more_facts
         facts["earlier_defaults"] = self.has_earlier_defaults
         self.write("run.json", facts)
-        write_text(self.path / "spec.yaml", to_yaml(resolved(document)))
+        write_text(self.path / "spec.yaml", to_yaml(_as_saved(document)))
         # A fitted class may be infinite, which strict JSON would lose.
         write_text(self.path / "fitted.json", json.dumps(fitted_values(planner), indent=1) + "\n")
         self.write("data.json", data)
@@ -245,15 +246,20 @@ class RunFolder:
 
     def saved_spec(self, overrides: Sequence[str] = ()) -> Spec:
         """The content of spec.yaml, as a user's own spec would be read."""
-        require_plugins(self.facts()["plugins"], self.path)
+        facts = self.facts()
+        require_plugins(facts["plugins"], self.path)
+        # No records stand in for those that were in memory, unless an override says where they are now.
+        has_source = not facts.get("data_in_memory") or any(
+            it.startswith(("source=", "source.type=")) for it in overrides
+        )
         # A function's variables need be set only if it is called.
-        spec = load_spec(self.path / "spec.yaml", overrides, with_data=False)
+        spec = load_spec(self.path / "spec.yaml", overrides, with_data=False, data=None if has_source else [])
         raise_errors(spec.diagnostics)
         return spec
 
     def spec(self, overrides: Sequence[str] = ()) -> Spec:
         """The run's spec as it was meant, with its functions taken from the copies here."""
-        spec = self.saved_spec(overrides)
+        spec = with_unwritten(self.saved_spec(overrides), self.facts().get("unwritten_functions", {}))
         return with_copied_code(with_earlier_defaults(spec) if self.has_earlier_defaults else spec, self.path / "code")
 
     def load(self, overrides: Sequence[str] = (), *, trust_code: bool = False) -> TrainedRun:
@@ -302,6 +308,10 @@ class RunFolder:
 
     def engine_as_trained(self, spec: Spec) -> Engine:
         """For the run's own data, which must still be where the spec says."""
+        if has_given_data(spec.document):
+            message = "this run was trained on data that was in memory, and keeps no copy of it"
+            hint = "Name a file of labelled records to score: pipe evaluate RUN INPUT."
+            raise refusal("no-files", message, self.path, hint=hint)
         planner = Planner.open(spec)
         raise_errors(planner.errors)
         engine = Engine(self.planner_as_trained(planner))
@@ -332,6 +342,13 @@ class RunFolder:
             members=None,
             **own,
         )
+
+
+def _as_saved(document: Document) -> dict[str, Any]:
+    """The options for a program's data have no `type`, so that the saved spec can be loaded with `data` again."""
+    if not has_given_data(document):
+        return resolved(document)
+    return resolved(document) | {"source": document.source.model_dump(exclude_defaults=True)}
 
 
 def fitted_values(planner: Planner) -> dict[str, Any]:

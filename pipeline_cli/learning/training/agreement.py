@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -60,8 +60,18 @@ def share_checkpoint(team: Team, folder: RunFolder) -> None:
     """Copies what a resumed run needs from the chief's folder to the others', so they need no shared disk."""
     if not team.from_chief(folder.checkpoint.exists()):
         return
+    _share(team, folder, _RESUMED_FILES)
+
+
+def share_run(team: Team, folder: RunFolder) -> None:
+    """Copies the chief's finished run to the others' folders, so that each can predict with it."""
+    files = (path for path in folder.path.rglob("*") if path.is_file() and path != folder.checkpoint)
+    _share(team, folder, team.from_chief([path.relative_to(folder.path).as_posix() for path in files]))
+
+
+def _share(team: Team, folder: RunFolder, names: Sequence[str]) -> None:
     transfer = _send if team.is_chief else _receive
-    for name in _RESUMED_FILES:
+    for name in names:
         transfer(team, folder.path / name)
 
 

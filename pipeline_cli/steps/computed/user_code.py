@@ -67,11 +67,18 @@ def imported_names(file: Path, package: str | None = None) -> list[str]:
     return names
 
 
+def code_contents(function: str, folder: str | None) -> dict[str, bytes]:
+    """What `code_files` hold, or for a function that was given as an object, the modules that were written for it."""
+    if isinstance(function, GivenFunction):
+        return function.files
+    return {name: file.read_bytes() for name, file in code_files(function, folder).items()}
+
+
 def code_fingerprint(function: str, folder: str | None) -> str:
-    files = list(code_files(function, folder).values())
-    if not files and (installed := find_module(function, folder)):
-        files = [installed]
-    return digest(function, [file.read_bytes() for file in files])
+    contents = list(code_contents(function, folder).values())
+    if not contents and (installed := find_module(function, folder)):
+        contents = [installed.read_bytes()]
+    return digest(function, contents)
 
 
 @contextlib.contextmanager
@@ -148,11 +155,11 @@ def describe_failure(error: BaseException, *, whole: bool = False) -> str:
         places = [line for line in lines if line.startswith("File ")]
         cause = next((line for line in lines if line.startswith(type(error).__name__)), lines[-1])
         return f"{cause} ({places[0].rstrip(' *')})" if places else cause
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users_file(frame.filename)]
     place = f" ({shown_path(frames[-1].filename)}, line {frames[-1].lineno})" if frames else ""
     text = " ".join(filter(None, lines[:3])) if whole else lines[0]
     return f"{type(error).__name__}: {text}{place}"
 
 
-def _is_users(filename: str) -> bool:
+def is_users_file(filename: str) -> bool:
     return not filename.startswith("<") and not any(map(Path(filename).is_relative_to, _LIBRARY_FOLDERS))

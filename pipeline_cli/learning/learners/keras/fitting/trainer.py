@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
+import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,6 +22,7 @@ from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.spec.training import Optimizer
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
+from pipeline_cli.core.options import GivenFunction
 from pipeline_cli.engine.loader.ranks import Rank
 from pipeline_cli.learning.learners.keras.feed import Feed
 from pipeline_cli.learning.learners.keras.fitting.frozen_features import steps_with_features
@@ -31,6 +33,7 @@ from pipeline_cli.learning.learners.keras.models.building import build_network, 
 from pipeline_cli.learning.learners.keras.objective import Objective
 from pipeline_cli.learning.learners.keras.trained_model import ForwardPass, KerasModel
 from pipeline_cli.learning.training_data import TrainingData
+from pipeline_cli.steps.computed.user_code import describe_failure
 
 # A model may look at this many records of train as it is built, which is plenty for a mean or a quantile...
 _RECORDS_SAMPLED = 50_000
@@ -71,6 +74,8 @@ class Trainer:
             keras.utils.set_random_seed(document.seed % 2**32)
             with self._building(), self._blaming("train", "model"):
                 self.network = build_network(self.options, self._input_fields(), self.tasks, self._sample)
+                if isinstance(getattr(self.options, "function", None), GivenFunction):
+                    _check_loadable(self.network.model)
             self.model, self.objective = self.network.model, self._objective()
             self.phases = list(self._phases())
 
@@ -192,3 +197,17 @@ class Trainer:
             for feed in self.feeds.values()
         ]
         return KerasModel(self.model, self.tasks, self.placement, passes)
+
+
+def _check_loadable(model: keras.Model) -> None:
+    """`Pipeline.train` ends by opening the saved model, so a layer that Keras cannot load is refused beforehand."""
+    # New layers draw their seeds, which must not move the model's own.
+    state = random.getstate()
+    try:
+        keras.saving.deserialize_keras_object(keras.saving.serialize_keras_object(model), safe_mode=True)
+    except Exception as error:
+        hint = "Write a layer in the place of a Lambda, and mark each with @keras.saving.register_keras_serializable()."
+        message = f"this model could not be opened once it is saved: {describe_failure(error)[:200]}"
+        raise SpecError("model-error", message, hint, ("function",)) from None
+    finally:
+        random.setstate(state)

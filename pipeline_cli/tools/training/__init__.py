@@ -1,0 +1,1 @@
+"""Trains a spec's model, for `pipe run` and for `Pipeline.train`."""
