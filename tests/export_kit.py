@@ -6,12 +6,12 @@ from pathlib import Path
 
 import keras
 import numpy as np
-import onnxruntime
 import pytest
 from ai_edge_litert.interpreter import Interpreter
 from harness import ROOT, rows
 
 import pipeline_cli
+from pipeline_cli.learning.onnx_model import open_session
 
 FORMATS = pytest.mark.parametrize("format", ["tflite", "onnx"])
 EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(encoding="utf-8"), re.DOTALL)
@@ -27,7 +27,7 @@ def answers(format, features):
     inputs = {name: features[it["field"]] for name, it in field["inputs"].items()}
     if format == "onnx":
         names = list(field["outputs"])
-        found = dict(zip(names, onnxruntime.InferenceSession("run/model.onnx").run(names, inputs), strict=True))
+        found = dict(zip(names, open_session(Path("run/model.onnx")).run(names, inputs), strict=True))
     else:
         found = Interpreter("run/model.tflite").get_signature_runner()(**inputs)
     return {it["field"]: found[name] for name, it in field["outputs"].items()}

@@ -17,10 +17,10 @@ def numbers_as_numbers(path, number=float):
     return [{name: parsed(cell) for name, cell in row.items()} for row in read_csv(path)]
 
 
-def assert_predicts_as_saved(project):
+def assert_predicts_as_saved(project, data="data"):
     expected = numbers_as_numbers("predictions.csv", lambda value: pytest.approx(value, rel=1e-4, abs=1e-5))
     flags = ["--probabilities"] if any(name.startswith("p_") for name in expected[0]) else []
-    project.pipe("predict", "run", "data", "--output", "said.csv", "--trust-code", *flags)
+    project.pipe("predict", "run", data, "--output", "said.csv", "--trust-code", *flags)
     assert numbers_as_numbers("said.csv") == expected
 
 
