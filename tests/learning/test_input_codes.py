@@ -11,7 +11,8 @@ from harness import CSV, HOLD_OUT, Project, encoded, noise, tarred, zipped
 import pipeline_cli
 from pipeline_cli.io.locations.lookup_cache import lookup_cache
 from pipeline_cli.io.store import transient
-from pipeline_cli.learning.predicting.inputs import PredictionInput, read_input
+from pipeline_cli.learning.predicting.frames import FrameRecords
+from pipeline_cli.learning.predicting.inputs import InputReader
 from pipeline_cli.learning.runs.run_folder import RunFolder
 
 TRAINED = {
@@ -51,8 +52,12 @@ def as_file(frame, suffix):
 
 
 def seen(run, frame, suffix=None):
-    given = PredictionInput([as_file(frame, suffix)]) if suffix else PredictionInput(["DataFrame"], frame=frame)
-    table, _ = read_input(RunFolder(run).load(), given, frozenset(frame), labelled=False)
+    reader = InputReader(RunFolder(run).load(), frozenset(frame))
+    table, _ = (
+        reader.read_files([as_file(frame, suffix)], ()) if suffix else reader.read_records(FrameRecords(frame), ())
+    )
+    if table.faults:
+        raise pipeline_cli.PipeError(*table.faults)
     return {name: [table.value(name, row) for row in range(table.length)] for name in frame}
 
 

@@ -7,7 +7,7 @@ import pyarrow.parquet
 import pytest
 from harness import CSV, read_csv
 
-from pipeline_cli.learning.predicting.inputs import PredictionInput, read_input
+from pipeline_cli.learning.predicting.inputs import InputReader
 from pipeline_cli.learning.runs.run_folder import RunFolder
 
 HEADER = "paid,new,n,price,town,y\n"
@@ -26,7 +26,7 @@ def run(project):
 
 
 def seen(run, file, *names):
-    table, _ = read_input(RunFolder(run).load(), PredictionInput([str(file)]), frozenset(names), labelled=False)
+    table, _ = InputReader(RunFolder(run).load(), frozenset(names)).read_files([str(file)], ())
     return [[table.value(name, row) for name in names] for row in range(table.length)]
 
 

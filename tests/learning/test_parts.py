@@ -9,9 +9,7 @@ from harness import HOLD_OUT, MASK, MASKED, noise, read_csv
 from PIL import Image
 
 import pipeline_cli
-from pipeline_cli.learning.learner import ScoredBatch
 from pipeline_cli.learning.learners.keras.trained_model import KerasModel
-from pipeline_cli.steps.blocks import KEY, POSITION_MASK, elements
 
 TINY = {"epochs": 1, "model": {"type": "mlp", "units": [4]}}
 LINES = {"type": "jsonl", "path": "t.jsonl"}
@@ -54,13 +52,12 @@ def test_a_missing_target_is_named_at_its_source_record(project):
 def chances_from_pixels(monkeypatch):
     """Stands in for a network. Each pixel's chances are its colour, and a tile favours class 0 towards its left."""
 
-    def predict_plan(self, engine, plan, divide):
-        for batch in elements(engine.program(plan).blocks()):
-            chances = batch["image"] / np.float32(255)
-            chances[..., 0] += np.linspace(0.5, 0, chances.shape[2])
-            yield ScoredBatch(batch[KEY] & POSITION_MASK, {}, {}, {"mask": chances})
+    def predict(self, features):
+        chances = features["image"] / np.float32(255)
+        chances[..., 0] += np.linspace(0.5, 0, chances.shape[2])
+        return {"mask": chances}
 
-    return lambda: monkeypatch.setattr(KerasModel, "predict_plan", predict_plan)
+    return lambda: monkeypatch.setattr(KerasModel, "predict", predict)
 
 
 def averaged(image):

@@ -42,18 +42,15 @@ def predict(
         raise typer.BadParameter("the predictions are CSV, so JSON output needs --output", param_hint="--format")
     with opened_predictor(run, overrides, trust_code) as predictor, output_path(output) as path:
         from pipeline_cli.learning.predicting import predict as predicting
-        from pipeline_cli.learning.predicting.inputs import PredictionInput
+        from pipeline_cli.learning.predicting.options import PredictOptions
 
-        given = PredictionInput(
-            inputs, list(dict.fromkeys(name.strip() for names in keep or () for name in names.split(",")))
-        )
+        kept = dict.fromkeys(name.strip() for names in keep or () for name in names.split(","))
+        options = PredictOptions(probabilities, tuple(kept))
         if path is None or (format == PrintFormat.text and _is_piped(path)):
-            predicting.predict(
-                predictor, given, None, lambda done, total: stop_if_unread(), probabilities=probabilities
-            )
+            predicting.predict(predictor, inputs, options, None, lambda done, total: stop_if_unread())
             return
         with showing_progress("Predicting") as progress:
-            counts = predicting.predict(predictor, given, path, progress, probabilities=probabilities)
+            counts = predicting.predict(predictor, inputs, options, path, progress)
     output = shown_address(str(output))
     if format == PrintFormat.json:
         print_json({"output": output, **counts})

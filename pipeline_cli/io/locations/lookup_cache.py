@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from pipeline_cli.io.store.store import Store
@@ -35,6 +37,9 @@ class LookupCache:
 
 
 _current: LookupCache | None = None
+# For each use of `lookups_through` that is under way, the store that was in use before the first of them.
+_stores_before: list[Store] = []
+_switching = threading.Lock()
 
 
 def reset_lookup_cache(store: Store) -> None:
@@ -49,3 +54,18 @@ def lookup_cache() -> LookupCache:
         reset_lookup_cache(_current.store if _current else Store.from_environment())
     assert _current is not None
     return _current
+
+
+@contextlib.contextmanager
+def lookups_through(store: Store) -> Iterator[None]:
+    """Uses this store for a while. The earlier one comes back when the last thread that does so has finished."""
+    with _switching:
+        _stores_before.append(_stores_before[0] if _stores_before else lookup_cache().store)
+        reset_lookup_cache(store)
+    try:
+        yield
+    finally:
+        with _switching:
+            before = _stores_before.pop()
+            if not _stores_before:
+                reset_lookup_cache(before)

@@ -20,12 +20,13 @@ _MEANINGS = dict.fromkeys((*FALSE_WORDS, "f"), FALSE) | dict.fromkeys((*TRUE_WOR
 def meanings(column: Column) -> np.ndarray:
     """For each cell: FALSE, TRUE, GAP or OTHER."""
     if isinstance(column, Text):
-        return np.array([_meaning(str(to_label(word))) for word in column.words()], np.int64)[column.codes]
+        return np.array([meaning_of(str(to_label(word))) for word in column.words()], np.int64)[column.codes]
     values = column.whole()
     return np.select([values == 0, values == 1, values != values], [FALSE, TRUE, GAP], OTHER)
 
 
-def _meaning(word: str) -> int:
+def meaning_of(word: str) -> int:
+    """FALSE, TRUE, GAP or OTHER."""
     return GAP if word.strip() in MISSING else _MEANINGS.get(word.strip().lower(), OTHER)
 
 
@@ -52,7 +53,7 @@ def respelled(run: TrainedRun, name: str, column: Column, words: tuple[str, str,
     known = _classes(run, name)
 
     def respell(word: str) -> str:
-        meaning = _meaning(word)
+        meaning = meaning_of(word)
         return word if word in known or meaning == OTHER else words[meaning]
 
     return Text.coded(column.codes, [to_bytes(respell(str(to_label(word)))) for word in column.words()])

@@ -1,8 +1,9 @@
-"""Gives the columns of new data, from a file of any format, the types that they had in a run's training."""
+"""Gives the columns of new data, from a file of any format or from a program, the types that they had in training."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import functools
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,20 +17,147 @@ from pipeline_cli.io.tables.markers import MISSING
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.io.tables.values import UnfitValue
 from pipeline_cli.learning.predicting import booleans
-from pipeline_cli.learning.predicting.codes import Codes
+from pipeline_cli.learning.predicting.codes import NUMERAL, Codes
 from pipeline_cli.learning.runs.trained import TrainedRun
-from pipeline_cli.sources.base import Source
+from pipeline_cli.sources.base import Source, TextCells
+
+NO_BOOLEAN_HINT = "It held true and false in training."
+NO_NUMBER_HINT = "It held numbers in training."
+# Up to this many plain numerals, Python reads them sooner than Arrow does.
+_FEW_NUMERALS = 1000
+# Past this, a float64 has lost a whole number's last digits.
+_LARGEST_EXACT_FLOAT = 2**53
 
 
 def is_boolean(field: Field) -> bool:
     return field.dtype == "bool" and not field.shape
 
 
-def without_unusable(run: TrainedRun, source: Source, table: Table, names: Collection[str], *, labelled: bool) -> Table:
+class Conformer:
+    """What a run knows of one field of its source, worked out once, and how new values are brought into line."""
+
+    def __init__(self, run: TrainedRun, source: Source, name: str) -> None:
+        """`source` is the run's own."""
+        self.name, self.field, self._run = name, run.source_fields[name], run
+        # The run's words for false, true and a gap, if this is text that holds booleans.
+        self.boolean_words = booleans.text_words(run, name)
+        self._cells = source.text_cells() or TextCells(".", None, [], {})
+        self._tells_of_gaps = not self.field.spelling and not booleans.has_class(run, name, "")
+
+    @functools.cached_property
+    def codes(self) -> Codes:
+        return Codes(self._run, self.name)
+
+    def numbers(self, words: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Text as numbers, read as a declared column of the run's CSV is, and which words are a number or a gap."""
+        decimal, thousands, markers = self._cells.decimal or ".", self._cells.thousands, self._markers
+        cells = [word.strip() for word in words]
+        may_be_plain = len(cells) <= _FEW_NUMERALS and decimal == "." and thousands != "."
+        if may_be_plain and all(cell in markers or NUMERAL.fullmatch(cell) for cell in cells):
+            return np.array([np.nan if cell in markers else float(cell) for cell in cells]), np.ones(len(cells), bool)
+
+        from pipeline_cli.io.tables.arrow import among, strings_to_arrow
+        from pipeline_cli.io.tables.numerals import parse_numbers
+
+        strings = strings_to_arrow(cells)
+        values, fits = parse_numbers(strings, decimal=decimal, thousands=thousands)
+        if thousands == ".":
+            # A file of another format may hold true numbers among its text, so 1.200 could be either.
+            fits &= np.array(["." not in cell or "," in cell for cell in cells], bool)
+        gaps = among(strings, list(markers))
+        return np.where(gaps, np.nan, values), fits | gaps
+
+    @functools.cached_property
+    def _markers(self) -> frozenset[str]:
+        return frozenset([*MISSING, *self._cells.missing])
+
+    def numbers_in(self, column: Text) -> tuple[np.ndarray, np.ndarray]:
+        """The same for each row of a column."""
+        values, fits = self.numbers([word.decode(errors="replace") for word in column.words()])
+        return values[column.codes], fits[column.codes]
+
+    def with_codes_as_text(self, table: Table, *, is_typed: bool) -> Table:
+        """Where the run had the field as text and a file has numbers, gives those the spelling of training.
+
+        `is_typed` says that the file's text was not made from numbers, as that of a CSV file may have been.
+        """
+        name, found, column = self.name, table.fields[self.name], table.columns[self.name]
+        if not self.field.is_text or self.field.kind != VALUE or not found.is_static or self.boolean_words:
+            return table
+        if isinstance(column, Text):
+            return table if is_typed else table.plus(name, found, self.codes.of_cells(column))
+        if found.dtype == "bool":
+            return table
+        try:
+            return table.plus(name, replace(found, dtype="string"), self.codes.of_numbers(column))
+        except UnfitValue as unfit:
+            hint = "It was text in training. Give it as text."
+            raise PipeError(table.row_fault(unfit.row, "bad-value", str(unfit), hint)) from None
+
+    def conformed(self, found: Field, column: Column, file: str) -> tuple[Field, Column]:
+        """The field and its column, of the type that they had in training. Whole numbers with gaps stay floats."""
+        field = self.field
+        if field.shape == found.shape == ():
+            if is_boolean(field):
+                return field, self._filled_booleans(column)
+            found, column = self._scalars(found, column)
+        if found is field and (isinstance(column, Text) or column.dtype == field.dtype):
+            return field, column
+        sizes = zip(found.shape or (), field.shape or (), strict=False)
+        if (
+            found.is_text != field.is_text
+            or len(found.shape or ()) != len(field.shape or ())
+            or any(wanted and size != wanted for size, wanted in sizes)
+        ):
+            raise refusal("shape-mismatch", f"'{self.name}' is {found} here, but was {field} in training", file)
+        if isinstance(column, Text) or (found.is_float and not field.is_float):
+            return replace(found, kind=field.kind), column
+        return replace(field, shape=found.shape), Dense(*column.parts, dtype=field.dtype)
+
+    def _scalars(self, found: Field, column: Column) -> tuple[Field, Column]:
+        """Turns booleans into the run's words for them, and numerals into numbers. Tells of any gaps."""
+        field, words = self.field, self.boolean_words
+        if words and (isinstance(column, Text) or booleans.OTHER not in booleans.meanings(column)):
+            found, column = field, booleans.respelled(self._run, self.name, column, words)
+        if isinstance(column, Text) and not field.is_text:
+            numbers = self.numbers_in(column)[0]
+            is_inexact = field.is_integer and not (np.abs(numbers) < _LARGEST_EXACT_FLOAT).all()
+            whole = _whole_numbers(column) if is_inexact else None
+            column = Dense(numbers if whole is None else whole)
+            found = replace(field, dtype=column.dtype.name)
+        gaps = _count_of_gaps(column)
+        if field.is_text and gaps == len(column):
+            # A column with no value has no type of its own.
+            found, column = field, Text.coded(np.zeros(gaps, np.int64), [b""])
+        if isinstance(column, Dense) and field.is_integer and column.dtype not in (field.dtype, bool):
+            if _can_hold(field, column.whole()):
+                found = field
+            elif not found.is_float:
+                # A cast would wrap such a number round.
+                found, column = replace(found, dtype="float64"), Dense(*column.parts, dtype="float64")
+        if gaps and self._tells_of_gaps:
+            notices.info("'%s' is missing in %s.", self.name, counted(gaps, "record"))
+        return found, column
+
+    def _filled_booleans(self, column: Column) -> Dense:
+        if isinstance(column, Dense) and column.dtype == bool:
+            return column
+        meanings = booleans.meanings(column)
+        values, gaps = meanings == booleans.TRUE, meanings == booleans.GAP
+        if gaps.any():
+            commoner = booleans.commoner_value(self._run, self.name)
+            values[gaps] = bool(commoner)
+            taken = "false" if commoner is None else f"{str(commoner).lower()}, the commoner value in training"
+            records = counted(int(gaps.sum()), "record")
+            notices.warning("'%s' is missing in %s, and is taken as %s.", self.name, records, taken)
+        return Dense(values)
+
+
+def without_unusable(run: TrainedRun, conformers: Collection[Conformer], table: Table, *, labelled: bool) -> Table:
     """Makes bad records of words that are no boolean or no number, and leaves out those with no target to score."""
     faults, unwanted = list(table.faults), np.zeros(table.length, bool)
-    for name in names:
-        field, column = run.source_fields[name], table.columns[name]
+    for conformer in conformers:
+        name, field, column = conformer.name, conformer.field, table.columns[conformer.name]
         if table.fields[name].shape:
             continue
         if is_boolean(field):
@@ -37,14 +165,14 @@ def without_unusable(run: TrainedRun, source: Source, table: Table, names: Colle
             gaps, unfit = meanings == booleans.GAP, (meanings == booleans.OTHER) & ~unwanted
             for row in np.flatnonzero(unfit).tolist():
                 message = f"{quoted(table.value(name, row))} in '{name}' is not bool"
-                faults.append(table.fault(row, "bad-value", message, "It held true and false in training."))
+                faults.append(table.fault(row, "bad-value", message, NO_BOOLEAN_HINT))
             unwanted |= unfit
         elif isinstance(column, Text) and not field.is_text and not field.shape:
-            numbers, fits = _parse_numbers(source, column)
+            numbers, fits = conformer.numbers_in(column)
             gaps, unfit = np.isnan(numbers) & fits, ~fits & ~unwanted
             for row in np.flatnonzero(unfit).tolist():
                 message = f"{quoted(table.value(name, row))} in '{name}' is not a number"
-                faults.append(table.fault(row, "bad-value", message, "It held numbers in training."))
+                faults.append(table.fault(row, "bad-value", message, NO_NUMBER_HINT))
             unwanted |= unfit
         else:
             gaps = is_missing(column, np.arange(table.length))
@@ -60,90 +188,32 @@ def with_whole_numbers_only(run: TrainedRun, table: Table, names: Collection[str
     """Makes bad records of gaps and fractions in fields that were whole numbers, for a step that needs those."""
     faults = {}
     for name in names:
-        if run.source_fields[name].is_integer and table.fields[name].is_float and not table.fields[name].shape:
+        field = run.source_fields[name]
+        if field.is_integer and table.fields[name].is_float and not table.fields[name].shape:
             values = table.all_values(name)
-            for row in np.flatnonzero(values != np.floor(values)).tolist():
+            for row in np.flatnonzero(~are_held(field, values)).tolist():
                 found = "missing" if np.isnan(values[row]) else f"{values[row]:g}"
                 faults[row] = table.row_fault(row, "bad-value", f"'{name}' is {found}, but a step needs a whole number")
     return table.without(faults)
 
 
-def with_codes_as_text(run: TrainedRun, name: str, table: Table, *, is_typed: bool) -> Table:
-    """Where the run had a field as text and the input has numbers, gives those the spelling of training.
-
-    `is_typed` says that the input's text was not made from numbers, as that of a CSV file may have been.
-    """
-    field, found, column = run.source_fields[name], table.fields[name], table.columns[name]
-    if not field.is_text or field.kind != VALUE or not found.is_static or booleans.text_words(run, name):
-        return table
-    if isinstance(column, Text):
-        return table if is_typed else table.plus(name, found, Codes(run, name).of_cells(column))
-    if found.dtype == "bool":
-        return table
-    try:
-        return table.plus(name, replace(found, dtype="string"), Codes(run, name).of_numbers(column))
-    except UnfitValue as unfit:
-        hint = "It was text in training. Give it as text."
-        raise PipeError(table.row_fault(unfit.row, "bad-value", str(unfit), hint)) from None
-
-
-def conformed(run: TrainedRun, source: Source, name: str, table: Table, file: str) -> tuple[Field, Column]:
-    """The field and its column, of the type that they had in training. `source` is the run's own."""
-    field, found, column = run.source_fields[name], table.fields[name], table.columns[name]
-    if field.shape == found.shape == ():
-        if is_boolean(field):
-            return field, _filled_booleans(run, name, column)
-        found, column = _conformed_scalars(run, source, name, table)
-    sizes = zip(found.shape or (), field.shape or (), strict=False)
-    if (
-        found.is_text != field.is_text
-        or len(found.shape or ()) != len(field.shape or ())
-        or any(wanted and size != wanted for size, wanted in sizes)
-    ):
-        raise refusal("shape-mismatch", f"'{name}' is {found} here, but was {field} in training", file)
-    if isinstance(column, Text) or (found.is_float and not field.is_float):
-        return replace(found, kind=field.kind), column
-    return replace(field, shape=found.shape), Dense(*column.parts, dtype=field.dtype)
-
-
-def _conformed_scalars(run: TrainedRun, source: Source, name: str, table: Table) -> tuple[Field, Column]:
-    """Turns booleans into the run's words for them, and numerals into numbers. Tells of any gaps."""
-    field, found, column = run.source_fields[name], table.fields[name], table.columns[name]
-    words = booleans.text_words(run, name)
-    if words and (isinstance(column, Text) or booleans.OTHER not in booleans.meanings(column)):
-        found, column = field, booleans.respelled(run, name, column, words)
-    gaps = is_missing(column, np.arange(table.length))
-    if field.is_text and gaps.all():
-        # A column with no value has no type of its own.
-        found, column = field, Text.coded(np.zeros(table.length, np.int64), [b""])
-    if isinstance(column, Text) and not field.is_text:
-        numbers = _parse_numbers(source, column)[0]
-        whole = _whole_numbers(column) if field.is_integer and not (np.abs(numbers) < 2**53).all() else None
-        column, gaps = Dense(numbers if whole is None else whole), np.isnan(numbers)
-        found = replace(field, dtype=column.dtype.name)
-    if isinstance(column, Dense) and field.is_integer and found.is_float and _can_hold(field, column.whole()):
-        found = field
-    if gaps.any() and not field.spelling and not booleans.has_class(run, name, ""):
-        notices.info("'%s' is missing in %s.", name, counted(int(gaps.sum()), "record"))
-    return found, column
-
-
-def _filled_booleans(run: TrainedRun, name: str, column: Column) -> Dense:
-    meanings = booleans.meanings(column)
-    values, gaps = meanings == booleans.TRUE, meanings == booleans.GAP
-    if gaps.any():
-        commoner = booleans.commoner_value(run, name)
-        values[gaps] = bool(commoner)
-        taken = "false" if commoner is None else f"{str(commoner).lower()}, the commoner value in training"
-        notices.warning("'%s' is missing in %s, and is taken as %s.", name, counted(int(gaps.sum()), "record"), taken)
-    return Dense(values)
+def are_held(field: Field, values: np.ndarray) -> np.ndarray:
+    """Which of the numbers are exact whole numbers of the field's type."""
+    limits = np.iinfo(str(field.dtype))
+    if values.dtype.kind != "f":
+        return (values >= limits.min) & (values <= limits.max)
+    least, greatest = max(limits.min, -_LARGEST_EXACT_FLOAT), min(limits.max, _LARGEST_EXACT_FLOAT)
+    return np.asarray((values >= least) & (values <= greatest) & (values == np.floor(values)))
 
 
 def _can_hold(field: Field, values: np.ndarray) -> bool:
-    """Whether the floats are all exact whole numbers of the field's type."""
-    limits = np.iinfo(str(field.dtype))
-    is_in_range = (values >= max(limits.min, -(2**53))) & (values <= min(limits.max, 2**53))
-    return bool(np.all(is_in_range & (values == np.floor(values))))
+    return bool(are_held(field, values).all())
+
+
+def _count_of_gaps(column: Column) -> int:
+    if isinstance(column, Text):
+        return int(np.count_nonzero((column.starts == column.ends)[column.codes]))
+    return int(np.count_nonzero(np.isnan(column.whole()))) if column.dtype.kind == "f" else 0
 
 
 def _whole_numbers(column: Text) -> np.ndarray | None:
@@ -152,21 +222,3 @@ def _whole_numbers(column: Text) -> np.ndarray | None:
         return np.array([int(word) for word in column.take(np.arange(len(column)))], np.int64)
     except (ValueError, OverflowError):
         return None
-
-
-def _parse_numbers(source: Source, column: Text) -> tuple[np.ndarray, np.ndarray]:
-    """Text as numbers, read as a declared column of the run's CSV is, and which rows hold a number or a gap."""
-    from pipeline_cli.io.tables.arrow import among, strings_to_arrow
-    from pipeline_cli.io.tables.numerals import parse_numbers
-
-    decimal, thousands, markers = ".", None, list(MISSING)
-    if written := source.text_cells():
-        decimal, thousands, markers = written.decimal or ".", written.thousands, [*MISSING, *written.missing]
-    cells = [word.decode(errors="replace").strip() for word in column.words()]
-    words = strings_to_arrow(cells)
-    values, fits = parse_numbers(words, decimal=decimal, thousands=thousands)
-    if thousands == ".":
-        # A file of another format may hold true numbers among its text, so 1.200 could be either.
-        fits &= np.array(["." not in cell or "," in cell for cell in cells], bool)
-    gaps = among(words, markers)
-    return np.where(gaps, np.nan, values)[column.codes], (fits | gaps)[column.codes]

@@ -1,84 +1,71 @@
-"""Reads a pandas DataFrame as a run's new data, in memory, with the types that a Parquet file of it would have."""
+"""Takes new data from a pandas DataFrame, and gives predictions as one. Only `Run.predict` needs pandas."""
 
 from __future__ import annotations
 
-import numbers
-import os
-from collections.abc import Callable, Collection
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeGuard
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from pipeline_cli.core.diagnostics import refusal
-from pipeline_cli.core.fields import Field
-from pipeline_cli.core.kinds import DATE, PATH
-from pipeline_cli.io.locations.addresses import absolute
-from pipeline_cli.io.tables.columns import Dense
-from pipeline_cli.io.tables.table import Table
-from pipeline_cli.learning.predicting.codes import Codes
-from pipeline_cli.learning.runs.trained import TrainedRun
-from pipeline_cli.sources.base import ReadContext
-from pipeline_cli.sources.objects.arrow import ARROW_ERRORS, series_to_arrow, table_of_arrow
-from pipeline_cli.sources.reading.dates import with_dates
-from pipeline_cli.sources.reading.declared import DeclaredColumn
-
-# What messages call it, in the place of a file's name.
-FRAME = "DataFrame"
+from pipeline_cli.io.tables.columns import objects
+from pipeline_cli.learning.predicting.answers import Answers
+from pipeline_cli.learning.predicting.parts import PART
+from pipeline_cli.learning.predicting.records import Dicts
 
 
-def read_frame(run: TrainedRun, frame: pd.DataFrame, keep: Collection[str], context: ReadContext) -> Table:
-    """With the run's fields and those to keep. Raises PipeError."""
-    arrays: dict[str, pa.Array] = {}
-    unread: list[str] = []
-    for label, values in frame.items():
-        if (name := str(label)) in run.source_fields or name in keep:
-            try:
-                arrays[name] = _as_arrow(run, name, values)
-            except ARROW_ERRORS as error:
-                raise refusal("bad-value", f"the column '{name}' is not of one type: {error}", FRAME) from None
-        else:
-            # It is not read, but a message about a missing field can suggest its name.
-            unread.append(name)
-
-    table = table_of_arrow(arrays, len(frame), FRAME)
-    dates = {
-        name: DeclaredColumn(dtype="date", timezone=field.zone)
-        for name, field in context.expected.items()
-        if field.kind == DATE and name in table.fields
-    }
-    for name in unread:
-        table = table.plus(name, Field("float32"), Dense(np.broadcast_to(np.float32("nan"), len(frame))))
-    return with_dates(table, dates, context)
+def is_frame(data: object) -> TypeGuard[pd.DataFrame]:
+    return isinstance(data, pd.DataFrame)
 
 
-def _as_arrow(run: TrainedRun, name: str, values: pd.Series) -> pa.Array:
-    field = run.source_fields.get(name)
-    if isinstance(values.dtype, pd.CategoricalDtype) and values.cat.categories.dtype == object:
-        values = values.astype(object)
-    if isinstance(values.dtype, pd.PeriodDtype):
-        values = values.dt.to_timestamp() if field and field.kind == DATE else values.map(str, na_action="ignore")
-    if field and field.kind == PATH:
-        values = values.map(lambda path: absolute(os.fspath(path)), na_action="ignore")
-    elif values.dtype == object and all(isinstance(value, np.ndarray) for value in values):
-        values = values.map(np.ndarray.tolist)
-    elif field and not field.shape and pd.api.types.infer_dtype(values) in ("mixed", "mixed-integer"):
-        # Numbers among text, as pandas reads a workbook's column of codes.
-        spell = Codes(run, name).of_number if field.is_text else str
-        cells = (_spelled(cell, spell, row) for row, cell in enumerate(values, 1))
-        values = pd.Series(list(cells), dtype=object)
-    array = series_to_arrow(values)
-    is_text = pa.types.is_string(array.type) or pa.types.is_large_string(array.type)
-    if field and field.is_text and array.null_count and (is_text or array.null_count == len(array)):
-        return (array if is_text else pa.nulls(len(array), pa.string())).fill_null(Codes(run, name).gap)
-    return array
+class FrameRecords:
+    """A DataFrame's rows as `Records`. A column of dicts has the fields `outer.inner`."""
+
+    name = "DataFrame"
+
+    def __init__(self, frame: pd.DataFrame) -> None:
+        self._frame, self.sizes = frame, [len(frame)]
+        self._labels = {str(label): label for label in frame.columns.tolist()}
+
+    def keys(self) -> Iterable[str]:
+        return self._labels
+
+    def values(self, name: str) -> Sequence[Any] | np.ndarray | None:
+        if name not in self._labels:
+            return self._nested(name) if "." in name else None
+        column = self._frame[self._labels[name]]
+        if column.ndim > 1:
+            raise refusal("column-mismatch", f"two columns are named '{name}'", self.name, hint="Rename or drop one.")
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biufM":
+            return column.to_numpy()
+        return column.tolist()
+
+    def _nested(self, name: str) -> Sequence[Any] | None:
+        outer = [label for key, label in self._labels.items() if name.startswith(f"{key}.")]
+        return Dicts([self._frame[outer].to_dict("records")]).values(name) if outer else None
 
 
-def _spelled(cell: Any, spell: Callable[[Any], str], row: int) -> Any:
-    if isinstance(cell, bool) or not isinstance(cell, numbers.Real) or cell != cell:
-        return cell
-    try:
-        return spell(cell)
-    except ValueError as error:
-        raise refusal("bad-value", str(error), FRAME, row, hint="Give the column as text.") from None
+def frame_of(answers: Answers, labels: pd.Index | None = None) -> pd.DataFrame:
+    """`labels` has one for each record of the input, which the rows of its parts all get."""
+    header, rows = answers.header, answers.rows
+    if labels is not None and len(rows) != len(labels):
+        labels = labels[_records_of(answers)]
+    if len({*header}) < len(header):
+        return pd.DataFrame(rows, labels, header)
+    # For one row, this takes half the time of the above.
+    columns = map(_column, zip(*rows, strict=True))
+    return pd.DataFrame(dict(zip(header, columns, strict=True)), labels, copy=False)
+
+
+def _records_of(answers: Answers) -> np.ndarray:
+    """For each row, its record's place in the input."""
+    column = answers.header.index(PART)
+    return np.cumsum([row[column] in (1, None) for row in answers.rows]) - 1
+
+
+def _column(cells: Sequence[Any]) -> Any:
+    types = set(map(type, cells))
+    if len(types) == 1 and types <= {bool, float, np.float32, int}:
+        return np.array(cells)
+    return objects(cells) if np.ndarray in types or types == {type(None)} else list(cells)

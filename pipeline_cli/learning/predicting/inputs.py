@@ -2,106 +2,306 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence, Set
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pipeline_cli.core.diagnostics import SpecError, notices, refusal
+from pipeline_cli.core.diagnostics import PipeError, SpecError, notices, refusal
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.kinds import DATE, PATH, VALUE
 from pipeline_cli.core.wording import alternatives, listing
 from pipeline_cli.io.locations.addresses import absolute
 from pipeline_cli.io.locations.lookup_cache import reset_lookup_cache
-from pipeline_cli.io.store.store import Store
 from pipeline_cli.io.store.transient import TransientStore
-from pipeline_cli.io.tables.columns import Column, Dense, Text, to_label
+from pipeline_cli.io.tables.columns import Column, Dense, Text, objects, to_label
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.io.tables.tensors import serialize
 from pipeline_cli.learning.predicting.codes import NUMERAL
-from pipeline_cli.learning.predicting.conforming import (
-    conformed,
-    is_boolean,
-    with_codes_as_text,
-    with_whole_numbers_only,
-    without_unusable,
-)
+from pipeline_cli.learning.predicting.conforming import Conformer, is_boolean, with_whole_numbers_only, without_unusable
 from pipeline_cli.learning.predicting.input_sources import own_source, read_paths
+from pipeline_cli.learning.predicting.planning import FileField
+from pipeline_cli.learning.predicting.records import Records, table_of
+from pipeline_cli.learning.predicting.values import ABSENT, ValueReader, is_path
 from pipeline_cli.learning.runs.parts import registered_parts
 from pipeline_cli.learning.runs.trained import TrainedRun
-from pipeline_cli.sources.base import ReadContext, source_for_file
+from pipeline_cli.sources.base import ReadContext, Source, source_for_file
 from pipeline_cli.sources.join import Join
 from pipeline_cli.sources.mix import PART, Mix
+from pipeline_cli.sources.reading.dates import with_dates
+from pipeline_cli.sources.reading.declared import DeclaredColumn
+from pipeline_cli.steps.decode import Decode
 
-if TYPE_CHECKING:
-    import pandas as pd
+# How many lengths of input have their columns of placeholders kept. A server's batches have few.
+_LENGTHS_KEPT = 128
+# The field of kept values that are a program's own objects.
+_OBJECTS = Field()
 
 
 @dataclass(frozen=True)
 class PredictionInput:
-    """New data as the user gave it: paths, or a DataFrame."""
+    """The paths of new data, and the fields to pass on beside its predictions."""
 
     paths: Sequence[str]
-    # Fields to pass on beside the predictions.
     keep: Sequence[str] = ()
-    # The records themselves, where they come from Python. `paths` then holds only the name for messages.
-    frame: pd.DataFrame | None = None
+
+
+class ReadApart(Exception):
+    """Several inputs cannot be read as one, since each must be judged as a whole."""
+
+    def __init__(self, groups: Sequence[int] = ()) -> None:
+        """Inputs that have the same number in `groups` may still go together. By default, none may."""
+        super().__init__()
+        self.groups = groups
 
 
 def read_input(
-    run: TrainedRun, given: PredictionInput, needed: frozenset[str], *, labelled: bool, strict: bool = False
+    run: TrainedRun, given: PredictionInput, needed: frozenset[str], *, labelled: bool
 ) -> tuple[Table, Table | None]:
-    """A table with all of the run's source fields, of which those not `needed` hold placeholders, and the kept ones.
+    """For a single reading: see `InputReader`."""
+    return InputReader(run, needed, labelled=labelled).read_files(given.paths, given.keep)
 
-    Nothing of the input goes into the store, nor does whatever is fetched or unpacked for it later.
+
+class InputReader:
+    """Reads new data, from files or from memory, into a table of the run's source fields, and one of the kept fields.
+
+    Fields that are not `needed` hold placeholders. Nothing of the input goes into the store, nor does whatever is
+    fetched or unpacked for it later. A `strict` reading makes bad records of gaps and fractions among whole numbers.
     """
-    store = TransientStore.in_place_of(run.store)
-    reset_lookup_cache(store)
-    paths, fields = list(given.paths if given.frame is not None else map(absolute, given.paths)), run.source_fields
-    wanted = needed.union(*(part.profiled_fields(run.profile) for part in registered_parts))
-    expected = {name: field for name, field in fields.items() if name in wanted}
-    # Tags may come as text or as lists, whichever they were in training.
-    tags = tuple(name for name in run.supervision.tag_fields if name in expected)
-    try:
-        table = _read(run, store, replace(given, paths=paths), expected, tags, labelled=labelled, strict=strict)
-    except SpecError as error:
-        raise error.unlocated() from None
-    if not table.length:
-        return table, None
-    if isinstance(mix := run.spec.document.source, Mix) and PART in needed and PART not in table.fields:
-        if PART in run.supervision.features:
-            notices.warning("The input has no '%s', so all of it is taken to be of '%s'.", PART, mix.predicted_part)
-        table = table.plus(
-            PART, fields[PART], Text.coded(np.zeros(table.length, np.int64), [mix.predicted_part.encode()])
+
+    def __init__(
+        self,
+        run: TrainedRun,
+        needed: frozenset[str],
+        files: Mapping[str, FileField] | None = None,
+        *,
+        labelled: bool = False,
+        opens_files: bool = True,
+    ) -> None:
+        self._run, self._needed, self._files = run, needed, files or {}
+        self._labelled, self._opens_files = labelled, opens_files
+        self._store, document = TransientStore.in_place_of(run.store), run.spec.document
+        wanted = needed.union(*(part.profiled_fields(run.profile) for part in registered_parts))
+        self._expected = {name: field for name, field in run.source_fields.items() if name in wanted}
+        if not opens_files:
+            # A function that yields records is given every field, and so also the path of a target's file.
+            decoded = {step.field for step in document.transforms if isinstance(step, Decode)}
+            self._needed -= {name for name, it in self._expected.items() if it.kind == PATH and name in decoded}
+            self._expected = {name: it for name, it in self._expected.items() if it.kind != PATH or name not in decoded}
+        # Tags may come as text or as lists, whichever they were in training.
+        self._tags = tuple(name for name in run.supervision.tag_fields if name in self._expected)
+        self._join = document.source if isinstance(document.source, Join) else None
+        self._source = own_source(run, self._expected)
+        self._conformers = {name: Conformer(run, self._source, name) for name in self._expected}
+        self._placeholders = functools.lru_cache(_LENGTHS_KEPT)(self._placeholders_of)
+
+    # Files.
+
+    def read_files(self, paths: Sequence[str], keep: Sequence[str], strict: bool = False) -> tuple[Table, Table | None]:
+        reset_lookup_cache(self._store)
+        paths = list(map(absolute, paths))
+        try:
+            table = self._table_of_files(paths, keep, strict)
+            table = self._joined_again(table, lambda source: source.read(self._context))
+        except SpecError as error:
+            raise error.unlocated() from None
+        if not table.length:
+            return table, None
+        table = self._completed(table, paths[0], strict)
+        present = [it for name, it in self._conformers.items() if name in table.fields]
+        untagged = [it for it in present if it.name not in self._tags]
+        # What is kept stays as the input has it.
+        table = as_given = without_unusable(self._run, untagged, table, labelled=self._labelled)
+        is_typed = _kinds_of_files(table) <= {"parquet", "tfrecord", "numpy"}
+        for conformer in present:
+            table = conformer.with_codes_as_text(table, is_typed=is_typed)
+        return self._conformed(table, paths[0]), _kept(as_given, keep, paths[0])
+
+    def _table_of_files(self, paths: list[str], keep: Sequence[str], strict: bool) -> Table:
+        """With types as loose as new data needs."""
+        run, fields, expected, tags = self._run, self._run.source_fields, self._expected, self._tags
+        integers = [name for name, field in expected.items() if field.is_integer and not (field.shape or field.zone)]
+        loose_integers = [] if strict else [name for name in integers if name not in tags]
+        # Booleans may have gaps here, and whole numbers gaps or decimals. With no dtype, the file's own cells give one.
+        types = {
+            name: replace(field, dtype=None) if name in loose_integers or name in tags or is_boolean(field) else field
+            for name, field in expected.items()
+        }
+        if all(source_for_file(path) in ("csv", "excel") for path in paths):
+            # As text they keep their spelling, such as 1.10.
+            types |= {name: Field("string") for name in keep if name not in expected}
+        dated_keys = {name: fields[name] for name in self._join.keys if fields[name].zone} if self._join else {}
+        optional = tuple(
+            name
+            for name in (*run.supervision.targets, *fields)
+            if name in fields and name not in expected and name not in dated_keys
         )
-    absent = [name for name in expected if name in needed and name not in table.fields]
-    if absent and set(absent) <= set(run.supervision.targets) and not labelled:
-        notices.warning("A function reads '%s', which the input lacks; it is given a placeholder.", absent[0])
-    elif absent:
-        message = f"the input lacks {listing([repr(name) for name in absent])}, which the run needs"
-        raise refusal("unknown-field", message, paths[0], hint=alternatives(absent[0], table.fields, "it has"))
-    present = [name for name in expected if name in table.fields and name not in tags]
-    source = own_source(run, expected)
-    table = with_whole_numbers_only(run, table, present) if strict else table
-    # What is kept stays as the input has it.
-    as_given = without_unusable(run, source, table, present, labelled=labelled)
-    is_typed = given.frame is not None or _kinds_of_files(table) <= {"parquet", "tfrecord", "numpy"}
-    table = as_given
-    for name in expected.keys() & table.fields.keys():
-        table = with_codes_as_text(run, name, table, is_typed=is_typed)
-    result = replace(table, fields={}, columns={})
-    for name, field in fields.items():
-        if name in tags and name in table.fields:
-            result = result.plus(name, table.fields[name], table.columns[name])
-        elif name in expected and name in table.fields:
-            result = result.plus(name, *conformed(run, source, name, table, paths[0]))
-        elif field.kind == PATH and name in table.path_fields:
-            result = result.plus(name, field, table.columns[name])
-        else:
-            blank = replace(field, kind=DATE if field.zone else VALUE)
-            result = result.plus(name, blank, _placeholder_column(field, table.length))
-    return result, _kept(as_given, given.keep, paths[0])
+
+        def read(types: Mapping[str, Field]) -> Table:
+            context = replace(self._context, expected={**types, **dated_keys}, optional=optional, tags=tags)
+            return read_paths(run, paths, context, expected, labelled=self._labelled)
+
+        table = read(types)
+        if any(name in table.fields and table.fields[name].is_text for name in loose_integers):
+            # Reading it again as floats names the cell that is no number.
+            table = read(types | {name: replace(expected[name], dtype="float64") for name in loose_integers})
+        numerals = [name for name, field in expected.items() if field.is_text and _is_all_numerals(table, name)]
+        if numerals and _kinds_of_files(table) <= {"excel", "json", "jsonl"}:
+            # These files tell the number 1.1 from the text "1.1", but only when they are not asked for text.
+            loose = read(types | {name: replace(expected[name], dtype=None) for name in numerals})
+            for name in numerals:
+                if loose.length == table.length and isinstance(loose.columns[name], Dense):
+                    table = table.plus(name, loose.fields[name], loose.columns[name])
+        return table
+
+    # Records in memory.
+
+    def read_records(self, records: Records, keep: Sequence[str], strict: bool = False) -> tuple[Table, Table | None]:
+        """Raises PipeError, or ReadApart."""
+        # With a join, only reading its other parts can tell what the records must have.
+        table = table_of(records, self._value_readers, () if self._join else self._own_required, self._constants)
+        for name, reader in self._label_readers.items():
+            if (values := records.values(name)) is not None and not table.faults and all(map(is_path, values)):
+                table = table.plus(name, *reader.read(values)[:2])
+        try:
+            table = self._joined_again(self._with_dates_read(table, records), self._joined_part)
+        except SpecError as error:
+            raise error.unlocated() from None
+        if not table.length:
+            return table, None
+        table = self._conformed(self._completed(table, records.name, strict), records.name)
+        return table, _kept_objects(records, keep, table) if keep else None
+
+    @functools.cached_property
+    def record_fields(self) -> dict[str, Field]:
+        """Those that are read from records: what the steps need, what is checked, and the keys of a join."""
+        keys = self._join.keys if self._join else ()
+        return {name: it for name, it in self._run.source_fields.items() if name in self._expected or name in keys}
+
+    @functools.cached_property
+    def required(self) -> frozenset[str]:
+        """The fields that every record must have. It reads the other parts of a join."""
+        parts = map(self._joined_part, self._join.sources[1:]) if self._join else ()
+        keys = self._join.keys if self._join else {}
+        return self._own_required - {name for part in parts for name in part.fields if name not in keys}
+
+    def usual_fields(self) -> dict[str, Field]:
+        """Those of the table for records that have just what they need."""
+        given = self._needed - {*self._run.supervision.targets} | self.required & self._expected.keys()
+        return {
+            name: it if name in given else self._placeholders(name, 1)[0]
+            for name, it in self._run.source_fields.items()
+        }
+
+    @functools.cached_property
+    def _own_required(self) -> frozenset[str]:
+        optional = {*self._run.supervision.targets, *self._constants}
+        if isinstance(self._run.spec.document.source, Mix):
+            optional.add(PART)
+        return self._needed - optional
+
+    @functools.cached_property
+    def _constants(self) -> dict[str, object]:
+        targets = self._run.supervision.targets
+        return {name: value for name, value in self._source.constants.items() if name not in targets}
+
+    @functools.cached_property
+    def _value_readers(self) -> dict[str, ValueReader]:
+        return {name: self._value_reader(name) for name in self.record_fields}
+
+    @functools.cached_property
+    def _label_readers(self) -> dict[str, ValueReader]:
+        """For paths that no step needs, and that only name the records."""
+        fields = self._run.source_fields if self._opens_files and not self._files else {}
+        return {
+            name: self._value_reader(name)
+            for name, it in fields.items()
+            if it.kind == PATH and name not in self._needed
+        }
+
+    def _value_reader(self, name: str) -> ValueReader:
+        conformer = self._conformers.get(name) or Conformer(self._run, self._source, name)
+        return ValueReader(conformer, self._files.get(name), opens_files=self._opens_files)
+
+    def _with_dates_read(self, table: Table, records: Records) -> Table:
+        """Dates that are still text are read as a file's are, where the whole column decides their format."""
+        dates = {
+            name: DeclaredColumn(dtype="date", timezone=field.zone)
+            for name, field in self.record_fields.items()
+            if field.kind == DATE and name in table.fields and table.fields[name].is_text
+        }
+        if dates and len(records.sizes) > 1:
+            raise ReadApart
+        return with_dates(table, dates, replace(self._context, expected=self.record_fields)) if dates else table
+
+    def _joined_part(self, source: Source) -> Table:
+        """For records, each of a join's other parts is read once."""
+        if id(source) not in self._joined_parts:
+            self._joined_parts[id(source)] = source.read(self._context)
+        return self._joined_parts[id(source)]
+
+    @functools.cached_property
+    def _joined_parts(self) -> dict[int, Table]:
+        return {}
+
+    # Both.
+
+    @functools.cached_property
+    def _context(self) -> ReadContext:
+        return ReadContext(self._store, self._run.spec.document.on_error == "skip")
+
+    def _joined_again(self, table: Table, read: Callable[[Source], Table]) -> Table:
+        """With the fields that the input lacks from the other parts of the run's join, where it has their keys."""
+        if not (self._join and table.length):
+            return table
+        join, needed = self._join, self._expected.keys()
+        for source in join.sources[1:]:
+            if needed <= table.fields.keys() or not join.keys.keys() & table.fields.keys():
+                break
+            part = read(source)
+            if wanted := (needed - table.fields.keys()) & part.fields.keys():
+                fields = {name: field for name, field in part.fields.items() if name in {*wanted, *join.keys.values()}}
+                table = join.with_part(table, replace(part, fields=fields), self._context)
+        return table
+
+    def _completed(self, table: Table, where: str, strict: bool) -> Table:
+        """With the part of a mix. Raises PipeError if it lacks another field that is needed."""
+        run, needed = self._run, self._needed
+        if PART in needed and PART not in table.fields and isinstance(mix := run.spec.document.source, Mix):
+            if PART in run.supervision.features:
+                notices.warning("The input has no '%s', so all of it is taken to be of '%s'.", PART, mix.predicted_part)
+            parts = Text.coded(np.zeros(table.length, np.int64), [mix.predicted_part.encode()])
+            table = table.plus(PART, run.source_fields[PART], parts)
+        absent = [name for name in self._expected if name in needed and name not in table.fields]
+        if absent and set(absent) <= set(run.supervision.targets) and not self._labelled:
+            notices.warning("A function reads '%s', which the input lacks; it is given a placeholder.", absent[0])
+        elif absent:
+            message = f"the input lacks {listing([repr(name) for name in absent])}, which the run needs"
+            raise refusal("unknown-field", message, where, hint=alternatives(absent[0], table.fields, "it has"))
+        if not strict:
+            return table
+        return with_whole_numbers_only(run, table, (self._expected.keys() & table.fields.keys()) - {*self._tags})
+
+    def _conformed(self, table: Table, where: str) -> Table:
+        """With each of the source's fields, in their order and of their types."""
+        fields: dict[str, Field] = {}
+        columns: dict[str, Column] = {}
+        for name, field in self._run.source_fields.items():
+            found = table.fields.get(name)
+            if found and name in self._tags:
+                fields[name], columns[name] = found, table.columns[name]
+            elif found and name in self._conformers:
+                fields[name], columns[name] = self._conformers[name].conformed(found, table.columns[name], where)
+            elif found and field.kind == found.kind == PATH:
+                fields[name], columns[name] = field, table.columns[name]
+            else:
+                fields[name], columns[name] = self._placeholders(name, table.length)
+        return replace(table, fields=fields, columns=columns)
+
+    def _placeholders_of(self, name: str, length: int) -> tuple[Field, Column]:
+        field = self._run.source_fields[name]
+        return replace(field, kind=DATE if field.zone else VALUE), _placeholder_column(field, length)
 
 
 def _kinds_of_files(table: Table) -> set[str | None]:
@@ -109,58 +309,21 @@ def _kinds_of_files(table: Table) -> set[str | None]:
     return set(map(source_for_file, table.origins.files if table.origins else ()))
 
 
-def _read(
-    run: TrainedRun,
-    store: Store,
-    given: PredictionInput,
-    expected: Mapping[str, Field],
-    tags: tuple[str, ...],
-    *,
-    labelled: bool,
-    strict: bool,
-) -> Table:
-    """With types as loose as new data needs. `strict` holds whole numbers to their type."""
-    fields, document = run.source_fields, run.spec.document
-    integers = [name for name, field in expected.items() if field.is_integer and not (field.shape or field.zone)]
-    loose_integers = [] if strict else [name for name in integers if name not in tags]
-    # Booleans may have gaps here, and whole numbers gaps or decimals. With no dtype, the file's own cells give one.
-    types = {
-        name: replace(field, dtype=None) if name in loose_integers or name in tags or is_boolean(field) else field
-        for name, field in expected.items()
-    }
-    if given.frame is None and all(source_for_file(path) in ("csv", "excel") for path in given.paths):
-        # As text they keep their spelling, such as 1.10.
-        types |= {name: Field("string") for name in given.keep if name not in expected}
-    join = document.source if isinstance(document.source, Join) else None
-    dated_keys = {name: fields[name] for name in join.keys if fields[name].zone} if join else {}
-    optional = tuple(
-        name
-        for name in (*run.supervision.targets, *fields)
-        if name in fields and name not in expected and name not in dated_keys
+def _kept_objects(records: Records, names: Sequence[str], table: Table) -> Table:
+    """The values as the program gave them, for those of the records that the table still has."""
+    assert table.origins is not None
+    columns, rows = {}, table.origins.rows() - 1 if table.faults else slice(None)
+    for name in names:
+        if (values := records.values(name)) is None:
+            raise _nothing_to_keep(name, records.keys(), records.name)
+        columns[name] = Dense(objects([None if value is ABSENT else value for value in values])[rows])
+    return replace(table, fields=dict.fromkeys(names, _OBJECTS), columns=columns)
+
+
+def _nothing_to_keep(name: str, found: Iterable[str], where: str) -> PipeError:
+    return refusal(
+        "unknown-field", f"the input has no '{name}' to keep", where, hint=alternatives(name, found, "it has")
     )
-
-    def read(types: Mapping[str, Field]) -> Table:
-        context = ReadContext(store, document.on_error == "skip", {**types, **dated_keys}, optional, tags)
-        if given.frame is not None:
-            from pipeline_cli.learning.predicting.frames import read_frame
-
-            return read_frame(run, given.frame, given.keep, context)
-        return read_paths(run, list(given.paths), context, expected, labelled=labelled)
-
-    table = read(types)
-    if any(name in table.fields and table.fields[name].is_text for name in loose_integers):
-        # Reading it again as floats names the cell that is no number.
-        table = read(types | {name: replace(expected[name], dtype="float64") for name in loose_integers})
-    numerals = [name for name, field in expected.items() if field.is_text and _is_all_numerals(table, name)]
-    if numerals and given.frame is None and _kinds_of_files(table) <= {"excel", "json", "jsonl"}:
-        # These files tell the number 1.1 from the text "1.1", but only when they are not asked for text.
-        loose = read(types | {name: replace(expected[name], dtype=None) for name in numerals})
-        for name in numerals:
-            if loose.length == table.length and isinstance(loose.columns[name], Dense):
-                table = table.plus(name, loose.fields[name], loose.columns[name])
-    if join and table.length:
-        table = _joined_again(join, table, expected.keys(), ReadContext(store, document.on_error == "skip"))
-    return table
 
 
 def _is_all_numerals(table: Table, name: str) -> bool:
@@ -173,21 +336,8 @@ def _is_all_numerals(table: Table, name: str) -> bool:
 def _kept(table: Table, names: Sequence[str], file: str) -> Table | None:
     for name in names:
         if name not in table.fields:
-            hint = alternatives(name, table.fields, "it has")
-            raise refusal("unknown-field", f"the input has no '{name}' to keep", file, hint=hint)
+            raise _nothing_to_keep(name, table.fields, file)
     return replace(table, fields={name: table.fields[name] for name in names}) if names else None
-
-
-def _joined_again(join: Join, table: Table, needed: Set[str], context: ReadContext) -> Table:
-    """With the fields that the input lacks from the run's other parts, where it has their keys."""
-    for source in join.sources[1:]:
-        if needed <= table.fields.keys() or not join.keys.keys() & table.fields.keys():
-            break
-        part = source.read(context)
-        if wanted := (needed - table.fields.keys()) & part.fields.keys():
-            fields = {name: field for name, field in part.fields.items() if name in {*wanted, *join.keys.values()}}
-            table = join.with_part(table, replace(part, fields=fields), context)
-    return table
 
 
 def _placeholder_column(field: Field, length: int) -> Column:

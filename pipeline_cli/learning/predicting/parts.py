@@ -19,6 +19,13 @@ from pipeline_cli.steps.expanding.base import Expanding
 PART = "part"
 
 
+def part_columns(nodes: Sequence[Node]) -> list[str]:
+    """The names of the columns that tell apart the records which these expanding nodes make of one."""
+    if not nodes:
+        return []
+    return [PART, *(nodes[-1].step.place_columns if isinstance(nodes[-1].step, Expanding) else ())]
+
+
 @dataclass(frozen=True, eq=False)
 class Parts:
     """The records that steps such as `explode` and `tile` make of a table's. With no such `nodes`, the table's own."""
@@ -81,7 +88,7 @@ class Parts:
 
     @property
     def column_names(self) -> list[str]:
-        return list(self.columns(np.zeros(0, np.int64)))
+        return part_columns(self.nodes)
 
     def columns(self, positions: np.ndarray) -> dict[str, Cells]:
         """What tells a record's parts apart. A position that is no part's gets empty cells."""

@@ -1,63 +1,88 @@
-"""The predictor, through which `predict`, `evaluate`, `export` and Python all use a finished run."""
+"""The predictor, through which `predict`, `evaluate`, `serve`, `export` and Python all use a finished run.
+
+New data is read into a table (`inputs.py`), made into features (`preparation.py`), given to the model, and decoded
+into rows (`rows.py`). All that does not depend on the data is worked out once.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import functools
+import itertools
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from pipeline_cli.compiler.plan.dependencies import nodes_for
 from pipeline_cli.compiler.plan.error_limit import ErrorLimit
 from pipeline_cli.compiler.plan.liveness import needed_through
 from pipeline_cli.compiler.plan.plan import Plan
-from pipeline_cli.compiler.plan.planner import Planner
-from pipeline_cli.compiler.plan.sequence import ListedStep, with_batch
 from pipeline_cli.compiler.rules.rule import RuleContext, check_rules
-from pipeline_cli.core.diagnostics import PipeError, SpecError, notices, refusal
-from pipeline_cli.core.fields import Field, Schema
+from pipeline_cli.core.diagnostics import PipeError, notices, refusal
+from pipeline_cli.core.fields import Field
 from pipeline_cli.core.wording import counted
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.engine.file_hashes import FileHashes
+from pipeline_cli.io.locations.lookup_cache import lookups_through
 from pipeline_cli.io.store.transient import TransientStore
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.learning.learner import TrainedModel
+from pipeline_cli.learning.padding import trimmed
+from pipeline_cli.learning.predicting.answers import Answers, Decoding, as_it_is, json_cell
+from pipeline_cli.learning.predicting.confinement import watching
+from pipeline_cli.learning.predicting.conforming import are_held
+from pipeline_cli.learning.predicting.drift import DriftMonitor
 from pipeline_cli.learning.predicting.input_sources import key_columns
-from pipeline_cli.learning.predicting.inputs import PredictionInput, read_input
+from pipeline_cli.learning.predicting.inputs import ReadApart
+from pipeline_cli.learning.predicting.options import PLAIN, PredictOptions
 from pipeline_cli.learning.predicting.parts import Parts
-from pipeline_cli.learning.predicting.unlabelled import expanding_only
+from pipeline_cli.learning.predicting.planning import PredictionPlanner
+from pipeline_cli.learning.predicting.preparation import MOST_RECORDS_UNPLANNED, Preparation, Prepared
+from pipeline_cli.learning.predicting.records import Dicts, Records, about_records
+from pipeline_cli.learning.predicting.values import holds_content
 from pipeline_cli.learning.runs.models import model_loader
 from pipeline_cli.learning.runs.parts import Destination, Joiner, array_output, registered_parts
 from pipeline_cli.learning.runs.run_folder import RunFolder
 from pipeline_cli.sources.mix import Mix
 from pipeline_cli.steps.base import PREDICT
-from pipeline_cli.steps.blocks import Record
+from pipeline_cli.steps.blocks import KEY, POSITION_MASK
 
 # Is told how many records are done, and of how many.
 Progress = Callable[[int, int], None]
+# One input's rows, each by its columns' names, or else what is wrong with it.
+Answer = list[dict[str, Any]] | PipeError
 # More bad records than this would bury the first.
 _MOST_FAULTS_SHOWN = 20
+
+# A notice may quote a record, so none is given while strangers' records are answered.
+_is_silent = contextvars.ContextVar("is_silent", default=False)
+notices.addFilter(lambda _: not _is_silent.get())
 
 
 @dataclass(frozen=True)
 class CheckedInput:
-    """New data that has been read and checked, with the plan that makes its features."""
+    """New data that has been read and checked, with what makes its features."""
 
-    engine: Engine
-    plan: Plan
+    preparation: Preparation
+    prepared: Prepared
     # The fields to pass on beside the predictions.
     kept: Table | None
-    # A sentence for each way in which it is unlike the run's data.
-    drift: list[str]
     # What gets a prediction, and what makes those of the model's outputs where they are of smaller pieces.
     parts: Parts
     joiner: Joiner | None
+    # A sentence for each way in which it is unlike the run's data.
+    drift: Sequence[str] = ()
+
+    @property
+    def plan(self) -> Plan:
+        return self.prepared.plan
 
 
 class Predictor:
-    """A run's fitted steps, its model and its tasks. It is built once, and then serves any number of inputs.
+    """A run's fitted steps, its model and its tasks. It is built once, and then serves any inputs, on any threads.
 
     `supervision` names the features and the targets, and has the steps that training added to prepare them.
     """
@@ -67,61 +92,62 @@ class Predictor:
     ) -> None:
         """Raises PipeError for a run whose code is not this user's, unless it is to be trusted.
 
-        With `own_model`, the run's ONNX file never stands in for its learner's model.
+        With `own_model`, the model is the learner's, and never one that was exported.
         """
         self.folder, self.run = folder, folder.load(overrides, trust_code=trust_code)
         self.spec, self.supervision, self.tasks = self.run.spec, self.run.supervision, self.run.supervision.tasks
         self.file_hashes = FileHashes(self.run.store)
-        self._load_model = model_loader(folder, self.run, own=own_model)
+        self.planner, self.decoding = PredictionPlanner(self.run), Decoding(self.run)
+        self._load_model = functools.cache(model_loader(folder, self.run, own=own_model))
+        self._preparations: dict[tuple[frozenset[str], bool, bool], Preparation] = {}
+        self._loading, self._arrays = threading.Lock(), array_output(self.tasks[0])
 
-    @functools.cached_property
+    @property
     def model(self) -> TrainedModel:
         """Loaded on first use, so that a fault in the input need not wait for it."""
-        return self._load_model()
+        with self._loading:
+            return self._load_model()
 
-    def read(self, given: PredictionInput) -> CheckedInput:
-        """Reads records to predict, and warns of drift. Raises PipeError."""
-        if not given.keep and given.frame is None:
-            given = replace(given, keep=key_columns(self.run, given.paths, self._fields_to_predict))
-        # Steps set these for each part of a record, so the input need not have them.
-        asked, given = given.keep, replace(given, keep=[name for name in given.keep if name not in self._part_fields])
-        # The first reading lets a field of whole numbers have gaps and fractions, which most steps can take.
-        for strict in (False, True):
-            table, kept = read_input(self.run, given, self._fields_to_predict, labelled=False, strict=strict)
-            self.check_table(table, given.paths[0])
-            try:
-                plan = self.prediction_plan(engine := self.engine(table))
-                break
-            except PipeError:
-                # Some step cannot, so the second reading makes bad records of them.
-                if strict:
-                    raise
-        self.check_plan(engine, plan)
-        drift = self._drift(plan)
-        for claim in drift:
-            notices.warning("warning[drift]: %s", claim)
-        arrays = array_output(self.tasks[0])
-        joiner = arrays.joiner(plan, self.tasks[0]) if arrays else None
-        parts = Parts.of(plan, is_joined=joiner is not None)
-        if self._part_fields & {*asked}:
-            if unknown := sorted(self._part_fields & {*asked} - parts.own_fields):
-                raise refusal("invalid-value", f"'{unknown[0]}' is made while predicting, and cannot be kept")
-            fields = {**parts.table.fields, **(kept.fields if kept else {})}
-            kept = replace(kept or table, fields={name: fields[name] for name in asked})
-        return CheckedInput(engine, plan, kept, drift, parts, joiner)
+    def preparation(
+        self, contents: frozenset[str] = frozenset(), *, opens_files: bool = True, may_skip: bool = True
+    ) -> Preparation:
+        """For records that hold the `contents` of these files, or of all unless it `opens_files`. Raises PipeError."""
+        key = contents, opens_files, may_skip
+        if key not in self._preparations:
+            run, files = self.run, self.planner.files
+            if not may_skip:
+                document = run.spec.document.model_copy(update={"on_error": "fail"})
+                run = replace(run, spec=replace(run.spec, document=document))
+            held = [file for name, file in files.items() if name in contents or not opens_files]
+            self._preparations[key] = Preparation(run, held, opens_files=opens_files)
+            self._tell_of_mix()
+        return self._preparations[key]
 
-    def predict(self, checked: CheckedInput, destination: Destination, progress: Progress) -> dict[str, Any]:
+    # One input, of any size.
+
+    def read_files(self, paths: Sequence[str], options: PredictOptions = PLAIN) -> CheckedInput:
+        """Reads the records at these paths, and warns of drift. Raises PipeError."""
+        preparation = self.preparation()
+        keep = options.keep or key_columns(self.run, paths, preparation.needed)
+        read = functools.partial(preparation.reader.read_files, paths)
+        return self._with_drift(self._checked(preparation, read, keep, paths[0], is_in_memory=False))
+
+    def predict(self, checked: CheckedInput, destination: Destination, progress: Progress | None) -> dict[str, Any]:
         """Returns how many records were predicted and skipped, and any drift."""
-        table, undefined = checked.plan.table, list[int]()
-
-        def features_alone(record: Record, _: Any) -> tuple[Record, Record]:
-            return {name: record[name] for name in self.supervision.features}, {}
+        plan, preparation, undefined = checked.plan, checked.preparation, list[int]()
+        table, model = plan.table, self.model
 
         def batches() -> Iterator[tuple[np.ndarray, Mapping[str, np.ndarray]]]:
-            for batch in self.model.predict_plan(checked.engine, checked.plan, features_alone):
-                undefined.extend(batch.positions[_has_nan(batch.outputs)].tolist())
-                yield batch.positions, batch.outputs
-                progress(int(table.source_positions(batch.positions)[-1]) + 1, table.length)
+            for batch in preparation.batches(checked.prepared):
+                positions = batch[KEY] & POSITION_MASK
+                features = {name: batch[name] for name in self.supervision.features}
+                model.check_shapes(plan, features, int(positions[0]))
+                outputs = model.predict(trimmed(features, preparation.paddings))
+                if any(np.isnan(values).any() for values in outputs.values()):
+                    undefined.extend(positions[_has_nan(outputs)].tolist())
+                yield positions, outputs
+                if progress:
+                    progress(int(table.source_positions(positions)[-1]) + 1, table.length)
 
         answers, target = batches(), self.tasks[0].field
         if checked.joiner:
@@ -135,64 +161,210 @@ class Predictor:
             notices.warning("warning: %s", table.fault(undefined[0], "nan-loss", message))
         skipped = checked.parts.count + len(table.faults) - destination.predicted
         counts = {"predicted": destination.predicted, "skipped": skipped}
-        return {**counts, "drift": checked.drift} if checked.drift else counts
+        return {**counts, "drift": list(checked.drift)} if checked.drift else counts
+
+    def rows_of_files(self, paths: Sequence[str], options: PredictOptions = PLAIN) -> Answers:
+        """Raises PipeError."""
+        with self._opening_files():
+            return self._answers(self.read_files(paths, options), options)
+
+    def rows_of_records(self, records: Records, options: PredictOptions = PLAIN) -> Answers:
+        """A program's own records, which are treated as a file's are. Raises PipeError."""
+        preparation = self.preparation(self._contents(records))
+        with self._naming_records(records, preparation), self._opening_files(bool(self.planner.files)):
+            return self._answers(self._with_drift(self._read_records(preparation, records, options)), options)
+
+    # Several inputs, as a server has them.
+
+    def answer(
+        self,
+        inputs: Sequence[Sequence[Mapping[str, Any]]],
+        options: PredictOptions = PLAIN,
+        *,
+        opens_files: bool = False,
+        drift: DriftMonitor | None = None,
+    ) -> list[Answer]:
+        """An answer for each list of records, which is the one that it would get by itself. Nothing is logged.
+
+        Unless it `opens_files`, no path or address is opened. A bad record fails its input, whatever `on_error` says.
+        """
+        silence = _is_silent.set(True)
+        try:
+            with self._opening_files(opens_files):
+                return self._answer_all(inputs, options, opens_files, drift)
+        finally:
+            _is_silent.reset(silence)
+
+    def warm_up(self) -> None:
+        """Does all that the first call of `answer` would wait for. Raises PipeError if that must open paths."""
+        preparation, features = self.preparation(opens_files=False, may_skip=False), {}
+        preparation.warm_up()
+        for name, field in preparation.planner.outline.result.schema.fields.items():
+            features[name] = field.placeholder()[None]
+        # A model may refuse a blank, or a size of 1 where sizes vary. It is loaded all the same.
+        model = self.model
+        with contextlib.suppress(PipeError):
+            model.predict(features)
+
+    def _answer_all(
+        self, inputs: Sequence[Sequence[Any]], options: PredictOptions, opens_files: bool, drift: DriftMonitor | None
+    ) -> list[Answer]:
+        """Tries the inputs as one table. If anything is amiss, it tries each half, down to the input at fault."""
+        if not inputs:
+            return []
+        answer_all = functools.partial(self._answer_all, options=options, opens_files=opens_files, drift=drift)
+        try:
+            return list(self._answer_together(Dicts(inputs), options, opens_files, drift))
+        except PipeError as error:
+            if len(inputs) == 1:
+                return [error]
+            groups = [int(number >= len(inputs) // 2) for number in range(len(inputs))]
+        except ReadApart as apart:
+            groups = apart.groups or list(range(len(inputs)))
+        answers = {}
+        for group in set(groups):
+            numbers = [number for number, it in enumerate(groups) if it == group]
+            answers.update(zip(numbers, answer_all([inputs[number] for number in numbers]), strict=True))
+        return [answers[number] for number in range(len(inputs))]
+
+    def _answer_together(
+        self, records: Records, options: PredictOptions, opens_files: bool, drift: DriftMonitor | None
+    ) -> Iterator[list[dict[str, Any]]]:
+        sizes, contents = records.sizes, self._contents(records) if opens_files else frozenset()
+        preparation = self.preparation(contents, opens_files=opens_files, may_skip=False)
+        is_merged = len(sizes) > 1
+        # What is kept, and whether rows go by their paths, depends on the fields that an input has.
+        if is_merged and (not preparation.can_merge or 0 in sizes or options.keep or opens_files):
+            raise ReadApart
+        if is_merged and sum(sizes) > MOST_RECORDS_UNPLANNED:
+            raise ReadApart([int(number >= len(sizes) // 2) for number in range(len(sizes))])
+        with self._naming_records(records, preparation), contextlib.ExitStack() as guards:
+
+            def guard(table: Table) -> None:
+                if is_merged:
+                    _refuse_unlike_types(table, preparation.planner.run.source_fields, sizes)
+                if preparation.calls_function and not opens_files:
+                    guards.enter_context(watching(table))
+
+            checked = self._read_records(preparation, records, options, guard)
+            answers = self._answers(checked, options, json_cell)
+        if drift:
+            drift.add(*self._drift_scope(checked.plan))
+        rows = (dict(zip(answers.header, row, strict=True)) for row in answers.rows)
+        return (list(itertools.islice(rows, size if is_merged else None)) for size in sizes)
+
+    # What both have in common.
+
+    def _contents(self, records: Records) -> frozenset[str]:
+        """The files that the records hold themselves."""
+        return frozenset(name for name, file in self.planner.files.items() if holds_content(records.values(name), file))
+
+    def _read_records(
+        self,
+        preparation: Preparation,
+        records: Records,
+        options: PredictOptions,
+        guard: Callable[[Table], None] = lambda _: None,
+    ) -> CheckedInput:
+        def read(keep: Sequence[str], strict: bool) -> tuple[Table, Table | None]:
+            table, kept = preparation.reader.read_records(records, keep, strict)
+            if not table.faults:
+                guard(table)
+            return table, kept
+
+        return self._checked(preparation, read, options.keep, records.name, is_in_memory=True)
+
+    def _checked(
+        self,
+        preparation: Preparation,
+        read: Callable[[Sequence[str], bool], tuple[Table, Table | None]],
+        keep: Sequence[str],
+        where: str,
+        *,
+        is_in_memory: bool,
+    ) -> CheckedInput:
+        # Steps set these for each part of a record, so the input need not have them.
+        of_parts = preparation.planner.part_fields.intersection(keep)
+        # The first reading lets a field of whole numbers have gaps and fractions, which most steps can take.
+        for strict in (False, True):
+            table, kept = read([name for name in keep if name not in of_parts], strict)
+            _check_table(ErrorLimit(preparation.document, table), where)
+            try:
+                prepared = preparation.prepare(table, is_in_memory=is_in_memory)
+                break
+            except PipeError:
+                # Some step cannot, so the second reading makes bad records of them.
+                if strict:
+                    raise
+        plan = prepared.plan
+        self._check_plan(prepared.engine, plan)
+        joiner = self._arrays.joiner(plan, self.tasks[0]) if self._arrays else None
+        parts = Parts.of(plan, is_joined=joiner is not None)
+        if of_parts:
+            if unknown := sorted(of_parts - parts.own_fields):
+                raise refusal("invalid-value", f"'{unknown[0]}' is made while predicting, and cannot be kept")
+            fields = {**parts.table.fields, **(kept.fields if kept else {})}
+            kept = replace(kept or table, fields={name: fields[name] for name in keep})
+        return CheckedInput(preparation, prepared, kept, parts, joiner)
+
+    def _answers(
+        self, checked: CheckedInput, options: PredictOptions, cell: Callable[[Any], Any] = as_it_is
+    ) -> Answers:
+        answers = Answers(self.decoding, checked.plan, checked.parts, checked.kept, options, cell)
+        self.predict(checked, answers, None)
+        return answers
+
+    @contextlib.contextmanager
+    def _naming_records(self, records: Records, preparation: Preparation) -> Iterator[None]:
+        try:
+            yield
+        except PipeError as error:
+            raise about_records(error, records.name, preparation.reader.record_fields) from None
+
+    def _opening_files(self, may_open: bool = True) -> contextlib.AbstractContextManager[None]:
+        """What is fetched meanwhile is kept nowhere, and the program's pipelines then get their store back."""
+        return lookups_through(TransientStore.in_place_of(self.run.store)) if may_open else contextlib.nullcontext()
+
+    def _with_drift(self, checked: CheckedInput) -> CheckedInput:
+        table, names = self._drift_scope(checked.plan)
+        drift = list(self.run.profile.drift(table, names)) if table.length else []
+        for claim in drift:
+            notices.warning("warning[drift]: %s", claim)
+        return replace(checked, drift=drift) if drift else checked
+
+    def _drift_scope(self, plan: Plan) -> tuple[Table, set[str]]:
+        """The rows and the fields that should be like those of the run's data."""
+        table, names = plan.table, set(plan.fields or ()) & plan.table.fields.keys()
+        if "drift" in self.spec.document.ignore:
+            return table, set()
+        if any(node.traits.kind == "expand" and node.traits.reads is None for node in plan.nodes):
+            # A function that yields records is given the targets only to pass them on, and they may be placeholders.
+            names -= {*self.supervision.targets}
+        for part in registered_parts:
+            table, names = part.drift_scope(plan, table, names)
+        return table, names
+
+    def _check_plan(self, engine: Engine | None, plan: Plan) -> None:
+        for part in registered_parts:
+            part.check_input(self.run.profile, self.spec.document, plan)
+        # The rules are about how records lie beside each other, which matters only to a plan that is made for them.
+        if engine and not _is_silent.get():
+            for found in check_rules(RuleContext(engine.planner, only_plan=plan), "new data"):
+                notices.warning("warning[%s]: %s", found.code, replace(found, hint=None))
+
+    def _tell_of_mix(self) -> None:
+        if isinstance(mix := self.spec.document.source, Mix) and mix.has_unlike_steps:
+            other = "`--set source.predict_as=NAME` chooses another"
+            notices.warning("The input goes through the steps of part '%s'; %s.", mix.predicted_part, other)
+
+    # For scoring labelled data, and for exports.
 
     def engine(self, table: Table | None, split: str = PREDICT, fields: dict[str, Field] | None = None) -> Engine:
         """For all of a table as one split, with the run's fitted values. With no table, for the source's `fields`."""
-        if table is None:
-            schema = Schema(fields or self.run.source_fields)
-            planner = Planner(self.spec, self.run.store, Table({}, {}, 0, ""), schema, {split: None})
-        else:
-            # Nothing that the steps make of new data is stored.
-            store = TransientStore.in_place_of(self.run.store)
-            planner = Planner(self.spec, store, table, table.schema, {split: np.arange(table.length)})
-        planner.learned |= self.run.fitted
-        return Engine(planner)
+        return self.planner.engine(table, split, fields)
 
     def prediction_plan(self, engine: Engine) -> Plan:
-        """Without steps that drop, repeat or reorder records, and without work that only the target needs."""
-        steps, features = self._steps_to_predict(engine), self.supervision.features
-        if any(listed.step.effect == "expand" for listed in steps):
-            steps = expanding_only(features, steps, self._planned(self.engine(None), steps))
-        plan = self._planned(engine, steps)
-        nodes, needed = nodes_for(plan.nodes, features)
-        schema = Schema({name: plan.result.schema.fields[name] for name in features})
-        return replace(plan, nodes=nodes, result=replace(plan.result, schema=schema), fields=needed, store_budget=0)
-
-    def _steps_to_predict(self, engine: Engine) -> list[ListedStep]:
-        # Placing the added steps plans the spec's own, and counting their records could need the targets.
-        if any(listed.step.effect == "expand" for listed in engine.planner.steps):
-            engine = self.engine(None)
-        own = engine.planner.steps
-        # A filter stays if a later step looks up the rows around each one, as a window of the last 7 days does.
-        last_lookup = max((number for number, listed in enumerate(own) if listed.step.neighbourhood), default=0)
-        steps = [
-            listed
-            for number, listed in enumerate(own)
-            if not listed.step.selects_records or (number < last_lookup and listed.step.effect == "filter")
-        ]
-        return with_batch(self.supervision.prepared(engine.planner, steps), PREDICT)
-
-    def _planned(self, engine: Engine, steps: Sequence[ListedStep]) -> Plan:
-        plan = engine.resolved_plan(lambda split: engine.planner.plan(split, steps), PREDICT)
-        for name in self.supervision.features:
-            try:
-                plan.result.schema.need(name)
-            except SpecError:
-                raise refusal("unknown-field", f"the feature '{name}' is made only in train", self.spec.path) from None
-        if any(node.step.effect == "unbatch" and not node.before.batch for node in plan.nodes):
-            raise refusal("invalid-order", "`unbatch` splits each record, so none has one prediction", self.spec.path)
-        return plan
-
-    @functools.cached_property
-    def _part_fields(self) -> frozenset[str]:
-        """The fields that a step such as `explode` sets."""
-        nodes = self.prediction_plan(self.engine(None)).nodes
-        return frozenset(name for node in nodes if node.traits.kind == "expand" for name in node.written())
-
-    @functools.cached_property
-    def _fields_to_predict(self) -> frozenset[str]:
-        return self.prediction_plan(self.engine(None)).fields or frozenset()
+        return self.planner.plan(engine)
 
     @functools.cached_property
     def fields_to_score(self) -> frozenset[str]:
@@ -203,36 +375,37 @@ class Predictor:
 
     def check_table(self, table: Table, where: str) -> None:
         """Tells of its bad records. Raises PipeError if there are too many, or no others."""
-        if not table.length:
-            if table.faults:
-                raise PipeError(*table.faults[:_MOST_FAULTS_SHOWN])
-            raise refusal("empty-dataset", "there are no records", where)
-        ErrorLimit(self.spec.document, table).check_source()
-        for found in table.remarks:
-            notices.info("%s", found)
-        for fault in table.faults:
-            ErrorLimit.announce(fault)
+        _check_table(ErrorLimit(self.spec.document, table), where)
 
     def check_plan(self, engine: Engine, plan: Plan) -> None:
         """Lets each kind of data check new input, through the `RunPart` that it has registered, and its rules."""
-        if isinstance(mix := self.spec.document.source, Mix) and mix.has_unlike_steps:
-            other = "`--set source.predict_as=NAME` chooses another"
-            notices.warning("The input goes through the steps of part '%s'; %s.", mix.predicted_part, other)
-        for part in registered_parts:
-            part.check_input(self.run.profile, self.spec.document, plan)
-        for found in check_rules(RuleContext(engine.planner, only_plan=plan), "new data"):
-            notices.warning("warning[%s]: %s", found.code, replace(found, hint=None))
+        self._tell_of_mix()
+        self._check_plan(engine, plan)
 
-    def _drift(self, plan: Plan) -> list[str]:
-        if "drift" in self.spec.document.ignore:
-            return []
-        table, names = plan.table, set(plan.fields or ()) & plan.table.fields.keys()
-        if any(node.traits.kind == "expand" and node.traits.reads is None for node in plan.nodes):
-            # A function that yields records is given the targets only to pass them on, and they may be placeholders.
-            names -= {*self.supervision.targets}
-        for part in registered_parts:
-            table, names = part.drift_scope(plan, table, names)
-        return list(self.run.profile.drift(table, names)) if table.length else []
+
+def _check_table(limit: ErrorLimit, where: str) -> None:
+    table = limit.table
+    if not table.length:
+        if table.faults:
+            raise PipeError(*table.faults[:_MOST_FAULTS_SHOWN])
+        raise refusal("empty-dataset", "there are no records", where)
+    limit.check_source()
+    for found in table.remarks:
+        notices.info("%s", found)
+    for fault in table.faults:
+        limit.announce(fault)
+
+
+def _refuse_unlike_types(table: Table, trained: Mapping[str, Field], sizes: Sequence[int]) -> None:
+    """A gap in one input's whole numbers must not make floats of another's. Raises ReadApart with the like ones."""
+    loosened = [name for name, it in table.fields.items() if it.is_float and not it.shape and trained[name].is_integer]
+    if not loosened:
+        return
+    starts = np.cumsum([0, *sizes[:-1]])
+    are_whole = [np.logical_and.reduceat(are_held(trained[name], table.all_values(name)), starts) for name in loosened]
+    groups = np.unique(are_whole, axis=1, return_inverse=True)[1].ravel()
+    if groups.any():
+        raise ReadApart(groups.tolist())
 
 
 def _has_nan(outputs: Mapping[str, np.ndarray]) -> np.ndarray:

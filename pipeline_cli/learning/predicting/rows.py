@@ -19,6 +19,7 @@ from pipeline_cli.io.tables.dates.zones import date_text
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.io.tables.tensors import parse
 from pipeline_cli.learning.learner import ScoredBatch
+from pipeline_cli.learning.predicting.options import PLAIN, PredictOptions
 from pipeline_cli.learning.predicting.parts import Parts
 from pipeline_cli.learning.predicting.prediction_file import WriteRows
 from pipeline_cli.learning.tasks.base import Cells, Task
@@ -38,6 +39,23 @@ def column_name(tasks: Sequence[Task], task: Task, name: str) -> str:
     if len(tasks) == 1:
         return name
     return task.field + (name.removeprefix("prediction") if name.startswith("prediction") else f"_{name}")
+
+
+def answer_columns(
+    tasks: Sequence[Task], outputs: Mapping[str, np.ndarray], options: PredictOptions
+) -> list[tuple[str, Cells]]:
+    """A model's outputs for some records, decoded into columns with their names."""
+    found = [(task, task.columns(outputs[task.field])) for task in tasks]
+    if len(found) == 1:
+        # A single target always has this column, though it may be empty.
+        found[0][1].setdefault("probability", [None] * len(outputs[tasks[0].field]))
+    if options.probabilities:
+        found += [(task, task.probabilities(outputs[task.field])) for task in tasks]
+    return _named(tasks, found)
+
+
+def _named(tasks: Sequence[Task], found: Sequence[tuple[Task, Mapping[str, Cells]]]) -> list[tuple[str, Cells]]:
+    return [(column_name(tasks, task, name), cells) for task, columns in found for name, cells in columns.items()]
 
 
 class _Unread(NamedTuple):
@@ -63,7 +81,7 @@ class Rows:
         *,
         kept: Table | None = None,
         parts: Parts | None = None,
-        probabilities: bool = False,
+        options: PredictOptions = PLAIN,
         scored_in: str | None = None,
         part_columns: Sequence[str] = (),
         cell: Callable[[Any], Any] = csv_cell,
@@ -76,7 +94,7 @@ class Rows:
         self._part_columns = part_columns or parts.column_names
         self.predicted = 0
         self._write, self._table, self._tasks, self._kept = write, table, tasks, kept
-        self._probabilities, self._cell = probabilities, cell
+        self._options, self._cell = options, cell
         self._by_path, origins = bool(table.path_fields), table.origins
         if isinstance(table, MixedTable):
             self._by_path = self._by_path and all(table.path_fields[0] in it.path_fields for it in table.parts.values())
@@ -115,21 +133,10 @@ class Rows:
         self._write([*place, *row, split] for place, row in zip(places, cells, strict=True))
 
     def _answers(self, outputs: Mapping[str, np.ndarray]) -> list[tuple[str, Cells]]:
-        found = [(task, task.columns(outputs[task.field])) for task in self._tasks]
-        if len(found) == 1:
-            # A single target always has this column, though it may be empty.
-            found[0][1].setdefault("probability", [None] * len(outputs[self._tasks[0].field]))
-        if self._probabilities:
-            found += [(task, task.probabilities(outputs[task.field])) for task in self._tasks]
-        return self._named(found)
+        return answer_columns(self._tasks, outputs, self._options)
 
     def _targets(self, targets: Mapping[str, np.ndarray]) -> list[tuple[str, Cells]]:
-        return self._named([(task, task.target_columns(targets[task.field])) for task in self._tasks])
-
-    def _named(self, found: Sequence[tuple[Task, Mapping[str, Cells]]]) -> list[tuple[str, Cells]]:
-        return [
-            (column_name(self._tasks, task, name), cells) for task, columns in found for name, cells in columns.items()
-        ]
+        return _named(self._tasks, [(task, task.target_columns(targets[task.field])) for task in self._tasks])
 
     def _in_rows(self, columns: Sequence[tuple[str, Cells]]) -> list[tuple[Any, ...]]:
         return list(zip(*(map(self._cell, cells) for _, cells in columns), strict=True))
@@ -202,5 +209,4 @@ def _values(table: Table, name: str, positions: np.ndarray) -> Cells:
         return [date_text(value, field.zone) for value in values]
     if field.is_text:
         return list(map(to_label, values))
-    # NaN is not equal to itself.
-    return [value if value == value else None for value in values]
+    return [None if isinstance(value, float | np.floating) and np.isnan(value) else value for value in values]

@@ -24,21 +24,22 @@ class TileJoiner:
         """`place` is that of the `tile` among the plan's nodes. `blank` is the class of pixels that no tile shows."""
         step = plan.nodes[place].step
         assert isinstance(step, Tile)
-        self._step, self._tiling, self._blank = step, tiling_of(plan.nodes[place]), blank
+        self._step, self._node, self._blank = step, plan.nodes[place], blank
         self._before, self._after = (replace(plan, nodes=it) for it in (plan.nodes[:place], plan.nodes[place + 1 :]))
 
     def __call__(self, batches: Iterable[tuple[np.ndarray, np.ndarray]]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Gives each image as a batch of one, of the type `WINNERS` and of the size that its file has."""
         tiles = (tile for positions, outputs in batches for tile in self._placed(positions, outputs))
         for parent, group in itertools.groupby(tiles, lambda tile: tile[0]):
-            height, width = self._tiling.sizes[parent].tolist()
+            height, width = tiling_of(self._node).sizes[parent].tolist()
             winners = self._joined((tile for _, tile in group), height, width)
             yield np.array([parent]), self._at_own_size(parent, winners)[None]
 
     def _placed(self, positions: np.ndarray, outputs: np.ndarray) -> Iterator[tuple[int, _Placed]]:
         """Each tile's image, and its output as it was before any later resize, crop or flip."""
-        parents, numbers = self._tiling.origins(positions)
-        corners, (tall, wide) = self._step.corners(self._tiling.sizes[parents], numbers).tolist(), self._step.size
+        tiling = tiling_of(self._node)
+        parents, numbers = tiling.origins(positions)
+        corners, (tall, wide) = self._step.corners(tiling.sizes[parents], numbers).tolist(), self._step.size
         for position, parent, (top, left), output in zip(positions, parents.tolist(), corners, outputs, strict=True):
             placement = geometry(self._after, int(position), output.shape[:2], (tall, wide))[1]
             seen = is_seen(placement, (tall, wide), output.shape[:2]).astype(np.float32)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.core.fields import Field
+from pipeline_cli.modalities.image.formats.image import ImageFormat
 from pipeline_cli.modalities.image.kinds import Image
 from pipeline_cli.sources.objects.values import ObjectType
 
@@ -27,6 +28,15 @@ class PillowImages(ObjectType):
         modes = {image.mode for image in values}
         dtype = np.result_type(*(_DEEP_MODES.get(mode, "uint8") for mode in modes)).name
         return Field(dtype, (None, None, 1 if modes <= _GREY_MODES else 3), Image())
+
+    def file_format(self, field: Field) -> ImageFormat | None:
+        # Of floats, it is not known how they were scaled.
+        shape, is_whole = field.shape or (), field.dtype in ("uint8", "uint16")
+        if type(field.apparent_kind) is not Image or not is_whole or len(shape) != 3 or shape[-1] not in (1, 3):
+            return None
+        return ImageFormat.model_validate(
+            {"channels": shape[-1], "dtype": None if field.dtype == "uint8" else field.dtype}
+        )
 
     def array(self, value: Any, field: Field) -> np.ndarray:
         from PIL import ImageOps

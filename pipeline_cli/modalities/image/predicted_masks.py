@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections import Counter
 from collections.abc import Mapping
@@ -32,6 +33,7 @@ class Masks(ArrayOutput):
     """A segmentation's predictions: arrays of classes at the images' own sizes, or PNG files."""
 
     plural = "masks"
+    media_type = "image/png"
 
     def array(self, plan: Plan, task: Task, position: int, output: np.ndarray) -> np.ndarray:
         """Pixels that a crop kept from the model are the ignored class, or else 0."""
@@ -47,6 +49,15 @@ class Masks(ArrayOutput):
             mask[plane > best], best = index, np.maximum(plane, best)
         mask[~is_seen(placement, size, output.shape[:2])] = blank
         return mask
+
+    def encoded(self, array: np.ndarray) -> bytes:
+        """Each pixel's value is its class, and a palette gives those colours."""
+        picture, notes, file = Image.fromarray(array), PngImagePlugin.PngInfo(), io.BytesIO()
+        notes.add_text(*_MARK)
+        if picture.mode == "L":
+            picture.putpalette(class_colors(256).tobytes())
+        picture.save(file, "PNG", pnginfo=notes, bits=8)
+        return file.getvalue()
 
     def joiner(self, plan: Plan, task: Task) -> Joiner | None:
         places = [place for place, node in enumerate(plan.nodes) if node.traits.kind == "expand"]
@@ -77,15 +88,10 @@ class _MaskFiles:
                 raise refusal("file-exists", "this is not a predicted mask", file, hint="Choose another --output.")
 
     def add(self, positions: np.ndarray, outputs: Mapping[str, np.ndarray]) -> None:
-        notes = PngImagePlugin.PngInfo()
-        notes.add_text(*_MARK)
+        masks = Masks()
         for position, chances in zip(positions.tolist(), outputs[self._task.field], strict=True):
-            picture = Image.fromarray(Masks().array(self._plan, self._task, position, chances))
-            if picture.mode == "L":
-                picture.putpalette(class_colors(256).tobytes())
-            file = self._files[position]
-            with replacing(file) as temporary:
-                picture.save(temporary, "PNG", pnginfo=notes, bits=8)
+            with replacing(self._files[position]) as temporary:
+                Path(temporary).write_bytes(masks.encoded(masks.array(self._plan, self._task, position, chances)))
             self.predicted += 1
 
     def finish(self) -> None:

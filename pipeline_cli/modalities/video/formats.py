@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
@@ -12,7 +13,7 @@ from pipeline_cli.core.options import Positive, option
 from pipeline_cli.core.wording import install_hint
 from pipeline_cli.modalities.video.kinds import Video
 from pipeline_cli.steps.base import Scope
-from pipeline_cli.steps.formats.base import Codec, FileFormat, FileHeader, Reader
+from pipeline_cli.steps.formats.base import Codec, FileFormat, FileHeader, Reader, array_of_numbers
 
 NEEDS_LIBRARY = "videos need another library"
 # For each pixel of a frame, with the hundred or so frames that are decoded on the way from a keyframe to a clip.
@@ -74,6 +75,12 @@ class VideoFormat(FileFormat):
         from pipeline_cli.modalities.video.codecs.clips import Clip, read_clip
 
         return lambda source, *_: read_clip(source, Clip(self.frames, self.every))
+
+    def encoded(self, value: Any, scope: Scope) -> bytes:
+        """All of a video's frames, from which the clip is then taken as from a file."""
+        from pipeline_cli.modalities.video.codecs.in_memory import video_file
+
+        return video_file(array_of_numbers(value))
 
     def draws(self, scope: Scope) -> int:
         return 1 if scope.split == "train" else 0

@@ -22,6 +22,7 @@ from pipeline_cli.io.locations.addresses import absolute
 from pipeline_cli.io.tables.columns import objects, to_bytes
 from pipeline_cli.io.tables.dates.zones import UTC
 from pipeline_cli.sources.json.records import Record, flat
+from pipeline_cli.steps.formats.base import FileFormat
 
 JSON_SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 # Seconds, or NaN. It has no time zone, so that no expression takes a NaN for a day of the calendar.
@@ -48,6 +49,10 @@ class ObjectType(ABC):
     @abstractmethod
     def array(self, value: Any, field: Field) -> np.ndarray:
         """The value as that field holds it. Raises ValueError or OSError, with the cause."""
+
+    def file_format(self, field: Field) -> FileFormat | None:
+        """If the field's arrays are of its own kind, the format that reads a file of such an object into one."""
+        return None
 
 
 class _Paths(ObjectType):
@@ -82,6 +87,11 @@ def object_type_of(value: Any) -> ObjectType | None:
         return None
     own = next((known for known in _OWN_TYPES if known.matches(value)), None)
     return own or next((known for known in registered_object_types if known.matches(value)), None)
+
+
+def file_format_for(field: Field) -> FileFormat | None:
+    """The format of a file that may stand for one of the field's arrays."""
+    return next(filter(None, (known.file_format(field) for known in registered_object_types)), None)
 
 
 def date_field(zone: str | None) -> Field:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,8 @@ _SAFE_OPS = frozenset(
     Floor Ceil Round Maximum Minimum ClipByValue Equal NotEqual Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr
     LogicalNot SelectV2 IsNan Pack ExpandDims OneHot Mean Sum Max Min StringLower StringStrip StringLength""".split()
 )
+# Ops that read files or their names, and those that call Python, which may.
+_OPENING_OPS = re.compile("File|Reader|Record|TextLine|CSVDataset|Restore|PyFunc")
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class TracedFunction:
     reads: frozenset[str]
     outputs: dict[str, Tensor]
     may_fail: bool
+    may_open_files: bool
 
 
 def seed_spec() -> Tensor:
@@ -78,7 +82,9 @@ def trace(function: Callable[..., Any], args: Mapping[str, Any], specs: Mapping[
         values = [record[name] if name in record else placeholder(spec) for name, spec in specs.items()]
         return dict(concrete(values))
 
-    return TracedFunction(run, frozenset(reads), outputs, may_fail)
+    graph = concrete.graph.as_graph_def()
+    ops = {node.op for nodes in (graph.node, *(it.node_def for it in graph.library.function)) for node in nodes}
+    return TracedFunction(run, frozenset(reads), outputs, may_fail, any(map(_OPENING_OPS.search, ops)))
 
 
 def _invoke(function: Callable[..., Any], record: Record, args: Mapping[str, Any]) -> Any:

@@ -47,6 +47,8 @@ class Expanding(Step):
     effect = "expand"
     # Whether `write_children` keeps all that the children are made of, so that no parent is stored or read again.
     keeps_parents: ClassVar[bool] = False
+    # The names of the columns that `place_of_children` gives.
+    place_columns: ClassVar[tuple[str, ...]] = ()
 
     def changed(self, flow: Flow, scope: Scope) -> Flow:
         """The flow with the fields of a child. Raises SpecError if the step does not fit."""

@@ -163,6 +163,13 @@ class FileFormat(Options):
         """
         return None
 
+    def encoded(self, value: Any, scope: Scope) -> bytes:
+        """A file of this format that holds a program's own value, such as an array, with nothing lost.
+
+        That lets a record to predict hold the value in place of a file. Raises ValueError with the cause.
+        """
+        raise ValueError(f"it is of the type {type(value).__name__}, and not the bytes of a {self.noun}")
+
     def explained(self, cause: str, path: str) -> str:
         """What to tell the user of a file that could not be decoded for this cause."""
         return cause
@@ -226,6 +233,16 @@ def bytes_of(source: str | bytes) -> bytes:
         return read_bytes(source)
     except OSError as error:
         raise ValueError(f"the file cannot be read: {error_text(error)}") from None
+
+
+def array_of_numbers(value: Any) -> np.ndarray:
+    """For `FileFormat.encoded`: an array, a tensor or a list as a NumPy array. Raises ValueError with the cause."""
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf" or not array.ndim:
+        raise ValueError(
+            f"it is of the type {type(value).__name__}, and neither a file's bytes nor an array of numbers"
+        )
+    return array
 
 
 def contents_of(sources: Any) -> Callable[[int], bytes]:

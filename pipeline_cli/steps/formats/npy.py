@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import re
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from pipeline_cli.core.fields import Field
 from pipeline_cli.io.store.mapping import map_bytes
 from pipeline_cli.io.tables.npy import array_view
 from pipeline_cli.steps.base import Scope
-from pipeline_cli.steps.formats.base import Codec, bytes_of
+from pipeline_cli.steps.formats.base import Codec, array_of_numbers, bytes_of
 from pipeline_cli.steps.formats.raw import ArrayFormat
 from pipeline_cli.steps.kernels import conformed
 
@@ -35,6 +36,10 @@ class NpyFormat(ArrayFormat):
     def codec(self, scope: Scope) -> Codec:
         output, field = self.output, self.result(scope)
         return lambda content: conformed(output, _decode(content), field)
+
+    def encoded(self, value: Any, scope: Scope) -> bytes:
+        np.save(file := io.BytesIO(), array_of_numbers(value))
+        return file.getvalue()
 
     @property
     def learns_from_files(self) -> bool:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 import numpy as np
 
 from pipeline_cli.core.fields import DType, Field, shape_text
 from pipeline_cli.core.options import Positive, option
 from pipeline_cli.steps.base import Scope
-from pipeline_cli.steps.formats.base import Codec, FileFormat
+from pipeline_cli.steps.formats.base import Codec, FileFormat, array_of_numbers
+from pipeline_cli.steps.kernels import conformed
 
 
 class ArrayFormat(FileFormat):
@@ -29,6 +31,9 @@ class RawFormat(ArrayFormat):
 
     def codec(self, scope: Scope) -> Codec:
         return functools.partial(_decode, field=self.result(scope))
+
+    def encoded(self, value: Any, scope: Scope) -> bytes:
+        return conformed(self.output, array_of_numbers(value), self.result(scope)).tobytes()
 
 
 def _decode(content: bytes, field: Field) -> np.ndarray:

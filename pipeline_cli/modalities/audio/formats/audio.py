@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib.util
+import io
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from pipeline_cli.core import limits
 from pipeline_cli.core.diagnostics import SpecError, shown_path
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.options import Positive, Weight, option
@@ -21,9 +23,11 @@ from pipeline_cli.modalities.audio.codecs import wav
 from pipeline_cli.modalities.audio.kinds import Samples
 from pipeline_cli.steps.base import PREDICT, Scope
 from pipeline_cli.steps.flow import Flow
-from pipeline_cli.steps.formats.base import Codec, FileFormat, Reader
+from pipeline_cli.steps.formats.base import Codec, FileFormat, Reader, array_of_numbers
 
 RESAMPLING_HINT = "Give `decode` a `sample_rate`, such as 16000, to resample them all."
+# An array with more is surely something else, such as a spectrogram.
+_MOST_CHANNELS = 16
 
 
 def has_audio() -> bool:
@@ -92,6 +96,28 @@ class AudioFormat(FileFormat):
             return lambda source, record, _, out: read(source, float(record[offset]), out)
         seconds = float(offset or 0)
         return lambda source, record, _, out: read(source, seconds, out)
+
+    def encoded(self, value: Any, scope: Scope) -> bytes:
+        """Samples at the run's own rate, or a pair of samples and their rate, as soundfile and librosa give them."""
+        import soundfile
+
+        is_pair = isinstance(value, tuple) and len(value) == 2 and np.ndim(value[0]) > np.ndim(value[1]) == 0
+        samples, rate = value if is_pair else (value, self.reading(scope).rate)
+        samples = array_of_numbers(samples)
+        if samples.ndim == 2 and len(samples) < samples.shape[1]:
+            # Libraries differ in where they put the channels, and a sound has fewer of those than of samples.
+            samples = samples.T
+        if samples.ndim > 2 or (samples.ndim == 2 and samples.shape[1] > _MOST_CHANNELS):
+            raise ValueError(f"an array of the shape {list(samples.shape)} is no sound")
+        if samples.dtype.kind != "f" and samples.dtype not in (np.int16, np.int32):
+            raise ValueError(f"samples should be floats from -1 to 1, int16 or int32, but these are {samples.dtype}")
+        if samples.size > limits.SOUND_SAMPLES:
+            raise ValueError(f"the sound is over the limit of {limits.SOUND_SAMPLES:,} samples")
+        if not (rate and 0 < rate < 2**31):
+            raise ValueError("the samples should come with their rate in Hz, as in (samples, 16000)")
+        scale = 1 if samples.dtype.kind == "f" else -1 / np.iinfo(samples.dtype).min
+        soundfile.write(file := io.BytesIO(), (samples * scale).astype(np.float32), int(rate), "FLOAT", format="WAV")
+        return file.getvalue()
 
     @property
     def learns_from_files(self) -> bool:

@@ -60,6 +60,11 @@ class PictureFormat(FileFormat):
         nanoseconds = 60_000 + 3 * header.height * header.width + 10 * header.file_bytes
         return FileHeader((header.height, header.width), nanoseconds)
 
+    def encoded(self, value: Any, scope: Scope) -> bytes:
+        from pipeline_cli.modalities.image.codecs.in_memory import image_file
+
+        return image_file(value)
+
     def explained(self, cause: str, path: str) -> str:
         named = format_of(path)
         if named and named.is_media and not issubclass(named, PictureFormat):

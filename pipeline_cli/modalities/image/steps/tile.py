@@ -44,6 +44,7 @@ class Tile(Expanding, ImageStep):
     """
 
     name = "tile"
+    place_columns = ("top", "left")
     main = "size"
 
     size: Size = option("[height, width], or one number for a square.")
@@ -69,8 +70,7 @@ class Tile(Expanding, ImageStep):
 
     def place_of_children(self, node: Node, positions: np.ndarray) -> dict[str, np.ndarray]:
         parents, numbers = tiling_of(node).origins(positions)
-        tops, lefts = self.corners(tiling_of(node).sizes[parents], numbers).T
-        return {"top": tops, "left": lefts}
+        return dict(zip(self.place_columns, self.corners(tiling_of(node).sizes[parents], numbers).T, strict=True))
 
     # Planning.
 

@@ -1,0 +1,46 @@
+"""Makes a file of a program's PIL image or array, which `decode` then reads as it would any other."""
+
+from __future__ import annotations
+
+import io
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from pipeline_cli.core import limits
+from pipeline_cli.steps.formats.base import array_of_numbers
+
+# A TIFF with no compression is the quickest to write and to read, but only PNG keeps any mode's transparent colour.
+_PNG_MODES = ("1", "P")
+_TOO_LARGE = f"the image is over the limit of {limits.IMAGE_PIXELS:,} pixels"
+
+
+def image_file(value: Any) -> bytes:
+    """Raises ValueError with the cause."""
+    image = value if isinstance(value, Image.Image) else _image_of(array_of_numbers(value))
+    if image.width * image.height > limits.IMAGE_PIXELS:
+        raise ValueError(_TOO_LARGE)
+    # This is a copy, since saving an image changes it, and another thread may have the same one.
+    upright, file = ImageOps.exif_transpose(image), io.BytesIO()
+    if upright.mode in _PNG_MODES or "transparency" in upright.info:
+        upright.save(file, "PNG", compress_level=0)
+    else:
+        upright.save(file, "TIFF", compression="raw")
+    return file.getvalue()
+
+
+def _image_of(pixels: np.ndarray) -> Image.Image:
+    shape = list(pixels.shape)
+    if pixels.ndim == 3 and shape[2] == 1:
+        pixels = pixels[..., 0]
+    if not pixels.size or not (pixels.ndim == 2 or (pixels.ndim == 3 and shape[2] <= 4)):
+        raise ValueError(f"an image is [height, width] or [height, width, channels], but this array is {shape}")
+    if shape[0] * shape[1] > limits.IMAGE_PIXELS:
+        raise ValueError(_TOO_LARGE)
+    if pixels.dtype == np.uint16 and pixels.ndim == 2:
+        return Image.fromarray(pixels)
+    # Floats may go up to 1 or to 255, and a wrong guess would give a wrong answer with no word.
+    if pixels.dtype.kind not in "iu" or pixels.min() < 0 or pixels.max() > 255:
+        raise ValueError(f"pixels should be whole numbers from 0 to 255, as uint8 holds, but these are {pixels.dtype}")
+    return Image.fromarray(pixels.astype(np.uint8, copy=False))
