@@ -16,6 +16,7 @@ from pipeline_cli.io.tables.columns import Dense, Text, to_bytes, to_label
 from pipeline_cli.io.tables.markers import MISSING
 from pipeline_cli.io.tables.values import UnfitValue
 from pipeline_cli.learning.predicting.booleans import known_words
+from pipeline_cli.learning.runs.provenance import has_given_data
 from pipeline_cli.learning.runs.trained import TrainedRun
 from pipeline_cli.learning.snapshots.profiles import category_hash
 
@@ -34,6 +35,9 @@ class Codes:
     def __init__(self, run: TrainedRun, name: str) -> None:
         self._name, self._words = name, set(known_words(run, name))
         self._profile = run.profile.fields.get(name)
+        # pandas has read a word such as NA as a gap, in the DataFrame that the run was trained on.
+        is_gap_known = has_given_data(run.spec.document) and "" in self._words
+        self._gaps = {*MISSING} - self._words if is_gap_known else set()
 
     @property
     def gap(self) -> str:
@@ -75,11 +79,13 @@ class Codes:
         respelled = {word: new for word in words if (new := self._of_cell(word)) != word}
         if not respelled:
             return column
-        old, new = next(iter(respelled.items()))
-        notices.info("'%s' has numbers for codes, so %s is taken as %s.", self._name, old, quoted(new))
+        if old := next((word for word in respelled if word not in self._gaps), None):
+            notices.info("'%s' has numbers for codes, so %s is taken as %s.", self._name, old, quoted(respelled[old]))
         return Text.coded(column.codes, [to_bytes(respelled.get(word, word)) for word in words])
 
     def _of_cell(self, word: str) -> str:
+        if word in self._gaps:
+            return ""
         whole = _WHOLE_NUMBER.fullmatch(word)
         if not whole or word in self._words:
             return word
