@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from pipeline_cli.adapters.tensorflow.datasets import dataset_of, tensors
+from pipeline_cli.adapters.tensorflow.datasets import dataset_of, map_on_reader_thread, tensors
 from pipeline_cli.adapters.tensorflow.devices import Placement
 from pipeline_cli.adapters.tensorflow.forms.nodes import in_graph
 from pipeline_cli.compiler.plan.plan import Plan
@@ -61,7 +61,7 @@ class Feed:
         self._paddings = paddings_to_trim(document, fields) if scoring or not document.runtime.xla else {}
         # A sequence of ids is small, but what a model makes of it is not.
         if scoring and not any(field.kind.holds_ids for field in fields.values()) and _is_small(fields.values()):
-            self._dataset = self._dataset.rebatch(_SCORING_RECORDS)
+            self._dataset = map_on_reader_thread(self._dataset, _copied).rebatch(_SCORING_RECORDS)
 
     @property
     def element_spec(self) -> Any:
@@ -97,6 +97,11 @@ class Feed:
 
 def _is_small(fields: Collection[Field]) -> bool:
     return all(field.is_static for field in fields) and sum(field.nbytes for field in fields) <= _SMALL_RECORD_BYTES
+
+
+def _copied(*batch: Any) -> Any:
+    """`rebatch` logs an error for each tensor that is a slice, which floods a program that started TensorFlow."""
+    return tf.nest.map_structure(lambda tensor: tf.raw_ops.DeepCopy(x=tensor), batch)
 
 
 def _empty_batch(spec: tf.TensorSpec) -> Any:
