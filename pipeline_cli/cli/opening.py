@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import gc
 import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from pipeline_cli.api import announce_source, known_split, open_planner
-from pipeline_cli.cli.process import stop_process
 from pipeline_cli.cli.rendering.diagnostic_formats import print_diagnostics
 from pipeline_cli.cli.rendering.terminal import waiting
 from pipeline_cli.compiler.plan.planner import Planner
@@ -68,21 +66,6 @@ def opened_predictor(
         if learner_for(document).uses_tensorflow and (own_model or not uses_onnx(document)):
             load_tensorflow("this run's model")
         yield Predictor(folder, overrides or (), trust_code=trust_code, own_model=own_model)
-
-
-@contextlib.contextmanager
-def cluster_joined(spec: Spec, format: str) -> Iterator[Team | None]:
-    """Machines meet before they read their data, so that a slow one is not taken for absent."""
-    from pipeline_cli.adapters.tensorflow.cluster.layout import find_layout
-    from pipeline_cli.adapters.tensorflow.cluster.team import joined
-
-    runtime, is_valid = spec.document.runtime, all(it.severity != "error" for it in spec.diagnostics)
-    layout = find_layout() if runtime.strategy == "multi_worker" and spec.document.train and is_valid else None
-    if layout is None or len(layout.addresses) == 1:
-        yield None
-        return
-    with joined(layout, runtime.cluster_timeout, functools.partial(stop_process, format=format)) as team:
-        yield team
 
 
 def chosen_split(planner: Planner, split: str | None) -> str:
