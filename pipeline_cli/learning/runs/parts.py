@@ -39,10 +39,16 @@ class ArrayOutput(ABC):
 
     # What a message calls such predictions.
     plural: ClassVar[str]
+    # Of the files that `encoded` makes.
+    media_type: ClassVar[str]
 
     @abstractmethod
     def array(self, plan: Plan, task: Task, position: int, output: np.ndarray) -> np.ndarray:
         """One record's prediction, from the model's output for it."""
+
+    @abstractmethod
+    def encoded(self, array: np.ndarray) -> bytes:
+        """The content of a file that holds one prediction."""
 
     def joiner(self, plan: Plan, task: Task) -> Joiner | None:
         """For a plan whose last expanding step cuts up what should be predicted whole."""

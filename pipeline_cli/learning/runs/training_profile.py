@@ -125,8 +125,12 @@ class TrainingProfile(BaseModel):
     def drift(self, table: Table, names: Collection[str]) -> Iterator[str]:
         rows = np.arange(table.length)
         for name, baseline in self.fields.items():
-            if name in names and table.fields[name].shape == ():
-                yield from (f"'{name}' {claim}" for claim in _differences(baseline, table.columns[name], rows))
+            if name not in names or table.fields[name].shape != ():
+                continue
+            column = table.columns[name]
+            # Of many single records, some have a gap or a new value by chance. Only one that is far out tells anything.
+            if table.length > 1 or (isinstance(column, Dense) and _is_far_out(baseline, float(column.take(rows)[0]))):
+                yield from (f"'{name}' {claim}" for claim in _differences(baseline, column, rows))
 
 
 def _damaged(path: Path | None) -> PipeError:
@@ -256,15 +260,28 @@ def _are_new(values: np.ndarray, baseline: FieldProfile, share: float) -> bool:
 
 def _is_outside(baseline: FieldProfile, values: np.ndarray, least: float, greatest: float) -> bool:
     """Whether too many of the values lie outside the run's range for chance."""
-    # A float32 and a float64 of one number differ by less than this.
-    rounding = 1e-6 * max(abs(least), abs(greatest), 1e-300)
+    rounding = _rounding(least, greatest)
     past, length = np.maximum(least - values, values - greatest), max(greatest - least, rounding)
     for margin, share in ((_MARGIN * length, _FAR_OUTSIDE), (min(rounding, _MARGIN * length), _OUTSIDE)):
         if _is_excess(int(np.sum(past > margin)), len(values), 0, share, baseline.present):
             return True
+    return _is_far_out(baseline, float(values[past.argmin()]))
+
+
+def _is_far_out(baseline: FieldProfile, value: float) -> bool:
+    """Whether a number lies so far outside the run's range that a few like it are no chance."""
+    if baseline.bounds is None or baseline.present < _FEWEST_TO_JUDGE:
+        return False
+    least, greatest = baseline.bounds[0], baseline.bounds[-1]
+    length = max(greatest - least, _rounding(least, greatest))
     has_tail = baseline.size is None or length > _LONG_TAIL * baseline.size
     margin = _MARGIN_OF_FEW_IN_A_TAIL if has_tail else _MARGIN_OF_FEW
-    return baseline.present >= _FEWEST_TO_JUDGE and least < greatest and bool((past > margin * length).all())
+    return least < greatest and max(least - value, value - greatest) > margin * length
+
+
+def _rounding(least: float, greatest: float) -> float:
+    """A float32 and a float64 of one number in this range differ by less than this."""
+    return 1e-6 * max(abs(least), abs(greatest), 1e-300)
 
 
 def _is_of_another_size(baseline: FieldProfile, sizes: np.ndarray) -> bool:
