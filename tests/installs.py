@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -89,6 +90,11 @@ def use(request, project, monkeypatch):
     if extra in ("onnx", "tflite"):
         project.fixture("jobs/segmentation")
         return extra, ["export", "run", "--format", extra, "--quantize"]
+    if extra == "onnxruntime":
+        project.fixture("jobs/forecast")
+        shutil.copytree(FIXTURES / "exports1/forecast", "run", dirs_exist_ok=True)
+        monkeypatch.setenv("PIPE_USE_ONNX", "1")
+        return extra, ["predict", "run", "data", "--output", "said.csv"]
     if extra == "delta":
         deltalake.write_deltalake(project.root.parent / "table", pa.table({"x": [1]}))
         return extra, ["count", project.spec({"type": "parquet", "path": "../table"})]
