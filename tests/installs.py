@@ -27,7 +27,7 @@ SLIM = "pipeline-cli-slim"
 # In bytes, with the bytecode that pip writes.
 SLIM_LIMIT = 600e6
 # Their commands train or export a Keras model.
-NEED_TENSORFLOW = {"onnx", "pretrained", "tensorboard", "tflite", "tune"}
+NEED_TENSORFLOW = {"onnx", "pretrained", "serve", "tensorboard", "tflite", "tune"}
 
 
 @pytest.fixture(scope="module")
@@ -95,6 +95,9 @@ def use(request, project, monkeypatch):
         shutil.copytree(FIXTURES / "exports1/forecast", "run", dirs_exist_ok=True)
         monkeypatch.setenv("PIPE_USE_ONNX", "1")
         return extra, ["predict", "run", "data", "--output", "said.csv"]
+    if extra == "serve":
+        project.fixture("v2")
+        return extra, ["serve", "run", "--port=0"]
     if extra == "delta":
         deltalake.write_deltalake(project.root.parent / "table", pa.table({"x": [1]}))
         return extra, ["count", project.spec({"type": "parquet", "path": "../table"})]
@@ -141,7 +144,15 @@ def call_with_extra(pipe, extra, arguments):
         "os.environ['RAY_ADDRESS'] = ray.init('local', num_cpus=1, include_dashboard=False).address_info['address']\n"
         "sys.exit(subprocess.call(sys.argv[1:]))"
     )
-    call(*([pipe.with_name("python"), "-c", in_cluster] if extra == "ray" else []), pipe, *arguments)
+    # A server ends only when it is told to.
+    asked_once = (
+        "import subprocess, sys, urllib.request\n"
+        "with subprocess.Popen(sys.argv[1:], stdout=subprocess.PIPE, text=True) as server:\n"
+        "    try: urllib.request.urlopen(server.stdout.readline().split()[-1] + '/metrics')\n"
+        "    finally: server.terminate()"
+    )
+    wrapper = {"ray": in_cluster, "serve": asked_once}.get(extra)
+    call(*([pipe.with_name("python"), "-c", wrapper] if wrapper else []), pipe, *arguments)
 
 
 @pytest.mark.parametrize("config", ["shapes", "penguins", "text", "forecast"])

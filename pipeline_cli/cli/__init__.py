@@ -23,6 +23,7 @@ from pipeline_cli.cli.commands import (
     predict,
     run,
     schema,
+    serve,
     service,
     tune,
     validate,
@@ -36,7 +37,7 @@ _COMMANDS_BY_HEADING: dict[str, tuple[Callable[..., None], ...]] = {
     "Write and check a spec": (init.init, validate.validate, schema.schema),
     "Look at the data": (count.count, inspect.inspect, audit.audit, lock.lock, diff.diff),
     "Train": (run.run, tune.tune, compare.compare),
-    "Use a run": (evaluate.evaluate, predict.predict, export.export),
+    "Use a run": (evaluate.evaluate, predict.predict, serve.serve, export.export),
     "Speed": (explain.explain, bench.bench, cache.cache, write.write),
 }
 

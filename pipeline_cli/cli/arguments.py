@@ -7,6 +7,9 @@ from typing import Annotated
 
 import typer
 
+# A smaller size with no unit was surely not meant as bytes.
+_FEWEST_BARE_BYTES = 10**5
+
 
 class PrintFormat(StrEnum):
     """The values of `--format`, for a command that prints a result."""
@@ -21,6 +24,21 @@ class Device(StrEnum):
     auto = "auto"
     cpu = "cpu"
     gpu = "gpu"
+
+
+def size_in_bytes(text: str, flag: str) -> int:
+    """The value of a flag that takes a size, such as 256MB."""
+    from pydantic import ByteSize, TypeAdapter
+
+    try:
+        size = int(TypeAdapter(ByteSize).validate_python(text))
+    except ValueError:
+        size = 0
+    if not 0 < size < 2**62:
+        raise typer.BadParameter(f"'{text}' should be a size, such as 256MB", param_hint=flag)
+    if size < _FEWEST_BARE_BYTES and not any(map(str.isalpha, text)):
+        raise typer.BadParameter(f"'{text}' needs a unit, as in {text}MB", param_hint=flag)
+    return size
 
 
 def _assignments(values: list[str] | None) -> list[str] | None:

@@ -7,14 +7,11 @@ from typing import Annotated
 
 import typer
 
-from pipeline_cli.cli.arguments import OutputFormat, Overrides, PrintFormat, SpecPath, Verbose
+from pipeline_cli.cli.arguments import OutputFormat, Overrides, PrintFormat, SpecPath, Verbose, size_in_bytes
 from pipeline_cli.cli.opening import opened
 from pipeline_cli.cli.rendering.terminal import print_json, print_table, say, showing_progress
 from pipeline_cli.core.diagnostics import shown_path
 from pipeline_cli.core.wording import counted, size_text
-
-# A smaller size with no unit was surely not meant as bytes.
-_FEWEST_BARE_BYTES = 10**5
 
 
 class ShardFormatName(StrEnum):
@@ -23,20 +20,6 @@ class ShardFormatName(StrEnum):
     parquet = "parquet"
     tfrecord = "tfrecord"
     webdataset = "webdataset"
-
-
-def _size(text: str) -> int:
-    from pydantic import ByteSize, TypeAdapter
-
-    try:
-        size = int(TypeAdapter(ByteSize).validate_python(text))
-    except ValueError:
-        size = 0
-    if not 0 < size < 2**62:
-        raise typer.BadParameter(f"'{text}' should be a size, such as 256MB", param_hint="--shard-size")
-    if size < _FEWEST_BARE_BYTES and not any(map(str.isalpha, text)):
-        raise typer.BadParameter(f"'{text}' needs a unit, as in {text}MB", param_hint="--shard-size")
-    return size
 
 
 def write(
@@ -54,7 +37,7 @@ def write(
     """Write the records as shards, as they are before the first step that decodes, draws or batches."""
     from pipeline_cli.tools.write.writing import write_shards
 
-    shard_bytes, planner = _size(shard_size), opened(spec, overrides)
+    shard_bytes, planner = size_in_bytes(shard_size, "--shard-size"), opened(spec, overrides)
     with showing_progress("Writing") as progress:
         written = write_shards(planner, to.value, output, shard_bytes, ray, progress)
     splits: dict[str, dict[str, int]] = {}
