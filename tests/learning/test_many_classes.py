@@ -38,7 +38,7 @@ def test_areas_over_many_classes_are_those_of_scikit_learn(project, monkeypatch)
 def test_the_range_of_auc_on_1000_classes_is_as_released_in_little_memory(monkeypatch):
     monkeypatch.setattr(ranges, "_RESAMPLES", 40)
     # So that each group's totals are added up from several parts.
-    monkeypatch.setattr(ranges, "_MOST_BYTES_WAITING", 1)
+    monkeypatch.setattr("pipeline_cli.learning.scoring.totals._MOST_BYTES_WAITING", 1)
     task = Classification("y", TargetOptions(metrics=["auc"]), Target(list(map(str, range(1000)))))
     kinds = np.arange(600) * 7 % 200
     outputs = np.exp(np.random.default_rng(0).normal(size=(600, 1000)) + np.eye(1000)[kinds]).astype(np.float32)

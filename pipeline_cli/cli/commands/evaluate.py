@@ -9,6 +9,7 @@ import typer
 from pipeline_cli.cli.arguments import OutputFormat, Overrides, PrintFormat, RunPath, TrustCode, Verbose
 from pipeline_cli.cli.opening import opened_predictor
 from pipeline_cli.cli.outputs import output_path
+from pipeline_cli.cli.rendering.groups import print_groups
 from pipeline_cli.cli.rendering.scores import print_scores
 from pipeline_cli.cli.rendering.terminal import print_json, showing_progress
 
@@ -27,12 +28,20 @@ def evaluate(
         str | None, typer.Option(metavar="NAME", help="One split. By default, validation and test.", show_default=False)
     ] = None,
     output: CsvOutput = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="FIELD,...", help="Fields to put beside each row of --output.")
+    ] = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="FIELD", help="Also score the records of each of its values by themselves.")
+    ] = None,
     trust_code: TrustCode = False,
     overrides: Overrides = None,
     format: OutputFormat = PrintFormat.text,
     verbose: Verbose = False,
 ) -> None:
     """Score a run's model on its held-out splits, or on new labelled data."""
+    if keep and output is None:
+        raise typer.BadParameter("it adds columns to the rows of --output, so name that file", param_hint="--keep")
     with (
         opened_predictor(run, overrides, trust_code) as predictor,
         output_path(output) as path,
@@ -40,18 +49,22 @@ def evaluate(
     ):
         from pipeline_cli.learning.predicting import evaluation
 
-        scores, judged = evaluation.evaluate(
+        found = evaluation.evaluate(
             predictor,
             inputs or (),
             split,
             path,
             progress,
             judges=format == PrintFormat.text,
+            keep=list(dict.fromkeys(name.strip() for names in keep or () for name in names.split(","))),
+            by=by,
         )
     if format == PrintFormat.json:
-        print_json(scores)
+        print_json({**found.scores, **{name: {**found.scores[name], "by": it} for name, it in found.groups.items()}})
         return
-    ranges = {name: found.interval for name, found in judged.items()}
-    print_scores(scores, ranges, {name: found.baseline for name, found in judged.items()})
-    for name, found in judged.items():
-        found.warn(name, predictor.tasks)
+    ranges = {name: judged.interval for name, judged in found.judged.items()}
+    print_scores(found.scores, ranges, {name: judged.baseline for name, judged in found.judged.items()})
+    for name, groups in found.groups.items():
+        print_groups(f"{name}, by {by}", groups)
+    for name, judged in found.judged.items():
+        judged.warn(name, predictor.tasks)

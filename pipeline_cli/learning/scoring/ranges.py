@@ -12,7 +12,7 @@ import numpy as np
 
 from pipeline_cli.core.diagnostics import notices
 from pipeline_cli.learning.learner import ScoredBatch
-from pipeline_cli.learning.scoring.totals import Totals
+from pipeline_cli.learning.scoring.totals import Gathered, GroupTotals, Totals
 from pipeline_cli.learning.tasks.base import Task, score_names
 from pipeline_cli.learning.tasks.scores import is_lower_better
 from pipeline_cli.steps.randomness import hashed
@@ -28,8 +28,6 @@ _FEWEST_GROUPS = 32
 _FEWEST_PARENTS = 5
 # Totals of resamples that are held at once, which is 8 MB.
 _TOTALS_AT_ONCE = 2**20
-# Bytes of outputs that are gathered before they are counted, since each count costs a loop over the groups.
-_MOST_BYTES_WAITING = 2**24
 
 
 @dataclass(frozen=True)
@@ -67,37 +65,6 @@ class SplitScores:
             notices.warning("warning: on %s, %s", split, failure)
 
 
-class _GroupTotals:
-    """A table with a row of totals for each group of records, of which only the cells that are not zero are kept.
-
-    For `auc` on 1,000 classes a row has half a million cells, and few of them are ever used.
-    """
-
-    def __init__(self) -> None:
-        # By group, the columns that are not zero, and their values.
-        self._rows: dict[int, tuple[np.ndarray, np.ndarray]] = {}
-
-    def add(self, group: int, totals: np.ndarray) -> None:
-        if group in self._rows:
-            columns, values = self._rows[group]
-            totals = totals.copy()
-            totals[columns] += values
-        columns = np.flatnonzero(totals).astype(np.int32)
-        self._rows[group] = columns, totals[columns]
-
-    def take(self, width: int) -> tuple[np.ndarray, np.ndarray]:
-        """Empties the table. Returns the columns that any group uses, and each group's row of those columns."""
-        is_used = np.zeros(width, bool)
-        for columns, _ in self._rows.values():
-            is_used[columns] = True
-        places = np.cumsum(is_used) - 1
-        table = np.zeros((len(self._rows), np.count_nonzero(is_used)))
-        for row, group in enumerate(sorted(self._rows)):
-            columns, values = self._rows.pop(group)
-            table[row, places[columns]] = values
-        return np.flatnonzero(is_used), table
-
-
 class Evaluator:
     """Works out the baseline's scores and the 95% ranges for one split: `add` each scored batch, and then `finish`.
 
@@ -115,11 +82,11 @@ class Evaluator:
         self._source_positions = source_positions
         # The first few of the source's records that others were made of. Empty if each is scored by itself.
         self._parents = set[int]()
-        # It holds one group's or one resample's totals at a time.
+        # It holds one resample's totals at a time.
         self._scratch = Totals(tasks)
         self._groups = min(_MOST_GROUPS, max(_FEWEST_GROUPS, _MOST_TOTALS // len(self._scratch.vector)))
-        self._totals, self._records = _GroupTotals(), 0
-        self._waiting: list[ScoredBatch] = []
+        self._totals, self._records = GroupTotals(tasks), 0
+        self._gathered = Gathered(self._count)
         self._last_values, self._baseline = last_values or {}, None
         if all(task.target.is_learnt for task in tasks):
             self._baseline = Totals(
@@ -127,25 +94,14 @@ class Evaluator:
             )
 
     def add(self, batch: ScoredBatch) -> None:
-        if self._waiting and _shapes(batch) != _shapes(self._waiting[0]):
-            self._take_waiting()
-        self._waiting.append(replace(batch, features={}))
-        if len(self._waiting) * sum(values.nbytes for values in batch.outputs.values()) > _MOST_BYTES_WAITING:
-            self._take_waiting()
+        self._gathered.add(replace(batch, losses={}))
 
-    def _take_waiting(self) -> None:
-        batches, self._waiting = self._waiting, []
-        positions = np.concatenate([it.positions for it in batches])
+    def _count(self, batch: ScoredBatch) -> None:
+        positions, targets, outputs = batch.positions, batch.targets, batch.outputs
         sources = self._source_positions(positions)
         if len(self._parents) < _FEWEST_PARENTS:
             self._parents.update(sources[sources != positions].tolist())
-        groups = (hashed(sources, 1) % self._groups).astype(np.int64)
-        targets, outputs = _joined([it.targets for it in batches]), _joined([it.outputs for it in batches])
-        for group in np.unique(groups).tolist():
-            rows = np.flatnonzero(groups == group)
-            self._scratch.vector[:] = 0
-            self._scratch.add(*({name: values[rows] for name, values in it.items()} for it in (targets, outputs)))
-            self._totals.add(group, self._scratch.vector)
+        self._totals.add((hashed(sources, 1) % self._groups).astype(np.int64), batch)
         self._records += len(positions)
         if self._baseline:
             for task in self._baseline.tasks:
@@ -156,8 +112,7 @@ class Evaluator:
 
     def finish(self, scores: Mapping[str, float], *, resamples: bool = True) -> SplitScores:
         """`scores` are the model's, on all the batches."""
-        if self._waiting:
-            self._take_waiting()
+        self._gathered.flush()
         has_too_few = 0 < len(self._parents) < _FEWEST_PARENTS
         interval = self._ranges(scores) if resamples and not has_too_few else {}
         baseline = self._baseline.results() if self._baseline else {}
@@ -165,7 +120,7 @@ class Evaluator:
 
     def _resampled(self) -> Iterator[dict[str, float]]:
         """The scores of each resample, which draws as many groups as there are."""
-        columns, totals = self._totals.take(len(self._scratch.vector))
+        columns, totals = self._totals.take()
         draws = hashed(np.arange(_RESAMPLES * len(totals)), 2).reshape(_RESAMPLES, -1) % len(totals)
         weights = np.array([np.bincount(row, minlength=len(totals)) for row in draws.astype(np.int64)], np.float64)
         at_once = max(1, _TOTALS_AT_ONCE // len(columns))
@@ -186,11 +141,3 @@ class Evaluator:
             low, high = exact or np.quantile([it[name] for it in resampled], [0.025, 0.975]).tolist()
             interval[name] = min(low, value), max(high, value)
         return interval
-
-
-def _joined(parts: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-
-def _shapes(batch: ScoredBatch) -> list[tuple[int, ...]]:
-    return [values.shape[1:] for values in batch.outputs.values()]

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -47,6 +47,13 @@ class Score(Protocol):
         """Adds a batch to the totals, in place."""
 
     def result(self, totals: Sequence[np.ndarray]) -> float: ...
+
+
+@runtime_checkable
+class MayBeUndefined(Protocol):
+    """A score whose `result` is only a convention for some records, as the AUC is where all have one class."""
+
+    def is_defined(self, totals: Sequence[np.ndarray]) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -92,11 +99,18 @@ class R2Score:
             ops.add_to(total, ops.sum(values, 0))
 
     def result(self, totals: Sequence[np.ndarray]) -> float:
-        _, squares, sums, errors, counts = totals
+        errors, variation = totals[3], self._variation(totals)
+        scores = np.where(variation > 0, 1 - ratio(errors, variation), 0)
+        return float(np.where(errors == 0, 1, scores).mean())
+
+    def is_defined(self, totals: Sequence[np.ndarray]) -> bool:
+        return bool(self._variation(totals).all())
+
+    def _variation(self, totals: Sequence[np.ndarray]) -> np.ndarray:
+        _, squares, sums, _, counts = totals
         variation = squares - sums * ratio(sums, counts)
         # Rounding leaves a trace of variation in targets that are all the same.
-        scores = np.where(variation > 1e-14 * squares, 1 - ratio(errors, variation), 0)
-        return float(np.where(errors == 0, 1, scores).mean())
+        return np.where(variation > 1e-14 * squares, variation, 0)
 
 
 class CountedScore:
@@ -115,10 +129,19 @@ class CountedScore:
         right, predicted, actual = totals[0]
         if self._name == "Accuracy":
             return float(ratio(right.sum(), actual.sum()))
+        scores = ratio(right, self._wholes(totals))
+        return _mean_or(scores[predicted + actual > 0], 0) if self._only is None else float(scores[self._only])
+
+    def is_defined(self, totals: Sequence[np.ndarray]) -> bool:
+        wholes = self._wholes(totals)
+        return bool(wholes.any() if self._only is None else wholes[self._only])
+
+    def _wholes(self, totals: Sequence[np.ndarray]) -> np.ndarray:
+        """For each class, what its right answers are a share of."""
+        right, predicted, actual = totals[0]
         wholes = {"Precision": predicted, "Recall": actual, "IoU": predicted + actual - right}
         # Any other is F1.
-        scores = ratio(right, wholes.get(self._name, (predicted + actual) / 2))
-        return _mean_or(scores[predicted + actual > 0], 0) if self._only is None else float(scores[self._only])
+        return np.asarray(wholes.get(self._name, (predicted + actual) / 2))
 
 
 def class_counts(actual: Array, predicted: Array, counted: Array, classes: int, ops: Ops) -> tuple[Array, ...]:
@@ -162,6 +185,10 @@ class CurveScore:
             return _mean_or((having * ratio(found, found + without.cumsum(1))).sum(1) / total, 0)
         pairs = (without * (found - having / 2)).sum(1)
         return _mean_or(ratio(pairs, total * lacking)[lacking > 0], 0.5)
+
+    def is_defined(self, totals: Sequence[np.ndarray]) -> bool:
+        lacks, has = totals[0].reshape(-1, 2, self._bins).any(2).T
+        return bool(np.any(has if self._name == "PrAUC" else has & lacks))
 
 
 def ratio(part: Array, whole: Array) -> np.ndarray:
