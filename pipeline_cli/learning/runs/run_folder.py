@@ -310,7 +310,7 @@ class RunFolder:
         """For the run's own data, which must still be where the spec says."""
         if has_given_data(spec.document):
             message = "this run was trained on data that was in memory, and keeps no copy of it"
-            hint = "Name a file of labelled records to score: pipe evaluate RUN INPUT."
+            hint = 'Score a file with `pipe evaluate RUN INPUT`, or add --set "source={type: parquet, path: FILE}".'
             raise refusal("no-files", message, self.path, hint=hint)
         planner = Planner.open(spec)
         raise_errors(planner.errors)

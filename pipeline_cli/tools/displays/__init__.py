@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
 from pipeline_cli.core.safe_text import printable
+
+# In characters, so that a row of plain text about fits a line.
+_CELL_WIDTH = 56
 
 
 def html(macro: str, **values: Any) -> str:
@@ -19,7 +23,7 @@ def html(macro: str, **values: Any) -> str:
 
 def plain_text(title: str, rows: Sequence[Sequence[str]]) -> str:
     """A title, and below it rows in columns."""
-    cells = [list(map(printable, row)) for row in rows]
+    cells = [[textwrap.shorten(printable(cell), _CELL_WIDTH, placeholder=" ...") for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ("  ".join(["", *map(str.ljust, row, widths)]).rstrip() for row in cells)
     return "\n".join([printable(title), *lines])
