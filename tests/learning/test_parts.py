@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from harness import HOLD_OUT, MASK, MASKED, noise, read_csv
 from PIL import Image
+from predictor_kit import assert_forms_agree
 
 import pipeline_cli
 from pipeline_cli.learning.learners.keras.trained_model import KerasModel
@@ -39,6 +40,7 @@ def test_exploded_lists_get_a_row_for_each_item_and_need_no_target(project):
     run = pipeline_cli.load_run("run")
     frame = run.predict(pd.DataFrame({"x": [[1.5, 9.5], [], [9.5]]}, list("abc")))
     assert list(frame.index) == list("aabc")
+    assert_forms_agree(run, "new.jsonl", [{"x": [1.5, 9.5]}, {"x": []}, {"x": np.array([9.5])}])
     assert frame["probability"].iloc[3] == pytest.approx(float(found[3]["probability"]), abs=1e-5)
 
 
@@ -90,6 +92,7 @@ def test_a_segmentation_of_tiles_predicts_whole_images(project, chances_from_pix
     np.testing.assert_equal([np.asarray(Image.open(f"out/{number}.png")) for number in range(3)], expected)
     run = pipeline_cli.load_run("run")
     np.testing.assert_equal(list(run.predict("new")["prediction"]), expected)
+    assert_forms_agree(run, "new", [{"path": image} for image in images])
 
     # A flip of each tile, and a resize of the image before it is cut, are undone too.
     blocks = np.kron(np.eye(3, dtype=np.uint8)[noise(4, 5)[..., 0] % 3] * 255, np.ones((8, 8, 1), np.uint8))

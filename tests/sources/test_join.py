@@ -4,6 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from harness import read_csv
+from predictor_kit import assert_forms_agree
+
+import pipeline_cli
 
 MAIN, SIDE = {"type": "csv", "path": "main.csv"}, {"type": "csv", "path": "side.csv"}
 
@@ -85,6 +88,10 @@ def test_new_data_is_joined_again_unless_it_has_the_fields(project):
     project.write("new.csv", "id\n3\n1\n")
     project.pipe("predict", "run", "new.csv", "--output", "out.csv")
     assert [row["prediction"] for row in read_csv("out.csv")] == ["large", "small"]
+    run = pipeline_cli.load_run("run")
+    assert_forms_agree(run, "new.csv", [{"id": 3}, {"id": 1}])
+    joined, own, stray = run._predictor.answer([[{"id": 3}], [{"x": 9}], [{"id": 1}, {"id": 4}]])
+    assert (joined[0]["prediction"], own[0]["prediction"], stray.diagnostics[0].record) == ("large", "small", 2)
     project.write("new.csv", "id\n3\n4\n")
     assert "new.csv:3" in project.refusal("predict", "run", "new.csv")
     (project.root / "side.csv").unlink()

@@ -9,6 +9,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from harness import HOLD_OUT, check, inline, noise, numbers, read_csv
+from predictor_kit import assert_forms_agree
 
 import pipeline_cli
 from pipeline_cli.steps.decode import Decode
@@ -441,6 +442,9 @@ def test_scored_records_of_a_mix_have_their_own_file_row_and_number(project):
         assert own == list(range(1, 1 + 2 * (1 if file == "single.csv" else 1 + (line - 1) % 3)))
     project.pipe("predict", "run", "baskets.jsonl", "--output=out.csv")
     assert len(read_csv("out.csv")) == 48
+    baskets = list(map(json.loads, (project.root / "baskets.jsonl").read_text().splitlines()[:4]))
+    few = project.write("few.jsonl", "\n".join(map(json.dumps, baskets)))
+    assert_forms_agree(pipeline_cli.load_run("run"), few, baskets)
 
 
 @pytest.mark.parametrize("way", ["in the part", "after the mix", "computed", "with keys"])

@@ -16,14 +16,22 @@ from pipeline_cli.io.locations.contents import Content
 from pipeline_cli.io.store.fingerprints import digest, digest_array
 from pipeline_cli.io.store.mapping import guard_of
 
+# So few words are kept as they were given, since cutting them out again would be most of a small column's cost.
+_FEW_WORDS = 256
+
+
+def _bounds(sizes: Iterable[int]) -> np.ndarray:
+    """Where each of some pieces begins when they are laid end to end, and where the last one ends."""
+    return np.fromiter(itertools.accumulate(sizes, initial=0), np.int64)
+
 
 class Dense:
     """A column of numbers of one shape, held in one array or in several laid end to end."""
 
     def __init__(self, *parts: np.ndarray, dtype: str | None = None) -> None:
         self.parts = parts
-        self.dtype = np.dtype(dtype or parts[0].dtype.name)
-        self._firsts = np.cumsum([0, *map(len, parts)])
+        self.dtype = np.dtype(dtype or parts[0].dtype.type)
+        self._firsts = _bounds(map(len, parts))
 
     def __len__(self) -> int:
         return int(self._firsts[-1])
@@ -76,7 +84,7 @@ class Bytes:
         self.parts = parts
         self.is_remote = any(isinstance(part, Content) and part.is_remote for part in parts)
         self.is_in_memory = not any(isinstance(part, Content) for part in parts)
-        self._firsts = np.cumsum([0, *(part.size for part in parts)])
+        self._firsts = _bounds(part.size for part in parts)
 
     @property
     def nbytes(self) -> int:
@@ -162,8 +170,11 @@ class Text:
 
     @classmethod
     def coded(cls, codes: np.ndarray, words: Sequence[bytes] | np.ndarray) -> Text:
-        bounds = np.cumsum([0, *map(len, words)])
-        return cls(codes, bounds[:-1], bounds[1:], Bytes(np.frombuffer(b"".join(words), np.uint8)))
+        bounds = _bounds(map(len, words))
+        text = cls(codes, bounds[:-1], bounds[1:], Bytes(np.frombuffer(b"".join(words), np.uint8)))
+        if len(words) <= _FEW_WORDS and text.is_compact:
+            text._words = objects(list(map(bytes, words)))
+        return text
 
     @classmethod
     def of(cls, values: Iterable[str | bytes], shape: tuple[int, ...] = (-1,)) -> Text:

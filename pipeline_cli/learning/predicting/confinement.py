@@ -27,13 +27,13 @@ from pipeline_cli.steps.base import Node
 from pipeline_cli.steps.computed.functions import call_with_numpy
 from pipeline_cli.steps.computed.map import Map
 from pipeline_cli.steps.decode import Decode
-from pipeline_cli.steps.expanding.flat_map import FlatMap
+from pipeline_cli.steps.expanding.flat_map import yielded_by
 from pipeline_cli.steps.fields.columns import Rename
 
 _DECODE_HINT = "Let a `decode` step read the file, and give your function what that has read."
 # Python's audit events whose first argument names a file, a folder, an address or a host.
 _OPENING_EVENTS = frozenset({"open", "os.listdir", "os.scandir", "urllib.Request", "socket.getaddrinfo"})
-_FUNCTION_CALLERS = frozenset({call_with_numpy.__code__, FlatMap.write_children.__code__})
+_FUNCTION_CALLERS = frozenset({call_with_numpy.__code__, yielded_by.__code__})
 # In bytes. No system takes a longer path.
 _LONGEST_PATH = 2**15
 # For each call that is being watched, the texts of its records. A function may run on any thread.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeGuard
 
@@ -9,10 +10,12 @@ import numpy as np
 import pandas as pd
 
 from pipeline_cli.core.diagnostics import refusal
-from pipeline_cli.io.tables.columns import objects
 from pipeline_cli.learning.predicting.answers import Answers
 from pipeline_cli.learning.predicting.parts import PART
 from pipeline_cli.learning.predicting.records import Dicts
+
+# Up to this many, all of a frame's cells are taken at once, which is sooner than taking each column.
+_FEW_ROWS = 16
 
 
 def is_frame(data: object) -> TypeGuard[pd.DataFrame]:
@@ -26,24 +29,31 @@ class FrameRecords:
 
     def __init__(self, frame: pd.DataFrame) -> None:
         self._frame, self.sizes = frame, [len(frame)]
-        self._labels = {str(label): label for label in frame.columns.tolist()}
+        labels = frame.columns.tolist()
+        self._places = {str(label): place for place, label in enumerate(labels)}
+        self._repeated = (
+            {str(it) for it in frame.columns[frame.columns.duplicated()]} if len(self._places) < len(labels) else ()
+        )
+        self._cells = frame.to_numpy(object).T.tolist() if len(frame) <= _FEW_ROWS else None
 
     def keys(self) -> Iterable[str]:
-        return self._labels
+        return self._places
 
     def values(self, name: str) -> Sequence[Any] | np.ndarray | None:
-        if name not in self._labels:
+        if name not in self._places:
             return self._nested(name) if "." in name else None
-        column = self._frame[self._labels[name]]
-        if column.ndim > 1:
+        if name in self._repeated:
             raise refusal("column-mismatch", f"two columns are named '{name}'", self.name, hint="Rename or drop one.")
+        if self._cells is not None:
+            return list(self._cells[self._places[name]])
+        column = self._frame.iloc[:, self._places[name]]
         if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biufM":
             return column.to_numpy()
         return column.tolist()
 
     def _nested(self, name: str) -> Sequence[Any] | None:
-        outer = [label for key, label in self._labels.items() if name.startswith(f"{key}.")]
-        return Dicts([self._frame[outer].to_dict("records")]).values(name) if outer else None
+        outer = [place for key, place in self._places.items() if name.startswith(f"{key}.")]
+        return Dicts([self._frame.iloc[:, outer].to_dict("records")]).values(name) if outer else None
 
 
 def frame_of(answers: Answers, labels: pd.Index | None = None) -> pd.DataFrame:
@@ -51,21 +61,17 @@ def frame_of(answers: Answers, labels: pd.Index | None = None) -> pd.DataFrame:
     header, rows = answers.header, answers.rows
     if labels is not None and len(rows) != len(labels):
         labels = labels[_records_of(answers)]
-    if len({*header}) < len(header):
-        return pd.DataFrame(rows, labels, header)
-    # For one row, this takes half the time of the above.
-    columns = map(_column, zip(*rows, strict=True))
-    return pd.DataFrame(dict(zip(header, columns, strict=True)), labels, copy=False)
+    # A view, since a program may name its frame's columns.
+    return pd.DataFrame(rows, labels, _columns(tuple(header)).view())
+
+
+@functools.lru_cache(16)
+def _columns(header: tuple[str, ...]) -> pd.Index:
+    """Making these takes as long as all the rest of a frame of one row."""
+    return pd.Index(header)
 
 
 def _records_of(answers: Answers) -> np.ndarray:
     """For each row, its record's place in the input."""
     column = answers.header.index(PART)
     return np.cumsum([row[column] in (1, None) for row in answers.rows]) - 1
-
-
-def _column(cells: Sequence[Any]) -> Any:
-    types = set(map(type, cells))
-    if len(types) == 1 and types <= {bool, float, np.float32, int}:
-        return np.array(cells)
-    return objects(cells) if np.ndarray in types or types == {type(None)} else list(cells)

@@ -195,8 +195,7 @@ class ValueReader:
             return b"true" if value else b"false"
         if isinstance(value, int | float) and not isinstance(value, bool):
             try:
-                # A float32 is spelled with its own few digits.
-                number = given if isinstance(given, np.floating) else value
+                number = _with_fewest_digits(value)
                 return to_bytes(conformer.codes.of_number(number) if self._field.kind == VALUE else str(number))
             except ValueError as error:
                 raise BadValue(str(error), "It was text in training. Give it as text.") from None
@@ -310,6 +309,12 @@ class ValueReader:
             if not np.all(fits):
                 raise BadValue(f"'{self._name}' has numbers that {replace(field, shape=())} cannot hold")
         return array
+
+
+def _with_fewest_digits(number: float) -> Any:
+    """A float32 that has been widened would show digits that the data does not have."""
+    is_narrow = isinstance(number, float) and not number.is_integer() and float(np.float32(number)) == number
+    return np.float32(number) if is_narrow else number
 
 
 def _single(value: Any) -> Any:

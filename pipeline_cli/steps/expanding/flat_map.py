@@ -97,7 +97,7 @@ class FlatMap(Expanding):
                 position = int(element[KEY]) & POSITION_MASK
                 given = {name: for_user(element[name], field) for name, field in inputs.items()}
                 try:
-                    for count, child in enumerate(_called(function, dict(given), args), 1):
+                    for count, child in enumerate(yielded_by(function, dict(given), args), 1):
                         records.add(position, child, given)
                         counts[position] = count
                         if count > _MOST_CHILDREN or records.size > reading.most_bytes:
@@ -133,7 +133,7 @@ def _as_part_of(whole: Field, field: Field) -> Field:
     return replace(field, kind=item) if item.survives(field.dtype, field.shape) else field
 
 
-def _called(function: Callable[..., Any], record: Record, args: Mapping[str, Any]) -> Iterator[Any]:
+def yielded_by(function: Callable[..., Any], record: Record, args: Mapping[str, Any]) -> Iterator[Any]:
     """What the function yields or returns. Whatever it raises is a RecordError."""
     name = getattr(function, "__name__", "the function")
     try:
