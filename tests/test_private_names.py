@@ -25,3 +25,13 @@ def test_exit_functions_can_be_run_before_a_quick_exit():
     """cli/process.py"""
     code = "import atexit, os; atexit.register(os.write, 1, b'ran'); atexit._run_exitfuncs(); os._exit(0)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).stdout == b"ran"
+
+
+def test_keras_and_tensorflow_keep_their_seeds_where_training_sets_them_aside():
+    """learning/learners/keras/isolation.py"""
+    from keras.src.backend.common import global_state
+    from tensorflow.python.eager import context
+
+    keras.utils.set_random_seed(7)
+    assert 7 in vars(global_state.GLOBAL_STATE_TRACKER).values()
+    assert vars(context.context())["_seed"] == 7 and "_rng" in vars(context.context())

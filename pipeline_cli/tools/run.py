@@ -22,7 +22,9 @@ class Run(api.Run):
         # Where it is: a path, or the address of one in a bucket.
         self.folder: Path | str = address if is_remote(address) else Path(address)
         # What `pipe run --format json` prints. It is read now, since the folder may be trained further.
-        self.metrics: dict[str, Any] = self._predictor.folder.read("metrics.json")
+        files = self._predictor.folder
+        has_metrics = (files.path / "metrics.json").exists()
+        self.metrics: dict[str, Any] = files.read("metrics.json") if has_metrics else {"history": []}
 
     @functools.cached_property
     def _summary(self) -> RunSummary:

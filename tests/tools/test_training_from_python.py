@@ -58,7 +58,7 @@ def test_the_commands_use_a_run_whose_data_was_in_memory(project, run):
     assert not any(path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO) for path in [run.folder, *run.folder.iterdir()])
 
 
-def test_an_interrupt_on_a_thread_resumes_to_the_same_model_and_changes_nothing(project, run, monkeypatch, capsys):
+def test_an_interrupted_run_resumes_on_a_thread_and_changes_nothing(project, run, bucket, monkeypatch, capsys):
     def state():
         logger = logging.getLogger("pipeline_cli")
         settings = keras.config.dtype_policy().name, keras.config.floatx(), signal.getsignal(signal.SIGINT)
@@ -70,7 +70,7 @@ def test_an_interrupt_on_a_thread_resumes_to_the_same_model_and_changes_nothing(
     def interrupt(self, entry):
         raise KeyboardInterrupt
 
-    pipeline = pipeline_cli.load(SPEC, data=FRAME)
+    pipeline, output = pipeline_cli.load(SPEC, data=FRAME), f"{bucket.root}/run"
     keras.utils.set_random_seed(5)
     expected = [draws(), draws()]
     keras.utils.set_random_seed(5)
@@ -80,17 +80,17 @@ def test_an_interrupt_on_a_thread_resumes_to_the_same_model_and_changes_nothing(
         before, drawn = state(), [draws()]
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as stopped:
             patch.setattr(Epochs, "finished_epoch", interrupt)
-            pipeline.train(output="out")
-        assert stopped.value.__notes__ == ["To go on, call train(output='out', resume=True)"]
+            pipeline.train(output=output)
+        assert stopped.value.__notes__ == [f"To go on, call train(output='{output}', resume=True)"]
         with ThreadPoolExecutor(1) as thread:
-            resumed = thread.submit(pipeline.train, output="out", resume=True).result()
+            resumed = thread.submit(pipeline.train, output=output, resume=True).result()
         assert state() == before
         drawn.append(draws())
     finally:
         keras.config.set_dtype_policy("float32")
         keras.config.set_floatx("float32")
-    assert np.array(drawn)[:, :3].tolist() == np.array(expected)[:, :3].tolist()
-    assert numbers_of(resumed.metrics) == numbers_of(run.metrics)
+    assert drawn == expected
+    assert numbers_of(resumed.metrics) == numbers_of(run.metrics) and resumed.folder == output
     shown = capsys.readouterr()
     assert re.findall(r"^\d/2  loss", shown.err, re.MULTILINE) == ["2/2  loss"] and not shown.out
     assert "Resuming after step" in shown.err

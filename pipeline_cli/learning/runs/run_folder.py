@@ -28,6 +28,7 @@ from pipeline_cli.engine.engine import Engine
 from pipeline_cli.io.atomic_writes import FOLDER_LOCK, is_scratch, replacing, write_text
 from pipeline_cli.io.locations.access import exists, is_file
 from pipeline_cli.io.locations.addresses import absolute
+from pipeline_cli.io.locations.lookup_cache import lookup_cache, reset_lookup_cache
 from pipeline_cli.io.locations.mirrors import Mirror, mirrored
 from pipeline_cli.io.scratch import clear_abandoned
 from pipeline_cli.io.store.store import Store
@@ -90,6 +91,8 @@ class RunFolder:
     @contextlib.contextmanager
     def opened(cls, address: str) -> Iterator[RunFolder]:
         """An existing run, for reading. One in a bucket is used from a copy."""
+        # This process may have listed the bucket before the run was there.
+        reset_lookup_cache(lookup_cache().store)
         if not is_file(f"{absolute(address)}/run.json"):
             hint = "`pipe run` makes one, under runs/ by default."
             raise refusal("bad-run", "this is not a run folder", address, hint=hint)

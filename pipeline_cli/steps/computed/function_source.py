@@ -130,7 +130,7 @@ class _ModuleWriter:
         instructions = [it for code in codes for it in dis.get_instructions(code)]
         used = [it.argval for it in instructions if it.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
         outside = {key: function.__globals__[key] for key in used if key in function.__globals__}
-        for key, value in (outside | inspect.getclosurevars(function).nonlocals).items():
+        for key, value in {**outside, **inspect.getclosurevars(function).nonlocals}.items():
             self.bind(key, value)
             if isinstance(value, ModuleType):
                 self._import_submodules(value, [attribute for code in codes for attribute in code.co_names])
