@@ -65,7 +65,8 @@ def test_an_interrupted_run_resumes_on_a_thread_and_changes_nothing(project, run
         return *settings, logger.level, list(logger.handlers), list(logger.filters), list(logging.root.handlers)
 
     def draws():
-        return random.random(), np.random.rand(), float(tf.random.uniform([])), float(keras.random.uniform([]))
+        tensors = tf.random.uniform([]), keras.random.uniform([], dtype="float32")
+        return random.random(), np.random.rand(), *map(float, tensors)
 
     def interrupt(self, entry):
         raise KeyboardInterrupt
