@@ -19,6 +19,8 @@ from pipeline_cli.core.diagnostics import refusal
 from pipeline_cli.core.wording import install_hint
 
 _LIBRARIES = ("starlette", "uvicorn", "httptools", "python_multipart", "prometheus_client")
+# More than a few hundred waiting requests hold.
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 _TOKEN = "PIPE_SERVE_TOKEN"
 _TOKEN_HINT = f"Set it to a long random text, as with `export {_TOKEN}=$(openssl rand -hex 32)`."
 
@@ -54,8 +56,9 @@ def serve(
         server = server_of(serving_app(predictor, limits, token, lambda text: say(text, error=True)))
         # uvicorn raises the signal again once it has finished what it had.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-        # Looking through all that is loaded for garbage would hold up requests.
+        # To look for garbage among all that is loaded, or among the requests that wait, would hold those up.
         gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         print(f"Serving at {url_of(listener)}", flush=True)
         with nothing_logged():
             server.run([listener])

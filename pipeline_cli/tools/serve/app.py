@@ -7,7 +7,7 @@ import functools
 import logging
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 from starlette.applications import Starlette
@@ -40,7 +40,7 @@ def serving_app(predictor: Predictor, limits: Limits, token: str | None, log: Ca
         return RequestError.of(500, "server-error", "the server failed; its log says where").response()
 
     metrics = Metrics(DriftMonitor(predictor.run.profile))
-    predict = _Predict(Batcher(Answerer(predictor, limits, metrics, failed).replies), limits)
+    predict = _Predict(Batcher(Answerer(predictor, limits, metrics, failed).replies), limits, failed)
     metrics.queued.set_function(lambda: predict.queued)
     described = functools.cache(lambda: JSONResponse(description(predictor, has_token=bool(token))))
     routes = [
@@ -50,7 +50,13 @@ def serving_app(predictor: Predictor, limits: Limits, token: str | None, log: Ca
         Route("/metrics", metrics.page),
     ]
     handlers: dict[Any, Any] = {HTTPException: _no_such_route, Exception: lambda request, error: failed(error)}
-    app = Starlette(routes=routes, exception_handlers=handlers)
+    starlette = Starlette(routes=routes, exception_handlers=handlers)
+
+    def app(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        # To wait for the model inside Starlette's layers costs a quarter of the requests a second.
+        is_prediction = scope["path"] == "/predict" and scope["method"] == "POST"
+        return (predict if is_prediction else starlette)(scope, receive, send)
+
     return metrics.counting("/predict", for_holders_of(token, app, ["/health"]) if token else for_this_machine(app))
 
 
@@ -73,8 +79,10 @@ async def _no_such_route(request: Request, error: HTTPException) -> Response:
 class _Predict:
     """`POST /predict`: reads a body into memory, and queues it for the model if there is room."""
 
-    def __init__(self, batcher: Batcher[Job, Response], limits: Limits) -> None:
-        self._batcher, self._limits = batcher, limits
+    def __init__(
+        self, batcher: Batcher[Job, Response], limits: Limits, failed: Callable[[Exception], Response]
+    ) -> None:
+        self._batcher, self._limits, self._failed = batcher, limits, failed
         self.queued = 0
         # Bodies count as they arrive, so a length that is only declared takes no room from others.
         self._free_bytes = limits.queue_bytes + limits.body_bytes
@@ -95,9 +103,15 @@ class _Predict:
                 self._check_room(size)
                 has_more = message["more_body"]
             chunks = [b"".join(chunks)]
-            reply = await self._reply(Job(chunks[0], headers, options))
+            self.queued += 1
+            try:
+                reply = await self._batcher.submit(Job(chunks[0], headers, options))
+            finally:
+                self.queued -= 1
         except RequestError as error:
             reply = error.response()
+        except Exception as error:
+            reply = self._failed(error)
         finally:
             self._free_bytes += size
         await reply(scope, receive, send)
@@ -107,10 +121,3 @@ class _Predict:
             raise self._limits.too_large()
         if self.queued >= self._limits.queue_requests or self._free_bytes < 0:
             raise RequestError.of(503, "busy", "the queue is full", {"Retry-After": "1"})
-
-    async def _reply(self, job: Job) -> Response:
-        self.queued += 1
-        try:
-            return await self._batcher.submit(job)
-        finally:
-            self.queued -= 1
