@@ -15,6 +15,7 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 from harness import PENGUINS, read_csv, weights
+from PIL import Image
 
 import pipeline_cli
 from pipeline_cli import PipeError
@@ -216,3 +217,16 @@ def test_a_pipeline_shows_its_plan_and_warnings_with_names_as_text():
     assert "train 8, test 2" in repr(pipeline) and r"<b>\x1b uint8[?, 4, 4, 3]" in repr(pipeline)
     page = pipeline._repr_html_()
     assert "&lt;b&gt;\x1b" in page and "<b>\x1b" not in page and "warning[shuffle-after-batch]" in page
+
+
+def test_a_run_from_pil_images_predicts_image_files(project):
+    project.photos()
+    files = sorted(project.root.glob("photos/*/*.png"))
+    records = [{"image": Image.open(file), "label": file.parent.name} for file in files]
+    spec = {"transforms": [{"resize": 8}], "train": {"target": "label", "epochs": 1, "model": {"type": "linear"}}}
+    expected = pipeline_cli.load(spec, data=records).train(output="out", progress=False).predict(records)
+    project.pipe("predict", "out", "photos", "--output", "p.csv")
+    assert [float(row["probability"]) for row in read_csv("p.csv")] == pytest.approx(expected["probability"], abs=1e-4)
+    assert read_csv("p.csv")[0]["file"].endswith("0.png")
+    project.write("photos/a/cut.png", files[0].read_bytes()[:60])
+    assert "cut.png" in project.refusal("predict", "out", "photos")

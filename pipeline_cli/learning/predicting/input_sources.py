@@ -9,15 +9,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from pipeline_cli.core.diagnostics import SpecError, notices, refusal, shown_path
+from pipeline_cli.core.diagnostics import Diagnostic, SpecError, notices, refusal, shown_path
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.kinds import BYTES, PATH, VALUE
-from pipeline_cli.core.wording import listing
+from pipeline_cli.core.wording import listing, size_text
 from pipeline_cli.io.locations.access import content_of, stamp_files, statuses_of
 from pipeline_cli.io.locations.addresses import common_folder, is_remote, names_archive
 from pipeline_cli.io.locations.contents import Deferred
 from pipeline_cli.io.store.fingerprints import digest
-from pipeline_cli.io.tables.columns import Bytes, Text
+from pipeline_cli.io.tables.columns import Bytes, Dense, Text
 from pipeline_cli.io.tables.table import Origins, Table
 from pipeline_cli.learning.predicting.databases import database_input
 from pipeline_cli.learning.runs.trained import TrainedRun
@@ -25,8 +25,15 @@ from pipeline_cli.sources.base import ReadContext, Source, parse_source, source_
 from pipeline_cli.sources.files import Files
 from pipeline_cli.sources.finding.paths import find_files
 from pipeline_cli.sources.finding.table_formats import tables_around
+from pipeline_cli.sources.objects.values import file_format_for
+from pipeline_cli.steps.base import Scope
 from pipeline_cli.steps.decode import Decode
-from pipeline_cli.steps.formats.base import FileFormat, all_formats, is_media_file
+from pipeline_cli.steps.expanding.base import as_column
+from pipeline_cli.steps.formats.base import FileFormat, all_formats, bytes_of, is_media_file
+from pipeline_cli.steps.kernels import conformed
+
+# Files that stand for arrays are all decoded before the first is predicted, so they must fit in memory.
+_MOST_BYTES_DECODED = 2 * 10**9
 
 
 def own_source(run: TrainedRun, needed: Mapping[str, Field]) -> Source:
@@ -80,6 +87,10 @@ def read_paths(
     if is_one_content and not holds_records and has_media:
         listing_source = Files(type="files", path=_usable(run, files), constants=constants)
         return _with_contents(listing_source.read(context), wanted[0])
+    format = file_format_for(needed[wanted[0]]) if len(wanted) == 1 and not holds_records else None
+    if format and (usable := list(filter(format.holds, files))):
+        listed = Files(type="files", path=usable, constants=constants).read(context)
+        return _decoded(listed, wanted[0], needed[wanted[0]], format)
     if not (source.lists_files or kind) and all(map(is_media_file, files)):
         hint = f"Give a table with {listing([repr(name) for name in wanted])}, as in training."
         raise refusal("unknown-field", "the run needs more than a file for each record", files[0], hint=hint)
@@ -103,6 +114,24 @@ def _with_contents(listed: Table, name: str) -> Table:
     column = Text(np.arange(len(files)), bounds[:-1], bounds[1:], Bytes(*parts))
     table = listed.minus("path").plus(name, Field("string", kind=BYTES), column)
     return replace(table, origins=Origins(files, [1] * len(files)), key=digest(table.key, stamp_files(files)))
+
+
+def _decoded(listed: Table, name: str, field: Field, format: FileFormat) -> Table:
+    """The files' arrays in place of their paths, for a run that was given arrays or objects such as PIL images."""
+    files = [os.fsdecode(path) for path in listed.columns["path"].take(np.arange(listed.length))]
+    decode, arrays, faults, held = format.codec(Scope()), [], {}, 0
+    for row, file in enumerate(files):
+        try:
+            arrays.append(conformed(name, decode(bytes_of(file)), field))
+        except ValueError as error:
+            faults[row] = Diagnostic("bad-value", str(error), file)
+            arrays.append(field.placeholder())
+        if (held := held + arrays[-1].nbytes) > _MOST_BYTES_DECODED:
+            message = f"this run takes its files decoded, and these need more than {size_text(_MOST_BYTES_DECODED)}"
+            raise refusal("limit-exceeded", message, common_folder(files), hint="Give fewer at a time.")
+    column = as_column(arrays, field)
+    table = listed.minus("path").plus(name, field, column if isinstance(column, Text) else Dense(column))
+    return replace(table, origins=Origins(files, [1] * len(files))).without(faults)
 
 
 def _file_format(run: TrainedRun) -> type[FileFormat] | None:
