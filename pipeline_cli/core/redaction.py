@@ -13,19 +13,31 @@ _PLAIN_PARAMETERS = re.compile(
 _DATABASE_LOGIN = re.compile(r"(\b(postgres|mysql|mariadb|mssql)[\w+]*:/|\b(url:|url=|dbname=|host=)).*", re.I)
 # A shorter value, such as 2 or true, would be found in many places where it is not meant.
 _SHORTEST_HIDDEN_VALUE = 6
-# The names of variables, by the values that they gave to a function.
+# The names of variables, by the values that they gave to a function, and by those that they gave anywhere in a spec.
 _hidden_values: dict[str, str] = {}
+_all_values: dict[str, str] = {}
 
 
-def hide_in_messages(value: str, variable: str) -> None:
-    """From now on, messages show `${variable}` for this value, which a function's own error may well repeat."""
+def note_variable(value: str, variable: str, *, is_hidden: bool) -> None:
+    """If it `is_hidden`, messages now show `${variable}` for the value, which a function's own error may repeat."""
     if len(value) >= _SHORTEST_HIDDEN_VALUE:
-        _hidden_values[value] = variable
+        _all_values[value] = variable
+        if is_hidden:
+            _hidden_values[value] = variable
 
 
 def without_hidden_values(text: str) -> str:
-    for value in sorted(_hidden_values, key=len, reverse=True):
-        text = text.replace(value, f"${{{_hidden_values[value]}}}")
+    return _with_names(text, _hidden_values)
+
+
+def with_variables_as_written(text: str) -> str:
+    """Without the value of any variable that a spec has used, for text that leaves the machine."""
+    return _with_names(text, _all_values)
+
+
+def _with_names(text: str, names: dict[str, str]) -> str:
+    for value in sorted(names, key=len, reverse=True):
+        text = text.replace(value, f"${{{names[value]}}}")
     return text
 
 

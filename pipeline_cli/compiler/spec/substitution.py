@@ -20,7 +20,7 @@ from pipeline_cli.core.database_urls import SQLITE, sqlite_file, without_passwor
 from pipeline_cli.core.diagnostics import Diagnostic
 from pipeline_cli.core.markers import AsWritten, DatabaseUrl, PathOption, marker_of
 from pipeline_cli.core.options import Options
-from pipeline_cli.core.redaction import hide_in_messages
+from pipeline_cli.core.redaction import note_variable
 from pipeline_cli.core.registry import ExtensionPoint
 from pipeline_cli.core.variables import Reference
 from pipeline_cli.io.locations import addresses
@@ -62,8 +62,7 @@ class Substitution:
             is_escaped, name, default = match.groups()
             if is_escaped:
                 return match[0][1:]
-            if in_args and os.environ.get(name):
-                hide_in_messages(os.environ[name], name)
+            note_variable(os.environ.get(name, ""), name, is_hidden=in_args)
             if (value := os.environ.get(name) or default) is not None:
                 return value
             hint = f"Set it, or give a default as in ${{{name}:-value}}."

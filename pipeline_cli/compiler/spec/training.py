@@ -95,6 +95,9 @@ class Train(TargetOptions):
     early_stopping: EarlyStopping | None = option("Stop when validation no longer improves.", None)
     checkpoint_every: Positive | None = option("Also save a checkpoint after every so many steps.", None)
     tensorboard: bool = option("Write TensorBoard logs into the run folder. Needs the `tensorboard` extra.", False)
+    mlflow: bool = option(
+        "Log the settings, the scores and the model to `MLFLOW_TRACKING_URI`. Needs the `mlflow` extra.", False
+    )
 
     @property
     def targets(self) -> dict[str, TargetOptions]:

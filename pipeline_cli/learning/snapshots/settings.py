@@ -21,8 +21,10 @@ from pipeline_cli.steps.computed.user_code import code_fingerprint
 # These say where and how fast the work is done, or what is said of it, so a run or a search goes on under others.
 NEUTRAL_KEYS = frozenset({
     "ignore", "runtime.cluster_timeout", "runtime.device", "runtime.service", "runtime.service_timeout",
-    "runtime.store", "runtime.strategy", "runtime.xla",
+    "runtime.store", "runtime.strategy", "runtime.xla", "train.mlflow",
 })  # fmt: skip
+# These say only what a run is called and who hears of it, so no lock or comparison has them.
+_UNLISTED_KEYS = ("name", "train.mlflow")
 
 
 class CodeUser(Protocol):
@@ -43,7 +45,7 @@ def settings(document: Document, *, with_defaults: bool = False) -> dict[str, An
     """Without the defaults, an option that a later release adds is no change."""
     found: dict[str, Any] = {}
     for key, value, is_default in _of_options(document, ""):
-        if key != "name" and (with_defaults or not is_default):
+        if key not in _UNLISTED_KEYS and (with_defaults or not is_default):
             found[key] = _as_json(value)
     for user in code_users(document):
         found[f"code of {user.function}"] = code_fingerprint(user.function, user.folder)[:16]

@@ -187,7 +187,7 @@ class CurveScore:
         return _mean_or(ratio(pairs, total * lacking)[lacking > 0], 0.5)
 
     def is_defined(self, totals: Sequence[np.ndarray]) -> bool:
-        lacks, has = totals[0].reshape(-1, 2, self._bins).any(2).T
+        lacks, has = totals[0].reshape(-1, 2, self._bins).sum(2).T > 0
         return bool(np.any(has if self._name == "PrAUC" else has & lacks))
 
 

@@ -1,0 +1,1 @@
+"""Logs runs and searches to MLflow, for `train.mlflow`."""
