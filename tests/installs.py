@@ -27,7 +27,7 @@ SLIM = "pipeline-cli-slim"
 # In bytes, with the bytecode that pip writes.
 SLIM_LIMIT = 600e6
 # Their commands train or export a Keras model.
-NEED_TENSORFLOW = {"onnx", "pretrained", "serve", "tensorboard", "tflite", "tune"}
+NEED_TENSORFLOW = {"mlflow", "onnx", "pretrained", "serve", "tensorboard", "tflite", "tune"}
 
 
 @pytest.fixture(scope="module")
@@ -98,6 +98,10 @@ def use(request, project, monkeypatch):
     if extra == "serve":
         project.fixture("v2")
         return extra, ["serve", "run", "--port=0"]
+    if extra == "mlflow":
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", (project.root.parent / "mlruns").as_uri())
+        monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+        return extra, ["run", penguins, "--set=train.epochs=1", "--set=train.mlflow=true"]
     if extra == "delta":
         deltalake.write_deltalake(project.root.parent / "table", pa.table({"x": [1]}))
         return extra, ["count", project.spec({"type": "parquet", "path": "../table"})]
