@@ -34,7 +34,9 @@ def tune(
 ) -> None:
     """Search the spec's `tune` space, and keep the best trial as a run."""
     from pipeline_cli.learning.experiments.search_folder import as_searched, claim_search, search_metric
-    from pipeline_cli.learning.runs.run_folder import default_folder
+    from pipeline_cli.learning.runs.run_folder import RunFolder, default_folder
+    from pipeline_cli.learning.tracking.connection import require_mlflow
+    from pipeline_cli.learning.tracking.tracker import tracking
 
     if output and is_remote(output):
         raise refusal("invalid-value", "a search needs a folder on a disk", output, hint="Copy its `best` afterwards.")
@@ -43,13 +45,16 @@ def tune(
     folder = Path(output) if output else default_folder(f"{written.document.name}-search", resume=resume)
     planner = validated(as_searched(written, folder), overrides)
     metric = search_metric(planner)
+    require_mlflow(planner.spec)
     claim_search(written, planner, folder, resume=resume)
     started_learner(planner.spec.document)
     from pipeline_cli.learning.experiments.tuning import Search
 
     try:
-        with progress_bar() as bar:
-            result = Search(planner, overrides or (), folder, metric, _Trials(bar, metric)).run()
+        with tracking(planner.spec, RunFolder(folder), is_search=True) as tracker, progress_bar() as bar:
+            watcher = tracker.watching_trials(_Trials(bar, metric))
+            result = Search(planner, overrides or (), folder, metric, watcher).run()
+            tracker.finished(RunFolder(Path(result["best"]["run"])), result["best"]["values"])
     except KeyboardInterrupt:
         say(f"Stopped. To go on, add: --output {folder} --resume", error=True)
         raise

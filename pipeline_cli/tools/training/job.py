@@ -22,6 +22,7 @@ from pipeline_cli.learning.experiments.folds import cross_validate
 from pipeline_cli.learning.learner import EpochWatcher, Learner
 from pipeline_cli.learning.runs.run_folder import RunFolder, default_folder
 from pipeline_cli.learning.runs.upgrades import with_earlier_defaults
+from pipeline_cli.learning.tracking.tracker import Tracker, tracking
 from pipeline_cli.learning.training.training import train
 
 
@@ -69,7 +70,10 @@ def trained_run(
         is_new, keeps_defaults = not folder.has_trained, resume and folder.has_earlier_defaults
         if team.from_chief(keeps_defaults) if team else keeps_defaults:
             spec = with_earlier_defaults(spec)
-        metrics = _train(caller.validated(spec), caller, team, folder, folds, resume=resume, optimize=optimize)
+        planner = caller.validated(spec)
+        with tracking(planner.spec, folder, is_chief=team is None or team.is_chief) as tracker:
+            metrics = _train(planner, caller, tracker, team, folder, folds, resume=resume, optimize=optimize)
+            tracker.finished(folder)
         if stale := folder.stale_exports():
             notices.warning("The run has trained further since the export of %s. Export again.", listing(stale))
         yield Trained(metrics, folder, team, is_new)
@@ -101,6 +105,7 @@ def _run_folder(address: str, team: Team | None) -> Iterator[RunFolder]:
 def _train(
     planner: Planner,
     caller: Caller,
+    tracker: Tracker,
     team: Team | None,
     folder: RunFolder,
     folds: int | None,
@@ -115,11 +120,12 @@ def _train(
     divided, epochs = divide_into_folds(planner, folds) if folds else [], planner.spec.document.train.epochs
     learner = caller.learner(planner.spec.document, team)
     try:
-        watcher = caller.watcher(epochs, None)
+        watcher = tracker.watching(caller.watcher(epochs, None))
         metrics = train(planner, folder, learner, watcher, resume=resume, optimize=optimize, folds=folds)
         if not folds:
             return metrics
-        watchers = (caller.watcher(epochs, f"fold {number}/{folds}") for number in itertools.count(1))
+        names = (f"fold {number}/{folds}" for number in itertools.count(1))
+        watchers = (tracker.watching(caller.watcher(epochs, name), name) for name in names)
         return cross_validate(planner, divided, folder, learner, watchers, optimize=optimize)
     except KeyboardInterrupt as interrupt:
         if (team is None or team.is_chief) and folder.checkpoint.exists():
