@@ -56,8 +56,6 @@ def seen(run, frame, suffix=None):
     table, _ = (
         reader.read_files([as_file(frame, suffix)], ()) if suffix else reader.read_records(FrameRecords(frame), ())
     )
-    if table.faults:
-        raise pipeline_cli.PipeError(*table.faults)
     return {name: [table.value(name, row) for row in range(table.length)] for name in frame}
 
 

@@ -202,6 +202,7 @@ def are_held(field: Field, values: np.ndarray) -> np.ndarray:
     limits = np.iinfo(str(field.dtype))
     if values.dtype.kind != "f":
         return (values >= limits.min) & (values <= limits.max)
+    values = values.astype(np.float64, copy=False)
     least, greatest = max(limits.min, -_LARGEST_EXACT_FLOAT), min(limits.max, _LARGEST_EXACT_FLOAT)
     return np.asarray((values >= least) & (values <= greatest) & (values == np.floor(values)))
 

@@ -160,7 +160,8 @@ class InputReader:
     def read_records(self, records: Records, keep: Sequence[str], strict: bool = False) -> tuple[Table, Table | None]:
         """Raises PipeError, or ReadApart."""
         # With a join, only reading its other parts can tell what the records must have.
-        table = table_of(records, self._value_readers, () if self._join else self._own_required, self._constants)
+        required = () if self._join else self._own_required
+        table = table_of(records, self._value_readers, required, self._constants, tolerant=self._context.tolerant)
         for name, reader in self._label_readers.items():
             if (values := records.values(name)) is not None and not table.faults and all(map(is_path, values)):
                 table = table.plus(name, *reader.read(values)[:2])

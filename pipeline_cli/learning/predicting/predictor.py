@@ -41,7 +41,7 @@ from pipeline_cli.learning.predicting.options import PLAIN, PredictOptions
 from pipeline_cli.learning.predicting.parts import Parts
 from pipeline_cli.learning.predicting.planning import PredictionPlanner
 from pipeline_cli.learning.predicting.preparation import MOST_RECORDS_UNPLANNED, Preparation, Prepared
-from pipeline_cli.learning.predicting.records import Dicts, Records, about_records
+from pipeline_cli.learning.predicting.records import MOST_FAULTS_SHOWN, Dicts, Records, about_records
 from pipeline_cli.learning.predicting.values import holds_content
 from pipeline_cli.learning.runs.models import model_loader
 from pipeline_cli.learning.runs.parts import Destination, Joiner, array_output, registered_parts
@@ -54,8 +54,6 @@ from pipeline_cli.steps.blocks import KEY, POSITION_MASK
 Progress = Callable[[int, int], None]
 # One input's rows, each by its columns' names, or else what is wrong with it.
 Answer = list[dict[str, Any]] | PipeError
-# More bad records than this would bury the first.
-_MOST_FAULTS_SHOWN = 20
 
 # A notice may quote a record, so none is given while strangers' records are answered.
 _is_silent = contextvars.ContextVar("is_silent", default=False)
@@ -220,8 +218,8 @@ class Predictor:
                 return [error]
             groups = [int(number >= len(inputs) // 2) for number in range(len(inputs))]
         except ReadApart as apart:
-            groups = apart.groups or list(range(len(inputs)))
-        answers = {}
+            groups = list(apart.groups or range(len(inputs)))
+        answers: dict[int, Answer] = {}
         for group in set(groups):
             numbers = [number for number, it in enumerate(groups) if it == group]
             answers.update(zip(numbers, answer_all([inputs[number] for number in numbers]), strict=True))
@@ -387,7 +385,7 @@ def _check_table(limit: ErrorLimit, where: str) -> None:
     table = limit.table
     if not table.length:
         if table.faults:
-            raise PipeError(*table.faults[:_MOST_FAULTS_SHOWN])
+            raise PipeError(*table.faults[:MOST_FAULTS_SHOWN])
         raise refusal("empty-dataset", "there are no records", where)
     limit.check_source()
     for found in table.remarks:

@@ -12,7 +12,10 @@ import numpy as np
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError, refusal
 from pipeline_cli.core.wording import alternatives
 from pipeline_cli.io.tables.table import Origins, Table
-from pipeline_cli.learning.predicting.values import ABSENT, ValueReader
+from pipeline_cli.learning.predicting.values import ABSENT, BadValue, ValueReader
+
+# More bad records than this would bury the first.
+MOST_FAULTS_SHOWN = 20
 
 
 @dataclass(frozen=True)
@@ -81,18 +84,26 @@ def _nested_value(record: Mapping[str, Any], name: str) -> Any:
 
 
 def table_of(
-    records: Records, readers: Mapping[str, ValueReader], required: Collection[str], defaults: Mapping[str, Any]
+    records: Records,
+    readers: Mapping[str, ValueReader],
+    required: Collection[str],
+    defaults: Mapping[str, Any],
+    *,
+    tolerant: bool,
 ) -> Table:
-    """With those of the readers' fields that the records have. Records that do not fit are its faults."""
+    """With those of the readers' fields that the records have.
+
+    Records that do not fit are its faults if it is `tolerant`. Or else it raises PipeError.
+    """
     length, where = sum(records.sizes), records.name
     if not length:
         raise refusal("empty-dataset", "there are no records", where)
     numbers = np.array([number for size in records.sizes for number in range(1, size + 1)])
-    fields, columns, faults = {}, {}, dict[int, Diagnostic]()
+    fields, columns, causes = {}, {}, dict[int, tuple[str, str, BadValue]]()
 
-    def fault(row: int, code: str, name: str, message: str, hint: str | None) -> RecordDiagnostic:
+    def fault(row: int, code: str, name: str, bad: BadValue) -> RecordDiagnostic:
         number = int(numbers[row])
-        return RecordDiagnostic(code, message, where, number, hint=hint, record=number, field=name)
+        return RecordDiagnostic(code, str(bad), where, number, hint=bad.hint, record=number, field=name)
 
     for name, reader in readers.items():
         values = records.values(name)
@@ -100,13 +111,17 @@ def table_of(
             values = [defaults[name]] * length
         elif values is None and name in required:
             hint = alternatives(name, records.keys(), "it has")
-            raise PipeError(fault(0, "unknown-field", name, f"the input lacks '{name}', which the run needs", hint))
+            lacking = BadValue(f"the input lacks '{name}', which the run needs", hint)
+            raise PipeError(fault(0, "unknown-field", name, lacking))
         elif values is None:
             continue
         fields[name], columns[name], unfit = reader.read(values)
         for row, bad in unfit.items():
-            code = "unknown-field" if values[row] is ABSENT else "bad-value"
-            faults.setdefault(row, fault(row, code, name, str(bad), bad.hint))
+            causes.setdefault(row, ("unknown-field" if values[row] is ABSENT else "bad-value", name, bad))
+    rows = sorted(causes)[: None if tolerant else MOST_FAULTS_SHOWN]
+    faults = {row: fault(row, *causes[row]) for row in rows}
+    if faults and not tolerant:
+        raise PipeError(*faults.values())
     return Table(fields, columns, length, "", Origins([where], [length], numbers)).without(faults)
 
 

@@ -26,7 +26,7 @@ from pipeline_cli.learning.predicting import booleans
 from pipeline_cli.learning.predicting.conforming import NO_BOOLEAN_HINT, NO_NUMBER_HINT, Conformer, are_held
 from pipeline_cli.learning.predicting.planning import FileField
 from pipeline_cli.sources.json.records import flat
-from pipeline_cli.sources.objects.values import file_format_for, object_type_of, plain
+from pipeline_cli.sources.objects.values import as_array, file_format_for, object_type_of, plain
 from pipeline_cli.steps.base import Scope
 from pipeline_cli.steps.decode import path_of
 from pipeline_cli.steps.expanding.base import as_column
@@ -83,6 +83,8 @@ class ValueReader:
 
     def read(self, values: Sequence[Any] | np.ndarray) -> ReadColumn:
         field = self._field
+        if field.shape and field.is_float and (stacked := _stacked(values, field)) is not None:
+            return ReadColumn(field, Dense(stacked), {})
         if field.shape != ():
             arrays, faults = self._each(values, self._array, field.placeholder())
             column = as_column(arrays, field)
@@ -157,7 +159,7 @@ class ValueReader:
             raise self._unfit(value, "a number", NO_NUMBER_HINT)
         # This raises for a whole number that is too long for any type.
         float(value or 0)
-        return value  # type: ignore[no-any-return]
+        return value
 
     def _booleans(self, values: Sequence[Any] | np.ndarray) -> ReadColumn:
         if set(map(type, values)) <= {bool, np.bool_}:
@@ -175,11 +177,13 @@ class ValueReader:
     # Text, paths and the content of files.
 
     def _texts(self, values: Sequence[Any] | np.ndarray) -> ReadColumn:
-        if self._field.kind not in (PATH, BYTES) and set(map(type, values)) == {str}:
-            with contextlib.suppress(UnicodeError):
-                return ReadColumn(self._field, Text.of(values), {})
-        words, faults = self._each(values, self._text, b"")
-        return ReadColumn(self._field, Text.coded(np.arange(len(words)), words), faults)
+        if self._field.kind in (PATH, BYTES):
+            words, faults = self._each(values, self._text, b"")
+            return ReadColumn(self._field, Text.coded(np.arange(len(words)), words), faults)
+        words, faults = self._each(
+            values, lambda it: it.encode() if type(it) is str and it.isascii() else self._text(it), b""
+        )
+        return ReadColumn(self._field, Text.of(words), faults)
 
     def _text(self, given: Any) -> bytes:
         if self._file and self._field.kind == BYTES:
@@ -222,7 +226,7 @@ class ValueReader:
             return bytes_of(self._path(value))
         if _single(value) is None:
             raise BadValue(f"'{self._name}' is missing, and the run needs its {file.step.file_format.noun}")
-        return file.step.file_format.encoded(value, file.node.scope)
+        return file.step.file_format.encoded(as_array(value) if hasattr(value, "__array__") else value, file.node.scope)
 
     # Dates.
 
@@ -311,6 +315,14 @@ class ValueReader:
         return array
 
 
+def _stacked(values: Sequence[Any] | np.ndarray, field: Field) -> np.ndarray | None:
+    """The usual case of vectors, many times faster: each is numbers, and has the field's one shape."""
+    with contextlib.suppress(ValueError):
+        if set(map(type, values)) <= {list, np.ndarray} and (array := np.array(values)).shape[1:] == field.shape:
+            return array.astype(field.array_type, copy=False) if array.dtype.kind in "biuf" else None
+    return None
+
+
 def _with_fewest_digits(number: float) -> Any:
     """A float32 that has been widened would show digits that the data does not have."""
     is_narrow = isinstance(number, float) and not number.is_integer() and float(np.float32(number)) == number
@@ -319,7 +331,7 @@ def _with_fewest_digits(number: float) -> Any:
 
 def _single(value: Any) -> Any:
     """One of Python's own values where it can be, and None if it is missing."""
-    if isinstance(value, list | tuple | dict) or getattr(value, "ndim", 0):
+    if isinstance(value, list | tuple | dict) or (hasattr(value, "ndim") and value.ndim):
         return value
     value = plain(value)
     return plain(value.item()) if isinstance(value, np.ndarray) and not value.ndim else value
