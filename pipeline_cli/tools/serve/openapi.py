@@ -74,7 +74,7 @@ def description(predictor: Predictor, *, has_token: bool) -> Schema:
 def _value(field: InputField) -> Schema:
     """As JSON has it, where null is a missing value."""
     schema: Schema
-    file = {"type": "string", "contentEncoding": "base64", "description": f"A file's content: {field.file}."}
+    file: Schema = {"type": "string", "contentEncoding": "base64", "description": f"A file's content: {field.file}."}
     if field.type == "file":
         schema = file
     elif field.type == "date":
