@@ -11,25 +11,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from pipeline_cli.core.diagnostics import PipeError, notices, refusal
 from pipeline_cli.core.frameworks import silenced_stderr
 from pipeline_cli.io.atomic_writes import WriteError, writing
+from pipeline_cli.learning.exporting.description import tensor_names
+from pipeline_cli.learning.exporting.files import mismatch
+from pipeline_cli.learning.exporting.samples import one_by_one, together
 from pipeline_cli.learning.learners.keras.exporting import keras_model
 from pipeline_cli.learning.learners.keras.exporting.formats import Arrays, ModelFormat, Runtime, Signature, traced
-from pipeline_cli.learning.learners.keras.exporting.samples import one_by_one, together
-from pipeline_cli.learning.learners.keras.exporting.signatures import model_inputs, signature, tensor_names
+from pipeline_cli.learning.learners.keras.exporting.signatures import model_inputs, signature
 from pipeline_cli.learning.learners.keras.models.building import named_outputs
 from pipeline_cli.learning.learners.keras.models.parts import all_layers
 from pipeline_cli.learning.predicting.predictor import Predictor
-from pipeline_cli.learning.tasks.base import Task
 
-# Of a probability, or of a number's deviation in train. Another order of sums accounts for a hundredth of it.
-_TOLERANCE = 1e-3
-# Of a number itself, which float32 holds to seven digits.
-_RELATIVE_TOLERANCE = 1e-5
 _NAME = "exported"
 
 
@@ -83,7 +79,9 @@ class Conversion:
         for batch in (*records, together([records[0]] * 3)):
             expected, found = self.answers(batch), runtime(batch)
             for task in self.predictor.tasks:
-                self._compare(task, expected[task.field], found[task.field])
+                if message := mismatch(task, self.format.runtime_name, expected[task.field], found[task.field]):
+                    hint = "Look for a layer that draws random numbers outside training, or try another --format."
+                    raise refusal("export-mismatch", message, self.predictor.folder.model, hint=hint)
 
     def quantize(self, written: Path, path: Path, records: Sequence[Arrays] | None) -> None:
         renamed = [self._renamed(record) for record in records] if records else None
@@ -110,19 +108,6 @@ class Conversion:
 
     def _renamed(self, batch: Arrays) -> Arrays:
         return {spec.name: batch[field] for field, spec in self.signature.items()}
-
-    def _compare(self, task: Task, expected: np.ndarray, found: np.ndarray) -> None:
-        if found.shape != expected.shape:
-            difference = f"an array of {list(found.shape)} where the run gives one of {list(expected.shape)}"
-        else:
-            tolerance = _TOLERANCE * np.max(task.target.deviation)
-            differs = ~np.isclose(found, expected, _RELATIVE_TOLERANCE, tolerance, equal_nan=True)
-            if not differs.any():
-                return
-            difference = f"{found[differs][0]:.6g} where the run gives {expected[differs][0]:.6g}"
-        message = f"for '{task.field}', {self.format.runtime_name} gives {difference}, so nothing was written"
-        hint = "Look for a layer that draws random numbers outside training, or try another --format."
-        raise refusal("export-mismatch", message, self.predictor.folder.model, hint=hint)
 
     @contextlib.contextmanager
     def _converting(self) -> Iterator[None]:

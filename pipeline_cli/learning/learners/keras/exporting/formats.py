@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import ClassVar
 
 import keras
-import numpy as np
 import tensorflow as tf
 
-# A batch, by the names of the file's own inputs or outputs.
-Arrays = dict[str, np.ndarray]
+from pipeline_cli.learning.exporting.samples import Arrays
+
 Runtime = Callable[[Arrays], Arrays]
 Signature = Mapping[str, tf.TensorSpec]
 

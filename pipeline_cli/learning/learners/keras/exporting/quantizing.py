@@ -10,10 +10,10 @@ import numpy as np
 
 from pipeline_cli.core.diagnostics import PipeError
 from pipeline_cli.engine.engine import Engine
+from pipeline_cli.learning.exporting.samples import batches, first_records, held_out_split
 from pipeline_cli.learning.exports import Quantization
 from pipeline_cli.learning.learners.keras.exporting.conversion import Conversion
 from pipeline_cli.learning.learners.keras.exporting.formats import Arrays, traced
-from pipeline_cli.learning.learners.keras.exporting.samples import batches, first_records, held_out_split
 from pipeline_cli.learning.scoring.totals import Totals
 from pipeline_cli.learning.tasks.base import Task
 

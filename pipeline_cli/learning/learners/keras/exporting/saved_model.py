@@ -18,9 +18,9 @@ from pipeline_cli.core.frameworks import Tensor
 from pipeline_cli.core.kinds import BYTES
 from pipeline_cli.io.atomic_writes import replacing
 from pipeline_cli.io.locations.mirrors import mirrored
+from pipeline_cli.learning.exporting.delivery import refuse_if_taken
 from pipeline_cli.learning.exports import ExportedFolder
 from pipeline_cli.learning.learners.keras.exporting import keras_model
-from pipeline_cli.learning.learners.keras.exporting.delivery import refuse_if_taken
 from pipeline_cli.learning.learners.keras.exporting.signatures import model_inputs, signature
 from pipeline_cli.learning.predicting.predictor import Predictor
 from pipeline_cli.steps.blocks import KEY, Record

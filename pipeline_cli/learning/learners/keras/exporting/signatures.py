@@ -2,24 +2,13 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import keras
 import tensorflow as tf
 
 from pipeline_cli.core.fields import Field
-
-
-def tensor_names(fields: Iterable[str]) -> dict[str, str]:
-    """By field. A tensor's name must be ASCII, and distinct whatever its case."""
-    names: dict[str, str] = {}
-    for field in fields:
-        name = re.sub(r"\W|^(?=[\d_])", "x_", field, flags=re.ASCII)
-        while name.lower() in map(str.lower, names.values()):
-            name += "_"
-        names[field] = name
-    return names
+from pipeline_cli.learning.exporting.description import tensor_names
 
 
 def model_inputs(model: keras.Model) -> dict[str, Field]:

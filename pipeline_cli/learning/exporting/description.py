@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
-from pipeline_cli.adapters.tensorflow.forms.served_values import served_values
 from pipeline_cli.compiler.plan.dependencies import nodes_for
+from pipeline_cli.core.kinds import VALUE
 from pipeline_cli.core.safe_text import strict_json
 from pipeline_cli.learning.exports import Quantization
-from pipeline_cli.learning.learners.keras.exporting.conversion import Conversion
 from pipeline_cli.learning.predicting.predictor import Predictor
 from pipeline_cli.learning.runs.models import DESCRIPTION_VERSION
 from pipeline_cli.learning.tasks.base import Task
@@ -19,11 +19,35 @@ from pipeline_cli.learning.tasks.thresholds import thresholds_of
 from pipeline_cli.steps.base import Node
 
 
+@dataclass(frozen=True)
+class Tensor:
+    """An input or an output of an exported file. Its shape begins with the batch, and has None for any size."""
+
+    name: str
+    shape: Sequence[int | None]
+    dtype: str = "float32"
+
+
+def tensor_names(fields: Iterable[str]) -> dict[str, str]:
+    """By field. A tensor's name must be ASCII, and distinct whatever its case."""
+    names: dict[str, str] = {}
+    for field in fields:
+        name = re.sub(r"\W|^(?=[\d_])", "x_", field, flags=re.ASCII)
+        while name.lower() in map(str.lower, names.values()):
+            name += "_"
+        names[field] = name
+    return names
+
+
 def files_beside(
-    conversion: Conversion, quantization: Quantization | None, model_name: str, checksums: Mapping[str, str]
+    predictor: Predictor,
+    inputs: Mapping[str, Tensor],
+    outputs: Mapping[str, Tensor],
+    quantization: Quantization | None,
+    model_name: str,
+    checksums: Mapping[str, str],
 ) -> dict[str, str]:
-    """The text of each, by its name."""
-    predictor = conversion.predictor
+    """The text of each, by its name. `inputs` go by feature, and `outputs` by target."""
     plan = predictor.prediction_plan(predictor.engine(None))
     files, file_names = dict[str, str](), dict[str, str]()
     for node in plan.nodes:
@@ -33,25 +57,21 @@ def files_beside(
             files[file_names[node.id]] = text
     if classes := next((task.target.classes for task in predictor.tasks if task.has_classes), None):
         files["classes.txt"] = "".join(" ".join(name.splitlines()) + "\n" for name in classes)
-    inputs = {}
-    for field, spec in conversion.signature.items():
+    described = {}
+    for field, tensor in inputs.items():
         nodes, sources = nodes_for(plan.nodes, [field])
-        inputs[spec.name] = {
+        described[tensor.name] = {
             "field": field,
-            "dtype": spec.dtype.name,
-            "shape": spec.shape.as_list(),
+            "dtype": tensor.dtype,
+            "shape": tensor.shape,
             "from": sorted(sources),
             "steps": [_step(node, file_names.get(node.id)) for node in nodes if node.traits.kind in ("map", "expand")],
         }
-    outputs = {}
-    for task in predictor.tasks:
-        name = conversion.output_names[task.field]
-        outputs[name] = _output(task, conversion.model.output[name].shape)
     description = {
         "format_version": DESCRIPTION_VERSION,
         "source_fields": _source_fields(predictor, plan.fields or frozenset()),
-        "inputs": inputs,
-        "outputs": outputs,
+        "inputs": described,
+        "outputs": {outputs[it.field].name: _output(it, outputs[it.field].shape) for it in predictor.tasks},
         "quantization": asdict(quantization) if quantization else None,
         "checksums": checksums,
     }
@@ -61,11 +81,11 @@ def files_beside(
 def _source_fields(predictor: Predictor, needed: frozenset[str]) -> dict[str, dict[str, Any]]:
     """The fields that the model's inputs are made from, with what the source did to their values before any step."""
     fields = {name: field for name, field in predictor.run.source_fields.items() if name in needed}
-    served, described = served_values(predictor.spec.document.source, fields), {}
+    source, described = predictor.spec.document.source, {}
     for name, field in fields.items():
         entry: dict[str, Any] = {"dtype": field.dtype, "kind": field.kind.name, "timezone": field.zone}
-        if name in served:
-            entry |= {"missing": served[name].markers or None, "default": served[name].default}
+        if field.kind == VALUE and (cells := source.reader_of(name, fields).text_cells()):
+            entry |= {"missing": list(cells.missing) or None, "default": cells.defaults.get(name)}
         described[name] = {key: value for key, value in entry.items() if value is not None}
     return described
 

@@ -6,18 +6,16 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from pipeline_cli.adapters.tensorflow.failures import explaining
 from pipeline_cli.core.fields import Field
 from pipeline_cli.engine.engine import Engine
-from pipeline_cli.learning.learners.keras.exporting import keras_model
-from pipeline_cli.learning.learners.keras.exporting.formats import Arrays
-from pipeline_cli.learning.learners.keras.feed import Feed
+from pipeline_cli.learning.padding import paddings_to_trim, trimmed
 from pipeline_cli.learning.predicting.predictor import Predictor
 from pipeline_cli.learning.supervision.examples import Examples
-from pipeline_cli.steps.blocks import Record
+from pipeline_cli.steps.blocks import Record, elements
 
+# A batch, by the names of fields, or of a file's own inputs or outputs.
+Arrays = dict[str, np.ndarray]
 _MADE_UP_SIZE = 32  # of a dimension that varies
 
 
@@ -30,10 +28,10 @@ def batches(predictor: Predictor, engine: Engine, split: str) -> Iterator[tuple[
     """The features and the targets. Train comes shuffled."""
     plan = engine.resolved_plan(lambda name: predictor.supervision.plan(engine.planner, name, training=True), split)
     examples = Examples.from_plan(engine, predictor.supervision, plan)
-    feed = Feed(engine, plan, examples.for_model, keras_model(predictor).placement, scoring=True)
-    with explaining():
-        for features, targets, keys in feed.one_pass():
-            yield tf.nest.map_structure(np.asarray, feed.widened(features, keys)), targets
+    paddings = paddings_to_trim(predictor.spec.document, examples.features)
+    for batch in elements(engine.program(plan).blocks()):
+        features, targets = examples.for_model(batch, np)
+        yield trimmed(features, paddings), targets
 
 
 def first_records(predictor: Predictor, engine: Engine, split: str, most: int) -> list[Arrays]:
