@@ -20,12 +20,12 @@ import openapi_spec_validator
 import pytest
 from harness import FIXTURES, encoded, noise, read_csv
 from PIL import Image
-from pipeline_cli.learning.predicting.description import InputField
 from prometheus_client.parser import text_string_to_metric_families
 from saved_run_kit import numbers_as_numbers
 from serve_kit import FORM, JSON, Client, form, listening, reply_on, wait_until
 
 from pipeline_cli.cli.opening import opened_predictor
+from pipeline_cli.learning.predicting.description import InputField
 from pipeline_cli.tools.serve.app import serving_app
 from pipeline_cli.tools.serve.bodies import BodyReader
 from pipeline_cli.tools.serve.limits import Limits

@@ -52,9 +52,9 @@ class Metrics(Collector):
     def counting(self, path: str, app: ASGIApp) -> ASGIApp:
         """The app, with its replies to this path counted and timed."""
 
-        async def counted(scope: Scope, receive: Receive, send: Send) -> None:
+        def counted(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
             if scope["path"] != path:
-                return await app(scope, receive, send)
+                return app(scope, receive, send)
             start = time.perf_counter()
 
             def sending(message: Message) -> Awaitable[None]:
@@ -63,7 +63,7 @@ class Metrics(Collector):
                     self._latency.observe(time.perf_counter() - start)
                 return send(message)
 
-            await app(scope, receive, sending)
+            return app(scope, receive, sending)
 
         return counted
 
