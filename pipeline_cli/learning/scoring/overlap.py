@@ -41,6 +41,10 @@ class Overlap:
             parts = batch.targets, batch.outputs
             self._unseen.add(*({name: values[is_unseen] for name, values in part.items()} for part in parts))
 
+    def is_unseen(self, positions: np.ndarray) -> np.ndarray:
+        """For each of the plan's records, whether the model was not trained on it."""
+        return np.asarray(~self._is_trained[self._source_positions(positions)])
+
     @property
     def count(self) -> int:
         return int(np.count_nonzero(self._is_trained & self._is_scored))
