@@ -14,7 +14,6 @@ from pipeline_cli.core.diagnostics import PipeError, notices, refusal
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.learning.learner import ScoredBatch
-from pipeline_cli.learning.predicting.inputs import PredictionInput, read_input
 from pipeline_cli.learning.predicting.parts import Parts
 from pipeline_cli.learning.predicting.prediction_file import WriteRows, writing_rows
 from pipeline_cli.learning.predicting.predictor import Predictor, Progress
@@ -167,8 +166,7 @@ def _engine_for_input(
             named.append(name)
     # Read with its type in training, a field makes the same groups as in the run's own splits.
     needed |= {name for name in named if name == by and name in predictor.run.source_fields}
-    table, as_given = read_input(predictor.run, PredictionInput(paths, named), needed, labelled=True)
-    predictor.check_table(table, paths[0])
+    table, as_given = predictor.read_labelled(paths, needed, named)
     engine = predictor.engine(table, "test")
     engine.planner.steps = [listed for listed in engine.planner.steps if listed.step.effect != "slice"]
     return engine, as_given

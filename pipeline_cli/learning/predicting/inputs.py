@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -39,14 +39,6 @@ _LENGTHS_KEPT = 128
 _OBJECTS = Field()
 
 
-@dataclass(frozen=True)
-class PredictionInput:
-    """The paths of new data, and the fields to pass on beside its predictions."""
-
-    paths: Sequence[str]
-    keep: Sequence[str] = ()
-
-
 class ReadApart(Exception):
     """Several inputs cannot be read as one, since each must be judged as a whole."""
 
@@ -54,13 +46,6 @@ class ReadApart(Exception):
         """Inputs that have the same number in `groups` may still go together. By default, none may."""
         super().__init__()
         self.groups = groups
-
-
-def read_input(
-    run: TrainedRun, given: PredictionInput, needed: frozenset[str], *, labelled: bool
-) -> tuple[Table, Table | None]:
-    """For a single reading: see `InputReader`."""
-    return InputReader(run, needed, labelled=labelled).read_files(given.paths, given.keep)
 
 
 class InputReader:

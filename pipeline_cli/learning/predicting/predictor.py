@@ -36,7 +36,7 @@ from pipeline_cli.learning.predicting.confinement import watching
 from pipeline_cli.learning.predicting.conforming import are_held
 from pipeline_cli.learning.predicting.drift import DriftMonitor
 from pipeline_cli.learning.predicting.input_sources import key_columns
-from pipeline_cli.learning.predicting.inputs import ReadApart
+from pipeline_cli.learning.predicting.inputs import InputReader, ReadApart
 from pipeline_cli.learning.predicting.options import PLAIN, PredictOptions
 from pipeline_cli.learning.predicting.parts import Parts
 from pipeline_cli.learning.predicting.planning import PredictionPlanner
@@ -370,6 +370,14 @@ class Predictor:
         engine = self.engine(None, "test")
         plan = engine.resolved_plan(lambda split: self.supervision.plan(engine.planner, split), "test")
         return needed_through(plan.nodes, plan.result.schema.fields)[0]
+
+    def read_labelled(
+        self, paths: Sequence[str], needed: frozenset[str], keep: Sequence[str] = ()
+    ) -> tuple[Table, Table | None]:
+        """Records to score, which are read as those to predict are, and the fields to `keep`. Raises PipeError."""
+        table, kept = InputReader(self.run, needed, labelled=True).read_files(paths, keep)
+        self.check_table(table, paths[0])
+        return table, kept
 
     def check_table(self, table: Table, where: str) -> None:
         """Tells of its bad records. Raises PipeError if there are too many, or no others."""
