@@ -26,12 +26,15 @@ class SlimMetadata(MetadataHookInterface):
     def update(self, metadata: dict[str, Any]) -> None:
         folder = complete_project(self.root)
         complete = tomllib.loads((folder / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-        left_out = [it for it in complete["dependencies"] if Requirement(it).name in self.config["left-out"]]
-        extras = {"tensorflow": left_out}
+        extras = {
+            extra: [it for it in complete["dependencies"] if Requirement(it).name in names]
+            for extra, names in self.config["left-out"].items()
+        }
+        left_out = [it for requirements in extras.values() for it in requirements]
         for extra, requirements in complete["optional-dependencies"].items():
             own = [self._for_slim(it, complete["name"], metadata["name"]) for it in requirements]
             if extra in self.config["tensorflow-extras"]:
-                extras[f"tensorflow-{extra}"] = [*left_out, *own]
+                extras[f"tensorflow-{extra}"] = [*extras["tensorflow"], *own]
             elif extra not in self.config["dropped-extras"]:
                 extras[extra] = own
         metadata.update({key: complete[key] for key in ("requires-python", "scripts", "version")})

@@ -77,8 +77,8 @@ def require_libraries(spec: Spec) -> None:
     from pipeline_cli.learning.learner import learner_for
 
     is_valid = all(it.severity != "error" for it in spec.diagnostics)
-    if is_valid and spec.document.train and learner_for(spec.document).uses_tensorflow:
-        require_tensorflow("training this model")
+    if is_valid and spec.document.train:
+        learner_for(spec.document).require("training this model")
 
 
 def load_tensorflow(user: str) -> None:

@@ -29,8 +29,8 @@ def requirement_for(extra: str) -> str:
     """What to ask pip for, to add this extra to the installed distribution."""
     distribution = own_distribution()
     if distribution is None or distribution.name == COMPLETE:
-        # It has no extra for TensorFlow, which is among its dependencies.
-        return COMPLETE if extra == "tensorflow" else f"{COMPLETE}[{extra}]"
+        # It has no extra for TensorFlow or LightGBM, which are among its dependencies.
+        return COMPLETE if extra in ("tensorflow", "trees") else f"{COMPLETE}[{extra}]"
     # On the slim one, an extra that brings TensorFlow says so in its name.
     if f"tensorflow-{extra}" in distribution.metadata.get_all("Provides-Extra", []):
         extra = f"tensorflow-{extra}"

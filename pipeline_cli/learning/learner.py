@@ -18,14 +18,15 @@ import numpy as np
 
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.spec.document import Document
-from pipeline_cli.core.diagnostics import PipeError
+from pipeline_cli.core.diagnostics import PipeError, refusal
 from pipeline_cli.core.registry import ExtensionPoint
+from pipeline_cli.core.wording import install_hint
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.learning.padding import paddings_to_trim, trimmed
 from pipeline_cli.learning.tasks.base import Task
 from pipeline_cli.learning.tasks.scores import LearnerMetric, Score
-from pipeline_cli.learning.training_data import TrainingData
-from pipeline_cli.steps.blocks import KEY, POSITION_MASK, Record, elements
+from pipeline_cli.learning.training_data import TrainingData, joined_batches
+from pipeline_cli.steps.blocks import KEY, POSITION_MASK, Record
 
 if TYPE_CHECKING:
     from pipeline_cli.adapters.tensorflow.cluster.team import Team
@@ -51,12 +52,25 @@ class ScoredBatch:
     losses: dict[str, np.ndarray] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Contributions:
+    """Why a model gives one target's outputs for a batch. Each array has the shape of those outputs.
+
+    The base and the features' parts add up to the outputs: to an amount itself, or to the logit of a class or a tag.
+    """
+
+    base: np.ndarray
+    by_feature: dict[str, np.ndarray]
+
+
 class TrainedModel(ABC):
     """A model that can predict the targets of its `tasks`, and be saved."""
 
     tasks: Sequence[Task]
     # By feature, the shape that one record must have, with None for a size that may vary.
     shapes: Mapping[str, Sequence[int | None]] = MappingProxyType({})
+    # For a model that is slow to call: how many records `predict_plan` joins into one batch, at least.
+    records_at_once: ClassVar[int] = 1
 
     @abstractmethod
     def predict(self, features: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -64,6 +78,10 @@ class TrainedModel(ABC):
 
         Several threads may call it at once.
         """
+
+    def contributions(self, features: Mapping[str, np.ndarray]) -> dict[str, Contributions] | None:
+        """By target, how much each feature has moved the outputs of `predict`. None if this model cannot tell."""
+        return None
 
     def shape_mismatch(self, features: Mapping[str, Any]) -> str | None:
         """A sentence about the first feature of a batch that has a shape which the model cannot take."""
@@ -87,7 +105,7 @@ class TrainedModel(ABC):
     def predict_plan(self, engine: Engine, plan: Plan, divide: Divide) -> Iterator[ScoredBatch]:
         """Predicts the first epoch of a batched plan. A learner overrides this if it has a faster way to be fed."""
         paddings = paddings_to_trim(engine.planner.spec.document, plan.result.schema.fields)
-        for batch in elements(engine.program(plan).blocks()):
+        for batch in joined_batches(engine.program(plan).blocks(), self.records_at_once):
             (features, targets), positions = divide(batch, np), batch[KEY] & POSITION_MASK
             self.check_shapes(plan, features, int(positions[0]))
             yield ScoredBatch(positions, features, targets, self.predict(trimmed(features, paddings)))
@@ -117,7 +135,7 @@ class ModelSpeed:
 class Training(ABC):
     """The training of one model, which has been built and checked."""
 
-    # For messages and the report: the model's name, its size, and where it trains.
+    # For messages and the report: the model's name, its size or 0 until that is known, and where it trains.
     model_name: str
     parameters: int
     devices: str = "CPU:0"
@@ -136,6 +154,10 @@ class Training(ABC):
     @abstractmethod
     def fit(self, checkpoint: Path, watcher: EpochWatcher, saved: Callable[[], None]) -> TrainedModel:
         """Trains to the end. At least once it replaces the checkpoint, and then calls `saved`."""
+
+    def out_of_fold(self) -> ScoredBatch | None:
+        """After `fit`: records of train, with no features, as predicted by parts of the model that never saw them."""
+        return None
 
     def input_delays(self) -> tuple[float, str | None]:
         """The seconds that it waited while caches were filled, and what held it back after that, if anything did."""
@@ -177,6 +199,13 @@ class Learner(ABC):
     def is_installed(cls) -> bool:
         """Whether its library is here, which this must not import. If not, a run predicts with its ONNX file."""
         return True
+
+    @classmethod
+    def require(cls, user: str) -> None:
+        """Raises PipeError unless its library is here. `user` is what needs it, such as "training this model"."""
+        if not cls.is_installed():
+            message = f"{user} needs {cls.library}, which is not installed"
+            raise refusal("missing-library", message, hint=install_hint(cls.extra))
 
     @classmethod
     def loss(cls, name: str) -> Loss | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +16,7 @@ from pipeline_cli.learning.supervision.examples import Examples
 from pipeline_cli.learning.supervision.supervision import Supervision
 from pipeline_cli.learning.supervision.targets import learn_targets, mean_weight
 from pipeline_cli.learning.tasks.base import Task
-from pipeline_cli.steps.blocks import Record, elements
+from pipeline_cli.steps.blocks import KEY, POSITION_MASK, Block, Record, concatenate, elements
 
 
 @dataclass(frozen=True)
@@ -57,3 +57,27 @@ class TrainingData:
         """One pass, as NumPy arrays by field: the features, and the targets with any weight."""
         program = self.examples.engine.program(self.plans[split], optimize=self.optimize)
         return (self.examples.for_model(batch, np) for batch in elements(program.blocks(Place(epoch))))
+
+    def large_batches(self, split: str, records: int) -> Iterator[tuple[np.ndarray, Record, Record]]:
+        """For a learner that holds all records: the first pass in batches of about so many, after their positions."""
+        program = self.examples.engine.program(self.plans[split], optimize=self.optimize)
+        for batch in joined_batches(program.blocks(), records):
+            yield batch[KEY] & POSITION_MASK, *self.examples.for_model(batch, np)
+
+
+def joined_batches(blocks: Iterable[Block], records: int) -> Iterator[Record]:
+    """The batches of a plan, joined until they have so many records, or until their shapes change."""
+    waiting: list[Record] = []
+    count, shapes = 0, None
+    for batch in elements(blocks):
+        before, shapes = shapes, [values.shape[1:] for values in batch.values()]
+        if waiting and shapes != before:
+            yield concatenate(waiting)
+            waiting, count = [], 0
+        waiting.append(batch)
+        count += len(batch[KEY])
+        if count >= records:
+            yield concatenate(waiting)
+            waiting, count = [], 0
+    if waiting:
+        yield concatenate(waiting)

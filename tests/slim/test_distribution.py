@@ -32,7 +32,8 @@ def test_only_an_extra_that_says_so_brings_tensorflow():
     }
     heavy = {extra for extra, names in by_extra.items() if any("keras" in it or "tensorflow" in it for it in names)}
     assert heavy == {"tensorflow", "tensorflow-gpu", "tensorflow-pretrained"}
-    assert by_extra["tensorflow"] == {Requirement(it).name for it in COMPLETE["dependencies"]}
+    assert by_extra["trees"] - by_extra[""] == {"lightgbm", "scipy"}
+    assert by_extra["tensorflow"] | by_extra["trees"] == {Requirement(it).name for it in COMPLETE["dependencies"]}
     assert by_extra["http"] < by_extra["s3"] < by_extra["all"]
     assert "pipeline-cli" not in {it.name for it in required}
 

@@ -33,6 +33,10 @@ class Model(Options):
     learner: ClassVar[str]
     # Whether the spec's author has designed it, so that nothing may be assumed of what it does with its input.
     is_custom: ClassVar[bool] = False
+    # For a spec with no `train.epochs`, in the place of that option's own default.
+    default_epochs: ClassVar[int | None] = None
+    # Whether `train` must fill the gaps in its numbers, and normalise them.
+    needs_scaling: ClassVar[bool] = True
     # Whether it can take a feature that is still a string.
     takes_raw_text: ClassVar[bool] = False
     # Whether it reads sequences of any length, so that a batch can go without the padding that all of it has.

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
-from pydantic import PlainSerializer, PlainValidator, TypeAdapter
+from pydantic import PlainSerializer, PlainValidator, TypeAdapter, model_validator
 
 from pipeline_cli.compiler.spec.models import AnyModel, BelowOne
 from pipeline_cli.compiler.spec.names import known_in
@@ -90,7 +90,7 @@ class Train(TargetOptions):
     weight: Name | None = option("A field with each record's weight in training. It is no feature.", None)
     model: AnyModel | None = option("A model type, or a mapping with its options. By default mlp, cnn or unet.", None)
     optimizer: Optimizer = pydantic.Field(default_factory=Optimizer, description="A name, or a mapping with options.")
-    epochs: Positive = option("How many epochs to train.", 10)
+    epochs: Positive = option("How many epochs to train. For `trees` each adds a member, and there are 3.", 10)
     steps_per_epoch: Positive | None = option("Batches per epoch. By default, one pass over the split.", None)
     early_stopping: EarlyStopping | None = option("Stop when validation no longer improves.", None)
     checkpoint_every: Positive | None = option("Also save a checkpoint after every so many steps.", None)
@@ -98,6 +98,13 @@ class Train(TargetOptions):
     mlflow: bool = option(
         "Log the settings, the scores and the model to `MLFLOW_TRACKING_URI`. Needs the `mlflow` extra.", False
     )
+
+    @model_validator(mode="after")
+    def _take_the_models_epochs(self) -> Self:
+        if self.model and self.model.default_epochs and "epochs" not in self.model_fields_set:
+            # The section is frozen.
+            object.__setattr__(self, "epochs", self.model.default_epochs)
+        return self
 
     @property
     def targets(self) -> dict[str, TargetOptions]:

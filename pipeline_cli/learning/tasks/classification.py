@@ -113,9 +113,13 @@ class Classification(Task):
     def _shares(self, targets: Array, ops: Ops) -> Array:
         return targets if len(targets.shape) == 2 else ops.one_hot(targets, len(self.target.classes))
 
+    def class_weights(self) -> np.ndarray | None:
+        """What each class weighs in training, if the spec says."""
+        return self._class_weights(balanced_weights)
+
     def losses(self, targets: Array, outputs: Array, ops: Ops, *, training: bool = False) -> Array:
         smoothing, classes = self._smoothing(training), len(self.target.classes)
-        weights = self._class_weights(balanced_weights) if training else None
+        weights = self.class_weights() if training else None
         name = self._loss_name("SparseCategoricalCrossentropy")
         if name.startswith("Sparse") and (smoothing or self.is_mixed):
             name = "CategoricalCrossentropy"

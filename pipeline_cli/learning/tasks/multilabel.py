@@ -83,9 +83,13 @@ class Multilabel(Task):
             each = ops.binary_crossentropy(wanted, outputs)
         else:
             each = ops.loss(name)(wanted[..., None], outputs[..., None])
-        if training and (weights := self._class_weights(self._balanced)) is not None:
+        if training and (weights := self.class_weights()) is not None:
             each *= 1 + targets * (weights - 1)
         return ops.mean(each, -1)
+
+    def class_weights(self) -> np.ndarray | None:
+        """For each tag, what a record that has it weighs in training, if the spec says."""
+        return self._class_weights(self._balanced)
 
     def _balanced(self, counts: np.ndarray) -> np.ndarray:
         """The weights at which the records with a tag weigh as much as those without it."""

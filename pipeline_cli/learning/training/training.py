@@ -173,7 +173,8 @@ def _announce(data: TrainingData, training: Training) -> None:
     for name, why in supervision.left_out.items():
         notices.info("'%s' is left out, since %s. To use it, list it under `features`.", name, why)
     notices.info("Target: %s", ", ".join(f"{task.field} ({task.describe()})" for task in data.tasks))
-    notices.info("Model: %s", f"{training.model_name} with {training.parameters:,} parameters, on {training.devices}")
+    size = f" with {training.parameters:,} parameters" if training.parameters else ""
+    notices.info("Model: %s%s, on %s", training.model_name, size, training.devices)
     for part in registered_parts:
         part.announce(engine, data.plans.values())
 

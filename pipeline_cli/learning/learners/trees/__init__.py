@@ -1,0 +1,6 @@
+"""The learner of gradient-boosted trees, on LightGBM.
+
+`columns.py` makes one matrix of the features, and `objectives.py` says what to fit for each target. Each epoch of
+`fitting.py` boosts one member (`members.py`) on the folds of train (`inner_folds.py`). In the end all their trees are
+joined into one LightGBM model (`model_text.py`), with which `trained_model.py` predicts.
+"""
