@@ -187,6 +187,8 @@ class Neighbourhood(NamedTuple):
 
     group: str | None
     order_by: str | None
+    # Whether they may lie in an earlier split, whose records the step is then given too.
+    looks_back: bool = False
 
 
 class StreamContext(Protocol):

@@ -50,6 +50,9 @@ class Flow:
     in_order: bool = True
     # The positions that values are fitted on. Shards do not narrow them, so that all trainers fit alike.
     fit_rows: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.int64))
+    # For a spec with a step that looks up neighbours: the positions in the splits before this one, which the filters
+    # so far would keep. They are also among `positions` if the step looks back.
+    earlier: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.int64))
     # False after a filter that only running can answer, since `fit_rows` then holds records that it removes.
     fits_on_index: bool = True
     # How many passes over the split one iteration makes.
@@ -134,8 +137,8 @@ class Flow:
         """With only the positions that the mask marks."""
         if self.positions is None:
             return self.thinned()
-        positions = self.positions[keep[self.positions]]
-        return replace(self, count=Count(len(positions), self.count.exact), positions=positions)
+        positions, earlier = self.positions[keep[self.positions]], self.earlier[keep[self.earlier]]
+        return replace(self, count=Count(len(positions), self.count.exact), positions=positions, earlier=earlier)
 
     def sliced(self, part: slice) -> Flow:
         """With only this slice of the elements, of which there may be no end."""

@@ -78,7 +78,7 @@ def test_a_missing_key_is_named_and_order_by_excludes_one(project):
     project.write("t.csv", "id,x\na,1\n,2\n")
     fault = project.fault(CSV, split=KEYED)
     assert (fault.line, "split.key" in fault.message) == (3, True)
-    assert "decides alone" in project.fault(CSV, split={**KEYED, "order_by": "x"}).message
+    assert "cannot go with" in project.fault(CSV, split={**KEYED, "order_by": "x"}).message
 
 
 def test_the_key_is_no_feature(project):

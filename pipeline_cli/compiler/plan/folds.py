@@ -43,6 +43,9 @@ def divide_into_folds(planner: Planner, count: int) -> list[Fold]:
         numbers = np.arange(len(rows)) * parts // len(rows)
     else:
         numbers = _fold_numbers(planner, rows, rule, parts)
+    if is_forward and len(np.unique(numbers)) < parts:
+        message = f"{count} folds need longer series, since each trains on the times before its own"
+        raise planner.spec.refusal(SpecError("too-many-folds", message, "Lower --folds.", ("split",)))
     if is_forward:
         return [{"train": rows[numbers < it], "validation": rows[numbers == it]} for it in range(1, parts)]
     return [{"train": rows[numbers != it], "validation": rows[numbers == it]} for it in range(parts)]

@@ -37,6 +37,7 @@ from pipeline_cli.compiler.spec.loading import Spec
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError, SpecError
 from pipeline_cli.core.edits import KeyPath
 from pipeline_cli.core.fields import UNBOUNDED, UNKNOWN, Count, Schema
+from pipeline_cli.core.options import SPLITS
 from pipeline_cli.core.registry import ExtensionPoint
 from pipeline_cli.io.locations.lookup_cache import reset_lookup_cache
 from pipeline_cli.io.store.fingerprints import digest_array
@@ -217,6 +218,12 @@ def _plan_key(listed: ListedStep) -> tuple[Any, ...]:
     return listed.id, str(listed.step), str(listed.step.splits)
 
 
+def _rows_before(split: str, rows: Mapping[str, np.ndarray | None]) -> np.ndarray:
+    """Train comes before validation, and both before test."""
+    earlier = [rows.get(name) for name in SPLITS[: SPLITS.index(split)]] if split in SPLITS else []
+    return np.concatenate([np.zeros(0, np.int64), *(it for it in earlier if it is not None)])
+
+
 class _PlanBuilder:
     """One plan, as it grows step by step."""
 
@@ -232,6 +239,9 @@ class _PlanBuilder:
         flow = Flow(planner.schema, Count(UNBOUNDED, exact=False))
         if rows is not None:
             flow, indexed = replace(flow, source_table=table), indexed_fields(table, document.transforms)
+            if neighbourhoods := [it.neighbourhood for it in document.transforms if it.neighbourhood]:
+                flow = replace(flow, earlier=_rows_before(split, planner.rows))
+                rows = np.union1d(flow.earlier, rows) if any(it.looks_back for it in neighbourhoods) else rows
             index = {name: functools.partial(table.columns.__getitem__, name) for name in indexed}
             flow = replace(
                 flow, count=Count(len(rows)), index=index, positions=rows, fit_rows=rows, length=table.length

@@ -16,6 +16,7 @@ from pipeline_cli.core.options import (
     Name,
     Names,
     Options,
+    Positive,
     Share,
     invalid,
     option,
@@ -32,7 +33,17 @@ class Split(Options):
     train: Share = option("The share for training.", 0.0)
     validation: Share = option("The share for validation.", 0.0)
     test: Share = option("The share for testing.", 0.0)
-    stratify: Name | None = option("A field whose values each split gets in the same proportions.", None)
+    last: dict[Literal["validation", "test"], Positive] | None = option(
+        "In place of shares: how many of the latest times each held-out split gets. Train gets the rest. "
+        "No split takes more than half of what a series has left.",
+        None,
+        min_length=1,
+    )
+    stratify: Name | None = option(
+        "A field whose values each split gets in the same proportions. With `order_by`, each value's records are a "
+        "series, which is divided by itself.",
+        None,
+    )
     group: Name | None = option("A field whose values each stay within one split.", None)
     order_by: Name | None = option("A field by which the earliest records train, and the latest test.", None)
     key: Name | None = option(
@@ -44,6 +55,11 @@ class Split(Options):
         return {split: getattr(self, split) for split in SPLITS if getattr(self, split)}
 
     @property
+    def names(self) -> list[str]:
+        """The splits that it makes."""
+        return [name for name in SPLITS if name == "train" or name in self.last] if self.last else list(self.fractions)
+
+    @property
     def unit(self) -> str | None:
         """The field whose values each stay within one split."""
         return self.group or self.key
@@ -51,11 +67,17 @@ class Split(Options):
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
         total = sum(self.fractions.values())
-        if not math.isclose(total, 1, abs_tol=1e-6):
+        if self.last and total:
+            raise invalid("'last' stands in place of the fractions, so it cannot go with them", at=("last",))
+        if self.last and not self.order_by:
+            raise invalid("'last' needs an 'order_by' to tell which records are the last", code="missing-key")
+        if not (self.last or math.isclose(total, 1, abs_tol=1e-6)):
             raise invalid(f"the fractions should sum to 1, but sum to {total:g}")
-        if self.order_by and (self.group or self.stratify or self.key):
-            message = "'order_by' decides alone, so it cannot go with 'group', 'stratify' or 'key'"
-            raise invalid(message, at=("order_by",))
+        if self.order_by and (self.group or self.key):
+            message = "'order_by' cannot go with 'group' or 'key'"
+            raise invalid(
+                message, "To divide each series by its own times, name its field as `stratify`.", at=("order_by",)
+            )
         return self
 
 

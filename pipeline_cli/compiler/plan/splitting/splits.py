@@ -50,6 +50,10 @@ def rule_for_part(split: Split | None, named: Collection[str]) -> Split | None:
     """`split`, less the splits that a part of a mix names itself. None if nothing is left to divide."""
     if split is None or (named and "train" not in named):
         return None
+    if split.last:
+        last = {name: count for name, count in split.last.items() if name not in named}
+        stratify = None if split.stratify == PART else split.stratify
+        return split.model_copy(update={"last": last, "stratify": stratify}) if last else None
     fractions = {name: share for name, share in split.fractions.items() if name == "train" or name not in named}
     if fractions.keys() <= {"train"}:
         return None
@@ -66,14 +70,14 @@ def split_names(split: Split | None, named: Sequence[str], schema: Schema) -> li
         return list(named or ["train"])
     if named and "train" not in named:
         raise SpecError("invalid-value", "`split` divides train, which the source does not have")
-    for name in split.fractions:
+    for name in split.names:
         if name != "train" and name in named:
             raise SpecError("invalid-value", f"the source already has a {name} split", at=(name,))
     for key in ("stratify", "group", "order_by", "key"):
         field = getattr(split, key)
         if field is not None and schema.need(field, (key,)).shape:
             raise SpecError("invalid-value", f"'{field}' is {schema.fields[field]}, not a single value", at=(key,))
-    return [name for name in SPLITS if name in split.fractions or (name in named and name != "train")]
+    return [name for name in SPLITS if name in split.names or (name in named and name != "train")]
 
 
 def is_random_for(step: Step, split: Split) -> bool:
@@ -92,11 +96,13 @@ def divide(
         whole, fractions = rows.pop("train"), list(split.fractions.values())
         if not len(whole):
             parts = whole
+        elif split.last:
+            parts = _last_parts(table, whole, split, [split.last[name] for name in SPLITS if name in split.last])
         elif split.key:
             parts = _by_key(table, whole, split, Roots(source.roots()), salt(seed, "key"))
         else:
             parts = _assign(table, whole, split, fractions, salt(seed, "split"))
-        rows |= {name: whole[parts == part] for part, name in enumerate(split.fractions)}
+        rows |= {name: whole[parts == part] for part, name in enumerate(split.names)}
     return {name: rows[name] for name in SPLITS if name in rows}
 
 
@@ -130,6 +136,8 @@ def fold_numbers(
     """Each row's fold. Single records are dealt in turn, which spreads even a rare class over the folds."""
     if isinstance(table, MixedTable):
         return _fold_numbers_of_parts(table, rows, split, count, salted, opened)
+    if split.last:
+        return _last_parts(table, rows, split, [split.last.get("validation") or split.last["test"]] * (count - 1))
     if split.group or split.order_by:
         return _assign(table, rows, split, [1 / count] * count, salted)
     order = sorted_by_hash(np.arange(len(rows)), salted)
@@ -154,6 +162,10 @@ def _fold_numbers_of_parts(
 
 def _assign(table: Table, rows: np.ndarray, split: Split, fractions: list[float], salted: int) -> np.ndarray:
     """Each row's part, as an index into `fractions`."""
+    if split.order_by and split.stratify:
+        ranks, lengths = _ranks_in_time(table, rows, split)
+        # A series that is too short to divide is trained on.
+        return np.where(ranks, np.searchsorted(np.cumsum(fractions)[:-1], (ranks + 0.5) / lengths), 0)
     if split.order_by:
         times = _times(table, split.order_by, rows)
         values, sizes = np.unique(times, return_counts=True)
@@ -176,6 +188,27 @@ def _assign(table: Table, rows: np.ndarray, split: Split, fractions: list[float]
     parts = np.empty(len(rows), np.int8)
     parts[order] = np.repeat(np.tile(np.arange(len(fractions), dtype=np.int8), len(shares)), shares.ravel())
     return parts
+
+
+def _last_parts(table: Table, rows: np.ndarray, split: Split, counts: Sequence[int]) -> np.ndarray:
+    """Each row's part. Those after the first, which is 0, have these `counts` of the latest times of each series."""
+    ranks, left = _ranks_in_time(table, rows, split)
+    parts = np.zeros(len(rows), np.int64)
+    for count in reversed(counts):
+        left = left - np.minimum(left // 2, min(count, len(rows)))
+        parts += ranks >= left
+    return parts
+
+
+def _ranks_in_time(table: Table, rows: np.ndarray, split: Split) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, how many different times its series has before it, and in all."""
+    times = np.unique(_times(table, str(split.order_by), rows), return_inverse=True)[1]
+    series = np.zeros(len(rows), np.int64)
+    if split.stratify:
+        series += factorize(table.columns[split.stratify], rows)[0]
+    distinct, places = np.unique(series * len(rows) + times, return_inverse=True)
+    lengths = np.bincount(distinct // len(rows))
+    return places - (np.cumsum(lengths) - lengths)[series], lengths[series]
 
 
 def _shares(sizes: np.ndarray, fractions: list[float], *, keep_one: bool) -> np.ndarray:
