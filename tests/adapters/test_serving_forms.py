@@ -109,7 +109,7 @@ def test_every_form_is_tried():
             },
         ),
         ("modalities.text", {"tokenize", "chat", "causal_lm"}),
-        ("modalities.time", {"window"}),
+        ("modalities.time", {"window", "scale_window", "naive_error"}),
     ],
 )
 def test_which_maps_have_no_form(package, formless):

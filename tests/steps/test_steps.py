@@ -60,6 +60,10 @@ EVERY_STEP = {
     "pack": [{"tokenize": "label"}, {"pack": 3}],
     "causal_lm": [{"tokenize": "label"}, {"batch": 4}, "causal_lm"],
     "window": [{"window": {"size": 2, "fields": "label", "target": "path", "order_by": "label"}}, "decode"],
+    **{
+        name: [{"map": {"fields": {"y": "len(label)"}}}, {"window": {"size": 2, "target": "y"}}, {name: "y"}]
+        for name in ("scale_window", "naive_error")
+    },
 }
 
 

@@ -19,6 +19,9 @@ from pipeline_cli.learning.supervision.examples import Examples
 from pipeline_cli.learning.tasks.base import Task
 from pipeline_cli.steps.base import Node
 
+# By what a baseline does, as in "repeats the last value", and then by target: its output for each position.
+Baselines = dict[str, dict[str, np.ndarray]]
+
 
 class Destination(Protocol):
     """Where predictions go: rows, or a file for each record."""
@@ -69,8 +72,8 @@ class RunPart:
         """The hashes of the plan's rows after this node, which differ if it gathers several rows into a record."""
         return hashes
 
-    def baseline_outputs(self, examples: Examples, tasks: Sequence[Task], split: str) -> dict[str, np.ndarray]:
-        """For targets that have a better baseline than a constant, its output for each position."""
+    def baseline_outputs(self, examples: Examples, tasks: Sequence[Task], split: str) -> Baselines:
+        """For targets that have better baselines than a constant."""
         return {}
 
     def profile(self, plan: Plan) -> dict[str, Any]:
@@ -96,8 +99,11 @@ class RunPart:
 registered_parts = ExtensionPoint[RunPart]("runs")
 
 
-def baseline_outputs(examples: Examples, tasks: Sequence[Task], split: str) -> dict[str, np.ndarray]:
-    return {name: it for part in registered_parts for name, it in part.baseline_outputs(examples, tasks, split).items()}
+def baseline_outputs(examples: Examples, tasks: Sequence[Task], split: str) -> Baselines:
+    found: Baselines = {}
+    for part in registered_parts:
+        found |= part.baseline_outputs(examples, tasks, split)
+    return found
 
 
 def array_output(task: Task) -> ArrayOutput | None:

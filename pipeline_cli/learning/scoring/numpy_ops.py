@@ -28,7 +28,7 @@ def _in_parts(function: Callable[[slice], None], rows: int, at_once: int) -> Non
 # These are NumPy's own. A learner that keeps scores while it trains has the like of all, for its tensors.
 _SAME = "all arange argmax asarray broadcast_to clip isnan log log1p mean ones_like reshape round shape size"
 NUMPY_OPS = SimpleNamespace(
-    **{name: getattr(np, name) for name in (*_SAME.split(), "stack", "sum", "where")},
+    **{name: getattr(np, name) for name in (*_SAME.split(), "concatenate", "stack", "sum", "where")},
     ratio=ratio,
     one_hot=lambda indices, classes: (indices[..., None] == np.arange(classes)).astype(np.float32),
     sum_by_index=lambda amounts, indices, count: np.bincount(indices.ravel(), amounts.ravel(), count),

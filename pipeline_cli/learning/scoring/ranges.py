@@ -6,7 +6,7 @@ The range is a bootstrap. Records fall into groups at random, and since totals a
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -28,6 +28,8 @@ _FEWEST_GROUPS = 32
 _FEWEST_PARENTS = 5
 # Totals of resamples that are held at once, which is 8 MB.
 _TOTALS_AT_ONCE = 2**20
+# What the baseline does for a target that has none of its own.
+_BLIND = "ignores its input"
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,8 @@ class SplitScores:
     # Empty for a run whose counts of classes are unknown.
     baseline: dict[str, float]
     interval: dict[str, tuple[float, float]]
-    # The targets whose baseline is the last value.
-    forecasts: tuple[str, ...] = ()
+    # For targets with baselines of their own, what the best by the headline does, as in "repeats the last value".
+    forecasts: Mapping[str, str] = field(default_factory=dict)
 
     def failures(self, tasks: Sequence[Task]) -> list[str]:
         """A sentence for each target at which the model is no better than the baseline."""
@@ -52,7 +54,7 @@ class SplitScores:
             name = judged[0]
             if not max(map(self._gain, judged)) > 1e-6 * abs(self.baseline[name]):
                 figures = f"{name} is {self.scores[name]:.4g}, against {self.baseline[name]:.4g}"
-                habit = "repeats the last value" if task.field in self.forecasts else "ignores its input"
+                habit = self.forecasts.get(task.field, _BLIND)
                 found.append(f"the model does not beat the baseline, which {habit}: {figures}")
         return found
 
@@ -65,10 +67,15 @@ class SplitScores:
             notices.warning("warning: on %s, %s", split, failure)
 
 
+def _best(results: Mapping[str, Mapping[str, float]], name: str) -> str:
+    """The key whose score of that name is the best."""
+    return (min if is_lower_better(name) else max)(results, key=lambda key: results[key][name])
+
+
 class Evaluator:
     """Works out the baseline's scores and the 95% ranges for one split: `add` each scored batch, and then `finish`.
 
-    The baseline ignores its input. For a target in `last_values` it gives that output for each position instead.
+    The baseline ignores its input. A target may have other `baselines`, of which each score takes the best.
     Records that were made of one, as an image's tiles are, are much alike, so they are resampled together: by their
     `source_positions`.
     """
@@ -76,7 +83,7 @@ class Evaluator:
     def __init__(
         self,
         tasks: Sequence[Task],
-        last_values: Mapping[str, np.ndarray] | None = None,
+        baselines: Mapping[str, Mapping[str, np.ndarray]] | None = None,
         source_positions: Callable[[np.ndarray], np.ndarray] = np.asarray,
     ) -> None:
         self._source_positions = source_positions
@@ -87,11 +94,11 @@ class Evaluator:
         self._groups = min(_MOST_GROUPS, max(_FEWEST_GROUPS, _MOST_TOTALS // len(self._scratch.vector)))
         self._totals, self._records = GroupTotals(tasks), 0
         self._gathered = Gathered(self._count)
-        self._last_values, self._baseline = last_values or {}, None
+        # By what each does: its outputs for each position, by target, and its totals.
+        self._baselines: dict[str, tuple[Mapping[str, np.ndarray], Totals]] = {}
         if all(task.target.is_learnt for task in tasks):
-            self._baseline = Totals(
-                [replace(it, options=it.options.model_copy(update={"threshold": None})) for it in tasks]
-            )
+            plain = [replace(it, options=it.options.model_copy(update={"threshold": None})) for it in tasks]
+            self._baselines = {habit: (it, Totals(plain)) for habit, it in (baselines or {_BLIND: {}}).items()}
 
     def add(self, batch: ScoredBatch) -> None:
         self._gathered.add(replace(batch, losses={}))
@@ -103,20 +110,24 @@ class Evaluator:
             self._parents.update(sources[sources != positions].tolist())
         self._totals.add((hashed(sources, 1) % self._groups).astype(np.int64), batch)
         self._records += len(positions)
-        if self._baseline:
-            for task in self._baseline.tasks:
-                last = self._last_values.get(task.field)
-                blind = task.baseline() if last is None else last[positions]
-                outputs[task.field][:] = blind
-            self._baseline.add(targets, outputs)
+        for own, totals in self._baselines.values():
+            for task in totals.tasks:
+                outputs[task.field][:] = own[task.field][positions] if task.field in own else task.baseline()
+            totals.add(targets, outputs)
 
     def finish(self, scores: Mapping[str, float], *, resamples: bool = True) -> SplitScores:
         """`scores` are the model's, on all the batches."""
         self._gathered.flush()
         has_too_few = 0 < len(self._parents) < _FEWEST_PARENTS
         interval = self._ranges(scores) if resamples and not has_too_few else {}
-        baseline = self._baseline.results() if self._baseline else {}
-        return SplitScores(dict(scores), baseline, interval, tuple(self._last_values))
+        results = {habit: totals.results() for habit, (_, totals) in self._baselines.items()}
+        best = {name: _best(results, name) for name in next(iter(results.values()), ())}
+        forecasts = {
+            task.field: best[name]
+            for name, (task, _) in score_names(self._scratch.tasks).items()
+            if name.rpartition("/")[2] == task.headline and best and task.field in self._baselines[best[name]][0]
+        }
+        return SplitScores(dict(scores), {name: results[it][name] for name, it in best.items()}, interval, forecasts)
 
     def _resampled(self) -> Iterator[dict[str, float]]:
         """The scores of each resample, which draws as many groups as there are."""

@@ -38,7 +38,7 @@ def refuse_if_empty(plan: Plan, records: int) -> None:
 def with_finite_losses(batches: Iterable[ScoredBatch], plan: Plan, tasks: Sequence[Task]) -> Iterator[ScoredBatch]:
     """Gives each batch its losses. Raises PipeError at the first that is not finite."""
     for batch in batches:
-        targets = {task.field: batch.targets[task.field] for task in tasks}
+        targets = {name: batch.targets[name] for task in tasks for name in (task.field, *task.scoring_fields)}
         scored = replace(batch, targets=targets, losses=batch.losses or losses_of(tasks, targets, batch.outputs))
         for task in tasks:
             is_finite = np.isfinite(scored.losses[task.field])

@@ -23,7 +23,7 @@ _MOST_BYTES_WAITING = 2**24
 @np.errstate(all="ignore")
 def losses_of(tasks: Sequence[Task], targets: Arrays, outputs: Arrays) -> dict[str, np.ndarray]:
     """For each target, each record's held-out loss."""
-    return {task.field: task.losses(targets[task.field], outputs[task.field], NUMPY_OPS) for task in tasks}
+    return {task.field: task.losses(task.truth(targets, NUMPY_OPS), outputs[task.field], NUMPY_OPS) for task in tasks}
 
 
 class Totals:
@@ -40,7 +40,7 @@ class Totals:
             for shape in score.shapes:
                 start, end = end, end + math.prod(shape)
                 views.append(self.vector[start:end].reshape(shape))
-            self._scores[name] = task.field, score, views
+            self._scores[name] = task, score, views
 
     @property
     def records(self) -> int:
@@ -50,8 +50,8 @@ class Totals:
         summed = total_loss(self.tasks, losses or losses_of(self.tasks, targets, outputs))
         self.vector[:2] += summed.sum(dtype=np.float64), len(summed)
         with np.errstate(all="ignore"):
-            for field, score, totals in self._scores.values():
-                score.add(totals, targets[field], outputs[field], NUMPY_OPS)
+            for task, score, totals in self._scores.values():
+                score.add(totals, task.truth(targets, NUMPY_OPS), outputs[task.field], NUMPY_OPS)
 
     def results(self) -> dict[str, float]:
         scores = {name: score.result(totals) for name, (_, score, totals) in self._scores.items()}

@@ -5,7 +5,7 @@ The rest is told by traits: a kind's `feature_rank`, and a step's `futures` and 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from pipeline_cli.compiler.spec.training import Train
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.registry import ExtensionPoint
 from pipeline_cli.io.tables.columns import Column
+from pipeline_cli.learning.tasks.base import Task
 from pipeline_cli.steps.base import Step
 
 
@@ -36,6 +37,13 @@ class SupervisionPart:
     def encodings(self, document: Document, fields: Mapping[str, Field], content: Sequence[str]) -> dict[str, Step]:
         """By feature, a step that turns it into what a model takes, under the same name. The store keeps the result."""
         return {}
+
+    def adapted(self, plan: Plan, task: Task, features: Collection[str]) -> tuple[Task, Sequence[Step]]:
+        """The task with any fields that its `Target` names, and the steps that set those, once gaps are filled.
+
+        `features` are those that may be prepared. Those that a step has `fields_for` scaling are not normalised too.
+        """
+        return task, ()
 
 
 registered_parts = ExtensionPoint[SupervisionPart]("supervision")

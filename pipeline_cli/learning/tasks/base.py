@@ -51,6 +51,11 @@ class Target:
     separator: str | None = None
     # What `threshold: auto` chose.
     thresholds: Sequence[float] | None = None
+    # For a forecast, the inputs with each record's own units: a model gives `level + scale * output`.
+    level: str | None = None
+    scale: str | None = None
+    # For a forecast, the field with what `mase` divides each record's error by.
+    naive_error: str | None = None
 
     @property
     def is_learnt(self) -> bool:
@@ -132,6 +137,25 @@ class Task(ABC):
         """The classes, where the prepared field tells them."""
         return field_spec.classes or field_spec.class_names or ()
 
+    @property
+    def unit_fields(self) -> tuple[str, ...]:
+        """The inputs that hold each record's level and scale, if it has them. A model does not learn from these."""
+        return (self.target.level, self.target.scale) if self.target.level and self.target.scale else ()
+
+    def in_units(self, targets: np.ndarray, features: Mapping[str, np.ndarray]) -> np.ndarray:
+        """What a model should learn of the targets. It is NaN where there is nothing to learn."""
+        if not self.unit_fields:
+            return targets
+        level, scale = (features[name] for name in self.unit_fields)
+        return np.asarray((targets.reshape(level.shape) - level) / np.where(scale > 0, scale, np.nan)[:, None])
+
+    def from_units(self, learnt: np.ndarray, features: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The outputs, from what a model gives for `in_units`."""
+        if not self.unit_fields:
+            return learnt
+        level, scale = (features[name] for name in self.unit_fields)
+        return np.asarray(level + scale[:, None] * learnt, np.float32)
+
     # Its options.
 
     def unsuitable_options(self, classes: Sequence[Label]) -> Iterator[tuple[KeyPath, str, str]]:
@@ -156,6 +180,15 @@ class Task(ABC):
         return None
 
     # Its loss and its scores.
+
+    @property
+    def scoring_fields(self) -> tuple[str, ...]:
+        """The fields that they need beside the target."""
+        return ()
+
+    def truth(self, answers: Mapping[str, Array], ops: Ops) -> Array:
+        """What they take as `targets`, from a batch's targets and scoring fields."""
+        return answers[self.field]
 
     @abstractmethod
     def losses(self, targets: Array, outputs: Array, ops: Ops, *, training: bool = False) -> Array:

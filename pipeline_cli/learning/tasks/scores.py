@@ -85,6 +85,25 @@ class MeanScore:
         return mean**0.5 if self.root else mean
 
 
+@dataclass(frozen=True)
+class MeanRatio:
+    """The mean of each record's first value over its second, among the records whose second is above 0."""
+
+    values: Shaping
+    shapes = ((), ())
+
+    def add(self, totals: Sequence[Array], targets: Array, outputs: Array, ops: Ops) -> None:
+        parts, wholes = (ops.asarray(values, "float64") for values in self.values(targets, outputs, ops))
+        ops.add_to(totals[0], ops.sum(ops.ratio(parts, wholes)))
+        ops.add_to(totals[1], ops.sum(ops.asarray(wholes > 0, "float64")))
+
+    def result(self, totals: Sequence[np.ndarray]) -> float:
+        return float(totals[0] / max(totals[1], 1))
+
+    def is_defined(self, totals: Sequence[np.ndarray]) -> bool:
+        return bool(totals[1])
+
+
 class R2Score:
     """The share of the targets' variance that is explained, as a mean over a record's `width` numbers."""
 
@@ -96,7 +115,8 @@ class R2Score:
         ops.add_to(totals[0], ops.shape(actual)[0])
         parts = actual**2, actual, (actual - predicted) ** 2, ops.ones_like(actual)
         for total, values in zip(totals[1:], parts, strict=True):
-            ops.add_to(total, ops.sum(values, 0))
+            # A forecast may lack the targets of some steps.
+            ops.add_to(total, ops.sum(ops.where(ops.isnan(actual), 0 * predicted, values), 0))
 
     def result(self, totals: Sequence[np.ndarray]) -> float:
         errors, variation = totals[3], self._variation(totals)

@@ -1,25 +1,87 @@
-"""Computes a forecast's baseline, which predicts that nothing changes after a window's last row."""
+"""Computes a forecast's baselines, which repeat the last value of a series, or its last season."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pipeline_cli.compiler.plan.plan import Plan
-from pipeline_cli.compiler.plan.sequence import ListedStep
+from pipeline_cli.io.tables.columns import Column
+from pipeline_cli.learning.runs.parts import Baselines
 from pipeline_cli.learning.supervision.examples import Examples
 from pipeline_cli.learning.supervision.futures import future_fields
 from pipeline_cli.learning.supervision.targets import values_of
 from pipeline_cli.learning.tasks.base import Task
-from pipeline_cli.modalities.time.steps.window import BaselineWindow, Window, WindowEnds
+from pipeline_cli.modalities.time.steps.series import Neighbours
+from pipeline_cli.modalities.time.steps.timeline import Timeline
+from pipeline_cli.modalities.time.steps.window import Window, WindowEnds, history, true_values
+from pipeline_cli.steps.flow import Flow
 
 
-def last_values(examples: Examples, tasks: Sequence[Task], split: str) -> dict[str, np.ndarray]:
-    """For each target that lies in the future, that output by position. The spec's later steps apply to it too."""
+@dataclass(frozen=True, eq=False)
+class _Repeated(Neighbours):
+    """For each step of a horizon, the row at its place in the last season, or else the last row."""
+
+    # Of the rows that have a value.
+    timeline: Timeline
+    # Whether the offsets count steps of time, and not rows.
+    counts_steps: bool
+
+    def of(self, rows: np.ndarray) -> np.ndarray:
+        timeline, own = self.timeline, np.add.outer(rows, np.zeros_like(self.offsets))
+        if not len(timeline.order):
+            return own
+        origins = timeline.tick_of[own]
+        ahead = self.offsets if self.counts_steps else timeline.tick_of[super().of(rows)] - origins
+        ticks = origins - -ahead % timeline.season
+        places, is_there = timeline.find(ticks)
+        a_season_before, was_there = timeline.find(ticks - timeline.season)
+        places = np.select(
+            [is_there, was_there & (timeline.season > 1)], [places, a_season_before], timeline.find(origins)[0]
+        )
+        return np.where(timeline.steps_so_far(origins) > 0, timeline.order[places], own)
+
+    @property
+    def are_in_a_row(self) -> bool:
+        return False
+
+
+class _BaselineWindow(Window):
+    """A window whose targets repeat the past, which may lie in the splits before."""
+
+    is_seasonal: bool
+
+    def _gathering(self, name: str, flow: Flow) -> tuple[Column, Neighbours]:
+        column, rows = super()._gathering(name, flow)
+        if name not in self.futures:
+            return column, rows
+        timeline = history(flow).with_values(true_values(flow, name.removesuffix("_next")))
+        timeline = timeline if self.is_seasonal else replace(timeline, season=1)
+        return column, _Repeated(rows.order, rows.places, rows.offsets, timeline, self.gaps == "fill")
+
+
+def naive_forecasts(examples: Examples, tasks: Sequence[Task], split: str) -> Baselines:
+    """For each target that lies in the future. The spec's later steps apply to them too."""
+    nodes = examples.engine.planner.plan(split).nodes
+    if not (windows := [node for node in nodes if isinstance(node.step, Window)]):
+        return {}
+    found = {"repeats the last value": _outputs(examples, tasks, split, is_seasonal=False)}
+    if any(history(node.before).season > 1 for node in windows):
+        found["repeats the last season"] = _outputs(examples, tasks, split, is_seasonal=True)
+    return {habit: outputs for habit, outputs in found.items() if outputs}
+
+
+def _outputs(examples: Examples, tasks: Sequence[Task], split: str, *, is_seasonal: bool) -> dict[str, np.ndarray]:
     planner, found = examples.engine.planner, {}
-    futures, steps = future_fields(planner.plan(split)), _unchanging(planner.steps)
+    futures = future_fields(planner.plan(split))
+    steps = [
+        replace(it, step=_BaselineWindow(**it.step.model_dump(), is_seasonal=is_seasonal))
+        if isinstance(it.step, Window)
+        else it
+        for it in planner.steps
+    ]
     for task in tasks:
         if task.field not in futures or not task.target.is_learnt:
             continue
@@ -32,14 +94,6 @@ def last_values(examples: Examples, tasks: Sequence[Task], split: str) -> dict[s
                 found[task.field] = outputs
         _fill_gaps(outputs, plan, task.baseline())
     return found
-
-
-def _unchanging(steps: list[ListedStep]) -> list[ListedStep]:
-    """The steps, with each window's last values in the place of its next ones."""
-    return [
-        replace(listed, step=BaselineWindow(**listed.step.model_dump())) if isinstance(listed.step, Window) else listed
-        for listed in steps
-    ]
 
 
 def _fill_gaps(outputs: np.ndarray, plan: Plan, default: np.ndarray) -> None:

@@ -53,7 +53,7 @@ def _carrying_step(step: Fill, planner: Planner, plan: Plan, listed: ListedStep)
     if places:
         return _after_window(names, plan.nodes[places[-1] :], plan.result)
     has_window = any(isinstance(it.step, Window) for it in planner.steps)
-    if not (has_window and _with_gaps(names, plan.result, plan.rows)):
+    if not (has_window and _with_gaps(names, plan.result, np.append(plan.rows, plan.result.earlier))):
         return None
     ends = _next_window_ends(planner, plan.split, listed)
     return _before_window(names, ends, plan.result) if ends else None
@@ -76,6 +76,11 @@ def _with_gaps(names: Sequence[str], flow: Flow, rows: np.ndarray) -> list[str]:
 
 def _carried_columns(names: Sequence[str], flow: Flow, series: Series, reach: int) -> dict[str, LazyColumn]:
     return {name: functools.cache(functools.partial(carried, flow.index[name](), series, reach)) for name in names}
+
+
+def _reach(window: WindowEnds) -> int:
+    """The rows at a series' start that are all known by the end of its first window, however short that is."""
+    return 1 if window.min_size or window.gaps == "fill" else window.size
 
 
 def _lookup_in(column: LazyColumn) -> Lookup:
@@ -110,11 +115,12 @@ def _before_window(names: Sequence[str], ends: Node, flow: Flow) -> CarryForward
         return None
     series, window = found
     # These say which series a row is in and where, so they are not taken from its neighbours.
-    names = _with_gaps([name for name in names if name not in (window.group, window.order_by)], flow, series.order)
+    names = [name for name in names if name not in (window.group, window.order_by)]
+    names = _with_gaps(names, flow, np.append(series.order, flow.earlier))
     targets = [name for name in names if name in window.target]
     # A later value may fill the start of a series only if every window that holds the gap holds that value too.
     # For a target that is always so, since no window ends before its first value.
-    columns = _carried_columns(names, flow, series, window.size)
+    columns = _carried_columns(names, flow, series, _reach(window))
     columns |= _carried_columns(targets, flow, series, len(series.order))
     lookups = {name: _lookup_in(column) for name, column in columns.items()}
     columns |= {unfilled_column(name): flow.index[name] for name in targets}
@@ -126,13 +132,13 @@ def _after_window(names: Sequence[str], nodes: Sequence[Node], flow: Flow) -> Ca
     if len(nodes) < 2 or not (found := _series_of(nodes[0])):
         return None
     series, window = found
-    columns = _carried_columns(_with_gaps(names, flow, series.order), flow, series, window.size)
+    columns = _carried_columns(_with_gaps(names, flow, series.order), flow, series, _reach(window))
     lookups = {name: _lookup_in(column) for name, column in columns.items()}
     chosen = list(columns)
     for name in names:
         if name in flow.index and holds_single_values(flow.schema.fields[name]):
             continue
-        if lookup := _computed_from_filled(name, nodes[2:], nodes[1].after, series, window.size):
+        if lookup := _computed_from_filled(name, nodes[2:], nodes[1].after, series, _reach(window)):
             lookups[name] = lookup
         if lookup or flow.schema.fields[name].over_rows:
             chosen.append(name)

@@ -10,8 +10,7 @@ import numpy as np
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.frameworks import Tensor
 from pipeline_cli.learning.learners.keras.models.networks import FeatureNetwork, Inputs
-
-_MOST_LAGS = 512  # rows of a window in its linear forecast, which solves a system of this size
+from pipeline_cli.modalities.time.steps.scale_window import MOST_LAGS
 
 
 class WindowNetwork(FeatureNetwork):
@@ -44,7 +43,10 @@ class WindowNetwork(FeatureNetwork):
         return [flat(convolved(rows, filters or SEQUENCE_FILTERS, kernel_size)) for rows in sequences]
 
     def for_levels(self, inputs: Inputs) -> list[Tensor]:
-        """A target whose own past is a feature is learnt as what a linear forecast from that leaves over."""
+        """A target whose own past is a feature is learnt as what a linear forecast from that leaves over.
+
+        `scale_window` gives one itself, so this is for the windows that a spec prepares in its own way.
+        """
         from keras import layers, ops
 
         from pipeline_cli.learning.learners.keras.models.parts import as_float32
@@ -52,7 +54,7 @@ class WindowNetwork(FeatureNetwork):
         vectors = []
         for task in inputs.tasks:
             past = inputs.left.get(task.field.removesuffix("_next"))
-            if task.has_classes or past is None or past.name == task.field:
+            if task.has_classes or task.unit_fields or past is None or past.name == task.field:
                 continue
             if self.takes(past.field) and past.field.classes is None and len(past.field.sizes) == 1:
                 windows, targets = map(np.concatenate, inputs.sample([past.name, task.field]).values())
@@ -70,7 +72,7 @@ class WindowNetwork(FeatureNetwork):
 def _autoregression(windows: np.ndarray, targets: np.ndarray) -> list[np.ndarray]:
     """The kernel and bias of the best linear forecast. It holds at levels that train never had, unlike a network."""
     size, last = windows.shape[1], windows[:, -1:].astype(np.float64)
-    lags = min(size, _MOST_LAGS)
+    lags = min(size, MOST_LAGS)
     given = np.concatenate([windows[:, -lags:-1] - last, last, np.ones_like(last)], 1)
     products = given.T @ given
     # With few records, it stays near to the last value.

@@ -24,7 +24,7 @@ def window_split(context: RuleContext) -> Iterator[SpecError]:
     """A random split comes before a window, which would skip rows, and be tested on days between those it learnt."""
     split = context.document.split
     for number, step in enumerate(context.document.transforms):
-        if not (isinstance(step, Window) and split and len(split.fractions) > 1):
+        if not (isinstance(step, Window) and split and len(split.names) > 1):
             continue
         if is_random_for(step, split):
             message = "the split is random, so these windows would skip rows, and training would see the future"
@@ -66,7 +66,7 @@ def window_gap(context: RuleContext) -> Iterator[Diagnostic]:
                 f"'{step.order_by}' mostly moves by {size}, but has {counted(len(series.gaps), 'gap')} "
                 f"in {_split_name(plan)}, first from {jump}"
             )
-            hint = "Windows reach over gaps. Add the rows, or give `window` the option `gaps: break`."
+            hint = "Windows reach over gaps. Give `window` the option `gaps: fill`, or `gaps: break`."
             yield plan.table.row_fault(after, "", message, hint)
 
 
@@ -102,16 +102,23 @@ def window_order(context: RuleContext) -> Iterator[Diagnostic]:
 def window_short(context: RuleContext) -> Iterator[Diagnostic]:
     """A group has too few rows in a split for one window."""
     for plan, step, flow, series in _series(context):
-        lengths, needed = series.lengths(series.starts), step.size + step.ahead
+        lengths, needed = series.lengths(series.starts), step.fewest_rows
         short = np.flatnonzero(lengths < needed)
-        if len(short):
+        # Where steps are counted and short series padded, a single row is no mistake in the spec.
+        if len(short) and not (step.min_size and step.gaps == "fill"):
             position = int(series.order[series.starts[short[0]]])
             which = f"the {step.group} {_value_text(flow, step.group, position)}" if step.group else "the series"
             rows = counted(int(lengths[short[0]]), "row")
             message = f"{which} has {rows} in {_split_name(plan)}, and a window needs {needed:,}"
             if len(short) > 1:
                 message += f"; {len(short):,} of the {len(lengths):,} groups give none"
-            yield plan.table.row_fault(position, "", message, "Lower `size`, or give the split a larger share.")
+            if step.min_size:
+                hint = "With `gaps: fill`, train also learns from a part of a horizon."
+            elif len(flow.earlier) and not step.look_back:
+                hint = "Give `window` the option `look_back: true`, or the split a larger share."
+            else:
+                hint = "Give `window` a `min_size`, which pads short series, or lower `size`."
+            yield plan.table.row_fault(position, "", message, hint)
 
 
 RULES = [window_split, window_gap, window_repeat, window_order, window_short]

@@ -13,11 +13,11 @@ from pipeline_cli.compiler.spec.document import Document
 from pipeline_cli.core.diagnostics import notices
 from pipeline_cli.io.tables.hashing import mix_bits
 from pipeline_cli.io.tables.table import Table
-from pipeline_cli.learning.runs.parts import RunPart
+from pipeline_cli.learning.runs.parts import Baselines, RunPart
 from pipeline_cli.learning.runs.training_profile import TrainingProfile
 from pipeline_cli.learning.supervision.examples import Examples
 from pipeline_cli.learning.tasks.base import Task
-from pipeline_cli.modalities.time.baseline import last_values
+from pipeline_cli.modalities.time.baseline import naive_forecasts
 from pipeline_cli.modalities.time.steps.window import Window, WindowEnds
 from pipeline_cli.modalities.time.time_steps import TimeStep, check_time_steps, time_steps_of
 from pipeline_cli.steps.base import PREDICT, Node
@@ -41,8 +41,8 @@ class ForecastRuns(RunPart):
         sums = totals.take(ends, mode="clip") - totals.take(ends - rows.offsets.size, mode="clip")
         return mix_bits(mix_bits(hashes) ^ sums)
 
-    def baseline_outputs(self, examples: Examples, tasks: Sequence[Task], split: str) -> dict[str, np.ndarray]:
-        return last_values(examples, tasks, split)
+    def baseline_outputs(self, examples: Examples, tasks: Sequence[Task], split: str) -> Baselines:
+        return naive_forecasts(examples, tasks, split)
 
     def profile(self, plan: Plan) -> dict[str, Any]:
         return dict(_Profile(time_steps=time_steps_of(plan)))

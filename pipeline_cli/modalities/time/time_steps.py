@@ -14,13 +14,11 @@ import numpy as np
 from pydantic import BaseModel
 
 from pipeline_cli.compiler.plan.plan import Plan
-from pipeline_cli.core.diagnostics import PipeError, SpecError
+from pipeline_cli.core.diagnostics import PipeError
 from pipeline_cli.core.wording import counted, quoted
-from pipeline_cli.io.tables.chronology import times_of
-from pipeline_cli.io.tables.columns import Column, Dense, factorize, to_label
-from pipeline_cli.io.tables.dates.layouts import UNREAD
+from pipeline_cli.io.tables.columns import to_label
 from pipeline_cli.io.tables.dates.zones import DAY, UTC, duration_text, to_local
-from pipeline_cli.io.tables.values import UnfitValue
+from pipeline_cli.modalities.time.frequency import MONTH, MONTH_SPREAD, times_as_numbers
 from pipeline_cli.modalities.time.steps.window import WindowEnds
 from pipeline_cli.steps.base import Node
 
@@ -34,10 +32,6 @@ _UNLIKELY = 0.01
 _FEWEST_WEEKENDS = 2
 # Of the rows of daily data, 2 in 7 fall on a weekend. A working week from Sunday to Thursday has 1 in 5.
 _LEAST_WEEKEND_SHARE = 0.24
-# The mean length of a month, in days.
-_MONTH = 30.44
-# How many days some months in a row may be from their mean length.
-_MONTH_SPREAD = 2.0
 
 _Days = Literal["all", "business"]
 
@@ -130,7 +124,7 @@ def _unlike_series(expected: TimeStep, steps: _Steps) -> tuple[int, float] | Non
     return None
 
 
-@np.errstate(divide="ignore", invalid="ignore")
+@np.errstate(all="ignore")
 def _chance(hits: np.ndarray, tries: np.ndarray, rates: np.ndarray) -> np.ndarray:
     """Chernoff's bound on the chance of at least so many hits."""
     shares = hits / tries
@@ -154,13 +148,13 @@ def _steps_of(plan: Plan, node: Node, name: str) -> _Steps | None:
     assert isinstance(window, WindowEnds)
     series, is_in_flow = window.series(node.before), name == window.order_by
     field = node.before.schema.fields[name] if is_in_flow else plan.table.fields[name]
-    times = _as_numbers(name, node.before.index[name]() if is_in_flow else plan.table.columns[name], series.order)
+    times = times_as_numbers(name, node.before.index[name]() if is_in_flow else plan.table.columns[name], series.order)
     if times is None or window.size + window.ahead < 2:
         return None
     lengths = series.lengths(series.starts)
     owners = np.repeat(np.arange(len(lengths)), lengths)
     sizes = np.diff(times).astype(np.float64)
-    is_step = (owners[1:] == owners[:-1]) & (sizes > 0) & (lengths >= window.size + window.ahead)[owners[1:]]
+    is_step = (owners[1:] == owners[:-1]) & (sizes > 0) & (lengths >= window.fewest_rows)[owners[1:]]
     if not is_step.any():
         return None
     sizes, owners = sizes[is_step], owners[1:][is_step]
@@ -170,25 +164,6 @@ def _steps_of(plan: Plan, node: Node, name: str) -> _Steps | None:
     days = _kind_of_days(to_local(times.astype(np.int64), field.zone or UTC)) if is_daily else None
     in_order = sizes if sizes.min() == sizes.max() else sizes[np.lexsort([sizes, owners])]
     return _Steps(name, in_order, starts, series.order[series.starts[owners[starts]]], is_date, days)
-
-
-def _as_numbers(name: str, column: Column, rows: np.ndarray) -> np.ndarray | None:
-    """Numbers as they are, and dates in text as seconds."""
-    if isinstance(column, Dense):
-        return column.take(rows).astype(np.float64 if column.dtype.kind == "f" else np.int64)
-    from pipeline_cli.io.tables.arrow import strings_to_arrow
-    from pipeline_cli.io.tables.dates.parsing import AmbiguousDate, parse_dates
-
-    try:
-        times = times_of(name, column, rows)
-        if times.dtype.kind == "M":
-            return np.asarray((times - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
-        # Months and quarters, such as 2024-03 and 2024Q1.
-        indices, words = factorize(column, rows)
-        seconds = parse_dates(strings_to_arrow(list(map(str, words)))).seconds
-    except (AmbiguousDate, SpecError, UnfitValue):
-        return None
-    return None if (seconds == UNREAD).any() else seconds[indices]
 
 
 def _kind_of_days(seconds: np.ndarray) -> _Days | None:
@@ -206,7 +181,7 @@ def _step_text(size: float, is_date: bool, days: _Days | None) -> str:
         return f"{size:g}"
     if days == "business" and round(size / DAY) == 1:
         return "1 business day"
-    months = round(size / DAY / _MONTH)
-    if months and abs(size / DAY - months * _MONTH) < _MONTH_SPREAD:
+    months = round(size / DAY / MONTH)
+    if months and abs(size / DAY - months * MONTH) < MONTH_SPREAD:
         return counted(months, "month") if months % 12 else counted(months // 12, "year")
     return duration_text(int(size)) if size.is_integer() else f"{size:.3g} seconds"

@@ -140,7 +140,8 @@ def test_a_forecast_from_rows_to_predictions(project):
     train = {"target": "y_next", "task": "regression", "epochs": 30}
     project.spec({**CSV, "columns": {"t": "date"}}, window, split=IN_TIME, train=train)
     metrics = project.json("run", "--output", "run")
-    changes = np.diff(values[209:298])[13:]
+    # The last week is a better guess than the last day.
+    changes = values[223:298] - values[216:291]
     assert metrics["baseline"]["test"]["mae"] == pytest.approx(np.abs(changes).mean())
     assert metrics["test"]["mae"] < np.abs(changes).mean() / 2 and metrics["test"]["seen_in_training"] == 0
     report = (project.root / "run/report.html").read_text()

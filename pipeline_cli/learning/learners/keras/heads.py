@@ -33,6 +33,10 @@ def _amounts(task: Task, body: Body) -> Tensor:
         raise SpecError("model-error", message)
     is_output = body.own_activation is not None and body.tensor.shape[1:] == task.output_shape
     standard = body.tensor if is_output else body.dense(task.output_shape[0], None)
+    if body.units:
+        level, scale = body.units
+        scaled = layers.Multiply(dtype="float32")([standard, layers.Reshape((1,), dtype="float32")(scale)])
+        return layers.Add(dtype="float32")([scaled, level])
     if body.level is not None:
         standard = layers.Add(dtype="float32")([standard, body.level])
     return layers.Rescaling(task.target.deviation, task.target.mean, dtype="float32")(standard)

@@ -68,14 +68,14 @@ CLASSES = {
 }
 # Base classes and wrappers, which a spec cannot use.
 ABSTRACT = ("Layer", "Loss", "LossScaleOptimizer", "MeanMetricWrapper", "Metric", "Optimizer", "Reduction")
-# Short names. PrAUC, and Dice as a metric, are pipe's own.
+# Short names. PrAUC, the scaled error, and Dice as a metric, are pipe's own.
 _ALIASES = {
     "losses": {"mse": "MeanSquaredError", "mae": "MeanAbsoluteError", "mape": "MeanAbsolutePercentageError",
                "msle": "MeanSquaredLogarithmicError", "kld": "KLDivergence"},
     "metrics": {"mse": "MeanSquaredError", "mae": "MeanAbsoluteError", "mape": "MeanAbsolutePercentageError",
                 "rmse": "RootMeanSquaredError", "msle": "MeanSquaredLogarithmicError", "f1": "F1Score",
                 "fbeta": "FBetaScore", "r2": "R2Score", "accuracy": "SparseCategoricalAccuracy",
-                "prauc": "PrAUC", "dice": "Dice"},
+                "prauc": "PrAUC", "dice": "Dice", "mase": "MeanAbsoluteScaledError"},
 }  # fmt: skip
 
 

@@ -37,6 +37,7 @@ TENSOR_OPS = SimpleNamespace(
     **{name: getattr(tf, f"reduce_{name}") for name in ("all", "mean", "sum")},
     arange=tf.range,
     asarray=tf.cast,
+    concatenate=tf.concat,
     clip=tf.clip_by_value,
     isnan=tf.math.is_nan,
     log=tf.math.log,
@@ -97,8 +98,7 @@ class Objective:
     def __init__(self, tasks: Sequence[Task]) -> None:
         self.tasks = tasks
         self._scores = {
-            name: (task.field, *_with_variables(task.score(metric)))
-            for name, (task, metric) in score_names(tasks).items()
+            name: (task, *_with_variables(task.score(metric))) for name, (task, metric) in score_names(tasks).items()
         }
         # The summed loss, and the records.
         self.totals = tf.Variable([0, 0], dtype=tf.float64, trainable=False)
@@ -108,8 +108,8 @@ class Objective:
     def record(self, targets: Record, outputs: Record, mean_loss: Tensor) -> None:
         count = tf.cast(tf.shape(outputs[self.tasks[0].field])[0], tf.float64)
         self.totals.assign_add([tf.cast(mean_loss, tf.float64) * count, count])
-        for field, score, variables in self._scores.values():
-            score.add(variables, targets[field], outputs[field], TENSOR_OPS)
+        for task, score, variables in self._scores.values():
+            score.add(variables, task.truth(targets, TENSOR_OPS), outputs[task.field], TENSOR_OPS)
 
     def loss(self) -> float:
         total, count = self.totals.numpy()
@@ -128,7 +128,10 @@ class Objective:
 
 def tensor_losses(tasks: Sequence[Task], targets: Record, outputs: Record, *, training: bool = False) -> Record:
     """For each target, each record's loss."""
-    return {it.field: it.losses(targets[it.field], outputs[it.field], TENSOR_OPS, training=training) for it in tasks}
+    return {
+        it.field: it.losses(it.truth(targets, TENSOR_OPS), outputs[it.field], TENSOR_OPS, training=training)
+        for it in tasks
+    }
 
 
 def numpy_loss(name: str) -> Loss:

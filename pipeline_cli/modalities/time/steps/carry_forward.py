@@ -75,13 +75,13 @@ def _are_gaps(values: np.ndarray) -> np.ndarray:
     return np.asarray(values == b"" if values.dtype == object else ~np.isfinite(values))
 
 
-def _gaps_at(column: Column, rows: np.ndarray) -> np.ndarray:
+def gaps_at(column: Column, rows: np.ndarray) -> np.ndarray:
+    """Whether each row has no value, or an infinite one."""
     return is_missing(column, rows) if isinstance(column, Text) else _are_gaps(column.take(rows))
 
 
 def has_gaps(column: Column, rows: np.ndarray) -> bool:
-    """Whether any of the rows has no value, or an infinite one."""
-    return bool(_gaps_at(column.column if isinstance(column, Windows) else column, rows).any())
+    return bool(gaps_at(column.column if isinstance(column, Windows) else column, rows).any())
 
 
 def filled_within_windows(windows: np.ndarray) -> np.ndarray:
@@ -106,7 +106,7 @@ def carried(column: Column, series: Series, reach: int) -> Column:
         values = carried(column.column, series, reach)
         assert isinstance(values, Dense)
         return Windows(values, column.neighbours)
-    places, is_gap = np.arange(len(series.order)), _gaps_at(column, series.order)
+    places, is_gap = np.arange(len(series.order)), gaps_at(column, series.order)
     if not is_gap.any():
         return column
     firsts, lengths = first_values(column, series), series.lengths(series.starts)
@@ -121,5 +121,5 @@ def carried(column: Column, series: Series, reach: int) -> Column:
 
 def first_values(column: Column, series: Series) -> np.ndarray:
     """The place of each series' first value, or a place past all rows if it has none."""
-    is_gap = _gaps_at(column, series.order)
+    is_gap = gaps_at(column, series.order)
     return np.minimum.reduceat(np.where(is_gap, len(is_gap), np.arange(len(is_gap))), series.starts)

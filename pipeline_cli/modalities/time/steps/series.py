@@ -10,8 +10,9 @@ import numpy as np
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.io.tables.chronology import times_of
 from pipeline_cli.io.tables.columns import Column, Dense, Text, factorize, is_missing
-from pipeline_cli.io.tables.dates.zones import DAY, to_local
+from pipeline_cli.io.tables.dates.zones import DAY, UTC, to_local
 from pipeline_cli.io.tables.values import UnfitValue
+from pipeline_cli.modalities.time.frequency import Frequency, frequency_of, times_as_numbers
 from pipeline_cli.steps.fields.fitting import Gathered
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.kernels import RecordError
@@ -41,12 +42,11 @@ class Series:
         """The series that each of these places lies in, counted from 0."""
         return np.searchsorted(self.starts, places, "right") - 1
 
-    def ends(self, starts: np.ndarray, size: int, ahead: int, stride: int) -> np.ndarray:
-        """The place of the last row of each window that has `ahead` more rows before the next start."""
-        counts = np.maximum((self.lengths(starts) - size - ahead) // stride + 1, 0)
-        firsts = starts + (size - 1) - (np.cumsum(counts) - counts) * stride
-        places = np.repeat(firsts, counts)
-        places += np.arange(0, len(places) * stride, stride)
+    def ends(self, size: int, ahead: int) -> np.ndarray:
+        """The place of the last row of each window that has `ahead` more rows in its series."""
+        counts = np.maximum(self.lengths(self.starts) - size - ahead + 1, 0)
+        places = np.repeat(self.starts + (size - 1) - (np.cumsum(counts) - counts), counts)
+        places += np.arange(len(places))
         return places
 
 
@@ -82,6 +82,20 @@ def series_of(flow: Flow, group: str | None, order_by: str | None) -> Series:
     return Series(rows, starts, gaps, repeats, usual)
 
 
+def series_times(flow: Flow, series: Series, order_by: str | None) -> tuple[np.ndarray, Frequency] | None:
+    """The time of each of the series' rows, and their frequency. None if they tell no step."""
+    if order_by is None or (times := times_as_numbers(order_by, flow.index[order_by](), series.order)) is None:
+        return None
+    field = flow.schema.fields[order_by]
+    frequency = frequency_of(times, series.starts, UTC if field.is_text else field.zone)
+    return (times, frequency) if frequency else None
+
+
+def series_frequency(flow: Flow, series: Series, order_by: str | None) -> Frequency | None:
+    found = series_times(flow, series, order_by)
+    return found[1] if found else None
+
+
 def _keys(flow: Flow, name: str, option: str) -> np.ndarray:
     column, rows = flow.index[name](), np.asarray(flow.positions)
     is_gap = is_missing(column, rows)
@@ -107,6 +121,11 @@ class Neighbours:
     places: np.ndarray
     # How far from a record's own place: one number, or a run of them.
     offsets: np.ndarray
+
+    @property
+    def are_in_a_row(self) -> bool:
+        """Whether each record's neighbours follow each other in `order`."""
+        return bool((np.diff(self.offsets) == 1).all())
 
     def of(self, rows: np.ndarray) -> np.ndarray:
         return self.order.take(np.add.outer(self.places[rows], self.offsets), mode="clip")
@@ -154,7 +173,7 @@ class Windows(Gathered):
     def _runs(self) -> np.ndarray | None:
         """Every window of single numbers, as a view of one copy of the column."""
         order, offsets = self.neighbours.order, self.neighbours.offsets
-        if len(order) < len(offsets) or (np.diff(offsets) != 1).any() or self.column.take(order[:1]).ndim > 1:
+        if len(order) < len(offsets) or not self.neighbours.are_in_a_row or self.column.take(order[:1]).ndim > 1:
             return None
         return np.lib.stride_tricks.sliding_window_view(self.column.take(order), len(offsets))
 

@@ -14,8 +14,9 @@ from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Count, Field
 from pipeline_cli.core.options import Name, Names, Positive, invalid, option
 from pipeline_cli.io.tables.columns import Column, Dense, at_rows, is_missing
-from pipeline_cli.modalities.time.steps.carry_forward import carried, first_values
+from pipeline_cli.modalities.time.steps.carry_forward import first_values
 from pipeline_cli.modalities.time.steps.series import Neighbours, Series, Windows, series_of
+from pipeline_cli.modalities.time.steps.timeline import TimedNeighbours, Timeline, series_of_ticks
 from pipeline_cli.steps.base import (
     PREDICT,
     Neighbourhood,
@@ -28,15 +29,18 @@ from pipeline_cli.steps.base import (
     refuse_after_batch,
 )
 from pipeline_cli.steps.blocks import EPOCH_SHIFT, KEY, POSITION_MASK, Block, Stream, concatenate, in_order
-from pipeline_cli.steps.flow import Flow
+from pipeline_cli.steps.flow import Flow, LazyColumn
 from pipeline_cli.steps.kernels import BlockKernel
 
 # Hidden columns of the index. The positions, in the order of their series:
 _ORDER = "__order__"
-# Each position's place in that order:
+# Each position's place in that order, and its tick in the window's `Timeline`:
 _PLACES = "__places__"
-# The place at which each series starts:
-_STARTS = "__starts__"
+_TICKS = "__ticks__"
+# The order and the ticks of the series' `history`, and the steps in its season:
+_HISTORY = "__history__"
+_HISTORY_TICKS = "__history_ticks__"
+_SEASON = "__season__"
 # A longer window or horizon is surely a slip.
 _MOST_ROWS = 2**20
 
@@ -46,8 +50,13 @@ def unfilled_column(target: str) -> str:
     return f"__unfilled__{target}"
 
 
+def naive_error_column(target: str) -> str:
+    """The hidden column with the in-sample error of each row's series."""
+    return f"__naive_error__{target}"
+
+
 class Window(Step):
-    """Gives one record for each run of `size` rows, which stays inside its group and its split.
+    """Gives one record for each run of `size` rows, which stays inside its group and, by default, its split.
 
     `fields` become [size], and others keep the last row's value. `TARGET_next` and `KNOWN_next` hold what follows.
     """
@@ -62,7 +71,24 @@ class Window(Step):
     group: Name | None = option("A field that tells several series apart, such as a shop.", None)
     order_by: Name | None = option("The time. By default that of `split`, or else the order of the rows.", None)
     known: Names = option("Fields whose next values are known beforehand, such as a holiday or a price.", [])
-    gaps: Literal["span", "break"] = option("Whether a window may reach over a gap in `order_by`.", "span")
+    gaps: Literal["span", "break", "fill"] = option(
+        "At a gap in `order_by`, a window reaches over it, or a new series begins. With `fill`, windows count steps "
+        "of time: one with no row, or no value of the target, takes that of a season earlier, or else the last. In "
+        "`TARGET_next` it is NaN, as are steps past the end of train, and counts in no loss or score.",
+        "span",
+    )
+    look_back: bool = option("Whether a held-out window may begin in the splits before. Its targets may not.", False)
+    min_size: Positive | None = option(
+        "Also gives windows of only this many rows, whose start is padded with their first season or first row. A "
+        "series that is too short even for that gives those of half its rows or more.",
+        None,
+    )
+    season: Positive | None = option(
+        "The steps in a cycle, for `mase`, the baseline and gaps. By default a day of hours or minutes, a week of "
+        "days, or a year of weeks, months or quarters; for plain numbers, 1.",
+        None,
+        le=_MOST_ROWS,
+    )
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -71,11 +97,13 @@ class Window(Step):
         for number, name in enumerate(self.known):
             if name in self.target:
                 raise invalid(f"'{name}' is the target, so its next value is not known", at=("known", number))
+        if (self.min_size or 0) > self.size:
+            raise invalid(f"'min_size' should be at most the size, {self.size}; got {self.min_size}", at=("min_size",))
         return self
 
     @property
     def neighbourhood(self) -> Neighbourhood:
-        return Neighbourhood(self.group, self.order_by)
+        return Neighbourhood(self.group, self.order_by, self.look_back)
 
     @property
     def futures(self) -> list[str]:
@@ -89,9 +117,37 @@ class Window(Step):
             f"{name}_next": (name, following) for name in (*self.target, *self.known)
         }
 
-    def _rows_for(self, name: str, flow: Flow) -> Flow:
-        """The flow in whose index it finds the rows of a field that it writes."""
-        return flow
+    @property
+    def _is_timed(self) -> bool:
+        """Whether some of a window's steps may have no row."""
+        return self.gaps == "fill" or self.min_size is not None
+
+    def _shows_gaps(self, name: str, flow: Flow) -> bool:
+        """Whether a field that it writes is NaN at such steps."""
+        read = self._offsets()[name][0]
+        return self.gaps == "fill" and self.horizon > 1 and name in self.futures and is_amount(flow.schema.need(read))
+
+    def _gathering(self, name: str, flow: Flow) -> tuple[Column, Neighbours]:
+        """For a field that it writes, the column that is read and the rows there."""
+        read, offsets = self._offsets()[name]
+        column, shows_gaps = flow.index[read](), self._shows_gaps(name, flow)
+        if shows_gaps and not flow.schema.fields[read].is_float:
+            assert isinstance(column, Dense)
+            column = Dense(column.whole().astype(np.float32))
+        return column, self._neighbours(flow, offsets, column if self.gaps == "fill" else None, shows_gaps)
+
+    def _neighbours(
+        self, flow: Flow, offsets: np.ndarray, values: Column | None = None, shows_gaps: bool = False
+    ) -> Neighbours:
+        """Rows in which `values` has none are passed over."""
+        order, places = _hidden(flow, _ORDER), _hidden(flow, _PLACES)
+        if not self._is_timed:
+            return Neighbours(order, places, offsets)
+        ticks = _hidden(flow, _TICKS)
+        timeline = Timeline(order, ticks[order], ticks, season_of(flow))
+        return TimedNeighbours(
+            order, places, offsets, timeline if values is None else timeline.with_values(values), shows_gaps
+        )
 
     def lineage(self, node: Node) -> dict[str, frozenset[str]]:
         return {name: frozenset([read]) for name, (read, _) in self._offsets().items()}
@@ -119,10 +175,10 @@ class Window(Step):
         if order_by and order_by not in flow.schema.fields and not flow.schema.open:
             message = f"the split goes by '{order_by}', which is gone by now, so the order of the rows is not known"
             raise SpecError("unknown-field", message, "Keep it until after `window`, or name another `order_by` here.")
-        if self.gaps == "break" and not order_by:
+        if self.gaps != "span" and not order_by:
             raise SpecError("missing-key", "gaps can only be found by an `order_by`", at=("gaps",))
         return WindowEnds(
-            **self.model_dump(include={"size", "stride", "group", "gaps"}),
+            **self.model_dump(include={"size", "stride", "group", "gaps", "look_back", "min_size", "season"}),
             order_by=order_by,
             ahead=self.horizon if self.known or (self.target and scope.split != PREDICT) else 0,
             target=self.target,
@@ -138,68 +194,71 @@ class Window(Step):
             field = flow.schema.need(read)
             shape = None if field.shape is None else (*offsets.shape, *field.shape)
             fields[name] = replace(field, shape=shape, over_rows=field.over_rows or offsets.ndim > 0)
+            if self._shows_gaps(name, flow) and not field.is_float:
+                fields[name] = Field("float32", shape, over_rows=True)
             if read in flow.index and not (offsets.ndim and field.is_text):
-                index[name] = functools.partial(_column, self._rows_for(name, flow), read, offsets)
+                index[name] = functools.partial(self._column, name, flow)
         return flow.writing(fields, index)
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         reads = frozenset(read for read, _ in self._offsets().values())
-        return map_traits(reads, self._offsets(), takes="batch", looks_up=reads | {_ORDER, _PLACES})
+        hidden = {_ORDER, _PLACES, _TICKS, _SEASON} if self._is_timed else {_ORDER, _PLACES}
+        return map_traits(reads, self._offsets(), takes="batch", looks_up=reads | hidden)
 
     def kernel(self, node: Node, seed: int) -> BlockKernel:
-        takes = {
-            name: _taking(self._rows_for(name, node.before), read, offsets)
-            for name, (read, offsets) in self._offsets().items()
-        }
+        takes = {name: self._taking(name, node.before) for name in self._offsets()}
         return BlockKernel(lambda block, _: {name: take(block[KEY] & POSITION_MASK) for name, take in takes.items()})
+
+    def _taking(self, name: str, flow: Flow) -> Callable[[np.ndarray], np.ndarray]:
+        column, neighbours = self._gathering(name, flow)
+        if neighbours.offsets.ndim and isinstance(column, Dense):
+            return Windows(column, neighbours).take
+        return functools.partial(neighbours.values, column)
+
+    def _column(self, name: str, flow: Flow) -> Column:
+        column, neighbours = self._gathering(name, flow)
+        if neighbours.offsets.ndim and isinstance(column, Dense):
+            return Windows(column, neighbours)
+        rows = np.arange(len(column))
+        return at_rows(column, neighbours.of(rows) if len(neighbours.order) else rows)
 
     def rows(self, flow: Flow) -> Neighbours:
         """The rows of each window. `flow` is the one that it is given."""
-        return _neighbours(flow, np.arange(1 - self.size, 1))
+        return self._neighbours(flow, np.arange(1 - self.size, 1))
 
     def next_row(self, flow: Flow) -> Neighbours:
-        return _neighbours(flow, np.array(1))
+        return self._neighbours(flow, np.array(1))
 
 
-class BaselineWindow(Window):
-    """For the baseline: a window whose targets keep the last value that their series had."""
-
-    def _rows_for(self, name: str, flow: Flow) -> Flow:
-        read = name.removesuffix("_next")
-        if name not in self.futures or _STARTS not in flow.index or flow.schema.need(read).shape:
-            return flow
-        order, starts = (flow.index[key]() for key in (_ORDER, _STARTS))
-        assert isinstance(order, Dense) and isinstance(starts, Dense)
-        series = Series(order.whole(), starts.whole(), np.zeros(0, np.int64), np.zeros(0, np.int64))
-        return flow.writing({}, {read: lambda: carried(flow.index[read](), series, reach=0)})
-
-    def _offsets(self) -> dict[str, tuple[str, np.ndarray]]:
-        offsets = super()._offsets().items()
-        return {name: (read, np.zeros_like(it) if name in self.futures else it) for name, (read, it) in offsets}
-
-    def __str__(self) -> str:
-        return f"unchanging {super().__str__()}"
+def _hidden(flow: Flow, name: str) -> np.ndarray:
+    column = flow.index[name]()
+    assert isinstance(column, Dense)
+    return column.whole()
 
 
-def _neighbours(flow: Flow, offsets: np.ndarray) -> Neighbours:
-    order, places = flow.index[_ORDER](), flow.index[_PLACES]()
-    assert isinstance(order, Dense) and isinstance(places, Dense)
-    return Neighbours(order.whole(), places.whole(), offsets)
+def history(flow: Flow) -> Timeline:
+    """From a flow after a window: its series by steps of time, with their rows in the splits before."""
+    order, ticks = _hidden(flow, _HISTORY), _hidden(flow, _HISTORY_TICKS)
+    return Timeline(order, ticks[order], ticks, season_of(flow))
 
 
-def _taking(flow: Flow, name: str, offsets: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    column, neighbours = flow.index[name](), _neighbours(flow, offsets)
-    if offsets.ndim and isinstance(column, Dense):
-        return Windows(column, neighbours).take
-    return functools.partial(neighbours.values, column)
+def season_of(flow: Flow) -> int:
+    """From a flow after a window. It is 1 while the data is not opened."""
+    return int(_hidden(flow, _SEASON)[0]) if _SEASON in flow.index else 1
 
 
-def _column(flow: Flow, name: str, offsets: np.ndarray) -> Column:
-    column, neighbours = flow.index[name](), _neighbours(flow, offsets)
-    if offsets.ndim and isinstance(column, Dense):
-        return Windows(column, neighbours)
-    rows = np.arange(len(column))
-    return at_rows(column, neighbours.of(rows) if len(neighbours.order) else rows)
+def true_values(flow: Flow, target: str) -> Column:
+    """A column that has a gap wherever the target had one, even if a `fill` came before the window."""
+    return flow.index.get(unfilled_column(target), flow.index[target])()
+
+
+def is_amount(field: Field) -> bool:
+    """Whether it is one number, and no class."""
+    return (
+        (field.is_float or field.is_integer)
+        and field.shape == ()
+        and not (field.classes or field.is_category or field.zone)
+    )
 
 
 class WindowEnds(Step):
@@ -214,11 +273,19 @@ class WindowEnds(Step):
     group: str | None = None
     order_by: str | None = None
     gaps: str = "span"
+    look_back: bool = False
+    min_size: int | None = None
+    season: int | None = None
     target: list[str]
 
     def __str__(self) -> str:
         by = " and ".join(filter(None, [self.group, self.order_by]))
         return f"rows that end a window, by {by}" if by else "rows that end a window"
+
+    @property
+    def fewest_rows(self) -> int:
+        """That a series needs for one window."""
+        return (1 if self.min_size else self.size) + (min(self.ahead, 1) if self.gaps == "fill" else self.ahead)
 
     def series(self, flow: Flow) -> Series:
         return series_of(flow, self.group, self.order_by)
@@ -230,28 +297,85 @@ class WindowEnds(Step):
             message = "'window' needs the rows as they lie, and their number, before any is read"
             raise SpecError("invalid-order", message, "Put it before `shuffle`, `repeat`, `decode` and functions.")
         series, length = self.series(flow), flow.length
-        starts = np.union1d(series.starts, series.gaps) if self.gaps == "break" else series.starts
-        ends = series.ends(starts, self.size, self.ahead, 1 if scope.split == PREDICT else self.stride)
-        if not len(ends) and len(series.ends(series.starts, self.size, self.ahead, 1)) and scope.split != PREDICT:
-            message = (
-                f"no run of rows between two gaps in {scope.split} is longer than {series.lengths(starts).max():,}"
-            )
-            raise SpecError("empty-dataset", message, "Lower `size`, or let windows reach over gaps.", ("gaps",))
-        ends = self._after_the_beginning(flow, series, ends)
-        if scope.split == PREDICT:
-            positions = np.sort(series.order[self._before_the_future(flow, series, ends)])
-        else:
-            positions = series.order[ends]
+        runs = replace(series, starts=np.union1d(series.starts, series.gaps)) if self.gaps == "break" else series
+        timeline = functools.cache(lambda: Timeline.of(flow, runs, self.order_by if self.gaps == "fill" else None, 1))
+        ends = self._ends(flow, runs, timeline, scope.split)
+        positions = np.sort(series.order[ends]) if scope.split == PREDICT else series.order[ends]
 
         def places() -> Dense:
             found = np.zeros(length, np.int32)
             found[series.order] = np.arange(len(series.order), dtype=np.int32)
             return Dense(found)
 
-        flow = flow.writing(
-            {}, {_ORDER: lambda: Dense(series.order), _PLACES: places, _STARTS: lambda: Dense(series.starts)}
-        )
-        return replace(flow, count=Count(len(positions), flow.count.exact), positions=positions, fit_rows=positions)
+        @functools.cache
+        def whole() -> Timeline:
+            given = replace(flow, positions=np.union1d(flow.earlier, series.order)) if len(flow.earlier) else flow
+            return Timeline.of(given, self.series(given), self.order_by, self.season)
+
+        def naive_errors(name: str) -> Dense:
+            return Dense(whole().with_values(true_values(flow, name)).naive_errors(flow.index[name](), flow.earlier))
+
+        hidden: dict[str, LazyColumn] = {
+            _ORDER: lambda: Dense(series.order),
+            _PLACES: places,
+            _TICKS: lambda: Dense(timeline().tick_of),
+            _HISTORY: lambda: Dense(whole().order),
+            _HISTORY_TICKS: lambda: Dense(whole().tick_of),
+            _SEASON: lambda: Dense(np.array([self.season or whole().season])),
+        }
+        hidden |= {
+            naive_error_column(it): functools.partial(naive_errors, it)
+            for it in self.target
+            if is_amount(flow.schema.fields[it])
+        }
+        count = Count(len(positions), flow.count.exact)
+        return replace(flow.writing({}, hidden), count=count, positions=positions, fit_rows=positions)
+
+    def _ends(self, flow: Flow, runs: Series, timeline: Callable[[], Timeline], split: str) -> np.ndarray:
+        """Their places. `runs` are the series, cut at any gaps that break them."""
+        series, size = self.series(flow), 1 if self.min_size else self.size
+        ends = self._with_targets(flow, timeline(), split) if self.gaps == "fill" else runs.ends(size, self.ahead)
+        if self.gaps == "break" and not len(ends) and len(series.ends(size, self.ahead)) and split != PREDICT:
+            message = f"no run of rows between two gaps in {split} is longer than {runs.lengths(runs.starts).max():,}"
+            raise SpecError("empty-dataset", message, "Lower `size`, or let windows reach over gaps.", ("gaps",))
+        if self.look_back and len(flow.earlier):
+            ticks, earlier = timeline().ticks[ends], timeline().only(np.isin(series.order, flow.earlier))
+            ends = ends[earlier.count(ticks + min(self.ahead, 1), ticks + self.ahead) == 0]
+        if split == PREDICT:
+            ends = self._before_the_future(flow, series, ends)
+        if len(ends) and (self.min_size or self.gaps == "fill"):
+            ends = self._long_enough(flow, timeline(), ends)
+        if self.stride > 1 and split != PREDICT:
+            numbers = runs.numbers(ends)
+            ends = ends[(np.arange(len(ends)) - np.searchsorted(numbers, numbers)) % self.stride == 0]
+        return self._after_the_beginning(flow, series, ends)
+
+    def _with_targets(self, flow: Flow, timeline: Timeline, split: str) -> np.ndarray:
+        """The places after which the series goes on for the horizon, with something to forecast in it.
+
+        Train also learns from the part of a horizon that it has, and a series' first held-out window is always scored.
+        """
+        ticks = timeline.ticks
+        is_end = timeline.goes_on_until(ticks + self.ahead)
+        if split == PREDICT or not self.target:
+            return np.flatnonzero(is_end)
+        is_end |= split == "train"
+        is_end[:-1] |= np.diff(np.isin(timeline.order, flow.earlier).astype(np.int8)) < 0
+        for name in self.target:
+            needed = 1 if is_amount(flow.schema.fields[name]) else self.ahead
+            is_end &= timeline.with_values(flow.index[name]()).count(ticks + 1, ticks + self.ahead) >= needed
+        return np.flatnonzero(is_end)
+
+    def _long_enough(self, flow: Flow, timeline: Timeline, ends: np.ndarray) -> np.ndarray:
+        """Where gaps are filled, a series begins with its target's first value."""
+        ticks = timeline.ticks[ends]
+        filled = [timeline.with_values(flow.index[name]()) for name in self.target if self.gaps == "fill"]
+        lengths = np.min([it.steps_so_far(ticks) for it in filled or [timeline]], 0)
+        if not self.min_size:
+            return np.asarray(ends[lengths >= self.size])
+        numbers = series_of_ticks(ticks)
+        longest = lengths[np.searchsorted(numbers, numbers, "right") - 1]
+        return np.asarray(ends[lengths >= np.where(longest < self.min_size, np.maximum(longest / 2, 1), self.min_size)])
 
     def _after_the_beginning(self, flow: Flow, series: Series, ends: np.ndarray) -> np.ndarray:
         """A window that ends before its target's first value would hold nothing but filled gaps."""
@@ -264,8 +388,8 @@ class WindowEnds(Step):
         """Rows that were added for their known values have no target yet, and no forecast can start from them."""
         for name in self.target:
             if len(ends) and not flow.schema.fields[name].shape:
-                column = flow.index.get(unfilled_column(name), flow.index[name]) if self.ahead else flow.index[name]
-                present = np.where(is_missing(column(), series.order), -1, np.arange(len(series.order)))
+                column = true_values(flow, name) if self.ahead else flow.index[name]()
+                present = np.where(is_missing(column, series.order), -1, np.arange(len(series.order)))
                 latest = np.maximum.reduceat(present, series.starts)
                 ends = ends[ends <= latest[series.numbers(ends)]]
         return ends

@@ -78,12 +78,15 @@ def build_network(options: Model, features: Mapping[str, Field], tasks: Sequence
             elif not field_spec.is_static:
                 hint = length_hint
         given[name] = keras.Input(shape, dtype=field_spec.dtype, name=safe_name)
-    inputs = Inputs([Feature(name, given[name], features[name]) for name in features], tasks, sample)
+    units = {name for task in tasks for name in task.unit_fields}
+    inputs = Inputs(
+        [Feature(name, given[name], features[name]) for name in features if name not in units], tasks, sample
+    )
     if options.backbone:
         inputs.backbone = backbone_network(inputs).load_backbone(options.backbone, trainable=bool(options.fine_tuning))
     try:
         hidden = build_body(options, inputs)
-        heads = {task.field: _head(hidden, task, options, inputs.levels.get(task.field)) for task in tasks}
+        heads = {task.field: _head(hidden, task, options, inputs.levels.get(task.field), given) for task in tasks}
         outputs = heads if len(tasks) > 1 else heads[tasks[0].field]
         model = keras.Model(given, outputs, name="pipe")
         if hint:
@@ -124,7 +127,7 @@ def _input_names(features: Mapping[str, Field]) -> list[str]:
     ]
 
 
-def _head(hidden: Any, task: Task, options: Model, level: Tensor | None) -> Tensor:
+def _head(hidden: Any, task: Task, options: Model, level: Tensor | None, given: Mapping[str, Tensor]) -> Tensor:
     tensor = hidden.get(task.field) if isinstance(hidden, dict) else hidden
     if not isinstance(tensor, keras.KerasTensor):
         wanted = "a Keras tensor or model, or a dict with a tensor for each target"
@@ -132,11 +135,12 @@ def _head(hidden: Any, task: Task, options: Model, level: Tensor | None) -> Tens
     arguments = {}
     if isinstance(options, Linear) and options.l2:
         arguments["kernel_regularizer"] = keras.regularizers.L2(options.l2)
-    if isinstance(options, Pretrained) or level is not None:
+    if isinstance(options, Pretrained) or level is not None or task.unit_fields:
         # A few hundred records cannot train away the noise of a random start.
         arguments["kernel_initializer"] = "zeros"
     activation = _last_activation(tensor) if options.is_custom else None
-    return registered_heads.by_name[task.output_kind].build(task, Body(tensor, activation, arguments, level))
+    body = Body(tensor, activation, arguments, level, [given[name] for name in task.unit_fields])
+    return registered_heads.by_name[task.output_kind].build(task, body)
 
 
 def _last_activation(tensor: Tensor) -> str:

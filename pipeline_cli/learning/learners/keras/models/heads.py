@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,6 +25,8 @@ class Body:
     arguments: Mapping[str, Any] = field(default_factory=dict)
     # For a forecast, the standardised value to which it adds.
     level: Tensor | None = None
+    # The inputs for the task's `unit_fields`.
+    units: Sequence[Tensor] = ()
 
     def dense(self, width: int, activation: str | None) -> Tensor:
         # The output stays float32 under mixed precision.

@@ -1,0 +1,143 @@
+"""Finds the step by which series move, such as a month, and what follows from it: the season and the later times."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from pipeline_cli.core.diagnostics import SpecError
+from pipeline_cli.core.wording import counted
+from pipeline_cli.io.tables.chronology import times_of
+from pipeline_cli.io.tables.columns import Column, Dense, factorize
+from pipeline_cli.io.tables.dates.layouts import UNREAD
+from pipeline_cli.io.tables.dates.zones import DAY, UTC, duration_text, from_local, to_local
+from pipeline_cli.io.tables.values import UnfitValue
+
+# The mean length of a month, in days.
+MONTH = 30.44
+# How many days some months in a row may be from their mean length.
+MONTH_SPREAD = 2.0
+_HOUR = 3600  # seconds
+_MINUTE = 60  # seconds
+# By a step's days, the steps in its season: a week of days, or a year of weeks.
+_SEASONS_OF_DAYS = {1: 7, 7: 52, 14: 26, 28: 13}
+
+
+@dataclass(frozen=True)
+class Frequency:
+    """The usual step from one row of a series to the next: `size` times the `unit`.
+
+    Times are seconds since 1970, or for the unit `number` the field's own values.
+    """
+
+    unit: Literal["month", "business day", "day", "second", "number"]
+    size: float
+    zone: str = UTC
+    # Whether each time is the last day of its month.
+    at_month_end: bool = False
+
+    def __str__(self) -> str:
+        size = int(self.size)
+        if self.unit == "number":
+            return f"{self.size:g}"
+        if self.unit == "month" and not size % 12:
+            return counted(size // 12, "year")
+        return duration_text(size) if self.unit == "second" else counted(size, self.unit)
+
+    @property
+    def season(self) -> int:
+        """The steps in the shortest cycle of the calendar, or 1 if there is none."""
+        size = int(self.size)
+        if self.unit == "day":
+            return _SEASONS_OF_DAYS.get(size, 1)
+        cycles = {"month": 12, "business day": 5, "second": DAY if size >= _MINUTE else _MINUTE}
+        cycle = cycles.get(self.unit)
+        return cycle // size if cycle and not cycle % size else 1
+
+    @property
+    def calendar(self) -> tuple[str, ...]:
+        """The functions of a date that change from step to step, and come round again."""
+        if self.unit == "number" or (self.unit == "month" and not self.size % 12):
+            return ()
+        if self.unit == "second":
+            return ("hour", "weekday")
+        return ("weekday", "month") if self.unit != "month" and self.size % 7 else ("month",)
+
+    @property
+    def days(self) -> float:
+        """The mean length of a step of dates."""
+        return self.size * {"month": MONTH, "business day": 7 / 5, "second": 1 / DAY}.get(self.unit, 1)
+
+    def steps_between(self, times: np.ndarray) -> np.ndarray:
+        """From each time to the next, as the nearest whole number."""
+        if self.unit == "business day":
+            days = _days(to_local(times.astype(np.int64), self.zone))
+            return np.busday_count(days[:-1], days[1:]).astype(np.float64)
+        return np.asarray(np.rint(np.diff(times) / (self.size if self.unit == "number" else self.days * DAY)))
+
+    def after(self, times: np.ndarray, horizon: int) -> np.ndarray:
+        """The times that follow each of these, as [times, horizon]."""
+        size = int(self.size) if float(self.size).is_integer() else self.size
+        ahead = np.arange(1, horizon + 1) * size
+        if self.unit in ("number", "second"):
+            return np.asarray(times[:, None] + ahead)
+        local = to_local(times.astype(np.int64), self.zone)[:, None]
+        days = _days(local)
+        if self.unit == "month":
+            months = days.astype("M8[M]")
+            ends = (months + ahead + 1).astype("M8[D]") - 1
+            later = ends if self.at_month_end else np.minimum(months + ahead + (days - months), ends)
+        else:
+            later = days + ahead if self.unit == "day" else np.busday_offset(days, ahead, "backward")
+        return from_local(later.astype(np.int64) * DAY + local % DAY, self.zone)
+
+
+def _days(seconds: np.ndarray) -> np.ndarray:
+    return np.asarray((seconds // DAY).astype("M8[D]"))
+
+
+def frequency_of(times: np.ndarray, starts: np.ndarray, zone: str | None) -> Frequency | None:
+    """For times that are sorted within series, which begin at `starts`. Plain numbers have no `zone`.
+
+    None if no series has two different times.
+    """
+    steps = np.delete(np.diff(times), starts[1:] - 1)
+    if not len(steps := steps[steps > 0]):
+        return None
+    usual = float(np.quantile(steps, 0.5, method="lower"))
+    if zone is None or not usual.is_integer():
+        return Frequency("number", usual)
+    size = round(usual / DAY)
+    # The days on which clocks change are an hour longer or shorter.
+    if not size or abs(usual - size * DAY) > _HOUR:
+        return Frequency("second", usual, zone)
+    days = _days(to_local(times.astype(np.int64), zone))
+    if months := round(size / MONTH):
+        at_month_end = bool(((days + 1).astype("M8[M]") != days.astype("M8[M]")).all())
+        is_on_one_day = np.ptp((days - days.astype("M8[M]")).astype(np.int64)) == 0
+        if at_month_end or is_on_one_day or abs(size - months * MONTH) < MONTH_SPREAD:
+            return Frequency("month", months, zone, at_month_end)
+    if size == 1 and steps.max() > 2 * DAY and np.is_busday(days).all():
+        return Frequency("business day", 1, zone)
+    return Frequency("day", size, zone)
+
+
+def times_as_numbers(name: str, column: Column, rows: np.ndarray) -> np.ndarray | None:
+    """Numbers as they are, and dates in text as seconds. None for other text."""
+    if isinstance(column, Dense):
+        return column.take(rows).astype(np.float64 if column.dtype.kind == "f" else np.int64)
+    from pipeline_cli.io.tables.arrow import strings_to_arrow
+    from pipeline_cli.io.tables.dates.parsing import AmbiguousDate, parse_dates
+
+    try:
+        times = times_of(name, column, rows)
+        if times.dtype.kind == "M":
+            return np.asarray((times - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
+        # Months and quarters, such as 2024-03 and 2024Q1.
+        indices, words = factorize(column, rows)
+        seconds = parse_dates(strings_to_arrow(list(map(str, words)))).seconds
+    except (AmbiguousDate, SpecError, UnfitValue):
+        return None
+    return None if (seconds == UNREAD).any() else seconds[indices]
