@@ -80,7 +80,7 @@ class PredictionPlanner:
     def plan(self, engine: Engine) -> Plan:
         """Without steps that drop, repeat or reorder records, and without work that only the target needs."""
         steps, outline = self._steps
-        features = self.run.supervision.features
+        features = self.run.supervision.inputs
         plan = self._planned(engine, expanding_only(features, steps, outline) if outline else steps)
         nodes, needed = nodes_for(plan.nodes, features)
         schema = Schema({name: plan.result.schema.fields[name] for name in features})

@@ -138,7 +138,7 @@ class Predictor:
         def batches() -> Iterator[tuple[np.ndarray, Mapping[str, np.ndarray]]]:
             for batch in preparation.batches(checked.prepared):
                 positions = batch[KEY] & POSITION_MASK
-                features = {name: batch[name] for name in self.supervision.features}
+                features = {name: batch[name] for name in self.supervision.inputs}
                 model.check_shapes(plan, features, int(positions[0]))
                 outputs = model.predict(trimmed(features, preparation.paddings))
                 if any(np.isnan(values).any() for values in outputs.values()):

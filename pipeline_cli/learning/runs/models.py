@@ -120,6 +120,6 @@ def _difference(folder: RunFolder, run: TrainedRun, description: Mapping[str, An
     elif not folder.mirror and folder.model.stat().st_mtime - exported.stat().st_mtime > _COPYING_SECONDS:
         return stale
     inputs, outputs = ({it["field"] for it in description[side].values()} for side in ("inputs", "outputs"))
-    if (inputs, outputs) != ({*run.supervision.features}, {*run.supervision.targets}):
+    if (inputs, outputs) != ({*run.supervision.inputs}, {*run.supervision.targets}):
         return "this has other features or targets than the run"
     return None

@@ -45,7 +45,7 @@ class Examples:
     @classmethod
     def from_plan(cls, engine: Engine, supervision: Supervision, plan: Plan) -> Examples:
         fields = plan.result.schema.fields
-        features = {name: fields[name] for name in supervision.features}
+        features = {name: fields[name] for name in supervision.inputs}
         targets = {name: fields[name] for name in supervision.targets}
         return cls(engine, supervision, features, targets)
 
@@ -54,9 +54,10 @@ class Examples:
         return self.engine.resolved_plan(build, split)
 
     def answers(self, record: Record, arrays: Any = np) -> Record:
-        """Each target, and any weight. `arrays` is NumPy, or its like for the record's kind of tensor."""
+        """Each target with its `scoring_fields`, and any weight. `arrays` is NumPy, or its like for the record."""
         tasks, weight = self.supervision.tasks, self.supervision.weight
         found = {task.field: task.as_target(record[task.field], self.targets[task.field], arrays) for task in tasks}
+        found |= {name: record[name] for task in tasks for name in task.scoring_fields}
         if weight and weight in record:
             found[weight] = arrays.asarray(record[weight], np.float32)
         return found
@@ -68,5 +69,8 @@ class Examples:
     def as_given(self, record: Record, arrays: Any = np) -> tuple[Any, ...]:
         """As Keras's `fit` takes them: the features, the target or a dict of several, and any weight."""
         features, targets = self.for_model(record, arrays)
+        for task in self.supervision.tasks:
+            for name in task.scoring_fields:
+                del targets[name]
         weights = [targets.pop(self.supervision.weight)] if self.supervision.weight else []
         return features, targets if len(targets) > 1 else targets.popitem()[1], *weights

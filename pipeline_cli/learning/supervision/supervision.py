@@ -41,6 +41,11 @@ class Supervision:
     weight: str | None = None
 
     @property
+    def inputs(self) -> tuple[str, ...]:
+        """What a model is given: the features, and the fields that put its outputs into the data's units."""
+        return *self.features, *(name for task in self.tasks for name in task.unit_fields)
+
+    @property
     def targets(self) -> tuple[str, ...]:
         return tuple(task.field for task in self.tasks)
 
@@ -73,7 +78,7 @@ class Supervision:
         own = planner.steps if steps is None else steps
         *steps, last = self.prepared(planner, with_shuffle(own) if training and shuffled else own)
         if self.weight and (split == "train" or not training):
-            last = replace(last, step=Select(fields=[*self.features, *self.targets, self.weight]))
+            last = replace(last, step=Select(fields=[*_selected(self.features, self.tasks), self.weight]))
         steps = with_batch([*steps, last], split)
         return one_epoch(planner, split, steps) if training else planner.plan(split, steps)
 
@@ -102,7 +107,8 @@ def supervise(planner: Planner) -> Supervision | None:
             return None
         features = choose_features(planner, train)
         _check_roles(flow, train, features.names)
-        preparation = _preparation(document, planner.plan("train"), train, tasks, features)
+        tasks, adapting = _adapted(planner.plan("train"), tasks, {*features.names} - {*train.unprepared})
+        preparation = _preparation(document, planner.plan("train"), train, tasks, features, adapting)
         return Supervision(tasks, tuple(features.names), preparation, features.left_out, train.weight)
     except SpecError as error:
         raise planner.spec.refusal(error.under("train")) from None
@@ -184,8 +190,29 @@ def _is_encoding(listed: ListedStep) -> bool:
     return listed.id.startswith(f"train:{listed.step.name}#")
 
 
+def _adapted(plan: Plan, tasks: Sequence[Task], features: set[str]) -> tuple[tuple[Task, ...], list[ListedStep]]:
+    """The tasks as the kinds of data have them, and the steps that those need."""
+    adapted, listed = [], list[ListedStep]()
+    for number, task in enumerate(tasks, 1):
+        for part in registered_parts:
+            task, steps = part.adapted(plan, task, features)
+            listed += [ListedStep(step, f"train:target#{number}:{step.name}") for step in steps]
+        adapted.append(task)
+    return tuple(adapted), listed
+
+
+def _selected(features: Sequence[str], tasks: Sequence[Task]) -> list[str]:
+    of_tasks = (name for task in tasks for name in (task.field, *task.unit_fields, *task.scoring_fields))
+    return list(dict.fromkeys([*features, *of_tasks]))
+
+
 def _preparation(
-    document: Document, plan: Plan, train: Train, tasks: Sequence[Task], chosen: Features
+    document: Document,
+    plan: Plan,
+    train: Train,
+    tasks: Sequence[Task],
+    chosen: Features,
+    adapting: Sequence[ListedStep],
 ) -> tuple[ListedStep, ...]:
     """The steps that `train` adds. A run's fitted values are kept by their ids."""
     flow, features = plan.result, [name for name in chosen.names if name not in train.targets]
@@ -203,13 +230,21 @@ def _preparation(
     of_targets = [step for task in tasks if (step := task.encoding(flow.schema.fields[task.field]))]
     labels = [it.fields[0] for it in of_targets if it == Categorize(fields=it.fields, values=None, one_hot=False)]
     others = [ListedStep(it, f"train:target#{n}") for n, it in enumerate(of_targets, 1) if it.fields[0] not in labels]
+<<<<<<< Updated upstream
     scaled = numbers if train.model is None or train.model.needs_scaling else {}
     # Integers are filled too, since they may have gaps at prediction.
     steps: dict[type[FieldsStep], list[str]] = {
         Fill: [name for name, it in scaled.items() if not (it.filled or it.dtype == "bool" or it.kind.is_sequence)],
         Normalize: [name for name, field_spec in scaled.items() if not field_spec.scaled],
+=======
+    scaled = {name for it in adapting for name in it.step.fields_for("scale")}
+    # Integers are filled too, since they may have gaps at prediction.
+    steps: dict[type[FieldsStep], list[str]] = {
+        Fill: [name for name, it in numbers.items() if not (it.filled or it.dtype == "bool" or it.kind.is_sequence)],
+        Normalize: [name for name, field_spec in numbers.items() if not (field_spec.scaled or name in scaled)],
+>>>>>>> Stashed changes
         Categorize: [name for name in raw if name not in numbers] + labels,
     }
     listed = [ListedStep(step(fields=names), f"train:{step.name}") for step, names in steps.items() if names]
-    select = ListedStep(Select(fields=[*features, *train.targets]), "train:select")
-    return *_encodings(document, fields, chosen.content), *listed, *others, select
+    select = ListedStep(Select(fields=_selected(features, tasks)), "train:select")
+    return *_encodings(document, fields, chosen.content), *listed, *adapting, *others, select

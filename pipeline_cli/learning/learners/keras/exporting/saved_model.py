@@ -85,7 +85,7 @@ def _from_records(predictor: Predictor) -> tuple[Callable[[Record], Tensor], dic
                 one, batch, fn_output_signature=tf.nest.map_structure(tf.TensorSpec.from_tensor, one.structured_outputs)
             )
         batch = in_graph(nodes[cut:], batch, plan.seed)
-        features = {name: batch[name] for name in predictor.supervision.features}
+        features = {name: batch[name] for name in predictor.supervision.inputs}
         return keras_model(predictor).network(features, training=False)
 
     return serve, taken
