@@ -327,7 +327,8 @@ class FileSource(Source):
 
     def store_key(self, files: list[str], *more: object) -> str:
         """The key of its table in the store. It changes with the options, the files, and a plugin's code."""
-        options = self.model_dump(exclude={"path", "pool_splits", "constants", "class_names"})
+        applied_later = {"constants", "class_names", "combine", "row_number", "unpivot"}
+        options = self.model_dump(exclude={"path", "pool_splits", *applied_later})
         versions = library_versions("numpy", "pyarrow")
         return digest(FORMAT_VERSION, options, stamp_files(files), versions, *more, *plugin_state(self) or ())
 

@@ -12,6 +12,7 @@ from pipeline_cli.io.locations.compression import open_text
 from pipeline_cli.sources.base import ReadContext, ReadFile, TextCells
 from pipeline_cli.sources.csv.grid import Grid
 from pipeline_cli.sources.csv.layout import find_layout
+from pipeline_cli.sources.reading.reshaping import ReshapingSource
 from pipeline_cli.sources.reading.table_source import TextSource
 
 # YAML reads '\t' in single quotes as two characters.
@@ -74,7 +75,7 @@ class DelimitedSource(Grid, TextSource):
         return CsvReader(files, opener, self.encoding, layout_of, rule_for, self.skip_footer, needed).read_file
 
 
-class Csv(DelimitedSource):
+class Csv(ReshapingSource, DelimitedSource):
     """Delimited text, with one field per column. Columns are matched by name and typed from all rows."""
 
     claimed_suffixes = DelimitedSource.suffixes

@@ -19,9 +19,10 @@ from pipeline_cli.sources.base import ReadContext, ReadFile
 from pipeline_cli.sources.csv.grid import Grid
 from pipeline_cli.sources.csv.layout import Layout, find_layout
 from pipeline_cli.sources.excel.extraction import BREAK
+from pipeline_cli.sources.reading.reshaping import ReshapingSource
 
 
-class Excel(Grid):
+class Excel(ReshapingSource, Grid):
     """A sheet of each workbook, with one field per column. Title rows are found as in CSV.
 
     Text cells stay text, and merged cells share their value. A formula gives the value that was saved with it. Dates

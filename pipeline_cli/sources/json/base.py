@@ -18,6 +18,7 @@ from pipeline_cli.sources.json import parsing
 from pipeline_cli.sources.json.records import ExcessKeys, JsonTabulator, Record, flat, keys_left_out
 from pipeline_cli.sources.reading.declared import DeclaredColumn
 from pipeline_cli.sources.reading.parallel import in_threads
+from pipeline_cli.sources.reading.reshaping import ReshapingSource
 from pipeline_cli.sources.reading.table_source import TextSource
 
 _CHUNK_CHARACTERS = 2**22
@@ -29,7 +30,7 @@ class _Abandoned(Exception):
     """Ends a reading with nothing stored, so that a later one with `on_error: skip` can go on past the fault."""
 
 
-class JsonSource(TextSource):
+class JsonSource(ReshapingSource, TextSource):
     """Makes a column of each key. It reads a JSON object from each line, unless a subclass has its own `_chunks`."""
 
     columns: dict[str, DeclaredColumn] = option(

@@ -18,11 +18,12 @@ from pipeline_cli.sources.base import ReadContext
 from pipeline_cli.sources.parquet.present_files import delta_tables, present_files
 from pipeline_cli.sources.reading.class_names import no_class_names, with_class_names
 from pipeline_cli.sources.reading.declared import DeclaredColumn
+from pipeline_cli.sources.reading.reshaping import ReshapingSource
 from pipeline_cli.sources.reading.spans import SPAN, are_too_large_to_store
 from pipeline_cli.sources.reading.table_source import TableSource
 
 
-class Parquet(TableSource):
+class Parquet(ReshapingSource, TableSource):
     """Parquet files, with one field per column. A struct's member is named `outer.inner`.
 
     Dates are text unless declared, durations are seconds, and a folder named `year=2024` gives a field.

@@ -18,16 +18,17 @@ from pipeline_cli.core.variables import KEEPING_REFERENCE, Reference, with_value
 from pipeline_cli.core.wording import alternatives, error_text
 from pipeline_cli.io.store.fingerprints import digest
 from pipeline_cli.io.tables.table import Table
-from pipeline_cli.sources.base import ReadContext, Source
+from pipeline_cli.sources.base import ReadContext
 from pipeline_cli.sources.reading.dates import with_dates
 from pipeline_cli.sources.reading.declared import DeclaredColumn
+from pipeline_cli.sources.reading.reshaping import ReshapingSource
 
 # Text in quotes and comments, in which a semicolon ends nothing, or else any one character.
 _TOKEN = re.compile(r"""(?P<comment>--[^\n]*|/\*.*?\*/)|'[^']*'|"[^"]*"|(\$\w*\$).*?\2|\S""", re.DOTALL)
 _URL_HINT = "Write sqlite:///shop.db, or postgresql://user@host/database."
 
 
-class Sql(Source):
+class Sql(ReshapingSource):
     """The rows of a query, on SQLite or PostgreSQL. It only reads, and asks again each time that the data is opened.
 
     Rows are sorted by their columns from left to right, so that no split depends on the order in which they come.
