@@ -230,19 +230,13 @@ def _preparation(
     of_targets = [step for task in tasks if (step := task.encoding(flow.schema.fields[task.field]))]
     labels = [it.fields[0] for it in of_targets if it == Categorize(fields=it.fields, values=None, one_hot=False)]
     others = [ListedStep(it, f"train:target#{n}") for n, it in enumerate(of_targets, 1) if it.fields[0] not in labels]
-<<<<<<< Updated upstream
-    scaled = numbers if train.model is None or train.model.needs_scaling else {}
+    by_own_steps = {name for it in adapting for name in it.step.fields_for("scale")}
+    needs_scaling = train.model is None or train.model.needs_scaling
+    scaled = {name: it for name, it in numbers.items() if needs_scaling or name in by_own_steps}
     # Integers are filled too, since they may have gaps at prediction.
     steps: dict[type[FieldsStep], list[str]] = {
         Fill: [name for name, it in scaled.items() if not (it.filled or it.dtype == "bool" or it.kind.is_sequence)],
-        Normalize: [name for name, field_spec in scaled.items() if not field_spec.scaled],
-=======
-    scaled = {name for it in adapting for name in it.step.fields_for("scale")}
-    # Integers are filled too, since they may have gaps at prediction.
-    steps: dict[type[FieldsStep], list[str]] = {
-        Fill: [name for name, it in numbers.items() if not (it.filled or it.dtype == "bool" or it.kind.is_sequence)],
-        Normalize: [name for name, field_spec in numbers.items() if not (field_spec.scaled or name in scaled)],
->>>>>>> Stashed changes
+        Normalize: [name for name, field_spec in scaled.items() if not (field_spec.scaled or name in by_own_steps)],
         Categorize: [name for name in raw if name not in numbers] + labels,
     }
     listed = [ListedStep(step(fields=names), f"train:{step.name}") for step, names in steps.items() if names]
