@@ -18,6 +18,8 @@ class SpecDraft:
     # Comments, by the key of the source that they explain.
     option_comments: dict[str, str] = field(default_factory=dict)
     split: dict[str, Any] | None = None
+    # In place of the usual comments on the split.
+    split_comments: list[str] = field(default_factory=list)
     # Each with its comment.
     steps: list[tuple[Any, str]] = field(default_factory=list)
     train: dict[str, Any] = field(default_factory=dict)

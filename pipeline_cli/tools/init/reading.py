@@ -199,12 +199,21 @@ def _name_columns(draft: SpecDraft, targets: Collection[str]) -> None:
         found = next((remark for remark in table.remarks if remark.code == "numeric-header"), None)
         if "header_rows" in draft.source or (found and not table.fields.keys().isdisjoint(targets)):
             return
+        if found and _heads_dates(table):
+            return
         if not found and _is_header_a_record(table):
             found = Diagnostic("no-header", f"the header looks like a record: {listing(list(table.fields), 5)}", file)
         if found:
             names = [f"column_{number + 1}" for number in range(len(table.fields))]
             draft.settle(replace(found, fix=Edit("set", ("source", "names"), names)))
             notices.info("The data seems to have no header, so its columns are numbered under `names`.")
+
+
+def _heads_dates(table: Table) -> bool:
+    """Whether a word stands over a column of dates, as it does where the others are named by numbers."""
+    texts = [name for name, field in table.fields.items() if field.is_text and not re.search(r"\d", name)]
+    rows = range(min(table.length, _ROWS_SAMPLED))
+    return any(all(re.match(r"\d+[-/.]\d", str(table.value(name, row))) for row in rows) for name in texts)
 
 
 def _is_header_a_record(table: Table) -> bool:

@@ -41,6 +41,8 @@ def _source_lines(draft: SpecDraft, table: Table, folder: Path) -> list[str]:
 def _split_lines(draft: SpecDraft, table: Table) -> list[str]:
     if not draft.split:
         return []
+    if draft.split_comments:
+        return [*map(_comment, draft.split_comments), f"split: {_line(draft.split)}"]
     lines = ["# Add `group: FIELD` if related records must stay in one split."]
     if dates := [name for name, field in table.fields.items() if field.kind == DATE]:
         advice = f"use `order_by: {dates[0]}`"
