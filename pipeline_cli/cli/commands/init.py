@@ -28,6 +28,28 @@ def init(
         ),
     ],
     target: Annotated[str | None, typer.Option(metavar="FIELD", help="The column to predict.")] = None,
+    forecast: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=1, help="Forecast so many steps of each series. A wide table of them needs no --target."
+        ),
+    ] = None,
+    time: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FIELD,...", help="For --forecast, the columns of the time, or `none`. By default they are found."
+        ),
+    ] = None,
+    time_format: Annotated[
+        str | None, typer.Option(metavar="FORMAT", help="For --forecast, how dates are written, as in %d/%m/%Y.")
+    ] = None,
+    series: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FIELD,...",
+            help="For --forecast, the columns that name a series, or `none`. By default they are found.",
+        ),
+    ] = None,
     tokenizer: Annotated[
         str | None,
         typer.Option(
@@ -45,11 +67,20 @@ def init(
         )
     if tokenizer and target:
         raise typer.BadParameter("a language model learns its texts, so it takes no --target", param_hint="--tokenizer")
-    from pipeline_cli.tools.init.writing import write_starter
+    if tokenizer and forecast:
+        raise typer.BadParameter("a language model makes no --forecast", param_hint="--tokenizer")
+    if not forecast and (time or time_format or series):
+        raise typer.BadParameter("--time, --time-format and --series describe a forecast", param_hint="--forecast")
+    from pipeline_cli.learning.drafts.forecasts import ForecastRequest
+    from pipeline_cli.tools.init.writing import write_forecast, write_starter
 
     _refuse_existing(output)
     with waiting("Reading the data"):
-        text, draft = write_starter(data, target, output.absolute().parent, tokenizer)
+        if forecast:
+            request = ForecastRequest(forecast, _fields(time), _fields(series), time_format)
+            text, draft = write_forecast(data, target, output.absolute().parent, request)
+        else:
+            text, draft = write_starter(data, target, output.absolute().parent, tokenizer)
     # Reading may have taken minutes.
     _refuse_existing(output)
     write_text(output, text)
@@ -69,6 +100,12 @@ def init(
         say(f"Training with pipe itself needs TensorFlow: {install_command('tensorflow')}")
     else:
         say(f"Wrote {output}. Next: pipe run{'' if output == Path('pipe.yaml') else f' {output}'}")
+
+
+def _fields(names: str | None) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    return () if names == "none" else tuple(dict.fromkeys(name.strip() for name in names.split(",")))
 
 
 def _refuse_existing(output: Path) -> None:

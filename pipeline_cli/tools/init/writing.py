@@ -15,6 +15,7 @@ from pipeline_cli.io.locations.signatures import PASSWORD_HINT, has_password
 from pipeline_cli.io.store.store import Store
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.learning.drafts.draft import SpecDraft
+from pipeline_cli.learning.drafts.forecasts import ForecastRequest, registered_drafters
 from pipeline_cli.learning.drafts.layout import registered_layouts
 from pipeline_cli.sources.finding.globbing import is_as_written
 from pipeline_cli.sources.sql.sqlite import is_sqlite_file
@@ -76,14 +77,27 @@ def write_starter(data: str, target: str | None, folder: Path, tokenizer: str | 
     return render(draft, table, folder), draft
 
 
-def _first_draft(data: str, target: str | None, *, is_tokenized: bool) -> SpecDraft:
+def write_forecast(data: str, target: str | None, folder: Path, request: ForecastRequest) -> tuple[str, SpecDraft]:
+    """The same for a forecast."""
+    reset_lookup_cache(Store.from_environment())
+    drafter = next(iter(registered_drafters), None)
+    if drafter is None:
+        raise refusal("invalid-value", "no installed kind of data makes forecasts")
+    draft = _first_draft(data, target, is_tokenized=False, is_table=True)
+    table = read_and_adjust(draft, [target] if target else ())
+    if target in table.fields:
+        table = without_unlabelled_test(draft, table, target)
+    return render(draft, drafter.fill(draft, table, target, request, read_source), folder), draft
+
+
+def _first_draft(data: str, target: str | None, *, is_tokenized: bool, is_table: bool = False) -> SpecDraft:
     """A draft that has only a source."""
     if POSTGRESQL.match(data):
         hint = "Write the source by hand: {type: sql, url: URL, query: SELECT * FROM TABLE}."
         raise refusal("invalid-value", "`init` takes a SQLite file, but no database on a server", hint=hint)
     if has_password(data):
         raise refusal("invalid-value", "this address holds a password", data, hint=PASSWORD_HINT)
-    wants_table = target not in (None, "label", *layout_targets())
+    wants_table = is_table or target not in (None, "label", *layout_targets())
     try:
         address = absolute(sqlite_file(data) or data)
         if sqlite_file(data) or is_sqlite_file(address):
