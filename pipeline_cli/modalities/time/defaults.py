@@ -27,6 +27,9 @@ _MOST_SHARE_HELD_OUT = 0.1
 _FEWEST_CYCLES = 3
 _BATCH = 256  # windows
 _EPOCHS = 10
+_WIDTH = 256  # units in each of two layers
+# Windows overlap, so they are far fewer than they seem, and a wide network would learn them by heart.
+_DROPOUT = 0.3
 # Large data gets no more than this many batches in an epoch.
 _MOST_STEPS = 1000
 # The fields for a date's functions, under names that the time's own field seldom has, and their cycles in days.
@@ -48,7 +51,8 @@ def forecast_spec(
     window = {"size": size, "target": target, "horizon": horizon, **({"group": group} if group else {})}
     window |= {"season": season, "min_size": math.ceil(size * _LEAST_SHARE_OF_ROWS), "gaps": "fill", "look_back": True}
     train = {"target": f"{target}_next", "task": "regression", "features": [target, *calendar], "epochs": _EPOCHS}
-    is_large = lengths.sum() > _BATCH * _MOST_STEPS
+    if lengths.sum() > _BATCH * _MOST_STEPS:
+        train["steps_per_epoch"] = _MOST_STEPS
     return {
         "split": {"order_by": time, **({"stratify": group} if group else {}), "last": {"validation": held_out}},
         "transforms": [
@@ -58,7 +62,8 @@ def forecast_spec(
             {"batch": _BATCH},
         ],
         # With no early stopping, validation has no say in the model, and so its scores are not flattered.
-        "train": train | ({"steps_per_epoch": _MOST_STEPS} if is_large else {}) | {"optimizer": {"schedule": "cosine"}},
+        "train": train
+        | {"model": {"type": "mlp", "units": [_WIDTH] * 2, "dropout": _DROPOUT}, "optimizer": {"schedule": "cosine"}},
     }
 
 

@@ -43,9 +43,9 @@ def test_the_fill_that_train_adds_does_so_too(project):
     write_shops(project, a=[1, 2, NAN, 4, 5], b=[100, NAN, NAN, 400, 500])
     pipeline = project.load(CSV, WINDOW, train={"target": "y_next", "features": ["y"]})
     [(features, _)] = pipeline.loader(supervised=True)
-    rows = np.array([1, 2, 2, 4, 100, 100, 100, 400])
-    expected = (np.array([[1, 2, 2], [2, 2, 4], [100, 100, 100], [100, 100, 400]]) - rows.mean()) / rows.std()
-    np.testing.assert_allclose(np.sort(features["y"], 0), np.sort(expected, 0), rtol=1e-5)
+    windows = np.array([[1, 2, 2], [2, 2, 4], [100, 100, 100], [100, 100, 400]])
+    centred = features["y"] * features["y_scale"][:, None]
+    np.testing.assert_allclose(np.sort(centred, 0), np.sort(windows - windows.mean(1, keepdims=True), 0), rtol=1e-5)
 
 
 def test_a_series_that_begins_late_is_never_filled_from_beyond_its_window(project):
