@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from pipeline_cli.adapters.tensorflow.cluster.team import Team
     from pipeline_cli.learning.learner import Learner
 
+# The most important fields. The report has more, and metrics.json has them all.
+_IMPORTANCES_SHOWN = 5
+
 
 def run(
     spec: SpecPath = None,
@@ -108,6 +111,10 @@ def _print_results(metrics: dict[str, Any]) -> None:
         say()
     if scores:
         print_scores(scores, metrics.get("interval", {}), metrics.get("baseline", {}))
+    if importance := metrics.get("importance"):
+        rows = [[name, f"{rise:.4f}"] for name, rise in importance.items()]
+        say()
+        print_table(["field", "importance"], rows[:_IMPORTANCES_SHOWN], wraps=False)
 
 
 def _pass_over(planner: Planner, format: PrintFormat, *, optimize: bool) -> None:

@@ -36,14 +36,20 @@ class Chart:
 
 
 def chart(
-    title: str, x_label: str, series: Mapping[str, Sequence[Sequence[float]]], *, joined: bool, zone: str | None = None
+    title: str,
+    x_label: str,
+    series: Mapping[str, Sequence[Sequence[float]]],
+    *,
+    joined: bool,
+    zone: str | None = None,
+    least_step: float = 1,
 ) -> Chart:
-    """Joined points are a curve over whole numbers, or with a `zone` over dates."""
+    """Joined points are a curve, whose ticks are at least `least_step` apart, or with a `zone` are dates."""
     finite = {
         name: [(x, y) for x, y in points if y is not None and math.isfinite(y)] for name, points in series.items()
     }
     everything = [point for points in finite.values() for point in points] or [(0, 0)]
-    xs = _ticks([x for x, _ in everything], least_step=1 if joined else 0)
+    xs = _ticks([x for x, _ in everything], least_step=least_step if joined else 0)
     ys = _ticks([y for _, y in everything])
     dates = _date_ticks(min(everything)[0], max(everything)[0], zone) if zone else {}
     xs = list(dates) or xs

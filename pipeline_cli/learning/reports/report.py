@@ -14,11 +14,14 @@ from pipeline_cli.compiler.plan.counting import count_split
 from pipeline_cli.compiler.spec.loading import resolved, to_yaml
 from pipeline_cli.core.diagnostics import shown_path
 from pipeline_cli.learning.reports import charts
+from pipeline_cli.learning.reports.calibration import calibration_check
 from pipeline_cli.learning.reports.findings import Findings, Miss
 from pipeline_cli.learning.reports.pictures import fitted
 from pipeline_cli.learning.reports.previews import registered_previews
 from pipeline_cli.learning.reports.summary import TrainingSummary
 from pipeline_cli.learning.reports.templates import template
+from pipeline_cli.learning.reports.weak_groups import weak_groups
+from pipeline_cli.learning.scoring.held_out import HeldOut
 from pipeline_cli.learning.scoring.overlap import SEEN, UNSEEN
 from pipeline_cli.learning.scoring.ranges import SplitScores
 from pipeline_cli.learning.supervision.examples import Examples
@@ -26,6 +29,7 @@ from pipeline_cli.learning.tasks.base import Task, score_names
 from pipeline_cli.learning.tasks.sections import Listing, Matrix, Scatter, figure
 
 _FIELDS_SHOWN = 6  # beside each mistake; more would not fit the page
+_IMPORTANCES_SHOWN = 20  # fields; metrics.json has them all
 _THUMBNAIL = 144  # pixels on a side; six fit across the page
 
 
@@ -35,6 +39,7 @@ def render_report(
     metrics: Mapping[str, Any],
     judged: Mapping[str, SplitScores],
     findings: Findings,
+    held_out: HeldOut,
 ) -> str:
     planner, history, split = examples.engine.planner, metrics["history"], next(iter(judged), "train")
     has_own_baseline = any(found.forecasts for found in judged.values())
@@ -52,7 +57,8 @@ def render_report(
         baseline=next((it.baseline for it in registered_previews if it.baseline and has_own_baseline), None),
         curves=[charts.learning_curve(history, name) for name in names],
         split=split,
-        targets=[_target(examples, task, findings, split) for task in findings.tasks] if judged else [],
+        targets=[_target(examples, task, findings, held_out, split) for task in findings.tasks] if judged else [],
+        fields=_fields(examples, findings, held_out, metrics["importance"]) if "importance" in metrics else None,
         splits={name: count_split(planner, name) for name in planner.rows},
         skipped=len(examples.engine.log.skipped) + len(planner.table.faults),
         time=summary.time,
@@ -65,7 +71,22 @@ def _unseen_scores(results: Mapping[str, Any]) -> dict[str, float]:
     return {name: results[UNSEEN + name] for name in results if UNSEEN + name in results}
 
 
-def _target(examples: Examples, task: Task, findings: Findings, split: str) -> dict[str, Any]:
+def _fields(
+    examples: Examples, findings: Findings, held_out: HeldOut, importance: Mapping[str, float]
+) -> dict[str, Any]:
+    """For a model of tables: which fields it leans on, and at which of their values it is weak."""
+    (split, sample), *_ = held_out.samples().items()
+    largest = max(importance.values())
+    bars = [(name, rise, max(rise, 0) / largest if largest > 0 else 0) for name, rise in importance.items()]
+    return {
+        "split": split,
+        "bars": bars[:_IMPORTANCES_SHOWN],
+        "more": max(0, len(bars) - _IMPORTANCES_SHOWN),
+        "groups": weak_groups(examples.engine, held_out.plans[split], findings.tasks, sample, importance),
+    }
+
+
+def _target(examples: Examples, task: Task, findings: Findings, held_out: HeldOut, split: str) -> dict[str, Any]:
     section = findings.observers[task.field].section()
     scatters = [part for part in section.parts if isinstance(part, Scatter)]
     return {
@@ -75,6 +96,7 @@ def _target(examples: Examples, task: Task, findings: Findings, split: str) -> d
         "added": [(maker.heading, maker.charts()) for maker in findings.chart_makers[task.field]],
         "matrices": [part for part in section.parts if isinstance(part, Matrix)],
         "listings": [part for part in section.parts if isinstance(part, Listing)],
+        "calibration": calibration_check(task, held_out),
         "mistakes": [_mistake(examples, task, miss, findings) for miss in findings.worst[task.field]],
     }
 

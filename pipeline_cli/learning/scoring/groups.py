@@ -36,13 +36,8 @@ class Groups:
 
     def __init__(self, plan: Plan, values: FieldValues, tasks: Sequence[Task]) -> None:
         """Raises PipeError for a field whose values make no groups."""
-        field = values.field
-        # Lists of varying length, such as tags, are few enough to be told apart. Vectors and images are not.
-        if field.shape not in ((), (None,)):
-            hint = "Make one value of it with `map`."
-            raise refusal("invalid-value", f"'{values.name}' is {field}, so its values make no groups", hint=hint)
         self._positions = np.unique(plan.result.fit_rows)
-        self._groups, self._names = _grouped(values, self._positions, is_category=_is_category(plan, values))
+        self._groups, self._names = grouped(plan, values, self._positions)
         self._totals, self._gathered = GroupTotals(tasks), Gathered(self._count)
 
     def add(self, batch: ScoredBatch) -> None:
@@ -69,13 +64,17 @@ def _is_category(plan: Plan, values: FieldValues) -> bool:
     return is_encoded or is_code or is_series or values.field.is_category or values.field.classes is not None
 
 
-def _grouped(values: FieldValues, positions: np.ndarray, *, is_category: bool) -> tuple[np.ndarray, list[str]]:
-    """The number of each position's group, and the groups' names."""
+def grouped(plan: Plan, values: FieldValues, positions: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """The number of each position's group, and the groups' names. Raises PipeError if the values make no groups."""
+    # Lists of varying length, such as tags, are few enough to be told apart. Vectors and images are not.
+    if values.field.shape not in ((), (None,)):
+        hint = "Make one value of it with `map`."
+        raise refusal("invalid-value", f"'{values.name}' is {values.field}, so its values make no groups", hint=hint)
     distinct, places = _distinct(values.take(positions))
     counts = np.bincount(places, minlength=len(distinct))
     is_gap = distinct == b"" if distinct.dtype.hasobject else distinct != distinct
     present = np.flatnonzero(~is_gap)
-    amounts = None if is_category else _amounts(distinct[present])
+    amounts = None if _is_category(plan, values) else _amounts(distinct[present])
     members: dict[str, np.ndarray] = {}
     if amounts is not None:
         present = present[np.argsort(amounts, kind="stable")]

@@ -13,6 +13,7 @@ from pipeline_cli.core.redaction import redacted, with_variables_as_written
 from pipeline_cli.core.safe_text import strict_json
 from pipeline_cli.core.variables import Reference
 from pipeline_cli.learning.runs.run_folder import RunFolder
+from pipeline_cli.learning.scoring.intervals import INTERVALS
 from pipeline_cli.learning.snapshots.settings import setting_text
 from pipeline_cli.sources.base import registered_sources
 
@@ -53,6 +54,8 @@ def copy_files(folder: RunFolder, to: Path) -> None:
     """Those that a finished run needs to predict, and its scores."""
     for path in (folder.model, *(folder.path / name for name in _PLAIN_FILES)):
         shutil.copyfile(path, to / path.name)
+    if (folder.path / INTERVALS).exists():
+        shutil.copyfile(folder.path / INTERVALS, to / INTERVALS)
     # The checks of the variables' values would help someone to guess those.
     facts = {key: value for key, value in folder.read("run.json").items() if key != "variables"}
     (to / "run.json").write_text(strict_json(facts), "utf-8")

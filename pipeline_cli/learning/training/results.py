@@ -1,18 +1,20 @@
-"""Scores a trained model on its held-out splits, and writes the metrics and the report."""
+"""Scores a trained model on its held-out splits, and writes the metrics, the intervals and the report."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from pipeline_cli.engine.file_hashes import FileHashes
 from pipeline_cli.io.atomic_writes import write_text
-from pipeline_cli.learning.learner import TrainedModel, Training
+from pipeline_cli.learning.learner import ScoredBatch, TrainedModel, Training
 from pipeline_cli.learning.reports.findings import Findings
 from pipeline_cli.learning.reports.report import render_report
 from pipeline_cli.learning.reports.summary import InputWait, TrainingSummary
 from pipeline_cli.learning.runs.parts import baseline_outputs
 from pipeline_cli.learning.runs.run_folder import RunFolder
+from pipeline_cli.learning.scoring.held_out import HeldOut
+from pipeline_cli.learning.scoring.intervals import INTERVALS
 from pipeline_cli.learning.scoring.overlap import Overlap, warn_of_leak
 from pipeline_cli.learning.scoring.ranges import Evaluator, SplitScores
 from pipeline_cli.learning.scoring.scorer import score_split
@@ -28,7 +30,8 @@ def write_results(
     files: FileHashes,
 ) -> dict[str, Any]:
     """Finishes the folder, and returns the content of metrics.json. `overlaps` has each held-out split."""
-    judged, findings = _score_splits(model, data, overlaps)
+    held_out = HeldOut(model, data.examples, training.out_of_fold())
+    judged, findings = _score_splits(model, data, overlaps, held_out)
     files.check_unchanged()
     metrics: dict[str, Any] = {"history": training.history}
     for split, overlap in overlaps.items():
@@ -42,7 +45,12 @@ def write_results(
         found.warn(split, model.tasks)
     if training.best_epoch:
         metrics["best_epoch"] = training.best_epoch
-    write_text(folder.path / "report.html", render_report(data.examples, _summary(training), metrics, judged, findings))
+    if importance := held_out.importances():
+        metrics["importance"] = importance
+    if calibrations := held_out.calibrations():
+        folder.write(INTERVALS, {name: it and it.to_json() for name, it in calibrations.items()})
+    report = render_report(data.examples, _summary(training), metrics, judged, findings, held_out)
+    write_text(folder.path / "report.html", report)
     folder.write_history(training.history)
     folder.write("metrics.json", metrics)
     folder.finish(model.tasks)
@@ -56,7 +64,7 @@ def _summary(training: Training) -> TrainingSummary:
 
 
 def _score_splits(
-    model: TrainedModel, data: TrainingData, overlaps: Mapping[str, Overlap]
+    model: TrainedModel, data: TrainingData, overlaps: Mapping[str, Overlap], held_out: HeldOut
 ) -> tuple[dict[str, SplitScores], Findings]:
     """The held-out splits that have records, or train if none is held out."""
     splits = [split for split in overlaps or ["train"] if data.plans[split].result.count.size]
@@ -67,10 +75,10 @@ def _score_splits(
     for split in splits:
         last_values = baseline_outputs(data.examples, model.tasks, split)
         evaluator = Evaluator(model.tasks, last_values, data.plans[split].table.source_positions)
-        watchers = [evaluator.add]
+        watchers: list[Callable[[ScoredBatch], None]] = [evaluator.add]
         if split == shown:
             watchers.append(findings.add)
         if split in overlaps:
-            watchers.append(overlaps[split].add)
+            watchers += [overlaps[split].add, *held_out.watchers(data.plans[split], overlaps[split].is_unseen)]
         judged[split] = evaluator.finish(score_split(model, data.examples, data.plans[split], *watchers))
     return judged, findings
