@@ -32,6 +32,13 @@ def predict(
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Add a column p_CLASS for each class.")
     ] = False,
+    interval: Annotated[
+        float | None,
+        typer.Option(metavar="LEVEL", help="Add lower and upper to a number, to hold this share of true values."),
+    ] = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="For `trees`, add why_FIELD: what each field adds to the column base.")
+    ] = False,
     trust_code: TrustCode = False,
     overrides: Overrides = None,
     format: OutputFormat = PrintFormat.text,
@@ -45,7 +52,7 @@ def predict(
         from pipeline_cli.learning.predicting.options import PredictOptions
 
         kept = dict.fromkeys(name.strip() for names in keep or () for name in names.split(","))
-        options = PredictOptions(probabilities, tuple(kept))
+        options = PredictOptions(probabilities, tuple(kept), interval=interval, explain=explain)
         if path is None or (format == PrintFormat.text and _is_piped(path)):
             predicting.predict(predictor, inputs, options, None, lambda done, total: stop_if_unread())
             return

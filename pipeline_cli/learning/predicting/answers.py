@@ -11,6 +11,7 @@ import numpy as np
 
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.io.tables.table import Table
+from pipeline_cli.learning.predicting.additions import Additions
 from pipeline_cli.learning.predicting.options import PredictOptions
 from pipeline_cli.learning.predicting.parts import Parts
 from pipeline_cli.learning.predicting.rows import Rows, column_name
@@ -65,12 +66,20 @@ class Answers(Rows):
         parts: Parts,
         kept: Table | None,
         options: PredictOptions,
+        additions: Additions,
         cell: Callable[[Any], Any] = as_it_is,
     ) -> None:
         self._decoding, self._plan, self._positions = decoding, plan, list[int]()
         self.rows: list[Any] = []
         super().__init__(
-            self.rows.extend, plan.table, decoding.tasks, kept=kept, parts=parts, options=options, cell=cell
+            self.rows.extend,
+            plan.table,
+            decoding.tasks,
+            kept=kept,
+            parts=parts,
+            options=options,
+            additions=additions,
+            cell=cell,
         )
         self.header = list(self.rows.pop())
 

@@ -33,7 +33,15 @@ class Run:
         weakref.finalize(self, stack.close)
         self._predictor = Predictor(stack.enter_context(RunFolder.opened(folder)), overrides, trust_code=trust_code)
 
-    def predict(self, data: NewData, *, keep: str | Sequence[str] = (), probabilities: bool = False) -> pd.DataFrame:
+    def predict(
+        self,
+        data: NewData,
+        *,
+        keep: str | Sequence[str] = (),
+        probabilities: bool = False,
+        interval: float | None = None,
+        explain: bool = False,
+    ) -> pd.DataFrame:
         """The columns of `pipe predict`, for a dict, a list of dicts, a DataFrame or paths. Raises PipeError.
 
         In a record, a file's field may hold a path, the file's bytes, a PIL image or an array. A DataFrame keeps its
@@ -44,7 +52,8 @@ class Run:
             raise refusal("missing-library", message, hint="Run `pip install pandas`.")
         from pipeline_cli.learning.predicting import frames
 
-        options = PredictOptions(probabilities, tuple(dict.fromkeys([keep] if isinstance(keep, str) else keep)))
+        kept = tuple(dict.fromkeys([keep] if isinstance(keep, str) else keep))
+        options = PredictOptions(probabilities, kept, interval=interval, explain=explain)
         if frames.is_frame(data):
             return frames.frame_of(self._predictor.rows_of_records(frames.FrameRecords(data), options), data.index)
         items = _items(data)

@@ -73,7 +73,7 @@ def _input_type(field: Field) -> InputType:
 
 
 def output_columns(predictor: Predictor, options: PredictOptions = PLAIN) -> list[OutputColumn]:
-    """Without the fields that are kept."""
+    """Without the fields that are kept. Raises PipeError for an option that the run cannot give."""
     decoding, tasks = predictor.decoding, predictor.tasks
     outline, whole = predictor.planner.outline, array_output(tasks[0])
     expanding = [node for node in outline.nodes if node.traits.kind == "expand"]
@@ -81,8 +81,8 @@ def output_columns(predictor: Predictor, options: PredictOptions = PLAIN) -> lis
     places = ["row", *part_columns(expanding[:-1] if is_joined else expanding)]
     columns = [OutputColumn(name, "integer") for name in places]
     # The cells of one made-up output show the types.
-    outputs = {task.field: np.ones((1, *task.output_shape), np.float32) for task in tasks}
-    for name, [cell] in answer_columns(tasks, outputs, options):
+    additions = predictor.additions(options)
+    for name, [cell] in answer_columns(tasks, additions.placeholders(tasks, 1), options, additions):
         if name in decoding.arrays:
             arrays = decoding.arrays[name][1]
             columns.append(OutputColumn(name, "array", arrays.encoded, arrays.media_type))

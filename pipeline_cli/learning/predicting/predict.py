@@ -36,5 +36,13 @@ def predict(
         writing_rows(output, checked.plan.table, predictor.supervision.targets) as write,
         contextlib.redirect_stdout(sys.stderr),
     ):
-        rows = Rows(write, checked.plan.table, tasks, kept=checked.kept, parts=checked.parts, options=options)
+        rows = Rows(
+            write,
+            checked.plan.table,
+            tasks,
+            kept=checked.kept,
+            parts=checked.parts,
+            options=options,
+            additions=checked.additions,
+        )
         return predictor.predict(checked, rows, progress)

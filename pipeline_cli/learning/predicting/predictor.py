@@ -31,6 +31,7 @@ from pipeline_cli.io.store.transient import TransientStore
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.learning.learner import TrainedModel
 from pipeline_cli.learning.padding import trimmed
+from pipeline_cli.learning.predicting.additions import Additions, AdditionSource
 from pipeline_cli.learning.predicting.answers import Answers, Decoding, as_it_is, json_cell
 from pipeline_cli.learning.predicting.confinement import watching
 from pipeline_cli.learning.predicting.conforming import are_held
@@ -71,6 +72,8 @@ class CheckedInput:
     # What gets a prediction, and what makes those of the model's outputs where they are of smaller pieces.
     parts: Parts
     joiner: Joiner | None
+    # What the options add to the model's outputs.
+    additions: Additions
     # A sentence for each way in which it is unlike the run's data.
     drift: Sequence[str] = ()
 
@@ -99,6 +102,7 @@ class Predictor:
         self._load_model = functools.cache(model_loader(folder, self.run, own=own_model))
         self._preparations: dict[tuple[frozenset[str], bool, bool], Preparation] = {}
         self._loading, self._arrays = threading.Lock(), array_output(self.tasks[0])
+        self.additions = AdditionSource(folder, self.planner, lambda: self.model).for_options
 
     @property
     def model(self) -> TrainedModel:
@@ -128,7 +132,9 @@ class Predictor:
         preparation = self.preparation()
         keep = options.keep or key_columns(self.run, paths, preparation.needed)
         read = functools.partial(preparation.reader.read_files, paths)
-        return self._with_drift(self._checked(preparation, read, keep, paths[0], is_in_memory=False))
+        return self._with_drift(
+            self._checked(preparation, read, replace(options, keep=tuple(keep)), paths[0], is_in_memory=False)
+        )
 
     def predict(self, checked: CheckedInput, destination: Destination, progress: Progress | None) -> dict[str, Any]:
         """Returns how many records were predicted and skipped, and any drift."""
@@ -143,7 +149,7 @@ class Predictor:
                 outputs = model.predict(trimmed(features, preparation.paddings))
                 if any(np.isnan(values).any() for values in outputs.values()):
                     undefined.extend(positions[_has_nan(outputs)].tolist())
-                yield positions, outputs
+                yield positions, outputs | checked.additions.arrays(model, features, outputs)
                 if progress:
                     progress(int(table.source_positions(positions)[-1]) + 1, table.length)
 
@@ -270,17 +276,18 @@ class Predictor:
                 guard(table)
             return table, kept
 
-        return self._checked(preparation, read, options.keep, records.name, is_in_memory=True)
+        return self._checked(preparation, read, options, records.name, is_in_memory=True)
 
     def _checked(
         self,
         preparation: Preparation,
         read: Callable[[Sequence[str], bool], tuple[Table, Table | None]],
-        keep: Sequence[str],
+        options: PredictOptions,
         where: str,
         *,
         is_in_memory: bool,
     ) -> CheckedInput:
+        keep, additions = options.keep, self.additions(options)
         # Steps set these for each part of a record, so the input need not have them.
         of_parts = preparation.planner.part_fields.intersection(keep)
         # The first reading lets a field of whole numbers have gaps and fractions, which most steps can take.
@@ -303,12 +310,12 @@ class Predictor:
                 raise refusal("invalid-value", f"'{unknown[0]}' is made while predicting, and cannot be kept")
             fields = {**parts.table.fields, **(kept.fields if kept else {})}
             kept = replace(kept or table, fields={name: fields[name] for name in keep})
-        return CheckedInput(preparation, prepared, kept, parts, joiner)
+        return CheckedInput(preparation, prepared, kept, parts, joiner, additions)
 
     def _answers(
         self, checked: CheckedInput, options: PredictOptions, cell: Callable[[Any], Any] = as_it_is
     ) -> Answers:
-        answers = Answers(self.decoding, checked.plan, checked.parts, checked.kept, options, cell)
+        answers = Answers(self.decoding, checked.plan, checked.parts, checked.kept, options, checked.additions, cell)
         self.predict(checked, answers, None)
         return answers
 

@@ -19,6 +19,7 @@ from pipeline_cli.io.tables.dates.zones import date_text
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.io.tables.tensors import parse
 from pipeline_cli.learning.learner import ScoredBatch
+from pipeline_cli.learning.predicting.additions import NO_ADDITIONS, Additions
 from pipeline_cli.learning.predicting.options import PLAIN, PredictOptions
 from pipeline_cli.learning.predicting.parts import Parts
 from pipeline_cli.learning.predicting.prediction_file import WriteRows
@@ -42,7 +43,7 @@ def column_name(tasks: Sequence[Task], task: Task, name: str) -> str:
 
 
 def answer_columns(
-    tasks: Sequence[Task], outputs: Mapping[str, np.ndarray], options: PredictOptions
+    tasks: Sequence[Task], outputs: Mapping[str, np.ndarray], options: PredictOptions, additions: Additions
 ) -> list[tuple[str, Cells]]:
     """A model's outputs for some records, decoded into columns with their names."""
     found = [(task, task.columns(outputs[task.field])) for task in tasks]
@@ -51,6 +52,7 @@ def answer_columns(
         found[0][1].setdefault("probability", [None] * len(outputs[tasks[0].field]))
     if options.probabilities:
         found += [(task, task.probabilities(outputs[task.field])) for task in tasks]
+    found += [(task, additions.cells(task, outputs)) for task in tasks]
     return _named(tasks, found)
 
 
@@ -82,6 +84,7 @@ class Rows:
         kept: Table | None = None,
         parts: Parts | None = None,
         options: PredictOptions = PLAIN,
+        additions: Additions = NO_ADDITIONS,
         scored_in: str | None = None,
         part_columns: Sequence[str] = (),
         cell: Callable[[Any], Any] = csv_cell,
@@ -94,7 +97,7 @@ class Rows:
         self._part_columns = part_columns or parts.column_names
         self.predicted = 0
         self._write, self._table, self._tasks, self._kept = write, table, tasks, kept
-        self._options, self._cell = options, cell
+        self._options, self._additions, self._cell = options, additions, cell
         self._by_path, origins = bool(table.path_fields), table.origins
         if isinstance(table, MixedTable):
             self._by_path = self._by_path and all(table.path_fields[0] in it.path_fields for it in table.parts.values())
@@ -107,7 +110,7 @@ class Rows:
             _Unread(numbers.get(str(fault.file), len(numbers)), fault.line or 0, str(fault.file))
             for fault in table.faults
         )
-        no_records = {task.field: np.zeros((0, *task.output_shape), np.float32) for task in tasks}
+        no_records = additions.placeholders(tasks, 0)
         place, answers = self._place_names(), [name for name, _ in self._answers(no_records)]
         header = [*place, *self._part_columns, *answers]
         if scored_in:
@@ -133,7 +136,7 @@ class Rows:
         self._write([*place, *row, split] for place, row in zip(places, cells, strict=True))
 
     def _answers(self, outputs: Mapping[str, np.ndarray]) -> list[tuple[str, Cells]]:
-        return answer_columns(self._tasks, outputs, self._options)
+        return answer_columns(self._tasks, outputs, self._options, self._additions)
 
     def _targets(self, targets: Mapping[str, np.ndarray]) -> list[tuple[str, Cells]]:
         return _named(self._tasks, [(task, task.target_columns(targets[task.field])) for task in self._tasks])

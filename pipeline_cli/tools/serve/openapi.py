@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
+from pipeline_cli.core.diagnostics import PipeError
 from pipeline_cli.core.installation import own_version
 from pipeline_cli.learning.predicting.description import InputField, OutputColumn, input_fields, output_columns
 from pipeline_cli.learning.predicting.options import PredictOptions
@@ -50,7 +52,8 @@ def description(predictor: Predictor, *, has_token: bool) -> Schema:
     metrics = {"200": _content("Counts, latency and drift, for Prometheus.", {"text/plain": {"type": "string"}})}
     text = {"type": "string"}
     error = {"code": text, "message": text, "hint": text, "record": {"type": "integer"}, "field": _or_null(text)}
-    prediction = _object({column.name: _cell(column) for column in columns})
+    cells = {column.name: _cell(column) for column in columns}
+    prediction = _object(_added_cells(predictor) | cells, list(cells))
     return {
         "openapi": "3.1.0",
         "info": {"title": f"Predicts {', '.join(task.field for task in predictor.tasks)}", "version": own_version()},
@@ -69,6 +72,15 @@ def description(predictor: Predictor, *, has_token: bool) -> Schema:
             },
         },
     }
+
+
+def _added_cells(predictor: Predictor) -> Schema:
+    """The columns that the run can give with `interval` or `explain`."""
+    cells: Schema = {}
+    for options in (PredictOptions(interval=0.5), PredictOptions(explain=True)):
+        with contextlib.suppress(PipeError):
+            cells |= {column.name: _cell(column) for column in output_columns(predictor, options)}
+    return cells
 
 
 def _value(field: InputField) -> Schema:
