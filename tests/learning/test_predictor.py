@@ -150,6 +150,8 @@ def test_one_input_changes_neither_the_types_nor_the_dates_of_another(project):
     *same, other = map(cells, run._predictor.answer(inputs))
     assert same == [near(run.predict(inputs[0]))] * 4 and other == near(run.predict(inputs[4])) != same[0]
 
+    assert list(map(cells, run._predictor.answer(inputs[::4]))) == [near(same[0]), near(other)]
+
     clear, unclear = run._predictor.answer([[{"n": 1, "day": "25/04/2024"}], [{"n": 1, "day": "03/04/2024"}]])
     assert len(clear) == 1 and place(unclear) == (1, "day")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -97,7 +98,7 @@ class Conformer:
     def conformed(self, found: Field, column: Column, file: str) -> tuple[Field, Column]:
         """The field and its column, of the type that they had in training. Whole numbers with gaps stay floats."""
         field = self.field
-        if field.shape == found.shape == ():
+        if field.shape == found.shape == () and (found is not field or self._may_change(column)):
             if is_boolean(field):
                 return field, self._filled_booleans(column)
             found, column = self._scalars(found, column)
@@ -113,6 +114,14 @@ class Conformer:
         if isinstance(column, Text) or (found.is_float and not field.is_float):
             return replace(found, kind=field.kind), column
         return replace(field, shape=found.shape), Dense(*column.parts, dtype=field.dtype)
+
+    def _may_change(self, column: Column) -> bool:
+        """Whether a column that was read as the run's own field has anything to mend, or gaps to tell of."""
+        if self.boolean_words or is_boolean(self.field) or notices.isEnabledFor(logging.INFO):
+            return True
+        if isinstance(column, Text):
+            return not self.field.is_text
+        return self.field.is_text or column.dtype != self.field.dtype
 
     def _scalars(self, found: Field, column: Column) -> tuple[Field, Column]:
         """Turns booleans into the run's words for them, and numerals into numbers. Tells of any gaps."""
