@@ -213,7 +213,7 @@ def test_init_declares_dates_and_a_run_reads_new_ones_as_it_learnt(project):
     project.pipe("init", "t.csv", "--target", "y")
     text = (project.root / "pipe.yaml").read_text()
     assert "columns: {d: date}" in text and "d_weekday: weekday(d)" in text and '"%m/%d/%Y"' in text
-    project.pipe("run", "--output", "run", "--set", "train.epochs=25", "--set", "train.optimizer.learning_rate=0.01")
+    project.pipe("run", "--output", "run")
     project.write("new.csv", "d\n03/04/21\n")
     project.pipe("predict", "run", "new.csv", "--keep", "d", "--output", "out.csv")
     [row] = read_csv("out.csv")

@@ -235,11 +235,23 @@ def test_tags_are_told_from_classes_of_several_words(project, name, values, task
     assert resolved_starter(project, "data.csv", "--target", name)["train"].get("task") == task
 
 
-def test_codes_are_categorised_and_training_stops_early(project):
-    save(project, "data.csv", weekday=np.arange(120) % 5, hours_per_week=np.arange(120) % 4, label=Z)
+@pytest.mark.parametrize(
+    ("label", "words", "model", "codes"),
+    [
+        (Z, 8, "trees", ["zip_code"]),
+        (Z, 70, None, ["weekday", "zip_code"]),
+        ([f"class{number}" for number in range(110)] + ["class0"] * 10, 8, None, ["weekday", "zip_code"]),
+    ],
+)
+def test_a_table_gets_trees_unless_it_has_documents_or_many_classes(project, label, words, model, codes):
+    numbers, random = np.arange(120), np.random.default_rng(0)
+    notes = [" ".join(f"w{word}" for word in random.integers(0, 50, words)) for _ in numbers]
+    columns = {"weekday": numbers % 5, "zip_code": numbers % 3, "hours_per_week": numbers % 4, "note": notes}
+    save(project, "data.csv", **columns, label=label)
     spec = resolved_starter(project, "data.csv")
-    assert [step["categorize"]["fields"] for step in spec["transforms"] if "categorize" in step] == [["weekday"]]
-    assert spec["train"]["early_stopping"]
+    assert [step["categorize"]["fields"] for step in spec["transforms"] if "categorize" in step] == [codes]
+    assert spec["train"].get("model", {}).get("type") == model
+    assert ("early_stopping" in spec["train"]) == (model is None)
 
 
 def test_few_photos_get_a_pretrained_model_or_the_way_to_one(project, monkeypatch):

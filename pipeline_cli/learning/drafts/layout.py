@@ -84,6 +84,10 @@ class Layout(ABC):
         """Adds the steps for some of `columns_in`, and says how long to train, in batches of what size."""
         return None
 
+    def columns_suit_trees(self, table: Table, columns: list[str]) -> bool:
+        """Whether `model: trees` learns well from some of `columns_in`, once they have been through those steps."""
+        return False
+
     def tokenized_source(self, address: str) -> dict[str, Any] | None:
         """With `--tokenizer`, the source for data that is no table."""
         return None

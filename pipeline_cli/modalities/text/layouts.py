@@ -16,6 +16,8 @@ from pipeline_cli.modalities.text.supervision import is_free_text
 
 # A cell with fewer may well be a name or an address.
 _FEWEST_WORDS = 4
+# Words, on average. Texts of this length are documents, which go to a network and not to trees.
+_LONG_TEXT = 50
 
 
 class TextLayout(Layout):
@@ -48,6 +50,9 @@ class TextLayout(Layout):
             draft.add_step({"tokenize": options}, "free text, as words")
         draft.train["epochs"] = 20
         draft.batch_size = 32 if table.length < 20_000 else 128
+
+    def columns_suit_trees(self, table: Table, columns: list[str]) -> bool:
+        return not any(is_free_text(table.columns[it], np.arange(table.length), words=_LONG_TEXT) for it in columns)
 
     def tokenized_source(self, address: str) -> dict[str, Any] | None:
         return language_drafts.corpus_source(address)

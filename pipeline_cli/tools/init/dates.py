@@ -30,6 +30,8 @@ _DATE_AS_NUMBER = re.compile(r"(19|20)\d{6}$|1\d{9}(\d{3})?$")
 _TIME_NAME = re.compile(r"(?i)(^|[\W_])(date|time|day|datetime|timestamp|ts)$|_at$")
 _OFFSET = re.compile(r":\d\d(\.\d+)? ?[+-](?!00:?00)\d\d:?\d\d$")
 _CYCLES = ("month", "weekday", "hour")
+# Only trees can find a payday or a holiday in these.
+_DAYS = ("day", "day_of_year")
 
 
 def with_dates(draft: SpecDraft, table: Table, target: str | None) -> Table:
@@ -68,17 +70,17 @@ def _looks_like_dates(table: Table, name: str) -> bool:
     return True
 
 
-def add_calendar(draft: SpecDraft, table: Table) -> list[str]:
+def add_calendar(draft: SpecDraft, table: Table, *, for_trees: bool) -> list[str]:
     """Adds a field for each part of a date that varies. Returns those of them that are categories."""
     fields, categories = {}, []
     dates = [name for name, field in table.fields.items() if field.kind == DATE]
     for name in dates:
         seconds = table.all_values(name)
-        for part in ("year", *_CYCLES):
+        for part in ("year", *_CYCLES, *(_DAYS if for_trees else ())):
             derived = f"{name}_{part}"
             if len(np.unique(part_of(seconds, part, UTC))) > 1 and derived not in table.fields:
                 fields[derived] = f"{part}({field_term(name)})"
-                if part in _CYCLES:
+                if part in _CYCLES and not for_trees:
                     categories.append(derived)
     if fields:
         draft.add_step({"map": {"fields": fields}}, "a date is no feature, but its parts are")

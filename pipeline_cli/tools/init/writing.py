@@ -72,7 +72,8 @@ def write_starter(data: str, target: str | None, folder: Path, tokenizer: str | 
 
     draft.split = choose_split(draft, table, target, stratify)
     add_dedupe(draft)
-    if target and (draft.split or "validation" in table.split_rows):
+    stops_by_itself = draft.train.get("model") == "trees"
+    if target and not stops_by_itself and (draft.split or "validation" in table.split_rows):
         draft.train["early_stopping"] = {"patience": 5 if found or claimed else 10}
     return render(draft, table, folder), draft
 

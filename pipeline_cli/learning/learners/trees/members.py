@@ -47,15 +47,19 @@ _OPTIONS = {
 }
 _SMALL_TABLE = 3000  # records; past this, the trees grow with the table
 _TINY_TABLE = 50  # records; a sample of fewer may be empty
-_LARGE_TABLE = 100_000  # records; past this, drawing a sample of them costs more than it gives
+_LARGE_TABLE = 100_000  # records; past this, a sample of them costs more than it gives, and steps may be larger
 # The most rounds are those that visit so many records in all, within these bounds.
 _RECORDS_VISITED = 120_000_000
-_ROUNDS = 150, 1500
-_ROUNDS_TIMES_RATE = 25  # at least, or boosting would be cut off long before its best
+_ROUNDS = 150, 500
+# The rate rises by a half after every so many rounds, up to a limit. Noisy data has stopped before that, and clean
+# data, which would need thousands of trees, bears larger steps.
+_ROUNDS_PER_RISE = 100
+_RISE = 1.5
+_HIGHEST_RATE = 0.35
 _ROUNDS_UNWATCHED = 100  # where no record can be held out
 _ROUNDS_PER_CHECK = 10
 # Boosting stops once the held-out loss has not fallen by this share for so many rounds, or for a fifth of the best.
-_LEAST_GAIN = 3e-4
+_LEAST_GAIN = 1e-3
 _PATIENCE = 30
 
 
@@ -83,7 +87,8 @@ def member_parameters(options: Trees, number: int, records: int) -> tuple[dict[s
     chosen["num_leaves"] = round(chosen["num_leaves"] * growth)
     chosen["max_depth"] += round(2 * math.log2(growth))
     chosen["min_data_in_leaf"] = min(round(chosen["min_data_in_leaf"] * growth**1.5), records // 10 + 1)
-    chosen["learning_rate"] = max(chosen["learning_rate"], _ROUNDS_TIMES_RATE / max(rounds, _ROUNDS[0]))
+    if records > _LARGE_TABLE:
+        chosen["learning_rate"] *= 2
     if not _TINY_TABLE <= records <= _LARGE_TABLE:
         chosen["bagging_freq"] = 0
     chosen |= {name: value for key, name in _OPTIONS.items() if (value := getattr(options, key)) is not None}
@@ -134,7 +139,7 @@ class Booster:
             kept = models
             if self._folds.is_forward or not models:
                 kept = [lightgbm.Booster(parameters, self._subset(everything, problem, weights))]
-                _boost(kept[0], rounds)
+                _boost(kept[0], range(rounds))
             of_train = np.concatenate(list(pool.map(sums, models or kept, self._scored)))
             of_validation = np.mean(list(pool.map(sums, kept, [self._validation] * len(kept))), 0)
         trees = [tree for model in kept for tree in trees_of(model.model_to_string(rounds))]
@@ -161,8 +166,10 @@ def _combined(*all_weights: np.ndarray | None) -> np.ndarray | None:
     return product / (product.mean() or 1)
 
 
-def _boost(model: lightgbm.Booster, rounds: int) -> None:
-    for _ in range(rounds):
+def _boost(model: lightgbm.Booster, rounds: range) -> None:
+    for number in rounds:
+        if number and not number % _ROUNDS_PER_RISE and (rate := model.params["learning_rate"]) < _HIGHEST_RATE:
+            model.reset_parameter({"learning_rate": min(rate * _RISE, _HIGHEST_RATE)})
         model.update()
 
 
@@ -176,7 +183,7 @@ def _boost_while_it_helps(
     """Returns the best number of rounds. All folds share it, since one fold's own best is mostly chance."""
 
     def loss_after(model: lightgbm.Booster) -> float:
-        _boost(model, more)
+        _boost(model, range(rounds, rounds + more))
         return float(model.eval_valid()[0][2])
 
     best, best_rounds, rounds = math.inf, 0, 0

@@ -21,8 +21,15 @@ class Trees(Model):
 
     type: Literal["trees"]
     depth: int | None = option("The most splits from a tree's root to a leaf.", None, ge=1, le=12)
-    learning_rate: float | None = option("The share of each tree's correction that is made.", None, gt=0, le=1)
-    rounds: Positive | None = option("The most rounds of boosting. By default from 150 to 1,500.", None, le=10**5)
+    learning_rate: float | None = option(
+        "The share of each tree's correction that is made. It rises by a half every 100 rounds, up to 0.35.",
+        None,
+        gt=0,
+        le=1,
+    )
+    rounds: Positive | None = option(
+        "The most rounds of boosting. By default 500, or down to 150 for a large table.", None, le=10**5
+    )
     leaf_records: Positive | None = option("The fewest records in a leaf.", None, le=10**9)
     feature_share: float | None = option("The share of the columns that each tree may split on.", None, gt=0, le=1)
     l2: Weight | None = option("A penalty on the squared values of the leaves.", None)
