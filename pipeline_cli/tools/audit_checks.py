@@ -45,7 +45,7 @@ class Records(AuditCheck):
                 if field.shape == ():
                     gaps[name] += int(is_missing(part.columns[name], np.arange(part.length)).sum())
         return {
-            "records": {split: len(planner.plan(split).rows) for split in planner.rows},
+            "records": {split: len(planner.plan(split, ()).rows) for split in planner.rows},
             "classes": class_balance(planner, next(label_fields(planner), None)),
             "missing": {name: count for name, count in gaps.items() if count},
         }

@@ -231,6 +231,10 @@ class _PlanBuilder:
         """`written` are the steps before they were arranged for this split."""
         document, table, rows = planner.spec.document, planner.table, planner.rows[split]
         self._planner, self._written = planner, written
+        # Only then does it read other splits' records, so a plan of the steps before, as for `dedupe`, has its own.
+        self._looks_back = split != "train" and any(
+            near.looks_back for it in written if (near := it.step.neighbourhood)
+        )
         targets = document.train.targets if document.train else {}
         ignored = {name: options.ignore_class for name, options in targets.items()}
         order_by = document.split.order_by if document.split else None
@@ -239,9 +243,9 @@ class _PlanBuilder:
         flow = Flow(planner.schema, Count(UNBOUNDED, exact=False))
         if rows is not None:
             flow, indexed = replace(flow, source_table=table), indexed_fields(table, document.transforms)
-            if neighbourhoods := [it.neighbourhood for it in document.transforms if it.neighbourhood]:
+            if any(step.neighbourhood for step in document.transforms):
                 flow = replace(flow, earlier=_rows_before(split, planner.rows))
-                rows = np.union1d(flow.earlier, rows) if any(it.looks_back for it in neighbourhoods) else rows
+                rows = np.union1d(flow.earlier, rows) if self._looks_back else rows
             index = {name: functools.partial(table.columns.__getitem__, name) for name in indexed}
             flow = replace(
                 flow, count=Count(len(rows)), index=index, positions=rows, fit_rows=rows, length=table.length
@@ -262,7 +266,7 @@ class _PlanBuilder:
         self._added: tuple[ListedStep, ...] = ()
 
     def build(self, steps: Sequence[ListedStep]) -> Plan:
-        key: tuple[Any, ...] = (self._scope.split,)
+        key: tuple[Any, ...] = (self._scope.split, self._looks_back)
         if self._planner.parts:
             self._plan = self._planner.plans.get(key) or self._planner.plans.setdefault(key, self._mixed())
         for listed in steps:

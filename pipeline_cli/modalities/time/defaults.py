@@ -48,7 +48,13 @@ def forecast_spec(
         for function, (name, days) in _CALENDAR.items()
         if function in frequency.calendar and usual * frequency.days >= days * _FEWEST_CYCLES
     }
-    window = {"size": size, "target": target, "horizon": horizon, **({"group": group} if group else {})}
+    window = {
+        "size": size,
+        "target": target,
+        "horizon": horizon,
+        **({"group": group} if group else {}),
+        "order_by": time,
+    }
     window |= {"season": season, "min_size": math.ceil(size * _LEAST_SHARE_OF_ROWS), "gaps": "fill", "look_back": True}
     train = {"target": f"{target}_next", "task": "regression", "features": [target, *calendar], "epochs": _EPOCHS}
     if lengths.sum() > _BATCH * _MOST_STEPS:

@@ -7,6 +7,7 @@ from harness import CSV, inline
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import pipeline_cli
 from pipeline_cli.compiler.plan.folds import divide_into_folds
 from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.compiler.spec.loading import load_spec
@@ -118,6 +119,15 @@ def test_a_held_out_window_looks_back_and_its_targets_do_not(project, gaps):
     assert max(y or 0 for _, following in listed(pipeline) for y in following) == 105
     filtered = project.load(CSV, {"filter": "g == 'a' and t > 2"}, window, split=LAST)
     assert listed(filtered, "validation") == [([3, 4, 5], [6, 7])]
+
+
+def test_looking_back_leaves_each_split_its_own_rows(project):
+    write_series(project, a=counting(0, 10))
+    pipeline = project.load(CSV, "dedupe", {"window": WINDOW | {"size": 3, "look_back": True}}, split=LAST)
+    assert [pipeline.count(split).records for split in ("train", "validation", "test")] == [3, 2, 2]
+    project.spec(CSV, {"window": WINDOW | {"size": 3, "look_back": True}}, split=LAST)
+    project.pipe("write", "--to", "parquet", "--output", "shards")
+    assert listed(pipeline_cli.load("shards/pipe.yaml"), "test") == [([5, 6, 7], [8]), ([6, 7, 8], [9])]
 
 
 def test_a_window_looks_back_into_the_file_of_another_split(project):
