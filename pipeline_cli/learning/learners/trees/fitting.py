@@ -119,8 +119,8 @@ class Boosting(Training):
         outputs: dict[str, dict[str, np.ndarray]] = {"train": {}, "validation": {}}
         for task, epochs in self._by_task(records):
             weights = _epoch_weights(task, records, epochs)
-            for split, of_split in outputs.items():
-                of_split[task.field] = _linked(task, records, _averaged(_sums(epochs, split), weights))
+            for split, sample in (("train", records.train), ("validation", records.validation)):
+                outputs[split][task.field] = _linked(task, records, sample, _averaged(_sums(epochs, split), weights))
         return outputs
 
     def _scores(self, records: Records) -> dict[str, float]:
@@ -164,8 +164,8 @@ def _averaged(sums: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.asarray((sums * weights[:, None, None]).sum(0) / weights.sum())
 
 
-def _linked(task: Task, records: Records, sums: np.ndarray) -> np.ndarray:
-    return LINKS[records.objectives[task.field].link](sums).astype(np.float32)
+def _linked(task: Task, records: Records, sample: Sample, sums: np.ndarray) -> np.ndarray:
+    return task.from_units(LINKS[records.objectives[task.field].link](sums), sample.units).astype(np.float32)
 
 
 def _epoch_weights(task: Task, records: Records, epochs: Sequence[Sequence[Member]]) -> np.ndarray:
@@ -175,10 +175,13 @@ def _epoch_weights(task: Task, records: Records, epochs: Sequence[Sequence[Membe
     by_style = np.array([sums[styles == style].mean(0) for style in range(len(counts))])
     votes = np.ones(len(counts))
     for _ in range(_VOTES if records.is_held_out and len(counts) > 1 else 0):
-        outputs = (_linked(task, records, _averaged(by_style, votes + more)) for more in np.eye(len(counts)))
+        outputs = (
+            _linked(task, records, records.train, _averaged(by_style, votes + more)) for more in np.eye(len(counts))
+        )
         votes[np.argmin([_loss(task, records.train, it) for it in outputs])] += 1
     return np.asarray((votes / votes.sum() / counts)[styles])
 
 
 def _loss(task: Task, sample: Sample, outputs: np.ndarray) -> float:
-    return float(np.sum(task.losses(sample.targets[task.field], outputs, NUMPY_OPS, training=True) * sample.weights))
+    losses = task.losses(task.truth(sample.targets, NUMPY_OPS), outputs, NUMPY_OPS, training=True)
+    return float(np.sum(losses * sample.weights))

@@ -37,10 +37,13 @@ def inner_folds(planner: Planner, sources: np.ndarray, classes: np.ndarray | Non
     rows, units = np.unique(sources, return_inverse=True)
     windows = [step.neighbourhood for step in document.transforms if is_random_for(step, split)]
     if split.order_by or windows:
-        if windows and windows[0]:
-            split = Split(train=1.0, order_by=windows[0].order_by)
-        in_order = np.arange(len(rows)) * PARTS // len(rows)
-        parts = (fold_numbers(table, rows, split, PARTS, salted) if split.order_by in table.fields else in_order)[units]
+        times = split.order_by or (windows[0] and windows[0].order_by)
+        parts = np.arange(len(rows)) * PARTS // len(rows)
+        if times in table.fields:
+            # With `stratify`, each series is divided by its own times.
+            rule = Split(train=1.0, order_by=times, stratify=split.stratify if split.order_by else None)
+            parts = fold_numbers(table, rows, rule, PARTS, salted)
+        parts = parts[units]
         latest = np.flatnonzero(parts == parts.max())
         return InnerFolds(parts, [latest] if len(latest) < len(units) else [], is_forward=True)
     if split.unit and split.unit in table.fields:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -14,19 +15,23 @@ from pipeline_cli.learning.tasks.base import Task
 from pipeline_cli.learning.tasks.classification import Classification
 from pipeline_cli.learning.tasks.multilabel import Multilabel
 
-# By a task's `output_kind`, the losses that trees can fit. The first is the default.
-LOSSES = {
+# By loss, LightGBM's parameters, and the link from the trees' sums to the amounts.
+_OF_AMOUNTS: dict[str, tuple[dict[str, Any], str]] = {
+    "MeanSquaredError": ({"objective": "l2"}, "identity"),
+    "MeanAbsoluteError": ({"objective": "l1"}, "identity"),
+    "Huber": ({"objective": "huber", "alpha": 1.0}, "identity"),
+    "Poisson": ({"objective": "poisson"}, "exp"),
+    "MeanSquaredLogarithmicError": ({"objective": "l2"}, "expm1"),
+    "MeanAbsolutePercentageError": ({"objective": "l1"}, "identity"),
+}
+# By a task's `output_kind`, the losses that trees can fit.
+_LOSSES = {
     "one class": ("SparseCategoricalCrossentropy", "CategoricalCrossentropy", "BinaryCrossentropy"),
     "tags": ("BinaryCrossentropy",),
-    "amounts": (
-        "MeanSquaredError",
-        "MeanAbsoluteError",
-        "Huber",
-        "Poisson",
-        "MeanSquaredLogarithmicError",
-        "MeanAbsolutePercentageError",
-    ),
+    "amounts": tuple(_OF_AMOUNTS),
 }
+# In a record's own units, an amount may be negative, and only its difference from the output means anything.
+_LOSSES_IN_UNITS = ("MeanSquaredError", "MeanAbsoluteError", "Huber")
 # A positive target with more skewness than this, such as a price, is learnt as a product of effects, and not a sum.
 _MOST_SKEWNESS = 1.0
 _SMALLEST_DIVISOR = 1e-7  # of a percentage error, as in Keras
@@ -73,8 +78,13 @@ class Objective:
     problems: list[Problem]
 
 
+def losses_for(task: Task) -> tuple[str, ...]:
+    """Those that trees can fit it by. There are none for a kind of output that they cannot give."""
+    return _LOSSES_IN_UNITS if task.unit_fields else _LOSSES.get(task.output_kind, ())
+
+
 def objective_of(task: Task, targets: np.ndarray) -> Objective:
-    """From the targets of train. Raises SpecError."""
+    """From the targets of train, `in_units`. Raises SpecError."""
     if task.output_kind == "amounts":
         return _of_amounts(task, targets.reshape(len(targets), -1).astype(np.float64))
     weights = task.class_weights() if isinstance(task, Classification | Multilabel) else None
@@ -92,33 +102,28 @@ def objective_of(task: Task, targets: np.ndarray) -> Objective:
 
 
 def _of_amounts(task: Task, rows: np.ndarray) -> Objective:
-    """Labels are scaled, so that a penalty or Huber's bend means the same in any unit."""
-    loss = canonical_name("losses", task.options.loss or "mse")
+    """Labels are scaled, so that a penalty or Huber's bend means the same in any unit. NaN is nothing to learn."""
+    loss = canonical_name("losses", task.options.loss or ("mae" if task.unit_fields else "mse"))
+    is_known, known = ~np.isnan(rows), rows[~np.isnan(rows)]
+    rows = np.where(is_known, rows, known.mean() if len(known) else 0)
     if loss in ("Poisson", "MeanSquaredLogarithmicError") and not (rows.min() >= 0 and rows.any(0).all()):
         message = f"the loss '{task.options.loss}' needs a '{task.field}' of 0 or more, and not always 0"
         raise SpecError("loss-mismatch", message, "Use `mse` or `mae`.", ("loss",))
-    if loss == "Poisson":
-        return Objective("exp", [_of_ratios(column, {"objective": "poisson"}) for column in rows.T])
-    if loss == "MeanSquaredLogarithmicError":
-        return Objective("expm1", [_standardised(np.log1p(column), "l2") for column in rows.T])
-    if loss == "MeanAbsolutePercentageError":
-        return Objective("identity", [_standardised(it, "l1", 1 / abs(it).clip(_SMALLEST_DIVISOR)) for it in rows.T])
-    if task.options.loss is None and all(map(_is_skewed, rows.T)):
+    weights = is_known / (abs(rows).clip(_SMALLEST_DIVISOR) if loss == "MeanAbsolutePercentageError" else 1)
+    parameters, link = _OF_AMOUNTS[loss]
+    if loss == "MeanSquaredError" and task.options.loss is None and all(map(_is_skewed, rows.T)):
         # Unlike squared errors of the logarithm, Tweedie's loss is least at the mean.
-        return Objective("exp", [_of_ratios(column, {"objective": "tweedie", "metric": "l2"}) for column in rows.T])
-    name = {"MeanSquaredError": "l2", "MeanAbsoluteError": "l1", "Huber": "huber"}[loss]
-    return Objective("identity", [_standardised(column, name) for column in rows.T])
+        parameters, link = {"objective": "tweedie", "metric": "l2"}, "exp"
+    problems = []
+    for values, of_records in zip((np.log1p(rows) if link == "expm1" else rows).T, weights.T, strict=True):
+        mean, deviation = float(values.mean()), float(values.std()) or 1.0
+        labels, scale, offset = (values - mean) / deviation, deviation, mean
+        if link == "exp":
+            labels, scale, offset = values / mean, 1.0, math.log(mean)
+        own_weights = None if (of_records == 1).all() else of_records
+        problems.append(Problem(parameters, labels.astype(np.float32), own_weights, scale, offset))
+    return Objective(link, problems)
 
 
 def _is_skewed(values: np.ndarray) -> bool:
     return bool(values.min() > 0 and np.mean((values - values.mean()) ** 3) > _MOST_SKEWNESS * values.std() ** 3)
-
-
-def _standardised(values: np.ndarray, name: str, weights: np.ndarray | None = None) -> Problem:
-    mean, deviation = float(values.mean()), float(values.std()) or 1.0
-    labels = ((values - mean) / deviation).astype(np.float32)
-    return Problem({"objective": name, "alpha": 1.0}, labels, weights, deviation, mean)
-
-
-def _of_ratios(values: np.ndarray, parameters: dict[str, Any]) -> Problem:
-    return Problem(parameters, (values / values.mean()).astype(np.float32), offset=float(np.log(values.mean())))

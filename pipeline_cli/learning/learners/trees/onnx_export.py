@@ -43,8 +43,11 @@ _KNOWS_GAPS = 8
 def export_onnx(predictor: Predictor, request: ExportRequest) -> ExportedFile:
     model = predictor.model
     assert isinstance(model, TreesModel)
-    names = tensor_names([*model.columns.places, *model.heads])
+    names = tensor_names([*predictor.supervision.inputs, *model.heads])
     inputs = {it.name: Tensor(names[it.name], [None, *it.shape], _input_type(it)) for it in model.columns.features}
+    for task in model.tasks:
+        shapes = zip(task.unit_fields, ([None, *task.output_shape], [None]), strict=False)
+        inputs |= {name: Tensor(names[name], shape) for name, shape in shapes}
     outputs = {task.field: Tensor(names[task.field], [None, *task.output_shape]) for task in model.tasks}
 
     def write(path: Path, records: Sequence[Arrays], engine: Engine | None) -> Written:
@@ -94,8 +97,12 @@ def _as_onnx(model: TreesModel, inputs: Mapping[str, Tensor], outputs: Mapping[s
     matrix = graph.add("Concat", *(_columns(graph, it, inputs[it.name].name) for it in columns.features), axis=1)
     matrix = graph.add("Where", graph.add("Less", graph.add("Abs", matrix), columns.limits), matrix, columns.fills)
     sums = _sums(graph, graph.add("Cast", matrix, to=TensorProto.DOUBLE), trees_of(model.text), model.sums)
-    for name, head in model.heads.items():
-        graph.add("Cast", _linked(graph, sums, head), to=TensorProto.FLOAT, into=outputs[name].name)
+    for task in model.tasks:
+        found = graph.add("Cast", _linked(graph, sums, model.heads[task.field]), to=TensorProto.FLOAT)
+        if task.unit_fields:
+            level, scale = (inputs[name].name for name in task.unit_fields)
+            found = graph.add("Add", level, graph.add("Mul", graph.add("Unsqueeze", scale, [1]), found))
+        graph.add("Identity", found, into=outputs[task.field].name)
     given, giving = ([_declared(tensor) for tensor in side.values()] for side in (inputs, outputs))
     return helper.make_model(
         helper.make_graph(graph.nodes, "trees", given, giving, graph.constants),

@@ -16,7 +16,7 @@ from pipeline_cli.learning.scoring.scorer import refuse_if_empty
 from pipeline_cli.learning.supervision.supervision import placed_at_target
 from pipeline_cli.learning.tasks.base import Task
 from pipeline_cli.learning.training_data import TrainingData
-from pipeline_cli.steps.blocks import Record
+from pipeline_cli.steps.blocks import Record, concatenate
 from pipeline_cli.steps.randomness import drawing_arrays
 
 _RECORDS_AT_ONCE = 16_384  # enough that Python's time for a batch counts for nothing
@@ -31,9 +31,12 @@ class Sample:
     positions: np.ndarray
     targets: dict[str, np.ndarray]
     weights: np.ndarray
+    # The tasks' `unit_fields`.
+    units: dict[str, np.ndarray]
 
     def at(self, rows: np.ndarray | slice) -> Sample:
-        return Sample(self.positions[rows], {name: it[rows] for name, it in self.targets.items()}, self.weights[rows])
+        targets, units = ({name: it[rows] for name, it in side.items()} for side in (self.targets, self.units))
+        return Sample(self.positions[rows], targets, self.weights[rows], units)
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,8 @@ class Records:
 
 def gather(data: TrainingData) -> tuple[Records, Booster]:
     """Raises PipeError."""
-    planner, fitter = data.examples.engine.planner, ColumnFitter(data.examples.features)
+    planner, features = data.examples.engine.planner, data.examples.supervision.features
+    fitter = ColumnFitter({name: data.examples.features[name] for name in features})
     train = _read(data, "train", fitter.add)
     objectives = _objectives(data, train)
     classes = next((train.targets[task.field] for task in data.tasks if task.has_one_class), None)
@@ -71,17 +75,18 @@ def gather(data: TrainingData) -> tuple[Records, Booster]:
 
 
 def _read(data: TrainingData, split: str, add_features: Callable[[Record], None]) -> Sample:
-    positions, answers = [], []
+    positions, batches = [], []
+    unit_fields = [name for task in data.tasks for name in task.unit_fields]
     for of_batch, features, targets in data.large_batches(split, _RECORDS_AT_ONCE):
         add_features(features)
         positions.append(of_batch)
-        answers.append(targets)
+        batches.append((targets, {name: features[name] for name in unit_fields}))
     refuse_if_empty(data.plans[split], len(positions))
-    joined = {name: np.concatenate([batch[name] for batch in answers]) for name in answers[0]}
+    joined, units = (concatenate(side) for side in zip(*batches, strict=True))
     count = sum(map(len, positions))
     weights = joined.pop(data.examples.supervision.weight or "", None)
     weights = np.ones(count, np.float32) if weights is None else weights / data.mean_weight
-    return Sample(np.concatenate(positions), joined, weights)
+    return Sample(np.concatenate(positions), joined, weights, units)
 
 
 def _objectives(data: TrainingData, train: Sample) -> dict[str, Objective]:
@@ -90,7 +95,7 @@ def _objectives(data: TrainingData, train: Sample) -> dict[str, Objective]:
     for task in data.tasks:
         try:
             with placed_at_target(spec.document.train, task.field):
-                objectives[task.field] = objective_of(task, train.targets[task.field])
+                objectives[task.field] = objective_of(task, task.in_units(train.targets[task.field], train.units))
         except SpecError as error:
             raise spec.refusal(error.under("train")) from None
     return objectives

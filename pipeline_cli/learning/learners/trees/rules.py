@@ -11,7 +11,7 @@ from pipeline_cli.compiler.spec.training import Optimizer
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
 from pipeline_cli.learning.learners.trees.models import Trees
-from pipeline_cli.learning.learners.trees.objectives import LOSSES
+from pipeline_cli.learning.learners.trees.objectives import losses_for
 from pipeline_cli.learning.rules.training import target_keys
 
 _OTHER_MODEL = "Remove it, or use a network, such as `model: mlp`."
@@ -75,8 +75,8 @@ def data_for_networks(context: RuleContext) -> Iterator[SpecError]:
             hint = "List other `features`, or leave `model` out, for a network that suits it."
             yield context.error(("train", "model"), f"trees take a table's columns, but '{name}' {what}", hint)
     for task in supervision.tasks:
-        losses = LOSSES.get(task.output_kind)
-        if losses is None and not task.per_pixel:
+        losses = losses_for(task)
+        if not losses and not task.per_pixel:
             yield context.error(("train", "model"), f"trees cannot learn a {task.name} target", "Leave `model` out.")
         elif losses and task.options.loss and canonical_name("losses", task.options.loss) not in losses:
             message = f"trees cannot fit '{task.field}' by the loss '{task.options.loss}'"

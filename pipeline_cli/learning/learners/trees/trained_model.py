@@ -82,14 +82,16 @@ class TreesModel(TrainedModel):
 
     def predict(self, features: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         sums = self._run(features, 1, raw_score=True)
-        return {name: LINKS[it.link](sums[:, it.start : it.stop]).astype(np.float32) for name, it in self.heads.items()}
+        outputs = {name: LINKS[head.link](sums[:, head.start : head.stop]) for name, head in self.heads.items()}
+        return {it.field: it.from_units(outputs[it.field], features).astype(np.float32) for it in self.tasks}
 
     def contributions(self, features: Mapping[str, np.ndarray]) -> dict[str, Contributions]:
         found = self._run(features, _VISITS_PER_EXPLANATION, pred_contrib=True)
         found = found.reshape(len(found), self.sums, self.columns.width + 1)
         by_feature = np.stack([found[..., place].sum(-1) for place in self.columns.places.values()])
         explained = {}
-        for name, head in self.heads.items():
+        for task in self.tasks:
+            head = self.heads[task.field]
             base, parts = found[:, head.start : head.stop, -1], by_feature[..., head.start : head.stop]
             if head.link == "two classes":
                 base, parts = base * [-1, 1], parts * [-1, 1]
@@ -98,7 +100,10 @@ class TreesModel(TrainedModel):
                 moved = parts.sum(0)
                 stretch = np.divide(np.expm1(moved), moved, out=np.ones_like(moved), where=moved != 0)
                 base, parts = LINKS[head.link](base), parts * stretch * np.exp(base)
-            explained[name] = Contributions(base, dict(zip(self.columns.places, parts, strict=True)))
+            if task.unit_fields:
+                level, scale = (features[name] for name in task.unit_fields)
+                base, parts = level + base * scale[:, None], parts * scale[:, None]
+            explained[task.field] = Contributions(base, dict(zip(self.columns.places, parts, strict=True)))
         return explained
 
     def _run(self, features: Mapping[str, np.ndarray], visits: int, **options: Any) -> np.ndarray:
