@@ -1,5 +1,8 @@
 """A forecast's units, scores and baselines, against plain NumPy."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -96,6 +99,21 @@ def test_the_saved_model_gives_the_datas_own_units(trained):
     assert list(features) == ["y", "month_of_year", "y_level", "y_scale"]
     outputs = keras.models.load_model(run.folder / "model.keras")(features).numpy()
     assert np.nanmean(abs(outputs - targets), 1).mean() == pytest.approx(run.metrics["validation"]["mae"], rel=1e-4)
+
+
+def test_the_onnx_file_and_the_documented_scaling_give_the_runs_forecast(trained, project):
+    import onnxruntime
+
+    run, series, _ = trained
+    project.pipe("export", run.folder, "--format", "onnx")
+    step = json.loads((run.folder / "model.onnx.json").read_text())["inputs"]["y"]["steps"][-1]
+    text, names = (Path(pipeline_cli.__file__).parents[1] / "docs/export.md").read_text(), {"np": np}
+    exec(text[text.index("def scaled(") :].partition("```")[0], names)
+    y = series["s0"]
+    inputs = {name: np.float32([it]) for name, it in names["scaled"](y[-36:], step).items()}
+    session = onnxruntime.InferenceSession(run.folder / "model.onnx")
+    [[said]] = session.run(None, inputs | {"month_of_year": np.array([11])})
+    assert said == pytest.approx(last_forecasts(run, {"y": y})["y"], rel=1e-4)
 
 
 def test_a_model_that_loses_to_the_last_season_is_told_so(project):
