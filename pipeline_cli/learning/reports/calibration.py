@@ -93,7 +93,7 @@ def _coverage(task: Task, held_out: HeldOut, samples: Mapping[str, ScoredBatch])
     errors = min((calibration.errors for calibration, _ in fitted), default=0)
     rows = [row for level in _LEVELS if errors >= errors_needed(level) and (row := _row(task, level, fitted))]
     listing = Listing(["interval", "true values inside", "below", "above", "median width"], rows)
-    note = f"How often the intervals of pipe predict --interval hold. {method}"
+    note = f"How often the intervals that --interval gives hold the true value. {method}"
     return CalibrationCheck(last, note, listing=listing) if rows else None
 
 

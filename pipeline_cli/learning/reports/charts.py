@@ -49,7 +49,9 @@ def chart(
         name: [(x, y) for x, y in points if y is not None and math.isfinite(y)] for name, points in series.items()
     }
     everything = [point for points in finite.values() for point in points] or [(0, 0)]
-    xs = _ticks([x for x, _ in everything], least_step=least_step if joined else 0)
+    # Numbers of five digits or more need more room between them.
+    gaps = 4 if max(abs(x) for x, _ in everything) >= 10_000 else 6
+    xs = _ticks([x for x, _ in everything], least_step if joined else 0, gaps)
     ys = _ticks([y for _, y in everything])
     dates = _date_ticks(min(everything)[0], max(everything)[0], zone) if zone else {}
     xs = list(dates) or xs
@@ -87,9 +89,9 @@ def _date_ticks(low: float, high: float, zone: str) -> dict[float, str]:
     return {tick: date_text(tick, zone)[5:16] for tick in ticks}
 
 
-def _ticks(values: Sequence[float], least_step: float = 0) -> list[float]:
+def _ticks(values: Sequence[float], least_step: float = 0, most_gaps: int = 6) -> list[float]:
     low, high = min(values), max(values)
-    rough = max((high - low) / 6, abs(high) * 1e-4, least_step) or 1
+    rough = max((high - low) / most_gaps, abs(high) * 1e-4, least_step) or 1
     power = 10 ** math.floor(math.log10(rough))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
     first = math.floor(low / step)

@@ -25,3 +25,5 @@ class TrainingSummary:
     parameters: int
     devices: str
     time: InputWait
+    # Whether the history's scores of train are from parts of the model that never saw those records.
+    is_out_of_fold: bool

@@ -27,6 +27,8 @@ _FEWEST_RECORDS = 10
 _FALSE_ALARMS = 0.05
 # The fields that are searched, which bounds the time for a wide table.
 _MOST_FIELDS = 100
+# More distinct ones, such as ages, are cut into ranges, since a single value has too few records to tell anything.
+_MOST_WHOLE_NUMBERS = 20
 # Rows in the table, and those that one field may take, so that it cannot hide the others.
 _MOST_LISTED = 10
 _MOST_OF_ONE_FIELD = 3
@@ -39,7 +41,7 @@ class _Group(NamedTuple):
     value: str
     # Its records' places in the sample.
     rows: np.ndarray
-    # How far its mean loss lies above that of all other records, and the standard error of that.
+    # How far the mean root of its losses lies above that of all other records, and the standard error of that.
     excess: float
     error: float
 
@@ -59,7 +61,10 @@ def weak_groups(
     errors = statistics.NormalDist().inv_cdf(1 - _FALSE_ALARMS / max(len(groups), 1))
     listed: list[_Group] = []
     for group in sorted(groups, key=lambda it: errors * it.error - it.excess):
-        if group.excess > errors * group.error and sum(it.field == group.field for it in listed) < _MOST_OF_ONE_FIELD:
+        if group.excess <= errors * group.error or losses[group.rows].mean() <= losses.mean():
+            continue
+        is_repeated = any(np.array_equal(it.rows, group.rows) for it in listed)
+        if not is_repeated and sum(it.field == group.field for it in listed) < _MOST_OF_ONE_FIELD:
             listed.append(group)
     worst = sorted(listed[:_MOST_LISTED], key=lambda it: -losses[it.rows].mean())
     rows = [[it.field, shortened(it.value, _WIDEST_VALUE), *_scores(tasks, rows_of(sample, it.rows))] for it in worst]
@@ -68,14 +73,16 @@ def weak_groups(
 
 
 def _groups_by(plan: Plan, values: FieldValues, positions: np.ndarray, losses: np.ndarray) -> Iterator[_Group]:
-    numbers, names = grouped(plan, values, positions)
-    counts, variance = np.bincount(numbers), losses.var()
+    numbers, names = grouped(plan, values, positions, _MOST_WHOLE_NUMBERS)
+    # A few squared errors dwarf all others, and would hide even a plain difference. Their roots do not.
+    roots = np.sign(losses) * np.sqrt(np.abs(losses))
+    counts, variance = np.bincount(numbers), roots.var()
     for number in np.flatnonzero((counts >= _FEWEST_RECORDS) & (counts <= len(losses) - _FEWEST_RECORDS)).tolist():
+        rows = np.flatnonzero(numbers == number)
         if names[number] != OTHER:
-            inside, outside = losses[numbers == number], losses[numbers != number]
+            inside, outside = roots[rows], np.delete(roots, rows)
             # With a group's own variance, one wild record cannot make it stand out. With that of all, nor can luck.
             error = np.sqrt(max(inside.var(ddof=1), variance) / len(inside) + variance / len(outside))
-            rows = np.flatnonzero(numbers == number)
             yield _Group(values.name, names[number], rows, inside.mean() - outside.mean(), error)
 
 

@@ -64,7 +64,9 @@ def _is_category(plan: Plan, values: FieldValues) -> bool:
     return is_encoded or is_code or is_series or values.field.is_category or values.field.classes is not None
 
 
-def grouped(plan: Plan, values: FieldValues, positions: np.ndarray) -> tuple[np.ndarray, list[str]]:
+def grouped(
+    plan: Plan, values: FieldValues, positions: np.ndarray, most_whole_numbers: int = _MOST_WHOLE_NUMBERS
+) -> tuple[np.ndarray, list[str]]:
     """The number of each position's group, and the groups' names. Raises PipeError if the values make no groups."""
     # Lists of varying length, such as tags, are few enough to be told apart. Vectors and images are not.
     if values.field.shape not in ((), (None,)):
@@ -74,7 +76,7 @@ def grouped(plan: Plan, values: FieldValues, positions: np.ndarray) -> tuple[np.
     counts = np.bincount(places, minlength=len(distinct))
     is_gap = distinct == b"" if distinct.dtype.hasobject else distinct != distinct
     present = np.flatnonzero(~is_gap)
-    amounts = None if _is_category(plan, values) else _amounts(distinct[present])
+    amounts = None if _is_category(plan, values) else _amounts(distinct[present], most_whole_numbers)
     members: dict[str, np.ndarray] = {}
     if amounts is not None:
         present = present[np.argsort(amounts, kind="stable")]
@@ -105,7 +107,7 @@ def _distinct(found: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.array(list(seen), object), places
 
 
-def _amounts(distinct: np.ndarray) -> np.ndarray | None:
+def _amounts(distinct: np.ndarray, most_whole_numbers: int) -> np.ndarray | None:
     """The distinct values as numbers, if they are that and too many for a group each."""
     try:
         # They may be numerals: a column that only new data has is read as text, to keep its spelling.
@@ -113,7 +115,7 @@ def _amounts(distinct: np.ndarray) -> np.ndarray | None:
     except ValueError:
         return None
     is_whole = numbers.dtype.kind != "f" or np.array_equal(numbers, np.round(numbers))
-    return numbers if len(numbers) > (_MOST_WHOLE_NUMBERS if is_whole else _MOST_FRACTIONS) else None
+    return numbers if len(numbers) > (most_whole_numbers if is_whole else _MOST_FRACTIONS) else None
 
 
 def _unused(name: str, taken: dict[str, np.ndarray]) -> str:

@@ -22,8 +22,10 @@ _MOST_RECORDS = 20_000
 _MOST_NUMBERS = 2**22
 # To calibrate on. With this many, a 90% interval holds to within about one percent.
 _ENOUGH_RECORDS = 1000
-# Two sets of errors are unlike if their sizes lie this many standard errors apart.
-_STANDARD_ERRORS = 2
+# In standard errors, how far held-out errors may lie above and below those out of fold, and still be like them.
+# There is less room above, since intervals that are too narrow do more harm than those that are too wide.
+_MOST_ABOVE = 2
+_MOST_BELOW = 3
 
 
 class HeldOut:
@@ -89,5 +91,5 @@ class HeldOut:
 def _are_alike(errors: np.ndarray, others: np.ndarray) -> bool:
     """By Mann and Whitney's test, on the size of each record's errors."""
     sizes, other_sizes = np.abs(errors).mean(1), np.abs(others).mean(1)
-    share_larger = (np.sign(sizes[:, None] - other_sizes).mean() + 1) / 2
-    return bool(abs(share_larger - 0.5) <= _STANDARD_ERRORS * math.sqrt((1 / len(sizes) + 1 / len(other_sizes)) / 12))
+    lead = np.sign(sizes[:, None] - other_sizes).mean() / math.sqrt((1 / len(sizes) + 1 / len(other_sizes)) / 3)
+    return bool(-_MOST_BELOW <= lead <= _MOST_ABOVE)

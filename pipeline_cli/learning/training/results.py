@@ -60,7 +60,8 @@ def write_results(
 def _summary(training: Training) -> TrainingSummary:
     seconds, waited = (sum(epoch[key] for epoch in training.history) for key in ("seconds", "input_wait_seconds"))
     time = InputWait(seconds, waited, *training.input_delays())
-    return TrainingSummary(training.model_name, training.parameters, training.devices, time)
+    is_out_of_fold = training.out_of_fold() is not None
+    return TrainingSummary(training.model_name, training.parameters, training.devices, time, is_out_of_fold)
 
 
 def _score_splits(
