@@ -185,7 +185,7 @@ def _naming_rows(table: Table, names: Sequence[str]) -> Key:
     """The first column whose values all differ, or else the first few that tell all rows apart. Words come first."""
     names = sorted(names, key=lambda name: (is_counter(table, name), not table.fields[name].is_text))
     names = [name for name in names if not table.fields[name].is_float]
-    finder, key, count = SeriesFinder(table, ()), (), 1
+    finder, key, count = SeriesFinder(table, ()), Key(), 1
     for name in names:
         if codes_of(table, name).max() + 1 == table.length and not is_counter(table, name):
             return (name,)
@@ -302,7 +302,8 @@ def _tell_of_repeats(
         f"there are several rows for one time: {table.shown(found.time, second)}{of_series} is also on line "
         f"{table.locate(first)[1]}, and {counted(len(seconds), 'row')} in all repeat{'s' * (len(seconds) == 1)} a time"
     )
-    hint = f"If other columns tell them apart, give --series or --time. Or delete copies, or {_SUM_HINT.format(unit='time')}."
+    hint = "If other columns tell them apart, give --series or --time. "
+    hint += f"Or delete copies, or {_SUM_HINT.format(unit='time')}."
     fault = table.row_fault(second, "repeated-time", message, hint)
     if not is_harmless:
         raise PipeError(fault)

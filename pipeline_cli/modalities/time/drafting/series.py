@@ -83,7 +83,7 @@ class SeriesFinder:
 
     def by_order(self) -> Key:
         """With no time: the key of the most series that lie each in one block, or that take turns."""
-        rows, best, most = np.arange(self._table.length), (), 1
+        rows, best, most = np.arange(self._table.length), Key(), 1
         for key in self._keys():
             if key and all(map(self._is_label, key)):
                 series = self.numbers(key)

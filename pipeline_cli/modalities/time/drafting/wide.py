@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -53,7 +52,8 @@ def period_columns(table: Table, names: Sequence[str], format: str | None) -> Wi
             else None
         )
     dated = [name for name in names if re.search(r"\d\d", name)]
-    prefix = re.sub(r"\d.*", "", os.path.commonprefix(dated))
+    fronts = {re.sub(r"\d.*", "", name) for name in dated}
+    prefix = fronts.pop() if len(fronts) == 1 else ""
     dates = read_dates([name.removeprefix(prefix) for name in dated], format) if len(dated) >= fewest else None
     if dates is None:
         return None
