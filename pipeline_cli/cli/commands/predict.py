@@ -39,6 +39,9 @@ def predict(
     explain: Annotated[
         bool, typer.Option("--explain", help="For `trees`, add why_FIELD: what each field adds to the column base.")
     ] = False,
+    future: Annotated[
+        bool, typer.Option("--future", help="For a forecast, write a row for each series and each step after its data.")
+    ] = False,
     trust_code: TrustCode = False,
     overrides: Overrides = None,
     format: OutputFormat = PrintFormat.text,
@@ -52,7 +55,7 @@ def predict(
         from pipeline_cli.learning.predicting.options import PredictOptions
 
         kept = dict.fromkeys(name.strip() for names in keep or () for name in names.split(","))
-        options = PredictOptions(probabilities, tuple(kept), interval=interval, explain=explain)
+        options = PredictOptions(probabilities, tuple(kept), interval=interval, explain=explain, future=future)
         if path is None or (format == PrintFormat.text and _is_piped(path)):
             predicting.predict(predictor, inputs, options, None, lambda done, total: stop_if_unread())
             return

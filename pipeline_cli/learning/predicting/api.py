@@ -41,11 +41,14 @@ class Run:
         probabilities: bool = False,
         interval: float | None = None,
         explain: bool = False,
+        future: bool = False,
     ) -> pd.DataFrame:
         """The columns of `pipe predict`, for a dict, a list of dicts, a DataFrame or paths. Raises PipeError.
 
         In a record, a file's field may hold a path, the file's bytes, a PIL image or an array. A DataFrame keeps its
         index, and a mask is an array. Several threads may predict at once.
+
+        With `future`, a forecast gives a row for each series and each step after its data.
         """
         if not _has_pandas():
             message = "`predict` gives a DataFrame, and pandas is not installed"
@@ -53,7 +56,7 @@ class Run:
         from pipeline_cli.learning.predicting import frames
 
         kept = tuple(dict.fromkeys([keep] if isinstance(keep, str) else keep))
-        options = PredictOptions(probabilities, kept, interval=interval, explain=explain)
+        options = PredictOptions(probabilities, kept, interval=interval, explain=explain, future=future)
         if frames.is_frame(data):
             return frames.frame_of(self._predictor.rows_of_records(frames.FrameRecords(data), options), data.index)
         items = _items(data)

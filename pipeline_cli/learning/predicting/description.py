@@ -12,11 +12,13 @@ from pipeline_cli.core.fields import Field
 from pipeline_cli.core.kinds import DATE, Shape
 from pipeline_cli.learning.predicting.answers import json_cell
 from pipeline_cli.learning.predicting.booleans import known_words
+from pipeline_cli.learning.predicting.future import step_columns
 from pipeline_cli.learning.predicting.options import PLAIN, PredictOptions
 from pipeline_cli.learning.predicting.parts import part_columns
 from pipeline_cli.learning.predicting.predictor import Predictor
 from pipeline_cli.learning.predicting.rows import answer_columns
 from pipeline_cli.learning.runs.parts import array_output
+from pipeline_cli.learning.tasks.base import Cells
 from pipeline_cli.sources.objects.values import file_format_for
 
 InputType = Literal["number", "integer", "boolean", "string", "date", "file"]
@@ -82,7 +84,15 @@ def output_columns(predictor: Predictor, options: PredictOptions = PLAIN) -> lis
     columns = [OutputColumn(name, "integer") for name in places]
     # The cells of one made-up output show the types.
     additions = predictor.additions(options)
-    for name, [cell] in answer_columns(tasks, additions.placeholders(tasks, 1), options, additions):
+    outputs = additions.placeholders(tasks, 1)
+    answers: list[tuple[str, Cells]]
+    if options.future:
+        forecaster = predictor.forecaster
+        columns, answers = [], [(name, [cell]) for name, cell in forecaster.example.items()]
+        answers += step_columns(tasks, outputs, forecaster.horizon, options, additions)
+    else:
+        answers = answer_columns(tasks, outputs, options, additions)
+    for name, [cell, *_] in answers:
         if name in decoding.arrays:
             arrays = decoding.arrays[name][1]
             columns.append(OutputColumn(name, "array", arrays.encoded, arrays.media_type))

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeGuard
 
 import numpy as np
 import pandas as pd
 
 from pipeline_cli.core.diagnostics import refusal
+from pipeline_cli.io.tables.dates.zones import UTC
 from pipeline_cli.learning.predicting.answers import Answers
+from pipeline_cli.learning.predicting.future import FutureRows
 from pipeline_cli.learning.predicting.parts import PART
 from pipeline_cli.learning.predicting.records import Dicts
 
@@ -56,13 +58,27 @@ class FrameRecords:
         return Dicts([self._frame.iloc[:, outer].to_dict("records")]).values(name) if outer else None
 
 
-def frame_of(answers: Answers, labels: pd.Index | None = None) -> pd.DataFrame:
+def frame_of(answers: Answers | FutureRows, labels: pd.Index | None = None) -> pd.DataFrame:
     """`labels` has one for each record of the input, which the rows of its parts all get."""
     header, rows = answers.header, answers.rows
+    if isinstance(answers, FutureRows):
+        return _with_dates(pd.DataFrame(rows, columns=header), answers.future.zones)
     if labels is not None and len(rows) != len(labels):
         labels = labels[_records_of(answers)]
     # A view, since a program may name its frame's columns.
     return pd.DataFrame(rows, labels, _columns(tuple(header)).view())
+
+
+def _with_dates(frame: pd.DataFrame, zones: Mapping[str, str]) -> pd.DataFrame:
+    """UTC is also the zone of dates that name none, so those get none."""
+    for name in zones.keys() & frame.keys():
+        has_offsets = " " in frame[name].iloc[0] and zones[name] != UTC
+        dates = pd.to_datetime(frame[name], utc=has_offsets).dt
+        if has_offsets:
+            frame[name] = dates.tz_convert(zones[name])
+        else:
+            frame[name] = dates.tz_localize(None if zones[name] == UTC else zones[name], nonexistent="shift_forward")
+    return frame
 
 
 @functools.lru_cache(16)
@@ -73,5 +89,8 @@ def _columns(header: tuple[str, ...]) -> pd.Index:
 
 def _records_of(answers: Answers) -> np.ndarray:
     """For each row, its record's place in the input."""
+    if PART not in answers.header:
+        # The cells of a wide table's row all have its number.
+        return np.array([row[0] - 1 for row in answers.rows])
     column = answers.header.index(PART)
     return np.cumsum([row[column] in (1, None) for row in answers.rows]) - 1

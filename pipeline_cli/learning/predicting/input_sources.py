@@ -26,6 +26,7 @@ from pipeline_cli.sources.files import Files
 from pipeline_cli.sources.finding.paths import find_files
 from pipeline_cli.sources.finding.table_formats import tables_around
 from pipeline_cli.sources.objects.values import file_format_for
+from pipeline_cli.sources.reading.reshaping import ReshapingSource
 from pipeline_cli.steps.base import Scope
 from pipeline_cli.steps.decode import Decode
 from pipeline_cli.steps.expanding.base import as_column
@@ -43,16 +44,48 @@ def own_source(run: TrainedRun, needed: Mapping[str, Field]) -> Source:
 
 
 def key_columns(run: TrainedRun, paths: Sequence[str], names: Collection[str]) -> Sequence[str]:
-    """The columns that tell a database's rows apart. A file has none, since its rows have numbers."""
+    """The columns that tell apart a database's rows, and the cells of a wide table's. Other rows have numbers."""
     needed = {name: field for name, field in run.source_fields.items() if name in names}
-    database = database_input(run, own_source(run, needed), paths, needed)
-    return database.keys if database else ()
+    source = own_source(run, needed)
+    shaped = reshaping(source)
+    database = database_input(run, source, paths, _as_saved(shaped, needed))
+    return [*(database.keys if database else ()), *([shaped.unpivot.names] if shaped and shaped.unpivot else ())]
+
+
+def reshaping(source: Source) -> ReshapingSource | None:
+    """The source, if it makes other rows or fields than its table was saved with."""
+    return source if isinstance(source, ReshapingSource) and source.made else None
+
+
+def _as_saved(source: ReshapingSource | None, fields: Mapping[str, Field]) -> Mapping[str, Field]:
+    return {name: field for name, field in fields.items() if name not in source.made} if source else fields
 
 
 def read_paths(
     run: TrainedRun, paths: list[str], context: ReadContext, needed: Mapping[str, Field], *, labelled: bool
 ) -> Table:
     source = own_source(run, needed)
+    if not (shaped := reshaping(source)):
+        return _read_as(source, run, paths, context, needed, labelled=labelled)
+    # Whatever kind of file holds the new data, it is brought into shape as the run's own was.
+    saved = _as_saved(shaped, needed)
+    database = database_input(run, source, paths, saved)
+    table = _read_as(shaped.as_saved(), run, paths, context, saved, labelled=labelled)
+    try:
+        return shaped.reshaped(table, context, database.keys if database else ())
+    except SpecError as error:
+        raise refusal(error.code, error.message, paths[0], hint=error.hint) from None
+
+
+def _read_as(
+    source: Source,
+    run: TrainedRun,
+    paths: list[str],
+    context: ReadContext,
+    needed: Mapping[str, Field],
+    *,
+    labelled: bool,
+) -> Table:
     constants = {
         name: value
         for name, value in source.constants.items()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -20,7 +20,7 @@ from pipeline_cli.io.tables.table import Table
 from pipeline_cli.io.tables.tensors import serialize
 from pipeline_cli.learning.predicting.codes import NUMERAL
 from pipeline_cli.learning.predicting.conforming import Conformer, is_boolean, with_whole_numbers_only, without_unusable
-from pipeline_cli.learning.predicting.input_sources import own_source, read_paths
+from pipeline_cli.learning.predicting.input_sources import own_source, read_paths, reshaping
 from pipeline_cli.learning.predicting.planning import FileField
 from pipeline_cli.learning.predicting.records import Records, table_of
 from pipeline_cli.learning.predicting.values import ABSENT, ValueReader, is_path
@@ -69,6 +69,11 @@ class InputReader:
         self._store, document = TransientStore.in_place_of(run.store), run.spec.document
         wanted = needed.union(*(part.profiled_fields(run.profile) for part in registered_parts))
         self._expected = {name: field for name, field in run.source_fields.items() if name in wanted}
+        self._shaping = shaping = reshaping(own_source(run, self._expected))
+        if shaping:
+            parts = {part for name in self._expected for part in shaping.parts_of(name)}
+            self._expected = {name: it for name, it in run.source_fields.items() if name in {*wanted, *parts}}
+            self._needed |= parts - wanted
         if not opens_files:
             # A function that yields records is given every field, and so also the path of a target's file.
             decoded = {step.field for step in document.transforms if isinstance(step, Decode)}
@@ -145,25 +150,45 @@ class InputReader:
     def read_records(self, records: Records, keep: Sequence[str], strict: bool = False) -> tuple[Table, Table | None]:
         """Raises PipeError, or ReadApart."""
         # With a join, only reading its other parts can tell what the records must have.
-        required = () if self._join else self._own_required
-        table = table_of(records, self._value_readers, required, self._constants, tolerant=self._context.tolerant)
+        required, readers = () if self._join else self._own_required, self._value_readers
+        if shaping := self._shaping:
+            if len(records.sizes) > 1:
+                raise ReadApart
+            if shaping.unpivot and not shaping.is_long(keys := list(records.keys())):
+                conformer = Conformer(self._run, self._source, shaping.unpivot.values)
+                cells = ValueReader(conformer, None, opens_files=False)
+                readers = {name: it for name, it in readers.items() if name not in shaping.made}
+                readers |= dict.fromkeys(filter(shaping.unpivots, keys), cells)
+                required = frozenset(required).difference(shaping.made)
+        table = table_of(records, readers, required, self._constants, tolerant=self._context.tolerant)
         for name, reader in self._label_readers.items():
             if (values := records.values(name)) is not None and not table.faults and all(map(is_path, values)):
                 table = table.plus(name, *reader.read(values)[:2])
         try:
+            if shaping:
+                table = shaping.reshaped(table, replace(self._context, expected=self._expected))
             table = self._joined_again(self._with_dates_read(table, records), self._joined_part)
         except SpecError as error:
             raise error.unlocated() from None
         if not table.length:
             return table, None
+        made = table.fields.keys() & shaping.made if shaping else ()
         table = self._conformed(self._completed(table, records.name, strict), records.name)
-        return table, _kept_objects(records, keep, table) if keep else None
+        return table, _kept_objects(records, keep, table, made) if keep else None
+
+    def cell_names(self, records: Records) -> tuple[str, ...]:
+        """The field that tells apart the cells of a wide table's row, if the records are such rows."""
+        shaping = self._shaping
+        return (
+            (shaping.unpivot.names,) if shaping and shaping.unpivot and not shaping.is_long([*records.keys()]) else ()
+        )
 
     @functools.cached_property
     def record_fields(self) -> dict[str, Field]:
         """Those that are read from records: what the steps need, what is checked, and the keys of a join."""
         keys = self._join.keys if self._join else ()
-        return {name: it for name, it in self._run.source_fields.items() if name in self._expected or name in keys}
+        names = {*self._expected, *keys} - {*(self._shaping.derived if self._shaping else ())}
+        return {name: it for name, it in self._run.source_fields.items() if name in names}
 
     @functools.cached_property
     def required(self) -> frozenset[str]:
@@ -182,7 +207,7 @@ class InputReader:
 
     @functools.cached_property
     def _own_required(self) -> frozenset[str]:
-        optional = {*self._run.supervision.targets, *self._constants}
+        optional = {*self._run.supervision.targets, *self._constants, *(self._shaping.derived if self._shaping else ())}
         if isinstance(self._run.spec.document.source, Mix):
             optional.add(PART)
         return self._needed - optional
@@ -295,15 +320,19 @@ def _kinds_of_files(table: Table) -> set[str | None]:
     return set(map(source_for_file, table.origins.files if table.origins else ()))
 
 
-def _kept_objects(records: Records, names: Sequence[str], table: Table) -> Table:
-    """The values as the program gave them, for those of the records that the table still has."""
+def _kept_objects(records: Records, names: Sequence[str], table: Table, made: Collection[str]) -> Table:
+    """The values as the program gave them, or as the source has `made` them, for the records that the table has."""
     assert table.origins is not None
-    columns, rows = {}, table.origins.rows() - 1 if table.faults else slice(None)
+    columns, rows = dict[str, Column](), table.origins.rows() - 1
+    fields = dict.fromkeys(names, _OBJECTS)
     for name in names:
-        if (values := records.values(name)) is None:
+        if (values := records.values(name)) is not None:
+            columns[name] = Dense(objects([None if value is ABSENT else value for value in values])[rows])
+        elif name in made:
+            fields[name], columns[name] = table.fields[name], table.columns[name]
+        else:
             raise _nothing_to_keep(name, records.keys(), records.name)
-        columns[name] = Dense(objects([None if value is ABSENT else value for value in values])[rows])
-    return replace(table, fields=dict.fromkeys(names, _OBJECTS), columns=columns)
+    return replace(table, fields=fields, columns=columns)
 
 
 def _nothing_to_keep(name: str, found: Iterable[str], where: str) -> PipeError:

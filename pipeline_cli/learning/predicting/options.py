@@ -19,6 +19,7 @@ class PredictOptions:
         float | None, Field(gt=0, lt=1, description="Add lower and upper, which hold this share of the true values.")
     ] = None
     explain: Annotated[bool, Field(description="Add base, and why_FIELD for each field of a `trees` model.")] = False
+    future: Annotated[bool, Field(description="Give a row for each series and each step after its data.")] = False
 
 
 PLAIN = PredictOptions()

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from pipeline_cli.core.diagnostics import refusal
+from pipeline_cli.learning.predicting.future import FutureRows
 from pipeline_cli.learning.predicting.options import PLAIN, PredictOptions
 from pipeline_cli.learning.predicting.prediction_file import writing_rows
 from pipeline_cli.learning.predicting.predictor import Predictor, Progress
-from pipeline_cli.learning.predicting.rows import Rows
+from pipeline_cli.learning.predicting.rows import Rows, csv_cell
 from pipeline_cli.learning.runs.parts import array_output
 
 
@@ -32,6 +33,13 @@ def predict(
     # What a function of the run prints must not land among the rows.
     with contextlib.redirect_stdout(sys.stderr):
         checked = predictor.read_files(paths, options)
+    if checked.future:
+        ahead = FutureRows(checked.future, tasks, checked.kept, options, checked.additions, csv_cell)
+        with writing_rows(output, checked.plan.table, columns=ahead.header) as write:
+            with contextlib.redirect_stdout(sys.stderr):
+                counts = predictor.predict(checked, ahead, progress)
+            write([ahead.header, *ahead.rows])
+        return counts
     with (
         writing_rows(output, checked.plan.table, predictor.supervision.targets) as write,
         contextlib.redirect_stdout(sys.stderr),

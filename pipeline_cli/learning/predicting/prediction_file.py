@@ -19,6 +19,7 @@ from pipeline_cli.io.tables.table import Table
 WriteRows = Callable[[Iterable[Iterable[Any]]], None]
 # For one target, a vector, or the first of several.
 _HEADER = re.compile(r',prediction(_\d+)?,probability|,"?(.+?)(_\d+)?"?,"?\2_probability')
+_BOUND = re.compile("(^|_)(lower|upper)$")
 
 
 class _Lines:
@@ -34,16 +35,18 @@ class _Lines:
 
 
 @contextlib.contextmanager
-def writing_rows(output: Path | None, table: Table, targets: Sequence[str] = ()) -> Iterator[WriteRows]:
+def writing_rows(
+    output: Path | None, table: Table, targets: Sequence[str] = (), columns: Sequence[str] = ()
+) -> Iterator[WriteRows]:
     """To standard output, a device or a FIFO as they come, or to a file that appears only once it is whole.
 
-    It replaces only earlier predictions, which the names of the `targets` help it to recognise.
+    It replaces only earlier predictions, which the names of the `targets`, or of its `columns`, help it to recognise.
     """
     with contextlib.ExitStack() as stack:
         file = standard_stream(output) if output else sys.stdout
         if file is None:
             assert output is not None
-            _refuse_to_lose(output, table, targets)
+            _refuse_to_lose(output, table, targets, columns)
             path = stack.enter_context(replacing(output))
             file = stack.enter_context(open(path, "w", newline="", encoding="utf-8", errors="surrogateescape"))
         yield csv.writer(_Lines(file), lineterminator="\r\n").writerows
@@ -59,12 +62,20 @@ def _is_of_predictions(header: str, targets: Sequence[str]) -> bool:
     return re.match(rf'(file,)?row,"?{first}(_0)?"?,', header) is not None
 
 
-def _refuse_to_lose(output: Path, table: Table, targets: Sequence[str]) -> None:
+def _has_columns(header: str, columns: Sequence[str]) -> bool:
+    """Whether it has just these, apart from an interval's."""
+    found, wanted = ([it for it in names if not _BOUND.search(it)] for names in (next(csv.reader([header])), columns))
+    return found == wanted
+
+
+def _refuse_to_lose(output: Path, table: Table, targets: Sequence[str], columns: Sequence[str]) -> None:
     if output.is_file():
         with open(output, encoding="utf-8", errors="replace") as existing:
             header = existing.readline(2**20)
         is_input = any(output.samefile(file) for file in table.inputs if os.path.exists(file))
-        if is_input or (header and not _is_of_predictions(header, targets)):
+        if is_input or (
+            header and not (_is_of_predictions(header, targets) or (columns and _has_columns(header, columns)))
+        ):
             message = "this file holds something other than predictions"
             raise refusal("file-exists", message, output, hint="Choose another --output.")
     elif output.is_dir():

@@ -36,6 +36,7 @@ from pipeline_cli.learning.predicting.answers import Answers, Decoding, as_it_is
 from pipeline_cli.learning.predicting.confinement import watching
 from pipeline_cli.learning.predicting.conforming import are_held
 from pipeline_cli.learning.predicting.drift import DriftMonitor
+from pipeline_cli.learning.predicting.future import FutureRows, forecaster_of, planned_for_future
 from pipeline_cli.learning.predicting.input_sources import key_columns
 from pipeline_cli.learning.predicting.inputs import InputReader, ReadApart
 from pipeline_cli.learning.predicting.options import PLAIN, PredictOptions
@@ -44,6 +45,7 @@ from pipeline_cli.learning.predicting.planning import PredictionPlanner
 from pipeline_cli.learning.predicting.preparation import MOST_RECORDS_UNPLANNED, Preparation, Prepared
 from pipeline_cli.learning.predicting.records import MOST_FAULTS_SHOWN, Dicts, Records, about_records
 from pipeline_cli.learning.predicting.values import holds_content
+from pipeline_cli.learning.runs.futures import Forecaster, Future
 from pipeline_cli.learning.runs.models import model_loader
 from pipeline_cli.learning.runs.parts import Destination, Joiner, array_output, registered_parts
 from pipeline_cli.learning.runs.run_folder import RunFolder
@@ -74,6 +76,8 @@ class CheckedInput:
     joiner: Joiner | None
     # What the options add to the model's outputs.
     additions: Additions
+    # If the options ask for it.
+    future: Future | None
     # A sentence for each way in which it is unlike the run's data.
     drift: Sequence[str] = ()
 
@@ -100,7 +104,7 @@ class Predictor:
         self.file_hashes = FileHashes(self.run.store)
         self.planner, self.decoding = PredictionPlanner(self.run), Decoding(self.run)
         self._load_model = functools.cache(model_loader(folder, self.run, own=own_model))
-        self._preparations: dict[tuple[frozenset[str], bool, bool], Preparation] = {}
+        self._preparations: dict[tuple[frozenset[str], bool, bool, bool], Preparation] = {}
         self._loading, self._arrays = threading.Lock(), array_output(self.tasks[0])
         self.additions = AdditionSource(folder, self.planner, lambda: self.model).for_options
 
@@ -110,13 +114,25 @@ class Predictor:
         with self._loading:
             return self._load_model()
 
+    @functools.cached_property
+    def forecaster(self) -> Forecaster:
+        """Raises PipeError if the run is no forecast."""
+        return forecaster_of(self.run)
+
     def preparation(
-        self, contents: frozenset[str] = frozenset(), *, opens_files: bool = True, may_skip: bool = True
+        self,
+        contents: frozenset[str] = frozenset(),
+        *,
+        opens_files: bool = True,
+        may_skip: bool = True,
+        future: bool = False,
     ) -> Preparation:
         """For records that hold the `contents` of these files, or of all unless it `opens_files`. Raises PipeError."""
-        key = contents, opens_files, may_skip
+        key = contents, opens_files, may_skip, future
         if key not in self._preparations:
             run, files = self.run, self.planner.files
+            if future:
+                run = planned_for_future(run, self.forecaster)
             if not may_skip:
                 document = run.spec.document.model_copy(update={"on_error": "fail"})
                 run = replace(run, spec=replace(run.spec, document=document))
@@ -129,8 +145,8 @@ class Predictor:
 
     def read_files(self, paths: Sequence[str], options: PredictOptions = PLAIN) -> CheckedInput:
         """Reads the records at these paths, and warns of drift. Raises PipeError."""
-        preparation = self.preparation()
-        keep = options.keep or key_columns(self.run, paths, preparation.needed)
+        preparation = self.preparation(future=options.future)
+        keep = options.keep if options.keep or options.future else key_columns(self.run, paths, preparation.needed)
         read = functools.partial(preparation.reader.read_files, paths)
         return self._with_drift(
             self._checked(preparation, read, replace(options, keep=tuple(keep)), paths[0], is_in_memory=False)
@@ -163,18 +179,19 @@ class Predictor:
         if undefined:
             message = f"the model gives NaN for {counted(len(undefined), 'record')}, of which this is the first"
             notices.warning("warning: %s", table.fault(undefined[0], "nan-loss", message))
-        skipped = checked.parts.count + len(table.faults) - destination.predicted
+        expected = checked.future.times.size if checked.future else checked.parts.count + len(table.faults)
+        skipped = expected - destination.predicted
         counts = {"predicted": destination.predicted, "skipped": skipped}
         return {**counts, "drift": list(checked.drift)} if checked.drift else counts
 
-    def rows_of_files(self, paths: Sequence[str], options: PredictOptions = PLAIN) -> Answers:
+    def rows_of_files(self, paths: Sequence[str], options: PredictOptions = PLAIN) -> Answers | FutureRows:
         """Raises PipeError."""
         with self._opening_files():
             return self._answers(self.read_files(paths, options), options)
 
-    def rows_of_records(self, records: Records, options: PredictOptions = PLAIN) -> Answers:
+    def rows_of_records(self, records: Records, options: PredictOptions = PLAIN) -> Answers | FutureRows:
         """A program's own records, which are treated as a file's are. Raises PipeError."""
-        preparation = self.preparation(self._contents(records))
+        preparation = self.preparation(self._contents(records), future=options.future)
         with self._naming_records(records, preparation), self._opening_files(bool(self.planner.files)):
             return self._answers(self._with_drift(self._read_records(preparation, records, options)), options)
 
@@ -235,7 +252,7 @@ class Predictor:
         self, records: Records, options: PredictOptions, opens_files: bool, drift: DriftMonitor | None
     ) -> Iterator[list[dict[str, Any]]]:
         sizes, contents = records.sizes, self._contents(records) if opens_files else frozenset()
-        preparation = self.preparation(contents, opens_files=opens_files, may_skip=False)
+        preparation = self.preparation(contents, opens_files=opens_files, may_skip=False, future=options.future)
         is_merged = len(sizes) > 1
         # What is kept, and whether rows go by their paths, depends on the fields that an input has.
         if is_merged and (not preparation.can_merge or 0 in sizes or options.keep or opens_files):
@@ -276,6 +293,8 @@ class Predictor:
                 guard(table)
             return table, kept
 
+        if not (options.keep or options.future):
+            options = replace(options, keep=preparation.reader.cell_names(records))
         return self._checked(preparation, read, options, records.name, is_in_memory=True)
 
     def _checked(
@@ -310,12 +329,18 @@ class Predictor:
                 raise refusal("invalid-value", f"'{unknown[0]}' is made while predicting, and cannot be kept")
             fields = {**parts.table.fields, **(kept.fields if kept else {})}
             kept = replace(kept or table, fields={name: fields[name] for name in keep})
-        return CheckedInput(preparation, prepared, kept, parts, joiner, additions)
+        future = self.forecaster.future(plan) if options.future else None
+        return CheckedInput(preparation, prepared, kept, parts, joiner, additions, future)
 
     def _answers(
         self, checked: CheckedInput, options: PredictOptions, cell: Callable[[Any], Any] = as_it_is
-    ) -> Answers:
-        answers = Answers(self.decoding, checked.plan, checked.parts, checked.kept, options, checked.additions, cell)
+    ) -> Answers | FutureRows:
+        kept, additions = checked.kept, checked.additions
+        answers: Answers | FutureRows
+        if checked.future:
+            answers = FutureRows(checked.future, self.tasks, kept, options, additions, cell)
+        else:
+            answers = Answers(self.decoding, checked.plan, checked.parts, kept, options, additions, cell)
         self.predict(checked, answers, None)
         return answers
 

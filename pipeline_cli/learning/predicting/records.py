@@ -40,7 +40,7 @@ class Records(Protocol):
     def sizes(self) -> Sequence[int]: ...
 
     def keys(self) -> Iterable[str]:
-        """The names of its fields, or of some of them, for a hint."""
+        """The names of its fields, without nested ones."""
 
     def values(self, name: str) -> Sequence[Any] | np.ndarray | None:
         """Each record's value, or ABSENT. None if no record has the field."""
@@ -61,7 +61,7 @@ class Dicts:
                 raise PipeError(RecordDiagnostic("bad-row", message, self.name, number, record=number))
 
     def keys(self) -> Iterable[str]:
-        return map(str, self._records[0]) if self._records else ()
+        return map(str, dict.fromkeys(key for record in self._records for key in record))
 
     def values(self, name: str) -> list[Any] | None:
         if "." in name:

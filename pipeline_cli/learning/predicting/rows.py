@@ -164,8 +164,8 @@ class Rows:
         """A field that a step has set for each part, such as the item of a list, has the part's own value."""
         parts, sources = self._parts, self._parts.sources(positions)
         if name not in parts.own_fields:
-            return _values(kept, name, sources)
-        values = zip(_values(parts.table, name, positions), (positions != sources).tolist(), strict=True)
+            return field_cells(kept, name, sources)
+        values = zip(field_cells(parts.table, name, positions), (positions != sources).tolist(), strict=True)
         return [value if is_part else None for value, is_part in values]
 
     def _places_of_parts(self, parts: Parts, positions: np.ndarray) -> list[list[Any]]:
@@ -204,7 +204,7 @@ class Rows:
         return [file, line] if len(self._files) > 1 else [line]
 
 
-def _values(table: Table, name: str, positions: np.ndarray) -> Cells:
+def field_cells(table: Table, name: str, positions: np.ndarray) -> Cells:
     field, values = table.fields[name], table.columns[name].take(positions)
     if field.shape:
         return [str(list(map(to_label, np.ravel(it if field.is_static else parse(it))))) for it in values]

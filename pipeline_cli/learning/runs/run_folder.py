@@ -243,6 +243,9 @@ class RunFolder:
     def supervision(self, document: Document) -> Supervision:
         return supervision_in(self.facts(), document, self.path)
 
+    def profile(self) -> TrainingProfile:
+        return TrainingProfile.load(self.path / _PROFILE)
+
     def membership(self) -> Membership | None:
         """None if it has no list of its records."""
         return Membership.load(self.path / _RECORDS) if (self.path / _RECORDS).exists() else None
@@ -276,7 +279,7 @@ class RunFolder:
         with self.reporting_damage():
             # Weights count only in training.
             supervision, fields = replace(self.supervision(spec.document), weight=None), self.source_fields()
-        profile = TrainingProfile.load(self.path / _PROFILE)
+        profile = self.profile()
         if isinstance(mix := spec.document.source, Mix):
             for name, own in mix.retyped_in_new_data(fields).items():
                 fields[name] = fields[own]
