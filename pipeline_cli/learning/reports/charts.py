@@ -19,7 +19,18 @@ RIGHT = WIDTH - 14
 TOP = 10
 BOTTOM = HEIGHT - 42
 
+_YEAR = 365.2425 * DAY  # seconds, on average
+
 Point = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Band:
+    """The area between two curves, such as an interval."""
+
+    name: str
+    lower: list[Point]
+    upper: list[Point]
 
 
 @dataclass(frozen=True)
@@ -33,6 +44,7 @@ class Chart:
     y_ticks: list[tuple[float, str]]
     series: dict[str, list[Point]]
     joined: bool
+    band: Band | None = None
 
 
 def chart(
@@ -43,15 +55,22 @@ def chart(
     joined: bool,
     zone: str | None = None,
     least_step: float = 1,
+    band: Band | None = None,
 ) -> Chart:
     """Joined points are a curve, whose ticks are at least `least_step` apart, or with a `zone` are dates."""
     finite = {
         name: [(x, y) for x, y in points if y is not None and math.isfinite(y)] for name, points in series.items()
     }
+<<<<<<< Updated upstream
     everything = [point for points in finite.values() for point in points] or [(0, 0)]
     # Numbers of five digits or more need more room between them.
     gaps = 4 if max(abs(x) for x, _ in everything) >= 10_000 else 6
     xs = _ticks([x for x, _ in everything], least_step if joined else 0, gaps)
+=======
+    edges = [[it for it in edge if math.isfinite(it[1])] for edge in (band.lower, band.upper)] if band else []
+    everything = [point for points in (*finite.values(), *edges) for point in points] or [(0, 0)]
+    xs = _ticks([x for x, _ in everything], least_step=least_step if joined else 0)
+>>>>>>> Stashed changes
     ys = _ticks([y for _, y in everything])
     dates = _date_ticks(min(everything)[0], max(everything)[0], zone) if zone else {}
     xs = list(dates) or xs
@@ -59,13 +78,13 @@ def chart(
     def place(value: float, ticks: list[float], start: float, end: float) -> float:
         return round(start + (value - ticks[0]) / (ticks[-1] - ticks[0]) * (end - start), 1)
 
-    placed = {
-        name: [(place(x, xs, LEFT, RIGHT), place(y, ys, BOTTOM, TOP)) for x, y in points]
-        for name, points in finite.items()
-    }
-    x_ticks = [(place(tick, xs, LEFT, RIGHT), dates.get(tick) or f"{tick:,.6g}") for tick in xs]
+    def in_picture(points: Sequence[Point]) -> list[Point]:
+        return [(place(x, xs, LEFT, RIGHT), place(y, ys, BOTTOM, TOP)) for x, y in points]
+
+    placed = {name: in_picture(points) for name, points in finite.items()}
+    x_ticks = [(place(tick, xs, LEFT, RIGHT), dates.get(tick) or _x_text(tick, xs)) for tick in xs]
     y_ticks = [(place(tick, ys, BOTTOM, TOP), f"{tick:,.6g}") for tick in ys]
-    return Chart(title, x_label, x_ticks, y_ticks, placed, joined)
+    return Chart(title, x_label, x_ticks, y_ticks, placed, joined, band and Band(band.name, *map(in_picture, edges)))
 
 
 def learning_curve(history: Sequence[Mapping[str, Any]], name: str) -> Chart:
@@ -77,8 +96,16 @@ def learning_curve(history: Sequence[Mapping[str, Any]], name: str) -> Chart:
     return chart(name, "epoch", series, joined=True)
 
 
+def _x_text(tick: float, ticks: Sequence[float]) -> str:
+    """Numbers of four digits may be years, which have no comma."""
+    return f"{tick:.6g}" if max(map(abs, ticks)) < 10_000 else f"{tick:,.6g}"
+
+
 def _date_ticks(low: float, high: float, zone: str) -> dict[float, str]:
-    """Four, at whole days or minutes."""
+    """Whole years, or else four, at whole days or minutes."""
+    if high - low >= 3 * _YEAR:
+        years = _ticks([1970 + low / _YEAR, 1970 + high / _YEAR], least_step=1)
+        return {(year - 1970) * _YEAR: f"{year:.0f}" for year in years}
     unit = DAY if high - low >= 3 * DAY else 60
     first = int(low - to_local(np.array([int(low)]), zone)[0] % unit)
     step = max(1, math.ceil((high - first) / 3 / unit)) * unit

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from pipeline_cli.compiler.spec.targets import TargetOptions
     from pipeline_cli.engine.engine import Engine
     from pipeline_cli.learning.reports.charts import Chart
+    from pipeline_cli.learning.reports.outlook import Outlook
     from pipeline_cli.learning.tasks.base import Task
     from pipeline_cli.learning.tasks.sections import Listing
 
@@ -43,10 +44,13 @@ class ChartMaker(Protocol):
 
     # The charts' heading, with places for {of} which target, and for the {split}.
     heading: str
+    # A sentence to stand below them, with a place for the {split}.
+    note: str
 
     def add(self, positions: np.ndarray, targets: np.ndarray, outputs: np.ndarray) -> None: ...
 
-    def charts(self) -> list[Chart]: ...
+    def charts(self, look_ahead: Callable[[], Outlook | None]) -> list[Chart]:
+        """`look_ahead` forecasts the steps after the run's data, if it can."""
 
 
 class Preview:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import io
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from pipeline_cli.core.diagnostics import shown_path
 from pipeline_cli.learning.reports import charts
 from pipeline_cli.learning.reports.calibration import calibration_check
 from pipeline_cli.learning.reports.findings import Findings, Miss
+from pipeline_cli.learning.reports.outlook import Outlook
 from pipeline_cli.learning.reports.pictures import fitted
 from pipeline_cli.learning.reports.previews import registered_previews
 from pipeline_cli.learning.reports.summary import TrainingSummary
@@ -40,6 +41,7 @@ def render_report(
     judged: Mapping[str, SplitScores],
     findings: Findings,
     held_out: HeldOut,
+    look_ahead: Callable[[], Outlook | None],
 ) -> str:
     planner, history, split = examples.engine.planner, metrics["history"], next(iter(judged), "train")
     has_own_baseline = any(found.forecasts for found in judged.values())
@@ -57,7 +59,9 @@ def render_report(
         baseline=next((it.baseline for it in registered_previews if it.baseline and has_own_baseline), None),
         curves=[charts.learning_curve(history, name) for name in names],
         split=split,
-        targets=[_target(examples, task, findings, held_out, split) for task in findings.tasks] if judged else [],
+        targets=[_target(examples, task, findings, held_out, split, look_ahead) for task in findings.tasks]
+        if judged
+        else [],
         fields=_fields(examples, findings, held_out, metrics["importance"]) if "importance" in metrics else None,
         splits={name: count_split(planner, name) for name in planner.rows},
         skipped=len(examples.engine.log.skipped) + len(planner.table.faults),
@@ -86,14 +90,21 @@ def _fields(
     }
 
 
-def _target(examples: Examples, task: Task, findings: Findings, held_out: HeldOut, split: str) -> dict[str, Any]:
+def _target(
+    examples: Examples,
+    task: Task,
+    findings: Findings,
+    held_out: HeldOut,
+    split: str,
+    look_ahead: Callable[[], Outlook | None],
+) -> dict[str, Any]:
     section = findings.observers[task.field].section()
     scatters = [part for part in section.parts if isinstance(part, Scatter)]
     return {
         "title": section.title,
         "of": f" of {task.field}" if len(findings.tasks) > 1 else "",
         "charts": [charts.chart(it.title, it.x_label, {split: it.points}, joined=False) for it in scatters],
-        "added": [(maker.heading, maker.charts()) for maker in findings.chart_makers[task.field]],
+        "added": [(maker, maker.charts(look_ahead)) for maker in findings.chart_makers[task.field]],
         "matrices": [part for part in section.parts if isinstance(part, Matrix)],
         "listings": [part for part in section.parts if isinstance(part, Listing)],
         "calibration": calibration_check(task, held_out),

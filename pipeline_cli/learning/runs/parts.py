@@ -14,6 +14,8 @@ from pipeline_cli.compiler.spec.document import Document
 from pipeline_cli.core.registry import ExtensionPoint
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.io.tables.table import Table
+from pipeline_cli.learning.runs.futures import Forecaster
+from pipeline_cli.learning.runs.trained import TrainedRun
 from pipeline_cli.learning.runs.training_profile import TrainingProfile
 from pipeline_cli.learning.supervision.examples import Examples
 from pipeline_cli.learning.tasks.base import Task
@@ -90,6 +92,10 @@ class RunPart:
     def drift_scope(self, plan: Plan, table: Table, names: set[str]) -> tuple[Table, set[str]]:
         """Those of the rows and fields of new data that should be like training's."""
         return table, names
+
+    def forecaster(self, run: TrainedRun) -> Forecaster | None:
+        """None unless the run forecasts the steps that follow its records."""
+        return None
 
     def array_output(self, task: Task) -> ArrayOutput | None:
         """None unless the task is one of its own, and predicts an array for each record."""

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from pipeline_cli.engine.file_hashes import FileHashes
 from pipeline_cli.io.atomic_writes import write_text
 from pipeline_cli.learning.learner import ScoredBatch, TrainedModel, Training
 from pipeline_cli.learning.reports.findings import Findings
+from pipeline_cli.learning.reports.outlook import Outlook, outlook_of
 from pipeline_cli.learning.reports.report import render_report
 from pipeline_cli.learning.reports.summary import InputWait, TrainingSummary
 from pipeline_cli.learning.runs.parts import baseline_outputs
-from pipeline_cli.learning.runs.run_folder import RunFolder
+from pipeline_cli.learning.runs.run_folder import RunFolder, fitted_values
+from pipeline_cli.learning.runs.trained import TrainedRun
 from pipeline_cli.learning.scoring.held_out import HeldOut
 from pipeline_cli.learning.scoring.intervals import INTERVALS
 from pipeline_cli.learning.scoring.overlap import Overlap, warn_of_leak
@@ -49,7 +53,16 @@ def write_results(
         metrics["importance"] = importance
     if calibrations := held_out.calibrations():
         folder.write(INTERVALS, {name: it and it.to_json() for name, it in calibrations.items()})
-    report = render_report(data.examples, _summary(training), metrics, judged, findings, held_out)
+
+    @functools.cache
+    def look_ahead() -> Outlook | None:
+        supervision = replace(data.examples.supervision, tasks=tuple(model.tasks), weight=None)
+        planner, profile = data.examples.engine.planner, folder.profile()
+        fields = dict(planner.table.fields)
+        run = TrainedRun(planner.spec, supervision, fields, fitted_values(planner), profile, planner.store)
+        return outlook_of(run, data.plans["train"], model, calibrations)
+
+    report = render_report(data.examples, _summary(training), metrics, judged, findings, held_out, look_ahead)
     write_text(folder.path / "report.html", report)
     folder.write_history(training.history)
     folder.write("metrics.json", metrics)

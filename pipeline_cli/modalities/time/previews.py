@@ -1,76 +1,156 @@
-"""Shows a forecast beside what happened, over time, in the report."""
+"""Shows series in the report: their past, the held-out forecast beside what happened, and the future."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pipeline_cli.compiler.plan.plan import Plan
-from pipeline_cli.io.tables.chronology import times_of
-from pipeline_cli.io.tables.columns import to_label
-from pipeline_cli.io.tables.dates.zones import UTC
-from pipeline_cli.learning.reports.charts import Chart, chart
-from pipeline_cli.learning.reports.previews import Preview
+from pipeline_cli.io.tables.columns import Dense, factorize
+from pipeline_cli.learning.reports.charts import Band, Chart, chart
+from pipeline_cli.learning.reports.previews import Preview, shortened
 from pipeline_cli.learning.supervision.futures import future_fields
 from pipeline_cli.learning.tasks.base import Task
-from pipeline_cli.modalities.time.steps.window import Window, WindowEnds
+from pipeline_cli.modalities.time.futures import last_window, original_column, series_frequency, times_in
+from pipeline_cli.modalities.time.steps.window import Window, WindowEnds, history, true_values
 
-_MOST_SERIES = 4  # charts; two rows of the page
-_MOST_POINTS = 336  # in a chart; two weeks of hours
+if TYPE_CHECKING:
+    from pipeline_cli.learning.reports.outlook import Outlook
+
+_MOST_SERIES = 12  # charts; six rows of the page
+_MOST_HELD_OUT = 168  # steps in a chart, unless one horizon is longer; a week of hours
+_FEWEST_PAST = 24  # steps before those; two years of months
+_LONGEST_NAME = 40  # characters
 
 
 class Forecasts:
-    """Gathers the forecasts, one row ahead, of the latest windows of the longest series."""
+    """Gathers each series' latest held-out forecasts that do not overlap, and draws some series, best to worst."""
 
-    heading = "Forecast{of} on {split}, one row ahead"
+    heading = "Series and their forecasts{of}"
+    note = (
+        "Each forecast is of {split}, and knew only what came before it. The future follows the last value of the "
+        "data. Series are ranked by that forecast's error, in units of their usual change over a season."
+    )
 
     def __init__(self, plan: Plan, task: Task) -> None:
-        last = max(place for place, node in enumerate(plan.nodes) if isinstance(node.step, Window))
-        # The node before a window chooses the rows that end one.
-        nodes = plan.nodes[last - 1 : last + 1]
-        assert isinstance(nodes[0].step, WindowEnds) and isinstance(nodes[1].step, Window)
-        self._task, self._ends, self._flow = task, nodes[0].step, nodes[0].before
-        self._next = nodes[1].step.next_row(nodes[1].before)
-        ends, starts = np.asarray(nodes[0].after.positions), self._ends.series(self._flow).starts
-        bounds = np.append(np.searchsorted(self._next.places[ends], starts), len(ends))
-        longest = np.sort(np.argsort(-np.diff(bounds), kind="stable")[:_MOST_SERIES])
-        self._series = [ends[bounds[number] : bounds[number + 1]][-_MOST_POINTS:] for number in longest]
-        self._wanted = np.concatenate(self._series)
-        # By position, the truth and the forecast.
-        self._pairs: dict[int, tuple[float, float]] = {}
+        ends, window = last_window(plan)
+        assert isinstance(ends.step, WindowEnds) and isinstance(window.step, Window)
+        self._plan, self._task, self._ends, self._flow = plan, task, ends.step, ends.before
+        self._horizon, self._past = window.step.horizon, history(ends.after)
+        # A target that a later step has changed is not in the units of its series.
+        self._field = task.field.removesuffix("_next") if task.target.naive_error else None
+        self._frequency = series_frequency(plan)
+        rows, group = np.arange(ends.before.length or 0), ends.step.group
+        # For each position the number of its series, and for each of those its name.
+        self._series, self._names = factorize(
+            original_column(plan, ends.before, group) if group else Dense(rows * 0), rows
+        )
+        origins = np.asarray(ends.after.positions)
+        ticks, numbers = self._past.tick_of[origins], self._series[origins]
+        latest = np.zeros(len(self._names), np.int64)
+        np.maximum.at(latest, numbers, ticks)
+        back = latest[numbers] - ticks
+        self._wanted = np.sort(origins[(back % self._horizon == 0) & (back <= max(_MOST_HELD_OUT - self._horizon, 0))])
+        self._truths, self._forecasts = np.full((2, len(self._wanted), self._horizon), np.nan)
 
     def add(self, positions: np.ndarray, targets: np.ndarray, outputs: np.ndarray) -> None:
-        for row in np.flatnonzero(np.isin(positions, self._wanted)).tolist():
-            self._pairs[int(positions[row])] = float(np.ravel(targets[row])[0]), float(outputs[row, 0])
+        is_wanted = np.isin(positions, self._wanted)
+        places = np.searchsorted(self._wanted, positions[is_wanted])
+        self._truths[places] = np.reshape(targets, (len(positions), -1))[is_wanted]
+        self._forecasts[places] = outputs[is_wanted]
 
-    def charts(self) -> list[Chart]:
-        scored = ([position for position in series.tolist() if position in self._pairs] for series in self._series)
-        return [self._chart(np.array(positions)) for positions in scored if positions]
+    def charts(self, look_ahead: Callable[[], Outlook | None]) -> list[Chart]:
+        ranked = self._ranked()
+        outlook = look_ahead() if self._field and len(ranked) else None
+        ranks = np.unique(np.linspace(0, len(ranked) - 1, min(len(ranked), _MOST_SERIES)).round().astype(int)).tolist()
+        return [self._chart(int(ranked[rank]), _standing(rank, len(ranked)), outlook) for rank in ranks]
 
-    def _chart(self, positions: np.ndarray) -> Chart:
-        flow, group, name, rows = self._flow, self._ends.group, self._ends.order_by, self._next.of(positions)
-        times, zone = self._next.places[rows] + 1, None
-        if name:
-            found, field = times_of(name, flow.index[name](), rows), flow.schema.fields[name]
-            if found.dtype.kind == "M":
-                times, zone = found.astype("M8[s]").astype(np.int64), UTC
-            elif not field.is_text:
-                times, zone = found.astype(np.float64), field.zone
-        truths, forecasts = zip(*(self._pairs[position] for position in positions.tolist()), strict=True)
-        lines = {"true": truths, "forecast": forecasts}
-        title = f"{group} {to_label(flow.index[group]().take(rows[:1])[0])}"[:60] if group else self._task.field
-        series = {label: list(zip(times.tolist(), values, strict=True)) for label, values in lines.items()}
-        return chart(title, name or "row", series, joined=True, zone=zone)
+    def _ranked(self) -> np.ndarray:
+        """The series that were scored, by their error in units of their usual change in a season."""
+        errors, numbers = np.abs(self._truths - self._forecasts), self._series[self._wanted]
+        error = _means(np.repeat(numbers, self._horizon), errors.ravel(), len(self._names))
+        usual = np.ones(len(self._names))
+        if self._field:
+            past, column = self._past, true_values(self._flow, self._field)
+            places, is_there = past.find(past.ticks - past.season)
+            values = column.take(past.order).astype(np.float64)
+            changes = np.where(is_there, np.abs(values - values[places]), np.nan)
+            usual = _means(self._series[past.order], changes, len(self._names))
+            # A series that never changes, or is shorter than a season, goes by its size.
+            usual = np.where(usual > 0, usual, _means(self._series[past.order], np.abs(values), len(self._names)))
+        scored = np.flatnonzero(~np.isnan(error))
+        return scored[np.argsort(error[scored] / np.where(usual > 0, usual, 1)[scored], kind="stable")]
+
+    def _chart(self, number: int, standing: str, outlook: Outlook | None) -> Chart:
+        rows = self._past.order[self._series[self._past.order] == number]
+        if outlook:
+            # It has the later splits too.
+            order = history(last_window(outlook.plan)[0].after).order
+            rows = order[self._series[order] == number]
+        times, zone = self._times(rows)
+        mine = np.flatnonzero(self._series[self._wanted] == number)
+        by_position = np.argsort(rows)
+        places = by_position[np.searchsorted(rows, self._wanted[mine], sorter=by_position)]
+        held_out = self._after(times, places).ravel()
+        lines = {"true": _points(held_out, self._truths[mine]), "forecast": _points(held_out, self._forecasts[mine])}
+        band = None
+        if self._field:
+            first = max(places.min() + 1 - max(_FEWEST_PAST, 2 * self._horizon, 2 * self._past.season), 0)
+            lines["true"] = _points(times[first:], true_values(self._flow, self._field).take(rows[first:]))
+        if outlook and len(own := np.flatnonzero(self._series[outlook.future.origins] == number)):
+            from pipeline_cli.learning.reports.outlook import LEVEL
+
+            later = self._after(times, np.flatnonzero(rows == outlook.future.origins[own[0]]))[0]
+            lines["future"] = _points(later, outlook.outputs[self._task.field][own[0]])
+            if bounds := outlook.bounds(self._task):
+                band = Band(f"{LEVEL:.0%}", *(_points(later, it[own[0]]) for it in bounds))
+        name = shortened(str(self._names[number]), _LONGEST_NAME) if self._ends.group else self._field
+        title = f"{name or self._task.field}{standing}"
+        return chart(title, self._ends.order_by or "row", lines, joined=True, zone=zone, band=band)
+
+    def _times(self, rows: np.ndarray) -> tuple[np.ndarray, str | None]:
+        """Of a series' rows, with their zone if they are dates."""
+        times, zone = times_in(self._plan, rows)
+        return (np.arange(1, len(rows) + 1), None) if times is None or not self._frequency else (times, zone)
+
+    def _after(self, times: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """The horizon's times after each place. Unless gaps are filled, they are the next rows' while those last."""
+        following = places[:, None] + np.arange(1, self._horizon + 1)
+        if not self._frequency:
+            return following + 1
+        stepped = self._frequency.after(times[places], self._horizon)
+        has_row = (following < len(times)) & (self._ends.gaps != "fill")
+        return np.where(has_row, times.take(following, mode="clip"), stepped)
+
+
+def _means(numbers: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+    """By series, of the values that are finite. NaN where there is none."""
+    is_there = np.isfinite(values)
+    sums, counts = np.bincount(numbers[is_there], values[is_there], count), np.bincount(numbers[is_there], None, count)
+    return np.divide(sums, counts, out=np.full(count, np.nan), where=counts > 0)
+
+
+def _points(times: np.ndarray, values: np.ndarray) -> list[tuple[float, float]]:
+    return sorted(zip(times.tolist(), np.ravel(values).astype(np.float64).tolist(), strict=True))
+
+
+def _standing(rank: int, count: int) -> str:
+    if count == 1:
+        return ""
+    return {0: " (best)", count - 1: " (worst)"}.get(rank, f" ({rank + 1:,} of {count:,})")
 
 
 class ForecastPreview(Preview):
     """Adds charts for each target that is an amount, and lies after a window."""
 
-    baseline = "A forecast's baseline repeats the last value of its window."
+    baseline = "A forecast's baseline repeats the last value or the last season, whichever scores better."
 
     def chart_maker(self, plan: Plan, task: Task) -> Forecasts | None:
-        has_window = any(isinstance(node.step, Window) for node in plan.nodes)
-        is_forecast = has_window and not task.has_classes and task.field in future_fields(plan)
-        return Forecasts(plan, task) if is_forecast else None
+        windows = [node.step for node in plan.nodes if isinstance(node.step, Window)]
+        is_by_step = bool(windows) and not task.has_classes and task.output_shape == (windows[-1].horizon,)
+        return Forecasts(plan, task) if is_by_step and task.field in future_fields(plan) else None
 
 
 PREVIEWS = (ForecastPreview(),)

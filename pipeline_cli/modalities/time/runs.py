@@ -18,6 +18,7 @@ from pipeline_cli.learning.runs.training_profile import TrainingProfile
 from pipeline_cli.learning.supervision.examples import Examples
 from pipeline_cli.learning.tasks.base import Task
 from pipeline_cli.modalities.time.baseline import naive_forecasts
+from pipeline_cli.modalities.time.futures import FutureRuns, LastWindow
 from pipeline_cli.modalities.time.steps.window import Window, WindowEnds
 from pipeline_cli.modalities.time.time_steps import TimeStep, check_time_steps, time_steps_of
 from pipeline_cli.steps.base import PREDICT, Node
@@ -52,7 +53,9 @@ class ForecastRuns(RunPart):
 
     def check_input(self, profile: TrainingProfile, document: Document, plan: Plan) -> None:
         check_time_steps(profile.additions(_Profile).time_steps, plan)
-        if plan.split == PREDICT and any(isinstance(step, Window) and step.known for step in document.transforms):
+        is_future = any(isinstance(node.step, LastWindow) for node in plan.nodes)
+        has_known = any(isinstance(step, Window) and step.known for step in document.transforms)
+        if plan.split == PREDICT and has_known and not is_future:
             notices.info("A forecast needs the `known` fields of the rows after it. For the next step, add such rows.")
 
     def drift_scope(self, plan: Plan, table: Table, names: set[str]) -> tuple[Table, set[str]]:
@@ -67,4 +70,4 @@ class ForecastRuns(RunPart):
         return table, names
 
 
-RUNS = [ForecastRuns()]
+RUNS = [ForecastRuns(), FutureRuns()]

@@ -86,7 +86,7 @@ def write_forecast(data: str, target: str | None, folder: Path, request: Forecas
         raise refusal("invalid-value", "no installed kind of data makes forecasts")
     draft = _first_draft(data, target, is_tokenized=False, is_table=True)
     table = read_and_adjust(draft, [target] if target else ())
-    if target in table.fields:
+    if target and target in table.fields:
         table = without_unlabelled_test(draft, table, target)
     return render(draft, drafter.fill(draft, table, target, request, read_source), folder), draft
 

@@ -1,6 +1,7 @@
 """`window`, against plain loops over the rows."""
 
 import itertools
+import re
 import tracemalloc
 
 import numpy as np
@@ -145,7 +146,7 @@ def test_a_forecast_from_rows_to_predictions(project):
     assert metrics["baseline"]["test"]["mae"] == pytest.approx(np.abs(changes).mean())
     assert metrics["test"]["mae"] < np.abs(changes).mean() / 2 and metrics["test"]["seen_in_training"] == 0
     report = (project.root / "run/report.html").read_text()
-    assert "Forecast on test" in report and ">2020-08-11<" in report
+    assert "Series and their forecasts" in report and re.search(r">2020-0[78]-\d\d<", report)
     assert f"{np.abs(changes).mean():.4f}" in project.pipe("evaluate", "run").stdout
 
     # Newest first, with two rows that hold only what is known beforehand.
