@@ -129,6 +129,35 @@ def test_records_out_of_fold_make_up_for_a_small_split(several):
     assert 0.93 < NEW["price"].between(answers["price_lower"], answers["price_upper"]).mean() < 0.98
 
 
+def test_records_that_train_has_too_do_not_calibrate(project):
+    data = houses(100, 0)[["m2", "price"]]
+    spec = {"train": {"target": "price", "model": TREES, "epochs": 1}}
+    run = pipeline_cli.load(spec, data={"train": data, "validation": data[:50]}).train(output="run")
+    assert "this run had none" in refusal(run, interval=0.5).message
+
+
+def test_a_forecast_has_bounds_and_contributions_for_each_step(project):
+    sizes, random = np.geomspace(1, 1e4, 40), np.random.default_rng(0)
+    values = sizes[:, None] * (100 + random.normal(size=(40, 64)).cumsum(1))
+    data = pd.DataFrame({"shop": np.repeat(np.arange(40), 60), "day": np.tile(np.arange(60), 40)})
+    data["sold"] = values[:, :60].ravel()
+    window = {"size": 8, "target": "sold", "horizon": 4, "group": "shop", "look_back": True}
+    spec = {
+        "split": {"order_by": "day", "stratify": "shop", "last": {"validation": 12}},
+        "transforms": [{"window": window}],
+        "train": {"target": "sold_next", "features": ["sold"], "model": TREES, "epochs": 1},
+    }
+    run = pipeline_cli.load(spec, data=data).train(output="run")
+    assert list(run.metrics["importance"]) == ["sold"]
+    answers = run.predict(data[data["day"] >= 52], interval=0.8, explain=True).dropna(subset="prediction_0")
+    names = "prediction", "lower", "upper", "base", "why_sold"
+    prediction, lower, upper, base, why = (answers.filter(regex=rf"^{it}_\d").to_numpy(float) for it in names)
+    assert 0.7 < ((lower <= values[:, 60:]) & (values[:, 60:] <= upper)).mean() < 0.9
+    # A random walk's errors grow with the root of the step.
+    assert np.median((upper - lower) / sizes[:, None], 0) == pytest.approx(2.56 * np.sqrt([1, 2, 3, 4]), rel=0.2)
+    assert base + why == pytest.approx(prediction, rel=1e-4)
+
+
 def test_contributions_add_up_to_a_number(price):
     answers = price.run.predict(NEW[:60], explain=True)
     parts = ["base", "why_area", "why_town", "why_noise", "why_sold"]

@@ -65,7 +65,10 @@ class HeldOut:
     def importances(self) -> dict[str, float]:
         """Empty unless the model is one of tables."""
         sample = self._with_features and self._with_features.take()
-        return importances(self._model, self._examples, sample, self._fields) if sample else {}
+        # A single record has none to swap values with.
+        if not sample or len(sample.positions) < 2:
+            return {}
+        return importances(self._model, self._examples, sample, self._fields)
 
     def calibrations(self) -> dict[str, Calibration | None]:
         """For each target that is a number, with None if no record was held out."""
