@@ -61,16 +61,11 @@ def chart(
     finite = {
         name: [(x, y) for x, y in points if y is not None and math.isfinite(y)] for name, points in series.items()
     }
-<<<<<<< Updated upstream
-    everything = [point for points in finite.values() for point in points] or [(0, 0)]
+    edges = [[it for it in edge if math.isfinite(it[1])] for edge in (band.lower, band.upper)] if band else []
+    everything = [point for points in (*finite.values(), *edges) for point in points] or [(0, 0)]
     # Numbers of five digits or more need more room between them.
     gaps = 4 if max(abs(x) for x, _ in everything) >= 10_000 else 6
     xs = _ticks([x for x, _ in everything], least_step if joined else 0, gaps)
-=======
-    edges = [[it for it in edge if math.isfinite(it[1])] for edge in (band.lower, band.upper)] if band else []
-    everything = [point for points in (*finite.values(), *edges) for point in points] or [(0, 0)]
-    xs = _ticks([x for x, _ in everything], least_step=least_step if joined else 0)
->>>>>>> Stashed changes
     ys = _ticks([y for _, y in everything])
     dates = _date_ticks(min(everything)[0], max(everything)[0], zone) if zone else {}
     xs = list(dates) or xs
