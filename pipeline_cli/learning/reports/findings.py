@@ -11,7 +11,7 @@ from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.core.fields import Field
 from pipeline_cli.learning.learner import ScoredBatch
 from pipeline_cli.learning.predicting.parts import Parts
-from pipeline_cli.learning.reports.previews import registered_previews
+from pipeline_cli.learning.reports.previews import preview_of, registered_previews
 from pipeline_cli.learning.tasks.base import Task
 
 _WORST_KEPT = 12  # mistakes of each target; two rows of thumbnails
@@ -38,10 +38,10 @@ class Findings:
         }
         self.observers = {task.field: task.observer() for task in tasks}
         self.worst: dict[str, list[Miss]] = {task.field: [] for task in tasks}
-        self.tasks, self.parts = tasks, Parts.of(plan)
-        previews = [preview for preview in registered_previews if preview.is_thumbnail]
-        # The feature that is drawn for each mistake, and its preview.
-        self.thumbnail = next(((name, it) for name in features for it in previews if it.draws(features[name])), None)
+        self.tasks, self.plan, self.parts = tasks, plan, Parts.of(plan)
+        # The feature that is drawn for each mistake.
+        drawn = (name for name, field in features.items() if (it := preview_of(name, field)) and it.has_pictures)
+        self.thumbnail = next(drawn, None)
 
     def add(self, batch: ScoredBatch) -> None:
         for task in self.tasks:
@@ -56,7 +56,7 @@ class Findings:
             # A record that comes several times, as in a mix, is listed once, with its worst loss.
             firsts = np.sort(np.unique(batch.positions[wrong], return_index=True)[1])
             for row in wrong[firsts[:_WORST_KEPT]].tolist():
-                drawn = np.array(batch.features[self.thumbnail[0]][row]) if self.thumbnail else None
+                drawn = np.array(batch.features[self.thumbnail][row]) if self.thumbnail else None
                 pair = np.array(targets[row]), np.array(outputs[row])
                 worst.append(Miss(float(losses[row]), int(batch.positions[row]), *pair, drawn))
             by_position: dict[int, Miss] = {}
