@@ -1,8 +1,13 @@
 """Sizes past which input is refused, so that a damaged file cannot exhaust the machine."""
 
+import contextlib
+from collections.abc import Iterator
+
 IMAGE_PIXELS = 175_000_000
 # In the part of a sound that is read: 100 minutes of stereo at 44.1 kHz.
 SOUND_SAMPLES = 2**29
+# Of one clip's pixels. It holds 345 frames of 1080p, or 86 of 4K.
+CLIP_BYTES = 2**31
 CSV_FIELD_BYTES = 16 * 2**20
 JSON_LINE_CHARACTERS = 16 * 2**20
 # One line, paragraph or file of the `text` source. The corpus text8 is a single line of 100 MB.
@@ -27,3 +32,17 @@ EXPRESSION_CHARACTERS = 100_000
 SPEC_BYTES = 4 * 2**20
 SPEC_DEPTH = 50
 SPEC_VALUES = 1_000_000
+# A clip may take as much memory as four images, at three bytes a pixel.
+_CLIP_BYTES_PER_PIXEL = 12
+
+
+@contextlib.contextmanager
+def lowered(pixels: int) -> Iterator[None]:
+    """Meanwhile, on every thread, an image may have at most this many pixels, and a sound as many samples."""
+    global IMAGE_PIXELS, SOUND_SAMPLES, CLIP_BYTES
+    before = IMAGE_PIXELS, SOUND_SAMPLES, CLIP_BYTES
+    IMAGE_PIXELS, SOUND_SAMPLES, CLIP_BYTES = map(min, before, (pixels, pixels, pixels * _CLIP_BYTES_PER_PIXEL))
+    try:
+        yield
+    finally:
+        IMAGE_PIXELS, SOUND_SAMPLES, CLIP_BYTES = before

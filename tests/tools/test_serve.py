@@ -13,6 +13,7 @@ import threading
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
+from unittest import mock
 
 import jsonschema
 import numpy as np
@@ -362,6 +363,25 @@ def test_the_command_logs_no_values_and_finishes_on_sigterm(project, monkeypatch
         finally:
             server.kill()
     assert server.returncode == 0 and SECRET not in printed and "Traceback" not in printed
+
+
+def test_the_command_refuses_a_small_file_of_many_pixels(project, monkeypatch):
+    project.fixture("jobs/segmentation")
+    blank, replies = io.BytesIO(), []
+    Image.new("1", (6000, 5000)).save(blank, "PNG")
+
+    def ask_instead(app):
+        def run(_):
+            with listening(app) as client:
+                replies.extend(client.ask("/predict", it) for it in (blank.getvalue(), encoded(noise(16, 16))))
+
+        return SimpleNamespace(run=run)
+
+    monkeypatch.setattr("pipeline_cli.tools.web.listening.server_of", ask_instead)
+    monkeypatch.setattr("pipeline_cli.cli.commands.serve.gc", mock.Mock())
+    monkeypatch.setattr("pipeline_cli.cli.commands.serve.signal", mock.Mock())
+    project.pipe("serve", "run", "--port=0")
+    assert [it.status for it in replies] == [422, 200] and b"25,000,000 pixels" in replies[0].body
 
 
 def is_listening(port):

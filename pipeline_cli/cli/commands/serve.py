@@ -16,6 +16,7 @@ from pipeline_cli.cli.arguments import Overrides, RunPath, TrustCode, Verbose, s
 from pipeline_cli.cli.opening import opened_predictor
 from pipeline_cli.cli.rendering.terminal import say
 from pipeline_cli.core.diagnostics import refusal
+from pipeline_cli.core.limits import lowered
 from pipeline_cli.core.wording import install_hint
 
 _LIBRARIES = ("starlette", "uvicorn", "httptools", "python_multipart", "prometheus_client")
@@ -37,6 +38,9 @@ def serve(
     max_queue: Annotated[
         int, typer.Option(metavar="N", min=1, help="How many requests may wait for the model. More get 503.")
     ] = 1024,
+    max_pixels: Annotated[
+        int, typer.Option(metavar="N", min=1, help="The most pixels in an image, or samples in a sound. More get 422.")
+    ] = 25_000_000,
     trust_code: TrustCode = False,
     overrides: Overrides = None,
     verbose: Verbose = False,
@@ -60,7 +64,8 @@ def serve(
         gc.freeze()
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         print(f"Serving at {url_of(listener)}", flush=True)
-        with nothing_logged():
+        # A small upload could otherwise decode to gigabytes.
+        with nothing_logged(), lowered(max_pixels):
             server.run([listener])
 
 

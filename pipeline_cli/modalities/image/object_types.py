@@ -39,11 +39,10 @@ class PillowImages(ObjectType):
         )
 
     def array(self, value: Any, field: Field) -> np.ndarray:
-        from PIL import ImageOps
-
+        from pipeline_cli.modalities.image.codecs.in_memory import upright_copy
         from pipeline_cli.modalities.image.codecs.transparency import on_ground
 
-        image, channels = ImageOps.exif_transpose(value), (field.shape or (3,))[-1] or 3
+        image, channels = upright_copy(value), (field.shape or (3,))[-1] or 3
         if image.mode in _DEEP_MODES:
             pixels = np.asarray(image)[..., None]
         elif image.has_transparency_data:

@@ -87,7 +87,8 @@ def read(
         margin = 0 if rate in (None, own) else round(_MARGIN_SECONDS * own)
         before = min(start, margin)
         count = min(frames - start, frames if seconds is None else round(seconds * own) + margin) + before
-        if count * sound.channels > limits.SOUND_SAMPLES:
+        # A low rate in the header would make a small file huge once it is resampled.
+        if count * max(sound.channels, (rate or own) / own) > limits.SOUND_SAMPLES:
             raise ValueError(f"the sound is over the limit of {limits.SOUND_SAMPLES:,} samples; give `seconds`")
         if first := _where_to_seek(sound, start - before):
             sound.seek(first)

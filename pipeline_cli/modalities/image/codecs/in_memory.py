@@ -13,21 +13,33 @@ from pipeline_cli.steps.formats.base import array_of_numbers
 
 # A TIFF with no compression is the quickest to write and to read, but only PNG keeps any mode's transparent colour.
 _PNG_MODES = ("1", "P")
-_TOO_LARGE = f"the image is over the limit of {limits.IMAGE_PIXELS:,} pixels"
 
 
 def image_file(value: Any) -> bytes:
     """Raises ValueError with the cause."""
     image = value if isinstance(value, Image.Image) else _image_of(array_of_numbers(value))
-    if image.width * image.height > limits.IMAGE_PIXELS:
-        raise ValueError(_TOO_LARGE)
+    _check_size(image.width * image.height)
     # This is a copy, since saving an image changes it, and another thread may have the same one.
-    upright, file = ImageOps.exif_transpose(image), io.BytesIO()
+    upright, file = upright_copy(image), io.BytesIO()
     if upright.mode in _PNG_MODES or "transparency" in upright.info:
         upright.save(file, "PNG", compress_level=0)
     else:
         upright.save(file, "TIFF", compression="raw")
     return file.getvalue()
+
+
+def upright_copy(image: Image.Image) -> Image.Image:
+    """Raises ValueError or OSError with the cause."""
+    try:
+        return ImageOps.exif_transpose(image)
+    except AssertionError:
+        # Pillow reads the pixels only now, and asserts that it still has the file.
+        raise ValueError("its file was closed before its pixels were read; call its `load()` first") from None
+
+
+def _check_size(pixels: int) -> None:
+    if pixels > limits.IMAGE_PIXELS:
+        raise ValueError(f"the image is over the limit of {limits.IMAGE_PIXELS:,} pixels")
 
 
 def _image_of(pixels: np.ndarray) -> Image.Image:
@@ -36,8 +48,7 @@ def _image_of(pixels: np.ndarray) -> Image.Image:
         pixels = pixels[..., 0]
     if not pixels.size or not (pixels.ndim == 2 or (pixels.ndim == 3 and shape[2] <= 4)):
         raise ValueError(f"an image is [height, width] or [height, width, channels], but this array is {shape}")
-    if shape[0] * shape[1] > limits.IMAGE_PIXELS:
-        raise ValueError(_TOO_LARGE)
+    _check_size(shape[0] * shape[1])
     if pixels.dtype == np.uint16 and pixels.ndim == 2:
         return Image.fromarray(pixels)
     # Floats may go up to 1 or to 255, and a wrong guess would give a wrong answer with no word.

@@ -12,13 +12,11 @@ import av
 import numpy as np
 import xxhash
 
-from pipeline_cli.core import buffers
+from pipeline_cli.core import buffers, limits
 from pipeline_cli.modalities.video.codecs.containers import OpenVideo, opened
 from pipeline_cli.modalities.video.codecs.frames import Display
 from pipeline_cli.modalities.video.codecs.indexes import MOST_REORDERED, FrameIndex, Keyframe, frame_index
 
-# Of one clip's pixels. It holds 345 frames of 1080p, or 86 of 4K.
-MOST_CLIP_BYTES = 2**31
 _NO_FRAMES = "the video has no frames"
 
 
@@ -100,9 +98,9 @@ def frame_count(source: str | bytes) -> int:
 
 def _checked_shape(clip: Clip, display: Display) -> tuple[int, ...]:
     shape = (clip.frames, *display.size, 3)
-    if math.prod(shape) > MOST_CLIP_BYTES:
+    if math.prod(shape) > limits.CLIP_BYTES:
         found = "{:,} frames of {:,} x {:,}".format(*shape)
-        raise ValueError(f"{found} are over a clip's limit of {MOST_CLIP_BYTES:,} bytes; ask for fewer `frames`")
+        raise ValueError(f"{found} are over a clip's limit of {limits.CLIP_BYTES:,} bytes; ask for fewer `frames`")
     return shape
 
 
