@@ -244,7 +244,13 @@ def test_a_run_on_a_program_s_own_images_takes_them_in_any_form(project):
     files = [project.image(f"{n}.png", it) for n, it in enumerate(images)]
     for values in (images, files, list(map(encoded, images)), [it.tolist() for it in images]):
         assert cells(run.predict([record | {"photo": it} for record, it in zip(data, values, strict=True)])) == expected
-    assert place(error_of(run, data[0] | {"photo": images[0] / 255})) == (1, "photo")
+    opaque = [np.asarray(Image.fromarray(it).convert("RGBA")) for it in images]
+    columns = {"photo": opaque, "tags.n": range(len(images))}
+    assert cells(run.predict(columns)) == cells(run.predict(columns | {"photo": files})) == expected
+    with Image.open(files[0]) as closed:
+        pass
+    for value in (images[0] / 255, None, closed):
+        assert place(error_of(run, data[0] | {"photo": value})) == (1, "photo")
     assert place(run._predictor.answer([[data[0] | {"photo": str(files[0])}]])[0]) == (1, "photo")
 
 

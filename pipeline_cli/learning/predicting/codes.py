@@ -37,7 +37,7 @@ class Codes:
         self._profile = run.profile.fields.get(name)
         # pandas has read a word such as NA as a gap, in the DataFrame that the run was trained on.
         is_gap_known = has_given_data(run.spec.document) and "" in self._words
-        self._gaps = {*MISSING} - self._words if is_gap_known else set()
+        self._gaps = {*MISSING} - {word.strip() for word in self._words} if is_gap_known else set()
 
     @property
     def gap(self) -> str:

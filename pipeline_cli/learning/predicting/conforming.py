@@ -11,14 +11,16 @@ import numpy as np
 
 from pipeline_cli.core.diagnostics import PipeError, notices, refusal
 from pipeline_cli.core.fields import Field
-from pipeline_cli.core.kinds import VALUE
+from pipeline_cli.core.kinds import DATE, VALUE
 from pipeline_cli.core.wording import counted, quoted
 from pipeline_cli.io.tables.columns import Column, Dense, Text, is_missing
 from pipeline_cli.io.tables.markers import MISSING
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.io.tables.values import UnfitValue
 from pipeline_cli.learning.predicting import booleans
+from pipeline_cli.learning.predicting.categories import Categories
 from pipeline_cli.learning.predicting.codes import NUMERAL, Codes
+from pipeline_cli.learning.predicting.gaps import Gaps
 from pipeline_cli.learning.runs.trained import TrainedRun
 from pipeline_cli.sources.base import Source, TextCells
 
@@ -28,6 +30,8 @@ NO_NUMBER_HINT = "It held numbers in training."
 _FEW_NUMERALS = 1000
 # Past this, a float64 has lost a whole number's last digits.
 _LARGEST_EXACT_FLOAT = 2**53
+# A larger column is not read an extra time to look for infinities.
+_MOST_BYTES_SEARCHED = 2**27
 
 
 def is_boolean(field: Field) -> bool:
@@ -44,6 +48,7 @@ class Conformer:
         self.boolean_words = booleans.text_words(run, name)
         self._cells = source.text_cells() or TextCells(".", None, [], {})
         self._tells_of_gaps = not self.field.spelling and not booleans.has_class(run, name, "")
+        self.gaps, self._categories = Gaps(run, source, name), Categories(run, name)
 
     @functools.cached_property
     def codes(self) -> Codes:
@@ -77,6 +82,12 @@ class Conformer:
         values, fits = self.numbers([word.decode(errors="replace") for word in column.words()])
         return values[column.codes], fits[column.codes]
 
+    def overflows(self, values: np.ndarray) -> dict[int, str]:
+        """By row, a sentence for each number that the field's floats cannot hold."""
+        too_large = np.isfinite(values) & (np.abs(values.astype(np.float64)) > np.finfo(self.field.array_type).max)
+        rows = np.flatnonzero(too_large).tolist()
+        return {row: f"{values[row]:g} in '{self.name}' is too large for {self.field.dtype}" for row in rows}
+
     def with_codes_as_text(self, table: Table, *, is_typed: bool) -> Table:
         """Where the run had the field as text and a file has numbers, gives those the spelling of training.
 
@@ -97,6 +108,22 @@ class Conformer:
 
     def conformed(self, found: Field, column: Column, file: str) -> tuple[Field, Column]:
         """The field and its column, of the type that they had in training. Whole numbers with gaps stay floats."""
+        field = self.field
+        if found.shape == () and found.kind in (VALUE, DATE):
+            found, column = self.gaps.filled(found, column)
+        found, column = self._of_own_type(found, column, file)
+        if field.is_float and isinstance(column, Dense) and column.nbytes < _MOST_BYTES_SEARCHED:
+            self._tell_of_infinities(column.whole())
+        return found, self._categories.matched(column) if found.is_static else column
+
+    def _tell_of_infinities(self, values: np.ndarray) -> None:
+        are_infinite = np.isinf(values)
+        if np.count_nonzero(are_infinite) and "infinite-value" not in self._run.spec.document.ignore:
+            records = counted(int(are_infinite.reshape(len(values), -1).any(1).sum()), "record")
+            message = f"'{self.name}' is infinite in {records}, which counts as missing"
+            notices.warning("warning[infinite-value]: %s", message)
+
+    def _of_own_type(self, found: Field, column: Column, file: str) -> tuple[Field, Column]:
         field = self.field
         if field.shape == found.shape == () and (found is not field or self._may_change(column)):
             if is_boolean(field):
@@ -185,6 +212,10 @@ def without_unusable(run: TrainedRun, conformers: Collection[Conformer], table: 
             unwanted |= unfit
         else:
             gaps = is_missing(column, np.arange(table.length))
+            if field.is_float and isinstance(column, Dense) and column.dtype != field.dtype:
+                for row, message in conformer.overflows(column.whole()).items():
+                    faults.append(table.fault(row, "bad-value", message))
+                    unwanted[row] = True
         if not (labelled and name in run.supervision.targets and gaps.any()):
             continue
         if is_boolean(field) or field.is_integer or (field.kind == VALUE and booleans.has_own_gaps(run, name)):

@@ -77,8 +77,8 @@ class ValueReader:
 
     def __init__(self, conformer: Conformer, file: FileField | None, *, opens_files: bool) -> None:
         """`file` is given if the field stands for one."""
-        self._conformer, self._name, self._field, self._file = conformer, conformer.name, conformer.field, file
-        self._opens_files = opens_files
+        self._conformer, self._name, self._field = conformer, conformer.name, conformer.gaps.field_to_read
+        self._file, self._opens_files = file, opens_files
         self._format_of_arrays = file_format_for(self._field) if self._field.shape else None
 
     def read(self, values: Sequence[Any] | np.ndarray) -> ReadColumn:
@@ -136,8 +136,11 @@ class ValueReader:
             found = self._plain_numbers(numbers)
             array = np.array(numbers, np.float64) if found is None else found
         if self._field.is_float or array.dtype in (self._field.dtype, bool):
-            with np.errstate(over="ignore"):
-                return ReadColumn(self._field, Dense(array.astype(self._field.array_type, copy=False)), faults)
+            if (cast := _cast(array, self._field)) is None:
+                faults |= {row: BadValue(message) for row, message in self._conformer.overflows(array).items()}
+                with np.errstate(over="ignore"):
+                    cast = array.astype(self._field.array_type)
+            return ReadColumn(self._field, Dense(cast), faults)
         if are_held(self._field, array).all():
             return ReadColumn(self._field, Dense(array.astype(self._field.array_type)), faults)
         return ReadColumn(_WIDE_FLOATS, Dense(array.astype(np.float64)), faults)
@@ -280,11 +283,14 @@ class ValueReader:
                 value = format.codec(Scope())(content)
             elif known := object_type_of(value):
                 value = known.array(value, field)
+            elif isinstance(value, np.ndarray) and value.shape[2:] != shape[2:] and value.ndim <= len(shape):
+                # Its channels are converted as those of a file would be.
+                value = format.codec(Scope())(format.encoded(value, Scope()))
         if not (self._file and self._file.is_list(value)):
             # A list of mappings is a list of JSON texts, as it is in a file.
             value = flat({"": plain(value)}).get("", value)
         if value is None or (isinstance(value, list) and not value):
-            if shape and shape[0] is not None:
+            if format or (shape and shape[0] is not None):
                 raise BadValue(f"'{self._name}' is missing, but was {field} in training")
             return np.zeros([0, *(size or 0 for size in shape[1:])], field.array_type)
         if field.shape and not isinstance(value, list | tuple | np.ndarray):
@@ -310,8 +316,10 @@ class ValueReader:
             array = found.column.take(np.arange(array.size)).reshape(array.shape)
         if not field.is_float and array.dtype != field.dtype:
             fits = np.isin(array, (0, 1)) if field.dtype == "bool" else array.dtype == bool or are_held(field, array)
-            if not np.all(fits):
-                raise BadValue(f"'{self._name}' has numbers that {replace(field, shape=())} cannot hold")
+        else:
+            fits = np.array(_cast(array, field) is not None)
+        if not np.all(fits):
+            raise BadValue(f"'{self._name}' has numbers that {replace(field, shape=())} cannot hold")
         return array
 
 
@@ -319,8 +327,17 @@ def _stacked(values: Sequence[Any] | np.ndarray, field: Field) -> np.ndarray | N
     """The usual case of vectors, many times faster: each is numbers, and has the field's one shape."""
     with contextlib.suppress(ValueError):
         if set(map(type, values)) <= {list, np.ndarray} and (array := np.array(values)).shape[1:] == field.shape:
-            return array.astype(field.array_type, copy=False) if array.dtype.kind in "biuf" else None
+            return _cast(array, field) if array.dtype.kind in "biuf" else None
     return None
+
+
+def _cast(array: np.ndarray, field: Field) -> np.ndarray | None:
+    """None if a number would become infinite."""
+    try:
+        with np.errstate(over="raise"):
+            return array.astype(field.array_type, copy=False)
+    except FloatingPointError:
+        return None
 
 
 def _with_fewest_digits(number: float) -> Any:

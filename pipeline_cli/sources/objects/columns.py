@@ -18,7 +18,7 @@ from pipeline_cli.io.tables.table import Origins, Table
 from pipeline_cli.sources.base import ReadContext
 from pipeline_cli.sources.objects.arrow import ARROW_ERRORS, series_to_arrow, table_with_dates
 from pipeline_cli.sources.objects.tables import table_of_records
-from pipeline_cli.sources.objects.values import as_array
+from pipeline_cli.sources.objects.values import as_array, field_name
 
 # A larger array with several values in each row is read where it lies. Any other is copied.
 _LARGEST_COPIED_BYTES = 2**20
@@ -47,7 +47,7 @@ def table_of_columns(data: Any, name: str, context: ReadContext, dates_as_text: 
     """Raises PipeError. Rows that do not fit their columns are its faults."""
     columns: dict[str, _Values] = {}
     categories = set()
-    for key, values in _labelled(data, name):
+    for key, values in named_columns(data, name):
         if key in columns:
             raise refusal("column-mismatch", f"two columns are named '{key}'", name, hint="Rename one, or drop it.")
         columns[key] = _readable(key, values, name)
@@ -96,7 +96,8 @@ def _is_pandas(value: Any, class_name: str) -> bool:
     return "pandas" in sys.modules and isinstance(value, getattr(sys.modules["pandas"], class_name))
 
 
-def _labelled(data: Any, name: str) -> Iterator[tuple[str, Any]]:
+def named_columns(data: Any, name: str) -> Iterator[tuple[str, Any]]:
+    """Those of anything that `has_columns`, each under its field's name."""
     pairs: Iterable[tuple[Any, Any]]
     if isinstance(data, np.ndarray):
         pairs = ((key, data[key]) for key in data.dtype.names or ())
@@ -117,9 +118,9 @@ def _labelled(data: Any, name: str) -> Iterator[tuple[str, Any]]:
             if not pair[0].startswith("__index_level_")
         )
     for label, values in pairs:
-        key = ".".join(filter(None, map(str, label))) if isinstance(label, tuple) else str(label)
+        key = field_name(label)
         if isinstance(values, Mapping):
-            yield from ((f"{key}.{inner}", column) for inner, column in _labelled(values, name))
+            yield from ((f"{key}.{inner}", column) for inner, column in named_columns(values, name))
         else:
             yield key, values
 

@@ -98,6 +98,11 @@ def date_field(zone: str | None) -> Field:
     return Field("int64", kind=DATE, zone=zone or UTC)
 
 
+def field_name(label: Any) -> str:
+    """For a column's label, which has several parts in a DataFrame with several rows of headers."""
+    return ".".join(filter(None, map(str, label))) if isinstance(label, tuple) else str(label)
+
+
 def flat_record(record: Mapping[Any, Any]) -> Record:
     """With plain values, and with each nested key as `outer.inner`."""
     return flat(plain(record))

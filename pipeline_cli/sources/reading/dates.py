@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError, SpecError
+from pipeline_cli.core.fields import Field
+from pipeline_cli.core.kinds import DATE
 from pipeline_cli.core.wording import quoted
 from pipeline_cli.io.store.entries import Draft
 from pipeline_cli.io.store.fingerprints import digest, library_versions
 from pipeline_cli.io.tables.cells import spelling
-from pipeline_cli.io.tables.columns import Dense, Text
+from pipeline_cli.io.tables.columns import Dense, Text, to_label
 from pipeline_cli.io.tables.dates.layouts import UNREAD
 from pipeline_cli.io.tables.markers import MISSING
 from pipeline_cli.io.tables.table import Table
@@ -29,23 +31,31 @@ def with_dates(table: Table, columns: dict[str, DeclaredColumn], context: ReadCo
         if table.fields[name].shape:
             raise SpecError("invalid-value", f"'{name}' holds lists, not single dates", at=("columns", name))
         # A run's new data may be too little to tell its format, so the one from training is tried first.
-        likely = context.expected[name].spelling if name in context.expected else None
+        trained = context.expected.get(name)
+        likely = trained.spelling if trained else None
         key = digest("dates", table.key, name, declared.model_dump(), likely, library_versions("pipeline-cli"))
-        fill = functools.partial(_store_dates, table, name, declared, likely)
+        fill = functools.partial(_store_dates, table, name, declared, trained)
         entry = context.store.remember(key, f"the dates in '{name}'", fill)
-        unread, format = entry.arrays["unread"], entry.facts["format"]
+        seconds, unread, format = entry.arrays["seconds"], entry.arrays["unread"], entry.facts["format"]
+        field = replace(declared.field, spelling=format)
+        if trained and trained.kind == DATE and trained.is_float:
+            # The run's own dates had gaps.
+            field, seconds = trained, np.where(seconds == UNREAD, np.nan, seconds)
+            words = _as_text(table, name).take(unread)
+            unread = unread[np.array([str(to_label(word)).strip() not in MISSING for word in words], bool)]
         check_fault_count(len(unread), table.length, context, (_fault(table, name, int(at), format) for at in unread))
         faults = {position: _fault(table, name, position, format) for position in unread.tolist()} | faults
-        field = replace(declared.field, spelling=format)
-        table = replace(table.plus(name, field, Dense(entry.arrays["seconds"])), key=key)
+        table = replace(table.plus(name, field, Dense(seconds)), key=key)
     return table.without(faults)
 
 
-def _store_dates(table: Table, name: str, declared: DeclaredColumn, likely: str | None, draft: Draft) -> dict[str, Any]:
+def _store_dates(
+    table: Table, name: str, declared: DeclaredColumn, trained: Field | None, draft: Draft
+) -> dict[str, Any]:
     """Fills the draft with each record's seconds, and the positions of those that have none."""
     import pyarrow.compute as pc
 
-    from pipeline_cli.io.tables.arrow import among, from_text, mask_to_arrow, strings_to_arrow
+    from pipeline_cli.io.tables.arrow import among, from_text, mask_to_arrow
     from pipeline_cli.io.tables.dates.parsing import AmbiguousDate, parse_dates
 
     text = _as_text(table, name)
@@ -53,16 +63,17 @@ def _store_dates(table: Table, name: str, declared: DeclaredColumn, likely: str 
     is_used = np.zeros(len(words), bool)
     is_used[text.codes] = True
     is_present = is_used & ~among(words, MISSING)
+    likely = trained.spelling if trained else None
     try:
         dates = parse_dates(words.filter(mask_to_arrow(is_present)), declared.format, zone, likely=likely)
     except AmbiguousDate as doubt:
         position = int(np.argmax(text.codes == np.flatnonzero(is_present)[doubt.word]))
         message = f"in '{name}', {doubt.message}"
-        raise PipeError(table.row_fault(position, "ambiguous-date", message, doubt.hint)) from None
+        hint = "Write it with the year first, as in 2024-01-31 or 2024-01-31T09:30:00." if trained else doubt.hint
+        raise PipeError(table.row_fault(position, "ambiguous-date", message, hint)) from None
     default = UNREAD
     if declared.default is not None:
-        written = strings_to_arrow([spelling(declared.default).decode()])
-        default = parse_dates(written, dates.format or "%Y-%m-%d", zone).seconds[0]
+        default = default_seconds(declared.default, dates.format, zone)
         if default == UNREAD and len(words):
             message = f"the default {quoted(declared.default)} is not a date"
             raise SpecError("invalid-value", message, "Write it as 2024-01-31.", ("columns", name, "default"))
@@ -72,6 +83,14 @@ def _store_dates(table: Table, name: str, declared: DeclaredColumn, likely: str 
     draft.append("seconds", seconds, by_block=True)
     draft.append("unread", np.flatnonzero(seconds == UNREAD))
     return {"format": dates.format}
+
+
+def default_seconds(default: Any, format: str | None, zone: str) -> int:
+    """A column's `default` as a date, or UNREAD."""
+    from pipeline_cli.io.tables.arrow import strings_to_arrow
+    from pipeline_cli.io.tables.dates.parsing import parse_dates
+
+    return int(parse_dates(strings_to_arrow([spelling(default).decode()]), format or "%Y-%m-%d", zone).seconds[0])
 
 
 def _as_text(table: Table, name: str) -> Text:
