@@ -7,10 +7,11 @@ import functools
 import importlib.util
 import os
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from pipeline_cli.core.diagnostics import refusal
+from pipeline_cli.learning.predicting.items import items_of
 from pipeline_cli.learning.predicting.options import PredictOptions
 from pipeline_cli.learning.predicting.predictor import Predictor
 from pipeline_cli.learning.predicting.records import Dicts
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Address = str | os.PathLike[str]
-NewData: TypeAlias = "Mapping[str, Any] | Iterable[Mapping[str, Any]] | pd.DataFrame | Address | Iterable[Address]"
 
 
 class Run:
@@ -35,7 +35,7 @@ class Run:
 
     def predict(
         self,
-        data: NewData,
+        data: Any,
         *,
         keep: str | Sequence[str] = (),
         probabilities: bool = False,
@@ -43,7 +43,7 @@ class Run:
         explain: bool = False,
         future: bool = False,
     ) -> pd.DataFrame:
-        """The columns of `pipe predict`, for a dict, a list of dicts, a DataFrame or paths. Raises PipeError.
+        """The columns of `pipe predict`, for a record, paths, or any `data` that `load` takes. Raises PipeError.
 
         In a record, a file's field may hold a path, the file's bytes, a PIL image or an array. A DataFrame keeps its
         index, and a mask is an array. Several threads may predict at once.
@@ -59,7 +59,7 @@ class Run:
         options = PredictOptions(probabilities, kept, interval=interval, explain=explain, future=future)
         if frames.is_frame(data):
             return frames.frame_of(self._predictor.rows_of_records(frames.FrameRecords(data), options), data.index)
-        items = _items(data)
+        items = items_of(data, self._predictor)
         if items and all(map(is_path, items)):
             return frames.frame_of(self._predictor.rows_of_files(list(map(os.fspath, items)), options))
         return frames.frame_of(self._predictor.rows_of_records(Dicts([items]), options))
@@ -68,14 +68,3 @@ class Run:
 @functools.cache
 def _has_pandas() -> bool:
     return importlib.util.find_spec("pandas") is not None
-
-
-def _items(data: Any) -> list[Any]:
-    """The records or the paths."""
-    if is_path(data) or isinstance(data, Mapping):
-        return [data]
-    if isinstance(data, Iterable) and not isinstance(data, bytes) and not hasattr(data, "keys"):
-        return list(data)
-    message = f"the data should be a dict, a list of dicts, a DataFrame or paths, and not a {type(data).__name__}"
-    hint = 'A file or an array goes in a dict, as in {"path": image}. One row of a DataFrame is `frame.iloc[[0]]`.'
-    raise refusal("invalid-value", message, hint=hint)

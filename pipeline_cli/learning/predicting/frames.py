@@ -15,6 +15,7 @@ from pipeline_cli.learning.predicting.answers import Answers
 from pipeline_cli.learning.predicting.future import FutureRows
 from pipeline_cli.learning.predicting.parts import PART
 from pipeline_cli.learning.predicting.records import Dicts
+from pipeline_cli.sources.objects.values import field_name
 
 # Up to this many, all of a frame's cells are taken at once, which is sooner than taking each column.
 _FEW_ROWS = 16
@@ -31,18 +32,18 @@ class FrameRecords:
 
     def __init__(self, frame: pd.DataFrame) -> None:
         self._frame, self.sizes = frame, [len(frame)]
-        labels = frame.columns.tolist()
-        self._places = {str(label): place for place, label in enumerate(labels)}
-        self._repeated = (
-            {str(it) for it in frame.columns[frame.columns.duplicated()]} if len(self._places) < len(labels) else ()
-        )
+        labels = list(map(field_name, frame.columns.tolist()))
+        self._places = {label: place for place, label in enumerate(labels)}
+        self._repeated = {it for it in labels if labels.count(it) > 1} if len(self._places) < len(labels) else ()
         self._cells = frame.to_numpy(object).T.tolist() if len(frame) <= _FEW_ROWS else None
 
     def keys(self) -> Iterable[str]:
-        return self._places
+        return [*self._places, *self._levels()]
 
     def values(self, name: str) -> Sequence[Any] | np.ndarray | None:
         if name not in self._places:
+            if (level := self._levels().get(name)) is not None:
+                return self._frame.index.get_level_values(level).tolist()
             return self._nested(name) if "." in name else None
         if name in self._repeated:
             raise refusal("column-mismatch", f"two columns are named '{name}'", self.name, hint="Rename or drop one.")
@@ -52,6 +53,10 @@ class FrameRecords:
         if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biufM":
             return column.to_numpy()
         return column.tolist()
+
+    def _levels(self) -> dict[str, int]:
+        """An index with a name is a field, as it is in training."""
+        return {str(name): level for level, name in enumerate(self._frame.index.names) if name is not None}
 
     def _nested(self, name: str) -> Sequence[Any] | None:
         outer = [place for key, place in self._places.items() if name.startswith(f"{key}.")]

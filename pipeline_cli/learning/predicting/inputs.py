@@ -84,6 +84,7 @@ class InputReader:
         self._join = document.source if isinstance(document.source, Join) else None
         self._source = own_source(run, self._expected)
         self._conformers = {name: Conformer(run, self._source, name) for name in self._expected}
+        self._fields_to_read = {name: it.gaps.field_to_read for name, it in self._conformers.items()}
         self._placeholders = functools.lru_cache(_LENGTHS_KEPT)(self._placeholders_of)
 
     # Files.
@@ -116,7 +117,7 @@ class InputReader:
         # Booleans may have gaps here, and whole numbers gaps or decimals. With no dtype, the file's own cells give one.
         types = {
             name: replace(field, dtype=None) if name in loose_integers or name in tags or is_boolean(field) else field
-            for name, field in expected.items()
+            for name, field in self._fields_to_read.items()
         }
         if all(source_for_file(path) in ("csv", "excel") for path in paths):
             # As text they keep their spelling, such as 1.10.
@@ -244,7 +245,9 @@ class InputReader:
         }
         if dates and len(records.sizes) > 1:
             raise ReadApart
-        return with_dates(table, dates, replace(self._context, expected=self.record_fields)) if dates else table
+        if not dates:
+            return table
+        return with_dates(table, dates, replace(self._context, expected=self.record_fields | self._fields_to_read))
 
     def _joined_part(self, source: Source) -> Table:
         """For records, each of a join's other parts is read once."""
@@ -336,9 +339,7 @@ def _kept_objects(records: Records, names: Sequence[str], table: Table, made: Co
 
 
 def _nothing_to_keep(name: str, found: Iterable[str], where: str) -> PipeError:
-    return refusal(
-        "unknown-field", f"the input has no '{name}' to keep", where, hint=alternatives(name, found, "it has")
-    )
+    return refusal("unknown-field", f"the input has no field '{name}'", where, hint=alternatives(name, found, "it has"))
 
 
 def _is_all_numerals(table: Table, name: str) -> bool:
