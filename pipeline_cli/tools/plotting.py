@@ -13,8 +13,9 @@ from pipeline_cli.core.diagnostics import refusal
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.kinds import BYTES, PATH
 from pipeline_cli.core.wording import listing
+from pipeline_cli.learning.reports.looks import Picture
 from pipeline_cli.learning.reports.pictures import LARGE_TILE, TILE, fitted
-from pipeline_cli.learning.reports.previews import Preview, Sample, caption, records_in, registered_previews
+from pipeline_cli.learning.reports.previews import Sample, caption, previews_in, records_in, registered_previews
 from pipeline_cli.steps.blocks import Record
 from pipeline_cli.steps.flow import Flow
 
@@ -24,36 +25,25 @@ _LINE = 17  # pixels for each line of a caption
 
 
 def plot_elements(elements: Sequence[Record], flow: Flow, train: Train | None) -> Image.Image:
-    """Each record gets a tile for each of its fields that a preview draws. Raises PipeError if there is none."""
+    """Each record gets a tile for each picture that its previews give. Raises PipeError if there is none."""
     fields, targets = flow.schema.fields, train.targets if train else {}
-    drawn = _drawn(fields)
-    if not drawn or not elements:
-        nouns = " or ".join(dict.fromkeys(it.noun for it in sorted(registered_previews, key=_rank) if it.noun))
+    drawn = {name: preview for name, preview in previews_in(flow).items() if preview.has_pictures}
+    most = math.ceil((_SHEET // TILE) ** 2 / max(1, len(drawn)))
+    sample = Sample(list(itertools.islice(records_in(elements, len(flow.batch)), most)), flow, targets)
+    captions = _captioned(fields, list(targets) or ["label"])
+    tiles: list[tuple[Image.Image, list[str]]] = []
+    for record in sample.records:
+        looks = ((name, look) for name, preview in drawn.items() for look in preview.looks(name, record, sample))
+        for number, (name, image) in enumerate((name, it.image) for name, it in looks if isinstance(it, Picture)):
+            tiles.append((image, [name] if number else [caption(record[it], fields[it]) for it in captions]))
+    if not tiles:
+        nouns = " or ".join(sorted({it.noun for it in registered_previews if it.noun}))
         hint = "Add a `decode` step." if any(field.kind == PATH for field in fields.values()) else None
         raise refusal("invalid-value", f"there is no {nouns} to draw among {listing(list(fields))}", hint=hint)
-    overlays = {name: [it for it in registered_previews if it.overlays(name, flow)] for name in drawn}
-    side = LARGE_TILE if any(overlays.values()) else TILE
-    most = math.ceil((_SHEET // side) ** 2 / len(drawn))
-    sample = Sample(list(itertools.islice(records_in(elements, len(flow.batch)), most)), flow, targets)
-    captions, tiles = _captioned(fields, list(targets) or ["label"]), []
-    for record in sample.records:
-        for number, (name, preview) in enumerate(drawn.items()):
-            tile = preview.tile(name, record, sample)
-            for overlay in overlays[name]:
-                tile = overlay.overlaid(tile, name, record, sample)
-            tiles.append((tile, [name] if number else [caption(record[it], fields[it]) for it in captions]))
-    return _labelled_grid(tiles, len(drawn), side)
-
-
-def _rank(preview: Preview) -> int:
-    return preview.rank
-
-
-def _drawn(fields: Mapping[str, Field]) -> dict[str, Preview]:
-    """The fields to draw, in the order of their previews."""
-    found = {name: it for it in registered_previews for name, field in fields.items() if it.draws(field)}
-    lowest = min(map(_rank, found.values()), default=0)
-    return {name: preview for name, preview in found.items() if preview.rank == lowest}
+    # What is drawn on a picture, such as the names of boxes, needs room.
+    side = LARGE_TILE if any(list(preview.covers(name, flow)) for name, preview in drawn.items()) else TILE
+    group = max(1, len(tiles) // len(sample.records))
+    return _labelled_grid(tiles[: math.ceil((_SHEET // side) ** 2 / group) * group], group, side)
 
 
 def _captioned(fields: Mapping[str, Field], labels: list[str]) -> list[str]:

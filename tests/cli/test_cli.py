@@ -9,7 +9,8 @@ from harness import CONFIGS, PENGUINS, PIPE, ROOT, SHAPES, inline, numbers
 from PIL import Image
 
 from pipeline_cli.cli import app
-from pipeline_cli.learning.reports.previews import Preview, registered_previews
+from pipeline_cli.extend import Picture, Preview
+from pipeline_cli.learning.reports.previews import registered_previews
 from pipeline_cli.learning.tasks.sections import Listing
 from pipeline_cli.tools.bench.benchmark import InputNeeds, needs
 
@@ -80,11 +81,11 @@ def test_inspect_shows_rows_and_summarises_tensors(project):
 
 def test_a_plugins_preview_draws_and_prints(project, monkeypatch):
     class Greys(Preview):
-        def draws(self, field):
+        def shows(self, name, field):
             return field.is_integer
 
-        def picture(self, value, field):
-            return Image.new("RGB", (1, 1), (int(value),) * 3)
+        def looks(self, name, record, sample):
+            yield Picture(Image.new("RGB", (1, 1), (int(record[name]),) * 3))
 
         def tables(self, sample, engine, split):
             yield Listing(["doubled"], [[str(2 * record["x"])] for record in sample.records])

@@ -61,7 +61,7 @@ def inspect(
         say(f"{split}: {flow.count} {one if flow.count.size == 1 else many}", "bold")
         print_elements(elements, flow)
         records = itertools.islice(records_in(elements, len(flow.batch)), max(len(elements), ROWS_PER_BATCH))
-        sample = Sample(list(records), flow, train.targets if train else {})
+        sample = Sample(list(records), flow, train.targets if train else {}, plan)
         for preview in registered_previews:
             for table in preview.tables(sample, engine, split):
                 say()

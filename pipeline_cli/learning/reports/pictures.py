@@ -1,4 +1,4 @@
-"""Turns arrays into pictures for people, at the sizes of a plot's tiles."""
+"""Turns arrays into pictures for people, at the sizes of a plot's tiles and a page's cards."""
 
 from __future__ import annotations
 
@@ -9,10 +9,18 @@ from pipeline_cli.core.fields import Level
 
 TILE = 160  # pixels on a side; eight fit across a screen
 LARGE_TILE = 320  # pixels on a side, which leaves room for names drawn on the picture
+_LONGEST_SIDE = 1280  # pixels that are looked at; four times what is shown, so that shrinking can smooth them
+
+
+def thinned(pixels: np.ndarray) -> np.ndarray:
+    """Only some rows and columns of a large image, so that any image takes little time to draw."""
+    step = max(1, max(pixels.shape[:2]) // _LONGEST_SIDE)
+    return pixels[::step, ::step]
 
 
 def to_picture(pixels: np.ndarray, bounds: tuple[Level, Level] | None = None, *, stretch: bool = False) -> Image.Image:
     """Values other than uint8 are spread over their `bounds`, or else over their own range."""
+    pixels = thinned(pixels)
     if stretch or pixels.dtype != np.uint8:
         pixels = np.nan_to_num(pixels.astype(np.float64))
         low, high = np.array(bounds or (pixels.min(), pixels.max()))

@@ -1,23 +1,26 @@
-"""Previews: how `pipe inspect` and report.html show a kind of data, without knowing any."""
+"""Previews: how `pipe view`, `pipe inspect` and report.html show a kind of data, without knowing any."""
 
 from __future__ import annotations
 
+import dataclasses
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from pipeline_cli.core.fields import Field, label_text
-from pipeline_cli.core.kinds import PATH
+from pipeline_cli.core.fields import Field, label_text, shape_text
+from pipeline_cli.core.kinds import BYTES, PATH
 from pipeline_cli.core.registry import ExtensionPoint
+from pipeline_cli.io.tables.dates.zones import date_text
+from pipeline_cli.learning.reports.looks import Look
+from pipeline_cli.steps.base import Scope
 from pipeline_cli.steps.blocks import Record
 from pipeline_cli.steps.flow import Flow
+from pipeline_cli.steps.formats.base import FileFormat
 
 if TYPE_CHECKING:
-    from PIL.Image import Image
-
     from pipeline_cli.compiler.plan.plan import Plan
     from pipeline_cli.compiler.spec.targets import TargetOptions
     from pipeline_cli.engine.engine import Engine
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
     from pipeline_cli.learning.tasks.sections import Listing
 
 _LONGEST_TEXT = 10_000  # bytes; more are a file's content, which nobody reads in a table
+_ITEMS_SHOWN = 8  # of an array, in a caption; about one line of a card
 _LEAST_SHARE = 0.005  # of a mixed label; less would be written as 0%
 
 
@@ -36,7 +40,13 @@ class Sample:
 
     records: Sequence[Record]
     flow: Flow
-    targets: Mapping[str, TargetOptions]
+    targets: Mapping[str, TargetOptions] = dataclasses.field(default_factory=dict)
+    # The split's whole plan, of which `flow` is one point. It has the tokenizers, and says how files are decoded.
+    plan: Plan | None = None
+
+    @property
+    def fields(self) -> Mapping[str, Field]:
+        return self.flow.schema.fields
 
 
 class ChartMaker(Protocol):
@@ -54,35 +64,31 @@ class ChartMaker(Protocol):
 
 
 class Preview:
-    """One way to show a kind of data. Override what applies, and list an instance in `PREVIEWS`."""
+    """One way to show a kind of data. Write `shows` and `looks`, and list an instance in `PREVIEWS`."""
 
     # What it draws, for messages, as in "there is no image to draw".
     noun = ""
-    # Of the fields that can be drawn, a plot has those of the lowest rank.
-    rank = 0
-    # Whether a picture of such a feature stands for its record among the report's worst mistakes.
-    is_thumbnail = False
+    # Whether it gives a `Picture`, which then stands for the record in a plot and among the report's mistakes.
+    has_pictures = True
     # For the report, where this kind of data gives the scores a baseline of its own: a sentence on what that does.
     baseline = ""
 
-    def draws(self, field: Field) -> bool:
-        """Whether `picture` can draw this field."""
+    def shows(self, name: str, field: Field) -> bool:
+        """Whether it is the preview of this field. Where several are, an installed plugin's comes first."""
         return False
 
-    def picture(self, value: np.ndarray, field: Field) -> Image:
-        """One value, by itself."""
+    def looks(self, name: str, record: Record, sample: Sample) -> Iterable[Look]:
+        """What to show for one record's field. It may use the record's other fields."""
         raise NotImplementedError
 
-    def tile(self, name: str, record: Record, sample: Sample) -> Image:
-        """A field in a plot, where its picture may use the record's other fields."""
-        return self.picture(record[name], sample.flow.schema.fields[name])
+    def covers(self, name: str, flow: Flow) -> Iterable[str]:
+        """The other fields that are part of this field's looks, and so are not shown again."""
+        return ()
 
-    def overlays(self, name: str, flow: Flow) -> bool:
-        """Whether the records have something for `overlaid` to draw on this field's tile, which is then larger."""
-        return False
-
-    def overlaid(self, tile: Image, name: str, record: Record, sample: Sample) -> Image:
-        raise NotImplementedError
+    def decoded(self, source: str | bytes, record: Record, format: FileFormat, scope: Scope) -> np.ndarray:
+        """The value of a file that no step has decoded yet, or enough of it to show."""
+        drawn = [[0.5] * count] if (count := format.draws(scope)) else []
+        return np.asarray(format.reader(scope, drawn=drawn)(source, record, 0, None))
 
     def tables(self, sample: Sample, engine: Engine, split: str) -> Iterator[Listing]:
         """What `pipe inspect` prints after the elements."""
@@ -94,6 +100,19 @@ class Preview:
 
 
 registered_previews = ExtensionPoint[Preview]("previews")
+
+
+def preview_of(name: str, field: Field) -> Preview | None:
+    # Installed plugins are registered last.
+    return next((it for it in reversed(list(registered_previews)) if it.shows(name, field)), None)
+
+
+def previews_in(flow: Flow) -> dict[str, Preview]:
+    """The fields that have a look of their own, each with its preview. A field comes before those that follow it."""
+    fields = sorted(flow.schema.fields.items(), key=lambda item: bool(item[1].kind.follows))
+    found = {name: preview for name, field in fields if (preview := preview_of(name, field))}
+    covered = {other for name, preview in found.items() for other in preview.covers(name, flow)}
+    return {name: preview for name, preview in found.items() if name not in covered}
 
 
 def plain_value(value: Any) -> Any:
@@ -110,15 +129,32 @@ def shortened(text: str, longest: int) -> str:
 
 
 def caption(value: Any, field: Field) -> str:
-    """A single value, a class or a mixture of classes, in a few words."""
-    if field.classes is None:
-        text = str(plain_value(value))
+    """Any value in a few words: a class or a mixture by name, a date as text, a file by its name, an array's start."""
+    if np.ndim(value) > int(field.one_hot or field.multi_hot):
+        if not value.size or value.ndim > 2:
+            return f"{value.dtype}{shape_text(value.shape)}"
+        items = [caption(item, field) for item in value[:_ITEMS_SHOWN]]
+        more = [f"... {len(value):,} in all"] if len(value) > _ITEMS_SHOWN else []
+        return f"[{', '.join([*items, *more])}]"
+    value = value[()] if isinstance(value, np.ndarray) else value
+    if isinstance(value, bytes):
+        text = str(plain_value(value if field.kind == BYTES else value[:_LONGEST_TEXT]))
         return os.path.basename(text) if field.kind == PATH else text
-    names = [*(label_text(label, field) for label in field.classes), "(unseen)"]
+    if field.zone and np.isfinite(value):
+        return date_text(value, field.zone)
+    if field.classes is None:
+        if field.class_names and field.is_integer and 0 <= value < len(field.class_names):
+            return field.class_names[value]
+        return str(plain_value(value))
+
+    def name(index: int) -> str:
+        classes = field.classes or ()
+        return label_text(classes[index], field) if 0 <= index < len(classes) else "(unseen)"
+
     if not (field.one_hot or field.multi_hot):
-        return names[value]
+        return name(int(value))
     present = np.argsort(-value, kind="stable")[: np.count_nonzero(value >= _LEAST_SHARE)]
-    return ", ".join(names[it] + (f" {value[it]:.0%}" if value[it] < 1 - _LEAST_SHARE else "") for it in present)
+    return ", ".join(name(it) + (f" {value[it]:.0%}" if value[it] < 1 - _LEAST_SHARE else "") for it in present)
 
 
 def records_in(elements: Sequence[Record], depth: int) -> Iterator[Record]:

@@ -268,9 +268,9 @@ class Task(ABC):
     def in_words(self, target: np.ndarray, output: np.ndarray) -> tuple[str, str]:
         """One record's truth and prediction, in a few words."""
 
-    def pictures(self, picture: Picture, target: np.ndarray, output: np.ndarray) -> list[Picture]:
-        """What to show for a mistake, given the drawing of its input."""
-        return [picture]
+    def pictures(self, picture: Picture, target: np.ndarray, output: np.ndarray) -> dict[str, Picture]:
+        """What to show for a mistake beside the drawing of its input, each under a word."""
+        return {}
 
 
 def score_names(tasks: Sequence[Task]) -> dict[str, tuple[Task, str]]:

@@ -166,11 +166,11 @@ class Segmentation(Task):
         is_right = (output.argmax(-1) == values)[self.is_scored(values)]
         return "", f"Image, truth and prediction: {share(is_right.sum(), is_right.size)} of the pixels are right"
 
-    def pictures(self, image: Image, target: np.ndarray, output: np.ndarray) -> list[Image]:
+    def pictures(self, image: Image, target: np.ndarray, output: np.ndarray) -> dict[str, Image]:
         from pipeline_cli.modalities.image.pixels.display import with_mask
 
-        masks = _planes(target[None])[0], output.argmax(-1)
-        return [image, *(with_mask(image, mask, self.options.ignore_class) for mask in masks)]
+        masks = {"true": _planes(target[None])[0], "predicted": output.argmax(-1)}
+        return {word: with_mask(image, mask, self.options.ignore_class) for word, mask in masks.items()}
 
 
 def numbered_classes(values: Sequence[int]) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator
 
@@ -16,6 +17,7 @@ from pipeline_cli.modalities.text.encoders.vocabulary import Vocabulary
 from pipeline_cli.modalities.text.kinds import NO_LABEL, AttentionMask, Labels, LossMask, Positions, Segments, Tokens
 from pipeline_cli.modalities.text.steps.chat import Chat
 from pipeline_cli.modalities.text.steps.tokenize import Tokenize
+from pipeline_cli.steps.blocks import Record
 from pipeline_cli.steps.flow import Flow
 
 # In characters. A longer passage keeps both its ends, which is where a mask goes wrong.
@@ -33,32 +35,40 @@ class PassagesPreview(Preview):
     """Prints a table for each record. The marks are in columns of their own, so no text can pass for one."""
 
     def tables(self, sample: Sample, engine: Engine, split: str) -> Iterator[Listing]:
-        names = {type(field.kind): name for name, field in sample.flow.schema.fields.items()}
-        if not is_for_language_model(sample.flow) or Tokens not in names:
+        name = next((name for name, field in sample.fields.items() if isinstance(field.kind, Tokens)), None)
+        if not (is_for_language_model(sample.flow) and name and (vocabulary := vocabulary_of(sample.plan, name))):
             return
-        if not (definition := next(_definitions(engine.plan(split)), None)):
-            return
-        vocabulary, padding = Vocabulary(definition), sample.flow.schema.fields[names[Tokens]].kind.blank
         for number, record in enumerate(sample.records, 1):
-            by_kind = {kind: np.asarray(record[name]) for kind, name in names.items()}
-            is_trained = by_kind[Labels] != NO_LABEL if Labels in by_kind else by_kind[LossMask] != 0
-            if is_trained.shape == by_kind[Tokens].shape:
-                rows = _rows(vocabulary, by_kind[Tokens], is_trained, _pieces(by_kind, is_trained, padding))
+            is_trained, pieces = marks_of(name, record, sample.flow)
+            if is_trained is not None:
+                rows = _rows(vocabulary, record[name], is_trained, pieces)
                 yield Listing(["piece", "loss", "tokens", f"text of record {number}"], rows)
 
 
-def _definitions(plan: Plan) -> Iterator[str | None]:
-    """The tokenizer.json of each step that makes tokens, in a mix's parts too."""
-    for node in reversed(plan.nodes):
+@functools.lru_cache(maxsize=4)
+def vocabulary_of(plan: Plan | None, name: str) -> Vocabulary | None:
+    """That of the step which made this field, or else of the last one that makes tokens, in a mix's parts too."""
+    if plan is None:
+        return None
+    for node in sorted(plan.nodes[::-1], key=lambda node: name not in node.written()):
         if isinstance(node.step, Chat):
-            yield node.scope.learned["definition"]
-        elif isinstance(node.step, Tokenize):
-            yield node.step.exported_file(node)
-    for part in plan.parts.values():
-        yield from _definitions(part)
+            return Vocabulary(node.scope.learned["definition"])
+        if isinstance(node.step, Tokenize):
+            return Vocabulary(node.step.exported_file(node))
+    return next(filter(None, (vocabulary_of(part, name) for part in plan.parts.values())), None)
 
 
-def _pieces(by_kind: dict[type[Kind], np.ndarray], is_trained: np.ndarray, padding: float) -> np.ndarray:
+def marks_of(name: str, record: Record, flow: Flow) -> tuple[np.ndarray | None, np.ndarray]:
+    """For each of a field's tokens: whether it is trained, if the record says so, and the number of its piece."""
+    fields, ids = flow.schema.fields, record[name]
+    by_kind = {type(it.kind): record[other] for other, it in fields.items() if np.shape(record[other]) == ids.shape}
+    by_kind[Tokens], is_trained = ids, None
+    if Labels in by_kind or LossMask in by_kind:
+        is_trained = by_kind[Labels] != NO_LABEL if Labels in by_kind else by_kind[LossMask] != 0
+    return is_trained, _pieces(by_kind, is_trained, fields[name].kind.blank)
+
+
+def _pieces(by_kind: dict[type[Kind], np.ndarray], is_trained: np.ndarray | None, padding: float) -> np.ndarray:
     """For each token the number of its piece, from 1, or 0 for padding."""
     for kind in (Segments, AttentionMask):
         if kind in by_kind:
@@ -66,7 +76,8 @@ def _pieces(by_kind: dict[type[Kind], np.ndarray], is_trained: np.ndarray, paddi
     ids = by_kind[Tokens]
     pieces = np.cumsum(by_kind[Positions] == 0) if Positions in by_kind else np.ones(len(ids), np.int64)
     # Many tokenizers pad with their end mark, but that is trained.
-    pieces[np.flatnonzero((ids != padding) | is_trained).max(initial=-1) + 1 :] = 0
+    is_real = ids != padding if is_trained is None else (ids != padding) | is_trained
+    pieces[np.flatnonzero(is_real).max(initial=-1) + 1 :] = 0
     return pieces
 
 
