@@ -50,7 +50,7 @@ def vocabulary_of(plan: Plan | None, name: str) -> Vocabulary | None:
     """That of the step which made this field, or else of the last one that makes tokens, in a mix's parts too."""
     if plan is None:
         return None
-    for node in sorted(plan.nodes[::-1], key=lambda node: name not in node.written()):
+    for node in sorted(plan.nodes, key=lambda node: name in node.written())[::-1]:
         if isinstance(node.step, Chat):
             return Vocabulary(node.scope.learned["definition"])
         if isinstance(node.step, Tokenize):
