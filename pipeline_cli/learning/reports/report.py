@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import base64
-import io
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from PIL.Image import Image
 
 from pipeline_cli.compiler.plan.counting import count_split
 from pipeline_cli.compiler.spec.loading import resolved, to_yaml
 from pipeline_cli.core.diagnostics import shown_path
-from pipeline_cli.learning.reports import charts
+from pipeline_cli.core.fields import Count, Schema
+from pipeline_cli.learning.reports import cards, charts
 from pipeline_cli.learning.reports.calibration import calibration_check
 from pipeline_cli.learning.reports.findings import Findings, Miss
+from pipeline_cli.learning.reports.looks import Look, Picture
 from pipeline_cli.learning.reports.outlook import Outlook
-from pipeline_cli.learning.reports.pictures import fitted
-from pipeline_cli.learning.reports.previews import registered_previews
+from pipeline_cli.learning.reports.previews import Sample, registered_previews
 from pipeline_cli.learning.reports.summary import TrainingSummary
 from pipeline_cli.learning.reports.templates import template
 from pipeline_cli.learning.reports.weak_groups import weak_groups
@@ -28,10 +27,10 @@ from pipeline_cli.learning.scoring.ranges import SplitScores
 from pipeline_cli.learning.supervision.examples import Examples
 from pipeline_cli.learning.tasks.base import Task, score_names
 from pipeline_cli.learning.tasks.sections import Listing, Matrix, Scatter, figure
+from pipeline_cli.steps.flow import Flow
 
 _FIELDS_SHOWN = 6  # beside each mistake; more would not fit the page
 _IMPORTANCES_SHOWN = 20  # fields; metrics.json has them all
-_THUMBNAIL = 144  # pixels on a side; six fit across the page
 
 
 def render_report(
@@ -48,6 +47,7 @@ def render_report(
     names = ["loss", *score_names(findings.tasks)]
     return template("report.html.j2").render(
         name=planner.spec.document.name,
+        stylesheet=cards.stylesheet(),
         summary=summary,
         supervision=examples.supervision,
         metrics=metrics,
@@ -125,15 +125,10 @@ def _mistake(examples: Examples, task: Task, miss: Miss, findings: Findings) -> 
     names = [name for name in dict.fromkeys(sources) if name in own.fields and own.fields[name].shape == ()]
     values = {name: own.shown(name, miss.position) for name in names[:_FIELDS_SHOWN]}
     place = [f"{name} {cells[0]}" for name, cells in parts.columns(positions).items()]
-    pictures = []
-    if findings.thumbnail and miss.drawn is not None:
-        name, preview = findings.thumbnail
-        picture = fitted(preview.picture(miss.drawn, features[name]), _THUMBNAIL)
-        pictures = task.pictures(picture, miss.target, miss.output)
     return {
         "where": ", ".join([_where(*table.locate(position)), *place]),
         "in_words": task.in_words(miss.target, miss.output),
-        "thumbnails": list(map(_base64_jpeg, pictures)),
+        "card": _card(examples, task, miss, findings),
         "fields": {name: figure(it) if isinstance(it, float) else str(it)[:60] for name, it in values.items()},
     }
 
@@ -146,7 +141,19 @@ def _where(file: str | None, row: int | None) -> str:
     return f"{parts[-1]}:{row}" if row else "/".join(parts[-2:])
 
 
-def _base64_jpeg(picture: Image) -> str:
-    file = io.BytesIO()
-    picture.save(file, "JPEG", quality=90)
-    return base64.b64encode(file.getvalue()).decode()
+def _card(examples: Examples, task: Task, miss: Miss, findings: Findings) -> str | None:
+    """What the model was given. What is made of a file and is no picture of it, as a spectrogram, gets the file too."""
+    if not (name := findings.thumbnail) or miss.drawn is None:
+        return None
+    field, table = examples.features[name], findings.parts.table
+    singles = [] if field.is_raster else [it for it in table.columns if table.fields[it].shape == ()]
+    record = {it: table.columns[it].take(np.array([miss.position]))[0] for it in singles} | {name: miss.drawn}
+    # A picture is spread over its own range, but one range for channels that were scaled differently would tint it.
+    field = field if field.has_channel_bounds else replace(field, bounds=None)
+    flow = Flow(Schema({it: table.fields[it] for it in singles} | {name: field}), Count(1))
+
+    def with_answers(look: Look) -> list[Look]:
+        answers = task.pictures(look.image, miss.target, miss.output) if isinstance(look, Picture) else {}
+        return [look, *(Picture(image, note=note) for note, image in answers.items())]
+
+    return cards.card(record, Sample([record], flow, plan=findings.plan), with_answers, captions=False)

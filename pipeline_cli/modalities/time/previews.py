@@ -1,20 +1,25 @@
-"""Shows series in the report: their past, the held-out forecast beside what happened, and the future."""
+"""Shows series: a window with its future, and in the report the past, the held-out forecast and what is to come."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pipeline_cli.compiler.plan.plan import Plan
+from pipeline_cli.core.fields import Field
 from pipeline_cli.io.tables.columns import Dense, factorize
 from pipeline_cli.learning.reports.charts import Band, Chart, chart
-from pipeline_cli.learning.reports.previews import Preview, shortened
+from pipeline_cli.learning.reports.looks import Line
+from pipeline_cli.learning.reports.previews import Preview, Sample, shortened
 from pipeline_cli.learning.supervision.futures import future_fields
 from pipeline_cli.learning.tasks.base import Task
 from pipeline_cli.modalities.time.futures import last_window, original_column, series_frequency, times_in
-from pipeline_cli.modalities.time.steps.window import Window, WindowEnds, history, true_values
+from pipeline_cli.modalities.time.steps.window import Window, WindowEnds, history, is_amount, true_values
+from pipeline_cli.steps.blocks import Record
+from pipeline_cli.steps.flow import Flow
 
 if TYPE_CHECKING:
     from pipeline_cli.learning.reports.outlook import Outlook
@@ -153,4 +158,27 @@ class ForecastPreview(Preview):
         return Forecasts(plan, task) if is_by_step and task.field in future_fields(plan) else None
 
 
-PREVIEWS = (ForecastPreview(),)
+class WindowPreview(Preview):
+    """Draws the amounts of a window's rows as a line, which goes on with the rows that follow."""
+
+    has_pictures = False
+
+    def shows(self, name: str, field: Field) -> bool:
+        return field.over_rows and len(field.shape or ()) == 1 and is_amount(replace(field, shape=()))
+
+    def covers(self, name: str, flow: Flow) -> list[str]:
+        future = flow.schema.fields.get(f"{name}_next")
+        return [f"{name}_next"] if future and is_amount(replace(future, shape=())) else []
+
+    def looks(self, name: str, record: Record, sample: Sample) -> Iterator[Line]:
+        future = np.ravel([record[it] for it in self.covers(name, sample.flow)])
+        note = f"{len(record[name]):,} rows"
+        if len(future):
+            note += f", then {future[0]:,.6g}" if len(future) == 1 else f", then {len(future):,} more"
+        # A field with no future leaves room for the others', so that their rows line up.
+        ahead = max((np.size(record[it]) for it in sample.fields if it.endswith("_next")), default=0)
+        future = future if len(future) else np.full(ahead, np.nan)
+        yield Line(record[name], future, note=note)
+
+
+PREVIEWS = (WindowPreview(), ForecastPreview())
