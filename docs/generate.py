@@ -1,13 +1,19 @@
-"""Writes the reference pages from the spec's models and the rules. A test fails while they are stale."""
+"""Writes the reference pages from docstrings and options' descriptions. A test fails while they are stale."""
 
+import ast
 import inspect
 import json
 from collections.abc import Iterable, Iterator
+from enum import EnumMeta
 from pathlib import Path
 from typing import Any
 
+import typer
 from pydantic.json_schema import models_json_schema
+from typer.core import TyperArgument, TyperGroup
 
+import pipeline_cli
+from pipeline_cli.cli import app
 from pipeline_cli.compiler.rules.rule import registered_rules
 from pipeline_cli.compiler.spec.document import Document, Runtime, Split
 from pipeline_cli.compiler.spec.models import FineTune, registered_models
@@ -26,7 +32,21 @@ from pipeline_cli.steps.computed.map import Output
 from pipeline_cli.steps.views import ViewGroup
 
 FOLDER = Path(__file__).parent / "reference"
-NOTICE = "<!-- Written by `make docs`; edit the models instead. -->"
+NOTICE = "<!-- Written by `make docs`; edit the docstrings and descriptions in the code instead. -->"
+
+# The sections of topics.md: each title, and the module whose docstring is its text.
+TOPICS = {
+    "Buckets and the web": "io.locations",
+    "Expressions": "steps.expressions",
+}
+
+# The sections of python.md: each module, and its public functions and classes. A class comes with its public methods.
+PYTHON_API = {
+    "api": ["load", "load_run", "Pipeline"],
+    "tools.run": ["Run"],
+    "engine.loader.loader": ["Loader"],
+    "core.diagnostics": ["PipeError"],
+}
 
 
 def _choices(schema: dict[str, Any]) -> list[Any]:
@@ -38,7 +58,8 @@ def _section(title: str, model: type[Options], hidden: Iterable[str] = ()) -> It
     properties = (schema.get("anyOf") or [schema])[0]["properties"]
     names = sorted((name for name in model.model_fields if name not in hidden), key=lambda name: name != model.main)
     only_train = " By default it applies to `train` alone." if getattr(model, "train_only", False) else ""
-    yield from (f"## {title}", "", f"{inspect.getdoc(model)}{only_train}", "")
+    summary, _, rules = (inspect.getdoc(model) or "").partition("\n\n")
+    yield from (f"## {title}", "", f"{summary}{only_train}", "", *((rules, "") if rules else ()))
     if names:
         yield from ("| Key | Default | Meaning |", "|---|---|---|")
     for name in names:
@@ -85,6 +106,71 @@ def _rules() -> Iterator[str]:
                 yield from (f"| `{code}` | {meaning} |" for code, meaning in declared.meanings.items())
 
 
+def _commands(group: Any, called: str = "pipe") -> Iterator[str]:
+    for name, command in group.commands.items():
+        if isinstance(command, TyperGroup):
+            yield from _commands(command, f"{called} {name}")
+            continue
+        yield from (f"## `{called} {name}`", "", inspect.getdoc(command.callback) or "", "")
+        if shown := [parameter for parameter in command.params if not parameter.hidden]:
+            yield from ("| Argument | Default | Meaning |", "|---|---|---|", *map(_parameter, shown), "")
+
+
+def _parameter(parameter: Any) -> str:
+    annotation = parameter.type_descriptor.annotation
+    choices = [choice.value for choice in annotation] if isinstance(annotation, EnumMeta) else []
+    value = parameter.metavar or "|".join(choices) or parameter.name.upper()
+    if isinstance(parameter, TyperArgument):
+        usage = value
+    else:
+        usage = ", ".join([*parameter.opts, *parameter.secondary_opts]) + ("" if parameter.is_flag else f" {value}")
+    has_default = parameter.default is not None and parameter.default is not False
+    default = "required" if parameter.required else f"`{parameter.default}`" if has_default else ""
+    cells = (f"`{usage}`", default, parameter.help or "")
+    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+
+
+def _parsed(module: str) -> ast.Module:
+    """Its source, which is not imported, as some modules need optional libraries."""
+    path = Path(pipeline_cli.__file__).parent.joinpath(*module.split("."))
+    return ast.parse((path / "__init__.py" if path.is_dir() else path.with_suffix(".py")).read_text(encoding="utf-8"))
+
+
+def _python_api() -> Iterator[str]:
+    for module, names in PYTHON_API.items():
+        defined = {getattr(node, "name", None): node for node in _parsed(module).body}
+        for name in names:
+            yield from _definition(defined[name])
+
+
+def _definition(node: Any, owner: str = "") -> Iterator[str]:
+    yield from (f"### `{owner}.{node.name}`" if owner else f"## `{node.name}`", "")
+    if isinstance(node, ast.FunctionDef):
+        yield from ("```python", _signature(node), "```", "")
+    yield from (ast.get_docstring(node) or "", "")
+    if isinstance(node, ast.ClassDef):
+        for member in node.body:
+            if isinstance(member, ast.FunctionDef) and not member.name.startswith("_") and ast.get_docstring(member):
+                yield from _definition(member, node.name)
+
+
+def _signature(function: ast.FunctionDef) -> str:
+    """Without `self` or the parameters' types, as a caller writes it."""
+    result = ast.unparse(function.returns) if function.returns else "None"
+    if any(ast.unparse(decorator).endswith("property") for decorator in function.decorator_list):
+        return f"{function.name}: {result}"
+    function.args.args = [parameter for parameter in function.args.args if parameter.arg not in ("self", "cls")]
+    for parameter in ast.walk(function.args):
+        if isinstance(parameter, ast.arg):
+            parameter.annotation = None
+    return f"{function.name}({ast.unparse(function.args)}) -> {result}"
+
+
+def _topics() -> Iterator[str]:
+    for title, module in TOPICS.items():
+        yield from (f"## {title}", "", ast.get_docstring(_parsed(module)) or "", "")
+
+
 def pages() -> dict[str, str]:
     bare = "A key in bold may be given as a bare value."
     return {
@@ -124,6 +210,13 @@ def pages() -> dict[str, str]:
             "`pipe validate`, `run` and `bench` apply these rules. `ignore: [CODE]` in a spec silences a warning.",
             _rules(),
         ),
+        "commands.md": _page(
+            "Command reference",
+            "[Commands](../commands.md) gives an overview.",
+            _commands(typer.main.get_command(app)),
+        ),
+        "python.md": _page("Python reference", "[Python API](../python.md) shows these in use.", _python_api()),
+        "topics.md": _page("Topic reference", "These rules hold across sources, steps and commands.", _topics()),
     }
 
 

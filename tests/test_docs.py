@@ -1,3 +1,4 @@
+import inspect
 import re
 import runpy
 import shutil
@@ -5,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+import typer
 from harness import ABSENT, ROOT
 
 from pipeline_cli.cli import app
@@ -74,8 +76,16 @@ def test_the_files_that_the_architecture_names_exist():
 
 
 def test_every_command_and_function_is_documented():
-    commands, spec = ((ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("commands.md", "spec.md"))
-    assert [
-        it.callback.__name__ for it in app.registered_commands if f"pipe {it.callback.__name__}" not in commands
-    ] == []
-    assert [name for name in FUNCTIONS if f"`{name}" not in spec] == []
+    overview, commands, topics = (
+        (ROOT / "docs" / name).read_text(encoding="utf-8")
+        for name in ("commands.md", "reference/commands.md", "reference/topics.md")
+    )
+    names = [it.callback.__name__ for it in app.registered_commands]
+    assert [name for name in names if f"pipe {name}" not in overview or f"## `pipe {name}`" not in commands] == []
+    assert [name for name in FUNCTIONS if f"`{name}" not in topics] == []
+
+
+def test_help_shows_only_the_first_paragraph_of_a_commands_docstring():
+    command = typer.main.get_command(app).commands["write"]
+    summary, _, rules = inspect.getdoc(command.callback).partition("\n\n")
+    assert rules and command.help == summary

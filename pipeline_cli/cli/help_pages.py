@@ -18,7 +18,12 @@ def _untyped(parameters: list[Any]) -> list[Any]:
 
 
 class Command(TyperCommand):
-    """A command whose help page leaves out its parameters' types."""
+    """A command whose help page leaves out its parameters' types, and shows only its docstring's first paragraph."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        # The other paragraphs are Markdown, for docs/reference/commands.md.
+        self.help = self.help and self.help.partition("\n\n")[0]
 
     def get_params(self, ctx: Any) -> list[Any]:
         return _untyped(super().get_params(ctx))
