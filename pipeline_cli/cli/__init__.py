@@ -27,6 +27,7 @@ from pipeline_cli.cli.commands import (
     service,
     tune,
     validate,
+    view,
     write,
 )  # fmt: skip
 from pipeline_cli.cli.help_pages import Command, Group
@@ -35,7 +36,7 @@ from pipeline_cli.core.installation import own_version
 
 _COMMANDS_BY_HEADING: dict[str, tuple[Callable[..., None], ...]] = {
     "Write and check a spec": (init.init, validate.validate, schema.schema),
-    "Look at the data": (count.count, inspect.inspect, audit.audit, lock.lock, diff.diff),
+    "Look at the data": (view.view, count.count, inspect.inspect, audit.audit, lock.lock, diff.diff),
     "Train": (run.run, tune.tune, compare.compare),
     "Use a run": (evaluate.evaluate, predict.predict, serve.serve, export.export),
     "Speed": (explain.explain, bench.bench, cache.cache, write.write),

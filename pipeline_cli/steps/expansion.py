@@ -77,6 +77,14 @@ class Expansion:
         parents = self.parents[positions - self.first]
         return keys - positions + parents, positions - self._eldest[parents]
 
+    def made_from(self, positions: np.ndarray) -> np.ndarray:
+        """The positions of all records that went into these children."""
+        return np.unique(self.parents[positions - self.first])
+
+    def made_of(self, positions: np.ndarray) -> np.ndarray:
+        """The positions of all children that these records went into."""
+        return self.children(positions)
+
     def parent_or_own(self, positions: np.ndarray) -> np.ndarray:
         """Each child's parent, and any earlier position as it is."""
         if not len(self.parents):

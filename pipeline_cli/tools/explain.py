@@ -27,7 +27,7 @@ _SHARDS_SUGGESTED = 8  # to draw from at a time: enough to mix well, and one for
 def explained(written: Plan, training: Plan | None) -> dict[str, Any]:
     """The JSON of `pipe explain`. With a model, it is the plan for `training` that runs."""
     fast = passes.optimize(training or written, for_model=training is not None)
-    plans = list(_with_upstream(fast))
+    plans = list(with_upstream(fast))
     return {
         "split": written.split,
         "before": list(written_rows(written)),
@@ -39,10 +39,10 @@ def explained(written: Plan, training: Plan | None) -> dict[str, Any]:
     }
 
 
-def _with_upstream(plan: Plan) -> Iterator[Plan]:
+def with_upstream(plan: Plan) -> Iterator[Plan]:
     """The plans whose records it is made from, and then itself."""
     for parents in plan.upstream[plan.expanded_by.id] if plan.expanded_by else ():
-        yield from _with_upstream(parents)
+        yield from with_upstream(parents)
     yield plan
 
 

@@ -78,13 +78,13 @@ def section_place(path: str, key: str) -> tuple[int, int] | None:
 
 def _top_level(path: str) -> dict[str, Item]:
     try:
-        tree, _ = parse_yaml(_read(path, None), path, os.path.dirname(os.path.abspath(path)))
+        tree, _ = parse_yaml(read_spec(path), path, os.path.dirname(os.path.abspath(path)))
     except PipeError:
         return {}
     return tree.value if isinstance(tree.value, dict) else {}
 
 
-def _read(path: str, named_at: Place | None) -> str:
+def read_spec(path: str, named_at: Place | None = None) -> str:
     try:
         with open(path, encoding="utf-8-sig") as file:
             text = file.read(limits.SPEC_BYTES + 1)
@@ -107,7 +107,7 @@ def _with_bases(path: str, children: tuple[str, ...], substitution: Substitution
         raise PipeError(named_at.diagnostic("extends-cycle", f"these specs extend each other: {chain}"))
     if named_at and len(children) > limits.SPEC_DEPTH:
         raise PipeError(named_at.diagnostic("limit-exceeded", f"over {limits.SPEC_DEPTH} specs extend each other"))
-    tree, faults = parse_yaml(_read(path, named_at), path, os.path.dirname(path))
+    tree, faults = parse_yaml(read_spec(path, named_at), path, os.path.dirname(path))
     substitution.diagnostics.extend(faults)
     if not isinstance(tree.value, dict):
         message = "the spec is empty" if tree.value is None else "a spec should be a mapping"

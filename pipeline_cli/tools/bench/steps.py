@@ -35,7 +35,18 @@ class StepCost:
 
 
 def time_steps(engine: Engine, plan: Plan, *, optimize: bool) -> list[StepCost]:
-    """For a first pass, each on a sample of its own input held in memory."""
+    costs: dict[str, float] = {}
+    seen: Counter[str] = Counter()
+    for node, seconds in seconds_per_record(engine, plan, optimize=optimize):
+        name = node.step.name if node else "read"
+        seen[name] += 1
+        costs[name if seen[name] == 1 else f"{name} ({seen[name]})"] = seconds
+    total = sum(costs.values()) or 1
+    return [StepCost(name, seconds * 1e6, seconds / total) for name, seconds in costs.items()]
+
+
+def seconds_per_record(engine: Engine, plan: Plan, *, optimize: bool) -> Iterator[tuple[Node | None, float]]:
+    """For a first pass, each step on a sample of its own input held in memory. None is the reading of the source."""
     plan = plan.without_store().locally()
     plan = passes.optimize(plan) if optimize else passes.runnable(plan)
     on_positions = [node for node in plan.on_positions if node.keep is not None or _is_timed(node, "order")]
@@ -46,16 +57,9 @@ def time_steps(engine: Engine, plan: Plan, *, optimize: bool) -> list[StepCost]:
     nodes = [node for node in nodes if _is_timed(node, "map", "filter", "order", "batch", "other")]
     plan = replace(plan, on_positions=tuple(on_positions), nodes=tuple(nodes), fused=False, threaded=False)
     program = engine.program(plan, optimize=False)
-    costs: dict[str, float] = {}
-    seen: Counter[str] = Counter()
-
-    def note(name: str, seconds: float) -> None:
-        seen[name] += 1
-        costs[name if seen[name] == 1 else f"{name} ({seen[name]})"] = seconds
-
     for node in on_positions:
         alone = order(replace(plan, on_positions=(node,)), program.running)
-        note(node.step.name, _timed(functools.partial(alone, 0))[0] / max(len(plan.rows), 1))
+        yield node, _timed(functools.partial(alone, 0))[0] / max(len(plan.rows), 1)
     widest = max(record_bytes(plan, flow) for flow in (plan.source, *(node.after for node in nodes)))
     most = _COSTLY_SAMPLE_RECORDS if any(node.traits.costly for node in nodes) else _SAMPLE_RECORDS
     size = max(1, min(most, _SAMPLE_BYTES // max(widest, 1)))
@@ -64,9 +68,7 @@ def time_steps(engine: Engine, plan: Plan, *, optimize: bool) -> list[StepCost]:
     for run, stage in program.segments:
         stream = program.through(_replaying(sample), run, stage, Threads(0))
         seconds, sample = _timed(functools.partial(stream, 0))
-        note(run[0].step.name if run else "read", seconds / count)
-    total = sum(costs.values()) or 1
-    return [StepCost(name, seconds * 1e6, seconds / total) for name, seconds in costs.items()]
+        yield run[0] if run else None, seconds / count
 
 
 def _replaying(blocks: list[Block]) -> Stream:

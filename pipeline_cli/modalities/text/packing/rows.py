@@ -85,6 +85,13 @@ class PackedRows:
         arrays = self.entry.arrays
         return arrays["trained"] if with_firsts else arrays["trained"] - arrays["trained_firsts"]
 
+    def members(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each piece of a text: its row, and the position of its record."""
+        arrays = self.entry.arrays
+        in_order = np.argsort(arrays["firsts"])
+        ends = np.cumsum(self.tokens.marked_lengths, dtype=np.int64)
+        return np.repeat(in_order, arrays["pieces"][in_order]), ends.searchsorted(arrays["starts"], "right")
+
     def read(self, rows: np.ndarray, names: Collection[str], allocate: FieldAllocator) -> Block:
         """The named fields of these rows, among `tokens`, `loss_mask`, `positions` and `segments`."""
         arrays, shape = self.entry.arrays, (len(rows), self.width)

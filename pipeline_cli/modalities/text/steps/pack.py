@@ -48,6 +48,14 @@ class Packing(Expansion):
         # Most texts begin no row, and there may be many millions.
         return super().children(keys[(self.counts > 0)[keys & POSITION_MASK]])
 
+    def made_from(self, positions: np.ndarray) -> np.ndarray:
+        rows, texts = self.rows.members()
+        return np.unique(texts[np.isin(rows, positions - self.first)])
+
+    def made_of(self, positions: np.ndarray) -> np.ndarray:
+        rows, texts = self.rows.members()
+        return self.first + np.unique(rows[np.isin(texts, positions)])
+
 
 class Pack(TakesWholeTexts, Expanding):
     """Fills rows of one length with texts, and loses no token. No other field is left than these four.

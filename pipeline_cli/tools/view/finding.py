@@ -1,0 +1,78 @@
+"""Turns a class or an expression into a search of the records at some stop."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline_cli.core.diagnostics import SpecError
+from pipeline_cli.core.fields import Field, Label, label_text
+from pipeline_cli.io.tables.columns import factorize
+from pipeline_cli.learning.supervision.classes import label_fields
+from pipeline_cli.steps.base import Node, Scope
+from pipeline_cli.steps.blocks import OK, Block
+from pipeline_cli.steps.computed.filter import Filter
+from pipeline_cli.steps.expressions.parse import field_term
+from pipeline_cli.steps.kernels import RecordError
+from pipeline_cli.tools.view.epochs import Search
+from pipeline_cli.tools.view.stops import Stop
+
+_MOST_CLASSES = 2000  # a list of more is no way to find one
+
+
+@dataclass(frozen=True)
+class Class:
+    """A class, the expression that finds it at one stop, and how many of the split's records have it."""
+
+    name: str
+    expression: str
+    count: int | None = None
+
+
+def classes_at(stop: Stop) -> list[Class]:
+    flow = stop.flow
+    name = next((it for it in label_fields(stop.engine.planner) if it in flow.schema.fields), None)
+    if name is None:
+        return []
+    field, term = flow.schema.fields[name], field_term(name)
+    if field.one_hot or field.multi_hot:
+        return [Class(_name(n, field), f"{term}[{n}] > 0") for n in range(len(field.classes or ()))[:_MOST_CLASSES]]
+    if name not in flow.index or field.shape:
+        return [Class(_name(n, field), f"{term} == {n}") for n in range(len(field.classes or ()))[:_MOST_CLASSES]]
+    indices, values = factorize(flow.index[name](), flow.fit_rows)
+    if len(values) > _MOST_CLASSES:
+        return []
+    counts = np.bincount(indices, minlength=len(values)).tolist()
+    return [Class(_name(it, field), f"{term} == {it!r}", count) for it, count in zip(values, counts, strict=True)]
+
+
+def _name(value: Label, field: Field) -> str:
+    names = field.classes or field.class_names or ()
+    if isinstance(value, int) and 0 <= value < len(names):
+        return label_text(names[value], field)
+    return label_text(value, field) or "(none)"
+
+
+def search_for(expressions: Sequence[str], stop: Stop) -> Search:
+    """The records for which all hold, as `filter` would keep them. Raises SpecError, and so may its test."""
+    flow, scope = stop.flow, Scope(stop.plan.split)
+    steps = [Filter.model_construct(where=text) for text in expressions]
+    nodes = [Node(step, "find", None, scope, flow, flow, step.traits(flow, scope), step.keep(flow)) for step in steps]
+    kept = [node.keep for node in nodes if node.keep is not None]
+    if len(kept) == len(nodes):
+        return Search(keep=np.logical_and.reduce(kept) if kept else None)
+    kernels = [step.kernel(node, 0) for step, node in zip(steps, nodes, strict=True)]
+
+    def test(block: Block) -> np.ndarray:
+        try:
+            return np.logical_and.reduce([kernel.run(block, _allocate)[OK] for kernel in kernels])
+        except (RecordError, ValueError, IndexError) as error:
+            raise SpecError("invalid-expression", f"it fails on a record: {error}") from None
+
+    return Search(test=test)
+
+
+def _allocate(name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    return np.empty(shape, dtype)
