@@ -138,7 +138,7 @@ class Visit:
         records = [it.record for it in shown if it.record is not None]
         return Sample(records, stop.flow, plan=stop.whole, targets=train.targets if train else {})
 
-    def render(self, name: str, **values: Any) -> Markup:
+    def render(self, name: str, /, **values: Any) -> Markup:
         """A file in `templates/`, which gets this as `visit`."""
         return Markup(_environment().get_template(name).render(visit=self, **values))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -48,7 +49,7 @@ def _pieces(line: str, diagnostics: Sequence[Diagnostic]) -> list[tuple[str, str
     edges = sorted({0, len(line), *(min(edge, len(line)) for span in spans for edge in span[:2])})
     return [
         (line[start:end], next((name for low, high, name in reversed(spans) if low <= start < high), ""))
-        for start, end in zip(edges, edges[1:], strict=False)
+        for start, end in itertools.pairwise(edges)
     ]
 
 
