@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 
+import manual
 import pytest
 import typer
 from harness import ABSENT, ROOT
@@ -14,11 +15,13 @@ from pipeline_cli.steps.expressions.typing_rules import FUNCTIONS
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PAGES = [page for page in PAGES if page.stem not in ABSENT]
+TRANSCRIPTS = {page: "".join(text for kind, text in manual.blocks(page) if kind == "console") for page in PAGES}
+# A spec that its page's commands read is tested by those. It may have a mistake that they are to show.
 SPECS = [
     pytest.param(block, id=f"{page.stem}-{number}")
     for page in PAGES
     for number, block in enumerate(re.findall(r"```yaml\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL))
-    if re.search(r"^(source|extends):", block, re.MULTILINE)
+    if re.search(r"^(source|extends):", block, re.MULTILINE) and not (manual.file_name(block) and TRANSCRIPTS[page])
 ]
 
 
@@ -44,6 +47,35 @@ def test_a_spec_in_the_docs_is_sound_and_gives_what_it_says(project, text):
         assert project.json("run", spec)["splits"]["train"]["elements"] == int(claim)
     for claim in re.findall(r"# (\d+) steps", text):
         assert project.json("count", spec)["steps_per_epoch"] == int(claim)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=str(page.relative_to(ROOT)), marks=[pytest.mark.network] * ("hf://" in page.read_text()))
+        for page in PAGES
+        if TRANSCRIPTS[page]
+    ],
+)
+def test_the_commands_of_a_page_print_what_it_shows(project, monkeypatch, page):
+    for folder in ("configs", "examples", "sample_data"):
+        shutil.copytree(ROOT / folder, project.root / folder)
+    with manual.Reader(monkeypatch) as reader:
+        reader.follow(page)
+
+
+@pytest.mark.parametrize(
+    ("shown", "is_printed"),
+    [
+        (["train 288 records", "...", "loss 0.1 in 20 ms"], True),
+        (["train ... records"], True),
+        (["train 28"], False),
+        (["train 289 records"], False),
+        (["loss 0.1 in 3 s", "train 288 records"], False),
+    ],
+)
+def test_shown_output_may_differ_only_in_decimals_times_and_what_it_leaves_out(shown, is_printed):
+    assert (manual.first_missing(shown, "train   288 records\nepoch 1\nloss 1.25e-3 in 3 s\n") is None) == is_printed
 
 
 @pytest.mark.parametrize("framework", ["torch", "jax"])
