@@ -92,6 +92,20 @@ class AuditContext:
         return f"record {row}" if file is None else shown_path(file) + (f":{row}" if row else "")
 
 
+@dataclass(frozen=True)
+class Problem(Diagnostic):
+    """A diagnostic that knows its records, so that `pipe view` can show them."""
+
+    # The position of the record that it is about, and then of any that this is a copy of.
+    records: tuple[int, ...] = ()
+    # The start of a text that they share.
+    passage: str = ""
+
+    @classmethod
+    def of(cls, found: Diagnostic, *records: int, **changes: Any) -> Problem:
+        return cls(**{**vars(found), "records": records, **changes})
+
+
 class TextTable(NamedTuple):
     """A table to print."""
 

@@ -16,6 +16,7 @@ from pipeline_cli.learning.audits import (
     FileCheck,
     Inspection,
     OpenedFile,
+    Problem,
     RecordFile,
     TextTable,
     content_hash,
@@ -117,7 +118,7 @@ class Sounds(FileCheck):
                 message = f"this is clipped: {sound.clipped:.1%} of its samples lie at full scale"
             else:
                 continue
-            found = replace(audit.planner.table.fault(position, code, message), severity="warning")
+            found = Problem.of(audit.planner.table.fault(position, code, message), position, severity="warning")
             yield replace(found, file=path, line=None) if path else found
 
     def lines(self, summary: dict[str, Any]) -> Iterator[str | TextTable]:

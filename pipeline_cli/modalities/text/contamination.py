@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +18,7 @@ from pipeline_cli.core.fields import Field
 from pipeline_cli.core.kinds import VALUE
 from pipeline_cli.engine.duplicates import each_record_once
 from pipeline_cli.engine.engine import Engine
-from pipeline_cli.learning.audits import AuditCheck, AuditContext
+from pipeline_cli.learning.audits import AuditCheck, AuditContext, Problem
 from pipeline_cli.learning.supervision.classes import label_fields
 from pipeline_cli.modalities.text.kinds import Tokens
 from pipeline_cli.modalities.text.words import Words, batches, folded, text_of
@@ -69,7 +68,8 @@ class Contamination(AuditCheck):
                     named.add(position)
                     split, record = list(planner.rows)[audit.splits[position]], audit.record_name(other)
                     message = f"this {split} text shares {length:,} words in a row with {record} in train: {quote!r}"
-                    yield replace(planner.table.fault(position, "contamination", message), severity="warning")
+                    fault = planner.table.fault(position, "contamination", message)
+                    yield Problem.of(fault, position, other, severity="warning", passage=quote.removesuffix("..."))
 
 
 class _Grams:

@@ -10,7 +10,15 @@ from typing import Any
 
 from pipeline_cli.core.diagnostics import Diagnostic
 from pipeline_cli.core.wording import counted, install_command
-from pipeline_cli.learning.audits import AuditContext, FileCheck, Inspection, RecordFile, TextTable, content_hash
+from pipeline_cli.learning.audits import (
+    AuditContext,
+    FileCheck,
+    Inspection,
+    Problem,
+    RecordFile,
+    TextTable,
+    content_hash,
+)
 from pipeline_cli.modalities.video.formats import VideoFormat, has_video
 
 # The rows of the table of sizes and codecs.
@@ -68,7 +76,8 @@ class Videos(FileCheck):
                 message = (
                     f"this has {counted(video.frames, 'frame')} and a clip spans {video.span:,}, so its last repeats"
                 )
-                found = replace(audit.planner.table.fault(position, "short-video", message), severity="warning")
+                fault = audit.planner.table.fault(position, "short-video", message)
+                found = Problem.of(fault, position, severity="warning")
                 yield replace(found, file=path, line=None) if path else found
 
     def lines(self, summary: dict[str, Any]) -> Iterator[str | TextTable]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from pipeline_cli.io.tables.table import Table
 from pipeline_cli.learning.audits import (
     AuditCheck,
     AuditContext,
+    Problem,
 )
 from pipeline_cli.learning.supervision.classes import label_fields
 from pipeline_cli.steps.blocks import POSITION_MASK
@@ -56,7 +56,7 @@ class Duplicates(AuditCheck):
             )
             if names[splits[a]] == "train":
                 message += "; the step `dedupe` leaves such copies out of train"
-            yield replace(table.fault(b, "split-leak", message), severity="error" if are_files else "warning")
+            yield Problem.of(table.fault(b, "split-leak", message), b, a, severity="error" if are_files else "warning")
         yield from _unlisted(planner, "split-leak", len(leaks) - len(leaks[:most]), "are also in an earlier split")
         conflicts = _clashes(content, labels)
         for first, other in conflicts[:most].tolist():
@@ -65,7 +65,7 @@ class Duplicates(AuditCheck):
             message = (
                 f"this is labelled {ours}, but {audit.record_name(a)} has the same {what} and is labelled {theirs}"
             )
-            yield replace(table.fault(b, "conflicting-labels", message), severity="warning")
+            yield Problem.of(table.fault(b, "conflicting-labels", message), b, a, severity="warning")
         unlisted = len(conflicts) - len(conflicts[:most])
         yield from _unlisted(planner, "conflicting-labels", unlisted, "have a twin with another label")
 

@@ -17,6 +17,7 @@ from pipeline_cli.learning.audits import (
     AuditCheck,
     AuditContext,
     OpenedFile,
+    Problem,
 )
 from pipeline_cli.modalities.image.audit_checks.images import ImageFacts, MaskFacts
 from pipeline_cli.modalities.image.kinds import Boxes
@@ -68,7 +69,7 @@ def _unknown_values(planner: Planner, name: str, masks: list[OpenedFile]) -> Ite
         more = f", as {counted(others, 'other')} do" if others else ""
         hint = "Name it as `ignore_class` if it marks unlabelled pixels, or renumber it with `values` in `decode`."
         message = f"{where}{more}, but the classes are 0 to {count - 1}"
-        found = table.fault(positions[value][0], "unknown-mask-value", message, hint)
+        found = Problem.of(table.fault(positions[value][0], "unknown-mask-value", message, hint), positions[value][0])
         # With no target, nothing says yet which values are meant.
         yield found if options else replace(found, severity="warning")
 
@@ -103,7 +104,7 @@ def _other_sizes(
             message = (
                 f"{_mask(table, name, position)} is {size[0]} x {size[1]}, but its image is {wanted[0]} x {wanted[1]}"
             )
-            yield table.fault(position, "mask-size", message)
+            yield Problem.of(table.fault(position, "mask-size", message), position)
 
 
 def _stray_boxes(table: Table, name: str, images: Mapping[int, tuple[int, int]]) -> Iterator[Diagnostic]:
@@ -112,7 +113,7 @@ def _stray_boxes(table: Table, name: str, images: Mapping[int, tuple[int, int]])
         boxes, (height, width) = stored if table.fields[name].is_static else parse(stored), images[position]
         for number in np.flatnonzero((boxes[:, 2:] == boxes[:, :2]).any(1)).tolist():
             found = table.fault(position, "empty-box", f"{box_title(number, boxes[number])} has no area")
-            yield replace(found, severity="warning")
+            yield Problem.of(found, position, severity="warning")
         is_inverted = np.asarray((boxes[:, 2:] < boxes[:, :2]).any(1))
         is_outside = ((boxes < -SPARE_PIXELS) | (boxes > np.array([width, height] * 2) + SPARE_PIXELS)).any(1)
         stray = np.flatnonzero(is_inverted | is_outside)
@@ -121,4 +122,5 @@ def _stray_boxes(table: Table, name: str, images: Mapping[int, tuple[int, int]])
                 "ends before it starts" if is_inverted[stray[0]] else f"goes outside the image, of {width} x {height}"
             )
             more = f"; {len(stray):,} of its boxes are wrong" if len(stray) > 1 else ""
-            yield table.fault(position, "box-outside", f"{box_title(stray[0], boxes[stray[0]])} {fault}{more}")
+            found = table.fault(position, "box-outside", f"{box_title(stray[0], boxes[stray[0]])} {fault}{more}")
+            yield Problem.of(found, position)

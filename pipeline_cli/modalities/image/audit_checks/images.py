@@ -18,6 +18,7 @@ from pipeline_cli.learning.audits import (
     FileCheck,
     Inspection,
     OpenedFile,
+    Problem,
     RecordFile,
     TextTable,
     content_hash,
@@ -93,7 +94,8 @@ class Images(FileCheck):
         subject = f"this image and {more:,} more decode" if more else "this image decodes"
         message = f"{subject} to one flat colour, since only transparency tells the drawing from its `background`"
         hint = "Give `decode` another colour, as in {background: gray}, or keep alpha with `channels: 4`."
-        found = replace(audit.planner.table.fault(position, "transparent-image", message, hint), severity="warning")
+        fault = audit.planner.table.fault(position, "transparent-image", message, hint)
+        found = Problem.of(fault, position, severity="warning")
         yield replace(found, file=vanished[position], line=None, message=message) if vanished[position] else found
 
     def lines(self, summary: dict[str, Any]) -> Iterator[str | TextTable]:
@@ -138,6 +140,5 @@ class Lookalikes(AuditCheck):
                 message = f"this {names[number]} image looks like a copy of {other}"
                 if names[splits[position]] == "train":
                     message += "; the step `dedupe: {near: 0.8}` leaves such copies out of train"
-                yield replace(
-                    audit.planner.table.fault(later[copy].position, "near-duplicate", message), severity="warning"
-                )
+                fault = audit.planner.table.fault(later[copy].position, "near-duplicate", message)
+                yield Problem.of(fault, later[copy].position, position, severity="warning")
