@@ -35,7 +35,15 @@ class Application(KerasOptions):
 
 
 class Unet(KerasOptions):
-    """Convolutions down and up again, with a path across at each size. The default for masks."""
+    """Convolutions down and up again, with a path across at each size. The default for masks.
+
+    A mask's values number its classes from 0. `iou` is the mean over the classes that occur or are predicted, from the
+    pixels of the whole split at the model's size. The features of an `encoder` are not stored.
+
+    `pipe predict` writes a palette PNG of class indices for each image, at that image's own size and under its name.
+    Pixels that a crop kept from the model get `ignore_class`, or else 0. It replaces only masks that it wrote. With a
+    `.csv` file as the output, each row lists the classes found, the largest first.
+    """
 
     per_pixel = True
     per_record = False

@@ -26,7 +26,38 @@ def has_video() -> bool:
 
 
 class VideoFormat(FileFormat):
-    """Reads a clip, upright and as RGB. It starts at random in `train`, and is the video's middle elsewhere."""
+    """Reads a clip, upright and as RGB. It starts at random in `train`, and is the video's middle elsewhere.
+
+    The seed, the epoch and the record fix that start. It reads MP4, MOV, Matroska, WebM, AVI, WMV, FLV, Ogg, MXF, GIF
+    and MPEG streams, by content, in any codec that PyAV's FFmpeg has. It takes the first stream of video that is no
+    cover picture, and no sound. One clip may hold 2 GiB of pixels before any resize, which is 345 frames of 1080p.
+
+    - A flag that turns or mirrors the video, as phones write, is applied. Pixels that are not square are stretched in
+      width until they are.
+    - Frames are counted as they are stored, so with a variable frame rate their times may be uneven. With B-frames, an
+      edit list, a late start, or no count or duration, they are those of a plain decode from the start.
+    - Full and limited range, BT.709, BT.2020 and 10 bits become 8-bit RGB, by the file's own range and matrix, or by
+      BT.601 if it has no tag. HDR is not tone-mapped, and interlaced frames stay so.
+
+    **Steps.** Where records have no `image`, the steps for images take the clip. A mask or boxes belong to all of its
+    frames. A plugin's `ArrayStep` and your own `map` are given the whole clip, and an exported model takes prepared
+    clips.
+
+    **Bad files.** A file is a bad record if it is empty, has no stream of video, or is an MP4, Matroska or AVI file
+    that is cut short. So is a playlist or a concat list, whatever its name: a video never makes pipe open another file
+    or an address. A run also fails on a damaged frame that it has to decode, and `pipe audit` decodes every frame.
+    Neither notices damage that the decoder takes for valid data. In H.264 with open groups of pictures, a run may paint
+    over damage. An audit still finds it, unless the file itself starts at such a group.
+
+    **Cost.** A clip is decoded from the keyframe before it. In H.264, frames that are neither wanted nor needed for
+    another are skipped, and only the clip's own are turned into RGB. A remote video is fetched whole, and kept in the
+    store. Finding a clip depends on the container:
+
+    - MP4 and MOV have their own index.
+    - Matroska, WebM, MPEG-TS, FLV, a trimmed or fragmented MP4, and others with no B-frames take one read of the file,
+      with nothing decoded. That is remembered for the last 4,096 files.
+    - AVI with B-frames, MPEG program streams and bare streams are decoded from the start. Convert long ones to MP4.
+    """
 
     name = noun = default_output = "video"
     summary = (

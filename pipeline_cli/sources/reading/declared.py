@@ -67,7 +67,26 @@ def _usable_format(format: str) -> str:
 
 
 class DeclaredColumn(Options):
-    """How to read one column."""
+    """How to read one column.
+
+    `date` works for CSV, workbooks, JSON and Parquet. A date is shown as such, except in JSON output. An undeclared one
+    stays text. These are read, and ISO 8601 beside any `format`:
+
+    - `2021-04-25`, `20210425`, `25 Apr 2021` and `April 25th, 2021`, with English names of months. `2021-04` and
+      `2021Q2` give their first day.
+    - `03/04/2021`, with any marks, is day first or month first, as the whole column decides. If it does not,
+      `ambiguous-date` gives both readings, and a `format` settles it.
+    - A year of two digits is from 1969 to 2068. Where it may as well come first, as in `21-04-25`, give a `format`.
+    - A time may follow, such as `13:05:09.5`, `1:05 PM` or `13:05+02:00`. Its fraction of a second is dropped.
+    - Nine digits or more are seconds, milliseconds or finer since 1970, by their size.
+    - A spreadsheet's number of days, such as `44311.5`, needs `format: excel`.
+
+    Anything else is a bad record, and so is an empty cell with no `default`. A column in which a spreadsheet has
+    converted only the days up to the 12th is refused. New data for a run is read in the format that training found.
+
+    With a `timezone`, a time with no offset is on that zone's clock, and so are calendar functions and quoted dates. An
+    hour that comes twice is the first, and one that is skipped is the next.
+    """
 
     main = "dtype"
 

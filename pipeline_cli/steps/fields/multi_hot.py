@@ -34,6 +34,10 @@ class MultiHot(FittedStep):
     """Turns tags into a float32 vector with a one for each tag that the record has. Unseen tags are left out.
 
     Tags are a list, also as text, or text that is cut at `separator`. A vector of zeros and ones stays as it is.
+
+    A list may also be written as pandas writes one into a CSV file. Without a `separator`, text is cut at bars,
+    semicolons, commas and spaces, except where `train` shows that commas or spaces belong to the tags, as in `science
+    fiction|drama`. An empty cell has no tag.
     """
 
     name = "multi_hot"

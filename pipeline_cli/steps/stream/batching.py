@@ -38,7 +38,11 @@ _PART_STRIDE = 10125
 
 
 class Batch(Step):
-    """Stacks consecutive elements."""
+    """Stacks consecutive elements.
+
+    With `by_length`, records are sorted within pools of up to 64 batches, and in `train` each pool's batches are
+    shuffled. The count is that of a plain `batch`.
+    """
 
     name = "batch"
     effect = "batch"

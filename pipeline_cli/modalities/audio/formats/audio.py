@@ -36,7 +36,19 @@ def has_audio() -> bool:
 
 
 class AudioFormat(FileFormat):
-    """Reads sound files of any common kind, and only as much of each as is asked for."""
+    """Reads sound files of any common kind, and only as much of each as is asked for.
+
+    It gives the mean of the channels, as `float32` from -1 to 1. It reads WAV of any depth, FLAC, OGG, MP3 and whatever
+    else libsndfile knows, by content, but not AAC or `.m4a`. An MP3 file with no length in its header, and MP3 or OGG
+    files that were joined end to end, are read to their end through FFmpeg.
+
+    - `sample_rate` resamples with soxr. Without it, a second rate is an error, and only `predict` resamples, to the
+      run's rate.
+    - Only the wanted `seconds` are read, unless the file lies in a zip or a compressed tar. A file that FFmpeg reads is
+      read from its start up to them.
+    - A sound with no samples, one that is cut short within those seconds, and floats far outside -1 to 1 are bad
+      records.
+    """
 
     name = "audio"
     summary = "`audio` is mono float32 from -1 to 1, and needs the `audio` extra."

@@ -15,7 +15,12 @@ from pipeline_cli.steps.kernels import BlockKernel
 
 
 class Spectrogram(Step):
-    """Gives the natural logarithm of a sound's power in mel bands, plus 1e-6, as float32 [frames, mels, 1]."""
+    """Gives the natural logarithm of a sound's power in mel bands, plus 1e-6, as float32 [frames, mels, 1].
+
+    It follows `tf.signal`: a periodic Hann window, frames that are not centred, an FFT of the next power of two, and
+    HTK's mel scale on the power. Its result is then the default feature. Where a spec trains on `audio` itself, one is
+    added, except for a `layers` or `python` model. Plots draw it with time to the right and pitch upwards.
+    """
 
     name = "spectrogram"
     main = "mels"

@@ -32,7 +32,25 @@ _ONE_OF_THE_TWO = "a mask takes either `colors` or `values`, and other formats n
 
 
 class MaskFormat(PictureFormat):
-    """Reads an image file as one class index for each pixel."""
+    """Reads an image file as one class index for each pixel.
+
+    The path is replaced by indices of [height, width, 1]. The file may hold them as grey, with a palette, or as the
+    alpha of one colour. Otherwise give `values: [0, 255]` or `colors: [black, "#804080"]`, or a mapping such as
+    `values: {7: 0, 8: 1, 11: 1}` to merge some. `pipe init` writes those that it finds inside the masks' regions.
+
+    JPEG and other lossy formats blur the values, so each pixel of such a file gets the nearest of `values` or `colors`.
+    A whole region that is near none of them makes a bad record. With neither option, such a mask must be black and
+    white, and gives 0 and 255. `snap: true` does the same for lossless masks with smoothed edges.
+
+    A mask follows the first image through every later resize, crop, flip and rotation. It keeps its values:
+    interpolation is nearest, and `rescale` and the colour steps leave it alone. Padding and the empty corners of a
+    rotation get the target's `ignore_class`. Any other field follows in the same way once a step has listed it under
+    `masks`.
+
+    The path is a second `path_column` of a manifest, or comes from `beside` in a `files` source. There, a file with no
+    partner is a bad record, and a partner is no record itself. Such a source takes its splits from Pascal VOC's
+    `ImageSets/Segmentation` if that lies beside the images' folder, unless `pool_splits` is set.
+    """
 
     name = "mask"
     summary = "A `mask` gives class indices, and follows its image from here on."

@@ -30,7 +30,24 @@ _NAMES_TRIED = 8
 
 
 class Coco(SizedAnnotations):
-    """COCO's JSON. Each image gives `path`, `boxes` as left, top, right and bottom in pixels, and `classes`."""
+    """COCO's JSON. Each image gives `path`, `boxes` as left, top, right and bottom in pixels, and `classes`.
+
+    It reads every annotation's `bbox`, also those of crowds, but no polygons or key points.
+
+    The size that an annotation declares is compared with its image's header, which is read once, and again when the
+    image changes:
+
+    - If it is the upright image's size, absent or zero, the boxes are taken as they are.
+    - If it is the file's size before EXIF turns it, the boxes are turned with the image.
+    - If it is in proportion to either, the boxes are scaled, and turned if need be.
+    - Any other size, or one too small for boxes that fit the file, makes a bad record, `image-size`.
+
+    A size cannot show half a turn, a mirroring, or any turn of a square. Such boxes are turned only if the other images
+    show that the labelling tool ignored EXIF.
+
+    Here and in `voc` and `yolo`, a box that has no area, ends before it starts or lies wholly outside its image is left
+    out, with the warning `empty-box`. `pipe audit` names each.
+    """
 
     suffixes = (".json",)
 

@@ -37,7 +37,15 @@ _IMAGE_FOLDERS = ("JPEGImages", "images")
 
 
 class Voc(SizedAnnotations):
-    """Pascal VOC's XML, with one file per image. Gives `path`, `boxes` in pixels, and `classes`."""
+    """Pascal VOC's XML, with one file per image. Gives `path`, `boxes` in pixels, and `classes`.
+
+    The numbers are the file's own, with no shift for counting from 1, and difficult objects are kept. Declared sizes
+    are checked as for `coco`.
+
+    The splits come from `train.txt`, `val.txt` and `test.txt` in an `ImageSets/Main` beside the annotations.
+    `trainval.txt` stands in for whichever of the first two is absent. Annotations that no list names are left out, and
+    `pipe audit` lists them.
+    """
 
     suffixes = (".xml",)
 

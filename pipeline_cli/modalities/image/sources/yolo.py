@@ -67,7 +67,15 @@ class _Description:
 
 
 class Yolo(Annotations):
-    """A YOLO data set with its splits. Gives `path`, `boxes` in pixels, and `classes`. A polygon gives its box."""
+    """A YOLO data set with its splits. Gives `path`, `boxes` in pixels, and `classes`. A polygon gives its box.
+
+    Splits and names come from `data.yaml`. A `classes.txt` gives only names, and the splits are then those that the
+    folders name. An image with no label file has no boxes, and key points are left out.
+
+    Each path in `data.yaml`, or in one of its lists, is looked for from that file's `path` and from its own folder. One
+    that is not there is tried without its first folders, so `../train/images` and `/content/set/train/images` both find
+    `train/images`.
+    """
 
     type: Literal["yolo"]
     path: Annotated[str, PathOption()] = option(

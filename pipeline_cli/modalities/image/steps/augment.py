@@ -105,7 +105,10 @@ def _refuse_scaled_channels(step: ImageStep, flow: Flow) -> None:
 
 
 class RandomColor(ImageStep):
-    """Varies brightness, contrast, saturation and hue. Masks and an alpha channel stay as they are."""
+    """Varies brightness, contrast, saturation and hue. Masks and an alpha channel stay as they are.
+
+    The four changes are always made in one order, where SimCLR's paper shuffles them.
+    """
 
     name = "random_color"
     train_only = True

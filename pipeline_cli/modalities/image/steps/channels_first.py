@@ -22,6 +22,15 @@ class ChannelsFirst(PixelStep, FieldsStep):
     """Gives images as contiguous [channels, height, width], as PyTorch takes them. Masks and boxes stay as they are.
 
     A grey [height, width] gets one channel, and frames become [frames, channels, height, width].
+
+    - It may come before or after `batch`. With `rescale`, in either order, it makes one copy, straight into the batch,
+      and the store still holds `uint8`.
+    - A crop, a flip or `cutmix` after it is an error. `rescale`, `normalize`, `mixup`, `height()`, `width()` and `pipe
+      inspect --plot` work on either side of it.
+    - A `batch` after it takes `pad_shapes` in the new order, such as `{image: [3, 512, 512]}`. For spectrograms of
+      varying length, put it after `batch`.
+    - `pipe run` takes the same spec. The model's input then has its channels first, also when it is exported, and the
+      model turns them back. A model of the type `python` is given them first.
     """
 
     name = "channels_first"
@@ -62,7 +71,11 @@ class ChannelsFirst(PixelStep, FieldsStep):
 
 
 class ChannelsLast(PixelStep, FieldsStep):
-    """Turns [channels, height, width], as PyTorch's `ToTensor` gives it, into what the steps on images take."""
+    """Turns [channels, height, width], as PyTorch's `ToTensor` gives it, into what the steps on images take.
+
+    The steps on images refuse an array that plainly has its channels first, such as [3, 64, 64]. One with a side under
+    8 pixels cannot be told from a small patch of many bands, and is not refused.
+    """
 
     name = "channels_last"
 

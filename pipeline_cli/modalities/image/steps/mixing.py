@@ -97,7 +97,10 @@ def _blended(values: np.ndarray, shares: np.ndarray) -> np.ndarray:
 
 
 class Mixup(Mixing):
-    """Blends each record of a batch with another. A class becomes a share for each class, in every split."""
+    """Blends each record of a batch with another. A class becomes a share for each class, in every split.
+
+    It follows `batch`. Like `cutmix`, it mixes each record with the one before it, so shuffle first.
+    """
 
     name = "mixup"
     alpha: float = option("Shares come from Beta(alpha, alpha), so a larger one mixes more.", 0.2, ge=0.01, le=100)

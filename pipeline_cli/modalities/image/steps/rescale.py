@@ -41,6 +41,9 @@ class Rescale(PixelStep):
     """Gives `value * scale + offset` as float32, less any `mean` and divided by any `std`.
 
     With those two, it is torchvision's `ToTensor` and `Normalize`.
+
+    Put `random_color` and `rand_augment` before a `mean` and `std`. Floats also need a `scale`, which is 1 if they go
+    from 0 to 1.
     """
 
     name = "rescale"

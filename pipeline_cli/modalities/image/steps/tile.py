@@ -39,8 +39,33 @@ class Tiling(Expansion):
 class Tile(Expanding, ImageStep):
     """One record for each tile of an image, row by row, with its masks and boxes.
 
-    The last tile of a row or column ends at the edge. An image that is smaller than a tile is padded at its bottom and
-    right.
+    The last tile of a row or column ends at the edge: 80 pixels in tiles of 32 start at 0, 32 and 48. An image that is
+    smaller than a tile is padded at its bottom and right, and its mask with `ignore_class`, or else 0. Boxes are
+    clipped, and one that lies outside a tile is left out with its labels. An image's tiles all stay in its split.
+
+    The count comes from the files' headers, or from a fixed size such as a `resize` gives. After a function, or a
+    filter on pixels, the images are read once to count. An unreadable header, or a mask of another size than its image,
+    is named before the run. An image is decoded whole, so cut a scan of over 175 million pixels into parts first. Clips
+    of `train` are random and cannot be tiled: give `splits: [eval]`, and train with `random_crop`.
+
+    **Predictions.** `pipe predict` joins the tiles into one mask, and averages the probabilities where they overlap.
+    `--set transforms.2.tile.stride=16` changes the stride for one prediction. It holds the image, its mask and the
+    probabilities of one row of tiles in memory. After a `resize` before `tile`, each pixel takes the class of the
+    nearest predicted one. An exported model takes single tiles.
+
+    **Scores** are those of the tiles, before any joining. A pixel counts once for each tile that it lies in, and
+    padding counts unless there is an `ignore_class`. To count each pixel once, give held-out images a size that the
+    tile divides, and no overlap: `tile: {size: 256, stride: 128, splits: [train]}`, then `tile: {size: 256, splits:
+    [eval]}`.
+
+    **Cost.** Random steps and `rescale` cost far less after `tile`. With `shuffle` before it, each image's tiles come
+    together, and nothing need be kept. A `shuffle` after it permutes all tiles, and each image is still decoded once:
+
+    - If the store has room, the images go into it, laid out so that a tile is one read. Tiles that overlap sideways
+      take up to twice the room.
+    - If it is off or too small, or a random step comes before `tile`, images past 256 MB go to nameless files in
+      `TMPDIR`, which last as long as the process needs them.
+    - If only a tenth of that disk is free, an image is decoded for each tile, with a warning.
     """
 
     name = "tile"

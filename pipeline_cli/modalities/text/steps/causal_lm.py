@@ -27,6 +27,19 @@ class CausalLm(TakesWholeTexts):
 
     A label is -100 where there is no loss: outside the `loss_mask`, on padding, and on the first token of each piece.
     The model shifts the labels itself. Rows that are not packed get an `attention_mask` too.
+
+    Those are padded on the right. Their mask follows from each text's length, so it is right also where the padding id
+    is a real token.
+
+    With `chat`, `pack` or this step, `pipe count` adds three figures to each split and to each part of a mix. With
+    `tokenize` alone it does so under `--exact`. In Python they are attributes of `pipeline.count(split)`.
+
+    - `tokens` are those that are not padding, with the end marks that `pack` added.
+    - `trained_tokens` are the labels that are not -100, or without this step, the ones in `loss_mask`.
+    - `padding` is the share of all places that hold no token.
+
+    They are of epoch 0, after all steps, and of one pass for an endless split. Packed rows are counted from the store,
+    and others by running the split once.
     """
 
     name = "causal_lm"

@@ -51,6 +51,28 @@ class Chat(Step):
 
     The ids are those of transformers' `apply_chat_template`. The mask is 1 on what the assistant says, and on the token
     that ends its turn.
+
+    Nothing is cut or padded.
+
+    Messages may be a list or JSON text, and a `content` may be a list of text parts. An answer may have `tool_calls`
+    and `reasoning_content`, and one with `weight: 0` is not learnt. In CSV, a `response` such as 2.50 is learnt as it
+    is written. The null keys that Parquet adds to each object are dropped. JSON Lines keeps the order of a call's
+    arguments, and Parquet does not. If the template prints the date and there is no `date`, the tokens change each day,
+    and are made again.
+
+    The mask uses no `{% generation %}` block. The template is run with a probe in an answer's place, and what differs
+    is masked. That also holds for templates that trim, add a system turn, or drop earlier reasoning.
+
+    - Tool calls and reasoning are learnt. Headers, tool results and the line break after a turn's end are not.
+    - A token that spans the header and the answer is learnt. Where a template has no end token, so is the text that
+      closes the turn.
+    - A mask is never all zeros. These make a bad record: no answer, an unknown role, a part that is not text, tool
+      calls that the template would leave out, an error that it raises, and an answer that cannot be found.
+    - A template runs in Jinja's sandbox, for at most 2 seconds and 33 million characters on one conversation.
+
+    For `GPT2Tokenizer` and `LlamaTokenizer`, transformers splits text in its own way, whatever `tokenizer.json` says.
+    `chat` follows transformers, and `tokenize` follows the file. For SmolLM2 they differ only at some white space
+    before a digit.
     """
 
     name = "chat"

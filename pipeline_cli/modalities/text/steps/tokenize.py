@@ -33,7 +33,30 @@ _FITTING_OPTIONS = ("unit", "lowercase", "vocabulary", "min_count")
 
 
 class Tokenize(Step):
-    """Turns text into int32 ids. A fitted vocabulary has 0 for padding, 1 for unknown, and then train's commonest."""
+    """Turns text into int32 ids. A fitted vocabulary has 0 for padding, 1 for unknown, and then train's commonest.
+
+    The ids then stand for their text among the features. `train` adds this step for free text: a field with about two
+    words or more, in which at least a fifth of the records have a text of their own. A word must then occur twice to be
+    kept, so that the model also learns what an unknown one means.
+
+    **A fitted vocabulary** sees text in Unicode's form NFKC, in lower case, and without invisible characters. Each sign
+    and emoji is a word. So is each character of Chinese, Japanese, Thai, Lao, Khmer and Burmese, with its marks. Empty
+    text is all padding.
+
+    **A published tokenizer** gives its own ids and marks, and a BERT model may have a `vocab.txt` alone. It pads with
+    the token that its `tokenizer_config.json`, `special_tokens_map.json`, `tokenizer.json` or `config.json` names, or
+    else with its `[PAD]`, `<pad>` or end token. If it has none of these, padding gets a new id, one past the
+    vocabulary. It also gets one if the spec has `train` and the training texts hold that token, since a model passes
+    over padding.
+
+    The vocabulary, or the whole published tokenizer, is in the run's `fitted.json`. It is fitted when data is first
+    read, so `validate` and `count` need no network.
+
+    **Length.** With `length`, every text has that many ids. Without it the shape is `[?]`: short texts are padded to
+    the longest in `train`, up to 512 tokens, and longer ones stay whole. A model that needs one size, such as one with
+    `Flatten`, needs a `length`. Models other than `mlp` and `linear` hold a vector for each place of a padded batch, so
+    give very long texts a `length` or a small `batch`.
+    """
 
     name = "tokenize"
     main = "field"

@@ -33,6 +33,15 @@ class ScaleWindow(Step):
 
     The scale is the window's mean absolute deviation, plus a tenth of its absolute mean up to twice that deviation.
     A constant window's follows from how far those in train then moved. A model's forecast is `level + scale * output`.
+
+    `level` is a first forecast: the classical methods that do best on `train`, corrected by a linear fit. The model
+    learns what that leaves over, by default with `loss: mae`. So a series a thousand times as large gets a forecast a
+    thousand times as large, and zeros, negative values and constant series need no care. Predictions, scores and
+    exported models are in the data's own units.
+
+    Other windows are normalised by one mean and deviation from `train`. So is the target's if you write `normalize` for
+    it after `window`, which suits one series whose level itself tells something. A window in a part of a `mix` is not
+    scaled, and gets no `mase`.
     """
 
     name = "scale_window"

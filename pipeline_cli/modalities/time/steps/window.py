@@ -59,6 +59,44 @@ class Window(Step):
     """Gives one record for each run of `size` rows, which stays inside its group and, by default, its split.
 
     `fields` become [size], and others keep the last row's value. `TARGET_next` and `KNOWN_next` hold what follows.
+
+    Rows go by `group`, and then in the order of `order_by`. A window's values are gathered as it is read, so it must
+    come before `shuffle`, `decode` and your own functions. `TARGET_next`, and whatever an expression makes of it, is
+    never a feature.
+
+    Gaps and repeats in `order_by`, and groups that are too short, are warnings, also for new data. A weekend is no gap
+    where no day falls on one, and the `season` of such business days is 5. With `look_back`, the steps before `window`
+    see the earlier splits' rows too, and `count` shows them. Without it, each split spends its first `size` rows on its
+    first window.
+
+    **Missing values.** With `gaps: fill`, a window needs no `fill` or `filter`, and a series begins with its first
+    value. Otherwise, a missing value takes the last one that its own series had in the same split, or with `look_back`
+    in an earlier one. That holds for the `fill` that `train` adds, and for one that you write before or after `window`,
+    unless it has a `strategy` or a `value`. An expression such as `mean(sold)` sees the filled window.
+
+    - At the start of a series, a gap takes the first value in its window. Nothing is taken from after a window's last
+      row.
+    - In a window with no value yet, it takes the median of `train`, or its commonest text. If you fill the target
+      before `window`, such windows are left out.
+    - `TARGET_next` is not filled. A missing number there counts in no loss or score, and a window with no target at all
+      is the error `missing-target`: leave those out with a `filter` after `window`. A `fill` of the target before
+      `window` makes its filled values count as true ones.
+
+    **Scores.** `mase` divides each window's mean absolute error by its series' mean absolute change over a season, in
+    the splits before. A constant series is left out. For each score, the baseline is the better of repeating the last
+    value and repeating the last season. A model that does not beat it by `mase` gets a warning. With `last` in the
+    split, `--folds 3` scores the last three such stretches of each series, and each fold trains on the rows before its
+    own.
+
+    **Predictions.** Without `--future`, `pipe predict` gives each row the forecast of the window that ends there, or
+    nothing where too few rows come before. So the last row holds the forecast for the step after the data. With
+    `known`, add rows that have those fields and an empty target, and the last row that has a target gets that forecast.
+    A `filter` before the window must let those rows pass.
+
+    **New data** must move by the step of training, in `predict` and `evaluate`, or it gets the error `time-step`. The
+    time is `order_by`, or else the source's only date. Each series is judged by most of its steps, so gaps, holidays,
+    months of uneven length and changes of the clock pass. Business days and calendar days are different steps. Where
+    training's times were irregular, only a step that they make unlikely is refused.
     """
 
     name = "window"

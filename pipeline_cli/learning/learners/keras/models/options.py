@@ -43,7 +43,14 @@ class Linear(KerasOptions):
 
 
 class Mlp(KerasOptions):
-    """Dense layers. The default for tables, texts and windows."""
+    """Dense layers. The default for tables, texts and windows.
+
+    It reads a text, as `linear` does, as a sum of learnt vectors weighted by TF-IDF: one for each word and pair of
+    words, or for each run of up to four characters. Where `train` has texts of over 4,096 tokens, both save memory with
+    operations that XLA and LiteRT lack. Give `tokenize` a `length` to use either of those.
+
+    The encoding that `bins` asks for is inside the model, so `dataset(supervised=True)` is the same with or without it.
+    """
 
     type: Literal["mlp"]
     units: Widths = option("The width of each hidden layer.", [64, 64])
@@ -61,6 +68,9 @@ class Cnn(KerasOptions):
     """Blocks of convolution and pooling, then dense layers that table features join.
 
     The default for images and sounds. It also takes tokens and windows.
+
+    For a sound it has batch normalisation, and takes the largest response over time. It takes a clip as one image with
+    the colours of all frames as its channels, so it can learn motion. Windows come as [size, channels].
     """
 
     type: Literal["cnn"]
@@ -75,7 +85,20 @@ class Cnn(KerasOptions):
 class Pretrained(KerasOptions):
     """A network from a hub or a folder, which applies its own scaling or tokenizer. It needs the `pretrained` extra.
 
-    An output layer takes its features, or for a mask the decoder of a `unet`.
+    An output layer takes its features, or for a mask the decoder of a `unet`. A model from the Hugging Face hub must be
+    one that KerasHub can convert.
+
+    - For images, it undoes any `rescale` and applies its own scaling. `resize` and `random_resized_crop` then
+      antialias, unless they have `antialias: false`.
+    - For a text, the features are the mean of an encoder's outputs, such as those of BERT, MiniLM or E5, with any head
+      left off. For a clip, they are the mean of its frames' features.
+    - While it is frozen, and no random step touches its input, its features are computed once and stored. Clips of
+      `train` differ in each epoch, so theirs are not.
+    - With `fine_tune`, all weights train from epoch `after` + 1, at the new rate and with a new optimiser. Batch
+      normalisation and DINOv2's position embeddings stay as they are. Early stopping waits for that epoch, and then
+      starts with all of its patience.
+    - The weights are in `model.keras`, so the run predicts and exports with no download. A ResNet loads in plain Keras.
+      A network with layers of KerasHub's own needs the extra there too.
     """
 
     per_pixel = True
@@ -103,7 +126,11 @@ def _layer(value: Any) -> dict[str, Any]:
 
 
 class Layers(KerasOptions):
-    """Keras layers by name, in order. The output layer is added unless the last one already is it."""
+    """Keras layers by name, in order. The output layer is added unless the last one already is it.
+
+    A text comes as vectors of 64 numbers, or as its ids if you list an `Embedding`. Windows come as [size, channels],
+    as for `LSTM`, and a clip as [frames, height, width, 3], as for `Conv3D`.
+    """
 
     is_custom = True
     any_length = False
