@@ -29,6 +29,7 @@ from pipeline_cli.sources.reading.declared import DeclaredColumn
 from pipeline_cli.sources.tfrecord.features import Feature
 from pipeline_cli.steps.base import Step, registered_steps
 from pipeline_cli.steps.computed.map import Output
+from pipeline_cli.steps.formats.base import all_formats
 from pipeline_cli.steps.views import ViewGroup
 
 FOLDER = Path(__file__).parent / "reference"
@@ -202,6 +203,7 @@ def pages() -> dict[str, str]:
             "Every step also takes `splits`, and a random one `chance`, "
             f"as [Writing a spec](../spec.md#steps) explains. {bare}",
             *(_section(f"`{step.name}`", step, _shared_options(step)) for step in registered_steps),
+            *((f"## `decode`: `{format.name}`", "", inspect.getdoc(format) or "", "") for format in all_formats()),
             _section("An entry of `views`'s `groups`", ViewGroup),
             _section("An entry of `map`'s `outputs`", Output),
         ),

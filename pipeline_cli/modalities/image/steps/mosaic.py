@@ -29,7 +29,19 @@ _MOST_TRIES = 256  # for a record's partners; that finds three even where a filt
 class Mosaic(ImageStep):
     """Sets each image and three others of its split around a random centre, as YOLO does.
 
-    Each is scaled to fit a quarter of the result. Masks and boxes come from all four, and other fields stay its own.
+    Each is scaled to fit a quarter of the result, and the centre lies in its middle half. Masks, boxes and their
+    classes come from all four. Other fields, such as `path`, stay the record's own, and the count does not change.
+
+    - Partners are records of the same split, as the steps before `mosaic` give them, and never one that a `filter`
+      leaves out. They follow from the seed, the epoch and the record, so threads, ranks and a resume change nothing.
+      After a mix, they are drawn in the shares of its weights.
+    - Each image is read four times in an epoch, from the store if it is there. For large photos, put a `resize` first.
+    - A partner that cannot be read stops the run under its own name. With `on_error: skip`, another is drawn. Bad files
+      that `pipe audit` has found are no longer drawn, so other partners then come.
+    - It goes before `batch`, and does not run on the data service. Put `categorize` before it too, so that the classes
+      are fitted on all boxes.
+    - `--set transforms.mosaic.chance=0` turns it off, as for YOLO's last epochs. That changes the steps, so a saved
+      loader state is refused: go on with a new loader and `set_epoch`.
     """
 
     name = "mosaic"

@@ -63,6 +63,20 @@ class Pack(TakesWholeTexts, Expanding):
     `tokens` and `loss_mask` are the texts' own, `positions` count from 0 in each piece of a text, and `segments` number
     a row's pieces from 1. Padding has 0 in the last three. Every epoch has the same rows. A `shuffle` before this step
     decides once which texts share a row, and gives the rows a new order in each epoch.
+
+    The mask is `uint8`, and 1 throughout a plain text; the other three are `int32`. With `concat`, only one row has
+    padding.
+
+    The first use reads the split once, and the store keeps its tokens: 2 bytes each for up to 65,536 ids, or else 4,
+    and a bit for the mask. Another `length`, `mode` or seed tokenises nothing again. A loader refuses a state that was
+    saved with other tokens.
+
+    - Steps that would bring other texts in each epoch are refused before it: `repeat`, `balance`, a random step, or a
+      slice of a shuffle.
+    - A `tokenize` before it pads nothing, and cuts only at a `length` that you give. A text with no tokens is left out.
+    - A text that has the end mark already gets no second one. A fitted vocabulary gets one more id as its end mark.
+    - Ids from elsewhere can be packed too: `pack: {length: 2048, field: input_ids, end_id: 2}`. A field named
+      `loss_mask` is their mask.
     """
 
     name = "pack"
