@@ -21,7 +21,7 @@ from pipeline_cli.modalities.time.drafting.series import Key, SeriesFinder
 from pipeline_cli.modalities.time.drafting.times import Time, named_time, possible_times
 from pipeline_cli.modalities.time.drafting.wide import WideColumns, columns_within, measures, period_columns
 from pipeline_cli.modalities.time.frequency import Frequency, frequency_of
-from pipeline_cli.sources.base import parse_source
+from pipeline_cli.sources.base import TextCells, parse_source
 from pipeline_cli.sources.reading.reshaping import ReshapingSource, no_number, numbers_in
 
 # Local times repeat one hour in a year's 8,760, when the clocks go back.
@@ -30,6 +30,8 @@ _MOST_SHARE_REPEATED = 0.0005
 _STEP_TOLERANCE = 0.1
 # A row to start from, one to learn, and one to score.
 _FEWEST_ROWS = 4
+# The decimal mark and the one between thousands, in the order in which they are tried.
+_MARKS = ((".", " "), (".", "'"), (",", "."), (",", " "))
 _SUM_HINT = "sum the rows of each {unit} first, as a `sql` source can with GROUP BY"
 _STEP_COMMENTS = {
     "map": "the calendar at each window's end",
@@ -71,8 +73,9 @@ class _Drafting:
         self._name_series()
         self._name_time(time)
         amounts = [target] if target else measures(table, [name for name in others if name not in self.key])
-        if len(amounts) == 1:
-            self.target = amounts[0]
+        filled = [name for name in amounts if not is_missing(table.columns[name], np.arange(table.length)).all()]
+        if len(filled) == 1 or target:
+            self.target = target or filled[0]
         elif amounts and not self.key:
             self.series = self._unpivot(WideColumns(amounts), "series", "value")
         else:
@@ -204,6 +207,10 @@ class SeriesDrafter(ForecastDrafter):
         if not isinstance(parse_source(draft.source), ReshapingSource):
             message = "a forecast needs a table: a CSV, Excel, Parquet, JSON or SQLite file"
             raise refusal("invalid-value", message, next(iter(table.inputs), None))
+        if draft.source["type"] == "csv":
+            table = _with_marks_found(
+                draft, table, [target] if target and target in table.fields else single_columns(table), read
+            )
         found = _Drafting(draft, table, request, read)
         found.settle(target)
         table = _read_reshaped(draft.source, read)
@@ -224,6 +231,21 @@ class SeriesDrafter(ForecastDrafter):
                 "A window's `fields` give a column's past, and `known` its future. Add either to `features` too.",
             ]
         return table
+
+
+def _with_marks_found(draft: SpecDraft, table: Table, names: Sequence[str], read: ReadSource) -> Table:
+    """Sets the marks in numbers such as 1.200,5 and 1 200.5, where columns are text for no other cause."""
+    texts = [name for name in names if table.fields[name].is_text and numbers_in(table, name, None)[1].any()]
+    for decimal, thousands in _MARKS:
+        cells = TextCells(decimal, thousands, (), {})
+        if any(not numbers_in(table, name, cells)[1].any() for name in texts):
+            marks = {"decimal": decimal, "thousands": thousands}
+            other = read(draft.source | marks)
+            if sum(it.is_text for it in other.fields.values()) < sum(it.is_text for it in table.fields.values()):
+                draft.source |= marks
+                notices.info("Numbers are read as in 1%s234%s5: check it.", thousands, decimal)
+                return other
+    return table
 
 
 def _summary(found: _Drafting, frequency: Frequency, count: int) -> str:
@@ -278,6 +300,9 @@ def _checked_series(table: Table, found: _Drafting, source: dict[str, Any]) -> t
         if np.median(np.abs(steps - np.rint(steps))) > _STEP_TOLERANCE:
             hint = f"If they are events, {_SUM_HINT.format(unit='hour or day')}. For several series, give --series."
             raise refusal("invalid-value", f"the times in '{found.time}' are not evenly spaced", file, hint=hint)
+    if found.series and len(short := np.flatnonzero((lengths > 0) & (lengths < _FEWEST_ROWS))):
+        name = quoted(table.value(found.series, int(order[np.searchsorted(series, short[0])])))
+        notices.info("Series with hardly any values: %s, such as %s. Is a name misspelt?", f"{len(short):,}", name)
     return frequency, lengths[lengths > 0]
 
 

@@ -61,6 +61,11 @@ SHAPES = {
     "years": (YEARS, 1, lambda it: it.rename(columns={"when": "year"})),
     "no time": (pd.RangeIndex(1, 41), 1, lambda it: it.drop(columns="when")),
     "wide": (DAYS, 7, by_shop),
+    "wide, with grouped digits": (
+        DAYS,
+        7,
+        lambda it: by_shop(it).assign(c=lambda f: f.c.map("{:_}".format).str.replace("_", " ")),
+    ),
     "wide, by numbers": (DAYS, 7, lambda it: by_shop(it).set_axis(["day", 2001, 2002, 2003], axis=1)),
     "wide, by dates": (MONTHS, 12, by_period),
     "wide, by years": (YEARS, 1, by_period),
