@@ -64,7 +64,12 @@ def viewing_app(subject: Subject) -> ASGIApp:
 
 
 def _whole_page(watcher: Watcher, page: Page, request: Request) -> str:
-    visit = Visit(watcher.latest(), page.path, {name: it for name, it in request.query_params.items() if it})
+    # The data is not watched, but a user who reloads the page expects it to be read again.
+    is_reload = (
+        request.headers.get("cache-control") in ("max-age=0", "no-cache") and "sec-fetch-user" in request.headers
+    )
+    query = {name: it for name, it in request.query_params.items() if it}
+    visit = Visit(watcher.latest(anew=is_reload), page.path, query)
     job = visit.version.jobs.page(visit.url(), functools.partial(_main_part, page, visit))
     is_done = job.wait(_PATIENCE_SECONDS) and not job.is_stopped
     side, is_side_busy = plan_side(visit, may_measure=is_done)

@@ -96,6 +96,12 @@ class Epoch:
     def __init__(self, stop: Stop, records: Records, number: int, orders: Orders, progress: Progress) -> None:
         self._stop, self._records, self._number, self._orders, self._progress = stop, records, number, orders, progress
 
+    def positions(self) -> np.ndarray | None:
+        """Those of all its records, unless only running can tell."""
+        if self._records.may_drop or not self._records.is_keyed:
+            return None
+        return self._orders.of(self._stop, self._records, self._number).keys & POSITION_MASK
+
     def page(self, cursor: int, size: int, search: Search, *, backwards: bool = False) -> Slice:
         """The records from the cursor on, or those just before it."""
         records = self._records

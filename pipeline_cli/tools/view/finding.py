@@ -24,27 +24,27 @@ _MOST_CLASSES = 2000  # a list of more is no way to find one
 
 @dataclass(frozen=True)
 class Class:
-    """A class, the expression that finds it at one stop, and how many of the split's records have it."""
+    """A class, the expression that finds it at one stop, and how many of the epoch's records have it."""
 
     name: str
     expression: str
     count: int | None = None
 
 
-def classes_at(stop: Stop) -> list[Class]:
+def classes_at(stop: Stop, positions: np.ndarray | None) -> list[Class]:
+    """They are counted among the `positions`, if those are known."""
     flow = stop.flow
     name = next((it for it in label_fields(stop.engine.planner) if it in flow.schema.fields), None)
     if name is None:
         return []
     field, term = flow.schema.fields[name], field_term(name)
-    if field.one_hot or field.multi_hot:
-        return [Class(_name(n, field), f"{term}[{n}] > 0") for n in range(len(field.classes or ()))[:_MOST_CLASSES]]
     if name not in flow.index or field.shape:
-        return [Class(_name(n, field), f"{term} == {n}") for n in range(len(field.classes or ()))[:_MOST_CLASSES]]
-    indices, values = factorize(flow.index[name](), flow.fit_rows)
+        numbers = range(len(field.classes or ()))[:_MOST_CLASSES]
+        return [Class(_name(n, field), f"{term}[{n}] > 0" if field.shape else f"{term} == {n}") for n in numbers]
+    indices, values = factorize(flow.index[name](), flow.fit_rows if positions is None else positions)
     if len(values) > _MOST_CLASSES:
         return []
-    counts = np.bincount(indices, minlength=len(values)).tolist()
+    counts = [None] * len(values) if positions is None else np.bincount(indices).tolist()
     return [Class(_name(it, field), f"{term} == {it!r}", count) for it, count in zip(values, counts, strict=True)]
 
 

@@ -38,8 +38,10 @@ def _lines(path: str, diagnostics: Sequence[Diagnostic]) -> Iterator[Line]:
         text = read_spec(path)
     except PipeError:
         return
-    for number, line in enumerate(text.rstrip("\n").split("\n"), 1):
-        own = [it for it in diagnostics if (it.file, it.line) == (path, number)]
+    lines = text.rstrip("\n").split("\n")
+    for number, line in enumerate(lines, 1):
+        # A bracket that is never closed is noticed after the last line.
+        own = [it for it in diagnostics if it.file == path and min(it.line or 0, len(lines)) == number]
         yield Line(number, _pieces(hidden_in_spec(line), own), own)
 
 

@@ -99,9 +99,9 @@ class Watcher:
     def __init__(self, subject: Subject) -> None:
         self._version, self._lock = Version(subject), threading.Lock()
 
-    def latest(self) -> Version:
+    def latest(self, *, anew: bool = False) -> Version:
         with self._lock:
-            if self._version.is_outdated:
+            if anew or self._version.is_outdated:
                 self._version.jobs.stop()
                 self._version = Version(self._version.subject)
             return self._version
