@@ -37,14 +37,28 @@ NOTICE = "<!-- Written by `make docs`; edit the docstrings and descriptions in t
 
 # The sections of topics.md: each title, and the module whose docstring is its text.
 TOPICS = {
+    "Paths": "sources.finding",
+    "Class folders": "sources.class_folders",
+    "Tables": "sources.reading",
+    "Archives": "io.locations.archives",
     "Buckets and the web": "io.locations",
+    "Shuffling shards": "io.locations.shards",
     "Expressions": "steps.expressions",
+    "Random draws": "steps.chance",
+    "Fitted steps": "steps.fields.fitting",
+    "Many records from one": "steps.expanding",
+    "The optimiser's rewrites": "compiler.passes",
+    "The store": "io.store",
+    "A write that fails": "io.atomic_writes",
+    "Drift": "learning.runs.training_profile",
 }
 
 # The sections of python.md: each module, and its public functions and classes. A class comes with its public methods.
+# A base class of the same name follows its subclass, and adds only its methods.
 PYTHON_API = {
     "api": ["load", "load_run", "Pipeline"],
     "tools.run": ["Run"],
+    "learning.predicting.api": ["Run"],
     "engine.loader.loader": ["Loader"],
     "core.diagnostics": ["PipeError"],
 }
@@ -138,10 +152,15 @@ def _parsed(module: str) -> ast.Module:
 
 
 def _python_api() -> Iterator[str]:
+    shown = set()
     for module, names in PYTHON_API.items():
         defined = {getattr(node, "name", None): node for node in _parsed(module).body}
         for name in names:
-            yield from _definition(defined[name])
+            if name not in shown:
+                yield from _definition(defined[name])
+            shown.add(name)
+            if isinstance(defined[name], ast.ClassDef):
+                yield from _methods(defined[name])
 
 
 def _definition(node: Any, owner: str = "") -> Iterator[str]:
@@ -149,10 +168,12 @@ def _definition(node: Any, owner: str = "") -> Iterator[str]:
     if isinstance(node, ast.FunctionDef):
         yield from ("```python", _signature(node), "```", "")
     yield from (ast.get_docstring(node) or "", "")
-    if isinstance(node, ast.ClassDef):
-        for member in node.body:
-            if isinstance(member, ast.FunctionDef) and not member.name.startswith("_") and ast.get_docstring(member):
-                yield from _definition(member, node.name)
+
+
+def _methods(owner: ast.ClassDef) -> Iterator[str]:
+    for member in owner.body:
+        if isinstance(member, ast.FunctionDef) and not member.name.startswith("_") and ast.get_docstring(member):
+            yield from _definition(member, owner.name)
 
 
 def _signature(function: ast.FunctionDef) -> str:
@@ -192,7 +213,7 @@ def pages() -> dict[str, str]:
         ),
         "sources.md": _page(
             "Source reference",
-            f"Every source also takes `constants: {{field: value}}`. [Reading data](../data.md) has the rules. {bare}",
+            f"Every source also takes `constants: {{field: value}}`. [Reading data](../data.md) is the guide. {bare}",
             *(_section(f"`{type_name(source)}`", source, ["type", "constants"]) for source in registered_sources),
             _section("An entry of `columns`", DeclaredColumn),
             _section("An entry of `fixed_length`'s `fields`", PackedField),

@@ -1,4 +1,11 @@
-"""Writing files so that a reader, or a crash, never sees half of one, and so that a failure names the file."""
+"""A file takes its place only once it is whole, so neither a reader nor a crash ever sees half of one.
+
+On a full disk or in a read-only folder, a command stops with `io-error`, the file's name and the cause, and what was
+there before is kept. `pipe run --resume` goes on from the last checkpoint.
+
+Unfinished files lie in a private `.partial.*` folder beside their place. If a process is killed, the next write to that
+folder removes them. Those of a live process are left alone.
+"""
 
 from __future__ import annotations
 

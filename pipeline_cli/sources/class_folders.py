@@ -1,4 +1,11 @@
-"""The base class of the sources that read a folder with one subfolder of files for each class."""
+"""`image_folder` and the sources like it read a folder with one subfolder of files for each class.
+
+A folder that is plainly not a class is left out, with the warning `doubtful-class`: one named like `unlabeled` or
+`unsup`, a `test` among the classes, or one that holds the class folders again. A class that only `train` has, or that
+`train` lacks, is read, with the warning `class-absent`. `classes` names the folders to read, and settles both.
+
+An `image_folder` takes files with an image suffix in any case, and others that start like an image.
+"""
 
 from __future__ import annotations
 

@@ -116,7 +116,10 @@ class Concat(Combination):
 
 
 class Zip(Combination):
-    """The parts side by side: in each split, record n has the fields of every part's record n."""
+    """The parts side by side: in each split, record n has the fields of every part's record n.
+
+    The parts must have the same number of records in each split.
+    """
 
     type: Literal["zip"]
 

@@ -28,7 +28,12 @@ _ROW_NUMBERS = ("column_1", "Unnamed: 0")
 class Join(Combination):
     """The first part's records in their order, each with the fields of the one record that has its key in each other.
 
-    A record with no match is a bad record, and one with two is an error.
+    The first part also gives the splits. A record whose key has no match, or is empty, is a bad record, and one with
+    two matches is an error. Beside a column of numbers, the text `007` matches 7. If both parts name splits, keys match
+    within each.
+
+    New data for a run stands for the first part. If it lacks the fields of another part, that part is read again from
+    its own path.
     """
 
     type: Literal["join"]

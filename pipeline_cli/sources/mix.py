@@ -44,7 +44,69 @@ class Part(Options):
 
 
 class Mix(Source):
-    """Records of several parts, in the shares of their weights, with the field `part`. Each part is split first."""
+    """Records of several parts, in the shares of their weights, with the field `part`. Each part is split first.
+
+    A part has a `source`, which is any but another mix, its own `transforms`, and a `weight`, which is 1 by default. A
+    part with the weight 0 is only in the held-out splits.
+
+    ### An epoch of a mix
+
+    - Each part's share is spread evenly: at 3 to 1, every four records hold one of the second part. A share that is not
+      a whole number is rounded up in some epochs and down in others, so a share of 0.1 records comes once in ten
+      epochs.
+    - A part's records take turns in one random order, which the seed and the part's name fix.
+    - A record that comes several times in one epoch gets other random draws each time, for up to 16,384 copies.
+    - An epoch follows from its number alone, so `set_epoch`, `repeat`, resuming and ranks read nothing to get there.
+    - With `on_error: skip`, a bad record loses its turn, and its part falls short by that much.
+
+    In the JSON of `pipe count`, each split has `parts: {NAME: {records, per_epoch, passes}}`.
+
+    ### Splits of a mix
+
+    - Held-out splits take each record once, one part after another.
+    - `stratify`, `group`, `key` and `order_by` name fields of each part's source, before its steps. With `order_by`,
+      each part is divided at its own dates.
+    - A split that a part names itself, as in `path: {train: ..., test: ...}`, stays as named. `split` makes the others
+      from the part's `train`.
+    - What two parts share lies in one split and one fold: a value of `group` or `key`, a row of a file, or a file that
+      a source lists or that `decode` opens, in a part or after the mix. Masks are not compared, nor are paths that only
+      a function gives. `pipe audit` finds copies under other names.
+    - A named held-out split decides where a shared record lies, and otherwise the earlier part does. So a new last part
+      moves no record of the others, unless it names held-out records that they have too, or links records that they had
+      in different splits.
+
+    ### Steps in a part
+
+    - Steps that set or choose fields work as anywhere, and each part has its own random draws.
+    - Fitted steps, such as `normalize`, are fitted on that part's `train`.
+    - `filter`, `take` and `skip` choose the part's records, and the shares stay exact. A filter on decoded values or on
+      a function's result is run once beforehand, so it cannot follow a random step.
+    - `shuffle` gives one fixed order, so `shuffle` and then `take` keeps a random sample.
+    - `window` goes over the part's own rows, and cannot follow the mix.
+    - After `explode`, `tile` or `flat_map`, the weights are shares of the records that these make.
+    - `batch`, `repeat`, `balance`, `shard` and `cache` are refused.
+
+    After their steps, the parts must have the same fields, types, shapes and classes. A size that varies agrees with
+    any size.
+
+    ### Steps after a mix
+
+    A fitted step sees each record of `train` once, whatever the weights. `mosaic` draws its partners in the shares of
+    the weights. `cache` is refused in `train`, since it would keep the first epoch for ever.
+
+    A `filter` or an `explode` here changes the shares, and the count then differs between epochs. The loader has no
+    `len`, and `pipe count --exact` gives the count of epoch 0, with `exact: false` and `varies: true` in JSON.
+
+    The store keeps what `decode` gives, in the parts or after them. If no part has a random step, a function or
+    `rescale`, one entry holds the whole mix, with the `resize` that follows it. Otherwise each part has an entry, and a
+    batch takes a read from each, which is slower.
+
+    ### New data for a mix
+
+    New data for `predict`, `evaluate` and an exported `serve_records` belongs to the first part that has a weight, or
+    to `predict_as`. It is read as that part's source is, and goes through that part's steps and then the spec's own. If
+    the parts' steps differ, `predict` and `evaluate` say so. New data need not have the field `part`.
+    """
 
     type: Literal["mix"]
     parts: dict[Name, Part] = option("Each part, by its name.", min_length=1)

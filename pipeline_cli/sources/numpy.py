@@ -29,7 +29,10 @@ _PIECE_BYTES = 2**24
 
 
 class Numpy(FileSource):
-    """Arrays in `.npy` or `.npz` files, with records along the first axis. Nothing is ever unpickled."""
+    """Arrays in `.npy` or `.npz` files, with records along the first axis. Nothing is ever unpickled.
+
+    A `.npy` file gives one field, and several files are shards of it. Use `zip` to put `x.npy` beside `y.npy`.
+    """
 
     suffixes = claimed_suffixes = (".npy", ".npz")
 

@@ -54,6 +54,10 @@ class WebDataset(JsonSource):
     """Tar shards, in which the files that share a name up to its first dot are one record. Each suffix is a field.
 
     `cls` is an integer, `txt` is text, `json` gives its keys, and any other is bytes for `decode`.
+
+    Shards are indexed once, so the count is exact and `shuffle` crosses all of them. Images stay in their shard until
+    `decode` reads them. A record that lacks a suffix has a missing value there, and `merge: {photo: [jpg, png]}` makes
+    one field of several suffixes.
     """
 
     suffixes = (".tar", ".tgz")

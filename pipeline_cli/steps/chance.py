@@ -1,6 +1,16 @@
-"""The option `chance`, by which a random step changes only some records.
+"""The option `chance` makes a random step change only some records, which are chosen anew in each epoch.
 
-The choice is a draw of its own, so a chosen record gets the very draws that it would get without the option.
+Every random draw is a function of the seed, the epoch, the record's position and the step, so adding a step of another
+kind changes no draw. The choice is a draw of its own, so a chosen record gets the same draws as it would without
+`chance`. The other records are untouched, with their masks and boxes.
+
+- Any step that changes records at random takes `chance`, including a `map` with `random: true`. On any other step it is
+  an error.
+- `random_erase`, `random_grayscale`, `mixup` and `cutmix` have their own defaults for it. `random_flip` mirrors half of
+  the chosen records.
+- A crop with a `chance` leaves records of two sizes, unless they already have its `size`. Put a `resize` between it and
+  `batch`.
+- A step that makes a new field, or changes a field's type, must apply to every record, so it refuses `chance`.
 """
 
 from __future__ import annotations

@@ -28,7 +28,31 @@ class ViewGroup(Options):
 
 
 class Views(Step):
-    """Runs steps several times, each with draws of its own. `image` becomes `image_0`, `image_1` and so on."""
+    """Runs steps several times, each with draws of its own. `image` becomes `image_0`, `image_1` and so on.
+
+    Every field that the inner steps set is replaced by numbered ones, whether it is an image, a sound or anything else.
+    An image's masks and boxes become `mask_0`, `boxes_0` and `classes_0`, and follow their own view in later steps.
+    Steps before `views` run once for a record, and their result can be stored.
+
+    For views that differ, give a list of groups. The numbering continues from one group to the next:
+
+    ```yaml
+    source: {type: image_folder, path: ../sample_data/shapes}
+    transforms:
+      - decode
+      - views:
+          - {count: 2, transforms: [random_resized_crop: {size: 24, scale: [0.4, 1]}]}
+          - {count: 6, transforms: [random_resized_crop: {size: 12, scale: [0.05, 0.4]}]}
+    ```
+
+    Held-out splits get the same fields and shapes, with no draws: there `random_crop` acts as `center_crop`, and
+    `random_resized_crop` as a `resize` with `fit: crop`. Inner steps with `splits: [eval]` replace that default. For a
+    contrastive loss on validation, give the random steps `splits: [train, validation]`, and `ignore` the warning
+    `random-in-eval`.
+
+    An inner step may only set fields from the record's own, so `filter`, `drop`, `batch`, `mosaic` and the like go
+    before or after `views`.
+    """
 
     name = "views"
     main = "groups"

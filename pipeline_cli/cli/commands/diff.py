@@ -41,7 +41,24 @@ def diff(
     new: Annotated[str, typer.Argument(metavar="NEW", help="A spec, a lock or a run.", show_default=False)],
     format: Annotated[DiffFormat, typer.Option("--format", help="How to print the changes.")] = DiffFormat.text,
 ) -> None:
-    """Say what changed in the settings and the data."""
+    """Say what changed in the settings and the data.
+
+    It exits with 0 whether or not the two differ. Each change has one of these kinds:
+
+    - `spec`: settings, by their keys for `--set`, and changed code.
+    - `files`: files that changed, came, went or moved.
+    - `schema`: fields that came, went or changed their type.
+    - `records`: counts, and the records that each split gained and lost after its filters.
+    - `splits`: records that moved between splits.
+    - `classes`: new and lost classes, and shares that moved by 2 points or by a quarter.
+    - `values`: new missing values, new and lost categories, and changes beyond chance: a share by 5 points, a mean by
+      0.2 deviations, or a deviation by half.
+
+    A record is identified by all its fields but the class, and a file by its content. So an edited row counts as lost
+    and gained, and records are not matched once a field is added or removed, or turns from text to numbers.
+
+    A run keeps a lock of its own. A run without one is compared by its settings, files, fields, counts and classes.
+    """
     # What is saved is quick to read, so its faults come before any data is hashed.
     read = {address: _snapshots(address) for address in sorted({old, new}, key=_is_spec)}
     changes = _changes(read[old], read[new], (old, new))

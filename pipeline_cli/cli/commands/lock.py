@@ -22,7 +22,33 @@ def lock(
     overrides: Overrides = None,
     format: OutputFormat = PrintFormat.text,
 ) -> None:
-    """Record the spec's data in pipe.lock beside it, for `validate --locked` and `diff`."""
+    """Record the spec's data in pipe.lock beside it, for `validate --locked` and `diff`.
+
+    The specs of one folder share its lock, each under its file's name. Under `validate --locked`, other files, fields,
+    counts, classes or splits are the error `changed-data`. Other settings alone, such as `epochs`, are the warning
+    `stale-lock`.
+
+    Files are hashed on all cores, and the store keeps the hashes by each file's size and times. A machine with an empty
+    store reads all the data, also from a bucket. A checkout that turns line ends into CRLF changes a file.
+
+    The lock is JSON, with no times and no absolute paths:
+
+    - `lock_version` is 1.
+    - `settings` has those that are not at their defaults, without paths. An `inline` source and your functions' code
+      are hashes.
+    - `source_records` is the source's count, and `records` each split's before any step.
+    - `fields` has each field's type and missing count. From 10 values on, it also has a number's rounded mean and
+      deviation, or the shares of up to 20 categories, each under a hash.
+    - `classes` has each target's classes by name, with their counts in each split.
+    - `files` has, for each of up to 5,000 files, its CRC-32 and 64 bits of its SHA-256.
+    - `file_sums` replaces that for more files, with 512 lines of sums. They show any change, and name a changed or
+      added file unless another in its line changed too.
+    - `members` has a digest of each split, and 40-bit hashes of up to 4,096 records, which stand for the rest if there
+      are more.
+
+    So a lock holds no row. It does show the names of files, fields and classes, and anyone who can guess a category or
+    a whole row can confirm it by its hash.
+    """
     from pipeline_cli.learning.snapshots.locks import lock_beside, other_specs, write_lock
 
     results = []

@@ -58,7 +58,51 @@ def validate(
     overrides: Overrides = None,
     format: Annotated[ReportFormat, typer.Option("--format", help="How to print the findings.")] = ReportFormat.text,
 ) -> None:
-    """Check specs for mistakes, without TensorFlow and without running their code."""
+    """Check specs for mistakes, without TensorFlow and without running their code.
+
+    [The rule reference](rules.md) lists what is checked. `--no-data` also tolerates unset variables in paths, and notes
+    the checks that it left out.
+
+    A file that you name must be a whole spec. In a folder, or with `--specs-only`, each YAML file is judged by its
+    keys:
+
+    - A spec is checked, even if its `source` is misspelt or missing, or its YAML is broken.
+    - A partial file that a spec in the folder, or below the current one, `extends` is checked for what it has, both
+      alone and as part of that spec.
+    - Another tool's file, such as a workflow, a Compose file or a Hydra config, is passed over. `--specs-only` passes
+      if no file is a spec.
+
+    ### Fixes
+
+    `--fix` prints each edit and checks again, and its exit status is that of the last check. It makes these edits:
+
+    - It respells a key, step, type, choice or field that is one letter, or one swap of letters, from exactly one valid
+      name. It leaves names with other digits, and fields inside an expression.
+    - It moves a `shuffle` that follows `batch` before it, unless a step between them selects or holds records.
+    - It swaps a random step and the `cache` right after it, or an endless `repeat` and the `cache` right after it.
+    - It moves `prefetch` to the end.
+    - It removes the target from among other `features`.
+
+    The edit goes into the file that holds the key, which may be one that the spec `extends`. Comments, layout and line
+    ends stay, and the file is replaced atomically. `--fix` never adds to `ignore`, and leaves a value that comes from a
+    variable or that a YAML alias shares. It cannot be used with `--set`, under which no fixes are reported either.
+
+    Without `--fix`, SARIF gives each edit under a result's `fixes`, and JSON under a diagnostic's `fix`:
+
+    ```json
+    {"file": "pipe.yaml", "action": "move", "path": ["transforms", 1], "value": 0, "sure": true}
+    ```
+
+    | `action` | At `path` |
+    |---|---|
+    | `set` | Gives the key the `value` |
+    | `remove` | Takes out the key, or the list's item |
+    | `insert` | Puts the `value` into the list |
+    | `move` | Makes the `value` the new key, or the item's new position |
+
+    A guess about the data, such as `escape`, or `skip_footer` for a last row that looks like totals, has `"sure":
+    false`. It is reported, and `--fix` does not make it.
+    """
     if locked and no_data:
         raise typer.BadParameter("the lock is checked against the data, so leave out --no-data", param_hint="--locked")
     if fix and overrides:

@@ -1,4 +1,18 @@
-"""Rewrites that change a plan's speed and nothing else. Each reads steps' traits, never their classes."""
+"""The optimiser's rewrites change a plan's speed and nothing else. Each goes by steps' traits, never their classes.
+
+- `shuffle`, `take`, `skip`, `shard`, `repeat`, `batch` and filters on columns act on positions, so nothing is decoded
+  or buffered for them.
+- Unused fields and steps are dropped, and never read.
+- Neighbouring maps and filters become one function on a block of records, which writes into the batch. No copy lies
+  between steps, and a table costs time per block, not per row.
+- Threads run that function ahead of the reader, on all cores and in a fixed order.
+- A JPEG is decoded only down to the bottom of the next crop. Only the pixels that the crop or resize reads are turned
+  upright, since turning a whole phone photo takes half as long as decoding it.
+- `rescale` and other casts move to the end, and in training to the model's device, since `uint8` is a quarter of the
+  bytes.
+- `rescale` and `channels_first` become one copy, so each pixel is read and written once.
+- The result of a plan's first fixed steps is stored, so later epochs and later runs skip them.
+"""
 
 from __future__ import annotations
 

@@ -28,7 +28,27 @@ from pipeline_cli.steps.parsing import AnyStep
 
 
 class Split(Options):
-    """Divides the records. If the source names splits, this divides `train` alone."""
+    """Divides the records. If the source names splits, this divides `train` alone.
+
+    The splits are disjoint, cover every record, keep the source's order, and depend only on the data and `seed`.
+
+    With `stratify`, `train` gets every value of the field, and a float with many values is stratified by its deciles.
+    Together with `group` or `key`, `stratify` is best effort. `order_by` takes numbers, dates or text in ISO 8601, and
+    keeps ties together.
+
+    ### Splitting by key
+
+    - A path counts from its source's folder, so the data can move. A file that is renamed, or moved to another class
+      folder, may change its split.
+    - `7`, `7.0` and `"007"` are the same key, so a column can change its type. A missing key is an error.
+    - Records with the same key stay together. If there is a `group` too, its value is hashed instead.
+    - The key is not a feature by default, unless it is free text.
+    - Changing a share moves only the records at the boundary. Changing `seed` may move any record.
+    - `stratify` moves no record, so proportions hold only on average. It still balances folds.
+
+    `pipe init` writes `key` for files, and for a column of distinct values with a name like `id`, `order_id` or `uuid`.
+    It leaves `key` out if a split would get under half of its share, or if `train` would lack a class.
+    """
 
     train: Share = option("The share for training.", 0.0)
     validation: Share = option("The share for validation.", 0.0)
@@ -117,7 +137,28 @@ def _count_or_share(value: Any) -> Any:
 
 
 class Document(Options):
-    """A pipe spec: records flow from the source through the split and the transforms into training."""
+    """A pipe spec: records flow from the source through the split and the transforms into training.
+
+    ### YAML
+
+    - Unknown and duplicate keys are errors.
+    - Scalars follow YAML 1.2, so `1e-3` is a number, and `no`, `on` and `NO` are text.
+    - A path is relative to the file that holds it, and a path given with `--set` to the current folder. `~` is
+      expanded.
+    - `${VAR}` and `${VAR:-default}` are expanded in any value, and `$${` is a literal `${`. Inside `[...]` or `{...}`,
+      YAML needs quotes around them.
+    - With `extends`, a mapping that has another `type` replaces the inherited one whole.
+    - `--set` picks a step by its name or by its number from 0, as in `--set transforms.2=null`.
+
+    ### Bad records
+
+    With `on_error: skip`, each bad record is reported once. When `max_errors` is a share, a table file that cannot be
+    read to its end counts for as many records as its size or its lines suggest. If nothing suggests a number, as for a
+    lone compressed file that is cut short, `max_errors` must be a count.
+
+    With `skip`, a count after `decode` is an upper bound until `pipe audit` has seen the files. A value that `cast`
+    cannot hold, an unseen target, and records of different shapes in one batch always stop the run.
+    """
 
     version: Literal[1] = option("The version of the spec format.", 1)
     extends: str | None = option("A spec to start from. Mappings merge, lists replace, and `null` removes a key.", None)

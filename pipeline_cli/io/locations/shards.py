@@ -1,7 +1,38 @@
-"""A shard is a file that holds many records. While an epoch draws from a remote one, it has a working copy.
+"""`shuffle: {shards: N}` draws from N shards at a time. A shard is a source's file, or an archive of its files.
 
-The store keeps copies from one epoch to the next, which is of no use for more data than it can hold. A working copy
-is fetched in large requests, lies in a file with no name, and is gone once it is released or the process ends.
+Each epoch takes the shards in a new order, permutes each one's records whole, and fetches each once, in ranges of 4
+MiB. Records that lie in no shard, such as those of a plain folder of photos, get a plain shuffle. The order is the same
+on a disk and in a bucket, and with any size of store.
+
+- **Several ranks:** each batch holds its records shard by shard, so a rank mostly fetches only its own shards. Make
+  `shards` a multiple of the number of ranks, and `batch` a multiple of `shards`. Uneven shards, and a `repeat` whose
+  passes end within a batch, make ranks share more. Under `on_error: skip`, every rank reads whole batches.
+- **A resumed epoch** fetches only the shards that have records left.
+- **Splits and filters:** long stretches of a plain tar, zip or TFRecord file that hold no wanted record are not
+  fetched. A split that is not shuffled is fetched shard by shard too.
+- **`explode`, `tile` and `flat_map`:** a record lies in the shard of the one that it was made from.
+- **`mix`:** put the shuffle in the spec's own `transforms`. It draws from N shards of each part.
+- **`balance`:** put the shuffle after it.
+- **`mosaic` and `runtime.service`:** a mosaic's partners and the service's workers are read as under a plain shuffle.
+
+### Working copies
+
+The store cannot keep more data than its budget, so a remote shard in use has a working copy. That is a file with no
+name on the store's disk, or in the temporary folder if the store is off. The next shards are fetched meanwhile, and
+each copy goes after its last record, or with the process. Working copies do not count towards `PIPE_CACHE_SIZE`, so
+leave room for two to four times N shards. An epoch's first batch waits until its shards have come.
+
+### The index of shards
+
+The first `load` reads every tar, TFRecord and Parquet file once, to find and count its records. The store keeps that
+index, so a later run starts at once. `pipe audit`, and a step that must see every record first, such as `tile`, read
+the shards once more. These values stay in the shards, and are fetched in each epoch:
+
+- **WebDataset, zip and tar, compressed or not:** every member but `cls`, `txt` and `json`.
+- **TFRecord, compressed or not:** values of bytes that are longer than 1 KiB.
+- **Parquet:** columns of bytes whose values average over 1 KiB, except in a Delta table.
+- **JSON Lines and CSV:** none, so an epoch makes no request. But a table that is larger than the store is fetched at
+  each `load`, and takes its full size on the store's disk while it is in use.
 """
 
 from __future__ import annotations

@@ -1,7 +1,16 @@
-"""Describes a run's data in a few figures for each field, and finds drift: how new input is unlike that.
+"""A run describes its data in a few figures for each field, to find drift: new input that is unlike that data.
 
-A part of the same data, such as one class or one month, is no drift. So the tests look for values that it
-hardly had, and not for other proportions.
+The warning `drift` is given for a field that the model needs, in these cases:
+
+- It is missing in 30 points more of the records.
+- It is a category, and 10 points more of the records have a new value than the run's own rare values suggest.
+- It is a number, and 5% of its values lie well outside its range, or half lie outside its middle 99%, or its usual size
+  is off by a factor of 4 in a way that no part of the run's data is.
+
+Each test allows for chance, so a few rows must be far off, and a single record warns only of a number far outside its
+range. The tests look for values that the run's data hardly had, and not for other proportions, so a part of that data,
+such as one class or one month, is no drift. A forecast's time is not judged, since it moves on. `pipe diff` shows such
+changes.
 """
 
 from __future__ import annotations

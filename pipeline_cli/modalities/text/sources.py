@@ -15,7 +15,15 @@ from pipeline_cli.sources.reading.table_source import TextSource
 
 
 class PlainText(TextSource):
-    """Plain text, with a record for each line, paragraph or file. Gives `text`. Blank ones are no records."""
+    """Plain text, with a record for each line, paragraph or file. Gives `text`. Blank ones are no records.
+
+    A folder stands for its `.txt` and `.text` files, and a file or a glob may have any suffix. A line comes without its
+    ending, and a paragraph is the lines between two blank ones, joined by newlines. A line of only white space is
+    blank. All other spaces are kept.
+
+    A BOM is allowed, and any line ending is read as a newline. A record with bytes in another encoding is a bad record,
+    named by its line and column. A file may have any size, but a record over 128 MiB ends the reading of its file.
+    """
 
     suffixes = (".txt", ".text")
 

@@ -25,7 +25,12 @@ _CHUNK_RECORDS = 2**15
 
 
 class Json(JsonSource):
-    """A JSON list of records, any layout of pandas' `to_json`, or JSON Lines. A nested key is named `outer.inner`."""
+    """A JSON list of records, any layout of pandas' `to_json`, or JSON Lines. A nested key is named `outer.inner`.
+
+    A list of objects, and pandas' layouts `split` and `table`, need no option. The layouts `columns` and `index` need
+    `orient` if neither the types nor the row numbers tell them apart. A list of lists has the columns `column_1` and so
+    on, unless `names` gives others. Values are typed as in [`jsonl`](#jsonl).
+    """
 
     suffixes = (".json", ".jsonl", ".ndjson")
     claimed_suffixes = (".json",)

@@ -15,7 +15,13 @@ _USE_JSON = "Read it with `type: json`."
 
 
 class Jsonl(JsonSource):
-    """One JSON object per line, with one field per key. A nested key is named `outer.inner`."""
+    """One JSON object per line, with one field per key. A nested key is named `outer.inner`.
+
+    A list of objects stays JSON text. Numbers are typed as in [`csv`](#csv). A quoted number stays text, with the
+    warning `mixed-column`, unless `columns` declares it as a number, and then it may also be an [amount](#amounts). If
+    records have thousands of rare keys, as when ids are keys, those are left out with the warning `rare-keys`, and
+    `columns` keeps the ones that it names.
+    """
 
     suffixes = (".jsonl", ".ndjson", ".json")
     claimed_suffixes = (".jsonl", ".ndjson")

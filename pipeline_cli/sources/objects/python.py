@@ -18,8 +18,28 @@ from pipeline_cli.steps.computed.user_code import USER_FAILURES, describe_failur
 class PythonSource(ObjectSource):
     """The records that your function returns or yields. It is called each time that the data is opened.
 
-    A sequence of dicts is read by position. Any other iterable, such as a generator, is read once into the store. It
-    may also return a table, or a mapping from split name to any of these.
+    The function may return:
+
+    - A list of dicts, a DataFrame, or anything with `len` and `[i]`, such as a PyTorch data set. It is read by
+      position. As a part of another source, a data set is read once into the store.
+    - A generator, or any other iterable of dicts or of DataFrames. It is read once into the store, in flat memory, and
+      is then counted, split, shuffled and resumed as a file is.
+    - A mapping from split name to any of these.
+
+    Values may be numbers, text, bytes, lists, arrays, tensors, dates, paths and PIL images. Each column of an iterable
+    is typed from all of its values. An exception, or a call of `sys.exit`, is reported with its own file and line. With
+    `--format json`, what the function prints goes to standard error.
+
+    An iterable must end. It is refused once it has given more than the store's budget, or 1 GB with the store off. Each
+    process of a job calls the function for itself, so seed whatever it draws.
+
+    `pipe validate` runs no code, so it checks the spec without its data unless it has `--trust-code`. `run`, `lock` and
+    `audit` read all of a data set first, and keep only a hash of each array. An array that differs between two
+    readings, as with random augmentation, is left out of the hashes with a warning.
+
+    A run keeps a signed copy of the module, and `evaluate` calls that copy. So name the function's files in `args`, and
+    not from `__file__`. A `${VAR}` in `args` is saved as it is written. `predict` takes a table file, and does not call
+    the function.
     """
 
     type: Literal["python"]

@@ -38,7 +38,10 @@ from pipeline_cli.sources.tfrecord.tabulating import ExampleTabulator
 class TfRecord(FileSource):
     """TFRecord files of Example or SequenceExample messages, with one field per feature. Checksums are verified.
 
-    A folder written by TensorFlow Datasets also gives its splits, and the shapes of its arrays.
+    A feature list of a SequenceExample is a field with a row for each step. One whose steps differ in size is left out.
+
+    A folder written by TensorFlow Datasets also gives its `train`, `validation` and `test` splits, and the shapes and
+    types of its arrays. A missing shard is an error.
     """
 
     type: Literal["tfrecord"]

@@ -65,7 +65,22 @@ def _warn_of_random_state(function: str, generator: str) -> None:
 
 
 class Map(MappingStep):
-    """Adds or replaces fields, with expressions or with your own function."""
+    """Adds or replaces fields, with expressions or with your own function.
+
+    [Expressions](topics.md#expressions) are a subset of Python. A function's module is looked for beside the spec, and
+    then on the Python path. The function takes a record of tensors, or the batch if it follows `batch`. With `numpy:
+    true`, text comes as `str`.
+
+    - It runs again in every epoch, unless a `cache` follows it or it has `pure: true`.
+    - It may be called from several threads at once. If a TensorFlow function fails on a block of records, it is called
+      again on parts of the block, to find the bad record.
+    - The `seed` of `random: true` suits `tf.random.stateless_*` and `np.random.default_rng`. Only draws from it are
+      reproducible.
+    - A `${VAR}` among its `args` may be a secret. The function gets the value, while locks, runs and messages show
+      `${VAR}`, so set the variable wherever the run is used. A run keeps a salted check of 16 bits, and warns if the
+      value is not that of training.
+    - Without `outputs`, later steps are not checked until a run has traced the function.
+    """
 
     name = "map"
 

@@ -32,7 +32,44 @@ _VALUES_SAMPLED = 16
 class Dedupe(Step):
     """Leaves out a record that repeats an earlier one of its split, and a train record that repeats a held-out one.
 
-    The count stays exact. Prediction leaves nothing out.
+    "Earlier" means in the source, whatever a `shuffle` does. A record that is in both `validation` and `test` stays in
+    both, since nothing trains on it, but `pipe audit` reports it. `pipe predict` never drops a record, and `pipe
+    evaluate` drops those that repeat others of its input. With `--folds`, each fold's `train` is compared with its own
+    `validation`.
+
+    The count is exact, and orders, resuming, ranks and fitted values are those of the remaining records. A small table
+    is compared while the spec is checked. Files, computed fields, `near` and large tables are compared by the first
+    `count`, `audit`, `lock` or run, and the store keeps the answer until the data changes.
+
+    ### What is compared
+
+    - By default, all fields except constants, such as a mix's `part`. If records have files, their labels are ignored
+      too, so a photo keeps its first label. Rows of a table that differ only in their label both stay.
+    - With `near`, by default the first image, or else all the texts. Any named field that is not a text or an image
+      must still be equal.
+    - For a path, or a field that a `decode` opens, the file's bytes, under any name. To match the same pixels in
+      another format, use `near`.
+    - For a decoded or computed field, its values, at the cost of one pass. They must not come from a random step.
+
+    NaN equals NaN. Values are compared by 64 bits of a SHA-256, so the chance of even one false match among ten million
+    records is a few in a million.
+
+    ### Near copies
+
+    The likeness of two texts is the share of word triples that they have in common (the Jaccard similarity). Case,
+    spacing and punctuation are ignored, and each character of Chinese, Japanese or Thai is a word. A text of fewer than
+    three words matches only the same words. A conversation's turns count, and its system message does not. MinHash
+    estimates the share to about ±0.03, so a pair close to `near` may go either way. An instruction that begins every
+    text counts too, and makes short texts alike, so name only the fields that differ.
+
+    Images are compared by a perceptual hash and a grey thumbnail. 0.8 matches what `pipe audit` calls a
+    `near-duplicate`, and 0.9 allows half of that difference.
+
+    ### In a mix
+
+    In a part's `transforms`, `dedupe` compares that part's splits. In the spec's own, it compares across the parts: the
+    first part keeps a shared record, and the weights hold for what is left. Parts that `pack` their texts can only be
+    compared each by itself, before their `pack`.
     """
 
     name = "dedupe"

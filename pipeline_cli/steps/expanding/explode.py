@@ -30,7 +30,12 @@ _LISTS_AT_ONCE = 2**10
 
 
 class Explode(Expanding):
-    """One record for each item of a list, with the other fields repeated. An empty list gives none."""
+    """One record for each item of a list, with the other fields repeated. An empty list gives none.
+
+    Any array is a list of its rows, so a clip gives its frames, which later steps treat as images. One box, or one of a
+    stack of masks, still follows its image. A list of paths can be exploded and then decoded, and the store keeps the
+    result.
+    """
 
     name = "explode"
     main = "fields"

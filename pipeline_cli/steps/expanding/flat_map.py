@@ -35,7 +35,19 @@ _MOST_CHILDREN = 20_000_000
 class FlatMap(Expanding):
     """Replaces each record with those that your function yields for it. They stay in its split.
 
-    The function runs once, before the first epoch, and what it yields is kept on disk.
+    The function takes a dict of NumPy values, with text as `str`. Boxes and masks that it yields under their own names
+    still follow the image.
+
+    - It runs on one thread, once for each record, when the split is first counted or read. What it yields is kept on
+      disk. With `pure: true`, later runs take that from the store until the code, the `args` or the data change.
+    - Types and shapes follow from all the records of `train`: whole numbers among fractions become floats, and `None`
+      is a missing value. Declare `outputs` to fix them, or to let `validate`, which calls no function, check later
+      steps.
+    - A record on which it raises is a bad record, and the message has the function's own file and line. With `on_error:
+      skip`, all that it had yielded for that record is left out too.
+    - It should yield the same records in every process, or ranks and resumed runs will disagree. To draw at random,
+      seed a generator from the record.
+    - It must end. It is stopped once its records exceed the store's budget, or at 20 million for one record.
     """
 
     name = "flat_map"

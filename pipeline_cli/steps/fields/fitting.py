@@ -1,4 +1,9 @@
-"""The base of steps that are fitted on the training split: from the index if it can tell, or else in one pass."""
+"""A fitted step learns its values from the `train` records that reach it.
+
+`fill`, `normalize`, `categorize`, `multi_hot` and `tokenize` are fitted. The values come from the source's columns
+where possible. Otherwise, as with pixels or a function's output, fitting makes an extra pass for each field. All shards
+of a `shard` fit the same values.
+"""
 
 from __future__ import annotations
 

@@ -73,7 +73,24 @@ class PictureFormat(FileFormat):
 
 
 class ImageFormat(PictureFormat):
-    """Reads an image as colours, or as the indices of its palette."""
+    """Reads an image as colours, or as the indices of its palette.
+
+    For an opaque image it gives the pixels of Pillow's `exif_transpose(image).convert("RGB")`. It follows an
+    orientation in EXIF or else in XMP, also in a PNG, and an animation gives its first frame. libjpeg-turbo decodes
+    JPEG, through simplejpeg. Pillow decodes CMYK JPEG, PNG, WebP, TIFF, GIF, BMP and whatever else it knows. HEIC needs
+    the extra `heic`.
+
+    Transparent pixels lie on `background`, whether the file has an alpha channel or names a transparent colour.
+    `background: none` drops alpha and shows whatever colour is stored under it, and `channels: 4` keeps alpha. `fast:
+    true` changes pixels slightly, but not which crop is drawn.
+
+    | `dtype` | An 8-bit image | A 16-bit image |
+    |---|---|---|
+    | None | As it is | An error |
+    | `uint8` | As it is | Its high byte |
+    | `uint16` | Times 257 | As it is |
+    | `float32` | The stored values | The stored values |
+    """
 
     name = "image"
     is_default = True
