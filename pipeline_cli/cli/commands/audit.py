@@ -18,7 +18,36 @@ _LISTED_PER_CODE = 25
 
 
 def audit(spec: SpecPath = None, overrides: Overrides = None, format: OutputFormat = PrintFormat.text) -> None:
-    """Read all the data, and list bad files, leaks between splits or of the target, and conflicting labels."""
+    """Read all the data, and list bad files, leaks between splits or of the target, and conflicting labels.
+
+    It decodes every file that the spec decodes or lists. With no `decode`, it also opens the images, sounds, texts and
+    arrays that a column names or holds. It does not run your functions, and says under `not-checked` what it could not
+    open. It also prints the class balance, the missing values, the sizes of images, sounds and texts, and the files
+    that the source leaves out.
+
+    These are errors:
+
+    - `unreadable-file`, `missing-file`, `bad-row` and `bad-value`: a record that cannot be read.
+    - `split-leak`: the same pixels, samples or bytes in two splits. The same table row in two splits is a warning, and
+      the first 20 are listed.
+    - `mask-size`: a mask of another size than its image.
+    - `unknown-mask-value`: a value that is beyond `classes` or far above the others, and is not `ignore_class`. It is a
+      warning if the mask is not a target.
+    - `box-outside`: a box that is inverted, or over 1.5 pixels outside its image.
+    - `orphan-annotation`: a COCO annotation or a YOLO label file with no image.
+    - `image-size`: a COCO or VOC image whose declared size is not the file's, for no plain cause.
+
+    [The rule reference](rules.md#warnings-from-an-audit) lists the warnings. Three of them are found as follows:
+
+    - `target-leak` names a feature that copies the target, recodes it, rises or falls with it, or separates its
+      classes. It also names up to six features whose sum or difference gives the target.
+    - `near-duplicate` takes candidates from a perceptual hash, without comparing all pairs, and then compares their
+      grey thumbnails.
+    - `contamination` compares what `tokenize` or `chat` is given, or else all fields of text, with words as `dedupe`
+      reads them. A number, a symbol or a character of Chinese counts as half a word. Boilerplate is ignored: system
+      messages, and any six words that are in at least three `train` records and also in three different held-out texts
+      or in most of `train`. Memory grows with the held-out splits, and not with `train`.
+    """
     from pipeline_cli.tools.audit import report
 
     with waiting("Reading the source"):

@@ -76,7 +76,89 @@ class DelimitedSource(Grid, TextSource):
 
 
 class Csv(ReshapingSource, DelimitedSource):
-    """Delimited text, with one field per column. Columns are matched by name and typed from all rows."""
+    r"""Delimited text, with one field per column. Columns are matched by name and typed from all rows.
+
+    A BOM is allowed. Any line ending is read as a newline, also inside quotes. Empty rows are skipped, and spaces
+    around an unquoted value are dropped. A ragged row, a value that does not fit its declared type, a record over 16
+    MiB, a shard with other columns and bytes in another encoding are each reported with their line.
+
+    ### What is detected
+
+    - The delimiter is the comma, semicolon, tab or bar that cuts the first 200 rows most evenly.
+    - Title rows are those above the first row that is as wide as the table. A doubtful case is a warning.
+    - A decimal comma is found with `;`. A value such as `1.234` beside decimal commas is refused as ambiguous.
+    - A repeated name `a` becomes `a_2`, and an empty third name becomes `column_3`.
+
+    ### Types of columns
+
+    - Whole numbers are `int64`.
+    - Other numbers, and numbers with missing values, are `float32`, or `float64` if `float32` would change a whole
+      part.
+    - `true` and `false`, in any case, are `bool`. With missing values they are `string`: each cell is spelt as the
+      first is, and a missing one is `""`.
+    - Anything else is `string`. That includes digits with a leading zero, and ids that are too long for `int64`, or for
+      a float when some are missing.
+
+    ### Missing values
+
+    Among numbers or booleans, an empty cell or one of these markers takes the column's `default`, or else is missing,
+    which for numbers is NaN. In a column of text the markers stay as written.
+
+    - From R, Python and others: `NA`, `<NA>`, `NA_real_`, `NA_integer_`, `None`, `nil`, `NaN`, `nan`, `NAN`, `-NaN`,
+      `-nan`, `NaT`, `1.#IND` and `1.#QNAN`.
+    - From databases: `\N`, `null`, `NULL`, `Null`, and `null` or `NULL` in round, square or angle brackets.
+    - From SAS and Stata: `.`, `._`, and `.a` to `.z` in either case.
+    - From spreadsheets: `N/A`, `n/a`, and errors such as `#N/A`, `#DIV/0!` and `#VALUE!`.
+
+    `missing` lists more markers, and missing text is `""`. Other words turn a column of numbers into text. That gives
+    the warning `mixed-column` if they are few, or if they are one or two words however often repeated.
+
+    ### Amounts
+
+    A column that `columns` declares as a number also takes a currency sign on either side, brackets or a final minus
+    for a negative amount, and a percent sign.
+
+    | Cell | Value | Needs |
+    |---|---|---|
+    | `$1,200.50`, `($3.00)`, `12%` | 1200.5, -3, 0.12 | |
+    | `$1,200` | 1200 | `thousands: ","` |
+    | `1.200,50 €` | 1200.5 | `decimal: ","`, or `;` as the delimiter |
+
+    The sign is dropped, and currencies are not converted. A cell that could be read in two ways is refused, with the
+    option that settles it.
+
+    ### Headers and footers
+
+    `header_rows: 2` reads what pandas writes for a MultiIndex, with or without the row that names the index, which is
+    not counted. This file gives `Date`, `Close.AAPL` and `Close.MSFT`:
+
+    ```text
+    Price,Close,Close
+    Ticker,AAPL,MSFT
+    Date,,
+    2024-01-02,185.6,370.9
+    ```
+
+    A group's name may also stand over its first column alone. Without the option, a header that plainly has more rows,
+    such as a row of units, is the error `header-rows`. `header_rows: 1` says that the second row is a record.
+
+    `skip_footer` leaves out the last rows whatever they hold, and does not count empty ones. The warning `totals-row`
+    names a last row that says Total or the like beside numbers alone, or that has no label and holds the sums of the
+    rows above.
+
+    ### Quotes
+
+    A quoted value may hold delimiters, newlines and doubled quotes. Many tab-separated files quote nothing, yet have
+    texts that start with a quote. Read those with `quote: none`.
+
+    Otherwise a quote that never closes, or that closes in the middle of a cell on a later line, is an error. Two stray
+    quotes that join lines which look like rows give the warning `stray-quote`. In a file of one column, such lines
+    cannot be told from one value.
+
+    Spark and MySQL write a quote in a value as `\"`, which is the error `escaped-quote` until you set `escape`. With
+    `escape: backslash`, a backslash makes the quote, delimiter, newline or backslash after it part of the value. Before
+    anything else it stays, as in `\N`.
+    """
 
     claimed_suffixes = DelimitedSource.suffixes
 

@@ -25,8 +25,19 @@ from pipeline_cli.sources.reading.reshaping import ReshapingSource
 class Excel(ReshapingSource, Grid):
     """A sheet of each workbook, with one field per column. Title rows are found as in CSV.
 
-    Text cells stay text, and merged cells share their value. A formula gives the value that was saved with it. Dates
-    are text unless declared, and durations are seconds.
+    It reads `.xlsx`, `.xlsm`, `.xlsb`, `.xls` and `.ods`, with the extra `excel`. Headers, missing values, amounts and
+    totals are as in [`csv`](#csv), and a message's line is the sheet's row.
+
+    - A number gives its value, not its format: a zip code that is kept as a number has no leading zero, and 12% is
+      0.12.
+    - A text cell stays text, even `1.10`, `12E4` or `TRUE`, unless `columns` declares another type. A column of such
+      cells has the warning `mixed-column`.
+    - Dates are text unless declared, and durations are seconds.
+    - Merged cells each have the value, except across a title or in an empty row. In `.xlsb`, only the first has it.
+    - An error such as `#DIV/0!` is a missing value.
+    - A formula gives the value that was saved with it. Libraries that write workbooks save none, which is the error
+      `unworked-formula`.
+    - A stray cell, over 10,000 rows or 500 columns from the others, is an error.
     """
 
     suffixes = claimed_suffixes = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")

@@ -26,8 +26,19 @@ from pipeline_cli.sources.reading.table_source import TableSource
 class Parquet(ReshapingSource, TableSource):
     """Parquet files, with one field per column. A struct's member is named `outer.inner`.
 
-    Dates are text unless declared, durations are seconds, and a folder named `year=2024` gives a field.
-    A Delta table gives the rows of its present version.
+    A folder stands for its `.parquet` and `.pq` files, and for those with no suffix that start like Parquet.
+
+    - Dates are text unless declared, and durations are seconds.
+    - A folder named `year=2024` gives a field. It has the type that pandas or Spark recorded, or else the one that all
+      of its values fit.
+    - A column that cannot be read is left out with a notice, unless `fields` names it.
+    - The Hugging Face hub's images are the field `image.bytes`, for `decode`. With `class_names: true`, the class -1 is
+      a missing value.
+
+    With the extra `delta`, a Delta table at any address gives the rows and columns of its present version. That covers
+    checkpoints, deletion vectors and column mapping by name. A partition's folder or a glob inside the table gives the
+    present rows there. Shallow clones, column mapping by id, and Iceberg and Hudi tables are the error
+    `unsupported-table`.
     """
 
     suffixes = (".parquet", ".pq")

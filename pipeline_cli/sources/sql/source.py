@@ -29,9 +29,62 @@ _URL_HINT = "Write sqlite:///shop.db, or postgresql://user@host/database."
 
 
 class Sql(ReshapingSource):
-    """The rows of a query, on SQLite or PostgreSQL. It only reads, and asks again each time that the data is opened.
+    r"""The rows of a query, on SQLite or PostgreSQL. It only reads, and asks again each time that the data is opened.
 
-    Rows are sorted by their columns from left to right, so that no split depends on the order in which they come.
+    PostgreSQL needs the extra `sql`. `pipe init shop.db --target returned` writes a spec for a SQLite file, with the
+    largest table that has the target.
+
+    - **Fresh rows:** the rows wait on the store's disk until the process ends. While they stay the same, whatever was
+      stored of them is used again. Locks and runs go by the rows too, so the database may move, and its other tables
+      may change.
+    - **Order:** rows are sorted by their columns from left to right, with NULL first, whatever `ORDER BY` says. So
+      splits and epochs depend only on which rows there are. Put the id or the time first. A message numbers a
+      PostgreSQL row as the query gave it, and a SQLite row in the sorted order.
+    - **Several processes:** each asks for itself. On a table that is being written to, bound the query so that all get
+      the same rows.
+    - **Only reading:** a SQLite file is opened read-only, and PostgreSQL answers in a read-only transaction. A function
+      that acts outside the transaction, such as `dblink`, is held back only by the role's rights.
+    - **Passwords:** a password is left out of runs, locks and messages, and `${VAR}` is saved as it is written. If the
+      URL has none, as a run's may, it comes from `PGPASSWORD` or `~/.pgpass`. A run that was trained on a server's rows
+      is closed to other users.
+
+    ### Types in a database
+
+    A SQLite column may hold values of any type, so it is typed from all of them, as `int64`, `float64`, text or bytes.
+    Numbers among text give the warning `mixed-column`. PostgreSQL's types are read as follows:
+
+    - Integers, floats, `boolean`, text and `bytea` keep their type. NULL is a missing value, so integers with NULLs are
+      floats, and booleans with NULLs are text. A `bigint` with NULLs and a value past 2^53 is text, since a float would
+      round it.
+    - `numeric` and `money` are `float64`. If no value has decimals, they are `int64`, or text if that cannot hold them.
+    - `date`, `timestamp` and `timestamptz` are dates in whole seconds, on UTC's calendar. `columns: {placed_at: {dtype:
+      date, timezone: Europe/Paris}}` gives another zone, and `default` fills NULLs. `infinity` is refused.
+    - `interval` is seconds, as `float64`.
+    - An array is a list. One of several dimensions is refused.
+    - `uuid`, `json`, `time`, an enum and all others are text, as `psql` shows them.
+
+    ### A database as new data
+
+    New data for a run is any table file, or a SQLite file. The query of training often picks the labelled rows, so
+    `predict` and `evaluate` do not simply repeat it. They print the query that they ask.
+
+    - For `new.db`, if the run's query only picks columns and rows of one table, they read all rows of that table, or
+      else of the only one with the needed columns.
+    - If the query computes or renames columns, they repeat it. It is refused if it may leave rows out, as with `WHERE`
+      or `JOIN`.
+    - `new.db#orders` reads all rows of that table or view.
+    - `new.db --set source.query="SELECT ..."` asks that query.
+
+    `row` counts the sorted rows, so join predictions back by their last columns: the table's primary key, or else the
+    split's `key`, or else `rowid`. Of a query, only the split's `key` is passed on. `--keep` names other columns in
+    their place.
+
+    A PostgreSQL URL is refused as new data. Export the rows with this command. Its `t` and `f` are read as booleans
+    where the run has booleans.
+
+    ```sh
+    psql URL -c "\copy (SELECT ...) TO 'new.csv' CSV HEADER"
+    ```
     """
 
     type: Literal["sql"]
