@@ -23,7 +23,7 @@ from pipeline_cli.learning.supervision.supervision import Supervision, mixes_tar
 from pipeline_cli.learning.tasks.base import Target, Task, registered_tasks
 from pipeline_cli.steps.parsing import parse_step
 
-_LIBRARIES = ("pipeline-cli", "tensorflow", "keras", "numpy", "pyarrow", "pillow")
+_LIBRARIES = ("pipeline-cli", "tensorflow", "keras", "lightgbm", "numpy", "pyarrow", "pillow")
 
 
 def first_facts(planner: Planner, supervision: Supervision) -> dict[str, Any]:

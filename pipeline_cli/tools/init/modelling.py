@@ -71,7 +71,8 @@ def _output_count(draft: SpecDraft, table: Table, target: str) -> int:
         values = (table.value(target, row) for row in rows[:: len(rows) // _ROWS_SAMPLED + 1].tolist())
         marks = re.escape(draft.train.get("separator", ","))
         lists = (
-            np.ravel(value).tolist() if field.shape else re.split(marks, str(value).strip("[]")) for value in values
+            np.asarray(value).ravel().tolist() if field.shape else re.split(marks, str(value).strip("[]"))
+            for value in values
         )
         return len({str(tag).strip() for tags in lists for tag in tags})
     if field.shape or task == "regression" or (field.is_float and not task):

@@ -100,9 +100,10 @@ class Columns:
         matrix = np.empty((len(batch[self.features[0].name]), self.width), np.float32)
         for feature in self.features:
             values = batch[feature.name]
-            if feature.effects is not None:
-                sums = feature.bag(values) @ feature.effects
-                values = np.hstack([sums, feature.lengths(values)]) if feature.is_text else sums
+            if feature.is_text:
+                values = np.hstack([feature.bag(values) @ feature.effects, feature.lengths(values)])
+            elif feature.effects is not None:
+                values = feature.effects.take(values, 0, mode="clip") * (values < len(feature.effects))[:, None]
             matrix[:, self.places[feature.name]] = values.reshape(len(matrix), feature.width)
         return self.with_gaps(matrix)
 

@@ -55,8 +55,8 @@ class Boosting(Training):
                 self.history, epochs = json.loads(saved["progress"].tobytes())
                 self._members = [
                     [
-                        Member(trees, share, *(saved[f"{part}_{epoch}_{number}"] for part in ("train", "validation")))
-                        for number, (trees, share) in enumerate(members)
+                        Member(boosters, *(saved[f"{part}_{epoch}_{number}"] for part in ("train", "validation")))
+                        for number, boosters in enumerate(members)
                     ]
                     for epoch, members in enumerate(epochs)
                 ]
@@ -65,7 +65,7 @@ class Boosting(Training):
             raise refusal("bad-run", f"this checkpoint cannot be read: {error}", checkpoint, hint=hint) from None
 
     def _save(self, checkpoint: Path) -> None:
-        epochs = [[(member.trees, member.share) for member in members] for members in self._members]
+        epochs = [[member.boosters for member in members] for members in self._members]
         arrays: dict[str, Any] = {"progress": np.frombuffer(json.dumps([self.history, epochs]).encode(), np.uint8)}
         for epoch, members in enumerate(self._members):
             for number, member in enumerate(members):
@@ -124,7 +124,7 @@ class Boosting(Training):
         return outputs
 
     def _scores(self, records: Records) -> dict[str, float]:
-        outputs, scores = self._outputs(records), {}
+        outputs, scores = self._outputs(records), dict[str, float]()
         for prefix, split, sample in (("", "train", records.train), ("val_", "validation", records.validation)):
             if len(sample.positions):
                 totals = Totals(self._data.tasks)
@@ -142,9 +142,10 @@ class Boosting(Training):
             )
             for problem, members in zip(objective.problems, zip(*epochs, strict=True), strict=True):
                 own = [
-                    scaled(tree, weight * member.share * problem.scale)
+                    scaled(tree, weight * share * problem.scale)
                     for member, weight in zip(members, weights.tolist(), strict=True)
-                    for tree in member.trees
+                    for share, of_booster in member.boosters
+                    for tree in of_booster
                 ]
                 sums = members[0].train_sums.shape[1]
                 trees += [[constant_tree(problem.offset), *own[number::sums]] for number in range(sums)]

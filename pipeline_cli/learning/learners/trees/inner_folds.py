@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +16,7 @@ from pipeline_cli.steps.randomness import hashed, salt
 # The parts that train is dealt into.
 PARTS = 5
 # Records, over all the folds of one member. A larger table has fewer folds, since it gains less from their average.
-_RECORDS_IN_ALL = 16_000
+_RECORDS_IN_ALL = 9000
 # So many records tell when to stop. A fold of a large table holds out no more, and learns from the rest.
 _MOST_HELD_OUT = 20_000
 
@@ -55,9 +56,9 @@ def inner_folds(planner: Planner, sources: np.ndarray, classes: np.ndarray | Non
     spread = np.zeros((classes.max() + 1, PARTS), bool)
     spread[classes, parts] = True
     is_spare = (spread.sum(1) > 1)[classes]
-    count = min(PARTS, max(1, round(_RECORDS_IN_ALL / len(units))))
+    count = min(PARTS, math.ceil(_RECORDS_IN_ALL / len(units)))
     if count == 1:
-        # What the only fold holds out is never learnt from, so that is half of its part, or less.
+        # What the only fold holds out may never be learnt from, so that is half of its part, or less.
         is_spare &= ranks // PARTS % max(2, len(units) // PARTS // _MOST_HELD_OUT) == 0
     held_out = [np.flatnonzero(is_spare & (parts == part)) for part in range(count)]
     return InnerFolds(parts, [held for held in held_out if len(held)])

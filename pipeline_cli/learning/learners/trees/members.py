@@ -1,4 +1,4 @@
-"""Boosts one member of the ensemble: trees of one style, on each inner fold."""
+"""Boosts one member of the ensemble: trees of one style, on each inner fold and on all of train."""
 
 from __future__ import annotations
 
@@ -58,6 +58,7 @@ _RISE = 1.5
 _HIGHEST_RATE = 0.35
 _ROUNDS_UNWATCHED = 100  # where no record can be held out
 _ROUNDS_PER_CHECK = 10
+_SHARE_OF_WHOLE = 0.5  # in a member, for the booster that has seen every record
 # Boosting stops once the held-out loss has not fallen by this share for so many rounds, or for a fifth of the best.
 _LEAST_GAIN = 1e-3
 _PATIENCE = 30
@@ -65,19 +66,13 @@ _PATIENCE = 30
 
 @dataclass(frozen=True)
 class Member:
-    """One member's trees for one problem. The sums are averaged over its folds."""
+    """One member's trees for one problem. The sums are averaged over its boosters."""
 
-    # Round after round and fold after fold, each to be multiplied by `share`.
-    trees: list[str]
-    share: float
+    # For each of its boosters, its share in that average, and its trees round after round.
+    boosters: list[tuple[float, list[str]]]
     # For the records that the folds hold out, the sums by the fold that did not see them. With no fold, for all.
     train_sums: np.ndarray
     validation_sums: np.ndarray
-
-
-def _threads_for_each(records: int, folds: InnerFolds) -> int:
-    """Folds side by side use cores better than OpenMP does, which pays only for one fold of many records."""
-    return thread_count() if len(folds.held_out) <= 1 and records > 10 * _SMALL_TABLE else 1
 
 
 def member_parameters(options: Trees, number: int, records: int) -> tuple[dict[str, Any], int]:
@@ -112,7 +107,10 @@ class Booster:
     ) -> None:
         self._weights, self._folds, self._validation, self._records = weights, folds, validation, len(matrix)
         self._scored = [matrix[held] for held in folds.held_out] or [matrix]
-        self._threads = {"num_threads": _threads_for_each(len(matrix), folds)}
+        # The one fold of a large table has nearly all the records already.
+        self._fits_whole = len(matrix) <= _LARGE_TABLE or folds.is_forward or not folds.held_out
+        # Boosters side by side use cores better than OpenMP does.
+        self._threads: dict[str, Any] = {"num_threads": 1 if self._fits_whole else thread_count()}
         labels, parameters = np.zeros(len(matrix), np.float32), _ALWAYS | _BINNING | self._threads
         self._binned = lightgbm.Dataset(matrix, labels, categorical_feature=categorical, params=parameters).construct()
 
@@ -121,29 +119,41 @@ class Booster:
     ) -> Member:
         """`stepped` is told the rounds so far, and the held-out loss."""
         parameters, weights = parameters | problem.parameters | self._threads, _combined(self._weights, problem.weights)
-        everything, models, sizes = np.arange(self._records), [], []
-        for number, held in enumerate(self._folds.held_out):
-            own = parameters | {"seed": parameters["seed"] + number}
-            model = lightgbm.Booster(own, self._subset(np.delete(everything, held), problem, weights))
-            models.append(model.add_valid(self._subset(held, problem, weights), "held out"))
+        everything = np.arange(self._records)
+        rows = [np.delete(everything, held) for held in self._folds.held_out] + [everything] * self._fits_whole
+        models = [
+            lightgbm.Booster(parameters | {"seed": parameters["seed"] + number}, self._subset(own, problem, weights))
+            for number, own in enumerate(rows)
+        ]
+        sizes = []
+        for model, held in zip(models, self._folds.held_out, strict=False):
+            model.add_valid(self._subset(held, problem, weights), "held out")
             sizes.append(len(held) if weights is None else weights[held].sum())
-        rounds = min(most_rounds, _ROUNDS_UNWATCHED)
+        kept = [(share, model) for share, model in zip(self._shares(), models, strict=True) if share]
 
         def sums(model: lightgbm.Booster, matrix: np.ndarray) -> np.ndarray:
             found = model.predict(matrix, 0, rounds, raw_score=True, **self._threads) if len(matrix) else ()
             return np.reshape(found, (len(matrix), model.num_model_per_iteration())) * problem.scale + problem.offset
 
         with ThreadPoolExecutor(thread_count(), initializer=self._silence_thread) as pool:
-            if models:
+            if sizes:
                 rounds = _boost_while_it_helps(pool, models, np.array(sizes), most_rounds, stepped)
-            kept = models
-            if self._folds.is_forward or not models:
-                kept = [lightgbm.Booster(parameters, self._subset(everything, problem, weights))]
-                _boost(kept[0], range(rounds))
-            of_train = np.concatenate(list(pool.map(sums, models or kept, self._scored)))
-            of_validation = np.mean(list(pool.map(sums, kept, [self._validation] * len(kept))), 0)
-        trees = [tree for model in kept for tree in trees_of(model.model_to_string(rounds))]
-        return Member(trees, 1 / len(kept), of_train, of_validation)
+            else:
+                rounds = min(most_rounds, _ROUNDS_UNWATCHED)
+                _boost(models[0], range(rounds))
+            of_train = np.concatenate(list(pool.map(sums, models, self._scored)))
+            of_validation = np.sum(list(pool.map(lambda it: it[0] * sums(it[1], self._validation), kept)), 0)
+        boosters = [(share, trees_of(model.model_to_string(rounds))) for share, model in kept]
+        return Member(boosters, of_train, of_validation)
+
+    def _shares(self) -> list[float]:
+        """Of each fold's booster, and then of any that has all records. A fold in time lacks the latest, so has none."""
+        folds = len(self._folds.held_out)
+        if not self._fits_whole:
+            return [1 / folds] * folds
+        if self._folds.is_forward or not folds:
+            return [*[0.0] * folds, 1.0]
+        return [*[(1 - _SHARE_OF_WHOLE) / folds] * folds, _SHARE_OF_WHOLE]
 
     def _silence_thread(self) -> None:
         """LightGBM has a level of logging for each thread, which only a call that takes parameters sets."""
@@ -182,14 +192,15 @@ def _boost_while_it_helps(
 ) -> int:
     """Returns the best number of rounds. All folds share it, since one fold's own best is mostly chance."""
 
-    def loss_after(model: lightgbm.Booster) -> float:
+    def losses_after(model: lightgbm.Booster) -> list[float]:
+        """Empty for the booster that holds nothing out."""
         _boost(model, range(rounds, rounds + more))
-        return float(model.eval_valid()[0][2])
+        return [result[2] for result in model.eval_valid()]
 
     best, best_rounds, rounds = math.inf, 0, 0
     while rounds < most_rounds and rounds - best_rounds < max(_PATIENCE, best_rounds // 5):
         more = min(_ROUNDS_PER_CHECK, most_rounds - rounds)
-        loss = float((sizes * list(pool.map(loss_after, models))).sum() / (sizes.sum() or 1))
+        loss = float((sizes * np.concatenate(list(pool.map(losses_after, models)))).sum() / (sizes.sum() or 1))
         rounds += more
         if not best_rounds or loss < best - abs(best) * _LEAST_GAIN:
             best, best_rounds = loss, rounds

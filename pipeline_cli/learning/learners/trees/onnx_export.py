@@ -46,8 +46,9 @@ def export_onnx(predictor: Predictor, request: ExportRequest) -> ExportedFile:
     names = tensor_names([*predictor.supervision.inputs, *model.heads])
     inputs = {it.name: Tensor(names[it.name], [None, *it.shape], _input_type(it)) for it in model.columns.features}
     for task in model.tasks:
-        shapes = zip(task.unit_fields, ([None, *task.output_shape], [None]), strict=False)
-        inputs |= {name: Tensor(names[name], shape) for name, shape in shapes}
+        if task.unit_fields:
+            level, scale = task.unit_fields
+            inputs |= {level: Tensor(names[level], [None, *task.output_shape]), scale: Tensor(names[scale], [None])}
     outputs = {task.field: Tensor(names[task.field], [None, *task.output_shape]) for task in model.tasks}
 
     def write(path: Path, records: Sequence[Arrays], engine: Engine | None) -> Written:
@@ -154,7 +155,8 @@ def _sums(graph: _Graph, matrix: str, trees: Sequence[str], count: int) -> str:
         return graph.add("Expand", constants, graph.add("Concat", graph.add("Shape", matrix, end=1), [count], axis=0))
     types = {"nodes_modes": np.uint8, "nodes_splits": float, "leaf_weights": float, "membership_values": float}
     tensors = {key: numpy_helper.from_array(np.array(lists[key], types[key])) for key in types if key in lists}
-    sums = graph.add("TreeEnsemble", matrix, domain="ai.onnx.ml", n_targets=count, **lists | tensors)
+    attributes: dict[str, Any] = {**lists, **tensors}
+    sums = graph.add("TreeEnsemble", matrix, domain="ai.onnx.ml", n_targets=count, **attributes)
     return graph.add("Add", sums, constants)
 
 
