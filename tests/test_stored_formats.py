@@ -31,7 +31,7 @@ EARLIER_DEFAULTS = (
 )
 
 
-@pytest.mark.parametrize("job", ["folds", "forecast", "pretrained", "segmentation", "text"])
+@pytest.mark.parametrize("job", ["folds", "forecast", "pretrained", "segmentation", "text", "trees"])
 def test_a_saved_run_predicts_scores_and_resumes(project, job):
     assert_predicts_scores_and_resumes(project, job)
 

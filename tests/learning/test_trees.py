@@ -76,7 +76,9 @@ def everything(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PIPE_CACHE_DIR", str(folder / "cache"))
         data = {"train": orders(600, 0), "validation": orders(100, 1)}
-        return trained(folder / "run", data, {"batch": 256}, target=TARGETS, features=FEATURES), folder / "run"
+        return trained(
+            folder / "run", data, {"batch": 256}, target=TARGETS, features=FEATURES, epochs=2
+        ), folder / "run"
 
 
 def awkward():
@@ -100,7 +102,7 @@ def test_every_kind_of_target_is_learnt_from_every_kind_of_feature(everything):
     tags = model.tasks[5].columns(said["tags"])["prediction"]
     assert np.mean([{*a.split("|")} == {*b.split("|")} for a, b in zip(tags, new["tags"], strict=True)]) > 0.95
     last = run.metrics["history"][-1]
-    assert last["epoch"] == 3 and last["val_loss"] == pytest.approx(run.metrics["validation"]["loss"], rel=1e-4)
+    assert last["val_loss"] == pytest.approx(run.metrics["validation"]["loss"], rel=1e-4)
 
 
 def test_a_gap_where_train_had_none_is_the_median_and_not_zero(everything):
@@ -203,8 +205,9 @@ def test_only_train_and_the_seed_decide_the_model(project, monkeypatch):
         project.pipe("run", "--output", name, *options)
         return Path(name, "model.txt").read_text()
 
+    few = QUICK | {"rounds": 5}
     source = {"type": "csv", "path": {split: f"{split}.csv" for split in ("train", "validation", "test")}}
-    project.spec(source, train={"target": "amount", "features": ["x", "city", "shop", "note"], "model": QUICK})
+    project.spec(source, train={"target": "amount", "features": ["x", "city", "shop", "note"], "model": few})
     whole = model("whole")
     assert model("other", held_out=5, threads="3") == whole
     assert model("seeded", "--set", "seed=1") != whole
@@ -225,6 +228,7 @@ def test_noise_is_not_learnt_and_the_scores_of_train_say_so(project):
     random = np.random.default_rng(0)
     frame = pd.DataFrame({"x": random.random(400), "id": random.integers(0, 200, 400).astype(str)})
     run = trained("run", frame.assign(y=random.normal(size=400)), target="y", features=["x", "id"], model="trees")
+    assert len(run.metrics["history"]) == 3
     assert run.metrics["history"][-1]["loss"] == pytest.approx(1, abs=0.08)
     assert run.predict(frame)["prediction"].std() < 0.3
 

@@ -23,8 +23,11 @@ def test_each_saved_run_is_upgraded_once_and_for_all(name):
     new = upgrade(old, folder)
     assert old == saved(folder) and upgrade(new, folder) == new
     assert (new["format_version"], new["plugins"]) == (FORMAT_VERSION, {})
-    assert new["earlier_defaults"] == (not name.startswith("v3/"))
+    assert new["earlier_defaults"] == (old["format_version"] < 3)
     assert not new.keys() & KEYS_OF_VERSION_1
+    if not old.keys() & KEYS_OF_VERSION_1:
+        assert new["targets"] == old["targets"]
+        return
     first = new["targets"][0]
     assert (first["field"], first["task"], first["goal"]["classes"]) == (old["target"], old["task"], old["classes"])
     assert (first["goal"]["mean"], first["goal"]["counts"]) == (old["target_mean"], old.get("class_counts"))

@@ -53,6 +53,13 @@ def test_each_task_is_predicted_and_scored_as_by_keras(project, job):
     assert {name: found[name] for name in saved} == pytest.approx(saved, rel=1e-4)
 
 
+def test_trees_predict_without_lightgbm(project):
+    project.fixture("jobs/trees")
+    assert_predicts_as_saved(project)
+    Path("run/model.onnx").unlink()
+    assert "pipeline-cli-slim[trees]" in in_one_line(project.refusal(*PREDICT))
+
+
 def test_a_loss_and_a_metric_of_keras_need_no_keras(project):
     exported(project, "text")
     options = "--set", "train.loss=kl_divergence", "--set", "train.metrics=[true_positives, false_positives]"

@@ -147,7 +147,7 @@ class Booster:
         return Member(boosters, of_train, of_validation)
 
     def _shares(self) -> list[float]:
-        """Of each fold's booster, and then of any that has all records. A fold in time lacks the latest, so has none."""
+        """Of each fold's booster, then of any that has all records. A fold in time lacks the latest, so has none."""
         folds = len(self._folds.held_out)
         if not self._fits_whole:
             return [1 / folds] * folds
