@@ -88,10 +88,12 @@ class Window(Step):
     split, `--folds 3` scores the last three such stretches of each series, and each fold trains on the rows before its
     own.
 
-    **Predictions.** Without `--future`, `pipe predict` gives each row the forecast of the window that ends there, or
-    nothing where too few rows come before. So the last row holds the forecast for the step after the data. With
-    `known`, add rows that have those fields and an empty target, and the last row that has a target gets that forecast.
-    A `filter` before the window must let those rows pass.
+    **Predictions.** With `--future`, every series that has a value gets a forecast, even one of a single row, though a
+    whole window of its past is best. Month ends, business days and changes of the clock hold, but holidays are not
+    known. With no time, the column `step` counts from 1. Without `--future`, each row gets the forecast of the window
+    that ends there, or nothing where too few rows come before. With `known`, add a row for each step ahead, with those
+    fields and an empty target; the last row that has a target then gets the forecast. A `filter` before the window must
+    let those rows pass.
 
     **New data** must move by the step of training, in `predict` and `evaluate`, or it gets the error `time-step`. The
     time is `order_by`, or else the source's only date. Each series is judged by most of its steps, so gaps, holidays,
