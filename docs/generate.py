@@ -51,6 +51,9 @@ TOPICS = {
     "The store": "io.store",
     "A write that fails": "io.atomic_writes",
     "Drift": "learning.runs.training_profile",
+    "Importance": "learning.scoring.importance",
+    "Prediction intervals": "learning.scoring.intervals",
+    "A forecast's first spec": "modalities.time.drafting",
 }
 
 # The sections of python.md: each module, and its public functions and classes. A class comes with its public methods.

@@ -1,4 +1,14 @@
-"""Permutation importance: how much a model's held-out loss rises when one field is shuffled among the records."""
+"""Permutation importance: how much a model's held-out loss rises when one field is shuffled among the records.
+
+It is measured on `validation`, or else on `test`. For a number with the default loss, it is the share of the variance
+that is no longer explained. `pipe run` prints the five most important fields, and `metrics.json` has all under
+`importance`. The figures come from a seeded sample, so small ones are noise, and can be negative. Fields that repeat
+each other share their importance.
+
+What is made of one field goes by that field's name and moves with it, as a date's parts and a text's tokens do. A
+feature that is made of several fields, or by a function, goes by its own name. Models of images, of sounds, of text
+alone, or with a pretrained network have no importances.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,16 @@
 
 Each error is divided by a spread, which says how large errors usually are for such a prediction. An interval reaches
 from a low to a high quantile of those ratios, times the new prediction's spread. So it is as lopsided as the errors.
+It stays at or above zero if all true values did.
+
+The level holds over all records, and not for each group of them. The errors are those of `validation`, or else of
+`test`, and the run keeps their quantiles in `intervals.json`, so any level can be asked for with no data. A level of
+0.9 needs 19 held-out records, and 0.99 needs 199. With fewer than 1,000, `trees` add records of `train` as predicted
+out of fold, unless those err differently. `report.html` checks the intervals, or a classifier's probabilities, against
+the truth.
+
+A vector gets `lower_0`, `upper_0` and so on. A forecast pools the errors of all its series and steps, in units of each
+window's scale, and widens with the step. With one short series, expect its coverage to be off by ten points or more.
 """
 
 from __future__ import annotations

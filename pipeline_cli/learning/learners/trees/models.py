@@ -13,6 +13,15 @@ class Trees(Model):
 
     Each of `train.epochs` adds a member: deep trees, randomised ones and shallow ones, in turn. Each stops by itself,
     on folds of train. An option holds for all members. Without it, each has its own, which follows the table's size.
+
+    `pipe predict --explain` gives each field's contribution as `why_FIELD`, by TreeSHAP, which takes some milliseconds
+    for each record. The fields are those of the importances. With `base`, they add up to:
+
+    - For a number, the prediction in the target's units. A vector gets `why_FIELD_0` and so on.
+    - For one of two classes, the log-odds of the predicted class, so a positive contribution speaks for that class.
+    - For one of more classes, the logarithm of the predicted class's probability, less the mean of the others'
+      logarithms.
+    - For tags, each tag's log-odds, in `base_TAG` and `why_FIELD_TAG`.
     """
 
     learner = "trees"
