@@ -1,7 +1,6 @@
 """Calls TFLite and ONNX files as a program without pipe would."""
 
 import json
-import re
 from pathlib import Path
 
 import keras
@@ -14,7 +13,7 @@ import pipeline_cli
 from pipeline_cli.learning.onnx_model import open_session
 
 FORMATS = pytest.mark.parametrize("format", ["tflite", "onnx"])
-EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(encoding="utf-8"), re.DOTALL)
+EXAMPLES = {path.stem: path.read_text(encoding="utf-8") for path in (ROOT / "examples/exported").glob("*.py")}
 
 
 def description(format, folder="run"):

@@ -54,7 +54,7 @@ def test_the_manual_s_lines_for_an_image(project, capsys):
     project.pipe("run", "--output", "run", "--set", "train.epochs=2")
     project.pipe("export", "run", "--format", "tflite")
     project.image("new.png", noise(90, 70))
-    assert predicted(project, "new.png") == printed_by(project, EXAMPLES[0], capsys)
+    assert predicted(project, "new.png") == printed_by(project, EXAMPLES["image_litert"], capsys)
 
 
 def test_the_manual_s_lines_for_a_row_with_text(project, capsys):
@@ -70,7 +70,7 @@ def test_the_manual_s_lines_for_a_row_with_text(project, capsys):
     project.pipe("run", "--output", "run", "--set", "train.epochs=3")
     project.pipe("export", "run", "--format", "onnx")
     project.write("new.csv", 'text,price,shop,n\n"Arrived broken, and nobody answered.",,b,50\n')
-    example = EXAMPLES[1].replace('"price": 25.0', '"price": np.nan, "shop": "b", "n": 50')
+    example = EXAMPLES["table_onnx"].replace('"price": 25.0', '"price": np.nan, "shop": "b", "n": 50')
     assert predicted(project, "new.csv") == printed_by(project, example, capsys)
 
 

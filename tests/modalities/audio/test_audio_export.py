@@ -19,7 +19,7 @@ def test_a_model_of_sounds_gives_its_own_answers(project, format):
 def test_the_manual_s_lines_for_a_sound(project):
     project.fixture("jobs/audio")
     project.pipe("export", "run", "--format", "onnx")
-    log_mel = runpy.run_path(project.write("example.py", EXAMPLES[2]))["log_mel"]
+    log_mel = runpy.run_path(project.write("example.py", EXAMPLES["sound_input"]))["log_mel"]
     decode, step, normalize = description("onnx")["inputs"]["spectrogram"]["steps"]
     samples, fitted = soundfile.read("data/high/1.wav", dtype="f4")[0], normalize["fitted"]["spectrogram"]
     mels = (log_mel(samples, decode["sample_rate"], step) - fitted["mean"]) * fitted["factor"]

@@ -1,12 +1,12 @@
 """A forecast's units, scores and baselines, against plain NumPy."""
 
 import json
-from pathlib import Path
+import runpy
 
 import numpy as np
 import pandas as pd
 import pytest
-from harness import CSV
+from harness import CSV, ROOT
 
 import pipeline_cli
 from pipeline_cli.modalities.time.defaults import forecast_spec
@@ -107,8 +107,7 @@ def test_the_onnx_file_and_the_documented_scaling_give_the_runs_forecast(trained
     run, series, _ = trained
     project.pipe("export", run.folder, "--format", "onnx")
     step = json.loads((run.folder / "model.onnx.json").read_text())["inputs"]["y"]["steps"][-1]
-    text, names = (Path(pipeline_cli.__file__).parents[1] / "docs/export.md").read_text(), {"np": np}
-    exec(text[text.index("def scaled(") :].partition("```")[0], names)
+    names = runpy.run_path(ROOT / "examples/exported/window_input.py")
     y = series["s0"]
     inputs = {name: np.float32([it]) for name, it in names["scaled"](y[-36:], step).items()}
     session = onnxruntime.InferenceSession(run.folder / "model.onnx")
