@@ -54,6 +54,15 @@ TOPICS = {
     "Importance": "learning.scoring.importance",
     "Prediction intervals": "learning.scoring.intervals",
     "A forecast's first spec": "modalities.time.drafting",
+    "All commands": "cli.commands",
+    "JSON output": "cli.rendering",
+    "Scores": "learning.scoring",
+    "The run folder": "learning.runs",
+    "MLflow": "learning.tracking",
+    "Several machines": "adapters.tensorflow.cluster",
+    "The data service": "adapters.tensorflow.service",
+    "Without TensorFlow": "core.frameworks",
+    "Plugins": "extend",
 }
 
 # The sections of python.md: each module, and its public functions and classes. A class comes with its public methods.

@@ -40,9 +40,65 @@ def load(
 ) -> Pipeline:
     """Reads and checks a spec, which is a file or a dict, and its source's index, without importing TensorFlow.
 
-    `data` stands in for the source: a DataFrame, an Arrow table, a dict of arrays, a sequence of dicts such as a
-    PyTorch or Hugging Face data set, or a mapping from split to one of those.
-    `overrides` are as for `--set`, such as "train.epochs=3". Raises PipeError with every error that it finds.
+    `overrides` are as for `--set`, such as "train.epochs=3". Raises PipeError with every error that it finds. It
+    does not apply the rules that `pipe validate` does.
+
+    ### A dict as the spec
+
+    `extends`, `${VAR}` and `overrides` work as for a file. Tuples, `Path` objects and NumPy values are read as lists,
+    text and numbers. An error names its place by keys, as in `spec["transforms"][1]["batch"]`.
+
+    `function` may be the function itself. `args` holds only what YAML could, so give it other objects through
+    `functools.partial`. With `pure: true`, its stored results serve that one `load`. The data service cannot run it.
+
+    ### Forms of `data`
+
+    `data` stands in for the source. A `source` with a `type` is then ignored, with a notice.
+
+    - A pandas or Polars DataFrame, an Arrow table, or anything with `__arrow_c_stream__` is read at once, with the
+      types of a Parquet file. An index is a column only if it has a name.
+    - A dict of arrays, tensors or lists is read at once. An array of over 1 MiB with two or more dimensions is not
+      copied, so a memory map stays on disk.
+    - A list of dicts is read at once, with the types of JSON Lines. A nested key is `outer.inner`.
+    - Anything else with `len` and `[i]` is a data set, which is read by position.
+    - A mapping from `train`, `validation` or `test` to one of those, such as a `DatasetDict`, gives the splits. They
+      need the same fields, and numbers and shapes widen to suit all. Any other split is left out with a warning.
+
+    A bad record is named by its index, as in `data["train"][7]`. A `source` with no `type` gives options for the data.
+    `names` are the fields of records that are tuples. `columns` declares the text columns of a table or a list that are
+    dates, as in `{"day": "date"}`, or a data set's `dtype` and `shape`.
+
+    The data itself is never written to the store. The results of steps are stored if the steps read files, or if the
+    spec has `cache: disk` or `runtime: {store: true}`. They are never stored for a data set, or for arrays that are not
+    copied, since those may change unnoticed.
+
+    ### Values in `data`
+
+    - An array or a tensor keeps its type and shape. Image steps take height, width, channels.
+    - A PIL image is made upright and put on white. It is grey if all are, and else RGB. Give a mask as an array.
+    - `bytes` or a `Path` is a field for `decode` to read.
+    - A date or a timestamp is a date, in whole seconds. A table's column with gaps is seconds or NaN, and has no parts
+      such as `weekday()` until it is declared with a `default`.
+    - A pandas `category` or an Arrow dictionary gives its values, which are categories even if they are numbers.
+    - A Hugging Face `ClassLabel`, or the label of a data set with torchvision's `class_to_idx`, is its index.
+      `supervised=True` keeps that, and `classes()` gives the names. A target of -1 is no label, and stays -1.
+    - `None`, NaN and `pandas.NA` are missing values. Any other object is left out, with a notice.
+
+    ### Data sets
+
+    Each epoch calls `[i]` once for each record that it gives. One thread calls it at a time, while the others run the
+    steps. Set the source's `thread_safe` if it shares no open file or buffer between calls. A Hugging Face data set
+    with no transform of yours needs no such promise.
+
+    `load` reads up to eight records of each split, to find the fields' types and shapes. A later record that does not
+    fit them is a bad record. Declare what the sample misses, as in `"columns": {"tokens": {"shape": [None]}, "score":
+    "float32"}`.
+
+    Whatever needs a whole column reads every record once more, with a notice: `stratify`, `filter`, `balance`, fitted
+    steps such as `normalize`, and a `train` section. One such pass serves all fields of single numbers and short text.
+
+    A data set that augments at random gives new values in each epoch, unless a `cache` step holds them. The spec's seed
+    does not fix its draws, so use pipe's own random steps where a run must be repeatable.
     """
     if not isinstance(spec, str | os.PathLike | Mapping | None):
         message = f"a spec should be a path or a dict; got a {type(spec).__name__}"
@@ -55,6 +111,9 @@ def load_run(folder: str | os.PathLike[str], *, overrides: Sequence[str] = (), t
     """Opens a finished run, to predict with. For a Keras model, it imports TensorFlow.
 
     A run that holds Python code, and that this user did not train, opens only with `trust_code`.
+
+    The run has `predict`, `metrics`, which is the JSON of `pipe run`, and `folder`, which is a `Path` or an address
+    in a bucket.
     """
     from pipeline_cli.tools.run import Run
 
@@ -133,8 +192,22 @@ class Pipeline:
     ) -> tf.data.Dataset:
         """The split as dicts of tensors. Each iteration is the next epoch, unless `epoch` fixes one.
 
-        `optimize=False` runs the steps as written, to the same elements. `supervised=True` gives batches of
-        (features, target), prepared as for `pipe run`. A bad record raises a tf.errors.OpError that names it.
+        `optimize=False` runs the steps as written, to the same elements. Where the count is exact, `cardinality()`
+        gives it. An epoch's number is drawn when an iterator is first read, so a partial read also moves on to the
+        next.
+
+        `supervised=True` gives batches of (features, target), of 32 if the spec has no `batch`. For a network, numbers
+        are filled and normalised, categories are `int64` indices, and free text is `int32` tokens. Tags are a vector of
+        zeros and ones, several targets are a dict, and a `weight` is a third item. A `classification` target of the
+        shape [n, 1] is read as [n]. Dates and row numbers are no default features, and a notice names them.
+
+        A feature under `train.unprepared` is given as it is. So is tokenised text in `data`: any array with the word
+        `ids`, `tokens` or `mask` in its name, and any integer array of the same length beside it.
+
+        A bad record raises a `tf.errors.OpError` that names it, after the elements before it, and the iteration ends
+        there. To go on, use `on_error: skip`, not `ignore_errors()`. Ctrl-C ends an iterator that is waiting for a slow
+        step. The dataset calls Python for its blocks, so it cannot be serialised or checkpointed, and it turns off
+        tf.data's own rewrites and autotuning.
         """
         import_tensorflow("`dataset`, unlike `loader`,")
         from pipeline_cli.adapters.jobs import warn_if_unshared
@@ -191,6 +264,34 @@ class Pipeline:
 
         `output` is the run's folder, on a disk or in a bucket, and by default under runs/. `resume` goes on from its
         last checkpoint, and `folds` also cross-validates. Without `progress`, only warnings are shown.
+
+        Outside a notebook, progress is a line for each epoch on standard error, with a bar in a terminal. Ctrl-C
+        raises KeyboardInterrupt.
+
+        Your program's Keras settings do not reach the model. They and its random generators are put back afterwards.
+        Threads that call `train` take turns, and other threads should not use Keras or the global generators meanwhile.
+        Keras must be on its TensorFlow backend.
+
+        On several machines, each runs the same script, which trains once, before anything else starts TensorFlow. The
+        chief's run is in `output`, and the others get temporary copies. A lost machine ends the others' processes.
+
+        #### A run from `data`
+
+        It keeps no records, and only its owner can read it. It resumes from Python alone, with the same records in the
+        same order, and `load("runs/first/spec.yaml", data=frame)` loads its spec again. `pipe evaluate` needs an input.
+        For the run's own splits, or for `export --quantize`, say where the same records are now, as in `--set
+        "source={type: parquet, path: birds.parquet}"`.
+
+        #### Functions in a run
+
+        A function that a dict spec holds is written to the run's `code/` as a module, and is signed like any other
+        code. With it go the functions that it calls, your own modules that it imports, and the values that it uses, as
+        they are when training begins: numbers, text, paths, patterns, and lists, dicts and arrays of up to 100,000
+        values in all. Text that is the value of a secret variable, such as `HF_TOKEN`, is stored as a look-up of that
+        variable.
+
+        If it uses anything else, the run predicts only in the process that trained it. To use it elsewhere, define the
+        function in a module, and name it: `--set transforms.0.map.function=steps:scale`.
         """
         from pipeline_cli.tools.training.in_program import train_in_program
 

@@ -63,7 +63,12 @@ class Diagnostic:
 
 
 class PipeError(Exception):
-    """An error in a spec or in data. `diagnostics` holds each cause with its place."""
+    """An error in a spec or in data. `diagnostics` holds each cause with its place.
+
+    Each has `file`, `line`, `column`, `code`, `message` and `hint`. For a dict or for `data`, `file` is the place,
+    and there is no line. An unknown split or target raises it too. A value that another argument cannot take, such
+    as a negative `epoch` or a wrong `rank`, raises ValueError.
+    """
 
     def __init__(self, *diagnostics: Diagnostic) -> None:
         super().__init__(*diagnostics)

@@ -1,4 +1,23 @@
-"""Imports TensorFlow without its start-up noise, or says how to install it, and words its errors."""
+"""TensorFlow is imported only where it is needed. In the slim distribution, what needs it names what to install.
+
+These need it:
+
+- The commands `service`, and `run`, `tune` and `export` for a Keras model. Without it, `bench` times the passes without
+  tf.data, and leaves a Keras model out.
+- `predict`, `evaluate`, `serve` and `load_run` for a Keras model, until the run has `model.onnx`. In Python, `predict`
+  also needs pandas.
+- In Python, `dataset`, and `train` for a Keras model.
+- In a spec, functions without `numpy: true`, `runtime.service`, and `runtime.device: gpu` in `run` and `bench`.
+
+All else works without it, including every source (TFRecord too), every built-in step, and `loader` with
+`supervised=True`. No extra of the slim distribution brings TensorFlow unless its name says so: `pretrained` and `gpu`
+are there `tensorflow-pretrained` and `tensorflow-gpu`, and `all` has neither.
+
+Both distributions work with tokenizers from 0.22, so pip can choose the release that transformers asks for. Otherwise
+you get 1.x, which is much faster. A run or a `tokenizer.json` that was saved with one release works with the others,
+and gives the same ids. The exception is a few hundred rare characters, such as U+32FF, which are newer than an old
+release's Unicode tables.
+"""
 
 from __future__ import annotations
 

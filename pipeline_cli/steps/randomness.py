@@ -72,7 +72,7 @@ def drawing_arrays(seed: int, purpose: str, count: int) -> Callable[[np.ndarray]
 
 
 def drawing(seed: int, purpose: str, count: int) -> Callable[[np.ndarray], list[list[float]]]:
-    """The same as lists, which are faster to use one by one."""
+    """Gives a list of `count` numbers in [0, 1) for each key. Lists are faster than arrays to use one by one."""
     draw = drawing_arrays(seed, purpose, count)
     return lambda keys: draw(keys).tolist() if count else [[]] * len(keys)
 

@@ -27,7 +27,13 @@ def count(
     format: OutputFormat = PrintFormat.text,
     verbose: Verbose = False,
 ) -> None:
-    """Count each split's records and batches, without running the steps, and a language model's tokens."""
+    """Count each split's records and batches, without running the steps, and a language model's tokens.
+
+    `records` is how many examples reach the first `batch` in one pass, and `elements` is how many items iterating
+    yields, or `null` if it never ends. Where only running can tell, both are upper bounds, and `exact` is false.
+    Where the count differs between epochs, as with `explode` after a mix, `--exact` gives that of epoch 0, and adds
+    `"varies": true`.
+    """
     planner = opened(spec, overrides)
     pipeline = Pipeline(planner)
     with waiting("Counting"):

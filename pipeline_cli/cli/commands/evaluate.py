@@ -39,7 +39,30 @@ def evaluate(
     format: OutputFormat = PrintFormat.text,
     verbose: Verbose = False,
 ) -> None:
-    """Score a run's model on its held-out splits, or on new labelled data."""
+    """Score a run's model on its held-out splits, or on new labelled data.
+
+    `--output` gets the columns of `pipe predict`, with `target` and `split`.
+
+    With no input, a split is scored only if it holds the same records as in the run. Another seed, or added or removed
+    records, are refused with `changed-run`: name the data as an input to score it anyway. For data that has only moved,
+    add `--set source.path=...`. A run with no `records.npz` needs its seed, split, source and data unchanged to score
+    its own splits. If its data has changed or gone, `seen_in_training` for an input is `null`.
+
+    ### Groups
+
+    `--by` and `--keep` take any field of the data: also the target, a series, a mix's `part`, or a single value that a
+    step makes. Values are the data's own, from before any `fill`, `normalize` or `categorize`. The tiles or items of
+    one record count one by one.
+
+    - Text, classes and series get a group for each of the 1,000 commonest values, and `(other)` for the rest.
+    - Over 100 distinct whole numbers or dates, or over 20 numbers with fractions, get up to ten ranges with about
+      equally many of the split's records, such as `23 to 25.5`. For ranges of your own, make a field with `map`.
+    - Fewer numbers get a group each, and gaps get `(missing)`.
+
+    A score that a group leaves undefined is empty, and `null` in JSON: `auc` where it has one class, `r2` where its
+    targets are all the same, or `precision` where the class is never predicted. The terminal shows the 30 largest
+    groups, and JSON has them all.
+    """
     if keep and output is None:
         raise typer.BadParameter("it adds columns to the rows of --output, so name that file", param_hint="--keep")
     with (

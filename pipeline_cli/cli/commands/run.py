@@ -44,7 +44,41 @@ def run(
     format: OutputFormat = PrintFormat.text,
     verbose: Verbose = False,
 ) -> None:
-    """Train the spec's model. With no `train`, make one pass over each split."""
+    """Train the spec's model. With no `train`, make one pass over each split.
+
+    ### Resuming a run
+
+    With no `--output`, `--resume` takes the spec's latest run under `runs/`. It refuses a changed spec, changed data or
+    changed code. A file that is overwritten while the run trains or scores is refused too. Files are compared by size
+    and CRC-32, or by their versions where remote ones exceed 2 GB.
+
+    These may change: the data's location, `runtime` except `precision`, `checkpoint_every`, `tensorboard`, `mlflow`,
+    `max_errors`, `tune`, `ignore` and `name`. `epochs` may grow, and a cosine schedule then stretches. The run keeps
+    its own features, types and fitted values, and the defaults of the release that began it.
+
+    ### Folds
+
+    `--folds K` prints each score by fold, with their mean and their spread, which is the sample's standard deviation.
+
+    - With `stratify`, the folds have the same proportions.
+    - With `group`, or else `key`, each of its values stays in one fold.
+    - With `order_by`, or a `window` over unsplit series, there are K + 1 stretches of time. Each model trains on all
+      before its own, so the first stretch gets no prediction. With `last`, each of the K is that long.
+
+    Each fold fits its own `fill`, `normalize`, categories and vocabulary. Only the list of features and the target's
+    classes are shared. With `early_stopping`, a fold's own records also choose its epoch, which flatters its score a
+    little. `seen_in_training` counts the copies in other folds. `--resume` goes on in the fold that was cut off, and
+    with `--folds` it adds folds to a finished run.
+
+    In `metrics.json`, `validation` and its baseline become the means over `folds`, and `spread` is added. The model,
+    `report.html` and `pipe evaluate` remain those of the usual run. `out_of_fold.csv` has each record's prediction,
+    `target` and `fold`.
+
+    `suspect_labels.csv` has the records whose prediction is not their label, the largest `loss` first. For a number or
+    a mask, it has those with over 20 times the median loss. With 103 of the 2,062 labels of the hand signs flipped,
+    five folds of a `cnn` listed 247 suspects. All 103 were among them, and 93 among the first 103 (`python
+    benchmarks/versions.py labels`).
+    """
     loaded = load_spec(spec or default_spec(), overrides or ())
     if loaded.document.train is None:
         planner = validated(loaded, overrides)

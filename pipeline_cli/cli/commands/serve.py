@@ -45,7 +45,54 @@ def serve(
     overrides: Overrides = None,
     verbose: Verbose = False,
 ) -> None:
-    """Answer POST /predict over HTTP, until Ctrl-C or SIGTERM."""
+    """Answer POST /predict over HTTP, until Ctrl-C or SIGTERM.
+
+    ### Requests
+
+    Infinity is a missing value, as `null` is, and unknown keys of a record are ignored. For a forecast, send each
+    series' latest rows in one request. A row that ends no window gets `null`.
+
+    Images, sounds and videos are sent alike, and are kept in memory. A run that takes only a text takes it as a
+    `text/plain` body. In a form, a name that comes several times gives one record each time, and a name that comes once
+    is for all of them. Any body may have `Content-Encoding: gzip`.
+
+    A mask comes back in `prediction` as a PNG file in base64, at its image's size, with a class's number in each pixel.
+    For one image, `Accept: image/png` gives the file itself.
+
+    `/health` answers also while the model is busy, and tells nothing of the run. Until the model is loaded and warm,
+    callers wait. One process runs one batch at a time. After SIGTERM, the exit status is 0.
+
+    ### Statuses
+
+    A bad record fails its request whatever the spec's `on_error` says. Records are numbered from 1. An error's message
+    may quote a value, but goes only to the caller who sent it. What your own functions print is not held back.
+
+    - 400: the body is cut short, is over 200 levels deep, or is not what its type says. Or an option is unknown.
+    - 401, 403: the token is missing or wrong. Or the server has none, and the request's `Host` is not `localhost` or a
+      loopback address, or its `Origin` is another site.
+    - 408: the caller was silent for 5 seconds in the middle of a request, or took 2 minutes to send it.
+    - 413: the body is over `--max-body`, as it is sent or once it is unpacked. Or it has over 100,000 records,
+      2,000,000 JSON values or 10,000 parts.
+    - 415: the run takes no body of this type.
+    - 422: a record is bad, the run cannot give what an option asks for, or a file cannot be decoded. Or the file's
+      header is past `--max-pixels`, of which a clip may have four times as many.
+    - 431: the headers are over 64 KiB.
+    - 500: the server failed. Its log has the place in the code.
+    - 503: the queue has `--max-queue` requests, or 256 MB of bodies besides one of the greatest size. `Retry-After`
+      says when to try again.
+
+    ### Metrics
+
+    - `pipe_requests_total{status}`, `pipe_request_seconds`: requests to `/predict`, and a histogram of their latency.
+    - `pipe_records_total`: records that were answered.
+    - `pipe_queue_requests`, `pipe_batch_requests`: requests in the queue, and a histogram of how many made a batch.
+    - `pipe_drift{field}`: 1 if `pipe predict` would warn of drift in the field's latest 1,000 values, else 0. Drift is
+      measured for single numbers and categories, and not for images, sounds or free text.
+    - `pipe_drift_missing_ratio{field}`, `pipe_drift_unfamiliar_ratio{field}`: the share of those values that are
+      missing, and that are new categories or outside the run's range.
+    - `pipe_drift_records{field}`: how many values those figures rest on.
+    - `process_resident_memory_bytes`, `process_cpu_seconds_total`: the process, on Linux.
+    """
     if not all(map(importlib.util.find_spec, _LIBRARIES)):
         raise refusal("missing-library", "`pipe serve` needs a web server's libraries", hint=install_hint("serve"))
     from pipeline_cli.tools.serve.app import nothing_logged, serving_app

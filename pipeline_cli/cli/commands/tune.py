@@ -32,7 +32,28 @@ def tune(
     format: OutputFormat = PrintFormat.text,
     verbose: Verbose = False,
 ) -> None:
-    """Search the spec's `tune` space, and keep the best trial as a run."""
+    """Search the spec's `tune` space, and keep the best trial as a run.
+
+    Where the trials are enough for every mixture of choices and whole numbers, each is tried. Otherwise Optuna's TPE
+    picks them, from the spec's seed. Values that come up again get their earlier result at no cost. Trials run in
+    one process, and share the store. After three whole trials, and a quarter of its epochs, a trial is pruned if its
+    best epoch is worse than the others' median. A trial that fails is recorded with its cause, and the search goes
+    on.
+
+    The best trial is not trained again, and it alone is scored on `test`. The folder holds:
+
+    - `best/`: an ordinary run.
+    - `search.json`: every trial and the best, as `--format json` prints them.
+    - `study.log`: Optuna's journal, with the study `pipe`. A trial that failed is a pruned one there, with an `error`.
+    - `search.lock`: a lock of the spec and the data that were searched.
+    - `format.json`: the folder's version, 2. Version 1 has no such file.
+
+    `--resume` goes on from the last epoch of the trial that was cut off. A trial that is cut off three times counts as
+    failed. `tune.trials` may grow, and `best/` is replaced if a new trial wins. Another space, spec or data is refused.
+
+    To share a search, start the same command with `--resume` in several processes, on one machine or on a shared disk
+    whose file locks work. Each ends when all trials have. Which values they try then depends on their timing.
+    """
     from pipeline_cli.learning.experiments.search_folder import as_searched, claim_search, search_metric
     from pipeline_cli.learning.runs.run_folder import RunFolder, default_folder
     from pipeline_cli.learning.tracking.connection import require_mlflow

@@ -109,7 +109,18 @@ def _service_address(value: Any) -> Any:
 
 
 class Runtime(Options):
-    """Where and how the work runs."""
+    """Where and how the work runs.
+
+    GPU memory grows as needed. With one GPU, batches are prefetched to it as `uint8`, and rescaled there.
+
+    On several GPUs, gradients are summed before they are clipped, accumulated or checked for overflow, so the weights
+    match those of one device, also on an uneven last batch. Dropout and batch normalisation work on each device's part,
+    so a model that has either ends with other weights. The built-in models for images, sounds and text have one or the
+    other.
+
+    `xla` compiles once for each shape of batch. It is off by default, since on a CPU it speeds some models and slows
+    others, so try it with `pipe bench`. With it, dropout draws other numbers, and texts keep all their padding.
+    """
 
     device: Literal["auto", "cpu", "gpu"] = option("Asking for a GPU that is absent is an error.", "auto")
     precision: Literal["float32", "mixed_float16", "mixed_bfloat16"] = option("The model's arithmetic.", "float32")

@@ -59,7 +59,12 @@ Dimension = Annotated[
 
 
 class Tune(Options):
-    """A search for the settings that do best on validation. It needs the `tune` extra."""
+    """A search for the settings that do best on validation. It needs the `tune` extra.
+
+    `seed`, `source`, `split` and the target cannot be searched, since trials would then be scored on different
+    things. Where a searched `filter` or `window` has that effect, there is a warning. Write a range of shares from
+    `0.0` to `1.0`, since `0` to `1` gives whole numbers.
+    """
 
     trials: Positive = option("How many settings to try.", 20)
     space: Annotated[dict[str, Dimension], AfterValidator(_searchable)] = option(

@@ -40,8 +40,76 @@ class _Step(NamedTuple):
 class Loader:
     """Iterates over a split, one epoch each time. Get one from `Pipeline.loader`.
 
-    It keeps its place in the epoch, which `state_dict` saves and `load_state_dict` restores. `loss_weight` is what
-    to multiply the current batch's mean loss by, so that the mean over all ranks is that of the whole batch.
+    Its arrays are yours to keep or change. Text stays `bytes`, in NumPy arrays. `len(loader)` is the number of elements
+    in an epoch, and raises TypeError where that is endless or only a bound. A loader cannot be pickled, and an iterator
+    does not survive a fork, so call `load` in each process. An iterator that is dropped stops its threads.
+
+    `loss_weight` is what to multiply the current batch's mean loss by, so that the mean of the ranks' gradients is the
+    gradient of one process.
+
+    ### Ranks
+
+    Each rank gets its consecutive part of every batch. Parts differ by one record where a batch does not divide evenly.
+    The rank comes from the first of these that applies, and the loader says which:
+
+    - `rank` and `world_size`, for any split. `world_size=1` gives a process all records, as it needs if each loads
+      other data. Pass both where several processes hold parts of one model.
+    - A JAX sharding that spans processes, for any split.
+    - The group of `torch.distributed`, as Lightning and Accelerate form it, or of `jax.distributed`, for `train`.
+    - The variables `RANK` and `WORLD_SIZE`, as torchrun and `accelerate launch` set them, for `train`.
+
+    The rank is looked up at each `len` and iteration, so a loader may be made before the group is. The variables of
+    Slurm and MPI give only a warning until the processes form a group, since those also start unrelated processes. A
+    spec with `shard` is left to share its records itself. `Pipeline.dataset` stays whole, and says so, since Keras and
+    `tf.distribute` share a dataset out themselves. Where ranks share a machine, divide its cores with `PIPE_THREADS`.
+
+    If ranks load different records, or in another order, some are repeated and others missed. In a group of
+    `torch.distributed`, a rank warns if its seed, its number of records or its table in `data=` differs from another's.
+    It compares as much of the content as `load_state_dict` does.
+
+    ### Short batches
+
+    No rank gets an empty batch. A last batch with fewer records than there are ranks joins the one before it, so that
+    epoch has one step fewer than on one process. A `batch` or a split that is smaller than the number of ranks is an
+    error.
+
+    Such a batch is not joined if a resume on more ranks starts at it, if a step after `batch` changes padded fields, or
+    if batches are shuffled and then sliced. A rank with no record then repeats one, with a `loss_weight` of 0 and a
+    warning. With `pad=True` no batches are joined, and batch normalisation sees the repeats that fill them.
+
+    ### Lightning
+
+    Lightning calls `set_epoch` through `sampler`, and keeps the state in its checkpoints. Where a loader has no length,
+    Lightning reads one batch ahead, and the state and `loss_weight` allow for that. If your own code reads ahead, take
+    both along with each batch.
+
+    ### Accelerate
+
+    Accelerate knows nothing of a loader's batches. Register the loader with `register_for_checkpointing`, and after
+    `load_state` start from the epoch `loader.state_dict()["epoch"]`. `skip_first_batches` refuses a loader. Without
+    `step_scheduler_with_optimizer=False`, a scheduler is stepped once for each rank. `accumulate` does not see the end
+    of an epoch, so the last gradients of one epoch go into the first step of the next.
+
+    `gather_for_metrics` drops no repeats: it counts a whole held-out split once for each rank, and aborts on parts of
+    different sizes. Evaluate with ranks and `pad=True`, and apply the mask:
+
+    ```python
+    options = {"supervised": True, "framework": "torch", "device": accelerator.device, "pad": True}
+    for (features, target), mask in pipeline.loader("test", world_size=accelerator.num_processes, **options):
+        hits, mask = accelerator.gather((model(features["x"]).argmax(1) == target, mask))
+        correct += hits[mask].tolist()
+    ```
+
+    ### Devices
+
+    Two batches are copied to `device` ahead of their use, for CUDA from pinned memory on a stream of their own. A plain
+    `"cuda"` is the current GPU when an iteration starts. JAX narrows 64-bit numbers unless `JAX_ENABLE_X64=1` is set,
+    and a whole number that would change is an error.
+
+    With a sharding over several processes, such as `jax.NamedSharding(mesh, jax.P("data"))`, each batch is a global
+    array, and each process reads the rows that its devices hold. Of text, a process gets only its own rows. The number
+    of devices must divide `batch`. A last batch that it might not divide is refused when the loader is made, unless
+    `pad=True` fills it or `drop_remainder` drops it.
     """
 
     # Lightning reads this of whatever has a `sampler`.
@@ -163,11 +231,21 @@ class Loader:
         return (replace(part, batch=_owned(_filled(part.batch, rows))) for part in parts)
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last element that was given, as JSON can hold it. It is the same on every rank."""
+        """The place after the last element that was given, as JSON can hold it. It is the same on every rank.
+
+        A state fits any number of ranks. One that is taken on an epoch's last batch leaves nothing of that epoch, so
+        a loop that resumes from it makes one empty iteration. After a `break` the loader moves on to the next epoch,
+        while its state finishes the broken one.
+        """
         return {"version": _STATE_VERSION, "fingerprint": self._fingerprint, **asdict(self._place)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next iteration go on from there. Raises ValueError for the state of another loader."""
+        """Makes the next iteration go on from there. Raises ValueError for the state of another loader.
+
+        That is one with another split, seed, steps or number of records, or whose table in `data=` had other values
+        or another order. Of an array that is not copied, 16 rows are compared. The content of files and of data sets
+        is not.
+        """
         if state.keys() != self.state_dict().keys() or state["version"] != _STATE_VERSION:
             raise ValueError("this is not what a loader's `state_dict` gives")
         if state["fingerprint"] != self._fingerprint:
