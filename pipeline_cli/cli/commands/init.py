@@ -60,7 +60,58 @@ def init(
     output: Annotated[Path, typer.Option(metavar="SPEC", help="Where to write the spec.")] = Path("pipe.yaml"),
     format: OutputFormat = PrintFormat.text,
 ) -> None:
-    """Look at some data, and write a first spec for it."""
+    """Look at some data, and write a first spec for it.
+
+    The spec has a comment on each repair, and is validated. The command prints the cause of each option that changes
+    what is read, and leaves other warnings for you.
+
+    ### What `init` recognises
+
+    | It finds | It writes |
+    |---|---|
+    | Split folders, or names such as `train_0.csv` and `adult-test.csv` | A `path` for each split |
+    | Class folders of sounds or `.txt` files | Their source, with `spectrogram` or `tokenize` |
+    | A flat folder of sounds | `files`, labelled by the first word of each name if there are few |
+    | A column of dates | `date` with its calendar parts, or `drop` if they are ambiguous or have gaps |
+    | A column of free text | `tokenize` |
+    | A column of paths to images or sounds in a nearby folder | A `manifest`, or `decode` with `field` |
+    | An archive, tar shards, a workbook, Parquet from the hub, TensorFlow Datasets | Its source, and class names |
+    | Images that are embedded in those | `decode` |
+    | Images beside masks; COCO, VOC or YOLO | Its source, and the masks' `values` or `colors` |
+    | Up to 20,000 photos of 96 pixels or more | A pretrained model, if its extra is installed |
+    | A table of numbers and categories, with up to 100 classes or outputs | `model: trees` |
+    | A target whose values are mixtures of a few tags | `task: multilabel` |
+    | Whole numbers named like codes, such as `zip`, or for a network `weekday` | A `categorize` |
+    | Files, or a column of ids | A split with a `key` |
+    | A validation split, for a network | `early_stopping` |
+    | Other lists whose lengths vary | A `drop` |
+    | No header | `names`, from `column_1`; `--target` takes these |
+    | A header of several rows | `header_rows` |
+    | A totals row at the end of every file | `skip_footer` |
+    | Quotes with a backslash before them, or stray quotes | `escape: backslash`, or `quote: none` |
+    | A missing or infinite target | A `filter` |
+    | Classes that differ from those of `train` by a full stop or by case | A `map` |
+    | Features that give the target away | A `drop`, unless no feature would be left |
+
+    It names the files that it leaves out. Class folders win over a table beside them, unless `--target` names a field
+    other than `label` or `mask`.
+
+    ### For a language model
+
+    With `--tokenizer`, the spec has a held-out split and no `train`, and ends in `pack`, `shuffle`, `batch` and
+    `causal_lm`. Rows have 2,048 tokens, or as many as the tokenizer's model reads if that is fewer. The command looks
+    for these, in order:
+
+    - A column of conversations, under any name. It writes `chat`, with any columns `system` and `tools`.
+    - A prompt and a response, by names such as `prompt` and `completion`, `question` and `answer`, or `problem` and
+      `solution`. It writes `chat`, and a `filter` if some responses are empty. A prompt in parts, such as
+      `instruction`, `context` and `input`, gets a `map` that joins them with blank lines.
+    - A column `text` or `content`, or the only one with free text. It writes `tokenize`.
+    - Text files. It writes the `text` source and `tokenize`. The `unit` is `file` for ten files or more of up to 1 MiB
+      each, else `paragraph` if there are blank lines, else `line`.
+
+    It names each column that the model will not see, and refuses a table in which it cannot tell what to learn.
+    """
     if re.match(r"\w\w+:/", str(output)):
         raise typer.BadParameter(
             "a spec is read from a disk, so it cannot be written to an address", param_hint="--output"

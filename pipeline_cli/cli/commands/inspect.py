@@ -28,7 +28,10 @@ def inspect(
     format: OutputFormat = PrintFormat.text,
     verbose: Verbose = False,
 ) -> None:
-    """Show the first elements of a split, as a model would get them."""
+    """Show the first elements of a split, as a model would get them.
+
+    Tokens are shown beside their text. `--plot` draws up to 64 images or spectrograms, with their masks and boxes.
+    """
     if plot and Path(plot).suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise typer.BadParameter("the name should end in .png or .jpg", param_hint="--plot")
     planner = opened(spec, overrides)

@@ -47,7 +47,25 @@ def predict(
     format: OutputFormat = PrintFormat.text,
     verbose: Verbose = False,
 ) -> None:
-    """Predict each record of new data, as CSV. With no --output, to standard output."""
+    """Predict each record of new data, as CSV. With no --output, to standard output.
+
+    The input is read with the run's types and fitted values. A folder of files may be flat. Steps that drop, repeat
+    or reorder records are left out. The columns are:
+
+    - `path`, or `row`, which is the line in a text file, and else the record's number from 1. Several tables add
+      `file`.
+    - `prediction`: the label as the data spells it, or the number. It is empty if the record was skipped (`--set
+      on_error=skip`), if the model gave NaN, which is a warning, or if the record ends no window.
+    - `probability`: that label's probability. It is empty for a number.
+    - Those that the flags add. A kept field whose name is taken gets `_input`.
+
+    A vector gives `prediction_0` and so on. With several targets, `prediction` is the target's name, and the other
+    columns start with it, as in `species_probability`.
+
+    Text that a spreadsheet would run as a formula gets a leading apostrophe, and a terminal is shown control characters
+    as escapes. `--output` may be a link, a device or a FIFO. A file appears only once it is whole, and replaces only
+    earlier predictions.
+    """
     if format == PrintFormat.json and output is None:
         raise typer.BadParameter("the predictions are CSV, so JSON output needs --output", param_hint="--format")
     with opened_predictor(run, overrides, trust_code) as predictor, output_path(output) as path:

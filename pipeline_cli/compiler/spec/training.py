@@ -26,7 +26,11 @@ from pipeline_cli.core.options import (
 
 
 class Optimizer(Options):
-    """A Keras optimiser."""
+    """A Keras optimiser.
+
+    With `args: {use_ema: true}`, validation, early stopping, the saved model and its scores use the averaged
+    weights.
+    """
 
     main = "name"
     name: Annotated[str, known_in("optimizers")] = option("Its name in `keras.optimizers`.", "adam")
@@ -73,7 +77,23 @@ def _dumped_targets(value: Any) -> Any:
 
 
 class Train(TargetOptions):
-    """What to learn, and how."""
+    """What to learn, and how.
+
+    The default features are the images, or else the spectrograms or sounds. With none of those, they are all fields
+    but the targets, the `weight`, paths, bytes, constants, dates, the split's `group`, `key` and `order_by`, row
+    indexes, and text that is distinct in over 80% of records. Free text and windows have rules of their own. A row
+    index is a column of distinct whole numbers that is named like one (`Id`, `index`, `Unnamed: 0`, `order_id`), or
+    that comes first and has no name or counts the rows.
+
+    Table features that no step has prepared get `fill`, `normalize` or `categorize` after the spec's own steps, as far
+    as the model needs them. A function of yours that follows `batch` may read neighbouring rows, so an added `shuffle`
+    comes after it. Where gaps are filled, an infinite feature is too, with the warning `infinite-value`. A missing or
+    infinite target, or a class that `train` lacks, is named before the first step.
+
+    A network ignores what it could learn nothing about: a category that `train` never had counts as all zeros, and a
+    feature that had one value in `train` is held at that value. In `linear` and `mlp`, categories are one-hot, or
+    embedded beyond 256 values.
+    """
 
     main = None
     target: Annotated[

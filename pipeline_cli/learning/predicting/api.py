@@ -49,6 +49,34 @@ class Run:
         index, and a mask is an array. Several threads may predict at once.
 
         With `future`, a forecast gives a row for each series and each step after its data.
+
+        A data set is read whole. Classes that were numbers or booleans have that type. A run with `window`,
+        `explode`, `flat_map` or `tile` plans its steps for each input, which adds some milliseconds.
+
+        #### Values in a record
+
+        Keys that the model does not need are ignored, and a nested key is the field `outer.inner`. Numbers, booleans
+        and dates may come as text, and the source's `missing` and `default` apply. A value that differs from just one
+        category only by white space around it, or by having been a `float32`, is that category. Infinity counts as
+        missing, with a warning. A forecast takes the rows of its series as one list.
+
+        A bad record raises PipeError, unless the spec has `on_error: skip`. Its diagnostic has `field`, and `record`,
+        which counts from 1 as `row` does.
+
+        #### Files in a record
+
+        The run's own `decode` reads each of these in place of a file, within the same limits:
+
+        - `image`: a PIL image, or an array of [height, width] or [height, width, channels], in RGB order and from 0 to
+          255. Floats are refused, since their scale is not known.
+        - `audio`: samples at the run's own rate, or `(samples, rate)`. They are floats from -1 to 1, `int16` or
+          `int32`, with any channels on the shorter axis.
+        - `video`: all of its frames, as `uint8` [frames, height, width, 3].
+        - `npy`, `raw`: the array.
+
+        A path counts from the current folder, or from the step's `root` if the source had it as plain text. Where a
+        `map` works the path out, give the file itself under the name that `decode` reads. A run that was trained on PIL
+        images takes any form of an image in their field.
         """
         if not _has_pandas():
             message = "`predict` gives a DataFrame, and pandas is not installed"

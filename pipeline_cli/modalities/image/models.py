@@ -16,7 +16,11 @@ _WEIGHTS_PATH = PathOption(on_disk=True, is_published=True, is_name=lambda text,
 
 
 class Application(KerasOptions):
-    """A network from `keras.applications`, given the input range that it expects."""
+    """A network from `keras.applications`, given the input range that it expects.
+
+    Give it pixels from 0 to 255. `weights: imagenet` downloads the weights through Keras. An EfficientNet file with
+    the ImageNet weights gets the same scaling as they do.
+    """
 
     type: Literal["application"]
     name: Annotated[str, known_in("applications")] = option("For example, MobileNetV2.")

@@ -67,10 +67,8 @@ class Mlp(KerasOptions):
 class Cnn(KerasOptions):
     """Blocks of convolution and pooling, then dense layers that table features join.
 
-    The default for images and sounds. It also takes tokens and windows.
-
-    For a sound it has batch normalisation, and takes the largest response over time. It takes a clip as one image with
-    the colours of all frames as its channels, so it can learn motion. Windows come as [size, channels].
+    The default for images and sounds. It also takes tokens and windows. Images that no step has scaled are divided
+    by 255.
     """
 
     type: Literal["cnn"]
@@ -128,8 +126,9 @@ def _layer(value: Any) -> dict[str, Any]:
 class Layers(KerasOptions):
     """Keras layers by name, in order. The output layer is added unless the last one already is it.
 
-    A text comes as vectors of 64 numbers, or as its ids if you list an `Embedding`. Windows come as [size, channels],
-    as for `LSTM`, and a clip as [frames, height, width, 3], as for `Conv3D`.
+    They take the image, the sound, the text or the windows, or else the joined table features. Here and in a
+    `python` model, a `Normalization` layer with no statistics is adapted on `train` before the first step. Under
+    mixed precision, it and `Rescaling` compute in `float32`.
     """
 
     is_custom = True
@@ -147,7 +146,12 @@ class Layers(KerasOptions):
 
 
 class Python(KerasOptions):
-    """Your own Keras code. The output layer is added unless the last one already is it."""
+    """Your own Keras code. The output layer is added unless the last one already is it.
+
+    The inputs are as `dataset(supervised=True)` gives them. So categories come as indices or vectors, and unseen
+    ones are yours to handle. For several targets, the function may return a dict. Register layers of your own with
+    `keras.saving.register_keras_serializable`.
+    """
 
     is_custom = True
     takes_raw_text = True
