@@ -19,6 +19,7 @@ from pipeline_cli.tools.view.finding import search_for
 from pipeline_cli.tools.view.pages import Visit
 from pipeline_cli.tools.view.reading import Records
 from pipeline_cli.tools.view.subject import Subject, Version
+from pipeline_cli.tools.view.timing import times_of
 from pipeline_cli.tools.view.tracing import trace
 
 TABLE = inline(x=list(range(41)), label=["a", "a", "b"] * 13 + ["b", "a"])
@@ -75,7 +76,17 @@ def cells(page, column=0):
 @pytest.mark.parametrize(
     ("source", "steps"),
     [
-        (TABLE, [{"filter": "x != 4"}, "shuffle", {"take": 20}, {"repeat": 2}, {"batch": 6}, {"map": {"fields": {"y": "x * 2"}}}]),
+        (
+            TABLE,
+            [
+                {"filter": "x != 4"},
+                "shuffle",
+                {"take": 20},
+                {"repeat": 2},
+                {"batch": 6},
+                {"map": {"fields": {"y": "x * 2"}}},
+            ],
+        ),
         (TABLE, [{"balance": "label"}, {"batch": {"size": 4, "drop_remainder": True}}, "shuffle", "unbatch"]),
         (TABLE, [{"shuffle": 5}, "cache", {"batch": 3}]),
         (LISTS, [RUNNING_FILTER, {"shuffle": 4}, {"skip": 1}, {"batch": {"size": 3, "pad_shapes": True}}]),
@@ -84,7 +95,19 @@ def cells(page, column=0):
         (TEXTS, [*PACK, {"batch": 2}]),
         (mix_of({"map": {"fields": {"x": "x + 100"}}}), ["shuffle", {"batch": 4}]),
         (SALES, [{"take": 30}, {"window": {"size": 3, "fields": ["sold"], "order_by": "day", "group": "shop"}}]),
-        (None, ["decode", {"resize": 8}, "random_flip", "mosaic", "rescale", "shuffle", {"batch": 4}, {"mixup": {"targets": "label"}}]),
+        (
+            None,
+            [
+                "decode",
+                {"resize": 8},
+                "random_flip",
+                "mosaic",
+                "rescale",
+                "shuffle",
+                {"batch": 4},
+                {"mixup": {"targets": "label"}},
+            ],
+        ),
     ],
 )
 def test_the_pages_after_each_step_are_what_the_loader_of_those_steps_gives(project, source, steps):
@@ -134,6 +157,11 @@ def test_going_back_through_a_search_gives_the_pages_before(project):
     assert [it.record["x"] for it in (*before.shown, *last.shown)] == expected[-6:]
 
 
+def test_a_search_that_fails_on_a_record_says_so_in_place(project, viewer):
+    page = viewer(project.spec(LISTS)).get("/?where=items[3]>0")
+    assert "it fails on a record" in text_of(page.partition('id="mistake"')[2])
+
+
 def test_an_endless_stream_has_pages(project, viewer):
     page = viewer(project.spec(numbers(3), "repeat")).get("/?from=101")
     assert cells(page)[:4] == ["1", "2", "0", "1"]
@@ -164,7 +192,9 @@ def test_bad_rows_and_a_failed_fit_leave_the_other_records_in_view(project, view
 
 
 def test_a_record_is_followed_to_where_it_is_dropped(project):
-    visit = visit_of(project.spec(TABLE, {"map": {"fields": {"y": "x + 1"}}}, {"filter": "x != 4"}, {"take": 9}, {"batch": 4}))
+    visit = visit_of(
+        project.spec(TABLE, {"map": {"fields": {"y": "x + 1"}}}, {"filter": "x != 4"}, {"take": 9}, {"batch": 4})
+    )
     assert [(step, it.count) for step, it in traced(visit, 4).items()] == [("source", 1), ("map#1", 1), ("filter#1", 0)]
     assert list(traced(visit, 10))[-1] == "take#1"
     [last] = traced(visit, 9)["batch#1"].shown
@@ -251,6 +281,15 @@ def test_the_plan_has_counts_moves_times_and_each_warning_at_its_step(project, v
     assert "not in validation" in rows("/?split=validation")["random_flip"]
 
 
+def test_steps_in_parts_and_before_a_pack_have_times_of_their_own(project):
+    source = project.photos(4)
+    project.write(BAD_PHOTO, b"no image")
+    assert times_of(visit_of(project.spec(source, "decode")).stop, print).keys() == {"source", "decode#1"}
+    assert "tokenize#1" in times_of(visit_of(project.spec(TEXTS, *PACK)).stop, print)
+    mix = project.spec(mix_of({"map": {"fields": {"x": "x + 100"}}}))
+    assert times_of(visit_of(mix).stop, print).keys() == {"few/source", "few/map#1", "many/source", "source"}
+
+
 def test_saving_a_base_or_a_function_makes_a_new_version(project, viewer):
     code = "def more(x):\n    return x + %d\n"
     project.write("own.py", code % 10)
@@ -319,7 +358,9 @@ def test_a_run_shows_its_own_fitted_values_and_its_code_needs_trust(project, vie
     project.write("rows.csv", "x,y\n" + "".join(f"{n},{n % 2}\n" for n in range(40)))
     project.write("own.py", "def same(x):\n    return x\n")
     steps = [{"map": {"function": "own:same", **ON_X}}, {"normalize": "x"}]
-    project.spec({"type": "csv", "path": "rows.csv"}, *steps, train={"target": "y", "task": "classification", "model": "trees"})
+    project.spec(
+        {"type": "csv", "path": "rows.csv"}, *steps, train={"target": "y", "task": "classification", "model": "trees"}
+    )
     project.pipe("run", "--output", "run")
     project.write("rows.csv", "x,y\n" + "".join(f"{n + 1000},{n % 2}\n" for n in range(40)))
     assert float(cells(viewer("run").get())[0]) == pytest.approx((1000 - 19.5) / np.arange(40).std(), rel=1e-3)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -9,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pipeline_cli.steps.blocks import EPOCH_SHIFT, KEY, POSITION_MASK, Block, length, uniform_runs
+from pipeline_cli.steps.blocks import EPOCH_SHIFT, KEY, POSITION_MASK, Block, Stream, length, uniform_runs
 from pipeline_cli.tools.view.jobs import Progress
 from pipeline_cli.tools.view.reading import Records, Shown
 from pipeline_cli.tools.view.stops import Stop
@@ -69,7 +70,7 @@ class Orders:
         steps = tuple(node.id for node in (plan.expanded_by, *plan.on_positions) if node)
         key = stop.whole, steps, epoch
         with self._lock:
-            self._kept[key] = self._kept.pop(key, None) or _listed(records, epoch)
+            self._kept[key] = self._kept.pop(key) if key in self._kept else _listed(records, epoch)
             if len(self._kept) > _ORDERS_KEPT:
                 self._kept.popitem(last=False)
             return self._kept[key]
@@ -88,6 +89,10 @@ def _listed(records: Records, epoch: int) -> _Order:
         if (count := count + found.size) >= most:
             break
     return _Order(np.concatenate(keys), np.concatenate(sizes).cumsum())
+
+
+def _only(keys: np.ndarray) -> Stream:
+    return lambda epoch: iter([{KEY: keys}])
 
 
 class Epoch:
@@ -147,10 +152,10 @@ class Epoch:
         batches = np.unique(order.ends.searchsorted(places, "right")) if records.tail else ()
         found, bad = list[Shown](), list[Shown]()
         for unit in [order.keys_of(batch)[None] for batch in batches] if records.tail else [keys]:
-            for block in records.blocks(lambda _, unit=unit: iter([{KEY: unit}]), 0, bad, lambda _: None):  # type: ignore[misc]
+            for block in records.blocks(_only(unit), 0, bad, lambda _: None):
                 for flat, _ in records.unbatched(block):
                     is_wanted = np.isin(flat[KEY], keys) & (test(flat) if test else True)
-                    found += [records.shown(flat, row) for row in np.flatnonzero(is_wanted)]
+                    found += [records.shown(flat, row) for row in np.flatnonzero(is_wanted).tolist()]
         found += [it for it in bad if it.key in ranks and not test]
         found.sort(key=lambda it: ranks[it.key])
         placed = [(it, int(places[ranks[it.key]])) for it in found]
@@ -165,13 +170,12 @@ class Epoch:
             self._progress("Reading the epoch from its start", read, total)
             read += count
 
+        def shown(block: Block, place: int, batch: int, size: int, row: int) -> Shown:
+            return records.shown(block, row, place + row, batch + row // size if size else None)
+
         for block in records.blocks(records.order, self._number, bad, tick):
             for flat, size in records.unbatched(block):
-                yield (
-                    flat,
-                    place,
-                    lambda row: records.shown(flat, row, place + row, batches + row // size if size else None),  # noqa: B023
-                )
+                yield flat, place, functools.partial(shown, flat, place, batches, size)
                 place, batches = place + length(flat), batches + (size and length(flat) // size)
 
     def _streamed_page(self, start: int, size: int, search: Search) -> Slice:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field, Label, label_text
+from pipeline_cli.engine.work import allocate_new
 from pipeline_cli.io.tables.columns import factorize
 from pipeline_cli.learning.supervision.classes import label_fields
 from pipeline_cli.steps.base import Node, Scope
@@ -59,20 +61,23 @@ def search_for(expressions: Sequence[str], stop: Stop) -> Search:
     """The records for which all hold, as `filter` would keep them. Raises SpecError, and so may its test."""
     flow, scope = stop.flow, Scope(stop.plan.split)
     steps = [Filter.model_construct(where=text) for text in expressions]
-    nodes = [Node(step, "find", None, scope, flow, flow, step.traits(flow, scope), step.keep(flow)) for step in steps]
+    with _blaming_the_expression():
+        nodes = [Node(it, "find", None, scope, flow, flow, it.traits(flow, scope), it.keep(flow)) for it in steps]
     kept = [node.keep for node in nodes if node.keep is not None]
     if len(kept) == len(nodes):
         return Search(keep=np.logical_and.reduce(kept) if kept else None)
     kernels = [step.kernel(node, 0) for step, node in zip(steps, nodes, strict=True)]
 
     def test(block: Block) -> np.ndarray:
-        try:
-            return np.logical_and.reduce([kernel.run(block, _allocate)[OK] for kernel in kernels])
-        except (RecordError, ValueError, IndexError) as error:
-            raise SpecError("invalid-expression", f"it fails on a record: {error}") from None
+        with _blaming_the_expression():
+            return np.logical_and.reduce([kernel.run(block, allocate_new)[OK] for kernel in kernels])
 
     return Search(test=test)
 
 
-def _allocate(name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    return np.empty(shape, dtype)
+@contextlib.contextmanager
+def _blaming_the_expression() -> Iterator[None]:
+    try:
+        yield
+    except (RecordError, ValueError, IndexError, OverflowError) as error:
+        raise SpecError("invalid-expression", f"it fails on a record: {error}") from None

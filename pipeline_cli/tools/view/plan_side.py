@@ -13,13 +13,11 @@ from pipeline_cli.compiler import passes
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.core.diagnostics import Diagnostic
 from pipeline_cli.core.fields import shape_text
-from pipeline_cli.engine.engine import Engine
 from pipeline_cli.steps.flow import Flow
-from pipeline_cli.tools.bench.steps import seconds_per_record
 from pipeline_cli.tools.explain import explained, with_upstream
-from pipeline_cli.tools.view.jobs import Progress
 from pipeline_cli.tools.view.pages import Visit
 from pipeline_cli.tools.view.stops import Stop, Stops
+from pipeline_cli.tools.view.timing import times_of
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,7 @@ def plan_side(visit: Visit, *, may_measure: bool) -> tuple[Markup, bool]:
         return Markup(), not planning.wait()
     stops, optimized = [*own.stops, *added.stops], planning.result
     # Timing takes a core, so it waits until the page itself has been made.
-    timing = jobs.once(("times", split), lambda it: _times(stops[-1], it)) if optimized and may_measure else None
+    timing = jobs.once(("times", split), lambda it: times_of(stops[-1], it)) if optimized and may_measure else None
     rows, others = _rows(stops, opened.diagnostics, optimized.moves if optimized else {})
     is_busy = not planning.wait() or bool(optimized and not (timing and timing.wait()))
     side = visit.render(
@@ -85,20 +83,13 @@ def _optimized(visit: Visit) -> Optimized:
         moves |= {node.id: "stored" for node in fast.stored}
         moves |= {node.id: "on the model's device" for node in fast.on_device}
     kept = {node.id for it in plans for node in (*it.nodes, *it.stored, *it.on_positions, *it.on_device)}
-    dropped = [it for it in plan.nodes if it.id not in kept and it.traits.kind != "expand"]
-    moves |= {node.id: "dropped as needless" for node in dropped if node.traits.writes or node.traits.kind == "cache"}
+    is_read_once = False
+    for node in reversed(plan.nodes):
+        if node.traits.kind == "expand":
+            is_read_once |= bool(node.scope.expansion and node.scope.expansion.has_read)
+        elif node.id not in kept and (node.traits.writes or node.traits.kind == "cache"):
+            moves[node.id] = "run once, and kept" if is_read_once else "dropped as needless"
     return Optimized(explained(written, training), moves)
-
-
-def _times(last: Stop, progress: Progress) -> dict[str, float]:
-    """By a stop's id, the seconds that it takes for a record."""
-    times, plan = dict[str, float](), last.whole
-    first = plan.nodes[0].id if plan.parts or plan.table.fetch else None
-    for node, seconds in seconds_per_record(Engine(last.engine.planner), plan, optimize=True):
-        progress("Timing the steps")
-        name = "source" if node is None or node.id == first else node.id
-        times[name] = times.get(name, 0) + seconds
-    return times
 
 
 def _rows(

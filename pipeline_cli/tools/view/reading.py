@@ -57,7 +57,7 @@ class Shown:
         return self.key & POSITION_MASK
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Uncached:
     """A context in which `cache` holds nothing."""
 

@@ -33,7 +33,8 @@ def _draw(visit: Visit) -> Markup:
     if position not in _positions_at(start):
         hint = "The spec or the data may have changed. Choose one among the records."
         raise refusal("invalid-value", f"there is no record {position} after {start.name}", hint=hint)
-    columns, last = list[Column](), None
+    columns: list[Column] = []
+    last: Passage | None = None
     for passage in trace(stops, start, position, visit.epoch, visit.orders, visit.progress):
         changed = _changed(last, passage)
         is_new = changed or not last or [it.position for it in last.shown] != [it.position for it in passage.shown]

@@ -14,6 +14,7 @@ from pipeline_cli.core.diagnostics import Diagnostic, PipeError
 from pipeline_cli.tools.view.hiding import hidden_in_spec
 from pipeline_cli.tools.view.pages import Page, Visit
 
+_COLOURED_CHARACTERS = 1000  # of a line; a longer one holds data, and would take long
 _TOKEN = re.compile(r"(?P<comment>(?<!\S)#.*)|(?P<quoted>\"[^\"]*\"|'[^']*')|(?P<key>(?<![\w-])[\w-]+(?=:(?:\s|$)))")
 
 
@@ -46,7 +47,7 @@ def _lines(path: str, diagnostics: Sequence[Diagnostic]) -> Iterator[Line]:
 
 
 def _pieces(line: str, diagnostics: Sequence[Diagnostic]) -> list[tuple[str, str]]:
-    spans = [(*found.span(), str(found.lastgroup)) for found in _TOKEN.finditer(line)]
+    spans = [(*found.span(), str(found.lastgroup)) for found in _TOKEN.finditer(line, endpos=_COLOURED_CHARACTERS)]
     spans += [(it.column - 1, it.column - 1 + it.width, f"at-{it.severity}") for it in diagnostics if it.column]
     edges = sorted({0, len(line), *(min(edge, len(line)) for span in spans for edge in span[:2])})
     return [

@@ -90,12 +90,16 @@ def added_stops(engine: Engine, split: str, own: Stops, run: RunFolder | None) -
     return Stops([replace(_after(engine, plan, place), is_added=True) for place in added])
 
 
+def source_id(spec: Spec) -> str:
+    return f"{spec.part}/source" if spec.part else "source"
+
+
 def _stops(engine: Engine, plan: Plan) -> Iterator[Stop]:
     planner, spec = engine.planner, engine.planner.spec
     # A data set's records are read by its first node, and a mix's first node stands for the parts.
     first = int(bool(plan.table.fetch or plan.parts))
     last = Stop(
-        f"{spec.part}/source" if spec.part else "source",
+        source_id(spec),
         "mix" if plan.parts else "source",
         "" if plan.parts else spec.document.source.type,
         engine,

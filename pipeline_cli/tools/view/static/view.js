@@ -30,6 +30,16 @@ function replace(part, html) {
   if (same.localName === "input") same.setSelectionRange(same.value.length, same.value.length);
 }
 
+function showError() {
+  document.querySelector(".has-error + .diagnostic")?.scrollIntoView({ block: "nearest" });
+}
+
+function showPlace() {
+  document.getElementById("main").scrollTop = 0;
+  document.querySelector("[aria-current=step]")?.scrollIntoView({ block: "nearest" });
+  showError();
+}
+
 async function load() {
   const request = ++latestRequest;
   isLoading = true;
@@ -48,11 +58,8 @@ async function load() {
     document.body.dataset.version = page.body.dataset.version;
     for (const name of ["data-busy", "data-waiting"]) document.body.toggleAttribute(name, page.body.hasAttribute(name));
     if (isWaiting) return;
-    if (hasMoved) {
-      document.getElementById("main").scrollTop = 0;
-      document.querySelector("[aria-current=step]")?.scrollIntoView({ block: "nearest" });
-    }
-    document.querySelector(".has-error + .diagnostic")?.scrollIntoView({ block: "nearest" });
+    if (hasMoved) showPlace();
+    else showError();
     hasMoved = false;
   } finally {
     if (request === latestRequest) isLoading = false;
@@ -84,7 +91,9 @@ async function watch() {
 
 addEventListener("popstate", () => go());
 addEventListener("click", (event) => {
-  const url = event.target.closest("a[href^='/']")?.getAttribute("href");
+  const ofPicture = event.target.matches(".card img") && event.target.closest(".card").querySelector("header a");
+  const link = ofPicture?.checkVisibility?.() ? ofPicture : event.target.closest("a[href^='/']");
+  const url = link?.getAttribute("href");
   if (!url || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
   event.preventDefault();
   go(url);
@@ -107,4 +116,5 @@ addEventListener("keydown", (event) => {
   if (target.localName === "input") target.select();
   else target.click();
 });
+showPlace();
 setTimeout(watch, POLL_MILLISECONDS);
