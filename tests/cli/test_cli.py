@@ -14,6 +14,9 @@ from pipeline_cli.learning.reports.previews import registered_previews
 from pipeline_cli.learning.tasks.sections import Listing
 from pipeline_cli.tools.bench.benchmark import InputNeeds, needs
 
+# The manual's test trains a spec like each of these, so only their data is run here.
+TRAINED_IN_THE_MANUAL = ("audio", "forecast", "penguin_mass", "segmentation", "text", "video")
+
 
 @pytest.mark.parametrize(
     "config",
@@ -21,6 +24,8 @@ from pipeline_cli.tools.bench.benchmark import InputNeeds, needs
 )
 def test_every_config_is_sound_and_runs(project, config):
     assert project.codes(str(config), "--trust-code") == []
+    if config.stem in TRAINED_IN_THE_MANUAL:
+        config = project.write("untrained.yaml", f"extends: {config}\ntrain: null\n")
     trains = "train" in project.json("explain", config, "--resolved")
     is_quick_start = config.stem in ("shapes", "penguins")
     briefly = ["--set", "train.epochs=1", *["--set", "train.model.fine_tune=null"] * (config.stem == "pretrained")]
