@@ -5,7 +5,7 @@ FRAMEWORKS := .venv/.frameworks
 SLIM_READY := .venv-slim/.ready
 SLIM_TORCH := .venv-slim/.torch
 
-.PHONY: run quick test slim lint wheel installs docs bench
+.PHONY: run quick test slim lint wheel installs docs pictures bench
 
 run: $(READY)
 	$(BIN)/pipe run configs/shapes.yaml
@@ -38,6 +38,9 @@ installs: $(READY)
 
 docs: $(READY)
 	$(BIN)/python docs/generate.py
+
+pictures: $(READY)
+	$(BIN)/python docs/draw_pictures.py
 
 bench: $(READY)
 	$(BIN)/python benchmarks/compare.py
