@@ -1,4 +1,8 @@
-"""Wraps a program in a tf.data.Dataset, whose graph fetches its blocks through one NumPy function."""
+"""Wraps a program in a tf.data.Dataset, whose graph fetches its blocks through one NumPy function.
+
+TensorFlow adopts the aligned buffers without a copy. tf.data costs time per element and per field, so small elements
+cross many at once, and text crosses as codes.
+"""
 
 from __future__ import annotations
 

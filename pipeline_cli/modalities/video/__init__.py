@@ -1,1 +1,5 @@
-"""Clips of video."""
+"""Clips of video.
+
+A clip is a raster of four dimensions. `ImageStep` gives a subclass one frame at a time, with the same draws, so no step
+knows of video. Where a seek cannot be checked against the count of frames, the video is decoded from its start.
+"""

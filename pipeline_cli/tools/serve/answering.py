@@ -1,4 +1,8 @@
-"""Answers a batch of requests, on the model's thread: from their bytes to their replies."""
+"""Answers a batch of requests, on the model's thread: from their bytes to their replies.
+
+The event loop only reads and queues. So the queue's size is known, and `/health` never waits for more than a quick
+batch.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Writes a spec's records as shards, from its plans to the finished folder."""
+"""Writes a spec's records as shards, from its plans to the finished folder.
+
+A shard is known by the hash of what went into it. Records are cut into jobs that hold values and the addresses of
+files, so a thread and a task of Ray's run the same function. A shard waits under its hash until all are whole, which is
+how a later write finds it.
+"""
 
 from __future__ import annotations
 
