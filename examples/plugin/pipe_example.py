@@ -1,11 +1,11 @@
-"""A plugin for pipe, with one step and one source."""
+"""A plugin for pipe, with one step, one source and one preview."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from pipeline_cli.extend import ArrayStep, Field, RecordError, RecordSource, SpecError, option
+from pipeline_cli.extend import ArrayStep, Field, Preview, RecordError, RecordSource, Sample, SpecError, Text, option
 
 
 class Posterize(ArrayStep):
@@ -52,5 +52,21 @@ def _record(name: str, parts: list[str]) -> dict[str, str] | RecordError:
     return {"name": name, "sequence": "".join(parts)} if any(parts) else RecordError(f"'{name}' has no sequence")
 
 
+class Bases(Preview):
+    """Shows the start of a sequence in `pipe view`, with its G and C marked."""
+
+    has_pictures = False
+
+    def shows(self, name: str, field: Field) -> bool:
+        return name == "sequence" and field.is_text and field.shape == ()
+
+    def looks(self, name: str, record: dict[str, Any], sample: Sample) -> Iterator[Text]:
+        letters = record[name].decode(errors="replace")
+        yield Text(
+            [(it, "marked" if it in "GC" else "plain") for it in letters[:200]], note=f"{len(letters):,} letters"
+        )
+
+
 STEPS = [Posterize]
 SOURCES = [Fasta]
+PREVIEWS = [Bases()]

@@ -96,9 +96,11 @@ class AuditContext:
 class Problem(Diagnostic):
     """A diagnostic that knows its records, so that `pipe view` can show them."""
 
+    LONGEST_PASSAGE: ClassVar[int] = 600  # characters; a paragraph or two
+
     # The position of the record that it is about, and then of any that this is a copy of.
     records: tuple[int, ...] = ()
-    # The start of a text that they share.
+    # A text that they share, or its start.
     passage: str = ""
 
     @classmethod

@@ -28,7 +28,9 @@ def plot_elements(elements: Sequence[Record], flow: Flow, train: Train | None) -
     """Each record gets a tile for each picture that its previews give. Raises PipeError if there is none."""
     fields, targets = flow.schema.fields, train.targets if train else {}
     drawn = {name: preview for name, preview in previews_in(flow).items() if preview.has_pictures}
-    most = math.ceil((_SHEET // TILE) ** 2 / max(1, len(drawn)))
+    # What is drawn on a picture, such as the names of boxes, needs room.
+    side = LARGE_TILE if any(list(preview.covers(name, flow)) for name, preview in drawn.items()) else TILE
+    most = (_SHEET // side) ** 2
     sample = Sample(list(itertools.islice(records_in(elements, len(flow.batch)), most)), flow, targets)
     captions = _captioned(fields, list(targets) or ["label"])
     tiles: list[tuple[Image.Image, list[str]]] = []
@@ -40,10 +42,8 @@ def plot_elements(elements: Sequence[Record], flow: Flow, train: Train | None) -
         nouns = " or ".join(sorted({it.noun for it in registered_previews if it.noun}))
         hint = "Add a `decode` step." if any(field.kind == PATH for field in fields.values()) else None
         raise refusal("invalid-value", f"there is no {nouns} to draw among {listing(list(fields))}", hint=hint)
-    # What is drawn on a picture, such as the names of boxes, needs room.
-    side = LARGE_TILE if any(list(preview.covers(name, flow)) for name, preview in drawn.items()) else TILE
     group = max(1, len(tiles) // len(sample.records))
-    return _labelled_grid(tiles[: math.ceil((_SHEET // side) ** 2 / group) * group], group, side)
+    return _labelled_grid(tiles[: math.ceil(most / group) * group], group, side)
 
 
 def _captioned(fields: Mapping[str, Field], labels: list[str]) -> list[str]:

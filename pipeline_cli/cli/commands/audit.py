@@ -10,7 +10,6 @@ from pipeline_cli.api import announce_source
 from pipeline_cli.cli.arguments import OutputFormat, Overrides, PrintFormat, SpecPath
 from pipeline_cli.cli.rendering.terminal import print_json, print_table, say, say_parts, showing_progress, waiting
 from pipeline_cli.core.diagnostics import Diagnostic, raise_errors, shown_path
-from pipeline_cli.core.wording import counted
 from pipeline_cli.learning.checking import build
 
 # So many problems of each code are printed. The JSON has them all.
@@ -77,6 +76,7 @@ def audit(spec: SpecPath = None, overrides: Overrides = None, format: OutputForm
             else:
                 print_table(line.header, line.rows)
         _print_problems(problems)
+        say(report.verdict(problems), "bold")
     if not ok:
         raise typer.Exit(1)
 
@@ -92,14 +92,3 @@ def _print_problems(problems: list[Diagnostic]) -> None:
     for code, count in seen.items():
         if count > _LISTED_PER_CODE:
             say(f"... and {count - _LISTED_PER_CODE:,} more {code}; --format json lists them all.")
-    say(_verdict(problems), "bold")
-
-
-def _verdict(problems: list[Diagnostic]) -> str:
-    from pipeline_cli.tools.audit.file_fields import NOT_CHECKED
-
-    severities = Counter(problem.severity for problem in problems if problem.code != NOT_CHECKED)
-    found = " and ".join(counted(count, kind) for kind, count in sorted(severities.items()))
-    if any(problem.code == NOT_CHECKED for problem in problems):
-        return f"{found or 'Nothing wrong'} in what was checked, which is not everything."
-    return f"{found or 'No problems'}."

@@ -12,6 +12,7 @@ import numpy as np
 from pipeline_cli.learning.reports.previews import Sample, caption
 
 _MOST_RECORDS = 2000  # that are looked at; enough to know a share within about 2%
+_MOST_BYTES = 2**24  # of a column that are looked at, in case its texts are whole books
 _BINS = 24  # of a histogram, so that the hours of a day get one each
 _LEAST_SHARE = 0.01  # of the records that a value must have to be listed
 _COMMONEST_SHOWN = 3  # values; more would make the table's header too tall
@@ -37,11 +38,13 @@ def distribution(name: str, sample: Sample) -> Distribution | None:
     if field.shape != () and not (field.one_hot or field.multi_hot):
         return None
     rows = flow.fit_rows if flow.positions is None else flow.positions
-    # After a filter that only running can answer, the index would count records that never come.
-    if name in flow.index and flow.fits_on_index and len(rows):
+    # After a filter that only running can answer, the index would count records that never come. A table that is
+    # fetched record by record takes a whole pass to give a column.
+    if name in flow.index and flow.fits_on_index and len(rows) and not (flow.source_table and flow.source_table.fetch):
+        column = flow.index[name]()
+        most = min(len(rows), _MOST_RECORDS, 1 + _MOST_BYTES * len(column) // max(1, column.nbytes))
         # Every so many rows could fall in step with a cycle in the data.
-        chosen = np.random.default_rng(0).choice(len(rows), min(len(rows), _MOST_RECORDS), replace=False)
-        values = flow.index[name]().take(np.sort(rows[chosen]))
+        values = column.take(np.sort(rows[np.random.default_rng(0).choice(len(rows), most, replace=False)]))
     else:
         values = np.array([record[name] for record in sample.records], field.array_type)
     if not len(values):

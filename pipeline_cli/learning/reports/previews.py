@@ -68,7 +68,7 @@ class Preview:
 
     # What it draws, for messages, as in "there is no image to draw".
     noun = ""
-    # Whether it gives a `Picture`, which then stands for the record in a plot and among the report's mistakes.
+    # Whether its looks can stand for the record in a plot, and among the report's mistakes. Else those are a table.
     has_pictures = True
     # For the report, where this kind of data gives the scores a baseline of its own: a sentence on what that does.
     baseline = ""

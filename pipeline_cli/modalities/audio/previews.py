@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 
 from pipeline_cli.core.fields import Field
 from pipeline_cli.learning.reports.looks import Look, Picture, Sound
-from pipeline_cli.learning.reports.pictures import LARGE_TILE, TILE, to_picture
+from pipeline_cli.learning.reports.pictures import LARGE_TILE, to_picture
 from pipeline_cli.learning.reports.previews import Preview, Sample
 from pipeline_cli.modalities.audio.formats.audio import AudioFormat
 from pipeline_cli.modalities.audio.kinds import MelBands, Samples, rate_of
@@ -18,6 +18,7 @@ from pipeline_cli.steps.base import Scope
 from pipeline_cli.steps.blocks import Record
 from pipeline_cli.steps.formats.base import FileFormat
 
+_HEIGHT = 200  # pixels of a spectrogram; a few for each band
 _MOST_SECONDS = 30  # that are read of a file, or turned into a spectrogram, only to be looked at
 
 
@@ -51,7 +52,7 @@ def _drawn(bands: np.ndarray) -> Image.Image:
     """With time running to the right, and pitch upwards."""
     grey = to_picture(bands[:: max(1, len(bands) // LARGE_TILE // 2), ::-1, 0].T).convert("L")
     method = Image.Resampling.NEAREST if grey.width <= LARGE_TILE else Image.Resampling.BOX
-    return ImageOps.colorize(grey.resize((LARGE_TILE, TILE), method), "#08051d", "#fcf6b8", "#b5367a")
+    return ImageOps.colorize(grey.resize((LARGE_TILE, _HEIGHT), method), "#08051d", "#fcf6b8", "#b5367a")
 
 
 PREVIEWS = (SoundPreview(),)

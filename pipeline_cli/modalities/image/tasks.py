@@ -164,7 +164,7 @@ class Segmentation(Task):
     def in_words(self, target: np.ndarray, output: np.ndarray) -> tuple[str, str]:
         values = _planes(target[None])[0]
         is_right = (output.argmax(-1) == values)[self.is_scored(values)]
-        return "", f"Image, truth and prediction: {share(is_right.sum(), is_right.size)} of the pixels are right"
+        return "", f"{share(is_right.sum(), is_right.size)} of the pixels are right"
 
     def pictures(self, image: Image, target: np.ndarray, output: np.ndarray) -> dict[str, Image]:
         from pipeline_cli.modalities.image.pixels.display import with_mask

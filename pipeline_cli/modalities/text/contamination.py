@@ -63,13 +63,14 @@ class Contamination(AuditCheck):
             overlap.add_train(batch)
         named: set[int] = set()
         for batch in held_out:
-            for position, other, length, quote in overlap.found_in(batch):
+            for position, other, length, passage in overlap.found_in(batch):
                 if position not in named:
                     named.add(position)
                     split, record = list(planner.rows)[audit.splits[position]], audit.record_name(other)
+                    quote = passage if len(passage) <= _LONGEST_QUOTE else f"{passage[:_LONGEST_QUOTE]}..."
                     message = f"this {split} text shares {length:,} words in a row with {record} in train: {quote!r}"
                     fault = planner.table.fault(position, "contamination", message)
-                    yield Problem.of(fault, position, other, severity="warning", passage=quote.removesuffix("..."))
+                    yield Problem.of(fault, position, other, severity="warning", passage=passage)
 
 
 class _Grams:
@@ -166,8 +167,7 @@ def _quote(text: str, start: int, end: int) -> str:
     """The places are those in the folded text, and hold for the text itself unless folding has moved them."""
     plain = folded(text)
     passage = text[start:end] if folded(text[start:end]) == plain[start:end] else plain[start:end]
-    passage = " ".join(passage.split())
-    return passage if len(passage) <= _LONGEST_QUOTE else f"{passage[:_LONGEST_QUOTE]}..."
+    return " ".join(passage.split())[: Problem.LONGEST_PASSAGE]
 
 
 def _texts(audit: AuditContext, split: str) -> Iterator[_Batch]:

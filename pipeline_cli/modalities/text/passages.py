@@ -61,7 +61,10 @@ def vocabulary_of(plan: Plan | None, name: str) -> Vocabulary | None:
 def marks_of(name: str, record: Record, flow: Flow) -> tuple[np.ndarray | None, np.ndarray]:
     """For each of a field's tokens: whether it is trained, if the record says so, and the number of its piece."""
     fields, ids = flow.schema.fields, record[name]
-    by_kind = {type(it.kind): record[other] for other, it in fields.items() if np.shape(record[other]) == ids.shape}
+    # A record may have several texts, each with masks of its own.
+    rivals = {other for other, it in fields.items() if isinstance(it.kind, Tokens)} - {name}
+    own = {other: it for other, it in fields.items() if not it.kind.follows & rivals}
+    by_kind = {type(it.kind): record[other] for other, it in own.items() if np.shape(record[other]) == ids.shape}
     by_kind[Tokens], is_trained = ids, None
     if Labels in by_kind or LossMask in by_kind:
         is_trained = by_kind[Labels] != NO_LABEL if Labels in by_kind else by_kind[LossMask] != 0

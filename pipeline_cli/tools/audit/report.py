@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.compiler.rules.rule import unsilenced
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError
+from pipeline_cli.core.wording import counted
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.learning.audits import AuditCheck, TextTable, registered_audit_checks
 from pipeline_cli.tools.audit.decoding import read_files
-from pipeline_cli.tools.audit.file_fields import not_checked
+from pipeline_cli.tools.audit.file_fields import NOT_CHECKED, not_checked
 
 
 def audit(planner: Planner, progress: Callable[[int, int], None]) -> tuple[list[Diagnostic], dict[str, Any]]:
@@ -33,6 +35,14 @@ def audit(planner: Planner, progress: Callable[[int, int], None]) -> tuple[list[
 def summary_lines(summary: dict[str, Any]) -> Iterator[str | TextTable]:
     for check in _checks():
         yield from check.lines(summary)
+
+
+def verdict(problems: list[Diagnostic]) -> str:
+    severities = Counter(problem.severity for problem in problems if problem.code != NOT_CHECKED)
+    found = " and ".join(counted(count, kind) for kind, count in sorted(severities.items()))
+    if any(problem.code == NOT_CHECKED for problem in problems):
+        return f"{found or 'Nothing wrong'} in what was checked, which is not everything."
+    return f"{found or 'No problems'}."
 
 
 def _checks() -> list[AuditCheck]:
