@@ -14,7 +14,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from pipeline_cli.learning.reports.cards import stylesheet
-from pipeline_cli.tools.view import record_page, records_page, spec_page
+from pipeline_cli.tools.view import audit_page, record_page, records_page, spec_page
 from pipeline_cli.tools.view.hiding import hidden_in_page
 from pipeline_cli.tools.view.jobs import Progress
 from pipeline_cli.tools.view.pages import Page, Visit
@@ -26,6 +26,7 @@ from pipeline_cli.tools.web.access import for_this_machine
 PAGES = (
     records_page.PAGE,
     record_page.PAGE,
+    audit_page.PAGE,
     spec_page.PAGE,
 )
 
