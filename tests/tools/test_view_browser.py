@@ -30,7 +30,9 @@ def test_the_keyboard_alone_reaches_steps_pages_searches_and_one_record(project,
     expect(tab.locator("#where")).to_have_value("y == 214")
 
 
-def test_saving_redraws_keeps_the_place_and_shows_an_error_at_its_line(project, viewer, tab):
+def test_saving_redraws_keeps_the_place_and_shows_an_error_at_its_line(project, viewer, tab, monkeypatch):
+    # Every page then comes late, as that of a large source does.
+    monkeypatch.setattr("pipeline_cli.tools.view.app._PATIENCE_SECONDS", 0)
     spec = f"source: {numbers(120)}\ntransforms:\n  - map: {{fields: {{y: %s}}}}\n  - shuffle\n"
     tab.goto(viewer(project.write("pipe.yaml", "source: [")).url + "/?step=map%231&from=51")
     expect(tab.locator(".has-error + .diagnostic")).to_contain_text("invalid-yaml")
