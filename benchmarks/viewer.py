@@ -1,6 +1,8 @@
 """`pipe view` on a million rows and on a million photos: the first page after the plan, far pages, and memory."""
 
+import html
 import http.client
+import re
 import subprocess
 import sys
 import time
@@ -13,13 +15,13 @@ from timing import scratch_folder, seconds, spread, write_spec
 RECORDS, ROUNDS = 1_000_000, 5
 
 
-def wait_for(address: str, path: str, lacking: str = "data-waiting") -> None:
+def wait_for(address: str, path: str, lacking: str = "data-waiting") -> str:
     connection = http.client.HTTPConnection(address)
     while True:
         connection.request("GET", path)
         if lacking not in (page := connection.getresponse().read().decode()):
             assert "diagnostic error" not in page, page
-            return
+            return page
         time.sleep(0.02)
 
 
@@ -40,7 +42,8 @@ def measure(title: str, spec: Path, search: str) -> None:
                 strict=True,
             )
             found = seconds(wait_for, address, f"/?where={search}")
-            followed = seconds(wait_for, address, "/record?id=1")
+            link = html.unescape(re.findall(r'"(/record[^"]*)"', wait_for(address, "/"))[0])
+            followed = seconds(wait_for, address, link)
             memory = psutil.Process(process.pid).memory_info()
         finally:
             process.terminate()
