@@ -1,4 +1,10 @@
-"""Sets pipe beside the usual ways to feed TensorFlow, in one process. It prints each table that is named, or all."""
+"""Sets pipe beside the usual ways to feed TensorFlow, in one process. It prints each table that is named, or all.
+
+Three remedies for the first pass over photos are left unused. Writing past the page cache leaves the first pass no
+faster, and later passes fall to 30 times Keras's, since the second waits for the disk. libjpeg's fast DCT moves pixels
+by more than one level. Resizing a rotated photo before turning it saves 8%, but rounds differently, so the optimiser
+would change the pixels.
+"""
 
 import argparse
 import os

@@ -65,6 +65,9 @@ TOPICS = {
     "Plugins": "extend",
 }
 
+# What follows this in a package's docstring goes into limits.md.
+LIMITS_HEADING = "\n\nLimits:\n\n"
+
 # The sections of python.md: each module, and its public functions and classes. A class comes with its public methods.
 # A base class of the same name follows its subclass, and adds only its methods.
 PYTHON_API = {
@@ -202,7 +205,15 @@ def _signature(function: ast.FunctionDef) -> str:
 
 def _topics() -> Iterator[str]:
     for title, module in TOPICS.items():
-        yield from (f"## {title}", "", ast.get_docstring(_parsed(module)) or "", "")
+        yield from (f"## {title}", "", (ast.get_docstring(_parsed(module)) or "").partition(LIMITS_HEADING)[0], "")
+
+
+def _limits() -> Iterator[str]:
+    root = Path(pipeline_cli.__file__).parent
+    for folder in sorted(file.parent.relative_to(root) for file in root.glob("*/**/__init__.py")):
+        docstring = ast.get_docstring(_parsed(".".join(folder.parts))) or ""
+        if limits := docstring.partition(LIMITS_HEADING)[2]:
+            yield from (f"## {folder.name.capitalize()}", "", limits, "")
 
 
 def pages() -> dict[str, str]:
@@ -251,6 +262,7 @@ def pages() -> dict[str, str]:
             _commands(typer.main.get_command(app)),
         ),
         "python.md": _page("Python reference", "[Python API](../python.md) shows these in use.", _python_api()),
+        "limits.md": _page("Limit reference", "[Limits](../limits.md) has those that most users meet.", _limits()),
         "topics.md": _page("Topic reference", "These rules hold across sources, steps and commands.", _topics()),
     }
 

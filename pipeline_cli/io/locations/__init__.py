@@ -53,4 +53,13 @@ them unless the table is a `manifest`.
 
 Such a run trains in a temporary folder, and uploads each checkpoint as it is written. A bucket has no lock, but a run
 stops if it finds that another process has written its files.
+
+Limits:
+
+- A process has at most 128 requests for small remote files under way.
+- Indexing a remote tar file fetches all of it. So does the start of `pipe run` for remote images, to tell which
+  held-out records it has seen.
+- The working copies of `shuffle: {shards: N}` take two to four times N shards of the store's disk, and do not count
+  towards `PIPE_CACHE_SIZE`. `mosaic`, the service, `audit` and the counting of tiles make none, and keep each
+  compressed remote shard unpacked until the process ends. Under `on_error: skip`, every rank fetches every shard.
 """

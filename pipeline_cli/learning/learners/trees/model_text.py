@@ -1,5 +1,7 @@
 """LightGBM's text format: takes trees out of it, and joins those of all members into one model.
 
+Each booster's leaves are multiplied by its share, so a prediction over all folds, members and targets is one call.
+
 After `end of trees`, where LightGBM reads no more, a model file has a line of JSON on its columns and targets, and a
 checksum.
 """

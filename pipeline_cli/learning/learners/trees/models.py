@@ -14,6 +14,19 @@ class Trees(Model):
     Each of `train.epochs` adds a member: deep trees, randomised ones and shallow ones, in turn. Each stops by itself,
     on folds of train. An option holds for all members. Without it, each has its own, which follows the table's size.
 
+    A member is boosted on up to five folds of train, which tell it when to stop and how much it counts, and on all of
+    train. The folds keep the split's groups together, and hold out the latest records if it has `order_by`. So
+    `validation` guides nothing, and the scores shown for `train` are those of held-out folds. One seed gives the same
+    `model.txt`, in LightGBM's text format, on any number of threads.
+
+    - A number comes with its gaps. In a field that had no gap in train, one counts as the median.
+    - A category is split by sets of its values. One with many rare values is given as each value's effect on the
+      target. An unseen value is no error.
+    - A text is the summed effects of its words, and its length. A vector or a window is a column for each number.
+    - A positive target with a long tail, such as a price, is learnt as a product of effects, unless `loss` is named:
+      mse, mae, huber, poisson, msle or mape. No tree predicts beyond the targets that it has seen.
+    - `validate` refuses what only suits a network, such as `optimizer`, `early_stopping`, images and sounds.
+
     `pipe predict --explain` gives each field's contribution as `why_FIELD`, by TreeSHAP, which takes some milliseconds
     for each record. The fields are those of the importances. With `base`, they add up to:
 
