@@ -35,11 +35,17 @@ def viewing(spec: str) -> Iterator[str]:
             server.terminate()
 
 
-def draw_view(tab: Page, name: str, spec: str, path: str, height: int) -> None:
+def open_page(tab: Page, url: str) -> None:
+    tab.goto(url)
+    tab.wait_for_selector("body:not([data-busy]):not([data-waiting])", timeout=120_000)
+
+
+def draw_view(tab: Page, name: str, spec: str, height: int, *, one_triangle: bool = False) -> None:
     with viewing(spec) as address:
         tab.set_viewport_size({"width": WIDTH, "height": height})
-        tab.goto(address + path)
-        tab.wait_for_selector("body:not([data-busy]):not([data-waiting])", timeout=120_000)
+        open_page(tab, f"{address}/?class=triangle" if one_triangle else address)
+        if one_triangle:
+            open_page(tab, address + tab.locator("a[href^='/record']").first.get_attribute("href"))
         tab.screenshot(path=PICTURES / f"{name}.png")
 
 
@@ -50,10 +56,10 @@ def draw_forecast(tab: Page) -> None:
 
 
 def draw_all(tab: Page) -> None:
-    draw_view(tab, "viewer", "configs/shapes.yaml", "/", 680)
-    draw_view(tab, "record", save_spec("tutorial.md", "pipe.yaml"), "/record?id=300", 650)
-    draw_view(tab, "boxes", save_spec("jobs/boxes.md", "boxes.yaml"), "/", 560)
-    draw_view(tab, "masks", save_spec("jobs/segmentation.md", "masks.yaml"), "/", 560)
+    draw_view(tab, "viewer", "configs/shapes.yaml", 680)
+    draw_view(tab, "record", save_spec("tutorial.md", "pipe.yaml"), 650, one_triangle=True)
+    draw_view(tab, "boxes", save_spec("jobs/boxes.md", "boxes.yaml"), 560)
+    draw_view(tab, "masks", save_spec("jobs/segmentation.md", "masks.yaml"), 560)
     draw_forecast(tab)
 
 
