@@ -20,6 +20,7 @@ from pipeline_cli.learning.experiments.attempts import fit, quiet_attempt
 from pipeline_cli.learning.experiments.out_of_fold import OutOfFold
 from pipeline_cli.learning.learner import EpochWatcher, Learner, TrainedModel
 from pipeline_cli.learning.runs.membership import Membership
+from pipeline_cli.learning.runs.mistakes import Mistakes
 from pipeline_cli.learning.runs.parts import baseline_outputs
 from pipeline_cli.learning.runs.provenance import data_changes, fingerprint_data
 from pipeline_cli.learning.runs.run_folder import RunFolder
@@ -48,7 +49,7 @@ def cross_validate(
     if len(metrics.get("folds", ())) == len(folds):
         return metrics
     judged, overlaps, predictions = [], [], OutOfFold(planner.table)
-    files = FileHashes(planner.store)
+    files, mistakes = FileHashes(planner.store), Mistakes.load(folder)
     refuse_changes(folder, list(data_changes(folder.read("data.json"), fingerprint_data(planner, files))))
     with folder.claimed(planner):
         folder.write("run.json", folder.facts() | {"folds": len(folds)})
@@ -68,6 +69,8 @@ def cross_validate(
         metrics |= _summary(metrics, judged) | {"suspect_labels": predictions.write(folder.path)}
         metrics["validation"] |= _overlap_of_folds(judged, overlaps)
         warn_of_leak("the folds' validation", metrics["validation"], planner.spec.document)
+        mistakes.suspects = predictions.suspects()
+        mistakes.save(folder)
         folder.write("metrics.json", metrics)
         shutil.rmtree(folder.path / _WORK_FOLDER)
         folder.publish()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from pipeline_cli.learning.predicting.parts import Parts
 from pipeline_cli.learning.reports.previews import preview_of, registered_previews
 from pipeline_cli.learning.tasks.base import Task
 
-_WORST_KEPT = 12  # mistakes of each target; two rows of thumbnails
+MISTAKES_DRAWN = 12  # of each target, whose input is kept too; two rows of thumbnails
+_WORST_KEPT = 240  # mistakes of each target; ten pages of `pipe view`
 
 
 @dataclass(frozen=True)
@@ -50,16 +51,26 @@ class Findings:
             for maker in self.chart_makers[task.field]:
                 maker.add(batch.positions, targets, outputs)
             worst = self.worst[task.field]
-            least_loss = worst[-1].loss if len(worst) == _WORST_KEPT else -np.inf
+            # Masks are large, and say little unless they are drawn.
+            most = MISTAKES_DRAWN if task.per_pixel else _WORST_KEPT
+            least_loss, least_drawn = (
+                worst[n - 1].loss if len(worst) >= n else -np.inf for n in (most, MISTAKES_DRAWN)
+            )
             wrong = np.flatnonzero(task.is_wrong(targets, outputs) & (losses > least_loss))
+            if not len(wrong):
+                continue
             wrong = wrong[np.argsort(-losses[wrong])]
             # A record that comes several times, as in a mix, is listed once, with its worst loss.
             firsts = np.sort(np.unique(batch.positions[wrong], return_index=True)[1])
-            for row in wrong[firsts[:_WORST_KEPT]].tolist():
-                drawn = np.array(batch.features[self.thumbnail][row]) if self.thumbnail else None
+            for rank, row in enumerate(wrong[firsts[:most]].tolist()):
+                is_drawn = rank < MISTAKES_DRAWN and losses[row] > least_drawn
+                drawn = np.array(batch.features[self.thumbnail][row]) if self.thumbnail and is_drawn else None
                 pair = np.array(targets[row]), np.array(outputs[row])
                 worst.append(Miss(float(losses[row]), int(batch.positions[row]), *pair, drawn))
             by_position: dict[int, Miss] = {}
             for miss in sorted(worst, key=lambda miss: -miss.loss):
                 by_position.setdefault(miss.position, miss)
-            worst[:] = list(by_position.values())[:_WORST_KEPT]
+            worst[:] = list(by_position.values())[:most]
+            worst[MISTAKES_DRAWN:] = [
+                it if it.drawn is None else replace(it, drawn=None) for it in worst[MISTAKES_DRAWN:]
+            ]

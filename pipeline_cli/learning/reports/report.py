@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from pipeline_cli.compiler.plan.counting import count_split
+from pipeline_cli.compiler.plan.counting import SplitCount, count_split
 from pipeline_cli.compiler.spec.loading import resolved, to_yaml
-from pipeline_cli.core.diagnostics import shown_path
-from pipeline_cli.core.fields import Count, Schema
 from pipeline_cli.learning.reports import cards, charts
 from pipeline_cli.learning.reports.calibration import calibration_check
-from pipeline_cli.learning.reports.findings import Findings, Miss
+from pipeline_cli.learning.reports.findings import MISTAKES_DRAWN, Findings, Miss
 from pipeline_cli.learning.reports.looks import Look, Picture
+from pipeline_cli.learning.reports.mistakes import given_to_model, place_of
 from pipeline_cli.learning.reports.outlook import Outlook
-from pipeline_cli.learning.reports.previews import Sample, registered_previews
+from pipeline_cli.learning.reports.previews import registered_previews
 from pipeline_cli.learning.reports.summary import TrainingSummary
-from pipeline_cli.learning.reports.templates import template
+from pipeline_cli.learning.reports.templates import results_stylesheet, template
 from pipeline_cli.learning.reports.weak_groups import weak_groups
 from pipeline_cli.learning.scoring.held_out import HeldOut
 from pipeline_cli.learning.scoring.overlap import SEEN, UNSEEN
@@ -27,7 +23,6 @@ from pipeline_cli.learning.scoring.ranges import SplitScores
 from pipeline_cli.learning.supervision.examples import Examples
 from pipeline_cli.learning.tasks.base import Task, score_names
 from pipeline_cli.learning.tasks.sections import Listing, Matrix, Scatter, figure
-from pipeline_cli.steps.flow import Flow
 
 _FIELDS_SHOWN = 6  # beside each mistake; more would not fit the page
 _IMPORTANCES_SHOWN = 20  # fields; metrics.json has them all
@@ -47,14 +42,15 @@ def render_report(
     names = ["loss", *score_names(findings.tasks)]
     return template("report.html.j2").render(
         name=planner.spec.document.name,
-        stylesheet=cards.stylesheet(),
+        stylesheet=results_stylesheet() + cards.stylesheet(),
         summary=summary,
         supervision=examples.supervision,
         metrics=metrics,
         judged=judged,
+        scores={part: found.scores | metrics.get(part, {}) for part, found in judged.items()},
         names=names,
         seen={part: count for part in judged if (count := metrics.get(part, {}).get(SEEN))},
-        unseen={part: scores for part in judged if (scores := _unseen_scores(metrics.get(part, {})))},
+        unseen=[part for part in judged if f"{UNSEEN}loss" in metrics.get(part, {})],
         failures=[f"On {name}, {it}." for name, found in judged.items() for it in found.failures(findings.tasks)],
         baseline=next((it.baseline for it in registered_previews if it.baseline and has_own_baseline), None),
         curves=[charts.learning_curve(history, name) for name in names],
@@ -63,16 +59,15 @@ def render_report(
         if judged
         else [],
         fields=_fields(examples, findings, held_out, metrics["importance"]) if "importance" in metrics else None,
-        splits={name: count_split(planner, name) for name in planner.rows},
+        splits={name: _remark(count_split(planner, name)) for name in planner.rows},
         skipped=len(examples.engine.log.skipped) + len(planner.table.faults),
         time=summary.time,
         spec=to_yaml(resolved(planner.spec.document)),
     )
 
 
-def _unseen_scores(results: Mapping[str, Any]) -> dict[str, float]:
-    """A split's scores without the records that were trained on. Empty if it has no such record, or no other."""
-    return {name: results[UNSEEN + name] for name in results if UNSEEN + name in results}
+def _remark(count: SplitCount) -> str:
+    return f", {'' if count.exact else 'at most '}{count.records:,} records"
 
 
 def _fields(
@@ -108,14 +103,12 @@ def _target(
         "matrices": [part for part in section.parts if isinstance(part, Matrix)],
         "listings": [part for part in section.parts if isinstance(part, Listing)],
         "calibration": calibration_check(task, held_out),
-        "mistakes": [_mistake(examples, task, miss, findings) for miss in findings.worst[task.field]],
+        "mistakes": [_mistake(examples, task, miss, findings) for miss in findings.worst[task.field][:MISTAKES_DRAWN]],
     }
 
 
 def _mistake(examples: Examples, task: Task, miss: Miss, findings: Findings) -> dict[str, Any]:
-    table, parts = examples.engine.planner.table, findings.parts
-    positions = np.array([miss.position])
-    position, own = int(parts.sources(positions)[0]), parts.table
+    table, own = examples.engine.planner.table, findings.parts.table
     features = examples.features
     # A record is known by its dates, and a feature that was made from another field by that field.
     sources = [
@@ -124,36 +117,20 @@ def _mistake(examples: Examples, task: Task, miss: Miss, findings: Findings) -> 
     ]
     names = [name for name in dict.fromkeys(sources) if name in own.fields and own.fields[name].shape == ()]
     values = {name: own.shown(name, miss.position) for name in names[:_FIELDS_SHOWN]}
-    place = [f"{name} {cells[0]}" for name, cells in parts.columns(positions).items()]
     return {
-        "where": ", ".join([_where(*table.locate(position)), *place]),
+        "where": place_of(findings.parts, miss.position),
         "in_words": task.in_words(miss.target, miss.output),
         "card": _card(examples, task, miss, findings),
         "fields": {name: figure(it) if isinstance(it, float) else str(it)[:60] for name, it in values.items()},
     }
 
 
-def _where(file: str | None, row: int | None) -> str:
-    if file is None:
-        return f"record {row}"
-    parts = shown_path(file).split("/")
-    # A file that is one record keeps its folder, which often names its class.
-    return f"{parts[-1]}:{row}" if row else "/".join(parts[-2:])
-
-
 def _card(examples: Examples, task: Task, miss: Miss, findings: Findings) -> str | None:
-    """What the model was given. What is made of a file and is no picture of it, as a spectrogram, gets the file too."""
-    if not (name := findings.thumbnail) or miss.drawn is None:
+    if not (sample := given_to_model(examples, miss, findings)):
         return None
-    field, table = examples.features[name], findings.parts.table
-    singles = [] if field.is_raster else [it for it in table.columns if table.fields[it].shape == ()]
-    record = {it: table.columns[it].take(np.array([miss.position]))[0] for it in singles} | {name: miss.drawn}
-    # A picture is spread over its own range, but one range for channels that were scaled differently would tint it.
-    field = field if field.has_channel_bounds else replace(field, bounds=None)
-    flow = Flow(Schema({it: table.fields[it] for it in singles} | {name: field}), Count(1))
 
     def with_answers(look: Look) -> list[Look]:
         answers = task.pictures(look.image, miss.target, miss.output) if isinstance(look, Picture) else {}
         return [look, *(Picture(image, note=note) for note, image in answers.items())]
 
-    return cards.card(record, Sample([record], flow, plan=findings.plan), with_answers, captions=False)
+    return cards.card(sample.records[0], sample, with_answers, captions=False)

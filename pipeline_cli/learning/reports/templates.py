@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import functools
+from importlib import resources
 
 import jinja2
 
 from pipeline_cli.learning.reports import charts
 from pipeline_cli.learning.tasks.sections import figure, share
+
+
+def results_stylesheet() -> str:
+    """For chart.html.j2 and results.html.j2, inside an element of the class `results`."""
+    return resources.files(__package__).joinpath("results.css").read_text("utf-8")
 
 
 @functools.cache

@@ -170,6 +170,10 @@ class Classification(Task):
     def tuned(self, targets: np.ndarray, outputs: np.ndarray) -> Self:
         return self.with_target(thresholds=[best_threshold(_indices(targets) == 1, outputs[:, 1])])
 
+    def actual(self, targets: np.ndarray) -> np.ndarray:
+        """Each record's true class, as an index."""
+        return _indices(targets)
+
     def chosen(self, outputs: Array, ops: Ops = np) -> Array:
         """Each record's predicted class, as an index."""
         threshold = thresholds_of(self)

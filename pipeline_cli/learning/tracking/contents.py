@@ -17,8 +17,9 @@ from pipeline_cli.learning.scoring.intervals import INTERVALS
 from pipeline_cli.learning.snapshots.settings import setting_text
 from pipeline_cli.sources.base import registered_sources
 
-# Sent as they are, with the model. Only files that are known to hold no record are listed. The report shows some, the
-# lock and the profile have their values, data.json has the names of their files, and code may hold a key.
+# Sent as they are, with the model. Only files that are known to hold no record are listed. The report and
+# mistakes.json show some, the lock and the profile have their values, data.json has the names of their files, and code
+# may hold a key.
 _PLAIN_FILES = ("fitted.json", "metrics.json", "history.csv")
 # MLflow's limits, in characters.
 _LONGEST_NAME = 250

@@ -11,9 +11,11 @@ from pipeline_cli.engine.file_hashes import FileHashes
 from pipeline_cli.io.atomic_writes import write_text
 from pipeline_cli.learning.learner import ScoredBatch, TrainedModel, Training
 from pipeline_cli.learning.reports.findings import Findings
+from pipeline_cli.learning.reports.mistakes import Outcomes
 from pipeline_cli.learning.reports.outlook import Outlook, outlook_of
 from pipeline_cli.learning.reports.report import render_report
 from pipeline_cli.learning.reports.summary import InputWait, TrainingSummary
+from pipeline_cli.learning.runs.mistakes import Mistakes, SplitMistakes
 from pipeline_cli.learning.runs.parts import baseline_outputs
 from pipeline_cli.learning.runs.run_folder import RunFolder, fitted_values
 from pipeline_cli.learning.runs.trained import TrainedRun
@@ -35,7 +37,7 @@ def write_results(
 ) -> dict[str, Any]:
     """Finishes the folder, and returns the content of metrics.json. `overlaps` has each held-out split."""
     held_out = HeldOut(model, data.examples, training.out_of_fold())
-    judged, findings = _score_splits(model, data, overlaps, held_out)
+    judged, findings, mistakes = _score_splits(model, data, overlaps, held_out)
     files.check_unchanged()
     metrics: dict[str, Any] = {"history": training.history}
     for split, overlap in overlaps.items():
@@ -64,6 +66,7 @@ def write_results(
 
     report = render_report(data.examples, _summary(training), metrics, judged, findings, held_out, look_ahead)
     write_text(folder.path / "report.html", report)
+    mistakes.save(folder)
     folder.write_history(training.history)
     folder.write("metrics.json", metrics)
     folder.finish(model.tasks)
@@ -79,20 +82,21 @@ def _summary(training: Training) -> TrainingSummary:
 
 def _score_splits(
     model: TrainedModel, data: TrainingData, overlaps: Mapping[str, Overlap], held_out: HeldOut
-) -> tuple[dict[str, SplitScores], Findings]:
+) -> tuple[dict[str, SplitScores], Findings, Mistakes]:
     """The held-out splits that have records, or train if none is held out."""
     splits = [split for split in overlaps or ["train"] if data.plans[split].result.count.size]
-    # Looking at mistakes shapes the next model, so those of test are shown only if there is no validation.
+    # Looking at mistakes shapes the next model, so the report has those of test only if there is no validation.
     shown = splits[0] if splits else "train"
-    judged = {}
-    findings = Findings(model.tasks, data.examples.features, data.plans[shown])
+    judged, mistakes = {}, Mistakes()
+    findings = {split: Findings(model.tasks, data.examples.features, data.plans[split]) for split in splits or [shown]}
     for split in splits:
         last_values = baseline_outputs(data.examples, model.tasks, split)
         evaluator = Evaluator(model.tasks, last_values, data.plans[split].table.source_positions)
-        watchers: list[Callable[[ScoredBatch], None]] = [evaluator.add]
-        if split == shown:
-            watchers.append(findings.add)
+        outcomes = Outcomes(model.tasks)
+        watchers: list[Callable[[ScoredBatch], None]] = [evaluator.add, findings[split].add, outcomes.add]
         if split in overlaps:
             watchers += [overlaps[split].add, *held_out.watchers(data.plans[split], overlaps[split].is_unseen)]
         judged[split] = evaluator.finish(score_split(model, data.examples, data.plans[split], *watchers))
-    return judged, findings
+        targets = {task.field: outcomes.mistakes(data.examples, task, findings[split]) for task in model.tasks}
+        mistakes.splits[split] = SplitMistakes(failures=judged[split].failures(model.tasks), targets=targets)
+    return judged, findings[shown], mistakes
