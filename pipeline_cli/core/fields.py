@@ -23,6 +23,9 @@ DType = Literal[
 Label = str | int | float | bool
 # Among numbered classes, the number of a record that has none, as in a published test set.
 UNLABELLED = -1
+# Up to these, a float holds every whole number exactly.
+FLOAT32_WHOLE = 2**24
+FLOAT64_WHOLE = 2**53
 # One number, or one for each channel.
 Level = float | tuple[float, ...]
 
@@ -219,6 +222,11 @@ def label_text(label: Label, field: Field) -> str:
         if np.float32(label) == label:
             return str(np.float32(label))
     return str(label)
+
+
+def common_shape(one: Shape, other: Shape) -> Shape:
+    """Of two shapes with as many dimensions. A size in which they differ is one that varies."""
+    return tuple(a if a == b else None for a, b in zip(one, other, strict=True))
 
 
 def shape_text(shape: Iterable[int | None]) -> str:

@@ -28,11 +28,11 @@ from pipeline_cli.io.store.transient import TransientStore
 from pipeline_cli.io.tables.columns import Text
 from pipeline_cli.io.tables.hashing import hash_bytes
 from pipeline_cli.steps.base import Node, Scope
-from pipeline_cli.steps.blocks import KEY, POSITION_MASK, Block, length
+from pipeline_cli.steps.blocks import KEY, POSITION_MASK, Block, length, values_at
 from pipeline_cli.steps.decode import path_of
 from pipeline_cli.steps.duplicates.dedupe import Dedupe
 from pipeline_cli.steps.duplicates.likeness import Likeness
-from pipeline_cli.steps.duplicates.repeats import Signatures, combined, repeated_positions, value_hashes, values_at
+from pipeline_cli.steps.duplicates.repeats import Signatures, combined, repeated_positions, value_hashes
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.formats.base import bytes_of
 

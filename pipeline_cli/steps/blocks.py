@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from pipeline_cli.core.fields import Field
+from pipeline_cli.io.tables.columns import Column
 from pipeline_cli.io.tables.tensors import padded_parts, parse
 
 # The hidden field with each record's key, from which its random draws follow.
@@ -35,6 +37,12 @@ Allocator = Callable[[tuple[int, ...], Any], np.ndarray]
 
 def length(block: Block) -> int:
     return len(block[KEY])
+
+
+def values_at(column: Column, field: Field, rows: np.ndarray) -> Any:
+    """A column's values in these rows, as a block holds them."""
+    values = column.take(rows)
+    return values if field.is_static else [parse(value) for value in values]
 
 
 def select(block: Block, rows: slice | np.ndarray) -> Block:

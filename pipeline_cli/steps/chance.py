@@ -21,7 +21,7 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline_cli.core.diagnostics import SpecError
-from pipeline_cli.core.fields import Field
+from pipeline_cli.core.fields import Field, common_shape
 from pipeline_cli.steps.base import Node
 from pipeline_cli.steps.blocks import KEY, Block, Record, concatenate, select
 from pipeline_cli.steps.kernels import BlockKernel, FieldAllocator, Kernel, RecordFunction, RecordKernel
@@ -59,8 +59,7 @@ def _either(node: Node, name: str, changed: Field) -> Field:
     if not is_alike or len(kept.shape) != len(changed.shape):
         message = f"'{step.name}' turns '{name}' from {kept} into {changed}, which it cannot do for only some records"
         raise _unfit(message, "Give the field that type and as many dimensions first, as with `cast`.")
-    sizes = zip(kept.shape, changed.shape, strict=True)
-    return replace(changed, shape=tuple(old if old == new else None for old, new in sizes))
+    return replace(changed, shape=common_shape(kept.shape, changed.shape))
 
 
 def _unfit(message: str, hint: str | None = None) -> SpecError:

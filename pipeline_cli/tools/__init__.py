@@ -1,1 +1,1 @@
-"""What the commands do besides training: init, audit, lock and bench."""
+"""What the commands do, apart from parsing and printing: a module or a package for each, such as `audit`."""

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from pipeline_cli.core.diagnostics import SpecError
-from pipeline_cli.core.fields import UNKNOWN, Field, Schema
+from pipeline_cli.core.fields import UNKNOWN, Field, Schema, common_shape
 from pipeline_cli.core.kinds import CONSTANT, DATE, VALUE
 from pipeline_cli.core.wording import listing
 
@@ -77,7 +77,7 @@ def _either(one: Field, other: Field) -> Field:
     kind = one.kind if one.kind == other.kind else declared[0] if declared and not one.is_text else VALUE
     return replace(
         one,
-        shape=tuple(a if a == b else None for a, b in zip(one.shape or (), other.shape or (), strict=True)),
+        shape=common_shape(one.shape or (), other.shape or ()),
         kind=kind,
         filled=one.filled and other.filled,
         scaled=one.scaled if one.scaled == other.scaled else None,

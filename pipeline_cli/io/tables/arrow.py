@@ -28,6 +28,11 @@ def filled(array: pa.Array) -> np.ndarray:
     return values
 
 
+def numbers_to_arrow(values: np.ndarray) -> pa.Array:
+    """On the same memory, which must be contiguous."""
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])
+
+
 def mask_to_arrow(mask: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(pa.bool_(), len(mask), [None, pa.py_buffer(np.packbits(mask, bitorder="little"))])
 

@@ -7,16 +7,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pipeline_cli.core.fields import Field
+from pipeline_cli.core.fields import FLOAT32_WHOLE, FLOAT64_WHOLE, Field, common_shape
 from pipeline_cli.core.kinds import BYTES, Shape
 from pipeline_cli.io.tables.columns import Text, objects, to_bytes
 from pipeline_cli.io.tables.markers import boolean_words
 from pipeline_cli.io.tables.tensors import serialize
 
 Base = Literal["empty", "bool", "int", "float", "text", "bytes"]
-# Up to these, a float holds every whole number exactly.
-_FLOAT32_WHOLE = 2**24
-_FLOAT64_WHOLE = 2**53
 
 
 @dataclass(frozen=True)
@@ -53,7 +50,7 @@ class CellKind:
             base = "text"
         return CellKind(
             base,
-            tuple(a if a == b else None for a, b in zip(self.shape, other.shape, strict=True)),
+            common_shape(self.shape, other.shape),
             "float64" if "float64" in (self.dtype, other.dtype) else dtype,
             gaps,
             self.needs_float64 or other.needs_float64,
@@ -170,10 +167,10 @@ def _number_kind(values: np.ndarray) -> CellKind:
         return CellKind("bool", shape)
     base: Base = "float" if values.dtype.kind == "f" else "int"
     flat = values.ravel()
-    if not flat.size or not max(float(np.fmax.reduce(flat)), -float(np.fmin.reduce(flat))) > _FLOAT32_WHOLE:
+    if not flat.size or not max(float(np.fmax.reduce(flat)), -float(np.fmin.reduce(flat))) > FLOAT32_WHOLE:
         return CellKind(base, shape)
     whole = flat if base == "int" else np.floor(flat[np.isfinite(flat)])
     with np.errstate(over="ignore"):
         needs_float64 = bool((whole.astype(np.float32) != whole).any())
-    too_long = base == "int" and max(int(flat.max()), -int(flat.min())) > _FLOAT64_WHOLE
+    too_long = base == "int" and max(int(flat.max()), -int(flat.min())) > FLOAT64_WHOLE
     return CellKind(base, shape, needs_float64=needs_float64, exceeds_float64=too_long)

@@ -21,8 +21,6 @@ from pipeline_cli.learning.runs.run_folder import RunFolder
 if TYPE_CHECKING:
     import pandas as pd
 
-Address = str | os.PathLike[str]
-
 
 class Run:
     """A finished run, ready to predict. Get one from `load_run`."""

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.core.diagnostics import notices
+from pipeline_cli.core.fields import FLOAT64_WHOLE
 from pipeline_cli.core.wording import listing, quoted
 from pipeline_cli.io.tables.columns import Dense, Text, to_bytes, to_label
 from pipeline_cli.io.tables.markers import MISSING
@@ -23,8 +24,6 @@ from pipeline_cli.learning.snapshots.profiles import category_hash
 NUMERAL = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?\s*", re.ASCII)
 # As a program writes a whole number, also one that gaps in its column have made a float.
 _WHOLE_NUMBER = re.compile(r"(0|[1-9]\d{0,18})(\.0)?", re.ASCII)
-# Past this, a float64 has lost a whole number's last digits.
-_LARGEST_EXACT_FLOAT = 2**53
 # Where only the hashes of the run's words are known, spellings with up to this many more zeros are tried.
 _MOST_ZEROS = 8
 
@@ -50,7 +49,7 @@ class Codes:
         if number != number:
             return self.gap
         if isinstance(number, float | np.floating):
-            if abs(float(number)) > _LARGEST_EXACT_FLOAT:
+            if abs(float(number)) > FLOAT64_WHOLE:
                 raise ValueError(f"'{self._name}' is the float {number:g}, which has lost the code's last digits")
             numeral = str(int(number)) if number == int(number) else np.format_float_positional(number)
         else:

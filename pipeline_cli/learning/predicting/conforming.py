@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline_cli.core.diagnostics import PipeError, notices, refusal
-from pipeline_cli.core.fields import Field
+from pipeline_cli.core.fields import FLOAT64_WHOLE, Field
 from pipeline_cli.core.kinds import DATE, VALUE
 from pipeline_cli.core.wording import counted, quoted
 from pipeline_cli.io.tables.columns import Column, Dense, Text, is_missing
@@ -28,8 +28,6 @@ NO_BOOLEAN_HINT = "It held true and false in training."
 NO_NUMBER_HINT = "It held numbers in training."
 # Up to this many plain numerals, Python reads them sooner than Arrow does.
 _FEW_NUMERALS = 1000
-# Past this, a float64 has lost a whole number's last digits.
-_LARGEST_EXACT_FLOAT = 2**53
 # A larger column is not read an extra time to look for infinities.
 _MOST_BYTES_SEARCHED = 2**27
 
@@ -157,7 +155,7 @@ class Conformer:
             found, column = field, booleans.respelled(self._run, self.name, column, words)
         if isinstance(column, Text) and not field.is_text:
             numbers = self.numbers_in(column)[0]
-            is_inexact = field.is_integer and not (np.abs(numbers) < _LARGEST_EXACT_FLOAT).all()
+            is_inexact = field.is_integer and not (np.abs(numbers) < FLOAT64_WHOLE).all()
             whole = _whole_numbers(column) if is_inexact else None
             column = Dense(numbers if whole is None else whole)
             found = replace(field, dtype=column.dtype.name)
@@ -243,7 +241,7 @@ def are_held(field: Field, values: np.ndarray) -> np.ndarray:
     if values.dtype.kind != "f":
         return (values >= limits.min) & (values <= limits.max)
     values = values.astype(np.float64, copy=False)
-    least, greatest = max(limits.min, -_LARGEST_EXACT_FLOAT), min(limits.max, _LARGEST_EXACT_FLOAT)
+    least, greatest = max(limits.min, -FLOAT64_WHOLE), min(limits.max, FLOAT64_WHOLE)
     return np.asarray((values >= least) & (values <= greatest) & (values == np.floor(values)))
 
 

@@ -82,6 +82,7 @@ class InputReader:
         # Tags may come as text or as lists, whichever they were in training.
         self._tags = tuple(name for name in run.supervision.tag_fields if name in self._expected)
         self._join = document.source if isinstance(document.source, Join) else None
+        self._joined_parts: dict[int, Table] = {}
         self._source = own_source(run, self._expected)
         self._conformers = {name: Conformer(run, self._source, name) for name in self._expected}
         self._fields_to_read = {name: it.gaps.field_to_read for name, it in self._conformers.items()}
@@ -254,10 +255,6 @@ class InputReader:
         if id(source) not in self._joined_parts:
             self._joined_parts[id(source)] = source.read(self._context)
         return self._joined_parts[id(source)]
-
-    @functools.cached_property
-    def _joined_parts(self) -> dict[int, Table]:
-        return {}
 
     # Both.
 

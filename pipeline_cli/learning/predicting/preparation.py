@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import secrets
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from pipeline_cli.compiler.passes.common import is_recordwise
@@ -23,6 +23,7 @@ from pipeline_cli.learning.predicting.planning import FileField, PredictionPlann
 from pipeline_cli.learning.predicting.records import record_diagnostic
 from pipeline_cli.learning.runs.parts import array_output
 from pipeline_cli.learning.runs.trained import TrainedRun
+from pipeline_cli.learning.small_records import SMALL_RECORDS_AT_ONCE, is_small_record
 from pipeline_cli.steps.blocks import Block, Record, elements, in_multiples, pieces
 from pipeline_cli.steps.decode import Decode
 
@@ -30,10 +31,6 @@ from pipeline_cli.steps.decode import Decode
 MOST_RECORDS_UNPLANNED = 1024
 # Kernels are kept for this many sets of the fields' types. Whole numbers with a gap are floats, and so make another.
 _TYPE_SETS_KEPT = 64
-# Small records go to the model many at a time, whatever the training batch.
-_SMALL_RECORDS_AT_ONCE = 4096
-# A record is small if that many of them take no more than 8 MB.
-_SMALL_RECORD_BYTES = 2048
 
 
 @dataclass(frozen=True)
@@ -63,7 +60,7 @@ class Preparation:
         self._file_names = {it.node.id: name for name, it in files.items()}
         features = outline.result.schema.fields
         self.paddings = paddings_to_trim(self.document, features)
-        self._is_small = len(outline.result.batch) == 1 and _is_small(features)
+        self._is_small = len(outline.result.batch) == 1 and is_small_record(features.values())
         # A predicted array is brought back to the size of its record's file.
         self._needs_files = array_output(run.supervision.tasks[0]) is not None
         self._kernels = functools.lru_cache(_TYPE_SETS_KEPT)(self._kernels_for)
@@ -107,8 +104,8 @@ class Preparation:
         if not self._is_small:
             return elements(prepared.blocks())
         records = ({name: it.reshape(-1, *it.shape[2:]) for name, it in block.items()} for block in prepared.blocks())
-        joined = in_multiples(records, _SMALL_RECORDS_AT_ONCE)
-        return (batch for block in joined for batch in pieces(block, _SMALL_RECORDS_AT_ONCE))
+        joined = in_multiples(records, SMALL_RECORDS_AT_ONCE)
+        return (batch for block in joined for batch in pieces(block, SMALL_RECORDS_AT_ONCE))
 
     def _kernels_for(self, fields: tuple[tuple[str, Field], ...]) -> Kernels:
         engine = self.planner.engine(None, fields=dict(fields))
@@ -142,12 +139,6 @@ class _RecordLog(ErrorLog):
         if field and found.code == "unreadable-file":
             found = replace(found, message=f"'{field}' cannot be read: {found.message}", hint=None)
         return PipeError(record_diagnostic(found, place.line or 0, field))
-
-
-def _is_small(features: Mapping[str, Field]) -> bool:
-    # A sequence of ids is small, but what a model makes of it is not.
-    is_plain = all(it.is_static and not it.kind.holds_ids for it in features.values())
-    return is_plain and sum(it.nbytes for it in features.values()) <= _SMALL_RECORD_BYTES
 
 
 def _computes_paths(plan: Plan) -> bool:

@@ -17,7 +17,7 @@ from pipeline_cli.core.wording import counted, listing, quoted
 from pipeline_cli.io.tables.columns import Column, Dense, factorize, is_missing, to_label
 from pipeline_cli.learning.supervision.supervision import unprepared
 from pipeline_cli.steps.base import Node
-from pipeline_cli.steps.fields.multi_hot import values_at
+from pipeline_cli.steps.blocks import values_at
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.kernels import RecordError
 

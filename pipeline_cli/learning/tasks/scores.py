@@ -58,7 +58,7 @@ class MayBeUndefined(Protocol):
 
 @dataclass(frozen=True)
 class LearnerMetric:
-    """A metric that pipe has no formula for. `Learner.score` makes a `Score` of it."""
+    """A metric that no task computes itself. `formula_for`, or else `Learner.score`, makes a `Score` of it."""
 
     name: str
     shaping: Shaping

@@ -15,6 +15,7 @@ from typing import Any
 
 from pipeline_cli.modalities.text.chats.published import folder_of
 from pipeline_cli.modalities.text.encoders.definitions import in_first_format
+from pipeline_cli.modalities.text.encoders.published import named_token
 
 # A special token is in brackets of some kind. Few texts begin so, and for all others no file is opened.
 _LEADING_MARK = re.compile(r"\s*(<[^<>\s]{1,40}>|\[[A-Z]{1,10}\])")
@@ -49,11 +50,11 @@ def doubled_by_template(texts: Iterable[str], tokenizer: str, template: str | No
         return next(filter(marks.__contains__, _USUAL_MARKS), None)
     with contextlib.suppress(*_DAMAGE):
         settings = json.loads(Path(file).read_bytes())
-        start = settings["bos_token"]["content"] if isinstance(settings["bos_token"], dict) else settings["bos_token"]
+        start = named_token(settings, "bos_token")
         own = template if template and os.path.isfile(template) else _fetched(folder, "chat_template.jinja")
         source = Path(own).read_text(encoding="utf-8") if own else str(settings["chat_template"])
         if start in marks and ("bos_token" in source or start in source):
-            return str(start)
+            return start
     return None
 
 

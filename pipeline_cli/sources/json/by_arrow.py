@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from pipeline_cli.core import limits
-from pipeline_cli.core.fields import UNKNOWN
+from pipeline_cli.core.fields import FLOAT64_WHOLE, UNKNOWN
 from pipeline_cli.io.tables.arrow import filled, to_numpy, to_text
 from pipeline_cli.io.tables.assembly import Chunk
 from pipeline_cli.io.tables.cells import CellKind, Cells
@@ -26,8 +26,6 @@ from pipeline_cli.sources.json.records import JsonTabulator
 
 # Arrow makes a column of every key, however rare.
 _MOST_CELLS = 2**25
-# Past this, a float may have been a whole number that it cannot hold.
-_LARGEST_FLOAT = 2**53
 
 
 class _MayDiffer(Exception):
@@ -108,7 +106,8 @@ class ArrowParser:
         )
         is_text = is_text or bool(declared and (declared.read_as == "string" or isinstance(declared.default, str)))
         is_spelled = is_text and values.type != pa.string()
-        if values.type == pa.float64() and (is_spelled or (np.abs(filled(values)) >= _LARGEST_FLOAT).any()):
+        # A large float may have been a whole number that it cannot hold.
+        if values.type == pa.float64() and (is_spelled or (np.abs(filled(values)) >= FLOAT64_WHOLE).any()):
             raise _MayDiffer
         if not (declared or is_spelled) and array.null_count < len(array):
             if array.type == pa.string() and (expected.is_text or not expected.dtype):

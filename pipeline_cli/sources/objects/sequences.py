@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError, notices
-from pipeline_cli.core.fields import UNLABELLED, Field, shape_text
+from pipeline_cli.core.fields import FLOAT32_WHOLE, UNLABELLED, Field, shape_text
 from pipeline_cli.core.kinds import BYTES, VALUE
 from pipeline_cli.core.wording import quoted
 from pipeline_cli.io.tables.cells import spelling
@@ -44,9 +44,7 @@ _SHORT_TEXT_BYTES = 256
 _RECORDS_AT_ONCE = 64
 # A scan reads up to so many records again, to find the fields that a data set augments at random.
 _RECORDS_READ_TWICE = 256
-# From this size on, float32 may change the whole part of a number.
-_FLOAT32_WHOLE = 2**24
-# By dtype, the classes of the numbers below that size which it takes as they are.
+# By dtype, the classes of the numbers up to FLOAT32_WHOLE that it takes as they are.
 _SMALL_NUMBERS: dict[str | None, tuple[type, ...]] = {"int64": (int,), "float32": (int, float), "float64": (int, float)}
 _DECLARE_HINT = (
     "Types and shapes come from a few records. Declare wider ones, as in "
@@ -270,7 +268,7 @@ def _conformed(name: str, value: Any, field: Field) -> np.ndarray:
     if (
         not shape
         and type(value) in _SMALL_NUMBERS.get(field.dtype, ())
-        and abs(value) <= _FLOAT32_WHOLE
+        and abs(value) <= FLOAT32_WHOLE
         and not field.zone
     ):
         return np.array(value, field.dtype)
@@ -317,7 +315,7 @@ def _as_numbers(name: str, value: Any, field: Field) -> np.ndarray:
         array = given.astype(str(field.dtype))
         is_changed = array != given
         if field.is_float:
-            is_changed = (np.abs(given) > _FLOAT32_WHOLE) & (array != np.floor(given))
+            is_changed = (np.abs(given) > FLOAT32_WHOLE) & (array != np.floor(given))
     if is_changed.any():
         raise ValueError(f"'{name}' has {given[is_changed][0]} here, which {field.dtype} cannot hold")
     return array

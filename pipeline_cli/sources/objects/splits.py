@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline_cli.core.diagnostics import refusal
-from pipeline_cli.core.fields import Field
+from pipeline_cli.core.fields import Field, common_shape
 from pipeline_cli.core.kinds import DATE, VALUE
 from pipeline_cli.core.wording import listing
 from pipeline_cli.io.tables.columns import Column, Dense, Text, join
@@ -64,7 +64,7 @@ def _widened(one: Field, other: Field) -> Field | None:
     if not is_alike or one.kind != other.kind or len(first) != len(second):
         return None
     dtype = one.dtype if one.is_text else np.result_type(str(one.dtype), str(other.dtype)).name
-    shape = tuple(a if a == b else None for a, b in zip(first, second, strict=True))
+    shape = common_shape(first, second)
     return replace(one, dtype=dtype, shape=shape, is_category=one.is_category or other.is_category)
 
 

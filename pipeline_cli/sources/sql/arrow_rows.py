@@ -16,6 +16,7 @@ from pipeline_cli.io.store.transient import TransientStore, nameless_file
 from pipeline_cli.io.tables.arrow import filled, matches, to_numpy
 from pipeline_cli.io.tables.assembly import Chunk
 from pipeline_cli.io.tables.cells import CellKind, Cells
+from pipeline_cli.io.tables.dates.zones import DAY
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.io.tables.values import cells_of
 from pipeline_cli.sources.objects.values import DATE_WITH_GAPS, date_field
@@ -27,7 +28,6 @@ from pipeline_cli.sources.sql.sorting import is_decimal, sorted_positions, taken
 # Rows are turned into columns about this many bytes at a time.
 _BLOCK_BYTES = 2**23
 _MICROSECONDS = 10**6
-_DAY_SECONDS = 86_400
 # The years 1 to 9999, in seconds since 1970.
 _FIRST_SECOND = -62_135_596_800
 _LAST_SECOND = 253_402_300_799
@@ -141,7 +141,7 @@ def _whole(decimals: pa.Array) -> Cells:
 def _seconds(name: str, dates: pa.Array) -> np.ndarray:
     """Since 1970, and 0 for NULL. A time with no zone is taken for UTC."""
     if pa.types.is_date32(dates.type):
-        seconds = filled(dates.view(pa.int32())).astype(np.int64) * _DAY_SECONDS
+        seconds = filled(dates.view(pa.int32())).astype(np.int64) * DAY
     else:
         seconds = filled(dates.view(pa.int64())) // _MICROSECONDS
     if seconds.min() < _FIRST_SECOND or seconds.max() > _LAST_SECOND:

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline_cli.io.tables.arrow import filled, string_buffers, to_numpy
+from pipeline_cli.io.tables.arrow import filled, numbers_to_arrow, string_buffers, to_numpy
 from pipeline_cli.io.tables.hashing import hash_bytes
 
 # Text is in order as far as this many bytes. Texts that begin alike, and arrays, go by a hash.
@@ -88,9 +88,7 @@ def _keys_at(rows: np.ndarray, arrays: list[pa.Array], firsts: np.ndarray, key: 
 
 
 def taken(values: pa.Array | pa.RecordBatch, positions: np.ndarray) -> pa.Array | pa.RecordBatch:
-    """By way of a buffer, since Arrow's own conversion from NumPy imports pandas."""
-    buffer = pa.py_buffer(np.ascontiguousarray(positions, np.int64))
-    return values.take(pa.Array.from_buffers(pa.int64(), len(positions), [None, buffer]))
+    return values.take(numbers_to_arrow(np.ascontiguousarray(positions, np.int64)))
 
 
 def _of_numbers(array: pa.Array) -> np.ndarray:

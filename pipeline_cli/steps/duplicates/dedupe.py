@@ -17,10 +17,9 @@ from pipeline_cli.core.options import Names, option
 from pipeline_cli.core.wording import listing
 from pipeline_cli.io.store.fingerprints import digest_array
 from pipeline_cli.steps.base import PREDICT, Node, Scope, Step, Traits, refuse_after_batch
-from pipeline_cli.steps.blocks import KEY, OK, POSITION_MASK
+from pipeline_cli.steps.blocks import KEY, OK, POSITION_MASK, values_at
 from pipeline_cli.steps.decode import Decode
 from pipeline_cli.steps.duplicates.likeness import Likeness, registered_likenesses
-from pipeline_cli.steps.duplicates.repeats import values_at
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.formats.base import FileFormat, all_formats, format_of
 from pipeline_cli.steps.kernels import BlockKernel

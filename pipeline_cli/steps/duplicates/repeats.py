@@ -10,7 +10,8 @@ import numpy as np
 from pipeline_cli.core.fields import Field
 from pipeline_cli.io.tables.columns import Column, Dense, to_bytes
 from pipeline_cli.io.tables.hashing import hash_bytes, hash_values, mix_bits
-from pipeline_cli.io.tables.tensors import parse, serialize
+from pipeline_cli.io.tables.tensors import serialize
+from pipeline_cli.steps.blocks import values_at
 from pipeline_cli.steps.duplicates.likeness import Likeness
 
 # This bounds the memory for the sketches that are being compared.
@@ -34,12 +35,6 @@ def column_hashes(column: Column, field: Field, rows: np.ndarray) -> np.ndarray:
         # Each word of the column's dictionary is hashed once.
         return hash_values(column, rows, field.nbytes)
     return value_hashes(values_at(column, field, rows))
-
-
-def values_at(column: Column, field: Field, rows: np.ndarray) -> Any:
-    """As a block holds them."""
-    values = column.take(rows)
-    return values if field.is_static else [parse(value) for value in values]
 
 
 def value_hashes(values: Any) -> np.ndarray:

@@ -17,9 +17,8 @@ from pipeline_cli.io.store.fingerprints import digest, digest_array
 from pipeline_cli.io.store.store import Store
 from pipeline_cli.io.tables.columns import Column, Dense, Text, digest_column, looked_up
 from pipeline_cli.io.tables.stored import ColumnWriter
-from pipeline_cli.io.tables.tensors import parse
 from pipeline_cli.steps.base import Node, Scope, Traits
-from pipeline_cli.steps.blocks import KEY, POSITION_MASK, Block, Record
+from pipeline_cli.steps.blocks import KEY, POSITION_MASK, Block, Record, values_at
 from pipeline_cli.steps.expanding.base import CountingPass, Expanding, as_column
 from pipeline_cli.steps.expansion import Expansion
 from pipeline_cli.steps.flow import Flow
@@ -89,11 +88,8 @@ class Explode(Expanding):
 
         def blocks() -> Iterator[Block]:
             for start in range(0, len(rows), _LISTS_AT_ONCE):
-                block: Block = {KEY: rows[start : start + _LISTS_AT_ONCE]}
-                for name, column in columns.items():
-                    values = column.take(block[KEY])
-                    block[name] = values if lists[name].is_static else list(map(parse, values))
-                yield block
+                part = rows[start : start + _LISTS_AT_ONCE]
+                yield {KEY: part} | {name: values_at(column, lists[name], part) for name, column in columns.items()}
 
         label = f"the items of '{self.fields[0]}'"
         entry = store.remember(key, label, lambda draft: self._write(flow, blocks(), _refuse, draft))

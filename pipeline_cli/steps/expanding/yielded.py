@@ -13,7 +13,7 @@ from typing import IO, Any, get_args
 
 import numpy as np
 
-from pipeline_cli.core.fields import DType, Field
+from pipeline_cli.core.fields import FLOAT64_WHOLE, DType, Field, common_shape
 from pipeline_cli.core.kinds import BYTES, VALUE
 from pipeline_cli.core.wording import listing, quoted
 from pipeline_cli.io.store.entries import Draft
@@ -26,8 +26,6 @@ from pipeline_cli.steps.kernels import RecordError, conformed
 _CHUNK_BYTES = 2**22
 # What a value costs beside its content.
 _VALUE_BYTES = 64
-# Past this, float64 lacks some whole numbers.
-_LARGEST_EXACT_FLOAT = 2**53
 
 
 class _FieldValues:
@@ -43,7 +41,7 @@ class _FieldValues:
 
     def checked(self, value: Any) -> Any:
         """The value to keep, which the function can no longer change. Raises ValueError, TypeError or OverflowError."""
-        is_large = isinstance(value, int | np.integer) and abs(int(value)) > _LARGEST_EXACT_FLOAT
+        is_large = isinstance(value, int | np.integer) and abs(int(value)) > FLOAT64_WHOLE
         if type(value) in self._fitting and not is_large:
             return value
         kept = self._examined(value)
@@ -102,7 +100,7 @@ class _FieldValues:
         elif not (is_empty or found.is_text):
             field = replace(field, dtype=np.result_type(field.array_type, found.array_type).name)
         self._has_items |= not is_empty
-        self.field = replace(field, shape=tuple(a if a == b else None for a, b in zip(old, new, strict=True)))
+        self.field = replace(field, shape=common_shape(old, new))
 
     def final(self) -> Field:
         field = self.field or Field("float32")

@@ -29,7 +29,7 @@ _REFUSALS = {
 
 
 def description(predictor: Predictor, *, has_token: bool) -> Schema:
-    fields, columns = input_fields(predictor), output_columns(predictor, PredictOptions())
+    fields, columns = input_fields(predictor), output_columns(predictor)
     records = {"type": "array", "items": _named("Record"), "minItems": 1, "maxItems": limits.RECORDS}
     required = [field.name for field in fields if field.required]
     bodies = {JSON: _object({"records": records}), FORM: _object({it.name: _part(it) for it in fields}, required)}

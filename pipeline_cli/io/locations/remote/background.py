@@ -55,13 +55,13 @@ class Task(Generic[Result]):
             self.result()
 
 
-def in_parallel(work: Callable[[Item], Result], items: Iterable[Item], ahead: int = IN_FLIGHT) -> Iterator[Result]:
+def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """The results in order."""
     pending: deque[Task[Result]] = deque()
     try:
         for item in items:
             pending.append(Task(functools.partial(work, item)).start())
-            if len(pending) > ahead:
+            if len(pending) > IN_FLIGHT:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline_cli.core.wording import quoted
-from pipeline_cli.io.tables.arrow import filled, mask_to_arrow, matches, strings_to_arrow, to_numpy
+from pipeline_cli.io.tables.arrow import filled, mask_to_arrow, matches, numbers_to_arrow, strings_to_arrow, to_numpy
 from pipeline_cli.io.tables.dates.layouts import (
     DAY_OR_MONTH_FIRST,
     ISO,
@@ -90,8 +90,7 @@ def parse_dates(words: pa.Array, format: str | None = None, zone: str = UTC, *, 
 
 
 def _sample_places(length: int) -> pa.Array:
-    places = np.unique(np.linspace(0, length - 1, _SAMPLED).astype(np.int64))
-    return pa.Array.from_buffers(pa.int64(), len(places), [None, pa.py_buffer(places)])
+    return numbers_to_arrow(np.unique(np.linspace(0, length - 1, _SAMPLED).astype(np.int64)))
 
 
 def _fitting_format(format: str, sample: pa.Array) -> str | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -13,18 +13,13 @@ from pipeline_cli.adapters.tensorflow.datasets import dataset_of, map_on_reader_
 from pipeline_cli.adapters.tensorflow.devices import Placement
 from pipeline_cli.adapters.tensorflow.forms.nodes import in_graph
 from pipeline_cli.compiler.plan.plan import Plan
-from pipeline_cli.core.fields import Field
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.engine.loader.ranks import Rank
 from pipeline_cli.engine.order import Place
 from pipeline_cli.learning.learner import Divide
 from pipeline_cli.learning.padding import paddings_to_trim
+from pipeline_cli.learning.small_records import SMALL_RECORDS_AT_ONCE, is_small_record
 from pipeline_cli.steps.blocks import KEY, Record
-
-# Small records are scored many at a time, whatever the training batch.
-_SCORING_RECORDS = 4096
-# A record is small if that many of them take no more than 8 MB.
-_SMALL_RECORD_BYTES = 2048
 
 
 class Feed:
@@ -59,9 +54,8 @@ class Feed:
         document = engine.planner.spec.document
         # XLA compiles anew for each length.
         self._paddings = paddings_to_trim(document, fields) if scoring or not document.runtime.xla else {}
-        # A sequence of ids is small, but what a model makes of it is not.
-        if scoring and not any(field.kind.holds_ids for field in fields.values()) and _is_small(fields.values()):
-            self._dataset = map_on_reader_thread(self._dataset, _copied).rebatch(_SCORING_RECORDS)
+        if scoring and is_small_record(fields.values()):
+            self._dataset = map_on_reader_thread(self._dataset, _copied).rebatch(SMALL_RECORDS_AT_ONCE)
 
     @property
     def element_spec(self) -> Any:
@@ -93,10 +87,6 @@ class Feed:
             if name in features:
                 record[name] = _trimmed(record[name], padding)
         return {name: record[name] for name in features}
-
-
-def _is_small(fields: Collection[Field]) -> bool:
-    return all(field.is_static for field in fields) and sum(field.nbytes for field in fields) <= _SMALL_RECORD_BYTES
 
 
 def _copied(*batch: Any) -> Any:

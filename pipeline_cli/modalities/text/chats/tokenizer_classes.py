@@ -9,11 +9,10 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from pipeline_cli.modalities.text.encoders.definitions import Json, in_first_format
+from pipeline_cli.modalities.text.encoders.definitions import PLAIN_MATCHING, Json, in_first_format
 
 # For other networks, it takes the class in the tokenizer's settings to be wrong, and goes by the file.
 _TRUSTED_NETWORKS = (None, "llama", "codegen", "dbrx", "gpt2", "gpt_neo", "gptj", "opt", "phi", "starcoder2")
-_PLAIN_MATCHING = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": True}
 
 
 def as_transformers_loads(definition: str, settings: Json, network: Json, marks: dict[str, str]) -> str:
@@ -53,10 +52,10 @@ def _added_tokens(parts: Json, settings: Json, marks: dict[str, str]) -> list[Js
     listed = settings.get("added_tokens_decoder")
     for number, token in listed.items() if isinstance(listed, dict) else ():
         if number.isdigit() and isinstance(token, dict) and isinstance(token.get("content"), str):
-            matching = {key: bool(token.get(key)) for key in _PLAIN_MATCHING}
+            matching = {key: bool(token.get(key)) for key in PLAIN_MATCHING}
             added.setdefault(token["content"], {"id": int(number), "content": token["content"], **matching})
     ids = parts["model"].get("vocab")
     for mark in marks.values():
         if isinstance(ids, dict) and mark in ids:
-            added.setdefault(mark, {"id": ids[mark], "content": mark, **_PLAIN_MATCHING})
+            added.setdefault(mark, {"id": ids[mark], "content": mark, **PLAIN_MATCHING})
     return sorted(added.values(), key=lambda token: token["id"])

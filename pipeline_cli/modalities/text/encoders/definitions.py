@@ -10,6 +10,8 @@ import json
 from typing import Any
 
 Json = dict[str, Any]
+# How an added token is found in a text, where the files beside a tokenizer only name it.
+PLAIN_MATCHING = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": True}
 
 
 def with_cut(definition: str, most: int | None) -> str:

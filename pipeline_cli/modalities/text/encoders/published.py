@@ -14,6 +14,7 @@ from typing import Any
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.wording import error_text
 from pipeline_cli.io.hub import model_file, model_settings, optional_model_file
+from pipeline_cli.modalities.text.encoders.definitions import PLAIN_MATCHING
 from pipeline_cli.modalities.text.encoders.encoding import Encoder
 
 # In tokens. Transformers writes 1e30 for a tokenizer that has no limit.
@@ -64,16 +65,16 @@ def load_published(name: str) -> PublishedTokenizer:
         raise SpecError("bad-model", f"the tokenizer '{name}' cannot be loaded: {error_text(error)}") from None
     # The tokenizer's own files come before the network's, which may be left over from another vocabulary.
     paddings = (
-        encoder.first_id([_token(settings, "pad_token")]),
+        encoder.first_id([named_token(settings, "pad_token")]),
         own_padding,
         network.get("pad_token_id"),
         encoder.first_id(["[PAD]", "<pad>"]),
         # A language model that has no padding token is padded with its end token.
-        encoder.first_id([_token(settings, "eos_token")]),
+        encoder.first_id([named_token(settings, "eos_token")]),
         network.get("eos_token_id"),
     )
     ends = (
-        encoder.first_id([_token(settings, "eos_token")]),
+        encoder.first_id([named_token(settings, "eos_token")]),
         network.get("eos_token_id"),
         encoder.first_id(_END_MARKS),
     )
@@ -91,7 +92,7 @@ def _tokenizer_file(name: str) -> str:
     return found or model_file(name, "tokenizer.json")
 
 
-def _token(settings: dict[str, Any], key: str) -> str:
+def named_token(settings: dict[str, Any], key: str) -> str:
     """A special token is written as its text, or as an object that holds it. Empty if it is not named."""
     token = settings.get(key)
     return str((token.get("content") if isinstance(token, dict) else token) or "")
@@ -114,14 +115,15 @@ def _word_piece(word_list: str, settings: dict[str, Any], network: dict[str, Any
     if kind.lower().removesuffix("fast").removesuffix("tokenizer") not in ("bert", "distilbert"):
         raise ValueError(f"it has no tokenizer.json, and a vocab.txt alone is read only for BERT, not for {kind}")
     ids = {token: number for number, token in enumerate(word_list.removesuffix("\n").split("\n"))}
-    marks = {key: _token(settings, key) or usual for key, usual in _BERT_MARKS.items()}
+    marks = {key: named_token(settings, key) or usual for key, usual in _BERT_MARKS.items()}
     start, end, unknown = marks["cls_token"], marks["sep_token"], marks["unk_token"]
     if absent := {start, end, unknown} - ids.keys():
         raise ValueError(f"its vocab.txt has no {min(absent)}")
-    matching = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": True}
     definition = {
         "version": "1.0",
-        "added_tokens": [{"id": ids[mark], "content": mark, **matching} for mark in marks.values() if mark in ids],
+        "added_tokens": [
+            {"id": ids[mark], "content": mark, **PLAIN_MATCHING} for mark in marks.values() if mark in ids
+        ],
         "normalizer": {
             "type": "BertNormalizer",
             "clean_text": True,

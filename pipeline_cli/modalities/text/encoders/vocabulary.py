@@ -46,11 +46,12 @@ class Vocabulary:
         """The tokens end to end."""
         import pyarrow as pa
 
+        from pipeline_cli.io.tables.arrow import numbers_to_arrow
+
         # Arrow copies them without the GIL. `pa.array` would import pandas.
         bounds, data = map(pa.py_buffer, self._end_to_end)
         spellings = pa.Array.from_buffers(pa.large_binary(), len(self._spellings), [None, bounds, data])
-        numbers = pa.py_buffer(np.clip(ids, 0, self.size).astype(np.int32, copy=False))
-        spelt = spellings.take(pa.Array.from_buffers(pa.int32(), len(ids), [None, numbers]))
+        spelt = spellings.take(numbers_to_arrow(np.clip(ids, 0, self.size).astype(np.int32, copy=False)))
         return bytes(memoryview(spelt.buffers()[2])[: spelt.total_values_length])
 
     def widths(self, ids: np.ndarray) -> np.ndarray:

@@ -105,11 +105,9 @@ def _joined(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarra
     """These spans of bytes, end to end. Arrow copies them without the GIL."""
     import pyarrow as pa
 
-    def array(values: np.ndarray) -> Any:
-        # `pa.array` would import pandas.
-        return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])
+    from pipeline_cli.io.tables.arrow import numbers_to_arrow
 
     starts, guard = starts.astype(np.int64), guard_of(data)
     with guard.watching(starts, ends) if guard else contextlib.nullcontext():
-        spans = pa.LargeListViewArray.from_arrays(array(starts), array(ends - starts), array(data)).flatten()
+        spans = pa.LargeListViewArray.from_arrays(*map(numbers_to_arrow, (starts, ends - starts, data))).flatten()
     return np.frombuffer(spans.buffers()[1] or b"", np.uint8, len(spans), spans.offset)

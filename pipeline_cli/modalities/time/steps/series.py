@@ -91,11 +91,6 @@ def series_times(flow: Flow, series: Series, order_by: str | None) -> tuple[np.n
     return (times, frequency) if frequency else None
 
 
-def series_frequency(flow: Flow, series: Series, order_by: str | None) -> Frequency | None:
-    found = series_times(flow, series, order_by)
-    return found[1] if found else None
-
-
 def _keys(flow: Flow, name: str, option: str) -> np.ndarray:
     column, rows = flow.index[name](), np.asarray(flow.positions)
     is_gap = is_missing(column, rows)
