@@ -73,5 +73,5 @@ def view(
         server = server_of(viewing_app(subject))
         # uvicorn raises the signal again once it has finished what it had.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-        print(f"Viewing at {url_of(listener)}", flush=True)
+        print(f"Viewing at {url_of(listener)}{'/run' if subject.run else ''}", flush=True)
         server.run([stack.enter_context(listener)])

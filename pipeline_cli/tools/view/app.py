@@ -14,7 +14,8 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from pipeline_cli.learning.reports.cards import stylesheet
-from pipeline_cli.tools.view import audit_page, record_page, records_page, spec_page
+from pipeline_cli.learning.reports.templates import results_stylesheet
+from pipeline_cli.tools.view import audit_page, record_page, records_page, run_page, spec_page
 from pipeline_cli.tools.view.hiding import hidden_in_page
 from pipeline_cli.tools.view.jobs import Progress
 from pipeline_cli.tools.view.pages import Page, Visit
@@ -24,6 +25,7 @@ from pipeline_cli.tools.web.access import for_this_machine
 
 # In the order of the bar at the top.
 PAGES = (
+    run_page.PAGE,
     records_page.PAGE,
     record_page.PAGE,
     audit_page.PAGE,
@@ -55,11 +57,12 @@ def viewing_app(subject: Subject) -> ASGIApp:
 
         return Route(path, answer)
 
+    styles = [stylesheet(), results_stylesheet(), *((static / it).read_text("utf-8") for it in ("view.css", "run.css"))]
     routes = [
         *(route(page.path, "text/html", functools.partial(_whole_page, watcher, page)) for page in PAGES),
-        route("/view.css", "text/css", lambda _: stylesheet() + (static / "view.css").read_text("utf-8")),
+        route("/view.css", "text/css", lambda _: "".join(styles)),
         route("/view.js", "text/javascript", lambda _: (static / "view.js").read_text("utf-8")),
-        route("/version", "text/plain", lambda _: watcher.latest().name),
+        route("/version", "text/plain", lambda _: watcher.latest().state),
     ]
     return for_this_machine(Starlette(routes=routes))
 
@@ -71,13 +74,15 @@ def _whole_page(watcher: Watcher, page: Page, request: Request) -> str:
     )
     query = {name: it for name, it in request.query_params.items() if it}
     visit = Visit(watcher.latest(anew=is_reload), page.path, query)
-    job = visit.version.jobs.page(visit.url(), functools.partial(_main_part, page, visit))
+    state = visit.version.state
+    job = visit.version.jobs.page((state, visit.url()), functools.partial(_main_part, page, visit))
     is_done = job.wait(_PATIENCE_SECONDS) and not job.is_stopped
     side, is_side_busy = plan_side(visit, may_measure=is_done)
     opened = visit.version.opening.result
     html = visit.render(
         "shell.html.j2",
         page=page,
+        state=state,
         pages=[it for it in PAGES if it.is_listed(visit.version.subject)],
         diagnostics=opened.diagnostics if opened else (),
         name=opened and opened.engine and opened.engine.planner.spec.document.name,

@@ -69,6 +69,12 @@ class Version:
     def is_outdated(self) -> bool:
         return any(_stamp(path) != stamp for path, stamp in self._stamps.items())
 
+    @property
+    def state(self) -> str:
+        """It changes when pages should be redrawn. A run's new epoch does that, without its data being read anew."""
+        run = self.subject.run
+        return f"{self.name}-{hash(_stamp(str(run.path / 'metrics.json')))}" if run else self.name
+
     def _watch(self, path: str) -> None:
         # Another thread may be going through the old one.
         self._stamps = {path: _stamp(path), **self._stamps}

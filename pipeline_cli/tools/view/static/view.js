@@ -36,6 +36,7 @@ function showError() {
 
 function showPlace() {
   document.getElementById("main").scrollTop = 0;
+  document.getElementById(location.hash.slice(1))?.scrollIntoView();
   document.querySelector("[aria-current=step]")?.scrollIntoView({ block: "nearest" });
   showError();
 }
