@@ -48,7 +48,7 @@ def files_beside(
     checksums: Mapping[str, str],
 ) -> dict[str, str]:
     """The text of each, by its name. `inputs` go by feature, and `outputs` by target."""
-    plan = predictor.prediction_plan(predictor.engine(None))
+    plan = predictor.planner.outline
     files, file_names = dict[str, str](), dict[str, str]()
     for node in plan.nodes:
         if (text := node.step.exported_file(node)) is not None:

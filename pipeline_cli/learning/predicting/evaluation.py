@@ -158,7 +158,8 @@ def _engine_for_input(
     predictor: Predictor, paths: Sequence[str], keep: Sequence[str], by: str | None
 ) -> tuple[Engine, Table | None]:
     """Also gives those of the named fields that no step makes, as the input has them."""
-    plan, needed, named = _plan(predictor, predictor.engine(None, "test"), "test"), predictor.fields_to_score, []
+    plan = _plan(predictor, predictor.planner.engine(None, "test"), "test")
+    needed, named = predictor.fields_to_score, []
     for name in [*keep, *([] if by is None else [by])]:
         if nodes := making_nodes(plan, name):
             needed |= needed_through(nodes, [name])[0]
@@ -167,7 +168,7 @@ def _engine_for_input(
     # Read with its type in training, a field makes the same groups as in the run's own splits.
     needed |= {name for name in named if name == by and name in predictor.run.source_fields}
     table, as_given = predictor.read_labelled(paths, needed, named)
-    engine = predictor.engine(table, "test")
+    engine = predictor.planner.engine(table, "test")
     engine.planner.steps = [listed for listed in engine.planner.steps if listed.step.effect != "slice"]
     return engine, as_given
 

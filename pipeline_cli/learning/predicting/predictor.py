@@ -50,7 +50,6 @@ from pipeline_cli.learning.runs.models import model_loader
 from pipeline_cli.learning.runs.parts import Destination, Joiner, array_output, registered_parts
 from pipeline_cli.learning.runs.run_folder import RunFolder
 from pipeline_cli.sources.mix import Mix
-from pipeline_cli.steps.base import PREDICT
 from pipeline_cli.steps.blocks import KEY, POSITION_MASK
 
 # Is told how many records are done, and of how many.
@@ -387,19 +386,12 @@ class Predictor:
             other = "`--set source.predict_as=NAME` chooses another"
             notices.warning("The input goes through the steps of part '%s'; %s.", mix.predicted_part, other)
 
-    # For scoring labelled data, and for exports.
-
-    def engine(self, table: Table | None, split: str = PREDICT, fields: dict[str, Field] | None = None) -> Engine:
-        """For all of a table as one split, with the run's fitted values. With no table, for the source's `fields`."""
-        return self.planner.engine(table, split, fields)
-
-    def prediction_plan(self, engine: Engine) -> Plan:
-        return self.planner.plan(engine)
+    # For scoring labelled data.
 
     @functools.cached_property
     def fields_to_score(self) -> frozenset[str]:
         """The source's fields that labelled data must have."""
-        engine = self.engine(None, "test")
+        engine = self.planner.engine(None, "test")
         plan = engine.resolved_plan(lambda split: self.supervision.plan(engine.planner, split), "test")
         return needed_through(plan.nodes, plan.result.schema.fields)[0]
 

@@ -21,8 +21,8 @@ from pipeline_cli.io.tables.columns import Text, is_missing
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.io.tables.tensors import parse
 from pipeline_cli.learning.drafts.draft import SpecDraft
-from pipeline_cli.modalities.text.chats.published import chat_templates, folder_of
-from pipeline_cli.modalities.text.encoders.published import load_published
+from pipeline_cli.modalities.text.chats.published import chat_templates
+from pipeline_cli.modalities.text.encoders.published import folder_of, load_published
 from pipeline_cli.modalities.text.sources import PlainText
 from pipeline_cli.modalities.text.supervision import is_free_text
 from pipeline_cli.sources.base import ReadContext, parse_source, source_for_file

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pipeline_cli.compiler.rules.rule import RuleContext, rule
 from pipeline_cli.core.diagnostics import Diagnostic, SpecError, shown_path
 from pipeline_cli.modalities.text.chats.conversations import text_of
-from pipeline_cli.modalities.text.chats.published import folder_of
+from pipeline_cli.modalities.text.encoders.published import folder_of
 from pipeline_cli.modalities.text.kinds import Tokens
 from pipeline_cli.modalities.text.padding_rules import cut_before_pack, heavy_padding
 from pipeline_cli.modalities.text.start_marks import doubled_by_template, doubled_by_tokenizer

@@ -13,9 +13,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from pipeline_cli.modalities.text.chats.published import folder_of
 from pipeline_cli.modalities.text.encoders.definitions import in_first_format
-from pipeline_cli.modalities.text.encoders.published import named_token
+from pipeline_cli.modalities.text.encoders.published import folder_of, named_token
 
 # A special token is in brackets of some kind. Few texts begin so, and for all others no file is opened.
 _LEADING_MARK = re.compile(r"\s*(<[^<>\s]{1,40}>|\[[A-Z]{1,10}\])")

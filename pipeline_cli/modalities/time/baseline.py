@@ -102,7 +102,7 @@ def _fill_gaps(outputs: np.ndarray, plan: Plan, default: np.ndarray) -> None:
     assert isinstance(node.step, WindowEnds)
     series, ends = node.step.series(node.before), np.asarray(node.after.positions)
     series_numbers = np.zeros(len(outputs), np.int64)
-    series_numbers[series.order] = np.repeat(np.arange(len(series.starts)), series.lengths(series.starts))
+    series_numbers[series.order] = np.repeat(np.arange(len(series.starts)), series.lengths)
     is_known, is_first = np.isfinite(outputs[ends]).all(1), np.diff(series_numbers[ends], prepend=-1) != 0
     latest_known = np.maximum.accumulate(np.where(is_known | is_first, np.arange(len(ends)), 0))
     filled = outputs[ends[latest_known]]

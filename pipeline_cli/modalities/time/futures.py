@@ -179,7 +179,7 @@ class SeriesForecaster(Forecaster):
         if not (known := window.step.known):
             return
         flow, places = window.before, lasts[:, None] + np.arange(1, self.horizon + 1)
-        is_absent = places >= (series.starts + series.lengths(series.starts))[series.numbers(lasts), None]
+        is_absent = places >= (series.starts + series.lengths)[series.numbers(lasts), None]
         is_absent |= False if is_late is None else is_late
         rows = series.order.take(places, mode="clip")
         is_empty = np.array([_lacks(flow.index[name](), rows.ravel()).reshape(rows.shape) for name in known])

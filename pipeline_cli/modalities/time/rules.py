@@ -102,7 +102,7 @@ def window_order(context: RuleContext) -> Iterator[Diagnostic]:
 def window_short(context: RuleContext) -> Iterator[Diagnostic]:
     """A group has too few rows in a split for one window."""
     for plan, step, flow, series in _series(context):
-        lengths, needed = series.lengths(series.starts), step.fewest_rows
+        lengths, needed = series.lengths, step.fewest_rows
         short = np.flatnonzero(lengths < needed)
         # Where steps are counted and short series padded, a single row is no mistake in the spec.
         if len(short) and not (step.min_size and step.gaps == "fill"):

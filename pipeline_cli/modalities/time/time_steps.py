@@ -151,7 +151,7 @@ def _steps_of(plan: Plan, node: Node, name: str) -> _Steps | None:
     times = times_as_numbers(name, node.before.index[name]() if is_in_flow else plan.table.columns[name], series.order)
     if times is None or window.size + window.ahead < 2:
         return None
-    lengths = series.lengths(series.starts)
+    lengths = series.lengths
     owners = np.repeat(np.arange(len(lengths)), lengths)
     sizes = np.diff(times).astype(np.float64)
     is_step = (owners[1:] == owners[:-1]) & (sizes > 0) & (lengths >= window.fewest_rows)[owners[1:]]

@@ -16,11 +16,6 @@ def is_template_name(text: str, path: str) -> bool:
     return text.isidentifier() and not os.path.isfile(path)
 
 
-def folder_of(tokenizer: str) -> str:
-    """Where the files beside a tokenizer are."""
-    return os.path.dirname(tokenizer) if tokenizer.endswith(".json") and "://" not in tokenizer else tokenizer
-
-
 def special_tokens(folder: str, settings: dict[str, Any]) -> dict[str, str]:
     """The text of `bos_token`, `eos_token` and their like. `settings` are those of its tokenizer_config.json."""
     named = dict(settings)

@@ -46,14 +46,18 @@ class PublishedTokenizer:
     end: int | None
 
 
+def folder_of(tokenizer: str) -> str:
+    """Where the files beside a tokenizer are."""
+    return os.path.dirname(tokenizer) if tokenizer.endswith(".json") and "://" not in tokenizer else tokenizer
+
+
 def load_published(name: str) -> PublishedTokenizer:
     """`name` is hf://NAME, a folder, or a tokenizer.json. Raises SpecError."""
-    is_file = name.endswith(".json") and "://" not in name
-    folder = os.path.dirname(name) if is_file else name
+    folder = folder_of(name)
     # Each of these is a request to the hub, even once it is in the cache.
     with ThreadPoolExecutor(len(_SETTINGS_FILES)) as pool:
         answers = pool.map(functools.partial(model_settings, folder), _SETTINGS_FILES)
-        path = name if is_file else _tokenizer_file(name)
+        path = _tokenizer_file(name) if folder == name else name
         network, own, marks = answers
     settings = marks | {key: value for key, value in own.items() if value is not None}
     try:

@@ -26,9 +26,9 @@ from pipeline_cli.modalities.text.chats.conversations import (
     text_in,
     text_of,
 )
-from pipeline_cli.modalities.text.chats.published import chat_templates, folder_of, is_template_name, special_tokens
+from pipeline_cli.modalities.text.chats.published import chat_templates, is_template_name, special_tokens
 from pipeline_cli.modalities.text.chats.tokenizer_classes import as_transformers_loads
-from pipeline_cli.modalities.text.encoders.published import load_published
+from pipeline_cli.modalities.text.encoders.published import folder_of, load_published
 from pipeline_cli.modalities.text.kinds import LossMask, Tokens
 from pipeline_cli.steps.base import Node, ReadPass, Scope, Step, Traits, map_traits, refuse_after_batch
 from pipeline_cli.steps.blocks import Block, Record, elements

@@ -109,7 +109,7 @@ def carried(column: Column, series: Series, reach: int) -> Column:
     places, is_gap = np.arange(len(series.order)), gaps_at(column, series.order)
     if not is_gap.any():
         return column
-    firsts, lengths = first_values(column, series), series.lengths(series.starts)
+    firsts, lengths = first_values(column, series), series.lengths
     can_reach = firsts < series.starts + np.minimum(lengths, reach)
     per_row = functools.partial(np.repeat, repeats=lengths)
     latest = np.maximum.accumulate(np.where(is_gap, 0, places))

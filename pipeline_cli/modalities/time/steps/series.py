@@ -35,8 +35,9 @@ class Series:
     repeats: np.ndarray
     usual: float | np.timedelta64 | None = None
 
-    def lengths(self, starts: np.ndarray) -> np.ndarray:
-        return np.diff(starts, append=len(self.order))
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.starts, append=len(self.order))
 
     def numbers(self, places: np.ndarray) -> np.ndarray:
         """The series that each of these places lies in, counted from 0."""
@@ -44,7 +45,7 @@ class Series:
 
     def ends(self, size: int, ahead: int) -> np.ndarray:
         """The place of the last row of each window that has `ahead` more rows in its series."""
-        counts = np.maximum(self.lengths(self.starts) - size - ahead + 1, 0)
+        counts = np.maximum(self.lengths - size - ahead + 1, 0)
         places = np.repeat(self.starts + (size - 1) - (np.cumsum(counts) - counts), counts)
         places += np.arange(len(places))
         return places

@@ -38,7 +38,7 @@ class Timeline:
             times, frequency = found
             steps[1:] = frequency.steps_between(times).clip(1, _LONGEST_GAP)
             season = season or frequency.season
-        counts, lengths = np.cumsum(steps), series.lengths(series.starts)
+        counts, lengths = np.cumsum(steps), series.lengths
         firsts = (np.arange(len(lengths)) << _SERIES_SHIFT) + _FIRST_COUNT
         tick_of = np.zeros(flow.length or 0, np.int64)
         tick_of[series.order] = ticks = counts + np.repeat(firsts - counts[series.starts], lengths)

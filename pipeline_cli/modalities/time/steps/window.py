@@ -266,9 +266,6 @@ class Window(Step):
         """The rows of each window. `flow` is the one that it is given."""
         return self._neighbours(flow, np.arange(1 - self.size, 1))
 
-    def next_row(self, flow: Flow) -> Neighbours:
-        return self._neighbours(flow, np.array(1))
-
 
 def _hidden(flow: Flow, name: str) -> np.ndarray:
     column = flow.index[name]()
@@ -376,7 +373,7 @@ class WindowEnds(Step):
         series, size = self.series(flow), 1 if self.min_size else self.size
         ends = self._with_targets(flow, timeline(), split) if self.gaps == "fill" else runs.ends(size, self.ahead)
         if self.gaps == "break" and not len(ends) and len(series.ends(size, self.ahead)) and split != PREDICT:
-            message = f"no run of rows between two gaps in {split} is longer than {runs.lengths(runs.starts).max():,}"
+            message = f"no run of rows between two gaps in {split} is longer than {runs.lengths.max():,}"
             raise SpecError("empty-dataset", message, "Lower `size`, or let windows reach over gaps.", ("gaps",))
         if self.look_back and len(flow.earlier):
             ticks, earlier = timeline().ticks[ends], timeline().only(np.isin(series.order, flow.earlier))

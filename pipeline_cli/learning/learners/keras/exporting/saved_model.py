@@ -49,7 +49,7 @@ def _archive(predictor: Predictor) -> tuple[keras.export.ExportArchive, list[str
 
 def _from_records(predictor: Predictor) -> tuple[Callable[[Record], Tensor], dict[str, Field]] | None:
     """The model behind the spec's own steps. A field that named a file takes the file's bytes."""
-    plan = predictor.prediction_plan(predictor.engine(None))
+    plan = predictor.planner.outline
     opened = {node.traits.opens for node in plan.nodes}
     fields = {
         name: replace(field, kind=BYTES) if name in opened else field
@@ -59,10 +59,10 @@ def _from_records(predictor: Predictor) -> tuple[Callable[[Record], Tensor], dic
     served = served_values(predictor.spec.document.source, taken)
     read = fields | {name: value.field for name, value in served.items()}
     try:
-        plan = predictor.prediction_plan(predictor.engine(None, fields=read))
+        plan = predictor.planner.plan(predictor.planner.engine(None, fields=read))
     except PipeError:
         # A step needs whole numbers, so they can have no gaps.
-        plan = predictor.prediction_plan(predictor.engine(None, fields=(read := fields)))
+        plan = predictor.planner.plan(predictor.planner.engine(None, fields=(read := fields)))
     if expanding := [node.step.name for node in plan.nodes if node.traits.kind == "expand"]:
         notices.info("'%s' makes several records of one, so the export takes only prepared features.", expanding[0])
         return None
