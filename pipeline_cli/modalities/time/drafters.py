@@ -56,7 +56,7 @@ class _Drafting:
         for name in (*(request.time or ()), *(request.series or ())):
             self._need(name)
         if not request.time and target not in table.fields:
-            periods = period_columns(table, self._names, request.time_format)
+            periods = period_columns(table, self._names, request.time_format, self._file)
             if within := columns_within(table, self._names, self._times(self._names)):
                 self._unpivot(within[1], within[0], target or "value")
                 self._table = table = _read_reshaped(self._draft.source, self._read)

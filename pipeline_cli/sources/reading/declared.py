@@ -72,8 +72,8 @@ class DeclaredColumn(Options):
     `date` works for CSV, workbooks, JSON and Parquet. A date is shown as such, except in JSON output. An undeclared one
     stays text. These are read, and ISO 8601 beside any `format`:
 
-    - `2021-04-25`, `20210425`, `25 Apr 2021` and `April 25th, 2021`, with English names of months. `2021-04` and
-      `2021Q2` give their first day.
+    - `2021-04-25`, `20210425`, `25 Apr 2021` and `April 25th, 2021`, with English names of months. `2021-04`,
+      `2021Q2`, `Q2 2021` and `2Q21` give their first day.
     - `03/04/2021`, with any marks, is day first or month first, as the whole column decides. If it does not,
       `ambiguous-date` gives both readings, and a `format` settles it.
     - A year of two digits is from 1969 to 2068. Where it may as well come first, as in `21-04-25`, give a `format`.

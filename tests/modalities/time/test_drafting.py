@@ -12,6 +12,7 @@ import pipeline_cli
 DAYS = pd.date_range("2022-01-03", periods=60)
 MONTHS = pd.date_range("2019-01-01", periods=36, freq="MS")
 HOURS = pd.date_range("2023-03-24", periods=96, freq="h")
+QUARTERS = pd.date_range("2015-01-01", periods=24, freq="QS")
 YEARS = pd.Index(range(1990, 2020))
 
 
@@ -31,6 +32,10 @@ def by_shop(frame):
 
 def by_period(frame):
     return frame.pivot(index="shop", columns="when", values="y").reset_index()
+
+
+def by_quarter(frame, spelling):
+    return frame.assign(when=[spelling.format(q=it.quarter, year=it.year, yy=it.year % 100) for it in frame.when])
 
 
 def with_two_names(frame):
@@ -68,6 +73,15 @@ SHAPES = {
     ),
     "wide, by numbers": (DAYS, 7, lambda it: by_shop(it).set_axis(["day", 2001, 2002, 2003], axis=1)),
     "wide, by dates": (MONTHS, 12, by_period),
+    "quarters": (QUARTERS, 4, lambda it: by_quarter(it, "Q{q} {year}")),
+    "quarters, short": (QUARTERS, 4, lambda it: by_quarter(it, "{q}Q{yy}")),
+    "wide, by quarters": (QUARTERS, 4, lambda it: by_period(by_quarter(it, "Q{q} {year}"))),
+    "wide, by named quarters": (QUARTERS, 4, lambda it: by_period(by_quarter(it, "sales_Qtr{q}-{year}"))),
+    "wide, by numbered months": (
+        MONTHS,
+        12,
+        lambda it: by_period(parts(it, it="M%m %Y").rename(columns={"it": "when"})),
+    ),
     "wide, by years": (YEARS, 1, by_period),
     "wide, by months": (
         MONTHS,
@@ -123,6 +137,19 @@ def test_doubt_is_an_error_that_says_what_to_do(project, frame, pointer, cause):
     frame.to_csv("t.csv", index=False)
     said = " ".join(project.refusal("init", "t.csv", "--target", "y", "--forecast", 3).split())
     assert pointer in said and cause in said and not Path("pipe.yaml").exists()
+
+
+@pytest.mark.parametrize("spelling", ["W{q} 2018", "H{q} {year}", "Week 2018-0{q}", "Z{q}/{year}"])
+def test_other_periods_are_not_taken_for_months(project, spelling):
+    by_period(by_quarter(long(QUARTERS), spelling).drop_duplicates(["shop", "when"])).to_csv("t.csv", index=False)
+    assert "no months" in " ".join(project.refusal("init", "t.csv", "--forecast", 1).split())
+
+
+def test_columns_of_weeks_are_read_with_a_format(project):
+    weeks = pd.date_range("2020-01-06", periods=30, freq="7D")
+    frame = by_period(long(weeks.strftime("W%V %G")))
+    source = initialised(project, frame, "--time-format", "%V %G")[0]["source"]
+    assert {it["date"] for it in project.load(source).loader()} == {it.timestamp() for it in weeks}
 
 
 def test_options_settle_the_doubt(project):

@@ -30,7 +30,12 @@ _MONTHS = (
 )
 _MONTH = re.compile(rf"(?<![a-z])({_MONTHS.replace(' ', '|')})(?![a-z])")
 _SEPARATOR = re.compile(r"[\s./,_-]+")
-_QUARTER = re.compile(r"^(\d{4})[ -]?q([1-4])$")
+# As in `q1`, `qtr 1` or `1q`, before or after the year. A year of two digits must come last, and stand apart.
+_QUARTER = r"(?:(?:q|qtr|quarter)\W?(?=[1-4])|(?=[1-4] ?q))(?P<quarter>[1-4])(?: ?(?:q|qtr|quarter))?"
+_QUARTERS = (
+    re.compile(rf"(?P<year>\d{{4}})[\W_]*{_QUARTER}"),
+    re.compile(rf"{_QUARTER}[\W_]*(?P<year>\d{{4}}|(?<!\d)\d\d)"),
+)
 _EARLIEST_YEAR = 1500
 _FIRST_DAY = datetime.date(1970, 1, 1).toordinal()
 
@@ -59,10 +64,19 @@ def with_weekday(format: str) -> tuple[str, str]:
     return format, ""
 
 
+def _first_month(quarter: str) -> str:
+    """Its year and month, as in `2018 4`. Other text stays as it is."""
+    for pattern in _QUARTERS:
+        if found := pattern.fullmatch(quarter):
+            year = found["year"] if len(found["year"]) == 4 else datetime.datetime.strptime(found["year"], "%y").year
+            return f"{year} {int(found['quarter']) * 3 - 2}"
+    return quarter
+
+
 def _midnight(day: str, layout: str) -> int:
     # A column of numbers such as 20210425 is saved as floats once it has a gap.
     day = re.sub(r"(?<=^\d{8})\.0$", "", _WEEKDAY.sub("", day.lower()))
-    day = _QUARTER.sub(lambda quarter: f"{quarter[1]} {int(quarter[2]) * 3 - 2}", day)
+    day = _first_month(day) if "q" in day else day
     day = _SEPARATOR.sub(" ", _MONTH.sub(lambda month: f" {month[0][:3]} ", day)).strip()
     # With no marks, a lost zero would move digits from one part into another.
     if " " not in layout and len(day) != len(layout.replace("%Y", "YYYY")):

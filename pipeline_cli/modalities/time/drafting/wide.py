@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pipeline_cli.core.diagnostics import refusal
+from pipeline_cli.core.wording import quoted
 from pipeline_cli.io.tables.columns import Dense
 from pipeline_cli.io.tables.dates.layouts import UNREAD
 from pipeline_cli.io.tables.table import Table
@@ -20,6 +22,12 @@ _FEWEST_PERIODS = 4
 # A name such as 1990, `d_12` or `V3`.
 _NUMBERED = re.compile(r"(\D*)(0|[1-9][0-9]{0,3})")
 _HOUR = re.compile(r"(?i)(|h|hr|he|hour[ _]?)([01]?[0-9]|2[0-4])")
+# Where a date may begin in a name such as `Sales Q1 2018`, before its first digit.
+_WORD_START = re.compile(r"^|(?<![A-Za-z])[A-Za-z]|[A-Z]|$")
+# A year with one more number, in either order.
+_YEAR_AND_PART = re.compile(r"(?P<part>\d\d?)[\W_]+(?P<year>\d{4})|(?P<first>\d{4})[\W_]*(?P<last>\d\d?)")
+# Short words for weeks, halves, terms and accounting periods, at the end of a prefix.
+_OTHER_PERIOD = re.compile(r"(?i)(?<![a-z])([ck]?w|hy?|half|half.?year|s|sem|semester|t|term|q|p)[\W_]*$")
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 
 
@@ -38,7 +46,7 @@ class WideColumns:
         return all(re.fullmatch(r"[12]\d{3}", name.removeprefix(self.prefix)) for name in self.columns)
 
 
-def period_columns(table: Table, names: Sequence[str], format: str | None) -> WideColumns | None:
+def period_columns(table: Table, names: Sequence[str], format: str | None, file: str | None) -> WideColumns | None:
     """None unless most of the columns are named by dates, or by numbers that count up evenly."""
     fewest = max(_FEWEST_PERIODS, len(names) / 2)
     names = [name for name in names if not _is_mostly_words(table, name)]
@@ -52,12 +60,34 @@ def period_columns(table: Table, names: Sequence[str], format: str | None) -> Wi
             else None
         )
     dated = [name for name in names if re.search(r"\d\d", name)]
-    fronts = {re.sub(r"\d.*", "", name) for name in dated}
-    prefix = fronts.pop() if len(fronts) == 1 else ""
-    dates = read_dates([name.removeprefix(prefix) for name in dated], format) if len(dated) >= fewest else None
-    if dates is None:
+    if len(dated) < fewest:
         return None
-    return WideColumns([name for name, at in zip(dated, dates.values, strict=True) if at != UNREAD], prefix, dates)
+    fronts = {re.sub(r"\d.*", "", name) for name in dated}
+    front = fronts.pop() if len(fronts) == 1 else ""
+    # The shortest prefix comes first, since the `Q` of `Q1 2018` and the `May` of `May 1 2018` are part of the date.
+    for prefix in dict.fromkeys(front[: found.start()] for found in _WORD_START.finditer(front)):
+        bare = [name.removeprefix(prefix) for name in dated]
+        if prefix and not format:
+            _refuse_other_than_months(prefix, bare, file)
+        if dates := read_dates(bare, format):
+            read = [name for name, at in zip(dated, dates.values, strict=True) if at != UNREAD]
+            return WideColumns(read, prefix, dates)
+    return None
+
+
+def _refuse_other_than_months(prefix: str, bare: Sequence[str], file: str | None) -> None:
+    """Without its prefix, `W1 2018` or `H1 2018` would pass for January."""
+    found = [it for name in bare if (it := _YEAR_AND_PART.fullmatch(name))]
+    if 2 * len(found) <= len(bare):
+        return
+    parts, years = {int(it["part"] or it["last"]) for it in found}, {it["year"] or it["first"] for it in found}
+    counts_otherwise = len(years) > 1 and len(parts) == max(parts) not in (1, 12)
+    if counts_otherwise or _OTHER_PERIOD.search(prefix) or unit_named(prefix) in ("quarter", "week"):
+        first = found[0]
+        weeks = re.sub(r"\d\d?", "%V", re.sub(r"\d{4}", "%G", first[0], count=1))
+        hint = f'For ISO weeks, give --time-format "{weeks}". Or name each column by its first day, as in 2018-07-01.'
+        message = f"columns such as {quoted(prefix + first[0])} seem to be no months, and their dates are not clear"
+        raise refusal("invalid-value", message, file, hint=hint)
 
 
 def columns_within(table: Table, names: Sequence[str], times: Sequence[Time]) -> tuple[str, WideColumns] | None:
