@@ -192,6 +192,15 @@ def test_windows_and_groups_keep_their_fields(project):
     assert "year" not in pipeline_cli.load("grouped/pipe.yaml")._examples.supervision.features
 
 
+@pytest.mark.parametrize("parts", [{"last": {"validation": 4}}, {"validation": 0.5, "test": 0.5}])
+def test_windows_keep_the_order_that_the_split_gave_them(project, parts):
+    project.write("t.csv", "t,shop,sold\n" + "".join(f"{t},a,{t * t}\n" for t in reversed(range(12))))
+    split = parts | {"order_by": "t", "stratify": "shop"}
+    spec = project.spec({"type": "csv", "path": "t.csv"}, {"window": {"size": 2, "target": "sold"}}, split=split)
+    write(project)
+    assert records("out/pipe.yaml", "validation") == records(spec, "validation") != []
+
+
 @pytest.mark.parametrize(
     ("steps", "is_mixed"),
     [(["decode", "shuffle"], True), (["decode"], False), (["decode", {"skip": 1}, "shuffle"], False)],

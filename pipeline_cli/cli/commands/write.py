@@ -50,8 +50,8 @@ def write(
     - A step that leaves the splits with different fields, since one source reads them all.
     - With `train`: a fitted step, `tokenize`, or a step that changes a field in place, since the run needs it to
       prepare new data.
-    - With `train` or `window`: a step that changes or drops the split's `group` or `order_by`, since folds and windows
-      go by that field.
+    - With `train` or `window`: a step that changes or drops the split's groups, times or series, since folds and
+      windows go by that field.
 
     The modules of a remaining function are copied to `code/`, except in a bucket. A `${VAR}` in its `args` stays a
     name.

@@ -60,7 +60,7 @@ class NewSpec:
     def _split(self, fields: Mapping[str, Field]) -> dict[str, Any] | None:
         """It divides nothing. Folds, windows and the choice of features go by the fields that it names."""
         split = self._document.split
-        if not (split and split.train):
+        if not (split and "train" in split.names):
             return None
         named = {key: getattr(split, key) for key in ("stratify", "group", "order_by", "key")}
         changed = {name for listed in self._steps.done for name in listed.step.adds() or ()}
@@ -75,6 +75,10 @@ class NewSpec:
             return {step.name: options | {"field": field, "into": field}}
         if any(users_of_code(step)):
             return {step.name: with_users_of_code(step, self._with_own_code).model_dump(exclude_unset=True)}
+        split, near = self._document.split, step.neighbourhood
+        if near and not near.order_by and split and split.order_by and "train" not in split.names:
+            # Shards with no train can have no `split` to inherit it from.
+            return {step.name: step.model_dump(exclude_unset=True) | {"order_by": split.order_by}}
         return self._written["transforms"][listed.number]
 
     def _with_own_code(self, step: Step) -> Step:

@@ -87,11 +87,11 @@ def _is_part_of_model(planner: Planner, step: Step, nodes: Sequence[Node]) -> bo
 
 
 def _changes_split_field(planner: Planner, nodes: Sequence[Node]) -> bool:
-    """Folds and windows go by the source's own groups and times."""
+    """Folds and windows go by the source's own groups, times and series."""
     document = planner.spec.document
     if not document.split or not (document.train or any(step.neighbourhood for step in document.transforms)):
         return False
-    needed = {document.split.group, document.split.order_by}
+    needed = {document.split.group, document.split.order_by, document.split.order_by and document.split.stratify}
     lost = (_changed(node) | (node.before.schema.fields.keys() - node.after.schema.fields.keys()) for node in nodes)
     return any(needed & names for names in lost)
 
