@@ -100,6 +100,9 @@ def test_the_groups_of_a_table(project, monkeypatch):
         assert sizes(evaluated(project, field, "new.csv")[0]) == expected[field].value_counts().to_dict()
     found, rows = evaluated(project, "price", "new.csv")
     assert next(iter(found)) == "0.00 to 1.10" and rows.price.equals(new.price)
+    new.assign(age=np.arange(120) // 2, store=np.arange(120) % 15).to_csv("ages.csv", index=False)
+    assert sizes(evaluated(project, "age", "ages.csv")[0]) == {f"{age} to {age + 5}": 12 for age in range(0, 60, 6)}
+    assert sizes(evaluated(project, "store", "ages.csv")[0]) == {str(store): 8 for store in range(15)}
     monkeypatch.setattr(groups, "_MOST_GROUPS", 40)
     shown = project.pipe("evaluate", "run", "new.csv", "--by", "who").stdout
     assert ["(other)", "40"] in [line.split()[:2] for line in shown.splitlines()]

@@ -56,8 +56,9 @@ def evaluate(
 
     - Text, classes and series get a group for each of the 1,000 commonest values, and `(other)` for the rest.
     - Over 100 distinct whole numbers or dates, or over 20 numbers with fractions, get up to ten ranges with about
-      equally many of the split's records, such as `23 to 25.5`. For ranges of your own, make a field with `map`.
-    - Fewer numbers get a group each, and gaps get `(missing)`.
+      equally many of the split's records, such as `23 to 25.5`. So do over 10, if most records would be in groups of
+      5 or fewer. For ranges of your own, make a field with `map`.
+    - Other numbers get a group each, and gaps get `(missing)`.
 
     A score that a group leaves undefined is empty, and `null` in JSON: `auc` where it has one class, `r2` where its
     targets are all the same, or `precision` where the class is never predicted. The terminal shows the 30 largest

@@ -26,6 +26,8 @@ _MOST_WHOLE_NUMBERS = 100
 _MOST_FRACTIONS = 20
 # Amounts are cut into this many ranges, of about equally many records.
 _RANGES = 10
+# In records: a group of no more than this tells too little, so ranges replace such groups.
+_TINY_GROUP = 5
 
 # By group: `records`, the loss, and each score, which is None where the group leaves it undefined.
 GroupScores = dict[str, dict[str, float | None]]
@@ -76,11 +78,12 @@ def grouped(
     counts = np.bincount(places, minlength=len(distinct))
     is_gap = distinct == b"" if distinct.dtype.hasobject else distinct != distinct
     present = np.flatnonzero(~is_gap)
-    amounts = None if _is_category(plan, values) else _amounts(distinct[present], most_whole_numbers)
+    amounts = None if _is_category(plan, values) else _amounts(distinct[present], counts[present], most_whole_numbers)
     members: dict[str, np.ndarray] = {}
     if amounts is not None:
         present = present[np.argsort(amounts, kind="stable")]
-        ranges = (np.cumsum(counts[present]) - counts[present]) * _RANGES // counts[present].sum()
+        total = counts[present].sum()
+        ranges = (np.cumsum(counts[present]) - counts[present]) * min(_RANGES, total // _TINY_GROUP) // total
         for inside in np.split(present, np.flatnonzero(np.diff(ranges)) + 1):
             members[" to ".join(map(values.text, distinct[list(dict.fromkeys(inside[[0, -1]]))]))] = inside
     else:
@@ -107,15 +110,16 @@ def _distinct(found: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.array(list(seen), object), places
 
 
-def _amounts(distinct: np.ndarray, most_whole_numbers: int) -> np.ndarray | None:
-    """The distinct values as numbers, if they are that and too many for a group each."""
+def _amounts(distinct: np.ndarray, counts: np.ndarray, most_whole_numbers: int) -> np.ndarray | None:
+    """The distinct values as numbers, if they are that and too many, or too rare, for a group each."""
     try:
         # They may be numerals: a column that only new data has is read as text, to keep its spelling.
         numbers = distinct.astype(float) if distinct.dtype.hasobject else distinct
     except ValueError:
         return None
     is_whole = numbers.dtype.kind != "f" or np.array_equal(numbers, np.round(numbers))
-    return numbers if len(numbers) > (most_whole_numbers if is_whole else _MOST_FRACTIONS) else None
+    are_rare = len(numbers) > _RANGES and counts[counts <= _TINY_GROUP].sum() > counts.sum() / 2
+    return numbers if are_rare or len(numbers) > (most_whole_numbers if is_whole else _MOST_FRACTIONS) else None
 
 
 def _unused(name: str, taken: dict[str, np.ndarray]) -> str:
