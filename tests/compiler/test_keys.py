@@ -5,7 +5,7 @@ import unicodedata
 import pytest
 import xxhash
 import yaml
-from harness import CSV, PHOTOS, column, inline, zipped
+from harness import CSV, PHOTOS, column, inline, noise, zipped
 
 import pipeline_cli
 
@@ -92,13 +92,18 @@ def test_the_key_is_no_feature(project):
     [("order_id", "o{n}", "order_id"), ("Id", "{n}", "Id"), ("index", "{n}", None), ("shop_id", "{third}", None)],
 )
 def test_init_keys_a_table_by_an_id_that_lasts(project, name, value, key):
-    rows = (f"{value.format(n=n, third=n // 3)},{n % 7},{'ab'[n % 2]}\n" for n in range(120))
+    rows = (f"{value.format(n=n, third=n // 3)},{n % 7},{'ab'[n % 2]}\n" for n in range(6000))
     project.pipe("init", project.write("t.csv", f"{name},x,label\n" + "".join(rows)))
     assert yaml.safe_load((project.root / "pipe.yaml").read_text())["split"].get("key") == key
 
 
 def test_init_keys_files_unless_train_would_lack_a_class(project):
-    project.pipe("init", project.photos(40)["path"], "--output", "a.yaml")
+    for label in "ab":
+        names = [f"{label}/{n}.png" for n in range(99)]
+        trained, held_out = ([name for name in names if by_hand(name) == split] for split in ("train", "test"))
+        for seed, name in enumerate(trained[:48] + held_out[:12]):
+            project.image(f"photos/{name}", noise(8, 8, seed=seed + ord(label) * 100))
+    project.pipe("init", "photos", "--output", "a.yaml")
     unlucky = next(name for name in (f"rare/{n}.png" for n in range(99)) if by_hand(name) == "test")
     project.image(f"photos/{unlucky}")
     project.pipe("init", "photos", "--output", "b.yaml")

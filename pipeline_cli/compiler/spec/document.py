@@ -47,7 +47,8 @@ class Split(Options):
     - `stratify` moves no record, so proportions hold only on average. It still balances folds.
 
     `pipe init` writes `key` for files, and for a column of distinct values with a name like `id`, `order_id` or `uuid`.
-    It leaves `key` out if a split would get under half of its share, or if `train` would lack a class.
+    It leaves `key` out if a split would get under half of its share, if `train` would lack a class, or if a class's
+    share of a split would be off by over 5 points, or halved where 5 records are due.
     """
 
     train: Share = option("The share for training.", 0.0)

@@ -17,6 +17,10 @@ from pipeline_cli.sources.base import parse_source
 # In records: fewer cannot spare a validation split, or a test split too.
 _FEWEST_TO_SPLIT = 10
 _FEWEST_FOR_TEST = 200
+# How far a class's share of a split may be from its share of all records. It moves accuracy by as much.
+_MOST_SHARE_OFF = 0.05
+# In records: a class that is due so many in a split must get half of them, however small its share.
+_FEWEST_DUE = 5
 
 
 def choose_split(draft: SpecDraft, table: Table, target: str | None, stratify: str | None) -> dict[str, Any] | None:
@@ -32,7 +36,7 @@ def choose_split(draft: SpecDraft, table: Table, target: str | None, stratify: s
         split["stratify"] = stratify
     key = _key_field(table, target, rows)
     keyed: dict[str, Any] = split | {"key": key}
-    return keyed if key and _fills_every_split(draft, table, Split(**keyed), len(rows)) else split
+    return keyed if key and _keeps_shares(draft, table, Split(**keyed), len(rows)) else split
 
 
 def _key_field(table: Table, target: str | None, rows: np.ndarray) -> str | None:
@@ -46,12 +50,16 @@ def _key_field(table: Table, target: str | None, rows: np.ndarray) -> str | None
     return next((name for name in table.fields if is_lasting_id(table, name, rows) and is_usable(name)), None)
 
 
-def _fills_every_split(draft: SpecDraft, table: Table, split: Split, total: int) -> bool:
-    """Chance may leave a split of few records nearly empty, or train without a class."""
+def _keeps_shares(draft: SpecDraft, table: Table, split: Split, total: int) -> bool:
+    """Chance may leave a split of few records nearly empty or skewed, or train without a class."""
     rows = divide(table, parse_source(draft.source), split, 0)
     if any(len(rows[name]) < share * total / 2 for name, share in split.fractions.items()):
         return False
     if not split.stratify:
         return True
     classes = factorize(table.columns[split.stratify], np.arange(table.length))[0]
-    return all(np.isin(classes[rows[name]], classes[rows["train"]]).all() for name in split.fractions)
+    counts = np.array([np.bincount(classes[rows[name]], minlength=classes.max() + 1) for name in split.fractions])
+    sizes, of_class = counts.sum(axis=1, keepdims=True), counts.sum(axis=0)
+    due = sizes * of_class / total
+    is_off = (np.abs(counts - due) > _MOST_SHARE_OFF * sizes) | ((due >= _FEWEST_DUE) & (counts < due / 2))
+    return bool(counts[0, of_class > 0].all() and not is_off.any())
