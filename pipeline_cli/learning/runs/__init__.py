@@ -17,6 +17,8 @@ bucket, the bucket's own rules apply.
 - `familiar.json` has the range of each number that the model needs and hashes of the categories, to detect drift, and a
   forecast's time step.
 - `records.npz` has an 8-byte hash of each trained record, and a digest of each split. It holds no values.
+- `mistakes.json` has what `pipe view` shows of each held-out split and target: the 240 worst mistakes (12 for masks,
+  with their pictures), the 240 first suspects of any folds, and 5,000 records for the cells of a confusion matrix.
 - `code/` has copies of the modules beside the spec that its functions import. Without your signature or `--trust-code`,
   they are refused with `untrusted-code`. `diff` and `compare` run no code.
 - `mlflow.json` has the key by which its MLflow run is found again.

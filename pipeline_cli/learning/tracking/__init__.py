@@ -18,7 +18,7 @@ cluster only the chief logs. The option is no part of a lock or a comparison.
 The artifacts name the data's fields and paths, the classes, and what was fitted: categories, a vocabulary, means and
 fill values. MLflow adds the user's name, the spec's path and its git commit. Its telemetry is off. These stay behind:
 
-- `report.html` and the folds' predictions, which show records, and the records of an `inline` source.
+- `report.html`, `mistakes.json` and the folds' predictions, which show records, and the records of an `inline` source.
 - `pipe.lock`, `familiar.json`, `data.json` and `records.npz`, which hold the data's ranges, values, file names and
   hashes.
 - The checkpoint, and `code/`. To use a downloaded run that has functions, copy its `code/` into it.

@@ -60,7 +60,7 @@ def scored_cards(visit: Visit, split: str, records: Sequence[Scored], *, has_dat
 
 
 def _card(visit: Visit, split: str, scored: Scored) -> Card | None:
-    """As the source gives it, or as the last step that makes new records does, such as `tile` or `window`."""
+    """As the source gives it, or as the last step that makes new records does, such as `tile` or `explode`."""
     planner = visit.engine.planner
     if scored.source >= planner.table.length:
         return None
