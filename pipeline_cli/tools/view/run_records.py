@@ -66,7 +66,7 @@ def _card(visit: Visit, split: str, scored: Scored) -> Card | None:
         return None
     if scored.part is None:
         # The folds' records are of several splits.
-        split = next((name for name in (split, *planner.rows) if scored.source in planner.rows.get(name, ())), "train")
+        split = next((name for name, rows in planner.rows.items() if rows is None or scored.source in rows), "train")
         return next(iter(source_cards(visit, split, [scored.source])), None)
     stops = [it for it in visit.own_stops(split).stops if it.node and it.node.traits.kind == "expand" and not it.part]
     if not stops or scored.part >= (stops[-1].flow.length or 0):
