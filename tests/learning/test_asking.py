@@ -148,7 +148,7 @@ def test_a_forecast_has_bounds_and_contributions_for_each_step(project):
         "train": {"target": "sold_next", "features": ["sold"], "model": TREES, "epochs": 1},
     }
     run = pipeline_cli.load(spec, data=data).train(output="run")
-    assert list(run.metrics["importance"]) == ["sold"]
+    assert "importance" not in run.metrics
     answers = run.predict(data[data["day"] >= 52], interval=0.8, explain=True).dropna(subset="prediction_0")
     names = "prediction", "lower", "upper", "base", "why_sold"
     prediction, lower, upper, base, why = (answers.filter(regex=rf"^{it}_\d").to_numpy(float) for it in names)

@@ -16,7 +16,14 @@ from pipeline_cli.learning.predicting.options import PredictOptions
 from pipeline_cli.learning.predicting.planning import PredictionPlanner
 from pipeline_cli.learning.runs.models import uses_onnx
 from pipeline_cli.learning.runs.run_folder import RunFolder
-from pipeline_cli.learning.scoring.intervals import INTERVALS, Calibration, errors_needed, is_amount, scales_in
+from pipeline_cli.learning.scoring.intervals import (
+    INTERVALS,
+    Calibration,
+    bounds_of,
+    errors_needed,
+    is_amount,
+    noises_of,
+)
 from pipeline_cli.learning.supervision.origins import features_by_origin
 from pipeline_cli.learning.tasks.base import Cells, Task
 
@@ -52,7 +59,8 @@ class Additions:
         for task in model.tasks:
             arrays, predicted = list[np.ndarray](), outputs[task.field]
             if calibration := self.calibrations.get(task.field):
-                arrays += calibration.bounds(self.level, predicted, scales_in(task, features))
+                fields = {**features, **noises_of([task], features)}
+                arrays += bounds_of(task, calibration, self.level, predicted, fields)
             if contributions:
                 base, by_feature = contributions[task.field].base, contributions[task.field].by_feature
                 parts = [

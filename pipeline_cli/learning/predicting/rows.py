@@ -32,6 +32,9 @@ _as_text = functools.lru_cache(2**12)(spreadsheet_cell)
 def csv_cell(value: Any) -> Any:
     if type(value) is str:
         return _as_text(value)
+    if type(value) is np.float32 and abs(value) >= 1e6:
+        # NumPy writes an exponent from a million on, and Python only from 1e16.
+        return float(str(value))
     return f"{value:.6g}" if type(value) is float else value
 
 

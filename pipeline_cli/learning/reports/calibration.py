@@ -10,7 +10,7 @@ import numpy as np
 from pipeline_cli.learning.learner import ScoredBatch
 from pipeline_cli.learning.reports.charts import Chart, chart
 from pipeline_cli.learning.scoring.held_out import HeldOut
-from pipeline_cli.learning.scoring.intervals import Calibration, amounts_in, errors_needed, is_amount, scales_in
+from pipeline_cli.learning.scoring.intervals import Calibration, amounts_in, bounds_of, errors_needed, is_amount
 from pipeline_cli.learning.scoring.sample import rows_of
 from pipeline_cli.learning.tasks.base import Task
 from pipeline_cli.learning.tasks.sections import Listing, figure, share
@@ -101,7 +101,7 @@ def _row(task: Task, level: float, fitted: list[tuple[Calibration, ScoredBatch]]
     parts = []
     for calibration, held in fitted:
         targets, outputs = amounts_in(task, held)
-        bounds = calibration.bounds(level, outputs, scales_in(task, held.targets))
+        bounds = bounds_of(task, calibration, level, outputs, held.targets)
         parts.append(np.stack([targets, *bounds])[:, np.isfinite(targets)])
     targets, lower, upper = np.concatenate(parts, axis=1)
     if not len(targets):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.learning.learner import ScoredBatch, TrainedModel
 from pipeline_cli.learning.scoring.importance import importances, records_needed, table_fields
-from pipeline_cli.learning.scoring.intervals import Calibration, amounts_in, is_amount, scales_in
+from pipeline_cli.learning.scoring.intervals import Calibration, amounts_in, is_amount, noises_of, scales_in
 from pipeline_cli.learning.scoring.sample import ScoredSample, rows_of
 from pipeline_cli.learning.supervision.examples import Examples
 from pipeline_cli.learning.tasks.base import Task
@@ -48,15 +49,18 @@ class HeldOut:
             return []
         size = min(_MOST_RECORDS, _MOST_NUMBERS // sum(math.prod(task.output_shape) for task in tasks))
         self.plans[plan.split], self._samples[plan.split] = plan, ScoredSample(plan, size, is_unseen)
-        samples = [self._samples[plan.split]]
+        add = self._samples[plan.split].add
+        watchers: list[Callable[[ScoredBatch], None]] = [
+            lambda batch: add(replace(batch, targets={**batch.targets, **noises_of(tasks, batch.features)}))
+        ]
         if len(self.plans) == 1 and (fields := table_fields(self._examples, plan)):
             numbers = sum(
                 math.prod(it or field.kind.usual_length for it in field.shape or ()) for field in features.values()
             )
             size = min(size, records_needed(self._examples, len(fields)), math.ceil(_MOST_NUMBERS / max(numbers, 1)))
             self._fields, self._with_features = fields, ScoredSample(plan, size, is_unseen, list(features))
-            samples.append(self._with_features)
-        return [sample.add for sample in samples]
+            watchers.append(self._with_features.add)
+        return watchers
 
     def samples(self) -> dict[str, ScoredBatch]:
         """By split, with no features. A split whose records were all trained on is left out."""
@@ -80,7 +84,7 @@ class HeldOut:
 
         That is not done if those err otherwise, as when new data is unlike train, or a fold is much weaker than all.
         """
-        (targets, outputs), scales = amounts_in(task, sample), scales_in(task, sample.targets)
+        (targets, outputs), scales = amounts_in(task, sample), scales_in(task, sample.targets, calibrating=True)
         if scales is not None:
             return Calibration.of_forecast(targets, outputs, scales)
         if self._out_of_fold and (lacking := _ENOUGH_RECORDS - len(targets)) > 0:

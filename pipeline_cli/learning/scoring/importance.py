@@ -7,7 +7,8 @@ each other share their importance.
 
 What is made of one field goes by that field's name and moves with it, as a date's parts and a text's tokens do. A
 feature that is made of several fields, or by a function, goes by its own name. Models of images, of sounds, of text
-alone, or with a pretrained network have no importances.
+alone, or with a pretrained network have no importances. Nor has a forecast's own scaled past, since another window
+would bring another series' size with it.
 """
 
 from __future__ import annotations
@@ -46,7 +47,9 @@ def table_fields(examples: Examples, plan: Plan) -> dict[str, list[str]]:
     is_table = not any(kind.feature_rank for kind in kinds) and not all(kind.holds_ids for kind in kinds)
     # A pretrained network would take minutes over all the shuffles.
     has_backbone = train and train.model and train.model.backbone
-    return features_by_origin(plan, features) if is_table and not has_backbone else {}
+    fields = features_by_origin(plan, features) if is_table and not has_backbone else {}
+    units = {name for task in examples.supervision.tasks for name in task.unit_fields}
+    return {field: names for field, names in fields.items() if units.isdisjoint(names)}
 
 
 def records_needed(examples: Examples, fields: int) -> int:
@@ -77,7 +80,8 @@ def importances(
     for first in range(0, swaps.shape[1], at_once):
         shuffled, rows, others = swaps[:, first : first + at_once]
         features = {
-            name: values[np.where(shuffled == numbers[name], others, rows)] for name, values in sample.features.items()
+            name: values[np.where(shuffled == numbers.get(name, -1), others, rows)]
+            for name, values in sample.features.items()
         }
         rise = losses(rows, model.predict(trimmed(features, paddings))) - before[rows]
         # A made-up record may lie where the loss is undefined.

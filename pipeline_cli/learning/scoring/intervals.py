@@ -10,20 +10,23 @@ The level holds over all records, and not for each group of them. The errors are
 out of fold, unless those err differently. `report.html` checks the intervals, or a classifier's probabilities, against
 the truth.
 
-A vector gets `lower_0`, `upper_0` and so on. A forecast pools the errors of all its series and steps, in units of each
-window's scale, and widens with the step. With one short series, expect its coverage to be off by ten points or more.
+A vector gets `lower_0`, `upper_0` and so on. A forecast pools the errors of all its series and steps, and widens with
+the step. Its unit is each window's noise: the usual change over a step or over a season, whichever is less. A window
+that repeats itself exactly goes by its scale, and the interval after one that is mostly 0 reaches down by its whole
+range. With one short series, expect coverage to be off by ten points or more.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from pipeline_cli.learning.learner import ScoredBatch
+from pipeline_cli.learning.scoring.noise import fall_in, noise_in
 from pipeline_cli.learning.tasks.base import Task
 
 # The file of a run that holds each target's `Calibration`.
@@ -37,6 +40,9 @@ _FEWEST_QUANTILES = 32
 _QUANTILES_IN_ALL = 2**17
 # A window's steps tend to err to one side together, so with fewer windows than this a lean to one side is chance.
 _WINDOWS_FOR_SKEW = 100
+# Before a target's name, the keys of its windows' noise and fall. No field can have such a name.
+_NOISE = "noise\0"
+_FALL = "fall\0"
 
 
 @dataclass(frozen=True)
@@ -67,7 +73,7 @@ class Calibration:
 
     @classmethod
     def of_forecast(cls, targets: np.ndarray, outputs: np.ndarray, scales: np.ndarray) -> Calibration | None:
-        """The errors of all steps are pooled, in units of their window's scale and of a spread that grows by step.
+        """The errors of all steps are pooled, in units of their window's `scales` and of a spread that grows by step.
 
         A step's target may be NaN. None if no window has an error to go by.
         """
@@ -94,13 +100,18 @@ class Calibration:
         """How many it was made of, for each number."""
         return int(self.ranks[-1])
 
-    def bounds(self, level: float, outputs: np.ndarray, scales: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """The lower and the upper ends, which hold the prediction too. The level must have its `errors_needed`."""
+    def bounds(
+        self, level: float, outputs: np.ndarray, scales: np.ndarray | None, fall: np.ndarray | float = 0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and the upper ends, which hold the prediction too. The level must have its `errors_needed`.
+
+        The lower lies at least `fall` below the prediction.
+        """
         # A new error is equally likely to fall into each gap between the sorted ones, or beyond either end.
         outside = math.floor(_share_outside(level) * (self.errors + 1))
         low, high = self._quantile(outside // 2), self._quantile(self.errors + 1 - (outside - outside // 2))
         spreads = _spreads(outputs, self.extent, self.curve) * (1 if scales is None else scales)
-        lower, upper = outputs + np.minimum(low, 0) * spreads, outputs + np.maximum(high, 0) * spreads
+        lower, upper = outputs + np.minimum(low * spreads, -fall), outputs + np.maximum(high, 0) * spreads
         floor = np.where(self.never_negative, 0, -np.inf)
         return np.maximum(lower, np.minimum(floor, outputs)), np.maximum(upper, floor)
 
@@ -125,10 +136,31 @@ def amounts_in(task: Task, batch: ScoredBatch) -> tuple[np.ndarray, np.ndarray]:
     return batch.targets[task.field].reshape(outputs.shape).astype(np.float64), outputs
 
 
-def scales_in(task: Task, fields: Mapping[str, np.ndarray]) -> np.ndarray | None:
-    """For a forecast, each window's scale as [records, 1], from a batch's features or its targets."""
-    name = task.target.scale
-    return np.reshape(fields[name], (-1, 1)) if name else None
+def noises_of(tasks: Sequence[Task], features: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Each forecast's noise and fall, to keep beside its scale where the features are not kept."""
+    found = {}
+    for task in tasks:
+        if (noise := noise_in(task, features)) is not None:
+            found |= {_NOISE + task.field: noise, _FALL + task.field: fall_in(task, features)}
+    return found
+
+
+def bounds_of(
+    task: Task, calibration: Calibration, level: float, outputs: np.ndarray, fields: Mapping[str, np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The fields are a batch's features or its targets, and include `noises_of`."""
+    return calibration.bounds(level, outputs, scales_in(task, fields), fields.get(_FALL + task.field, 0))
+
+
+def scales_in(task: Task, fields: Mapping[str, np.ndarray], *, calibrating: bool = False) -> np.ndarray | None:
+    """For a forecast, each window's noise or else its scale, as [records, 1]. The fields include `noises_of`.
+
+    For `calibrating`, a window without noise gets 0 if others have some, since its errors would narrow their intervals.
+    """
+    if not task.target.scale:
+        return None
+    noise = fields.get(_NOISE + task.field, np.zeros(1))
+    return noise if calibrating and noise.any() else np.where(noise, noise, fields[task.target.scale][:, None])
 
 
 def _share_outside(level: float) -> float:

@@ -54,6 +54,11 @@ class Target:
     # For a forecast, the inputs with each record's own units: a model gives `level + scale * output`.
     level: str | None = None
     scale: str | None = None
+    # With those, the feature that holds its scaled past, and the steps in its cycle.
+    window: str | None = None
+    season: int = 1
+    # For a forecast, whether train had no negative value, so that a model gives none.
+    never_negative: bool = False
     # For a forecast, the field with what `mase` divides each record's error by.
     naive_error: str | None = None
 
@@ -151,10 +156,10 @@ class Task(ABC):
 
     def from_units(self, learnt: np.ndarray, features: Mapping[str, np.ndarray]) -> np.ndarray:
         """The outputs, from what a model gives for `in_units`."""
-        if not self.unit_fields:
-            return learnt
-        level, scale = (features[name] for name in self.unit_fields)
-        return np.asarray(level + scale[:, None] * learnt, np.float32)
+        if self.unit_fields:
+            level, scale = (features[name] for name in self.unit_fields)
+            learnt = np.asarray(level + scale[:, None] * learnt, np.float32)
+        return np.maximum(learnt, 0) if self.target.never_negative else learnt
 
     # Its options.
 

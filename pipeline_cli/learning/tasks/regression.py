@@ -98,7 +98,8 @@ class Regression(Task):
         if self._is_forecast:
             targets = np.where(np.isnan(targets), np.nanmean(targets), targets)
         mean, deviation = targets.mean(0, dtype=np.float64), targets.std(0, dtype=np.float64)
-        return replace(self.target, mean=mean.tolist(), deviation=np.where(deviation, deviation, 1).tolist())
+        target = replace(self.target, never_negative=self._is_forecast and bool(targets.min() >= 0))
+        return replace(target, mean=mean.tolist(), deviation=np.where(deviation, deviation, 1).tolist())
 
     def describe(self) -> str:
         return f"{self.name} of {len(self.target.mean):,} numbers" if self._is_vector else self.name

@@ -33,7 +33,7 @@ class ForecastSupervision(SupervisionPart):
         if not is_window or any(_changes(it, past) for it in later if it.step.purpose != "fill"):
             return task, steps
         scaling = ScaleWindow(field=past, level=level, scale=scale, season=season_of(node.before))
-        return task.with_target(level=level, scale=scale), [*steps, scaling]
+        return task.with_target(level=level, scale=scale, window=past, season=scaling.season), [*steps, scaling]
 
 
 def _changes(node: Node, name: str) -> bool:

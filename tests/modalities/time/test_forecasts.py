@@ -115,6 +115,29 @@ def test_the_onnx_file_and_the_documented_scaling_give_the_runs_forecast(trained
     assert said == pytest.approx(last_forecasts(run, {"y": y})["y"], rel=1e-4)
 
 
+def test_a_forecasts_own_past_has_no_importance(trained):
+    assert list(trained[0].metrics["importance"]) == ["t"]
+
+
+@pytest.mark.parametrize("model", [{}, {"model": "trees", "optimizer": None}], ids=["default", "trees"])
+def test_each_series_gets_its_own_noise_and_a_count_stays_above_zero(project, model):
+    random, cycle = np.random.default_rng(0), np.resize([1.0, 9, 2, 7, 3, 3, 8, 1, 5, 9, 4, 6], 90)
+    series = {f"clean{n}": 1e6 * cycle + random.normal(0, 1e5, 90) for n in range(4)}
+    series |= {"exact": cycle, "noisy": random.normal(40, 4, 90), "falling": np.arange(90.0)[::-1]}
+    as_frame(series | {"sparse": random.choice([0, 0, 0, 0, 1, 3], 90)}).to_csv("t.csv", index=False)
+    spec = forecast_spec("y", "t", "g", HORIZON, Frequency("month", 1), np.full(8, 90))
+    spec["source"] = {"type": "csv", "path": "t.csv", "columns": {"t": "date"}}
+    spec["train"] = {key: it for key, it in (spec["train"] | model).items() if it}
+    pipeline_cli.load(spec).train(output="run", progress=False)
+    project.pipe("predict", "run", "t.csv", "--future", "--interval", 0.8, "--output", "f.csv")
+    found = pd.read_csv("f.csv", index_col="g")
+    # 80% of normal noise lies within 1.28 deviations.
+    for name, deviation in (("noisy", 4), ("clean0", 1e5)):
+        assert 0.9 < (found.upper - found.lower)[name].mean() / 2 / deviation < 2.6
+    assert (found.lower["sparse"] == 0).all() and found.prediction["falling"].min() == 0 == found.lower.min()
+    assert "e+" not in (project.root / "f.csv").read_text()
+
+
 def test_a_model_that_loses_to_the_last_season_is_told_so(project):
     """Its window is too short to see the season, which the baseline finds in train."""
     as_frame({"a": np.resize([1.0, 9, 2, 7, 3, 3, 8, 1, 5, 9, 4, 6], 60) + np.arange(60) / 100}).to_csv("t.csv")

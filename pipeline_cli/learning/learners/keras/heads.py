@@ -28,6 +28,11 @@ def _tags(task: Task, body: Body) -> Tensor:
 
 
 def _amounts(task: Task, body: Body) -> Tensor:
+    amounts = _signed_amounts(task, body)
+    return layers.Activation("relu", dtype="float32")(amounts) if task.target.never_negative else amounts
+
+
+def _signed_amounts(task: Task, body: Body) -> Tensor:
     if body.own_activation == "softmax":
         message = f"the last layer gives {body.tensor.shape[-1]} probabilities, but '{task.field}' has no classes"
         raise SpecError("model-error", message)

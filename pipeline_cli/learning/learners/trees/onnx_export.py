@@ -103,7 +103,7 @@ def _as_onnx(model: TreesModel, inputs: Mapping[str, Tensor], outputs: Mapping[s
         if task.unit_fields:
             level, scale = (inputs[name].name for name in task.unit_fields)
             found = graph.add("Add", level, graph.add("Mul", graph.add("Unsqueeze", scale, [1]), found))
-        graph.add("Identity", found, into=outputs[task.field].name)
+        graph.add("Relu" if task.target.never_negative else "Identity", found, into=outputs[task.field].name)
     given, giving = ([_declared(tensor) for tensor in side.values()] for side in (inputs, outputs))
     return helper.make_model(
         helper.make_graph(graph.nodes, "trees", given, giving, graph.constants),

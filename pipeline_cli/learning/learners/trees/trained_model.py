@@ -103,6 +103,9 @@ class TreesModel(TrainedModel):
             if task.unit_fields:
                 level, scale = (features[name] for name in task.unit_fields)
                 base, parts = level + base * scale[:, None], parts * scale[:, None]
+            if task.target.never_negative:
+                # So that they still add up to a forecast that is held at zero.
+                base = np.maximum(base, -parts.sum(0))
             explained[task.field] = Contributions(base, dict(zip(self.columns.places, parts, strict=True)))
         return explained
 
