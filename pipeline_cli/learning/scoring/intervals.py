@@ -138,7 +138,7 @@ def amounts_in(task: Task, batch: ScoredBatch) -> tuple[np.ndarray, np.ndarray]:
 
 def noises_of(tasks: Sequence[Task], features: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Each forecast's noise and fall, to keep beside its scale where the features are not kept."""
-    found = {}
+    found: dict[str, np.ndarray] = {}
     for task in tasks:
         if (noise := noise_in(task, features)) is not None:
             found |= {_NOISE + task.field: noise, _FALL + task.field: fall_in(task, features)}
