@@ -162,6 +162,26 @@ def test_a_search_that_fails_on_a_record_says_so_in_place(project, viewer):
     assert "it fails on a record" in text_of(page.partition('id="mistake"')[2])
 
 
+@pytest.mark.parametrize("later", [[], [{"batch": {"size": 4, "pad_shapes": True}}]])
+def test_a_search_counts_the_records_that_it_could_not_read(project, viewer, later):
+    source = project.photos(6, (8, 8))
+    project.write(BAD_PHOTO, b"no image")
+    served = viewer(project.spec(source, "decode", *later, on_error="skip", max_errors=1))
+    page = main_of(served.get("/?" + urlencode({"where": "mean(image) >= 0"})))
+    assert page.count("<img") == 5 and "passed over 1 record that could not be read" in page
+    assert "passed over" not in served.get()
+
+
+def test_a_card_says_what_its_values_are_and_a_page_that_its_step_is_gone(project, viewer):
+    project.image("photos/daisy/dup.png", noise(4, 6))
+    served = viewer(project.spec({"type": "image_folder", "path": "photos"}, "decode", {"categorize": "label"}))
+    text = text_of(served.get("/?step=categorize%231"))
+    assert "label 0 (daisy)" in text and "path …/dup.png" in text and "4 high, 6 wide" in text
+    assert "no step" not in text
+    for page in ("/?", "/record?id=0&"):
+        assert "no step “resize#1” in this plan, so categorize" in served.get(f"{page}step=resize%231")
+
+
 def test_an_endless_stream_has_pages(project, viewer):
     page = viewer(project.spec(numbers(3), "repeat")).get("/?from=101")
     assert cells(page)[:4] == ["1", "2", "0", "1"]
@@ -253,7 +273,7 @@ def test_finding_by_class_and_by_expression(project, viewer):
     page = served.get("/?" + urlencode({"class": "Gentoo", "where": "body_mass_g > 5900"}))
     assert cells(page, 5) == heavy
     assert f"Gentoo {len(birds)}" in text_of(page)
-    assert set(cells(served.get("/?class=Gentoo&step=train:categorize"))) == {"Gentoo"}
+    assert set(cells(served.get("/?class=Gentoo&step=train:categorize"))) == {"2 (Gentoo)"}
     for where, message in {
         "bodymass_g > 1": "Did you mean 'body_mass_g'?",
         "__import__('os').getcwd()": "invalid-expression",

@@ -49,6 +49,14 @@ def test_copies_are_shown_beside_each_other_once_an_audit_is_asked_for(project, 
     assert "Run the audit" in view.get(leaks) and runs == [1]
 
 
+def test_an_audit_stays_when_its_page_is_opened_again_or_reloaded(project, viewer):  # noqa: F811
+    view = viewer(project.spec(inline(x=[1, 2, 3])))
+    assert "What was read" in audited(view) and "What was read" in view.get("/audit")
+    version = view.ask("/version")[1]
+    view.ask("/audit", **{"Cache-Control": "max-age=0", "Sec-Fetch-User": "?1"})
+    assert view.ask("/version")[1] != version and "What was read" in view.get("/audit")
+
+
 def test_a_shared_passage_is_marked_in_both_texts(project, viewer):  # noqa: F811
     passage = " ".join(f"word{letter}" for letter in "abcdefghijklmn")
     texts = ["filler " * 500 + f"{passage} <b>end", f"Quote: {passage.upper()}, they said"]

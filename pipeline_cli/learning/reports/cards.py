@@ -59,7 +59,10 @@ def gallery(sample: Sample, headings: Sequence[tuple[str, str | None]] = (), *, 
         return Markup(_macros().grid(cards(sample), headings))
     fields = dict(itertools.islice(sample.fields.items(), _MOST_FIELDS))
     spreads = {name: distribution(name, sample) for name in fields if distributions}
-    rows = [[caption(record[name], field) for name, field in fields.items()] for record in sample.records]
+    rows = [
+        [caption(record[name], field, literal=sample.is_searchable) for name, field in fields.items()]
+        for record in sample.records
+    ]
     return Markup(_macros().table(fields, spreads, rows, headings, len(sample.fields) - len(fields)))
 
 
@@ -98,7 +101,8 @@ def card(
             figures += [macros.figure(files.get(name, name), look) for look in looks]
             for covered in {name, *preview.covers(name, sample.flow)} - files.keys():
                 captioned.pop(covered, None)
-    texts = {name: caption(*captioned[name]) for name in itertools.islice(captioned, _MOST_FIELDS)}
+    names = itertools.islice(captioned, _MOST_FIELDS)
+    texts = {name: caption(*captioned[name], literal=sample.is_searchable) for name in names}
     return Markup(macros.card(figures, texts, len(captioned) - len(texts)))
 
 

@@ -43,6 +43,8 @@ class Sample:
     targets: Mapping[str, TargetOptions] = dataclasses.field(default_factory=dict)
     # The split's whole plan, of which `flow` is one point. It has the tokenizers, and says how files are decoded.
     plan: Plan | None = None
+    # Whether the reader can find records by an expression, and so needs literal captions.
+    is_searchable: bool = False
 
     @property
     def fields(self) -> Mapping[str, Field]:
@@ -128,23 +130,27 @@ def shortened(text: str, longest: int) -> str:
     return text if len(text) <= longest else text[: longest - 3] + "..."
 
 
-def caption(value: Any, field: Field) -> str:
-    """Any value in a few words: a class or a mixture by name, a date as text, a file by its name, an array's start."""
+def caption(value: Any, field: Field, *, literal: bool = False) -> str:
+    """Any value in a few words: a class or a mixture by name, a date as text, a file by its name, an array's start.
+
+    A `literal` one cannot be taken for another value: a class has its number, and a path shows that it is cut.
+    """
     if np.ndim(value) > int(field.one_hot or field.multi_hot):
         if not value.size or value.ndim > 2:
             return f"{value.dtype}{shape_text(value.shape)}"
-        items = [caption(item, field) for item in value[:_ITEMS_SHOWN]]
+        items = [caption(item, field, literal=literal) for item in value[:_ITEMS_SHOWN]]
         more = [f"... {len(value):,} in all"] if len(value) > _ITEMS_SHOWN else []
         return f"[{', '.join([*items, *more])}]"
     value = value[()] if isinstance(value, np.ndarray) else value
     if isinstance(value, bytes):
         text = str(plain_value(value if field.kind == BYTES else value[:_LONGEST_TEXT]))
-        return os.path.basename(text) if field.kind == PATH else text
+        short = os.path.basename(text) if field.kind == PATH else text
+        return f"\N{HORIZONTAL ELLIPSIS}/{short}" if literal and short != text else short
     if field.zone and np.isfinite(value):
         return date_text(value, field.zone)
     if field.classes is None:
         if field.class_names and field.is_integer and 0 <= value < len(field.class_names):
-            return field.class_names[value]
+            return f"{value} ({field.class_names[value]})" if literal else field.class_names[value]
         return str(plain_value(value))
 
     def name(index: int) -> str:
@@ -152,7 +158,7 @@ def caption(value: Any, field: Field) -> str:
         return label_text(classes[index], field) if 0 <= index < len(classes) else "(unseen)"
 
     if not (field.one_hot or field.multi_hot):
-        return name(int(value))
+        return f"{int(value)} ({name(int(value))})" if literal else name(int(value))
     present = np.argsort(-value, kind="stable")[: np.count_nonzero(value >= _LEAST_SHARE)]
     return ", ".join(name(it) + (f" {value[it]:.0%}" if value[it] < 1 - _LEAST_SHARE else "") for it in present)
 

@@ -43,7 +43,7 @@ class ImagePreview(Preview):
             colors = dict(zip(known, class_colors(len(known) + 1).tolist(), strict=False))
             picture = with_boxes(picture, rectangles / (width, height, width, height), labels, colors)
             legend = {f"{it or boxes}: {count}": colors[it] for it, count in Counter(labels).most_common()}
-        yield Picture(picture, legend=legend, note=f"{width}\N{MULTIPLICATION SIGN}{height}")
+        yield Picture(picture, legend=legend, note=f"{height} high, {width} wide")
 
 
 def _channels_last(value: np.ndarray, field: Field) -> np.ndarray:

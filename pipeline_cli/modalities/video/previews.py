@@ -35,9 +35,7 @@ class ClipPreview(Preview):
         bounds = field.bounds or (float(played.min()), float(played.max()))
         sheet = _sheet([to_picture(frame, bounds) for frame in clip[_evenly(len(clip), _FRAMES_SHOWN)]])
         frames = [to_picture(frame, bounds) for frame in played]
-        yield Picture(
-            sheet, frames, note=f"{len(clip):,} frames of {clip.shape[2]}\N{MULTIPLICATION SIGN}{clip.shape[1]}"
-        )
+        yield Picture(sheet, frames, note=f"{len(clip):,} frames, {clip.shape[1]} high, {clip.shape[2]} wide")
 
 
 def _evenly(length: int, most: int) -> np.ndarray:

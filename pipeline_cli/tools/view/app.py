@@ -75,7 +75,8 @@ def _whole_page(watcher: Watcher, page: Page, request: Request) -> str:
     query = {name: it for name, it in request.query_params.items() if it}
     visit = Visit(watcher.latest(anew=is_reload), page.path, query)
     state = visit.version.state
-    job = visit.version.jobs.page((state, visit.url()), functools.partial(_main_part, page, visit))
+    key = state, visit.url(), page is audit_page.PAGE and visit.version.wants_audit
+    job = visit.version.jobs.page(key, functools.partial(_main_part, page, visit))
     is_done = job.wait(_PATIENCE_SECONDS) and not job.is_stopped
     side, is_side_busy = plan_side(visit, may_measure=is_done)
     opened = visit.version.opening.result

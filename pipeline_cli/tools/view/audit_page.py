@@ -50,8 +50,9 @@ class _Exhibit:
 
 def _draw(visit: Visit) -> Markup:
     # The address names the version that was to be audited, so saving the spec does not read all the data again.
-    found = visit.version.jobs.found("audit")
-    if not found and visit.query.get("of") != visit.version.name:
+    if visit.query.get("of") == visit.version.name:
+        visit.version.wants_audit = True
+    if not visit.version.wants_audit:
         return visit.render("audit.html.j2", audit=None)
     planner = visit.engine.planner
     audit = visit.once("audit", lambda progress: _audited(planner, progress))

@@ -42,6 +42,8 @@ class Slice:
     total: int | None
     # Whether those numbers also count records that turn out to be left out, or not to match.
     counts_others: bool = False
+    # How many bad records a search passed over, since it could not test them.
+    untested: int = 0
 
 
 @dataclass(frozen=True)
@@ -117,16 +119,23 @@ class Epoch:
         due = places if search.keep is None else np.flatnonzero(search.keep[order.keys & POSITION_MASK])
         total, cursor = len(due), min(cursor, len(due))
         due = due[:cursor][::-1] if backwards else due[cursor:]
-        shown, done, chunk = list[Shown](), 0, size
+        shown, done, chunk, untested = list[Shown](), 0, size, 0
         while done < len(due) and len(shown) < size:
             self._progress("Searching" if search.test else "Reading records", done, len(due) if done else 0)
             part = np.asarray(due[done : done + chunk])
-            found = self._at(order, part, search.test)[: size - len(shown)]
-            shown += found
-            done += part.tolist().index(found[-1].place) + 1 if len(shown) == size else len(part)
+            covered = len(part)
+            for found in self._at(order, part, search.test):
+                if search.test and found.fault:
+                    untested += 1
+                    continue
+                shown.append(found)
+                if len(shown) == size:
+                    covered = part.tolist().index(found.place) + 1
+                    break
+            done += covered
             chunk = min(2 * chunk, records.most_at_once)
         start, end = (cursor - done, cursor) if backwards else (cursor, cursor + done)
-        return Slice(shown[::-1] if backwards else shown, start, end, total, end - start > len(shown))
+        return Slice(shown[::-1] if backwards else shown, start, end, total, end - start > len(shown), untested)
 
     def with_positions(self, positions: np.ndarray, key_epoch: int, most: int) -> tuple[Sequence[Shown], int] | None:
         """Some of the records that have these positions, and their number. None if they lie too far into a stream."""
@@ -146,7 +155,7 @@ class Epoch:
         return shown[:most], len(shown) + len(places[done:])
 
     def _at(self, order: _Order, places: np.ndarray, test: Test | None = None) -> list[Shown]:
-        """Those of the records at these places that are left in and pass the test, in the same order."""
+        """Those of the records at these places that are bad, or are left in and pass the test, in the same order."""
         records, keys = self._records, order.keys[places]
         ranks = dict(zip(keys.tolist(), range(len(keys)), strict=True))
         batches = np.unique(order.ends.searchsorted(places, "right")) if records.tail else ()
@@ -156,7 +165,7 @@ class Epoch:
                 for flat, _ in records.unbatched(block):
                     is_wanted = np.isin(flat[KEY], keys) & (test(flat) if test else True)
                     found += [records.shown(flat, row) for row in np.flatnonzero(is_wanted).tolist()]
-        found += [it for it in bad if it.key in ranks and not test]
+        found += [it for it in bad if it.key in ranks]
         found.sort(key=lambda it: ranks[it.key])
         placed = [(it, int(places[ranks[it.key]])) for it in found]
         return [replace(it, place=place, batch=order.batch_of(place)) for it, place in placed]
@@ -180,18 +189,21 @@ class Epoch:
 
     def _streamed_page(self, start: int, size: int, search: Search) -> Slice:
         shown, bad, count, end = list[Shown](), list[Shown](), 0, start + size
-        is_search = search.test or search.keep is not None
+        is_search, untested = search.test or search.keep is not None, 0
         for block, _, show in self._stream(bad, 0 if is_search else end):
             rows = np.arange(length(block))
             if is_search:
                 rows = rows[search.test(block) if search.test else search.keep[block[KEY] & POSITION_MASK]]  # type: ignore[index]
-            if start <= count < end and not is_search:
-                shown += bad
+            if start <= count < end:
+                shown += [] if is_search else bad
+                untested += len(bad) if is_search else 0
             bad.clear()
             shown += map(show, rows[max(start - count, 0) : max(end - count, 0)].tolist())
             if (count := count + len(rows)) > end:
-                return Slice(shown, start, end, None)
-        return Slice([*shown, *([] if is_search else bad)], min(start, count), count, count)
+                return Slice(shown, start, end, None, untested=untested)
+        if is_search:
+            return Slice(shown, min(start, count), count, count, untested=untested + len(bad))
+        return Slice([*shown, *bad], min(start, count), count, count)
 
     def _streamed_with(self, positions: np.ndarray, test: Test, most: int) -> tuple[Sequence[Shown], int] | None:
         shown, bad, farthest = list[Shown](), list[Shown](), 16 * self._records.most_at_once

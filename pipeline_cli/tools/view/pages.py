@@ -136,7 +136,7 @@ class Visit:
         """The good ones among these records, for the previews."""
         train = stop.engine.planner.spec.document.train
         records = [it.record for it in shown if it.record is not None]
-        return Sample(records, stop.flow, plan=stop.whole, targets=train.targets if train else {})
+        return Sample(records, stop.flow, train.targets if train else {}, stop.whole, is_searchable=True)
 
     def render(self, name: str, /, **values: Any) -> Markup:
         """A file in `templates/`, which gets this as `visit`."""

@@ -55,6 +55,7 @@ class Version:
 
     def __init__(self, subject: Subject) -> None:
         self.subject, self.name, self.jobs = subject, secrets.token_hex(8), Jobs()
+        self.wants_audit = False
         # The spec, and then those that it extends.
         self.files = [subject.path]
         self._stamps = {subject.path: _stamp(subject.path)}
@@ -108,8 +109,11 @@ class Watcher:
     def latest(self, *, anew: bool = False) -> Version:
         with self._lock:
             if anew or self._version.is_outdated:
-                self._version.jobs.stop()
-                self._version = Version(self._version.subject)
+                earlier = self._version
+                earlier.jobs.stop()
+                self._version = Version(earlier.subject)
+                # A reload reads the data anew, so the audit is made again: its records may have moved.
+                self._version.wants_audit = earlier.wants_audit and not earlier.is_outdated
             return self._version
 
 
