@@ -18,6 +18,7 @@ from saved_run_kit import (
     assert_predicts_as_saved,
     assert_predicts_scores_and_resumes,
     assert_resumes_to_the_unbroken_run,
+    numbers_as_numbers,
 )
 
 import pipeline_cli
@@ -31,7 +32,7 @@ EARLIER_DEFAULTS = (
 )
 
 
-@pytest.mark.parametrize("job", ["folds", "forecast", "pretrained", "segmentation", "text", "trees"])
+@pytest.mark.parametrize("job", ["folds", "forecast", "future", "pretrained", "segmentation", "text", "trees"])
 def test_a_saved_run_predicts_scores_and_resumes(project, job):
     assert_predicts_scores_and_resumes(project, job)
 
@@ -77,6 +78,13 @@ def test_a_saved_run_draws_the_masks_that_it_drew(project):
     project.pipe("predict", "run", "data", "--output", "said")
     for name in (f"{number}.png" for number in range(8)):
         np.testing.assert_array_equal(Image.open(f"said/{name}"), Image.open(f"predicted/{name}"))
+
+
+def test_a_saved_forecast_gives_the_future_and_the_intervals_that_it_gave(project):
+    project.fixture("jobs/future")
+    project.pipe("predict", "run", "data", "--future", "--interval", "0.8", "--output", "said.csv")
+    expected = numbers_as_numbers("future.csv", lambda value: pytest.approx(value, rel=1e-4))
+    assert numbers_as_numbers("said.csv") == expected
 
 
 def test_a_saved_search_goes_on(project):

@@ -131,3 +131,9 @@ def test_an_earlier_run_shows_its_scores_and_curves(name, viewer):
     assert f"{json.loads((FIXTURES / name / 'metrics.json').read_text())['validation']['loss']:.4g}" in page
     assert "<polyline" in page
     assert "Train it again" in page
+
+
+def test_a_saved_run_shows_the_mistakes_that_it_kept(viewer):
+    page = main_of(viewer(FIXTURES / "jobs/future/run").get("/run"))
+    # The worst window ends on line 18 of the data, and the next two lines have 36 and 46.
+    assert "sales.csv:18" in page and "36, 46" in page
