@@ -177,8 +177,9 @@ def _texts(audit: AuditContext, split: str) -> Iterator[_Batch]:
     readers = [(engine, 0)]
     if isinstance(table, MixedTable) and any(map(_tokenized, plan.parts.values())):
         readers = [(engine.of_part(name), table.firsts[name]) for name in plan.parts]
-    # A bad file would stop the reading, and has been reported already.
-    may_read = not audit.unreadable or audit.planner.spec.document.on_error == "skip"
+    # A bad file or record would stop the reading, and has been reported already.
+    is_sound = not audit.unreadable and not (table.scan and table.scan().faults)
+    may_read = is_sound or audit.planner.spec.document.on_error == "skip"
     for reader, first in readers:
         for positions, texts in _read(reader, split, may_read=may_read):
             kept = np.flatnonzero(audit.splits[first + positions] >= 0)
