@@ -255,6 +255,8 @@ def test_unpacking_stops_before_python_shuts_down(project):
         "from pipeline_cli.io.locations.contents import ArrayContent\n"
         "from pipeline_cli.io.locations.shards import Shard\n"
         "from pipeline_cli.io.store.store import Store\n"
+        # The thread gets a turn between Python's own finalisers and pipe's handler.
+        "import time; atexit.register(time.sleep, 0.05)\n"
         "def endless(stored):\n"
         "    try:\n"
         "        while True:\n"

@@ -193,7 +193,8 @@ class _Scratch(Content):
     def __init__(self, pieces: Iterable[bytes], store: Store) -> None:
         self._lock, folder = threading.Lock(), TransientStore.on_disk_of(store).folder
         self._file = tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY, dir=folder)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
+        # Closing it at exit would fail a thread that still writes, before `_stop_unpacking` can stop that thread.
+        weakref.finalize(self, self._file.close).atexit = False
         self.size = sum(map(self._file.write, pieces))
         self._file.flush()
 
