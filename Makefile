@@ -5,7 +5,7 @@ FRAMEWORKS := .venv/.frameworks
 SLIM_READY := .venv-slim/.ready
 SLIM_TORCH := .venv-slim/.torch
 
-.PHONY: run quick test slim lint wheel installs docs pictures bench
+.PHONY: run quick test slow slim lint wheel installs docs pictures bench
 
 run: $(READY)
 	$(BIN)/pipe run configs/shapes.yaml
@@ -13,7 +13,10 @@ run: $(READY)
 # Many tests start a process, which would otherwise compile the package anew wherever bytecode is not written.
 test: $(FRAMEWORKS)
 	$(BIN)/python -m compileall -q pipeline_cli
-	$(BIN)/python -m pytest -n 2 --dist worksteal
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not slow"
+
+slow: $(FRAMEWORKS)
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m slow
 
 # The core, and the released splits and orders. Little of it trains a model or starts a process.
 quick: $(READY)

@@ -79,6 +79,7 @@ def test_ddp_on_two_processes(project):
     check_torch_weights("torch_ddp.pt")
 
 
+@pytest.mark.slow
 def test_lightning_killed_on_two_processes_and_resumed_on_one(project):
     # An epoch has 9 steps, so the last checkpoint, of step 12, is within the second.
     killed = project.write("killed.py", KILLED_LIGHTNING.format(folder=str(EXAMPLES), step=14))

@@ -74,6 +74,7 @@ def machines(project, count, *flags):
             process.communicate()
 
 
+@pytest.mark.slow
 def test_three_machines_lose_one_and_two_finish_with_the_weights_of_one(project, bucket):
     # The last batch of train has 2 records, so the third machine has none of it.
     options = {"epochs": 12, "metrics": ["f1"], "class_weight": "balanced", "checkpoint_every": 3}

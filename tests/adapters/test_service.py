@@ -110,6 +110,7 @@ def assert_same_as_local(address, *specs):
             np.testing.assert_equal(found, wanted, err_msg=spec.read_text())
 
 
+@pytest.mark.slow
 def test_two_workers(project, monkeypatch):
     """The checks share their workers, each of which takes seconds to start."""
     with running() as (cluster, address):

@@ -4,11 +4,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from harness import HOLD_OUT
 
 WRITE = ("write", "--to", "parquet", "--shard-size", "2kB", "--output")
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_writes_the_same_bytes(project):
     project.spec(project.photos(12), "decode", "shuffle", split=HOLD_OUT)
     # A FIFO has no size, so the shards are cut as before only if this file is empty.

@@ -23,6 +23,7 @@ def test_a_misspelt_name_is_given_its_likely_meaning():
     assert "'Dense'" in failure.value.errors()[0]["ctx"]["hint"]
 
 
+@pytest.mark.slow
 def test_another_release_of_keras_is_asked_for_a_name_that_is_not_listed(project, monkeypatch):
     monkeypatch.setattr(names, "LISTED_VERSION", "3.0.0")
     monkeypatch.setattr(

@@ -121,6 +121,7 @@ def test_convolutions_are_calibrated(project, format):
 
 
 @FORMATS
+@pytest.mark.slow
 def test_a_recurrent_model_in_mixed_precision(project, format):
     project.fixture("jobs/text")
     shutil.rmtree("run")

@@ -85,6 +85,7 @@ def test_fine_tuning_begins_on_time_and_resumes_exactly(project, tiny):
     assert {it.name for it, after in pairs if not np.array_equal(it.numpy(), after)} == {"kernel"}
 
 
+@pytest.mark.slow
 def test_a_unet_takes_a_pretrained_encoder(project, tiny):
     model = {"type": "unet", "encoder": "tiny", "filters": [4]}
     source = {**MASKED, "path": str(BOARDS / "images")}
@@ -229,6 +230,7 @@ def test_a_folder_that_holds_no_model_is_named(project):
     assert "cannot be loaded" in project.refusal("run")
 
 
+@pytest.mark.slow
 def test_no_network_is_told_from_a_wrong_name(web, tmp_path):
     code = (
         "import sys\n"

@@ -309,6 +309,7 @@ def test_a_plan_that_waits_for_its_vocabulary_can_be_checked_and_explained(proje
     project.pipe("explain", status=0 if is_valid else 1)
 
 
+@pytest.mark.slow
 def test_an_encoder_from_a_folder_is_stored_frozen_and_fine_tuned(project):
     import keras_hub
 
