@@ -34,8 +34,9 @@ FEWEST_REQUESTS = 100_000  # over which memory is watched
 
 
 @contextlib.contextmanager
-def serving(run: Path) -> Iterator[tuple[str, psutil.Process]]:
-    with subprocess.Popen([*PIPE, "serve", run, "--port=0"], stdout=subprocess.PIPE, text=True) as server:
+def serving(run: Path, python: str | Path = sys.executable) -> Iterator[tuple[str, psutil.Process]]:
+    command = [python, "-m", "pipeline_cli", "serve", run, "--port=0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             yield server.stdout.readline().split()[-1], psutil.Process(server.pid)
         finally:

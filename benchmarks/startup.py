@@ -16,35 +16,24 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import psutil
+from serving import PENGUIN, PENGUINS, PIPE, serving
 from timing import ROUNDS, in_turns, scratch_folder, seconds, speedup, spread
 
 ROOT = Path(__file__).parents[1]
-RECORD = {
-    "island": "Dream",
-    "bill_length_mm": 39.5,
-    "bill_depth_mm": 17.8,
-    "flipper_length_mm": 188,
-    "body_mass_g": 3300,
-    "sex": "female",
-    "year": 2007,
-}
 
 
 @contextlib.contextmanager
-def serving(python: str | Path, run: Path) -> Iterator[tuple[psutil.Process, http.client.HTTPConnection]]:
-    command = [python, "-m", "pipeline_cli", "serve", run, "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            address = urlsplit(server.stdout.readline().split()[-1]).netloc
-            with contextlib.closing(http.client.HTTPConnection(address)) as connection:
-                yield psutil.Process(server.pid), connection
-        finally:
-            server.terminate()
+def connected(python: Path, run: Path) -> Iterator[tuple[psutil.Process, http.client.HTTPConnection]]:
+    with (
+        serving(run, python) as (url, server),
+        contextlib.closing(http.client.HTTPConnection(urlsplit(url).netloc)) as connection,
+    ):
+        yield server, connection
 
 
 def ask(connection: http.client.HTTPConnection) -> None:
     connection.request(
-        "POST", "/predict", json.dumps({"records": [RECORD]}).encode(), {"Content-Type": "application/json"}
+        "POST", "/predict", json.dumps({"records": [PENGUIN]}).encode(), {"Content-Type": "application/json"}
     )
     reply = json.load(connection.getresponse())
     assert "predictions" in reply, reply
@@ -52,7 +41,7 @@ def ask(connection: http.client.HTTPConnection) -> None:
 
 def first_answer(python: Path, run: Path) -> float:
     start = time.perf_counter()
-    with serving(python, run) as (_, connection):
+    with connected(python, run) as (_, connection):
         ask(connection)
         return time.perf_counter() - start
 
@@ -67,8 +56,8 @@ def main() -> None:
     with scratch_folder() as folder:
         run = options.run or folder / "run"
         if not options.run:
-            for words in (["run", ROOT / "configs/penguins.yaml", "--output", run], ["export", run, "--format=onnx"]):
-                subprocess.run([sys.executable, "-m", "pipeline_cli", *words], check=True, capture_output=True)
+            for words in (["run", PENGUINS, "--output", run], ["export", run, "--format=onnx"]):
+                subprocess.run([*PIPE, *words], check=True, capture_output=True)
         importing = [sys.executable, "-c", "import tensorflow"]
         timers = {
             "import": lambda: seconds(lambda: subprocess.run(importing, check=True, capture_output=True)),
@@ -77,7 +66,7 @@ def main() -> None:
         times = in_turns(timers, options.rounds)
         print(f"Importing TensorFlow: {spread(times['import'])} s")
         print(f"From start to first answer: {spread(times['answer'])} s, {speedup(*times.values())} times as fast")
-        with serving(options.slim, run) as (server, connection):
+        with connected(options.slim, run) as (server, connection):
             for number in range(1, options.requests + 1):
                 ask(connection)
                 if number in (1, options.requests // 2, options.requests):
