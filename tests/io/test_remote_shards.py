@@ -1,5 +1,6 @@
 """Remote shards that are four times as large as the store are fetched once an epoch, and let go."""
 
+import collections
 import gc
 import gzip
 import io
@@ -70,11 +71,12 @@ class Data:
         self.source, self.size = {"type": kind, "path": paths}, sum(map(len, contents))
         self.decode = "decode" if inside else {"decode": {"field": "png"}}
         self._project, self._sent, answer = project, [], server.answer
+        self.sizes = dict(enumerate(map(len, contents)))
 
         def counted(request):
             reply = answer(request)
             if request.method == "GET" and request.path.endswith(suffix):
-                self._sent.append(len(reply.body))
+                self._sent.append((int(request.path.rpartition("/")[2].partition(".")[0]), len(reply.body)))
             return reply
 
         monkeypatch.setattr(server, "answer", counted)
@@ -91,7 +93,15 @@ class Data:
     def fetched(self):
         """Since the last call: the share of the shards' bytes, and the number of requests."""
         sent, self._sent = self._sent, []
-        return sum(sent) / self.size, len(sent)
+        return sum(size for _, size in sent) / self.size, len(sent)
+
+    def fetched_of_each(self):
+        """Since the last call: the share of its own bytes, by the number of each shard that was asked for."""
+        shares = collections.Counter()
+        for number, size in self._sent:
+            shares[number] += size / self.sizes[number]
+        self._sent = []
+        return shares
 
 
 def numbers_of(elements):
@@ -101,9 +111,16 @@ def numbers_of(elements):
 
 @pytest.fixture
 def copies(monkeypatch):
-    """Every working copy that is made."""
-    made, real = [], working_copies.WorkingCopy
-    monkeypatch.setattr(working_copies, "WorkingCopy", lambda *given: made.append(real(*given)) or made[-1])
+    """Every working copy that is made, with the shard that it is of."""
+    made = []
+
+    class Noted(working_copies.WorkingCopy):
+        def __init__(self, shard, ranges):
+            super().__init__(shard, ranges)
+            self.shard = shard
+            made.append(self)
+
+    monkeypatch.setattr(working_copies, "WorkingCopy", Noted)
     return made
 
 
@@ -230,8 +247,9 @@ def test_each_part_of_a_mix_is_evenly_spread_and_fetched_once(project, web, monk
         data.fetched(), copies.clear()
         is_few = np.array(numbers_of(loader)) >= 10 * RECORDS
         assert np.allclose(is_few.reshape(4, -1).mean(1), 0.5, atol=0.15)
-        # The small part may be stored decoded, and is then fetched no more.
-        assert data.fetched()[0] <= 1.02 and len(copies) in (10, SHARDS)
+        # The parts race for room in the store, so which of the small one's two shards are needed again varies.
+        assert max(data.fetched_of_each().values()) <= 1.02
+        assert 10 <= len(copies) == len({copy.shard for copy in copies})
 
 
 def test_a_table_that_is_too_large_for_the_store_is_read_once_and_not_held_in_memory(project, web, monkeypatch):
