@@ -69,11 +69,9 @@ TOPICS = {
 LIMITS_HEADING = "\n\nLimits:\n\n"
 
 # The sections of python.md: each module, and its public functions and classes. A class comes with its public methods.
-# A base class of the same name follows its subclass, and adds only its methods.
 PYTHON_API = {
     "api": ["load", "load_run", "Pipeline"],
     "tools.run": ["Run"],
-    "learning.predicting.api": ["Run"],
     "engine.loader.loader": ["Loader"],
     "core.diagnostics": ["PipeError"],
 }
@@ -167,13 +165,10 @@ def _parsed(module: str) -> ast.Module:
 
 
 def _python_api() -> Iterator[str]:
-    shown = set()
     for module, names in PYTHON_API.items():
         defined = {getattr(node, "name", None): node for node in _parsed(module).body}
         for name in names:
-            if name not in shown:
-                yield from _definition(defined[name])
-            shown.add(name)
+            yield from _definition(defined[name])
             if isinstance(defined[name], ast.ClassDef):
                 yield from _methods(defined[name])
 

@@ -164,5 +164,5 @@ def test_an_output_that_is_no_number_is_named(project):
 
 
 def test_the_predictor_itself_imports_no_framework():
-    program = "import sys, pipeline_cli.learning.predicting.api; assert not {'tensorflow', 'keras'} & set(sys.modules)"
+    program = "import sys, pipeline_cli.tools.run; assert not {'tensorflow', 'keras'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)
