@@ -85,7 +85,7 @@ class Answerer:
     def _answered(self, group: Sequence[_Parsed], options: PredictOptions) -> list[Response]:
         inputs = [parsed.records for parsed in group]
         try:
-            answers = self._predictor.answer(inputs, options, opens_files=False, drift=self._metrics.drift)
+            answers = self._predictor.answer(inputs, options, drift=self._metrics.drift)
             replies = [self._reply(it, options, parsed.accepts) for it, parsed in zip(answers, group, strict=True)]
         except BaseException as error:
             # A user's function may even call `sys.exit`. Alone, only the request that causes this fails.
