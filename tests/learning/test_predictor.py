@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from harness import CSV, FIXTURES, PENGUINS, encoded, noise
+from harness import CSV, FIXTURES, HOLD_OUT, PENGUINS, encoded, noise
 from PIL import Image
-from predictor_kit import assert_forms_agree, cells, near
+from predictor_kit import PLACES, assert_forms_agree, cells, near
 
 import pipeline_cli
 from pipeline_cli import PipeError
@@ -77,6 +77,22 @@ def test_an_image_gives_the_same_answers_in_every_form(project, job):
         [column] = [it for it in output_columns(run._predictor) if it.type == "array"]
         mask = Image.open(io.BytesIO(column.encode(row["prediction"])))
         np.testing.assert_array_equal(mask, Image.open(FIXTURES / job / "predicted/1.png"))
+
+
+def assert_evaluate_agrees(project, run, data):
+    for command in ("evaluate", "predict"):
+        project.pipe(command, run, data, "--output", f"{command}.csv", "--trust-code", "--format", "json")
+    scored, predicted = (pd.read_csv(f"{command}.csv") for command in ("evaluate", "predict"))
+    places = [name for name in PLACES if name in predicted]
+    scored, predicted = scored.set_index(places), predicted.set_index(places)
+    # The last rows of a series have no target to score.
+    assert len(scored) > 0.8 * len(predicted) and scored.iloc[:, :2].nunique().max() > 1
+    pd.testing.assert_frame_equal(scored[predicted.columns], predicted.loc[scored.index], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("job", ["jobs/trees", "jobs/text", "jobs/future", "defaults/transparent"])
+def test_evaluate_scores_the_answers_that_predict_gives(project, job):
+    assert_evaluate_agrees(project, FIXTURES / job / "run", FIXTURES / job / "data")
 
 
 def test_a_call_plans_nothing_and_many_threads_get_their_own_answers(project, birds, photos, monkeypatch):
@@ -186,7 +202,6 @@ def test_bad_images_are_named_and_no_path_is_opened(project, photos, opened, mon
     assert len(answers[0]) == 1 and {place(it) for it in answers[1:]} == {(2, "path")}
     assert all("over the limit" in str(it) for it in answers[-2:])
     assert all(isinstance(source, bytes) for source in opened)
-    assert len(photos._predictor.answer([[{"path": PHOTOS[0]}]], opens_files=True)[0]) == 1
 
 
 def test_a_path_that_a_step_works_out_gives_way_to_the_file(project, opened):

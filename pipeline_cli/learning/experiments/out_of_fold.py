@@ -13,7 +13,7 @@ from pipeline_cli.io.tables.table import Table
 from pipeline_cli.learning.learner import ScoredBatch
 from pipeline_cli.learning.predicting.parts import Parts
 from pipeline_cli.learning.predicting.prediction_file import writing_rows
-from pipeline_cli.learning.predicting.rows import Rows, csv_cell
+from pipeline_cli.learning.predicting.rows import ScoredRows, csv_cell
 from pipeline_cli.learning.reports.mistakes import OUTLYING_LOSS, place_of
 from pipeline_cli.learning.runs.mistakes import Records, Scored
 from pipeline_cli.learning.tasks.base import Task
@@ -37,19 +37,12 @@ class OutOfFold:
 
     def of_fold(self, number: int, plan: Plan, tasks: Sequence[Task]) -> Callable[[ScoredBatch], None]:
         parts = Parts.of(plan)
-        rows = Rows(
-            lambda more: self._rows.extend(map(list, more)),
-            self._table,
-            tasks,
-            scored_in="fold",
-            part_columns=parts.column_names,
-        )
-        # `Rows` has just written the header.
-        self._header, self._tasks = self._rows.pop(), tasks
+        rows = ScoredRows(self._table, tasks, [parts], "fold")
+        self._header, self._tasks = rows.header, tasks
 
         def add(batch: ScoredBatch) -> None:
             first = len(self._rows)
-            rows.add_scored(number, parts, batch)
+            self._rows += rows.of(number, parts, batch)
             self._positions.append(parts.sources(batch.positions))
             for task in tasks:
                 targets, outputs = batch.targets[task.field], batch.outputs[task.field]

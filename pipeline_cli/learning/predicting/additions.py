@@ -89,9 +89,6 @@ class Additions:
         }
 
 
-NO_ADDITIONS = Additions()
-
-
 def _suffixes(task: Task) -> list[str]:
     """What tells apart the columns of a vector's numbers, or of tags."""
     if task.has_classes:

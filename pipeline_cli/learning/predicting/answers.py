@@ -67,32 +67,18 @@ class Answers(Rows):
         kept: Table | None,
         options: PredictOptions,
         additions: Additions,
-        cell: Callable[[Any], Any] = as_it_is,
+        cell: Callable[[Any], Any],
     ) -> None:
-        self._decoding, self._plan, self._positions = decoding, plan, list[int]()
-        self.rows: list[Any] = []
-        super().__init__(
-            self.rows.extend,
-            plan.table,
-            decoding.tasks,
-            kept=kept,
-            parts=parts,
-            options=options,
-            additions=additions,
-            cell=cell,
-        )
-        self.header = list(self.rows.pop())
+        self._decoding, self._plan, self.rows = decoding, plan, list[Any]()
+        super().__init__(self.rows.extend, decoding.tasks, parts, kept, options, additions, cell)
 
-    def add(self, positions: np.ndarray, outputs: Mapping[str, np.ndarray]) -> None:
-        self._positions = positions.tolist()
-        super().add(positions, outputs)
+    def _answers(self, positions: np.ndarray, outputs: Mapping[str, np.ndarray]) -> list[tuple[str, Cells]]:
+        columns = super()._answers(positions, outputs)
+        return [(name, self._decoded(name, cells, positions, outputs)) for name, cells in columns]
 
-    def _answers(self, outputs: Mapping[str, np.ndarray]) -> list[tuple[str, Cells]]:
-        return [(name, self._decoded(name, cells, outputs)) for name, cells in super()._answers(outputs)]
-
-    def _decoded(self, name: str, cells: Cells, outputs: Mapping[str, np.ndarray]) -> Cells:
+    def _decoded(self, name: str, cells: Cells, positions: np.ndarray, outputs: Mapping[str, np.ndarray]) -> Cells:
         if name in self._decoding.arrays:
             task, arrays = self._decoding.arrays[name]
-            pairs = zip(self._positions, outputs[task.field], strict=True)
+            pairs = zip(positions.tolist(), outputs[task.field], strict=True)
             return [arrays.array(self._plan, task, position, output) for position, output in pairs]
         return list(map(self._decoding.classes[name].get, cells)) if name in self._decoding.classes else cells

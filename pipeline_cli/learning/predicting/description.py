@@ -54,7 +54,7 @@ class OutputColumn:
 
 def input_fields(predictor: Predictor) -> list[InputField]:
     """For records that must open no path. Raises PipeError if the run cannot take those."""
-    preparation, files = predictor.preparation(opens_files=False, may_skip=False), predictor.planner.files
+    preparation, files = predictor.preparation(for_requests=True), predictor.planner.files
     described = []
     for name, field in preparation.reader.record_fields.items():
         format = files[name].step.file_format if name in files else file_format_for(field)

@@ -12,7 +12,7 @@ from pipeline_cli.core.diagnostics import refusal
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.learning.predicting.additions import Additions, added_key
 from pipeline_cli.learning.predicting.options import PredictOptions
-from pipeline_cli.learning.predicting.rows import column_name, field_cells
+from pipeline_cli.learning.predicting.rows import column_name, field_cells, kept_name
 from pipeline_cli.learning.runs.futures import Forecaster, Future
 from pipeline_cli.learning.runs.parts import registered_parts
 from pipeline_cli.learning.runs.trained import TrainedRun
@@ -110,11 +110,9 @@ class FutureRows(FutureOutputs):
     def _columns(self, outputs: Mapping[str, np.ndarray]) -> list[tuple[str, Cells]]:
         future, kept, horizon = self.future, self._kept, self.future.times.shape[1]
         answers = step_columns(self._tasks, outputs, horizon, self._options, self._additions)
-        passed = [
-            (name, _repeated(field_cells(kept, name, future.origins), horizon))
-            for name in (kept.fields if kept else ())
-            if kept and name not in future.places
-        ]
         taken = dict(answers)
-        columns = [(f"{name}_input" if name in taken else name, cells) for name, cells in future.places.items()]
-        return [*columns, *answers, *((f"{name}_input" if name in taken else name, cells) for name, cells in passed)]
+        columns = [*((kept_name(name, taken), cells) for name, cells in future.places.items()), *answers]
+        for name in kept.fields if kept else ():
+            if kept and name not in future.places:
+                columns.append((kept_name(name, taken), _repeated(field_cells(kept, name, future.origins), horizon)))
+        return columns

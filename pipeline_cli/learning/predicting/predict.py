@@ -44,13 +44,6 @@ def predict(
         writing_rows(output, checked.plan.table, predictor.supervision.targets) as write,
         contextlib.redirect_stdout(sys.stderr),
     ):
-        rows = Rows(
-            write,
-            checked.plan.table,
-            tasks,
-            kept=checked.kept,
-            parts=checked.parts,
-            options=options,
-            additions=checked.additions,
-        )
+        rows = Rows(write, tasks, checked.parts, checked.kept, options, checked.additions)
+        write([rows.header])
         return predictor.predict(checked, rows, progress)

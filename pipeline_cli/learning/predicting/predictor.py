@@ -18,19 +18,17 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.compiler.plan.error_limit import ErrorLimit
-from pipeline_cli.compiler.plan.liveness import needed_through
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.rules.rule import RuleContext, check_rules
+from pipeline_cli.compiler.spec.document import Document
 from pipeline_cli.core.diagnostics import PipeError, notices, refusal
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.wording import counted
 from pipeline_cli.engine.engine import Engine
-from pipeline_cli.engine.file_hashes import FileHashes
 from pipeline_cli.io.locations.lookup_cache import lookups_through
 from pipeline_cli.io.store.transient import TransientStore
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.learning.learner import TrainedModel
-from pipeline_cli.learning.padding import trimmed
 from pipeline_cli.learning.predicting.additions import Additions, AdditionSource
 from pipeline_cli.learning.predicting.answers import Answers, Decoding, as_it_is, json_cell
 from pipeline_cli.learning.predicting.confinement import watching
@@ -38,7 +36,7 @@ from pipeline_cli.learning.predicting.conforming import are_held
 from pipeline_cli.learning.predicting.drift import DriftMonitor
 from pipeline_cli.learning.predicting.future import FutureRows, forecaster_of, planned_for_future
 from pipeline_cli.learning.predicting.input_sources import key_columns
-from pipeline_cli.learning.predicting.inputs import InputReader, ReadApart
+from pipeline_cli.learning.predicting.inputs import ReadApart
 from pipeline_cli.learning.predicting.options import PLAIN, PredictOptions
 from pipeline_cli.learning.predicting.parts import Parts
 from pipeline_cli.learning.predicting.planning import PredictionPlanner
@@ -50,7 +48,6 @@ from pipeline_cli.learning.runs.models import model_loader
 from pipeline_cli.learning.runs.parts import Destination, Joiner, array_output, registered_parts
 from pipeline_cli.learning.runs.run_folder import RunFolder
 from pipeline_cli.sources.mix import Mix
-from pipeline_cli.steps.blocks import KEY, POSITION_MASK
 
 # Is told how many records are done, and of how many.
 Progress = Callable[[int, int], None]
@@ -100,10 +97,9 @@ class Predictor:
         """
         self.folder, self.run = folder, folder.load(overrides, trust_code=trust_code)
         self.spec, self.supervision, self.tasks = self.run.spec, self.run.supervision, self.run.supervision.tasks
-        self.file_hashes = FileHashes(self.run.store)
         self.planner, self.decoding = PredictionPlanner(self.run), Decoding(self.run)
         self._load_model = functools.cache(model_loader(folder, self.run, own=own_model))
-        self._preparations: dict[tuple[frozenset[str], bool, bool, bool], Preparation] = {}
+        self._preparations: dict[tuple[frozenset[str], bool, bool], Preparation] = {}
         self._loading, self._arrays = threading.Lock(), array_output(self.tasks[0])
         self.additions = AdditionSource(folder, self.planner, lambda: self.model).for_options
 
@@ -119,25 +115,21 @@ class Predictor:
         return forecaster_of(self.run)
 
     def preparation(
-        self,
-        contents: frozenset[str] = frozenset(),
-        *,
-        opens_files: bool = True,
-        may_skip: bool = True,
-        future: bool = False,
+        self, contents: frozenset[str] = frozenset(), *, for_requests: bool = False, future: bool = False
     ) -> Preparation:
-        """For records that hold the `contents` of these files, or of all unless it `opens_files`. Raises PipeError."""
-        key = contents, opens_files, may_skip, future
+        """For records that hold the `contents` of these files. Raises PipeError.
+
+        Requests hold the contents of all, and none of their records is skipped.
+        """
+        key = contents, for_requests, future
         if key not in self._preparations:
-            run, files = self.run, self.planner.files
-            if future:
-                run = planned_for_future(run, self.forecaster)
-            if not may_skip:
+            run = planned_for_future(self.run, self.forecaster) if future else self.run
+            if for_requests:
                 document = run.spec.document.model_copy(update={"on_error": "fail"})
                 run = replace(run, spec=replace(run.spec, document=document))
-            held = [file for name, file in files.items() if name in contents or not opens_files]
-            self._preparations[key] = Preparation(run, held, opens_files=opens_files)
-            self._tell_of_mix()
+            held = [file for name, file in self.planner.files.items() if name in contents or for_requests]
+            self._preparations[key] = Preparation(run, held, opens_files=not for_requests)
+            self.tell_of_mix()
         return self._preparations[key]
 
     # One input, of any size.
@@ -153,18 +145,12 @@ class Predictor:
 
     def predict(self, checked: CheckedInput, destination: Destination, progress: Progress | None) -> dict[str, Any]:
         """Returns how many records were predicted and skipped, and any drift."""
-        plan, preparation, undefined = checked.plan, checked.preparation, list[int]()
-        table, model = plan.table, self.model
+        table, undefined = checked.plan.table, list[int]()
 
         def batches() -> Iterator[tuple[np.ndarray, Mapping[str, np.ndarray]]]:
-            for batch in preparation.batches(checked.prepared):
-                positions = batch[KEY] & POSITION_MASK
-                features = {name: batch[name] for name in self.supervision.inputs}
-                model.check_shapes(plan, features, int(positions[0]))
-                outputs = model.predict(trimmed(features, preparation.paddings))
-                if any(np.isnan(values).any() for values in outputs.values()):
-                    undefined.extend(positions[_has_nan(outputs)].tolist())
-                yield positions, outputs | checked.additions.arrays(model, features, outputs)
+            for positions, outputs in checked.preparation.outputs(checked.prepared, self.model, checked.additions):
+                undefined.extend(positions[_has_nan([outputs[task.field] for task in self.tasks])].tolist())
+                yield positions, outputs
                 if progress:
                     progress(int(table.source_positions(positions)[-1]) + 1, table.length)
 
@@ -190,8 +176,10 @@ class Predictor:
 
     def rows_of_records(self, records: Records, options: PredictOptions = PLAIN) -> Answers | FutureRows:
         """A program's own records, which are treated as a file's are. Raises PipeError."""
-        preparation = self.preparation(self._contents(records), future=options.future)
-        with self._naming_records(records, preparation), self._opening_files(bool(self.planner.files)):
+        files = self.planner.files
+        contents = frozenset(name for name, file in files.items() if holds_content(records.values(name), file))
+        preparation = self.preparation(contents, future=options.future)
+        with self._naming_records(records, preparation), self._opening_files(bool(files)):
             return self._answers(self._with_drift(self._read_records(preparation, records, options)), options)
 
     # Several inputs, as a server has them.
@@ -201,23 +189,21 @@ class Predictor:
         inputs: Sequence[Sequence[Mapping[str, Any]]],
         options: PredictOptions = PLAIN,
         *,
-        opens_files: bool = False,
         drift: DriftMonitor | None = None,
     ) -> list[Answer]:
         """An answer for each list of records, which is the one that it would get by itself. Nothing is logged.
 
-        Unless it `opens_files`, no path or address is opened. A bad record fails its input, whatever `on_error` says.
+        No path or address is opened. A bad record fails its input, whatever `on_error` says.
         """
         silence = _is_silent.set(True)
         try:
-            with self._opening_files(opens_files):
-                return self._answer_all(inputs, options, opens_files, drift)
+            return self._answer_all(inputs, options, drift)
         finally:
             _is_silent.reset(silence)
 
     def warm_up(self) -> None:
         """Does all that the first call of `answer` would wait for. Raises PipeError if that must open paths."""
-        preparation, features = self.preparation(opens_files=False, may_skip=False), {}
+        preparation, features = self.preparation(for_requests=True), {}
         preparation.warm_up()
         for name, field in preparation.planner.outline.result.schema.fields.items():
             features[name] = field.placeholder()[None]
@@ -227,14 +213,13 @@ class Predictor:
             model.predict(features)
 
     def _answer_all(
-        self, inputs: Sequence[Sequence[Any]], options: PredictOptions, opens_files: bool, drift: DriftMonitor | None
+        self, inputs: Sequence[Sequence[Any]], options: PredictOptions, drift: DriftMonitor | None
     ) -> list[Answer]:
         """Tries the inputs as one table. If anything is amiss, it tries each half, down to the input at fault."""
         if not inputs:
             return []
-        answer_all = functools.partial(self._answer_all, options=options, opens_files=opens_files, drift=drift)
         try:
-            return list(self._answer_together(Dicts(inputs), options, opens_files, drift))
+            return list(self._answer_together(Dicts(inputs), options, drift))
         except PipeError as error:
             if len(inputs) == 1:
                 return [error]
@@ -244,17 +229,17 @@ class Predictor:
         answers: dict[int, Answer] = {}
         for group in set(groups):
             numbers = [number for number, it in enumerate(groups) if it == group]
-            answers.update(zip(numbers, answer_all([inputs[number] for number in numbers]), strict=True))
+            found = self._answer_all([inputs[number] for number in numbers], options, drift)
+            answers.update(zip(numbers, found, strict=True))
         return [answers[number] for number in range(len(inputs))]
 
     def _answer_together(
-        self, records: Records, options: PredictOptions, opens_files: bool, drift: DriftMonitor | None
+        self, records: Records, options: PredictOptions, drift: DriftMonitor | None
     ) -> Iterator[list[dict[str, Any]]]:
-        sizes, contents = records.sizes, self._contents(records) if opens_files else frozenset()
-        preparation = self.preparation(contents, opens_files=opens_files, may_skip=False, future=options.future)
+        preparation, sizes = self.preparation(for_requests=True, future=options.future), records.sizes
         is_merged = len(sizes) > 1
-        # What is kept, and whether rows go by their paths, depends on the fields that an input has.
-        if is_merged and (not preparation.can_merge or 0 in sizes or options.keep or opens_files):
+        # What is kept depends on the fields that an input has.
+        if is_merged and (not preparation.can_merge or 0 in sizes or options.keep):
             raise ReadApart
         if is_merged and sum(sizes) > MOST_RECORDS_UNPLANNED:
             raise ReadApart([int(number >= len(sizes) // 2) for number in range(len(sizes))])
@@ -263,7 +248,7 @@ class Predictor:
             def guard(table: Table) -> None:
                 if is_merged:
                     _refuse_unlike_types(table, preparation.planner.run.source_fields, sizes)
-                if preparation.calls_function and not opens_files:
+                if preparation.calls_function:
                     guards.enter_context(watching(table))
 
             checked = self._read_records(preparation, records, options, guard)
@@ -274,10 +259,6 @@ class Predictor:
         return (list(itertools.islice(rows, size if is_merged else None)) for size in sizes)
 
     # What both have in common.
-
-    def _contents(self, records: Records) -> frozenset[str]:
-        """The files that the records hold themselves."""
-        return frozenset(name for name, file in self.planner.files.items() if holds_content(records.values(name), file))
 
     def _read_records(
         self,
@@ -311,7 +292,7 @@ class Predictor:
         # The first reading lets a field of whole numbers have gaps and fractions, which most steps can take.
         for strict in (False, True):
             table, kept = read([name for name in keep if name not in of_parts], strict)
-            _check_table(ErrorLimit(preparation.document, table), where)
+            check_table(table, preparation.document, where)
             try:
                 prepared = preparation.prepare(table, is_in_memory=is_in_memory)
                 break
@@ -320,7 +301,7 @@ class Predictor:
                 if strict:
                     raise
         plan = prepared.plan
-        self._check_plan(prepared.engine, plan)
+        self.check_plan(prepared.engine, plan)
         joiner = self._arrays.joiner(plan, self.tasks[0]) if self._arrays else None
         parts = Parts.of(plan, is_joined=joiner is not None)
         if of_parts:
@@ -373,7 +354,8 @@ class Predictor:
             table, names = part.drift_scope(plan, table, names)
         return table, names
 
-    def _check_plan(self, engine: Engine | None, plan: Plan) -> None:
+    def check_plan(self, engine: Engine | None, plan: Plan) -> None:
+        """Lets each kind of data check new input, through the `RunPart` that it has registered, and its rules."""
         for part in registered_parts:
             part.check_input(self.run.profile, self.spec.document, plan)
         # The rules are about how records lie beside each other, which matters only to a plan that is made for them.
@@ -381,44 +363,19 @@ class Predictor:
             for found in check_rules(RuleContext(engine.planner, only_plan=plan), "new data"):
                 notices.warning("warning[%s]: %s", found.code, replace(found, hint=None))
 
-    def _tell_of_mix(self) -> None:
+    def tell_of_mix(self) -> None:
         if isinstance(mix := self.spec.document.source, Mix) and mix.has_unlike_steps:
             other = "`--set source.predict_as=NAME` chooses another"
             notices.warning("The input goes through the steps of part '%s'; %s.", mix.predicted_part, other)
 
-    # For scoring labelled data.
 
-    @functools.cached_property
-    def fields_to_score(self) -> frozenset[str]:
-        """The source's fields that labelled data must have."""
-        engine = self.planner.engine(None, "test")
-        plan = engine.resolved_plan(lambda split: self.supervision.plan(engine.planner, split), "test")
-        return needed_through(plan.nodes, plan.result.schema.fields)[0]
-
-    def read_labelled(
-        self, paths: Sequence[str], needed: frozenset[str], keep: Sequence[str] = ()
-    ) -> tuple[Table, Table | None]:
-        """Records to score, which are read as those to predict are, and the fields to `keep`. Raises PipeError."""
-        table, kept = InputReader(self.run, needed, labelled=True).read_files(paths, keep)
-        self.check_table(table, paths[0])
-        return table, kept
-
-    def check_table(self, table: Table, where: str) -> None:
-        """Tells of its bad records. Raises PipeError if there are too many, or no others."""
-        _check_table(ErrorLimit(self.spec.document, table), where)
-
-    def check_plan(self, engine: Engine, plan: Plan) -> None:
-        """Lets each kind of data check new input, through the `RunPart` that it has registered, and its rules."""
-        self._tell_of_mix()
-        self._check_plan(engine, plan)
-
-
-def _check_table(limit: ErrorLimit, where: str) -> None:
-    table = limit.table
+def check_table(table: Table, document: Document, where: str) -> None:
+    """Tells of its bad records. Raises PipeError if there are too many, or no others."""
     if not table.length:
         if table.faults:
             raise PipeError(*table.faults[:MOST_FAULTS_SHOWN])
         raise refusal("empty-dataset", "there are no records", where)
+    limit = ErrorLimit(document, table)
     limit.check_source()
     for found in table.remarks:
         notices.info("%s", found)
@@ -438,6 +395,6 @@ def _refuse_unlike_types(table: Table, trained: Mapping[str, Field], sizes: Sequ
         raise ReadApart(groups.tolist())
 
 
-def _has_nan(outputs: Mapping[str, np.ndarray]) -> np.ndarray:
+def _has_nan(outputs: Sequence[np.ndarray]) -> np.ndarray:
     """For each record, whether any of its outputs is NaN."""
-    return np.any([np.isnan(values).reshape(len(values), -1).any(1) for values in outputs.values()], 0)
+    return functools.reduce(np.logical_or, (np.isnan(values).reshape(len(values), -1).any(1) for values in outputs))

@@ -1,4 +1,4 @@
-"""Turns new data into batches of a run's features."""
+"""Turns new data into batches of a run's features, and gives those to its model."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import functools
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+
+import numpy as np
 
 from pipeline_cli.compiler.passes.common import is_recordwise
 from pipeline_cli.compiler.plan.error_limit import ErrorLimit
@@ -15,7 +17,9 @@ from pipeline_cli.core.fields import Field
 from pipeline_cli.engine.bad_records import ErrorLog, RecordFailure
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.io.tables.table import Table
-from pipeline_cli.learning.padding import paddings_to_trim
+from pipeline_cli.learning.learner import TrainedModel
+from pipeline_cli.learning.padding import paddings_to_trim, trimmed
+from pipeline_cli.learning.predicting.additions import Additions
 from pipeline_cli.learning.predicting.confinement import refuse_if_opens_paths, refuse_if_reads_names
 from pipeline_cli.learning.predicting.inputs import InputReader
 from pipeline_cli.learning.predicting.kernels import Kernels, is_by_record
@@ -24,7 +28,7 @@ from pipeline_cli.learning.predicting.records import record_diagnostic
 from pipeline_cli.learning.runs.parts import array_output
 from pipeline_cli.learning.runs.trained import TrainedRun
 from pipeline_cli.learning.small_records import SMALL_RECORDS_AT_ONCE, is_small_record
-from pipeline_cli.steps.blocks import Block, Record, elements, in_multiples, pieces
+from pipeline_cli.steps.blocks import KEY, POSITION_MASK, Block, Record, elements, in_multiples, pieces
 from pipeline_cli.steps.decode import Decode
 
 # A table with more records is worth a plan of its own, with which the engine reads ahead.
@@ -59,7 +63,7 @@ class Preparation:
         self.calls_function = any(node.traits.may_open_paths for node in outline.nodes)
         self._file_names = {it.node.id: name for name, it in files.items()}
         features = outline.result.schema.fields
-        self.paddings = paddings_to_trim(self.document, features)
+        self._paddings = paddings_to_trim(self.document, features)
         self._is_small = len(outline.result.batch) == 1 and is_small_record(features.values())
         # A predicted array is brought back to the size of its record's file.
         self._needs_files = array_output(run.supervision.tasks[0]) is not None
@@ -77,7 +81,7 @@ class Preparation:
         batches = [node for node in nodes if node.traits.pads]
         varying = {name for node in batches for name, it in node.after.schema.fields.items() if not it.is_static}
         # A model that reads ids at any length ignores their padding. Of other padding, that is not known.
-        return varying & self.planner.outline.result.schema.fields.keys() <= self.paddings.keys()
+        return varying & self.planner.outline.result.schema.fields.keys() <= self._paddings.keys()
 
     def warm_up(self) -> None:
         """Builds the kernels for records of the usual types, and reads what records are joined with."""
@@ -99,8 +103,18 @@ class Preparation:
         plan = self.planner.plan(engine)
         return Prepared(plan, lambda: engine.program(plan).blocks(), engine)
 
-    def batches(self, prepared: Prepared) -> Iterator[Record]:
-        """The features and the keys of the table's records, as a model takes them."""
+    def outputs(
+        self, prepared: Prepared, model: TrainedModel, additions: Additions
+    ) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
+        """Batches of the records' positions, with the model's outputs and what is added to those."""
+        for batch in self._batches(prepared):
+            positions = batch[KEY] & POSITION_MASK
+            features = {name: batch[name] for name in self.planner.run.supervision.inputs}
+            model.check_shapes(prepared.plan, features, int(positions[0]))
+            outputs = model.predict(trimmed(features, self._paddings))
+            yield positions, outputs | additions.arrays(model, features, outputs)
+
+    def _batches(self, prepared: Prepared) -> Iterator[Record]:
         if not self._is_small:
             return elements(prepared.blocks())
         records = ({name: it.reshape(-1, *it.shape[2:]) for name, it in block.items()} for block in prepared.blocks())

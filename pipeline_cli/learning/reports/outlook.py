@@ -10,7 +10,6 @@ import numpy as np
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.core.diagnostics import PipeError
 from pipeline_cli.learning.learner import TrainedModel
-from pipeline_cli.learning.padding import trimmed
 from pipeline_cli.learning.predicting.additions import Additions, added_key
 from pipeline_cli.learning.predicting.future import FutureOutputs, forecaster_of, planned_for_future
 from pipeline_cli.learning.predicting.preparation import Preparation
@@ -18,7 +17,6 @@ from pipeline_cli.learning.runs.futures import Future
 from pipeline_cli.learning.runs.trained import TrainedRun
 from pipeline_cli.learning.scoring.intervals import Calibration, errors_needed
 from pipeline_cli.learning.tasks.base import Task
-from pipeline_cli.steps.blocks import KEY, POSITION_MASK
 
 # The share of true values that the drawn interval holds. A wider one would flatten the forecast itself.
 LEVEL = 0.8
@@ -51,10 +49,8 @@ def outlook_of(
         prepared = preparation.prepare(replace(plan.table, splits=None, faults=()), is_in_memory=False)
         future = forecaster.future(prepared.plan)
         gathered = FutureOutputs(future, additions.placeholders(model.tasks, len(future.origins)))
-        for batch in preparation.batches(prepared):
-            features = {name: batch[name] for name in run.supervision.inputs}
-            outputs = model.predict(trimmed(features, preparation.paddings))
-            gathered.add(batch[KEY] & POSITION_MASK, outputs | additions.arrays(model, features, outputs))
+        for positions, outputs in preparation.outputs(prepared, model, additions):
+            gathered.add(positions, outputs)
     except PipeError:
         return None
     return Outlook(prepared.plan, future, gathered.outputs)
