@@ -71,6 +71,21 @@ class ShardFormat(ABC):
         """A shard's records, in which an array may have lost its shape. Raises ValueError, OSError or PipeError."""
 
 
+def gathered(records: Iterable[tuple[Mapping[str, Any], int]]) -> Iterator[Columns]:
+    """The columns of as many records as a read holds. Each record comes with the bytes that it takes in memory."""
+    columns: Columns = {}
+    count = size = 0
+    for record, own_size in records:
+        for name, value in record.items():
+            columns.setdefault(name, []).append(value)
+        count, size = count + 1, size + own_size
+        if count == RECORDS_PER_READ or size > BYTES_PER_READ:
+            yield columns
+            columns, count, size = {}, 0, 0
+    if count:
+        yield columns
+
+
 def format_named(name: FormatName) -> type[ShardFormat]:
     """Each is imported only once it is asked for, since `validate` does without their libraries."""
     format: type[ShardFormat] = importlib.import_module(f"{__package__}.{name}").FORMAT

@@ -10,14 +10,7 @@ import numpy as np
 from pipeline_cli.core import limits
 from pipeline_cli.core.fields import Field
 from pipeline_cli.io.locations.access import open_file
-from pipeline_cli.sources.shards.layout import (
-    BYTES_PER_READ,
-    RECORDS_PER_READ,
-    Columns,
-    Piece,
-    ShardFormat,
-    is_content,
-)
+from pipeline_cli.sources.shards.layout import Columns, Piece, ShardFormat, gathered, is_content
 from pipeline_cli.sources.tfrecord.frames import framed, read_frames
 from pipeline_cli.sources.tfrecord.messages import example_message, parse_message
 
@@ -38,21 +31,16 @@ class TfRecordShards(ShardFormat):
                 file.writelines(framed(example_message(zip(lists, lists.values(), values, strict=True))))
 
     def read(self, address: str) -> Iterator[Columns]:
-        columns: Columns = {name: [] for name in self.fields}
-        count = size = 0
+        return gathered(self._records(address))
+
+    def _records(self, address: str) -> Iterator[tuple[dict[str, Any], int]]:
         with open_file(address) as stream:
             for row, (offset, content) in enumerate(read_frames(stream, address), 1):
                 if content is None:
                     raise ValueError(f"record {row} fails its checksum")
                 features = parse_message(content)[0]
-                for name, field in self.fields.items():
-                    columns[name].append(_value(features[name], field, content, offset))
-                count, size = count + 1, size + len(content)
-                if count == RECORDS_PER_READ or size > BYTES_PER_READ:
-                    yield columns
-                    columns, count, size = {name: [] for name in self.fields}, 0, 0
-        if count:
-            yield columns
+                record = {name: _value(features[name], field, content, offset) for name, field in self.fields.items()}
+                yield record, len(content)
 
 
 def _is_raw(field: Field) -> bool:

@@ -17,15 +17,7 @@ from pipeline_cli.core.fields import Field
 from pipeline_cli.core.kinds import BYTES
 from pipeline_cli.io.locations.access import open_file
 from pipeline_cli.io.tables.columns import to_bytes
-from pipeline_cli.sources.shards.layout import (
-    BYTES_PER_READ,
-    RECORDS_PER_READ,
-    Columns,
-    Piece,
-    ShardFormat,
-    cannot_hold,
-    is_content,
-)
+from pipeline_cli.sources.shards.layout import Columns, Piece, ShardFormat, cannot_hold, gathered, is_content
 
 # A tar header has 100 bytes for a name, of which a record's number and a file's ending need some.
 _LONGEST_LABEL = 64
@@ -90,27 +82,22 @@ class WebDatasetShards(ShardFormat):
         return ending if self._has_one_file and ending != "json" else f"{label}.{ending}", value
 
     def read(self, address: str) -> Iterator[Columns]:
+        return gathered(self._records(address))
+
+    def _records(self, address: str) -> Iterator[tuple[dict[str, Any], int]]:
         """Members are known by their order, so their names are not needed."""
-        columns: Columns = {name: [] for name in self.fields}
-        count = size = 0
         with open_file(address) as stream:
-            while length := _next_length(stream):
-                record = json.loads(stream.read(length))
-                for name, field in self._in_json.items():
-                    columns[name].append(_from_json(record[name], field))
-                count, size = count + 1, size + length
+            while size := _next_length(stream):
+                plain = json.loads(stream.read(size))
+                record = {name: _from_json(plain[name], field) for name, field in self._in_json.items()}
                 for name in self._labels:
                     length = _next_length(stream)
                     if is_content(self.fields[name]):
-                        columns[name].append((stream.tell(), stream.seek(length, io.SEEK_CUR)))
+                        record[name] = stream.tell(), stream.seek(length, io.SEEK_CUR)
                     else:
-                        columns[name].append(np.load(io.BytesIO(stream.read(length))))
+                        record[name] = np.load(io.BytesIO(stream.read(length)))
                         size += length
-                if count == RECORDS_PER_READ or size > BYTES_PER_READ:
-                    yield columns
-                    columns, count, size = {name: [] for name in self.fields}, 0, 0
-        if count:
-            yield columns
+                yield record, size
 
 
 def _member(name: str, content: bytes) -> tuple[bytes, bytes, bytes]:
