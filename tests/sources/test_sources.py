@@ -3,6 +3,8 @@ import gzip
 import io
 import math
 import struct
+import subprocess
+import sys
 import unicodedata
 
 import numpy as np
@@ -292,3 +294,8 @@ def test_the_files_that_folders_leave_out_can_be_listed(project):
     assert parse_source(source).left_out() == ["photos/a/notes.txt", "photos/loose.png", "set/b.xlsx"]
     assert [(it.code, "pipe audit" in it.hint) for it in read(source).remarks] == [("files-left-out", True)] * 2
     assert parse_source({"type": "csv", "path": "set/*.csv"}).left_out() == []
+
+
+def test_only_a_source_that_reads_tables_imports_pyarrow():
+    script = "import sys, pipeline_cli.sources.built_in; sys.exit('pyarrow' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

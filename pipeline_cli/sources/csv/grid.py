@@ -14,12 +14,12 @@ from pipeline_cli.core.markers import AsWritten
 from pipeline_cli.core.options import Names, Natural, Positive, invalid, option
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.sources.base import ReadContext, ReadFile
-from pipeline_cli.sources.csv.layout import Layout
 from pipeline_cli.sources.reading.declared import DeclaredColumn
 from pipeline_cli.sources.reading.table_source import TableSource
 
 if TYPE_CHECKING:
     from pipeline_cli.sources.csv.cell_types import ColumnRule
+    from pipeline_cli.sources.csv.layout import Layout
 
 
 class Grid(TableSource):

@@ -11,7 +11,6 @@ from pipeline_cli.core.options import invalid, option
 from pipeline_cli.io.locations.compression import open_text
 from pipeline_cli.sources.base import ReadContext, ReadFile, TextCells
 from pipeline_cli.sources.csv.grid import Grid
-from pipeline_cli.sources.csv.layout import find_layout
 from pipeline_cli.sources.reading.reshaping import ReshapingSource
 from pipeline_cli.sources.reading.table_source import TextSource
 
@@ -52,6 +51,7 @@ class DelimitedSource(Grid, TextSource):
         return self.thousands
 
     def _reader(self, files: list[str], context: ReadContext) -> ReadFile:
+        from pipeline_cli.sources.csv.layout import find_layout
         from pipeline_cli.sources.csv.reader import CsvReader
 
         opener = functools.partial(open_text, encoding=self.encoding)

@@ -17,8 +17,6 @@ from pipeline_cli.io.tables.cells import CellKind, Cells
 from pipeline_cli.io.tables.columns import Text
 from pipeline_cli.sources.base import ReadContext, ReadFile
 from pipeline_cli.sources.csv.grid import Grid
-from pipeline_cli.sources.csv.layout import Layout, find_layout
-from pipeline_cli.sources.excel.extraction import BREAK
 from pipeline_cli.sources.reading.reshaping import ReshapingSource
 
 
@@ -55,7 +53,9 @@ class Excel(ReshapingSource, Grid):
     def _reader(self, files: list[str], context: ReadContext) -> ReadFile:
         if importlib.util.find_spec("python_calamine") is None:
             raise SpecError("missing-library", "a workbook needs another library", install_hint("excel"), ("type",))
+        from pipeline_cli.sources.csv.layout import Layout, find_layout
         from pipeline_cli.sources.csv.reader import CsvReader
+        from pipeline_cli.sources.excel.extraction import BREAK
         from pipeline_cli.sources.excel.workbooks import read_sheet
 
         needed = context.expected.keys()
@@ -91,14 +91,14 @@ class Excel(ReshapingSource, Grid):
 
         def read_file(number: int, kinds: Mapping[str, CellKind]) -> Iterator[Chunk]:
             for chunk in reader.read_file(number, kinds):
-                columns = {name: _with_breaks(cells) for name, cells in chunk.columns.items()}
+                columns = {name: _with_breaks(cells, BREAK.encode()) for name, cells in chunk.columns.items()}
                 yield replace(chunk, columns=columns)
 
         return read_file
 
 
-def _with_breaks(cells: Cells) -> Cells:
-    text, mark = cells.values, BREAK.encode()
+def _with_breaks(cells: Cells, mark: bytes) -> Cells:
+    text = cells.values
     if not isinstance(text, Text) or mark not in text.data.whole().tobytes():
         return cells
     return replace(cells, values=Text.coded(text.codes, [word.replace(mark, b"\n") for word in text.words()]))
