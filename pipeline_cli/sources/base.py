@@ -48,6 +48,7 @@ from pipeline_cli.sources.finding.globbing import names_folder, root_of
 from pipeline_cli.sources.finding.paths import find_files, listed_paths
 from pipeline_cli.sources.finding.pooling import refuse_pooled_splits
 from pipeline_cli.sources.finding.stand_ins import with_stand_ins_named
+from pipeline_cli.steps.base import Step
 from pipeline_cli.steps.computed.imported_code import plugin_state
 from pipeline_cli.steps.formats.base import FileFormat
 
@@ -70,14 +71,31 @@ class ReadContext:
     # For prediction: the types that the run was trained on, and the fields that may be absent, the target first.
     expected: Mapping[str, Field] = dataclasses.field(default_factory=dict)
     optional: tuple[str, ...] = ()
-    # Columns of tags, in which 1,2 is no number.
+    # Columns of tags, in which the cell 1,2 is no number. A file that has types, as JSON does, keeps them.
     tags: tuple[str, ...] = ()
-    # Columns that a step takes as words, in which 2.50 must keep its spelling.
+    # Columns that a step takes as words. Even JSON's numbers are text there, so that no digit is lost.
     texts: tuple[str, ...] = ()
     # Columns that are to hold one class for each record.
     labels: tuple[str, ...] = ()
     # Whether another source will combine the table with others, and so needs all of it in columns.
     is_part: bool = False
+
+    def followed_by(self, steps: Sequence[Step]) -> ReadContext:
+        """With what these steps, which are the first to get the records, need of the columns."""
+        written = {name for step in steps for name in step.adds() or ()}
+        return replace(
+            self,
+            tags=(*self.tags, *(name for step in steps for name in step.fields_for("tags"))),
+            texts=(*self.texts, *(name for step in steps for name in step.takes_as_text())),
+            # A target that a step makes is not the source's field of that name.
+            labels=tuple(name for name in self.labels if name not in written),
+        )
+
+    @property
+    def key(self) -> str:
+        """A hash of what it changes in how cells are typed, for a table's key in the store."""
+        expected = {name: (field.dtype, field.spelling) for name, field in self.expected.items()}
+        return digest(expected, self.optional, self.tags, self.texts)
 
 
 class TextCells(NamedTuple):
@@ -356,9 +374,7 @@ class FileSource(Source):
             return facts
 
         stamps = current_stamps(files)
-        expected = {name: (field.dtype, field.spelling) for name, field in context.expected.items()}
-        texts = [("text", name) for name in context.texts]
-        key = self.store_key(files, expected, context.optional, *context.tags, *texts, *extra_key)
+        key = self.store_key(files, context.key, *extra_key)
         entry = context.store.remember(key, describe_files(files), fill)
         return assembled_table(entry, files, key), entry.facts["sizes"]
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from harness import HOLD_OUT, check, column, noise, numbers
 from PIL import Image
+from source_kit import read
 
 import pipeline_cli
 from pipeline_cli.sources.objects import streams
@@ -197,3 +198,10 @@ def test_a_run_keeps_its_code_and_not_its_variables(project, monkeypatch):
     shutil.copy("mine.py", "run/code/0/mine.py")
     assert "untrusted-code" in project.refusal("evaluate", "run")
     project.pipe("predict", "run", new, "--trust-code")
+
+
+def test_a_stored_generator_is_typed_anew_for_a_step_that_needs_text(project):
+    project.write("own.py", UPTO)
+    source = python("own:upto", args={"n": 3}) | {"folder": str(project.root)}
+    types = [read(source, texts=texts).fields["x"].dtype for texts in ((), ("x",))]
+    assert types == ["int64", "string"]

@@ -64,18 +64,12 @@ def step_keys(step: Step, number: int | None) -> KeyPath:
     return ("train",) if number is None else ("transforms", number, *step.outer_keys, step.name)
 
 
-def _tag_fields(document: Document) -> tuple[str, ...]:
-    """The fields that the spec cuts into tags, which the source must therefore read as text."""
+def _read_context(document: Document, store: Store, tolerant: bool) -> ReadContext:
+    """With what the spec's targets and steps need of the source's columns."""
     targets = document.train.targets if document.train else {}
-    encoded = (name for step in document.transforms for name in step.fields_for("tags"))
-    return *encoded, *(name for name, options in targets.items() if options.separator or options.task == "multilabel")
-
-
-def _label_fields(document: Document) -> tuple[str, ...]:
-    """The targets that the spec calls classes, and takes from the source as they are."""
-    targets = document.train.targets if document.train else {}
-    written = {name for step in document.transforms for name in step.adds() or ()}
-    return tuple(name for name, options in targets.items() if options.task == "classification" and name not in written)
+    tags = tuple(name for name, options in targets.items() if options.separator or options.task == "multilabel")
+    labels = tuple(name for name, options in targets.items() if options.task == "classification")
+    return ReadContext(store, tolerant, tags=tags, labels=labels).followed_by(document.transforms)
 
 
 @dataclass(eq=False)
@@ -108,10 +102,7 @@ class Planner:
         try:
             if with_data:
                 reset_lookup_cache(store)
-                tolerant = tolerant or document.on_error == "skip"
-                tags, labels = _tag_fields(document), _label_fields(document)
-                texts = tuple(name for step in document.transforms for name in step.takes_as_text())
-                table = source.read(ReadContext(store, tolerant, tags=tags, texts=texts, labels=labels))
+                table = source.read(_read_context(document, store, tolerant or document.on_error == "skip"))
             schema = table.schema if with_data else source.outline()
         except SpecError as error:
             raise spec.refusal(error.under("source")) from None

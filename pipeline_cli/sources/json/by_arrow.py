@@ -101,11 +101,8 @@ class ArrowParser:
         declared, expected = tabulator.declared.get(name), tabulator.reading.expected.get(name, UNKNOWN)
         while pa.types.is_list(values.type):
             values = values.flatten()
-        is_text = (
-            expected.is_text or name in tabulator.reading.texts or tabulator.kinds.get(name, CellKind()).field.is_text
-        )
-        is_text = is_text or bool(declared and (declared.read_as == "string" or isinstance(declared.default, str)))
-        is_spelled = is_text and values.type != pa.string()
+        may_be_text = declared and (declared.read_as == "string" or isinstance(declared.default, str))
+        is_spelled = (may_be_text or tabulator.is_text(name)) and values.type != pa.string()
         # A large float may have been a whole number that it cannot hold.
         if values.type == pa.float64() and (is_spelled or (np.abs(filled(values)) >= FLOAT64_WHOLE).any()):
             raise _MayDiffer

@@ -185,6 +185,11 @@ class JsonTabulator:
     def _is_inferred(self, name: str) -> bool:
         return name not in self.declared and name not in self.reading.expected
 
+    def is_text(self, name: str) -> bool:
+        """Whether even the column's numbers are text: a step or a run wants that, or earlier records were text."""
+        is_wanted = name in self.reading.texts or self.reading.expected.get(name, UNKNOWN).is_text
+        return is_wanted or self.kinds.get(name, CellKind()).field.is_text
+
     def cells(self, name: str, values: list[Any]) -> Cells | dict[int, tuple[str, str | None]]:
         """The cells, or a message and a hint for each row that does not fit."""
         column, expected = self.declared.get(name), self.reading.expected.get(name, UNKNOWN)
@@ -198,7 +203,7 @@ class JsonTabulator:
         kind = self.kinds.get(name, CellKind())
         depth = None if kind.base == "empty" else len(kind.shape)
         try:
-            cells = cells_of(values, as_text=kind.field.is_text or expected.is_text or name in self.reading.texts)
+            cells = cells_of(values, as_text=self.is_text(name))
             if depth is None or cells.kind.base == "empty" or len(cells.kind.shape) == depth:
                 return cells
         except UnfitValue:

@@ -165,9 +165,8 @@ class _StreamReader:
 
     def table(self) -> Table:
         store, names = self._context.store, [part.name for part in self._parts]
-        expected = {name: field.dtype for name, field in self._context.expected.items()}
         versions = library_versions("pipeline-cli", "numpy", "pillow")
-        key = digest(FORMAT_VERSION, "stream", names, self._spool.digest(), expected, versions)
+        key = digest(FORMAT_VERSION, "stream", names, self._spool.digest(), self._context.key, versions)
         keeper = store if store.enabled else TransientStore.in_place_of(store)
         table = hashed_table(keeper, key, f"the records of {names[0]}", names, self._chunks)
         check_fault_count(len(table.faults), table.length, self._context, table.faults)
