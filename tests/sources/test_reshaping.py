@@ -74,3 +74,9 @@ def test_combine_and_row_number(project):
 )
 def test_wrong_options(project, options, said):
     assert said in project.fault(saved(WIDE, "csv") | options).message
+
+
+@pytest.mark.parametrize("cell", ["16777217", "$16777217"])
+def test_a_column_with_gaps_does_not_round_the_large_numbers_of_another(project, cell):
+    project.write("t.csv", f"day,north,south\na,{cell},\nb,3,4\n")
+    assert project.columns({"type": "csv", "path": "t.csv", "unpivot": UNPIVOT})["sold"] == [16777217, 3, 4]

@@ -14,7 +14,6 @@ from pydantic import PrivateAttr
 
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError, SpecError, refusal
 from pipeline_cli.core.fields import Field
-from pipeline_cli.core.kinds import DATE
 from pipeline_cli.core.options import SPLIT_NAMES, SPLITS
 from pipeline_cli.core.wording import alternatives
 from pipeline_cli.io.store.fingerprints import digest
@@ -30,7 +29,7 @@ from pipeline_cli.sources.objects.splits import joined
 from pipeline_cli.sources.objects.streams import is_stream, table_of_streams
 from pipeline_cli.sources.objects.tables import left_out_note, table_of_records
 from pipeline_cli.sources.reading.dates import with_dates
-from pipeline_cli.sources.reading.declared import DeclaredColumn
+from pipeline_cli.sources.reading.declared import check_present
 from pipeline_cli.steps.blocks import KEY, OK
 
 # What messages call it, in the place of a file's name.
@@ -102,13 +101,8 @@ class Data(ObjectSource):
                 raise SpecError("invalid-value", message, "Change a type with the step `cast`.", ("columns", name))
 
     def _with_dates(self, table: Table, context: ReadContext) -> Table:
-        for name in self.columns.keys() - table.fields.keys():
-            hint = alternatives(name, table.fields, "columns")
-            raise SpecError("unknown-field", f"the data has no column '{name}'", hint, ("columns", name))
-        dates: dict[str, DeclaredColumn] = {
-            name: it for name, it in self.columns.items() if table.fields[name].kind != DATE
-        }
-        return with_dates(table, dates, context)
+        check_present(self.columns, table.fields, "data")
+        return with_dates(table, self.columns, context)
 
     def _read_whole(self, parts: dict[str, Part], context: ReadContext) -> Table:
         self._refuse_declared_types()

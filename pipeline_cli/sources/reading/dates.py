@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -24,10 +25,22 @@ from pipeline_cli.sources.base import ReadContext, check_fault_count
 from pipeline_cli.sources.reading.declared import DeclaredColumn
 
 
-def with_dates(table: Table, columns: dict[str, DeclaredColumn], context: ReadContext) -> Table:
-    """A record whose date cannot be read becomes a fault."""
+def dates_to_read(declared: Mapping[str, DeclaredColumn], context: ReadContext) -> dict[str, DeclaredColumn]:
+    """Those that the spec declares, and those that a run had, whatever kind of source it had them from."""
+    dates = {
+        name: DeclaredColumn(dtype="date", timezone=field.zone)
+        for name, field in context.expected.items()
+        if field.kind == DATE
+    }
+    return dates | {name: it for name, it in declared.items() if it.dtype == "date" and name not in context.optional}
+
+
+def with_dates(table: Table, columns: Mapping[str, DeclaredColumn], context: ReadContext) -> Table:
+    """Passes over columns that are absent, or are dates already. A record whose date cannot be read becomes a fault."""
     faults: dict[int, Diagnostic] = {}
     for name, declared in columns.items():
+        if name not in table.fields or table.fields[name].kind == DATE:
+            continue
         if table.fields[name].shape:
             raise SpecError("invalid-value", f"'{name}' holds lists, not single dates", at=("columns", name))
         # A run's new data may be too little to tell its format, so the one from training is tried first.

@@ -6,16 +6,18 @@ import datetime
 import difflib
 import re
 import zoneinfo
+from collections.abc import Collection, Iterable
 from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import AfterValidator, model_validator
 
+from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import UNKNOWN, DType, Field
 from pipeline_cli.core.kinds import DATE
 from pipeline_cli.core.markers import AsWritten
 from pipeline_cli.core.options import Options, Scalar, invalid, option
-from pipeline_cli.core.wording import listing, quoted
+from pipeline_cli.core.wording import alternatives, listing, quoted
 from pipeline_cli.io.tables.dates.layouts import SERIAL, UNITS, with_weekday
 from pipeline_cli.io.tables.dates.zones import UTC
 
@@ -27,6 +29,14 @@ def check_default(default: Scalar | None, dtype: str | None) -> None:
     dtype = dtype or "int64"
     if isinstance(default, str) or not _can_hold(dtype, default):
         raise invalid(f"the default {quoted(default)} is not {dtype}", at=("default",))
+
+
+def check_present(declared: Iterable[str], present: Collection[str], holder: str) -> None:
+    """Raises SpecError for a column that is declared, and that the `holder`, such as "file", lacks."""
+    for name in declared:
+        if name not in present:
+            hint = alternatives(name, present, "columns")
+            raise SpecError("unknown-field", f"the {holder} has no column '{name}'", hint, ("columns", name))
 
 
 def _can_hold(dtype: str, number: float) -> bool:

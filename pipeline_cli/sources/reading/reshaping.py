@@ -14,8 +14,7 @@ import numpy as np
 from pydantic import model_validator
 
 from pipeline_cli.core.diagnostics import Diagnostic, PipeError, SpecError
-from pipeline_cli.core.fields import UNKNOWN, Field, Schema
-from pipeline_cli.core.kinds import DATE
+from pipeline_cli.core.fields import FLOAT32_WHOLE, UNKNOWN, Field, Schema
 from pipeline_cli.core.options import Name, Names, Options, invalid, option
 from pipeline_cli.core.wording import alternatives, quoted
 from pipeline_cli.io.store.fingerprints import digest
@@ -24,7 +23,7 @@ from pipeline_cli.io.tables.columns import Column, Dense, Text, factorize, is_mi
 from pipeline_cli.io.tables.markers import MISSING
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.sources.base import ReadContext, Source, TextCells, check_fault_count
-from pipeline_cli.sources.reading.dates import with_dates
+from pipeline_cli.sources.reading.dates import dates_to_read, with_dates
 from pipeline_cli.sources.reading.declared import DeclaredColumn
 
 # A column's place in a template of `combine`: its name, and perhaps a width to fill with zeros.
@@ -144,13 +143,8 @@ class ReshapingSource(Source):
             table = _unpivoted(table, self.unpivot, names, self.text_cells(), context)
         table = self._with_combined(table, of_names)
         table = replace(table, key=digest(key, self.model_dump(include={"combine", "row_number", "unpivot"})))
-        dates = {
-            name: DeclaredColumn(dtype="date", timezone=field.zone)
-            for name, field in context.expected.items()
-            if field.kind == DATE
-        }
-        dates = {name: it for name, it in (dates | self._columns).items() if name in self.made and name in table.fields}
-        table = with_dates(table, {name: it for name, it in dates.items() if table.fields[name].kind != DATE}, context)
+        dates = dates_to_read(self._columns, replace(context, optional=()))
+        table = with_dates(table, {name: it for name, it in dates.items() if name in self.made}, context)
         # Records in memory have no key, since nothing is to be remembered of them.
         return table if key else replace(table, key=key)
 
@@ -211,8 +205,7 @@ def _unpivoted(
     if not names:
         raise SpecError("invalid-value", "no column is left for `unpivot` to turn into records", at=("unpivot",))
     numbers, unfit = zip(*(numbers_in(table, name, text) for name in names), strict=True)
-    kinds = {values.dtype for values in numbers if values.dtype.kind == "f"} or {np.dtype(np.int64)}
-    cells, is_unfit = np.stack(numbers, 1, dtype=max(kinds)), np.stack(unfit, 1)
+    cells, is_unfit = np.stack(numbers, 1, dtype=_common_type(numbers)), np.stack(unfit, 1)
     rows, places = np.nonzero((cells == cells) | is_unfit | options.keep_empty)
     staying = table.fields.keys() - names
     long = replace(
@@ -234,6 +227,19 @@ def _unpivoted(
     return long.without(dict(zip(bad, faults(), strict=True)))
 
 
+def _common_type(columns: Sequence[np.ndarray]) -> np.dtype:
+    """That of the widest floats among them, if there are any, or float64 if that one might round a whole number."""
+    floats = [values.dtype for values in columns if values.dtype.kind == "f"]
+    if not floats:
+        return np.dtype(np.int64)
+    has_large = any(_is_large(values) for values in columns if values.dtype.kind != "f")
+    return np.dtype(np.float64) if has_large else max(np.dtype(np.float32), *floats)
+
+
+def _is_large(values: np.ndarray) -> bool:
+    return bool((np.abs(values) > FLOAT32_WHOLE).any())
+
+
 def numbers_in(table: Table, name: str, text: TextCells | None) -> tuple[np.ndarray, np.ndarray]:
     """A column's numbers, with NaN for its gaps, and which of its cells are neither."""
     column = _need(table, name, ("unpivot",))
@@ -245,7 +251,8 @@ def numbers_in(table: Table, name: str, text: TextCells | None) -> tuple[np.ndar
     text = text or TextCells(".", None, (), {})
     words = strings_to_arrow([word.decode(errors="replace").strip() for word in column.words()])
     values, fits = parse_numbers(words, decimal=text.decimal or ".", thousands=text.thousands)
-    return values.astype(np.float32)[column.codes], ~(fits | among(words, [*MISSING, *text.missing]))[column.codes]
+    values = values if _is_large(values) else values.astype(np.float32)
+    return values[column.codes], ~(fits | among(words, [*MISSING, *text.missing]))[column.codes]
 
 
 def no_number(table: Table, name: str, row: int, hint: str = f"Mend the value. {_KEEP_HINT}") -> Diagnostic:

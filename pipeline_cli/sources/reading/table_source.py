@@ -6,19 +6,17 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from pipeline_cli.core.diagnostics import Diagnostic, SpecError
+from pipeline_cli.core.diagnostics import Diagnostic
 from pipeline_cli.core.fields import Field, Schema
-from pipeline_cli.core.kinds import DATE
 from pipeline_cli.core.options import Encoding, option
-from pipeline_cli.core.wording import alternatives
 from pipeline_cli.io.locations.addresses import common_folder
 from pipeline_cli.io.locations.compression import open_text
 from pipeline_cli.io.locations.failures import ignoring_bad_data
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.sources.base import FileSource, ReadContext
 from pipeline_cli.sources.finding.paths import find_files, left_out_note, listed_paths, passed_over
-from pipeline_cli.sources.reading.dates import with_dates
-from pipeline_cli.sources.reading.declared import DeclaredColumn
+from pipeline_cli.sources.reading.dates import dates_to_read, with_dates
+from pipeline_cli.sources.reading.declared import DeclaredColumn, check_present
 
 # What stands in a text for a byte that its encoding could not decode.
 UNDECODED = re.compile("[\udc80-\udcff]")
@@ -46,30 +44,14 @@ class TableSource(FileSource):
         return Schema({name: column.field for name, column in self._declared().items()}, open=True)
 
     def _check_declared(self, table: Table, context: ReadContext) -> None:
-        if context.expected or not table.fields:
-            return
-        for name in self._declared():
-            if name not in table.fields:
-                hint = alternatives(name, table.fields, "columns")
-                raise SpecError("unknown-field", f"the file has no column '{name}'", hint, ("columns", name))
-
-    def _dates(self, context: ReadContext) -> dict[str, DeclaredColumn]:
-        """Those that the spec declares, and those that a run had, whatever kind of file it had them from."""
-        dates = {
-            name: DeclaredColumn(dtype="date", timezone=field.zone)
-            for name, field in context.expected.items()
-            if field.kind == DATE
-        }
-        for name, column in self._declared().items():
-            if column.dtype == "date" and name not in context.optional:
-                dates[name] = column
-        return dates
+        if table.fields and not context.expected:
+            check_present(self._declared(), table.fields, "file")
 
     def read_table(self, context: ReadContext) -> Table:
-        dates = self._dates(context)
+        dates = dates_to_read(self._declared(), context)
         as_text = {name: Field("string") for name in dates if name in context.expected}
         table = super().read_table(replace(context, expected={**context.expected, **as_text}))
-        table = with_dates(table, {name: column for name, column in dates.items() if name in table.fields}, context)
+        table = with_dates(table, dates, context)
         if not (left_out := self.left_out()):
             return table
         note = left_out_note(left_out, f"with no {self.suffixes[0]} suffix", common_folder(left_out))

@@ -11,16 +11,15 @@ from pydantic import field_validator
 from pipeline_cli.core.database_urls import POSTGRESQL, sqlite_file
 from pipeline_cli.core.diagnostics import SpecError, refusal
 from pipeline_cli.core.fields import Schema
-from pipeline_cli.core.kinds import DATE
 from pipeline_cli.core.markers import DatabaseUrl
 from pipeline_cli.core.options import invalid, option
 from pipeline_cli.core.variables import KEEPING_REFERENCE, Reference, with_values
-from pipeline_cli.core.wording import alternatives, error_text
+from pipeline_cli.core.wording import error_text
 from pipeline_cli.io.store.fingerprints import digest
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.sources.base import ReadContext
-from pipeline_cli.sources.reading.dates import with_dates
-from pipeline_cli.sources.reading.declared import DeclaredColumn
+from pipeline_cli.sources.reading.dates import dates_to_read, with_dates
+from pipeline_cli.sources.reading.declared import DeclaredColumn, check_present
 from pipeline_cli.sources.reading.reshaping import ReshapingSource
 
 # Text in quotes and comments, in which a semicolon ends nothing, or else any one character.
@@ -109,12 +108,7 @@ class Sql(ReshapingSource):
         return [sqlite_file(self.url) or "postgresql://"]
 
     def read_table(self, context: ReadContext) -> Table:
-        dates = {
-            name: DeclaredColumn(dtype="date", timezone=field.zone)
-            for name, field in context.expected.items()
-            if field.kind == DATE
-        }
-        dates |= {name: it for name, it in self.columns.items() if it.dtype == "date" and name not in context.optional}
+        dates = dates_to_read(self.columns, context)
         try:
             table = self._ask(with_values(self.url), dates, context)
         except OSError as error:
@@ -122,13 +116,9 @@ class Sql(ReshapingSource):
             raise refusal("limit-exceeded", f"the rows cannot be kept: {error_text(error)}", hint=hint) from None
         if not (table.length or table.faults):
             raise SpecError("empty-dataset", "the query gives no rows", at=("query",))
-        for name in self.columns:
-            if table.length and name not in table.fields and not context.expected:
-                hint = alternatives(name, table.fields, "columns")
-                raise SpecError("unknown-field", f"the query has no column '{name}'", hint, ("columns", name))
-        table = replace(table, key=digest("sql", table.content_hash))
-        texts = {name: it for name, it in dates.items() if name in table.fields and table.fields[name].kind != DATE}
-        return with_dates(table, texts, context)
+        if table.length and not context.expected:
+            check_present(self.columns, table.fields, "query")
+        return with_dates(replace(table, key=digest("sql", table.content_hash)), dates, context)
 
     def _ask(self, url: str, dates: dict[str, DeclaredColumn], context: ReadContext) -> Table:
         query = as_subquery(self.query)
