@@ -175,12 +175,19 @@ def _reordered(column: Column, order: np.ndarray) -> Column:
 
 def _common_field(name: str, fields: list[Field]) -> Field:
     first = fields[0]
+    classes = first.classes or first.class_names
     for number, other in enumerate(fields):
         can_promote = first.is_static and not {other.dtype, first.dtype} & {"string", "bool"}
         if other.shape != first.shape or not (other.dtype == first.dtype or can_promote):
             message = f"'{name}' is {other} in this part, but {first} in the first"
             raise SpecError("shape-mismatch", message, at=("sources", number))
+        if classes and (other.classes or other.class_names) not in (None, classes):
+            message = f"the numbers of '{name}' stand for other classes in this part than in the first"
+            hint = "Keep the classes' names in the parts, and `categorize` after they are joined."
+            raise SpecError("unknown-class", message, hint, ("sources", number))
     dtype = first.dtype if first.is_text else np.result_type(*(str(field.dtype) for field in fields)).name
+    if classes and all(field == first for field in fields):
+        return first
     if first.kind == DATE and all(field.kind == DATE for field in fields):
         return first
     return Field(dtype, first.shape, first.kind if all(field.kind == first.kind for field in fields) else VALUE)
