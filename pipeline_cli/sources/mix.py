@@ -204,14 +204,8 @@ class Mix(Source):
             return replace(found, fix=edit_in_part(name, found.fix))
 
         part = self.parts[name]
-        tags = [field for step in part.transforms for field in step.fields_for("tags")]
-        # A target that the part's steps make is not the source's field of that name.
-        written = {field for step in part.transforms for field in step.adds() or ()}
-        labels = tuple(field for field in context.labels if field not in written)
-        texts = (*context.texts, *(field for step in part.transforms for field in step.takes_as_text()))
-        context = replace(context, tags=(*context.tags, *tags), texts=texts, labels=labels, is_part=True)
         try:
-            table = part.source.read(context)
+            table = part.source.read(replace(context.followed_by(part.transforms), is_part=True))
         except SpecError as error:
             raise error.under("parts", name, "source") from None
         except Unreachable:
