@@ -17,6 +17,7 @@ from pipeline_cli.core.threads import Stopped
 from pipeline_cli.engine.bad_records import RecordFailure
 from pipeline_cli.engine.plugin_kernels import kernel_of
 from pipeline_cli.engine.work import Op, Work, allocate_new, chained
+from pipeline_cli.io.store.mapping import is_mapped
 from pipeline_cli.io.tables.columns import Column, Dense
 from pipeline_cli.io.tables.tensors import parse
 from pipeline_cli.steps.base import Node
@@ -150,6 +151,7 @@ def _by_record(run: Sequence[tuple[Node, RecordKernel]], final: frozenset[str]) 
     reads = [node.before.schema.fields if node.traits.reads is None else node.traits.reads for node in nodes]
     inputs = frozenset[str]().union(*reads)
     starts = [_start_of(kernel, nodes, place) for place, (_, kernel) in enumerate(run)]
+    pictures = [name for name, field in results.items() if _can_be_gathered(field)]
 
     def apply(block: Block, work: Work) -> Block:
         began, count, allocate = time.perf_counter(), length(block), work.allocator(final)
@@ -164,6 +166,8 @@ def _by_record(run: Sequence[tuple[Node, RecordKernel]], final: frozenset[str]) 
         slots = [_rows({name: written[name] for name in names}, count) for names in last_writes]
         steps = list(zip(nodes, [start(block) for start in starts], slots, strict=True))
         kept: list[int] = []
+        # By field, the results of the first records, for as long as each is a part of a stored value, as a crop is.
+        views: dict[str, list[np.ndarray]] = {name: [] for name in pictures}
         for number in range(count):
             if work.threads.is_closed:
                 raise Stopped
@@ -178,9 +182,14 @@ def _by_record(run: Sequence[tuple[Node, RecordKernel]], final: frozenset[str]) 
             for name, values in written.items():
                 if isinstance(values, list):
                     values[slot] = np.asarray(record[name], results[name].array_type)
+                elif name in views and len(views[name]) == slot and is_mapped(record[name]):
+                    views[name].append(record[name])
                 elif record[name] is not slots[-1][slot].get(name):
                     values[slot] = record[name]
             kept.append(number)
+        for name, parts in views.items():
+            if parts:
+                _gather(parts, written[name][: len(parts)])
         rest = {name: values for name, values in block.items() if name not in gone and name not in written}
         work.slow_seconds += time.perf_counter() - began
         if len(kept) == count:
@@ -188,6 +197,20 @@ def _by_record(run: Sequence[tuple[Node, RecordKernel]], final: frozenset[str]) 
         return select(rest, np.array(kept, np.int64)) | select(written, slice(len(kept)))
 
     return apply
+
+
+def _can_be_gathered(field: Field) -> bool:
+    return field.is_static and field.dtype == "uint8" and field.sizes[2:] in ((1,), (3,), (4,)) and field.nbytes > 0
+
+
+def _gather(parts: Sequence[np.ndarray], out: np.ndarray) -> None:
+    """Copies them in one call. NumPy would let go of the GIL for each, and then wait to get it back."""
+    from pipeline_cli.core.opencv import cv2
+
+    rows = out.reshape(-1, *out.shape[2:])
+    joined = cv2.vconcat(parts, rows)
+    # OpenCV would rather make a new array than refuse one of another shape.
+    assert joined is rows
 
 
 def _start_of(kernel: RecordKernel, nodes: Sequence[Node], place: int) -> Callable[[Block], RecordFunction]:

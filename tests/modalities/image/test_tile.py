@@ -9,7 +9,7 @@ from harness import MASK, MASKED, PHOTOS, check, noise
 from PIL import Image, ImageOps
 
 import pipeline_cli
-from pipeline_cli.engine import readers, spilling
+from pipeline_cli.engine import fusing, readers, spilling
 from pipeline_cli.modalities.image.codecs.image import ImageCodec
 
 TILE = {"tile": {"size": [8, 10], "stride": [5, 10]}}
@@ -147,3 +147,18 @@ def test_with_no_room_on_disk_it_says_that_it_decodes_again(project, large, monk
     monkeypatch.setattr(spilling, "_SHARE_LEFT_FREE", 1)
     assert len(values(project.load(large, "decode", {"tile": 40}, "shuffle"))) == 96
     assert "is computed again for each record made of it" in caplog.text
+
+
+def test_tiles_that_lie_in_the_store_are_copied_together(project, monkeypatch):
+    """The last image is too low for a tile, so padded copies lie among them."""
+    images = [noise(296, 300), noise(5, 300)]
+    for number, image in enumerate(images):
+        project.image(f"photos/a/{number}.png", image)
+    expected = np.array([tile for image in images for tile in tiles_of(image)])
+    gathered, gather = [], fusing._gather
+    monkeypatch.setattr(fusing, "_gather", lambda parts, out: gathered.append(len(parts)) or gather(parts, out))
+    for _ in range(2):
+        np.testing.assert_array_equal(
+            np.concatenate(values(project.load(PHOTOS, "decode", TILE, {"batch": 50}))), expected
+        )
+    assert max(gathered) > 1
