@@ -72,3 +72,10 @@ def test_the_coordination_service_can_be_turned_off():
     fresh = Context()
     fresh.configure_coordination_service("")
     assert fresh.coordination_service.service_type == ""
+
+
+def test_a_graph_can_be_called_with_a_flat_list_of_tensors():
+    """learning/learners/keras/trained_model.py"""
+    weight = tf.Variable(2.0)
+    graph = tf.function(lambda x: {"y": x * weight}).get_concrete_function(tf.TensorSpec([None]))
+    assert graph.inference_fn.call_preflattened([tf.constant([3.0]), *graph.captured_inputs])["y"].numpy() == [6]

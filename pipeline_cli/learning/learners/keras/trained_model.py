@@ -94,8 +94,9 @@ class KerasModel(TrainedModel):
         self.network, self.tasks, self.placement, self._passes = network, tasks, placement, passes
         self._inputs = dict(network.input)
         self.shapes = {name: tensor.shape[1:] for name, tensor in self._inputs.items()}
+        self._dtypes = {name: tf.as_dtype(tensor.dtype) for name, tensor in self._inputs.items()}
         self._tracing = threading.Lock()
-        self._graph: Callable[..., Record] | None = None
+        self._graph: Callable[[list[Tensor]], Record] | None = None
 
     def predict(self, features: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         if message := self.shape_mismatch(features):
@@ -103,9 +104,9 @@ class KerasModel(TrainedModel):
         with self._tracing:
             graph = self._graph = self._graph or self._traced()
         with explaining():
-            return _as_arrays(graph(*(tf.constant(features[name], it.dtype) for name, it in self._inputs.items())))
+            return _as_arrays(graph([tf.constant(features[name], dtype) for name, dtype in self._dtypes.items()]))
 
-    def _traced(self) -> Callable[..., Record]:
+    def _traced(self) -> Callable[[list[Tensor]], Record]:
         """One graph for every size of batch and every length. It takes the features in a row, which is quickest."""
 
         def forward(*values: Tensor) -> Record:
@@ -114,8 +115,9 @@ class KerasModel(TrainedModel):
             return named_outputs(outputs, self.tasks)
 
         signature = [tf.TensorSpec([None, *it.shape[1:]], it.dtype) for it in self._inputs.values()]
-        graph: Callable[..., Record] = tf.function(forward, autograph=False).get_concrete_function(*signature)
-        return graph
+        graph = tf.function(forward, autograph=False).get_concrete_function(*signature)
+        # `graph(...)` would check each tensor against the signature again, which takes longer than a small model.
+        return lambda values: graph.inference_fn.call_preflattened([*values, *graph.captured_inputs])
 
     def save(self, path: Path) -> None:
         self.network.save(path)
