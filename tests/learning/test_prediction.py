@@ -119,7 +119,7 @@ def test_predictions_of_several_numbers_replace_earlier_ones_but_no_labels(proje
     for command in ("predict", "predict", "evaluate", "predict"):
         project.pipe(command, "run", "a.csv", "--output", "said.csv")
     assert list(read_csv("said.csv")[0]) == ["row", "mass", "size"]
-    for labels in (table, "path,mass,size\na.png,1,2\n", "row,x,mass,size\n1,1,1,1\n"):
+    for labels in (table, "path,mass,size\na.png,1,2\n", "row,x,mass,size\n1,1,1,1\n", "0," * 10**6, "0" * 10**6):
         assert "file-exists" in project.refusal("predict", "run", "a.csv", "--output", project.write("b.csv", labels))
 
 
@@ -127,6 +127,13 @@ def test_what_is_no_run_is_named(project):
     project.write("run/run.json", '{"format_version": 99}')
     assert "format version 99" in project.refusal("evaluate", "run")
     assert "not a run folder" in project.refusal("predict", ".", "a.csv")
+
+
+@pytest.mark.parametrize(("name", "content"), [("fitted", "null"), ("data", "{}"), ("run", "[" * 10**5)], ids=range(3))
+def test_a_damaged_file_of_a_run_is_named(project, name, content):
+    project.fixture("jobs/trees")
+    project.write(f"run/{name}.json", content)
+    assert f"not a whole run folder: {name}.json" in project.refusal("evaluate", "run", "--set", "seed=3")
 
 
 def test_a_function_that_reads_an_absent_target_is_given_zeros(project):

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from harness import CSV, FIXTURES, HOLD_OUT, PENGUINS, encoded, noise
+from harness import CSV, FIXTURES, PENGUINS, encoded, noise
 from PIL import Image
 from predictor_kit import PLACES, assert_forms_agree, cells, near
 
@@ -95,6 +95,20 @@ def test_evaluate_scores_the_answers_that_predict_gives(project, job):
     assert_evaluate_agrees(project, FIXTURES / job / "run", FIXTURES / job / "data")
 
 
+def test_a_step_for_every_held_out_split_is_for_new_data_too(project):
+    def prediction(x, splits):
+        run = pipeline_cli.load_run("run", overrides=[f"transforms.map.splits=[{splits}]"])
+        return run.predict({"x": x})["prediction"][0]
+
+    project.write("t.csv", "x,y\n" + "".join(f"{n}.5,{n}.25\n" for n in range(40)))
+    step = {"map": {"fields": {"x": "x * 2"}, "splits": ["train", "validation", "test"]}}
+    split, train = {"train": 0.6, "validation": 0.2, "test": 0.2}, {"target": "y", "model": "trees"}
+    project.pipe("run", project.spec(CSV, step, split=split, train=train), "--output", "run")
+    assert_evaluate_agrees(project, "run", "t.csv")
+    doubled, plain = prediction(30, "train"), prediction(15, "train")
+    assert prediction(15, "validation,test") == doubled != plain == prediction(15, "train,validation")
+
+
 def test_a_call_plans_nothing_and_many_threads_get_their_own_answers(project, birds, photos, monkeypatch):
     jobs = [(birds, record) for record in BIRDS[::4]] + [(photos, {"path": it}) for it in PHOTOS]
     jobs += [(photos, {"path": it.read_bytes()}) for it in PHOTOS] + [(photos, it) for it in PHOTOS]
@@ -123,6 +137,7 @@ def test_values_may_come_as_text_or_as_numpy_s(project, birds):
         ([1], "type list"),
         ({}, "type dict"),
         (10**400, "too large"),
+        pytest.param("1" * 10**5 + "x", "is not a number", id="digits without end"),
     ],
 )
 def test_a_bad_record_is_named_and_fails_only_its_own_input(project, birds, value, words, caplog):

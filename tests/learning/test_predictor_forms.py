@@ -63,6 +63,7 @@ def test_dates_with_gaps_and_padded_words_are_read_alike_from_any_file(project, 
     for data in (frame, "new.csv", "new.parquet", "new.jsonl", as_text, day_first):
         assert answers(run, data) == expected
     frame[:1].to_csv("gap.csv", index=False)
+    assert cells(run.predict("gap.csv", keep="due"))[0]["due"] is None
     assert answers(run, "gap.csv") == close(answers(run, frame[:1]))
     with pytest.raises(PipeError, match="'soon' in 'day' is not a date"):
         run.predict(RECORD | {"day": "soon"})

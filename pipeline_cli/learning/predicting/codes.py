@@ -21,7 +21,7 @@ from pipeline_cli.learning.runs.provenance import has_given_data
 from pipeline_cli.learning.runs.trained import TrainedRun
 from pipeline_cli.learning.snapshots.profiles import category_hash
 
-NUMERAL = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?\s*", re.ASCII)
+NUMERAL = re.compile(r"\s*[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?\s*", re.ASCII)
 # As a program writes a whole number, also one that gaps in its column have made a float.
 _WHOLE_NUMBER = re.compile(r"(0|[1-9]\d{0,18})(\.0)?", re.ASCII)
 # Where only the hashes of the run's words are known, spellings with up to this many more zeros are tried.

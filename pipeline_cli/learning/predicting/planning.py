@@ -72,10 +72,23 @@ class PredictionPlanner:
             store = TransientStore.in_place_of(run.store)
             planner = Planner(run.spec, store, table, table.schema, {split: np.arange(table.length)})
         planner.learned |= run.fitted
+        planner.steps = [self._for_new_data(listed) for listed in planner.steps]
         for file in self._contents:
             if file.computed_by:
                 planner.steps = _without_expression(planner.steps, file.computed_by, file.name)
         return Engine(planner)
+
+    def _for_new_data(self, listed: ListedStep) -> ListedStep:
+        """A step that names each of the run's held-out splits made all that the model was scored on, so it applies.
+
+        One for a single split may only mend that split's file, and no record is left out or augmented unless asked.
+        """
+        step, named = listed.step, {*(listed.step.splits or ())}
+        if len(named) < 2 or step.applies_to(PREDICT) or step.train_only or step.selects_records:
+            return listed
+        if not named >= {*self.run.splits()} - {"train"}:
+            return listed
+        return replace(listed, step=step.model_copy(update={"splits": [*sorted(named), "eval"]}))
 
     def plan(self, engine: Engine) -> Plan:
         """Without steps that drop, repeat or reorder records, and without work that only the target needs."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import csv
+import itertools
 import os
 import re
 import sys
@@ -15,11 +16,14 @@ from pipeline_cli.core.diagnostics import refusal
 from pipeline_cli.core.safe_text import printable, spreadsheet_cell
 from pipeline_cli.io.atomic_writes import replacing, standard_stream
 from pipeline_cli.io.tables.table import Table
+from pipeline_cli.learning.predicting.parts import PART
 
 WriteRows = Callable[[Iterable[Iterable[Any]]], None]
-# For one target, a vector, or the first of several.
-_HEADER = re.compile(r',prediction(_\d+)?,probability|,"?(.+?)(_\d+)?"?,"?\2_probability')
+# Of a vector's columns, as in prediction_0.
+_NUMBERING = re.compile(r"_\d+$")
 _BOUND = re.compile("(^|_)(lower|upper)$")
+# In characters.
+_LONGEST_HEADER = 2**20
 
 
 class _Lines:
@@ -52,30 +56,34 @@ def writing_rows(
         yield csv.writer(_Lines(file), lineterminator="\r\n").writerows
 
 
-def _is_of_predictions(header: str, targets: Sequence[str]) -> bool:
-    if _HEADER.search(header):
+def _is_of_predictions(header: str, targets: Sequence[str], columns: Sequence[str]) -> bool:
+    try:
+        names = next(csv.reader([header]))
+    except csv.Error:
+        return False
+    if columns and _without_bounds(names) == _without_bounds(columns):
         return True
+    for name, following in itertools.pairwise(names[1:]):
+        stem = _NUMBERING.sub("", name)
+        if following in (f"{name}_probability", "probability" if stem == "prediction" else f"{stem}_probability"):
+            return True
     if len(targets) < 2:
         return False
     # Several numbers have no probabilities. After `path`, their names could as well head the user's own labels.
     first = re.escape(spreadsheet_cell(targets[0]))
-    return re.match(rf'(file,)?row,"?{first}(_0)?"?,', header) is not None
+    return re.match(rf'(file,)?row,({PART},)?"?{first}(_0)?"?,', header) is not None
 
 
-def _has_columns(header: str, columns: Sequence[str]) -> bool:
-    """Whether it has just these, apart from an interval's."""
-    found, wanted = ([it for it in names if not _BOUND.search(it)] for names in (next(csv.reader([header])), columns))
-    return found == wanted
+def _without_bounds(names: Sequence[str]) -> list[str]:
+    return [name for name in names if not _BOUND.search(name)]
 
 
 def _refuse_to_lose(output: Path, table: Table, targets: Sequence[str], columns: Sequence[str]) -> None:
     if output.is_file():
         with open(output, encoding="utf-8", errors="replace") as existing:
-            header = existing.readline(2**20)
+            header = existing.readline(_LONGEST_HEADER)
         is_input = any(output.samefile(file) for file in table.inputs if os.path.exists(file))
-        if is_input or (
-            header and not (_is_of_predictions(header, targets) or (columns and _has_columns(header, columns)))
-        ):
+        if is_input or (header and not _is_of_predictions(header, targets, columns)):
             message = "this file holds something other than predictions"
             raise refusal("file-exists", message, output, hint="Choose another --output.")
     elif output.is_dir():

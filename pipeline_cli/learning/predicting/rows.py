@@ -202,9 +202,8 @@ class ScoredRows:
 
     def of(self, split: str | int, parts: Parts, batch: ScoredBatch) -> list[list[Any]]:
         cells = _in_rows(self._columns(batch.outputs, batch.targets), csv_cell)
-        return [
-            [*place, *row, split] for place, row in zip(self._places.of(parts, batch.positions), cells, strict=True)
-        ]
+        places = self._places.of(parts, batch.positions)
+        return [[*place, *row, split] for place, row in zip(places, cells, strict=True)]
 
     def _columns(self, outputs: Mapping[str, np.ndarray], targets: Mapping[str, np.ndarray]) -> list[tuple[str, Cells]]:
         truths = [(task, task.target_columns(targets[task.field])) for task in self._tasks]

@@ -71,7 +71,7 @@ class Mistakes(BaseModel):
         if not path.exists():
             return cls()
         content = folder.read(MISTAKES)
-        if isinstance(content, dict) and content.get("format_version") != _FORMAT_VERSION:
+        if content.get("format_version") != _FORMAT_VERSION:
             raise refusal("bad-run", f"{MISTAKES} was written by another release of pipe", path, hint="Upgrade pipe.")
         try:
             return cls.model_validate(content)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import csv
+import functools
 import json
 import os
 import time
@@ -56,6 +57,8 @@ from pipeline_cli.sources.mix import Mix
 
 _RECORDS = "records.npz"
 _PROFILE = "familiar.json"
+# By file, the keys that every release has written.
+_NEEDED_KEYS = {"data.json": {"records", "code", "files"}, "metrics.json": {"history"}}
 # Where a run trained says nothing about where it is used.
 _FOR_USE_ANYWHERE = ("runtime.service=null", "runtime.device=auto", "runtime.strategy=single")
 
@@ -128,12 +131,16 @@ class RunFolder:
         exports = (self.path / name for name in ("saved_model", "model.tflite", "model.onnx"))
         return [it.name for it in exports if it.exists() and it.stat().st_mtime_ns < self.model.stat().st_mtime_ns]
 
-    def read(self, name: str) -> Any:
+    def read(self, name: str) -> dict[str, Any]:
+        """One of its JSON files. Raises PipeError."""
         try:
-            return json.loads((self.path / name).read_bytes())
-        except (OSError, ValueError) as error:
+            content = json.loads((self.path / name).read_bytes())
+            if isinstance(content, dict) and content.keys() >= _NEEDED_KEYS.get(name, set()):
+                return content
+            cause = "it holds something else"
+        except (OSError, ValueError, RecursionError) as error:
             cause = getattr(error, "strerror", None) or "it is not JSON"
-            raise refusal("bad-run", f"this is not a whole run folder: {name}: {cause}", self.path) from None
+        raise refusal("bad-run", f"this is not a whole run folder: {name}: {cause}", self.path)
 
     def write(self, name: str, data: Any) -> None:
         write_text(self.path / name, strict_json(data) + "\n")
@@ -286,7 +293,8 @@ class RunFolder:
                 # It tells of another part's values.
                 profile.fields.pop(name, None)
         store = Store.from_environment(enabled=spec.document.runtime.store)
-        return TrainedRun(spec, supervision, fields, self.read("fitted.json"), profile, store)
+        splits = functools.cache(lambda: list(self.read("data.json")["records"]))
+        return TrainedRun(spec, supervision, fields, self.read("fitted.json"), profile, store, splits)
 
     def warn_of_changed_environment(self, document: Document) -> None:
         """Another version of a plugin, or another value of a variable, may or may not give other features."""

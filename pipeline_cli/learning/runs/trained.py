@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +25,8 @@ class TrainedRun:
     fitted: Mapping[str, Any]
     profile: TrainingProfile
     store: Store
+    # Gives the names of the splits that it had. Few specs need them, and they lie beside a list of all its files.
+    splits: Callable[[], Collection[str]]
 
     @functools.cached_property
     def fitted_by_field(self) -> dict[str, list[Any]]:

@@ -60,8 +60,8 @@ def write_results(
     def look_ahead() -> Outlook | None:
         supervision = replace(data.examples.supervision, tasks=tuple(model.tasks), weight=None)
         planner, profile = data.examples.engine.planner, folder.profile()
-        fields = dict(planner.table.fields)
-        run = TrainedRun(planner.spec, supervision, fields, fitted_values(planner), profile, planner.store)
+        fields, fitted = dict(planner.table.fields), fitted_values(planner)
+        run = TrainedRun(planner.spec, supervision, fields, fitted, profile, planner.store, planner.rows.keys)
         return outlook_of(run, data.plans["train"], model, calibrations)
 
     report = render_report(data.examples, _summary(training), metrics, judged, findings, held_out, look_ahead)

@@ -133,7 +133,7 @@ def _result_so_far(
     refuse_changes(folder, changes)
     folder.warn_of_changed_environment(now)
     if folder.facts()["finished"] and before.train and now.train and before.train.epochs == now.train.epochs:
-        return dict(folder.read("metrics.json"))
+        return folder.read("metrics.json")
     if not folder.checkpoint.exists():
         raise refusal("bad-run", "this run has no checkpoint to go on from", folder.path)
     return None
