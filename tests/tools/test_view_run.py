@@ -114,6 +114,17 @@ def test_each_target_has_its_worst_mistakes_and_a_part_is_shown_as_itself(projec
     assert errors == pytest.approx(sorted(errors, reverse=True), abs=0.02)
 
 
+def test_a_poisson_loss_blames_the_wrong_count_and_not_the_small_ones(project, viewer):
+    counts = [400 if n == 77 else (4, 100, 900)[n % 3] + (2, 10, 30)[n % 3] * (n % 2) for n in range(300)]
+    project.write("rows.csv", "n,x,y\n" + "".join(f"{n},{n % 3},{it}\n" for n, it in enumerate(counts)))
+    options = {"target": "y", "task": "regression", "features": ["x"], "loss": "poisson", "epochs": 1}
+    project.spec({"type": "csv", "path": "rows.csv"}, train=options | {"model": TREES | {"rounds": 80}})
+    project.pipe("run", "--output", "run", "--folds", "2")
+    view = viewer("run")
+    assert numbers_in(view.get("/run?show=worst"))[0] == 77
+    assert numbers_in(view.get("/run?show=suspects")) == [77]
+
+
 def test_the_curves_of_an_unfinished_run_grow(tmp_path, viewer):
     run = shutil.copytree(FIXTURES / "release/stopped", tmp_path / "run")
     view, metrics = viewer(run), json.loads((run / "metrics.json").read_text())

@@ -19,6 +19,7 @@ from pipeline_cli.engine.file_hashes import FileHashes
 from pipeline_cli.learning.experiments.attempts import fit, quiet_attempt
 from pipeline_cli.learning.experiments.out_of_fold import OutOfFold
 from pipeline_cli.learning.learner import EpochWatcher, Learner, TrainedModel
+from pipeline_cli.learning.reports.findings import with_excess_losses
 from pipeline_cli.learning.runs.membership import Membership
 from pipeline_cli.learning.runs.mistakes import Mistakes
 from pipeline_cli.learning.runs.parts import baseline_outputs
@@ -103,7 +104,8 @@ def _judged(
     overlap = Overlap(plan, membership.was_trained_on(hashes["validation"]), tasks)
     evaluator = Evaluator(tasks, baseline_outputs(data.examples, tasks, "validation"))
     gather = predictions.of_fold(number, plan, tasks)
-    scores = score_split(model, data.examples, plan, evaluator.add, overlap.add, gather)
+    watchers = evaluator.add, overlap.add, lambda batch: gather(with_excess_losses(tasks, batch))
+    scores = score_split(model, data.examples, plan, *watchers)
     return evaluator.finish(scores, resamples=False), overlap.results()
 
 

@@ -12,10 +12,24 @@ from pipeline_cli.core.fields import Field
 from pipeline_cli.learning.learner import ScoredBatch
 from pipeline_cli.learning.predicting.parts import Parts
 from pipeline_cli.learning.reports.previews import preview_of, registered_previews
+from pipeline_cli.learning.scoring.intervals import is_amount
+from pipeline_cli.learning.scoring.totals import losses_of
 from pipeline_cli.learning.tasks.base import Task
 
 MISTAKES_DRAWN = 12  # of each target, whose input is kept too; two rows of thumbnails
 _WORST_KEPT = 240  # mistakes of each target; ten pages of `pipe view`
+
+
+def with_excess_losses(tasks: Sequence[Task], batch: ScoredBatch) -> ScoredBatch:
+    """With each loss less that of a perfect prediction, so that one record's can be compared with another's.
+
+    That is 0 for most losses. Poisson's falls far below 0 as the target grows.
+    """
+    perfect = {it.field: it.as_outputs(batch.targets[it.field]) for it in tasks if is_amount(it)}
+    known = {name: outputs for name, outputs in perfect.items() if outputs is not None}
+    least = losses_of([task for task in tasks if task.field in known], batch.targets, known)
+    excess = {name: np.maximum(batch.losses[name] - np.nan_to_num(losses), 0) for name, losses in least.items()}
+    return replace(batch, losses=batch.losses | excess)
 
 
 @dataclass(frozen=True)
@@ -45,6 +59,7 @@ class Findings:
         self.thumbnail = next(drawn, None)
 
     def add(self, batch: ScoredBatch) -> None:
+        batch = with_excess_losses(self.tasks, batch)
         for task in self.tasks:
             targets, outputs, losses = (it[task.field] for it in (batch.targets, batch.outputs, batch.losses))
             self.observers[task.field].add(batch.positions, targets, outputs)

@@ -12,7 +12,7 @@ from pipeline_cli.core.fields import Count, Schema
 from pipeline_cli.learning.learner import ScoredBatch
 from pipeline_cli.learning.predicting.parts import Parts
 from pipeline_cli.learning.reports.embedding import picture_uri
-from pipeline_cli.learning.reports.findings import Findings, Miss
+from pipeline_cli.learning.reports.findings import Findings, Miss, with_excess_losses
 from pipeline_cli.learning.reports.looks import Picture
 from pipeline_cli.learning.reports.previews import Sample, preview_of
 from pipeline_cli.learning.runs.mistakes import Records, Scored, TargetMistakes
@@ -39,6 +39,7 @@ class Outcomes:
         self._tasks, self._batches = tasks, {task.field: list[np.ndarray]() for task in tasks}
 
     def add(self, batch: ScoredBatch) -> None:
+        batch = with_excess_losses(self._tasks, batch)
         for task in self._tasks:
             targets, outputs = batch.targets[task.field], batch.outputs[task.field]
             found = np.zeros(len(batch.positions), _OUTCOME)

@@ -13,6 +13,7 @@ from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.core.diagnostics import PipeError
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.learning.learner import ScoredBatch
+from pipeline_cli.learning.reports.findings import with_excess_losses
 from pipeline_cli.learning.reports.previews import shortened
 from pipeline_cli.learning.scoring.field_values import FieldValues
 from pipeline_cli.learning.scoring.groups import OTHER, grouped
@@ -50,6 +51,7 @@ def weak_groups(
     engine: Engine, plan: Plan, tasks: Sequence[Task], sample: ScoredBatch, fields: Iterable[str]
 ) -> Listing:
     """The worst first, and last all records. It has no rows if no group stands out. Give the `fields` by importance."""
+    sample = with_excess_losses(tasks, sample)
     losses = np.asarray(total_loss(tasks, sample.losses), np.float64)
     series = [it.group for node in plan.nodes if (it := node.step.neighbourhood) and it.group]
     groups: list[_Group] = []
