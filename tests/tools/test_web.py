@@ -1,5 +1,7 @@
+import contextlib
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from serve_kit import listening, reply_on
@@ -72,6 +74,18 @@ def test_a_request_that_trickles(client, monkeypatch):
     time.sleep(0.1)
     caller.sendall(b"b")
     assert b"to arrive" in reply_on(caller).body
+
+
+def test_a_caller_that_never_reads_its_reply_does_not_keep_the_server_from_ending(monkeypatch):
+    async def large(request):
+        monkeypatch.setattr(connections, "SENDING_SECONDS", 0.01)
+        return Response(bytes(50 * 10**6))
+
+    with ThreadPoolExecutor(1) as thread, contextlib.ExitStack() as server:
+        client = server.enter_context(listening(Starlette(routes=[Route("/predict", large, methods=["POST"])])))
+        with client.begin(0) as caller:
+            assert caller.recv(12) == b"HTTP/1.1 200"
+            thread.submit(server.pop_all().close).result(20)
 
 
 def test_an_idle_connection_is_no_stalled_request(client, monkeypatch):

@@ -14,7 +14,7 @@ from pipeline_cli.tools.web.errors import RequestError
 HEADER_BYTES = 64 * 2**10
 # How long a caller may be silent in the middle of a request.
 STALL_SECONDS = 5.0
-# How long it may take to send a whole one, so that a trickle cannot hold memory for ever.
+# How long it may take to send a whole one, or to read a reply, so that a trickle cannot hold memory for ever.
 SENDING_SECONDS = 120.0
 
 
@@ -86,6 +86,15 @@ class Connection(HttpToolsProtocol):
         super().on_response_complete()
         if self._due is not None:
             self._watch()
+
+    def pause_writing(self) -> None:
+        """The caller has stopped reading. To close would wait for it, and so would SIGTERM."""
+        super().pause_writing()
+        self._giving_up = self.loop.call_later(SENDING_SECONDS, self.transport.abort)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        self._giving_up.cancel()
 
     def _without_upgrade(self) -> bytes:
         """The head of a request that offers another protocol, to be parsed again with no such offer.
