@@ -162,6 +162,12 @@ def test_a_table_has_the_distributions_of_the_split_and_not_of_its_page(project)
     assert re.findall(r'width=".85" height="([\d.]+)"', page) == ["0.8", "1.0", "0.8", "1.0"]
 
 
+def test_the_largest_numbers_have_a_histogram(project):
+    rows = "".join(f'{{"x": {it}}}\n' for it in (-1.7e308, 1.7e308, 0.5, 1.5))
+    page = shown(project.spec({"type": "jsonl", "path": project.write("a.jsonl", rows).name}))
+    assert [it for it in re.findall(r'width=".85" height="([\d.]+)"', page) if float(it)] == ["0.5", "1.0", "0.5"]
+
+
 def test_neither_data_nor_a_plugin_can_add_markup_or_make_a_card_large(project, monkeypatch):
     class Careless(Preview):
         def shows(self, name, field):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,6 +13,7 @@ from pipeline_cli.learning.reports.previews import Sample, caption
 _MOST_RECORDS = 2000  # that are looked at; enough to know a share within about 2%
 _MOST_BYTES = 2**24  # of a column that are looked at, in case its texts are whole books
 _BINS = 24  # of a histogram, so that the hours of a day get one each
+_LARGEST = 1e300  # number that a histogram tells apart from others
 _LEAST_SHARE = 0.01  # of the records that a value must have to be listed
 _COMMONEST_SHOWN = 3  # values; more would make the table's header too tall
 
@@ -66,9 +66,11 @@ def distribution(name: str, sample: Sample) -> Distribution | None:
 
 
 def _histogram(numbers: np.ndarray) -> list[float]:
-    offsets = numbers.astype(np.float64) - float(numbers.min())
+    # The span from the lowest float64 to the highest would overflow.
+    numbers = numbers.astype(np.float64).clip(-_LARGEST, _LARGEST)
+    offsets = numbers - numbers.min()
     # Bars that took different counts of whole numbers would show peaks that are not there.
     is_whole = bool((offsets == offsets.round()).all())
-    width = math.ceil((offsets.max() + 1) / _BINS) if is_whole else offsets.max() / _BINS
+    width = np.ceil((offsets.max() + 1) / _BINS) if is_whole else offsets.max() / _BINS
     counts = np.bincount(np.minimum(offsets / width, _BINS - 1).astype(int))
     return [float(count) for count in counts / counts.max()]
