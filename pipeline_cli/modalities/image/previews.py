@@ -25,6 +25,10 @@ class ImagePreview(Preview):
 
     noun = "image"
 
+    def __init__(self) -> None:
+        # The classes in the order in which they were first drawn, so that each keeps its colour from page to page.
+        self._classes: dict[str, None] = {}
+
     def shows(self, name: str, field: Field) -> bool:
         return is_image(field) and not field.has_frames
 
@@ -39,8 +43,10 @@ class ImagePreview(Preview):
         for boxes in flow.followers(Boxes, [name])[:1]:
             every = flow.followers(Boxes, sample.fields)
             known = sorted({label for it in sample.records for each in every for label in _boxes(it, each, flow)[1]})
+            self._classes.update(dict.fromkeys(known))
             rectangles, labels = _boxes(record, boxes, flow)
-            colors = dict(zip(known, class_colors(len(known) + 1).tolist(), strict=False))
+            classes = list(self._classes)
+            colors = dict(zip(classes, class_colors(len(classes)).tolist(), strict=True))
             picture = with_boxes(picture, rectangles / (width, height, width, height), labels, colors)
             legend = {f"{it or boxes}: {count}": colors[it] for it, count in Counter(labels).most_common()}
         yield Picture(picture, legend=legend, note=f"{height} high, {width} wide")
