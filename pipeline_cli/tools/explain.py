@@ -61,15 +61,15 @@ def _fetching(plan: Plan) -> str | None:
     return f"{start} '{node.step.name}' draws from all at once, so {cost}. {remedy} to fetch each once an epoch."
 
 
+def types_in(flow: Flow) -> dict[str, str]:
+    """Each field's type, with its shape in an element, as in uint8[?, 32, 32, 3]."""
+    shapes = {name: shape_text(shape) if (shape := flow.shape_of(name)) else "" for name in flow.schema.fields}
+    return {name: f"{field.dtype or '?'}{shapes[name]}" for name, field in flow.schema.fields.items()}
+
+
 def _fields(flow: Flow, names: list[str]) -> str:
-    shapes = {name: flow.shape_of(name) for name in names}
-    return listing(
-        [
-            f"{name} {flow.schema.fields[name].dtype or '?'}{shape_text(shape) if shape else ''}"
-            for name, shape in shapes.items()
-        ],
-        6,
-    )
+    types = types_in(flow)
+    return listing([f"{name} {types[name]}" for name in names], 6)
 
 
 def written_rows(plan: Plan) -> Iterator[dict[str, str]]:

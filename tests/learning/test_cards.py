@@ -18,22 +18,25 @@ from viewing import text_of
 from pipeline_cli.api import open_planner
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.extend import Line, Picture, Preview, Sample, Sound, Text
-from pipeline_cli.learning.reports.cards import gallery
+from pipeline_cli.learning.reports.cards import card, has_cards, table
 from pipeline_cli.learning.reports.previews import records_in, registered_previews
 
 CONFIGS = FIXTURES.parents[1] / "configs"
 HOSTILE = '"><script>alert(1)</script>'
 
 
-def shown(spec, steps=None, count=1):
+def shown(spec, steps=None, count=1, skip=0):
     """The first records after so many of the plan's steps."""
     engine = Engine(open_planner(str(spec), ()))
     plan, train = engine.plan("train"), engine.planner.spec.document.train
     nodes = plan.nodes[:steps]
     flow = nodes[-1].after if nodes else plan.source
-    elements = engine.first(replace(plan, nodes=nodes, result=flow), count, optimize=False)
-    records = list(records_in(elements, len(flow.batch)))[:count]
-    return str(gallery(Sample(records, flow, train.targets if train else {}, plan)))
+    elements = engine.first(replace(plan, nodes=nodes, result=flow), skip + count, optimize=False)
+    records = list(records_in(elements, len(flow.batch)))[skip : skip + count]
+    sample = Sample(records, flow, train.targets if train else {}, plan)
+    if has_cards(sample):
+        return "".join(card(record, sample) for record in records)
+    return str(table(sample, [("", "/")] * len(records)))
 
 
 def media(page, kind):
@@ -98,6 +101,12 @@ def test_boxes_are_counted_by_class_without_their_padding(project):
     spec.write_text(spec.read_text() + "transforms: [decode, resize: 64, categorize: classes, batch: 8]")
     counts = [re.findall(r"</svg>([^<]+: \d+)", page) for page in (first, shown(spec, count=8))]
     assert counts[0] == counts[1] and len(counts[0]) >= 8
+
+
+def test_a_class_of_boxes_has_one_colour_on_every_page(project):
+    pages = "".join(shown(CONFIGS / "coco.yaml", 0, skip=number) for number in range(4))
+    colors, names = zip(*set(re.findall(r'fill="#(\w+)"/></svg>(\w+):', pages)), strict=True)
+    assert len(colors) == len(set(colors)) == len(set(names)) == 3
 
 
 @pytest.mark.parametrize(("rate", "seconds"), [(8000, 0.5), (48000, 45), (1000, 1)])
@@ -181,9 +190,9 @@ def test_neither_data_nor_a_plugin_can_add_markup_or_make_a_card_large(project, 
             yield Sound(np.ones(10**6), 8000)
 
     spec = project.spec(inline(**{HOSTILE: [HOSTILE] * 2, "long": [HOSTILE * 2000] * 2}))
-    table = shown(spec)
+    as_table = shown(spec)
     monkeypatch.setitem(registered_previews.by_name, "careless", Careless())
-    card = shown(spec)
-    assert "<audio" in card and "cannot be shown" not in card
-    for page in (table, card):
+    as_card = shown(spec)
+    assert "<audio" in as_card and "cannot be shown" not in as_card
+    for page in (as_table, as_card):
         assert not {"script", "style"} & tags_and_attributes(page) and HOSTILE in text_of(page) and len(page) < 300_000

@@ -301,6 +301,11 @@ def test_the_plan_has_counts_moves_times_and_each_warning_at_its_step(project, v
     assert "not in validation" in rows("/?split=validation")["random_flip"]
 
 
+def test_a_step_is_named_with_the_options_that_the_spec_gives_it(project):
+    visit = visit_of(project.spec(TEXTS, *PACK))
+    assert visit.stop.options == "4 end_id=1"
+
+
 def test_steps_in_parts_and_before_a_pack_have_times_of_their_own(project):
     source = project.photos(4)
     project.write(BAD_PHOTO, b"no image")
@@ -327,10 +332,10 @@ def test_saving_a_base_or_a_function_makes_a_new_version(project, viewer):
 
 
 def test_secrets_are_on_no_page(project, viewer, monkeypatch):
-    for name, value in {"FOLDER": "private-folder", "KEY": "sesame-1234", "LIMIT": "731"}.items():
+    for name, value in {"FOLDER": "private-folder", "KEY": "sesame-1234" * 9, "LIMIT": "731"}.items():
         monkeypatch.setenv(name, value)
     project.image("private-folder/a/0.png")
-    project.write("own.py", "def note(label, key, password):\n    return key\n")
+    project.write("own.py", "def note(label, key, password, secret_key):\n    return key\n")
     spec = """source: {type: image_folder, path: "${FOLDER}"}
 # url: postgresql://me:hunter22@db/shop
 transforms:
@@ -340,10 +345,11 @@ transforms:
       numpy: true
       inputs: label
       outputs: {note: string}
-      args: {key: "${KEY}", password: letmein}
+      args: {key: "${KEY}", password: letmein, secret_key: letmein}
+  - select: [note]
 """
     served = viewer(project.write("pipe.yaml", spec))
-    pages = "".join(served.get(url, whole=True) for url in ("/", "/record?id=0", "/spec"))
+    pages = "".join(served.get(url, whole=True) for url in ("/", "/?step=map%231", "/record?id=0", "/spec"))
     assert "note ${KEY}" in text_of(pages)
     assert not re.search("private-folder|sesame|hunter22|letmein", pages)
     assert "take ${LIMIT}" in text_of(pages)

@@ -1,1 +1,1 @@
-"""Shows data and results to people: a run's report.html, and the previews that `pipe inspect` shares with it."""
+"""Makes a run's report.html, and the previews and charts that `pipe view`, `inspect` and notebooks share."""

@@ -1,16 +1,14 @@
 """Shows records as HTML, for `pipe view` and report.html: as cards of their previews, or as a table.
 
-The HTML holds its media, and has no script and no `style` attribute. `stylesheet()` goes with it.
+The HTML holds its media, and has no script and no `style` attribute. `templates.stylesheet()` goes with it.
 """
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from importlib import resources
 from typing import Any
 
 from markupsafe import Markup
@@ -18,11 +16,10 @@ from markupsafe import Markup
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.core.kinds import BYTES, PATH
 from pipeline_cli.core.wording import error_text
-from pipeline_cli.learning.reports import embedding
 from pipeline_cli.learning.reports.distributions import distribution
 from pipeline_cli.learning.reports.looks import Look
 from pipeline_cli.learning.reports.previews import Sample, caption, preview_of, previews_in
-from pipeline_cli.learning.reports.templates import template
+from pipeline_cli.learning.reports.templates import environment
 from pipeline_cli.steps.base import Scope
 from pipeline_cli.steps.blocks import Record
 from pipeline_cli.steps.decode import Decode, path_of
@@ -42,10 +39,6 @@ class _File:
     scope: Scope
 
 
-def stylesheet() -> str:
-    return resources.files(__package__).joinpath("cards.css").read_text("utf-8")
-
-
 def has_cards(sample: Sample) -> bool:
     """Whether the records have, or name, anything that a preview shows. Others suit a table."""
     decodes = [step.result(scope) for step, scope in _decodes(sample.plan) if step.field in sample.fields]
@@ -53,28 +46,21 @@ def has_cards(sample: Sample) -> bool:
     return bool(previews_in(sample.flow)) or has_files or any(preview_of("", field) for field in decodes)
 
 
-def gallery(sample: Sample, headings: Sequence[tuple[str, str | None]] = (), *, distributions: bool = True) -> Markup:
-    """A grid of cards, or a table. A record's heading is a text, and perhaps the address that it leads to."""
-    if has_cards(sample):
-        return Markup(_macros().grid(cards(sample), headings))
+def table(sample: Sample, headings: Sequence[tuple[str, str]], *, distributions: bool = True) -> Markup:
+    """Each record's heading is a text, and the address that it leads to."""
     fields = dict(itertools.islice(sample.fields.items(), _MOST_FIELDS))
     spreads = {name: distribution(name, sample) for name in fields if distributions}
     rows = [
-        [caption(record[name], field, literal=sample.is_searchable) for name, field in fields.items()]
-        for record in sample.records
+        (heading, [caption(record[name], field, literal=sample.is_searchable) for name, field in fields.items()])
+        for heading, record in zip(headings, sample.records, strict=True)
     ]
-    return Markup(_macros().table(fields, spreads, rows, headings, len(sample.fields) - len(fields)))
-
-
-def cards(sample: Sample) -> list[Markup]:
-    """For each record, its looks and a caption for every other field."""
-    return [card(record, sample) for record in sample.records]
+    return Markup(_macros().table(fields, spreads, rows, len(sample.fields) - len(fields)))
 
 
 def card(
     record: Record, sample: Sample, redrawn: Callable[[Look], Iterable[Look]] | None = None, *, captions: bool = True
 ) -> Markup:
-    """`redrawn` gives what to show in place of each look.
+    """A record's looks, and a caption for every other field. `redrawn` gives what to show in place of each look.
 
     A failure becomes a note, since one bad file, or a fault in a plugin, should not hide the other records.
     """
@@ -106,9 +92,8 @@ def card(
     return Markup(macros.card(figures, texts, len(captioned) - len(texts)))
 
 
-@functools.cache
 def _macros() -> Any:
-    return template("cards.html.j2").make_module({"embedding": embedding})
+    return environment().get_template("cards.html.j2").module
 
 
 def _decodes(plan: Plan | None) -> Iterator[tuple[Decode, Scope]]:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from PIL.Image import Image
 
+from pipeline_cli.core.redaction import redacted, with_variables_as_written
 from pipeline_cli.core.safe_text import printable
 from pipeline_cli.learning.reports.looks import Line, Sound
 from pipeline_cli.learning.reports.pictures import LARGE_TILE, fitted
@@ -27,7 +28,15 @@ _MOST_POINTS = 240  # of a chart; about one for each pixel of a card
 
 def text(value: Any, longest: int) -> str:
     """As a plain string, which a template escapes even if it came as markup. Only line breaks stay unescaped."""
-    return "\n".join(map(printable, shortened(str(value), longest).replace("\t", " ").split("\n")))
+    whole = str(value)
+    # Once a secret is cut, nothing can recognise the part that is left.
+    cut = shortened(without_secrets(whole), longest) if len(whole) > longest else whole
+    return "\n".join(map(printable, cut.replace("\t", " ").split("\n")))
+
+
+def without_secrets(words: str) -> str:
+    """With stars for the passwords in addresses, and `${NAME}` for the values of a spec's variables."""
+    return redacted(with_variables_as_written(words))
 
 
 def _data_uri(media_type: str, file: io.BytesIO) -> str:

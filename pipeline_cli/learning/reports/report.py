@@ -15,7 +15,7 @@ from pipeline_cli.learning.reports.mistakes import given_to_model, place_of
 from pipeline_cli.learning.reports.outlook import Outlook
 from pipeline_cli.learning.reports.previews import registered_previews
 from pipeline_cli.learning.reports.summary import TrainingSummary
-from pipeline_cli.learning.reports.templates import results_stylesheet, template
+from pipeline_cli.learning.reports.templates import environment, stylesheet
 from pipeline_cli.learning.reports.weak_groups import weak_groups
 from pipeline_cli.learning.scoring.held_out import HeldOut
 from pipeline_cli.learning.scoring.overlap import SEEN, UNSEEN
@@ -40,9 +40,10 @@ def render_report(
     planner, history, split = examples.engine.planner, metrics["history"], next(iter(judged), "train")
     has_own_baseline = any(found.forecasts for found in judged.values())
     names = ["loss", *score_names(findings.tasks)]
-    return template("report.html.j2").render(
+    template = environment().get_template("report.html.j2")
+    return template.render(
         name=planner.spec.document.name,
-        stylesheet=results_stylesheet() + cards.stylesheet(),
+        stylesheet=stylesheet(),
         summary=summary,
         supervision=examples.supervision,
         metrics=metrics,

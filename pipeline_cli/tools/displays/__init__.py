@@ -14,9 +14,9 @@ _CELL_WIDTH = 56
 
 def html(macro: str, **values: Any) -> str:
     """Renders one of the macros in displays.html.j2."""
-    from pipeline_cli.learning.reports.templates import template
+    from pipeline_cli.learning.reports.templates import environment
 
-    page = str(getattr(template("displays.html.j2", __package__).module, macro)(**values))
+    page = str(getattr(environment(__package__).get_template("displays.html.j2").module, macro)(**values))
     # A file's name may not be UTF-8, which a notebook could not save.
     return page.encode(errors="backslashreplace").decode()
 

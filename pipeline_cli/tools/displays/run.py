@@ -13,7 +13,7 @@ from pipeline_cli.learning.reports.charts import learning_curve
 from pipeline_cli.learning.runs.trained import TrainedRun
 from pipeline_cli.learning.scoring.overlap import SEEN
 from pipeline_cli.tools.displays import html, plain_text
-from pipeline_cli.tools.displays.terminal import figure, is_score
+from pipeline_cli.tools.displays.terminal import figure, is_score, scores_in
 
 _HEADER = ("split", "score", "value", "95% range", "baseline")
 # The loss and the first score fit side by side, and the report has the rest.
@@ -33,7 +33,6 @@ class RunSummary:
 
     def html(self) -> str:
         history = self.metrics["history"]
-        names = [name for name in history[0] if is_score(name) and not name.startswith("val_")] if history else []
         return html(
             "run",
             place=self._place,
@@ -41,7 +40,7 @@ class RunSummary:
             header=_HEADER,
             scores=list(self._scores()),
             warnings=list(self._warnings()),
-            curves=[learning_curve(history, name) for name in names[:_CURVES_SHOWN]],
+            curves=[learning_curve(history, name) for name in scores_in(history)[:_CURVES_SHOWN]],
         )
 
     @property

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pipeline_cli.core.safe_text import printable, without_ci_commands
@@ -24,6 +24,11 @@ def figure(value: float | None) -> str:
 
 def is_score(name: str) -> bool:
     return name not in ("epoch", "steps", "seconds", "input_wait_seconds")
+
+
+def scores_in(history: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The names of those that have a learning curve."""
+    return [name for entry in history[:1] for name in entry if is_score(name) and not name.startswith("val_")]
 
 
 def scores_text(entry: Mapping[str, Any]) -> str:

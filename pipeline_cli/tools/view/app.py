@@ -13,8 +13,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from pipeline_cli.learning.reports.cards import stylesheet
-from pipeline_cli.learning.reports.templates import results_stylesheet
+from pipeline_cli.learning.reports.templates import stylesheet
 from pipeline_cli.tools.view import audit_page, record_page, records_page, run_page, spec_page
 from pipeline_cli.tools.view.hiding import hidden_in_page
 from pipeline_cli.tools.view.jobs import Progress
@@ -57,7 +56,7 @@ def viewing_app(subject: Subject) -> ASGIApp:
 
         return Route(path, answer)
 
-    styles = [stylesheet(), results_stylesheet(), *((static / it).read_text("utf-8") for it in ("view.css", "run.css"))]
+    styles = [stylesheet(), *((static / it).read_text("utf-8") for it in ("view.css", "run.css"))]
     routes = [
         *(route(page.path, "text/html", functools.partial(_whole_page, watcher, page)) for page in PAGES),
         route("/view.css", "text/css", lambda _: "".join(styles)),

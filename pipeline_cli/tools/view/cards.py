@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from markupsafe import Markup
 
-from pipeline_cli.learning.reports.cards import cards
+from pipeline_cli.learning.reports.cards import card
 from pipeline_cli.tools.view.pages import Visit
 from pipeline_cli.tools.view.reading import Shown
 from pipeline_cli.tools.view.stops import Stop
@@ -25,8 +25,10 @@ class Card:
 
 
 def cards_of(visit: Visit, stop: Stop, shown: Sequence[Shown]) -> list[Card]:
-    looks = iter(cards(visit.sample(stop, shown)))
-    return [Card(it, visit.record_url(stop, it.key, it.position), None if it.fault else next(looks)) for it in shown]
+    sample = visit.sample(stop, shown)
+    return [
+        Card(it, visit.record_url(stop, it), None if it.record is None else card(it.record, sample)) for it in shown
+    ]
 
 
 def source_cards(visit: Visit, split: str, positions: Sequence[int] | np.ndarray) -> list[Card]:

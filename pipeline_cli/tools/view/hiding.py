@@ -7,13 +7,14 @@ import re
 
 from markupsafe import Markup, escape
 
-from pipeline_cli.core.redaction import redacted, with_variables_as_written
+from pipeline_cli.core.redaction import redacted
+from pipeline_cli.learning.reports.embedding import without_secrets
 
 # What a reader sees of escaped HTML: the text between tags, and the attributes that describe an element.
 _SEEN = re.compile(r'(>)([^<>]+)|( (?:title|alt|aria-label)=")([^"]+)')
 _SECRET_OPTION = re.compile(
-    r"""((?:passw(?:or)?d|secret|(?:api|access)_?key|(?<![a-z]_)token|(?:api|access|auth|hf)_token)['"]?\s*[:=]\s*)"""
-    r"""(?!['"]?\$\{\w+\})("[^"]*"|'[^']*'|[^\s,}]+)""",
+    r"""((?:passw(?:or)?d|secret|(?:api|access|secret|private)_?key|(?<![a-z]_)token|(?:api|access|auth|hf)_token)"""
+    r"""['"]?\s*[:=]\s*)(?!['"]?\$\{\w+\})("[^"]*"|'[^']*'|[^\s,}]+)""",
     re.IGNORECASE,
 )
 
@@ -29,7 +30,7 @@ def hidden_in_page(page: str) -> Markup:
     def hidden(found: re.Match[str]) -> str:
         mark, text = (found[1], found[2]) if found[1] else (found[3], found[4])
         plain = html.unescape(text)
-        shown = redacted(with_variables_as_written(plain))
+        shown = without_secrets(plain)
         return found[0] if shown == plain else mark + str(escape(shown))
 
     return Markup(_SEEN.sub(hidden, page))

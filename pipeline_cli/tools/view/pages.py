@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import urlencode
 
-import jinja2
 from markupsafe import Markup
 
-from pipeline_cli.core.diagnostics import PipeError, shown_path
-from pipeline_cli.core.wording import counted, size_text
+from pipeline_cli.core.diagnostics import PipeError
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.learning.reports.previews import Sample
-from pipeline_cli.learning.reports.templates import template
+from pipeline_cli.learning.reports.templates import environment
 from pipeline_cli.learning.runs.run_folder import RunFolder
 from pipeline_cli.steps.blocks import EPOCH_SHIFT, EPOCHS
 from pipeline_cli.tools.view.epochs import Orders
@@ -72,9 +69,10 @@ class Visit:
         query = {name: it for name, it in {**kept, **changes}.items() if it not in (None, "")}
         return (path or self.path) + (f"?{urlencode(query, errors='replace')}" if query else "")
 
-    def record_url(self, stop: Stop, key: int, position: int) -> str:
+    def record_url(self, stop: Stop, shown: Shown) -> str:
         """That of one record through every step."""
-        return self.url("/record", split=stop.plan.split, step=stop.id, epoch=key >> EPOCH_SHIFT or None, id=position)
+        epoch = shown.key >> EPOCH_SHIFT
+        return self.url("/record", split=stop.plan.split, step=stop.id, epoch=epoch or None, id=shown.position)
 
     # The spec and its plans.
 
@@ -140,18 +138,7 @@ class Visit:
 
     def render(self, name: str, /, **values: Any) -> Markup:
         """A file in `templates/`, which gets this as `visit`."""
-        return Markup(_environment().get_template(name).render(visit=self, **values))
+        return Markup(environment(__package__, "templates").get_template(name).render(visit=self, **values))
 
     def reporting_to(self, progress: Progress) -> Visit:
         return replace(self, progress=progress)
-
-
-@functools.cache
-def _environment() -> jinja2.Environment:
-    """That of the report, so that a page can use its charts and its filters."""
-    report = template("chart.html.j2").environment
-    assert report.loader
-    environment = report.overlay(loader=jinja2.ChoiceLoader([jinja2.PackageLoader(__package__), report.loader]))
-    environment.filters = {**report.filters, "number": "{:,}".format, "size": size_text}
-    environment.filters |= {"counted": counted, "path": shown_path}
-    return environment

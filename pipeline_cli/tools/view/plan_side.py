@@ -12,9 +12,7 @@ from markupsafe import Markup
 from pipeline_cli.compiler import passes
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.core.diagnostics import Diagnostic
-from pipeline_cli.core.fields import shape_text
-from pipeline_cli.steps.flow import Flow
-from pipeline_cli.tools.explain import explained, with_upstream
+from pipeline_cli.tools.explain import explained, types_in, with_upstream
 from pipeline_cli.tools.view.pages import Visit
 from pipeline_cli.tools.view.stops import Stop, Stops
 from pipeline_cli.tools.view.timing import times_of
@@ -104,17 +102,12 @@ def _rows(
     rows = []
     for stop in stops:
         is_source = stop.name in ("source", "mix") and not stop.is_added
-        old = {} if is_source else _described(stop.node.before if stop.node else stop.flow)
-        new = _described(stop.flow)
+        old = {} if is_source else types_in(stop.node.before if stop.node else stop.flow)
+        new = types_in(stop.flow)
         changed = {name: text for name, text in new.items() if old.get(name) != text}
         removed = [name for name in old if name not in new and "@" not in name]
         rows.append(Row(stop, changed, removed, _notes(stop, stops, moves), at.get(stop, [])))
     return rows, at.get(None, [])
-
-
-def _described(flow: Flow) -> dict[str, str]:
-    shapes = {name: flow.shape_of(name) for name in flow.schema.fields}
-    return {name: f"{flow.schema.fields[name].dtype}{shape_text(it) if it else ''}" for name, it in shapes.items()}
 
 
 def _notes(stop: Stop, stops: Sequence[Stop], moves: Mapping[str, str]) -> list[str]:

@@ -7,7 +7,7 @@ import itertools
 from markupsafe import Markup
 
 from pipeline_cli.core.diagnostics import SpecError
-from pipeline_cli.learning.reports.cards import gallery, has_cards
+from pipeline_cli.learning.reports.cards import has_cards, table
 from pipeline_cli.tools.view.cards import cards_of
 from pipeline_cli.tools.view.epochs import Epoch
 from pipeline_cli.tools.view.finding import classes_at, search_for
@@ -36,8 +36,7 @@ def _draw(visit: Visit) -> Markup:
     shown = page.shown if page else []
     good = [] if as_cards else [it for it in shown if not it.fault]
     headings = [
-        (_heading(it, before), visit.record_url(stop, it.key, it.position))
-        for before, it in itertools.pairwise([Shown(0), *good])
+        (_heading(it, before), visit.record_url(stop, it)) for before, it in itertools.pairwise([Shown(0), *good])
     ]
     is_first = page and not page.start and not expressions
     return visit.render(
@@ -53,7 +52,7 @@ def _draw(visit: Visit) -> Markup:
         failure=visit.own_stops(visit.split).failure,
         unread=stop.engine.planner.table.faults[:_SOURCE_FAULTS] if is_first else [],
         cards=cards_of(visit, stop, [it for it in shown if as_cards or it.fault]),
-        table=good and gallery(visit.sample(stop, good), headings=headings, distributions=not expressions),
+        table=good and table(visit.sample(stop, good), headings, distributions=not expressions),
     )
 
 

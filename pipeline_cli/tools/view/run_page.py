@@ -10,12 +10,11 @@ from markupsafe import Markup
 from pipeline_cli.core.diagnostics import PipeError
 from pipeline_cli.learning.reports.charts import learning_curve
 from pipeline_cli.learning.runs.mistakes import Mistakes, Records
+from pipeline_cli.tools.displays.terminal import scores_in
 from pipeline_cli.tools.view.pages import Page, Visit
 from pipeline_cli.tools.view.run_records import PAGE_SIZE, data_problems, scored_cards
 
 _FIRST_FEW = 6  # of the worst mistakes and of the suspects, below the scores; about one row
-# What an epoch's entry in the history has besides scores.
-_NO_SCORES = ("epoch", "steps", "seconds", "input_wait_seconds")
 
 
 def _draw(visit: Visit) -> Markup:
@@ -30,7 +29,7 @@ def _draw(visit: Visit) -> Markup:
         mistakes, unread = Mistakes(), list(error.diagnostics)
     with run.reporting_damage():
         history = metrics.get("history", [])
-        names = [name for name in (history or [{}])[0] if name not in _NO_SCORES and not name.startswith("val_")]
+        names = scores_in(history)
         scores = {split: metrics[split] for split in ("validation", "test") if "loss" in metrics.get(split, ())}
         curves = [learning_curve(history, name) for name in names]
         targets = [target["field"] for target in facts["targets"]]

@@ -130,7 +130,9 @@ def _stops(engine: Engine, plan: Plan) -> Iterator[Stop]:
 def _after(engine: Engine, plan: Plan, place: int) -> Stop:
     node = plan.nodes[place]
     places = () if node.number is None else _places(engine.planner.spec, step_keys(node.step, node.number))
-    return Stop(node.id, *_named(node.step, places), engine, _cut(plan, place + 1), plan, node, places=places)
+    # The planner fills in options, such as the fields that follow an image, which would crowd out those in the spec.
+    written = next((it.step for it in engine.planner.steps if it.id == node.id), node.step)
+    return Stop(node.id, *_named(written, places), engine, _cut(plan, place + 1), plan, node, places=places)
 
 
 def _cut(plan: Plan, count: int) -> Plan:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline_cli.steps.blocks import EPOCH_SHIFT
 from pipeline_cli.steps.mixing.mix_parts import MixParts, PlacedPart
 from pipeline_cli.tools.view.epochs import Epoch, Orders
 from pipeline_cli.tools.view.jobs import Progress
@@ -51,11 +50,11 @@ def trace(
         before = stop
 
 
-def records_with(stop: Stop, keys: Sequence[int], epoch: int = 0) -> list[Shown]:
+def records_with(stop: Stop, keys: Sequence[int]) -> list[Shown]:
     """The records with these keys or positions, in order, each made by itself. Any that is left out is missing."""
     if not len(keys):
         return []
-    return Records(stop.engine, stop.plan).alone(np.asarray(keys, np.int64) + (epoch << EPOCH_SHIFT))
+    return Records(stop.engine, stop.plan).alone(np.asarray(keys, np.int64))
 
 
 def _positions(stops: Sequence[Stop], start: Stop, position: int) -> dict[Stop, np.ndarray]:
