@@ -11,7 +11,6 @@ import numpy as np
 from pipeline_cli.core.diagnostics import SpecError, notices, refusal
 from pipeline_cli.core.kinds import VALUE
 from pipeline_cli.core.wording import counted, listing
-from pipeline_cli.io.hub import model_settings
 from pipeline_cli.io.locations.access import size_of
 from pipeline_cli.io.locations.addresses import plain_name
 from pipeline_cli.io.locations.compression import open_text
@@ -22,7 +21,7 @@ from pipeline_cli.io.tables.table import Table
 from pipeline_cli.io.tables.tensors import parse
 from pipeline_cli.learning.drafts.draft import SpecDraft
 from pipeline_cli.modalities.text.chats.published import chat_templates
-from pipeline_cli.modalities.text.encoders.published import folder_of, load_published
+from pipeline_cli.modalities.text.encoders.published import PublishedTokenizer
 from pipeline_cli.modalities.text.sources import PlainText
 from pipeline_cli.modalities.text.supervision import is_free_text
 from pipeline_cli.sources.base import ReadContext, parse_source, source_for_file
@@ -120,12 +119,15 @@ def _roles_in(table: Table, name: str) -> set[str]:
 def add_language_steps(draft: SpecDraft, table: Table, tokenizer: str, written: str) -> None:
     """`written` is how the spec names the tokenizer. Raises PipeError if no column is known to be the text."""
     try:
-        length = min(_ROW_LENGTH, load_published(tokenizer).limit or _ROW_LENGTH)
+        published = PublishedTokenizer.read(tokenizer)
+        # This refuses one that cannot be loaded.
+        published.ids()
     except SpecError as error:
         raise error.unlocated() from None
+    length = min(_ROW_LENGTH, published.limit or _ROW_LENGTH)
     used, options = _chat_options(draft, table)
     if options:
-        _warn_of_no_template(tokenizer)
+        _warn_of_no_template(published)
         draft.add_step({"chat": options | {"tokenizer": written}}, "only the assistant's turns are learnt")
         draft.add_step({"pack": {"length": length, "mode": "best_fit"}}, "cuts only what is longer than a row")
     else:
@@ -148,11 +150,10 @@ def add_language_steps(draft: SpecDraft, table: Table, tokenizer: str, written: 
     draft.next_step = "Next: pipe inspect {spec}"
 
 
-def _warn_of_no_template(tokenizer: str) -> None:
+def _warn_of_no_template(published: PublishedTokenizer) -> None:
     """The spec is written all the same, since a base model is tuned with a template of the user's own."""
-    folder = folder_of(tokenizer)
     try:
-        chat_templates(folder, model_settings(folder, "tokenizer_config.json"), None)
+        chat_templates(published, None)
     except SpecError as error:
         notices.warning("warning[%s]: %s. %s", error.code, error.message, error.hint or "")
 

@@ -1,6 +1,7 @@
 """Tells whether a text already begins with the mark that its tokenizer or chat template will put before it.
 
-This is for `validate`, so it reads only files that are on this machine, and runs no template.
+This is for `validate`, so it reads only files that are on this machine, and runs no template. A damaged file is
+reported when the tokenizer is loaded.
 """
 
 from __future__ import annotations
@@ -14,14 +15,12 @@ from pathlib import Path
 from typing import Any
 
 from pipeline_cli.modalities.text.encoders.definitions import in_first_format
-from pipeline_cli.modalities.text.encoders.published import folder_of, named_token
+from pipeline_cli.modalities.text.encoders.published import DAMAGE, folder_of, named_token
 
 # A special token is in brackets of some kind. Few texts begin so, and for all others no file is opened.
 _LEADING_MARK = re.compile(r"\s*(<[^<>\s]{1,40}>|\[[A-Z]{1,10}\])")
 # For a tokenizer that has not been fetched yet: the marks that those which have them put before every text.
 _USUAL_MARKS = ("<s>", "<bos>", "<|begin_of_text|>", "[CLS]")
-# What a damaged file raises. Loading the tokenizer reports that.
-_DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError)
 
 
 def doubled_by_tokenizer(texts: Iterable[str], tokenizer: str) -> str | None:
@@ -31,7 +30,7 @@ def doubled_by_tokenizer(texts: Iterable[str], tokenizer: str) -> str | None:
     file = tokenizer if folder_of(tokenizer) != tokenizer else _fetched(tokenizer, "tokenizer.json")
     if file is None:
         return next(filter(marks.__contains__, _USUAL_MARKS), None)
-    with contextlib.suppress(*_DAMAGE):
+    with contextlib.suppress(*DAMAGE):
         parts = json.loads(in_first_format(Path(file).read_text(encoding="utf-8-sig")))
         first = _first_id(parts.get("post_processor") or {})
         return next(
@@ -47,7 +46,7 @@ def doubled_by_template(texts: Iterable[str], tokenizer: str, template: str | No
     folder = folder_of(tokenizer)
     if (file := _fetched(folder, "tokenizer_config.json")) is None:
         return next(filter(marks.__contains__, _USUAL_MARKS), None)
-    with contextlib.suppress(*_DAMAGE):
+    with contextlib.suppress(*DAMAGE):
         settings = json.loads(Path(file).read_bytes())
         start = named_token(settings, "bos_token")
         own = template if template and os.path.isfile(template) else _fetched(folder, "chat_template.jinja")

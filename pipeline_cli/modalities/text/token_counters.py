@@ -95,7 +95,7 @@ def _of_packed(engine: Engine, plan: Plan, by_position: np.ndarray) -> Iterator[
     is_known = program.follows_order and not any(map(_changes_packed_rows, nodes))
     for block in order(program.plan, program.running)(0) if is_known else program.blocks():
         keys = np.concatenate(_arrays(block[KEY]), axis=None)
-        values = by_position[keys & POSITION_MASK]
+        values = by_position.take(keys & POSITION_MASK, axis=0)
         if not is_known and (trained := _trained(plan, block)) is not None:
             values[:, 1] = trained
         yield keys, values

@@ -11,6 +11,7 @@ from chat_styles import RECORDS, STYLES, WITH_TOOLS, call, json_lines, plain, tu
 
 import pipeline_cli
 from pipeline_cli.modalities.text.chats import sandbox
+from pipeline_cli.modalities.text.encoders.encoding import Encoder
 
 USUAL = plain(STYLES["default system"])
 SIMPLE = "{% for m in messages %}<|go|>{{ m.role }}:{{ m.content }}<|end|>{% endfor %}"
@@ -196,6 +197,33 @@ def test_a_changed_template_or_day_is_not_taken_from_the_store(project, monkeypa
     assert first(printing) == str(datetime.date.today().year)
     monkeypatch.setattr("pipeline_cli.modalities.text.steps.chat.Chat._day", lambda step: step.date or "1999-01-01")
     assert [first(printing), first(printing, date="2001-02-03")] == ["1999", "2001"]
+
+
+def test_stored_tokens_are_counted_without_loading_the_tokenizer_unless_it_has_changed(project, monkeypatch):
+    def counts():
+        steps = CHAT, {"tokenize": {"field": "q", "tokenizer": "model"}}
+        return [project.load(SOURCE, step, {"pack": 50}).count().tokens for step in steps]
+
+    write_tokenizer(project, SIMPLE)
+    project.write("chats.jsonl", json_lines([{"messages": turns("a", "b"), "q": "c<|end|>"}]))
+    assert counts() == [22, 4]
+    with monkeypatch.context() as patch:
+        patch.delattr(Encoder, "__init__")
+        assert counts() == [22, 4]
+    # Both texts already end with this mark, so `pack` now adds none.
+    write_tokenizer(project, SIMPLE, eos_token="<|end|>")
+    assert counts() == [21, 3]
+
+
+@pytest.mark.parametrize("definition", ["{", "[]", "{}", '{"model": 1}', '{"model": {"type": "BPE"}}'])
+def test_a_damaged_tokenizer_is_the_specs_fault(project, definition):
+    project.write("bad/tokenizer.json", definition)
+    found = refusal(project, [GOOD], tokenizer="bad")
+    assert found.code == "bad-model" and found.file.endswith("pipe.yaml") and "cannot be loaded" in found.message
+
+
+def test_half_of_a_surrogate_pair_is_named(project):
+    assert refusal(project, [{"messages": json.dumps(turns("a", "\ud83d"))}]).code == "bad-encoding"
 
 
 def table_rows(output):

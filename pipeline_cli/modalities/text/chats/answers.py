@@ -28,9 +28,10 @@ from pipeline_cli.modalities.text.chats.sandbox import SandboxedTemplate, Templa
 
 # The first character of some text, and the one after its last.
 Span = tuple[int, int]
-# What a template writes around the contents of some messages, and where each answer begins and ends. A place is the
-# number of one of those texts, with an offset in it.
-_Outline = tuple[list[str], list[tuple[int, int]]]
+# The number of one of the texts that a template writes around the messages' contents, with an offset in it.
+_Place = tuple[int, int]
+# The text before the first content, the one after each content, and where each answer begins and ends.
+_Outline = tuple[str, list[str], list[tuple[_Place, _Place]]]
 
 # Digits, since no filter of a template changes those.
 _PROBE = "7305918264"
@@ -61,8 +62,9 @@ class ChatTemplate:
 
     def written(self, conversation: Conversation) -> tuple[str, list[Span]]:
         """The conversation's text, and where its answers lie. Raises RecordError."""
-        messages, tools = conversation.messages, conversation.tools
-        is_plain = not tools and all(len(it) == 2 and isinstance(it.get("content"), str) for it in messages)
+        messages, tools = conversation
+        plain_roles = [it["role"] for it in messages if len(it) == 2 and isinstance(it.get("content"), str)]
+        is_plain = not tools and len(plain_roles) == len(messages)
         if not is_plain and not self._writes_calls and any("tool_calls" in message for message in messages):
             hint = "Give `chat` a `template` that writes them, or skip these with `on_error: skip` and `max_errors`."
             raise bad_conversation("the chat template would leave out this conversation's tool calls", hint)
@@ -73,7 +75,8 @@ class ChatTemplate:
                 # A call may come with no text, which not every template allows for.
                 return self.written(Conversation([{"content": ""} | message for message in messages], tools))
             raise bad_conversation(f"the chat template fails on this conversation: {error}") from None
-        spans = self._spans_by_outline(text, messages) if is_plain else None
+        outline = self._outline(*plain_roles) if is_plain else None
+        spans = outline and _spans_by_outline(outline, text, messages)
         spans = spans or self._spans(text, self._with_content_that_suits(messages), tools)
         if not spans:
             hint = "The template must write each answer once, in its own place. Give `chat` another `template`."
@@ -139,8 +142,8 @@ class ChatTemplate:
             earlier_tail = text.partition(_PROBE)[2].partition(_QUESTION["content"])[0] or tail
         shared = tail[: _common_length(tail, earlier_tail)]
         if mark := self._special.search(shared):
-            is_doubled = shared.startswith(end_token, mark.end())
-            return [shared[: mark.end() + len(end_token) * is_doubled]]
+            # Some templates write the end token straight after the mark that closes a turn.
+            return [shared[: mark.end()] + (end_token if shared.startswith(end_token, mark.end()) else "")]
         last_mark, earlier_mark = self._special.search(tail), self._special.match(earlier_tail)
         # With no special token, plain text closes a turn, if only a line break.
         plain = shared.rstrip() or shared
@@ -203,7 +206,7 @@ class ChatTemplate:
 
     # The quick way, for messages of plain text. It needs no further run of the template.
 
-    def _outlined(self, roles: tuple[str, ...]) -> _Outline | None:
+    def _outlined(self, *roles: str) -> _Outline | None:
         """Runs the template on messages that hold only their numbers."""
         contents = [f"{_QUESTION['content']}{number:09}" for number in range(len(roles))]
         messages = [{"role": role, "content": content} for role, content in zip(roles, contents, strict=True)]
@@ -219,25 +222,24 @@ class ChatTemplate:
         for edge in itertools.chain.from_iterable(spans):
             number = sum(start <= edge for start in starts) - 1
             places.append((number, edge - starts[number]))
-        return pieces[::2], places
+        return pieces[0], pieces[2::2], list(zip(places[::2], places[1::2], strict=True))
 
-    def _spans_by_outline(self, text: str, messages: list[Message]) -> list[Span] | None:
-        """None unless the text is exactly the outline with the contents put in, trimmed or not."""
-        outline = self._outline(tuple([message["role"] for message in messages]))
-        if outline is None or not text.startswith(outline[0][0]):
-            return None
-        frames, places = outline
-        starts, position = [0], len(frames[0])
-        for message, frame in zip(messages, frames[1:], strict=True):
-            content = message["content"]
-            if not text.startswith(content + frame, position):
-                content = content.strip()
-                if not text.startswith(content + frame, position):
-                    return None
-            starts.append(position + len(content))
-            position += len(content) + len(frame)
-        edges = [starts[number] + offset for number, offset in places]
-        return list(zip(edges[::2], edges[1::2], strict=True)) if position == len(text) else None
+
+def _spans_by_outline(outline: _Outline, text: str, messages: list[Message]) -> list[Span] | None:
+    """None unless the text is exactly the outline with the contents put in, trimmed or not."""
+    head, frames, answers = outline
+    starts, position = [0], len(head)
+    for number, frame in enumerate(frames):
+        written = messages[number]["content"] + frame
+        if not text.startswith(written, position):
+            written = messages[number]["content"].strip() + frame
+            if not text.startswith(written, position):
+                return None
+        position += len(written)
+        starts.append(position - len(frame))
+    if position != len(text) or not text.startswith(head):
+        return None
+    return [(starts[first] + start, starts[last] + end) for (first, start), (last, end) in answers]
 
 
 def _common_length(first: str, second: str) -> int:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from pydantic_core import from_json
 
 from pipeline_cli.core.wording import quoted
 from pipeline_cli.steps.kernels import RecordError
@@ -34,8 +34,7 @@ _ROLES = {
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 
 
-@dataclass(frozen=True)
-class Conversation:
+class Conversation(NamedTuple):
     """Messages with a `role` and a `content`, and the JSON schemas of the tools that the assistant may call."""
 
     messages: list[Message]
@@ -60,7 +59,7 @@ def conversation_of(items: list[Any], tools: list[Any]) -> Conversation:
     is_padded = None in items[0].values() and all(item.keys() == items[0].keys() for item in items)
     if is_padded:
         messages = _without_nulls(messages)
-    if not any(is_answer(message) and _says_something(message) for message in messages):
+    if not any(map(_is_full_answer, reversed(messages))):
         hint = "A model learns from the assistant's messages alone."
         is_blank = any(map(is_answer, messages))
         raise bad_conversation("the conversation has no answer" + (" but an empty one" if is_blank else ""), hint)
@@ -75,9 +74,9 @@ def items_in(value: Any, name: str) -> list[Any]:
     """The list that a field holds: as one JSON text, or as a JSON text for each item. Raises RecordError."""
     try:
         if isinstance(value, np.ndarray) and value.ndim:
-            return list(json.loads(f"[{b','.join(value.tolist()).decode()}]"))
+            return list(_parsed(b"[%b]" % b",".join(value.tolist())))
         text = text_in(value, name)
-        items = json.loads(text) if text.strip() else None
+        items = _parsed(text) if text.strip() else None
     except (ValueError, RecursionError, TypeError):
         shown = value.tolist()[0] if isinstance(value, np.ndarray) and value.ndim else value
         hint = "For plain text, give `chat` a `prompt` and a `response`."
@@ -121,6 +120,14 @@ def text_of(message: Message) -> str:
     if isinstance(content, list):
         return "".join(part["text"] for part in content)
     return content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
+
+
+def _parsed(text: str | bytes) -> Any:
+    """Pydantic's parser is the faster. Python's also takes half of a surrogate pair, which is then named as that."""
+    try:
+        return from_json(text)
+    except ValueError:
+        return json.loads(text)
 
 
 def _message(item: Any, number: int) -> Message:
@@ -185,8 +192,8 @@ def _is_text_part(part: Any) -> bool:
     return isinstance(part, dict) and isinstance(part.get("text"), str)
 
 
-def _says_something(message: Message) -> bool:
-    return "tool_calls" in message or bool(text_of(message).strip())
+def _is_full_answer(message: Message) -> bool:
+    return is_answer(message) and ("tool_calls" in message or bool(text_of(message).strip()))
 
 
 def _without_nulls(value: Any) -> Any:

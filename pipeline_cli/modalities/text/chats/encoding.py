@@ -52,12 +52,14 @@ class ChatEncoder:
             _bytes_before(text, spans) if spelt[start:stop] == data else self._token_bytes_before(text, spans)
             for (text, spans), data, (start, stop) in zip(written, encoded, itertools.pairwise(starts), strict=True)
         ]
-        places = np.concatenate(edges) + np.repeat(offsets[bounds[:-1]], list(map(len, edges)))
+        places = np.array(list(itertools.chain.from_iterable(edges))) + np.repeat(starts[:-1], list(map(len, edges)))
         # A token that straddles an edge belongs to the answer, since the model has to write it.
         firsts = np.searchsorted(offsets, places[::2], "right") - 1
         stops = np.searchsorted(offsets, places[1::2], "left")
-        changes = np.bincount(firsts, minlength=len(offsets)) - np.bincount(stops, minlength=len(offsets))
-        mask = (np.cumsum(changes[:-1]) > 0).astype(np.uint8)
+        # Between the cuts, runs of 0 and of 1 take turns. Two answers may share a token.
+        cuts = np.maximum.accumulate(np.column_stack([firsts, stops]).ravel())
+        runs = np.diff(cuts, prepend=0, append=len(ids))
+        mask = (np.arange(len(runs)) % 2).astype(np.uint8).repeat(runs)
         if not lengths.all() or not np.maximum.reduceat(mask, bounds[:-1]).all():
             raise bad_conversation("the tokenizer makes no token of this conversation's answers")
         return ids, mask, lengths

@@ -8,7 +8,8 @@ from typing import Any
 
 from pipeline_cli.core.diagnostics import SpecError, shown_path
 from pipeline_cli.core.wording import alternatives, error_text
-from pipeline_cli.io.hub import model_settings, optional_model_file
+from pipeline_cli.io.hub import optional_model_file
+from pipeline_cli.modalities.text.encoders.published import PublishedTokenizer, folder_of
 
 
 def is_template_name(text: str, path: str) -> bool:
@@ -16,23 +17,24 @@ def is_template_name(text: str, path: str) -> bool:
     return text.isidentifier() and not os.path.isfile(path)
 
 
-def special_tokens(folder: str, settings: dict[str, Any]) -> dict[str, str]:
-    """The text of `bos_token`, `eos_token` and their like. `settings` are those of its tokenizer_config.json."""
-    named = dict(settings)
-    if "added_tokens_decoder" not in settings:
-        named |= model_settings(folder, "special_tokens_map.json")
+def special_tokens(published: PublishedTokenizer) -> dict[str, str]:
+    """The text of `bos_token`, `eos_token` and their like."""
+    named = dict(published.own_settings)
+    if "added_tokens_decoder" not in named:
+        named |= published.token_map
     if isinstance(named.get("extra_special_tokens"), dict):
         named |= named["extra_special_tokens"]
     texts = {key: it.get("content") if isinstance(it, dict) else it for key, it in named.items()}
     return {key: text for key, text in texts.items() if key.endswith("_token") and isinstance(text, str)}
 
 
-def chat_templates(folder: str, settings: dict[str, Any], chosen: str | None) -> dict[str, str]:
+def chat_templates(published: PublishedTokenizer, chosen: str | None) -> dict[str, str]:
     """The `default` template, and any for `tool_use`. `chosen` is a file or a name. Raises SpecError."""
     if chosen and not chosen.isidentifier():
         return {"default": _read(chosen, "template")}
     names = [chosen] if chosen else ["default", "tool_use"]
-    found = _in_files(folder, names) or _in_settings(settings)
+    folder = folder_of(published.name)
+    found = _in_files(folder, names) or _in_settings(published.own_settings)
     if chosen and chosen not in found:
         hint = alternatives(chosen, found, "its templates") if found else None
         raise SpecError("bad-model", f"'{chosen}' is no file, and no template of the tokenizer", hint, ("template",))

@@ -49,6 +49,8 @@ class SandboxedTemplate:
         except (RecursionError, SyntaxError) as error:
             raise TemplateFailure(error_text(error)) from None
         self._variables = {**environment.globals, **variables}
+        # Jinja would otherwise list these anew for each rendering, which takes half as long as a short template.
+        self._template.globals = {}
 
     def render(self, **variables: Any) -> str:
         """Raises TemplateFailure."""

@@ -7,30 +7,36 @@ through transformers sees those ids, so `chat` must give them too.
 from __future__ import annotations
 
 import json
-from typing import Any
+from dataclasses import replace
 
+from pipeline_cli.modalities.text.chats.published import special_tokens
 from pipeline_cli.modalities.text.encoders.definitions import PLAIN_MATCHING, Json, in_first_format
+from pipeline_cli.modalities.text.encoders.published import DAMAGE, PublishedTokenizer, cannot_load
 
 # For other networks, it takes the class in the tokenizer's settings to be wrong, and goes by the file.
 _TRUSTED_NETWORKS = (None, "llama", "codegen", "dbrx", "gpt2", "gpt_neo", "gptj", "opt", "phi", "starcoder2")
 
 
-def as_transformers_loads(definition: str, settings: Json, network: Json, marks: dict[str, str]) -> str:
-    """The text of a tokenizer.json that adds no token of its own, since a chat template writes them all.
-
-    `settings` and `network` are its tokenizer_config.json and config.json, and `marks` its named special tokens.
-    """
-    parts = json.loads(in_first_format(definition))
-    if network.get("model_type") in _TRUSTED_NETWORKS and parts["model"].get("type") == "BPE":
-        parts |= _of_class(parts, settings)
-    return json.dumps(parts | {"post_processor": None, "added_tokens": _added_tokens(parts, settings, marks)})
+def as_transformers_loads(published: PublishedTokenizer) -> PublishedTokenizer:
+    """The result adds no token of its own, since a chat template writes them all. Raises SpecError."""
+    settings = published.own_settings
+    try:
+        parts = json.loads(in_first_format(published.definition))
+        if published.network.get("model_type") in _TRUSTED_NETWORKS and parts["model"].get("type") == "BPE":
+            parts |= _of_class(parts, settings)
+        parts |= {"post_processor": None, "added_tokens": _added_tokens(parts, settings, special_tokens(published))}
+    except DAMAGE as error:
+        # The library's own message is the clearer, if it has one.
+        published.ids()
+        raise cannot_load(published.name, error) from None
+    return replace(published, definition=json.dumps(parts))
 
 
 def _of_class(parts: Json, settings: Json) -> Json:
     name = str(settings.get("tokenizer_class")).removesuffix("Fast")
     is_byte_level = '"ByteLevel"' in json.dumps(parts.get("pre_tokenizer"))
     adds_space = settings.get("add_prefix_space")
-    splitting: dict[str, Any]
+    splitting: Json
     if name == "GPT2Tokenizer" and is_byte_level:
         splitting = {"type": "ByteLevel", "add_prefix_space": bool(adds_space), "trim_offsets": True, "use_regex": True}
     elif name == "LlamaTokenizer" and not is_byte_level:

@@ -22,7 +22,7 @@ def with_cut(definition: str, most: int | None) -> str:
 
 def in_first_format(definition: str) -> str:
     """A definition of format 2.0 as one of 1.0 that gives the same ids. Any other stays. Raises ValueError."""
-    parts = json.loads(definition)
+    parts = json.loads(definition) if '"2.0"' in definition else None
     if not isinstance(parts, dict) or parts.get("version") != "2.0":
         return definition
     try:

@@ -43,6 +43,11 @@ class Encoder:
         return [piece for piece in map(self._library.tokenizer.id_to_token, ids.tolist()) if piece is not None]
 
 
+def of_each_text(values: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
+    """Cuts up the values of texts that lie end to end. `np.split` takes several times as long."""
+    return [values[start:stop] for start, stop in itertools.pairwise([0, *np.cumsum(lengths).tolist()])]
+
+
 @functools.lru_cache(maxsize=1)
 def _loaded(definition: str) -> _Compiled | _Configured:
     """Loading takes some tenths of a second, and a spec's tokenizer is asked for by each split and each part."""

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import datetime
-import itertools
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-import numpy as np
 from pydantic import JsonValue, model_validator
 
 from pipeline_cli.core.diagnostics import SpecError, notices
@@ -14,8 +12,6 @@ from pipeline_cli.core.fields import Field
 from pipeline_cli.core.kinds import PATH
 from pipeline_cli.core.markers import AsWritten, PathOption
 from pipeline_cli.core.options import Name, invalid, option
-from pipeline_cli.core.wording import error_text
-from pipeline_cli.io.hub import model_settings
 from pipeline_cli.io.store.fingerprints import library_versions
 from pipeline_cli.modalities.text.chats.conversations import (
     Conversation,
@@ -28,7 +24,8 @@ from pipeline_cli.modalities.text.chats.conversations import (
 )
 from pipeline_cli.modalities.text.chats.published import chat_templates, is_template_name, special_tokens
 from pipeline_cli.modalities.text.chats.tokenizer_classes import as_transformers_loads
-from pipeline_cli.modalities.text.encoders.published import folder_of, load_published
+from pipeline_cli.modalities.text.encoders.encoding import of_each_text
+from pipeline_cli.modalities.text.encoders.published import PublishedTokenizer, remembered
 from pipeline_cli.modalities.text.kinds import LossMask, Tokens
 from pipeline_cli.steps.base import Node, ReadPass, Scope, Step, Traits, map_traits, refuse_after_batch
 from pipeline_cli.steps.blocks import Block, Record, elements
@@ -168,27 +165,25 @@ class Chat(Step):
 
     def learn_by_running(self, flow: Flow, blocks: ReadPass) -> Any:
         """Loads the tokenizer and its templates. Never while planning, so that checking a spec needs no network."""
-        folder = folder_of(self.tokenizer)
         try:
-            published = load_published(self.tokenizer)
-            settings = model_settings(folder, "tokenizer_config.json")
-            marks, network = special_tokens(folder, settings), model_settings(folder, "config.json")
+            published = as_transformers_loads(PublishedTokenizer.read(self.tokenizer))
+            ids = published.ids()
         except SpecError as error:
             raise error.under("tokenizer") from None
-        templates = chat_templates(folder, settings, self.template)
+        templates = chat_templates(published, self.template)
         fit = {
-            "definition": as_transformers_loads(published.definition, settings, network, marks),
+            "definition": published.definition,
             "templates": templates,
-            "variables": marks | self.variables,
+            "variables": special_tokens(published) | self.variables,
             "date": self._day() if any("strftime_now" in source for source in templates.values()) else None,
         }
         # A template that cannot be used is the spec's fault, and not that of each record.
-        size = self.encoder(fit).vocabulary.size
+        size = remembered("the trial of a chat template", fit, lambda: self.encoder(fit).vocabulary.size)
         tools = self.settled(flow).tools
         if tools and not any("tools" in source for source in templates.values()):
             notices.warning("warning: the chat template does not write tools, so a model will not see '%s'.", tools)
         # Padding is not learnt, so any id will do that the model has.
-        return fit | {"size": size, "padding": published.padding or 0, "end": published.end}
+        return fit | {"size": size, "padding": ids.padding or 0, "end": ids.end}
 
     def _day(self) -> str:
         if self.date:
@@ -204,9 +199,6 @@ class Chat(Step):
 
         try:
             return ChatEncoder(fit)
-        except ValueError as error:
-            message = f"the tokenizer '{self.tokenizer}' cannot be loaded: {error_text(error)}"
-            raise SpecError("bad-model", message, at=("tokenizer",)) from None
         except TemplateFailure as error:
             at = ("template" if self.template else "tokenizer",)
             raise SpecError("bad-model", f"the chat template cannot be used: {error}", at=at) from None
@@ -235,9 +227,8 @@ class Chat(Step):
             for first in range(0, len(records), _CONVERSATIONS_AT_ONCE):
                 some = records[first : first + _CONVERSATIONS_AT_ONCE]
                 ids, mask, lengths = encoder.encode(list(map(self.conversation, some)))
-                for start, stop in itertools.pairwise([0, *np.cumsum(lengths).tolist()]):
-                    written["tokens"].append(ids[start:stop])
-                    written["loss_mask"].append(mask[start:stop])
+                written["tokens"] += of_each_text(ids, lengths)
+                written["loss_mask"] += of_each_text(mask, lengths)
             return written
 
         return BlockKernel(run)

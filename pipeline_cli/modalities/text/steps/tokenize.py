@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal, Self
 
@@ -16,9 +15,9 @@ from pipeline_cli.core.markers import PathOption
 from pipeline_cli.core.options import Name, Positive, invalid, option
 from pipeline_cli.io.store.fingerprints import library_versions
 from pipeline_cli.modalities.text.encoders.definitions import with_cut
-from pipeline_cli.modalities.text.encoders.encoding import Encoder
+from pipeline_cli.modalities.text.encoders.encoding import Encoder, of_each_text
 from pipeline_cli.modalities.text.encoders.fitting import TextSplitter
-from pipeline_cli.modalities.text.encoders.published import load_published
+from pipeline_cli.modalities.text.encoders.published import PublishedTokenizer
 from pipeline_cli.modalities.text.kinds import Tokens
 from pipeline_cli.modalities.text.steps.whole_texts import TakesWholeTexts
 from pipeline_cli.steps.base import Node, ReadPass, Scope, Step, Traits, map_traits
@@ -173,28 +172,27 @@ class Tokenize(Step):
     def _published(self, name: str, chunks: Iterator[list[str]]) -> tuple[dict[str, Any], int]:
         """The published tokenizer, and the most tokens in one text."""
         try:
-            published = load_published(name)
+            published = PublishedTokenizer.read(name)
+            size, special_token_count, padding, end = published.ids()
         except SpecError as error:
             raise error.under("tokenizer") from None
-        encoder, padding = published.encoder, published.padding
         limit = published.limit if self._feeds_own_network else None
-        if self.length and encoder.special_token_count >= self.length:
-            message = f"this tokenizer's own marks take {encoder.special_token_count} tokens"
+        if self.length and special_token_count >= self.length:
+            message = f"this tokenizer's own marks take {special_token_count} tokens"
             raise SpecError("invalid-value", message, at=("length",))
         if self.length and limit and self.length > limit:
             raise SpecError("invalid-value", f"'{name}' reads at most {limit:,} tokens", "Lower it.", ("length",))
         longest = 0
         for chunk in chunks if self.learns() == "values" else ():
-            ids, lengths = encoder.encode(chunk, self.length or limit)
+            ids, lengths = Encoder(published.definition).encode(chunk, self.length or limit)
             longest = max(longest, int(lengths.max(initial=0)))
             if self._feeds_model and padding is not None and (ids == padding).any():
                 # A model passes over its padding, and would pass over these tokens too.
                 notices.info("The texts hold the padding token of '%s', so they are padded with a new id.", name)
                 padding = None
-        size = encoder.size
         if self._feeds_language_model:
             # Its padding is masked, so any id will do that the model has.
-            fit = {"limit": None, "size": size, "padding": padding or 0, "end": published.end}
+            fit = {"limit": None, "size": size, "padding": padding or 0, "end": end}
             return fit | {"definition": published.definition}, longest
         if padding is None:
             padding, size = size, size + 1
@@ -237,7 +235,7 @@ class Tokenize(Step):
 
         def encoded(texts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             try:
-                return encoder.encode([text.decode() for text in texts], most)
+                return encoder.encode(list(map(bytes.decode, texts)), most)
             except UnicodeDecodeError:
                 raise RecordError(f"'{self.field}' is not UTF-8 text", "bad-encoding") from None
 
@@ -245,7 +243,7 @@ class Tokenize(Step):
             ids, lengths = encoded(block[str(self.field)])
             if self.pad and lengths.max(initial=0) <= width:
                 return {self.into: _padded(ids, lengths, padding, allocate(self.into, (len(lengths), width), np.int32))}
-            texts = [ids[start:end] for start, end in itertools.pairwise([0, *np.cumsum(lengths).tolist()])]
+            texts = of_each_text(ids, lengths)
             if self.pad:
                 blank = np.full(width, padding, np.int32)
                 texts = [np.concatenate([text, blank[len(text) :]]) for text in texts]
