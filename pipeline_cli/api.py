@@ -158,9 +158,10 @@ class Pipeline:
         For a language model, it also has the `tokens`, `trained_tokens` and `padding` of epoch 0, and in `parts` those
         of each part of a mix.
         """
-        if self._planner.plan(known_split(self._planner, split)).is_uncounted:
-            # A step such as `flat_map` must read the records to tell how many it makes.
-            self._engine.plan(split)
+        for one_pass in (False, True):
+            if self._planner.plan(known_split(self._planner, split), one_pass=one_pass).is_uncounted:
+                # A step such as `flat_map` must read the records to tell how many it makes.
+                self._engine.plan(split, one_pass=one_pass)
         count = count_split(self._planner, split)
         if exact and not count.exact:
             from pipeline_cli.engine.counting import count_by_running

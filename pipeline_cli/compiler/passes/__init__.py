@@ -21,7 +21,7 @@ from collections.abc import Callable
 from pipeline_cli.compiler.passes.defer_widening import defer_widening
 from pipeline_cli.compiler.passes.drop_unused import drop_unused_fields, drop_unused_steps
 from pipeline_cli.compiler.passes.fuse import fuse, merge_copies, prefetch_last, stack_late
-from pipeline_cli.compiler.passes.positions_first import positions_first
+from pipeline_cli.compiler.passes.positions_first import balance_first, positions_first
 from pipeline_cli.compiler.passes.replace_caches import replace_caches
 from pipeline_cli.compiler.passes.store_mix import store_mix_once
 from pipeline_cli.compiler.passes.store_prefix import store_prefix
@@ -49,12 +49,12 @@ PASSES: tuple[Callable[[Plan], Plan], ...] = (
 
 def runnable(plan: Plan) -> Plan:
     """With only what a plan needs in order to run at all."""
-    return with_upstream_plans(plan, optimize)
+    return balance_first(with_upstream_plans(plan, optimize))
 
 
 def optimize(plan: Plan, *, for_model: bool = False) -> Plan:
     """With `for_model`, the last casts are left in `Plan.on_device` for the trainer to run."""
-    plan = runnable(plan)
+    plan = with_upstream_plans(plan, optimize)
     for rewrite in PASSES:
         if for_model or rewrite is not defer_widening:
             plan = rewrite(plan)

@@ -33,3 +33,12 @@ def positions_first(plan: Plan) -> Plan:
         return plan
     reason = f"Did {step_names(moved)} on positions: no record is read or held for it."
     return plan.rewritten(reason, on_positions=tuple(moved), nodes=(*passed, *rest))
+
+
+def balance_first(plan: Plan) -> Plan:
+    """For a plan that runs as written. Each copy that `balance` makes has draws of its own, also in earlier steps."""
+    end = max((place + 1 for place, node in enumerate(plan.nodes) if node.step.effect == "resample"), default=0)
+    if not all(node.traits.kind in ("map", "filter", "order", "repeat") for node in plan.nodes[:end]):
+        return plan
+    start = positions_first(replace(plan, nodes=plan.nodes[:end]))
+    return replace(start, nodes=(*start.nodes, *plan.nodes[end:]))

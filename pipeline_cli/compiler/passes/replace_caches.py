@@ -13,11 +13,15 @@ from pipeline_cli.steps.base import Node
 
 def replace_caches(plan: Plan) -> Plan:
     """Drops a cache whose work the index or the store does better: either can be read in any order."""
+    if not _is_table_fixed(plan):
+        return plan
     for cache in [node for node in plan.nodes if node.traits.kind == "cache"]:
         place = plan.nodes.index(cache)
         before, after = plan.nodes[:place], plan.nodes[place + 1 :]
         if any(node.traits.random or not (is_recordwise(node) or node.traits.kind == "order") for node in before):
             break
+        # The store's keys do not cover what such a step reads, as a cache's own key does.
+        reads_upstream = any(node.traits.reads_others and not node.traits.pure for node in before)
         if cache.traits.persists:
             # Asking for a disk cache is a promise that the functions before it need not run again.
             before = tuple(_with_traits(node, pure=True) for node in before)
@@ -27,10 +31,17 @@ def replace_caches(plan: Plan) -> Plan:
             plan = plan.rewritten("Dropped cache: the index already holds these records.", nodes=before + after)
             continue
         before = tuple(_with_traits(node, persists=True) for node in before)
-        if not _will_be_stored(plan, before):
+        if reads_upstream or not _will_be_stored(plan, before):
             break
         plan = plan.rewritten("Dropped cache: the store holds these records, on disk.", nodes=before + after)
     return plan
+
+
+def _is_table_fixed(plan: Plan) -> bool:
+    """Whether every epoch has the same records in the same order. A table of children depends on earlier steps."""
+    upstream = plan.upstream[plan.expanded_by.id] if plan.expanded_by else ()
+    nodes = (node for it in upstream for node in (*it.on_positions, *it.stored, *it.nodes))
+    return all(map(is_repeatable, nodes)) and all(map(_is_table_fixed, upstream))
 
 
 def _with_traits(node: Node, **changes: Any) -> Node:

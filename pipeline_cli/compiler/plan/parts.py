@@ -25,8 +25,7 @@ def spec_of_part(spec: Spec, name: str) -> Spec:
     document = spec.document
     assert isinstance(document.source, Mix)
     part = document.source.parts[name]
-    steps = [step.for_pretrained_network() if document.has_backbone else step for step in part.transforms]
-    steps = with_later_steps_known(steps, document.transforms)
+    steps = with_later_steps_known(part.transforms, document.transforms)
     return replace(spec, document=document.model_copy(update={"source": part.source, "transforms": steps}), part=name)
 
 

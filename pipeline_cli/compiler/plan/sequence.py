@@ -74,6 +74,7 @@ def with_shuffle(steps: Sequence[ListedStep]) -> list[ListedStep]:
         parts = [ListedStep(Unbatch(splits=["train"]), f"train:un{listed.id}") for listed in batches]
         again = [ListedStep(it.step.model_copy(update={"splits": ["train"]}), f"train:re{it.id}") for it in batches]
         return [*steps[:start], *parts, shuffle, *again, *steps[start:]]
+    start = max([start, *(place + 1 for place, step in _applied(steps, "train") if step.effect == "expand")])
     later = (place for place in range(start, len(steps)) if steps[place].step.effect in ("batch", "repeat"))
     place = next(later, len(steps))
     return [*steps[:place], shuffle, *steps[place:]]
@@ -90,14 +91,19 @@ def with_batch(steps: Sequence[ListedStep], split: str) -> list[ListedStep]:
 
 
 def with_shuffles_before_repeats(steps: Sequence[ListedStep], split: str) -> list[ListedStep]:
-    """A whole shuffle permutes each pass, so it runs before a repeat that it follows."""
+    """A whole shuffle permutes each pass, so it runs before a repeat that it follows.
+
+    Where a step between them makes several records of one, the repeat moves instead, so that those are permuted too.
+    """
     result: list[ListedStep] = []
     for listed in steps:
         step = listed.step
-        if step.effect == "shuffle" and step.buffer_size is None and step.applies_to(split):
-            result.insert(_place_before_repeats(result, split), listed)
+        is_whole_shuffle = step.effect == "shuffle" and step.buffer_size is None and step.applies_to(split)
+        place = _place_before_repeats(result, split) if is_whole_shuffle else len(result)
+        if any(it.effect == "expand" for _, it in _applied(result[place:], split)):
+            result[place:] = sorted([*result[place:], listed], key=lambda it: it.step.effect == "repeat")
         else:
-            result.append(listed)
+            result.insert(place, listed)
     return result
 
 

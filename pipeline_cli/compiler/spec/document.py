@@ -22,7 +22,9 @@ from pipeline_cli.core.options import (
     option,
 )
 from pipeline_cli.core.wording import quoted
-from pipeline_cli.sources.base import AnySource
+from pipeline_cli.sources.base import AnySource, Source
+from pipeline_cli.sources.mix import Mix, Part
+from pipeline_cli.steps.base import Step
 from pipeline_cli.steps.decode import Decode
 from pipeline_cli.steps.parsing import AnyStep
 
@@ -148,6 +150,16 @@ def _count_or_share(value: Any) -> Any:
     return value
 
 
+def _with_format_of(source: Source, step: Step) -> Step:
+    """A `decode` that names no format reads that of the source's files, where it lists only one."""
+    if not isinstance(step, Decode) or step.field != "path" or "format" in step.model_fields_set:
+        return step
+    first, *others = (part.file_format for part in source.main_parts())
+    if first and not first.is_default and all(format is first for format in others):
+        return step.model_copy(update={"format": first.name})
+    return step
+
+
 class Document(Options):
     """A pipe spec: records flow from the source through the split and the transforms into training.
 
@@ -194,19 +206,12 @@ class Document(Options):
         return bool(self.train and self.train.model and self.train.model.backbone)
 
     @model_validator(mode="after")
-    def _suit_steps_to_a_pretrained_network(self) -> Self:
-        if self.has_backbone:
-            self.transforms[:] = [step.for_pretrained_network() for step in self.transforms]
-        return self
-
-    @model_validator(mode="after")
-    def _decode_the_sources_own_format(self) -> Self:
-        """A `decode` that names no format reads that of the source's files, where it lists only one."""
-        first, *others = (part.file_format for part in self.source.main_parts())
-        if first and not first.is_default and all(format is first for format in others):
-            for number, step in enumerate(self.transforms):
-                if isinstance(step, Decode) and step.field == "path" and "format" not in step.model_fields_set:
-                    self.transforms[number] = step.model_copy(update={"format": first.name})
+    def _fill_in_what_the_spec_implies(self) -> Self:
+        """Here and not in planning, since a run's saved spec spells out every option."""
+        holders: list[Document | Part] = [self, *(self.source.parts.values() if isinstance(self.source, Mix) else ())]
+        for holder in holders:
+            steps = [step.for_pretrained_network() if self.has_backbone else step for step in holder.transforms]
+            holder.transforms[:] = [_with_format_of(holder.source, step) for step in steps]
         return self
 
     def errors_allowed(self, records: int) -> int:

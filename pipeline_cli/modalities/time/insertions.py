@@ -56,7 +56,8 @@ def _carrying_step(step: Fill, planner: Planner, plan: Plan, listed: ListedStep)
     if not (has_window and _with_gaps(names, plan.result, np.append(plan.rows, plan.result.earlier))):
         return None
     ends = _next_window_ends(planner, plan.split, listed)
-    return _before_window(names, ends, plan.result) if ends else None
+    # Where a step such as `explode` lies between, these records are not the rows of the series.
+    return _before_window(names, ends, plan.result) if ends and ends.before.length == plan.result.length else None
 
 
 def _may_have_gaps(field: Field) -> bool:

@@ -122,6 +122,7 @@ class Expanding(Step):
             index=index,
             positions=positions if is_sure else None,
             fit_rows=expansion.children(flow.fit_rows),
+            earlier=expansion.children(flow.earlier),
             fits_on_index=flow.fits_on_index or expansion.has_read,
             length=total,
             expansions=(*flow.expansions, expansion),
@@ -132,6 +133,9 @@ class Expanding(Step):
         """From the parents' keys to their children's."""
         expansion = node.scope.expansion
         assert expansion is not None
+        if not len(expansion.parents):
+            # An endless stream of parents would be searched for ever.
+            return lambda epoch: iter(())
         return lambda epoch: filter(length, ({KEY: expansion.children(block[KEY])} for block in upstream(epoch)))
 
     def kernel(self, node: Node, seed: int) -> Kernel:
@@ -172,7 +176,9 @@ def _out_of_place(step: Step, message: str, other: str) -> SpecError:
 def _count_of_any(flow: Flow, expansion: Expansion) -> Count:
     """Where each epoch has other parents, as after a shuffle and a `take`."""
     counts = expansion.counts[flow.fit_rows]
-    if flow.count.size is None or not len(counts):
+    if not counts.any():
+        return Count(0)
+    if flow.count.size is None:
         return flow.count
     return Count(flow.count.size * int(counts.max()), flow.count.exact and bool(counts.min() == counts.max()))
 

@@ -21,6 +21,7 @@ from pipeline_cli.steps.base import Node, Scope, Traits
 from pipeline_cli.steps.blocks import KEY, POSITION_MASK, Block, Record, values_at
 from pipeline_cli.steps.expanding.base import CountingPass, Expanding, as_column
 from pipeline_cli.steps.expansion import Expansion
+from pipeline_cli.steps.fields.fitting import Gathered
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.kernels import RecordError
 
@@ -141,10 +142,11 @@ def _item_of(field: Field) -> Field:
 
 
 def _items_in_place(column: Column, rows: np.ndarray, size: int) -> Column:
-    """The items of lists that all have one size. Nothing is copied, since each may be a large array."""
+    """The items of lists that all have one size. Lists that are held are not copied, since each may be large."""
     if isinstance(column, Text):
         return column.recoded(column.codes[rows].reshape(len(rows) * size, *column.codes.shape[2:]))
-    items = Dense(*(it.reshape(len(it) * size, *it.shape[2:]) for it in column.parts), dtype=column.dtype.name)
+    parts = [column.whole()] if isinstance(column, Gathered) else column.parts
+    items = Dense(*(it.reshape(len(it) * size, *it.shape[2:]) for it in parts), dtype=column.dtype.name)
     return looked_up(items, len(rows) * size, lambda numbers: rows[numbers // size] * size + numbers % size)
 
 
