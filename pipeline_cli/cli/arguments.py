@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import Annotated
 
@@ -39,6 +40,11 @@ def size_in_bytes(text: str, flag: str) -> int:
     if size < _FEWEST_BARE_BYTES and not any(map(str.isalpha, text)):
         raise typer.BadParameter(f"'{text}' needs a unit, as in {text}MB", param_hint=flag)
     return size
+
+
+def field_names(lists: Iterable[str] | None) -> tuple[str, ...]:
+    """The values of a flag that takes `FIELD,...`, each once."""
+    return tuple(dict.fromkeys(name.strip() for names in lists or () for name in names.split(",")))
 
 
 def _assignments(values: list[str] | None) -> list[str] | None:

@@ -317,7 +317,7 @@ def test_a_registered_layout_opens_the_files_that_a_table_names(project, monkeyp
 
 @pytest.mark.parametrize(("is_complete", "advice"), [(True, "Next: pipe run"), (False, "Next, in Python")])
 def test_the_next_step_is_one_that_the_installation_can_take(project, monkeypatch, is_complete, advice):
-    monkeypatch.setattr("pipeline_cli.cli.commands.init.has_tensorflow", lambda: is_complete)
+    monkeypatch.setattr("pipeline_cli.learning.learners.trees.learners.TreesLearner.is_installed", lambda: is_complete)
     save(project, "t.csv", x=A, label=["p", "q"] * 60)
     said = project.pipe("init", "t.csv").stdout
     assert advice in said and ("pipe run" in said) == is_complete

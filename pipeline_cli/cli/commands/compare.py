@@ -7,9 +7,10 @@ from typing import Annotated, Any
 import typer
 
 from pipeline_cli.cli.arguments import OutputFormat, PrintFormat
-from pipeline_cli.cli.rendering.scores import figure, setting_figure
+from pipeline_cli.cli.rendering.scores import setting_figure
 from pipeline_cli.cli.rendering.terminal import print_json, print_table, say
 from pipeline_cli.core.diagnostics import notices
+from pipeline_cli.tools.displays.terminal import figure
 
 
 def compare(

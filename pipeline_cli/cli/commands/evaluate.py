@@ -6,16 +6,12 @@ from typing import Annotated
 
 import typer
 
-from pipeline_cli.cli.arguments import OutputFormat, Overrides, PrintFormat, RunPath, TrustCode, Verbose
+from pipeline_cli.cli.arguments import OutputFormat, Overrides, PrintFormat, RunPath, TrustCode, Verbose, field_names
 from pipeline_cli.cli.opening import opened_predictor
 from pipeline_cli.cli.outputs import output_path
 from pipeline_cli.cli.rendering.groups import print_groups
 from pipeline_cli.cli.rendering.scores import print_scores
 from pipeline_cli.cli.rendering.terminal import print_json, showing_progress
-
-CsvOutput = Annotated[
-    str | None, typer.Option("--output", metavar="FILE.csv", help="Where to write one row per record.")
-]
 
 
 def evaluate(
@@ -27,7 +23,7 @@ def evaluate(
     split: Annotated[
         str | None, typer.Option(metavar="NAME", help="One split. By default, validation and test.", show_default=False)
     ] = None,
-    output: CsvOutput = None,
+    output: Annotated[str | None, typer.Option(metavar="FILE.csv", help="Where to write one row per record.")] = None,
     keep: Annotated[
         list[str] | None, typer.Option(metavar="FIELD,...", help="Fields to put beside each row of --output.")
     ] = None,
@@ -80,7 +76,7 @@ def evaluate(
             path,
             progress,
             judges=format == PrintFormat.text,
-            keep=list(dict.fromkeys(name.strip() for names in keep or () for name in names.split(","))),
+            keep=field_names(keep),
             by=by,
         )
     if format == PrintFormat.json:

@@ -10,11 +10,11 @@ import typer
 from pipeline_cli.cli.arguments import Overrides, RunPath, TrustCode, Verbose
 from pipeline_cli.cli.opening import opened_predictor
 from pipeline_cli.cli.outputs import shown_address
-from pipeline_cli.cli.rendering.scores import figure
 from pipeline_cli.cli.rendering.terminal import print_table, say, waiting
 from pipeline_cli.core.wording import counted, listing, size_text
 from pipeline_cli.io.locations.access import exists
 from pipeline_cli.io.locations.addresses import absolute
+from pipeline_cli.tools.displays.terminal import figure
 
 if TYPE_CHECKING:
     from pipeline_cli.learning.exports import Quantization

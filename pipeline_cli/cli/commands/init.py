@@ -8,11 +8,10 @@ from typing import Annotated
 
 import typer
 
-from pipeline_cli.cli.arguments import OutputFormat, PrintFormat
+from pipeline_cli.cli.arguments import OutputFormat, PrintFormat, field_names
 from pipeline_cli.cli.rendering.diagnostic_formats import print_diagnostics
 from pipeline_cli.cli.rendering.terminal import print_json, say, waiting
 from pipeline_cli.core.diagnostics import PipeError, refusal
-from pipeline_cli.core.frameworks import has_tensorflow
 from pipeline_cli.core.wording import install_command
 from pipeline_cli.io.atomic_writes import write_text
 from pipeline_cli.learning.checking import validate
@@ -72,7 +71,8 @@ def init(
     | Split folders, or names such as `train_0.csv` and `adult-test.csv` | A `path` for each split |
     | Class folders of sounds or `.txt` files | Their source, with `spectrogram` or `tokenize` |
     | A flat folder of sounds | `files`, labelled by the first word of each name if there are few |
-    | A column of dates | `date` with its calendar parts, or `drop` if they are ambiguous or have gaps |
+    | A column of dates | `date` with its calendar parts, or `drop` if they are ambiguous or mostly blank |
+    | Dates of which up to half are blank | A `default` of their median, which those records then have |
     | A column of free text | `tokenize` |
     | A column of paths to images or sounds in a nearby folder | A `manifest`, or `decode` with `field` |
     | An archive, tar shards, a workbook, Parquet from the hub, TensorFlow Datasets | Its source, and class names |
@@ -123,6 +123,7 @@ def init(
     if not forecast and (time or time_format or series):
         raise typer.BadParameter("--time, --time-format and --series describe a forecast", param_hint="--forecast")
     from pipeline_cli.learning.drafts.forecasts import ForecastRequest
+    from pipeline_cli.learning.learner import learner_for
     from pipeline_cli.tools.init.writing import write_forecast, write_starter
 
     _refuse_existing(output)
@@ -146,9 +147,9 @@ def init(
         say(f"Wrote {output}. {draft.next_step.format(spec=output)}")
     elif not draft.train:
         say(f"Wrote {output}. To train, name a target in it, or run init with --target.")
-    elif not has_tensorflow():
+    elif checked.planner and not (learner := learner_for(checked.planner.spec.document)).is_installed():
         say(f"Wrote {output}. Next, in Python: pipeline_cli.load({str(output)!r}).loader(supervised=True)")
-        say(f"Training with pipe itself needs TensorFlow: {install_command('tensorflow')}")
+        say(f"Training with pipe itself needs {learner.library}: {install_command(learner.extra)}")
     else:
         say(f"Wrote {output}. Next: pipe run{'' if output == Path('pipe.yaml') else f' {output}'}")
 
@@ -156,7 +157,7 @@ def init(
 def _fields(names: str | None) -> tuple[str, ...] | None:
     if names is None:
         return None
-    return () if names == "none" else tuple(dict.fromkeys(name.strip() for name in names.split(",")))
+    return () if names == "none" else field_names([names])
 
 
 def _refuse_existing(output: Path) -> None:

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from pipeline_cli.cli.arguments import OutputFormat, Overrides, PrintFormat, RunPath, TrustCode, Verbose
+from pipeline_cli.cli.arguments import OutputFormat, Overrides, PrintFormat, RunPath, TrustCode, Verbose, field_names
 from pipeline_cli.cli.opening import opened_predictor
 from pipeline_cli.cli.outputs import output_path, shown_address
 from pipeline_cli.cli.rendering.terminal import print_json, say, showing_progress
@@ -72,8 +72,7 @@ def predict(
         from pipeline_cli.learning.predicting import predict as predicting
         from pipeline_cli.learning.predicting.options import PredictOptions
 
-        kept = dict.fromkeys(name.strip() for names in keep or () for name in names.split(","))
-        options = PredictOptions(probabilities, tuple(kept), interval=interval, explain=explain, future=future)
+        options = PredictOptions(probabilities, field_names(keep), interval=interval, explain=explain, future=future)
         if path is None or (format == PrintFormat.text and _is_piped(path)):
             predicting.predict(predictor, inputs, options, None, lambda done, total: stop_if_unread())
             return

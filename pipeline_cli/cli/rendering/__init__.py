@@ -7,10 +7,11 @@ NaN is `null`, and later releases may add keys. A command that fails prints the 
 - `validate`: `{"ok", "diagnostics": [{"file", "line", "column", "severity", "code", "message", "hint", "fix"}]}`. `fix`
   is an edit or null. With `--fix`, `"fixed"` lists the diagnostics that were mended.
 - `count`: `{"splits": {NAME: {"records", "elements", "infinite", "exact"}}}`, and with `train` also
-  `"steps_per_epoch"`. With tokens, each split also has `"tokens"`, `"trained_tokens"` and `"padding"`.
+  `"steps_per_epoch"`. With tokens, each split also has `"tokens"`, `"trained_tokens"` and `"padding"`. A mix adds
+  `"parts"`.
 - `audit`: `{"ok", "problems": [{"file", "row", "severity", "code", "message"}], "records", "classes", "missing",
   "images", "sounds", "texts", "left_out"}`. `left_out` lists the files that a folder source ignores.
-- `explain`: `{"split", "before", "after", "rewrites", "memory_bytes", "store_bytes"}`
+- `explain`: `{"split", "before", "after", "rewrites", "memory_bytes", "store_bytes", "fetching"}`
 - `inspect`: `{"split", "schema": {FIELD: {"dtype", "shape"}}, "elements": [{FIELD: value}]}`. A large tensor is
   `{"dtype", "shape", "min", "max", "mean"}`.
 - `bench`: `{"device", "split", "epochs": [{"records", "seconds", "records_per_second", "megabytes_per_second",
@@ -26,6 +27,8 @@ NaN is `null`, and later releases may add keys. A command that fails prints the 
 - `evaluate`: `{SPLIT: {"loss", ..., "seen_in_training"}}`, with `"unseen_loss"` and the like if that is above 0. `--by`
   adds `"by": {VALUE: {"records", "loss", ...}}`. An input counts as the split `test`.
 - `predict`: `{"output", "predicted", "skipped"}`, and `"drift": [MESSAGE]` if there is any.
+- `write`: `{"spec", "format", "splits": {NAME: {"records", "shards", "bytes"}}, "steps_done", "kept_shards",
+  "skipped"}`
 - `lock`: `{"locked": [{"spec", "lock", "files", "records"}]}`
 - `diff`: `{"changes": [{"kind", "message"}]}`
 - `compare`: `{"runs": [{"run", "differs": {KEY: value}, "validation", "test", "interval", "spread", "folds"}],

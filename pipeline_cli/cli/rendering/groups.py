@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from pipeline_cli.cli.rendering.scores import figure
 from pipeline_cli.cli.rendering.terminal import print_table, say
 from pipeline_cli.core.wording import counted
+from pipeline_cli.tools.displays.terminal import figure
 
 # Rows of the table, which then fits a screen.
 _MOST_SHOWN = 30

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pipeline_cli.cli.rendering.terminal import print_table
-from pipeline_cli.tools.displays.terminal import figure as figure
+from pipeline_cli.tools.displays.terminal import figure
 
 _BySplit = Mapping[str, Mapping[str, Any]]
 
