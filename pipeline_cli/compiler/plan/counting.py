@@ -9,7 +9,6 @@ from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.planner import Planner
 from pipeline_cli.compiler.plan.sequence import ListedStep, with_batch
 from pipeline_cli.core.fields import Count
-from pipeline_cli.steps.mixing.mix_parts import MixParts
 
 
 @dataclass(frozen=True)
@@ -37,10 +36,9 @@ class PartCount:
 
 def count_parts(plan: Plan) -> dict[str, PartCount]:
     """Nothing unless the plan is of a mix, and all its parts are counted."""
-    step = plan.nodes[0].step if plan.nodes else None
-    if not isinstance(step, MixParts) or plan.nodes[0].after.length is None:
+    if not plan.mixture.parts:
         return {}
-    sizes, shares = [len(part.result.fit_rows) for part in plan.parts.values()], step.mixture.shares
+    sizes, shares = [len(part.result.fit_rows) for part in plan.parts.values()], plan.mixture.shares
     drawn = [int(it) if it.denominator == 1 else float(it) for it in shares.per_epoch] if shares else sizes
     return {
         name: PartCount(size, it, it / max(size, 1)) for name, size, it in zip(plan.parts, sizes, drawn, strict=True)
@@ -50,8 +48,7 @@ def count_parts(plan: Plan) -> dict[str, PartCount]:
 def count_may_vary(plan: Plan) -> bool:
     """For a count that only running can tell: whether other records come in each epoch to the steps that decide it."""
     is_sliced = any(node.step.effect == "slice" for node in plan.nodes)
-    step = plan.nodes[0].step if plan.nodes else None
-    if isinstance(step, MixParts) and (shares := step.mixture.shares):
+    if shares := plan.mixture.shares:
         quotas = zip(shares.per_epoch, shares.parts, strict=True)
         return is_sliced or any(quota and quota % len(part.rows) for quota, part in quotas)
     return is_sliced and any(node.scope.expansion and node.scope.reaching is None for node in plan.nodes)

@@ -17,7 +17,6 @@ from pipeline_cli.steps.decode import Decode
 from pipeline_cli.steps.duplicates.dedupe import Dedupe
 from pipeline_cli.steps.duplicates.repeats import Signatures, column_hashes, combined, repeated_positions
 from pipeline_cli.steps.flow import Flow
-from pipeline_cli.steps.mixing.mix_parts import MixParts
 
 # An index within both limits is compared in about a tenth of a second, which `validate` can spare.
 _MOST_RECORDS_AT_PLANNING = 100_000
@@ -89,19 +88,15 @@ def parts_without(plan: Plan, step: Dedupe, step_id: str, repeats: np.ndarray) -
 
     None if the mix draws no shares, or if a step since then has chosen among the records or made others of them.
     """
-    if not plan.parts or not len(repeats):
+    if not (plan.mixture.shares and len(repeats) and all(map(_keeps_positions, plan.nodes[1:]))):
         return None
-    mix, *later = plan.nodes
-    assert isinstance(mix.step, MixParts)
-    if not mix.step.mixture.shares or not all(_keeps_positions(node) for node in later):
-        return None
-    parts = {}
-    for (name, part), place in zip(plan.parts.items(), mix.step.mixture.parts, strict=True):
+    parts, scope = {}, plan.nodes[0].scope
+    for (name, part), place in zip(plan.parts.items(), plan.mixture.parts, strict=True):
         flow, own = part.result, repeats - place.shift
         narrowing = step.leaving_out(own[(own >= place.own.start) & (own < place.own.stop)])
         narrowing = narrowing.model_copy(update={"fields": None, "near": None})
-        after, traits = narrowing.infer(flow, mix.scope), narrowing.traits(flow, mix.scope)
-        node = Node(narrowing, f"{name}:{step_id}", None, mix.scope, flow, after, traits, narrowing.keep(flow))
+        after, traits = narrowing.infer(flow, scope), narrowing.traits(flow, scope)
+        node = Node(narrowing, f"{name}:{step_id}", None, scope, flow, after, traits, narrowing.keep(flow))
         parts[name] = replace(part, nodes=(*part.nodes, node), result=after)
     return parts
 

@@ -17,6 +17,7 @@ from pipeline_cli.io.tables.table import Table
 from pipeline_cli.steps.base import Node, Step
 from pipeline_cli.steps.duplicates.dedupe import Dedupe
 from pipeline_cli.steps.flow import Flow
+from pipeline_cli.steps.mixing.mix_parts import MixParts, Mixture
 
 # Records in a block, for a plan that has not been optimised.
 _PLAIN_BLOCK = 256
@@ -94,6 +95,12 @@ class Plan:
 
     def rewritten(self, reason: str, **changes: Any) -> Plan:
         return replace(self, rewrites=(*self.rewrites, reason), **changes)
+
+    @property
+    def mixture(self) -> Mixture:
+        """What is known of a mix, in a plan that no pass has changed. It has no parts until they are counted."""
+        first = self.nodes[0].step if self.nodes else None
+        return first.mixture if isinstance(first, MixParts) else Mixture()
 
     @property
     def source_rows(self) -> np.ndarray:

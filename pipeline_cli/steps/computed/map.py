@@ -222,10 +222,7 @@ class Map(MappingStep):
             self._load()
 
     def _load(self) -> Callable[..., Any]:
-        try:
-            return load_function(self.function or "", self.folder)
-        except SpecError as error:
-            raise error.under("function") from None
+        return load_function(self.function or "", self.folder)
 
     def _specs(self, flow: Flow) -> dict[str, Tensor]:
         import_tensorflow()

@@ -94,6 +94,7 @@ def _importing_from(folder: str) -> Iterator[None]:
 
 
 def load_function(function: str, folder: str | None) -> Callable[..., Any]:
+    """Raises SpecError, at the option `function`."""
     if isinstance(function, GivenFunction):
         return function.call
     module_name, _, name = function.partition(":")
@@ -106,11 +107,13 @@ def load_function(function: str, folder: str | None) -> Callable[..., Any]:
             module = _load_file(file, version) if file and is_lone_file else importlib.import_module(module_name)
     except USER_FAILURES as error:
         message = f"importing '{module_name}' failed: {describe_failure(error)}"
-        raise SpecError("function-error", message, f"It is looked for in {folder}, then on the Python path.") from None
+        hint = f"It is looked for in {folder}, then on the Python path."
+        raise SpecError("function-error", message, hint, ("function",)) from None
     found = getattr(module, name, None)
     if not callable(found):
         functions = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
-        raise SpecError("function-error", f"'{module_name}' has no '{name}'", alternatives(name, functions, "it has"))
+        hint = alternatives(name, functions, "it has")
+        raise SpecError("function-error", f"'{module_name}' has no '{name}'", hint, ("function",))
     return found
 
 

@@ -93,14 +93,9 @@ class FlatMap(Expanding):
         writes = None if scope.learned is None else frozenset(scope.learned["outputs"])
         return Traits("expand", None, writes, pure=self.pure, takes="element", costly=True, may_open_paths=True)
 
-    def _load(self) -> Callable[..., Any]:
-        try:
-            return load_function(self.function, self.folder)
-        except SpecError as error:
-            raise error.under("function") from None
-
     def write_children(self, node: Node, reading: CountingPass, draft: Draft) -> dict[str, Any]:
-        function, args, inputs = self._load(), with_values(self.args), node.before.schema.fields
+        function, args = load_function(self.function, self.folder), with_values(self.args)
+        inputs = node.before.schema.fields
         learned, counts = node.scope.learned, np.zeros(node.before.length or 0, np.int64)
         known = {name: field_from_json(it) for name, it in learned["outputs"].items()} if learned else self._declared()
         with tempfile.TemporaryFile() as file:

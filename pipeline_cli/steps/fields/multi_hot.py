@@ -67,7 +67,7 @@ class MultiHot(FittedStep):
         if not flow.fits_on_index or not all(name in flow.index for name in self.fields):
             return None
         return {
-            name: self._fit(it, [values_at(flow.index[name](), it, flow.fit_rows)])
+            name: self._fit(it, [_each_value(flow.index[name](), it, flow.fit_rows)])
             for name, it in self.named_fields(flow)
         }
 
@@ -169,5 +169,6 @@ def _marks_between_tags(texts: Collection[str], named_tags: Collection[str]) -> 
     return marks
 
 
-def values_at(column: Column, field: Field, rows: np.ndarray) -> Iterable[Any]:
+def _each_value(column: Column, field: Field, rows: np.ndarray) -> Iterable[Any]:
+    """Lists are parsed one at a time, since there may be millions."""
     return column.take(rows) if field.is_static else map(parse, column.take(rows))
