@@ -9,7 +9,7 @@ from pipeline_cli.core.kinds import VALUE, Kind, Shape
 
 # Grey, colour, and colour with alpha.
 USUAL_CHANNELS = (1, 3, 4)
-_SHORTEST_SIDE = 8  # pixels; with less, [3, 3, 200] or [4, 6, 13] may well be a small patch of many bands
+SHORTEST_SIDE = 8  # pixels; with less, [3, 3, 200] or [4, 6, 13] may well be a small patch of many bands
 
 
 class Image(Kind):
@@ -128,7 +128,7 @@ def seems_planar(field: Field) -> bool:
     if not (field.kind == VALUE or isinstance(field.kind, Mask)) or field.shape is None or len(field.shape) < 3:
         return False
     channels, height, width = field.shape[-3:]
-    if channels is None or any(side is not None and side < _SHORTEST_SIDE for side in (height, width)):
+    if channels is None or any(side is not None and side < SHORTEST_SIDE for side in (height, width)):
         return False
     # Any other number of bands shows beside a width that varies, or beside a square that is far larger.
     return channels in USUAL_CHANNELS or width is None or (height == width and width >= 4 * channels)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.core.fields import Field
-from pipeline_cli.modalities.image.formats.image import ImageFormat
+from pipeline_cli.modalities.image.formats.image import WHITE, ImageFormat
 from pipeline_cli.modalities.image.kinds import Image
 from pipeline_cli.sources.objects.values import ObjectType
 
@@ -40,20 +40,22 @@ class PillowImages(ObjectType):
 
     def array(self, value: Any, field: Field) -> np.ndarray:
         from pipeline_cli.modalities.image.codecs.in_memory import upright_copy
+        from pipeline_cli.modalities.image.codecs.pillow import widened
         from pipeline_cli.modalities.image.codecs.transparency import on_ground
 
         image, channels = upright_copy(value), (field.shape or (3,))[-1] or 3
         if image.mode in _DEEP_MODES:
             pixels = np.asarray(image)[..., None]
         elif image.has_transparency_data:
-            pixels = on_ground(np.array(image.convert("RGBA")), (255, 255, 255))[
-                ..., : 1 if image.mode in _GREY_MODES else 3
-            ]
+            rgba = on_ground(np.array(image.convert("RGBA")), WHITE)
+            pixels = rgba[..., : 1 if image.mode in _GREY_MODES else 3]
         else:
             mode = "L" if image.mode in _GREY_MODES else "RGB"
             pixels = np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
         if pixels.shape[2] > channels or not np.can_cast(pixels.dtype, str(field.dtype)):
             raise ValueError(f"its mode is {image.mode}, which {field} cannot hold")
+        if pixels.dtype == np.uint8:
+            pixels = widened(pixels, field.dtype)
         return np.array(np.broadcast_to(pixels, (*pixels.shape[:2], channels)), field.dtype, order="C")
 
 

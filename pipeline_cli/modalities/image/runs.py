@@ -1,9 +1,10 @@
-"""What images add to runs: a segmentation's predictions are masks."""
+"""What images add to runs: a segmentation's predictions are masks, and new pixels are held to their scale."""
 
 from __future__ import annotations
 
 from pipeline_cli.learning.runs.parts import ArrayOutput, RunPart
 from pipeline_cli.learning.tasks.base import Task
+from pipeline_cli.modalities.image.pixel_scales import PixelScales
 
 
 class SegmentationRuns(RunPart):
@@ -17,4 +18,4 @@ class SegmentationRuns(RunPart):
         return Masks()
 
 
-RUNS = [SegmentationRuns()]
+RUNS = [SegmentationRuns(), PixelScales()]

@@ -1,4 +1,4 @@
-"""Decodes a colour PNG of 16 bits a channel, of which Pillow would keep only 8."""
+"""Reads and writes a colour PNG of 16 bits a channel, of which Pillow would keep only 8."""
 
 from __future__ import annotations
 
@@ -15,6 +15,12 @@ def decode(content: bytes, orientation: int) -> np.ndarray:
         raise ValueError("the image is damaged")
     conversion = cv2.COLOR_BGR2RGBA if pixels.shape[2] == 3 else cv2.COLOR_BGRA2RGBA
     return upright(cv2.cvtColor(pixels, conversion), orientation)
+
+
+def encode(pixels: np.ndarray) -> bytes:
+    """With no compression. The pixels are uint16, with two to four channels."""
+    blue_first = {2: [0, 0, 0, 1], 3: [2, 1, 0], 4: [2, 1, 0, 3]}[pixels.shape[2]]
+    return cv2.imencode(".png", pixels.take(blue_first, 2), [cv2.IMWRITE_PNG_COMPRESSION, 0])[1].tobytes()
 
 
 def with_channels(rgba: np.ndarray, channels: int) -> np.ndarray:

@@ -17,8 +17,16 @@ _PNG_MODES = ("1", "P")
 
 def image_file(value: Any) -> bytes:
     """Raises ValueError with the cause."""
-    image = value if isinstance(value, Image.Image) else _image_of(array_of_numbers(value))
-    _check_size(image.width * image.height)
+    if isinstance(value, Image.Image):
+        image = value
+        _check_size(image.width * image.height)
+    else:
+        pixels = _checked(array_of_numbers(value))
+        if pixels.dtype == np.uint16 and pixels.ndim == 3:
+            from pipeline_cli.modalities.image.codecs import deep_png
+
+            return deep_png.encode(pixels)
+        image = Image.fromarray(pixels)
     # This is a copy, since saving an image changes it, and another thread may have the same one.
     upright, file = upright_copy(image), io.BytesIO()
     if upright.mode in _PNG_MODES or "transparency" in upright.info:
@@ -42,16 +50,18 @@ def _check_size(pixels: int) -> None:
         raise ValueError(f"the image is over the limit of {limits.IMAGE_PIXELS:,} pixels")
 
 
-def _image_of(pixels: np.ndarray) -> Image.Image:
+def _checked(pixels: np.ndarray) -> np.ndarray:
+    """As uint8 or uint16, and with no axis for a single channel."""
     shape = list(pixels.shape)
     if pixels.ndim == 3 and shape[2] == 1:
         pixels = pixels[..., 0]
     if not pixels.size or not (pixels.ndim == 2 or (pixels.ndim == 3 and shape[2] <= 4)):
         raise ValueError(f"an image is [height, width] or [height, width, channels], but this array is {shape}")
     _check_size(shape[0] * shape[1])
-    if pixels.dtype == np.uint16 and pixels.ndim == 2:
-        return Image.fromarray(pixels)
+    if pixels.dtype == np.uint16:
+        return pixels
     # Floats may go up to 1 or to 255, and a wrong guess would give a wrong answer with no word.
     if pixels.dtype.kind not in "iu" or pixels.min() < 0 or pixels.max() > 255:
-        raise ValueError(f"pixels should be whole numbers from 0 to 255, as uint8 holds, but these are {pixels.dtype}")
-    return Image.fromarray(pixels.astype(np.uint8, copy=False))
+        found = f"{pixels.dtype} from {pixels.min():.3g} to {pixels.max():.5g}"
+        raise ValueError(f"pixels should be uint8, from 0 to 255, but these are {found}")
+    return pixels.astype(np.uint8, copy=False)
