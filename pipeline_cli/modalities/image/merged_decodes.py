@@ -60,7 +60,7 @@ class DecodeRegion(DecodeWithOptions):
         return replace(super().traits(flow, scope), random=self.window.draws > 0)
 
     def kernel(self, node: Node, seed: int) -> RecordKernel:
-        from pipeline_cli.modalities.image.codecs.jpeg import upright_size
+        from pipeline_cli.modalities.image.codecs.jpeg import read_header
 
         format = self.file_format
         assert isinstance(format, ImageFormat)
@@ -71,7 +71,8 @@ class DecodeRegion(DecodeWithOptions):
             draws: Sequence[Any], source: str | bytes, _: Record, number: int, out: np.ndarray | None
         ) -> np.ndarray:
             content = bytes_of(source)
-            if size := upright_size(content):
+            if header := read_header(content):
+                size = header.upright_size
                 box = step.window(*size, draws[number]) or (0, 0, *size)
                 spare = min(box[2] // step.size[0], box[3] // step.size[1])
                 shrink = max(ratio for ratio in (1, 2, 4, 8) if ratio <= max(spare, 1))

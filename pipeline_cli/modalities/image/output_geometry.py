@@ -6,11 +6,13 @@ import numpy as np
 
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.core.opencv import cv2
+from pipeline_cli.io.tables.tensors import parse
 from pipeline_cli.modalities.image.codecs.pillow import read_header
+from pipeline_cli.modalities.image.kinds import seems_planar
 from pipeline_cli.modalities.image.merged_decodes import DecodeRegion
 from pipeline_cli.modalities.image.pixels.boxes import between_centres, onto
 from pipeline_cli.modalities.image.steps.base import ImageStep
-from pipeline_cli.modalities.image.steps.crops import RegionStep
+from pipeline_cli.steps.base import Node
 from pipeline_cli.steps.chance import choosing
 from pipeline_cli.steps.decode import Decode
 
@@ -34,19 +36,26 @@ def geometry(
             purpose, step = step.window_id, step.window
         if isinstance(step, ImageStep) and choosing(node, plan.seed)(np.array([position]))[0]:
             if not own_size:
-                own_size = current_size = _static_size(node.before.schema.fields[step.fields[0]].shape, size)
+                own_size = current_size = _size_of_array(plan, node, step.fields[0], position) or size
             draws = step.drawing(plan.seed, purpose)(np.array([position]))[0]
             moved = step.placement(current_size[0], current_size[1], draws)
             if moved is not None:
                 placement = moved @ placement
-            if isinstance(step, RegionStep):
-                current_size = tuple(step.size)
+            current_size = tuple(step.new_size or current_size)
     own_size = own_size or size
     return (own_size[0], own_size[1]), onto((0, 0, *current_size), (0, 0, *size)) @ placement
 
 
-def _static_size(shape: tuple[int | None, ...] | None, otherwise: tuple[int, ...]) -> tuple[int, ...]:
-    return (shape[0], shape[1]) if shape and shape[0] and shape[1] else otherwise
+def _size_of_array(plan: Plan, node: Node, name: str, position: int) -> tuple[int, ...]:
+    """Before the node, for an image that came from no file. Empty if it varies and is not the source's own."""
+    field, table = node.before.schema.fields[name], plan.table
+    if field.shape and None not in field.shape[:2]:
+        return field.sizes[:2]
+    given = table.fields.get(name)
+    if given is None or given.is_static or given.is_text or node.before.expansions or name not in table.columns:
+        return ()
+    shape = parse(table.columns[name].take(np.array([position]))[0]).shape
+    return shape[-2:] if seems_planar(given) else shape[:2]
 
 
 def warped_back(

@@ -56,16 +56,6 @@ def read_header(content: bytes) -> Header | None:
     return Header(height, width, *_read_segments(content))
 
 
-def upright_size(content: bytes) -> tuple[int, int] | None:
-    """The height and width. None for any file that `decode` leaves to Pillow."""
-    return header.upright_size if (header := read_header(content)) else None
-
-
-def orientation(content: bytes) -> int:
-    """The EXIF tag's number."""
-    return _read_segments(content)[0]
-
-
 def decode(content: bytes, channels: int, shrink: int = 1) -> np.ndarray | None:
     """None for another format, CMYK or any flaw, of which Pillow is the judge. `shrink` is 1, 2, 4 or 8."""
     if (header := read_header(content)) is None:

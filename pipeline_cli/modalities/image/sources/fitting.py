@@ -52,8 +52,8 @@ def _photo_in(path: str) -> Photo | None:
 
     with contextlib.suppress(OSError, ValueError):
         start = read_start(path, _HEADER_BYTES)
-        if size := jpeg.upright_size(start):
-            return Photo((size[1], size[0]), jpeg.orientation(start))
+        if found := jpeg.read_header(start):
+            return Photo(found.upright_size[::-1], found.orientation)
         header = pillow.read_header(start if len(start) < _HEADER_BYTES else path)
         return Photo((header.width, header.height), header.orientation)
     return None

@@ -36,9 +36,6 @@ class RandomAffine(ImageStep):
     def least_visible(self) -> float:
         return self.min_visible
 
-    def size_after(self, name: str, field: Field) -> tuple[int | None, ...]:
-        return tuple(self.size) if self.size else super().size_after(name, field)
-
     def without_draws(self) -> Resize | None:
         return Resize(size=self.size, fit="pad", **self.field_options) if self.size else None
 

@@ -118,8 +118,10 @@ class ImageStep(PixelStep):
         """Gives each key's draws, in the form that `change` takes."""
         return drawing(seed, purpose, self.draws)
 
-    def size_after(self, name: str, field: Field) -> tuple[int | None, ...]:
-        return (field.shape or (None, None))[:2]
+    @property
+    def new_size(self) -> list[int] | None:
+        """The height and width of every result, which is its option `size`. None if each image keeps its own."""
+        return getattr(self, "size", None)
 
     def may_fail(self, flow: Flow) -> bool:
         return False
@@ -155,7 +157,7 @@ class ImageStep(PixelStep):
                 kind = Mask(field.kind.follows, field.kind.blank) if key == "masks" else field.kind
                 if field.shape is not None:
                     frames = field.shape[:1] if field.has_frames else ()
-                    size = self.size_after(name, one_frame(field))
+                    size = self.new_size or field.shape[len(frames) :][:2]
                     field = replace(field, shape=(*frames, *size, *field.shape[len(frames) + 2 :]))
                 written[name] = replace(field, kind=kind)
         self._refuse_masks_of_frames(flow)

@@ -62,9 +62,6 @@ class RegionStep(ImageStep):
         window = self.window(height, width, draws) or (0, 0, height, width)
         return onto(window, self.frame(*window[2:]))
 
-    def size_after(self, name: str, field: Field) -> tuple[int | None, ...]:
-        return tuple(self.size)
-
     def change(self, field: Field) -> Change:
         window, finish = self.window, self.finish(field)
 

@@ -56,9 +56,6 @@ class Mosaic(ImageStep):
     def moves_points(self) -> bool:
         return True
 
-    def size_after(self, name: str, field: Field) -> tuple[int | None, ...]:
-        return tuple(self.size) if self.size else super().size_after(name, field)
-
     def may_fail(self, flow: Flow) -> bool:
         return not all(flow.schema.need(name).is_static for name in self.fields + self.masks + self.per_box)
 

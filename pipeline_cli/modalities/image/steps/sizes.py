@@ -58,7 +58,7 @@ def known_sizes(name: str, flow: Flow, rows: np.ndarray, earlier: Sequence[Node]
 
 def _keeps_size(node: Node) -> bool:
     if isinstance(node.step, ImageStep):
-        return type(node.step).size_after is ImageStep.size_after
+        return node.step.new_size is None
     return node.traits.pointwise and node.traits.reads == node.traits.writes
 
 

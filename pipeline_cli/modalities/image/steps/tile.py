@@ -99,9 +99,6 @@ class Tile(Expanding, ImageStep):
 
     # Planning.
 
-    def size_after(self, name: str, field: Field) -> tuple[int | None, ...]:
-        return tuple(self.size)
-
     def narrow(self, wanted: frozenset[str], flow: Flow) -> Self:
         # An image's size decides how many records there are.
         return super().narrow(wanted if wanted & {*self.fields} else wanted | {self.fields[0]}, flow)
