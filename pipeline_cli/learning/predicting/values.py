@@ -283,9 +283,11 @@ class ValueReader:
                 value = format.codec(Scope())(content)
             elif known := object_type_of(value):
                 value = known.array(value, field)
-            elif isinstance(value, np.ndarray) and value.shape[2:] != shape[2:] and value.ndim <= len(shape):
-                # Its channels are converted as those of a file would be.
-                value = format.codec(Scope())(format.encoded(value, Scope()))
+            elif isinstance(value, np.ndarray) and value.ndim <= len(shape):
+                is_shallower = value.dtype in (np.uint8, bool) and value.dtype != field.dtype
+                if is_shallower or value.shape[2:] != shape[2:]:
+                    # Its channels and its depth are converted as those of a file would be.
+                    value = format.codec(Scope())(format.encoded(value, Scope()))
         if not (self._file and self._file.is_list(value)):
             # A list of mappings is a list of JSON texts, as it is in a file.
             value = flat({"": plain(value)}).get("", value)

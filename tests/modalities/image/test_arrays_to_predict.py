@@ -36,7 +36,7 @@ def test_pixels_of_another_scale_are_refused_unless_their_type_tells_it(project)
     run = trained(Records(), train=LINEAR | {"features": ["planar", "deep", "grey"]})
     record = Records()[0]
     expected = run.predict(record)["probability"][0]
-    for deep in (record["deep"].tolist(), Image.fromarray(PIXELS[0])):
+    for deep in (PIXELS[0], Image.fromarray(PIXELS[0])):
         assert run.predict(record | {"deep": deep})["probability"][0] == expected
     wrong = {"planar": record["planar"] * 255, "grey": PIXELS[0, ..., 0], "deep": PIXELS[0].tolist()}
     for name, value in wrong.items():
