@@ -16,7 +16,13 @@ from pipeline_cli.io.tables.table import Table
 from pipeline_cli.learning.drafts.draft import SpecDraft
 from pipeline_cli.learning.drafts.forecasts import ForecastDrafter, ForecastRequest, ReadSource
 from pipeline_cli.modalities.time.defaults import forecast_spec
-from pipeline_cli.modalities.time.drafting.columns import codes_of, is_counter, single_columns, unused_name
+from pipeline_cli.modalities.time.drafting.columns import (
+    codes_of,
+    is_counter,
+    is_named_as_series,
+    single_columns,
+    unused_name,
+)
 from pipeline_cli.modalities.time.drafting.series import Key, SeriesFinder
 from pipeline_cli.modalities.time.drafting.times import Time, named_time, possible_times
 from pipeline_cli.modalities.time.drafting.wide import WideColumns, columns_within, measures, period_columns
@@ -55,7 +61,7 @@ class _Drafting:
         table, request = self._table, self._request
         for name in (*(request.time or ()), *(request.series or ())):
             self._need(name)
-        if not request.time and target not in table.fields:
+        if request.time is None and target not in table.fields:
             periods = period_columns(table, self._names, request.time_format, self._file)
             if within := columns_within(table, self._names, self._times(self._names)):
                 self._unpivot(within[1], within[0], target or "value")
@@ -118,11 +124,16 @@ class _Drafting:
         return time, key
 
     def _has_row_for_each_series(self, periods: WideColumns) -> bool:
-        """Columns such as `store_1` or 101 may as well be series, if the rows have times or no names."""
-        others = [name for name in self._names if name not in periods.columns]
-        if periods.dates or self._request.series:
+        """Columns such as `store_1`, 101 or 200101 may as well be series, if the rows have times or no names."""
+        if self._request.series or not periods.are_named(r"\d+"):
             return True
-        if any(time.declared is not None or time.columns[0] == others[0] for time in self._times(others)):
+        others = [name for name in self._names if name not in periods.columns]
+        times, is_a_name = self._times(others), is_named_as_series(periods.prefix) and not periods.are_years
+        if is_a_name or any(time.columns[0] == others[0] for time in times):
+            return False
+        if periods.dates:
+            return True
+        if any(time.declared is not None for time in times):
             return False
         return periods.are_years or any(
             self._table.fields[name].is_text or not is_counter(self._table, name) for name in others
@@ -130,6 +141,8 @@ class _Drafting:
 
     def _by_periods(self, periods: WideColumns, target: str | None) -> None:
         table, source, given = self._table, self._draft.source, self._request.series
+        if periods.doubt:
+            raise periods.doubt
         others = [name for name in self._names if name not in periods.columns]
         self.key = _naming_rows(table, others) if given is None else given
         self._name_series()
@@ -150,6 +163,13 @@ class _Drafting:
         options = {"keep": keep, "names": names, "values": self.target, "prefix": wide.prefix}
         self._draft.source["unpivot"] = {key: value for key, value in options.items() if value}
         self._draft.option_comments["unpivot"] = f"each other column is one {noun}"
+        if noun != "series":
+            notices.info(
+                "Each column from %s to %s is taken for one %s. If they are series, give --time FIELD or --time none.",
+                quoted(wide.columns[0]),
+                quoted(wide.columns[-1]),
+                noun,
+            )
         return names
 
     def _name_series(self) -> None:
@@ -159,6 +179,11 @@ class _Drafting:
             self.series = self.key[0]
 
     def _name_time(self, time: Time | None) -> None:
+        if time is None and self._request.time_format:
+            message = f"no column has dates such as {quoted(self._request.time_format)}, and nor do the columns' names"
+            raise refusal(
+                "invalid-value", message, self._file, hint="Check --time-format, or name the column in --time."
+            )
         if time is None:
             self.time = self._new_name("step")
             self._draft.source["row_number"] = {"name": self.time, "by": self.series} if self.series else self.time

@@ -14,6 +14,7 @@ MONTHS = pd.date_range("2019-01-01", periods=36, freq="MS")
 HOURS = pd.date_range("2023-03-24", periods=96, freq="h")
 QUARTERS = pd.date_range("2015-01-01", periods=24, freq="QS")
 YEARS = pd.Index(range(1990, 2020))
+STATES = ["ok", "ok", "ok", "bad"] * 15
 
 
 def long(times):
@@ -143,6 +144,27 @@ def test_doubt_is_an_error_that_says_what_to_do(project, frame, pointer, cause):
 def test_other_periods_are_not_taken_for_months(project, spelling):
     by_period(by_quarter(long(QUARTERS), spelling).drop_duplicates(["shop", "when"])).to_csv("t.csv", index=False)
     assert "no months" in " ".join(project.refusal("init", "t.csv", "--forecast", 1).split())
+
+
+def test_numbers_that_jump_are_not_taken_for_periods(project):
+    by_period(by_quarter(long(QUARTERS), "Q{q}{yy}")).to_csv("t.csv", index=False)
+    assert "periods are not clear" in " ".join(project.refusal("init", "t.csv", "--forecast", 1).split())
+    assert "no column has dates" in project.refusal("init", "t.csv", "--forecast", 1, "--time-format", "%G-%V")
+
+
+@pytest.mark.parametrize(
+    ("first", "prefix", "options"),
+    [(DAYS, "P20010", ()), (STATES, "sensor_", ()), (STATES, "V", ("--time", "none"))],
+)
+def test_numbered_series_are_not_taken_for_periods(project, first, prefix, options):
+    frame = pd.DataFrame({"first": first} | {f"{prefix}{n}": np.arange(60) / n for n in range(1, 7)})
+    spec, window = initialised(project, frame, *options)
+    assert window["group"] == spec["source"]["unpivot"]["names"]
+
+
+def test_columns_that_are_taken_for_periods_are_named(project):
+    by_period(long([f"V{n}" for n in range(1, 9)])).to_csv("t.csv", index=False)
+    assert "from 'V1' to 'V8' is taken for one period" in project.pipe("init", "t.csv", "--forecast", 1).stderr
 
 
 def test_columns_of_weeks_are_read_with_a_format(project):

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline_cli.core.diagnostics import refusal
-from pipeline_cli.core.wording import quoted
+from pipeline_cli.core.diagnostics import PipeError, refusal
+from pipeline_cli.core.wording import listing, quoted
 from pipeline_cli.io.tables.columns import Dense
 from pipeline_cli.io.tables.dates.layouts import UNREAD
 from pipeline_cli.io.tables.table import Table
@@ -19,6 +19,8 @@ from pipeline_cli.sources.reading.reshaping import numbers_in
 
 # Fewer columns than this are no run of periods, whatever their names.
 _FEWEST_PERIODS = 4
+# Numbered periods have a column for at least this share of the numbers from their first to their last.
+_LEAST_SHARE_NUMBERED = 0.6
 # A name such as 1990, `d_12` or `V3`.
 _NUMBERED = re.compile(r"(\D*)(0|[1-9][0-9]{0,3})")
 _HOUR = re.compile(r"(?i)(|h|hr|he|hour[ _]?)([01]?[0-9]|2[0-4])")
@@ -40,10 +42,16 @@ class WideColumns:
     prefix: str = ""
     # None unless the names are dates.
     dates: Time | None = None
+    # Why the names cannot be read as periods, should the columns turn out to be no series.
+    doubt: PipeError | None = None
+
+    def are_named(self, pattern: str) -> bool:
+        """Whether each name fits it, after the prefix."""
+        return all(re.fullmatch(pattern, name.removeprefix(self.prefix)) for name in self.columns)
 
     @property
     def are_years(self) -> bool:
-        return all(re.fullmatch(r"[12]\d{3}", name.removeprefix(self.prefix)) for name in self.columns)
+        return self.are_named(r"[12]\d{3}")
 
 
 def period_columns(table: Table, names: Sequence[str], format: str | None, file: str | None) -> WideColumns | None:
@@ -53,12 +61,10 @@ def period_columns(table: Table, names: Sequence[str], format: str | None, file:
     numbered = [found for name in names if (found := _NUMBERED.fullmatch(name))]
     numbered = [found for found in numbered if found[1] == numbered[len(numbered) // 2][1]]
     if len(numbered) >= fewest and not format:
-        steps = np.diff(sorted(int(found[2]) for found in numbered))
-        return (
-            WideColumns([found[0] for found in numbered], numbered[0][1])
-            if np.mean(steps == steps.min()) > 0.5
-            else None
-        )
+        steps, columns = np.diff(sorted(int(found[2]) for found in numbered)), [found[0] for found in numbered]
+        if np.mean(steps == steps.min()) <= 0.5:
+            return None
+        return WideColumns(columns, numbered[0][1], doubt=_doubt_of_jumps(columns, steps, file))
     dated = [name for name in names if re.search(r"\d\d", name)]
     if len(dated) < fewest:
         return None
@@ -67,19 +73,28 @@ def period_columns(table: Table, names: Sequence[str], format: str | None, file:
     # The shortest prefix comes first, since the `Q` of `Q1 2018` and the `May` of `May 1 2018` are part of the date.
     for prefix in dict.fromkeys(front[: found.start()] for found in _WORD_START.finditer(front)):
         bare = [name.removeprefix(prefix) for name in dated]
-        if prefix and not format:
-            _refuse_other_than_months(prefix, bare, file)
+        if prefix and not format and (doubt := _doubt_of_months(prefix, bare, file)):
+            return WideColumns(dated, prefix, doubt=doubt)
         if dates := read_dates(bare, format):
             read = [name for name, at in zip(dated, dates.values, strict=True) if at != UNREAD]
             return WideColumns(read, prefix, dates)
     return None
 
 
-def _refuse_other_than_months(prefix: str, bare: Sequence[str], file: str | None) -> None:
+def _doubt_of_jumps(columns: Sequence[str], steps: np.ndarray, file: str | None) -> PipeError | None:
+    """In the order of their numbers, `Q118` would be followed by `Q119`, and not by `Q218`."""
+    if len(steps) * steps.min() >= _LEAST_SHARE_NUMBERED * steps.sum():
+        return None
+    message = f"the numbers of the columns {listing(columns, 5)} jump, so their periods are not clear"
+    hint = "Name them as in `Q1 2018`, or give a --time-format such as %y%m. If they are series, give --time."
+    return refusal("invalid-value", message, file, hint=hint)
+
+
+def _doubt_of_months(prefix: str, bare: Sequence[str], file: str | None) -> PipeError | None:
     """Without its prefix, `W1 2018` or `H1 2018` would pass for January."""
     found = [it for name in bare if (it := _YEAR_AND_PART.fullmatch(name))]
     if 2 * len(found) <= len(bare):
-        return
+        return None
     parts, years = {int(it["part"] or it["last"]) for it in found}, {it["year"] or it["first"] for it in found}
     counts_otherwise = len(years) > 1 and len(parts) == max(parts) not in (1, 12)
     if counts_otherwise or _OTHER_PERIOD.search(prefix) or unit_named(prefix) in ("quarter", "week"):
@@ -87,7 +102,8 @@ def _refuse_other_than_months(prefix: str, bare: Sequence[str], file: str | None
         weeks = re.sub(r"\d\d?", "%V", re.sub(r"\d{4}", "%G", first[0], count=1))
         hint = f'For ISO weeks, give --time-format "{weeks}". Or name each column by its first day, as in 2018-07-01.'
         message = f"columns such as {quoted(prefix + first[0])} seem to be no months, and their dates are not clear"
-        raise refusal("invalid-value", message, file, hint=hint)
+        return refusal("invalid-value", message, file, hint=hint)
+    return None
 
 
 def columns_within(table: Table, names: Sequence[str], times: Sequence[Time]) -> tuple[str, WideColumns] | None:
