@@ -324,6 +324,10 @@ class Step(Options):
         """The fields that it may create, known even if it has an error. None if they could be any."""
         return ()
 
+    def hint_if_empty(self, flow: Flow) -> str:
+        """What to do when it leaves no record of the flow that it is given."""
+        return "Change its options, or limit it with `splits`."
+
     # Optimising and running.
 
     def merged_with(self, following: Step, following_id: str) -> Step | None:

@@ -172,7 +172,7 @@ def empty_dataset(context: RuleContext) -> Iterator[SpecError]:
         elif node := next(filter(_leaves_nothing, plan.nodes), None):
             noun = "batches" if node.before.batch else "records"
             message = f"'{node.step}' leaves nothing of the {node.before.count} {noun} of {split}"
-            yield context.error(node, message, "Change its options, or limit it with `splits`.")
+            yield context.error(node, message, node.step.hint_if_empty(node.before))
 
 
 def _leaves_nothing(node: Node) -> bool:

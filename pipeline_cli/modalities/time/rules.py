@@ -112,13 +112,7 @@ def window_short(context: RuleContext) -> Iterator[Diagnostic]:
             message = f"{which} has {rows} in {_split_name(plan)}, and a window needs {needed:,}"
             if len(short) > 1:
                 message += f"; {len(short):,} of the {len(lengths):,} groups give none"
-            if step.min_size:
-                hint = "With `gaps: fill`, train also learns from a part of a horizon."
-            elif len(flow.earlier) and not step.look_back:
-                hint = "Give `window` the option `look_back: true`, or the split a larger share."
-            else:
-                hint = "Give `window` a `min_size`, which pads short series, or lower `size`."
-            yield plan.table.row_fault(position, "", message, hint)
+            yield plan.table.row_fault(position, "", message, step.hint_for_short_series(flow))
 
 
 RULES = [window_split, window_gap, window_repeat, window_order, window_short]

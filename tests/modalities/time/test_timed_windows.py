@@ -1,5 +1,7 @@
 """Windows that count steps of time, pad short series and look back, and the splits that suit them."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -136,6 +138,21 @@ def test_a_window_looks_back_into_the_file_of_another_split(project):
     window = {"window": {"size": 3, "target": "y", "stride": 2, "look_back": True}}
     pipeline = project.load({"type": "csv", "path": {"train": "a.csv", "test": "b.csv"}}, window)
     assert listed(pipeline, "test") == [([2, 3, 4], [5]), ([4, 5, 6], [7])]
+
+
+@pytest.mark.parametrize(
+    ("options", "hint"),
+    [
+        ({"size": 3}, "`look_back: true`"),
+        ({"size": 6, "look_back": True}, "`min_size: 1`"),
+        ({"size": 3, "horizon": 3, "look_back": True}, "`last: {validation: 3}`"),
+        ({"size": 3, "horizon": 6, "look_back": True, "min_size": 1}, "`gaps: fill`"),
+    ],
+)
+def test_a_split_with_no_window_is_told_what_to_write(project, options, hint):
+    write_series(project, a=counting(0, 10))
+    project.spec(CSV, {"window": WINDOW | options}, split=LAST)
+    assert re.search(r"error\[empty-dataset\].*?= ([^\n]*)", project.refusal("validate"), re.DOTALL)[1].count(hint)
 
 
 def test_each_series_is_split_by_its_own_times(project):

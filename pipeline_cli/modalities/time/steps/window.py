@@ -324,6 +324,20 @@ class WindowEnds(Step):
         """That a series needs for one window."""
         return (1 if self.min_size else self.size) + (min(self.ahead, 1) if self.gaps == "fill" else self.ahead)
 
+    def hint_for_short_series(self, flow: Flow) -> str:
+        if self.min_size:
+            return "Give `window` the option `gaps: fill`, with which a part of a horizon is enough."
+        if len(flow.earlier) and not self.look_back:
+            return "Give `window` the option `look_back: true`, or the split a larger share."
+        return "Give `window` the option `min_size: 1`, which pads short series, or lower `size`."
+
+    def hint_if_empty(self, flow: Flow) -> str:
+        if self.min_size and self.gaps == "fill":
+            return "A series needs a value to start from, and one to forecast. Check the `group` and the split."
+        if self.look_back and len(flow.earlier) and self.series(flow).lengths.max() >= self.fewest_rows:
+            return f"Hold out a whole horizon of each series, as `last: {{validation: {self.ahead}}}` in `split` does."
+        return self.hint_for_short_series(flow)
+
     def series(self, flow: Flow) -> Series:
         return series_of(flow, self.group, self.order_by)
 
