@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from pipeline_cli.core.diagnostics import SpecError
+from pipeline_cli.core.fields import Field
 from pipeline_cli.core.wording import counted
 from pipeline_cli.io.tables.chronology import times_of
 from pipeline_cli.io.tables.columns import Column, Dense, factorize
@@ -16,9 +17,9 @@ from pipeline_cli.io.tables.dates.zones import DAY, UTC, duration_text, from_loc
 from pipeline_cli.io.tables.values import UnfitValue
 
 # The mean length of a month, in days.
-MONTH = 30.44
+_MONTH = 30.44
 # How many days some months in a row may be from their mean length.
-MONTH_SPREAD = 2.0
+_MONTH_SPREAD = 2.0
 _HOUR = 3600  # seconds
 _MINUTE = 60  # seconds
 # By a step's days, the steps in its season: a week of days, or a year of weeks.
@@ -37,6 +38,26 @@ class Frequency:
     zone: str = UTC
     # Whether each time is the last day of its month.
     at_month_end: bool = False
+
+    @classmethod
+    def of_step(cls, step: float, zone: str | None, *, skips_weekends: bool) -> Frequency:
+        """From the usual difference between two times. Plain numbers have no `zone`."""
+        if zone is None or not step.is_integer():
+            return cls("number", step)
+        days = round(step / DAY)
+        # The days on which clocks change are an hour longer or shorter.
+        if not days or abs(step - days * DAY) > _HOUR:
+            return cls("second", step, zone)
+        if (months := round(days / _MONTH)) and abs(days - months * _MONTH) < _MONTH_SPREAD:
+            return cls("month", months, zone)
+        return cls("business day" if days == 1 and skips_weekends else "day", days, zone)
+
+    def placed_at(self, times: np.ndarray) -> Frequency:
+        """For series that have these times, which tell whether a step of months goes from end to end."""
+        if self.unit != "month":
+            return self
+        days = _days(to_local(times.astype(np.int64), self.zone))
+        return replace(self, at_month_end=bool(((days + 1).astype("M8[M]") != days.astype("M8[M]")).all()))
 
     def __str__(self) -> str:
         size = int(self.size)
@@ -68,7 +89,7 @@ class Frequency:
     @property
     def days(self) -> float:
         """The mean length of a step of dates."""
-        return self.size * {"month": MONTH, "business day": 7 / 5, "second": 1 / DAY}.get(self.unit, 1)
+        return self.size * {"month": _MONTH, "business day": 7 / 5, "second": 1 / DAY}.get(self.unit, 1)
 
     def steps_between(self, times: np.ndarray) -> np.ndarray:
         """From each time to the next, as the nearest whole number."""
@@ -106,22 +127,21 @@ def frequency_of(times: np.ndarray, starts: np.ndarray, zone: str | None) -> Fre
     steps = np.delete(np.diff(times), starts[1:] - 1)
     if not len(steps := steps[steps > 0]):
         return None
-    usual = float(np.quantile(steps, 0.5, method="lower"))
-    if zone is None or not usual.is_integer():
-        return Frequency("number", usual)
-    size = round(usual / DAY)
-    # The days on which clocks change are an hour longer or shorter.
-    if not size or abs(usual - size * DAY) > _HOUR:
-        return Frequency("second", usual, zone)
-    days = _days(to_local(times.astype(np.int64), zone))
-    if months := round(size / MONTH):
-        at_month_end = bool(((days + 1).astype("M8[M]") != days.astype("M8[M]")).all())
-        is_on_one_day = np.ptp((days - days.astype("M8[M]")).astype(np.int64)) == 0
-        if at_month_end or is_on_one_day or abs(size - months * MONTH) < MONTH_SPREAD:
-            return Frequency("month", months, zone, at_month_end)
-    if size == 1 and steps.max() > 2 * DAY and np.is_busday(days).all():
-        return Frequency("business day", 1, zone)
-    return Frequency("day", size, zone)
+    found = Frequency.of_step(float(np.quantile(steps, 0.5, method="lower")), zone, skips_weekends=False)
+    if found.unit == "day":
+        days = _days(to_local(times.astype(np.int64), found.zone))
+        if found.size == 1 and steps.max() > 2 * DAY and np.is_busday(days).all():
+            return replace(found, unit="business day")
+        # A few months that include a February are far from their mean length.
+        months = Frequency("month", round(found.size / _MONTH), found.zone).placed_at(times)
+        if months.size and (months.at_month_end or not np.ptp((days - days.astype("M8[M]")).astype(np.int64))):
+            return months
+    return found.placed_at(times)
+
+
+def zone_of(field: Field) -> str | None:
+    """Of the dates that `times_as_numbers` makes of a field. None for plain numbers."""
+    return UTC if field.is_text else field.zone
 
 
 def times_as_numbers(name: str, column: Column, rows: np.ndarray) -> np.ndarray | None:

@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel
 
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.core.diagnostics import PipeError, notices, refusal
 from pipeline_cli.core.fields import Field
 from pipeline_cli.core.wording import counted, listing, quoted
-from pipeline_cli.io.tables.columns import Column, factorize, to_label
-from pipeline_cli.io.tables.dates.zones import DAY, UTC, date_text, to_local
+from pipeline_cli.io.tables.columns import Column, factorize, is_missing, to_label
+from pipeline_cli.io.tables.dates.zones import DAY, date_text, to_local
 from pipeline_cli.learning.runs.futures import Forecaster, Future
-from pipeline_cli.learning.runs.parts import RunPart
 from pipeline_cli.learning.runs.trained import TrainedRun
-from pipeline_cli.modalities.time.frequency import Frequency, frequency_of, times_as_numbers
+from pipeline_cli.modalities.time.frequency import Frequency, frequency_of, times_as_numbers, zone_of
 from pipeline_cli.modalities.time.steps.carry_forward import gaps_at
 from pipeline_cli.modalities.time.steps.series import Series
 from pipeline_cli.modalities.time.steps.timeline import Timeline
 from pipeline_cli.modalities.time.steps.window import Window, WindowEnds, true_values
+from pipeline_cli.modalities.time.time_steps import TimeStep
 from pipeline_cli.sources.reading.reshaping import ReshapingSource
 from pipeline_cli.steps.base import Node, Scope, Step, Traits
 from pipeline_cli.steps.flow import Flow
@@ -72,20 +71,15 @@ def _lacks(column: Column, rows: np.ndarray) -> np.ndarray:
     return np.asarray(gaps_at(column, rows).reshape(len(rows), -1).all(1))
 
 
-class _Profile(BaseModel):
-    # Of the last window that has a time. Runs of earlier releases have none.
-    frequency: Frequency | None = None
-
-
 class SeriesForecaster(Forecaster):
     """For a run whose spec has a window with a target."""
 
-    def __init__(self, run: TrainedRun, last: int) -> None:
-        """`last` is that window's place among the transforms."""
-        document, self._fields = run.spec.document, run.source_fields
+    def __init__(self, run: TrainedRun, last: int, time_steps: Mapping[str, TimeStep]) -> None:
+        """`last` is that window's place among the transforms. `time_steps` are those of training, by field."""
+        document = run.spec.document
         window = document.transforms[last]
         assert isinstance(window, Window)
-        self.horizon, self._trained = window.horizon, run.profile.additions(_Profile).frequency
+        self.horizon, self._time_steps = window.horizon, time_steps
         self.transforms = [
             _for_any_length(step, is_last=place == last) if isinstance(step, Window) else step
             for place, step in enumerate(document.transforms)
@@ -95,7 +89,7 @@ class SeriesForecaster(Forecaster):
         if window.group and isinstance(source := document.source, ReshapingSource):
             self._naming = source.parts_of(window.group)
         names = [*self._naming, self._time or _STEP]
-        self.example = {name: _example(self._fields.get(name, Field("int64"))) for name in names}
+        self.example = {name: _example(run.source_fields.get(name, Field("int64"))) for name in names}
 
     def future(self, plan: Plan) -> Future:
         ends, window = last_window(plan)
@@ -103,39 +97,39 @@ class SeriesForecaster(Forecaster):
         flow, series = ends.before, ends.step.series(ends.before)
         self._refuse_merged(plan, flow, series)
         lasts = ends.step.last_places(flow)
-        self._tell_of_empty(
-            plan, flow, series.order[series.starts[lasts < 0]], ends.step.valued, bool((lasts < 0).all())
-        )
         lasts = lasts[lasts >= 0]
         origins = series.order[lasts]
+        self._tell_of_left_out(plan, flow, series, origins, ends.step.valued)
         places: dict[str, Sequence[Any]] = {
             name: list(map(to_label, np.repeat(original_column(plan, flow, name).take(origins), self.horizon)))
             for name in self._naming
         }
         times, zone = times_in(plan, series.order)
         if times is None or self._time is None:
-            self._check_known(plan, window, series, lasts, None)
+            self._check_known(plan, window, series, lasts)
             steps = np.tile(np.arange(1, self.horizon + 1), (len(lasts), 1))
             return Future(origins, steps, places | {_STEP: steps.ravel().tolist()}, {})
-        frequency = self._frequency(plan, frequency_of(times, series.starts, zone))
+        frequency = self._frequency(plan, flow, series, times, zone)
         later = frequency.after(times[lasts], self.horizon)
         if window.step.known:
             # Those rows know of holidays, unless the window counts steps of time, and would make up the absent ones.
             given = times.take(lasts[:, None] + np.arange(self.horizon + 1), mode="clip")
-            is_late = frequency.steps_between(given.ravel()) > 1 if window.step.gaps == "fill" else None
-            is_late = None if is_late is None else np.append(is_late, False).reshape(given.shape)[:, :-1]
+            is_late = np.append(frequency.steps_between(given.ravel()) > 1, False).reshape(given.shape)[:, :-1]
+            is_late &= window.step.gaps == "fill"
             self._check_known(plan, window, series, lasts, is_late, _cells(later, times, zone))
             later = given[:, 1:]
         zones = {self._time: zone} if zone else {}
         return Future(origins, later, places | {self._time: _cells(later, times, zone)}, zones)
 
-    def _frequency(self, plan: Plan, own: Frequency | None) -> Frequency:
-        """A few rows may seem to have another step than training's. Only they tell where in a month their dates lie."""
-        trained = self._trained
-        if trained and own and (own.unit, own.size) == (trained.unit, trained.size):
+    def _frequency(self, plan: Plan, flow: Flow, series: Series, times: np.ndarray, zone: str | None) -> Frequency:
+        """That of training, since a few rows may seem to have another step, and one row has none."""
+        name = str(self._time)
+        # Training's step is in the units that the window saw, which a step before it may have changed.
+        seen = times_as_numbers(name, flow.index[name](), series.order)
+        if name in self._time_steps and seen is not None and np.array_equal(seen, times):
+            return self._time_steps[name].frequency(zone).placed_at(times)
+        if own := frequency_of(times, series.starts, zone):
             return own
-        if frequency := trained or own:
-            return frequency
         message = f"no series has two values of '{self._time}', and the run has not kept the step between them"
         raise refusal("time-step", message, _file(plan), hint="Give the last few rows of a series.")
 
@@ -154,16 +148,27 @@ class SeriesForecaster(Forecaster):
             hint = "Give one new series at a time, or train with `categorize` after `window`."
             raise PipeError(plan.table.row_fault(int(series.order[merged[0]]), "bad-value", message, hint))
 
-    def _tell_of_empty(self, plan: Plan, flow: Flow, firsts: np.ndarray, valued: list[str], are_all: bool) -> None:
-        """`firsts` has a row of each series that has no value."""
+    def _tell_of_left_out(self, plan: Plan, flow: Flow, series: Series, origins: np.ndarray, valued: list[str]) -> None:
+        """Warns of the input's series that have none of the `origins`. Raises PipeError if that is all of them."""
         names = listing([repr(name) for name in valued])
-        if are_all:
+        if not len(origins):
             message = f"the input has no value of {names or 'any series'} to forecast from"
             raise refusal("empty-dataset", message, _file(plan), hint="Give each series' past, up to its last value.")
-        if len(firsts):
-            which = self._series_text(plan, flow, int(firsts[0]))
-            others = f" and {len(firsts) - 1:,} more" if len(firsts) > 1 else ""
-            notices.warning("warning: there is no value of %s, and so no forecast, for %s%s.", names, which, others)
+        if not self._group:
+            return
+        column, rows = original_column(plan, flow, self._group), np.arange(plan.table.length)
+        numbers = factorize(column, rows)[0]
+        firsts = np.unique(numbers, return_index=True)[1]
+        firsts = firsts[~np.isin(numbers[firsts], numbers[origins]) & ~is_missing(column, firsts)]
+        has_rows = np.isin(numbers[firsts], numbers[series.order])
+        for cause, left_out in (
+            (f"there is no value of {names}", firsts[has_rows]),
+            ("the steps before `window` leave no row", firsts[~has_rows]),
+        ):
+            if len(left_out):
+                which = self._series_text(plan, flow, int(left_out[0]))
+                others = f" and {len(left_out) - 1:,} more" if len(left_out) > 1 else ""
+                notices.warning("warning: %s, and so no forecast, for %s%s.", cause, which, others)
 
     def _check_known(
         self,
@@ -171,7 +176,7 @@ class SeriesForecaster(Forecaster):
         window: Node,
         series: Series,
         lasts: np.ndarray,
-        is_late: np.ndarray | None,
+        is_late: np.ndarray | bool = False,
         times: Sequence[Any] = (),
     ) -> None:
         """Raises PipeError unless each step has a row with the known fields. `is_late` marks rows after a gap."""
@@ -180,7 +185,7 @@ class SeriesForecaster(Forecaster):
             return
         flow, places = window.before, lasts[:, None] + np.arange(1, self.horizon + 1)
         is_absent = places >= (series.starts + series.lengths)[series.numbers(lasts), None]
-        is_absent |= False if is_late is None else is_late
+        is_absent |= is_late
         rows = series.order.take(places, mode="clip")
         is_empty = np.array([_lacks(flow.index[name](), rows.ravel()).reshape(rows.shape) for name in known])
         if not len(lacking := np.argwhere(is_absent | is_empty.any(0))):
@@ -217,16 +222,7 @@ def times_in(plan: Plan, rows: np.ndarray) -> tuple[np.ndarray | None, str | Non
         return None, None
     field = plan.table.fields.get(name) or ends.before.schema.fields[name]
     times = times_as_numbers(name, original_column(plan, ends.before, name), rows)
-    return times, UTC if field.is_text else field.zone
-
-
-def series_frequency(plan: Plan) -> Frequency | None:
-    """Of the last window's series."""
-    ends = last_window(plan)[0]
-    assert isinstance(ends.step, WindowEnds)
-    series = ends.step.series(ends.before)
-    times, zone = times_in(plan, series.order)
-    return None if times is None else frequency_of(times, series.starts, zone)
+    return times, zone_of(field)
 
 
 def _file(plan: Plan) -> str | None:
@@ -252,17 +248,3 @@ def _cells(later: np.ndarray, earlier: np.ndarray, zone: str | None) -> list[Any
     elif later.dtype.kind == "f":
         cells = list(np.array([float(f"{it:.{_DIGITS}g}") if it % 1 else it for it in cells]))
     return [cells[place] for place in places.tolist()]
-
-
-class FutureRuns(RunPart):
-    """Keeps the step of training's series, since a new series of one row has none of its own."""
-
-    def profile(self, plan: Plan) -> dict[str, Any]:
-        if not any(isinstance(node.step, WindowEnds) for node in plan.nodes):
-            return {}
-        return _Profile(frequency=series_frequency(plan)).model_dump()
-
-    def forecaster(self, run: TrainedRun) -> Forecaster | None:
-        places = [place for place, step in enumerate(run.spec.document.transforms) if isinstance(step, Window)]
-        last = run.spec.document.transforms[places[-1]] if places else None
-        return SeriesForecaster(run, places[-1]) if isinstance(last, Window) and last.target else None

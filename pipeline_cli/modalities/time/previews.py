@@ -16,8 +16,16 @@ from pipeline_cli.learning.reports.looks import Line
 from pipeline_cli.learning.reports.previews import Preview, Sample, shortened
 from pipeline_cli.learning.supervision.futures import future_fields
 from pipeline_cli.learning.tasks.base import Task
-from pipeline_cli.modalities.time.futures import last_window, original_column, series_frequency, times_in
-from pipeline_cli.modalities.time.steps.window import Window, WindowEnds, history, is_amount, true_values
+from pipeline_cli.modalities.time.frequency import frequency_of
+from pipeline_cli.modalities.time.futures import last_window, original_column, times_in
+from pipeline_cli.modalities.time.steps.window import (
+    Window,
+    WindowEnds,
+    history,
+    is_amount,
+    naive_error_column,
+    true_values,
+)
 from pipeline_cli.steps.blocks import Record
 from pipeline_cli.steps.flow import Flow
 
@@ -42,11 +50,13 @@ class Forecasts:
     def __init__(self, plan: Plan, task: Task) -> None:
         ends, window = last_window(plan)
         assert isinstance(ends.step, WindowEnds) and isinstance(window.step, Window)
-        self._plan, self._task, self._ends, self._flow = plan, task, ends.step, ends.before
+        self._plan, self._task, self._ends, self._flow = plan, task, ends.step, ends.after
         self._horizon, self._past = window.step.horizon, history(ends.after)
         # A target that a later step has changed is not in the units of its series.
         self._field = task.field.removesuffix("_next") if task.target.naive_error else None
-        self._frequency = series_frequency(plan)
+        series = ends.step.series(ends.before)
+        times, zone = times_in(plan, series.order)
+        self._frequency = None if times is None else frequency_of(times, series.starts, zone)
         rows, group = np.arange(ends.before.length or 0), ends.step.group
         # For each position the number of its series, and for each of those its name.
         self._series, self._names = factorize(
@@ -73,20 +83,15 @@ class Forecasts:
         return [self._chart(int(ranked[rank]), _standing(rank, len(ranked)), outlook) for rank in ranks]
 
     def _ranked(self) -> np.ndarray:
-        """The series that were scored, by their error in units of their usual change in a season."""
-        errors, numbers = np.abs(self._truths - self._forecasts), self._series[self._wanted]
-        error = _means(np.repeat(numbers, self._horizon), errors.ravel(), len(self._names))
-        usual = np.ones(len(self._names))
+        """The series that were scored, by their `mase` if the target has one, and else by their error."""
+        errors = np.abs(self._truths - self._forecasts)
         if self._field:
-            past, column = self._past, true_values(self._flow, self._field)
-            places, is_there = past.find(past.ticks - past.season)
-            values = column.take(past.order).astype(np.float64)
-            changes = np.where(is_there, np.abs(values - values[places]), np.nan)
-            usual = _means(self._series[past.order], changes, len(self._names))
-            # A series that never changes, or is shorter than a season, goes by its size.
-            usual = np.where(usual > 0, usual, _means(self._series[past.order], np.abs(values), len(self._names)))
-        scored = np.flatnonzero(~np.isnan(error))
-        return scored[np.argsort(error[scored] / np.where(usual > 0, usual, 1)[scored], kind="stable")]
+            usual = self._flow.index[naive_error_column(self._field)]().take(self._wanted)
+            errors /= np.where(usual > 0, usual, 1)[:, None]
+        records, steps = np.nonzero(np.isfinite(errors))
+        scored, numbers = np.unique(self._series[self._wanted[records]], return_inverse=True)
+        means = np.bincount(numbers, errors[records, steps]) / np.bincount(numbers)
+        return np.asarray(scored[np.argsort(means, kind="stable")])
 
     def _chart(self, number: int, standing: str, outlook: Outlook | None) -> Chart:
         rows = self._past.order[self._series[self._past.order] == number]
@@ -128,13 +133,6 @@ class Forecasts:
         stepped = self._frequency.after(times[places], self._horizon)
         has_row = (following < len(times)) & (self._ends.gaps != "fill")
         return np.where(has_row, times.take(following, mode="clip"), stepped)
-
-
-def _means(numbers: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
-    """By series, of the values that are finite. NaN where there is none."""
-    is_there = np.isfinite(values)
-    sums, counts = np.bincount(numbers[is_there], values[is_there], count), np.bincount(numbers[is_there], None, count)
-    return np.divide(sums, counts, out=np.full(count, np.nan), where=counts > 0)
 
 
 def _points(times: np.ndarray, values: np.ndarray) -> list[tuple[float, float]]:

@@ -1,4 +1,4 @@
-"""What a forecast adds to runs: the hashes of windows, a baseline, and the check of new data's time step."""
+"""What a forecast adds to runs: the hashes of windows, a baseline, the check of the time step, and `--future`."""
 
 from __future__ import annotations
 
@@ -14,11 +14,12 @@ from pipeline_cli.core.diagnostics import notices
 from pipeline_cli.io.tables.hashing import mix_bits
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.learning.runs.parts import Baselines, RunPart
+from pipeline_cli.learning.runs.trained import TrainedRun
 from pipeline_cli.learning.runs.training_profile import TrainingProfile
 from pipeline_cli.learning.supervision.examples import Examples
 from pipeline_cli.learning.tasks.base import Task
 from pipeline_cli.modalities.time.baseline import naive_forecasts
-from pipeline_cli.modalities.time.futures import FutureRuns, LastWindow
+from pipeline_cli.modalities.time.futures import LastWindow, SeriesForecaster
 from pipeline_cli.modalities.time.steps.window import Window, WindowEnds
 from pipeline_cli.modalities.time.time_steps import TimeStep, check_time_steps, time_steps_of
 from pipeline_cli.steps.base import PREDICT, Node
@@ -69,5 +70,11 @@ class ForecastRuns(RunPart):
                 table = plan.table.only(np.sort(rows))
         return table, names
 
+    def forecaster(self, run: TrainedRun) -> SeriesForecaster | None:
+        windows = {place: step for place, step in enumerate(run.spec.document.transforms) if isinstance(step, Window)}
+        if not windows or not windows[last := max(windows)].target:
+            return None
+        return SeriesForecaster(run, last, run.profile.additions(_Profile).time_steps)
 
-RUNS = [ForecastRuns(), FutureRuns()]
+
+RUNS = [ForecastRuns()]

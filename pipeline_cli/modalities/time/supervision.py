@@ -8,6 +8,7 @@ from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.learning.supervision.parts import SupervisionPart
 from pipeline_cli.learning.tasks.base import Task
 from pipeline_cli.learning.tasks.regression import Regression
+from pipeline_cli.modalities.time.drafting.columns import unused_name
 from pipeline_cli.modalities.time.steps.naive_error import NaiveError
 from pipeline_cli.modalities.time.steps.scale_window import ScaleWindow
 from pipeline_cli.modalities.time.steps.window import Window, is_amount, season_of
@@ -26,7 +27,7 @@ class ForecastSupervision(SupervisionPart):
         if not is_amount(node.before.schema.fields[past]) or any(_changes(it, task.field) for it in later):
             return task, ()
         fields = plan.result.schema.fields
-        error, level, scale = (_unused(f"{past}_{it}", fields) for it in ("naive_error", "level", "scale"))
+        error, level, scale = (unused_name(f"{past}_{it}", fields) for it in ("naive_error", "level", "scale"))
         task, steps = task.with_target(naive_error=error), list[Step]([NaiveError(field=past, output=error)])
         # One value has no spread.
         is_window = past in features and fields[past].over_rows and fields[past].sizes[0] > 1
@@ -38,10 +39,6 @@ class ForecastSupervision(SupervisionPart):
 
 def _changes(node: Node, name: str) -> bool:
     return node.traits.kind == "expand" or node.traits.writes is None or name in node.traits.writes
-
-
-def _unused(name: str, taken: Collection[str]) -> str:
-    return _unused(f"{name}_", taken) if name in taken else name
 
 
 SUPERVISION = (ForecastSupervision(),)

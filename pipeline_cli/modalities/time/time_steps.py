@@ -7,7 +7,7 @@ uneven length are no other step, so a series is refused only if most of its step
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -15,10 +15,10 @@ from pydantic import BaseModel
 
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.core.diagnostics import PipeError
-from pipeline_cli.core.wording import counted, quoted
+from pipeline_cli.core.wording import quoted
 from pipeline_cli.io.tables.columns import to_label
-from pipeline_cli.io.tables.dates.zones import DAY, UTC, duration_text, to_local
-from pipeline_cli.modalities.time.frequency import MONTH, MONTH_SPREAD, times_as_numbers
+from pipeline_cli.io.tables.dates.zones import DAY, to_local
+from pipeline_cli.modalities.time.frequency import Frequency, times_as_numbers, zone_of
 from pipeline_cli.modalities.time.steps.window import WindowEnds
 from pipeline_cli.steps.base import Node
 
@@ -46,6 +46,10 @@ class TimeStep(BaseModel):
     # For daily data, whether it has weekends. None where that cannot be told.
     days: _Days | None = None
 
+    def frequency(self, zone: str | None) -> Frequency:
+        """Of the median step. Plain numbers have no `zone`."""
+        return Frequency.of_step(self.quantiles[_SHARES // 2], zone, skips_weekends=self.days == "business")
+
 
 @dataclass(frozen=True)
 class _Steps:
@@ -56,7 +60,8 @@ class _Steps:
     # For each series: where its steps start in `sizes`, and the position of its first row.
     starts: np.ndarray
     first_rows: np.ndarray
-    is_date: bool
+    # None for plain numbers.
+    zone: str | None
     days: _Days | None
 
     @property
@@ -68,7 +73,7 @@ class _Steps:
         return np.asarray(self.sizes[self.starts + (self.counts if upper else self.counts - 1) // 2])
 
     def pooled(self) -> _Steps:
-        return _Steps(self.field, np.sort(self.sizes), self.starts[:1], self.first_rows[:1], self.is_date, self.days)
+        return replace(self, sizes=np.sort(self.sizes), starts=self.starts[:1], first_rows=self.first_rows[:1])
 
 
 def time_steps_of(plan: Plan) -> dict[str, TimeStep]:
@@ -98,8 +103,8 @@ def check_time_steps(trained: Mapping[str, TimeStep], plan: Plan) -> None:
         position, where = int(steps.first_rows[unlike[0]]), "here"
         if group:
             where = f"for the {group} {quoted(to_label(node.before.index[group]().take(np.array([position]))[0]))}"
-        now = _step_text(unlike[1], steps.is_date, steps.days)
-        was = _step_text(expected.quantiles[_SHARES // 2], steps.is_date, expected.days)
+        now = Frequency.of_step(unlike[1], steps.zone, skips_weekends=steps.days == "business")
+        was = expected.frequency(steps.zone)
         message = f"'{steps.field}' moves by {now} {where}, but moved by {was} in training"
         hint = f"Give a row for each step of {was}, or train a model on data like this."
         raise PipeError(plan.table.row_fault(position, "time-step", message, hint))
@@ -159,11 +164,11 @@ def _steps_of(plan: Plan, node: Node, name: str) -> _Steps | None:
         return None
     sizes, owners = sizes[is_step], owners[1:][is_step]
     starts = np.flatnonzero(np.diff(owners, prepend=-1))
-    is_date = bool(field.zone or field.is_text)
-    is_daily = is_date and DAY / _TOLERANCE < np.median(sizes) < DAY * _TOLERANCE
-    days = _kind_of_days(to_local(times.astype(np.int64), field.zone or UTC)) if is_daily else None
+    zone = zone_of(field)
+    is_daily = DAY / _TOLERANCE < np.median(sizes) < DAY * _TOLERANCE
+    days = _kind_of_days(to_local(times.astype(np.int64), zone)) if zone and is_daily else None
     in_order = sizes if sizes.min() == sizes.max() else sizes[np.lexsort([sizes, owners])]
-    return _Steps(name, in_order, starts, series.order[series.starts[owners[starts]]], is_date, days)
+    return _Steps(name, in_order, starts, series.order[series.starts[owners[starts]]], zone, days)
 
 
 def _kind_of_days(seconds: np.ndarray) -> _Days | None:
@@ -174,14 +179,3 @@ def _kind_of_days(seconds: np.ndarray) -> _Days | None:
         return "all"
     skips = (np.diff(days) > np.timedelta64(1, "D")) & (np.busday_count(days[:-1], days[1:]) == 1)
     return "business" if not on_weekends and np.count_nonzero(skips) >= _FEWEST_WEEKENDS else None
-
-
-def _step_text(size: float, is_date: bool, days: _Days | None) -> str:
-    if not is_date:
-        return f"{size:g}"
-    if days == "business" and round(size / DAY) == 1:
-        return "1 business day"
-    months = round(size / DAY / MONTH)
-    if months and abs(size / DAY - months * MONTH) < MONTH_SPREAD:
-        return counted(months, "month") if months % 12 else counted(months // 12, "year")
-    return duration_text(int(size)) if size.is_integer() else f"{size:.3g} seconds"

@@ -119,7 +119,7 @@ def test_a_forecasts_own_past_has_no_importance(trained):
     assert list(trained[0].metrics["importance"]) == ["t"]
 
 
-@pytest.mark.parametrize("model", [{}, {"model": "trees", "optimizer": None}], ids=["default", "trees"])
+@pytest.mark.parametrize("model", [{}, {"model": "trees", "optimizer": None, "epochs": 3}], ids=["default", "trees"])
 def test_each_series_gets_its_own_noise_and_a_count_stays_above_zero(project, model):
     random, cycle = np.random.default_rng(0), np.resize([1.0, 9, 2, 7, 3, 3, 8, 1, 5, 9, 4, 6], 90)
     series = {f"clean{n}": 1e6 * cycle + random.normal(0, 1e5, 90) for n in range(4)}

@@ -154,6 +154,21 @@ def test_times_are_written_as_people_expect(project, times, zone, expected):
     assert future(project, "run", "t.csv").t.tolist() == expected
 
 
+def test_each_series_gets_a_forecast_or_a_warning(project):
+    """The window sees its time in other units than the input has."""
+    lengths = {"long": 30, "short": 2, "empty": 2, "closed": 2}
+    frame = pd.concat(pd.DataFrame({"g": g, "t": np.arange(n) * 10, "y": np.arange(n)}) for g, n in lengths.items())
+    frame.assign(y=frame.y.mask(frame.g == "empty")).to_csv("t.csv", index=False)
+    steps = {"filter": "g != 'closed'"}, {"map": {"fields": {"t": "t / 10"}}}
+    window = {"size": 4, "target": "y", "group": "g", "order_by": "t"}
+    train = {"target": "y_next", "task": "regression", "features": ["y"], "model": "trees", "epochs": 1}
+    project.load({"type": "csv", "path": "t.csv"}, *steps, {"window": window}, train=train).train(output="run")
+    said = project.pipe("predict", "run", "t.csv", "--future")
+    assert pd.read_csv(io.StringIO(said.stdout))[["g", "t"]].to_numpy().tolist() == [["long", 300], ["short", 20]]
+    assert "no value of 'y', and so no forecast, for the series 'empty'" in said.stderr
+    assert "leave no row, and so no forecast, for the series 'closed'" in said.stderr
+
+
 def test_new_series_that_a_step_would_merge_are_refused(project):
     frame = pd.DataFrame({"shop": ["a"] * 20 + ["b"] * 20, "y": np.arange(40.0)})
     frame.to_csv("t.csv", index=False)

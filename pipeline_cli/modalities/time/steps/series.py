@@ -10,9 +10,8 @@ import numpy as np
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.io.tables.chronology import times_of
 from pipeline_cli.io.tables.columns import Column, Dense, Text, factorize, is_missing
-from pipeline_cli.io.tables.dates.zones import DAY, UTC, to_local
+from pipeline_cli.io.tables.dates.zones import DAY, to_local
 from pipeline_cli.io.tables.values import UnfitValue
-from pipeline_cli.modalities.time.frequency import Frequency, frequency_of, times_as_numbers
 from pipeline_cli.steps.fields.fitting import Gathered
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.kernels import RecordError
@@ -81,15 +80,6 @@ def series_of(flow: Flow, group: str | None, order_by: str | None) -> Series:
         if np.is_busday(days).all():
             gaps = gaps[np.busday_count(days[gaps - 1], days[gaps]) > 1]
     return Series(rows, starts, gaps, repeats, usual)
-
-
-def series_times(flow: Flow, series: Series, order_by: str | None) -> tuple[np.ndarray, Frequency] | None:
-    """The time of each of the series' rows, and their frequency. None if they tell no step."""
-    if order_by is None or (times := times_as_numbers(order_by, flow.index[order_by](), series.order)) is None:
-        return None
-    field = flow.schema.fields[order_by]
-    frequency = frequency_of(times, series.starts, UTC if field.is_text else field.zone)
-    return (times, frequency) if frequency else None
 
 
 def _keys(flow: Flow, name: str, option: str) -> np.ndarray:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pipeline_cli.io.tables.columns import Column
+from pipeline_cli.modalities.time.frequency import frequency_of, times_as_numbers, zone_of
 from pipeline_cli.modalities.time.steps.carry_forward import gaps_at
-from pipeline_cli.modalities.time.steps.series import Neighbours, Series, series_times
+from pipeline_cli.modalities.time.steps.series import Neighbours, Series
 from pipeline_cli.steps.flow import Flow
 
 # A row's tick has the number of its series above these bits, and counts steps in them.
@@ -34,8 +35,9 @@ class Timeline:
     def of(cls, flow: Flow, series: Series, order_by: str | None, season: int | None) -> Timeline:
         """With no `order_by`, each row is one step. The season is by default that of the step."""
         steps = np.ones(len(series.order), np.int64)
-        if found := series_times(flow, series, order_by):
-            times, frequency = found
+        times = times_as_numbers(order_by, flow.index[order_by](), series.order) if order_by else None
+        zone = zone_of(flow.schema.fields[order_by]) if order_by else None
+        if times is not None and (frequency := frequency_of(times, series.starts, zone)):
             steps[1:] = frequency.steps_between(times).clip(1, _LONGEST_GAP)
             season = season or frequency.season
         counts, lengths = np.cumsum(steps), series.lengths
