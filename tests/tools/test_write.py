@@ -163,9 +163,72 @@ def test_records_that_steps_make_are_written(project, rest):
     assert len(expected) == 8 and sorted(map(str, map(sorted, map(dict.items, records("out/pipe.yaml"))))) == expected
 
 
-def test_a_mix_is_refused_but_its_parts_shards_can_be_mixed(project):
-    project.spec({"type": "mix", "parts": {"a": {"source": numbers(8)}}})
-    assert "Write each part" in project.refusal("write", "--to", "parquet", "--output", "out")
+def unordered(spec, split="train"):
+    return sorted(str(sorted(record.items())) for record in records(spec, split))
+
+
+def test_a_mix_gives_the_same_records_without_its_files(project):
+    photos = project.photos(8)
+    project.write("more.csv", "path,label\n" + "".join(f"more/{n}.png,b\n" for n in range(5)))
+    for n in range(5):
+        project.write(f"more/{n}.png", (project.root / f"photos/{'ab'[n % 2]}/{n}.png").read_bytes())
+    sample = [{"shuffle": {"splits": ["train"]}}, {"take": 3}]
+    parts = {
+        "Own photos": {"source": photos, "weight": 2},
+        "own/photos": {"source": {"type": "manifest", "path": "more.csv"}, "transforms": sample, "weight": 2},
+        "unseen": {"source": {"type": "manifest", "path": {"test": "unseen.csv"}}, "weight": 0},
+    }
+    project.write("unseen.csv", "path,label\nunseen.png,a\n")
+    project.write("unseen.png", (project.root / "more/0.png").read_bytes())
+    mix = {"type": "mix", "parts": parts, "records": 12, "constants": {"site": "x"}}
+    spec = project.spec(mix, {"select": ["path", "part", "site"]}, "decode", {"resize": 4}, split=HOLD_OUT)
+    expected = {split: unordered(spec, split) for split in ("train", "validation", "test")}
+    assert write(project, "webdataset")["steps_done"] == ["own/photos/shuffle", "own/photos/take"]
+    for name in ("photos", "more", "unseen.png"):
+        (project.root / name).rename(project.root / f"gone-{name}")
+    assert {split: unordered("out/pipe.yaml", split) for split in expected} == expected
+    assert [len(it) for it in expected.values()] == [12, 3, 1]
+    project.spec({"type": "shards", "path": "out"})
+    assert "another part of a mix" in project.refusal("count")
+
+
+def test_parts_of_a_mix_keep_their_own_fields_and_remaining_steps(project):
+    project.write("own.py", "def twice(record):\n    yield from ({'x': record['n'] + it} for it in (10, 20))")
+    steps = [{"flat_map": "own:twice"}, {"select": "x"}]
+    parts = {
+        "a": {"source": numbers(4)},
+        "b": {"source": numbers(4)},
+        "c": {"source": inline(n=[1, 2]), "transforms": steps},
+        "d": {"source": inline(x=[1, 2, 3, 4]), "transforms": [{"map": {"fields": {"x": "x * 100"}}}]},
+    }
+    spec = project.spec({"type": "mix", "parts": parts}, {"map": {"fields": {"y": "x + 0.5"}}}, train={"target": "y"})
+    assert write(project)["steps_done"] == ["c/flat_map", "c/select"]
+    assert unordered("out/pipe.yaml") == unordered(spec)
+    assert pd.read_parquet("out/d-train-00000-of-00001.parquet")["x"].sum() == 10
+
+
+@pytest.mark.parametrize(("steps", "is_outside"), [(["dedupe", "decode"], False), (["decode", "dedupe"], True)])
+def test_a_dedupe_that_remains_still_compares_the_files(project, steps, is_outside):
+    source = project.photos(4)
+    for n in range(5, 9):
+        project.write(f"photos/b/{n}.png", (project.root / "photos/a/0.png").read_bytes())
+    spec = project.spec(source, "shuffle", *steps)
+    assert ("stay outside" in project.pipe("write", "--to", "parquet", "--output", "out").output) == is_outside
+    assert unordered("out/pipe.yaml") == unordered(spec) and len(records(spec)) == 4
+
+
+def test_writes_are_joined_only_if_their_classes_agree(project):
+    for name, pets in (("a", ["cat", "dog"]), ("b", ["dog", "cat"]), ("c", ["dog", "fox"])):
+        project.spec(inline(pet=pets), {"categorize": "pet"})
+        write(project, output=name)
+    a, b, c = ({"type": "shards", "path": name} for name in "abc")
+    joined = pipeline_cli.load(project.spec({"type": "concat", "sources": [a, b]}))
+    assert joined._planner.schema.fields["pet"].classes == ("cat", "dog")
+    project.spec({"type": "concat", "sources": [a, c]})
+    assert "stand for other classes" in project.refusal("count")
+
+
+def test_the_shards_of_several_writes_can_be_mixed(project):
     for to in FORMATS:
         project.spec(numbers(8), split=HOLD_OUT)
         write(project, to, output=to)
@@ -196,7 +259,8 @@ def test_windows_and_groups_keep_their_fields(project):
 def test_windows_keep_the_order_that_the_split_gave_them(project, parts):
     project.write("t.csv", "t,shop,sold\n" + "".join(f"{t},a,{t * t}\n" for t in reversed(range(12))))
     split = parts | {"order_by": "t", "stratify": "shop"}
-    spec = project.spec({"type": "csv", "path": "t.csv"}, {"window": {"size": 2, "target": "sold"}}, split=split)
+    window = {"size": 2, "target": "sold", "look_back": True}
+    spec = project.spec({"type": "csv", "path": "t.csv"}, {"window": window}, split=split)
     write(project)
     assert records("out/pipe.yaml", "validation") == records(spec, "validation") != []
 

@@ -60,12 +60,18 @@ def write(
     give shards of one class. Records that `explode` or `flat_map` made from one record are separate records in the
     shards. Give the split a `group` to keep them in one fold.
 
+    ### Writing a mix
+
+    Each part is written as a spec of its own would be, with each of its records once, to shards such as
+    `web-train-00000-of-00003.tar`. The new spec mixes those with the same weights, and has all the steps that follow
+    the mix. So an epoch has the same shares, and a part's records take their turns in another order.
+
     ### Files in shards
 
     A file goes in as its own bytes, under the name of the field that `decode` makes of it, such as `image`. `path`
     stays, as a name that is never opened. If no step opens any file, the files go in as `path_bytes`. Files stay
-    outside, with a warning, if a remaining step still needs their names. That is so for a function that opens them, and
-    for a `decode` that only some splits have or whose path a remaining step makes.
+    outside, with a warning, if a remaining step still needs their names. That is so for a function that opens them, a
+    `dedupe` of them after `decode`, and a `decode` that only some splits have or whose path a remaining step makes.
 
     A missing or unreadable file stops the write, or is left out with `on_error: skip`. A folder on a disk gets
     permissions that are no wider than those of its data.

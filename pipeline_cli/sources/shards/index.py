@@ -32,6 +32,8 @@ class Shard(BaseModel):
     """One file of records."""
 
     name: _OwnPath
+    # The part of a mix that it holds records of, or "" if there was no mix.
+    part: str
     split: SplitName
     records: int
     bytes: int
@@ -46,8 +48,8 @@ class ShardIndex(BaseModel):
     # The name of the spec that was written.
     name: str
     format: FormatName
-    # Each as `field_as_json` gives it.
-    fields: dict[str, dict[str, Any]]
+    # By part, each field as `field_as_json` gives it.
+    fields: dict[str, dict[str, dict[str, Any]]]
     shards: list[Shard]
     # A hash of the spec and of each copied module, by its path, so that a later write loses no edit.
     other_files: dict[_OwnPath, str]
@@ -66,10 +68,10 @@ class ShardIndex(BaseModel):
     def content(self) -> bytes:
         return (json.dumps(self.model_dump(), indent=1) + "\n").encode()
 
-    def typed_fields(self, address: str) -> dict[str, Field]:
+    def typed_fields(self, part: str, address: str) -> dict[str, Field]:
         """Raises PipeError."""
         fields = {}
-        for name, data in self.fields.items():
+        for name, data in self.fields.get(part, {}).items():
             try:
                 fields[name] = field_on_worker({key: _with_tuples(value) for key, value in data.items()})
             except (KeyError, TypeError):

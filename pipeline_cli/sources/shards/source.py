@@ -64,8 +64,10 @@ class Shards(FileSource):
     def read_files(self, files: list[str], context: ReadContext) -> tuple[Table, Sequence[int]]:
         folder = parent(files[0])
         index = _index_in(folder)
-        shards, fields = _listed(files, index), index.typed_fields(child(folder, INDEX))
-        _check_whole(folder, [shard for shard in index.shards if shard.split in {it.split for it in shards}])
+        shards = _listed(files, index)
+        part, splits = shards[0].part, {shard.split for shard in shards}
+        fields = index.typed_fields(part, child(folder, INDEX))
+        _check_whole(folder, [shard for shard in index.shards if shard.part == part and shard.split in splits])
         format, sizes = format_named(index.format)(fields), [shard.records for shard in shards]
 
         def fill(draft: Draft) -> dict[str, Any]:
@@ -78,7 +80,7 @@ class Shards(FileSource):
             check_stamps(stamps)
             return {}
 
-        key = self.store_key(files, index.fields)
+        key = self.store_key(files, index.fields.get(part))
         table = Table(fields, {}, sum(sizes), key, Origins(files, sizes), inputs=files)
         if not table.length:
             raise refusal("no-files", "these shards hold no record", files[0])
@@ -116,6 +118,9 @@ def _listed(files: Sequence[str], index: ShardIndex) -> list[Shard]:
         if file not in shards:
             message = f"this is not in the {INDEX} beside {file_name(files[0])}"
             raise refusal("bad-file", message, file, hint="Join the shards of several writes with `concat`.")
+        if shards[file].part != shards[files[0]].part:
+            message = f"this is of another part of a mix than {file_name(files[0])}"
+            raise refusal("bad-file", message, file, hint="The pipe.yaml beside it reads each part by itself.")
     return [shards[file] for file in files]
 
 

@@ -2,8 +2,9 @@
 
 Limits:
 
-- `pipe write` refuses a `mix`: write each part, and mix those. `pipe evaluate` of a run that was trained on shards
-  takes shards or a table, and no class folders.
+- `pipe evaluate` of a run that was trained on shards takes shards or a table, and no class folders.
+- Folds of shards know only the split's fields. A split's `last` does not size them, and they may separate records of a
+  mix's parts that were of one file.
 - With `pipe write --ray`, the steps before the write still run on one machine. A bucket has no locks, so two writes of
   different data at the same moment are told apart only by the index and the shards' sizes.
 """

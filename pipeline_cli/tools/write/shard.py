@@ -38,6 +38,7 @@ class Job:
     fields: Mapping[str, Field]
     # The fields that hold the addresses of files, whose bytes are to be written instead.
     file_fields: Sequence[str]
+    part: str
     split: str
     # The number in its split of the first record.
     first: int
@@ -60,7 +61,7 @@ class Job:
                 else:
                     state.update(np.ascontiguousarray(value).ravel().data)
         fields = {name: field_as_json(field) for name, field in self.fields.items()}
-        return digest(VERSION, self.format, fields, self.split, self.first, state.hexdigest())
+        return digest(VERSION, self.format, fields, self.part, self.split, self.first, state.hexdigest())
 
     def without(self, rows: Sequence[int]) -> Job:
         return replace(self, records=select(self.records, np.delete(np.arange(length(self.records)), rows)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from pipeline_cli.compiler.plan.plan import Plan
@@ -14,6 +14,7 @@ from pipeline_cli.core.fields import Schema
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.steps.base import Node, Step
 from pipeline_cli.steps.decode import Decode
+from pipeline_cli.steps.duplicates.dedupe import Dedupe
 from pipeline_cli.steps.expanding.flat_map import FlatMap
 
 # These say how the stream is delivered, and so belong to each run.
@@ -30,14 +31,23 @@ class DividedSteps:
     may_shuffle: bool
 
 
-def divide_steps(engine: Engine) -> DividedSteps:
-    """The steps up to the first that decodes, draws, batches, or must remain for another reason."""
+def divide_steps(engine: Engine, later: Sequence[Step] = ()) -> DividedSteps:
+    """The steps up to the first that decodes, draws, batches, or must remain for another reason.
+
+    `later` are steps that follow them all, and that remain in any case, as those after a mix do.
+    """
     steps = engine.planner.steps
-    count = next((place for place in range(len(steps)) if _must_remain(engine, place)), len(steps))
-    return DividedSteps(steps[:count], steps[count:], _hides_order(engine.planner, steps[count:]))
+    count = next((place for place in range(len(steps)) if _must_remain(engine, place, later)), len(steps))
+    remaining = [*(listed.step for listed in steps[count:]), *later]
+    return DividedSteps(steps[:count], steps[count:], _hides_order(engine.planner, remaining))
 
 
-def _must_remain(engine: Engine, place: int) -> bool:
+def names_done(steps: Mapping[str, DividedSteps]) -> list[str]:
+    """`steps` are by part. The name of a step in a part of a mix begins with that of the part."""
+    return [f"{part}/{it.step.name}" if part else it.step.name for part, own in steps.items() for it in own.done]
+
+
+def _must_remain(engine: Engine, place: int, later: Sequence[Step]) -> bool:
     planner, listed = engine.planner, engine.planner.steps[place]
     step = listed.step
     # `shard` differs between trainers, windows overlap, and only TensorFlow can run a function that is traced.
@@ -51,7 +61,8 @@ def _must_remain(engine: Engine, place: int) -> bool:
     nodes = _nodes_of(listed, plans)
     if not _are_alike([plan.result.schema for plan in plans]):
         return True
-    return _is_part_of_model(planner, step, nodes) or _changes_split_field(planner, nodes)
+    every = [*planner.spec.document.transforms, *later]
+    return _is_part_of_model(planner, step, nodes, every) or _changes_split_field(planner, nodes, every)
 
 
 def _nodes_of(listed: ListedStep, plans: Iterable[Plan]) -> list[Node]:
@@ -75,33 +86,34 @@ def _are_alike(schemas: Sequence[Schema]) -> bool:
     return not schemas[0].open and all(schema == schemas[0] for schema in schemas)
 
 
-def _is_part_of_model(planner: Planner, step: Step, nodes: Sequence[Node]) -> bool:
+def _is_part_of_model(planner: Planner, step: Step, nodes: Sequence[Node], every: Sequence[Step]) -> bool:
     """Whether a run needs it to prepare new data. Without it, raw values would pass for scaled or encoded ones."""
     if not planner.spec.document.train:
         return False
     written = {name: field for node in nodes for name, field in node.written().items()}
     in_place = {name for node in nodes for name in _changed(node)}
     # New data names its own files, so a step that mends their names is no part of the model.
-    in_place -= {it.field for it in planner.spec.document.transforms if isinstance(it, Decode)}
+    in_place -= {it.field for it in every if isinstance(it, Decode)}
     return bool(in_place) or step.learns() == "values" or any(field.kind.holds_ids for field in written.values())
 
 
-def _changes_split_field(planner: Planner, nodes: Sequence[Node]) -> bool:
+def _changes_split_field(planner: Planner, nodes: Sequence[Node], every: Sequence[Step]) -> bool:
     """Folds and windows go by the source's own groups, times and series."""
     document = planner.spec.document
-    if not document.split or not (document.train or any(step.neighbourhood for step in document.transforms)):
+    if not document.split or not (document.train or any(step.neighbourhood for step in every)):
         return False
     needed = {document.split.group, document.split.order_by, document.split.order_by and document.split.stratify}
     lost = (_changed(node) | (node.before.schema.fields.keys() - node.after.schema.fields.keys()) for node in nodes)
     return any(needed & names for names in lost)
 
 
-def _hides_order(planner: Planner, remaining: Sequence[ListedStep]) -> bool:
+def _hides_order(planner: Planner, remaining: Sequence[Step]) -> bool:
     """Whether train is shuffled, by a step or by training, before anything depends on its order."""
     document = planner.spec.document
-    if "train" not in planner.rows or any(listed.step.neighbourhood for listed in remaining):
+    # Windows, and which copy `dedupe` keeps, go by the source's order even after a shuffle.
+    if "train" not in planner.rows or any(step.neighbourhood or isinstance(step, Dedupe) for step in remaining):
         return False
-    steps = [listed.step for listed in remaining if listed.step.applies_to("train")]
+    steps = [step for step in remaining if step.applies_to("train")]
     before = list(itertools.takewhile(lambda step: step.effect != "shuffle", steps))
     if len(before) == len(steps) and not document.train:
         return False

@@ -3,35 +3,41 @@
 A shard is known by the hash of what went into it. Records are cut into jobs that hold values and the addresses of
 files, so a thread and a task of Ray's run the same function. A shard waits under its hash until all are whole, which is
 how a later write finds it.
+
+Each part of a mix is written as a spec of its own would be, into the same folder. Any other source is the one part "".
 """
 
 from __future__ import annotations
 
 import itertools
 import os
+import re
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.planner import Planner
-from pipeline_cli.core.diagnostics import Diagnostic, SpecError, notices, refusal
+from pipeline_cli.core.diagnostics import Diagnostic, notices, refusal
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.io.locations.access import check_stamps, read_bytes
 from pipeline_cli.io.locations.addresses import absolute, child, is_remote
 from pipeline_cli.learning.runs.permissions import keep_as_private_as_data
-from pipeline_cli.sources.mix import Mix
 from pipeline_cli.sources.shards.index import FormatName, Shard, ShardIndex, field_as_json
 from pipeline_cli.sources.shards.layout import SUFFIXES, format_named
 from pipeline_cli.steps.blocks import KEY, length
+from pipeline_cli.steps.stream.shuffle import Shuffle
 from pipeline_cli.tools.write.files import Embedding, embed_files
 from pipeline_cli.tools.write.folder import OutputFolder, content_hash, unfinished
 from pipeline_cli.tools.write.records import Records, plan_to_write
 from pipeline_cli.tools.write.shard import Job, UnreadFile
 from pipeline_cli.tools.write.spec import SPEC, NewSpec
-from pipeline_cli.tools.write.steps import divide_steps
+from pipeline_cli.tools.write.steps import divide_steps, names_done
 from pipeline_cli.tools.write.workers import Workers, local_threads, ray_cluster
+
+# The characters of a part's name that go into the names of its shards.
+_LONGEST_LABEL = 64
 
 
 @dataclass(frozen=True)
@@ -58,46 +64,51 @@ def write_shards(
 ) -> Written:
     """Raises PipeError or OSError. `progress` is told how many records are written, and of how many."""
     output, engine = absolute(output), Engine(planner)
-    _refuse_mix(planner)
     _refuse_own_source(planner, output)
-    steps = divide_steps(engine)
-    plans = [plan_to_write(engine, steps, split) for split in planner.rows]
-    embedding = embed_files(planner, steps, plans[0].result.schema.fields)
-    records = Records(engine, embedding, format_named(format)(embedding.fields))
-    for name in embedding.outside:
+    engines = {name: engine.of_part(name) for name in planner.parts} or {"": engine}
+    # A mix takes each part's records in a random order, before the spec's own steps.
+    later = [Shuffle(), *planner.spec.document.transforms] if planner.parts else []
+    steps = {part: divide_steps(own, later) for part, own in engines.items()}
+    plans = {part: [plan_to_write(own, steps[part], split) for split in planner.rows] for part, own in engines.items()}
+    # Those of a mix were made before its parts' steps had learnt anything.
+    planner.plans.clear()
+    embeddings = embed_files(planner, steps, {part: own[0].result.schema.fields for part, own in plans.items()})
+    records = {part: Records(engines[part], it, format_named(format)(it.fields)) for part, it in embeddings.items()}
+    for name in dict.fromkeys(name for it in embeddings.values() for name in it.outside):
         notices.warning("The files in '%s' stay outside the shards, since %s still opens them by name.", name, SPEC)
-    name, total = str(planner.spec.document.name), sum(plan.result.count.bound for plan in plans)
+    name = str(planner.spec.document.name)
+    total = sum(plan.result.count.bound for own in plans.values() for plan in own)
     pool = local_threads() if ray is None else ray_cluster(ray)
     with OutputFolder.opened(output, name) as folder, pool as workers:
         if not is_remote(output):
             keep_as_private_as_data(Path(output), planner)
         maker = _ShardMaker(folder, workers, records)
-        for job in _jobs(plans, records, format, embedding, shard_bytes):
-            maker.add(job)
-            progress(maker.records_done, total or None)
-        shards = _named(maker.finished(), SUFFIXES[format])
-        if not any(shard.records for shard in shards):
-            raise refusal("empty-dataset", "there is no record to write", planner.spec.path)
+        for part, embedding in embeddings.items():
+            for job in _jobs(part, plans[part], records[part], format, embedding, shard_bytes):
+                maker.add(job)
+                progress(maker.records_done, total or None)
+        starts, suffix = _name_starts(list(engines)), SUFFIXES[format]
+        shards = _named(maker.finished(), starts, suffix)
+        for part in engines:
+            if not any(shard.records for shard in shards if shard.part == part):
+                message = f"part '{part}' has no record to write" if part else "there is no record to write"
+                raise refusal("empty-dataset", message, planner.spec.path)
         check_stamps(planner.table.stamps)
-        globs = {str(shard.split): f"{shard.split}-*{SUFFIXES[format]}" for shard in shards}
-        other_files = NewSpec(planner.spec, steps, embedding, output).files(globs)
+        globs = {part: {split: f"{starts[part]}{split}-*{suffix}" for split in planner.rows} for part in engines}
+        other_files = NewSpec(planner.spec, steps, embeddings, output).files(globs)
         index = ShardIndex(
             name=name,
             format=format,
-            fields={name: field_as_json(field) for name, field in embedding.fields.items()},
+            fields={
+                part: {name: field_as_json(field) for name, field in embedding.fields.items()}
+                for part, embedding in embeddings.items()
+            },
             shards=shards,
             other_files={path: content_hash(content) for path, content in other_files.items()},
         )
         folder.finish(index, other_files)
     skipped = len(planner.table.faults) + len(engine.log.skipped)
-    return Written(child(output, SPEC), shards, maker.kept, skipped, [listed.step.name for listed in steps.done])
-
-
-def _refuse_mix(planner: Planner) -> None:
-    if isinstance(planner.spec.document.source, Mix):
-        message = "a mix draws other records in each epoch, so it cannot be written as one set of shards"
-        hint = "Write each part from a spec of its own, and mix those folders as `{type: shards, path: DIR}`."
-        raise planner.spec.refusal(SpecError("invalid-value", message, hint, ("source", "type")))
+    return Written(child(output, SPEC), shards, maker.kept, skipped, names_done(steps))
 
 
 def _refuse_own_source(planner: Planner, output: str) -> None:
@@ -108,29 +119,38 @@ def _refuse_own_source(planner: Planner, output: str) -> None:
 
 
 def _jobs(
-    plans: Sequence[Plan], records: Records, format: FormatName, embedding: Embedding, shard_bytes: int
+    part: str, plans: Sequence[Plan], records: Records, format: FormatName, embedding: Embedding, shard_bytes: int
 ) -> Iterator[Job]:
     for plan in plans:
         first = 0
         for block in records.shards(plan, shard_bytes):
-            yield Job(format, embedding.fields, list(embedding.files), plan.split, first, block)
+            yield Job(format, embedding.fields, list(embedding.files), part, plan.split, first, block)
             first += length(block)
 
 
-def _named(shards: Sequence[Shard], suffix: str) -> list[Shard]:
+def _name_starts(parts: Sequence[str]) -> dict[str, str]:
+    """What the names of each part's shards begin with. It is safe in a glob, and on a disk that ignores case."""
+    labels = [re.sub(r"[^a-z0-9]+", "_", part.lower())[:_LONGEST_LABEL] for part in parts]
+    if len(set(labels)) < len(labels):
+        labels = [f"{number}_{label}" for number, label in enumerate(labels, 1)]
+    return {part: label and f"{label}-" for part, label in zip(parts, labels, strict=True)}
+
+
+def _named(shards: Sequence[Shard], starts: Mapping[str, str], suffix: str) -> list[Shard]:
     """Each name has its split's number of shards, by which anyone can see that one is missing."""
     named = []
-    for split, group in itertools.groupby(shards, lambda shard: shard.split):
+    for start, group in itertools.groupby(shards, lambda shard: starts[shard.part] + shard.split):
         own = list(group)
         for number, shard in enumerate(own):
-            named.append(shard.model_copy(update={"name": f"{split}-{number:05}-of-{len(own):05}{suffix}"}))
+            named.append(shard.model_copy(update={"name": f"{start}-{number:05}-of-{len(own):05}{suffix}"}))
     return named
 
 
 class _ShardMaker:
     """Has each job's shard written, unless it is there already. Only a few jobs are held at a time."""
 
-    def __init__(self, folder: OutputFolder, workers: Workers, records: Records) -> None:
+    def __init__(self, folder: OutputFolder, workers: Workers, records: Mapping[str, Records]) -> None:
+        """`records` are by part."""
         self._folder, self._workers, self._records = folder, workers, records
         # Each job with what waits for it, or with None if its shard is there.
         self._waiting: deque[tuple[Job, Callable[[], list[UnreadFile]] | None]] = deque()
@@ -157,7 +177,7 @@ class _ShardMaker:
         job, wait = self._waiting.popleft()
         while wait and (unread := wait()):
             for file in unread:
-                self._reject(int(job.records[KEY][file.row]), file)
+                self._reject(job, file)
             job = job.without([file.row for file in unread])
             wait = self._start(job)
         size = self._folder.storage.size(unfinished(job.key)) if wait else self._folder.size_of(job.key)
@@ -166,18 +186,19 @@ class _ShardMaker:
             hint = "Another `pipe write` may be at work, or Ray's machines may not share this folder."
             raise refusal("missing-shard", message, self._folder.address, hint=hint)
         count = length(job.records)
-        shard = {"name": job.key, "split": job.split, "records": count, "bytes": size, "key": job.key}
-        self._shards.append(Shard.model_validate(shard))
+        shard = {"name": job.key, "part": job.part, "split": job.split, "records": count, "bytes": size}
+        self._shards.append(Shard.model_validate(shard | {"key": job.key}))
         self.records_done += count
         if not wait:
             self.kept += 1
 
-    def _reject(self, key: int, file: UnreadFile) -> None:
+    def _reject(self, job: Job, file: UnreadFile) -> None:
         message = f"the file cannot be read: {file.cause}"
         try:
             read_bytes(file.address)
         except OSError:
-            self._records.reject(key, Diagnostic("unreadable-file", message, file.address))
+            found = Diagnostic("unreadable-file", message, file.address)
+            self._records[job.part].reject(int(job.records[KEY][file.row]), found)
         else:
             # The record is good, so to skip it would lose it.
             hint = "It can be read here. With --ray, each machine must reach it under the same name."
