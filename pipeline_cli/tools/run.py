@@ -77,7 +77,7 @@ class Run:
         The run's own `decode` reads each of these in place of a file, within the same limits:
 
         - `image`: a PIL image, or an array of [height, width] or [height, width, channels], in RGB order and from 0 to
-          255. Floats are refused, since their scale is not known.
+          255 unless it is `uint16`. Floats are refused, since their scale is not known.
         - `audio`: samples at the run's own rate, or `(samples, rate)`. They are floats from -1 to 1, `int16` or
           `int32`, with any channels on the shorter axis.
         - `video`: all of its frames, as `uint8` [frames, height, width, 3].
@@ -85,7 +85,8 @@ class Run:
 
         A path counts from the current folder, or from the step's `root` if the source had it as plain text. Where a
         `map` works the path out, give the file itself under the name that `decode` reads. A run that was trained on PIL
-        images takes any form of an image in their field.
+        images takes any form of an image in their field. One that was trained on floats refuses pixels that are plainly
+        on another scale, such as 0 to 255 after 0 to 1.
         """
         if not _has_pandas():
             message = "`predict` gives a DataFrame, and pandas is not installed"
