@@ -23,10 +23,10 @@ from pipeline_cli.core.options import Names, Options, Share, as_list, option
 from pipeline_cli.core.registry import ExtensionPoint
 from pipeline_cli.io.store.store import Store
 from pipeline_cli.io.tables.table import Table
-from pipeline_cli.steps.blocks import Allocator, Block, Stream
+from pipeline_cli.steps.blocks import KEY, OK, POSITION_MASK, Allocator, Block, Stream
 from pipeline_cli.steps.expansion import Expansion
 from pipeline_cli.steps.flow import Flow
-from pipeline_cli.steps.kernels import Kernel, Reader
+from pipeline_cli.steps.kernels import BlockKernel, Kernel, Reader
 
 # The split of new records that are to be predicted.
 PREDICT = "predict"
@@ -356,8 +356,10 @@ class Step(Options):
         """Loads what it needs to run. Raises SpecError."""
 
     def kernel(self, node: Node, seed: int) -> Kernel:
-        """For a map, what sets the fields that it writes. For a filter, what gives `OK`."""
-        raise NotImplementedError
+        """For a map, what sets the fields that it writes. For a filter, what gives `OK`, which by default is `keep`."""
+        if (keep := node.keep) is None:
+            raise NotImplementedError
+        return BlockKernel(lambda block, _: {OK: keep[block[KEY] & POSITION_MASK]})
 
     def stream(self, upstream: Stream, node: Node, running: StreamContext) -> Stream:
         """For any other step. Where it is done on positions, the blocks hold only keys."""
@@ -493,6 +495,13 @@ def map_traits(reads: Iterable[str], writes: Iterable[str], **more: Any) -> Trai
 def refuse_after_batch(step: Step, flow: Flow) -> None:
     if flow.batch:
         raise SpecError("invalid-order", f"'{step.name}' works on single records", "Move it before `batch`.")
+
+
+def refuse_after_regrouping(step: Step, earlier: Iterable[Node]) -> None:
+    """For a step that finds records by their keys, which a batch or an unknown step would hide."""
+    if name := next((node.step.name for node in earlier if node.traits.kind in ("batch", "other")), None):
+        message = f"'{step.name}' cannot find single records after '{name}'"
+        raise SpecError("invalid-order", message, f"Move `{step.name}` before `{name}`.")
 
 
 def _brief(value: object) -> str:

@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 import pytest
-from harness import ABSENT, PHOTOS, check, inline, numbers
+from harness import ABSENT, PHOTOS, check, inline, noise, numbers
 
 from pipeline_cli.compiler.plan.parts import spec_of_part
 from pipeline_cli.compiler.plan.sequence import numbered, with_shuffle
@@ -93,6 +93,19 @@ def test_a_window_that_looks_back_over_exploded_rows_has_no_target_of_train(proj
     pipeline = project.load({"type": "jsonl", "path": "t.jsonl"}, *before, {"explode": "day"}, window, split=split)
     assert values(pipeline, "day_next") == list(range(2, 9))
     assert values(pipeline, "day_next", "validation") == [9, 10, 11]
+
+
+def test_photos_are_balanced_after_a_dedupe(project):
+    for name, seed in {"a/0": 0, "a/1": 0, "a/2": 1, "a/3": 2, "b/0": 3}.items():
+        project.image(f"photos/{name}.png", noise(4, 4, seed=seed))
+    pipeline = project.load(PHOTOS, "dedupe", {"balance": "label"})
+    assert sorted(row["label"] for row in pipeline.loader()) == [b"a", b"a", b"b", b"b"]
+
+
+def test_a_window_follows_a_fill_that_waits_for_a_dedupe(project, monkeypatch):
+    monkeypatch.setattr("pipeline_cli.compiler.plan.duplicates._MOST_RECORDS_AT_PLANNING", 0)
+    steps = ["dedupe", {"fill": "x"}, {"window": {"size": 2, "fields": "x"}}]
+    assert values(project.load(inline(x=[1.0, 1.0, 5.0, None, 3.0]), *steps), "x") == [[1, 5], [5, 5], [5, 3]]
 
 
 @pytest.mark.skipif("audio" in ABSENT, reason="needs audio")

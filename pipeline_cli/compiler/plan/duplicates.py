@@ -12,7 +12,7 @@ from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.compiler.plan.sequence import ListedStep
 from pipeline_cli.compiler.spec.document import Document
 from pipeline_cli.core.diagnostics import SpecError
-from pipeline_cli.steps.base import Node
+from pipeline_cli.steps.base import Node, refuse_after_regrouping
 from pipeline_cli.steps.decode import Decode
 from pipeline_cli.steps.duplicates.dedupe import Dedupe
 from pipeline_cli.steps.duplicates.repeats import Signatures, column_hashes, combined, repeated_positions
@@ -52,10 +52,7 @@ def is_indexed(plan: Plan, names: Iterable[str]) -> bool:
 
 def check_place(step: Dedupe, plan: Plan) -> None:
     """Raises SpecError unless the step, after this plan, is given the same single records in every epoch."""
-    for node in plan.nodes:
-        if node.traits.kind in ("batch", "other"):
-            message = f"'dedupe' cannot find single records after '{node.step.name}'"
-            raise SpecError("invalid-order", message, f"Move `dedupe` before `{node.step.name}`.")
+    refuse_after_regrouping(step, plan.nodes)
     computed = [name for name in step.compared(plan.result) if name not in plan.result.index]
     for node in nodes_for(plan.nodes, computed)[0]:
         if node.traits.random and node.traits.kind == "map":

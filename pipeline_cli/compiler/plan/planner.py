@@ -45,7 +45,7 @@ from pipeline_cli.io.store.store import Store
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.sources.base import ReadContext
 from pipeline_cli.sources.mix import Mix, MixedTable
-from pipeline_cli.steps.base import Node, Scope, Step
+from pipeline_cli.steps.base import Node, Scope, Step, refuse_after_regrouping
 from pipeline_cli.steps.chance import node_with_chance
 from pipeline_cli.steps.computed.filter import LeaveOutUnreadable
 from pipeline_cli.steps.duplicates.dedupe import Dedupe
@@ -282,13 +282,18 @@ class _PlanBuilder:
         return replace(self._plan, result=self._plan.result.opaque().thinned())
 
     def _add_step(self, listed: ListedStep) -> None:
-        planner, step = self._planner, listed.step
+        planner, step, plan = self._planner, listed.step, self._plan
         try:
             with plugin_errors(step):
                 # The step learns of `train` first, since that may decide what it has to fit.
                 self._add_nodes_of(replace(listed, step=step.within(self._scope)))
             return
         except SpecError as error:
+            if error.code == "invalid-order" and plan.awaits_repeats and plan.result.length is not None:
+                # It may lack only a count or a fitted value that `dedupe` holds up, so the data has no say for now.
+                self._plan = replace(plan, result=replace(plan.result, index={}, positions=None, length=None))
+                self._add_step(listed)
+                return
             planner.errors[planner.spec.locate(error.under(*step_keys(step, listed.number)))] = None
         except RecordError as bad:
             planner.errors[self._plan.table.fault(bad.key or 0, str(bad.code), bad.message, bad.hint)] = None
@@ -421,10 +426,8 @@ class _PlanBuilder:
         # For a filter that the index can answer, `keep` says which records pass, and so keeps the count exact.
         node = Node(step, listed.id, listed.number, scope, flow, after, step.traits(flow, scope), step.keep(flow))
         node = node_with_chance(node)
-        regrouping = [it.step.name for it in self._plan.nodes if it.traits.kind in ("batch", "other")]
-        if node.traits.reads_others and regrouping:
-            message = f"'{step.name}' cannot find single records after '{regrouping[-1]}'"
-            raise SpecError("invalid-order", message, f"Move `{step.name}` before `{regrouping[0]}`.")
+        if node.traits.reads_others:
+            refuse_after_regrouping(step, self._plan.nodes)
         self._plan = replace(self._plan, nodes=(*self._plan.nodes, node), result=node.after)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from pipeline_cli.steps.base import Step
@@ -28,7 +28,7 @@ def numbered(steps: Iterable[Step]) -> list[ListedStep]:
     """A step's id counts only its like, so that adding another kind of step changes no random draw."""
     seen: Counter[str] = Counter()
     listed = []
-    for number, step in enumerate(_with_batches_known(with_later_steps_known(list(steps)))):
+    for number, step in enumerate(with_later_steps_known(list(steps))):
         seen[step.name] += 1
         listed.append(ListedStep(step, f"{step.name}#{seen[step.name]}", number))
     return listed
@@ -37,13 +37,6 @@ def numbered(steps: Iterable[Step]) -> list[ListedStep]:
 def with_later_steps_known(steps: Sequence[Step], afterwards: Sequence[Step] = ()) -> list[Step]:
     """`afterwards` are any steps that follow them all, as a mix's own follow those of a part."""
     return [step.followed_by([*steps[place + 1 :], *afterwards]) for place, step in enumerate(steps)]
-
-
-def _with_batches_known(steps: Sequence[Step]) -> Iterator[Step]:
-    """A shuffle by shards arranges each batch for the ranks that share it."""
-    for place, step in enumerate(steps):
-        size = next((it.batch_size for it in steps[place:] if it.batch_size and it.applies_to("train")), None)
-        yield step.before_batches_of(size) if isinstance(step, Shuffle) and step.shards and size else step
 
 
 def _open_batches(steps: Iterable[ListedStep], split: str) -> list[ListedStep]:

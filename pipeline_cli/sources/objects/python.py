@@ -57,10 +57,7 @@ class PythonSource(ObjectSource):
         # This imports pyarrow, which `validate --no-data` does without.
         from pipeline_cli.sources.objects.source import Data
 
-        try:
-            function, args = load_function(self.function, self.folder), with_values(self.args)
-        except SpecError as error:
-            raise error.under("function") from None
+        function, args = load_function(self.function, self.folder), with_values(self.args)
         try:
             records = function(**args)
         except USER_FAILURES as error:

@@ -11,7 +11,7 @@ from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.options import Name, option
 from pipeline_cli.io.tables.columns import Dense
 from pipeline_cli.steps.base import Node, Scope, Step, Traits, refuse_after_batch
-from pipeline_cli.steps.blocks import KEY, OK, POSITION_MASK, length
+from pipeline_cli.steps.blocks import OK, length
 from pipeline_cli.steps.expressions.evaluation import index_column, on_block
 from pipeline_cli.steps.expressions.parse import parse
 from pipeline_cli.steps.expressions.terms import Term
@@ -81,6 +81,3 @@ class LeaveOutUnreadable(Step):
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         return Traits("filter", takes="batch", may_drop=True)
-
-    def kernel(self, node: Node, seed: int) -> BlockKernel:
-        return BlockKernel(lambda block, _: {OK: self._keep[block[KEY] & POSITION_MASK]})

@@ -16,13 +16,12 @@ from pipeline_cli.core.kinds import BYTES, CONSTANT, PATH
 from pipeline_cli.core.options import Names, option
 from pipeline_cli.core.wording import listing
 from pipeline_cli.io.store.fingerprints import digest_array
-from pipeline_cli.steps.base import PREDICT, Node, Scope, Step, Traits, refuse_after_batch
-from pipeline_cli.steps.blocks import KEY, OK, POSITION_MASK, values_at
+from pipeline_cli.steps.base import PREDICT, Scope, Step, Traits, refuse_after_batch
+from pipeline_cli.steps.blocks import values_at
 from pipeline_cli.steps.decode import Decode
 from pipeline_cli.steps.duplicates.likeness import Likeness, registered_likenesses
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.formats.base import FileFormat, all_formats, format_of
-from pipeline_cli.steps.kernels import BlockKernel
 
 # So many values tell what format a field's files have.
 _VALUES_SAMPLED = 16
@@ -197,11 +196,6 @@ class Dedupe(Step):
     def traits(self, flow: Flow, scope: Scope) -> Traits:
         reads = () if self.is_answered else self.compared(flow)
         return Traits("filter", frozenset(reads), takes="batch", may_drop=True)
-
-    def kernel(self, node: Node, seed: int) -> BlockKernel:
-        keep = node.keep
-        assert keep is not None
-        return BlockKernel(lambda block, _: {OK: keep[block[KEY] & POSITION_MASK]})
 
 
 def _format_named(file: str) -> type[FileFormat] | None:

@@ -16,7 +16,7 @@ from pipeline_cli.io.store.store import Store
 from pipeline_cli.io.tables.columns import Column, Dense, Text, looked_up
 from pipeline_cli.io.tables.stored import stored_column
 from pipeline_cli.io.tables.tensors import serialize
-from pipeline_cli.steps.base import Node, Scope, Step, StreamContext, refuse_after_batch
+from pipeline_cli.steps.base import Node, Scope, Step, StreamContext, refuse_after_batch, refuse_after_regrouping
 from pipeline_cli.steps.blocks import KEY, Block, Record, Stream, length
 from pipeline_cli.steps.expansion import Expansion
 from pipeline_cli.steps.flow import Flow, LazyColumn
@@ -90,11 +90,10 @@ class Expanding(Step):
     def check_place(self, earlier: Sequence[Node], flow: Flow, scope: Scope) -> None:
         """Raises SpecError unless the earlier steps can give any one record by its key."""
         refuse_after_batch(self, flow)
+        refuse_after_regrouping(self, earlier)
         dropping: Node | None = None
         for place, node in enumerate(earlier):
             traits, name = node.traits, node.step.name
-            if traits.kind in ("batch", "other"):
-                raise _out_of_place(self, f"'{self.name}' cannot find single records after '{name}'", name)
             if traits.kind == "order" and dropping and not traits.sorts_by_key:
                 message = f"which records '{name}' gives depends on those that '{dropping.step.name}' leaves out"
                 raise _out_of_place(self, f"{message}, so '{self.name}' cannot count them", name)

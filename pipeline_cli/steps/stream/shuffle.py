@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -47,10 +47,12 @@ class Shuffle(Step):
             raise invalid("a shuffle takes `buffer` or `shards`, and not both", hint, at=("buffer",))
         return self
 
-    def before_batches_of(self, size: int) -> Self:
-        """The step, knowing the size of the batches that ranks will share."""
+    def followed_by(self, later: Sequence[Step]) -> Self:
+        """With `shards`, it arranges each batch for the ranks that share it."""
+        if not self.shards:
+            return self
         step = self.model_copy()
-        step._batch = size
+        step._batch = next((it.batch_size for it in later if it.batch_size and it.applies_to("train")), 1)
         return step
 
     def shard_order(self, node: Node, seed: int) -> ShardOrder | None:
