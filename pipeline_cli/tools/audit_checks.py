@@ -13,12 +13,7 @@ from pipeline_cli.compiler.rules.rule import RuleContext, check_rules, unsilence
 from pipeline_cli.core.diagnostics import Diagnostic, SpecError, shown_path
 from pipeline_cli.core.wording import counted, listing, quoted
 from pipeline_cli.io.tables.columns import is_missing
-from pipeline_cli.learning.audits import (
-    AuditCheck,
-    AuditContext,
-    TextTable,
-    registered_audit_checks,
-)
+from pipeline_cli.learning.audits import AuditCheck, AuditContext, TextTable, registered_audit_checks
 from pipeline_cli.learning.supervision.classes import class_balance, label_fields
 from pipeline_cli.learning.supervision.leaks import find_leaks
 from pipeline_cli.learning.supervision.supervision import supervise, unprepared

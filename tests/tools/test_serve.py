@@ -350,11 +350,12 @@ def test_the_command_logs_no_values_and_finishes_on_sigterm(project, monkeypatch
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as server:
         try:
             client = Client(int(server.stdout.readline().removeprefix("Serving at http://127.0.0.1:")))
-            under_way = client.begin(len(ONE_PET), ONE_PET[:9])
             assert client.predict(*[PET | {"fur": SECRET}] * 50).status == 200
             assert client.predict(PET | {"size": SECRET}).status == 422
             assert client.predict(PET, query=f"?{SECRET}").status == 400
             assert client.ask("/predict", f"--edge\r\n{SECRET} \r\n", FORM).status == 400
+            under_way = client.begin(len(ONE_PET), ONE_PET[:9], b"Expect: 100-continue\r\n")
+            assert under_way.recv(100).startswith(b"HTTP/1.1 100")
             server.send_signal(signal.SIGTERM)
             wait_until(lambda: not is_listening(client.port))
             under_way.sendall(ONE_PET[9:])
@@ -379,7 +380,7 @@ def test_the_command_refuses_a_small_file_of_many_pixels(project, monkeypatch):
 
     monkeypatch.setattr("pipeline_cli.tools.web.listening.server_of", ask_instead)
     monkeypatch.setattr("pipeline_cli.cli.commands.serve.gc", mock.Mock())
-    monkeypatch.setattr("pipeline_cli.cli.commands.serve.signal", mock.Mock())
+    monkeypatch.setattr("signal.signal", mock.Mock())
     project.pipe("serve", "run", "--port=0")
     assert [it.status for it in replies] == [422, 200] and b"25,000,000 pixels" in replies[0].body
 

@@ -216,9 +216,8 @@ def test_a_pipeline_shows_its_plan_and_warnings_with_names_as_text():
     )
     assert "train 8, test 2" in repr(pipeline) and r"<b>\x1b uint8[?, 4, 4, 3]" in repr(pipeline)
     page = pipeline._repr_html_()
-    assert (
-        r"&lt;b&gt;\x1b" in page and not re.search(r"<b>(\x1b|\\x1b)", page) and "warning[shuffle-after-batch]" in page
-    )
+    assert r"&lt;b&gt;\x1b" in page and not re.search(r"<b>(\x1b|\\x1b)", page)
+    assert "warning[shuffle-after-batch]" in page
 
 
 def test_a_run_from_pil_images_predicts_image_files(project):

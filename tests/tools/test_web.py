@@ -68,10 +68,13 @@ def test_a_request_that_stalls(client, monkeypatch):
 
 
 def test_a_request_that_trickles(client, monkeypatch):
-    monkeypatch.setattr(connections, "SENDING_SECONDS", 0.05)
+    def late(connection, body):
+        if body == b"b":
+            connection._due -= connections.SENDING_SECONDS + 1
+
+    monkeypatch.setattr(connections.Connection, "on_body", late)
     caller = client.begin(10, b"a", b"Expect: 100-continue\r\n")
     assert caller.recv(100).startswith(b"HTTP/1.1 100")
-    time.sleep(0.1)
     caller.sendall(b"b")
     assert b"to arrive" in reply_on(caller).body
 

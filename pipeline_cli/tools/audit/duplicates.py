@@ -13,11 +13,7 @@ from pipeline_cli.core.kinds import CONSTANT
 from pipeline_cli.core.wording import quoted
 from pipeline_cli.io.tables.columns import Column, Text, factorize
 from pipeline_cli.io.tables.table import Table
-from pipeline_cli.learning.audits import (
-    AuditCheck,
-    AuditContext,
-    Problem,
-)
+from pipeline_cli.learning.audits import AuditCheck, AuditContext, Problem
 from pipeline_cli.learning.supervision.classes import label_fields
 from pipeline_cli.steps.blocks import POSITION_MASK
 from pipeline_cli.steps.randomness import hashed

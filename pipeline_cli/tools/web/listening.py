@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import ipaddress
 import os
+import signal
 import socket
 from dataclasses import dataclass
 
@@ -56,7 +57,6 @@ def url_of(listener: socket.socket) -> str:
 
 
 def server_of(app: ASGIApp) -> uvicorn.Server:
-    """Its `run([listener])` answers until SIGTERM or Ctrl-C, finishes what it has, and then raises that signal."""
     config = uvicorn.Config(
         app,
         http=Connection,
@@ -70,3 +70,12 @@ def server_of(app: ASGIApp) -> uvicorn.Server:
         timeout_keep_alive=_IDLE_SECONDS,
     )
     return uvicorn.Server(config)
+
+
+def answer_until_stopped(app: ASGIApp, listener: socket.socket, announcement: str) -> None:
+    """At SIGTERM it finishes what it has, and returns. After Ctrl-C it does the same, but raises KeyboardInterrupt."""
+    server = server_of(app)
+    # uvicorn handles signals only while it runs, and raises them again afterwards.
+    signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
+    print(announcement, flush=True)
+    server.run([listener])
