@@ -6,8 +6,6 @@ import gc
 import importlib.util
 import os
 import re
-import signal
-import sys
 from typing import Annotated
 
 import typer
@@ -97,23 +95,20 @@ def serve(
         raise refusal("missing-library", "`pipe serve` needs a web server's libraries", hint=install_hint("serve"))
     from pipeline_cli.tools.serve.app import nothing_logged, serving_app
     from pipeline_cli.tools.serve.limits import Limits
-    from pipeline_cli.tools.web.listening import Address, server_of, url_of
+    from pipeline_cli.tools.web.listening import Address, answer_until_stopped, url_of
 
     limits, address, token = Limits(size_in_bytes(max_body, "--max-body"), max_queue), Address.of(host, port), _token()
     if not token and not address.is_loopback:
         raise refusal("unset-variable", f"other machines can reach {host}, so it needs {_TOKEN}", hint=_TOKEN_HINT)
     # The port comes first, so that a busy one is known before the wait for the model.
     with address.listen() as listener, opened_predictor(run, overrides, trust_code) as predictor:
-        server = server_of(serving_app(predictor, limits, token, lambda text: say(text, error=True)))
-        # uvicorn raises the signal again once it has finished what it had.
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        app = serving_app(predictor, limits, token, lambda text: say(text, error=True))
         # To look for garbage among all that is loaded, or among the requests that wait, would hold those up.
         gc.freeze()
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-        print(f"Serving at {url_of(listener)}", flush=True)
         # A small upload could otherwise decode to gigabytes.
         with nothing_logged(), lowered(max_pixels):
-            server.run([listener])
+            answer_until_stopped(app, listener, f"Serving at {url_of(listener)}")
 
 
 def _token() -> str | None:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import os
-import signal
-import sys
 from typing import Annotated
 
 import typer
@@ -51,7 +49,7 @@ def view(
     from pipeline_cli.learning.runs.run_folder import RunFolder
     from pipeline_cli.tools.view.app import viewing_app
     from pipeline_cli.tools.view.subject import Subject
-    from pipeline_cli.tools.web.listening import Address, server_of, url_of
+    from pipeline_cli.tools.web.listening import Address, answer_until_stopped, url_of
 
     given = os.path.expanduser(spec or default_spec())
     with contextlib.ExitStack() as stack:
@@ -70,8 +68,5 @@ def view(
             if port is not None:
                 raise
             listener = Address.of("127.0.0.1", 0).listen()
-        server = server_of(viewing_app(subject))
-        # uvicorn raises the signal again once it has finished what it had.
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-        print(f"Viewing at {url_of(listener)}{'/run' if subject.run else ''}", flush=True)
-        server.run([stack.enter_context(listener)])
+        announcement = f"Viewing at {url_of(listener)}{'/run' if subject.run else ''}"
+        answer_until_stopped(viewing_app(subject), stack.enter_context(listener), announcement)
