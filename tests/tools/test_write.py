@@ -13,8 +13,10 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 from harness import BOARDS, FIXTURES, HOLD_OUT, MASK, PENGUINS, ROOT, SALES, SHAPES, inline, numbers
+from PIL import Image
 
 import pipeline_cli
+from pipeline_cli.compiler.plan.folds import divide_into_folds
 
 FORMATS = ("parquet", "tfrecord", "webdataset")
 RAGGED = """
@@ -263,6 +265,23 @@ def test_windows_keep_the_order_that_the_split_gave_them(project, parts):
     spec = project.spec({"type": "csv", "path": "t.csv"}, {"window": window}, split=split)
     write(project)
     assert records("out/pipe.yaml", "validation") == records(spec, "validation") != []
+
+
+def test_folds_still_hold_out_the_last_times(project):
+    project.spec(numbers(20), split={"last": {"validation": 3, "test": 2}, "order_by": "x"})
+    write(project)
+    planner = pipeline_cli.load("out/pipe.yaml")._planner
+    folds = [planner.table.columns["x"].take(it["validation"]).tolist() for it in divide_into_folds(planner, 2)]
+    assert folds == [[12, 13, 14], [15, 16, 17]] and list(map(len, planner.rows.values())) == [15, 3, 2]
+
+
+def test_photos_that_stay_in_their_shards_can_be_tiled(project):
+    for height, width in ((8, 16), (16, 8)):
+        project.write("photos/a/0.bmp", b"")
+        Image.new("RGB", (width, height)).save("photos/a/0.bmp")
+        spec = project.spec({"type": "image_folder", "path": "photos"}, "decode", {"tile": [8, 4]})
+        write(project, "webdataset")
+        assert unordered("out/pipe.yaml") == unordered(spec) and len(records(spec)) == 4
 
 
 @pytest.mark.parametrize(

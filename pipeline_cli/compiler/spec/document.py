@@ -58,7 +58,8 @@ class Split(Options):
     test: Share = option("The share for testing.", 0.0)
     last: dict[Literal["validation", "test"], Positive] | None = option(
         "In place of shares: how many of the latest times each held-out split gets. Train gets the rest. "
-        "No split takes more than half of what a series has left.",
+        "No split takes more than half of what a series has left. If the source has all of these splits, this only "
+        "sizes the folds.",
         None,
         min_length=1,
     )

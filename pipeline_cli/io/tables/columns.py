@@ -225,9 +225,11 @@ Column = Dense | Text
 
 
 def digest_column(column: Column) -> str:
+    """Bytes that stay in their files, as a shard's photos do, are not read. The key of their table stands for them."""
     if isinstance(column, Dense):
         return digest(column.dtype.name, len(column), digest_array(column.whole()))
-    return digest([digest_array(array) for array in (column.codes, column.starts, column.ends, column.data.whole())])
+    data = [column.data.whole()] if column.data.is_in_memory else []
+    return digest([digest_array(array) for array in (column.codes, column.starts, column.ends, *data)])
 
 
 def to_bytes(value: str | bytes) -> bytes:

@@ -3,8 +3,7 @@
 Limits:
 
 - `pipe evaluate` of a run that was trained on shards takes shards or a table, and no class folders.
-- Folds of shards know only the split's fields. A split's `last` does not size them, and they may separate records of a
-  mix's parts that were of one file.
+- Folds of a written mix may separate two parts' records of one file, unless the split has a `group` or a `key`.
 - With `pipe write --ray`, the steps before the write still run on one machine. A bucket has no locks, so two writes of
   different data at the same moment are told apart only by the index and the shards' sizes.
 """

@@ -95,6 +95,8 @@ class NewSpec:
         named = {key: getattr(split, key) for key in ("stratify", "group", "order_by", "key")}
         usable = set.intersection(*map(self._plain_fields, self._steps))
         kept = {key: name for key, name in named.items() if name in usable}
+        if split.last and "order_by" in kept:
+            return {"last": dict(split.last), **kept}
         return {"train": 1, **kept} if kept else None
 
     def _plain_fields(self, part: str) -> set[str]:

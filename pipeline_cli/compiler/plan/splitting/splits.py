@@ -71,13 +71,18 @@ def split_names(split: Split | None, named: Sequence[str], schema: Schema) -> li
     if named and "train" not in named:
         raise SpecError("invalid-value", "`split` divides train, which the source does not have")
     for name in split.names:
-        if name != "train" and name in named:
+        if name != "train" and name in named and not _only_sizes_folds(split, named):
             raise SpecError("invalid-value", f"the source already has a {name} split", at=(name,))
     for key in ("stratify", "group", "order_by", "key"):
         field = getattr(split, key)
         if field is not None and schema.need(field, (key,)).shape:
             raise SpecError("invalid-value", f"'{field}' is {schema.fields[field]}, not a single value", at=(key,))
     return [name for name in SPLITS if name in split.names or (name in named and name != "train")]
+
+
+def _only_sizes_folds(split: Split, named: Collection[str]) -> bool:
+    """Whether the source has all the splits of `last` already, as written shards do."""
+    return split.last is not None and all(name in named for name in split.last)
 
 
 def is_random_for(step: Step, split: Split) -> bool:
@@ -92,7 +97,7 @@ def divide(
     if isinstance(table, MixedTable) and isinstance(source, Mix):
         return _divide_parts(table, source, split, seed, opened)
     rows = dict(table.split_rows)
-    if split is not None:
+    if split is not None and not _only_sizes_folds(split, rows):
         whole, fractions = rows.pop("train"), list(split.fractions.values())
         if not len(whole):
             parts = whole

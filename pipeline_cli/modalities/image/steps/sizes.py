@@ -81,7 +81,9 @@ def _from_headers(step: Decode, node: Node, rows: np.ndarray, store: Store) -> K
         ((_, source),) = step.inputs(flow, np.array([position]))
         return source if source and isinstance(source, str) else None
 
-    files = stamp_files(str(path) for _, path in step.inputs(flow, rows)) if node.traits.opens else None
+    files = flow.source_table and flow.source_table.key
+    if node.traits.opens:
+        files = stamp_files(str(path) for _, path in step.inputs(flow, rows))
     column = digest_column(flow.index[step.field]())
     key = digest(FORMAT_VERSION, "sizes", step.fingerprint(), column, digest_array(rows), files)
     entry = store.remember(key, f"the sizes of '{step.output}'", fill)
