@@ -47,7 +47,7 @@ class JsonSource(ReshapingSource, TextSource):
         blocks = parsing.blocks_of(file, self.encoding, _CHUNK_CHARACTERS, _FIRST_CHUNK_CHARACTERS)
         for (line, text), (table, tried) in in_threads(lambda block: (block, parser.parse(block[1])), blocks):
             # The threads run ahead, so the schema may have grown since they tried it.
-            if table is None and tried is not tabulator.arrow_schema:
+            if table is None and tried != tabulator.arrow_schema:
                 table, _ = parser.parse(text)
             if table is not None and (chunk := parser.chunk(number, file, line, text, table)):
                 yield chunk

@@ -22,10 +22,15 @@ from pipeline_cli.core.fields import FLOAT64_WHOLE, UNKNOWN
 from pipeline_cli.io.tables.arrow import filled, to_numpy, to_text
 from pipeline_cli.io.tables.assembly import Chunk
 from pipeline_cli.io.tables.cells import CellKind, Cells
+from pipeline_cli.io.tables.columns import Text
+from pipeline_cli.sources.json.object_lists import as_json_texts, is_object_list
 from pipeline_cli.sources.json.records import JsonTabulator
 
 # Arrow makes a column of every key, however rare.
 _MOST_CELLS = 2**25
+# In bytes. To search texts of this mean length for repeats is slow, so it is done only if the first ones have some.
+_LONG_TEXT = 200
+_TEXTS_SAMPLED = 256
 
 
 class _MayDiffer(Exception):
@@ -45,7 +50,10 @@ class ArrowParser:
             tabulator.arrow_schema = None
         elif len(tabulator.key_counts) * text.count("\n") <= _MOST_CELLS:
             with contextlib.suppress(pa.ArrowException, _MayDiffer):
-                found = pa.schema(_without_timestamps(pa.struct(_read(text.encode(), None).schema)))
+                found = pa.schema(
+                    field if is_object_list(field.type) else (field.name, _without_timestamps(field.type))
+                    for field in _read(text.encode(), None).schema
+                )
                 tabulator.arrow_schema = pa.unify_schemas(
                     [tabulator.arrow_schema or found, found], promote_options="permissive"
                 )
@@ -55,14 +63,14 @@ class ArrowParser:
         schema = self.tabulator.arrow_schema
         if not schema:
             return None, schema
-        with contextlib.suppress(pa.ArrowException, UnicodeError):
+        with contextlib.suppress(pa.ArrowException, UnicodeError, _MayDiffer):
             data = text.encode()
             lines = _object_lines(data)
             if lines and lines * len(self.tabulator.key_counts) <= _MOST_CELLS:
                 table = _read(data, schema)
                 table.validate(full=True)
                 if len(table) == lines:
-                    return table, schema
+                    return _with_objects_as_text(table, data), schema
         return None, schema
 
     def chunk(self, number: int, file: str, first_line: int, text: str, table: pa.Table) -> Chunk | None:
@@ -108,8 +116,11 @@ class ArrowParser:
             raise _MayDiffer
         if not (declared or is_spelled) and array.null_count < len(array):
             if array.type == pa.string() and (expected.is_text or not expected.dtype):
-                encoded = array.dictionary_encode(null_encoding="encode")
-                return Cells(to_text(to_numpy(encoded.indices), encoded.dictionary), CellKind("text"))
+                return Cells(_text(array), CellKind("text"))
+            if array.type == pa.list_(pa.string()) and _is_even(array, values):
+                text = _text(values)
+                codes = text.codes.reshape(len(array), -1)
+                return Cells(text.recoded(codes), CellKind("text", codes.shape[1:]))
             if array.type in (pa.bool_(), pa.int64(), pa.float64()):
                 return Cells.of_numbers(filled(array), to_numpy(array.is_null()))
             if values.type in (pa.int64(), pa.float64()) and _is_even(array, values):
@@ -123,6 +134,23 @@ class ArrowParser:
 def _read(data: bytes, schema: pa.Schema | None) -> pa.Table:
     options = pa.json.ParseOptions(schema, unexpected_field_behavior="error" if schema else "infer")
     return pa.json.read_json(pa.BufferReader(data), pa.json.ReadOptions(False, len(data) + 1), options)
+
+
+def _with_objects_as_text(table: pa.Table, data: bytes) -> pa.Table:
+    for place, field in enumerate(table.schema):
+        if is_object_list(field.type):
+            if (texts := as_json_texts(table.column(place).chunk(0), data)) is None:
+                raise _MayDiffer
+            table = table.set_column(place, field.name, pa.chunked_array([texts]))
+    return table
+
+
+def _text(array: pa.Array) -> Text:
+    first = array[:_TEXTS_SAMPLED]
+    if array.nbytes > _LONG_TEXT * len(array) and not array.null_count and len(first.unique()) == len(first):
+        return to_text(np.arange(len(array)), array)
+    encoded = array.dictionary_encode(null_encoding="encode")
+    return to_text(to_numpy(encoded.indices), encoded.dictionary)
 
 
 def _object_lines(data: bytes) -> int:
