@@ -23,8 +23,9 @@ def replace_caches(plan: Plan) -> Plan:
         # The store's keys do not cover what such a step reads, as a cache's own key does.
         reads_upstream = any(node.traits.reads_others and not node.traits.pure for node in before)
         if cache.traits.persists:
-            # Asking for a disk cache is a promise that the functions before it need not run again.
-            before = tuple(_with_traits(node, pure=True) for node in before)
+            # Asking for a disk cache is a promise that the functions before it need not run again. It is none about
+            # the records that a step reads upstream, whose files and steps only the cache's own key covers.
+            before = tuple(node if node.traits.reads_others else _with_traits(node, pure=True) for node in before)
         if not all(map(is_repeatable, before)):
             break
         if not any(node.traits.costly for node in before):
