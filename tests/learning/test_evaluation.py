@@ -115,3 +115,17 @@ def test_the_advice_for_an_infinite_target_works(project):
     said = project.refusal("run", "--output", "run")
     assert "t.csv:4" in said and "infinite" in said and "filter: abs(y) < 1e38" in said
     project.pipe("run", project.spec(TABLE, step, {"filter": "abs(y) < 1e38"}, train=LINEAR), "--output", "run")
+
+
+def test_a_gap_that_a_step_cannot_take_is_a_bad_record_as_it_is_in_a_prediction(project):
+    noisy(20).drop(columns="note").to_csv("t.csv", index=False)
+    project.spec(TABLE, {"map": {"fields": {"n": "str(n)"}}}, train={"target": "y", "model": "trees"})
+    project.pipe("run", "--output", "run")
+    project.write("new.csv", "x,n,k,y\n1,2,word,a\n1,,word,a\n1,3,word,b\n")
+    for command, rows in (("predict", ["2", "3", "4"]), ("evaluate", ["2", "4"])):
+        said = project.refusal(command, "run", "new.csv")
+        assert "bad-value" in said and "new.csv:3" in said
+        project.pipe(
+            command, "run", "new.csv", "--output", "said.csv", "--set", "on_error=skip", "--set", "max_errors=1"
+        )
+        assert [row["row"] for row in read_csv("said.csv")] == rows

@@ -54,9 +54,8 @@ def refuse_if_reads_names(plan: Plan, contents: Sequence[FileField], file: str) 
 
 def refuse_if_opens_paths(plan: Plan, run: TrainedRun) -> None:
     """Raises PipeError if a step would open what a record names."""
-    decoded = {step.field for step in run.spec.document.transforms if isinstance(step, Decode)}
     for node in plan.nodes:
-        if name := node.traits.opens or _opened_by_function(node, decoded):
+        if name := node.traits.opens or _opened_by_function(node, run.decoded_fields):
             message = f"'{node.step.name}' would open the path in '{name}', and no path is opened here"
             raise refusal("needs-path", message, run.spec.path, hint=None if node.traits.opens else _DECODE_HINT)
 

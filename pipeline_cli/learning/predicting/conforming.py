@@ -159,12 +159,12 @@ class Conformer:
             whole = _whole_numbers(column) if is_inexact else None
             column = Dense(numbers if whole is None else whole)
             found = replace(field, dtype=column.dtype.name)
-        gaps = _count_of_gaps(column)
+        gaps = int(np.count_nonzero(is_missing(column, np.arange(len(column)))))
         if field.is_text and gaps == len(column):
             # A column with no value has no type of its own.
             found, column = field, Text.coded(np.zeros(gaps, np.int64), [b""])
         if isinstance(column, Dense) and field.is_integer and column.dtype not in (field.dtype, bool):
-            if _can_hold(field, column.whole()):
+            if are_held(field, column.whole()).all():
                 found = field
             elif not found.is_float:
                 # A cast would wrap such a number round.
@@ -194,32 +194,31 @@ def without_unusable(run: TrainedRun, conformers: Collection[Conformer], table: 
         name, field, column = conformer.name, conformer.field, table.columns[conformer.name]
         if table.fields[name].shape:
             continue
+        causes: dict[int, str] = {}
+        hint: str | None
         if is_boolean(field):
-            meanings = booleans.meanings(column)
-            gaps, unfit = meanings == booleans.GAP, (meanings == booleans.OTHER) & ~unwanted
-            for row in np.flatnonzero(unfit).tolist():
-                message = f"{quoted(table.value(name, row))} in '{name}' is not bool"
-                faults.append(table.fault(row, "bad-value", message, NO_BOOLEAN_HINT))
-            unwanted |= unfit
+            meanings, hint = booleans.meanings(column), NO_BOOLEAN_HINT
+            gaps, causes = meanings == booleans.GAP, _unfit(table, name, meanings == booleans.OTHER, "bool")
         elif isinstance(column, Text) and not field.is_text and not field.shape:
-            numbers, fits = conformer.numbers_in(column)
-            gaps, unfit = np.isnan(numbers) & fits, ~fits & ~unwanted
-            for row in np.flatnonzero(unfit).tolist():
-                message = f"{quoted(table.value(name, row))} in '{name}' is not a number"
-                faults.append(table.fault(row, "bad-value", message, NO_NUMBER_HINT))
-            unwanted |= unfit
+            (numbers, fits), hint = conformer.numbers_in(column), NO_NUMBER_HINT
+            gaps, causes = np.isnan(numbers) & fits, _unfit(table, name, ~fits, "a number")
         else:
-            gaps = is_missing(column, np.arange(table.length))
+            gaps, hint = is_missing(column, np.arange(table.length)), None
             if field.is_float and isinstance(column, Dense) and column.dtype != field.dtype:
-                for row, message in conformer.overflows(column.whole()).items():
-                    faults.append(table.fault(row, "bad-value", message))
-                    unwanted[row] = True
+                causes = conformer.overflows(column.whole())
+        faults += [table.fault(row, "bad-value", cause, hint) for row, cause in causes.items() if not unwanted[row]]
+        unwanted[list(causes)] = True
         if not (labelled and name in run.supervision.targets and gaps.any()):
             continue
         if is_boolean(field) or field.is_integer or (field.kind == VALUE and booleans.has_own_gaps(run, name)):
             notices.warning("Left out %s with no value for the target '%s'.", counted(int(gaps.sum()), "record"), name)
             unwanted |= gaps
     return replace(table.only(np.flatnonzero(~unwanted)), faults=faults) if unwanted.any() else table
+
+
+def _unfit(table: Table, name: str, is_unfit: np.ndarray, wanted: str) -> dict[int, str]:
+    rows = np.flatnonzero(is_unfit).tolist()
+    return {row: f"{quoted(table.value(name, row))} in '{name}' is not {wanted}" for row in rows}
 
 
 def with_whole_numbers_only(run: TrainedRun, table: Table, names: Collection[str]) -> Table:
@@ -243,16 +242,6 @@ def are_held(field: Field, values: np.ndarray) -> np.ndarray:
     values = values.astype(np.float64, copy=False)
     least, greatest = max(limits.min, -FLOAT64_WHOLE), min(limits.max, FLOAT64_WHOLE)
     return np.asarray((values >= least) & (values <= greatest) & (values == np.floor(values)))
-
-
-def _can_hold(field: Field, values: np.ndarray) -> bool:
-    return bool(are_held(field, values).all())
-
-
-def _count_of_gaps(column: Column) -> int:
-    if isinstance(column, Text):
-        return int(np.count_nonzero((column.starts == column.ends)[column.codes]))
-    return int(np.count_nonzero(np.isnan(column.whole()))) if column.dtype.kind == "f" else 0
 
 
 def _whole_numbers(column: Text) -> np.ndarray | None:

@@ -23,7 +23,7 @@ from pipeline_cli.learning.learner import ScoredBatch
 from pipeline_cli.learning.predicting.inputs import InputReader
 from pipeline_cli.learning.predicting.parts import Parts
 from pipeline_cli.learning.predicting.prediction_file import WriteRows, writing_rows
-from pipeline_cli.learning.predicting.predictor import Predictor, Progress, check_table
+from pipeline_cli.learning.predicting.predictor import Predictor, Progress, check_table, read_and_prepare
 from pipeline_cli.learning.predicting.rows import ScoredRows, csv_cell, kept_name
 from pipeline_cli.learning.runs.membership import Membership, hash_records
 from pipeline_cli.learning.runs.parts import baseline_outputs
@@ -159,10 +159,15 @@ def _engine_for_input(
             named.append(name)
     # Read with its type in training, a field makes the same groups as in the run's own splits.
     needed |= {name for name in named if name == by and name in predictor.run.source_fields}
-    table, as_given = InputReader(predictor.run, needed, labelled=True).read_files(paths, named)
-    check_table(table, predictor.spec.document, paths[0])
-    engine = predictor.planner.engine(table, "test")
-    engine.planner.steps = [listed for listed in engine.planner.steps if listed.step.effect != "slice"]
+
+    def planned(table: Table) -> Engine:
+        engine = predictor.planner.engine(table, "test")
+        engine.planner.steps = [listed for listed in engine.planner.steps if listed.step.effect != "slice"]
+        _plan(predictor, engine, "test")
+        return engine
+
+    read = functools.partial(InputReader(predictor.run, needed, labelled=True).read_files, paths, named)
+    engine, as_given = read_and_prepare(read, planned, predictor.spec.document, paths[0])
     return engine, as_given, needed
 
 

@@ -105,8 +105,7 @@ def _read_as(
         kind = "parquet"
     wanted = [name for name in needed if name not in constants]
     has_media = any(map(is_media_file, files))
-    decoded = {step.field for step in run.spec.document.transforms if isinstance(step, Decode)}
-    paths_in_text = {name for name in wanted if has_media and name in decoded and needed[name].kind == VALUE}
+    paths_in_text = {name for name in wanted if has_media and name in run.decoded_fields and needed[name].kind == VALUE}
     is_one_path = len(wanted) == 1 and (wanted[0] in {"path", *paths_in_text} or needed[wanted[0]].kind == PATH)
     # Where a record needs only a file, each of the given files is a record, unless they are CSVs that list those.
     if is_one_path and not labelled and (source.lists_files or kind is None):

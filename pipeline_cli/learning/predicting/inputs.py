@@ -31,7 +31,6 @@ from pipeline_cli.sources.join import Join
 from pipeline_cli.sources.mix import PART, Mix
 from pipeline_cli.sources.reading.dates import with_dates
 from pipeline_cli.sources.reading.declared import DeclaredColumn
-from pipeline_cli.steps.decode import Decode
 
 # How many lengths of input have their columns of placeholders kept. A server's batches have few.
 _LENGTHS_KEPT = 128
@@ -76,9 +75,9 @@ class InputReader:
             self._needed |= parts - wanted
         if not opens_files:
             # A function that yields records is given every field, and so also the path of a target's file.
-            decoded = {step.field for step in document.transforms if isinstance(step, Decode)}
-            self._needed -= {name for name, it in self._expected.items() if it.kind == PATH and name in decoded}
-            self._expected = {name: it for name, it in self._expected.items() if it.kind != PATH or name not in decoded}
+            paths = {name for name, it in self._expected.items() if it.kind == PATH} & run.decoded_fields
+            self._needed -= paths
+            self._expected = {name: it for name, it in self._expected.items() if name not in paths}
         # Tags may come as text or as lists, whichever they were in training.
         self._tags = tuple(name for name in run.supervision.tag_fields if name in self._expected)
         self._join = document.source if isinstance(document.source, Join) else None

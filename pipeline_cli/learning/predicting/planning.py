@@ -79,9 +79,9 @@ class PredictionPlanner:
         return Engine(planner)
 
     def _for_new_data(self, listed: ListedStep) -> ListedStep:
-        """A step that names each of the run's held-out splits made all that the model was scored on, so it applies.
+        """A step that names all of the run's held-out splits applies to new data too, or that would be unlike them.
 
-        One for a single split may only mend that split's file, and no record is left out or augmented unless asked.
+        That is not so for a step of one split, which may mend that split's file, nor for one that selects or augments.
         """
         step, named = listed.step, {*(listed.step.splits or ())}
         if len(named) < 2 or step.applies_to(PREDICT) or step.train_only or step.selects_records:

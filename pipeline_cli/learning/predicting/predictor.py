@@ -13,7 +13,7 @@ import itertools
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -49,6 +49,7 @@ from pipeline_cli.learning.runs.parts import Destination, Joiner, array_output, 
 from pipeline_cli.learning.runs.run_folder import RunFolder
 from pipeline_cli.sources.mix import Mix
 
+T = TypeVar("T")
 # Is told how many records are done, and of how many.
 Progress = Callable[[int, int], None]
 # One input's rows, each by its columns' names, or else what is wrong with it.
@@ -289,17 +290,12 @@ class Predictor:
         keep, additions = options.keep, self.additions(options)
         # Steps set these for each part of a record, so the input need not have them.
         of_parts = preparation.planner.part_fields.intersection(keep)
-        # The first reading lets a field of whole numbers have gaps and fractions, which most steps can take.
-        for strict in (False, True):
-            table, kept = read([name for name in keep if name not in of_parts], strict)
-            check_table(table, preparation.document, where)
-            try:
-                prepared = preparation.prepare(table, is_in_memory=is_in_memory)
-                break
-            except PipeError:
-                # Some step cannot, so the second reading makes bad records of them.
-                if strict:
-                    raise
+        prepared, kept = read_and_prepare(
+            functools.partial(read, [name for name in keep if name not in of_parts]),
+            functools.partial(preparation.prepare, is_in_memory=is_in_memory),
+            preparation.document,
+            where,
+        )
         plan = prepared.plan
         self.check_plan(prepared.engine, plan)
         joiner = self._arrays.joiner(plan, self.tasks[0]) if self._arrays else None
@@ -308,7 +304,7 @@ class Predictor:
             if unknown := sorted(of_parts - parts.own_fields):
                 raise refusal("invalid-value", f"'{unknown[0]}' is made while predicting, and cannot be kept")
             fields = {**parts.table.fields, **(kept.fields if kept else {})}
-            kept = replace(kept or table, fields={name: fields[name] for name in keep})
+            kept = replace(kept or plan.table, fields={name: fields[name] for name in keep})
         future = self.forecaster.future(plan) if options.future else None
         return CheckedInput(preparation, prepared, kept, parts, joiner, additions, future)
 
@@ -367,6 +363,21 @@ class Predictor:
         if isinstance(mix := self.spec.document.source, Mix) and mix.has_unlike_steps:
             other = "`--set source.predict_as=NAME` chooses another"
             notices.warning("The input goes through the steps of part '%s'; %s.", mix.predicted_part, other)
+
+
+def read_and_prepare(
+    read: Callable[[bool], tuple[Table, Table | None]], prepare: Callable[[Table], T], document: Document, where: str
+) -> tuple[T, Table | None]:
+    """Also gives the kept fields. `read` is told whether to be strict, as an `InputReader` is. Raises PipeError."""
+    # The first reading lets a field of whole numbers have gaps and fractions, which most steps can take.
+    table, kept = read(False)
+    check_table(table, document, where)
+    with contextlib.suppress(PipeError):
+        return prepare(table), kept
+    # Some step cannot, so the second makes bad records of them.
+    table, kept = read(True)
+    check_table(table, document, where)
+    return prepare(table), kept
 
 
 def check_table(table: Table, document: Document, where: str) -> None:

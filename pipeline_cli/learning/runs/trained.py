@@ -12,6 +12,7 @@ from pipeline_cli.core.fields import Field
 from pipeline_cli.io.store.store import Store
 from pipeline_cli.learning.runs.training_profile import TrainingProfile
 from pipeline_cli.learning.supervision.supervision import Supervision
+from pipeline_cli.steps.decode import Decode
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,11 @@ class TrainedRun:
     store: Store
     # Gives the names of the splits that it had. Few specs need them, and they lie beside a list of all its files.
     splits: Callable[[], Collection[str]]
+
+    @property
+    def decoded_fields(self) -> set[str]:
+        """Those that a `decode` of the spec reads, in any split."""
+        return {step.field for step in self.spec.document.transforms if isinstance(step, Decode)}
 
     @functools.cached_property
     def fitted_by_field(self) -> dict[str, list[Any]]:

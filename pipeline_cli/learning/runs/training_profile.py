@@ -108,7 +108,7 @@ class TrainingProfile(BaseModel):
         """Of all splits, since `validate` has compared those with each other."""
         rows = np.arange(table.length)
         singles = [name for name in names if table.fields[name].shape == () and table.fields[name].kind == VALUE]
-        fields = {name: _baseline_of(table.columns[name], rows, name in categories) for name in sorted(singles)}
+        fields = {name: _field_profile(table.columns[name], rows, name in categories) for name in sorted(singles)}
         return cls(fields=fields, **additions or {})
 
     @classmethod
@@ -133,13 +133,13 @@ class TrainingProfile(BaseModel):
 
     def drift(self, table: Table, names: Collection[str]) -> Iterator[str]:
         rows = np.arange(table.length)
-        for name, baseline in self.fields.items():
+        for name, profile in self.fields.items():
             if name not in names or table.fields[name].shape != ():
                 continue
             column = table.columns[name]
             # Of many single records, some have a gap or a new value by chance. Only one that is far out tells anything.
-            if table.length > 1 or (isinstance(column, Dense) and _is_far_out(baseline, float(column.take(rows)[0]))):
-                yield from (f"'{name}' {claim}" for claim in _differences(baseline, column, rows))
+            if table.length > 1 or (isinstance(column, Dense) and _is_far_out(profile, float(column.take(rows)[0]))):
+                yield from (f"'{name}' {claim}" for claim in _differences(profile, column, rows))
 
 
 def _damaged(path: Path | None) -> PipeError:
@@ -147,26 +147,26 @@ def _damaged(path: Path | None) -> PipeError:
     return refusal("bad-run", "the description of the training data is damaged", path, hint=hint)
 
 
-def _baseline_of(column: Column, rows: np.ndarray, is_category: bool) -> FieldProfile:
+def _field_profile(column: Column, rows: np.ndarray, is_category: bool) -> FieldProfile:
     present = rows[~is_missing(column, rows)]
-    baseline = FieldProfile(records=len(rows), missing=len(rows) - len(present))
+    profile = FieldProfile(records=len(rows), missing=len(rows) - len(present))
     if isinstance(column, Dense) and not is_category:
         values = _finite(column, present)
         if len(values):
             low, high = np.quantile(values, [0.005, 0.995], method="nearest").tolist()
-            baseline.bounds = float(values.min()), low, high, float(values.max())
+            profile.bounds = float(values.min()), low, high, float(values.max())
         if len(sizes := _sizes(values)):
             small, large = np.quantile(sizes, [_EXTREME_SHARE, 1 - _EXTREME_SHARE], method="nearest").tolist()
-            baseline.size, baseline.sizes = float(np.median(sizes)), (float(sizes.min()), small, large)
-        return baseline
+            profile.size, profile.sizes = float(np.median(sizes)), (float(sizes.min()), small, large)
+        return profile
     sampled = factorize(column, _sample(present))[1]
-    baseline.digits = _padded_length([label for label in sampled if isinstance(label, str)])
+    profile.digits = _padded_length([label for label in sampled if isinstance(label, str)])
     if 0 < len(sampled) <= _MOST_CATEGORIES:
         indices, labels = factorize(column, present)
         # As Good and Turing found, the values that occur once tell how often a new one comes.
-        baseline.categories = sorted(map(category_hash, labels))
-        baseline.unseen = np.count_nonzero(np.bincount(indices) == 1) / len(present)
-    return baseline
+        profile.categories = sorted(map(category_hash, labels))
+        profile.unseen = np.count_nonzero(np.bincount(indices) == 1) / len(present)
+    return profile
 
 
 def _padded_length(words: list[str]) -> int | None:
@@ -208,15 +208,15 @@ def _divergence(share: float, other: float) -> float:
     return sum(own * math.log(own / theirs) for own, theirs in ((share, other), (1 - share, 1 - other)) if own > 0)
 
 
-def _differences(baseline: FieldProfile, column: Column, rows: np.ndarray) -> Iterator[str]:
-    present, usual = rows[~is_missing(column, rows)], baseline.missing / max(baseline.records, 1)
+def _differences(profile: FieldProfile, column: Column, rows: np.ndarray) -> Iterator[str]:
+    present, usual = rows[~is_missing(column, rows)], profile.missing / max(profile.records, 1)
     missing = len(rows) - len(present)
-    if _is_excess(missing, len(rows), usual, _MISSING, baseline.records):
+    if _is_excess(missing, len(rows), usual, _MISSING, profile.records):
         share = _share_text(missing / len(rows))
         yield f"is missing in {share} of the input, against {_share_text(usual)} in the run's data"
-    if len(present) and baseline.categories is not None:
-        yield from _category_differences(baseline, column, _sample(present))
-    elif isinstance(column, Dense) and (claim := _number_difference(baseline, _finite(column, present))):
+    if len(present) and profile.categories is not None:
+        yield from _category_differences(profile, column, _sample(present))
+    elif isinstance(column, Dense) and (claim := _number_difference(profile, _finite(column, present))):
         yield claim
 
 
@@ -227,63 +227,63 @@ def _share_text(share: float) -> str:
     return "over 99%" if 0.99 < share < 1 else f"{share:.0%}"
 
 
-def _category_differences(baseline: FieldProfile, column: Column, rows: np.ndarray) -> Iterator[str]:
-    (indices, labels), known = factorize(column, rows), set(baseline.categories or ())
+def _category_differences(profile: FieldProfile, column: Column, rows: np.ndarray) -> Iterator[str]:
+    (indices, labels), known = factorize(column, rows), set(profile.categories or ())
     counts = np.bincount(indices)
     new = sorted((n for n, label in enumerate(labels) if category_hash(label) not in known), key=lambda n: -counts[n])
     count = int(counts[new].sum())
     # Free text and names are new as a rule.
-    if baseline.unseen < 0.5 and _is_excess(count, len(rows), baseline.unseen, _UNSEEN, baseline.present):
+    if profile.unseen < 0.5 and _is_excess(count, len(rows), profile.unseen, _UNSEEN, profile.present):
         examples = listing([quoted(labels[n]) for n in new], 3)
         yield f"has values that the run's data never had in {_share_text(count / len(rows))} of the input: {examples}"
 
 
-def _number_difference(baseline: FieldProfile, values: np.ndarray) -> str | None:
-    if baseline.bounds is None or not len(values):
+def _number_difference(profile: FieldProfile, values: np.ndarray) -> str | None:
+    if profile.bounds is None or not len(values):
         return None
-    least, low, high, greatest = baseline.bounds
-    if _is_outside(baseline, values, least, greatest):
+    least, low, high, greatest = profile.bounds
+    if _is_outside(profile, values, least, greatest):
         now, was = _span_texts((values.min(), values.max()), (least, greatest))
         claim = f"is {now} in the input, but was {was} in the run's data"
         is_rescaled = least < greatest and values.any()
         if is_rescaled and not 1 / _OTHER_UNITS < np.abs(values).max() / max(-least, greatest) < _OTHER_UNITS:
             claim += _UNITS_QUESTION
         return claim
-    if _is_of_another_size(baseline, sizes := _sizes(values)):
-        claim = f"is about {np.median(sizes):.3g} in size in the input, but was about {baseline.size:.3g}"
+    if _is_of_another_size(profile, sizes := _sizes(values)):
+        claim = f"is about {np.median(sizes):.3g} in size in the input, but was about {profile.size:.3g}"
         return f"{claim} in the run's data{_UNITS_QUESTION}"
     # One stray value, such as 999, stretches the run's range over almost any input.
     outside = values[(values < low) | (values > high)]
-    if (low, high) == (least, greatest) or not _are_new(outside, baseline, _STRAY_SHARE):
+    if (low, high) == (least, greatest) or not _are_new(outside, profile, _STRAY_SHARE):
         return None
-    if _is_excess(len(outside), len(values), _STRAY_SHARE, _OUTSIDE, baseline.present):
+    if _is_excess(len(outside), len(values), _STRAY_SHARE, _OUTSIDE, profile.present):
         usual, share = _span_texts((low, high))[0], _share_text(len(outside) / len(values))
         return f"is outside {usual} in {share} of the input, but hardly ever was in the run's data"
     return None
 
 
-def _are_new(values: np.ndarray, baseline: FieldProfile, share: float) -> bool:
+def _are_new(values: np.ndarray, profile: FieldProfile, share: float) -> bool:
     """Whether there are more distinct values than that share of the run's records could have had."""
-    return len(np.unique(values)) > max(share * baseline.present + 1, _FEWEST_TO_JUDGE / 2)
+    return len(np.unique(values)) > max(share * profile.present + 1, _FEWEST_TO_JUDGE / 2)
 
 
-def _is_outside(baseline: FieldProfile, values: np.ndarray, least: float, greatest: float) -> bool:
+def _is_outside(profile: FieldProfile, values: np.ndarray, least: float, greatest: float) -> bool:
     """Whether too many of the values lie outside the run's range for chance."""
     rounding = _rounding(least, greatest)
     past, length = np.maximum(least - values, values - greatest), max(greatest - least, rounding)
     for margin, share in ((_MARGIN * length, _FAR_OUTSIDE), (min(rounding, _MARGIN * length), _OUTSIDE)):
-        if _is_excess(int(np.sum(past > margin)), len(values), 0, share, baseline.present):
+        if _is_excess(int(np.sum(past > margin)), len(values), 0, share, profile.present):
             return True
-    return _is_far_out(baseline, float(values[past.argmin()]))
+    return _is_far_out(profile, float(values[past.argmin()]))
 
 
-def _is_far_out(baseline: FieldProfile, value: float) -> bool:
+def _is_far_out(profile: FieldProfile, value: float) -> bool:
     """Whether a number lies so far outside the run's range that a few like it are no chance."""
-    if baseline.bounds is None or baseline.present < _FEWEST_TO_JUDGE:
+    if profile.bounds is None or profile.present < _FEWEST_TO_JUDGE:
         return False
-    least, greatest = baseline.bounds[0], baseline.bounds[-1]
+    least, greatest = profile.bounds[0], profile.bounds[-1]
     length = max(greatest - least, _rounding(least, greatest))
-    has_tail = baseline.size is None or length > _LONG_TAIL * baseline.size
+    has_tail = profile.size is None or length > _LONG_TAIL * profile.size
     margin = _MARGIN_OF_FEW_IN_A_TAIL if has_tail else _MARGIN_OF_FEW
     return least < greatest and max(least - value, value - greatest) > margin * length
 
@@ -293,16 +293,16 @@ def _rounding(least: float, greatest: float) -> float:
     return 1e-6 * max(abs(least), abs(greatest), 1e-300)
 
 
-def _is_of_another_size(baseline: FieldProfile, sizes: np.ndarray) -> bool:
+def _is_of_another_size(profile: FieldProfile, sizes: np.ndarray) -> bool:
     """Whether most sizes are like the run's most extreme, and cannot simply be those records of its data."""
-    if not (len(sizes) and baseline.size and baseline.sizes):
+    if not (len(sizes) and profile.size and profile.sizes):
         return False
-    if 1 / _OTHER_SCALE < np.median(sizes) / baseline.size < _OTHER_SCALE:
+    if 1 / _OTHER_SCALE < np.median(sizes) / profile.size < _OTHER_SCALE:
         return False
-    smallest, small, large = baseline.sizes
-    extreme = sizes[sizes < small] if np.median(sizes) < baseline.size else sizes[sizes > large]
-    is_new = _are_new(extreme, baseline, _EXTREME_SHARE) or (extreme < smallest / 2).any()
-    return bool(is_new) and _is_excess(len(extreme), len(sizes), _EXTREME_SHARE, _OUTSIDE, baseline.present)
+    smallest, small, large = profile.sizes
+    extreme = sizes[sizes < small] if np.median(sizes) < profile.size else sizes[sizes > large]
+    is_new = _are_new(extreme, profile, _EXTREME_SHARE) or (extreme < smallest / 2).any()
+    return bool(is_new) and _is_excess(len(extreme), len(sizes), _EXTREME_SHARE, _OUTSIDE, profile.present)
 
 
 def _span_texts(*spans: tuple[float, float]) -> list[str]:

@@ -10,8 +10,9 @@ from pipeline_cli.core.kinds import VALUE
 from pipeline_cli.io.tables.columns import Column, Dense, factorize
 from pipeline_cli.io.tables.table import Table
 
-# More rows would only cost time, and fewer than the second say too little.
+# More rows would only cost time.
 _ROWS_SAMPLED = 200_000
+# Fewer rows say too little.
 _FEWEST_TO_JUDGE = 8
 # The share of distinct values from which a field is an id.
 _NEARLY_UNIQUE = 0.8
