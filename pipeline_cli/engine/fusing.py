@@ -258,7 +258,7 @@ def _by_block(node: Node, kernel: BlockKernel, final: frozenset[str]) -> Op:
     def all_results(block: Block, work: Work) -> Iterator[tuple[range, Block]]:
         given = {name: values for name, values in block.items() if reads is None or name in reads or name == KEY}
         start = 0
-        for part in uniform_runs(given):
+        for part in [given] if kernel.takes_lists else uniform_runs(given):
             if work.threads.is_closed:
                 raise Stopped
             for rows, found in results(part, start, work.allocator(final) if part is given else allocate_new, work):

@@ -31,7 +31,7 @@ def _own_kernel(node: Node, seed: int) -> Kernel:
         with plugin_errors(step):
             kernel = step.kernel(node, seed)
         if isinstance(kernel, BlockKernel):
-            return BlockKernel(_guarded(kernel.run, package))
+            return BlockKernel(_guarded(kernel.run, package), kernel.takes_lists)
         if isinstance(kernel, RecordKernel):
             return RecordKernel(lambda keys: _guarded(kernel.start(keys), package), kernel.fetch_ahead)
         wanted = f"`kernel` of '{step.name}' should return a RecordKernel or a BlockKernel"

@@ -23,6 +23,8 @@ class BlockKernel:
     """Gives the fields that it writes, from arrays alone. It leaves those as they are, and may be called again."""
 
     run: Callable[[Block, FieldAllocator], Block]
+    # Whether it also takes a list of arrays for a field. If not, a block is cut wherever a shape changes.
+    takes_lists: bool = False
 
 
 @dataclass(frozen=True)

@@ -117,10 +117,8 @@ class ArrowParser:
         if not (declared or is_spelled) and array.null_count < len(array):
             if array.type == pa.string() and (expected.is_text or not expected.dtype):
                 return Cells(_text(array), CellKind("text"))
-            if array.type == pa.list_(pa.string()) and _is_even(array, values):
-                text = _text(values)
-                codes = text.codes.reshape(len(array), -1)
-                return Cells(text.recoded(codes), CellKind("text", codes.shape[1:]))
+            if array.type == pa.list_(pa.string()) and (lists := _text_lists(array)):
+                return lists
             if array.type in (pa.bool_(), pa.int64(), pa.float64()):
                 return Cells.of_numbers(filled(array), to_numpy(array.is_null()))
             if values.type in (pa.int64(), pa.float64()) and _is_even(array, values):
@@ -151,6 +149,17 @@ def _text(array: pa.Array) -> Text:
         return to_text(np.arange(len(array)), array)
     encoded = array.dictionary_encode(null_encoding="encode")
     return to_text(to_numpy(encoded.indices), encoded.dictionary)
+
+
+def _text_lists(lists: pa.Array) -> Cells | None:
+    """None if a list is empty, or anything is null."""
+    values, lengths = lists.flatten(), filled(lists.value_lengths())
+    if values.null_count or not lengths.all():
+        return None
+    text = _text(values)
+    if lengths.min() == lengths.max():
+        return Cells(text.recoded(text.codes.reshape(len(lists), -1)), CellKind("text", (int(lengths[0]),)))
+    return Cells(np.split(text.words(text.codes), np.cumsum(lengths)[:-1]), CellKind("text", (None,)))
 
 
 def _object_lines(data: bytes) -> int:
