@@ -226,7 +226,11 @@ class Step(Options):
     # Whether it is left out of the pass on which later steps are fitted, which should see each record once.
     skipped_when_fitting: ClassVar[bool] = False
 
-    splits: _SplitChoices | None = option("Where the step applies; `eval` is validation, test and prediction.", None)
+    splits: _SplitChoices | None = option(
+        "Where the step applies; `eval` is validation, test and prediction. Two or more that include all of a run's "
+        "held-out splits stand for prediction too, unless the step selects or augments records.",
+        None,
+    )
     # A subclass that declares this again, as for another default, applies it in its own kernel.
     chance: Share | None = option("For a random step, the share of records that it applies to.", None)
     _outer_keys: KeyPath = PrivateAttr(())
