@@ -79,7 +79,14 @@ def test_a_request_that_trickles(client, monkeypatch):
     assert b"to arrive" in reply_on(caller).body
 
 
-def test_a_caller_that_never_reads_its_reply_does_not_keep_the_server_from_ending(monkeypatch):
+@pytest.mark.parametrize("buffer_bytes", [2**16, 2**30], ids=["rest over the buffer", "rest within it"])
+def test_a_caller_that_never_reads_its_reply_does_not_keep_the_server_from_ending(monkeypatch, buffer_bytes):
+    def with_buffer(connection, transport, made=connections.Connection.connection_made):
+        transport.set_write_buffer_limits(buffer_bytes)
+        made(connection, transport)
+
+    monkeypatch.setattr(connections.Connection, "connection_made", with_buffer)
+
     async def large(request):
         monkeypatch.setattr(connections, "SENDING_SECONDS", 0.01)
         return Response(bytes(50 * 10**6))

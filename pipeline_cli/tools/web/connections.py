@@ -96,6 +96,11 @@ class Connection(HttpToolsProtocol):
         super().resume_writing()
         self._giving_up.cancel()
 
+    def shutdown(self) -> None:
+        """From now on any unread byte counts as a pause, since the end of a reply is too little to cause one."""
+        self.transport.set_write_buffer_limits(0)
+        super().shutdown()
+
     def _without_upgrade(self) -> bytes:
         """The head of a request that offers another protocol, to be parsed again with no such offer.
 
