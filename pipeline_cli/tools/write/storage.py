@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import shutil
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, cast
 
 from pipeline_cli.core.diagnostics import refusal
 from pipeline_cli.io.atomic_writes import FOLDER_LOCK, is_scratch, replacing, temporary_folder, writing
@@ -19,6 +21,8 @@ from pipeline_cli.io.locations.remote.providers import Provider
 
 # Members and frames are gathered into writes of this many bytes.
 _BUFFER_BYTES = 2**20
+# The disk is set to work each time that a file has grown by this many bytes.
+_FLUSH_BYTES = 2**24
 
 
 class Storage(ABC):
@@ -69,6 +73,21 @@ def storage_at(address: str) -> Storage:
     return _Bucket(address) if is_remote(address) else _Disk(address)
 
 
+class _FlushedEarly(io.FileIO):
+    """Goes to the disk while it is still being written, so that the flush at its end has little to wait for."""
+
+    _waiting = 0
+
+    def write(self, data: Any) -> int:
+        count = super().write(data)
+        self._waiting += count
+        # On Linux, this advice starts to write what has changed, and does not wait.
+        if self._waiting >= _FLUSH_BYTES and sys.platform == "linux":
+            os.posix_fadvise(self.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            self._waiting = 0
+        return count
+
+
 class _Disk(Storage):
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
@@ -100,7 +119,8 @@ class _Disk(Storage):
 
     @contextlib.contextmanager
     def creating(self, name: str) -> Iterator[IO[bytes]]:
-        with replacing(Path(self.address, name)) as temporary, open(temporary, "wb", _BUFFER_BYTES) as file:
+        path = Path(self.address, name)
+        with replacing(path) as temporary, io.BufferedWriter(_FlushedEarly(temporary, "w"), _BUFFER_BYTES) as file:
             yield file
 
     def move(self, old: str, new: str) -> None:

@@ -34,8 +34,9 @@ class Workers(NamedTuple):
 
 
 @contextlib.contextmanager
-def local_threads() -> Iterator[Workers]:
-    count = min(max(thread_count(), 1), _MOST_THREADS)
+def local_threads(copies_files: bool) -> Iterator[Workers]:
+    """Threads that copy files often wait for the disk, so a core then has two."""
+    count = min(max(thread_count(), 1) * (2 if copies_files else 1), _MOST_THREADS)
     pool = ThreadPoolExecutor(count, "pipe-write")
     try:
         yield Workers(lambda *arguments: pool.submit(write_shard, *arguments).result, lambda: count)

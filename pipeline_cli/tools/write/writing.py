@@ -78,7 +78,7 @@ def write_shards(
         notices.warning("The files in '%s' stay outside the shards, since %s still opens them by name.", name, SPEC)
     name = str(planner.spec.document.name)
     total = sum(plan.result.count.bound for own in plans.values() for plan in own)
-    pool = local_threads() if ray is None else ray_cluster(ray)
+    pool = local_threads(any(it.files for it in embeddings.values())) if ray is None else ray_cluster(ray)
     with OutputFolder.opened(output, name) as folder, pool as workers:
         if not is_remote(output):
             keep_as_private_as_data(Path(output), planner)
