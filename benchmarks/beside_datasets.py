@@ -1,7 +1,9 @@
 """A language model's first pass, from JSON Lines to shuffled batches of packed tokens, against Hugging Face datasets.
 
     python -m venv /tmp/hf && /tmp/hf/bin/pip install datasets transformers jinja2
-    python benchmarks/beside_datasets.py /tmp/hf/bin/python [texts] [chats] [--pairs FILE.jsonl] [--records N]
+    python benchmarks/beside_datasets.py /tmp/hf/bin/python [texts] [chats] [dialogues] [--pairs FILE.jsonl]
+
+A chat is one question with its answer, and a dialogue is one to three of those.
 
 The other side has an environment of its own, since transformers holds tokenizers below 1.0. Each pass is a new process
 with an empty cache. The clock starts after the imports, and covers loading the tokenizer, which is on the disk.
@@ -47,7 +49,7 @@ def with_datasets(kind, file, processes):
         tokenizer = AutoTokenizer.from_pretrained(TOKENIZER)
 
         def tokenize(batch):
-            if kind == "chats":
+            if kind != "texts":
                 return {"input_ids": tokenizer.apply_chat_template(batch["messages"], return_dict=False)}
             return tokenizer([text + tokenizer.eos_token for text in batch["text"]], return_attention_mask=False)
 
@@ -86,6 +88,8 @@ def write_records(file, kind, pairs, count):
         # The number makes each text differ from all others.
         for number, (question, answer) in zip(range(count), itertools.cycle(pairs)):
             turns = [{"role": "user", "content": f"{number} {question}"}, {"role": "assistant", "content": answer}]
+            if kind == "dialogues":
+                turns *= 1 + number % 3
             record = {"text": f"{number} {question}\n{answer}"} if kind == "texts" else {"messages": turns}
             lines.write(json.dumps(record) + "\n")
 
@@ -120,7 +124,7 @@ def compare(python, kind, file, records, rounds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("python", help="the interpreter that has datasets and transformers")
-    parser.add_argument("kinds", nargs="*", default=["texts", "chats"])
+    parser.add_argument("kinds", nargs="*", default=["texts", "chats", "dialogues"])
     parser.add_argument("--pairs", type=Path, help="JSON Lines with `question` and `answer`, such as GSM8K")
     parser.add_argument("--records", type=int, default=100_000)
     parser.add_argument("--rounds", type=int, default=5)

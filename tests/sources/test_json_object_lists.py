@@ -22,9 +22,12 @@ def read(project, monkeypatch, lists):
     return sum(str(text).startswith('{"said"') for text in parsed)
 
 
-@pytest.mark.parametrize("sizes", [[2], [1, 0, 3]], ids=["even", "uneven"])
-@pytest.mark.parametrize("style", [{}, {"ensure_ascii": False, "separators": (",", ":")}])
-@pytest.mark.parametrize("filler", ["", "long " * 50], ids=["short", "long"])
+@pytest.mark.parametrize("sizes", [[2], [1, 3], [2, 0]], ids=["even", "uneven", "some empty"])
+@pytest.mark.parametrize(
+    ("style", "filler"),
+    [({}, ""), ({"ensure_ascii": False, "separators": (",", ":")}, "long " * 50)],
+    ids=["short", "long and compact"],
+)
 def test_usual_objects_are_not_parsed_one_by_one(project, monkeypatch, sizes, style, filler):
     lists = [
         json.dumps([{"role": f"{n}.{m}", "content": filler + TEXTS[(n + m) % 5]} for m in range(size)], **style)

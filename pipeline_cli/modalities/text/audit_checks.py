@@ -10,11 +10,7 @@ import numpy as np
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.core.diagnostics import Diagnostic, notices
 from pipeline_cli.engine.engine import Engine
-from pipeline_cli.learning.audits import (
-    AuditCheck,
-    AuditContext,
-    TextTable,
-)
+from pipeline_cli.learning.audits import AuditCheck, AuditContext, TextTable
 from pipeline_cli.modalities.text.chat_audit import Conversations
 from pipeline_cli.modalities.text.contamination import Contamination
 from pipeline_cli.modalities.text.tokenizing import FittedTokenizer, tokenizers_in, tokenizers_of

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import json
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -114,9 +113,7 @@ class _Reader:
         assert isinstance(node.step, Chat)
         self._node, self._step, self._table, self.findings = node, node.step, plan.table, findings
         self._encoder = node.step.encoder(node.scope.learned)
-        self._special = self._encoder.vocabulary.special
-        self._typed = re.compile("|".join(map(re.escape, self._special)) or "(?!)")
-        self._start = self._special.get(node.scope.learned["variables"].get("bos_token"))
+        self._start = self._encoder.vocabulary.special.get(node.scope.learned["variables"].get("bos_token"))
 
     def read(self, records: list[Record]) -> None:
         try:
@@ -140,7 +137,7 @@ class _Reader:
     def _look_for_special_tokens(self, record: Record, conversation: Conversation) -> None:
         places = {f"message {number}": message for number, message in enumerate(conversation.messages, 1)}
         for place, value in {**places, "a tool's schema": conversation.tools}.items():
-            if typed := self._typed.search(json.dumps(value, ensure_ascii=False)):
+            if typed := self._encoder.vocabulary.special_pattern.search(json.dumps(value, ensure_ascii=False)):
                 self.findings.typed_count += 1
                 if len(self.findings.typed) < _MOST_NAMED:
                     error = RecordError(f"{place} has the special token {typed[0]} typed in it", "special-token")

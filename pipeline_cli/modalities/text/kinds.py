@@ -11,11 +11,21 @@ NO_LABEL = -100
 
 
 @dataclass(frozen=True)
-class Tokens(Kind):
+class _OfEachToken(Kind):
+    """One value for each token of a text."""
+
+    is_sequence = True
+
+    @property
+    def usual_length(self) -> int:
+        return 128
+
+
+@dataclass(frozen=True)
+class Tokens(_OfEachToken):
     """The ids of the words or other pieces of the text that it `follows`. `blank` is the id that pads it."""
 
     name = noun = "tokens"
-    is_sequence = True
     holds_ids = True
     is_table_feature = True
     fixed_size_hint = "Give `tokenize` the option `pad: false`."
@@ -30,21 +40,6 @@ class Tokens(Kind):
     width: int | None = None
     # Whether each value is a row of several texts.
     is_packed: bool = False
-
-    @property
-    def usual_length(self) -> int:
-        return 128
-
-
-@dataclass(frozen=True)
-class _OfEachToken(Kind):
-    """One value for each of the tokens that it `follows`."""
-
-    is_sequence = True
-
-    @property
-    def usual_length(self) -> int:
-        return 128
 
 
 class LossMask(_OfEachToken):

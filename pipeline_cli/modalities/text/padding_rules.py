@@ -59,11 +59,9 @@ def _guessed_lengths(node: Node) -> np.ndarray | None:
             codes = column.codes[rows].reshape(len(rows), -1)
             sizes += (column.ends[codes] - column.starts[codes]).sum(axis=1)
     lengths = 1 + sizes / _BYTES_PER_TOKEN
-    return (
-        np.minimum(lengths, node.step.length or np.inf)
-        if isinstance(node.step, Tokenize)
-        else lengths + _TEMPLATE_TOKENS
-    )
+    if isinstance(node.step, Tokenize):
+        return np.minimum(lengths, node.step.length or np.inf)
+    return lengths + _TEMPLATE_TOKENS
 
 
 def _padding_batch(nodes: Sequence[Node]) -> Node | None:
@@ -85,6 +83,5 @@ def cut_before_pack(context: RuleContext) -> Iterator[SpecError]:
         step = node.step
         if isinstance(step, Tokenize) and step.length and any(isinstance(it.step, Pack) for it in plan.nodes[place:]):
             message = f"all but the first {step.length:,} tokens of each text are lost before `pack` sees them"
-            yield context.error(
-                node, message, "Leave out this `length`: `pack` goes on with a long text in another row."
-            )
+            hint = "Leave out this `length`: `pack` goes on with a long text in another row."
+            yield context.error(node, message, hint)

@@ -71,11 +71,9 @@ def _packed_totals(plan: Plan, *, has_labels: bool = False) -> np.ndarray | None
     totals = np.zeros((plan.result.length or 0, 3), np.int32)
     if last and isinstance(packing := last.scope.expansion, Packing):
         rows, own = packing.rows, totals[packing.first :]
-        own[:, 0], own[:, 1], own[:, 2] = (
-            rows.token_counts(),
-            rows.trained_counts(with_firsts=not has_labels),
-            rows.width,
-        )
+        own[:, 0] = rows.token_counts()
+        own[:, 1] = rows.trained_counts(with_firsts=not has_labels)
+        own[:, 2] = rows.width
         return totals
     if not (last and isinstance(last.step, MixParts)):
         return None

@@ -33,7 +33,7 @@ def as_json_texts(lists: pa.ListArray, data: bytes) -> pa.ListArray | None:
     keys, columns = lists.values.type.names, lists.values.flatten()
     if any(array.null_count for array in (lists, *columns)) or _may_have_other_order(keys, data):
         return None
-    pieces = []
+    pieces: list[pa.Array | pa.Scalar] = []
     for key, column in zip(keys, columns, strict=True):
         pieces += [_scalar(f'", "{key}": "' if pieces else f'{{"{key}": "'), _escaped(column)]
     return pa.ListArray.from_arrays(lists.offsets, pc.binary_join_element_wise(*pieces, _scalar('"}'), _scalar("")))

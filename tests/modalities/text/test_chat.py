@@ -11,6 +11,7 @@ from chat_styles import RECORDS, STYLES, WITH_TOOLS, call, json_lines, plain, tu
 
 import pipeline_cli
 from pipeline_cli.modalities.text.chats import sandbox
+from pipeline_cli.modalities.text.chats.encoding import ChatEncoder
 from pipeline_cli.modalities.text.encoders.encoding import Encoder
 
 USUAL = plain(STYLES["default system"])
@@ -220,6 +221,14 @@ def test_a_damaged_tokenizer_is_the_specs_fault(project, definition):
     project.write("bad/tokenizer.json", definition)
     found = refusal(project, [GOOD], tokenizer="bad")
     assert found.code == "bad-model" and found.file.endswith("pipe.yaml") and "cannot be loaded" in found.message
+
+
+def test_conversations_of_different_lengths_are_tokenised_together(project, monkeypatch):
+    sizes, encode = [], ChatEncoder.encode
+    monkeypatch.setattr(ChatEncoder, "encode", lambda self, some: sizes.append(len(some)) or encode(self, some))
+    found = chatted(project, [{"messages": turns(*"ab" * n)} for n in (1, 2, 3, 1)])
+    assert [learnt for _, learnt in found] == ["b<|end|>" * n for n in (1, 2, 3, 1)]
+    assert max(sizes) > 1
 
 
 def test_half_of_a_surrogate_pair_is_named(project):

@@ -13,7 +13,7 @@ import functools
 import itertools
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from pipeline_cli.modalities.text.chats.conversations import (
@@ -45,11 +45,11 @@ _MOST_OUTLINES = 512
 class ChatTemplate:
     """A template, with what some trial conversations have shown of how it frames an answer."""
 
-    def __init__(self, source: str, variables: Mapping[str, Any], special_tokens: Sequence[str]) -> None:
+    def __init__(self, source: str, variables: Mapping[str, Any], special_tokens: re.Pattern[str]) -> None:
         """Raises TemplateFailure if it cannot write a question and an answer."""
         self._template = SandboxedTemplate(source, variables)
         self._writes_calls = "tool_calls" in source
-        self._special = re.compile("|".join(map(re.escape, sorted(special_tokens, key=len, reverse=True))) or "(?!)")
+        self._special = special_tokens
         self._outline = functools.lru_cache(_MOST_OUTLINES)(self._outlined)
         self._takes_parts = self._writes_plainly([{"type": "text", "text": _PROBE}])
         self._needs_parts = self._takes_parts and not self._writes_plainly(_PROBE)

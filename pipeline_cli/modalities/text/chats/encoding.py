@@ -26,7 +26,7 @@ class ChatEncoder:
         variables = dict(fit["variables"])
         if fit["date"]:
             variables["strftime_now"] = datetime.datetime.fromisoformat(fit["date"]).strftime
-        special = list(self.vocabulary.special)
+        special = self.vocabulary.special_pattern
         self._templates = {name: ChatTemplate(text, variables, special) for name, text in fit["templates"].items()}
 
     def written(self, conversation: Conversation) -> tuple[str, list[Span]]:

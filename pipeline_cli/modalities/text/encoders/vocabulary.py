@@ -39,6 +39,8 @@ class Vocabulary:
             self._spellings[token["id"]] = token["content"].encode()
         # By their text.
         self.special: dict[str, int] = {token["content"]: token["id"] for token in added if token.get("special")}
+        # Finds the longest of them at each place, and nothing if there are none.
+        self.special_pattern = re.compile("|".join(map(re.escape, sorted(self.special, key=len)[::-1])) or "(?!)")
         self._widths = np.fromiter(map(len, self._spellings), np.int64, len(self._spellings))
         self._end_to_end = np.cumsum(np.append(0, self._widths)), b"".join(self._spellings.tolist())
 

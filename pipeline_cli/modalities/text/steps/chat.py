@@ -65,7 +65,7 @@ class Chat(Step):
       closes the turn.
     - A mask is never all zeros. These make a bad record: no answer, an unknown role, a part that is not text, tool
       calls that the template would leave out, an error that it raises, and an answer that cannot be found.
-    - A template runs in Jinja's sandbox, for at most 2 seconds and 33 million characters on one conversation.
+    - A template runs in Jinja's sandbox. It is stopped after 2 seconds or 33 million characters on one conversation.
 
     For `GPT2Tokenizer` and `LlamaTokenizer`, transformers splits text in its own way, whatever `tokenizer.json` says.
     `chat` follows transformers, and `tokenize` follows the file. For SmolLM2 they differ only at some white space
@@ -231,4 +231,4 @@ class Chat(Step):
                 written["loss_mask"] += of_each_text(mask, lengths)
             return written
 
-        return BlockKernel(run)
+        return BlockKernel(run, takes_lists=True)
