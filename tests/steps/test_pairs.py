@@ -14,6 +14,7 @@ from pipeline_cli.steps.parsing import parse_step
 
 EXPLODE = {"explode": "v"}
 ON_DISK = {"cache": "disk"}
+WINDOW = {"window": {"size": 2, "target": "x"}}
 LISTS = inline(v=np.arange(24).reshape(6, 4).tolist())
 FUNCTIONS = """
 import numpy as np
@@ -119,3 +120,10 @@ def test_a_saved_spec_keeps_the_defaults_that_the_steps_of_a_part_had(project):
     again = load_spec(resolved(document))
     assert spec_of_part(again, "photos").document.transforms[1].antialias
     assert spec_of_part(again, "sounds").document.transforms[0].format == "audio"
+
+
+@pytest.mark.parametrize("steps", [[EXPLODE, WINDOW], [WINDOW, EXPLODE]])
+def test_a_forecast_is_not_trained_on_exploded_rows(project, steps):
+    source = inline(v=[[1.0, 2.0]] * 4, x=[1.0, 2.0, 3.0, 4.0])
+    fault = project.fault(source, *steps, train={"target": "x_next"})
+    assert fault.code == "invalid-order" and "leave out `train`" in fault.hint

@@ -94,6 +94,9 @@ class Expanding(Step):
         dropping: Node | None = None
         for place, node in enumerate(earlier):
             traits, name = node.traits, node.step.name
+            if scope.targets and node.step.futures:
+                message = f"a run's forecasts are one for each record of '{name}', so '{self.name}' cannot follow it"
+                raise SpecError("invalid-order", message, f"Remove `{self.name}`, or leave out `train`.")
             if traits.kind == "order" and dropping and not traits.sorts_by_key:
                 message = f"which records '{name}' gives depends on those that '{dropping.step.name}' leaves out"
                 raise _out_of_place(self, f"{message}, so '{self.name}' cannot count them", name)

@@ -200,6 +200,9 @@ class Window(Step):
 
     def preceded_by(self, flow: Flow, scope: Scope) -> Step:
         refuse_after_batch(self, flow)
+        if scope.targets and flow.expansions:
+            message = "a run's windows go over the rows of its source, and a step before this makes several of each"
+            raise SpecError("invalid-order", message, "Give the source a row for each time, or leave out `train`.")
         named = [(name, (key, n)) for key in ("fields", "target", "known") for n, name in enumerate(getattr(self, key))]
         keys = [(name, (key,)) for key in ("group", "order_by") if (name := getattr(self, key))]
         for name, at in (*named, *keys):
