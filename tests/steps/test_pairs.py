@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from harness import ABSENT, PHOTOS, check, inline, noise, numbers
 
+import pipeline_cli
 from pipeline_cli.compiler.plan.parts import spec_of_part
 from pipeline_cli.compiler.plan.sequence import numbered, with_shuffle
 from pipeline_cli.compiler.spec.loading import load_spec, resolved
@@ -127,3 +128,11 @@ def test_a_forecast_is_not_trained_on_exploded_rows(project, steps):
     source = inline(v=[[1.0, 2.0]] * 4, x=[1.0, 2.0, 3.0, 4.0])
     fault = project.fault(source, *steps, train={"target": "x_next"})
     assert fault.code == "invalid-order" and "leave out `train`" in fault.hint
+
+
+def test_a_text_that_a_function_sets_after_an_explode_is_a_feature(project):
+    upper = {"map": {"function": str.upper, "numpy": True, "inputs": ["c"], "outputs": {"c": "string"}}}
+    source = inline(v=[[1.0, 2.0]] * 4, c=list("abab"))
+    pipeline = pipeline_cli.load({"source": source, "transforms": [EXPLODE, upper], "train": {"target": "v"}})
+    [(features, _)] = pipeline.loader(supervised=True)
+    assert features["c"].tolist() == [0, 0, 1, 1] * 2

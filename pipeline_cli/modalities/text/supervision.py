@@ -45,9 +45,11 @@ class TextFeatures(SupervisionPart):
         has_documents = any(isinstance(node.step, Decode) and node.step.format == "text" for node in plan.nodes)
 
         def is_free(name: str) -> bool:
+            if name in flow.index:
+                return is_free_text(flow.index[name](), flow.fit_rows)
             # A function hides the values, but the source's own may still tell.
-            column = flow.index[name]() if name in flow.index else plan.table.columns.get(name)
-            return has_documents if column is None else is_free_text(column, flow.fit_rows)
+            column, rows = plan.table.columns.get(name), flow.source_positions(flow.fit_rows)
+            return has_documents if column is None else is_free_text(column, rows)
 
         free = list(filter(is_free, strings))
         # A pretrained network must be given something.
