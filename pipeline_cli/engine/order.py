@@ -13,7 +13,7 @@ import numpy as np
 
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.steps.base import StreamContext
-from pipeline_cli.steps.blocks import EPOCH_SHIFT, EPOCHS, KEY, POSITION_MASK, Block, Stream, length
+from pipeline_cli.steps.blocks import KEY, POSITION_MASK, Block, Stream, key_blocks, length
 from pipeline_cli.steps.mixing.mix_parts import MixParts
 from pipeline_cli.steps.mixing.shares import Shares
 
@@ -30,12 +30,7 @@ class Place:
 
 def order(plan: Plan, running: StreamContext) -> Stream:
     """Blocks of keys alone, after the steps that work on positions."""
-
-    def every_row(epoch: int) -> Iterator[Block]:
-        if len(rows := plan.rows if plan.only is None else plan.only):
-            yield {KEY: rows + (epoch % EPOCHS << EPOCH_SHIFT)}
-
-    stream: Stream = every_row
+    stream: Stream = functools.partial(key_blocks, plan.rows if plan.only is None else plan.only)
     if (expanding := plan.expanded_by) and plan.only is None:
         if not isinstance(expanding.step, MixParts):
             (parents,) = plan.upstream[expanding.id]
@@ -54,7 +49,7 @@ def _drawn(shares: Shares, plan: Plan) -> Stream:
     """Spreading the parts over the epoch is wasted on a shuffle that sorts all keys anew."""
     following = next((node for node in plan.on_positions if node.keep is None), None)
     spread = not (following and following.traits.sorts_by_key)
-    return lambda epoch: iter([{KEY: shares.keys(epoch, spread=spread)}])
+    return lambda epoch: ({KEY: keys} for keys in shares.keys(epoch, spread=spread))
 
 
 def _kept(upstream: Stream, keep: np.ndarray, epoch: int) -> Iterator[Block]:

@@ -242,6 +242,10 @@ class MixedTable(Table):
         """Those of some sorted positions that lie in a part, as positions in its own table."""
         first = self.firsts[name]
         start, end = np.searchsorted(rows, [first, first + self.parts[name].length])
+        length = end - start
+        if length and rows[length - 1] == rows[end - 1] - first == length - 1:
+            # Both count up from 0, as where no `split` divides the parts, so no second copy need be held.
+            return rows[:length]
         return rows[start:end] - first
 
     def column_of(self, part: str, name: str) -> str:

@@ -25,6 +25,8 @@ PARTS = 2 ** (EPOCH_SHIFT - POSITION_BITS)
 EPOCHS = 2 ** (63 - EPOCH_SHIFT)
 # The most elements in a block that a step gives after holding a whole pass, so that no copy is large.
 _ELEMENTS_AT_ONCE = 2**14
+# In one block of an epoch's order, which is a megabyte however large the split.
+KEYS_AT_ONCE = 2**17
 
 Block = dict[str, Any]
 # One element's value for each field.
@@ -94,6 +96,12 @@ def pieces(block: Block, size: int) -> Iterator[Block]:
 def in_order(block: Block, rows: np.ndarray) -> Iterator[Block]:
     """These rows of a large block, as several blocks."""
     return (select(block, rows[start : start + _ELEMENTS_AT_ONCE]) for start in range(0, len(rows), _ELEMENTS_AT_ONCE))
+
+
+def key_blocks(keys: np.ndarray, epoch: int = 0) -> Iterator[Block]:
+    """The keys, moved on by this many epochs. Each block is a copy, so that it does not keep the others in memory."""
+    shift = epoch % EPOCHS << EPOCH_SHIFT
+    return ({KEY: keys[start : start + KEYS_AT_ONCE] + shift} for start in range(0, len(keys), KEYS_AT_ONCE))
 
 
 def sliced(blocks: Iterable[Block], part: slice) -> Iterator[Block]:

@@ -39,9 +39,9 @@ def hashed(keys: np.ndarray, salted: int | np.ndarray) -> np.ndarray:
     return bits
 
 
-def sorted_by_hash(keys: np.ndarray, salted: int) -> np.ndarray:
+def sorted_by_hash(keys: np.ndarray, salted: int, *, in_place: bool = False) -> np.ndarray:
     """`keys[argsort(hashed(keys))]`. Sorting the hashes and undoing them is several times faster."""
-    bits = np.empty(len(keys), np.uint64)
+    bits = keys.view(np.uint64) if in_place else np.empty(len(keys), np.uint64)
     parts = [slice(start, start + _KEYS_IN_CACHE) for start in range(0, len(keys), _KEYS_IN_CACHE)]
     for part in parts:
         bits[part] = hashed(keys[part], salted)

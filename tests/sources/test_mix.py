@@ -70,7 +70,8 @@ def test_shares_are_exact_and_even_and_records_take_turns(project):
 def test_shares_that_are_no_whole_numbers_come_right_over_epochs(weights):
     shares = Shares([DrawnPart(np.arange(5), 5 * n, weight, n) for n, weight in enumerate(weights)], 10)
     exact = np.array([float(10 * Fraction(str(it)) / sum(Fraction(str(w)) for w in weights)) for it in weights])
-    counts = np.array([np.bincount((shares.keys(n) & 2**31 - 1) // 5, minlength=len(weights)) for n in range(600)])
+    epochs = (np.concatenate(list(shares.keys(n))) for n in range(600))
+    counts = np.array([np.bincount((keys & 2**31 - 1) // 5, minlength=len(weights)) for keys in epochs])
     assert (counts.sum(1) == 10).all() and (np.abs(counts - exact) < 1).all()
     assert np.abs(counts.cumsum(0) - exact * np.arange(1, 601)[:, None]).max() < 4
     assert shares.before(600) == counts.sum(0).tolist()

@@ -115,11 +115,12 @@ def _records(flow: Flow, parts: Mapping[str, Plan], places: Sequence[PlacedPart]
     results, length = [part.result for part in parts.values()], flow.length or 0
     is_used = [bool(part.weight) for part in shares.parts] if shares else [True] * len(parts)
     used = [(result, place) for result, place, uses in zip(results, places, is_used, strict=True) if uses]
-    rows = np.concatenate([result.fit_rows + place.shift for result, place in used])
-    rows.sort(kind="stable")
-    if np.array_equal(rows, flow.fit_rows):
-        # The usual case, in which a second copy need not be held.
-        rows = flow.fit_rows
+    # In the usual case every record is kept, and no second copy of the positions need be made.
+    rows = flow.fit_rows
+    are_whole = all(part.result.fit_rows is part.rows for part in parts.values())
+    if not are_whole or sum(len(result.fit_rows) for result, _ in used) != len(rows):
+        rows = np.concatenate([result.fit_rows + place.shift for result, place in used])
+        rows.sort(kind="stable")
     is_exact = all(result.count.exact for result, _ in used)
     flow = replace(
         flow,

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
 
-from pipeline_cli.steps.blocks import EPOCH_SHIFT, EPOCHS, PARTS, POSITION_BITS
+from pipeline_cli.steps.blocks import EPOCH_SHIFT, EPOCHS, KEYS_AT_ONCE, PARTS, POSITION_BITS
 from pipeline_cli.steps.randomness import sorted_by_hash
 
 # Going round a circle by this share of it leaves the most even gaps after any number of steps.
@@ -34,17 +34,17 @@ class DrawnPart:
 
     @cached_property
     def _order(self) -> np.ndarray:
-        return (sorted_by_hash(self.rows, self.salt) + self.shift).astype(np.int32)
+        return np.add(sorted_by_hash(self.rows, self.salt), self.shift, dtype=np.int32, casting="unsafe")
 
-    def keys(self, start: int, count: int) -> np.ndarray:
-        """Its next records after `start` have come. A record that comes again has its copy's number in its key."""
-        if not count:
-            return np.zeros(0, np.int64)
-        start, once = start % len(self.rows), min(count, len(self.rows))
-        rest = self._order[start : start + once]
-        positions = np.concatenate([rest, self._order[: once - len(rest)]])
-        copies = np.arange(-(-count // once)) % PARTS << POSITION_BITS
-        return (copies[:, None] + positions).reshape(-1)[:count]
+    def keys(self, before: int, turns: range) -> np.ndarray:
+        """Some turns of an epoch that follows `before` others. A record that comes again has its copy's number."""
+        size = len(self.rows)
+        start = (before + turns.start) % size
+        rest = self._order[start : start + len(turns)]
+        keys = np.resize(np.concatenate([rest, self._order[: min(start, len(turns) - len(rest))]]), len(turns))
+        if turns.stop <= size:
+            return keys
+        return keys + (np.arange(turns.start, turns.stop) // size % PARTS << POSITION_BITS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,17 +74,26 @@ class Shares:
         totals = [_sum_of_floors(epoch, step, end, scale) for end in ends]
         return [later - earlier for earlier, later in itertools.pairwise(totals)]
 
-    def keys(self, epoch: int, *, spread: bool = True) -> np.ndarray:
-        """The epoch's keys: each part's spread evenly over it, or else one part's after another's."""
-        starts = self.before(epoch)
-        quotas = [end - start for start, end in zip(starts, self.before(epoch + 1), strict=True)]
-        keys = np.concatenate([part.keys(*it) for part, *it in zip(self.parts, starts, quotas, strict=True)])
-        keys += epoch % EPOCHS << EPOCH_SHIFT
-        if not spread:
-            return keys
-        # A part with a quota of 4 comes at 1/8, 3/8, 5/8 and 7/8 of the epoch.
-        places = np.concatenate([(np.arange(quota) + 0.5) / quota for quota in quotas])
-        return keys[np.argsort(places, kind="stable")]
+    def keys(self, epoch: int, *, spread: bool = True) -> Iterator[np.ndarray]:
+        """The epoch's keys, a stretch at a time. Within one, each part's are spread evenly, or else come together.
+
+        A part with a quota of 4 comes at 1/8, 3/8, 5/8 and 7/8 of the epoch.
+        """
+        before = self.before(epoch)
+        quotas = [end - start for start, end in zip(before, self.before(epoch + 1), strict=True)]
+        stretches = -(-self.records // KEYS_AT_ONCE)
+        for stretch in range(stretches):
+            keys, places = [], []
+            for part, earlier, quota in zip(self.parts, before, quotas, strict=True):
+                # The turns whose places lie in the stretch.
+                start, stop = ((2 * quota * it + stretches - 1) // (2 * stretches) for it in (stretch, stretch + 1))
+                if start < stop:
+                    keys.append(part.keys(earlier, range(start, stop)))
+                    if spread:
+                        places.append(np.arange(start + 0.5, stop) / quota)
+            if keys:
+                joined = np.concatenate(keys, dtype=np.int64) + (epoch % EPOCHS << EPOCH_SHIFT)
+                yield joined[np.argsort(np.concatenate(places), kind="stable")] if spread else joined
 
 
 def _sum_of_floors(count: int, step: int, start: int, divisor: int) -> int:

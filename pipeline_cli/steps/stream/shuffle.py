@@ -13,7 +13,7 @@ from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.options import Positive, invalid, option
 from pipeline_cli.io.tables.shards import sharding_of
 from pipeline_cli.steps.base import Node, Scope, Step, StreamContext, Traits, refuse_after_batch
-from pipeline_cli.steps.blocks import KEY, Block, Stream, concatenate, first_keys, in_order, length, select
+from pipeline_cli.steps.blocks import KEY, Block, Stream, concatenate, first_keys, in_order, key_blocks, length, select
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.randomness import hashed, philox, salt, sorted_by_hash
 from pipeline_cli.steps.stream.shard_order import ShardOrder
@@ -103,14 +103,19 @@ def _with_large_values_apart(block: Block) -> Block:
 
 def _sorted(blocks: Iterable[Block], salted: int) -> Iterator[Block]:
     """Holds all elements, and yields them in the order of their keys' hashes."""
-    if not (held := list(map(_with_large_values_apart, blocks))):
-        return
-    whole = concatenate(held)
-    held.clear()
-    if len(whole) == 1 and np.ndim(whole[KEY][0]) == 0:
-        yield {KEY: sorted_by_hash(whole[KEY], salted)}
-        return
-    yield from in_order(whole, np.argsort(hashed(first_keys(whole), salted), kind="stable"))
+    # Keys that come alone are held once: a bytearray grows without a second copy, and is sorted where it lies.
+    held, keys = list[Block](), bytearray()
+    for block in blocks:
+        if len(block) == 1 and isinstance(block[KEY], np.ndarray) and block[KEY].ndim == 1:
+            keys += np.ascontiguousarray(block[KEY], np.int64).data
+        else:
+            held.append(_with_large_values_apart(block))
+    if keys:
+        yield from key_blocks(sorted_by_hash(np.frombuffer(keys, np.int64), salted, in_place=True))
+    elif held:
+        whole = concatenate(held)
+        held.clear()
+        yield from in_order(whole, np.argsort(hashed(first_keys(whole), salted), kind="stable"))
 
 
 def _by_shards(blocks: Iterable[Block], order: ShardOrder, epoch: int) -> Iterator[Block]:
