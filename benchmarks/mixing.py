@@ -53,11 +53,13 @@ def compare(title: str, records: int, specs: dict[str, tuple[dict, list]], passe
     print_table(title, records * passes, in_turns(timers))
 
 
-def write_rows(folder: Path, rows: int) -> Path:
+def write_rows(folder: Path, rows: int, *, is_named: bool = False) -> Path:
     random = np.random.default_rng(0)
     for number in range(PARTS):
         (folder / str(number)).mkdir(parents=True)
         columns = {f"x{it}": random.random(rows // PARTS, np.float32) for it in range(8)}
+        if is_named:
+            columns["part"] = [f"p{number}"] * (rows // PARTS)
         pq.write_table(pa.table(columns), folder / str(number) / "rows.parquet")
     return folder
 
@@ -72,6 +74,9 @@ def rows(scratch: Path) -> None:
         "A mix, with the field `part` kept": (mix(folder, "parquet"), steps),
     }
     compare("Shuffled rows of 8 numbers", ROWS, specs, passes=3)
+    folder = write_rows(scratch / "named", ROWS, is_named=True)
+    specs = {"One source": (one_source(folder, "parquet"), steps), "A mix": specs["A mix, with the field `part` kept"]}
+    compare("The same, where both give the part's name", ROWS, specs, passes=3)
 
 
 def photos(scratch: Path) -> None:

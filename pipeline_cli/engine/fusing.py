@@ -13,7 +13,6 @@ import numpy as np
 from pipeline_cli.compiler.passes.common import is_recordwise
 from pipeline_cli.core import buffers
 from pipeline_cli.core.fields import Field
-from pipeline_cli.core.threads import Stopped
 from pipeline_cli.engine.bad_records import RecordFailure
 from pipeline_cli.engine.plugin_kernels import kernel_of
 from pipeline_cli.engine.work import Op, Work, allocate_new, chained
@@ -169,8 +168,7 @@ def _by_record(run: Sequence[tuple[Node, RecordKernel]], final: frozenset[str]) 
         # By field, the results of the first records, for as long as each is a part of a stored value, as a crop is.
         views: dict[str, list[np.ndarray]] = {name: [] for name in pictures}
         for number in range(count):
-            if work.threads.is_closed:
-                raise Stopped
+            work.check_wanted()
             record, slot = records.pop(), len(kept)
             try:
                 for node, function, places in steps:  # noqa: B007
@@ -259,8 +257,7 @@ def _by_block(node: Node, kernel: BlockKernel, final: frozenset[str]) -> Op:
         given = {name: values for name, values in block.items() if reads is None or name in reads or name == KEY}
         start = 0
         for part in [given] if kernel.takes_lists else uniform_runs(given):
-            if work.threads.is_closed:
-                raise Stopped
+            work.check_wanted()
             for rows, found in results(part, start, work.allocator(final) if part is given else allocate_new, work):
                 if found is None:
                     return

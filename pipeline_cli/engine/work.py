@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pipeline_cli.core import buffers
-from pipeline_cli.core.threads import Threads
+from pipeline_cli.core.threads import Stopped, Threads
 from pipeline_cli.engine.bad_records import EarlierFailure, RecordFailure
 from pipeline_cli.steps.blocks import Block, length
 from pipeline_cli.steps.kernels import FieldAllocator, LeftOut
@@ -24,7 +24,8 @@ def allocate_new(name: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 class Work:
     """The state of one call of an op: where its results go, and what went wrong."""
 
-    threads: Threads = field(default_factory=lambda: Threads(0))
+    # Those of the iteration that the call is for, if there is one.
+    threads: Threads | None = None
     # Allocates the fields that no later step changes. It may give a part of the batch.
     allocate_final: FieldAllocator = allocate_new
     skipped: list[RecordFailure] = field(default_factory=list)
@@ -32,6 +33,11 @@ class Work:
     fatal: RecordFailure | None = None
     # The time spent in steps that take long for each record, which decides the size of later blocks.
     slow_seconds: float = 0.0
+
+    def check_wanted(self) -> None:
+        """Raises Stopped once the iteration has ended."""
+        if self.threads and self.threads.is_closed:
+            raise Stopped
 
     def allocator(self, final: frozenset[str]) -> FieldAllocator:
         """Puts the `final` fields in their last place, and the others in new arrays."""

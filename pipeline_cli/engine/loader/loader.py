@@ -214,7 +214,8 @@ class Loader:
         flow, done = self._program.plan.result, place.elements
         for part in self._parts(place, rank):
             element = self._finish({name: part.batch[name] for name in flow.schema.fields})
-            element = map_arrays(self._converted, element)
+            if self._adapter:
+                element = map_arrays(self._converted, element)
             if self._pad:
                 element = element, self._converted(np.arange(len(part.batch[KEY])) < part.size, "the mask")
             elif not part.size:

@@ -7,6 +7,7 @@ is read for its types alone and the files are read again.
 from __future__ import annotations
 
 import dataclasses
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -54,6 +55,9 @@ def assemble(files: Sequence[str], read: Reader, draft: Draft) -> dict[str, Any]
     kinds: dict[str, CellKind] = {}
     while (facts := _attempt(files, read, kinds, draft)) is None:
         draft.discard()
+    if arrow := sys.modules.get("pyarrow"):
+        # Its allocator would keep what the reading has used for as long as the process runs.
+        arrow.default_memory_pool().release_unused()
     return facts
 
 

@@ -202,14 +202,14 @@ class Text:
         """The words with these codes, or all of them, as an array of `bytes` objects."""
         if codes is None:
             return self._words if self.is_compact else self._read(np.arange(len(self.starts)))
-        return self._words[codes] if self.is_compact else self._read(codes)
+        return self._words.take(codes) if self.is_compact else self._read(codes)
 
     def _read(self, codes: np.ndarray) -> np.ndarray:
         flat = codes.ravel()
         return objects(self.data.spans(self.starts[flat], self.ends[flat])).reshape(codes.shape)
 
     def take(self, rows: np.ndarray) -> np.ndarray:
-        return self.words(self.codes[rows])
+        return self.words(_indexed(self.codes, rows, None))
 
     def expect(self, rows: np.ndarray) -> None:
         """Starts to fetch whatever is remote of these values."""
