@@ -15,7 +15,6 @@ from pipeline_cli.core.diagnostics import Diagnostic, SpecError, notices
 from pipeline_cli.engine.bad_records import ErrorLog, RecordFailure
 from pipeline_cli.engine.caching.entry_keys import path_columns, steps_key, steps_label
 from pipeline_cli.engine.program import Program
-from pipeline_cli.io.locations.access import stamp_files
 from pipeline_cli.io.store.entries import Draft
 from pipeline_cli.io.store.fingerprints import digest, digest_array
 from pipeline_cli.io.store.store import DEFAULT_BUDGET, Store
@@ -68,7 +67,7 @@ def expansion_by_reading(
 
     key = reading_key(parents, step.for_counting(node))
     label = f"{plan.split} of {steps_label(plan, [*nodes, node])}"
-    store_in_use = store if key else TransientStore.in_place_of(store)
+    store_in_use = store if key else TransientStore.on_disk_of(store)
     entry = store_in_use.remember(key or "", label, fill)
     left_out = tuple((position, Diagnostic(**found)) for position, found in entry.facts["skipped"])
     return replace(step.arranged(step.stored_children(entry, key), node, plan.seed, store_in_use), left_out=left_out)
@@ -82,9 +81,5 @@ def reading_key(plan: Plan, node: Node) -> str | None:
     is_pure = all(it.traits.pure for it in nodes) and all(it.columns_key is not None for it in earlier)
     if not (plan.store_budget and is_pure and are_files_known):
         return None
-    files = [
-        stamp_files(paths.addresses(dict.fromkeys(paths.column.take(it.before.fit_rows).flat)))
-        for it in nodes
-        for paths in path_columns([it])
-    ]
+    files = [paths.stamp(it.before.fit_rows) for it in nodes for paths in path_columns([it])]
     return digest(steps_key(plan, nodes, ()), digest_array(node.before.fit_rows), [it.key for it in earlier], files)

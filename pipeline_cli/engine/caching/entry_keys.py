@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from pipeline_cli.compiler.passes.store_prefix import opened_fields
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.core.kinds import BYTES
+from pipeline_cli.io.locations.access import stamp_files
 from pipeline_cli.io.store.entries import FORMAT_VERSION
 from pipeline_cli.io.store.fingerprints import digest, library_versions
 from pipeline_cli.io.tables.columns import Column, digest_column
@@ -30,6 +33,10 @@ class PathColumn:
     def addresses(self, paths: Iterable[bytes]) -> list[str]:
         # No file has a NUL in its name, so a link counts as a file that does not exist.
         return [path_of(self.root, path if self.is_certain or b"://" not in path else b"\0") for path in paths]
+
+    def stamp(self, rows: np.ndarray) -> str:
+        """A key for the names and states of the files in these rows."""
+        return stamp_files(self.addresses(dict.fromkeys(self.column.take(rows).flat)))
 
 
 def steps_key(plan: Plan, nodes: Sequence[Node], fields: Iterable[str]) -> str:
