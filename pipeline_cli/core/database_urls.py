@@ -12,7 +12,8 @@ POSTGRESQL = re.compile(r"postgres(ql)?(\+\w+)?://")
 # Users seldom escape a password, so it runs to the last @ before the URL's parameters. A user may be ${NAME:-me}.
 # A URL that was taken for a path has lost a slash.
 _IN_LOGIN = re.compile(
-    r"(?P<before>://?(?:\$\{[^}]*\}|(?!\$\{[^}]*\})[^:/])*)(?P<mark>:)(?P<password>[^@/]*(?:(?!\?\w+=).)*)(?=@)"
+    r"(?P<before>://?(?:\$\{[^}]*\}|(?!\$\{[^}]*\})[^:/])*)(?P<mark>:)"
+    r"(?P<password>[^@/]*(?![^@/])(?:(?!\?\w+=).)*)(?=@)"
 )
 _IN_PARAMETER = re.compile(
     r"(?P<before>[?&\s\"'])(?P<mark>\w*(?:password|secret) ?= ?)(?P<password>.*?)(?=&\w+=|$)", re.I | re.M

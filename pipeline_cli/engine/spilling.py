@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import mmap
+import os
 import shutil
 import tempfile
 import threading
@@ -26,7 +27,7 @@ class Spill:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._file: IO[bytes] | None = None
-        self._mapped, self._used = np.zeros(0, np.uint8), 0
+        self._mapped, self._used, self._process = np.zeros(0, np.uint8), 0, os.getpid()
 
     def put(self, array: np.ndarray) -> np.ndarray:
         """A read-only copy on disk. Raises OSError if there is no room."""
@@ -35,7 +36,8 @@ class Spill:
             disk = shutil.disk_usage(tempfile.gettempdir())
             if disk.free - len(data) < _SHARE_LEFT_FREE * (disk.used + disk.free):
                 raise OSError(errno.ENOSPC, f"only {size_text(disk.free)} of its disk is free")
-            if self._file is None or self._used + len(data) > len(self._mapped):
+            # Forked processes share the open file, and would write over each other's arrays.
+            if self._file is None or self._used + len(data) > len(self._mapped) or self._process != os.getpid():
                 self._file = self._new_file(max(_FILE_BYTES, len(data)))
             start = self._file.seek(self._used)
             # On a full disk this raises, where writing through the mapping would kill the process.
@@ -46,15 +48,16 @@ class Spill:
 
     def _new_file(self, size: int) -> IO[bytes]:
         self.close()
+        self._used, self._process = 0, os.getpid()
         file = tempfile.TemporaryFile()  # noqa: SIM115
         file.truncate(size)
         self._mapped = np.frombuffer(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ), np.uint8)
         return file
 
     def close(self) -> None:
-        """The copies stay readable, and more can be put."""
+        """The copies stay readable."""
         if self._file:
             self._file.close()
-        self._file, self._mapped, self._used = None, np.zeros(0, np.uint8), 0
+        self._file = None
 
     __del__ = close

@@ -6,6 +6,7 @@ import contextlib
 import os
 import re
 import stat
+import threading
 from pathlib import Path
 
 # The name of an entry's folder, or of a draft's.
@@ -13,6 +14,8 @@ ENTRY_NAME = re.compile(r"[0-9a-f]{32}(\.[0-9a-f]{32}\.draft)?")
 _OWNER_ONLY = 0o700
 _GROUP_AND_OTHERS = 0o077
 _READ_AND_WRITE = 0o666
+# Two threads that ask for the umask at once would leave the wrong one behind.
+_umask_lock = threading.Lock()
 
 
 def prepare_root(root: Path) -> int:
@@ -69,6 +72,7 @@ def _is_shared(folder: Path) -> bool:
 
 def _umask() -> int:
     """The system tells it only in exchange for another, so for an instant new files are private."""
-    mask = os.umask(_GROUP_AND_OTHERS)
-    os.umask(mask)
+    with _umask_lock:
+        mask = os.umask(_GROUP_AND_OTHERS)
+        os.umask(mask)
     return mask

@@ -146,10 +146,11 @@ class RecordLog:
         with self._lock:
             for number, end in enumerate(rows[:, _SPANS + 1 :: 2].max(0).tolist()):
                 if end > len(self._mapped[number]):
-                    self._mapped[number] = map_bytes(self._files[number])
-                    self._mapped[number].flags.writeable = False
-                if end > len(self._mapped[number]):
-                    raise self._damaged()
+                    # Other threads read on meanwhile, so a file that has been cut must not replace what they have.
+                    if end > len(data := map_bytes(self._files[number])):
+                        raise self._damaged()
+                    data.flags.writeable = False
+                    self._mapped[number] = data
 
     def _check(self, rows: np.ndarray) -> None:
         files = [data.data for data in self._mapped]

@@ -102,7 +102,11 @@ class Store:
         if self.enabled:
             try:
                 draft = OverflowingDraft(self.root / key, label, self.make_room(key, 0), self.free_disk())
-                entry = draft.commit(fill(draft))
+                try:
+                    entry = draft.commit(fill(draft))
+                finally:
+                    # An error that someone keeps, as a notebook does, would keep the files and their lock.
+                    draft.abandon()
             except OSError as error:
                 self.report_failure(label, error)
             else:

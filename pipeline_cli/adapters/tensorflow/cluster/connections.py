@@ -112,7 +112,7 @@ def _call_chief(layout: Layout, timeout: float) -> Connection:
             # The chief's own wait began before this, so it ends first.
             connection.set_timeout(timeout + _PATIENCE_SECONDS)
             answer = connection.receive(_LONGEST_GREETING)
-        except OSError as error:
+        except (OSError, UnicodeError) as error:
             cause = error_text(error)
             time.sleep(_RETRY_SECONDS)
             continue

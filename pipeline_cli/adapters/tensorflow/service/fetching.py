@@ -24,11 +24,14 @@ _LEAST_PATIENCE_SECONDS = 3  # before a block is taken to be lost
 
 
 def is_listening(address: str) -> bool:
-    parts = urlsplit(address if "//" in address else f"//{address}")
+    """Raises PipeError for an address that no server can have."""
     try:
+        parts = urlsplit(address if "//" in address else f"//{address}")
         socket.create_connection((parts.hostname or "", parts.port or 0), timeout=1).close()
     except OSError:
         return False
+    except ValueError:
+        raise refusal("service-error", f"'{address}' is not a HOST:PORT that a dispatcher can have") from None
     return True
 
 
