@@ -8,13 +8,12 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from pipeline_cli.compiler.plan.plan import Plan
-from pipeline_cli.engine.holding_shards import RemoteShards, ShardHolder, remote_files, scattering_node
+from pipeline_cli.engine.holding_shards import RemoteShards, ShardHolder, remote_files, scattering_node, small_blocks
 from pipeline_cli.io.locations.access import expect
 from pipeline_cli.io.tables.columns import Text
-from pipeline_cli.steps.blocks import KEY, POSITION_MASK, Block, pieces, uniform_runs
+from pipeline_cli.steps.blocks import KEY, POSITION_MASK, Block
 
 _RECORDS_AHEAD = 256  # enough requests under way to hide a bucket's latency
-_RECORDS_AT_ONCE = 64  # asked for together, so that the lead stays even
 
 
 class FetchAhead:
@@ -37,14 +36,13 @@ class FetchAhead:
     def _delayed(self, keys: Iterator[Block]) -> Iterator[Block]:
         waiting: deque[Block] = deque()
         records = 0
-        for run in (run for block in keys for run in uniform_runs(block)):
-            for piece in pieces(run, max(1, _RECORDS_AT_ONCE // np.size(run[KEY][0]))):
-                self._expect(self._lacking(piece[KEY].reshape(-1) & POSITION_MASK))
-                waiting.append(piece)
-                records += piece[KEY].size
-                while records - waiting[0][KEY].size >= _RECORDS_AHEAD:
-                    records -= waiting[0][KEY].size
-                    yield waiting.popleft()
+        for piece in small_blocks(keys):
+            self._expect(self._lacking(piece[KEY].reshape(-1) & POSITION_MASK))
+            waiting.append(piece)
+            records += piece[KEY].size
+            while records - waiting[0][KEY].size >= _RECORDS_AHEAD:
+                records -= waiting[0][KEY].size
+                yield waiting.popleft()
         yield from waiting
 
     def _expect(self, positions: np.ndarray) -> None:

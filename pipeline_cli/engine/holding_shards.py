@@ -10,7 +10,7 @@ import functools
 import itertools
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,7 +30,7 @@ from pipeline_cli.steps.mixing.mix_parts import MixParts
 from pipeline_cli.steps.stream.shuffle import Shuffle
 
 _PATHS_SAMPLED = 64  # to tell whether any is remote, without reading them all
-_RECORDS_AT_ONCE = 64  # passed on together, so that copies come and go in step with the reading
+_RECORDS_AT_ONCE = 64  # passed on together, so that fetching stays in step with the reading
 # How much of its own length a visit is fetched ahead. A little under all, so that an epoch's first shards come first.
 _LEAD = 0.9
 _BYTES_HELD_IN_ORDER = 2**25  # at a time, of a shard that is read from its start to its end
@@ -184,7 +184,7 @@ class ShardHolder:
         try:
             for blocks, visits in self._planned(keys):
                 due = deque(sorted([*due, *visits], key=lambda visit: visit.fetched_from))
-                for block in _small_blocks(blocks):
+                for block in small_blocks(blocks):
                     place += block[KEY].size
                     while due and due[0].fetched_from < place:
                         visit = due.popleft()
@@ -242,6 +242,7 @@ class ShardHolder:
         return np.array_split(places, count)
 
 
-def _small_blocks(blocks: Sequence[Block]) -> Iterator[Block]:
+def small_blocks(blocks: Iterable[Block]) -> Iterator[Block]:
+    """The same keys, or batches of keys, a few records at a time."""
     for run in (run for block in blocks for run in uniform_runs(block)):
         yield from pieces(run, max(1, _RECORDS_AT_ONCE // np.size(run[KEY][0])))

@@ -26,13 +26,10 @@ class TokenTotals:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SplitTokenCount(SplitCount):
-    """The count of a split that feeds a language model. See TokenTotals."""
+class SplitTokenCount(TokenTotals, SplitCount):
+    """The count of a split that feeds a language model."""
 
-    tokens: int
-    trained_tokens: int
-    padding: float
-    # For a mix, what each part adds to those.
+    # For a mix, what each part adds to the totals.
     parts: Mapping[str, TokenTotals]
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from pipeline_cli.engine.caching.entry_keys import PathColumn, path_columns, ste
 from pipeline_cli.engine.fusing import fused, left_alone, reading
 from pipeline_cli.engine.work import Work, allocate_new, chained
 from pipeline_cli.io.locations.access import stamps_of
+from pipeline_cli.io.store.entries import no_room
 from pipeline_cli.io.store.records import Damaged, RecordLog, Values
 from pipeline_cli.io.store.store import Store
 from pipeline_cli.io.tables.columns import Column
@@ -210,7 +210,7 @@ class StoredOp:
         log, positions, size = self._opened(self._entry.label), keys & POSITION_MASK, 0
         assert log is not None
         if self._bytes_left < 0:
-            raise OSError(errno.ENOSPC, "it does not fit the store's budget or the disk")
+            raise no_room()
         # Seldom is a record dropped, and looking for one holds the GIL.
         is_kept = keys == result[KEY] if np.array_equal(keys, result[KEY]) else np.isin(keys, result[KEY])
         if count := int(is_kept.sum()):

@@ -24,7 +24,7 @@ from pipeline_cli.io.locations.failures import FILE_ERRORS, is_a_directory, no_s
 from pipeline_cli.io.locations.lookup_cache import lookup_cache
 from pipeline_cli.io.locations.remote.background import IN_FLIGHT, Task, in_parallel
 from pipeline_cli.io.locations.shards import Shard
-from pipeline_cli.io.locations.unpacking import unpacked
+from pipeline_cli.io.locations.unpacking import pieces_of, unpacked
 from pipeline_cli.io.store.mapping import changed_file
 
 _BYTES_AHEAD = 2**26
@@ -191,8 +191,7 @@ def content_of(address: str) -> Content:
         archive, name = inside
         if content := archive.content(name):
             return content
-        opener = functools.partial(open_file, address)
-        return ArrayContent(unpacked(address, stamp_file(address), lookup_cache().store, opener))
+        return _through_store(address, stamp_file(address), functools.partial(open_file, address))
     if not is_remote(address):
         return LocalFile(address)
     remote = lookup_cache().fetcher.file(address)
@@ -200,7 +199,11 @@ def content_of(address: str) -> Content:
         return remote
     if len(data := _read_decoded(decoded, _MOST_DECODED_IN_MEMORY)) < _MOST_DECODED_IN_MEMORY:
         return ArrayContent(np.frombuffer(data, np.uint8))
-    return ArrayContent(unpacked(address, f"{stamp_file(address)},decoded", lookup_cache().store, decoded))
+    return _through_store(address, f"{stamp_file(address)},decoded", decoded)
+
+
+def _through_store(address: str, stamp: str, opener: Opener) -> Content:
+    return ArrayContent(unpacked(address, stamp, lookup_cache().store, lambda: pieces_of(opener)))
 
 
 def expect(addresses: Sequence[str]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import io
+from collections.abc import Iterator
 from typing import IO
 
 import numpy as np
@@ -13,7 +14,7 @@ from pipeline_cli.io.locations.addresses import compression_of
 from pipeline_cli.io.locations.contents import ArrayContent, Content
 from pipeline_cli.io.locations.decompression import decompressed
 from pipeline_cli.io.locations.lookup_cache import lookup_cache
-from pipeline_cli.io.locations.unpacking import unpacked
+from pipeline_cli.io.locations.unpacking import pieces_of, unpacked
 
 
 def is_compressed(address: str) -> bool:
@@ -48,5 +49,9 @@ def open_seekable(address: str) -> IO[bytes]:
 def stored_bytes(address: str) -> np.ndarray:
     """For a file that cannot be mapped where it lies, so is written to the store once."""
     stamps = current_stamps([address])
-    opener = functools.partial(open_bytes, address)
-    return unpacked(address, stamps[address], lookup_cache().store, opener, lambda: check_stamps(stamps))
+
+    def pieces() -> Iterator[bytes]:
+        yield from pieces_of(functools.partial(open_bytes, address))
+        check_stamps(stamps)
+
+    return unpacked(address, stamps[address], lookup_cache().store, pieces)

@@ -41,6 +41,7 @@ import atexit
 import bisect
 import contextlib
 import itertools
+import os
 import tempfile
 import threading
 import weakref
@@ -54,13 +55,12 @@ from pipeline_cli.io.locations.contents import ArrayContent, Content, Deferred
 from pipeline_cli.io.locations.decompression import decompressed
 from pipeline_cli.io.locations.failures import FILE_ERRORS
 from pipeline_cli.io.locations.remote.background import Task
-from pipeline_cli.io.locations.unpacking import stored_pieces
+from pipeline_cli.io.locations.unpacking import pieces_of, unpacked
 from pipeline_cli.io.store.store import Store
-from pipeline_cli.io.store.transient import TransientStore
+from pipeline_cli.io.store.transient import scratch_disk
 
 _LARGEST_GAP_BYTES = 2**17  # between wanted ranges; fetching it costs less than another request
 _MOST_BYTES_IN_MEMORY = 2**18  # of one copy, so that very many small shards do not each hold an open file
-_UNPACKED_AT_ONCE = 2**20  # bytes
 _SECONDS_TO_STOP = 2  # that the end of the process waits for an unpacking
 
 # Given a file as it is stored, gives the bytes that its records' ranges are counted in. Raises one of FILE_ERRORS.
@@ -73,11 +73,7 @@ def outgrows_store(size: int, budget: int) -> bool:
 
 
 def decompressing(compression: str, address: str, packed_size: int) -> Unpack:
-    def unpack(stored: Content) -> Iterator[bytes]:
-        with decompressed(stored.open, compression, address, packed_size) as stream:
-            yield from iter(lambda: stream.read(_UNPACKED_AT_ONCE), b"")
-
-    return unpack
+    return lambda stored: pieces_of(lambda: decompressed(stored.open, compression, address, packed_size))
 
 
 class Shard(Deferred):
@@ -106,7 +102,7 @@ class Shard(Deferred):
         """Without a working copy it is unpacked into the store, under its address and stamp."""
 
         def opener() -> Content:
-            return ArrayContent(stored_pieces(address, stamp, store, lambda: unpack(stored)))
+            return ArrayContent(unpacked(address, stamp, store, lambda: unpack(stored)))
 
         return cls(stored, opener, size, store, lambda: unpack)
 
@@ -157,7 +153,7 @@ class WorkingCopy:
     """Some ranges of a shard, which are fetched in the background. A read waits for them."""
 
     def __init__(self, shard: Shard, ranges: list[range]) -> None:
-        self.is_released = False
+        self.is_released, self._process = False, os.getpid()
         self._ranges, self._starts = ranges, [it.start for it in ranges]
         self._places = [0, *itertools.accumulate(map(len, ranges))]
         self._task: Task[Content | None] | None = Task(lambda: self._fetched(shard, ranges)).start()
@@ -172,8 +168,9 @@ class WorkingCopy:
             return None
 
     def covers(self, start: int, end: int) -> bool:
+        """Nothing in a forked process, which lacks the thread that fetches, and shares the place in the file."""
         ranges, number = self._ranges, bisect.bisect(self._starts, start) - 1
-        return number >= 0 and end <= ranges[number].stop and not self.is_released
+        return number >= 0 and end <= ranges[number].stop and not self.is_released and self._process == os.getpid()
 
     def read(self, start: int, end: int) -> bytes | None:
         """A range that it covers. None if it could not be made, or has been released meanwhile."""
@@ -191,8 +188,8 @@ class _Scratch(Content):
     """Bytes in a file with no name, which lasts as long as this does."""
 
     def __init__(self, pieces: Iterable[bytes], store: Store) -> None:
-        self._lock, folder = threading.Lock(), TransientStore.on_disk_of(store).folder
-        self._file = tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY, dir=folder)  # noqa: SIM115
+        self._lock = threading.Lock()
+        self._file = tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY, dir=scratch_disk(store))  # noqa: SIM115
         # Closing it at exit would fail a thread that still writes, before `_stop_unpacking` can stop that thread.
         weakref.finalize(self, self._file.close).atexit = False
         self.size = sum(map(self._file.write, pieces))

@@ -15,32 +15,21 @@ from pipeline_cli.io.store.entries import FORMAT_VERSION, Draft
 from pipeline_cli.io.store.fingerprints import digest
 from pipeline_cli.io.store.store import Store
 
-
-def unpacked(
-    address: str, stamp: str, store: Store, opener: Opener, check_at_end: Callable[[], None] = lambda: None
-) -> np.ndarray:
-    """The stream's bytes. If `check_at_end` raises, nothing is kept. Raises EOFError for a bad file."""
-
-    def pieces() -> Iterator[bytes]:
-        with opener() as stream:
-            yield from iter(lambda: stream.read(2**24), b"")
-
-    return stored_pieces(address, stamp, store, pieces, check_at_end)
+_BYTES_AT_ONCE = 2**20
 
 
-def stored_pieces(
-    address: str,
-    stamp: str,
-    store: Store,
-    pieces: Callable[[], Iterator[bytes]],
-    check_at_end: Callable[[], None] = lambda: None,
-) -> np.ndarray:
-    """The same, for bytes that come in pieces."""
+def pieces_of(opener: Opener) -> Iterator[bytes]:
+    """The stream is opened only once a piece is asked for."""
+    with opener() as stream:
+        yield from iter(lambda: stream.read(_BYTES_AT_ONCE), b"")
+
+
+def unpacked(address: str, stamp: str, store: Store, pieces: Callable[[], Iterator[bytes]]) -> np.ndarray:
+    """The pieces end to end. If they raise, nothing is kept. Raises EOFError for a bad file."""
 
     def unpack(draft: Draft) -> dict[str, Any]:
         for piece in _with_errors_told_apart(pieces()):
             draft.append("bytes", np.frombuffer(piece, np.uint8), by_block=True)
-        check_at_end()
         return {}
 
     key = digest(FORMAT_VERSION, "unpacked", address, stamp)

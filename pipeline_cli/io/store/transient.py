@@ -21,10 +21,10 @@ _LARGEST_IN_MEMORY = 2**24
 
 def nameless_file(store: Store) -> IO[bytes]:
     """An empty file that the system removes even if the process is killed."""
-    return tempfile.TemporaryFile(dir=_scratch_disk(store))
+    return tempfile.TemporaryFile(dir=scratch_disk(store))
 
 
-def _scratch_disk(store: Store) -> str | None:
+def scratch_disk(store: Store) -> str | None:
     """The store's folder if it may be written to, since the system's temporary one is often small, or in memory."""
     with contextlib.suppress(OSError):
         if store.enabled:
@@ -47,7 +47,7 @@ class TransientStore(Store):
     @classmethod
     def on_disk_of(cls, store: Store) -> TransientStore:
         """For records that may be as many as the store would hold."""
-        return cls(store.root, 0, _scratch_disk(store))
+        return cls(store.root, 0, scratch_disk(store))
 
     def remember(self, key: str, label: str, fill: Callable[[Draft], dict[str, Any]]) -> Entry:
         # Where the temporary folder has no room, memory must do.
@@ -77,9 +77,8 @@ class _NamelessDraft(Draft):
             file.close()
         self._files.clear()
 
-    def close(self) -> None:
-        """Arrays that were mapped stay readable."""
-        self.discard()
+    # Arrays that were mapped stay readable.
+    close = discard
 
     def commit(self, facts: dict[str, Any]) -> Entry:
         arrays = {}

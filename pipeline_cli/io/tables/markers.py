@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import string
 
+from pipeline_cli.core.fields import Field, label_text
+
 _LANGUAGES = ("NA", "<NA>", "NA_real_", "NA_integer_", "None", "nil", "NaN", "nan", "NAN", "-NaN", "-nan", "NaT")
 _DATABASES = ("\\N", "\\\\N", "null", "NULL", "Null", "(null)", "(NULL)", "[null]", "[NULL]", "<null>", "<NULL>")
 _SAS_AND_STATA = (".", "._", *(f".{letter}" for letter in string.ascii_letters))
@@ -21,8 +23,5 @@ FALSE_WORDS = ("false", "no", "0", "0.0")
 
 def boolean_words(like: str) -> tuple[str, str]:
     """False and true, in the letter case of `like`."""
-    if like.isupper():
-        return "FALSE", "TRUE"
-    if like.istitle():
-        return "False", "True"
-    return "false", "true"
+    field = Field(spelling=like)
+    return label_text(False, field), label_text(True, field)

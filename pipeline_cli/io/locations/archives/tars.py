@@ -18,7 +18,7 @@ from pipeline_cli.io.locations.contents import ArrayContent, Content, Part, Stat
 from pipeline_cli.io.locations.decompression import MAGIC_BYTES, compression_by_content, decompressed
 from pipeline_cli.io.locations.failures import FILE_ERRORS
 from pipeline_cli.io.locations.shards import Shard, Unpack, decompressing
-from pipeline_cli.io.locations.unpacking import unpacked
+from pipeline_cli.io.locations.unpacking import pieces_of, unpacked
 from pipeline_cli.io.store.entries import FORMAT_VERSION, Draft
 from pipeline_cli.io.store.fingerprints import digest
 from pipeline_cli.io.store.store import Store
@@ -52,7 +52,7 @@ def _plain_tar(address: str, content: Content, stamp: str, store: Store, packed_
     opener = functools.partial(decompressed, content.open, compression, address, packed_size)
     try:
         # A member of a zip has another entry under its address, for its packed bytes.
-        return ArrayContent(unpacked(address, f"{stamp},tar", store, opener))
+        return ArrayContent(unpacked(address, f"{stamp},tar", store, lambda: pieces_of(opener)))
     except FILE_ERRORS as error:
         raise damaged(address, error) from None
 
