@@ -1,3 +1,4 @@
+import copy
 import errno
 import gc
 import os
@@ -8,15 +9,18 @@ import warnings
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import CSV, HOLD_OUT, PHOTOS, column, noise, rows
+from harness import CSV, HOLD_OUT, PHOTOS, column, noise, numbers, rows
 from PIL import Image
 
+from pipeline_cli.engine.spilling import Spill
 from pipeline_cli.io.store import entries, fingerprints, mapping, records
 from pipeline_cli.io.store.store import Store
+from pipeline_cli.io.tables.columns import Dense
 from pipeline_cli.sources import base
 from pipeline_cli.steps.formats import base as formats
 
 STEPS = ["decode", {"resize": 8}, "shuffle", {"batch": 4}]
+MEAN = {"function": "steps:mean", "numpy": True, "inputs": "image", "outputs": {"mean": "float32"}}
 
 
 def matches_the_unoptimized_plan(pipeline):
@@ -54,6 +58,61 @@ def test_an_edit_is_noticed_even_if_size_and_time_are_kept(project, steps):
     project.image("photos/a/0.bmp", noise(8, 8, seed=2))
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert column(project.load(PHOTOS, *steps).dataset(), "image") != before
+
+
+@pytest.mark.parametrize("later", [[{"map": MEAN}], ["random_flip", {"batch": 2}]], ids=["function", "batch"])
+@pytest.mark.parametrize("kind", ["tile", "mix"])
+def test_a_disk_cache_notices_changes_before_a_tile_or_in_a_part(project, kind, later):
+    def pixels(value, scale):
+        project.image("photos/a/0.bmp", np.full((8, 8, 3), value, np.uint8))
+        source, first = {**PHOTOS, "path": {"test": "photos"}}, ["decode", {"resize": 8}, {"rescale": {"scale": scale}}]
+        if kind == "mix":
+            source, first = {"type": "mix", "parts": {"a": {"source": source, "transforms": first}}}, []
+        steps = [*first, *([{"tile": 4}] if first else []), *later, {"cache": "disk"}]
+        elements = project.load(source, *steps).loader("test")
+        return {float(it) for element in elements for it in np.ravel(element.get("mean", element["image"]))}
+
+    project.write("steps.py", "def mean(image):\n    return image.mean()\n")
+    assert [pixels(10, 1), pixels(20, 1), pixels(20, 2)] == [{10}, {20}, {40}]
+
+
+def test_a_disk_cache_names_the_bad_images_of_its_tiles_in_a_later_run(project):
+    project.photos(2, (20, 20))
+    cut = project.image("photos/b/1.png", noise(20, 20))
+    cut.write_bytes(cut.read_bytes()[:200])
+    for _ in range(2):
+        steps = ["decode", {"tile": 10}, {"batch": 2}, {"cache": "disk"}]
+        pipeline = project.load(PHOTOS, *steps, on_error="skip", max_errors=1)
+        assert len(list(pipeline.loader())) == 2
+        assert [found.file for _, found in pipeline._engine.log.skipped.values()] == [str(cut)]
+
+
+def test_a_failed_read_is_not_taken_for_a_full_disk_by_a_cache(project, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.EIO, "the source's disk has failed")
+
+    loader = project.load(numbers(4), {"batch": 2}, {"cache": "disk"}).loader()
+    monkeypatch.setattr(Dense, "take", fail)
+    with pytest.raises(OSError, match="source's disk"):
+        list(loader)
+
+
+def test_an_entry_that_fails_leaves_nothing_while_its_error_is_held(project):
+    def fill(draft):
+        draft.append("values", np.arange(9))
+        raise KeyError
+
+    with pytest.raises(KeyError) as held:
+        Store.from_environment().remember("0" * 32, "a table", fill)
+    assert held.traceback and not entry_folders(project)
+
+
+def test_forked_processes_do_not_spill_over_each_other(monkeypatch):
+    parent = Spill()
+    parent.put(np.zeros(4))
+    child, own = copy.copy(parent), parent.put(np.ones(4))
+    monkeypatch.setattr(os, "getpid", lambda: -1)
+    assert (child.put(np.full(4, 2.0)).tolist(), own.tolist()) == ([2] * 4, [1] * 4)
 
 
 def test_a_cache_that_is_left_unfinished_stores_nothing(project):
