@@ -46,7 +46,7 @@ class Run:
         self,
         data: Any,
         *,
-        keep: str | Sequence[str] = (),
+        keep: str | Sequence[str] | None = None,
         probabilities: bool = False,
         interval: float | None = None,
         explain: bool = False,
@@ -93,7 +93,7 @@ class Run:
             raise refusal("missing-library", message, hint="Run `pip install pandas`.")
         from pipeline_cli.learning.predicting import frames
 
-        kept = tuple(dict.fromkeys([keep] if isinstance(keep, str) else keep))
+        kept = tuple(dict.fromkeys(() if keep is None else [keep] if isinstance(keep, str) else keep))
         options = PredictOptions(probabilities, kept, interval=interval, explain=explain, future=future)
         if frames.is_frame(data):
             return frames.frame_of(self._predictor.rows_of_records(frames.FrameRecords(data), options), data.index)

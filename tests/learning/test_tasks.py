@@ -13,6 +13,7 @@ from scipy import stats
 from sklearn import metrics
 
 import pipeline_cli
+from pipeline_cli.learning.predicting.rows import kept_names
 from pipeline_cli.learning.tasks.base import Target, registered_tasks
 from pipeline_cli.learning.tasks.regression import Regression
 
@@ -91,6 +92,11 @@ def test_tags_are_scored_in_any_form(project):
     trained(project, {"type": "jsonl", "path": "a.jsonl"}, target="y", epochs=1)
     lists, text, empty = (project.json("evaluate", "run", it)["test"]["loss"] for it in ("a.jsonl", "b.csv", "c.jsonl"))
     assert lists == text != empty
+
+
+def test_kept_fields_never_share_a_column():
+    found = kept_names(["row", "row_input", "a"], ["row", "prediction"])
+    assert found == ["row_input_input", "row_input", "a"]
 
 
 def test_a_class_and_a_number_at_once(project):

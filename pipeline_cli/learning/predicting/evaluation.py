@@ -24,7 +24,7 @@ from pipeline_cli.learning.predicting.inputs import InputReader
 from pipeline_cli.learning.predicting.parts import Parts
 from pipeline_cli.learning.predicting.prediction_file import WriteRows, writing_rows
 from pipeline_cli.learning.predicting.predictor import Predictor, Progress, check_table, read_and_prepare
-from pipeline_cli.learning.predicting.rows import ScoredRows, csv_cell, kept_name
+from pipeline_cli.learning.predicting.rows import ScoredRows, csv_cell, kept_names
 from pipeline_cli.learning.runs.membership import Membership, hash_records
 from pipeline_cli.learning.runs.parts import baseline_outputs
 from pipeline_cli.learning.runs.provenance import fingerprint_data, split_changes
@@ -93,7 +93,7 @@ def evaluate(
         parts = {name: Parts.of(plan) for name, plan in plans.items()}
         rows = ScoredRows(planner.table, predictor.tasks, parts.values(), "split")
         if write:
-            write([[*rows.header, *(kept_name(name, rows.header) for name in map(csv_cell, keep))]])
+            write([[*rows.header, *kept_names(list(map(csv_cell, keep)), rows.header)]])
         for name, plan in plans.items():
             examples = Examples.from_plan(engine, predictor.supervision, plan)
             watchers = [_counting(progress, len(plan.result.fit_rows if parts[name].nodes else plan.rows))]

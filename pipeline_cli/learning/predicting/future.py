@@ -12,7 +12,7 @@ from pipeline_cli.core.diagnostics import refusal
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.learning.predicting.additions import Additions, added_key
 from pipeline_cli.learning.predicting.options import PredictOptions
-from pipeline_cli.learning.predicting.rows import column_name, field_cells, kept_name
+from pipeline_cli.learning.predicting.rows import column_name, field_cells, kept_names
 from pipeline_cli.learning.runs.futures import Forecaster, Future
 from pipeline_cli.learning.runs.parts import registered_parts
 from pipeline_cli.learning.runs.trained import TrainedRun
@@ -110,9 +110,9 @@ class FutureRows(FutureOutputs):
     def _columns(self, outputs: Mapping[str, np.ndarray]) -> list[tuple[str, Cells]]:
         future, kept, horizon = self.future, self._kept, self.future.times.shape[1]
         answers = step_columns(self._tasks, outputs, horizon, self._options, self._additions)
-        taken = dict(answers)
-        columns = [*((kept_name(name, taken), cells) for name, cells in future.places.items()), *answers]
+        fields = dict(future.places)
         for name in kept.fields if kept else ():
-            if kept and name not in future.places:
-                columns.append((kept_name(name, taken), _repeated(field_cells(kept, name, future.origins), horizon)))
-        return columns
+            if kept and name not in fields:
+                fields[name] = _repeated(field_cells(kept, name, future.origins), horizon)
+        columns = list(zip(kept_names(list(fields), dict(answers)), fields.values(), strict=True))
+        return [*columns[: len(future.places)], *answers, *columns[len(future.places) :]]

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import heapq
 import operator
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -67,9 +67,16 @@ def _named(tasks: Sequence[Task], found: Sequence[tuple[Task, Mapping[str, Cells
     return [(column_name(tasks, task, name), cells) for task, columns in found for name, cells in columns.items()]
 
 
-def kept_name(name: str, taken: Container[str]) -> str:
-    """The column of a field of the input, beside those that are `taken`."""
-    return f"{name}_input" if name in taken else name
+def kept_names(names: Sequence[str], taken: Collection[str]) -> list[str]:
+    """The columns of some fields of the input. One that is `taken` gets `_input`, as often as it needs to be new."""
+    used, columns = {*taken, *names}, []
+    for name in names:
+        column = name
+        while name in taken and column in used:
+            column += "_input"
+        used.add(column)
+        columns.append(column)
+    return columns
 
 
 def _in_rows(columns: Sequence[tuple[str, Cells]], cell: Callable[[Any], Any]) -> list[tuple[Any, ...]]:
@@ -145,7 +152,7 @@ class Rows:
         self._places = _Places(parts.source, parts.column_names, cell)
         answers = [name for name, _ in answer_columns(tasks, additions.placeholders(tasks, 0), options, additions)]
         names = [*self._places.names, *answers]
-        self.header = list(map(cell, [*names, *(kept_name(name, names) for name in (kept.fields if kept else ()))]))
+        self.header = list(map(cell, [*names, *kept_names(list(kept.fields) if kept else [], names)]))
         self._no_answer, self._next, self.predicted = [None] * len(answers), 0, 0
         # A record that could not be read still gets its row, in its place.
         unread = self._places.of_unread()
