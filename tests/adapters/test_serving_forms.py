@@ -22,6 +22,7 @@ IMAGE_STEPS = [
     ),
     {"resize": {"size": 16, "fit": "crop", "antialias": True}},
     {"resize": {"size": 90, "fit": "pad"}},
+    {"resize": {"size": 90, "fit": "pad", "fill": 114}},
     {"center_crop": 21},
     {"random_crop": 21},
     {"random_resized_crop": 12},

@@ -8,6 +8,7 @@ from PIL import Image
 from pipeline_cli.extend import check_step
 from pipeline_cli.modalities.image.steps.affine import RandomAffine
 from pipeline_cli.modalities.image.steps.augment import RandomBlur, RandomGrayscale
+from pipeline_cli.modalities.image.steps.crops import Resize
 
 
 def changed(step, images):
@@ -68,3 +69,24 @@ def test_a_box_that_has_mostly_left_goes(project):
     [record] = check_step(RandomAffine(size=20, scale=[1, 1], translate=0, boxes=["boxes"]), arrays)
     np.testing.assert_equal(record["image"], arrays["image"][0, 10:30, 10:30])
     assert record["boxes"].tolist() == [[0, 0, 10, 10]]
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        Resize(size=20, fit="pad", fill=114, masks=["mask"]),
+        RandomAffine(size=20, fill=114, masks=["mask"]).without_draws(),
+    ],
+    ids=["resize", "held-out affine"],
+)
+def test_a_letterbox_is_padded_with_the_fill_and_its_mask_is_not(project, step):
+    image, mask = noise(10, 20), np.ones((10, 20), np.uint8)
+    [record] = check_step(step, {"image": image[None], "mask": mask[None]})
+    np.testing.assert_equal(record["image"], np.pad(image, [(5, 5), (0, 0), (0, 0)], constant_values=114))
+    np.testing.assert_equal(record["mask"], np.pad(mask, [(5, 5), (0, 0)]))
+
+
+@pytest.mark.parametrize("step", ["resize", "random_affine", "mosaic"])
+def test_a_fill_that_the_pixels_cannot_hold(project, step):
+    project.spec(project.photos(4), "decode", {step: {"size": 8, "fill": 256}})
+    assert "cannot hold this" in project.refusal("validate")

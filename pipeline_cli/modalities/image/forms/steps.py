@@ -27,7 +27,8 @@ def apply(step: ImageStep, node: Node, record: Record, seed: int) -> Record:
         images = tf.ensure_shape(record[name][None, ..., None] if is_flat else record[name][None], [None] * 4)
         if isinstance(step, RegionStep):
             box = window(step, tf.shape(images)[1], tf.shape(images)[2], draws)
-            images = finished(step, cut(images, box), is_mask=is_mask, blank=field.kind.blank)
+            blank = step.padding(field) if isinstance(step, Resize) else 0
+            images = finished(step, cut(images, box), is_mask=is_mask, blank=blank)
         elif isinstance(step, RandomFlip):
             images = _flipped(step, images, draws)
         elif isinstance(step, RandomRotate):

@@ -11,8 +11,10 @@ from pipeline_cli.core.fields import Field
 from pipeline_cli.core.options import Finite, Share, option
 from pipeline_cli.modalities.image.kinds import Mask
 from pipeline_cli.modalities.image.pixels.boxes import between_centres
-from pipeline_cli.modalities.image.steps.base import Change, ImageStep, Size
+from pipeline_cli.modalities.image.steps.base import Change, ImageStep, Size, check_fill
 from pipeline_cli.modalities.image.steps.crops import Range, Resize
+from pipeline_cli.steps.base import Scope
+from pipeline_cli.steps.flow import Flow
 
 
 class RandomAffine(ImageStep):
@@ -36,8 +38,13 @@ class RandomAffine(ImageStep):
     def least_visible(self) -> float:
         return self.min_visible
 
+    def infer(self, flow: Flow, scope: Scope) -> Flow:
+        after = super().infer(flow, scope)
+        check_fill(flow, self.fields, self.fill)
+        return after
+
     def without_draws(self) -> Resize | None:
-        return Resize(size=self.size, fit="pad", **self.field_options) if self.size else None
+        return Resize(size=self.size, fit="pad", fill=self.fill, **self.field_options) if self.size else None
 
     def placement(self, height: int, width: int, draws: Sequence[float]) -> np.ndarray:
         turn, shear_x, shear_y, shift_x, shift_y = (2 * draw - 1 for draw in draws[1:])

@@ -304,6 +304,14 @@ def _has_single_box(flow: Flow, name: str) -> bool:
     return name in flow.schema.fields and is_single_box(flow.schema.fields[name])
 
 
+def check_fill(flow: Flow, names: Sequence[str], fill: float) -> None:
+    """Refuses a step's `fill` that one of these images cannot hold."""
+    for name in names:
+        field = flow.schema.need(name)
+        if field.is_integer and not np.iinfo(field.array_type).min <= fill <= np.iinfo(field.array_type).max:
+            raise SpecError("invalid-value", f"'{name}' is {field}, which cannot hold this", at=("fill",))
+
+
 def is_clip(flow: Flow, name: str) -> bool:
     return name in flow.schema.fields and flow.schema.fields[name].has_frames
 

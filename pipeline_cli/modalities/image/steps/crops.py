@@ -13,10 +13,10 @@ from pydantic import AfterValidator
 
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.core.fields import Field
-from pipeline_cli.core.options import invalid, option
+from pipeline_cli.core.options import Finite, invalid, option
 from pipeline_cli.modalities.image.kinds import Mask, one_frame
 from pipeline_cli.modalities.image.pixels.boxes import onto
-from pipeline_cli.modalities.image.steps.base import Change, ImageStep, PreparedChange, Size
+from pipeline_cli.modalities.image.steps.base import Change, ImageStep, PreparedChange, Size, check_fill
 from pipeline_cli.steps.base import Scope
 from pipeline_cli.steps.flow import Flow
 from pipeline_cli.steps.randomness import drawing_arrays
@@ -145,6 +145,16 @@ class Resize(Resampling):
 
     name = "resize"
     fit: Literal["stretch", "crop", "pad"] = option("How to meet another aspect ratio.", "stretch")
+    fill: Finite = option("What `fit: pad` pads an image with.", 0.0)
+
+    def infer(self, flow: Flow, scope: Scope) -> Flow:
+        after = super().infer(flow, scope)
+        check_fill(flow, self.fields, self.fill)
+        return after
+
+    def padding(self, field: Field) -> float:
+        """A mask is padded with the class that is not scored."""
+        return field.kind.blank if isinstance(field.kind, Mask) or not self.fill else self.fill
 
     def window(self, height: int, width: int, draws: Sequence[float]) -> Box | None:
         if self.fit != "crop":
@@ -164,7 +174,7 @@ class Resize(Resampling):
 
         def padded(image: np.ndarray, _: np.ndarray | None) -> np.ndarray:
             box = self.frame(*image.shape[:2])
-            result = np.full((*self.size, *image.shape[2:]), field.kind.blank, image.dtype)
+            result = np.full((*self.size, *image.shape[2:]), self.padding(field), image.dtype)
             cut(result, box)[...] = resized(image, box[2], box[3], self.method_for(field), self.antialias)
             return result
 

@@ -14,7 +14,7 @@ from pipeline_cli.core.fields import Field
 from pipeline_cli.core.options import Finite, option
 from pipeline_cli.modalities.image.kinds import Mask, is_single_box
 from pipeline_cli.modalities.image.pixels.boxes import moved, onto
-from pipeline_cli.modalities.image.steps.base import Change, ImageStep, Size, is_clip
+from pipeline_cli.modalities.image.steps.base import Change, ImageStep, Size, check_fill, is_clip
 from pipeline_cli.modalities.image.steps.crops import Box
 from pipeline_cli.steps.base import Node, Scope, Traits, refuse_after_batch
 from pipeline_cli.steps.blocks import POSITION_MASK, Record
@@ -72,8 +72,7 @@ class Mosaic(ImageStep):
         for number, name in enumerate(self.fields):
             if is_clip(flow, name):
                 raise SpecError("shape-mismatch", f"'{name}' is a clip, and not one image", at=("fields", number))
-            if (field := flow.schema.need(name)).is_integer and not _holds(field, self.fill):
-                raise SpecError("invalid-value", f"'{name}' is {field}, which cannot hold this", at=("fill",))
+        check_fill(flow, self.fields, self.fill)
         return after
 
     def traits(self, flow: Flow, scope: Scope) -> Traits:
@@ -172,11 +171,6 @@ def _choosing(flow: Flow) -> Callable[[np.ndarray], np.ndarray]:
         return lambda draws: candidates[(draws * len(candidates)).astype(np.int64)]
     ends = np.cumsum(flow.how_often(flow.source_positions(candidates)))
     return lambda draws: candidates[ends[:-1].searchsorted(draws * ends[-1], "right")]
-
-
-def _holds(field: Field, value: float) -> bool:
-    limits = np.iinfo(str(field.dtype))
-    return limits.min <= value <= limits.max
 
 
 def _frames(sizes: Sequence[tuple[int, int]], height: int, width: int, draws: Sequence[float]) -> list[Box]:
