@@ -275,6 +275,17 @@ def test_folds_still_hold_out_the_last_times(project):
     assert folds == [[12, 13, 14], [15, 16, 17]] and list(map(len, planner.rows.values())) == [15, 3, 2]
 
 
+def test_a_file_that_two_parts_share_stays_in_one_fold(project):
+    source = project.photos(12)
+    parts = {"a": {"source": source}, "b": {"source": source, "transforms": [{"skip": 5}]}}
+    project.spec({"type": "mix", "parts": parts}, "decode")
+    write(project)
+    planner = pipeline_cli.load("out/pipe.yaml")._planner
+    for fold in divide_into_folds(planner, 3):
+        train, validation = (set(planner.table.columns["path"].take(rows)) for rows in fold.values())
+        assert validation and not train & validation
+
+
 def test_photos_that_stay_in_their_shards_can_be_tiled(project):
     for height, width in ((8, 16), (16, 8)):
         project.write("photos/a/0.bmp", b"")

@@ -11,6 +11,7 @@ from pipeline_cli.compiler.plan.splitting.opened_files import Identities, named_
 from pipeline_cli.io.tables.columns import Text, is_missing
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.sources.finding.roots import Roots
+from pipeline_cli.sources.shards.index import FileName
 from pipeline_cli.steps.randomness import hashed, salt
 
 # The number of a record that is in none of the splits or folds.
@@ -49,6 +50,13 @@ def make_agree(
     given[moved] = given[by_say[starts]][names.searchsorted(sets[moved])]
     for name, own in zip(tables, np.split(given, firsts[1:-1]), strict=True):
         numbers[name][:] = own
+
+
+def written_files(table: Table) -> list[Identities]:
+    """For written shards, the file that each record came from. Their splits agree already, but folds are made anew."""
+    names = [name for name, field in table.fields.items() if field.kind == FileName() and not field.shape]
+    columns = (table.columns[name] for name in names[:1])
+    return [named_files(column, np.arange(table.length)) for column in columns if isinstance(column, Text)]
 
 
 def _linked(records: np.ndarray, identities: np.ndarray, length: int) -> np.ndarray:

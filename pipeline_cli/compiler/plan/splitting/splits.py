@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
-from pipeline_cli.compiler.plan.splitting.across_parts import NOWHERE, make_agree
+from pipeline_cli.compiler.plan.splitting.across_parts import NOWHERE, make_agree, written_files
 from pipeline_cli.compiler.plan.splitting.keys import key_places
 from pipeline_cli.compiler.plan.splitting.opened_files import Identities
 from pipeline_cli.compiler.spec.document import Split
@@ -161,7 +161,9 @@ def _fold_numbers_of_parts(
         if len(own := table.rows_in(name, rows)):
             rule = split if split.stratify in part.fields else split.model_copy(update={"stratify": None})
             numbers[name][own] = fold_numbers(part, own, rule, count, salted)
-    make_agree(table.parts, numbers, split.group, opened())
+    files = opened()
+    files = {name: [*files.get(name, ()), *written_files(part)] for name, part in table.parts.items()}
+    make_agree(table.parts, numbers, split.group, files)
     return np.concatenate(list(numbers.values()))[rows]
 
 
