@@ -54,6 +54,15 @@ def test_a_cache_holds_the_order_and_the_draws_of_the_steps_before_an_explode(pr
     assert values(project.load(LISTS, first, EXPLODE, cache), epoch=1) == expected
 
 
+def test_a_disk_cache_sees_that_a_step_before_an_explode_has_changed(project):
+    for amount, index in [(0, 0), (100, 0), (100, 1)]:
+        steps = [{"shard": {"count": 2, "index": index}}, function(project, "plus", args={"amount": amount})]
+        after = {"map": {"function": "mine:plus", "numpy": True, "inputs": ["v"], "outputs": {"v": "int64"}}}
+        after["map"]["args"] = {"amount": 0}
+        expected = (np.arange(24).reshape(6, 4)[index::2] + amount).ravel().tolist()
+        assert values(project.load(LISTS, *steps, EXPLODE, after, ON_DISK)) == expected
+
+
 @pytest.mark.parametrize("repeat", ["repeat", {"repeat": 2}])
 def test_a_shuffle_permutes_the_items_of_each_pass_where_a_repeat_comes_first(project, repeat):
     expected = values(project.load(LISTS, EXPLODE, "shuffle", repeat), most=48)

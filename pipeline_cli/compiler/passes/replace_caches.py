@@ -20,8 +20,6 @@ def replace_caches(plan: Plan) -> Plan:
         before, after = plan.nodes[:place], plan.nodes[place + 1 :]
         if any(node.traits.random or not (is_recordwise(node) or node.traits.kind == "order") for node in before):
             break
-        # The store's keys do not cover what such a step reads, as a cache's own key does.
-        reads_upstream = any(node.traits.reads_others and not node.traits.pure for node in before)
         if cache.traits.persists:
             # Asking for a disk cache is a promise that the functions before it need not run again. It is none about
             # the records that a step reads upstream, whose files and steps only the cache's own key covers.
@@ -32,7 +30,7 @@ def replace_caches(plan: Plan) -> Plan:
             plan = plan.rewritten("Dropped cache: the index already holds these records.", nodes=before + after)
             continue
         before = tuple(_with_traits(node, persists=True) for node in before)
-        if reads_upstream or not _will_be_stored(plan, before):
+        if not _will_be_stored(plan, before):
             break
         plan = plan.rewritten("Dropped cache: the store holds these records, on disk.", nodes=before + after)
     return plan
