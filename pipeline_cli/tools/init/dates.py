@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import re
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from pipeline_cli.io.tables.arrow import strings_to_arrow
 from pipeline_cli.io.tables.columns import is_missing
 from pipeline_cli.io.tables.dates.layouts import UNREAD
 from pipeline_cli.io.tables.dates.parsing import AmbiguousDate, parse_dates
-from pipeline_cli.io.tables.dates.zones import UTC, date_text
+from pipeline_cli.io.tables.dates.zones import UTC
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.learning.drafts.draft import SpecDraft
 from pipeline_cli.steps.expressions.dates import part_of
@@ -23,8 +22,9 @@ from pipeline_cli.tools.init.reading import read_source
 
 # So many values tell whether a column holds dates.
 _ROWS_SAMPLED = 100
-# The share of a column that one date may stand in for. With more gaps, its calendar would be mostly made up.
-_MOST_GAPS = 0.5
+# A date has no missing value, so this one stands for a gap, as it does in many databases.
+_NO_DATE = "1900-01-01"
+_WITH_GAPS = {"dtype": "date", "default": _NO_DATE}
 _DATED_SOURCES = ("csv", "excel", "json", "jsonl", "manifest", "parquet", "sql")
 # A day, a month and a year, or a year and a month. Less than that may as well be a code or a version.
 _WHOLE_DATE = re.compile(r"(?i)\d{4}([./-])\d\d?\1\d|\d\d?([./-])\d\d?\2\d\d|\d{4}-\d\d$|.*\b[a-z]{3,9}\b.*\d\d")
@@ -38,7 +38,7 @@ _DAYS = ("day", "day_of_year")
 
 
 def with_dates(draft: SpecDraft, table: Table, target: str | None) -> Table:
-    """Gaps get the median date. A column that looks like dates, but cannot be read so, is dropped with the reason."""
+    """A column that looks like dates, but cannot be read so, is dropped with the reason."""
     if draft.source["type"] not in _DATED_SOURCES:
         return table
     for name in list(table.fields):
@@ -59,18 +59,12 @@ def with_dates(draft: SpecDraft, table: Table, target: str | None) -> Table:
 
 def _declare(draft: SpecDraft, table: Table, name: str) -> Table:
     """Raises PipeError, and then leaves the draft as it was."""
-
-    def source_with(declared: str | dict[str, str]) -> dict[str, Any]:
-        return draft.source | {"columns": {**draft.source.get("columns", {}), name: declared}}
-
-    source, is_gap = source_with("date"), is_missing(table.columns[name], np.arange(table.length))
-    if 0 < is_gap.mean() <= _MOST_GAPS:
-        seconds = read_source(source_with({"dtype": "date", "default": "1970-01-01"})).all_values(name)[~is_gap]
-        median = date_text(int(np.sort(seconds)[len(seconds) // 2]), UTC)
-        source = source_with({"dtype": "date", "default": median})
-        draft.source_comments.append(f"'{name}' has gaps, so its `default` is its median date.")
-    table = read_source(source)
-    draft.source["columns"] = source["columns"]
+    has_gaps = is_missing(table.columns[name], np.arange(table.length)).any()
+    columns = {**draft.source.get("columns", {}), name: dict(_WITH_GAPS) if has_gaps else "date"}
+    table = read_source(draft.source | {"columns": columns})
+    draft.source["columns"] = columns
+    if has_gaps:
+        draft.source_comments.append(f"'{name}' has gaps. Its `default` stands for them, and is no real date.")
     return table
 
 
@@ -93,13 +87,17 @@ def add_calendar(draft: SpecDraft, table: Table, *, for_trees: bool) -> list[str
     fields, categories = {}, []
     dates = [name for name, field in table.fields.items() if field.kind == DATE]
     for name in dates:
-        seconds = table.all_values(name)
+        seconds, term = table.all_values(name), field_term(name)
+        if has_gaps := draft.source.get("columns", {}).get(name) == _WITH_GAPS:
+            seconds = seconds[seconds != np.datetime64(_NO_DATE, "s").astype(np.int64)]
         for part in ("year", *_CYCLES, *(_DAYS if for_trees else ())):
             derived = f"{name}_{part}"
             if len(np.unique(part_of(seconds, part, UTC))) > 1 and derived not in table.fields:
-                fields[derived] = f"{part}({field_term(name)})"
-                if part in _CYCLES and not for_trees:
+                fields[derived] = f"{part}({term})"
+                if is_category := part in _CYCLES and not for_trees:
                     categories.append(derived)
+                if has_gaps:
+                    fields[derived] += f" if {term} != '{_NO_DATE}' else {-1 if is_category else 'nan'}"
     if fields:
         draft.add_step({"map": {"fields": fields}}, "a date is no feature, but its parts are")
     return categories
