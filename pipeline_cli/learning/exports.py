@@ -74,6 +74,6 @@ def export_run(predictor: Predictor, request: ExportRequest) -> ExportedFile | E
     exporters = {it.format: it for it in registered_exporters if it.learner == learner}
     if request.format not in exporters:
         message = f"a model of the learner '{learner}' cannot be exported as {request.format}"
-        hint = alternatives(request.format, exporters, "its formats") if exporters else None
+        hint = alternatives(request.format, exporters, "give it one of these as --format") if exporters else None
         raise refusal("invalid-value", message, predictor.folder.model, hint=hint)
     return exporters[request.format].write(predictor, request)

@@ -58,9 +58,9 @@ class TrainingData:
         program = self.examples.engine.program(self.plans[split], optimize=self.optimize)
         return (self.examples.for_model(batch, np) for batch in elements(program.blocks(Place(epoch))))
 
-    def large_batches(self, split: str, records: int) -> Iterator[tuple[np.ndarray, Record, Record]]:
+    def large_batches(self, plan: Plan, records: int) -> Iterator[tuple[np.ndarray, Record, Record]]:
         """For a learner that holds all records: the first pass in batches of about so many, after their positions."""
-        program = self.examples.engine.program(self.plans[split], optimize=self.optimize)
+        program = self.examples.engine.program(plan, optimize=self.optimize)
         for batch in joined_batches(program.blocks(), records):
             yield batch[KEY] & POSITION_MASK, *self.examples.for_model(batch, np)
 

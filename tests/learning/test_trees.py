@@ -14,6 +14,7 @@ from harness import CSV, HOLD_OUT, PENGUINS, PHOTOS, SALES, inline, read_csv
 
 import pipeline_cli
 from pipeline_cli.learning.learners.trees.effects import bag_of, learn_effects
+from pipeline_cli.learning.learners.trees.fitting import Boosting
 from pipeline_cli.learning.learners.trees.inner_folds import inner_folds
 
 QUICK = {"type": "trees", "rounds": 30, "learning_rate": 0.3}
@@ -141,7 +142,7 @@ def assert_onnx_agrees(project, folder, records, monkeypatch):
 
 def test_onnx_gives_the_same_answers(everything, project, monkeypatch):
     shutil.copytree(everything[1], "run")
-    assert "its formats: onnx" in project.refusal("export", "run", "--format", "tflite")
+    assert "--format: onnx" in project.refusal("export", "run", "--format", "tflite")
     assert "no weights" in project.refusal("export", "run", "--format", "onnx", "--quantize")
     assert_onnx_agrees(project, "run", awkward(), monkeypatch)
 
@@ -248,6 +249,31 @@ def test_weights_move_a_probability_to_the_weighed_share(project, options, expec
     run = trained("run", frame, target="y", features=["x"], epochs=1, **options)
     model, features = given_to_model(run, frame[:1])
     assert model.predict(features)["y"][0, 0] == pytest.approx(expected, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("mixes", "steps", "expected"),
+    [
+        (True, [], 0.75),
+        (True, [{"explode": "x"}], 0.75),
+        (True, [{"balance": "y"}], 0.5),
+        (False, [{"balance": {"field": "y", "shares": {"rare": 0.6}}}, {"explode": "x"}], 0.6),
+    ],
+)
+def test_trees_learn_from_every_record_that_an_epoch_may_draw(project, monkeypatch, mixes, steps, expected):
+    x = [1.5, 1.5] if {"explode": "x"} in steps else 1.5
+    parts = {
+        "few": {"source": inline(x=[x] * 20, y=["rare"] * 20), "weight": 3},
+        "many": {"source": inline(x=[x] * 80, y=["usual"] * 80)},
+    }
+    plain = inline(x=[x] * 100, y=["rare"] * 20 + ["usual"] * 80)
+    source = {"type": "mix", "parts": parts, "records": 40} if mixes else plain
+    seen, finish = [], Boosting._joined
+    monkeypatch.setattr(Boosting, "_joined", lambda it, records: seen.append(records) or finish(it, records))
+    train = {"target": "y", "features": ["x"], "model": QUICK, "epochs": 1}
+    run = pipeline_cli.load({"source": source, "transforms": steps, "train": train}).train(output="run")
+    assert len(set(seen[0].train.positions)) == seen[0].count == 100 * np.size(x)
+    assert run.predict({"x": x}, probabilities=True)["p_rare"].iloc[0] == pytest.approx(expected, abs=0.02)
 
 
 @pytest.mark.parametrize(

@@ -48,10 +48,10 @@ class Balance(Step):
                 message = "'balance' needs each record's value, and their number, before any is read"
                 hint = "Put it before `decode`, functions, an endless `repeat`, and filters on their results."
                 raise SpecError("invalid-order", message, hint)
-            self._groups(flow)
+            self.groups(flow)
         return replace(flow, positions=None, in_order=False)
 
-    def _groups(self, flow: Flow) -> tuple[np.ndarray, np.ndarray]:
+    def groups(self, flow: Flow) -> tuple[np.ndarray, np.ndarray]:
         """Each position's group, and each group's share."""
         field = flow.schema.fields[self.field]
         indices, values = factorize(flow.index[self.field](), np.arange(flow.length or 0))
@@ -83,7 +83,7 @@ class Balance(Step):
         return Traits("order", random=True)
 
     def stream(self, upstream: Stream, node: Node, running: StreamContext) -> Stream:
-        (groups, shares), salted = self._groups(node.before), salt(running.seed, node.id)
+        (groups, shares), salted = self.groups(node.before), salt(running.seed, node.id)
 
         def drawn(epoch: int) -> Iterator[Block]:
             if not (blocks := list(upstream(epoch))):

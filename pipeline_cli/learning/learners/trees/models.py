@@ -22,6 +22,8 @@ class Trees(Model):
     - A number comes with its gaps. In a field that had no gap in train, one counts as the median.
     - A category is split by sets of its values. One with many rare values is given as each value's effect on the
       target. An unseen value is no error.
+    - A `mix` or a `balance` draws nothing: each record comes once, and weighs as much as it would be drawn. With a
+      `take`, `skip` or `shard`, the trees learn from the first epoch's draw.
     - A text is the summed effects of its words, and its length. A vector or a window is a column for each number.
     - A positive target with a long tail, such as a price, is learnt as a product of effects, unless `loss` is named:
       mse, mae, huber, poisson, msle or mape. No tree predicts beyond the targets that it has seen.

@@ -9,6 +9,7 @@ import numpy as np
 
 from pipeline_cli.core.diagnostics import SpecError
 from pipeline_cli.learning.learners.trees.columns import ColumnFitter, Columns
+from pipeline_cli.learning.learners.trees.draws import draw_weights, each_once, is_drawn
 from pipeline_cli.learning.learners.trees.inner_folds import inner_folds
 from pipeline_cli.learning.learners.trees.members import Booster
 from pipeline_cli.learning.learners.trees.objectives import Objective, objective_of
@@ -68,25 +69,26 @@ def gather(data: TrainingData) -> tuple[Records, Booster]:
     if "validation" in data.plans and data.plans["validation"].result.count.size:
         validation = _read(data, "validation", lambda features: batches.append(columns.matrix(features)))
     watched = slice(None, None, len(validation.positions) // (_MOST_WATCHED + 1) + 1)
-    weights = train.weights if data.examples.supervision.weight else None
+    weights = train.weights if data.examples.supervision.weight or is_drawn(data.plans["train"]) else None
     booster = Booster(matrix, weights, columns.categorical, folds, np.concatenate(batches)[watched].copy())
     scored = train.at(np.concatenate(folds.held_out)) if folds.held_out else train
     return Records(len(matrix), columns, objectives, scored, bool(folds.held_out), validation.at(watched)), booster
 
 
 def _read(data: TrainingData, split: str, add_features: Callable[[Record], None]) -> Sample:
-    positions, batches = [], []
+    plan, positions, batches = data.plans[split], [], []
+    has_draws = split == "train" and is_drawn(plan)
     unit_fields = [name for task in data.tasks for name in task.unit_fields]
-    for of_batch, features, targets in data.large_batches(split, _RECORDS_AT_ONCE):
+    for of_batch, features, targets in data.large_batches(each_once(plan) if has_draws else plan, _RECORDS_AT_ONCE):
         add_features(features)
         positions.append(of_batch)
         batches.append((targets, {name: features[name] for name in unit_fields}))
-    refuse_if_empty(data.plans[split], len(positions))
+    refuse_if_empty(plan, len(positions))
     joined, units = (concatenate(side) for side in zip(*batches, strict=True))
-    count = sum(map(len, positions))
+    rows = np.concatenate(positions)
     weights = joined.pop(data.examples.supervision.weight or "", None)
-    weights = np.ones(count, np.float32) if weights is None else weights / data.mean_weight
-    return Sample(np.concatenate(positions), joined, weights, units)
+    weights = np.ones(len(rows), np.float32) if weights is None else weights / data.mean_weight
+    return Sample(rows, joined, weights * draw_weights(plan, rows) if has_draws else weights, units)
 
 
 def _objectives(data: TrainingData, train: Sample) -> dict[str, Objective]:
