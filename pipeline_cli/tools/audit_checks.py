@@ -54,7 +54,11 @@ class Records(AuditCheck):
         rows = [[name, *(f"{count:,}" for count in counts.values())] for name, counts in classes[:_CLASSES_LISTED]]
         if len(classes) > _CLASSES_LISTED:
             rows.append([f"({len(classes) - _CLASSES_LISTED:,} more)", *[""] * len(records)])
-        rows.append(["all records", *(f"{count:,}" for count in records.values())])
+        # The classes are counted after the steps, which may leave records out or make several of one.
+        totals = {split: sum(counts[split] for _, counts in classes) for split in records} if classes else records
+        rows.append(["all records", *(f"{count:,}" for count in totals.values())])
+        if totals != records:
+            rows.append(["before the steps", *(f"{count:,}" for count in records.values())])
         yield TextTable(["class" if classes else "", *records], rows)
         if missing := summary["missing"]:
             total = sum(records.values())

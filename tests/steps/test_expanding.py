@@ -320,3 +320,9 @@ def test_an_audit_opens_each_exploded_file(project):
     project.spec(source, EXPLODE, {"decode": {"field": "v", "format": "image"}})
     problems = {(it["code"], it["file"].rpartition("/")[2]) for it in project.json("audit", status=1)["problems"]}
     assert problems == {("missing-file", "train.jsonl"), ("unreadable-file", "junk.png"), ("split-leak", "test.jsonl")}
+
+
+def test_explain_calls_no_field_unread_that_the_children_have(project):
+    project.spec(inline(order=[1, 2], items=[["tea", "milk"], ["rice"]]), {"explode": "items"})
+    shown = project.pipe("explain").output
+    assert "read order, items" in shown and "unread" not in shown

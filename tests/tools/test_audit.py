@@ -213,3 +213,14 @@ def test_a_registered_check_opens_its_files_and_joins_the_report(project, monkey
     assert problems(project, 1) == [("empty", "error", "d/b.txt", None)]
     assert project.json("audit", status=1)["letters"] == 7
     assert "7 letters" in project.refusal("audit")
+
+
+def test_the_tables_add_up_after_a_filter_and_break_no_word_at_80_columns(project, monkeypatch):
+    project.write("data.csv", "text,y\n" + "".join(f"some words of note {n},{'abc'[n % 3]}\n" for n in range(30)))
+    split = {"train": 0.8, "validation": 0.2, "stratify": "y"}
+    source = {"type": "csv", "path": "data.csv"}
+    project.spec(source, {"filter": "y != 'c'"}, {"tokenize": "text"}, split=split, train={"target": "y"})
+    monkeypatch.setenv("COLUMNS", "80")
+    lines = [" ".join(line.split()) for line in project.pipe("audit").output.splitlines()]
+    assert lines[2:6] == ["a 8 2", "b 8 2", "all records 16 4", "before the steps 24 6"]
+    assert any("longest" in line for line in lines) and any(line.startswith("text validation 4 ") for line in lines)

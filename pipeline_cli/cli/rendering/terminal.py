@@ -89,6 +89,7 @@ def print_json(data: Any) -> None:
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, wraps: bool = True) -> None:
     """Columns of numbers are aligned to the right."""
     from rich import box
+    from rich.cells import cell_len
     from rich.table import Table
     from rich.text import Text
 
@@ -99,8 +100,15 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, wraps: 
         table.add_column(Text(printable(title)), justify="right" if is_numeric else "left", overflow="fold")
     for row in cells:
         table.add_row(*map(Text, row))
+    width = console().measure(table, options=console().options.update_width(sys.maxsize)).maximum
     if not wraps:
-        table.width = console().measure(table, options=console().options.update_width(sys.maxsize)).maximum
+        table.width = width
+    elif width > console().width:
+        # Titles give way first, between their words. Rich would narrow the widest columns, and break any word.
+        for number, column in enumerate(table.columns):
+            column.max_width = max(
+                map(cell_len, [" ", *printable(header[number]).split(), *(it[number] for it in cells)])
+            )
     console().print(table, crop=wraps)
 
 

@@ -10,6 +10,8 @@ from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.core.wording import listing
 from pipeline_cli.steps.base import Node
 
+LEFT_UNREAD = "unread: no later step or result needs it."
+
 
 def drop_unused_steps(plan: Plan) -> Plan:
     """Drops maps whose results nothing reads. `select` and `drop` go too: their fields are never carried."""
@@ -34,5 +36,5 @@ def drop_unused_fields(plan: Plan) -> Plan:
     marked = tuple(replace(node, live=live) for node, live in zip(nodes, after, strict=False))
     plan = replace(plan, fields=fields, stored=marked[: len(plan.stored)], nodes=marked[len(plan.stored) :])
     if unread := [name for name in plan.source.schema.fields if name not in fields]:
-        return plan.rewritten(f"Left {listing(unread)} unread: no later step or result needs it.")
+        return plan.rewritten(f"Left {listing(unread)} {LEFT_UNREAD}")
     return plan

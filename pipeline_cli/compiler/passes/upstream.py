@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 from pipeline_cli.compiler.passes.common import are_independent, is_recordwise, is_repeatable
+from pipeline_cli.compiler.passes.drop_unused import LEFT_UNREAD
 from pipeline_cli.compiler.passes.store_mix import can_be_stored, with_files_declared
 from pipeline_cli.compiler.plan.liveness import needed_through
 from pipeline_cli.compiler.plan.plan import Plan, index_identity
@@ -44,7 +45,9 @@ def for_reading(plan: Plan, fields: Iterable[str] | None, optimize: Optimize) ->
     schema = Schema({name: field for name, field in plan.result.schema.fields.items() if name in wanted})
     nodes = tuple(node for node in plan.nodes if node.traits.kind not in ("cache", "prefetch"))
     plan = optimize(replace(plan, nodes=nodes, result=replace(plan.result, schema=schema)))
-    return replace(plan, nodes=tuple(node for node in plan.nodes if node.traits.kind != "prefetch"))
+    # A field that this plan does not read may still come from the index, so it is not reported as unused.
+    rewrites = tuple(it for it in plan.rewrites if not it.endswith(LEFT_UNREAD))
+    return replace(plan, nodes=tuple(node for node in plan.nodes if node.traits.kind != "prefetch"), rewrites=rewrites)
 
 
 def _from_children(plan: Plan, place: int, optimize: Optimize) -> Plan:
