@@ -47,7 +47,7 @@ class VideoFormat(FileFormat):
     that is cut short. So is a playlist or a concat list, whatever its name: a video never makes pipe open another file
     or an address. A run also fails on a damaged frame that it has to decode, and `pipe audit` decodes every frame.
     Neither notices damage that the decoder takes for valid data. In H.264 with open groups of pictures, a run may paint
-    over damage. An audit still finds it, unless the file itself starts at such a group.
+    over damage. An audit still finds it, unless the file starts at such a group, or is a spliced MP4.
 
     **Cost.** A clip is decoded from the keyframe before it. In H.264, frames that are neither wanted nor needed for
     another are skipped, and only the clip's own are turned into RGB. A remote video is fetched whole, and kept in the
@@ -56,7 +56,8 @@ class VideoFormat(FileFormat):
     - MP4 and MOV have their own index.
     - Matroska, WebM, MPEG-TS, FLV, a trimmed or fragmented MP4, and others with no B-frames take one read of the file,
       with nothing decoded. That is remembered for the last 4,096 files.
-    - AVI with B-frames, MPEG program streams and bare streams are decoded from the start. Convert long ones to MP4.
+    - AVI with B-frames, MPEG program streams, bare streams and spliced files whose times go back are decoded from the
+      start. Encode long ones anew as MP4.
     """
 
     name = noun = default_output = "video"

@@ -7,7 +7,7 @@ import av
 import numpy as np
 import pytest
 from harness import tarred
-from video_kit import FOLDER, OPEN_GOP, clip, decoded, pictures, remuxed, video
+from video_kit import FOLDER, OPEN_GOP, clip, decoded, pictures, remuxed, spliced, video
 
 from pipeline_cli.modalities.video.codecs import clips
 from pipeline_cli.modalities.video.codecs.clips import Clip, decode_whole, read_clip
@@ -49,6 +49,8 @@ SEEKABLE = {
 OTHERS = {
     "open groups": lambda: video(options=OPEN_GOP),
     "cut at an open group": lambda: from_second_keyframe(video(options=OPEN_GOP)),
+    "spliced": lambda: spliced(video(), (0, 17), (17, 23)),
+    "spliced at open groups": lambda: spliced(video(options=OPEN_GOP), (2, 8), (29, 8)),
     "no container": lambda: video(container="h264"),
     "b-frames in avi": lambda: video(container="avi"),
     "mpeg-2": lambda: video(40, "mpeg", "mpeg2video", {"bf": "2"}),

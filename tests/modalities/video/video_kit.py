@@ -1,6 +1,7 @@
 """Makes small videos, and decodes them in the plainest way for the tests to compare with."""
 
 import io
+import struct
 from fractions import Fraction
 
 import av
@@ -56,6 +57,21 @@ def remuxed(content, container="mp4", *, skip=0, shift=0):
             packet.pts, packet.dts, packet.stream = packet.pts - ticks, packet.dts - ticks, stream
             output.mux(packet)
     return file.getvalue()
+
+
+def spliced(content, *pieces):
+    """An MP4 whose edit list shows these pieces, each a first frame and a length."""
+    index = content.rindex(b"moov")
+    start = content.index(b"elst", index) - 4
+    size, delay = struct.unpack_from(">I16xi", content, start)
+    # The durations are in milliseconds, and the starts in 512ths of a frame.
+    entries = b"".join(struct.pack(">Iii", 40 * length, delay + 512 * first, 1 << 16) for first, length in pieces)
+    box = struct.pack(">I4sII", 16 + len(entries), b"elst", 0, len(pieces)) + entries
+    result = bytearray(content[:start] + box + content[start + size :])
+    for name in (b"moov", b"trak", b"edts"):
+        place = content.index(name, index) - 4
+        struct.pack_into(">I", result, place, int.from_bytes(content[place : place + 4]) + len(box) - size)
+    return bytes(result)
 
 
 def decoded(content):

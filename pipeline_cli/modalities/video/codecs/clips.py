@@ -130,7 +130,7 @@ def _all_frames(video: OpenVideo, on_packet: Callable[[Any], object] = lambda _:
     # What comes before the first keyframe needs frames that the file does not have.
     packets = itertools.dropwhile(lambda packet: not packet.is_keyframe, video.packets())
     if (keyframe := next(packets, None)) is not None:
-        decoder = video.decoder(keyframe)
+        decoder = video.decoder(keyframe, is_spliced=video.is_spliced())
         for packet in itertools.chain([keyframe], packets):
             on_packet(packet)
             yield from decoder.decode(packet)

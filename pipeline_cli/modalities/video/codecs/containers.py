@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -53,12 +54,18 @@ class OpenVideo:
                 # This is PyAV's mark of the end. Past it, PyAV fails on any stream that began inside the file.
                 return
 
-    def decoder(self, keyframe: Any) -> Any:
+    def is_spliced(self) -> bool:
+        """Whether it is an MP4 whose edit list has several pieces, as after a cut that encodes nothing anew."""
+        entries = self.stream.index_entries if self.container_name == "mov" else ()
+        return any(later.timestamp < entry.timestamp for entry, later in itertools.pairwise(entries))
+
+    def decoder(self, keyframe: Any, *, is_spliced: bool = False) -> Any:
         """For the packets from this one on. It raises for a damaged frame, which it would by default paint over."""
         decoder = self.stream.codec_context
         if not decoder.is_open:
             # After any other keyframe of H.264, intact frames name earlier ones, which would count as damage too.
-            is_strict = decoder.name != "h264" or _is_idr(bytes(keyframe))
+            # So they do after a splice.
+            is_strict = not is_spliced and (decoder.name != "h264" or _is_idr(bytes(keyframe)))
             decoder.options = {"max_pixels": str(limits.IMAGE_PIXELS), "err_detect": "explode" if is_strict else "0"}
             # Each thread of the engine has a file of its own.
             decoder.thread_count = 1

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -104,8 +105,12 @@ def _scanned(source: str | bytes) -> _ScannedIndex:
         can_seek = video.container_name in _WITH_TIMES or not video.stream.codec_context.has_b_frames
         count, keyframes = 0, list[Keyframe]()
         first = last_byte = None
+        latest = -math.inf
         for packet in video.packets():
-            can_seek = can_seek and packet.pts is not None
+            # Time goes back where recordings were joined, or an edit list has several pieces. Times then repeat.
+            can_seek = can_seek and packet.pts is not None and not (packet.is_keyframe and packet.pts <= latest)
+            if can_seek:
+                latest = max(latest, packet.pts)
             # A keyframe is found again by its place in the file, so it must be the first frame there.
             is_findable, last_byte = packet.pos not in (None, last_byte), packet.pos
             if packet.is_keyframe and first is None:
