@@ -44,6 +44,24 @@ def test_exploded_lists_get_a_row_for_each_item_and_need_no_target(project):
     assert frame["probability"].iloc[3] == pytest.approx(float(found[3]["probability"]), abs=1e-5)
 
 
+def test_evaluate_and_predict_keep_the_same_values_of_yielded_records(project):
+    function = "def parts(record):\n    return [{**record, 'x': float(x) * 2} for x in record['x']]\n"
+    project.write("mine.py", function)
+    rows = [{"id": n, "x": [0.25, 0.75][: n % 3], "y": "ab"[n % 2]} for n in range(12)]
+    write_lines(project, "t.jsonl", rows)
+    steps = [{"flat_map": "mine:parts"}, {"map": {"fields": {"x": "x + 5"}}}]
+    project.spec(LINES, *steps, train={"target": "y", "features": ["x"], "model": "trees"})
+    project.pipe("run", "--output", "run")
+    project.pipe("evaluate", "run", "t.jsonl", "--keep", "id,x", "--output", "scored.csv")
+    project.pipe("predict", "run", "t.jsonl", "--keep", "id,x", "--output", "p.csv")
+    expected = [(str(row["id"]), x) for row in rows for x in ["0.5", "1.5"][: len(row["x"])] or [""]]
+    assert [(it["id"], it["x"]) for it in read_csv("p.csv")] == expected
+    assert [(it["id"], it["x"]) for it in read_csv("scored.csv")] == [it for it in expected if it[1]]
+    # The function is given a placeholder for the target, which is no value to show.
+    write_lines(project, "new.jsonl", [{"id": 1, "x": [0.25]}])
+    assert "no field 'y'" in project.refusal("predict", "run", "new.jsonl", "--keep", "y")
+
+
 def test_a_missing_target_is_named_at_its_source_record(project):
     write_lines(project, "t.jsonl", [{"x": [1, 2], "y": ["a", "" if n == 5 else "b"]} for n in range(8)])
     project.spec(LINES, {"explode": ["x", "y"]}, train={"target": "y"})

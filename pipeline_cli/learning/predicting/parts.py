@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,7 +13,7 @@ from pipeline_cli.io.tables.columns import looked_up
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.learning.tasks.base import Cells
 from pipeline_cli.steps.base import Node
-from pipeline_cli.steps.expanding.base import Expanding
+from pipeline_cli.steps.expanding.base import Expanding, changed_fields
 
 # The column that numbers a record's parts, from 1.
 PART = "part"
@@ -24,6 +24,12 @@ def part_columns(nodes: Sequence[Node]) -> list[str]:
     if not nodes:
         return []
     return [PART, *(nodes[-1].step.place_columns if isinstance(nodes[-1].step, Expanding) else ())]
+
+
+def fields_of_parts(nodes: Sequence[Node], source_fields: Collection[str]) -> frozenset[str]:
+    """Those that these expanding nodes set for each part. One that they only pass on is still the source's."""
+    written = {name for node in nodes for name in node.written()}
+    return frozenset(written.difference(source_fields).union(*map(changed_fields, nodes)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +115,7 @@ class Parts:
     @functools.cached_property
     def own_fields(self) -> frozenset[str]:
         """The fields that the steps set for each part, and whose values are known with no step run."""
-        written = frozenset(name for node in self.nodes for name in node.written())
+        written = fields_of_parts(self.nodes, self.source.fields)
         return written & frozenset(self.nodes[-1].after.index) if self.nodes else written
 
     @functools.cached_property

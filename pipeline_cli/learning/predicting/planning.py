@@ -18,6 +18,7 @@ from pipeline_cli.core.kinds import BYTES, PATH
 from pipeline_cli.engine.engine import Engine
 from pipeline_cli.io.store.transient import TransientStore
 from pipeline_cli.io.tables.table import Table
+from pipeline_cli.learning.predicting.parts import fields_of_parts
 from pipeline_cli.learning.predicting.unlabelled import expanding_only
 from pipeline_cli.learning.runs.trained import TrainedRun
 from pipeline_cli.steps.base import PREDICT, Node
@@ -107,7 +108,8 @@ class PredictionPlanner:
     @functools.cached_property
     def part_fields(self) -> frozenset[str]:
         """The fields that a step such as `explode` sets."""
-        return frozenset(name for node in self.outline.nodes if node.traits.kind == "expand" for name in node.written())
+        nodes = [node for node in self.outline.nodes if node.traits.kind == "expand"]
+        return fields_of_parts(nodes, self.run.source_fields)
 
     @functools.cached_property
     def files(self) -> dict[str, FileField]:

@@ -20,6 +20,7 @@ from pipeline_cli.io.tables.table import Table
 from pipeline_cli.io.tables.tensors import parse
 from pipeline_cli.steps.base import Node
 from pipeline_cli.steps.blocks import KEY, POSITION_MASK, elements
+from pipeline_cli.steps.expanding.base import changed_fields
 
 
 @dataclass(frozen=True)
@@ -82,15 +83,17 @@ class FieldValues:
 def making_nodes(plan: Plan, name: str) -> tuple[Node, ...]:
     """The plan's nodes up to the last that sets the field before it is filled, scaled or encoded.
 
-    There are none for a field of the source, unless a step such as `explode` gives each part a value of its own.
+    There are none for a field of the source, unless a step such as `explode` gives each part a value of its own. That
+    value is then the data's, and later steps that change it do not count.
     """
     is_made, end = not _is_of_source(plan, name), 0
     for number, node in enumerate(plan.nodes, 1):
         if name in node.step.fields_for("fill", "scale", "categories", "tags"):
             break
         # A mix's first node stands for its parts' steps, which `_is_of_source` has looked at.
-        is_made |= name in node.written() and node.traits.kind == "expand" and not (plan.parts and number == 1)
-        if is_made and name in node.written():
+        if name in changed_fields(node) and node.traits.kind == "expand" and not (plan.parts and number == 1):
+            is_made, end = False, number
+        elif is_made and name in node.written():
             end = number
     return plan.nodes[:end]
 

@@ -87,6 +87,10 @@ class Expanding(Step):
         """Columns that tell a reader of predictions where in its parent each of these children lies."""
         return {}
 
+    def copied(self, node: Node) -> Sequence[str]:
+        """Those of the fields that it sets in which each child has its parent's value."""
+        return ()
+
     def check_place(self, earlier: Sequence[Node], flow: Flow, scope: Scope) -> None:
         """Raises SpecError unless the earlier steps can give any one record by its key."""
         refuse_after_batch(self, flow)
@@ -157,6 +161,11 @@ class Expanding(Step):
             return run
 
         return RecordKernel(start)
+
+
+def changed_fields(node: Node) -> set[str]:
+    """The fields that any node sets, less those that it copies from a parent to its children."""
+    return node.written().keys() - (node.step.copied(node) if isinstance(node.step, Expanding) else ())
 
 
 def records_reaching(earlier: Sequence[Node], flow: Flow) -> np.ndarray | None:

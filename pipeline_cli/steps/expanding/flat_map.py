@@ -93,6 +93,9 @@ class FlatMap(Expanding):
         writes = None if scope.learned is None else frozenset(scope.learned["outputs"])
         return Traits("expand", None, writes, pure=self.pure, takes="element", costly=True, may_open_paths=True)
 
+    def copied(self, node: Node) -> list[str]:
+        return node.scope.learned["passed_on"] if node.scope.learned else []
+
     def write_children(self, node: Node, reading: CountingPass, draft: Draft) -> dict[str, Any]:
         function, args = load_function(self.function, self.folder), with_values(self.args)
         inputs = node.before.schema.fields

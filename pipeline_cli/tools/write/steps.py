@@ -15,7 +15,7 @@ from pipeline_cli.engine.engine import Engine
 from pipeline_cli.steps.base import Node, Step
 from pipeline_cli.steps.decode import Decode
 from pipeline_cli.steps.duplicates.dedupe import Dedupe
-from pipeline_cli.steps.expanding.flat_map import FlatMap
+from pipeline_cli.steps.expanding.base import changed_fields
 
 # These say how the stream is delivered, and so belong to each run.
 _DELIVERY = ("shuffle", "resample", "repeat", "batch", "unbatch", "cache", "prefetch")
@@ -77,8 +77,7 @@ def _decodes_or_draws(node: Node) -> bool:
 
 def _changed(node: Node) -> set[str]:
     """The fields that it was given, and that it replaces."""
-    passed_on = node.scope.learned["passed_on"] if isinstance(node.step, FlatMap) and node.scope.learned else ()
-    return (node.written().keys() & node.before.schema.fields.keys()).difference(passed_on)
+    return changed_fields(node) & node.before.schema.fields.keys()
 
 
 def _are_alike(schemas: Sequence[Schema]) -> bool:
