@@ -105,6 +105,22 @@ def test_a_template_may_insist_on_tools_a_system_message_or_text(project):
     assert found.line == 2 and "No system" in found.message
 
 
+def test_calls_are_found_where_roles_must_alternate_and_the_tools_move_to_the_last_question(project):
+    alternating = (
+        "{% for m in messages if m.role != 'tool' and not m.tool_calls %}"
+        "{% if m.role != loop.cycle('user', 'assistant') %}{{ raise_exception('Alternate') }}{% endif %}{% endfor %}"
+    )
+    moving = plain(STYLES["a system message that moves to the last question"]).replace(
+        "[INST]", "{% if loop.index0 == ns.last %}{{ tools | tojson }}{% endif %}[INST]"
+    )
+    calls = [call("f", x=1), call("g")]
+    messages = turns("Go", "Done", "Thanks", "Bye")
+    for it in calls:
+        messages[-3:-3] = [{"role": "assistant", "tool_calls": [it]}, {"role": "tool", "content": "3"}]
+    [(_, learnt)] = chatted(project, [WITH_TOOLS | {"messages": messages}], alternating + moving)
+    assert learnt == "".join(f"<call>{json.dumps(it['function'])}</call></s>" for it in calls) + " Done</s> Bye</s>"
+
+
 def test_an_answer_of_no_weight_is_not_learnt(project):
     messages = turns("a", "b", "c", "d")
     messages[1]["weight"] = 0
@@ -129,6 +145,15 @@ def test_a_bad_conversation_is_named(project, cause):
     found = refusal(project, [GOOD, {"messages": BAD[cause]}, GOOD])
     assert (found.code, found.line) == ("bad-conversation", 2) and found.file.endswith("chats.jsonl")
     assert cause in found.message
+
+
+@pytest.mark.parametrize(
+    ("cell", "advice"),
+    [("é", "`prompt`"), (str(turns("é", "a")), "`json.dumps`"), ('[{"role": "user", "content": "é', "Unterminated")],
+)
+def test_text_that_is_not_json_is_shown_as_text_with_its_cause(project, cell, advice):
+    found = refusal(project, [{"messages": cell}])
+    assert "é" in found.message and advice in found.hint
 
 
 def test_audit_names_every_bad_conversation_and_typed_token(project):

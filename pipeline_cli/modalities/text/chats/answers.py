@@ -166,6 +166,8 @@ class ChatTemplate:
                 # The template leaves this turn out.
                 continue
             start, end = self._around(probe, probed, text)
+            if not probed:
+                start, end = self._call_in_turn(probe, text, messages, number, tools)
             try:
                 start = self._start_by_prefix(text, messages[:number], tools) if start is None else start
                 end = self._end_by_prefix(text, messages[: number + 1], tools) if end is None else end
@@ -188,6 +190,25 @@ class ChatTemplate:
             start = _common_length(before, text)
         after = after.removeprefix(next(filter(after.startswith, self._endings), ""))
         return start, len(text) - len(after) if text.endswith(after) else None
+
+    def _call_in_turn(
+        self, probe: str, text: str, messages: list[Message], number: int, tools: list[Any] | None
+    ) -> tuple[int | None, int | None]:
+        """For a template that allows one answer to a question, so that the probe cannot stand for a call alone.
+
+        It stands for the rest of the turn, which shows the start. The call is then written as the last message.
+        """
+        probed = [*messages[:number], {"role": "assistant", "content": probe}]
+        later_turns = itertools.dropwhile(lambda it: it["role"] != "user", messages[number:])
+        try:
+            start, _ = self._around(probe, self._render([*probed, *later_turns], tools), text)
+            so_far = self._render(messages[: number + 1], tools)
+            first, stop = self._around(probe, self._render(probed, tools), so_far)
+        except TemplateFailure:
+            return None, None
+        if start is None or first is None or stop is None or not text.startswith(so_far[first:stop], start):
+            return None, None
+        return start, start + stop - first
 
     def _start_by_prefix(self, text: str, earlier: list[Message], tools: list[Any] | None) -> int | None:
         for messages in (earlier, _without_reasoning(earlier)):

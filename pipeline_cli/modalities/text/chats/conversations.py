@@ -77,9 +77,14 @@ def items_in(value: Any, name: str) -> list[Any]:
             return list(_parsed(b"[%b]" % b",".join(value.tolist())))
         text = text_in(value, name)
         items = _parsed(text) if text.strip() else None
-    except (ValueError, RecursionError, TypeError):
-        shown = value.tolist()[0] if isinstance(value, np.ndarray) and value.ndim else value
+    except (ValueError, RecursionError, TypeError) as error:
+        is_list = isinstance(value, np.ndarray) and value.ndim
+        shown = text_in(value.tolist()[0] if is_list else value, name)
         hint = "For plain text, give `chat` a `prompt` and a `response`."
+        if shown.startswith("[{'"):
+            hint = "That is how Python prints a list. Apply `json.dumps` to the column, or save it as JSON Lines."
+        elif shown.startswith("[{") and isinstance(error, json.JSONDecodeError):
+            hint = f"It is not valid JSON. {error}."
         raise bad_conversation(f"'{name}' should be a list of JSON objects, but has {quoted(shown)}", hint) from None
     if not isinstance(items, list | None):
         raise bad_conversation(f"'{name}' should be a list of JSON objects, but is {quoted(items)}")
