@@ -196,7 +196,7 @@ def test_a_mix_gives_the_same_records_without_its_files(project):
 
 def test_parts_of_a_mix_keep_their_own_fields_and_remaining_steps(project):
     project.write("own.py", "def twice(record):\n    yield from ({'x': record['n'] + it} for it in (10, 20))")
-    steps = [{"flat_map": "own:twice"}, {"select": "x"}]
+    steps = [{"filter": "n > 0"}, {"flat_map": "own:twice"}, {"select": "x"}]
     parts = {
         "a": {"source": numbers(4)},
         "b": {"source": numbers(4)},
@@ -204,7 +204,7 @@ def test_parts_of_a_mix_keep_their_own_fields_and_remaining_steps(project):
         "d": {"source": inline(x=[1, 2, 3, 4]), "transforms": [{"map": {"fields": {"x": "x * 100"}}}]},
     }
     spec = project.spec({"type": "mix", "parts": parts}, {"map": {"fields": {"y": "x + 0.5"}}}, train={"target": "y"})
-    assert write(project)["steps_done"] == ["c/flat_map", "c/select"]
+    assert write(project)["steps_done"] == ["c/filter"]
     assert unordered("out/pipe.yaml") == unordered(spec)
     assert pd.read_parquet("out/d-train-00000-of-00001.parquet")["x"].sum() == 10
 
@@ -273,6 +273,18 @@ def test_folds_still_hold_out_the_last_times(project):
     planner = pipeline_cli.load("out/pipe.yaml")._planner
     folds = [planner.table.columns["x"].take(it["validation"]).tolist() for it in divide_into_folds(planner, 2)]
     assert folds == [[12, 13, 14], [15, 16, 17]] and list(map(len, planner.rows.values())) == [15, 3, 2]
+
+
+@pytest.mark.parametrize(("split", "done"), [({}, []), ({"group": "x"}, ["flat_map"])])
+def test_records_that_one_record_gives_stay_in_one_fold(project, split, done):
+    project.write("own.py", "def copies(record):\n    yield from (record | {'copy': n} for n in range(5))")
+    source = inline(x=list(range(12)), y=[0.5, 1.5] * 6)
+    project.spec(source, {"flat_map": "own:copies"}, split={"train": 1, **split}, train={"target": "y"})
+    assert write(project)["steps_done"] == done
+    planner = pipeline_cli.load("out/pipe.yaml")._planner
+    for fold in divide_into_folds(planner, 3):
+        train, validation = (set(planner.table.columns["x"].take(rows)) for rows in fold.values())
+        assert validation and not train & validation
 
 
 def test_a_file_that_two_parts_share_stays_in_one_fold(project):

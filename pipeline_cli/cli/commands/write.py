@@ -52,13 +52,14 @@ def write(
       prepare new data.
     - With `train` or `window`: a step that changes or drops the split's groups, times or series, since folds and
       windows go by that field.
+    - With `train`, and no `group` or `order_by` in the split: a `flat_map`, so that its records stay in one fold.
 
     The modules of a remaining function are copied to `code/`, except in a bucket. A `${VAR}` in its `args` stays a
     name.
 
     If `train` is shuffled before anything depends on its order, it is written shuffled, so a folder of classes does not
-    give shards of one class. Records that `explode` or `flat_map` made from one record are separate records in the
-    shards. Give the split a `group` to keep them in one fold.
+    give shards of one class. An `explode` or `flat_map` that gives the files to decode is done, and its records are
+    separate in the shards. Give the split a `group` to keep them in one fold.
 
     ### Writing a mix
 

@@ -62,7 +62,11 @@ def _must_remain(engine: Engine, place: int, later: Sequence[Step]) -> bool:
     if not _are_alike([plan.result.schema for plan in plans]):
         return True
     every = [*planner.spec.document.transforms, *later]
-    return _is_part_of_model(planner, step, nodes, every) or _changes_split_field(planner, nodes, every)
+    return (
+        _is_part_of_model(planner, step, nodes, every)
+        or _changes_split_field(planner, nodes, every)
+        or _makes_siblings(planner, nodes, every)
+    )
 
 
 def _nodes_of(listed: ListedStep, plans: Iterable[Plan]) -> list[Node]:
@@ -104,6 +108,16 @@ def _changes_split_field(planner: Planner, nodes: Sequence[Node], every: Sequenc
     needed = {document.split.group, document.split.order_by, document.split.order_by and document.split.stratify}
     lost = (_changed(node) | (node.before.schema.fields.keys() - node.after.schema.fields.keys()) for node in nodes)
     return any(needed & names for names in lost)
+
+
+def _makes_siblings(planner: Planner, nodes: Sequence[Node], every: Sequence[Step]) -> bool:
+    """Whether it makes records that folds would part once they are written, as nothing tells of their parent."""
+    document = planner.spec.document
+    if not document.train or (document.split and (document.split.group or document.split.order_by)):
+        return False
+    # The files that such records name can go into the shards only if the step is done.
+    files = {it.field for it in every if isinstance(it, Decode)}
+    return any(node.traits.kind == "expand" and files.isdisjoint(node.written()) for node in nodes)
 
 
 def _hides_order(planner: Planner, remaining: Sequence[Step]) -> bool:
