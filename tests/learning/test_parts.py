@@ -60,6 +60,22 @@ def test_evaluate_and_predict_keep_the_same_values_of_yielded_records(project):
     # The function is given a placeholder for the target, which is no value to show.
     write_lines(project, "new.jsonl", [{"id": 1, "x": [0.25]}])
     assert "no field 'y'" in project.refusal("predict", "run", "new.jsonl", "--keep", "y")
+    write_lines(project, "new.jsonl", [{"id": 1, "x": []}])
+    project.pipe("predict", "run", "new.jsonl", "--keep", "id", "--output", "p.csv")
+    assert [(it["id"], it["prediction"]) for it in read_csv("p.csv")] == [("1", "")]
+
+
+@pytest.mark.parametrize("is_written", [False, True])
+def test_a_function_that_passes_the_class_on_predicts_a_flat_folder(project, is_written):
+    function = "def rows(it):\n    return [{'x': row.mean(), 'label': it['label']} for row in it['image'][:2]]\n"
+    project.write("mine.py", function)
+    project.spec(project.photos(4), "decode", {"flat_map": "mine:rows"}, train={"target": "label", "model": "trees"})
+    if is_written:
+        project.pipe("write", "--to", "parquet", "--output", "out")
+    project.pipe("run", *["out/pipe.yaml"] * is_written, "--output", "run")
+    project.image("new/a.png", np.uint8([[[10] * 3], [[20] * 3]]))
+    project.pipe("predict", "run", "new", "--keep", "x", "--output", "p.csv")
+    assert [float(it["x"]) for it in read_csv("p.csv")] == [10, 20]
 
 
 def test_a_missing_target_is_named_at_its_source_record(project):

@@ -16,6 +16,7 @@ from pipeline_cli.core.wording import counted, quoted
 from pipeline_cli.io.tables.columns import Column, Dense, Text, is_missing
 from pipeline_cli.io.tables.markers import MISSING
 from pipeline_cli.io.tables.table import Table
+from pipeline_cli.io.tables.tensors import serialize
 from pipeline_cli.io.tables.values import UnfitValue
 from pipeline_cli.learning.predicting import booleans
 from pipeline_cli.learning.predicting.categories import Categories
@@ -129,6 +130,9 @@ class Conformer:
             found, column = self._scalars(found, column)
         if found is field and (isinstance(column, Text) or column.dtype == field.dtype):
             return field, column
+        if found.shape == () and field.shape == (None,) and is_missing(column, np.arange(len(column))).all():
+            # A file in which every list is empty cannot show that they are lists.
+            return field, Text.coded(np.zeros(len(column), np.int64), [serialize(np.zeros(0, field.array_type))])
         sizes = zip(found.shape or (), field.shape or (), strict=False)
         if (
             found.is_text != field.is_text

@@ -27,6 +27,7 @@ from pipeline_cli.sources.finding.paths import find_files
 from pipeline_cli.sources.finding.table_formats import tables_around
 from pipeline_cli.sources.objects.values import file_format_for
 from pipeline_cli.sources.reading.reshaping import ReshapingSource
+from pipeline_cli.sources.shards.index import FileName
 from pipeline_cli.steps.base import Scope
 from pipeline_cli.steps.decode import Decode
 from pipeline_cli.steps.expanding.base import as_column
@@ -105,6 +106,12 @@ def _read_as(
         kind = "parquet"
     wanted = [name for name in needed if name not in constants]
     has_media = any(map(is_media_file, files))
+    # Written shards keep the names of their files, which new files bring with them.
+    has_names = run.source_fields.get("path", Field()).kind == FileName()
+    if has_media and not labelled:
+        # A function that yields records is given every field, but a placeholder will do for the target.
+        spare = {*run.supervision.targets} - {*run.decoded_fields, *run.supervision.features}
+        wanted = [name for name in wanted if name not in spare and not (has_names and name == "path")]
     paths_in_text = {name for name in wanted if has_media and name in run.decoded_fields and needed[name].kind == VALUE}
     is_one_path = len(wanted) == 1 and (wanted[0] in {"path", *paths_in_text} or needed[wanted[0]].kind == PATH)
     # Where a record needs only a file, each of the given files is a record, unless they are CSVs that list those.
@@ -117,8 +124,9 @@ def _read_as(
     is_one_content = len(wanted) == 1 and needed[wanted[0]].kind == BYTES
     holds_records = kind or (source.reads_archives and any(map(names_archive, paths)))
     if is_one_content and not holds_records and has_media:
-        listing_source = Files(type="files", path=_usable(run, files), constants=constants)
-        return _with_contents(listing_source.read(context), wanted[0])
+        listed = Files(type="files", path=_usable(run, files), constants=constants).read(context)
+        table = _with_contents(listed, wanted[0])
+        return table.plus("path", run.source_fields["path"], listed.columns["path"]) if has_names else table
     format = file_format_for(needed[wanted[0]]) if len(wanted) == 1 and not holds_records else None
     if format and (usable := list(filter(format.holds, files))):
         listed = Files(type="files", path=usable, constants=constants).read(context)
