@@ -16,7 +16,8 @@ Fold = dict[str, np.ndarray]
 
 
 def pooled_rows(planner: Planner) -> np.ndarray:
-    return np.sort(np.concatenate([planner.plan(split).rows for split in planner.rows if split != "test"]))
+    """Each once, though a window's `look_back` gives validation the rows of train too."""
+    return np.unique(np.concatenate([planner.plan(split).rows for split in planner.rows if split != "test"]))
 
 
 def divide_into_folds(planner: Planner, count: int) -> list[Fold]:

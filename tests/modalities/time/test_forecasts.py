@@ -171,3 +171,16 @@ def test_the_scale_is_fitted_alike_from_the_index_and_by_running(project):
     scale = abs(centred).mean(1) + np.minimum(windows.mean(1) / 10, 2 * abs(centred).mean(1))
     assert plain["scale"] == pytest.approx(scale, rel=1e-5)
     assert plain["y"] == pytest.approx((centred / scale[:, None]).ravel(), abs=1e-5)
+
+
+def test_each_fold_scores_as_a_run_on_the_rows_up_to_its_end(project):
+    frame = as_frame({name: y[:30] for name, y in list(made_up_series().items())[:2]})
+    window = {"size": 4, "target": "y", "horizon": 2, "group": "g", "gaps": "fill", "look_back": True}
+    train = {"target": "y_next", "features": ["y"], "model": {"type": "trees", "rounds": 5}, "epochs": 1}
+    split = {"order_by": "t", "stratify": "g", "last": {"validation": 3}}
+    project.spec(CSV, {"window": window}, split=split, train=train)
+    frame.to_csv("t.csv", index=False)
+    folds = project.json("run", "--output", "folded", "--folds", 2)["folds"]
+    frame[frame["t"] < MONTHS[27]].to_csv("t.csv", index=False)
+    earlier = project.json("run", "--output", "earlier")["validation"]
+    assert folds[0]["mase"] == pytest.approx(earlier["mase"], rel=1e-4)
