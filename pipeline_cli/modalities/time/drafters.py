@@ -11,7 +11,7 @@ import numpy as np
 from pipeline_cli.core.diagnostics import PipeError, notices, refusal
 from pipeline_cli.core.wording import alternatives, counted, listing, quoted
 from pipeline_cli.io.tables.columns import is_missing
-from pipeline_cli.io.tables.dates.zones import DAY
+from pipeline_cli.io.tables.dates.zones import DAY, UTC
 from pipeline_cli.io.tables.table import Table
 from pipeline_cli.learning.drafts.draft import SpecDraft
 from pipeline_cli.learning.drafts.forecasts import ForecastDrafter, ForecastRequest, ReadSource
@@ -29,9 +29,12 @@ from pipeline_cli.modalities.time.drafting.wide import WideColumns, columns_with
 from pipeline_cli.modalities.time.frequency import Frequency, frequency_of
 from pipeline_cli.sources.base import TextCells, parse_source
 from pipeline_cli.sources.reading.reshaping import ReshapingSource, no_number, numbers_in
+from pipeline_cli.steps.expressions.dates import part_of
 
 # Local times repeat one hour in a year's 8,760, when the clocks go back.
 _MOST_SHARE_REPEATED = 0.0005
+_SUNDAY = 6  # as `weekday` counts
+_LATEST_HOUR_REPEATED = 3  # in the east of Europe
 # Steps are even if half of them are within this many steps of a whole number.
 _STEP_TOLERANCE = 0.1
 # A row to start from, one to learn, and one to score.
@@ -312,7 +315,8 @@ def _checked_series(table: Table, found: _Drafting, source: dict[str, Any]) -> t
     frequency = frequency_of(times, np.append(0, np.flatnonzero(~is_same) + 1), table.fields[found.time].zone)
     if len(repeats := np.flatnonzero(is_same & (np.diff(times) == 0))):
         is_within_day = frequency is not None and frequency.unit == "second" and frequency.size < DAY
-        is_clock_change = is_within_day and len(repeats) <= _MOST_SHARE_REPEATED * table.length
+        is_few = len(repeats) <= _MOST_SHARE_REPEATED * table.length
+        is_clock_change = is_within_day and (is_few or _are_one_sunday_night_hour(times[repeats]))
         _tell_of_repeats(table, found, order[repeats], order[repeats + 1], is_harmless=is_clock_change)
     lengths = np.bincount(series[~is_missing(table.columns[found.target], order)])
     if frequency is None or lengths.max(initial=0) < _FEWEST_ROWS:
@@ -329,6 +333,12 @@ def _checked_series(table: Table, found: _Drafting, source: dict[str, Any]) -> t
         name = quoted(table.value(found.series, int(order[np.searchsorted(series, short[0])])))
         notices.info("Series with hardly any values: %s, such as %s. Is a name misspelt?", f"{len(short):,}", name)
     return frequency, lengths[lengths > 0]
+
+
+def _are_one_sunday_night_hour(times: np.ndarray) -> bool:
+    """That is when clocks go back, which in a short series is a large share of its rows."""
+    is_then = (part_of(times, "weekday", UTC) == _SUNDAY) & (part_of(times, "hour", UTC) <= _LATEST_HOUR_REPEATED)
+    return bool(is_then.all() and np.ptp(times) < DAY // 24)
 
 
 def _refuse_words(table: Table, target: str, source: dict[str, Any]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -25,6 +25,8 @@ _MINUTE = 60  # seconds
 # By a step's days, the steps in its season: a week of days, or a year of weeks.
 _SEASONS_OF_DAYS = {1: 7, 7: 52, 14: 26, 28: 13}
 
+_Anchor = Literal["last day", "last business day", "first business day"]
+
 
 @dataclass(frozen=True)
 class Frequency:
@@ -36,8 +38,8 @@ class Frequency:
     unit: Literal["month", "business day", "day", "second", "number"]
     size: float
     zone: str = UTC
-    # Whether each time is the last day of its month.
-    at_month_end: bool = False
+    # Which day of its month each time is, where that is no fixed number.
+    anchor: _Anchor | None = None
 
     @classmethod
     def of_step(cls, step: float, zone: str | None, *, skips_weekends: bool) -> Frequency:
@@ -53,11 +55,15 @@ class Frequency:
         return cls("business day" if days == 1 and skips_weekends else "day", days, zone)
 
     def placed_at(self, times: np.ndarray) -> Frequency:
-        """For series that have these times, which tell whether a step of months goes from end to end."""
+        """For series that have these times, which tell the day on which a step of months falls."""
         if self.unit != "month":
             return self
         days = _days(to_local(times.astype(np.int64), self.zone))
-        return replace(self, at_month_end=bool(((days + 1).astype("M8[M]") != days.astype("M8[M]")).all()))
+        months = days.astype("M8[M]")
+        anchor = next((it for it in get_args(_Anchor) if (days == _anchored(months, it)).all()), None)
+        # A few dates that keep to one day of the month may be business days by chance.
+        is_fixed = anchor != "last day" and not np.ptp((days - months).astype(np.int64))
+        return replace(self, anchor=None if is_fixed else anchor)
 
     def __str__(self) -> str:
         size = int(self.size)
@@ -108,8 +114,9 @@ class Frequency:
         days = _days(local)
         if self.unit == "month":
             months = days.astype("M8[M]")
-            ends = (months + ahead + 1).astype("M8[D]") - 1
-            later = ends if self.at_month_end else np.minimum(months + ahead + (days - months), ends)
+            later = _anchored(months + ahead, self.anchor or "last day")
+            if not self.anchor:
+                later = np.minimum(months + ahead + (days - months), later)
         else:
             later = days + ahead if self.unit == "day" else np.busday_offset(days, ahead, "backward")
         return from_local(later.astype(np.int64) * DAY + local % DAY, self.zone)
@@ -117,6 +124,13 @@ class Frequency:
 
 def _days(seconds: np.ndarray) -> np.ndarray:
     return np.asarray((seconds // DAY).astype("M8[D]"))
+
+
+def _anchored(months: np.ndarray, anchor: _Anchor) -> np.ndarray:
+    if anchor == "first business day":
+        return np.busday_offset(months.astype("M8[D]"), 0, "forward")
+    ends = (months + 1).astype("M8[D]") - 1
+    return ends if anchor == "last day" else np.busday_offset(ends, 0, "backward")
 
 
 def frequency_of(times: np.ndarray, starts: np.ndarray, zone: str | None) -> Frequency | None:
@@ -134,7 +148,7 @@ def frequency_of(times: np.ndarray, starts: np.ndarray, zone: str | None) -> Fre
             return replace(found, unit="business day")
         # A few months that include a February are far from their mean length.
         months = Frequency("month", round(found.size / _MONTH), found.zone).placed_at(times)
-        if months.size and (months.at_month_end or not np.ptp((days - days.astype("M8[M]")).astype(np.int64))):
+        if months.size and (months.anchor or not np.ptp((days - days.astype("M8[M]")).astype(np.int64))):
             return months
     return found.placed_at(times)
 

@@ -121,6 +121,15 @@ def test_series_that_never_overlap_and_one_alone(project):
     assert "group" not in initialised(project, frame[frame.shop == "a"])[1]
 
 
+def test_a_few_days_of_local_hours_may_hold_the_one_that_comes_twice(project):
+    hours = pd.date_range("2023-10-27", periods=96, freq="h", tz="Europe/Paris").tz_localize(None)
+    assert initialised(project, long(hours))[1]["season"] == 24
+    long(HOURS.insert(12, HOURS[12])).to_csv("noon.csv", index=False)
+    assert "repeated-time" in project.refusal(
+        "init", "noon.csv", "--target", "y", "--forecast", 3, "--output", "b.yaml"
+    )
+
+
 def doubtful():
     frame, random = long(DAYS), np.random.default_rng(0)
     # The weather tells the two rows apart, but it names no series.

@@ -49,7 +49,10 @@ def listed(pipeline, split="train"):
         ("28D", "28 days", 13),
         ("MS", "1 month", 12),
         ("ME", "1 month", 12),
+        ("BME", "1 month", 12),
+        ("BMS", "1 month", 12),
         ("QE", "3 months", 4),
+        ("BQE", "3 months", 4),
         ("YS", "1 year", 1),
     ],
 )
