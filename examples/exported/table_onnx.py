@@ -1,4 +1,4 @@
-"""Classifies a table's row with run/model.onnx, exported from a run of configs/text.yaml.
+"""Predicts a table's row with run/model.onnx, exported from a run of configs/text.yaml.
 
 It needs onnxruntime and tokenizers, and does the steps that `train` adds to any table. Steps of your own, such as a
 `map`, are listed in the description too, and are yours to write.
@@ -38,7 +38,13 @@ inputs = {
     name: np.array([prepared(record[it["field"]], it["field"], it["steps"])], it["dtype"])
     for name, it in description["inputs"].items()
 }
-[(name, output)] = description["outputs"].items()
-[[probabilities]] = onnxruntime.InferenceSession("run/model.onnx").run([name], inputs)
-index = int(probabilities[1] >= output["thresholds"][0]) if "thresholds" in output else probabilities.argmax()
-print(output["classes"][index], probabilities[index])
+outputs = description["outputs"]
+answers = onnxruntime.InferenceSession("run/model.onnx").run(list(outputs), inputs)
+for output, [answer] in zip(outputs.values(), answers, strict=True):
+    if output["task"] == "regression":
+        print(*answer.ravel())
+    elif output["task"] == "multilabel":
+        print(*np.array(output["classes"])[answer >= output.get("thresholds", 0.5)])
+    else:
+        index = int(answer[1] >= output["thresholds"][0]) if "thresholds" in output else answer.argmax()
+        print(output["classes"][index], answer[index])

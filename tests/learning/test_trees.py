@@ -1,6 +1,7 @@
 """`model: trees`, held to known functions, to LightGBM's own reading of its file, and to ONNX Runtime."""
 
 import json
+import runpy
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
-from harness import CSV, HOLD_OUT, PENGUINS, PHOTOS, SALES, inline, read_csv
+from harness import CSV, HOLD_OUT, PENGUINS, PHOTOS, ROOT, SALES, inline, read_csv
 
 import pipeline_cli
 from pipeline_cli.learning.learners.trees.effects import bag_of, learn_effects
@@ -145,6 +146,19 @@ def test_onnx_gives_the_same_answers(everything, project, monkeypatch):
     assert "--format: onnx" in project.refusal("export", "run", "--format", "tflite")
     assert "no weights" in project.refusal("export", "run", "--format", "onnx", "--quantize")
     assert_onnx_agrees(project, "run", awkward(), monkeypatch)
+
+
+def test_the_manual_s_example_gives_a_class_a_number_and_tags(project, capsys):
+    price = np.arange(100.0)
+    frame = pd.DataFrame({"price": price, "size": np.where(price < 50, "low", "high"), "tax": price // 50 * 7 + 0.5})
+    frame["tags"] = np.where(price < 50, "a|c", "b")
+    run = trained("run", frame, target={"size": {}, "tax": {}, "tags": {"separator": "|"}}, epochs=1)
+    project.pipe("export", "run", "--format", "onnx")
+    capsys.readouterr()
+    runpy.run_path(ROOT / "examples/exported/table_onnx.py")
+    size, _, tax, *tags = capsys.readouterr().out.split()
+    assert (size, tags) == ("low", ["a", "c"])
+    assert float(tax) == pytest.approx(run.predict(frame[25:26])["tax"].item(), abs=1e-4)
 
 
 def test_onnx_splits_by_sets_of_many_categories(project, monkeypatch):
