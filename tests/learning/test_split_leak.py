@@ -43,3 +43,15 @@ def test_copies_in_other_folds_are_counted(project):
     apart = 2 * sum(folds[n] != folds[20 + n] for n in range(10))
     assert apart and f"trained on {apart} records of the folds" in done.stderr
     assert "unseen_accuracy" in project.json("compare", "run")["runs"][0]["validation"]
+
+
+def test_rows_that_agree_by_chance_are_told_apart_by_their_ids(project):
+    lines = [f"{n},{n % 5},{'pq'[n % 2]}\n" for n in range(60)]
+    project.write("train.csv", "id,x,y\n" + "".join(lines[:40]))
+    project.write("test.csv", "id,x,y\n" + "".join(lines[37:]))
+    project.write("no_ids.csv", "x,y\n1,p\n")
+    source = CSV | {"path": {"train": "train.csv", "test": "test.csv"}}
+    project.spec(source, train={"target": "y", "features": ["x"], "model": {"type": "trees", "rounds": 2}, "epochs": 1})
+    assert project.json("run", "--output", "run")["test"]["seen_in_training"] == 3
+    for paths, seen in (([], 3), (["test.csv"], 3), (["no_ids.csv"], None)):
+        assert project.json("evaluate", "run", *paths)["test"]["seen_in_training"] == seen

@@ -166,9 +166,16 @@ def _engine_for_input(
         _plan(predictor, engine, "test")
         return engine
 
-    read = functools.partial(InputReader(predictor.run, needed, labelled=True).read_files, paths, named)
-    engine, as_given = read_and_prepare(read, planned, predictor.spec.document, paths[0])
-    return engine, as_given, needed
+    def read(fields: frozenset[str]) -> tuple[Engine, Table | None, frozenset[str]]:
+        reading = functools.partial(InputReader(predictor.run, fields, labelled=True).read_files, paths, named)
+        return *read_and_prepare(reading, planned, predictor.spec.document, paths[0]), fields
+
+    # The run may know its records by ids too. The input need not have those, and no record is skipped for their sake.
+    membership = predictor.folder.membership()
+    if membership and not needed.issuperset(membership.fields) and predictor.spec.document.on_error != "skip":
+        with contextlib.suppress(PipeError):
+            return read(needed.union(membership.fields))
+    return read(needed)
 
 
 class _Overlaps:

@@ -18,14 +18,19 @@ from pipeline_cli.compiler.passes.store_prefix import opened_fields
 from pipeline_cli.compiler.plan.dependencies import nodes_for
 from pipeline_cli.compiler.plan.plan import Plan
 from pipeline_cli.core.diagnostics import refusal
+from pipeline_cli.core.kinds import DATE, VALUE
 from pipeline_cli.engine.file_hashes import FileHashes
 from pipeline_cli.io.atomic_writes import replacing
 from pipeline_cli.io.store.fingerprints import digest_array
 from pipeline_cli.io.tables.hashing import mix_bits
 from pipeline_cli.learning.runs.parts import registered_parts
+from pipeline_cli.learning.supervision.identifiers import repeat_by_chance
 from pipeline_cli.learning.supervision.supervision import Supervision
 from pipeline_cli.steps.base import PREDICT, Node
 from pipeline_cli.steps.read_records import ReadRecords
+
+# So many rows tell how often a field's values agree.
+_ROWS_SAMPLED = 50_000
 
 
 @dataclass(frozen=True)
@@ -40,11 +45,12 @@ class Membership:
 
     @classmethod
     def of(
-        cls, files: FileHashes, plans: Mapping[str, Plan], supervision: Supervision
+        cls, files: FileHashes, plans: Mapping[str, Plan], supervision: Supervision, resumed: Membership | None = None
     ) -> tuple[Membership, dict[str, np.ndarray]]:
-        """Also gives each split's hashes."""
+        """Also gives each split's hashes. A `resumed` run goes on knowing its records by the same fields."""
         # Steps for train alone may read fields that labelled input need not have.
-        fields = _identifying_fields(list(plans.values())[-1], supervision)
+        last = list(plans.values())[-1]
+        fields = resumed.fields if resumed else _widened(last, supervision, _identifying_fields(last, supervision))
         hashes = {split: hash_records(files, plan, supervision, fields) for split, plan in plans.items()}
         is_trained = np.isin(plans["train"].rows, plans["train"].source_rows, kind="table")
         splits = {split: _digest(values) for split, values in hashes.items()}
@@ -88,6 +94,18 @@ def _identifying_fields(plan: Plan, supervision: Supervision) -> list[str]:
     else:
         fields = _behind(plan, (*supervision.features, *supervision.targets))[1]
     return sorted(fields & plan.table.fields.keys())
+
+
+def _widened(plan: Plan, supervision: Supervision, fields: list[str]) -> list[str]:
+    """With a table's other columns, such as ids and times, if separate rows may well agree in these fields."""
+    table = plan.table
+    others = {name for name, it in table.fields.items() if it.kind in (VALUE, DATE) and not it.shape} - {*fields}
+    has_files = table.path_fields or any(map(_opened, _behind(plan, supervision.features)[0]))
+    if plan.parts or has_files or not others or not table.columns.keys() >= {*fields, *others}:
+        return fields
+    rows = np.arange(table.length)[:: table.length // _ROWS_SAMPLED + 1]
+    is_too_few = repeat_by_chance(table, {name: table.hashes(name, rows) for name in fields})
+    return sorted({*fields, *others}) if is_too_few else fields
 
 
 def _as_part(mix: Plan, part: Plan) -> Plan:

@@ -25,6 +25,7 @@ makes no mistake, resampling gives a single point.
 
 If `seen_in_training` is above 0, `run` and `evaluate` warn with `split-leak`, and add `unseen_loss`, `unseen_accuracy`
 and so on. A table's row is recognised by the source's fields behind the features and the target, in any file, format or
-order. An image or other file is recognised by its bytes, under any name or label, with any table features. All of
-`train` counts as trained on, except what a `filter` on columns, or a `take` or `skip` in fixed order, leaves out.
+order. If those have so few values that rows would agree by chance, its other columns must agree too. An image or other
+file is recognised by its bytes, under any name or label, with any table features. All of `train` counts as trained on,
+except what a `filter` on columns, or a `take` or `skip` in fixed order, leaves out.
 """

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 
 import numpy as np
 
 from pipeline_cli.core.kinds import VALUE
-from pipeline_cli.io.tables.columns import Column, Dense, factorize
+from pipeline_cli.io.tables.columns import Column, Dense, Text, factorize
 from pipeline_cli.io.tables.table import Table
 
 # More rows would only cost time.
@@ -22,6 +23,10 @@ _FEWEST_CROWDED = 200
 # The mean distance between such numbers that is still close.
 _WIDEST_SPACING = 5
 _YEARS = range(1000, 2200)
+# Where more of a table's rows would have a twin by chance alone, equal rows are separate observations, and no copies.
+_MOST_TWINS_BY_CHANCE = 0.02
+# In bytes, on average.
+_SHORTEST_SENTENCE = 30
 # These match a name's words, in lower case and with single spaces.
 _ROW_NAME = re.compile(
     r"(unnamed|level|index level) \d+( \d+)?|(row|record|line|serial|sample|obs|case|sl|sr|s) ?(no|nr|num|number|id)"
@@ -51,6 +56,24 @@ def is_lasting_id(table: Table, name: str, rows: np.ndarray) -> bool:
     words = _words(name)
     is_named_so = _KEY_NAME.fullmatch(words) and (words == "id" or not _ROW_NAME.fullmatch(words))
     return bool(is_named_so) and _are_distinct([factorize(table.columns[name], rows)[0]])
+
+
+def repeat_by_chance(table: Table, hashes: Mapping[str, np.ndarray]) -> bool:
+    """Whether some fields have too few values to tell rows apart. `hashes` has each field's, one for each row."""
+    if any(_is_long_text(table.columns.get(name)) for name in hashes):
+        return False
+    return bool(table.length * np.prod([*map(_chance_of_agreeing, hashes.values())]) > _MOST_TWINS_BY_CHANCE)
+
+
+def _chance_of_agreeing(hashes: np.ndarray) -> float:
+    """For two different rows."""
+    counts = np.unique(hashes, return_counts=True)[1]
+    return float(np.sum(counts * (counts - 1)) / max(len(hashes) * (len(hashes) - 1), 1))
+
+
+def _is_long_text(column: Column | None) -> bool:
+    """Nobody writes the same sentence twice by chance."""
+    return isinstance(column, Text) and bool(np.mean((column.ends - column.starts)[column.codes]) >= _SHORTEST_SENTENCE)
 
 
 def _words(name: str) -> str:

@@ -90,7 +90,8 @@ def train(
         training.fit(folder.checkpoint, watcher, lambda: None)
         return dict(team.from_chief())
     _announce(data, training)
-    membership, hashes = Membership.of(files, data.plans, data.examples.supervision)
+    resumed = folder.membership() if is_resumed else None
+    membership, hashes = Membership.of(files, data.plans, data.examples.supervision, resumed)
     planner = data.examples.engine.planner
     snapshot = snapshot_for_run(planner, files)
     refuse_changes(folder, folder.content_changes(membership, snapshot))

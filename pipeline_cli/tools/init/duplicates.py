@@ -15,22 +15,17 @@ from pipeline_cli.core.wording import counted
 from pipeline_cli.engine.file_hashes import FileHashes
 from pipeline_cli.io.locations.access import statuses_of
 from pipeline_cli.io.locations.addresses import is_remote
-from pipeline_cli.io.tables.columns import Column, Text
 from pipeline_cli.io.tables.hashing import hash_bytes
 from pipeline_cli.learning.drafts.draft import SpecDraft
-from pipeline_cli.learning.supervision.identifiers import is_lasting_id
+from pipeline_cli.learning.supervision.identifiers import is_lasting_id, repeat_by_chance
 from pipeline_cli.steps.decode import path_of
 from pipeline_cli.steps.duplicates.repeats import column_hashes, combined
 
 # `init` must stay quick. Larger data is left to `pipe audit`.
 _MOST_BYTES_HASHED = 2**28
 _MOST_RECORDS = 2_000_000
-# Where more of a table's rows would have a twin by chance alone, equal rows are separate observations, and no copies.
-_MOST_TWINS_BY_CHANCE = 0.02
 # Leaving out more of train's distinct records than this share is for the user to decide.
 _MOST_LEFT_OUT = 0.6
-# In bytes, on average.
-_SHORTEST_SENTENCE = 30
 
 
 def add_dedupe(draft: SpecDraft) -> None:
@@ -68,21 +63,10 @@ def _hashes_of_rows(planner: Planner, draft: SpecDraft) -> tuple[Any, np.ndarray
     names = draft.learned_from or [name for name in usual if not is_lasting_id(table, name, rows)]
     if not names or table.path_fields or sum(table.columns[name].nbytes for name in names) > _MOST_BYTES_HASHED:
         return None
-    hashes = [column_hashes(table.columns[name], table.fields[name], rows) for name in names]
-    chances = [_chance_of_agreeing(of_field) for of_field in hashes]
-    has_long_texts = any(_is_long_text(table.columns[name]) for name in names)
-    if table.length * np.prod(chances) > _MOST_TWINS_BY_CHANCE and not has_long_texts:
+    hashes = {name: column_hashes(table.columns[name], table.fields[name], rows) for name in names}
+    if repeat_by_chance(table, hashes):
         return None
-    return "dedupe" if names == usual else {"dedupe": {"fields": names}}, combined(hashes, table.length)
-
-
-def _chance_of_agreeing(hashes: np.ndarray) -> float:
-    return float(np.sum((np.unique(hashes, return_counts=True)[1] / len(hashes)) ** 2))
-
-
-def _is_long_text(column: Column) -> bool:
-    """Nobody writes the same sentence twice by chance."""
-    return isinstance(column, Text) and bool(np.mean((column.ends - column.starts)[column.codes]) >= _SHORTEST_SENTENCE)
+    return "dedupe" if names == usual else {"dedupe": {"fields": names}}, combined([*hashes.values()], table.length)
 
 
 def _hashes_of_files(planner: Planner, decode: dict[str, Any]) -> tuple[Any, np.ndarray] | None:
