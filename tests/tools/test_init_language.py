@@ -190,3 +190,12 @@ def test_audit_compares_a_part_of_chats_with_a_part_of_text(project):
     project.spec({"type": "mix", "parts": parts}, {"batch": 1}, "causal_lm")
     found = project.json("audit")
     assert [it["code"] for it in found["problems"]] == ["contamination"] and not found["missing"]
+
+
+@pytest.mark.parametrize("header", ["id,messages", "prompt,chosen"])
+def test_messages_as_python_prints_them_are_not_learnt_as_plain_text(project, header):
+    printed = [
+        [{"role": "user", "content": f"Say {n}"}, {"role": "assistant", "content": str(n)}] for n in range(COUNT)
+    ]
+    project.write("data.csv", header + "".join(f'\nq{n},"{it}"' for n, it in enumerate(printed)))
+    assert "`json.dumps`" in project.pipe("init", "data.csv", "--tokenizer", "tiny", status=1).output

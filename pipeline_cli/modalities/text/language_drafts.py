@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -54,6 +55,8 @@ _PROMPT_PARTS = (
 )
 _BACKGROUNDS = ("context", "passage")
 _SYSTEMS = ("system", "system_prompt")
+# How pandas writes a list of messages to CSV.
+_PRINTED_MESSAGES = re.compile(rb"\[\{'(role|content|from|value)': ")
 
 
 def corpus_source(address: str) -> dict[str, Any] | None:
@@ -135,6 +138,7 @@ def add_language_steps(draft: SpecDraft, table: Table, tokenizer: str, written: 
         _filter_blanks(draft, table, used[0])
         draft.add_step({"tokenize": {"field": used[0], "tokenizer": written}})
         draft.add_step({"pack": {"length": length}}, "the texts end to end, each with the end mark")
+    _refuse_printed_chats(table, used)
     draft.add_step("shuffle", "all of train, anew in each epoch")
     draft.add_step({"batch": _BATCH_SIZE})
     draft.add_step("causal_lm", "input_ids, labels and position_ids")
@@ -148,6 +152,16 @@ def add_language_steps(draft: SpecDraft, table: Table, tokenizer: str, written: 
     draft.heading = "Check with `pipe validate`, look with `pipe inspect`, count its tokens with `pipe count`."
     draft.untrained_comments = ('In your own loop: for batch in pipeline.loader(framework="torch"): model(**batch)',)
     draft.next_step = "Next: pipe inspect {spec}"
+
+
+def _refuse_printed_chats(table: Table, used: list[str]) -> None:
+    """They would pass for plain text, and a model would learn their brackets and quotes."""
+    for name in filter(used.__contains__, _single_texts(table)):
+        cells = table.columns[name].take(np.arange(0, table.length, table.length // _CELLS_SAMPLED + 1))
+        if all(map(_PRINTED_MESSAGES.match, filter(None, cells))) and any(cells):
+            message = f"'{name}' has messages as Python prints them, which is not JSON"
+            hint = "Apply `json.dumps` to the column, or save it as JSON Lines."
+            raise refusal("invalid-value", message, next(iter(table.inputs), None), hint=hint)
 
 
 def _warn_of_no_template(published: PublishedTokenizer) -> None:
