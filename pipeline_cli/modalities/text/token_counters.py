@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pipeline_cli.compiler.plan.plan import Plan
+from pipeline_cli.core.diagnostics import notices
 from pipeline_cli.core.kinds import Kind
 from pipeline_cli.engine.token_counts import TokenTotals
 from pipeline_cli.modalities.text.kinds import NO_LABEL, AttentionMask, Labels, LossMask, Segments, Tokens
@@ -24,6 +25,10 @@ if TYPE_CHECKING:
 
 # Stands in for the id that pads, which may also be a real token.
 _NO_TOKEN = -1
+_WITHOUT_LOSS = (
+    "warning: %s of the rows of %s have no trained token, as when a prompt is longer than a row. "
+    "A batch of such rows alone has a loss of NaN. Use longer rows, or leave these out with a `filter`."
+)
 # Some records' keys, and for each its tokens, its trained tokens and its places.
 _Measured = tuple[np.ndarray, np.ndarray]
 
@@ -46,10 +51,14 @@ class TextTokenCounter:
             return None
         sums = np.zeros((max(len(plan.parts), 1), 3), np.int64)
         firsts = np.cumsum([part.table.length for part in plan.parts.values()])
+        without_loss = 0
         for keys, values in measured:
+            without_loss += np.count_nonzero(values[:, 1] == 0)
             owners = firsts.searchsorted(plan.result.source_positions(keys & POSITION_MASK), "right")
             for part, own in enumerate(sums):
                 own += values[owners == part].sum(axis=0)
+        if without_loss:
+            notices.warning(_WITHOUT_LOSS, f"{without_loss:,}", plan.split)
         return _totals(sums.sum(axis=0)), dict(zip(plan.parts, map(_totals, sums), strict=False))
 
 

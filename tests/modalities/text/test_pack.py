@@ -248,6 +248,20 @@ def test_counts_are_those_of_what_comes(project, later):
     assert labelled.count().trained_tokens == sum((row["labels"] != -100).sum() for row in labelled.loader())
 
 
+def test_count_tells_of_rows_with_nothing_to_learn(project, caplog):
+    source = jsonl(project, [{"input_ids": [5] * 20, "loss_mask": [0] * 18 + [1] * 2}])
+
+    def steps(length):
+        return {"pack": {"length": length, "field": "input_ids", "mode": "best_fit"}}
+
+    project.load(source, steps(32), "causal_lm").count()
+    project.load(source, steps(8), {"filter": "sum(loss_mask) > 0"}, "causal_lm").count()
+    assert "no trained token" not in caplog.text
+    short = project.load(source, steps(8), "causal_lm")
+    assert short.count().trained_tokens == 2 and sum((it["labels"] == -100).all() for it in short.loader()) == 2
+    assert "2 of the rows of train have no trained token" in caplog.text
+
+
 def test_tokenize_alone_is_counted_only_when_running_is_asked_for(project):
     project.spec(
         words(project, "a end", "b"), {"tokenize": {"tokenizer": "words", "length": 4}}, {"batch": 2}, "repeat"
