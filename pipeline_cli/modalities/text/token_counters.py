@@ -53,7 +53,7 @@ class TextTokenCounter:
         firsts = np.cumsum([part.table.length for part in plan.parts.values()])
         without_loss = 0
         for keys, values in measured:
-            without_loss += np.count_nonzero(values[:, 1] == 0)
+            without_loss += int(np.count_nonzero(values[:, 1] == 0))
             owners = firsts.searchsorted(plan.result.source_positions(keys & POSITION_MASK), "right")
             for part, own in enumerate(sums):
                 own += values[owners == part].sum(axis=0)
