@@ -71,8 +71,8 @@ def init(
     | Split folders, or names such as `train_0.csv` and `adult-test.csv` | A `path` for each split |
     | Class folders of sounds or `.txt` files | Their source, with `spectrogram` or `tokenize` |
     | A flat folder of sounds | `files`, labelled by the first word of each name if there are few |
-    | A column of dates | `date` with its calendar parts, or `drop` if they are ambiguous or mostly blank |
-    | Dates of which up to half are blank | A `default` of their median, which those records then have |
+    | A column of dates | `date` with its calendar parts, or `drop` if they are ambiguous |
+    | Dates with gaps | A `default` of 1900-01-01, whose calendar parts count as missing |
     | A column of free text | `tokenize` |
     | A column of paths to images or sounds in a nearby folder | A `manifest`, or `decode` with `field` |
     | An archive, tar shards, a workbook, Parquet from the hub, TensorFlow Datasets | Its source, and class names |
