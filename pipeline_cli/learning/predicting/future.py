@@ -111,8 +111,8 @@ class FutureRows(FutureOutputs):
         future, kept, horizon = self.future, self._kept, self.future.times.shape[1]
         answers = step_columns(self._tasks, outputs, horizon, self._options, self._additions)
         fields = dict(future.places)
-        for name in kept.fields if kept else ():
-            if kept and name not in fields:
-                fields[name] = _repeated(field_cells(kept, name, future.origins), horizon)
+        if kept:
+            passed = [name for name in kept.fields if name not in future.places]
+            fields |= {name: _repeated(field_cells(kept, name, future.origins), horizon) for name in passed}
         columns = list(zip(kept_names(list(fields), dict(answers)), fields.values(), strict=True))
         return [*columns[: len(future.places)], *answers, *columns[len(future.places) :]]
